@@ -5,7 +5,7 @@ DRIVER = $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/
 CUDA_EXTRA = $(if $(DRIVER),$(shell [ $(DRIVER) -ge 580 ] && echo '[cuda13]' || echo '[cuda12]'))
 CUDA_TOOLS = .venv-cuda-tools/nvidia/cu13/bin
 
-.PHONY: demo test lint kernels check-kernels check-install benchmark
+.PHONY: demo test lint kernels check-kernels check-cupy check-cupy-all check-install benchmark
 
 demo: .venv-demo/.ready
 	.venv-demo/bin/python examples/flights.py
@@ -23,6 +23,12 @@ kernels: .venv-kernels/.ready
 
 check-kernels: .venv-kernels/.ready .venv-cuda-tools/.ready
 	.venv-kernels/bin/python -m kernels --check --ptxas $(CUDA_TOOLS)/ptxas --nvdisasm $(CUDA_TOOLS)/nvdisasm
+
+check-cupy: .venv-cupy/.ready
+	.venv-cupy/bin/python -m pytest -n auto --simulation=sample $(ARGS)
+
+check-cupy-all: .venv-cupy/.ready
+	.venv-cupy/bin/python -m pytest -n auto --simulation=all $(ARGS)
 
 check-install:
 	$(PYTHON) .ci/check_install.py

@@ -1,27 +1,55 @@
-"""The fixtures that give a test a GPU: the emulator by default, the real one with `--hardware`."""
+"""The fixtures that give a test a GPU: the emulator, or CuPy on the simulation of CUDA, or CuPy on hardware."""
+
+import functools
 
 import pytest
+
+from gpuboost.backends.cuda import runtime
 
 
 def pytest_addoption(parser):
     parser.addoption("--hardware", action="store_true", help="run the gpu tests on CUDA device 0, not the emulator")
+    parser.addoption(
+        "--simulation",
+        choices=("sample", "all"),
+        help="run only the simulation tests and the gpu tests, through CuPy on the simulation of CUDA. "
+        "The sample has the first case of each gpu test that is not large",
+    )
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: uses the gpu fixture; added automatically")
+    config.addinivalue_line("markers", "simulation: uses the simulation fixture; added automatically")
     config.addinivalue_line("markers", "large: a gpu test that is too big for compute-sanitizer")
+    if config.getoption("--hardware") and config.getoption("--simulation"):
+        raise pytest.UsageError("--hardware and --simulation exclude each other.")
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    extent = config.getoption("--simulation")
+    sampled, selected, deselected = set(), [], []
     for item in items:
-        if "gpu" in getattr(item, "fixturenames", ()):
-            item.add_marker(pytest.mark.gpu)
+        for name in {"gpu", "simulation"}.intersection(getattr(item, "fixturenames", ())):
+            item.add_marker(name)
+        if item.get_closest_marker("simulation"):
+            is_wanted = extent is not None
+        elif not item.get_closest_marker("gpu"):
+            is_wanted = extent is None
+        elif extent == "sample":
+            is_wanted = item.function not in sampled and not item.get_closest_marker("large")
+            if is_wanted:
+                sampled.add(item.function)
+        else:
+            is_wanted = True
+        (selected if is_wanted else deselected).append(item)
+    config.hook.pytest_deselected(items=deselected)
+    items[:] = selected
 
 
 @pytest.fixture
 def emulator():
-    """The emulator, even with `--hardware`: for tests of its counters or of a tiny memory."""
+    """The emulator, whatever the options: for tests of its counters or of a tiny memory."""
     from tests.emulator import emulated_gpu
 
     with emulated_gpu() as emulated:
@@ -29,9 +57,37 @@ def emulator():
 
 
 @pytest.fixture
+def first_look(monkeypatch):
+    """A process that has not looked for a GPU yet."""
+    monkeypatch.setattr(runtime, "_first_survey", functools.cache(runtime._first_survey.__wrapped__))
+
+
+@pytest.fixture
+def simulation(first_look):
+    """The simulated machine, in a process that has not used CUDA. Its tests run only under `--simulation`."""
+    from gpuboost.backends.cuda import cupy_driver
+    from tests.simulation import simulated_cuda
+
+    with simulated_cuda() as machine:
+        yield machine
+        cupy_driver._limits.cache_clear()
+        cupy_driver._load_kernel.cache_clear()
+
+
+@pytest.fixture
+def cupy(simulation):
+    """The real CuPy, on the simulation."""
+    import cupy
+
+    return cupy
+
+
+@pytest.fixture
 def gpu(request):
     """Makes `device="cuda"` work. Has `to_device(ndarray)` and `allocated_bytes`."""
-    if not request.config.getoption("--hardware"):
+    if request.config.getoption("--simulation"):
+        request.getfixturevalue("simulation")
+    elif not request.config.getoption("--hardware"):
         return request.getfixturevalue("emulator")
     from tests.real_gpu import RealGpu
 

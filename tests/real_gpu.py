@@ -1,4 +1,4 @@
-"""What the `gpu` fixture gives under `--hardware`."""
+"""What the `gpu` fixture gives under `--hardware` and `--simulation`."""
 
 import weakref
 

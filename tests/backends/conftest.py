@@ -1,22 +1,18 @@
-"""Mocks of CuPy and NVML, for the logic around them."""
+"""A machine without CuPy, and a mock of NVML."""
 
-import functools
 import sys
 from types import SimpleNamespace
 
 import pytest
 
 from gpuboost.backends import choice, cuda
-from gpuboost.backends.cuda import runtime
-from tests.backends.cuda.fake_cupy import FakeCupy
 
 DRIVER_MODULE = "gpuboost.backends.cuda.cupy_driver"
 
 
 @pytest.fixture
-def no_cupy(monkeypatch):
+def no_cupy(first_look, monkeypatch):
     """A process that has not looked for a GPU yet, on a machine without CuPy."""
-    monkeypatch.setattr(runtime, "_first_survey", functools.cache(runtime._first_survey.__wrapped__))
     choice._warn_once_of_idle_gpu.cache_clear()
     monkeypatch.setitem(sys.modules, "cupy", None)
     # Set before it is deleted, so that monkeypatch also removes a module that the test imports.
@@ -26,15 +22,8 @@ def no_cupy(monkeypatch):
 
 
 @pytest.fixture
-def fake_cupy(no_cupy, monkeypatch):
-    cupy = FakeCupy()
-    monkeypatch.setitem(sys.modules, "cupy", cupy)
-    return cupy
-
-
-@pytest.fixture
 def fake_nvml(monkeypatch):
-    """Two cards, in the opposite order to the fake CuPy's."""
+    """Two cards, in the opposite order to the simulation's."""
 
     class NVMLError(Exception):
         pass

@@ -1,4 +1,4 @@
-"""The choice of device. CuPy and NVML are mocks: two GPUs with `fake_cupy`, none usable with `no_cupy`."""
+"""The choice of device. NVML is a mock. There are two GPUs with `simulation`, and none usable with `no_cupy`."""
 
 import pytest
 
@@ -25,7 +25,7 @@ def test_bad_names(device):
         ("cuda:1", False, 1, "cuda:1"),
     ],
 )
-def test_with_two_gpus(fake_cupy, device, gpu_is_faster, data_device, expected):
+def test_with_two_gpus(simulation, device, gpu_is_faster, data_device, expected):
     assert choose_device(device, gpu_is_faster=gpu_is_faster, data_device=data_device) == expected
 
 
@@ -42,7 +42,7 @@ def test_no_probe_unless_a_gpu_is_wanted(monkeypatch, device, gpu_is_faster, dat
     ("device", "data_device", "message", "in_prediction"),
     [("cuda:1", 0, "the data is on cuda:0", "cuda:0"), ("cuda:2", None, "usable GPUs are: cuda:0, cuda:1", "cuda:0")],
 )
-def test_the_wrong_gpu_stops_a_fit_but_not_a_prediction(fake_cupy, device, data_device, message, in_prediction):
+def test_the_wrong_gpu_stops_a_fit_but_not_a_prediction(simulation, device, data_device, message, in_prediction):
     with pytest.raises(ValueError, match=message):
         choose_device(device, gpu_is_faster=True, data_device=data_device)
     assert choose_device(device, gpu_is_faster=True, data_device=data_device, fall_back=True) == in_prediction

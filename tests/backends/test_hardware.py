@@ -1,4 +1,4 @@
-"""`devices()`, with mocks of CuPy and NVML."""
+"""`devices()`, on the simulation of CUDA and a mock of NVML."""
 
 import dataclasses
 import os
@@ -19,23 +19,27 @@ def test_a_laptop_lists_its_cpu(no_cupy, fake_nvml):
         cpu.name = ""
 
 
-def test_gpus_come_in_cudas_order(fake_cupy, fake_nvml):
-    assert repr(devices()[1:]) == "[<cuda:0: Mock 0, 16.0 GiB, driver 580.1>, <cuda:1: Mock 1, 16.0 GiB, driver 580.1>]"
+def test_gpus_come_in_cudas_order(simulation, fake_nvml):
+    assert list(map(repr, devices()[1:])) == [
+        "<cuda:0: Simulated 0, 1.0 GiB, driver 580.1>",
+        "<cuda:1: Simulated 1, 1.0 GiB, driver 580.1>",
+    ]
+    assert simulation.contexts == set()
 
 
-def test_a_gpu_that_cuda_does_not_see(fake_cupy, fake_nvml):
-    fake_cupy.capabilities = [(9, 0)]
+def test_a_gpu_that_cuda_does_not_see(simulation, fake_nvml):
+    del simulation.gpus[1]
     _, seen, hidden = devices()
     assert seen.usable
     assert (hidden.device, hidden.name, hidden.usable) == (None, "Mock 1", False)
     assert "not usable: CUDA does not see this GPU" in repr(hidden)
 
 
-def test_an_old_gpu(fake_cupy, fake_nvml):
-    fake_cupy.capabilities = [(9, 0), (6, 1)]
+def test_an_old_gpu(simulation, fake_nvml):
+    simulation.gpus[1].compute_capability = (6, 1)
     _, new, old = devices()
     assert new.usable
-    assert "cuda:1 (Mock 1) has compute capability 6.1" in old.problem
+    assert "cuda:1 (Simulated 1) has compute capability 6.1" in old.problem
 
 
 def test_gpus_without_cupy(no_cupy, fake_nvml):

@@ -54,6 +54,14 @@ class EmulatedKernel:
             find_span(self._variables[-1].address, len(contents), device).write(np.frombuffer(contents, np.uint8))
         self._addresses = (ctypes.c_uint64 * len(self._variables))(*(buffer.address for buffer in self._variables))
 
+    @property
+    def static_shared_bytes(self) -> int:
+        return self._translation.static_shared_bytes
+
+    @property
+    def parameter_sizes(self) -> list[int]:
+        return [parameter.n_bytes for parameter in self._translation.parameters]
+
     def configure(
         self, n_blocks: int, n_threads: int, shared_bytes: int, arguments: Sequence[np.generic]
     ) -> Configuration:

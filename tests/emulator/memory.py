@@ -15,7 +15,7 @@ POISON = 0xA5
 _SLOT_BITS = 38  # as in kernel.h
 # Mid-slot, so that a negative index stays in the slot; and aligned to no more than the Driver promises.
 _START_IN_SLOT = 2 ** (_SLOT_BITS - 1) - 256
-_unused_slots = itertools.count(3)
+_unused_slots = itertools.count(2**47 >> _SLOT_BITS)  # above every host address
 
 
 class Span(NamedTuple):
@@ -55,6 +55,12 @@ def _free(address: int, on_free: Callable[[], None] | None) -> None:
         del _live[address >> _SLOT_BITS]
         if on_free is not None:
             on_free()
+
+
+def device_at(address: int) -> int | None:
+    """The device of a live buffer's address, or None for any other."""
+    slot = int(address) >> _SLOT_BITS
+    return _live[slot][0] if slot in _live else None
 
 
 def find_span(address: int, n_bytes: int, device: int) -> Span:

@@ -58,9 +58,13 @@ def _limits(index: int) -> Limits:
 
 @functools.cache
 def _load_kernel(index: int, ptx_path: Path, name: str) -> Any:
-    """Device `index` is current. CuPy itself keeps one module for each path and device."""
-    kernel = cupy.RawModule(path=str(ptx_path)).get_function(name)
-    kernel.max_dynamic_shared_size_bytes = _limits(index).shared_bytes_per_block - kernel.shared_size_bytes
+    """Device `index` is current."""
+    module = cuda.Module()
+    module.load(ptx_path.read_bytes())  # by its path, the driver may not find a file whose name is not ASCII
+    kernel = module.get_function(name)
+    static_bytes = cuda.driver.funcGetAttribute(cuda.driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, kernel.ptr)
+    dynamic_bytes = _limits(index).shared_bytes_per_block - static_bytes
+    cuda.driver.funcSetAttribute(kernel.ptr, cuda.driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic_bytes)
     return kernel
 
 

@@ -1,46 +1,56 @@
-"""The CuPy driver's own logic, against a mock of CuPy. `test_driver.py` with `--hardware` is the real test."""
+"""The CuPy driver's own logic, on the simulation of CUDA. `test_driver.py` has the contract of every driver."""
 
 import sys
 import weakref
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from gpuboost.backends.cuda import runtime
-from tests.backends.cuda.fake_cupy import CUDADriverError, CUDARuntimeError
+from tests.backends.cuda.test_driver import PTX, add, get, put
+from tests.simulation import Status
 
 SLOT_BYTES = 256
 
 
 @pytest.fixture
-def driver(fake_cupy, monkeypatch):
+def driver(simulation, monkeypatch):
     with runtime.open_driver(0) as driver:
         monkeypatch.setattr(sys.modules[type(driver).__module__], "_PINNED_SLOT_BYTES", SLOT_BYTES)
         yield driver
 
 
+@pytest.fixture
+def ptx_path(tmp_path):
+    path = tmp_path / "añadir.ptx"
+    path.write_text(PTX)
+    return path
+
+
 def read(driver, address, n_bytes):
-    found = np.empty(n_bytes, np.uint8)
-    driver.download(found, address)
-    return found
+    return get(driver, address, n_bytes, np.uint8)
+
+
+def count_waits(simulation):
+    names = "cudaStreamSynchronize", "cudaEventSynchronize", "cudaDeviceSynchronize", "cudaFree"
+    return sum(simulation.calls[name] for name in names)
 
 
 class DlpackProducer:
-    def __init__(self, array, kind=2):
-        self.array, self.kind = array, kind
+    def __init__(self, array):
+        self.array = array
 
     def __dlpack_device__(self):
-        return self.kind, self.array.device.id
+        return self.array.__dlpack_device__()
 
     def __dlpack__(self, *, stream):
         self.consumer_stream = stream
-        return self.array
+        return self.array.__dlpack__(stream=-1)
 
 
 def interface_producer(array):
-    return SimpleNamespace(array=array, __cuda_array_interface__={"data": (array.data.ptr, False)})
+    return SimpleNamespace(array=array, __cuda_array_interface__=array.__cuda_array_interface__ | {"stream": None})
 
 
 @pytest.mark.parametrize("sizes", [[0], [SLOT_BYTES], [10 * SLOT_BYTES + 1], [100] * 30, [1, 700, 3, 256, 255, 2000]])
@@ -54,12 +64,12 @@ def test_a_pinned_slot_is_not_reused_while_in_flight(driver, sizes):
     np.testing.assert_array_equal(read(driver, buffer.address, expected.size), expected)
 
 
-def test_an_upload_and_a_download_a_tree_wait_once(driver, fake_cupy):
+def test_an_upload_and_a_download_a_tree_wait_once(driver, simulation):
     buffer = driver.allocate(100)
     for tree in range(50):
         driver.upload(buffer.address, np.full(100, tree, np.uint8))
         assert (read(driver, buffer.address, 100) == tree).all()
-    assert fake_cupy.waits == 50
+    assert count_waits(simulation) == 50
 
 
 def test_a_strided_host_array_is_refused(driver):
@@ -68,72 +78,85 @@ def test_a_strided_host_array_is_refused(driver):
         driver.download(np.empty((4, 4))[:, :2], buffer.address)
 
 
-def test_a_dropped_buffer_is_used_again_without_a_wait(driver, fake_cupy):
+def test_a_dropped_buffer_is_used_again_without_a_wait(driver, simulation):
     address = driver.allocate(1000).address
-    assert driver.free_bytes() == fake_cupy.capacity
+    assert driver.free_bytes() == simulation.gpus[0].memory_bytes
     assert driver.allocate(1000).address == address
-    assert fake_cupy.waits == 0
+    assert count_waits(simulation) == 0
 
 
-def test_a_dropped_buffer_makes_room_for_another_size(driver, fake_cupy):
-    driver.allocate(fake_cupy.capacity)
+def test_a_dropped_buffer_makes_room_for_another_size(driver, simulation):
+    simulation.gpus[0].memory_bytes = 1 << 20
+    driver.allocate(1 << 20)
     small = driver.allocate(10)
-    assert fake_cupy.allocated_bytes == 10
+    assert simulation.allocated_bytes(0) == 10
     with pytest.raises(MemoryError, match="1,048,576 bytes"):
-        driver.allocate(fake_cupy.capacity)
+        driver.allocate(1 << 20)
     del small
 
 
 @pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
-def test_leaving_cleans_up_after_an_error(fake_cupy, error):
+def test_leaving_cleans_up_after_an_error(simulation, cupy, error):
+    cupy.cuda.Device(0).use()
     driver = runtime.open_driver(1)
     with pytest.raises(error), driver:
         kept = driver.allocate(10)
         driver.zero(driver.allocate(1000).address, 1000)
-        array = fake_cupy.empty((3,))
+        array = cupy.empty(3)
         driver.adopt(array)
         adopted = weakref.ref(array)
         del array
         assert adopted() is not None
         raise error
-    assert driver.stream.n_done == len(driver.stream.queue)
+    assert simulation.stream(driver.stream.ptr).is_idle
     assert adopted() is None
-    assert fake_cupy.current_devices == [0]
-    assert fake_cupy.allocated_bytes == 10
+    assert cupy.cuda.Device().id == 0
+    with cupy.cuda.Device(1):
+        cupy.get_default_memory_pool().free_all_blocks()
+    assert simulation.allocated_bytes(1) == 10
     del kept
-    assert fake_cupy.allocated_bytes == 0
+    assert simulation.allocated_bytes(1) == 0
 
 
-def test_leaving_cleans_up_when_the_wait_fails(fake_cupy):
-    def fault():
-        raise CUDARuntimeError(700)
-
-    with pytest.raises(CUDARuntimeError), runtime.open_driver(1) as driver:
+def test_leaving_cleans_up_when_the_wait_fails(simulation, cupy):
+    cupy.cuda.Device(0).use()
+    with pytest.raises(RuntimeError, match="IllegalAddress"), runtime.open_driver(1) as driver:
         driver.allocate(1000)
-        driver.stream.enqueue(fault)
-    assert (fake_cupy.allocated_bytes, fake_cupy.current_devices) == (0, [0])
+        simulation.fail("cudaStreamSynchronize", Status.IllegalAddress)
+    assert (simulation.allocated_bytes(1), cupy.cuda.Device().id) == (0, 0)
 
 
 @pytest.mark.parametrize("wrap", [lambda array: array, DlpackProducer, interface_producer])
-def test_an_adopted_array_is_read_after_the_callers_work(driver, fake_cupy, wrap):
-    array = fake_cupy.empty((2, 3), np.uint8)
-    fake_cupy.current_streams[-1].enqueue(lambda: array.values.fill(7))
-    view = driver.adopt(wrap(array))
+@pytest.mark.parametrize("is_default", [True, False])
+def test_an_adopted_array_is_read_after_the_callers_work(driver, cupy, wrap, is_default):
+    with cupy.cuda.Stream(null=is_default, non_blocking=True):
+        array = cupy.empty((2, 3), np.uint8)
+        array.data.memset_async(7, 6)
+        view = driver.adopt(wrap(array))
     assert view == (array.data.ptr, (2, 3), (3, 1), np.uint8)
     assert (read(driver, view.address, 6) == 7).all()
 
 
-def test_a_dlpack_producer_is_told_our_stream(driver, fake_cupy):
-    producer = DlpackProducer(fake_cupy.empty((3,)))
+def test_an_adopted_array_is_read_after_the_stream_that_its_interface_names(driver, cupy):
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        array = cupy.empty(6, np.uint8)
+        array.data.memset_async(7, 6)
+    producer = interface_producer(array)
+    producer.__cuda_array_interface__["stream"] = stream.ptr
+    assert (read(driver, driver.adopt(producer).address, 6) == 7).all()
+
+
+def test_a_dlpack_producer_is_told_our_stream(driver, cupy):
+    producer = DlpackProducer(cupy.empty(3))
     driver.adopt(producer)
     assert producer.consumer_stream == driver.stream.ptr
-    assert fake_cupy.cuda.get_current_stream() is not driver.stream
+    assert cupy.cuda.get_current_stream() is not driver.stream
 
 
 @pytest.mark.parametrize("wrap", [lambda array: array, DlpackProducer, interface_producer])
-def test_an_array_on_another_gpu_is_refused(driver, fake_cupy, wrap):
-    with fake_cupy.cuda.Device(1):
-        array = fake_cupy.empty((3,))
+def test_an_array_on_another_gpu_is_refused(driver, cupy, wrap):
+    with cupy.cuda.Device(1):
+        array = cupy.empty(3)
     with pytest.raises(ValueError, match="is on cuda:1, but the work is on cuda:0"):
         driver.adopt(wrap(array))
 
@@ -144,57 +167,69 @@ def test_host_data_is_refused(driver, array):
         driver.adopt(array)
 
 
-def test_a_new_array_is_written_after_its_memorys_last_use(driver, fake_cupy):
-    fake_cupy.current_streams[-1].enqueue(lambda: array.values.fill(7))
+def test_a_new_array_is_written_after_its_memorys_last_use(driver, cupy):
+    earlier = cupy.empty(4, np.uint8)
+    earlier.data.memset_async(7, 4)
+    recycled = earlier.data.ptr
+    del earlier
     array, address = driver.new_array((4,), np.dtype(np.uint8))
     driver.zero(address, 4)
     driver.wait()
-    fake_cupy.current_streams[-1].synchronize()
-    assert (array.values == 0).all()
-    assert fake_cupy.allocated_bytes == 0
+    assert address == recycled
+    assert (array.get() == 0).all()
+    assert cupy.get_default_memory_pool().used_bytes() > 0
 
 
-def test_sort_runs_on_our_stream_with_our_memory(driver, fake_cupy):
-    keys = np.array([3, 2**63, 1], np.uint64)
-    buffer = driver.allocate(keys.nbytes)
-    driver.upload(buffer.address, keys)
+def test_sort_runs_on_our_stream_with_our_memory(driver, cupy):
+    buffer = put(driver, np.array([3, 2**63, 1], np.uint64))
     driver.sort(buffer.address, 3)
-    assert read(driver, buffer.address, 24).view(np.uint64).tolist() == [1, 3, 2**63]
-    assert not fake_cupy.owners
+    assert get(driver, buffer.address, 3, np.uint64).tolist() == [1, 3, 2**63]
+    assert cupy.get_default_memory_pool().total_bytes() == 0
 
 
-def test_a_kernel_is_loaded_once_a_device_with_all_the_shared_memory(fake_cupy):
+def test_a_kernel_is_loaded_as_bytes_once_a_device_with_all_the_shared_memory(simulation, ptx_path):
+    simulation.gpus[1].shared_bytes_per_block = 65536
+    functions = []
     for index in (0, 1, 0):
         with runtime.open_driver(index) as driver:
-            kernel = driver.load(Path("stage.ptx"), "stage")
-    assert fake_cupy.loaded == [(0, "stage"), (1, "stage")]
-    assert kernel.max_dynamic_shared_size_bytes + kernel.shared_size_bytes == driver.limits.shared_bytes_per_block
+            functions.append(simulation.objects[driver.load(ptx_path, "add").ptr])
+    assert simulation.calls["cuModuleLoadData"] == 2
+    found = [(function.kernel.device, function.max_dynamic_shared_bytes) for function in functions]
+    assert found == [(0, 232_448), (1, 65536), (0, 232_448)]
 
 
-def test_a_launch_names_our_stream_and_an_empty_one_is_skipped(driver):
-    kernel = driver.load(Path("stage.ptx"), "stage")
-    driver.launch(kernel, 0, 32, 0, [])
-    driver.launch(kernel, 3, 64, 128, [np.int32(5)])
-    assert kernel.launches == [((3,), (64,), [5], 128, driver.stream)]
+def test_a_launch_names_our_stream_and_an_empty_one_is_skipped(driver, ptx_path):
+    kernel = driver.load(ptx_path, "add")
+    buffer = put(driver, np.zeros(4, np.int32))
+    add(driver, kernel, buffer, 0, 1)
+    add(driver, kernel, buffer, 3, 5)
+    assert get(driver, buffer.address, 4, np.int32).tolist() == [5, 5, 5, 0]
 
 
-@pytest.mark.parametrize("error", [None, CUDARuntimeError(901), CUDADriverError()])
-def test_a_broken_capture_gives_none(driver, fake_cupy, error):
+@pytest.mark.parametrize("next_call", ["none", "runtime", "driver"])
+def test_a_broken_capture_gives_none(driver, cupy, ptx_path, next_call):
+    kernel = driver.load(ptx_path, "add")
+    buffer = put(driver, np.ones(1, np.int32))
+
     def enqueue():
-        fake_cupy.capture_is_broken = True
-        if error:
-            raise error
+        cupy.cuda.Device().synchronize()
+        if next_call == "runtime":
+            driver.zero(buffer.address, 4)
+        elif next_call == "driver":
+            add(driver, kernel, buffer, 1, 5)
 
     assert driver.capture(enqueue) is None
-    assert driver.stream.captured is None
+    assert not driver.stream.is_capturing()
+    assert get(driver, buffer.address, 1, np.int32) == 1
 
 
 @pytest.mark.parametrize("is_broken", [False, True])
-def test_an_interrupt_ends_the_capture(driver, fake_cupy, is_broken):
+def test_an_interrupt_ends_the_capture(driver, cupy, is_broken):
     def enqueue():
-        fake_cupy.capture_is_broken = is_broken
+        if is_broken:
+            cupy.cuda.Device().synchronize()
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         driver.capture(enqueue)
-    assert driver.stream.captured is None
+    assert not driver.stream.is_capturing()

@@ -1,4 +1,4 @@
-"""What `probe` says about each kind of machine. CuPy is a mock here."""
+"""What `probe` says about each kind of machine."""
 
 import os
 import subprocess
@@ -8,9 +8,14 @@ from pathlib import Path
 import pytest
 
 from gpuboost.backends.cuda import requirements, runtime
+from tests.simulation import SimulatedGpu
 
 
-def test_two_good_gpus(fake_cupy):
+def gpus_of(*compute_capabilities):
+    return list(map(SimulatedGpu, compute_capabilities))
+
+
+def test_two_good_gpus(simulation):
     assert runtime.probe() == (2, None)
     with pytest.raises(RuntimeError, match="cuda:2 cannot be used"):
         runtime.open_driver(2)
@@ -38,24 +43,24 @@ def test_a_broken_cupy_is_not_called_missing():
         ({"driver_version": 12040, "initialisation_error": 35}, "cuda12 extra"),
         ({"initialisation_error": 100}, "CUDA_VISIBLE_DEVICES"),
         ({"initialisation_error": 3}, "spawn"),
-        ({"initialisation_error": 803}, "cudaError 803"),
-        ({"capabilities": [(7, 0)]}, "compute capability 7.0"),
-        ({"capabilities": [(6, 1), (8, 6)]}, "Hide it with CUDA_VISIBLE_DEVICES"),
+        ({"initialisation_error": 803}, "cudaErrorSystemDriverMismatch"),
+        ({"gpus": gpus_of((7, 0))}, "compute capability 7.0"),
+        ({"gpus": gpus_of((6, 1), (8, 6))}, "Hide it with CUDA_VISIBLE_DEVICES"),
     ],
 )
-def test_each_problem_has_its_remedy(fake_cupy, machine, expected):
-    vars(fake_cupy).update(machine)
+def test_each_problem_has_its_remedy(simulation, machine, expected):
+    vars(simulation).update(machine)
     n_usable, problem = runtime.probe()
     assert n_usable == 0
     assert expected in problem
 
 
-def test_the_oldest_supported_machine(fake_cupy):
-    vars(fake_cupy).update(driver_version=12020, capabilities=[(7, 5), (7, 0), (12, 0)])
+def test_the_oldest_supported_machine(simulation):
+    vars(simulation).update(driver_version=12020, gpus=gpus_of((7, 5), (7, 0), (12, 0)))
     assert runtime.probe() == (1, None)
 
 
-def test_a_child_forked_after_cuda_started_is_told_to_spawn(fake_cupy, monkeypatch):
+def test_a_child_forked_after_cuda_started_is_told_to_spawn(simulation, monkeypatch):
     assert runtime.probe().n_usable == 2
     monkeypatch.setattr(os, "getpid", lambda: -1)
     assert runtime.probe() == (0, requirements.FORKED)
