@@ -5,6 +5,7 @@ import re
 import warnings
 
 from gpuboost.backends.cuda import cards, runtime
+from gpuboost.backends.fallback import gpu_has_refused
 
 
 def check_device_name(device: object) -> None:
@@ -19,7 +20,7 @@ def choose_device(device: str, *, gpu_is_faster: bool, data_device: int | None, 
     model runs on any machine, so the GPU that it names is only a preference.
     """
     check_device_name(device)
-    if device == "cpu":
+    if device == "cpu" or (device == "auto" and gpu_has_refused()):
         return "cpu"
     if device == "auto":
         if data_device is not None:

@@ -289,7 +289,7 @@ class Backend(AbstractContextManager["Backend", None], Binner, Protocol):
         """The same bins in host memory."""
 
     def import_bins(self, host_bins: Bins) -> Bins:
-        """Valid until the backend's block ends, as are those of `take_rows`."""
+        """Valid until the backend's block ends, also for other backends on its device, as are those of `take_rows`."""
 
     def take_rows(self, bins: Bins, rows: np.ndarray) -> Bins: ...
 

@@ -9,11 +9,13 @@ from sklearn.base import is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 from tqdm import tqdm
 
+from gpuboost.backends.fallback import gpu_has_refused
 from gpuboost.dask.coordinator import run_fit
 from gpuboost.dask.partitions import list_parts, map_rows
 from gpuboost.estimators import boosting
 from gpuboost.estimators.base import BaseGradientBoosting
 from gpuboost.estimators.inputs import read_eval_sets
+from gpuboost.estimators.restarting import restarts_on_cpu
 
 _REFERENCE = """, trained on the current `distributed.Client`.
 
@@ -28,6 +30,7 @@ _REFERENCE = """, trained on the current `distributed.Client`.
 class _OnDask(BaseGradientBoosting):
     _local_class: type[BaseGradientBoosting]
 
+    @restarts_on_cpu
     def fit(
         self,
         X: Any,
@@ -45,6 +48,8 @@ class _OnDask(BaseGradientBoosting):
         eval_sets = read_eval_sets(eval_set, sample_weight_eval_set, base_margin_eval_set, base_margin is not None)
         tables = [list_parts(*table) for table in [(X, y, sample_weight, base_margin), *eval_sets]]
         local = self._local_class(**self.get_params(deep=False) | {"random_state": self._draw_seed(), "verbose": 0})
+        if self.device == "auto" and gpu_has_refused():  # on some worker, and all must work alike
+            local.device = "cpu"
         with tqdm(desc="Boosting on Dask", unit="round", disable=not self.verbose) as bar:
             return self._adopt(run_fit(get_client(), local, tables, bar.update))
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy.sparse import issparse
 from gpuboost.backends import tuning
 from gpuboost.backends.choice import choose_device
 from gpuboost.backends.cpu.sparse_binning import SparseBinner
+from gpuboost.backends.fallback import run_or_restart
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend, Bins, FeatureCuts
 from gpuboost.backends.sharing import ALONE
@@ -19,7 +21,7 @@ from gpuboost.data.batches import Batches, bin_batches, cut_and_bin
 from gpuboost.data.binning import bin_matrix, code_levels
 from gpuboost.data.limits import check_table_shape
 from gpuboost.data.parameters import check_parameters
-from gpuboost.data.placement import device_of
+from gpuboost.data.placement import device_of, is_on_gpu, with_shape
 from gpuboost.data.schema import Schema
 from gpuboost.data.table import Matrix, count_rows, learn_table, read_table
 from gpuboost.data.targets import read_weights
@@ -61,9 +63,10 @@ def read_batch(X: Any) -> Any:
     """On the host, or None if it has no rows."""
     if issparse(X):
         raise TypeError("A batch or partition of X cannot be sparse. Pass one sparse matrix to fit.")
+    X = with_shape(X)
     if (X.shape[0] if hasattr(X, "shape") else len(X)) == 0:
         return None
-    return X if device_of(X) is None else host_matrix(X, None)
+    return host_matrix(X, None) if is_on_gpu(X) else X
 
 
 def _read_pairs(make_iterator: Callable[[], Iterable[tuple[Any, Any]]]) -> Iterator[tuple[Any, Any]]:
@@ -123,11 +126,14 @@ class Dataset:
     ) -> None:
         check_parameters({"max_bin": max_bin, "device": device, "n_jobs": n_jobs})
         n_rows = count_rows(X)
-        self._rows = kept_rows, weights = read_weighted_rows(sample_weight, n_rows)
-        self._schema, matrix = learn_table(X, categorical_features, kept_rows)
+        self._rows = read_weighted_rows(sample_weight, n_rows)
+        self._schema, matrix = learn_table(X, categorical_features, self._rows.kept)
         self.shape = (n_rows, self._schema.n_columns)
         self.max_bin = int(max_bin)
+        run_or_restart(device, partial(self._cut_and_bin, matrix, device, n_jobs))
 
+    def _cut_and_bin(self, matrix: Matrix, device: str, n_jobs: int | None) -> None:
+        kept_rows, weights = self._rows
         matrix, rows = self._place(matrix, kept_rows, device)
         with open_backend("cpu", n_jobs) as host, open_backend(self.device, n_jobs) as backend:
             binner, cutter = [SparseBinner()] * 2 if issparse(matrix) else (backend, host)
@@ -189,7 +195,7 @@ class Dataset:
         dataset, matrix = cls.__new__(cls), read_table(X, schema)
         dataset._rows, dataset._schema, dataset._cuts = rows, schema, cuts
         dataset.shape = (matrix.shape[0], schema.n_columns)
-        if device_of(matrix) is None and rows.kept is not None:
+        if not is_on_gpu(matrix) and rows.kept is not None:
             matrix = matrix[rows.kept]
         matrix, kept_rows = dataset._place(matrix, rows.kept, device)
         with open_backend(dataset.device, n_jobs) as backend:
@@ -228,7 +234,8 @@ class Dataset:
     def _choose_device(self, device: str) -> str:
         """For a fit. "auto" and "cuda" prefer the GPU that already has the bins."""
         follows_bins = device in ("auto", "cuda") and self.device != "cpu"
-        return self.device if follows_bins else choose_device(device, gpu_is_faster=self._is_large, data_device=None)
+        data_device = int(self.device.removeprefix("cuda:")) if follows_bins else None
+        return choose_device(device, gpu_is_faster=self._is_large, data_device=data_device)
 
     def _host_bins(self) -> Bins:
         with open_backend(self.device, None) as owner:

@@ -11,7 +11,7 @@ from narwhals.dependencies import get_pyarrow, is_pandas_dataframe, is_polars_da
 from scipy.sparse import issparse
 
 from gpuboost.data.limits import check_table_shape
-from gpuboost.data.placement import device_of
+from gpuboost.data.placement import is_on_gpu
 from gpuboost.data.series import is_series
 
 _REAL_DTYPE_NAME = re.compile(r"\b(bool|u?int\d+|b?float\d+)\b")
@@ -42,7 +42,7 @@ def open_table(X: Any) -> Source:
 def table_shape(X: Any) -> tuple[int, ...]:
     """The checked shape of a table on the host or on a GPU, with no conversion where that can be avoided."""
     X = unwrap(X)
-    if device_of(X) is not None:
+    if is_on_gpu(X):
         shape = _device_shape(X)
     elif is_pandas_dataframe(X) or issparse(X):
         shape = X.shape

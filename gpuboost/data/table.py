@@ -17,7 +17,7 @@ from gpuboost.data.encoding import (
 from gpuboost.data.limits import MAX_ROWS
 from gpuboost.data.names import align_columns, categorical_mask, check_column_count, names_of
 from gpuboost.data.numeric_text import warn_if_mostly_numbers
-from gpuboost.data.placement import device_of
+from gpuboost.data.placement import is_on_gpu, with_shape
 from gpuboost.data.schema import ColumnSchema, Schema, column_title
 from gpuboost.data.series import read_series, take_rows
 from gpuboost.data.sources import open_table, table_shape
@@ -41,9 +41,9 @@ def learn_table(X: Any, categorical_features: Any = None, kept_rows: np.ndarray 
     `categorical_features` marks columns as categorical beyond those whose dtype says so. `kept_rows` are the
     sorted indices of the rows to use. A CUDA array comes back whole, whatever `kept_rows` says.
     """
-    if device_of(X) is not None or issparse(X):
+    if is_on_gpu(X) or issparse(X):
         schema = _schema_of_numbers(None, categorical_mask(categorical_features, None, table_shape(X)[1]), [])
-        return schema, _read_sparse(X, csc_array, kept_rows) if issparse(X) else X
+        return schema, _read_sparse(X, csc_array, kept_rows) if issparse(X) else with_shape(X)
 
     source = open_table(X)
     names = names_of(source)
@@ -76,7 +76,7 @@ def read_table(X: Any, schema: Schema) -> Matrix:
         if n_columns == schema.n_columns and 0 < n_rows <= MAX_ROWS and X.flags.aligned:
             return X
 
-    if device_of(X) is not None or issparse(X):
+    if is_on_gpu(X) or issparse(X):
         check_column_count(table_shape(X)[1], schema)
         if not schema.is_plain:
             position = next(position for position, column in enumerate(schema.columns) if not column.is_plain)
@@ -85,7 +85,7 @@ def read_table(X: Any, schema: Schema) -> Matrix:
                 f"was fitted, which cannot be read from a {'sparse matrix' if issparse(X) else 'GPU array'}. "
                 "Pass X as a table on the host."
             )
-        return _read_sparse(X, csr_array, None) if issparse(X) else X
+        return _read_sparse(X, csr_array, None) if issparse(X) else with_shape(X)
 
     source = open_table(X)
     positions = align_columns(source, schema)

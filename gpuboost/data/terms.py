@@ -12,7 +12,7 @@ from gpuboost.backends import tuning
 from gpuboost.backends.choice import choose_device
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.dataset import WeightedRows, host_matrix
-from gpuboost.data.placement import device_of
+from gpuboost.data.placement import device_of, is_on_gpu
 from gpuboost.data.schema import Schema, column_title
 from gpuboost.data.sums import mean, normaliser
 from gpuboost.data.table import Matrix, count_rows, learn_table, read_table
@@ -118,7 +118,7 @@ def _list_numbers(matrix: Matrix, schema: Schema) -> csc_array:
 
 
 def to_host_matrix(matrix: Matrix, kept_rows: np.ndarray | None = None) -> Matrix:
-    if device_of(matrix) is not None:
+    if is_on_gpu(matrix):
         return host_matrix(matrix, kept_rows)
     return matrix if kept_rows is None else matrix[kept_rows]
 

@@ -21,6 +21,7 @@ from gpuboost.estimators.cart_settings import check_cart_parameters, read_cart_s
 from gpuboost.estimators.decision_trees import DecisionTreeClassifier
 from gpuboost.estimators.members import Members
 from gpuboost.estimators.prediction import on_host_scores, predict_in_stages
+from gpuboost.estimators.restarting import restarts_on_cpu
 
 _ENSEMBLES_OWN = ("max_bin", "categorical_features", "device", "n_jobs", "verbose")
 _MAX_LEARNING_RATE = 1e100  # the sum of the says must stay finite
@@ -67,6 +68,7 @@ class AdaBoostClassifier(CartClassifier):
     ) -> None:
         self._keep_parameters(locals())
 
+    @restarts_on_cpu
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Grow the trees, on a table or a `Dataset`. If this fails, an earlier fit is left as it was."""
         check_cart_parameters(vars(self), is_classifier=True)

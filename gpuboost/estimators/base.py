@@ -21,6 +21,7 @@ from gpuboost.estimators.explaining import NoTreesError
 from gpuboost.estimators.fitting import Fitted, fit_estimator, read_training
 from gpuboost.estimators.inputs import read_eval_sets, read_margins
 from gpuboost.estimators.prediction import Response, predict, predict_in_stages, predict_linear
+from gpuboost.estimators.restarting import restarts_on_cpu
 from gpuboost.estimators.tree_model import TreeModel
 from gpuboost.explain.ensemble import Ensemble, Link
 from gpuboost.explain.report import Section
@@ -130,6 +131,7 @@ class BaseGradientBoosting(TreeModel):
         self.random_state = random_state
         self.verbose = verbose
 
+    @restarts_on_cpu
     def fit(
         self,
         X: Any,

@@ -14,6 +14,7 @@ from gpuboost.ensembles.walking import LeafFinder
 from gpuboost.estimators.cart_model import AveragingClassifier, AveragingRegressor, CartModel, CartTraining
 from gpuboost.estimators.cart_reference import DATA_PARAMETERS, TREE_PARAMETERS
 from gpuboost.estimators.cart_settings import check_cart_parameters, count_folds, read_cart_settings
+from gpuboost.estimators.restarting import restarts_on_cpu
 from gpuboost.estimators.tree_view import TreeView, mark_paths, view_tree
 from gpuboost.trees.cart import Cart
 from gpuboost.trees.weakest_link import prune_at
@@ -44,6 +45,7 @@ class BaseDecisionTree(CartModel):
     ccp_alpha: Any
     ccp_folds: int | None
 
+    @restarts_on_cpu
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Grow and prune the tree, on a table or a `Dataset`. If this fails, an earlier fit is left as it was."""
         with ExitStack() as clean_up:
@@ -58,6 +60,7 @@ class BaseDecisionTree(CartModel):
         pruned = cart if path is None else prune_at(cart, path, attributes["ccp_alpha_"])
         return self._adopt(self._describe_fit(training, [pruned], attributes=attributes))
 
+    @restarts_on_cpu
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
         """The `ccp_alphas` at which pruning removes each branch, and the `impurities` of the leaves that remain."""
         with ExitStack() as clean_up:

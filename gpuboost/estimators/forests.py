@@ -28,6 +28,7 @@ from gpuboost.estimators.cart_reference import DATA_PARAMETERS, TREE_PARAMETERS
 from gpuboost.estimators.cart_settings import check_cart_parameters, read_cart_settings
 from gpuboost.estimators.decision_trees import BaseDecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 from gpuboost.estimators.members import Members
+from gpuboost.estimators.restarting import restarts_on_cpu
 from gpuboost.estimators.tree_view import mark_paths
 
 _REFERENCE = f"""
@@ -61,6 +62,7 @@ class BaseForest(CartModel):
     oob_score: Any
     warm_start: bool
 
+    @restarts_on_cpu
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Grow the trees, on a table or a `Dataset`. If this fails, an earlier fit is left as it was."""
         check_cart_parameters(vars(self), is_classifier(self))
@@ -165,7 +167,7 @@ def warn_of_unjudged_rows(is_judged: np.ndarray) -> None:
         warnings.warn(
             f"{n_unjudged} of {len(is_judged)} rows were never out of bag. Their predictions are NaN, and oob_score_ "
             "leaves them out. Raise n_estimators.",
-            stacklevel=4,
+            stacklevel=6,
         )
 
 

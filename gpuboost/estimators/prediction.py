@@ -1,7 +1,6 @@
 """Scoring a table with a fitted model, on the device where that is fastest."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,8 @@ from scipy.sparse import issparse
 
 from gpuboost.backends import tuning
 from gpuboost.backends.choice import choose_device
+from gpuboost.backends.cuda.driver import GPU_REFUSALS
+from gpuboost.backends.fallback import warn_of_refusal
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Array, Backend
 from gpuboost.boosting.linear import LinearModel, linear_scores
@@ -30,9 +31,11 @@ def predict(
     all_trees, home = range(len(forest.trees)), _home_of(matrix)
     if home == "cpu" and device != "cpu" and _repays_upload(forest, matrix):
         device = choose_device(device, gpu_is_faster=True, data_device=None, fall_back=True)
-        # The GPU is only a preference here, so if it is full the CPU takes over.
-        with suppress(MemoryError), open_backend(device, n_jobs) as backend, open_backend(home, n_jobs) as host:
-            return respond(host, backend.add_trees(matrix, forest.predictor, all_trees, start))
+        try:
+            with open_backend(device, n_jobs) as backend, open_backend(home, n_jobs) as host:
+                return respond(host, backend.add_trees(matrix, forest.predictor, all_trees, start))
+        except GPU_REFUSALS as error:  # a fitted model predicts on any machine, so the GPU is only a preference
+            warn_of_refusal(error)
     with open_backend(home, n_jobs) as backend:
         return respond(backend, backend.add_trees(matrix, forest.predictor, all_trees, start))
 
@@ -43,8 +46,11 @@ def explain(ensemble: Ensemble, matrix: Matrix, device: str, n_jobs: int | None)
     arguments = matrix, *make_explainer(ensemble), (*matrix.shape, n_outputs)[: 2 + (n_outputs > 1)]
     if home == "cpu" and device != "cpu" and len(matrix) >= tuning.current.min_gpu_explained_rows:
         device = choose_device(device, gpu_is_faster=True, data_device=None, fall_back=True)
-        with suppress(MemoryError), open_backend(device, n_jobs) as backend:
-            return backend.explain(*arguments)
+        try:
+            with open_backend(device, n_jobs) as backend:
+                return backend.explain(*arguments)
+        except GPU_REFUSALS as error:
+            warn_of_refusal(error)
     with open_backend(home, n_jobs) as backend:
         return backend.explain(*arguments)
 

@@ -1,6 +1,6 @@
 """Cross-validation whose folds advance together, and a grid search that bins the table once."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from gpuboost.estimators.base import BaseGradientBoosting
 from gpuboost.estimators.defaults import PATIENCE, is_auto
 from gpuboost.estimators.fitting import Training, describe_fit, list_callbacks, read_training, settle_for, try_objective
 from gpuboost.estimators.folds import Fold, make_fold, run_race, start_race
+from gpuboost.estimators.restarting import restarts_on_cpu
 
 _OWN_METRICS = ("tweedie-deviance", "quantile", "huber")  # which change with the objective's parameters
 _DATASET_PARAMETERS = ("max_bin", "categorical_features", "device", "warm_start")
@@ -85,7 +86,13 @@ def cv(
     (train, test) rows.
     """
     _check_estimator(estimator)
-    _check_splitter(cv, groups)
+    return _run_cv(estimator, X, y, _read_splitter(cv, groups), groups, sample_weight, base_margin)
+
+
+@restarts_on_cpu
+def _run_cv(
+    estimator: BaseGradientBoosting, X: Any, y: Any, cv: Any, groups: Any, sample_weight: Any, base_margin: Any
+) -> CrossValidation:
     with ExitStack() as clean_up:
         training = read_training(estimator, X, y, sample_weight, base_margin, None, clean_up)
         seed = estimator._draw_seed()
@@ -106,7 +113,20 @@ def grid_search(
 ) -> GridSearch:
     """Run `cv` on the same folds for every combination in `grid`, and fit the best on all rows."""
     _check_estimator(estimator)
-    _check_splitter(cv, groups)
+    return _run_search(estimator, grid, X, y, _read_splitter(cv, groups), groups, sample_weight, base_margin)
+
+
+@restarts_on_cpu
+def _run_search(
+    estimator: BaseGradientBoosting,
+    grid: Any,
+    X: Any,
+    y: Any,
+    cv: Any,
+    groups: Any,
+    sample_weight: Any,
+    base_margin: Any,
+) -> GridSearch:
     candidates = list(sklearn.model_selection.ParameterGrid(grid))
     if not candidates:
         raise ValueError("grid is empty.")
@@ -152,7 +172,7 @@ def _check_estimator(estimator: Any) -> None:
         raise ValueError("warm_start cannot be cross-validated: the earlier trees have seen the test rows.")
 
 
-def _check_splitter(splitter: Any, groups: Any) -> None:
+def _read_splitter(splitter: Any, groups: Any) -> Any:
     if isinstance(splitter, int | np.integer):
         if groups is not None:
             raise ValueError("groups needs a splitter that uses them, such as cv=GroupKFold(5).")
@@ -160,6 +180,7 @@ def _check_splitter(splitter: Any, groups: Any) -> None:
             raise ValueError(f"cv must be at least 2 folds, not {splitter}.")
     elif isinstance(splitter, str) or not (hasattr(splitter, "split") or isinstance(splitter, Iterable)):
         raise ValueError(f"cv must be a number of folds, a splitter or (train, test) pairs, not {splitter!r}.")
+    return list(splitter) if isinstance(splitter, Iterator) else splitter  # a restart reads it again
 
 
 def _check_candidates(models: list[BaseGradientBoosting], training: Training) -> None:

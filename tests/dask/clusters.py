@@ -22,12 +22,12 @@ def open_cluster(n_workers):
         yield client
 
 
-def _enter(settings, has_gpu):
+def _enter(settings, has_gpu, gpu_bytes):
     from tests.emulator import emulated_gpu
 
     _ON_THIS_WORKER.enter_context(tuning.override(**settings))
     if has_gpu:
-        _ON_THIS_WORKER.enter_context(emulated_gpu())
+        _ON_THIS_WORKER.enter_context(emulated_gpu(memory_bytes=gpu_bytes))
 
 
 def _leave():
@@ -35,8 +35,8 @@ def _leave():
 
 
 @contextmanager
-def on_workers(client, has_gpu=False, **settings):
-    client.run(_enter, settings, has_gpu)
+def on_workers(client, has_gpu=False, gpu_bytes=2**30, **settings):
+    client.run(_enter, settings, has_gpu, gpu_bytes)
     try:
         yield
     finally:

@@ -43,6 +43,19 @@ def test_random_fits_on_one_two_and_three_workers(client, seed, device):
     assert_same_model(actual, expected)
 
 
+def test_auto_starts_again_on_the_cpu_when_a_gpu_is_full(client):
+    X, y = signal_table(90, 3)
+    estimator = gpuboost.GradientBoostingRegressor(n_estimators=3, max_depth=2, random_state=0)
+    with on_workers(client, True, gpu_bytes=100, min_gpu_fit_cells=1):
+        data = [scatter(client, each, [30, 60], 3) for each in (X, y)]
+        with pytest.warns(UserWarning, match="using the CPU.*of GPU memory"):
+            actual = for_dask(estimator).fit(*data)
+        with pytest.raises(MemoryError, match="of GPU memory"):
+            for_dask(estimator, device="cuda").fit(*data)
+    assert (actual.device, actual.device_) == ("auto", "cpu")
+    assert_same_model(actual, estimator.fit(X, y))
+
+
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_a_worker_whose_rows_all_weigh_nothing(client, device):
     X, y = signal_table(90, 3, missing=0.1)

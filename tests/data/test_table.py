@@ -14,7 +14,7 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 
 from gpuboost.data.limits import MAX_COLUMNS, MAX_ROWS
-from gpuboost.data.placement import device_of
+from gpuboost.data.placement import device_of, is_on_gpu
 from gpuboost.data.schema import ColumnSchema
 from gpuboost.data.table import count_rows, learn_table, read_table
 
@@ -329,8 +329,12 @@ def test_the_wrong_number_of_columns_is_refused(table):
 @pytest.mark.parametrize("array", [interface_array((5, 2)), interface_array((5, 2), "|b1"), device_tensor((5, 2))])
 def test_a_device_array_comes_back_untouched(array):
     schema, matrix = learn_table(array, [1], kept_rows=np.array([0]))
-    assert matrix is array
-    assert read_table(array, schema) is array
+    for found in matrix, read_table(array, schema):
+        assert found.shape == (5, 2)
+        if hasattr(array, "shape"):
+            assert found is array
+        else:
+            assert found.__cuda_array_interface__ is array.__cuda_array_interface__
     assert count_rows(array) == 5
     assert_array_equal(schema.is_categorical, [False, True])
 
@@ -341,7 +345,7 @@ def test_a_device_array_cannot_stand_for_text():
 
 
 def test_device_of():
-    assert device_of(interface_array((1, 1))) == 0
+    assert is_on_gpu(interface_array((1, 1)))
     assert device_of(device_tensor((1, 1), device=(2, 3))) == 3
     assert device_of(device_tensor((1, 1), device=(13, 1))) == 1
     for host in np.eye(2), [[1]], pd.DataFrame(PEOPLE), None, device_tensor((1, 1), device=(3, 0)):

@@ -12,7 +12,7 @@ from gpuboost.backends.cuda.driver import ArrayView, Limits
 from tests.emulator.device_array import EmulatedArray, contiguous_strides
 from tests.emulator.errors import DriverMisuse, UnsupportedPtx
 from tests.emulator.kernel import EmulatedKernel
-from tests.emulator.memory import EmulatedBuffer, Span, find_span
+from tests.emulator.memory import EmulatedBuffer, Span, device_at, find_span
 
 if TYPE_CHECKING:
     from tests.emulator.gpu import EmulatedGpu
@@ -29,7 +29,7 @@ class EmulatedDriver:
     def __init__(self, gpu: "EmulatedGpu", device: int):
         self._gpu, self._device = gpu, device
         self._thread: int | None = None
-        self._adopted: list[EmulatedArray] = []
+        self._adopted: list[Any] = []
         self._captured: list[Callable[[], None]] | None = None
 
     def __enter__(self) -> "EmulatedDriver":
@@ -76,12 +76,14 @@ class EmulatedDriver:
 
     def adopt(self, array: Any) -> ArrayView:
         self._check_call("adopt")
-        if not isinstance(array, EmulatedArray):
+        if not hasattr(array, "__cuda_array_interface__"):
             raise DriverMisuse(f"cannot adopt a {type(array).__name__}: use to_device")
-        if (device := array.__dlpack_device__()[1]) != self._device:
+        interface = array.__cuda_array_interface__
+        address, shape, dtype = interface["data"][0], interface["shape"], np.dtype(interface["typestr"])
+        if (device := device_at(address)) != self._device:
             raise DriverMisuse(f"the array is on device {device}, not {self._device}")
         self._adopted.append(array)
-        return ArrayView(array.__cuda_array_interface__["data"][0], array.shape, array.strides, array.dtype)
+        return ArrayView(address, shape, interface["strides"] or contiguous_strides(shape, dtype), dtype)
 
     def new_array(self, shape: tuple[int, ...], dtype: np.dtype) -> tuple[EmulatedArray, int]:
         self._check_call("new_array")

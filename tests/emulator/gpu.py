@@ -9,14 +9,14 @@ from unittest import mock
 import numpy as np
 
 from gpuboost.backends.cuda import runtime
-from gpuboost.backends.cuda.driver import Limits
+from gpuboost.backends.cuda.driver import GpuMemoryError, Limits
 from tests.emulator import native
 from tests.emulator.counters import Counters
 from tests.emulator.device_array import EmulatedArray, extent
 from tests.emulator.driver import EmulatedDriver
 from tests.emulator.errors import DriverMisuse
 from tests.emulator.kernel import Configuration, EmulatedKernel
-from tests.emulator.memory import EmulatedBuffer
+from tests.emulator.memory import EmulatedBuffer, device_at
 
 _MAX_SHARED_BYTES = 2**20  # as in memory.c
 
@@ -61,7 +61,7 @@ class EmulatedGpu:
         n_bytes = int(n_bytes)
         with native.lock:
             if n_bytes > self._free_bytes[device]:
-                raise MemoryError(f"{n_bytes} bytes wanted on device {device}, {self._free_bytes[device]} free")
+                raise GpuMemoryError(f"{n_bytes} bytes wanted on device {device}, {self._free_bytes[device]} free")
             buffer = EmulatedBuffer(n_bytes, device, on_free=partial(self._account, -n_bytes, device, for_user))
             self._account(n_bytes, device, for_user)
         return buffer
@@ -100,5 +100,5 @@ def emulated_gpu(
 ) -> Iterator[EmulatedGpu]:
     """Make `device="cuda"` mean the emulator. Each device has `memory_bytes`; `seed` orders blocks and threads."""
     gpu = EmulatedGpu(memory_bytes, n_devices, Limits(n_multiprocessors, shared_bytes_per_block), seed)
-    with mock.patch.multiple(runtime, probe=gpu.probe, open_driver=gpu.open_driver):
+    with mock.patch.multiple(runtime, probe=gpu.probe, open_driver=gpu.open_driver, device_at=device_at):
         yield gpu

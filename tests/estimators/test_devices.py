@@ -1,9 +1,12 @@
 """Where the estimators work, given their `device` and where the data is."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from sklearn import clone
 
+from gpuboost import Dataset, RandomForestRegressor
 from gpuboost.backends import tuning
 from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.backend import CudaBackend
@@ -34,6 +37,24 @@ def test_a_device_array_may_have_any_real_dtype(gpu, fit_device, dtype):
     estimator, _, y = small_problem(0, n_estimators=1, device=fit_device)
     X = np.abs(np.column_stack([y * 3, y * 20])).astype(int).astype(dtype)
     assert_same_model(clone(estimator).fit(gpu.to_device(X), y), estimator.set_params(device="cpu").fit(X, y))
+
+
+@pytest.mark.parametrize("kind", ["gbtree", "gblinear", "forest"])
+def test_an_array_needs_nothing_but_the_cuda_array_interface(gpu, kind):
+    estimator, X, y = small_problem(0, n_estimators=1, random_state=0)
+    if kind == "gblinear":
+        estimator = type(estimator)(n_estimators=1, booster=kind)
+    elif kind == "forest":
+        estimator = RandomForestRegressor(1, max_depth=2, random_state=0)
+    arrays = gpu.to_device(X), gpu.to_device(y)
+    bare_X, bare_y = (SimpleNamespace(__cuda_array_interface__=each.__cuda_array_interface__) for each in arrays)
+    model = clone(estimator).fit(bare_X, bare_y, **({} if kind == "forest" else {"eval_set": [(bare_X, bare_y)]}))
+    estimator.set_params(device="cpu").fit(X, y)
+    assert model.device_ == "cuda:0"
+    assert_same_bits(model.predict(bare_X).get(), estimator.predict(X))
+    if kind == "gbtree":
+        assert_same_bits(model.shap_values(bare_X).get(), estimator.shap_values(X))
+        assert_same_model(clone(estimator).fit(Dataset.from_batches(lambda: [(bare_X, bare_y)])), estimator)
 
 
 def test_bad_values_on_a_device_are_named(gpu):
@@ -99,7 +120,7 @@ def test_a_fit_too_large_for_the_gpu_says_what_it_needs():
 def test_a_host_table_is_still_predicted_when_the_gpu_is_full():
     model, X, y = small_problem(0)
     expected = model.fit(X, y).predict(X)
-    with emulated_gpu(memory_bytes=1000), tuning.override(**ALL_IS_LARGE):
+    with emulated_gpu(memory_bytes=1000), tuning.override(**ALL_IS_LARGE), pytest.warns(match="using the CPU"):
         assert_same_bits(model.predict(X), expected)
 
 

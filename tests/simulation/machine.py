@@ -61,6 +61,7 @@ class Machine:
         self.thread = _ThreadState()
         self.streams: list[Stream] = []  # a destroyed one too, as its work goes on
         self._default_streams: dict[int, Stream] = {}
+        self._inherited = set(self.allocations)  # an earlier test's garbage takes no room in this one
 
     def fail(self, name: str, status: int) -> None:
         """Make every later call of an entry point return `status`."""
@@ -76,7 +77,8 @@ class Machine:
         return self.gpus[device]
 
     def allocated_bytes(self, device: int) -> int:
-        return sum(each.n_bytes for each in list(self.allocations.values()) if each.device == device)
+        own = [each for address, each in self.allocations.copy().items() if address not in self._inherited]
+        return sum(each.n_bytes for each in own if each.device == device)
 
     def free_bytes(self, device: int) -> int:
         gpu = self.gpus[device]

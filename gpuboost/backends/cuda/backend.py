@@ -1,6 +1,7 @@
 """The Backend protocol on a GPU."""
 
 from contextlib import ExitStack
+from typing import Any
 
 import numpy as np
 
@@ -34,8 +35,8 @@ class CudaBackend:
         self._clean_up.enter_context(self._arena)
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self._clean_up.close()
+    def __exit__(self, *exception: Any) -> None:
+        self._clean_up.__exit__(*exception)  # the driver translates CUDA's errors
 
     def to_host(self, array: Array) -> np.ndarray:
         return copy_to_host(self._launcher, array)
@@ -69,12 +70,17 @@ class CudaBackend:
         if host_bins.is_sparse:
             return host_bins
         binning.require_bin_memory(self._launcher, host_bins, 0)
-        return host_bins._replace(columns=self._arena.upload(host_bins.columns))
+        return self._complete(host_bins._replace(columns=self._arena.upload(host_bins.columns)))
 
     def take_rows(self, bins: Bins, rows: np.ndarray) -> Bins:
         if bins.is_sparse:
             return take_listed_rows(bins, rows)
-        return binning.take_rows(self._launcher, self._arena, bins, rows)
+        return self._complete(binning.take_rows(self._launcher, self._arena, bins, rows))
+
+    def _complete(self, bins: Bins) -> Bins:
+        """Wait for the bins: another backend may read them, and its stream knows nothing of ours."""
+        self._driver.wait()
+        return bins
 
     def start_growth(self, bins: Bins, problem: Problem) -> CudaGrowth:
         return CudaGrowth(self._launcher, self._arena, bins, problem)

@@ -6,7 +6,7 @@ driver's stream instead of making it current, so a user's CuPy code in a callbac
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,10 +14,13 @@ import cupy
 import numpy as np
 from cupy import cuda
 
-from gpuboost.backends.cuda.driver import ArrayView, Limits
+from gpuboost.backends.cuda.driver import ArrayView, GpuInUseError, GpuMemoryError, Limits
 from gpuboost.backends.cuda.requirements import Installation, VisibleGpu
 
-_OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
+# The same in cudaError_t and in CUresult.
+_OUT_OF_MEMORY = 2
+_DEVICE_UNAVAILABLE = 46
+
 _DLPACK_CUDA = 2
 _DLPACK_CUDA_MANAGED = 13
 
@@ -32,8 +35,8 @@ def inspect_installation() -> Installation:
     try:
         gpus = tuple(_inspect_gpu(index) for index in range(cuda.runtime.getDeviceCount()))
     except cuda.runtime.CUDARuntimeError as error:
-        return Installation(driver_version, (), error.status, str(error))
-    return Installation(driver_version, gpus)
+        return Installation(cupy.__version__, driver_version, (), error.status, str(error))
+    return Installation(cupy.__version__, driver_version, gpus)
 
 
 def _inspect_gpu(index: int) -> VisibleGpu:
@@ -44,6 +47,40 @@ def _inspect_gpu(index: int) -> VisibleGpu:
         compute_capability=(properties["major"], properties["minor"]),
         bus_id=cuda.runtime.deviceGetPCIBusId(index),
     )
+
+
+def device_at(address: int) -> int:
+    attributes = cuda.runtime.pointerGetAttributes(address)
+    if attributes.type == cuda.runtime.memoryTypeUnregistered:
+        raise ValueError("This array has __cuda_array_interface__, but is not in the memory of a CUDA device.")
+    return attributes.device
+
+
+@contextlib.contextmanager
+def _using(index: int) -> Iterator[None]:
+    """Make a GPU current, and say so plainly if it is full or taken.
+
+    On leaving, `with cuda.Device` selects GPU 0 in a thread that had used none, which makes a context there.
+    """
+    earlier = cuda.runtime.getDevice() if cuda.driver.ctxGetCurrent() else index
+    try:
+        cuda.runtime.setDevice(index)
+        yield
+    except (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError, cuda.memory.OutOfMemoryError) as error:
+        if isinstance(error, cuda.memory.OutOfMemoryError) or error.status == _OUT_OF_MEMORY:
+            raise GpuMemoryError(
+                f"cuda:{index} has no room for this work ({error}). Free some of its memory (`nvidia-smi` shows "
+                'who holds it), or use device="cpu".'
+            ) from error
+        if error.status == _DEVICE_UNAVAILABLE:
+            raise GpuInUseError(
+                f"cuda:{index} is in use by another process, and its compute mode admits no more ({error}). "
+                'Wait for it, choose another GPU, or use device="cpu".'
+            ) from error
+        raise
+    finally:
+        if earlier != index:
+            cuda.runtime.setDevice(earlier)
 
 
 @functools.cache
@@ -94,7 +131,7 @@ class _Pool:
             return cuda.Memory(n_bytes)
         except cuda.runtime.CUDARuntimeError as error:
             if error.status == _OUT_OF_MEMORY:
-                raise MemoryError(f"The GPU has no room for another {n_bytes:,} bytes.") from error
+                raise GpuMemoryError(f"The GPU has no room for another {n_bytes:,} bytes.") from error
             raise
 
     def put(self, block: Any) -> None:
@@ -158,7 +195,7 @@ class CupyDriver:
 
     def __init__(self, index: int) -> None:
         self._index = index
-        with cuda.Device(index):
+        with _using(index):
             self.stream = cuda.Stream(non_blocking=True)
         self._pool = _Pool(self.stream)
         self._ring = _PinnedRing(self.stream)
@@ -168,7 +205,7 @@ class CupyDriver:
 
     def __enter__(self) -> Self:
         # These run last to first, each of them even if the wait fails or is interrupted.
-        self._clean_up.enter_context(cuda.Device(self._index))
+        self._clean_up.enter_context(_using(self._index))
         self._clean_up.callback(self._pool.close)
         self._clean_up.callback(self._ring.close)
         self._clean_up.callback(self._adopted.clear)
@@ -177,8 +214,8 @@ class CupyDriver:
         self._pool.keeps_blocks = True
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self._clean_up.close()
+    def __exit__(self, *exception: Any) -> None:
+        self._clean_up.__exit__(*exception)
 
     @property
     def limits(self) -> Limits:
@@ -242,8 +279,11 @@ class CupyDriver:
             return self._pointer(scratch.address, n_bytes, owner=scratch)
 
         keys = cupy.ndarray((count,), np.uint64, self._pointer(address, 8 * count, owner=None))
-        with self.stream, cuda.using_allocator(allocate_scratch):
-            keys.sort()
+        try:
+            with self.stream, cuda.using_allocator(allocate_scratch):
+                keys.sort()
+        except MemoryError as error:  # the allocator's own error comes back through Thrust as a bare std::bad_alloc
+            raise GpuMemoryError(f"The GPU has no room to sort {count:,} values.") from error
 
     def load(self, ptx_path: Path, name: str) -> Any:
         return _load_kernel(self._index, ptx_path, name)
@@ -291,7 +331,7 @@ class CupyDriver:
                 return index
         elif hasattr(array, "__cuda_array_interface__"):
             address, _ = array.__cuda_array_interface__["data"]
-            return cuda.runtime.pointerGetAttributes(address).device if address else self._index
+            return device_at(address) if address else self._index
         raise ValueError(f"This {type(array).__name__} is not in the memory of a CUDA device.")
 
 

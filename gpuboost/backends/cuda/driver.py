@@ -8,6 +8,17 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 
+class GpuMemoryError(MemoryError):
+    """The GPU is too full for the work, which the host may still have room for."""
+
+
+class GpuInUseError(RuntimeError):
+    """The GPU admits no further process."""
+
+
+GPU_REFUSALS = (GpuMemoryError, GpuInUseError)
+
+
 class Limits(NamedTuple):
     n_multiprocessors: int
     shared_bytes_per_block: int  # with the opt-in above 48 KiB
@@ -34,7 +45,9 @@ class Driver(AbstractContextManager["Driver", None], Protocol):
 
     Work is queued in order; only `download`, `sort` and `wait` block. Leaving the `with` block waits, lets go of
     adopted arrays and returns the pool's unused memory to the device. Buffers that are still referenced stay
-    valid, also for other drivers on the same device.
+    valid, also for other drivers on the same device, but those wait for nothing that is queued here.
+
+    Opening a GPU that is full or taken raises one of `GPU_REFUSALS`, and so does the `with` block of one that fills up.
     """
 
     @property
@@ -44,7 +57,7 @@ class Driver(AbstractContextManager["Driver", None], Protocol):
         """How much more this driver could allocate."""
 
     def allocate(self, n_bytes: int) -> Buffer:
-        """Uninitialised memory, or MemoryError."""
+        """Uninitialised memory, or GpuMemoryError."""
 
     def zero(self, address: int, n_bytes: int) -> None: ...
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpuboost.backends.cuda.driver import Buffer, Driver
+from gpuboost.backends.cuda.driver import Buffer, Driver, GpuMemoryError
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ def download(driver: Driver, pointer: DevicePointer, shape: int | tuple[int, ...
 def require_memory(free_bytes: int, purpose: str, n_bytes: int, held_bytes: int = 0) -> None:
     """Fail before the work starts. `held_bytes` are needed too, and already allocated."""
     if n_bytes > free_bytes:
-        raise MemoryError(
+        raise GpuMemoryError(
             f"{purpose} needs {_describe(n_bytes + held_bytes)} of GPU memory, but only "
             f'{_describe(free_bytes + held_bytes)} is free. Use fewer rows or columns, a larger GPU, or device="cpu".'
         )

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 MINIMUM_COMPUTE_CAPABILITY = (7, 5)
 MINIMUM_DRIVER_VERSION = 12020  # CUDA 12.2, which is driver 535, reads PTX 8.2
+MINIMUM_CUPY_VERSION = (14, 1)  # 14.0 corrupts a sort that runs out of memory
 
 # cudaError_t
 _INITIALIZATION_ERROR = 3
@@ -33,6 +34,7 @@ class VisibleGpu(NamedTuple):
 class Installation(NamedTuple):
     """What CUDA says about this machine."""
 
+    cupy_version: str
     driver_version: int  # 1000 * major + 10 * minor of the newest CUDA that the driver runs; 0 with no driver
     gpus: tuple[VisibleGpu, ...]  # in CUDA's order
     error_code: int = 0
@@ -47,6 +49,8 @@ def import_problem(error: Exception) -> str:
 
 def installation_problem(installation: Installation) -> str | None:
     """Why no GPU at all can be used."""
+    if tuple(map(int, installation.cupy_version.split(".")[:2])) < MINIMUM_CUPY_VERSION:
+        return f"CuPy {installation.cupy_version} is too old: gpuboost needs 14.1 or newer. {_HOW_TO_INSTALL}"
     version = f"{installation.driver_version // 1000}.{installation.driver_version % 1000 // 10}"
     if installation.driver_version == 0:
         return "There is no NVIDIA driver. Install version 535 or newer; in a container, pass `--gpus all`."

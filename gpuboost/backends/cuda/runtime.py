@@ -1,4 +1,4 @@
-"""Finding GPUs and opening one. The emulator replaces `probe` and `open_driver` here and nothing else."""
+"""Finding GPUs and opening one. The emulator replaces only `probe`, `open_driver` and `device_at`."""
 
 import functools
 import os
@@ -35,6 +35,16 @@ def open_driver(index: int) -> Driver:
     from gpuboost.backends.cuda.cupy_driver import CupyDriver
 
     return CupyDriver(index)
+
+
+def device_at(address: int) -> int:
+    """The GPU whose memory holds an address."""
+    n_usable, problem = probe()
+    if n_usable == 0:
+        raise RuntimeError(f"An array is on a GPU, but no GPU can be used. {problem}")
+    from gpuboost.backends.cuda import cupy_driver
+
+    return cupy_driver.device_at(address)
 
 
 def survey() -> Survey:

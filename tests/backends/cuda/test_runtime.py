@@ -28,6 +28,8 @@ def test_without_cupy_it_says_what_to_install(no_cupy):
     assert 'pip install "gpuboost[cuda13] @ git+' in problem
     with pytest.raises(RuntimeError, match="CuPy is not installed"):
         runtime.open_driver(0)
+    with pytest.raises(RuntimeError, match=r"An array is on a GPU.*CuPy is not installed"):
+        runtime.device_at(4096)
 
 
 def test_a_broken_cupy_is_not_called_missing():
@@ -55,7 +57,16 @@ def test_each_problem_has_its_remedy(simulation, machine, expected):
     assert expected in problem
 
 
-def test_the_oldest_supported_machine(simulation):
+@pytest.mark.parametrize("version", ["13.6.0", "14.0.1"])
+def test_an_old_cupy_is_refused(cupy, monkeypatch, version):
+    monkeypatch.setattr(cupy, "__version__", version)
+    n_usable, problem = runtime.probe()
+    assert n_usable == 0
+    assert f"CuPy {version} is too old: gpuboost needs 14.1 or newer" in problem
+
+
+def test_the_oldest_supported_machine(simulation, cupy, monkeypatch):
+    monkeypatch.setattr(cupy, "__version__", "14.1.0")
     vars(simulation).update(driver_version=12020, gpus=gpus_of((7, 5), (7, 0), (12, 0)))
     assert runtime.probe() == (1, None)
 
