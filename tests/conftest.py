@@ -70,8 +70,10 @@ def simulation(first_look):
 
     with simulated_cuda() as machine:
         yield machine
+        for index in machine.contexts:
+            cupy_driver._kernels(index).stop_preloading()
+        cupy_driver._kernels.cache_clear()
         cupy_driver._limits.cache_clear()
-        cupy_driver._load_kernel.cache_clear()
 
 
 @pytest.fixture

@@ -280,6 +280,9 @@ class Backend(AbstractContextManager["Backend", None], Binner, Protocol):
     @property
     def name(self) -> str: ...
 
+    def expect_fit(self) -> None:
+        """Start to load, in the background, the code that grows trees."""
+
     def to_host(self, array: Array) -> np.ndarray: ...
 
     def to_device(self, array: np.ndarray) -> Array:

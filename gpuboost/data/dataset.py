@@ -136,6 +136,7 @@ class Dataset:
         kept_rows, weights = self._rows
         matrix, rows = self._place(matrix, kept_rows, device)
         with open_backend("cpu", n_jobs) as host, open_backend(self.device, n_jobs) as backend:
+            backend.expect_fit()
             binner, cutter = [SparseBinner()] * 2 if issparse(matrix) else (backend, host)
             self._cuts, self._bins = bin_matrix(
                 binner, cutter, matrix, rows, weights, self._schema.is_categorical.copy(), self.max_bin
@@ -257,6 +258,7 @@ class Dataset:
 
     def _table_for(self, backend: Backend, kept_rows: np.ndarray | None) -> Bins:
         """The bins of `kept_rows`, which the Dataset must hold, in the backend's memory."""
+        backend.expect_fit()  # the bins may have been made elsewhere
         bins = self._bins if backend.name == self.device else backend.import_bins(self._host_bins())
         if kept_rows is None or len(kept_rows) == bins.n_rows:
             return bins

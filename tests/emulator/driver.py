@@ -115,6 +115,9 @@ class EmulatedDriver:
             raise DriverMisuse(f"{ptx_path.name} holds {kernel.name}, not {name}")
         return kernel
 
+    def preload(self, ptx_paths: Sequence[Path]) -> None:
+        self._check_call("preload")
+
     def launch(
         self, kernel: EmulatedKernel, n_blocks: int, n_threads: int, shared_bytes: int, arguments: Sequence[np.generic]
     ) -> None:

@@ -70,6 +70,9 @@ class CpuBackend:
         bounds = [n_items * index // n_tasks for index in range(n_tasks + 1)]
         return list((self._executor.map if n_threads > 1 else map)(task, bounds[:-1], bounds[1:]))
 
+    def expect_fit(self) -> None:
+        """Nothing to do: numba's compiler holds the GIL."""
+
     def to_host(self, array: np.ndarray) -> np.ndarray:
         return array
 

@@ -38,6 +38,9 @@ class CudaBackend:
     def __exit__(self, *exception: Any) -> None:
         self._clean_up.__exit__(*exception)  # the driver translates CUDA's errors
 
+    def expect_fit(self) -> None:
+        self._launcher.preload()
+
     def to_host(self, array: Array) -> np.ndarray:
         return copy_to_host(self._launcher, array)
 

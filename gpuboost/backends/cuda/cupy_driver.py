@@ -15,6 +15,7 @@ import numpy as np
 from cupy import cuda
 
 from gpuboost.backends.cuda.driver import ArrayView, GpuInUseError, GpuMemoryError, Limits
+from gpuboost.backends.cuda.kernel_cache import KernelCache
 from gpuboost.backends.cuda.requirements import Installation, VisibleGpu
 
 # The same in cudaError_t and in CUresult.
@@ -94,14 +95,22 @@ def _limits(index: int) -> Limits:
 
 
 @functools.cache
+def _kernels(index: int) -> KernelCache:
+    return KernelCache(functools.partial(_load_kernel, index))
+
+
 def _load_kernel(index: int, ptx_path: Path, name: str) -> Any:
-    """Device `index` is current."""
-    module = cuda.Module()
-    module.load(ptx_path.read_bytes())  # by its path, the driver may not find a file whose name is not ASCII
-    kernel = module.get_function(name)
-    static_bytes = cuda.driver.funcGetAttribute(cuda.driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, kernel.ptr)
-    dynamic_bytes = _limits(index).shared_bytes_per_block - static_bytes
-    cuda.driver.funcSetAttribute(kernel.ptr, cuda.driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic_bytes)
+    """CuPy releases the GIL while the driver compiles."""
+    with _using(index):
+        module = cuda.Module()
+        module.load(ptx_path.read_bytes())  # by its path, the driver may not find a file whose name is not ASCII
+        kernel = module.get_function(name)
+        static_bytes = cuda.driver.funcGetAttribute(cuda.driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, kernel.ptr)
+        cuda.driver.funcSetAttribute(
+            kernel.ptr,
+            cuda.driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+            _limits(index).shared_bytes_per_block - static_bytes,
+        )
     return kernel
 
 
@@ -286,7 +295,10 @@ class CupyDriver:
             raise GpuMemoryError(f"The GPU has no room to sort {count:,} values.") from error
 
     def load(self, ptx_path: Path, name: str) -> Any:
-        return _load_kernel(self._index, ptx_path, name)
+        return _kernels(self._index).get(ptx_path, name)
+
+    def preload(self, ptx_paths: Sequence[Path]) -> None:
+        _kernels(self._index).preload(ptx_paths)
 
     def launch(
         self, kernel: Any, n_blocks: int, n_threads: int, shared_bytes: int, arguments: Sequence[np.generic]
@@ -296,6 +308,7 @@ class CupyDriver:
 
     def capture(self, enqueue: Callable[[], None]) -> Any | None:
         # A device-wide wait in any thread breaks a capture. A real fault shows again when the caller launches directly.
+        _kernels(self._index).stop_preloading()  # loading a module may be such a wait
         with contextlib.suppress(cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError):
             try:
                 self.stream.begin_capture()

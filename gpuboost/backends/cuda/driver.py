@@ -79,6 +79,9 @@ class Driver(AbstractContextManager["Driver", None], Protocol):
     def load(self, ptx_path: Path, name: str) -> Any:
         """The kernel `name` of a PTX file, allowed all the shared memory of `limits`."""
 
+    def preload(self, ptx_paths: Sequence[Path]) -> None:
+        """A hint, which does not block, that `load` will be asked for the kernels named like these files."""
+
     def launch(
         self, kernel: Any, n_blocks: int, n_threads: int, shared_bytes: int, arguments: Sequence[np.generic]
     ) -> None:

@@ -16,6 +16,25 @@ from gpuboost.backends.layout import flatten
 
 PTX_FOLDER = Path(__file__).parent / "ptx"
 
+# Those of a plain boosting fit, in the order of their first use. Any other is loaded when it is needed.
+PRELOADED_KERNELS = (
+    "bin_rows",
+    "fill_tiles",
+    "start_scores",
+    "histograms",
+    "add_leaves",
+    "compute_derivatives",
+    "start_trees",
+    "fill_roots",
+    "search_families",
+    "choose_splits",
+    "partition",
+    "descend",
+    "plan_leaves",
+    "sum_leaves",
+)
+_PRELOADED_PATHS = tuple(PTX_FOLDER / f"{name}.ptx" for name in PRELOADED_KERNELS)
+
 _BLOCKS_PER_MULTIPROCESSOR = 8
 
 
@@ -43,6 +62,9 @@ class Launcher:
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
         self._kernels: dict[str, Any] = {}
+
+    def preload(self) -> None:
+        self.driver.preload(_PRELOADED_PATHS)
 
     def count_blocks(self, n_items: int, items_per_block: int = THREADS) -> int:
         """Enough to fill the device. Each block strides over the items that remain."""
