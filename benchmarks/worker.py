@@ -43,6 +43,7 @@ def measure(adapter: type[Adapter], job: Job) -> dict[str, float]:
     _warm_up(adapter(replace(settings, rounds=WARM_UP_ROUNDS)), X_train, split)
 
     model = adapter(settings)
+    model.tune(X_train, split.y_train)
     fit = partial(model.fit, X_train, split.y_train)
     with ExitStack() as stack:
         peaks: dict[str, HostPeak | DevicePeak] = {"host_bytes": stack.enter_context(HostPeak())}

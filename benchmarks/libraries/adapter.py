@@ -18,6 +18,9 @@ class Adapter(ABC):
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
 
+    def tune(self, X: Features, y: np.ndarray) -> None:  # noqa: B027
+        """Make, untimed, the choices that a user would settle once for this data. `fit` must reuse none of the work."""
+
     @abstractmethod
     def fit(self, X: Features, y: np.ndarray) -> None:
         """Do all the work from raw features to a model, binning included."""

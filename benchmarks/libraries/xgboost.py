@@ -43,6 +43,11 @@ class XGBoost(Adapter):
         self.booster = xgboost.train(parameters, matrix, settings.rounds)
 
     def predict(self, X: Features) -> np.ndarray:
+        if self.settings.device == "cuda" and isinstance(X, np.ndarray):
+            import cupy
+
+            # Given host memory, a booster on a GPU would first build a DMatrix.
+            return self.booster.inplace_predict(cupy.asarray(X), validate_features=False).get()
         return self.booster.inplace_predict(X, validate_features=False)
 
     def one_row_predictors(self) -> list[Callable[[np.ndarray], np.ndarray]]:

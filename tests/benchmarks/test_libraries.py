@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -52,3 +53,29 @@ def test_xgboosts_ways_to_predict_a_row_agree():
     X, y = datasets.regression(200, 5)
     model = fit("xgboost", Settings("regression", rounds=3, depth=2), X, y)
     assert [way(X[:1])[0] for way in model.one_row_predictors()] == [model.predict(X)[0]] * 2
+
+
+def test_xgboost_on_a_gpu_is_given_a_device_array(cupy):
+    def echo(X, validate_features):
+        assert isinstance(X, cupy.ndarray)
+        return X
+
+    X, _ = datasets.regression(200, 5)
+    model = LIBRARIES["xgboost"].load()(Settings("regression", rounds=3, depth=2, device="cuda"))
+    model.booster = SimpleNamespace(inplace_predict=echo)  # XGBoost's own kernels cannot run on the simulation
+    np.testing.assert_array_equal(model.predict(X), X, strict=True)
+
+
+@pytest.mark.parametrize("library", ["lightgbm", "lightgbm-quantised"])
+@pytest.mark.parametrize(("rounds", "expected"), [(3, "force_col_wise"), (30, "force_row_wise")])
+def test_lightgbm_fits_with_the_layout_that_is_faster_over_all_rounds(monkeypatch, library, rounds, expected):
+    pytest.importorskip("lightgbm")
+    # Row-wise takes 10 seconds to set up and 1 a round. Column-wise takes none and 2.
+    clock = iter([0, *range(10, 16), 0, *range(0, 12, 2)])
+    monkeypatch.setattr("benchmarks.libraries.lightgbm.perf_counter", lambda: next(clock))
+    X, y = datasets.regression(200, 5)
+    model = LIBRARIES[library].load()(Settings("regression", rounds=rounds, depth=2))
+    model.tune(X, y)
+    model.fit(X, y)
+    assert [name for name in model.booster.params if name.startswith("force_")] == [expected]
+    assert model.booster.current_iteration() == rounds
