@@ -1,48 +1,12 @@
 """Compile the kernels to the PTX that gpuboost ships, or check that the committed PTX is what they give."""
 
 import argparse
-import importlib
-import json
 import sys
 from pathlib import Path
 
 from gpuboost.backends.cuda.launcher import PTX_FOLDER
-from kernels import toolchain
 from kernels.assembly import ARCHITECTURES, find_faults
-from kernels.sources import hash_sources
-
-_STAGES = (
-    "binning",
-    "gradients",
-    "histograms",
-    "impurity",
-    "leaves",
-    "levels",
-    "linear",
-    "matrix",
-    "partition",
-    "predict",
-    "residuals",
-    "routes",
-    "sparse_histograms",
-    "splits",
-    "tally",
-    "teams",
-)
-
-
-def build() -> dict[str, str]:
-    """The text of each file."""
-    for stage in _STAGES:
-        importlib.import_module(f"kernels.{stage}")
-    toolchain.share_formulas()
-    kernels = sorted(toolchain.KERNELS.items())
-    manifest = {
-        "source_hash": hash_sources(),
-        "kernels": {name: dict(toolchain.list_parameters(kernel.annotations)) for name, kernel in kernels},
-    }
-    files = {f"{name}.ptx": toolchain.compile_kernel(kernel) for name, kernel in kernels}
-    return files | {"manifest.json": json.dumps(manifest, indent=1) + "\n"}
+from kernels.build import build
 
 
 def main() -> None:

@@ -8,18 +8,23 @@ from pathlib import Path
 
 ARCHITECTURES = ("sm_75", "sm_80", "sm_90", "sm_120")
 
-# These run for every tree.
-_HOT_KERNELS = {
+# These run for every tree. A ceiling on each one's registers decides how many blocks share a multiprocessor.
+HOT_KERNELS = {
     "add_leaves",
+    "advance_one_output",
     "choose_splits",
     "compute_derivatives",
     "fill_roots",
     "fill_sampled_roots",
+    "fill_tiles",
     "histograms",
     "partition",
-    "search_families",
+    "search_limited_numbers",
+    "search_numbers",
+    "search_other_features",
     "sum_leaves",
     "three_plane_histograms",
+    "walk_to_leaves",
     "wide_histograms",
 }
 _SLOW_CODE = {
@@ -29,6 +34,11 @@ _SLOW_CODE = {
 }
 
 
+def count_allowed_registers(ptx_path: Path) -> int | None:
+    ceiling = re.search(r"^\.maxnreg (\d+)", ptx_path.read_text(), re.M)
+    return int(ceiling[1]) if ceiling else None
+
+
 def find_faults(ptx_path: Path, architecture: str, ptxas: Path, nvdisasm: Path | None) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as folder:
         cubin = Path(folder) / "kernel.cubin"
@@ -36,7 +46,13 @@ def find_faults(ptx_path: Path, architecture: str, ptxas: Path, nvdisasm: Path |
         spills = re.findall(r"(\d+) bytes spill", report)
         if not spills or any(map(int, spills)):
             yield f"{ptx_path.stem} spills registers on {architecture}:\n{report}"
-        if nvdisasm and ptx_path.stem in _HOT_KERNELS:
+            return
+        if ptx_path.stem not in HOT_KERNELS:
+            return
+        ceiling, n_registers = count_allowed_registers(ptx_path), int(re.findall(r"Used (\d+) registers", report)[0])
+        if ceiling is None or n_registers > ceiling:
+            yield f"{ptx_path.stem} has {n_registers} registers on {architecture}, and its ceiling is {ceiling}."
+        if nvdisasm:
             disassembly = _run(nvdisasm, cubin)
             for fault, pattern in _SLOW_CODE.items():
                 if re.search(pattern, disassembly):

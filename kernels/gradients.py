@@ -1,9 +1,12 @@
-"""Derivatives of the loss, and the entries that carry them into the roots. A thread takes a row."""
+"""Adding the last trees to the scores, and the derivatives of the loss at those scores. A thread takes a row."""
+
+from typing import NamedTuple
 
 import numpy as np
+from numba import cuda
 
 from gpuboost.backends.cuda.arguments import Scratch
-from gpuboost.formulas.fixed_point import component_entry, derivatives_of, is_drawn, magnitude_bits
+from gpuboost.formulas.fixed_point import derivatives_of, magnitude_bits
 from gpuboost.formulas.losses import (
     GIVEN,
     HUBER,
@@ -20,22 +23,23 @@ from gpuboost.formulas.losses import (
     store_derivatives,
     tweedie_derivatives,
 )
-from gpuboost.formulas.pointers import Float64s, at, atomic_add, atomic_max, field_pointer
-from gpuboost.formulas.randomness import random_bits
+from gpuboost.formulas.pointers import Float64s, advance, at, atomic_add, atomic_max, field_pointer, int64
 from gpuboost.formulas.records import NONE
-from gpuboost.formulas.workspace import Workspace
-from kernels.threads import (
-    ballot,
-    count_lanes,
-    lane_in_warp,
-    next_in_grid,
-    reserve,
-    thread_in_block,
-    thread_in_grid,
-    warp_max,
-    warp_sum,
-)
+from gpuboost.formulas.workspace import Loss, Workspace
+from kernels.access import load_vector, store_vector
+from kernels.routes import find_route_leaf
+from kernels.threads import block_max, block_sum, next_in_grid, thread_in_block, thread_in_grid
 from kernels.toolchain import device, kernel
+from kernels.walked_leaves import mark_skipped
+
+
+class Spread(NamedTuple):
+    """A SPREAD record over one thread's rows."""
+
+    top_gradient: int
+    top_hessian: int
+    exponent_sum: int
+    n_nonzero: int
 
 
 @kernel()
@@ -63,20 +67,22 @@ def _softmax_row(work: Workspace, row: int, target: float, weight: float) -> Non
 
 
 @device
-def _measure_spread(work: Workspace, output: int) -> None:
-    """Over the rows that this thread has just written."""
-    pairs, row = derivatives_of(work, output), thread_in_grid()
-    top_gradient = top_hessian = exponent_sum = n_nonzero = 0
-    while row < work.sizes.n_rows:
-        gradient_bits = magnitude_bits(pairs[2 * row])
-        top_gradient = max(top_gradient, gradient_bits)
-        top_hessian = max(top_hessian, magnitude_bits(pairs[2 * row + 1]))
-        exponent_sum += gradient_bits >> 23
-        n_nonzero += 1 if gradient_bits else 0
-        row = next_in_grid(row)
-    top_gradient, top_hessian = warp_max(top_gradient), warp_max(top_hessian)
-    exponent_sum, n_nonzero = warp_sum(exponent_sum), warp_sum(n_nonzero)
-    if lane_in_warp() == 0:
+def _include(spread: Spread, gradient: np.float32, hessian: np.float32) -> Spread:
+    gradient_bits = magnitude_bits(gradient)
+    return Spread(
+        max(spread.top_gradient, gradient_bits),
+        max(spread.top_hessian, magnitude_bits(hessian)),
+        spread.exponent_sum + (gradient_bits >> 23),
+        spread.n_nonzero + (1 if gradient_bits else 0),
+    )
+
+
+@device
+def _report(work: Workspace, output: int, own: Spread) -> None:
+    """One thread of a block speaks for all, as the whole grid adds to one record."""
+    top_gradient, top_hessian = block_max(own.top_gradient), block_max(own.top_hessian)
+    exponent_sum, n_nonzero = block_sum(own.exponent_sum), block_sum(own.n_nonzero)
+    if thread_in_block() == 0:
         spread = at(work.spreads, output)
         atomic_max(field_pointer(spread, "top_gradient"), 0, top_gradient)
         atomic_max(field_pointer(spread, "top_hessian"), 0, top_hessian)
@@ -85,20 +91,26 @@ def _measure_spread(work: Workspace, output: int) -> None:
 
 
 @device
-def _output_row(work: Workspace, output: int, row: int, weight: float) -> None:
-    loss = work.loss
-    score, target = work.scores[output * work.sizes.n_rows + row], loss.targets[output * loss.target_stride + row]
+def _measure_spread(work: Workspace, output: int) -> None:
+    """Over the rows that this thread has just written."""
+    spread, row = Spread(int64(0), int64(0), int64(0), int64(0)), thread_in_grid()
+    while row < work.sizes.n_rows:
+        gradient, hessian = load_vector(advance(derivatives_of(work, output), 2 * row), 2)
+        spread, row = _include(spread, gradient, hessian), next_in_grid(row)
+    _report(work, output, spread)
+
+
+@device
+def _derivatives_at(loss: Loss, output: int, score: float, target: float) -> tuple[float, float]:
     if loss.code == SQUARED_ERROR:
-        derivatives = squared_error_derivatives(score, target)
-    elif loss.code == LOGISTIC:
-        derivatives = logistic_derivatives(score, target)
-    elif loss.code == TWEEDIE:
-        derivatives = tweedie_derivatives(score, target, loss.parameters[output])
-    elif loss.code == HUBER:
-        derivatives = huber_derivatives(score, target, loss.parameters[output])
-    else:
-        derivatives = quantile_derivatives(score, target, loss.parameters[output])
-    store_derivatives(derivatives_of(work, output), row, derivatives, loss.gradient_factor, weight)
+        return squared_error_derivatives(score, target)
+    if loss.code == LOGISTIC:
+        return logistic_derivatives(score, target)
+    if loss.code == TWEEDIE:
+        return tweedie_derivatives(score, target, loss.parameters[output])
+    if loss.code == HUBER:
+        return huber_derivatives(score, target, loss.parameters[output])
+    return quantile_derivatives(score, target, loss.parameters[output])
 
 
 @device
@@ -110,11 +122,14 @@ def fill_derivatives(work: Workspace) -> None:
             _softmax_row(work, row, loss.targets[row], weight)
         else:
             for output in range(work.sizes.n_outputs):
-                _output_row(work, output, row, weight)
+                score = work.scores[output * work.sizes.n_rows + row]
+                target = loss.targets[output * loss.target_stride + row]
+                derivatives = _derivatives_at(loss, output, score, target)
+                store_derivatives(derivatives_of(work, output), row, derivatives, loss.gradient_factor, weight)
         row = next_in_grid(row)
 
 
-@kernel()
+@kernel(max_registers=64)
 def compute_derivatives(work: Workspace, scratch: Scratch) -> None:
     fill_derivatives(work)
     for output in range(work.sizes.n_outputs):
@@ -122,32 +137,38 @@ def compute_derivatives(work: Workspace, scratch: Scratch) -> None:
 
 
 @device
-def _root_entry(work: Workspace, tree: int, row: int) -> int:
-    return row if at(work.trees, tree).is_fine else component_entry(work, tree, 0, row)
+def _leaf_values(work: Workspace, tree: int, row: int) -> Float64s:
+    """Of the row's leaf in a tree of the last batch, one for each component."""
+    leaf, width = int64(work.leaf_of_row[tree * work.sizes.n_rows + row]), work.sizes.leaf_width
+    if leaf == NONE:
+        return advance(work.route_values, find_route_leaf(work.routes, at(work.walks, tree), work.columns, row) * width)
+    return advance(work.leaf_values, max(leaf, mark_skipped(leaf)) * width)
 
 
-@kernel()
-def fill_roots(work: Workspace, scratch: Scratch) -> None:
-    for tree in range(at(work.order, 0).n_trees):
-        row = thread_in_grid()
-        while row < work.sizes.n_rows:
-            work.entries[tree * work.sizes.n_rows + row] = _root_entry(work, tree, row)
+@kernel(max_registers=40)
+def add_leaves(work: Workspace, scratch: Scratch) -> None:
+    progress, n_rows = at(work.progress, 0), work.sizes.n_rows
+    for tree in range(progress.n_trees):
+        scores, row = advance(work.scores, (progress.first_output + tree) * n_rows), thread_in_grid()
+        while row < n_rows:
+            values = _leaf_values(work, tree, row)
+            for component in range(work.sizes.leaf_width):
+                scores[component * n_rows + row] += values[component]
             row = next_in_grid(row)
 
 
-@kernel()
-def fill_sampled_roots(work: Workspace, scratch: Scratch) -> None:
-    """The drawn rows close ranks, and each root's cursor counts them."""
-    order, n_rows = at(work.order, 0), work.sizes.n_rows
-    for tree in range(order.n_trees):
-        key, row = random_bits(order.sampling_key, order.first_output + tree), thread_in_grid()
-        while row - thread_in_block() < n_rows:
-            is_kept = row < n_rows and is_drawn(work, order.first_output + tree, key, row)
-            kept_lanes = ballot(is_kept)
-            place = reserve(scratch.cursors, tree, count_lanes(kept_lanes))
-            if is_kept:
-                place += count_lanes(kept_lanes & ((1 << lane_in_warp()) - 1))
-                work.entries[tree * n_rows + place] = _root_entry(work, tree, row)
-            elif row < n_rows:
-                work.leaf_of_row[tree * n_rows + row] = NONE
-            row = next_in_grid(row)
+@kernel(max_registers=48)
+def advance_one_output(work: Workspace, scratch: Scratch) -> None:
+    """`add_leaves` and `compute_derivatives` in one pass, for a built-in loss with one score a row."""
+    loss, has_tree, pair = work.loss, at(work.progress, 0).n_trees > 0, cuda.local.array(2, np.float32)
+    spread, row = Spread(int64(0), int64(0), int64(0), int64(0)), thread_in_grid()
+    while row < work.sizes.n_rows:
+        score, target = work.scores[row], loss.targets[row]
+        weight = np.float64(loss.weights[row]) if loss.has_weights else 1.0
+        if has_tree:
+            score += _leaf_values(work, 0, row)[0]
+            work.scores[row] = score
+        store_derivatives(pair, 0, _derivatives_at(loss, 0, score, target), loss.gradient_factor, weight)
+        store_vector(advance(work.derivatives, 2 * row), (pair[0], pair[1]))
+        spread, row = _include(spread, pair[0], pair[1]), next_in_grid(row)
+    _report(work, 0, spread)

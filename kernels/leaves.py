@@ -1,17 +1,16 @@
-"""Summing the leaves at full precision, and adding their values to the scores."""
+"""Summing the leaves at full precision, node by node, for the batches that `walked_leaves.py` does not take."""
 
 import numpy as np
 
 from gpuboost.backends.cuda.arguments import ROWS_PER_THREAD, WARP, Scratch
 from gpuboost.formulas.fixed_point import derivatives_of, entry_row, exact_steps
 from gpuboost.formulas.floats import round_to_int
-from gpuboost.formulas.pointers import Int64s, Record, advance, at, atomic_add, field_pointer, int64
+from gpuboost.formulas.pointers import Int64s, Record, advance, at, atomic_add, field_pointer
 from gpuboost.formulas.records import GRADIENT, HESSIAN, NONE, WEIGHT
 from gpuboost.formulas.workspace import Workspace
 from kernels.levels import find_owner
 from kernels.partition import bin_of_entry, goes_left, read_router, warp_share
-from kernels.routes import find_route_leaf
-from kernels.threads import block_in_grid, lane_in_warp, n_blocks, next_in_grid, thread_in_grid, warp_sum
+from kernels.threads import block_in_grid, lane_in_warp, n_blocks, warp_sum
 from kernels.toolchain import device, kernel
 
 
@@ -41,7 +40,7 @@ def _sum_components(work: Workspace, entries: Int64s, count: int, right_steps: i
 
 
 @device
-def _sum_chunk(work: Workspace, scratch: Scratch, index: int, chunk: int, is_sparse: bool, has_vectors: bool) -> None:
+def _sum_chunk(work: Workspace, scratch: Scratch, index: int, chunk: int, has_bytes: bool, has_vectors: bool) -> None:
     entries, count = warp_share(work, scratch, index, chunk)
     if count == 0:
         return
@@ -54,7 +53,7 @@ def _sum_chunk(work: Workspace, scratch: Scratch, index: int, chunk: int, is_spa
     # All sides are found before anything is stored, so that their loads can be in flight together.
     right_steps = 0
     if is_split:
-        router = read_router(work, node, is_sparse)
+        router = read_router(work, node, has_bytes)
         for step in range(ROWS_PER_THREAD):
             entry = entries[min(step * WARP + lane_in_warp(), count - 1)]
             right_steps |= (0 if goes_left(router, bin_of_entry(work, router, entry)) else 1) << step
@@ -79,36 +78,23 @@ def _sum_chunk(work: Workspace, scratch: Scratch, index: int, chunk: int, is_spa
 
 
 @device
-def _sum_leaves(work: Workspace, scratch: Scratch, is_sparse: bool, has_vectors: bool) -> None:
+def _sum_leaves(work: Workspace, scratch: Scratch, has_bytes: bool, has_vectors: bool) -> None:
     """A block takes a chunk of a leaf's rows, or of a last split's, which is never partitioned."""
     n_nodes, chunk = at(work.progress, 0).level_stop, block_in_grid()
+    if at(work.progress, 0).n_nodes <= scratch.max_walked_nodes:
+        return
     while chunk < scratch.chunk_offsets[n_nodes]:
         index = find_owner(scratch.chunk_offsets, n_nodes, chunk)
-        _sum_chunk(work, scratch, index, chunk - scratch.chunk_offsets[index], is_sparse, has_vectors)
+        _sum_chunk(work, scratch, index, chunk - scratch.chunk_offsets[index], has_bytes, has_vectors)
         chunk += n_blocks()
 
 
-@kernel(max_threads=512)
+@kernel(max_threads=512, max_registers=64)
 def sum_leaves(work: Workspace, scratch: Scratch) -> None:
-    _sum_leaves(work, scratch, False, False)
+    _sum_leaves(work, scratch, True, False)
 
 
-@kernel(max_threads=512)
+@kernel(max_threads=512, max_registers=128)
 def sum_any_leaves(work: Workspace, scratch: Scratch) -> None:
-    """Also of a sparse table, or vectors."""
-    _sum_leaves(work, scratch, work.columns.lists.are_used != 0, work.sizes.leaf_width > 1)
-
-
-@kernel()
-def add_leaves(work: Workspace, scratch: Scratch) -> None:
-    """A thread takes a row."""
-    progress, n_rows, width = at(work.progress, 0), work.sizes.n_rows, work.sizes.leaf_width
-    for tree in range(progress.n_trees):
-        scores, row = advance(work.scores, (progress.first_output + tree) * n_rows), thread_in_grid()
-        while row < n_rows:
-            leaf, values = int64(work.leaf_of_row[tree * n_rows + row]), work.leaf_values
-            if leaf == NONE:
-                leaf, values = find_route_leaf(work.routes, at(work.walks, tree), work.columns, row), work.route_values
-            for component in range(width):
-                scores[component * n_rows + row] += values[leaf * width + component]
-            row = next_in_grid(row)
+    """Also with wide or sparse bins, or vectors."""
+    _sum_leaves(work, scratch, False, work.sizes.leaf_width > 1)

@@ -1,24 +1,25 @@
-"""Single-block kernels that open a level and list its work, so that Python need not look."""
+"""Kernels that open a level and list its work, so that Python need not look.
+
+One block does so for a narrow level. For a wide one, each phase but the last is a launch of many blocks.
+"""
 
 from numba import cuda
 
-from gpuboost.backends.cuda.arguments import Scratch
+from gpuboost.backends.cuda.arguments import ADD_UP_WORK, COUNT_WORK, RELEASE_SLOTS, SETTLE_CHILDREN, Scratch
 from gpuboost.formulas.nodes import (
     count_families,
+    divide_rows,
     family_members,
     holds_final_rows,
-    settle_children,
     start_batch,
     start_tree,
+    take_new_slot,
 )
-from gpuboost.formulas.pointers import Int64s, Record, advance, at
+from gpuboost.formulas.pointers import Int, Int64s, Record, advance, at, atomic_add
 from gpuboost.formulas.records import NONE
 from gpuboost.formulas.workspace import Workspace
-from kernels.threads import accumulate, block_size, divide, thread_in_block
+from kernels.threads import accumulate, block_size, divide, next_in_grid, thread_in_block, thread_in_grid
 from kernels.toolchain import device, kernel
-
-# A flush costs a block about as much as this many rows. Counting it keeps many small nodes from falling to one block.
-_FLUSH_COST = 256
 
 
 @device
@@ -45,28 +46,38 @@ def _count_chunks(scratch: Scratch, node: Record) -> int:
 
 
 @device
-def _plan_level(work: Workspace, scratch: Scratch) -> None:
-    cuda.syncthreads()
-    progress = at(work.progress, 0)
-    width, n_families = progress.level_stop - progress.level_start, count_families(progress)
-    if thread_in_block() == 0:
-        scratch.row_offsets[0] = scratch.chunk_offsets[0] = 0
-    index = thread_in_block()
+def _count_work(work: Workspace, scratch: Scratch, level_start: int, level_stop: int) -> None:
+    """Each node's chunks to partition, and each family's rows to add to the pool."""
+    width, index = level_stop - level_start, thread_in_grid()
     while index < width:
         scratch.cursors[index] = 0
-        scratch.chunk_offsets[index + 1] = _count_chunks(scratch, at(work.nodes, progress.level_start + index))
-        if index < n_families:
-            built = at(work.nodes, family_members(work, progress.level_start, index)[0])
-            scratch.row_offsets[index + 1] = 0 if built.slot == NONE else built.n_rows + _FLUSH_COST
-        index += block_size()
-    accumulate(advance(scratch.chunk_offsets, 1), width)
-    accumulate(advance(scratch.row_offsets, 1), n_families)
+        n_chunks = _count_chunks(scratch, at(work.nodes, level_start + index))
+        if level_start == 0 or index < width >> 1:
+            built = at(work.nodes, family_members(work, level_start, index)[0])
+            scratch.row_offsets[index + 1] = 0 if built.slot == NONE else built.n_rows + scratch.flush_cost
+        scratch.chunk_offsets[index + 1] = n_chunks
+        index = next_in_grid(index)
+
+
+@device
+def _add_up_work(work: Workspace, scratch: Scratch) -> None:
+    progress = at(work.progress, 0)
+    accumulate(advance(scratch.chunk_offsets, 1), progress.level_stop - progress.level_start)
+    accumulate(advance(scratch.row_offsets, 1), count_families(progress) if scratch.histogram_size else 0)
+
+
+@device
+def _plan_level(work: Workspace, scratch: Scratch) -> None:
+    cuda.syncthreads()
+    _count_work(work, scratch, at(work.progress, 0).level_start, at(work.progress, 0).level_stop)
+    _add_up_work(work, scratch)
 
 
 @kernel()
 def start_trees(work: Workspace, scratch: Scratch) -> None:
     if thread_in_block() == 0:
         start_batch(work)
+        scratch.row_offsets[0] = scratch.chunk_offsets[0] = scratch.free_slots[0] = 0
     tree = thread_in_block()
     while tree < at(work.order, 0).n_trees:
         start_tree(work, tree)
@@ -91,31 +102,72 @@ def plan_level(work: Workspace, scratch: Scratch) -> None:
     _plan_level(work, scratch)
 
 
-@kernel()
-def descend(work: Workspace, scratch: Scratch) -> None:
-    """Give the children their rows and slots, and make them the level."""
+@device
+def _release_slots(work: Workspace, scratch: Scratch) -> None:
+    """A node that its level did not split never will be."""
     progress = at(work.progress, 0)
-    index = progress.level_start + thread_in_block()
+    index = progress.level_start + thread_in_grid()
     while index < progress.level_stop:
         node = at(work.nodes, index)
-        if node.left_child != NONE:
-            n_left_rows = scratch.cursors[index - progress.level_start] & 0xFFFFFFFF
-            settle_children(work, node, n_left_rows)
-            start = children_start(scratch, scratch.starts[index])
-            scratch.starts[node.left_child], scratch.starts[node.left_child + 1] = start, start + n_left_rows
-        index += block_size()
-    cuda.syncthreads()
-    if thread_in_block() == 0:
-        progress.level_start, progress.level_stop = progress.level_stop, progress.n_nodes
-    _plan_level(work, scratch)
+        if node.left_child == NONE and node.slot != NONE:
+            scratch.free_slots[1 + atomic_add(scratch.free_slots, 0, 1)] = node.slot
+        index = next_in_grid(index)
 
 
-@kernel()
-def plan_leaves(work: Workspace, scratch: Scratch) -> None:
-    progress, index = at(work.progress, 0), thread_in_block()
+@device
+def _take_slot(work: Workspace, scratch: Scratch) -> int:
+    """This can leave the number of free slots below zero."""
+    n_free = atomic_add(scratch.free_slots, 0, -1) if scratch.reuses_slots else 0
+    return scratch.free_slots[n_free] if n_free > 0 else take_new_slot(work)
+
+
+@device
+def _settle_children(work: Workspace, scratch: Scratch) -> None:
+    progress = at(work.progress, 0)
+    index = progress.level_start + thread_in_grid()
     while index < progress.level_stop:
+        node = at(work.nodes, index)
+        n_left_rows = scratch.cursors[index - progress.level_start] & 0xFFFFFFFF
+        start, left = children_start(scratch, scratch.starts[index]), node.left_child
+        if left != NONE:
+            smaller = divide_rows(work, node, n_left_rows)
+            scratch.starts[left], scratch.starts[left + 1] = start, start + n_left_rows
+            if smaller != NONE:
+                at(work.nodes, smaller).slot = _take_slot(work, scratch)
+        index = next_in_grid(index)
+
+
+@kernel(max_threads=1024)
+def descend(work: Workspace, scratch: Scratch, first_phase: Int, last_phase: Int) -> None:
+    """Give the children their rows and slots, and make them the level."""
+    progress = at(work.progress, 0)
+    if first_phase <= RELEASE_SLOTS <= last_phase and scratch.reuses_slots:
+        _release_slots(work, scratch)
+        cuda.syncthreads()
+    if first_phase <= SETTLE_CHILDREN <= last_phase:
+        _settle_children(work, scratch)
+        cuda.syncthreads()
+    if first_phase <= COUNT_WORK <= last_phase:
+        _count_work(work, scratch, progress.level_stop, progress.n_nodes)
+        cuda.syncthreads()
+    if last_phase == ADD_UP_WORK:
+        if thread_in_block() == 0:
+            progress.level_start, progress.level_stop = progress.level_stop, progress.n_nodes
+            scratch.free_slots[0] = max(scratch.free_slots[0], 0)
+        cuda.syncthreads()
+        _add_up_work(work, scratch)
+
+
+@kernel(max_threads=1024)
+def plan_leaves(work: Workspace, scratch: Scratch, first_phase: Int, last_phase: Int) -> None:
+    """List the chunks of all rows that were never handed down, unless `walk_to_leaves` takes them."""
+    progress, index = at(work.progress, 0), thread_in_grid()
+    if progress.n_nodes <= scratch.max_walked_nodes:
+        return
+    while first_phase <= COUNT_WORK and index < progress.level_stop:
         node = at(work.nodes, index)
         is_final = holds_final_rows(node, index, progress.level_start)
         scratch.chunk_offsets[index + 1] = _count_chunks(scratch, node) if is_final else 0
-        index += block_size()
-    accumulate(advance(scratch.chunk_offsets, 1), progress.level_stop)
+        index = next_in_grid(index)
+    if last_phase == ADD_UP_WORK:
+        accumulate(advance(scratch.chunk_offsets, 1), progress.level_stop)

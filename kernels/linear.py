@@ -11,19 +11,19 @@ from numba import cuda
 
 from gpuboost.formulas.fixed_point import derivatives_of
 from gpuboost.formulas.linear import N_PARTIALS, LinearWork, TermSums, coefficient_step, intercept_step
-from gpuboost.formulas.pointers import Float32s, Float64s, advance, int64
+from gpuboost.formulas.pointers import Float32s, Float64s, Int, advance, int64
 from kernels.gradients import fill_derivatives
 from kernels.threads import block_in_grid, shared_memory, thread_in_block
 from kernels.toolchain import device, kernel
 
 
 @kernel(max_threads=N_PARTIALS)
-def linear_scores(work: LinearWork) -> None:
+def linear_scores(work: LinearWork, first_term: Int, stop_term: Int) -> None:
     terms, first = work.terms, block_in_grid() * work.sizes.n_rows
     coefficients = advance(work.coefficients, block_in_grid() * (1 + work.sizes.n_terms))
-    for row in range(thread_in_block(), work.sizes.n_rows, N_PARTIALS):
+    for row in range(thread_in_block(), 0 if first_term else work.sizes.n_rows, N_PARTIALS):
         work.scores[first + row] = work.start_scores[first + row] + coefficients[0]
-    for term in range(work.sizes.n_terms):
+    for term in range(first_term, stop_term):
         coefficient = coefficients[1 + term]
         if coefficient:
             cuda.syncthreads()
@@ -63,17 +63,22 @@ def _sum_term(work: LinearWork, term: int, gradients: Float64s, pairs: Float32s)
 
 
 @kernel(max_threads=N_PARTIALS)
-def linear_sweep(work: LinearWork) -> None:
+def linear_sweep(work: LinearWork, first_term: Int, stop_term: Int, carried: Float64s) -> None:
+    """`carried` takes each output's total gradient, total hessian and shift from one launch to the next."""
     like_a_workspace: Any = work
     terms, output = work.terms, block_in_grid()
     pairs, gradients = derivatives_of(like_a_workspace, output), advance(work.gradients, output * work.sizes.n_rows)
     coefficients = advance(work.coefficients, output * (1 + work.sizes.n_terms))
-    for row in range(thread_in_block(), work.sizes.n_rows, N_PARTIALS):
-        gradients[row] = pairs[2 * row] / work.loss.gradient_factor
-    total = _sum_term(work, -1, gradients, pairs)
-    shift = intercept_step(work.penalties, total)
-    total = TermSums(total.gradient + shift * total.hessian, total.hessian, 0.0)
-    for term in range(work.sizes.n_terms):
+    kept = advance(carried, 3 * output)
+    if first_term:
+        total, shift = TermSums(kept[0], kept[1], 0.0), kept[2]
+    else:
+        for row in range(thread_in_block(), work.sizes.n_rows, N_PARTIALS):
+            gradients[row] = pairs[2 * row] / work.loss.gradient_factor
+        total = _sum_term(work, -1, gradients, pairs)
+        shift = intercept_step(work.penalties, total)
+        total = TermSums(total.gradient + shift * total.hessian, total.hessian, 0.0)
+    for term in range(first_term, stop_term):
         coefficient = coefficients[1 + term]  # read before the barriers below, and written after them
         sums = _sum_term(work, term, gradients, pairs)
         step, intercept_change = coefficient_step(work.penalties, term, coefficient, sums, total, shift)
@@ -83,4 +88,6 @@ def linear_sweep(work: LinearWork) -> None:
         for place in range(terms.starts[term] + thread_in_block(), terms.starts[term + 1] if step else 0, N_PARTIALS):
             gradients[terms.rows[place]] += pairs[2 * terms.rows[place] + 1] * terms.values[place] * step
     if thread_in_block() == 0:
-        coefficients[0] += shift
+        kept[0], kept[1], kept[2] = total.gradient, total.hessian, shift
+        if stop_term == work.sizes.n_terms:
+            coefficients[0] += shift

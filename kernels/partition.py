@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import cuda
 
-from gpuboost.backends.cuda.arguments import ROWS_PER_THREAD, WARP, Scratch
-from gpuboost.formulas.columns import listed_bin, read_bin
+from gpuboost.backends.cuda.arguments import ROWS_PER_THREAD, WARP, WARP_ROWS, Scratch
+from gpuboost.formulas.columns import bin_of_row
 from gpuboost.formulas.fixed_point import entry_row
 from gpuboost.formulas.nodes import is_among, left_bins
 from gpuboost.formulas.pointers import Int64s, Record, Uint32s, advance, at, field_pointer, int64
@@ -22,20 +22,20 @@ from kernels.threads import (
     ballot,
     block_in_grid,
     count_lanes,
+    count_lanes_before,
     lane_in_warp,
     n_blocks,
+    narrow,
     reserve,
     thread_in_block,
 )
 from kernels.toolchain import device, kernel
 
-_WARP_ROWS = WARP * ROWS_PER_THREAD
-
 
 class Router(NamedTuple):
     """A node's split, read once."""
 
-    is_sparse: bool
+    has_bytes: bool  # the table is dense, with uint8 bins
     feature: int
     is_categorical: bool
     left_levels: Uint32s
@@ -44,18 +44,17 @@ class Router(NamedTuple):
 
 
 @device
-def read_router(work: Workspace, node: Record, is_sparse: bool) -> Router:
+def read_router(work: Workspace, node: Record, has_bytes: bool) -> Router:
     first, count = left_bins(node)
     is_categorical = work.is_categorical[node.feature] != 0
-    return Router(is_sparse, int64(node.feature), is_categorical, field_pointer(node, "left_levels"), first, count)
+    return Router(has_bytes, int64(node.feature), is_categorical, field_pointer(node, "left_levels"), first, count)
 
 
 @device
 def bin_of_entry(work: Workspace, router: Router, entry: int) -> int:
-    if router.is_sparse:
-        return listed_bin(work.columns.lists, router.feature, entry_row(entry))
-    index = router.feature * work.sizes.n_rows + entry_row(entry)
-    return read_bin(work.columns.bins, work.columns.has_wide_bins, index)
+    if router.has_bytes:
+        return int64(advance(work.columns.bins, router.feature * work.sizes.n_rows)[entry_row(entry)])
+    return bin_of_row(work.columns, router.feature, entry_row(entry))
 
 
 @device
@@ -68,56 +67,57 @@ def goes_left(router: Router, bin_index: int) -> bool:
 @device
 def warp_share(work: Workspace, scratch: Scratch, index: int, chunk: int) -> tuple[Int64s, int]:
     """This warp's entries in a node's chunk, and how many there are."""
-    first = chunk * scratch.chunk_rows + (thread_in_block() >> 5) * _WARP_ROWS
-    count = max(min(at(work.nodes, index).n_rows - first, _WARP_ROWS), 0)
+    first = chunk * scratch.chunk_rows + (thread_in_block() >> 5) * WARP_ROWS
+    count = max(min(at(work.nodes, index).n_rows - first, WARP_ROWS), 0)
     return advance(work.entries, scratch.starts[index] + first), count
 
 
 @device
-def _partition_chunk(work: Workspace, scratch: Scratch, index: int, position: int, chunk: int, is_sparse: bool) -> None:
-    node, lane = at(work.nodes, index), lane_in_warp()
-    router = read_router(work, node, is_sparse)
+def _partition_chunk(work: Workspace, scratch: Scratch, index: int, position: int, chunk: int, has_bytes: bool) -> None:
+    node, lane = at(work.nodes, index), narrow(lane_in_warp())
+    router = read_router(work, node, has_bytes)
     source, count = warp_share(work, scratch, index, chunk)
     entries, bins = cuda.local.array(ROWS_PER_THREAD, np.int64), cuda.local.array(ROWS_PER_THREAD, np.int32)
-    left_lanes = cuda.local.array(ROWS_PER_THREAD, np.uint32)
+    n_ahead = np.int32(count - lane)
     for step in range(ROWS_PER_THREAD):
-        entries[step] = source[step * WARP + lane] if step * WARP + lane < count else 0
+        entries[step] = source[step * WARP + lane] if step * WARP < n_ahead else 0
     for step in range(ROWS_PER_THREAD):
-        bins[step] = bin_of_entry(work, router, entries[step]) if step * WARP + lane < count else 0
-    n_left = 0
+        bins[step] = bin_of_entry(work, router, entries[step]) if step * WARP < n_ahead else 0
+    n_left = left_steps = 0
     for step in range(ROWS_PER_THREAD):
-        left_lanes[step] = ballot(step * WARP + lane < count and goes_left(router, int64(bins[step])))
-        n_left += count_lanes(left_lanes[step])
+        is_left = step * WARP < n_ahead and goes_left(router, int64(bins[step]))
+        left_steps, n_left = narrow(left_steps | int64(is_left) << step), narrow(n_left + count_lanes(ballot(is_left)))
 
-    before = reserve(scratch.cursors, position, ((count - n_left) << 32) | n_left)
-    target = advance(work.entries, children_start(scratch, scratch.starts[index]))
-    next_left, next_right = before & 0xFFFFFFFF, node.n_rows - 1 - (before >> 32)
+    before = reserve(scratch.cursors, narrow(position), ((count - n_left) << 32) | n_left)
+    index = narrow(index)  # so that the node's addresses are found again, not held in registers
+    node, target = at(work.nodes, index), advance(work.entries, children_start(scratch, scratch.starts[index]))
+    next_left, next_right = np.uint32(before), np.uint32(node.n_rows - 1 - (before >> 32) - lane)
     for step in range(ROWS_PER_THREAD):
-        lanes = int64(left_lanes[step])
-        n_left_before = count_lanes(lanes & ((1 << lane) - 1))
-        if step * WARP + lane < count:
-            place = next_left + n_left_before if (lanes >> lane) & 1 else next_right - (lane - n_left_before)
-            target[place] = entries[step]
-        next_left, next_right = next_left + count_lanes(lanes), next_right - (WARP - count_lanes(lanes))
+        is_left = (left_steps >> step) & 1 != 0
+        lanes = ballot(is_left)
+        if step * WARP < n_ahead:
+            target[np.uint32((next_left if is_left else next_right) + count_lanes_before(lanes))] = entries[step]
+        next_left = np.uint32(next_left + count_lanes(lanes))
+        next_right = np.uint32(next_right - (WARP - count_lanes(lanes)))
 
 
 @device
-def _partition(work: Workspace, scratch: Scratch, is_sparse: bool) -> None:
+def _partition(work: Workspace, scratch: Scratch, has_bytes: bool) -> None:
     progress, chunk = at(work.progress, 0), block_in_grid()
-    level_start, width = progress.level_start, progress.level_stop - progress.level_start
-    while chunk < scratch.chunk_offsets[width]:
-        position = find_owner(scratch.chunk_offsets, width, chunk)
-        if at(work.nodes, level_start + position).left_child != NONE:
+    while chunk < scratch.chunk_offsets[narrow(progress.level_stop - progress.level_start)]:
+        position = narrow(find_owner(scratch.chunk_offsets, progress.level_stop - progress.level_start, chunk))
+        if at(work.nodes, progress.level_start + position).left_child != NONE:
             own_chunk = chunk - scratch.chunk_offsets[position]
-            _partition_chunk(work, scratch, level_start + position, position, own_chunk, is_sparse)
-        chunk += n_blocks()
+            _partition_chunk(work, scratch, progress.level_start + position, position, own_chunk, has_bytes)
+        chunk = narrow(chunk + n_blocks())
 
 
-@kernel(max_threads=512)
+@kernel(max_threads=512, max_registers=48)
 def partition(work: Workspace, scratch: Scratch) -> None:
-    _partition(work, scratch, False)
-
-
-@kernel(max_threads=512)
-def sparse_partition(work: Workspace, scratch: Scratch) -> None:
     _partition(work, scratch, True)
+
+
+@kernel(max_threads=512, max_registers=80)
+def partition_any_bins(work: Workspace, scratch: Scratch) -> None:
+    """Also wide or sparse ones."""
+    _partition(work, scratch, False)

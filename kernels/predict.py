@@ -6,10 +6,9 @@ from gpuboost.backends.cuda.arguments import Matrix
 from gpuboost.formulas.floats import exp
 from gpuboost.formulas.losses import likeliest_class, write_ascending, write_probabilities
 from gpuboost.formulas.pointers import Float64s, Int, Int64s, Record, advance, at, int64
-from gpuboost.formulas.shap import Explainer, Sheet, explain_rows
 from gpuboost.formulas.walks import Walker, follow_fork, level_bin
 from kernels.matrix import read_value
-from kernels.threads import grid_size, next_in_grid, thread_in_grid
+from kernels.threads import next_in_grid, thread_in_grid
 from kernels.toolchain import device, kernel
 
 
@@ -22,22 +21,12 @@ def _find_leaf(walker: Walker, walk: Record, values: Float64s, stride: int) -> i
 
 
 @device
-def _read_used_values(matrix: Matrix, walker: Walker, row: int, values: Float64s, stride: int) -> None:
+def read_used_values(matrix: Matrix, walker: Walker, row: int, values: Float64s, stride: int) -> None:
     for position in range(walker.n_used_columns):
         value = read_value(matrix, row, walker.used_columns[position])
         if position >= walker.n_numeric_columns:
             value = np.float64(level_bin(walker, position, value))
         values[position * stride] = value
-
-
-@kernel()
-def explain_trees(matrix: Matrix, explainer: Explainer, sheets: Float64s, results: Float64s) -> None:
-    """A thread's group is one row. All go through the same nodes, and their sheets are interleaved."""
-    row, sheet = thread_in_grid(), Sheet(advance(sheets, thread_in_grid()), grid_size(), int64(1))
-    while row < matrix.n_rows:
-        _read_used_values(matrix, explainer.walker, row, sheet.cells, sheet.stride)
-        explain_rows(explainer, sheet, advance(results, row * explainer.n_columns * explainer.walker.n_outputs))
-        row = next_in_grid(row)
 
 
 @kernel()
@@ -55,7 +44,7 @@ def walk_trees(
     row, n_outputs = thread_in_grid(), walker.n_outputs
     while row < matrix.n_rows:
         values, row_scores = advance(used_values, row), advance(scores, row * n_outputs)
-        _read_used_values(matrix, walker, row, values, matrix.n_rows)
+        read_used_values(matrix, walker, row, values, matrix.n_rows)
         for output in range(n_outputs):
             row_scores[output] = earlier_scores[row * earlier_stride + output]
         only_score = row_scores[0]  # a single output is summed in a register

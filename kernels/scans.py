@@ -148,11 +148,11 @@ def write_cut(work: Workspace, feature: int, histogram: Histogram, rank: int, ha
 @device
 def scan_feature(
     work: Workspace, node: Record, feature: int, histogram: Histogram, best: Record, best_score: float
-) -> float:
-    """Replace `best` if this feature beats `best_score`, and return the score to beat next."""
+) -> None:
+    """Replace `best` if this feature beats `best_score`."""
     rules, total = search_rules(work, at(work.trees, node.tree)), histogram_total(histogram)
     if total.hessian < 2.0 * rules.min_hessian:
-        return best_score
+        return
     is_categorical = work.is_categorical[feature] != 0
     if is_categorical:
         rank_levels(histogram, rules)
@@ -160,8 +160,7 @@ def scan_feature(
     score, rank, middle = _best_cut(histogram, is_categorical, total, rules, bounds)
     floor = bounded_floor(total, rules, bounds)
     if not (score > best_score and score > floor):
-        return best_score
+        return
     write_cut(work, feature, histogram, rank, read_cell(histogram, MISSING_BIN)[1] > 0, best)
     if lane_in_warp() == 0:
         best.score, best.gain, best.middle = score, score - floor, middle
-    return score

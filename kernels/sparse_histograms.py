@@ -6,9 +6,18 @@ from gpuboost.formulas.nodes import count_families, family_members
 from gpuboost.formulas.pointers import advance, at, atomic_add, int64
 from gpuboost.formulas.records import GRADIENT, HESSIAN, N_LANES, NONE, WEIGHT
 from gpuboost.formulas.workspace import Workspace
-from kernels.histograms import Stretch, add_to_bin, block_share, for_component, next_stretch, pooled_sums
-from kernels.threads import block_size, grid_size, lane_in_warp, thread_in_block, thread_in_grid, warp_sum
+from kernels.parts import Stretch, for_component, next_stretch, pooled_sums
+from kernels.threads import (
+    block_in_grid,
+    block_size,
+    grid_size,
+    lane_in_warp,
+    thread_in_block,
+    thread_in_grid,
+    warp_sum,
+)
 from kernels.toolchain import device, kernel
+from kernels.wide_histograms import add_to_bin
 
 
 @device
@@ -37,9 +46,9 @@ def _add_listed_rows(work: Workspace, scratch: Scratch, stretch: Stretch) -> Non
 
 @kernel(max_threads=1024)
 def sparse_histograms(work: Workspace, scratch: Scratch) -> None:
-    _, position, stop = block_share(work, scratch)
-    while position < stop:
-        stretch, position = next_stretch(work, scratch, position, stop)
+    cursor = scratch.part_starts[block_in_grid()]
+    while cursor < scratch.part_starts[block_in_grid() + 1]:
+        stretch, _, cursor = next_stretch(work, scratch, cursor)
         for component in range(work.sizes.leaf_width):
             _add_listed_rows(work, scratch, for_component(stretch, component, work.sizes.leaf_width))
 

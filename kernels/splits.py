@@ -1,29 +1,44 @@
-"""The best split of each node. A warp takes one family through one group of features."""
+"""The searches that `numeric_splits.py` leaves, and each node's choice among its candidates.
 
+These are categories, features of over 256 bins, nodes with no slot in the pool, and vector leaves. A warp takes one
+family through one group of features.
+"""
+
+import numpy as np
 from numba import cuda
 
 from gpuboost.backends.cuda.arguments import WARP, Scratch
 from gpuboost.formulas.constraints import may_split_on
+from gpuboost.formulas.floats import bits_of, from_bits
 from gpuboost.formulas.nodes import count_families, count_groups, family_members, split_node
-from gpuboost.formulas.pointers import Int64s, advance, at, int64
-from gpuboost.formulas.records import (
-    N_LANES,
-    NONE,
-)
+from gpuboost.formulas.pointers import Int64s, Record, advance, at, int64
+from gpuboost.formulas.records import N_LANES, NONE
 from gpuboost.formulas.teams import NO_RANK
 from gpuboost.formulas.vectors import Vectors
 from gpuboost.formulas.workspace import Workspace
-from kernels.histograms import Stretch, add_rows_globally, pooled_sums
+from kernels.numeric_splits import candidate_of, clear_candidates, is_numeric_search
+from kernels.parts import Stretch, pooled_sums
 from kernels.scans import Histogram, scan_feature
-from kernels.threads import (
-    divide,
-    grid_size,
-    lane_in_warp,
-    thread_in_grid,
-    warp_best,
-)
+from kernels.threads import divide, from_lane, grid_size, lane_in_warp, thread_in_grid, warp_best
 from kernels.toolchain import device, kernel
 from kernels.vector_scans import scan_vectors
+from kernels.wide_histograms import add_rows_globally
+
+_LOADS_IN_FLIGHT = 4
+
+
+@device
+def _subtract(sums: Int64s, part: Int64s, n_cells: int) -> None:
+    """Loads come before stores, as the compiler must assume that the two overlap."""
+    differences, first = cuda.local.array(_LOADS_IN_FLIGHT, np.int64), lane_in_warp()
+    while first < n_cells:
+        for step in range(_LOADS_IN_FLIGHT):
+            cell = first + step * WARP
+            differences[step] = sums[cell] - part[cell] if cell < n_cells else 0
+        for step in range(_LOADS_IN_FLIGHT):
+            if first + step * WARP < n_cells:
+                sums[first + step * WARP] = differences[step]
+        first += _LOADS_IN_FLIGHT * WARP
 
 
 @device
@@ -42,8 +57,7 @@ def _member_sums(
     if node.slot == NONE:
         own = Vectors(_warp_room(scratch, member, width), n_bins, scratch.unkept_size)
     else:
-        pool_stride = work.sizes.n_lanes * work.sizes.n_bins
-        own = Vectors(pooled_sums(work, scratch, node.slot * width, feature), n_bins, pool_stride)
+        own = Vectors(pooled_sums(work, scratch, node.slot * width, feature), n_bins, scratch.histogram_size)
     cuda.syncwarp()  # other lanes may still be reading the last scan's memory
     for component in range(width):
         sums, cell = advance(own.sums, component * own.stride), lane_in_warp()
@@ -55,47 +69,54 @@ def _member_sums(
             entries = advance(work.entries, scratch.starts[index])
             rows = Stretch(int64(node.tree), component, NONE, entries, int64(node.n_rows))
             add_rows_globally(work, rows, feature, sums, lane_in_warp(), WARP)
-        else:
-            while member == 1 and cell < work.sizes.n_lanes * n_bins:
-                sums[cell] -= sibling.sums[component * sibling.stride + cell]
-                cell += WARP
+        elif member == 1:
+            _subtract(sums, advance(sibling.sums, component * sibling.stride), work.sizes.n_lanes * n_bins)
     cuda.syncwarp()
     return own
+
+
+@device
+def _score_to_beat(best: Record, feature: int) -> float:
+    """A later feature may have been searched first, and then a tie is enough."""
+    score = 0.0
+    if lane_in_warp() == 0:
+        score = from_bits(bits_of(best.score) - 1) if best.feature > feature else best.score
+    return from_lane(score, 0)
 
 
 @device
 def _search(work: Workspace, scratch: Scratch, has_vectors: bool) -> None:
     width = work.sizes.leaf_width if has_vectors else 1
     progress, n_groups = at(work.progress, 0), count_groups(work, work.choice.n_tree_features)
-    level_start, task = progress.level_start, thread_in_grid() >> 5
+    task = thread_in_grid() >> 5
     while task < count_families(progress) * n_groups:
         family, group = divide(task, n_groups)
-        smaller, larger = family_members(work, level_start, family)
-        if lane_in_warp() == 0:
-            at(work.candidates, (smaller - level_start) * n_groups + group).feature = NONE
-            if larger != NONE:
-                at(work.candidates, (larger - level_start) * n_groups + group).feature = NONE
-        place, smaller_score, larger_score = group, 0.0, 0.0
+        smaller, larger = family_members(work, progress.level_start, family)
+        if has_vectors:
+            clear_candidates(work, smaller, larger, group)
+        place = group
         while place < work.choice.n_tree_features:
             feature, own = int64(work.choice.features[place]), Vectors(scratch.pool, int64(0), int64(0))
+            place += n_groups
+            if not has_vectors and is_numeric_search(work, smaller, larger, feature):
+                continue
             for member in range(1 if larger == NONE else 2):
-                index, score = larger if member else smaller, larger_score if member else smaller_score
+                index = larger if member else smaller
                 own = _member_sums(work, scratch, index, member, feature, own, width)
-                node, best = at(work.nodes, index), at(work.candidates, (index - level_start) * n_groups + group)
+                node, best = at(work.nodes, index), candidate_of(work, index, group)
                 if not may_split_on(work, node, feature):
                     continue
                 if has_vectors:
-                    score = scan_vectors(work, feature, own, _warp_room(scratch, 2, width), best, score)
+                    scan_vectors(work, feature, own, _warp_room(scratch, 2, width), best, _score_to_beat(best, feature))
                 else:
                     histogram = Histogram(own.sums, own.n_bins, work.sizes.n_lanes == N_LANES)
-                    score = scan_feature(work, node, feature, histogram, best, score)
-                smaller_score, larger_score = (smaller_score, score) if member else (score, larger_score)
-            place += n_groups
+                    scan_feature(work, node, feature, histogram, best, _score_to_beat(best, feature))
         task += grid_size() >> 5
 
 
-@kernel()
-def search_families(work: Workspace, scratch: Scratch) -> None:
+@kernel(max_registers=168)
+def search_other_features(work: Workspace, scratch: Scratch) -> None:
+    """It follows `search_numbers`, and improves on the candidates that it left."""
     _search(work, scratch, False)
 
 
@@ -104,23 +125,23 @@ def search_vector_families(work: Workspace, scratch: Scratch) -> None:
     _search(work, scratch, True)
 
 
-@kernel()
+@kernel(max_registers=64)
 def choose_splits(work: Workspace, scratch: Scratch) -> None:
-    """A warp takes a node, its lanes across the candidates."""
+    """A warp takes a node, its lanes across the candidates. One that has no feature scores 0."""
     progress, n_groups = at(work.progress, 0), count_groups(work, work.choice.n_tree_features)
     position = thread_in_grid() >> 5
     while position < progress.level_stop - progress.level_start:
         candidates = advance(work.candidates, position * n_groups)
-        score, feature, group = 0.0, NO_RANK, lane_in_warp()
-        while group < n_groups:
-            candidate = at(candidates, group)
-            if candidate.feature != NONE and (
-                candidate.score > score or (candidate.score == score and candidate.feature < feature)
-            ):
-                score, feature = candidate.score, candidate.feature
-            group += WARP
-        _, feature = warp_best(score, feature)
-        if lane_in_warp() == 0 and feature != NO_RANK:
+        score, feature, first = 0.0, NO_RANK, lane_in_warp()
+        while first < n_groups:
+            for step in range(_LOADS_IN_FLIGHT):
+                candidate = at(candidates, min(first + step * WARP, n_groups - 1))
+                own_score, own_feature = candidate.score, int64(candidate.feature)
+                is_better = (own_score > score) | ((own_score == score) & (own_feature < feature))
+                score, feature = own_score if is_better else score, own_feature if is_better else feature
+            first += _LOADS_IN_FLIGHT * WARP
+        score, feature = warp_best(score, feature)
+        if lane_in_warp() == 0 and score > 0.0:
             group = divide(int64(work.choice.places[feature]), n_groups)[1]
             split_node(work, progress.level_start + position, at(candidates, group))
         position += grid_size() >> 5

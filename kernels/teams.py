@@ -8,18 +8,19 @@ from numba.extending import intrinsic
 
 from gpuboost.backends.cuda.arguments import WARP
 from gpuboost.formulas import teams
-from gpuboost.formulas.pointers import Int64s, advance, atomic_add, int64
+from gpuboost.formulas.pointers import Int64s, advance, atomic_add, int64, retype
 from gpuboost.formulas.teams import NO_RANK
+from kernels.access import add_to_halves, is_shared
 from kernels.threads import block_size, lane_in_warp, shared_memory, thread_in_block, warp_best
 from kernels.toolchain import in_place_of
 
 
 @intrinsic
-def _atomic_or(typing_context: Any, pointer: Any, index: Any, bits: Any) -> Any:
+def _atomic_or(typing_context: Any, words: Any, index: Any, bits: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.atomic_rmw("or", builder.gep(values[0], [values[1]]), values[2], "monotonic")
 
-    return types.int64(pointer, types.int64, types.int64), generate
+    return types.uint32(words, types.int64, types.uint32), generate
 
 
 @in_place_of(teams.member)
@@ -53,9 +54,12 @@ def team_best(score: float, rank: int) -> tuple[float, int]:
 
 @in_place_of(teams.team_add)
 def team_add(sums: Int64s, index: int, amount: int) -> None:
-    atomic_add(sums, index, amount)
+    if is_shared(sums):
+        add_to_halves(retype(sums, np.uint32), 2 * index, 2 * index + 1, amount)
+    else:
+        atomic_add(sums, index, amount)
 
 
 @in_place_of(teams.team_set_bit)
 def team_set_bit(words: Int64s, bit: int) -> None:
-    _atomic_or(words, bit >> 6, 1 << (bit & 63))
+    _atomic_or(retype(words, np.uint32), bit >> 5, 1 << (bit & 31))

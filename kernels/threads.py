@@ -61,6 +61,12 @@ def precomputed(typing_context: Any, value: Any) -> Any:
 
 
 @device
+def narrow(value: int) -> int:
+    """The same number, below 2**32, held in one register instead of two."""
+    return int64(precomputed(np.uint32(value)))
+
+
+@device
 def thread_in_block() -> int:
     return int64(cuda.threadIdx.x)
 
@@ -109,13 +115,18 @@ def divide(dividend: int, divisor: int) -> tuple[int, int]:
 
 
 @device
-def ballot(condition: bool) -> int:
+def ballot(condition: bool | np.bool_) -> int:
     return int64(np.uint32(cuda.ballot_sync(ALL_LANES, condition)))
 
 
 @device
-def count_lanes(lanes: int) -> int:
+def count_lanes(lanes: int | np.uint32) -> int:
     return int64(cuda.popc(np.uint32(lanes)))
+
+
+@device
+def count_lanes_before(lanes: int) -> int:
+    return count_lanes(lanes & (np.uint32(1 << lane_in_warp()) - 1))
 
 
 @device
@@ -151,22 +162,49 @@ def warp_best(score: float, rank: int) -> tuple[float, int]:
 @device
 def warp_running_total(value: int) -> int:
     """The sum over this lane and those before it."""
+    lane = narrow(lane_in_warp())  # or the five comparisons would be held across a caller's loop
     for step in range(5):
         earlier = cuda.shfl_up_sync(ALL_LANES, value, 1 << step)
-        value += earlier if lane_in_warp() >= 1 << step else 0
+        value += earlier if lane >= 1 << step else 0
     return value
 
 
 @device
 def sum_earlier_warps(warp_total: int) -> tuple[int, int]:
     """The last lane's `warp_total` summed over the warps before this one, and over all. Uses PREFIX_SHARED_BYTES."""
-    totals, warp, lane = shared_memory(np.int64), thread_in_block() >> 5, lane_in_warp()
+    thread = narrow(thread_in_block())  # keeps what follows out of the registers of a caller's loop
+    totals, warp, lane = shared_memory(np.int64), thread >> 5, thread & (WARP - 1)
     cuda.syncthreads()  # the last call's totals may still be being read
     if lane == WARP - 1:
         totals[warp] = warp_total
     cuda.syncthreads()
     through = warp_running_total(totals[lane] if lane < block_size() >> 5 else 0)
     return from_lane(through, warp) - totals[warp], from_lane(through, WARP - 1)
+
+
+@device
+def block_sum(value: int) -> int:
+    """Uses PREFIX_SHARED_BYTES."""
+    return sum_earlier_warps(warp_sum(value))[1]
+
+
+@device
+def block_max(value: int) -> int:
+    """Of numbers that are not negative. Uses PREFIX_SHARED_BYTES."""
+    tops, top, lane = shared_memory(np.int64), warp_max(value), lane_in_warp()
+    cuda.syncthreads()  # the last call's results may still be being read
+    if lane == 0:
+        tops[thread_in_block() >> 5] = top
+    cuda.syncthreads()
+    return warp_max(tops[lane] if lane < block_size() >> 5 else 0)
+
+
+@device
+def clear_shared_words(count: int) -> None:
+    word = thread_in_block()
+    while word < count:
+        shared_memory(np.int32)[word] = 0
+        word += block_size()
 
 
 @device

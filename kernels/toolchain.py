@@ -27,6 +27,7 @@ _INEXACT = re.compile(r"\b(?:fma\.\S+|mad\.\S*f(?:32|64)|\S+\.(?:approx|ftz|full
 class Kernel(NamedTuple):
     function: Callable[..., None]
     max_threads: int
+    max_registers: int | None = None
 
     @property
     def annotations(self) -> dict[str, Any]:
@@ -36,11 +37,14 @@ class Kernel(NamedTuple):
 KERNELS: dict[str, Kernel] = {}
 
 
-def kernel(max_threads: int = THREADS) -> Callable[[Function], Function]:
-    """Mark an entry point. Its annotations are its signature, and ptxas keeps it launchable with `max_threads`."""
+def kernel(max_threads: int = THREADS, max_registers: int | None = None) -> Callable[[Function], Function]:
+    """Mark an entry point. Its annotations are its signature, and ptxas keeps it launchable with `max_threads`.
+
+    `max_registers` is for each thread, and so decides how many blocks a multiprocessor holds.
+    """
 
     def register(function: Function) -> Function:
-        KERNELS[function.__name__] = Kernel(function, max_threads)
+        KERNELS[function.__name__] = Kernel(function, max_threads, max_registers)
         return function
 
     return register
@@ -110,6 +114,8 @@ def compile_kernel(entry: Kernel) -> str:
     name = entry.function.__name__
     if inexact := _INEXACT.search(ptx):
         raise ValueError(f"{name} uses {inexact[0].strip()}, which would break the equality of CPU and GPU.")
+    if entry.max_registers:
+        ptx = ptx.replace(".minnctapersm 1", f".maxnreg {entry.max_registers}")
     # numba's symbols hold counters that depend on the order of compiling, and its environments are unused.
     ptx = ptx.replace(re.findall(r"\.entry (\w+)", ptx)[0], name)
     return re.sub(r"^\.common \.global .*NumbaEnv.*\n", "", ptx, flags=re.M)

@@ -78,8 +78,8 @@ def _score_cut(
 @device
 def scan_vectors(
     work: Workspace, feature: int, vectors: Vectors, room: Int64s, best: Record, best_score: float
-) -> float:
-    """Replace `best` if this feature beats `best_score`, and return the score to beat next."""
+) -> None:
+    """Replace `best` if this feature beats `best_score`."""
     rules, is_categorical = search_rules(work, at(work.trees, 0)), work.is_categorical[feature] != 0
     floor, hessian, has_missing = 0.0, 0.0, False
     for component in range(work.sizes.leaf_width):
@@ -87,7 +87,7 @@ def scan_vectors(
         floor, hessian = floor + score_to_beat(total.gradient, total.hessian, rules), hessian + total.hessian
         has_missing |= not is_categorical and read_cell(_component(work, vectors, component), MISSING_BIN)[1] > 0
     if hessian < 2.0 * rules.min_hessian:
-        return best_score
+        return
     leader = _component(work, vectors, _find_leader(work, vectors, rules) if is_categorical else 0)
     if is_categorical:
         rank_levels(leader, rules)
@@ -102,8 +102,7 @@ def scan_vectors(
         position += WARP
     top_score, top_rank = warp_best(top_score, top_rank)
     if not (top_score > best_score and top_score > floor):
-        return best_score
+        return
     write_cut(work, feature, leader, top_rank, has_missing, best)
     if lane_in_warp() == 0:
         best.score, best.gain, best.middle = top_score, top_score - floor, 0.0
-    return top_score

@@ -211,5 +211,12 @@ def random_speed_settings(seed):
         "chunk_bytes": (5000, 1 << 26),
         "min_large_node_rows": (100, 1024),
         "subtracted_rows_per_bin": (0, 1, 8, 10**6),
+        "gpu_spare_fraction": (0, 0, 1 / 3),
+        "flush_cost_rows": (0, 30, 1024),
+        "partition_waves": (1, 2),
+        "max_walked_tiles": (0, 4),
+        "min_wide_level_nodes": (1, 1 << 12),
+        "launch_work": (1 << 22, 1 << 32),
+        "shared_room_bytes": (0, 1 << 15),
     }
     return {name: values[rng.integers(len(values))] for name, values in choices.items()}

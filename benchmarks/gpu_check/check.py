@@ -70,17 +70,15 @@ class Check:
         with runtime.open_driver(0) as driver:
             buffer = driver.allocate(keys.nbytes)
             driver.upload(buffer.address, keys)
-            driver.sort(buffer.address, keys.size)
             graph = driver.capture(lambda: driver.zero(buffer.address, 800))
             if graph is None:
                 raise RuntimeError("a graph could not be captured")
             driver.replay(graph)
             driver.download(found, buffer.address)
             self._results["limits"] = driver.limits._asdict()
-        keys.sort()
         keys[:100] = 0
         np.testing.assert_array_equal(found, keys)
-        _say(f"upload, sort, capture, replay and download work; {self._results['limits']}")
+        _say(f"upload, capture, replay and download work; {self._results['limits']}")
 
     def _tests(self) -> None:
         self._run_tests("tests", "gpu", _TESTS_SHARE)

@@ -47,7 +47,7 @@ class XGBoost(Adapter):
             import cupy
 
             # Given host memory, a booster on a GPU would first build a DMatrix.
-            return self.booster.inplace_predict(cupy.asarray(X), validate_features=False).get()
+            return cupy.asnumpy(self.booster.inplace_predict(cupy.asarray(X), validate_features=False))
         return self.booster.inplace_predict(X, validate_features=False)
 
     def one_row_predictors(self) -> list[Callable[[np.ndarray], np.ndarray]]:

@@ -22,6 +22,7 @@ from gpuboost.formulas.workspace import FeatureChoice, Precision, Sizes
 _MAX_TREES_PER_BATCH = 256
 _MAX_SHARED_POOL_BYTES = 1 << 32
 _MAX_NODES = 2**31 - 1
+_MAX_BATCH_ROWS = 1 << 31  # of all its trees together: a GPU numbers them, and some more, in 32 bits
 _BYTES_PER_ROW_AND_TREE = 20  # two entries and a leaf number, at most
 
 
@@ -48,12 +49,16 @@ def _bound_tree(n_rows: int, min_rows: int, max_depth: int | None, kept_leaves: 
     return max_leaves, max_width, max_slots
 
 
+def _bound_batch(n_rows: int, n_affordable_trees: int) -> int:
+    return max(min(n_affordable_trees, _MAX_TREES_PER_BATCH, _MAX_BATCH_ROWS // max(n_rows, 1)), 1)
+
+
 def plan_impurity_layout(bins: Bins, problem: ImpurityProblem, batch_bytes: int) -> tuple[Layout, Search]:
     """No histogram is kept: nodes draw different features, and most are too small to repay one."""
     search, n_rows = problem.search, bins.n_rows
     max_leaves, max_width, _ = _bound_tree(n_rows, search.min_leaf_rows, problem.max_depth, problem.max_leaves)
     tree_bytes = n_rows * _BYTES_PER_ROW_AND_TREE + max_leaves * (2 * NODE.itemsize + 2 * SPLIT.itemsize)
-    n_trees = 1 if search.n_ranks else min(max(batch_bytes // tree_bytes, 1), problem.n_trees, _MAX_TREES_PER_BATCH)
+    n_trees = 1 if search.n_ranks else min(_bound_batch(n_rows, batch_bytes // tree_bytes), problem.n_trees)
     level_width, max_bins = n_trees * max_width, int(np.diff(bins.bin_offsets).max())
     n_candidates = max(level_width, min(level_width * search.n_drawn_features, tuning.current.n_candidates))
     sizes = Sizes(n_rows, bins.n_features, n_trees, 1, 0, N_LANES, n_candidates, _MAX_NODES + 1, 0)
@@ -68,12 +73,17 @@ def blank(declaration: Any) -> Any:
     return declaration._make(blank(kind) if hasattr(kind, "_fields") else 0 for kind in kinds)
 
 
-def plan_layout(bins: Bins, problem: Problem, batch_bytes: int, pool_bytes: int) -> Layout:
-    """The most that a batch of trees can need, so that nothing is allocated while they grow."""
+def plan_layout(
+    bins: Bins, problem: Problem, batch_bytes: int, pool_bytes: int, slot_bins: int = 0, reuses_slots: bool = False
+) -> Layout:
+    """The most that a batch of trees can need, so that nothing is allocated while they grow.
+
+    `slot_bins` is for a backend whose histograms hold only some features.
+    """
     settings = tuning.current
     n_rows, n_outputs, n_bins = bins.n_rows, len(problem.base_scores), int(bins.bin_offsets[-1])
     n_lanes = N_LANES if problem.counts_rows else N_LANES - 1
-    slot_bytes = 8 * problem.leaf_width * n_lanes * n_bins
+    slot_bytes = 8 * problem.leaf_width * n_lanes * (slot_bins or n_bins)
 
     n_all_rows = problem.n_all_rows or n_rows
     max_leaves, max_width, max_slots = _bound_tree(
@@ -91,10 +101,10 @@ def plan_layout(bins: Bins, problem: Problem, batch_bytes: int, pool_bytes: int)
                 "On several workers each node of a level has a histogram, which here could take "
                 f"{tree_bytes / 2**30:.0f} GiB. Set max_depth or max_leaves, or lower max_bin."
             )
-    n_batches = math.ceil(trees_per_round / min(max(batch_bytes // tree_bytes, 1), _MAX_TREES_PER_BATCH))
+    n_batches = math.ceil(trees_per_round / _bound_batch(n_all_rows, batch_bytes // tree_bytes))
     n_trees = math.ceil(trees_per_round / n_batches)
 
-    slots_per_tree, min_kept_rows = max_slots, settings.small_node_rows
+    slots_per_tree, min_kept_rows = max_width if reuses_slots else max_slots, settings.small_node_rows
     affordable_slots = min(max(pool_bytes // (slot_bytes * n_trees), 1), 2 * max_width)
     if slots_per_tree > affordable_slots:
         min_kept_rows = max(min_kept_rows, n_rows // affordable_slots + 1)

@@ -29,11 +29,18 @@ class Tuning:
     subtracted_rows_per_bin: float = 8  # when nodes sample columns, smaller families are not subtracted
 
     use_graphs: bool = True
-    histogram_threads: int = 512
-    histogram_blocks_per_multiprocessor: int = 2
-    min_rows_per_histogram_block: int = 1024
+    gpu_spare_fraction: float = 1 / 3  # of free memory, which a pool or a chunk may take beyond its usual bytes
+    histogram_threads: int = 1024
+    histogram_blocks_per_multiprocessor: int = 1
+    min_rows_per_histogram_block: int = 2048
+    flush_cost_rows: int = 1024  # a flush costs a block about as much as adding this many rows
     partition_threads: int = 256
+    partition_waves: int = 1  # times as many blocks as the GPU holds at once
+    max_walked_tiles: int = 4  # the leaves of a wider table are summed node by node, not row by row
+    min_wide_level_nodes: int = 1 << 12  # from here on, many blocks plan a level
+    launch_work: int = 1 << 32  # about a tenth of a second of a small GPU, as a display's watchdog allows only two
     min_large_node_rows: int = 1024  # for a whole block of threads, in a search by impurity
+    shared_room_bytes: int = 1 << 15  # for each warp of such a search; a larger room stays in global memory
     chunk_bytes: int = 1 << 26  # of a raw table on the GPU at once
     min_gpu_fit_cells: int = 1 << 21  # "auto" takes the GPU from here on; an estimate, not measured
     min_gpu_explained_rows: int = 4096  # likewise for SHAP values, where a thread takes a row

@@ -22,7 +22,7 @@ from gpuboost.formulas.nodes import count_groups, side_of_missing_level, split_n
 from gpuboost.formulas.pointers import Int64s, Record, advance, at, field_pointer, int64, retype
 from gpuboost.formulas.randomness import random_bits, shuffled_place
 from gpuboost.formulas.records import LEVEL_WORDS, MISSING_BIN, MISSING_LEFT, MISSING_RIGHT, MISSING_UNSEEN, NONE
-from gpuboost.formulas.tallies import Room, Rows, clear_cells, tally_rows
+from gpuboost.formulas.tallies import Room, Rows, accumulate_cells, clear_cells, tally_rows
 from gpuboost.formulas.teams import NO_RANK, meet, member, team_best, team_size
 from gpuboost.formulas.workspace import Workspace
 
@@ -63,14 +63,8 @@ def _order_levels(room: Room, levels: Int64s, count: int, n_lanes: int, lane: in
 @formula
 def _best_cut(targets: Targets, room: Room, order: _Order, needs: Needs) -> tuple[float, int]:
     """The top gain, and the first position that has it."""
-    n_lanes, lane = targets.n_lanes, member()
-    while lane < n_lanes:
-        total = 0
-        for position in range(order.size):
-            total += room.cells[order.bins[position] * n_lanes + lane]
-            room.totals[position * n_lanes + lane] = total
-        room.whole[lane] = total + (room.cells[lane] if order.missing_side == MISSING_RIGHT else 0)
-        lane += team_size()
+    n_lanes = targets.n_lanes
+    accumulate_cells(room, order.bins, order.size, n_lanes, order.missing_side == MISSING_RIGHT)
     meet()
     most_rows, most_weight = room.whole[ROWS] - needs.min_rows, room.whole[WEIGHT] - needs.min_weight
     top_gain, top_position, position = NO_GAIN, int64(NO_RANK), member()

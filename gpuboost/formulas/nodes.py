@@ -99,18 +99,23 @@ def split_node(work: Workspace, index: int, split: Record) -> None:
 
 
 @formula
-def settle_children(work: Workspace, parent: Record, n_left_rows: int) -> None:
-    """Once the rows are divided: the larger child inherits the parent's histogram, to subtract its sibling from.
+def divide_rows(work: Workspace, parent: Record, n_left_rows: int) -> int:
+    """The larger child inherits the parent's histogram, to subtract its sibling from.
 
-    A new slot goes only to a split with `min_kept_rows` on both sides, which bounds the pool at any depth.
+    Returns the smaller child if it needs a new slot, or else NONE. Only a split with `min_kept_rows` on both sides
+    gets one, which bounds the pool at any depth.
     """
     left, right = at(work.nodes, parent.left_child), at(work.nodes, parent.left_child + 1)
     left.n_rows, right.n_rows = n_left_rows, parent.n_rows - n_left_rows
     left.n_all_rows, right.n_all_rows = left.n_rows, right.n_rows
-    smaller, larger = (left, right) if left.n_rows <= right.n_rows else (right, left)
-    larger.slot = parent.slot
-    if smaller.n_rows >= work.sizes.min_kept_rows:
-        smaller.slot = atomic_add(field_pointer(at(work.progress, 0), "n_slots"), 0, 1)
+    smaller_side = 0 if left.n_rows <= right.n_rows else 1
+    at(work.nodes, parent.left_child + 1 - smaller_side).slot = parent.slot
+    return parent.left_child + smaller_side if min(left.n_rows, right.n_rows) >= work.sizes.min_kept_rows else NONE
+
+
+@formula
+def take_new_slot(work: Workspace) -> int:
+    return atomic_add(field_pointer(at(work.progress, 0), "n_slots"), 0, 1)
 
 
 @formula

@@ -41,7 +41,7 @@ def sorting_key(value: float) -> int:
 def probe_row(work: Workspace, probe: Probe, tree: int, component: int, row: int) -> tuple[int, int, int]:
     """The index of a sum, or NONE; what to add to it; and what to add to the one after it."""
     node = work.leaf_of_row[tree * work.sizes.n_rows + row]
-    if node == NONE:
+    if node <= NONE:  # the row was not drawn
         return int64(NONE), 0, 0
     output, scales = at(work.progress, 0).first_output + tree + component, at(work.trees, tree + component)
     leaf = probe.leaf_of_node[node] * work.sizes.leaf_width + component

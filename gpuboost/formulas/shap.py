@@ -2,7 +2,6 @@
 
 On the path to a leaf, let z be the share of the weight that a column's splits let through, and o be 1 if they let the
 row through. With f(t) = z (1 - t) + o t, a column's Shapley value for that leaf is the leaf's value times the integral
-from gpuboost.formulas.walks import has_level
 from 0 to 1 of (o - z) / f times the product of all columns' f. That is a polynomial, so a few points give it exactly.
 The products are carried down the tree and their sums up, and each edge adds what it changes in (o - z) / f.
 """
@@ -42,6 +41,8 @@ class Explainer(NamedTuple):
     points: Float64s
     point_weights: Float64s
     edges: Edges  # numbered as the walker's forks
+    has_factors: Int = False  # a GPU finds them ahead, as its group of rows is only one
+    factors: Float64s = np.empty(0)  # [edge][point][entry factors, exit factors]
 
 
 class Sheet(NamedTuple):
@@ -50,6 +51,15 @@ class Sheet(NamedTuple):
     cells: Float64s
     stride: int  # from line to line
     n_rows: int
+
+
+class Cursor(NamedTuple):
+    """Where a group goes on from."""
+
+    output: int
+    tree: int
+    node: int  # NONE before the tree's root
+    depth: int
 
 
 def count_lines(explainer: Explainer, depth: int) -> int:
@@ -91,6 +101,30 @@ def _factors(edge: Record, point: float) -> tuple[float, float]:
 
 
 @formula
+def entry_factors(edge: Record, point: float) -> tuple[float, float]:
+    """By which the edge multiplies the product of a row that passes it, and of one that it stops."""
+    before, after = _factors(edge, point)
+    return after / before, edge.share_before * edge.share * (1.0 - point) / before
+
+
+@formula
+def exit_factors(edge: Record, point: float) -> tuple[float, float]:
+    """What the edge changes in (o - z) / f for a row that passes it, and for one that it stops."""
+    before, after = _factors(edge, point)
+    counted = (1.0 - edge.share_before) / before
+    return (1.0 - edge.share_before * edge.share) / after - counted, -1.0 / (1.0 - point) - counted
+
+
+@formula
+def _find_factors(explainer: Explainer, node: int, index: int, is_exit: bool) -> tuple[float, float]:
+    if explainer.has_factors:
+        factors = advance(explainer.factors, 4 * (node * explainer.n_points + index) + (2 if is_exit else 0))
+        return factors[0], factors[1]
+    edge, point = at(explainer.edges, node), explainer.points[index]
+    return exit_factors(edge, point) if is_exit else entry_factors(edge, point)
+
+
+@formula
 def _enter(explainer: Explainer, sheet: Sheet, node: int, depth: int) -> None:
     edge = at(explainer.edges, node)
     side, share = 0.0 if node == at(explainer.edges, edge.parent).left_child else 1.0, edge.share
@@ -102,9 +136,7 @@ def _enter(explainer: Explainer, sheet: Sheet, node: int, depth: int) -> None:
     for row in range(sheet.n_rows):
         passes[row] = passed[row] * (1.0 if goes_right[row] == side else 0.0)
     for index in range(explainer.n_points):
-        point = explainer.points[index]
-        before, after = _factors(edge, point)
-        if_passing, if_stopping = after / before, edge.share_before * share * (1.0 - point) / before
+        if_passing, if_stopping = _find_factors(explainer, node, index, False)
         above, products = (
             _line(explainer, sheet, depth - 1, _PRODUCTS + index),
             _line(explainer, sheet, depth, _PRODUCTS + index),
@@ -125,11 +157,8 @@ def _leave(explainer: Explainer, sheet: Sheet, node: int, depth: int, component:
     )
     results = _result_line(explainer, sheet, int64(edge.column))
     for index in range(explainer.n_points):
-        point, weight = explainer.points[index], explainer.point_weights[index] * value
-        before, after = _factors(edge, point)
-        counted = (1.0 - edge.share_before) / before
-        if_passing = weight * ((1.0 - edge.share_before * edge.share) / after - counted)
-        if_stopping = weight * (-1.0 / (1.0 - point) - counted)
+        weight, factors = explainer.point_weights[index] * value, _find_factors(explainer, node, index, True)
+        if_passing, if_stopping = weight * factors[0], weight * factors[1]
         sums = _line(explainer, sheet, depth, (_PRODUCTS if is_leaf else first_sum) + index)
         above = _line(explainer, sheet, depth - 1, first_sum + index)
         for row in range(sheet.n_rows):
@@ -143,42 +172,60 @@ def _leave(explainer: Explainer, sheet: Sheet, node: int, depth: int, component:
 
 
 @formula
-def _explain_tree(explainer: Explainer, sheet: Sheet, root: int, component: int) -> None:
-    """Depth first, with no stack."""
-    node, depth, edges = root, 0, explainer.edges
-    while True:
-        if at(edges, node).left_child != NONE:
-            _find_sides(explainer, sheet, node, _line(explainer, sheet, depth, int64(_GOES_RIGHT)))
-            node, depth = int64(at(edges, node).left_child), depth + 1
-        else:
-            while depth:
-                _leave(explainer, sheet, node, depth, component)
-                if node == at(edges, at(edges, node).parent).left_child:
-                    break
-                node, depth = int64(at(edges, node).parent), depth - 1
-            if depth == 0:
-                return
-            node += 1
-        _enter(explainer, sheet, node, depth)
+def _step(explainer: Explainer, sheet: Sheet, node: int, depth: int, component: int) -> tuple[int, int]:
+    """To the next node and its depth, or NONE after the tree's last. It goes depth first, with no stack."""
+    edges = explainer.edges
+    if at(edges, node).left_child != NONE:
+        _find_sides(explainer, sheet, node, _line(explainer, sheet, depth, int64(_GOES_RIGHT)))
+        node, depth = int64(at(edges, node).left_child), depth + 1
+    else:
+        while depth:
+            _leave(explainer, sheet, node, depth, component)
+            if node == at(edges, at(edges, node).parent).left_child:
+                break
+            node, depth = int64(at(edges, node).parent), depth - 1
+        if depth == 0:
+            return int64(NONE), depth
+        node += 1
+    _enter(explainer, sheet, node, depth)
+    return node, depth
 
 
 @formula
-def explain_rows(explainer: Explainer, sheet: Sheet, results: Float64s) -> None:
-    """From the used columns' lines, write the group's [row][column][output]."""
-    walker, n_columns = explainer.walker, explainer.n_columns
+def start_sheet(explainer: Explainer, sheet: Sheet) -> Cursor:
     for line in range(_PASSES, _PRODUCTS + explainer.n_points):
         for row in range(sheet.n_rows):
             _line(explainer, sheet, int64(0), line)[row] = 1.0
-    for output in range(walker.n_outputs):
-        for column in range(n_columns):
-            for row in range(sheet.n_rows):
-                _result_line(explainer, sheet, column)[row] = 0.0
-        for tree in range(explainer.n_trees):
+    for column in range(explainer.n_columns):
+        for row in range(sheet.n_rows):
+            _result_line(explainer, sheet, column)[row] = 0.0
+    return Cursor(int64(0), int64(0), int64(NONE), int64(0))
+
+
+@formula
+def _move_results(explainer: Explainer, sheet: Sheet, output: int, results: Float64s) -> None:
+    for column in range(explainer.n_columns):
+        line = _result_line(explainer, sheet, column)
+        for row in range(sheet.n_rows):
+            results[(row * explainer.n_columns + column) * explainer.walker.n_outputs + output] = line[row]
+            line[row] = 0.0
+
+
+@formula
+def explain_rows(explainer: Explainer, sheet: Sheet, cursor: Cursor, n_steps: int, results: Float64s) -> Cursor:
+    """From the used columns' lines, write the group's [row][column][output], or get `n_steps` nodes nearer to that."""
+    walker, (output, tree, node, depth) = explainer.walker, cursor
+    while output < walker.n_outputs:
+        while tree < explainer.n_trees:
             walk = at(walker.walks, tree)
-            if walk.output <= output < walk.output + walker.leaf_width:
-                _explain_tree(explainer, sheet, int64(walk.root), output - walk.output)
-        for column in range(n_columns):
-            for row in range(sheet.n_rows):
-                results[(row * n_columns + column) * walker.n_outputs + output] = _result_line(
-                    explainer, sheet, column
-                )[row]
+            if node == NONE and walk.output <= output < walk.output + walker.leaf_width:
+                node = int64(walk.root)
+            while node != NONE:
+                if n_steps == 0:
+                    return Cursor(output, tree, node, depth)
+                node, depth = _step(explainer, sheet, node, depth, output - walk.output)
+                n_steps -= 1
+            tree += 1
+        _move_results(explainer, sheet, output, results)
+        output, tree = output + 1, 0
+    return Cursor(output, tree, node, depth)

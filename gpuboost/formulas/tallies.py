@@ -1,12 +1,13 @@
 """Summing a node's rows into the cells of one feature, and listing the bins that it has.
 
 A small node marks its bins in a bitmap, so that its cost follows its rows and not the feature's bins, with no sort.
+A GPU has its own versions of the functions marked `inlined`, in `kernels/tallies.py`.
 """
 
 from typing import NamedTuple
 
 from gpuboost.formulas.columns import listed_bin, read_bin
-from gpuboost.formulas.compiling import formula
+from gpuboost.formulas.compiling import formula, inlined
 from gpuboost.formulas.fixed_point import entry_row
 from gpuboost.formulas.impurity import AGREEMENT, FIRST_VALUE, ROWS, SQUARED_ERROR, WEIGHT, Search, Targets
 from gpuboost.formulas.pointers import Int64s, advance
@@ -42,9 +43,8 @@ def count_room_words(max_bins: int, n_lanes: int) -> int:
 
 
 @formula
-def room_of(search: Search, team: int) -> Room:
+def room_at(search: Search, notes: Int64s) -> Room:
     n_lanes = max(search.targets.n_lanes, FIRST_VALUE + 2)  # a surrogate's two sides
-    notes = advance(search.rooms, team * search.room_size)
     summary = advance(notes, _N_NOTES)
     marks = advance(summary, _N_SUMMARY_WORDS)
     ordered = advance(marks, (search.max_bins >> 6) + 1)
@@ -54,6 +54,11 @@ def room_of(search: Search, team: int) -> Room:
     cells = advance(whole, n_lanes)
     totals = advance(cells, search.max_bins * n_lanes)
     return Room(notes, summary, marks, ordered, responses, listed, whole, cells, totals)
+
+
+@formula
+def room_of(search: Search, team: int) -> Room:
+    return room_at(search, advance(search.rooms, team * search.room_size))
 
 
 @formula
@@ -68,8 +73,9 @@ def _add_row(targets: Targets, cell: Int64s, row: int, count: int) -> None:
             team_add(cell, targets.lanes[row * targets.n_outputs + output], weight)
 
 
-@formula
-def _list_marked(room: Room, n_bins: int) -> int:
+@inlined
+def list_marked_bins(room: Room, n_bins: int) -> int:
+    """Returns their number, and clears the marks."""
     n_listed = 0
     for part in range((n_bins + 4095) >> 12):
         marked_words, room.summary[part] = room.summary[part], 0
@@ -81,6 +87,33 @@ def _list_marked(room: Room, n_bins: int) -> int:
                 room.listed[n_listed] = (word << 6) + lowest_bit(bits)
                 n_listed, bits = n_listed + 1, bits & (bits - 1)
     return n_listed
+
+
+@inlined
+def list_filled_bins(room: Room, n_bins: int, n_lanes: int) -> int:
+    n_listed = 0
+    for bin_index in range(n_bins):
+        room.listed[n_listed] = bin_index
+        n_listed += room.cells[bin_index * n_lanes + ROWS] > 0
+    return n_listed
+
+
+@formula
+def accumulate_in_turn(room: Room, bins: Int64s, count: int, n_lanes: int, adds_missing: bool) -> None:
+    lane = member()
+    while lane < n_lanes:
+        total = 0
+        for position in range(count):
+            total += room.cells[bins[position] * n_lanes + lane]
+            room.totals[position * n_lanes + lane] = total
+        room.whole[lane] = total + (room.cells[lane] if adds_missing else 0)
+        lane += team_size()
+
+
+@inlined
+def accumulate_cells(room: Room, bins: Int64s, count: int, n_lanes: int, adds_missing: bool) -> None:
+    """Fill `totals` over these bins in order, and `whole` with their sum and perhaps the missing bin."""
+    accumulate_in_turn(room, bins, count, n_lanes, adds_missing)
 
 
 @formula
@@ -102,14 +135,7 @@ def tally_rows(work: Workspace, targets: Targets, room: Room, rows: Rows, featur
             team_set_bit(room.marks, bin_index)
             team_set_bit(room.summary, bin_index >> 6)
     meet()
-    if member() == 0:
-        n_listed = _list_marked(room, n_bins) if marks_bins else 0
-        for bin_index in range(0 if marks_bins else n_bins):
-            room.listed[n_listed] = bin_index
-            n_listed += room.cells[bin_index * targets.n_lanes + ROWS] > 0
-        room.notes[0] = n_listed
-    meet()
-    return room.notes[0]
+    return list_marked_bins(room, n_bins) if marks_bins else list_filled_bins(room, n_bins, targets.n_lanes)
 
 
 @formula

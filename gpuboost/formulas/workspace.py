@@ -93,5 +93,5 @@ class Workspace(NamedTuple):
     nodes: Nodes
     vector_sums: Int64s  # [node][component][gradient, hessian], of vector leaves
     entries: Int64s  # [tree][position], grouped by node; see `make_entry`
-    leaf_of_row: Int32s  # [tree][row]; NONE for a skipped row
+    leaf_of_row: Int32s  # [tree][row]; NONE or below for a skipped row
     candidates: Splits  # [node of the level][group of features]

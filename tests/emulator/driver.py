@@ -92,19 +92,6 @@ class EmulatedDriver:
         self._gpu.count(allocations=1)
         return EmulatedArray(buffer, self._device, shape, contiguous_strides(shape, dtype), dtype), buffer.address
 
-    def sort(self, address: int, count: int) -> None:
-        self._check_call("sort")
-        if count != 0:
-            keys = self._span(address, 8 * int(count))
-            if address % 8:
-                raise DriverMisuse("sort of misaligned keys")
-            if not keys.is_written.all():
-                raise DriverMisuse("sort of uninitialised keys")
-            # A radix sort on a GPU needs a second copy of the keys while it runs.
-            self._gpu.allocate(len(keys.data), self._device, for_user=False)
-            keys.data.view(np.uint64).sort()
-        self._gpu.count(waits=1)
-
     def load(self, ptx_path: Path, name: str) -> EmulatedKernel:
         self._check_call("load")
         try:

@@ -12,7 +12,6 @@ def test_driver_calls_are_counted(bench):
     bench.launch(kernel)
     bench.driver.replay(graph)
     bench.driver.replay(graph)
-    bench.driver.sort(buffer.address, 4)
     bench.driver.wait()
     bench.get(buffer, 3)
 
@@ -21,7 +20,7 @@ def test_driver_calls_are_counted(bench):
         direct_launches=1,
         graph_replays=2,
         kernels_run=7,
-        waits=3,
+        waits=2,
         allocations=1,
         bytes_uploaded=32,
         bytes_downloaded=12,

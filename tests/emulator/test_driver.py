@@ -69,9 +69,6 @@ def test_buffer_outlives_its_driver_but_stays_on_its_device(tmp_path):
         (lambda driver, address: driver.zero(address, 17), "out of bounds"),
         (lambda driver, address: driver.upload(address - 8, np.zeros(1)), "out of bounds"),
         (lambda driver, address: driver.download(np.zeros(2), address + 8), "out of bounds"),
-        (lambda driver, address: driver.sort(address, 3), "out of bounds"),
-        (lambda driver, address: driver.sort(address, 2), "uninitialised"),
-        (lambda driver, address: driver.sort(address + 4, 1), "misaligned"),
         (lambda driver, address: driver.zero(driver.allocate(8).address, 8), "used after free"),
         (lambda driver, address: driver.upload(address, np.zeros(4)[::2]), "C-contiguous"),
         (lambda driver, address: driver.adopt(np.zeros(2)), "cannot adopt"),
@@ -82,13 +79,6 @@ def test_bad_memory_call_is_refused(bench, call, message):
     buffer = bench.driver.allocate(16)
     with pytest.raises(DriverMisuse, match=message):
         call(bench.driver, buffer.address)
-
-
-def test_sort_orders_unsigned_keys_and_needs_room_for_a_copy(bench):
-    buffer = bench.put(np.array([2**63, 5, 1, 0], np.uint64))
-    bench.driver.sort(buffer.address, 3)
-    assert bench.get(buffer, 4, np.uint64).tolist() == [1, 5, 2**63, 0]
-    assert (bench.gpu.allocated_bytes, bench.gpu.peak_bytes) == (32, 32 + 24)
 
 
 @pytest.mark.parametrize(
@@ -157,7 +147,7 @@ def test_graph_keeps_no_buffer_alive(bench):
 
 
 @pytest.mark.parametrize(
-    "name", ["allocate", "wait", "sort", "upload", "download", "load", "adopt", "new_array", "capture", "replay"]
+    "name", ["allocate", "wait", "upload", "download", "load", "adopt", "new_array", "capture", "replay"]
 )
 def test_call_is_refused_during_capture(bench, tmp_path, name):
     bench.load("")
@@ -165,7 +155,6 @@ def test_call_is_refused_during_capture(bench, tmp_path, name):
     arguments = {
         "allocate": [8],
         "wait": [],
-        "sort": [buffer.address, 1],
         "upload": [buffer.address, np.zeros(1)],
         "download": [np.zeros(1), buffer.address],
         "load": [tmp_path / "example.ptx", "example"],

@@ -6,7 +6,7 @@
     assert machine.contexts == {1}
 
 It follows NVIDIA's manuals, so it shows how gpuboost and CuPy use CUDA, and nothing about a GPU or its driver.
-`runtime_api.py`, `driver_api.py` and `thrust.py` hold the entry points: to add one, write it there under its C name.
+`runtime_api.py` and `driver_api.py` hold the entry points: to add one, write it there under its C name.
 """
 
 from collections.abc import Iterator

@@ -1,7 +1,7 @@
 """Putting the entry points under CuPy, in this process's memory only.
 
-CuPy's wheel links the CUDA runtime and Thrust statically, so no library can replace them. But it keeps its symbol
-table, so each of their functions is made to start with a jump.
+CuPy's wheel links the CUDA runtime statically, so no library can replace it. But it keeps its symbol table, so each of
+the runtime's functions is made to start with a jump.
 """
 
 import ctypes
@@ -16,14 +16,13 @@ from typing import Any
 from unittest import mock
 
 from tests.simulation.entry_points import callback_for
-from tests.simulation.thrust import SORT_SYMBOL
 
 
 @functools.cache
 def install() -> None:
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         raise RuntimeError("The simulation runs only on Linux for x86-64.")
-    from cupy.cuda import driver, thrust
+    from cupy.cuda import driver
     from cupy_backends.cuda.api import runtime
 
     functions = {name: at for name, at in _find_functions(runtime).items() if re.fullmatch(r"cuda[A-Z]\w+", name)}
@@ -31,7 +30,6 @@ def install() -> None:
         raise RuntimeError("The simulation needs the CuPy wheel that pyproject.toml pins. Run `make check-cupy`.")
     for name, address in functions.items():
         _redirect(address, callback_for(name))
-    _redirect(_find_functions(thrust)[SORT_SYMBOL], callback_for("thrust_sort"))
 
     # CuPy opens libcuda at its first driver call, and takes every function from it then.
     with mock.patch.object(ctypes, "CDLL", return_value=_DriverLibrary()):

@@ -7,7 +7,7 @@ from gpuboost.backends.cpu.scratch import Scratch, range_of
 from gpuboost.formulas.columns import find_listed
 from gpuboost.formulas.compiling import inlined, subroutine
 from gpuboost.formulas.fixed_point import entry_row
-from gpuboost.formulas.nodes import is_among, left_bins, sends_left, settle_children
+from gpuboost.formulas.nodes import divide_rows, is_among, left_bins, sends_left, take_new_slot
 from gpuboost.formulas.pointers import Bytes, Int64s, Record, advance, at, field_pointer, int64, retype
 from gpuboost.formulas.records import NONE
 from gpuboost.formulas.walks import has_level
@@ -100,5 +100,7 @@ def descend(work: Workspace, scratch: Scratch) -> None:
     for index in range(progress.level_start, progress.level_stop):
         node = at(work.nodes, index)
         if node.left_child != NONE:
-            settle_children(work, node, count_rows(scratch, int64(node.left_child)))
+            smaller = divide_rows(work, node, count_rows(scratch, int64(node.left_child)))
+            if smaller != NONE:
+                at(work.nodes, smaller).slot = take_new_slot(work)
     progress.level_start, progress.level_stop = progress.level_stop, progress.n_nodes

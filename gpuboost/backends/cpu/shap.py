@@ -7,11 +7,12 @@ from gpuboost.backends.cpu.matrix import MatrixView, read_rows
 from gpuboost.backends.cpu.structs import struct_at
 from gpuboost.formulas.compiling import entry_point
 from gpuboost.formulas.pointers import advance, int64
-from gpuboost.formulas.shap import Explainer, Sheet, explain_rows
+from gpuboost.formulas.shap import Explainer, Sheet, explain_rows, start_sheet
 from gpuboost.formulas.walks import level_bin
 
 BLOCK = 256
 STRIDE = BLOCK + 8  # or the lines would all start in the same few cache sets
+_ALL_STEPS = 1 << 62
 
 
 @entry_point
@@ -27,4 +28,5 @@ def explain_range(
             read_rows(matrix, walker.used_columns[position], first, sheet.n_rows, values)
             for row in range(sheet.n_rows if position >= walker.n_numeric_columns else 0):
                 values[row] = level_bin(walker, position, values[row])
-        explain_rows(explainer, sheet, advance(pointer_to(results), first * explainer.n_columns * walker.n_outputs))
+        own_results = advance(pointer_to(results), first * explainer.n_columns * walker.n_outputs)
+        explain_rows(explainer, sheet, start_sheet(explainer, sheet), int64(_ALL_STEPS), own_results)

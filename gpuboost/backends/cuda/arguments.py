@@ -17,7 +17,20 @@ TILE_WORDS = TILE_WIDTH // 4
 PLANE_CELLS = 256 * TILE_WIDTH
 
 ROWS_PER_THREAD = 8  # in a partition's or a leaf's chunk of rows
+WARP_ROWS = WARP * ROWS_PER_THREAD
 FEATURES_PER_THREAD = 32  # when binning
+
+SCAN_THREADS = 128  # in a block that searches numeric features
+SCAN_BINS = 256  # the most that such a feature may have
+SCAN_CELLS = SCAN_BINS + SCAN_BINS // 8  # int64s of shared memory for each warp and lane
+
+WALK_THREADS = 512  # in a block that walks rows to their leaves
+WALK_WORDS_PER_NODE = 7  # of shared memory: a fork, and three sums in halves
+MAX_WALKED_TILES = 4  # a fork has 7 bits for a feature
+MAX_WALKED_NODES = 1 << 14  # and 14 for a child
+
+# The phases of going down a level. A narrow level takes them all in one block, and a wide one each in a launch.
+RELEASE_SLOTS, SETTLE_CHILDREN, COUNT_WORK, ADD_UP_WORK = range(4)
 
 PREFIX_SHARED_BYTES = 8 * (WARP + 1)  # a total for each warp, and one more
 TEAM_SHARED_BYTES = 16 * WARP  # a score and a rank for each warp
@@ -43,8 +56,12 @@ class Scratch(NamedTuple):
     """The memory that only a GPU needs while it grows trees."""
 
     n_tiles: Int  # with wide bins, each feature is a tile
-    n_parts: Int  # into which a level's rows are dealt; a histogram block takes one part of one tile
+    n_parts: Int  # into which the rows of all tiles are dealt, one for each histogram block
     min_part_rows: Int
+    flush_cost: Int  # in rows; counting it keeps many small nodes from falling to one block
+    histogram_size: Int  # in cells of the pool
+    reuses_slots: Int
+    max_walked_nodes: Int  # the leaves of a batch with no more nodes are summed in the order of the rows
     chunk_rows: Int
     buffer_size: Int  # `entries` is two buffers; children are written to the one that their parent is not in
     unkept_size: Int
@@ -53,7 +70,10 @@ class Scratch(NamedTuple):
     cursors: Int64s  # [node of the level]: the rows sent left, and above bit 32 those sent right
     row_offsets: Int64s  # [family + 1]: running total of the rows to add to the pool
     chunk_offsets: Int64s  # [node + 1]: running total of chunks to partition, or to sum
-    pool: Int64s  # [slot][component][feature][lane][bin]
+    part_starts: Int64s  # [part + 1]
+    pool: Int64s  # [slot][component][feature of the tree][lane][bin]
+    pool_offsets: Int64s  # [feature], into a histogram
+    free_slots: Int64s  # their number, then a stack of them
     unkept_sums: Int64s  # [warp of the scan][2, or 3 with vectors][component][unkept_size]: one feature's
     # A sparse table, row by row, in place of tiles.
     row_starts: Int64s  # [row + 1]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.backends.cuda import binning, predict, runtime
+from gpuboost.backends.cuda import binning, predict, runtime, shap
 from gpuboost.backends.cuda.growth import CudaGrowth
 from gpuboost.backends.cuda.impurity import CudaImpurityGrowth
 from gpuboost.backends.cuda.launcher import Launcher
@@ -109,7 +109,7 @@ class CudaBackend:
         return predict.add_trees(self._launcher, matrix, predictor.walker, trees, scores)
 
     def explain(self, matrix: Array, explainer: Explainer, n_lines: int, shape: tuple[int, ...]) -> Array:
-        return predict.explain(self._launcher, matrix, explainer, n_lines, shape)
+        return shap.explain(self._launcher, matrix, explainer, n_lines, shape)
 
     def exponentials(self, scores: Array) -> Array:
         return predict.exponentials(self._launcher, scores)

@@ -4,13 +4,16 @@ import math
 
 import numpy as np
 
+from gpuboost.backends import tuning
 from gpuboost.backends.cuda.arguments import FEATURES_PER_THREAD, PREFIX_SHARED_BYTES, TILE_WIDTH, Matrix
 from gpuboost.backends.cuda.launcher import Launcher
 from gpuboost.backends.cuda.matrix import count_chunk_rows, place_in_chunks, place_whole
-from gpuboost.backends.cuda.memory import Arena, DevicePointer, Lease, download, null, require_memory
+from gpuboost.backends.cuda.memory import Arena, DevicePointer, Lease, download, require_memory
 from gpuboost.backends.layout import make_cut_table
 from gpuboost.backends.protocol import Array, Bins, FeatureCuts
+from gpuboost.formulas.cuts import SortedColumn
 
+_MAX_BATCH_BYTES = 1 << 32  # of columns to sort, whose keys are numbered in 32 bits
 _FIT_BYTES_PER_ROW = 44  # a target, a score, two derivatives, two entries and a leaf number
 
 
@@ -22,45 +25,23 @@ def find_cuts(
     features: np.ndarray,
     max_bins: int,
 ) -> list[FeatureCuts]:
-    n_rows = array.shape[0] if rows is None else len(rows)
-    feature_bytes = 8 * (2 * n_rows + 2 * max_bins + 3)
-    batch_size = count_chunk_rows(len(features), feature_bytes)
-    # Besides the batch: row numbers, weights, and the sort's second buffer.
-    require_memory(launcher.driver.free_bytes(), "Choosing the bins", batch_size * feature_bytes + 24 * n_rows)
-    with Arena(launcher.driver) as arena:
-        matrix = place_whole(launcher.driver, arena, array, rows)
+    driver, n_rows = launcher.driver, array.shape[0] if rows is None else len(rows)
+    batch_size, result_size = _size_batch(launcher, array, n_rows, len(features)), 2 + 2 * max_bins
+    # Besides the batch and the results: row numbers and weights.
+    n_bytes = 16 * n_rows * (batch_size + 1) + 8 * len(features) * (result_size + 1)
+    require_memory(driver.free_bytes(), "Choosing the bins", n_bytes)
+    with Arena(driver) as arena:
+        matrix = place_whole(driver, arena, array, rows)
         row_weights = None if weights is None else arena.upload(weights)
-        batches = (features[first : first + batch_size] for first in range(0, len(features), batch_size))
-        return [cuts for batch in batches for cuts in _cut_batch(launcher, matrix, row_weights, batch, max_bins)]
-
-
-def _gather_values(
-    launcher: Launcher, arena: Arena, matrix: Matrix, features: DevicePointer, count: int, sorts: bool
-) -> DevicePointer:
-    keys = arena.empty(count * matrix.n_rows, np.int64)
-    launcher.launch("gather_keys", (matrix, features, count, keys), launcher.count_blocks(matrix.n_rows))
-    for position in range(count if sorts else 0):
-        launcher.driver.sort(keys.advanced(position * matrix.n_rows).address, matrix.n_rows)
-    launcher.launch("keys_to_values", (keys, count * matrix.n_rows), launcher.count_blocks(count * matrix.n_rows))
-    return DevicePointer(keys.address, np.dtype(np.float64))
-
-
-def _cut_batch(
-    launcher: Launcher, matrix: Matrix, weights: DevicePointer | None, features: np.ndarray, max_bins: int
-) -> list[FeatureCuts]:
-    count = len(features)
-    with Arena(launcher.driver) as arena:
         feature_numbers = arena.upload(features.astype(np.int64))
-        values = _gather_values(launcher, arena, matrix, feature_numbers, count, sorts=True)
-        run_weights = null(np.int64)
-        if weights is not None:
-            run_weights = arena.zeros(count * matrix.n_rows, np.int64)
-            arguments = (matrix, feature_numbers, count, weights, values, run_weights)
-            launcher.launch("weigh_runs", arguments, launcher.count_blocks(matrix.n_rows))
-        results = arena.empty(count * (2 + 2 * max_bins), np.float64)
-        columns = (values, matrix.n_rows, weights is not None, run_weights)
-        launcher.launch("cut_columns", (columns, max_bins, results), count, PREFIX_SHARED_BYTES)
-        found = download(launcher.driver, results, (count, 2 + 2 * max_bins))
+        buffers = arena.empty(batch_size * n_rows, np.int64), arena.empty(batch_size * n_rows, np.int64)
+        results = arena.empty(len(features) * result_size, np.float64)
+        for first in range(0, len(features), batch_size):
+            batch, count = feature_numbers.advanced(first), min(batch_size, len(features) - first)
+            columns = _sort_columns(launcher, matrix, batch, count, row_weights, buffers)
+            arguments = (columns, max_bins, results.advanced(first * result_size))
+            launcher.launch("cut_columns", arguments, count, PREFIX_SHARED_BYTES)
+        found = download(driver, results, (len(features), result_size))
     edges, tops = found[:, 2 : 2 + max_bins], found[:, 2 + max_bins :]
     return [
         FeatureCuts(edges[position, : int(n_bins)].copy(), tops[position, : int(n_bins)].copy(), bool(is_exact))
@@ -68,11 +49,48 @@ def _cut_batch(
     ]
 
 
+def _size_batch(launcher: Launcher, array: Array, n_rows: int, n_features: int) -> int:
+    """One thread cuts each column, so a batch should be large. It may take what a fit's bins and tiles will."""
+    spare_bytes = int(tuning.current.gpu_spare_fraction * launcher.driver.free_bytes())
+    budget = max(tuning.current.chunk_bytes, min(2 * math.prod(array.shape), spare_bytes, _MAX_BATCH_BYTES))
+    n_batches = math.ceil(n_features / max(budget // (16 * n_rows), 1))
+    return math.ceil(n_features / n_batches)
+
+
+def _sort_columns(
+    launcher: Launcher,
+    matrix: Matrix,
+    features: DevicePointer,
+    count: int,
+    weights: DevicePointer | None,
+    buffers: tuple[DevicePointer, DevicePointer],
+) -> SortedColumn:
+    """The first of `count` columns that follow each other. One buffer ends with the values, the other the weights."""
+    (keys, spare), n_rows = buffers, matrix.n_rows
+    launcher.launch("gather_keys", (matrix, features, count, keys), launcher.count_blocks(n_rows))
+    for doublings in range((n_rows - 1).bit_length()):
+        launcher.launch(
+            "merge_runs", (keys, count, n_rows, 1 << doublings, spare), launcher.count_blocks(count * n_rows)
+        )
+        keys, spare = spare, keys
+    values = _as_values(launcher, keys, count * n_rows)
+    if weights is not None:
+        launcher.driver.zero(spare.address, 8 * count * n_rows)
+        launcher.launch("weigh_runs", (matrix, features, count, weights, values, spare), launcher.count_blocks(n_rows))
+    return SortedColumn(values, n_rows, weights is not None, spare)
+
+
+def _as_values(launcher: Launcher, keys: DevicePointer, count: int) -> DevicePointer:
+    launcher.launch("keys_to_values", (keys, count), launcher.count_blocks(count))
+    return DevicePointer(keys.address, np.dtype(np.float64))
+
+
 def read_column(launcher: Launcher, array: Array, rows: np.ndarray | None, feature: int) -> np.ndarray:
     with Arena(launcher.driver) as arena:
         matrix = place_whole(launcher.driver, arena, array, rows)
-        values = _gather_values(launcher, arena, matrix, arena.upload(np.array([feature], np.int64)), 1, sorts=False)
-        return download(launcher.driver, values, matrix.n_rows)
+        features, keys = arena.upload(np.array([feature], np.int64)), arena.empty(matrix.n_rows, np.int64)
+        launcher.launch("gather_keys", (matrix, features, 1, keys), launcher.count_blocks(matrix.n_rows))
+        return download(launcher.driver, _as_values(launcher, keys, matrix.n_rows), matrix.n_rows)
 
 
 def bin_matrix(

@@ -1,6 +1,6 @@
 """The Driver over CuPy, and the only module that imports it.
 
-Nothing here makes CuPy compile: it allocates, copies, sorts in place and launches the shipped PTX. Calls name the
+Nothing here makes CuPy compile: it allocates, copies and launches the shipped PTX. Calls name the
 driver's stream instead of making it current, so a user's CuPy code in a callback stays on the user's stream.
 """
 
@@ -282,18 +282,6 @@ class CupyDriver:
         self._handed_out.append(array)
         return array, array.data.ptr
 
-    def sort(self, address: int, count: int) -> None:
-        def allocate_scratch(n_bytes: int) -> Any:
-            scratch = self.allocate(n_bytes)
-            return self._pointer(scratch.address, n_bytes, owner=scratch)
-
-        keys = cupy.ndarray((count,), np.uint64, self._pointer(address, 8 * count, owner=None))
-        try:
-            with self.stream, cuda.using_allocator(allocate_scratch):
-                keys.sort()
-        except MemoryError as error:  # the allocator's own error comes back through Thrust as a bare std::bad_alloc
-            raise GpuMemoryError(f"The GPU has no room to sort {count:,} values.") from error
-
     def load(self, ptx_path: Path, name: str) -> Any:
         return _kernels(self._index).get(ptx_path, name)
 
@@ -331,9 +319,6 @@ class CupyDriver:
     def _follow_caller(self) -> None:
         """Order our later work after what the caller has queued so far."""
         self.stream.wait_event(cuda.get_current_stream().record(cuda.Event(disable_timing=True)))
-
-    def _pointer(self, address: int, n_bytes: int, owner: object) -> Any:
-        return cuda.MemoryPointer(cuda.UnownedMemory(address, n_bytes, owner, self._index), 0)
 
     def _device_of(self, array: Any) -> int:
         if isinstance(array, cupy.ndarray):

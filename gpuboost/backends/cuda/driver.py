@@ -43,7 +43,7 @@ class ArrayView(NamedTuple):
 class Driver(AbstractContextManager["Driver", None], Protocol):
     """One stream and one private memory pool on one device, used by one thread inside `with driver:`.
 
-    Work is queued in order; only `download`, `sort` and `wait` block. Leaving the `with` block waits, lets go of
+    Work is queued in order; only `download` and `wait` block. Leaving the `with` block waits, lets go of
     adopted arrays and returns the pool's unused memory to the device. Buffers that are still referenced stay
     valid, also for other drivers on the same device, but those wait for nothing that is queued here.
 
@@ -72,9 +72,6 @@ class Driver(AbstractContextManager["Driver", None], Protocol):
 
     def new_array(self, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Any, int]:
         """An uninitialised C-contiguous device array to hand to the caller, and its address."""
-
-    def sort(self, address: int, count: int) -> None:
-        """Sort `count` uint64 keys in place."""
 
     def load(self, ptx_path: Path, name: str) -> Any:
         """The kernel `name` of a PTX file, allowed all the shared memory of `limits`."""

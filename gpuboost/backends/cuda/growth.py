@@ -1,5 +1,6 @@
 """The launches that each step of a boosting fit consists of, and the copies between them."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -10,18 +11,23 @@ from gpuboost.backends.cuda.arguments import (
     LEVEL_SHARED_BYTES,
     MAX_VECTOR_THREADS,
     PLANE_CELLS,
-    PREFIX_SHARED_BYTES,
+    ROWS_PER_THREAD,
+    SCAN_BINS,
+    SCAN_CELLS,
+    SCAN_THREADS,
     THREADS,
-    TILE_WORDS,
+    WALK_THREADS,
+    WARP,
 )
 from gpuboost.backends.cuda.launcher import Launcher
 from gpuboost.backends.cuda.memory import Arena, Room, download
 from gpuboost.backends.cuda.routes import RouteAdder
 from gpuboost.backends.cuda.stepping import CudaStepping, Launch
-from gpuboost.backends.cuda.workspace import WARPS, plan_memory
+from gpuboost.backends.cuda.workspace import WARPS, count_walk_bytes, plan_memory
 from gpuboost.backends.layout import places_of
 from gpuboost.backends.protocol import Bins, Problem, Routing, Step
 from gpuboost.formulas.gradient_sampling import N_BUCKETS, Cutoff
+from gpuboost.formulas.losses import GIVEN, SOFTMAX
 from gpuboost.formulas.records import N_LANES
 from gpuboost.formulas.residuals import Probe
 
@@ -31,7 +37,10 @@ _PLANE_BYTES = 4 * PLANE_CELLS
 class CudaGrowth(CudaStepping):
     def __init__(self, launcher: Launcher, arena: Arena, bins: Bins, problem: Problem) -> None:
         super().__init__(launcher, arena, bins, problem, plan_memory(launcher, bins, problem))
-        self._fill_tiles()
+        self._bin_counts = np.diff(bins.bin_offsets)
+        self._driver.zero(self.scratch.part_starts.address, 8)
+        self._fill_tiles = self._call_in_waves("fill_tiles", math.ceil(2 * bins.n_rows / THREADS))
+        self._lay_out(np.arange(self.work.choice.n_tree_features))
         if problem.start_scores is None:
             arguments = (self.work, arena.upload(problem.base_scores))
             launcher.launch("start_scores", arguments, launcher.count_blocks(bins.n_rows))
@@ -40,74 +49,94 @@ class CudaGrowth(CudaStepping):
         self._leaf_of_node, self._guesses, self._sums = (Room(arena, dtype) for dtype in (np.int32, np.int64, np.int64))
         self._n_row_blocks = launcher.count_blocks(bins.n_rows)
         self._adder = RouteAdder(launcher, arena, self.work.columns, self.work.scores)
-        self._launches = self._bind_steps()
+        self._has_categories = bool(bins.is_categorical.any())
+        has_one_score = self.work.sizes.n_outputs == 1 and problem.loss.code not in (GIVEN, SOFTMAX)
+        self._advance = self._call_on_rows("advance_one_output") if has_one_score else None
 
-    def _fill_tiles(self) -> None:
+    def _lay_out(self, features: np.ndarray) -> None:
+        """Give the next trees' features their places in a histogram and in the tiles."""
+        sizes, offsets = self.work.sizes.n_lanes * self._bin_counts[features], np.zeros_like(self._bin_counts)
+        offsets[features] = np.cumsum(sizes) - sizes
+        self._driver.upload(self.scratch.pool_offsets.address, offsets)
         if self.scratch.tiles.address:
-            n_blocks = self._launcher.count_blocks(self.work.sizes.n_rows * TILE_WORDS)
-            self._launcher.launch("fill_tiles", (self.work, self.scratch), n_blocks)
+            self._fill_tiles()
 
-    def _bind_steps(self) -> dict[Step, list[Launch]]:
-        layout, scratch, count_blocks = self._plan.layout, self.scratch, self._launcher.count_blocks
-        call, plan = self._call, self._call_planner
+    def _list_launches(self, steps: tuple[Step, ...]) -> list[Launch]:
+        if self._advance is not None and steps[:2] == (Step.ADD_LEAVES, Step.DERIVATIVES):
+            return [self._advance, *super()._list_launches(steps[2:])]
+        return super()._list_launches(steps)
 
-        def zero(name: str) -> Launch:
-            return partial(self._driver.zero, getattr(scratch, name).address, 8 * self._plan.scratch_arrays[name][0])
-
-        row_blocks = count_blocks(layout.sizes.n_rows)
-        is_sparse, has_vectors = self.work.columns.lists.are_used, layout.sizes.leaf_width > 1
-        histograms, clear_pool = [call(*self._choose_histogram_kernel())], [zero("pool")]
-        clear_vectors = partial(
-            self._driver.zero, self.work.vector_sums.address, self._plan.report_bytes - self._plan.vectors_offset
-        )
-        if is_sparse:
-            histograms.append(call("fill_zero_bins", count_blocks(layout.sizes.n_features, WARPS)))
-            clear_pool.append(zero("pool_totals"))
-        if self.work.sampling.skips_rows:
-            fill_roots = [
-                call("fill_sampled_roots", row_blocks, THREADS, PREFIX_SHARED_BYTES),
-                plan("plan_sampled_roots"),
-            ]
-        else:
-            fill_roots = [call("fill_roots", row_blocks)]
+    def _bind(self, step: Step) -> list[Launch]:
         return {
-            Step.ADD_LEAVES: [call("add_leaves", row_blocks)],
-            Step.DERIVATIVES: [call("compute_derivatives", row_blocks)],
-            Step.START_TREES: [
-                *clear_pool,
-                *[clear_vectors] * has_vectors,
-                plan("start_trees"),
-                *fill_roots,
-            ],
-            Step.HISTOGRAMS: histograms,
-            Step.SPLITS: [
-                call(
-                    "search_vector_families" if has_vectors else "search_families",
-                    self._plan.n_scan_blocks,
-                    THREADS,
-                    WARPS * LEVEL_SHARED_BYTES,
-                ),
-                call("choose_splits", count_blocks(layout.max_level_width, WARPS)),
-            ],
-            Step.PARTITION: self._bind_partition(),
-            Step.SUM_LEAVES: [
-                plan("plan_leaves"),
-                self._call_on_chunks("sum_any_leaves" if is_sparse or has_vectors else "sum_leaves"),
-            ],
-        }
+            Step.ADD_LEAVES: lambda: [self._call_on_rows("add_leaves")],
+            Step.DERIVATIVES: lambda: [self._call_on_rows("compute_derivatives")],
+            Step.START_TREES: self._bind_start,
+            Step.HISTOGRAMS: self._bind_histograms,
+            Step.SPLITS: self._bind_splits,
+            Step.PARTITION: self._bind_partition,
+            Step.SUM_LEAVES: self._bind_leaf_sums,
+        }[step]()
 
-    def _choose_histogram_kernel(self) -> tuple[str, int, int, int]:
-        """With its blocks, threads and shared bytes."""
-        work, n_threads = self.work, tuning.current.histogram_threads
-        n_blocks = self.scratch.n_tiles * self.scratch.n_parts
-        if not self.scratch.tiles.address:
-            return "sparse_histograms" if work.columns.lists.are_used else "wide_histograms", n_blocks, n_threads, 0
-        if work.sizes.leaf_width > 1:
-            return "vector_histograms", n_blocks, min(n_threads, MAX_VECTOR_THREADS), 2 * _PLANE_BYTES
-        has_many_planes = work.precision.always_fine or work.sizes.n_lanes == N_LANES
-        if has_many_planes and self._driver.limits.shared_bytes_per_block >= 3 * _PLANE_BYTES:
-            return "three_plane_histograms", n_blocks, n_threads, 3 * _PLANE_BYTES
-        return "histograms", n_blocks, n_threads, 2 * _PLANE_BYTES
+    def _bind_start(self) -> list[Launch]:
+        launches = [self._call_planner("start_trees")]
+        if self.work.sizes.leaf_width > 1:
+            n_bytes = self._plan.report_bytes - self._plan.vectors_offset
+            launches.append(partial(self._driver.zero, self.work.vector_sums.address, n_bytes))
+        if not self.work.sampling.skips_rows:
+            return [*launches, self._call_on_rows("fill_roots", ROWS_PER_THREAD)]
+        fill_roots = self._call_on_rows("fill_sampled_roots", ROWS_PER_THREAD)
+        return [*launches, fill_roots, self._call_planner("plan_sampled_roots")]
+
+    def _bind_histograms(self) -> list[Launch]:
+        work, n_parts, n_threads = self.work, self.scratch.n_parts, tuning.current.histogram_threads
+        if self._has_byte_bins:
+            name, n_planes = "histograms", 2
+            has_many_planes = work.precision.always_fine or work.sizes.n_lanes == N_LANES
+            if work.sizes.leaf_width > 1:
+                name, n_threads = "vector_histograms", min(n_threads, MAX_VECTOR_THREADS)
+            elif has_many_planes and self._driver.limits.shared_bytes_per_block >= 3 * _PLANE_BYTES:
+                name, n_planes = "three_plane_histograms", 3
+            return [
+                self._call("plan_parts", n_parts, 512),
+                self._call(name, n_parts, n_threads, n_planes * _PLANE_BYTES),
+            ]
+        n_cells = self._plan.layout.n_slots * self._slot_size
+        plan = self._call("plan_cleared_parts", self._launcher.count_blocks(n_cells))
+        if work.columns.has_wide_bins and not work.columns.lists.are_used:
+            return [plan, self._call("wide_histograms", n_parts, n_threads, 2 * _PLANE_BYTES)]
+        fill_zero_bins = self._call("fill_zero_bins", self._launcher.count_blocks(work.sizes.n_features, WARPS))
+        return [plan, self._call("sparse_histograms", n_parts, n_threads), fill_zero_bins]
+
+    def _bind_splits(self) -> list[Launch]:
+        n_choosing_blocks = math.ceil(self._plan.layout.max_level_width / WARPS)
+        return [*self._bind_searches(), self._call_in_waves("choose_splits", n_choosing_blocks)]
+
+    def _bind_searches(self) -> list[Launch]:
+        sizes, n_blocks, level_bytes = self.work.sizes, self._plan.n_scan_blocks, WARPS * LEVEL_SHARED_BYTES
+        if sizes.leaf_width > 1:
+            return [self._call("search_vector_families", n_blocks, THREADS, level_bytes)]
+        has_limits, n_warps = sizes.n_lanes == N_LANES or self.work.choice.has_directions, SCAN_THREADS // WARP
+        numbers = self._call_in_waves(
+            "search_limited_numbers" if has_limits else "search_numbers",
+            math.ceil(sizes.n_candidates / n_warps),
+            SCAN_THREADS,
+            8 * n_warps * sizes.n_lanes * SCAN_CELLS,
+        )
+        if self._has_categories or sizes.min_kept_rows or self._bin_counts.max() > SCAN_BINS:
+            return [numbers, self._call_in_waves("search_other_features", n_blocks, THREADS, level_bytes)]
+        return [numbers]
+
+    def _bind_leaf_sums(self) -> list[Launch]:
+        """If the number of nodes decides between the two ways, both are launched and one returns at once."""
+        launches, n_nodes = [], self.scratch.max_walked_nodes
+        if n_nodes:
+            n_tasks = math.ceil(self.work.sizes.n_rows / WALK_THREADS)
+            shared_bytes = count_walk_bytes(self.scratch.n_tiles, n_nodes)
+            launches.append(self._call_in_waves("walk_to_leaves", n_tasks, WALK_THREADS, shared_bytes))
+        if n_nodes < self._plan.layout.max_nodes:
+            is_plain = self._has_byte_bins and self.work.sizes.leaf_width == 1
+            launches += self._bind_leaf_chunks("sum_leaves" if is_plain else "sum_any_leaves")
+        return launches
 
     def set_leaf_values(self, values: np.ndarray) -> None:
         self._driver.upload(self.work.leaf_values.address, values)
@@ -123,7 +152,7 @@ class CudaGrowth(CudaStepping):
     def set_features(self, features: np.ndarray) -> None:
         self._driver.upload(self.work.choice.features.address, features.astype(np.int32))
         self._driver.upload(self.work.choice.places.address, places_of(features, self.work.sizes.n_features))
-        self._fill_tiles()
+        self._lay_out(features)
 
     def set_derivatives(self, derivatives: np.ndarray) -> None:
         self._driver.upload(self.work.derivatives.address, derivatives)
@@ -162,10 +191,9 @@ class CudaGrowth(CudaStepping):
 
     @property
     def _slot_size(self) -> int:
-        return self.work.sizes.leaf_width * self.work.sizes.n_lanes * self.work.sizes.n_bins
+        return self.work.sizes.leaf_width * self.scratch.histogram_size
 
     def restart_level(self, nodes: np.ndarray, first: int, emptied_slots: np.ndarray) -> None:
+        """HISTOGRAMS overwrites or clears the slots that it fills, so none needs emptying here."""
         self.write_nodes(nodes, first)
-        for slot in emptied_slots.tolist():
-            self._driver.zero(self.scratch.pool.advanced(slot * self._slot_size).address, 8 * self._slot_size)
         self._call_planner("plan_level")()

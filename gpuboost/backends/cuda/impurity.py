@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuboost.backends import tuning
-from gpuboost.backends.cuda.arguments import MAX_TEAM_THREADS, PREFIX_SHARED_BYTES, TEAM_SHARED_BYTES, THREADS, WARP
+from gpuboost.backends.cuda.arguments import MAX_TEAM_THREADS, ROWS_PER_THREAD, TEAM_SHARED_BYTES, THREADS, WARP
 from gpuboost.backends.cuda.launcher import Launcher
 from gpuboost.backends.cuda.memory import Arena, download, require_memory
 from gpuboost.backends.cuda.stepping import CudaStepping, Launch
@@ -40,27 +40,45 @@ class CudaImpurityGrowth(CudaStepping):
             limits=arena.empty(layout.trees_per_batch, TREE_LIMITS),
             ranked_splits=arena.zeros(n_ranked, SPLIT),
         )
-        fill = self._call(
-            "fill_counted_roots", launcher.count_blocks(bins.n_rows), THREADS, PREFIX_SHARED_BYTES, self._search
-        )
-        choose = self._call(
-            "choose_node_splits", launcher.count_blocks(layout.max_level_width), THREADS, 0, self._search
-        )
-        surrogates = self._call_teams("find_surrogates") if search.n_ranks else []
-        self._launches = {
-            Step.START_TREES: [self._call_planner("start_trees"), fill, self._call_planner("plan_sampled_roots")],
-            Step.HISTOGRAMS: [],
-            Step.SPLITS: [*self._call_teams("search_nodes"), choose, *surrogates],
-            Step.PARTITION: self._bind_partition(),
-            Step.SUM_LEAVES: [self._call_planner("plan_leaves"), self._call_on_chunks("label_rows")],
-        }
 
-    def _call_teams(self, name: str) -> list[Launch]:
-        large, n_rows = tuning.current.min_large_node_rows, self.work.sizes.n_rows
-        small_teams = self._call(name, self._n_teams, WARP, 0, self._search, 0, large - 1)
-        n_blocks = self._launcher.count_blocks(self._n_teams, 1)
-        large_teams = self._call(name, n_blocks, MAX_TEAM_THREADS, TEAM_SHARED_BYTES, self._search, large, n_rows)
-        return [large_teams, small_teams] if n_rows >= large else [small_teams]
+    def _bind(self, step: Step) -> list[Launch]:
+        return {
+            Step.START_TREES: self._bind_start,
+            Step.HISTOGRAMS: lambda: [],
+            Step.SPLITS: self._bind_splits,
+            Step.PARTITION: self._bind_partition,
+            Step.SUM_LEAVES: lambda: self._bind_leaf_chunks("label_rows"),
+        }[step]()
+
+    def _bind_start(self) -> list[Launch]:
+        fill = self._call_on_rows("fill_counted_roots", ROWS_PER_THREAD, self._search)
+        return [self._call_planner("start_trees"), fill, self._call_planner("plan_sampled_roots")]
+
+    def _bind_splits(self) -> list[Launch]:
+        n_blocks = self._launcher.count_blocks(self._plan.layout.max_level_width)
+        choose = self._call("choose_node_splits", n_blocks, THREADS, 0, self._search)
+        surrogates = self._call_teams("find_surrogates", may_share=False) if self._search.n_ranks else []
+        return [*self._call_teams("search_nodes", may_share=True), choose, *surrogates]
+
+    def _call_teams(self, name: str, may_share: bool) -> list[Launch]:
+        """A block for each large node, and a warp for each of the others."""
+        settings, n_rows = tuning.current, self.work.sizes.n_rows
+        large, shared_bytes = settings.min_large_node_rows, TEAM_SHARED_BYTES + 8 * self._search.room_size
+
+        def call(n_threads: int, most_shared_bytes: int, *sizes: int) -> Launch:
+            if may_share and shared_bytes <= min(most_shared_bytes, self._driver.limits.shared_bytes_per_block):
+                kernel, n_tasks = f"{name}_in_shared_memory", self.work.sizes.n_candidates
+                return self._call_in_waves(kernel, n_tasks, n_threads, shared_bytes, self._search, *sizes)
+            n_blocks = self._n_teams if n_threads == WARP else self._launcher.count_blocks(self._n_teams, 1)
+            return self._call(name, n_blocks, n_threads, TEAM_SHARED_BYTES, self._search, *sizes)
+
+        small_teams = call(WARP, settings.shared_room_bytes, 0, large - 1)
+        if n_rows < large:
+            return [small_teams]
+        return [
+            call(MAX_TEAM_THREADS, MAX_TEAM_THREADS // WARP * settings.shared_room_bytes, large, n_rows),
+            small_teams,
+        ]
 
     def set_weights(self, weights: np.ndarray) -> None:
         self._driver.upload(self._search.targets.weights.address, weights)

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterable
 from functools import cache
 from numbers import Integral, Real
 from pathlib import Path
@@ -21,26 +22,26 @@ PRELOADED_KERNELS = (
     "bin_rows",
     "fill_tiles",
     "start_scores",
-    "histograms",
-    "add_leaves",
-    "compute_derivatives",
+    "advance_one_output",
     "start_trees",
     "fill_roots",
-    "search_families",
+    "plan_parts",
+    "histograms",
+    "search_numbers",
     "choose_splits",
     "partition",
     "descend",
-    "plan_leaves",
-    "sum_leaves",
+    "walk_to_leaves",
 )
 _PRELOADED_PATHS = tuple(PTX_FOLDER / f"{name}.ptx" for name in PRELOADED_KERNELS)
 
 _BLOCKS_PER_MULTIPROCESSOR = 8
+_REGISTERS_PER_MULTIPROCESSOR, _MAX_RESIDENT_BLOCKS = 1 << 16, 32
 
 
 @cache
-def _parameters_by_kernel() -> dict[str, dict[str, str]]:
-    return json.loads((PTX_FOLDER / "manifest.json").read_text())["kernels"]
+def _manifest() -> dict[str, Any]:
+    return json.loads((PTX_FOLDER / "manifest.json").read_text())
 
 
 def pointer_type_name(dtype: np.dtype) -> str:
@@ -71,11 +72,21 @@ class Launcher:
         most = _BLOCKS_PER_MULTIPROCESSOR * self.driver.limits.n_multiprocessors
         return max(min(math.ceil(n_items / items_per_block), most), 1)
 
+    def count_resident_blocks(self, name: str, n_threads: int = THREADS, shared_bytes: int = 0) -> int:
+        """How many the device holds at once, for a kernel with a ceiling on its registers.
+
+        Blocks that stride over equal shares all end together only if none has to wait for another's place.
+        """
+        limits = self.driver.limits
+        by_registers = _REGISTERS_PER_MULTIPROCESSOR // (_manifest()["max_registers"][name] * n_threads)
+        by_shared_memory = limits.shared_bytes_per_block // (shared_bytes + 1024)  # CUDA keeps 1 KiB a block
+        return max(min(by_registers, by_shared_memory, _MAX_RESIDENT_BLOCKS), 1) * limits.n_multiprocessors
+
     def bind(
         self, name: str, arguments: tuple, n_blocks: int, n_threads: int = THREADS, shared_bytes: int = 0
     ) -> tuple[Any, ...]:
         """What `Driver.launch` takes. The kernel is loaded now, as that is not allowed during a capture."""
-        parameters = _parameters_by_kernel()[name].items()
+        parameters: Iterable[tuple[str, str]] = _manifest()["kernels"][name].items()
         values = tuple(_convert(name, *pair, value) for pair, value in zip(parameters, flatten(arguments), strict=True))
         if name not in self._kernels:
             self._kernels[name] = self.driver.load(PTX_FOLDER / f"{name}.ptx", name)

@@ -1,11 +1,17 @@
 """Coordinate descent on a GPU."""
 
+import math
+
 import numpy as np
 
 from gpuboost.backends.cuda.launcher import Launcher
-from gpuboost.backends.cuda.memory import Arena, download, require_memory
+from gpuboost.backends.cuda.memory import Arena, DevicePointer, download, require_memory
+from gpuboost.backends.cuda.watchdog import split_work
 from gpuboost.backends.layout import count_bytes
 from gpuboost.formulas.linear import N_PARTIALS, LinearWork
+
+# In steps down a tree on a whole GPU. Here one multiprocessor does the work, and waits at a dozen barriers a term.
+_WORK_PER_VALUE, _WORK_PER_TERM = 2.0**6, 2.0**17
 
 
 class CudaDescent:
@@ -24,11 +30,14 @@ class CudaDescent:
             gradients=arena.empty(n_outputs * n_rows, np.float64),
             coefficients=arena.empty(n_outputs * (1 + n_terms), np.float64),
         )
+        self._carried = arena.empty(3 * n_outputs, np.float64)
+        n_waves = math.ceil(n_outputs / self._driver.limits.n_multiprocessors)
+        self._batches = split_work(n_waves * (_WORK_PER_TERM + _WORK_PER_VALUE * np.diff(work.terms.starts)))
 
-    def _launch_by_output(self, name: str, shared_bytes: int) -> None:
-        self._driver.launch(
-            *self._launcher.bind(name, (self._work,), self._work.sizes.n_outputs, N_PARTIALS, shared_bytes)
-        )
+    def _launch_by_output(self, name: str, shared_bytes: int, *more: DevicePointer) -> None:
+        for terms in self._batches:
+            arguments, n_blocks = (self._work, terms.start, terms.stop, *more), self._work.sizes.n_outputs
+            self._driver.launch(*self._launcher.bind(name, arguments, n_blocks, N_PARTIALS, shared_bytes))
 
     def start_round(self, coefficients: np.ndarray) -> None:
         self._driver.upload(self._work.coefficients.address, coefficients)
@@ -43,5 +52,5 @@ class CudaDescent:
     def sweep(self) -> np.ndarray:
         n_rows, n_outputs, n_terms = self._work.sizes
         self._launcher.launch("linear_derivatives", (self._work,), self._launcher.count_blocks(n_rows))
-        self._launch_by_output("linear_sweep", 3 * 8 * N_PARTIALS)
+        self._launch_by_output("linear_sweep", 3 * 8 * N_PARTIALS, self._carried)
         return download(self._driver, self._work.coefficients, (n_outputs, 1 + n_terms))

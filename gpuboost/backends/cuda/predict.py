@@ -10,17 +10,30 @@ from gpuboost.backends.cuda.driver import ArrayView
 from gpuboost.backends.cuda.launcher import Launcher
 from gpuboost.backends.cuda.matrix import count_chunk_rows, describe, place_in_chunks
 from gpuboost.backends.cuda.memory import Arena, DevicePointer, download
+from gpuboost.backends.cuda.watchdog import split_trees
 from gpuboost.backends.protocol import Array
-from gpuboost.formulas.shap import Explainer
 from gpuboost.formulas.walks import Walker
 
 _FLOAT64 = np.dtype(np.float64)
 
 
+def _count_walked_rows(launcher: Launcher, array: Array, walker: Walker) -> int:
+    """In a chunk. That of a wide table still fills the device, if there is memory to spare."""
+    n_rows, row_bytes = array.shape[0], 8 * max(array.shape[1], walker.n_outputs)
+    filling_rows = min(launcher.count_blocks(n_rows) * THREADS, n_rows)
+    chunk_rows = count_chunk_rows(n_rows, row_bytes)
+    if chunk_rows >= filling_rows:
+        return chunk_rows
+    # A row takes its raw values, those that the trees use, and its scores.
+    affordable_rows = int(tuning.current.gpu_spare_fraction * launcher.driver.free_bytes()) // (3 * row_bytes)
+    return max(chunk_rows, min(filling_rows, affordable_rows))
+
+
 def add_trees(launcher: Launcher, array: Array, walker: Walker, trees: range, scores: Array | None) -> Array:
     driver, n_rows, n_outputs = launcher.driver, array.shape[0], walker.n_outputs
     is_on_host = isinstance(array, np.ndarray)
-    chunk_rows = count_chunk_rows(n_rows, 8 * max(array.shape[1], n_outputs))
+    chunk_rows = _count_walked_rows(launcher, array, walker)
+    batches = split_trees(walker.walks[trees.start : trees.stop], chunk_rows)
     with Arena(driver) as arena:
         device_walker = arena.upload_fields(walker)
         values = arena.empty(walker.n_used_columns * chunk_rows, np.float64)
@@ -39,29 +52,13 @@ def add_trees(launcher: Launcher, array: Array, walker: Walker, trees: range, sc
         for first, matrix in place_in_chunks(driver, arena, array, chunk_rows):
             start = (earlier.advanced(first * earlier_stride), earlier_stride)
             target = sums if is_on_host else sums.advanced(first * n_outputs)
-            arguments = (matrix, device_walker, trees.start, trees.stop, values, start, target)
-            launcher.launch("walk_trees", arguments, launcher.count_blocks(matrix.n_rows))
+            for batch in batches:
+                bounds = trees.start + batch.start, trees.start + batch.stop
+                arguments = (matrix, device_walker, bounds, values, start, target)
+                launcher.launch("walk_trees", arguments, launcher.count_blocks(matrix.n_rows))
+                start = (target, n_outputs)
             if is_on_host:
                 driver.download(result[first : first + matrix.n_rows], sums.address)
-    return result
-
-
-def explain(launcher: Launcher, array: Array, explainer: Explainer, n_lines: int, shape: tuple[int, ...]) -> Array:
-    driver, is_on_host, row_size = launcher.driver, isinstance(array, np.ndarray), math.prod(shape[1:])
-    chunk_rows = count_chunk_rows(shape[0], 8 * row_size) if is_on_host else shape[0]
-    n_blocks = launcher.count_blocks(min(chunk_rows, tuning.current.batch_bytes // (8 * n_lines)))
-    with Arena(driver) as arena:
-        on_device = arena.upload_fields(explainer)._replace(walker=arena.upload_fields(explainer.walker))
-        sheets = arena.empty(n_lines * n_blocks * THREADS, np.float64)
-        if is_on_host:
-            result, target = np.empty(shape), arena.empty(chunk_rows * row_size, np.float64)
-        else:
-            result, address = driver.new_array(shape, _FLOAT64)
-            target = DevicePointer(address, _FLOAT64)
-        for first, matrix in place_in_chunks(driver, arena, array, chunk_rows):
-            launcher.launch("explain_trees", (matrix, on_device, sheets, target), n_blocks)
-            if is_on_host:
-                driver.download(result[first : first + matrix.n_rows], target.address)
     return result
 
 

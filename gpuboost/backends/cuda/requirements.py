@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 MINIMUM_COMPUTE_CAPABILITY = (7, 5)
 MINIMUM_DRIVER_VERSION = 12020  # CUDA 12.2, which is driver 535, reads PTX 8.2
-MINIMUM_CUPY_VERSION = (14, 1)  # 14.0 corrupts a sort that runs out of memory
+MINIMUM_CUPY_VERSION = (14, 1)
 
 # cudaError_t
 _INITIALIZATION_ERROR = 3

@@ -4,6 +4,7 @@ import numpy as np
 
 from gpuboost.backends.cuda.launcher import Launcher
 from gpuboost.backends.cuda.memory import Arena, DevicePointer, Room
+from gpuboost.backends.cuda.watchdog import split_trees
 from gpuboost.backends.layout import columns_of
 from gpuboost.backends.protocol import Bins, Routing
 from gpuboost.formulas.columns import Columns
@@ -26,5 +27,7 @@ class RouteAdder:
 
     def add_trees(self, routing: Routing) -> None:
         walks, routes, values = (room.upload(array) for room, array in zip(self._rooms, routing, strict=True))
-        arguments = (self._columns, walks, len(routing.walks), routes, values, routing.values.shape[1], self._scores)
-        self._launcher.launch("add_routes", arguments, self._launcher.count_blocks(self._columns.n_rows))
+        n_rows, width = self._columns.n_rows, routing.values.shape[1]
+        for batch in split_trees(routing.walks, n_rows):
+            arguments = (self._columns, walks.advanced(batch.start), len(batch), routes, values, width, self._scores)
+            self._launcher.launch("add_routes", arguments, self._launcher.count_blocks(n_rows))

@@ -181,23 +181,6 @@ def test_a_new_array_is_written_after_its_memorys_last_use(driver, cupy):
     assert cupy.get_default_memory_pool().used_bytes() > 0
 
 
-def test_sort_runs_on_our_stream_with_our_memory(driver, cupy):
-    buffer = put(driver, np.array([3, 2**63, 1], np.uint64))
-    driver.sort(buffer.address, 3)
-    assert get(driver, buffer.address, 3, np.uint64).tolist() == [1, 3, 2**63]
-    assert cupy.get_default_memory_pool().total_bytes() == 0
-
-
-def test_a_sort_with_no_room_blames_the_gpu(driver, cupy, monkeypatch):
-    def fail(*arguments):
-        raise MemoryError("std::bad_alloc")
-
-    monkeypatch.setattr(cupy.cuda.thrust, "sort", fail)  # the simulation cannot throw a C++ exception
-    buffer = put(driver, np.arange(3))
-    with pytest.raises(GpuMemoryError, match="no room to sort 3 values"):
-        driver.sort(buffer.address, 3)
-
-
 def test_a_new_array_with_no_room_blames_the_gpu(simulation):
     with pytest.raises(GpuMemoryError, match="cuda:0 has no room"), runtime.open_driver(0) as driver:
         driver.new_array((1 << 40,), np.dtype(np.uint8))

@@ -101,15 +101,6 @@ def test_work_runs_in_order(driver):
     assert get(driver, buffer.address, 8, np.int32).tolist() == [1, 0, 0, 0, 2, 2, 1, 1]
 
 
-@pytest.mark.parametrize("count", [1, 2, 5000])
-def test_sort_is_unsigned_and_stays_in_its_range(driver, count):
-    keys = np.random.default_rng(0).integers(0, 2**64, count + 2, np.uint64)
-    buffer = put(driver, keys)
-    driver.sort(buffer.address + 8, count)
-    keys[1:-1].sort()
-    assert np.array_equal(get(driver, buffer.address, keys.size, np.uint64), keys)
-
-
 def test_a_kernel_may_use_all_the_shared_memory(driver, ptx_path):
     buffer = put(driver, np.arange(4, dtype=np.int32))
     add(driver, driver.load(ptx_path, "add"), buffer, 3, -10, driver.limits.shared_bytes_per_block)

@@ -1,0 +1,47 @@
+"""A row's steps as 16-bit digits. Each is summed in an int32 plane in shared memory, where wider atomics are slow.
+
+A coarse tree has two planes, its hessian and its gradient. A fine tree has five: two digits of hessian and three of
+gradient. A plane of row counts may follow. Only plane 1 can be negative, and only plane 0 exceed 31 bits.
+"""
+
+from gpuboost.formulas.pointers import int64
+from gpuboost.formulas.records import GRADIENT, HESSIAN, N_LANES, WEIGHT
+from gpuboost.formulas.workspace import Workspace
+from kernels.toolchain import device
+
+_DIGIT_BITS = 15  # of a fine value, so that a digit is the same whether read as signed or not
+_N_FINE_PLANES, _N_COARSE_PLANES = 5, 2
+
+
+@device
+def count_planes(work: Workspace, is_fine: int) -> int:
+    return (_N_FINE_PLANES if is_fine else _N_COARSE_PLANES) + (1 if work.sizes.n_lanes == N_LANES else 0)
+
+
+@device
+def plane_meaning(is_fine: int, plane: int) -> tuple[int, int]:
+    """The lane of a histogram that a plane adds to, and the place of its digit."""
+    if plane == (_N_FINE_PLANES if is_fine else _N_COARSE_PLANES):
+        return WEIGHT, 0
+    if plane == 1:
+        return GRADIENT, 2 * _DIGIT_BITS if is_fine else 0
+    return (HESSIAN if plane <= 2 else GRADIENT), (_DIGIT_BITS if plane == 2 or plane == 3 else 0)
+
+
+@device
+def opens_lane(is_fine: int, plane: int) -> bool:
+    """Whether no earlier plane adds to the same lane."""
+    return plane < 2 or plane_meaning(is_fine, plane)[0] == WEIGHT
+
+
+@device
+def digit_of(is_fine: int, plane: int, gradient: int, hessian: int) -> int:
+    lane, shift = plane_meaning(is_fine, plane)
+    digit = (gradient if lane == GRADIENT else hessian if lane == HESSIAN else min(hessian, 1)) >> shift
+    return digit & ((1 << _DIGIT_BITS) - 1) if is_fine and plane != 1 else digit
+
+
+@device
+def widen_total(plane: int, total: int) -> int:
+    """A cell's int32 as an int64."""
+    return int64(total) if plane else int64(total) & 0xFFFFFFFF

@@ -1,0 +1,36 @@
+"""Sorting many columns of keys at once, by merging runs whose length doubles with each launch."""
+
+import numpy as np
+
+from gpuboost.formulas.pointers import Int, Int64s, advance
+from kernels.threads import divide, next_in_grid, thread_in_grid
+from kernels.toolchain import device, kernel
+
+
+@device
+def _count_before(run: Int64s, length: int, key: int, yields_to_equals: bool) -> int:
+    low, high = 0, length
+    while low < high:
+        middle = (low + high) >> 1
+        if np.uint64(run[middle]) < np.uint64(key) or (yields_to_equals and run[middle] == key):
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@kernel()
+def merge_runs(keys: Int64s, n_columns: Int, n_rows: Int, run_length: Int, merged: Int64s) -> None:
+    """Keys are [column][row], fewer than 2**32, and compare as uint64. `run_length` is a power of two.
+
+    A thread takes a key, whose new place is its place in its own run plus the keys before it in the run's partner.
+    """
+    index = thread_in_grid()
+    while index < n_columns * n_rows:
+        row = divide(index, n_rows)[1]
+        own_start = row & -run_length
+        partner_start = own_start ^ run_length
+        partner, length = advance(keys, index - row + partner_start), min(n_rows - partner_start, run_length)
+        n_before = _count_before(partner, length, keys[index], partner_start < own_start)
+        merged[index - (own_start & run_length) + n_before] = keys[index]
+        index = next_in_grid(index)

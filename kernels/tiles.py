@@ -1,0 +1,38 @@
+"""Gathering the bins of this round's features into tiles, in which a row's 32 bins are neighbours."""
+
+import numpy as np
+
+from gpuboost.backends.cuda.arguments import TILE_WIDTH, TILE_WORDS, Scratch
+from gpuboost.formulas.pointers import advance, int64
+from gpuboost.formulas.workspace import Workspace
+from kernels.access import store_vector
+from kernels.threads import next_in_grid, thread_in_grid
+from kernels.toolchain import device, kernel
+
+
+@device
+def _pack_word(work: Workspace, first_place: int, row: int) -> np.uint32:
+    """Places past the last feature repeat it. Their sums are never read."""
+    word = 0
+    for byte in range(4):
+        feature = work.choice.features[min(first_place + byte, work.choice.n_tree_features - 1)]
+        word |= int64(work.columns.bins[feature * work.sizes.n_rows + row]) << (8 * byte)
+    return np.uint32(word)
+
+
+@kernel(max_registers=64)
+def fill_tiles(work: Workspace, scratch: Scratch) -> None:
+    """A thread takes half of a row's tile, so a warp reads 16 rows of two features and writes 512 bytes in a run."""
+    n_rows = work.sizes.n_rows
+    for tile in range(scratch.n_tiles):
+        half = thread_in_grid()
+        while half < 2 * n_rows:
+            row, first = half >> 1, tile * TILE_WIDTH + (half & 1) * (TILE_WIDTH // 2)
+            words = (
+                _pack_word(work, first, row),
+                _pack_word(work, first + 4, row),
+                _pack_word(work, first + 8, row),
+                _pack_word(work, first + 12, row),
+            )
+            store_vector(advance(scratch.tiles, tile * n_rows * TILE_WORDS + 4 * half), words)
+            half = next_in_grid(half)
