@@ -59,7 +59,7 @@ def _cpu_targets() -> Iterator[Target]:
 def _gpu_targets() -> Iterator[Target]:
     for workload in ("gpu-tall", "gpu-wide", "gpu-small"):
         for input in ("host", "cupy"):
-            yield Target(workload, "fit_seconds", ("xgboost",), 4, input)
+            yield Target(workload, "fit_seconds", ("xgboost",), 5, input)
             yield Target(workload, "fit_seconds", ("falcata",), 1, input)
             yield Target(workload, "fit_seconds", ("bonsai-gbt",), 1, input)
             yield Target(workload, "device_bytes", ("xgboost",), 1, input)

@@ -96,6 +96,16 @@ def _built_in() -> list[Workload]:
         Workload("gpu-tall", binary(28), 10_000_000, 200_000, Settings("binary", 500, 8), needs_gpu=True),
         Workload("gpu-wide", binary(500), 1_000_000, 100_000, Settings("binary", 500, 8), needs_gpu=True),
         Workload("gpu-small", regression(90), 500_000, 200_000, Settings("regression", 500, 6), needs_gpu=True),
+        Workload(
+            "gpu-leaf-wise",
+            binary(28),
+            10_000_000,
+            200_000,
+            Settings("binary", 100, 0, max_leaves=255),
+            needs_gpu=True,
+            peers=("xgboost", "falcata"),
+        ),
+        Workload("gpu-very-wide", binary(2000), 400_000, 20_000, Settings("binary", 50, 10), needs_gpu=True),
     ]
 
 

@@ -7,9 +7,9 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.gpu_check.cases import list_cases
 from benchmarks.gpu_check.check import STAGES, Check
 from benchmarks.gpu_check.machine import CudaMachine
-from benchmarks.workloads import catalogue
 from gpuboost.backends.cuda import runtime
 
 
@@ -18,7 +18,7 @@ def main() -> int:
         prog="python -m benchmarks.gpu_check", description="Test the CUDA path on GPU 0, then time it."
     )
     parser.add_argument("--out", type=Path, default=Path("results"), help="the folder for gpu_check.json and the logs")
-    parser.add_argument("--seconds", type=float, default=450, help="start nothing new after this long (default: 450)")
+    parser.add_argument("--seconds", type=float, default=420, help="start nothing new after this long (default: 420)")
     parser.add_argument("--stages", nargs="+", choices=STAGES, default=STAGES, help="run only these")
     options = parser.parse_args()
     deadline = time.perf_counter() + options.seconds
@@ -30,8 +30,7 @@ def main() -> int:
         if n_usable == 0:
             print(f"FAILED: there is no usable GPU. {problem}", file=sys.stderr)
             return 1
-        workloads = [workload for workload in catalogue().values() if workload.needs_gpu]
-        check = Check(CudaMachine(), workloads, deadline, options.out, Path(cupy_cache))
+        check = Check(CudaMachine(), list_cases(), deadline, options.out, Path(cupy_cache))
         return 0 if check.run(options.stages) else 1
 
 

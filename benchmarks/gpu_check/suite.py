@@ -22,6 +22,7 @@ class Outcome:
     passed: int = 0
     failed: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
+    lacking_packages: list[str] = field(default_factory=list)  # skipped for want of a peer or an optional dependency
     selected: int = 0
     out_of_time: bool = False
     exit_code: int = 0
@@ -37,12 +38,15 @@ class Outcome:
         return problems
 
 
-def run_tests(arguments: Sequence[str], seconds: float, log_path: Path, wrapper: Sequence[str] = ()) -> Outcome:
+def run_tests(
+    arguments: Sequence[str], seconds: float, log_path: Path, wrapper: Sequence[str] = (), n_processes: int = 0
+) -> Outcome:
     """Run pytest, under the program `wrapper` if there is one, and start no test after `seconds`."""
     outcome_path = log_path.with_suffix(".outcome").resolve()
     _save(Outcome(), outcome_path)
     command = [*wrapper, sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-p", __name__, *arguments]
     command += [f"--outcome-path={outcome_path}", f"--stop-at={time.time() + seconds}"]
+    command += ["-p", "xdist.plugin", f"--numprocesses={n_processes}", "--dist=worksteal"]
     # Other plugins on the machine may import CuPy or PyTorch, or reorder the tests.
     environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     killed = False
@@ -79,7 +83,18 @@ def pytest_addoption(parser: Any) -> None:
 
 
 def pytest_configure(config: Any) -> None:
-    config.pluginmanager.register(_Recorder(config.getoption("--outcome-path"), config.getoption("--stop-at")))
+    config.pluginmanager.register(_Deadline(config.getoption("--stop-at")))
+    if not hasattr(config, "workerinput"):  # xdist's workers report to the first process
+        config.pluginmanager.register(_Recorder(config.getoption("--outcome-path"), config.getoption("--stop-at")))
+
+
+class _Deadline:
+    def __init__(self, stop_at: float) -> None:
+        self._stop_at = stop_at
+
+    def pytest_runtest_protocol(self) -> bool | None:
+        """True passes over the test. Stopping the session would spoil the exit code that a wrapper reports through."""
+        return None if time.time() < self._stop_at else True
 
 
 class _Recorder:
@@ -89,28 +104,32 @@ class _Recorder:
         self._path = path
         self._stop_at = stop_at
         self._outcome = Outcome()
+        self._n_started = 0
 
     def pytest_collectreport(self, report: Any) -> None:
-        if report.failed:
-            self._outcome.failed.append(report.nodeid)
+        self._note_problem(report)
 
     def pytest_collection_finish(self, session: Any) -> None:
         self._outcome.selected = len(session.items)
         _save(self._outcome, self._path)
 
-    def pytest_runtest_protocol(self) -> bool | None:
-        """True passes over the test. Stopping the session would spoil the exit code that a wrapper reports through."""
-        if time.time() < self._stop_at:
-            return None
-        self._outcome.out_of_time = True
-        _save(self._outcome, self._path)
-        return True
+    def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
+        self._outcome.selected = len(ids)
 
     def pytest_runtest_logreport(self, report: Any) -> None:
+        self._n_started += report.when == "setup"
+        self._outcome.passed += report.passed and report.when == "call"
+        self._note_problem(report)
+        _save(self._outcome, self._path)
+
+    def pytest_sessionfinish(self) -> None:
+        self._outcome.out_of_time = self._n_started < self._outcome.selected and time.time() >= self._stop_at
+        _save(self._outcome, self._path)
+
+    def _note_problem(self, report: Any) -> None:
         if report.failed:
             self._outcome.failed.append(report.nodeid)
+        elif report.skipped and "could not import" in str(report.longrepr):  # the words of `pytest.importorskip`
+            self._outcome.lacking_packages.append(report.nodeid)
         elif report.skipped:
             self._outcome.skipped.append(report.nodeid)
-        elif report.when == "call":
-            self._outcome.passed += 1
-        _save(self._outcome, self._path)

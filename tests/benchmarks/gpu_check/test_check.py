@@ -10,13 +10,14 @@ import pytest
 
 from benchmarks import datasets
 from benchmarks.gpu_check import __main__ as command
-from benchmarks.gpu_check import fits, suite
+from benchmarks.gpu_check import cases, fits, shared_atomics, suite
 from benchmarks.gpu_check.check import Check
 from benchmarks.settings import Settings
 from benchmarks.workloads import Workload
 from gpuboost.backends.cuda import runtime
 
 TINY = Workload("tiny", functools.partial(datasets.binary, columns=5), 200, 50, Settings("binary", 2, 2))
+CHOICES = {setting: values for case in cases.list_cases() for setting, values in case.choices.items()}
 
 
 class FakeMachine:
@@ -43,8 +44,9 @@ def cupy_cache(tmp_path_factory):
 
 @pytest.fixture
 def run(emulator, cupy_cache, tmp_path):
-    def run(*stages, deadline=1e9):
-        passed = Check(FakeMachine(emulator), [TINY], deadline, tmp_path, cupy_cache).run(stages)
+    def run(*stages, deadline=1e9, choices=CHOICES):
+        case = cases.boosting_case(TINY, 2, choices)
+        passed = Check(FakeMachine(emulator), [case], deadline, tmp_path, cupy_cache).run(stages)
         results = json.loads((tmp_path / "gpu_check.json").read_text())
         assert results["passed"] == passed == (not results["failures"])
         return results
@@ -74,7 +76,7 @@ def test_it_fails_if_cupy_compiled(run, cupy_cache):
 def test_only_the_sanitizer_may_run_out_of_time(run, monkeypatch):
     calls = []
 
-    def run_tests(arguments, seconds, log_path, wrapper):
+    def run_tests(arguments, seconds, log_path, wrapper, n_processes):
         calls.append((arguments[2], list(wrapper[:2])))
         log_path.touch()
         return suite.Outcome(passed=1, selected=2, out_of_time=True)
@@ -112,11 +114,38 @@ def test_no_open_choice_changes_the_predictions(run):
     results = run("sweep")
     assert results["failures"] == []
     tried = [(trial["setting"], trial["value"]) for trial in results["sweep"]["tiny"]]
-    assert tried == [(setting, value) for setting, values in fits.OPEN_CHOICES.items() for value in values]
+    assert tried == [(setting, value) for setting, values in CHOICES.items() for value in values]
 
 
 def test_a_choice_that_changes_the_predictions_fails(run, monkeypatch):
     predictions = itertools.count()
-    monkeypatch.setattr(fits, "OPEN_CHOICES", {"use_graphs": (False,)})
-    monkeypatch.setattr(fits.Fits, "_predictions", lambda self, model: next(predictions))
-    assert run("sweep")["failures"] == ["sweep: use_graphs=False changed the predictions on tiny"]
+    monkeypatch.setattr(fits.Fits, "_predict", lambda self, model: next(predictions))
+    assert run("bits", "sweep", choices={"use_graphs": (False,)})["failures"] == [
+        "bits: the predictions on tiny differ from the CPU's",
+        "sweep: use_graphs=False changed the predictions on tiny",
+    ]
+
+
+@pytest.mark.parametrize("case", cases.list_cases(), ids=lambda case: case.name)
+def test_each_case_runs_and_gives_the_cpus_bits(emulator, case):
+    assert fits.Fits(FakeMachine(emulator), case, TINY.load()).gives_the_cpus_bits()
+
+
+def test_results_are_written_as_they_come(run, monkeypatch, tmp_path):
+    def interrupted_sweep(self):
+        yield fits.Trial("use_graphs", False, 1.0, True)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(fits.Fits, "sweep", interrupted_sweep)
+    with pytest.raises(KeyboardInterrupt):
+        run("bits", "sweep")
+    results = json.loads((tmp_path / "gpu_check.json").read_text())
+    assert (results["passed"], results["same_bits"], len(results["sweep"]["tiny"])) == (False, {"tiny": True}, 1)
+
+
+def test_the_microbenchmark_makes_the_atomics_and_the_conflicts_that_it_reports(run, emulator, monkeypatch):
+    monkeypatch.setattr(shared_atomics, "N_TURNS", 2)
+    rates = run("atomics")["shared_atomics_per_second"]
+    counts = emulator.counters.kernels["shared_atomics"]
+    assert counts.shared_atomics == 2 * sum(rates.values())  # each is launched twice, and lasts one tick
+    assert counts.shared_atomic_passes / counts.shared_atomic_instructions == sum(map(int, rates)) / len(rates)

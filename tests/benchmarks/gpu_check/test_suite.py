@@ -9,11 +9,24 @@ GOOD = "def test_good(): assert True\n"
 
 @pytest.fixture
 def run(tmp_path):
-    def run(source, seconds=60, wrapper=()):
+    def run(source, seconds=60, wrapper=(), n_processes=0):
         (tmp_path / "test_sample.py").write_text("import os, time, pytest\n" + source)
-        return suite.run_tests([str(tmp_path), f"--rootdir={tmp_path}"], seconds, tmp_path / "run.log", wrapper)
+        arguments = [str(tmp_path), f"--rootdir={tmp_path}"]
+        return suite.run_tests(arguments, seconds, tmp_path / "run.log", wrapper, n_processes)
 
     return run
+
+
+@pytest.mark.parametrize("n_processes", [0, 2])
+def test_a_missing_package_is_listed_but_is_no_problem(run, n_processes):
+    outcome = run(GOOD + "def test_peer(): pytest.importorskip('a_missing_peer')", n_processes=n_processes)
+    assert (outcome.passed, outcome.selected, outcome.problems(must_finish=True)) == (1, 2, [])
+    assert outcome.lacking_packages == ["test_sample.py::test_peer"]
+
+
+def test_several_processes_report_a_failure_and_keep_the_deadline(run):
+    assert run(GOOD + "def test_other(): assert False", n_processes=2).failed == ["test_sample.py::test_other"]
+    assert "the time ran out after 0 of 1 tests" in run(GOOD, seconds=0, n_processes=2).problems(must_finish=True)
 
 
 def test_a_clean_run(run):
