@@ -41,6 +41,7 @@ class Tuning:
     launch_work: int = 1 << 32  # about a tenth of a second of a small GPU, as a display's watchdog allows only two
     min_large_node_rows: int = 1024  # for a whole block of threads, in a search by impurity
     shared_room_bytes: int = 1 << 15  # for each warp of such a search; a larger room stays in global memory
+    staging_threads: int = 8  # that copy a host table into pinned memory
     chunk_bytes: int = 1 << 26  # of a raw table on the GPU at once
     min_gpu_fit_cells: int = 1 << 21  # "auto" takes the GPU from here on; an estimate, not measured
     min_gpu_explained_rows: int = 4096  # likewise for SHAP values, where a thread takes a row

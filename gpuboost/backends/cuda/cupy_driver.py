@@ -7,6 +7,7 @@ driver's stream instead of making it current, so a user's CuPy code in a callbac
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,9 +15,11 @@ import cupy
 import numpy as np
 from cupy import cuda
 
+from gpuboost.backends import tuning
 from gpuboost.backends.cuda.driver import ArrayView, GpuInUseError, GpuMemoryError, Limits
 from gpuboost.backends.cuda.kernel_cache import KernelCache
 from gpuboost.backends.cuda.requirements import Installation, VisibleGpu
+from gpuboost.backends.hardware import usable_cores
 
 # The same in cudaError_t and in CUresult.
 _OUT_OF_MEMORY = 2
@@ -27,7 +30,8 @@ _DLPACK_CUDA_MANAGED = 13
 
 # One slot travels while the next is filled; the third absorbs jitter.
 _N_PINNED_SLOTS = 3
-_PINNED_SLOT_BYTES = 4 << 20
+_PINNED_SLOT_BYTES = 16 << 20
+_LEAST_BYTES_PER_THREAD = 1 << 20
 
 
 def inspect_installation() -> Installation:
@@ -208,6 +212,7 @@ class CupyDriver:
             self.stream = cuda.Stream(non_blocking=True)
         self._pool = _Pool(self.stream)
         self._ring = _PinnedRing(self.stream)
+        self._n_copiers = min(tuning.current.staging_threads, usable_cores())
         self._adopted: list[Any] = []
         self._handed_out: list[Any] = []
         self._clean_up = contextlib.ExitStack()
@@ -220,6 +225,7 @@ class CupyDriver:
         self._clean_up.callback(self._adopted.clear)
         self._clean_up.callback(self._handed_out.clear)
         self._clean_up.callback(self.stream.synchronize)
+        self._copiers = self._clean_up.enter_context(ThreadPoolExecutor(self._n_copiers))  # they start on demand
         self._pool.keeps_blocks = True
         return self
 
@@ -246,10 +252,18 @@ class CupyDriver:
         for start in range(0, source_bytes.size, _PINNED_SLOT_BYTES):
             chunk = source_bytes[start : start + _PINNED_SLOT_BYTES]
             pinned = self._ring.reserve(chunk.size)
-            pinned[:] = chunk
+            self._stage(chunk, pinned)
             cuda.runtime.memcpyAsync(
                 address + start, pinned.ctypes.data, chunk.size, cuda.runtime.memcpyHostToDevice, self.stream.ptr
             )
+
+    def _stage(self, source: np.ndarray, pinned: np.ndarray) -> None:
+        """One thread copies several times slower than the bus."""
+        n_threads = min(source.size // _LEAST_BYTES_PER_THREAD, self._n_copiers)
+        if n_threads > 1:
+            list(self._copiers.map(np.copyto, np.array_split(pinned, n_threads), np.array_split(source, n_threads)))
+        else:
+            pinned[:] = source
 
     def download(self, target: np.ndarray, address: int) -> None:
         target_bytes = _as_bytes(target)

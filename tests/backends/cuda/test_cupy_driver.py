@@ -1,6 +1,7 @@
 """The CuPy driver's own logic, on the simulation of CUDA. `test_driver.py` has the contract of every driver."""
 
 import sys
+import threading
 import weakref
 from types import SimpleNamespace
 
@@ -63,6 +64,21 @@ def test_a_pinned_slot_is_not_reused_while_in_flight(driver, sizes):
         driver.upload(buffer.address + end - size, source)
         source[:] = 0
     np.testing.assert_array_equal(read(driver, buffer.address, expected.size), expected)
+
+
+@pytest.mark.parametrize("n_bytes", [127, 128, SLOT_BYTES, 10 * SLOT_BYTES + 131])
+def test_several_threads_stage_a_large_upload_and_end_with_the_driver(simulation, monkeypatch, n_bytes):
+    from gpuboost.backends.cuda import cupy_driver
+
+    monkeypatch.setattr(cupy_driver, "_PINNED_SLOT_BYTES", SLOT_BYTES)
+    monkeypatch.setattr(cupy_driver, "_LEAST_BYTES_PER_THREAD", 64)
+    monkeypatch.setattr(cupy_driver, "usable_cores", lambda: 3)
+    expected, n_threads = np.random.default_rng(0).integers(0, 256, n_bytes, np.uint8), threading.active_count()
+    with runtime.open_driver(0) as driver:
+        buffer = put(driver, expected)
+        assert (threading.active_count() > n_threads) == (n_bytes >= 128)
+        np.testing.assert_array_equal(read(driver, buffer.address, n_bytes), expected)
+    assert threading.active_count() == n_threads
 
 
 def test_an_upload_and_a_download_a_tree_wait_once(driver, simulation):
