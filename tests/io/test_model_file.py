@@ -25,8 +25,6 @@ from gpuboost.io import container
 from tests.fitted import KINDS, fit, make_table, outputs
 from tests.models import assert_same_bits, assert_same_model
 
-SAVED = Path(__file__).parent / "saved"
-
 
 def public_state(model):
     return {name: value for name, value in vars(model).items() if name not in ("_fitted", "estimator")}
@@ -42,19 +40,6 @@ def test_a_file_and_a_pickle_keep_everything(name, tmp_path):
         assert_same_bits(outputs(opened, X[X.columns[::-1]]), outputs(model, X))
         opened.save(tmp_path / "again")
         assert (tmp_path / "again").read_bytes() == (tmp_path / "model").read_bytes()
-
-
-@pytest.mark.parametrize("name", KINDS)
-@pytest.mark.parametrize("folder", sorted(SAVED.glob("format-*")), ids=lambda folder: folder.name)
-def test_models_of_every_format_still_open(folder, name):
-    """These files are never rewritten: a new format adds a folder."""
-    expected, X = np.load(folder / "outputs.npz")[name], make_table()[0]
-    assert_same_bits(outputs(gpuboost.load(folder / f"{name}.gpuboost"), X), expected)
-    assert_same_bits(outputs(pickle.loads((folder / f"{name}.pickle").read_bytes()), X), expected)
-
-
-def test_the_current_format_has_saved_models():
-    assert (SAVED / f"format-{container.VERSION}").is_dir()
 
 
 @pytest.mark.parametrize("name", ["multiclass", "dart"])
@@ -112,7 +97,7 @@ def test_a_model_from_a_gpu_opens_where_there_is_none(gpu, tmp_path):
     (tmp_path / "both").write_bytes(pickle.dumps((model, X, model.predict(X))))
     script = "import pickle, sys; sys.modules['cupy'] = None; model, X, y = pickle.load(open(sys.argv[1], 'rb'))\n"
     command = [sys.executable, "-c", script + "assert (model.predict(X) == y).all()", tmp_path / "both"]
-    subprocess.run(command, check=True, cwd=SAVED.parents[2])
+    subprocess.run(command, check=True, cwd=Path(__file__).parents[2])
 
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")

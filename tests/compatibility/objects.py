@@ -1,0 +1,140 @@
+"""Each public object that is not a plain model: how to make it, and what a user would read from it."""
+
+import dataclasses
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from scipy.sparse import csr_array
+from sklearn.linear_model import LogisticRegression, Ridge
+
+import gpuboost
+from tests.fitted import fit, make_table, outputs
+
+X, Y = make_table()
+LABELS = np.median(Y) < Y
+WEIGHTS = np.arange(len(Y)) % 4
+CROWDED = X.assign(shop=[f"s{row * 7 % 270}" for row in range(len(X))])  # more categories than bins
+NUMBERS = np.arange(len(Y))[:, None] * [3, 5, 7] % 29 * (np.arange(len(Y))[:, None] % [13, 17, 19] == 0) * 1.0
+FIXED = {"n_estimators": 3, "learning_rate": 0.5, "max_depth": 3, "min_samples_leaf": 1, "device": "cpu"}
+FIXED |= {"subsample": 1, "colsample_bynode": 1}
+
+
+def lopsided(targets, scores):
+    cost = np.where(scores > targets, 1.0, 4.0)
+    return cost * (scores - targets), cost
+
+
+def _booster(**parameters):
+    return gpuboost.GradientBoostingRegressor(**FIXED | parameters)
+
+
+def _members(booster, tree):
+    return [("booster", booster(**FIXED)), ("tree", tree(max_depth=3))]
+
+
+def _loaded(model):
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(Path(folder) / "model")
+        return gpuboost.load(Path(folder) / "model")
+
+
+def _last_round():
+    rounds = []
+    _booster(eval_metric="mae", callbacks=[rounds.append]).fit(X, Y)
+    return rounds[-1]
+
+
+def _dask_model():
+    from gpuboost.dask import GradientBoostingRegressor
+
+    return GradientBoostingRegressor(**FIXED)._adopt(_booster().fit(X, Y)._fitted)
+
+
+def _fitting(table, y=Y):
+    def read(dataset):
+        predictions = _booster().fit(dataset, y).predict(table)
+        return [predictions, dataset.shape, dataset.device, dataset.max_bin]
+
+    return read
+
+
+def _read_members(members):
+    return [[outputs(tree, X), tree.tree_.threshold, repr(tree)] for tree in members]
+
+
+def _read_cv(result):
+    members = [each.predict(X) for each in result.estimators]
+    return [result.history, result.best_iteration, result.best_score, result.oof_predictions, members]
+
+
+def _read_search(result):
+    return [result.results, result.best_params, result.best_score, result.best_estimator.predict(X)]
+
+
+def _read_bagging(model):
+    return [outputs(model, X), model.estimators_samples_]
+
+
+def _read_stacking(model):
+    """Not its predictions: the final estimator's come from BLAS, whose bits depend on the machine."""
+    return [model.transform(X), model.final_estimator_.coef_, model.predict(X).shape]
+
+
+OBJECTS = {
+    "dataset": (lambda: gpuboost.Dataset(CROWDED, sample_weight=WEIGHTS), _fitting(CROWDED)),
+    "sparse_dataset": (lambda: gpuboost.Dataset(csr_array(NUMBERS)), _fitting(NUMBERS)),
+    "batched_dataset": (
+        lambda: gpuboost.Dataset.from_batches(lambda: [(X[:100], Y[:100]), (X[100:], Y[100:])]),
+        _fitting(X, None),
+    ),
+    "bagging_regressor": (
+        lambda: gpuboost.BaggingRegressor(_booster(), 3, random_state=0).fit(X, Y, WEIGHTS),
+        _read_bagging,
+    ),
+    "bagging_classifier": (
+        lambda: gpuboost.BaggingClassifier(n_estimators=3, voting="hard", random_state=0).fit(X, LABELS),
+        _read_bagging,
+    ),
+    "stacking_regressor": (
+        lambda: gpuboost.StackingRegressor(
+            _members(gpuboost.GradientBoostingRegressor, gpuboost.DecisionTreeRegressor), Ridge(), cv=2
+        ).fit(X, Y),
+        _read_stacking,
+    ),
+    "stacking_classifier": (
+        lambda: gpuboost.StackingClassifier(
+            _members(gpuboost.GradientBoostingClassifier, gpuboost.DecisionTreeClassifier),
+            LogisticRegression(),
+            holdout=0.3,
+        ).fit(X, LABELS),
+        _read_stacking,
+    ),
+    "cv": (lambda: gpuboost.cv(_booster(), X, Y, cv=2), _read_cv),
+    "grid_search": (lambda: gpuboost.grid_search(_booster(), {"max_depth": [1, 2]}, X, Y, cv=2), _read_search),
+    "tree_view": (lambda: fit("surrogates")[0].tree_, dataclasses.asdict),
+    "forest_members": (lambda: fit("voting_forest")[0].estimators_, _read_members),
+    "adaboost_members": (lambda: fit("samme")[0].estimators_, _read_members),
+    "surrogate_members": (
+        lambda: (
+            gpuboost.AdaBoostClassifier(gpuboost.DecisionTreeClassifier(max_depth=3, missing="surrogate"))
+            .set_params(n_estimators=2)
+            .fit(X, LABELS)
+            .estimators_
+        ),
+        _read_members,
+    ),
+    "report": (lambda: fit("binary")[0].describe(), str),
+    "devices": (lambda: gpuboost.devices(), lambda found: [(each.device, each.usable) for each in found]),
+    "round": (_last_round, lambda finished: [finished.iteration, finished.evals_result]),
+    "custom_objective": (
+        lambda: _booster(objective=lopsided).fit(X, Y),
+        lambda model: [model.predict(X), model.fit(X, Y).predict(X)],
+    ),
+    "loaded_custom_objective": (
+        lambda: _loaded(_booster(objective=lopsided).fit(X, Y)),
+        lambda model: [model.predict(X), model.objective.name],
+    ),
+    "unfitted": (lambda: _booster(reg_alpha=1), lambda model: model.fit(X, Y).predict(X)),
+    "dask": (_dask_model, lambda model: [model.predict(X), model.to_local().predict(X)]),
+}

@@ -1,0 +1,67 @@
+"""What earlier releases saved, offered and fitted. `record.py` stores the samples."""
+
+import json
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import gpuboost
+from gpuboost.io import container
+from tests.compatibility.fits import FITS, digest
+from tests.compatibility.objects import OBJECTS
+from tests.compatibility.record import SAVED
+from tests.fitted import make_table, outputs
+from tests.models import assert_same_bits
+
+
+def samples(pattern):
+    return pytest.mark.parametrize(
+        "path", sorted(SAVED.glob(pattern)), ids=lambda path: f"{path.parent.name}/{path.stem}"
+    )
+
+
+@samples("format-*/*.gpuboost")
+def test_models_of_every_format_still_open(path):
+    expected, X = np.load(path.with_name("outputs.npz"))[path.stem], make_table()[0]
+    assert_same_bits(outputs(gpuboost.load(path), X), expected)
+    assert_same_bits(outputs(pickle.loads(path.with_suffix(".pickle").read_bytes()), X), expected)
+
+
+def test_the_current_format_has_samples():
+    assert (SAVED / f"format-{container.VERSION}").is_dir() and (SAVED / f"objects-{container.VERSION}").is_dir()
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@samples("objects-*/*.pickle")
+def test_pickled_objects_still_open_whole_and_can_be_pickled_again(path):
+    expected, read = json.loads(path.with_name("digests.json").read_text())[path.stem], OBJECTS[path.stem][1]
+    opened = pickle.loads(path.read_bytes())
+    again = pickle.loads(pickle.dumps(opened))
+    assert [digest(read(opened)), digest(read(again))] == [expected] * 2
+
+
+def test_a_pickle_opens_before_gpuboost_is_imported():
+    script = f"import pickle; print(len(pickle.load(open({str(SAVED / 'objects-1/forest_members.pickle')!r}, 'rb'))))"
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=SAVED.parents[2], text=True) == "3\n"
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_fits_keep_their_bits(name):
+    """Only a corrected result, or a better rule for an "auto", may take an entry out to have it recorded again."""
+    assert digest(FITS[name]()) == json.loads((SAVED / "fits.json").read_text())[name]
+
+
+def test_every_released_call_still_means_the_same():
+    pytest.importorskip("distributed")
+    from tests.compatibility.signatures import list_signatures
+
+    current = list_signatures()
+    for name, released in json.loads((SAVED / "signatures.json").read_text()).items():
+        positional = [each for each in released if each[1] == "POSITIONAL_OR_KEYWORD"]
+        assert current[name][: len(positional)] == positional, name
+        assert all(each in current[name] for each in released), name
+        added = [each for each in current[name] if each not in released]
+        assert not released or all(default is not None for _, _, default in added), name
