@@ -42,7 +42,7 @@ for colour, (name, model) in enumerate(models.items()):
         stages = np.array(list(model.staged_predict(X_test)))
     axes.plot(np.arange(len(stages)) + 1, (stages != y_test).mean(axis=1), color=f"C{colour}", label=name)
 
-axes.set(xlabel="Trees", ylabel="Share of test rows wrong", xscale="log")
+axes.set(xlabel="Trees", ylabel="RowPartition of test rows wrong", xscale="log")
 axes.legend()
 plt.savefig("tree_family.png")
 print("Wrote tree_family.png")

@@ -13,6 +13,7 @@ from gpuboost.estimators.loading import load
 from gpuboost.estimators.validation import cv, grid_search
 from gpuboost.explain.plots import plot_history, plot_importance
 from gpuboost.explain.tree_plot import plot_tree
+from gpuboost.released_names import restore_released_names
 
 if TYPE_CHECKING:
     from gpuboost.estimators.bagging import BaggingClassifier, BaggingRegressor
@@ -41,6 +42,8 @@ __all__ = [
     "plot_importance",
     "plot_tree",
 ]
+
+restore_released_names()
 
 
 def __getattr__(name: str) -> Any:

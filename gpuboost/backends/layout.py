@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuboost.backends import tuning
 from gpuboost.backends.protocol import Bins, FeatureCuts, ImpurityProblem, Problem
-from gpuboost.backends.sharing import Share
+from gpuboost.collective import RowPartition
 from gpuboost.formulas.columns import Columns
 from gpuboost.formulas.cuts import CutTable
 from gpuboost.formulas.fixed_point import MAX_FINE_GRADIENT_BITS
@@ -174,13 +174,13 @@ def describe_watched(
     targets: np.ndarray,
     weights: np.ndarray | None,
     levels: tuple[float, ...],
-    share: Share,
+    row_partition: RowPartition,
 ) -> Watched:
     """All but the room for losses."""
     return Watched(
         columns=columns_of(bins),
         n_outputs=len(scores),
-        sum_bits=_count_sum_bits(share.count(bins.n_rows)),
+        sum_bits=_count_sum_bits(row_partition.count(bins.n_rows)),
         has_weights=weights is not None,
         weights=np.empty(0) if weights is None else weights,
         target_stride=bins.n_rows if targets.ndim > 1 else 0,

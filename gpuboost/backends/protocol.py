@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gpuboost.backends.sharing import ALONE, Share
+from gpuboost.collective import ALONE, RowPartition
 from gpuboost.formulas.columns import NO_LISTS, Lists
 from gpuboost.formulas.gradient_sampling import Cutoff
 from gpuboost.formulas.impurity import Search
@@ -310,7 +310,7 @@ class Backend(AbstractContextManager["Backend", None], Binner, Protocol):
         targets: np.ndarray,
         weights: np.ndarray | None,
         levels: tuple[float, ...] = (),
-        share: Share = ALONE,
+        row_partition: RowPartition = ALONE,
     ) -> Tally:
         """`scores` are [output][row], `targets` [row] or [output][row], and `levels` those of any quantiles."""
 

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends.protocol import Backend, Bins, FeatureCuts
-from gpuboost.boosting.custom import Presenter
-from gpuboost.boosting.objectives import Objective, Target
-from gpuboost.boosting.rounds import Booster, Settings
+from gpuboost.boosting.tree_booster import Booster, Settings
 from gpuboost.data.sums import mean, normaliser
 from gpuboost.formulas.losses import GIVEN, HUBER, QUANTILE, SQUARED_ERROR
 from gpuboost.formulas.randomness import Purpose, random_array
+from gpuboost.objectives.base import Objective, Target
+from gpuboost.objectives.custom import Presenter
 from gpuboost.trees.forest import Forest, join_trees
 from gpuboost.trees.routing import make_routing
 

@@ -10,12 +10,12 @@ from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.linear import add_terms
 from gpuboost.backends.cpu.tally import CpuTally
 from gpuboost.backends.protocol import Backend, Bins
-from gpuboost.boosting.custom import Presenter, call_objective
-from gpuboost.boosting.learner import divergence, scale_loss
-from gpuboost.boosting.objectives import Objective, Target
-from gpuboost.boosting.rounds import Settings
-from gpuboost.data.terms import Terms
+from gpuboost.boosting.booster import divergence, scale_loss
+from gpuboost.boosting.tree_booster import Settings
+from gpuboost.data.design_matrix import Terms
 from gpuboost.formulas.linear import LinearSizes, LinearWork, Penalties, TermColumns
+from gpuboost.objectives.base import Objective, Target
+from gpuboost.objectives.custom import Presenter, call_objective
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,8 +4,7 @@ import numpy as np
 
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend, Bins, FeatureCuts
-from gpuboost.boosting.objectives import Objective, Target
-from gpuboost.data.level_groups import (
+from gpuboost.data.target_statistics import (
     MAX_RESPONSES,
     Grouped,
     Levels,
@@ -16,6 +15,7 @@ from gpuboost.data.level_groups import (
     levels_of,
     list_grouped_columns,
 )
+from gpuboost.objectives.base import Objective, Target
 
 _MAX_NATIVE_LEVELS = 32  # a native split orders the levels anew in each node, which overfits when there are many
 
@@ -61,7 +61,7 @@ def _has_many_levels(cuts: FeatureCuts) -> bool:
 
 def _respond(objective: Objective, target: Target) -> Responses:
     if objective.n_classes:
-        return Responses(class_responses(target.values, objective.n_classes), target.weights, target.share)
+        return Responses(class_responses(target.values, objective.n_classes), target.weights, target.row_partition)
     values, weights = np.atleast_2d(target.by_output)[:MAX_RESPONSES], target.weights
     if target.margins is not None:
         margins = np.ascontiguousarray(target.margins.T[: len(values)])
@@ -71,4 +71,4 @@ def _respond(objective: Objective, target: Target) -> Responses:
             values, weights = values / exposures, exposures[0] * (1.0 if weights is None else weights)
         else:
             values = values - margins
-    return Responses(list(values), weights, target.share)
+    return Responses(list(values), weights, target.row_partition)

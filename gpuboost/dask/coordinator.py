@@ -10,10 +10,10 @@ from typing import Any
 
 from distributed import Client, Future, KilledWorker, Queue, wait
 
+from gpuboost.boosting.training import Fitted
 from gpuboost.dask.peers import Meeting, end_attempt
-from gpuboost.dask.worker import fit_share
+from gpuboost.dask.worker import fit_on_worker
 from gpuboost.estimators.base import BaseGradientBoosting
-from gpuboost.estimators.fitting import Fitted
 
 _POLL_SECONDS, _GRACE_SECONDS = 0.1, 0.5
 _MOST_IDLE_SECONDS = 30  # a nanny restarts a worker well within this
@@ -90,7 +90,7 @@ class _Attempt:
             meeting = self._tasks[0].result()
         fits = [
             self._client.submit(
-                fit_share,
+                fit_on_worker,
                 estimator,
                 shares[worker],
                 self._name,

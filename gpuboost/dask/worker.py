@@ -8,16 +8,7 @@ import numpy as np
 from distributed import get_worker, secede
 from sklearn.base import is_classifier
 
-from gpuboost.backends.sharing import Peers, Share
-from gpuboost.boosting.objectives import Target
-from gpuboost.dask.peers import AttemptEndedError, DaskPeers
-from gpuboost.data.batch_schema import settle_schema, survey_batch
-from gpuboost.data.batches import Batches
-from gpuboost.data.dataset import Dataset, WeightedRows, on_host, read_batch
-from gpuboost.data.table import count_rows
-from gpuboost.data.targets import check_class_count, read_given_weights, read_labels, read_numeric_target, scale_weights
-from gpuboost.estimators.base import BaseGradientBoosting
-from gpuboost.estimators.fitting import (
+from gpuboost.boosting.training import (
     Evaluation,
     Fitted,
     Training,
@@ -26,7 +17,16 @@ from gpuboost.estimators.fitting import (
     naming_eval_set,
     try_objective,
 )
+from gpuboost.collective import Peers, RowPartition
+from gpuboost.dask.peers import AttemptEndedError, DaskPeers
+from gpuboost.data.batch_schema import settle_schema, survey_batch
+from gpuboost.data.batches import Batches
+from gpuboost.data.dataset import Dataset, WeightedRows, on_host, read_batch
+from gpuboost.data.table import count_rows
+from gpuboost.data.targets import check_class_count, read_given_weights, read_labels, read_numeric_target, scale_weights
+from gpuboost.estimators.base import BaseGradientBoosting
 from gpuboost.estimators.inputs import read_margins
+from gpuboost.objectives.base import Target
 
 
 class Part(NamedTuple):
@@ -42,7 +42,7 @@ class _KeptPart(NamedTuple):
     kept: np.ndarray | None
 
 
-def fit_share(
+def fit_on_worker(
     estimator: BaseGradientBoosting, tables: list[tuple[dict[int, Part], int]], *peer_arguments: Any
 ) -> Fitted | None:
     """`tables` are the training table and those to watch, each as its parts here and their number in all.
@@ -89,8 +89,8 @@ def _read_table(
         index: part._replace(X=X) for index, part in sorted(given.items()) if (X := read_batch(part.X)) is not None
     }
     sizes = {index: count_rows(part.X) for index, part in parts.items()}
-    share, weights, kept_rows = Share.of_parts(peers, sizes, n_parts), None, dict.fromkeys(parts)
-    if share.count(0) == 0:
+    row_partition, weights, kept_rows = RowPartition.of_parts(peers, sizes, n_parts), None, dict.fromkeys(parts)
+    if row_partition.count(0) == 0:
         raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
     raw = {
         index: read_given_weights(on_host(part.sample_weight), sizes[index])
@@ -99,10 +99,10 @@ def _read_table(
     }
     if (
         any(peers.gather(bool(raw)))
-        and (weights := scale_weights(np.concatenate([np.empty(0), *raw.values()]), share)) is not None
+        and (weights := scale_weights(np.concatenate([np.empty(0), *raw.values()]), row_partition)) is not None
     ):
-        share, weights = share.take(np.flatnonzero(weights)), weights[weights > 0]
-        weights = None if share.extremes(weights) == (1, 1) else weights
+        row_partition, weights = row_partition.take(np.flatnonzero(weights)), weights[weights > 0]
+        weights = None if row_partition.extremes(weights) == (1, 1) else weights
         kept_rows = {index: None if each.all() else np.flatnonzero(each) for index, each in raw.items() if each.any()}
     kept = [_KeptPart(parts[index], sizes[index], rows) for index, rows in kept_rows.items()]
 
@@ -119,8 +119,12 @@ def _read_table(
     margins = [
         read_margins(part.base_margin, n_rows, rows) for part, n_rows, rows in kept if part.base_margin is not None
     ]
-    target = Target(_join(values, peers), weights, _join(margins, peers), share)
-    return Batches(lambda: ((part.X, rows) for part, _, rows in kept), len(target.values), share), target, classes
+    target = Target(_join(values, peers), weights, _join(margins, peers), row_partition)
+    return (
+        Batches(lambda: ((part.X, rows) for part, _, rows in kept), len(target.values), row_partition),
+        target,
+        classes,
+    )
 
 
 def _join(arrays: list[Any], peers: Peers) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from gpuboost.backends.cpu.binning import cut_sorted
 from gpuboost.backends.layout import empty_columns, make_cut_table
 from gpuboost.backends.protocol import Binner, Bins, FeatureCuts, LevelCodes
-from gpuboost.backends.sharing import Share
+from gpuboost.collective import RowPartition
 from gpuboost.data.binning import SAMPLE_KEY, bound_sample, keep_heaviest_levels, limit_bins, make_weights_whole
 from gpuboost.data.schema import Schema
 from gpuboost.data.table import read_table
@@ -24,7 +24,7 @@ class Batches(NamedTuple):
 
     read: Callable[[], Iterable[tuple[Any, np.ndarray | None]]]  # host tables, each with the rows to keep
     n_rows: int  # that are kept
-    share: Share
+    row_partition: RowPartition
 
     def matrices(self, schema: Schema) -> Iterator[tuple[slice, np.ndarray]]:
         """Each with its place among the kept rows."""
@@ -44,12 +44,12 @@ class Batches(NamedTuple):
 def cut_and_bin(
     host: Binner, batches: Batches, schema: Schema, weights: np.ndarray | None, max_bin: int
 ) -> tuple[list[FeatureCuts], Bins]:
-    share, n_all_rows = batches.share, batches.share.count(batches.n_rows)
+    row_partition, n_all_rows = batches.row_partition, batches.row_partition.count(batches.n_rows)
     (max_bins, max_levels), is_categorical = limit_bins(max_bin, n_all_rows), schema.is_categorical
-    weights = None if weights is None else make_weights_whole(weights, share)
+    weights = None if weights is None else make_weights_whole(weights, row_partition)
 
     def cut_counted(feature: int, counts: _Counts) -> FeatureCuts:
-        values, totals = _merge_counts(share.gather(counts))
+        values, totals = _merge_counts(row_partition.gather(counts))
         if is_categorical[feature] and len(values) > max_levels:
             return keep_heaviest_levels(values, totals, max_levels)
         return cut_sorted(values, np.cumsum(totals), max_bins)
@@ -61,7 +61,7 @@ def cut_and_bin(
         cuts[feature] = cut_counted(feature, each)
     bins, has_strays = bin_batches(host, batches, schema, cuts)
     # A column of few values gets a bin for each, also for one so rare that the sample missed it.
-    if incomplete := np.flatnonzero(np.any(share.gather(has_strays), axis=0) & ~is_categorical).tolist():
+    if incomplete := np.flatnonzero(np.any(row_partition.gather(has_strays), axis=0) & ~is_categorical).tolist():
         del bins
         counts = dict.fromkeys(incomplete, _NO_COUNTS)
         for rows, matrix in batches.matrices(schema):
@@ -85,7 +85,7 @@ def bin_batches(host: Binner, batches: Batches, schema: Schema, cuts: list[Featu
     level_codes = []
     for feature, values in crowded.items():
         is_present = ~np.isnan(values)
-        levels = np.unique(np.concatenate(batches.share.gather(np.unique(values[is_present] + 0.0))))
+        levels = np.unique(np.concatenate(batches.row_partition.gather(np.unique(values[is_present] + 0.0))))
         level_codes.append(
             LevelCodes(feature, levels, ((np.searchsorted(levels, values) + 1) * is_present).astype(np.int32))
         )
@@ -96,8 +96,11 @@ def _read_sample(
     batches: Batches, schema: Schema, weights: np.ndarray | None, bound: int
 ) -> tuple[np.ndarray, np.ndarray | None, dict[int, _Counts]]:
     """All processes' sampled rows and their weights, and this process's counts of the categorical columns."""
-    share, counts = batches.share, dict.fromkeys(np.flatnonzero(schema.is_categorical).tolist(), _NO_COUNTS)
-    numbers = None if share.peers is None else share.number_rows(batches.n_rows)
+    row_partition, counts = (
+        batches.row_partition,
+        dict.fromkeys(np.flatnonzero(schema.is_categorical).tolist(), _NO_COUNTS),
+    )
+    numbers = None if row_partition.peers is None else row_partition.number_rows(batches.n_rows)
     samples, sample_weights = [np.empty((0, schema.n_columns), np.float32)], [_NO_COUNTS[1]]
     for rows, matrix in batches.matrices(schema):
         is_chosen = (
@@ -106,7 +109,9 @@ def _read_sample(
         samples.append(matrix[is_chosen])
         sample_weights += [] if weights is None else [weights[rows][is_chosen]]
         _count_values(counts, matrix, None if weights is None else weights[rows])
-    sample, all_weights = (np.concatenate(share.gather(np.concatenate(each))) for each in (samples, sample_weights))
+    sample, all_weights = (
+        np.concatenate(row_partition.gather(np.concatenate(each))) for each in (samples, sample_weights)
+    )
     return sample, None if weights is None else all_weights, counts
 
 

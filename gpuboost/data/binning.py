@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuboost.backends import tuning
 from gpuboost.backends.protocol import Array, Binner, Bins, FeatureCuts, LevelCodes
-from gpuboost.backends.sharing import ALONE, Share
+from gpuboost.collective import ALONE, RowPartition
 from gpuboost.formulas.compiling import entry_point
 from gpuboost.formulas.randomness import Purpose, key_for, random_bits
 from gpuboost.formulas.records import MAX_LEVEL_BINS
@@ -93,9 +93,13 @@ def _mark_small_hashes(key: int, bound: int, is_chosen: np.ndarray) -> None:
         is_chosen[row] = random_bits(key, row) < bound
 
 
-def make_weights_whole(weights: np.ndarray, share: Share) -> np.ndarray:
+def make_weights_whole(weights: np.ndarray, row_partition: RowPartition) -> np.ndarray:
     """Positive integers in proportion. Scaling by a power of two keeps whole weights equal to repeated rows."""
-    shift = _WEIGHT_TOTAL_BITS - share.count(len(weights)).bit_length() - math.frexp(share.extremes(weights)[1])[1]
+    shift = (
+        _WEIGHT_TOTAL_BITS
+        - row_partition.count(len(weights)).bit_length()
+        - math.frexp(row_partition.extremes(weights)[1])[1]
+    )
     return np.maximum(np.ldexp(weights, shift), 1).astype(np.int64)
 
 

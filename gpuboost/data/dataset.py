@@ -15,16 +15,16 @@ from gpuboost.backends.cpu.sparse_binning import SparseBinner
 from gpuboost.backends.fallback import run_or_restart
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend, Bins, FeatureCuts
-from gpuboost.backends.sharing import ALONE
+from gpuboost.collective import ALONE
 from gpuboost.data.batch_schema import settle_schema, survey_batch
 from gpuboost.data.batches import Batches, bin_batches, cut_and_bin
 from gpuboost.data.binning import bin_matrix, code_levels
-from gpuboost.data.limits import check_table_shape
-from gpuboost.data.parameters import check_parameters
 from gpuboost.data.placement import device_of, is_on_gpu, with_shape
 from gpuboost.data.schema import Schema
 from gpuboost.data.table import Matrix, count_rows, learn_table, read_table
 from gpuboost.data.targets import read_weights
+from gpuboost.limits import check_table_shape
+from gpuboost.parameters.ranges import check_parameters
 
 
 def on_host(data: Any) -> Any:
@@ -179,7 +179,7 @@ class Dataset:
     def _of_batches(
         cls, batches: Batches, schema: Schema, weights: np.ndarray | None, max_bin: int, n_jobs: int | None
     ) -> "Dataset":
-        dataset, all_shape = cls.__new__(cls), (batches.share.count(batches.n_rows), schema.n_columns)
+        dataset, all_shape = cls.__new__(cls), (batches.row_partition.count(batches.n_rows), schema.n_columns)
         check_table_shape(all_shape)
         dataset._rows, dataset._schema, dataset._came_from_gpu = WeightedRows(None, weights), schema, False
         dataset.shape, dataset.max_bin, dataset.device = (batches.n_rows, schema.n_columns), int(max_bin), "cpu"

@@ -10,9 +10,9 @@ import numpy as np
 from narwhals.dependencies import get_pyarrow, is_pandas_dataframe, is_polars_dataframe
 from scipy.sparse import issparse
 
-from gpuboost.data.limits import check_table_shape
 from gpuboost.data.placement import is_on_gpu
 from gpuboost.data.series import is_series
+from gpuboost.limits import check_table_shape
 
 _REAL_DTYPE_NAME = re.compile(r"\b(bool|u?int\d+|b?float\d+)\b")
 

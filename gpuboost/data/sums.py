@@ -4,23 +4,25 @@ import math
 
 import numpy as np
 
-from gpuboost.backends.sharing import ALONE, Share
+from gpuboost.collective import ALONE, RowPartition
 
 
-def fixed_point(values: np.ndarray, share: Share = ALONE) -> tuple[np.ndarray, int]:
+def fixed_point(values: np.ndarray, row_partition: RowPartition = ALONE) -> tuple[np.ndarray, int]:
     """Integers whose sum fits an int64, and so does not depend on their order; and the exponent of their unit."""
-    least, greatest = share.extremes(values)
-    exponent = math.frexp(max(-least, greatest))[1] + share.count(len(values)).bit_length() - 62
+    least, greatest = row_partition.extremes(values)
+    exponent = math.frexp(max(-least, greatest))[1] + row_partition.count(len(values)).bit_length() - 62
     scaled = np.ldexp(values, -exponent)
     return np.rint(scaled, out=scaled).astype(np.int64), exponent
 
 
-def mean(values: np.ndarray, weights: np.ndarray | None, share: Share = ALONE) -> float:
+def mean(values: np.ndarray, weights: np.ndarray | None, row_partition: RowPartition = ALONE) -> float:
     if weights is None:
-        steps, exponent = fixed_point(values, share)
-        return math.ldexp(sum(share.gather(int(steps.sum()))) / share.count(len(values)), exponent)
-    small_weights = np.ldexp(weights, -math.frexp(share.extremes(weights)[1])[1])  # or the products could overflow
-    return mean(values * small_weights, None, share) / mean(small_weights, None, share)
+        steps, exponent = fixed_point(values, row_partition)
+        return math.ldexp(sum(row_partition.gather(int(steps.sum()))) / row_partition.count(len(values)), exponent)
+    small_weights = np.ldexp(
+        weights, -math.frexp(row_partition.extremes(weights)[1])[1]
+    )  # or the products could overflow
+    return mean(values * small_weights, None, row_partition) / mean(small_weights, None, row_partition)
 
 
 def normaliser(size: float) -> float:

@@ -14,13 +14,13 @@ from gpuboost.data.encoding import (
     fits_float32,
     learn_column,
 )
-from gpuboost.data.limits import MAX_ROWS
 from gpuboost.data.names import align_columns, categorical_mask, check_column_count, names_of
 from gpuboost.data.numeric_text import warn_if_mostly_numbers
 from gpuboost.data.placement import is_on_gpu, with_shape
 from gpuboost.data.schema import ColumnSchema, Schema, column_title
 from gpuboost.data.series import read_series, take_rows
 from gpuboost.data.sources import open_table, table_shape
+from gpuboost.limits import MAX_ROWS
 
 # A 2-D, aligned, native float32 or float64 numpy array of any strides, the caller's CUDA array, or a sparse array
 # with sorted, distinct indices. NaN is missing. It may be the caller's memory, and read-only: never write to it.

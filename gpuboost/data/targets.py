@@ -9,13 +9,13 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn.exceptions import DataConversionWarning
 
-from gpuboost.backends.sharing import ALONE, Share
+from gpuboost.collective import ALONE, RowPartition
 from gpuboost.data.column import Column
 from gpuboost.data.encoding import encode_column, learn_column
-from gpuboost.data.limits import MAX_CLASSES, MAX_OUTPUTS
 from gpuboost.data.numeric_text import is_plain_number
 from gpuboost.data.series import is_series, read_series, take_rows
 from gpuboost.data.sources import as_array, open_frame, unwrap
+from gpuboost.limits import MAX_CLASSES, MAX_OUTPUTS
 
 # Whole numbers that span less than this are numbered with a table instead of a sort.
 _WIDEST_LOOKUP = 2**20
@@ -91,22 +91,22 @@ def read_given_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     return weights
 
 
-def scale_weights(weights: np.ndarray, share: Share) -> np.ndarray | None:
-    least, greatest = share.extremes(weights)
+def scale_weights(weights: np.ndarray, row_partition: RowPartition) -> np.ndarray | None:
+    least, greatest = row_partition.extremes(weights)
     if greatest == 0:
         raise ValueError("sample_weight is zero for every row. At least one weight must be positive.")
     if least < 1:
-        weights = _raise_mean_to_one(weights, greatest, share)
-    return None if share.extremes(weights) == (1, 1) else weights
+        weights = _raise_mean_to_one(weights, greatest, row_partition)
+    return None if row_partition.extremes(weights) == (1, 1) else weights
 
 
-def _raise_mean_to_one(weights: np.ndarray, greatest: float, share: Share) -> np.ndarray:
+def _raise_mean_to_one(weights: np.ndarray, greatest: float, row_partition: RowPartition) -> np.ndarray:
     """The sum is of integers, 62 bits below the greatest weight, so no order of the rows can change it."""
     exponent = math.frexp(greatest)[1]
     scaled = np.ldexp(weights, -exponent)
     fixed_point = (scaled * 2.0**62).astype(np.int64)
     total = (int((fixed_point >> 31).sum()) << 31) + int((fixed_point & (2**31 - 1)).sum())
-    scaled_mean = sum(share.gather(total)) / (sum(share.gather(int(np.count_nonzero(weights)))) << 62)
+    scaled_mean = sum(row_partition.gather(total)) / (sum(row_partition.gather(int(np.count_nonzero(weights)))) << 62)
     return scaled / scaled_mean if math.ldexp(scaled_mean, exponent) < 1 else weights
 
 

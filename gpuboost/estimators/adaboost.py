@@ -10,18 +10,18 @@ import sklearn
 from sklearn.base import clone
 
 from gpuboost.backends.opening import open_backend
+from gpuboost.cart.adaboost import boost
+from gpuboost.cart.growing import CartGrower, prepare_problem
+from gpuboost.cart.settings import check_cart_parameters, read_cart_settings
+from gpuboost.cart.walking import LeafFinder
 from gpuboost.data.dataset import on_host
 from gpuboost.data.sums import normaliser
-from gpuboost.ensembles.adaboost import boost
-from gpuboost.ensembles.carts import CartGrower, prepare_lesson
-from gpuboost.ensembles.walking import LeafFinder
-from gpuboost.estimators.cart_model import CartClassifier
+from gpuboost.estimators.cart import CartClassifier
 from gpuboost.estimators.cart_reference import DATA_PARAMETERS
-from gpuboost.estimators.cart_settings import check_cart_parameters, read_cart_settings
 from gpuboost.estimators.decision_trees import DecisionTreeClassifier
 from gpuboost.estimators.members import Members
-from gpuboost.estimators.prediction import on_host_scores, predict_in_stages
 from gpuboost.estimators.restarting import restarts_on_cpu
+from gpuboost.trees.prediction import on_host_scores, predict_in_stages
 
 _ENSEMBLES_OWN = ("max_bin", "categorical_features", "device", "n_jobs", "verbose")
 _MAX_LEARNING_RATE = 1e100  # the sum of the says must stay finite
@@ -82,8 +82,8 @@ class AdaBoostClassifier(CartClassifier):
                 raise ValueError(f"y should be a 1d array, but has {outcome.values.shape[1]} columns.")
             settings = read_cart_settings(tree, bins.n_rows, len(training.cuts), training.seed)
             even = np.full(bins.n_rows, 1.0 if self.resample else 1 / bins.n_rows)
-            lesson = prepare_lesson(outcome._replace(weights=even), settings, training.cuts)
-            grower, finder = CartGrower(training.backend, bins, lesson, 1), None
+            problem = prepare_problem(outcome._replace(weights=even), settings, training.cuts)
+            grower, finder = CartGrower(training.backend, bins, problem, 1), None
             if self.resample or settings.ccp_alpha:
                 finder = LeafFinder(training.backend, bins, training.cuts, self.n_jobs)
             weights, seed = (

@@ -14,12 +14,12 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from gpuboost.data.dataset import on_host, read_weighted_rows
-from gpuboost.data.parameters import check_choices
 from gpuboost.data.schema import Schema
 from gpuboost.data.slicing import align_table, as_sliceable, is_frame, name_columns, take_columns, take_rows
 from gpuboost.data.targets import read_labels, read_numeric_target
 from gpuboost.estimators.decision_trees import DecisionTreeClassifier, DecisionTreeRegressor
 from gpuboost.estimators.forests import warn_of_unjudged_rows
+from gpuboost.parameters.ranges import check_choices
 
 _ALL_ROWS = ensemble.BaggingClassifier().max_samples  # its spelling depends on the version
 

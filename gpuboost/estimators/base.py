@@ -7,28 +7,28 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import is_classifier
 
-from gpuboost.boosting.features import choose_features
+from gpuboost.boosting.boosters import check_booster, name_booster
+from gpuboost.boosting.defaults import is_auto
 from gpuboost.boosting.linear import LinearModel
-from gpuboost.boosting.objectives import LossOptions, Objective, Target, check_margin_width
-from gpuboost.boosting.rounds import Settings
-from gpuboost.data.parameters import check_parameters, read_gradient_rates
+from gpuboost.boosting.sampling import choose_features
+from gpuboost.boosting.training import Fitted, fit_estimator, read_training
+from gpuboost.boosting.tree_booster import Settings
 from gpuboost.data.schema import Schema
 from gpuboost.data.table import Matrix
-from gpuboost.estimators import states
-from gpuboost.estimators.boosters import check_booster, name_booster
-from gpuboost.estimators.defaults import is_auto
 from gpuboost.estimators.explaining import NoTreesError
-from gpuboost.estimators.fitting import Fitted, fit_estimator, read_training
 from gpuboost.estimators.inputs import read_eval_sets, read_margins
-from gpuboost.estimators.prediction import Response, predict, predict_in_stages, predict_linear
 from gpuboost.estimators.restarting import restarts_on_cpu
 from gpuboost.estimators.tree_model import TreeModel
 from gpuboost.explain.ensemble import Ensemble, Link
 from gpuboost.explain.report import Section
 from gpuboost.formulas.losses import QUANTILE
 from gpuboost.formulas.workspace import Rules
+from gpuboost.io import states
+from gpuboost.objectives.base import LossOptions, Objective, Target, check_margin_width
+from gpuboost.parameters.ranges import check_parameters, read_gradient_rates
 from gpuboost.trees.forest import Forest
 from gpuboost.trees.grower import Shape
+from gpuboost.trees.prediction import Response, predict, predict_in_stages, predict_linear
 
 
 class BaseGradientBoosting(TreeModel):

@@ -9,19 +9,19 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 
 from gpuboost.backends.protocol import Array, Backend
-from gpuboost.boosting.metrics import link_values
-from gpuboost.boosting.objectives import (
+from gpuboost.data.dataset import on_host
+from gpuboost.data.targets import read_labels, read_numeric_target
+from gpuboost.estimators.base import BaseGradientBoosting
+from gpuboost.estimators.inputs import weigh_classes
+from gpuboost.estimators.reference import PARAMETERS_AND_ATTRIBUTES
+from gpuboost.objectives.base import (
     Objective,
     Target,
     check_margin_width,
     classification_objective,
     regression_objective,
 )
-from gpuboost.data.dataset import on_host
-from gpuboost.data.targets import read_labels, read_numeric_target
-from gpuboost.estimators.base import BaseGradientBoosting
-from gpuboost.estimators.inputs import weigh_classes
-from gpuboost.estimators.reference import PARAMETERS_AND_ATTRIBUTES
+from gpuboost.objectives.metrics import link_values
 
 
 def _raw_scores(backend: Backend, scores: Array) -> Array:

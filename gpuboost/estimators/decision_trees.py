@@ -7,17 +7,17 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils import Bunch
 
+from gpuboost.cart.growing import CartGrower, CartProblem, path_of, prepare_problem
+from gpuboost.cart.pruning_folds import try_alphas
+from gpuboost.cart.settings import check_cart_parameters, count_folds, read_cart_settings
+from gpuboost.cart.tree import Cart
+from gpuboost.cart.walking import LeafFinder
+from gpuboost.cart.weakest_link import prune_at
 from gpuboost.data.dataset import on_host
-from gpuboost.ensembles.carts import CartGrower, Lesson, path_of, prepare_lesson
-from gpuboost.ensembles.pruning_folds import try_alphas
-from gpuboost.ensembles.walking import LeafFinder
-from gpuboost.estimators.cart_model import AveragingClassifier, AveragingRegressor, CartModel, CartTraining
+from gpuboost.estimators.cart import AveragingClassifier, AveragingRegressor, CartModel, CartTraining
 from gpuboost.estimators.cart_reference import DATA_PARAMETERS, TREE_PARAMETERS
-from gpuboost.estimators.cart_settings import check_cart_parameters, count_folds, read_cart_settings
 from gpuboost.estimators.restarting import restarts_on_cpu
 from gpuboost.estimators.tree_view import TreeView, mark_paths, view_tree
-from gpuboost.trees.cart import Cart
-from gpuboost.trees.weakest_link import prune_at
 
 _REFERENCE = f"""
     Parameters
@@ -49,12 +49,12 @@ class BaseDecisionTree(CartModel):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Grow and prune the tree, on a table or a `Dataset`. If this fails, an earlier fit is left as it was."""
         with ExitStack() as clean_up:
-            training, lesson, grower, cart = self._grow_whole(X, y, sample_weight, clean_up)
-            attributes = {"max_features_": lesson.settings.n_drawn_features, "ccp_alpha_": self.ccp_alpha}
-            path = path_of(cart, lesson) if self.ccp_alpha else None
+            training, problem, grower, cart = self._grow_whole(X, y, sample_weight, clean_up)
+            attributes = {"max_features_": problem.settings.n_drawn_features, "ccp_alpha_": self.ccp_alpha}
+            path = path_of(cart, problem) if self.ccp_alpha else None
             if path is not None and self.ccp_alpha == "cv":
                 finder = LeafFinder(training.backend, training.bins, training.cuts, self.n_jobs)
-                trials = try_alphas(grower, finder, lesson, path, count_folds(self.ccp_folds, training.bins.n_rows))
+                trials = try_alphas(grower, finder, problem, path, count_folds(self.ccp_folds, training.bins.n_rows))
                 attributes["ccp_alpha_"] = trials.best_alpha
                 attributes["cv_results_"] = {"ccp_alphas": trials.alphas, "errors": trials.errors}
         pruned = cart if path is None else prune_at(cart, path, attributes["ccp_alpha_"])
@@ -64,21 +64,21 @@ class BaseDecisionTree(CartModel):
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
         """The `ccp_alphas` at which pruning removes each branch, and the `impurities` of the leaves that remain."""
         with ExitStack() as clean_up:
-            _, lesson, _, cart = self._grow_whole(X, y, sample_weight, clean_up)
-        path = path_of(cart, lesson)
+            _, problem, _, cart = self._grow_whole(X, y, sample_weight, clean_up)
+        path = path_of(cart, problem)
         return Bunch(ccp_alphas=path.alphas, impurities=path.risks)
 
     def _grow_whole(
         self, X: Any, y: Any, sample_weight: Any, clean_up: ExitStack
-    ) -> tuple[CartTraining, Lesson, CartGrower, Cart]:
+    ) -> tuple[CartTraining, CartProblem, CartGrower, Cart]:
         check_cart_parameters(vars(self), is_classifier(self))
         training = self._read_training(X, y, sample_weight, vars(self), None, clean_up)
         n_rows = training.bins.n_rows
         settings = read_cart_settings(vars(self), n_rows, len(training.cuts), training.seed)._replace(ccp_alpha=0.0)
-        lesson = prepare_lesson(training.outcome, settings, training.cuts)
-        grower = CartGrower(training.backend, training.bins, lesson, 1)
+        problem = prepare_problem(training.outcome, settings, training.cuts)
+        grower = CartGrower(training.backend, training.bins, problem, 1)
         [[(cart, _)]] = self._show_progress(map(grower.grow, [0], [np.ones((1, n_rows), np.int32)]), 1, training)
-        return training, lesson, grower, cart
+        return training, problem, grower, cart
 
     @property
     def tree_(self) -> TreeView:

@@ -11,7 +11,6 @@ from sklearn.base import BaseEstimator
 
 from gpuboost.data.dataset import on_host
 from gpuboost.data.table import Matrix
-from gpuboost.estimators.prediction import explain, on_host_scores, predict
 from gpuboost.explain import report
 from gpuboost.explain.ensemble import Ensemble
 from gpuboost.explain.report import Report, Section
@@ -20,6 +19,7 @@ from gpuboost.explain.table import make_table
 from gpuboost.io import xgboost
 from gpuboost.io.files import FilePath
 from gpuboost.trees.forest import Forest
+from gpuboost.trees.prediction import explain, on_host_scores, predict
 
 
 class NoTreesError(ValueError, AttributeError):

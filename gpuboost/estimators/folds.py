@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends.protocol import Backend
-from gpuboost.boosting.learner import Learner
-from gpuboost.boosting.metrics import Metric, Watch, read_metrics
-from gpuboost.boosting.objectives import Target
-from gpuboost.boosting.watching import Best, Round, wants_stop
+from gpuboost.boosting.booster import Learner
+from gpuboost.boosting.boosters import start_learner
+from gpuboost.boosting.monitoring import Best, Round, wants_stop
 from gpuboost.data.dataset import Dataset
-from gpuboost.data.terms import Design
-from gpuboost.estimators.boosters import start_learner
+from gpuboost.data.design_matrix import Design
+from gpuboost.objectives.base import Target
+from gpuboost.objectives.metrics import Metric, Watch, read_metrics
 
 if TYPE_CHECKING:
     from gpuboost.estimators.base import BaseGradientBoosting

@@ -11,13 +11,14 @@ import sklearn
 from scipy.sparse import hstack
 from sklearn.base import is_classifier
 
+from gpuboost.cart.draws import Draws
+from gpuboost.cart.fitted import FittedCarts
+from gpuboost.cart.forests import grow_forest, pick_classes, predict_out_of_bag
+from gpuboost.cart.growing import prepare_problem
+from gpuboost.cart.settings import check_cart_parameters, read_cart_settings
+from gpuboost.cart.walking import LeafFinder
 from gpuboost.data.dataset import on_host
-from gpuboost.ensembles.carts import prepare_lesson
-from gpuboost.ensembles.draws import Draws
-from gpuboost.ensembles.forests import grow_forest, pick_classes, predict_out_of_bag
-from gpuboost.ensembles.walking import LeafFinder
-from gpuboost.estimators.cart_fit import FittedCarts
-from gpuboost.estimators.cart_model import (
+from gpuboost.estimators.cart import (
     AveragingClassifier,
     AveragingRegressor,
     CartModel,
@@ -25,7 +26,6 @@ from gpuboost.estimators.cart_model import (
     name_classes,
 )
 from gpuboost.estimators.cart_reference import DATA_PARAMETERS, TREE_PARAMETERS
-from gpuboost.estimators.cart_settings import check_cart_parameters, read_cart_settings
 from gpuboost.estimators.decision_trees import BaseDecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 from gpuboost.estimators.members import Members
 from gpuboost.estimators.restarting import restarts_on_cpu
@@ -81,9 +81,9 @@ class BaseForest(CartModel):
                 )
             settings = read_cart_settings(vars(self), draws.n_rows, len(training.cuts), training.seed)
             outcome = outcome._replace(weights=np.ones(draws.n_rows)) if draws.replaces else outcome
-            lesson = prepare_lesson(outcome, settings._replace(shuffles_features=True), training.cuts, draws.n_draws)
+            problem = prepare_problem(outcome, settings._replace(shuffles_features=True), training.cuts, draws.n_draws)
             if trees := range(len(carts), int(self.n_estimators)):
-                grown = grow_forest(training.backend, training.bins, lesson, draws, trees, self.n_jobs, clean_up)
+                grown = grow_forest(training.backend, training.bins, problem, draws, trees, self.n_jobs, clean_up)
                 carts += self._show_progress(grown, len(trees), training)
             fitted = self._describe_fit(
                 training,

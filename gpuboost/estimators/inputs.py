@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.boosting.objectives import Target, class_shares
 from gpuboost.data.dataset import on_host
+from gpuboost.objectives.base import Target, class_shares
 
 
 class EvalSet(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any
 
 from sklearn.base import clone
 
-from gpuboost.estimators.cart_fit import FittedCarts
+from gpuboost.cart.fitted import FittedCarts
 from gpuboost.estimators.decision_trees import BaseDecisionTree
 
 

@@ -14,9 +14,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuboost.data.dataset import on_host, read_weighted_rows
 from gpuboost.data.holdout import hold_out
-from gpuboost.data.parameters import Range, check_ranges
 from gpuboost.data.slicing import align_table, as_sliceable, is_frame, name_columns, take_rows
 from gpuboost.data.targets import read_labels, read_numeric_target, several_columns
+from gpuboost.parameters.ranges import Range, check_ranges
 
 _REFERENCE = """
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from gpuboost.data.level_groups import Levels, columns_of_features
+from gpuboost.cart.tree import Cart
+from gpuboost.cart.weakest_link import list_parents
+from gpuboost.data.target_statistics import Levels, columns_of_features
 from gpuboost.formulas.records import NONE
-from gpuboost.trees.cart import Cart
-from gpuboost.trees.weakest_link import list_parents
 
 _UNDEFINED = -2
 

@@ -10,14 +10,14 @@ import sklearn
 from sklearn.base import clone
 
 from gpuboost.backends.opening import open_backend
-from gpuboost.boosting.learner import Learner
-from gpuboost.boosting.metrics import Metric, read_metrics, respond
+from gpuboost.boosting.booster import Learner
+from gpuboost.boosting.defaults import PATIENCE, is_auto
+from gpuboost.boosting.training import Training, describe_fit, list_callbacks, read_training, settle_for, try_objective
 from gpuboost.data.dataset import Dataset, on_host
 from gpuboost.estimators.base import BaseGradientBoosting
-from gpuboost.estimators.defaults import PATIENCE, is_auto
-from gpuboost.estimators.fitting import Training, describe_fit, list_callbacks, read_training, settle_for, try_objective
 from gpuboost.estimators.folds import Fold, make_fold, run_race, start_race
 from gpuboost.estimators.restarting import restarts_on_cpu
+from gpuboost.objectives.metrics import Metric, read_metrics, respond
 
 _OWN_METRICS = ("tweedie-deviance", "quantile", "huber")  # which change with the objective's parameters
 _DATASET_PARAMETERS = ("max_bin", "categorical_features", "device", "warm_start")

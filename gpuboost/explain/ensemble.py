@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gpuboost.data.level_groups import columns_of_features
 from gpuboost.data.schema import Schema
+from gpuboost.data.target_statistics import columns_of_features
 from gpuboost.formulas.records import NONE
 from gpuboost.trees.forest import Forest
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.data.parameters import Range, check_ranges
 from gpuboost.explain.report import printable
+from gpuboost.parameters.ranges import Range, check_ranges
 
 AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 

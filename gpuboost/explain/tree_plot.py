@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.data.parameters import Range, check_ranges
 from gpuboost.explain.ensemble import Ensemble
 from gpuboost.explain.plots import AS_TEXT, ensemble_of, open_axes, shorten
 from gpuboost.formulas.records import NONE
+from gpuboost.parameters.ranges import Range, check_ranges
 
 _COLUMN_INCHES, _LINE_INCHES, _FONT_SIZE, _CHARACTERS = 2.6, 0.62, 9.0, 26
 _BOX_WIDTH, _BOX_HEIGHT = 0.74, 0.84  # of a column and of a line; the rest is for edges

@@ -12,11 +12,11 @@ import numpy as np
 
 from gpuboost.backends.protocol import FeatureCuts
 from gpuboost.data.binning import MAX_BIN
-from gpuboost.data.level_groups import N_GROUPS, Levels, LevelTable
-from gpuboost.data.limits import MAX_COLUMNS
 from gpuboost.data.schema import ColumnSchema, Kind, Schema
+from gpuboost.data.target_statistics import N_GROUPS, Levels, LevelTable
 from gpuboost.formulas.compiling import entry_point
 from gpuboost.formulas.records import LEVEL_WORDS, MAX_LEVEL_BINS, NONE
+from gpuboost.limits import MAX_COLUMNS
 from gpuboost.trees.forest import FITTED_NODE, FITTED_TREE, Forest
 
 State = dict[str, Any]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.protocol import Predictor
-from gpuboost.data.level_groups import Levels
+from gpuboost.data.target_statistics import Levels
 from gpuboost.formulas.records import LEVEL_WORDS, MAX_LEVEL_BINS, MISSING_BIN, NONE
 from gpuboost.formulas.walks import FORK, WALK, Walker
 

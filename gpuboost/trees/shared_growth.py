@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.protocol import Grown, Order, Shareable, Step
-from gpuboost.backends.sharing import Share
+from gpuboost.collective import RowPartition
 from gpuboost.formulas.records import NONE
 from gpuboost.formulas.residuals import Probe
 
@@ -16,8 +16,8 @@ from gpuboost.formulas.residuals import Probe
 class SharedGrowth:
     """A Growth. What involves no sum over rows goes straight to the backend's."""
 
-    def __init__(self, own: Shareable, share: Share, leaf_width: int) -> None:
-        self._own, self._share, self._width = own, share, leaf_width
+    def __init__(self, own: Shareable, row_partition: RowPartition, leaf_width: int) -> None:
+        self._own, self._row_partition, self._width = own, row_partition, leaf_width
         self._levels, self._built_slots = list[np.ndarray](), np.arange(0)
         self._summed: Grown | None = None
 
@@ -29,10 +29,10 @@ class SharedGrowth:
         self._order = order
 
     def count_gradient_sizes(self) -> np.ndarray:
-        return self._share.add_up(self._own.count_gradient_sizes())
+        return self._row_partition.add_up(self._own.count_gradient_sizes())
 
     def probe_leaves(self, probe: Probe, n_sums: int) -> np.ndarray:
-        return self._share.add_up(self._own.probe_leaves(probe, n_sums))
+        return self._row_partition.add_up(self._own.probe_leaves(probe, n_sums))
 
     def read_trees(self) -> Grown:
         return self._summed or self._own.read_trees()
@@ -46,14 +46,14 @@ class SharedGrowth:
                 self._levels, self._built_slots = [np.arange(n_trees)], np.arange(n_trees)
             self._own.run((step,))
             if step == Step.HISTOGRAMS and len(self._built_slots):
-                self._own.exchange_histograms(self._built_slots, self._share.add_up)
+                self._own.exchange_histograms(self._built_slots, self._row_partition.add_up)
             elif step == Step.PARTITION:
                 self._open_level()
             elif step == Step.SUM_LEAVES:
                 self._summed = self._add_up_leaves()
 
     def _merge_spreads(self, own: np.ndarray) -> np.ndarray:
-        spreads = np.stack(self._share.gather(own))
+        spreads = np.stack(self._row_partition.gather(own))
         for name in ("top_gradient", "top_hessian"):
             own[name] = spreads[name].max(axis=0)
         for name in ("exponent_sum", "n_nonzero"):
@@ -73,7 +73,9 @@ class SharedGrowth:
         inherited = nodes["slot"][parents]
         self._built_slots = np.setdiff1d(np.arange(2 * len(parents)), inherited)[: len(parents)]
         if len(parents):
-            nodes["n_all_rows"][children] = counts = self._share.add_up(nodes["n_rows"][children].astype(np.int64))
+            nodes["n_all_rows"][children] = counts = self._row_partition.add_up(
+                nodes["n_rows"][children].astype(np.int64)
+            )
             is_built = (counts[:, 0] > counts[:, 1])[:, None] == np.arange(2)
             nodes["slot"][children[is_built]], nodes["slot"][children[~is_built]] = self._built_slots, inherited
             self._own.restart_level(nodes, grown.level.start, self._built_slots)
@@ -82,5 +84,5 @@ class SharedGrowth:
         grown = self._own.read_trees()
         order = np.concatenate([*self._levels, self._list_children(grown.nodes)[1].reshape(-1)])
         for sums in [grown.nodes["sums"]] + [grown.vector_sums] * (self._width > 1):
-            sums[order] = self._share.add_up(sums[order])
+            sums[order] = self._row_partition.add_up(sums[order])
         return grown

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpuboost.backends import tuning
-from gpuboost.data.level_groups import LevelTable
+from gpuboost.data.target_statistics import LevelTable
 from gpuboost.formulas.records import LEVEL_WORDS, NONE
 from gpuboost.trees.forest import FITTED_NODE, FITTED_TREE, Forest
 from tests.backends.stepping import backend_for

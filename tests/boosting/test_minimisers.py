@@ -9,8 +9,8 @@ from sklearn import clone
 from sklearn.metrics import mean_absolute_error, mean_pinball_loss
 
 import gpuboost
-from gpuboost.boosting import minimisers
 from gpuboost.formulas.losses import huber_derivatives, quantile_derivatives
+from gpuboost.objectives import leaf_refits as minimisers
 from tests.models import assert_same_bits, assert_same_model, signal_table
 from tests.plain import GradientBoostingRegressor
 

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from gpuboost.backends import tuning
-from gpuboost.boosting.rounds import Booster
+from gpuboost.boosting.tree_booster import Booster
 from tests.models import assert_same_bits, assert_same_model, one_tree, raw_scores, signal_table
 from tests.plain import GradientBoostingClassifier, GradientBoostingRegressor
 from tests.trees.reference import each_tree

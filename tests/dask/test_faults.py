@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gpuboost
-from gpuboost.boosting.rounds import Booster
+from gpuboost.boosting.tree_booster import Booster
 from tests.dask.clusters import open_cluster, scatter
 from tests.models import assert_same_model, signal_table
 

@@ -10,7 +10,7 @@ import gpuboost
 from gpuboost import Dataset, GradientBoostingClassifier, GradientBoostingRegressor
 from gpuboost.backends import tuning
 from gpuboost.backends.protocol import LevelCodes
-from gpuboost.data.level_groups import _choose_smoothing, _group_levels
+from gpuboost.data.target_statistics import _choose_smoothing, _group_levels
 from tests.models import assert_same_model, signal_table
 
 

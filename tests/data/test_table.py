@@ -13,10 +13,10 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_array_equal
 
-from gpuboost.data.limits import MAX_COLUMNS, MAX_ROWS
 from gpuboost.data.placement import device_of, is_on_gpu
 from gpuboost.data.schema import ColumnSchema
 from gpuboost.data.table import count_rows, learn_table, read_table
+from gpuboost.limits import MAX_COLUMNS, MAX_ROWS
 
 NAN = np.nan
 PEOPLE = {"height": [1.6, None, 1.8], "colour": ["red", "blue", None], "member": [True, False, True]}

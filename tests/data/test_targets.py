@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import DataConversionWarning
 
-from gpuboost.data.limits import MAX_CLASSES
 from gpuboost.data.targets import read_labels, read_numeric_target, read_weights
+from gpuboost.limits import MAX_CLASSES
 
 HOLDERS = {
     "list": list,

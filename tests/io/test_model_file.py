@@ -20,8 +20,8 @@ from numpy.testing import assert_array_equal, assert_equal
 from sklearn.base import clone
 
 import gpuboost
-from gpuboost.estimators.prediction import explain, predict
 from gpuboost.io import container
+from gpuboost.trees.prediction import explain, predict
 from tests.fitted import KINDS, fit, make_table, outputs
 from tests.models import assert_same_bits, assert_same_model
 

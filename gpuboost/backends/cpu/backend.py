@@ -22,7 +22,7 @@ from gpuboost.backends.cpu.tally import CpuTally
 from gpuboost.backends.layout import empty_columns, make_cut_table
 from gpuboost.backends.lists import take_listed_rows
 from gpuboost.backends.protocol import Bins, FeatureCuts, ImpurityProblem, Predictor, Problem
-from gpuboost.backends.sharing import ALONE, Share
+from gpuboost.collective import ALONE, RowPartition
 from gpuboost.formulas.linear import LinearWork
 from gpuboost.formulas.shap import Explainer
 
@@ -152,9 +152,9 @@ class CpuBackend:
         targets: np.ndarray,
         weights: np.ndarray | None,
         levels: tuple[float, ...] = (),
-        share: Share = ALONE,
+        row_partition: RowPartition = ALONE,
     ) -> CpuTally:
-        return CpuTally(self._map_ranges, bins, scores, targets, weights, levels, share)
+        return CpuTally(self._map_ranges, bins, scores, targets, weights, levels, row_partition)
 
     def add_trees(
         self, matrix: np.ndarray | csr_array, predictor: Predictor, trees: range, scores: np.ndarray | None

@@ -9,7 +9,7 @@ from gpuboost.backends.cpu.routes import RouteAdder
 from gpuboost.backends.cpu.structs import Struct, struct_at
 from gpuboost.backends.layout import describe_watched
 from gpuboost.backends.protocol import Bins, Routing
-from gpuboost.backends.sharing import Share
+from gpuboost.collective import RowPartition
 from gpuboost.formulas.compiling import entry_point
 from gpuboost.formulas.floats import bits_of, round_to_int
 from gpuboost.formulas.metrics import LOG_LOSS, RowLoss, Watched, binary_log_loss, loss_scale, row_loss, unscale_losses
@@ -24,11 +24,11 @@ class CpuTally:
         targets: np.ndarray,
         weights: np.ndarray | None,
         levels: tuple[float, ...],
-        share: Share,
+        row_partition: RowPartition,
     ) -> None:
-        self._share = share
+        self._row_partition = row_partition
         self._n_rows, self._map_ranges = bins.n_rows, map_ranges
-        self._watched = describe_watched(bins, scores.copy(), targets, weights, levels, share)._replace(
+        self._watched = describe_watched(bins, scores.copy(), targets, weights, levels, row_partition)._replace(
             losses=np.empty(bins.n_rows)
         )
         self._struct = Struct(self._watched)
@@ -40,10 +40,10 @@ class CpuTally:
     def sum_losses(self, loss: RowLoss) -> float:
         find = partial(_find_losses, self._struct.address, *loss)
         top_bits = max(self._map_ranges(find, self._n_rows, self._watched.n_outputs))
-        if self._share.peers is None:
+        if self._row_partition.peers is None:
             return _sum_losses(self._struct.address, top_bits)[1]
-        top_bits = max(self._share.gather(top_bits))
-        total = sum(self._share.gather(_sum_losses(self._struct.address, top_bits)[0]))
+        top_bits = max(self._row_partition.gather(top_bits))
+        total = sum(self._row_partition.gather(_sum_losses(self._struct.address, top_bits)[0]))
         return float(unscale_losses(total, top_bits, self._watched.sum_bits))
 
     def write_scores(self, scores: np.ndarray) -> None:

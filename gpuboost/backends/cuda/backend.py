@@ -15,7 +15,7 @@ from gpuboost.backends.cuda.memory import Arena, DevicePointer, download
 from gpuboost.backends.cuda.tally import CudaTally
 from gpuboost.backends.lists import take_listed_rows
 from gpuboost.backends.protocol import Array, Bins, FeatureCuts, ImpurityProblem, Predictor, Problem
-from gpuboost.backends.sharing import ALONE, Share
+from gpuboost.collective import ALONE, RowPartition
 from gpuboost.formulas.linear import LinearWork
 from gpuboost.formulas.shap import Explainer
 
@@ -101,9 +101,9 @@ class CudaBackend:
         targets: np.ndarray,
         weights: np.ndarray | None,
         levels: tuple[float, ...] = (),
-        share: Share = ALONE,
+        row_partition: RowPartition = ALONE,
     ) -> CudaTally:
-        return CudaTally(self._launcher, self._arena, bins, scores, targets, weights, levels, share)
+        return CudaTally(self._launcher, self._arena, bins, scores, targets, weights, levels, row_partition)
 
     def add_trees(self, matrix: Array, predictor: Predictor, trees: range, scores: Array | None) -> Array:
         return predict.add_trees(self._launcher, matrix, predictor.walker, trees, scores)

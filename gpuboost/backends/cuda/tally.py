@@ -7,7 +7,7 @@ from gpuboost.backends.cuda.memory import Arena, download, require_memory
 from gpuboost.backends.cuda.routes import RouteAdder, place_columns
 from gpuboost.backends.layout import count_bytes, describe_watched
 from gpuboost.backends.protocol import Bins, Routing
-from gpuboost.backends.sharing import Share
+from gpuboost.collective import RowPartition
 from gpuboost.formulas.metrics import RowLoss, unscale_losses
 
 
@@ -21,9 +21,9 @@ class CudaTally:
         targets: np.ndarray,
         weights: np.ndarray | None,
         levels: tuple[float, ...],
-        share: Share,
+        row_partition: RowPartition,
     ) -> None:
-        self._share = share
+        self._row_partition = row_partition
         self._launcher, self._driver = launcher, launcher.driver
         self._bins, self._n_blocks = bins, launcher.count_blocks(bins.n_rows)
         require_memory(
@@ -32,7 +32,7 @@ class CudaTally:
             count_bytes((scores, targets, bins.lists)) + 16 * bins.n_rows,
             bins.n_bytes,
         )
-        watched = describe_watched(bins, scores, targets, weights, levels, share)
+        watched = describe_watched(bins, scores, targets, weights, levels, row_partition)
         self._watched = arena.upload_fields(watched)._replace(
             columns=place_columns(arena, bins),
             losses=arena.empty(bins.n_rows, np.float64),
@@ -46,12 +46,14 @@ class CudaTally:
     def sum_losses(self, loss: RowLoss) -> float:
         self._driver.zero(self._totals.address, 16)
         self._launcher.launch("find_losses", (self._watched, loss, self._totals), self._n_blocks)
-        if self._share.peers is not None:
+        if self._row_partition.peers is not None:
             own_top_bits = int(download(self._driver, self._totals, 1)[0])
-            self._driver.upload(self._totals.address, np.array([max(self._share.gather(own_top_bits))], np.int64))
+            self._driver.upload(
+                self._totals.address, np.array([max(self._row_partition.gather(own_top_bits))], np.int64)
+            )
         self._launcher.launch("sum_losses", (self._watched, self._totals), self._n_blocks)
         top_bits, total = download(self._driver, self._totals, 2).tolist()
-        return float(unscale_losses(sum(self._share.gather(total)), top_bits, self._watched.sum_bits))
+        return float(unscale_losses(sum(self._row_partition.gather(total)), top_bits, self._watched.sum_bits))
 
     def read_scores(self) -> np.ndarray:
         return download(self._driver, self._watched.scores, (self._watched.n_outputs, self._bins.n_rows))

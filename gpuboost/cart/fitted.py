@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.protocol import FeatureCuts
-from gpuboost.data.level_groups import (
+from gpuboost.cart.draws import Draws
+from gpuboost.cart.forests import cast_votes
+from gpuboost.cart.tree import Cart
+from gpuboost.cart.walking import join_carts
+from gpuboost.data.schema import Schema
+from gpuboost.data.target_statistics import (
     Levels,
 )
-from gpuboost.data.schema import Schema
-from gpuboost.ensembles.draws import Draws
-from gpuboost.ensembles.forests import cast_votes
-from gpuboost.ensembles.walking import join_carts
-from gpuboost.trees.cart import Cart
 from gpuboost.trees.forest import Forest
 
 

@@ -8,7 +8,7 @@ from gpuboost.backends.protocol import Bins, FeatureCuts
 from gpuboost.data.table import Matrix
 
 
-def stand_in_matrix(host_bins: Bins, cuts: list[FeatureCuts]) -> Matrix:
+def unbin(host_bins: Bins, cuts: list[FeatureCuts]) -> Matrix:
     """Each cell has the top value of its bin."""
     table, lists = make_cut_table(cuts), host_bins.lists
     if host_bins.is_sparse:

@@ -11,12 +11,12 @@ import numpy as np
 
 from gpuboost.backends.opening import count_threads, open_backend
 from gpuboost.backends.protocol import Backend, Bins
+from gpuboost.cart.draws import Draws
+from gpuboost.cart.growing import CartGrower, CartProblem
+from gpuboost.cart.tree import Cart, Outcome
+from gpuboost.cart.walking import LeafFinder
 from gpuboost.data.sums import mean
-from gpuboost.ensembles.carts import CartGrower, Lesson
-from gpuboost.ensembles.draws import Draws
-from gpuboost.ensembles.walking import LeafFinder
 from gpuboost.formulas.impurity import SQUARED_ERROR
-from gpuboost.trees.cart import Cart, Outcome
 
 
 class OutOfBag(NamedTuple):
@@ -25,14 +25,20 @@ class OutOfBag(NamedTuple):
 
 
 def grow_forest(
-    backend: Backend, bins: Bins, lesson: Lesson, draws: Draws, trees: range, n_jobs: int | None, clean_up: ExitStack
+    backend: Backend,
+    bins: Bins,
+    problem: CartProblem,
+    draws: Draws,
+    trees: range,
+    n_jobs: int | None,
+    clean_up: ExitStack,
 ) -> Iterator[Cart]:
     """A GPU grows many trees at once. On the CPU each thread grows its own."""
     n_growers = min(count_threads(n_jobs), len(trees)) if backend.name == "cpu" else 1
     growers = SimpleQueue[CartGrower]()
     for _ in range(n_growers):
         own_backend = backend if n_growers == 1 else clean_up.enter_context(open_backend("cpu", 1))
-        growers.put(grower := CartGrower(own_backend, bins, lesson, len(trees)))
+        growers.put(grower := CartGrower(own_backend, bins, problem, len(trees)))
     batch_size = grower.trees_per_batch
 
     def grow_batch(first: int) -> list[Cart]:

@@ -5,24 +5,24 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.choice import check_device_name
+from gpuboost.boosting.boosters import Model, name_booster
 from gpuboost.boosting.dart import DartForest
 from gpuboost.boosting.linear import LinearModel
-from gpuboost.boosting.objectives import Objective
-from gpuboost.boosting.watching import Best
-from gpuboost.data.level_groups import Levels
+from gpuboost.boosting.monitoring import Best
+from gpuboost.boosting.training import Fitted
+from gpuboost.cart.draws import Draws
+from gpuboost.cart.fitted import FittedCarts
+from gpuboost.cart.surrogates import SURROGATE
+from gpuboost.cart.tree import Cart
+from gpuboost.data.design_matrix import Terms
 from gpuboost.data.schema import Schema
-from gpuboost.data.terms import Terms
-from gpuboost.ensembles.draws import Draws
-from gpuboost.estimators.boosters import Model, name_booster
-from gpuboost.estimators.cart_fit import FittedCarts
-from gpuboost.estimators.fitting import Fitted
+from gpuboost.data.target_statistics import Levels
 from gpuboost.formulas.losses import GIVEN, HUBER, LOGISTIC, QUANTILE, SOFTMAX, SQUARED_ERROR, TWEEDIE
 from gpuboost.formulas.records import NONE
 from gpuboost.io import parts
 from gpuboost.io.parts import State, read_array, read_value, require
-from gpuboost.trees.cart import Cart
+from gpuboost.objectives.base import Objective
 from gpuboost.trees.forest import Forest
-from gpuboost.trees.surrogates import SURROGATE
 
 _LOSS_CODES = {"squared_error": SQUARED_ERROR, "absolute_error": QUANTILE, "quantile": QUANTILE, "huber": HUBER}
 _LOSS_CODES |= {"poisson": TWEEDIE, "gamma": TWEEDIE, "tweedie": TWEEDIE}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.backends.protocol import Backend, Bins, FeatureCuts, LevelCodes
-from gpuboost.backends.sharing import ALONE, Share
+from gpuboost.collective import ALONE, RowPartition
 from gpuboost.data.sums import fixed_point, mean, normaliser
 from gpuboost.formulas.columns import Lists
 from gpuboost.formulas.randomness import Purpose, key_for, random_for
@@ -37,7 +37,7 @@ Levels = dict[int, LevelTable]
 class Responses(NamedTuple):
     values: list[np.ndarray]  # of [row]
     weights: np.ndarray | None
-    share: Share = ALONE
+    row_partition: RowPartition = ALONE
 
 
 class Grouped(NamedTuple):
@@ -83,14 +83,15 @@ def learn_groups(
     """The groups of `earlier` are kept. Unless these rows give the same, they are new to them and need no folds."""
     host_bins, levels, cells = backend.export_bins(table.bins), dict(table.levels), {}
     folds = (
-        random_for(key_for(seed, Purpose.LEVEL_STATISTICS), responses.share.number_rows(host_bins.n_rows)) * _N_FOLDS
+        random_for(key_for(seed, Purpose.LEVEL_STATISTICS), responses.row_partition.number_rows(host_bins.n_rows))
+        * _N_FOLDS
     ) >> 32
     extra_features = iter(range(host_bins.n_features, 2**31))
     for column in columns:
         coded = _read_codes(host_bins, table.cuts, column)
         for position, values in enumerate(responses.values):
             feature = next(extra_features) if position else column
-            groups, fold_groups = _group_levels(coded, folds, values, responses.weights, responses.share)
+            groups, fold_groups = _group_levels(coded, folds, values, responses.weights, responses.row_partition)
             is_seen = groups != MISSING_BIN
             levels[feature] = LevelTable(column, coded.levels[is_seen], groups[is_seen], True)
             cells[feature] = fold_groups[folds, coded.codes]
@@ -125,24 +126,30 @@ def _read_codes(host_bins: Bins, cuts: list[FeatureCuts], column: int) -> LevelC
 
 
 def _group_levels(
-    coded: LevelCodes, folds: np.ndarray, values: np.ndarray, weights: np.ndarray | None, share: Share = ALONE
+    coded: LevelCodes,
+    folds: np.ndarray,
+    values: np.ndarray,
+    weights: np.ndarray | None,
+    row_partition: RowPartition = ALONE,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each level's group; and as [fold][code], its group without that fold. With no rows to go by, it is missing."""
     shape, cells = (_N_FOLDS, len(coded.levels) + 1), folds * (len(coded.levels) + 1) + coded.codes
-    least, greatest = share.extremes(values)
+    least, greatest = row_partition.extremes(values)
     values = (values - (least / 2 + greatest / 2)) * normaliser(greatest / 2 - least / 2)
-    values = values - mean(values, weights, share)
-    weights = np.ones(len(values)) if weights is None else weights / mean(weights, None, share)
+    values = values - mean(values, weights, row_partition)
+    weights = np.ones(len(values)) if weights is None else weights / mean(weights, None, row_partition)
 
     def sum_by_level(amounts: np.ndarray) -> np.ndarray:
         """Without each fold in turn, and then with all."""
-        (steps, exponent), sums = fixed_point(amounts, share), np.zeros(shape, np.int64)
+        (steps, exponent), sums = fixed_point(amounts, row_partition), np.zeros(shape, np.int64)
         np.add.at(sums.reshape(-1), cells, steps)
-        sums = share.add_up(sums)
+        sums = row_partition.add_up(sums)
         return np.ldexp(np.vstack([sums.sum(axis=0) - sums, sums.sum(axis=0)])[:, 1:], exponent)
 
     counts, sizes, totals = sum_by_level(np.ones(len(values))), sum_by_level(weights), sum_by_level(values * weights)
-    squares = mean(values * values * weights * (coded.codes > 0), None, share) * share.count(len(values))
+    squares = mean(values * values * weights * (coded.codes > 0), None, row_partition) * row_partition.count(
+        len(values)
+    )
     statistics = totals / (sizes + _choose_smoothing(sizes[-1], totals[-1], squares))
 
     # Groups of about equal numbers of training rows.

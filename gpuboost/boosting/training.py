@@ -11,20 +11,20 @@ from tqdm import tqdm
 
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import FeatureCuts
-from gpuboost.boosting.learner import Learner
+from gpuboost.boosting.booster import Learner
+from gpuboost.boosting.boosters import Model, start_learner
+from gpuboost.boosting.defaults import PATIENCE, is_auto, settle, split_for_search
 from gpuboost.boosting.linear import LinearModel
-from gpuboost.boosting.metrics import Metric, Watch, read_metrics
-from gpuboost.boosting.objectives import Objective, Target, check_margin_width
-from gpuboost.boosting.watching import Best, Round, wants_stop
+from gpuboost.boosting.monitoring import Best, Round, wants_stop
 from gpuboost.data.dataset import Dataset, WeightedRows, on_host, read_weighted_rows
+from gpuboost.data.design_matrix import Design
 from gpuboost.data.holdout import hold_out
 from gpuboost.data.schema import Schema
 from gpuboost.data.table import count_rows
-from gpuboost.data.terms import Design
-from gpuboost.estimators.boosters import Model, start_learner
-from gpuboost.estimators.defaults import PATIENCE, is_auto, settle, split_for_search
 from gpuboost.estimators.folds import make_fold, run_race, start_race
 from gpuboost.estimators.inputs import EvalSet, read_margins
+from gpuboost.objectives.base import Objective, Target, check_margin_width
+from gpuboost.objectives.metrics import Metric, Watch, read_metrics
 
 if TYPE_CHECKING:
     from gpuboost.estimators.base import BaseGradientBoosting
@@ -122,7 +122,7 @@ def _search_rounds(
 ) -> tuple[int, dict[str, list[float]] | None]:
     dataset, target = training.dataset, training.target
     labels, n_rows = None if training.classes is None else target.values, len(target.values)
-    if not (splits := split_for_search(n_rows, labels, float(settled.validation_fraction), seed, target.share)):
+    if not (splits := split_for_search(n_rows, labels, float(settled.validation_fraction), seed, target.row_partition)):
         return _UNJUDGED_ROUNDS, None
     searcher = copy.copy(settled)
     searcher.early_stopping_rounds, searcher.callbacks = PATIENCE, None
@@ -159,7 +159,7 @@ def fit_estimator(
     if estimator.early_stopping_rounds is not None and not training.evaluations:
         labels = None if classes is None else target.values
         kept, held = hold_out(
-            len(target.values), labels, float(estimator.validation_fraction), seed, share=target.share
+            len(target.values), labels, float(estimator.validation_fraction), seed, row_partition=target.row_partition
         )
         tables["validation"] = dataset._take(backend, table, held), target.take(held)
         table, target = dataset._take(backend, table, kept), target.take(kept)

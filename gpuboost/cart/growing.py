@@ -7,14 +7,14 @@ import numpy as np
 
 from gpuboost.backends.layout import make_cut_table
 from gpuboost.backends.protocol import Backend, Bins, FeatureCuts, ImpurityProblem, Order
+from gpuboost.cart.tree import BITS_PER_NAT, Cart, GrownCarts, Outcome, finish_carts
+from gpuboost.cart.weakest_link import PruningPath, find_path, prune_at
 from gpuboost.data.sums import mean, normaliser
 from gpuboost.formulas.compiling import entry_point
 from gpuboost.formulas.impurity import ENTROPY, FIRST_VALUE, SQUARED_ERROR, TREE_LIMITS, Search, Targets
 from gpuboost.formulas.randomness import Purpose, key_for, random_bits
 from gpuboost.formulas.surrogates import N_SIDE_BINS
-from gpuboost.trees.cart import BITS_PER_NAT, Cart, GrownCarts, Outcome, finish_carts
 from gpuboost.trees.grower import Shape, grow
-from gpuboost.trees.weakest_link import PruningPath, find_path, prune_at
 
 _SUM_BITS = 60  # with a bit to spare for rounding, and one for a value up to twice its unit
 _MAX_WHOLE_WEIGHT = 2**24
@@ -35,7 +35,7 @@ class CartSettings(NamedTuple):
     seed: int
 
 
-class Lesson(NamedTuple):
+class CartProblem(NamedTuple):
     """What any number of growers share."""
 
     outcome: Outcome
@@ -46,7 +46,9 @@ class Lesson(NamedTuple):
     gain_scale: float  # and in a fall of 1 in weight times impurity
 
 
-def prepare_lesson(outcome: Outcome, settings: CartSettings, cuts: list[FeatureCuts], most_weight: float = 0) -> Lesson:
+def prepare_problem(
+    outcome: Outcome, settings: CartSettings, cuts: list[FeatureCuts], most_weight: float = 0
+) -> CartProblem:
     """`most_weight` bounds a tree's total, if that can exceed the sum of the weights."""
     values, weights, (n_rows, n_outputs) = outcome.values, outcome.weights, outcome.values.shape
     total = max(mean(weights, None) * n_rows / _ROUNDING_ALLOWANCE, most_weight)
@@ -70,7 +72,7 @@ def prepare_lesson(outcome: Outcome, settings: CartSettings, cuts: list[FeatureC
         min_leaf_rows=settings.min_leaf_rows,
         n_ranks=settings.n_surrogates and 1 + settings.n_surrogates,
     )
-    return Lesson(outcome, settings, cuts, search, weight_scale, gain_scale)
+    return CartProblem(outcome, settings, cuts, search, weight_scale, gain_scale)
 
 
 @entry_point
@@ -90,48 +92,48 @@ def _round_values(values: np.ndarray, weights: np.ndarray, total: float, scale: 
     return np.ascontiguousarray(amounts), unit
 
 
-def path_of(cart: Cart, lesson: Lesson) -> PruningPath:
-    if not lesson.settings.prunes_by_error:
+def path_of(cart: Cart, problem: CartProblem) -> PruningPath:
+    if not problem.settings.prunes_by_error:
         return find_path(cart, cart.impurities)
-    top_shares = np.maximum.reduceat(cart.values, lesson.outcome.value_starts[:-1], axis=1)
+    top_shares = np.maximum.reduceat(cart.values, problem.outcome.value_starts[:-1], axis=1)
     return find_path(cart, 1 - np.cumsum(top_shares, axis=1)[:, -1] / top_shares.shape[1])
 
 
 class CartGrower:
-    def __init__(self, backend: Backend, bins: Bins, lesson: Lesson, n_trees: int) -> None:
-        self._lesson, self._outcome, shape = lesson, lesson.outcome, lesson.settings.shape
-        self._cut_table, self._weight_steps = make_cut_table(lesson.cuts), lesson.search.targets.weights
-        self._is_categorical, self._key = bins.is_categorical, key_for(lesson.settings.seed, Purpose.NODE_FEATURES)
-        if lesson.search.n_ranks:
+    def __init__(self, backend: Backend, bins: Bins, problem: CartProblem, n_trees: int) -> None:
+        self._problem, self._outcome, shape = problem, problem.outcome, problem.settings.shape
+        self._cut_table, self._weight_steps = make_cut_table(problem.cuts), problem.search.targets.weights
+        self._is_categorical, self._key = bins.is_categorical, key_for(problem.settings.seed, Purpose.NODE_FEATURES)
+        if problem.search.n_ranks:
             bins = backend.import_bins(_with_spare_column(backend.export_bins(bins)))
-        problem = ImpurityProblem(lesson.search, shape.max_depth, shape.max_leaves, n_trees)
-        self._growth = backend.start_impurity_growth(bins, problem)
+        limits = shape.max_depth, shape.max_leaves, n_trees
+        self._growth = backend.start_impurity_growth(bins, ImpurityProblem(problem.search, *limits))
         self.trees_per_batch = self._growth.trees_per_batch
 
     def reweigh(self, weights: np.ndarray) -> None:
-        """For classes. They must not add up to more than the lesson allowed for."""
+        """For classes. They must not add up to more than the problem allowed for."""
         self._outcome, self._weight_steps = self._outcome._replace(weights=weights), np.empty(len(weights), np.int64)
-        _round_weights(weights, self._lesson.weight_scale, self._weight_steps)
+        _round_weights(weights, self._problem.weight_scale, self._weight_steps)
         self._growth.set_weights(self._weight_steps)
 
     def grow(self, first_tree: int, counts: np.ndarray) -> list[tuple[Cart, np.ndarray | None]]:
         """A tree for each row of the int32 `counts`, with the leaves of the rows that it drew unless it was pruned."""
-        lesson, growth, n_trees = self._lesson, self._growth, len(counts)
+        problem, growth, n_trees = self._problem, self._growth, len(counts)
         limits = [self._limits(first_tree + index, each) for index, each in enumerate(counts)]
         growth.set_trees(counts, np.array(limits, TREE_LIMITS))
-        nodes = grow(growth, Order(0, 0, n_trees), lesson.settings.shape, ()).nodes
-        ranked_splits = growth.read_ranked_splits(len(nodes)) if lesson.search.n_ranks else None
+        nodes = grow(growth, Order(0, 0, n_trees), problem.settings.shape, ()).nodes
+        ranked_splits = growth.read_ranked_splits(len(nodes)) if problem.search.n_ranks else None
         grown = GrownCarts(nodes, growth.read_leaves(n_trees), counts, ranked_splits)
         finished = finish_carts(grown, self._outcome, self._cut_table, self._is_categorical)
-        if alpha := lesson.settings.ccp_alpha:
-            return [(prune_at(cart, path_of(cart, lesson), alpha), None) for cart, _ in finished]
+        if alpha := problem.settings.ccp_alpha:
+            return [(prune_at(cart, path_of(cart, problem), alpha), None) for cart, _ in finished]
         return list(finished)
 
     def _limits(self, tree: int, counts: np.ndarray) -> tuple[int, int, float]:
-        lesson, settings = self._lesson, self._lesson.settings
+        problem, settings = self._problem, self._problem.settings
         has_limits = settings.min_weight_fraction or settings.min_decrease
         total = int(self._weight_steps @ counts) * _ROUNDING_ALLOWANCE if has_limits else 0
-        min_gain = settings.min_decrease and settings.min_decrease * (total / lesson.weight_scale) * lesson.gain_scale
+        min_gain = settings.min_decrease and settings.min_decrease * (total / problem.weight_scale) * problem.gain_scale
         return random_bits(self._key, tree), math.ceil(settings.min_weight_fraction * total), min_gain
 
 

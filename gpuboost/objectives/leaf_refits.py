@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gpuboost.backends.protocol import Growth
-from gpuboost.backends.sharing import ALONE, Share
+from gpuboost.collective import ALONE, RowPartition
 from gpuboost.data.sums import fixed_point, mean
 from gpuboost.formulas.records import NONE
 from gpuboost.formulas.residuals import SIGN_BIT, Probe
@@ -19,27 +19,33 @@ _HUBER_TOLERANCE = 2.0**-30  # of the reach; above the rounding of the sums
 _Pull = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
-def quantile(values: np.ndarray, weights: np.ndarray | None, level: float, share: Share = ALONE) -> float:
+def quantile(
+    values: np.ndarray, weights: np.ndarray | None, level: float, row_partition: RowPartition = ALONE
+) -> float:
     """The least value with that share of the weight at or below it."""
-    steps = np.ones(len(values), np.int64) if weights is None else np.maximum(fixed_point(weights, share)[0], 1)
+    steps = np.ones(len(values), np.int64) if weights is None else np.maximum(fixed_point(weights, row_partition)[0], 1)
     needed, bits = (
-        _needed_weight(np.array([level]), share.add_up(steps.sum(keepdims=True))),
+        _needed_weight(np.array([level]), row_partition.add_up(steps.sum(keepdims=True))),
         (values + 0.0).view(np.int64),
     )
     keys = np.where(bits < 0, ~bits, bits ^ SIGN_BIT).view(np.uint64)
-    return float(_values_of(share.select(keys, np.zeros(len(keys), np.intp), steps, needed).view(np.int64))[0])
+    return float(_values_of(row_partition.select(keys, np.zeros(len(keys), np.intp), steps, needed).view(np.int64))[0])
 
 
 def _values_of(keys: np.ndarray) -> np.ndarray:
     return np.where(keys < 0, keys ^ SIGN_BIT, ~keys).view(np.float64)
 
 
-def huber_centre(values: np.ndarray, weights: np.ndarray | None, reach: float, share: Share = ALONE) -> float:
+def huber_centre(
+    values: np.ndarray, weights: np.ndarray | None, reach: float, row_partition: RowPartition = ALONE
+) -> float:
     def pull(guesses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         offsets = np.clip(values - guesses[0], -reach, reach) / reach
-        return np.array([mean(offsets, weights, share)]), np.array([mean((np.abs(offsets) < 1) * 1.0, weights, share)])
+        return np.array([mean(offsets, weights, row_partition)]), np.array(
+            [mean((np.abs(offsets) < 1) * 1.0, weights, row_partition)]
+        )
 
-    return float(_solve_huber(pull, np.array([quantile(values, weights, 0.5, share)]), reach)[0])
+    return float(_solve_huber(pull, np.array([quantile(values, weights, 0.5, row_partition)]), reach)[0])
 
 
 def refit_leaves(growth: Growth, batch: Pruned, levels: np.ndarray, huber_reach: float | None) -> None:
@@ -102,6 +108,6 @@ def _average_upwards(batch: Pruned) -> None:
     nodes, sizes = batch.nodes, batch.trees["n_nodes"]
     inner = np.flatnonzero(nodes["feature"] != NONE)
     left = nodes["left_child"][inner] + np.repeat(np.cumsum(sizes) - sizes, sizes)[inner]
-    left_share = (nodes["cover"][left] / nodes["cover"][inner])[:, None]
+    left_fraction = (nodes["cover"][left] / nodes["cover"][inner])[:, None]
     for _ in range(batch.trees["depth"].max()):  # each pass settles one more level
-        batch.values[inner] = batch.values[left] * left_share + batch.values[left + 1] * (1 - left_share)
+        batch.values[inner] = batch.values[left] * left_fraction + batch.values[left + 1] * (1 - left_fraction)

@@ -14,10 +14,14 @@ from tqdm import tqdm
 
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend, Bins, FeatureCuts
-from gpuboost.boosting.objectives import Target
+from gpuboost.cart.fitted import FittedCarts
+from gpuboost.cart.forests import pick_classes
+from gpuboost.cart.settings import CLASS_CRITERIA, NUMBER_CRITERIA
+from gpuboost.cart.tree import Cart, Outcome
+from gpuboost.cart.walking import join_leaf_numbers
 from gpuboost.data.binning import MAX_BIN
 from gpuboost.data.dataset import Dataset, WeightedRows, on_host
-from gpuboost.data.level_groups import (
+from gpuboost.data.target_statistics import (
     MAX_RESPONSES,
     Grouped,
     Levels,
@@ -28,20 +32,16 @@ from gpuboost.data.level_groups import (
     levels_of,
 )
 from gpuboost.data.targets import read_labels, read_numeric_target, several_columns
-from gpuboost.ensembles.forests import pick_classes
-from gpuboost.ensembles.walking import join_leaf_numbers
-from gpuboost.estimators import states
-from gpuboost.estimators.cart_fit import FittedCarts
-from gpuboost.estimators.cart_settings import CLASS_CRITERIA, NUMBER_CRITERIA
 from gpuboost.estimators.inputs import find_class_factors
-from gpuboost.estimators.prediction import on_host_scores, predict
 from gpuboost.estimators.tree_model import TreeModel
 from gpuboost.explain.ensemble import Ensemble, Link
 from gpuboost.explain.report import Section
 from gpuboost.formulas.impurity import SQUARED_ERROR
 from gpuboost.formulas.records import NONE
-from gpuboost.trees.cart import Cart, Outcome
+from gpuboost.io import states
+from gpuboost.objectives.base import Target
 from gpuboost.trees.forest import Forest, join_trees
+from gpuboost.trees.prediction import on_host_scores, predict
 
 _MAX_TARGET = 1e100  # sums of weighted squares must stay finite
 

@@ -10,11 +10,11 @@ import sklearn
 
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Array, Backend
-from gpuboost.boosting.learner import Learner
-from gpuboost.boosting.objectives import Objective, Target, class_shares
+from gpuboost.boosting.booster import Learner
 from gpuboost.data.dataset import on_host
 from gpuboost.data.sums import mean, normaliser
 from gpuboost.formulas.metrics import ABSOLUTE, DEVIANCE, HUBER_LOSS, LOG_LOSS, MISTAKE, PINBALL, SQUARED, RowLoss
+from gpuboost.objectives.base import Objective, Target, class_shares
 
 _ROW_LOSSES = {"rmse": SQUARED, "mae": ABSOLUTE, "logloss": LOG_LOSS, "mlogloss": LOG_LOSS}
 _ROW_LOSSES |= {"error": MISTAKE, "merror": MISTAKE, "quantile": PINBALL, "huber": HUBER_LOSS}
@@ -83,9 +83,9 @@ class Watch:
             if np.count_nonzero(self._shares) < 2:
                 raise ValueError("eval_metric 'auc' or 'aucpr' needs two classes in each table that it is measured on.")
         weights = None if target.weights is None else target.weights * normaliser(target.top_weight)
-        self._total_weight = target.n_all_rows * (1.0 if weights is None else mean(weights, None, target.share))
+        self._total_weight = target.n_all_rows * (1.0 if weights is None else mean(weights, None, target.row_partition))
         # This table's residuals may dwarf the training rows', and their squares must stay finite.
-        distance = target.share.extremes(
+        distance = target.row_partition.extremes(
             np.abs(target.values - objective.base_scores[: math.prod(target.values.shape[1:])])
         )[1]
         self._residual_factor = factor = normaliser(max(objective.residual_size, distance))

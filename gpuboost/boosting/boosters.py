@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpuboost.backends.protocol import Backend
-from gpuboost.boosting.custom import Presenter
+from gpuboost.boosting.booster import Learner
 from gpuboost.boosting.dart import DartBooster, DartForest, Dropout
-from gpuboost.boosting.learner import Learner
 from gpuboost.boosting.linear import LinearBooster, LinearModel
-from gpuboost.boosting.objectives import Objective, Target
-from gpuboost.boosting.rounds import Booster
+from gpuboost.boosting.tree_booster import Booster
 from gpuboost.data.dataset import Dataset
-from gpuboost.data.terms import Design
+from gpuboost.data.design_matrix import Design
+from gpuboost.objectives.base import Objective, Target
+from gpuboost.objectives.custom import Presenter
 from gpuboost.trees.forest import Forest
 
 if TYPE_CHECKING:

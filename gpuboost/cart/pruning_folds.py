@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuboost.cart.forests import measure_errors
+from gpuboost.cart.growing import CartGrower, CartProblem, path_of
+from gpuboost.cart.tree import Cart, Outcome
+from gpuboost.cart.walking import LeafFinder
+from gpuboost.cart.weakest_link import PruningPath, list_parents
 from gpuboost.data.holdout import deal_folds
 from gpuboost.data.sums import mean
-from gpuboost.ensembles.carts import CartGrower, Lesson, path_of
-from gpuboost.ensembles.forests import measure_errors
-from gpuboost.ensembles.walking import LeafFinder
 from gpuboost.formulas.impurity import SQUARED_ERROR
 from gpuboost.formulas.randomness import Purpose, key_for
-from gpuboost.trees.cart import Cart, Outcome
-from gpuboost.trees.weakest_link import PruningPath, list_parents
 
 _TIE = 1 + 1e-9
 
@@ -27,20 +27,20 @@ class Trials(NamedTuple):
         return float(self.alphas[np.flatnonzero(self.errors <= self.errors.min() * _TIE)[-1]])
 
 
-def try_alphas(grower: CartGrower, finder: LeafFinder, lesson: Lesson, path: PruningPath, n_folds: int) -> Trials:
+def try_alphas(grower: CartGrower, finder: LeafFinder, problem: CartProblem, path: PruningPath, n_folds: int) -> Trials:
     """A subtree stands for a range of alphas, so the folds' trees are pruned at its geometric middle."""
-    outcome, n_rows = lesson.outcome, len(lesson.outcome.weights)
+    outcome, n_rows = problem.outcome, len(problem.outcome.weights)
     roots = np.sqrt(np.unique(path.alphas))
     alphas = np.maximum(roots * np.append(roots[1:], 2 * roots[-1]), np.finfo(np.float64).tiny)
     labels = None if outcome.criterion == SQUARED_ERROR else outcome.values[:, 0]
-    folds = deal_folds(n_rows, labels, n_folds, key_for(lesson.settings.seed, Purpose.FOLDS))
+    folds = deal_folds(n_rows, labels, n_folds, key_for(problem.settings.seed, Purpose.FOLDS))
     changes = np.zeros(len(alphas) + 1)
     for fold in range(n_folds):
         [(cart, _)] = grower.grow(0, (folds != fold).astype(np.int32)[None])
         rows, parents = np.flatnonzero(folds == fold), list_parents(cart.nodes)
         errors = _sum_node_errors(cart, parents, finder.find(cart)[rows], rows, outcome)
         # A node is a leaf from its own alpha up to its parent's.
-        firsts = np.searchsorted(alphas, path_of(cart, lesson).node_alphas)
+        firsts = np.searchsorted(alphas, path_of(cart, problem).node_alphas)
         stops = np.concatenate([[len(alphas)], firsts[parents[1:]]])
         errors[firsts == stops] = 0
         changes += np.bincount(firsts, errors, len(changes)) - np.bincount(stops, errors, len(changes))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from gpuboost.backends.sharing import Share
+from gpuboost.collective import RowPartition
 from gpuboost.data.holdout import count_classes, deal_folds, hold_out
 from gpuboost.formulas.randomness import Purpose, key_for
 
@@ -55,15 +55,15 @@ def settle(estimator: Estimator, n_rows: int, n_columns: int, n_classes: int) ->
 
 
 def split_for_search(
-    n_rows: int, labels: np.ndarray | None, fraction: float, seed: int, share: Share
+    n_rows: int, labels: np.ndarray | None, fraction: float, seed: int, row_partition: RowPartition
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """Rows to train on and rows to judge by: one such pair if that judges by enough, or else some of five folds."""
-    if (n_all_rows := share.count(n_rows)) * fraction >= _ENOUGH_HELD_ROWS:
-        return [hold_out(n_rows, labels, fraction, seed, share=share)]
-    folds = deal_folds(n_rows, labels, _N_FOLDS, key_for(seed, Purpose.FOLDS), share)
+    if (n_all_rows := row_partition.count(n_rows)) * fraction >= _ENOUGH_HELD_ROWS:
+        return [hold_out(n_rows, labels, fraction, seed, row_partition=row_partition)]
+    folds = deal_folds(n_rows, labels, _N_FOLDS, key_for(seed, Purpose.FOLDS), row_partition)
     if labels is not None:  # a model that had never seen a class would be judged by that alone
-        folds[count_classes(labels.astype(np.intp), share)[labels.astype(np.intp)] == 1] = _N_FOLDS
+        folds[count_classes(labels.astype(np.intp), row_partition)[labels.astype(np.intp)] == 1] = _N_FOLDS
     n_wanted = min(-(-2 * _ENOUGH_HELD_ROWS * _N_FOLDS // n_all_rows), _N_FOLDS)
-    sizes = share.add_up(np.bincount(folds, minlength=_N_FOLDS + 1))
+    sizes = row_partition.add_up(np.bincount(folds, minlength=_N_FOLDS + 1))
     usable = [fold for fold in range(n_wanted) if 0 < sizes[fold] < n_all_rows]
     return [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in usable]

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuboost.backends.choice import check_device_name
 from gpuboost.data.binning import MAX_BIN
-from gpuboost.data.limits import MAX_ROWS
+from gpuboost.limits import MAX_ROWS
 
 
 class Range(NamedTuple):

@@ -13,9 +13,9 @@ from gpuboost.backends.fallback import warn_of_refusal
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Array, Backend
 from gpuboost.boosting.linear import LinearModel, linear_scores
+from gpuboost.data.design_matrix import to_host_matrix
 from gpuboost.data.placement import device_of
 from gpuboost.data.table import Matrix
-from gpuboost.data.terms import to_host_matrix
 from gpuboost.explain.ensemble import Ensemble
 from gpuboost.explain.shap import make_explainer
 from gpuboost.trees.forest import Forest

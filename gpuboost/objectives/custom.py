@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.protocol import Backend
-from gpuboost.boosting.objectives import Objective
 from gpuboost.data.dataset import on_host
+from gpuboost.objectives.base import Objective
 
 _MIN_HESSIAN = np.finfo(np.float32).tiny  # a hessian of zero would mean a row of no weight
 

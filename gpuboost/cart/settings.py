@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any
 
+from gpuboost.cart.growing import CartSettings
 from gpuboost.data.binning import MAX_BIN
-from gpuboost.data.limits import MAX_ROWS
-from gpuboost.data.parameters import Range, check_choices, check_parameters, check_ranges
-from gpuboost.ensembles.carts import CartSettings
 from gpuboost.formulas.impurity import ENTROPY, GINI, MISCLASSIFICATION, SQUARED_ERROR
+from gpuboost.limits import MAX_ROWS
+from gpuboost.parameters.ranges import Range, check_choices, check_parameters, check_ranges
 from gpuboost.trees.grower import Shape
 
 CLASS_CRITERIA = {"gini": GINI, "entropy": ENTROPY, "log_loss": ENTROPY, "misclassification": MISCLASSIFICATION}

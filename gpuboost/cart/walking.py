@@ -6,11 +6,11 @@ import numpy as np
 
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend, Bins, FeatureCuts
-from gpuboost.data.level_groups import Levels, levels_of
-from gpuboost.data.stand_ins import stand_in_matrix
-from gpuboost.trees.cart import Cart
+from gpuboost.cart.surrogates import expand_surrogates
+from gpuboost.cart.tree import Cart
+from gpuboost.data.target_statistics import Levels, levels_of
+from gpuboost.data.unbinning import unbin
 from gpuboost.trees.forest import Forest, join_trees
-from gpuboost.trees.surrogates import expand_surrogates
 
 
 def join_carts(carts: Sequence[Cart], values: Sequence[np.ndarray], n_outputs: int, levels: Levels) -> Forest:
@@ -30,7 +30,7 @@ class LeafFinder:
 
     def __init__(self, backend: Backend, bins: Bins, cuts: list[FeatureCuts], n_jobs: int | None) -> None:
         self._n_jobs, self._levels = n_jobs, levels_of(cuts, bins.is_categorical)
-        self._matrix = stand_in_matrix(backend.export_bins(bins), cuts)
+        self._matrix = unbin(backend.export_bins(bins), cuts)
 
     def find(self, cart: Cart) -> np.ndarray:
         predictor = join_leaf_numbers([cart], self._levels).predictor

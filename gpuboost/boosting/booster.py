@@ -5,10 +5,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from gpuboost.backends.protocol import Tally
-from gpuboost.boosting.custom import Presenter
-from gpuboost.boosting.objectives import Objective, Target
 from gpuboost.data.sums import normaliser
 from gpuboost.formulas.workspace import Loss
+from gpuboost.objectives.base import Objective, Target
+from gpuboost.objectives.custom import Presenter
 
 
 class Learner(Protocol):

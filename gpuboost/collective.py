@@ -24,7 +24,7 @@ class Peers(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Share:
+class RowPartition:
     """The table is a sequence of parts, of which this process holds some, in order."""
 
     peers: Peers | None = None
@@ -32,10 +32,10 @@ class Share:
     sizes: tuple[int, ...] = ()  # of all parts
 
     @staticmethod
-    def of_parts(peers: Peers, own_sizes: dict[int, int], n_parts: int) -> "Share":
+    def of_parts(peers: Peers, own_sizes: dict[int, int], n_parts: int) -> "RowPartition":
         sizes = np.zeros(n_parts, np.int64)
         sizes[list(own_sizes)] = list(own_sizes.values())
-        return Share(peers, tuple(sorted(own_sizes)), tuple(peers.add_up(sizes).tolist()))
+        return RowPartition(peers, tuple(sorted(own_sizes)), tuple(peers.add_up(sizes).tolist()))
 
     def count(self, n_own_rows: int) -> int:
         return n_own_rows if self.peers is None else sum(self.sizes)
@@ -49,12 +49,12 @@ class Share:
             [np.arange(0), *(np.arange(stops[part] - self.sizes[part], stops[part]) for part in self.parts)]
         )
 
-    def take(self, rows: np.ndarray) -> "Share":
+    def take(self, rows: np.ndarray) -> "RowPartition":
         """Of a table that keeps only these rows, ascending, and those that the other processes give."""
         if self.peers is None:
             return self
         counts = np.diff(np.searchsorted(rows, np.cumsum([0, *(self.sizes[part] for part in self.parts)])))
-        return Share.of_parts(self.peers, dict(zip(self.parts, counts.tolist(), strict=True)), len(self.sizes))
+        return RowPartition.of_parts(self.peers, dict(zip(self.parts, counts.tolist(), strict=True)), len(self.sizes))
 
     def gather(self, value: Any) -> list[Any]:
         return [value] if self.peers is None else self.peers.gather(value)
@@ -83,4 +83,4 @@ class Share:
         return found
 
 
-ALONE = Share()
+ALONE = RowPartition()

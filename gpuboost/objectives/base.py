@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends.opening import open_backend
-from gpuboost.backends.sharing import ALONE, Share
-from gpuboost.boosting.minimisers import huber_centre, quantile
+from gpuboost.collective import ALONE, RowPartition
 from gpuboost.data.sums import fixed_point, mean
 from gpuboost.formulas.floats import log
 from gpuboost.formulas.losses import GIVEN, HUBER, LOGISTIC, QUANTILE, SOFTMAX, SQUARED_ERROR, TWEEDIE
+from gpuboost.objectives.leaf_refits import huber_centre, quantile
 
 _MAX_TARGET = 1e300  # differences and sums of leaves must stay finite
 _MAX_LOG_LINK_TARGET = 1e30  # derivatives are float32, and have the target's scale
@@ -51,18 +51,18 @@ class Target(NamedTuple):
     values: np.ndarray  # float64, [row] or [row][output]; for classes, their positions
     weights: np.ndarray | None
     margins: np.ndarray | None  # [row][output], added to the scores
-    share: Share = ALONE
+    row_partition: RowPartition = ALONE
 
     @property
     def n_all_rows(self) -> int:
-        return self.share.count(len(self.values))
+        return self.row_partition.count(len(self.values))
 
     @property
     def top_weight(self) -> float:
-        return 1.0 if self.weights is None else self.share.extremes(self.weights)[1]
+        return 1.0 if self.weights is None else self.row_partition.extremes(self.weights)[1]
 
     def mean_of(self, values: np.ndarray) -> float:
-        return mean(values, self.weights, self.share)
+        return mean(values, self.weights, self.row_partition)
 
     @property
     def by_output(self) -> np.ndarray:
@@ -73,13 +73,15 @@ class Target(NamedTuple):
         """One for each column of a table of values."""
         check_margin_width(self.margins, self.values.shape[1])
         return [
-            Target(values, self.weights, None if self.margins is None else self.margins[:, [output]], self.share)
+            Target(
+                values, self.weights, None if self.margins is None else self.margins[:, [output]], self.row_partition
+            )
             for output, values in enumerate(self.by_output)
         ]
 
     def take(self, rows: np.ndarray) -> "Target":
         weights, margins = (None if each is None else each[rows] for each in (self.weights, self.margins))
-        return Target(self.values[rows], weights, margins, self.share.take(rows))
+        return Target(self.values[rows], weights, margins, self.row_partition.take(rows))
 
     def start_scores(self, base_scores: np.ndarray) -> np.ndarray:
         """As [output][row]."""
@@ -149,7 +151,7 @@ def regression_objective(objective: Any, options: LossOptions, target: Target, b
     if base_score is None:
         base = (
             max(_best_rate(target, power), sys.float_info.min)
-            if any(target.share.gather(target.values.any()))
+            if any(target.row_partition.gather(target.values.any()))
             else _MIN_SHARE
         )
     elif (base := _given_value(base_score)) < 1 / _MAX_LOG_LINK_TARGET:
@@ -198,8 +200,8 @@ def class_shares(target: Target, n_classes: int) -> list[float]:
         totals = np.bincount(codes, minlength=n_classes)
     else:
         totals = np.zeros(n_classes, np.int64)
-        np.add.at(totals, codes, fixed_point(target.weights, target.share)[0])
-    totals = target.share.add_up(totals)
+        np.add.at(totals, codes, fixed_point(target.weights, target.row_partition)[0])
+    totals = target.row_partition.add_up(totals)
     return (totals / totals.sum()).tolist()
 
 
@@ -237,16 +239,16 @@ def _without_link(name: str, options: LossOptions, target: Target, base_score: A
     columns = [target.values] * n_outputs if target.margins is None else list(target.values - target.margins.T)
     for values in columns:
         result.check_targets(values, "y")
-    lows, highs = zip(*map(target.share.extremes, columns), strict=True)
+    lows, highs = zip(*map(target.row_partition.extremes, columns), strict=True)
     least, greatest = min(lows), max(highs)
 
     if base_score is not None:
         bases = [_given_value(base_score)] * n_outputs
     elif result.code == QUANTILE:
         pairs = zip(columns, result.parameters, strict=True)
-        bases = [quantile(values, target.weights, level, target.share) for values, level in pairs]
+        bases = [quantile(values, target.weights, level, target.row_partition) for values, level in pairs]
     elif reach := result._replace(residual_size=greatest - least).huber_reach:
-        bases = [huber_centre(columns[0], target.weights, reach, target.share)]
+        bases = [huber_centre(columns[0], target.weights, reach, target.row_partition)]
     else:
         # Around the middle, so that an offset costs no precision and a constant target is met exactly.
         middle = least / 2 + greatest / 2

@@ -7,18 +7,18 @@ import numpy as np
 
 from gpuboost.backends.layout import make_cut_table
 from gpuboost.backends.protocol import Backend, Bins, FeatureCuts, Growth, Order, Problem, Step, Tally
-from gpuboost.backends.sharing import Share
-from gpuboost.boosting.custom import Presenter, call_objective
-from gpuboost.boosting.features import draw_features, widen_choice
+from gpuboost.boosting.booster import Factors, divergence, scale_loss
 from gpuboost.boosting.gradient_sampling import sample_by_gradient
-from gpuboost.boosting.learner import Factors, divergence, scale_loss
-from gpuboost.boosting.minimisers import refit_leaves
-from gpuboost.boosting.objectives import Objective, Target
+from gpuboost.boosting.sampling import draw_features, widen_choice
 from gpuboost.boosting.statistics import Statistics
-from gpuboost.data.level_groups import columns_of_features
+from gpuboost.collective import RowPartition
+from gpuboost.data.target_statistics import columns_of_features
 from gpuboost.formulas.losses import HUBER, LOGISTIC, QUANTILE, SOFTMAX, SQUARED_ERROR
 from gpuboost.formulas.randomness import Purpose
 from gpuboost.formulas.workspace import FeatureChoice, Loss, Rules, Sampling
+from gpuboost.objectives.base import Objective, Target
+from gpuboost.objectives.custom import Presenter, call_objective
+from gpuboost.objectives.leaf_refits import refit_leaves
 from gpuboost.trees.forest import Forest, as_level_sets, join_trees
 from gpuboost.trees.grower import Shape, grow
 from gpuboost.trees.keys import RoundKeys
@@ -85,9 +85,9 @@ class Booster:
             scores = scores if earlier is None else self._start_tally(earlier, bins, target).read_scores()
             self._problem = self._problem._replace(start_scores=scores)
             self._score_bound = float(np.abs(scores).max(initial=0))
-        self._peers, growth = target.share.peers, backend.start_growth(bins, self._problem)
+        self._peers, growth = target.row_partition.peers, backend.start_growth(bins, self._problem)
         self._growth: Growth = (
-            growth if self._peers is None else SharedGrowth(growth, target.share, self._problem.leaf_width)
+            growth if self._peers is None else SharedGrowth(growth, target.row_partition, self._problem.leaf_width)
         )
 
     def follow(self, bins: Bins, target: Target) -> Tally:
@@ -100,7 +100,7 @@ class Booster:
     def _start_tally(self, forest: Forest | None, bins: Bins, target: Target) -> Tally:
         scores = target.start_scores(self.objective.base_scores)
         tally = self._backend.start_tally(
-            bins, scores, target.by_output, target.weights, self.objective.parameters, target.share
+            bins, scores, target.by_output, target.weights, self.objective.parameters, target.row_partition
         )
         if forest is not None:
             tally.add_trees(make_routing(forest, self._thresholds))
@@ -198,18 +198,20 @@ class Booster:
         return as_level_sets(forest) if self._statistics.columns else forest
 
 
-def _typical_spread(targets: np.ndarray, share: Share) -> float:
+def _typical_spread(targets: np.ndarray, row_partition: RowPartition) -> float:
     """Outliers shift the mean, and so every residual. Distances from the median still show the usual spread."""
-    step = share.count(len(targets)) // _SPREAD_SAMPLE_ROWS + 1
-    own = targets[::step] if share.peers is None else targets[share.number_rows(len(targets)) % step == 0]
-    sample = np.concatenate(share.gather(own))
+    step = row_partition.count(len(targets)) // _SPREAD_SAMPLE_ROWS + 1
+    own = (
+        targets[::step] if row_partition.peers is None else targets[row_partition.number_rows(len(targets)) % step == 0]
+    )
+    sample = np.concatenate(row_partition.gather(own))
     distances = np.abs(sample - np.median(sample))
     return float(np.median(distances[distances > 0])) if distances.any() else math.inf
 
 
 def _pose_problem(objective: Objective, target: Target, loss: Loss, settings: Settings, factors: Factors) -> Problem:
     rules, weights, is_squared_error = settings.rules, target.weights, objective.code == SQUARED_ERROR
-    by_gradient, is_shared = settings.gradient_rates is not None, target.share.peers is not None
+    by_gradient, is_shared = settings.gradient_rates is not None, target.row_partition.peers is not None
     hessians_count_rows = objective.code in (SQUARED_ERROR, QUANTILE, HUBER) and weights is None and not by_gradient
     min_hessian = max(rules.min_hessian, rules.min_rows) if hessians_count_rows else rules.min_hessian
     return Problem(
@@ -227,7 +229,7 @@ def _pose_problem(objective: Objective, target: Target, loss: Loss, settings: Se
         max_leaves=settings.shape.max_leaves,
         counts_rows=rules.min_rows > 1 and not hessians_count_rows,
         watches_outliers=weights is not None or objective.code not in (LOGISTIC, SOFTMAX, QUANTILE),
-        typical_gradient=min(_typical_spread(each, target.share) for each in np.atleast_2d(loss.targets))
+        typical_gradient=min(_typical_spread(each, target.row_partition) for each in np.atleast_2d(loss.targets))
         * factors.gradient
         if is_squared_error
         else math.inf,
@@ -236,7 +238,7 @@ def _pose_problem(objective: Objective, target: Target, loss: Loss, settings: Se
             bound=math.ceil(settings.subsample * 2**32),
             by_gradient=by_gradient,
             is_shared=is_shared,
-            row_numbers=target.share.number_rows(len(target.values) if is_shared else 0).astype(np.uint32),
+            row_numbers=target.row_partition.number_rows(len(target.values) if is_shared else 0).astype(np.uint32),
         ),
         n_all_rows=target.n_all_rows if is_shared else None,
         choice=settings.choice,

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.ensembles.carts import CartGrower
-from gpuboost.ensembles.draws import Draws
-from gpuboost.ensembles.walking import LeafFinder
+from gpuboost.cart.draws import Draws
+from gpuboost.cart.growing import CartGrower
+from gpuboost.cart.tree import Cart, Outcome
+from gpuboost.cart.walking import LeafFinder
 from gpuboost.formulas.compiling import entry_point
 from gpuboost.formulas.floats import exp, log
-from gpuboost.trees.cart import Cart, Outcome
 
 _LEAST_WEIGHT = 1e-280  # a row that fell to zero could never come back
 _CHANCE_MARGIN = 1 - 1e-9  # reweighting leaves the last tree at chance, give or take rounding

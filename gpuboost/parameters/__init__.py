@@ -1,0 +1,1 @@
+"""The range and the help of every parameter."""
