@@ -5,7 +5,7 @@ DRIVER = $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/
 CUDA_EXTRA = $(if $(DRIVER),$(shell [ $(DRIVER) -ge 580 ] && echo '[cuda13]' || echo '[cuda12]'))
 CUDA_TOOLS = .venv-cuda-tools/nvidia/cu13/bin
 
-.PHONY: demo test lint kernels check-kernels check-cupy check-cupy-all check-install benchmark
+.PHONY: demo test lint docs kernels check-kernels check-cupy check-cupy-all check-install benchmark
 
 demo: .venv-demo/.ready
 	.venv-demo/bin/python examples/flights.py
@@ -17,6 +17,10 @@ lint: .venv-test/.ready
 	.venv-test/bin/ruff check .
 	.venv-test/bin/ruff format --check .
 	.venv-test/bin/mypy
+	.venv-test/bin/lint-imports --no-cache
+
+docs: .venv-test/.ready
+	.venv-test/bin/python -m tools.parameter_docs
 
 kernels: .venv-kernels/.ready
 	.venv-kernels/bin/python -m kernels

@@ -15,7 +15,7 @@ from sklearn.model_selection import train_test_split
 
 import gpuboost
 from benchmarks import real_tables
-from gpuboost.backends.hardware import usable_cores
+from gpuboost.backends.cores import usable_cores
 
 MOST_MEDIAN, MOST_GEOMETRIC_MEAN, MOST_TIME_SHARE, MOST_OVER_CONSTANT = 1.0, 1.02, 0.1, 1.02
 _TEST_SHARE = 0.25

@@ -11,7 +11,7 @@ import xgboost
 from sklearn.model_selection import KFold, ParameterGrid
 
 import gpuboost
-from gpuboost.backends.hardware import usable_cores
+from gpuboost.backends.cores import usable_cores
 
 SETTINGS: dict[str, Any] = {
     "learning_rate": 0.01,

@@ -1,4 +1,4 @@
-"""A process's share of a table's rows. Every quantity over all rows passes through here; alone, that does nothing.
+"""Sums across processes. Every quantity over all rows passes through here; in one process, that does nothing.
 
 All processes must make the same calls in the same order.
 """
@@ -9,40 +9,34 @@ from typing import Any, Protocol
 import numpy as np
 
 
-class Peers(Protocol):
+class Collective(Protocol):
     def add_up(self, amounts: np.ndarray) -> np.ndarray:
         """The sum of all processes' arrays, which hold whole numbers."""
 
     def gather(self, value: Any) -> list[Any]:
         """All processes' values, in the same order for each."""
 
-    def record(self, finished_round: Any) -> None:
-        """Keep a round safe from the loss of any process."""
-
-    def recall(self) -> Any:
-        """The next round that an interrupted attempt at this fit had finished, or None."""
-
 
 @dataclass(frozen=True, eq=False)
 class RowPartition:
     """The table is a sequence of parts, of which this process holds some, in order."""
 
-    peers: Peers | None = None
+    collective: Collective | None = None
     parts: tuple[int, ...] = ()
     sizes: tuple[int, ...] = ()  # of all parts
 
     @staticmethod
-    def of_parts(peers: Peers, own_sizes: dict[int, int], n_parts: int) -> "RowPartition":
+    def of_parts(collective: Collective, own_sizes: dict[int, int], n_parts: int) -> "RowPartition":
         sizes = np.zeros(n_parts, np.int64)
         sizes[list(own_sizes)] = list(own_sizes.values())
-        return RowPartition(peers, tuple(sorted(own_sizes)), tuple(peers.add_up(sizes).tolist()))
+        return RowPartition(collective, tuple(sorted(own_sizes)), tuple(collective.add_up(sizes).tolist()))
 
     def count(self, n_own_rows: int) -> int:
-        return n_own_rows if self.peers is None else sum(self.sizes)
+        return n_own_rows if self.collective is None else sum(self.sizes)
 
     def number_rows(self, n_own_rows: int) -> np.ndarray:
         """The place of each of this process's rows among all."""
-        if self.peers is None:
+        if self.collective is None:
             return np.arange(n_own_rows, dtype=np.int64)
         stops = np.cumsum(self.sizes)
         return np.concatenate(
@@ -51,16 +45,22 @@ class RowPartition:
 
     def take(self, rows: np.ndarray) -> "RowPartition":
         """Of a table that keeps only these rows, ascending, and those that the other processes give."""
-        if self.peers is None:
+        if self.collective is None:
             return self
         counts = np.diff(np.searchsorted(rows, np.cumsum([0, *(self.sizes[part] for part in self.parts)])))
-        return RowPartition.of_parts(self.peers, dict(zip(self.parts, counts.tolist(), strict=True)), len(self.sizes))
+        return RowPartition.of_parts(
+            self.collective, dict(zip(self.parts, counts.tolist(), strict=True)), len(self.sizes)
+        )
+
+    def take_every(self, step: int, values: np.ndarray) -> np.ndarray:
+        """The values of this process's rows whose place among all is a multiple of `step`."""
+        return values[::step] if self.collective is None else values[self.number_rows(len(values)) % step == 0]
 
     def gather(self, value: Any) -> list[Any]:
-        return [value] if self.peers is None else self.peers.gather(value)
+        return [value] if self.collective is None else self.collective.gather(value)
 
     def add_up(self, amounts: np.ndarray) -> np.ndarray:
-        return amounts if self.peers is None else self.peers.add_up(amounts)
+        return amounts if self.collective is None else self.collective.add_up(amounts)
 
     def extremes(self, values: np.ndarray) -> tuple[float, float]:
         """The least and the greatest."""

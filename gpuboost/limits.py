@@ -2,6 +2,7 @@
 
 MAX_ROWS = 2**31 - 1  # row indices are int32
 MAX_COLUMNS = 2**20
+MAX_BIN = 2**16  # bins are at most uint16
 MAX_CLASSES = 10_000
 MAX_OUTPUTS = 10_000
 

@@ -9,19 +9,11 @@ from gpuboost.backends.cuda.arguments import Scratch
 from gpuboost.formulas.fixed_point import derivatives_of, magnitude_bits
 from gpuboost.formulas.losses import (
     GIVEN,
-    HUBER,
-    LOGISTIC,
     SOFTMAX,
-    SQUARED_ERROR,
-    TWEEDIE,
-    huber_derivatives,
-    logistic_derivatives,
-    quantile_derivatives,
+    score_loss,
     softmax_derivatives,
-    softmax_share,
-    squared_error_derivatives,
+    softmax_numerator,
     store_derivatives,
-    tweedie_derivatives,
 )
 from gpuboost.formulas.pointers import Float64s, advance, at, atomic_add, atomic_max, field_pointer, int64
 from gpuboost.formulas.records import NONE
@@ -58,9 +50,9 @@ def _softmax_row(work: Workspace, row: int, target: float, weight: float) -> Non
         score = work.scores[output * n_rows + row]
         top_score = score if score > top_score else top_score
     for output in range(work.sizes.n_outputs):
-        share = softmax_share(work.scores[output * n_rows + row], top_score)
-        derivatives_of(work, output)[2 * row] = share
-        total += np.float64(share)
+        numerator = softmax_numerator(work.scores[output * n_rows + row], top_score)
+        derivatives_of(work, output)[2 * row] = numerator
+        total += np.float64(numerator)
     for output in range(work.sizes.n_outputs):
         pairs = derivatives_of(work, output)
         store_derivatives(pairs, row, softmax_derivatives(pairs[2 * row], total, target == output), 1.0, weight)
@@ -102,15 +94,8 @@ def _measure_spread(work: Workspace, output: int) -> None:
 
 @device
 def _derivatives_at(loss: Loss, output: int, score: float, target: float) -> tuple[float, float]:
-    if loss.code == SQUARED_ERROR:
-        return squared_error_derivatives(score, target)
-    if loss.code == LOGISTIC:
-        return logistic_derivatives(score, target)
-    if loss.code == TWEEDIE:
-        return tweedie_derivatives(score, target, loss.parameters[output])
-    if loss.code == HUBER:
-        return huber_derivatives(score, target, loss.parameters[output])
-    return quantile_derivatives(score, target, loss.parameters[output])
+    _, gradient, hessian = score_loss(loss.code, score, target, loss.parameters[output])
+    return gradient, hessian
 
 
 @device

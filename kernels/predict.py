@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuboost.backends.cuda.arguments import Matrix
 from gpuboost.formulas.floats import exp
-from gpuboost.formulas.losses import likeliest_class, write_ascending, write_probabilities
+from gpuboost.formulas.links import likeliest_class, write_ascending, write_probabilities
 from gpuboost.formulas.pointers import Float64s, Int, Int64s, Record, advance, at, int64
 from gpuboost.formulas.walks import Walker, follow_fork, level_bin
 from kernels.matrix import read_value

@@ -37,6 +37,7 @@ KINDS = {
     "regressor": lambda y: (_booster(Regressor, eval_metric="mae"), y),
     "poisson": lambda y: (_booster(Regressor, objective="poisson", early_stopping_rounds=2), y),
     "quantiles": lambda y: (_booster(Regressor, objective="quantile", quantile_alpha=[0.1, 0.9]), y),
+    "expectile": lambda y: (_booster(Regressor, objective="expectile", expectile_alpha=0.8, eval_metric="r2"), y),
     "outputs": lambda y: (_booster(Regressor), np.c_[y, y[::-1]]),
     "binary": lambda y: (_booster(Classifier, class_weight={"mid": 2}), _labels(y, 2)),
     "multiclass": lambda y: (_booster(Classifier), _labels(y, 3)),

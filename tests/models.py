@@ -11,7 +11,7 @@ from gpuboost import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from tests.plain import GradientBoostingClassifier, GradientBoostingRegressor
+from tests.plain import plain_classifier, plain_regressor
 
 # No regularisation, and leaves of one row allowed.
 TEXTBOOK = {"reg_lambda": 0, "min_child_weight": 0}
@@ -19,13 +19,13 @@ TEXTBOOK = {"reg_lambda": 0, "min_child_weight": 0}
 
 def one_tree(**parameters):
     """A plain regression tree: each leaf predicts the mean of its rows."""
-    return GradientBoostingRegressor(**{"n_estimators": 1, "learning_rate": 1, **TEXTBOOK, **parameters})
+    return plain_regressor(**{"n_estimators": 1, "learning_rate": 1, **TEXTBOOK, **parameters})
 
 
 def small_problem(n_classes, n_rows=300, **parameters):
     """A quick estimator, a table with missing values, and its target. No classes means regression."""
     X, y = signal_table(n_rows, 4, missing=0.1)
-    kind = GradientBoostingClassifier if n_classes else GradientBoostingRegressor
+    kind = plain_classifier if n_classes else plain_regressor
     labels = y.argsort().argsort() * n_classes // n_rows
     return kind(**{"n_estimators": 3, "max_depth": 3, **parameters}), X, labels if n_classes else y
 
@@ -95,7 +95,7 @@ def random_case(seed):
     if not n_classes and rng.random() < 0.3:
         y[rng.integers(n_rows)] *= 1e9
     weights = pick(None, None, rng.integers(0, 4, n_rows) + np.eye(1, n_rows)[0], rng.lognormal(0, 3, n_rows))
-    estimator = (GradientBoostingClassifier if n_classes else GradientBoostingRegressor)(
+    estimator = (plain_classifier if n_classes else plain_regressor)(
         n_estimators=pick(1, 2, 3),
         learning_rate=pick(0.1, 0.7),
         max_depth=pick(1, 2, 3, 4, 5, None if n_rows * n_columns < 2000 else 4),

@@ -12,5 +12,5 @@ def _make(kind, **parameters):
     return kind(**_SHARED | ({} if parameters.get("booster") == "gblinear" else _FOR_TREES) | parameters)
 
 
-GradientBoostingClassifier = partial(_make, gpuboost.GradientBoostingClassifier)
-GradientBoostingRegressor = partial(_make, gpuboost.GradientBoostingRegressor)
+plain_classifier = partial(_make, gpuboost.GradientBoostingClassifier)
+plain_regressor = partial(_make, gpuboost.GradientBoostingRegressor)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from tests.plain import GradientBoostingClassifier, GradientBoostingRegressor
+from tests.plain import plain_classifier, plain_regressor
 
 
 def mixed_problem(n_classes, n_rows=240, **parameters):
@@ -25,7 +25,7 @@ def mixed_problem(n_classes, n_rows=240, **parameters):
     X.loc[late + 2 :: 5, "town"] = "new"
     signal = signal.to_numpy()
     y = signal.argsort().argsort() * n_classes // n_rows if n_classes else np.exp(signal / 3)
-    kind = GradientBoostingClassifier if n_classes else GradientBoostingRegressor
+    kind = plain_classifier if n_classes else plain_regressor
     defaults = {"n_estimators": 4, "max_depth": 3, "learning_rate": 0.3, "categorical_features": ["agent"]}
     return kind(**{**defaults, "max_bin": 32, **parameters}), X, y
 

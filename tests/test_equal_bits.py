@@ -6,7 +6,7 @@ from scipy.sparse import issparse
 from sklearn import clone
 
 from gpuboost.backends import tuning
-from gpuboost.data.dataset import on_host
+from gpuboost.data.placement import on_host
 from tests.models import (
     assert_same_bits,
     assert_same_carts,
@@ -17,7 +17,7 @@ from tests.models import (
     raw_scores,
     signal_table,
 )
-from tests.plain import GradientBoostingClassifier, GradientBoostingRegressor
+from tests.plain import plain_classifier, plain_regressor
 
 
 @pytest.mark.parametrize("seed", range(300))
@@ -71,7 +71,7 @@ def test_three_shared_planes_equal_cpu(min_coarse_rows):
     from tests.emulator import emulated_gpu
 
     X, y = signal_table(1500, 34, missing=0.05)
-    estimator = GradientBoostingClassifier(n_estimators=2, max_depth=3, min_samples_leaf=30)
+    estimator = plain_classifier(n_estimators=2, max_depth=3, min_samples_leaf=30)
     with emulated_gpu(shared_bytes_per_block=227 * 1024), tuning.override(min_coarse_rows=min_coarse_rows):
         assert_same_model(*(clone(estimator).set_params(device=name).fit(X, y > 0) for name in ("cuda", "cpu")))
 
@@ -83,7 +83,7 @@ def test_accumulators_hold_a_full_flush_of_the_largest_derivatives(gpu, sign):
     n_rows = 70_000
     X, y = (np.arange(n_rows) < 500).astype(np.float32)[:, None], np.full(n_rows, sign * (2 - 2.0**-22))
     y[:500] *= -1
-    estimator = GradientBoostingRegressor(n_estimators=1, max_depth=1, learning_rate=1, base_score=0, reg_lambda=0)
+    estimator = plain_regressor(n_estimators=1, max_depth=1, learning_rate=1, base_score=0, reg_lambda=0)
     weights = np.full(n_rows, 2 - 2.0**-22)
     with tuning.override(min_rows_per_histogram_block=10**6):
         models = [clone(estimator).set_params(device=name, n_jobs=1).fit(X, y, weights) for name in ("cuda", "cpu")]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from benchmarks.libraries.gpuboost import make_estimator
 from benchmarks.workloads import Workload, catalogue
 from gpuboost import GradientBoostingClassifier, RandomForestClassifier
-from gpuboost.backends.hardware import usable_cores
+from gpuboost.backends.cores import usable_cores
 
 # What only hardware can settle: a field of `Tuning`, and the values to try.
 Choices = dict[str, tuple[int, ...]]

@@ -17,8 +17,8 @@ from benchmarks.gpu_check.fits import N_COMPARED_TREES, Fits
 from benchmarks.gpu_check.machine import Machine
 from benchmarks.gpu_check.shared_atomics import measure_adds_per_second
 from benchmarks.workloads import Split
+from gpuboost.backends.cores import usable_cores
 from gpuboost.backends.cuda import runtime
-from gpuboost.backends.hardware import usable_cores
 
 STAGES = ("smoke", "tests", "bits", "times", "atomics", "sweep", "sanitizer")
 _STAGES_WITH_CASES = {"bits", "times", "sweep"}

@@ -46,7 +46,7 @@ def run_tests(
     _save(Outcome(), outcome_path)
     command = [*wrapper, sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-p", __name__, *arguments]
     command += [f"--outcome-path={outcome_path}", f"--stop-at={time.time() + seconds}"]
-    command += ["-p", "xdist.plugin", f"--numprocesses={n_processes}", "--dist=worksteal"]
+    command += ["-p", "pytest_timeout", "-p", "xdist.plugin", f"--numprocesses={n_processes}", "--dist=worksteal"]
     # Other plugins on the machine may import CuPy or PyTorch, or reorder the tests.
     environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     killed = False

@@ -8,8 +8,12 @@ from gpuboost.backends.cuda import cards, runtime
 from gpuboost.backends.fallback import gpu_has_refused
 
 
+def is_device_name(device: object) -> bool:
+    return isinstance(device, str) and re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", device) is not None
+
+
 def check_device_name(device: object) -> None:
-    if not isinstance(device, str) or not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", device):
+    if not is_device_name(device):
         raise ValueError(f'device must be "auto", "cpu", "cuda" or a numbered GPU such as "cuda:1", not {device!r}.')
 
 

@@ -40,5 +40,6 @@ def run_or_restart(device: object, work: Callable[[], Result], rewind: Callable[
         _gpu_has_refused.reset(token)
 
 
-def warn_of_refusal(error: Exception) -> None:
-    warnings.warn(f"gpuboost is using the CPU. {error}", stacklevel=4)
+def warn_of_refusal(error: Exception, depth: int = 0) -> None:
+    """`depth` counts further frames between the user's call and this one."""
+    warnings.warn(f"gpuboost is using the CPU. {error}", stacklevel=4 + depth)

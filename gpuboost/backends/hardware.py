@@ -1,14 +1,12 @@
 """The processors that gpuboost can train on."""
 
-import functools
 import os
 import platform
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
-import joblib
-
+from gpuboost.backends.cores import usable_cores
 from gpuboost.backends.cuda import cards, requirements, runtime
 
 _HIDDEN = "CUDA does not see this GPU. Check CUDA_VISIBLE_DEVICES."
@@ -45,19 +43,14 @@ def devices() -> list[Device]:
 
     Each record has `device` (such as ``"cuda:0"``), `name`, `memory_bytes`, `n_cores`, `driver_version`, `usable`
     and `problem`, which says why a GPU is not usable. If CuPy is installed, this initialises CUDA.
+
+    Examples
+    --------
+    >>> import gpuboost
+    >>> gpuboost.devices()[0].device
+    'cpu'
     """
     return [Device("cpu", _cpu_name(), _host_memory_bytes(), n_cores=usable_cores()), *_gpus()]
-
-
-def usable_cores() -> int:
-    """The cores that this process may use, given its affinity and its container's quota."""
-    return _count_cores(os.getpid())
-
-
-@functools.cache
-def _count_cores(process_id: int) -> int:
-    """Counted once a process: it reads several files, and a forked worker may be pinned to fewer cores."""
-    return joblib.cpu_count()
 
 
 def _gpus() -> list[Device]:

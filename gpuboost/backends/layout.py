@@ -173,7 +173,7 @@ def describe_watched(
     scores: np.ndarray,
     targets: np.ndarray,
     weights: np.ndarray | None,
-    levels: tuple[float, ...],
+    parameters: tuple[float, ...],
     row_partition: RowPartition,
 ) -> Watched:
     """All but the room for losses."""
@@ -186,7 +186,7 @@ def describe_watched(
         target_stride=bins.n_rows if targets.ndim > 1 else 0,
         targets=targets,
         scores=scores,
-        levels=np.array(levels, np.float64),
+        parameters=np.array(parameters, np.float64),
         losses=None,
     )
 

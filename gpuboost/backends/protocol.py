@@ -309,10 +309,10 @@ class Backend(AbstractContextManager["Backend", None], Binner, Protocol):
         scores: np.ndarray,
         targets: np.ndarray,
         weights: np.ndarray | None,
-        levels: tuple[float, ...] = (),
+        parameters: tuple[float, ...] = (),
         row_partition: RowPartition = ALONE,
     ) -> Tally:
-        """`scores` are [output][row], `targets` [row] or [output][row], and `levels` those of any quantiles."""
+        """`scores` are [output][row], `targets` [row] or [output][row], and `parameters` those of the loss."""
 
     def add_trees(self, matrix: Array, predictor: Predictor, trees: range, scores: Array | None) -> Array:
         """New [row][output] scores of the matrix's kind: the given ones, or the base scores, plus these trees.

@@ -1,33 +1,97 @@
-"""What a fit asks of a booster, whatever its weak learner, and how all of them hand a loss to a backend."""
+"""What a fit asks of a booster, whatever its weak learner, and what is left when the fit ends."""
 
-from typing import Any, NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from gpuboost.backends.protocol import Tally
+from gpuboost.backends.protocol import Backend, FeatureCuts, Tally
+from gpuboost.boosting.config import Config
+from gpuboost.data.dataset import Binning
+from gpuboost.data.labels import Labels, WeightedRows
+from gpuboost.data.schema import Schema
 from gpuboost.data.sums import normaliser
+from gpuboost.data.table import Matrix
 from gpuboost.formulas.workspace import Loss
-from gpuboost.objectives.base import Objective, Target
+from gpuboost.objectives.base import Objective, make_objective
 from gpuboost.objectives.custom import Presenter
+from gpuboost.trees.prediction import Response
+
+Cells = Any  # some rows of a table, as a booster reads them: bins for trees, and a sparse matrix for a linear model
+History = dict[str, dict[str, list[float]]]  # by table and metric, a value for each round
 
 
-class Learner(Protocol):
-    """A fit in progress. Tables are bins for trees, and terms for a linear model."""
+class TrainingTable(Protocol):
+    """X, as a booster has prepared it."""
 
+    @property
+    def schema(self) -> Schema: ...
+
+    @property
+    def cuts(self) -> list[FeatureCuts]: ...
+
+    @property
+    def came_from_gpu(self) -> bool: ...
+
+    def choose_device(self, device: str) -> str:
+        """From the `device` parameter to "cpu" or "cuda:N"."""
+
+    def place(self, backend: Backend, kept_rows: np.ndarray | None) -> Cells:
+        """The rows that take part, where the backend can read them."""
+
+    def take(self, backend: Backend, cells: Cells, rows: np.ndarray) -> Cells: ...
+
+    def place_other(
+        self, backend: Backend, X: Any, rows: WeightedRows, n_jobs: int | None, clean_up: ExitStack
+    ) -> Cells:
+        """Another table, read as this one was."""
+
+
+class Rows(NamedTuple):
+    cells: Cells
+    labels: Labels
+
+
+class Journal(Protocol):
+    """Keeps finished rounds safe, so that a fit that lost a process can go on."""
+
+    def record(self, finished_round: Any) -> None: ...
+
+    def recall(self) -> Any:
+        """The next round that an interrupted attempt at this fit had finished, or None."""
+
+
+class Best(NamedTuple):
+    iteration: int
+    score: float
+
+
+class Fitted(NamedTuple):
+    booster: type["Booster"]
+    model: Any  # what that booster's `make_model` gave
+    schema: Schema
+    cuts: list[FeatureCuts]
+    max_bin: int
     objective: Objective
-    presenter: Presenter
-    n_rounds: int
+    classes: np.ndarray | None
+    seed: int
+    device: str
+    learning_rate: float
+    history: History | None = None
+    best: Best | None = None
+    search: dict[str, list[float]] | None = None  # the held-out metrics by which the rounds were chosen
 
-    def follow(self, table: Any, target: Target) -> Tally:
-        """Scores that are kept up to date. Call before the first new round."""
 
-    def grow_round(self) -> None: ...
+class Setting(NamedTuple):
+    """What the boosters of all folds share."""
 
-    def make_model(self, n_rounds: int) -> Any:
-        """As it was after `n_rounds`, which include all those of an earlier fit."""
-
-    def score(self, model: Any, table: Any, target: Target) -> np.ndarray:
-        """As [output][row]."""
+    config: Config
+    backend: Backend
+    table: TrainingTable
+    earlier: Fitted | None = None  # for a warm start
+    journal: Journal | None = None
 
 
 class Factors(NamedTuple):
@@ -37,23 +101,73 @@ class Factors(NamedTuple):
     weight: float
 
 
-def scale_loss(objective: Objective, target: Target) -> tuple[Loss, Factors]:
-    weights = target.weights
-    factors = Factors(normaliser(objective.gradient_size), normaliser(target.top_weight))
-    loss = Loss(
-        code=objective.code,
-        # Absolute error is twice the pinball loss of the median.
-        gradient_factor=factors.gradient * (2 if objective.name == "absolute_error" else 1),
-        has_weights=weights is not None,
-        target_stride=len(target.values) if objective.is_multi_output else 0,
-        targets=target.by_output,
-        weights=np.empty(0, np.float32) if weights is None else (weights * factors.weight).astype(np.float32),
-        parameters=np.array(objective.parameters, np.float64),
-    )
-    return loss, factors
+class Booster(ABC):
+    """A fit in progress, on some rows."""
 
+    name: ClassVar[str]
 
-def divergence(n_finished_rounds: int) -> ValueError:
-    return ValueError(
-        f"Training diverged in round {n_finished_rounds + 1}. Lower learning_rate, or set max_delta_step."
-    )
+    def __init__(self, setting: Setting, rows: Rows) -> None:
+        self._config = setting.config
+        self._backend = setting.backend
+        self._earlier = None if setting.earlier is None else setting.earlier.model
+        self.n_rounds = 0 if self._earlier is None else self._earlier.n_rounds
+        self.objective, self._labels = make_objective(setting.config.objective, rows.labels)
+        if setting.earlier is not None:
+            self.objective = self.objective.continuing(setting.earlier.objective)
+        shows_gpu_arrays = setting.table.came_from_gpu and setting.backend.name != "cpu"
+        self.presenter = Presenter(setting.backend if shows_gpu_arrays else None)
+
+    @staticmethod
+    @abstractmethod
+    def read_table(
+        X: Any, rows: WeightedRows, binning: Binning, earlier: Fitted | None, clean_up: ExitStack
+    ) -> TrainingTable: ...
+
+    @abstractmethod
+    def follow(self, cells: Cells, labels: Labels) -> Tally:
+        """Scores that are kept up to date. Call before the first new round."""
+
+    @abstractmethod
+    def grow_round(self) -> None: ...
+
+    @abstractmethod
+    def make_model(self, n_rounds: int) -> Any:
+        """As it was after `n_rounds`, which include all those of an earlier fit."""
+
+    @abstractmethod
+    def score(self, model: Any, rows: Rows) -> np.ndarray:
+        """As [score][row]."""
+
+    @staticmethod
+    @abstractmethod
+    def predict(
+        model: Any, matrix: Matrix, start: np.ndarray | None, respond: Response, device: str, n_jobs: int | None
+    ) -> Any:
+        """`start` holds [row][score] scores to use in place of the base scores."""
+
+    @staticmethod
+    @abstractmethod
+    def predict_in_stages(
+        model: Any, matrix: Matrix, start: np.ndarray | None, respond: Response, n_jobs: int | None
+    ) -> Iterator[Any]: ...
+
+    def _scale_loss(self) -> tuple[Loss, Factors]:
+        """The objective and the labels, as a backend takes them."""
+        objective, labels = self.objective, self._labels
+        factors = Factors(normaliser(objective.gradient_size), normaliser(labels.top_weight))
+        weights = np.empty(0) if labels.weights is None else labels.weights * factors.weight
+        loss = Loss(
+            code=objective.code,
+            gradient_factor=factors.gradient * objective.gradient_factor,
+            has_weights=labels.weights is not None,
+            target_stride=len(labels.values) if objective.is_multi_output else 0,
+            targets=labels.by_column,
+            weights=weights.astype(np.float32),
+            parameters=objective.parameter_array,
+        )
+        return loss, factors
+
+    def _divergence(self) -> ValueError:
+        return ValueError(
+            f"Training diverged in round {self.n_rounds + 1}. Lower learning_rate, or set max_delta_step."
+        )

@@ -4,31 +4,19 @@ Scores and leaf values all lie on one grid, so adding them never rounds. A round
 the scores, and a warm start finds the very scores that the first fit ended with.
 """
 
-from dataclasses import dataclass, fields, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.protocol import Backend, Bins, FeatureCuts
-from gpuboost.boosting.tree_booster import Booster, Settings
+from gpuboost.boosting.booster import Rows, Setting
+from gpuboost.boosting.tree_booster import TreeBooster
 from gpuboost.data.sums import mean, normaliser
-from gpuboost.formulas.losses import GIVEN, HUBER, QUANTILE, SQUARED_ERROR
 from gpuboost.formulas.randomness import Purpose, random_array
-from gpuboost.objectives.base import Objective, Target
-from gpuboost.objectives.custom import Presenter
-from gpuboost.trees.forest import Forest, join_trees
+from gpuboost.trees.forest import Forest
 from gpuboost.trees.routing import make_routing
 
 _GRID_BITS = 48  # leaves scores room to grow to 16 times the expected size
-_LINKED_SCORE_SIZE = 32.0
-
-
-class Dropout(NamedTuple):
-    rate_drop: float = 0.1
-    skip_drop: float = 0.0
-    one_drop: bool = False
-    normalize_type: str = "tree"
-    sample_type: str = "uniform"
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,27 +33,25 @@ class _Drop(NamedTuple):
     new_weight: float
 
 
-class DartBooster(Booster):
-    def __init__(
-        self,
-        dropout: Dropout,
-        backend: Backend,
-        bins: Bins,
-        cuts: list[FeatureCuts],
-        objective: Objective,
-        target: Target,
-        settings: Settings,
-        presenter: Presenter,
-        earlier: DartForest | None = None,
-    ) -> None:
-        self._dropout, self._drops = dropout, list[_Drop]()
-        self._grid_step = _choose_grid_step(objective, target) if earlier is None else earlier.grid_step
-        objective = objective._replace(base_scores=self._on_grid(objective.base_scores))
-        if target.margins is not None:
-            target = target._replace(margins=self._on_grid(target.margins))
-        super().__init__(backend, bins, cuts, objective, target, settings, presenter, earlier)
-        self._members = [] if earlier is None else earlier.split(earlier.trees_per_round)
-        self._weights = self._earlier_weights = np.empty(0) if earlier is None else earlier.round_weights
+class DartBooster(TreeBooster):
+    name = "dart"
+
+    def __init__(self, setting: Setting, rows: Rows) -> None:
+        super().__init__(setting, rows)
+        self._drops: list[_Drop] = []
+        self._members = [] if self._earlier is None else self._earlier.split(self._trees_per_round)
+        self._weights = self._earlier_weights = np.empty(0) if self._earlier is None else self._earlier.round_weights
+
+    def _adjust_start(self) -> None:
+        objective, labels = self.objective, self._labels
+        if self._earlier is None:
+            size = max(float(np.abs(labels.start_scores(objective.base_scores)).max()), objective.bound_scores(labels))
+            self._grid_step = 2.0**-_GRID_BITS / normaliser(size)
+        else:
+            self._grid_step = self._earlier.grid_step
+        self.objective = replace(objective, base_scores=self._on_grid(objective.base_scores))
+        if labels.margins is not None:
+            self._labels = labels._replace(margins=self._on_grid(labels.margins))
 
     def _on_grid(self, values: np.ndarray) -> np.ndarray:
         return np.rint(values / self._grid_step) * self._grid_step + 0.0
@@ -85,9 +71,6 @@ class DartBooster(Booster):
         self._members.append(self._join(self._rounds[-1]))
         self._weights = self._apply(drop, self._members, self._weights)
 
-    def _join(self, parts: list[Any]) -> Forest:
-        return join_trees(parts, self.objective.base_scores, self._levels)
-
     def _apply(self, drop: _Drop, members: list[Forest], weights: np.ndarray) -> np.ndarray:
         """Rescale the dropped members, and return the weights with the new round's."""
         for index in drop.rounds:
@@ -97,21 +80,21 @@ class DartBooster(Booster):
         return weights
 
     def _choose_drop(self) -> _Drop:
-        dropout, learning_rate, n_rounds = self._dropout, self._settings.learning_rate, self.n_rounds
+        dropout, learning_rate, n_rounds = self._config.dropout, self._config.learning_rate, self.n_rounds
         noise = random_array(self._key(Purpose.DROPOUT), n_rounds + 2)
         uniform, rounds = noise / 2**32, np.empty(0, np.intp)
         if n_rounds and uniform[-1] >= dropout.skip_drop:
-            shares = (
+            relative_weights = (
                 self._weights / mean(self._weights, None) if dropout.sample_type == "weighted" else np.ones(n_rounds)
             )
-            rounds = np.flatnonzero(uniform[:-2] < dropout.rate_drop * shares)
+            rounds = np.flatnonzero(uniform[:-2] < dropout.rate_drop * relative_weights)
             if dropout.one_drop and not len(rounds):
-                through = np.cumsum(shares)
+                through = np.cumsum(relative_weights)
                 rounds = np.searchsorted(through, [uniform[-2] * through[-1]])
         if not len(rounds):
             return _Drop(rounds, 1.0, 1.0)
-        n_shares = len(rounds) if dropout.normalize_type == "tree" else 1
-        return _Drop(rounds, n_shares / (n_shares + learning_rate), 1 / (n_shares + learning_rate))
+        n_counted = len(rounds) if dropout.normalize_type == "tree" else 1
+        return _Drop(rounds, n_counted / (n_counted + learning_rate), 1 / (n_counted + learning_rate))
 
     def _shrink(self, values: np.ndarray, shrinkage: float) -> None:
         values[...] = self._on_grid(values * (shrinkage * self._drops[-1].new_weight))
@@ -121,14 +104,4 @@ class DartBooster(Booster):
         members, weights = super().make_model(n_rounds).split(self._trees_per_round), self._earlier_weights
         for drop in self._drops[: n_rounds - self._n_earlier_rounds]:
             weights = self._apply(drop, members, weights)
-        forest = self._join(members)
-        return DartForest(*(getattr(forest, field.name) for field in fields(Forest)), self._grid_step, weights)  # type: ignore[call-arg]
-
-
-def _choose_grid_step(objective: Objective, target: Target) -> float:
-    size = float(np.abs(target.start_scores(objective.base_scores)).max())
-    if objective.code in (SQUARED_ERROR, QUANTILE, HUBER, GIVEN):
-        size = max(size, float(np.abs(target.values).max()))
-    if objective.code not in (SQUARED_ERROR, QUANTILE, HUBER):
-        size = max(size, _LINKED_SCORE_SIZE)
-    return 2.0**-_GRID_BITS / normaliser(size)
+        return DartForest(**vars(self._join(members)), grid_step=self._grid_step, round_weights=weights)

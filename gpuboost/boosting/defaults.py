@@ -1,69 +1,106 @@
-"""What "auto" means for each of a booster's parameters."""
+"""From the user's parameters to a Config: what "auto" and None mean for the data at hand."""
 
-import copy
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
-import numpy as np
+from gpuboost.boosting.config import Config, Dropout
+from gpuboost.boosting.sampling import choose_features
+from gpuboost.boosting.training_data import TrainingData
+from gpuboost.formulas.workspace import Rules
+from gpuboost.objectives.base import choose_objective
+from gpuboost.objectives.metrics import read_metrics
+from gpuboost.parameters.boosting import read_gradient_rates
+from gpuboost.trees.grower import Shape
 
-from gpuboost.collective import RowPartition
-from gpuboost.data.holdout import count_classes, deal_folds, hold_out
-from gpuboost.formulas.randomness import Purpose, key_for
-
-if TYPE_CHECKING:
-    from gpuboost.estimators.base import BaseGradientBoosting
-
-Estimator = TypeVar("Estimator", bound="BaseGradientBoosting")
-
-PATIENCE = 50
+PATIENCE = 50  # when the rounds are "auto"
 _MOST_ROUNDS = {"gbtree": 1000, "dart": 300, "gblinear": 300}  # a round of DART costs more than the one before
 # More rows bear deeper trees, and make each step less noisy.
 _DEPTH_AND_RATE_FROM_ROWS = {200_000: (10, 0.1), 20_000: (7, 0.07), 0: (5, 0.04)}
-_LINEAR_RATE, _MOST_RATE = 0.5, 0.3
-_TOTAL_STEP = 10  # the least that given rounds should add up to, at their rate
-_ROW_SHARE, _COLUMN_SHARE, _LEAST_COLUMNS = 0.7, 0.3, 4
+_LINEAR_RATE = 0.5
+_MOST_RATE = 0.3
+_TOTAL_STEP = 10  # the least that n_estimators * learning_rate should come to
+_ROW_FRACTION = 0.7
+_COLUMN_FRACTION = 0.3
+_LEAST_COLUMNS = 4
 _LEAF_ROWS = 5  # keeps an outlier from having a leaf of its own; the gradients of classes have none
-_N_FOLDS, _ENOUGH_HELD_ROWS = 5, 2000
 
 
-def is_auto(value: Any) -> bool:
-    return isinstance(value, str)
-
-
-def settle(estimator: Estimator, n_rows: int, n_columns: int, n_classes: int) -> Estimator:
-    """A shallow copy with a number for each "auto". For `n_estimators`, that is the most that a search may reach."""
+def resolve_auto(given: Mapping[str, Any], data: TrainingData) -> dict[str, Any]:
+    """The parameters with a number for each "auto". For `n_estimators`, that is the most that a search may reach."""
+    n_rows, n_classes = data.labels.n_all_rows, data.labels.n_classes
     depth, rate = next(pair for least_rows, pair in _DEPTH_AND_RATE_FROM_ROWS.items() if n_rows >= least_rows)
     rate *= 2 if n_classes > 2 else 1  # softmax's hessian is doubled, which halves its steps
-    if estimator.booster == "gblinear":
+    if data.earlier is not None:
+        rate = data.earlier.learning_rate
+    elif given["booster"] == "gblinear":
         rate = _LINEAR_RATE
-    elif not is_auto(estimator.n_estimators):
-        rate = min(max(_TOTAL_STEP / int(estimator.n_estimators), rate), _MOST_RATE)
+    elif given["n_estimators"] != "auto":
+        rate = min(max(_TOTAL_STEP / int(given["n_estimators"]), rate), _MOST_RATE)
     # Where columns are already limited, a node that drew among them could be left with none to split on.
     has_all_columns = (
-        estimator.interaction_constraints is None and estimator.colsample_bytree == estimator.colsample_bylevel == 1
+        given["interaction_constraints"] is None and given["colsample_bytree"] == given["colsample_bylevel"] == 1
     )
+    node_fraction = min(max(_COLUMN_FRACTION, _LEAST_COLUMNS / data.table.schema.n_columns), 1.0)
     choices = {
-        "n_estimators": _MOST_ROUNDS[estimator.booster],
+        "n_estimators": _MOST_ROUNDS[given["booster"]],
         "learning_rate": rate,
-        "max_depth": depth if not estimator.max_leaves else None,
+        "max_depth": None if given["max_leaves"] else depth,
         "min_samples_leaf": 1 if n_classes else min(max(n_rows // 100, 1), _LEAF_ROWS),
-        "subsample": _ROW_SHARE if estimator.sampling_method == "uniform" else 1.0,
-        "colsample_bynode": min(max(_COLUMN_SHARE, _LEAST_COLUMNS / n_columns), 1.0) if has_all_columns else 1.0,
+        "subsample": _ROW_FRACTION if given["sampling_method"] == "uniform" else 1.0,
+        "colsample_bynode": node_fraction if has_all_columns else 1.0,
     }
-    settled = copy.copy(estimator)
-    settled.__dict__.update({name: value for name, value in choices.items() if is_auto(getattr(estimator, name))})
-    return settled
+    return {**given, **{name: value for name, value in choices.items() if given[name] == "auto"}}
 
 
-def split_for_search(
-    n_rows: int, labels: np.ndarray | None, fraction: float, seed: int, row_partition: RowPartition
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Rows to train on and rows to judge by: one such pair if that judges by enough, or else some of five folds."""
-    if (n_all_rows := row_partition.count(n_rows)) * fraction >= _ENOUGH_HELD_ROWS:
-        return [hold_out(n_rows, labels, fraction, seed, row_partition=row_partition)]
-    folds = deal_folds(n_rows, labels, _N_FOLDS, key_for(seed, Purpose.FOLDS), row_partition)
-    if labels is not None:  # a model that had never seen a class would be judged by that alone
-        folds[count_classes(labels.astype(np.intp), row_partition)[labels.astype(np.intp)] == 1] = _N_FOLDS
-    n_wanted = min(-(-2 * _ENOUGH_HELD_ROWS * _N_FOLDS // n_all_rows), _N_FOLDS)
-    sizes = row_partition.add_up(np.bincount(folds, minlength=_N_FOLDS + 1))
-    usable = [fold for fold in range(n_wanted) if 0 < sizes[fold] < n_all_rows]
-    return [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in usable]
+def make_config(parameters: Mapping[str, Any], data: TrainingData, seed: int) -> Config:
+    given = resolve_auto(parameters, data)
+    choice = choose_objective(data.task, given)
+    objective = data.try_objective(choice)
+    fractions = float(given["colsample_bytree"]), float(given["colsample_bylevel"]), float(given["colsample_bynode"])
+    features = choose_features(
+        data.table.schema, fractions, given["monotone_constraints"], given["interaction_constraints"]
+    )
+    if features.has_directions and objective.link == "softmax" and objective.n_scores > 1:
+        raise ValueError("monotone_constraints cannot hold under softmax, where every class moves the others.")
+    if given["booster"] == "gblinear" and not objective.is_smooth:
+        raise ValueError(f'booster="gblinear" needs a smooth loss, which {objective.name!r} is not. Try "huber".')
+    strategy = given["multi_strategy"]
+    return Config(
+        booster=given["booster"],
+        objective=choice,
+        learning_rate=float(given["learning_rate"]),
+        rules=Rules(
+            reg_lambda=float(given["reg_lambda"]),
+            reg_alpha=float(given["reg_alpha"]),
+            max_delta_step=objective.step_limit if given["max_delta_step"] is None else float(given["max_delta_step"]),
+            min_hessian=float(given["min_child_weight"]),
+            min_rows=float(given["min_samples_leaf"]),
+        ),
+        seed=seed,
+        n_rounds=int(given["n_estimators"]),
+        chooses_rounds=parameters["n_estimators"] == "auto",
+        patience=_count_or_none(given["early_stopping_rounds"]),
+        validation_fraction=float(given["validation_fraction"]),
+        metrics=read_metrics(given["eval_metric"], objective),
+        measures_training=given["eval_metric"] is not None,
+        callbacks=tuple(given["callbacks"] or ()),
+        max_bin=int(given["max_bin"]),
+        shape=Shape(
+            _count_or_none(given["max_depth"]), _count_or_none(given["max_leaves"]), given["grow_policy"] == "lossguide"
+        ),
+        gamma=float(given["gamma"]),
+        subsample=float(given["subsample"]),
+        gradient_rates=read_gradient_rates(given),
+        column_fractions=fractions,
+        features=features,
+        has_vector_leaves=objective.is_multi_output if strategy is None else strategy == "multi_output_tree",
+        uses_target_statistics=bool(given["target_statistics"]),
+        dropout=Dropout(**{name: given[name] for name in Dropout._fields if given[name] is not None}),
+        device=data.table.choose_device(given["device"]),
+        n_jobs=given["n_jobs"],
+        shows_progress=bool(given["verbose"]),
+    )
+
+
+def _count_or_none(value: Any) -> int | None:
+    return int(value) if value else None

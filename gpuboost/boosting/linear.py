@@ -1,7 +1,10 @@
 """The linear booster: a round is one sweep of coordinate descent."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csc_array
@@ -9,13 +12,16 @@ from scipy.sparse import csc_array
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.linear import add_terms
 from gpuboost.backends.cpu.tally import CpuTally
-from gpuboost.backends.protocol import Backend, Bins
-from gpuboost.boosting.booster import divergence, scale_loss
-from gpuboost.boosting.tree_booster import Settings
-from gpuboost.data.design_matrix import Terms
+from gpuboost.backends.opening import open_backend
+from gpuboost.backends.protocol import Bins
+from gpuboost.boosting.booster import Booster, Fitted, Rows, Setting
+from gpuboost.data.dataset import Binning, Dataset
+from gpuboost.data.design_matrix import DesignMatrix, Terms, to_host_matrix
+from gpuboost.data.labels import Labels, WeightedRows
+from gpuboost.data.table import Matrix
 from gpuboost.formulas.linear import LinearSizes, LinearWork, Penalties, TermColumns
-from gpuboost.objectives.base import Objective, Target
-from gpuboost.objectives.custom import Presenter, call_objective
+from gpuboost.objectives.custom import call_objective
+from gpuboost.trees.prediction import Response, home_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,65 +54,85 @@ def linear_scores(table: csc_array, coefficients: np.ndarray, start_scores: np.n
     return scores
 
 
-class LinearBooster:
-    """The Learner of a linear model. Tables that follow it are scored on the host."""
+class LinearBooster(Booster):
+    """Tables that follow it are scored on the host."""
 
-    def __init__(
-        self,
-        backend: Backend,
-        table: csc_array,
-        terms: Terms,
-        objective: Objective,
-        target: Target,
-        settings: Settings,
-        presenter: Presenter,
-        earlier: LinearModel | None = None,
-    ) -> None:
-        self.objective, self.presenter, self._terms = objective, presenter, terms
-        (n_rows, n_terms), n_outputs = table.shape, len(objective.base_scores)
-        self._path = [np.zeros((n_outputs, 1 + n_terms)), *([] if earlier is None else earlier.path)]
-        self.n_rounds = len(self._path) - 1
+    name = "gblinear"
+
+    @staticmethod
+    def read_table(
+        X: Any, rows: WeightedRows, binning: Binning, earlier: Fitted | None, clean_up: ExitStack
+    ) -> DesignMatrix:
+        if isinstance(X, Dataset):
+            raise ValueError('X is a Dataset, which holds only bins, but booster="gblinear" needs the table itself.')
+        return DesignMatrix(X, rows, binning.categorical_features, None if earlier is None else earlier.model.terms)
+
+    def __init__(self, setting: Setting, rows: Rows) -> None:
+        super().__init__(setting, rows)
+        assert isinstance(setting.table, DesignMatrix)
+        terms = self._terms = setting.table.terms
+        n_rows, n_terms = rows.cells.shape
+        n_scores = self.objective.n_scores
+        self._path = [np.zeros((n_scores, 1 + n_terms)), *([] if self._earlier is None else self._earlier.path)]
         self._followers: list[tuple[CpuTally, csc_array, np.ndarray]] = []
-        self._loss, factors = scale_loss(objective, target)
-        rules, scales = settings.rules, terms.for_all_terms(terms.scales, 1.0)
+        self._loss, factors = self._scale_loss()
+        rules = self._config.rules
+        scales = terms.for_all_terms(terms.scales, 1.0)
         penalties = Penalties(
-            learning_rate=settings.learning_rate,
+            learning_rate=self._config.learning_rate,
             max_step=rules.max_delta_step or math.inf,
             reg_lambdas=rules.reg_lambda * factors.weight * scales * scales,
             reg_alphas=rules.reg_alpha * factors.weight * scales,
-            reaches=abs(table).max(axis=0).toarray().ravel() if n_terms else np.empty(0),
-            directions=terms.for_all_terms(settings.choice.directions[terms.numeric_columns], 0),
+            reaches=abs(rows.cells).max(axis=0).toarray().ravel() if n_terms else np.empty(0),
+            directions=terms.for_all_terms(self._config.features.directions[terms.numeric_columns], 0),
         )
-        sizes, start_scores = LinearSizes(n_rows, n_outputs, n_terms), target.start_scores(objective.base_scores)
-        work = LinearWork(sizes, self._loss, columns_of(table), penalties, start_scores, None, None, None, None)
-        self._descent = backend.start_descent(work)
-
-    def follow(self, table: csc_array, target: Target) -> CpuTally:
-        start = target.start_scores(self.objective.base_scores)
-        no_bins = Bins(np.empty(0, np.uint8), table.shape[0], np.zeros(1, np.int64), np.empty(0, bool))
-        scores = linear_scores(table, self._path[-1], start)
-        tally = CpuBackend(1).start_tally(no_bins, scores, target.by_output, target.weights)
-        self._followers.append((tally, table, start))
-        return tally
+        sizes = LinearSizes(n_rows, n_scores, n_terms)
+        start_scores = self._labels.start_scores(self.objective.base_scores)
+        work = LinearWork(sizes, self._loss, columns_of(rows.cells), penalties, start_scores, None, None, None, None)
+        self._descent = self._backend.start_descent(work)
 
     def grow_round(self) -> None:
-        descent, loss = self._descent, self._loss
+        descent = self._descent
         descent.start_round(self._path[-1])
         if self.objective.function is not None:
-            scores = descent.read_scores()
-            descent.set_derivatives(
-                call_objective(self.objective, loss.targets.T, scores, loss.weights, self.presenter)
-            )
+            descent.set_derivatives(call_objective(self.objective, self._loss, descent.read_scores(), self.presenter))
         coefficients = descent.sweep()
         if not np.isfinite(coefficients).all():
-            raise divergence(self.n_rounds)
+            raise self._divergence()
         self._path.append(coefficients)
         self.n_rounds += 1
-        for tally, table, start in self._followers:
-            tally.write_scores(linear_scores(table, coefficients, start))
+        for tally, cells, start in self._followers:
+            tally.write_scores(linear_scores(cells, coefficients, start))
 
     def make_model(self, n_rounds: int) -> LinearModel:
         return LinearModel(self.objective.base_scores, self._terms, np.array(self._path[1 : 1 + n_rounds]))
 
-    def score(self, model: LinearModel, table: csc_array, target: Target) -> np.ndarray:
-        return linear_scores(table, model.path[-1], target.start_scores(model.base_scores))
+    def follow(self, cells: csc_array, labels: Labels) -> CpuTally:
+        start = labels.start_scores(self.objective.base_scores)
+        no_bins = Bins(np.empty(0, np.uint8), cells.shape[0], np.zeros(1, np.int64), np.empty(0, bool))
+        scores = linear_scores(cells, self._path[-1], start)
+        tally = CpuBackend(1).start_tally(no_bins, scores, labels.by_column, labels.weights, self.objective.parameters)
+        self._followers.append((tally, cells, start))
+        return tally
+
+    def score(self, model: LinearModel, rows: Rows) -> np.ndarray:
+        return linear_scores(rows.cells, model.path[-1], rows.labels.start_scores(model.base_scores))
+
+    @staticmethod
+    def predict(
+        model: LinearModel, matrix: Matrix, start: np.ndarray | None, respond: Response, device: str, n_jobs: int | None
+    ) -> Any:
+        return next(LinearBooster.predict_in_stages(replace(model, path=model.path[-1:]), matrix, start, respond, 1))
+
+    @staticmethod
+    def predict_in_stages(
+        model: LinearModel, matrix: Matrix, start: np.ndarray | None, respond: Response, n_jobs: int | None
+    ) -> Iterator[Any]:
+        """The terms are built on the host."""
+        cells = model.terms.encode(to_host_matrix(matrix))
+        start = np.broadcast_to(model.base_scores if start is None else start, (cells.shape[0], len(model.base_scores)))
+        for coefficients in model.path:
+            scores = np.ascontiguousarray(linear_scores(cells, coefficients, start.T).T)
+            with open_backend(home_of(matrix), 1) as backend:
+                response = respond(backend, backend.to_device(scores))
+            yield response

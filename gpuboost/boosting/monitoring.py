@@ -1,33 +1,88 @@
-"""Deciding when a fit stops."""
+"""Watching a fit: the history of its metrics, its best round, and the callbacks."""
 
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from tqdm import tqdm
+
+from gpuboost.boosting.booster import Best, Booster, History, Rows
+from gpuboost.boosting.config import Config
+from gpuboost.objectives.metrics import Metric, ScoredTable
 
 
 class Round(NamedTuple):
     """What a callback is given after each round. It stops the fit by returning True."""
 
     iteration: int  # from 0
-    evals_result: dict[str, dict[str, list[float]]]  # by table and metric, up to this round
+    evals_result: History  # up to this round
 
 
-class Best:
-    """The best round so far, and whether patience has run out."""
-
-    def __init__(self, greater_is_better: bool, patience: int | None) -> None:
-        self._sign, self._patience = -1 if greater_is_better else 1, patience
-        self.iteration, self.score = -1, float("nan")
-
-    def is_exhausted_by(self, iteration: int, score: float) -> bool:
-        if self.iteration < 0 or self._sign * score < self._sign * self.score:
-            self.iteration, self.score = iteration, score
-        return self._patience is not None and iteration - self.iteration >= self._patience
+Callback = Callable[[Round], Any]
 
 
-def wants_stop(callbacks: Sequence[Callable[[Round], Any]], finished: Round) -> bool:
+class Watch:
+    """A table that follows one booster, and the history of its metrics."""
+
+    def __init__(self, booster: Booster, rows: Rows, metrics: list[Metric]) -> None:
+        table = ScoredTable(booster.objective, rows.labels, partial(booster.follow, rows.cells), booster.presenter)
+        self.measures = {metric.name: metric.prepare(table) for metric in metrics}
+        self.history: dict[str, list[float]] = {name: [] for name in self.measures}
+
+    def record(self) -> None:
+        for name, measure in self.measures.items():
+            self.history[name].append(measure())
+
+
+class Monitor:
+    """The mean of each metric over the folds. Stopping follows the last metric of the last table."""
+
+    def __init__(
+        self, config: Config, watches: list[dict[str, Watch]], n_earlier_rounds: int, earlier: History
+    ) -> None:
+        """`watches` are by fold and table. NaN in the history stands for an earlier round that was not measured."""
+        self._watches = watches
+        self._patience = config.patience
+        self._stopping_metric = config.metrics[-1]
+        self.best: Best | None = None
+        unmeasured = [math.nan] * n_earlier_rounds
+        self.history = {
+            table: {name: earlier.get(table, {}).get(name, unmeasured)[:n_earlier_rounds] for name in watch.history}
+            for table, watch in watches[0].items()
+        }
+        if n_earlier_rounds and config.patience is not None:  # a continued model must beat what it already was
+            *_, last_watch = watches[0].values()
+            self.best = Best(n_earlier_rounds - 1, last_watch.measures[self._stopping_metric.name]())
+
+    def record(self, iteration: int) -> None:
+        for table, by_metric in self.history.items():
+            watches = [fold[table] for fold in self._watches]
+            for watch in watches:
+                watch.record()
+            for name, values in by_metric.items():
+                values.append(math.fsum([watch.history[name][-1] for watch in watches]) / len(watches))
+        if self.history:
+            score = by_metric[self._stopping_metric.name][-1]
+            sign = -1 if self._stopping_metric.greater_is_better else 1
+            if self.best is None or sign * score < sign * self.best.score:
+                self.best = Best(iteration, score)
+
+    def has_run_out_of_patience(self, iteration: int) -> bool:
+        return (
+            self._patience is not None and self.best is not None and iteration - self.best.iteration >= self._patience
+        )
+
+
+def wants_stop(callbacks: Sequence[Callback], finished: Round) -> bool:
     """Every callback sees the round, also after one has asked to stop."""
     answers = [callback(finished) for callback in callbacks]
     # A logging callback may well return something else, such as the count that `write` does.
     return any(answer is True or answer is np.True_ for answer in answers)
+
+
+def show_round(bar: tqdm, finished: Round) -> None:
+    for table, by_metric in list(finished.evals_result.items())[-1:]:
+        bar.set_postfix({f"{table} {name}": values[-1] for name, values in by_metric.items()}, refresh=False)
+    bar.update()

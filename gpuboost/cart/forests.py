@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.opening import count_threads, open_backend
+from gpuboost.backends.cores import count_threads
+from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend, Bins
 from gpuboost.cart.draws import Draws
 from gpuboost.cart.growing import CartGrower, CartProblem

@@ -2,56 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 from gpuboost.cart.growing import CartSettings
-from gpuboost.data.binning import MAX_BIN
-from gpuboost.formulas.impurity import ENTROPY, GINI, MISCLASSIFICATION, SQUARED_ERROR
-from gpuboost.limits import MAX_ROWS
-from gpuboost.parameters.ranges import Range, check_choices, check_parameters, check_ranges
 from gpuboost.trees.grower import Shape
 
-CLASS_CRITERIA = {"gini": GINI, "entropy": ENTROPY, "log_loss": ENTROPY, "misclassification": MISCLASSIFICATION}
-NUMBER_CRITERIA = {"squared_error": SQUARED_ERROR, "friedman_mse": SQUARED_ERROR}  # they choose the same splits
-
-_DEFAULT_SURROGATES, _DEFAULT_FOLDS = 5, 10
-_RANGES = {
-    "n_estimators": Range(Integral, 1),
-    "learning_rate": Range(Real, 0, excluded=0),
-    "max_depth": Range(Integral, 1, MAX_ROWS, allows_none=True),
-    "max_bin": Range(Integral, 2, MAX_BIN, allows_none=True),
-    "min_samples_split": Range(Integral, 2, MAX_ROWS, allows_share=True),
-    "min_samples_leaf": Range(Integral, 1, MAX_ROWS, allows_share=True),
-    "min_weight_fraction_leaf": Range(Real, 0, 0.5),
-    "max_features": Range(Integral, 1, allows_none=True, words=("sqrt", "log2"), allows_share=True),
-    "max_leaf_nodes": Range(Integral, 2, MAX_ROWS, allows_none=True),
-    "min_impurity_decrease": Range(Real, 0),
-    "max_samples": Range(Integral, 1, MAX_ROWS, allows_none=True, allows_share=True),
-    "max_surrogates": Range(Integral, 1, 100, allows_none=True),
-    "ccp_folds": Range(Integral, 2, allows_none=True),
-}
-
-
-def check_cart_parameters(parameters: Mapping[str, Any], is_classifier: bool) -> None:
-    check_parameters({name: value for name, value in parameters.items() if name not in _RANGES})
-    check_ranges(
-        parameters, _RANGES | {"ccp_alpha": Range(Real, 0, words=("cv",) if "ccp_folds" in parameters else ())}
-    )
-    choices: dict[str, tuple[str | None, ...]] = {
-        "criterion": tuple(CLASS_CRITERIA if is_classifier else NUMBER_CRITERIA),
-        "splitter": ("best",),
-        "missing": ("learned", "surrogate"),
-        "prune_criterion": ("misclassification", None),
-        "voting": ("soft", "hard"),
-    }
-    check_choices(parameters, choices)
-    if parameters.get("monotonic_cst") is not None:
-        raise ValueError("monotonic_cst is not supported. The boosters have monotone_constraints.")
-    if parameters.get("max_surrogates") is not None and parameters["missing"] != "surrogate":
-        raise ValueError('max_surrogates needs missing="surrogate".')
-    if parameters.get("ccp_folds") is not None and parameters["ccp_alpha"] != "cv":
-        raise ValueError('ccp_folds needs ccp_alpha="cv".')
+_DEFAULT_SURROGATES = 5
+_DEFAULT_FOLDS = 10
 
 
 def read_cart_settings(parameters: Mapping[str, Any], n_rows: int, n_features: int, seed: int) -> CartSettings:

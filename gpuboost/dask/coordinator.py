@@ -10,27 +10,24 @@ from typing import Any
 
 from distributed import Client, Future, KilledWorker, Queue, wait
 
-from gpuboost.boosting.training import Fitted
+from gpuboost.boosting.booster import Fitted
 from gpuboost.dask.peers import Meeting, end_attempt
-from gpuboost.dask.worker import fit_on_worker
-from gpuboost.estimators.base import BaseGradientBoosting
+from gpuboost.dask.worker import Job, fit_on_worker
 
 _POLL_SECONDS, _GRACE_SECONDS = 0.1, 0.5
 _MOST_IDLE_SECONDS = 30  # a nanny restarts a worker well within this
 _MOST_ATTEMPTS = 10
 
 
-def run_fit(
-    client: Client, estimator: BaseGradientBoosting, tables: list[list[Any]], show_progress: Callable[[int], Any]
-) -> Fitted:
-    """`tables` holds each table's delayed Parts. `show_progress` is told of each further finished round."""
+def run_fit(client: Client, job: Job, tables: list[list[Any]], show_progress: Callable[[int], Any]) -> Fitted:
+    """`tables` holds each table's delayed Inputs. `show_progress` is told of each further finished round."""
     computing = iter(client.compute([part for parts in tables for part in parts]))
     futures, finished_rounds = [[next(computing) for _ in parts] for parts in tables], list[bytes]()
     for _ in range(_MOST_ATTEMPTS):
         holders = _wait_for_parts(client, [future for parts in futures for future in parts])
         with ExitStack() as clean_up:
             attempt = _Attempt(client, finished_rounds, show_progress, clean_up)
-            if (fitted := attempt.run(estimator, futures, holders)) is not None:
+            if (fitted := attempt.run(job, futures, holders)) is not None:
                 return fitted
     raise RuntimeError(f"The fit lost a worker {_MOST_ATTEMPTS} times. Their logs may say why: often it is memory.")
 
@@ -70,20 +67,16 @@ class _Attempt:
         self._journal = Queue(self._name, client)
         clean_up.callback(self._end)
 
-    def run(
-        self, estimator: BaseGradientBoosting, tables: list[list[Future]], holders: dict[Any, str]
-    ) -> Fitted | None:
+    def run(self, job: Job, tables: list[list[Future]], holders: dict[Any, str]) -> Fitted | None:
         """None if a worker was lost."""
-        shares: dict[str, list[tuple[dict[int, Future], int]]] = defaultdict(
-            lambda: [({}, len(each)) for each in tables]
-        )
+        held: dict[str, list[tuple[dict[int, Future], int]]] = defaultdict(lambda: [({}, len(each)) for each in tables])
         for table, parts in enumerate(tables):
             for index, future in enumerate(parts):
-                shares[holders[future.key]][table][0][index] = future
-        self._workers, meeting = sorted(shares), None
-        if len(shares) > 1:
+                held[holders[future.key]][table][0][index] = future
+        self._workers, meeting = sorted(held), None
+        if len(held) > 1:
             self._tasks.append(
-                self._client.submit(Meeting, self._name, len(shares), actor=True, workers=self._workers[0])
+                self._client.submit(Meeting, self._name, len(held), actor=True, workers=self._workers[0])
             )
             if not self._wait_for_one(self._tasks):
                 return None
@@ -91,8 +84,8 @@ class _Attempt:
         fits = [
             self._client.submit(
                 fit_on_worker,
-                estimator,
-                shares[worker],
+                job,
+                held[worker],
                 self._name,
                 rank,
                 meeting,

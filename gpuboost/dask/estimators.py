@@ -10,25 +10,29 @@ from sklearn.metrics import accuracy_score, r2_score
 from tqdm import tqdm
 
 from gpuboost.backends.fallback import gpu_has_refused
+from gpuboost.boosting.training_data import list_eval_sets
 from gpuboost.dask.coordinator import run_fit
 from gpuboost.dask.partitions import list_parts, map_rows
+from gpuboost.dask.worker import Job
 from gpuboost.estimators import boosting
-from gpuboost.estimators.base import BaseGradientBoosting
-from gpuboost.estimators.inputs import read_eval_sets
-from gpuboost.estimators.restarting import restarts_on_cpu
-
-_REFERENCE = """, trained on the current `distributed.Client`.
-
-    It has the parameters and attributes of gpuboost's class of this name, and fits the same model, bit for bit, however
-    the rows are divided. Rows stay on their workers. `n_jobs` is for each worker, and by default its threads.
-
-    Refused are `booster="dart"` and `"gblinear"`, `warm_start`, `callbacks`, and as `eval_metric` "auc", "aucpr" and
-    functions.
-    """
+from gpuboost.estimators.base import draw_seed, restarts_on_cpu
+from gpuboost.objectives.metrics import list_entries, needs_all_rows
 
 
-class _OnDask(BaseGradientBoosting):
-    _local_class: type[BaseGradientBoosting]
+def _refuse_what_needs_all_rows(parameters: dict[str, Any]) -> None:
+    refused = {
+        f'booster="{parameters["booster"]}"': parameters["booster"] != "gbtree",
+        "warm_start": parameters["warm_start"],
+        "callbacks": parameters["callbacks"],
+        f"eval_metric={parameters['eval_metric']!r}": any(map(needs_all_rows, list_entries(parameters["eval_metric"]))),
+    }
+    for name, is_used in refused.items():
+        if is_used:
+            raise ValueError(f"{name} is not supported on Dask.")
+
+
+class _OnDask(boosting.BaseGradientBoosting):
+    _local_class: type[boosting.BaseGradientBoosting]
 
     @restarts_on_cpu
     def fit(
@@ -43,27 +47,15 @@ class _OnDask(BaseGradientBoosting):
         base_margin_eval_set: Any = None,
     ) -> Self:
         """Train on Dask arrays or DataFrames that are partitioned alike. If a worker dies, the fit goes on."""
-        self._check_parameters()
-        self._refuse_what_needs_all_rows()
-        eval_sets = read_eval_sets(eval_set, sample_weight_eval_set, base_margin_eval_set, base_margin is not None)
-        tables = [list_parts(*table) for table in [(X, y, sample_weight, base_margin), *eval_sets]]
-        local = self._local_class(**self.get_params(deep=False) | {"random_state": self._draw_seed(), "verbose": 0})
+        parameters = self._read_parameters()
+        _refuse_what_needs_all_rows(parameters)
+        eval_sets = list_eval_sets(eval_set, sample_weight_eval_set, base_margin_eval_set, base_margin is not None)
+        tables = [list_parts(*table[:4]) for table in [(X, y, sample_weight, base_margin), *eval_sets]]
+        parameters |= {"random_state": draw_seed(self.random_state), "verbose": 0}
         if self.device == "auto" and gpu_has_refused():  # on some worker, and all must work alike
-            local.device = "cpu"
+            parameters["device"] = "cpu"
         with tqdm(desc="Boosting on Dask", unit="round", disable=not self.verbose) as bar:
-            return self._adopt(run_fit(get_client(), local, tables, bar.update))
-
-    def _refuse_what_needs_all_rows(self) -> None:
-        metrics = self.eval_metric if isinstance(self.eval_metric, list | tuple) else [self.eval_metric]
-        refused = {
-            f'booster="{self.booster}"': self.booster != "gbtree",
-            "warm_start": self.warm_start,
-            "callbacks": self.callbacks,
-            f"eval_metric={self.eval_metric!r}": any(callable(each) or each in ("auc", "aucpr") for each in metrics),
-        }
-        for name, is_used in refused.items():
-            if is_used:
-                raise ValueError(f"{name} is not supported on Dask.")
+            return self._adopt(run_fit(get_client(), Job(self._task, parameters), tables, bar.update))
 
     def to_local(self) -> Any:
         """The same model as an ordinary estimator, which needs no cluster."""
@@ -96,13 +88,41 @@ class _OnDask(BaseGradientBoosting):
 
 
 class GradientBoostingRegressor(_OnDask, boosting.GradientBoostingRegressor):
-    __doc__ = f"Gradient boosted trees for numeric targets{_REFERENCE}"
+    """Gradient boosted trees for numeric targets, trained on the current `distributed.Client`.
+
+    It fits the model of `gpuboost.GradientBoostingRegressor`, bit for bit, however the rows are divided.
+
+    Parameters
+    ----------
+    n_jobs : int or None, default=None
+        Threads for each worker; None is its own number. The other parameters are that class's. Refused are
+        `booster="dart"` and `"gblinear"`, `warm_start`, `callbacks`, and as `eval_metric` "auc", "aucpr" and functions.
+
+    Examples
+    --------
+    >>> with distributed.Client():  # doctest: +SKIP
+    ...     model = gpuboost.dask.GradientBoostingRegressor().fit(dask_X, dask_y)
+    """
 
     _local_class = boosting.GradientBoostingRegressor
 
 
 class GradientBoostingClassifier(_OnDask, boosting.GradientBoostingClassifier):
-    __doc__ = f"Gradient boosted trees for classes{_REFERENCE}"
+    """Gradient boosted trees for classes, trained on the current `distributed.Client`.
+
+    It fits the model of `gpuboost.GradientBoostingClassifier`, bit for bit, however the rows are divided.
+
+    Parameters
+    ----------
+    n_jobs : int or None, default=None
+        Threads for each worker; None is its own number. The other parameters are that class's. Refused are
+        `booster="dart"` and `"gblinear"`, `warm_start`, `callbacks`, and as `eval_metric` "auc", "aucpr" and functions.
+
+    Examples
+    --------
+    >>> with distributed.Client():  # doctest: +SKIP
+    ...     model = gpuboost.dask.GradientBoostingClassifier().fit(dask_X, dask_y)
+    """
 
     _local_class = boosting.GradientBoostingClassifier
 

@@ -6,8 +6,8 @@ import dask
 import dask.array as da
 import numpy as np
 
-from gpuboost.dask.worker import Part
-from gpuboost.data.dataset import on_host
+from gpuboost.data.labels import Inputs
+from gpuboost.data.placement import on_host
 
 
 def split_rows(data: Any, argument: str, like: Any = None) -> list[Any]:
@@ -36,7 +36,7 @@ def list_parts(X: Any, y: Any, sample_weight: Any, base_margin: Any) -> list[Any
     columns = [split_rows(X, "X"), split_rows(y, "y", X)]
     for argument, data in {"sample_weight": sample_weight, "base_margin": base_margin}.items():
         columns.append([None] * len(columns[0]) if data is None else split_rows(data, argument, X))
-    return [dask.delayed(Part)(*fields) for fields in zip(*columns, strict=True)]
+    return [dask.delayed(Inputs)(*fields) for fields in zip(*columns, strict=True)]
 
 
 def map_rows(model: Any, method: str, X: Any, base_margin: Any, empty: np.ndarray) -> da.Array:

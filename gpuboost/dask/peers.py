@@ -42,13 +42,27 @@ class Meeting:
         return outcome.result() if outcome.done() else None
 
 
-class DaskPeers:
-    """One worker's Peers. All have the same rounds, so only the first sends them to the client."""
+class DaskJournal:
+    """All workers have the same rounds, so only the first sends them to the client."""
 
-    def __init__(self, attempt: str, rank: int, meeting: Any, finished_rounds: list[bytes]) -> None:
+    def __init__(self, attempt: str, rank: int, finished_rounds: list[bytes]) -> None:
+        self._finished_rounds = deque(finished_rounds)
+        self._queue = Queue(attempt) if rank == 0 else None
+
+    def record(self, finished_round: Any) -> None:
+        if self._queue is not None:
+            self._queue.put(pickle.dumps(finished_round))
+
+    def recall(self) -> Any:
+        return pickle.loads(self._finished_rounds.popleft()) if self._finished_rounds else None
+
+
+class DaskCollective:
+    def __init__(self, attempt: str, rank: int, meeting: Any) -> None:
         """`meeting` is None for a lone worker."""
-        self._attempt, self._rank, self._meeting, self._finished_rounds = attempt, rank, meeting, deque(finished_rounds)
-        self._journal = Queue(attempt) if rank == 0 else None
+        self._attempt = attempt
+        self._rank = rank
+        self._meeting = meeting
 
     def add_up(self, amounts: np.ndarray) -> np.ndarray:
         self._check_attempt()
@@ -62,13 +76,6 @@ class DaskPeers:
             if self._meeting is None
             else list(map(pickle.loads, pickle.loads(self._join(pickle.dumps(value), False))))
         )
-
-    def record(self, finished_round: Any) -> None:
-        if self._journal is not None:
-            self._journal.put(pickle.dumps(finished_round))
-
-    def recall(self) -> Any:
-        return pickle.loads(self._finished_rounds.popleft()) if self._finished_rounds else None
 
     def _check_attempt(self) -> None:
         if self._attempt in _ENDED:

@@ -100,7 +100,7 @@ def _read_sample(
         batches.row_partition,
         dict.fromkeys(np.flatnonzero(schema.is_categorical).tolist(), _NO_COUNTS),
     )
-    numbers = None if row_partition.peers is None else row_partition.number_rows(batches.n_rows)
+    numbers = None if row_partition.collective is None else row_partition.number_rows(batches.n_rows)
     samples, sample_weights = [np.empty((0, schema.n_columns), np.float32)], [_NO_COUNTS[1]]
     for rows, matrix in batches.matrices(schema):
         is_chosen = (

@@ -11,7 +11,6 @@ from gpuboost.formulas.compiling import entry_point
 from gpuboost.formulas.randomness import Purpose, key_for, random_bits
 from gpuboost.formulas.records import MAX_LEVEL_BINS
 
-MAX_BIN = 1 << 16
 SAMPLE_KEY = key_for(0, Purpose.BIN_SAMPLE)
 
 _SAMPLE_ROWS_PER_BIN = 16

@@ -10,12 +10,12 @@ from scipy.sparse import csc_array, hstack, issparse
 
 from gpuboost.backends import tuning
 from gpuboost.backends.choice import choose_device
-from gpuboost.backends.protocol import Backend
-from gpuboost.data.dataset import WeightedRows, host_matrix
-from gpuboost.data.placement import device_of, is_on_gpu
+from gpuboost.backends.protocol import Backend, FeatureCuts
+from gpuboost.data.labels import WeightedRows
+from gpuboost.data.placement import device_of, host_matrix, is_on_gpu
 from gpuboost.data.schema import Schema, column_title
 from gpuboost.data.sums import mean, normaliser
-from gpuboost.data.table import Matrix, count_rows, learn_table, read_table
+from gpuboost.data.table import Matrix, learn_table, read_table
 
 _MAX_SCALE = 2.0**400  # its square multiplies a penalty
 
@@ -123,32 +123,34 @@ def to_host_matrix(matrix: Matrix, kept_rows: np.ndarray | None = None) -> Matri
     return matrix if kept_rows is None else matrix[kept_rows]
 
 
-class Design:
-    """To a linear fit what a Dataset is to trees, with the same private methods. It stays on the host."""
+class DesignMatrix:
+    """The TrainingTable of a linear model. It stays on the host."""
 
     def __init__(self, X: Any, rows: WeightedRows, categorical_features: Any, earlier: Terms | None) -> None:
         self._data_device = device_of(X)
-        self._came_from_gpu = self._data_device is not None
+        self.came_from_gpu = self._data_device is not None
         if earlier is None:
             schema, matrix = learn_table(X, categorical_features, rows.kept)
-            matrix = to_host_matrix(matrix, rows.kept if self._came_from_gpu else None)
+            matrix = to_host_matrix(matrix, rows.kept if self.came_from_gpu else None)
             self.terms = learn_terms(schema, matrix, rows.weights)
         else:
-            self.terms, matrix = earlier, to_host_matrix(read_table(X, earlier.schema), rows.kept)
-        self._schema, self._table = self.terms.schema, self.terms.encode(matrix)
-        self.shape = (count_rows(X), self._schema.n_columns)
+            self.terms = earlier
+            matrix = to_host_matrix(read_table(X, earlier.schema), rows.kept)
+        self.schema = self.terms.schema
+        self.cuts: list[FeatureCuts] = []
+        self._cells = self.terms.encode(matrix)
 
-    def _choose_device(self, device: str) -> str:
-        is_large = self._table.nnz >= tuning.current.min_gpu_fit_cells
+    def choose_device(self, device: str) -> str:
+        is_large = self._cells.nnz >= tuning.current.min_gpu_fit_cells
         return choose_device(device, gpu_is_faster=is_large, data_device=self._data_device)
 
-    def _table_for(self, backend: Backend, kept_rows: np.ndarray | None) -> csc_array:
-        return self._table
+    def place(self, backend: Backend, kept_rows: np.ndarray | None) -> csc_array:
+        return self._cells
 
-    def _take(self, backend: Backend, table: csc_array, rows: np.ndarray) -> csc_array:
-        return table[rows].sorted_indices()
+    def take(self, backend: Backend, cells: csc_array, rows: np.ndarray) -> csc_array:
+        return cells[rows].sorted_indices()
 
-    def _read_like(
-        self, X: Any, rows: WeightedRows, backend: Backend, n_jobs: int | None, clean_up: ExitStack
+    def place_other(
+        self, backend: Backend, X: Any, rows: WeightedRows, n_jobs: int | None, clean_up: ExitStack
     ) -> csc_array:
-        return Design(X, rows, None, self.terms)._table
+        return self.terms.encode(to_host_matrix(read_table(X, self.schema), rows.kept))

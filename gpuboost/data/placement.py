@@ -1,10 +1,12 @@
-"""Whether an array lives on the host or on a GPU."""
+"""Whether an array lives on the host or on a GPU, and bringing it to the host."""
 
 from typing import Any
 
+import numpy as np
 from narwhals.dependencies import get_pyarrow
 
 from gpuboost.backends.cuda import runtime
+from gpuboost.backends.opening import open_backend
 
 _DLPACK_CUDA = 2
 _DLPACK_CUDA_MANAGED = 13
@@ -25,6 +27,22 @@ def device_of(array: Any) -> int | None:
         return int(array.__dlpack_device__()[1])
     address, _ = array.__cuda_array_interface__["data"]
     return runtime.device_at(address) if address else 0  # an empty array has no address
+
+
+def on_host(data: Any) -> Any:
+    """An array that is on a GPU as a numpy array; anything else as it is."""
+    index = device_of(data)
+    if index is None:
+        return data
+    with open_backend(f"cuda:{index}", None) as backend:
+        return backend.to_host(data)
+
+
+def host_matrix(device_matrix: Any, kept_rows: np.ndarray | None) -> np.ndarray:
+    """The values that a GPU would read, so large integers are rounded and get no origin."""
+    numbers = on_host(device_matrix)
+    numbers = numbers if kept_rows is None else numbers[kept_rows]
+    return numbers.astype(np.promote_types(numbers.dtype, np.float32), copy=False)
 
 
 def with_shape(array: Any) -> Any:

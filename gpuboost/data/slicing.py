@@ -7,8 +7,8 @@ import numpy as np
 from narwhals.dependencies import is_pandas_dataframe
 from scipy.sparse import issparse
 
-from gpuboost.data.dataset import on_host
 from gpuboost.data.names import align_columns, check_column_count, names_of
+from gpuboost.data.placement import on_host
 from gpuboost.data.schema import ColumnSchema, Schema
 from gpuboost.data.sources import as_array, open_frame, open_table, table_shape, unwrap
 

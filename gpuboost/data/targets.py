@@ -34,7 +34,7 @@ def read_numeric_target(y: Any, n_rows: int) -> np.ndarray:
     return _finite_numbers(_read(_target_series(y, n_rows), "y"), "y")
 
 
-def read_labels(
+def read_class_column(
     y: Any, n_rows: int, kept_rows: np.ndarray | None = None, known: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes among the kept rows, or else the known ones, and each kept row's position in them as int32."""

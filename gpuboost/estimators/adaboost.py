@@ -6,47 +6,71 @@ from itertools import islice
 from typing import Any, Self
 
 import numpy as np
-import sklearn
 from sklearn.base import clone
 
 from gpuboost.backends.opening import open_backend
 from gpuboost.cart.adaboost import boost
 from gpuboost.cart.growing import CartGrower, prepare_problem
-from gpuboost.cart.settings import check_cart_parameters, read_cart_settings
+from gpuboost.cart.settings import read_cart_settings
 from gpuboost.cart.walking import LeafFinder
-from gpuboost.data.dataset import on_host
+from gpuboost.data.labels import Inputs
 from gpuboost.data.sums import normaliser
+from gpuboost.estimators.base import restarts_on_cpu, saveable, score_labels
 from gpuboost.estimators.cart import CartClassifier
-from gpuboost.estimators.cart_reference import DATA_PARAMETERS
 from gpuboost.estimators.decision_trees import DecisionTreeClassifier
 from gpuboost.estimators.members import Members
-from gpuboost.estimators.restarting import restarts_on_cpu
+from gpuboost.parameters.cart import ADABOOST_PARAMETERS
 from gpuboost.trees.prediction import on_host_scores, predict_in_stages
 
 _ENSEMBLES_OWN = ("max_bin", "categorical_features", "device", "n_jobs", "verbose")
-_MAX_LEARNING_RATE = 1e100  # the sum of the says must stay finite
 
 
+@saveable
 class AdaBoostClassifier(CartClassifier):
-    __doc__ = f"""A weighted vote of small trees, each grown on the mistakes of those before it (SAMME).
+    """A weighted vote of small trees, each grown on the mistakes of those before it (SAMME).
 
     It stops early at a tree that is perfect, or no better than chance.
 
     Parameters
     ----------
-    estimator : gpuboost.DecisionTreeClassifier or None, default=None
+    estimator : gpuboost's DecisionTreeClassifier, or None, default=None
         The tree to grow. None is a stump.
-    n_estimators : int, default=50
+    n_estimators : int >= 1, default=50
         The most trees.
-    learning_rate : float, default=1
-        Multiplies each tree's say.
+    learning_rate : float > 0, default=1.0
+        Multiplies each tree's weight.
     resample : bool, default=False
         Whether each tree is grown on rows drawn by weight, in place of all rows with their weights.
-{DATA_PARAMETERS}    estimators_ : the trees, read-only.
-    estimator_weights_, estimator_errors_ : each tree's say and weighted error; 0 and 1 after an early stop.
-    sample_weight_ : the rows' weights after the last tree, which add up to 1. Outliers have the largest.
-"""
+    max_bin : int in [2, 65536] or None, default=256
+        The most bins for a column's values. None tries every distinct value, up to 65,535 a column.
+    categorical_features : names, positions, a mask or None, default=None
+        Columns that hold categories although they are numbers. Text columns always do.
+    device : "auto", "cpu", "cuda" or a numbered GPU such as "cuda:1", default="auto"
+        Where to work. "auto" takes a GPU for a large table, and for data that is already on one.
+    n_jobs : int but not 0 or None, default=None
+        CPU threads. None and -1 are all the cores that this process may use, and -2 all but one.
+    random_state : int >= 0, RandomState or None, default=0
+        Seeds every random choice. A `RandomState` gives a seed, and None draws one from numpy.
+    verbose : int >= 0 or bool, default=0
+        Whether to show a progress bar.
 
+    Attributes
+    ----------
+    estimators_ : the trees, read-only.
+    estimator_weights_, estimator_errors_ : each tree's weight and weighted error; 0 and 1 after an early stop.
+    sample_weight_ : the rows' weights after the last tree, which add up to 1. Outliers have the largest.
+    classes_, n_classes_ : the sorted labels, and their number.
+    device_, n_features_in_, feature_names_in_, n_outputs_ : where the fit ran, and on what.
+    feature_importances_ : each column's fraction of the fall in impurity.
+
+    Examples
+    --------
+    >>> import gpuboost
+    >>> gpuboost.AdaBoostClassifier().fit([[1], [2], [3], [4]] * 9, [0, 0, 1, 1] * 9).predict([[1], [4]])
+    array([0, 1])
+    """
+
+    _parameter_table = ADABOOST_PARAMETERS
     estimator: DecisionTreeClassifier | None
     n_estimators: int
     learning_rate: float
@@ -71,12 +95,10 @@ class AdaBoostClassifier(CartClassifier):
     @restarts_on_cpu
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Grow the trees, on a table or a `Dataset`. If this fails, an earlier fit is left as it was."""
-        check_cart_parameters(vars(self), is_classifier=True)
-        if self.learning_rate > _MAX_LEARNING_RATE:
-            raise ValueError(f"learning_rate must be at most {_MAX_LEARNING_RATE:g}, not {self.learning_rate}.")
+        self._check_parameters()
         tree, n_wanted = vars(self._make_tree()), int(self.n_estimators)
         with ExitStack() as clean_up:
-            training = self._read_training(X, y, sample_weight, tree, None, clean_up)
+            training = self._read_training(Inputs(X, y, sample_weight), tree, None, clean_up)
             outcome, bins = training.outcome, training.bins
             if outcome.values.shape[1] > 1:
                 raise ValueError(f"y should be a 1d array, but has {outcome.values.shape[1]} columns.")
@@ -100,7 +122,7 @@ class AdaBoostClassifier(CartClassifier):
             "estimator_errors_": np.pad(errors, (0, n_wanted - len(says)), constant_values=1),
             "sample_weight_": training.spread(weights, 0.0),
         }
-        return self._adopt(self._describe_fit(training, list(carts), says=np.array(says), attributes=attributes))
+        return self._adopt(training.describe_fit(list(carts), says=np.array(says), attributes=attributes))
 
     def _make_tree(self) -> DecisionTreeClassifier:
         if self.estimator is None:
@@ -111,7 +133,7 @@ class AdaBoostClassifier(CartClassifier):
                 f"estimator must be gpuboost's DecisionTreeClassifier, not {kind.__module__}.{kind.__name__}."
             )
         given, defaults = vars(self.estimator), vars(DecisionTreeClassifier())
-        check_cart_parameters(given, is_classifier=True)
+        self.estimator._check_parameters()
         for name in _ENSEMBLES_OWN:
             if not np.array_equal(np.array(given[name], object), defaults[name]):
                 raise ValueError(f"Set {name} on the AdaBoostClassifier, not on its estimator.")
@@ -164,8 +186,4 @@ class AdaBoostClassifier(CartClassifier):
 
     def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
         """What `score` would give after each tree."""
-        labels, weights = on_host(y), on_host(sample_weight)
-        return (
-            sklearn.metrics.accuracy_score(labels, on_host(stage), sample_weight=weights)
-            for stage in self.staged_predict(X)
-        )
+        return (score_labels(y, stage, sample_weight) for stage in self.staged_predict(X))

@@ -4,7 +4,7 @@ scikit-learn turns X into an array. So it is given the numbers of X's cells, fro
 """
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn import ensemble
@@ -13,13 +13,13 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from gpuboost.data.dataset import on_host, read_weighted_rows
+from gpuboost.data.labels import Inputs, read_classes, read_labels, read_numbers
 from gpuboost.data.schema import Schema
 from gpuboost.data.slicing import align_table, as_sliceable, is_frame, name_columns, take_columns, take_rows
-from gpuboost.data.targets import read_labels, read_numeric_target
 from gpuboost.estimators.decision_trees import DecisionTreeClassifier, DecisionTreeRegressor
 from gpuboost.estimators.forests import warn_of_unjudged_rows
-from gpuboost.parameters.ranges import check_choices
+from gpuboost.parameters.cart import FOREST_PARAMETERS
+from gpuboost.parameters.ranges import check_parameters
 
 _ALL_ROWS = ensemble.BaggingClassifier().max_samples  # its spelling depends on the version
 
@@ -74,12 +74,15 @@ class _Bagging(BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **fit_params: Any) -> Self:
         """Fit each member on a sample of the rows and columns. If this fails, an earlier fit is left as it was."""
-        check_choices(vars(self), {"voting": ("soft", "hard")})
+        check_parameters(vars(self), {"voting": FOREST_PARAMETERS["voting"]})
         is_continued = vars(self)["warm_start"] and hasattr(self, "_schema")
         table = align_table(X, self._schema) if is_continued else as_sliceable(X)
         schema, n_rows = name_columns(table), table.shape[0]
-        rows = read_weighted_rows(sample_weight, n_rows)
-        targets = self._read_target(on_host(y), n_rows, rows.kept, is_continued)
+        read_target = read_classes if isinstance(self, ClassifierMixin) else read_numbers
+        labels = read_labels(Inputs(X, y, sample_weight), n_rows, read_target)
+        if is_continued and labels.classes is not None and not np.array_equal(labels.classes[0], self.classes_):
+            raise ValueError("warm_start needs y to have the classes that it had.")
+        targets, rows = labels.given_values, labels.rows
         table = table if rows.kept is None else take_rows(table, rows.kept)
         cells = np.arange(len(targets) * schema.n_columns).reshape(len(targets), -1) if is_frame(table) else table
         if rows.weights is not None:
@@ -98,9 +101,6 @@ class _Bagging(BaseEstimator):
         if schema.names is not None:
             self.feature_names_in_ = np.array(schema.names, dtype=object)
         return self
-
-    def _read_target(self, y: Any, n_rows: int, kept_rows: np.ndarray | None, is_continued: bool) -> np.ndarray:
-        raise NotImplementedError
 
     def _respond(self, member: Any, part: Any) -> np.ndarray:
         raise NotImplementedError
@@ -144,14 +144,20 @@ def _unwrap(member: Any) -> Any:
 class BaggingRegressor(_Bagging, ensemble.BaggingRegressor):
     """The mean of one estimator's fits to samples of the rows and columns.
 
-    It has the parameters and attributes of scikit-learn's `BaggingRegressor`. The default `estimator` is gpuboost's
-    `DecisionTreeRegressor`, a DataFrame reaches the members as a DataFrame, and a row that is never out of bag has
-    NaN in `oob_prediction_`.
-    """
+    A DataFrame reaches the members as a DataFrame, and a row that is never out of bag has NaN in `oob_prediction_`.
 
-    def _read_target(self, y: Any, n_rows: int, kept_rows: np.ndarray | None, is_continued: bool) -> np.ndarray:
-        values = read_numeric_target(y, n_rows)
-        return values if kept_rows is None else values[kept_rows]
+    Parameters
+    ----------
+    estimator : regressor or None, default=None
+        None is gpuboost's `DecisionTreeRegressor`. The other parameters, and the attributes, are those of
+        scikit-learn's `BaggingRegressor`.
+
+    Examples
+    --------
+    >>> import gpuboost
+    >>> gpuboost.BaggingRegressor().fit([[1], [2], [3], [4]] * 9, [10, 10, 20, 20] * 9).predict([[1], [4]])
+    array([10., 20.])
+    """
 
     def _respond(self, member: Any, part: Any) -> np.ndarray:
         return member.predict(part)
@@ -169,13 +175,21 @@ class BaggingRegressor(_Bagging, ensemble.BaggingRegressor):
 class BaggingClassifier(_Bagging, ensemble.BaggingClassifier):
     """The vote of one estimator's fits to samples of the rows and columns.
 
-    It has the parameters and attributes of scikit-learn's `BaggingClassifier`. The default `estimator` is gpuboost's
-    `DecisionTreeClassifier`, and a DataFrame reaches the members as a DataFrame.
+    A DataFrame reaches the members as a DataFrame.
 
     Parameters
     ----------
+    estimator : classifier or None, default=None
+        None is gpuboost's `DecisionTreeClassifier`. The parameters not listed here, and the attributes, are those of
+        scikit-learn's `BaggingClassifier`.
     voting : {"soft", "hard"}, default="soft"
         Whether the members' probabilities are averaged, or their votes. Members that have none always vote.
+
+    Examples
+    --------
+    >>> import gpuboost
+    >>> gpuboost.BaggingClassifier().fit([[1], [2], [3], [4]] * 9, [0, 0, 1, 1] * 9).predict([[1], [4]])
+    array([0, 1])
     """
 
     classes_: np.ndarray
@@ -194,17 +208,11 @@ class BaggingClassifier(_Bagging, ensemble.BaggingClassifier):
         n_jobs: int | None = None,
         random_state: Any = None,
         verbose: int = 0,
-        voting: str = "soft",
+        voting: Literal["soft", "hard"] = "soft",
     ) -> None:
         inherited = {name: value for name, value in locals().items() if name not in ("self", "voting", "__class__")}
         super().__init__(**inherited)
         self.voting = voting
-
-    def _read_target(self, y: Any, n_rows: int, kept_rows: np.ndarray | None, is_continued: bool) -> np.ndarray:
-        classes, codes = read_labels(y, n_rows, kept_rows)
-        if is_continued and not np.array_equal(classes, self.classes_):
-            raise ValueError("warm_start needs y to have the classes that it had.")
-        return classes[codes]
 
     def _respond(self, member: Any, part: Any) -> np.ndarray:
         """Members know the classes by their positions, and may not have met them all."""

@@ -1,51 +1,362 @@
-"""The gradient boosting estimators: how each reads its target, and what it makes of the scores."""
+"""The gradient boosting estimators."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-import sklearn
-from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils import Tags
+from sklearn.base import ClassifierMixin
 
 from gpuboost.backends.protocol import Array, Backend
-from gpuboost.data.dataset import on_host
-from gpuboost.data.targets import read_labels, read_numeric_target
-from gpuboost.estimators.base import BaseGradientBoosting
-from gpuboost.estimators.inputs import weigh_classes
-from gpuboost.estimators.reference import PARAMETERS_AND_ATTRIBUTES
-from gpuboost.objectives.base import (
-    Objective,
-    Target,
-    check_margin_width,
-    classification_objective,
-    regression_objective,
-)
-from gpuboost.objectives.metrics import link_values
+from gpuboost.boosting.booster import Fitted
+from gpuboost.boosting.defaults import make_config
+from gpuboost.boosting.linear import LinearModel
+from gpuboost.boosting.training import train
+from gpuboost.boosting.training_data import list_eval_sets, read_training_data
+from gpuboost.data.labels import Inputs, check_margin_width, read_margins
+from gpuboost.data.table import Matrix
+from gpuboost.estimators.base import Regressor, TreeModel, draw_seed, restarts_on_cpu, saveable, score_labels
+from gpuboost.estimators.explaining import NoTreesError
+from gpuboost.explain.ensemble import Ensemble
+from gpuboost.explain.report import Section
+from gpuboost.io import states
+from gpuboost.objectives.base import CLASSIFICATION, REGRESSION, Task
+from gpuboost.objectives.links import apply_link
+from gpuboost.parameters.boosting import BOOSTING_PARAMETERS, check_boosting_parameters
+from gpuboost.trees.forest import Forest
+from gpuboost.trees.prediction import Response
+
+Auto = Literal["auto"]
+
+
+class BaseGradientBoosting(TreeModel):
+    _task: ClassVar[Task]
+    _parameter_table = BOOSTING_PARAMETERS
+    _fitted: Fitted
+
+    def __init__(
+        self,
+        *,
+        n_estimators: int | Auto = "auto",
+        learning_rate: float | Auto = "auto",
+        max_depth: int | Auto | None = "auto",
+        max_bin: int = 256,
+        min_child_weight: float = 0.1,
+        min_samples_leaf: int | Auto = "auto",
+        reg_lambda: float = 3.0,
+        reg_alpha: float = 0.0,
+        gamma: float = 0.0,
+        max_delta_step: float | None = None,
+        base_score: Any = None,
+        objective: str | Callable[[Any, Any], tuple[Any, Any]] | None = None,
+        tweedie_variance_power: float | None = None,
+        quantile_alpha: Any = None,
+        expectile_alpha: float | None = None,
+        huber_slope: float | None = None,
+        max_leaves: int | None = None,
+        grow_policy: Literal["depthwise", "lossguide"] = "depthwise",
+        subsample: float | Auto = "auto",
+        sampling_method: Literal["uniform", "goss"] = "uniform",
+        top_rate: float | None = None,
+        other_rate: float | None = None,
+        colsample_bytree: float = 1.0,
+        colsample_bylevel: float = 1.0,
+        colsample_bynode: float | Auto = "auto",
+        monotone_constraints: Any = None,
+        interaction_constraints: Any = None,
+        multi_strategy: Literal["one_output_per_tree", "multi_output_tree"] | None = None,
+        booster: Literal["gbtree", "dart", "gblinear"] = "gbtree",
+        rate_drop: float | None = None,
+        skip_drop: float | None = None,
+        one_drop: bool | None = None,
+        normalize_type: Literal["tree", "forest"] | None = None,
+        sample_type: Literal["uniform", "weighted"] | None = None,
+        class_weight: Any = None,
+        eval_metric: Any = None,
+        early_stopping_rounds: int | None = None,
+        validation_fraction: float = 0.1,
+        callbacks: Any = None,
+        warm_start: bool = False,
+        categorical_features: Any = None,
+        target_statistics: bool = True,
+        device: str = "auto",
+        n_jobs: int | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+        verbose: int = 0,
+    ) -> None:
+        self._keep_parameters(locals())
+
+    @restarts_on_cpu
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        base_margin: Any = None,
+        eval_set: Any = None,
+        sample_weight_eval_set: Any = None,
+        base_margin_eval_set: Any = None,
+    ) -> Self:
+        """Train on a table. If this fails, an earlier fit is left as it was.
+
+        Parameters
+        ----------
+        X : array, DataFrame, sparse matrix, GPU array or Dataset of shape (n_rows, n_columns)
+        y : array of shape (n_rows,) or, for a regressor, (n_rows, n_outputs)
+            A Dataset that was made from batches has its own.
+        sample_weight : array of shape (n_rows,), optional
+            Rows of weight zero are dropped, and weights whose mean is below 1 are scaled to a mean of 1.
+        base_margin : array of shape (n_rows,) or (n_rows, n_scores), optional
+            Added to the raw scores, as the log of an exposure is.
+        eval_set : list of (X, y) pairs, optional
+            Measured after each round.
+        sample_weight_eval_set, base_margin_eval_set : list, optional
+            An entry for each pair.
+        """
+        parameters = self._read_parameters()
+        inputs = Inputs(X, y, sample_weight, base_margin)
+        eval_sets = list_eval_sets(eval_set, sample_weight_eval_set, base_margin_eval_set, base_margin is not None)
+        earlier = self._find_earlier_fit(parameters)
+        with ExitStack() as clean_up:
+            data = read_training_data(self._task, parameters, inputs, clean_up, eval_sets, earlier)
+            seed = draw_seed(self.random_state) if earlier is None else earlier.seed
+            fitted = train(make_config(parameters, data, seed), data)
+        return self._adopt(fitted)
+
+    def _read_parameters(self) -> dict[str, Any]:
+        """Checked. Not from `get_params`, which for a subclass lists only those of its own constructor."""
+        parameters = {name: getattr(self, name) for name in self._parameter_table}
+        check_boosting_parameters(parameters, BaseGradientBoosting.__init__.__kwdefaults__ or {})
+        return parameters
+
+    def _find_earlier_fit(self, parameters: dict[str, Any]) -> Fitted | None:
+        if not (parameters["warm_start"] and self.__sklearn_is_fitted__()):
+            return None
+        if parameters["booster"] != self._fitted.booster.name:
+            raise ValueError(f"warm_start cannot change booster, which was {self._fitted.booster.name!r}.")
+        self._check_continuation(self.n_estimators_, int(parameters["n_estimators"]), parameters["max_bin"])
+        return self._fitted
+
+    def _adopt(self, fitted: Fitted) -> Self:
+        self._take_on(fitted)
+        self.n_estimators_: int = fitted.model.n_rounds
+        self.learning_rate_ = fitted.learning_rate
+        if isinstance(fitted.model, LinearModel):
+            coefficients, intercepts = fitted.model.in_user_units()
+            is_single = len(intercepts) == 1 and fitted.classes is None
+            self.coef_: np.ndarray = coefficients[0] if is_single else coefficients
+            self.intercept_: Any = intercepts[0] if is_single else intercepts
+            self.coef_names_ = np.array(fitted.model.terms.list_names(), dtype=object)
+        if fitted.classes is not None:
+            self.classes_: np.ndarray = fitted.classes
+            self.n_classes_ = len(fitted.classes)
+        if fitted.history is not None:
+            self.evals_result_ = fitted.history
+        if fitted.search is not None:
+            self.search_result_ = fitted.search
+        if fitted.best is not None:
+            self.best_iteration_, self.best_score_ = fitted.best
+        return self
+
+    def _read_table(self, X: Any, base_margin: Any) -> tuple[Matrix, np.ndarray | None]:
+        """Also returns the scores to start from, unless they are just the base scores."""
+        matrix = self._read_matrix(X)
+        margins = read_margins(base_margin, matrix.shape[0])
+        if margins is None:
+            return matrix, None
+        check_margin_width(margins, self._fitted.objective.n_scores)
+        return matrix, self._fitted.model.base_scores + margins
+
+    def _predict(self, X: Any, base_margin: Any, respond: Response) -> Any:
+        matrix, start = self._read_table(X, base_margin)
+        return self._fitted.booster.predict(self._fitted.model, matrix, start, respond, self.device, self.n_jobs)
+
+    def _predict_in_stages(self, X: Any, base_margin: Any, respond: Response) -> Iterator[Any]:
+        matrix, start = self._read_table(X, base_margin)
+        return self._fitted.booster.predict_in_stages(self._fitted.model, matrix, start, respond, self.n_jobs)
+
+    def _apply_link(self, backend: Backend, scores: Array) -> Array:
+        return apply_link(self._fitted.objective.link, backend, scores)
+
+    @property
+    def _forest(self) -> Forest:
+        if not isinstance(self._fitted.model, Forest):
+            raise NoTreesError('This model has no trees: it was fitted with booster="gblinear". See its coef_.')
+        return self._fitted.model
+
+    def _make_ensemble(self) -> Ensemble:
+        objective, classes = self._fitted.objective, self._fitted.classes
+        if classes is not None:
+            names = list(map(str, classes[-objective.n_scores :]))
+        elif objective.link == "sorted":
+            names = [f"{objective.name} {parameter:g}" for parameter in objective.parameters]
+        else:
+            names = [f"y{output}" if objective.n_scores > 1 else "" for output in range(objective.n_scores)]
+        return Ensemble(self._forest, self._forest, self._fitted.schema, names, objective.link)
+
+    def _number_leaves(self) -> Forest:
+        forest = self._forest
+        trees = forest.trees.copy()
+        trees["output"] = np.arange(len(trees))
+        roots = np.cumsum(trees["n_nodes"]) - trees["n_nodes"]
+        numbers = np.arange(len(forest.nodes)) - np.repeat(roots, trees["n_nodes"])
+        return Forest(
+            np.zeros(len(trees)), trees, forest.nodes, numbers[:, None] * 1.0, forest.left_levels, forest.levels
+        )
+
+    def _describe_training(self) -> Section:
+        fitted, n_rounds = self._fitted, self.n_estimators_
+        rows = [("Objective", fitted.objective.name), ("Rounds", f"{n_rounds:,} at rate {fitted.learning_rate:.3g}")]
+        for table, by_metric in {"Held-out": fitted.search or {}, **(fitted.history or {})}.items():
+            rows += [(f"{table} {name}", f"{values[:n_rounds][-1]:.6g}") for name, values in by_metric.items()]
+        return rows
+
+    def _write_fit(self) -> dict[str, Any]:
+        return states.write_booster(self._fitted)
+
+    def _restore(self, state: dict[str, Any]) -> Self:
+        return self._adopt(states.read_booster(state, self._task))
 
 
 def _raw_scores(backend: Backend, scores: Array) -> Array:
     return scores.reshape(len(scores)) if scores.shape[1] == 1 else scores
 
 
-class GradientBoostingRegressor(RegressorMixin, BaseGradientBoosting):
-    __doc__ = f"Gradient boosted trees for one or several numeric targets.\n{PARAMETERS_AND_ATTRIBUTES}"
+@saveable
+class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
+    """Gradient boosted trees for one or several numeric targets.
 
-    def _read_target(
-        self, y: Any, n_rows: int, kept_rows: np.ndarray | None, classes: np.ndarray | None
-    ) -> tuple[np.ndarray, None]:
-        values = read_numeric_target(y, n_rows)
-        return values if kept_rows is None else values[kept_rows], None
+    X may be a numpy array, a DataFrame with strings and missing values, a sparse matrix, a CuPy array or a `Dataset`.
+    The same data and parameters give the same model, bit for bit, on any device and with any number of threads.
 
-    def _pose(self, target: Target, classes: np.ndarray | None) -> tuple[Objective, Target]:
-        if self.class_weight is not None:
-            raise ValueError("class_weight is for classifiers. Give a regressor's fit a sample_weight.")
-        objective = regression_objective(self.objective, self._loss_options(), target, self.base_score)
-        check_margin_width(target.margins, len(objective.base_scores))
-        return objective, target
+    Parameters
+    ----------
+    n_estimators : int >= 1 or "auto", default="auto"
+        Boosting rounds. "auto" finds them on held-out rows and then trains on all, or follows an `eval_set`.
+    learning_rate : float > 0 or "auto", default="auto"
+        Multiplies every leaf's value. "auto" is 0.04 to 0.1 by the number of rows, and more for many classes or few
+        given rounds.
+    max_depth : int >= 0, "auto" or None, default="auto"
+        Levels of splits. 0 and None are unlimited. "auto" is 5 to 10 by the number of rows, or unlimited with
+        `max_leaves`.
+    max_bin : int in [2, 65536], default=256
+        The most bins for a column's values. 256 and 65,536 include the bin for missing values.
+    min_child_weight : float >= 0, default=0.1
+        The least sum of hessians in a leaf.
+    min_samples_leaf : int >= 1 or "auto", default="auto"
+        The fewest rows in a leaf, whatever their weights. "auto" is up to 5 for a regressor, and 1 for classes.
+    reg_lambda : float >= 0, default=3.0
+        The L2 penalty on leaf values, or on a linear model's coefficients.
+    reg_alpha : float >= 0, default=0.0
+        The L1 penalty on the same.
+    gamma : float >= 0, default=0.0
+        Splits that gain less are pruned, from the leaves up: a weak split above a strong one stays.
+    max_delta_step : float >= 0 or None, default=None
+        The largest size of a leaf's value before `learning_rate`. 0 is no limit. None is 0.7 for the Poisson, gamma and
+        Tweedie objectives, and otherwise 0.
+    base_score : a number, a sequence or None, default=None
+        The prediction before any tree: a target value, the second of two classes' probability, or a probability for
+        each class. None is the constant of least loss, but see offsets and custom objectives.
+    objective : a name, a function or None, default=None
+        The loss. None is squared error, or log loss. XGBoost's names work too. A function maps `(y_true, raw_score)` to
+        `(gradient, hessian)`.
+    tweedie_variance_power : float in [1, 2] or None, default=None
+        For `objective="tweedie"`. None is 1.5.
+    quantile_alpha : a number above 0 and below 1, a rising list of such, or None, default=None
+        For `objective="quantile"`. None is 0.5. Several quantiles give a column each, and never cross.
+    expectile_alpha : float in (0, 1) or None, default=None
+        For `objective="expectile"`: the weight of a prediction that is too low. None is 0.5.
+    huber_slope : float > 0 or None, default=None
+        For `objective="huber"`: the residual beyond which the loss is linear. None is 1.
+    max_leaves : int >= 0 but not 1 or None, default=None
+        The most leaves in a tree. 0 and None are unlimited. A given `max_depth` still applies.
+    grow_policy : "depthwise" or "lossguide", default="depthwise"
+        Which splits `max_leaves` keeps: the shallowest, or always the best one next.
+    subsample : float in (0, 1] or "auto", default="auto"
+        Each row's chance to take part in a tree. "auto" is 0.7, or 1 under "goss".
+    sampling_method : "uniform" or "goss", default="uniform"
+        "goss" keeps the rows of largest gradient and an upweighted sample of the others.
+    top_rate : float in (0, 1] or None, default=None
+        For "goss": the fraction of all rows that is kept. None is 0.2.
+    other_rate : float in (0, 1] or None, default=None
+        For "goss": the fraction of all rows that is drawn. None is 0.1.
+    colsample_bytree : float in (0, 1], default=1.0
+        The fraction of all columns for a round's trees.
+    colsample_bylevel : float in (0, 1], default=1.0
+        The fraction of a tree's columns for a level.
+    colsample_bynode : float in (0, 1] or "auto", default="auto"
+        The fraction of a level's columns for a node. "auto" is 0.3 but at least four columns, or 1 if columns are
+        otherwise sampled or grouped.
+    monotone_constraints : a mapping, a sequence or None, default=None
+        1 for a column with which the prediction may only rise, and -1 only fall: by name or position, or an entry for
+        each column.
+    interaction_constraints : a list of lists of columns, or None, default=None
+        The columns on a path from the root must all be in one list. An unlisted column is used only alone.
+    multi_strategy : "one_output_per_tree", "multi_output_tree" or None, default=None
+        A tree for each output, or one with vector leaves. None is vectors for a `y` of several columns, and a tree each
+        for classes and quantiles.
+    booster : "gbtree", "dart" or "gblinear", default="gbtree"
+        Trees, trees with dropout, or a linear model.
+    rate_drop : float in [0, 1] or None, default=None
+        For "dart": an earlier round's chance to be dropped. None is 0.1.
+    skip_drop : float in [0, 1] or None, default=None
+        For "dart": a round's chance to drop none. None is 0.
+    one_drop : True, False or None, default=None
+        For "dart": whether a round that does not skip drops at least one. None is False.
+    normalize_type : "tree", "forest" or None, default=None
+        For "dart": whether the new round weighs as one dropped round, or as all of them. None is "tree".
+    sample_type : "uniform", "weighted" or None, default=None
+        For "dart": whether heavier rounds are dropped more often. None is "uniform".
+    class_weight : "balanced", a mapping from labels to weights, or None, default=None
+        For a classifier: multiplies the training rows' weights by class.
+    eval_metric : a name, a function, a list of those, or None, default=None
+        What to measure after each round. None is the objective's own. A function maps `(y_true, prediction)` to a
+        number, and is minimised unless it has `greater_is_better = True` or is a `*_score` of scikit-learn.
+    early_stopping_rounds : int >= 1 or None, default=None
+        Stop when the last metric of the last `eval_set` has not improved for this many rounds, and keep those up to the
+        best.
+    validation_fraction : float in (0, 1), default=0.1
+        The fraction of rows that early stopping, or the search for the rounds, holds out with no `eval_set`.
+    callbacks : a list of functions, or None, default=None
+        Called after each round, with an object that has `iteration` and `evals_result`. Returning True stops the fit.
+    warm_start : bool, default=False
+        Whether `fit` adds to the model, up to `n_estimators` rounds in all.
+    categorical_features : names, positions, a mask or None, default=None
+        Columns that hold categories although they are numbers. Text columns always do.
+    target_statistics : bool, default=True
+        Whether a column of over 32 categories is split by their smoothed, out-of-fold mean target.
+    device : "auto", "cpu", "cuda" or a numbered GPU such as "cuda:1", default="auto"
+        Where to work. "auto" takes a GPU for a large table, and for data that is already on one.
+    n_jobs : int but not 0 or None, default=None
+        CPU threads. None and -1 are all the cores that this process may use, and -2 all but one.
+    random_state : int >= 0, RandomState or None, default=0
+        Seeds every random choice. A `RandomState` gives a seed, and None draws one from numpy.
+    verbose : int >= 0 or bool, default=0
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    device_ : "cpu" or "cuda:N", where the fit ran.
+    n_estimators_, learning_rate_ : the number of rounds, and their rate.
+    search_result_, evals_result_ : the metrics by round, of a search for the rounds and of each measured table.
+    best_iteration_, best_score_ : with early stopping, the best round, from 0, and its metric.
+    feature_importances_, expected_value_ : each column's fraction of the gain, and the baseline of `shap_values`.
+    n_features_in_, feature_names_in_ : the number of columns, and their names if X had any.
+    coef_, intercept_, coef_names_ : for "gblinear", the coefficients of the numeric columns, then of each category.
+
+    Examples
+    --------
+    >>> import gpuboost
+    >>> X, y = [[1], [2], [3], [4]] * 50, [10, 10, 20, 20] * 50
+    >>> gpuboost.GradientBoostingRegressor().fit(X, y).predict([[1], [4]]).round()
+    array([10., 20.])
+    """
+
+    _task = REGRESSION
 
     def _values(self, backend: Backend, scores: Array) -> Array:
-        return _raw_scores(backend, link_values(self._fitted.objective, backend, scores))
+        return _raw_scores(backend, self._apply_link(backend, scores))
 
     def predict(self, X: Any, *, base_margin: Any = None) -> Any:
         """A float64 for each row, and for each of several outputs or quantiles: a CuPy array if X is on a GPU."""
@@ -55,44 +366,135 @@ class GradientBoostingRegressor(RegressorMixin, BaseGradientBoosting):
         """What `predict` would give after each round."""
         return self._predict_in_stages(X, base_margin, self._values)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² of the predictions."""
-        return sklearn.metrics.r2_score(on_host(y), on_host(self.predict(X)), sample_weight=on_host(sample_weight))
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
-
-
+@saveable
 class GradientBoostingClassifier(ClassifierMixin, BaseGradientBoosting):
-    __doc__ = (
-        f"Gradient boosted trees that minimise log loss, for any number of classes.\n{PARAMETERS_AND_ATTRIBUTES}"
-        "    classes_ : the labels, sorted.\n    n_classes_ : how many there are.\n"
-    )
+    """Gradient boosted trees that minimise log loss, for any number of classes.
 
-    classes_: np.ndarray
+    X may be a numpy array, a DataFrame with strings and missing values, a sparse matrix, a CuPy array or a `Dataset`.
+    The same data and parameters give the same model, bit for bit, on any device and with any number of threads.
 
-    def _read_target(
-        self, y: Any, n_rows: int, kept_rows: np.ndarray | None, classes: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        classes, codes = read_labels(y, n_rows, kept_rows, classes)
-        return codes.astype(np.float64), classes
+    Parameters
+    ----------
+    n_estimators : int >= 1 or "auto", default="auto"
+        Boosting rounds. "auto" finds them on held-out rows and then trains on all, or follows an `eval_set`.
+    learning_rate : float > 0 or "auto", default="auto"
+        Multiplies every leaf's value. "auto" is 0.04 to 0.1 by the number of rows, and more for many classes or few
+        given rounds.
+    max_depth : int >= 0, "auto" or None, default="auto"
+        Levels of splits. 0 and None are unlimited. "auto" is 5 to 10 by the number of rows, or unlimited with
+        `max_leaves`.
+    max_bin : int in [2, 65536], default=256
+        The most bins for a column's values. 256 and 65,536 include the bin for missing values.
+    min_child_weight : float >= 0, default=0.1
+        The least sum of hessians in a leaf.
+    min_samples_leaf : int >= 1 or "auto", default="auto"
+        The fewest rows in a leaf, whatever their weights. "auto" is up to 5 for a regressor, and 1 for classes.
+    reg_lambda : float >= 0, default=3.0
+        The L2 penalty on leaf values, or on a linear model's coefficients.
+    reg_alpha : float >= 0, default=0.0
+        The L1 penalty on the same.
+    gamma : float >= 0, default=0.0
+        Splits that gain less are pruned, from the leaves up: a weak split above a strong one stays.
+    max_delta_step : float >= 0 or None, default=None
+        The largest size of a leaf's value before `learning_rate`. 0 is no limit. None is 0.7 for the Poisson, gamma and
+        Tweedie objectives, and otherwise 0.
+    base_score : a number, a sequence or None, default=None
+        The prediction before any tree: a target value, the second of two classes' probability, or a probability for
+        each class. None is the constant of least loss, but see offsets and custom objectives.
+    objective : a name, a function or None, default=None
+        The loss. None is squared error, or log loss. XGBoost's names work too. A function maps `(y_true, raw_score)` to
+        `(gradient, hessian)`.
+    tweedie_variance_power : float in [1, 2] or None, default=None
+        For `objective="tweedie"`. None is 1.5.
+    quantile_alpha : a number above 0 and below 1, a rising list of such, or None, default=None
+        For `objective="quantile"`. None is 0.5. Several quantiles give a column each, and never cross.
+    expectile_alpha : float in (0, 1) or None, default=None
+        For `objective="expectile"`: the weight of a prediction that is too low. None is 0.5.
+    huber_slope : float > 0 or None, default=None
+        For `objective="huber"`: the residual beyond which the loss is linear. None is 1.
+    max_leaves : int >= 0 but not 1 or None, default=None
+        The most leaves in a tree. 0 and None are unlimited. A given `max_depth` still applies.
+    grow_policy : "depthwise" or "lossguide", default="depthwise"
+        Which splits `max_leaves` keeps: the shallowest, or always the best one next.
+    subsample : float in (0, 1] or "auto", default="auto"
+        Each row's chance to take part in a tree. "auto" is 0.7, or 1 under "goss".
+    sampling_method : "uniform" or "goss", default="uniform"
+        "goss" keeps the rows of largest gradient and an upweighted sample of the others.
+    top_rate : float in (0, 1] or None, default=None
+        For "goss": the fraction of all rows that is kept. None is 0.2.
+    other_rate : float in (0, 1] or None, default=None
+        For "goss": the fraction of all rows that is drawn. None is 0.1.
+    colsample_bytree : float in (0, 1], default=1.0
+        The fraction of all columns for a round's trees.
+    colsample_bylevel : float in (0, 1], default=1.0
+        The fraction of a tree's columns for a level.
+    colsample_bynode : float in (0, 1] or "auto", default="auto"
+        The fraction of a level's columns for a node. "auto" is 0.3 but at least four columns, or 1 if columns are
+        otherwise sampled or grouped.
+    monotone_constraints : a mapping, a sequence or None, default=None
+        1 for a column with which the prediction may only rise, and -1 only fall: by name or position, or an entry for
+        each column.
+    interaction_constraints : a list of lists of columns, or None, default=None
+        The columns on a path from the root must all be in one list. An unlisted column is used only alone.
+    multi_strategy : "one_output_per_tree", "multi_output_tree" or None, default=None
+        A tree for each output, or one with vector leaves. None is vectors for a `y` of several columns, and a tree each
+        for classes and quantiles.
+    booster : "gbtree", "dart" or "gblinear", default="gbtree"
+        Trees, trees with dropout, or a linear model.
+    rate_drop : float in [0, 1] or None, default=None
+        For "dart": an earlier round's chance to be dropped. None is 0.1.
+    skip_drop : float in [0, 1] or None, default=None
+        For "dart": a round's chance to drop none. None is 0.
+    one_drop : True, False or None, default=None
+        For "dart": whether a round that does not skip drops at least one. None is False.
+    normalize_type : "tree", "forest" or None, default=None
+        For "dart": whether the new round weighs as one dropped round, or as all of them. None is "tree".
+    sample_type : "uniform", "weighted" or None, default=None
+        For "dart": whether heavier rounds are dropped more often. None is "uniform".
+    class_weight : "balanced", a mapping from labels to weights, or None, default=None
+        For a classifier: multiplies the training rows' weights by class.
+    eval_metric : a name, a function, a list of those, or None, default=None
+        What to measure after each round. None is the objective's own. A function maps `(y_true, prediction)` to a
+        number, and is minimised unless it has `greater_is_better = True` or is a `*_score` of scikit-learn.
+    early_stopping_rounds : int >= 1 or None, default=None
+        Stop when the last metric of the last `eval_set` has not improved for this many rounds, and keep those up to the
+        best.
+    validation_fraction : float in (0, 1), default=0.1
+        The fraction of rows that early stopping, or the search for the rounds, holds out with no `eval_set`.
+    callbacks : a list of functions, or None, default=None
+        Called after each round, with an object that has `iteration` and `evals_result`. Returning True stops the fit.
+    warm_start : bool, default=False
+        Whether `fit` adds to the model, up to `n_estimators` rounds in all.
+    categorical_features : names, positions, a mask or None, default=None
+        Columns that hold categories although they are numbers. Text columns always do.
+    target_statistics : bool, default=True
+        Whether a column of over 32 categories is split by their smoothed, out-of-fold mean target.
+    device : "auto", "cpu", "cuda" or a numbered GPU such as "cuda:1", default="auto"
+        Where to work. "auto" takes a GPU for a large table, and for data that is already on one.
+    n_jobs : int but not 0 or None, default=None
+        CPU threads. None and -1 are all the cores that this process may use, and -2 all but one.
+    random_state : int >= 0, RandomState or None, default=0
+        Seeds every random choice. A `RandomState` gives a seed, and None draws one from numpy.
+    verbose : int >= 0 or bool, default=0
+        Whether to show a progress bar.
 
-    def _pose(self, target: Target, classes: np.ndarray | None) -> tuple[Objective, Target]:
-        assert classes is not None
-        target = weigh_classes(self.class_weight, target, classes)
-        objective = classification_objective(
-            self.objective, self._loss_options(), target, len(classes), self.base_score
-        )
-        check_margin_width(target.margins, len(objective.base_scores))
-        return objective, target
+    Attributes
+    ----------
+    classes_, n_classes_ : the sorted labels, and their number. The other attributes are the regressor's.
+
+    Examples
+    --------
+    >>> import gpuboost
+    >>> X, y = [[1], [2], [3], [4]] * 50, ["low", "low", "high", "high"] * 50
+    >>> gpuboost.GradientBoostingClassifier().fit(X, y).predict([[1], [4]]).tolist()
+    ['low', 'high']
+    """
+
+    _task = CLASSIFICATION
 
     def _labels(self, backend: Backend, scores: Array) -> Array:
         return backend.labels(scores, self.classes_)
-
-    def _probabilities(self, backend: Backend, scores: Array) -> Array:
-        return backend.probabilities(scores, len(self.classes_))
 
     def predict(self, X: Any, *, base_margin: Any = None) -> Any:
         """The likeliest label of each row. If X is on a GPU and the labels are numbers, so is the result."""
@@ -100,7 +502,7 @@ class GradientBoostingClassifier(ClassifierMixin, BaseGradientBoosting):
 
     def predict_proba(self, X: Any, *, base_margin: Any = None) -> Any:
         """Probabilities, with a column for each of `classes_`: a CuPy array if X is on a GPU."""
-        return self._predict(X, base_margin, self._probabilities)
+        return self._predict(X, base_margin, self._apply_link)
 
     def decision_function(self, X: Any, *, base_margin: Any = None) -> Any:
         """Raw scores: the log odds of the second of two classes, or else a column for each class."""
@@ -112,14 +514,12 @@ class GradientBoostingClassifier(ClassifierMixin, BaseGradientBoosting):
 
     def staged_predict_proba(self, X: Any, *, base_margin: Any = None) -> Iterator[Any]:
         """What `predict_proba` would give after each round."""
-        return self._predict_in_stages(X, base_margin, self._probabilities)
+        return self._predict_in_stages(X, base_margin, self._apply_link)
 
     def staged_decision_function(self, X: Any, *, base_margin: Any = None) -> Iterator[Any]:
         """What `decision_function` would give after each round."""
         return self._predict_in_stages(X, base_margin, _raw_scores)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows whose label is predicted."""
-        return sklearn.metrics.accuracy_score(
-            on_host(y), on_host(self.predict(X)), sample_weight=on_host(sample_weight)
-        )
+        """The fraction of rows whose label is predicted."""
+        return score_labels(y, self.predict(X), sample_weight)

@@ -1,44 +1,24 @@
 """Single trees, with scikit-learn's names."""
 
 from contextlib import ExitStack
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
-from sklearn.base import is_classifier
 from sklearn.utils import Bunch
 
 from gpuboost.cart.growing import CartGrower, CartProblem, path_of, prepare_problem
 from gpuboost.cart.pruning_folds import try_alphas
-from gpuboost.cart.settings import check_cart_parameters, count_folds, read_cart_settings
+from gpuboost.cart.settings import count_folds, read_cart_settings
+from gpuboost.cart.training import CartTraining
 from gpuboost.cart.tree import Cart
 from gpuboost.cart.walking import LeafFinder
 from gpuboost.cart.weakest_link import prune_at
-from gpuboost.data.dataset import on_host
-from gpuboost.estimators.cart import AveragingClassifier, AveragingRegressor, CartModel, CartTraining
-from gpuboost.estimators.cart_reference import DATA_PARAMETERS, TREE_PARAMETERS
-from gpuboost.estimators.restarting import restarts_on_cpu
+from gpuboost.data.labels import Inputs
+from gpuboost.data.placement import on_host
+from gpuboost.estimators.base import restarts_on_cpu, saveable
+from gpuboost.estimators.cart import AveragingClassifier, AveragingRegressor, CartModel
 from gpuboost.estimators.tree_view import TreeView, mark_paths, view_tree
-
-_REFERENCE = f"""
-    Parameters
-    ----------
-{TREE_PARAMETERS}    splitter : "best"
-        "random" is not supported.
-    ccp_alpha : float or "cv", default=0
-        Weakest-link pruning removes each branch that lowers the risk by no more than this for each leaf it adds.
-        "cv" chooses the value of least squared error, or fewest mistakes, by cross-validation.
-    prune_criterion : "misclassification" or None, default=None
-        Classifier: the risk that pruning weighs. None is `criterion`.
-    ccp_folds : int or None, default=None
-        The folds for ccp_alpha="cv". None is 10.
-    missing : {{"learned", "surrogate"}}, default="learned"
-        A row that lacks a split's column takes the side that was best for such rows, or follows the splits on other
-        columns that agree most with it.
-    max_surrogates : int or None, default=None
-        How many of those a split keeps. None is 5.
-{DATA_PARAMETERS}    tree_ : a read-only view of the nodes.
-    ccp_alpha_, cv_results_ : the alpha that was used; and under "cv", the `ccp_alphas` tried and their `errors`.
-"""
+from gpuboost.parameters.cart import FOR_CLASSES, TREE_PARAMETERS
 
 
 class BaseDecisionTree(CartModel):
@@ -58,7 +38,7 @@ class BaseDecisionTree(CartModel):
                 attributes["ccp_alpha_"] = trials.best_alpha
                 attributes["cv_results_"] = {"ccp_alphas": trials.alphas, "errors": trials.errors}
         pruned = cart if path is None else prune_at(cart, path, attributes["ccp_alpha_"])
-        return self._adopt(self._describe_fit(training, [pruned], attributes=attributes))
+        return self._adopt(training.describe_fit([pruned], attributes=attributes))
 
     @restarts_on_cpu
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
@@ -71,8 +51,8 @@ class BaseDecisionTree(CartModel):
     def _grow_whole(
         self, X: Any, y: Any, sample_weight: Any, clean_up: ExitStack
     ) -> tuple[CartTraining, CartProblem, CartGrower, Cart]:
-        check_cart_parameters(vars(self), is_classifier(self))
-        training = self._read_training(X, y, sample_weight, vars(self), None, clean_up)
+        self._check_parameters()
+        training = self._read_training(Inputs(X, y, sample_weight), vars(self), None, clean_up)
         n_rows = training.bins.n_rows
         settings = read_cart_settings(vars(self), n_rows, len(training.cuts), training.seed)._replace(ccp_alpha=0.0)
         problem = prepare_problem(training.outcome, settings, training.cuts)
@@ -103,24 +83,86 @@ class BaseDecisionTree(CartModel):
         return mark_paths(self._fitted.carts[0], leaves)
 
 
+@saveable
 class DecisionTreeRegressor(AveragingRegressor, BaseDecisionTree):
-    __doc__ = f"A CART tree for one or several numeric targets.\n{_REFERENCE}"
+    """A CART tree for one or several numeric targets.
+
+    Parameters
+    ----------
+    criterion : "squared_error" or "friedman_mse", default="squared_error"
+        The impurity. Both choose the same splits.
+    splitter : "best", default="best"
+        "random" is not supported.
+    max_depth : int >= 1 or None, default=None
+        The most levels of splits.
+    min_samples_split : int >= 2 or a float fraction, default=2
+        The fewest rows in a node that is split.
+    min_samples_leaf : int >= 1 or a float fraction, default=1
+        The fewest rows in a leaf.
+    min_weight_fraction_leaf : float in [0, 0.5], default=0.0
+        The least fraction of the total weight in a leaf.
+    max_features : int >= 1, a float fraction, "sqrt", "log2" or None, default=None
+        How many columns each node draws; None is all. If none of them can split it, it draws more.
+    max_leaf_nodes : int >= 2 or None, default=None
+        The most leaves. With a limit, a tree grows best first.
+    min_impurity_decrease : float >= 0, default=0.0
+        A split must lower the tree's weighted impurity by this much. At 0, an impure node may gain nothing.
+    ccp_alpha : float >= 0 or "cv", default=0.0
+        Pruning removes each branch that lowers the risk by no more than this for each leaf that it adds. "cv" chooses
+        the value of least squared error, or fewest mistakes, by cross-validation.
+    ccp_folds : int >= 2 or None, default=None
+        The folds for `ccp_alpha="cv"`. None is 10.
+    missing : "learned" or "surrogate", default="learned"
+        A row that lacks a split's column takes the side that was best for such rows, or follows the splits on other
+        columns that agree most with it.
+    max_surrogates : int in [1, 100] or None, default=None
+        How many surrogates a split keeps. None is 5.
+    monotonic_cst : None, default=None
+        Not supported. The boosters have `monotone_constraints`.
+    max_bin : int in [2, 65536] or None, default=None
+        The most bins for a column's values. None tries every distinct value, up to 65,535 a column.
+    categorical_features : names, positions, a mask or None, default=None
+        Columns that hold categories although they are numbers. Text columns always do.
+    device : "auto", "cpu", "cuda" or a numbered GPU such as "cuda:1", default="auto"
+        Where to work. "auto" takes a GPU for a large table, and for data that is already on one.
+    n_jobs : int but not 0 or None, default=None
+        CPU threads. None and -1 are all the cores that this process may use, and -2 all but one.
+    random_state : int >= 0, RandomState or None, default=0
+        Seeds every random choice. A `RandomState` gives a seed, and None draws one from numpy.
+    verbose : int >= 0 or bool, default=0
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    tree_ : a read-only view of the nodes.
+    ccp_alpha_, cv_results_ : the alpha that was used; and under "cv", the `ccp_alphas` tried and their `errors`.
+    device_, n_features_in_, feature_names_in_, n_outputs_ : where the fit ran, and on what.
+    feature_importances_ : each column's fraction of the fall in impurity.
+
+    Examples
+    --------
+    >>> import gpuboost
+    >>> gpuboost.DecisionTreeRegressor().fit([[1], [2], [3], [4]] * 9, [10, 10, 20, 20] * 9).predict([[1], [4]])
+    array([10., 20.])
+    """
+
+    _parameter_table = TREE_PARAMETERS
 
     def __init__(
         self,
         *,
-        criterion: str = "squared_error",
-        splitter: str = "best",
+        criterion: Literal["squared_error", "friedman_mse"] = "squared_error",
+        splitter: Literal["best"] = "best",
         max_depth: int | None = None,
         min_samples_split: float = 2,
         min_samples_leaf: float = 1,
         min_weight_fraction_leaf: float = 0.0,
-        max_features: float | str | None = None,
+        max_features: float | Literal["sqrt", "log2"] | None = None,
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
-        ccp_alpha: float | str = 0.0,
+        ccp_alpha: float | Literal["cv"] = 0.0,
         ccp_folds: int | None = None,
-        missing: str = "learned",
+        missing: Literal["learned", "surrogate"] = "learned",
         max_surrogates: int | None = None,
         monotonic_cst: Any = None,
         max_bin: int | None = None,
@@ -133,26 +175,89 @@ class DecisionTreeRegressor(AveragingRegressor, BaseDecisionTree):
         self._keep_parameters(locals())
 
 
+@saveable
 class DecisionTreeClassifier(AveragingClassifier, BaseDecisionTree):
-    __doc__ = f"A CART tree for one or several columns of labels.\n{_REFERENCE}"
+    """A CART tree for one or several columns of labels.
+
+    Parameters
+    ----------
+    criterion : "gini", "entropy", "log_loss" or "misclassification", default="gini"
+        The impurity.
+    splitter : "best", default="best"
+        "random" is not supported.
+    max_depth : int >= 1 or None, default=None
+        The most levels of splits.
+    min_samples_split : int >= 2 or a float fraction, default=2
+        The fewest rows in a node that is split.
+    min_samples_leaf : int >= 1 or a float fraction, default=1
+        The fewest rows in a leaf.
+    min_weight_fraction_leaf : float in [0, 0.5], default=0.0
+        The least fraction of the total weight in a leaf.
+    max_features : int >= 1, a float fraction, "sqrt", "log2" or None, default=None
+        How many columns each node draws; None is all. If none of them can split it, it draws more.
+    max_leaf_nodes : int >= 2 or None, default=None
+        The most leaves. With a limit, a tree grows best first.
+    min_impurity_decrease : float >= 0, default=0.0
+        A split must lower the tree's weighted impurity by this much. At 0, an impure node may gain nothing.
+    class_weight : "balanced", a mapping, a list of mappings, or None, default=None
+        Multiplies the rows' weights by class. Several outputs take a mapping each.
+    ccp_alpha : float >= 0 or "cv", default=0.0
+        Pruning removes each branch that lowers the risk by no more than this for each leaf that it adds. "cv" chooses
+        the value of least squared error, or fewest mistakes, by cross-validation.
+    prune_criterion : "misclassification" or None, default=None
+        The risk that pruning weighs. None is `criterion`.
+    ccp_folds : int >= 2 or None, default=None
+        The folds for `ccp_alpha="cv"`. None is 10.
+    missing : "learned" or "surrogate", default="learned"
+        A row that lacks a split's column takes the side that was best for such rows, or follows the splits on other
+        columns that agree most with it.
+    max_surrogates : int in [1, 100] or None, default=None
+        How many surrogates a split keeps. None is 5.
+    monotonic_cst : None, default=None
+        Not supported. The boosters have `monotone_constraints`.
+    max_bin : int in [2, 65536] or None, default=None
+        The most bins for a column's values. None tries every distinct value, up to 65,535 a column.
+    categorical_features : names, positions, a mask or None, default=None
+        Columns that hold categories although they are numbers. Text columns always do.
+    device : "auto", "cpu", "cuda" or a numbered GPU such as "cuda:1", default="auto"
+        Where to work. "auto" takes a GPU for a large table, and for data that is already on one.
+    n_jobs : int but not 0 or None, default=None
+        CPU threads. None and -1 are all the cores that this process may use, and -2 all but one.
+    random_state : int >= 0, RandomState or None, default=0
+        Seeds every random choice. A `RandomState` gives a seed, and None draws one from numpy.
+    verbose : int >= 0 or bool, default=0
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    classes_, n_classes_ : the sorted labels, and their number. The other attributes are the regressor's.
+
+    Examples
+    --------
+    >>> import gpuboost
+    >>> gpuboost.DecisionTreeClassifier().fit([[1], [2], [3], [4]] * 9, [0, 0, 1, 1] * 9).predict([[1], [4]])
+    array([0, 1])
+    """
+
+    _parameter_table = TREE_PARAMETERS | FOR_CLASSES
 
     def __init__(
         self,
         *,
-        criterion: str = "gini",
-        splitter: str = "best",
+        criterion: Literal["gini", "entropy", "log_loss", "misclassification"] = "gini",
+        splitter: Literal["best"] = "best",
         max_depth: int | None = None,
         min_samples_split: float = 2,
         min_samples_leaf: float = 1,
         min_weight_fraction_leaf: float = 0.0,
-        max_features: float | str | None = None,
+        max_features: float | Literal["sqrt", "log2"] | None = None,
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
         class_weight: Any = None,
-        ccp_alpha: float | str = 0.0,
-        prune_criterion: str | None = None,
+        ccp_alpha: float | Literal["cv"] = 0.0,
+        prune_criterion: Literal["misclassification"] | None = None,
         ccp_folds: int | None = None,
-        missing: str = "learned",
+        missing: Literal["learned", "surrogate"] = "learned",
         max_surrogates: int | None = None,
         monotonic_cst: Any = None,
         max_bin: int | None = None,

@@ -3,23 +3,23 @@
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 
-from gpuboost.data.dataset import on_host
+from gpuboost.data.placement import on_host
 from gpuboost.data.table import Matrix
 from gpuboost.explain import report
-from gpuboost.explain.ensemble import Ensemble
+from gpuboost.explain.ensemble import Ensemble, ensemble_of
 from gpuboost.explain.report import Report, Section
-from gpuboost.explain.shap import expected_scores
+from gpuboost.explain.shap import expected_scores, explain
 from gpuboost.explain.table import make_table
 from gpuboost.io import xgboost
 from gpuboost.io.files import FilePath
 from gpuboost.trees.forest import Forest
-from gpuboost.trees.prediction import explain, on_host_scores, predict
+from gpuboost.trees.prediction import on_host_scores, predict
 
 
 class NoTreesError(ValueError, AttributeError):
@@ -42,10 +42,6 @@ class Explaining(BaseEstimator):
 
     def _number_leaves(self) -> Forest:
         """A forest whose outputs are each tree's leaf."""
-        raise NotImplementedError
-
-    def _own_values(self, tree: int) -> tuple[np.ndarray, list[str]]:
-        """What a plot shows in the tree's nodes, and what each of those values is for."""
         raise NotImplementedError
 
     def _describe_training(self) -> Section:
@@ -74,7 +70,7 @@ class Explaining(BaseEstimator):
         gains = self.get_importance("gain")
         return gains / (gains.sum() or 1)
 
-    def get_importance(self, kind: str = "gain") -> np.ndarray:
+    def get_importance(self, kind: Literal["gain", "cover", "count"] = "gain") -> np.ndarray:
         """For each column, the total "gain" of its splits, their total "cover", or their "count"."""
         return self._ensemble.importances(kind)
 
@@ -136,3 +132,6 @@ class Explaining(BaseEstimator):
         What the format cannot hold raises a `ValueError`, and thresholds that collide in float32 warn.
         """
         xgboost.export(self._ensemble, path, self._probability_scale())
+
+
+ensemble_of.register(Explaining, lambda model: model._ensemble)

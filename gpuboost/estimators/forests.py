@@ -4,7 +4,7 @@ import warnings
 from contextlib import ExitStack
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import sklearn
@@ -15,44 +15,22 @@ from gpuboost.cart.draws import Draws
 from gpuboost.cart.fitted import FittedCarts
 from gpuboost.cart.forests import grow_forest, pick_classes, predict_out_of_bag
 from gpuboost.cart.growing import prepare_problem
-from gpuboost.cart.settings import check_cart_parameters, read_cart_settings
+from gpuboost.cart.settings import read_cart_settings
+from gpuboost.cart.training import CartTraining
 from gpuboost.cart.walking import LeafFinder
-from gpuboost.data.dataset import on_host
+from gpuboost.data.labels import Inputs
+from gpuboost.data.placement import on_host
+from gpuboost.estimators.base import restarts_on_cpu, saveable
 from gpuboost.estimators.cart import (
     AveragingClassifier,
     AveragingRegressor,
     CartModel,
-    CartTraining,
     name_classes,
 )
-from gpuboost.estimators.cart_reference import DATA_PARAMETERS, TREE_PARAMETERS
 from gpuboost.estimators.decision_trees import BaseDecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 from gpuboost.estimators.members import Members
-from gpuboost.estimators.restarting import restarts_on_cpu
 from gpuboost.estimators.tree_view import mark_paths
-
-_REFERENCE = f"""
-    Parameters
-    ----------
-    n_estimators : int, default=100
-        The number of trees.
-{TREE_PARAMETERS}    ccp_alpha : float, default=0
-        Prunes each tree, as in `DecisionTreeRegressor`.
-    bootstrap : bool, default=True
-        Whether rows are drawn with replacement, each with a chance in proportion to its weight.
-    max_samples : int, float or None, default=None
-        The draws for each tree, or their share of the rows. None is as many as there are rows. Without `bootstrap`
-        this is pasting: distinct rows, drawn evenly, that keep their weights.
-    oob_score : bool or function, default=False
-        Whether to predict each row by the trees that left it out. A function (y_true, y_pred) replaces R² or accuracy.
-    voting : {{"soft", "hard"}}, default="soft"
-        Classifier: whether the trees' class shares are averaged, or their votes.
-    warm_start : bool, default=False
-        Whether `fit` adds to the fitted forest, up to `n_estimators` trees in all.
-{DATA_PARAMETERS}    estimators_, estimators_samples_ : the trees, read-only, and the rows that each drew.
-    oob_score_, oob_prediction_, oob_decision_function_ : with `oob_score`; NaN for a row that no tree left out.
-    oob_errors_ : the out-of-bag mean squared error, or share of mistakes, after each tree.
-"""
+from gpuboost.parameters.cart import FOR_CLASSES, FOREST_PARAMETERS
 
 
 class BaseForest(CartModel):
@@ -65,14 +43,12 @@ class BaseForest(CartModel):
     @restarts_on_cpu
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Grow the trees, on a table or a `Dataset`. If this fails, an earlier fit is left as it was."""
-        check_cart_parameters(vars(self), is_classifier(self))
-        if not (isinstance(self.oob_score, bool | np.bool_) or callable(self.oob_score)):
-            raise ValueError(f"oob_score must be True, False or a function, not {self.oob_score!r}.")
+        self._check_parameters()
         earlier = self._fitted if self.warm_start and self.__sklearn_is_fitted__() else None
         if earlier is not None:
             self._check_continuation(len(earlier.carts), self.n_estimators, self._bin_limit)
         with ExitStack() as clean_up:
-            training = self._read_training(X, y, sample_weight, vars(self), earlier, clean_up)
+            training = self._read_training(Inputs(X, y, sample_weight), vars(self), earlier, clean_up)
             outcome, draws, carts = training.outcome, self._plan_draws(training), list(earlier.carts if earlier else ())
             is_traceable = earlier is None or _draw_alike(draws, earlier.draws)
             if self.oob_score and not is_traceable:
@@ -85,13 +61,12 @@ class BaseForest(CartModel):
             if trees := range(len(carts), int(self.n_estimators)):
                 grown = grow_forest(training.backend, training.bins, problem, draws, trees, self.n_jobs, clean_up)
                 carts += self._show_progress(grown, len(trees), training)
-            fitted = self._describe_fit(
-                training,
+            fitted = training.describe_fit(
                 carts,
                 votes_hard=vars(self).get("voting") == "hard",
-                cuts=training.dataset._cuts,
+                cuts=training.table.cuts,
                 draws=draws if is_traceable else None,
-                kept_rows=training.rows.kept,
+                kept_rows=training.labels.kept_rows,
             )
             if self.oob_score:
                 fitted = replace(fitted, attributes=self._judge_out_of_bag(fitted, training, draws))
@@ -183,19 +158,84 @@ def _stack_outputs(shares: np.ndarray, value_starts: np.ndarray) -> np.ndarray:
     return np.stack([np.pad(part, [(0, 0), (0, width - part.shape[1])]) for part in parts], axis=2)
 
 
+@saveable
 class RandomForestRegressor(AveragingRegressor, BaseForest):
-    __doc__ = f"The mean of many trees, each grown on a sample of the rows.\n{_REFERENCE}"
+    """The mean of many trees, each grown on a sample of the rows.
+
+    Parameters
+    ----------
+    n_estimators : int >= 1, default=100
+        The number of trees.
+    criterion : "squared_error" or "friedman_mse", default="squared_error"
+        The impurity. Both choose the same splits.
+    max_depth : int >= 1 or None, default=None
+        The most levels of splits.
+    min_samples_split : int >= 2 or a float fraction, default=2
+        The fewest rows in a node that is split.
+    min_samples_leaf : int >= 1 or a float fraction, default=1
+        The fewest rows in a leaf.
+    min_weight_fraction_leaf : float in [0, 0.5], default=0.0
+        The least fraction of the total weight in a leaf.
+    max_features : int >= 1, a float fraction, "sqrt", "log2" or None, default=1.0
+        How many columns each node draws; None is all. If none of them can split it, it draws more.
+    max_leaf_nodes : int >= 2 or None, default=None
+        The most leaves. With a limit, a tree grows best first.
+    min_impurity_decrease : float >= 0, default=0.0
+        A split must lower the tree's weighted impurity by this much. At 0, an impure node may gain nothing.
+    bootstrap : bool, default=True
+        Whether rows are drawn with replacement, each in proportion to its weight.
+    max_samples : int >= 1, a float fraction or None, default=None
+        The draws for each tree. None is as many as there are rows. Without `bootstrap` this is pasting: distinct rows,
+        drawn evenly, that keep their weights.
+    oob_score : True, False or a function, default=False
+        Whether to predict each row by the trees that left it out. A function of `(y_true, y_pred)` replaces R² or
+        accuracy.
+    warm_start : bool, default=False
+        Whether `fit` adds to the forest, up to `n_estimators` trees in all.
+    ccp_alpha : float >= 0, default=0.0
+        Prunes each tree, as it does a single one.
+    monotonic_cst : None, default=None
+        Not supported. The boosters have `monotone_constraints`.
+    max_bin : int in [2, 65536] or None, default=256
+        The most bins for a column's values. None tries every distinct value, up to 65,535 a column.
+    categorical_features : names, positions, a mask or None, default=None
+        Columns that hold categories although they are numbers. Text columns always do.
+    device : "auto", "cpu", "cuda" or a numbered GPU such as "cuda:1", default="auto"
+        Where to work. "auto" takes a GPU for a large table, and for data that is already on one.
+    n_jobs : int but not 0 or None, default=None
+        CPU threads. None and -1 are all the cores that this process may use, and -2 all but one.
+    random_state : int >= 0, RandomState or None, default=0
+        Seeds every random choice. A `RandomState` gives a seed, and None draws one from numpy.
+    verbose : int >= 0 or bool, default=0
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    estimators_, estimators_samples_ : the trees, read-only, and the rows that each drew.
+    oob_score_, oob_prediction_ : with `oob_score`. A row that no tree left out has NaN.
+    oob_errors_ : the out-of-bag mean squared error, or fraction of mistakes, after each tree.
+    device_, n_features_in_, feature_names_in_, n_outputs_ : where the fit ran, and on what.
+    feature_importances_ : each column's fraction of the fall in impurity.
+
+    Examples
+    --------
+    >>> import gpuboost
+    >>> gpuboost.RandomForestRegressor().fit([[1], [2], [3], [4]] * 9, [10, 10, 20, 20] * 9).predict([[1], [4]])
+    array([10., 20.])
+    """
+
+    _parameter_table = FOREST_PARAMETERS
 
     def __init__(
         self,
         n_estimators: int = 100,
         *,
-        criterion: str = "squared_error",
+        criterion: Literal["squared_error", "friedman_mse"] = "squared_error",
         max_depth: int | None = None,
         min_samples_split: float = 2,
         min_samples_leaf: float = 1,
         min_weight_fraction_leaf: float = 0.0,
-        max_features: float | str | None = 1.0,
+        max_features: float | Literal["sqrt", "log2"] | None = 1.0,
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
         bootstrap: bool = True,
@@ -214,26 +254,92 @@ class RandomForestRegressor(AveragingRegressor, BaseForest):
         self._keep_parameters(locals())
 
 
+@saveable
 class RandomForestClassifier(AveragingClassifier, BaseForest):
-    __doc__ = f"The vote of many trees, each grown on a sample of the rows and with some of the columns.\n{_REFERENCE}"
+    """The vote of many trees, each grown on a sample of the rows and with some of the columns.
+
+    Parameters
+    ----------
+    n_estimators : int >= 1, default=100
+        The number of trees.
+    criterion : "gini", "entropy", "log_loss" or "misclassification", default="gini"
+        The impurity.
+    max_depth : int >= 1 or None, default=None
+        The most levels of splits.
+    min_samples_split : int >= 2 or a float fraction, default=2
+        The fewest rows in a node that is split.
+    min_samples_leaf : int >= 1 or a float fraction, default=1
+        The fewest rows in a leaf.
+    min_weight_fraction_leaf : float in [0, 0.5], default=0.0
+        The least fraction of the total weight in a leaf.
+    max_features : int >= 1, a float fraction, "sqrt", "log2" or None, default="sqrt"
+        How many columns each node draws; None is all. If none of them can split it, it draws more.
+    max_leaf_nodes : int >= 2 or None, default=None
+        The most leaves. With a limit, a tree grows best first.
+    min_impurity_decrease : float >= 0, default=0.0
+        A split must lower the tree's weighted impurity by this much. At 0, an impure node may gain nothing.
+    bootstrap : bool, default=True
+        Whether rows are drawn with replacement, each in proportion to its weight.
+    max_samples : int >= 1, a float fraction or None, default=None
+        The draws for each tree. None is as many as there are rows. Without `bootstrap` this is pasting: distinct rows,
+        drawn evenly, that keep their weights.
+    oob_score : True, False or a function, default=False
+        Whether to predict each row by the trees that left it out. A function of `(y_true, y_pred)` replaces R² or
+        accuracy.
+    warm_start : bool, default=False
+        Whether `fit` adds to the forest, up to `n_estimators` trees in all.
+    voting : "soft" or "hard", default="soft"
+        Whether the members' probabilities are averaged, or their votes.
+    class_weight : "balanced", a mapping, a list of mappings, or None, default=None
+        Multiplies the rows' weights by class. Several outputs take a mapping each.
+    ccp_alpha : float >= 0, default=0.0
+        Prunes each tree, as it does a single one.
+    monotonic_cst : None, default=None
+        Not supported. The boosters have `monotone_constraints`.
+    max_bin : int in [2, 65536] or None, default=256
+        The most bins for a column's values. None tries every distinct value, up to 65,535 a column.
+    categorical_features : names, positions, a mask or None, default=None
+        Columns that hold categories although they are numbers. Text columns always do.
+    device : "auto", "cpu", "cuda" or a numbered GPU such as "cuda:1", default="auto"
+        Where to work. "auto" takes a GPU for a large table, and for data that is already on one.
+    n_jobs : int but not 0 or None, default=None
+        CPU threads. None and -1 are all the cores that this process may use, and -2 all but one.
+    random_state : int >= 0, RandomState or None, default=0
+        Seeds every random choice. A `RandomState` gives a seed, and None draws one from numpy.
+    verbose : int >= 0 or bool, default=0
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    classes_, n_classes_ : the sorted labels, and their number.
+    oob_decision_function_ : in place of `oob_prediction_`. The other attributes are the regressor's.
+
+    Examples
+    --------
+    >>> import gpuboost
+    >>> gpuboost.RandomForestClassifier().fit([[1], [2], [3], [4]] * 9, [0, 0, 1, 1] * 9).predict([[1], [4]])
+    array([0, 1])
+    """
+
+    _parameter_table = FOREST_PARAMETERS | FOR_CLASSES
 
     def __init__(
         self,
         n_estimators: int = 100,
         *,
-        criterion: str = "gini",
+        criterion: Literal["gini", "entropy", "log_loss", "misclassification"] = "gini",
         max_depth: int | None = None,
         min_samples_split: float = 2,
         min_samples_leaf: float = 1,
         min_weight_fraction_leaf: float = 0.0,
-        max_features: float | str | None = "sqrt",
+        max_features: float | Literal["sqrt", "log2"] | None = "sqrt",
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
         bootstrap: bool = True,
         max_samples: float | None = None,
         oob_score: Any = False,
         warm_start: bool = False,
-        voting: str = "soft",
+        voting: Literal["soft", "hard"] = "soft",
         class_weight: Any = None,
         ccp_alpha: float = 0.0,
         monotonic_cst: Any = None,

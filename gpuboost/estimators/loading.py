@@ -3,40 +3,35 @@
 import os
 from typing import Any
 
-from gpuboost.estimators.adaboost import AdaBoostClassifier
-from gpuboost.estimators.boosting import GradientBoostingClassifier, GradientBoostingRegressor
-from gpuboost.estimators.decision_trees import DecisionTreeClassifier, DecisionTreeRegressor
-from gpuboost.estimators.forests import RandomForestClassifier, RandomForestRegressor
-from gpuboost.estimators.tree_model import naming_the_source
+from gpuboost.estimators.base import SAVEABLE_KINDS, naming_the_source
 from gpuboost.io import container
 from gpuboost.io.files import FilePath
-
-_KINDS = {
-    kind.__name__: kind
-    for kind in (
-        AdaBoostClassifier,
-        DecisionTreeClassifier,
-        DecisionTreeRegressor,
-        GradientBoostingClassifier,
-        GradientBoostingRegressor,
-        RandomForestClassifier,
-        RandomForestRegressor,
-    )
-}
+from gpuboost.io.migrations import migrate
 
 
 def load(path: FilePath) -> Any:
     """Open a file that a model's `save` wrote, in this or any earlier release. No code in it is run.
 
-    A file that is cut short, corrupt, or of a newer format raises a `ValueError`.
+    Parameters
+    ----------
+    path : str or path
+        A file that is cut short, corrupt, or of a newer format raises a `ValueError`.
+
+    Examples
+    --------
+    >>> import gpuboost
+    >>> gpuboost.DecisionTreeRegressor().fit([[1], [2]], [10, 20]).save("tree.gpuboost")
+    >>> gpuboost.load("tree.gpuboost").predict([[2]])
+    array([20.])
     """
     with naming_the_source(repr(os.fspath(path))):
-        _, state = container.read(path)
+        version, state = container.read(path)
+        migrate(version, state["parameters"], state["fitted"])
         return _build(state)._restore(state["fitted"])
 
 
 def _build(state: dict[str, Any]) -> Any:
-    kind, parameters = _KINDS[state["kind"]], dict(state["parameters"])
+    parameters = dict(state["parameters"])
     if parameters.get("estimator") is not None:
         parameters["estimator"] = _build(parameters["estimator"])
-    return kind(**parameters)
+    return SAVEABLE_KINDS[state["kind"]](**parameters)

@@ -12,25 +12,18 @@ from sklearn.utils import check_random_state
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
-from gpuboost.data.dataset import on_host, read_weighted_rows
-from gpuboost.data.holdout import hold_out
+from gpuboost.data.holdout import Split, hold_out
+from gpuboost.data.labels import Inputs, Labels, Target, TargetReader, read_classes, read_labels, read_numbers
+from gpuboost.data.placement import on_host
 from gpuboost.data.slicing import align_table, as_sliceable, is_frame, name_columns, take_rows
-from gpuboost.data.targets import read_labels, read_numeric_target, several_columns
-from gpuboost.parameters.ranges import Range, check_ranges
+from gpuboost.data.targets import several_columns
+from gpuboost.parameters.ranges import Range, check_value
 
-_REFERENCE = """
 
-    It has the parameters and attributes of scikit-learn's class of this name. With `passthrough`, a DataFrame
-    reaches the final estimator as a DataFrame.
-
-    Parameters
-    ----------
-    holdout : float or None, default=None
-        Blend in place of stacking out of fold: the estimators are fitted once, without this share of the rows, and
-        the final estimator on their predictions for it.
-    random_state : int, RandomState or None, default=0
-        Chooses those rows.
-    """
+def _read_as_given(y: Any, n_rows: int, kept_rows: np.ndarray | None, known: Any) -> Target:
+    """scikit-learn reads several columns of labels itself."""
+    values = np.asarray(y)
+    return Target(values if kept_rows is None else values[kept_rows], values.shape[1])
 
 
 class _Stacking(BaseEstimator):
@@ -43,48 +36,48 @@ class _Stacking(BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the estimators, and the final one on their predictions. A failure leaves an earlier fit as it was."""
-        check_ranges(vars(self), {"holdout": Range(Real, 0, 1, excluded=0, allows_none=True)})
+        check_value("holdout", self.holdout, Range(Real, 0, 1, excluded=(0,), also=(None,)))
         if self.holdout is not None and (self.holdout == 1 or self.cv is not None):
             raise ValueError("holdout must be below 1, and takes the place of cv, which must then be None.")
-        table, y = as_sliceable(X), on_host(y)
-        n_rows, codes = table.shape[0], None
-        rows = read_weighted_rows(sample_weight, n_rows)
-        kept = np.arange(n_rows) if rows.kept is None else rows.kept
-        if not is_classifier(self):
-            targets = read_numeric_target(y, n_rows)[kept]
-        elif self.holdout is None and several_columns(y):
-            targets = np.asarray(y)[kept]
-        else:
-            classes, codes = read_labels(y, n_rows, rows.kept)
-            targets = classes[codes]
-        table, weights = table if rows.kept is None else take_rows(table, kept), rows.weights
+        table = as_sliceable(X)
+        n_rows = table.shape[0]
+        y = on_host(y)
+        read_target: TargetReader = read_numbers
+        if is_classifier(self):
+            read_target = _read_as_given if self.holdout is None and several_columns(y) else read_classes
+        labels = read_labels(Inputs(X, y, sample_weight), n_rows, read_target)
+        kept = labels.kept_rows
+        table = table if kept is None else take_rows(table, kept)
 
         twin = copy.copy(self)
         twin._schema = name_columns(table)
         twin.__dict__.pop("feature_names_in_", None)
-        if rows.kept is not None and isinstance(self.cv, list | tuple):  # its rows are numbered as in X
+        if kept is not None and isinstance(self.cv, list | tuple):  # its rows are numbered as in X
             twin.cv = [
                 tuple(np.flatnonzero(np.isin(kept, np.arange(n_rows)[side])) for side in fold) for fold in self.cv
             ]
         if self.holdout is not None:
-            first, held = self._hold_out(len(targets), codes, self.holdout)
-            part = take_rows(table, first), (targets if codes is None else codes)[first]
-            twin.estimators, twin.cv = self._fit_estimators(*part, _weighing(weights, first)), "prefit"
-            table, targets, weights = take_rows(table, held), targets[held], None if weights is None else weights[held]
-        super(_Stacking, twin).fit(table, targets, **_weighing(weights, ...))
+            first, held = self._hold_out(labels, self.holdout)
+            twin.estimators = self._fit_estimators(take_rows(table, first), labels.take(first))
+            twin.cv = "prefit"
+            table, labels = take_rows(table, held), labels.take(held)
+        super(_Stacking, twin).fit(table, labels.given_values, **_weighing(labels))
         self.__dict__ = vars(twin) | {"estimators": self.estimators, "cv": self.cv}
         return self
 
-    def _hold_out(self, n_rows: int, codes: np.ndarray | None, share: float) -> tuple[np.ndarray, np.ndarray]:
+    def _hold_out(self, labels: Labels, fraction: float) -> Split:
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        first, held = hold_out(n_rows, codes, share, seed, "holdout")
-        if codes is not None and len(np.unique(codes[held])) <= codes.max():
-            raise ValueError(f"holdout={share} holds out no row of the rarest class. Raise it, or stack out of fold.")
+        first, held = hold_out(labels, fraction, seed, "holdout")
+        if len(np.unique(labels.values[held])) < labels.n_classes:
+            raise ValueError(
+                f"holdout={fraction} holds out no row of the rarest class. Raise it, or stack out of fold."
+            )
         return first, held
 
-    def _fit_estimators(self, X: Any, y: np.ndarray, weighing: dict[str, Any]) -> list[tuple[str, Any]]:
+    def _fit_estimators(self, X: Any, labels: Labels) -> list[tuple[str, Any]]:
         names, estimators = self._validate_estimators()
-        fits = (delayed(_fit_unless_dropped)(estimator, X, y, weighing) for estimator in estimators)
+        y = labels.values if labels.classes is None else labels.values.astype(np.int32)
+        fits = (delayed(_fit_unless_dropped)(estimator, X, y, _weighing(labels)) for estimator in estimators)
         return list(zip(names, Parallel(n_jobs=self.n_jobs)(fits), strict=True))
 
     def transform(self, X: Any) -> Any:
@@ -110,8 +103,8 @@ class _Stacking(BaseEstimator):
         ].to_native()
 
 
-def _weighing(weights: np.ndarray | None, rows: Any) -> dict[str, np.ndarray]:
-    return {} if weights is None else {"sample_weight": weights[rows]}
+def _weighing(labels: Labels) -> dict[str, np.ndarray]:
+    return {} if labels.weights is None else {"sample_weight": labels.weights}
 
 
 def _fit_unless_dropped(estimator: Any, X: Any, y: np.ndarray, weighing: dict[str, Any]) -> Any:
@@ -119,7 +112,27 @@ def _fit_unless_dropped(estimator: Any, X: Any, y: np.ndarray, weighing: dict[st
 
 
 class StackingRegressor(_Stacking, ensemble.StackingRegressor):
-    __doc__ = f"A final regressor on the predictions of several others.{_REFERENCE}"
+    """A final regressor on the predictions of several others.
+
+    With `passthrough`, a DataFrame reaches the final estimator as a DataFrame.
+
+    Parameters
+    ----------
+    estimators : list of (name, estimator)
+        The parameters not listed here, and the attributes, are those of scikit-learn's `StackingRegressor`.
+    holdout : float or None, default=None
+        Blend in place of stacking out of fold: the estimators are fitted once, without this fraction of the rows,
+        and the final estimator on their predictions for it.
+    random_state : int, RandomState or None, default=0
+        Chooses those rows.
+
+    Examples
+    --------
+    >>> import gpuboost
+    >>> stack = gpuboost.StackingRegressor([("tree", gpuboost.DecisionTreeRegressor())])
+    >>> stack.fit([[1], [2], [3], [4]] * 9, [10, 10, 20, 20] * 9).predict([[1], [4]]).round()
+    array([10., 20.])
+    """
 
     def __init__(
         self,
@@ -138,7 +151,27 @@ class StackingRegressor(_Stacking, ensemble.StackingRegressor):
 
 
 class StackingClassifier(_Stacking, ensemble.StackingClassifier):
-    __doc__ = f"A final classifier on the predictions of several others.{_REFERENCE}"
+    """A final classifier on the predictions of several others.
+
+    With `passthrough`, a DataFrame reaches the final estimator as a DataFrame.
+
+    Parameters
+    ----------
+    estimators : list of (name, estimator)
+        The parameters not listed here, and the attributes, are those of scikit-learn's `StackingClassifier`.
+    holdout : float or None, default=None
+        Blend in place of stacking out of fold: the estimators are fitted once, without this fraction of the rows,
+        and the final estimator on their predictions for it.
+    random_state : int, RandomState or None, default=0
+        Chooses those rows.
+
+    Examples
+    --------
+    >>> import gpuboost
+    >>> stack = gpuboost.StackingClassifier([("tree", gpuboost.DecisionTreeClassifier())])
+    >>> stack.fit([[1], [2], [3], [4]] * 9, [0, 0, 1, 1] * 9).predict([[1], [4]])
+    array([0, 1])
+    """
 
     def __init__(
         self,

@@ -1,17 +1,15 @@
 """Any fitted estimator's trees, in the one form that explanations and exports read."""
 
-from functools import cached_property
-from typing import Any, Literal
+from functools import cached_property, singledispatch
+from typing import Any
 
 import numpy as np
 
 from gpuboost.data.schema import Schema
 from gpuboost.data.target_statistics import columns_of_features
 from gpuboost.formulas.records import NONE
+from gpuboost.objectives.links import Link
 from gpuboost.trees.forest import Forest
-
-# From raw scores to predictions. "sorted" is for several quantiles.
-Link = Literal["identity", "sorted", "exp", "logistic", "softmax"]
 
 
 class Ensemble:
@@ -21,10 +19,22 @@ class Ensemble:
     """
 
     def __init__(self, forest: Forest, walked: Forest, schema: Schema, score_names: list[str], link: Link) -> None:
-        self.forest, self.walked, self.schema, self.score_names, self.link = forest, walked, schema, score_names, link
+        self.forest = forest
+        self.walked = walked
+        self.schema = schema
+        self.score_names = score_names
+        self.link = link
+        # Each tree's own node values and their names, if those are not just what it adds to the scores.
+        self.own_values: tuple[list[np.ndarray], list[str]] | None = None
         self.names = schema.names or tuple(f"x{position}" for position in range(schema.n_columns))
         self.roots = np.cumsum(forest.trees["n_nodes"]) - forest.trees["n_nodes"]
         self.is_split = forest.nodes["feature"] != NONE
+
+    def values_to_show(self, tree: int) -> tuple[np.ndarray, list[str]]:
+        """In the tree's nodes, with what each of those values is for."""
+        if self.own_values is not None:
+            return self.own_values[0][tree], self.own_values[1]
+        return self.forest.values[self.roots[tree] :], self.score_names[self.forest.trees["output"][tree] :]
 
     @cached_property
     def columns(self) -> np.ndarray:
@@ -58,3 +68,11 @@ class Ensemble:
             raise ValueError(f'kind must be "gain", "cover" or "count", not {kind!r}.')
         amounts = None if kind == "count" else self.forest.nodes[kind][self.is_split]
         return np.bincount(self.columns[self.is_split], amounts, len(self.names)).astype(np.float64)
+
+
+@singledispatch
+def ensemble_of(model: Any) -> Ensemble:
+    """The estimators register here how to find theirs."""
+    raise TypeError(
+        f"model must be one of gpuboost's boosters, trees, forests or AdaBoost, not a {type(model).__name__}."
+    )

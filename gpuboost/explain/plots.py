@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
+from gpuboost.explain.ensemble import ensemble_of
 from gpuboost.explain.report import printable
-from gpuboost.parameters.ranges import Range, check_ranges
+from gpuboost.parameters.ranges import Range, check_value
 
 AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
@@ -25,17 +26,28 @@ def shorten(text: Any, length: int) -> str:
     return text if len(text) <= length else f"{text[: length - 1]}…"
 
 
-def ensemble_of(model: Any) -> Any:
-    if not hasattr(type(model), "_ensemble"):
-        raise TypeError(
-            f"model must be one of gpuboost's boosters, trees, forests or AdaBoost, not a {type(model).__name__}."
-        )
-    return model._ensemble
+def plot_importance(
+    model: Any, kind: Literal["gain", "cover", "count"] = "gain", *, max_features: int | None = 20, ax: Any = None
+) -> Any:
+    """Draw the most important columns as bars, and return the matplotlib axes.
 
+    Parameters
+    ----------
+    model : a fitted booster, tree, forest or AdaBoost
+    kind : {"gain", "cover", "count"}, default="gain"
+        As for `get_importance`.
+    max_features : int or None, default=20
+        The most bars.
+    ax : matplotlib axes, optional
+        By default, those of a new figure.
 
-def plot_importance(model: Any, kind: str = "gain", *, max_features: int | None = 20, ax: Any = None) -> Any:
-    """Draw the most important columns as bars, by "gain", "cover" or "count". Returns the matplotlib axes."""
-    check_ranges({"max_features": max_features}, {"max_features": Range(Integral, 1, allows_none=True)})
+    Examples
+    --------
+    >>> import gpuboost
+    >>> model = gpuboost.GradientBoostingRegressor().fit([[1], [2], [3], [4]] * 9, [10, 10, 20, 20] * 9)
+    >>> gpuboost.plot_importance(model).figure.savefig("importance.png")
+    """
+    check_value("max_features", max_features, Range(Integral, 1, also=(None,)))
     ensemble = ensemble_of(model)
     totals = ensemble.importances(kind)
     top = np.argsort(-totals, kind="stable")[:max_features][::-1]
@@ -50,8 +62,19 @@ def plot_importance(model: Any, kind: str = "gain", *, max_features: int | None 
 def plot_history(source: Any, metric: str | None = None, *, ax: Any = None) -> Any:
     """Draw a metric against the rounds or trees, and return the matplotlib axes.
 
-    `source` is a fitted booster, the result of `cv`, a forest with `oob_score`, or an AdaBoost. `metric` is by default
-    the last that was measured.
+    Parameters
+    ----------
+    source : a fitted booster, the result of `cv`, a forest with `oob_score`, or an AdaBoost
+    metric : str, optional
+        By default, the last that was measured.
+    ax : matplotlib axes, optional
+        By default, those of a new figure.
+
+    Examples
+    --------
+    >>> import gpuboost
+    >>> model = gpuboost.GradientBoostingRegressor().fit([[1], [2], [3], [4]] * 9, [10, 10, 20, 20] * 9)
+    >>> gpuboost.plot_history(model).figure.savefig("history.png")
     """
     curves = list(_list_curves(source))
     if not curves:

@@ -1,11 +1,36 @@
 """Preparing a model for TreeSHAP."""
 
-import numpy as np
+from typing import Any
 
+import numpy as np
+from scipy.sparse import issparse
+
+from gpuboost.backends import tuning
+from gpuboost.backends.opening import open_backend
+from gpuboost.backends.protocol import Array, Backend
+from gpuboost.data.table import Matrix
 from gpuboost.explain.ensemble import Ensemble
 from gpuboost.formulas.compiling import entry_point
 from gpuboost.formulas.records import NONE
 from gpuboost.formulas.shap import EDGE, Explainer, count_lines
+from gpuboost.trees.prediction import home_of, try_gpu
+
+
+def explain(ensemble: Ensemble, matrix: Matrix, device: str, n_jobs: int | None) -> Any:
+    matrix = matrix.toarray() if issparse(matrix) else matrix  # the result is as large
+    n_scores = len(ensemble.forest.base_scores)
+    shape = (*matrix.shape, n_scores) if n_scores > 1 else matrix.shape
+    explainer, n_lines = make_explainer(ensemble)
+
+    def work(backend: Backend) -> Array:
+        return backend.explain(matrix, explainer, n_lines, shape)
+
+    home = home_of(matrix)
+    repays_upload = home == "cpu" and len(matrix) >= tuning.current.min_gpu_explained_rows
+    if repays_upload and (values := try_gpu(work, device, n_jobs)) is not None:
+        return values
+    with open_backend(home, n_jobs) as backend:
+        return work(backend)
 
 
 def make_explainer(ensemble: Ensemble) -> tuple[Explainer, int]:

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.explain.ensemble import Ensemble
-from gpuboost.explain.plots import AS_TEXT, ensemble_of, open_axes, shorten
+from gpuboost.explain.ensemble import Ensemble, ensemble_of
+from gpuboost.explain.plots import AS_TEXT, open_axes, shorten
 from gpuboost.formulas.records import NONE
-from gpuboost.parameters.ranges import Range, check_ranges
+from gpuboost.parameters.ranges import Range, check_value
 
 _COLUMN_INCHES, _LINE_INCHES, _FONT_SIZE, _CHARACTERS = 2.6, 0.62, 9.0, 26
 _BOX_WIDTH, _BOX_HEIGHT = 0.74, 0.84  # of a column and of a line; the rest is for edges
@@ -27,10 +27,25 @@ def plot_tree(model: Any, tree: int = 0, *, max_depth: int = 4, ax: Any = None) 
 
     The upper branch answers yes. A dashed branch is the one that missing values take, where no surrogate tells.
     A booster's leaf shows what it adds to the raw score; any other shows its own mean, or its class shares.
+
+    Parameters
+    ----------
+    model : a fitted booster, tree, forest or AdaBoost
+    tree : int, default=0
+        Its number, as in `trees_table`.
+    max_depth : int, default=4
+    ax : matplotlib axes, optional
+        By default, those of a new figure.
+
+    Examples
+    --------
+    >>> import gpuboost
+    >>> model = gpuboost.GradientBoostingRegressor().fit([[1], [2], [3], [4]] * 9, [10, 10, 20, 20] * 9)
+    >>> gpuboost.plot_tree(model).figure.savefig("tree.png")
     """
     ensemble = ensemble_of(model)
-    limits = {"tree": Range(Integral, 0, len(ensemble.roots) - 1), "max_depth": Range(Integral, 0, _MOST_DEPTH)}
-    check_ranges({"tree": tree, "max_depth": max_depth}, limits)
+    check_value("tree", tree, Range(Integral, 0, len(ensemble.roots) - 1))
+    check_value("max_depth", max_depth, Range(Integral, 0, _MOST_DEPTH))
     root, boxes = int(ensemble.roots[tree]), list[_Box]()
     _lay_out(ensemble.forest.nodes[root:], 0, 0, max_depth, boxes)
     n_columns, n_lines = max(box.depth for box in boxes) + 1, sum(not box.children for box in boxes)
@@ -38,7 +53,7 @@ def plot_tree(model: Any, tree: int = 0, *, max_depth: int = 4, ax: Any = None) 
     ax.set(xlim=(-0.5, n_columns - 0.5), ylim=(n_lines - 0.5, -0.5))
     ax.set_axis_off()
 
-    values, names = model._own_values(tree)
+    values, names = ensemble.values_to_show(tree)
     texts = []
     for box in boxes:
         node, is_split = ensemble.forest.nodes[root + box.node], ensemble.is_split[root + box.node]

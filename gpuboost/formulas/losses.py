@@ -1,63 +1,99 @@
-"""Derivatives of each loss with respect to the raw score, and the links from scores to probabilities."""
+"""Each loss at a raw score, with its derivatives. A caller that drops part of a result does not pay for it."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuboost.formulas.compiling import formula
-from gpuboost.formulas.floats import exp
-from gpuboost.formulas.pointers import Float32s, Float64s
+from gpuboost.formulas.floats import exp, log
+from gpuboost.formulas.links import both_probabilities
+from gpuboost.formulas.pointers import Float32s
 
-SQUARED_ERROR, LOGISTIC, SOFTMAX, TWEEDIE, QUANTILE, HUBER, GIVEN = range(7)  # given: Python sets the derivatives
+# Losses of one score at a time, which `score_loss` tells apart.
+SQUARED_ERROR, LOGISTIC, TWEEDIE, QUANTILE, HUBER, EXPECTILE, N_SCORE_LOSSES = range(7)
+SOFTMAX = -1  # of all a row's scores at once
+GIVEN = -2  # Python sets the derivatives
 
 _SPLITTER = 2.0**33 + 1.0
 _MIN_HESSIAN = 1e-16  # a leaf of rows that are all certain must not divide by zero
 _TINY = 1e-37  # likewise, where hessians have the target's scale; float32 still holds it
 
 
-@formula
-def squared_error_derivatives(score: float, target: float) -> tuple[float, float]:
-    """Of (score - target)**2 / 2."""
-    return score - target, 1.0
+class LossAtScore(NamedTuple):
+    value: float
+    gradient: float
+    hessian: float
 
 
 @formula
-def quantile_derivatives(score: float, target: float, level: float) -> tuple[float, float]:
-    """Of the pinball loss. It has no curvature; a hessian of 1 makes splits fit its gradient by least squares."""
-    return (1.0 - level if score > target else -level if score < target else 0.0), 1.0
+def score_loss(code: int, score: float, target: float, parameter: float) -> LossAtScore:
+    """The one branch on a loss's code, for both devices. An unknown code gives NaN, which ends a fit."""
+    if code == SQUARED_ERROR:
+        return squared_error(score, target)
+    if code == LOGISTIC:
+        return logistic_loss(score, target)
+    if code == TWEEDIE:
+        return tweedie_loss(score, target, parameter)
+    if code == QUANTILE:
+        return pinball_loss(score, target, parameter)
+    if code == HUBER:
+        return huber_loss(score, target, parameter)
+    if code == EXPECTILE:
+        return expectile_loss(score, target, parameter)
+    return LossAtScore(np.nan, np.nan, np.nan)
 
 
 @formula
-def huber_derivatives(score: float, target: float, slope: float) -> tuple[float, float]:
-    """Of a loss that is squared within `slope` of the target and linear beyond. The hessian is 1, as for quantiles."""
+def squared_error(score: float, target: float) -> LossAtScore:
     excess = score - target
-    return (slope if excess > slope else -slope if excess < -slope else excess), 1.0
+    return LossAtScore(0.5 * excess * excess, excess, 1.0)
 
 
 @formula
-def write_ascending(scores: Float64s, n_scores: int, ascending: Float64s) -> None:
-    """Sorting one row's quantiles keeps them from crossing, and never raises their loss."""
-    for output in range(n_scores):
-        place = output
-        while place and ascending[place - 1] > scores[output]:
-            ascending[place] = ascending[place - 1]
-            place -= 1
-        ascending[place] = scores[output]
+def expectile_loss(score: float, target: float, alpha: float) -> LossAtScore:
+    """Squared error, weighted by alpha below the target and by 1 - alpha above it."""
+    excess = score - target
+    weight = alpha if excess < 0.0 else 1.0 - alpha
+    return LossAtScore(weight * excess * excess, 2.0 * weight * excess, 2.0 * weight)
 
 
 @formula
-def tweedie_derivatives(score: float, target: float, power: float) -> tuple[float, float]:
-    """Of m**(2 - p) / (2 - p) - target m**(1 - p) / (1 - p) with m = exp(score). Poisson has p = 1, gamma p = 2."""
-    expected, observed = exp((2.0 - power) * score), target * exp((1.0 - power) * score)
-    gradient, hessian = expected - observed, (2.0 - power) * expected + (power - 1.0) * observed
-    return gradient, (hessian if hessian > _TINY else _TINY)
+def pinball_loss(score: float, target: float, quantile: float) -> LossAtScore:
+    """It has no curvature. A hessian of 1 makes splits fit its gradient by least squares."""
+    value = (target - score) * (quantile if target > score else quantile - 1.0)
+    return LossAtScore(value, 1.0 - quantile if score > target else -quantile if score < target else 0.0, 1.0)
 
 
 @formula
-def both_probabilities(score: float) -> tuple[float, float]:
-    """Of the first and the second class, given the second's log odds. Neither is found as 1 less the other."""
-    odds_of_less_likely = exp(-abs(score))
-    more = 1.0 / (1.0 + odds_of_less_likely)
-    less = odds_of_less_likely * more
-    return (less if score > 0.0 else more), (more if score > 0.0 else less)
+def huber_loss(score: float, target: float, slope: float) -> LossAtScore:
+    """Squared within `slope` of the target, and linear beyond. The hessian is 1, as for quantiles."""
+    excess = score - target
+    clipped = slope if excess > slope else -slope if excess < -slope else excess
+    return LossAtScore(abs(clipped) * (abs(excess) - abs(clipped) * 0.5), clipped, 1.0)
+
+
+@formula
+def _half_deviance(score: float, target: float, power: float) -> float:
+    log_target = log(target) if target > 0.0 else 0.0
+    if power == 1.0:
+        return target * (log_target - score - 1.0) + exp(score)
+    if power == 2.0:
+        return score - log_target + target * exp(-score) - 1.0
+    at_target = exp((2.0 - power) * log_target) / ((1.0 - power) * (2.0 - power)) if target > 0.0 else 0.0
+    at_score = exp((2.0 - power) * score) / (2.0 - power) - target * exp((1.0 - power) * score) / (1.0 - power)
+    return at_target + at_score
+
+
+@formula
+def tweedie_loss(score: float, target: float, power: float) -> LossAtScore:
+    """m**(2 - p) / (2 - p) - target m**(1 - p) / (1 - p) at m = exp(score), less its value at m = target.
+
+    Poisson has the power p = 1, and gamma p = 2.
+    """
+    expected = exp((2.0 - power) * score)
+    observed = target * exp((1.0 - power) * score)
+    hessian = (2.0 - power) * expected + (power - 1.0) * observed
+    return LossAtScore(_half_deviance(score, target, power), expected - observed, hessian if hessian > _TINY else _TINY)
 
 
 @formula
@@ -68,23 +104,26 @@ def _shorten(value: float) -> float:
 
 
 @formula
-def logistic_derivatives(score: float, target: float) -> tuple[float, float]:
-    """Of -log p(target): p - target and p (1 - p)."""
+def logistic_loss(score: float, target: float) -> LossAtScore:
+    """-log p(target), whose derivatives are p - target and p (1 - p)."""
+    against_target = -score if target > 0.0 else score
+    value = (against_target if against_target > 0.0 else 0.0) + log(1.0 + exp(-abs(score)))
     first, second = both_probabilities(score)
     hessian = first * second
-    return _shorten(-first if target > 0.0 else second), _shorten(hessian if hessian > _MIN_HESSIAN else _MIN_HESSIAN)
+    hessian = hessian if hessian > _MIN_HESSIAN else _MIN_HESSIAN
+    return LossAtScore(value, _shorten(-first if target > 0.0 else second), _shorten(hessian))
 
 
 @formula
-def softmax_share(score: float, top_score: float) -> np.float32:
+def softmax_numerator(score: float, top_score: float) -> np.float32:
     """A class's probability before normalising. It is float32 so that it can wait where its gradient will go."""
     return np.float32(exp(score - top_score))
 
 
 @formula
-def softmax_derivatives(share: float, total_share: float, is_target: bool) -> tuple[float, float]:
+def softmax_derivatives(numerator: float, denominator: float, is_target: bool) -> tuple[float, float]:
     """The hessian is 2 p (1 - p), a diagonal bound on the full one, as all classes move at once."""
-    probability = share / total_share
+    probability = numerator / denominator
     hessian = 2.0 * probability * (1.0 - probability)
     gradient = probability - 1.0 if is_target else probability
     return _shorten(gradient), _shorten(hessian if hessian > _MIN_HESSIAN else _MIN_HESSIAN)
@@ -96,29 +135,3 @@ def store_derivatives(
 ) -> None:
     pairs[2 * row] = derivatives[0] * gradient_factor * weight
     pairs[2 * row + 1] = derivatives[1] * weight
-
-
-@formula
-def likeliest_class(scores: Float64s, n_scores: int) -> int:
-    """From one row's scores. A single score is the log odds of the second of two classes."""
-    if n_scores == 1:
-        return 1 if scores[0] > 0.0 else 0
-    best = 0
-    for output in range(1, n_scores):
-        if scores[output] > scores[best]:
-            best = output
-    return best
-
-
-@formula
-def write_probabilities(scores: Float64s, n_scores: int, n_classes: int, probabilities: Float64s) -> None:
-    if n_scores < n_classes:
-        probabilities[0], probabilities[1] = both_probabilities(scores[0])
-        return
-    top_score = scores[likeliest_class(scores, n_scores) if n_scores > 1 else 0]
-    total = 0.0
-    for output in range(n_scores):
-        probabilities[output] = exp(scores[output] - top_score)
-        total += probabilities[output]
-    for output in range(n_scores):
-        probabilities[output] /= total

@@ -7,16 +7,21 @@ import numpy as np
 from gpuboost.formulas.columns import Columns
 from gpuboost.formulas.compiling import formula
 from gpuboost.formulas.floats import exp, log, power_of_two
+from gpuboost.formulas.losses import logistic_loss, score_loss
 from gpuboost.formulas.pointers import Float, Float64s, Int
+from gpuboost.formulas.records import NONE
 
-SQUARED, ABSOLUTE, LOG_LOSS, MISTAKE, DEVIANCE, PINBALL, HUBER_LOSS = range(7)
+SQUARED, ABSOLUTE, RELATIVE, SQUARED_LOG, LOG_LOSS, MISTAKE, OWN_LOSS = range(7)
+
+_LEAST_DIVISOR = 2.0**-52  # of a relative error, as in scikit-learn
 
 
 class RowLoss(NamedTuple):
     code: Int
-    has_log_link: Int
-    parameter: Float  # the Tweedie power, a quantile's level or Huber's slope
-    residual_factor: Float  # a power of two that keeps squares within range
+    has_log_link: Int = False
+    residual_factor: Float = 1.0  # a power of two that keeps squares within range
+    loss_code: Int = NONE  # for OWN_LOSS
+    only_output: Int = NONE  # in place of the mean over all
 
 
 class Watched(NamedTuple):
@@ -30,27 +35,8 @@ class Watched(NamedTuple):
     target_stride: Int  # from one output's targets to the next's; 0 if all share them
     targets: Float64s
     scores: Float64s  # [output][row]
-    levels: Float64s  # [output], of quantiles
+    parameters: Float64s  # [output], of the loss
     losses: Float64s  # [row], weighted
-
-
-@formula
-def binary_log_loss(score: float, target: float) -> float:
-    against_target = -score if target > 0.0 else score
-    return (against_target if against_target > 0.0 else 0.0) + log(1.0 + exp(-abs(score)))
-
-
-@formula
-def _deviance(score: float, target: float, power: float) -> float:
-    """Twice the Tweedie loss, less its value at a perfect prediction. The score is the log of the mean."""
-    log_target = log(target) if target > 0.0 else 0.0
-    if power == 1.0:
-        return 2.0 * (target * (log_target - score - 1.0) + exp(score))
-    if power == 2.0:
-        return 2.0 * (score - log_target + target * exp(-score) - 1.0)
-    at_target = exp((2.0 - power) * log_target) / ((1.0 - power) * (2.0 - power)) if target > 0.0 else 0.0
-    at_score = exp((2.0 - power) * score) / (2.0 - power) - target * exp((1.0 - power) * score) / (1.0 - power)
-    return 2.0 * (at_target + at_score)
 
 
 @formula
@@ -72,50 +58,52 @@ def _class_loss(watched: Watched, code: int, row: int) -> float:
 
 
 @formula
-def _pinball_loss(watched: Watched, row: int) -> float:
-    """The mean over the levels, each with the score of its rank, as predictions are sorted."""
-    n_rows, total = watched.columns.n_rows, 0.0
-    for output in range(watched.n_outputs):
-        score, rank = watched.scores[output * n_rows + row], 0
-        for other in range(watched.n_outputs):
-            other_score = watched.scores[other * n_rows + row]
-            rank += 1 if other_score < score or (other_score == score and other < output) else 0
-        residual = watched.targets[row] - score
-        total += residual * (watched.levels[rank] if residual > 0.0 else watched.levels[rank] - 1.0)
-    return total / watched.n_outputs
+def _rank_of(watched: Watched, output: int, row: int) -> int:
+    n_rows = watched.columns.n_rows
+    score = watched.scores[output * n_rows + row]
+    rank = 0
+    for other in range(watched.n_outputs):
+        other_score = watched.scores[other * n_rows + row]
+        rank += 1 if other_score < score or (other_score == score and other < output) else 0
+    return rank
 
 
 @formula
-def _value_loss(loss: RowLoss, score: float, target: float) -> float:
-    if loss.code == DEVIANCE:
-        return _deviance(score, target, loss.parameter)
-    if loss.code == PINBALL:
-        return (target - score) * (loss.parameter if target > score else loss.parameter - 1.0)
-    if loss.code == HUBER_LOSS:
-        residual = abs(score - target)
-        inner = residual if residual < loss.parameter else loss.parameter
-        return inner * (residual - inner * 0.5)
-    residual = abs((exp(score) if loss.has_log_link else score) - target) * loss.residual_factor
-    return residual * residual if loss.code == SQUARED else residual
+def _output_loss(watched: Watched, loss: RowLoss, output: int, row: int) -> float:
+    score = watched.scores[output * watched.columns.n_rows + row]
+    target = watched.targets[output * watched.target_stride + row]
+    if loss.code == OWN_LOSS:
+        # Several scores for one target are predicted in order, so each has the parameter of its rank.
+        parameter = watched.parameters[output if watched.target_stride else _rank_of(watched, output, row)]
+        return score_loss(loss.loss_code, score, target, parameter).value
+    prediction = exp(score) if loss.has_log_link else score
+    residual = abs(prediction - target) * loss.residual_factor
+    if loss.code == SQUARED:
+        return residual * residual
+    if loss.code == ABSOLUTE:
+        return residual
+    if loss.code == RELATIVE:
+        return abs(prediction - target) / (abs(target) if abs(target) > _LEAST_DIVISOR else _LEAST_DIVISOR)
+    if loss.code == SQUARED_LOG:
+        gap = log(1.0 + (prediction if prediction > 0.0 else 0.0)) - log(1.0 + target)
+        return gap * gap
+    return np.nan
 
 
 @formula
 def row_loss(watched: Watched, loss: RowLoss, row: int) -> float:
-    """With several targets, the mean over them."""
-    score, target = watched.scores[row], watched.targets[row]
-    if loss.code == PINBALL and not watched.target_stride:
-        return _pinball_loss(watched, row)
+    """With several outputs, the mean over them. An unknown code gives NaN."""
     if loss.code != LOG_LOSS and loss.code != MISTAKE:
         total = 0.0
         for output in range(watched.n_outputs):
-            cell = output * watched.target_stride + row
-            total += _value_loss(loss, watched.scores[cell], watched.targets[cell])
-        return total / watched.n_outputs
+            if loss.only_output == NONE or loss.only_output == output:
+                total += _output_loss(watched, loss, output, row)
+        return total / watched.n_outputs if loss.only_output == NONE else total
     if watched.n_outputs > 1:
         return _class_loss(watched, loss.code, row)
     if loss.code == LOG_LOSS:
-        return binary_log_loss(score, target)
-    return 0.0 if (score > 0.0) == (target > 0.0) else 1.0
+        return logistic_loss(watched.scores[row], watched.targets[row]).value
+    return 0.0 if (watched.scores[row] > 0.0) == (watched.targets[row] > 0.0) else 1.0
 
 
 @formula

@@ -47,7 +47,7 @@ class Loss(NamedTuple):
     target_stride: Int  # from one output's targets to the next's; 0 if all share them
     targets: Float64s  # [row]
     weights: Float32s  # [row], below 2
-    parameters: Float64s = np.empty(0)  # [output]: a Tweedie power, a quantile's level or Huber's slope
+    parameters: Float64s = np.zeros(1)  # [output], such as a Tweedie power
 
 
 class Sampling(NamedTuple):

@@ -4,19 +4,17 @@ Child numbers, depths and set numbers follow from the nodes' order, so they are 
 """
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from itertools import groupby
 from typing import Any, get_args
 
 import numpy as np
 
 from gpuboost.backends.protocol import FeatureCuts
-from gpuboost.data.binning import MAX_BIN
 from gpuboost.data.schema import ColumnSchema, Kind, Schema
 from gpuboost.data.target_statistics import N_GROUPS, Levels, LevelTable
 from gpuboost.formulas.compiling import entry_point
 from gpuboost.formulas.records import LEVEL_WORDS, MAX_LEVEL_BINS, NONE
-from gpuboost.limits import MAX_COLUMNS
+from gpuboost.limits import MAX_BIN, MAX_COLUMNS
 from gpuboost.trees.forest import FITTED_NODE, FITTED_TREE, Forest
 
 State = dict[str, Any]
@@ -48,7 +46,16 @@ def is_ascending(values: np.ndarray) -> bool:
 
 def write_schema(schema: Schema) -> State:
     """Equal neighbours are written once, with their number."""
-    runs = [{**asdict(column), "count": len(list(run))} for column, run in groupby(schema.columns)]
+    runs = [
+        {
+            "kind": column.kind,
+            "is_categorical": column.is_categorical,
+            "levels": column.levels,
+            "origin": column.origin,
+            "count": len(list(run)),
+        }
+        for column, run in groupby(schema.columns)
+    ]
     return {"names": schema.names, "columns": runs}
 
 
@@ -74,11 +81,10 @@ def read_schema(state: State) -> Schema:
 def write_cuts(cuts: list[FeatureCuts]) -> State:
     return {
         "n_bins": np.array([len(each.top_values) for each in cuts], np.int64),
-        **{
-            name: np.concatenate([np.empty(0), *(getattr(each, name) for each in cuts)])
-            for name in FeatureCuts._fields[:2]
-        },
-        **{name: np.array([getattr(each, name) for each in cuts], bool) for name in FeatureCuts._fields[2:]},
+        "upper_edges": np.concatenate([np.empty(0), *(each.upper_edges for each in cuts)]),
+        "top_values": np.concatenate([np.empty(0), *(each.top_values for each in cuts)]),
+        "is_exact": np.array([each.is_exact for each in cuts], bool),
+        "has_rare_levels": np.array([each.has_rare_levels for each in cuts], bool),
     }
 
 
@@ -88,13 +94,24 @@ def read_cuts(state: State, schema: Schema, are_needed: bool) -> list[FeatureCut
         return []
     require(((n_bins >= 0) & (n_bins < np.where(schema.is_categorical, MAX_LEVEL_BINS, MAX_BIN))).all(), "n_bins")
     stops = np.cumsum(n_bins)
-    values = (np.split(read_array(state, name, np.float64, stops[-1]), stops[:-1]) for name in FeatureCuts._fields[:2])
-    flags = (read_array(state, name, bool, len(n_bins)).tolist() for name in FeatureCuts._fields[2:])
+    values = (
+        np.split(read_array(state, name, np.float64, stops[-1]), stops[:-1]) for name in ("upper_edges", "top_values")
+    )
+    flags = (read_array(state, name, bool, len(n_bins)).tolist() for name in ("is_exact", "has_rare_levels"))
     return list(map(FeatureCuts, *values, *flags))
 
 
 def write_levels(levels: Levels) -> list[State]:
-    return [{"feature": feature, **table._asdict()} for feature, table in levels.items()]
+    return [
+        {
+            "feature": feature,
+            "column": table.column,
+            "levels": table.levels,
+            "bins": table.bins,
+            "is_grouped": table.is_grouped,
+        }
+        for feature, table in levels.items()
+    ]
 
 
 def read_levels(states: list[State], schema: Schema) -> Levels:
@@ -127,7 +144,8 @@ def write_trees(parts: Sequence[Any]) -> State:
     return {
         "n_nodes": np.concatenate([part.trees["n_nodes"] for part in parts]),
         **{name: np.concatenate([part.nodes[name] for part in parts]) for name in _NODE_FIELDS},
-        **{name: np.concatenate([getattr(part, name) for part in parts]) for name in ("values", "left_levels")},
+        "values": np.concatenate([part.values for part in parts]),
+        "left_levels": np.concatenate([part.left_levels for part in parts]),
     }
 
 

@@ -1,15 +1,17 @@
-"""Each kind of fitted state as plain data, and back. Files and pickles both carry this."""
+"""Each kind of fitted state as plain data, and back. Files and pickles both carry this.
+
+Every key is spelled out, so that renaming a field cannot change the format.
+"""
 
 from typing import Any
 
 import numpy as np
 
 from gpuboost.backends.choice import check_device_name
-from gpuboost.boosting.boosters import Model, name_booster
+from gpuboost.boosting.booster import Best, Fitted
 from gpuboost.boosting.dart import DartForest
 from gpuboost.boosting.linear import LinearModel
-from gpuboost.boosting.monitoring import Best
-from gpuboost.boosting.training import Fitted
+from gpuboost.boosting.training_data import BOOSTERS
 from gpuboost.cart.draws import Draws
 from gpuboost.cart.fitted import FittedCarts
 from gpuboost.cart.surrogates import SURROGATE
@@ -17,16 +19,25 @@ from gpuboost.cart.tree import Cart
 from gpuboost.data.design_matrix import Terms
 from gpuboost.data.schema import Schema
 from gpuboost.data.target_statistics import Levels
-from gpuboost.formulas.losses import GIVEN, HUBER, LOGISTIC, QUANTILE, SOFTMAX, SQUARED_ERROR, TWEEDIE
 from gpuboost.formulas.records import NONE
 from gpuboost.io import parts
 from gpuboost.io.parts import State, read_array, read_value, require
-from gpuboost.objectives.base import Objective
+from gpuboost.objectives.base import OBJECTIVES, Objective, Task
 from gpuboost.trees.forest import Forest
 
-_LOSS_CODES = {"squared_error": SQUARED_ERROR, "absolute_error": QUANTILE, "quantile": QUANTILE, "huber": HUBER}
-_LOSS_CODES |= {"poisson": TWEEDIE, "gamma": TWEEDIE, "tweedie": TWEEDIE}
-_LOSS_CODES |= {"logistic": LOGISTIC, "softmax": SOFTMAX, "custom": GIVEN}
+# In the order of the fields of SURROGATE and of Draws.
+_SURROGATE_KEYS = (
+    "threshold",
+    "agreement",
+    "node",
+    "feature",
+    "is_categorical",
+    "is_swapped",
+    "left_levels",
+    "seen_levels",
+)
+_SURROGATE_FIELDS = dict(zip(_SURROGATE_KEYS, SURROGATE.names or (), strict=True))
+_DRAW_KEYS = ("n_rows", "n_draws", "replaces", "seed", "chances")
 _CART_ATTRIBUTES = {
     *("max_features_", "ccp_alpha_", "cv_results_", "estimator_weights_", "estimator_errors_", "sample_weight_"),
     *("oob_score_", "oob_errors_", "oob_prediction_", "oob_decision_function_"),
@@ -38,7 +49,10 @@ def _write_shared(fitted: Fitted | FittedCarts) -> State:
     return {
         "schema": parts.write_schema(fitted.schema),
         "cuts": parts.write_cuts(fitted.cuts),
-        **{name: getattr(fitted, name) for name in ("classes", "max_bin", "seed", "device")},
+        "classes": fitted.classes,
+        "max_bin": fitted.max_bin,
+        "seed": fitted.seed,
+        "device": fitted.device,
     }
 
 
@@ -53,94 +67,106 @@ def _check_classes(classes: Any) -> None:
 
 
 def write_booster(fitted: Fitted) -> State:
-    objective, model, best = fitted.objective, fitted.model, fitted.best
-    if isinstance(model, LinearModel):
-        learner = {name: getattr(model.terms, name) for name in ("fills", "origins", "scales", "levels")} | {
-            "path": model.path
-        }
-    else:
-        learner = {"levels": parts.write_levels(model.levels), **parts.write_trees([model])}
-    if isinstance(model, DartForest):
-        learner |= {"grid_step": float(model.grid_step), "round_weights": model.round_weights}
+    objective, best = fitted.objective, fitted.best
     return _write_shared(fitted) | {
-        "booster": name_booster(model),
+        "booster": fitted.booster.name,
         "objective": objective.name,
         "objective_parameters": np.array(objective.parameters, np.float64),
         "is_multi_output": objective.is_multi_output,
-        "base_scores": model.base_scores,
+        "base_scores": fitted.model.base_scores,
         "learning_rate": fitted.learning_rate,
         "history": fitted.history,
         "search": fitted.search,
         "best": None if best is None else {"iteration": best.iteration, "score": float(best.score)},
-        "learner": learner,
+        "learner": _MODEL_FORMS[fitted.booster.name][0](fitted.model),
     }
 
 
-def read_booster(state: State, is_classifier: bool) -> Fitted:
-    shared, base_scores = _read_shared(state), read_array(state, "base_scores", np.float64, None)
-    classes, code, best = state["classes"], _LOSS_CODES[state["objective"]], None
-    require(len(base_scores) and (classes is not None) == is_classifier, "the kind of model")
-    require(code == GIVEN or (code in (LOGISTIC, SOFTMAX)) == is_classifier, "the objective")
-    if is_classifier:
-        _check_classes(classes)
-        require((len(base_scores), len(classes)) in ((1, 2), (len(classes),) * 2), "the number of scores")
-    parameters = read_array(
-        state, "objective_parameters", np.float64, len(base_scores) if code in (TWEEDIE, QUANTILE, HUBER) else 0
-    )
-    objective = Objective(
-        state["objective"],
-        code,
-        base_scores,
-        len(classes) if is_classifier else 0,
-        parameters=tuple(parameters.tolist()),
-        is_multi_output=read_value(state, "is_multi_output", bool),
-    )
-    if state["best"] is not None:
-        best = Best(False, None)
-        best.iteration, best.score = (
-            read_value(state["best"], "iteration", int),
-            read_value(state["best"], "score", float),
-        )
+def read_booster(state: State, task: Task) -> Fitted:
+    shared = _read_shared(state)
+    objective = _read_objective(state, task)
+    best = state["best"]
     history, search = (read_value(state, name, dict, _NOTHING) for name in ("history", "search"))
     for metrics in [*(history or {}).values(), search or {}]:
         require(
             all(type(each) is list and each and {*map(type, each)} <= {float} for each in metrics.values()), "history"
         )
+    model = _MODEL_FORMS[state["booster"]][1](state["learner"], objective.base_scores, shared["schema"])
     return Fitted(
-        model=_read_learner(state["booster"], state["learner"], base_scores, shared["schema"]),
-        cuts=parts.read_cuts(state["cuts"], shared["schema"], state["booster"] != "gblinear"),
+        booster=BOOSTERS[state["booster"]],
+        model=model,
+        cuts=parts.read_cuts(state["cuts"], shared["schema"], isinstance(model, Forest)),
         objective=objective,
-        classes=classes,
+        classes=state["classes"],
         learning_rate=read_value(state, "learning_rate", float),
         history=history,
-        best=best,
+        best=None if best is None else Best(read_value(best, "iteration", int), read_value(best, "score", float)),
         search=search,
         **shared,
     )
 
 
-def _read_learner(booster: str, state: State, base_scores: np.ndarray, schema: Schema) -> Model:
-    if booster == "gblinear":
-        n_numbers = int(np.count_nonzero(~schema.is_categorical))
-        require(list(state["levels"]) == np.flatnonzero(schema.is_categorical).tolist(), "levels")
-        levels = {column: read_array(state["levels"], column, np.float64, None) for column in state["levels"]}
-        for column, values in levels.items():
-            require(type(column) is int and parts.is_ascending(values), "levels")
-            parts.check_codes(values, schema.columns[column])
-        fills, origins, scales = (
-            read_array(state, name, np.float64, n_numbers) for name in ("fills", "origins", "scales")
-        )
-        path = read_array(
-            state, "path", np.float64, None, len(base_scores), 1 + n_numbers + sum(map(len, levels.values()))
-        )
-        require(len(path), "path")
-        return LinearModel(base_scores, Terms(schema, fills, origins, scales, levels), path)
-    forest = parts.read_trees(state, base_scores, schema, parts.read_levels(state["levels"], schema))
-    if booster == "gbtree":
-        return forest
-    require(booster == "dart", "booster")
+def _read_objective(state: State, task: Task) -> Objective:
+    base_scores, classes = read_array(state, "base_scores", np.float64, None), state["classes"]
+    require(len(base_scores) and (classes is not None) == task.has_classes, "the kind of model")
+    require((task, state["objective"]) in OBJECTIVES, "the objective")
+    if classes is not None:
+        _check_classes(classes)
+        require((len(base_scores), len(classes)) in ((1, 2), (len(classes),) * 2), "the number of scores")
+    kind = OBJECTIVES[task, state["objective"]]
+    parameters = read_array(state, "objective_parameters", np.float64, len(base_scores) if kind.has_parameters else 0)
+    n_classes = 0 if classes is None else len(classes)
+    return kind(base_scores, tuple(parameters.tolist()), n_classes, read_value(state, "is_multi_output", bool))
+
+
+def _write_forest(forest: Forest) -> State:
+    return {"levels": parts.write_levels(forest.levels), **parts.write_trees([forest])}
+
+
+def _read_forest(state: State, base_scores: np.ndarray, schema: Schema) -> Forest:
+    return parts.read_trees(state, base_scores, schema, parts.read_levels(state["levels"], schema))
+
+
+def _write_dart(forest: DartForest) -> State:
+    return _write_forest(forest) | {"grid_step": float(forest.grid_step), "round_weights": forest.round_weights}
+
+
+def _read_dart(state: State, base_scores: np.ndarray, schema: Schema) -> DartForest:
+    forest = _read_forest(state, base_scores, schema)
     weights = read_array(state, "round_weights", np.float64, forest.n_rounds)
     return DartForest(**vars(forest), grid_step=read_value(state, "grid_step", float), round_weights=weights)
+
+
+def _write_linear(model: LinearModel) -> State:
+    terms = model.terms
+    return {
+        "fills": terms.fills,
+        "origins": terms.origins,
+        "scales": terms.scales,
+        "levels": terms.levels,
+        "path": model.path,
+    }
+
+
+def _read_linear(state: State, base_scores: np.ndarray, schema: Schema) -> LinearModel:
+    n_numbers = int(np.count_nonzero(~schema.is_categorical))
+    require(list(state["levels"]) == np.flatnonzero(schema.is_categorical).tolist(), "levels")
+    levels = {column: read_array(state["levels"], column, np.float64, None) for column in state["levels"]}
+    for column, values in levels.items():
+        require(type(column) is int and parts.is_ascending(values), "levels")
+        parts.check_codes(values, schema.columns[column])
+    fills, origins, scales = (read_array(state, name, np.float64, n_numbers) for name in ("fills", "origins", "scales"))
+    n_terms = n_numbers + sum(map(len, levels.values()))
+    path = read_array(state, "path", np.float64, None, len(base_scores), 1 + n_terms)
+    require(len(path), "path")
+    return LinearModel(base_scores, Terms(schema, fills, origins, scales, levels), path)
+
+
+_MODEL_FORMS: dict[str, tuple[Any, Any]] = {
+    "gbtree": (_write_forest, _read_forest),
+    "dart": (_write_dart, _read_dart),
+    "gblinear": (_write_linear, _read_linear),
+}
 
 
 def write_carts(fitted: FittedCarts) -> State:
@@ -150,11 +176,15 @@ def write_carts(fitted: FittedCarts) -> State:
         "n_outputs": len(fitted.value_starts) - 1,
         "levels": parts.write_levels(fitted.levels),
         **parts.write_trees(carts),
-        **{name: np.concatenate([getattr(cart, name) for cart in carts]) for name in ("impurities", "row_counts")},
+        "impurities": np.concatenate([cart.impurities for cart in carts]),
+        "row_counts": np.concatenate([cart.row_counts for cart in carts]),
         "n_surrogates": np.array([len(cart.surrogates) for cart in carts], np.int32),
-        "surrogates": {name: surrogates[name].copy() for name in SURROGATE.names or ()},
-        **{name: getattr(fitted, name) for name in ("attributes", "votes_hard", "says", "kept_rows")},
-        "draws": None if fitted.draws is None else fitted.draws._asdict(),
+        "surrogates": {key: surrogates[field].copy() for key, field in _SURROGATE_FIELDS.items()},
+        "attributes": fitted.attributes,
+        "votes_hard": fitted.votes_hard,
+        "says": fitted.says,
+        "kept_rows": fitted.kept_rows,
+        "draws": None if fitted.draws is None else dict(zip(_DRAW_KEYS, fitted.draws, strict=True)),
     }
 
 
@@ -182,7 +212,7 @@ def read_carts(state: State, is_classifier: bool, is_forest: bool, has_says: boo
         votes_hard=read_value(state, "votes_hard", bool),
         says=says,
         cuts=parts.read_cuts(state["cuts"], schema, is_forest),
-        draws=None if state["draws"] is None else Draws(**state["draws"]),
+        draws=None if state["draws"] is None else Draws(*(state["draws"][key] for key in _DRAW_KEYS)),
         kept_rows=None if state["kept_rows"] is None else read_array(state, "kept_rows", np.int64, None),
         **shared,
     )
@@ -191,8 +221,8 @@ def read_carts(state: State, is_classifier: bool, is_forest: bool, has_says: boo
 def _split_carts(state: State, forest: Forest, schema: Schema, levels: Levels) -> list[Cart]:
     counts = read_array(state, "n_surrogates", np.int32, len(forest.trees))
     table = np.empty(len(read_array(state["surrogates"], "node", np.int32, int(counts.sum(dtype=np.int64)))), SURROGATE)
-    for name in SURROGATE.names or ():
-        table[name] = read_array(state["surrogates"], name, SURROGATE[name].base, len(table), *SURROGATE[name].shape)
+    for key, field in _SURROGATE_FIELDS.items():
+        table[field] = read_array(state["surrogates"], key, SURROGATE[field].base, len(table), *SURROGATE[field].shape)
     require(
         (counts >= 0).all() and (table["is_categorical"] == np.isin(table["feature"], list(levels))).all(), "surrogates"
     )

@@ -1,14 +1,47 @@
-"""Calling a user's objective."""
+"""A user's function as the objective, and the arrays that users' functions are given."""
 
 from typing import Any
 
 import numpy as np
 
 from gpuboost.backends.protocol import Backend
-from gpuboost.data.dataset import on_host
-from gpuboost.objectives.base import Objective
+from gpuboost.data.labels import Labels
+from gpuboost.data.placement import on_host
+from gpuboost.formulas.losses import GIVEN
+from gpuboost.formulas.workspace import Loss
+from gpuboost.objectives.base import CUSTOM, Objective, ObjectiveChoice, register
+from gpuboost.objectives.classification import Classification, find_log_priors
+from gpuboost.objectives.regression import Regression, read_base_value
 
 _MIN_HESSIAN = np.finfo(np.float32).tiny  # a hessian of zero would mean a row of no weight
+
+
+class _Custom(Objective):
+    name = CUSTOM
+    code = GIVEN
+
+    def bound_scores(self, labels: Labels) -> float:
+        """The function may have a link, or none."""
+        return max(super().bound_scores(labels), float(np.abs(labels.values).max()))
+
+
+@register
+class CustomRegression(_Custom, Regression):
+    metric_name = "rmse"
+
+    @classmethod
+    def start(cls, choice: ObjectiveChoice, labels: Labels) -> Objective:
+        base = 0.0 if choice.base_score is None else read_base_value(choice.base_score)
+        return cls(np.array([base]), function=choice.function)
+
+
+@register
+class CustomClassification(_Custom, Classification):
+    @classmethod
+    def start(cls, choice: ObjectiveChoice, labels: Labels) -> Objective:
+        logs = find_log_priors(choice.base_score, labels, is_even=True)
+        base_scores = [logs[1] - logs[0]] if labels.n_classes == 2 else logs
+        return cls(np.array(base_scores), n_classes=labels.n_classes, function=choice.function)
 
 
 class Presenter:
@@ -28,12 +61,10 @@ class Presenter:
         return array if self._gpu is None else self._gpu.to_device(array)
 
 
-def call_objective(
-    objective: Objective, targets: np.ndarray, scores: np.ndarray, weights: np.ndarray, presenter: Presenter
-) -> np.ndarray:
+def call_objective(objective: Objective, loss: Loss, scores: np.ndarray, presenter: Presenter) -> np.ndarray:
     """From scores as [output][row] to weighted float32 derivatives as [output][row][gradient, hessian]."""
     assert objective.function is not None
-    returned = objective.function(presenter.targets(targets, objective), presenter.columns(scores.T))
+    returned = objective.function(presenter.targets(loss.targets.T, objective), presenter.columns(scores.T))
     if not isinstance(returned, tuple | list) or len(returned) != 2:
         raise ValueError(f"objective must return (gradient, hessian), but returned a {type(returned).__name__}.")
     shape = scores.shape[::-1] if len(scores) > 1 else scores.shape[1:]
@@ -43,7 +74,7 @@ def call_objective(
         if values.shape != shape:
             raise ValueError(f"objective returned a {name} of shape {values.shape}, but the scores have shape {shape}.")
         with np.errstate(over="ignore"):
-            derivatives[..., position] = values.T * weights if weights.size else values.T
+            derivatives[..., position] = values.T * loss.weights if loss.has_weights else values.T
         if not np.isfinite(derivatives[..., position]).all():
             raise ValueError(f"objective returned a {name} that is NaN, infinite or beyond float32's range.")
         if name == "hessian" and values.min() < 0:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from gpuboost.backends.protocol import Growth
-from gpuboost.collective import ALONE, RowPartition
-from gpuboost.data.sums import fixed_point, mean
+from gpuboost.data.labels import Labels
+from gpuboost.data.sums import fixed_point
 from gpuboost.formulas.records import NONE
 from gpuboost.formulas.residuals import SIGN_BIT, Probe
 from gpuboost.trees.pruning import Pruned
@@ -19,37 +19,33 @@ _HUBER_TOLERANCE = 2.0**-30  # of the reach; above the rounding of the sums
 _Pull = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
-def quantile(
-    values: np.ndarray, weights: np.ndarray | None, level: float, row_partition: RowPartition = ALONE
-) -> float:
-    """The least value with that share of the weight at or below it."""
-    steps = np.ones(len(values), np.int64) if weights is None else np.maximum(fixed_point(weights, row_partition)[0], 1)
-    needed, bits = (
-        _needed_weight(np.array([level]), row_partition.add_up(steps.sum(keepdims=True))),
-        (values + 0.0).view(np.int64),
-    )
+def find_quantile(labels: Labels, quantile: float) -> float:
+    """The least value with that fraction of the weight at or below it."""
+    if labels.weights is None:
+        steps = np.ones(len(labels.values), np.int64)
+    else:
+        steps = np.maximum(fixed_point(labels.weights, labels.row_partition)[0], 1)
+    needed = _needed_weight(np.array([quantile]), labels.row_partition.add_up(steps.sum(keepdims=True)))
+    bits = (labels.values + 0.0).view(np.int64)
     keys = np.where(bits < 0, ~bits, bits ^ SIGN_BIT).view(np.uint64)
-    return float(_values_of(row_partition.select(keys, np.zeros(len(keys), np.intp), steps, needed).view(np.int64))[0])
+    found = labels.row_partition.select(keys, np.zeros(len(keys), np.intp), steps, needed)
+    return float(_values_of(found.view(np.int64))[0])
 
 
 def _values_of(keys: np.ndarray) -> np.ndarray:
     return np.where(keys < 0, keys ^ SIGN_BIT, ~keys).view(np.float64)
 
 
-def huber_centre(
-    values: np.ndarray, weights: np.ndarray | None, reach: float, row_partition: RowPartition = ALONE
-) -> float:
+def find_huber_centre(labels: Labels, reach: float) -> float:
     def pull(guesses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        offsets = np.clip(values - guesses[0], -reach, reach) / reach
-        return np.array([mean(offsets, weights, row_partition)]), np.array(
-            [mean((np.abs(offsets) < 1) * 1.0, weights, row_partition)]
-        )
+        offsets = np.clip(labels.values - guesses[0], -reach, reach) / reach
+        return np.array([labels.mean_of(offsets)]), np.array([labels.mean_of((np.abs(offsets) < 1) * 1.0)])
 
-    return float(_solve_huber(pull, np.array([quantile(values, weights, 0.5, row_partition)]), reach)[0])
+    return float(_solve_huber(pull, np.array([find_quantile(labels, 0.5)]), reach)[0])
 
 
-def refit_leaves(growth: Growth, batch: Pruned, levels: np.ndarray, huber_reach: float | None) -> None:
-    """Give each leaf the minimiser over its rows, and each inner node its children's mean. `levels` is by output."""
+def refit_leaves(growth: Growth, batch: Pruned, quantiles: np.ndarray, huber_reach: float | None) -> None:
+    """Give each leaf the minimiser over its rows, and each inner node its children's mean. `quantiles` is by score."""
     leaves = np.flatnonzero(batch.nodes["feature"] == NONE)
     leaf_of_fitted = np.zeros(len(batch.nodes), np.int32)
     leaf_of_fitted[leaves] = np.arange(len(leaves))
@@ -57,7 +53,7 @@ def refit_leaves(growth: Growth, batch: Pruned, levels: np.ndarray, huber_reach:
     values = _select(
         growth,
         leaf_of_node,
-        np.repeat(levels.reshape(len(batch.trees), -1), batch.trees["n_nodes"], axis=0)[leaves].ravel(),
+        np.repeat(quantiles.reshape(len(batch.trees), -1), batch.trees["n_nodes"], axis=0)[leaves].ravel(),
     )
 
     if huber_reach is not None:
@@ -71,19 +67,19 @@ def refit_leaves(growth: Growth, batch: Pruned, levels: np.ndarray, huber_reach:
     _average_upwards(batch)
 
 
-def _needed_weight(levels: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    return np.minimum(np.maximum(np.ceil(levels * totals).astype(np.int64), 1), totals)
+def _needed_weight(quantiles: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    return np.minimum(np.maximum(np.ceil(quantiles * totals).astype(np.int64), 1), totals)
 
 
-def _select(growth: Growth, leaf_of_node: np.ndarray, levels: np.ndarray) -> np.ndarray:
+def _select(growth: Growth, leaf_of_node: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
     """Each leaf's quantile, by finding its key one digit at a time."""
-    digit_bits = next((bits for bits in (8, 4, 2) if len(levels) << bits <= _MAX_HISTOGRAM_CELLS), 1)
-    keys, leaves = np.zeros(len(levels), np.int64), np.arange(len(levels))
+    digit_bits = next((bits for bits in (8, 4, 2) if len(quantiles) << bits <= _MAX_HISTOGRAM_CELLS), 1)
+    keys, leaves = np.zeros(len(quantiles), np.int64), np.arange(len(quantiles))
     for shift in range(64 - digit_bits, -1, -digit_bits):
         weights = growth.probe_leaves(Probe(digit_bits, shift, 0.0, leaf_of_node, keys, None), 1 << digit_bits)
         through = np.cumsum(weights, axis=1)
         if shift + digit_bits == 64:
-            has_rows, needed = through[:, -1] > 0, _needed_weight(levels, through[:, -1])
+            has_rows, needed = through[:, -1] > 0, _needed_weight(quantiles, through[:, -1])
         digits = np.argmax(through >= needed[:, None], axis=1)
         needed -= through[leaves, digits] - weights[leaves, digits]
         keys |= digits << shift

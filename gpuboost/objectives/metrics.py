@@ -1,140 +1,201 @@
-"""The metrics that watch a fit. Those that are a mean over rows are summed on the device, in fixed point."""
+"""The metrics that watch a fit, and their registry. Those that are a mean over rows are summed on the device."""
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 import sklearn
 
-from gpuboost.backends.opening import open_backend
-from gpuboost.backends.protocol import Array, Backend
-from gpuboost.boosting.booster import Learner
-from gpuboost.data.dataset import on_host
+from gpuboost.backends.protocol import Tally
+from gpuboost.data.labels import Labels
+from gpuboost.data.placement import on_host
 from gpuboost.data.sums import mean, normaliser
-from gpuboost.formulas.metrics import ABSOLUTE, DEVIANCE, HUBER_LOSS, LOG_LOSS, MISTAKE, PINBALL, SQUARED, RowLoss
-from gpuboost.objectives.base import Objective, Target, class_shares
+from gpuboost.formulas import metrics as codes
+from gpuboost.formulas.records import NONE
+from gpuboost.objectives.base import Objective
+from gpuboost.objectives.custom import Presenter
 
-_ROW_LOSSES = {"rmse": SQUARED, "mae": ABSOLUTE, "logloss": LOG_LOSS, "mlogloss": LOG_LOSS}
-_ROW_LOSSES |= {"error": MISTAKE, "merror": MISTAKE, "quantile": PINBALL, "huber": HUBER_LOSS}
-_RANKINGS = {"auc": "roc_auc_score", "aucpr": "average_precision_score"}  # in sklearn.metrics, which loads on use
+Measure = Callable[[], float]  # of a table's scores as they are now
 
 
-class Metric(NamedTuple):
+class ScoredTable:
+    """What a metric is measured on. `follow` gives the scores that a booster keeps up to date for some labels."""
+
+    def __init__(
+        self, objective: Objective, labels: Labels, follow: Callable[[Labels], Tally], presenter: Presenter
+    ) -> None:
+        self.objective = objective
+        self.labels = labels
+        self.presenter = presenter
+        weights = None if labels.weights is None else labels.weights * normaliser(labels.top_weight)
+        self._total_weight = labels.n_all_rows * (1.0 if weights is None else mean(weights, None, labels.row_partition))
+        # This table's residuals may dwarf the training rows', and their squares must stay finite.
+        distances = np.abs(labels.values - objective.base_scores[: labels.n_outputs])
+        self.residual_factor = normaliser(max(objective.residual_size, labels.row_partition.extremes(distances)[1]))
+        self.scores = follow(labels._replace(weights=weights))
+
+    def average(self, code: int, only_output: int = NONE) -> float:
+        """The weighted mean of a row's loss. Residuals are multiplied by `residual_factor`."""
+        if self.objective.n_classes == 1:
+            return 0.0  # the only class is certain, though its one score reads like log odds
+        loss = codes.RowLoss(code, self.objective.link == "exp", self.residual_factor, self.objective.code, only_output)
+        return self.scores.sum_losses(loss) / self._total_weight
+
+
+@dataclass(frozen=True)
+class Metric:
     name: str
+    is_for_classes: bool = False
     greater_is_better: bool = False
-    function: Callable[[Any, Any], Any] | None = None  # a user's
+    needs_all_rows: ClassVar[bool] = False  # in one process
+
+    def suits(self, objective: Objective) -> bool:
+        return self.is_for_classes == objective.task.has_classes and objective.link != "sorted"
+
+    def prepare(self, table: ScoredTable) -> Measure:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeanMetric(Metric):
+    code: int
+    finish: Callable[[float, float], float] = lambda average, residual_factor: average
+
+    def prepare(self, table: ScoredTable) -> Measure:
+        return lambda: self.finish(table.average(self.code), table.residual_factor)
+
+
+class OwnLoss(Metric):
+    """An objective's loss, which changes with its parameters."""
+
+    def prepare(self, table: ScoredTable) -> Measure:
+        return lambda: table.average(codes.OWN_LOSS) * table.objective.metric_factor
+
+
+class LogError(Metric):
+    """A negative prediction counts as 0."""
+
+    def prepare(self, table: ScoredTable) -> Measure:
+        if (least := table.labels.row_partition.extremes(table.labels.values)[0]) < 0:
+            raise ValueError(f"For eval_metric={self.name!r}, y must be zero or more, but holds {least:g}.")
+        return lambda: math.sqrt(table.average(codes.SQUARED_LOG))
+
+
+class Determination(Metric):
+    """R², averaged over the outputs. As in scikit-learn, a constant y scores 1 if it is met and otherwise 0."""
+
+    def prepare(self, table: ScoredTable) -> Measure:
+        labels = table.labels
+        variances = []
+        for values in np.atleast_2d(labels.by_column):
+            least, greatest = labels.row_partition.extremes(values)
+            offsets = (values - (least / 2 + greatest / 2)) * table.residual_factor
+            variances.append(labels.mean_of(np.square(offsets - labels.mean_of(offsets))))
+
+        def score_output(output: int, variance: float) -> float:
+            error = table.average(codes.SQUARED, output)
+            return 1 - error / variance if variance else float(error == 0)
+
+        return lambda: math.fsum(map(score_output, range(len(variances)), variances)) / len(variances)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankingMetric(Metric):
+    """With more than two classes: each against the rest, weighted by its fraction."""
+
+    function_name: str  # in sklearn.metrics, which loads on use
+    needs_all_rows = True
+
+    def prepare(self, table: ScoredTable) -> Measure:
+        fractions = table.labels.class_fractions()
+        if np.count_nonzero(fractions) < 2:
+            raise ValueError("eval_metric 'auc' or 'aucpr' needs two classes in each table that it is measured on.")
+        return partial(self._measure, table, [0.0, 1.0] if len(fractions) == 2 else fractions)
+
+    def _measure(self, table: ScoredTable, fractions: list[float]) -> float:
+        score_ranking = partial(getattr(sklearn.metrics, self.function_name), sample_weight=table.labels.weights)
+        scores = table.scores.read_scores()
+        if len(scores) == 1:
+            return float(score_ranking(table.labels.values, scores[0]))
+        probabilities = table.objective.predict(scores)
+        return math.fsum(
+            fraction * score_ranking(table.labels.values == label, probabilities[:, label])
+            for label, fraction in enumerate(fractions)
+            if fraction
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CustomMetric(Metric):
+    function: Callable[..., Any]
+    needs_all_rows = True
+
+    def prepare(self, table: ScoredTable) -> Measure:
+        return partial(self._measure, table)
+
+    def _measure(self, table: ScoredTable) -> float:
+        present, labels = table.presenter, table.labels
+        predictions = table.objective.predict(table.scores.read_scores())
+        predictions = predictions[:, 1:] if table.objective.n_classes == 2 else predictions
+        options = {} if labels.weights is None else {"sample_weight": present.columns(labels.weights[:, None])}
+        returned = self.function(
+            present.targets(labels.values, table.objective), present.columns(predictions), **options
+        )
+        value = np.asarray(on_host(returned))[()]
+        if not isinstance(value, Real) or math.isnan(value):
+            raise ValueError(f"eval_metric {self.name} must return a number, but returned {returned!r}.")
+        return float(value)
+
+
+METRICS: dict[str, Metric] = {
+    metric.name: metric
+    for metric in (
+        MeanMetric("rmse", code=codes.SQUARED, finish=lambda average, factor: math.sqrt(average) / factor),
+        MeanMetric("mae", code=codes.ABSOLUTE, finish=lambda average, factor: average / factor),
+        MeanMetric("mse", code=codes.SQUARED, finish=lambda average, factor: average / factor / factor),
+        Determination("r2", greater_is_better=True),
+        MeanMetric("mape", code=codes.RELATIVE),
+        LogError("rmsle"),
+        MeanMetric("logloss", is_for_classes=True, code=codes.LOG_LOSS),
+        MeanMetric("mlogloss", is_for_classes=True, code=codes.LOG_LOSS),
+        MeanMetric("error", is_for_classes=True, code=codes.MISTAKE),
+        MeanMetric("merror", is_for_classes=True, code=codes.MISTAKE),
+        RankingMetric("auc", is_for_classes=True, greater_is_better=True, function_name="roc_auc_score"),
+        RankingMetric("aucpr", is_for_classes=True, greater_is_better=True, function_name="average_precision_score"),
+    )
+}
+
+
+def list_entries(eval_metric: Any) -> list[Any]:
+    return list(eval_metric) if isinstance(eval_metric, list | tuple) and eval_metric else [eval_metric]
+
+
+def needs_all_rows(entry: Any) -> bool:
+    return callable(entry) or (isinstance(entry, str) and entry in METRICS and METRICS[entry].needs_all_rows)
 
 
 def read_metrics(eval_metric: Any, objective: Objective) -> list[Metric]:
-    if objective.n_classes:
-        names = ["logloss", "mlogloss", "error", "merror", *_RANKINGS]
-    else:
-        own = {"squared_error": "rmse", "absolute_error": "mae", "custom": "rmse"}.get(objective.name, objective.name)
-        shared = ["rmse", "mae"] if not objective.has_several_quantiles else []
-        names = list(dict.fromkeys([f"{own}-deviance" if objective.has_log_link else own, *shared]))
-    given = (
-        [names[0]] if eval_metric is None else eval_metric if isinstance(eval_metric, list | tuple) else [eval_metric]
-    )
-    metrics = []
-    for entry in given or [given]:
-        if callable(entry):
-            name = getattr(entry, "__name__", type(entry).__name__)
-            # scikit-learn's convention. Minimising its roc_auc_score would silently keep the worst round.
-            is_score = str(getattr(entry, "__module__", "")).startswith("sklearn.") and name.endswith("_score")
-            metrics.append(Metric(name, bool(getattr(entry, "greater_is_better", is_score)), entry))
-        elif isinstance(entry, str) and entry in names:
-            metrics.append(Metric(entry, entry in _RANKINGS))
-        else:
-            raise ValueError(
-                f"For this objective, eval_metric must be one of {', '.join(map(repr, names))}, a function, or a list "
-                f"of those, not {entry!r}."
-            )
+    own = METRICS.get(objective.metric_name) or OwnLoss(objective.metric_name)
+    known = {own.name: own} | {name: metric for name, metric in METRICS.items() if metric.suits(objective)}
+    metrics = [own] if eval_metric is None else [_read_entry(entry, known) for entry in list_entries(eval_metric)]
     if len({metric.name for metric in metrics}) < len(metrics):
         raise ValueError(f"eval_metric has two entries of one name: {[metric.name for metric in metrics]}.")
     return metrics
 
 
-def link_values(objective: Objective, backend: Backend, scores: Array) -> Array:
-    """A regressor's predictions, from [row][output] scores."""
-    if objective.has_log_link:
-        return backend.exponentials(scores)
-    return backend.sort_rows(scores) if objective.has_several_quantiles else scores
-
-
-def respond(objective: Objective, scores: np.ndarray) -> np.ndarray:
-    """From [output][row] scores to values, or probabilities, as [row][column]."""
-    by_row = np.ascontiguousarray(scores.T)
-    with open_backend("cpu", 1) as host:
-        if objective.n_classes:
-            return host.probabilities(by_row, objective.n_classes)
-        return link_values(objective, host, by_row)
-
-
-class Watch:
-    """A table that follows a fit, and the history of its metrics."""
-
-    def __init__(self, learner: Learner, table: Any, target: Target, metrics: list[Metric]) -> None:
-        objective = self._objective = learner.objective
-        self._target, self._metrics, self._presenter = target, metrics, learner.presenter
-        if any(metric.function is None and metric.name in _RANKINGS for metric in metrics):
-            self._shares = class_shares(target, objective.n_classes)
-            if np.count_nonzero(self._shares) < 2:
-                raise ValueError("eval_metric 'auc' or 'aucpr' needs two classes in each table that it is measured on.")
-        weights = None if target.weights is None else target.weights * normaliser(target.top_weight)
-        self._total_weight = target.n_all_rows * (1.0 if weights is None else mean(weights, None, target.row_partition))
-        # This table's residuals may dwarf the training rows', and their squares must stay finite.
-        distance = target.row_partition.extremes(
-            np.abs(target.values - objective.base_scores[: math.prod(target.values.shape[1:])])
-        )[1]
-        self._residual_factor = factor = normaliser(max(objective.residual_size, distance))
-        self._tally = learner.follow(table, target._replace(weights=weights))
-        parameter, self._row_losses = objective.parameters[0] if objective.parameters else 0.0, {}
-        for metric in metrics:
-            if metric.function is None and metric.name not in _RANKINGS:
-                code = _ROW_LOSSES.get(metric.name, DEVIANCE)
-                self._row_losses[metric.name] = RowLoss(code, int(objective.has_log_link), parameter, factor)
-        self.history: dict[str, list[float]] = {metric.name: [] for metric in metrics}
-
-    def record(self) -> None:
-        for metric in self._metrics:
-            self.history[metric.name].append(self.measure(metric))
-
-    def measure(self, metric: Metric) -> float:
-        if metric.function is not None:
-            return self._call(metric.function, metric.name)
-        if metric.name in _RANKINGS:
-            return self._rank(getattr(sklearn.metrics, _RANKINGS[metric.name]))
-        return self._average(self._row_losses[metric.name])
-
-    def _average(self, loss: RowLoss) -> float:
-        if self._objective.n_classes == 1:
-            return 0.0  # the only class is certain, though its one score reads like log odds
-        average, code, factor = self._tally.sum_losses(loss) / self._total_weight, loss.code, self._residual_factor
-        return math.sqrt(average) / factor if code == SQUARED else average / factor if code == ABSOLUTE else average
-
-    def _rank(self, score_ranking: Callable[..., float]) -> float:
-        """With more than two classes: each against the rest, weighted by its share."""
-        scores, labels, weights = self._tally.read_scores(), self._target.values, self._target.weights
-        if len(scores) == 1:
-            return float(score_ranking(labels, scores[0], sample_weight=weights))
-        probabilities = respond(self._objective, scores)
-        shares = {1: 1.0} if len(scores) == 2 else {label: share for label, share in enumerate(self._shares) if share}
-        return math.fsum(
-            share * score_ranking(labels == label, probabilities[:, label], sample_weight=weights)
-            for label, share in shares.items()
-        )
-
-    def _call(self, function: Callable[..., Any], name: str) -> float:
-        predictions, presenter = respond(self._objective, self._tally.read_scores()), self._presenter
-        predictions = predictions[:, 1:] if self._objective.n_classes == 2 else predictions
-        weights = self._target.weights
-        options = {} if weights is None else {"sample_weight": presenter.columns(weights[:, None])}
-        returned = function(
-            presenter.targets(self._target.values, self._objective), presenter.columns(predictions), **options
-        )
-        value = np.asarray(on_host(returned))[()]
-        if not isinstance(value, Real) or math.isnan(value):
-            raise ValueError(f"eval_metric {name} must return a number, but returned {returned!r}.")
-        return float(value)
+def _read_entry(entry: Any, known: dict[str, Metric]) -> Metric:
+    if callable(entry):
+        name = getattr(entry, "__name__", type(entry).__name__)
+        # scikit-learn's convention. Minimising its roc_auc_score would silently keep the worst round.
+        is_score = str(getattr(entry, "__module__", "")).startswith("sklearn.") and name.endswith("_score")
+        return CustomMetric(name, greater_is_better=bool(getattr(entry, "greater_is_better", is_score)), function=entry)
+    if isinstance(entry, str) and entry in known:
+        return known[entry]
+    raise ValueError(
+        f"For this objective, eval_metric must be one of {', '.join(map(repr, known))}, a function, or a list of "
+        f"those, not {entry!r}."
+    )

@@ -12,12 +12,8 @@ from gpuboost.backends.cuda.driver import GPU_REFUSALS
 from gpuboost.backends.fallback import warn_of_refusal
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Array, Backend
-from gpuboost.boosting.linear import LinearModel, linear_scores
-from gpuboost.data.design_matrix import to_host_matrix
 from gpuboost.data.placement import device_of
 from gpuboost.data.table import Matrix
-from gpuboost.explain.ensemble import Ensemble
-from gpuboost.explain.shap import make_explainer
 from gpuboost.trees.forest import Forest
 
 # Turns [row][output] scores into what the caller asked for, on the backend that holds them.
@@ -25,34 +21,29 @@ Response = Callable[[Backend, Array], Any]
 
 
 def predict(
-    forest: Forest, matrix: Matrix, start: np.ndarray | None, respond: Response, device: str, n_jobs: int | None
+    model: Forest, matrix: Matrix, start: np.ndarray | None, respond: Response, device: str, n_jobs: int | None
 ) -> Any:
-    """`start` holds [row][output] scores to use in place of the base scores."""
-    all_trees, home = range(len(forest.trees)), _home_of(matrix)
-    if home == "cpu" and device != "cpu" and _repays_upload(forest, matrix):
-        device = choose_device(device, gpu_is_faster=True, data_device=None, fall_back=True)
-        try:
-            with open_backend(device, n_jobs) as backend, open_backend(home, n_jobs) as host:
-                return respond(host, backend.add_trees(matrix, forest.predictor, all_trees, start))
-        except GPU_REFUSALS as error:  # a fitted model predicts on any machine, so the GPU is only a preference
-            warn_of_refusal(error)
+    """`start` holds [row][score] scores to use in place of the base scores."""
+
+    def add_trees(backend: Backend) -> Array:
+        return backend.add_trees(matrix, model.predictor, range(len(model.trees)), start)
+
+    home = home_of(matrix)
+    scores = try_gpu(add_trees, device, n_jobs) if home == "cpu" and _repays_upload(model, matrix) else None
     with open_backend(home, n_jobs) as backend:
-        return respond(backend, backend.add_trees(matrix, forest.predictor, all_trees, start))
+        return respond(backend, add_trees(backend) if scores is None else scores)
 
 
-def explain(ensemble: Ensemble, matrix: Matrix, device: str, n_jobs: int | None) -> Any:
-    matrix = matrix.toarray() if issparse(matrix) else matrix  # the result is as large
-    n_outputs, home = len(ensemble.forest.base_scores), _home_of(matrix)
-    arguments = matrix, *make_explainer(ensemble), (*matrix.shape, n_outputs)[: 2 + (n_outputs > 1)]
-    if home == "cpu" and device != "cpu" and len(matrix) >= tuning.current.min_gpu_explained_rows:
-        device = choose_device(device, gpu_is_faster=True, data_device=None, fall_back=True)
-        try:
+def try_gpu(work: Callable[[Backend], Array], device: str, n_jobs: int | None) -> Array | None:
+    """For a host table. None if the CPU must do it: a fitted model works anywhere, so its GPU is only a preference."""
+    device = choose_device(device, gpu_is_faster=True, data_device=None, fall_back=True)
+    try:
+        if device != "cpu":
             with open_backend(device, n_jobs) as backend:
-                return backend.explain(*arguments)
-        except GPU_REFUSALS as error:
-            warn_of_refusal(error)
-    with open_backend(home, n_jobs) as backend:
-        return backend.explain(*arguments)
+                return work(backend)
+    except GPU_REFUSALS as error:
+        warn_of_refusal(error, depth=1)
+    return None
 
 
 def on_host_scores(respond: Callable[[np.ndarray], Any]) -> Response:
@@ -79,27 +70,14 @@ def predict_in_stages(
     """Works where the matrix is, as one round never repays a copy. No device is held between stages."""
     scores = start
     for first in range(0, len(forest.trees), trees_per_stage):
-        with open_backend(_home_of(matrix), n_jobs) as backend:
+        with open_backend(home_of(matrix), n_jobs) as backend:
             scores = backend.add_trees(matrix, forest.predictor, range(first, first + trees_per_stage), scores)
             # The caller gets a copy, so that changing it cannot spoil the next stage.
             response = respond(backend, backend.add_trees(matrix, forest.predictor, range(0), scores))
         yield response
 
 
-def predict_linear(
-    model: LinearModel, path: np.ndarray, matrix: Matrix, start: np.ndarray | None, respond: Response
-) -> Iterator[Any]:
-    """With each set of coefficients on `path`. The terms are built on the host."""
-    table = model.terms.encode(to_host_matrix(matrix))
-    start = np.broadcast_to(model.base_scores if start is None else start, (table.shape[0], len(model.base_scores)))
-    for coefficients in path:
-        scores = np.ascontiguousarray(linear_scores(table, coefficients, start.T).T)
-        with open_backend(_home_of(matrix), 1) as backend:
-            response = respond(backend, backend.to_device(scores))
-        yield response
-
-
-def _home_of(matrix: Matrix) -> str:
+def home_of(matrix: Matrix) -> str:
     return "cpu" if isinstance(matrix, np.ndarray) or issparse(matrix) else f"cuda:{device_of(matrix)}"
 
 

@@ -5,8 +5,9 @@ import os
 
 import pytest
 
-from gpuboost.backends import hardware
-from gpuboost.backends.hardware import devices, usable_cores
+from gpuboost.backends import cores
+from gpuboost.backends.cores import usable_cores
+from gpuboost.backends.hardware import devices
 
 
 def test_a_laptop_lists_its_cpu(no_cupy, fake_nvml):
@@ -49,10 +50,10 @@ def test_gpus_without_cupy(no_cupy, fake_nvml):
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
 def test_usable_cores_follows_affinity():
     allowed = os.sched_getaffinity(0)
-    hardware._count_cores.cache_clear()
+    cores._count_cores.cache_clear()
     os.sched_setaffinity(0, {min(allowed)})
     try:
         assert usable_cores() == 1
     finally:
         os.sched_setaffinity(0, allowed)
-        hardware._count_cores.cache_clear()
+        cores._count_cores.cache_clear()

@@ -7,7 +7,8 @@ import pytest
 from scipy.special import logsumexp, xlogy
 
 from gpuboost.backends.protocol import Routing
-from gpuboost.formulas.metrics import ABSOLUTE, DEVIANCE, LOG_LOSS, MISTAKE, SQUARED, RowLoss
+from gpuboost.formulas.losses import N_SCORE_LOSSES, TWEEDIE
+from gpuboost.formulas.metrics import ABSOLUTE, LOG_LOSS, MISTAKE, OWN_LOSS, SQUARED, RowLoss
 from gpuboost.formulas.records import ROUTE
 from gpuboost.formulas.walks import WALK
 from tests.backends import twins
@@ -53,11 +54,11 @@ def walk_routes(task, routing, scores):
     return scores
 
 
-def sum_losses(device, scores, targets, weights, loss):
+def sum_losses(device, scores, targets, weights, loss, parameters=()):
     with backend_for(device) as backend:
         bins = backend.import_bins(random_task(len(targets), 1, 2).bins())
-        tally = backend.start_tally(bins, scores, targets, weights)
-        tally.sum_losses(RowLoss(ABSOLUTE, 0, 0.0, 2.0**40))  # must leave nothing behind
+        tally = backend.start_tally(bins, scores, targets, weights, parameters)
+        tally.sum_losses(RowLoss(ABSOLUTE, 0, 2.0**40))  # must leave nothing behind
         return tally.sum_losses(loss)
 
 
@@ -82,25 +83,26 @@ def test_sums_of_losses(device, n_rows, has_weights):
     scores, weights = rng.normal(size=(3, n_rows)), rng.uniform(0.1, 2, n_rows) if has_weights else None
     first, means, labels = scores[0], np.exp(scores[0]), rng.integers(0, 3, n_rows)
     counts, amounts, flags = rng.poisson(1, n_rows), rng.gamma(2, size=n_rows), labels % 2
+    deviance = RowLoss(OWN_LOSS, loss_code=TWEEDIE)
     cases = [
-        (RowLoss(SQUARED, 0, 0.0, 0.25), 1, amounts, ((first - amounts) / 4) ** 2),
-        (RowLoss(ABSOLUTE, 1, 0.0, 1.0), 1, amounts, abs(means - amounts)),
-        (RowLoss(DEVIANCE, 1, 1.0, 1.0), 1, counts, 2 * (xlogy(counts, counts / means) - counts + means)),
-        (RowLoss(DEVIANCE, 1, 1.5, 1.0), 1, counts, 4 * (np.sqrt(counts) - np.sqrt(means)) ** 2 / np.sqrt(means)),
-        (RowLoss(DEVIANCE, 1, 2.0, 1.0), 1, amounts, 2 * (np.log(means / amounts) + amounts / means - 1)),
-        (RowLoss(LOG_LOSS, 0, 0.0, 1.0), 1, flags, np.logaddexp(0, first * (1 - 2 * flags))),
-        (RowLoss(MISTAKE, 0, 0.0, 1.0), 1, flags, (first > 0) != flags),
-        (RowLoss(LOG_LOSS, 0, 0.0, 1.0), 3, labels, logsumexp(scores, axis=0) - scores[labels, np.arange(n_rows)]),
-        (RowLoss(MISTAKE, 0, 0.0, 1.0), 3, labels, scores.argmax(axis=0) != labels),
+        (RowLoss(SQUARED, 0, 0.25), 1, amounts, ((first - amounts) / 4) ** 2),
+        (RowLoss(ABSOLUTE, 1, 1.0), 1, amounts, abs(means - amounts)),
+        (deviance, 1, counts, 2 * (xlogy(counts, counts / means) - counts + means) / 2, 1.0),
+        (deviance, 1, counts, 4 * (np.sqrt(counts) - np.sqrt(means)) ** 2 / np.sqrt(means) / 2, 1.5),
+        (deviance, 1, amounts, 2 * (np.log(means / amounts) + amounts / means - 1) / 2, 2.0),
+        (RowLoss(LOG_LOSS, 0, 1.0), 1, flags, np.logaddexp(0, first * (1 - 2 * flags))),
+        (RowLoss(MISTAKE, 0, 1.0), 1, flags, (first > 0) != flags),
+        (RowLoss(LOG_LOSS, 0, 1.0), 3, labels, logsumexp(scores, axis=0) - scores[labels, np.arange(n_rows)]),
+        (RowLoss(MISTAKE, 0, 1.0), 3, labels, scores.argmax(axis=0) != labels),
     ]
-    for loss, n_outputs, targets, losses in cases:
-        actual = sum_losses(device, scores[:n_outputs], targets.astype(float), weights, loss)
+    for loss, n_outputs, targets, losses, *parameters in cases:
+        actual = sum_losses(device, scores[:n_outputs], targets.astype(float), weights, loss, parameters)
         assert actual == pytest.approx(math.fsum(losses * (weights if has_weights else 1)), rel=1e-11), loss
 
 
 @pytest.mark.parametrize("size", [0.0, 1e-200, 2 - 2.0**-52, 1e300])
 def test_equal_losses_of_any_size_neither_wrap_nor_vanish(device, size):
-    total = sum_losses(device, np.full((1, 4095), size), np.zeros(4095), None, RowLoss(ABSOLUTE, 0, 0.0, 1.0))
+    total = sum_losses(device, np.full((1, 4095), size), np.zeros(4095), None, RowLoss(ABSOLUTE, 0, 1.0))
     assert total == pytest.approx(4095 * size, rel=1e-11, abs=0)
 
 
@@ -108,4 +110,9 @@ def test_equal_losses_of_any_size_neither_wrap_nor_vanish(device, size):
 @pytest.mark.parametrize(("weight", "expected"), [(1.0, math.inf), (0.0, 32)])
 def test_a_loss_that_is_not_finite_counts_unless_it_has_no_weight(device, score, weight, expected):
     scores, weights = np.r_[np.ones(32), score][None], np.r_[np.ones(32), weight]
-    assert sum_losses(device, scores, np.zeros(33), weights, RowLoss(SQUARED, 0, 0.0, 1.0)) == expected
+    assert sum_losses(device, scores, np.zeros(33), weights, RowLoss(SQUARED, 0, 1.0)) == expected
+
+
+@pytest.mark.parametrize("loss", [RowLoss(99), RowLoss(OWN_LOSS, loss_code=N_SCORE_LOSSES)], ids=["metric", "loss"])
+def test_an_unknown_code_is_not_taken_for_another(device, loss):
+    assert sum_losses(device, np.ones((1, 33)), np.zeros(33), None, loss, (0.5,)) == math.inf

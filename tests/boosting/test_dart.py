@@ -5,7 +5,7 @@ from sklearn import clone
 from sklearn.metrics import mean_squared_error
 
 from tests.models import assert_same_bits, assert_same_model, raw_scores, signal_table, small_problem
-from tests.plain import GradientBoostingRegressor
+from tests.plain import plain_regressor
 from tests.tables import mixed_problem, random_margins
 
 
@@ -17,9 +17,7 @@ def test_dropping_every_round_gives_xgboosts_model(device, normalize_type):
     settings = {"booster": "dart", "rate_drop": 1.0, "normalize_type": normalize_type, "learning_rate": 0.4}
     settings |= {"n_estimators": 5, "max_depth": 2, "base_score": 0.2}
     theirs = xgboost.XGBRegressor(**settings, n_jobs=1).fit(X, y)
-    assert_allclose(
-        GradientBoostingRegressor(**settings, device=device).fit(X, y).predict(X), theirs.predict(X), atol=1e-5
-    )
+    assert_allclose(plain_regressor(**settings, device=device).fit(X, y).predict(X), theirs.predict(X), atol=1e-5)
 
 
 @pytest.mark.parametrize("never", [{"rate_drop": 0}, {"skip_drop": 1, "one_drop": True}])

@@ -10,14 +10,14 @@ from scipy.stats import chisquare
 
 from gpuboost.boosting.sampling import draw_features
 from tests.models import assert_same_model, signal_table
-from tests.plain import GradientBoostingClassifier, GradientBoostingRegressor
+from tests.plain import plain_classifier, plain_regressor
 from tests.trees.reference import each_tree, paths
 
 
 def fit_noise(n_rows, n_columns, **parameters):
     """Every column is as useful as any other."""
     rng = np.random.default_rng(0)
-    model = GradientBoostingRegressor(**{"max_bin": 16, "learning_rate": 1, "device": "cpu", **parameters})
+    model = plain_regressor(**{"max_bin": 16, "learning_rate": 1, "device": "cpu", **parameters})
     return model.fit(rng.normal(size=(n_rows, n_columns)), rng.normal(size=n_rows))
 
 
@@ -66,7 +66,7 @@ def test_a_root_takes_the_best_of_a_uniform_draw(shares, count):
     """The columns are equal, so the first that is drawn wins, and how often each does shows the draw's size."""
     X = np.tile(np.arange(4.0)[:, None], 8)
     sampling = dict(zip(("colsample_bytree", "colsample_bylevel", "colsample_bynode"), shares, strict=True))
-    model = GradientBoostingRegressor(n_estimators=1500, learning_rate=1e-4, max_depth=1, device="cpu", **sampling)
+    model = plain_regressor(n_estimators=1500, learning_rate=1e-4, max_depth=1, device="cpu", **sampling)
     roots = [nodes["feature"][0] for nodes in each_tree(model.fit(X, X[:, 0]))]
     subsets = np.bincount([min(subset) for subset in combinations(range(8), count)])
     assert max(roots) == 8 - count
@@ -75,7 +75,7 @@ def test_a_root_takes_the_best_of_a_uniform_draw(shares, count):
 
 def test_the_classes_of_a_round_share_their_columns(device):
     X, y = signal_table(200, 6)
-    model = GradientBoostingClassifier(n_estimators=4, max_depth=2, colsample_bytree=0.2, device=device)
+    model = plain_classifier(n_estimators=4, max_depth=2, colsample_bytree=0.2, device=device)
     roots = np.reshape([nodes["feature"][0] for nodes in each_tree(model.fit(X, np.digitize(y, [-0.5, 0.5])))], (4, 3))
     assert (roots == roots[:, :1]).all() and len(np.unique(roots)) > 1
 
@@ -101,7 +101,7 @@ def test_each_path_stays_in_one_group(device, groups, parameters):
 
 def test_unlisted_columns_beyond_one_word_are_each_alone(device):
     X = np.random.default_rng(0).integers(0, 4, (200, 70))
-    model = GradientBoostingRegressor(n_estimators=1, max_depth=3, interaction_constraints=[[0, 1]], device=device)
+    model = plain_regressor(n_estimators=1, max_depth=3, interaction_constraints=[[0, 1]], device=device)
     assert set().union(*paths(model.fit(X, 3 * X[:, 69] + X[:, 5] + X[:, 68])._forest.nodes)) == {69}
 
 
@@ -111,7 +111,7 @@ def test_interaction_constraints_equal_xgboosts():
     y = np.sin(X.a * X.c / 9) + X.b * X.d / 30 + np.sin(X.e + X.f / 3) + np.random.default_rng(1).normal(size=len(X))
     groups = [["a", "b"], ["b", "c", "d"], ["a", "d"]]
     settings = {"n_estimators": 12, "learning_rate": 0.3, "max_depth": 4, "n_jobs": 1, "device": "cpu"}
-    kinds = GradientBoostingRegressor, xgboost.XGBRegressor
+    kinds = plain_regressor, xgboost.XGBRegressor
     assert_allclose(
         *(kind(interaction_constraints=groups, **settings).fit(X, y).predict(X) for kind in kinds), atol=1e-5
     )
@@ -130,7 +130,7 @@ def test_interaction_constraints_equal_xgboosts():
 )
 def test_directions_by_name_equal_those_by_position(directions):
     models = [
-        GradientBoostingRegressor(n_estimators=3, monotone_constraints=given, device="cpu").fit(*named_table())
+        plain_regressor(n_estimators=3, monotone_constraints=given, device="cpu").fit(*named_table())
         for given in (directions, [1, 0, -1, 0])
     ]
     assert_same_model(*models)
@@ -163,11 +163,11 @@ def test_directions_by_name_equal_those_by_position(directions):
 )
 def test_a_bad_constraint_is_named(name, value, message):
     with pytest.raises(ValueError, match=message) as raised:
-        GradientBoostingRegressor(device="cpu", **{name: value}).fit(*named_table())
+        plain_regressor(device="cpu", **{name: value}).fit(*named_table())
     assert name in str(raised.value)
 
 
 def test_directions_are_refused_for_several_classes():
     X, y = named_table()
     with pytest.raises(ValueError, match="monotone_constraints cannot hold under softmax"):
-        GradientBoostingClassifier(monotone_constraints={"a": 1}, device="cpu").fit(X, np.digitize(y, [-0.5, 0.5]))
+        plain_classifier(monotone_constraints={"a": 1}, device="cpu").fit(X, np.digitize(y, [-0.5, 0.5]))

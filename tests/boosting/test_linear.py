@@ -10,7 +10,7 @@ import gpuboost
 from gpuboost import Dataset
 from gpuboost.backends import tuning
 from tests.models import assert_same_bits, raw_scores
-from tests.plain import GradientBoostingClassifier, GradientBoostingRegressor
+from tests.plain import plain_classifier, plain_regressor
 from tests.tables import mixed_problem, random_margins
 
 CONVERGED = {"booster": "gblinear", "n_estimators": 300, "learning_rate": 0.7}
@@ -30,7 +30,7 @@ def linear_problem(n_classes, n_rows=240, **parameters):
 @pytest.mark.parametrize(("reg_alpha", "reg_lambda"), [(100, 0), (100, 40), (1, 40)])
 def test_it_reaches_scikit_learns_elastic_net(reg_alpha, reg_lambda):
     X, y, weights = correlated()
-    model = GradientBoostingRegressor(**CONVERGED, reg_alpha=reg_alpha, reg_lambda=reg_lambda).fit(X, y, weights)
+    model = plain_regressor(**CONVERGED, reg_alpha=reg_alpha, reg_lambda=reg_lambda).fit(X, y, weights)
     total = reg_alpha + reg_lambda
     expected = ElasticNet(total / weights.sum(), l1_ratio=reg_alpha / total, tol=1e-12).fit(X, y, weights)
     assert_allclose(model.coef_, expected.coef_, rtol=1e-5)  # so the zeros are exact
@@ -43,7 +43,7 @@ def test_it_reaches_scikit_learns_elastic_net(reg_alpha, reg_lambda):
 def test_it_reaches_scikit_learns_logistic_regression(n_classes):
     X, y, _ = correlated()
     labels = y.argsort().argsort() * n_classes // len(y)
-    model = GradientBoostingClassifier(**CONVERGED, reg_lambda=4).fit(X, labels)
+    model = plain_classifier(**CONVERGED, reg_lambda=4).fit(X, labels)
     expected = LogisticRegression(C=1 / 4, solver="newton-cholesky", tol=1e-10).fit(X, labels)
     assert_allclose(model.predict_proba(X), expected.predict_proba(X), atol=1e-3)
     assert model.coef_.shape == expected.coef_.shape
@@ -52,14 +52,14 @@ def test_it_reaches_scikit_learns_logistic_regression(n_classes):
 def test_it_reaches_scikit_learns_poisson_regression():
     X, y, _ = correlated()
     counts = np.random.default_rng(1).poisson(np.exp(y / 3))
-    model = GradientBoostingRegressor(**CONVERGED, objective="poisson").fit(X, counts)
+    model = plain_regressor(**CONVERGED, objective="poisson").fit(X, counts)
     expected = PoissonRegressor(alpha=1 / len(y), solver="newton-cholesky", tol=1e-10).fit(X, counts)
     assert_allclose(model.coef_, expected.coef_, atol=1e-5)
 
 
 def test_constraints_fix_the_signs():
     X, y, _ = correlated()
-    model = GradientBoostingRegressor(**CONVERGED, reg_lambda=0, monotone_constraints=[1] * 6).fit(X, y)
+    model = plain_regressor(**CONVERGED, reg_lambda=0, monotone_constraints=[1] * 6).fit(X, y)
     assert_allclose(model.coef_, LinearRegression(positive=True).fit(X, y).coef_, rtol=1e-5)
     assert model.coef_[2] == 0
 
@@ -67,7 +67,7 @@ def test_constraints_fix_the_signs():
 def test_levels_get_indicators_and_gaps_the_mean():
     X = pd.DataFrame({"town": ["a", "b", "a", None, "b", "a"], "size": [1, 2, np.nan, 4, 5, 8], "none": np.nan})
     plain = np.column_stack([X["size"].fillna(4), X["town"] == "a", X["town"] == "b"])
-    model, y = GradientBoostingRegressor(**CONVERGED), [1, 5, 2, 7, 3, 0]
+    model, y = plain_regressor(**CONVERGED), [1, 5, 2, 7, 3, 0]
     assert_allclose(clone(model).fit(plain, y).predict(plain), model.fit(X, y).predict(X))
     assert model.coef_names_.tolist() == ["size", "none", "town=a", "town=b"]
     assert_same_bits(model.predict(X.assign(town="new")), model.predict(X.assign(town=None)))
@@ -76,7 +76,7 @@ def test_levels_get_indicators_and_gaps_the_mean():
 @pytest.mark.parametrize(("scale", "offset"), [(1, 1.7e9), (1e200, 0), (1e-100, 0)])
 def test_scale_and_offset_of_a_column_do_not_matter(scale, offset):
     X, y, _ = correlated()
-    model = GradientBoostingRegressor(**CONVERGED, reg_lambda=0)
+    model = plain_regressor(**CONVERGED, reg_lambda=0)
     moved = X * scale + offset
     assert_allclose(clone(model).fit(moved, y).predict(moved), model.fit(X, y).predict(X), atol=1e-4)
 
@@ -84,7 +84,7 @@ def test_scale_and_offset_of_a_column_do_not_matter(scale, offset):
 def test_sparse_equals_dense():
     X, y, weights = correlated()
     X[np.abs(X) < 1], X[::9, 1] = 0, np.nan
-    model = GradientBoostingRegressor(booster="gblinear", n_estimators=5)
+    model = plain_regressor(booster="gblinear", n_estimators=5)
     new = np.where(np.arange(len(X))[:, None] % 2, X, 0)  # also in the column that had no zero
     actual = clone(model).fit(csr_array(X), y, weights).predict(csr_array(new))
     assert_same_bits(actual, model.fit(X, y, weights).predict(new))
@@ -103,7 +103,7 @@ def test_gpu_equals_cpu(gpu, n_classes, objective, n_rows):
 
 def test_a_gpu_array_gives_a_gpu_array(gpu):
     X, y, _ = correlated(50)
-    model = GradientBoostingRegressor(booster="gblinear", n_estimators=2)
+    model = plain_regressor(booster="gblinear", n_estimators=2)
     assert_same_bits(clone(model).fit(gpu.to_device(X), y).predict(gpu.to_device(X)).get(), model.fit(X, y).predict(X))
 
 
@@ -122,7 +122,7 @@ def test_warm_starts_stages_stopping_and_folds():
 
 def test_a_custom_objective(device):
     X, y, _ = correlated(60)
-    model = GradientBoostingRegressor(booster="gblinear", n_estimators=3, base_score=0, device=device)
+    model = plain_regressor(booster="gblinear", n_estimators=3, base_score=0, device=device)
     custom = clone(model).set_params(objective=lambda y, score: (score - y, np.ones_like(y)))
     assert_allclose(custom.fit(X, y).coef_, model.fit(X, y).coef_)
 
@@ -138,4 +138,4 @@ def test_what_it_cannot_do_is_refused():
         ({"learning_rate": 1e6}, X, "diverged"),
     ]:
         with pytest.raises(ValueError, match=message):
-            GradientBoostingRegressor(booster="gblinear", **options).fit(table, y)
+            plain_regressor(booster="gblinear", **options).fit(table, y)

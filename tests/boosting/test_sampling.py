@@ -6,9 +6,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from gpuboost.backends import tuning
-from gpuboost.boosting.tree_booster import Booster
+from gpuboost.boosting.tree_booster import TreeBooster
 from tests.models import assert_same_bits, assert_same_model, one_tree, raw_scores, signal_table
-from tests.plain import GradientBoostingClassifier, GradientBoostingRegressor
+from tests.plain import plain_classifier, plain_regressor
 from tests.trees.reference import each_tree
 
 
@@ -19,7 +19,7 @@ def root_weights(model):
 @pytest.mark.parametrize("share", [0.05, 0.5, 0.9])
 def test_the_number_of_rows_is_binomial(share):
     n_rows, n_rounds = 1000, 400
-    model = GradientBoostingRegressor(n_estimators=n_rounds, max_depth=1, subsample=share, device="cpu")
+    model = plain_regressor(n_estimators=n_rounds, max_depth=1, subsample=share, device="cpu")
     counts = root_weights(model.fit(*signal_table(n_rows, 1)))
     deviation = np.sqrt(n_rows * share * (1 - share))
     assert abs(counts.mean() - n_rows * share) < 4 * deviation / np.sqrt(n_rounds)
@@ -39,7 +39,7 @@ def test_a_tree_is_the_tree_of_its_drawn_rows(device):
 def test_each_seed_and_class_draws_its_own_rows():
     X, y = signal_table(5000, 2)
     first, again, other = (
-        GradientBoostingClassifier(n_estimators=1, subsample=0.5, random_state=seed, device="cpu").fit(
+        plain_classifier(n_estimators=1, subsample=0.5, random_state=seed, device="cpu").fit(
             X, np.digitize(y, [-0.5, 0.5])
         )
         for seed in (1, 1, 2)
@@ -67,17 +67,17 @@ def test_skipped_rows_get_the_scores_that_predict_gives(device, monkeypatch, n_c
     X = pd.DataFrame({"smooth": numbers[:, 0], "level": np.where(codes == 20, None, np.char.mod("level %d", codes))})
     X["infinite"], X["absent"] = np.where(codes > 30, np.inf, numbers[:, 1]), np.where(is_absent, np.nan, codes % 3)
     y = y + np.sin(codes) + 2 * is_absent
-    seen, grow_round = [], Booster.grow_round
+    seen, grow_round = [], TreeBooster.grow_round
 
     def grow_and_read(booster):
         grow_round(booster)
         seen.append(booster._growth.read_scores()[0].copy())  # the round's last batch is not yet added
 
-    kind = GradientBoostingClassifier if n_classes else GradientBoostingRegressor
+    kind = plain_classifier if n_classes else plain_regressor
     labels = y.argsort().argsort() * n_classes // len(y) if n_classes else y
     model = kind(n_estimators=3, max_depth=4, min_child_weight=0, subsample=0.4, device=device, **parameters)
     model.set_params(target_statistics=False)  # under which a training row is grouped without its own fold
-    monkeypatch.setattr(Booster, "grow_round", grow_and_read)
+    monkeypatch.setattr(TreeBooster, "grow_round", grow_and_read)
     with tuning.override(batch_bytes=batch_bytes):
         model.fit(X, labels)
     scores = seen[-1]

@@ -12,13 +12,13 @@ import gpuboost
 from gpuboost import Dataset
 from gpuboost.backends import tuning
 from tests.models import assert_same_bits, assert_same_model, random_case, random_speed_settings, raw_scores
-from tests.plain import GradientBoostingRegressor
+from tests.plain import plain_regressor
 
 
 def sparse_problem(n_rows=400, n_columns=30):
     X = sparse.random_array((n_rows, n_columns), density=0.06, random_state=0, format="csr")
     X.data = np.round(X.data * 20 - 8)
-    return GradientBoostingRegressor(n_estimators=3, max_depth=4), X, X @ np.sin(np.arange(n_columns))
+    return plain_regressor(n_estimators=3, max_depth=4), X, X @ np.sin(np.arange(n_columns))
 
 
 @pytest.mark.parametrize("seed", range(4, 1000, 5))

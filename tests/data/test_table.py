@@ -377,7 +377,7 @@ sys.meta_path.insert(0, Uninstalled())
 import sklearn.base  # some of its versions import pandas
 was_imported = library in sys.modules
 from gpuboost.data.table import learn_table
-from gpuboost.data.targets import read_labels
+from gpuboost.data.targets import read_class_column
 import numpy as np
 assert (library in sys.modules) == was_imported
 module = importlib.import_module(library)
@@ -387,7 +387,7 @@ rows = np.array([0, 2])
 assert learn_table(table, kept_rows=rows)[1].tolist() == [[1, 1, 86400], [0, 3, 86400]]
 assert np.isnan(learn_table(table)[1][1, :2]).all()
 kept = table[rows] if library == "polars" else table.take(rows)
-assert read_labels(kept["text"], 2)[0].tolist() == ["a", "b"]
+assert read_class_column(kept["text"], 2)[0].tolist() == ["a", "b"]
 """
 
 

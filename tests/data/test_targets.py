@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import DataConversionWarning
 
-from gpuboost.data.targets import read_labels, read_numeric_target, read_weights
+from gpuboost.data.targets import read_class_column, read_numeric_target, read_weights
 from gpuboost.limits import MAX_CLASSES
 
 HOLDERS = {
@@ -45,7 +45,7 @@ def test_the_result_is_a_new_contiguous_array(read):
 
 
 @pytest.mark.parametrize(
-    ("read", "argument"), [(read_numeric_target, "y"), (read_labels, "y"), (read_weights, "sample_weight")]
+    ("read", "argument"), [(read_numeric_target, "y"), (read_class_column, "y"), (read_weights, "sample_weight")]
 )
 def test_bad_values_are_refused_with_their_argument_and_row(hold, read, argument):
     with pytest.raises(ValueError, match=f"{argument} contains NaN or a missing value, first at row 1"):
@@ -56,7 +56,7 @@ def test_bad_values_are_refused_with_their_argument_and_row(hold, read, argument
         read(hold([1, 2]), 3)
 
 
-@pytest.mark.parametrize("read", [read_numeric_target, read_labels])
+@pytest.mark.parametrize("read", [read_numeric_target, read_class_column])
 @pytest.mark.parametrize(
     ("y", "message"),
     [
@@ -85,14 +85,14 @@ def test_a_column_vector_warns(y):
     with pytest.warns(DataConversionWarning, match="A column-vector y was passed when a 1d array was expected"):
         assert read_numeric_target(y, 2).tolist() == [4, 2]
     with pytest.warns(DataConversionWarning):
-        assert read_labels(y, 2)[1].tolist() == [1, 0]
+        assert read_class_column(y, 2)[1].tolist() == [1, 0]
 
 
 @pytest.mark.parametrize(
     ("low", "high"), [("no", "yes"), (False, True), (-1, 7), (5, 6), (2**62, 2**62 + 1), (0, 10**12)]
 )
 def test_labels_are_sorted_and_keep_their_type(hold, low, high):
-    classes, codes = read_labels(hold([high, low, high]), 3)
+    classes, codes = read_class_column(hold([high, low, high]), 3)
     assert classes.tolist() == [low, high]
     assert type(classes.tolist()[0]) is type(low)
     assert codes.dtype == np.int32
@@ -112,49 +112,49 @@ def test_labels_are_sorted_and_keep_their_type(hold, low, high):
     ],
 )
 def test_classes_have_the_dtype_of_an_array(y):
-    classes, codes = read_labels(y, 3)
+    classes, codes = read_class_column(y, 3)
     assert classes.dtype == y.dtype
     assert_array_equal(classes, y[[1, 0]])
     assert codes.tolist() == [1, 0, 1]
 
 
 def test_the_declared_categories_do_not_matter():
-    classes, codes = read_labels(pd.Series(pd.Categorical(["b", "a"], ["unused", "b", "a"])), 2)
+    classes, codes = read_class_column(pd.Series(pd.Categorical(["b", "a"], ["unused", "b", "a"])), 2)
     assert (classes.tolist(), codes.tolist()) == (["a", "b"], [1, 0])
 
 
 @pytest.mark.parametrize("labels", [["c", "a", "b", "c"], [9, 1, 5, 9]])
 def test_only_kept_rows_make_classes(hold, labels):
-    classes, codes = read_labels(hold(labels), 4, np.array([0, 2, 3]))
+    classes, codes = read_class_column(hold(labels), 4, np.array([0, 2, 3]))
     assert (classes.tolist(), codes.tolist()) == ([labels[2], labels[0]], [1, 0, 1])
-    classes, codes = read_labels(hold(labels), 4, np.array([0, 3]))
+    classes, codes = read_class_column(hold(labels), 4, np.array([0, 3]))
     assert (classes.tolist(), codes.tolist()) == ([labels[0]], [0, 0])
 
 
 def test_missing_and_mixed_words_are_refused():
     with pytest.raises(ValueError, match="missing value, first at row 1"):
-        read_labels(["a", math.nan], 2)
+        read_class_column(["a", math.nan], 2)
     with pytest.raises(ValueError, match="y mixes text and numbers"):
-        read_labels(["a", 1], 2)
+        read_class_column(["a", 1], 2)
 
 
 def test_fractions_are_refused_with_the_callers_row():
     with pytest.raises(ValueError, match=r"Unknown label type: continuous\. y is 2\.5 at row 2"):
-        read_labels([0.5, 1.0, 2.5], 3, np.array([1, 2]))
+        read_class_column([0.5, 1.0, 2.5], 3, np.array([1, 2]))
 
 
 def test_whole_prices_are_refused_unless_marked_as_classes():
     prices = np.arange(500) * 100
     with pytest.raises(ValueError, match=r"continuous. y has 500 distinct numbers"):
-        read_labels(prices, 500)
-    assert_array_equal(read_labels(pd.Series(prices, dtype="category"), 500)[0], prices)
+        read_class_column(prices, 500)
+    assert_array_equal(read_class_column(pd.Series(prices, dtype="category"), 500)[0], prices)
 
 
 def test_the_limit_on_classes():
-    assert len(read_labels(np.arange(MAX_CLASSES).repeat(2), 2 * MAX_CLASSES)[0]) == MAX_CLASSES
+    assert len(read_class_column(np.arange(MAX_CLASSES).repeat(2), 2 * MAX_CLASSES)[0]) == MAX_CLASSES
     for labels in np.arange(MAX_CLASSES + 1), np.arange(MAX_CLASSES + 1).astype(str):
         with pytest.raises(ValueError, match="y has 10,001 classes, more than the limit MAX_CLASSES"):
-            read_labels(labels, MAX_CLASSES + 1)
+            read_class_column(labels, MAX_CLASSES + 1)
 
 
 @pytest.mark.parametrize("weights", [None, 1, 0.25, np.array(1.0), [1, 1, 1], [1 / 3] * 3, [5e-324] * 3, [True] * 3])

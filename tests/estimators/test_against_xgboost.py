@@ -9,7 +9,7 @@ from sklearn.model_selection import train_test_split
 
 from benchmarks import datasets
 from tests.models import raw_scores
-from tests.plain import GradientBoostingClassifier, GradientBoostingRegressor
+from tests.plain import plain_classifier, plain_regressor
 
 EQUAL_SETTINGS = {"n_estimators": 100, "learning_rate": 0.1, "max_depth": 6, "max_bin": 256, "device": "cpu"}
 # With these, XGBoost too orders a column's levels and tries every cut.
@@ -23,12 +23,12 @@ def test_loss_on_real_data_is_within_one_percent(name, record_property):
     X, X_test, y, y_test = train_test_split(*getattr(datasets, name)(), test_size=0.2, random_state=0)
     if name == "flights":
         models = (
-            GradientBoostingClassifier(**EQUAL_SETTINGS, target_statistics=False),
+            plain_classifier(**EQUAL_SETTINGS, target_statistics=False),
             xgboost.XGBClassifier(**EQUAL_SETTINGS, **ALL_LEVELS),
         )
         ours, theirs = (log_loss(y_test, model.fit(X, y).predict_proba(X_test)[:, 1]) for model in models)
     else:
-        models = GradientBoostingRegressor(**EQUAL_SETTINGS), xgboost.XGBRegressor(**EQUAL_SETTINGS, **ALL_LEVELS)
+        models = plain_regressor(**EQUAL_SETTINGS), xgboost.XGBRegressor(**EQUAL_SETTINGS, **ALL_LEVELS)
         ours, theirs = (mean_squared_error(y_test, model.fit(X, y).predict(X_test)) for model in models)
     record_property("losses", (ours, theirs))
     assert ours <= 1.01 * theirs
@@ -61,7 +61,7 @@ def test_predictions_are_equal_where_each_value_has_a_bin(is_classifier, change)
     if settings.pop("has_missing", False):
         X[rng.random(X.shape) < 0.2] = np.nan
 
-    ours = (GradientBoostingClassifier if is_classifier else GradientBoostingRegressor)(**settings)
+    ours = (plain_classifier if is_classifier else plain_regressor)(**settings)
     theirs = (xgboost.XGBClassifier if is_classifier else xgboost.XGBRegressor)(**settings)
     expected = theirs.fit(X, y, sample_weight=weights).predict(X, output_margin=True)
     assert_allclose(raw_scores(ours.fit(X, y, weights), X), expected, atol=1e-5)  # XGBoost's scores are float32
@@ -85,13 +85,13 @@ def test_each_objective_is_within_two_percent(objective, power, table, target, r
     X, X_test, y, y_test = train_test_split(pd.get_dummies(frame, dtype=float), y, test_size=0.3, random_state=0)
     settings = {**EQUAL_SETTINGS, "max_depth": 3, "objective": objective, "n_jobs": 1}
     if power:
-        models = GradientBoostingRegressor(**settings), xgboost.XGBRegressor(**settings)
+        models = plain_regressor(**settings), xgboost.XGBRegressor(**settings)
         ours, theirs = (mean_tweedie_deviance(y_test, each.fit(X, y).predict(X_test), power=power) for each in models)
     else:
         booster = xgboost.train(
             {**settings, "n_estimators": None, "num_class": y.max() + 1}, xgboost.DMatrix(X, y), 100
         )
-        ours = log_loss(y_test, GradientBoostingClassifier(**settings).fit(X, y).predict_proba(X_test))
+        ours = log_loss(y_test, plain_classifier(**settings).fit(X, y).predict_proba(X_test))
         theirs = log_loss(y_test, booster.predict(xgboost.DMatrix(X_test)))
     record_property("losses", (ours, theirs))
     assert ours <= 1.02 * theirs

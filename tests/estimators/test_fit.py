@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose
 from sklearn import clone
 
 from gpuboost.backends import tuning
-from gpuboost.data import dataset
+from gpuboost.data import binned_table
 from tests.models import assert_same_bits, assert_same_model, raw_scores, small_problem
-from tests.plain import GradientBoostingClassifier, GradientBoostingRegressor
+from tests.plain import plain_classifier, plain_regressor
 
 EACH_LOSS = pytest.mark.parametrize("n_classes", [0, 2, 3])
 
@@ -29,7 +29,7 @@ EACH_LOSS = pytest.mark.parametrize("n_classes", [0, 2, 3])
 def test_labels_come_back_as_they_were_given(device, labels):
     codes = np.arange(60) % len(labels)
     X, y = codes[:, None], labels[codes]
-    model = GradientBoostingClassifier(n_estimators=2, device=device).fit(X, y)
+    model = plain_classifier(n_estimators=2, device=device).fit(X, y)
     np.testing.assert_array_equal(model.predict(X), y, strict=True)
     np.testing.assert_array_equal(model.classes_[model.predict_proba(X).argmax(axis=1)], y)
     assert (model.classes_.tolist(), model.n_classes_) == (sorted(labels.tolist()), len(labels))
@@ -39,10 +39,10 @@ def test_labels_come_back_as_they_were_given(device, labels):
 @pytest.mark.parametrize("n_rows", [1, 50])
 def test_a_single_class_or_value_is_predicted_exactly(device, n_rows):
     X, others = np.arange(n_rows)[:, None], [[-5], [np.nan]]
-    classifier = GradientBoostingClassifier(n_estimators=2, device=device).fit(X, ["only"] * n_rows)
+    classifier = plain_classifier(n_estimators=2, device=device).fit(X, ["only"] * n_rows)
     assert classifier.predict(others).tolist() == ["only"] * 2
     assert classifier.predict_proba(others).tolist() == [[1], [1]]
-    regressor = GradientBoostingRegressor(n_estimators=2, device=device).fit(X, [0.1] * n_rows)
+    regressor = plain_regressor(n_estimators=2, device=device).fit(X, [0.1] * n_rows)
     assert regressor.predict(others).tolist() == [0.1] * 2
 
 
@@ -207,7 +207,7 @@ def test_a_failed_refit_leaves_the_old_model(device, change):
     assert (model.classes_.tolist(), model.n_features_in_) == ([0, 1, 2], 4)
 
 
-@pytest.mark.parametrize("kind", [GradientBoostingRegressor, GradientBoostingClassifier])
+@pytest.mark.parametrize("kind", [plain_regressor, plain_classifier])
 @pytest.mark.parametrize(
     ("argument", "change"),
     [
@@ -221,11 +221,11 @@ def test_a_failed_refit_leaves_the_old_model(device, change):
     ],
 )
 def test_bad_data_is_named_before_any_work(monkeypatch, kind, argument, change):
-    monkeypatch.setattr(dataset, "bin_matrix", lambda *arguments: pytest.fail("Binning began."))
+    monkeypatch.setattr(binned_table, "bin_matrix", lambda *arguments: pytest.fail("Binning began."))
     with pytest.raises(ValueError, match=rf"\b{argument}\b"):
         kind().fit(**{"X": [[1], [2]], "y": [0, 1], **change})
 
 
 def test_a_target_too_large_to_sum_is_refused():
     with pytest.raises(ValueError, match="y must lie within"):
-        GradientBoostingRegressor().fit([[1], [2]], [-1.7e308, 1.7e308])
+        plain_regressor().fit([[1], [2]], [-1.7e308, 1.7e308])

@@ -7,7 +7,7 @@ from sklearn import clone
 from sklearn.utils.class_weight import compute_sample_weight
 
 from gpuboost import Dataset
-from gpuboost.data import dataset
+from gpuboost.data import binned_table
 from tests.models import assert_same_bits, assert_same_model, raw_scores, small_problem
 from tests.tables import mixed_problem, random_margins
 
@@ -96,7 +96,7 @@ X, ONES = np.zeros((4, 2)), np.ones(4)
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_bad_input_is_named_before_binning(monkeypatch, n_classes, parameters, arguments, message):
-    monkeypatch.setattr(dataset, "bin_matrix", lambda *arguments: pytest.fail("The table was binned."))
+    monkeypatch.setattr(binned_table, "bin_matrix", lambda *arguments: pytest.fail("The table was binned."))
     model = small_problem(n_classes, **parameters)[0]
     with pytest.raises(ValueError, match=message):
         model.fit(X, **{"y": np.arange(4) % n_classes if n_classes else ONES, **arguments})

@@ -10,7 +10,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 import gpuboost
 from tests.models import assert_same_bits, assert_same_model, one_tree, small_problem
-from tests.plain import GradientBoostingRegressor
+from tests.plain import plain_regressor
 
 
 def three_targets(n_rows=400):
@@ -33,13 +33,13 @@ def test_vector_leaves_are_xgboosts():
     X, Y = three_targets(2000)
     settings = {"n_estimators": 6, "learning_rate": 0.3, "max_depth": 3, "reg_lambda": 20, "base_score": 0.5}
     theirs = xgboost.XGBRegressor(**settings, multi_strategy="multi_output_tree", n_jobs=1).fit(X, Y)
-    assert_allclose(GradientBoostingRegressor(**settings).fit(X, Y).predict(X), theirs.predict(X), atol=1e-5)
+    assert_allclose(plain_regressor(**settings).fit(X, Y).predict(X), theirs.predict(X), atol=1e-5)
 
 
 @pytest.mark.parametrize("objective", ["squared_error", "absolute_error", "huber", "poisson"])
 def test_a_tree_for_each_output_equals_separate_fits(device, objective):
     X, Y = three_targets()
-    model = GradientBoostingRegressor(n_estimators=3, max_depth=2, objective=objective, device=device)
+    model = plain_regressor(n_estimators=3, max_depth=2, objective=objective, device=device)
     separate = np.column_stack([clone(model).fit(X, y + 1).predict(X) for y in Y.T])
     assert_allclose(
         model.set_params(multi_strategy="one_output_per_tree").fit(X, Y + 1).predict(X), separate, rtol=1e-6
@@ -57,14 +57,14 @@ def test_each_component_of_a_leaf_is_its_median(device):
 
 def test_every_component_is_monotone():
     X, Y = three_targets()
-    model = GradientBoostingRegressor(n_estimators=20, monotone_constraints=[1, -1, 0, 0]).fit(X, Y)
+    model = plain_regressor(n_estimators=20, monotone_constraints=[1, -1, 0, 0]).fit(X, Y)
     assert (model.predict(X + np.array([1, -1, 0, 0])) >= model.predict(X)).all()
     assert (model.predict(X + np.array([1, 0, 0, 0])) > model.predict(X)).any()
 
 
 def test_frames_metrics_folds_and_stages():
     X, Y = three_targets()
-    model = GradientBoostingRegressor(n_estimators=4, eval_metric=["rmse", "mae"])
+    model = plain_regressor(n_estimators=4, eval_metric=["rmse", "mae"])
     assert_same_model(
         clone(model).fit(X, pd.DataFrame(Y), eval_set=[(X, Y.tolist())]), model.fit(X, Y, eval_set=[(X, Y)])
     )
@@ -77,7 +77,7 @@ def test_frames_metrics_folds_and_stages():
 
 def test_a_custom_objective_gets_all_columns():
     X, Y = three_targets()
-    model = GradientBoostingRegressor(n_estimators=3, base_score=[0, 1, 2])
+    model = plain_regressor(n_estimators=3, base_score=[0, 1, 2])
     custom = clone(model).set_params(objective=lambda y, score: (score - y, np.ones_like(y)))
     assert_allclose(custom.fit(X, Y).predict(X), model.fit(X, Y).predict(X), atol=1e-6)
 
@@ -90,7 +90,7 @@ def test_classes_can_share_a_tree():
 
 def test_mistakes_are_named():
     X, Y = three_targets()
-    model = GradientBoostingRegressor(n_estimators=1, warm_start=True).fit(X, Y)
+    model = plain_regressor(n_estimators=1, warm_start=True).fit(X, Y)
     for change, y, options, message in [
         ({}, Y[:, :2], {}, "as many columns"),
         ({}, np.where([0, 1, 0], np.nan, Y), {}, "Column 1 of y contains NaN"),

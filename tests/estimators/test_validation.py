@@ -9,7 +9,7 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.model_selection import GroupKFold, KFold, RepeatedKFold, StratifiedKFold, TimeSeriesSplit
 
 from gpuboost import Dataset, cv, grid_search
-from gpuboost.data import dataset
+from gpuboost.data import binned_table
 from tests.models import assert_same_bits, assert_same_model, small_problem
 from tests.tables import mixed_problem, random_margins
 
@@ -89,8 +89,8 @@ def test_a_search_equals_a_loop_and_bins_once(device, monkeypatch, n_classes, me
     expected = clone(model).set_params(n_estimators=best.best_iteration + 1, max_depth=parameters["max_depth"])
     expected.fit(X, y)
 
-    calls, bin_matrix = [], dataset.bin_matrix
-    monkeypatch.setattr(dataset, "bin_matrix", lambda *arguments: calls.append(1) or bin_matrix(*arguments))
+    calls, bin_matrix = [], binned_table.bin_matrix
+    monkeypatch.setattr(binned_table, "bin_matrix", lambda *arguments: calls.append(1) or bin_matrix(*arguments))
     search = grid_search(model.set_params(device=device), {"early_stopping_rounds": [2], "max_depth": [1, 3]}, X, y, 2)
     assert len(calls) == 1
     assert pd.DataFrame(search.results)[f"test_{metric}_mean"].tolist() == [each.best_score for each in results]

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 from gpuboost import AdaBoostClassifier, DecisionTreeClassifier, DecisionTreeRegressor
 from tests.models import TEXTBOOK, one_tree
-from tests.plain import GradientBoostingClassifier, GradientBoostingRegressor
+from tests.plain import plain_classifier, plain_regressor
 
 
 def test_boosted_regression(device):
@@ -18,7 +18,7 @@ def test_boosted_regression(device):
             "gender": ["Male", "Female", "Female", "Male", "Male", "Female"],
         }
     )
-    model = GradientBoostingRegressor(n_estimators=2, max_depth=2, learning_rate=0.1, device=device, **TEXTBOOK)
+    model = plain_regressor(n_estimators=2, max_depth=2, learning_rate=0.1, device=device, **TEXTBOOK)
     first, second = model.fit(people, [88, 76, 56, 73, 77, 57]).staged_predict(people)
     assert_allclose(first, [72.85, 71.65, 69.70, 71.55, 71.55, 69.70], atol=1e-6)
     assert_allclose(second, [74.365, 72.085, 68.38, 71.895, 71.895, 68.38], atol=1e-6)
@@ -32,7 +32,7 @@ def test_boosted_classification(device):
             "colour": ["Blue", "Green", "Blue", "Red", "Green", "Blue"],
         }
     )
-    model = GradientBoostingClassifier(n_estimators=1, max_depth=2, learning_rate=0.8, device=device, **TEXTBOOK)
+    model = plain_classifier(n_estimators=1, max_depth=2, learning_rate=0.8, device=device, **TEXTBOOK)
     model.fit(viewers, ["Yes", "Yes", "No", "No", "Yes", "Yes"])
     assert_allclose(model.decision_function(viewers), [1.8931, 0.0931, 0.0931, -1.7069, 1.8931, 1.8931], atol=5e-5)
     assert model.predict(viewers).tolist() == ["Yes", "Yes", "Yes", "No", "Yes", "Yes"]

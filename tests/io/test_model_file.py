@@ -20,8 +20,9 @@ from numpy.testing import assert_array_equal, assert_equal
 from sklearn.base import clone
 
 import gpuboost
-from gpuboost.io import container
-from gpuboost.trees.prediction import explain, predict
+from gpuboost.explain.shap import explain
+from gpuboost.io import container, migrations
+from gpuboost.trees.prediction import predict
 from tests.fitted import KINDS, fit, make_table, outputs
 from tests.models import assert_same_bits, assert_same_model
 
@@ -142,6 +143,23 @@ def test_a_newer_pickle_is_refused(monkeypatch):
         data = pickle.dumps(fit("tree")[0])
     with pytest.raises(ValueError, match="Upgrade"):
         pickle.loads(data)
+
+
+def test_files_and_pickles_pass_through_each_later_migration(monkeypatch, tmp_path):
+    model, X, _ = fit("regressor")
+    model.save(tmp_path / "model")
+    data = pickle.dumps(model)
+
+    def double_the_leaves(parameters, fitted):
+        parameters["verbose"] = 7
+        fitted["base_scores"] *= 2
+        fitted["learner"]["values"] *= 2
+
+    monkeypatch.setattr(migrations, "VERSION", container.VERSION + 1)
+    monkeypatch.setattr(migrations, "MIGRATIONS", {container.VERSION - 1: None, container.VERSION: double_the_leaves})
+    for opened in (gpuboost.load(tmp_path / "model"), pickle.loads(data)):
+        assert_same_bits(opened.predict(X), 2 * model.predict(X))
+        assert opened.verbose == 7
 
 
 def mutate(state, rng):

@@ -7,7 +7,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 from gpuboost.backends import tuning
 from tests.models import assert_same_model, one_tree, signal_table
-from tests.plain import GradientBoostingClassifier, GradientBoostingRegressor
+from tests.plain import plain_classifier, plain_regressor
 from tests.trees.reference import each_tree, limited_leaf_values, paths
 
 
@@ -51,7 +51,7 @@ def test_lossguide_equals_xgboosts(has_hidden_splits, max_leaves):
     settings = {"n_estimators": 4, "learning_rate": 0.3, "max_depth": 0, "n_jobs": 1, "device": "cpu"}
     models = [
         kind(max_leaves=max_leaves, grow_policy="lossguide", **settings).fit(X, y)
-        for kind in (GradientBoostingRegressor, xgboost.XGBRegressor)
+        for kind in (plain_regressor, xgboost.XGBRegressor)
     ]
     assert_allclose(*(model.predict(X) for model in models), rtol=1e-6, atol=1e-5)  # XGBoost's scores are float32
 
@@ -74,7 +74,7 @@ def test_the_limit_comes_before_pruning(device, grow_policy, max_leaves, max_dep
 def test_each_class_has_its_own_leaves(device, grow_policy, batch_bytes):
     X, y = signal_table(150, 3)
     labels, weights = np.digitize(y, [-0.5, 0.5]), np.random.default_rng(1).uniform(1, 5, len(y))
-    model = GradientBoostingClassifier(n_estimators=1, learning_rate=1, max_depth=None, min_child_weight=0)
+    model = plain_classifier(n_estimators=1, learning_rate=1, max_depth=None, min_child_weight=0)
     with tuning.override(batch_bytes=batch_bytes):
         model.set_params(max_leaves=6, grow_policy=grow_policy, device=device).fit(X, labels, weights)
     steps = model.decision_function(X) - model._forest.base_scores
@@ -93,8 +93,8 @@ def test_a_chain_is_as_deep_as_its_leaves_allow(device):
 @pytest.mark.parametrize("grow_policy", ["depthwise", "lossguide"])
 def test_a_limit_that_is_never_reached_changes_nothing(device, grow_policy):
     X, y = signal_table(60, 3, missing=0.1)
-    free = GradientBoostingRegressor(n_estimators=2, max_depth=None, device=device).fit(X, y)
-    limited = GradientBoostingRegressor(**free.get_params() | {"max_leaves": 61, "grow_policy": grow_policy})
+    free = plain_regressor(n_estimators=2, max_depth=None, device=device).fit(X, y)
+    limited = plain_regressor(**free.get_params() | {"max_leaves": 61, "grow_policy": grow_policy})
     assert_same_model(limited.fit(X, y), free)
 
 

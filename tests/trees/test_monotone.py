@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from gpuboost.backends import tuning
 from tests.models import assert_same_model, one_tree, raw_scores, signal_table
-from tests.plain import GradientBoostingClassifier, GradientBoostingRegressor
+from tests.plain import plain_classifier, plain_regressor
 
 _DIRECTIONS = (1, -1, 0, 0)
 _GRID = np.r_[-np.inf, np.linspace(-3, 3, 60), np.inf]
@@ -30,7 +30,7 @@ def wavy_problem(objective, n_rows, seed=0, **parameters):
     X[np.random.default_rng(seed).random(X.shape) < 0.1] = np.nan
     counts = np.floor(np.exp(y))
     targets = {"logistic": y > 0, "poisson": counts, "tweedie": counts, "gamma": np.exp(y)}.get(objective, y)
-    kind = GradientBoostingClassifier if objective == "logistic" else GradientBoostingRegressor
+    kind = plain_classifier if objective == "logistic" else plain_regressor
     return kind(objective=objective, monotone_constraints=_DIRECTIONS, **parameters), X, targets
 
 

@@ -151,10 +151,10 @@ class CpuBackend:
         scores: np.ndarray,
         targets: np.ndarray,
         weights: np.ndarray | None,
-        levels: tuple[float, ...] = (),
+        parameters: tuple[float, ...] = (),
         row_partition: RowPartition = ALONE,
     ) -> CpuTally:
-        return CpuTally(self._map_ranges, bins, scores, targets, weights, levels, row_partition)
+        return CpuTally(self._map_ranges, bins, scores, targets, weights, parameters, row_partition)
 
     def add_trees(
         self, matrix: np.ndarray | csr_array, predictor: Predictor, trees: range, scores: np.ndarray | None

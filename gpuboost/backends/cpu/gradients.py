@@ -1,5 +1,8 @@
 """Derivatives of the loss, and the entries that carry them into the roots. Each task is one shard."""
 
+from collections.abc import Callable
+from functools import reduce
+
 import numpy as np
 
 from gpuboost.backends.cpu.intrinsics import stack_array
@@ -7,20 +10,13 @@ from gpuboost.backends.cpu.scratch import Scratch, range_of, shard_bounds
 from gpuboost.formulas.compiling import inlined, subroutine
 from gpuboost.formulas.fixed_point import derivatives_of, is_drawn, magnitude_bits, make_entry
 from gpuboost.formulas.losses import (
-    HUBER,
-    LOGISTIC,
-    QUANTILE,
+    GIVEN,
+    N_SCORE_LOSSES,
     SOFTMAX,
-    SQUARED_ERROR,
-    TWEEDIE,
-    huber_derivatives,
-    logistic_derivatives,
-    quantile_derivatives,
+    score_loss,
     softmax_derivatives,
-    softmax_share,
-    squared_error_derivatives,
+    softmax_numerator,
     store_derivatives,
-    tweedie_derivatives,
 )
 from gpuboost.formulas.pointers import Float64s, advance, at, atomic_add, atomic_max, field_pointer, int64
 from gpuboost.formulas.randomness import random_bits
@@ -43,9 +39,9 @@ def _softmax_block(work: Workspace, first: int, count: int, weights: Float64s) -
     for output in range(work.sizes.n_outputs):
         scores, pairs = advance(work.scores, output * n_rows + first), advance(derivatives_of(work, output), 2 * first)
         for index in range(count):
-            share = softmax_share(scores[index], top_scores[index])
-            pairs[2 * index] = pairs[2 * index + 1] = share  # both, as a store with gaps does not vectorise
-            totals[index] += share
+            numerator = softmax_numerator(scores[index], top_scores[index])
+            pairs[2 * index] = pairs[2 * index + 1] = numerator  # both, as a store with gaps does not vectorise
+            totals[index] += numerator
     for output in range(work.sizes.n_outputs):
         pairs, label = advance(derivatives_of(work, output), 2 * first), float(output)
         for index in range(count):
@@ -70,36 +66,36 @@ def _measure_spread(work: Workspace, output: int, start: int, stop: int) -> None
     atomic_add(field_pointer(spread, "n_nonzero"), 0, n_nonzero)
 
 
+@inlined
+def _fill_with(code: int, work: Workspace, output: int, first: int, count: int, weights: Float64s) -> None:
+    scores = advance(work.scores, output * work.sizes.n_rows + first)
+    targets = advance(work.loss.targets, output * work.loss.target_stride + first)
+    pairs = advance(derivatives_of(work, output), 2 * first)
+    parameter = work.loss.parameters[output]
+    gradient_factor = work.loss.gradient_factor
+    for index in range(count):
+        _, gradient, hessian = score_loss(code, scores[index], targets[index], parameter)
+        store_derivatives(pairs, index, (gradient, hessian), gradient_factor, weights[index])
+
+
 @subroutine
-def _output_block(work: Workspace, output: int, first: int, count: int, weights: Float64s) -> None:
-    loss, gradient_factor = work.loss, work.loss.gradient_factor
-    scores, pairs = (
-        advance(work.scores, output * work.sizes.n_rows + first),
-        advance(derivatives_of(work, output), 2 * first),
-    )
-    targets = advance(loss.targets, output * loss.target_stride + first)
-    if loss.code == SQUARED_ERROR:
-        for index in range(count):
-            derivatives = squared_error_derivatives(scores[index], targets[index])
-            store_derivatives(pairs, index, derivatives, gradient_factor, weights[index])
-    elif loss.code == LOGISTIC:
-        for index in range(count):
-            store_derivatives(pairs, index, logistic_derivatives(scores[index], targets[index]), 1.0, weights[index])
-    elif loss.code == TWEEDIE:
-        power = loss.parameters[output]
-        for index in range(count):
-            derivatives = tweedie_derivatives(scores[index], targets[index], power)
-            store_derivatives(pairs, index, derivatives, 1.0, weights[index])
-    elif loss.code == HUBER:
-        slope = loss.parameters[output]
-        for index in range(count):
-            derivatives = huber_derivatives(scores[index], targets[index], slope)
-            store_derivatives(pairs, index, derivatives, gradient_factor, weights[index])
-    elif loss.code == QUANTILE:
-        level = loss.parameters[output]
-        for index in range(count):
-            derivatives = quantile_derivatives(scores[index], targets[index], level)
-            store_derivatives(pairs, index, derivatives, gradient_factor, weights[index])
+def _fill_for_unknown_loss(work: Workspace, output: int, first: int, count: int, weights: Float64s) -> None:
+    _fill_with(N_SCORE_LOSSES, work, output, first, count, weights)
+
+
+def _add_loop(otherwise: Callable[..., None], code: int) -> Callable[..., None]:
+    """Each loss gets a copy of the loop, which vectorises only if its code is a constant."""
+
+    def fill(work: Workspace, output: int, first: int, count: int, weights: Float64s) -> None:
+        if work.loss.code == code:
+            _fill_with(code, work, output, first, count, weights)
+        else:
+            otherwise(work, output, first, count, weights)
+
+    return subroutine(fill)
+
+
+_output_block = reduce(_add_loop, range(N_SCORE_LOSSES), _fill_for_unknown_loss)
 
 
 @subroutine
@@ -114,7 +110,7 @@ def fill_derivatives(work: Workspace, start: int, stop: int) -> None:
                 weights[index] = work.loss.weights[first + index]
         if work.loss.code == SOFTMAX:
             _softmax_block(work, first, count, weights)
-        else:
+        elif work.loss.code != GIVEN:
             for output in range(work.sizes.n_outputs):
                 _output_block(work, output, first, count, weights)
 

@@ -8,7 +8,7 @@ from gpuboost.backends.cpu.matrix import MatrixView, read_rows
 from gpuboost.backends.cpu.structs import struct_at
 from gpuboost.formulas.compiling import entry_point, inlined
 from gpuboost.formulas.floats import exp
-from gpuboost.formulas.losses import likeliest_class, write_probabilities
+from gpuboost.formulas.links import likeliest_class, write_probabilities
 from gpuboost.formulas.pointers import Bytes, Float64s, Record, advance, at, int64, retype
 from gpuboost.formulas.walks import Walker, has_level, level_bin
 

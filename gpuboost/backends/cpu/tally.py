@@ -12,7 +12,8 @@ from gpuboost.backends.protocol import Bins, Routing
 from gpuboost.collective import RowPartition
 from gpuboost.formulas.compiling import entry_point
 from gpuboost.formulas.floats import bits_of, round_to_int
-from gpuboost.formulas.metrics import LOG_LOSS, RowLoss, Watched, binary_log_loss, loss_scale, row_loss, unscale_losses
+from gpuboost.formulas.losses import logistic_loss
+from gpuboost.formulas.metrics import LOG_LOSS, RowLoss, Watched, loss_scale, row_loss, unscale_losses
 
 
 class CpuTally:
@@ -23,12 +24,12 @@ class CpuTally:
         scores: np.ndarray,
         targets: np.ndarray,
         weights: np.ndarray | None,
-        levels: tuple[float, ...],
+        parameters: tuple[float, ...],
         row_partition: RowPartition,
     ) -> None:
         self._row_partition = row_partition
         self._n_rows, self._map_ranges = bins.n_rows, map_ranges
-        self._watched = describe_watched(bins, scores.copy(), targets, weights, levels, row_partition)._replace(
+        self._watched = describe_watched(bins, scores.copy(), targets, weights, parameters, row_partition)._replace(
             losses=np.empty(bins.n_rows)
         )
         self._struct = Struct(self._watched)
@@ -38,9 +39,9 @@ class CpuTally:
         self._adder.add_trees(routing)
 
     def sum_losses(self, loss: RowLoss) -> float:
-        find = partial(_find_losses, self._struct.address, *loss)
+        find = partial(_find_losses, self._struct.address, *loss._replace(has_log_link=int(loss.has_log_link)))
         top_bits = max(self._map_ranges(find, self._n_rows, self._watched.n_outputs))
-        if self._row_partition.peers is None:
+        if self._row_partition.collective is None:
             return _sum_losses(self._struct.address, top_bits)[1]
         top_bits = max(self._row_partition.gather(top_bits))
         total = sum(self._row_partition.gather(_sum_losses(self._struct.address, top_bits)[0]))
@@ -55,14 +56,14 @@ class CpuTally:
 
 @entry_point
 def _find_losses(
-    address: int, code: int, has_log_link: int, parameter: float, factor: float, start: int, stop: int
+    address: int, code: int, has_log_link: int, factor: float, loss_code: int, output: int, start: int, stop: int
 ) -> int:
     """Returns the bits of the largest."""
-    watched, loss = struct_at(address, Watched), RowLoss(code, has_log_link, parameter, factor)
+    watched, loss = struct_at(address, Watched), RowLoss(code, has_log_link, factor, loss_code, output)
     losses, scores, targets, weights = watched.losses, watched.scores, watched.targets, watched.weights
     if loss.code == LOG_LOSS and watched.n_outputs == 1:  # the commonest, in a loop that vectorises
         for row in range(start, stop):
-            losses[row] = binary_log_loss(scores[row], targets[row])
+            losses[row] = logistic_loss(scores[row], targets[row]).value
     else:
         for row in range(start, stop):
             losses[row] = row_loss(watched, loss, row)

@@ -100,10 +100,10 @@ class CudaBackend:
         scores: np.ndarray,
         targets: np.ndarray,
         weights: np.ndarray | None,
-        levels: tuple[float, ...] = (),
+        parameters: tuple[float, ...] = (),
         row_partition: RowPartition = ALONE,
     ) -> CudaTally:
-        return CudaTally(self._launcher, self._arena, bins, scores, targets, weights, levels, row_partition)
+        return CudaTally(self._launcher, self._arena, bins, scores, targets, weights, parameters, row_partition)
 
     def add_trees(self, matrix: Array, predictor: Predictor, trees: range, scores: Array | None) -> Array:
         return predict.add_trees(self._launcher, matrix, predictor.walker, trees, scores)

@@ -16,10 +16,10 @@ import numpy as np
 from cupy import cuda
 
 from gpuboost.backends import tuning
+from gpuboost.backends.cores import usable_cores
 from gpuboost.backends.cuda.driver import ArrayView, GpuInUseError, GpuMemoryError, Limits
 from gpuboost.backends.cuda.kernel_cache import KernelCache
 from gpuboost.backends.cuda.requirements import Installation, VisibleGpu
-from gpuboost.backends.hardware import usable_cores
 
 # The same in cudaError_t and in CUresult.
 _OUT_OF_MEMORY = 2

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from gpuboost.backends.hardware import usable_cores
+from gpuboost.backends.cores import usable_cores
 
 
 class KernelCache:

@@ -20,7 +20,7 @@ class CudaTally:
         scores: np.ndarray,
         targets: np.ndarray,
         weights: np.ndarray | None,
-        levels: tuple[float, ...],
+        parameters: tuple[float, ...],
         row_partition: RowPartition,
     ) -> None:
         self._row_partition = row_partition
@@ -32,7 +32,7 @@ class CudaTally:
             count_bytes((scores, targets, bins.lists)) + 16 * bins.n_rows,
             bins.n_bytes,
         )
-        watched = describe_watched(bins, scores, targets, weights, levels, row_partition)
+        watched = describe_watched(bins, scores, targets, weights, parameters, row_partition)
         self._watched = arena.upload_fields(watched)._replace(
             columns=place_columns(arena, bins),
             losses=arena.empty(bins.n_rows, np.float64),
@@ -46,7 +46,7 @@ class CudaTally:
     def sum_losses(self, loss: RowLoss) -> float:
         self._driver.zero(self._totals.address, 16)
         self._launcher.launch("find_losses", (self._watched, loss, self._totals), self._n_blocks)
-        if self._row_partition.peers is not None:
+        if self._row_partition.collective is not None:
             own_top_bits = int(download(self._driver, self._totals, 1)[0])
             self._driver.upload(
                 self._totals.address, np.array([max(self._row_partition.gather(own_top_bits))], np.int64)

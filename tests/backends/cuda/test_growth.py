@@ -8,7 +8,7 @@ import pytest
 from gpuboost import Dataset
 from gpuboost.backends import tuning
 from tests.models import assert_same_bits, assert_same_model, signal_table
-from tests.plain import GradientBoostingClassifier, GradientBoostingRegressor
+from tests.plain import plain_classifier, plain_regressor
 
 
 def count_calls(emulator, estimator, *data):
@@ -20,7 +20,7 @@ def count_calls(emulator, estimator, *data):
 @pytest.mark.parametrize(("n_classes", "max_depth"), [(2, 1), (2, 8), (2, 12), (4, 3)])
 def test_a_round_is_one_replay_and_one_wait_with_no_allocation(emulator, n_classes, max_depth):
     X, y = signal_table(60, 2)
-    models = [GradientBoostingClassifier(n_estimators=n, max_depth=max_depth, device="cuda") for n in (1, 4)]
+    models = [plain_classifier(n_estimators=n, max_depth=max_depth, device="cuda") for n in (1, 4)]
     shorter, longer = (count_calls(emulator, model, X, np.floor(3 * y) % n_classes) for model in models)
     longer.subtract(shorter)
     assert [longer[name] for name in ("graph_replays", "waits", "allocations", "direct_launches")] == [3, 3, 0, 0]
@@ -28,7 +28,7 @@ def test_a_round_is_one_replay_and_one_wait_with_no_allocation(emulator, n_class
 
 def test_a_broken_capture_falls_back_to_launches_with_equal_bits(emulator):
     X, y = signal_table(200, 3)
-    models = [GradientBoostingRegressor(n_estimators=3, max_depth=3, device="cuda") for _ in range(2)]
+    models = [plain_regressor(n_estimators=3, max_depth=3, device="cuda") for _ in range(2)]
     replayed = count_calls(emulator, models[0], X, y)
     emulator.breaks_captures = True
     launched = count_calls(emulator, models[1], X, y)
@@ -43,7 +43,7 @@ def test_device_input_is_never_downloaded(emulator):
     for n_rows in (500, 1500):
         X, y = signal_table(n_rows, 4)
         X[:, 1] = np.arange(n_rows) % 5
-        model = GradientBoostingRegressor(n_estimators=1, max_depth=2, categorical_features=[1], device="cuda")
+        model = plain_regressor(n_estimators=1, max_depth=2, categorical_features=[1], device="cuda")
         downloaded.append(count_calls(emulator, model, emulator.to_device(X), y)["bytes_downloaded"])
     assert downloaded[0] == downloaded[1]
 
@@ -70,11 +70,11 @@ def test_a_second_gpu_fits_and_predicts_without_the_first(device, is_on_host):
     from tests.emulator import emulated_gpu
 
     X, y = signal_table(200, 3)
-    expected = GradientBoostingRegressor(n_estimators=2, max_depth=2, device="cpu").fit(X, y)
+    expected = plain_regressor(n_estimators=2, max_depth=2, device="cpu").fit(X, y)
     with emulated_gpu(n_devices=2) as gpu:
         filler = gpu.allocate(gpu.free_bytes(0), 0, for_user=True)
         device_X = gpu.to_device(X, device=1)
-        model = GradientBoostingRegressor(n_estimators=2, max_depth=2, device=device)
+        model = plain_regressor(n_estimators=2, max_depth=2, device=device)
         predictions = model.fit(X if is_on_host else device_X, y).predict(device_X)
         del filler
     assert (model.device_, predictions.__dlpack_device__()[1]) == ("cuda:1", 1)
@@ -88,7 +88,7 @@ def test_bins_on_one_gpu_serve_a_fit_on_another():
     X, y = signal_table(200, 3)
     with emulated_gpu(n_devices=2):
         dataset = Dataset(X, device="cuda:0")
-        models = [GradientBoostingRegressor(n_estimators=2, max_depth=2, device=name) for name in ("cuda:1", "cpu")]
+        models = [plain_regressor(n_estimators=2, max_depth=2, device=name) for name in ("cuda:1", "cpu")]
         assert [model.fit(dataset, y).device_ for model in models] == ["cuda:1", "cpu"]
     assert_same_model(*models)
 
@@ -105,7 +105,7 @@ def test_bins_on_one_gpu_serve_a_fit_on_another():
 )
 def test_sampling_and_constraints_add_no_replay_wait_or_allocation(emulator, parameters):
     X, y = signal_table(100, 6)
-    models = [GradientBoostingRegressor(n_estimators=n, max_depth=3, device="cuda", **parameters) for n in (1, 4)]
+    models = [plain_regressor(n_estimators=n, max_depth=3, device="cuda", **parameters) for n in (1, 4)]
     shorter, longer = (count_calls(emulator, model, X, y) for model in models)
     longer.subtract(shorter)
     n_repacks = 3 * ("colsample_bytree" in parameters)  # each round packs its own columns into tiles
@@ -116,7 +116,7 @@ def test_sampling_and_constraints_add_no_replay_wait_or_allocation(emulator, par
 def test_a_leaf_limit_waits_once_a_level_and_allocates_nothing(emulator):
     X = np.arange(100.0)[:, None]
     settings = {"max_leaves": 8, "max_depth": None, "learning_rate": 1e-6, "reg_lambda": 0, "device": "cuda"}
-    models = [GradientBoostingRegressor(n_estimators=n, **settings) for n in (1, 2)]
+    models = [plain_regressor(n_estimators=n, **settings) for n in (1, 2)]
     shorter, longer = (count_calls(emulator, model, X, X[:, 0] % 2) for model in models)
     longer.subtract(shorter)
     assert models[1]._forest.trees["depth"].tolist() == [7, 7]

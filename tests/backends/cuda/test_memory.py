@@ -8,7 +8,7 @@ import pytest
 from gpuboost import Dataset
 from gpuboost.boosting import tree_booster as rounds
 from tests.models import signal_table
-from tests.plain import GradientBoostingClassifier, GradientBoostingRegressor
+from tests.plain import plain_classifier, plain_regressor
 
 
 def stated_need(estimator, X, y, memory_bytes):
@@ -31,7 +31,7 @@ def stated_need(estimator, X, y, memory_bytes):
 )
 def test_the_memory_that_a_fit_asks_for_is_enough(n_rows, n_features, n_classes, max_depth, memory_bytes):
     X, y = signal_table(n_rows, n_features)
-    fit = GradientBoostingClassifier(n_estimators=1, max_depth=max_depth, device="cuda"), X, np.floor(9 * y) % n_classes
+    fit = plain_classifier(n_estimators=1, max_depth=max_depth, device="cuda"), X, np.floor(9 * y) % n_classes
     purpose, n_bytes = stated_need(*fit, memory_bytes)
     assert purpose == "This fit" and n_bytes > memory_bytes
     assert stated_need(*fit, int(n_bytes + 0.01 * 2**20)) is None  # the message has two decimals
@@ -40,7 +40,7 @@ def test_the_memory_that_a_fit_asks_for_is_enough(n_rows, n_features, n_classes,
 
 def test_a_table_whose_bins_do_not_fit_says_the_least_that_a_fit_needs(emulator):
     X, y = signal_table(8000, 5)
-    estimator = GradientBoostingRegressor(n_estimators=1, max_depth=1, device="cuda")
+    estimator = plain_regressor(n_estimators=1, max_depth=1, device="cuda")
     purpose, n_bytes = stated_need(estimator, X, y, 30_000)
     estimator.fit(X, y)
     assert purpose == "Even the smallest fit on this table"
@@ -50,7 +50,7 @@ def test_a_table_whose_bins_do_not_fit_says_the_least_that_a_fit_needs(emulator)
 @pytest.mark.parametrize("is_on_host", [True, False])
 def test_nothing_is_held_after_a_fit_or_a_prediction(gpu, is_on_host):
     X, y = signal_table(200, 3)
-    model = GradientBoostingClassifier(n_estimators=2, max_depth=2, device="cuda")
+    model = plain_classifier(n_estimators=2, max_depth=2, device="cuda")
     model.fit(X if is_on_host else gpu.to_device(X), y > 0)
     assert (model.device_, gpu.allocated_bytes) == ("cuda:0", 0)
     model.predict_proba(gpu.to_device(X))
@@ -71,7 +71,7 @@ def test_nothing_is_held_after_an_exception_in_mid_fit(gpu, monkeypatch, error, 
 
     monkeypatch.setattr(rounds, "prune", fail)
     with pytest.raises(error) as caught:
-        GradientBoostingRegressor(max_depth=2, device="cuda").fit(*signal_table(200, 3))
+        plain_regressor(max_depth=2, device="cuda").fit(*signal_table(200, 3))
     if not keeps_traceback:
         del caught
     assert held[0] > 0 and gpu.allocated_bytes == 0
@@ -81,7 +81,7 @@ def test_a_dataset_holds_its_bins_until_it_is_dropped(gpu):
     X, y = signal_table(200, 3)
     dataset = Dataset(X, device="cuda")
     held = gpu.allocated_bytes
-    model = GradientBoostingRegressor(n_estimators=1, max_depth=2, device="cuda").fit(dataset, y)
+    model = plain_regressor(n_estimators=1, max_depth=2, device="cuda").fit(dataset, y)
     assert gpu.allocated_bytes == held >= X.size
     del dataset
     assert (model.device_, gpu.allocated_bytes) == ("cuda:0", 0)

@@ -8,7 +8,7 @@ from sklearn.metrics import log_loss
 
 from gpuboost.backends import tuning
 from tests.models import TEXTBOOK, assert_same_bits, one_tree, signal_table, small_problem
-from tests.plain import GradientBoostingClassifier, GradientBoostingRegressor
+from tests.plain import plain_classifier, plain_regressor
 
 
 def coarse_and_fine(estimator, *data):
@@ -21,7 +21,7 @@ def coarse_and_fine(estimator, *data):
 @pytest.mark.parametrize("threshold", [0, 2.5], ids=["balanced", "rare"])
 def test_a_coarse_classifier_is_as_good_as_a_fine_one(threshold):
     (X, y), (X_test, y_test) = signal_table(40_000, 5), signal_table(40_000, 5, seed=1)
-    models = coarse_and_fine(GradientBoostingClassifier(), X, y > threshold)
+    models = coarse_and_fine(plain_classifier(), X, y > threshold)
     coarse, fine = (log_loss(y_test > threshold, model.predict_proba(X_test)) for model in models)
     assert coarse != fine
     assert coarse < 1.01 * fine
@@ -35,7 +35,7 @@ def test_a_coarse_regressor_is_as_good_as_a_fine_one_on_heavy_tails(outlier, reg
     # A column marks the outliers, so a good model sets them apart and fits the other rows undisturbed.
     X[:, 2], X_test[:, 2] = np.arange(len(X)) < 20, 0
     y[:20] += outlier * np.arange(20)
-    models = coarse_and_fine(GradientBoostingRegressor(learning_rate=0.3, reg_lambda=reg_lambda), X, y)
+    models = coarse_and_fine(plain_regressor(learning_rate=0.3, reg_lambda=reg_lambda), X, y)
     coarse, fine = (np.abs(model.predict(X_test) - y_test) for model in models)
     assert np.median(coarse) < 1.01 * np.median(fine)
     assert np.median(fine) < np.median(np.abs(y_test - np.median(y))) / 2
@@ -80,6 +80,6 @@ def test_divergence_is_an_error_even_in_the_last_round(device, n_classes, scale,
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_separable_classes_stay_finite_without_regularisation(n_classes):
     y = np.arange(60) % n_classes
-    model = GradientBoostingClassifier(n_estimators=300, learning_rate=1, **TEXTBOOK).fit(y[:, None], y)
+    model = plain_classifier(n_estimators=300, learning_rate=1, **TEXTBOOK).fit(y[:, None], y)
     assert np.isfinite(model.decision_function(y[:, None])).all()
     assert_allclose(model.predict_proba(y[:, None]), np.eye(n_classes)[y], atol=1e-6)

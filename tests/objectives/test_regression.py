@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy.special import softmax
 
 from tests.models import small_problem
-from tests.plain import GradientBoostingClassifier, GradientBoostingRegressor
+from tests.plain import plain_classifier, plain_regressor
 from tests.trees.reference import leaf_values
 
 NO_TREES = {"reg_alpha": 1e9, "n_estimators": 1}  # every leaf is zero
@@ -14,7 +14,7 @@ def test_multiclass_equals_a_numpy_reference(device):
     rng = np.random.default_rng(0)
     X, weights = rng.integers(0, 6, (500, 3)), rng.uniform(1, 2, 500)
     y = (X[:, 0] + (X[:, 1] > 2) + rng.integers(0, 2, 500)) % 4
-    model = GradientBoostingClassifier(n_estimators=3, learning_rate=0.5, max_depth=2, min_child_weight=0)
+    model = plain_classifier(n_estimators=3, learning_rate=0.5, max_depth=2, min_child_weight=0)
     model.set_params(device=device).fit(X, y, weights)
     scores = np.tile(np.log(np.bincount(y, weights) / weights.sum()), (500, 1))
     for _ in range(3):
@@ -69,11 +69,11 @@ def test_a_bad_base_score_is_named(n_classes, base_score):
 
 def test_a_tiny_gamma_target_keeps_its_scale():
     X, y = np.arange(50.0)[:, None], np.linspace(1, 2, 50)
-    model = GradientBoostingRegressor(objective="gamma", n_estimators=5)
+    model = plain_regressor(objective="gamma", n_estimators=5)
     np.testing.assert_allclose(model.fit(X, y * 1e-25).predict(X) * 1e25, model.fit(X, y).predict(X), rtol=1e-5)
 
 
 @pytest.mark.parametrize("margin", [-800, 800])
 def test_an_exposure_given_in_place_of_its_log_is_refused(margin):
     with pytest.raises(ValueError, match="base_margin is the log of an exposure"):
-        GradientBoostingRegressor(objective="poisson").fit(np.eye(3), [1, 2, 3], base_margin=np.full(3, margin))
+        plain_regressor(objective="poisson").fit(np.eye(3), [1, 2, 3], base_margin=np.full(3, margin))

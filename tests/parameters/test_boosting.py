@@ -24,6 +24,7 @@ BAD_VALUES = {
     "colsample_bylevel": NOT_A_SHARE,
     "colsample_bynode": NOT_A_SHARE,
     "tweedie_variance_power": [0.9, 2.1, np.nan, "1.5"],
+    "expectile_alpha": [0, 1, [0.5], np.nan],
     "huber_slope": [0, -1, np.inf, "1"],
     "sampling_method": ["gradient_based", None],
     "top_rate": [0, 1.5, "0.2"],

@@ -9,10 +9,10 @@ from sklearn import clone
 from sklearn.metrics import mean_absolute_error, mean_pinball_loss
 
 import gpuboost
-from gpuboost.formulas.losses import huber_derivatives, quantile_derivatives
+from gpuboost.formulas import losses
 from gpuboost.objectives import leaf_refits as minimisers
 from tests.models import assert_same_bits, assert_same_model, signal_table
-from tests.plain import GradientBoostingRegressor
+from tests.plain import plain_regressor
 
 OBJECTIVES = [
     {"objective": "absolute_error"},
@@ -43,8 +43,8 @@ def test_gradients_match_finite_differences(score):
     def slope_of(loss):
         return pytest.approx((loss(score + 1e-6) - loss(score - 1e-6)) / 2e-6, abs=1e-8)
 
-    assert huber_derivatives(score, 1.0, 0.5)[0] == slope_of(lambda at: huber_loss(at - 1, 0.5))
-    assert quantile_derivatives(score, 1.0, 0.3)[0] == slope_of(lambda at: mean_pinball_loss([1], [at], alpha=0.3))
+    assert losses.huber_loss(score, 1.0, 0.5).gradient == slope_of(lambda at: huber_loss(at - 1, 0.5))
+    assert losses.pinball_loss(score, 1.0, 0.3).gradient == slope_of(lambda at: mean_pinball_loss([1], [at], alpha=0.3))
 
 
 @pytest.mark.parametrize("is_weighted", [False, True])
@@ -52,7 +52,7 @@ def test_gradients_match_finite_differences(score):
 def test_the_start_and_each_leaf_minimise_the_loss(device, options, is_weighted):
     X, y = skewed_table(601)
     weights = np.random.default_rng(1).integers(1, 6, len(y)) if is_weighted else np.ones(len(y))
-    model = GradientBoostingRegressor(n_estimators=2, max_depth=3, learning_rate=0.5, min_samples_leaf=25, gamma=0.3)
+    model = plain_regressor(n_estimators=2, max_depth=3, learning_rate=0.5, min_samples_leaf=25, gamma=0.3)
     model.set_params(device=device, **options).fit(X, y, weights)
     before = np.full(len(y), model._forest.base_scores[0])
     assert before[0] == pytest.approx(minimiser(y, weights, **options), abs=1e-9)
@@ -67,7 +67,7 @@ def test_the_start_and_each_leaf_minimise_the_loss(device, options, is_weighted)
 
 def test_the_width_of_a_digit_changes_nothing(device, monkeypatch):
     X, y = skewed_table(300)
-    model = GradientBoostingRegressor(n_estimators=1, max_depth=3, objective="absolute_error", device=device)
+    model = plain_regressor(n_estimators=1, max_depth=3, objective="absolute_error", device=device)
     expected = clone(model).fit(X, y)
     for cells in (1, 40, 200):
         monkeypatch.setattr(minimisers, "_MAX_HISTOGRAM_CELLS", cells)
@@ -76,9 +76,7 @@ def test_the_width_of_a_digit_changes_nothing(device, monkeypatch):
 
 def test_quantiles_never_cross_and_cover_their_share(gpu):
     (X, y), (X_test, y_test), levels = skewed_table(6000), skewed_table(6000, seed=1), [0.1, 0.49, 0.51, 0.9]
-    model = GradientBoostingRegressor(
-        objective="reg:quantileerror", quantile_alpha=levels, n_estimators=40, max_depth=3
-    )
+    model = plain_regressor(objective="reg:quantileerror", quantile_alpha=levels, n_estimators=40, max_depth=3)
     predictions = model.set_params(device="cpu").fit(X, y, eval_set=[(X_test, y_test)]).predict(X_test)
     assert (np.diff(predictions, axis=1) >= 0).all()
     np.testing.assert_allclose((y_test[:, None] <= predictions).mean(axis=0), levels, atol=0.03)
@@ -91,7 +89,7 @@ def test_quantiles_never_cross_and_cover_their_share(gpu):
 
 def test_the_default_metric_is_the_objectives_own(device):
     X, y = skewed_table(300)
-    model = GradientBoostingRegressor(n_estimators=2, max_depth=2, objective="huber", huber_slope=0.3, device=device)
+    model = plain_regressor(n_estimators=2, max_depth=2, objective="huber", huber_slope=0.3, device=device)
     history = model.fit(X, y, eval_set=[(X, y)]).evals_result_["validation_0"]
     assert history["huber"][-1] == pytest.approx(huber_loss(y - model.predict(X), 0.3).mean(), rel=1e-10)
     model.set_params(objective="reg:absoluteerror", huber_slope=None).fit(X, y, eval_set=[(X, y)])
@@ -101,7 +99,7 @@ def test_the_default_metric_is_the_objectives_own(device):
 @pytest.mark.parametrize("options", [*OBJECTIVES, {"objective": "quantile", "quantile_alpha": [0.2, 0.8]}])
 def test_monotone_constraints_survive_the_refit(options):
     X, y = skewed_table(2000)
-    model = GradientBoostingRegressor(n_estimators=30, monotone_constraints={0: 1}, subsample=0.7, **options).fit(X, y)
+    model = plain_regressor(n_estimators=30, monotone_constraints={0: 1}, subsample=0.7, **options).fit(X, y)
     grid = np.repeat(X[:50], 80, axis=0)
     grid[:, 0] = np.tile(np.linspace(-3, 3, 80), 50)
     rises = np.diff(model.predict(grid).reshape(50, 80, -1), axis=1)
@@ -115,32 +113,28 @@ def test_the_scale_of_the_target_changes_nothing(objective, scale):
 
     def predict(factor):
         slope = factor if objective == "huber" else None
-        return (
-            GradientBoostingRegressor(n_estimators=5, objective=objective, huber_slope=slope)
-            .fit(X, y * factor)
-            .predict(X)
-        )
+        return plain_regressor(n_estimators=5, objective=objective, huber_slope=slope).fit(X, y * factor).predict(X)
 
     assert_same_bits(predict(scale) / scale, predict(1.0))
 
 
 def test_a_slope_beyond_every_residual_gives_squared_error():
     X, y = skewed_table(500)
-    model = GradientBoostingRegressor(n_estimators=5, reg_lambda=0)
+    model = plain_regressor(n_estimators=5, reg_lambda=0)
     huber = clone(model).set_params(objective="huber", huber_slope=1e30)
     np.testing.assert_allclose(huber.fit(X, y).predict(X), model.fit(X, y).predict(X), atol=1e-6)
 
 
 def test_a_step_limit_bounds_refitted_leaves():
     X, y = skewed_table(500)
-    model = GradientBoostingRegressor(n_estimators=1, learning_rate=1, objective="absolute_error", max_delta_step=0.25)
+    model = plain_regressor(n_estimators=1, learning_rate=1, objective="absolute_error", max_delta_step=0.25)
     steps = model.fit(X, y).predict(X) - model._forest.base_scores
     assert (steps.min(), steps.max()) == pytest.approx((-0.25, 0.25))
 
 
 def test_warm_start_and_cv_take_several_quantiles():
     X, y = skewed_table(400)
-    model = GradientBoostingRegressor(n_estimators=6, objective="quantile", quantile_alpha=[0.2, 0.8])
+    model = plain_regressor(n_estimators=6, objective="quantile", quantile_alpha=[0.2, 0.8])
     continued = clone(model).set_params(n_estimators=3, warm_start=True).fit(X, y).set_params(n_estimators=6).fit(X, y)
     assert_same_model(continued, model.fit(X, y))
     rows = np.arange(len(y))
@@ -164,7 +158,7 @@ def test_diamonds_lose_no_more_than_with_xgboost(level):
         "max_depth": 6,
         "learning_rate": 0.1,
     }
-    models = GradientBoostingRegressor(**settings), xgboost.XGBRegressor(**settings, enable_categorical=True, n_jobs=1)
+    models = plain_regressor(**settings), xgboost.XGBRegressor(**settings, enable_categorical=True, n_jobs=1)
     ours, theirs = (mean_pinball_loss(y_test, model.fit(X, y).predict(X_test), alpha=level) for model in models)
     assert ours <= 1.02 * theirs
 
@@ -176,7 +170,7 @@ def test_log_wages_lose_no_more_than_with_lightgbm(objective):
     y = np.log(frame.pop("wage").to_numpy())
     X, is_huber = pd.get_dummies(frame, dtype=float).to_numpy(float), objective == "huber"
     settings = {"n_estimators": 100, "max_depth": 4, "learning_rate": 0.1, "reg_lambda": 1}
-    ours = GradientBoostingRegressor(**settings, objective=objective, huber_slope=0.5 if is_huber else None)
+    ours = plain_regressor(**settings, objective=objective, huber_slope=0.5 if is_huber else None)
     theirs = lightgbm.LGBMRegressor(
         **settings, objective="huber" if is_huber else "l1", alpha=0.5, verbose=-1, n_jobs=1
     )
@@ -199,4 +193,4 @@ def test_log_wages_lose_no_more_than_with_lightgbm(objective):
 )
 def test_bad_options_are_named(options, message):
     with pytest.raises(ValueError, match=message):
-        GradientBoostingRegressor(**options).fit(*skewed_table(20))
+        plain_regressor(**options).fit(*skewed_table(20))

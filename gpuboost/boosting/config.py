@@ -1,0 +1,53 @@
+"""Everything that decides a boosting fit besides its rows, frozen, with no "auto" left."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from gpuboost.formulas.workspace import FeatureChoice, Rules
+from gpuboost.objectives.base import ObjectiveChoice
+from gpuboost.objectives.metrics import Metric
+from gpuboost.trees.grower import Shape
+
+
+class Dropout(NamedTuple):
+    rate_drop: float = 0.1
+    skip_drop: float = 0.0
+    one_drop: bool = False
+    normalize_type: str = "tree"
+    sample_type: str = "uniform"
+
+
+@dataclass(frozen=True, eq=False)
+class Config:
+    booster: str
+    objective: ObjectiveChoice
+    learning_rate: float
+    rules: Rules
+    seed: int
+
+    # When to stop.
+    n_rounds: int  # the most
+    chooses_rounds: bool  # on held-out rows, unless `patience` is given
+    patience: int | None
+    validation_fraction: float
+    metrics: list[Metric]  # the last decides
+    measures_training: bool  # if no other table is measured
+    callbacks: tuple[Callable[[Any], Any], ...]
+
+    # Trees.
+    max_bin: int
+    shape: Shape
+    gamma: float
+    subsample: float
+    gradient_rates: tuple[float, float] | None  # for one-side sampling
+    column_fractions: tuple[float, float, float]  # for a tree, a level and a node
+    features: FeatureChoice
+    has_vector_leaves: bool
+    uses_target_statistics: bool
+    dropout: Dropout
+
+    # These never change the model.
+    device: str  # "cpu" or "cuda:N"
+    n_jobs: int | None
+    shows_progress: bool

@@ -1,0 +1,108 @@
+"""What a boosting fit was given: read, checked and binned. All that can be is checked before X's values are read."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuboost.boosting.booster import Booster, Fitted, TrainingTable
+from gpuboost.boosting.dart import DartBooster
+from gpuboost.boosting.linear import LinearBooster
+from gpuboost.boosting.tree_booster import TreeBooster
+from gpuboost.data.dataset import Binning, Dataset, read_training_labels
+from gpuboost.data.labels import Inputs, Labels, read_labels
+from gpuboost.data.table import count_rows
+from gpuboost.objectives.base import Objective, ObjectiveChoice, Task, choose_objective, make_objective
+from gpuboost.objectives.metrics import read_metrics
+
+BOOSTERS: dict[str, type[Booster]] = {kind.name: kind for kind in (TreeBooster, DartBooster, LinearBooster)}
+
+
+class Evaluation(NamedTuple):
+    """A pair of `eval_set`, checked but for X's values."""
+
+    X: Any
+    labels: Labels
+
+
+class TrainingData(NamedTuple):
+    task: Task
+    table: TrainingTable
+    labels: Labels
+    evaluations: Sequence[Evaluation] = ()
+    earlier: Fitted | None = None  # the fit that a warm start goes on from
+
+    def try_objective(self, choice: ObjectiveChoice) -> Objective:
+        return try_objective(choice, self.labels)
+
+
+def read_training_data(
+    task: Task,
+    parameters: Mapping[str, Any],
+    inputs: Inputs,
+    clean_up: ExitStack,
+    eval_sets: Sequence[Inputs] = (),
+    earlier: Fitted | None = None,
+) -> TrainingData:
+    """`clean_up` gives back any device memory that the table takes."""
+    binning = Binning(*(parameters[name] for name in Binning._fields))
+    known_classes = None if earlier is None or earlier.classes is None else [earlier.classes]
+    labels = read_training_labels(inputs, task.read_target, binning, known_classes)
+    objective = check_objective(task, parameters, labels)
+    if earlier is not None:
+        objective.continuing(earlier.objective)
+    evaluations = []
+    for index, eval_set in enumerate(eval_sets):
+        with naming_eval_set(index):
+            if isinstance(eval_set.X, Dataset):
+                raise ValueError("X is a Dataset, which has bins of its own. Pass the table.")
+            own = read_labels(eval_set, count_rows(eval_set.X), task.read_target, labels.classes)
+            check_like_training(own, labels, objective)
+        evaluations.append(Evaluation(eval_set.X, own))
+    table = BOOSTERS[parameters["booster"]].read_table(inputs.X, labels.rows, binning, earlier, clean_up)
+    return TrainingData(task, table, labels, evaluations, earlier)
+
+
+def try_objective(choice: ObjectiveChoice, labels: Labels) -> Objective:
+    """Started on one row, which shows its shape and its traits at no cost."""
+    return make_objective(choice, labels.take(np.arange(min(len(labels.values), 1))))[0]
+
+
+def check_objective(task: Task, parameters: Mapping[str, Any], labels: Labels) -> Objective:
+    """That the objective, its metrics and the whole target go together."""
+    objective = try_objective(choose_objective(task, parameters), labels)
+    objective.check_targets(labels.values)
+    read_metrics(parameters["eval_metric"], objective)
+    return objective
+
+
+def check_like_training(labels: Labels, training: Labels, objective: Objective) -> None:
+    if labels.n_outputs != training.n_outputs:
+        raise ValueError(f"y has {labels.n_outputs} column(s), but the y that is trained on has {training.n_outputs}.")
+    objective.check_targets(labels.values)
+    labels.check_margin_width(objective.n_scores)
+
+
+def list_eval_sets(eval_set: Any, weights: Any, margins: Any, needs_margins: bool) -> list[Inputs]:
+    is_lone_pair = isinstance(eval_set, tuple) and len(eval_set) == 2 and not isinstance(eval_set[0], tuple)
+    pairs = [] if eval_set is None else [eval_set] if is_lone_pair else eval_set
+    if not isinstance(pairs, list | tuple) or not all(
+        isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs
+    ):
+        raise ValueError("eval_set must be a list of (X, y) pairs.")
+    for name, given in (("sample_weight_eval_set", weights), ("base_margin_eval_set", margins)):
+        if given is not None and (not isinstance(given, list | tuple) or len(given) != len(pairs)):
+            raise ValueError(f"{name} must be a list with an entry for each of the {len(pairs)} pairs of eval_set.")
+    if pairs and needs_margins and margins is None:
+        raise ValueError("base_margin is given, so eval_set needs base_margin_eval_set too.")
+    nothing = [None] * len(pairs)
+    return [Inputs(X, y, *rest) for (X, y), *rest in zip(pairs, weights or nothing, margins or nothing, strict=True)]
+
+
+@contextmanager
+def naming_eval_set(index: int) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise (TypeError if isinstance(error, TypeError) else ValueError)(f"In eval_set[{index}]: {error}") from None

@@ -1,0 +1,108 @@
+"""What a tree, a forest or AdaBoost is grown on: the outcome, and the bins on a device."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuboost.backends.opening import open_backend
+from gpuboost.backends.protocol import Backend, Bins, FeatureCuts
+from gpuboost.cart.fitted import FittedCarts
+from gpuboost.cart.tree import Cart, Outcome
+from gpuboost.data.binned_table import BinnedTable
+from gpuboost.data.dataset import Binning, bin_for_fit, count_given_rows, read_training_labels
+from gpuboost.data.labels import Inputs, Labels, find_class_weights, read_class_outputs, read_numbers
+from gpuboost.data.target_statistics import (
+    MAX_RESPONSES,
+    Grouped,
+    Levels,
+    Responses,
+    class_responses,
+    learn_groups,
+    levels_of,
+)
+from gpuboost.formulas.impurity import ENTROPY, GINI, MISCLASSIFICATION, SQUARED_ERROR
+
+_CRITERIA = {"gini": GINI, "entropy": ENTROPY, "log_loss": ENTROPY, "misclassification": MISCLASSIFICATION}
+_CRITERIA |= {"squared_error": SQUARED_ERROR, "friedman_mse": SQUARED_ERROR}
+_MAX_TARGET = 1e100  # sums of weighted squares must stay finite
+
+
+class CartTraining(NamedTuple):
+    table: BinnedTable
+    labels: Labels
+    n_given_rows: int
+    max_bin: int
+    backend: Backend
+    bins: Bins
+    cuts: list[FeatureCuts]
+    levels: Levels
+    outcome: Outcome
+    seed: int
+
+    def spread(self, values: np.ndarray, fill: float) -> np.ndarray:
+        """From the rows that took part to all of X's."""
+        if self.labels.kept_rows is None:
+            return values
+        spread = np.full((self.n_given_rows, *values.shape[1:]), fill)
+        spread[self.labels.kept_rows] = values
+        return spread
+
+    def describe_fit(self, carts: list[Cart], **more: Any) -> FittedCarts:
+        shared = self.table.schema, self.labels.classes, self.outcome.value_starts, self.max_bin
+        return FittedCarts(carts, self.levels, *shared, self.seed, self.backend.name, **more)
+
+
+def read_cart_training(
+    inputs: Inputs,
+    tree: Mapping[str, Any],
+    binning: Binning,
+    seed: int,
+    earlier: FittedCarts | None,
+    clean_up: ExitStack,
+) -> CartTraining:
+    """`tree` holds a tree's parameters."""
+    criterion = _CRITERIA[tree["criterion"]]
+    read_target = read_numbers if criterion == SQUARED_ERROR else read_class_outputs
+    labels = read_training_labels(inputs, read_target, binning, None if earlier is None else earlier.classes)
+    if earlier is not None and labels.n_outputs != len(earlier.value_starts) - 1:
+        raise ValueError("warm_start needs y to have as many columns as it had.")
+    outcome = _make_outcome(criterion, labels, tree.get("class_weight"))
+    table = bin_for_fit(inputs.X, labels.rows, binning, earlier, clean_up)
+    backend = clean_up.enter_context(open_backend(table.choose_device(binning.device), binning.n_jobs))
+    grouped = _group_crowded_columns(
+        backend, table.place(backend, labels.kept_rows), table.cuts, outcome, seed, earlier
+    )
+    return CartTraining(table, labels, count_given_rows(inputs.X), binning.max_bin, backend, *grouped, outcome, seed)
+
+
+def _make_outcome(criterion: int, labels: Labels, class_weight: Any) -> Outcome:
+    values = labels.values.reshape(len(labels.values), -1)
+    weights = np.ones(len(values)) if labels.weights is None else labels.weights
+    if labels.classes is None:
+        if (size := np.abs(values).max()) > _MAX_TARGET:
+            raise ValueError(f"y must lie within ±{_MAX_TARGET:g}, but its size reaches {size:g}.")
+        return Outcome(criterion, values, weights, np.arange(labels.n_outputs + 1))
+    by_output = class_weight if isinstance(class_weight, list) else [class_weight] * labels.n_outputs
+    if len(by_output) != labels.n_outputs or (labels.n_outputs > 1 and isinstance(class_weight, Mapping)):
+        raise ValueError(f"class_weight must be a list with a mapping for each of y's {labels.n_outputs} column(s).")
+    for own, output in zip(by_output, labels.split_outputs(), strict=True):
+        weights = weights if own is None else weights * find_class_weights(own, output)
+    return Outcome(criterion, values, weights, np.cumsum([0, *map(len, labels.classes)]))
+
+
+def _group_crowded_columns(
+    backend: Backend, bins: Bins, cuts: list[FeatureCuts], outcome: Outcome, seed: int, earlier: FittedCarts | None
+) -> Grouped:
+    """Only those whose levels cannot have a bin each."""
+    table = Grouped(bins, cuts, levels_of(cuts, bins.is_categorical))
+    if not (columns := [column for column, each in enumerate(cuts) if each.has_rare_levels]):
+        return table
+    values = list(outcome.values.T)
+    if outcome.criterion != SQUARED_ERROR:
+        values = list(chain(*map(class_responses, values, np.diff(outcome.value_starts).tolist())))
+    responses = Responses(values[:MAX_RESPONSES], outcome.weights)
+    known = None if earlier is None else earlier.levels
+    return learn_groups(backend, table, columns, responses, are_ordered=False, seed=seed, earlier=known)

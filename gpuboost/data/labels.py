@@ -1,0 +1,236 @@
+"""The one reader of what a fit is given for each row besides X: y, weights, margins and groups."""
+
+from collections.abc import Callable, Mapping
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuboost.collective import ALONE, RowPartition
+from gpuboost.data.placement import on_host
+from gpuboost.data.sums import fixed_point, mean
+from gpuboost.data.targets import read_class_column, read_numeric_target, read_weights, several_columns
+
+
+class Inputs(NamedTuple):
+    """A table and what goes with its rows, as the user gave them."""
+
+    X: Any
+    y: Any
+    sample_weight: Any = None
+    base_margin: Any = None
+    groups: Any = None
+
+
+class WeightedRows(NamedTuple):
+    """The rows of a table that take part in a fit: those of positive weight."""
+
+    kept: np.ndarray | None  # ascending; None if that is all of them
+    weights: np.ndarray | None  # of the kept rows; None if all are one
+
+
+class Target(NamedTuple):
+    """What a reader makes of y. Several columns need not be several outputs: a time and an event would be one."""
+
+    values: np.ndarray  # float64, [row] or [row][column]; for classes, their positions
+    n_outputs: int = 1
+    classes: list[np.ndarray] | None = None  # for each output, sorted
+
+
+# From y, the number of X's rows, the rows to keep, and any classes that are known already.
+TargetReader = Callable[[Any, int, np.ndarray | None, list[np.ndarray] | None], Target]
+
+
+class Labels(NamedTuple):
+    """All that is known of the rows that take part, besides X. The first three fields are a Target's."""
+
+    values: np.ndarray
+    n_outputs: int = 1
+    classes: list[np.ndarray] | None = None
+    weights: np.ndarray | None = None
+    margins: np.ndarray | None = None  # [row][score], added to the scores
+    kept_rows: np.ndarray | None = None  # their places in X; None if they are all of its rows
+    groups: np.ndarray | None = None  # for each of X's rows, as a splitter sees them all
+    row_partition: RowPartition = ALONE
+
+    @property
+    def rows(self) -> WeightedRows:
+        return WeightedRows(self.kept_rows, self.weights)
+
+    @property
+    def n_all_rows(self) -> int:
+        """In all processes."""
+        return self.row_partition.count(len(self.values))
+
+    @property
+    def n_classes(self) -> int:
+        """Of the first output, or 0 for numbers."""
+        return 0 if self.classes is None else len(self.classes[0])
+
+    @property
+    def strata(self) -> np.ndarray | None:
+        """The class of each row, by which rows are held out evenly."""
+        return None if self.classes is None else self.values
+
+    @property
+    def given_values(self) -> np.ndarray:
+        """With the user's own labels in place of their positions."""
+        return self.values if self.classes is None else self.classes[0][self.values.astype(np.intp)]
+
+    @property
+    def top_weight(self) -> float:
+        return 1.0 if self.weights is None else self.row_partition.extremes(self.weights)[1]
+
+    @property
+    def by_column(self) -> np.ndarray:
+        """The values as backends take them: [row] or [column][row]."""
+        return np.ascontiguousarray(self.values.T)
+
+    def mean_of(self, values: np.ndarray) -> float:
+        return mean(values, self.weights, self.row_partition)
+
+    def take(self, rows: np.ndarray) -> "Labels":
+        return self._replace(
+            values=self.values[rows],
+            weights=None if self.weights is None else self.weights[rows],
+            margins=None if self.margins is None else self.margins[rows],
+            kept_rows=rows if self.kept_rows is None else self.kept_rows[rows],
+            row_partition=self.row_partition.take(rows),
+        )
+
+    def split_outputs(self) -> list["Labels"]:
+        """One for each output, where each has a column."""
+        if self.n_outputs == 1:
+            return [self]
+        self.check_margin_width(self.n_outputs)
+        return [
+            self._replace(
+                values=values,
+                n_outputs=1,
+                classes=self.classes and [self.classes[output]],
+                margins=None if self.margins is None else self.margins[:, [output]],
+            )
+            for output, values in enumerate(self.by_column)
+        ]
+
+    def check_margin_width(self, n_scores: int) -> None:
+        if self.margins is not None:
+            check_margin_width(self.margins, n_scores)
+
+    def start_scores(self, base_scores: np.ndarray) -> np.ndarray:
+        """As [score][row]."""
+        if self.margins is None:
+            return np.repeat(base_scores[:, None], len(self.values), axis=1)
+        return np.ascontiguousarray((base_scores + self.margins).T)
+
+    def class_fractions(self) -> list[float]:
+        """Each class's fraction of the weight."""
+        codes = self.values.astype(np.intp)
+        if self.weights is None:
+            totals = np.bincount(codes, minlength=self.n_classes)
+        else:
+            totals = np.zeros(self.n_classes, np.int64)
+            np.add.at(totals, codes, fixed_point(self.weights, self.row_partition)[0])
+        totals = self.row_partition.add_up(totals)
+        return (totals / totals.sum()).tolist()
+
+
+def read_labels(
+    inputs: Inputs,
+    n_rows: int,
+    read_target: TargetReader,
+    classes: list[np.ndarray] | None = None,
+    rows: WeightedRows | None = None,
+) -> Labels:
+    """X is not read. `classes` are those of an earlier fit, and `rows` stand in for `inputs.sample_weight`."""
+    kept_rows, weights = rows or read_weighted_rows(inputs.sample_weight, n_rows)
+    target = read_target(on_host(inputs.y), n_rows, kept_rows, classes)
+    margins = read_margins(inputs.base_margin, n_rows, kept_rows)
+    return Labels(*target, weights, margins, kept_rows, _read_groups(inputs.groups, n_rows))
+
+
+def read_numbers(y: Any, n_rows: int, kept_rows: np.ndarray | None, known: list[np.ndarray] | None) -> Target:
+    """Each column is an output."""
+    values = read_numeric_target(y, n_rows)
+    return Target(values if kept_rows is None else values[kept_rows], values[0].size)
+
+
+def read_classes(y: Any, n_rows: int, kept_rows: np.ndarray | None, known: list[np.ndarray] | None) -> Target:
+    classes, codes = read_class_column(y, n_rows, kept_rows, None if known is None else known[0])
+    return Target(codes.astype(np.float64), 1, [classes])
+
+
+def read_class_outputs(y: Any, n_rows: int, kept_rows: np.ndarray | None, known: list[np.ndarray] | None) -> Target:
+    """Each column is an output, with classes of its own."""
+    columns = several_columns(y) or [y]
+    if known is not None and len(known) != len(columns):
+        raise ValueError("warm_start needs y to have as many columns as it had.")
+    if len(columns) == 1:
+        return read_classes(y, n_rows, kept_rows, known)
+    pairs = [
+        read_class_column(each, n_rows, kept_rows, known[output] if known else None)
+        for output, each in enumerate(columns)
+    ]
+    classes, codes = zip(*pairs, strict=True)
+    return Target(np.column_stack(codes).astype(np.float64), len(columns), list(classes))
+
+
+def read_weighted_rows(sample_weight: Any, n_rows: int) -> WeightedRows:
+    weights = read_weights(on_host(sample_weight), n_rows)
+    if weights is None or weights.all():
+        return WeightedRows(None, weights)
+    kept = np.flatnonzero(weights)
+    weights = weights[kept]
+    return WeightedRows(kept, None if (weights == 1).all() else weights)
+
+
+def read_margins(base_margin: Any, n_rows: int, kept_rows: np.ndarray | None = None) -> np.ndarray | None:
+    """As [row][score]."""
+    if base_margin is None:
+        return None
+    try:
+        margins = np.array(on_host(base_margin), np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"base_margin must hold numbers: {error}") from None
+    if margins.ndim not in (1, 2) or len(margins) != n_rows or margins.size == 0:
+        raise ValueError(f"base_margin must have a row for each of X's {n_rows}, but has shape {margins.shape}.")
+    margins = margins.reshape(n_rows, -1)
+    margins = margins if kept_rows is None else margins[kept_rows]
+    if not np.isfinite(margins).all():
+        raise ValueError("base_margin contains NaN or infinity. An exposure of zero needs a sample_weight of zero.")
+    return margins
+
+
+def check_margin_width(margins: np.ndarray, n_scores: int) -> None:
+    if margins.shape[1] != n_scores:
+        raise ValueError(f"base_margin has {margins.shape[1]} columns, but the model has {n_scores} scores a row.")
+
+
+def _read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
+    if groups is None:
+        return None
+    array = np.asarray(on_host(groups))
+    if array.shape[:1] != (n_rows,):
+        raise ValueError(f"groups must have an entry for each of X's {n_rows} rows, but has shape {array.shape}.")
+    return array
+
+
+def find_class_weights(class_weight: Any, labels: Labels) -> np.ndarray:
+    """The factor by which `class_weight` multiplies each row's weight, for one output."""
+    assert labels.classes is not None
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        fractions = np.array(labels.class_fractions())
+        factors = 1 / (np.where(fractions > 0, fractions, 1) * np.count_nonzero(fractions))
+    elif isinstance(class_weight, Mapping):
+        classes = labels.classes[0].tolist()
+        for label, factor in class_weight.items():
+            if label not in classes:
+                raise ValueError(f"class_weight names {label!r}, which is not a class of y.")
+            if not isinstance(factor, Real) or not 0 < float(factor) < np.inf:
+                raise ValueError(f"class_weight must be positive and finite, but is {factor!r} for {label!r}.")
+        factors = np.array([class_weight.get(label, 1) for label in classes], np.float64)
+    else:
+        raise ValueError(
+            f'class_weight must be "balanced", a mapping from labels to weights, or None, not {class_weight!r}.'
+        )
+    return factors[labels.values.astype(np.intp)]

@@ -1,0 +1,290 @@
+"""The losses for a numeric target."""
+
+import math
+import sys
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from gpuboost.backends.opening import open_backend
+from gpuboost.backends.protocol import Growth
+from gpuboost.collective import ALONE
+from gpuboost.data.labels import Labels
+from gpuboost.data.target_statistics import MAX_RESPONSES, Responses
+from gpuboost.formulas import losses
+from gpuboost.formulas.floats import log
+from gpuboost.objectives import leaf_refits
+from gpuboost.objectives.base import MAX_TARGET, REGRESSION, Objective, ObjectiveChoice, is_number, register
+from gpuboost.objectives.links import Link
+from gpuboost.trees.pruning import Pruned
+
+_MAX_LOG_LINK_TARGET = 1e30  # derivatives are float32, and have the target's scale
+_MEAN_OF_ZEROS = 2.0**-60
+_SPREAD_SAMPLE_ROWS = 4096
+_MAX_EXPECTILE_STEPS = 100
+
+
+class Regression(Objective):
+    task = REGRESSION
+    max_target: ClassVar[float] = MAX_TARGET
+
+    @property
+    def link(self) -> Link:
+        return "identity"
+
+    def check_targets(self, values: np.ndarray) -> None:
+        if abs(extreme := max(ALONE.extremes(values), key=abs)) > self.max_target and len(values):
+            raise ValueError(f"y must lie within ±{self.max_target:g}, but reaches {extreme:g}.")
+
+    def list_responses(self, labels: Labels) -> Responses:
+        values = np.atleast_2d(labels.by_column)[:MAX_RESPONSES]
+        if labels.margins is not None:
+            values = values - labels.margins.T[: len(values)]
+        return Responses(list(values), labels.weights, labels.row_partition)
+
+
+class ResidualLoss(Regression):
+    """A loss of the score less the target. A subclass gives the constant that minimises it."""
+
+    default_option: ClassVar[float]
+
+    @classmethod
+    def read_parameters(cls, option: Any) -> tuple[float, ...]:
+        """One for each score."""
+        return (float(cls.default_option if option is None else option),) if cls.has_parameters else ()
+
+    def find_best_constant(self, residuals: Labels, score: int, middle: float) -> float:
+        """`middle` is that of the residuals' range, and `residual_size` its width."""
+        raise NotImplementedError
+
+    @classmethod
+    def start(cls, choice: ObjectiveChoice, labels: Labels) -> Objective:
+        objective = cls(np.empty(0), cls.read_parameters(choice.option))
+        n_scores = len(objective.parameters) or 1
+        labels.check_margin_width(n_scores)
+        columns = [labels.values] * n_scores if labels.margins is None else list(labels.values - labels.margins.T)
+        for values in columns:
+            objective.check_targets(values)
+        lows, highs = zip(*map(labels.row_partition.extremes, columns), strict=True)
+        least, greatest = min(lows), max(highs)
+        if choice.base_score is None:
+            objective = replace(objective, residual_size=greatest - least)
+            bases = [
+                objective.find_best_constant(labels._replace(values=values), score, least / 2 + greatest / 2)
+                for score, values in enumerate(columns)
+            ]
+        else:
+            bases = [read_base_value(choice.base_score)] * n_scores
+        residual_size = max(greatest - min(bases), max(bases) - least)
+        return replace(objective, base_scores=np.array(bases), residual_size=residual_size)
+
+    def bound_scores(self, labels: Labels) -> float:
+        return float(np.abs(labels.values).max())
+
+
+@register
+class SquaredError(ResidualLoss):
+    name = "squared_error"
+    synonyms: ClassVar[tuple[str, ...]] = ("reg:squarederror",)
+    code = losses.SQUARED_ERROR
+    metric_name = "rmse"
+    has_unit_hessian = True
+
+    @property
+    def gradient_size(self) -> float:
+        return self.residual_size
+
+    def find_best_constant(self, residuals: Labels, score: int, middle: float) -> float:
+        # Around the middle, so that an offset costs no precision and a constant target is met exactly.
+        return middle + residuals.mean_of(residuals.values - middle)
+
+    def find_typical_gradient(self, labels: Labels) -> float:
+        """Outliers shift the mean, and so every residual. Distances from the median still show the usual spread."""
+        step = labels.n_all_rows // _SPREAD_SAMPLE_ROWS + 1
+        sample = np.concatenate(labels.row_partition.gather(labels.row_partition.take_every(step, labels.values)))
+        distances = np.abs(sample - np.median(sample, axis=0)).reshape(len(sample), -1).T
+        return min(float(np.median(each[each > 0])) if each.any() else math.inf for each in distances)
+
+
+@register
+class Expectile(SquaredError):
+    name = "expectile"
+    synonyms = ("reg:expectileerror",)
+    code = losses.EXPECTILE
+    option = "expectile_alpha"
+    default_option = 0.5
+    has_parameters = True
+    metric_name = "expectile"
+    has_unit_hessian = False
+
+    def find_best_constant(self, residuals: Labels, score: int, middle: float) -> float:
+        """Newton's method: a mean weighted by the side that each row is on, until no row changes side."""
+        alpha = self.parameters[score]
+        offsets = residuals.values - middle
+        guess = 0.0
+        for _ in range(_MAX_EXPECTILE_STEPS):
+            sides = np.where(offsets > guess, alpha, 1 - alpha)
+            previous, guess = guess, residuals.mean_of(offsets * sides) / residuals.mean_of(sides)
+            if guess == previous:
+                break
+        return middle + guess
+
+
+@register
+class Quantile(ResidualLoss):
+    name = "quantile"
+    synonyms = ("reg:quantileerror",)
+    code = losses.QUANTILE
+    option: ClassVar[str | None] = "quantile_alpha"
+    has_parameters = True
+    metric_name = "quantile"
+    has_unit_hessian = True
+    has_bounded_gradient = True
+    is_smooth = False
+    refits_leaves = True
+
+    @property
+    def link(self) -> Link:
+        return "sorted" if len(self.parameters) > 1 and not self.is_multi_output else "identity"
+
+    @classmethod
+    def read_parameters(cls, option: Any) -> tuple[float, ...]:
+        given = np.asarray(0.5 if option is None else option, dtype=object)
+        if given.size and given.ndim < 2 and all(is_number(each) and 0 < each < 1 for each in given.flat):
+            quantiles = tuple(map(float, given.flat))
+            if quantiles == tuple(sorted(set(quantiles))):
+                return quantiles
+        raise ValueError(f"quantile_alpha must be above 0 and below 1, or a rising list of such, not {option!r}.")
+
+    def find_best_constant(self, residuals: Labels, score: int, middle: float) -> float:
+        return leaf_refits.find_quantile(residuals, self.parameters[score])
+
+    def refit_leaves(self, growth: Growth, batch: Pruned, scores: slice) -> None:
+        leaf_refits.refit_leaves(growth, batch, np.array(self.parameters[scores]), None)
+
+
+@register
+class AbsoluteError(Quantile):
+    name = "absolute_error"
+    synonyms = ("reg:absoluteerror",)
+    option = None
+    metric_name = "mae"
+    gradient_factor = 2.0  # it is twice the pinball loss of the median
+
+
+@register
+class Huber(ResidualLoss):
+    name = "huber"
+    code = losses.HUBER
+    option = "huber_slope"
+    default_option = 1.0
+    has_parameters = True
+    metric_name = "huber"
+    has_unit_hessian = True
+    refits_leaves = True
+
+    @property
+    def gradient_size(self) -> float:
+        return min(self.residual_size, self.parameters[0])
+
+    @property
+    def _reach(self) -> float:
+        """The slope, but no wider than can matter: sums are kept in fractions of it."""
+        return min(self.parameters[0], 2.0**10 * (self.residual_size or 1.0))
+
+    def find_best_constant(self, residuals: Labels, score: int, middle: float) -> float:
+        return leaf_refits.find_huber_centre(residuals, self._reach)
+
+    def refit_leaves(self, growth: Growth, batch: Pruned, scores: slice) -> None:
+        leaf_refits.refit_leaves(growth, batch, np.full(len(self.parameters[scores]), 0.5), self._reach)
+
+
+@register
+class Tweedie(Regression):
+    """The score is the log of the mean."""
+
+    name = "tweedie"
+    synonyms = ("reg:tweedie",)
+    code = losses.TWEEDIE
+    option: ClassVar[str | None] = "tweedie_variance_power"
+    default_power: ClassVar[float] = 1.5
+    has_parameters = True
+    metric_name = "tweedie-deviance"
+    metric_factor = 2.0
+    step_limit = 0.7  # about a factor of 2: on a log link, Newton's step overshoots badly when a mean is far off
+    max_target = _MAX_LOG_LINK_TARGET
+
+    @property
+    def link(self) -> Link:
+        return "exp"
+
+    @classmethod
+    def start(cls, choice: ObjectiveChoice, labels: Labels) -> Objective:
+        power = float(choice.option or cls.default_power)
+        objective = cls(np.empty(0), (power,))
+        objective.check_targets(labels.values)
+        size = 0.0 if labels.margins is None else np.abs(labels.margins).max(initial=0)
+        if size > math.log(_MAX_LOG_LINK_TARGET):
+            raise ValueError(
+                f"For objective={cls.name!r}, base_margin is the log of an exposure, but its size reaches {size:g}."
+            )
+        if choice.base_score is None:
+            has_events = any(labels.row_partition.gather(labels.values.any()))
+            mean = max(_find_best_rate(labels, power), sys.float_info.min) if has_events else _MEAN_OF_ZEROS
+        elif (mean := read_base_value(choice.base_score)) < 1 / _MAX_LOG_LINK_TARGET:
+            raise ValueError(f"For objective={cls.name!r}, base_score must be positive, not {choice.base_score!r}.")
+        return replace(objective, base_scores=np.array([log(mean)]))
+
+    def check_targets(self, values: np.ndarray) -> None:
+        super().check_targets(values)
+        least = values.min(initial=math.inf)
+        if least < 0 or (least == 0 and self.parameters[0] == 2):
+            needed = "positive" if self.parameters[0] == 2 else "zero or more"
+            raise ValueError(f"For objective={self.name!r}, y must be {needed}, but holds {least:g}.")
+
+    def list_responses(self, labels: Labels) -> Responses:
+        if labels.margins is None:
+            return super().list_responses(labels)
+        values = np.atleast_2d(labels.by_column)[:MAX_RESPONSES]
+        exposures = _exp(labels.margins.T[: len(values)])
+        weights = exposures[0] if labels.weights is None else exposures[0] * labels.weights
+        return Responses(list(values / exposures), weights, labels.row_partition)
+
+
+@register
+class Poisson(Tweedie):
+    name = "poisson"
+    synonyms = ("count:poisson",)
+    option = None
+    default_power = 1.0
+    metric_name = "poisson-deviance"
+
+
+@register
+class Gamma(Tweedie):
+    name = "gamma"
+    synonyms = ("reg:gamma",)
+    option = None
+    default_power = 2.0
+    metric_name = "gamma-deviance"
+
+
+def _find_best_rate(labels: Labels, power: float) -> float:
+    """The constant by which exp(margin) is best multiplied."""
+    if labels.margins is None:
+        return labels.mean_of(labels.values)
+    margins = labels.margins[:, 0]
+    return labels.mean_of(labels.values * _exp((1 - power) * margins)) / labels.mean_of(_exp((2 - power) * margins))
+
+
+def _exp(values: np.ndarray) -> np.ndarray:
+    """numpy's differs from machine to machine."""
+    with open_backend("cpu", 1) as host:
+        return host.exponentials(np.ascontiguousarray(values))
+
+
+def read_base_value(base_score: Any) -> float:
+    if is_number(base_score) and abs(base_score) < math.inf and abs(int(base_score)) <= MAX_TARGET:
+        return float(base_score)
+    raise ValueError(f"base_score must be a number within ±{MAX_TARGET:g}, or None, not {base_score!r}.")
