@@ -61,7 +61,9 @@ class Machine:
         self.thread = _ThreadState()
         self.streams: list[Stream] = []  # a destroyed one too, as its work goes on
         self._default_streams: dict[int, Stream] = {}
-        self._inherited = set(self.allocations)  # an earlier test's garbage takes no room in this one
+        self.inherited = set(
+            self.allocations
+        )  # an earlier test's garbage takes no room in this one, and makes no context
 
     def fail(self, name: str, status: int) -> None:
         """Make every later call of an entry point return `status`."""
@@ -77,7 +79,7 @@ class Machine:
         return self.gpus[device]
 
     def allocated_bytes(self, device: int) -> int:
-        own = [each for address, each in self.allocations.copy().items() if address not in self._inherited]
+        own = [each for address, each in self.allocations.copy().items() if address not in self.inherited]
         return sum(each.n_bytes for each in own if each.device == device)
 
     def free_bytes(self, device: int) -> int:

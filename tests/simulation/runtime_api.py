@@ -50,6 +50,7 @@ class _PointerAttributes(ctypes.Structure):
 class Event:
     device: int
     wait: Work = lambda: None
+    pending: list[int] | None = None  # emptied when its stream gets there
 
 
 @functools.cache
@@ -151,9 +152,10 @@ def cudaMalloc(address: Out(Address), n_bytes: Size):
 
 @entry_point
 def cudaFree(address: Address):
-    machine.runtime_device()
     try:
-        machine.finish(machine.allocations[address].device)
+        if address not in machine.inherited:
+            machine.runtime_device()
+            machine.finish(machine.allocations[address].device)
     finally:
         del machine.allocations[address]
 
@@ -263,8 +265,14 @@ def cudaEventDestroy(event: Handle):
 def cudaEventRecord(event: Handle, stream: Handle):
     if machine.objects[event].device != machine.stream(stream).device:
         raise CudaError(Status.InvalidResourceHandle)
-    machine.enqueue(stream, lambda: None)  # behind whatever the stream is ordered with
+    pending = machine.objects[event].pending = [event]
+    machine.enqueue(stream, pending.clear)  # behind whatever the stream is ordered with
     machine.objects[event].wait = machine.stream(stream).mark()
+
+
+@entry_point
+def cudaEventQuery(event: Handle):
+    return Status.NotReady if machine.objects[event].pending else 0
 
 
 @entry_point

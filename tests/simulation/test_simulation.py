@@ -19,6 +19,14 @@ def test_a_missing_wait_gives_wrong_data(cupy):
     assert (array.get(reader) == 7).all()
 
 
+def test_an_event_is_done_only_when_something_has_waited_for_it(cupy):
+    stream = cupy.cuda.Stream(non_blocking=True)
+    event = stream.record()
+    assert not event.done
+    stream.synchronize()
+    assert event.done
+
+
 @pytest.mark.parametrize(("non_blocking", "expected"), [(False, 7), (True, POISON)])
 def test_only_a_blocking_stream_is_ordered_with_the_default_stream(cupy, non_blocking, expected):
     first, second = cupy.empty(1, np.uint8), cupy.empty(1, np.uint8)
