@@ -1,0 +1,57 @@
+"""The counts that have targets, and whether they meet them."""
+
+import json
+import operator
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from benchmarks.gpu_counts.cases import CASES, H100, Case
+from benchmarks.gpu_counts.fits import Counts, count_large_node_atomics
+from benchmarks.gpu_counts.plans import count_nodes_without_slots, count_predicting_blocks
+from gpuboost import Dataset
+from gpuboost.backends.cuda.launcher import PTX_FOLDER
+from tests.emulator import emulated_gpu
+
+_RELATIONS = {"Under": operator.lt, "At most": operator.le, "At least": operator.ge}
+_MOST_REGISTERS = {"search_numbers": 80, "partition": 48}
+_PLANNED_FITS = (Case(400_000, 2000, {"max_depth": 10}), Case(10_000_000, 28, {"max_leaves": 255}))
+_CUT_TABLE = Case(300, 500, {})  # few rows, as the emulator sorts slowly
+
+
+class Target(NamedTuple):
+    name: str
+    value: float
+    relation: str
+    bound: float
+
+    @property
+    def is_met(self) -> bool:
+        return _RELATIONS[self.relation](self.value, self.bound)
+
+
+def count_binning_waits(case: Case) -> int:
+    """To cut the columns of a table on the device, and then to bin it."""
+    with emulated_gpu(**H100) as gpu:
+        Dataset(gpu.to_device(case.make_table()[0]), max_bin=case.max_bin, device="cuda")
+    return gpu.counters.waits
+
+
+def list_targets(counted: dict[str, Counts]) -> Iterator[Target]:
+    """Those of a case are left out unless it was counted."""
+    ceilings = json.loads((PTX_FOLDER / "manifest.json").read_text())["max_registers"]
+    for kernel, bound in _MOST_REGISTERS.items():
+        yield Target(f"Register ceiling of `{kernel}`", ceilings[kernel], "At most", bound)
+    if "tall" in counted:
+        yield Target("Global atomics a tree, tall case", counted["tall"].total("global_atomics"), "Under", 6_000_000)
+    for case in _PLANNED_FITS:
+        yield Target(f"Nodes with no histogram slot, {case.describe()}", count_nodes_without_slots(case), "At most", 0)
+    for name, counts in counted.items():
+        if not CASES[name].is_forest:  # whose leaves are summed on the host
+            ratio = counts.leaf_sector_ratio
+            yield Target(f"Sector bytes over warp bytes of the leaf sums, {name} case", ratio, "Under", 1.5)
+    if "forest" in counted:
+        atomics = count_large_node_atomics(CASES["forest"])
+        yield Target("Global atomics for each row and feature of a forest's large nodes", atomics, "Under", 0.1)
+    waits = count_binning_waits(_CUT_TABLE)
+    yield Target(f"Waits to cut and bin a device table of {_CUT_TABLE.n_features} columns", waits, "Under", 5)
+    yield Target("Blocks that predict 1,000,000 x 2,000", count_predicting_blocks(1_000_000, 2000), "At least", 528)
