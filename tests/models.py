@@ -2,7 +2,7 @@
 
 import numpy as np
 from scipy.sparse import csc_array, csr_array, issparse
-from sklearn.base import is_classifier
+from sklearn.base import clone, is_classifier
 
 from gpuboost import (
     AdaBoostClassifier,
@@ -15,6 +15,8 @@ from tests.plain import GradientBoostingClassifier, GradientBoostingRegressor
 
 # No regularisation, and leaves of one row allowed.
 TEXTBOOK = {"reg_lambda": 0, "min_child_weight": 0}
+
+_FORESTS = (RandomForestClassifier, RandomForestRegressor)
 
 
 def one_tree(**parameters):
@@ -56,6 +58,14 @@ def assert_same_carts(actual, expected):
     np.testing.assert_equal(actual._fitted.attributes, expected._fitted.attributes)
 
 
+def assert_gpu_equals_cpu(estimator, *data):
+    """Returns the model that the GPU fitted."""
+    actual, expected = (clone(estimator).set_params(device=name, random_state=0).fit(*data) for name in ("cuda", "cpu"))
+    assert actual.device_ == "cuda:0"
+    (assert_same_carts if isinstance(actual, _FORESTS) else assert_same_model)(actual, expected)
+    return actual
+
+
 def raw_scores(model, X):
     return model.decision_function(X) if hasattr(model, "decision_function") else model.predict(X)
 
@@ -67,6 +77,13 @@ def signal_table(n_rows, n_columns, seed=0, missing=0.0):
     y = np.sin(2 * X[:, 0]) + X[:, -1] * (X[:, 0] > 0) + 0.3 * rng.normal(size=n_rows)
     X[rng.random(X.shape) < missing] = np.nan
     return X, y
+
+
+def unequal_bins_table(n_rows, n_columns, max_bin):
+    """Columns of very different numbers of values, a target that depends on all, and each column's number of bins."""
+    rng, n_values = np.random.default_rng(0), np.resize([2, max_bin - 1, 5, 40, 3], n_columns)
+    X = np.column_stack([rng.permutation(n_rows) % count for count in n_values]).astype(float)
+    return X, (X / n_values).sum(axis=1) + rng.normal(size=n_rows) / 9, n_values + 1
 
 
 def random_case(seed):

@@ -1,0 +1,37 @@
+"""Seeing which path a fit takes, on any GPU."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import pytest
+
+from gpuboost.backends.cuda.launcher import Launcher
+from gpuboost.backends.cuda.stepping import CudaStepping
+
+
+@dataclass
+class Seen:
+    # By kernel, the blocks and threads of each launch. One that a fit repeats is listed once.
+    grids: defaultdict = field(default_factory=lambda: defaultdict(list))
+    plan: object = None  # of the last fit
+    tables: list = field(default_factory=list)  # the nodes, each time they were read
+
+
+@pytest.fixture
+def seen(monkeypatch):
+    seen, bind, read_trees = Seen(), Launcher.bind, CudaStepping.read_trees
+
+    def note_grid(launcher, name, *arguments):
+        bound = bind(launcher, name, *arguments)
+        seen.grids[name].append(bound[1:3])
+        return bound
+
+    def note_nodes(growth):
+        grown = read_trees(growth)
+        seen.plan = growth._plan
+        seen.tables.append(grown.nodes.copy())
+        return grown
+
+    monkeypatch.setattr(Launcher, "bind", note_grid)
+    monkeypatch.setattr(CudaStepping, "read_trees", note_nodes)
+    return seen
