@@ -10,7 +10,14 @@ import gpuboost
 from gpuboost.backends import tuning
 from tests.dask.clusters import on_workers, scatter
 from tests.fitted import make_table
-from tests.models import assert_same_bits, assert_same_model, random_case, random_speed_settings, signal_table
+from tests.models import (
+    assert_same_bits,
+    assert_same_model,
+    random_case,
+    random_speed_settings,
+    signal_table,
+    unequal_bins_table,
+)
 
 on_dask = pytest.importorskip("gpuboost.dask")
 dd = pytest.importorskip("dask.dataframe")
@@ -41,6 +48,32 @@ def test_random_fits_on_one_two_and_three_workers(client, seed, device):
         actual = for_dask(estimator, device=device, n_jobs=1 + seed % 2).fit(*data)
     assert actual.device_.startswith(device)
     assert_same_model(actual, expected)
+
+
+@pytest.mark.parametrize("max_bin", [256, 300])
+def test_gpus_add_up_slots_that_a_tree_does_not_fill(client, max_bin):
+    """A slot has room for the columns of most bins, and the rest of it is exchanged too."""
+    X, y, n_bins = unequal_bins_table(330, 8, max_bin)
+    estimator = gpuboost.GradientBoostingRegressor(
+        n_estimators=4, max_depth=3, max_bin=max_bin, colsample_bytree=0.4, random_state=0
+    )
+    with on_workers(client, True, histogram_threads=128):
+        actual = for_dask(estimator, device="cuda").fit(*(scatter(client, each, [100, 250], 3) for each in (X, y)))
+    assert actual.device_ == "cuda:0"
+    assert n_bins[actual._forest.nodes["feature"][actual._forest.nodes["feature"] >= 0]].min() < sorted(n_bins)[-3]
+    assert_same_model(actual, estimator.fit(X, y))
+
+
+@pytest.mark.parametrize("flush_cost_rows", [1024, 0])
+def test_a_gpu_that_has_no_row_of_a_node_adds_nothing_to_it(client, flush_cost_rows):
+    """The rows are sorted, so most nodes lie on one worker."""
+    X = np.arange(90.0)[:, None]
+    y = np.sin(X[:, 0] / 9)
+    estimator = gpuboost.GradientBoostingRegressor(n_estimators=2, max_depth=3, subsample=1, random_state=0)
+    with on_workers(client, True, histogram_threads=128, flush_cost_rows=flush_cost_rows):
+        actual = for_dask(estimator, device="cuda").fit(*(scatter(client, each, [30, 60], 3) for each in (X, y)))
+    assert actual.device_ == "cuda:0"
+    assert_same_model(actual, estimator.fit(X, y))
 
 
 def test_auto_starts_again_on_the_cpu_when_a_gpu_is_full(client):

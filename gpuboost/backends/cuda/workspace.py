@@ -233,7 +233,8 @@ def allocate(launcher: Launcher, arena: Arena, bins: Bins, problem: Problem, pla
         n_tiles=plan.n_tiles,
         n_parts=plan.n_parts,
         min_part_rows=settings.min_rows_per_histogram_block,
-        flush_cost=min(settings.flush_cost_rows, _MAX_FLUSH_COSTS // max(layout.n_slots, 1)),
+        # At least 1, or no block would visit a node that has no rows here, and its slot would keep old sums.
+        flush_cost=max(min(settings.flush_cost_rows, _MAX_FLUSH_COSTS // max(layout.n_slots, 1)), 1),
         histogram_size=plan.histogram_size,
         reuses_slots=problem.max_leaves is not None,  # otherwise the pool has a slot for each split
         max_walked_nodes=plan.max_walked_nodes,
