@@ -7,12 +7,12 @@ from gpuboost import RandomForestRegressor
 from gpuboost.backends import tuning
 from gpuboost.backends.cuda.arguments import THREADS, WARP
 from tests.models import assert_gpu_equals_cpu, signal_table
-from tests.plain import GradientBoostingClassifier
+from tests.plain import plain_classifier
 
 _BOOSTING = {"n_estimators": 1, "max_depth": 5, "max_bin": 16, "min_child_weight": 0}
 _MODELS = {
-    "booster": GradientBoostingClassifier(**_BOOSTING),
-    "leaf limit": GradientBoostingClassifier(**_BOOSTING, max_leaves=24),
+    "booster": plain_classifier(**_BOOSTING),
+    "leaf limit": plain_classifier(**_BOOSTING, max_leaves=24),
     "forest": RandomForestRegressor(30, max_depth=6, max_bin=16, max_features=1, max_samples=60),
 }
 
