@@ -11,6 +11,7 @@ from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend, Bins, FeatureCuts
 from gpuboost.cart.fitted import FittedCarts
 from gpuboost.cart.tree import Cart, Outcome
+from gpuboost.cart.walking import LeafFinder
 from gpuboost.data.binned_table import BinnedTable
 from gpuboost.data.dataset import Binning, bin_for_fit, count_given_rows, read_training_labels
 from gpuboost.data.labels import Inputs, Labels, find_class_weights, read_class_outputs, read_numbers
@@ -19,6 +20,7 @@ from gpuboost.data.target_statistics import (
     Grouped,
     Levels,
     Responses,
+    apply_groups,
     class_responses,
     learn_groups,
     levels_of,
@@ -39,6 +41,7 @@ class CartTraining(NamedTuple):
     bins: Bins
     cuts: list[FeatureCuts]
     levels: Levels
+    out_of_fold_bins: Bins | None  # on the host, if a column is grouped: no row's group comes from its own target
     outcome: Outcome
     seed: int
 
@@ -49,6 +52,10 @@ class CartTraining(NamedTuple):
         spread = np.full((self.n_given_rows, *values.shape[1:]), fill)
         spread[self.labels.kept_rows] = values
         return spread
+
+    def make_finder(self, n_jobs: int | None, *, for_held_out_rows: bool) -> LeafFinder:
+        bins = self.out_of_fold_bins if for_held_out_rows else None
+        return LeafFinder(bins or self.backend.export_bins(self.bins), self.cuts, n_jobs)
 
     def describe_fit(self, carts: list[Cart], **more: Any) -> FittedCarts:
         shared = self.table.schema, self.labels.classes, self.outcome.value_starts, self.max_bin
@@ -72,10 +79,18 @@ def read_cart_training(
     outcome = _make_outcome(criterion, labels, tree.get("class_weight"))
     table = bin_for_fit(inputs.X, labels.rows, binning, earlier, clean_up)
     backend = clean_up.enter_context(open_backend(table.choose_device(binning.device), binning.n_jobs))
-    grouped = _group_crowded_columns(
-        backend, table.place(backend, labels.kept_rows), table.cuts, outcome, seed, earlier
+    bins = table.place(backend, labels.kept_rows)
+    grouped = Grouped(bins, table.cuts, levels_of(table.cuts, bins.is_categorical))
+    out_of_fold_bins = None
+    if any(cuts.has_rare_levels for cuts in table.cuts):
+        out_of_fold = _learn_groups_on_host(grouped._replace(bins=backend.export_bins(bins)), outcome, seed, earlier)
+        out_of_fold_bins = out_of_fold.bins
+        # Trees grow on the groups that prediction uses, so that their counts and leaves are true of it.
+        grouped = apply_groups(backend, grouped, out_of_fold.levels, are_ordered=False)
+    n_given_rows = count_given_rows(inputs.X)
+    return CartTraining(
+        table, labels, n_given_rows, binning.max_bin, backend, *grouped, out_of_fold_bins, outcome, seed
     )
-    return CartTraining(table, labels, count_given_rows(inputs.X), binning.max_bin, backend, *grouped, outcome, seed)
 
 
 def _make_outcome(criterion: int, labels: Labels, class_weight: Any) -> Outcome:
@@ -93,16 +108,15 @@ def _make_outcome(criterion: int, labels: Labels, class_weight: Any) -> Outcome:
     return Outcome(criterion, values, weights, np.cumsum([0, *map(len, labels.classes)]))
 
 
-def _group_crowded_columns(
-    backend: Backend, bins: Bins, cuts: list[FeatureCuts], outcome: Outcome, seed: int, earlier: FittedCarts | None
-) -> Grouped:
-    """Only those whose levels cannot have a bin each."""
-    table = Grouped(bins, cuts, levels_of(cuts, bins.is_categorical))
-    if not (columns := [column for column, each in enumerate(cuts) if each.has_rare_levels]):
-        return table
+def _learn_groups_on_host(table: Grouped, outcome: Outcome, seed: int, earlier: FittedCarts | None) -> Grouped:
+    """For columns whose levels cannot have a bin each. Pooling keeps ids from passing for the target."""
+    columns = [column for column, cuts in enumerate(table.cuts) if cuts.has_rare_levels]
     values = list(outcome.values.T)
     if outcome.criterion != SQUARED_ERROR:
         values = list(chain(*map(class_responses, values, np.diff(outcome.value_starts).tolist())))
     responses = Responses(values[:MAX_RESPONSES], outcome.weights)
     known = None if earlier is None else earlier.levels
-    return learn_groups(backend, table, columns, responses, are_ordered=False, seed=seed, earlier=known)
+    with open_backend("cpu", 1) as host:
+        return learn_groups(
+            host, table, columns, responses, are_ordered=False, seed=seed, earlier=known, pools_rare=True
+        )

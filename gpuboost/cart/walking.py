@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpuboost.backends.opening import open_backend
-from gpuboost.backends.protocol import Backend, Bins, FeatureCuts
+from gpuboost.backends.protocol import Bins, FeatureCuts
 from gpuboost.cart.surrogates import expand_surrogates
 from gpuboost.cart.tree import Cart
 from gpuboost.data.target_statistics import Levels, levels_of
@@ -28,9 +28,9 @@ def join_leaf_numbers(carts: Sequence[Cart], levels: Levels) -> Forest:
 class LeafFinder:
     """For the training rows, on the host: one tree never repays an upload."""
 
-    def __init__(self, backend: Backend, bins: Bins, cuts: list[FeatureCuts], n_jobs: int | None) -> None:
-        self._n_jobs, self._levels = n_jobs, levels_of(cuts, bins.is_categorical)
-        self._matrix = unbin(backend.export_bins(bins), cuts)
+    def __init__(self, host_bins: Bins, cuts: list[FeatureCuts], n_jobs: int | None) -> None:
+        self._n_jobs, self._levels = n_jobs, levels_of(cuts, host_bins.is_categorical)
+        self._matrix = unbin(host_bins, cuts)
 
     def find(self, cart: Cart) -> np.ndarray:
         predictor = join_leaf_numbers([cart], self._levels).predictor

@@ -79,6 +79,7 @@ def learn_groups(
     are_ordered: bool,
     seed: int,
     earlier: Levels | None = None,
+    pools_rare: bool = False,
 ) -> Grouped:
     """The groups of `earlier` are kept. Unless these rows give the same, they are new to them and need no folds."""
     host_bins, levels, cells = backend.export_bins(table.bins), dict(table.levels), {}
@@ -91,7 +92,9 @@ def learn_groups(
         coded = _read_codes(host_bins, table.cuts, column)
         for position, values in enumerate(responses.values):
             feature = next(extra_features) if position else column
-            groups, fold_groups = _group_levels(coded, folds, values, responses.weights, responses.row_partition)
+            groups, fold_groups = _group_levels(
+                coded, folds, values, responses.weights, responses.row_partition, pools_rare
+            )
             is_seen = groups != MISSING_BIN
             levels[feature] = LevelTable(column, coded.levels[is_seen], groups[is_seen], True)
             cells[feature] = fold_groups[folds, coded.codes]
@@ -131,8 +134,12 @@ def _group_levels(
     values: np.ndarray,
     weights: np.ndarray | None,
     row_partition: RowPartition = ALONE,
+    pools_rare: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each level's group; and as [fold][code], its group without that fold. With no rows to go by, it is missing."""
+    """Each level's group; and as [fold][code], its group without that fold. With no rows to go by, it is missing.
+
+    `pools_rare` also makes a level missing if its rows weigh no more than the smoothing. Its mean is then mostly noise.
+    """
     shape, cells = (_N_FOLDS, len(coded.levels) + 1), folds * (len(coded.levels) + 1) + coded.codes
     least, greatest = row_partition.extremes(values)
     values = (values - (least / 2 + greatest / 2)) * normaliser(greatest / 2 - least / 2)
@@ -150,10 +157,11 @@ def _group_levels(
     squares = mean(values * values * weights * (coded.codes > 0), None, row_partition) * row_partition.count(
         len(values)
     )
-    statistics = totals / (sizes + _choose_smoothing(sizes[-1], totals[-1], squares))
+    smoothing = _choose_smoothing(sizes[-1], totals[-1], squares)
+    statistics = totals / (sizes + smoothing)
 
     # Groups of about equal numbers of training rows.
-    known = counts > 0
+    known = (counts > 0) & (sizes[-1] > smoothing if pools_rare else True)
     order = np.argsort(statistics[:-1][known[:-1]])
     ascending, through = statistics[:-1][known[:-1]][order], np.cumsum((counts[-1] - counts[:-1])[known[:-1]][order])
     shares = np.arange(1, N_GROUPS) / N_GROUPS

@@ -12,7 +12,6 @@ from gpuboost.backends.opening import open_backend
 from gpuboost.cart.adaboost import boost
 from gpuboost.cart.growing import CartGrower, prepare_problem
 from gpuboost.cart.settings import read_cart_settings
-from gpuboost.cart.walking import LeafFinder
 from gpuboost.data.labels import Inputs
 from gpuboost.data.sums import normaliser
 from gpuboost.estimators.base import restarts_on_cpu, saveable, score_labels
@@ -107,7 +106,7 @@ class AdaBoostClassifier(CartClassifier):
             problem = prepare_problem(outcome._replace(weights=even), settings, training.cuts)
             grower, finder = CartGrower(training.backend, bins, problem, 1), None
             if self.resample or settings.ccp_alpha:
-                finder = LeafFinder(training.backend, bins, training.cuts, self.n_jobs)
+                finder = training.make_finder(self.n_jobs, for_held_out_rows=False)
             weights, seed = (
                 outcome.weights * normaliser(outcome.weights.max()),
                 training.seed if self.resample else None,

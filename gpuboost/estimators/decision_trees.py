@@ -11,7 +11,6 @@ from gpuboost.cart.pruning_folds import try_alphas
 from gpuboost.cart.settings import count_folds, read_cart_settings
 from gpuboost.cart.training import CartTraining
 from gpuboost.cart.tree import Cart
-from gpuboost.cart.walking import LeafFinder
 from gpuboost.cart.weakest_link import prune_at
 from gpuboost.data.labels import Inputs
 from gpuboost.data.placement import on_host
@@ -33,7 +32,7 @@ class BaseDecisionTree(CartModel):
             attributes = {"max_features_": problem.settings.n_drawn_features, "ccp_alpha_": self.ccp_alpha}
             path = path_of(cart, problem) if self.ccp_alpha else None
             if path is not None and self.ccp_alpha == "cv":
-                finder = LeafFinder(training.backend, training.bins, training.cuts, self.n_jobs)
+                finder = training.make_finder(self.n_jobs, for_held_out_rows=True)
                 trials = try_alphas(grower, finder, problem, path, count_folds(self.ccp_folds, training.bins.n_rows))
                 attributes["ccp_alpha_"] = trials.best_alpha
                 attributes["cv_results_"] = {"ccp_alphas": trials.alphas, "errors": trials.errors}

@@ -17,7 +17,6 @@ from gpuboost.cart.forests import grow_forest, pick_classes, predict_out_of_bag
 from gpuboost.cart.growing import prepare_problem
 from gpuboost.cart.settings import read_cart_settings
 from gpuboost.cart.training import CartTraining
-from gpuboost.cart.walking import LeafFinder
 from gpuboost.data.labels import Inputs
 from gpuboost.data.placement import on_host
 from gpuboost.estimators.base import restarts_on_cpu, saveable
@@ -86,7 +85,8 @@ class BaseForest(CartModel):
         return draws
 
     def _judge_out_of_bag(self, fitted: FittedCarts, training: CartTraining, draws: Draws) -> dict[str, Any]:
-        finder, outcome = LeafFinder(training.backend, training.bins, training.cuts, self.n_jobs), training.outcome
+        finder = training.make_finder(self.n_jobs, for_held_out_rows=True)
+        outcome = training.outcome
         values, errors = predict_out_of_bag(fitted.carts, fitted.votes_hard, draws, finder, outcome)
         is_judged = ~np.isnan(values[:, 0])
         warn_of_unjudged_rows(is_judged)

@@ -11,7 +11,7 @@ from gpuboost import Dataset, GradientBoostingClassifier, GradientBoostingRegres
 from gpuboost.backends import tuning
 from gpuboost.backends.protocol import LevelCodes
 from gpuboost.data.target_statistics import _choose_smoothing, _group_levels
-from tests.models import assert_same_model, signal_table
+from tests.models import assert_same_carts, assert_same_model, signal_table
 
 
 def shops(n_rows, n_levels, seed=0):
@@ -112,3 +112,53 @@ def test_an_unseen_level_is_missing_and_folds_do_not_leak():
     assert_array_equal(model.predict(X.assign(shop="new")), model.predict(X.assign(shop=None)))
     noise = np.random.default_rng(1).normal(size=2000)
     assert gpuboost.cv(model, X, noise).best_score > 0.98 * noise.std()
+
+
+@pytest.mark.parametrize("n_levels", [200, 400])
+def test_a_full_tree_fits_its_rows_however_many_levels_they_have(n_levels):
+    X, _, y = shops(4000, n_levels)
+    model = gpuboost.DecisionTreeRegressor().fit(X, y)
+    assert_array_equal(model.predict(X), y)
+    assert_array_equal(np.asarray(model.decision_path(X).sum(axis=0))[0], model.tree_.n_node_samples)
+
+
+def test_a_forests_leaves_hold_the_rows_that_prediction_sends_there():
+    X, _, y = shops(3000, 700)
+    forest = gpuboost.RandomForestRegressor(3, min_samples_leaf=9).fit(X, y)
+    for tree, rows in zip(forest.estimators_, forest.estimators_samples_, strict=True):
+        means = pd.Series(y[rows]).groupby(tree.apply(X.iloc[rows])).mean()
+        np.testing.assert_allclose(tree.tree_.value[means.index, 0, 0], means)
+
+
+@pytest.mark.parametrize("n_ids", [600, 10**9])
+def test_a_forest_does_not_take_useless_ids_for_the_target(n_ids):
+    X, y = signal_table(6000, 4)
+    with_id = pd.DataFrame(X).assign(id=[f"p{each}" for each in np.random.default_rng(1).integers(0, n_ids, 6000)])
+    plain, burdened = (
+        gpuboost.RandomForestRegressor(30).fit(table[:3000], y[:3000]).score(table[3000:], y[3000:])
+        for table in (X, with_id)
+    )
+    assert burdened > plain - 0.01
+
+
+def test_out_of_bag_rows_are_not_judged_by_groups_that_saw_them():
+    X, codes, _ = shops(12_000, 1200)
+    rng = np.random.default_rng(1)
+    y = rng.normal(size=1200)[codes] + rng.normal(size=12_000)
+    forest = gpuboost.RandomForestRegressor(40, oob_score=True, min_samples_leaf=20).fit(X[:6000], y[:6000])
+    assert 0.2 < forest.oob_score_ < forest.score(X[6000:], y[6000:]) + 0.02
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        gpuboost.RandomForestClassifier(30, oob_score=True),
+        gpuboost.AdaBoostClassifier(n_estimators=5, resample=True),
+        gpuboost.DecisionTreeClassifier(ccp_alpha="cv", ccp_folds=3),
+    ],
+)
+def test_a_sparse_table_of_grouped_levels_is_judged_as_the_dense_one(model):
+    frame, codes, y = shops(3000, 300)
+    X, model = np.c_[frame["x"], codes], clone(model).set_params(categorical_features=[1])
+    with tuning.override(max_sparse_share=1):
+        assert_same_carts(clone(model).fit(csr_array(X), y > 0), model.fit(X, y > 0))

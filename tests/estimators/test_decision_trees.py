@@ -183,7 +183,7 @@ def test_surrogates_route_by_rank(device):
 def test_surrogates_send_training_rows_where_prediction_does(max_bin, max_surrogates):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(900, 1)) + rng.normal(size=(900, 5)) * 0.5
-    y, X[:, 1], X[:, 4] = X[:, 0] + X[:, 4] + rng.normal(size=900), -X[:, 1], np.round(X[:, 4] * 1.5)
+    y, X[:, 1], X[:, 4] = X[:, 0] + X[:, 4] + rng.normal(size=900), -X[:, 1], np.round(X[:, 4] * 3)
     X[rng.random(X.shape) < 0.25] = np.nan
     model = DecisionTreeRegressor(
         missing="surrogate", max_surrogates=max_surrogates, max_bin=max_bin, categorical_features=[4]
