@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gpuboost
-from gpuboost.boosting.tree_booster import Booster
+from gpuboost.boosting.tree_booster import TreeBooster
 from tests.dask.clusters import open_cluster, scatter
 from tests.models import assert_same_model, signal_table
 
@@ -20,7 +20,7 @@ GROWN = []
 
 
 def watch_rounds(fatal_round):
-    grow_trees = Booster._grow_trees
+    grow_trees = TreeBooster._grow_trees
 
     def grow_or_die(booster):
         if booster.n_rounds == fatal_round:
@@ -29,7 +29,7 @@ def watch_rounds(fatal_round):
         GROWN.append(booster.n_rounds)
         return trees
 
-    Booster._grow_trees = grow_or_die
+    TreeBooster._grow_trees = grow_or_die
 
 
 def deal(client, array, may_move=True):

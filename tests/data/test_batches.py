@@ -39,7 +39,7 @@ def test_bins_kept_by_row_serve_every_use(device, n_columns):
     X, y = rng.integers(0, 20, (200, n_columns)), rng.normal(size=200)
     with tuning.override(min_by_row_bytes=0):
         dataset = Dataset.from_batches(in_batches(X, y, [70]))
-        assert dataset._bins.is_by_row
+        assert dataset._table.bins.is_by_row
         booster = gpuboost.GradientBoostingRegressor(
             n_estimators=2, max_depth=2, early_stopping_rounds=2, device=device
         )
@@ -60,7 +60,7 @@ def test_what_only_some_batches_show_is_learned():
     labels = np.where(np.arange(300) > 280, "rare", np.where(y > 4, "high", "low"))
     reordered = [(X[:100], labels[:100]), (X[100:100], []), (X[100:][X.columns[::-1]], pd.Series(labels[100:]))]
     dataset, model = Dataset.from_batches(lambda: reordered), gpuboost.GradientBoostingClassifier(n_estimators=3)
-    assert dataset._schema == Dataset(X)._schema
+    assert dataset._table.schema == Dataset(X)._table.schema
     assert_same_model(clone(model).fit(dataset), model.fit(X, labels))
 
 

@@ -55,7 +55,7 @@ def test_datasets_eval_sets_folds_and_warm_starts(device):
     model, X, y = sparse_problem()
     model.set_params(device=device, early_stopping_rounds=5)
     dense = X.toarray()
-    assert Dataset(X)._bins.is_sparse
+    assert Dataset(X)._table.bins.is_sparse
     expected = clone(model).fit(dense, y, eval_set=[(dense[:50] + 0.5 * (dense[:50] > 0), y[:50])])
     assert_same_model(clone(model).fit(Dataset(X), y, eval_set=[(X[:50] + 0.5 * (X[:50] > 0), y[:50])]), expected)
     assert_same_bits(*(gpuboost.cv(model, each, y, cv=2).oof_predictions for each in (X, dense)))

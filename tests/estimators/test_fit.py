@@ -118,6 +118,7 @@ CONDITIONAL_CHANGES = {
     "tweedie_variance_power": (0, {"objective": "tweedie"}, 1.1),
     "quantile_alpha": (0, {"objective": "quantile"}, 0.8),
     "huber_slope": (0, {"objective": "huber"}, 0.1),
+    "expectile_alpha": (0, {"objective": "expectile"}, 0.8),
     "top_rate": (0, {"sampling_method": "goss"}, 0.5),
     "other_rate": (0, {"sampling_method": "goss"}, 0.5),
     "multi_strategy": (3, {}, "multi_output_tree"),

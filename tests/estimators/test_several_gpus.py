@@ -54,7 +54,7 @@ def test_an_interface_to_host_memory_is_refused(simulation):
 
 @pytest.mark.parametrize("rows", [None, np.arange(0, 300, 3)], ids=["imported", "taken"])
 def test_another_backend_may_read_bins_at_once(simulation, rows):
-    host_bins = Dataset(small_problem(0)[1], device="cpu")._host_bins()
+    host_bins = Dataset(small_problem(0)[1], device="cpu")._table.host_bins()
     with open_backend("cuda:0", None) as maker, open_backend("cuda:0", None) as reader:
         bins = maker.import_bins(host_bins)
         found = reader.export_bins(bins if rows is None else maker.take_rows(bins, rows))

@@ -12,6 +12,7 @@ from sklearn.preprocessing import StandardScaler
 
 import gpuboost
 from gpuboost.data.holdout import hold_out
+from gpuboost.data.labels import Labels
 from tests.models import assert_same_bits, assert_same_model, raw_scores, small_problem
 from tests.tables import mixed_problem
 
@@ -33,7 +34,7 @@ def test_every_use_takes_the_best_iteration(device, n_classes):
 
 def test_held_out_rows_are_measured_and_not_trained_on(device):
     model, X, y = mixed_problem(0, validation_fraction=0.25, device=device, **OVERFITS)
-    held = hold_out(len(y), None, 0.25, 0)[1]
+    held = hold_out(Labels(y), 0.25, 0)[1]
     model.fit(X, y)
     assert model.best_score_ == pytest.approx(root_mean_squared_error(y[held], model.predict(X.iloc[held])))
     rest = clone(model).set_params(n_estimators=model.n_estimators_, early_stopping_rounds=None, device="cpu")
