@@ -8,6 +8,7 @@ _CURRENT_NAMES = {
     "boosting.watching.Round": "boosting.monitoring.Round",
     "data.level_groups.LevelTable": "data.target_statistics.LevelTable",
     "estimators.cart_fit.FittedCarts": "cart.fitted.FittedCarts",
+    "formulas.columns.Lists": "formulas.layouts.columns.Lists",
     "trees.cart.Cart": "cart.tree.Cart",
 }
 

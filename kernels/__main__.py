@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from gpuboost.backends.cuda.launcher import PTX_FOLDER
+from gpuboost.backends.cuda.runtime.launcher import PTX_FOLDER
 from kernels.assembly import ARCHITECTURES, find_faults
 from kernels.build import build
 

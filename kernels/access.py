@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gpuboost.formulas.pointers import Uint32s, atomic_add, int64
+from gpuboost.formulas.runtime.pointers import Uint32s, atomic_add, int64
 from kernels.toolchain import device
 
 

@@ -4,11 +4,21 @@ import numpy as np
 from numba import cuda
 
 from gpuboost.backends.cuda.arguments import FEATURES_PER_THREAD, Matrix
-from gpuboost.formulas.columns import read_bin
+from gpuboost.formulas.boosting.residuals import SIGN_BIT, sorting_key
 from gpuboost.formulas.cuts import CutTable, SortedColumn, choose_cuts, count_below
-from gpuboost.formulas.pointers import Bytes, Float64s, Int, Int32s, Int64s, advance, atomic_add, atomic_max, retype
-from gpuboost.formulas.records import MISSING_BIN
-from gpuboost.formulas.residuals import SIGN_BIT, sorting_key
+from gpuboost.formulas.layouts.columns import read_bin
+from gpuboost.formulas.layouts.records import MISSING_BIN
+from gpuboost.formulas.runtime.pointers import (
+    Bytes,
+    Float64s,
+    Int,
+    Int32s,
+    Int64s,
+    advance,
+    atomic_add,
+    atomic_max,
+    retype,
+)
 from kernels.matrix import read_value
 from kernels.threads import accumulate, block_in_grid, divide, grid_size, next_in_grid, thread_in_block, thread_in_grid
 from kernels.toolchain import device, kernel

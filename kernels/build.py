@@ -8,6 +8,7 @@ from kernels.sources import hash_sources
 
 _STAGES = (
     "binning",
+    "eval_scores",
     "gradients",
     "histograms",
     "impurity",
@@ -15,6 +16,7 @@ _STAGES = (
     "levels",
     "linear",
     "matrix",
+    "node_histograms",
     "numeric_splits",
     "partition",
     "parts",
@@ -26,9 +28,7 @@ _STAGES = (
     "sorting",
     "sparse_histograms",
     "splits",
-    "tallies",
-    "tally",
-    "teams",
+    "thread_group",
     "tiles",
     "walked_leaves",
     "wide_histograms",

@@ -4,9 +4,9 @@ A coarse tree has two planes, its hessian and its gradient. A fine tree has five
 gradient. A plane of row counts may follow. Only plane 1 can be negative, and only plane 0 exceed 31 bits.
 """
 
-from gpuboost.formulas.pointers import int64
-from gpuboost.formulas.records import GRADIENT, HESSIAN, N_LANES, WEIGHT
-from gpuboost.formulas.workspace import Workspace
+from gpuboost.formulas.layouts.records import GRADIENT, HESSIAN, N_LANES, WEIGHT
+from gpuboost.formulas.layouts.workspace import Workspace
+from gpuboost.formulas.runtime.pointers import int64
 from kernels.toolchain import device
 
 _DIGIT_BITS = 15  # of a fine value, so that a digit is the same whether read as signed or not

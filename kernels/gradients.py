@@ -6,8 +6,8 @@ import numpy as np
 from numba import cuda
 
 from gpuboost.backends.cuda.arguments import Scratch
-from gpuboost.formulas.fixed_point import derivatives_of, magnitude_bits
-from gpuboost.formulas.losses import (
+from gpuboost.formulas.boosting.fixed_point import derivatives_of, magnitude_bits
+from gpuboost.formulas.boosting.losses import (
     GIVEN,
     SOFTMAX,
     score_loss,
@@ -15,9 +15,9 @@ from gpuboost.formulas.losses import (
     softmax_numerator,
     store_derivatives,
 )
-from gpuboost.formulas.pointers import Float64s, advance, at, atomic_add, atomic_max, field_pointer, int64
-from gpuboost.formulas.records import NONE
-from gpuboost.formulas.workspace import Loss, Workspace
+from gpuboost.formulas.layouts.records import NONE
+from gpuboost.formulas.layouts.workspace import Loss, Workspace
+from gpuboost.formulas.runtime.pointers import Float64s, advance, at, atomic_add, atomic_max, field_pointer, int64
 from kernels.access import load_vector, store_vector
 from kernels.routes import find_route_leaf
 from kernels.threads import block_max, block_sum, next_in_grid, thread_in_block, thread_in_grid

@@ -11,9 +11,9 @@ import numpy as np
 from numba import cuda
 
 from gpuboost.backends.cuda.arguments import MAX_VECTOR_THREADS, PLANE_CELLS, TILE_WIDTH, TILE_WORDS, WARP, Scratch
-from gpuboost.formulas.fixed_point import search_steps
-from gpuboost.formulas.pointers import Int32s, advance, at, atomic_add, int64, retype
-from gpuboost.formulas.workspace import Workspace
+from gpuboost.formulas.boosting.fixed_point import search_steps
+from gpuboost.formulas.layouts.workspace import Workspace
+from gpuboost.formulas.runtime.pointers import Int32s, advance, at, atomic_add, int64, retype
 from kernels.digits import count_planes, digit_of, opens_lane, plane_meaning, widen_total
 from kernels.parts import Stretch, for_component, next_stretch, pooled_sums
 from kernels.threads import (

@@ -4,15 +4,15 @@ import numpy as np
 from numba import cuda
 
 from gpuboost.backends.cuda.arguments import MAX_TEAM_THREADS, ROWS_PER_THREAD, TEAM_SHARED_BYTES, WARP, Scratch
-from gpuboost.formulas.fixed_point import entry_row
-from gpuboost.formulas.impurity import Search
-from gpuboost.formulas.impurity_splits import choose_split, search_node
+from gpuboost.formulas.boosting.fixed_point import entry_row
+from gpuboost.formulas.cart.impurity import Search
+from gpuboost.formulas.cart.node_histograms import Room, Rows, room_at, room_of
+from gpuboost.formulas.cart.splits import choose_split, search_node
+from gpuboost.formulas.cart.surrogates import route_by_surrogates
+from gpuboost.formulas.layouts.records import NONE
+from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.nodes import count_groups
-from gpuboost.formulas.pointers import Int, advance, at, int64
-from gpuboost.formulas.records import NONE
-from gpuboost.formulas.surrogates import route_by_surrogates
-from gpuboost.formulas.tallies import Room, Rows, room_at, room_of
-from gpuboost.formulas.workspace import Workspace
+from gpuboost.formulas.runtime.pointers import Int, advance, at, int64
 from kernels.levels import find_owner
 from kernels.partition import bin_of_entry, goes_left, read_router, warp_share
 from kernels.threads import (

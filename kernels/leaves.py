@@ -3,11 +3,11 @@
 import numpy as np
 
 from gpuboost.backends.cuda.arguments import ROWS_PER_THREAD, WARP, Scratch
-from gpuboost.formulas.fixed_point import derivatives_of, entry_row, exact_steps
-from gpuboost.formulas.floats import round_to_int
-from gpuboost.formulas.pointers import Int64s, Record, advance, at, atomic_add, field_pointer
-from gpuboost.formulas.records import GRADIENT, HESSIAN, NONE, WEIGHT
-from gpuboost.formulas.workspace import Workspace
+from gpuboost.formulas.boosting.fixed_point import derivatives_of, entry_row, exact_steps
+from gpuboost.formulas.layouts.records import GRADIENT, HESSIAN, NONE, WEIGHT
+from gpuboost.formulas.layouts.workspace import Workspace
+from gpuboost.formulas.runtime.floats import round_to_int
+from gpuboost.formulas.runtime.pointers import Int64s, Record, advance, at, atomic_add, field_pointer
 from kernels.levels import find_owner
 from kernels.partition import bin_of_entry, goes_left, read_router, warp_share
 from kernels.threads import block_in_grid, lane_in_warp, n_blocks, warp_sum

@@ -6,6 +6,8 @@ One block does so for a narrow level. For a wide one, each phase but the last is
 from numba import cuda
 
 from gpuboost.backends.cuda.arguments import ADD_UP_WORK, COUNT_WORK, RELEASE_SLOTS, SETTLE_CHILDREN, Scratch
+from gpuboost.formulas.layouts.records import NONE
+from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.nodes import (
     count_families,
     divide_rows,
@@ -15,9 +17,7 @@ from gpuboost.formulas.nodes import (
     start_tree,
     take_new_slot,
 )
-from gpuboost.formulas.pointers import Int, Int64s, Record, advance, at, atomic_add
-from gpuboost.formulas.records import NONE
-from gpuboost.formulas.workspace import Workspace
+from gpuboost.formulas.runtime.pointers import Int, Int64s, Record, advance, at, atomic_add
 from kernels.threads import accumulate, block_size, divide, next_in_grid, thread_in_block, thread_in_grid
 from kernels.toolchain import device, kernel
 

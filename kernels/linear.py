@@ -1,4 +1,4 @@
-"""Coordinate descent; `formulas/linear.py` has the method.
+"""Coordinate descent; `formulas/boosting/linear.py` has the method.
 
 Each update depends on the last, and blocks cannot wait for each other. So one block takes an output through all its
 terms, with a thread for each partial sum.
@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from gpuboost.formulas.fixed_point import derivatives_of
-from gpuboost.formulas.linear import N_PARTIALS, LinearWork, TermSums, coefficient_step, intercept_step
-from gpuboost.formulas.pointers import Float32s, Float64s, Int, advance, int64
+from gpuboost.formulas.boosting.fixed_point import derivatives_of
+from gpuboost.formulas.boosting.linear import N_PARTIALS, LinearWork, TermSums, coefficient_step, intercept_step
+from gpuboost.formulas.runtime.pointers import Float32s, Float64s, Int, advance, int64
 from kernels.gradients import fill_derivatives
 from kernels.threads import block_in_grid, shared_memory, thread_in_block
 from kernels.toolchain import device, kernel

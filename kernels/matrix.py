@@ -3,8 +3,8 @@
 import numpy as np
 
 from gpuboost.backends.cuda.arguments import Matrix
-from gpuboost.formulas.floats import power_of_two
-from gpuboost.formulas.pointers import Bytes, Int, advance, int64, retype
+from gpuboost.formulas.runtime.floats import power_of_two
+from gpuboost.formulas.runtime.pointers import Bytes, Int, advance, int64, retype
 from kernels.threads import next_in_grid, thread_in_grid
 from kernels.toolchain import device, kernel
 

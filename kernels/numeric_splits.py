@@ -11,12 +11,17 @@ import numpy as np
 from numba import cuda
 
 from gpuboost.backends.cuda.arguments import SCAN_BINS, SCAN_CELLS, SCAN_THREADS, WARP, Scratch
-from gpuboost.formulas.constraints import Bounds, bounded_floor, bounded_score, bounds_for, may_split_on, middle_value
-from gpuboost.formulas.fixed_point import search_rules
-from gpuboost.formulas.gains import Sums
-from gpuboost.formulas.nodes import count_families, count_groups, family_members
-from gpuboost.formulas.pointers import Int64s, Record, advance, at, int64
-from gpuboost.formulas.records import (
+from gpuboost.formulas.boosting.constraints import (
+    Bounds,
+    bounded_floor,
+    bounded_score,
+    bounds_for,
+    may_split_on,
+    middle_value,
+)
+from gpuboost.formulas.boosting.fixed_point import search_rules
+from gpuboost.formulas.boosting.gains import Sums
+from gpuboost.formulas.layouts.records import (
     GRADIENT,
     HESSIAN,
     MISSING_BIN,
@@ -27,8 +32,10 @@ from gpuboost.formulas.records import (
     NONE,
     WEIGHT,
 )
-from gpuboost.formulas.teams import NO_RANK
-from gpuboost.formulas.workspace import Rules, Workspace
+from gpuboost.formulas.layouts.workspace import Rules, Workspace
+from gpuboost.formulas.nodes import count_families, count_groups, family_members
+from gpuboost.formulas.runtime.pointers import Int64s, Record, advance, at, int64
+from gpuboost.formulas.runtime.thread_group import NO_RANK
 from kernels.parts import pooled_sums
 from kernels.scans import as_sums
 from kernels.threads import (

@@ -10,13 +10,12 @@ import numpy as np
 from numba import cuda
 
 from gpuboost.backends.cuda.arguments import ROWS_PER_THREAD, WARP, WARP_ROWS, Scratch
-from gpuboost.formulas.columns import bin_of_row
-from gpuboost.formulas.fixed_point import entry_row
-from gpuboost.formulas.nodes import is_among, left_bins
-from gpuboost.formulas.pointers import Int64s, Record, Uint32s, advance, at, field_pointer, int64
-from gpuboost.formulas.records import NONE
-from gpuboost.formulas.walks import has_level
-from gpuboost.formulas.workspace import Workspace
+from gpuboost.formulas.boosting.fixed_point import entry_row
+from gpuboost.formulas.layouts.columns import bin_of_row
+from gpuboost.formulas.layouts.records import NONE, has_level, is_among
+from gpuboost.formulas.layouts.workspace import Workspace
+from gpuboost.formulas.nodes import left_bins
+from gpuboost.formulas.runtime.pointers import Int64s, Record, Uint32s, advance, at, field_pointer, int64
 from kernels.levels import children_start, find_owner
 from kernels.threads import (
     ballot,

@@ -10,10 +10,10 @@ cleared, and take atomics.
 from typing import NamedTuple
 
 from gpuboost.backends.cuda.arguments import TILE_WIDTH, Scratch
+from gpuboost.formulas.layouts.records import N_LANES, NONE
+from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.nodes import count_families, family_members
-from gpuboost.formulas.pointers import Int64s, Record, advance, at, int64
-from gpuboost.formulas.records import N_LANES, NONE
-from gpuboost.formulas.workspace import Workspace
+from gpuboost.formulas.runtime.pointers import Int64s, Record, advance, at, int64
 from kernels.levels import find_owner
 from kernels.threads import (
     block_in_grid,

@@ -3,10 +3,10 @@
 import numpy as np
 
 from gpuboost.backends.cuda.arguments import Matrix
-from gpuboost.formulas.floats import exp
-from gpuboost.formulas.links import likeliest_class, write_ascending, write_probabilities
-from gpuboost.formulas.pointers import Float64s, Int, Int64s, Record, advance, at, int64
-from gpuboost.formulas.walks import Walker, follow_fork, level_bin
+from gpuboost.formulas.prediction.links import likeliest_class, write_ascending, write_probabilities
+from gpuboost.formulas.prediction.walks import Walker, follow_fork, level_bin
+from gpuboost.formulas.runtime.floats import exp
+from gpuboost.formulas.runtime.pointers import Float64s, Int, Int64s, Record, advance, at, int64
 from kernels.matrix import read_value
 from kernels.threads import next_in_grid, thread_in_grid
 from kernels.toolchain import device, kernel

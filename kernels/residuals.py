@@ -3,12 +3,12 @@
 import numpy as np
 from numba import cuda
 
-from gpuboost.formulas.fixed_point import derivatives_of
-from gpuboost.formulas.gradient_sampling import N_BUCKETS, Cutoff, bucket_of, derivative_sizes, resample_row
-from gpuboost.formulas.pointers import Int64s, at, atomic_add, atomic_max, field_pointer
-from gpuboost.formulas.records import NONE
-from gpuboost.formulas.residuals import Probe, probe_row
-from gpuboost.formulas.workspace import Workspace
+from gpuboost.formulas.boosting.fixed_point import derivatives_of
+from gpuboost.formulas.boosting.gradient_sampling import N_BUCKETS, Cutoff, bucket_of, derivative_sizes, resample_row
+from gpuboost.formulas.boosting.residuals import Probe, probe_row
+from gpuboost.formulas.layouts.records import NONE
+from gpuboost.formulas.layouts.workspace import Workspace
+from gpuboost.formulas.runtime.pointers import Int64s, at, atomic_add, atomic_max, field_pointer
 from kernels.threads import (
     block_size,
     lane_in_warp,

@@ -4,12 +4,12 @@ import numpy as np
 from numba import cuda
 
 from gpuboost.backends.cuda.arguments import ROWS_PER_THREAD, WARP, WARP_ROWS, Scratch
-from gpuboost.formulas.fixed_point import derivatives_of, is_drawn, make_entry, row_noise
-from gpuboost.formulas.impurity import Search
-from gpuboost.formulas.pointers import Int64s, advance, at, int64
-from gpuboost.formulas.randomness import random_bits
-from gpuboost.formulas.records import NONE
-from gpuboost.formulas.workspace import Workspace
+from gpuboost.formulas.boosting.fixed_point import derivatives_of, is_drawn, make_entry, row_noise
+from gpuboost.formulas.cart.impurity import Search
+from gpuboost.formulas.layouts.records import NONE
+from gpuboost.formulas.layouts.workspace import Workspace
+from gpuboost.formulas.runtime.pointers import Int64s, advance, at, int64
+from gpuboost.formulas.runtime.randomness import random_bits
 from kernels.access import load_vector
 from kernels.threads import (
     ballot,

@@ -1,10 +1,9 @@
 """Walking fitted trees over bins. A thread takes a row."""
 
-from gpuboost.formulas.columns import Columns, bin_of_row
-from gpuboost.formulas.pointers import Float64s, Int, Record, at, int64
-from gpuboost.formulas.records import Routes
-from gpuboost.formulas.routes import follow_route
-from gpuboost.formulas.walks import Walks
+from gpuboost.formulas.layouts.columns import Columns, bin_of_row
+from gpuboost.formulas.layouts.records import Routes, Walks
+from gpuboost.formulas.prediction.walks import follow_route
+from gpuboost.formulas.runtime.pointers import Float64s, Int, Record, at, int64
 from kernels.threads import next_in_grid, thread_in_grid
 from kernels.toolchain import device, kernel
 

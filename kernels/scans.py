@@ -6,12 +6,10 @@ import numpy as np
 from numba import cuda
 
 from gpuboost.backends.cuda.arguments import LEVEL_SHARED_BYTES, WARP
-from gpuboost.formulas.constraints import Bounds, bounded_floor, bounded_score, bounds_for, middle_value
-from gpuboost.formulas.fixed_point import search_rules
-from gpuboost.formulas.gains import Sums, level_response
-from gpuboost.formulas.nodes import side_of_missing_level
-from gpuboost.formulas.pointers import Bytes, Int64s, Record, advance, at, field_pointer, int64, retype
-from gpuboost.formulas.records import (
+from gpuboost.formulas.boosting.constraints import Bounds, bounded_floor, bounded_score, bounds_for, middle_value
+from gpuboost.formulas.boosting.fixed_point import search_rules
+from gpuboost.formulas.boosting.gains import Sums, level_response
+from gpuboost.formulas.layouts.records import (
     LEVEL_WORDS,
     MAX_LEVEL_BINS,
     MISSING_BIN,
@@ -19,8 +17,10 @@ from gpuboost.formulas.records import (
     MISSING_RIGHT,
     MISSING_UNSEEN,
 )
-from gpuboost.formulas.teams import NO_RANK
-from gpuboost.formulas.workspace import Rules, Workspace
+from gpuboost.formulas.layouts.workspace import Rules, Workspace
+from gpuboost.formulas.nodes import side_of_missing_level
+from gpuboost.formulas.runtime.pointers import Bytes, Int64s, Record, advance, at, field_pointer, int64, retype
+from gpuboost.formulas.runtime.thread_group import NO_RANK
 from kernels.threads import (
     ballot,
     from_lane,

@@ -1,8 +1,16 @@
 """SHAP values. A thread's group is one row. All go through the same nodes, and their sheets are interleaved."""
 
 from gpuboost.backends.cuda.arguments import Matrix
-from gpuboost.formulas.pointers import Float64s, Int, Int64s, advance, at, int64
-from gpuboost.formulas.shap import Cursor, Explainer, Sheet, entry_factors, exit_factors, explain_rows, start_sheet
+from gpuboost.formulas.prediction.shap import (
+    Cursor,
+    Explainer,
+    Sheet,
+    entry_factors,
+    exit_factors,
+    explain_rows,
+    start_sheet,
+)
+from gpuboost.formulas.runtime.pointers import Float64s, Int, Int64s, advance, at, int64
 from kernels.predict import read_used_values
 from kernels.threads import grid_size, next_in_grid, thread_in_grid
 from kernels.toolchain import kernel

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuboost.formulas.pointers import Int, Int64s, advance
+from gpuboost.formulas.runtime.pointers import Int, Int64s, advance
 from kernels.threads import divide, next_in_grid, thread_in_grid
 from kernels.toolchain import device, kernel
 

@@ -1,11 +1,11 @@
 """Histograms of a sparse table. A row adds only to the bins that it lists; the zero bins get what is left over."""
 
 from gpuboost.backends.cuda.arguments import WARP, Scratch
-from gpuboost.formulas.fixed_point import entry_row, search_steps
+from gpuboost.formulas.boosting.fixed_point import entry_row, search_steps
+from gpuboost.formulas.layouts.records import GRADIENT, HESSIAN, N_LANES, NONE, WEIGHT
+from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.nodes import count_families, family_members
-from gpuboost.formulas.pointers import advance, at, atomic_add, int64
-from gpuboost.formulas.records import GRADIENT, HESSIAN, N_LANES, NONE, WEIGHT
-from gpuboost.formulas.workspace import Workspace
+from gpuboost.formulas.runtime.pointers import advance, at, atomic_add, int64
 from kernels.parts import Stretch, for_component, next_stretch, pooled_sums
 from kernels.threads import (
     block_in_grid,

@@ -8,14 +8,14 @@ import numpy as np
 from numba import cuda
 
 from gpuboost.backends.cuda.arguments import WARP, Scratch
-from gpuboost.formulas.constraints import may_split_on
-from gpuboost.formulas.floats import bits_of, from_bits
+from gpuboost.formulas.boosting.constraints import may_split_on
+from gpuboost.formulas.boosting.vectors import Vectors
+from gpuboost.formulas.layouts.records import N_LANES, NONE
+from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.nodes import count_families, count_groups, family_members, split_node
-from gpuboost.formulas.pointers import Int64s, Record, advance, at, int64
-from gpuboost.formulas.records import N_LANES, NONE
-from gpuboost.formulas.teams import NO_RANK
-from gpuboost.formulas.vectors import Vectors
-from gpuboost.formulas.workspace import Workspace
+from gpuboost.formulas.runtime.floats import bits_of, from_bits
+from gpuboost.formulas.runtime.pointers import Int64s, Record, advance, at, int64
+from gpuboost.formulas.runtime.thread_group import NO_RANK
 from kernels.numeric_splits import candidate_of, clear_candidates, is_numeric_search
 from kernels.parts import Stretch, pooled_sums
 from kernels.scans import Histogram, scan_feature

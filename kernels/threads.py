@@ -9,7 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gpuboost.backends.cuda.arguments import WARP
-from gpuboost.formulas.pointers import Int64s, advance, atomic_add, int64
+from gpuboost.formulas.runtime.pointers import Int64s, advance, atomic_add, int64
 from kernels.toolchain import device
 
 ALL_LANES = 0xFFFFFFFF

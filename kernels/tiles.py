@@ -3,8 +3,8 @@
 import numpy as np
 
 from gpuboost.backends.cuda.arguments import TILE_WIDTH, TILE_WORDS, Scratch
-from gpuboost.formulas.pointers import advance, int64
-from gpuboost.formulas.workspace import Workspace
+from gpuboost.formulas.layouts.workspace import Workspace
+from gpuboost.formulas.runtime.pointers import advance, int64
 from kernels.access import store_vector
 from kernels.threads import next_in_grid, thread_in_grid
 from kernels.toolchain import device, kernel

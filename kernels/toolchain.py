@@ -13,8 +13,8 @@ from numba.cuda.cudadrv import nvvm
 from numba.cuda.extending import overload
 
 from gpuboost.backends.cuda.arguments import THREADS
-from gpuboost.backends.cuda.launcher import pointer_type_name
-from gpuboost.formulas.compiling import FORMULAS
+from gpuboost.backends.cuda.runtime.launcher import pointer_type_name
+from gpuboost.formulas.runtime.compiling import FORMULAS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -4,13 +4,13 @@ import numpy as np
 from numba import cuda
 
 from gpuboost.backends.cuda.arguments import WARP
-from gpuboost.formulas.fixed_point import search_rules
-from gpuboost.formulas.gains import Sums, less, score_to_beat
-from gpuboost.formulas.pointers import Int64s, Record, advance, at, int64
-from gpuboost.formulas.records import MISSING_BIN, N_LANES
-from gpuboost.formulas.teams import NO_RANK
-from gpuboost.formulas.vectors import Vectors, admitted_score, component_score, direction_of, gain_of_levels
-from gpuboost.formulas.workspace import Rules, Workspace
+from gpuboost.formulas.boosting.fixed_point import search_rules
+from gpuboost.formulas.boosting.gains import Sums, less, score_to_beat
+from gpuboost.formulas.boosting.vectors import Vectors, admitted_score, component_score, direction_of, gain_of_levels
+from gpuboost.formulas.layouts.records import MISSING_BIN, N_LANES
+from gpuboost.formulas.layouts.workspace import Rules, Workspace
+from gpuboost.formulas.runtime.pointers import Int64s, Record, advance, at, int64
+from gpuboost.formulas.runtime.thread_group import NO_RANK
 from kernels.scans import Histogram, as_sums, histogram_total, level_tables, rank_levels, read_cell, write_cut
 from kernels.threads import from_lane, lane_in_warp, warp_best, warp_running_total
 from kernels.toolchain import device

@@ -12,11 +12,8 @@ import numpy as np
 from numba import cuda
 
 from gpuboost.backends.cuda.arguments import TILE_WORDS, WALK_THREADS, WALK_WORDS_PER_NODE, WARP, Scratch
-from gpuboost.formulas.fixed_point import derivatives_of, hessian_steps, is_drawn
-from gpuboost.formulas.floats import round_to_int
-from gpuboost.formulas.pointers import Record, Uint32s, advance, at, atomic_add, field_pointer, int64, retype
-from gpuboost.formulas.randomness import random_bits
-from gpuboost.formulas.records import (
+from gpuboost.formulas.boosting.fixed_point import derivatives_of, hessian_steps, is_drawn
+from gpuboost.formulas.layouts.records import (
     GRADIENT,
     HESSIAN,
     MISSING_BIN,
@@ -25,9 +22,12 @@ from gpuboost.formulas.records import (
     N_LANES,
     NONE,
     WEIGHT,
+    has_level,
 )
-from gpuboost.formulas.walks import has_level
-from gpuboost.formulas.workspace import Workspace
+from gpuboost.formulas.layouts.workspace import Workspace
+from gpuboost.formulas.runtime.floats import round_to_int
+from gpuboost.formulas.runtime.pointers import Record, Uint32s, advance, at, atomic_add, field_pointer, int64, retype
+from gpuboost.formulas.runtime.randomness import random_bits
 from kernels.access import add_to_halves, join_halves, load_vector
 from kernels.threads import block_size, lane_in_warp, next_in_grid, shared_memory, thread_in_block, thread_in_grid
 from kernels.toolchain import device, kernel

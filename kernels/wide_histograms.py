@@ -8,11 +8,11 @@ import numpy as np
 from numba import cuda
 
 from gpuboost.backends.cuda.arguments import PLANE_CELLS, Scratch
-from gpuboost.formulas.columns import bin_of_row
-from gpuboost.formulas.fixed_point import entry_row, search_steps
-from gpuboost.formulas.pointers import Int64s, advance, at, atomic_add, int64, retype
-from gpuboost.formulas.records import GRADIENT, HESSIAN, N_LANES, WEIGHT
-from gpuboost.formulas.workspace import Workspace
+from gpuboost.formulas.boosting.fixed_point import entry_row, search_steps
+from gpuboost.formulas.layouts.columns import bin_of_row
+from gpuboost.formulas.layouts.records import GRADIENT, HESSIAN, N_LANES, WEIGHT
+from gpuboost.formulas.layouts.workspace import Workspace
+from gpuboost.formulas.runtime.pointers import Int64s, advance, at, atomic_add, int64, retype
 from kernels.digits import count_planes, digit_of, plane_meaning, widen_total
 from kernels.parts import Stretch, for_component, next_stretch, pooled_sums
 from kernels.threads import block_in_grid, block_size, clear_shared_words, shared_memory, thread_in_block

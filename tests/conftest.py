@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from gpuboost.backends.cuda import runtime
+from gpuboost.backends.cuda.runtime import discovery
 
 
 def pytest_addoption(parser):
@@ -59,13 +59,13 @@ def emulator():
 @pytest.fixture
 def first_look(monkeypatch):
     """A process that has not looked for a GPU yet."""
-    monkeypatch.setattr(runtime, "_first_survey", functools.cache(runtime._first_survey.__wrapped__))
+    monkeypatch.setattr(discovery, "_first_survey", functools.cache(discovery._first_survey.__wrapped__))
 
 
 @pytest.fixture
 def simulation(first_look):
     """The simulated machine, in a process that has not used CUDA. Its tests run only under `--simulation`."""
-    from gpuboost.backends.cuda import cupy_driver
+    from gpuboost.backends.cuda.runtime import cupy_driver
     from tests.simulation import simulated_cuda
 
     with simulated_cuda() as machine:

@@ -6,7 +6,7 @@ from scipy.sparse import issparse
 from sklearn import clone
 
 from gpuboost.backends import tuning
-from gpuboost.data.placement import on_host
+from gpuboost.data.tables.placement import on_host
 from tests.models import (
     assert_same_bits,
     assert_same_carts,

@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.gpu_check.cases import list_cases
 from benchmarks.gpu_check.check import STAGES, Check
 from benchmarks.gpu_check.machine import CudaMachine
-from gpuboost.backends.cuda import runtime
+from gpuboost.backends.cuda.runtime import discovery
 
 
 def main() -> int:
@@ -26,7 +26,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as cupy_cache:
         # Whatever CuPy compiles, here or in a child process, lands in this folder. It reads the setting on import.
         os.environ.update(CUPY_CACHE_DIR=cupy_cache, CUPY_CACHE_IN_MEMORY="0")
-        n_usable, problem = runtime.probe()
+        n_usable, problem = discovery.probe()
         if n_usable == 0:
             print(f"FAILED: there is no usable GPU. {problem}", file=sys.stderr)
             return 1

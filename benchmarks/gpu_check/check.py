@@ -18,7 +18,7 @@ from benchmarks.gpu_check.machine import Machine
 from benchmarks.gpu_check.shared_atomics import measure_adds_per_second
 from benchmarks.workloads import Split
 from gpuboost.backends.cores import usable_cores
-from gpuboost.backends.cuda import runtime
+from gpuboost.backends.cuda.runtime import discovery
 
 STAGES = ("smoke", "tests", "bits", "times", "atomics", "sweep", "sanitizer")
 _STAGES_WITH_CASES = {"bits", "times", "sweep"}
@@ -81,7 +81,7 @@ class Check:
     def _smoke(self) -> None:
         keys = np.random.default_rng(0).integers(0, 2**64, 10_000, np.uint64)
         found = np.empty_like(keys)
-        with runtime.open_driver(0) as driver:
+        with discovery.open_driver(0) as driver:
             buffer = driver.allocate(keys.nbytes)
             driver.upload(buffer.address, keys)
             graph = driver.capture(lambda: driver.zero(buffer.address, 800))

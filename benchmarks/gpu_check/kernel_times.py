@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 from unittest import mock
 
 from benchmarks.gpu_check.machine import Machine
-from gpuboost.backends.cuda import runtime
-from gpuboost.backends.cuda.driver import Driver
+from gpuboost.backends.cuda.runtime import discovery
+from gpuboost.backends.cuda.runtime.driver import Driver
 
 
 class KernelTime(NamedTuple):
@@ -20,8 +20,8 @@ class KernelTime(NamedTuple):
 def time_kernels(machine: Machine, work: Callable[[], object]) -> list[KernelTime]:
     """Run `work`, which must use no graphs, and return its kernels, the slowest first."""
     seconds: dict[str, list[float]] = defaultdict(list)
-    open_driver = runtime.open_driver
-    with mock.patch.object(runtime, "open_driver", lambda index: _TimedDriver(open_driver(index), machine, seconds)):
+    open_driver = discovery.open_driver
+    with mock.patch.object(discovery, "open_driver", lambda index: _TimedDriver(open_driver(index), machine, seconds)):
         work()
     kernels = [KernelTime(name, len(launches), sum(launches)) for name, launches in seconds.items()]
     return sorted(kernels, key=lambda kernel: -kernel.seconds)

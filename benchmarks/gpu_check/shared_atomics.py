@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.gpu_check.machine import Machine
-from gpuboost.backends.cuda import runtime
+from gpuboost.backends.cuda.runtime import discovery
 
 N_TURNS = 4096
 _ADDS_PER_TURN = 8
@@ -16,7 +16,7 @@ _LANES_PER_BANK = (1, 2, 8)
 def measure_adds_per_second(machine: Machine) -> dict[int, float]:
     """On the whole GPU, by how many lanes of a warp meet in a bank."""
     rates = {}
-    with runtime.open_driver(0) as driver:
+    with discovery.open_driver(0) as driver:
         kernel = driver.load(Path(__file__).with_suffix(".ptx"), "shared_atomics")
         n_blocks = driver.limits.n_multiprocessors
         for stride in _LANES_PER_BANK:

@@ -15,7 +15,7 @@ from gpuboost import (
     RandomForestRegressor,
 )
 from gpuboost.backends import tuning
-from gpuboost.formulas.records import NONE
+from gpuboost.formulas.layouts.records import NONE
 from tests.emulator import emulated_gpu
 
 _INDEX_BYTES = _GRADIENT_BYTES = 4

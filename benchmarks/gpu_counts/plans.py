@@ -8,11 +8,11 @@ import numpy as np
 from benchmarks.gpu_counts.cases import H100, Case
 from gpuboost import GradientBoostingRegressor
 from gpuboost.backends.cuda import predict
-from gpuboost.backends.cuda.launcher import Launcher
-from gpuboost.backends.cuda.workspace import plan_memory
+from gpuboost.backends.cuda.growth.workspace import plan_memory
+from gpuboost.backends.cuda.runtime.launcher import Launcher
 from gpuboost.backends.protocol import Bins, Problem
-from gpuboost.formulas.losses import SQUARED_ERROR
-from gpuboost.formulas.workspace import Loss, Rules
+from gpuboost.formulas.boosting.losses import SQUARED_ERROR
+from gpuboost.formulas.layouts.workspace import Loss, Rules
 from tests.emulator import emulated_gpu
 
 

@@ -9,7 +9,7 @@ from benchmarks.gpu_counts.cases import CASES, H100, Case
 from benchmarks.gpu_counts.fits import Counts, count_large_node_atomics
 from benchmarks.gpu_counts.plans import count_nodes_without_slots, count_predicting_blocks
 from gpuboost import Dataset
-from gpuboost.backends.cuda.launcher import PTX_FOLDER
+from gpuboost.backends.cuda.runtime.launcher import PTX_FOLDER
 from tests.emulator import emulated_gpu
 
 _RELATIONS = {"Under": operator.lt, "At most": operator.le, "At least": operator.ge}

@@ -3,9 +3,12 @@
 import functools
 import re
 import warnings
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import TypeVar
 
-from gpuboost.backends.cuda import cards, runtime
-from gpuboost.backends.fallback import gpu_has_refused
+from gpuboost.backends.cuda.runtime import cards, discovery
+from gpuboost.backends.cuda.runtime.driver import GPU_REFUSALS
 
 
 def is_device_name(device: object) -> bool:
@@ -31,7 +34,7 @@ def choose_device(device: str, *, gpu_is_faster: bool, data_device: int | None, 
             return f"cuda:{data_device}"
         return _gpu_if_usable() if gpu_is_faster else "cpu"
 
-    n_usable, problem = runtime.probe()
+    n_usable, problem = discovery.probe()
     if n_usable == 0:
         if fall_back:
             return "cpu"
@@ -54,7 +57,7 @@ def choose_device(device: str, *, gpu_is_faster: bool, data_device: int | None, 
 
 
 def _gpu_if_usable() -> str:
-    n_usable, problem = runtime.probe()
+    n_usable, problem = discovery.probe()
     if n_usable:
         return "cuda:0"
     _warn_once_of_idle_gpu(problem)
@@ -69,3 +72,41 @@ def _warn_once_of_idle_gpu(problem: str | None) -> None:
             "silences this warning.",
             stacklevel=4,
         )
+
+
+Result = TypeVar("Result")
+
+# None outside `run_or_restart`.
+_gpu_has_refused: ContextVar[bool | None] = ContextVar("gpu_has_refused", default=None)
+
+
+def gpu_has_refused() -> bool:
+    """Whether "auto" has to mean the CPU, because this work has failed on the GPU already."""
+    return bool(_gpu_has_refused.get())
+
+
+def run_or_restart(device: object, work: Callable[[], Result], rewind: Callable[[], object] = lambda: None) -> Result:
+    """Run `work`. If `device` is "auto" and the GPU refuses the work, warn, `rewind` and run it again on the CPU.
+
+    No check beforehand could replace this: kernels load and memory is taken all through a fit.
+    """
+    is_nested = _gpu_has_refused.get() is not None  # then the larger work starts again as a whole
+    if is_nested or not (isinstance(device, str) and device == "auto"):
+        return work()
+    token = _gpu_has_refused.set(False)
+    try:
+        try:
+            return work()
+        except GPU_REFUSALS as error:
+            warn_of_refusal(error)
+        # Outside the handler, whose traceback would keep the first attempt's memory.
+        _gpu_has_refused.set(True)
+        rewind()
+        return work()
+    finally:
+        _gpu_has_refused.reset(token)
+
+
+def warn_of_refusal(error: Exception, depth: int = 0) -> None:
+    """`depth` counts further frames between the user's call and this one."""
+    warnings.warn(f"gpuboost is using the CPU. {error}", stacklevel=4 + depth)

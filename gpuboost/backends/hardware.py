@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuboost.backends.cores import usable_cores
-from gpuboost.backends.cuda import cards, requirements, runtime
+from gpuboost.backends.cuda.runtime import cards, discovery, requirements
 
 _HIDDEN = "CUDA does not see this GPU. Check CUDA_VISIBLE_DEVICES."
 
@@ -54,7 +54,7 @@ def devices() -> list[Device]:
 
 
 def _gpus() -> list[Device]:
-    visible, problem = runtime.survey()
+    visible, problem = discovery.survey()
     installed = cards.installed_cards()
     driver_version = installed[0].driver_version if installed else None
     # Name and memory are CUDA's where it has them: under MIG they describe the slice, and NVML's the whole card.

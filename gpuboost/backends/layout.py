@@ -9,15 +9,15 @@ import numpy as np
 from gpuboost.backends import tuning
 from gpuboost.backends.protocol import Bins, FeatureCuts, ImpurityProblem, Problem
 from gpuboost.collective import RowPartition
-from gpuboost.formulas.columns import Columns
+from gpuboost.formulas.boosting.fixed_point import MAX_FINE_GRADIENT_BITS
+from gpuboost.formulas.boosting.metrics import Watched
+from gpuboost.formulas.cart.impurity import FIRST_VALUE, Search
+from gpuboost.formulas.cart.node_histograms import count_room_words
 from gpuboost.formulas.cuts import CutTable
-from gpuboost.formulas.fixed_point import MAX_FINE_GRADIENT_BITS
-from gpuboost.formulas.floats import EXACT_BITS
-from gpuboost.formulas.impurity import FIRST_VALUE, Search
-from gpuboost.formulas.metrics import Watched
-from gpuboost.formulas.records import N_LANES, NODE, NONE, SPLIT
-from gpuboost.formulas.tallies import count_room_words
-from gpuboost.formulas.workspace import FeatureChoice, Precision, Sizes
+from gpuboost.formulas.layouts.columns import Columns
+from gpuboost.formulas.layouts.records import N_LANES, NODE, NONE, SPLIT
+from gpuboost.formulas.layouts.workspace import FeatureChoice, Precision, Sizes
+from gpuboost.formulas.runtime.floats import EXACT_BITS
 
 _MAX_TREES_PER_BATCH = 256
 _MAX_SHARED_POOL_BYTES = 1 << 32

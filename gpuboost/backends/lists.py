@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import csc_array
 
 from gpuboost.backends.protocol import Bins
-from gpuboost.formulas.columns import Lists
+from gpuboost.formulas.layouts.columns import Lists
 
 
 def as_matrix(bins: Bins) -> csc_array:

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from gpuboost.collective import ALONE, RowPartition
-from gpuboost.formulas.columns import NO_LISTS, Lists
-from gpuboost.formulas.gradient_sampling import Cutoff
-from gpuboost.formulas.impurity import Search
-from gpuboost.formulas.linear import LinearWork
-from gpuboost.formulas.metrics import RowLoss
-from gpuboost.formulas.residuals import Probe
-from gpuboost.formulas.shap import Explainer
-from gpuboost.formulas.walks import Walker
-from gpuboost.formulas.workspace import FeatureChoice, Loss, Rules, Sampling
+from gpuboost.formulas.boosting.gradient_sampling import Cutoff
+from gpuboost.formulas.boosting.linear import LinearWork
+from gpuboost.formulas.boosting.metrics import RowLoss
+from gpuboost.formulas.boosting.residuals import Probe
+from gpuboost.formulas.cart.impurity import Search
+from gpuboost.formulas.layouts.columns import NO_LISTS, Lists
+from gpuboost.formulas.layouts.workspace import FeatureChoice, Loss, Rules, Sampling
+from gpuboost.formulas.prediction.shap import Explainer
+from gpuboost.formulas.prediction.walks import Walker
 
 Array = Any  # a numpy array, or a caller's array on the backend's GPU
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gpuboost.formulas.fixed_point import MAX_FLUSH_ROWS
+from gpuboost.formulas.boosting.fixed_point import MAX_FLUSH_ROWS
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from gpuboost.data.dataset import Binning
 from gpuboost.data.labels import Labels, WeightedRows
 from gpuboost.data.schema import Schema
 from gpuboost.data.sums import normaliser
-from gpuboost.data.table import Matrix
-from gpuboost.formulas.workspace import Loss
+from gpuboost.data.tables.reading import Matrix
+from gpuboost.formulas.layouts.workspace import Loss
 from gpuboost.objectives.base import Objective, make_objective
 from gpuboost.objectives.custom import Presenter
 from gpuboost.trees.prediction import Response

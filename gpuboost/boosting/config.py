@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from gpuboost.formulas.workspace import FeatureChoice, Rules
+from gpuboost.formulas.layouts.workspace import FeatureChoice, Rules
 from gpuboost.objectives.base import ObjectiveChoice
 from gpuboost.objectives.metrics import Metric
 from gpuboost.trees.grower import Shape

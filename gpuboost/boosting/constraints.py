@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.data.names import position_of_column
 from gpuboost.data.schema import Schema, column_title
+from gpuboost.data.tables.names import position_of_column
 
 
 def _is_list(value: Any) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from gpuboost.boosting.booster import Rows, Setting
 from gpuboost.boosting.tree_booster import TreeBooster
 from gpuboost.data.sums import mean, normaliser
-from gpuboost.formulas.randomness import Purpose, random_array
+from gpuboost.formulas.runtime.randomness import Purpose, random_array
 from gpuboost.trees.forest import Forest
 from gpuboost.trees.routing import make_routing
 

@@ -6,7 +6,7 @@ from typing import Any
 from gpuboost.boosting.config import Config, Dropout
 from gpuboost.boosting.sampling import choose_features
 from gpuboost.boosting.training_data import TrainingData
-from gpuboost.formulas.workspace import Rules
+from gpuboost.formulas.layouts.workspace import Rules
 from gpuboost.objectives.base import choose_objective
 from gpuboost.objectives.metrics import read_metrics
 from gpuboost.parameters.boosting import read_gradient_rates

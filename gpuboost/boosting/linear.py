@@ -10,16 +10,16 @@ import numpy as np
 from scipy.sparse import csc_array
 
 from gpuboost.backends.cpu.backend import CpuBackend
+from gpuboost.backends.cpu.eval_scores import CpuTally
 from gpuboost.backends.cpu.linear import add_terms
-from gpuboost.backends.cpu.tally import CpuTally
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Bins
 from gpuboost.boosting.booster import Booster, Fitted, Rows, Setting
 from gpuboost.data.dataset import Binning, Dataset
 from gpuboost.data.design_matrix import DesignMatrix, Terms, to_host_matrix
 from gpuboost.data.labels import Labels, WeightedRows
-from gpuboost.data.table import Matrix
-from gpuboost.formulas.linear import LinearSizes, LinearWork, Penalties, TermColumns
+from gpuboost.data.tables.reading import Matrix
+from gpuboost.formulas.boosting.linear import LinearSizes, LinearWork, Penalties, TermColumns
 from gpuboost.objectives.custom import call_objective
 from gpuboost.trees.prediction import Response, home_of
 

@@ -9,9 +9,9 @@ from gpuboost.backends.layout import free_choice
 from gpuboost.backends.protocol import Growth
 from gpuboost.boosting.constraints import read_directions, read_groups
 from gpuboost.data.schema import Schema
-from gpuboost.formulas.gradient_sampling import Cutoff
-from gpuboost.formulas.randomness import random_array, random_bits
-from gpuboost.formulas.workspace import FeatureChoice
+from gpuboost.formulas.boosting.gradient_sampling import Cutoff
+from gpuboost.formulas.layouts.workspace import FeatureChoice
+from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_array, random_bits
 
 
 def choose_features(
@@ -57,3 +57,19 @@ def sample_by_gradient(growth: Growth, top_rate: float, other_rate: float, key: 
         fraction_drawn = min(other_rate / (1 - top_rate), 1.0)
         bounds = math.ceil(fraction_of_bucket * 2**32), math.ceil(fraction_drawn * 2**32)
         growth.resample(Cutoff(output, random_bits(key, output), bucket, *bounds, 1 / fraction_drawn))
+
+
+_BLOCK = 128  # rounds hashed at once: one at a time in Python would show beside a small tree
+
+
+class RoundKeys:
+    def __init__(self, seed: int) -> None:
+        self._seeds: Any = np.array([0, *(key_for(seed, purpose) for purpose in Purpose)])
+        self._block, self._keys = -1, list[list[int]]()
+
+    def of(self, round_index: int, purpose: Purpose) -> int:
+        block, place = divmod(round_index, _BLOCK)
+        if block != self._block:
+            rounds: Any = np.arange(block * _BLOCK, (block + 1) * _BLOCK)[:, None]
+            self._block, self._keys = block, np.asarray(random_bits(self._seeds, rounds)).tolist()
+        return self._keys[place][purpose]

@@ -12,7 +12,7 @@ from gpuboost.boosting.linear import LinearBooster
 from gpuboost.boosting.tree_booster import TreeBooster
 from gpuboost.data.dataset import Binning, Dataset, read_training_labels
 from gpuboost.data.labels import Inputs, Labels, read_labels
-from gpuboost.data.table import count_rows
+from gpuboost.data.tables.reading import count_rows
 from gpuboost.objectives.base import Objective, ObjectiveChoice, Task, choose_objective, make_objective
 from gpuboost.objectives.metrics import read_metrics
 

@@ -10,11 +10,11 @@ import numpy as np
 from gpuboost.backends.layout import make_cut_table
 from gpuboost.backends.protocol import Bins, Growth, Order, Problem, Step, Tally
 from gpuboost.boosting.booster import Booster, Fitted, Rows, Setting
-from gpuboost.boosting.sampling import draw_features, sample_by_gradient, widen_choice
-from gpuboost.data.binned_table import BinnedTable
+from gpuboost.boosting.sampling import RoundKeys, draw_features, sample_by_gradient, widen_choice
+from gpuboost.data.binning.binned_table import BinnedTable
 from gpuboost.data.dataset import Binning, bin_for_fit
 from gpuboost.data.labels import Labels, WeightedRows
-from gpuboost.data.table import Matrix
+from gpuboost.data.tables.reading import Matrix
 from gpuboost.data.target_statistics import (
     Grouped,
     apply_groups,
@@ -23,13 +23,12 @@ from gpuboost.data.target_statistics import (
     levels_of,
     list_grouped_columns,
 )
-from gpuboost.formulas.randomness import Purpose
-from gpuboost.formulas.workspace import Loss, Rules, Sampling
+from gpuboost.formulas.layouts.workspace import Loss, Rules, Sampling
+from gpuboost.formulas.runtime.randomness import Purpose
 from gpuboost.objectives.custom import call_objective
 from gpuboost.trees import prediction
 from gpuboost.trees.forest import Forest, as_level_sets, join_trees
 from gpuboost.trees.grower import grow
-from gpuboost.trees.keys import RoundKeys
 from gpuboost.trees.monotone import enforce_directions
 from gpuboost.trees.pruning import Pruned, Thresholds, largest_size, prune
 from gpuboost.trees.routing import make_routing

@@ -9,8 +9,8 @@ from gpuboost.cart.draws import Draws
 from gpuboost.cart.growing import CartGrower
 from gpuboost.cart.tree import Cart, Outcome
 from gpuboost.cart.walking import LeafFinder
-from gpuboost.formulas.compiling import entry_point
-from gpuboost.formulas.floats import exp, log
+from gpuboost.formulas.runtime.compiling import entry_point
+from gpuboost.formulas.runtime.floats import exp, log
 
 _LEAST_WEIGHT = 1e-280  # a row that fell to zero could never come back
 _CHANCE_MARGIN = 1 - 1e-9  # reweighting leaves the last tree at chance, give or take rounding

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.data.sums import fixed_point
-from gpuboost.formulas.randomness import Purpose, key_for, random_array, random_bits
+from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_array, random_bits
 
 
 class Draws(NamedTuple):

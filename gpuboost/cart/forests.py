@@ -17,7 +17,7 @@ from gpuboost.cart.growing import CartGrower, CartProblem
 from gpuboost.cart.tree import Cart, Outcome
 from gpuboost.cart.walking import LeafFinder
 from gpuboost.data.sums import mean
-from gpuboost.formulas.impurity import SQUARED_ERROR
+from gpuboost.formulas.cart.impurity import SQUARED_ERROR
 
 
 class OutOfBag(NamedTuple):

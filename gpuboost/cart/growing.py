@@ -10,10 +10,10 @@ from gpuboost.backends.protocol import Backend, Bins, FeatureCuts, ImpurityProbl
 from gpuboost.cart.tree import BITS_PER_NAT, Cart, GrownCarts, Outcome, finish_carts
 from gpuboost.cart.weakest_link import PruningPath, find_path, prune_at
 from gpuboost.data.sums import mean, normaliser
-from gpuboost.formulas.compiling import entry_point
-from gpuboost.formulas.impurity import ENTROPY, FIRST_VALUE, SQUARED_ERROR, TREE_LIMITS, Search, Targets
-from gpuboost.formulas.randomness import Purpose, key_for, random_bits
-from gpuboost.formulas.surrogates import N_SIDE_BINS
+from gpuboost.formulas.cart.impurity import ENTROPY, FIRST_VALUE, SQUARED_ERROR, TREE_LIMITS, Search, Targets
+from gpuboost.formulas.cart.surrogates import N_SIDE_BINS
+from gpuboost.formulas.runtime.compiling import entry_point
+from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_bits
 from gpuboost.trees.grower import Shape, grow
 
 _SUM_BITS = 60  # with a bit to spare for rounding, and one for a value up to twice its unit

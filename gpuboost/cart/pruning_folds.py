@@ -11,8 +11,8 @@ from gpuboost.cart.walking import LeafFinder
 from gpuboost.cart.weakest_link import PruningPath, list_parents
 from gpuboost.data.holdout import deal_folds
 from gpuboost.data.sums import mean
-from gpuboost.formulas.impurity import SQUARED_ERROR
-from gpuboost.formulas.randomness import Purpose, key_for
+from gpuboost.formulas.cart.impurity import SQUARED_ERROR
+from gpuboost.formulas.runtime.randomness import Purpose, key_for
 
 _TIE = 1 + 1e-9
 

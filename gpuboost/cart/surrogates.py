@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.formulas.cuts import CutTable
-from gpuboost.formulas.records import LEVEL_WORDS, NONE
+from gpuboost.formulas.layouts.records import LEVEL_WORDS, NONE
 from gpuboost.trees.forest import FITTED_NODE
 
 # For each split that has surrogates: itself, and then they, best first.

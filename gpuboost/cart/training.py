@@ -12,7 +12,7 @@ from gpuboost.backends.protocol import Backend, Bins, FeatureCuts
 from gpuboost.cart.fitted import FittedCarts
 from gpuboost.cart.tree import Cart, Outcome
 from gpuboost.cart.walking import LeafFinder
-from gpuboost.data.binned_table import BinnedTable
+from gpuboost.data.binning.binned_table import BinnedTable
 from gpuboost.data.dataset import Binning, bin_for_fit, count_given_rows, read_training_labels
 from gpuboost.data.labels import Inputs, Labels, find_class_weights, read_class_outputs, read_numbers
 from gpuboost.data.target_statistics import (
@@ -25,7 +25,7 @@ from gpuboost.data.target_statistics import (
     learn_groups,
     levels_of,
 )
-from gpuboost.formulas.impurity import ENTROPY, GINI, MISCLASSIFICATION, SQUARED_ERROR
+from gpuboost.formulas.cart.impurity import ENTROPY, GINI, MISCLASSIFICATION, SQUARED_ERROR
 
 _CRITERIA = {"gini": GINI, "entropy": ENTROPY, "log_loss": ENTROPY, "misclassification": MISCLASSIFICATION}
 _CRITERIA |= {"squared_error": SQUARED_ERROR, "friedman_mse": SQUARED_ERROR}

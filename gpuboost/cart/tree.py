@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.cart.surrogates import NO_SURROGATES, list_surrogates
-from gpuboost.formulas.compiling import entry_point, inlined
+from gpuboost.formulas.cart.impurity import ENTROPY, GINI, SQUARED_ERROR
 from gpuboost.formulas.cuts import CutTable, midway
-from gpuboost.formulas.floats import log
-from gpuboost.formulas.impurity import ENTROPY, GINI, SQUARED_ERROR
-from gpuboost.formulas.pointers import Record, field_pointer
-from gpuboost.formulas.records import LEVEL_WORDS, MISSING_LEFT, MISSING_UNSEEN, NONE
+from gpuboost.formulas.layouts.records import LEVEL_WORDS, MISSING_LEFT, MISSING_UNSEEN, NONE
+from gpuboost.formulas.runtime.compiling import entry_point, inlined
+from gpuboost.formulas.runtime.floats import log
+from gpuboost.formulas.runtime.pointers import Record, field_pointer
 from gpuboost.trees.forest import FITTED_NODE, FITTED_TREE
 
 BITS_PER_NAT = 1.4426950408889634

@@ -8,8 +8,8 @@ from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Bins, FeatureCuts
 from gpuboost.cart.surrogates import expand_surrogates
 from gpuboost.cart.tree import Cart
+from gpuboost.data.binning.unbinning import unbin
 from gpuboost.data.target_statistics import Levels, levels_of
-from gpuboost.data.unbinning import unbin
 from gpuboost.trees.forest import Forest, join_trees
 
 

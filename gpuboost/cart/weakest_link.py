@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.cart.tree import Cart
-from gpuboost.formulas.compiling import entry_point, inlined
-from gpuboost.formulas.records import NONE
+from gpuboost.formulas.layouts.records import NONE
+from gpuboost.formulas.runtime.compiling import entry_point, inlined
 
 _RISK, _BRANCH_RISK, _N_LEAVES, _STRENGTH, _WEAKEST = range(5)
 

@@ -9,7 +9,7 @@ from sklearn.base import is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 from tqdm import tqdm
 
-from gpuboost.backends.fallback import gpu_has_refused
+from gpuboost.backends.choice import gpu_has_refused
 from gpuboost.boosting.training_data import list_eval_sets
 from gpuboost.dask.coordinator import run_fit
 from gpuboost.dask.partitions import list_parts, map_rows

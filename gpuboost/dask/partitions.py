@@ -7,7 +7,7 @@ import dask.array as da
 import numpy as np
 
 from gpuboost.data.labels import Inputs
-from gpuboost.data.placement import on_host
+from gpuboost.data.tables.placement import on_host
 
 
 def split_rows(data: Any, argument: str, like: Any = None) -> list[Any]:

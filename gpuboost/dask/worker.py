@@ -19,13 +19,13 @@ from gpuboost.boosting.training_data import (
 )
 from gpuboost.collective import Collective, RowPartition
 from gpuboost.dask.peers import AttemptEndedError, DaskCollective, DaskJournal
-from gpuboost.data.batch_schema import settle_schema, survey_batch
-from gpuboost.data.batches import Batches
-from gpuboost.data.binned_table import bin_in_batches
+from gpuboost.data.binning.batches import Batches
+from gpuboost.data.binning.binned_table import bin_in_batches
 from gpuboost.data.dataset import read_batch
 from gpuboost.data.labels import Inputs, Labels, WeightedRows, read_labels
-from gpuboost.data.placement import on_host
-from gpuboost.data.table import count_rows
+from gpuboost.data.tables.batch_schema import settle_schema, survey_batch
+from gpuboost.data.tables.placement import on_host
+from gpuboost.data.tables.reading import count_rows
 from gpuboost.data.targets import check_class_count, read_given_weights, scale_weights
 from gpuboost.objectives.base import Task
 

@@ -9,17 +9,17 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from scipy.sparse import issparse
 
-from gpuboost.backends.fallback import run_or_restart
+from gpuboost.backends.choice import run_or_restart
 from gpuboost.backends.protocol import FeatureCuts
 from gpuboost.collective import ALONE
-from gpuboost.data.batch_schema import settle_schema, survey_batch
-from gpuboost.data.batches import Batches
-from gpuboost.data.binned_table import BinnedTable, bin_in_batches, bin_learned, bin_on_cuts
+from gpuboost.data.binning.batches import Batches
+from gpuboost.data.binning.binned_table import BinnedTable, bin_in_batches, bin_learned, bin_on_cuts
 from gpuboost.data.labels import Inputs, Labels, TargetReader, WeightedRows, read_labels, read_weighted_rows
-from gpuboost.data.names import categorical_mask
-from gpuboost.data.placement import host_matrix, is_on_gpu, on_host, with_shape
 from gpuboost.data.schema import Schema
-from gpuboost.data.table import count_rows, learn_table
+from gpuboost.data.tables.batch_schema import settle_schema, survey_batch
+from gpuboost.data.tables.names import categorical_mask
+from gpuboost.data.tables.placement import host_matrix, is_on_gpu, on_host, with_shape
+from gpuboost.data.tables.reading import count_rows, learn_table
 from gpuboost.parameters.ranges import check_parameters
 from gpuboost.parameters.shared import SHARED_PARAMETERS
 

@@ -12,10 +12,10 @@ from gpuboost.backends import tuning
 from gpuboost.backends.choice import choose_device
 from gpuboost.backends.protocol import Backend, FeatureCuts
 from gpuboost.data.labels import WeightedRows
-from gpuboost.data.placement import device_of, host_matrix, is_on_gpu
 from gpuboost.data.schema import Schema, column_title
 from gpuboost.data.sums import mean, normaliser
-from gpuboost.data.table import Matrix, learn_table, read_table
+from gpuboost.data.tables.placement import device_of, host_matrix, is_on_gpu
+from gpuboost.data.tables.reading import Matrix, learn_table, read_table
 
 _MAX_SCALE = 2.0**400  # its square multiplies a penalty
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuboost.collective import ALONE, RowPartition
 from gpuboost.data.labels import Labels
-from gpuboost.formulas.randomness import Purpose, key_for, random_for
+from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_for
 
 _N_SEARCH_FOLDS = 5
 _ENOUGH_HELD_ROWS = 2000

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.collective import ALONE, RowPartition
-from gpuboost.data.placement import on_host
 from gpuboost.data.sums import fixed_point, mean
+from gpuboost.data.tables.placement import on_host
 from gpuboost.data.targets import read_class_column, read_numeric_target, read_weights, several_columns
 
 

@@ -10,9 +10,9 @@ import numpy as np
 from gpuboost.backends.protocol import Backend, Bins, FeatureCuts, LevelCodes
 from gpuboost.collective import ALONE, RowPartition
 from gpuboost.data.sums import fixed_point, mean, normaliser
-from gpuboost.formulas.columns import Lists
-from gpuboost.formulas.randomness import Purpose, key_for, random_for
-from gpuboost.formulas.records import MISSING_BIN
+from gpuboost.formulas.layouts.columns import Lists
+from gpuboost.formulas.layouts.records import MISSING_BIN
+from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_for
 
 N_GROUPS = 64
 MAX_RESPONSES = 16  # each is a feature more

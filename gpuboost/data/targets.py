@@ -10,11 +10,11 @@ from scipy.sparse import issparse
 from sklearn.exceptions import DataConversionWarning
 
 from gpuboost.collective import ALONE, RowPartition
-from gpuboost.data.column import Column
-from gpuboost.data.encoding import encode_column, learn_column
-from gpuboost.data.numeric_text import is_plain_number
-from gpuboost.data.series import is_series, read_series, take_rows
-from gpuboost.data.sources import as_array, open_frame, unwrap
+from gpuboost.data.tables.column import Column
+from gpuboost.data.tables.encoding import encode_column, learn_column
+from gpuboost.data.tables.numeric_text import is_plain_number
+from gpuboost.data.tables.series import is_series, read_series, take_rows
+from gpuboost.data.tables.sources import as_array, open_frame, unwrap
 from gpuboost.limits import MAX_CLASSES, MAX_OUTPUTS
 
 # Whole numbers that span less than this are numbered with a table instead of a sort.

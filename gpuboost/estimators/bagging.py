@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from gpuboost.data.labels import Inputs, read_classes, read_labels, read_numbers
 from gpuboost.data.schema import Schema
-from gpuboost.data.slicing import align_table, as_sliceable, is_frame, name_columns, take_columns, take_rows
+from gpuboost.data.tables.slicing import align_table, as_sliceable, is_frame, name_columns, take_columns, take_rows
 from gpuboost.estimators.decision_trees import DecisionTreeClassifier, DecisionTreeRegressor
 from gpuboost.estimators.forests import warn_of_unjudged_rows
 from gpuboost.parameters.cart import FOREST_PARAMETERS

@@ -13,10 +13,10 @@ from sklearn.base import RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 
-from gpuboost.backends.fallback import run_or_restart
+from gpuboost.backends.choice import run_or_restart
 from gpuboost.data.dataset import Dataset, check_categories
-from gpuboost.data.placement import on_host
-from gpuboost.data.table import Matrix, read_table
+from gpuboost.data.tables.placement import on_host
+from gpuboost.data.tables.reading import Matrix, read_table
 from gpuboost.estimators.explaining import Explaining
 from gpuboost.io import container
 from gpuboost.io.files import FilePath

@@ -14,7 +14,7 @@ from gpuboost.boosting.linear import LinearModel
 from gpuboost.boosting.training import train
 from gpuboost.boosting.training_data import list_eval_sets, read_training_data
 from gpuboost.data.labels import Inputs, check_margin_width, read_margins
-from gpuboost.data.table import Matrix
+from gpuboost.data.tables.reading import Matrix
 from gpuboost.estimators.base import Regressor, TreeModel, draw_seed, restarts_on_cpu, saveable, score_labels
 from gpuboost.estimators.explaining import NoTreesError
 from gpuboost.explain.ensemble import Ensemble

@@ -16,12 +16,12 @@ from gpuboost.cart.training import CartTraining, read_cart_training
 from gpuboost.cart.walking import join_leaf_numbers
 from gpuboost.data.dataset import Binning
 from gpuboost.data.labels import Inputs
-from gpuboost.data.placement import on_host
+from gpuboost.data.tables.placement import on_host
 from gpuboost.data.target_statistics import columns_of_features
 from gpuboost.estimators.base import Regressor, TreeModel, draw_seed, score_labels
 from gpuboost.explain.ensemble import Ensemble
 from gpuboost.explain.report import Section
-from gpuboost.formulas.records import NONE
+from gpuboost.formulas.layouts.records import NONE
 from gpuboost.io import states
 from gpuboost.limits import MAX_BIN
 from gpuboost.objectives.links import Link

@@ -13,7 +13,7 @@ from gpuboost.cart.training import CartTraining
 from gpuboost.cart.tree import Cart
 from gpuboost.cart.weakest_link import prune_at
 from gpuboost.data.labels import Inputs
-from gpuboost.data.placement import on_host
+from gpuboost.data.tables.placement import on_host
 from gpuboost.estimators.base import restarts_on_cpu, saveable
 from gpuboost.estimators.cart import AveragingClassifier, AveragingRegressor, CartModel
 from gpuboost.estimators.tree_view import TreeView, mark_paths, view_tree

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 
-from gpuboost.data.placement import on_host
-from gpuboost.data.table import Matrix
+from gpuboost.data.tables.placement import on_host
+from gpuboost.data.tables.reading import Matrix
 from gpuboost.explain import report
 from gpuboost.explain.ensemble import Ensemble, ensemble_of
 from gpuboost.explain.report import Report, Section

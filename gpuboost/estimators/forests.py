@@ -18,7 +18,7 @@ from gpuboost.cart.growing import prepare_problem
 from gpuboost.cart.settings import read_cart_settings
 from gpuboost.cart.training import CartTraining
 from gpuboost.data.labels import Inputs
-from gpuboost.data.placement import on_host
+from gpuboost.data.tables.placement import on_host
 from gpuboost.estimators.base import restarts_on_cpu, saveable
 from gpuboost.estimators.cart import (
     AveragingClassifier,

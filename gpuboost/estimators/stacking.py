@@ -14,8 +14,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuboost.data.holdout import Split, hold_out
 from gpuboost.data.labels import Inputs, Labels, Target, TargetReader, read_classes, read_labels, read_numbers
-from gpuboost.data.placement import on_host
-from gpuboost.data.slicing import align_table, as_sliceable, is_frame, name_columns, take_rows
+from gpuboost.data.tables.placement import on_host
+from gpuboost.data.tables.slicing import align_table, as_sliceable, is_frame, name_columns, take_rows
 from gpuboost.data.targets import several_columns
 from gpuboost.parameters.ranges import Range, check_value
 

@@ -9,7 +9,7 @@ from scipy.sparse import csr_matrix
 from gpuboost.cart.tree import Cart
 from gpuboost.cart.weakest_link import list_parents
 from gpuboost.data.target_statistics import Levels, columns_of_features
-from gpuboost.formulas.records import NONE
+from gpuboost.formulas.layouts.records import NONE
 
 _UNDEFINED = -2
 

@@ -14,7 +14,7 @@ from gpuboost.boosting.config import Config
 from gpuboost.boosting.cross_validation import cross_validating, make_folds, predict_out_of_fold, tabulate_history
 from gpuboost.boosting.defaults import make_config
 from gpuboost.boosting.training_data import TrainingData, check_objective, read_training_data
-from gpuboost.data.binned_table import BinnedTable
+from gpuboost.data.binning.binned_table import BinnedTable
 from gpuboost.data.dataset import Dataset, as_dataset, count_given_rows
 from gpuboost.data.labels import Inputs
 from gpuboost.estimators.base import draw_seed, restarts_on_cpu

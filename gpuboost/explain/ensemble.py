@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuboost.data.schema import Schema
 from gpuboost.data.target_statistics import columns_of_features
-from gpuboost.formulas.records import NONE
+from gpuboost.formulas.layouts.records import NONE
 from gpuboost.objectives.links import Link
 from gpuboost.trees.forest import Forest
 

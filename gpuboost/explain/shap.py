@@ -8,11 +8,11 @@ from scipy.sparse import issparse
 from gpuboost.backends import tuning
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Array, Backend
-from gpuboost.data.table import Matrix
+from gpuboost.data.tables.reading import Matrix
 from gpuboost.explain.ensemble import Ensemble
-from gpuboost.formulas.compiling import entry_point
-from gpuboost.formulas.records import NONE
-from gpuboost.formulas.shap import EDGE, Explainer, count_lines
+from gpuboost.formulas.layouts.records import NONE
+from gpuboost.formulas.prediction.shap import EDGE, Explainer, count_lines
+from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.trees.prediction import home_of, try_gpu
 
 

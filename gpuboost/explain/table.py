@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.explain.ensemble import Ensemble
-from gpuboost.formulas.records import NONE
+from gpuboost.formulas.layouts.records import NONE
 
 
 def make_table(ensemble: Ensemble) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuboost.explain.ensemble import Ensemble, ensemble_of
 from gpuboost.explain.plots import AS_TEXT, open_axes, shorten
-from gpuboost.formulas.records import NONE
+from gpuboost.formulas.layouts.records import NONE
 from gpuboost.parameters.ranges import Range, check_value
 
 _COLUMN_INCHES, _LINE_INCHES, _FONT_SIZE, _CHARACTERS = 2.6, 0.62, 9.0, 26

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.formulas.compiling import formula
-from gpuboost.formulas.pointers import Bytes, Float64s, Int, Int64s
+from gpuboost.formulas.runtime.compiling import formula
+from gpuboost.formulas.runtime.pointers import Bytes, Float64s, Int, Int64s
 
 
 class SortedColumn(NamedTuple):

@@ -2,11 +2,8 @@
 
 import numpy as np
 
-from gpuboost.formulas.compiling import formula
-from gpuboost.formulas.fixed_point import choose_scales
-from gpuboost.formulas.pointers import Record, advance, at, atomic_add, field_pointer, int64
-from gpuboost.formulas.randomness import random_bits
-from gpuboost.formulas.records import (
+from gpuboost.formulas.boosting.fixed_point import choose_scales
+from gpuboost.formulas.layouts.records import (
     LEVEL_WORDS,
     MISSING_BIN,
     MISSING_LEFT,
@@ -14,9 +11,12 @@ from gpuboost.formulas.records import (
     MISSING_UNSEEN,
     N_LANES,
     NONE,
+    has_level,
 )
-from gpuboost.formulas.walks import has_level
-from gpuboost.formulas.workspace import Workspace
+from gpuboost.formulas.layouts.workspace import Workspace
+from gpuboost.formulas.runtime.compiling import formula
+from gpuboost.formulas.runtime.pointers import Record, advance, at, atomic_add, field_pointer, int64
+from gpuboost.formulas.runtime.randomness import random_bits
 
 
 @formula
@@ -136,11 +136,6 @@ def left_bins(node: Record) -> tuple[int, int]:
     """The first bin that a numeric split sends left, and how many it sends."""
     first = MISSING_BIN if node.missing_side == MISSING_LEFT else MISSING_BIN + 1
     return first, node.bin + 1 - first
-
-
-@formula
-def is_among(bin_index: int, first: int, count: int) -> bool:
-    return np.uint32(bin_index - first) < np.uint32(count)  # type: ignore[return-value]
 
 
 @formula

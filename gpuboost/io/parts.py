@@ -12,8 +12,8 @@ import numpy as np
 from gpuboost.backends.protocol import FeatureCuts
 from gpuboost.data.schema import ColumnSchema, Kind, Schema
 from gpuboost.data.target_statistics import N_GROUPS, Levels, LevelTable
-from gpuboost.formulas.compiling import entry_point
-from gpuboost.formulas.records import LEVEL_WORDS, MAX_LEVEL_BINS, NONE
+from gpuboost.formulas.layouts.records import LEVEL_WORDS, MAX_LEVEL_BINS, NONE
+from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.limits import MAX_BIN, MAX_COLUMNS
 from gpuboost.trees.forest import FITTED_NODE, FITTED_TREE, Forest
 

@@ -19,7 +19,7 @@ from gpuboost.cart.tree import Cart
 from gpuboost.data.design_matrix import Terms
 from gpuboost.data.schema import Schema
 from gpuboost.data.target_statistics import Levels
-from gpuboost.formulas.records import NONE
+from gpuboost.formulas.layouts.records import NONE
 from gpuboost.io import parts
 from gpuboost.io.parts import State, read_array, read_value, require
 from gpuboost.objectives.base import OBJECTIVES, Objective, Task

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuboost.data.schema import column_title
 from gpuboost.explain.ensemble import Ensemble
-from gpuboost.formulas.records import NONE
+from gpuboost.formulas.layouts.records import NONE
 from gpuboost.io.files import FilePath, replace_file
 
 _LARGEST = float(np.finfo(np.float32).max)

@@ -7,8 +7,8 @@ import numpy as np
 
 from gpuboost.data.labels import Labels
 from gpuboost.data.target_statistics import Responses, class_responses
-from gpuboost.formulas import losses
-from gpuboost.formulas.floats import log
+from gpuboost.formulas.boosting import losses
+from gpuboost.formulas.runtime.floats import log
 from gpuboost.objectives.base import CLASSIFICATION, Objective, ObjectiveChoice, is_number, register
 from gpuboost.objectives.links import Link
 

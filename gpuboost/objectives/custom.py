@@ -6,9 +6,9 @@ import numpy as np
 
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.labels import Labels
-from gpuboost.data.placement import on_host
-from gpuboost.formulas.losses import GIVEN
-from gpuboost.formulas.workspace import Loss
+from gpuboost.data.tables.placement import on_host
+from gpuboost.formulas.boosting.losses import GIVEN
+from gpuboost.formulas.layouts.workspace import Loss
 from gpuboost.objectives.base import CUSTOM, Objective, ObjectiveChoice, register
 from gpuboost.objectives.classification import Classification, find_log_priors
 from gpuboost.objectives.regression import Regression, read_base_value

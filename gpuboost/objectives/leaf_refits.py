@@ -7,8 +7,8 @@ import numpy as np
 from gpuboost.backends.protocol import Growth
 from gpuboost.data.labels import Labels
 from gpuboost.data.sums import fixed_point
-from gpuboost.formulas.records import NONE
-from gpuboost.formulas.residuals import SIGN_BIT, Probe
+from gpuboost.formulas.boosting.residuals import SIGN_BIT, Probe
+from gpuboost.formulas.layouts.records import NONE
 from gpuboost.trees.pruning import Pruned
 
 _MAX_HISTOGRAM_CELLS = 1 << 20

@@ -12,10 +12,10 @@ import sklearn
 
 from gpuboost.backends.protocol import Tally
 from gpuboost.data.labels import Labels
-from gpuboost.data.placement import on_host
 from gpuboost.data.sums import mean, normaliser
-from gpuboost.formulas import metrics as codes
-from gpuboost.formulas.records import NONE
+from gpuboost.data.tables.placement import on_host
+from gpuboost.formulas.boosting import metrics as codes
+from gpuboost.formulas.layouts.records import NONE
 from gpuboost.objectives.base import Objective
 from gpuboost.objectives.custom import Presenter
 

@@ -12,8 +12,8 @@ from gpuboost.backends.protocol import Growth
 from gpuboost.collective import ALONE
 from gpuboost.data.labels import Labels
 from gpuboost.data.target_statistics import MAX_RESPONSES, Responses
-from gpuboost.formulas import losses
-from gpuboost.formulas.floats import log
+from gpuboost.formulas.boosting import losses
+from gpuboost.formulas.runtime.floats import log
 from gpuboost.objectives import leaf_refits
 from gpuboost.objectives.base import MAX_TARGET, REGRESSION, Objective, ObjectiveChoice, is_number, register
 from gpuboost.objectives.links import Link

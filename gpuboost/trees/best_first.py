@@ -6,8 +6,8 @@ get ahead of it. So each level keeps just the splits that are still in the runni
 
 import numpy as np
 
-from gpuboost.formulas.compiling import entry_point, inlined
-from gpuboost.formulas.records import NONE
+from gpuboost.formulas.layouts.records import NONE
+from gpuboost.formulas.runtime.compiling import entry_point, inlined
 
 
 def keep_best_splits(nodes: np.ndarray, n_trees: int, max_leaves: int, by_gain: bool, level_start: int) -> int:

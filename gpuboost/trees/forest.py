@@ -10,8 +10,8 @@ import numpy as np
 
 from gpuboost.backends.protocol import Predictor
 from gpuboost.data.target_statistics import Levels
-from gpuboost.formulas.records import LEVEL_WORDS, MAX_LEVEL_BINS, MISSING_BIN, NONE
-from gpuboost.formulas.walks import FORK, WALK, Walker
+from gpuboost.formulas.layouts.records import LEVEL_WORDS, MAX_LEVEL_BINS, MISSING_BIN, NONE, WALK
+from gpuboost.formulas.prediction.walks import FORK, Walker
 
 # Each tree's nodes are numbered from 0, level by level and left to right. Unaligned, so that it has no padding
 # and equal trees have equal bytes.

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gpuboost.formulas.compiling import entry_point
-from gpuboost.formulas.records import NONE
+from gpuboost.formulas.layouts.records import NONE
+from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.trees.pruning import Pruned
 
 

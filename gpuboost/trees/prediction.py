@@ -7,13 +7,12 @@ import numpy as np
 from scipy.sparse import issparse
 
 from gpuboost.backends import tuning
-from gpuboost.backends.choice import choose_device
-from gpuboost.backends.cuda.driver import GPU_REFUSALS
-from gpuboost.backends.fallback import warn_of_refusal
+from gpuboost.backends.choice import choose_device, warn_of_refusal
+from gpuboost.backends.cuda.runtime.driver import GPU_REFUSALS
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Array, Backend
-from gpuboost.data.placement import device_of
-from gpuboost.data.table import Matrix
+from gpuboost.data.tables.placement import device_of
+from gpuboost.data.tables.reading import Matrix
 from gpuboost.trees.forest import Forest
 
 # Turns [row][output] scores into what the caller asked for, on the backend that holds them.

@@ -5,12 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.backends.protocol import Grown
-from gpuboost.formulas.compiling import entry_point, inlined
-from gpuboost.formulas.fixed_point import rules_in_steps
-from gpuboost.formulas.floats import bits_of, from_bits
-from gpuboost.formulas.gains import leaf_score, leaf_value, score_to_beat
-from gpuboost.formulas.pointers import Record, field_pointer, int64
-from gpuboost.formulas.records import (
+from gpuboost.formulas.boosting.fixed_point import rules_in_steps
+from gpuboost.formulas.boosting.gains import leaf_score, leaf_value, score_to_beat
+from gpuboost.formulas.layouts.records import (
     GRADIENT,
     HESSIAN,
     LEVEL_WORDS,
@@ -21,7 +18,10 @@ from gpuboost.formulas.records import (
     NONE,
     WEIGHT,
 )
-from gpuboost.formulas.workspace import Rules
+from gpuboost.formulas.layouts.workspace import Rules
+from gpuboost.formulas.runtime.compiling import entry_point, inlined
+from gpuboost.formulas.runtime.floats import bits_of, from_bits
+from gpuboost.formulas.runtime.pointers import Record, field_pointer, int64
 from gpuboost.trees.forest import FITTED_NODE, FITTED_TREE
 
 

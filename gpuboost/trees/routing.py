@@ -3,11 +3,10 @@
 import numpy as np
 
 from gpuboost.backends.protocol import Routing
-from gpuboost.formulas.compiling import entry_point
 from gpuboost.formulas.cuts import count_below
-from gpuboost.formulas.pointers import field_pointer
-from gpuboost.formulas.records import LEVEL_WORDS, NONE, ROUTE
-from gpuboost.formulas.walks import WALK
+from gpuboost.formulas.layouts.records import LEVEL_WORDS, NONE, ROUTE, WALK
+from gpuboost.formulas.runtime.compiling import entry_point
+from gpuboost.formulas.runtime.pointers import field_pointer
 from gpuboost.trees.forest import Forest
 from gpuboost.trees.pruning import Pruned, Thresholds
 

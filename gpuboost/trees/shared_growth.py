@@ -9,8 +9,8 @@ import numpy as np
 
 from gpuboost.backends.protocol import Grown, Order, Shareable, Step
 from gpuboost.collective import RowPartition
-from gpuboost.formulas.records import NONE
-from gpuboost.formulas.residuals import Probe
+from gpuboost.formulas.boosting.residuals import Probe
+from gpuboost.formulas.layouts.records import NONE
 
 
 class SharedGrowth:

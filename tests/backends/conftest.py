@@ -7,7 +7,7 @@ import pytest
 
 from gpuboost.backends import choice, cuda
 
-DRIVER_MODULE = "gpuboost.backends.cuda.cupy_driver"
+DRIVER_MODULE = "gpuboost.backends.cuda.runtime.cupy_driver"
 
 
 @pytest.fixture

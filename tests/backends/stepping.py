@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gpuboost.backends import tuning
-from gpuboost.backends.cuda.memory import download
+from gpuboost.backends.cuda.runtime.memory import download
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Bins, Order, Problem, Step
-from gpuboost.formulas.losses import LOGISTIC, SOFTMAX, SQUARED_ERROR
-from gpuboost.formulas.workspace import Loss, Rules
+from gpuboost.formulas.boosting.losses import LOGISTIC, SOFTMAX, SQUARED_ERROR
+from gpuboost.formulas.layouts.workspace import Loss, Rules
 
 NO_PENALTY = Rules(reg_lambda=0.0, reg_alpha=0.0, max_delta_step=0.0, min_hessian=0.0, min_rows=1.0)
 

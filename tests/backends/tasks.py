@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpuboost.formulas.workspace import Rules
+from gpuboost.formulas.layouts.workspace import Rules
 from tests.backends.stepping import NO_PENALTY, Task
 
 _PENALTIES = Rules(reg_lambda=1.5, reg_alpha=0.2, max_delta_step=0.0, min_hessian=1.25, min_rows=1.0)

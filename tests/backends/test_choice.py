@@ -3,7 +3,7 @@
 import pytest
 
 from gpuboost.backends.choice import check_device_name, choose_device
-from gpuboost.backends.cuda import runtime
+from gpuboost.backends.cuda.runtime import discovery
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -34,7 +34,7 @@ def test_with_two_gpus(simulation, device, gpu_is_faster, data_device, expected)
     [("cpu", True, 0, "cpu"), ("auto", False, None, "cpu"), ("auto", False, 1, "cuda:1")],
 )
 def test_no_probe_unless_a_gpu_is_wanted(monkeypatch, device, gpu_is_faster, data_device, expected):
-    monkeypatch.setattr(runtime, "probe", lambda: pytest.fail("probed"))
+    monkeypatch.setattr(discovery, "probe", lambda: pytest.fail("probed"))
     assert choose_device(device, gpu_is_faster=gpu_is_faster, data_device=data_device) == expected
 
 

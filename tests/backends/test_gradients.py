@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gpuboost.backends.protocol import Step
-from gpuboost.formulas.losses import TWEEDIE
+from gpuboost.formulas.boosting.losses import TWEEDIE
 from tests.backends import twins
 from tests.backends.stepping import Task, stepping
 from tests.backends.tasks import each_task, random_task

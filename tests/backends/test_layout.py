@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from gpuboost.backends import tuning
-from gpuboost.backends.cuda import workspace
-from gpuboost.backends.cuda.launcher import Launcher
-from gpuboost.backends.cuda.memory import Arena, null
+from gpuboost.backends.cuda.growth import workspace
+from gpuboost.backends.cuda.runtime.launcher import Launcher
+from gpuboost.backends.cuda.runtime.memory import Arena, null
 from gpuboost.backends.layout import blank, plan_impurity_layout
 from gpuboost.backends.protocol import ImpurityProblem
-from gpuboost.formulas.impurity import Search
+from gpuboost.formulas.cart.impurity import Search
 from tests.backends.tasks import random_task
 
 PLENTY = 1 << 60

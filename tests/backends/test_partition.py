@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuboost.backends.protocol import Step
-from gpuboost.formulas.records import NONE
+from gpuboost.formulas.layouts.records import NONE
 from tests.backends import twins
 from tests.backends.stepping import stepping
 from tests.backends.tasks import each_task

@@ -5,7 +5,7 @@ import pytest
 
 from gpuboost.backends import tuning
 from gpuboost.data.target_statistics import LevelTable
-from gpuboost.formulas.records import LEVEL_WORDS, NONE
+from gpuboost.formulas.layouts.records import LEVEL_WORDS, NONE
 from gpuboost.trees.forest import FITTED_NODE, FITTED_TREE, Forest
 from tests.backends.stepping import backend_for
 from tests.models import assert_same_bits

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from gpuboost.backends.protocol import Order, Step
-from gpuboost.formulas.randomness import random_bits
-from gpuboost.formulas.workspace import Sampling
+from gpuboost.formulas.layouts.workspace import Sampling
+from gpuboost.formulas.runtime.randomness import random_bits
 from tests.backends import twins
 from tests.backends.stepping import backend_for, stepping
 from tests.backends.tasks import random_task

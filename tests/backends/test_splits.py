@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gpuboost.backends.protocol import Step
-from gpuboost.formulas.records import MISSING_LEFT, MISSING_RIGHT, MISSING_UNSEEN, NONE
+from gpuboost.formulas.layouts.records import MISSING_LEFT, MISSING_RIGHT, MISSING_UNSEEN, NONE
 from tests.backends import twins
 from tests.backends.stepping import NO_PENALTY, Task, stepping
 from tests.backends.tasks import each_task, random_task

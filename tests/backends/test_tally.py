@@ -7,10 +7,9 @@ import pytest
 from scipy.special import logsumexp, xlogy
 
 from gpuboost.backends.protocol import Routing
-from gpuboost.formulas.losses import N_SCORE_LOSSES, TWEEDIE
-from gpuboost.formulas.metrics import ABSOLUTE, LOG_LOSS, MISTAKE, OWN_LOSS, SQUARED, RowLoss
-from gpuboost.formulas.records import ROUTE
-from gpuboost.formulas.walks import WALK
+from gpuboost.formulas.boosting.losses import N_SCORE_LOSSES, TWEEDIE
+from gpuboost.formulas.boosting.metrics import ABSOLUTE, LOG_LOSS, MISTAKE, OWN_LOSS, SQUARED, RowLoss
+from gpuboost.formulas.layouts.records import ROUTE, WALK
 from tests.backends import twins
 from tests.backends.stepping import backend_for
 from tests.backends.tasks import random_task

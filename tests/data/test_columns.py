@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpuboost.data.schema import ColumnSchema
-from gpuboost.data.table import learn_table, read_table
+from gpuboost.data.tables.reading import learn_table, read_table
 
 NAN = np.nan
 

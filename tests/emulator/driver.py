@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cuda.driver import ArrayView, Limits
+from gpuboost.backends.cuda.runtime.driver import ArrayView, Limits
 from tests.emulator.device_array import EmulatedArray, contiguous_strides
 from tests.emulator.errors import DriverMisuse, UnsupportedPtx
 from tests.emulator.kernel import EmulatedKernel

@@ -8,8 +8,8 @@ from unittest import mock
 
 import numpy as np
 
-from gpuboost.backends.cuda import runtime
-from gpuboost.backends.cuda.driver import GpuMemoryError, Limits
+from gpuboost.backends.cuda.runtime import discovery
+from gpuboost.backends.cuda.runtime.driver import GpuMemoryError, Limits
 from tests.emulator import native
 from tests.emulator.counters import Counters
 from tests.emulator.device_array import EmulatedArray, extent
@@ -34,8 +34,8 @@ class EmulatedGpu:
         self._free_bytes = [memory_bytes] * n_devices
         self._random = random.Random(seed)
 
-    def probe(self) -> runtime.GpuProbe:
-        return runtime.GpuProbe(len(self._free_bytes), None if self._free_bytes else "no device is emulated")
+    def probe(self) -> discovery.GpuProbe:
+        return discovery.GpuProbe(len(self._free_bytes), None if self._free_bytes else "no device is emulated")
 
     def open_driver(self, index: int) -> EmulatedDriver:
         self._check_device(index)
@@ -100,5 +100,5 @@ def emulated_gpu(
 ) -> Iterator[EmulatedGpu]:
     """Make `device="cuda"` mean the emulator. Each device has `memory_bytes`; `seed` orders blocks and threads."""
     gpu = EmulatedGpu(memory_bytes, n_devices, Limits(n_multiprocessors, shared_bytes_per_block), seed)
-    with mock.patch.multiple(runtime, probe=gpu.probe, open_driver=gpu.open_driver, device_at=device_at):
+    with mock.patch.multiple(discovery, probe=gpu.probe, open_driver=gpu.open_driver, device_at=device_at):
         yield gpu

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from gpuboost.backends.cuda import runtime
+from gpuboost.backends.cuda.runtime import discovery
 from tests.emulator import DriverMisuse, KernelFault, emulated_gpu
 from tests.emulator.bench import Bench
 from tests.emulator.memory import POISON
@@ -15,13 +15,13 @@ POINTER = np.uint64(0)
 
 
 def test_runtime_is_patched_only_inside_the_block():
-    before = runtime.probe, runtime.open_driver
+    before = discovery.probe, discovery.open_driver
     with emulated_gpu(n_devices=2, n_multiprocessors=5, shared_bytes_per_block=1000):
-        assert runtime.probe() == (2, None)
-        assert runtime.open_driver(1).limits == (5, 1000)
+        assert discovery.probe() == (2, None)
+        assert discovery.open_driver(1).limits == (5, 1000)
         with pytest.raises(DriverMisuse, match="no device 2"):
-            runtime.open_driver(2)
-    assert (runtime.probe, runtime.open_driver) == before
+            discovery.open_driver(2)
+    assert (discovery.probe, discovery.open_driver) == before
 
 
 def test_fresh_memory_is_aligned_and_poisoned(bench):
@@ -186,7 +186,7 @@ def test_threads_with_their_own_drivers_do_not_disturb_each_other(bench, tmp_pat
     kernel = bench.load(COUNT)
 
     def count_by(step):
-        with runtime.open_driver(0) as driver:
+        with discovery.open_driver(0) as driver:
             own = Bench(bench.gpu, driver, tmp_path)
             buffer = own.put(np.zeros(1, np.uint32))
             for _ in range(50):

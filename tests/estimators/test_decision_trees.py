@@ -10,7 +10,7 @@ from sklearn.base import clone
 
 from gpuboost import Dataset, DecisionTreeClassifier, DecisionTreeRegressor
 from gpuboost.data.holdout import deal_folds
-from gpuboost.formulas.randomness import Purpose, key_for
+from gpuboost.formulas.runtime.randomness import Purpose, key_for
 from tests.models import assert_same_carts, signal_table
 
 

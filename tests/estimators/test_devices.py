@@ -8,8 +8,8 @@ from sklearn import clone
 
 from gpuboost import Dataset, RandomForestRegressor
 from gpuboost.backends import tuning
-from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.backend import CudaBackend
+from gpuboost.backends.cuda.runtime import discovery
 from tests.emulator import emulated_gpu
 from tests.models import assert_same_bits, assert_same_model, small_problem
 
@@ -88,7 +88,7 @@ def test_a_large_host_table_is_predicted_on_the_gpu(gpu, monkeypatch, name, n_gp
 
 @pytest.mark.filterwarnings("ignore:gpuboost is using the CPU")
 def test_without_a_gpu_only_a_fit_that_asks_for_one_fails(monkeypatch):
-    monkeypatch.setattr(runtime, "probe", lambda: runtime.GpuProbe(0, "Install CuPy."))
+    monkeypatch.setattr(discovery, "probe", lambda: discovery.GpuProbe(0, "Install CuPy."))
     model, X, y = small_problem(0)
     expected = model.fit(X, y).predict(X)
     with tuning.override(**ALL_IS_LARGE):

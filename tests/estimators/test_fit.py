@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from sklearn import clone
 
 from gpuboost.backends import tuning
-from gpuboost.data import binned_table
+from gpuboost.data.binning import binned_table
 from tests.models import assert_same_bits, assert_same_model, raw_scores, small_problem
 from tests.plain import plain_classifier, plain_regressor
 

@@ -7,7 +7,7 @@ from sklearn import clone
 from sklearn.utils.class_weight import compute_sample_weight
 
 from gpuboost import Dataset
-from gpuboost.data import binned_table
+from gpuboost.data.binning import binned_table
 from tests.models import assert_same_bits, assert_same_model, raw_scores, small_problem
 from tests.tables import mixed_problem, random_margins
 

@@ -9,7 +9,7 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.model_selection import GroupKFold, KFold, RepeatedKFold, StratifiedKFold, TimeSeriesSplit
 
 from gpuboost import Dataset, cv, grid_search
-from gpuboost.data import binned_table
+from gpuboost.data.binning import binned_table
 from tests.models import assert_same_bits, assert_same_model, small_problem
 from tests.tables import mixed_problem, random_margins
 

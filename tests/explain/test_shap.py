@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 import gpuboost
 from gpuboost.backends import tuning
-from gpuboost.data.placement import on_host
+from gpuboost.data.tables.placement import on_host
 from tests.fitted import WITH_TREES, fit, raw_scores
 from tests.models import assert_same_bits, signal_table
 

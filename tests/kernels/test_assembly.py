@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from gpuboost.backends.cuda.launcher import PTX_FOLDER
+from gpuboost.backends.cuda.runtime.launcher import PTX_FOLDER
 from kernels import assembly
 
 NO_SPILLS = "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads; Used 64 registers"

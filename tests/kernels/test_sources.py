@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from gpuboost.backends.cuda.launcher import PTX_FOLDER
+from gpuboost.backends.cuda.runtime.launcher import PTX_FOLDER
 from kernels import sources
 
 MANIFEST = json.loads((PTX_FOLDER / "manifest.json").read_text())
@@ -20,7 +20,7 @@ def test_the_manifest_lists_each_ptx_file():
 
 
 @pytest.mark.parametrize(
-    "edited", ["kernels/splits.py", "gpuboost/formulas/gains.py", "gpuboost/backends/cuda/arguments.py"]
+    "edited", ["kernels/splits.py", "gpuboost/formulas/boosting/gains.py", "gpuboost/backends/cuda/arguments.py"]
 )
 def test_an_edit_changes_the_hash_and_a_move_does_not(tmp_path, monkeypatch, edited):
     before = sources.hash_sources()

@@ -8,7 +8,7 @@ from unittest import mock
 import numba
 import pytest
 
-from gpuboost.backends.cuda.launcher import PTX_FOLDER
+from gpuboost.backends.cuda.runtime.launcher import PTX_FOLDER
 
 
 @pytest.fixture

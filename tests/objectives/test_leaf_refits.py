@@ -9,7 +9,7 @@ from sklearn import clone
 from sklearn.metrics import mean_absolute_error, mean_pinball_loss
 
 import gpuboost
-from gpuboost.formulas import losses
+from gpuboost.formulas.boosting import losses
 from gpuboost.objectives import leaf_refits as minimisers
 from tests.models import assert_same_bits, assert_same_model, signal_table
 from tests.plain import plain_regressor

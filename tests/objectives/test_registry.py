@@ -9,7 +9,7 @@ from sklearn import metrics
 
 import gpuboost
 from gpuboost.data.labels import Labels
-from gpuboost.formulas import losses
+from gpuboost.formulas.boosting import losses
 from gpuboost.objectives.base import CUSTOM, OBJECTIVES, ObjectiveChoice
 from gpuboost.objectives.metrics import METRICS
 from tests.models import assert_same_bits, assert_same_model, signal_table

@@ -1,5 +1,5 @@
-from gpuboost.formulas.randomness import Purpose, key_for, random_bits
-from gpuboost.trees.keys import RoundKeys
+from gpuboost.boosting.sampling import RoundKeys
+from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_bits
 
 
 def test_keys_do_not_depend_on_the_order_of_asking():

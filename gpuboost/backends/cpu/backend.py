@@ -12,19 +12,19 @@ from scipy.sparse import csr_array
 from gpuboost.backends import tuning
 from gpuboost.backends.cpu import predict, shap
 from gpuboost.backends.cpu.binning import bin_rows, cut_features
-from gpuboost.backends.cpu.crew import Crew
-from gpuboost.backends.cpu.growth import CpuGrowth
-from gpuboost.backends.cpu.impurity import CpuImpurityGrowth
+from gpuboost.backends.cpu.eval_scores import CpuTally
+from gpuboost.backends.cpu.growth.boosting import CpuGrowth
+from gpuboost.backends.cpu.growth.impurity import CpuImpurityGrowth
+from gpuboost.backends.cpu.growth.thread_pool import Crew
 from gpuboost.backends.cpu.linear import CpuDescent
-from gpuboost.backends.cpu.matrix import view_matrix
-from gpuboost.backends.cpu.structs import Struct, aligned_zeros
-from gpuboost.backends.cpu.tally import CpuTally
+from gpuboost.backends.cpu.runtime.matrix import view_matrix
+from gpuboost.backends.cpu.runtime.structs import Struct, aligned_zeros
 from gpuboost.backends.layout import empty_columns, make_cut_table
 from gpuboost.backends.lists import take_listed_rows
 from gpuboost.backends.protocol import Bins, FeatureCuts, ImpurityProblem, Predictor, Problem
 from gpuboost.collective import ALONE, RowPartition
-from gpuboost.formulas.linear import LinearWork
-from gpuboost.formulas.shap import Explainer
+from gpuboost.formulas.boosting.linear import LinearWork
+from gpuboost.formulas.prediction.shap import Explainer
 
 Result = TypeVar("Result")
 

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from gpuboost.backends.cpu.intrinsics import pointer_to, scalar, stack_array
-from gpuboost.backends.cpu.matrix import MatrixView, read_rows, view_matrix
-from gpuboost.backends.cpu.structs import struct_at
+from gpuboost.backends.cpu.runtime.intrinsics import pointer_to, scalar, stack_array
+from gpuboost.backends.cpu.runtime.matrix import MatrixView, read_rows, view_matrix
+from gpuboost.backends.cpu.runtime.structs import struct_at
 from gpuboost.backends.protocol import FeatureCuts
-from gpuboost.formulas.compiling import entry_point, inlined
 from gpuboost.formulas.cuts import CutTable, SortedColumn, choose_cuts
-from gpuboost.formulas.pointers import Float64s, Int64s, advance, int64, retype
-from gpuboost.formulas.records import MISSING_BIN
+from gpuboost.formulas.layouts.records import MISSING_BIN
+from gpuboost.formulas.runtime.compiling import entry_point, inlined
+from gpuboost.formulas.runtime.pointers import Float64s, Int64s, advance, int64, retype
 
 _BLOCK = 256
 _GROUP = 8

@@ -1,18 +1,25 @@
-"""Coordinate descent on the CPU. A thread takes an output; `formulas/linear.py` has the method."""
+"""Coordinate descent on the CPU. A thread takes an output; `formulas/boosting/linear.py` has the method."""
 
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gpuboost.backends.cpu.gradients import fill_derivatives
-from gpuboost.backends.cpu.intrinsics import pointer_to, scalar, stack_array
-from gpuboost.backends.cpu.ranges import MapRanges
-from gpuboost.backends.cpu.structs import Struct, struct_at
-from gpuboost.formulas.compiling import entry_point, inlined
-from gpuboost.formulas.fixed_point import derivatives_of
-from gpuboost.formulas.linear import N_PARTIALS, LinearWork, TermColumns, TermSums, coefficient_step, intercept_step
-from gpuboost.formulas.pointers import Float32s, Float64s, advance
+from gpuboost.backends.cpu.growth.gradients import fill_derivatives
+from gpuboost.backends.cpu.runtime.intrinsics import pointer_to, scalar, stack_array
+from gpuboost.backends.cpu.runtime.structs import Struct, struct_at
+from gpuboost.backends.cpu.runtime.task_board import MapRanges
+from gpuboost.formulas.boosting.fixed_point import derivatives_of
+from gpuboost.formulas.boosting.linear import (
+    N_PARTIALS,
+    LinearWork,
+    TermColumns,
+    TermSums,
+    coefficient_step,
+    intercept_step,
+)
+from gpuboost.formulas.runtime.compiling import entry_point, inlined
+from gpuboost.formulas.runtime.pointers import Float32s, Float64s, advance
 
 _ALL_PARTIALS = 3 * N_PARTIALS
 

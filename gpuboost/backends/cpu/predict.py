@@ -3,14 +3,15 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from gpuboost.backends.cpu.intrinsics import pointer_to, scalar, stack_array
-from gpuboost.backends.cpu.matrix import MatrixView, read_rows
-from gpuboost.backends.cpu.structs import struct_at
-from gpuboost.formulas.compiling import entry_point, inlined
-from gpuboost.formulas.floats import exp
-from gpuboost.formulas.links import likeliest_class, write_probabilities
-from gpuboost.formulas.pointers import Bytes, Float64s, Record, advance, at, int64, retype
-from gpuboost.formulas.walks import Walker, has_level, level_bin
+from gpuboost.backends.cpu.runtime.intrinsics import pointer_to, scalar, stack_array
+from gpuboost.backends.cpu.runtime.matrix import MatrixView, read_rows
+from gpuboost.backends.cpu.runtime.structs import struct_at
+from gpuboost.formulas.layouts.records import has_level
+from gpuboost.formulas.prediction.links import likeliest_class, write_probabilities
+from gpuboost.formulas.prediction.walks import Walker, level_bin
+from gpuboost.formulas.runtime.compiling import entry_point, inlined
+from gpuboost.formulas.runtime.floats import exp
+from gpuboost.formulas.runtime.pointers import Bytes, Float64s, Record, advance, at, int64, retype
 
 BLOCK = 64
 _GROUP = 8  # rows whose nodes stay in registers; a last group is filled up with whatever the block held before

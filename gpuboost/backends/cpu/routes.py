@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cpu.intrinsics import pointer_to, scalar, stack_array
-from gpuboost.backends.cpu.ranges import MapRanges
-from gpuboost.backends.cpu.structs import Struct, struct_at
+from gpuboost.backends.cpu.runtime.intrinsics import pointer_to, scalar, stack_array
+from gpuboost.backends.cpu.runtime.structs import Struct, struct_at
+from gpuboost.backends.cpu.runtime.task_board import MapRanges
 from gpuboost.backends.protocol import Routing
-from gpuboost.formulas.columns import Columns, listed_bin, read_bin
-from gpuboost.formulas.compiling import entry_point, subroutine
-from gpuboost.formulas.pointers import Float64s, Int64s, Record, advance, at, int64
-from gpuboost.formulas.records import Routes
-from gpuboost.formulas.routes import follow_cut, follow_route
+from gpuboost.formulas.layouts.columns import Columns, listed_bin, read_bin
+from gpuboost.formulas.layouts.records import Routes
+from gpuboost.formulas.prediction.walks import follow_cut, follow_route
+from gpuboost.formulas.runtime.compiling import entry_point, subroutine
+from gpuboost.formulas.runtime.pointers import Float64s, Int64s, Record, advance, at, int64
 
 BLOCK = 128
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from gpuboost.backends.cpu.intrinsics import pointer_to
-from gpuboost.backends.cpu.matrix import MatrixView, read_rows
-from gpuboost.backends.cpu.structs import struct_at
-from gpuboost.formulas.compiling import entry_point
-from gpuboost.formulas.pointers import advance, int64
-from gpuboost.formulas.shap import Explainer, Sheet, explain_rows, start_sheet
-from gpuboost.formulas.walks import level_bin
+from gpuboost.backends.cpu.runtime.intrinsics import pointer_to
+from gpuboost.backends.cpu.runtime.matrix import MatrixView, read_rows
+from gpuboost.backends.cpu.runtime.structs import struct_at
+from gpuboost.formulas.prediction.shap import Explainer, Sheet, explain_rows, start_sheet
+from gpuboost.formulas.prediction.walks import level_bin
+from gpuboost.formulas.runtime.compiling import entry_point
+from gpuboost.formulas.runtime.pointers import advance, int64
 
 BLOCK = 256
 STRIDE = BLOCK + 8  # or the lines would all start in the same few cache sets

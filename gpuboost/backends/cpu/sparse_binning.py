@@ -5,14 +5,14 @@ from scipy.sparse import csc_array
 
 from gpuboost.backends import tuning
 from gpuboost.backends.cpu.binning import cut_sorted
-from gpuboost.backends.cpu.intrinsics import pointer_to
+from gpuboost.backends.cpu.runtime.intrinsics import pointer_to
 from gpuboost.backends.layout import make_cut_table
 from gpuboost.backends.protocol import Bins, FeatureCuts
-from gpuboost.formulas.columns import Lists
-from gpuboost.formulas.compiling import entry_point, inlined
 from gpuboost.formulas.cuts import CutTable, count_below
-from gpuboost.formulas.pointers import advance
-from gpuboost.formulas.records import MISSING_BIN
+from gpuboost.formulas.layouts.columns import Lists
+from gpuboost.formulas.layouts.records import MISSING_BIN
+from gpuboost.formulas.runtime.compiling import entry_point, inlined
+from gpuboost.formulas.runtime.pointers import advance
 
 
 class SparseBinner:

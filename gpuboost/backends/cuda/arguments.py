@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.formulas.pointers import Bytes, Int, Int32s, Int64s, Uint16s, Uint32s
-from gpuboost.formulas.records import MAX_LEVEL_BINS
+from gpuboost.formulas.layouts.records import MAX_LEVEL_BINS
+from gpuboost.formulas.runtime.pointers import Bytes, Int, Int32s, Int64s, Uint16s, Uint32s
 
 WARP = 32
 THREADS = 256  # in a block, wherever the number is not a setting

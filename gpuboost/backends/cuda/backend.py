@@ -5,19 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.backends.cuda import binning, predict, runtime, shap
-from gpuboost.backends.cuda.growth import CudaGrowth
-from gpuboost.backends.cuda.impurity import CudaImpurityGrowth
-from gpuboost.backends.cuda.launcher import Launcher
+from gpuboost.backends.cuda import binning, predict, shap
+from gpuboost.backends.cuda.eval_scores import CudaTally
+from gpuboost.backends.cuda.growth.boosting import CudaGrowth
+from gpuboost.backends.cuda.growth.impurity import CudaImpurityGrowth
 from gpuboost.backends.cuda.linear import CudaDescent
 from gpuboost.backends.cuda.matrix import copy_to_host
-from gpuboost.backends.cuda.memory import Arena, DevicePointer, download
-from gpuboost.backends.cuda.tally import CudaTally
+from gpuboost.backends.cuda.runtime import discovery
+from gpuboost.backends.cuda.runtime.launcher import Launcher
+from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, download
 from gpuboost.backends.lists import take_listed_rows
 from gpuboost.backends.protocol import Array, Bins, FeatureCuts, ImpurityProblem, Predictor, Problem
 from gpuboost.collective import ALONE, RowPartition
-from gpuboost.formulas.linear import LinearWork
-from gpuboost.formulas.shap import Explainer
+from gpuboost.formulas.boosting.linear import LinearWork
+from gpuboost.formulas.prediction.shap import Explainer
 
 
 class CudaBackend:
@@ -25,7 +26,7 @@ class CudaBackend:
 
     def __init__(self, index: int) -> None:
         self.name = f"cuda:{index}"
-        self._driver = runtime.open_driver(index)
+        self._driver = discovery.open_driver(index)
         self._launcher = Launcher(self._driver)
         self._arena = Arena(self._driver)
         self._clean_up = ExitStack()

@@ -6,9 +6,9 @@ import numpy as np
 
 from gpuboost.backends import tuning
 from gpuboost.backends.cuda.arguments import FEATURES_PER_THREAD, PREFIX_SHARED_BYTES, TILE_WIDTH, Matrix
-from gpuboost.backends.cuda.launcher import Launcher
 from gpuboost.backends.cuda.matrix import count_chunk_rows, place_in_chunks, place_whole
-from gpuboost.backends.cuda.memory import Arena, DevicePointer, Lease, download, require_memory
+from gpuboost.backends.cuda.runtime.launcher import Launcher
+from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, Lease, download, require_memory
 from gpuboost.backends.layout import make_cut_table
 from gpuboost.backends.protocol import Array, Bins, FeatureCuts
 from gpuboost.formulas.cuts import SortedColumn

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from gpuboost.backends.cuda.launcher import Launcher
-from gpuboost.backends.cuda.memory import Arena, DevicePointer, download, require_memory
-from gpuboost.backends.cuda.watchdog import split_work
+from gpuboost.backends.cuda.runtime.launcher import Launcher
+from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, download, require_memory
+from gpuboost.backends.cuda.runtime.watchdog import split_work
 from gpuboost.backends.layout import count_bytes
-from gpuboost.formulas.linear import N_PARTIALS, LinearWork
+from gpuboost.formulas.boosting.linear import N_PARTIALS, LinearWork
 
 # In steps down a tree on a whole GPU. Here one multiprocessor does the work, and waits at a dozen barriers a term.
 _WORK_PER_VALUE, _WORK_PER_TERM = 2.0**6, 2.0**17

@@ -6,9 +6,9 @@ import numpy as np
 
 from gpuboost.backends import tuning
 from gpuboost.backends.cuda.arguments import ELEMENT_TYPES, Matrix
-from gpuboost.backends.cuda.driver import ArrayView, Driver
-from gpuboost.backends.cuda.launcher import Launcher
-from gpuboost.backends.cuda.memory import Arena, DevicePointer, download, null
+from gpuboost.backends.cuda.runtime.driver import ArrayView, Driver
+from gpuboost.backends.cuda.runtime.launcher import Launcher
+from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, download, null
 from gpuboost.backends.protocol import Array
 
 

@@ -6,13 +6,13 @@ import numpy as np
 
 from gpuboost.backends import tuning
 from gpuboost.backends.cuda.arguments import THREADS
-from gpuboost.backends.cuda.driver import ArrayView
-from gpuboost.backends.cuda.launcher import Launcher
 from gpuboost.backends.cuda.matrix import count_chunk_rows, describe, place_in_chunks
-from gpuboost.backends.cuda.memory import Arena, DevicePointer, download
-from gpuboost.backends.cuda.watchdog import split_trees
+from gpuboost.backends.cuda.runtime.driver import ArrayView
+from gpuboost.backends.cuda.runtime.launcher import Launcher
+from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, download
+from gpuboost.backends.cuda.runtime.watchdog import split_trees
 from gpuboost.backends.protocol import Array
-from gpuboost.formulas.walks import Walker
+from gpuboost.formulas.prediction.walks import Walker
 
 _FLOAT64 = np.dtype(np.float64)
 

@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from gpuboost.backends.cuda.launcher import Launcher
-from gpuboost.backends.cuda.memory import Arena, DevicePointer, Room
-from gpuboost.backends.cuda.watchdog import split_trees
+from gpuboost.backends.cuda.runtime.launcher import Launcher
+from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, Room
+from gpuboost.backends.cuda.runtime.watchdog import split_trees
 from gpuboost.backends.layout import columns_of
 from gpuboost.backends.protocol import Bins, Routing
-from gpuboost.formulas.columns import Columns
-from gpuboost.formulas.records import ROUTE
-from gpuboost.formulas.walks import WALK
+from gpuboost.formulas.layouts.columns import Columns
+from gpuboost.formulas.layouts.records import ROUTE, WALK
 
 
 def place_columns(arena: Arena, bins: Bins) -> Columns:

@@ -6,11 +6,11 @@ import numpy as np
 
 from gpuboost.backends import tuning
 from gpuboost.backends.cuda.arguments import THREADS
-from gpuboost.backends.cuda.launcher import Launcher
 from gpuboost.backends.cuda.matrix import count_chunk_rows, place_in_chunks
-from gpuboost.backends.cuda.memory import Arena, DevicePointer
+from gpuboost.backends.cuda.runtime.launcher import Launcher
+from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer
 from gpuboost.backends.protocol import Array
-from gpuboost.formulas.shap import Cursor, Explainer
+from gpuboost.formulas.prediction.shap import Cursor, Explainer
 
 _WORK_PER_POINT = 4  # of an edge and a row, in steps down a tree
 _LEAST_CHARGED_ROWS = 1 << 14  # fewer take no less time, as each thread then waits for its own memory

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from gpuboost.backends.cuda.launcher import Launcher
-from gpuboost.backends.cuda.stepping import CudaStepping
+from gpuboost.backends.cuda.growth.stepping import CudaStepping
+from gpuboost.backends.cuda.runtime.launcher import Launcher
 
 
 @dataclass

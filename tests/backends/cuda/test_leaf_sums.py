@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from gpuboost.backends import tuning
-from gpuboost.backends.cuda.workspace import count_walk_bytes
-from gpuboost.formulas.records import MISSING_UNSEEN, NONE
+from gpuboost.backends.cuda.growth.workspace import count_walk_bytes
+from gpuboost.formulas.layouts.records import MISSING_UNSEEN, NONE
 from tests.models import assert_gpu_equals_cpu, signal_table
 from tests.plain import plain_classifier, plain_regressor
 
@@ -79,7 +79,7 @@ def test_a_batch_with_more_nodes_than_shared_memory_holds_is_summed_node_by_node
     assert sizes[0] < sizes[-1]
     for room, n_walked in [(sizes[0] - 1, 0), (sizes[0], sizes.count(sizes[0])), (sizes[-1], 4)]:
         with emulated_gpu() as gpu, pytest.MonkeyPatch.context() as patch:
-            patch.setattr("gpuboost.backends.cuda.workspace.MAX_WALKED_NODES", room)
+            patch.setattr("gpuboost.backends.cuda.growth.workspace.MAX_WALKED_NODES", room)
             assert_gpu_equals_cpu(model, X, y)
         written = [gpu.counters.kernels[name].global_bytes_written for name in ("walk_to_leaves", "sum_leaves")]
         assert seen.plan.max_walked_nodes == room

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from gpuboost.backends.cuda.arguments import ELEMENT_TYPES
-from gpuboost.backends.cuda.driver import ArrayView
 from gpuboost.backends.cuda.matrix import describe
+from gpuboost.backends.cuda.runtime.driver import ArrayView
 from tests.backends.stepping import backend_for
 from tests.models import assert_same_bits
 

@@ -14,7 +14,7 @@ from benchmarks.gpu_check import cases, fits, shared_atomics, suite
 from benchmarks.gpu_check.check import Check
 from benchmarks.settings import Settings
 from benchmarks.workloads import Workload
-from gpuboost.backends.cuda import runtime
+from gpuboost.backends.cuda.runtime import discovery
 
 TINY = Workload("tiny", functools.partial(datasets.binary, columns=5), 200, 50, Settings("binary", 2, 2))
 CHOICES = {setting: values for case in cases.list_cases() for setting, values in case.choices.items()}
@@ -55,7 +55,7 @@ def run(emulator, cupy_cache, tmp_path):
 
 
 def test_it_fails_with_no_gpu(monkeypatch, capsys):
-    monkeypatch.setattr(runtime, "probe", lambda: runtime.GpuProbe(0, "No driver."))
+    monkeypatch.setattr(discovery, "probe", lambda: discovery.GpuProbe(0, "No driver."))
     monkeypatch.setattr(sys, "argv", ["gpu_check"])
     for name in ("CUPY_CACHE_DIR", "CUPY_CACHE_IN_MEMORY"):
         monkeypatch.setenv(name, "")
@@ -90,7 +90,7 @@ def test_only_the_sanitizer_may_run_out_of_time(run, monkeypatch):
 
 
 def test_an_error_fails_the_check_but_later_stages_run(run, monkeypatch):
-    monkeypatch.setattr(runtime, "open_driver", lambda index: 1 / 0)
+    monkeypatch.setattr(discovery, "open_driver", lambda index: 1 / 0)
     monkeypatch.setattr(shutil, "which", lambda name: None)
     results = run("smoke", "sanitizer")
     assert results["failures"] == ["smoke: ZeroDivisionError('division by zero')"]

@@ -1,0 +1,86 @@
+"""Keeping a table's scores up to date with a fit, and summing a loss over it."""
+
+from functools import partial
+
+import numpy as np
+
+from gpuboost.backends.cpu.routes import RouteAdder
+from gpuboost.backends.cpu.runtime.structs import Struct, struct_at
+from gpuboost.backends.cpu.runtime.task_board import MapRanges
+from gpuboost.backends.layout import describe_watched
+from gpuboost.backends.protocol import Bins, Routing
+from gpuboost.collective import RowPartition
+from gpuboost.formulas.boosting.losses import logistic_loss
+from gpuboost.formulas.boosting.metrics import LOG_LOSS, RowLoss, Watched, loss_scale, row_loss, unscale_losses
+from gpuboost.formulas.runtime.compiling import entry_point
+from gpuboost.formulas.runtime.floats import bits_of, round_to_int
+
+
+class CpuTally:
+    def __init__(
+        self,
+        map_ranges: MapRanges,
+        bins: Bins,
+        scores: np.ndarray,
+        targets: np.ndarray,
+        weights: np.ndarray | None,
+        parameters: tuple[float, ...],
+        row_partition: RowPartition,
+    ) -> None:
+        self._row_partition = row_partition
+        self._n_rows, self._map_ranges = bins.n_rows, map_ranges
+        self._watched = describe_watched(bins, scores.copy(), targets, weights, parameters, row_partition)._replace(
+            losses=np.empty(bins.n_rows)
+        )
+        self._struct = Struct(self._watched)
+        self._adder = RouteAdder(map_ranges, self._watched.columns, self._watched.scores)
+
+    def add_trees(self, routing: Routing) -> None:
+        self._adder.add_trees(routing)
+
+    def sum_losses(self, loss: RowLoss) -> float:
+        find = partial(_find_losses, self._struct.address, *loss._replace(has_log_link=int(loss.has_log_link)))
+        top_bits = max(self._map_ranges(find, self._n_rows, self._watched.n_outputs))
+        if self._row_partition.collective is None:
+            return _sum_losses(self._struct.address, top_bits)[1]
+        top_bits = max(self._row_partition.gather(top_bits))
+        total = sum(self._row_partition.gather(_sum_losses(self._struct.address, top_bits)[0]))
+        return float(unscale_losses(total, top_bits, self._watched.sum_bits))
+
+    def write_scores(self, scores: np.ndarray) -> None:
+        self._watched.scores[:] = scores
+
+    def read_scores(self) -> np.ndarray:
+        return self._watched.scores.copy()
+
+
+@entry_point
+def _find_losses(
+    address: int, code: int, has_log_link: int, factor: float, loss_code: int, output: int, start: int, stop: int
+) -> int:
+    """Returns the bits of the largest."""
+    watched, loss = struct_at(address, Watched), RowLoss(code, has_log_link, factor, loss_code, output)
+    losses, scores, targets, weights = watched.losses, watched.scores, watched.targets, watched.weights
+    if loss.code == LOG_LOSS and watched.n_outputs == 1:  # the commonest, in a loop that vectorises
+        for row in range(start, stop):
+            losses[row] = logistic_loss(scores[row], targets[row]).value
+    else:
+        for row in range(start, stop):
+            losses[row] = row_loss(watched, loss, row)
+    if watched.has_weights:
+        for row in range(start, stop):
+            losses[row] = losses[row] * weights[row] if weights[row] > 0.0 else 0.0
+    top_bits = 0
+    for row in range(start, stop):
+        top_bits = max(top_bits, bits_of(abs(losses[row])))
+    return top_bits
+
+
+@entry_point
+def _sum_losses(address: int, top_bits: int) -> tuple[int, float]:
+    """In fixed point, and as a float."""
+    watched = struct_at(address, Watched)
+    losses, scale, total = watched.losses, loss_scale(top_bits, watched.sum_bits), 0
+    for row in range(watched.columns.n_rows):
+        total += round_to_int(losses[row] * scale)
+    return total, unscale_losses(total, top_bits, watched.sum_bits)

@@ -1,0 +1,159 @@
+"""A boosting fit's memory on the CPU."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+
+import numpy as np
+
+from gpuboost.backends import tuning
+from gpuboost.backends.cpu.growth import residuals
+from gpuboost.backends.cpu.growth.histograms import build_histogram
+from gpuboost.backends.cpu.growth.needed_bytes import count_rows_worth_subtracting
+from gpuboost.backends.cpu.growth.scans import scan_feature
+from gpuboost.backends.cpu.growth.scratch import FILL_TILES, make_scratch
+from gpuboost.backends.cpu.growth.sparse_tiles import NO_SPARSE_SCRATCH, make_sparse_scratch, plan_sparse_tiles
+from gpuboost.backends.cpu.growth.stepping import CpuStepping
+from gpuboost.backends.cpu.growth.steps import Fit, list_stages, task_addresses
+from gpuboost.backends.cpu.growth.thread_pool import Crew
+from gpuboost.backends.cpu.growth.tiles import plan_tiles
+from gpuboost.backends.cpu.routes import RouteAdder
+from gpuboost.backends.cpu.runtime.structs import address_of, aligned_zeros
+from gpuboost.backends.cpu.runtime.task_board import MapRanges
+from gpuboost.backends.layout import blank, choice_of, columns_of, places_of, plan_layout
+from gpuboost.backends.protocol import Bins, Problem, Routing
+from gpuboost.formulas.boosting.gradient_sampling import N_BUCKETS, Cutoff
+from gpuboost.formulas.boosting.residuals import Probe
+from gpuboost.formulas.cart.impurity import Search
+from gpuboost.formulas.layouts.records import NODE, NONE, ORDER, PROGRESS, ROUTE, SPLIT, SPREAD, TREE, WALK
+from gpuboost.formulas.layouts.workspace import Workspace
+
+
+class CpuGrowth(CpuStepping):
+    def __init__(self, bins: Bins, problem: Problem, crew: Crew, map_ranges: MapRanges, n_threads: int) -> None:
+        if bins.is_sparse:
+            # Its histograms can dwarf the table, and a node with none of its own loses little.
+            layout = plan_layout(bins, problem, 0, tuning.current.pool_bytes // 4)
+            tiles = plan_sparse_tiles(bins, n_threads)
+            sparse = make_sparse_scratch(bins, layout, tiles, n_threads)
+        else:
+            # Classes share a batch only while that saves waits; beyond the caches it would just cost memory.
+            layout = plan_layout(bins, problem, tuning.current.batch_bytes // 16, tuning.current.pool_bytes)
+            tiles, sparse = plan_tiles(bins), NO_SPARSE_SCRATCH
+        n_rows, n_outputs, n_trees = bins.n_rows, layout.sizes.n_outputs, layout.trees_per_batch
+        self.trees_per_batch, choice, width = n_trees, choice_of(bins, problem), problem.leaf_width
+        n_routes = layout.max_nodes if problem.sampling.skips_rows else 0
+        functions = 0 if bins.is_sparse else address_of(build_histogram), address_of(scan_feature) if width == 1 else 0
+        scratch = make_scratch(bins, layout, tiles, n_threads, functions)
+        if not (bins.is_sparse or problem.sampling.is_shared):
+            scratch = scratch._replace(min_subtracted_rows=count_rows_worth_subtracting(choice, layout, tiles))
+        work = Workspace(
+            sizes=layout.sizes,
+            rules=problem.rules,
+            precision=layout.precision,
+            loss=problem.loss,
+            sampling=problem.sampling,
+            choice=choice._replace(features=choice.features.copy(), places=choice.places.copy()),
+            columns=columns_of(bins),
+            bin_offsets=bins.bin_offsets,
+            is_categorical=bins.is_categorical,
+            scores=np.repeat(problem.base_scores, n_rows)
+            if problem.start_scores is None
+            else problem.start_scores.flatten(),
+            derivatives=aligned_zeros(2 * n_outputs * n_rows, np.float32),
+            spreads=aligned_zeros(n_outputs, SPREAD),
+            order=aligned_zeros(1, ORDER),
+            leaf_values=aligned_zeros(layout.max_nodes * width, np.float64).reshape(-1, width),
+            walks=aligned_zeros(n_trees, WALK),
+            routes=aligned_zeros(n_routes, ROUTE),
+            route_values=aligned_zeros(n_routes * width, np.float64).reshape(-1, width),
+            progress=aligned_zeros(1, PROGRESS),
+            trees=aligned_zeros(n_trees * width, TREE),
+            nodes=aligned_zeros(layout.max_nodes, NODE),
+            vector_sums=np.zeros((layout.max_nodes if width > 1 else 0, width, 2), np.int64),
+            entries=aligned_zeros(n_trees * n_rows, np.int64),
+            leaf_of_row=aligned_zeros(n_trees * n_rows, np.int32),
+            candidates=aligned_zeros(layout.sizes.n_candidates, SPLIT),
+        )
+        self._kind = bins.is_sparse, width > 1, bool(problem.sampling.is_shared)
+        super().__init__(Fit(work, scratch, sparse, blank(Search), task_addresses(*self._kind)), crew)
+        self._map_ranges = map_ranges
+        self._walk_bytes, self._route_bytes = self.work.walks.view(np.uint8).data, self.work.routes.view(np.uint8).data
+        if tiles.cells.size and not bins.is_by_row:
+            self.run((FILL_TILES,))
+
+    def set_leaf_values(self, values: np.ndarray) -> None:
+        self.work.leaf_values[: len(values)] = values
+
+    def set_routing(self, routing: Routing) -> None:
+        # As bytes, which numpy copies far faster than records.
+        self._walk_bytes[: routing.walks.nbytes] = routing.walks.tobytes()
+        self._route_bytes[: routing.routes.nbytes] = routing.routes.tobytes()
+        self.work.route_values[: len(routing.values)] = routing.values
+
+    def add_trees(self, routing: Routing) -> None:
+        self._crew.dismiss()
+        self._adder.add_trees(routing)
+
+    @cached_property
+    def _adder(self) -> RouteAdder:
+        return RouteAdder(
+            self._map_ranges,
+            self.work.columns,
+            self.work.scores.reshape(self.work.sizes.n_outputs, self.work.sizes.n_rows),
+        )
+
+    def set_features(self, features: np.ndarray) -> None:
+        self.work.choice.places[:] = places_of(features, self.work.sizes.n_features)
+
+    def set_derivatives(self, derivatives: np.ndarray) -> None:
+        self.work.derivatives[:] = derivatives.reshape(-1)
+
+    def count_gradient_sizes(self) -> np.ndarray:
+        return self._sum_over_rows(
+            residuals.count_sizes, (self.work.sizes.n_outputs // self.work.sizes.leaf_width, N_BUCKETS)
+        )
+
+    def resample(self, cutoff: Cutoff) -> None:
+        self._map_rows(partial(residuals.resample_rows, self._packed.address, cutoff[:]))
+
+    def probe_leaves(self, probe: Probe, n_sums: int) -> np.ndarray:
+        arguments = (probe[:3], probe.leaf_of_node, probe.guesses)
+        return self._sum_over_rows(residuals.probe_rows, (probe.guesses.size, n_sums), *arguments)
+
+    def _sum_over_rows(self, kernel: Callable[..., None], shape: tuple[int, int], *arguments: object) -> np.ndarray:
+        def sum_range(start: int, stop: int) -> np.ndarray:
+            sums = np.zeros(shape, np.int64)
+            kernel(self._packed.address, *arguments, sums, start, stop)
+            return sums
+
+        first, *rest = self._map_rows(sum_range)
+        return sum(rest, first)
+
+    def _map_rows(self, task: Callable[[int, int], object]) -> list:
+        self._crew.dismiss()  # spinning helpers would hold the threads that this needs
+        return self._map_ranges(task, self.work.sizes.n_rows, 2 * self.trees_per_batch)
+
+    def read_scores(self) -> np.ndarray:
+        return self.work.scores.reshape(self.work.sizes.n_outputs, self.work.sizes.n_rows).copy()
+
+    def exchange_spreads(self, outputs: range, combine: Callable[[np.ndarray], np.ndarray]) -> None:
+        self.work.spreads[outputs] = combine(self.work.spreads[outputs])
+
+    def exchange_histograms(self, slots: np.ndarray, combine: Callable[[np.ndarray], np.ndarray]) -> None:
+        # What a slot holds for features that this round does not use is stale, and must not grow with each sum.
+        sizes, is_used = self.work.sizes, self.work.choice.places != NONE
+        if not is_used.all():
+            is_wanted = np.tile(np.repeat(is_used, sizes.n_lanes * np.diff(self.work.bin_offsets)), sizes.leaf_width)
+            self._slots[slots] *= is_wanted
+        self._slots[slots] = combine(self._slots[slots])
+
+    @cached_property
+    def _slots(self) -> np.ndarray:
+        sizes = self.work.sizes
+        return self.scratch.pool.reshape(-1, sizes.leaf_width * sizes.n_lanes * sizes.n_bins)
+
+    def restart_level(self, nodes: np.ndarray, first: int, emptied_slots: np.ndarray) -> None:
+        """`read_trees` gave out the table itself, and a slot is overwritten when it is built."""
+
+    def _list_stages(self, steps: tuple[int, ...]) -> np.ndarray:
+        return list_stages(steps, *self._kind)

@@ -1,0 +1,215 @@
+"""Histograms of one node over one tile of features.
+
+Rows are added to integer accumulators that stay in the core's cache; `flush.py` gives their layout.
+"""
+
+import numpy as np
+
+from gpuboost.backends.cpu.growth.flush import BYTE_CELLS, COUNT_BITS, flush
+from gpuboost.backends.cpu.growth.needed_bytes import usable_bytes
+from gpuboost.backends.cpu.growth.scratch import (
+    PARTIALS_PER_THREAD,
+    Scratch,
+    range_of,
+)
+from gpuboost.backends.cpu.growth.tiles import MAX_TILE_WIDTH, tile_bytes
+from gpuboost.backends.cpu.runtime.intrinsics import add_pair, call_address, prefetch, scalar, stack_array
+from gpuboost.formulas.boosting.fixed_point import coarse_steps, component_entry, derivatives_of, entry_row, exact_steps
+from gpuboost.formulas.layouts.records import N_LANES, NONE
+from gpuboost.formulas.layouts.workspace import Workspace
+from gpuboost.formulas.nodes import count_families, family_members
+from gpuboost.formulas.runtime.compiling import inlined, subroutine
+from gpuboost.formulas.runtime.pointers import Bytes, Float64s, Int64s, advance, at, int64, retype
+
+_BATCH = 1024  # entries collected from the shards, so that prefetching does not stop at each shard's end
+_AHEAD = 24  # rows
+_PADDED_BATCH, _PAIRS_SIZE = _BATCH + _AHEAD, 2 * _BATCH
+
+
+@subroutine
+def _add_packed(cells: Int64s, tile: Bytes, stride: int, n_words: int, entries: Int64s, count: int) -> None:
+    for index in range(count):
+        prefetch(tile, entry_row(entries[index + _AHEAD]) * stride)
+        entry = entries[index]
+        gradient, hessian = coarse_steps(entry)
+        amount, bins = (gradient << 32) + hessian, advance(tile, entry_row(entry) * stride)
+        for word in range(MAX_TILE_WIDTH // 4):  # a constant, so that the loop unrolls
+            if word < n_words:
+                for byte in range(4 * word, 4 * word + 4):
+                    cells[byte * BYTE_CELLS + bins[byte]] += amount
+
+
+@subroutine
+def _add_pairs(
+    cells: Int64s, tile: Bytes, stride: int, n_words: int, entries: Int64s, pairs: Int64s, count: int
+) -> None:
+    for index in range(count):
+        prefetch(tile, entry_row(entries[index + _AHEAD]) * stride)
+        gradient, rest = pairs[2 * index], pairs[2 * index + 1]
+        bins = advance(tile, entry_row(entries[index]) * stride)
+        for word in range(MAX_TILE_WIDTH // 4):
+            if word < n_words:
+                for byte in range(4 * word, 4 * word + 4):
+                    add_pair(advance(cells, 2 * byte * BYTE_CELLS), bins[byte], gradient, rest)
+
+
+@subroutine
+def _add_chosen(
+    cells: Int64s,
+    tile: Bytes,
+    stride: int,
+    chosen: tuple[Int64s, int],
+    entries: Int64s,
+    pairs: Int64s,
+    count: int,
+    packs: bool,
+) -> None:
+    """Only the chosen bytes, when columns are sampled. It costs a little more a byte than the unrolled loops."""
+    chosen_bytes, n_chosen = chosen
+    for index in range(count):
+        prefetch(tile, entry_row(entries[index + _AHEAD]) * stride)
+        bins = advance(tile, entry_row(entries[index]) * stride)
+        if packs:
+            gradient, hessian = coarse_steps(entries[index])
+            for position in range(n_chosen):
+                byte = chosen_bytes[position]
+                cells[byte * BYTE_CELLS + bins[byte]] += (gradient << 32) + hessian
+        else:
+            gradient, rest = pairs[2 * index], pairs[2 * index + 1]
+            for position in range(n_chosen):
+                byte = chosen_bytes[position]
+                add_pair(cells, byte * BYTE_CELLS + bins[byte], gradient, rest)
+
+
+@inlined
+def _packs_cells(work: Workspace, tree: int) -> bool:
+    return not (at(work.trees, tree).is_fine or work.sizes.n_lanes == N_LANES or work.columns.has_wide_bins)
+
+
+@subroutine
+def _add_batch(
+    work: Workspace,
+    scratch: Scratch,
+    cells: Int64s,
+    tree: int,
+    component: int,
+    tile: int,
+    wanted: int,
+    entries: Int64s,
+    count: int,
+) -> None:
+    n_rows, stride = work.sizes.n_rows, scratch.tiles.stride
+    first, last = tile_bytes(scratch.tiles, tile)
+    bins, n_words = advance(scratch.tiles.cells, tile * scratch.tiles.tile_stride), (last - first + 3) >> 2
+    chosen_bytes, n_chosen = stack_array(MAX_TILE_WIDTH, np.int64), 0
+    for byte in range(last - first):
+        chosen_bytes[n_chosen] = byte
+        n_chosen += wanted >> byte & 1
+    for index in range(_AHEAD):
+        entries[count + index] = entries[count - 1]
+        prefetch(bins, entry_row(entries[index]) * stride)
+
+    pairs, scales, packs = stack_array(_PAIRS_SIZE, np.int64), at(work.trees, tree), _packs_cells(work, tree)
+    if component and not scales.is_fine:
+        for index in range(count):
+            entries[index] = component_entry(work, tree, component, scalar(entry_row(entries[index])))
+    if scales.is_fine:
+        derivatives = derivatives_of(work, at(work.progress, 0).first_output + tree + component)
+        gradient_scale, hessian_scale = scales.gradient_scale, scales.hessian_scale
+        for index in range(count):
+            gradient, hessian = exact_steps(
+                derivatives, scalar(entry_row(entries[index])), gradient_scale, hessian_scale
+            )
+            pairs[2 * index], pairs[2 * index + 1] = gradient, (hessian << COUNT_BITS) + (hessian > 0)
+    elif not packs:
+        for index in range(count):
+            gradient, hessian = coarse_steps(entries[index])
+            pairs[2 * index], pairs[2 * index + 1] = gradient, (hessian << COUNT_BITS) + (hessian > 0)
+    if work.columns.has_wide_bins:
+        column = advance(retype(work.columns.bins, np.uint16), first * n_rows)
+        for index in range(count):
+            add_pair(cells, column[entry_row(entries[index])], pairs[2 * index], pairs[2 * index + 1])
+    elif n_chosen < last - first:
+        _add_chosen(cells, bins, stride, (chosen_bytes, n_chosen), entries, pairs, count, packs)
+    elif packs:
+        _add_packed(cells, bins, stride, n_words, entries, count)
+    else:
+        _add_pairs(cells, bins, stride, n_words, entries, pairs, count)
+
+
+def build_histogram(
+    work: Workspace,
+    scratch: Scratch,
+    thread: int,
+    node: int,
+    component: int,
+    tile: int,
+    wanted: int,
+    first_shard: int,
+    stop_shard: int,
+    sums: Float64s,
+) -> None:
+    """Fill the wanted bytes' `sums` from the node's rows in a range of shards. Called by its address in the scratch."""
+    if not wanted:
+        return
+    tree, flush_rows = int64(at(work.nodes, node).tree), work.sizes.flush_rows
+    cells = advance(scratch.accumulators, thread * scratch.accumulator_size)
+    entries, batch = advance(work.entries, tree * work.sizes.n_rows), stack_array(_PADDED_BATCH, np.int64)
+    shard, position, stop = first_shard, 0, 0
+    n_unflushed, n_flushes, is_done = 0, 0, False
+    while not is_done:
+        n_collected, room = 0, min(_BATCH, flush_rows - n_unflushed)
+        while n_collected < room and not is_done:
+            count = min(stop - position, room - n_collected)
+            for index in range(count):
+                batch[n_collected + index] = entries[position + index]
+            n_collected, position = n_collected + count, position + count
+            if position == stop:
+                is_done = shard == stop_shard
+                if not is_done:
+                    bounds = range_of(scratch, shard, node)
+                    shard, position, stop = shard + 1, bounds[0], bounds[1]
+        if n_collected:
+            _add_batch(work, scratch, cells, tree, component, tile, wanted, batch, n_collected)
+        n_unflushed += n_collected
+        if is_done or n_unflushed == flush_rows:
+            flush(work, scratch.tiles, tile, wanted, cells, 1 if _packs_cells(work, tree) else 2, sums, n_flushes > 0)
+            n_unflushed, n_flushes = 0, n_flushes + 1
+
+
+@subroutine
+def plan_partials(work: Workspace, scratch: Scratch) -> int:
+    """Divide the nodes too large for one task among several, by shard. Returns the number of these tasks.
+
+    Other nodes are built by the task that scans them, while their sums are still in its cache.
+    """
+    progress = at(work.progress, 0)
+    n_families, n_built_rows, n_partials = count_families(progress), 0, 0
+    for family in range(n_families):
+        n_built_rows += at(work.nodes, family_members(work, progress.level_start, family)[0]).n_rows
+    task_rows = n_built_rows * scratch.tiles.n_tiles // (PARTIALS_PER_THREAD * scratch.n_threads) + 1
+    for family in range(n_families):
+        n_rows = at(work.nodes, family_members(work, progress.level_start, family)[0]).n_rows
+        count = min(n_rows // max(task_rows, scratch.min_partial_rows), scratch.n_shards)
+        count = count if count > 1 and scratch.n_threads > 1 else 0
+        scratch.family_partials[2 * family], scratch.family_partials[2 * family + 1] = n_partials, count
+        for _ in range(count * scratch.tiles.n_tiles):
+            scratch.partial_families[n_partials] = family
+            n_partials += 1
+    return n_partials
+
+
+@subroutine
+def build_partial(work: Workspace, scratch: Scratch, thread: int, partial: int) -> None:
+    family = int64(scratch.partial_families[partial])
+    first, count = scratch.family_partials[2 * family], scratch.family_partials[2 * family + 1]
+    tile, part = (partial - first) // count, (partial - first) % count
+    first_shard, stop_shard = part * scratch.n_shards // count, (part + 1) * scratch.n_shards // count
+    node = family_members(work, at(work.progress, 0).level_start, family)[0]
+    wanted = usable_bytes(work, scratch.tiles, tile, int64(NONE))
+    for component in range(work.sizes.leaf_width):
+        sums = advance(scratch.partials, (partial * work.sizes.leaf_width + component) * scratch.tile_sums)
+        call_address(
+            scratch.build_histogram,
+            (work, scratch, thread, node, component, tile, wanted, first_shard, stop_shard, sums),
+        )

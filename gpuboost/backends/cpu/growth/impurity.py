@@ -1,0 +1,167 @@
+"""Growing trees by impurity on the CPU. The search is in `formulas/`, and a thread is its team."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gpuboost.backends.cpu.growth.leaves import label_all_rows
+from gpuboost.backends.cpu.growth.partition import partition_shard
+from gpuboost.backends.cpu.growth.scratch import (
+    CHOOSE_SPLITS,
+    FIND_SURROGATES,
+    LABEL_ROWS,
+    N_STAGES,
+    SEARCH_NODES,
+    Scratch,
+    range_of,
+)
+from gpuboost.backends.cpu.growth.sparse_tiles import NO_SPARSE_SCRATCH
+from gpuboost.backends.cpu.growth.stepping import CpuStepping
+from gpuboost.backends.cpu.growth.steps import Fit
+from gpuboost.backends.cpu.growth.thread_pool import Crew
+from gpuboost.backends.cpu.growth.tiles import Tiles
+from gpuboost.backends.cpu.runtime.structs import address_of, aligned_zeros, struct_at
+from gpuboost.backends.cpu.runtime.task_board import BOARD_SIZE
+from gpuboost.backends.layout import blank, columns_of, plan_impurity_layout
+from gpuboost.backends.protocol import Bins, ImpurityProblem, Step
+from gpuboost.formulas.cart.impurity import FIRST_VALUE, GINI, SQUARED_ERROR, TREE_LIMITS, Search, Targets
+from gpuboost.formulas.cart.node_histograms import Rows, room_of
+from gpuboost.formulas.cart.splits import choose_split, search_node
+from gpuboost.formulas.cart.surrogates import route_by_surrogates
+from gpuboost.formulas.layouts.records import NODE, NONE, ORDER, PROGRESS, SPLIT, SPREAD, TREE
+from gpuboost.formulas.layouts.workspace import Workspace
+from gpuboost.formulas.nodes import count_groups, family_members
+from gpuboost.formulas.runtime.compiling import inlined
+from gpuboost.formulas.runtime.pointers import advance, at, int64
+
+_START_TREES, _PARTITION = int(Step.START_TREES), int(Step.PARTITION)
+_GROUPS_PER_THREAD = 2
+
+
+class CpuImpurityGrowth(CpuStepping):
+    """One tree at a time, whose rows are one shard. Threads share only the search."""
+
+    trees_per_batch = 1
+
+    def __init__(self, bins: Bins, problem: ImpurityProblem, crew: Crew, n_threads: int) -> None:
+        layout, search = plan_impurity_layout(bins, problem, 0)
+        self._search = search._replace(
+            targets=search.targets._replace(weights=search.targets.weights.copy()),
+            max_groups=min(search.n_drawn_features, _GROUPS_PER_THREAD * n_threads if n_threads > 1 else 1),
+            rooms=aligned_zeros(n_threads * search.room_size, np.int64),
+            limits=aligned_zeros(1, TREE_LIMITS),
+            ranked_splits=aligned_zeros(layout.max_nodes * (search.n_ranks + 1) if search.n_ranks else 0, SPLIT),
+        )
+        work = blank(Workspace)._replace(
+            sizes=layout.sizes,
+            columns=columns_of(bins),
+            bin_offsets=bins.bin_offsets,
+            is_categorical=bins.is_categorical,
+            spreads=aligned_zeros(1, SPREAD),
+            order=aligned_zeros(1, ORDER),
+            progress=aligned_zeros(1, PROGRESS),
+            trees=aligned_zeros(1, TREE),
+            nodes=aligned_zeros(layout.max_nodes, NODE),
+            vector_sums=np.empty((0, 1, 2), np.int64),
+            entries=aligned_zeros(bins.n_rows, np.int64),
+            leaf_of_row=aligned_zeros(bins.n_rows, np.int32),
+            candidates=aligned_zeros(layout.sizes.n_candidates, SPLIT),
+        )
+        scratch = blank(Scratch)._replace(
+            n_threads=n_threads,
+            n_shards=1,
+            shard_rows=bins.n_rows,
+            max_nodes=layout.max_nodes,
+            board=aligned_zeros(BOARD_SIZE, np.int64),
+            tiles=blank(Tiles)._replace(n_tiles=self._search.max_groups),
+            ranges=aligned_zeros(2 * layout.max_nodes, np.int32),
+            spare_entries=aligned_zeros(bins.n_rows, np.int64),
+        )
+        tasks = np.full(N_STAGES, address_of(_serial_task), np.int64)
+        tasks[SEARCH_NODES] = address_of(_choose_search(search.targets))
+        tasks[FIND_SURROGATES] = address_of(_surrogate_task) if search.n_ranks else 0
+        super().__init__(Fit(work, scratch, NO_SPARSE_SCRATCH, self._search, tasks), crew)
+
+    def _list_stages(self, steps: tuple[int, ...]) -> np.ndarray:
+        splits = [SEARCH_NODES, CHOOSE_SPLITS] + [FIND_SURROGATES] * bool(self._search.n_ranks)
+        stages: dict[int, list[int]] = {Step.HISTOGRAMS: [], Step.SPLITS: splits, Step.SUM_LEAVES: [LABEL_ROWS]}
+        return np.array([stage for step in steps for stage in stages.get(step, [step])], np.int64)
+
+    def set_weights(self, weights: np.ndarray) -> None:
+        self._search.targets.weights[:] = weights
+
+    def set_trees(self, counts: np.ndarray, limits: np.ndarray) -> None:
+        self.work.leaf_of_row[:], self._search.limits[:] = counts[0], limits
+
+    def read_leaves(self, n_trees: int) -> np.ndarray:
+        return self.work.leaf_of_row[None]
+
+    def read_ranked_splits(self, n_nodes: int) -> np.ndarray:
+        return self._search.ranked_splits.reshape(-1, self._search.n_ranks + 1)[:n_nodes, :-1]
+
+
+def _choose_search(targets: Targets) -> Callable[[int, int, int, int], None]:
+    """The commonest cases are compiled with constants, which unrolls the loops over lanes."""
+    special = {(SQUARED_ERROR, 1, FIRST_VALUE + 1): _one_number_task, (GINI, 1, FIRST_VALUE + 2): _two_class_task}
+    return special.get(targets[:3], _any_search_task)
+
+
+@inlined
+def _rows_of(work: Workspace, scratch: Scratch, index: int) -> Rows:
+    bounds = range_of(scratch, int64(0), index)
+    return Rows(advance(work.entries, bounds[0]), int64(bounds[1] - bounds[0]))
+
+
+@inlined
+def _search_family(fit: Fit, thread: int, task: int, criterion: int, n_outputs: int, n_lanes: int) -> None:
+    work, search, given = fit.work, fit.search, fit.search.targets
+    targets = Targets(criterion, n_outputs, n_lanes, given.lane_starts, given.lanes, given.amounts, given.weights)
+    n_groups, room = count_groups(work, search.max_groups), room_of(search, thread)
+    for index in family_members(work, at(work.progress, 0).level_start, task // n_groups):
+        if index != NONE:
+            search_node(work, search, targets, room, _rows_of(work, fit.scratch, index), index, task % n_groups)
+
+
+def _one_number_task(fit_address: int, stage: int, thread: int, task: int) -> None:
+    _search_family(struct_at(fit_address, Fit), thread, task, int64(SQUARED_ERROR), int64(1), int64(FIRST_VALUE + 1))
+
+
+def _two_class_task(fit_address: int, stage: int, thread: int, task: int) -> None:
+    _search_family(struct_at(fit_address, Fit), thread, task, int64(GINI), int64(1), int64(FIRST_VALUE + 2))
+
+
+def _any_search_task(fit_address: int, stage: int, thread: int, task: int) -> None:
+    fit = struct_at(fit_address, Fit)
+    targets = fit.search.targets
+    _search_family(fit, thread, task, targets.criterion, targets.n_outputs, targets.n_lanes)
+
+
+def _surrogate_task(fit_address: int, stage: int, thread: int, task: int) -> None:
+    fit = struct_at(fit_address, Fit)
+    for index in range(at(fit.work.progress, 0).level_start, at(fit.work.progress, 0).level_stop):
+        if at(fit.work.nodes, index).left_child != NONE:
+            rows = _rows_of(fit.work, fit.scratch, index)
+            route_by_surrogates(fit.work, fit.search, room_of(fit.search, thread), rows, index)
+
+
+@inlined
+def _fill_root(work: Workspace, scratch: Scratch, search: Search) -> None:
+    """`leaf_of_row` holds how often each row was drawn."""
+    entries, counts, n_drawn = work.entries, work.leaf_of_row, 0
+    for row in range(work.sizes.n_rows):
+        entries[n_drawn] = (int64(counts[row]) << 32) | row
+        n_drawn += counts[row] > 0
+    scratch.ranges[0], scratch.ranges[1], at(work.nodes, 0).key = 0, n_drawn, at(search.limits, 0).key
+
+
+def _serial_task(fit_address: int, stage: int, thread: int, shard: int) -> None:
+    fit = struct_at(fit_address, Fit)
+    if stage == _START_TREES:
+        _fill_root(fit.work, fit.scratch, fit.search)
+    elif stage == CHOOSE_SPLITS:
+        for index in range(at(fit.work.progress, 0).level_start, at(fit.work.progress, 0).level_stop):
+            choose_split(fit.work, fit.search, index)
+    elif stage == _PARTITION:
+        partition_shard(fit.work, fit.scratch, int64(0), shard)
+    else:
+        label_all_rows(fit.work, fit.scratch, shard)

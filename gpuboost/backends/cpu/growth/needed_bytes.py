@@ -1,0 +1,77 @@
+"""Which bytes of a tile a family's histograms must hold, so that sampling columns saves their work.
+
+A histogram that children will subtract from needs all of its tree's features. Any other needs only those that its own
+node may split on. In a small family it pays to sum both members from their rows, each over its own few features.
+Sets of bytes are bits, from the tile's first byte up.
+"""
+
+from typing import NamedTuple
+
+from gpuboost.backends import tuning
+from gpuboost.backends.cpu.growth.scratch import Scratch
+from gpuboost.backends.cpu.growth.tiles import Tiles, tile_bytes
+from gpuboost.backends.layout import Layout
+from gpuboost.formulas.boosting.constraints import may_split_on
+from gpuboost.formulas.layouts.records import NONE
+from gpuboost.formulas.layouts.workspace import FeatureChoice, Workspace
+from gpuboost.formulas.runtime.compiling import inlined, subroutine
+from gpuboost.formulas.runtime.pointers import at, int64
+
+
+class Needs(NamedTuple):
+    """Pairs are of the smaller member and the larger."""
+
+    searched: tuple[int, int]
+    summed: tuple[int, int]
+    is_kept: tuple[bool, bool]  # in the pool
+    subtracts: bool
+
+
+def count_rows_worth_subtracting(choice: FeatureChoice, layout: Layout, tiles: Tiles) -> int:
+    """Subtraction spares the larger member's rows, but takes the bins of every feature through the pool."""
+    features_per_byte = layout.sizes.n_features / tiles.n_bytes
+    spared_share = (1 - choice.n_node_features / choice.n_tree_features) ** features_per_byte
+    bins_per_byte = layout.sizes.n_bins / tiles.n_bytes
+    return round(tuning.current.subtracted_rows_per_bin * bins_per_byte * max(2 * spared_share - 0.6, 0))
+
+
+@subroutine
+def usable_bytes(work: Workspace, tiles: Tiles, tile: int, node: int) -> int:
+    """Those with a feature that the node may split on, or for NONE that any node of this round may."""
+    first, stop = tile_bytes(tiles, tile)
+    usable = 0
+    for byte in range(first, stop):
+        for feature in range(tiles.byte_features[byte], tiles.byte_features[byte + 1]):
+            if work.choice.places[feature] != NONE and (
+                node == NONE or may_split_on(work, at(work.nodes, node), feature)
+            ):
+                usable |= 1 << (byte - first)
+                break
+    return usable
+
+
+@inlined
+def _is_kept(work: Workspace, scratch: Scratch, index: int, is_last_level: bool) -> bool:
+    node = at(work.nodes, index)
+    return node.slot != NONE and node.n_rows >= scratch.min_subtracted_rows and not is_last_level
+
+
+@inlined
+def find_needs(work: Workspace, scratch: Scratch, members: tuple[int, int], tile: int, is_last_level: bool) -> Needs:
+    smaller, larger = members
+    of_tree = usable_bytes(work, scratch.tiles, tile, int64(NONE))
+    of_smaller, keeps_smaller = (
+        usable_bytes(work, scratch.tiles, tile, smaller),
+        _is_kept(work, scratch, smaller, is_last_level),
+    )
+    of_larger, keeps_larger, subtracts = 0, False, False
+    if larger != NONE:
+        of_larger, keeps_larger = (
+            usable_bytes(work, scratch.tiles, tile, larger),
+            _is_kept(work, scratch, larger, is_last_level),
+        )
+        n_rows = at(work.nodes, smaller).n_rows + at(work.nodes, larger).n_rows
+        subtracts = at(work.nodes, larger).slot != NONE and n_rows >= scratch.min_subtracted_rows
+    for_larger = of_tree if keeps_larger else of_larger
+    for_smaller = (of_tree if keeps_smaller else of_smaller) | (for_larger if subtracts else 0)
+    return Needs((of_smaller, of_larger), (for_smaller, for_larger), (keeps_smaller, keeps_larger), subtracts)

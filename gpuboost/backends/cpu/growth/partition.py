@@ -1,0 +1,105 @@
+"""Handing each node's rows to its children, one shard a task. Rows keep their order, so gathers move forwards."""
+
+import numpy as np
+
+from gpuboost.backends.cpu.growth.scratch import Scratch, range_of
+from gpuboost.backends.cpu.runtime.intrinsics import scalar, stack_array
+from gpuboost.formulas.boosting.fixed_point import entry_row
+from gpuboost.formulas.layouts.columns import find_listed
+from gpuboost.formulas.layouts.records import NONE, has_level, is_among
+from gpuboost.formulas.layouts.workspace import Workspace
+from gpuboost.formulas.nodes import divide_rows, left_bins, sends_left, take_new_slot
+from gpuboost.formulas.runtime.compiling import inlined, subroutine
+from gpuboost.formulas.runtime.pointers import Bytes, Int64s, Record, advance, at, field_pointer, int64, retype
+
+BLOCK = 512
+
+
+@inlined
+def _mark_listed_rows(work: Workspace, node: Record, entries: Int64s, count: int, goes_left: Bytes) -> None:
+    """Both the entries and the feature's list are in the order of their rows, so they are merged."""
+    lists, feature = work.columns.lists, int64(node.feature)
+    place, stop = find_listed(lists, feature, entry_row(entries[0])), lists.starts[feature + 1]
+    zero_goes_left = sends_left(work, node, int64(lists.zero_bins[feature]))
+    for index in range(count):
+        row = entry_row(entries[index])
+        if place < stop and lists.rows[place] < row:
+            place += 1
+            if place < stop and lists.rows[place] < row:  # a gap may be long
+                place = find_listed(lists, feature, row)
+        is_listed = place < stop and lists.rows[place] == row
+        goes_left[index] = sends_left(work, node, int64(lists.bins[place])) if is_listed else zero_goes_left
+
+
+@subroutine
+def mark_left_rows(work: Workspace, node: Record, entries: Int64s, count: int, goes_left: Bytes) -> None:
+    """A pass of its own: no load waits for another, so many cache misses overlap."""
+    if work.columns.lists.are_used:
+        _mark_listed_rows(work, node, entries, count, goes_left)
+        return
+    column, stride = advance(work.columns.bins, node.feature * work.columns.feature_stride), work.columns.row_stride
+    first, n_left_bins = left_bins(node)
+    if work.columns.has_wide_bins:
+        wide_column = advance(retype(work.columns.bins, np.uint16), node.feature * work.sizes.n_rows)
+        for index in range(count):
+            goes_left[index] = sends_left(work, node, int64(wide_column[entry_row(entries[index])]))
+        return
+    if work.is_categorical[node.feature]:
+        for index in range(count):
+            goes_left[index] = has_level(
+                field_pointer(node, "left_levels"), scalar(column[entry_row(entries[index]) * stride])
+            )
+    else:
+        for index in range(count):
+            goes_left[index] = column[scalar(entry_row(entries[index]) * stride)]
+        for index in range(count):
+            goes_left[index] = is_among(goes_left[index], first, n_left_bins)
+
+
+@inlined
+def _partition_entries(work: Workspace, node: Record, entries: Int64s, count: int, spare: Int64s) -> int:
+    goes_left, n_left = stack_array(BLOCK, np.uint8), 0
+    for first in range(0, count, BLOCK):
+        block_size = min(BLOCK, count - first)
+        mark_left_rows(work, node, advance(entries, first), block_size, goes_left)
+        for index in range(first, first + block_size):
+            # Each entry is written to both sides and kept on one: a branch here would be mispredicted half the time.
+            entries[n_left] = spare[index - n_left] = entries[index]
+            n_left += goes_left[index - first]
+    for index in range(count - n_left):
+        entries[n_left + index] = spare[index]
+    return n_left
+
+
+@subroutine
+def partition_shard(work: Workspace, scratch: Scratch, thread: int, shard: int) -> None:
+    progress, spare = at(work.progress, 0), advance(scratch.spare_entries, thread * scratch.shard_rows)
+    for index in range(progress.level_start, progress.level_stop):
+        node = at(work.nodes, index)
+        if node.left_child != NONE:
+            start, stop = range_of(scratch, shard, index)[0], range_of(scratch, shard, index)[1]
+            entries = advance(work.entries, node.tree * work.sizes.n_rows + start)
+            middle = start + _partition_entries(work, node, entries, stop - start, spare)
+            children = range_of(scratch, shard, int64(node.left_child))
+            children[0], children[1], children[2], children[3] = start, middle, middle, stop
+
+
+@inlined
+def count_rows(scratch: Scratch, node: int) -> int:
+    n_rows = 0
+    for shard in range(scratch.n_shards):
+        n_rows += range_of(scratch, shard, node)[1] - range_of(scratch, shard, node)[0]
+    return n_rows
+
+
+@subroutine
+def descend(work: Workspace, scratch: Scratch) -> None:
+    """Count the children's rows and make them the level."""
+    progress = at(work.progress, 0)
+    for index in range(progress.level_start, progress.level_stop):
+        node = at(work.nodes, index)
+        if node.left_child != NONE:
+            smaller = divide_rows(work, node, count_rows(scratch, int64(node.left_child)))
+            if smaller != NONE:
+                at(work.nodes, smaller).slot = take_new_slot(work)
+    progress.level_start, progress.level_stop = progress.level_stop, progress.n_nodes

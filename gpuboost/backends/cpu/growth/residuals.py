@@ -1,0 +1,88 @@
+"""Passes over the rows that only some losses and samplers need. Each takes a range of rows."""
+
+import numpy as np
+
+from gpuboost.backends.cpu.growth.steps import Fit
+from gpuboost.backends.cpu.runtime.intrinsics import pointer_to, stack_array
+from gpuboost.backends.cpu.runtime.structs import struct_at
+from gpuboost.formulas.boosting.fixed_point import derivatives_of, magnitude_bits
+from gpuboost.formulas.boosting.gradient_sampling import BUCKET_SHIFT, Cutoff, derivative_sizes, sampling_factor
+from gpuboost.formulas.boosting.residuals import Probe, probe_row
+from gpuboost.formulas.layouts.records import NONE
+from gpuboost.formulas.layouts.workspace import Workspace
+from gpuboost.formulas.runtime.compiling import entry_point, inlined
+from gpuboost.formulas.runtime.pointers import Int64s, advance, at, atomic_max, field_pointer, int64
+
+_BLOCK = 512
+
+
+@entry_point
+def probe_rows(
+    fit_address: int,
+    question: tuple[int, int, float],
+    leaf_of_node: np.ndarray,
+    guesses: np.ndarray,
+    sums: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    work, cells = struct_at(fit_address, Fit).work, pointer_to(sums)
+    probe = Probe(question[0], question[1], question[2], pointer_to(leaf_of_node), pointer_to(guesses), cells)
+    for tree in range(at(work.progress, 0).n_trees):
+        for component in range(work.sizes.leaf_width):
+            for row in range(start, stop):
+                index, amount, next_amount = probe_row(work, probe, tree, component, row)
+                if index != NONE:
+                    cells[index] += amount
+                    if next_amount:
+                        cells[index + 1] += next_amount
+
+
+@inlined
+def _fill_buckets(work: Workspace, output: int, first: int, count: int, buckets: Int64s) -> None:
+    """As `bucket_of`, with the rows as the inner loop, so that it vectorises."""
+    for index in range(count):
+        buckets[index] = 0
+    for component in range(work.sizes.leaf_width):
+        pairs = advance(derivatives_of(work, output + component), 2 * first)
+        for index in range(count):
+            buckets[index] = max(buckets[index], magnitude_bits(pairs[2 * index]) >> BUCKET_SHIFT)
+
+
+@entry_point
+def count_sizes(fit_address: int, counts: np.ndarray, start: int, stop: int) -> None:
+    work, buckets = struct_at(fit_address, Fit).work, stack_array(_BLOCK, np.int64)
+    for tree in range(len(counts)):
+        tree_counts = advance(pointer_to(counts), tree * counts.shape[1])
+        for first in range(start, stop, _BLOCK):
+            count = min(_BLOCK, stop - first)
+            _fill_buckets(work, tree, first, count, buckets)
+            for index in range(count):
+                tree_counts[buckets[index]] += 1
+
+
+@entry_point
+def resample_rows(fit_address: int, fields: tuple[int, int, int, int, int, float], start: int, stop: int) -> None:
+    work, cutoff = struct_at(fit_address, Fit).work, Cutoff(*fields)
+    buckets, factors = stack_array(_BLOCK, np.int64), stack_array(_BLOCK, np.float64)
+    numbers, is_shared = work.sampling.row_numbers, work.sampling.is_shared
+    for first in range(start, stop, _BLOCK):
+        count = min(_BLOCK, stop - first)
+        _fill_buckets(work, cutoff.output, first, count, buckets)
+        for index in range(count):
+            number = int64(numbers[first + index]) if is_shared else first + index
+            factors[index] = sampling_factor(buckets[index], number, cutoff)
+        for component in range(work.sizes.leaf_width):
+            pairs = advance(derivatives_of(work, cutoff.output + component), 2 * first)
+            for index in range(count):
+                pairs[2 * index], pairs[2 * index + 1] = (
+                    pairs[2 * index] * factors[index],
+                    pairs[2 * index + 1] * factors[index],
+                )
+    for output in range(cutoff.output, cutoff.output + work.sizes.leaf_width):
+        top_gradient = top_hessian = 0
+        for row in range(start, stop):
+            gradient_bits, hessian_bits = derivative_sizes(derivatives_of(work, output), row)
+            top_gradient, top_hessian = max(top_gradient, gradient_bits), max(top_hessian, hessian_bits)
+        atomic_max(field_pointer(at(work.spreads, output), "top_gradient"), 0, top_gradient)
+        atomic_max(field_pointer(at(work.spreads, output), "top_hessian"), 0, top_hessian)

@@ -1,0 +1,160 @@
+"""Histograms of a sparse table. Marks let every step pass over the cells that a node lacks, which may be millions."""
+
+from typing import NamedTuple
+
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from gpuboost.backends.cpu.growth.scratch import Scratch, range_of
+from gpuboost.backends.cpu.growth.sparse_tiles import SparseScratch
+from gpuboost.backends.cpu.runtime.intrinsics import add_pair, prefetch
+from gpuboost.formulas.boosting.fixed_point import entry_row, search_steps
+from gpuboost.formulas.layouts.records import GRADIENT, HESSIAN, N_LANES, NONE, WEIGHT
+from gpuboost.formulas.layouts.workspace import Workspace
+from gpuboost.formulas.runtime.compiling import inlined, subroutine
+from gpuboost.formulas.runtime.pointers import Int64s, Record, advance, at, int64
+
+TOTALS = -1  # the cell that holds the node's totals
+
+_AHEAD = 8  # rows
+
+
+class Histogram(NamedTuple):
+    sums: Int64s  # of cell 0 in the first component
+    marks: Int64s
+    n_words: int
+    n_lanes: int
+    width: int
+    stride: int  # from one component to the next
+
+
+@inlined
+def histogram_of(
+    work: Workspace, scratch: Scratch, sparse: SparseScratch, node: Record, tile: int, thread: int
+) -> Histogram:
+    n_tiles, n_lanes, width = scratch.tiles.n_tiles, work.sizes.n_lanes, work.sizes.leaf_width
+    index = sparse.n_slots * n_tiles + thread if node.slot == NONE else node.slot * n_tiles + tile
+    stride = n_lanes * (1 + sparse.tile_cells)
+    sums, marks = advance(sparse.sums, index * width * stride + n_lanes), advance(sparse.marks, index * sparse.n_words)
+    return Histogram(sums, marks, sparse.n_words, n_lanes, width, stride)
+
+
+@inlined
+def cell_sums(histogram: Histogram, component: int, cell: int) -> Int64s:
+    return advance(histogram.sums, component * histogram.stride + cell * histogram.n_lanes)
+
+
+@inlined
+def next_marked(histogram: Histogram, cell: int) -> int:
+    """The first marked cell from this one on, or a number past the last."""
+    word = cell >> 6
+    bits = histogram.marks[word] & (-1 << (cell & 63)) if word < histogram.n_words else 0
+    while bits == 0 and word + 1 < histogram.n_words:
+        word += 1
+        bits = histogram.marks[word]
+    return 64 * word + trailing_zeros(bits) if bits else 64 * histogram.n_words
+
+
+@inlined
+def _clear_cell(histogram: Histogram, cell: int) -> None:
+    for component in range(histogram.width):
+        sums = cell_sums(histogram, component, cell)
+        sums[GRADIENT] = sums[HESSIAN] = sums[histogram.n_lanes - 1] = 0
+
+
+@inlined
+def _is_filled(histogram: Histogram, cell: int) -> bool:
+    any_bits = 0
+    for component in range(histogram.width):
+        sums = cell_sums(histogram, component, cell)
+        any_bits |= sums[GRADIENT] | sums[HESSIAN]
+    return any_bits != 0
+
+
+@inlined
+def _clear(histogram: Histogram) -> None:
+    _clear_cell(histogram, int64(TOTALS))
+    for word in range(histogram.n_words):
+        bits, histogram.marks[word] = histogram.marks[word], 0
+        while bits:
+            _clear_cell(histogram, 64 * word + trailing_zeros(bits))
+            bits &= bits - 1
+
+
+@subroutine
+def _add_rows(
+    work: Workspace,
+    sparse: SparseScratch,
+    row_starts: Int64s,
+    entries: Int64s,
+    count: int,
+    component: int,
+    histogram: Histogram,
+    marks_cells: bool,
+) -> None:
+    cells, sums, marks = sparse.cells, cell_sums(histogram, component, int64(0)), histogram.marks
+    total_gradient = total_hessian = n_counted = 0
+    for index in range(count):
+        prefetch(row_starts, entry_row(entries[min(index + 2 * _AHEAD, count - 1)]))
+        prefetch(cells, row_starts[entry_row(entries[min(index + _AHEAD, count - 1)])])
+        gradient, hessian = search_steps(work, int64(0), component, entries[index])
+        total_gradient, total_hessian, n_counted = (
+            total_gradient + gradient,
+            total_hessian + hessian,
+            n_counted + (hessian > 0),
+        )
+        start, stop = row_starts[entry_row(entries[index])], row_starts[entry_row(entries[index]) + 1]
+        if histogram.n_lanes == N_LANES:
+            for place in range(start, stop):
+                own = advance(sums, N_LANES * cells[place])
+                own[GRADIENT], own[HESSIAN], own[WEIGHT] = (
+                    own[GRADIENT] + gradient,
+                    own[HESSIAN] + hessian,
+                    own[WEIGHT] + (hessian > 0),
+                )
+        else:
+            for place in range(start, stop):
+                add_pair(sums, cells[place], gradient, hessian)
+        for place in range(start, stop if marks_cells else start):
+            marks[cells[place] >> 6] |= 1 << (cells[place] & 63)
+    totals = cell_sums(histogram, component, int64(TOTALS))
+    totals[GRADIENT], totals[HESSIAN] = totals[GRADIENT] + total_gradient, totals[HESSIAN] + total_hessian
+    if histogram.n_lanes == N_LANES:
+        totals[WEIGHT] += n_counted
+
+
+@subroutine
+def build(work: Workspace, scratch: Scratch, sparse: SparseScratch, node: int, tile: int, histogram: Histogram) -> None:
+    """A batch has one tree. A node that adds more often than there are cells marks them afterwards."""
+    _clear(histogram)
+    n_rows = work.sizes.n_rows
+    row_starts = advance(sparse.row_starts, tile * (n_rows + 1))
+    adds_few = at(work.nodes, node).n_rows * ((row_starts[n_rows] - row_starts[0]) / n_rows) < sparse.tile_cells / 2
+    for component in range(histogram.width):
+        for shard in range(scratch.n_shards):
+            bounds = range_of(scratch, shard, node)
+            entries, count = advance(work.entries, bounds[0]), bounds[1] - bounds[0]
+            _add_rows(work, sparse, row_starts, entries, count, component, histogram, adds_few and component == 0)
+    for word in range(0 if adds_few else histogram.n_words):
+        bits = 0
+        for bit in range(min(64, sparse.tile_cells - 64 * word)):
+            bits |= int64(_is_filled(histogram, 64 * word + bit)) << bit
+        histogram.marks[word] = bits
+
+
+@inlined
+def _subtract_cell(parent: Histogram, sibling: Histogram, cell: int) -> None:
+    for component in range(parent.width):
+        for lane in range(parent.n_lanes):
+            cell_sums(parent, component, cell)[lane] -= cell_sums(sibling, component, cell)[lane]
+
+
+@subroutine
+def subtract(parent: Histogram, sibling: Histogram) -> None:
+    _subtract_cell(parent, sibling, int64(TOTALS))
+    for word in range(parent.n_words):
+        bits = sibling.marks[word]
+        while bits:
+            bit = trailing_zeros(bits)
+            _subtract_cell(parent, sibling, 64 * word + bit)
+            parent.marks[word] &= ~(int64(not _is_filled(parent, 64 * word + bit)) << bit)
+            bits &= bits - 1

@@ -1,0 +1,117 @@
+"""The best split of each node of a sparse table. A feature is scanned over just the bins that the node has."""
+
+from gpuboost.backends.cpu.growth.scratch import Scratch
+from gpuboost.backends.cpu.growth.sparse_histograms import (
+    TOTALS,
+    Histogram,
+    build,
+    cell_sums,
+    histogram_of,
+    next_marked,
+    subtract,
+)
+from gpuboost.backends.cpu.growth.sparse_tiles import SparseScratch
+from gpuboost.backends.cpu.growth.splits import candidate_index, open_search
+from gpuboost.backends.cpu.growth.tiles import tile_features
+from gpuboost.backends.cpu.growth.vector_scans import scan_vectors
+from gpuboost.backends.cpu.runtime.intrinsics import call_address
+from gpuboost.formulas.boosting.constraints import may_split_on
+from gpuboost.formulas.boosting.fixed_point import search_rules
+from gpuboost.formulas.boosting.vectors import Vectors
+from gpuboost.formulas.layouts.records import MISSING_BIN, NONE
+from gpuboost.formulas.layouts.workspace import Workspace
+from gpuboost.formulas.runtime.compiling import inlined, subroutine
+from gpuboost.formulas.runtime.floats import to_float
+from gpuboost.formulas.runtime.pointers import Int32s, advance, at, int64
+
+
+@inlined
+def _list_bins(work: Workspace, histogram: Histogram, feature: int, first_cell: int, bins: Int32s) -> tuple[int, int]:
+    """The missing bin, the zero bin and the marked ones, ascending. Returns their number and the zero bin's place."""
+    n_bins, zero_bin = work.bin_offsets[feature + 1] - work.bin_offsets[feature], work.columns.lists.zero_bins[feature]
+    if n_bins <= 4 or work.is_categorical[feature]:  # a level's place is its bin
+        for bin_index in range(n_bins):
+            bins[bin_index] = bin_index
+        return n_bins, int64(zero_bin)
+    bins[0], count, zero_place = MISSING_BIN, 1, 0
+    while bins[count - 1] < n_bins:
+        bins[count] = next_marked(histogram, first_cell + bins[count - 1] + 1) - first_cell
+        if bins[count - 1] < zero_bin <= bins[count]:
+            bins[count], zero_place = zero_bin, count
+        count += 1
+    return count - 1, zero_place
+
+
+@inlined
+def _write_running_totals(
+    histogram: Histogram, first_cell: int, bins: Int32s, zero_place: int, vectors: Vectors
+) -> None:
+    for component in range(histogram.width):
+        for lane in range(histogram.n_lanes):
+            sums = advance(cell_sums(histogram, component, first_cell), lane)
+            totals = advance(vectors.sums, component * vectors.stride + lane * vectors.n_bins)
+            # Up to the zero bin from the left, and from there on from the right, so that its own sum is not needed.
+            before, through = 0, cell_sums(histogram, component, int64(TOTALS))[lane]
+            for place in range(zero_place):
+                before += sums[bins[place] * histogram.n_lanes]
+                totals[place] = to_float(before)
+            for place in range(vectors.n_bins - 1, zero_place - 1, -1):
+                totals[place] = to_float(through)
+                through -= sums[bins[place] * histogram.n_lanes]
+
+
+@subroutine
+def _scan_tile(
+    work: Workspace,
+    scratch: Scratch,
+    sparse: SparseScratch,
+    thread: int,
+    index: int,
+    tile: int,
+    histogram: Histogram,
+    candidate: int,
+) -> None:
+    node, best = at(work.nodes, index), at(work.candidates, candidate)
+    rules, (feature, stop) = search_rules(work, at(work.trees, 0)), tile_features(scratch.tiles, tile)
+    offsets, tile_start, stride = work.bin_offsets, work.bin_offsets[feature], histogram.n_lanes * sparse.max_bins
+    bins = advance(sparse.listed_bins, thread * (sparse.max_bins + 1))
+    sums = advance(sparse.listed_sums, thread * histogram.width * stride)
+    cell = next_marked(histogram, int64(0))
+    while tile_start + cell < offsets[stop]:
+        while offsets[feature + 1] <= tile_start + cell:
+            feature += 1
+        if may_split_on(work, node, feature):
+            count, zero_place = _list_bins(work, histogram, feature, offsets[feature] - tile_start, bins)
+            vectors = Vectors(sums, count, stride)
+            _write_running_totals(histogram, offsets[feature] - tile_start, bins, zero_place, vectors)
+            if histogram.width == 1:
+                call_address(scratch.scan_feature, (work, index, feature, sums, count, candidate))
+            else:
+                scan_vectors(work, scratch, thread, feature, vectors, rules, best)
+            if best.feature == feature:
+                best.bin = bins[best.bin]
+        cell = next_marked(histogram, offsets[feature + 1] - tile_start)
+
+
+@subroutine
+def search_sparse_family(work: Workspace, scratch: Scratch, sparse: SparseScratch, thread: int, task: int) -> None:
+    search = open_search(work, scratch, task)
+    for tile in range(search.first_tile, search.stop_tile):
+        smaller = histogram_of(work, scratch, sparse, at(work.nodes, search.members[0]), tile, thread)
+        for member in range(search.n_members):
+            index, node = search.members[member], at(work.nodes, search.members[member])
+            histogram = histogram_of(work, scratch, sparse, node, tile, thread)
+            if member == 1 and node.slot != NONE:
+                subtract(histogram, smaller)
+            else:
+                build(work, scratch, sparse, index, tile, histogram)
+            _scan_tile(
+                work,
+                scratch,
+                sparse,
+                thread,
+                index,
+                tile,
+                histogram,
+                candidate_index(work, scratch, index, search.group),
+            )

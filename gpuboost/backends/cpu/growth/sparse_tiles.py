@@ -1,0 +1,69 @@
+"""A sparse table as histograms read it: in tiles of neighbouring features, each row with only the cells that it has.
+
+A cell is a bin's number within its tile. Zero bins are in no row; a scan finds their sums from the node's totals.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuboost.backends.cpu.growth.tiles import Tiles
+from gpuboost.backends.cpu.runtime.structs import aligned_zeros
+from gpuboost.backends.layout import Layout
+from gpuboost.backends.lists import as_matrix
+from gpuboost.backends.protocol import Bins
+from gpuboost.formulas.runtime.pointers import Float64s, Int, Int32s, Int64s, Uint32s
+
+
+class SparseScratch(NamedTuple):
+    """A histogram covers one tile. Each slot has one for every tile, and each thread one for nodes with no slot."""
+
+    n_slots: Int
+    n_words: Int
+    tile_cells: Int  # the most in one tile
+    max_bins: Int  # of one feature
+    row_starts: Int64s  # [tile][row + 1], into `cells`
+    cells: Uint32s
+    sums: Int64s  # [histogram][component][1 + cell][lane]; the node's totals come first
+    marks: Int64s  # [histogram][word]: a bit for each cell. The sums of the others are zero
+    listed_bins: Int32s  # [thread][max_bins + 1]: those that a node has of the feature being scanned
+    listed_sums: Float64s  # [thread][component][lane][max_bins]
+
+
+NO_SPARSE_SCRATCH = SparseScratch(*[0] * len(SparseScratch._fields))
+
+
+def plan_sparse_tiles(bins: Bins, n_threads: int) -> Tiles:
+    """One for each thread, of equal work. Every tile visits every row, so rows of few cells bear few tiles."""
+    n_tiles = min(n_threads, max(len(bins.lists.rows) // bins.n_rows, 1))
+    work_before = bins.lists.starts + bins.bin_offsets
+    bounds = np.unique(np.searchsorted(work_before, np.arange(n_tiles + 1) * work_before[-1] // n_tiles))
+    nothing = np.empty(0, np.uint8)
+    return Tiles(len(bounds) - 1, 1, 0, 0, len(bounds) - 1, bounds.astype(np.int64), nothing, nothing)
+
+
+def make_sparse_scratch(bins: Bins, layout: Layout, tiles: Tiles, n_threads: int) -> SparseScratch:
+    matrix, offsets, bounds = as_matrix(bins), bins.bin_offsets, tiles.byte_features
+    row_starts, cells = np.empty((tiles.n_tiles, bins.n_rows + 1), np.int64), np.empty(matrix.nnz, np.uint32)
+    for tile in range(tiles.n_tiles):
+        first, stop = bounds[tile], bounds[tile + 1]
+        by_row, start = matrix[:, first:stop].tocsr(), bins.lists.starts[first]
+        row_starts[tile] = start + by_row.indptr
+        cells[start : start + by_row.nnz] = (offsets[first:stop] - offsets[first])[by_row.indices] + by_row.data
+
+    tile_cells, max_bins = int(np.diff(offsets[bounds]).max()), int(np.diff(offsets).max())
+    n_histograms, n_words = layout.n_slots * tiles.n_tiles + n_threads, math.ceil(tile_cells / 64)
+    cell_size = layout.sizes.leaf_width * layout.sizes.n_lanes
+    return SparseScratch(
+        n_slots=layout.n_slots,
+        n_words=n_words,
+        tile_cells=tile_cells,
+        max_bins=max_bins,
+        row_starts=row_starts,
+        cells=cells,
+        sums=aligned_zeros(n_histograms * cell_size * (1 + tile_cells), np.int64),
+        marks=aligned_zeros(n_histograms * n_words, np.int64),
+        listed_bins=aligned_zeros(n_threads * (max_bins + 1), np.int32),
+        listed_sums=aligned_zeros(n_threads * cell_size * max_bins, np.float64),
+    )

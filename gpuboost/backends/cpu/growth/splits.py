@@ -1,0 +1,188 @@
+"""The best split of each node. A task takes one family through one group of tiles: build, subtract, scan."""
+
+from typing import NamedTuple
+
+from gpuboost.backends.cpu.growth.needed_bytes import Needs, find_needs, usable_bytes
+from gpuboost.backends.cpu.growth.scratch import BUILD_SHARED, Scratch
+from gpuboost.backends.cpu.growth.tiles import tile_bytes, tile_features
+from gpuboost.backends.cpu.growth.vector_scans import scan_vectors
+from gpuboost.backends.cpu.runtime.intrinsics import call_address
+from gpuboost.backends.cpu.runtime.task_board import STAGE
+from gpuboost.formulas.boosting.constraints import may_split_on
+from gpuboost.formulas.boosting.fixed_point import search_rules
+from gpuboost.formulas.boosting.vectors import Vectors
+from gpuboost.formulas.layouts.records import NONE
+from gpuboost.formulas.layouts.workspace import Workspace
+from gpuboost.formulas.nodes import count_groups, family_members, split_node
+from gpuboost.formulas.runtime.compiling import inlined, subroutine
+from gpuboost.formulas.runtime.pointers import Float64s, Record, advance, at, int64
+
+
+class Search(NamedTuple):
+    family: int
+    members: tuple[int, int]
+    n_members: int
+    group: int
+    first_tile: int
+    stop_tile: int
+
+
+class _TileSums(NamedTuple):
+    sums: Float64s
+    stride: int  # from one component to the next
+
+
+@inlined
+def candidate_index(work: Workspace, scratch: Scratch, node: int, group: int) -> int:
+    return (node - at(work.progress, 0).level_start) * count_groups(work, scratch.tiles.n_tiles) + group
+
+
+@inlined
+def candidate_of(work: Workspace, scratch: Scratch, node: int, group: int) -> Record:
+    return at(work.candidates, candidate_index(work, scratch, node, group))
+
+
+@inlined
+def open_search(work: Workspace, scratch: Scratch, task: int) -> Search:
+    n_tiles, n_groups = scratch.tiles.n_tiles, count_groups(work, scratch.tiles.n_tiles)
+    family, group = task // n_groups, task % n_groups
+    members = family_members(work, at(work.progress, 0).level_start, family)
+    n_members = 1 if members[1] == NONE else 2
+    for member in range(n_members):
+        candidate_of(work, scratch, members[member], group).feature = NONE
+    return Search(family, members, n_members, group, group * n_tiles // n_groups, (group + 1) * n_tiles // n_groups)
+
+
+@inlined
+def _fill_sums(
+    work: Workspace,
+    scratch: Scratch,
+    thread: int,
+    search: Search,
+    member: int,
+    tile: int,
+    sibling: _TileSums,
+    needs: Needs,
+) -> _TileSums:
+    """Among several processes, the smaller member's sums have been built and added up before the search."""
+    index, n_lanes, width = search.members[member], work.sizes.n_lanes, work.sizes.leaf_width
+    slot, (first, last) = at(work.nodes, index).slot, tile_features(scratch.tiles, tile)
+    n_sums, pool_stride = n_lanes * (work.bin_offsets[last] - work.bin_offsets[first]), n_lanes * work.sizes.n_bins
+    first_partial, n_partials = (
+        scratch.family_partials[2 * search.family],
+        scratch.family_partials[2 * search.family + 1],
+    )
+    kept = advance(scratch.pool, slot * width * pool_stride + n_lanes * work.bin_offsets[first])
+    result = _TileSums(
+        advance(scratch.unkept_sums, (2 * thread + member) * width * scratch.tile_sums), scratch.tile_sums
+    )
+    if needs.is_kept[member]:
+        result = _TileSums(kept, pool_stride)
+    if member == 0 and work.sampling.is_shared and scratch.board[STAGE] != BUILD_SHARED:
+        return _TileSums(kept, pool_stride)
+    for component in range(width):
+        sums = advance(result.sums, component * result.stride)
+        if member == 1 and needs.subtracts:
+            parent, smaller = advance(kept, component * pool_stride), advance(sibling.sums, component * sibling.stride)
+            _subtract(work, scratch, tile, needs, parent, smaller, sums)
+        elif member == 0 and n_partials:
+            partials = advance(
+                scratch.partials, ((first_partial + tile * n_partials) * width + component) * scratch.tile_sums
+            )
+            _add_partials(partials, n_partials, width * scratch.tile_sums, sums, n_sums)
+        else:
+            rows_and_bytes = index, component, tile, needs.summed[member], 0, scratch.n_shards
+            call_address(scratch.build_histogram, (work, scratch, thread, *rows_and_bytes, sums))
+    return result
+
+
+@inlined
+def _feature_sums(work: Workspace, tile: _TileSums, first_feature: int, feature: int) -> Vectors:
+    offsets = work.bin_offsets
+    sums = advance(tile.sums, work.sizes.n_lanes * (offsets[feature] - offsets[first_feature]))
+    return Vectors(sums, offsets[feature + 1] - offsets[feature], tile.stride)
+
+
+@subroutine
+def build_family(work: Workspace, scratch: Scratch, thread: int, task: int) -> None:
+    search = open_search(work, scratch, task)
+    for tile in range(search.first_tile, search.stop_tile):
+        needs = Needs((0, 0), (usable_bytes(work, scratch.tiles, tile, int64(NONE)), 0), (True, False), False)
+        _fill_sums(work, scratch, thread, search, int64(0), tile, _TileSums(scratch.pool, 0), needs)
+
+
+@subroutine
+def search_family(work: Workspace, scratch: Scratch, thread: int, task: int, is_last_level: bool) -> None:
+    search, sums = open_search(work, scratch, task), _TileSums(scratch.pool, 0)
+    for tile in range(search.first_tile, search.stop_tile):
+        first_byte, stop_byte = tile_bytes(scratch.tiles, tile)
+        needs, starts = find_needs(work, scratch, search.members, tile, is_last_level), scratch.tiles.byte_features
+        for member in range(search.n_members):
+            sums = _fill_sums(work, scratch, thread, search, member, tile, sums, needs)
+            index = search.members[member]
+            node, candidate = at(work.nodes, index), candidate_index(work, scratch, index, search.group)
+            for byte in range(first_byte, stop_byte):
+                if not needs.searched[member] >> (byte - first_byte) & 1:
+                    continue
+                for feature in range(starts[byte], starts[byte + 1]):
+                    if starts[byte + 1] - starts[byte] == 1 or may_split_on(work, node, feature):
+                        own = _feature_sums(work, sums, starts[first_byte], feature)
+                        call_address(scratch.scan_feature, (work, index, feature, own.sums, own.n_bins, candidate))
+
+
+@subroutine
+def search_vector_family(work: Workspace, scratch: Scratch, thread: int, task: int, is_last_level: bool) -> None:
+    """Apart from `search_family`, so that only fits with vector leaves wait for it to compile."""
+    search, sums = open_search(work, scratch, task), _TileSums(scratch.pool, 0)
+    rules = search_rules(work, at(work.trees, 0))
+    for tile in range(search.first_tile, search.stop_tile):
+        first, last = tile_features(scratch.tiles, tile)
+        needs = find_needs(work, scratch, search.members, tile, is_last_level)
+        for member in range(search.n_members):
+            sums = _fill_sums(work, scratch, thread, search, member, tile, sums, needs)
+            best = candidate_of(work, scratch, search.members[member], search.group)
+            for feature in range(first, last):
+                if may_split_on(work, at(work.nodes, search.members[member]), feature):
+                    scan_vectors(work, scratch, thread, feature, _feature_sums(work, sums, first, feature), rules, best)
+
+
+@inlined
+def _subtract(
+    work: Workspace, scratch: Scratch, tile: int, needs: Needs, parent: Float64s, sibling: Float64s, result: Float64s
+) -> None:
+    first_byte, stop_byte = tile_bytes(scratch.tiles, tile)
+    for byte in range(first_byte, stop_byte):
+        first, stop = scratch.tiles.byte_features[byte], scratch.tiles.byte_features[byte + 1]
+        count = work.sizes.n_lanes * (work.bin_offsets[stop] - work.bin_offsets[first])
+        n_wanted = count if needs.summed[1] >> (byte - first_byte) & 1 else 0
+        # Two loops, because the compiler gives up its vector code when two pointers turn out to overlap.
+        if needs.is_kept[1]:
+            for index in range(n_wanted):
+                parent[index] -= sibling[index]
+        else:
+            for index in range(n_wanted):
+                result[index] = parent[index] - sibling[index]
+        parent, sibling, result = advance(parent, count), advance(sibling, count), advance(result, count)
+
+
+@inlined
+def _add_partials(partials: Float64s, n_partials: int, stride: int, result: Float64s, count: int) -> None:
+    for index in range(count):
+        result[index] = partials[index]
+    for partial in range(1, n_partials):
+        for index in range(count):
+            result[index] += partials[partial * stride + index]
+
+
+@subroutine
+def choose_splits(work: Workspace, scratch: Scratch) -> None:
+    progress, n_groups = at(work.progress, 0), count_groups(work, scratch.tiles.n_tiles)
+    for index in range(progress.level_start, progress.level_stop):
+        first = (index - progress.level_start) * n_groups
+        best = at(work.candidates, first)
+        for group in range(1, n_groups):  # in the order of their features
+            candidate = at(work.candidates, first + group)
+            if candidate.feature != NONE and (best.feature == NONE or candidate.score > best.score):
+                best = candidate
+        if best.feature != NONE:
+            split_node(work, index, best)

@@ -1,0 +1,177 @@
+"""Running a queue of steps on the team: the CPU's counterpart of a CUDA graph."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuboost.backends.cpu.growth.gradients import compute_derivatives, fill_roots
+from gpuboost.backends.cpu.growth.histograms import build_partial, plan_partials
+from gpuboost.backends.cpu.growth.leaves import add_leaves, collect_leaf_sums, sum_leaves, sum_vector_leaves
+from gpuboost.backends.cpu.growth.partition import count_rows, descend, partition_shard
+from gpuboost.backends.cpu.growth.scratch import (
+    BUILD_SHARED,
+    LAST_SPLITS,
+    N_STAGES,
+    SEARCH_NODES,
+    SUM_VECTORS,
+    Scratch,
+    shard_bounds,
+)
+from gpuboost.backends.cpu.growth.sparse_splits import search_sparse_family
+from gpuboost.backends.cpu.growth.sparse_tiles import SparseScratch
+from gpuboost.backends.cpu.growth.splits import build_family, choose_splits, search_family, search_vector_family
+from gpuboost.backends.cpu.growth.tiles import fill_tiles
+from gpuboost.backends.cpu.runtime import task_board
+from gpuboost.backends.cpu.runtime.intrinsics import call_address
+from gpuboost.backends.cpu.runtime.structs import address_of, struct_at
+from gpuboost.backends.protocol import Step
+from gpuboost.formulas.cart.impurity import Search
+from gpuboost.formulas.layouts.workspace import Workspace
+from gpuboost.formulas.nodes import count_families, count_groups, start_batch, start_tree
+from gpuboost.formulas.runtime.compiling import entry_point, inlined
+from gpuboost.formulas.runtime.pointers import Int64s, at, int64
+
+_ADD_LEAVES, _DERIVATIVES, _START_TREES, _HISTOGRAMS, _SPLITS, _PARTITION, _SUM_LEAVES = map(int, Step)
+
+
+class Fit(NamedTuple):
+    work: Workspace
+    scratch: Scratch
+    sparse: SparseScratch
+    search: Search
+    task_functions: Int64s  # [stage]
+
+
+def _derivative_task(fit_address: int, stage: int, thread: int, task: int) -> None:
+    fit = struct_at(fit_address, Fit)
+    start, stop = shard_bounds(fit.work, fit.scratch, task)
+    compute_derivatives(fit.work, start, stop)
+
+
+def _search_task(fit_address: int, stage: int, thread: int, task: int) -> None:
+    fit = struct_at(fit_address, Fit)
+    if stage == _HISTOGRAMS:
+        build_partial(fit.work, fit.scratch, thread, task)
+    else:
+        search_family(fit.work, fit.scratch, thread, task, stage == LAST_SPLITS)
+
+
+def _build_task(fit_address: int, stage: int, thread: int, task: int) -> None:
+    fit = struct_at(fit_address, Fit)
+    build_family(fit.work, fit.scratch, thread, task)
+
+
+def _vector_search_task(fit_address: int, stage: int, thread: int, task: int) -> None:
+    fit = struct_at(fit_address, Fit)
+    search_vector_family(fit.work, fit.scratch, thread, task, stage == LAST_SPLITS)
+
+
+def _sparse_search_task(fit_address: int, stage: int, thread: int, task: int) -> None:
+    fit = struct_at(fit_address, Fit)
+    search_sparse_family(fit.work, fit.scratch, fit.sparse, thread, task)
+
+
+def _vector_sum_task(fit_address: int, stage: int, thread: int, shard: int) -> None:
+    fit = struct_at(fit_address, Fit)
+    sum_vector_leaves(fit.work, fit.scratch, thread, shard)
+
+
+def _shard_task(fit_address: int, stage: int, thread: int, shard: int) -> None:
+    fit = struct_at(fit_address, Fit)
+    if stage == _ADD_LEAVES:
+        add_leaves(fit.work, fit.scratch, shard)
+    elif stage == _START_TREES:
+        fill_roots(fit.work, fit.scratch, shard)
+    elif stage == _PARTITION:
+        partition_shard(fit.work, fit.scratch, thread, shard)
+    elif stage == _SUM_LEAVES:
+        sum_leaves(fit.work, fit.scratch, thread, shard)
+    else:
+        start, stop = shard_bounds(fit.work, fit.scratch, shard)
+        fill_tiles(fit.work, fit.scratch.tiles, start, stop)
+
+
+def task_addresses(is_sparse: bool, has_vectors: bool, is_shared: bool) -> np.ndarray:
+    tasks: list[Callable[[int, int, int, int], None]] = [_shard_task] * N_STAGES
+    tasks[_DERIVATIVES] = _derivative_task
+    if has_vectors:
+        tasks[SUM_VECTORS] = _vector_sum_task
+    if is_shared:
+        tasks[BUILD_SHARED] = _build_task
+    if is_sparse:
+        tasks[_SPLITS] = tasks[LAST_SPLITS] = _sparse_search_task
+    else:
+        tasks[_HISTOGRAMS] = _search_task
+        tasks[_SPLITS] = tasks[LAST_SPLITS] = _vector_search_task if has_vectors else _search_task
+    return np.array([address_of(task) for task in tasks], np.int64)
+
+
+@cache
+def list_stages(steps: tuple[int, ...], is_sparse: bool, has_vectors: bool, is_shared: bool) -> np.ndarray:
+    """A sparse table's histograms are all built by the tasks that scan them."""
+    stages = [step for step in steps if not (is_sparse and step == _HISTOGRAMS)]
+    stages += [BUILD_SHARED] * (is_shared and stages[-1] == _HISTOGRAMS)
+    return np.array(stages + [SUM_VECTORS] * (has_vectors and stages[-1] == _SUM_LEAVES), np.int64)
+
+
+@inlined
+def _prepare(work: Workspace, scratch: Scratch, step: int) -> int:
+    """The leader's work before a step's tasks. Returns how many there are."""
+    if step == _START_TREES:
+        start_batch(work)
+        for tree in range(at(work.order, 0).n_trees):
+            start_tree(work, tree)
+    elif step == _HISTOGRAMS:
+        return plan_partials(work, scratch)
+    elif step in (_SPLITS, SEARCH_NODES, BUILD_SHARED):
+        return count_families(at(work.progress, 0)) * count_groups(work, scratch.tiles.n_tiles)
+    elif step == SUM_VECTORS:
+        for index in range(at(work.progress, 0).n_nodes * work.sizes.leaf_width * 2):
+            work.vector_sums[index] = 0
+    return scratch.n_shards
+
+
+@inlined
+def _conclude(work: Workspace, scratch: Scratch, step: int) -> None:
+    if step == _START_TREES:
+        for tree in range(at(work.order, 0).n_trees):
+            at(work.nodes, tree).n_rows = count_rows(scratch, tree)
+    elif step == _SPLITS:
+        choose_splits(work, scratch)
+    elif step == _PARTITION:
+        descend(work, scratch)
+    elif step == _SUM_LEAVES:
+        collect_leaf_sums(work, scratch)
+
+
+@inlined
+def _take_tasks(fit_address: int, thread: int) -> None:
+    fit = struct_at(fit_address, Fit)
+    board = fit.scratch.board
+    task = task_board.claim_task(board)
+    while task != task_board.NO_TASK:
+        call_address(fit.task_functions[board[task_board.STAGE]], (fit_address, board[task_board.STAGE], thread, task))
+        task_board.finish_task(board)
+        task = task_board.claim_task(board)
+
+
+@entry_point
+def lead(fit_address: int, steps: np.ndarray) -> None:
+    fit = struct_at(fit_address, Fit)
+    work, scratch = fit.work, fit.scratch
+    for position in range(len(steps)):
+        step = steps[position]
+        is_last_search = step == _SPLITS and position + 1 < len(steps) and steps[position + 1] == _SUM_LEAVES
+        task_board.post_stage(scratch.board, LAST_SPLITS if is_last_search else step, _prepare(work, scratch, step))
+        _take_tasks(fit_address, int64(0))
+        task_board.wait_for_stage(scratch.board)
+        _conclude(work, scratch, step)
+
+
+@entry_point
+def assist(fit_address: int, thread: int) -> None:
+    """Take tasks until there have been none for a while."""
+    while task_board.wait_for_tasks(struct_at(fit_address, Fit).scratch.board):
+        _take_tasks(fit_address, thread)

@@ -1,0 +1,105 @@
+"""The bins as histograms read them: [tile][row][byte], a row of a tile being at most 32 bytes.
+
+Neighbouring features with few bins share a byte, as the digits of one number. One add then serves up to eight
+binary features, and their own histograms are recovered from the joint one when it is flushed.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuboost.backends.cpu.runtime.intrinsics import scalar, stack_array
+from gpuboost.backends.cpu.runtime.structs import aligned_zeros
+from gpuboost.backends.protocol import Bins
+from gpuboost.formulas.layouts.workspace import Workspace
+from gpuboost.formulas.runtime.compiling import inlined, subroutine
+from gpuboost.formulas.runtime.pointers import Bytes, Int, Int64s, advance, int64
+
+MAX_TILE_WIDTH = 32
+BYTE_VALUES = 256
+
+_BLOCK = 512
+
+
+class Tiles(NamedTuple):
+    """With wide bins there are no cells: each feature counts as a tile, and is read from its column."""
+
+    n_tiles: Int
+    width: Int  # bytes in use, a multiple of 4
+    stride: Int  # from row to row: a power of two, so that none straddles cache lines, unless the bins are by row
+    tile_stride: Int
+    n_bytes: Int  # of a row in all tiles
+    byte_features: Int64s  # [byte + 1]: its first feature, which is its highest digit
+    lowest_bins: Bytes  # [feature]: the bin that the digit 0 stands for
+    cells: Bytes
+
+
+def plan_tiles(bins: Bins) -> Tiles:
+    n_bins, lowest_bins = np.diff(bins.bin_offsets), np.zeros(bins.n_features, np.uint8)
+    each_alone = np.arange(bins.n_features + 1, dtype=np.int64)
+    if bins.is_by_row:  # they are tiles already
+        width, stride = _even_width(bins.n_features), bins.columns.strides[1]
+        count = math.ceil(bins.n_features / width)
+        return Tiles(count, width, stride, width, bins.n_features, each_alone, lowest_bins, bins.columns)
+    if bins.dtype == np.uint16:
+        return Tiles(bins.n_features, 1, 0, 0, bins.n_features, each_alone, lowest_bins, np.empty(0, np.uint8))
+
+    for feature in np.flatnonzero(n_bins <= BYTE_VALUES // 2 + 1).tolist():
+        lowest_bins[feature] = bins.columns[feature].min(
+            initial=n_bins[feature] - 1
+        )  # a missing bin that is empty needs no digit
+    starts, n_codes = [], BYTE_VALUES + 1
+    for feature, n_digits in enumerate((n_bins - lowest_bins).tolist()):
+        n_codes *= n_digits
+        if n_codes > BYTE_VALUES:
+            starts.append(feature)
+            n_codes = n_digits
+    byte_features = np.array([*starts, bins.n_features], np.int64)
+    lowest_bins[byte_features[:-1][np.diff(byte_features) == 1]] = 0  # a feature alone keeps its bins as they are
+
+    width = _even_width(len(starts))
+    count, stride = math.ceil(len(starts) / width), 1 << (width - 1).bit_length()
+    cells = aligned_zeros(count * bins.n_rows * stride, np.uint8)
+    return Tiles(count, width, stride, bins.n_rows * stride, len(starts), byte_features, lowest_bins, cells)
+
+
+def _even_width(n_bytes: int) -> int:
+    return 4 * math.ceil(n_bytes / math.ceil(n_bytes / MAX_TILE_WIDTH) / 4)
+
+
+@inlined
+def tile_bytes(tiles: Tiles, tile: int) -> tuple[int, int]:
+    return tile * tiles.width, min((tile + 1) * tiles.width, tiles.n_bytes)
+
+
+@inlined
+def tile_features(tiles: Tiles, tile: int) -> tuple[int, int]:
+    first, stop = tile_bytes(tiles, tile)
+    return tiles.byte_features[first], tiles.byte_features[stop]
+
+
+@inlined
+def count_digits(work: Workspace, tiles: Tiles, feature: int) -> int:
+    return work.bin_offsets[feature + 1] - work.bin_offsets[feature] - tiles.lowest_bins[feature]
+
+
+@subroutine
+def fill_tiles(work: Workspace, tiles: Tiles, start: int, stop: int) -> None:
+    n_rows, stride, codes = work.sizes.n_rows, tiles.stride, stack_array(_BLOCK, np.uint8)
+    for tile in range(tiles.n_tiles):
+        first_byte, stop_byte = tile_bytes(tiles, tile)
+        for first in range(start, stop, _BLOCK):
+            count = min(_BLOCK, stop - first)
+            for byte in range(first_byte, stop_byte):
+                for feature in range(tiles.byte_features[byte], tiles.byte_features[byte + 1]):
+                    column, lowest = (
+                        advance(work.columns.bins, feature * n_rows + first),
+                        int64(tiles.lowest_bins[feature]),
+                    )
+                    base = 0 if feature == tiles.byte_features[byte] else count_digits(work, tiles, feature)
+                    for index in range(count):
+                        codes[index] = (codes[index] * base if base else 0) + column[index] - lowest
+                cells = advance(tiles.cells, (tile * n_rows + first) * stride + byte - first_byte)
+                for index in range(count):
+                    cells[scalar(index * stride)] = codes[index]

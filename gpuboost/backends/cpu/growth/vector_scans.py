@@ -1,0 +1,118 @@
+"""The best cut of one feature for a tree whose leaves are vectors."""
+
+import numpy as np
+
+from gpuboost.backends.cpu.growth.scans import LEVEL_SUMS, order_levels, rank_levels, sums_at, write_levels
+from gpuboost.backends.cpu.growth.scratch import Scratch
+from gpuboost.backends.cpu.runtime.intrinsics import stack_array
+from gpuboost.formulas.boosting.gains import Sums, less, score_to_beat
+from gpuboost.formulas.boosting.vectors import Vectors, admitted_score, component_score, direction_of, gain_of_levels
+from gpuboost.formulas.layouts.records import (
+    MAX_LEVEL_BINS,
+    MISSING_BIN,
+    MISSING_LEFT,
+    MISSING_RIGHT,
+    MISSING_UNSEEN,
+    NONE,
+)
+from gpuboost.formulas.layouts.workspace import Rules, Workspace
+from gpuboost.formulas.runtime.compiling import inlined, subroutine
+from gpuboost.formulas.runtime.pointers import Float64s, Record, advance
+
+_BLOCK = 256  # bins
+
+
+@inlined
+def _component(vectors: Vectors, component: int) -> Float64s:
+    return advance(vectors.sums, component * vectors.stride)
+
+
+@subroutine
+def _best_cut(
+    work: Workspace, vectors: Vectors, moves_missing: bool, rules: Rules, direction: float
+) -> tuple[float, int]:
+    """The top score and its lowest bin."""
+    n_bins, n_lanes = vectors.n_bins, work.sizes.n_lanes
+    scores, hessians, counts = (
+        stack_array(_BLOCK, np.float64),
+        stack_array(_BLOCK, np.float64),
+        stack_array(_BLOCK, np.float64),
+    )
+    top_score, top_bin = 0.0, 0
+    for first in range(0, n_bins, _BLOCK):
+        count, whole = min(_BLOCK, n_bins - first), Sums(0.0, 0.0, 0.0)
+        for index in range(count):
+            scores[index] = hessians[index] = 0.0
+        for component in range(work.sizes.leaf_width):
+            sums = _component(vectors, component)
+            total = sums_at(sums, n_bins, n_lanes, n_bins - 1)
+            moved = sums_at(sums, n_bins, n_lanes, MISSING_BIN) if moves_missing else Sums(0.0, 0.0, 0.0)
+            for index in range(count):
+                left = less(sums_at(sums, n_bins, n_lanes, first + index), moved)
+                scores[index] += component_score(left, total, rules, direction)
+                hessians[index], counts[index] = hessians[index] + left.hessian, left.n_rows
+            whole = Sums(0.0, whole.hessian + total.hessian, total.n_rows)
+        for index in range(count):
+            score = admitted_score(scores[index], Sums(0.0, hessians[index], counts[index]), whole, rules)
+            if score > top_score:
+                top_score, top_bin = score, first + index
+    return top_score, top_bin
+
+
+@inlined
+def _scan_numbers(work: Workspace, feature: int, vectors: Vectors, rules: Rules, best: Record) -> None:
+    has_missing, direction = False, direction_of(work, feature)
+    for component in range(work.sizes.leaf_width):
+        has_missing |= _component(vectors, component)[vectors.n_bins + MISSING_BIN] > 0.0
+    score, last_bin = _best_cut(work, vectors, has_missing, rules, direction)
+    side = MISSING_UNSEEN
+    if has_missing:
+        side = MISSING_RIGHT
+        other_score, other_bin = _best_cut(work, vectors, not has_missing, rules, direction)
+        if other_score > score or (other_score == score and other_bin < last_bin):
+            score, last_bin, side = other_score, other_bin, MISSING_LEFT
+    if score > best.score:
+        best.score, best.feature, best.bin, best.missing_side = score, feature, last_bin, side
+
+
+@inlined
+def _scan_levels(
+    work: Workspace, ordered: Float64s, feature: int, vectors: Vectors, rules: Rules, best: Record
+) -> None:
+    leader, top_gain = 0, 0.0
+    for component in range(work.sizes.leaf_width):
+        gain = gain_of_levels(_component(vectors, component), vectors.n_bins, True, rules)
+        if component == 0 or gain > top_gain:
+            leader, top_gain = component, gain
+    seen, ranks = stack_array(MAX_LEVEL_BINS, np.int64), stack_array(MAX_LEVEL_BINS, np.int64)
+    n_seen = rank_levels(_component(vectors, leader), vectors.n_bins, rules, seen, ranks)
+    ranked = Vectors(ordered, n_seen, LEVEL_SUMS)
+    for component in range(work.sizes.leaf_width):
+        sums, target = _component(vectors, component), _component(ranked, component)
+        order_levels(sums, vectors.n_bins, work.sizes.n_lanes, seen, ranks, n_seen, target)
+    score, last_rank = _best_cut(work, ranked, False, rules, 0.0)
+    if score > best.score:
+        best.score, best.feature = score, feature
+        write_levels(seen, ranks, n_seen, last_rank, best)
+
+
+@subroutine
+def scan_vectors(
+    work: Workspace, scratch: Scratch, thread: int, feature: int, vectors: Vectors, rules: Rules, best: Record
+) -> None:
+    """Replace `best` if this feature beats it."""
+    floor = hessian = 0.0
+    for component in range(work.sizes.leaf_width):
+        total = sums_at(_component(vectors, component), vectors.n_bins, work.sizes.n_lanes, vectors.n_bins - 1)
+        floor, hessian = floor + score_to_beat(total.gradient, total.hessian, rules), hessian + total.hessian
+    if hessian < 2.0 * rules.min_hessian:
+        return
+    if best.feature == NONE:
+        best.score = floor
+    if work.is_categorical[feature]:
+        ordered = advance(scratch.ranked_sums, thread * work.sizes.leaf_width * LEVEL_SUMS)
+        _scan_levels(work, ordered, feature, vectors, rules, best)
+    else:
+        _scan_numbers(work, feature, vectors, rules, best)
+    if best.feature == feature:
+        best.gain, best.middle = best.score - floor, 0.0

@@ -1,0 +1,1 @@
+"""How compiled CPU code reaches memory and shares work between threads."""

@@ -1,0 +1,199 @@
+"""The launches that each step of a boosting fit consists of, and the copies between them."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from gpuboost.backends import tuning
+from gpuboost.backends.cuda.arguments import (
+    LEVEL_SHARED_BYTES,
+    MAX_VECTOR_THREADS,
+    PLANE_CELLS,
+    ROWS_PER_THREAD,
+    SCAN_BINS,
+    SCAN_CELLS,
+    SCAN_THREADS,
+    THREADS,
+    WALK_THREADS,
+    WARP,
+)
+from gpuboost.backends.cuda.growth.stepping import CudaStepping, Launch
+from gpuboost.backends.cuda.growth.workspace import WARPS, count_walk_bytes, plan_memory
+from gpuboost.backends.cuda.routes import RouteAdder
+from gpuboost.backends.cuda.runtime.launcher import Launcher
+from gpuboost.backends.cuda.runtime.memory import Arena, Room, download
+from gpuboost.backends.layout import places_of
+from gpuboost.backends.protocol import Bins, Problem, Routing, Step
+from gpuboost.formulas.boosting.gradient_sampling import N_BUCKETS, Cutoff
+from gpuboost.formulas.boosting.losses import GIVEN, SOFTMAX
+from gpuboost.formulas.boosting.residuals import Probe
+from gpuboost.formulas.layouts.records import N_LANES
+
+_PLANE_BYTES = 4 * PLANE_CELLS
+
+
+class CudaGrowth(CudaStepping):
+    def __init__(self, launcher: Launcher, arena: Arena, bins: Bins, problem: Problem) -> None:
+        super().__init__(launcher, arena, bins, problem, plan_memory(launcher, bins, problem))
+        self._bin_counts = np.diff(bins.bin_offsets)
+        self._driver.zero(self.scratch.part_starts.address, 8)
+        self._fill_tiles = self._call_in_waves("fill_tiles", math.ceil(2 * bins.n_rows / THREADS))
+        self._lay_out(np.arange(self.work.choice.n_tree_features))
+        if problem.start_scores is None:
+            arguments = (self.work, arena.upload(problem.base_scores))
+            launcher.launch("start_scores", arguments, launcher.count_blocks(bins.n_rows))
+        else:
+            self._driver.upload(self.work.scores.address, np.ascontiguousarray(problem.start_scores))
+        self._leaf_of_node, self._guesses, self._sums = (Room(arena, dtype) for dtype in (np.int32, np.int64, np.int64))
+        self._n_row_blocks = launcher.count_blocks(bins.n_rows)
+        self._adder = RouteAdder(launcher, arena, self.work.columns, self.work.scores)
+        self._has_categories = bool(bins.is_categorical.any())
+        has_one_score = self.work.sizes.n_outputs == 1 and problem.loss.code not in (GIVEN, SOFTMAX)
+        self._advance = self._call_on_rows("advance_one_output") if has_one_score else None
+
+    def _lay_out(self, features: np.ndarray) -> None:
+        """Give the next trees' features their places in a histogram and in the tiles."""
+        sizes, offsets = self.work.sizes.n_lanes * self._bin_counts[features], np.zeros_like(self._bin_counts)
+        offsets[features] = np.cumsum(sizes) - sizes
+        self._driver.upload(self.scratch.pool_offsets.address, offsets)
+        if self.scratch.tiles.address:
+            self._fill_tiles()
+
+    def _list_launches(self, steps: tuple[Step, ...]) -> list[Launch]:
+        if self._advance is not None and steps[:2] == (Step.ADD_LEAVES, Step.DERIVATIVES):
+            return [self._advance, *super()._list_launches(steps[2:])]
+        return super()._list_launches(steps)
+
+    def _bind(self, step: Step) -> list[Launch]:
+        return {
+            Step.ADD_LEAVES: lambda: [self._call_on_rows("add_leaves")],
+            Step.DERIVATIVES: lambda: [self._call_on_rows("compute_derivatives")],
+            Step.START_TREES: self._bind_start,
+            Step.HISTOGRAMS: self._bind_histograms,
+            Step.SPLITS: self._bind_splits,
+            Step.PARTITION: self._bind_partition,
+            Step.SUM_LEAVES: self._bind_leaf_sums,
+        }[step]()
+
+    def _bind_start(self) -> list[Launch]:
+        launches = [self._call_planner("start_trees")]
+        if self.work.sizes.leaf_width > 1:
+            n_bytes = self._plan.report_bytes - self._plan.vectors_offset
+            launches.append(partial(self._driver.zero, self.work.vector_sums.address, n_bytes))
+        if not self.work.sampling.skips_rows:
+            return [*launches, self._call_on_rows("fill_roots", ROWS_PER_THREAD)]
+        fill_roots = self._call_on_rows("fill_sampled_roots", ROWS_PER_THREAD)
+        return [*launches, fill_roots, self._call_planner("plan_sampled_roots")]
+
+    def _bind_histograms(self) -> list[Launch]:
+        work, n_parts, n_threads = self.work, self.scratch.n_parts, tuning.current.histogram_threads
+        if self._has_byte_bins:
+            name, n_planes = "histograms", 2
+            has_many_planes = work.precision.always_fine or work.sizes.n_lanes == N_LANES
+            if work.sizes.leaf_width > 1:
+                name, n_threads = "vector_histograms", min(n_threads, MAX_VECTOR_THREADS)
+            elif has_many_planes and self._driver.limits.shared_bytes_per_block >= 3 * _PLANE_BYTES:
+                name, n_planes = "three_plane_histograms", 3
+            return [
+                self._call("plan_parts", n_parts, 512),
+                self._call(name, n_parts, n_threads, n_planes * _PLANE_BYTES),
+            ]
+        n_cells = self._plan.layout.n_slots * self._slot_size
+        plan = self._call("plan_cleared_parts", self._launcher.count_blocks(n_cells))
+        if work.columns.has_wide_bins and not work.columns.lists.are_used:
+            return [plan, self._call("wide_histograms", n_parts, n_threads, 2 * _PLANE_BYTES)]
+        fill_zero_bins = self._call("fill_zero_bins", self._launcher.count_blocks(work.sizes.n_features, WARPS))
+        return [plan, self._call("sparse_histograms", n_parts, n_threads), fill_zero_bins]
+
+    def _bind_splits(self) -> list[Launch]:
+        n_choosing_blocks = math.ceil(self._plan.layout.max_level_width / WARPS)
+        return [*self._bind_searches(), self._call_in_waves("choose_splits", n_choosing_blocks)]
+
+    def _bind_searches(self) -> list[Launch]:
+        sizes, n_blocks, level_bytes = self.work.sizes, self._plan.n_scan_blocks, WARPS * LEVEL_SHARED_BYTES
+        if sizes.leaf_width > 1:
+            return [self._call("search_vector_families", n_blocks, THREADS, level_bytes)]
+        has_limits, n_warps = sizes.n_lanes == N_LANES or self.work.choice.has_directions, SCAN_THREADS // WARP
+        numbers = self._call_in_waves(
+            "search_limited_numbers" if has_limits else "search_numbers",
+            math.ceil(sizes.n_candidates / n_warps),
+            SCAN_THREADS,
+            8 * n_warps * sizes.n_lanes * SCAN_CELLS,
+        )
+        if self._has_categories or sizes.min_kept_rows or self._bin_counts.max() > SCAN_BINS:
+            return [numbers, self._call_in_waves("search_other_features", n_blocks, THREADS, level_bytes)]
+        return [numbers]
+
+    def _bind_leaf_sums(self) -> list[Launch]:
+        """If the number of nodes decides between the two ways, both are launched and one returns at once."""
+        launches, n_nodes = [], self.scratch.max_walked_nodes
+        if n_nodes:
+            n_tasks = math.ceil(self.work.sizes.n_rows / WALK_THREADS)
+            shared_bytes = count_walk_bytes(self.scratch.n_tiles, n_nodes)
+            launches.append(self._call_in_waves("walk_to_leaves", n_tasks, WALK_THREADS, shared_bytes))
+        if n_nodes < self._plan.layout.max_nodes:
+            is_plain = self._has_byte_bins and self.work.sizes.leaf_width == 1
+            launches += self._bind_leaf_chunks("sum_leaves" if is_plain else "sum_any_leaves")
+        return launches
+
+    def set_leaf_values(self, values: np.ndarray) -> None:
+        self._driver.upload(self.work.leaf_values.address, values)
+
+    def set_routing(self, routing: Routing) -> None:
+        self._driver.upload(self.work.walks.address, routing.walks)
+        self._driver.upload(self.work.routes.address, routing.routes)
+        self._driver.upload(self.work.route_values.address, routing.values)
+
+    def add_trees(self, routing: Routing) -> None:
+        self._adder.add_trees(routing)
+
+    def set_features(self, features: np.ndarray) -> None:
+        self._driver.upload(self.work.choice.features.address, features.astype(np.int32))
+        self._driver.upload(self.work.choice.places.address, places_of(features, self.work.sizes.n_features))
+        self._lay_out(features)
+
+    def set_derivatives(self, derivatives: np.ndarray) -> None:
+        self._driver.upload(self.work.derivatives.address, derivatives)
+
+    def count_gradient_sizes(self) -> np.ndarray:
+        n_trees = self.work.sizes.n_outputs // self.work.sizes.leaf_width
+        counts = self._sums.zeros(n_trees * N_BUCKETS)
+        self._launcher.launch("count_gradient_sizes", (self.work, counts), self._n_row_blocks, 4 * N_BUCKETS)
+        return download(self._driver, counts, (n_trees, N_BUCKETS))
+
+    def resample(self, cutoff: Cutoff) -> None:
+        self._launcher.launch("resample_rows", (self.work, cutoff), self._n_row_blocks)
+
+    def probe_leaves(self, probe: Probe, n_sums: int) -> np.ndarray:
+        on_device = probe._replace(
+            leaf_of_node=self._leaf_of_node.upload(probe.leaf_of_node),
+            guesses=self._guesses.upload(probe.guesses),
+            sums=self._sums.zeros(probe.guesses.size * n_sums),
+        )
+        self._launcher.launch("probe_leaves", (self.work, on_device), self._n_row_blocks)
+        return download(self._driver, on_device.sums, (probe.guesses.size, n_sums))
+
+    def read_scores(self) -> np.ndarray:
+        return download(self._driver, self.work.scores, (self.work.sizes.n_outputs, self.work.sizes.n_rows))
+
+    def exchange_spreads(self, outputs: range, combine: Callable[[np.ndarray], np.ndarray]) -> None:
+        spreads = self.work.spreads.advanced(outputs.start)
+        self._driver.upload(spreads.address, combine(download(self._driver, spreads, len(outputs))))
+
+    def exchange_histograms(self, slots: np.ndarray, combine: Callable[[np.ndarray], np.ndarray]) -> None:
+        """In one copy each way, with whatever slots lie between."""
+        first, start = int(slots.min()), self.scratch.pool.advanced(int(slots.min()) * self._slot_size)
+        span = download(self._driver, start, (int(slots.max()) + 1 - first, self._slot_size))
+        span[slots - first] = combine(span[slots - first])
+        self._driver.upload(start.address, span)
+
+    @property
+    def _slot_size(self) -> int:
+        return self.work.sizes.leaf_width * self.scratch.histogram_size
+
+    def restart_level(self, nodes: np.ndarray, first: int, emptied_slots: np.ndarray) -> None:
+        """HISTOGRAMS overwrites or clears the slots that it fills, so none needs emptying here."""
+        self.write_nodes(nodes, first)
+        self._call_planner("plan_level")()

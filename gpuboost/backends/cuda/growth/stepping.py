@@ -1,0 +1,138 @@
+"""Replaying a fit's steps on a GPU, and reading its node table."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backends import tuning
+from gpuboost.backends.cuda.arguments import (
+    ADD_UP_WORK,
+    COUNT_WORK,
+    PREFIX_SHARED_BYTES,
+    RELEASE_SLOTS,
+    ROWS_PER_THREAD,
+    SETTLE_CHILDREN,
+    THREADS,
+)
+from gpuboost.backends.cuda.growth.workspace import Plan, allocate
+from gpuboost.backends.cuda.runtime.launcher import Launcher
+from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, download
+from gpuboost.backends.protocol import Bins, Grown, Order, Problem, Step
+from gpuboost.formulas.layouts.records import NODE, PROGRESS, TREE
+
+_N_NODES_OFFSET = dict(PROGRESS.fields or {})["n_nodes"][1]
+_MAX_THREADS = 1024  # in a block
+_MAX_BLIND_READ_BYTES = 4 << 20  # a node table up to this size is read whole; a larger one is asked its length first
+
+
+Launch = Callable[[], None]
+
+
+def _launch_all(launches: list[Launch]) -> None:
+    for launch in launches:
+        launch()
+
+
+class CudaStepping(ABC):
+    """Every grid is fixed, and the kernels read their work from the node table, so the launches can be replayed."""
+
+    def __init__(self, launcher: Launcher, arena: Arena, bins: Bins, problem: Problem, plan: Plan) -> None:
+        self._launcher, self._driver, self._plan = launcher, launcher.driver, plan
+        self.trees_per_batch = plan.layout.trees_per_batch
+        self.work, self.scratch = allocate(launcher, arena, bins, problem, plan)
+        self._launches: dict[Step, list[Launch]] = {}
+        self._queues: dict[tuple[Step, ...], Launch] = {}
+
+    def _call(self, name: str, n_blocks: int, n_threads: int = THREADS, shared_bytes: int = 0, *more: Any) -> Launch:
+        bound = self._launcher.bind(name, (self.work, self.scratch, *more), n_blocks, n_threads, shared_bytes)
+        return partial(self._driver.launch, *bound)
+
+    def _call_in_waves(
+        self, name: str, n_tasks: int, n_threads: int = THREADS, shared_bytes: int = 0, *more: Any, n_waves: int = 1
+    ) -> Launch:
+        """A block for each task, up to `n_waves` times as many as the device holds at once."""
+        n_blocks = min(n_tasks, n_waves * self._launcher.count_resident_blocks(name, n_threads, shared_bytes))
+        return self._call(name, max(n_blocks, 1), n_threads, shared_bytes, *more)
+
+    def _call_on_rows(self, name: str, rows_per_thread: int = 1, *more: Any) -> Launch:
+        n_tasks = math.ceil(self.work.sizes.n_rows / (THREADS * rows_per_thread))
+        return self._call_in_waves(name, n_tasks, THREADS, PREFIX_SHARED_BYTES, *more)
+
+    def _call_planner(self, name: str) -> Launch:
+        return self._call(name, 1, THREADS, PREFIX_SHARED_BYTES)
+
+    def _call_in_phases(self, name: str, first_phase: int) -> list[Launch]:
+        if not self._plan.has_wide_levels:
+            return [self._call(name, 1, THREADS, PREFIX_SHARED_BYTES, first_phase, ADD_UP_WORK)]
+        n_blocks = self._launcher.count_blocks(self._plan.layout.max_level_width)
+        spread = [self._call(name, n_blocks, THREADS, 0, phase, phase) for phase in range(first_phase, ADD_UP_WORK)]
+        return [*spread, self._call(name, 1, _MAX_THREADS, PREFIX_SHARED_BYTES, ADD_UP_WORK, ADD_UP_WORK)]
+
+    def _call_on_chunks(self, name: str) -> Launch:
+        n_chunks = self.scratch.buffer_size // self.scratch.chunk_rows + self._plan.layout.max_level_width
+        n_threads, n_waves = self.scratch.chunk_rows // ROWS_PER_THREAD, tuning.current.partition_waves
+        return self._call_in_waves(name, n_chunks, n_threads, PREFIX_SHARED_BYTES, n_waves=n_waves)
+
+    @property
+    def _has_byte_bins(self) -> bool:
+        return not (self.work.columns.lists.are_used or self.work.columns.has_wide_bins)
+
+    def _bind_partition(self) -> list[Launch]:
+        partition = self._call_on_chunks("partition" if self._has_byte_bins else "partition_any_bins")
+        first_phase = RELEASE_SLOTS if self.scratch.reuses_slots else SETTLE_CHILDREN
+        return [partition, *self._call_in_phases("descend", first_phase)]
+
+    def _bind_leaf_chunks(self, name: str) -> list[Launch]:
+        return [*self._call_in_phases("plan_leaves", COUNT_WORK), self._call_on_chunks(name)]
+
+    @abstractmethod
+    def _bind(self, step: Step) -> list[Launch]:
+        """Called on a step's first use, so that the driver compiles no kernel in vain."""
+
+    def _list_launches(self, steps: tuple[Step, ...]) -> list[Launch]:
+        for step in steps:
+            if step not in self._launches:
+                self._launches[step] = self._bind(step)
+        return [launch for step in steps for launch in self._launches[step]]
+
+    def set_order(self, order: Order) -> None:
+        self._driver.upload(self.work.order.address, np.array(order, np.int64))
+
+    def write_nodes(self, nodes: np.ndarray, first: int) -> None:
+        self._driver.upload(self.work.nodes.advanced(first).address, nodes[first:])
+        self._driver.upload(self.work.progress.address + _N_NODES_OFFSET, np.array([len(nodes)], np.int64))
+
+    def run(self, steps: tuple[Step, ...]) -> None:
+        if steps not in self._queues:
+            enqueue = partial(_launch_all, self._list_launches(steps))
+            graph = self._driver.capture(enqueue) if tuning.current.use_graphs else None
+            self._queues[steps] = enqueue if graph is None else partial(self._driver.replay, graph)
+        self._queues[steps]()
+
+    def count_open_nodes(self) -> int:
+        progress = download(self._driver, self.work.progress, 1)[0]
+        return int(progress["level_stop"] - progress["level_start"])
+
+    def read_trees(self) -> Grown:
+        plan, width = self._plan, self.work.sizes.leaf_width
+        if plan.report_bytes <= _MAX_BLIND_READ_BYTES:
+            report = self._read_report(0, plan.report_bytes)
+            vector_bytes = report[plan.vectors_offset :]
+        else:
+            n_nodes = int(download(self._driver, self.work.progress, 1)[0]["n_nodes"])
+            report = self._read_report(0, plan.nodes_offset + n_nodes * NODE.itemsize)
+            vector_bytes = self._read_report(plan.vectors_offset, 16 * width * n_nodes) if width > 1 else report[:0]
+        progress = np.frombuffer(report, PROGRESS, 1)[0]
+        return Grown(
+            trees=np.frombuffer(report, TREE, progress["n_trees"] * width, PROGRESS.itemsize),
+            nodes=np.frombuffer(report, NODE, progress["n_nodes"], plan.nodes_offset),
+            level=range(progress["level_start"], progress["level_stop"]),
+            vector_sums=vector_bytes.view(np.int64).reshape(-1, width, 2),
+        )
+
+    def _read_report(self, offset: int, n_bytes: int) -> np.ndarray:
+        return download(self._driver, DevicePointer(self.work.progress.address + offset, np.dtype(np.uint8)), n_bytes)

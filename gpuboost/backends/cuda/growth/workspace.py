@@ -1,0 +1,250 @@
+"""Planning and allocating a fit's memory on a GPU."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuboost.backends import tuning
+from gpuboost.backends.cuda.arguments import (
+    MAX_WALKED_NODES,
+    MAX_WALKED_TILES,
+    ROWS_PER_THREAD,
+    THREADS,
+    TILE_WIDTH,
+    TILE_WORDS,
+    WALK_THREADS,
+    WALK_WORDS_PER_NODE,
+    WARP,
+    WARP_ROWS,
+    Scratch,
+)
+from gpuboost.backends.cuda.routes import place_columns
+from gpuboost.backends.cuda.runtime.launcher import Launcher
+from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, require_memory
+from gpuboost.backends.layout import Layout, choice_of, count_bytes, plan_layout
+from gpuboost.backends.lists import as_matrix
+from gpuboost.backends.protocol import Bins, Problem
+from gpuboost.formulas.layouts.records import N_LANES, NODE, ORDER, PROGRESS, ROUTE, SPLIT, SPREAD, TREE, WALK
+from gpuboost.formulas.layouts.workspace import Workspace
+
+WARPS = THREADS // WARP
+_SPARSE_POOL_FACTOR = 16  # a node with no slot has to search the lists for each of its rows in each feature
+_MAX_FLUSH_COSTS = 2**31 - 1  # of a level; with a batch's rows they must fit 32 bits
+_LEAST_ROWS_WORTH_A_SLOT = 64  # a smaller node is summed from its rows faster than a slot is written and read
+
+_Shapes = dict[str, tuple[int, Any]]  # a count and a dtype for each field
+
+
+class Plan(NamedTuple):
+    """Progress, trees, nodes and vector sums form one report, so that one copy reads them all."""
+
+    layout: Layout
+    n_tiles: int
+    n_scan_blocks: int
+    unkept_size: int
+    histogram_size: int
+    n_parts: int
+    max_walked_nodes: int
+    work_arrays: _Shapes
+    scratch_arrays: _Shapes
+
+    @property
+    def has_wide_levels(self) -> bool:
+        return self.layout.max_level_width >= tuning.current.min_wide_level_nodes
+
+    @property
+    def partition_threads(self) -> int:
+        """One warp, where the widest levels are mostly nodes of a few rows."""
+        n_entries = self.layout.trees_per_batch * self.layout.sizes.n_rows
+        has_small_nodes = self.has_wide_levels and n_entries < WARP_ROWS * self.layout.max_level_width
+        return WARP if has_small_nodes else tuning.current.partition_threads
+
+    @property
+    def nodes_offset(self) -> int:
+        return PROGRESS.itemsize + self.layout.trees_per_batch * self.layout.sizes.leaf_width * TREE.itemsize
+
+    @property
+    def vectors_offset(self) -> int:
+        return self.nodes_offset + self.layout.max_nodes * NODE.itemsize
+
+    @property
+    def report_bytes(self) -> int:
+        width = self.layout.sizes.leaf_width
+        return self.vectors_offset + (16 * width * self.layout.max_nodes if width > 1 else 0)
+
+    @property
+    def n_bytes(self) -> int:
+        shapes = (self.work_arrays | self.scratch_arrays).values()
+        return self.report_bytes + sum(count * np.dtype(dtype).itemsize for count, dtype in shapes)
+
+
+def plan_memory(launcher: Launcher, bins: Bins, problem: Problem) -> Plan:
+    """The fastest plan that fits. If none does, the error gives the size of the smallest."""
+    inputs = (
+        problem.loss,
+        problem.sampling,
+        choice_of(bins, problem),
+        problem.base_scores,
+        bins.bin_offsets,
+        bins.is_categorical,
+    )
+    input_bytes = count_bytes((inputs, bins.lists))
+    input_bytes += len(problem.base_scores) * SPREAD.itemsize
+    free_bytes, needs = launcher.driver.free_bytes(), []
+    budget = 1 << 40
+    while budget:
+        plan = _plan_within(launcher, bins, problem, budget, free_bytes)
+        needs.append(input_bytes + plan.n_bytes)
+        if needs[-1] <= free_bytes:
+            break
+        budget >>= 1
+    require_memory(free_bytes, "This fit", min(needs), bins.n_bytes)
+    return plan
+
+
+def _size_pool(bins: Bins, problem: Problem, slot_bins: int, free_bytes: int) -> int:
+    """A card with memory to spare gives a slot to every node that is worth one."""
+    settings = tuning.current
+    least_bytes = settings.pool_bytes * (_SPARSE_POOL_FACTOR if bins.is_sparse else 1)
+    row_bytes = 8 * N_LANES * slot_bins * len(problem.base_scores) // _LEAST_ROWS_WORTH_A_SLOT
+    return max(least_bytes, min(bins.n_rows * row_bytes, int(settings.gpu_spare_fraction * free_bytes)))
+
+
+def count_walk_bytes(n_tiles: int, n_nodes: int) -> int:
+    """The shared memory of `walk_to_leaves`."""
+    return 4 * (WALK_WORDS_PER_NODE * n_nodes + WALK_THREADS * n_tiles * TILE_WORDS)
+
+
+def _bound_walked_nodes(launcher: Launcher, layout: Layout, n_tiles: int, max_leaves: int | None) -> int:
+    """How many nodes `walk_to_leaves` has room for, or 0 if it does not serve this fit."""
+    if n_tiles > min(tuning.current.max_walked_tiles, MAX_WALKED_TILES) or layout.sizes.leaf_width > 1:
+        return 0
+    spare_bytes = launcher.driver.limits.shared_bytes_per_block - count_walk_bytes(n_tiles, 0)
+    # Under a leaf limit the bound on the nodes is far above the usual, and spare room would cost resident blocks.
+    usual_nodes = layout.max_nodes if max_leaves is None else 8 * max_leaves * layout.trees_per_batch
+    return max(min(spare_bytes // (4 * WALK_WORDS_PER_NODE), layout.max_nodes, usual_nodes, MAX_WALKED_NODES), 0)
+
+
+def _plan_within(launcher: Launcher, bins: Bins, problem: Problem, budget: int, free_bytes: int) -> Plan:
+    """`budget` bounds each of the parts that only add speed."""
+    settings, n_features = tuning.current, choice_of(bins, problem).n_tree_features
+    slot_bins = int(np.sort(np.diff(bins.bin_offsets))[-n_features:].sum())  # whichever features a tree draws
+    pool_bytes = min(_size_pool(bins, problem, slot_bins, free_bytes), budget)
+    layout = plan_layout(bins, problem, min(settings.batch_bytes, budget), pool_bytes, slot_bins, reuses_slots=True)
+    sizes, n_rows, n_entries = layout.sizes, bins.n_rows, layout.trees_per_batch * bins.n_rows
+    width, has_tiles, n_listed = sizes.leaf_width, bins.dtype == np.uint8 and not bins.is_sparse, len(bins.lists.rows)
+    n_tiles = math.ceil(n_features / TILE_WIDTH) if has_tiles else 1 if bins.is_sparse else n_features
+    n_routes = layout.max_nodes if problem.sampling.skips_rows else 0
+    n_scan_blocks = launcher.count_blocks(sizes.n_candidates, WARPS)
+    unkept_size = sizes.n_lanes * int(np.diff(bins.bin_offsets).max()) if sizes.min_kept_rows or width > 1 else 0
+    block_room = WARPS * (2 if width == 1 else 3) * width * unkept_size
+    if unkept_size:
+        n_scan_blocks = max(min(n_scan_blocks, min(settings.chunk_bytes, budget) // (8 * block_room)), 1)
+    histogram_size = sizes.n_lanes * slot_bins
+    n_parts = launcher.driver.limits.n_multiprocessors * settings.histogram_blocks_per_multiprocessor
+    max_walked_nodes = _bound_walked_nodes(launcher, layout, n_tiles, problem.max_leaves) if has_tiles else 0
+    work_arrays: _Shapes = {
+        "scores": (sizes.n_outputs * n_rows, np.float64),
+        "derivatives": (2 * sizes.n_outputs * n_rows, np.float32),
+        "leaf_values": (layout.max_nodes * width, np.float64),
+        "walks": (layout.trees_per_batch, WALK),
+        "routes": (n_routes, ROUTE),
+        "route_values": (n_routes * width, np.float64),
+        **_row_arrays(layout, n_entries),
+    }
+    scratch_arrays: _Shapes = {
+        "tiles": (n_tiles * n_rows * TILE_WORDS if has_tiles else 0, np.uint32),
+        **_level_arrays(layout),
+        "part_starts": (n_parts + 1, np.int64),
+        "pool": (layout.n_slots * width * histogram_size, np.int64),
+        "pool_offsets": (bins.n_features, np.int64),
+        "row_starts": (n_rows + 1 if bins.is_sparse else 0, np.int64),
+        "listed_features": (n_listed, np.int32),
+        "listed_bins": (n_listed, np.uint16),
+        "pool_totals": (layout.n_slots * width * N_LANES if bins.is_sparse else 0, np.int64),
+        "unkept_sums": (n_scan_blocks * block_room, np.int64),
+    }
+    counts = n_tiles, n_scan_blocks, unkept_size, histogram_size, n_parts, max_walked_nodes
+    return Plan(layout, *counts, work_arrays, scratch_arrays)
+
+
+def plan_without_histograms(layout: Layout) -> Plan:
+    """Only the node table, and what it takes to hand rows down."""
+    n_entries = layout.trees_per_batch * layout.sizes.n_rows
+    unused: dict[str, Any] = {
+        "scores": np.float64,
+        "derivatives": np.float32,
+        "leaf_values": np.float64,
+        "route_values": np.float64,
+    }
+    work_arrays: _Shapes = {name: (0, dtype) for name, dtype in (unused | {"walks": WALK, "routes": ROUTE}).items()}
+    unused = dict.fromkeys(
+        ("part_starts", "pool", "pool_offsets", "row_starts", "pool_totals", "unkept_sums"), np.int64
+    )
+    unused |= {"tiles": np.uint32, "listed_features": np.int32, "listed_bins": np.uint16}
+    scratch_arrays: _Shapes = {name: (0, dtype) for name, dtype in unused.items()}
+    work_arrays |= _row_arrays(layout, n_entries)
+    return Plan(layout, 1, 0, 0, 0, 0, 0, work_arrays, scratch_arrays | _level_arrays(layout))
+
+
+def _row_arrays(layout: Layout, n_entries: int) -> _Shapes:
+    return {
+        "order": (1, ORDER),
+        "entries": (2 * n_entries, np.int64),
+        "leaf_of_row": (n_entries, np.int32),
+        "candidates": (layout.sizes.n_candidates, SPLIT),
+    }
+
+
+def _level_arrays(layout: Layout) -> _Shapes:
+    return {
+        "starts": (layout.max_nodes, np.int64),
+        "cursors": (layout.max_level_width, np.int64),
+        "row_offsets": (layout.max_level_width + 1, np.int64),
+        "chunk_offsets": (layout.max_nodes + 1, np.int64),
+        "free_slots": (1 + (layout.max_level_width if layout.n_slots else 0), np.int64),
+    }
+
+
+def allocate(launcher: Launcher, arena: Arena, bins: Bins, problem: Problem, plan: Plan) -> tuple[Workspace, Scratch]:
+    settings, layout = tuning.current, plan.layout
+    report = arena.empty(plan.report_bytes, np.uint8).address
+    launcher.driver.zero(report, PROGRESS.itemsize)
+    work = Workspace(
+        sizes=layout.sizes,
+        rules=problem.rules,
+        precision=layout.precision,
+        loss=arena.upload_fields(problem.loss),
+        sampling=arena.upload_fields(problem.sampling),
+        choice=arena.upload_fields(choice_of(bins, problem)),
+        columns=place_columns(arena, bins),
+        bin_offsets=arena.upload(bins.bin_offsets),
+        is_categorical=arena.upload(bins.is_categorical),
+        spreads=arena.zeros(layout.sizes.n_outputs, SPREAD),
+        progress=DevicePointer(report, PROGRESS),
+        trees=DevicePointer(report + PROGRESS.itemsize, TREE),
+        nodes=DevicePointer(report + plan.nodes_offset, NODE),
+        vector_sums=DevicePointer(report + plan.vectors_offset, np.dtype(np.int64)),
+        **{name: arena.empty(*shape) for name, shape in plan.work_arrays.items()},
+    )
+    scratch = Scratch(
+        n_tiles=plan.n_tiles,
+        n_parts=plan.n_parts,
+        min_part_rows=settings.min_rows_per_histogram_block,
+        # At least 1, or no block would visit a node that has no rows here, and its slot would keep old sums.
+        flush_cost=max(min(settings.flush_cost_rows, _MAX_FLUSH_COSTS // max(layout.n_slots, 1)), 1),
+        histogram_size=plan.histogram_size,
+        reuses_slots=problem.max_leaves is not None,  # otherwise the pool has a slot for each split
+        max_walked_nodes=plan.max_walked_nodes,
+        chunk_rows=plan.partition_threads * ROWS_PER_THREAD,
+        buffer_size=layout.trees_per_batch * bins.n_rows,
+        unkept_size=plan.unkept_size,
+        **{name: arena.empty(*shape) for name, shape in plan.scratch_arrays.items()},
+    )
+    if scratch.row_starts.address:
+        by_row = as_matrix(bins).tocsr()
+        targets = scratch.row_starts, scratch.listed_features, scratch.listed_bins
+        for target, array in zip(targets, (by_row.indptr, by_row.indices, by_row.data), strict=True):
+            launcher.driver.upload(target.address, array.astype(target.dtype, copy=False))
+    return work, scratch

@@ -1,0 +1,1 @@
+"""Finding a GPU, its memory, and loading and launching kernels."""

@@ -1,0 +1,109 @@
+"""Typed arrays in device memory, and who gives them back."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from gpuboost.backends.cuda.runtime.driver import Buffer, Driver, GpuMemoryError
+
+
+@dataclass(frozen=True)
+class DevicePointer:
+    address: int
+    dtype: np.dtype
+
+    def advanced(self, count: int) -> "DevicePointer":
+        return DevicePointer(self.address + count * self.dtype.itemsize, self.dtype)
+
+
+def null(dtype: Any) -> DevicePointer:
+    return DevicePointer(0, np.dtype(dtype))
+
+
+class Arena:
+    """Owns buffers until its block ends. Pointers own nothing, so a traceback cannot keep memory on the device."""
+
+    def __init__(self, driver: Driver) -> None:
+        self.driver = driver
+        self._buffers: list[Buffer] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._buffers.clear()
+
+    def empty(self, count: int, dtype: Any) -> DevicePointer:
+        if count == 0:
+            return null(dtype)
+        self._buffers.append(self.driver.allocate(count * np.dtype(dtype).itemsize))
+        return DevicePointer(self._buffers[-1].address, np.dtype(dtype))
+
+    def zeros(self, count: int, dtype: Any) -> DevicePointer:
+        pointer = self.empty(count, dtype)
+        if count:
+            self.driver.zero(pointer.address, count * pointer.dtype.itemsize)
+        return pointer
+
+    def upload(self, array: np.ndarray) -> DevicePointer:
+        pointer = self.empty(array.size, array.dtype)
+        if array.size:
+            self.driver.upload(pointer.address, np.ascontiguousarray(array))
+        return pointer
+
+    def upload_fields(self, fields: Any) -> Any:
+        """The same named tuple with each numpy array on the device."""
+        return fields._make(self.upload(field) if isinstance(field, np.ndarray) else field for field in fields)
+
+
+class Room:
+    """A buffer for contents of changing size. It doubles when it is too small, so most uses allocate nothing."""
+
+    def __init__(self, arena: Arena, dtype: Any) -> None:
+        self._arena, self._capacity, self._pointer = arena, 0, null(dtype)
+
+    def _reserve(self, count: int) -> int:
+        if count > self._capacity:
+            self._capacity, self._pointer = 2 * count, self._arena.empty(2 * count, self._pointer.dtype)
+        return self._pointer.address
+
+    def upload(self, array: np.ndarray) -> DevicePointer:
+        self._arena.driver.upload(self._reserve(array.size), array)
+        return self._pointer
+
+    def zeros(self, count: int) -> DevicePointer:
+        self._arena.driver.zero(self._reserve(count), count * self._pointer.dtype.itemsize)
+        return self._pointer
+
+
+class Lease:
+    """A buffer that outlives its driver, until it is dropped or released."""
+
+    def __init__(self, buffer: Buffer) -> None:
+        self._buffer: Buffer | None = buffer
+        self.address = buffer.address
+
+    def release(self) -> None:
+        self._buffer = None
+
+
+def download(driver: Driver, pointer: DevicePointer, shape: int | tuple[int, ...]) -> np.ndarray:
+    array = np.empty(shape, pointer.dtype)
+    driver.download(array, pointer.address)
+    return array
+
+
+def require_memory(free_bytes: int, purpose: str, n_bytes: int, held_bytes: int = 0) -> None:
+    """Fail before the work starts. `held_bytes` are needed too, and already allocated."""
+    if n_bytes > free_bytes:
+        raise GpuMemoryError(
+            f"{purpose} needs {_describe(n_bytes + held_bytes)} of GPU memory, but only "
+            f'{_describe(free_bytes + held_bytes)} is free. Use fewer rows or columns, a larger GPU, or device="cpu".'
+        )
+
+
+def _describe(n_bytes: int) -> str:
+    unit, name = (2**30, "GiB") if n_bytes >= 2**30 else (2**20, "MiB")
+    return f"{math.ceil(100 * n_bytes / unit) / 100:.2f} {name}"

@@ -1,0 +1,144 @@
+"""A table's bins on some device, and what a fit does with them."""
+
+import math
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from gpuboost.backends import tuning
+from gpuboost.backends.choice import choose_device
+from gpuboost.backends.cpu.sparse_binning import SparseBinner
+from gpuboost.backends.opening import open_backend
+from gpuboost.backends.protocol import Backend, Bins, FeatureCuts
+from gpuboost.data.binning.batches import Batches, bin_batches, cut_and_bin
+from gpuboost.data.binning.cutting import bin_matrix, code_levels
+from gpuboost.data.labels import WeightedRows
+from gpuboost.data.schema import Schema
+from gpuboost.data.tables.placement import device_of, host_matrix, is_on_gpu
+from gpuboost.data.tables.reading import Matrix, read_table
+from gpuboost.limits import check_table_shape
+
+
+@dataclass(frozen=True, eq=False)
+class BinnedTable:
+    """A TrainingTable for trees."""
+
+    schema: Schema
+    cuts: list[FeatureCuts]
+    bins: Bins  # of the rows that `rows` keeps
+    rows: WeightedRows
+    device: str
+    came_from_gpu: bool
+    is_large: bool  # enough for a GPU to be faster
+
+    def choose_device(self, device: str) -> str:
+        """For a fit. "auto" and "cuda" prefer the GPU that already has the bins."""
+        follows_bins = device in ("auto", "cuda") and self.device != "cpu"
+        data_device = int(self.device.removeprefix("cuda:")) if follows_bins else None
+        return choose_device(device, gpu_is_faster=self.is_large, data_device=data_device)
+
+    def place(self, backend: Backend, kept_rows: np.ndarray | None) -> Bins:
+        """The bins of `kept_rows`, which the table must hold, in the backend's memory."""
+        backend.expect_fit()  # the bins may have been made elsewhere
+        bins = self.bins if backend.name == self.device else backend.import_bins(self.host_bins())
+        if kept_rows is None or len(kept_rows) == bins.n_rows:
+            return bins
+        places = kept_rows if self.rows.kept is None else np.searchsorted(self.rows.kept, kept_rows)
+        return self.take(backend, bins, places)
+
+    def take(self, backend: Backend, bins: Bins, rows: np.ndarray) -> Bins:
+        level_codes = tuple(column._replace(codes=column.codes[rows]) for column in bins.level_codes)
+        return backend.take_rows(bins, rows)._replace(level_codes=level_codes)
+
+    def place_other(
+        self, backend: Backend, X: Any, rows: WeightedRows, n_jobs: int | None, clean_up: ExitStack
+    ) -> Bins:
+        if isinstance(X, Batches):
+            with open_backend("cpu", n_jobs) as host:
+                return backend.import_bins(bin_batches(host, X, self.schema, _loosen(self.cuts, self.schema))[0])
+        other = bin_on_cuts(X, rows, self.schema, self.cuts, backend.name, n_jobs)
+        clean_up.callback(other.release)
+        return other.place(backend, None)
+
+    def host_bins(self) -> Bins:
+        with open_backend(self.device, None) as owner:
+            return owner.export_bins(self.bins)
+
+    def has_bins_of(self, schema: Schema, cuts: list[FeatureCuts]) -> bool:
+        return self.schema == schema and all(
+            np.array_equal(own.upper_edges, other.upper_edges) and np.array_equal(own.top_values, other.top_values)
+            for own, other in zip(self.cuts, cuts, strict=True)
+        )
+
+    def release(self) -> None:
+        """Give the device's memory back now, whatever still refers to this: a traceback may."""
+        if self.device != "cpu":
+            self.bins.columns.release()
+
+
+def bin_learned(
+    schema: Schema, matrix: Matrix, n_rows: int, rows: WeightedRows, max_bin: int, device: str, n_jobs: int | None
+) -> BinnedTable:
+    """From what `learn_table` gave for a table of `n_rows`."""
+    came_from_gpu = is_on_gpu(matrix)
+    is_large = _is_large(matrix, n_rows)
+    device, matrix, selected = _choose_place(matrix, rows.kept, device, is_large)
+    with open_backend("cpu", n_jobs) as host, open_backend(device, n_jobs) as backend:
+        backend.expect_fit()
+        binner, cutter = [SparseBinner()] * 2 if issparse(matrix) else (backend, host)
+        cuts, bins = bin_matrix(binner, cutter, matrix, selected, rows.weights, schema.is_categorical.copy(), max_bin)
+    return BinnedTable(schema, cuts, bins, rows, device, came_from_gpu, is_large)
+
+
+def bin_on_cuts(
+    X: Any, rows: WeightedRows, schema: Schema, cuts: list[FeatureCuts], device: str, n_jobs: int | None
+) -> BinnedTable:
+    """Another table in a fit's bins, so that its trees send each row where `predict` would."""
+    matrix = read_table(X, schema)
+    came_from_gpu = is_on_gpu(matrix)
+    n_rows = matrix.shape[0]
+    if not came_from_gpu and rows.kept is not None:
+        matrix = matrix[rows.kept]
+    is_large = _is_large(matrix, n_rows)
+    device, matrix, selected = _choose_place(matrix, rows.kept, device, is_large)
+    with open_backend(device, n_jobs) as backend:
+        binner, matrix = (SparseBinner(), matrix.tocsc()) if issparse(matrix) else (backend, matrix)
+        bins, _ = binner.bin_matrix(matrix, selected, _loosen(cuts, schema), schema.is_categorical.copy())
+        crowded = [feature for feature, each in enumerate(cuts) if each.has_rare_levels]
+        bins = bins._replace(level_codes=tuple(code_levels(binner, matrix, selected, each) for each in crowded))
+    return BinnedTable(schema, cuts, bins, rows, device, came_from_gpu, is_large)
+
+
+def bin_in_batches(
+    batches: Batches, schema: Schema, weights: np.ndarray | None, max_bin: int, n_jobs: int | None
+) -> BinnedTable:
+    shape = batches.row_partition.count(batches.n_rows), schema.n_columns
+    check_table_shape(shape)
+    with open_backend("cpu", n_jobs) as host:
+        cuts, bins = cut_and_bin(host, batches, schema, weights, max_bin)
+    is_large = math.prod(shape) >= tuning.current.min_gpu_fit_cells
+    return BinnedTable(schema, cuts, bins, WeightedRows(None, weights), "cpu", False, is_large)
+
+
+def _is_large(matrix: Matrix, n_rows: int) -> bool:
+    return (matrix.nnz if issparse(matrix) else n_rows * matrix.shape[1]) >= tuning.current.min_gpu_fit_cells
+
+
+def _choose_place(
+    matrix: Matrix, kept_rows: np.ndarray | None, device: str, is_large: bool
+) -> tuple[str, Matrix, np.ndarray | None]:
+    """The device, a matrix that it can read, and the rows that are still to be selected."""
+    device = choose_device(device, gpu_is_faster=is_large, data_device=device_of(matrix))
+    if issparse(matrix):
+        return "cpu", matrix, None
+    if is_on_gpu(matrix) and device == "cpu":
+        matrix = host_matrix(matrix, kept_rows)
+    return device, matrix, None if isinstance(matrix, np.ndarray) else kept_rows
+
+
+def _loosen(cuts: list[FeatureCuts], schema: Schema) -> list[FeatureCuts]:
+    """For another table, only a level has to match exactly. A new number falls between the old ones."""
+    return [each._replace(is_exact=flag) for each, flag in zip(cuts, schema.is_categorical, strict=True)]

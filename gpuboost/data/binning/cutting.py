@@ -1,0 +1,108 @@
+"""Choosing each column's bins, and binning a matrix. The result depends on neither the device nor the target."""
+
+import math
+
+import numpy as np
+
+from gpuboost.backends import tuning
+from gpuboost.backends.protocol import Array, Binner, Bins, FeatureCuts, LevelCodes
+from gpuboost.collective import ALONE, RowPartition
+from gpuboost.formulas.layouts.records import MAX_LEVEL_BINS
+from gpuboost.formulas.runtime.compiling import entry_point
+from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_bits
+
+SAMPLE_KEY = key_for(0, Purpose.BIN_SAMPLE)
+
+_SAMPLE_ROWS_PER_BIN = 16
+_WEIGHT_TOTAL_BITS = 44  # leaves room to multiply by a number of bins
+
+
+def bin_matrix(
+    backend: Binner,
+    host: Binner,
+    matrix: Array,
+    rows: np.ndarray | None,
+    weights: np.ndarray | None,
+    is_categorical: np.ndarray,
+    max_bin: int,
+) -> tuple[list[FeatureCuts], Bins]:
+    """Bin `rows` of the matrix, or all if None, into the backend's memory. `host` cuts a numpy matrix."""
+    cutter = host if isinstance(matrix, np.ndarray) else backend
+    n_rows = matrix.shape[0] if rows is None else len(rows)
+    max_bins, max_levels = limit_bins(max_bin, n_rows)
+    whole_weights = None if weights is None else make_weights_whole(weights, ALONE)
+    cuts_of: dict[int, FeatureCuts] = {}
+    coded: dict[int, LevelCodes] = {}
+
+    def cut(features: np.ndarray, sample: np.ndarray | None) -> None:
+        sample_rows = rows if sample is None else sample if rows is None else rows[sample]
+        sample_weights = whole_weights if whole_weights is None or sample is None else whole_weights[sample]
+        found = cutter.find_cuts(matrix, sample_rows, sample_weights, features, max_bins)
+        for feature, cuts in zip(features, found, strict=True):
+            if is_categorical[feature] and not (cuts.is_exact and len(cuts.top_values) <= max_levels):
+                coded[feature] = code_levels(cutter, matrix, rows, feature)
+                cuts = keep_heaviest_levels(
+                    coded[feature].levels, np.bincount(coded[feature].codes, whole_weights)[1:], max_levels
+                )
+                has_rare_levels[feature] = True
+            cuts_of[feature] = cuts
+
+    has_rare_levels = np.zeros(len(is_categorical), bool)
+    cut(np.arange(len(is_categorical)), _sample_rows(n_rows, max_bins))
+    bins, has_strays = backend.bin_matrix(matrix, rows, list(cuts_of.values()), is_categorical)
+    # A column of few values gets a bin for each, also for one so rare that the sample missed it.
+    if (incomplete := np.flatnonzero(has_strays & ~has_rare_levels)).size:
+        del bins
+        cut(incomplete, None)
+        bins, _ = backend.bin_matrix(matrix, rows, list(cuts_of.values()), is_categorical)
+    return list(cuts_of.values()), bins._replace(level_codes=tuple(coded.values()))
+
+
+def code_levels(reader: Binner, matrix: Array, rows: np.ndarray | None, feature: int) -> LevelCodes:
+    values = reader.read_column(matrix, rows, feature)
+    is_present, codes = ~np.isnan(values), np.zeros(len(values), np.int32)
+    levels, positions = np.unique(values[is_present] + 0.0, return_inverse=True)
+    codes[is_present] = positions + 1
+    return LevelCodes(int(feature), levels, codes)
+
+
+def limit_bins(max_bin: int, n_rows: int) -> tuple[int, int]:
+    """The most bins for values, and for levels. The missing bin must not push a column into the next wider integer."""
+    max_bins = min(max_bin - (max_bin in (1 << 8, 1 << 16)), n_rows)
+    return max_bins, min(max_bins, MAX_LEVEL_BINS - 1)
+
+
+def bound_sample(n_rows: int, max_bins: int) -> int:
+    """A row is in the sample if its bits under SAMPLE_KEY are below this."""
+    return (max(tuning.current.bin_sample_rows, _SAMPLE_ROWS_PER_BIN * max_bins) << 32) // n_rows
+
+
+def _sample_rows(n_rows: int, max_bins: int) -> np.ndarray | None:
+    """The rows of smallest hash, or None for all."""
+    if (bound := bound_sample(n_rows, max_bins)) >> 32:
+        return None
+    is_chosen = np.empty(n_rows, bool)
+    _mark_small_hashes(SAMPLE_KEY, bound, is_chosen)
+    return np.flatnonzero(is_chosen)
+
+
+@entry_point
+def _mark_small_hashes(key: int, bound: int, is_chosen: np.ndarray) -> None:
+    for row in range(len(is_chosen)):
+        is_chosen[row] = random_bits(key, row) < bound
+
+
+def make_weights_whole(weights: np.ndarray, row_partition: RowPartition) -> np.ndarray:
+    """Positive integers in proportion. Scaling by a power of two keeps whole weights equal to repeated rows."""
+    shift = (
+        _WEIGHT_TOTAL_BITS
+        - row_partition.count(len(weights)).bit_length()
+        - math.frexp(row_partition.extremes(weights)[1])[1]
+    )
+    return np.maximum(np.ldexp(weights, shift), 1).astype(np.int64)
+
+
+def keep_heaviest_levels(levels: np.ndarray, totals: np.ndarray, max_levels: int) -> FeatureCuts:
+    """A bin for each of the commonest levels. The others share the missing bin."""
+    kept = levels[np.sort(np.argsort(-totals, kind="stable")[:max_levels])]
+    return FeatureCuts(upper_edges=kept, top_values=kept, is_exact=True, has_rare_levels=True)

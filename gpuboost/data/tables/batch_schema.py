@@ -1,0 +1,101 @@
+"""The schema of a table that is seen a batch at a time: the one that the whole table would give."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuboost.data.schema import ColumnSchema, Kind, Schema, column_title
+from gpuboost.data.tables.column import Column
+from gpuboost.data.tables.encoding import FLOAT64_INTEGERS, KIND_WORDS, origin_for
+from gpuboost.data.tables.names import align_columns, categorical_mask, names_of
+from gpuboost.data.tables.numeric_text import warn_if_mostly_numbers
+from gpuboost.data.tables.series import read_series, take_rows
+from gpuboost.data.tables.sources import open_table
+
+
+class _Seen(NamedTuple):
+    """What the batches so far held in one column."""
+
+    kinds: frozenset[Kind] = frozenset()
+    is_categorical: bool = False
+    levels: frozenset[Any] = frozenset()  # text, or the integers of a categorical column
+    extremes: tuple[int, ...] = ()  # of integers and times
+    has_fractions: bool = False  # floats, or times finer than a second
+
+    def join(self, other: "_Seen") -> "_Seen":
+        extremes = self.extremes + other.extremes
+        return _Seen(
+            self.kinds | other.kinds,
+            self.is_categorical or other.is_categorical,
+            self.levels if other.levels <= self.levels else self.levels | other.levels,
+            extremes and (min(extremes), max(extremes)),
+            self.has_fractions or other.has_fractions,
+        )
+
+
+class Survey(NamedTuple):
+    names: tuple[str, ...] | None
+    columns: list[_Seen]
+
+
+def survey_batch(X: Any, kept_rows: np.ndarray | None, categorical_features: Any, so_far: Survey | None) -> Survey:
+    source = open_table(X)
+    names, positions = names_of(source), list(range(source.shape[1]))
+    if so_far is not None:
+        if source.shape[1] != len(so_far.columns):
+            raise ValueError(
+                f"A batch of X has {source.shape[1]} columns, but an earlier one has {len(so_far.columns)}."
+            )
+        names, positions = (
+            so_far.names,
+            align_columns(source, Schema((ColumnSchema("empty"),) * len(positions), so_far.names)),
+        )
+    columns = []
+    for index, is_named in enumerate(categorical_mask(categorical_features, names, len(positions))):
+        series, title = source.column(positions[index]), column_title(names, index)
+        column = read_series(series if kept_rows is None else take_rows(series, kept_rows), title)
+        if so_far is None and column.levels and not is_named and not column.has_category_dtype:
+            warn_if_mostly_numbers(column, tuple(sorted(set(column.levels))), title)
+        columns.append(_see(column, is_named).join(_Seen() if so_far is None else so_far.columns[index]))
+    return Survey(names, columns)
+
+
+def _see(column: Column, is_named: bool) -> _Seen:
+    seen = _Seen(frozenset({column.kind}) - {"empty"}, is_named or column.has_category_dtype)
+    if column.kind == "empty" or column.levels:
+        return seen._replace(levels=frozenset(column.levels))
+    if column.values.dtype.kind == "f":
+        return seen._replace(has_fractions=True)
+    levels = np.unique(column.present_values()).tolist() if seen.is_categorical and column.kind == "number" else ()
+    return seen._replace(
+        levels=frozenset(levels), extremes=column.integer_range, has_fractions=column.nanoseconds is not None
+    )
+
+
+def settle_schema(surveys: Iterable[Survey | None]) -> Schema:
+    """From the surveys of all processes."""
+    first, *others = (survey for survey in surveys if survey is not None)
+    columns = first.columns
+    for other in others:
+        if other.names != first.names or len(other.columns) != len(columns):
+            raise ValueError("The parts of X have different columns.")
+        columns = list(map(_Seen.join, columns, other.columns))
+    return Schema(
+        tuple(_settle(seen, column_title(first.names, index)) for index, seen in enumerate(columns)), first.names
+    )
+
+
+def _settle(seen: _Seen, title: str) -> ColumnSchema:
+    kinds = seen.kinds - {"text"} if "mixed" in seen.kinds else seen.kinds
+    if len(kinds) > 1:
+        found = " and ".join(KIND_WORDS[kind] for kind in sorted(seen.kinds))
+        raise ValueError(f"{title} holds {found} in different batches. Give it one dtype in all.")
+    kind: Kind = next(iter(kinds), "empty")
+    if kind in ("text", "mixed"):
+        return ColumnSchema(kind, True, tuple(sorted(seen.levels)))
+    is_huge = not seen.has_fractions and max(map(abs, seen.extremes), default=0) >= FLOAT64_INTEGERS
+    if kind == "number" and is_huge and seen.is_categorical:
+        return ColumnSchema(kind, True, tuple(sorted(seen.levels)))
+    has_origin = is_huge if kind == "number" else seen.has_fractions
+    return ColumnSchema(kind, seen.is_categorical, origin=origin_for(*seen.extremes) if has_origin else 0)

@@ -1,0 +1,140 @@
+"""Columns of Python objects, whose kind is found from their distinct values."""
+
+import datetime
+import enum
+import itertools
+import math
+import numbers
+import uuid
+from collections import defaultdict
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+from narwhals.dependencies import get_pandas
+
+from gpuboost.data.schema import Kind
+from gpuboost.data.tables.column import NANOSECONDS_PER_SECOND, Column
+
+_EPOCH = datetime.datetime(1970, 1, 1)
+
+
+def read_objects(objects: list[Any], title: str) -> Column:
+    """Read a list of values. `title` is what an error calls the column."""
+    types = set(map(type, objects))
+    if types <= {float, np.float64}:
+        return Column("number", np.array(objects, dtype=np.float64))
+    for value_type in types:
+        if value_type.__hash__ is None:
+            raise _unsupported(next(value for value in objects if type(value) is value_type), title)
+    numbering: dict[Any, int] = defaultdict(itertools.count().__next__)
+    positions = np.fromiter(map(numbering.__getitem__, objects), dtype=np.intp, count=len(objects))
+    return read_distinct(list(numbering), title).take(positions)
+
+
+def read_distinct(objects: list[Any], title: str) -> Column:
+    """Read values one by one, which suits a list with no repeats."""
+    if set(map(type, objects)) == {str}:
+        return Column("text", np.arange(len(objects)), levels=tuple(objects))
+    kinds, values = zip(*(_classify(value, title) for value in objects), strict=True) if objects else ((), ())
+    is_present = np.array([kind != "empty" for kind in kinds], dtype=bool)
+    present = list(itertools.compress(values, is_present))
+    found = set(kinds) - {"empty"}
+    if not found:
+        return Column.empty(len(objects))
+    if found == {"number"}:
+        column = Column("number", _number_array(present, title))
+    elif found <= {"text", "number"}:
+        levels = tuple(value if isinstance(value, str) else number_as_text(value) for value in present)
+        column = Column("mixed" if "number" in found else "text", np.arange(len(levels)), levels=levels)
+    elif len(found) == 1:
+        seconds, nanoseconds = np.array([divmod(value, NANOSECONDS_PER_SECOND) for value in present]).T
+        column = Column(found.pop(), seconds, nanoseconds=nanoseconds if nanoseconds.any() else None)
+    else:
+        examples = " and ".join(f"{kind} ({objects[kinds.index(kind)]!r})" for kind in sorted(found))
+        raise ValueError(f"{title} mixes values of different kinds: {examples}. Convert them to one kind.")
+    return column.take(np.where(is_present, np.cumsum(is_present) - 1, -1))
+
+
+def number_as_text(number: float) -> str:
+    """The level of a number among text. Equal numbers get the same one, whatever their type."""
+    return str(int(number)) if _is_whole(number) else repr(number)
+
+
+def _is_whole(number: float) -> bool:
+    return isinstance(number, int) or number.is_integer()
+
+
+def _number_array(values: list[Any], title: str) -> np.ndarray:
+    """Keep integers as integers, since float64 would round the large ones."""
+    if all(isinstance(value, bool) for value in values):
+        return np.array(values, dtype=bool)
+    largest = max((abs(value) for value in values if isinstance(value, int)), default=0)
+    if largest >= 2**1023:
+        raise ValueError(f"{title} holds an integer too large for float64.")
+    if all(isinstance(value, int) for value in values) or (largest > 2**53 and all(map(_is_whole, values))):
+        integers = [int(value) for value in values]
+        return np.array(integers, dtype=np.int64 if max(map(abs, integers)) < 2**63 else object)
+    return np.array(values, dtype=np.float64)
+
+
+def _classify(value: Any, title: str) -> tuple[Kind, Any]:
+    """A value's kind, and the value as a str, bool, int or float. Dates and durations are in nanoseconds."""
+    pandas = get_pandas()
+    if value is None or (pandas is not None and (value is pandas.NA or value is pandas.NaT)):
+        return "empty", None
+    if isinstance(value, str):
+        return "text", str.__str__(value)
+    if isinstance(value, bytes):
+        return "text", value.decode(errors="backslashreplace")
+    if isinstance(value, bool | np.bool_):
+        return "number", bool(value)
+    if isinstance(value, np.datetime64 | np.timedelta64):  # before the integers: timedelta64 is one
+        return _classify_numpy_time(value)
+    if isinstance(value, numbers.Integral):
+        return "number", int(value)
+    if isinstance(value, Decimal) and value.is_finite() and value == int(value):
+        return "number", int(value)
+    if isinstance(value, numbers.Real | Decimal):
+        return ("empty", None) if math.isnan(value) else ("number", float(value))
+    if isinstance(value, numbers.Complex):
+        raise ValueError(f"Complex data not supported: {title} holds {value!r}.")
+    if pandas is not None and isinstance(value, pandas.Period):
+        return _classify(value.start_time, title)
+    if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
+        return _classify_python_time(value)
+    if isinstance(value, enum.Enum | uuid.UUID) or (pandas is not None and isinstance(value, pandas.Interval)):
+        return "text", str(value)
+    raise _unsupported(value, title)
+
+
+def _classify_numpy_time(value: Any) -> tuple[Kind, int | None]:
+    if np.isnat(value):
+        return "empty", None
+    seconds = value.astype(f"{value.dtype.kind}8[s]")  # apart from the rest, as nanoseconds overflow after 2262
+    rest = (value - seconds).astype("m8[ns]")
+    nanoseconds = int(seconds.astype(np.int64)) * NANOSECONDS_PER_SECOND + int(rest.astype(np.int64))
+    return "date" if isinstance(value, np.datetime64) else "duration", nanoseconds
+
+
+def _classify_python_time(value: datetime.date | datetime.time | datetime.timedelta) -> tuple[Kind, int]:
+    if isinstance(value, datetime.timedelta):
+        return "duration", _nanoseconds(value) + getattr(value, "nanoseconds", 0)
+    if isinstance(value, datetime.time):
+        return "duration", _nanoseconds(datetime.datetime.combine(_EPOCH, value, tzinfo=None) - _EPOCH)
+    if isinstance(value, datetime.datetime):
+        clock = datetime.datetime.combine(value.date(), value.time())
+        elapsed = clock - _EPOCH - (value.utcoffset() or datetime.timedelta())
+        return "date", _nanoseconds(elapsed) + getattr(value, "nanosecond", 0)
+    return "date", _nanoseconds(value - _EPOCH.date())
+
+
+def _nanoseconds(duration: datetime.timedelta) -> int:
+    return (duration.days * 86_400 + duration.seconds) * NANOSECONDS_PER_SECOND + duration.microseconds * 1000
+
+
+def _unsupported(value: Any, title: str) -> TypeError:
+    return TypeError(
+        f"{title} holds a value of type {type(value).__name__}, but each value of this argument must be a string, "
+        "a number, a boolean, a date, a duration or missing."
+    )

@@ -1,0 +1,68 @@
+"""Whether an array lives on the host or on a GPU, and bringing it to the host."""
+
+from typing import Any
+
+import numpy as np
+from narwhals.dependencies import get_pyarrow
+
+from gpuboost.backends.cuda.runtime import discovery
+from gpuboost.backends.opening import open_backend
+
+_DLPACK_CUDA = 2
+_DLPACK_CUDA_MANAGED = 13
+
+
+def is_on_gpu(array: Any) -> bool:
+    """Unlike `device_of`, this never starts CUDA."""
+    if _tells_its_device(array):
+        return array.__dlpack_device__()[0] in (_DLPACK_CUDA, _DLPACK_CUDA_MANAGED)
+    return hasattr(array, "__cuda_array_interface__")
+
+
+def device_of(array: Any) -> int | None:
+    """The index of the CUDA device that holds `array`, or None for host data."""
+    if not is_on_gpu(array):
+        return None
+    if _tells_its_device(array):
+        return int(array.__dlpack_device__()[1])
+    address, _ = array.__cuda_array_interface__["data"]
+    return discovery.device_at(address) if address else 0  # an empty array has no address
+
+
+def on_host(data: Any) -> Any:
+    """An array that is on a GPU as a numpy array; anything else as it is."""
+    index = device_of(data)
+    if index is None:
+        return data
+    with open_backend(f"cuda:{index}", None) as backend:
+        return backend.to_host(data)
+
+
+def host_matrix(device_matrix: Any, kept_rows: np.ndarray | None) -> np.ndarray:
+    """The values that a GPU would read, so large integers are rounded and get no origin."""
+    numbers = on_host(device_matrix)
+    numbers = numbers if kept_rows is None else numbers[kept_rows]
+    return numbers.astype(np.promote_types(numbers.dtype, np.float32), copy=False)
+
+
+def with_shape(array: Any) -> Any:
+    """`array`, or a stand-in with a `shape` if all that it has is the CUDA array interface."""
+    is_bare = not hasattr(array, "shape") and hasattr(array, "__cuda_array_interface__")
+    return _ShapedArray(array) if is_bare else array
+
+
+class _ShapedArray:
+    def __init__(self, array: Any) -> None:
+        self._owner = array
+        self.__cuda_array_interface__ = array.__cuda_array_interface__
+        self.shape = tuple(self.__cuda_array_interface__["shape"])
+
+
+def _tells_its_device(array: Any) -> bool:
+    return hasattr(array, "__dlpack_device__") and not _is_arrow_array(array)
+
+
+def _is_arrow_array(array: Any) -> bool:
+    """Arrow arrays have `__dlpack_device__`, but it raises for strings and for nulls."""
+    pyarrow = get_pyarrow()
+    return pyarrow is not None and isinstance(array, pyarrow.Array)

@@ -1,0 +1,156 @@
+"""From a user's table to a matrix of floats, at the fit and at every prediction after it."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy.sparse import csc_array, csr_array, issparse
+
+from gpuboost.data.schema import ColumnSchema, Schema, column_title
+from gpuboost.data.tables.column import Column
+from gpuboost.data.tables.encoding import (
+    FLOAT32_INTEGERS,
+    FLOAT64_INTEGERS,
+    check_kind,
+    encode_column,
+    fits_float32,
+    learn_column,
+)
+from gpuboost.data.tables.names import align_columns, categorical_mask, check_column_count, names_of
+from gpuboost.data.tables.numeric_text import warn_if_mostly_numbers
+from gpuboost.data.tables.placement import is_on_gpu, with_shape
+from gpuboost.data.tables.series import read_series, take_rows
+from gpuboost.data.tables.sources import open_table, table_shape
+from gpuboost.limits import MAX_ROWS
+
+# A 2-D, aligned, native float32 or float64 numpy array of any strides, the caller's CUDA array, or a sparse array
+# with sorted, distinct indices. NaN is missing. It may be the caller's memory, and read-only: never write to it.
+Matrix: TypeAlias = Any
+
+_MATRIX_DTYPES = frozenset({np.dtype(np.float32), np.dtype(np.float64)})
+_ROWS_PER_SCAN = 4096
+
+
+def count_rows(X: Any) -> int:
+    """The number of rows of a table, whose values are not read."""
+    return table_shape(X)[0]
+
+
+def learn_table(X: Any, categorical_features: Any = None, kept_rows: np.ndarray | None = None) -> tuple[Schema, Matrix]:
+    """Learn the schema of a training table, and return it with the table's matrix.
+
+    `categorical_features` marks columns as categorical beyond those whose dtype says so. `kept_rows` are the
+    sorted indices of the rows to use. A CUDA array comes back whole, whatever `kept_rows` says.
+    """
+    if is_on_gpu(X) or issparse(X):
+        schema = _schema_of_numbers(None, categorical_mask(categorical_features, None, table_shape(X)[1]), [])
+        return schema, _read_sparse(X, csc_array, kept_rows) if issparse(X) else with_shape(X)
+
+    source = open_table(X)
+    names = names_of(source)
+    named_categorical = categorical_mask(categorical_features, names, source.shape[1])
+    if kept_rows is not None and len(kept_rows) == 0:
+        raise ValueError("X has no rows left once those of weight zero are dropped.")
+    if source.numbers is not None:
+        matrix = _exact_floats(source.numbers if kept_rows is None else source.numbers[kept_rows])
+        if matrix is not None:
+            return _schema_of_numbers(names, named_categorical, _empty_columns(matrix)), matrix
+
+    columns, learned = [], []
+    for position, is_named in enumerate(named_categorical):
+        title = column_title(names, position)
+        series = source.column(position)
+        column = read_series(series if kept_rows is None else take_rows(series, kept_rows), title)
+        columns.append(column)
+        learned.append(learn_column(column, is_named))
+        if column.levels and not is_named and not column.has_category_dtype:
+            warn_if_mostly_numbers(column, learned[-1].levels or (), title)
+    schema = Schema(tuple(learned), names)
+    return schema, _assemble(columns, schema)
+
+
+def read_table(X: Any, schema: Schema) -> Matrix:
+    """The matrix of a table that has the columns of `schema`."""
+    # A service that predicts row by row pays for this call each time.
+    if type(X) is np.ndarray and schema.is_plain and X.dtype in _MATRIX_DTYPES and X.ndim == 2:
+        n_rows, n_columns = X.shape
+        if n_columns == schema.n_columns and 0 < n_rows <= MAX_ROWS and X.flags.aligned:
+            return X
+
+    if is_on_gpu(X) or issparse(X):
+        check_column_count(table_shape(X)[1], schema)
+        if not schema.is_plain:
+            position = next(position for position, column in enumerate(schema.columns) if not column.is_plain)
+            raise ValueError(
+                f"{column_title(schema.names, position)} held text, times or very large integers when the model "
+                f"was fitted, which cannot be read from a {'sparse matrix' if issparse(X) else 'GPU array'}. "
+                "Pass X as a table on the host."
+            )
+        return _read_sparse(X, csr_array, None) if issparse(X) else with_shape(X)
+
+    source = open_table(X)
+    positions = align_columns(source, schema)
+    if source.numbers is not None and schema.is_plain:
+        is_in_order = positions == list(range(source.shape[1]))
+        matrix = _exact_floats(source.numbers if is_in_order else source.numbers[:, positions])
+        if matrix is not None:
+            return matrix
+
+    columns = []
+    for position, learned in enumerate(schema.columns):
+        title = column_title(schema.names, position)
+        columns.append(read_series(source.column(positions[position]), title))
+        check_kind(columns[-1], learned, title)
+    return _assemble(columns, schema)
+
+
+def _read_sparse(X: Any, layout: type, kept_rows: np.ndarray | None) -> Matrix:
+    if X.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: X has dtype {X.dtype}.")
+    if X.format in ("csr", "csc", "bsr"):
+        try:  # on a second object, as the check may rewrite it
+            X = type(X)((X.data, X.indices, X.indptr), shape=X.shape)
+            X.check_format()
+        except ValueError as error:
+            raise ValueError(f"X is not a valid sparse matrix: {error}") from None
+    matrix = layout(X)
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    matrix = matrix.astype(np.float32 if np.can_cast(matrix.dtype, np.float32) else np.float64, copy=False)
+    return matrix if kept_rows is None else matrix[kept_rows].sorted_indices()
+
+
+def _exact_floats(numbers: np.ndarray) -> np.ndarray | None:
+    """An array of one real dtype as a matrix, or None if its integers need an origin for each column."""
+    if numbers.dtype.kind == "f":
+        return np.require(numbers, np.float32 if numbers.itemsize <= 4 else np.float64, "A")
+    largest = 0 if numbers.itemsize <= 2 else max(-int(numbers.min()), int(numbers.max()))
+    if largest >= FLOAT64_INTEGERS:
+        return None
+    return numbers.astype(np.float32 if largest < FLOAT32_INTEGERS else np.float64)
+
+
+def _empty_columns(matrix: np.ndarray) -> list[int]:
+    """The columns that are all NaN. The first rows rule out nearly every other."""
+    candidates = np.flatnonzero(np.isnan(matrix[0]))
+    for start in range(0, len(matrix), _ROWS_PER_SCAN):
+        if len(candidates) == 0:
+            break
+        candidates = candidates[np.isnan(matrix[start : start + _ROWS_PER_SCAN, candidates]).all(axis=0)]
+    return candidates.tolist()
+
+
+def _schema_of_numbers(names: tuple[str, ...] | None, is_categorical: list[bool], empty_columns: list[int]) -> Schema:
+    ordered, categorical = ColumnSchema("number"), ColumnSchema("number", is_categorical=True)
+    columns = [categorical if flag else ordered for flag in is_categorical]
+    for position in empty_columns:
+        columns[position] = ColumnSchema("empty", is_categorical[position])
+    return Schema(tuple(columns), names)
+
+
+def _assemble(columns: list[Column], schema: Schema) -> np.ndarray:
+    dtype = np.float32 if all(map(fits_float32, columns, schema.columns)) else np.float64
+    matrix = np.empty((len(columns[0].values), len(columns)), dtype=dtype, order="F")
+    for position, (column, learned) in enumerate(zip(columns, schema.columns, strict=True)):
+        encode_column(column, learned, matrix[:, position])
+    return matrix

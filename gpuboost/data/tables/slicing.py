@@ -1,0 +1,54 @@
+"""Parts of a user's table, in the library that holds it, for estimators that are not ours."""
+
+from typing import Any
+
+import narwhals
+import numpy as np
+from narwhals.dependencies import is_pandas_dataframe
+from scipy.sparse import issparse
+
+from gpuboost.data.schema import ColumnSchema, Schema
+from gpuboost.data.tables.names import align_columns, check_column_count, names_of
+from gpuboost.data.tables.placement import on_host
+from gpuboost.data.tables.sources import as_array, open_frame, open_table, table_shape, unwrap
+
+
+def as_sliceable(X: Any) -> Any:
+    """A frame or a CSR matrix, or else a numpy array."""
+    X = on_host(unwrap(X))
+    table_shape(X)
+    if issparse(X):
+        return X.tocsr()
+    return X if is_frame(X) else as_array(X)
+
+
+def is_frame(X: Any) -> bool:
+    return not issparse(X) and open_frame(X) is not None
+
+
+def name_columns(table: Any) -> Schema:
+    """A schema that knows only the columns' names."""
+    names = names_of(open_table(table)) if is_frame(table) else None
+    return Schema((ColumnSchema("number"),) * table.shape[1], names)
+
+
+def align_table(X: Any, schema: Schema) -> Any:
+    table = as_sliceable(X)
+    if not is_frame(table):
+        check_column_count(table.shape[1], schema)
+        return table
+    return take_columns(table, align_columns(open_table(table), schema))
+
+
+def take_rows(table: Any, rows: np.ndarray) -> Any:
+    if is_pandas_dataframe(table):
+        return table.iloc[rows]
+    return narwhals.from_native(table)[rows.tolist()].to_native() if is_frame(table) else table[rows]
+
+
+def take_columns(table: Any, columns: list[int]) -> Any:
+    if columns == list(range(table.shape[1])):
+        return table
+    if is_pandas_dataframe(table):
+        return table.iloc[:, columns]
+    return narwhals.from_native(table)[:, columns].to_native() if is_frame(table) else table[:, columns]

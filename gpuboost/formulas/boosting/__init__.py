@@ -1,0 +1,1 @@
+"""Losses, metrics and gains, and the fixed point in which they are summed."""

@@ -1,0 +1,97 @@
+"""Which features a node may split on, and the bounds that keep a model monotone."""
+
+from typing import NamedTuple
+
+from gpuboost.formulas.boosting.gains import Sums, is_large_enough, leaf_value, less, score_to_beat, split_score
+from gpuboost.formulas.layouts.records import NONE
+from gpuboost.formulas.layouts.workspace import Rules, Workspace
+from gpuboost.formulas.runtime.compiling import formula
+from gpuboost.formulas.runtime.pointers import Record, at, int64
+from gpuboost.formulas.runtime.randomness import random_bits, shuffled_place
+
+_FIRST_LEVEL_COUNTER = 2  # 0 and 1 give the keys of a root's children
+_ROUNDING_MARGIN = 2.0**-46
+
+
+class Bounds(NamedTuple):
+    """On the values of a node's children, in the tree's steps."""
+
+    are_used: bool
+    lower: float
+    upper: float
+    direction: float  # 1 if the right child must not be the lower, -1 for the reverse, otherwise 0
+
+
+@formula
+def may_split_on(work: Workspace, node: Record, feature: int) -> bool:
+    """A level draws from its tree's features and a node from its level's, each an exact number of them."""
+    choice = work.choice
+    place = int64(choice.places[feature])
+    if place == NONE:
+        return False
+    if choice.n_level_features < choice.n_tree_features:
+        level_key = random_bits(at(work.nodes, node.tree).key, _FIRST_LEVEL_COUNTER + node.depth)
+        place = shuffled_place(level_key, place, choice.n_tree_features)
+        if place >= choice.n_level_features:
+            return False
+    if choice.n_node_features < choice.n_level_features:
+        place = shuffled_place(node.key, place, choice.n_level_features)
+        if place >= choice.n_node_features:
+            return False
+    # One group must hold this feature and all those split on above.
+    for word in range(choice.n_group_words):
+        groups, ancestor = choice.groups[feature * choice.n_group_words + word], node.parent
+        while ancestor != NONE:
+            groups &= choice.groups[at(work.nodes, ancestor).feature * choice.n_group_words + word]
+            ancestor = at(work.nodes, ancestor).parent
+        if groups:
+            return True
+    return choice.n_group_words == 0
+
+
+@formula
+def bounds_for(work: Workspace, node: Record, feature: int) -> Bounds:
+    if work.choice.has_directions:
+        return Bounds(True, node.lower, node.upper, float(work.choice.directions[feature]))
+    return Bounds(False, 0.0, 0.0, 0.0)
+
+
+@formula
+def _bounded_value(gradient: float, hessian: float, rules: Rules, bounds: Bounds) -> float:
+    value = leaf_value(gradient, hessian, rules)
+    return bounds.lower if value < bounds.lower else bounds.upper if value > bounds.upper else value
+
+
+@formula
+def _score_at(value: float, gradient: float, hessian: float, rules: Rules) -> float:
+    return -value * (2.0 * gradient + (hessian + rules.reg_lambda) * value) - 2.0 * rules.reg_alpha * abs(value)
+
+
+@formula
+def bounded_floor(total: Sums, rules: Rules, bounds: Bounds) -> float:
+    """What `bounded_score` must beat."""
+    return 0.0 if bounds.are_used else score_to_beat(total.gradient, total.hessian, rules)
+
+
+@formula
+def bounded_score(left: Sums, total: Sums, rules: Rules, bounds: Bounds) -> float:
+    """As `split_score`, but under bounds the gain: a leaf held far from its best value scores below 0."""
+    if not bounds.are_used:
+        return split_score(left, total, rules)
+    right = less(total, left)
+    left_value = _bounded_value(left.gradient, left.hessian, rules, bounds)
+    right_value = _bounded_value(right.gradient, right.hessian, rules, bounds)
+    parent_value = _bounded_value(total.gradient, total.hessian, rules, bounds)
+    parent_score = _score_at(parent_value, total.gradient, total.hessian, rules)
+    gain = _score_at(left_value, left.gradient, left.hessian, rules)
+    gain = gain + _score_at(right_value, right.gradient, right.hessian, rules) - parent_score
+    is_ordered = (left_value != right_value) & ((right_value - left_value) * bounds.direction >= 0.0)
+    is_real = gain > abs(parent_score) * _ROUNDING_MARGIN
+    return gain if is_ordered & is_real & is_large_enough(left, right, rules) else 0.0
+
+
+@formula
+def middle_value(left: Sums, total: Sums, rules: Rules, bounds: Bounds) -> float:
+    """Where a monotone split divides its bounds between its children."""
+    right_value = _bounded_value(total.gradient - left.gradient, total.hessian - left.hessian, rules, bounds)
+    return (_bounded_value(left.gradient, left.hessian, rules, bounds) + right_value) * 0.5

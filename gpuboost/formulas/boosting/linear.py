@@ -1,0 +1,88 @@
+"""Coordinate descent on a linear model with an elastic net.
+
+A term's sums are floats, taken in a fixed order: its i-th entry goes to partial sum i % N_PARTIALS, and the upper half
+of the partial sums is added to the lower until one is left.
+
+A coefficient moves together with the intercept, as if its term were centred. Rows that the term does not list are
+not visited: what they all owe is kept as one `shift`, and a row's gradient is its stored one plus hessian * shift.
+"""
+
+from typing import NamedTuple
+
+from gpuboost.formulas.layouts.workspace import Loss
+from gpuboost.formulas.runtime.compiling import formula
+from gpuboost.formulas.runtime.pointers import Float, Float32s, Float64s, Int, Int32s, Int64s
+
+N_PARTIALS = 1024
+_CONSTANT_TERM = 2.0**-40  # a variance below this share of the mean square is only rounding
+
+
+class LinearSizes(NamedTuple):
+    n_rows: Int
+    n_outputs: Int
+    n_terms: Int
+
+
+class TermColumns(NamedTuple):
+    starts: Int64s  # [term + 1]
+    rows: Int32s
+    values: Float64s
+
+
+class Penalties(NamedTuple):
+    learning_rate: Float
+    max_step: Float  # of a score, in one update before the learning rate; infinity for no limit
+    reg_lambdas: Float64s  # [term]
+    reg_alphas: Float64s
+    reaches: Float64s  # [term]: the size of its largest value
+    directions: Int32s
+
+
+class LinearWork(NamedTuple):
+    """The fields that derivatives need have the names that they have in a Workspace."""
+
+    sizes: LinearSizes
+    loss: Loss
+    terms: TermColumns
+    penalties: Penalties
+    start_scores: Float64s  # [output][row]
+    scores: Float64s
+    derivatives: Float32s
+    gradients: Float64s  # [output][row], updated as the coefficients move
+    coefficients: Float64s  # [output][1 + term]: the intercept comes first
+
+
+class TermSums(NamedTuple):
+    gradient: float  # each of these times the term's value
+    hessian: float
+    curvature: float  # the hessian times its square
+
+
+@formula
+def _limited(step: float, limit: float) -> float:
+    return limit if step > limit else -limit if step < -limit else step
+
+
+@formula
+def intercept_step(penalties: Penalties, total: TermSums) -> float:
+    return penalties.learning_rate * _limited(-total.gradient / total.hessian, penalties.max_step)
+
+
+@formula
+def coefficient_step(
+    penalties: Penalties, term: int, coefficient: float, sums: TermSums, total: TermSums, shift: float
+) -> tuple[float, float]:
+    """The changes of the coefficient and of the intercept. `total` has the true sum of the gradients."""
+    centre = sums.hessian / total.hessian
+    gradient = (sums.gradient + shift * sums.hessian) - centre * total.gradient
+    curvature = sums.curvature - centre * sums.hessian
+    if not curvature > sums.curvature * _CONSTANT_TERM:
+        return 0.0, 0.0
+    pull = coefficient * curvature - gradient
+    size = (abs(pull) - penalties.reg_alphas[term]) / (curvature + penalties.reg_lambdas[term])
+    limit = penalties.max_step / penalties.reaches[term]
+    if size <= 0.0 or pull * penalties.directions[term] < 0.0:
+        step = _limited(-coefficient, limit)  # not shrunk, or it would never arrive at zero
+    else:
+        step = penalties.learning_rate * _limited((size if pull > 0.0 else -size) - coefficient, limit)
+    return step, -step * centre

@@ -1,0 +1,137 @@
+"""Each loss at a raw score, with its derivatives. A caller that drops part of a result does not pay for it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuboost.formulas.prediction.links import both_probabilities
+from gpuboost.formulas.runtime.compiling import formula
+from gpuboost.formulas.runtime.floats import exp, log
+from gpuboost.formulas.runtime.pointers import Float32s
+
+# Losses of one score at a time, which `score_loss` tells apart.
+SQUARED_ERROR, LOGISTIC, TWEEDIE, QUANTILE, HUBER, EXPECTILE, N_SCORE_LOSSES = range(7)
+SOFTMAX = -1  # of all a row's scores at once
+GIVEN = -2  # Python sets the derivatives
+
+_SPLITTER = 2.0**33 + 1.0
+_MIN_HESSIAN = 1e-16  # a leaf of rows that are all certain must not divide by zero
+_TINY = 1e-37  # likewise, where hessians have the target's scale; float32 still holds it
+
+
+class LossAtScore(NamedTuple):
+    value: float
+    gradient: float
+    hessian: float
+
+
+@formula
+def score_loss(code: int, score: float, target: float, parameter: float) -> LossAtScore:
+    """The one branch on a loss's code, for both devices. An unknown code gives NaN, which ends a fit."""
+    if code == SQUARED_ERROR:
+        return squared_error(score, target)
+    if code == LOGISTIC:
+        return logistic_loss(score, target)
+    if code == TWEEDIE:
+        return tweedie_loss(score, target, parameter)
+    if code == QUANTILE:
+        return pinball_loss(score, target, parameter)
+    if code == HUBER:
+        return huber_loss(score, target, parameter)
+    if code == EXPECTILE:
+        return expectile_loss(score, target, parameter)
+    return LossAtScore(np.nan, np.nan, np.nan)
+
+
+@formula
+def squared_error(score: float, target: float) -> LossAtScore:
+    excess = score - target
+    return LossAtScore(0.5 * excess * excess, excess, 1.0)
+
+
+@formula
+def expectile_loss(score: float, target: float, alpha: float) -> LossAtScore:
+    """Squared error, weighted by alpha below the target and by 1 - alpha above it."""
+    excess = score - target
+    weight = alpha if excess < 0.0 else 1.0 - alpha
+    return LossAtScore(weight * excess * excess, 2.0 * weight * excess, 2.0 * weight)
+
+
+@formula
+def pinball_loss(score: float, target: float, quantile: float) -> LossAtScore:
+    """It has no curvature. A hessian of 1 makes splits fit its gradient by least squares."""
+    value = (target - score) * (quantile if target > score else quantile - 1.0)
+    return LossAtScore(value, 1.0 - quantile if score > target else -quantile if score < target else 0.0, 1.0)
+
+
+@formula
+def huber_loss(score: float, target: float, slope: float) -> LossAtScore:
+    """Squared within `slope` of the target, and linear beyond. The hessian is 1, as for quantiles."""
+    excess = score - target
+    clipped = slope if excess > slope else -slope if excess < -slope else excess
+    return LossAtScore(abs(clipped) * (abs(excess) - abs(clipped) * 0.5), clipped, 1.0)
+
+
+@formula
+def _half_deviance(score: float, target: float, power: float) -> float:
+    log_target = log(target) if target > 0.0 else 0.0
+    if power == 1.0:
+        return target * (log_target - score - 1.0) + exp(score)
+    if power == 2.0:
+        return score - log_target + target * exp(-score) - 1.0
+    at_target = exp((2.0 - power) * log_target) / ((1.0 - power) * (2.0 - power)) if target > 0.0 else 0.0
+    at_score = exp((2.0 - power) * score) / (2.0 - power) - target * exp((1.0 - power) * score) / (1.0 - power)
+    return at_target + at_score
+
+
+@formula
+def tweedie_loss(score: float, target: float, power: float) -> LossAtScore:
+    """m**(2 - p) / (2 - p) - target m**(1 - p) / (1 - p) at m = exp(score), less its value at m = target.
+
+    Poisson has the power p = 1, and gamma p = 2.
+    """
+    expected = exp((2.0 - power) * score)
+    observed = target * exp((1.0 - power) * score)
+    hessian = (2.0 - power) * expected + (power - 1.0) * observed
+    return LossAtScore(_half_deviance(score, target, power), expected - observed, hessian if hessian > _TINY else _TINY)
+
+
+@formula
+def _shorten(value: float) -> float:
+    """To 20 bits. Times a whole weight below 16 it then fits float32 exactly, and equals as many repeated rows."""
+    spread = value * _SPLITTER
+    return spread - (spread - value)
+
+
+@formula
+def logistic_loss(score: float, target: float) -> LossAtScore:
+    """-log p(target), whose derivatives are p - target and p (1 - p)."""
+    against_target = -score if target > 0.0 else score
+    value = (against_target if against_target > 0.0 else 0.0) + log(1.0 + exp(-abs(score)))
+    first, second = both_probabilities(score)
+    hessian = first * second
+    hessian = hessian if hessian > _MIN_HESSIAN else _MIN_HESSIAN
+    return LossAtScore(value, _shorten(-first if target > 0.0 else second), _shorten(hessian))
+
+
+@formula
+def softmax_numerator(score: float, top_score: float) -> np.float32:
+    """A class's probability before normalising. It is float32 so that it can wait where its gradient will go."""
+    return np.float32(exp(score - top_score))
+
+
+@formula
+def softmax_derivatives(numerator: float, denominator: float, is_target: bool) -> tuple[float, float]:
+    """The hessian is 2 p (1 - p), a diagonal bound on the full one, as all classes move at once."""
+    probability = numerator / denominator
+    hessian = 2.0 * probability * (1.0 - probability)
+    gradient = probability - 1.0 if is_target else probability
+    return _shorten(gradient), _shorten(hessian if hessian > _MIN_HESSIAN else _MIN_HESSIAN)
+
+
+@formula
+def store_derivatives(
+    pairs: Float32s, row: int, derivatives: tuple[float, float], gradient_factor: float, weight: float
+) -> None:
+    pairs[2 * row] = derivatives[0] * gradient_factor * weight
+    pairs[2 * row + 1] = derivatives[1] * weight

@@ -1,0 +1,118 @@
+"""What one row adds to a metric, and the fixed point in which the rows are summed."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuboost.formulas.boosting.losses import logistic_loss, score_loss
+from gpuboost.formulas.layouts.columns import Columns
+from gpuboost.formulas.layouts.records import NONE
+from gpuboost.formulas.runtime.compiling import formula
+from gpuboost.formulas.runtime.floats import exp, log, power_of_two
+from gpuboost.formulas.runtime.pointers import Float, Float64s, Int
+
+SQUARED, ABSOLUTE, RELATIVE, SQUARED_LOG, LOG_LOSS, MISTAKE, OWN_LOSS = range(7)
+
+_LEAST_DIVISOR = 2.0**-52  # of a relative error, as in scikit-learn
+
+
+class RowLoss(NamedTuple):
+    code: Int
+    has_log_link: Int = False
+    residual_factor: Float = 1.0  # a power of two that keeps squares within range
+    loss_code: Int = NONE  # for OWN_LOSS
+    only_output: Int = NONE  # in place of the mean over all
+
+
+class Watched(NamedTuple):
+    """A table whose scores follow a fit."""
+
+    columns: Columns
+    n_outputs: Int
+    sum_bits: Int  # of a row's loss in the sum
+    has_weights: Int
+    weights: Float64s
+    target_stride: Int  # from one output's targets to the next's; 0 if all share them
+    targets: Float64s
+    scores: Float64s  # [output][row]
+    parameters: Float64s  # [output], of the loss
+    losses: Float64s  # [row], weighted
+
+
+@formula
+def _class_loss(watched: Watched, code: int, row: int) -> float:
+    scores, n_rows, target = watched.scores, watched.columns.n_rows, watched.targets[row]
+    best, top_score, target_score = 0, -np.inf, 0.0
+    for output in range(watched.n_outputs):
+        score = scores[output * n_rows + row]
+        if score > top_score:
+            best, top_score = output, score
+        if output == target:
+            target_score = score
+    if code == MISTAKE:
+        return 0.0 if best == target else 1.0
+    total = 0.0
+    for output in range(watched.n_outputs):
+        total += exp(scores[output * n_rows + row] - top_score)
+    return log(total) + (top_score - target_score)
+
+
+@formula
+def _rank_of(watched: Watched, output: int, row: int) -> int:
+    n_rows = watched.columns.n_rows
+    score = watched.scores[output * n_rows + row]
+    rank = 0
+    for other in range(watched.n_outputs):
+        other_score = watched.scores[other * n_rows + row]
+        rank += 1 if other_score < score or (other_score == score and other < output) else 0
+    return rank
+
+
+@formula
+def _output_loss(watched: Watched, loss: RowLoss, output: int, row: int) -> float:
+    score = watched.scores[output * watched.columns.n_rows + row]
+    target = watched.targets[output * watched.target_stride + row]
+    if loss.code == OWN_LOSS:
+        # Several scores for one target are predicted in order, so each has the parameter of its rank.
+        parameter = watched.parameters[output if watched.target_stride else _rank_of(watched, output, row)]
+        return score_loss(loss.loss_code, score, target, parameter).value
+    prediction = exp(score) if loss.has_log_link else score
+    residual = abs(prediction - target) * loss.residual_factor
+    if loss.code == SQUARED:
+        return residual * residual
+    if loss.code == ABSOLUTE:
+        return residual
+    if loss.code == RELATIVE:
+        return abs(prediction - target) / (abs(target) if abs(target) > _LEAST_DIVISOR else _LEAST_DIVISOR)
+    if loss.code == SQUARED_LOG:
+        gap = log(1.0 + (prediction if prediction > 0.0 else 0.0)) - log(1.0 + target)
+        return gap * gap
+    return np.nan
+
+
+@formula
+def row_loss(watched: Watched, loss: RowLoss, row: int) -> float:
+    """With several outputs, the mean over them. An unknown code gives NaN."""
+    if loss.code != LOG_LOSS and loss.code != MISTAKE:
+        total = 0.0
+        for output in range(watched.n_outputs):
+            if loss.only_output == NONE or loss.only_output == output:
+                total += _output_loss(watched, loss, output, row)
+        return total / watched.n_outputs if loss.only_output == NONE else total
+    if watched.n_outputs > 1:
+        return _class_loss(watched, loss.code, row)
+    if loss.code == LOG_LOSS:
+        return logistic_loss(watched.scores[row], watched.targets[row]).value
+    return 0.0 if (watched.scores[row] > 0.0) == (watched.targets[row] > 0.0) else 1.0
+
+
+@formula
+def loss_scale(top_bits: int, sum_bits: int) -> float:
+    """The scale that puts the largest loss, given by its float64 bits, just below 2**sum_bits."""
+    return power_of_two(min(sum_bits + 1022 - (top_bits >> 52), 1000))
+
+
+@formula
+def unscale_losses(total: int, top_bits: int, sum_bits: int) -> float:
+    """Infinite if the largest loss is not finite."""
+    return total / loss_scale(top_bits, sum_bits) if top_bits >> 52 < 0x7FF else np.inf

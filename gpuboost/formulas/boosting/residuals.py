@@ -1,0 +1,60 @@
+"""What a row adds to the sums from which Python refits its leaf."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuboost.formulas.boosting.fixed_point import derivatives_of, hessian_steps
+from gpuboost.formulas.layouts.records import NONE
+from gpuboost.formulas.layouts.workspace import Workspace
+from gpuboost.formulas.runtime.compiling import formula
+from gpuboost.formulas.runtime.floats import bits_of, round_to_int
+from gpuboost.formulas.runtime.pointers import Float, Int, Int32s, Int64s, at, int64, retype
+
+SIGN_BIT = -(1 << 63)
+
+
+class Probe(NamedTuple):
+    """A question about each leaf's residuals. Rows weigh as their hessians do, which for these losses is their weight.
+
+    With `digit_bits`, a leaf's sums are a histogram of the next digit of the residuals' keys, among the rows whose
+    keys match its guess so far. Without, they are the sum of residual less guess, clipped to `reach` and in units of
+    it, and the weight that was not clipped. Each component of a vector counts as a leaf.
+    """
+
+    digit_bits: Int
+    shift: Int  # of the digit
+    reach: Float
+    leaf_of_node: Int32s  # [grown node]
+    guesses: Int64s  # [leaf]: a key, or the bits of a float64
+    sums: Int64s  # [leaf][2**digit_bits, or 2]
+
+
+@formula
+def sorting_key(value: float) -> int:
+    """Sorts, as uint64, in the order of the values."""
+    bits = bits_of(value)
+    return ~bits if bits < 0 else bits ^ SIGN_BIT
+
+
+@formula
+def probe_row(work: Workspace, probe: Probe, tree: int, component: int, row: int) -> tuple[int, int, int]:
+    """The index of a sum, or NONE; what to add to it; and what to add to the one after it."""
+    node = work.leaf_of_row[tree * work.sizes.n_rows + row]
+    if node <= NONE:  # the row was not drawn
+        return int64(NONE), 0, 0
+    output, scales = at(work.progress, 0).first_output + tree + component, at(work.trees, tree + component)
+    leaf = probe.leaf_of_node[node] * work.sizes.leaf_width + component
+    target = work.loss.targets[output * work.loss.target_stride + row]
+    residual = target - work.scores[output * work.sizes.n_rows + row]
+    weight = hessian_steps(derivatives_of(work, output)[2 * row + 1], scales.leaf_hessian_scale)
+    if probe.digit_bits:
+        key, n_digits = sorting_key(residual + 0.0), 1 << probe.digit_bits
+        known_from = probe.shift + probe.digit_bits
+        if known_from < 64 and (key ^ probe.guesses[leaf]) >> known_from:
+            return int64(NONE), 0, 0
+        return leaf * n_digits + ((key >> probe.shift) & (n_digits - 1)), weight, 0
+    offset = (residual - retype(probe.guesses, np.float64)[leaf]) / probe.reach
+    if -1.0 < offset < 1.0:
+        return 2 * leaf, round_to_int(offset * weight), weight
+    return 2 * leaf, weight if offset > 0.0 else -weight, 0

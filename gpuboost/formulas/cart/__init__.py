@@ -1,0 +1,1 @@
+"""The search for splits by impurity."""

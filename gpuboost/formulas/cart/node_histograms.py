@@ -1,0 +1,150 @@
+"""Summing a node's rows into the cells of one feature, and listing the bins that it has.
+
+A small node marks its bins in a bitmap, so that its cost follows its rows and not the feature's bins, with no sort.
+A GPU has its own versions of the functions marked `inlined`, in `kernels/node_histograms.py`.
+"""
+
+from typing import NamedTuple
+
+from gpuboost.formulas.boosting.fixed_point import entry_row
+from gpuboost.formulas.cart.impurity import AGREEMENT, FIRST_VALUE, ROWS, SQUARED_ERROR, WEIGHT, Search, Targets
+from gpuboost.formulas.layouts.columns import listed_bin, read_bin
+from gpuboost.formulas.layouts.records import MAX_LEVEL_BINS, NONE
+from gpuboost.formulas.layouts.workspace import Workspace
+from gpuboost.formulas.runtime.compiling import formula, inlined
+from gpuboost.formulas.runtime.pointers import Int64s, advance
+from gpuboost.formulas.runtime.thread_group import lowest_bit, meet, member, team_add, team_set_bit, team_size
+
+_N_NOTES, _N_SUMMARY_WORDS = 8, 16
+
+
+class Rows(NamedTuple):
+    entries: Int64s  # a row's number, and above bit 32 how often it was drawn
+    size: int
+
+
+class Room(NamedTuple):
+    """A team's memory. The cells and both bitmaps are zero between uses."""
+
+    notes: Int64s  # from one member to the others
+    summary: Int64s  # a bit for each word of `marks`
+    marks: Int64s  # a bit for each bin
+    ordered: Int64s  # [MAX_LEVEL_BINS]
+    responses: Int64s  # likewise, holding floats
+    listed: Int64s  # [max_bins + 1], ascending
+    whole: Int64s  # [lane]
+    cells: Int64s  # [bin][lane]
+    totals: Int64s  # [position][lane], running over some order of the listed bins
+
+
+def count_room_words(max_bins: int, n_lanes: int) -> int:
+    n_words = _N_NOTES + _N_SUMMARY_WORDS + (max_bins >> 6) + 1 + 2 * MAX_LEVEL_BINS + max_bins + 1
+    return (n_words + (2 * max_bins + 1) * n_lanes + 15) & ~15
+
+
+@formula
+def room_at(search: Search, notes: Int64s) -> Room:
+    n_lanes = max(search.targets.n_lanes, FIRST_VALUE + 2)  # a surrogate's two sides
+    summary = advance(notes, _N_NOTES)
+    marks = advance(summary, _N_SUMMARY_WORDS)
+    ordered = advance(marks, (search.max_bins >> 6) + 1)
+    responses = advance(ordered, MAX_LEVEL_BINS)
+    listed = advance(responses, MAX_LEVEL_BINS)
+    whole = advance(listed, search.max_bins + 1)
+    cells = advance(whole, n_lanes)
+    totals = advance(cells, search.max_bins * n_lanes)
+    return Room(notes, summary, marks, ordered, responses, listed, whole, cells, totals)
+
+
+@formula
+def room_of(search: Search, team: int) -> Room:
+    return room_at(search, advance(search.rooms, team * search.room_size))
+
+
+@formula
+def _add_row(targets: Targets, cell: Int64s, row: int, count: int) -> None:
+    weight = targets.weights[row] * count
+    team_add(cell, ROWS, 1)
+    team_add(cell, WEIGHT, weight)
+    for output in range(targets.n_outputs):
+        if targets.criterion == SQUARED_ERROR:
+            team_add(cell, FIRST_VALUE + output, targets.amounts[row * targets.n_outputs + output] * count)
+        else:
+            team_add(cell, targets.lanes[row * targets.n_outputs + output], weight)
+
+
+@inlined
+def list_marked_bins(room: Room, n_bins: int) -> int:
+    """Returns their number, and clears the marks."""
+    n_listed = 0
+    for part in range((n_bins + 4095) >> 12):
+        marked_words, room.summary[part] = room.summary[part], 0
+        while marked_words:
+            word = (part << 6) + lowest_bit(marked_words)
+            marked_words &= marked_words - 1
+            bits, room.marks[word] = room.marks[word], 0
+            while bits:
+                room.listed[n_listed] = (word << 6) + lowest_bit(bits)
+                n_listed, bits = n_listed + 1, bits & (bits - 1)
+    return n_listed
+
+
+@inlined
+def list_filled_bins(room: Room, n_bins: int, n_lanes: int) -> int:
+    n_listed = 0
+    for bin_index in range(n_bins):
+        room.listed[n_listed] = bin_index
+        n_listed += room.cells[bin_index * n_lanes + ROWS] > 0
+    return n_listed
+
+
+@formula
+def accumulate_in_turn(room: Room, bins: Int64s, count: int, n_lanes: int, adds_missing: bool) -> None:
+    lane = member()
+    while lane < n_lanes:
+        total = 0
+        for position in range(count):
+            total += room.cells[bins[position] * n_lanes + lane]
+            room.totals[position * n_lanes + lane] = total
+        room.whole[lane] = total + (room.cells[lane] if adds_missing else 0)
+        lane += team_size()
+
+
+@inlined
+def accumulate_cells(room: Room, bins: Int64s, count: int, n_lanes: int, adds_missing: bool) -> None:
+    """Fill `totals` over these bins in order, and `whole` with their sum and perhaps the missing bin."""
+    accumulate_in_turn(room, bins, count, n_lanes, adds_missing)
+
+
+@formula
+def tally_rows(work: Workspace, targets: Targets, room: Room, rows: Rows, feature: int) -> int:
+    """Returns the number of listed bins."""
+    n_bins, columns = work.bin_offsets[feature + 1] - work.bin_offsets[feature], work.columns
+    bins, first_cell, is_wide = columns.bins, feature * columns.feature_stride, columns.has_wide_bins
+    row_stride, is_sparse = columns.row_stride, columns.lists.are_used
+    marks_bins, index = 4 * rows.size < n_bins, member()
+    while index < rows.size:
+        entry = rows.entries[index]
+        row, index = entry_row(entry), index + team_size()
+        if targets.criterion == AGREEMENT and targets.lanes[row] == NONE:
+            continue
+        place = first_cell + row * row_stride
+        bin_index = listed_bin(columns.lists, feature, row) if is_sparse else read_bin(bins, is_wide, place)
+        _add_row(targets, advance(room.cells, bin_index * targets.n_lanes), row, entry >> 32)
+        if marks_bins:
+            team_set_bit(room.marks, bin_index)
+            team_set_bit(room.summary, bin_index >> 6)
+    meet()
+    return list_marked_bins(room, n_bins) if marks_bins else list_filled_bins(room, n_bins, targets.n_lanes)
+
+
+@formula
+def clear_cells(room: Room, n_listed: int, n_lanes: int) -> None:
+    meet()
+    position = member()
+    while position < n_listed:
+        cell = advance(room.cells, room.listed[position] * n_lanes)
+        for lane in range(n_lanes):
+            cell[lane] = 0
+        position += team_size()
+    meet()

@@ -1,0 +1,107 @@
+"""Ranking the splits that best imitate a node's own, and routing by them the rows that lack its feature.
+
+Each row's side goes into a spare column, and the node then splits on that, so the partition needs to know nothing.
+"""
+
+import numpy as np
+
+from gpuboost.formulas.boosting.fixed_point import entry_row
+from gpuboost.formulas.cart.impurity import AGREEMENT, FIRST_VALUE, Search, Targets
+from gpuboost.formulas.cart.node_histograms import Room, Rows
+from gpuboost.formulas.cart.splits import Needs, search_feature
+from gpuboost.formulas.layouts.columns import bin_of_row
+from gpuboost.formulas.layouts.records import MISSING_BIN, MISSING_LEFT, MISSING_RIGHT, NONE, SPLIT, Splits, has_level
+from gpuboost.formulas.layouts.workspace import Workspace
+from gpuboost.formulas.nodes import sends_left
+from gpuboost.formulas.runtime.compiling import formula
+from gpuboost.formulas.runtime.pointers import Record, advance, at, field_pointer, int64, retype
+from gpuboost.formulas.runtime.thread_group import meet, member, team_add, team_size
+
+N_SIDE_BINS = 3  # of the spare column: missing, left, right
+
+_SPLIT_WORDS = SPLIT.itemsize // 8
+_SIDE_WEIGHTS = 1  # among a room's notes
+
+
+@formula
+def _copy_split(target: Record, source: Record) -> None:
+    target_words = retype(field_pointer(target, "score"), np.int64)
+    for word in range(_SPLIT_WORDS):
+        target_words[word] = retype(field_pointer(source, "score"), np.int64)[word]
+
+
+@formula
+def _side_of_row(work: Workspace, split: Record, row: int) -> int:
+    """0 for left, 1 for right, or NONE if the split cannot tell. A negative `middle` swaps its sides."""
+    bin_index = bin_of_row(work.columns, int64(split.feature), row)
+    if bin_index == MISSING_BIN:
+        return int64(NONE)
+    if work.is_categorical[split.feature] and not has_level(field_pointer(split, "seen_levels"), bin_index):
+        return int64(NONE)
+    return int64(sends_left(work, split, bin_index) == (split.middle < 0.0))
+
+
+@formula
+def _insert_trial(ranked: Splits, n_ranks: int, total_weight: float) -> None:
+    """`score` becomes the share of the weight on which it agrees."""
+    trial, rank = at(ranked, n_ranks), n_ranks
+    trial.bin, trial.score = (trial.bin + trial.next_bin - 1) >> 1, trial.gain / total_weight
+    while rank > 1 and (at(ranked, rank - 1).feature == NONE or at(ranked, rank - 1).gain < trial.gain):
+        rank -= 1
+        if rank + 1 < n_ranks:
+            _copy_split(at(ranked, rank + 1), at(ranked, rank))
+    if rank < n_ranks:
+        _copy_split(at(ranked, rank), trial)
+
+
+@formula
+def _write_sides(work: Workspace, search: Search, rows: Rows, ranked: Splits, last_resort: int) -> None:
+    position = member()
+    while position < rows.size:
+        row, side, rank = entry_row(rows.entries[position]), int64(NONE), 0
+        while side == NONE and rank < search.n_ranks and at(ranked, rank).feature != NONE:
+            side, rank = _side_of_row(work, at(ranked, rank), row), rank + 1
+        cell, side_bin = search.n_features * work.sizes.n_rows + row, 1 + (last_resort if side == NONE else side)
+        if work.columns.has_wide_bins:
+            retype(work.columns.bins, np.uint16)[cell] = side_bin
+        else:
+            work.columns.bins[cell] = side_bin
+        position += team_size()
+
+
+@formula
+def route_by_surrogates(work: Workspace, search: Search, room: Room, rows: Rows, index: int) -> None:
+    """A surrogate must agree on more weight than sending all rows to the heavier side, the last resort, would."""
+    node, ranked = at(work.nodes, index), advance(search.ranked_splits, index * (search.n_ranks + 1))
+    side_weights, own, lanes = advance(room.notes, _SIDE_WEIGHTS), at(ranked, 0), work.leaf_of_row
+    if member() == 0:
+        _copy_split(own, node)
+        own.middle, own.score, side_weights[0], side_weights[1] = 1.0, 1.0, 0, 0
+        for rank in range(1, search.n_ranks):
+            at(ranked, rank).feature = NONE
+    meet()
+    position = member()
+    while position < rows.size:
+        entry, position = rows.entries[position], position + team_size()
+        row = entry_row(entry)
+        side = _side_of_row(work, own, row)
+        lanes[row] = NONE if side == NONE else FIRST_VALUE + side
+        if side != NONE:
+            team_add(side_weights, side, search.targets.weights[row] * (entry >> 32))
+    meet()
+    left_weight, right_weight, given = side_weights[0], side_weights[1], search.targets
+    sides = Targets(
+        int64(AGREEMENT), int64(1), int64(FIRST_VALUE + 2), given.lane_starts, lanes, given.amounts, given.weights
+    )
+    majority, needs = np.float64(max(left_weight, right_weight)), Needs(int64(1), int64(1), search.n_ranks > 0)
+    for feature in range(search.n_features):
+        if feature != own.feature:
+            agreement = search_feature(work, sides, room, rows, needs, feature, at(ranked, search.n_ranks), majority)
+            if agreement > majority and member() == 0:
+                _insert_trial(ranked, search.n_ranks, np.float64(left_weight + right_weight))
+    meet()
+    _write_sides(work, search, rows, ranked, int64(right_weight > left_weight))
+    meet()
+    if member() == 0:
+        own.missing_side = MISSING_RIGHT if right_weight > left_weight else MISSING_LEFT
+        node.feature, node.bin, node.missing_side = search.n_features, 1, MISSING_RIGHT

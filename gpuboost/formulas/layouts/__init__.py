@@ -1,0 +1,1 @@
+"""The records and tables that Python and compiled code both read."""

@@ -1,0 +1,132 @@
+"""The records that a backend keeps while it grows a batch of trees. Python reads the same layouts back."""
+
+from typing import Annotated, Any
+
+import numpy as np
+from numba import from_dtype, types
+
+from gpuboost.formulas.runtime.compiling import formula
+from gpuboost.formulas.runtime.pointers import Uint32s
+
+NONE = -1  # no feature, child or histogram
+
+MISSING_BIN = 0  # values take the bins from 1 up
+MISSING_RIGHT, MISSING_LEFT, MISSING_UNSEEN = range(3)  # unseen: no training row at the node lacked the feature
+
+MAX_LEVEL_BINS = 256  # of a categorical feature, the missing bin included
+LEVEL_WORDS = MAX_LEVEL_BINS // 32
+
+# The sums in a histogram cell and in a leaf. Histograms count rows in the third lane, leaves add up weights.
+GRADIENT, HESSIAN, WEIGHT = range(3)
+N_LANES = 3
+
+_SPLIT_FIELDS: list[Any] = [
+    ("score", np.float64),  # of the two children together, in the tree's integer steps
+    ("gain", np.float64),  # likewise, less the parent's
+    ("middle", np.float64),  # between the children's values, under monotone constraints
+    ("feature", np.int32),
+    ("bin", np.int32),  # the last that goes left
+    ("missing_side", np.int32),
+    ("next_bin", np.int32),  # under an impurity: the first that the node has on the right, or NONE
+    ("left_levels", np.uint32, (LEVEL_WORDS,)),  # a bit per bin, for a categorical feature
+    ("seen_levels", np.uint32, (LEVEL_WORDS,)),
+]
+SPLIT = np.dtype(_SPLIT_FIELDS, align=True)
+
+NODE = np.dtype(
+    [
+        *_SPLIT_FIELDS,
+        ("sums", np.int64, (N_LANES,)),  # of a leaf, at full precision
+        ("left_child", np.int32),  # the right child follows it; both come after their parent
+        ("tree", np.int32),  # within the batch
+        ("n_rows", np.int32),
+        ("slot", np.int32),  # of its histogram in the pool
+        ("parent", np.int32),
+        ("depth", np.int32),
+        ("key", np.int64),  # for random choices; a hash of its path from the root
+        ("n_all_rows", np.int64),  # in all processes; 0 for a root
+        ("lower", np.float64),  # bounds on its value, under monotone constraints
+        ("upper", np.float64),
+    ],
+    align=True,
+)
+
+# A fitted node over bins. A row goes to `left` if its bin is among `n_bins` from `first_bin` and not in
+# `right_levels`, and otherwise to the node after that. A leaf leads to itself.
+ROUTE = np.dtype(
+    [
+        ("feature", np.int32),
+        ("left", np.int32),
+        ("first_bin", np.int32),
+        ("n_bins", np.int32),
+        ("right_levels", np.uint32, (LEVEL_WORDS,)),
+    ],
+    align=True,
+)
+
+# The sizes of one output's derivatives over all rows, as float32 bits.
+SPREAD = np.dtype(
+    [("top_gradient", np.int64), ("top_hessian", np.int64), ("exponent_sum", np.int64), ("n_nonzero", np.int64)],
+    align=True,
+)
+
+# How one tree turns derivatives into integers. A scale is the number of integer steps in one unit.
+# A tree with vector leaves has a record for each component, and searches with the first's scales.
+TREE = np.dtype(
+    [
+        ("is_fine", np.int32),
+        ("has_diverged", np.int32),
+        ("gradient_scale", np.float64),
+        ("hessian_scale", np.float64),
+        ("leaf_gradient_scale", np.float64),
+        ("leaf_hessian_scale", np.float64),
+        ("leaf_weight_scale", np.float64),
+    ],
+    align=True,
+)
+
+# What Python asks of the next batch. It travels through memory because a CUDA graph freezes its arguments.
+ORDER = np.dtype(
+    [
+        ("rounding_key", np.int64),
+        ("first_output", np.int64),
+        ("n_trees", np.int64),
+        ("sampling_key", np.int64),
+        ("feature_key", np.int64),
+    ],
+    align=True,
+)
+
+PROGRESS = np.dtype(
+    [
+        ("first_output", np.int64),
+        ("n_trees", np.int64),
+        ("level_start", np.int64),  # the nodes being searched are level_start to level_stop - 1
+        ("level_stop", np.int64),
+        ("n_nodes", np.int64),
+        ("n_slots", np.int64),
+    ],
+    align=True,
+)
+
+Splits = Annotated[Any, types.CPointer(from_dtype(SPLIT))]
+Nodes = Annotated[Any, types.CPointer(from_dtype(NODE))]
+Routes = Annotated[Any, types.CPointer(from_dtype(ROUTE))]
+Spreads = Annotated[Any, types.CPointer(from_dtype(SPREAD))]
+Trees = Annotated[Any, types.CPointer(from_dtype(TREE))]
+OrderPointer = Annotated[Any, types.CPointer(from_dtype(ORDER))]
+ProgressPointer = Annotated[Any, types.CPointer(from_dtype(PROGRESS))]
+
+# A fitted tree, as prediction and routing start on it.
+WALK = np.dtype([("root", np.int32), ("depth", np.int32), ("output", np.int32), ("has_levels", np.int32)], align=True)
+Walks = Annotated[Any, types.CPointer(from_dtype(WALK))]
+
+
+@formula
+def has_level(levels: Uint32s, level_bin: int) -> int:
+    return (levels[level_bin >> 5] >> (level_bin & 31)) & 1
+
+
+@formula
+def is_among(bin_index: int, first: int, count: int) -> bool:
+    return np.uint32(bin_index - first) < np.uint32(count)  # type: ignore[return-value]

@@ -1,0 +1,105 @@
+"""Everything that compiled code sees of a fit, on either device."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuboost.formulas.layouts.columns import Columns
+from gpuboost.formulas.layouts.records import (
+    Nodes,
+    OrderPointer,
+    ProgressPointer,
+    Routes,
+    Splits,
+    Spreads,
+    Trees,
+    Walks,
+)
+from gpuboost.formulas.runtime.pointers import Bytes, Float, Float32s, Float64s, Int, Int32s, Int64s, Uint32s
+
+
+class Rules(NamedTuple):
+    """What a leaf costs and needs, in the units of the sums that it is applied to."""
+
+    reg_lambda: Float
+    reg_alpha: Float
+    max_delta_step: Float  # 0 for no limit
+    min_hessian: Float
+    min_rows: Float
+
+
+class Sizes(NamedTuple):
+    n_rows: Int
+    n_features: Int
+    n_outputs: Int
+    leaf_width: Int  # 1, or with vector leaves `n_outputs`: one tree then has a component for each output
+    n_bins: Int  # of all features together
+    n_lanes: Int  # in a histogram: 2, or 3 when rows are counted
+    n_candidates: Int
+    min_kept_rows: Int  # a smaller child with fewer rows gets no slot in the pool
+    flush_rows: Int  # narrow accumulators take this many rows at most
+
+
+class Precision(NamedTuple):
+    always_fine: Int
+    watches_outliers: Int
+    typical_gradient: Float  # as the targets suggest it, or infinity
+    fine_bits: Int  # of a row's gradient in a fine histogram
+    leaf_bits: Int  # of a row's derivatives in a leaf's sums
+
+
+class Loss(NamedTuple):
+    code: Int
+    gradient_factor: Float  # a power of two that keeps gradients within float32's range
+    has_weights: Int
+    target_stride: Int  # from one output's targets to the next's; 0 if all share them
+    targets: Float64s  # [row]
+    weights: Float32s  # [row], below 2
+    parameters: Float64s = np.zeros(1)  # [output], such as a Tweedie power
+
+
+class Sampling(NamedTuple):
+    skips_rows: Int = False  # some are not drawn; they follow routes to their leaves
+    bound: Int = 1 << 32  # a row is drawn if its random bits are below this
+    by_gradient: Int = False  # instead, it is drawn unless its derivatives were zeroed
+    is_shared: Int = False  # other processes hold further rows
+    row_numbers: Uint32s = np.empty(0, np.uint32)  # [row]: if so, its place among all, by which it gets its random bits
+
+
+class FeatureChoice(NamedTuple):
+    n_tree_features: Int
+    n_level_features: Int
+    n_node_features: Int
+    n_group_words: Int  # 0 without interaction constraints
+    has_directions: Int
+    features: Int32s  # [place]: those of this round's trees, ascending
+    places: Int32s  # [feature]: its place among them, or NONE
+    groups: Int64s  # [feature][word]: a bit for each group of features that may interact
+    directions: Int32s  # [feature]: 1 for increasing, -1 for decreasing
+
+
+class Workspace(NamedTuple):
+    sizes: Sizes
+    rules: Rules
+    precision: Precision
+    loss: Loss
+    sampling: Sampling
+    choice: FeatureChoice
+    columns: Columns
+    bin_offsets: Int64s  # [feature + 1], into a histogram
+    is_categorical: Bytes  # [feature]
+    scores: Float64s  # [output][row]
+    derivatives: Float32s  # [output][row][gradient, hessian]
+    spreads: Spreads  # [output]
+    order: OrderPointer
+    leaf_values: Float64s  # [node][component]
+    walks: Walks  # [tree], if rows are skipped
+    routes: Routes
+    route_values: Float64s  # [route][component]
+    progress: ProgressPointer
+    trees: Trees  # [tree]
+    nodes: Nodes
+    vector_sums: Int64s  # [node][component][gradient, hessian], of vector leaves
+    entries: Int64s  # [tree][position], grouped by node; see `make_entry`
+    leaf_of_row: Int32s  # [tree][row]; NONE or below for a skipped row
+    candidates: Splits  # [node of the level][group of features]

@@ -1,0 +1,1 @@
+"""Walking fitted trees, for predictions and SHAP values."""

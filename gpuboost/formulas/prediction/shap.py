@@ -1,0 +1,231 @@
+"""Exact TreeSHAP by quadrature, for a group of rows that go through every node together.
+
+On the path to a leaf, let z be the share of the weight that a column's splits let through, and o be 1 if they let the
+row through. With f(t) = z (1 - t) + o t, a column's Shapley value for that leaf is the leaf's value times the integral
+from 0 to 1 of (o - z) / f times the product of all columns' f. That is a polynomial, so a few points give it exactly.
+The products are carried down the tree and their sums up, and each edge adds what it changes in (o - z) / f.
+"""
+
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+from numba import from_dtype, types
+
+from gpuboost.formulas.layouts.records import NONE
+from gpuboost.formulas.prediction.walks import Walker, follow_fork
+from gpuboost.formulas.runtime.compiling import formula
+from gpuboost.formulas.runtime.pointers import Float64s, Int, Record, advance, at, int64
+
+# A node, and the edge that leads to it.
+EDGE = np.dtype(
+    [
+        ("share", np.float64),  # of its parent's weight
+        ("share_before", np.float64),  # z of the edge's column above it
+        ("depth_before", np.int32),  # of the last edge on that column, or 0
+        ("column", np.int32),
+        ("parent", np.int32),
+        ("left_child", np.int32),
+    ],
+    align=True,
+)
+Edges = Annotated[Any, types.CPointer(from_dtype(EDGE))]
+
+_GOES_RIGHT, _PASSES, _PRODUCTS = range(3)  # a depth's lines; the sums follow the products
+
+
+class Explainer(NamedTuple):
+    walker: Walker
+    n_trees: Int
+    n_columns: Int
+    n_points: Int
+    points: Float64s
+    point_weights: Float64s
+    edges: Edges  # numbered as the walker's forks
+    has_factors: Int = False  # a GPU finds them ahead, as its group of rows is only one
+    factors: Float64s = np.empty(0)  # [edge][point][entry factors, exit factors]
+
+
+class Sheet(NamedTuple):
+    """A group's memory, in lines with an entry for each row: used columns, Shapley values, then each depth's."""
+
+    cells: Float64s
+    stride: int  # from line to line
+    n_rows: int
+
+
+class Cursor(NamedTuple):
+    """Where a group goes on from."""
+
+    output: int
+    tree: int
+    node: int  # NONE before the tree's root
+    depth: int
+
+
+def count_lines(explainer: Explainer, depth: int) -> int:
+    return explainer.walker.n_used_columns + explainer.n_columns + (depth + 1) * (_PRODUCTS + 2 * explainer.n_points)
+
+
+@formula
+def _line(explainer: Explainer, sheet: Sheet, depth: int, line: int) -> Float64s:
+    first = explainer.walker.n_used_columns + explainer.n_columns + depth * (_PRODUCTS + 2 * explainer.n_points)
+    return advance(sheet.cells, (first + line) * sheet.stride)
+
+
+@formula
+def _result_line(explainer: Explainer, sheet: Sheet, column: int) -> Float64s:
+    return advance(sheet.cells, (explainer.walker.n_used_columns + column) * sheet.stride)
+
+
+@formula
+def _find_sides(explainer: Explainer, sheet: Sheet, node: int, goes_right: Float64s) -> None:
+    walker, left = explainer.walker, at(explainer.edges, node).left_child
+    fork = at(walker.forks, node)
+    if fork.left == left and fork.source >> 1 < walker.n_numeric_columns:
+        values, threshold = advance(sheet.cells, (fork.source >> 1) * sheet.stride), fork.threshold
+        missing_side = 0.0 if fork.source & 1 else 1.0
+        for row in range(sheet.n_rows):
+            goes_right[row] = 1.0 if values[row] > threshold else 0.0 if values[row] == values[row] else missing_side
+        return
+    for row in range(sheet.n_rows):
+        reached = node
+        while not left <= reached <= left + 1:  # surrogates put further forks before the children
+            reached = int64(follow_fork(walker, reached, advance(sheet.cells, row), sheet.stride))
+        goes_right[row] = 1.0 if reached > left else 0.0
+
+
+@formula
+def _factors(edge: Record, point: float) -> tuple[float, float]:
+    """f before the edge and after it, for a row that passes."""
+    return edge.share_before * (1.0 - point) + point, edge.share_before * edge.share * (1.0 - point) + point
+
+
+@formula
+def entry_factors(edge: Record, point: float) -> tuple[float, float]:
+    """By which the edge multiplies the product of a row that passes it, and of one that it stops."""
+    before, after = _factors(edge, point)
+    return after / before, edge.share_before * edge.share * (1.0 - point) / before
+
+
+@formula
+def exit_factors(edge: Record, point: float) -> tuple[float, float]:
+    """What the edge changes in (o - z) / f for a row that passes it, and for one that it stops."""
+    before, after = _factors(edge, point)
+    counted = (1.0 - edge.share_before) / before
+    return (1.0 - edge.share_before * edge.share) / after - counted, -1.0 / (1.0 - point) - counted
+
+
+@formula
+def _find_factors(explainer: Explainer, node: int, index: int, is_exit: bool) -> tuple[float, float]:
+    if explainer.has_factors:
+        factors = advance(explainer.factors, 4 * (node * explainer.n_points + index) + (2 if is_exit else 0))
+        return factors[0], factors[1]
+    edge, point = at(explainer.edges, node), explainer.points[index]
+    return exit_factors(edge, point) if is_exit else entry_factors(edge, point)
+
+
+@formula
+def _enter(explainer: Explainer, sheet: Sheet, node: int, depth: int) -> None:
+    edge = at(explainer.edges, node)
+    side, share = 0.0 if node == at(explainer.edges, edge.parent).left_child else 1.0, edge.share
+    goes_right, passes = (
+        _line(explainer, sheet, depth - 1, int64(_GOES_RIGHT)),
+        _line(explainer, sheet, depth, int64(_PASSES)),
+    )
+    passed = _line(explainer, sheet, int64(edge.depth_before), int64(_PASSES))
+    for row in range(sheet.n_rows):
+        passes[row] = passed[row] * (1.0 if goes_right[row] == side else 0.0)
+    for index in range(explainer.n_points):
+        if_passing, if_stopping = _find_factors(explainer, node, index, False)
+        above, products = (
+            _line(explainer, sheet, depth - 1, _PRODUCTS + index),
+            _line(explainer, sheet, depth, _PRODUCTS + index),
+        )
+        for row in range(sheet.n_rows):
+            if_not_passing = if_stopping if passed[row] > 0.0 else share
+            products[row] = above[row] * (if_passing if passes[row] > 0.0 else if_not_passing)
+
+
+@formula
+def _leave(explainer: Explainer, sheet: Sheet, node: int, depth: int, component: int) -> None:
+    edge, walker, first_sum = at(explainer.edges, node), explainer.walker, _PRODUCTS + explainer.n_points
+    is_leaf, is_right = edge.left_child == NONE, node != at(explainer.edges, edge.parent).left_child
+    value = walker.values[node * walker.leaf_width + component] if is_leaf else 1.0
+    passed, passes = (
+        _line(explainer, sheet, int64(edge.depth_before), int64(_PASSES)),
+        _line(explainer, sheet, depth, int64(_PASSES)),
+    )
+    results = _result_line(explainer, sheet, int64(edge.column))
+    for index in range(explainer.n_points):
+        weight, factors = explainer.point_weights[index] * value, _find_factors(explainer, node, index, True)
+        if_passing, if_stopping = weight * factors[0], weight * factors[1]
+        sums = _line(explainer, sheet, depth, (_PRODUCTS if is_leaf else first_sum) + index)
+        above = _line(explainer, sheet, depth - 1, first_sum + index)
+        for row in range(sheet.n_rows):
+            results[row] += sums[row] * passed[row] * (if_passing if passes[row] > 0.0 else if_stopping)
+        if is_right:
+            for row in range(sheet.n_rows):
+                above[row] += sums[row] * value
+        else:
+            for row in range(sheet.n_rows):
+                above[row] = sums[row] * value
+
+
+@formula
+def _step(explainer: Explainer, sheet: Sheet, node: int, depth: int, component: int) -> tuple[int, int]:
+    """To the next node and its depth, or NONE after the tree's last. It goes depth first, with no stack."""
+    edges = explainer.edges
+    if at(edges, node).left_child != NONE:
+        _find_sides(explainer, sheet, node, _line(explainer, sheet, depth, int64(_GOES_RIGHT)))
+        node, depth = int64(at(edges, node).left_child), depth + 1
+    else:
+        while depth:
+            _leave(explainer, sheet, node, depth, component)
+            if node == at(edges, at(edges, node).parent).left_child:
+                break
+            node, depth = int64(at(edges, node).parent), depth - 1
+        if depth == 0:
+            return int64(NONE), depth
+        node += 1
+    _enter(explainer, sheet, node, depth)
+    return node, depth
+
+
+@formula
+def start_sheet(explainer: Explainer, sheet: Sheet) -> Cursor:
+    for line in range(_PASSES, _PRODUCTS + explainer.n_points):
+        for row in range(sheet.n_rows):
+            _line(explainer, sheet, int64(0), line)[row] = 1.0
+    for column in range(explainer.n_columns):
+        for row in range(sheet.n_rows):
+            _result_line(explainer, sheet, column)[row] = 0.0
+    return Cursor(int64(0), int64(0), int64(NONE), int64(0))
+
+
+@formula
+def _move_results(explainer: Explainer, sheet: Sheet, output: int, results: Float64s) -> None:
+    for column in range(explainer.n_columns):
+        line = _result_line(explainer, sheet, column)
+        for row in range(sheet.n_rows):
+            results[(row * explainer.n_columns + column) * explainer.walker.n_outputs + output] = line[row]
+            line[row] = 0.0
+
+
+@formula
+def explain_rows(explainer: Explainer, sheet: Sheet, cursor: Cursor, n_steps: int, results: Float64s) -> Cursor:
+    """From the used columns' lines, write the group's [row][column][output], or get `n_steps` nodes nearer to that."""
+    walker, (output, tree, node, depth) = explainer.walker, cursor
+    while output < walker.n_outputs:
+        while tree < explainer.n_trees:
+            walk = at(walker.walks, tree)
+            if node == NONE and walk.output <= output < walk.output + walker.leaf_width:
+                node = int64(walk.root)
+            while node != NONE:
+                if n_steps == 0:
+                    return Cursor(output, tree, node, depth)
+                node, depth = _step(explainer, sheet, node, depth, output - walk.output)
+                n_steps -= 1
+            tree += 1
+        _move_results(explainer, sheet, output, results)
+        output, tree = output + 1, 0
+    return Cursor(output, tree, node, depth)

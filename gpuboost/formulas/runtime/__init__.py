@@ -1,0 +1,1 @@
+"""What all compiled code is built from, on either device."""

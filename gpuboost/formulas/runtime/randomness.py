@@ -1,0 +1,70 @@
+"""Counter-based random numbers: a function of a key and a counter, so no order of evaluation matters."""
+
+from enum import IntEnum
+
+import numpy as np
+
+from gpuboost.formulas.runtime.compiling import formula
+
+_LOW_32 = 0xFFFFFFFF
+
+
+class Purpose(IntEnum):
+    BIN_SAMPLE = 1
+    ROUNDING = 2
+    ROW_SAMPLE = 3
+    HOLD_OUT = 4
+    TREE_FEATURES = 5
+    NODE_FEATURES = 6
+    DROPOUT = 7
+    FOLDS = 8
+    LEVEL_STATISTICS = 9
+
+
+@formula
+def scramble(value: int) -> int:
+    """A bijection of the low 32 bits in which every bit affects every other (MurmurHash3's constants)."""
+    value &= _LOW_32
+    # The multipliers are written as signed 32-bit numbers, so that the products fit an int64.
+    value = ((value ^ (value >> 16)) * -0x7A143595) & _LOW_32
+    value = ((value ^ (value >> 13)) * -0x3D4D51CB) & _LOW_32
+    return value ^ (value >> 16)
+
+
+@formula
+def random_bits(key: int, counter: int) -> int:
+    """32 random bits, which can serve as the key for a further counter."""
+    return scramble(scramble(counter) + key)
+
+
+def random_array(key: int, count: int) -> np.ndarray:
+    """The bits of each counter below `count`. No two are equal."""
+    return random_for(key, np.arange(count, dtype=np.int64))
+
+
+def random_for(key: int, counters: np.ndarray) -> np.ndarray:
+    return np.asarray(random_bits(key, counters))  # type: ignore[arg-type]
+
+
+def key_for(seed: int, purpose: Purpose) -> int:
+    return random_bits(random_bits(scramble(int(purpose) << 16), seed >> 32), seed)
+
+
+@formula
+def shuffled_place(key: int, place: int, count: int) -> int:
+    """Where a random permutation of range(count) sends `place`, found without building it."""
+    n_bits = 1
+    while 1 << n_bits < count:
+        n_bits += 1
+    mask, shift = (1 << n_bits) - 1, (n_bits + 1) >> 1
+    while True:
+        # Each line permutes the numbers up to the mask. Following the cycle back into range permutes the range.
+        for counter in range(2, 6):
+            noise = random_bits(key, counter)
+            place = (place * ((noise >> 11) | 1) + noise) & mask
+            place ^= place >> shift
+        if place < count:
+            break
+    # A uniform rotation makes every place exactly as likely, however few the bits.
+    place += (random_bits(key, 6) * count) >> 32
+    return place - count if place >= count else place

@@ -1,0 +1,55 @@
+"""Working as a team: one thread on the CPU, as here, and a block on a GPU, as in `kernels/thread_group.py`.
+
+All members call `meet` and `team_best` together.
+"""
+
+from typing import Any
+
+from numba import types
+from numba.extending import intrinsic
+
+from gpuboost.formulas.runtime.compiling import formula, inlined
+from gpuboost.formulas.runtime.pointers import Int64s, int64
+
+NO_RANK = 2**31 - 1
+
+
+@inlined
+def member() -> int:
+    return int64(0)
+
+
+@inlined
+def team_size() -> int:
+    return int64(1)
+
+
+@inlined
+def meet() -> None:
+    """Wait for the others, and see what they wrote."""
+
+
+@inlined
+def team_best(score: float, rank: int) -> tuple[float, int]:
+    """The top score, and the lowest rank that has it."""
+    return score, rank
+
+
+@inlined
+def team_add(sums: Int64s, index: int, amount: int) -> None:
+    sums[index] += amount
+
+
+@inlined
+def team_set_bit(words: Int64s, bit: int) -> None:
+    words[bit >> 6] |= 1 << (bit & 63)
+
+
+@intrinsic
+def _count_bits(typing_context: Any, word: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, _, values: builder.ctpop(values[0])
+
+
+@formula
+def lowest_bit(word: int) -> int:
+    return _count_bits(~word & (word - 1))

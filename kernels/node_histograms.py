@@ -1,0 +1,85 @@
+"""The steps of `formulas/cart/node_histograms.py` that one thread would take in turn, spread over a block."""
+
+import numpy as np
+from numba import cuda
+
+from gpuboost.backends.cuda.arguments import WARP
+from gpuboost.formulas.cart import node_histograms
+from gpuboost.formulas.cart.impurity import ROWS
+from gpuboost.formulas.cart.node_histograms import Room, accumulate_in_turn
+from gpuboost.formulas.runtime.pointers import Int64s, int64
+from gpuboost.formulas.runtime.thread_group import lowest_bit
+from kernels.threads import (
+    ballot,
+    block_size,
+    count_lanes,
+    count_lanes_before,
+    from_lane,
+    lane_in_warp,
+    sum_earlier_warps,
+    thread_in_block,
+    warp_running_total,
+)
+from kernels.toolchain import in_place_of
+
+_FEW_POSITIONS = 16  # a thread for each lane adds up this many sooner than a warp scans each lane in turn
+
+
+@in_place_of(node_histograms.list_marked_bins)
+def list_marked_bins(room: Room, n_bins: int) -> int:
+    """The first warp lists them, a word of marks to each thread."""
+    n_words, n_listed, first = (n_bins + 63) >> 6, 0, 0
+    while first < n_words and thread_in_block() < WARP:
+        if np.uint32(room.summary[first >> 6] >> (first & WARP)):
+            word, bits = first + lane_in_warp(), 0
+            if word < n_words:
+                bits, room.marks[word] = room.marks[word], 0
+            through = warp_running_total(int64(cuda.popc(bits)))
+            place, n_listed = n_listed + through - cuda.popc(bits), n_listed + from_lane(through, WARP - 1)
+            while bits:
+                room.listed[place] = (word << 6) + lowest_bit(bits)
+                place, bits = place + 1, bits & (bits - 1)
+        first += WARP
+    if thread_in_block() == 0:
+        room.notes[0] = n_listed
+    cuda.syncthreads()
+    if thread_in_block() < (n_words + 63) >> 6:
+        room.summary[thread_in_block()] = 0
+    return room.notes[0]
+
+
+@in_place_of(node_histograms.list_filled_bins)
+def list_filled_bins(room: Room, n_bins: int, n_lanes: int) -> int:
+    n_listed = first = 0
+    while first < n_bins:
+        bin_index = first + thread_in_block()
+        is_filled = bin_index < n_bins and room.cells[bin_index * n_lanes + ROWS] > 0
+        filled_lanes = ballot(is_filled)
+        n_before, n_filled = 0, count_lanes(filled_lanes)
+        if block_size() > WARP:
+            n_before, n_filled = sum_earlier_warps(n_filled)
+        if is_filled:
+            room.listed[n_listed + n_before + count_lanes_before(filled_lanes)] = bin_index
+        n_listed, first = n_listed + n_filled, first + block_size()
+    cuda.syncthreads()
+    return n_listed
+
+
+@in_place_of(node_histograms.accumulate_cells)
+def accumulate_cells(room: Room, bins: Int64s, count: int, n_lanes: int, adds_missing: bool) -> None:
+    """A warp takes a lane of the cells, with its threads across the bins."""
+    if count <= _FEW_POSITIONS or n_lanes >= block_size():
+        accumulate_in_turn(room, bins, count, n_lanes, adds_missing)
+        return
+    lane = thread_in_block() >> 5
+    while lane < n_lanes:
+        total = first = 0
+        while first < count:
+            position = first + lane_in_warp()
+            through = total + warp_running_total(room.cells[bins[position] * n_lanes + lane] if position < count else 0)
+            if position < count:
+                room.totals[position * n_lanes + lane] = through
+            total, first = from_lane(through, WARP - 1), first + WARP
+        if lane_in_warp() == 0:
+            room.whole[lane] = total + (room.cells[lane] if adds_missing else 0)
+        lane += block_size() >> 5
