@@ -3,14 +3,35 @@
 import sys
 from importlib import import_module
 from types import ModuleType
+from typing import Any
+
+from gpuboost.cart.fitted import FittedCarts
+from gpuboost.cart.surrogates import SURROGATE
+from gpuboost.trees.forest import FITTED_NODE
 
 _CURRENT_NAMES = {
+    "backends.protocol.LevelCodes": "backends.protocol.CategoryCodes",
     "boosting.watching.Round": "boosting.monitoring.Round",
-    "data.level_groups.LevelTable": "data.target_statistics.LevelTable",
-    "estimators.cart_fit.FittedCarts": "cart.fitted.FittedCarts",
+    "data.level_groups.LevelTable": "data.target_statistics.CategoryTable",
+    "estimators.cart_fit.FittedCarts": "released_names.ReleasedCarts",
     "formulas.columns.Lists": "formulas.layouts.columns.Lists",
     "trees.cart.Cart": "cart.tree.Cart",
 }
+
+
+class ReleasedCarts:
+    """Turns into FittedCarts as it is unpickled. Some fields, and some of its records', had other names."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state.pop("summing_forest", None)
+        state["categories"] = state.pop("levels")
+        state["estimator_weights"] = state.pop("says")
+        state["carts"] = [
+            cart._replace(nodes=cart.nodes.view(FITTED_NODE), surrogates=cart.surrogates.view(SURROGATE))
+            for cart in state["carts"]
+        ]
+        self.__dict__.update(state)
+        self.__class__ = FittedCarts  # type: ignore[assignment]
 
 
 def restore_released_names() -> None:

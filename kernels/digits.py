@@ -4,7 +4,7 @@ A coarse tree has two planes, its hessian and its gradient. A fine tree has five
 gradient. A plane of row counts may follow. Only plane 1 can be negative, and only plane 0 exceed 31 bits.
 """
 
-from gpuboost.formulas.layouts.records import GRADIENT, HESSIAN, N_LANES, WEIGHT
+from gpuboost.formulas.layouts.records import GRADIENT, HESSIAN, N_CHANNELS, WEIGHT
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.pointers import int64
 from kernels.toolchain import device
@@ -15,12 +15,12 @@ _N_FINE_PLANES, _N_COARSE_PLANES = 5, 2
 
 @device
 def count_planes(work: Workspace, is_fine: int) -> int:
-    return (_N_FINE_PLANES if is_fine else _N_COARSE_PLANES) + (1 if work.sizes.n_lanes == N_LANES else 0)
+    return (_N_FINE_PLANES if is_fine else _N_COARSE_PLANES) + (1 if work.sizes.n_channels == N_CHANNELS else 0)
 
 
 @device
 def plane_meaning(is_fine: int, plane: int) -> tuple[int, int]:
-    """The lane of a histogram that a plane adds to, and the place of its digit."""
+    """The channel of a histogram that a plane adds to, and the place of its digit."""
     if plane == (_N_FINE_PLANES if is_fine else _N_COARSE_PLANES):
         return WEIGHT, 0
     if plane == 1:
@@ -29,15 +29,15 @@ def plane_meaning(is_fine: int, plane: int) -> tuple[int, int]:
 
 
 @device
-def opens_lane(is_fine: int, plane: int) -> bool:
-    """Whether no earlier plane adds to the same lane."""
+def opens_channel(is_fine: int, plane: int) -> bool:
+    """Whether no earlier plane adds to the same channel."""
     return plane < 2 or plane_meaning(is_fine, plane)[0] == WEIGHT
 
 
 @device
 def digit_of(is_fine: int, plane: int, gradient: int, hessian: int) -> int:
-    lane, shift = plane_meaning(is_fine, plane)
-    digit = (gradient if lane == GRADIENT else hessian if lane == HESSIAN else min(hessian, 1)) >> shift
+    channel, shift = plane_meaning(is_fine, plane)
+    digit = (gradient if channel == GRADIENT else hessian if channel == HESSIAN else min(hessian, 1)) >> shift
     return digit & ((1 << _DIGIT_BITS) - 1) if is_fine and plane != 1 else digit
 
 

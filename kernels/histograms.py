@@ -14,7 +14,7 @@ from gpuboost.backends.cuda.arguments import MAX_VECTOR_THREADS, PLANE_CELLS, TI
 from gpuboost.formulas.boosting.fixed_point import search_steps
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.pointers import Int32s, advance, at, atomic_add, int64, retype
-from kernels.digits import count_planes, digit_of, opens_lane, plane_meaning, widen_total
+from kernels.digits import count_planes, digit_of, opens_channel, plane_meaning, widen_total
 from kernels.parts import Stretch, for_component, next_stretch, pooled_sums
 from kernels.threads import (
     block_in_grid,
@@ -82,7 +82,7 @@ def _flush(
 ) -> None:
     """Four neighbouring threads take four neighbouring bins, which fills a sector of global memory.
 
-    A block that `owns` the sums overwrites them with the first plane of each lane.
+    A block that `owns` the sums overwrites them with the first plane of each channel.
     """
     thread = narrow(thread_in_block())  # keeps what follows out of the row loop's registers
     column = (thread >> 2) & (TILE_WIDTH - 1)
@@ -90,10 +90,10 @@ def _flush(
         return
     feature = int64(work.choice.features[tile * TILE_WIDTH + column])
     n_bins, is_fine = work.bin_offsets[feature + 1] - work.bin_offsets[feature], at(work.trees, stretch.tree).is_fine
-    lane, shift = plane_meaning(is_fine, plane)
+    channel, shift = plane_meaning(is_fine, plane)
     is_used = plane < count_planes(work, is_fine)
-    overwrites = is_used and owns and opens_lane(is_fine, plane)
-    sums = advance(pooled_sums(work, scratch, stretch.histogram, feature), lane * n_bins)
+    overwrites = is_used and owns and opens_channel(is_fine, plane)
+    sums = advance(pooled_sums(work, scratch, stretch.histogram, feature), channel * n_bins)
     bin_index = (thread >> 7) * 4 + (thread & 3)
     while bin_index < n_bins:
         total = widen_total(plane, cells[bin_index * TILE_WIDTH + column])

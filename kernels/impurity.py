@@ -1,12 +1,12 @@
-"""Growing trees by impurity. The search is in `formulas/`, and a block is its team."""
+"""Growing trees by impurity. The search is in `formulas/`, and each block is a thread group."""
 
 import numpy as np
 from numba import cuda
 
-from gpuboost.backends.cuda.arguments import MAX_TEAM_THREADS, ROWS_PER_THREAD, TEAM_SHARED_BYTES, WARP, Scratch
+from gpuboost.backends.cuda.arguments import GROUP_SHARED_BYTES, MAX_GROUP_THREADS, ROWS_PER_THREAD, WARP, Scratch
 from gpuboost.formulas.boosting.fixed_point import entry_row
-from gpuboost.formulas.cart.impurity import Search
-from gpuboost.formulas.cart.node_histograms import Room, Rows, room_at, room_of
+from gpuboost.formulas.cart.impurity import ImpuritySearch
+from gpuboost.formulas.cart.node_histograms import NodeHistogram, Rows, room_at, room_of
 from gpuboost.formulas.cart.splits import choose_split, search_node
 from gpuboost.formulas.cart.surrogates import route_by_surrogates
 from gpuboost.formulas.layouts.records import NONE
@@ -35,7 +35,9 @@ def _rows_of(work: Workspace, scratch: Scratch, index: int) -> Rows:
 
 
 @device
-def _search_nodes(work: Workspace, scratch: Scratch, search: Search, room: Room, sizes: tuple[int, int]) -> None:
+def _search_nodes(
+    work: Workspace, scratch: Scratch, search: ImpuritySearch, room: NodeHistogram, sizes: tuple[int, int]
+) -> None:
     """Those whose number of rows is within `sizes`."""
     progress, n_groups, task = at(work.progress, 0), narrow(count_groups(work, search.max_groups)), block_in_grid()
     while task < (progress.level_stop - progress.level_start) * n_groups:
@@ -47,25 +49,25 @@ def _search_nodes(work: Workspace, scratch: Scratch, search: Search, room: Room,
         task = narrow(task + n_blocks())
 
 
-@kernel(max_threads=MAX_TEAM_THREADS, max_registers=168)
-def search_nodes(work: Workspace, scratch: Scratch, search: Search, least_rows: Int, most_rows: Int) -> None:
+@kernel(max_threads=MAX_GROUP_THREADS, max_registers=168)
+def search_nodes(work: Workspace, scratch: Scratch, search: ImpuritySearch, least_rows: Int, most_rows: Int) -> None:
     """Launched twice: with large blocks for large nodes, and with a warp to a block for the others."""
     _search_nodes(work, scratch, search, room_of(search, block_in_grid()), (least_rows, most_rows))
 
 
-@kernel(max_threads=MAX_TEAM_THREADS, max_registers=128)
+@kernel(max_threads=MAX_GROUP_THREADS, max_registers=128)
 def search_nodes_in_shared_memory(
-    work: Workspace, scratch: Scratch, search: Search, least_rows: Int, most_rows: Int
+    work: Workspace, scratch: Scratch, search: ImpuritySearch, least_rows: Int, most_rows: Int
 ) -> None:
-    """The same, where a team's room fits there after its TEAM_SHARED_BYTES."""
-    clear_shared_words((TEAM_SHARED_BYTES + 8 * search.room_size) >> 2)
+    """The same, where a thread group's histogram fits there after its GROUP_SHARED_BYTES."""
+    clear_shared_words((GROUP_SHARED_BYTES + 8 * search.room_size) >> 2)
     cuda.syncthreads()
-    room = room_at(search, advance(shared_memory(np.int64), TEAM_SHARED_BYTES // 8))
+    room = room_at(search, advance(shared_memory(np.int64), GROUP_SHARED_BYTES // 8))
     _search_nodes(work, scratch, search, room, (least_rows, most_rows))
 
 
 @kernel()
-def choose_node_splits(work: Workspace, scratch: Scratch, search: Search) -> None:
+def choose_node_splits(work: Workspace, scratch: Scratch, search: ImpuritySearch) -> None:
     """A thread takes a node."""
     index = at(work.progress, 0).level_start + thread_in_grid()
     while index < at(work.progress, 0).level_stop:
@@ -73,8 +75,8 @@ def choose_node_splits(work: Workspace, scratch: Scratch, search: Search) -> Non
         index = next_in_grid(index)
 
 
-@kernel(max_threads=MAX_TEAM_THREADS)
-def find_surrogates(work: Workspace, scratch: Scratch, search: Search, least_rows: Int, most_rows: Int) -> None:
+@kernel(max_threads=MAX_GROUP_THREADS)
+def find_surrogates(work: Workspace, scratch: Scratch, search: ImpuritySearch, least_rows: Int, most_rows: Int) -> None:
     index, room = at(work.progress, 0).level_start + block_in_grid(), room_of(search, block_in_grid())
     while index < at(work.progress, 0).level_stop:
         rows = _rows_of(work, scratch, index)

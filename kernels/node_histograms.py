@@ -6,7 +6,7 @@ from numba import cuda
 from gpuboost.backends.cuda.arguments import WARP
 from gpuboost.formulas.cart import node_histograms
 from gpuboost.formulas.cart.impurity import ROWS
-from gpuboost.formulas.cart.node_histograms import Room, accumulate_in_turn
+from gpuboost.formulas.cart.node_histograms import NodeHistogram, accumulate_in_turn
 from gpuboost.formulas.runtime.pointers import Int64s, int64
 from gpuboost.formulas.runtime.thread_group import lowest_bit
 from kernels.threads import (
@@ -22,11 +22,11 @@ from kernels.threads import (
 )
 from kernels.toolchain import in_place_of
 
-_FEW_POSITIONS = 16  # a thread for each lane adds up this many sooner than a warp scans each lane in turn
+_FEW_POSITIONS = 16  # a thread for each channel adds up this many sooner than a warp scans each channel in turn
 
 
 @in_place_of(node_histograms.list_marked_bins)
-def list_marked_bins(room: Room, n_bins: int) -> int:
+def list_marked_bins(room: NodeHistogram, n_bins: int) -> int:
     """The first warp lists them, a word of marks to each thread."""
     n_words, n_listed, first = (n_bins + 63) >> 6, 0, 0
     while first < n_words and thread_in_block() < WARP:
@@ -49,11 +49,11 @@ def list_marked_bins(room: Room, n_bins: int) -> int:
 
 
 @in_place_of(node_histograms.list_filled_bins)
-def list_filled_bins(room: Room, n_bins: int, n_lanes: int) -> int:
+def list_filled_bins(room: NodeHistogram, n_bins: int, n_channels: int) -> int:
     n_listed = first = 0
     while first < n_bins:
         bin_index = first + thread_in_block()
-        is_filled = bin_index < n_bins and room.cells[bin_index * n_lanes + ROWS] > 0
+        is_filled = bin_index < n_bins and room.cells[bin_index * n_channels + ROWS] > 0
         filled_lanes = ballot(is_filled)
         n_before, n_filled = 0, count_lanes(filled_lanes)
         if block_size() > WARP:
@@ -66,20 +66,22 @@ def list_filled_bins(room: Room, n_bins: int, n_lanes: int) -> int:
 
 
 @in_place_of(node_histograms.accumulate_cells)
-def accumulate_cells(room: Room, bins: Int64s, count: int, n_lanes: int, adds_missing: bool) -> None:
-    """A warp takes a lane of the cells, with its threads across the bins."""
-    if count <= _FEW_POSITIONS or n_lanes >= block_size():
-        accumulate_in_turn(room, bins, count, n_lanes, adds_missing)
+def accumulate_cells(room: NodeHistogram, bins: Int64s, count: int, n_channels: int, adds_missing: bool) -> None:
+    """A warp takes a channel of the cells, with its threads across the bins."""
+    if count <= _FEW_POSITIONS or n_channels >= block_size():
+        accumulate_in_turn(room, bins, count, n_channels, adds_missing)
         return
-    lane = thread_in_block() >> 5
-    while lane < n_lanes:
+    channel = thread_in_block() >> 5
+    while channel < n_channels:
         total = first = 0
         while first < count:
             position = first + lane_in_warp()
-            through = total + warp_running_total(room.cells[bins[position] * n_lanes + lane] if position < count else 0)
+            through = total + warp_running_total(
+                room.cells[bins[position] * n_channels + channel] if position < count else 0
+            )
             if position < count:
-                room.totals[position * n_lanes + lane] = through
+                room.totals[position * n_channels + channel] = through
             total, first = from_lane(through, WARP - 1), first + WARP
         if lane_in_warp() == 0:
-            room.whole[lane] = total + (room.cells[lane] if adds_missing else 0)
-        lane += block_size() >> 5
+            room.whole[channel] = total + (room.cells[channel] if adds_missing else 0)
+        channel += block_size() >> 5

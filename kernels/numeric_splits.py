@@ -1,6 +1,6 @@
 """The best split of each node among its numeric features of up to 256 bins, which is most of a fit's search.
 
-A warp takes one family through one group of features. It copies a feature's sums into shared memory as [lane][bin],
+A warp takes one family through one group of features. It copies a feature's sums into shared memory as [channel][bin],
 subtracting the smaller sibling's from the parent's on the way. Each thread then takes a run of up to eight
 neighbouring bins, so that one scan across the warp gives every run its start.
 """
@@ -28,7 +28,7 @@ from gpuboost.formulas.layouts.records import (
     MISSING_LEFT,
     MISSING_RIGHT,
     MISSING_UNSEEN,
-    N_LANES,
+    N_CHANNELS,
     NONE,
     WEIGHT,
 )
@@ -72,24 +72,24 @@ def is_numeric_search(work: Workspace, index: int, sibling: int, feature: int) -
 
 @device
 def _staged(bin_index: int, counts_rows: bool) -> Int64s:
-    """A bin's first lane. A gap after every eight bins keeps the threads' runs on different banks."""
-    first = (thread_in_block() >> 5) * (N_LANES if counts_rows else N_LANES - 1) * SCAN_CELLS
+    """A bin's first channel. A gap after every eight bins keeps the threads' runs on different banks."""
+    first = (thread_in_block() >> 5) * (N_CHANNELS if counts_rows else N_CHANNELS - 1) * SCAN_CELLS
     return advance(shared_memory(np.int64), narrow(first + bin_index + (bin_index >> 3)))
 
 
 @device
-def _stage(sums: Int64s, n_bins: int, n_lanes: int, subtracts: bool, staged: Int64s) -> None:
+def _stage(sums: Int64s, n_bins: int, n_channels: int, subtracts: bool, staged: Int64s) -> None:
     """`staged` is this thread's first cell. All loads come before any store, so that they are in flight together."""
     first_bin, loaded = narrow(lane_in_warp()), cuda.local.array((2, _N_STEPS), np.int64)
     n_ahead = np.int32(n_bins - first_bin)
-    for lane in range(n_lanes):
-        own = advance(sums, lane * n_bins + first_bin)
+    for channel in range(n_channels):
+        own = advance(sums, channel * n_bins + first_bin)
         for step in range(_N_STEPS):
-            loaded[lane, step] = own[step * WARP] if step * WARP < n_ahead else 0
-    for lane in range(n_lanes):
-        own = advance(sums, lane * n_bins + first_bin)
+            loaded[channel, step] = own[step * WARP] if step * WARP < n_ahead else 0
+    for channel in range(n_channels):
+        own = advance(sums, channel * n_bins + first_bin)
         for step in range(_N_STEPS):
-            cell, total = lane * SCAN_CELLS + step * (SCAN_CELLS // _N_STEPS), loaded[lane, step]
+            cell, total = channel * SCAN_CELLS + step * (SCAN_CELLS // _N_STEPS), loaded[channel, step]
             if subtracts and step * WARP < n_ahead:
                 total -= staged[cell]
                 own[step * WARP] = total
@@ -240,4 +240,4 @@ def search_numbers(work: Workspace, scratch: Scratch) -> None:
 @kernel(max_threads=SCAN_THREADS, max_registers=128)
 def search_limited_numbers(work: Workspace, scratch: Scratch) -> None:
     """With a count of rows or monotone constraints."""
-    _search(work, scratch, SplitLimits(work.sizes.n_lanes == N_LANES, work.choice.has_directions != 0))
+    _search(work, scratch, SplitLimits(work.sizes.n_channels == N_CHANNELS, work.choice.has_directions != 0))

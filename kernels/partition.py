@@ -12,7 +12,7 @@ from numba import cuda
 from gpuboost.backends.cuda.arguments import ROWS_PER_THREAD, WARP, WARP_ROWS, Scratch
 from gpuboost.formulas.boosting.fixed_point import entry_row
 from gpuboost.formulas.layouts.columns import bin_of_row
-from gpuboost.formulas.layouts.records import NONE, has_level, is_among
+from gpuboost.formulas.layouts.records import NONE, has_category, is_among
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.nodes import left_bins
 from gpuboost.formulas.runtime.pointers import Int64s, Record, Uint32s, advance, at, field_pointer, int64
@@ -37,7 +37,7 @@ class Router(NamedTuple):
     has_bytes: bool  # the table is dense, with uint8 bins
     feature: int
     is_categorical: bool
-    left_levels: Uint32s
+    left_categories: Uint32s
     first_left_bin: int
     n_left_bins: int
 
@@ -46,7 +46,7 @@ class Router(NamedTuple):
 def read_router(work: Workspace, node: Record, has_bytes: bool) -> Router:
     first, count = left_bins(node)
     is_categorical = work.is_categorical[node.feature] != 0
-    return Router(has_bytes, int64(node.feature), is_categorical, field_pointer(node, "left_levels"), first, count)
+    return Router(has_bytes, int64(node.feature), is_categorical, field_pointer(node, "left_categories"), first, count)
 
 
 @device
@@ -59,7 +59,7 @@ def bin_of_entry(work: Workspace, router: Router, entry: int) -> int:
 @device
 def goes_left(router: Router, bin_index: int) -> bool:
     if router.is_categorical:
-        return has_level(router.left_levels, bin_index) != 0
+        return has_category(router.left_categories, bin_index) != 0
     return is_among(bin_index, router.first_left_bin, router.n_left_bins)
 
 

@@ -10,7 +10,7 @@ cleared, and take atomics.
 from typing import NamedTuple
 
 from gpuboost.backends.cuda.arguments import TILE_WIDTH, Scratch
-from gpuboost.formulas.layouts.records import N_LANES, NONE
+from gpuboost.formulas.layouts.records import N_CHANNELS, NONE
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.nodes import count_families, family_members
 from gpuboost.formulas.runtime.pointers import Int64s, Record, advance, at, int64
@@ -93,7 +93,7 @@ def _clear_tile(work: Workspace, scratch: Scratch, histogram: int, tile: int) ->
     first = int64(work.choice.features[tile * TILE_WIDTH])
     last = int64(work.choice.features[min((tile + 1) * TILE_WIDTH, work.choice.n_tree_features) - 1])
     n_cells = scratch.pool_offsets[last] - scratch.pool_offsets[first]
-    n_cells += work.sizes.n_lanes * (work.bin_offsets[last + 1] - work.bin_offsets[last])
+    n_cells += work.sizes.n_channels * (work.bin_offsets[last + 1] - work.bin_offsets[last])
     sums, cell = pooled_sums(work, scratch, histogram, first), thread_in_block()
     while cell < n_cells:
         sums[cell] = 0
@@ -124,12 +124,12 @@ def plan_cleared_parts(work: Workspace, scratch: Scratch) -> None:
         scratch.part_starts[part + 1] = _part_start(work, scratch, part + 1)
         part = next_in_grid(part)
     width, n_families = work.sizes.leaf_width, count_families(at(work.progress, 0))
-    n_shares = n_blocks() // max(n_families, 1) + 1  # of a slot, so that a narrow level still fills the grid
-    for task in range(block_in_grid(), n_families * n_shares, n_blocks()):
-        slot, first = _built_node(work, task // n_shares).slot, task % n_shares * block_size() + thread_in_block()
+    n_pieces = n_blocks() // max(n_families, 1) + 1  # of a slot, so that a narrow level still fills the grid
+    for task in range(block_in_grid(), n_families * n_pieces, n_blocks()):
+        slot, first = _built_node(work, task // n_pieces).slot, task % n_pieces * block_size() + thread_in_block()
         if slot == NONE:
             continue
-        for cell in range(first, width * scratch.histogram_size, n_shares * block_size()):
+        for cell in range(first, width * scratch.histogram_size, n_pieces * block_size()):
             scratch.pool[slot * width * scratch.histogram_size + cell] = 0
-        for cell in range(first, width * N_LANES if work.columns.lists.are_used else 0, n_shares * block_size()):
-            scratch.pool_totals[slot * width * N_LANES + cell] = 0
+        for cell in range(first, width * N_CHANNELS if work.columns.lists.are_used else 0, n_pieces * block_size()):
+            scratch.pool_totals[slot * width * N_CHANNELS + cell] = 0

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuboost.backends.cuda.arguments import Matrix
 from gpuboost.formulas.prediction.links import likeliest_class, write_ascending, write_probabilities
-from gpuboost.formulas.prediction.walks import Walker, follow_fork, level_bin
+from gpuboost.formulas.prediction.walks import Walker, category_bin, follow_fork
 from gpuboost.formulas.runtime.floats import exp
 from gpuboost.formulas.runtime.pointers import Float64s, Int, Int64s, Record, advance, at, int64
 from kernels.matrix import read_value
@@ -25,7 +25,7 @@ def read_used_values(matrix: Matrix, walker: Walker, row: int, values: Float64s,
     for position in range(walker.n_used_columns):
         value = read_value(matrix, row, walker.used_columns[position])
         if position >= walker.n_numeric_columns:
-            value = np.float64(level_bin(walker, position, value))
+            value = np.float64(category_bin(walker, position, value))
         values[position * stride] = value
 
 
@@ -40,7 +40,7 @@ def walk_trees(
     earlier_stride: Int,
     scores: Float64s,
 ) -> None:
-    """`used_values` is room for [used column][row]: each value is converted, and each level looked up, only once."""
+    """`used_values` is room for [used column][row]: each value is converted, and each category looked up, only once."""
     row, n_outputs = thread_in_grid(), walker.n_outputs
     while row < matrix.n_rows:
         values, row_scores = advance(used_values, row), advance(scores, row * n_outputs)
@@ -54,8 +54,8 @@ def walk_trees(
             if n_outputs == 1:
                 only_score += walker.values[leaf]
             else:
-                for lane in range(walker.leaf_width):
-                    row_scores[walk.output + lane] += walker.values[leaf * walker.leaf_width + lane]
+                for component in range(walker.leaf_width):
+                    row_scores[walk.output + component] += walker.values[leaf * walker.leaf_width + component]
         if n_outputs == 1:
             row_scores[0] = only_score
         row = next_in_grid(row)

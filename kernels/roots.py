@@ -5,7 +5,7 @@ from numba import cuda
 
 from gpuboost.backends.cuda.arguments import ROWS_PER_THREAD, WARP, WARP_ROWS, Scratch
 from gpuboost.formulas.boosting.fixed_point import derivatives_of, is_drawn, make_entry, row_noise
-from gpuboost.formulas.cart.impurity import Search
+from gpuboost.formulas.cart.impurity import ImpuritySearch
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.pointers import Int64s, advance, at, int64
@@ -106,7 +106,7 @@ def fill_sampled_roots(work: Workspace, scratch: Scratch) -> None:
 
 
 @kernel(max_registers=64)
-def fill_counted_roots(work: Workspace, scratch: Scratch, search: Search) -> None:
+def fill_counted_roots(work: Workspace, scratch: Scratch, search: ImpuritySearch) -> None:
     """For trees grown by impurity. `leaf_of_row` holds how often each row was drawn."""
     entries, n_rows = cuda.local.array(ROWS_PER_THREAD, np.int64), work.sizes.n_rows
     for tree in range(at(work.order, 0).n_trees):

@@ -5,20 +5,20 @@ from typing import NamedTuple
 import numpy as np
 from numba import cuda
 
-from gpuboost.backends.cuda.arguments import LEVEL_SHARED_BYTES, WARP
+from gpuboost.backends.cuda.arguments import CATEGORY_SHARED_BYTES, WARP
 from gpuboost.formulas.boosting.constraints import Bounds, bounded_floor, bounded_score, bounds_for, middle_value
 from gpuboost.formulas.boosting.fixed_point import search_rules
-from gpuboost.formulas.boosting.gains import Sums, level_response
+from gpuboost.formulas.boosting.gains import Sums, category_response
 from gpuboost.formulas.layouts.records import (
-    LEVEL_WORDS,
-    MAX_LEVEL_BINS,
+    CATEGORY_WORDS,
+    MAX_CATEGORY_BINS,
     MISSING_BIN,
     MISSING_LEFT,
     MISSING_RIGHT,
     MISSING_UNSEEN,
 )
 from gpuboost.formulas.layouts.workspace import Rules, Workspace
-from gpuboost.formulas.nodes import side_of_missing_level
+from gpuboost.formulas.nodes import side_of_missing_category
 from gpuboost.formulas.runtime.pointers import Bytes, Int64s, Record, advance, at, field_pointer, int64, retype
 from gpuboost.formulas.runtime.thread_group import NO_RANK
 from kernels.threads import (
@@ -37,7 +37,7 @@ from kernels.toolchain import device
 class Histogram(NamedTuple):
     """One feature's."""
 
-    sums: Int64s  # [lane][bin]
+    sums: Int64s  # [channel][bin]
     n_bins: int
     counts_rows: bool
 
@@ -64,29 +64,31 @@ def histogram_total(histogram: Histogram) -> Sums:
 
 
 @device
-def level_tables() -> tuple[Bytes, Bytes, Bytes]:
-    """This warp's shared memory: responses (float64), each level's rank, and each rank's level."""
-    start = advance(shared_memory(np.uint8), (thread_in_block() >> 5) * LEVEL_SHARED_BYTES)
-    return start, advance(start, 8 * MAX_LEVEL_BINS), advance(start, 9 * MAX_LEVEL_BINS)
+def category_tables() -> tuple[Bytes, Bytes, Bytes]:
+    """This warp's shared memory: responses (float64), each category's rank, and each rank's category."""
+    start = advance(shared_memory(np.uint8), (thread_in_block() >> 5) * CATEGORY_SHARED_BYTES)
+    return start, advance(start, 8 * MAX_CATEGORY_BINS), advance(start, 9 * MAX_CATEGORY_BINS)
 
 
 @device
-def rank_levels(histogram: Histogram, rules: Rules) -> None:
-    """Order the levels by response, by counting those before each. Levels that the node lacks come last."""
-    memory, ranks, levels = level_tables()
-    responses, level = retype(memory, np.float64), lane_in_warp()
-    while level < histogram.n_bins:
-        gradient, hessian, _ = read_cell(histogram, level)
-        responses[level] = level_response(np.float64(gradient), np.float64(hessian), rules) if hessian > 0 else np.inf
-        level += WARP
+def rank_categories(histogram: Histogram, rules: Rules) -> None:
+    """Order the categories by response, by counting those before each. Categories that the node lacks come last."""
+    memory, ranks, categories = category_tables()
+    responses, category = retype(memory, np.float64), lane_in_warp()
+    while category < histogram.n_bins:
+        gradient, hessian, _ = read_cell(histogram, category)
+        responses[category] = (
+            category_response(np.float64(gradient), np.float64(hessian), rules) if hessian > 0 else np.inf
+        )
+        category += WARP
     cuda.syncwarp()
-    level = lane_in_warp()
-    while level < histogram.n_bins:
-        response, rank = responses[level], 0
+    category = lane_in_warp()
+    while category < histogram.n_bins:
+        response, rank = responses[category], 0
         for other in range(histogram.n_bins):
-            rank += 1 if responses[other] < response or (responses[other] == response and other < level) else 0
-        ranks[level], levels[rank] = rank, level
-        level += WARP
+            rank += 1 if responses[other] < response or (responses[other] == response and other < category) else 0
+        ranks[category], categories[rank] = rank, category
+        category += WARP
     cuda.syncwarp()
 
 
@@ -101,7 +103,7 @@ def _best_cut(
     while first < histogram.n_bins:
         position, cell = first + lane_in_warp(), (0, 0, 0)
         if position < histogram.n_bins:
-            cell = read_cell(histogram, int64(level_tables()[2][position]) if is_ranked else position)
+            cell = read_cell(histogram, int64(category_tables()[2][position]) if is_ranked else position)
         gradient, hessian = gradient + warp_running_total(cell[0]), hessian + warp_running_total(cell[1])
         if histogram.counts_rows:
             n_rows += warp_running_total(cell[2])
@@ -122,23 +124,23 @@ def _best_cut(
 
 
 @device
-def _write_levels(histogram: Histogram, last_rank: int, best: Record) -> None:
-    for word in range(LEVEL_WORDS):
-        level = word * WARP + lane_in_warp()
-        is_seen = level < histogram.n_bins and read_cell(histogram, level)[1] > 0
-        seen, left = ballot(is_seen), ballot(is_seen and level_tables()[1][level] <= last_rank)
+def _write_categories(histogram: Histogram, last_rank: int, best: Record) -> None:
+    for word in range(CATEGORY_WORDS):
+        category = word * WARP + lane_in_warp()
+        is_seen = category < histogram.n_bins and read_cell(histogram, category)[1] > 0
+        seen, left = ballot(is_seen), ballot(is_seen and category_tables()[1][category] <= last_rank)
         if lane_in_warp() == 0:
-            field_pointer(best, "seen_levels")[word], field_pointer(best, "left_levels")[word] = seen, left
+            field_pointer(best, "seen_categories")[word], field_pointer(best, "left_categories")[word] = seen, left
 
 
 @device
 def write_cut(work: Workspace, feature: int, histogram: Histogram, rank: int, has_missing: bool, best: Record) -> None:
     if work.is_categorical[feature]:
-        _write_levels(histogram, rank >> 1, best)
+        _write_categories(histogram, rank >> 1, best)
     if lane_in_warp() == 0:
         best.feature, best.bin = feature, rank >> 1
         if work.is_categorical[feature]:
-            best.missing_side = side_of_missing_level(best)
+            best.missing_side = side_of_missing_category(best)
         elif has_missing:
             best.missing_side = MISSING_LEFT if rank & 1 else MISSING_RIGHT
         else:
@@ -155,7 +157,7 @@ def scan_feature(
         return
     is_categorical = work.is_categorical[feature] != 0
     if is_categorical:
-        rank_levels(histogram, rules)
+        rank_categories(histogram, rules)
     bounds = bounds_for(work, node, feature)
     score, rank, middle = _best_cut(histogram, is_categorical, total, rules, bounds)
     floor = bounded_floor(total, rules, bounds)

@@ -2,7 +2,7 @@
 
 from gpuboost.backends.cuda.arguments import WARP, Scratch
 from gpuboost.formulas.boosting.fixed_point import entry_row, search_steps
-from gpuboost.formulas.layouts.records import GRADIENT, HESSIAN, N_LANES, NONE, WEIGHT
+from gpuboost.formulas.layouts.records import GRADIENT, HESSIAN, N_CHANNELS, NONE, WEIGHT
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.nodes import count_families, family_members
 from gpuboost.formulas.runtime.pointers import advance, at, atomic_add, int64
@@ -38,7 +38,7 @@ def _add_listed_rows(work: Workspace, scratch: Scratch, stretch: Stretch) -> Non
         index += block_size()
     total_gradient, total_hessian, n_counted = warp_sum(total_gradient), warp_sum(total_hessian), warp_sum(n_counted)
     if lane_in_warp() == 0:
-        totals = advance(scratch.pool_totals, N_LANES * stretch.histogram)
+        totals = advance(scratch.pool_totals, N_CHANNELS * stretch.histogram)
         atomic_add(totals, GRADIENT, total_gradient)
         atomic_add(totals, HESSIAN, total_hessian)
         atomic_add(totals, WEIGHT, n_counted)
@@ -56,15 +56,15 @@ def sparse_histograms(work: Workspace, scratch: Scratch) -> None:
 @device
 def _fill_zero_bin(work: Workspace, scratch: Scratch, histogram: int, feature: int) -> None:
     n_bins, zero_bin = work.bin_offsets[feature + 1] - work.bin_offsets[feature], work.columns.lists.zero_bins[feature]
-    for lane in range(work.sizes.n_lanes):
-        sums = advance(pooled_sums(work, scratch, histogram, feature), lane * n_bins)
+    for channel in range(work.sizes.n_channels):
+        sums = advance(pooled_sums(work, scratch, histogram, feature), channel * n_bins)
         listed, bin_index = 0, lane_in_warp()
         while bin_index < n_bins:
             listed += 0 if bin_index == zero_bin else sums[bin_index]
             bin_index += WARP
         listed = warp_sum(listed)
         if lane_in_warp() == 0:
-            sums[zero_bin] = scratch.pool_totals[N_LANES * histogram + lane] - listed
+            sums[zero_bin] = scratch.pool_totals[N_CHANNELS * histogram + channel] - listed
 
 
 @kernel()

@@ -10,7 +10,7 @@ from numba import cuda
 from gpuboost.backends.cuda.arguments import WARP, Scratch
 from gpuboost.formulas.boosting.constraints import may_split_on
 from gpuboost.formulas.boosting.vectors import Vectors
-from gpuboost.formulas.layouts.records import N_LANES, NONE
+from gpuboost.formulas.layouts.records import N_CHANNELS, NONE
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.nodes import count_families, count_groups, family_members, split_node
 from gpuboost.formulas.runtime.floats import bits_of, from_bits
@@ -62,7 +62,7 @@ def _member_sums(
     for component in range(width):
         sums, cell = advance(own.sums, component * own.stride), lane_in_warp()
         if node.slot == NONE:
-            while cell < work.sizes.n_lanes * n_bins:
+            while cell < work.sizes.n_channels * n_bins:
                 sums[cell] = 0
                 cell += WARP
             cuda.syncwarp()
@@ -70,7 +70,7 @@ def _member_sums(
             rows = Stretch(int64(node.tree), component, NONE, entries, int64(node.n_rows))
             add_rows_globally(work, rows, feature, sums, lane_in_warp(), WARP)
         elif member == 1:
-            _subtract(sums, advance(sibling.sums, component * sibling.stride), work.sizes.n_lanes * n_bins)
+            _subtract(sums, advance(sibling.sums, component * sibling.stride), work.sizes.n_channels * n_bins)
     cuda.syncwarp()
     return own
 
@@ -109,7 +109,7 @@ def _search(work: Workspace, scratch: Scratch, has_vectors: bool) -> None:
                 if has_vectors:
                     scan_vectors(work, feature, own, _warp_room(scratch, 2, width), best, _score_to_beat(best, feature))
                 else:
-                    histogram = Histogram(own.sums, own.n_bins, work.sizes.n_lanes == N_LANES)
+                    histogram = Histogram(own.sums, own.n_bins, work.sizes.n_channels == N_CHANNELS)
                     scan_feature(work, node, feature, histogram, best, _score_to_beat(best, feature))
         task += grid_size() >> 5
 

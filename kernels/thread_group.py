@@ -1,4 +1,4 @@
-"""A block as the team of `formulas/runtime/thread_group.py`. It needs TEAM_SHARED_BYTES."""
+"""A block as the thread group of `formulas/runtime/thread_group.py`. It needs GROUP_SHARED_BYTES."""
 
 from typing import Any
 
@@ -28,8 +28,8 @@ def member() -> int:
     return thread_in_block()
 
 
-@in_place_of(thread_group.team_size)
-def team_size() -> int:
+@in_place_of(thread_group.n_members)
+def n_members() -> int:
     return block_size()
 
 
@@ -38,8 +38,8 @@ def meet() -> None:
     cuda.syncthreads()
 
 
-@in_place_of(thread_group.team_best)
-def team_best(score: float, rank: int) -> tuple[float, int]:
+@in_place_of(thread_group.best_of_threads)
+def best_of_threads(score: float, rank: int) -> tuple[float, int]:
     score, rank = warp_best(score, rank)
     if block_size() == WARP:
         return score, rank
@@ -52,14 +52,14 @@ def team_best(score: float, rank: int) -> tuple[float, int]:
     return warp_best(scores[lane] if has_warp else -np.inf, ranks[lane] if has_warp else int64(NO_RANK))
 
 
-@in_place_of(thread_group.team_add)
-def team_add(sums: Int64s, index: int, amount: int) -> None:
+@in_place_of(thread_group.add_together)
+def add_together(sums: Int64s, index: int, amount: int) -> None:
     if is_shared(sums):
         add_to_halves(retype(sums, np.uint32), 2 * index, 2 * index + 1, amount)
     else:
         atomic_add(sums, index, amount)
 
 
-@in_place_of(thread_group.team_set_bit)
-def team_set_bit(words: Int64s, bit: int) -> None:
+@in_place_of(thread_group.set_bit_together)
+def set_bit_together(words: Int64s, bit: int) -> None:
     _atomic_or(retype(words, np.uint32), bit >> 5, 1 << (bit & 31))

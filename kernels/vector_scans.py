@@ -6,19 +6,27 @@ from numba import cuda
 from gpuboost.backends.cuda.arguments import WARP
 from gpuboost.formulas.boosting.fixed_point import search_rules
 from gpuboost.formulas.boosting.gains import Sums, less, score_to_beat
-from gpuboost.formulas.boosting.vectors import Vectors, admitted_score, component_score, direction_of, gain_of_levels
-from gpuboost.formulas.layouts.records import MISSING_BIN, N_LANES
+from gpuboost.formulas.boosting.vectors import (
+    Vectors,
+    admitted_score,
+    component_score,
+    direction_of,
+    gain_of_categories,
+)
+from gpuboost.formulas.layouts.records import MISSING_BIN, N_CHANNELS
 from gpuboost.formulas.layouts.workspace import Rules, Workspace
 from gpuboost.formulas.runtime.pointers import Int64s, Record, advance, at, int64
 from gpuboost.formulas.runtime.thread_group import NO_RANK
-from kernels.scans import Histogram, as_sums, histogram_total, level_tables, rank_levels, read_cell, write_cut
+from kernels.scans import Histogram, as_sums, category_tables, histogram_total, rank_categories, read_cell, write_cut
 from kernels.threads import from_lane, lane_in_warp, warp_best, warp_running_total
 from kernels.toolchain import device
 
 
 @device
 def _component(work: Workspace, vectors: Vectors, component: int) -> Histogram:
-    return Histogram(advance(vectors.sums, component * vectors.stride), vectors.n_bins, work.sizes.n_lanes == N_LANES)
+    return Histogram(
+        advance(vectors.sums, component * vectors.stride), vectors.n_bins, work.sizes.n_channels == N_CHANNELS
+    )
 
 
 @device
@@ -29,10 +37,10 @@ def _sums_at(histogram: Histogram, index: int) -> Sums:
 
 @device
 def _find_leader(work: Workspace, vectors: Vectors, rules: Rules) -> int:
-    """The component by which the levels are ordered. Here the lanes go across the components."""
+    """The component by which the categories are ordered. Here the lanes go across the components."""
     top_gain, leader, component = -np.inf, NO_RANK, lane_in_warp()
     while component < work.sizes.leaf_width:
-        gain = gain_of_levels(_component(work, vectors, component).sums, vectors.n_bins, False, rules)
+        gain = gain_of_categories(_component(work, vectors, component).sums, vectors.n_bins, False, rules)
         if gain > top_gain:
             top_gain, leader = gain, component
         component += WARP
@@ -41,20 +49,20 @@ def _find_leader(work: Workspace, vectors: Vectors, rules: Rules) -> int:
 
 @device
 def _accumulate(work: Workspace, vectors: Vectors, leader: Histogram, is_ranked: bool, totals: Vectors) -> None:
-    """Running totals over the bins, or over the ranks of the levels that the leader has."""
+    """Running totals over the bins, or over the ranks of the categories that the leader has."""
     n_bins = vectors.n_bins
     for component in range(work.sizes.leaf_width):
-        for lane in range(work.sizes.n_lanes):
-            sums = advance(vectors.sums, component * vectors.stride + lane * n_bins)
+        for channel in range(work.sizes.n_channels):
+            sums = advance(vectors.sums, component * vectors.stride + channel * n_bins)
             carried = first = 0
             while first < n_bins:
                 position, amount = first + lane_in_warp(), 0
                 if position < n_bins:
-                    index = int64(level_tables()[2][position]) if is_ranked else position
+                    index = int64(category_tables()[2][position]) if is_ranked else position
                     amount = 0 if is_ranked and read_cell(leader, index)[1] == 0 else sums[index]
                 through = carried + warp_running_total(amount)
                 if position < n_bins:
-                    totals.sums[component * totals.stride + lane * n_bins + position] = through
+                    totals.sums[component * totals.stride + channel * n_bins + position] = through
                 carried, first = from_lane(through, WARP - 1), first + WARP
     cuda.syncwarp()
 
@@ -90,8 +98,8 @@ def scan_vectors(
         return
     leader = _component(work, vectors, _find_leader(work, vectors, rules) if is_categorical else 0)
     if is_categorical:
-        rank_levels(leader, rules)
-    totals = Vectors(room, vectors.n_bins, work.sizes.n_lanes * vectors.n_bins)
+        rank_categories(leader, rules)
+    totals = Vectors(room, vectors.n_bins, work.sizes.n_channels * vectors.n_bins)
     _accumulate(work, vectors, leader, is_categorical, totals)
     top_score, top_rank, position, direction = 0.0, NO_RANK, lane_in_warp(), direction_of(work, feature)
     while position < vectors.n_bins:

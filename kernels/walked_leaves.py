@@ -4,7 +4,7 @@ It serves tables of a few tiles. A warp copies the tiles of 32 rows into shared 
 down every tree of the batch. The words of shared memory are:
 
     forks   [node]                    a split in 32 bits, or 0 for a leaf
-    sums    [lane][low, high][node]   a leaf's int64 sums, in halves
+    sums    [channel][low, high][node]   a leaf's int64 sums, in halves
     bins    [warp][word][row]         a warp's tiles, with each row on a bank of its own
 """
 
@@ -19,10 +19,10 @@ from gpuboost.formulas.layouts.records import (
     MISSING_BIN,
     MISSING_LEFT,
     MISSING_UNSEEN,
-    N_LANES,
+    N_CHANNELS,
     NONE,
     WEIGHT,
-    has_level,
+    has_category,
 )
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.floats import round_to_int
@@ -55,9 +55,9 @@ def _pack_fork(work: Workspace, node: Record) -> int:
 
 
 @device
-def _low_halves(scratch: Scratch, lane: int) -> Uint32s:
+def _low_halves(scratch: Scratch, channel: int) -> Uint32s:
     """The high halves follow."""
-    return advance(shared_memory(np.uint32), (1 + 2 * lane) * scratch.max_walked_nodes)
+    return advance(shared_memory(np.uint32), (1 + 2 * channel) * scratch.max_walked_nodes)
 
 
 @device
@@ -89,8 +89,8 @@ def _find_leaf(work: Workspace, scratch: Scratch, root: int) -> tuple[int, bool]
         bin_index = int64(bins[(place >> 2) * 4 * WARP + (place & 3)])
         goes_left = bin_index <= fork & 0xFF
         if fork & _CATEGORICAL_FLAG:
-            goes_left = has_level(field_pointer(at(work.nodes, index), "left_levels"), bin_index) != 0
-            met_unseen |= has_level(field_pointer(at(work.nodes, index), "seen_levels"), bin_index) == 0
+            goes_left = has_category(field_pointer(at(work.nodes, index), "left_categories"), bin_index) != 0
+            met_unseen |= has_category(field_pointer(at(work.nodes, index), "seen_categories"), bin_index) == 0
         elif bin_index == MISSING_BIN:
             goes_left = fork & _MISSING_LEFT_FLAG != 0
             met_unseen |= fork & _MISSING_UNSEEN_FLAG != 0
@@ -142,8 +142,8 @@ def walk_to_leaves(work: Workspace, scratch: Scratch) -> None:
     cuda.syncthreads()
     index = thread_in_block()
     while index < progress.n_nodes:
-        for lane in range(N_LANES):
-            total = join_halves(_low_halves(scratch, lane), index, scratch.max_walked_nodes + index)
+        for channel in range(N_CHANNELS):
+            total = join_halves(_low_halves(scratch, channel), index, scratch.max_walked_nodes + index)
             if total:
-                atomic_add(field_pointer(at(work.nodes, index), "sums"), lane, total)
+                atomic_add(field_pointer(at(work.nodes, index), "sums"), channel, total)
         index += block_size()

@@ -10,7 +10,7 @@ from numba import cuda
 from gpuboost.backends.cuda.arguments import PLANE_CELLS, Scratch
 from gpuboost.formulas.boosting.fixed_point import entry_row, search_steps
 from gpuboost.formulas.layouts.columns import bin_of_row
-from gpuboost.formulas.layouts.records import GRADIENT, HESSIAN, N_LANES, WEIGHT
+from gpuboost.formulas.layouts.records import GRADIENT, HESSIAN, N_CHANNELS, WEIGHT
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.pointers import Int64s, advance, at, atomic_add, int64, retype
 from kernels.digits import count_planes, digit_of, plane_meaning, widen_total
@@ -23,7 +23,7 @@ from kernels.toolchain import device, kernel
 def add_to_bin(work: Workspace, sums: Int64s, n_bins: int, bin_index: int, gradient: int, hessian: int) -> None:
     atomic_add(sums, GRADIENT * n_bins + bin_index, gradient)
     atomic_add(sums, HESSIAN * n_bins + bin_index, hessian)
-    if work.sizes.n_lanes == N_LANES and hessian > 0:
+    if work.sizes.n_channels == N_CHANNELS and hessian > 0:
         atomic_add(sums, WEIGHT * n_bins + bin_index, 1)
 
 
@@ -54,13 +54,13 @@ def _add_two_planes(work: Workspace, stretch: Stretch, feature: int, first_plane
 @device
 def _flush_two_planes(work: Workspace, sums: Int64s, n_bins: int, is_fine: int, first_plane: int) -> None:
     for plane in range(first_plane, first_plane + 2):
-        lane, shift = plane_meaning(is_fine, plane)
+        channel, shift = plane_meaning(is_fine, plane)
         cells, bin_index = advance(shared_memory(np.int32), (plane - first_plane) * PLANE_CELLS), thread_in_block()
         while bin_index < n_bins:
             total = widen_total(plane, cells[bin_index])
             cells[bin_index] = 0
             if total and plane < count_planes(work, is_fine):
-                atomic_add(sums, lane * n_bins + bin_index, total << shift)
+                atomic_add(sums, channel * n_bins + bin_index, total << shift)
             bin_index += block_size()
 
 

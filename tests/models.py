@@ -42,12 +42,12 @@ def assert_same_bits(actual, expected):
 
 
 def assert_same_model(actual, expected):
-    for field in ("base_scores", "trees", "nodes", "values", "left_levels"):
+    for field in ("base_scores", "trees", "nodes", "values", "left_categories"):
         assert_same_bits(getattr(actual._forest, field), getattr(expected._forest, field))
     assert getattr(actual, "evals_result_", None) == getattr(expected, "evals_result_", None)
-    assert actual._forest.levels.keys() == expected._forest.levels.keys()
-    for feature, levels in expected._forest.levels.items():
-        for fields in zip(actual._forest.levels[feature], levels, strict=True):
+    assert actual._forest.categories.keys() == expected._forest.categories.keys()
+    for feature, categories in expected._forest.categories.items():
+        for fields in zip(actual._forest.categories[feature], categories, strict=True):
             assert_same_bits(*fields)
 
 
@@ -224,7 +224,7 @@ def random_speed_settings(seed):
         "histogram_blocks_per_multiprocessor": (1, 3),
         "min_rows_per_histogram_block": (64, 1024),
         "partition_threads": (32, 128, 256),
-        "max_sparse_share": (0, 1, 1, 1),
+        "max_sparse_fraction": (0, 1, 1, 1),
         "chunk_bytes": (5000, 1 << 26),
         "min_large_node_rows": (100, 1024),
         "subtracted_rows_per_bin": (0, 1, 8, 10**6),

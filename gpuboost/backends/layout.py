@@ -11,11 +11,11 @@ from gpuboost.backends.protocol import Bins, FeatureCuts, ImpurityProblem, Probl
 from gpuboost.collective import RowPartition
 from gpuboost.formulas.boosting.fixed_point import MAX_FINE_GRADIENT_BITS
 from gpuboost.formulas.boosting.metrics import Watched
-from gpuboost.formulas.cart.impurity import FIRST_VALUE, Search
+from gpuboost.formulas.cart.impurity import FIRST_VALUE, ImpuritySearch
 from gpuboost.formulas.cart.node_histograms import count_room_words
 from gpuboost.formulas.cuts import CutTable
 from gpuboost.formulas.layouts.columns import Columns
-from gpuboost.formulas.layouts.records import N_LANES, NODE, NONE, SPLIT
+from gpuboost.formulas.layouts.records import N_CHANNELS, NODE, NONE, SPLIT
 from gpuboost.formulas.layouts.workspace import FeatureChoice, Precision, Sizes
 from gpuboost.formulas.runtime.floats import EXACT_BITS
 
@@ -53,7 +53,7 @@ def _bound_batch(n_rows: int, n_affordable_trees: int) -> int:
     return max(min(n_affordable_trees, _MAX_TREES_PER_BATCH, _MAX_BATCH_ROWS // max(n_rows, 1)), 1)
 
 
-def plan_impurity_layout(bins: Bins, problem: ImpurityProblem, batch_bytes: int) -> tuple[Layout, Search]:
+def plan_impurity_layout(bins: Bins, problem: ImpurityProblem, batch_bytes: int) -> tuple[Layout, ImpuritySearch]:
     """No histogram is kept: nodes draw different features, and most are too small to repay one."""
     search, n_rows = problem.search, bins.n_rows
     max_leaves, max_width, _ = _bound_tree(n_rows, search.min_leaf_rows, problem.max_depth, problem.max_leaves)
@@ -61,9 +61,9 @@ def plan_impurity_layout(bins: Bins, problem: ImpurityProblem, batch_bytes: int)
     n_trees = 1 if search.n_ranks else min(_bound_batch(n_rows, batch_bytes // tree_bytes), problem.n_trees)
     level_width, max_bins = n_trees * max_width, int(np.diff(bins.bin_offsets).max())
     n_candidates = max(level_width, min(level_width * search.n_drawn_features, tuning.current.n_candidates))
-    sizes = Sizes(n_rows, bins.n_features, n_trees, 1, 0, N_LANES, n_candidates, _MAX_NODES + 1, 0)
+    sizes = Sizes(n_rows, bins.n_features, n_trees, 1, 0, N_CHANNELS, n_candidates, _MAX_NODES + 1, 0)
     layout = Layout(sizes, blank(Precision), n_trees, n_trees * (2 * max_leaves - 1), level_width, 0)
-    room_size = count_room_words(max_bins, max(search.targets.n_lanes, FIRST_VALUE + 2))
+    room_size = count_room_words(max_bins, max(search.targets.n_channels, FIRST_VALUE + 2))
     return layout, search._replace(max_bins=max_bins, room_size=room_size)
 
 
@@ -82,8 +82,8 @@ def plan_layout(
     """
     settings = tuning.current
     n_rows, n_outputs, n_bins = bins.n_rows, len(problem.base_scores), int(bins.bin_offsets[-1])
-    n_lanes = N_LANES if problem.counts_rows else N_LANES - 1
-    slot_bytes = 8 * problem.leaf_width * n_lanes * (slot_bins or n_bins)
+    n_channels = N_CHANNELS if problem.counts_rows else N_CHANNELS - 1
+    slot_bytes = 8 * problem.leaf_width * n_channels * (slot_bins or n_bins)
 
     n_all_rows = problem.n_all_rows or n_rows
     max_leaves, max_width, max_slots = _bound_tree(
@@ -120,7 +120,7 @@ def plan_layout(
         n_outputs=n_outputs,
         leaf_width=problem.leaf_width,
         n_bins=n_bins,
-        n_lanes=n_lanes,
+        n_channels=n_channels,
         n_candidates=max(level_width, min(level_width * bins.n_features, settings.n_candidates)),
         min_kept_rows=min_kept_rows,
         flush_rows=settings.flush_rows,

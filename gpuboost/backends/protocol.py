@@ -13,7 +13,7 @@ from gpuboost.formulas.boosting.gradient_sampling import Cutoff
 from gpuboost.formulas.boosting.linear import LinearWork
 from gpuboost.formulas.boosting.metrics import RowLoss
 from gpuboost.formulas.boosting.residuals import Probe
-from gpuboost.formulas.cart.impurity import Search
+from gpuboost.formulas.cart.impurity import ImpuritySearch
 from gpuboost.formulas.layouts.columns import NO_LISTS, Lists
 from gpuboost.formulas.layouts.workspace import FeatureChoice, Loss, Rules, Sampling
 from gpuboost.formulas.prediction.shap import Explainer
@@ -48,15 +48,15 @@ class FeatureCuts(NamedTuple):
     upper_edges: np.ndarray
     top_values: np.ndarray
     is_exact: bool
-    has_rare_levels: bool = False  # too many for a bin each; the rarest are in the missing bin
+    has_rare_categories: bool = False  # too many for a bin each; the rarest are in the missing bin
 
 
-class LevelCodes(NamedTuple):
+class CategoryCodes(NamedTuple):
     """A categorical column in full, on the host."""
 
     feature: int
-    levels: np.ndarray  # ascending
-    codes: np.ndarray  # [row]: 0 if missing, else 1 more than the level's position
+    categories: np.ndarray  # ascending
+    codes: np.ndarray  # [row]: 0 if missing, else 1 more than the category's position
 
 
 class Bins(NamedTuple):
@@ -67,7 +67,7 @@ class Bins(NamedTuple):
     bin_offsets: np.ndarray  # [feature + 1]; each feature's count includes its missing bin
     is_categorical: np.ndarray
     lists: Lists = NO_LISTS
-    level_codes: tuple[LevelCodes, ...] = ()  # of the features that have rare levels
+    category_codes: tuple[CategoryCodes, ...] = ()  # of the features that have rare categories
 
     @property
     def is_sparse(self) -> bool:
@@ -99,7 +99,7 @@ class Problem(NamedTuple):
     base_scores: np.ndarray
     rules: Rules
     max_depth: int | None
-    counts_rows: bool  # `rules.min_rows` needs a lane of its own
+    counts_rows: bool  # `rules.min_rows` needs a channel of its own
     watches_outliers: bool
     sampling: Sampling = Sampling()
     choice: FeatureChoice | None = None  # with numpy arrays; None leaves every feature free
@@ -111,7 +111,7 @@ class Problem(NamedTuple):
 
 
 class ImpurityProblem(NamedTuple):
-    search: Search  # with numpy arrays
+    search: ImpuritySearch  # with numpy arrays
     max_depth: int | None
     max_leaves: int | None
     n_trees: int  # no batch needs more
@@ -229,7 +229,7 @@ class ImpurityGrowth(Stepping, Protocol):
         """Wait, and read [node][rank] of SPLIT: each node's own and its surrogates."""
 
 
-class Tally(Protocol):
+class EvalScores(Protocol):
     """The scores of a binned table on a device."""
 
     def add_trees(self, routing: Routing) -> None: ...
@@ -303,7 +303,7 @@ class Backend(AbstractContextManager["Backend", None], Binner, Protocol):
     def start_descent(self, work: LinearWork) -> Descent:
         """From numpy arrays, and None for the arrays that the backend fills."""
 
-    def start_tally(
+    def start_eval_scores(
         self,
         bins: Bins,
         scores: np.ndarray,
@@ -311,7 +311,7 @@ class Backend(AbstractContextManager["Backend", None], Binner, Protocol):
         weights: np.ndarray | None,
         parameters: tuple[float, ...] = (),
         row_partition: RowPartition = ALONE,
-    ) -> Tally:
+    ) -> EvalScores:
         """`scores` are [output][row], `targets` [row] or [output][row], and `parameters` those of the loss."""
 
     def add_trees(self, matrix: Array, predictor: Predictor, trees: range, scores: Array | None) -> Array:

@@ -19,7 +19,7 @@ class Tuning:
     pool_bytes: int = 1 << 30
     batch_bytes: int = 1 << 28  # for growing several classes' trees at once
     min_by_row_bytes: int = 1 << 29  # of bins made from batches; from here on they are kept only once
-    max_sparse_share: float = 0.1  # of a sparse matrix's cells; with more listed, its bins are kept dense
+    max_sparse_fraction: float = 0.1  # of a sparse matrix's cells; with more listed, its bins are kept dense
     n_candidates: int = 1 << 16
     levels_per_wait: int = 12
 

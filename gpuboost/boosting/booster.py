@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from gpuboost.backends.protocol import Backend, FeatureCuts, Tally
+from gpuboost.backends.protocol import Backend, EvalScores, FeatureCuts
 from gpuboost.boosting.config import Config
 from gpuboost.data.dataset import Binning
 from gpuboost.data.labels import Labels, WeightedRows
@@ -124,7 +124,7 @@ class Booster(ABC):
     ) -> TrainingTable: ...
 
     @abstractmethod
-    def follow(self, cells: Cells, labels: Labels) -> Tally:
+    def follow(self, cells: Cells, labels: Labels) -> EvalScores:
         """Scores that are kept up to date. Call before the first new round."""
 
     @abstractmethod

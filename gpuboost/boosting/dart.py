@@ -66,8 +66,8 @@ class DartBooster(TreeBooster):
         if len(drop.rounds):
             rescaled = self._on_grid(routing.values * drop.factor)
             self._growth.add_trees(routing._replace(values=rescaled))
-            for tally in self._tallies:
-                tally.add_trees(routing._replace(values=rescaled - routing.values))
+            for eval_scores in self._eval_scores:
+                eval_scores.add_trees(routing._replace(values=rescaled - routing.values))
         self._members.append(self._join(self._rounds[-1]))
         self._weights = self._apply(drop, self._members, self._weights)
 

@@ -10,13 +10,13 @@ import numpy as np
 from scipy.sparse import csc_array
 
 from gpuboost.backends.cpu.backend import CpuBackend
-from gpuboost.backends.cpu.eval_scores import CpuTally
+from gpuboost.backends.cpu.eval_scores import CpuEvalScores
 from gpuboost.backends.cpu.linear import add_terms
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Bins
 from gpuboost.boosting.booster import Booster, Fitted, Rows, Setting
 from gpuboost.data.dataset import Binning, Dataset
-from gpuboost.data.design_matrix import DesignMatrix, Terms, to_host_matrix
+from gpuboost.data.design_matrix import DesignColumns, DesignMatrix, to_host_matrix
 from gpuboost.data.labels import Labels, WeightedRows
 from gpuboost.data.tables.reading import Matrix
 from gpuboost.formulas.boosting.linear import LinearSizes, LinearWork, Penalties, TermColumns
@@ -27,7 +27,7 @@ from gpuboost.trees.prediction import Response, home_of
 @dataclass(frozen=True, eq=False)
 class LinearModel:
     base_scores: np.ndarray  # [output]
-    terms: Terms
+    terms: DesignColumns
     path: np.ndarray  # [round][output][1 + term]: the intercept, then the coefficients
 
     @property
@@ -74,7 +74,7 @@ class LinearBooster(Booster):
         n_rows, n_terms = rows.cells.shape
         n_scores = self.objective.n_scores
         self._path = [np.zeros((n_scores, 1 + n_terms)), *([] if self._earlier is None else self._earlier.path)]
-        self._followers: list[tuple[CpuTally, csc_array, np.ndarray]] = []
+        self._followers: list[tuple[CpuEvalScores, csc_array, np.ndarray]] = []
         self._loss, factors = self._scale_loss()
         rules = self._config.rules
         scales = terms.for_all_terms(terms.scales, 1.0)
@@ -101,19 +101,21 @@ class LinearBooster(Booster):
             raise self._divergence()
         self._path.append(coefficients)
         self.n_rounds += 1
-        for tally, cells, start in self._followers:
-            tally.write_scores(linear_scores(cells, coefficients, start))
+        for eval_scores, cells, start in self._followers:
+            eval_scores.write_scores(linear_scores(cells, coefficients, start))
 
     def make_model(self, n_rounds: int) -> LinearModel:
         return LinearModel(self.objective.base_scores, self._terms, np.array(self._path[1 : 1 + n_rounds]))
 
-    def follow(self, cells: csc_array, labels: Labels) -> CpuTally:
+    def follow(self, cells: csc_array, labels: Labels) -> CpuEvalScores:
         start = labels.start_scores(self.objective.base_scores)
         no_bins = Bins(np.empty(0, np.uint8), cells.shape[0], np.zeros(1, np.int64), np.empty(0, bool))
         scores = linear_scores(cells, self._path[-1], start)
-        tally = CpuBackend(1).start_tally(no_bins, scores, labels.by_column, labels.weights, self.objective.parameters)
-        self._followers.append((tally, cells, start))
-        return tally
+        eval_scores = CpuBackend(1).start_eval_scores(
+            no_bins, scores, labels.by_column, labels.weights, self.objective.parameters
+        )
+        self._followers.append((eval_scores, cells, start))
+        return eval_scores
 
     def score(self, model: LinearModel, rows: Rows) -> np.ndarray:
         return linear_scores(rows.cells, model.path[-1], rows.labels.start_scores(model.base_scores))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.layout import make_cut_table
-from gpuboost.backends.protocol import Bins, Growth, Order, Problem, Step, Tally
+from gpuboost.backends.protocol import Bins, EvalScores, Growth, Order, Problem, Step
 from gpuboost.boosting.booster import Booster, Fitted, Rows, Setting
 from gpuboost.boosting.sampling import RoundKeys, draw_features, sample_by_gradient, widen_choice
 from gpuboost.data.binning.binned_table import BinnedTable
@@ -18,16 +18,16 @@ from gpuboost.data.tables.reading import Matrix
 from gpuboost.data.target_statistics import (
     Grouped,
     apply_groups,
+    categories_of,
     columns_of_features,
     learn_groups,
-    levels_of,
     list_grouped_columns,
 )
 from gpuboost.formulas.layouts.workspace import Loss, Rules, Sampling
 from gpuboost.formulas.runtime.randomness import Purpose
 from gpuboost.objectives.custom import call_objective
 from gpuboost.trees import prediction
-from gpuboost.trees.forest import Forest, as_level_sets, join_trees
+from gpuboost.trees.forest import Forest, as_category_sets, join_trees
 from gpuboost.trees.grower import grow
 from gpuboost.trees.monotone import enforce_directions
 from gpuboost.trees.pruning import Pruned, Thresholds, largest_size, prune
@@ -35,7 +35,9 @@ from gpuboost.trees.routing import make_routing
 from gpuboost.trees.shared_growth import SharedGrowth
 
 _MAX_SCORE = 2.0**1022  # the difference of two scores is still finite
-_MAX_NATIVE_LEVELS = 32  # a native split orders the levels anew in each node, which overfits when there are many
+_MAX_NATIVE_CATEGORIES = (
+    32  # a native split orders the categories anew in each node, which overfits when there are many
+)
 
 
 class TreeBooster(Booster):
@@ -55,16 +57,16 @@ class TreeBooster(Booster):
         self._keys = RoundKeys(self._config.seed)
         self._n_earlier_rounds = self.n_rounds
         self._rounds: list[list[Pruned]] = []
-        self._tallies: list[Tally] = []
+        self._eval_scores: list[EvalScores] = []
 
         cuts = setting.table.cuts
-        self._ungrouped = Grouped(rows.cells, cuts, levels_of(cuts, rows.cells.is_categorical))
-        bins, cuts, self._levels = self._group_crowded_columns()
-        self._has_groups = bool(list_grouped_columns(self._levels))
+        self._ungrouped = Grouped(rows.cells, cuts, categories_of(cuts, rows.cells.is_categorical))
+        bins, cuts, self._categories = self._group_crowded_columns()
+        self._has_groups = bool(list_grouped_columns(self._categories))
         self._thresholds = Thresholds(bins.bin_offsets, make_cut_table(cuts).upper_edges, bins.is_categorical)
         self._features = self._config.features
         if len(cuts) > len(setting.table.cuts):
-            columns = columns_of_features(self._levels, len(setting.table.cuts))
+            columns = columns_of_features(self._categories, len(setting.table.cuts))
             self._features = widen_choice(self._features, self._config.column_fractions, columns)
 
         loss, self._factors = self._scale_loss()
@@ -91,8 +93,8 @@ class TreeBooster(Booster):
         else:
             routing = make_routing(self._join(batches), self._thresholds)
             self._growth.add_trees(routing)
-            for tally in self._tallies:
-                tally.add_trees(routing)
+            for eval_scores in self._eval_scores:
+                eval_scores.add_trees(routing)
         self._rounds.append(batches)
         self.n_rounds += 1
 
@@ -121,10 +123,10 @@ class TreeBooster(Booster):
             n_trees = min(growth.trees_per_batch, self._trees_per_round - first_output)
             batches.append(self._grow_batch(Order(keys[0], first_output, n_trees, *keys[1:]), first_steps))
             first_steps = (Step.ADD_LEAVES,)
-            if self._tallies or skips_rows:
+            if self._eval_scores or skips_rows:
                 routing = make_routing(batches[-1], self._thresholds, first_output)
-                for tally in self._tallies:
-                    tally.add_trees(routing)
+                for eval_scores in self._eval_scores:
+                    eval_scores.add_trees(routing)
                 if skips_rows:
                     growth.set_routing(routing)
         return batches
@@ -160,7 +162,7 @@ class TreeBooster(Booster):
         return self._keys.of(self.n_rounds, purpose)
 
     def _join(self, parts: list[Any]) -> Forest:
-        return join_trees(parts, self.objective.base_scores, self._levels)
+        return join_trees(parts, self.objective.base_scores, self._categories)
 
     def make_model(self, n_rounds: int) -> Forest:
         new_parts = [batch for batches in self._rounds[: n_rounds - self._n_earlier_rounds] for batch in batches]
@@ -171,14 +173,14 @@ class TreeBooster(Booster):
             new_nodes["gain"] = new_nodes["gain"] / factors.gradient / factors.weight / factors.gradient
         new_nodes["cover"] /= factors.weight
         new_nodes["weight"] /= factors.weight
-        return as_level_sets(forest) if self._has_groups else forest
+        return as_category_sets(forest) if self._has_groups else forest
 
-    def follow(self, cells: Bins, labels: Labels) -> Tally:
-        self._tallies.append(self._start_tally(self._earlier, self._apply_groups(cells), labels))
-        return self._tallies[-1]
+    def follow(self, cells: Bins, labels: Labels) -> EvalScores:
+        self._eval_scores.append(self._start_eval_scores(self._earlier, self._apply_groups(cells), labels))
+        return self._eval_scores[-1]
 
     def score(self, model: Forest, rows: Rows) -> np.ndarray:
-        return self._start_tally(model, self._apply_groups(rows.cells), rows.labels).read_scores()
+        return self._start_eval_scores(model, self._apply_groups(rows.cells), rows.labels).read_scores()
 
     @staticmethod
     def predict_in_stages(
@@ -190,20 +192,22 @@ class TreeBooster(Booster):
         """A subclass may change the base scores and the margins before anything reads them."""
 
     def _group_crowded_columns(self) -> Grouped:
-        """The table to grow on, with target statistics in place of the columns that have many levels."""
+        """The table to grow on, with target statistics in place of the columns that have many categories."""
         table = self._ungrouped
         if self._earlier is not None:
-            columns = list_grouped_columns(self._earlier.levels)
+            columns = list_grouped_columns(self._earlier.categories)
         else:
-            wanted = table.levels if self._config.uses_target_statistics else ()
+            wanted = table.categories if self._config.uses_target_statistics else ()
             cuts = table.cuts
             columns = [
-                each for each in wanted if cuts[each].has_rare_levels or len(cuts[each].top_values) > _MAX_NATIVE_LEVELS
+                each
+                for each in wanted
+                if cuts[each].has_rare_categories or len(cuts[each].top_values) > _MAX_NATIVE_CATEGORIES
             ]
         if not columns:
             return table
         responses = self.objective.list_responses(self._labels)
-        earlier = None if self._earlier is None else self._earlier.levels
+        earlier = None if self._earlier is None else self._earlier.categories
         return learn_groups(
             self._backend, table, columns, responses, are_ordered=True, seed=self._config.seed, earlier=earlier
         )
@@ -212,22 +216,22 @@ class TreeBooster(Booster):
         """To rows as prediction would."""
         if not self._has_groups:
             return bins
-        return apply_groups(self._backend, self._ungrouped._replace(bins=bins), self._levels, True).bins
+        return apply_groups(self._backend, self._ungrouped._replace(bins=bins), self._categories, True).bins
 
     def _find_start_scores(self, bins: Bins) -> np.ndarray | None:
         """None if they are just the base scores."""
         if self._earlier is not None:
-            return self._start_tally(self._earlier, bins, self._labels).read_scores()
+            return self._start_eval_scores(self._earlier, bins, self._labels).read_scores()
         return None if self._labels.margins is None else self._labels.start_scores(self.objective.base_scores)
 
-    def _start_tally(self, forest: Forest | None, bins: Bins, labels: Labels) -> Tally:
+    def _start_eval_scores(self, forest: Forest | None, bins: Bins, labels: Labels) -> EvalScores:
         scores = labels.start_scores(self.objective.base_scores)
-        tally = self._backend.start_tally(
+        eval_scores = self._backend.start_eval_scores(
             bins, scores, labels.by_column, labels.weights, self.objective.parameters, labels.row_partition
         )
         if forest is not None:
-            tally.add_trees(make_routing(forest, self._thresholds))
-        return tally
+            eval_scores.add_trees(make_routing(forest, self._thresholds))
+        return eval_scores
 
     def _make_problem(self, loss: Loss) -> Problem:
         config, objective, labels, factors = self._config, self.objective, self._labels, self._factors

@@ -18,7 +18,7 @@ _CHANCE_MARGIN = 1 - 1e-9  # reweighting leaves the last tree at chance, give or
 
 class Member(NamedTuple):
     cart: Cart
-    say: float
+    estimator_weight: float
     error: float
 
 
@@ -51,9 +51,9 @@ def boost(
             return
         if wrong >= right * (n_classes - 1) * _CHANCE_MARGIN:
             return
-        say = float(learning_rate * log(right * (n_classes - 1) / wrong))
-        _reweigh(weights, is_wrong, float(exp(-say)))
-        yield Member(cart, say, wrong / (wrong + right))
+        estimator_weight = float(learning_rate * log(right * (n_classes - 1) / wrong))
+        _reweigh(weights, is_wrong, float(exp(-estimator_weight)))
+        yield Member(cart, estimator_weight, wrong / (wrong + right))
         tree += 1
 
 

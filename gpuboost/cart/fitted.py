@@ -13,7 +13,7 @@ from gpuboost.cart.tree import Cart
 from gpuboost.cart.walking import join_carts
 from gpuboost.data.schema import Schema
 from gpuboost.data.target_statistics import (
-    Levels,
+    Categories,
 )
 from gpuboost.trees.forest import Forest
 
@@ -21,7 +21,7 @@ from gpuboost.trees.forest import Forest
 @dataclass(frozen=True, eq=False)
 class FittedCarts:
     carts: list[Cart]
-    levels: Levels
+    categories: Categories
     schema: Schema
     classes: list[np.ndarray] | None  # for each output
     value_starts: np.ndarray
@@ -30,7 +30,7 @@ class FittedCarts:
     device: str
     attributes: dict[str, Any] = field(default_factory=dict)  # public ones that the trees do not give
     votes_hard: bool = False
-    says: np.ndarray | None = None  # AdaBoost's
+    estimator_weights: np.ndarray | None = None  # AdaBoost's
     # A forest's.
     cuts: list[FeatureCuts] = field(default_factory=list)
     draws: Draws | None = None
@@ -38,18 +38,20 @@ class FittedCarts:
 
     @property
     def divisor(self) -> float:
-        return len(self.carts) if self.says is None else float(np.cumsum(self.says)[-1])
+        return len(self.carts) if self.estimator_weights is None else float(np.cumsum(self.estimator_weights)[-1])
 
     def score_values(self, tree: int) -> np.ndarray:
         """What the tree's nodes add to the scores, before the divisor."""
         values = self.carts[tree].values
-        if self.says is None:
+        if self.estimator_weights is None:
             return cast_votes(values, self.value_starts) if self.votes_hard else values
-        n_classes, say = values.shape[1], self.says[tree]
-        scores = np.where(cast_votes(values, self.value_starts), say, -say / max(n_classes - 1, 1))
+        n_classes, estimator_weight = values.shape[1], self.estimator_weights[tree]
+        scores = np.where(
+            cast_votes(values, self.value_starts), estimator_weight, -estimator_weight / max(n_classes - 1, 1)
+        )
         return 2 * scores[:, 1:] if n_classes == 2 else scores
 
     @cached_property
     def summing_forest(self) -> Forest:
         values = list(map(self.score_values, range(len(self.carts))))
-        return join_carts(self.carts, values, values[0].shape[1], self.levels)
+        return join_carts(self.carts, values, values[0].shape[1], self.categories)

@@ -17,7 +17,7 @@ from gpuboost.cart.growing import CartGrower, CartProblem
 from gpuboost.cart.tree import Cart, Outcome
 from gpuboost.cart.walking import LeafFinder
 from gpuboost.data.sums import mean
-from gpuboost.formulas.cart.impurity import SQUARED_ERROR
+from gpuboost.formulas.cart.impurity import VARIANCE
 
 
 class OutOfBag(NamedTuple):
@@ -69,7 +69,7 @@ def cast_votes(values: np.ndarray, value_starts: np.ndarray) -> np.ndarray:
 
 def measure_errors(values: np.ndarray, targets: np.ndarray, outcome: Outcome) -> np.ndarray:
     """Each row's squared error or mistake, averaged over the outputs."""
-    if outcome.criterion == SQUARED_ERROR:
+    if outcome.criterion == VARIANCE:
         errors = (values - targets) * (values - targets)
     else:
         errors = pick_classes(values, outcome.value_starts) != targets

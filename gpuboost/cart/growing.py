@@ -10,7 +10,7 @@ from gpuboost.backends.protocol import Backend, Bins, FeatureCuts, ImpurityProbl
 from gpuboost.cart.tree import BITS_PER_NAT, Cart, GrownCarts, Outcome, finish_carts
 from gpuboost.cart.weakest_link import PruningPath, find_path, prune_at
 from gpuboost.data.sums import mean, normaliser
-from gpuboost.formulas.cart.impurity import ENTROPY, FIRST_VALUE, SQUARED_ERROR, TREE_LIMITS, Search, Targets
+from gpuboost.formulas.cart.impurity import ENTROPY, FIRST_VALUE, TREE_LIMITS, VARIANCE, ImpuritySearch, Targets
 from gpuboost.formulas.cart.surrogates import N_SIDE_BINS
 from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_bits
@@ -41,7 +41,7 @@ class CartProblem(NamedTuple):
     outcome: Outcome
     settings: CartSettings
     cuts: list[FeatureCuts]
-    search: Search
+    search: ImpuritySearch
     weight_scale: float  # integer steps in a weight of 1
     gain_scale: float  # and in a fall of 1 in weight times impurity
 
@@ -55,15 +55,17 @@ def prepare_problem(
     weight_scale, weight_steps = 2.0**_SUM_BITS * normaliser(total), np.empty(n_rows, np.int64)
     _round_weights(weights, weight_scale, weight_steps)
     kinds = np.unique(values, return_inverse=True, axis=0 if n_outputs > 1 else None)[1].reshape(-1)
-    lanes, amounts, lane_starts = np.empty(0, np.int32), np.empty(0, np.int64), FIRST_VALUE + outcome.value_starts
+    channels, amounts, channel_starts = np.empty(0, np.int32), np.empty(0, np.int64), FIRST_VALUE + outcome.value_starts
     gain_scale = weight_scale * n_outputs / (BITS_PER_NAT if outcome.criterion == ENTROPY else 1)
-    if outcome.criterion == SQUARED_ERROR:
+    if outcome.criterion == VARIANCE:
         amounts, unit = _round_values(values, weights, total, weight_scale)
         gain_scale *= unit * unit
     else:
-        lanes = np.ascontiguousarray(values + lane_starts[:-1], np.int32)
-    search = Search(
-        targets=Targets(outcome.criterion, n_outputs, int(lane_starts[-1]), lane_starts, lanes, amounts, weight_steps),
+        channels = np.ascontiguousarray(values + channel_starts[:-1], np.int32)
+    search = ImpuritySearch(
+        targets=Targets(
+            outcome.criterion, n_outputs, int(channel_starts[-1]), channel_starts, channels, amounts, weight_steps
+        ),
         kinds=kinds.astype(np.int32),
         n_features=len(cuts),
         n_drawn_features=settings.n_drawn_features,
@@ -95,8 +97,8 @@ def _round_values(values: np.ndarray, weights: np.ndarray, total: float, scale: 
 def path_of(cart: Cart, problem: CartProblem) -> PruningPath:
     if not problem.settings.prunes_by_error:
         return find_path(cart, cart.impurities)
-    top_shares = np.maximum.reduceat(cart.values, problem.outcome.value_starts[:-1], axis=1)
-    return find_path(cart, 1 - np.cumsum(top_shares, axis=1)[:, -1] / top_shares.shape[1])
+    top_fractions = np.maximum.reduceat(cart.values, problem.outcome.value_starts[:-1], axis=1)
+    return find_path(cart, 1 - np.cumsum(top_fractions, axis=1)[:, -1] / top_fractions.shape[1])
 
 
 class CartGrower:

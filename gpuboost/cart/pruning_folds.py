@@ -11,7 +11,7 @@ from gpuboost.cart.walking import LeafFinder
 from gpuboost.cart.weakest_link import PruningPath, list_parents
 from gpuboost.data.holdout import deal_folds
 from gpuboost.data.sums import mean
-from gpuboost.formulas.cart.impurity import SQUARED_ERROR
+from gpuboost.formulas.cart.impurity import VARIANCE
 from gpuboost.formulas.runtime.randomness import Purpose, key_for
 
 _TIE = 1 + 1e-9
@@ -32,7 +32,7 @@ def try_alphas(grower: CartGrower, finder: LeafFinder, problem: CartProblem, pat
     outcome, n_rows = problem.outcome, len(problem.outcome.weights)
     roots = np.sqrt(np.unique(path.alphas))
     alphas = np.maximum(roots * np.append(roots[1:], 2 * roots[-1]), np.finfo(np.float64).tiny)
-    labels = None if outcome.criterion == SQUARED_ERROR else outcome.values[:, 0]
+    labels = None if outcome.criterion == VARIANCE else outcome.values[:, 0]
     folds = deal_folds(n_rows, labels, n_folds, key_for(problem.settings.seed, Purpose.FOLDS))
     changes = np.zeros(len(alphas) + 1)
     for fold in range(n_folds):

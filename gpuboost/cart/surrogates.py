@@ -5,20 +5,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.formulas.cuts import CutTable
-from gpuboost.formulas.layouts.records import LEVEL_WORDS, NONE
+from gpuboost.formulas.layouts.records import CATEGORY_WORDS, NONE
 from gpuboost.trees.forest import FITTED_NODE
 
 # For each split that has surrogates: itself, and then they, best first.
 SURROGATE = np.dtype(
     [
         ("threshold", np.float64),
-        ("agreement", np.float64),  # the share of the weight that it sends as the split does
+        ("agreement", np.float64),  # the fraction of the weight that it sends as the split does
         ("node", np.int32),
         ("feature", np.int32),
         ("is_categorical", np.int32),
         ("is_swapped", np.int32),  # what it sends left goes to the right child
-        ("left_levels", np.uint32, (LEVEL_WORDS,)),
-        ("seen_levels", np.uint32, (LEVEL_WORDS,)),  # any other is left to the next
+        ("left_categories", np.uint32, (CATEGORY_WORDS,)),
+        ("seen_categories", np.uint32, (CATEGORY_WORDS,)),  # any other is left to the next
     ]
 )
 NO_SURROGATES = np.empty(0, SURROGATE)
@@ -32,7 +32,7 @@ class Forks(NamedTuple):
     trees: np.ndarray
     nodes: np.ndarray
     values: np.ndarray
-    left_levels: np.ndarray
+    left_categories: np.ndarray
 
 
 def list_surrogates(nodes: np.ndarray, ranked: np.ndarray, cuts: CutTable, is_categorical: np.ndarray) -> np.ndarray:
@@ -40,13 +40,13 @@ def list_surrogates(nodes: np.ndarray, ranked: np.ndarray, cuts: CutTable, is_ca
     is_used = (ranked["feature"] != NONE) & (nodes["feature"] != NONE)[:, None]
     owners, ranks = np.nonzero(is_used & is_used[:, 1:].any(axis=1, keepdims=True))
     splits, table = ranked[owners, ranks], np.zeros(len(owners), SURROGATE)
-    has_levels = is_categorical[splits["feature"]]
-    edges = cuts.upper_edges[cuts.bin_offsets[splits["feature"]] + splits["bin"] * ~has_levels]
-    table["threshold"] = np.where(has_levels, 0.0, np.where(ranks == 0, nodes["threshold"][owners], edges))
+    has_categories = is_categorical[splits["feature"]]
+    edges = cuts.upper_edges[cuts.bin_offsets[splits["feature"]] + splits["bin"] * ~has_categories]
+    table["threshold"] = np.where(has_categories, 0.0, np.where(ranks == 0, nodes["threshold"][owners], edges))
     table["node"], table["feature"], table["agreement"] = owners, splits["feature"], splits["score"]
-    table["is_categorical"], table["is_swapped"] = has_levels, splits["middle"] < 0
-    for name in ("left_levels", "seen_levels"):
-        table[name][has_levels] = splits[name][has_levels]
+    table["is_categorical"], table["is_swapped"] = has_categories, splits["middle"] < 0
+    for name in ("left_categories", "seen_categories"):
+        table[name][has_categories] = splits[name][has_categories]
     return table
 
 
@@ -54,37 +54,39 @@ def expand_surrogates(cart: Any, values: np.ndarray) -> Forks:
     """The tree with other values. Each ranked split becomes a fork that asks whether it can tell, and then its test."""
     table, n_nodes = cart.surrogates, len(cart.nodes)
     if not len(table):
-        return Forks(cart.trees, cart.nodes, values, cart.left_levels)
+        return Forks(cart.trees, cart.nodes, values, cart.left_categories)
     nodes = np.concatenate([cart.nodes, np.zeros(_N_FORKS * len(table), FITTED_NODE)])
-    has_levels, sets = nodes["level_set"] != NONE, np.zeros((len(nodes), LEVEL_WORDS), np.uint32)
-    sets[:n_nodes][has_levels[:n_nodes]] = cart.left_levels
+    has_categories, sets = nodes["category_set"] != NONE, np.zeros((len(nodes), CATEGORY_WORDS), np.uint32)
+    sets[:n_nodes][has_categories[:n_nodes]] = cart.left_categories
     starts, children = n_nodes + _N_FORKS * np.arange(len(table)), cart.nodes["left_child"][table["node"]]
     is_first = np.diff(table["node"], prepend=NONE) != 0
     is_last = np.roll(is_first, -1)
 
-    def write(places: np.ndarray, left_children: Any, threshold: Any, levels: Any, rows: Any = ...) -> None:
+    def write(places: np.ndarray, left_children: Any, threshold: Any, categories: Any, rows: Any = ...) -> None:
         """Forks on the features of these rows of the table, which send missing values right."""
-        nodes["feature"][places], has_levels[places] = table["feature"][rows], table["is_categorical"][rows]
+        nodes["feature"][places], has_categories[places] = table["feature"][rows], table["is_categorical"][rows]
         nodes["left_child"][places], nodes["threshold"][places] = left_children, threshold
-        nodes["missing_goes_left"][places], sets[places] = False, levels
+        nodes["missing_goes_left"][places], sets[places] = False, categories
 
     def lead_to(places: np.ndarray, targets: np.ndarray, rows: Any = ...) -> None:
         write(places, targets, np.inf, ~np.uint32(0), rows)
         nodes["missing_goes_left"][places] = True
 
     last_resorts = children + 1 - cart.nodes["missing_goes_left"][table["node"]]
-    write(np.where(is_first, table["node"], starts - _N_FORKS + _NEXT), starts + _TEST, np.inf, table["seen_levels"])
+    write(
+        np.where(is_first, table["node"], starts - _N_FORKS + _NEXT), starts + _TEST, np.inf, table["seen_categories"]
+    )
     write(
         starts + _TEST,
         np.where(table["is_swapped"], starts + _TO_RIGHT, children),
         table["threshold"],
-        table["left_levels"],
+        table["left_categories"],
     )
     lead_to(starts + _TO_RIGHT, children + 1)
     lead_to(starts + _TO_LEFT, children)
     lead_to(starts[is_last] + _NEXT, last_resorts[is_last], is_last)
-    nodes["level_set"] = np.where(has_levels, np.cumsum(has_levels) - 1, NONE)
+    nodes["category_set"] = np.where(has_categories, np.cumsum(has_categories) - 1, NONE)
 
     trees = cart.trees.copy()
     trees["n_nodes"], trees["depth"] = len(nodes), trees["depth"] * (np.bincount(table["node"]).max() + 2)
-    return Forks(trees, nodes, np.pad(values, [(0, len(nodes) - n_nodes), (0, 0)]), sets[has_levels])
+    return Forks(trees, nodes, np.pad(values, [(0, len(nodes) - n_nodes), (0, 0)]), sets[has_categories])

@@ -17,18 +17,18 @@ from gpuboost.data.dataset import Binning, bin_for_fit, count_given_rows, read_t
 from gpuboost.data.labels import Inputs, Labels, find_class_weights, read_class_outputs, read_numbers
 from gpuboost.data.target_statistics import (
     MAX_RESPONSES,
+    Categories,
     Grouped,
-    Levels,
     Responses,
     apply_groups,
+    categories_of,
     class_responses,
     learn_groups,
-    levels_of,
 )
-from gpuboost.formulas.cart.impurity import ENTROPY, GINI, MISCLASSIFICATION, SQUARED_ERROR
+from gpuboost.formulas.cart.impurity import ENTROPY, GINI, MISCLASSIFICATION, VARIANCE
 
 _CRITERIA = {"gini": GINI, "entropy": ENTROPY, "log_loss": ENTROPY, "misclassification": MISCLASSIFICATION}
-_CRITERIA |= {"squared_error": SQUARED_ERROR, "friedman_mse": SQUARED_ERROR}
+_CRITERIA |= {"squared_error": VARIANCE, "friedman_mse": VARIANCE}
 _MAX_TARGET = 1e100  # sums of weighted squares must stay finite
 
 
@@ -40,7 +40,7 @@ class CartTraining(NamedTuple):
     backend: Backend
     bins: Bins
     cuts: list[FeatureCuts]
-    levels: Levels
+    categories: Categories
     out_of_fold_bins: Bins | None  # on the host, if a column is grouped: no row's group comes from its own target
     outcome: Outcome
     seed: int
@@ -59,7 +59,7 @@ class CartTraining(NamedTuple):
 
     def describe_fit(self, carts: list[Cart], **more: Any) -> FittedCarts:
         shared = self.table.schema, self.labels.classes, self.outcome.value_starts, self.max_bin
-        return FittedCarts(carts, self.levels, *shared, self.seed, self.backend.name, **more)
+        return FittedCarts(carts, self.categories, *shared, self.seed, self.backend.name, **more)
 
 
 def read_cart_training(
@@ -72,7 +72,7 @@ def read_cart_training(
 ) -> CartTraining:
     """`tree` holds a tree's parameters."""
     criterion = _CRITERIA[tree["criterion"]]
-    read_target = read_numbers if criterion == SQUARED_ERROR else read_class_outputs
+    read_target = read_numbers if criterion == VARIANCE else read_class_outputs
     labels = read_training_labels(inputs, read_target, binning, None if earlier is None else earlier.classes)
     if earlier is not None and labels.n_outputs != len(earlier.value_starts) - 1:
         raise ValueError("warm_start needs y to have as many columns as it had.")
@@ -80,13 +80,13 @@ def read_cart_training(
     table = bin_for_fit(inputs.X, labels.rows, binning, earlier, clean_up)
     backend = clean_up.enter_context(open_backend(table.choose_device(binning.device), binning.n_jobs))
     bins = table.place(backend, labels.kept_rows)
-    grouped = Grouped(bins, table.cuts, levels_of(table.cuts, bins.is_categorical))
+    grouped = Grouped(bins, table.cuts, categories_of(table.cuts, bins.is_categorical))
     out_of_fold_bins = None
-    if any(cuts.has_rare_levels for cuts in table.cuts):
+    if any(cuts.has_rare_categories for cuts in table.cuts):
         out_of_fold = _learn_groups_on_host(grouped._replace(bins=backend.export_bins(bins)), outcome, seed, earlier)
         out_of_fold_bins = out_of_fold.bins
         # Trees grow on the groups that prediction uses, so that their counts and leaves are true of it.
-        grouped = apply_groups(backend, grouped, out_of_fold.levels, are_ordered=False)
+        grouped = apply_groups(backend, grouped, out_of_fold.categories, are_ordered=False)
     n_given_rows = count_given_rows(inputs.X)
     return CartTraining(
         table, labels, n_given_rows, binning.max_bin, backend, *grouped, out_of_fold_bins, outcome, seed
@@ -109,13 +109,13 @@ def _make_outcome(criterion: int, labels: Labels, class_weight: Any) -> Outcome:
 
 
 def _learn_groups_on_host(table: Grouped, outcome: Outcome, seed: int, earlier: FittedCarts | None) -> Grouped:
-    """For columns whose levels cannot have a bin each. Pooling keeps ids from passing for the target."""
-    columns = [column for column, cuts in enumerate(table.cuts) if cuts.has_rare_levels]
+    """For columns whose categories cannot have a bin each. Pooling keeps ids from passing for the target."""
+    columns = [column for column, cuts in enumerate(table.cuts) if cuts.has_rare_categories]
     values = list(outcome.values.T)
-    if outcome.criterion != SQUARED_ERROR:
+    if outcome.criterion != VARIANCE:
         values = list(chain(*map(class_responses, values, np.diff(outcome.value_starts).tolist())))
     responses = Responses(values[:MAX_RESPONSES], outcome.weights)
-    known = None if earlier is None else earlier.levels
+    known = None if earlier is None else earlier.categories
     with open_backend("cpu", 1) as host:
         return learn_groups(
             host, table, columns, responses, are_ordered=False, seed=seed, earlier=known, pools_rare=True

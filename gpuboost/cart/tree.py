@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.cart.surrogates import NO_SURROGATES, list_surrogates
-from gpuboost.formulas.cart.impurity import ENTROPY, GINI, SQUARED_ERROR
+from gpuboost.formulas.cart.impurity import ENTROPY, GINI, VARIANCE
 from gpuboost.formulas.cuts import CutTable, midway
-from gpuboost.formulas.layouts.records import LEVEL_WORDS, MISSING_LEFT, MISSING_UNSEEN, NONE
+from gpuboost.formulas.layouts.records import CATEGORY_WORDS, MISSING_LEFT, MISSING_UNSEEN, NONE
 from gpuboost.formulas.runtime.compiling import entry_point, inlined
 from gpuboost.formulas.runtime.floats import log
 from gpuboost.formulas.runtime.pointers import Record, field_pointer
@@ -26,12 +26,12 @@ class Outcome(NamedTuple):
 
 
 class Cart(NamedTuple):
-    """One tree. The first four fields are a Forest's; its values are means, or each class's share of the weight."""
+    """One tree. The first four fields are a Forest's; its values are means, or each class's fraction of the weight."""
 
     trees: np.ndarray
     nodes: np.ndarray
     values: np.ndarray
-    left_levels: np.ndarray
+    left_categories: np.ndarray
     impurities: np.ndarray
     row_counts: np.ndarray  # of distinct rows
     surrogates: np.ndarray = NO_SURROGATES
@@ -57,14 +57,14 @@ def finish_carts(
             trees=np.array([(n_nodes, depth, 0)], FITTED_TREE),
             nodes=np.zeros(n_nodes, FITTED_NODE),
             values=np.zeros((n_nodes, outcome.value_starts[-1])),
-            left_levels=np.empty((n_sets, LEVEL_WORDS), np.uint32),
+            left_categories=np.empty((n_sets, CATEGORY_WORDS), np.uint32),
             impurities=np.zeros(n_nodes),
             row_counts=np.zeros(n_nodes, np.int32),
         )
         figures, fitted_leaves = (cart.nodes, cart.values, cart.impurities, cart.row_counts), np.empty_like(leaves)
         _sum_rows(splits, fitted_of, leaves, counts, *outcome, *figures, fitted_leaves)
         _sum_nodes(splits, fitted_of, grown_of, outcome.criterion, outcome.value_starts, *figures)
-        _write_splits(splits, grown_of, cuts, is_categorical, cart.nodes, cart.left_levels)
+        _write_splits(splits, grown_of, cuts, is_categorical, cart.nodes, cart.left_categories)
         if grown.ranked_splits is not None:
             ranked = grown.ranked_splits[grown_of[:n_nodes]]
             cart = cart._replace(surrogates=list_surrogates(cart.nodes, ranked, cuts, is_categorical))
@@ -124,25 +124,25 @@ def _sum_rows(
         nodes[leaf].weight += weight
         row_counts[leaf] += 1
         for output in range(targets.shape[1]):
-            if criterion == SQUARED_ERROR:
-                gap, share = targets[row, output] - values[leaf, output], weight / nodes[leaf].weight
-                values[leaf, output] += gap * share
-                squares[leaf] += weight_before * share * gap * gap
+            if criterion == VARIANCE:
+                gap, fraction = targets[row, output] - values[leaf, output], weight / nodes[leaf].weight
+                values[leaf, output] += gap * fraction
+                squares[leaf] += weight_before * fraction * gap * gap
             else:
                 values[leaf, value_starts[output] + int(targets[row, output])] += weight
 
 
 @inlined
 def _class_impurity(criterion: int, values: np.ndarray, index: int, first: int, stop: int) -> float:
-    impurity = top_share = 0.0
-    for lane in range(first, stop):
-        share = values[index, lane]
-        top_share = max(top_share, share)
+    impurity = top_fraction = 0.0
+    for channel in range(first, stop):
+        fraction = values[index, channel]
+        top_fraction = max(top_fraction, fraction)
         if criterion == GINI:
-            impurity += share * (1.0 - share)
-        elif share > 1e-300:
-            impurity -= share * log(share) * BITS_PER_NAT
-    return impurity if criterion == GINI or criterion == ENTROPY else 1.0 - top_share  # noqa: SIM109
+            impurity += fraction * (1.0 - fraction)
+        elif fraction > 1e-300:
+            impurity -= fraction * log(fraction) * BITS_PER_NAT
+    return impurity if criterion == GINI or criterion == ENTROPY else 1.0 - top_fraction  # noqa: SIM109
 
 
 @entry_point
@@ -157,7 +157,7 @@ def _sum_nodes(
     impurities: np.ndarray,
     row_counts: np.ndarray,
 ) -> None:
-    """Merge the children's sums from the leaves up, and then turn all sums into shares and impurities."""
+    """Merge the children's sums from the leaves up, and then turn all sums into fractions and impurities."""
     for index in range(len(nodes) - 1, -1, -1):
         node, split = nodes[index], grown[grown_of[index]]
         left = node.left_child = NONE if split.feature == NONE else fitted_of[split.left_child]
@@ -165,23 +165,23 @@ def _sum_nodes(
             continue
         node.weight = nodes[left].weight + nodes[left + 1].weight
         row_counts[index] = row_counts[left] + row_counts[left + 1]
-        impurities[index], share = impurities[left] + impurities[left + 1], nodes[left + 1].weight / node.weight
-        for lane in range(values.shape[1]):
-            if criterion == SQUARED_ERROR:
-                gap = values[left + 1, lane] - values[left, lane]
-                values[index, lane] = values[left, lane] + gap * share
-                impurities[index] += nodes[left].weight * share * gap * gap
+        impurities[index], fraction = impurities[left] + impurities[left + 1], nodes[left + 1].weight / node.weight
+        for channel in range(values.shape[1]):
+            if criterion == VARIANCE:
+                gap = values[left + 1, channel] - values[left, channel]
+                values[index, channel] = values[left, channel] + gap * fraction
+                impurities[index] += nodes[left].weight * fraction * gap * gap
             else:
-                values[index, lane] = values[left, lane] + values[left + 1, lane]
+                values[index, channel] = values[left, channel] + values[left + 1, channel]
     n_outputs = len(value_starts) - 1
     for index in range(len(nodes) - 1, -1, -1):
         node, impurity = nodes[index], impurities[index] / nodes[index].weight
-        for output in range(0 if criterion == SQUARED_ERROR else n_outputs):
+        for output in range(0 if criterion == VARIANCE else n_outputs):
             first, stop, total = value_starts[output], value_starts[output + 1], 0.0
-            for lane in range(first, stop):
-                total += values[index, lane]
-            for lane in range(first, stop):
-                values[index, lane] /= total
+            for channel in range(first, stop):
+                total += values[index, channel]
+            for channel in range(first, stop):
+                values[index, channel] /= total
             impurity += _class_impurity(criterion, values, index, first, stop)
         impurities[index], node.cover, left = impurity / n_outputs, node.weight, node.left_child
         if left != NONE:
@@ -207,12 +207,12 @@ def _write_splits(
     cuts: CutTable,
     is_categorical: np.ndarray,
     nodes: np.ndarray,
-    left_levels: np.ndarray,
+    left_categories: np.ndarray,
 ) -> None:
     n_sets = 0
     for index in range(len(nodes)):
         node, split = nodes[index], grown[grown_of[index]]
-        node.feature, node.level_set = split.feature, NONE
+        node.feature, node.category_set = split.feature, NONE
         if split.feature == NONE:
             continue
         node.missing_goes_left = split.missing_side == MISSING_LEFT
@@ -221,7 +221,7 @@ def _write_splits(
         if not is_categorical[split.feature]:
             node.threshold = _threshold(split, cuts)
             continue
-        for word in range(LEVEL_WORDS):  # a level that the node has not seen counts as missing
-            unseen = ~np.int64(field_pointer(split, "seen_levels")[word]) if node.missing_goes_left else 0
-            left_levels[n_sets, word] = field_pointer(split, "left_levels")[word] | unseen
-        node.level_set, n_sets = n_sets, n_sets + 1
+        for word in range(CATEGORY_WORDS):  # a category that the node has not seen counts as missing
+            unseen = ~np.int64(field_pointer(split, "seen_categories")[word]) if node.missing_goes_left else 0
+            left_categories[n_sets, word] = field_pointer(split, "left_categories")[word] | unseen
+        node.category_set, n_sets = n_sets, n_sets + 1

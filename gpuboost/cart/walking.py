@@ -9,19 +9,19 @@ from gpuboost.backends.protocol import Bins, FeatureCuts
 from gpuboost.cart.surrogates import expand_surrogates
 from gpuboost.cart.tree import Cart
 from gpuboost.data.binning.unbinning import unbin
-from gpuboost.data.target_statistics import Levels, levels_of
+from gpuboost.data.target_statistics import Categories, categories_of
 from gpuboost.trees.forest import Forest, join_trees
 
 
-def join_carts(carts: Sequence[Cart], values: Sequence[np.ndarray], n_outputs: int, levels: Levels) -> Forest:
+def join_carts(carts: Sequence[Cart], values: Sequence[np.ndarray], n_outputs: int, categories: Categories) -> Forest:
     """Their sum with other values. If those are narrower than the outputs, the trees take the outputs in turn."""
-    return join_trees(list(map(expand_surrogates, carts, values)), np.zeros(n_outputs), levels)
+    return join_trees(list(map(expand_surrogates, carts, values)), np.zeros(n_outputs), categories)
 
 
-def join_leaf_numbers(carts: Sequence[Cart], levels: Levels) -> Forest:
+def join_leaf_numbers(carts: Sequence[Cart], categories: Categories) -> Forest:
     """A forest whose outputs are each tree's leaf."""
     return join_carts(
-        carts, [np.arange(len(cart.nodes), dtype=np.float64)[:, None] for cart in carts], len(carts), levels
+        carts, [np.arange(len(cart.nodes), dtype=np.float64)[:, None] for cart in carts], len(carts), categories
     )
 
 
@@ -29,10 +29,10 @@ class LeafFinder:
     """For the training rows, on the host: one tree never repays an upload."""
 
     def __init__(self, host_bins: Bins, cuts: list[FeatureCuts], n_jobs: int | None) -> None:
-        self._n_jobs, self._levels = n_jobs, levels_of(cuts, host_bins.is_categorical)
+        self._n_jobs, self._categories = n_jobs, categories_of(cuts, host_bins.is_categorical)
         self._matrix = unbin(host_bins, cuts)
 
     def find(self, cart: Cart) -> np.ndarray:
-        predictor = join_leaf_numbers([cart], self._levels).predictor
+        predictor = join_leaf_numbers([cart], self._categories).predictor
         with open_backend("cpu", self._n_jobs) as host:
             return host.add_trees(self._matrix, predictor, range(1), None)[:, 0].astype(np.intp)

@@ -40,13 +40,13 @@ def prune_at(cart: Cart, path: PruningPath, alpha: float) -> Cart:
     is_kept = np.concatenate([[True], is_split[parents[1:]]])
     numbers, nodes, is_leaf = np.cumsum(is_kept) - 1, cart.nodes[is_kept], ~is_split[is_kept]
     nodes["left_child"] = numbers[nodes["left_child"]]
-    for name, value in {"feature": NONE, "left_child": NONE, "level_set": NONE}.items():
+    for name, value in {"feature": NONE, "left_child": NONE, "category_set": NONE}.items():
         nodes[name][is_leaf] = value
     for name in ("threshold", "gain", "missing_goes_left"):
         nodes[name][is_leaf] = 0
-    has_levels = nodes["level_set"] != NONE
-    left_levels = cart.left_levels[nodes["level_set"][has_levels]]
-    nodes["level_set"][has_levels] = np.arange(len(left_levels))
+    has_categories = nodes["category_set"] != NONE
+    left_categories = cart.left_categories[nodes["category_set"][has_categories]]
+    nodes["category_set"][has_categories] = np.arange(len(left_categories))
     surrogates = cart.surrogates[is_split[cart.surrogates["node"]]]
     surrogates["node"] = numbers[surrogates["node"]]
 
@@ -55,7 +55,7 @@ def prune_at(cart: Cart, path: PruningPath, alpha: float) -> Cart:
     while last:
         trees["depth"], last = trees["depth"] + 1, parents[last]
     figures = cart.impurities[is_kept], cart.row_counts[is_kept]
-    return Cart(trees, nodes, cart.values[is_kept], left_levels, *figures, surrogates)
+    return Cart(trees, nodes, cart.values[is_kept], left_categories, *figures, surrogates)
 
 
 @inlined

@@ -23,7 +23,7 @@ from gpuboost.data.binning.batches import Batches
 from gpuboost.data.binning.binned_table import bin_in_batches
 from gpuboost.data.dataset import read_batch
 from gpuboost.data.labels import Inputs, Labels, WeightedRows, read_labels
-from gpuboost.data.tables.batch_schema import settle_schema, survey_batch
+from gpuboost.data.tables.batch_schema import merge_surveys, survey_batch
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.reading import count_rows
 from gpuboost.data.targets import check_class_count, read_given_weights, scale_weights
@@ -64,7 +64,7 @@ def _read_training_data(
     survey = None
     for X, kept_rows in batches.read():
         survey = survey_batch(X, kept_rows, parameters["categorical_features"], survey)
-    schema = settle_schema(collective.gather(survey))
+    schema = merge_surveys(collective.gather(survey))
     evaluations = []
     for index, held in enumerate(tables[1:]):
         with naming_eval_set(index):

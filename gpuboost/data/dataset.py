@@ -16,7 +16,7 @@ from gpuboost.data.binning.batches import Batches
 from gpuboost.data.binning.binned_table import BinnedTable, bin_in_batches, bin_learned, bin_on_cuts
 from gpuboost.data.labels import Inputs, Labels, TargetReader, WeightedRows, read_labels, read_weighted_rows
 from gpuboost.data.schema import Schema
-from gpuboost.data.tables.batch_schema import settle_schema, survey_batch
+from gpuboost.data.tables.batch_schema import merge_surveys, survey_batch
 from gpuboost.data.tables.names import categorical_mask
 from gpuboost.data.tables.placement import host_matrix, is_on_gpu, on_host, with_shape
 from gpuboost.data.tables.reading import count_rows, learn_table
@@ -147,7 +147,7 @@ class Dataset:
             targets = [each.astype(object) for each in targets]
         y, targets = np.concatenate(targets), []
         batches = Batches(lambda: ((X, None) for X, _ in _read_pairs(make_iterator)), len(y), ALONE)
-        table = bin_in_batches(batches, settle_schema([survey]), None, int(max_bin), n_jobs)
+        table = bin_in_batches(batches, merge_surveys([survey]), None, int(max_bin), n_jobs)
         dataset = cls.__new__(cls)._hold(table, len(y), max_bin)
         dataset.y = y
         return dataset

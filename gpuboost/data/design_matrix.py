@@ -1,4 +1,4 @@
-"""A table as the terms of a linear model: its numbers, then an indicator for each level."""
+"""A table as the terms of a linear model: its numbers, then an indicator for each category."""
 
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -21,30 +21,30 @@ _MAX_SCALE = 2.0**400  # its square multiplies a penalty
 
 
 @dataclass(frozen=True, eq=False)
-class Terms:
+class DesignColumns:
     """A number becomes (value - origin) * scale, so that sums of squares neither cancel nor overflow."""
 
     schema: Schema
     fills: np.ndarray  # [numeric column]: the mean, which stands in for a missing value
     origins: np.ndarray  # the point of its range that is nearest to zero, so zeros stay zeros
     scales: np.ndarray  # powers of two
-    levels: dict[int, np.ndarray]  # of each categorical column. Any other value has no indicator
+    categories: dict[int, np.ndarray]  # of each categorical column. Any other value has no indicator
 
     @property
     def numeric_columns(self) -> np.ndarray:
         return np.flatnonzero(~self.schema.is_categorical)
 
     def for_all_terms(self, of_numbers: np.ndarray, of_indicators: float) -> np.ndarray:
-        return np.pad(of_numbers, (0, sum(map(len, self.levels.values()))), constant_values=of_indicators)
+        return np.pad(of_numbers, (0, sum(map(len, self.categories.values()))), constant_values=of_indicators)
 
     def list_names(self) -> list[str]:
         names = self.schema.names or tuple(f"x{position}" for position in range(self.schema.n_columns))
         listed = [names[position] for position in self.numeric_columns]
-        for position, values in self.levels.items():
+        for position, values in self.categories.items():
             column = self.schema.columns[position]
             for value in values.tolist():
-                level = value + column.origin if column.levels is None else column.levels[int(value)]
-                listed.append(f"{names[position]}={level}")
+                category = value + column.origin if column.categories is None else column.categories[int(value)]
+                listed.append(f"{names[position]}={category}")
         return listed
 
     def encode(self, matrix: Matrix) -> csc_array:
@@ -63,15 +63,15 @@ class Terms:
         numbers.data *= np.repeat(self.scales, counts)
         numbers.eliminate_zeros()  # so that a dense table gives the same sums as its sparse form
         parts = [numbers]
-        for position, levels in self.levels.items():
+        for position, categories in self.categories.items():
             values = _read_column(matrix, position)
-            rows = np.flatnonzero(np.isin(values, levels))
-            cells = np.ones(len(rows)), (rows, np.searchsorted(levels, values[rows]))
-            parts.append(csc_array(cells, shape=(n_rows, len(levels))))
-        return (hstack(parts, format="csc") if self.levels else numbers).sorted_indices()
+            rows = np.flatnonzero(np.isin(values, categories))
+            cells = np.ones(len(rows)), (rows, np.searchsorted(categories, values[rows]))
+            parts.append(csc_array(cells, shape=(n_rows, len(categories))))
+        return (hstack(parts, format="csc") if self.categories else numbers).sorted_indices()
 
 
-def learn_terms(schema: Schema, matrix: Matrix, weights: np.ndarray | None) -> Terms:
+def learn_design_columns(schema: Schema, matrix: Matrix, weights: np.ndarray | None) -> DesignColumns:
     numbers, n_rows = _list_numbers(matrix, schema), matrix.shape[0]
     row_weights = np.ones(n_rows) if weights is None else weights * normaliser(weights.max())
     fills, origins, scales = np.zeros(numbers.shape[1]), np.zeros(numbers.shape[1]), np.ones(numbers.shape[1])
@@ -89,11 +89,13 @@ def learn_terms(schema: Schema, matrix: Matrix, weights: np.ndarray | None) -> T
         missing_weight = 0.0 if is_present.all() else mean(own_weights * ~is_present, None) * len(values)
         total = mean(offsets * scales[index] * own_weights[is_present], None) * len(offsets)
         fills[index] = origins[index] + total / (total_weight - missing_weight) / scales[index]
-    levels = {
+    categories = {
         column: np.unique(_read_column(matrix, column) + 0.0)
         for column in np.flatnonzero(schema.is_categorical).tolist()
     }
-    return Terms(schema, fills, origins, scales, {column: each[~np.isnan(each)] for column, each in levels.items()})
+    return DesignColumns(
+        schema, fills, origins, scales, {column: each[~np.isnan(each)] for column, each in categories.items()}
+    )
 
 
 def _read_column(matrix: Matrix, position: int) -> np.ndarray:
@@ -126,13 +128,13 @@ def to_host_matrix(matrix: Matrix, kept_rows: np.ndarray | None = None) -> Matri
 class DesignMatrix:
     """The TrainingTable of a linear model. It stays on the host."""
 
-    def __init__(self, X: Any, rows: WeightedRows, categorical_features: Any, earlier: Terms | None) -> None:
+    def __init__(self, X: Any, rows: WeightedRows, categorical_features: Any, earlier: DesignColumns | None) -> None:
         self._data_device = device_of(X)
         self.came_from_gpu = self._data_device is not None
         if earlier is None:
             schema, matrix = learn_table(X, categorical_features, rows.kept)
             matrix = to_host_matrix(matrix, rows.kept if self.came_from_gpu else None)
-            self.terms = learn_terms(schema, matrix, rows.weights)
+            self.terms = learn_design_columns(schema, matrix, rows.weights)
         else:
             self.terms = earlier
             matrix = to_host_matrix(read_table(X, earlier.schema), rows.kept)

@@ -14,27 +14,27 @@ Kind = Literal["number", "date", "duration", "text", "mixed", "empty"]
 class ColumnSchema:
     """How one column becomes numbers.
 
-    With `levels`, a value becomes its position among them. Without, it becomes its distance from `origin`,
+    With `categories`, a value becomes its position among them. Without, it becomes its distance from `origin`,
     in seconds for dates (counted from 1970, UTC) and durations.
     """
 
     kind: Kind
     is_categorical: bool = False
-    levels: tuple[str, ...] | tuple[int, ...] | None = None
+    categories: tuple[str, ...] | tuple[int, ...] | None = None
     origin: int = 0
 
     @property
     def is_plain(self) -> bool:
         """Whether numbers given for this column enter the matrix as they are."""
-        return self.kind in ("number", "empty") and self.levels is None and self.origin == 0
+        return self.kind in ("number", "empty") and self.categories is None and self.origin == 0
 
     @cached_property
-    def code_of_level(self) -> dict[Any, int]:
-        return {level: code for code, level in enumerate(self.levels or ())}
+    def code_of_category(self) -> dict[Any, int]:
+        return {category: code for code, category in enumerate(self.categories or ())}
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Cached properties stay out of pickles.
-        return ColumnSchema, (self.kind, self.is_categorical, self.levels, self.origin)
+        return ColumnSchema, (self.kind, self.is_categorical, self.categories, self.origin)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Target statistics: sorting the levels of a column that has many into a few groups, by their smoothed mean response.
+"""Target statistics: sorting a column's many categories into a few groups, by their smoothed mean response.
 
 A training row is grouped by the rows of the other folds, so that its own target cannot leak into its feature.
 """
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.protocol import Backend, Bins, FeatureCuts, LevelCodes
+from gpuboost.backends.protocol import Backend, Bins, CategoryCodes, FeatureCuts
 from gpuboost.collective import ALONE, RowPartition
 from gpuboost.data.sums import fixed_point, mean, normaliser
 from gpuboost.formulas.layouts.columns import Lists
@@ -21,17 +21,17 @@ _N_FOLDS = 8
 _LEAST_SMOOTHING, _MOST_SMOOTHING = 1.0, 1000.0  # in rows of the overall mean
 
 
-class LevelTable(NamedTuple):
-    """From a column's levels to the bins of a feature. Any other value has the missing bin."""
+class CategoryTable(NamedTuple):
+    """From a column's categories to the bins of a feature. Any other value has the missing bin."""
 
     column: int
-    levels: np.ndarray  # ascending, as the intake encodes them
-    bins: np.ndarray  # uint8 [level]
+    categories: np.ndarray  # ascending, as the intake encodes them
+    bins: np.ndarray  # uint8 [category]
     is_grouped: bool
 
 
 # By feature. A column's own feature has its number; further statistics of it are features after the last column.
-Levels = dict[int, LevelTable]
+Categories = dict[int, CategoryTable]
 
 
 class Responses(NamedTuple):
@@ -43,24 +43,24 @@ class Responses(NamedTuple):
 class Grouped(NamedTuple):
     bins: Bins
     cuts: list[FeatureCuts]
-    levels: Levels
+    categories: Categories
 
 
-def levels_of(cuts: list[FeatureCuts], is_categorical: np.ndarray) -> Levels:
-    """With a bin for each level."""
+def categories_of(cuts: list[FeatureCuts], is_categorical: np.ndarray) -> Categories:
+    """With a bin for each category."""
     tops = {int(feature): cuts[feature].top_values for feature in np.flatnonzero(is_categorical)}
     return {
-        key: LevelTable(key, each, np.arange(1, len(each) + 1).astype(np.uint8), False) for key, each in tops.items()
+        key: CategoryTable(key, each, np.arange(1, len(each) + 1).astype(np.uint8), False) for key, each in tops.items()
     }
 
 
-def columns_of_features(levels: Levels, n_columns: int) -> np.ndarray:
-    extra = [levels[feature].column for feature in sorted(levels) if feature >= n_columns]
+def columns_of_features(categories: Categories, n_columns: int) -> np.ndarray:
+    extra = [categories[feature].column for feature in sorted(categories) if feature >= n_columns]
     return np.array([*range(n_columns), *extra], np.intp)
 
 
-def list_grouped_columns(levels: Levels) -> list[int]:
-    return sorted({table.column for table in levels.values() if table.is_grouped})
+def list_grouped_columns(categories: Categories) -> list[int]:
+    return sorted({table.column for table in categories.values() if table.is_grouped})
 
 
 def class_responses(codes: np.ndarray, n_classes: int) -> list[np.ndarray]:
@@ -78,13 +78,13 @@ def learn_groups(
     *,
     are_ordered: bool,
     seed: int,
-    earlier: Levels | None = None,
+    earlier: Categories | None = None,
     pools_rare: bool = False,
 ) -> Grouped:
     """The groups of `earlier` are kept. Unless these rows give the same, they are new to them and need no folds."""
-    host_bins, levels, cells = backend.export_bins(table.bins), dict(table.levels), {}
+    host_bins, categories, cells = backend.export_bins(table.bins), dict(table.categories), {}
     folds = (
-        random_for(key_for(seed, Purpose.LEVEL_STATISTICS), responses.row_partition.number_rows(host_bins.n_rows))
+        random_for(key_for(seed, Purpose.CATEGORY_STATISTICS), responses.row_partition.number_rows(host_bins.n_rows))
         * _N_FOLDS
     ) >> 32
     extra_features = iter(range(host_bins.n_features, 2**31))
@@ -92,68 +92,73 @@ def learn_groups(
         coded = _read_codes(host_bins, table.cuts, column)
         for position, values in enumerate(responses.values):
             feature = next(extra_features) if position else column
-            groups, fold_groups = _group_levels(
+            groups, fold_groups = _group_categories(
                 coded, folds, values, responses.weights, responses.row_partition, pools_rare
             )
             is_seen = groups != MISSING_BIN
-            levels[feature] = LevelTable(column, coded.levels[is_seen], groups[is_seen], True)
+            categories[feature] = CategoryTable(column, coded.categories[is_seen], groups[is_seen], True)
             cells[feature] = fold_groups[folds, coded.codes]
-    if earlier is not None and not all(all(map(np.array_equal, levels[key], earlier[key])) for key in earlier):  # type: ignore[arg-type]
+    if earlier is not None and not all(all(map(np.array_equal, categories[key], earlier[key])) for key in earlier):  # type: ignore[arg-type]
         return apply_groups(backend, table, earlier, are_ordered)
-    return _replace_columns(backend, host_bins, Grouped(table.bins, table.cuts, levels), cells, are_ordered)
+    return _replace_columns(backend, host_bins, Grouped(table.bins, table.cuts, categories), cells, are_ordered)
 
 
-def apply_groups(backend: Backend, table: Grouped, levels: Levels, are_ordered: bool) -> Grouped:
+def apply_groups(backend: Backend, table: Grouped, categories: Categories, are_ordered: bool) -> Grouped:
     """For rows that took no part in learning the groups."""
     host_bins, cells = backend.export_bins(table.bins), {}
-    for feature, known in levels.items():
+    for feature, known in categories.items():
         if known.is_grouped:
             coded = _read_codes(host_bins, table.cuts, known.column)
-            places = np.searchsorted(known.levels, coded.levels)
-            is_known = np.append(known.levels, np.nan)[places] == coded.levels
+            places = np.searchsorted(known.categories, coded.categories)
+            is_known = np.append(known.categories, np.nan)[places] == coded.categories
             groups = np.append(MISSING_BIN, np.append(known.bins, MISSING_BIN)[places] * is_known)
             cells[feature] = groups.astype(np.uint8)[coded.codes]
-    return _replace_columns(backend, host_bins, table._replace(levels=levels), cells, are_ordered)
+    return _replace_columns(backend, host_bins, table._replace(categories=categories), cells, are_ordered)
 
 
-def _read_codes(host_bins: Bins, cuts: list[FeatureCuts], column: int) -> LevelCodes:
-    for coded in host_bins.level_codes:
+def _read_codes(host_bins: Bins, cuts: list[FeatureCuts], column: int) -> CategoryCodes:
+    for coded in host_bins.category_codes:
         if coded.feature == column:
             return coded
     if not host_bins.is_sparse:
-        return LevelCodes(column, cuts[column].top_values, host_bins.columns[column].astype(np.int32))
+        return CategoryCodes(column, cuts[column].top_values, host_bins.columns[column].astype(np.int32))
     lists = host_bins.lists
     codes, listed = np.full(host_bins.n_rows, lists.zero_bins[column]), slice(*lists.starts[column : column + 2])
     codes[lists.rows[listed]] = lists.bins[listed]
-    return LevelCodes(column, cuts[column].top_values, codes)
+    return CategoryCodes(column, cuts[column].top_values, codes)
 
 
-def _group_levels(
-    coded: LevelCodes,
+def _group_categories(
+    coded: CategoryCodes,
     folds: np.ndarray,
     values: np.ndarray,
     weights: np.ndarray | None,
     row_partition: RowPartition = ALONE,
     pools_rare: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each level's group; and as [fold][code], its group without that fold. With no rows to go by, it is missing.
+    """Each category's group; and as [fold][code], its group without that fold. With no rows to go by, it is missing.
 
-    `pools_rare` also makes a level missing if its rows weigh no more than the smoothing. Its mean is then mostly noise.
+    `pools_rare` also makes a category missing if its rows weigh no more than the smoothing.
+    Its mean is then mostly noise.
     """
-    shape, cells = (_N_FOLDS, len(coded.levels) + 1), folds * (len(coded.levels) + 1) + coded.codes
+    shape, cells = (_N_FOLDS, len(coded.categories) + 1), folds * (len(coded.categories) + 1) + coded.codes
     least, greatest = row_partition.extremes(values)
     values = (values - (least / 2 + greatest / 2)) * normaliser(greatest / 2 - least / 2)
     values = values - mean(values, weights, row_partition)
     weights = np.ones(len(values)) if weights is None else weights / mean(weights, None, row_partition)
 
-    def sum_by_level(amounts: np.ndarray) -> np.ndarray:
+    def sum_by_category(amounts: np.ndarray) -> np.ndarray:
         """Without each fold in turn, and then with all."""
         (steps, exponent), sums = fixed_point(amounts, row_partition), np.zeros(shape, np.int64)
         np.add.at(sums.reshape(-1), cells, steps)
         sums = row_partition.add_up(sums)
         return np.ldexp(np.vstack([sums.sum(axis=0) - sums, sums.sum(axis=0)])[:, 1:], exponent)
 
-    counts, sizes, totals = sum_by_level(np.ones(len(values))), sum_by_level(weights), sum_by_level(values * weights)
+    counts, sizes, totals = (
+        sum_by_category(np.ones(len(values))),
+        sum_by_category(weights),
+        sum_by_category(values * weights),
+    )
     squares = mean(values * values * weights * (coded.codes > 0), None, row_partition) * row_partition.count(
         len(values)
     )
@@ -164,14 +169,14 @@ def _group_levels(
     known = (counts > 0) & (sizes[-1] > smoothing if pools_rare else True)
     order = np.argsort(statistics[:-1][known[:-1]])
     ascending, through = statistics[:-1][known[:-1]][order], np.cumsum((counts[-1] - counts[:-1])[known[:-1]][order])
-    shares = np.arange(1, N_GROUPS) / N_GROUPS
-    edges = np.unique(ascending[np.searchsorted(through, shares * through[-1])]) if len(order) else np.empty(0)
+    fractions = np.arange(1, N_GROUPS) / N_GROUPS
+    edges = np.unique(ascending[np.searchsorted(through, fractions * through[-1])]) if len(order) else np.empty(0)
     groups = np.pad((np.searchsorted(edges, statistics) + 1) * known, [(0, 0), (1, 0)]).astype(np.uint8)
     return groups[-1, 1:], groups[:-1]
 
 
 def _choose_smoothing(sizes: np.ndarray, totals: np.ndarray, squares: float) -> float:
-    """The variance within levels over that between them, by moments, which makes each statistic a posterior mean."""
+    """The variance within categories over that between them, by moments, so each statistic is a posterior mean."""
 
     def add_up(terms: np.ndarray) -> float:
         return mean(terms, None) * len(terms)
@@ -198,11 +203,11 @@ def _replace_columns(
     n_bins[list(cells)], is_categorical[list(cells)] = N_GROUPS + 1, not are_ordered
     bins = Bins(host_bins.columns, host_bins.n_rows, np.append(0, np.cumsum(n_bins)), is_categorical)
     if host_bins.is_sparse:
-        return Grouped(bins._replace(lists=_replace_lists(host_bins.lists, cells, n_features)), cuts, table.levels)
+        return Grouped(bins._replace(lists=_replace_lists(host_bins.lists, cells, n_features)), cuts, table.categories)
     columns = np.empty((n_features, bins.n_rows), bins.dtype)
     for feature in range(n_features):
         columns[feature] = cells[feature] if feature in cells else host_bins.columns[feature]
-    return Grouped(backend.import_bins(bins._replace(columns=columns)), cuts, table.levels)
+    return Grouped(backend.import_bins(bins._replace(columns=columns)), cuts, table.categories)
 
 
 def _replace_lists(lists: Lists, cells: dict[int, np.ndarray], n_features: int) -> Lists:

@@ -171,9 +171,9 @@ def _read(series: Any, argument: str) -> Column:
 
 
 def _finite_numbers(column: Column, argument: str) -> np.ndarray:
-    if column.levels:
-        row = int(np.argmin(np.array([is_plain_number(level) for level in column.levels])[column.values]))
-        text = column.levels[column.values[row]]
+    if column.categories:
+        row = int(np.argmin(np.array([is_plain_number(category) for category in column.categories])[column.values]))
+        text = column.categories[column.values[row]]
         raise ValueError(f"{argument} must hold numbers, but holds text, such as {text!r} at row {row}.")
     if column.kind != "number":
         raise ValueError(f"{argument} must hold numbers, but holds {column.kind}s. Convert them to a unit of your own.")

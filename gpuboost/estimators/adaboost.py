@@ -115,13 +115,15 @@ class AdaBoostClassifier(CartClassifier):
             members = list(self._show_progress(rounds, n_wanted, training))
         if not members:
             raise ValueError("AdaBoost's first tree is no better than chance, so there is nothing to boost.")
-        carts, says, errors = zip(*members, strict=True)
+        carts, estimator_weights, errors = zip(*members, strict=True)
         attributes = {
-            "estimator_weights_": np.pad(says, (0, n_wanted - len(says))),
-            "estimator_errors_": np.pad(errors, (0, n_wanted - len(says)), constant_values=1),
+            "estimator_weights_": np.pad(estimator_weights, (0, n_wanted - len(estimator_weights))),
+            "estimator_errors_": np.pad(errors, (0, n_wanted - len(estimator_weights)), constant_values=1),
             "sample_weight_": training.spread(weights, 0.0),
         }
-        return self._adopt(training.describe_fit(list(carts), says=np.array(says), attributes=attributes))
+        return self._adopt(
+            training.describe_fit(list(carts), estimator_weights=np.array(estimator_weights), attributes=attributes)
+        )
 
     def _make_tree(self) -> DecisionTreeClassifier:
         if self.estimator is None:
@@ -163,7 +165,7 @@ class AdaBoostClassifier(CartClassifier):
         return scores[:, 0] if self.n_classes_ == 2 else scores
 
     def _predict_in_stages(self, X: Any, respond: Callable[[np.ndarray], Any]) -> Iterator[Any]:
-        matrix, divisors = self._read_matrix(X), iter(np.cumsum(np.asarray(self._fitted.says)))
+        matrix, divisors = self._read_matrix(X), iter(np.cumsum(np.asarray(self._fitted.estimator_weights)))
         response = on_host_scores(lambda sums: respond(sums / next(divisors)))
         return predict_in_stages(self._fitted.summing_forest, matrix, None, response, 1, self.n_jobs)
 

@@ -216,16 +216,16 @@ class BaggingClassifier(_Bagging, ensemble.BaggingClassifier):
 
     def _respond(self, member: Any, part: Any) -> np.ndarray:
         """Members know the classes by their positions, and may not have met them all."""
-        shares = np.zeros((part.shape[0], len(self.classes_)))
+        probabilities = np.zeros((part.shape[0], len(self.classes_)))
         if self.voting == "soft" and hasattr(member, "predict_proba"):
-            shares[:, member.classes_] = member.predict_proba(part)
+            probabilities[:, member.classes_] = member.predict_proba(part)
         else:
-            shares[np.arange(len(shares)), member.predict(part)] = 1
-        return shares
+            probabilities[np.arange(len(probabilities)), member.predict(part)] = 1
+        return probabilities
 
     def _set_oob_score(self, X: Any, y: np.ndarray) -> None:
-        self.oob_decision_function_, is_judged, shares = self._predict_out_of_bag(len(self.classes_))
-        self.oob_score_ = accuracy_score(y[is_judged], shares.argmax(axis=1)) if len(shares) else np.nan
+        self.oob_decision_function_, is_judged, probabilities = self._predict_out_of_bag(len(self.classes_))
+        self.oob_score_ = accuracy_score(y[is_judged], probabilities.argmax(axis=1)) if len(probabilities) else np.nan
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest label of each row."""
@@ -233,7 +233,7 @@ class BaggingClassifier(_Bagging, ensemble.BaggingClassifier):
         return self.classes_[positions]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The members' mean probabilities, or the shares of their votes."""
+        """The members' mean probabilities, or the fractions of their votes."""
         return self._average(X, self._respond)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:

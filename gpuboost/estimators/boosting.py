@@ -202,7 +202,7 @@ class BaseGradientBoosting(TreeModel):
         roots = np.cumsum(trees["n_nodes"]) - trees["n_nodes"]
         numbers = np.arange(len(forest.nodes)) - np.repeat(roots, trees["n_nodes"])
         return Forest(
-            np.zeros(len(trees)), trees, forest.nodes, numbers[:, None] * 1.0, forest.left_levels, forest.levels
+            np.zeros(len(trees)), trees, forest.nodes, numbers[:, None] * 1.0, forest.left_categories, forest.categories
         )
 
     def _describe_training(self) -> Section:
@@ -284,9 +284,9 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
     colsample_bytree : float in (0, 1], default=1.0
         The fraction of all columns for a round's trees.
     colsample_bylevel : float in (0, 1], default=1.0
-        The fraction of a tree's columns for a level.
+        The fraction of a tree's columns for a category.
     colsample_bynode : float in (0, 1] or "auto", default="auto"
-        The fraction of a level's columns for a node. "auto" is 0.3 but at least four columns, or 1 if columns are
+        The fraction of a category's columns for a node. "auto" is 0.3 but at least four columns, or 1 if columns are
         otherwise sampled or grouped.
     monotone_constraints : a mapping, a sequence or None, default=None
         1 for a column with which the prediction may only rise, and -1 only fall: by name or position, or an entry for
@@ -428,9 +428,9 @@ class GradientBoostingClassifier(ClassifierMixin, BaseGradientBoosting):
     colsample_bytree : float in (0, 1], default=1.0
         The fraction of all columns for a round's trees.
     colsample_bylevel : float in (0, 1], default=1.0
-        The fraction of a tree's columns for a level.
+        The fraction of a tree's columns for a category.
     colsample_bynode : float in (0, 1] or "auto", default="auto"
-        The fraction of a level's columns for a node. "auto" is 0.3 but at least four columns, or 1 if columns are
+        The fraction of a category's columns for a node. "auto" is 0.3 but at least four columns, or 1 if columns are
         otherwise sampled or grouped.
     monotone_constraints : a mapping, a sequence or None, default=None
         1 for a column with which the prediction may only rise, and -1 only fall: by name or position, or an entry for

@@ -69,7 +69,7 @@ class CartModel(TreeModel):
         return predict(self._fitted.summing_forest, matrix, None, response, self.device, self.n_jobs)
 
     def _number_leaves(self) -> Forest:
-        return join_leaf_numbers(self._fitted.carts, self._fitted.levels)
+        return join_leaf_numbers(self._fitted.carts, self._fitted.categories)
 
     def _make_ensemble(self) -> Ensemble:
         fitted: FittedCarts = self._fitted
@@ -79,9 +79,11 @@ class CartModel(TreeModel):
                 cart._replace(values=fitted.score_values(tree) / fitted.divisor)
                 for tree, cart in enumerate(fitted.carts)
             ]
-            forest = join_trees(own, walked.base_scores, fitted.levels)
+            forest = join_trees(own, walked.base_scores, fitted.categories)
         names = self._name_values()[-len(walked.base_scores) :]
-        link: Link = "identity" if fitted.says is None else "logistic" if self.n_classes_ == 2 else "softmax"
+        link: Link = (
+            "identity" if fitted.estimator_weights is None else "logistic" if self.n_classes_ == 2 else "softmax"
+        )
         ensemble = Ensemble(forest, walked, fitted.schema, names, link)
         ensemble.own_values = [cart.values for cart in fitted.carts], self._name_values()
         return ensemble
@@ -109,13 +111,15 @@ class CartModel(TreeModel):
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        """Each column's share of a tree's fall in impurity, averaged over the trees."""
+        """Each column's fraction of a tree's fall in impurity, averaged over the trees."""
         fitted = self._require_fit()
-        totals, columns = np.zeros(self.n_features_in_), columns_of_features(fitted.levels, self.n_features_in_)
+        totals, columns = np.zeros(self.n_features_in_), columns_of_features(fitted.categories, self.n_features_in_)
         for tree, cart in enumerate(fitted.carts):
             splits = cart.nodes[cart.nodes["feature"] != NONE]
             gains = np.bincount(columns[splits["feature"]], splits["gain"], self.n_features_in_)
-            totals += gains / (gains.sum() or 1) * (1 if fitted.says is None else fitted.says[tree])
+            totals += (
+                gains / (gains.sum() or 1) * (1 if fitted.estimator_weights is None else fitted.estimator_weights[tree])
+            )
         return totals / (totals.sum() or 1)
 
 
@@ -145,7 +149,7 @@ class CartClassifier(ClassifierMixin, CartModel):
         return self._predict(X, take_logs)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows whose label is predicted, in every output."""
+        """The fraction of rows whose label is predicted, in every output."""
         predicted = on_host(self.predict(X))
         if self.n_outputs_ > 1:
             return float(np.average((np.asarray(on_host(y)) == predicted).all(axis=1), weights=on_host(sample_weight)))

@@ -62,7 +62,7 @@ class BaseDecisionTree(CartModel):
     @property
     def tree_(self) -> TreeView:
         fitted = self._require_fit()
-        return view_tree(fitted.carts[0], fitted.value_starts, fitted.levels, self.n_features_in_)
+        return view_tree(fitted.carts[0], fitted.value_starts, fitted.categories, self.n_features_in_)
 
     def get_depth(self) -> int:
         """The most splits between the root and a leaf."""

@@ -66,7 +66,7 @@ class Explaining(BaseEstimator):
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        """Each column's share of the splits' total gain."""
+        """Each column's fraction of the splits' total gain."""
         gains = self.get_importance("gain")
         return gains / (gains.sum() or 1)
 
@@ -120,7 +120,7 @@ class Explaining(BaseEstimator):
     def encode(self, X: Any) -> np.ndarray:
         """X as the numbers that an exported model reads.
 
-        Text becomes its position among the sorted training levels, times become seconds, and anything missing or
+        Text becomes its position among the sorted training categories, times become seconds, and anything missing or
         unseen NaN.
         """
         matrix = self._read_matrix(X)

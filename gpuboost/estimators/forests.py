@@ -152,9 +152,9 @@ def _draw_alike(draws: Draws, other: Draws | None) -> bool:
     )
 
 
-def _stack_outputs(shares: np.ndarray, value_starts: np.ndarray) -> np.ndarray:
+def _stack_outputs(probabilities: np.ndarray, value_starts: np.ndarray) -> np.ndarray:
     """As [row][class][output], with zeros beyond an output's classes."""
-    width, parts = np.diff(value_starts).max(), np.split(shares, value_starts[1:-1], axis=1)
+    width, parts = np.diff(value_starts).max(), np.split(probabilities, value_starts[1:-1], axis=1)
     return np.stack([np.pad(part, [(0, 0), (0, width - part.shape[1])]) for part in parts], axis=2)
 
 

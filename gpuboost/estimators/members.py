@@ -15,7 +15,9 @@ class Members(Sequence[BaseDecisionTree]):
 
     def __init__(self, template: BaseDecisionTree, fitted: FittedCarts) -> None:
         self._template = template
-        self._fitted = replace(fitted, attributes={}, votes_hard=False, says=None, cuts=[], draws=None, kept_rows=None)
+        self._fitted = replace(
+            fitted, attributes={}, votes_hard=False, estimator_weights=None, cuts=[], draws=None, kept_rows=None
+        )
 
     def __len__(self) -> int:
         return len(self._fitted.carts)

@@ -8,7 +8,7 @@ from scipy.sparse import csr_matrix
 
 from gpuboost.cart.tree import Cart
 from gpuboost.cart.weakest_link import list_parents
-from gpuboost.data.target_statistics import Levels, columns_of_features
+from gpuboost.data.target_statistics import Categories, columns_of_features
 from gpuboost.formulas.layouts.records import NONE
 
 _UNDEFINED = -2
@@ -18,8 +18,8 @@ _UNDEFINED = -2
 class TreeView:
     """Read-only arrays with an entry for each node. Nodes are numbered level by level.
 
-    A leaf has -1 for its children, and -2 for its feature and threshold. A split of levels has a NaN threshold:
-    `trees_table()` lists the levels. `value` is [node][output][class].
+    A leaf has -1 for its children, and -2 for its feature and threshold. A split of categories has a NaN threshold:
+    `trees_table()` lists the categories. `value` is [node][output][class].
     """
 
     node_count: int
@@ -44,12 +44,12 @@ class TreeView:
                 array.flags.writeable = False
 
 
-def view_tree(cart: Cart, value_starts: np.ndarray, levels: Levels, n_columns: int) -> TreeView:
+def view_tree(cart: Cart, value_starts: np.ndarray, categories: Categories, n_columns: int) -> TreeView:
     nodes, widths = cart.nodes, np.diff(value_starts)
     is_split, value = nodes["feature"] != NONE, np.zeros((len(nodes), len(widths), widths.max()))
     for output, part in enumerate(np.split(cart.values, value_starts[1:-1], axis=1)):
         value[:, output, : widths[output]] = part
-    thresholds = np.where(nodes["level_set"] != NONE, np.nan, nodes["threshold"])
+    thresholds = np.where(nodes["category_set"] != NONE, np.nan, nodes["threshold"])
     return TreeView(
         node_count=len(nodes),
         n_leaves=len(nodes) // 2 + 1,
@@ -59,7 +59,7 @@ def view_tree(cart: Cart, value_starts: np.ndarray, levels: Levels, n_columns: i
         n_classes=widths,
         children_left=nodes["left_child"].astype(np.intp),
         children_right=nodes["left_child"].astype(np.intp) + is_split,
-        feature=np.where(is_split, columns_of_features(levels, n_columns)[nodes["feature"]], _UNDEFINED),
+        feature=np.where(is_split, columns_of_features(categories, n_columns)[nodes["feature"]], _UNDEFINED),
         threshold=np.where(is_split, thresholds, _UNDEFINED),
         missing_go_to_left=nodes["missing_goes_left"].astype(np.uint8),
         value=value,

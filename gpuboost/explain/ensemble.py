@@ -39,23 +39,25 @@ class Ensemble:
     @cached_property
     def columns(self) -> np.ndarray:
         """Of each node, or NONE for a leaf."""
-        return np.append(columns_of_features(self.forest.levels, len(self.names)), NONE)[self.forest.nodes["feature"]]
+        return np.append(columns_of_features(self.forest.categories, len(self.names)), NONE)[
+            self.forest.nodes["feature"]
+        ]
 
     @cached_property
     def tree_of_node(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.roots)), self.forest.trees["n_nodes"])
 
-    def left_levels(self, node: int) -> tuple[np.ndarray, np.ndarray]:
-        """A categorical split's levels as the intake encodes them, and whether each goes left."""
+    def left_categories(self, node: int) -> tuple[np.ndarray, np.ndarray]:
+        """A categorical split's categories as the intake encodes them, and whether each goes left."""
         split = self.forest.nodes[node]
-        table, words = self.forest.levels[int(split["feature"])], self.forest.left_levels[split["level_set"]]
-        return table.levels, (words[table.bins >> 5] >> (table.bins & 31) & 1).astype(bool)
+        table, words = self.forest.categories[int(split["feature"])], self.forest.left_categories[split["category_set"]]
+        return table.categories, (words[table.bins >> 5] >> (table.bins & 31) & 1).astype(bool)
 
     def decode(self, column: int, value: float) -> Any:
-        """A level or a threshold in the user's terms."""
+        """A category or a threshold in the user's terms."""
         learned = self.schema.columns[column]
-        if learned.levels is not None:
-            return learned.levels[int(value)]
+        if learned.categories is not None:
+            return learned.categories[int(value)]
         if learned.kind in ("date", "duration") and abs(value + learned.origin) < 2**62:
             whole, kind = int(value // 1), np.datetime64 if learned.kind == "date" else np.timedelta64
             microseconds = round((value - whole) * 1e6)

@@ -59,14 +59,14 @@ def describe_columns(schema: Schema) -> Section:
     return [("Columns", f"{schema.n_columns:,}: " + ", ".join(f"{count:,} {kind}" for kind, count in kinds.items()))]
 
 
-def describe_importances(ensemble: Ensemble, shares: np.ndarray) -> Section:
-    top = np.argsort(-shares, kind="stable")[:_MOST_LISTED]
-    return [(ensemble.names[column], f"{shares[column]:.1%}") for column in top if shares[column] > 0]
+def describe_importances(ensemble: Ensemble, fractions: np.ndarray) -> Section:
+    top = np.argsort(-fractions, kind="stable")[:_MOST_LISTED]
+    return [(ensemble.names[column], f"{fractions[column]:.1%}") for column in top if fractions[column] > 0]
 
 
 def describe_size(ensemble: Ensemble) -> Section:
     forest = ensemble.forest
-    n_bytes = forest.nodes.nbytes + forest.values.nbytes + forest.left_levels.nbytes
+    n_bytes = forest.nodes.nbytes + forest.values.nbytes + forest.left_categories.nbytes
     return [
         ("Trees", f"{len(forest.trees):,}, of depth up to {forest.trees['depth'].max()}"),
         ("Leaves", f"{np.count_nonzero(~ensemble.is_split):,}"),

@@ -49,8 +49,10 @@ def expected_scores(ensemble: Ensemble) -> np.ndarray:
     """The mean over the training rows, by their weights."""
     forest = ensemble.forest
     totals = forest.nodes["weight"][ensemble.roots][ensemble.tree_of_node]
-    shares = np.divide(forest.nodes["weight"], totals, out=np.ones(len(totals)), where=totals > 0) * ~ensemble.is_split
-    means = np.add.reduceat(forest.values * shares[:, None], ensemble.roots)
+    fractions = (
+        np.divide(forest.nodes["weight"], totals, out=np.ones(len(totals)), where=totals > 0) * ~ensemble.is_split
+    )
+    means = np.add.reduceat(forest.values * fractions[:, None], ensemble.roots)
     return forest.base_scores + np.cumsum(means.reshape(-1, len(forest.base_scores)), axis=0)[-1]
 
 
@@ -76,9 +78,9 @@ def _link_edges(
             for child in range(node.left_child, node.left_child + 2):
                 below = edges[first + child]
                 below.parent, below.column = first + index, columns[root + index]
-                below.share = nodes[root + child].weight / node.weight if node.weight > 0.0 else 1.0
-                below.share_before = (
-                    1.0 if last_edge == NONE else edges[last_edge].share_before * edges[last_edge].share
+                below.fraction = nodes[root + child].weight / node.weight if node.weight > 0.0 else 1.0
+                below.fraction_before = (
+                    1.0 if last_edge == NONE else edges[last_edge].fraction_before * edges[last_edge].fraction
                 )
                 below.depth_before = 0 if last_edge == NONE else depth - n_below_last
         root += trees[tree].n_nodes

@@ -11,16 +11,18 @@ from gpuboost.formulas.layouts.records import NONE
 def make_table(ensemble: Ensemble) -> dict[str, Any]:
     forest, is_split, trees = ensemble.forest, ensemble.is_split, ensemble.tree_of_node
     nodes, origins = forest.nodes, np.array([float(column.origin) for column in ensemble.schema.columns])
-    has_levels, left_levels = nodes["level_set"] != NONE, np.full(len(nodes), None, object)
-    for node in np.flatnonzero(has_levels).tolist():
-        levels, goes_left = ensemble.left_levels(node)
-        left_levels[node] = [ensemble.decode(ensemble.columns[node], level) for level in levels[goes_left].tolist()]
+    has_categories, left_categories = nodes["category_set"] != NONE, np.full(len(nodes), None, object)
+    for node in np.flatnonzero(has_categories).tolist():
+        categories, goes_left = ensemble.left_categories(node)
+        left_categories[node] = [
+            ensemble.decode(ensemble.columns[node], category) for category in categories[goes_left].tolist()
+        ]
     table = {
         "tree": trees,
         "node": np.arange(len(nodes)) - ensemble.roots[trees],
         "feature": np.array([*ensemble.names, None], object)[ensemble.columns],
-        "threshold": np.where(is_split & ~has_levels, nodes["threshold"] + origins[ensemble.columns], np.nan),
-        "left_levels": left_levels,
+        "threshold": np.where(is_split & ~has_categories, nodes["threshold"] + origins[ensemble.columns], np.nan),
+        "left_levels": left_categories,
         "missing_goes_left": nodes["missing_goes_left"].astype(bool),
         "left": nodes["left_child"].astype(np.int64),
         "right": nodes["left_child"].astype(np.int64) + is_split,

@@ -26,7 +26,7 @@ def plot_tree(model: Any, tree: int = 0, *, max_depth: int = 4, ax: Any = None) 
     """Draw one of a model's trees down to `max_depth`, and return the matplotlib axes.
 
     The upper branch answers yes. A dashed branch is the one that missing values take, where no surrogate tells.
-    A booster's leaf shows what it adds to the raw score; any other shows its own mean, or its class shares.
+    A booster's leaf shows what it adds to the raw score; any other shows its own mean, or its class fractions.
 
     Parameters
     ----------
@@ -106,17 +106,17 @@ def _show(value: Any) -> str:
 
 def _ask(ensemble: Ensemble, node: int) -> list[str]:
     split, column = ensemble.forest.nodes[node], int(ensemble.columns[node])
-    if split["level_set"] == NONE:
+    if split["category_set"] == NONE:
         threshold = float(split["threshold"])
         return [
             ensemble.names[column],
             "is present" if threshold == np.inf else f"≤ {_show(ensemble.decode(column, threshold))}",
         ]
-    levels, goes_left = ensemble.left_levels(node)
+    categories, goes_left = ensemble.left_categories(node)
     if goes_left.all() or not goes_left.any():
         return [ensemble.names[column], "is present" if goes_left.any() else "is missing"]
-    lists_left = 2 * goes_left.sum() <= len(levels)
-    listed = [_show(ensemble.decode(column, level)) for level in levels[goes_left == lists_left].tolist()]
+    lists_left = 2 * goes_left.sum() <= len(categories)
+    listed = [_show(ensemble.decode(column, category)) for category in categories[goes_left == lists_left].tolist()]
     verb, n_shown = "is" if lists_left else "is not", 1
     room = _CHARACTERS - len(f"{verb}  +{len(listed)}")
     while n_shown < len(listed) and len(", ".join(listed[: n_shown + 1])) <= room:

@@ -4,14 +4,15 @@ import numpy as np
 
 from gpuboost.formulas.boosting.fixed_point import choose_scales
 from gpuboost.formulas.layouts.records import (
-    LEVEL_WORDS,
+    CATEGORY_WORDS,
     MISSING_BIN,
     MISSING_LEFT,
     MISSING_RIGHT,
     MISSING_UNSEEN,
-    N_LANES,
+    N_CHANNELS,
     NONE,
-    has_level,
+    has_category,
+    is_among,
 )
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.compiling import formula
@@ -27,8 +28,8 @@ def _open_node(node: Record, tree: int, parent: int, depth: int, key: int) -> No
     node.slot = NONE
     node.n_rows = node.n_all_rows = 0
     node.tree = tree
-    for lane in range(N_LANES):
-        field_pointer(node, "sums")[lane] = 0
+    for channel in range(N_CHANNELS):
+        field_pointer(node, "sums")[channel] = 0
 
 
 @formula
@@ -87,9 +88,9 @@ def split_node(work: Workspace, index: int, split: Record) -> None:
     node.gain = split.gain
     node.score, node.feature, node.bin, node.missing_side = split.score, split.feature, split.bin, split.missing_side
     if work.is_categorical[split.feature]:
-        for word in range(LEVEL_WORDS):
-            field_pointer(node, "left_levels")[word] = field_pointer(split, "left_levels")[word]
-            field_pointer(node, "seen_levels")[word] = field_pointer(split, "seen_levels")[word]
+        for word in range(CATEGORY_WORDS):
+            field_pointer(node, "left_categories")[word] = field_pointer(split, "left_categories")[word]
+            field_pointer(node, "seen_categories")[word] = field_pointer(split, "seen_categories")[word]
     node.left_child = atomic_add(field_pointer(at(work.progress, 0), "n_nodes"), 0, 2)
     direction = work.choice.directions[split.feature] if work.choice.has_directions else 0
     for side in range(2):
@@ -125,10 +126,10 @@ def holds_final_rows(node: Record, index: int, level_start: int) -> bool:
 
 
 @formula
-def side_of_missing_level(split: Record) -> int:
-    if not has_level(field_pointer(split, "seen_levels"), MISSING_BIN):
+def side_of_missing_category(split: Record) -> int:
+    if not has_category(field_pointer(split, "seen_categories"), MISSING_BIN):
         return MISSING_UNSEEN
-    return MISSING_LEFT if has_level(field_pointer(split, "left_levels"), MISSING_BIN) else MISSING_RIGHT
+    return MISSING_LEFT if has_category(field_pointer(split, "left_categories"), MISSING_BIN) else MISSING_RIGHT
 
 
 @formula
@@ -141,6 +142,6 @@ def left_bins(node: Record) -> tuple[int, int]:
 @formula
 def sends_left(work: Workspace, node: Record, bin_index: int) -> bool:
     if work.is_categorical[node.feature]:
-        return has_level(field_pointer(node, "left_levels"), bin_index) != 0
+        return has_category(field_pointer(node, "left_categories"), bin_index) != 0
     first, count = left_bins(node)
     return is_among(bin_index, first, count)

@@ -11,8 +11,8 @@ import numpy as np
 
 from gpuboost.backends.protocol import FeatureCuts
 from gpuboost.data.schema import ColumnSchema, Kind, Schema
-from gpuboost.data.target_statistics import N_GROUPS, Levels, LevelTable
-from gpuboost.formulas.layouts.records import LEVEL_WORDS, MAX_LEVEL_BINS, NONE
+from gpuboost.data.target_statistics import N_GROUPS, Categories, CategoryTable
+from gpuboost.formulas.layouts.records import CATEGORY_WORDS, MAX_CATEGORY_BINS, NONE
 from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.limits import MAX_BIN, MAX_COLUMNS
 from gpuboost.trees.forest import FITTED_NODE, FITTED_TREE, Forest
@@ -50,7 +50,7 @@ def write_schema(schema: Schema) -> State:
         {
             "kind": column.kind,
             "is_categorical": column.is_categorical,
-            "levels": column.levels,
+            "levels": column.categories,
             "origin": column.origin,
             "count": len(list(run)),
         }
@@ -62,14 +62,20 @@ def write_schema(schema: Schema) -> State:
 def read_schema(state: State) -> Schema:
     columns: list[ColumnSchema] = []
     for run in state["columns"]:
-        levels, is_categorical = read_value(run, "levels", tuple, type(None)), read_value(run, "is_categorical", bool)
+        categories, is_categorical = (
+            read_value(run, "levels", tuple, type(None)),
+            read_value(run, "is_categorical", bool),
+        )
         require(
             run["kind"] in get_args(Kind) and 0 < read_value(run, "count", int) <= MAX_COLUMNS - len(columns),
             "a column",
         )
-        require(levels is None or (is_categorical and {*map(type, levels)} in ({str}, {int})), "a column's levels")
+        require(
+            categories is None or (is_categorical and {*map(type, categories)} in ({str}, {int})),
+            "a column's categories",
+        )
         require(abs(read_value(run, "origin", int)) < 2**1023, "a column's origin")
-        columns += [ColumnSchema(run["kind"], is_categorical, levels, run["origin"])] * run["count"]
+        columns += [ColumnSchema(run["kind"], is_categorical, categories, run["origin"])] * run["count"]
     names = read_value(state, "names", tuple, type(None))
     require(
         columns and (names is None or ({*map(type, names)} == {str} and len({*names}) == len(names) == len(columns))),
@@ -84,7 +90,7 @@ def write_cuts(cuts: list[FeatureCuts]) -> State:
         "upper_edges": np.concatenate([np.empty(0), *(each.upper_edges for each in cuts)]),
         "top_values": np.concatenate([np.empty(0), *(each.top_values for each in cuts)]),
         "is_exact": np.array([each.is_exact for each in cuts], bool),
-        "has_rare_levels": np.array([each.has_rare_levels for each in cuts], bool),
+        "has_rare_levels": np.array([each.has_rare_categories for each in cuts], bool),
     }
 
 
@@ -92,7 +98,7 @@ def read_cuts(state: State, schema: Schema, are_needed: bool) -> list[FeatureCut
     n_bins = read_array(state, "n_bins", np.int64, schema.n_columns if are_needed else 0)
     if not are_needed:
         return []
-    require(((n_bins >= 0) & (n_bins < np.where(schema.is_categorical, MAX_LEVEL_BINS, MAX_BIN))).all(), "n_bins")
+    require(((n_bins >= 0) & (n_bins < np.where(schema.is_categorical, MAX_CATEGORY_BINS, MAX_BIN))).all(), "n_bins")
     stops = np.cumsum(n_bins)
     values = (
         np.split(read_array(state, name, np.float64, stops[-1]), stops[:-1]) for name in ("upper_edges", "top_values")
@@ -101,42 +107,42 @@ def read_cuts(state: State, schema: Schema, are_needed: bool) -> list[FeatureCut
     return list(map(FeatureCuts, *values, *flags))
 
 
-def write_levels(levels: Levels) -> list[State]:
+def write_categories(categories: Categories) -> list[State]:
     return [
         {
             "feature": feature,
             "column": table.column,
-            "levels": table.levels,
+            "levels": table.categories,
             "bins": table.bins,
             "is_grouped": table.is_grouped,
         }
-        for feature, table in levels.items()
+        for feature, table in categories.items()
     ]
 
 
-def read_levels(states: list[State], schema: Schema) -> Levels:
-    levels: Levels = {}
+def read_categories(states: list[State], schema: Schema) -> Categories:
+    categories: Categories = {}
     for state in states:
         feature, column = read_value(state, "feature", int), read_value(state, "column", int)
         values, is_grouped = read_array(state, "levels", np.float64, None), read_value(state, "is_grouped", bool)
         bins = read_array(state, "bins", np.uint8, len(values))
         require(0 <= column < schema.n_columns and schema.is_categorical[column], "a categorical column")
         require(feature == column or (is_grouped and feature >= schema.n_columns), "a feature's column")
-        require(is_ascending(values) and not (is_grouped and bins.max(initial=0) > N_GROUPS), "a feature's levels")
+        require(is_ascending(values) and not (is_grouped and bins.max(initial=0) > N_GROUPS), "a feature's categories")
         check_codes(values, schema.columns[column])
-        levels[feature] = LevelTable(column, values, bins, is_grouped)
-    extra = sorted(feature for feature in levels if feature >= schema.n_columns)
-    require(sorted(levels) == [*np.flatnonzero(schema.is_categorical), *extra], "the categorical features")
+        categories[feature] = CategoryTable(column, values, bins, is_grouped)
+    extra = sorted(feature for feature in categories if feature >= schema.n_columns)
+    require(sorted(categories) == [*np.flatnonzero(schema.is_categorical), *extra], "the categorical features")
     require(extra == list(range(schema.n_columns, schema.n_columns + len(extra))), "the features")
-    return levels
+    return categories
 
 
 def check_codes(values: np.ndarray, column: ColumnSchema) -> None:
-    require(column.levels is None or ((values >= 0) & (values < len(column.levels))).all(), "a level's code")
+    require(column.categories is None or ((values >= 0) & (values < len(column.categories))).all(), "a category's code")
 
 
-def count_features(schema: Schema, levels: Levels) -> int:
-    return max(schema.n_columns, max(levels, default=0) + 1)
+def count_features(schema: Schema, categories: Categories) -> int:
+    return max(schema.n_columns, max(categories, default=0) + 1)
 
 
 def write_trees(parts: Sequence[Any]) -> State:
@@ -145,11 +151,11 @@ def write_trees(parts: Sequence[Any]) -> State:
         "n_nodes": np.concatenate([part.trees["n_nodes"] for part in parts]),
         **{name: np.concatenate([part.nodes[name] for part in parts]) for name in _NODE_FIELDS},
         "values": np.concatenate([part.values for part in parts]),
-        "left_levels": np.concatenate([part.left_levels for part in parts]),
+        "left_levels": np.concatenate([part.left_categories for part in parts]),
     }
 
 
-def read_trees(state: State, base_scores: np.ndarray, schema: Schema, levels: Levels) -> Forest:
+def read_trees(state: State, base_scores: np.ndarray, schema: Schema, categories: Categories) -> Forest:
     n_nodes, n_outputs = read_array(state, "n_nodes", np.int32, None), len(base_scores)
     values = read_array(state, "values", np.float64, int(n_nodes.sum(dtype=np.int64)), None)
     width = values.shape[1]
@@ -159,13 +165,13 @@ def read_trees(state: State, base_scores: np.ndarray, schema: Schema, levels: Le
     trees["n_nodes"], trees["output"] = n_nodes, np.arange(len(trees)) * width % n_outputs
     for name in _NODE_FIELDS:
         nodes[name] = read_array(state, name, FITTED_NODE[name], len(nodes))
-    require(((nodes["feature"] >= NONE) & (nodes["feature"] < count_features(schema, levels))).all(), "a feature")
+    require(((nodes["feature"] >= NONE) & (nodes["feature"] < count_features(schema, categories))).all(), "a feature")
     require(((nodes["missing_goes_left"] >> 1) == 0).all() and not np.isnan(nodes["threshold"]).any(), "a split")
     require(_number_children(trees, nodes), "a tree's shape")
-    has_levels = np.isin(nodes["feature"], list(levels))
-    nodes["level_set"] = np.where(has_levels, np.cumsum(has_levels) - 1, NONE)
-    left_levels = read_array(state, "left_levels", np.uint32, int(has_levels.sum()), LEVEL_WORDS)
-    return Forest(base_scores, trees, nodes, values, left_levels, levels)
+    has_categories = np.isin(nodes["feature"], list(categories))
+    nodes["category_set"] = np.where(has_categories, np.cumsum(has_categories) - 1, NONE)
+    left_categories = read_array(state, "left_levels", np.uint32, int(has_categories.sum()), CATEGORY_WORDS)
+    return Forest(base_scores, trees, nodes, values, left_categories, categories)
 
 
 @entry_point

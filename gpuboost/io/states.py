@@ -16,9 +16,9 @@ from gpuboost.cart.draws import Draws
 from gpuboost.cart.fitted import FittedCarts
 from gpuboost.cart.surrogates import SURROGATE
 from gpuboost.cart.tree import Cart
-from gpuboost.data.design_matrix import Terms
+from gpuboost.data.design_matrix import DesignColumns
 from gpuboost.data.schema import Schema
-from gpuboost.data.target_statistics import Levels
+from gpuboost.data.target_statistics import Categories
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.io import parts
 from gpuboost.io.parts import State, read_array, read_value, require
@@ -120,11 +120,11 @@ def _read_objective(state: State, task: Task) -> Objective:
 
 
 def _write_forest(forest: Forest) -> State:
-    return {"levels": parts.write_levels(forest.levels), **parts.write_trees([forest])}
+    return {"levels": parts.write_categories(forest.categories), **parts.write_trees([forest])}
 
 
 def _read_forest(state: State, base_scores: np.ndarray, schema: Schema) -> Forest:
-    return parts.read_trees(state, base_scores, schema, parts.read_levels(state["levels"], schema))
+    return parts.read_trees(state, base_scores, schema, parts.read_categories(state["levels"], schema))
 
 
 def _write_dart(forest: DartForest) -> State:
@@ -143,7 +143,7 @@ def _write_linear(model: LinearModel) -> State:
         "fills": terms.fills,
         "origins": terms.origins,
         "scales": terms.scales,
-        "levels": terms.levels,
+        "levels": terms.categories,
         "path": model.path,
     }
 
@@ -151,15 +151,15 @@ def _write_linear(model: LinearModel) -> State:
 def _read_linear(state: State, base_scores: np.ndarray, schema: Schema) -> LinearModel:
     n_numbers = int(np.count_nonzero(~schema.is_categorical))
     require(list(state["levels"]) == np.flatnonzero(schema.is_categorical).tolist(), "levels")
-    levels = {column: read_array(state["levels"], column, np.float64, None) for column in state["levels"]}
-    for column, values in levels.items():
+    categories = {column: read_array(state["levels"], column, np.float64, None) for column in state["levels"]}
+    for column, values in categories.items():
         require(type(column) is int and parts.is_ascending(values), "levels")
         parts.check_codes(values, schema.columns[column])
     fills, origins, scales = (read_array(state, name, np.float64, n_numbers) for name in ("fills", "origins", "scales"))
-    n_terms = n_numbers + sum(map(len, levels.values()))
+    n_terms = n_numbers + sum(map(len, categories.values()))
     path = read_array(state, "path", np.float64, None, len(base_scores), 1 + n_terms)
     require(len(path), "path")
-    return LinearModel(base_scores, Terms(schema, fills, origins, scales, levels), path)
+    return LinearModel(base_scores, DesignColumns(schema, fills, origins, scales, categories), path)
 
 
 _MODEL_FORMS: dict[str, tuple[Any, Any]] = {
@@ -174,7 +174,7 @@ def write_carts(fitted: FittedCarts) -> State:
     surrogates = np.concatenate([cart.surrogates for cart in carts])
     return _write_shared(fitted) | {
         "n_outputs": len(fitted.value_starts) - 1,
-        "levels": parts.write_levels(fitted.levels),
+        "levels": parts.write_categories(fitted.categories),
         **parts.write_trees(carts),
         "impurities": np.concatenate([cart.impurities for cart in carts]),
         "row_counts": np.concatenate([cart.row_counts for cart in carts]),
@@ -182,35 +182,38 @@ def write_carts(fitted: FittedCarts) -> State:
         "surrogates": {key: surrogates[field].copy() for key, field in _SURROGATE_FIELDS.items()},
         "attributes": fitted.attributes,
         "votes_hard": fitted.votes_hard,
-        "says": fitted.says,
+        "says": fitted.estimator_weights,
         "kept_rows": fitted.kept_rows,
         "draws": None if fitted.draws is None else dict(zip(_DRAW_KEYS, fitted.draws, strict=True)),
     }
 
 
-def read_carts(state: State, is_classifier: bool, is_forest: bool, has_says: bool) -> FittedCarts:
+def read_carts(state: State, is_classifier: bool, is_forest: bool, has_estimator_weights: bool) -> FittedCarts:
     shared, classes, n_outputs = _read_shared(state), state["classes"], read_value(state, "n_outputs", int)
     schema, n_values = shared["schema"], read_array(state, "values", np.float64, None, None).shape[1]
-    require((classes is not None) == is_classifier and (state["says"] is not None) == has_says, "the kind of model")
-    require(0 < n_outputs <= n_values and not (has_says and n_outputs > 1), "n_outputs")
+    require(
+        (classes is not None) == is_classifier and (state["says"] is not None) == has_estimator_weights,
+        "the kind of model",
+    )
+    require(0 < n_outputs <= n_values and not (has_estimator_weights and n_outputs > 1), "n_outputs")
     for each in classes or ():
         _check_classes(each)
     value_starts = np.cumsum([0, *map(len, classes)]) if is_classifier else np.arange(n_outputs + 1)
     require(len(value_starts) == n_outputs + 1 and value_starts[-1] == n_values, "the number of values")
-    levels = parts.read_levels(state["levels"], schema)
-    carts = _split_carts(state, parts.read_trees(state, np.zeros(n_values), schema, levels), schema, levels)
+    categories = parts.read_categories(state["levels"], schema)
+    carts = _split_carts(state, parts.read_trees(state, np.zeros(n_values), schema, categories), schema, categories)
     require(set(read_value(state, "attributes", dict)) <= _CART_ATTRIBUTES, "attributes")
-    require(is_forest or has_says or len(carts) == 1, "the number of trees")
-    says = read_array(state, "says", np.float64, len(carts)) if has_says else None
-    require(says is None or (says > 0).all(), "says")
+    require(is_forest or has_estimator_weights or len(carts) == 1, "the number of trees")
+    estimator_weights = read_array(state, "says", np.float64, len(carts)) if has_estimator_weights else None
+    require(estimator_weights is None or (estimator_weights > 0).all(), "says")
     return FittedCarts(
         carts=carts,
-        levels=levels,
+        categories=categories,
         classes=classes,
         value_starts=value_starts,
         attributes=state["attributes"],
         votes_hard=read_value(state, "votes_hard", bool),
-        says=says,
+        estimator_weights=estimator_weights,
         cuts=parts.read_cuts(state["cuts"], schema, is_forest),
         draws=None if state["draws"] is None else Draws(*(state["draws"][key] for key in _DRAW_KEYS)),
         kept_rows=None if state["kept_rows"] is None else read_array(state, "kept_rows", np.int64, None),
@@ -218,15 +221,18 @@ def read_carts(state: State, is_classifier: bool, is_forest: bool, has_says: boo
     )
 
 
-def _split_carts(state: State, forest: Forest, schema: Schema, levels: Levels) -> list[Cart]:
+def _split_carts(state: State, forest: Forest, schema: Schema, categories: Categories) -> list[Cart]:
     counts = read_array(state, "n_surrogates", np.int32, len(forest.trees))
     table = np.empty(len(read_array(state["surrogates"], "node", np.int32, int(counts.sum(dtype=np.int64)))), SURROGATE)
     for key, field in _SURROGATE_FIELDS.items():
         table[field] = read_array(state["surrogates"], key, SURROGATE[field].base, len(table), *SURROGATE[field].shape)
     require(
-        (counts >= 0).all() and (table["is_categorical"] == np.isin(table["feature"], list(levels))).all(), "surrogates"
+        (counts >= 0).all() and (table["is_categorical"] == np.isin(table["feature"], list(categories))).all(),
+        "surrogates",
     )
-    require(((table["feature"] >= 0) & (table["feature"] < parts.count_features(schema, levels))).all(), "a surrogate")
+    require(
+        ((table["feature"] >= 0) & (table["feature"] < parts.count_features(schema, categories))).all(), "a surrogate"
+    )
     stops = np.cumsum(forest.trees["n_nodes"])[:-1]
     impurities = np.split(read_array(state, "impurities", np.float64, len(forest.nodes)), stops)
     row_counts = np.split(read_array(state, "row_counts", np.int32, len(forest.nodes)), stops)
@@ -239,5 +245,5 @@ def _split_carts(state: State, forest: Forest, schema: Schema, levels: Levels) -
             ((owners >= 0) & (owners < len(tree.nodes))).all() and (np.diff(owners) >= 0).all(), "a surrogate's node"
         )
         require((tree.nodes["feature"][owners] != NONE).all(), "a surrogate's node")
-        carts.append(Cart(tree.trees, tree.nodes, tree.values, tree.left_levels, figures[0], figures[1], own))
+        carts.append(Cart(tree.trees, tree.nodes, tree.values, tree.left_categories, figures[0], figures[1], own))
     return carts

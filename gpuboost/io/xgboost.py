@@ -91,7 +91,7 @@ def _convert_thresholds(ensemble: Ensemble) -> np.ndarray:
     """XGBoost sends a row left if float32(x) is below its threshold, so that is the next float32 above ours."""
     nodes = ensemble.forest.nodes
     is_numeric, thresholds = (
-        ensemble.is_split & (nodes["level_set"] == NONE),
+        ensemble.is_split & (nodes["category_set"] == NONE),
         np.clip(nodes["threshold"], -_LARGEST, _LARGEST),
     )
     if (is_huge := is_numeric & np.isfinite(nodes["threshold"]) & (np.abs(thresholds) == _LARGEST)).any():
@@ -110,27 +110,27 @@ def _convert_thresholds(ensemble: Ensemble) -> np.ndarray:
 def _shape_tree(ensemble: Ensemble, root: int) -> tuple[dict[str, Any], np.ndarray]:
     """All but the values, and our node for each of XGBoost's.
 
-    XGBoost sends listed levels right and any other left. So where ours count as missing and go right, the sides swap.
+    XGBoost sends listed categories right and any other left. So where ours go right as missing, the sides swap.
     """
     nodes, levels_in_order = ensemble.forest.nodes, [np.array([root])]
     while len(splits := levels_in_order[-1][ensemble.is_split[levels_in_order[-1]]]):
-        swaps = (nodes["level_set"][splits] != NONE) & (nodes["missing_goes_left"][splits] == 0)
+        swaps = (nodes["category_set"][splits] != NONE) & (nodes["missing_goes_left"][splits] == 0)
         lefts = root + nodes["left_child"][splits]
         levels_in_order.append(np.column_stack([lefts + swaps, lefts + ~swaps]).reshape(-1))
     order = np.concatenate(levels_in_order)
     own, is_split = nodes[order], ensemble.is_split[order]
-    has_levels, lefts = own["level_set"] != NONE, np.where(is_split, 2 * np.cumsum(is_split) - 1, NONE)
-    listed = [_list_categories(ensemble, node) for node in order[has_levels]]
+    has_categories, lefts = own["category_set"] != NONE, np.where(is_split, 2 * np.cumsum(is_split) - 1, NONE)
+    listed = [_list_categories(ensemble, node) for node in order[has_categories]]
     sizes = np.array(list(map(len, listed)), np.int64)
     integers = {
         "left_children": lefts,
         "right_children": lefts + is_split,
         "parents": np.append(_NO_PARENT, np.repeat(np.flatnonzero(is_split), 2)),
         "split_indices": np.maximum(ensemble.columns[order], 0),
-        "split_type": has_levels,
-        "default_left": own["missing_goes_left"] | has_levels,
+        "split_type": has_categories,
+        "default_left": own["missing_goes_left"] | has_categories,
         "categories": np.concatenate([sizes[:0], *listed]),
-        "categories_nodes": np.flatnonzero(has_levels),
+        "categories_nodes": np.flatnonzero(has_categories),
         "categories_segments": np.cumsum(sizes) - sizes,
         "categories_sizes": sizes,
     }
@@ -145,12 +145,12 @@ def _shape_tree(ensemble: Ensemble, root: int) -> tuple[dict[str, Any], np.ndarr
 
 def _list_categories(ensemble: Ensemble, node: int) -> np.ndarray:
     """Those that do not go with the missing."""
-    levels, goes_left = ensemble.left_levels(node)
-    if not ((levels >= 0) & (levels <= _MOST_CATEGORY) & (levels == np.floor(levels))).all():
+    categories, goes_left = ensemble.left_categories(node)
+    if not ((categories >= 0) & (categories <= _MOST_CATEGORY) & (categories == np.floor(categories))).all():
         title = column_title(ensemble.schema.names, int(ensemble.columns[node]))
         raise ValueError(
-            f"{title} has levels that XGBoost's format cannot hold: it takes whole numbers from 0 to "
+            f"{title} has categories that XGBoost's format cannot hold: it takes whole numbers from 0 to "
             f"{_MOST_CATEGORY:,}. Give them as text."
         )
-    listed = levels[goes_left != bool(ensemble.forest.nodes["missing_goes_left"][node])].astype(np.int64)
-    return listed if len(listed) else np.array([int(levels.max(initial=0)) + 1])  # XGBoost reads no empty list
+    listed = categories[goes_left != bool(ensemble.forest.nodes["missing_goes_left"][node])].astype(np.int64)
+    return listed if len(listed) else np.array([int(categories.max(initial=0)) + 1])  # XGBoost reads no empty list

@@ -174,7 +174,7 @@ def _start_each_output(choice: ObjectiveChoice, labels: Labels) -> Objective:
         raise ValueError(f"base_score has {len(bases)} entries, but y has {len(outputs)} columns.")
     parts = [choice.kind.start(choice._replace(base_score=base), own) for base, own in zip(bases, outputs, strict=True)]
     if parts[0].n_scores > 1:
-        raise ValueError(f"{choice.kind.option} must be a single level when y has {len(outputs)} columns.")
+        raise ValueError(f"{choice.kind.option} must be a single number when y has {len(outputs)} columns.")
     return replace(
         parts[0],
         base_scores=np.concatenate([part.base_scores for part in parts]),

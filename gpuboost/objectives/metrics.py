@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 import sklearn
 
-from gpuboost.backends.protocol import Tally
+from gpuboost.backends.protocol import EvalScores
 from gpuboost.data.labels import Labels
 from gpuboost.data.sums import mean, normaliser
 from gpuboost.data.tables.placement import on_host
@@ -26,7 +26,7 @@ class ScoredTable:
     """What a metric is measured on. `follow` gives the scores that a booster keeps up to date for some labels."""
 
     def __init__(
-        self, objective: Objective, labels: Labels, follow: Callable[[Labels], Tally], presenter: Presenter
+        self, objective: Objective, labels: Labels, follow: Callable[[Labels], EvalScores], presenter: Presenter
     ) -> None:
         self.objective = objective
         self.labels = labels

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.protocol import Predictor
-from gpuboost.data.target_statistics import Levels
-from gpuboost.formulas.layouts.records import LEVEL_WORDS, MAX_LEVEL_BINS, MISSING_BIN, NONE, WALK
+from gpuboost.data.target_statistics import Categories
+from gpuboost.formulas.layouts.records import CATEGORY_WORDS, MAX_CATEGORY_BINS, MISSING_BIN, NONE, WALK
 from gpuboost.formulas.prediction.walks import FORK, Walker
 
 # Each tree's nodes are numbered from 0, level by level and left to right. Unaligned, so that it has no padding
@@ -23,7 +23,7 @@ FITTED_NODE = np.dtype(
         ("weight", np.float64),  # and of their weights
         ("feature", np.int32),  # NONE in a leaf
         ("left_child", np.int32),  # the right child follows it
-        ("level_set", np.int32),  # the row of `left_levels` for a categorical split, otherwise NONE
+        ("category_set", np.int32),  # the row of `left_categories` for a categorical split, otherwise NONE
         ("missing_goes_left", np.int32),
     ]
 )
@@ -36,9 +36,11 @@ class Forest:
     base_scores: np.ndarray  # [output]
     trees: np.ndarray  # of FITTED_TREE
     nodes: np.ndarray  # of FITTED_NODE, tree after tree
-    values: np.ndarray  # [node][lane]: what a leaf adds to its tree's output and those after it
-    left_levels: np.ndarray  # [set][LEVEL_WORDS]: a bit for each bin of `levels`, and bit 0 for missing values
-    levels: Levels  # of each categorical feature
+    values: np.ndarray  # [node][component]: what a leaf adds to its tree's output and those after it
+    left_categories: (
+        np.ndarray
+    )  # [set][CATEGORY_WORDS]: a bit for each bin of `categories`, and bit 0 for missing values
+    categories: Categories  # of each categorical feature
 
     @property
     def trees_per_round(self) -> int:
@@ -54,27 +56,29 @@ class Forest:
         parts = []
         for index, (start, stop) in enumerate(pairwise(starts)):
             trees, nodes = self.trees[index * trees_per_part :][:trees_per_part], self.nodes[start:stop].copy()
-            has_levels = nodes["level_set"] != NONE
-            left_levels = self.left_levels[nodes["level_set"][has_levels]]
-            nodes["level_set"][has_levels] = np.arange(len(left_levels))
-            parts.append(Forest(self.base_scores, trees, nodes, self.values[start:stop], left_levels, self.levels))
+            has_categories = nodes["category_set"] != NONE
+            left_categories = self.left_categories[nodes["category_set"][has_categories]]
+            nodes["category_set"][has_categories] = np.arange(len(left_categories))
+            parts.append(
+                Forest(self.base_scores, trees, nodes, self.values[start:stop], left_categories, self.categories)
+            )
         return parts
 
     @cached_property
     def predictor(self) -> Predictor:
         nodes, trees = self.nodes, self.trees
         roots = np.cumsum(trees["n_nodes"]) - trees["n_nodes"]
-        is_split, has_levels = nodes["feature"] != NONE, nodes["level_set"] != NONE
-        numeric = np.unique(nodes["feature"][is_split & ~has_levels])
-        categorical = np.unique(nodes["feature"][has_levels])
-        used_levels = [self.levels[feature] for feature in categorical]
-        used_columns = np.array([*numeric, *(table.column for table in used_levels)], np.int64)
+        is_split, has_categories = nodes["feature"] != NONE, nodes["category_set"] != NONE
+        numeric = np.unique(nodes["feature"][is_split & ~has_categories])
+        categorical = np.unique(nodes["feature"][has_categories])
+        used_categories = [self.categories[feature] for feature in categorical]
+        used_columns = np.array([*numeric, *(table.column for table in used_categories)], np.int64)
         # The spare last entry is the one that a leaf's NONE picks.
         position_of = np.zeros(nodes["feature"].max(initial=NONE) + 2, np.int32)
         position_of[np.concatenate([numeric, categorical])] = np.arange(len(used_columns))
 
         forks = np.empty(len(nodes), FORK)
-        is_numeric = is_split & ~has_levels
+        is_numeric = is_split & ~has_categories
         forks["threshold"] = np.where(is_numeric, nodes["threshold"], np.inf)
         forks["source"] = 2 * position_of[nodes["feature"]] + np.where(is_numeric, nodes["missing_goes_left"], 1)
         left_children = nodes["left_child"] + np.repeat(roots, trees["n_nodes"])
@@ -82,7 +86,7 @@ class Forest:
 
         walks = np.empty(len(trees), WALK)
         walks["root"], walks["depth"], walks["output"] = roots, trees["depth"], trees["output"]
-        walks["has_levels"] = np.logical_or.reduceat(has_levels, roots)
+        walks["has_categories"] = np.logical_or.reduceat(has_categories, roots)
         return Predictor(
             Walker(
                 n_outputs=len(self.base_scores),
@@ -90,13 +94,15 @@ class Forest:
                 n_used_columns=len(used_columns),
                 n_numeric_columns=len(numeric),
                 used_columns=used_columns,
-                level_offsets=np.cumsum([0] * (len(numeric) + 1) + [len(x.bins) for x in used_levels], dtype=np.int64),
-                levels=np.concatenate([np.empty(0), *(table.levels for table in used_levels)]),
-                level_bins=np.concatenate([np.empty(0, np.uint8), *(table.bins for table in used_levels)]),
+                category_offsets=np.cumsum(
+                    [0] * (len(numeric) + 1) + [len(x.bins) for x in used_categories], dtype=np.int64
+                ),
+                categories=np.concatenate([np.empty(0), *(table.categories for table in used_categories)]),
+                category_bins=np.concatenate([np.empty(0, np.uint8), *(table.bins for table in used_categories)]),
                 walks=walks,
                 forks=forks,
-                level_set_starts=(nodes["level_set"] + 1) * np.int32(LEVEL_WORDS),
-                right_levels=np.concatenate([np.zeros((1, LEVEL_WORDS), np.uint32), ~self.left_levels]),
+                category_set_starts=(nodes["category_set"] + 1) * np.int32(CATEGORY_WORDS),
+                right_categories=np.concatenate([np.zeros((1, CATEGORY_WORDS), np.uint32), ~self.left_categories]),
                 values=np.ascontiguousarray(self.values),
                 base_scores=self.base_scores,
             )
@@ -107,27 +113,29 @@ class Forest:
         return {name: value for name, value in vars(self).items() if name != "predictor"}
 
 
-def as_level_sets(forest: Forest) -> Forest:
-    """Turn each cut through ordered groups of levels into the set of groups on its left."""
+def as_category_sets(forest: Forest) -> Forest:
+    """Turn each cut through ordered groups of categories into the set of groups on its left."""
     nodes = forest.nodes.copy()
-    has_levels = np.isin(nodes["feature"], list(forest.levels))
-    is_cut = has_levels & (nodes["level_set"] == NONE)
-    goes_left = np.arange(MAX_LEVEL_BINS) <= nodes["threshold"][is_cut, None]
+    has_categories = np.isin(nodes["feature"], list(forest.categories))
+    is_cut = has_categories & (nodes["category_set"] == NONE)
+    goes_left = np.arange(MAX_CATEGORY_BINS) <= nodes["threshold"][is_cut, None]
     goes_left[:, MISSING_BIN] = nodes["missing_goes_left"][is_cut]
-    left_levels = np.empty((np.count_nonzero(has_levels), LEVEL_WORDS), np.uint32)
-    left_levels[~is_cut[has_levels]] = forest.left_levels
-    left_levels[is_cut[has_levels]] = np.packbits(goes_left, axis=1, bitorder="little").view("<u4")
-    nodes["level_set"][has_levels], nodes["threshold"][is_cut] = np.arange(len(left_levels)), 0.0
-    return replace(forest, nodes=nodes, left_levels=left_levels)
+    left_categories = np.empty((np.count_nonzero(has_categories), CATEGORY_WORDS), np.uint32)
+    left_categories[~is_cut[has_categories]] = forest.left_categories
+    left_categories[is_cut[has_categories]] = np.packbits(goes_left, axis=1, bitorder="little").view("<u4")
+    nodes["category_set"][has_categories], nodes["threshold"][is_cut] = np.arange(len(left_categories)), 0.0
+    return replace(forest, nodes=nodes, left_categories=left_categories)
 
 
-def join_trees(parts: Sequence[Any], base_scores: np.ndarray, levels: Levels) -> Forest:
-    """Parts have a Forest's `trees`, `nodes`, `values` and `left_levels`. Their trees take the outputs in turn."""
+def join_trees(parts: Sequence[Any], base_scores: np.ndarray, categories: Categories) -> Forest:
+    """Parts have a Forest's `trees`, `nodes`, `values` and `left_categories`. Their trees take the outputs in turn."""
     # Joining structured arrays compares their fields pair by pair; joining their bytes does not.
     trees = np.concatenate([part.trees.view(np.uint8) for part in parts]).view(FITTED_TREE)
     nodes = np.concatenate([part.nodes.view(np.uint8) for part in parts]).view(FITTED_NODE)
-    has_levels = nodes["level_set"] != NONE
-    nodes["level_set"][has_levels] = np.arange(np.count_nonzero(has_levels))
+    has_categories = nodes["category_set"] != NONE
+    nodes["category_set"][has_categories] = np.arange(np.count_nonzero(has_categories))
     values = np.concatenate([part.values for part in parts])
     trees["output"] = np.arange(len(trees)) * values.shape[1] % len(base_scores)
-    return Forest(base_scores, trees, nodes, values, np.concatenate([part.left_levels for part in parts]), levels)
+    return Forest(
+        base_scores, trees, nodes, values, np.concatenate([part.left_categories for part in parts]), categories
+    )

@@ -8,13 +8,13 @@ from gpuboost.backends.protocol import Grown
 from gpuboost.formulas.boosting.fixed_point import rules_in_steps
 from gpuboost.formulas.boosting.gains import leaf_score, leaf_value, score_to_beat
 from gpuboost.formulas.layouts.records import (
+    CATEGORY_WORDS,
     GRADIENT,
     HESSIAN,
-    LEVEL_WORDS,
     MISSING_BIN,
     MISSING_LEFT,
     MISSING_UNSEEN,
-    N_LANES,
+    N_CHANNELS,
     NONE,
     WEIGHT,
 )
@@ -29,9 +29,9 @@ class Pruned(NamedTuple):
     """Values, gains, covers and weights are in the units of the backend's derivatives."""
 
     trees: np.ndarray  # of FITTED_TREE, with outputs counted from the batch's first
-    nodes: np.ndarray  # of FITTED_NODE, with level sets counted likewise
+    nodes: np.ndarray  # of FITTED_NODE, with category sets counted likewise
     values: np.ndarray  # [fitted node][component]
-    left_levels: np.ndarray
+    left_categories: np.ndarray
     fitted_node_of: np.ndarray = np.empty(0, np.int64)  # [grown node]: itself, or the leaf into which it was pruned
 
 
@@ -45,11 +45,11 @@ def prune(grown: Grown, rules: Rules, gamma: float, thresholds: Thresholds) -> P
     """Remove, from the leaves up, each split whose children are leaves and whose gain is below gamma."""
     n_grown = len(grown.nodes)
     trees, nodes = np.empty(grown.n_trees, FITTED_TREE), np.empty(n_grown, FITTED_NODE)
-    values, left_levels = np.empty((n_grown, grown.leaf_width)), np.empty((n_grown // 2, LEVEL_WORDS), np.uint32)
+    values, left_categories = np.empty((n_grown, grown.leaf_width)), np.empty((n_grown // 2, CATEGORY_WORDS), np.uint32)
     places = np.empty((2, n_grown), np.int64)
-    results = (trees, nodes, values, left_levels, places)
+    results = (trees, nodes, values, left_categories, places)
     n_nodes, n_sets = _prune(grown.trees, grown.nodes, grown.vector_sums, *rules, gamma, *thresholds, *results)
-    return Pruned(trees, nodes[:n_nodes], values[:n_nodes], left_levels[:n_sets].copy(), places[0])
+    return Pruned(trees, nodes[:n_nodes], values[:n_nodes], left_categories[:n_sets].copy(), places[0])
 
 
 @entry_point
@@ -63,8 +63,8 @@ def largest_size(values: np.ndarray) -> float:
 
 
 @inlined
-def _sum(node: Record, lane: int) -> float:
-    return float(field_pointer(node, "sums")[lane])
+def _sum(node: Record, channel: int) -> float:
+    return float(field_pointer(node, "sums")[channel])
 
 
 @inlined
@@ -83,13 +83,15 @@ def _judge_splits(scales: np.ndarray, grown: np.ndarray, vector_sums: np.ndarray
         if first == NONE:
             continue
         left, right = grown[first], grown[first + 1]
-        for lane in range(N_LANES):
-            field_pointer(node, "sums")[lane] = field_pointer(left, "sums")[lane] + field_pointer(right, "sums")[lane]
+        for channel in range(N_CHANNELS):
+            field_pointer(node, "sums")[channel] = (
+                field_pointer(left, "sums")[channel] + field_pointer(right, "sums")[channel]
+            )
         node.score, gains_any = 0.0, False
         for component in range(width):
-            for lane in range(2 if width > 1 else 0):
-                vector_sums[index, component, lane] = (
-                    vector_sums[first, component, lane] + vector_sums[first + 1, component, lane]
+            for channel in range(2 if width > 1 else 0):
+                vector_sums[index, component, channel] = (
+                    vector_sums[first, component, channel] + vector_sums[first + 1, component, channel]
                 )
             tree, score = scales[node.tree + component], 0.0
             steps = rules_in_steps(rules, tree.leaf_gradient_scale, tree.leaf_hessian_scale)
@@ -122,7 +124,7 @@ def _prune(
     trees: np.ndarray,
     nodes: np.ndarray,
     values: np.ndarray,
-    left_levels: np.ndarray,
+    left_categories: np.ndarray,
     places: np.ndarray,
 ) -> tuple[int, int]:
     """Flat arguments, as numba takes longer to look into a named tuple than this takes to run."""
@@ -148,7 +150,7 @@ def _prune(
                 value = leaf_value(gradient, hessian, steps) if hessian else 0.0
                 values[position, component] = value * tree.leaf_hessian_scale / tree.leaf_gradient_scale
                 fitted.cover += hessian / tree.leaf_hessian_scale / values.shape[1]
-            fitted.feature, fitted.left_child, fitted.level_set = node.feature, NONE, NONE
+            fitted.feature, fitted.left_child, fitted.category_set = node.feature, NONE, NONE
             fitted.threshold, fitted.gain, fitted.missing_goes_left = 0.0, 0.0, 0
             position += 1
             if node.feature == NONE:
@@ -159,10 +161,10 @@ def _prune(
             if node.missing_side == MISSING_UNSEEN:
                 missing_goes_left = _sum(grown[left], WEIGHT) >= _sum(grown[right], WEIGHT)
             if is_categorical[node.feature]:
-                for word in range(LEVEL_WORDS):  # a level that the node has not seen counts as missing
-                    unseen = ~np.int64(field_pointer(node, "seen_levels")[word]) if missing_goes_left else 0
-                    left_levels[n_sets, word] = field_pointer(node, "left_levels")[word] | unseen
-                fitted.level_set = n_sets
+                for word in range(CATEGORY_WORDS):  # a category that the node has not seen counts as missing
+                    unseen = ~np.int64(field_pointer(node, "seen_categories")[word]) if missing_goes_left else 0
+                    left_categories[n_sets, word] = field_pointer(node, "left_categories")[word] | unseen
+                fitted.category_set = n_sets
                 n_sets += 1
             elif node.bin == MISSING_BIN:
                 # Missing against present. No threshold keeps every number from the left, so the sides swap.

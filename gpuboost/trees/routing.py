@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuboost.backends.protocol import Routing
 from gpuboost.formulas.cuts import count_below
-from gpuboost.formulas.layouts.records import LEVEL_WORDS, NONE, ROUTE, WALK
+from gpuboost.formulas.layouts.records import CATEGORY_WORDS, NONE, ROUTE, WALK
 from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.pointers import field_pointer
 from gpuboost.trees.forest import Forest
@@ -15,7 +15,7 @@ _EVERY_BIN = 2**31 - 1
 
 def make_routing(fitted: Forest | Pruned, thresholds: Thresholds, first_output: int = 0) -> Routing:
     walks, routes = np.empty(len(fitted.trees), WALK), np.empty(len(fitted.nodes), ROUTE)
-    _fill(fitted.trees, fitted.nodes, fitted.left_levels, *thresholds[:2], first_output, walks, routes)
+    _fill(fitted.trees, fitted.nodes, fitted.left_categories, *thresholds[:2], first_output, walks, routes)
     return Routing(walks, routes, fitted.values)
 
 
@@ -23,7 +23,7 @@ def make_routing(fitted: Forest | Pruned, thresholds: Thresholds, first_output: 
 def _fill(
     trees: np.ndarray,
     nodes: np.ndarray,
-    left_levels: np.ndarray,
+    left_categories: np.ndarray,
     bin_offsets: np.ndarray,
     upper_edges: np.ndarray,
     first_output: int,
@@ -33,18 +33,18 @@ def _fill(
     root = 0
     for index in range(len(trees)):
         tree, walk = trees[index], walks[index]
-        walk.root, walk.depth, walk.output, walk.has_levels = root, tree.depth, first_output + tree.output, 0
+        walk.root, walk.depth, walk.output, walk.has_categories = root, tree.depth, first_output + tree.output, 0
         for position in range(root, root + tree.n_nodes):
             node, route = nodes[position], routes[position]
             route.feature = max(node.feature, 0)
             route.left = position if node.feature == NONE else root + node.left_child
             route.first_bin, route.n_bins = 0, _EVERY_BIN
-            for word in range(LEVEL_WORDS):
-                field_pointer(route, "right_levels")[word] = 0
-            if node.level_set != NONE:
-                walk.has_levels = 1
-                for word in range(LEVEL_WORDS):
-                    field_pointer(route, "right_levels")[word] = ~left_levels[node.level_set, word]
+            for word in range(CATEGORY_WORDS):
+                field_pointer(route, "right_categories")[word] = 0
+            if node.category_set != NONE:
+                walk.has_categories = 1
+                for word in range(CATEGORY_WORDS):
+                    field_pointer(route, "right_categories")[word] = ~left_categories[node.category_set, word]
             elif node.feature != NONE:
                 first, stop = bin_offsets[node.feature] + 1, bin_offsets[node.feature + 1]
                 last_bin = 1 + count_below(upper_edges[first:stop], stop - first, node.threshold)

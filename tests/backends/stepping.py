@@ -112,9 +112,9 @@ class Stepper:
 
     def histograms(self, slot):
         """[feature][lane][bin]"""
-        n_lanes, offsets = self.work.sizes.n_lanes, self.bins.bin_offsets
-        sums = self.read(self.scratch.pool, (slot + 1, n_lanes * offsets[-1]))[slot]
-        return [part.reshape(n_lanes, -1) for part in np.split(sums, n_lanes * offsets[1:-1])]
+        n_channels, offsets = self.work.sizes.n_channels, self.bins.bin_offsets
+        sums = self.read(self.scratch.pool, (slot + 1, n_channels * offsets[-1]))[slot]
+        return [part.reshape(n_channels, -1) for part in np.split(sums, n_channels * offsets[1:-1])]
 
 
 class CpuStepper(Stepper):

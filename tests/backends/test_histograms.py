@@ -20,9 +20,11 @@ def check_histograms(device, task):
                 for index in (index for index in level if nodes["slot"][index] != NONE):
                     tree = nodes["tree"][index]
                     rows, steps = twins.search_steps(stepper.entries(index), derivatives[tree], trees[tree])
-                    n_lanes = 3 if task.rules.min_rows > 1 else 2
+                    n_channels = 3 if task.rules.min_rows > 1 else 2
                     for feature, found in enumerate(stepper.histograms(nodes["slot"][index])):
-                        expected = twins.histogram(task.columns[feature, rows], task.n_bins[feature], steps[:n_lanes])
+                        expected = twins.histogram(
+                            task.columns[feature, rows], task.n_bins[feature], steps[:n_channels]
+                        )
                         assert np.array_equal(found, expected), f"node {index}, feature {feature}"
                     n_checked += 1
     assert n_checked >= (2 if task.n_rows == 1 else 6)

@@ -9,7 +9,7 @@ from gpuboost.backends.cuda.runtime.launcher import Launcher
 from gpuboost.backends.cuda.runtime.memory import Arena, null
 from gpuboost.backends.layout import blank, plan_impurity_layout
 from gpuboost.backends.protocol import ImpurityProblem
-from gpuboost.formulas.cart.impurity import Search
+from gpuboost.formulas.cart.impurity import ImpuritySearch
 from tests.backends.tasks import random_task
 
 PLENTY = 1 << 60
@@ -44,5 +44,7 @@ def test_a_flush_counts_for_less_where_a_level_has_millions_of_slots(monkeypatch
 
 def test_the_rows_of_a_batch_of_a_forest_fit_31_bits():
     bins = random_task(9, 1, 2).bins()._replace(n_rows=10**8)
-    problem = ImpurityProblem(blank(Search)._replace(min_leaf_rows=1), max_depth=3, max_leaves=None, n_trees=100)
+    problem = ImpurityProblem(
+        blank(ImpuritySearch)._replace(min_leaf_rows=1), max_depth=3, max_leaves=None, n_trees=100
+    )
     assert plan_impurity_layout(bins, problem, PLENTY)[0].trees_per_batch == 2**31 // 10**8

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 from gpuboost.backends import tuning
-from gpuboost.data.target_statistics import LevelTable
-from gpuboost.formulas.layouts.records import LEVEL_WORDS, NONE
+from gpuboost.data.target_statistics import CategoryTable
+from gpuboost.formulas.layouts.records import CATEGORY_WORDS, NONE
 from gpuboost.trees.forest import FITTED_NODE, FITTED_TREE, Forest
 from tests.backends.stepping import backend_for
 from tests.models import assert_same_bits
 
 _LEVELS = {
-    1: LevelTable(1, np.arange(255.0) - 2, np.arange(1, 256).astype(np.uint8), False),
-    4: LevelTable(4, np.array([-1.0, 0.5, 2.0]), np.array([7, 2, 7], np.uint8), True),
+    1: CategoryTable(1, np.arange(255.0) - 2, np.arange(1, 256).astype(np.uint8), False),
+    4: CategoryTable(4, np.array([-1.0, 0.5, 2.0]), np.array([7, 2, 7], np.uint8), True),
 }
 _N_FEATURES = 6
 
@@ -37,19 +37,19 @@ def random_forest(n_trees, n_outputs, leaf_width):
         depths = [0]
         for depth in depths:  # it grows as children are opened
             node = np.zeros((), FITTED_NODE)
-            node["feature"] = node["left_child"] = node["level_set"] = NONE
+            node["feature"] = node["left_child"] = node["category_set"] = NONE
             if depth < (tree + 3) % 7 and (depth == 0 or generator.random() < 0.8):
                 node["feature"], node["left_child"] = generator.choice([0, 1, 2, 4, 5]), len(depths)
                 node["threshold"] = generator.choice([-np.inf, -1, 0, 0.5, 1, np.inf])
                 node["missing_goes_left"] = generator.integers(2)
                 if int(node["feature"]) in _LEVELS:
-                    node["level_set"], n_sets = n_sets, n_sets + 1
+                    node["category_set"], n_sets = n_sets, n_sets + 1
                 depths += [depth + 1] * 2
             nodes.append(node)
         trees[tree] = len(depths), max(depths), tree % (n_outputs - leaf_width + 1)
     values = generator.normal(size=(len(nodes), leaf_width))
-    left_levels = generator.integers(0, 2**32, (n_sets, LEVEL_WORDS), np.uint32)
-    return Forest(generator.normal(size=n_outputs), trees, np.array(nodes), values, left_levels, _LEVELS)
+    left_categories = generator.integers(0, 2**32, (n_sets, CATEGORY_WORDS), np.uint32)
+    return Forest(generator.normal(size=n_outputs), trees, np.array(nodes), values, left_categories, _LEVELS)
 
 
 def random_matrix(n_rows, dtype):
@@ -61,12 +61,12 @@ def random_matrix(n_rows, dtype):
 
 
 def goes_left(forest, node, value):
-    if node["level_set"] == NONE:
+    if node["category_set"] == NONE:
         return node["missing_goes_left"] if np.isnan(value) else value <= node["threshold"]
-    table = forest.levels[node["feature"]]
+    table = forest.categories[node["feature"]]
     positions = table.bins[table.levels == value].astype(int) - 1
     bit = int(positions[0]) + 1 if len(positions) else 0
-    return int.from_bytes(forest.left_levels[node["level_set"]].tobytes(), "little") >> bit & 1
+    return int.from_bytes(forest.left_categories[node["category_set"]].tobytes(), "little") >> bit & 1
 
 
 def twin_scores(forest, matrix, trees):

@@ -40,8 +40,10 @@ def test_each_node_takes_the_first_of_its_best_splits(device, task):
                 assert (node["feature"], node["missing_side"]) == (expected.feature, expected.missing_side)
                 assert score_of(node, tree) == pytest.approx(expected.score, rel=1e-13, abs=0)
                 if expected.feature in task.categorical:
-                    assert twins.levels_in(node["left_levels"]) == expected.left_bins
-                    assert twins.levels_in(node["seen_levels"]) == sorted(set(task.columns[expected.feature, rows]))
+                    assert twins.categories_in(node["left_categories"]) == expected.left_bins
+                    assert twins.categories_in(node["seen_categories"]) == sorted(
+                        set(task.columns[expected.feature, rows])
+                    )
                 else:
                     assert node["bin"] == expected.bin
     left_children = np.sort(nodes["left_child"][nodes["left_child"] != NONE])
@@ -91,17 +93,20 @@ def test_a_child_may_be_exactly_as_small_as_the_limit(device, limit, last_bin):
     assert split_root(device, task)["bin"] == last_bin
 
 
-@pytest.mark.parametrize("n_levels", [2, 3, 7, 11])
+@pytest.mark.parametrize("n_categories", [2, 3, 7, 11])
 @pytest.mark.parametrize("is_fine", [False, True])
-def test_ordering_levels_finds_the_best_of_all_subsets(device, n_levels, is_fine):
-    task = random_task(257, 1, n_levels, categorical=(0,), has_weights=True, is_fine=is_fine)
+def test_ordering_levels_finds_the_best_of_all_subsets(device, n_categories, is_fine):
+    task = random_task(257, 1, n_categories, categorical=(0,), has_weights=True, is_fine=is_fine)
     with stepping(device, task) as stepper:
         stepper.start_trees()
         stepper.run(Step.HISTOGRAMS, Step.SPLITS)
         root, tree = stepper.nodes()[0], stepper.trees()[0]
         rows, steps = twins.search_steps(stepper.entries(0), stepper.derivatives()[0], tree)
-    subsets = np.array(list(itertools.product([False, True], repeat=n_levels)))
+    subsets = np.array(list(itertools.product([False, True], repeat=n_categories)))
     scores = twins.split_scores(subsets[:, task.columns[0, rows]], steps, tree, task.rules)
     best = subsets[scores.argmax()]
     assert score_of(root, tree) == pytest.approx(scores.max(), rel=1e-13, abs=0)
-    assert twins.levels_in(root["left_levels"]) in (np.flatnonzero(best).tolist(), np.flatnonzero(~best).tolist())
+    assert twins.categories_in(root["left_categories"]) in (
+        np.flatnonzero(best).tolist(),
+        np.flatnonzero(~best).tolist(),
+    )

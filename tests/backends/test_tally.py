@@ -29,7 +29,7 @@ def random_routing(task, depths):
             route = routes[node]
             route["feature"], route["left"] = rng.integers(3 if index % 2 == 0 else 2), root + 2 * node + 1
             if route["feature"] == 2:
-                route["right_levels"], walks["has_levels"][index] = rng.integers(2**32, size=8), 1
+                route["right_categories"], walks["has_categories"][index] = rng.integers(2**32, size=8), 1
             else:
                 route["first_bin"], route["n_bins"] = rng.integers(2), rng.integers(task.n_bins[route["feature"]])
         walks["root"][index], walks["depth"][index], walks["output"][index] = root, depth, index % task.n_outputs
@@ -48,7 +48,7 @@ def walk_routes(task, routing, scores):
                 continue
             bins = task.columns[route["feature"], rows]
             is_left = (bins >= route["first_bin"]) & (bins - route["first_bin"] < route["n_bins"])
-            is_left &= ~np.isin(bins, twins.levels_in(route["right_levels"]))
+            is_left &= ~np.isin(bins, twins.categories_in(route["right_categories"]))
             waiting += [(route["left"], rows[is_left]), (route["left"] + 1, rows[~is_left])]
     return scores
 
@@ -56,7 +56,7 @@ def walk_routes(task, routing, scores):
 def sum_losses(device, scores, targets, weights, loss, parameters=()):
     with backend_for(device) as backend:
         bins = backend.import_bins(random_task(len(targets), 1, 2).bins())
-        tally = backend.start_tally(bins, scores, targets, weights, parameters)
+        tally = backend.start_eval_scores(bins, scores, targets, weights, parameters)
         tally.sum_losses(RowLoss(ABSOLUTE, 0, 2.0**40))  # must leave nothing behind
         return tally.sum_losses(loss)
 
@@ -67,7 +67,7 @@ def test_routes_add_each_rows_leaf(device, n_rows, n_bins):
     task = random_task(n_rows, 3, [n_bins, 5, 256], n_classes=3, categorical=(2,))
     expected = task.scores
     with backend_for(device) as backend:
-        tally = backend.start_tally(backend.import_bins(task.bins()), task.scores, task.targets, None)
+        tally = backend.start_eval_scores(backend.import_bins(task.bins()), task.scores, task.targets, None)
         for depths in ([1], [4, 3, 0, 2, 5], [2, 2]):  # the second outgrows the buffers of the first
             routing = random_routing(task, depths)
             tally.add_trees(routing)

@@ -105,20 +105,20 @@ def _threshold_candidates(bins):
 def _level_candidates(bins, steps, tree, rules):
     gradients, hessians, _ = histogram(bins, bins.max() + 1, steps)
     penalty = rules.reg_lambda * tree["hessian_scale"]
-    levels = sorted(np.unique(bins), key=lambda level: gradients[level] / (hessians[level] + penalty))
-    prefixes = [levels[: last + 1] for last in range(len(levels))]
-    labels = [(last, int(0 in prefix) if 0 in levels else MISSING_UNSEEN) for last, prefix in enumerate(prefixes)]
+    categories = sorted(np.unique(bins), key=lambda category: gradients[category] / (hessians[category] + penalty))
+    prefixes = [categories[: last + 1] for last in range(len(categories))]
+    labels = [(last, int(0 in prefix) if 0 in categories else MISSING_UNSEEN) for last, prefix in enumerate(prefixes)]
     return labels, np.array([np.isin(bins, prefix) for prefix in prefixes])
 
 
-def levels_in(words):
+def categories_in(words):
     return np.flatnonzero(np.unpackbits(np.ascontiguousarray(words).view(np.uint8), bitorder="little")).tolist()
 
 
 def goes_left(task, node, rows):
     bins = task.columns[node["feature"], rows]
     if node["feature"] in task.categorical:
-        return np.isin(bins, levels_in(node["left_levels"]))
+        return np.isin(bins, categories_in(node["left_categories"]))
     return np.where(bins == 0, node["missing_side"] == MISSING_LEFT, bins <= node["bin"])
 
 

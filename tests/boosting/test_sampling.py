@@ -81,7 +81,7 @@ def test_skipped_rows_get_the_scores_that_predict_gives(device, monkeypatch, n_c
     with tuning.override(batch_bytes=batch_bytes):
         model.fit(X, labels)
     scores = seen[-1]
-    assert (model._forest.nodes["level_set"] >= 0).any()
+    assert (model._forest.nodes["category_set"] >= 0).any()
     n_added = 3 if n_classes > 2 and batch_bytes == 1 else 2
     expected = raw_scores(model.set_params(n_estimators=n_added, device="cpu").fit(X, labels), X)
     assert_same_bits(scores, expected.reshape(len(y), -1)[:, 0])

@@ -112,7 +112,7 @@ def test_a_worker_whose_rows_all_weigh_nothing(client, device):
     ],
     ids=str,
 )
-def test_frames_with_a_level_and_a_class_that_one_worker_sees(client, options):
+def test_frames_with_a_category_and_a_class_that_one_worker_sees(client, options):
     X, y = make_table()
     X.loc[280:, "town"] = "Derry"
     frame = X.assign(label=np.where(X.index > 290, "rare", np.where(y + X.index % 7 > 7, "high", "low")))

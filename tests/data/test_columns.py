@@ -73,31 +73,31 @@ DECLARED = ["unused", "é", "b", "B", ""]
         ),
     ],
 )
-def test_levels_that_occur_are_numbered_by_sorted_value(table):
+def test_categories_that_occur_are_numbered_by_sorted_value(table):
     assert_reads_as(table(), ColumnSchema("text", True, ("", "B", "b", "é")), [3, 2, NAN, 0, 1, 2])
 
 
-def test_levels_are_matched_by_value_and_unseen_ones_are_missing():
+def test_categories_are_matched_by_value_and_unseen_ones_are_missing():
     schema, _ = learn_table(in_pandas(["a", "b", "c"]))
     later = in_pandas(pd.Categorical(["c", "new", "a"], ["new", "c", "a"]))
     assert_array_equal(read_table(later, schema)[:, 0], [2, NAN, 0])
 
 
-def test_many_levels():
+def test_many_categories():
     order = np.random.default_rng(0).permutation(70_000)
     table = in_pandas([f"id{number:05}" for number in order])
     assert_array_equal(learn_table(table)[1][:, 0], order)
     assert_array_equal(learn_table(table.astype("category"))[1][:, 0], order)
 
 
-def test_numbers_among_text_are_levels_even_when_they_come_alone():
+def test_numbers_among_text_are_categories_even_when_they_come_alone():
     schema, matrix = learn_table(in_rows([2, "many", 2.0, 0.5, "2", "few"]))
     assert schema.columns == (ColumnSchema("mixed", True, ("0.5", "2", "few", "many")),)
     assert_array_equal(matrix[:, 0], [1, 3, 1, 0, 1, 2])
     assert_array_equal(read_table(np.array([[2.0], [0.5], [3.0], [NAN]]), schema)[:, 0], [1, 0, NAN, NAN])
 
 
-def test_intervals_enums_and_uuids_are_levels():
+def test_intervals_enums_and_uuids_are_categories():
     colour = enum.Enum("Colour", ["RED", "BLUE"])
     assert_reads_as(in_rows(colour), ColumnSchema("text", True, ("Colour.BLUE", "Colour.RED")), [1, 0])
     bands = in_pandas(pd.cut([7, 1, 20], [0, 5, 10]))
@@ -150,8 +150,8 @@ def test_categories_of_numbers_keep_their_numbers(table):
 def test_integers_beyond_float64_stay_apart(hold):
     table = hold([2**62 + 3, None, 2**62, 2**62 + 1])
     assert_reads_as(table, ColumnSchema("number", origin=2**62), [3, NAN, 0, 1])
-    levels = (2**62, 2**62 + 1, 2**62 + 3)
-    assert_reads_as(table, ColumnSchema("number", True, levels), [2, NAN, 0, 1], categorical_features=[0])
+    categories = (2**62, 2**62 + 1, 2**62 + 3)
+    assert_reads_as(table, ColumnSchema("number", True, categories), [2, NAN, 0, 1], categorical_features=[0])
     later = hold([2**62 + 2, 2**62 + 1])
     assert_array_equal(read_table(later, learn_table(table, [0])[0])[:, 0], [NAN, 1])
 

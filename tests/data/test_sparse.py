@@ -26,7 +26,7 @@ def test_lists_give_the_dense_model(seed):
     estimator, (X, y, weights), model_thresholds = random_case(seed)
     with tuning.override(**model_thresholds):
         expected = clone(estimator).fit(X.toarray(), y, weights)
-        with tuning.override(**random_speed_settings(seed) | {"max_sparse_share": 1}):
+        with tuning.override(**random_speed_settings(seed) | {"max_sparse_fraction": 1}):
             actual = clone(estimator).set_params(n_jobs=1 + seed % 3).fit(X, y, weights)
     assert_same_model(actual, expected)
     assert_same_bits(raw_scores(actual, X), raw_scores(expected, X.toarray()))

@@ -9,30 +9,30 @@ from sklearn.metrics import mean_squared_error
 import gpuboost
 from gpuboost import Dataset, GradientBoostingClassifier, GradientBoostingRegressor
 from gpuboost.backends import tuning
-from gpuboost.backends.protocol import LevelCodes
-from gpuboost.data.target_statistics import _choose_smoothing, _group_levels
+from gpuboost.backends.protocol import CategoryCodes
+from gpuboost.data.target_statistics import _choose_smoothing, _group_categories
 from tests.models import assert_same_carts, assert_same_model, signal_table
 
 
-def shops(n_rows, n_levels, seed=0):
+def shops(n_rows, n_categories, seed=0):
     rng = np.random.default_rng(seed)
-    codes, x = rng.integers(0, n_levels, n_rows), rng.normal(size=n_rows)
+    codes, x = rng.integers(0, n_categories, n_rows), rng.normal(size=n_rows)
     X = pd.DataFrame({"x": x, "shop": [f"s{code}" for code in codes]})
-    return X, codes, x + 2 * rng.normal(size=n_levels)[codes] + 0.3 * rng.normal(size=n_rows)
+    return X, codes, x + 2 * rng.normal(size=n_categories)[codes] + 0.3 * rng.normal(size=n_rows)
 
 
 @pytest.mark.parametrize(
     "model",
     [GradientBoostingRegressor(), gpuboost.RandomForestRegressor(10), gpuboost.DecisionTreeRegressor(max_depth=8)],
 )
-def test_thousands_of_levels_keep_their_signal(model):
+def test_thousands_of_categories_keep_their_signal(model):
     X, _, y = shops(60_000, 3000)
     assert model.fit(X[:50_000], y[:50_000]).score(X[50_000:], y[50_000:]) > 0.9
     assert model.feature_importances_[1] > 0.6
 
 
 @pytest.mark.parametrize("n_classes", [2, 3, 20])
-def test_levels_can_tell_every_class(n_classes):
+def test_categories_can_tell_every_class(n_classes):
     X, codes, _ = shops(14_000, 600)
     model = GradientBoostingClassifier(n_estimators=20).fit(X[:12_000], codes[:12_000] % n_classes)
     assert model.score(X[12_000:], codes[12_000:] % n_classes) > 0.99
@@ -55,10 +55,10 @@ def test_a_useless_id_costs_under_three_percent(n_rows):
 
 def test_a_rows_own_fold_cannot_move_it_within_the_order():
     rng = np.random.default_rng(0)
-    coded, folds, y = LevelCodes(0, np.arange(2.0), np.repeat([1, 2], 80)), np.arange(160) % 8, rng.normal(size=160)
+    coded, folds, y = CategoryCodes(0, np.arange(2.0), np.repeat([1, 2], 80)), np.arange(160) % 8, rng.normal(size=160)
     y[:80] += 3
     y[:80:8] -= 100
-    whole, without = _group_levels(coded, folds, y, None)
+    whole, without = _group_categories(coded, folds, y, None)
     assert whole[0] < whole[1] and without[1, 1] < without[1, 2]
     assert without[0, 1] > without[0, 2]
 
@@ -70,16 +70,16 @@ def test_smoothing_is_the_ratio_of_the_variances():
 
 
 def test_the_switch_and_the_threshold():
-    for n_levels, are_wanted, is_grouped in ((32, True, False), (33, True, True), (33, False, False)):
-        X, _, y = shops(2000, n_levels)
+    for n_categories, are_wanted, is_grouped in ((32, True, False), (33, True, True), (33, False, False)):
+        X, _, y = shops(2000, n_categories)
         model = GradientBoostingRegressor(n_estimators=2, target_statistics=are_wanted).fit(X, y)
-        assert model._forest.levels[1].is_grouped == is_grouped
+        assert model._forest.categories[1].is_grouped == is_grouped
 
 
-@pytest.mark.parametrize("n_levels", [50, 400])
+@pytest.mark.parametrize("n_categories", [50, 400])
 @pytest.mark.parametrize("has_classes", [False, True])
-def test_every_route_gives_the_same_model(has_classes, n_levels):
-    frame, codes, y = shops(1500, n_levels)
+def test_every_route_gives_the_same_model(has_classes, n_categories):
+    frame, codes, y = shops(1500, n_categories)
     X, y = np.c_[frame["x"], np.where(codes % 9, codes, np.nan)], codes % 3 if has_classes else y
     kind = GradientBoostingClassifier if has_classes else GradientBoostingRegressor
     model = kind(
@@ -88,7 +88,7 @@ def test_every_route_gives_the_same_model(has_classes, n_levels):
     watched = {"eval_set": [(X[::-1] + np.array([0, 7]), y)]}
     expected = clone(model).fit(X, y, **watched)
     assert_same_model(clone(model).fit(Dataset(X, categorical_features=[1]), y, **watched), expected)
-    with tuning.override(max_sparse_share=1):
+    with tuning.override(max_sparse_fraction=1):
         assert_same_model(clone(model).fit(csr_array(X), y, **watched), expected)
     model.set_params(warm_start=True, n_estimators=3).fit(X, y, **watched)
     assert_same_model(model.set_params(n_estimators=8).fit(X, y, **watched), expected)
@@ -100,13 +100,13 @@ def test_every_route_gives_the_same_model(has_classes, n_levels):
 def test_a_warm_start_on_other_rows_keeps_the_groups():
     X, _, y = shops(9000, 300)
     model = GradientBoostingRegressor(n_estimators=5, warm_start=True).fit(X[:3000], y[:3000])
-    groups, before = model._forest.levels[1].bins, model.score(X[6000:], y[6000:])
+    groups, before = model._forest.categories[1].bins, model.score(X[6000:], y[6000:])
     model.set_params(n_estimators=20).fit(X[3000:6000], y[3000:6000])
-    assert_array_equal(model._forest.levels[1].bins, groups)
+    assert_array_equal(model._forest.categories[1].bins, groups)
     assert model.score(X[6000:], y[6000:]) > before
 
 
-def test_an_unseen_level_is_missing_and_folds_do_not_leak():
+def test_an_unseen_category_is_missing_and_folds_do_not_leak():
     X, _, y = shops(2000, 1000)
     model = GradientBoostingRegressor(n_estimators=20).fit(X, y)
     assert_array_equal(model.predict(X.assign(shop="new")), model.predict(X.assign(shop=None)))
@@ -114,9 +114,9 @@ def test_an_unseen_level_is_missing_and_folds_do_not_leak():
     assert gpuboost.cv(model, X, noise).best_score > 0.98 * noise.std()
 
 
-@pytest.mark.parametrize("n_levels", [200, 400])
-def test_a_full_tree_fits_its_rows_however_many_levels_they_have(n_levels):
-    X, _, y = shops(4000, n_levels)
+@pytest.mark.parametrize("n_categories", [200, 400])
+def test_a_full_tree_fits_its_rows_however_many_categories_they_have(n_categories):
+    X, _, y = shops(4000, n_categories)
     model = gpuboost.DecisionTreeRegressor().fit(X, y)
     assert_array_equal(model.predict(X), y)
     assert_array_equal(np.asarray(model.decision_path(X).sum(axis=0))[0], model.tree_.n_node_samples)
@@ -157,8 +157,8 @@ def test_out_of_bag_rows_are_not_judged_by_groups_that_saw_them():
         gpuboost.DecisionTreeClassifier(ccp_alpha="cv", ccp_folds=3),
     ],
 )
-def test_a_sparse_table_of_grouped_levels_is_judged_as_the_dense_one(model):
+def test_a_sparse_table_of_grouped_categories_is_judged_as_the_dense_one(model):
     frame, codes, y = shops(3000, 300)
     X, model = np.c_[frame["x"], codes], clone(model).set_params(categorical_features=[1])
-    with tuning.override(max_sparse_share=1):
+    with tuning.override(max_sparse_fraction=1):
         assert_same_carts(clone(model).fit(csr_array(X), y > 0), model.fit(X, y > 0))

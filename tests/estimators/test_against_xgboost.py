@@ -12,7 +12,7 @@ from tests.models import raw_scores
 from tests.plain import plain_classifier, plain_regressor
 
 EQUAL_SETTINGS = {"n_estimators": 100, "learning_rate": 0.1, "max_depth": 6, "max_bin": 256, "device": "cpu"}
-# With these, XGBoost too orders a column's levels and tries every cut.
+# With these, XGBoost too orders a column's categories and tries every cut.
 ALL_LEVELS = {"enable_categorical": True, "max_cat_to_onehot": 1, "max_cat_threshold": 256}
 
 

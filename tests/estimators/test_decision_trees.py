@@ -94,7 +94,7 @@ def test_a_stump_makes_the_fewest_mistakes_possible():
 
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("criterion", ["squared_error", "gini", "entropy"])
-def test_ordering_the_levels_finds_the_best_of_all_subsets(criterion, seed):
+def test_ordering_the_categories_finds_the_best_of_all_subsets(criterion, seed):
     rng = np.random.default_rng(seed)
     codes, weights = rng.integers(0, 7, 150), rng.uniform(1, 4, 150)
     y = rng.normal(size=7)[codes] + rng.normal(size=150)

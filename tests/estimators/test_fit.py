@@ -48,7 +48,7 @@ def test_a_single_class_or_value_is_predicted_exactly(device, n_rows):
 
 def test_constant_and_empty_columns_change_nothing(device):
     model, X, y = small_problem(0, device=device)
-    useless = pd.DataFrame({"constant": 3, "empty": np.nan, "one level": "a", "no level": [None] * len(y)})
+    useless = pd.DataFrame({"constant": 3, "empty": np.nan, "one category": "a", "no category": [None] * len(y)})
     padded = useless.join(pd.DataFrame(X, columns=list("abcd")))
     assert_same_bits(clone(model).fit(padded, y).predict(padded), model.fit(X, y).predict(X))
     assert_allclose(model.fit(useless, y).predict(useless), y.mean(), atol=1e-7)

@@ -98,7 +98,7 @@ def test_mistakes_are_named():
         ({}, Y, {"base_margin": Y[:, 0]}, "base_margin has 1 columns"),
         ({"multi_strategy": "one_output_per_tree"}, Y, {}, "cannot change multi_strategy"),
         ({"base_score": [1, 2]}, Y, {}, "base_score has 2 entries"),
-        ({"base_score": None, "objective": "quantile", "quantile_alpha": [0.1, 0.9]}, Y, {}, "a single level"),
+        ({"base_score": None, "objective": "quantile", "quantile_alpha": [0.1, 0.9]}, Y, {}, "a single number"),
     ]:
         with pytest.raises(ValueError, match=message):
             model.set_params(**change).fit(X, y, **options)

@@ -39,7 +39,7 @@ def test_every_kind_of_tree_is_drawn(name):
 @pytest.mark.parametrize("size", [None, (9, 6)])
 def test_long_names_do_not_overlap_at_depth_four(size):
     X, y = signal_table(3000, 3)
-    frame = pd.DataFrame(X).add_prefix("W" * 60).assign(level=["M" * 30 + str(int(each * 3)) for each in y])
+    frame = pd.DataFrame(X).add_prefix("W" * 60).assign(category=["M" * 30 + str(int(each * 3)) for each in y])
     ax = gpuboost.plot_tree(
         gpuboost.DecisionTreeRegressor().fit(frame, y + X[:, 1]), ax=size and plt.subplots(figsize=size)[1]
     )
@@ -47,7 +47,7 @@ def test_long_names_do_not_overlap_at_depth_four(size):
     assert_no_overlap(ax)
 
 
-def test_names_and_levels_stay_text():
+def test_names_and_categories_stay_text():
     model = fit("surrogates")[0]
     texts = [*gpuboost.plot_tree(model).texts, *gpuboost.plot_importance(model).get_yticklabels()]
     marked = [text for text in texts if "$" in text.get_text()]

@@ -26,7 +26,7 @@ def test_xgboost_and_treelite_predict_the_same(name, tmp_path):
     )
 
 
-def test_neighbouring_floats_and_unseen_numeric_levels_go_the_same_way(tmp_path):
+def test_neighbouring_floats_and_unseen_numeric_categories_go_the_same_way(tmp_path):
     values = np.float32(1) + np.arange(40, dtype=np.float32) * np.finfo(np.float32).eps
     X = pd.DataFrame({"close": values, "code": np.arange(40) % 5 * 3})
     model = gpuboost.DecisionTreeRegressor(categorical_features=["code"]).fit(X, np.arange(40) % 2 + X["code"] % 4 * 5)

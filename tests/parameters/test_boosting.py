@@ -5,7 +5,7 @@ from gpuboost import Dataset, GradientBoostingRegressor
 from tests.models import assert_same_model, small_problem
 
 NOT_A_SIZE = [-1e-9, np.nan, np.inf, 10**400, None, "1", True]
-NOT_A_SHARE = [0, 1.01, *NOT_A_SIZE]
+NOT_A_FRACTION = [0, 1.01, *NOT_A_SIZE]
 BAD_VALUES = {
     "n_estimators": [0, -1, 2.0, None, True],
     "learning_rate": [0, *NOT_A_SIZE],
@@ -19,10 +19,10 @@ BAD_VALUES = {
     "max_delta_step": [value for value in NOT_A_SIZE if value is not None],
     "max_leaves": [-1, 1, 2.5, "6", 2**70],
     "grow_policy": ["leafwise", None, 0],
-    "subsample": NOT_A_SHARE,
-    "colsample_bytree": NOT_A_SHARE,
-    "colsample_bylevel": NOT_A_SHARE,
-    "colsample_bynode": NOT_A_SHARE,
+    "subsample": NOT_A_FRACTION,
+    "colsample_bytree": NOT_A_FRACTION,
+    "colsample_bylevel": NOT_A_FRACTION,
+    "colsample_bynode": NOT_A_FRACTION,
     "tweedie_variance_power": [0.9, 2.1, np.nan, "1.5"],
     "expectile_alpha": [0, 1, [0.5], np.nan],
     "huber_slope": [0, -1, np.inf, "1"],
@@ -37,7 +37,7 @@ BAD_VALUES = {
     "normalize_type": ["trees", 0],
     "sample_type": ["weight", 0],
     "early_stopping_rounds": [0, 2.0, True],
-    "validation_fraction": [1, *NOT_A_SHARE],
+    "validation_fraction": [1, *NOT_A_FRACTION],
     "callbacks": [print, [1], "print"],
     "target_statistics": [1, None, "auto"],
     "warm_start": [1, None, "yes"],

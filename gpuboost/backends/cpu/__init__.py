@@ -1,1 +1,1 @@
-"""The CPU backend: numba kernels on a team of threads."""
+"""The CPU backend: numba kernels on a pool of threads."""

@@ -12,10 +12,10 @@ from scipy.sparse import csr_array
 from gpuboost.backends import tuning
 from gpuboost.backends.cpu import predict, shap
 from gpuboost.backends.cpu.binning import bin_rows, cut_features
-from gpuboost.backends.cpu.eval_scores import CpuTally
+from gpuboost.backends.cpu.eval_scores import CpuEvalScores
 from gpuboost.backends.cpu.growth.boosting import CpuGrowth
 from gpuboost.backends.cpu.growth.impurity import CpuImpurityGrowth
-from gpuboost.backends.cpu.growth.thread_pool import Crew
+from gpuboost.backends.cpu.growth.thread_pool import ThreadPool
 from gpuboost.backends.cpu.linear import CpuDescent
 from gpuboost.backends.cpu.runtime.matrix import view_matrix
 from gpuboost.backends.cpu.runtime.structs import Struct, aligned_zeros
@@ -45,8 +45,8 @@ class CpuBackend:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if "_crew" in vars(self):
-            self._crew.dismiss()
+        if "_thread_pool" in vars(self):
+            self._thread_pool.dismiss()
         if "_executor" in vars(self):
             self._executor.shutdown(cancel_futures=True)
 
@@ -55,14 +55,14 @@ class CpuBackend:
         return ThreadPoolExecutor(self._n_threads, "gpuboost")
 
     @cached_property
-    def _crew(self) -> Crew:
-        return Crew(self._executor)
+    def _thread_pool(self) -> ThreadPool:
+        return ThreadPool(self._executor)
 
     def _map_ranges(
         self, task: Callable[[int, int], Result], n_items: int, item_cells: int, max_task_cells: int = _MAX_TASK_CELLS
     ) -> list[Result]:
         n_cells = n_items * item_cells
-        thread_cells = 8 * tuning.current.min_cells_per_thread  # starting a thread costs more than calling on the team
+        thread_cells = 8 * tuning.current.min_cells_per_thread  # starting a thread costs more than calling on the pool
         if n_cells <= max_task_cells and (n_cells < 2 * thread_cells or self._n_threads == 1):
             return [task(0, n_items)]
         n_threads = max(min(self._n_threads, n_cells // thread_cells), 1)
@@ -137,15 +137,15 @@ class CpuBackend:
         return max(min(self._n_threads, math.isqrt(4 * n_cells // tuning.current.min_cells_per_thread)), 1)
 
     def start_growth(self, bins: Bins, problem: Problem) -> CpuGrowth:
-        return CpuGrowth(bins, problem, self._crew, self._map_ranges, self._count_useful_threads(bins))
+        return CpuGrowth(bins, problem, self._thread_pool, self._map_ranges, self._count_useful_threads(bins))
 
     def start_impurity_growth(self, bins: Bins, problem: ImpurityProblem) -> CpuImpurityGrowth:
-        return CpuImpurityGrowth(bins, problem, self._crew, self._count_useful_threads(bins))
+        return CpuImpurityGrowth(bins, problem, self._thread_pool, self._count_useful_threads(bins))
 
     def start_descent(self, work: LinearWork) -> CpuDescent:
         return CpuDescent(self._map_ranges, work)
 
-    def start_tally(
+    def start_eval_scores(
         self,
         bins: Bins,
         scores: np.ndarray,
@@ -153,8 +153,8 @@ class CpuBackend:
         weights: np.ndarray | None,
         parameters: tuple[float, ...] = (),
         row_partition: RowPartition = ALONE,
-    ) -> CpuTally:
-        return CpuTally(self._map_ranges, bins, scores, targets, weights, parameters, row_partition)
+    ) -> CpuEvalScores:
+        return CpuEvalScores(self._map_ranges, bins, scores, targets, weights, parameters, row_partition)
 
     def add_trees(
         self, matrix: np.ndarray | csr_array, predictor: Predictor, trees: range, scores: np.ndarray | None

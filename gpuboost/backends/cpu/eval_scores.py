@@ -16,7 +16,7 @@ from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.floats import bits_of, round_to_int
 
 
-class CpuTally:
+class CpuEvalScores:
     def __init__(
         self,
         map_ranges: MapRanges,

@@ -6,16 +6,16 @@ from scipy.sparse import csr_array
 from gpuboost.backends.cpu.runtime.intrinsics import pointer_to, scalar, stack_array
 from gpuboost.backends.cpu.runtime.matrix import MatrixView, read_rows
 from gpuboost.backends.cpu.runtime.structs import struct_at
-from gpuboost.formulas.layouts.records import has_level
+from gpuboost.formulas.layouts.records import has_category
 from gpuboost.formulas.prediction.links import likeliest_class, write_probabilities
-from gpuboost.formulas.prediction.walks import Walker, level_bin
+from gpuboost.formulas.prediction.walks import Walker, category_bin
 from gpuboost.formulas.runtime.compiling import entry_point, inlined
 from gpuboost.formulas.runtime.floats import exp
 from gpuboost.formulas.runtime.pointers import Bytes, Float64s, Record, advance, at, int64, retype
 
 BLOCK = 64
 _GROUP = 8  # rows whose nodes stay in registers; a last group is filled up with whatever the block held before
-_BYTES_PER_SOURCE = 9  # a value and a level's bin
+_BYTES_PER_SOURCE = 9  # a value and a category's bin
 
 
 def make_block(walker: Walker) -> np.ndarray:
@@ -28,32 +28,32 @@ def _load_block(matrix: MatrixView, walker: Walker, first: int, count: int, valu
     """Each column twice: as it is, so that NaN goes right, and with NaN as -inf, which goes left."""
     for position in range(walker.n_used_columns):
         plain, lowered = advance(values, 2 * position * BLOCK), advance(values, (2 * position + 1) * BLOCK)
-        level_bins = advance(bins, (2 * position + 1) * BLOCK)
+        category_bins = advance(bins, (2 * position + 1) * BLOCK)
         read_rows(matrix, walker.used_columns[position], first, count, plain)
         if position < walker.n_numeric_columns:
             for row in range(count):
                 lowered[row] = plain[row] if plain[row] == plain[row] else -np.inf
         else:
             for row in range(count):
-                level_bins[row] = level_bin(walker, position, plain[row])
+                category_bins[row] = category_bin(walker, position, plain[row])
                 lowered[row] = 0.0
 
 
 @inlined
 def _walk_block(walker: Walker, walk: Record, count: int, values: Float64s, bins: Bytes, scores: Float64s) -> None:
     leaves, nodes = stack_array(BLOCK, np.int64), stack_array(_GROUP, np.int64)
-    forks, level_set_starts, right_levels = walker.forks, walker.level_set_starts, walker.right_levels
+    forks, category_set_starts, right_categories = walker.forks, walker.category_set_starts, walker.right_categories
     for first in range(0, count, _GROUP):
         group_values, group_bins = advance(values, first), advance(bins, first)
         for row in range(_GROUP):
             nodes[row] = walk.root
-        if walk.has_levels:
+        if walk.has_categories:
             # A numeric fork has the empty set, whatever its bin reads; a categorical one an infinite threshold.
             for _ in range(walk.depth):
                 for row in range(_GROUP):
                     fork = at(forks, nodes[row])
                     cell = fork.source * BLOCK + row
-                    in_set = has_level(advance(right_levels, level_set_starts[nodes[row]]), group_bins[cell])
+                    in_set = has_category(advance(right_categories, category_set_starts[nodes[row]]), group_bins[cell])
                     nodes[row] = scalar(fork.left + in_set + (not group_values[cell] <= fork.threshold))
         else:
             for _ in range(walk.depth):
@@ -63,8 +63,8 @@ def _walk_block(walker: Walker, walk: Record, count: int, values: Float64s, bins
         for row in range(_GROUP):
             leaves[first + row] = nodes[row]
     n_outputs, leaf_width = walker.n_outputs, walker.leaf_width
-    for lane in range(leaf_width):
-        output_scores, leaf_values = advance(scores, walk.output + lane), advance(walker.values, lane)
+    for component in range(leaf_width):
+        output_scores, leaf_values = advance(scores, walk.output + component), advance(walker.values, component)
         for row in range(count):
             output_scores[row * n_outputs] += leaf_values[scalar(leaves[row]) * leaf_width]
 
@@ -102,7 +102,7 @@ def _put_value(walker: Walker, position: int, row: int, value: float, values: Fl
     if position < walker.n_numeric_columns:
         values[plain], values[lowered] = value, value if value == value else -np.inf
     else:
-        bins[lowered] = level_bin(walker, position, value)
+        bins[lowered] = category_bin(walker, position, value)
 
 
 @entry_point

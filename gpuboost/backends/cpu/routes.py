@@ -50,7 +50,7 @@ def add_route_values(
             for index in range(count):
                 route = at(routes, nodes[index])
                 nodes[index] = follow_route(route, listed_bin(columns.lists, int64(route.feature), rows[index]))
-        elif not (walk.has_levels or has_wide_bins or row_stride != 1):  # the commonest, in half the instructions
+        elif not (walk.has_categories or has_wide_bins or row_stride != 1):  # the commonest, in half the instructions
             for index in range(count):
                 route = at(routes, scalar(nodes[index]))
                 nodes[index] = follow_cut(route, int64(bins[route.feature * feature_stride + rows[index]]))

@@ -6,7 +6,7 @@ from gpuboost.backends.cpu.runtime.intrinsics import pointer_to
 from gpuboost.backends.cpu.runtime.matrix import MatrixView, read_rows
 from gpuboost.backends.cpu.runtime.structs import struct_at
 from gpuboost.formulas.prediction.shap import Explainer, Sheet, explain_rows, start_sheet
-from gpuboost.formulas.prediction.walks import level_bin
+from gpuboost.formulas.prediction.walks import category_bin
 from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.pointers import advance, int64
 
@@ -27,6 +27,6 @@ def explain_range(
             values = advance(sheet.cells, position * STRIDE)
             read_rows(matrix, walker.used_columns[position], first, sheet.n_rows, values)
             for row in range(sheet.n_rows if position >= walker.n_numeric_columns else 0):
-                values[row] = level_bin(walker, position, values[row])
+                values[row] = category_bin(walker, position, values[row])
         own_results = advance(pointer_to(results), first * explainer.n_columns * walker.n_outputs)
         explain_rows(explainer, sheet, start_sheet(explainer, sheet), int64(_ALL_STEPS), own_results)

@@ -56,7 +56,7 @@ class SparseBinner:
         _list_bins(table, n_rows, values, starts, listed_rows, listed_bins, zero_bins, has_strays)
         lists = Lists(True, starts, listed_rows[: starts[-1]], listed_bins[: starts[-1]], zero_bins)
         bins = Bins(np.empty(0, np.uint8), n_rows, table.bin_offsets, is_categorical)
-        if starts[-1] <= tuning.current.max_sparse_share * n_rows * n_features:
+        if starts[-1] <= tuning.current.max_sparse_fraction * n_rows * n_features:
             return bins._replace(lists=lists), has_strays
         columns = np.repeat(zero_bins.astype(bins.dtype)[:, None], n_rows, axis=1)
         for column, start, stop in zip(columns, starts[:-1], starts[1:], strict=True):

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.formulas.layouts.records import MAX_LEVEL_BINS
+from gpuboost.formulas.layouts.records import MAX_CATEGORY_BINS
 from gpuboost.formulas.runtime.pointers import Bytes, Int, Int32s, Int64s, Uint16s, Uint32s
 
 WARP = 32
 THREADS = 256  # in a block, wherever the number is not a setting
 
 MAX_VECTOR_THREADS = 512  # in a block that builds histograms of vectors, which takes more registers
-MAX_TEAM_THREADS = 256  # in a block that searches a large node under an impurity
+MAX_GROUP_THREADS = 256  # in a block that searches a large node under an impurity
 TILE_WIDTH = 32  # features, so that each has a shared-memory bank of its own
 TILE_WORDS = TILE_WIDTH // 4
 PLANE_CELLS = 256 * TILE_WIDTH
@@ -22,7 +22,7 @@ FEATURES_PER_THREAD = 32  # when binning
 
 SCAN_THREADS = 128  # in a block that searches numeric features
 SCAN_BINS = 256  # the most that such a feature may have
-SCAN_CELLS = SCAN_BINS + SCAN_BINS // 8  # int64s of shared memory for each warp and lane
+SCAN_CELLS = SCAN_BINS + SCAN_BINS // 8  # int64s of shared memory for each warp and channel
 
 WALK_THREADS = 512  # in a block that walks rows to their leaves
 WALK_WORDS_PER_NODE = 7  # of shared memory: a fork, and three sums in halves
@@ -33,8 +33,8 @@ MAX_WALKED_NODES = 1 << 14  # and 14 for a child
 RELEASE_SLOTS, SETTLE_CHILDREN, COUNT_WORK, ADD_UP_WORK = range(4)
 
 PREFIX_SHARED_BYTES = 8 * (WARP + 1)  # a total for each warp, and one more
-TEAM_SHARED_BYTES = 16 * WARP  # a score and a rank for each warp
-LEVEL_SHARED_BYTES = 10 * MAX_LEVEL_BINS  # for each warp: a response, a rank and its inverse for each level
+GROUP_SHARED_BYTES = 16 * WARP  # a score and a rank for each warp
+CATEGORY_SHARED_BYTES = 10 * MAX_CATEGORY_BINS  # for each warp: a response, a rank and its inverse for each category
 
 ELEMENT_TYPES = tuple(
     np.dtype(name)
@@ -71,7 +71,7 @@ class Scratch(NamedTuple):
     row_offsets: Int64s  # [family + 1]: running total of the rows to add to the pool
     chunk_offsets: Int64s  # [node + 1]: running total of chunks to partition, or to sum
     part_starts: Int64s  # [part + 1]
-    pool: Int64s  # [slot][component][feature of the tree][lane][bin]
+    pool: Int64s  # [slot][component][feature of the tree][channel][bin]
     pool_offsets: Int64s  # [feature], into a histogram
     free_slots: Int64s  # their number, then a stack of them
     unkept_sums: Int64s  # [warp of the scan][2, or 3 with vectors][component][unkept_size]: one feature's

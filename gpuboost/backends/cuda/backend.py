@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.cuda import binning, predict, shap
-from gpuboost.backends.cuda.eval_scores import CudaTally
+from gpuboost.backends.cuda.eval_scores import CudaEvalScores
 from gpuboost.backends.cuda.growth.boosting import CudaGrowth
 from gpuboost.backends.cuda.growth.impurity import CudaImpurityGrowth
 from gpuboost.backends.cuda.linear import CudaDescent
@@ -95,7 +95,7 @@ class CudaBackend:
     def start_descent(self, work: LinearWork) -> CudaDescent:
         return CudaDescent(self._launcher, self._arena, work)
 
-    def start_tally(
+    def start_eval_scores(
         self,
         bins: Bins,
         scores: np.ndarray,
@@ -103,8 +103,8 @@ class CudaBackend:
         weights: np.ndarray | None,
         parameters: tuple[float, ...] = (),
         row_partition: RowPartition = ALONE,
-    ) -> CudaTally:
-        return CudaTally(self._launcher, self._arena, bins, scores, targets, weights, parameters, row_partition)
+    ) -> CudaEvalScores:
+        return CudaEvalScores(self._launcher, self._arena, bins, scores, targets, weights, parameters, row_partition)
 
     def add_trees(self, matrix: Array, predictor: Predictor, trees: range, scores: Array | None) -> Array:
         return predict.add_trees(self._launcher, matrix, predictor.walker, trees, scores)

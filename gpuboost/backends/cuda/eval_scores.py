@@ -11,7 +11,7 @@ from gpuboost.collective import RowPartition
 from gpuboost.formulas.boosting.metrics import RowLoss, unscale_losses
 
 
-class CudaTally:
+class CudaEvalScores:
     def __init__(
         self,
         launcher: Launcher,

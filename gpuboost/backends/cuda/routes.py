@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuboost.backends.cuda.runtime.launcher import Launcher
-from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, Room
+from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, GrowingBuffer
 from gpuboost.backends.cuda.runtime.watchdog import split_trees
 from gpuboost.backends.layout import columns_of
 from gpuboost.backends.protocol import Bins, Routing
@@ -22,7 +22,7 @@ class RouteAdder:
 
     def __init__(self, launcher: Launcher, arena: Arena, columns: Columns, scores: DevicePointer) -> None:
         self._launcher, self._columns, self._scores = launcher, columns, scores
-        self._rooms = [Room(arena, dtype) for dtype in (WALK, ROUTE, np.float64)]
+        self._rooms = [GrowingBuffer(arena, dtype) for dtype in (WALK, ROUTE, np.float64)]
 
     def add_trees(self, routing: Routing) -> None:
         walks, routes, values = (room.upload(array) for room, array in zip(self._rooms, routing, strict=True))

@@ -7,9 +7,15 @@ import numpy as np
 
 from gpuboost.backends.cpu.binning import cut_sorted
 from gpuboost.backends.layout import empty_columns, make_cut_table
-from gpuboost.backends.protocol import Binner, Bins, FeatureCuts, LevelCodes
+from gpuboost.backends.protocol import Binner, Bins, CategoryCodes, FeatureCuts
 from gpuboost.collective import RowPartition
-from gpuboost.data.binning.cutting import SAMPLE_KEY, bound_sample, keep_heaviest_levels, limit_bins, make_weights_whole
+from gpuboost.data.binning.cutting import (
+    SAMPLE_KEY,
+    bound_sample,
+    keep_heaviest_categories,
+    limit_bins,
+    make_weights_whole,
+)
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.reading import read_table
 from gpuboost.formulas.runtime.randomness import random_for
@@ -45,13 +51,13 @@ def cut_and_bin(
     host: Binner, batches: Batches, schema: Schema, weights: np.ndarray | None, max_bin: int
 ) -> tuple[list[FeatureCuts], Bins]:
     row_partition, n_all_rows = batches.row_partition, batches.row_partition.count(batches.n_rows)
-    (max_bins, max_levels), is_categorical = limit_bins(max_bin, n_all_rows), schema.is_categorical
+    (max_bins, max_categories), is_categorical = limit_bins(max_bin, n_all_rows), schema.is_categorical
     weights = None if weights is None else make_weights_whole(weights, row_partition)
 
     def cut_counted(feature: int, counts: _Counts) -> FeatureCuts:
         values, totals = _merge_counts(row_partition.gather(counts))
-        if is_categorical[feature] and len(values) > max_levels:
-            return keep_heaviest_levels(values, totals, max_levels)
+        if is_categorical[feature] and len(values) > max_categories:
+            return keep_heaviest_categories(values, totals, max_categories)
         return cut_sorted(values, np.cumsum(totals), max_bins)
 
     sample, sample_weights, counts = _read_sample(batches, schema, weights, bound_sample(n_all_rows, max_bins))
@@ -76,20 +82,22 @@ def bin_batches(host: Binner, batches: Batches, schema: Schema, cuts: list[Featu
     """Also flags the features that have a value with no bin."""
     bins = Bins(None, batches.n_rows, make_cut_table(cuts).bin_offsets, schema.is_categorical.copy())
     columns, has_strays = empty_columns(bins), np.zeros(len(cuts), bool)
-    crowded = {feature: np.empty(batches.n_rows) for feature, each in enumerate(cuts) if each.has_rare_levels}
+    crowded = {feature: np.empty(batches.n_rows) for feature, each in enumerate(cuts) if each.has_rare_categories}
     for rows, matrix in batches.matrices(schema):
         binned, strays = host.bin_matrix(matrix, None, cuts, bins.is_categorical)
         columns[:, rows], has_strays = binned.columns, has_strays | strays
         for feature, values in crowded.items():
             values[rows] = matrix[:, feature]
-    level_codes = []
+    category_codes = []
     for feature, values in crowded.items():
         is_present = ~np.isnan(values)
-        levels = np.unique(np.concatenate(batches.row_partition.gather(np.unique(values[is_present] + 0.0))))
-        level_codes.append(
-            LevelCodes(feature, levels, ((np.searchsorted(levels, values) + 1) * is_present).astype(np.int32))
+        categories = np.unique(np.concatenate(batches.row_partition.gather(np.unique(values[is_present] + 0.0))))
+        category_codes.append(
+            CategoryCodes(
+                feature, categories, ((np.searchsorted(categories, values) + 1) * is_present).astype(np.int32)
+            )
         )
-    return bins._replace(columns=columns, level_codes=tuple(level_codes)), has_strays
+    return bins._replace(columns=columns, category_codes=tuple(category_codes)), has_strays
 
 
 def _read_sample(

@@ -14,7 +14,7 @@ from gpuboost.backends.cpu.sparse_binning import SparseBinner
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend, Bins, FeatureCuts
 from gpuboost.data.binning.batches import Batches, bin_batches, cut_and_bin
-from gpuboost.data.binning.cutting import bin_matrix, code_levels
+from gpuboost.data.binning.cutting import bin_matrix, code_categories
 from gpuboost.data.labels import WeightedRows
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.placement import device_of, host_matrix, is_on_gpu
@@ -50,8 +50,8 @@ class BinnedTable:
         return self.take(backend, bins, places)
 
     def take(self, backend: Backend, bins: Bins, rows: np.ndarray) -> Bins:
-        level_codes = tuple(column._replace(codes=column.codes[rows]) for column in bins.level_codes)
-        return backend.take_rows(bins, rows)._replace(level_codes=level_codes)
+        category_codes = tuple(column._replace(codes=column.codes[rows]) for column in bins.category_codes)
+        return backend.take_rows(bins, rows)._replace(category_codes=category_codes)
 
     def place_other(
         self, backend: Backend, X: Any, rows: WeightedRows, n_jobs: int | None, clean_up: ExitStack
@@ -107,8 +107,8 @@ def bin_on_cuts(
     with open_backend(device, n_jobs) as backend:
         binner, matrix = (SparseBinner(), matrix.tocsc()) if issparse(matrix) else (backend, matrix)
         bins, _ = binner.bin_matrix(matrix, selected, _loosen(cuts, schema), schema.is_categorical.copy())
-        crowded = [feature for feature, each in enumerate(cuts) if each.has_rare_levels]
-        bins = bins._replace(level_codes=tuple(code_levels(binner, matrix, selected, each) for each in crowded))
+        crowded = [feature for feature, each in enumerate(cuts) if each.has_rare_categories]
+        bins = bins._replace(category_codes=tuple(code_categories(binner, matrix, selected, each) for each in crowded))
     return BinnedTable(schema, cuts, bins, rows, device, came_from_gpu, is_large)
 
 
@@ -140,5 +140,5 @@ def _choose_place(
 
 
 def _loosen(cuts: list[FeatureCuts], schema: Schema) -> list[FeatureCuts]:
-    """For another table, only a level has to match exactly. A new number falls between the old ones."""
+    """For another table, only a category has to match exactly. A new number falls between the old ones."""
     return [each._replace(is_exact=flag) for each, flag in zip(cuts, schema.is_categorical, strict=True)]

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from gpuboost.backends import tuning
-from gpuboost.backends.protocol import Array, Binner, Bins, FeatureCuts, LevelCodes
+from gpuboost.backends.protocol import Array, Binner, Bins, CategoryCodes, FeatureCuts
 from gpuboost.collective import ALONE, RowPartition
-from gpuboost.formulas.layouts.records import MAX_LEVEL_BINS
+from gpuboost.formulas.layouts.records import MAX_CATEGORY_BINS
 from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_bits
 
@@ -29,47 +29,47 @@ def bin_matrix(
     """Bin `rows` of the matrix, or all if None, into the backend's memory. `host` cuts a numpy matrix."""
     cutter = host if isinstance(matrix, np.ndarray) else backend
     n_rows = matrix.shape[0] if rows is None else len(rows)
-    max_bins, max_levels = limit_bins(max_bin, n_rows)
+    max_bins, max_categories = limit_bins(max_bin, n_rows)
     whole_weights = None if weights is None else make_weights_whole(weights, ALONE)
     cuts_of: dict[int, FeatureCuts] = {}
-    coded: dict[int, LevelCodes] = {}
+    coded: dict[int, CategoryCodes] = {}
 
     def cut(features: np.ndarray, sample: np.ndarray | None) -> None:
         sample_rows = rows if sample is None else sample if rows is None else rows[sample]
         sample_weights = whole_weights if whole_weights is None or sample is None else whole_weights[sample]
         found = cutter.find_cuts(matrix, sample_rows, sample_weights, features, max_bins)
         for feature, cuts in zip(features, found, strict=True):
-            if is_categorical[feature] and not (cuts.is_exact and len(cuts.top_values) <= max_levels):
-                coded[feature] = code_levels(cutter, matrix, rows, feature)
-                cuts = keep_heaviest_levels(
-                    coded[feature].levels, np.bincount(coded[feature].codes, whole_weights)[1:], max_levels
+            if is_categorical[feature] and not (cuts.is_exact and len(cuts.top_values) <= max_categories):
+                coded[feature] = code_categories(cutter, matrix, rows, feature)
+                cuts = keep_heaviest_categories(
+                    coded[feature].categories, np.bincount(coded[feature].codes, whole_weights)[1:], max_categories
                 )
-                has_rare_levels[feature] = True
+                has_rare_categories[feature] = True
             cuts_of[feature] = cuts
 
-    has_rare_levels = np.zeros(len(is_categorical), bool)
+    has_rare_categories = np.zeros(len(is_categorical), bool)
     cut(np.arange(len(is_categorical)), _sample_rows(n_rows, max_bins))
     bins, has_strays = backend.bin_matrix(matrix, rows, list(cuts_of.values()), is_categorical)
     # A column of few values gets a bin for each, also for one so rare that the sample missed it.
-    if (incomplete := np.flatnonzero(has_strays & ~has_rare_levels)).size:
+    if (incomplete := np.flatnonzero(has_strays & ~has_rare_categories)).size:
         del bins
         cut(incomplete, None)
         bins, _ = backend.bin_matrix(matrix, rows, list(cuts_of.values()), is_categorical)
-    return list(cuts_of.values()), bins._replace(level_codes=tuple(coded.values()))
+    return list(cuts_of.values()), bins._replace(category_codes=tuple(coded.values()))
 
 
-def code_levels(reader: Binner, matrix: Array, rows: np.ndarray | None, feature: int) -> LevelCodes:
+def code_categories(reader: Binner, matrix: Array, rows: np.ndarray | None, feature: int) -> CategoryCodes:
     values = reader.read_column(matrix, rows, feature)
     is_present, codes = ~np.isnan(values), np.zeros(len(values), np.int32)
-    levels, positions = np.unique(values[is_present] + 0.0, return_inverse=True)
+    categories, positions = np.unique(values[is_present] + 0.0, return_inverse=True)
     codes[is_present] = positions + 1
-    return LevelCodes(int(feature), levels, codes)
+    return CategoryCodes(int(feature), categories, codes)
 
 
 def limit_bins(max_bin: int, n_rows: int) -> tuple[int, int]:
-    """The most bins for values, and for levels. The missing bin must not push a column into the next wider integer."""
+    """The most bins for values, and for categories. The missing bin must not push a column into a wider integer."""
     max_bins = min(max_bin - (max_bin in (1 << 8, 1 << 16)), n_rows)
-    return max_bins, min(max_bins, MAX_LEVEL_BINS - 1)
+    return max_bins, min(max_bins, MAX_CATEGORY_BINS - 1)
 
 
 def bound_sample(n_rows: int, max_bins: int) -> int:
@@ -102,7 +102,7 @@ def make_weights_whole(weights: np.ndarray, row_partition: RowPartition) -> np.n
     return np.maximum(np.ldexp(weights, shift), 1).astype(np.int64)
 
 
-def keep_heaviest_levels(levels: np.ndarray, totals: np.ndarray, max_levels: int) -> FeatureCuts:
-    """A bin for each of the commonest levels. The others share the missing bin."""
-    kept = levels[np.sort(np.argsort(-totals, kind="stable")[:max_levels])]
-    return FeatureCuts(upper_edges=kept, top_values=kept, is_exact=True, has_rare_levels=True)
+def keep_heaviest_categories(categories: np.ndarray, totals: np.ndarray, max_categories: int) -> FeatureCuts:
+    """A bin for each of the commonest categories. The others share the missing bin."""
+    kept = categories[np.sort(np.argsort(-totals, kind="stable")[:max_categories])]
+    return FeatureCuts(upper_edges=kept, top_values=kept, is_exact=True, has_rare_categories=True)

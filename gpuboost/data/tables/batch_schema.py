@@ -19,7 +19,7 @@ class _Seen(NamedTuple):
 
     kinds: frozenset[Kind] = frozenset()
     is_categorical: bool = False
-    levels: frozenset[Any] = frozenset()  # text, or the integers of a categorical column
+    categories: frozenset[Any] = frozenset()  # text, or the integers of a categorical column
     extremes: tuple[int, ...] = ()  # of integers and times
     has_fractions: bool = False  # floats, or times finer than a second
 
@@ -28,18 +28,20 @@ class _Seen(NamedTuple):
         return _Seen(
             self.kinds | other.kinds,
             self.is_categorical or other.is_categorical,
-            self.levels if other.levels <= self.levels else self.levels | other.levels,
+            self.categories if other.categories <= self.categories else self.categories | other.categories,
             extremes and (min(extremes), max(extremes)),
             self.has_fractions or other.has_fractions,
         )
 
 
-class Survey(NamedTuple):
+class BatchSurvey(NamedTuple):
     names: tuple[str, ...] | None
     columns: list[_Seen]
 
 
-def survey_batch(X: Any, kept_rows: np.ndarray | None, categorical_features: Any, so_far: Survey | None) -> Survey:
+def survey_batch(
+    X: Any, kept_rows: np.ndarray | None, categorical_features: Any, so_far: BatchSurvey | None
+) -> BatchSurvey:
     source = open_table(X)
     names, positions = names_of(source), list(range(source.shape[1]))
     if so_far is not None:
@@ -55,25 +57,25 @@ def survey_batch(X: Any, kept_rows: np.ndarray | None, categorical_features: Any
     for index, is_named in enumerate(categorical_mask(categorical_features, names, len(positions))):
         series, title = source.column(positions[index]), column_title(names, index)
         column = read_series(series if kept_rows is None else take_rows(series, kept_rows), title)
-        if so_far is None and column.levels and not is_named and not column.has_category_dtype:
-            warn_if_mostly_numbers(column, tuple(sorted(set(column.levels))), title)
+        if so_far is None and column.categories and not is_named and not column.has_category_dtype:
+            warn_if_mostly_numbers(column, tuple(sorted(set(column.categories))), title)
         columns.append(_see(column, is_named).join(_Seen() if so_far is None else so_far.columns[index]))
-    return Survey(names, columns)
+    return BatchSurvey(names, columns)
 
 
 def _see(column: Column, is_named: bool) -> _Seen:
     seen = _Seen(frozenset({column.kind}) - {"empty"}, is_named or column.has_category_dtype)
-    if column.kind == "empty" or column.levels:
-        return seen._replace(levels=frozenset(column.levels))
+    if column.kind == "empty" or column.categories:
+        return seen._replace(categories=frozenset(column.categories))
     if column.values.dtype.kind == "f":
         return seen._replace(has_fractions=True)
-    levels = np.unique(column.present_values()).tolist() if seen.is_categorical and column.kind == "number" else ()
+    categories = np.unique(column.present_values()).tolist() if seen.is_categorical and column.kind == "number" else ()
     return seen._replace(
-        levels=frozenset(levels), extremes=column.integer_range, has_fractions=column.nanoseconds is not None
+        categories=frozenset(categories), extremes=column.integer_range, has_fractions=column.nanoseconds is not None
     )
 
 
-def settle_schema(surveys: Iterable[Survey | None]) -> Schema:
+def merge_surveys(surveys: Iterable[BatchSurvey | None]) -> Schema:
     """From the surveys of all processes."""
     first, *others = (survey for survey in surveys if survey is not None)
     columns = first.columns
@@ -93,9 +95,9 @@ def _settle(seen: _Seen, title: str) -> ColumnSchema:
         raise ValueError(f"{title} holds {found} in different batches. Give it one dtype in all.")
     kind: Kind = next(iter(kinds), "empty")
     if kind in ("text", "mixed"):
-        return ColumnSchema(kind, True, tuple(sorted(seen.levels)))
+        return ColumnSchema(kind, True, tuple(sorted(seen.categories)))
     is_huge = not seen.has_fractions and max(map(abs, seen.extremes), default=0) >= FLOAT64_INTEGERS
     if kind == "number" and is_huge and seen.is_categorical:
-        return ColumnSchema(kind, True, tuple(sorted(seen.levels)))
+        return ColumnSchema(kind, True, tuple(sorted(seen.categories)))
     has_origin = is_huge if kind == "number" else seen.has_fractions
     return ColumnSchema(kind, seen.is_categorical, origin=origin_for(*seen.extremes) if has_origin else 0)

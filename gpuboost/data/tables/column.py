@@ -16,14 +16,14 @@ class Column:
 
     number           booleans, integers (Python's, if they pass 64 bits) or floats; NaN is missing too
     date, duration   whole seconds, rounded down; `nanoseconds` has the rest, or is None if there is none
-    text, mixed      positions in `levels`, which are unsorted, may repeat, and all occur
+    text, mixed      positions in `categories`, which are unsorted, may repeat, and all occur
     """
 
     kind: Kind
     values: np.ndarray
     missing: np.ndarray | None = None
     nanoseconds: np.ndarray | None = None
-    levels: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()
     has_category_dtype: bool = False
 
     @staticmethod

@@ -25,7 +25,7 @@ KIND_WORDS = {
 
 def learn_column(column: Column, is_named_categorical: bool) -> ColumnSchema:
     if column.kind in ("text", "mixed"):
-        return ColumnSchema(column.kind, True, tuple(sorted(set(column.levels))))
+        return ColumnSchema(column.kind, True, tuple(sorted(set(column.categories))))
     is_categorical = is_named_categorical or column.has_category_dtype
     if column.kind == "number":
         if column.values.dtype.kind == "f" or _largest_magnitude(column) < FLOAT64_INTEGERS:
@@ -48,7 +48,7 @@ def check_kind(column: Column, learned: ColumnSchema, title: str) -> None:
     if len(kinds) == 1 or "empty" in kinds or kinds == {"text", "mixed"}:
         return
     if (learned.kind, column.kind) != ("mixed", "number"):
-        example = f", such as {column.levels[0]!r}," if column.kind == "text" else ","
+        example = f", such as {column.categories[0]!r}," if column.kind == "text" else ","
         raise ValueError(
             f"{title} holds {KIND_WORDS[column.kind]}{example} but held {KIND_WORDS[learned.kind]} "
             "when the model was fitted."
@@ -59,8 +59,8 @@ def fits_float32(column: Column, learned: ColumnSchema) -> bool:
     """Whether `encode_column` gives values that float32 is sure to hold exactly."""
     if "empty" in (column.kind, learned.kind):
         return True
-    if learned.levels is not None:
-        return len(learned.levels) <= FLOAT32_INTEGERS
+    if learned.categories is not None:
+        return len(learned.categories) <= FLOAT32_INTEGERS
     if learned.origin or column.nanoseconds is not None:
         return False
     if column.values.dtype.kind == "f":
@@ -69,15 +69,15 @@ def fits_float32(column: Column, learned: ColumnSchema) -> bool:
 
 
 def encode_column(column: Column, learned: ColumnSchema, out: np.ndarray) -> None:
-    """Write the column's numbers to `out`, with NaN for missing values and unseen levels."""
+    """Write the column's numbers to `out`, with NaN for missing values and unseen categories."""
     if "empty" in (column.kind, learned.kind):
         out[:] = np.nan
-    elif column.levels:
-        out[:] = _codes_of(column.levels, learned, out.dtype)[column.values]
-    elif learned.levels is not None:
+    elif column.categories:
+        out[:] = _codes_of(column.categories, learned, out.dtype)[column.values]
+    elif learned.categories is not None:
         distinct, positions = np.unique(column.values, return_inverse=True)
-        levels = map(number_as_text, distinct.tolist()) if learned.kind == "mixed" else distinct.tolist()
-        out[:] = _codes_of(levels, learned, out.dtype)[positions]
+        categories = map(number_as_text, distinct.tolist()) if learned.kind == "mixed" else distinct.tolist()
+        out[:] = _codes_of(categories, learned, out.dtype)[positions]
     else:
         out[:] = _distance_from(learned.origin, column.values) if learned.origin else column.values
         if column.nanoseconds is not None:
@@ -91,8 +91,8 @@ def _largest_magnitude(column: Column) -> int:
     return max(-least, greatest)
 
 
-def _codes_of(levels: Iterable[Any], learned: ColumnSchema, dtype: np.dtype) -> np.ndarray:
-    return np.fromiter(map(learned.code_of_level.get, levels, repeat(np.nan)), dtype=dtype)
+def _codes_of(categories: Iterable[Any], learned: ColumnSchema, dtype: np.dtype) -> np.ndarray:
+    return np.fromiter(map(learned.code_of_category.get, categories, repeat(np.nan)), dtype=dtype)
 
 
 def _distance_from(origin: int, values: np.ndarray) -> np.ndarray:

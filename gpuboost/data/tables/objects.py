@@ -35,7 +35,7 @@ def read_objects(objects: list[Any], title: str) -> Column:
 def read_distinct(objects: list[Any], title: str) -> Column:
     """Read values one by one, which suits a list with no repeats."""
     if set(map(type, objects)) == {str}:
-        return Column("text", np.arange(len(objects)), levels=tuple(objects))
+        return Column("text", np.arange(len(objects)), categories=tuple(objects))
     kinds, values = zip(*(_classify(value, title) for value in objects), strict=True) if objects else ((), ())
     is_present = np.array([kind != "empty" for kind in kinds], dtype=bool)
     present = list(itertools.compress(values, is_present))
@@ -45,8 +45,8 @@ def read_distinct(objects: list[Any], title: str) -> Column:
     if found == {"number"}:
         column = Column("number", _number_array(present, title))
     elif found <= {"text", "number"}:
-        levels = tuple(value if isinstance(value, str) else number_as_text(value) for value in present)
-        column = Column("mixed" if "number" in found else "text", np.arange(len(levels)), levels=levels)
+        categories = tuple(value if isinstance(value, str) else number_as_text(value) for value in present)
+        column = Column("mixed" if "number" in found else "text", np.arange(len(categories)), categories=categories)
     elif len(found) == 1:
         seconds, nanoseconds = np.array([divmod(value, NANOSECONDS_PER_SECOND) for value in present]).T
         column = Column(found.pop(), seconds, nanoseconds=nanoseconds if nanoseconds.any() else None)
@@ -57,7 +57,7 @@ def read_distinct(objects: list[Any], title: str) -> Column:
 
 
 def number_as_text(number: float) -> str:
-    """The level of a number among text. Equal numbers get the same one, whatever their type."""
+    """The category of a number among text. Equal numbers get the same one, whatever their type."""
     return str(int(number)) if _is_whole(number) else repr(number)
 
 

@@ -62,8 +62,8 @@ def learn_table(X: Any, categorical_features: Any = None, kept_rows: np.ndarray 
         column = read_series(series if kept_rows is None else take_rows(series, kept_rows), title)
         columns.append(column)
         learned.append(learn_column(column, is_named))
-        if column.levels and not is_named and not column.has_category_dtype:
-            warn_if_mostly_numbers(column, learned[-1].levels or (), title)
+        if column.categories and not is_named and not column.has_category_dtype:
+            warn_if_mostly_numbers(column, learned[-1].categories or (), title)
     schema = Schema(tuple(learned), names)
     return schema, _assemble(columns, schema)
 

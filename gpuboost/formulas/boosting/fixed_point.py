@@ -7,7 +7,7 @@ Every scale is a power of two, set by the largest derivative.
 
 import numpy as np
 
-from gpuboost.formulas.layouts.records import N_LANES, Spreads, Trees
+from gpuboost.formulas.layouts.records import N_CHANNELS, Spreads, Trees
 from gpuboost.formulas.layouts.workspace import Rules, Workspace
 from gpuboost.formulas.runtime.compiling import formula
 from gpuboost.formulas.runtime.floats import power_of_two, round_to_int
@@ -76,7 +76,7 @@ def search_rules(work: Workspace, tree: Record) -> Rules:
     """The least hessian is for the sum over a leaf's components."""
     rules = rules_in_steps(work.rules, tree.gradient_scale, tree.hessian_scale)
     min_hessian = np.inf if tree.has_diverged else rules.min_hessian * work.sizes.leaf_width
-    min_rows = rules.min_rows if work.sizes.n_lanes == N_LANES else 0.0
+    min_rows = rules.min_rows if work.sizes.n_channels == N_CHANNELS else 0.0
     return Rules(rules.reg_lambda, rules.reg_alpha, rules.max_delta_step, min_hessian, min_rows)
 
 

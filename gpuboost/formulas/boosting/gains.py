@@ -80,6 +80,6 @@ def split_score(left: Sums, total: Sums, rules: Rules) -> float:
 
 
 @formula
-def level_response(gradient: float, hessian: float, rules: Rules) -> float:
-    """The key by which a categorical feature's levels are ordered before the scan."""
+def category_response(gradient: float, hessian: float, rules: Rules) -> float:
+    """The key by which a categorical feature's categories are ordered before the scan."""
     return gradient / (hessian + rules.reg_lambda)

@@ -14,7 +14,7 @@ from gpuboost.formulas.runtime.compiling import formula
 from gpuboost.formulas.runtime.pointers import Float, Float32s, Float64s, Int, Int32s, Int64s
 
 N_PARTIALS = 1024
-_CONSTANT_TERM = 2.0**-40  # a variance below this share of the mean square is only rounding
+_CONSTANT_TERM = 2.0**-40  # a variance below this fraction of the mean square is only rounding
 
 
 class LinearSizes(NamedTuple):

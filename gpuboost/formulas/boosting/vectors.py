@@ -11,7 +11,7 @@ from gpuboost.formulas.runtime.pointers import Pointer
 
 
 class Vectors(NamedTuple):
-    """One feature's histogram, as [component][lane][bin]."""
+    """One feature's histogram, as [component][channel][bin]."""
 
     sums: Pointer
     n_bins: int
@@ -41,11 +41,11 @@ def admitted_score(score: float, left: Sums, total: Sums, rules: Rules) -> float
 
 
 @formula
-def gain_of_levels(sums: Pointer, n_bins: int, are_running_totals: bool, rules: Rules) -> float:
-    """What a component would gain from a leaf for every level. The one that gains most orders the levels."""
+def gain_of_categories(sums: Pointer, n_bins: int, are_running_totals: bool, rules: Rules) -> float:
+    """What a component would gain from a leaf for every category. The one that gains most orders the categories."""
     score = total_gradient = total_hessian = 0.0
-    for level in range(n_bins):
-        gradient, hessian = np.float64(sums[level]), np.float64(sums[n_bins + level])
+    for category in range(n_bins):
+        gradient, hessian = np.float64(sums[category]), np.float64(sums[n_bins + category])
         if are_running_totals:
             gradient, hessian = gradient - total_gradient, hessian - total_hessian
         score += leaf_score(gradient, hessian, rules) if hessian > 0.0 else 0.0

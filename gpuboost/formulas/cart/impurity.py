@@ -1,6 +1,6 @@
 """What a cut gains under each impurity, and all that compiled code sees of such a search.
 
-A cell holds a bin's sums as integers: its rows, their weight, and then a lane for each class or numeric output.
+A cell holds a bin's sums as integers: its rows, their weight, and then a channel for each class or numeric output.
 A gain is the fall in weight times impurity, summed over the outputs.
 """
 
@@ -15,7 +15,7 @@ from gpuboost.formulas.runtime.floats import log
 from gpuboost.formulas.runtime.pointers import Int, Int32s, Int64s
 
 # Agreement is for surrogates: the weight that a cut sends to the same side as the node's split, or to the other.
-SQUARED_ERROR, GINI, ENTROPY, MISCLASSIFICATION, AGREEMENT = range(5)
+VARIANCE, GINI, ENTROPY, MISCLASSIFICATION, AGREEMENT = range(5)
 ROWS, WEIGHT, FIRST_VALUE = range(3)
 NO_GAIN = -1.0  # an impure node may take a split that gains nothing
 
@@ -28,14 +28,14 @@ class Targets(NamedTuple):
 
     criterion: Int
     n_outputs: Int
-    n_lanes: Int
-    lane_starts: Int64s  # [output + 1]
-    lanes: Int32s  # [row][output], of classes
+    n_channels: Int
+    channel_starts: Int64s  # [output + 1]
+    channels: Int32s  # [row][output], of classes
     amounts: Int64s  # [row][output], of numbers: weighted already
     weights: Int64s  # [row]
 
 
-class Search(NamedTuple):
+class ImpuritySearch(NamedTuple):
     targets: Targets
     kinds: Int32s  # [row]: equal for rows whose targets are equal
     n_features: Int  # with surrogates the table has one more, for the side that each row takes
@@ -48,36 +48,36 @@ class Search(NamedTuple):
     max_groups: Int = 0
     max_bins: Int = 0
     room_size: Int = 0
-    rooms: Int64s = 0  # [team][room_size]
+    rooms: Int64s = 0  # [thread group][room_size]
     limits: TreeLimits = 0  # [tree]
     ranked_splits: Splits = 0  # [node][n_ranks + 1]; the last is on trial
 
 
 @formula
-def _spread_gain(n_lanes: int, left: Int64s, whole: Int64s) -> float:
+def _spread_gain(n_channels: int, left: Int64s, whole: Int64s) -> float:
     """Gini impurity is the variance of the class indicators, so one formula serves it and squared error."""
     left_weight, right_weight = np.float64(left[WEIGHT]), np.float64(whole[WEIGHT] - left[WEIGHT])
     total = 0.0
-    for lane in range(FIRST_VALUE, n_lanes):
+    for channel in range(FIRST_VALUE, n_channels):
         # The difference of the two means over a common denominator. Squaring the sums would cancel twice the digits.
-        gap = np.float64(left[lane]) * right_weight - np.float64(whole[lane] - left[lane]) * left_weight
+        gap = np.float64(left[channel]) * right_weight - np.float64(whole[channel] - left[channel]) * left_weight
         total += gap * gap
     return total / (left_weight * right_weight * np.float64(whole[WEIGHT]))
 
 
 @formula
-def _information(part: int, weight: int, share: float) -> float:
-    return np.float64(part) * log(np.float64(part) / (np.float64(weight) * share)) if part else 0.0
+def _information(part: int, weight: int, fraction: float) -> float:
+    return np.float64(part) * log(np.float64(part) / (np.float64(weight) * fraction)) if part else 0.0
 
 
 @formula
-def _entropy_gain(n_lanes: int, left: Int64s, whole: Int64s) -> float:
+def _entropy_gain(n_channels: int, left: Int64s, whole: Int64s) -> float:
     """In nats."""
     total = 0.0
-    for lane in range(FIRST_VALUE, n_lanes):
-        share = np.float64(whole[lane]) / np.float64(whole[WEIGHT])
-        on_right = _information(whole[lane] - left[lane], whole[WEIGHT] - left[WEIGHT], share)
-        total += _information(left[lane], left[WEIGHT], share) + on_right
+    for channel in range(FIRST_VALUE, n_channels):
+        fraction = np.float64(whole[channel]) / np.float64(whole[WEIGHT])
+        on_right = _information(whole[channel] - left[channel], whole[WEIGHT] - left[WEIGHT], fraction)
+        total += _information(left[channel], left[WEIGHT], fraction) + on_right
     return total if total > 0.0 else 0.0
 
 
@@ -86,9 +86,9 @@ def _majority_gain(targets: Targets, left: Int64s, whole: Int64s) -> float:
     total = 0.0
     for output in range(targets.n_outputs):
         top_left = top_right = top = 0
-        for lane in range(targets.lane_starts[output], targets.lane_starts[output + 1]):
-            top_left, top_right = max(top_left, left[lane]), max(top_right, whole[lane] - left[lane])
-            top = max(top, whole[lane])
+        for channel in range(targets.channel_starts[output], targets.channel_starts[output + 1]):
+            top_left, top_right = max(top_left, left[channel]), max(top_right, whole[channel] - left[channel])
+            top = max(top, whole[channel])
         total += np.float64(top_left + top_right - top)
     return total
 
@@ -104,10 +104,10 @@ def agreements(left: Int64s, whole: Int64s) -> tuple[int, int]:
 def cut_gain(targets: Targets, left: Int64s, whole: Int64s) -> float:
     """Swapping the sides changes no bit, so ties are ties."""
     if targets.criterion == ENTROPY:
-        return _entropy_gain(targets.n_lanes, left, whole)
+        return _entropy_gain(targets.n_channels, left, whole)
     if targets.criterion == MISCLASSIFICATION:
         return _majority_gain(targets, left, whole)
     if targets.criterion == AGREEMENT:
         alike, swapped = agreements(left, whole)
         return np.float64(max(alike, swapped))
-    return _spread_gain(targets.n_lanes, left, whole)
+    return _spread_gain(targets.n_channels, left, whole)

@@ -7,13 +7,13 @@ A GPU has its own versions of the functions marked `inlined`, in `kernels/node_h
 from typing import NamedTuple
 
 from gpuboost.formulas.boosting.fixed_point import entry_row
-from gpuboost.formulas.cart.impurity import AGREEMENT, FIRST_VALUE, ROWS, SQUARED_ERROR, WEIGHT, Search, Targets
+from gpuboost.formulas.cart.impurity import AGREEMENT, FIRST_VALUE, ROWS, VARIANCE, WEIGHT, ImpuritySearch, Targets
 from gpuboost.formulas.layouts.columns import listed_bin, read_bin
-from gpuboost.formulas.layouts.records import MAX_LEVEL_BINS, NONE
+from gpuboost.formulas.layouts.records import MAX_CATEGORY_BINS, NONE
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.compiling import formula, inlined
 from gpuboost.formulas.runtime.pointers import Int64s, advance
-from gpuboost.formulas.runtime.thread_group import lowest_bit, meet, member, team_add, team_set_bit, team_size
+from gpuboost.formulas.runtime.thread_group import add_together, lowest_bit, meet, member, n_members, set_bit_together
 
 _N_NOTES, _N_SUMMARY_WORDS = 8, 16
 
@@ -23,58 +23,58 @@ class Rows(NamedTuple):
     size: int
 
 
-class Room(NamedTuple):
-    """A team's memory. The cells and both bitmaps are zero between uses."""
+class NodeHistogram(NamedTuple):
+    """A thread group's memory. The cells and both bitmaps are zero between uses."""
 
     notes: Int64s  # from one member to the others
     summary: Int64s  # a bit for each word of `marks`
     marks: Int64s  # a bit for each bin
-    ordered: Int64s  # [MAX_LEVEL_BINS]
+    ordered: Int64s  # [MAX_CATEGORY_BINS]
     responses: Int64s  # likewise, holding floats
     listed: Int64s  # [max_bins + 1], ascending
-    whole: Int64s  # [lane]
-    cells: Int64s  # [bin][lane]
-    totals: Int64s  # [position][lane], running over some order of the listed bins
+    whole: Int64s  # [channel]
+    cells: Int64s  # [bin][channel]
+    totals: Int64s  # [position][channel], running over some order of the listed bins
 
 
-def count_room_words(max_bins: int, n_lanes: int) -> int:
-    n_words = _N_NOTES + _N_SUMMARY_WORDS + (max_bins >> 6) + 1 + 2 * MAX_LEVEL_BINS + max_bins + 1
-    return (n_words + (2 * max_bins + 1) * n_lanes + 15) & ~15
+def count_room_words(max_bins: int, n_channels: int) -> int:
+    n_words = _N_NOTES + _N_SUMMARY_WORDS + (max_bins >> 6) + 1 + 2 * MAX_CATEGORY_BINS + max_bins + 1
+    return (n_words + (2 * max_bins + 1) * n_channels + 15) & ~15
 
 
 @formula
-def room_at(search: Search, notes: Int64s) -> Room:
-    n_lanes = max(search.targets.n_lanes, FIRST_VALUE + 2)  # a surrogate's two sides
+def room_at(search: ImpuritySearch, notes: Int64s) -> NodeHistogram:
+    n_channels = max(search.targets.n_channels, FIRST_VALUE + 2)  # a surrogate's two sides
     summary = advance(notes, _N_NOTES)
     marks = advance(summary, _N_SUMMARY_WORDS)
     ordered = advance(marks, (search.max_bins >> 6) + 1)
-    responses = advance(ordered, MAX_LEVEL_BINS)
-    listed = advance(responses, MAX_LEVEL_BINS)
+    responses = advance(ordered, MAX_CATEGORY_BINS)
+    listed = advance(responses, MAX_CATEGORY_BINS)
     whole = advance(listed, search.max_bins + 1)
-    cells = advance(whole, n_lanes)
-    totals = advance(cells, search.max_bins * n_lanes)
-    return Room(notes, summary, marks, ordered, responses, listed, whole, cells, totals)
+    cells = advance(whole, n_channels)
+    totals = advance(cells, search.max_bins * n_channels)
+    return NodeHistogram(notes, summary, marks, ordered, responses, listed, whole, cells, totals)
 
 
 @formula
-def room_of(search: Search, team: int) -> Room:
-    return room_at(search, advance(search.rooms, team * search.room_size))
+def room_of(search: ImpuritySearch, thread_group: int) -> NodeHistogram:
+    return room_at(search, advance(search.rooms, thread_group * search.room_size))
 
 
 @formula
 def _add_row(targets: Targets, cell: Int64s, row: int, count: int) -> None:
     weight = targets.weights[row] * count
-    team_add(cell, ROWS, 1)
-    team_add(cell, WEIGHT, weight)
+    add_together(cell, ROWS, 1)
+    add_together(cell, WEIGHT, weight)
     for output in range(targets.n_outputs):
-        if targets.criterion == SQUARED_ERROR:
-            team_add(cell, FIRST_VALUE + output, targets.amounts[row * targets.n_outputs + output] * count)
+        if targets.criterion == VARIANCE:
+            add_together(cell, FIRST_VALUE + output, targets.amounts[row * targets.n_outputs + output] * count)
         else:
-            team_add(cell, targets.lanes[row * targets.n_outputs + output], weight)
+            add_together(cell, targets.channels[row * targets.n_outputs + output], weight)
 
 
 @inlined
-def list_marked_bins(room: Room, n_bins: int) -> int:
+def list_marked_bins(room: NodeHistogram, n_bins: int) -> int:
     """Returns their number, and clears the marks."""
     n_listed = 0
     for part in range((n_bins + 4095) >> 12):
@@ -90,34 +90,34 @@ def list_marked_bins(room: Room, n_bins: int) -> int:
 
 
 @inlined
-def list_filled_bins(room: Room, n_bins: int, n_lanes: int) -> int:
+def list_filled_bins(room: NodeHistogram, n_bins: int, n_channels: int) -> int:
     n_listed = 0
     for bin_index in range(n_bins):
         room.listed[n_listed] = bin_index
-        n_listed += room.cells[bin_index * n_lanes + ROWS] > 0
+        n_listed += room.cells[bin_index * n_channels + ROWS] > 0
     return n_listed
 
 
 @formula
-def accumulate_in_turn(room: Room, bins: Int64s, count: int, n_lanes: int, adds_missing: bool) -> None:
-    lane = member()
-    while lane < n_lanes:
+def accumulate_in_turn(room: NodeHistogram, bins: Int64s, count: int, n_channels: int, adds_missing: bool) -> None:
+    channel = member()
+    while channel < n_channels:
         total = 0
         for position in range(count):
-            total += room.cells[bins[position] * n_lanes + lane]
-            room.totals[position * n_lanes + lane] = total
-        room.whole[lane] = total + (room.cells[lane] if adds_missing else 0)
-        lane += team_size()
+            total += room.cells[bins[position] * n_channels + channel]
+            room.totals[position * n_channels + channel] = total
+        room.whole[channel] = total + (room.cells[channel] if adds_missing else 0)
+        channel += n_members()
 
 
 @inlined
-def accumulate_cells(room: Room, bins: Int64s, count: int, n_lanes: int, adds_missing: bool) -> None:
+def accumulate_cells(room: NodeHistogram, bins: Int64s, count: int, n_channels: int, adds_missing: bool) -> None:
     """Fill `totals` over these bins in order, and `whole` with their sum and perhaps the missing bin."""
-    accumulate_in_turn(room, bins, count, n_lanes, adds_missing)
+    accumulate_in_turn(room, bins, count, n_channels, adds_missing)
 
 
 @formula
-def tally_rows(work: Workspace, targets: Targets, room: Room, rows: Rows, feature: int) -> int:
+def sum_rows_into_cells(work: Workspace, targets: Targets, room: NodeHistogram, rows: Rows, feature: int) -> int:
     """Returns the number of listed bins."""
     n_bins, columns = work.bin_offsets[feature + 1] - work.bin_offsets[feature], work.columns
     bins, first_cell, is_wide = columns.bins, feature * columns.feature_stride, columns.has_wide_bins
@@ -125,26 +125,26 @@ def tally_rows(work: Workspace, targets: Targets, room: Room, rows: Rows, featur
     marks_bins, index = 4 * rows.size < n_bins, member()
     while index < rows.size:
         entry = rows.entries[index]
-        row, index = entry_row(entry), index + team_size()
-        if targets.criterion == AGREEMENT and targets.lanes[row] == NONE:
+        row, index = entry_row(entry), index + n_members()
+        if targets.criterion == AGREEMENT and targets.channels[row] == NONE:
             continue
         place = first_cell + row * row_stride
         bin_index = listed_bin(columns.lists, feature, row) if is_sparse else read_bin(bins, is_wide, place)
-        _add_row(targets, advance(room.cells, bin_index * targets.n_lanes), row, entry >> 32)
+        _add_row(targets, advance(room.cells, bin_index * targets.n_channels), row, entry >> 32)
         if marks_bins:
-            team_set_bit(room.marks, bin_index)
-            team_set_bit(room.summary, bin_index >> 6)
+            set_bit_together(room.marks, bin_index)
+            set_bit_together(room.summary, bin_index >> 6)
     meet()
-    return list_marked_bins(room, n_bins) if marks_bins else list_filled_bins(room, n_bins, targets.n_lanes)
+    return list_marked_bins(room, n_bins) if marks_bins else list_filled_bins(room, n_bins, targets.n_channels)
 
 
 @formula
-def clear_cells(room: Room, n_listed: int, n_lanes: int) -> None:
+def clear_cells(room: NodeHistogram, n_listed: int, n_channels: int) -> None:
     meet()
     position = member()
     while position < n_listed:
-        cell = advance(room.cells, room.listed[position] * n_lanes)
-        for lane in range(n_lanes):
-            cell[lane] = 0
-        position += team_size()
+        cell = advance(room.cells, room.listed[position] * n_channels)
+        for channel in range(n_channels):
+            cell[channel] = 0
+        position += n_members()
     meet()

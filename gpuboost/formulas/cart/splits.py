@@ -1,4 +1,4 @@
-"""The best split of a node under an impurity. A team takes one node through one group of features."""
+"""The best split of a node under an impurity. A thread group takes one node through some features."""
 
 from typing import NamedTuple
 
@@ -10,16 +10,22 @@ from gpuboost.formulas.cart.impurity import (
     FIRST_VALUE,
     NO_GAIN,
     ROWS,
-    SQUARED_ERROR,
+    VARIANCE,
     WEIGHT,
-    Search,
+    ImpuritySearch,
     Targets,
     agreements,
     cut_gain,
 )
-from gpuboost.formulas.cart.node_histograms import Room, Rows, accumulate_cells, clear_cells, tally_rows
+from gpuboost.formulas.cart.node_histograms import (
+    NodeHistogram,
+    Rows,
+    accumulate_cells,
+    clear_cells,
+    sum_rows_into_cells,
+)
 from gpuboost.formulas.layouts.records import (
-    LEVEL_WORDS,
+    CATEGORY_WORDS,
     MISSING_BIN,
     MISSING_LEFT,
     MISSING_RIGHT,
@@ -27,16 +33,16 @@ from gpuboost.formulas.layouts.records import (
     NONE,
 )
 from gpuboost.formulas.layouts.workspace import Workspace
-from gpuboost.formulas.nodes import count_groups, side_of_missing_level, split_node
+from gpuboost.formulas.nodes import count_groups, side_of_missing_category, split_node
 from gpuboost.formulas.runtime.compiling import formula
 from gpuboost.formulas.runtime.pointers import Int64s, Record, advance, at, field_pointer, int64, retype
 from gpuboost.formulas.runtime.randomness import random_bits, shuffled_place
-from gpuboost.formulas.runtime.thread_group import NO_RANK, meet, member, team_best, team_size
+from gpuboost.formulas.runtime.thread_group import NO_RANK, best_of_threads, meet, member, n_members
 
 _ROTATION_COUNTER = 7
 
 
-class Needs(NamedTuple):
+class CutLimits(NamedTuple):
     min_rows: int  # on each side
     min_weight: int
     ignores_missing: bool
@@ -51,76 +57,86 @@ class _Order(NamedTuple):
 
 
 @formula
-def _order_levels(room: Room, levels: Int64s, count: int, n_lanes: int, lane: int) -> None:
-    """By their mean in one lane, counting those before each."""
+def _order_categories(room: NodeHistogram, categories: Int64s, count: int, n_channels: int, channel: int) -> None:
+    """By their mean in one channel, counting those before each."""
     responses, index = retype(room.responses, np.float64), member()
     while index < count:
-        cell = advance(room.cells, levels[index] * n_lanes)
-        responses[index], index = np.float64(cell[lane]) / np.float64(cell[WEIGHT]), index + team_size()
+        cell = advance(room.cells, categories[index] * n_channels)
+        responses[index], index = np.float64(cell[channel]) / np.float64(cell[WEIGHT]), index + n_members()
     meet()
     index = member()
     while index < count:
         response, rank = responses[index], 0
         for other in range(count):
             rank += (responses[other] < response) | ((responses[other] == response) & (other < index))
-        room.ordered[rank], index = levels[index], index + team_size()
+        room.ordered[rank], index = categories[index], index + n_members()
     meet()
 
 
 @formula
-def _best_cut(targets: Targets, room: Room, order: _Order, needs: Needs) -> tuple[float, int]:
+def _best_cut(targets: Targets, room: NodeHistogram, order: _Order, limits: CutLimits) -> tuple[float, int]:
     """The top gain, and the first position that has it."""
-    n_lanes = targets.n_lanes
-    accumulate_cells(room, order.bins, order.size, n_lanes, order.missing_side == MISSING_RIGHT)
+    n_channels = targets.n_channels
+    accumulate_cells(room, order.bins, order.size, n_channels, order.missing_side == MISSING_RIGHT)
     meet()
-    most_rows, most_weight = room.whole[ROWS] - needs.min_rows, room.whole[WEIGHT] - needs.min_weight
+    most_rows, most_weight = room.whole[ROWS] - limits.min_rows, room.whole[WEIGHT] - limits.min_weight
     top_gain, top_position, position = NO_GAIN, int64(NO_RANK), member()
     while position < order.size:
-        left = advance(room.totals, position * n_lanes)
-        if needs.min_rows <= left[ROWS] <= most_rows and needs.min_weight <= left[WEIGHT] <= most_weight:
+        left = advance(room.totals, position * n_channels)
+        if limits.min_rows <= left[ROWS] <= most_rows and limits.min_weight <= left[WEIGHT] <= most_weight:
             gain = cut_gain(targets, left, room.whole)
             top_gain, top_position = (gain, position) if gain > top_gain else (top_gain, top_position)
-        position += team_size()
-    return team_best(top_gain, top_position)
+        position += n_members()
+    return best_of_threads(top_gain, top_position)
 
 
 @formula
-def _write_levels(order: _Order, last_position: int, best: Record) -> None:
-    left_levels, seen_levels = field_pointer(best, "left_levels"), field_pointer(best, "seen_levels")
-    for word in range(LEVEL_WORDS):
-        left_levels[word] = seen_levels[word] = 0
+def _write_categories(order: _Order, last_position: int, best: Record) -> None:
+    left_categories, seen_categories = field_pointer(best, "left_categories"), field_pointer(best, "seen_categories")
+    for word in range(CATEGORY_WORDS):
+        left_categories[word] = seen_categories[word] = 0
     for position in range(order.size):
         word, bit = order.bins[position] >> 5, 1 << (order.bins[position] & 31)
-        seen_levels[word] |= bit
-        left_levels[word] |= bit if position <= last_position else 0
-    best.missing_side = side_of_missing_level(best)
+        seen_categories[word] |= bit
+        left_categories[word] |= bit if position <= last_position else 0
+    best.missing_side = side_of_missing_category(best)
 
 
 @formula
 def search_feature(
-    work: Workspace, targets: Targets, room: Room, rows: Rows, needs: Needs, feature: int, best: Record, floor: float
+    work: Workspace,
+    targets: Targets,
+    room: NodeHistogram,
+    rows: Rows,
+    limits: CutLimits,
+    feature: int,
+    best: Record,
+    floor: float,
 ) -> float:
     """Replace `best` if this feature gains more than `floor`, and return the gain to beat next.
 
-    Numbers are tried with the missing on either side. Levels are ordered by each class or output in turn, which for
+    Numbers are tried with the missing on either side. Categories are ordered by each class or output in turn, which for
     one output or two classes is one order, and holds the best of all subsets.
     """
-    n_listed, is_categorical = tally_rows(work, targets, room, rows, feature), work.is_categorical[feature] != 0
+    n_listed, is_categorical = (
+        sum_rows_into_cells(work, targets, room, rows, feature),
+        work.is_categorical[feature] != 0,
+    )
     n_missing = int64(n_listed > 0 and room.listed[0] == MISSING_BIN)
-    n_skipped = n_missing if needs.ignores_missing else 0
+    n_skipped = n_missing if limits.ignores_missing else 0
     n_orders = 1 + n_missing - n_skipped
     if is_categorical:
-        n_orders = targets.n_lanes - FIRST_VALUE
-        n_orders = 1 if n_orders == 2 and targets.n_outputs == 1 and targets.criterion != SQUARED_ERROR else n_orders
+        n_orders = targets.n_channels - FIRST_VALUE
+        n_orders = 1 if n_orders == 2 and targets.n_outputs == 1 and targets.criterion != VARIANCE else n_orders
     for turn in range(n_orders if n_listed - n_skipped > 1 else 0):
         order = _Order(advance(room.listed, n_skipped), n_listed - n_skipped, int64(MISSING_UNSEEN))
         if is_categorical:
-            _order_levels(room, order.bins, order.size, targets.n_lanes, FIRST_VALUE + turn)
+            _order_categories(room, order.bins, order.size, targets.n_channels, FIRST_VALUE + turn)
             order = _Order(room.ordered, order.size, order.missing_side)
         elif n_orders == 2:
             side = int64(MISSING_LEFT if turn else MISSING_RIGHT)
             order = _Order(advance(room.listed, 1 - turn), n_listed - 1 + turn, side)
-        gain, position = _best_cut(targets, room, order, needs)
+        gain, position = _best_cut(targets, room, order, limits)
         if gain > floor and member() == 0:
             best.gain, best.feature, best.missing_side = gain, feature, order.missing_side
             best.bin, best.next_bin = (
@@ -128,28 +144,28 @@ def search_feature(
                 order.bins[position + 1] if position + 1 < order.size else NONE,
             )
             if is_categorical:
-                _write_levels(order, position, best)
+                _write_categories(order, position, best)
             if targets.criterion == AGREEMENT:
-                alike, swapped = agreements(advance(room.totals, position * targets.n_lanes), room.whole)
+                alike, swapped = agreements(advance(room.totals, position * targets.n_channels), room.whole)
                 best.middle = 1.0 if alike >= swapped else -1.0
         floor = gain if gain > floor else floor
         meet()
-    clear_cells(room, n_listed, targets.n_lanes)
+    clear_cells(room, n_listed, targets.n_channels)
     return floor
 
 
 @formula
-def _is_impure(search: Search, rows: Rows) -> bool:
+def _is_impure(search: ImpuritySearch, rows: Rows) -> bool:
     kind, first, found = search.kinds[entry_row(rows.entries[0])], 0, 0.0
     while first < rows.size and found == 0.0:
-        index, first = first + member(), first + team_size()
+        index, first = first + member(), first + n_members()
         differs = index < rows.size and search.kinds[entry_row(rows.entries[index])] != kind
-        found = team_best(1.0 if differs else 0.0, int64(0))[0]
+        found = best_of_threads(1.0 if differs else 0.0, int64(0))[0]
     return found > 0.0
 
 
 @formula
-def _feature_at(search: Search, node: Record, place: int) -> int:
+def _feature_at(search: ImpuritySearch, node: Record, place: int) -> int:
     """Each node of a forest has an order of its own, or the first columns would win all the ties of small nodes."""
     if search.n_drawn_features < search.n_features:
         return shuffled_place(node.key, place, search.n_features)
@@ -160,7 +176,7 @@ def _feature_at(search: Search, node: Record, place: int) -> int:
 
 @formula
 def search_node(
-    work: Workspace, search: Search, targets: Targets, room: Room, rows: Rows, index: int, group: int
+    work: Workspace, search: ImpuritySearch, targets: Targets, room: NodeHistogram, rows: Rows, index: int, group: int
 ) -> None:
     """If no drawn feature can split the node, the first of the others that can will do."""
     node, n_groups, n_drawn = at(work.nodes, index), count_groups(work, search.max_groups), search.n_drawn_features
@@ -169,10 +185,10 @@ def search_node(
         best.feature = NONE
     if rows.size < search.min_split_rows or not _is_impure(search, rows):
         return
-    needs = Needs(search.min_leaf_rows, at(search.limits, node.tree).min_weight, search.n_ranks > 0)
+    limits = CutLimits(search.min_leaf_rows, at(search.limits, node.tree).min_weight, search.n_ranks > 0)
     place, stop, gain = group * n_drawn // n_groups, (group + 1) * n_drawn // n_groups, NO_GAIN
     while place < stop or (gain < 0.0 and n_drawn <= place < search.n_features):
-        gain = search_feature(work, targets, room, rows, needs, _feature_at(search, node, place), best, gain)
+        gain = search_feature(work, targets, room, rows, limits, _feature_at(search, node, place), best, gain)
         place += 1
         if rows.size == 2 and gain >= 0.0:  # there is only one way to part them
             break
@@ -181,7 +197,7 @@ def search_node(
 
 
 @formula
-def choose_split(work: Workspace, search: Search, index: int) -> None:
+def choose_split(work: Workspace, search: ImpuritySearch, index: int) -> None:
     n_groups = count_groups(work, search.max_groups)
     candidates = advance(work.candidates, (index - at(work.progress, 0).level_start) * n_groups)
     best, node = at(candidates, 0), at(work.nodes, index)

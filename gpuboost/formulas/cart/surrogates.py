@@ -6,16 +6,24 @@ Each row's side goes into a spare column, and the node then splits on that, so t
 import numpy as np
 
 from gpuboost.formulas.boosting.fixed_point import entry_row
-from gpuboost.formulas.cart.impurity import AGREEMENT, FIRST_VALUE, Search, Targets
-from gpuboost.formulas.cart.node_histograms import Room, Rows
-from gpuboost.formulas.cart.splits import Needs, search_feature
+from gpuboost.formulas.cart.impurity import AGREEMENT, FIRST_VALUE, ImpuritySearch, Targets
+from gpuboost.formulas.cart.node_histograms import NodeHistogram, Rows
+from gpuboost.formulas.cart.splits import CutLimits, search_feature
 from gpuboost.formulas.layouts.columns import bin_of_row
-from gpuboost.formulas.layouts.records import MISSING_BIN, MISSING_LEFT, MISSING_RIGHT, NONE, SPLIT, Splits, has_level
+from gpuboost.formulas.layouts.records import (
+    MISSING_BIN,
+    MISSING_LEFT,
+    MISSING_RIGHT,
+    NONE,
+    SPLIT,
+    Splits,
+    has_category,
+)
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.nodes import sends_left
 from gpuboost.formulas.runtime.compiling import formula
 from gpuboost.formulas.runtime.pointers import Record, advance, at, field_pointer, int64, retype
-from gpuboost.formulas.runtime.thread_group import meet, member, team_add, team_size
+from gpuboost.formulas.runtime.thread_group import add_together, meet, member, n_members
 
 N_SIDE_BINS = 3  # of the spare column: missing, left, right
 
@@ -36,14 +44,14 @@ def _side_of_row(work: Workspace, split: Record, row: int) -> int:
     bin_index = bin_of_row(work.columns, int64(split.feature), row)
     if bin_index == MISSING_BIN:
         return int64(NONE)
-    if work.is_categorical[split.feature] and not has_level(field_pointer(split, "seen_levels"), bin_index):
+    if work.is_categorical[split.feature] and not has_category(field_pointer(split, "seen_categories"), bin_index):
         return int64(NONE)
     return int64(sends_left(work, split, bin_index) == (split.middle < 0.0))
 
 
 @formula
 def _insert_trial(ranked: Splits, n_ranks: int, total_weight: float) -> None:
-    """`score` becomes the share of the weight on which it agrees."""
+    """`score` becomes the fraction of the weight on which it agrees."""
     trial, rank = at(ranked, n_ranks), n_ranks
     trial.bin, trial.score = (trial.bin + trial.next_bin - 1) >> 1, trial.gain / total_weight
     while rank > 1 and (at(ranked, rank - 1).feature == NONE or at(ranked, rank - 1).gain < trial.gain):
@@ -55,7 +63,7 @@ def _insert_trial(ranked: Splits, n_ranks: int, total_weight: float) -> None:
 
 
 @formula
-def _write_sides(work: Workspace, search: Search, rows: Rows, ranked: Splits, last_resort: int) -> None:
+def _write_sides(work: Workspace, search: ImpuritySearch, rows: Rows, ranked: Splits, last_resort: int) -> None:
     position = member()
     while position < rows.size:
         row, side, rank = entry_row(rows.entries[position]), int64(NONE), 0
@@ -66,14 +74,14 @@ def _write_sides(work: Workspace, search: Search, rows: Rows, ranked: Splits, la
             retype(work.columns.bins, np.uint16)[cell] = side_bin
         else:
             work.columns.bins[cell] = side_bin
-        position += team_size()
+        position += n_members()
 
 
 @formula
-def route_by_surrogates(work: Workspace, search: Search, room: Room, rows: Rows, index: int) -> None:
+def route_by_surrogates(work: Workspace, search: ImpuritySearch, room: NodeHistogram, rows: Rows, index: int) -> None:
     """A surrogate must agree on more weight than sending all rows to the heavier side, the last resort, would."""
     node, ranked = at(work.nodes, index), advance(search.ranked_splits, index * (search.n_ranks + 1))
-    side_weights, own, lanes = advance(room.notes, _SIDE_WEIGHTS), at(ranked, 0), work.leaf_of_row
+    side_weights, own, channels = advance(room.notes, _SIDE_WEIGHTS), at(ranked, 0), work.leaf_of_row
     if member() == 0:
         _copy_split(own, node)
         own.middle, own.score, side_weights[0], side_weights[1] = 1.0, 1.0, 0, 0
@@ -82,21 +90,21 @@ def route_by_surrogates(work: Workspace, search: Search, room: Room, rows: Rows,
     meet()
     position = member()
     while position < rows.size:
-        entry, position = rows.entries[position], position + team_size()
+        entry, position = rows.entries[position], position + n_members()
         row = entry_row(entry)
         side = _side_of_row(work, own, row)
-        lanes[row] = NONE if side == NONE else FIRST_VALUE + side
+        channels[row] = NONE if side == NONE else FIRST_VALUE + side
         if side != NONE:
-            team_add(side_weights, side, search.targets.weights[row] * (entry >> 32))
+            add_together(side_weights, side, search.targets.weights[row] * (entry >> 32))
     meet()
     left_weight, right_weight, given = side_weights[0], side_weights[1], search.targets
     sides = Targets(
-        int64(AGREEMENT), int64(1), int64(FIRST_VALUE + 2), given.lane_starts, lanes, given.amounts, given.weights
+        int64(AGREEMENT), int64(1), int64(FIRST_VALUE + 2), given.channel_starts, channels, given.amounts, given.weights
     )
-    majority, needs = np.float64(max(left_weight, right_weight)), Needs(int64(1), int64(1), search.n_ranks > 0)
+    majority, limits = np.float64(max(left_weight, right_weight)), CutLimits(int64(1), int64(1), search.n_ranks > 0)
     for feature in range(search.n_features):
         if feature != own.feature:
-            agreement = search_feature(work, sides, room, rows, needs, feature, at(ranked, search.n_ranks), majority)
+            agreement = search_feature(work, sides, room, rows, limits, feature, at(ranked, search.n_ranks), majority)
             if agreement > majority and member() == 0:
                 _insert_trial(ranked, search.n_ranks, np.float64(left_weight + right_weight))
     meet()

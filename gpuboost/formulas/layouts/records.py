@@ -13,12 +13,12 @@ NONE = -1  # no feature, child or histogram
 MISSING_BIN = 0  # values take the bins from 1 up
 MISSING_RIGHT, MISSING_LEFT, MISSING_UNSEEN = range(3)  # unseen: no training row at the node lacked the feature
 
-MAX_LEVEL_BINS = 256  # of a categorical feature, the missing bin included
-LEVEL_WORDS = MAX_LEVEL_BINS // 32
+MAX_CATEGORY_BINS = 256  # of a categorical feature, the missing bin included
+CATEGORY_WORDS = MAX_CATEGORY_BINS // 32
 
-# The sums in a histogram cell and in a leaf. Histograms count rows in the third lane, leaves add up weights.
+# The sums in a histogram cell and in a leaf. Histograms count rows in the third channel, leaves add up weights.
 GRADIENT, HESSIAN, WEIGHT = range(3)
-N_LANES = 3
+N_CHANNELS = 3
 
 _SPLIT_FIELDS: list[Any] = [
     ("score", np.float64),  # of the two children together, in the tree's integer steps
@@ -28,15 +28,15 @@ _SPLIT_FIELDS: list[Any] = [
     ("bin", np.int32),  # the last that goes left
     ("missing_side", np.int32),
     ("next_bin", np.int32),  # under an impurity: the first that the node has on the right, or NONE
-    ("left_levels", np.uint32, (LEVEL_WORDS,)),  # a bit per bin, for a categorical feature
-    ("seen_levels", np.uint32, (LEVEL_WORDS,)),
+    ("left_categories", np.uint32, (CATEGORY_WORDS,)),  # a bit per bin, for a categorical feature
+    ("seen_categories", np.uint32, (CATEGORY_WORDS,)),
 ]
 SPLIT = np.dtype(_SPLIT_FIELDS, align=True)
 
 NODE = np.dtype(
     [
         *_SPLIT_FIELDS,
-        ("sums", np.int64, (N_LANES,)),  # of a leaf, at full precision
+        ("sums", np.int64, (N_CHANNELS,)),  # of a leaf, at full precision
         ("left_child", np.int32),  # the right child follows it; both come after their parent
         ("tree", np.int32),  # within the batch
         ("n_rows", np.int32),
@@ -52,14 +52,14 @@ NODE = np.dtype(
 )
 
 # A fitted node over bins. A row goes to `left` if its bin is among `n_bins` from `first_bin` and not in
-# `right_levels`, and otherwise to the node after that. A leaf leads to itself.
+# `right_categories`, and otherwise to the node after that. A leaf leads to itself.
 ROUTE = np.dtype(
     [
         ("feature", np.int32),
         ("left", np.int32),
         ("first_bin", np.int32),
         ("n_bins", np.int32),
-        ("right_levels", np.uint32, (LEVEL_WORDS,)),
+        ("right_categories", np.uint32, (CATEGORY_WORDS,)),
     ],
     align=True,
 )
@@ -118,13 +118,15 @@ OrderPointer = Annotated[Any, types.CPointer(from_dtype(ORDER))]
 ProgressPointer = Annotated[Any, types.CPointer(from_dtype(PROGRESS))]
 
 # A fitted tree, as prediction and routing start on it.
-WALK = np.dtype([("root", np.int32), ("depth", np.int32), ("output", np.int32), ("has_levels", np.int32)], align=True)
+WALK = np.dtype(
+    [("root", np.int32), ("depth", np.int32), ("output", np.int32), ("has_categories", np.int32)], align=True
+)
 Walks = Annotated[Any, types.CPointer(from_dtype(WALK))]
 
 
 @formula
-def has_level(levels: Uint32s, level_bin: int) -> int:
-    return (levels[level_bin >> 5] >> (level_bin & 31)) & 1
+def has_category(categories: Uint32s, category_bin: int) -> int:
+    return (categories[category_bin >> 5] >> (category_bin & 31)) & 1
 
 
 @formula

@@ -34,7 +34,7 @@ class Sizes(NamedTuple):
     n_outputs: Int
     leaf_width: Int  # 1, or with vector leaves `n_outputs`: one tree then has a component for each output
     n_bins: Int  # of all features together
-    n_lanes: Int  # in a histogram: 2, or 3 when rows are counted
+    n_channels: Int  # in a histogram: 2, or 3 when rows are counted
     n_candidates: Int
     min_kept_rows: Int  # a smaller child with fewer rows gets no slot in the pool
     flush_rows: Int  # narrow accumulators take this many rows at most

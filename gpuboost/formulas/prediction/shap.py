@@ -1,7 +1,7 @@
 """Exact TreeSHAP by quadrature, for a group of rows that go through every node together.
 
-On the path to a leaf, let z be the share of the weight that a column's splits let through, and o be 1 if they let the
-row through. With f(t) = z (1 - t) + o t, a column's Shapley value for that leaf is the leaf's value times the integral
+On the path to a leaf, let z be the fraction of the weight that a column's splits let through, and o be 1 if they let
+the row through. With f(t) = z (1 - t) + o t, a column's Shapley value for that leaf is the leaf's value times the integral
 from 0 to 1 of (o - z) / f times the product of all columns' f. That is a polynomial, so a few points give it exactly.
 The products are carried down the tree and their sums up, and each edge adds what it changes in (o - z) / f.
 """
@@ -19,8 +19,8 @@ from gpuboost.formulas.runtime.pointers import Float64s, Int, Record, advance, a
 # A node, and the edge that leads to it.
 EDGE = np.dtype(
     [
-        ("share", np.float64),  # of its parent's weight
-        ("share_before", np.float64),  # z of the edge's column above it
+        ("fraction", np.float64),  # of its parent's weight
+        ("fraction_before", np.float64),  # z of the edge's column above it
         ("depth_before", np.int32),  # of the last edge on that column, or 0
         ("column", np.int32),
         ("parent", np.int32),
@@ -97,22 +97,22 @@ def _find_sides(explainer: Explainer, sheet: Sheet, node: int, goes_right: Float
 @formula
 def _factors(edge: Record, point: float) -> tuple[float, float]:
     """f before the edge and after it, for a row that passes."""
-    return edge.share_before * (1.0 - point) + point, edge.share_before * edge.share * (1.0 - point) + point
+    return edge.fraction_before * (1.0 - point) + point, edge.fraction_before * edge.fraction * (1.0 - point) + point
 
 
 @formula
 def entry_factors(edge: Record, point: float) -> tuple[float, float]:
     """By which the edge multiplies the product of a row that passes it, and of one that it stops."""
     before, after = _factors(edge, point)
-    return after / before, edge.share_before * edge.share * (1.0 - point) / before
+    return after / before, edge.fraction_before * edge.fraction * (1.0 - point) / before
 
 
 @formula
 def exit_factors(edge: Record, point: float) -> tuple[float, float]:
     """What the edge changes in (o - z) / f for a row that passes it, and for one that it stops."""
     before, after = _factors(edge, point)
-    counted = (1.0 - edge.share_before) / before
-    return (1.0 - edge.share_before * edge.share) / after - counted, -1.0 / (1.0 - point) - counted
+    counted = (1.0 - edge.fraction_before) / before
+    return (1.0 - edge.fraction_before * edge.fraction) / after - counted, -1.0 / (1.0 - point) - counted
 
 
 @formula
@@ -127,7 +127,7 @@ def _find_factors(explainer: Explainer, node: int, index: int, is_exit: bool) ->
 @formula
 def _enter(explainer: Explainer, sheet: Sheet, node: int, depth: int) -> None:
     edge = at(explainer.edges, node)
-    side, share = 0.0 if node == at(explainer.edges, edge.parent).left_child else 1.0, edge.share
+    side, fraction = 0.0 if node == at(explainer.edges, edge.parent).left_child else 1.0, edge.fraction
     goes_right, passes = (
         _line(explainer, sheet, depth - 1, int64(_GOES_RIGHT)),
         _line(explainer, sheet, depth, int64(_PASSES)),
@@ -142,7 +142,7 @@ def _enter(explainer: Explainer, sheet: Sheet, node: int, depth: int) -> None:
             _line(explainer, sheet, depth, _PRODUCTS + index),
         )
         for row in range(sheet.n_rows):
-            if_not_passing = if_stopping if passed[row] > 0.0 else share
+            if_not_passing = if_stopping if passed[row] > 0.0 else fraction
             products[row] = above[row] * (if_passing if passes[row] > 0.0 else if_not_passing)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from numba import from_dtype, types
 
 from gpuboost.formulas.cuts import count_below
-from gpuboost.formulas.layouts.records import MAX_LEVEL_BINS, MISSING_BIN, Walks, has_level, is_among
+from gpuboost.formulas.layouts.records import MAX_CATEGORY_BINS, MISSING_BIN, Walks, has_category, is_among
 from gpuboost.formulas.runtime.compiling import formula
 from gpuboost.formulas.runtime.pointers import (
     Bytes,
@@ -35,32 +35,36 @@ class Walker(NamedTuple):
     n_used_columns: Int
     n_numeric_columns: Int  # they come first
     used_columns: Int64s
-    level_offsets: Int64s  # [used column + 1], into `levels`
-    levels: Float64s
-    level_bins: Bytes  # of each of `levels`
+    category_offsets: Int64s  # [used column + 1], into `categories`
+    categories: Float64s
+    category_bins: Bytes  # of each of `categories`
     walks: Walks  # [tree]
     forks: Forks  # [node]
-    level_set_starts: Int32s  # [node], into `right_levels`; 0, an empty set, unless the split is categorical
-    right_levels: Uint32s  # a bit per bin
+    category_set_starts: Int32s  # [node], into `right_categories`; 0, an empty set, unless the split is categorical
+    right_categories: Uint32s  # a bit per bin
     values: Float64s  # [node][leaf_width]
     base_scores: Float64s  # [output]
 
 
 @formula
-def level_bin(walker: Walker, position: int, value: float) -> int:
-    """The bin of a used column's categorical value. A value that is not among its levels is missing."""
-    start, stop = walker.level_offsets[position], walker.level_offsets[position + 1]
-    place = start + count_below(advance(walker.levels, start), stop - start, value)
-    return int64(walker.level_bins[place]) if place < stop and walker.levels[place] == value else int64(MISSING_BIN)
+def category_bin(walker: Walker, position: int, value: float) -> int:
+    """The bin of a used column's categorical value. A value that is not among its categories is missing."""
+    start, stop = walker.category_offsets[position], walker.category_offsets[position + 1]
+    place = start + count_below(advance(walker.categories, start), stop - start, value)
+    return (
+        int64(walker.category_bins[place]) if place < stop and walker.categories[place] == value else int64(MISSING_BIN)
+    )
 
 
 @formula
 def follow_fork(walker: Walker, node: int, values: Float64s, stride: int) -> int:
-    """`values` has each used column's number, or its level's bin."""
+    """`values` has each used column's number, or its category's bin."""
     fork = at(walker.forks, node)
     value = values[(fork.source >> 1) * stride]
     if fork.source >> 1 >= walker.n_numeric_columns:
-        return fork.left + has_level(advance(walker.right_levels, walker.level_set_starts[node]), int64(value))
+        return fork.left + has_category(
+            advance(walker.right_categories, walker.category_set_starts[node]), int64(value)
+        )
     return fork.left + (1 if value > fork.threshold or (value != value and fork.source & 1 == 0) else 0)
 
 
@@ -73,5 +77,5 @@ def follow_cut(route: Record, bin_index: int) -> int:
 @formula
 def follow_route(route: Record, bin_index: int) -> int:
     """One level down, with no branch: a numeric split has no right levels, and any other sends every bin left."""
-    is_right_level = has_level(field_pointer(route, "right_levels"), bin_index & (MAX_LEVEL_BINS - 1))
-    return follow_cut(route, bin_index) + int64(is_right_level)
+    is_right_category = has_category(field_pointer(route, "right_categories"), bin_index & (MAX_CATEGORY_BINS - 1))
+    return follow_cut(route, bin_index) + int64(is_right_category)

@@ -18,7 +18,7 @@ class Purpose(IntEnum):
     NODE_FEATURES = 6
     DROPOUT = 7
     FOLDS = 8
-    LEVEL_STATISTICS = 9
+    CATEGORY_STATISTICS = 9
 
 
 @formula

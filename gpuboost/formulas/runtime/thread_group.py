@@ -1,6 +1,6 @@
-"""Working as a team: one thread on the CPU, as here, and a block on a GPU, as in `kernels/thread_group.py`.
+"""A thread group: one thread on the CPU, as here, and a block on a GPU, as in `kernels/thread_group.py`.
 
-All members call `meet` and `team_best` together.
+All members call `meet` and `best_of_threads` together.
 """
 
 from typing import Any
@@ -20,7 +20,7 @@ def member() -> int:
 
 
 @inlined
-def team_size() -> int:
+def n_members() -> int:
     return int64(1)
 
 
@@ -30,18 +30,18 @@ def meet() -> None:
 
 
 @inlined
-def team_best(score: float, rank: int) -> tuple[float, int]:
+def best_of_threads(score: float, rank: int) -> tuple[float, int]:
     """The top score, and the lowest rank that has it."""
     return score, rank
 
 
 @inlined
-def team_add(sums: Int64s, index: int, amount: int) -> None:
+def add_together(sums: Int64s, index: int, amount: int) -> None:
     sums[index] += amount
 
 
 @inlined
-def team_set_bit(words: Int64s, bit: int) -> None:
+def set_bit_together(words: Int64s, bit: int) -> None:
     words[bit >> 6] |= 1 << (bit & 63)
 
 

@@ -101,7 +101,7 @@ def test_a_cell_past_two_to_the_31_is_found():
     columns[-1, -1] = 1
     bins = Bins(columns, n_rows, np.arange(n_features + 1) * 2, np.zeros(n_features, bool))
     with open_backend("cpu", 1) as backend:
-        tally = backend.start_tally(bins, np.zeros((1, n_rows)), np.zeros(n_rows), None)
+        tally = backend.start_eval_scores(bins, np.zeros((1, n_rows)), np.zeros(n_rows), None)
         tally.add_trees(Routing(walks, routes, np.array([[0.0], [0], [1]])))
     assert np.flatnonzero(tally.read_scores()[0]).tolist() == [n_rows - 1]
 

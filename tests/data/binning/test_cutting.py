@@ -64,7 +64,7 @@ def test_the_sample_is_spread_over_a_sorted_column(device):
 
 
 @pytest.mark.parametrize("max_bin", [256, 1000])
-def test_beyond_255_levels_the_rarest_count_as_missing(device, max_bin):
+def test_beyond_255_categories_the_rarest_count_as_missing(device, max_bin):
     codes = np.repeat(np.arange(400), np.where(np.arange(400) < 145, 1, 3))
     X, y = pd.DataFrame({"shop": [f"shop {code}" for code in codes]}), np.where(codes < 145, 5, codes % 2)
     model = one_tree(max_bin=max_bin, device=device, target_statistics=False).fit(X, y)

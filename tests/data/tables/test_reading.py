@@ -208,7 +208,7 @@ def test_a_changed_kind_is_named(frame):
         read_table(frame({**PEOPLE, "height": ["tall"] * 3}), schema)
 
 
-def test_floats_are_not_taken_for_the_codes_of_levels():
+def test_floats_are_not_taken_for_the_codes_of_categories():
     with pytest.raises(ValueError, match="'colour' of X holds numbers"):
         read_table(np.zeros((1, 3)), learn_table(pd.DataFrame(PEOPLE))[0])
 
@@ -261,7 +261,7 @@ def test_text_that_is_nearly_all_numbers_warns(values, message):
         learn_table(pd.DataFrame({"price": values}))
 
 
-def test_text_that_is_meant_as_levels_does_not_warn():
+def test_text_that_is_meant_as_categories_does_not_warn():
     table = pd.DataFrame({"zip": ["01", "02"], "code": pd.Categorical(["1", "2"]), "flight": ["UA1", "7"]})
     with warnings.catch_warnings(action="error"):
         assert learn_table(table, ["zip"])[0].is_categorical.all()
@@ -363,7 +363,7 @@ def test_a_schema_is_plain_data_that_use_does_not_change():
     assert_array_equal(read_table(table, pickle.loads(pickled)), matrix)
     assert schema.is_categorical.any()
     assert pickle.dumps(schema) == pickled
-    assert json.loads(json.dumps(dataclasses.asdict(schema)))["columns"][3]["levels"] == [2**60, 2**60 + 1]
+    assert json.loads(json.dumps(dataclasses.asdict(schema)))["columns"][3]["categories"] == [2**60, 2**60 + 1]
 
 
 ONE_LIBRARY_SCRIPT = """

@@ -14,7 +14,7 @@ from gpuboost.backends.cpu.growth.scratch import FILL_TILES, make_scratch
 from gpuboost.backends.cpu.growth.sparse_tiles import NO_SPARSE_SCRATCH, make_sparse_scratch, plan_sparse_tiles
 from gpuboost.backends.cpu.growth.stepping import CpuStepping
 from gpuboost.backends.cpu.growth.steps import Fit, list_stages, task_addresses
-from gpuboost.backends.cpu.growth.thread_pool import Crew
+from gpuboost.backends.cpu.growth.thread_pool import ThreadPool
 from gpuboost.backends.cpu.growth.tiles import plan_tiles
 from gpuboost.backends.cpu.routes import RouteAdder
 from gpuboost.backends.cpu.runtime.structs import address_of, aligned_zeros
@@ -23,13 +23,15 @@ from gpuboost.backends.layout import blank, choice_of, columns_of, places_of, pl
 from gpuboost.backends.protocol import Bins, Problem, Routing
 from gpuboost.formulas.boosting.gradient_sampling import N_BUCKETS, Cutoff
 from gpuboost.formulas.boosting.residuals import Probe
-from gpuboost.formulas.cart.impurity import Search
+from gpuboost.formulas.cart.impurity import ImpuritySearch
 from gpuboost.formulas.layouts.records import NODE, NONE, ORDER, PROGRESS, ROUTE, SPLIT, SPREAD, TREE, WALK
 from gpuboost.formulas.layouts.workspace import Workspace
 
 
 class CpuGrowth(CpuStepping):
-    def __init__(self, bins: Bins, problem: Problem, crew: Crew, map_ranges: MapRanges, n_threads: int) -> None:
+    def __init__(
+        self, bins: Bins, problem: Problem, thread_pool: ThreadPool, map_ranges: MapRanges, n_threads: int
+    ) -> None:
         if bins.is_sparse:
             # Its histograms can dwarf the table, and a node with none of its own loses little.
             layout = plan_layout(bins, problem, 0, tuning.current.pool_bytes // 4)
@@ -75,7 +77,7 @@ class CpuGrowth(CpuStepping):
             candidates=aligned_zeros(layout.sizes.n_candidates, SPLIT),
         )
         self._kind = bins.is_sparse, width > 1, bool(problem.sampling.is_shared)
-        super().__init__(Fit(work, scratch, sparse, blank(Search), task_addresses(*self._kind)), crew)
+        super().__init__(Fit(work, scratch, sparse, blank(ImpuritySearch), task_addresses(*self._kind)), thread_pool)
         self._map_ranges = map_ranges
         self._walk_bytes, self._route_bytes = self.work.walks.view(np.uint8).data, self.work.routes.view(np.uint8).data
         if tiles.cells.size and not bins.is_by_row:
@@ -91,7 +93,7 @@ class CpuGrowth(CpuStepping):
         self.work.route_values[: len(routing.values)] = routing.values
 
     def add_trees(self, routing: Routing) -> None:
-        self._crew.dismiss()
+        self._thread_pool.dismiss()
         self._adder.add_trees(routing)
 
     @cached_property
@@ -130,7 +132,7 @@ class CpuGrowth(CpuStepping):
         return sum(rest, first)
 
     def _map_rows(self, task: Callable[[int, int], object]) -> list:
-        self._crew.dismiss()  # spinning helpers would hold the threads that this needs
+        self._thread_pool.dismiss()  # spinning helpers would hold the threads that this needs
         return self._map_ranges(task, self.work.sizes.n_rows, 2 * self.trees_per_batch)
 
     def read_scores(self) -> np.ndarray:
@@ -143,14 +145,14 @@ class CpuGrowth(CpuStepping):
         # What a slot holds for features that this round does not use is stale, and must not grow with each sum.
         sizes, is_used = self.work.sizes, self.work.choice.places != NONE
         if not is_used.all():
-            is_wanted = np.tile(np.repeat(is_used, sizes.n_lanes * np.diff(self.work.bin_offsets)), sizes.leaf_width)
+            is_wanted = np.tile(np.repeat(is_used, sizes.n_channels * np.diff(self.work.bin_offsets)), sizes.leaf_width)
             self._slots[slots] *= is_wanted
         self._slots[slots] = combine(self._slots[slots])
 
     @cached_property
     def _slots(self) -> np.ndarray:
         sizes = self.work.sizes
-        return self.scratch.pool.reshape(-1, sizes.leaf_width * sizes.n_lanes * sizes.n_bins)
+        return self.scratch.pool.reshape(-1, sizes.leaf_width * sizes.n_channels * sizes.n_bins)
 
     def restart_level(self, nodes: np.ndarray, first: int, emptied_slots: np.ndarray) -> None:
         """`read_trees` gave out the table itself, and a slot is overwritten when it is built."""

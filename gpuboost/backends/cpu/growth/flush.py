@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuboost.backends.cpu.growth.tiles import BYTE_VALUES, Tiles, count_digits, tile_bytes
 from gpuboost.backends.cpu.runtime.intrinsics import scalar, stack_array
-from gpuboost.formulas.layouts.records import N_LANES
+from gpuboost.formulas.layouts.records import N_CHANNELS
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.compiling import inlined, subroutine
 from gpuboost.formulas.runtime.floats import to_float
@@ -26,7 +26,7 @@ def _put(sums: Float64s, index: int, amount: int, adds: bool) -> None:
 
 
 @inlined
-def _emit(cells: Int64s, cell_width: int, n_bins: int, n_lanes: int, sums: Float64s, adds: bool) -> None:
+def _emit(cells: Int64s, cell_width: int, n_bins: int, n_channels: int, sums: Float64s, adds: bool) -> None:
     hessians, counts = advance(sums, n_bins), advance(sums, 2 * n_bins)
     total = rest = 0
     if cell_width == 1:
@@ -44,7 +44,7 @@ def _emit(cells: Int64s, cell_width: int, n_bins: int, n_lanes: int, sums: Float
         for index in range(n_bins):
             _put(sums, index, cells[2 * index], adds)
             _put(hessians, index, cells[2 * index + 1] >> COUNT_BITS, adds)
-        if n_lanes == N_LANES:
+        if n_channels == N_CHANNELS:
             for index in range(n_bins):
                 _put(counts, index, cells[2 * index + 1] & ((1 << COUNT_BITS) - 1), adds)
 
@@ -55,11 +55,11 @@ def _take_highest_digit(cells: Int64s, cell_width: int, n_digits: int, n_lower_c
     size = n_lower_codes * cell_width
     for digit in range(n_digits):
         part = advance(cells, digit * size)
-        for lane in range(cell_width):
+        for channel in range(cell_width):
             total = 0
             for code in range(n_lower_codes):
-                total += part[scalar(code * cell_width + lane)]
-            own_cells[digit * cell_width + lane] = total
+                total += part[scalar(code * cell_width + channel)]
+            own_cells[digit * cell_width + channel] = total
         for index in range(size if digit else 0):
             cells[index] += part[index]
 
@@ -69,11 +69,11 @@ def flush(
     work: Workspace, tiles: Tiles, tile: int, wanted: int, cells: Int64s, cell_width: int, sums: Float64s, adds: bool
 ) -> None:
     first_byte, stop_byte = tile_bytes(tiles, tile)
-    n_lanes, own_cells = work.sizes.n_lanes, stack_array(_PAIRS_SIZE, np.int64)
+    n_channels, own_cells = work.sizes.n_channels, stack_array(_PAIRS_SIZE, np.int64)
     for byte in range(first_byte, stop_byte):
         first, stop = tiles.byte_features[byte], tiles.byte_features[byte + 1]
         if not wanted >> (byte - first_byte) & 1:
-            sums = advance(sums, n_lanes * (work.bin_offsets[stop] - work.bin_offsets[first]))
+            sums = advance(sums, n_channels * (work.bin_offsets[stop] - work.bin_offsets[first]))
             cells = advance(cells, cell_width * BYTE_CELLS)
             continue
         n_codes = 1
@@ -89,8 +89,8 @@ def flush(
                 for index in range(n_empty):
                     own_cells[index] = 0
                 _take_highest_digit(cells, cell_width, n_digits, n_lower_codes, advance(own_cells, n_empty))
-            _emit(source, cell_width, n_bins, n_lanes, sums, adds)
-            sums = advance(sums, n_lanes * n_bins)
+            _emit(source, cell_width, n_bins, n_channels, sums, adds)
+            sums = advance(sums, n_channels * n_bins)
         for index in range(n_codes * cell_width):
             cells[index] = 0
         cells = advance(cells, cell_width * BYTE_CELLS)

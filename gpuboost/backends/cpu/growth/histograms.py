@@ -15,7 +15,7 @@ from gpuboost.backends.cpu.growth.scratch import (
 from gpuboost.backends.cpu.growth.tiles import MAX_TILE_WIDTH, tile_bytes
 from gpuboost.backends.cpu.runtime.intrinsics import add_pair, call_address, prefetch, scalar, stack_array
 from gpuboost.formulas.boosting.fixed_point import coarse_steps, component_entry, derivatives_of, entry_row, exact_steps
-from gpuboost.formulas.layouts.records import N_LANES, NONE
+from gpuboost.formulas.layouts.records import N_CHANNELS, NONE
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.nodes import count_families, family_members
 from gpuboost.formulas.runtime.compiling import inlined, subroutine
@@ -83,7 +83,7 @@ def _add_chosen(
 
 @inlined
 def _packs_cells(work: Workspace, tree: int) -> bool:
-    return not (at(work.trees, tree).is_fine or work.sizes.n_lanes == N_LANES or work.columns.has_wide_bins)
+    return not (at(work.trees, tree).is_fine or work.sizes.n_channels == N_CHANNELS or work.columns.has_wide_bins)
 
 
 @subroutine

@@ -1,4 +1,4 @@
-"""Growing trees by impurity on the CPU. The search is in `formulas/`, and a thread is its team."""
+"""Growing trees by impurity on the CPU. The search is in `formulas/`, and each thread is a thread group."""
 
 from collections.abc import Callable
 
@@ -18,13 +18,13 @@ from gpuboost.backends.cpu.growth.scratch import (
 from gpuboost.backends.cpu.growth.sparse_tiles import NO_SPARSE_SCRATCH
 from gpuboost.backends.cpu.growth.stepping import CpuStepping
 from gpuboost.backends.cpu.growth.steps import Fit
-from gpuboost.backends.cpu.growth.thread_pool import Crew
+from gpuboost.backends.cpu.growth.thread_pool import ThreadPool
 from gpuboost.backends.cpu.growth.tiles import Tiles
 from gpuboost.backends.cpu.runtime.structs import address_of, aligned_zeros, struct_at
 from gpuboost.backends.cpu.runtime.task_board import BOARD_SIZE
 from gpuboost.backends.layout import blank, columns_of, plan_impurity_layout
 from gpuboost.backends.protocol import Bins, ImpurityProblem, Step
-from gpuboost.formulas.cart.impurity import FIRST_VALUE, GINI, SQUARED_ERROR, TREE_LIMITS, Search, Targets
+from gpuboost.formulas.cart.impurity import FIRST_VALUE, GINI, TREE_LIMITS, VARIANCE, ImpuritySearch, Targets
 from gpuboost.formulas.cart.node_histograms import Rows, room_of
 from gpuboost.formulas.cart.splits import choose_split, search_node
 from gpuboost.formulas.cart.surrogates import route_by_surrogates
@@ -43,7 +43,7 @@ class CpuImpurityGrowth(CpuStepping):
 
     trees_per_batch = 1
 
-    def __init__(self, bins: Bins, problem: ImpurityProblem, crew: Crew, n_threads: int) -> None:
+    def __init__(self, bins: Bins, problem: ImpurityProblem, thread_pool: ThreadPool, n_threads: int) -> None:
         layout, search = plan_impurity_layout(bins, problem, 0)
         self._search = search._replace(
             targets=search.targets._replace(weights=search.targets.weights.copy()),
@@ -80,7 +80,7 @@ class CpuImpurityGrowth(CpuStepping):
         tasks = np.full(N_STAGES, address_of(_serial_task), np.int64)
         tasks[SEARCH_NODES] = address_of(_choose_search(search.targets))
         tasks[FIND_SURROGATES] = address_of(_surrogate_task) if search.n_ranks else 0
-        super().__init__(Fit(work, scratch, NO_SPARSE_SCRATCH, self._search, tasks), crew)
+        super().__init__(Fit(work, scratch, NO_SPARSE_SCRATCH, self._search, tasks), thread_pool)
 
     def _list_stages(self, steps: tuple[int, ...]) -> np.ndarray:
         splits = [SEARCH_NODES, CHOOSE_SPLITS] + [FIND_SURROGATES] * bool(self._search.n_ranks)
@@ -101,8 +101,8 @@ class CpuImpurityGrowth(CpuStepping):
 
 
 def _choose_search(targets: Targets) -> Callable[[int, int, int, int], None]:
-    """The commonest cases are compiled with constants, which unrolls the loops over lanes."""
-    special = {(SQUARED_ERROR, 1, FIRST_VALUE + 1): _one_number_task, (GINI, 1, FIRST_VALUE + 2): _two_class_task}
+    """The commonest cases are compiled with constants, which unrolls the loops over channels."""
+    special = {(VARIANCE, 1, FIRST_VALUE + 1): _one_number_task, (GINI, 1, FIRST_VALUE + 2): _two_class_task}
     return special.get(targets[:3], _any_search_task)
 
 
@@ -113,9 +113,11 @@ def _rows_of(work: Workspace, scratch: Scratch, index: int) -> Rows:
 
 
 @inlined
-def _search_family(fit: Fit, thread: int, task: int, criterion: int, n_outputs: int, n_lanes: int) -> None:
+def _search_family(fit: Fit, thread: int, task: int, criterion: int, n_outputs: int, n_channels: int) -> None:
     work, search, given = fit.work, fit.search, fit.search.targets
-    targets = Targets(criterion, n_outputs, n_lanes, given.lane_starts, given.lanes, given.amounts, given.weights)
+    targets = Targets(
+        criterion, n_outputs, n_channels, given.channel_starts, given.channels, given.amounts, given.weights
+    )
     n_groups, room = count_groups(work, search.max_groups), room_of(search, thread)
     for index in family_members(work, at(work.progress, 0).level_start, task // n_groups):
         if index != NONE:
@@ -123,7 +125,7 @@ def _search_family(fit: Fit, thread: int, task: int, criterion: int, n_outputs: 
 
 
 def _one_number_task(fit_address: int, stage: int, thread: int, task: int) -> None:
-    _search_family(struct_at(fit_address, Fit), thread, task, int64(SQUARED_ERROR), int64(1), int64(FIRST_VALUE + 1))
+    _search_family(struct_at(fit_address, Fit), thread, task, int64(VARIANCE), int64(1), int64(FIRST_VALUE + 1))
 
 
 def _two_class_task(fit_address: int, stage: int, thread: int, task: int) -> None:
@@ -133,7 +135,7 @@ def _two_class_task(fit_address: int, stage: int, thread: int, task: int) -> Non
 def _any_search_task(fit_address: int, stage: int, thread: int, task: int) -> None:
     fit = struct_at(fit_address, Fit)
     targets = fit.search.targets
-    _search_family(fit, thread, task, targets.criterion, targets.n_outputs, targets.n_lanes)
+    _search_family(fit, thread, task, targets.criterion, targets.n_outputs, targets.n_channels)
 
 
 def _surrogate_task(fit_address: int, stage: int, thread: int, task: int) -> None:
@@ -145,7 +147,7 @@ def _surrogate_task(fit_address: int, stage: int, thread: int, task: int) -> Non
 
 
 @inlined
-def _fill_root(work: Workspace, scratch: Scratch, search: Search) -> None:
+def _fill_root(work: Workspace, scratch: Scratch, search: ImpuritySearch) -> None:
     """`leaf_of_row` holds how often each row was drawn."""
     entries, counts, n_drawn = work.entries, work.leaf_of_row, 0
     for row in range(work.sizes.n_rows):

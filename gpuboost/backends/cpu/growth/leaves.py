@@ -8,19 +8,19 @@ from gpuboost.backends.cpu.routes import BLOCK as _ROUTE_BLOCK
 from gpuboost.backends.cpu.routes import Leaves, add_route_values
 from gpuboost.backends.cpu.runtime.intrinsics import scalar, stack_array
 from gpuboost.formulas.boosting.fixed_point import derivatives_of, entry_row, exact_steps
-from gpuboost.formulas.layouts.records import GRADIENT, HESSIAN, N_LANES, NONE, WEIGHT
+from gpuboost.formulas.layouts.records import GRADIENT, HESSIAN, N_CHANNELS, NONE, WEIGHT
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.nodes import holds_final_rows
 from gpuboost.formulas.runtime.compiling import inlined, subroutine
 from gpuboost.formulas.runtime.floats import round_to_int
 from gpuboost.formulas.runtime.pointers import Int64s, advance, at, atomic_add, field_pointer
 
-_BLOCK_SUMS = N_LANES * BLOCK
+_BLOCK_SUMS = N_CHANNELS * BLOCK
 
 
 @inlined
 def _sums_of_thread(scratch: Scratch, thread: int) -> Int64s:
-    return advance(scratch.leaf_sums, (thread * (1 + scratch.max_nodes) + 1) * N_LANES)
+    return advance(scratch.leaf_sums, (thread * (1 + scratch.max_nodes) + 1) * N_CHANNELS)
 
 
 @inlined
@@ -66,7 +66,7 @@ def sum_leaves(work: Workspace, scratch: Scratch, thread: int, shard: int) -> No
                 )
                 steps[2 * BLOCK + index] = round_to_int((weights[first + index] if has_weights else 1.0) * weight_scale)
             for index in range(count):
-                leaf_sums = advance(sums, N_LANES * leaves[index])
+                leaf_sums = advance(sums, N_CHANNELS * leaves[index])
                 leaf_sums[GRADIENT] += steps[index]
                 leaf_sums[HESSIAN] += steps[BLOCK + index]
                 leaf_sums[WEIGHT] += steps[2 * BLOCK + index]
@@ -76,10 +76,10 @@ def sum_leaves(work: Workspace, scratch: Scratch, thread: int, shard: int) -> No
 def collect_leaf_sums(work: Workspace, scratch: Scratch) -> None:
     for thread in range(scratch.n_threads):
         for index in range(at(work.progress, 0).n_nodes):
-            sums = advance(_sums_of_thread(scratch, thread), index * N_LANES)
-            for lane in range(N_LANES):
-                field_pointer(at(work.nodes, index), "sums")[lane] += sums[lane]
-                sums[lane] = 0
+            sums = advance(_sums_of_thread(scratch, thread), index * N_CHANNELS)
+            for channel in range(N_CHANNELS):
+                field_pointer(at(work.nodes, index), "sums")[channel] += sums[channel]
+                sums[channel] = 0
 
 
 @subroutine
@@ -91,13 +91,15 @@ def sum_vector_leaves(work: Workspace, scratch: Scratch, thread: int, shard: int
         scales, derivatives = at(work.trees, component), derivatives_of(work, component)
         for row in range(start, stop):
             gradient, hessian = exact_steps(derivatives, row, scales.leaf_gradient_scale, scales.leaf_hessian_scale)
-            sums[N_LANES * work.leaf_of_row[row] + GRADIENT] += gradient
-            sums[N_LANES * work.leaf_of_row[row] + HESSIAN] += hessian
+            sums[N_CHANNELS * work.leaf_of_row[row] + GRADIENT] += gradient
+            sums[N_CHANNELS * work.leaf_of_row[row] + HESSIAN] += hessian
         for node in range(at(work.progress, 0).n_nodes):
-            for lane in range(2):
-                if sums[N_LANES * node + lane]:
-                    atomic_add(work.vector_sums, 2 * (node * width + component) + lane, sums[N_LANES * node + lane])
-                    sums[N_LANES * node + lane] = 0
+            for channel in range(2):
+                if sums[N_CHANNELS * node + channel]:
+                    atomic_add(
+                        work.vector_sums, 2 * (node * width + component) + channel, sums[N_CHANNELS * node + channel]
+                    )
+                    sums[N_CHANNELS * node + channel] = 0
 
 
 @subroutine

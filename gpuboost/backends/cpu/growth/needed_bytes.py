@@ -18,7 +18,7 @@ from gpuboost.formulas.runtime.compiling import inlined, subroutine
 from gpuboost.formulas.runtime.pointers import at, int64
 
 
-class Needs(NamedTuple):
+class NeededBytes(NamedTuple):
     """Pairs are of the smaller member and the larger."""
 
     searched: tuple[int, int]
@@ -30,9 +30,9 @@ class Needs(NamedTuple):
 def count_rows_worth_subtracting(choice: FeatureChoice, layout: Layout, tiles: Tiles) -> int:
     """Subtraction spares the larger member's rows, but takes the bins of every feature through the pool."""
     features_per_byte = layout.sizes.n_features / tiles.n_bytes
-    spared_share = (1 - choice.n_node_features / choice.n_tree_features) ** features_per_byte
+    spared_fraction = (1 - choice.n_node_features / choice.n_tree_features) ** features_per_byte
     bins_per_byte = layout.sizes.n_bins / tiles.n_bytes
-    return round(tuning.current.subtracted_rows_per_bin * bins_per_byte * max(2 * spared_share - 0.6, 0))
+    return round(tuning.current.subtracted_rows_per_bin * bins_per_byte * max(2 * spared_fraction - 0.6, 0))
 
 
 @subroutine
@@ -57,7 +57,9 @@ def _is_kept(work: Workspace, scratch: Scratch, index: int, is_last_level: bool)
 
 
 @inlined
-def find_needs(work: Workspace, scratch: Scratch, members: tuple[int, int], tile: int, is_last_level: bool) -> Needs:
+def find_needed_bytes(
+    work: Workspace, scratch: Scratch, members: tuple[int, int], tile: int, is_last_level: bool
+) -> NeededBytes:
     smaller, larger = members
     of_tree = usable_bytes(work, scratch.tiles, tile, int64(NONE))
     of_smaller, keeps_smaller = (
@@ -74,4 +76,4 @@ def find_needs(work: Workspace, scratch: Scratch, members: tuple[int, int], tile
         subtracts = at(work.nodes, larger).slot != NONE and n_rows >= scratch.min_subtracted_rows
     for_larger = of_tree if keeps_larger else of_larger
     for_smaller = (of_tree if keeps_smaller else of_smaller) | (for_larger if subtracts else 0)
-    return Needs((of_smaller, of_larger), (for_smaller, for_larger), (keeps_smaller, keeps_larger), subtracts)
+    return NeededBytes((of_smaller, of_larger), (for_smaller, for_larger), (keeps_smaller, keeps_larger), subtracts)

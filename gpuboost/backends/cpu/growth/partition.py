@@ -6,7 +6,7 @@ from gpuboost.backends.cpu.growth.scratch import Scratch, range_of
 from gpuboost.backends.cpu.runtime.intrinsics import scalar, stack_array
 from gpuboost.formulas.boosting.fixed_point import entry_row
 from gpuboost.formulas.layouts.columns import find_listed
-from gpuboost.formulas.layouts.records import NONE, has_level, is_among
+from gpuboost.formulas.layouts.records import NONE, has_category, is_among
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.nodes import divide_rows, left_bins, sends_left, take_new_slot
 from gpuboost.formulas.runtime.compiling import inlined, subroutine
@@ -46,8 +46,8 @@ def mark_left_rows(work: Workspace, node: Record, entries: Int64s, count: int, g
         return
     if work.is_categorical[node.feature]:
         for index in range(count):
-            goes_left[index] = has_level(
-                field_pointer(node, "left_levels"), scalar(column[entry_row(entries[index]) * stride])
+            goes_left[index] = has_category(
+                field_pointer(node, "left_categories"), scalar(column[entry_row(entries[index]) * stride])
             )
     else:
         for index in range(count):

@@ -1,96 +1,96 @@
-"""The best cut of one feature, from its histogram: [lane][bin], as running totals over the bins."""
+"""The best cut of one feature, from its histogram: [channel][bin], as running totals over the bins."""
 
 import numpy as np
 
 from gpuboost.backends.cpu.runtime.intrinsics import stack_array
 from gpuboost.formulas.boosting.constraints import Bounds, bounded_floor, bounded_score, bounds_for, middle_value
 from gpuboost.formulas.boosting.fixed_point import search_rules
-from gpuboost.formulas.boosting.gains import Sums, less, level_response
+from gpuboost.formulas.boosting.gains import Sums, category_response, less
 from gpuboost.formulas.layouts.records import (
-    LEVEL_WORDS,
-    MAX_LEVEL_BINS,
+    CATEGORY_WORDS,
+    MAX_CATEGORY_BINS,
     MISSING_BIN,
     MISSING_LEFT,
     MISSING_RIGHT,
     MISSING_UNSEEN,
-    N_LANES,
+    N_CHANNELS,
     NONE,
 )
 from gpuboost.formulas.layouts.workspace import Rules, Workspace
-from gpuboost.formulas.nodes import side_of_missing_level
+from gpuboost.formulas.nodes import side_of_missing_category
 from gpuboost.formulas.runtime.compiling import inlined, subroutine
 from gpuboost.formulas.runtime.floats import bits_of, from_bits
 from gpuboost.formulas.runtime.pointers import Float64s, Int64s, Record, at, field_pointer
 
-LEVEL_SUMS = N_LANES * MAX_LEVEL_BINS
+CATEGORY_SUMS = N_CHANNELS * MAX_CATEGORY_BINS
 
 
 @inlined
-def sums_at(sums: Float64s, n_bins: int, n_lanes: int, index: int) -> Sums:
-    # Without a lane of counts the hessians stand in: any count will do when none is required.
-    return Sums(sums[index], sums[n_bins + index], sums[(n_lanes - 1) * n_bins + index])
+def sums_at(sums: Float64s, n_bins: int, n_channels: int, index: int) -> Sums:
+    # Without a channel of counts the hessians stand in: any count will do when none is required.
+    return Sums(sums[index], sums[n_bins + index], sums[(n_channels - 1) * n_bins + index])
 
 
 @inlined
 def _search_cuts(
-    sums: Float64s, n_bins: int, n_lanes: int, moved: Sums, rules: Rules, bounds: Bounds, floor: float
+    sums: Float64s, n_bins: int, n_channels: int, moved: Sums, rules: Rules, bounds: Bounds, floor: float
 ) -> tuple[float, int]:
-    total = sums_at(sums, n_bins, n_lanes, n_bins - 1)
+    total = sums_at(sums, n_bins, n_channels, n_bins - 1)
     top = 0  # a maximum over integers vectorises; one over floats would need fast-math
     for index in range(n_bins):
-        score = bounded_score(less(sums_at(sums, n_bins, n_lanes, index), moved), total, rules, bounds)
+        score = bounded_score(less(sums_at(sums, n_bins, n_channels, index), moved), total, rules, bounds)
         top = max(top, bits_of(score))
     lowest = NONE
     if from_bits(top) >= floor and top > 0:
         lowest = n_bins
         for index in range(n_bins):
-            score = bounded_score(less(sums_at(sums, n_bins, n_lanes, index), moved), total, rules, bounds)
+            score = bounded_score(less(sums_at(sums, n_bins, n_channels, index), moved), total, rules, bounds)
             lowest = min(lowest, index if bits_of(score) == top else n_bins)
     return from_bits(top), lowest
 
 
 @subroutine
 def _best_cut(
-    sums: Float64s, n_bins: int, n_lanes: int, moved: Sums, rules: Rules, bounds: Bounds, floor: float
+    sums: Float64s, n_bins: int, n_channels: int, moved: Sums, rules: Rules, bounds: Bounds, floor: float
 ) -> tuple[float, int]:
     """The top score and its lowest bin, with `moved` taken from the left side. The bin is NONE under the floor."""
     if bounds.are_used or rules.max_delta_step > 0.0:
-        return _search_cuts(sums, n_bins, n_lanes, moved, rules, bounds, floor)
+        return _search_cuts(sums, n_bins, n_channels, moved, rules, bounds, floor)
     # The same with constants, so that the usual case is compiled without the others.
     unlimited = Rules(rules.reg_lambda, rules.reg_alpha, 0.0, rules.min_hessian, rules.min_rows)
-    return _search_cuts(sums, n_bins, n_lanes, moved, unlimited, Bounds(False, 0.0, 0.0, 0.0), floor)
+    return _search_cuts(sums, n_bins, n_channels, moved, unlimited, Bounds(False, 0.0, 0.0, 0.0), floor)
 
 
 @subroutine
 def _scan_numbers(
-    sums: Float64s, n_bins: int, n_lanes: int, rules: Rules, bounds: Bounds, feature: int, best: Record
+    sums: Float64s, n_bins: int, n_channels: int, rules: Rules, bounds: Bounds, feature: int, best: Record
 ) -> None:
-    moved = sums_at(sums, n_bins, n_lanes, MISSING_BIN)
-    score, last_bin = _best_cut(sums, n_bins, n_lanes, moved, rules, bounds, best.score)
+    moved = sums_at(sums, n_bins, n_channels, MISSING_BIN)
+    score, last_bin = _best_cut(sums, n_bins, n_channels, moved, rules, bounds, best.score)
     side = MISSING_UNSEEN
     if moved.hessian > 0.0:
         side, nothing = MISSING_RIGHT, Sums(0.0, 0.0, 0.0)
-        other_score, other_bin = _best_cut(sums, n_bins, n_lanes, nothing, rules, bounds, max(best.score, score))
+        other_score, other_bin = _best_cut(sums, n_bins, n_channels, nothing, rules, bounds, max(best.score, score))
         if other_score > score or (other_score == score and other_bin < last_bin):
             score, last_bin, side, moved = other_score, other_bin, MISSING_LEFT, nothing
     if score > best.score:
         best.score, best.feature, best.bin, best.missing_side = score, feature, last_bin, side
         if bounds.are_used:
-            left = less(sums_at(sums, n_bins, n_lanes, last_bin), moved)
-            best.middle = middle_value(left, sums_at(sums, n_bins, n_lanes, n_bins - 1), rules, bounds)
+            left = less(sums_at(sums, n_bins, n_channels, last_bin), moved)
+            best.middle = middle_value(left, sums_at(sums, n_bins, n_channels, n_bins - 1), rules, bounds)
 
 
 @inlined
-def rank_levels(sums: Float64s, n_bins: int, rules: Rules, seen: Int64s, ranks: Int64s) -> int:
-    """List the levels that the node has, with the rank of each by response. Returns how many there are."""
-    responses = stack_array(MAX_LEVEL_BINS, np.float64)
+def rank_categories(sums: Float64s, n_bins: int, rules: Rules, seen: Int64s, ranks: Int64s) -> int:
+    """List the categories that the node has, with the rank of each by response. Returns how many there are."""
+    responses = stack_array(MAX_CATEGORY_BINS, np.float64)
     n_seen, gradient_before, hessian_before = 0, 0.0, 0.0
-    for level in range(n_bins):
-        gradient, hessian = sums[level] - gradient_before, sums[n_bins + level] - hessian_before
-        seen[n_seen], responses[n_seen] = level, level_response(gradient, hessian, rules)
+    for category in range(n_bins):
+        gradient, hessian = sums[category] - gradient_before, sums[n_bins + category] - hessian_before
+        seen[n_seen], responses[n_seen] = category, category_response(gradient, hessian, rules)
         n_seen += hessian > 0.0
-        gradient_before, hessian_before = sums[level], sums[n_bins + level]
-    # Ranking by counting is quadratic, but with at most 256 levels its vector compares beat a sort's branches.
+        gradient_before, hessian_before = sums[category], sums[n_bins + category]
+    # Ranking by counting is quadratic, but with at most 256 categories its vector compares beat a sort's branches.
     for index in range(n_seen):
         response, rank = responses[index], 0
         for other in range((n_seen + 7) & ~7):
@@ -101,60 +101,60 @@ def rank_levels(sums: Float64s, n_bins: int, rules: Rules, seen: Int64s, ranks: 
 
 
 @inlined
-def order_levels(
-    sums: Float64s, n_bins: int, n_lanes: int, seen: Int64s, ranks: Int64s, n_seen: int, ordered: Float64s
+def order_categories(
+    sums: Float64s, n_bins: int, n_channels: int, seen: Int64s, ranks: Int64s, n_seen: int, ordered: Float64s
 ) -> None:
     """Write the histogram over the ranks."""
-    for lane in range(n_lanes):
+    for channel in range(n_channels):
         for index in range(n_seen):
-            cell = lane * n_bins + seen[index]
-            ordered[lane * n_seen + ranks[index]] = sums[cell] - sums[cell - 1] if seen[index] else sums[cell]
+            cell = channel * n_bins + seen[index]
+            ordered[channel * n_seen + ranks[index]] = sums[cell] - sums[cell - 1] if seen[index] else sums[cell]
         total = 0.0
-        for cell in range(lane * n_seen, (lane + 1) * n_seen):
+        for cell in range(channel * n_seen, (channel + 1) * n_seen):
             total += ordered[cell]
             ordered[cell] = total
 
 
 @inlined
-def write_levels(seen: Int64s, ranks: Int64s, n_seen: int, last_rank: int, best: Record) -> None:
-    left_levels, seen_levels = field_pointer(best, "left_levels"), field_pointer(best, "seen_levels")
-    for word in range(LEVEL_WORDS):
-        left_levels[word] = seen_levels[word] = 0
+def write_categories(seen: Int64s, ranks: Int64s, n_seen: int, last_rank: int, best: Record) -> None:
+    left_categories, seen_categories = field_pointer(best, "left_categories"), field_pointer(best, "seen_categories")
+    for word in range(CATEGORY_WORDS):
+        left_categories[word] = seen_categories[word] = 0
     for index in range(n_seen):
         word, bit = seen[index] >> 5, 1 << (seen[index] & 31)
-        seen_levels[word] |= bit
-        left_levels[word] |= bit if ranks[index] <= last_rank else 0
-    best.bin, best.missing_side = last_rank, side_of_missing_level(best)
+        seen_categories[word] |= bit
+        left_categories[word] |= bit if ranks[index] <= last_rank else 0
+    best.bin, best.missing_side = last_rank, side_of_missing_category(best)
 
 
 @subroutine
-def _scan_levels(
-    sums: Float64s, n_bins: int, n_lanes: int, rules: Rules, bounds: Bounds, feature: int, best: Record
+def _scan_categories(
+    sums: Float64s, n_bins: int, n_channels: int, rules: Rules, bounds: Bounds, feature: int, best: Record
 ) -> None:
-    seen, ranks = stack_array(MAX_LEVEL_BINS, np.int64), stack_array(MAX_LEVEL_BINS, np.int64)
-    ordered, n_seen = stack_array(LEVEL_SUMS, np.float64), rank_levels(sums, n_bins, rules, seen, ranks)
+    seen, ranks = stack_array(MAX_CATEGORY_BINS, np.int64), stack_array(MAX_CATEGORY_BINS, np.int64)
+    ordered, n_seen = stack_array(CATEGORY_SUMS, np.float64), rank_categories(sums, n_bins, rules, seen, ranks)
     if n_seen < 2:
         return
-    order_levels(sums, n_bins, n_lanes, seen, ranks, n_seen, ordered)
-    score, last_rank = _best_cut(ordered, n_seen, n_lanes, Sums(0.0, 0.0, 0.0), rules, bounds, best.score)
+    order_categories(sums, n_bins, n_channels, seen, ranks, n_seen, ordered)
+    score, last_rank = _best_cut(ordered, n_seen, n_channels, Sums(0.0, 0.0, 0.0), rules, bounds, best.score)
     if score > best.score:
         best.score, best.feature = score, feature
-        write_levels(seen, ranks, n_seen, last_rank, best)
+        write_categories(seen, ranks, n_seen, last_rank, best)
 
 
 def scan_feature(work: Workspace, index: int, feature: int, sums: Float64s, n_bins: int, candidate: int) -> None:
     """Replace a node's candidate if this feature beats it. Called by its address in the scratch."""
     node, best = at(work.nodes, index), at(work.candidates, candidate)
     rules = search_rules(work, at(work.trees, node.tree))
-    n_lanes, bounds = work.sizes.n_lanes, bounds_for(work, node, feature)
-    total = sums_at(sums, n_bins, n_lanes, n_bins - 1)
+    n_channels, bounds = work.sizes.n_channels, bounds_for(work, node, feature)
+    total = sums_at(sums, n_bins, n_channels, n_bins - 1)
     if node.n_all_rows == 1 or total.hessian < 2.0 * rules.min_hessian or total.n_rows < 2.0 * rules.min_rows:
         return
     if best.feature == NONE:
         best.score = bounded_floor(total, rules, bounds)
     if work.is_categorical[feature]:
-        _scan_levels(sums, n_bins, n_lanes, rules, bounds, feature, best)
+        _scan_categories(sums, n_bins, n_channels, rules, bounds, feature, best)
     else:
-        _scan_numbers(sums, n_bins, n_lanes, rules, bounds, feature, best)
+        _scan_numbers(sums, n_bins, n_channels, rules, bounds, feature, best)
     if best.feature == feature:
         best.gain = best.score - bounded_floor(total, rules, bounds)

@@ -11,13 +11,13 @@ import numpy as np
 
 from gpuboost.backends import tuning
 from gpuboost.backends.cpu.growth.flush import BYTE_CELLS
-from gpuboost.backends.cpu.growth.scans import LEVEL_SUMS
+from gpuboost.backends.cpu.growth.scans import CATEGORY_SUMS
 from gpuboost.backends.cpu.growth.tiles import Tiles
 from gpuboost.backends.cpu.runtime.structs import aligned_zeros
 from gpuboost.backends.cpu.runtime.task_board import BOARD_SIZE
 from gpuboost.backends.layout import Layout
 from gpuboost.backends.protocol import Bins, Step
-from gpuboost.formulas.layouts.records import N_LANES
+from gpuboost.formulas.layouts.records import N_CHANNELS
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.compiling import inlined
 from gpuboost.formulas.runtime.pointers import Float64s, Int, Int32s, Int64s, advance
@@ -41,15 +41,15 @@ class Scratch(NamedTuple):
     board: Int64s
     tiles: Tiles
     ranges: Int32s  # [shard][node][start, stop], among the tree's entries
-    pool: Float64s  # [slot][component][feature][lane][bin], cumulative over bins; whole numbers, so float64 is exact
+    pool: Float64s  # [slot][component][feature][channel][bin], cumulative over bins; whole numbers, so float64 is exact
     partials: Float64s  # [partial][component][tile_sums]: one tile's histogram over some shards of a large node
     partial_families: Int32s  # [partial]
     family_partials: Int32s  # [family][first, count per tile]
     accumulators: Int64s  # [thread][accumulator_size], zero between uses
     unkept_sums: Float64s  # [thread][2][component][tile_sums], for nodes with no slot
-    ranked_sums: Float64s  # [thread][component][LEVEL_SUMS]
+    ranked_sums: Float64s  # [thread][component][CATEGORY_SUMS]
     spare_entries: Int64s  # [thread][shard_rows]
-    leaf_sums: Int64s  # [thread][1 + node][lane], zero between uses; skipped rows add to the first, unread
+    leaf_sums: Int64s  # [thread][1 + node][channel], zero between uses; skipped rows add to the first, unread
 
 
 def make_scratch(bins: Bins, layout: Layout, tiles: Tiles, n_threads: int, functions: tuple[int, int]) -> Scratch:
@@ -60,7 +60,7 @@ def make_scratch(bins: Bins, layout: Layout, tiles: Tiles, n_threads: int, funct
 
     tile_starts = bins.bin_offsets[tiles.byte_features[: -1 : tiles.width]]
     tile_bins = int(np.diff(tile_starts, append=sizes.n_bins).max())
-    tile_sums = 8 * math.ceil(sizes.n_lanes * tile_bins / 8)
+    tile_sums = 8 * math.ceil(sizes.n_channels * tile_bins / 8)
     accumulator_size = 8 * math.ceil(2 * max(tiles.width * BYTE_CELLS, tile_bins) / 8)
     n_partials = PARTIALS_PER_THREAD * n_threads
     n_copies = 0 if bins.is_sparse else sizes.leaf_width  # a sparse table has histograms of its own kind
@@ -78,15 +78,15 @@ def make_scratch(bins: Bins, layout: Layout, tiles: Tiles, n_threads: int, funct
         board=aligned_zeros(BOARD_SIZE, np.int64),
         tiles=tiles,
         ranges=aligned_zeros(n_shards * layout.max_nodes * 2, np.int32),
-        pool=aligned_zeros(layout.n_slots * n_copies * sizes.n_lanes * sizes.n_bins, np.float64),
+        pool=aligned_zeros(layout.n_slots * n_copies * sizes.n_channels * sizes.n_bins, np.float64),
         partials=aligned_zeros(n_partials * n_copies * tile_sums, np.float64),
         partial_families=aligned_zeros(n_partials, np.int32),
         family_partials=aligned_zeros(2 * layout.max_level_width, np.int32),
         accumulators=aligned_zeros(n_threads * accumulator_size if n_copies else 0, np.int64),
         unkept_sums=aligned_zeros(n_threads * 2 * n_copies * tile_sums, np.float64),
-        ranked_sums=aligned_zeros(n_threads * sizes.leaf_width * LEVEL_SUMS, np.float64),
+        ranked_sums=aligned_zeros(n_threads * sizes.leaf_width * CATEGORY_SUMS, np.float64),
         spare_entries=aligned_zeros(n_threads * shard_rows, np.int64),
-        leaf_sums=aligned_zeros(n_threads * (1 + layout.max_nodes) * N_LANES, np.int64),
+        leaf_sums=aligned_zeros(n_threads * (1 + layout.max_nodes) * N_CHANNELS, np.int64),
     )
 
 

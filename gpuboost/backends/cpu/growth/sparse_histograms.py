@@ -8,7 +8,7 @@ from gpuboost.backends.cpu.growth.scratch import Scratch, range_of
 from gpuboost.backends.cpu.growth.sparse_tiles import SparseScratch
 from gpuboost.backends.cpu.runtime.intrinsics import add_pair, prefetch
 from gpuboost.formulas.boosting.fixed_point import entry_row, search_steps
-from gpuboost.formulas.layouts.records import GRADIENT, HESSIAN, N_LANES, NONE, WEIGHT
+from gpuboost.formulas.layouts.records import GRADIENT, HESSIAN, N_CHANNELS, NONE, WEIGHT
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.compiling import inlined, subroutine
 from gpuboost.formulas.runtime.pointers import Int64s, Record, advance, at, int64
@@ -22,7 +22,7 @@ class Histogram(NamedTuple):
     sums: Int64s  # of cell 0 in the first component
     marks: Int64s
     n_words: int
-    n_lanes: int
+    n_channels: int
     width: int
     stride: int  # from one component to the next
 
@@ -31,16 +31,19 @@ class Histogram(NamedTuple):
 def histogram_of(
     work: Workspace, scratch: Scratch, sparse: SparseScratch, node: Record, tile: int, thread: int
 ) -> Histogram:
-    n_tiles, n_lanes, width = scratch.tiles.n_tiles, work.sizes.n_lanes, work.sizes.leaf_width
+    n_tiles, n_channels, width = scratch.tiles.n_tiles, work.sizes.n_channels, work.sizes.leaf_width
     index = sparse.n_slots * n_tiles + thread if node.slot == NONE else node.slot * n_tiles + tile
-    stride = n_lanes * (1 + sparse.tile_cells)
-    sums, marks = advance(sparse.sums, index * width * stride + n_lanes), advance(sparse.marks, index * sparse.n_words)
-    return Histogram(sums, marks, sparse.n_words, n_lanes, width, stride)
+    stride = n_channels * (1 + sparse.tile_cells)
+    sums, marks = (
+        advance(sparse.sums, index * width * stride + n_channels),
+        advance(sparse.marks, index * sparse.n_words),
+    )
+    return Histogram(sums, marks, sparse.n_words, n_channels, width, stride)
 
 
 @inlined
 def cell_sums(histogram: Histogram, component: int, cell: int) -> Int64s:
-    return advance(histogram.sums, component * histogram.stride + cell * histogram.n_lanes)
+    return advance(histogram.sums, component * histogram.stride + cell * histogram.n_channels)
 
 
 @inlined
@@ -58,7 +61,7 @@ def next_marked(histogram: Histogram, cell: int) -> int:
 def _clear_cell(histogram: Histogram, cell: int) -> None:
     for component in range(histogram.width):
         sums = cell_sums(histogram, component, cell)
-        sums[GRADIENT] = sums[HESSIAN] = sums[histogram.n_lanes - 1] = 0
+        sums[GRADIENT] = sums[HESSIAN] = sums[histogram.n_channels - 1] = 0
 
 
 @inlined
@@ -103,9 +106,9 @@ def _add_rows(
             n_counted + (hessian > 0),
         )
         start, stop = row_starts[entry_row(entries[index])], row_starts[entry_row(entries[index]) + 1]
-        if histogram.n_lanes == N_LANES:
+        if histogram.n_channels == N_CHANNELS:
             for place in range(start, stop):
-                own = advance(sums, N_LANES * cells[place])
+                own = advance(sums, N_CHANNELS * cells[place])
                 own[GRADIENT], own[HESSIAN], own[WEIGHT] = (
                     own[GRADIENT] + gradient,
                     own[HESSIAN] + hessian,
@@ -118,7 +121,7 @@ def _add_rows(
             marks[cells[place] >> 6] |= 1 << (cells[place] & 63)
     totals = cell_sums(histogram, component, int64(TOTALS))
     totals[GRADIENT], totals[HESSIAN] = totals[GRADIENT] + total_gradient, totals[HESSIAN] + total_hessian
-    if histogram.n_lanes == N_LANES:
+    if histogram.n_channels == N_CHANNELS:
         totals[WEIGHT] += n_counted
 
 
@@ -144,8 +147,8 @@ def build(work: Workspace, scratch: Scratch, sparse: SparseScratch, node: int, t
 @inlined
 def _subtract_cell(parent: Histogram, sibling: Histogram, cell: int) -> None:
     for component in range(parent.width):
-        for lane in range(parent.n_lanes):
-            cell_sums(parent, component, cell)[lane] -= cell_sums(sibling, component, cell)[lane]
+        for channel in range(parent.n_channels):
+            cell_sums(parent, component, cell)[channel] -= cell_sums(sibling, component, cell)[channel]
 
 
 @subroutine

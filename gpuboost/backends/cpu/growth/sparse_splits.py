@@ -29,7 +29,7 @@ from gpuboost.formulas.runtime.pointers import Int32s, advance, at, int64
 def _list_bins(work: Workspace, histogram: Histogram, feature: int, first_cell: int, bins: Int32s) -> tuple[int, int]:
     """The missing bin, the zero bin and the marked ones, ascending. Returns their number and the zero bin's place."""
     n_bins, zero_bin = work.bin_offsets[feature + 1] - work.bin_offsets[feature], work.columns.lists.zero_bins[feature]
-    if n_bins <= 4 or work.is_categorical[feature]:  # a level's place is its bin
+    if n_bins <= 4 or work.is_categorical[feature]:  # a category's place is its bin
         for bin_index in range(n_bins):
             bins[bin_index] = bin_index
         return n_bins, int64(zero_bin)
@@ -47,17 +47,17 @@ def _write_running_totals(
     histogram: Histogram, first_cell: int, bins: Int32s, zero_place: int, vectors: Vectors
 ) -> None:
     for component in range(histogram.width):
-        for lane in range(histogram.n_lanes):
-            sums = advance(cell_sums(histogram, component, first_cell), lane)
-            totals = advance(vectors.sums, component * vectors.stride + lane * vectors.n_bins)
+        for channel in range(histogram.n_channels):
+            sums = advance(cell_sums(histogram, component, first_cell), channel)
+            totals = advance(vectors.sums, component * vectors.stride + channel * vectors.n_bins)
             # Up to the zero bin from the left, and from there on from the right, so that its own sum is not needed.
-            before, through = 0, cell_sums(histogram, component, int64(TOTALS))[lane]
+            before, through = 0, cell_sums(histogram, component, int64(TOTALS))[channel]
             for place in range(zero_place):
-                before += sums[bins[place] * histogram.n_lanes]
+                before += sums[bins[place] * histogram.n_channels]
                 totals[place] = to_float(before)
             for place in range(vectors.n_bins - 1, zero_place - 1, -1):
                 totals[place] = to_float(through)
-                through -= sums[bins[place] * histogram.n_lanes]
+                through -= sums[bins[place] * histogram.n_channels]
 
 
 @subroutine
@@ -73,7 +73,7 @@ def _scan_tile(
 ) -> None:
     node, best = at(work.nodes, index), at(work.candidates, candidate)
     rules, (feature, stop) = search_rules(work, at(work.trees, 0)), tile_features(scratch.tiles, tile)
-    offsets, tile_start, stride = work.bin_offsets, work.bin_offsets[feature], histogram.n_lanes * sparse.max_bins
+    offsets, tile_start, stride = work.bin_offsets, work.bin_offsets[feature], histogram.n_channels * sparse.max_bins
     bins = advance(sparse.listed_bins, thread * (sparse.max_bins + 1))
     sums = advance(sparse.listed_sums, thread * histogram.width * stride)
     cell = next_marked(histogram, int64(0))

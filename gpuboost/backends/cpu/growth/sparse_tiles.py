@@ -25,10 +25,10 @@ class SparseScratch(NamedTuple):
     max_bins: Int  # of one feature
     row_starts: Int64s  # [tile][row + 1], into `cells`
     cells: Uint32s
-    sums: Int64s  # [histogram][component][1 + cell][lane]; the node's totals come first
+    sums: Int64s  # [histogram][component][1 + cell][channel]; the node's totals come first
     marks: Int64s  # [histogram][word]: a bit for each cell. The sums of the others are zero
     listed_bins: Int32s  # [thread][max_bins + 1]: those that a node has of the feature being scanned
-    listed_sums: Float64s  # [thread][component][lane][max_bins]
+    listed_sums: Float64s  # [thread][component][channel][max_bins]
 
 
 NO_SPARSE_SCRATCH = SparseScratch(*[0] * len(SparseScratch._fields))
@@ -54,7 +54,7 @@ def make_sparse_scratch(bins: Bins, layout: Layout, tiles: Tiles, n_threads: int
 
     tile_cells, max_bins = int(np.diff(offsets[bounds]).max()), int(np.diff(offsets).max())
     n_histograms, n_words = layout.n_slots * tiles.n_tiles + n_threads, math.ceil(tile_cells / 64)
-    cell_size = layout.sizes.leaf_width * layout.sizes.n_lanes
+    cell_size = layout.sizes.leaf_width * layout.sizes.n_channels
     return SparseScratch(
         n_slots=layout.n_slots,
         n_words=n_words,

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gpuboost.backends.cpu.growth.needed_bytes import Needs, find_needs, usable_bytes
+from gpuboost.backends.cpu.growth.needed_bytes import NeededBytes, find_needed_bytes, usable_bytes
 from gpuboost.backends.cpu.growth.scratch import BUILD_SHARED, Scratch
 from gpuboost.backends.cpu.growth.tiles import tile_bytes, tile_features
 from gpuboost.backends.cpu.growth.vector_scans import scan_vectors
@@ -18,7 +18,7 @@ from gpuboost.formulas.runtime.compiling import inlined, subroutine
 from gpuboost.formulas.runtime.pointers import Float64s, Record, advance, at, int64
 
 
-class Search(NamedTuple):
+class FamilySearch(NamedTuple):
     family: int
     members: tuple[int, int]
     n_members: int
@@ -43,14 +43,16 @@ def candidate_of(work: Workspace, scratch: Scratch, node: int, group: int) -> Re
 
 
 @inlined
-def open_search(work: Workspace, scratch: Scratch, task: int) -> Search:
+def open_search(work: Workspace, scratch: Scratch, task: int) -> FamilySearch:
     n_tiles, n_groups = scratch.tiles.n_tiles, count_groups(work, scratch.tiles.n_tiles)
     family, group = task // n_groups, task % n_groups
     members = family_members(work, at(work.progress, 0).level_start, family)
     n_members = 1 if members[1] == NONE else 2
     for member in range(n_members):
         candidate_of(work, scratch, members[member], group).feature = NONE
-    return Search(family, members, n_members, group, group * n_tiles // n_groups, (group + 1) * n_tiles // n_groups)
+    return FamilySearch(
+        family, members, n_members, group, group * n_tiles // n_groups, (group + 1) * n_tiles // n_groups
+    )
 
 
 @inlined
@@ -58,21 +60,24 @@ def _fill_sums(
     work: Workspace,
     scratch: Scratch,
     thread: int,
-    search: Search,
+    search: FamilySearch,
     member: int,
     tile: int,
     sibling: _TileSums,
-    needs: Needs,
+    needs: NeededBytes,
 ) -> _TileSums:
     """Among several processes, the smaller member's sums have been built and added up before the search."""
-    index, n_lanes, width = search.members[member], work.sizes.n_lanes, work.sizes.leaf_width
+    index, n_channels, width = search.members[member], work.sizes.n_channels, work.sizes.leaf_width
     slot, (first, last) = at(work.nodes, index).slot, tile_features(scratch.tiles, tile)
-    n_sums, pool_stride = n_lanes * (work.bin_offsets[last] - work.bin_offsets[first]), n_lanes * work.sizes.n_bins
+    n_sums, pool_stride = (
+        n_channels * (work.bin_offsets[last] - work.bin_offsets[first]),
+        n_channels * work.sizes.n_bins,
+    )
     first_partial, n_partials = (
         scratch.family_partials[2 * search.family],
         scratch.family_partials[2 * search.family + 1],
     )
-    kept = advance(scratch.pool, slot * width * pool_stride + n_lanes * work.bin_offsets[first])
+    kept = advance(scratch.pool, slot * width * pool_stride + n_channels * work.bin_offsets[first])
     result = _TileSums(
         advance(scratch.unkept_sums, (2 * thread + member) * width * scratch.tile_sums), scratch.tile_sums
     )
@@ -99,7 +104,7 @@ def _fill_sums(
 @inlined
 def _feature_sums(work: Workspace, tile: _TileSums, first_feature: int, feature: int) -> Vectors:
     offsets = work.bin_offsets
-    sums = advance(tile.sums, work.sizes.n_lanes * (offsets[feature] - offsets[first_feature]))
+    sums = advance(tile.sums, work.sizes.n_channels * (offsets[feature] - offsets[first_feature]))
     return Vectors(sums, offsets[feature + 1] - offsets[feature], tile.stride)
 
 
@@ -107,7 +112,7 @@ def _feature_sums(work: Workspace, tile: _TileSums, first_feature: int, feature:
 def build_family(work: Workspace, scratch: Scratch, thread: int, task: int) -> None:
     search = open_search(work, scratch, task)
     for tile in range(search.first_tile, search.stop_tile):
-        needs = Needs((0, 0), (usable_bytes(work, scratch.tiles, tile, int64(NONE)), 0), (True, False), False)
+        needs = NeededBytes((0, 0), (usable_bytes(work, scratch.tiles, tile, int64(NONE)), 0), (True, False), False)
         _fill_sums(work, scratch, thread, search, int64(0), tile, _TileSums(scratch.pool, 0), needs)
 
 
@@ -116,7 +121,10 @@ def search_family(work: Workspace, scratch: Scratch, thread: int, task: int, is_
     search, sums = open_search(work, scratch, task), _TileSums(scratch.pool, 0)
     for tile in range(search.first_tile, search.stop_tile):
         first_byte, stop_byte = tile_bytes(scratch.tiles, tile)
-        needs, starts = find_needs(work, scratch, search.members, tile, is_last_level), scratch.tiles.byte_features
+        needs, starts = (
+            find_needed_bytes(work, scratch, search.members, tile, is_last_level),
+            scratch.tiles.byte_features,
+        )
         for member in range(search.n_members):
             sums = _fill_sums(work, scratch, thread, search, member, tile, sums, needs)
             index = search.members[member]
@@ -137,7 +145,7 @@ def search_vector_family(work: Workspace, scratch: Scratch, thread: int, task: i
     rules = search_rules(work, at(work.trees, 0))
     for tile in range(search.first_tile, search.stop_tile):
         first, last = tile_features(scratch.tiles, tile)
-        needs = find_needs(work, scratch, search.members, tile, is_last_level)
+        needs = find_needed_bytes(work, scratch, search.members, tile, is_last_level)
         for member in range(search.n_members):
             sums = _fill_sums(work, scratch, thread, search, member, tile, sums, needs)
             best = candidate_of(work, scratch, search.members[member], search.group)
@@ -148,12 +156,18 @@ def search_vector_family(work: Workspace, scratch: Scratch, thread: int, task: i
 
 @inlined
 def _subtract(
-    work: Workspace, scratch: Scratch, tile: int, needs: Needs, parent: Float64s, sibling: Float64s, result: Float64s
+    work: Workspace,
+    scratch: Scratch,
+    tile: int,
+    needs: NeededBytes,
+    parent: Float64s,
+    sibling: Float64s,
+    result: Float64s,
 ) -> None:
     first_byte, stop_byte = tile_bytes(scratch.tiles, tile)
     for byte in range(first_byte, stop_byte):
         first, stop = scratch.tiles.byte_features[byte], scratch.tiles.byte_features[byte + 1]
-        count = work.sizes.n_lanes * (work.bin_offsets[stop] - work.bin_offsets[first])
+        count = work.sizes.n_channels * (work.bin_offsets[stop] - work.bin_offsets[first])
         n_wanted = count if needs.summed[1] >> (byte - first_byte) & 1 else 0
         # Two loops, because the compiler gives up its vector code when two pointers turn out to overlap.
         if needs.is_kept[1]:

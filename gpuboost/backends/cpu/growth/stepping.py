@@ -3,15 +3,15 @@
 import numpy as np
 
 from gpuboost.backends.cpu.growth.steps import Fit, lead
-from gpuboost.backends.cpu.growth.thread_pool import Crew
+from gpuboost.backends.cpu.growth.thread_pool import ThreadPool
 from gpuboost.backends.cpu.runtime.structs import Struct
 from gpuboost.backends.protocol import Grown, Order
 
 
 class CpuStepping:
-    def __init__(self, fit: Fit, crew: Crew) -> None:
+    def __init__(self, fit: Fit, thread_pool: ThreadPool) -> None:
         self.work, self.scratch, self._progress = fit.work, fit.scratch, fit.work.progress[0]
-        self._fit, self._packed, self._crew = fit, Struct(fit), crew
+        self._fit, self._packed, self._thread_pool = fit, Struct(fit), thread_pool
 
     def _list_stages(self, steps: tuple[int, ...]) -> np.ndarray:
         raise NotImplementedError
@@ -23,7 +23,7 @@ class CpuStepping:
         self._progress["n_nodes"] = len(nodes)  # `read_trees` gave out the table itself
 
     def run(self, steps: tuple[int, ...]) -> None:
-        self._crew.call_to(self._fit, self._packed)
+        self._thread_pool.call_to(self._fit, self._packed)
         lead(self._packed.address, self._list_stages(steps))
 
     def count_open_nodes(self) -> int:

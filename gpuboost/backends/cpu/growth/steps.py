@@ -1,4 +1,4 @@
-"""Running a queue of steps on the team: the CPU's counterpart of a CUDA graph."""
+"""Running a queue of steps on the thread pool: the CPU's counterpart of a CUDA graph."""
 
 from collections.abc import Callable
 from functools import cache
@@ -27,7 +27,7 @@ from gpuboost.backends.cpu.runtime import task_board
 from gpuboost.backends.cpu.runtime.intrinsics import call_address
 from gpuboost.backends.cpu.runtime.structs import address_of, struct_at
 from gpuboost.backends.protocol import Step
-from gpuboost.formulas.cart.impurity import Search
+from gpuboost.formulas.cart.impurity import ImpuritySearch
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.nodes import count_families, count_groups, start_batch, start_tree
 from gpuboost.formulas.runtime.compiling import entry_point, inlined
@@ -40,7 +40,7 @@ class Fit(NamedTuple):
     work: Workspace
     scratch: Scratch
     sparse: SparseScratch
-    search: Search
+    search: ImpuritySearch
     task_functions: Int64s  # [stage]
 
 

@@ -1,4 +1,4 @@
-"""The Python side of the team: keeping helper threads on the fit that is running."""
+"""Keeping helper threads on the fit that is running."""
 
 from concurrent.futures import Executor, Future
 
@@ -7,7 +7,7 @@ from gpuboost.backends.cpu.runtime.structs import Struct
 from gpuboost.backends.cpu.runtime.task_board import IS_DISMISSED
 
 
-class Crew:
+class ThreadPool:
     """Helps one fit at a time, so that folds which take turns do not leave threads spinning on each other's cores."""
 
     def __init__(self, executor: Executor) -> None:

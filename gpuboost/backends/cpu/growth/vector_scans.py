@@ -2,13 +2,25 @@
 
 import numpy as np
 
-from gpuboost.backends.cpu.growth.scans import LEVEL_SUMS, order_levels, rank_levels, sums_at, write_levels
+from gpuboost.backends.cpu.growth.scans import (
+    CATEGORY_SUMS,
+    order_categories,
+    rank_categories,
+    sums_at,
+    write_categories,
+)
 from gpuboost.backends.cpu.growth.scratch import Scratch
 from gpuboost.backends.cpu.runtime.intrinsics import stack_array
 from gpuboost.formulas.boosting.gains import Sums, less, score_to_beat
-from gpuboost.formulas.boosting.vectors import Vectors, admitted_score, component_score, direction_of, gain_of_levels
+from gpuboost.formulas.boosting.vectors import (
+    Vectors,
+    admitted_score,
+    component_score,
+    direction_of,
+    gain_of_categories,
+)
 from gpuboost.formulas.layouts.records import (
-    MAX_LEVEL_BINS,
+    MAX_CATEGORY_BINS,
     MISSING_BIN,
     MISSING_LEFT,
     MISSING_RIGHT,
@@ -32,7 +44,7 @@ def _best_cut(
     work: Workspace, vectors: Vectors, moves_missing: bool, rules: Rules, direction: float
 ) -> tuple[float, int]:
     """The top score and its lowest bin."""
-    n_bins, n_lanes = vectors.n_bins, work.sizes.n_lanes
+    n_bins, n_channels = vectors.n_bins, work.sizes.n_channels
     scores, hessians, counts = (
         stack_array(_BLOCK, np.float64),
         stack_array(_BLOCK, np.float64),
@@ -45,10 +57,10 @@ def _best_cut(
             scores[index] = hessians[index] = 0.0
         for component in range(work.sizes.leaf_width):
             sums = _component(vectors, component)
-            total = sums_at(sums, n_bins, n_lanes, n_bins - 1)
-            moved = sums_at(sums, n_bins, n_lanes, MISSING_BIN) if moves_missing else Sums(0.0, 0.0, 0.0)
+            total = sums_at(sums, n_bins, n_channels, n_bins - 1)
+            moved = sums_at(sums, n_bins, n_channels, MISSING_BIN) if moves_missing else Sums(0.0, 0.0, 0.0)
             for index in range(count):
-                left = less(sums_at(sums, n_bins, n_lanes, first + index), moved)
+                left = less(sums_at(sums, n_bins, n_channels, first + index), moved)
                 scores[index] += component_score(left, total, rules, direction)
                 hessians[index], counts[index] = hessians[index] + left.hessian, left.n_rows
             whole = Sums(0.0, whole.hessian + total.hessian, total.n_rows)
@@ -76,24 +88,24 @@ def _scan_numbers(work: Workspace, feature: int, vectors: Vectors, rules: Rules,
 
 
 @inlined
-def _scan_levels(
+def _scan_categories(
     work: Workspace, ordered: Float64s, feature: int, vectors: Vectors, rules: Rules, best: Record
 ) -> None:
     leader, top_gain = 0, 0.0
     for component in range(work.sizes.leaf_width):
-        gain = gain_of_levels(_component(vectors, component), vectors.n_bins, True, rules)
+        gain = gain_of_categories(_component(vectors, component), vectors.n_bins, True, rules)
         if component == 0 or gain > top_gain:
             leader, top_gain = component, gain
-    seen, ranks = stack_array(MAX_LEVEL_BINS, np.int64), stack_array(MAX_LEVEL_BINS, np.int64)
-    n_seen = rank_levels(_component(vectors, leader), vectors.n_bins, rules, seen, ranks)
-    ranked = Vectors(ordered, n_seen, LEVEL_SUMS)
+    seen, ranks = stack_array(MAX_CATEGORY_BINS, np.int64), stack_array(MAX_CATEGORY_BINS, np.int64)
+    n_seen = rank_categories(_component(vectors, leader), vectors.n_bins, rules, seen, ranks)
+    ranked = Vectors(ordered, n_seen, CATEGORY_SUMS)
     for component in range(work.sizes.leaf_width):
         sums, target = _component(vectors, component), _component(ranked, component)
-        order_levels(sums, vectors.n_bins, work.sizes.n_lanes, seen, ranks, n_seen, target)
+        order_categories(sums, vectors.n_bins, work.sizes.n_channels, seen, ranks, n_seen, target)
     score, last_rank = _best_cut(work, ranked, False, rules, 0.0)
     if score > best.score:
         best.score, best.feature = score, feature
-        write_levels(seen, ranks, n_seen, last_rank, best)
+        write_categories(seen, ranks, n_seen, last_rank, best)
 
 
 @subroutine
@@ -103,15 +115,15 @@ def scan_vectors(
     """Replace `best` if this feature beats it."""
     floor = hessian = 0.0
     for component in range(work.sizes.leaf_width):
-        total = sums_at(_component(vectors, component), vectors.n_bins, work.sizes.n_lanes, vectors.n_bins - 1)
+        total = sums_at(_component(vectors, component), vectors.n_bins, work.sizes.n_channels, vectors.n_bins - 1)
         floor, hessian = floor + score_to_beat(total.gradient, total.hessian, rules), hessian + total.hessian
     if hessian < 2.0 * rules.min_hessian:
         return
     if best.feature == NONE:
         best.score = floor
     if work.is_categorical[feature]:
-        ordered = advance(scratch.ranked_sums, thread * work.sizes.leaf_width * LEVEL_SUMS)
-        _scan_levels(work, ordered, feature, vectors, rules, best)
+        ordered = advance(scratch.ranked_sums, thread * work.sizes.leaf_width * CATEGORY_SUMS)
+        _scan_categories(work, ordered, feature, vectors, rules, best)
     else:
         _scan_numbers(work, feature, vectors, rules, best)
     if best.feature == feature:

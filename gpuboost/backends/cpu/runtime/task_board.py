@@ -11,7 +11,7 @@ from gpuboost.backends.cpu.runtime.intrinsics import add_ordered, load_acquire, 
 from gpuboost.formulas.runtime.compiling import inlined
 from gpuboost.formulas.runtime.pointers import Int64s
 
-# Places on the board of int64 through which the team talks; the contended ones have a cache line each.
+# Places on the board of int64 through which the threads talk; the contended ones have a cache line each.
 STAGE, N_TASKS, IS_DISMISSED, _N_UNCLAIMED, _N_FINISHED = 0, 1, 2, 8, 16
 BOARD_SIZE = 24
 NO_TASK = -1

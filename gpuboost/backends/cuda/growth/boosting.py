@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuboost.backends import tuning
 from gpuboost.backends.cuda.arguments import (
-    LEVEL_SHARED_BYTES,
+    CATEGORY_SHARED_BYTES,
     MAX_VECTOR_THREADS,
     PLANE_CELLS,
     ROWS_PER_THREAD,
@@ -23,13 +23,13 @@ from gpuboost.backends.cuda.growth.stepping import CudaStepping, Launch
 from gpuboost.backends.cuda.growth.workspace import WARPS, count_walk_bytes, plan_memory
 from gpuboost.backends.cuda.routes import RouteAdder
 from gpuboost.backends.cuda.runtime.launcher import Launcher
-from gpuboost.backends.cuda.runtime.memory import Arena, Room, download
+from gpuboost.backends.cuda.runtime.memory import Arena, GrowingBuffer, download
 from gpuboost.backends.layout import places_of
 from gpuboost.backends.protocol import Bins, Problem, Routing, Step
 from gpuboost.formulas.boosting.gradient_sampling import N_BUCKETS, Cutoff
 from gpuboost.formulas.boosting.losses import GIVEN, SOFTMAX
 from gpuboost.formulas.boosting.residuals import Probe
-from gpuboost.formulas.layouts.records import N_LANES
+from gpuboost.formulas.layouts.records import N_CHANNELS
 
 _PLANE_BYTES = 4 * PLANE_CELLS
 
@@ -46,7 +46,9 @@ class CudaGrowth(CudaStepping):
             launcher.launch("start_scores", arguments, launcher.count_blocks(bins.n_rows))
         else:
             self._driver.upload(self.work.scores.address, np.ascontiguousarray(problem.start_scores))
-        self._leaf_of_node, self._guesses, self._sums = (Room(arena, dtype) for dtype in (np.int32, np.int64, np.int64))
+        self._leaf_of_node, self._guesses, self._sums = (
+            GrowingBuffer(arena, dtype) for dtype in (np.int32, np.int64, np.int64)
+        )
         self._n_row_blocks = launcher.count_blocks(bins.n_rows)
         self._adder = RouteAdder(launcher, arena, self.work.columns, self.work.scores)
         self._has_categories = bool(bins.is_categorical.any())
@@ -55,7 +57,7 @@ class CudaGrowth(CudaStepping):
 
     def _lay_out(self, features: np.ndarray) -> None:
         """Give the next trees' features their places in a histogram and in the tiles."""
-        sizes, offsets = self.work.sizes.n_lanes * self._bin_counts[features], np.zeros_like(self._bin_counts)
+        sizes, offsets = self.work.sizes.n_channels * self._bin_counts[features], np.zeros_like(self._bin_counts)
         offsets[features] = np.cumsum(sizes) - sizes
         self._driver.upload(self.scratch.pool_offsets.address, offsets)
         if self.scratch.tiles.address:
@@ -91,7 +93,7 @@ class CudaGrowth(CudaStepping):
         work, n_parts, n_threads = self.work, self.scratch.n_parts, tuning.current.histogram_threads
         if self._has_byte_bins:
             name, n_planes = "histograms", 2
-            has_many_planes = work.precision.always_fine or work.sizes.n_lanes == N_LANES
+            has_many_planes = work.precision.always_fine or work.sizes.n_channels == N_CHANNELS
             if work.sizes.leaf_width > 1:
                 name, n_threads = "vector_histograms", min(n_threads, MAX_VECTOR_THREADS)
             elif has_many_planes and self._driver.limits.shared_bytes_per_block >= 3 * _PLANE_BYTES:
@@ -112,18 +114,18 @@ class CudaGrowth(CudaStepping):
         return [*self._bind_searches(), self._call_in_waves("choose_splits", n_choosing_blocks)]
 
     def _bind_searches(self) -> list[Launch]:
-        sizes, n_blocks, level_bytes = self.work.sizes, self._plan.n_scan_blocks, WARPS * LEVEL_SHARED_BYTES
+        sizes, n_blocks, category_bytes = self.work.sizes, self._plan.n_scan_blocks, WARPS * CATEGORY_SHARED_BYTES
         if sizes.leaf_width > 1:
-            return [self._call("search_vector_families", n_blocks, THREADS, level_bytes)]
-        has_limits, n_warps = sizes.n_lanes == N_LANES or self.work.choice.has_directions, SCAN_THREADS // WARP
+            return [self._call("search_vector_families", n_blocks, THREADS, category_bytes)]
+        has_limits, n_warps = sizes.n_channels == N_CHANNELS or self.work.choice.has_directions, SCAN_THREADS // WARP
         numbers = self._call_in_waves(
             "search_limited_numbers" if has_limits else "search_numbers",
             math.ceil(sizes.n_candidates / n_warps),
             SCAN_THREADS,
-            8 * n_warps * sizes.n_lanes * SCAN_CELLS,
+            8 * n_warps * sizes.n_channels * SCAN_CELLS,
         )
         if self._has_categories or sizes.min_kept_rows or self._bin_counts.max() > SCAN_BINS:
-            return [numbers, self._call_in_waves("search_other_features", n_blocks, THREADS, level_bytes)]
+            return [numbers, self._call_in_waves("search_other_features", n_blocks, THREADS, category_bytes)]
         return [numbers]
 
     def _bind_leaf_sums(self) -> list[Launch]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuboost.backends import tuning
-from gpuboost.backends.cuda.arguments import MAX_TEAM_THREADS, ROWS_PER_THREAD, TEAM_SHARED_BYTES, THREADS, WARP
+from gpuboost.backends.cuda.arguments import GROUP_SHARED_BYTES, MAX_GROUP_THREADS, ROWS_PER_THREAD, THREADS, WARP
 from gpuboost.backends.cuda.growth.stepping import CudaStepping, Launch
 from gpuboost.backends.cuda.growth.workspace import plan_without_histograms
 from gpuboost.backends.cuda.runtime.launcher import Launcher
@@ -14,7 +14,7 @@ from gpuboost.formulas.cart.impurity import TREE_LIMITS
 from gpuboost.formulas.layouts.records import SPLIT
 from gpuboost.formulas.layouts.workspace import Loss, Rules
 
-_TEAMS_PER_MULTIPROCESSOR = 32
+_BLOCKS_PER_MULTIPROCESSOR = 32
 _NO_LOSS = Loss(0, 0.0, 0, 0, np.empty(0), np.empty(0, np.float32))
 
 
@@ -23,11 +23,11 @@ class CudaImpurityGrowth(CudaStepping):
         free_bytes, settings = launcher.driver.free_bytes(), tuning.current
         layout, search = plan_impurity_layout(bins, problem, min(16 * settings.batch_bytes, free_bytes // 4))
         plan, n_ranked = plan_without_histograms(layout), layout.max_nodes * (search.n_ranks + 1) * bool(search.n_ranks)
-        n_teams = _TEAMS_PER_MULTIPROCESSOR * launcher.driver.limits.n_multiprocessors
-        affordable_teams = min(settings.pool_bytes, free_bytes // 4) // (8 * search.room_size)
-        self._n_teams = max(min(n_teams, layout.sizes.n_candidates, affordable_teams), 1)
+        n_blocks = _BLOCKS_PER_MULTIPROCESSOR * launcher.driver.limits.n_multiprocessors
+        affordable_blocks = min(settings.pool_bytes, free_bytes // 4) // (8 * search.room_size)
+        self._n_blocks = max(min(n_blocks, layout.sizes.n_candidates, affordable_blocks), 1)
         n_bytes = plan.n_bytes + count_bytes((search, bins.lists)) + n_ranked * SPLIT.itemsize
-        require_memory(free_bytes, "This fit", n_bytes + 8 * self._n_teams * search.room_size, bins.n_bytes)
+        require_memory(free_bytes, "This fit", n_bytes + 8 * self._n_blocks * search.room_size, bins.n_bytes)
 
         super().__init__(launcher, arena, bins, Problem(_NO_LOSS, np.empty(0), blank(Rules), None, False, False), plan)
         # Splits are copied whole, also the fields that they do not use.
@@ -36,7 +36,7 @@ class CudaImpurityGrowth(CudaStepping):
         self._search = arena.upload_fields(search)._replace(
             targets=arena.upload_fields(search.targets),
             max_groups=search.n_drawn_features,
-            rooms=arena.zeros(self._n_teams * search.room_size, np.int64),
+            rooms=arena.zeros(self._n_blocks * search.room_size, np.int64),
             limits=arena.empty(layout.trees_per_batch, TREE_LIMITS),
             ranked_splits=arena.zeros(n_ranked, SPLIT),
         )
@@ -57,27 +57,27 @@ class CudaImpurityGrowth(CudaStepping):
     def _bind_splits(self) -> list[Launch]:
         n_blocks = self._launcher.count_blocks(self._plan.layout.max_level_width)
         choose = self._call("choose_node_splits", n_blocks, THREADS, 0, self._search)
-        surrogates = self._call_teams("find_surrogates", may_share=False) if self._search.n_ranks else []
-        return [*self._call_teams("search_nodes", may_share=True), choose, *surrogates]
+        surrogates = self._call_blocks("find_surrogates", may_share=False) if self._search.n_ranks else []
+        return [*self._call_blocks("search_nodes", may_share=True), choose, *surrogates]
 
-    def _call_teams(self, name: str, may_share: bool) -> list[Launch]:
+    def _call_blocks(self, name: str, may_share: bool) -> list[Launch]:
         """A block for each large node, and a warp for each of the others."""
         settings, n_rows = tuning.current, self.work.sizes.n_rows
-        large, shared_bytes = settings.min_large_node_rows, TEAM_SHARED_BYTES + 8 * self._search.room_size
+        large, shared_bytes = settings.min_large_node_rows, GROUP_SHARED_BYTES + 8 * self._search.room_size
 
         def call(n_threads: int, most_shared_bytes: int, *sizes: int) -> Launch:
             if may_share and shared_bytes <= min(most_shared_bytes, self._driver.limits.shared_bytes_per_block):
                 kernel, n_tasks = f"{name}_in_shared_memory", self.work.sizes.n_candidates
                 return self._call_in_waves(kernel, n_tasks, n_threads, shared_bytes, self._search, *sizes)
-            n_blocks = self._n_teams if n_threads == WARP else self._launcher.count_blocks(self._n_teams, 1)
-            return self._call(name, n_blocks, n_threads, TEAM_SHARED_BYTES, self._search, *sizes)
+            n_blocks = self._n_blocks if n_threads == WARP else self._launcher.count_blocks(self._n_blocks, 1)
+            return self._call(name, n_blocks, n_threads, GROUP_SHARED_BYTES, self._search, *sizes)
 
-        small_teams = call(WARP, settings.shared_room_bytes, 0, large - 1)
+        small_blocks = call(WARP, settings.shared_room_bytes, 0, large - 1)
         if n_rows < large:
-            return [small_teams]
+            return [small_blocks]
         return [
-            call(MAX_TEAM_THREADS, MAX_TEAM_THREADS // WARP * settings.shared_room_bytes, large, n_rows),
-            small_teams,
+            call(MAX_GROUP_THREADS, MAX_GROUP_THREADS // WARP * settings.shared_room_bytes, large, n_rows),
+            small_blocks,
         ]
 
     def set_weights(self, weights: np.ndarray) -> None:

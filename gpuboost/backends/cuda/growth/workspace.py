@@ -25,7 +25,7 @@ from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, require_
 from gpuboost.backends.layout import Layout, choice_of, count_bytes, plan_layout
 from gpuboost.backends.lists import as_matrix
 from gpuboost.backends.protocol import Bins, Problem
-from gpuboost.formulas.layouts.records import N_LANES, NODE, ORDER, PROGRESS, ROUTE, SPLIT, SPREAD, TREE, WALK
+from gpuboost.formulas.layouts.records import N_CHANNELS, NODE, ORDER, PROGRESS, ROUTE, SPLIT, SPREAD, TREE, WALK
 from gpuboost.formulas.layouts.workspace import Workspace
 
 WARPS = THREADS // WARP
@@ -107,7 +107,7 @@ def _size_pool(bins: Bins, problem: Problem, slot_bins: int, free_bytes: int) ->
     """A card with memory to spare gives a slot to every node that is worth one."""
     settings = tuning.current
     least_bytes = settings.pool_bytes * (_SPARSE_POOL_FACTOR if bins.is_sparse else 1)
-    row_bytes = 8 * N_LANES * slot_bins * len(problem.base_scores) // _LEAST_ROWS_WORTH_A_SLOT
+    row_bytes = 8 * N_CHANNELS * slot_bins * len(problem.base_scores) // _LEAST_ROWS_WORTH_A_SLOT
     return max(least_bytes, min(bins.n_rows * row_bytes, int(settings.gpu_spare_fraction * free_bytes)))
 
 
@@ -137,11 +137,11 @@ def _plan_within(launcher: Launcher, bins: Bins, problem: Problem, budget: int, 
     n_tiles = math.ceil(n_features / TILE_WIDTH) if has_tiles else 1 if bins.is_sparse else n_features
     n_routes = layout.max_nodes if problem.sampling.skips_rows else 0
     n_scan_blocks = launcher.count_blocks(sizes.n_candidates, WARPS)
-    unkept_size = sizes.n_lanes * int(np.diff(bins.bin_offsets).max()) if sizes.min_kept_rows or width > 1 else 0
+    unkept_size = sizes.n_channels * int(np.diff(bins.bin_offsets).max()) if sizes.min_kept_rows or width > 1 else 0
     block_room = WARPS * (2 if width == 1 else 3) * width * unkept_size
     if unkept_size:
         n_scan_blocks = max(min(n_scan_blocks, min(settings.chunk_bytes, budget) // (8 * block_room)), 1)
-    histogram_size = sizes.n_lanes * slot_bins
+    histogram_size = sizes.n_channels * slot_bins
     n_parts = launcher.driver.limits.n_multiprocessors * settings.histogram_blocks_per_multiprocessor
     max_walked_nodes = _bound_walked_nodes(launcher, layout, n_tiles, problem.max_leaves) if has_tiles else 0
     work_arrays: _Shapes = {
@@ -162,7 +162,7 @@ def _plan_within(launcher: Launcher, bins: Bins, problem: Problem, budget: int, 
         "row_starts": (n_rows + 1 if bins.is_sparse else 0, np.int64),
         "listed_features": (n_listed, np.int32),
         "listed_bins": (n_listed, np.uint16),
-        "pool_totals": (layout.n_slots * width * N_LANES if bins.is_sparse else 0, np.int64),
+        "pool_totals": (layout.n_slots * width * N_CHANNELS if bins.is_sparse else 0, np.int64),
         "unkept_sums": (n_scan_blocks * block_room, np.int64),
     }
     counts = n_tiles, n_scan_blocks, unkept_size, histogram_size, n_parts, max_walked_nodes

@@ -14,7 +14,7 @@ class GpuProbe(NamedTuple):
     problem: str | None  # when there are none: why, and what to do about it
 
 
-class Survey(NamedTuple):
+class GpuSurvey(NamedTuple):
     gpus: tuple[VisibleGpu, ...]  # in CUDA's order
     problem: str | None  # what rules out all of them
 
@@ -47,19 +47,19 @@ def device_at(address: int) -> int:
     return cupy_driver.device_at(address)
 
 
-def survey() -> Survey:
+def survey() -> GpuSurvey:
     process_id, found = _first_survey()
     if found.gpus and process_id != os.getpid():
-        return Survey(found.gpus, requirements.FORKED)
+        return GpuSurvey(found.gpus, requirements.FORKED)
     return found
 
 
 @functools.cache
-def _first_survey() -> tuple[int, Survey]:
+def _first_survey() -> tuple[int, GpuSurvey]:
     """A forked child inherits this result, and knows from the process id that CUDA was started before the fork."""
     try:
         from gpuboost.backends.cuda.runtime.cupy_driver import inspect_installation
     except (ImportError, OSError) as error:  # OSError: CuPy makes its cache folder on import
-        return os.getpid(), Survey((), requirements.import_problem(error))
+        return os.getpid(), GpuSurvey((), requirements.import_problem(error))
     installation = inspect_installation()
-    return os.getpid(), Survey(installation.gpus, requirements.installation_problem(installation))
+    return os.getpid(), GpuSurvey(installation.gpus, requirements.installation_problem(installation))

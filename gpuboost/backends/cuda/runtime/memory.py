@@ -58,7 +58,7 @@ class Arena:
         return fields._make(self.upload(field) if isinstance(field, np.ndarray) else field for field in fields)
 
 
-class Room:
+class GrowingBuffer:
     """A buffer for contents of changing size. It doubles when it is too small, so most uses allocate nothing."""
 
     def __init__(self, arena: Arena, dtype: Any) -> None:

@@ -1,14 +1,14 @@
-"""Where a forest's teams keep their tallies."""
+"""Where a forest's thread groups keep their histograms."""
 
 import numpy as np
 import pytest
 
 from gpuboost import RandomForestClassifier, RandomForestRegressor
 from gpuboost.backends import tuning
-from gpuboost.backends.cuda.arguments import MAX_TEAM_THREADS, WARP
+from gpuboost.backends.cuda.arguments import MAX_GROUP_THREADS, WARP
 from tests.models import assert_gpu_equals_cpu, signal_table
 
-_TEAMS_IN_SHARED_MEMORY = {1 << 15: [WARP, MAX_TEAM_THREADS], 1 << 13: [MAX_TEAM_THREADS], 0: []}
+_TEAMS_IN_SHARED_MEMORY = {1 << 15: [WARP, MAX_GROUP_THREADS], 1 << 13: [MAX_GROUP_THREADS], 0: []}
 
 
 @pytest.mark.parametrize("shared_room_bytes", _TEAMS_IN_SHARED_MEMORY)
@@ -25,7 +25,7 @@ def test_rooms_in_shared_and_in_global_memory(gpu, seen, has_classes, shared_roo
     shared = [n_threads for _, n_threads in seen.grids["search_nodes_in_shared_memory"]]
     other = [n_threads for _, n_threads in seen.grids["search_nodes"]]
     assert sorted(shared) == _TEAMS_IN_SHARED_MEMORY[shared_room_bytes]
-    assert sorted(shared + other) == [WARP, MAX_TEAM_THREADS]
+    assert sorted(shared + other) == [WARP, MAX_GROUP_THREADS]
     splits = seen.tables[-1][seen.tables[-1]["left_child"] >= 0]
     assert splits["n_rows"].min() < 256 // 4 and splits["n_rows"].max() >= 100  # marked bins, and a whole block
 
