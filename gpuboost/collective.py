@@ -69,17 +69,18 @@ class RowPartition:
 
     def select(self, keys: np.ndarray, groups: np.ndarray, weights: np.ndarray | int, needed: np.ndarray) -> np.ndarray:
         """For each group, the least uint64 key at or below which its whole weights reach `needed`, a byte at a time."""
-        found, needed, rows = np.zeros(len(needed), np.uint64), needed.copy(), np.arange(len(keys))
+        found = np.zeros(len(needed), np.uint64)
+        needed = needed.copy()
+        rows = np.arange(len(keys))
         for shift in range(56, -1, -8):
-            digits, totals = (
-                (keys[rows] >> np.uint64(shift) & np.uint64(255)).astype(np.intp),
-                np.zeros((len(found), 256), np.int64),
-            )
+            digits = (keys[rows] >> np.uint64(shift) & np.uint64(255)).astype(np.intp)
+            totals = np.zeros((len(found), 256), np.int64)
             np.add.at(totals, (groups[rows], digits), np.broadcast_to(weights, keys.shape)[rows])
             through = np.cumsum(np.pad(self.add_up(totals), [(0, 0), (1, 0)]), axis=1)
             chosen = np.argmax(through[:, 1:] >= needed[:, None], axis=1)
             needed -= through[np.arange(len(found)), chosen]
-            found, rows = found | chosen.astype(np.uint64) << np.uint64(shift), rows[digits == chosen[groups[rows]]]
+            found = found | chosen.astype(np.uint64) << np.uint64(shift)
+            rows = rows[digits == chosen[groups[rows]]]
         return found
 
 

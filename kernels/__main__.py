@@ -16,7 +16,8 @@ def main() -> None:
     parser.add_argument("--nvdisasm", type=Path, help="with --ptxas: fail on slow instructions in the hot kernels")
     options = parser.parse_args()
 
-    built, committed = build(), {path.name: path.read_text() for path in PTX_FOLDER.iterdir()}
+    built = build()
+    committed = {path.name: path.read_text() for path in PTX_FOLDER.iterdir()}
     faults = []
     for name in sorted(built.keys() | committed.keys()):
         if built.get(name) == committed.get(name):

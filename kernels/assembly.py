@@ -49,7 +49,8 @@ def find_faults(ptx_path: Path, architecture: str, ptxas: Path, nvdisasm: Path |
             return
         if ptx_path.stem not in HOT_KERNELS:
             return
-        ceiling, n_registers = count_allowed_registers(ptx_path), int(re.findall(r"Used (\d+) registers", report)[0])
+        ceiling = count_allowed_registers(ptx_path)
+        n_registers = int(re.findall(r"Used (\d+) registers", report)[0])
         if ceiling is None or n_registers > ceiling:
             yield f"{ptx_path.stem} has {n_registers} registers on {architecture}, and its ceiling is {ceiling}."
         if nvdisasm:

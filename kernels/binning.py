@@ -54,7 +54,8 @@ def weigh_runs(
     row = thread_in_grid()
     while row < matrix.n_rows:
         for position in range(n_features):
-            value, start = read_value(matrix, row, features[position]), position * matrix.n_rows
+            value = read_value(matrix, row, features[position])
+            start = position * matrix.n_rows
             if value == value:
                 place = count_below(advance(sorted_values, start), matrix.n_rows, value)
                 atomic_add(run_weights, start + place, weights[row])
@@ -64,7 +65,8 @@ def weigh_runs(
 @kernel()
 def cut_columns(columns: SortedColumn, max_bins: Int, results: Float64s) -> None:
     """A block takes a column. Its result: the number of bins, whether they are exact, edges, top values."""
-    start, result = block_in_grid() * columns.n_values, advance(results, block_in_grid() * (2 + 2 * max_bins))
+    start = block_in_grid() * columns.n_values
+    result = advance(results, block_in_grid() * (2 + 2 * max_bins))
     weights = advance(columns.weight_through, start)
     if columns.has_weights:
         accumulate(weights, columns.n_values)
@@ -72,7 +74,8 @@ def cut_columns(columns: SortedColumn, max_bins: Int, results: Float64s) -> None
     if thread_in_block() == 0:
         column = SortedColumn(advance(columns.values, start), columns.n_values, columns.has_weights, weights)
         n_bins, is_exact = choose_cuts(column, max_bins, advance(result, 2), advance(result, 2 + max_bins))
-        result[0], result[1] = n_bins, 1.0 if is_exact else 0.0
+        result[0] = n_bins
+        result[1] = 1.0 if is_exact else 0.0
 
 
 @device
@@ -98,7 +101,8 @@ def bin_rows(
     group_step, row_step = divide(grid_size(), matrix.n_rows)
     while group * FEATURES_PER_THREAD < n_features:
         for feature in range(group * FEATURES_PER_THREAD, min((group + 1) * FEATURES_PER_THREAD, n_features)):
-            value, first = read_value(matrix, row, feature), table.bin_offsets[feature] + 1
+            value = read_value(matrix, row, feature)
+            first = table.bin_offsets[feature] + 1
             below = count_below(advance(table.upper_edges, first), table.bin_offsets[feature + 1] - first - 1, value)
             bin_index = below + 1
             if value != value:

@@ -11,12 +11,14 @@ _TOP_BITS, _TOTAL = range(2)
 
 @kernel()
 def find_losses(watched: Watched, loss: RowLoss, totals: Int64s) -> None:
-    row, top_bits = thread_in_grid(), 0
+    row = thread_in_grid()
+    top_bits = 0
     while row < watched.columns.n_rows:
         weight = watched.weights[row] if watched.has_weights else 1.0
         weighted = row_loss(watched, loss, row) * weight if weight > 0.0 else 0.0
         watched.losses[row] = weighted
-        top_bits, row = max(top_bits, bits_of(weighted) & 0x7FFFFFFFFFFFFFFF), next_in_grid(row)
+        top_bits = max(top_bits, bits_of(weighted) & 0x7FFFFFFFFFFFFFFF)
+        row = next_in_grid(row)
     top_bits = warp_max(top_bits)
     if lane_in_warp() == 0:
         atomic_max(totals, _TOP_BITS, top_bits)
@@ -24,9 +26,12 @@ def find_losses(watched: Watched, loss: RowLoss, totals: Int64s) -> None:
 
 @kernel()
 def sum_losses(watched: Watched, totals: Int64s) -> None:
-    row, scale, total = thread_in_grid(), loss_scale(totals[_TOP_BITS], watched.sum_bits), 0
+    row = thread_in_grid()
+    scale = loss_scale(totals[_TOP_BITS], watched.sum_bits)
+    total = 0
     while row < watched.columns.n_rows:
-        total, row = total + round_to_int(watched.losses[row] * scale), next_in_grid(row)
+        total = total + round_to_int(watched.losses[row] * scale)
+        row = next_in_grid(row)
     total = warp_sum(total)
     if lane_in_warp() == 0:
         atomic_add(totals, _TOTAL, total)

@@ -45,7 +45,9 @@ def start_scores(work: Workspace, base_scores: Float64s) -> None:
 
 @device
 def _softmax_row(work: Workspace, row: int, target: float, weight: float) -> None:
-    n_rows, top_score, total = work.sizes.n_rows, -np.inf, 0.0
+    n_rows = work.sizes.n_rows
+    top_score = -np.inf
+    total = 0.0
     for output in range(work.sizes.n_outputs):
         score = work.scores[output * n_rows + row]
         top_score = score if score > top_score else top_score
@@ -85,10 +87,12 @@ def _report(work: Workspace, output: int, own: Spread) -> None:
 @device
 def _measure_spread(work: Workspace, output: int) -> None:
     """Over the rows that this thread has just written."""
-    spread, row = Spread(int64(0), int64(0), int64(0), int64(0)), thread_in_grid()
+    spread = Spread(int64(0), int64(0), int64(0), int64(0))
+    row = thread_in_grid()
     while row < work.sizes.n_rows:
         gradient, hessian = load_vector(advance(derivatives_of(work, output), 2 * row), 2)
-        spread, row = _include(spread, gradient, hessian), next_in_grid(row)
+        spread = _include(spread, gradient, hessian)
+        row = next_in_grid(row)
     _report(work, output, spread)
 
 
@@ -100,7 +104,8 @@ def _derivatives_at(loss: Loss, output: int, score: float, target: float) -> tup
 
 @device
 def fill_derivatives(work: Workspace) -> None:
-    loss, row = work.loss, thread_in_grid()
+    loss = work.loss
+    row = thread_in_grid()
     while row < work.sizes.n_rows and loss.code != GIVEN:
         weight = np.float64(loss.weights[row]) if loss.has_weights else 1.0
         if loss.code == SOFTMAX:
@@ -124,7 +129,8 @@ def compute_derivatives(work: Workspace, scratch: Scratch) -> None:
 @device
 def _leaf_values(work: Workspace, tree: int, row: int) -> Float64s:
     """Of the row's leaf in a tree of the last batch, one for each component."""
-    leaf, width = int64(work.leaf_of_row[tree * work.sizes.n_rows + row]), work.sizes.leaf_width
+    leaf = int64(work.leaf_of_row[tree * work.sizes.n_rows + row])
+    width = work.sizes.leaf_width
     if leaf == NONE:
         return advance(work.route_values, find_route_leaf(work.routes, at(work.walks, tree), work.columns, row) * width)
     return advance(work.leaf_values, max(leaf, mark_skipped(leaf)) * width)
@@ -132,9 +138,11 @@ def _leaf_values(work: Workspace, tree: int, row: int) -> Float64s:
 
 @kernel(max_registers=40)
 def add_leaves(work: Workspace, scratch: Scratch) -> None:
-    progress, n_rows = at(work.progress, 0), work.sizes.n_rows
+    progress = at(work.progress, 0)
+    n_rows = work.sizes.n_rows
     for tree in range(progress.n_trees):
-        scores, row = advance(work.scores, (progress.first_output + tree) * n_rows), thread_in_grid()
+        scores = advance(work.scores, (progress.first_output + tree) * n_rows)
+        row = thread_in_grid()
         while row < n_rows:
             values = _leaf_values(work, tree, row)
             for component in range(work.sizes.leaf_width):
@@ -145,8 +153,11 @@ def add_leaves(work: Workspace, scratch: Scratch) -> None:
 @kernel(max_registers=48)
 def advance_one_output(work: Workspace, scratch: Scratch) -> None:
     """`add_leaves` and `compute_derivatives` in one pass, for a built-in loss with one score a row."""
-    loss, has_tree, pair = work.loss, at(work.progress, 0).n_trees > 0, cuda.local.array(2, np.float32)
-    spread, row = Spread(int64(0), int64(0), int64(0), int64(0)), thread_in_grid()
+    loss = work.loss
+    has_tree = at(work.progress, 0).n_trees > 0
+    pair = cuda.local.array(2, np.float32)
+    spread = Spread(int64(0), int64(0), int64(0), int64(0))
+    row = thread_in_grid()
     while row < work.sizes.n_rows:
         score, target = work.scores[row], loss.targets[row]
         weight = np.float64(loss.weights[row]) if loss.has_weights else 1.0
@@ -155,5 +166,6 @@ def advance_one_output(work: Workspace, scratch: Scratch) -> None:
             work.scores[row] = score
         store_derivatives(pair, 0, _derivatives_at(loss, 0, score, target), loss.gradient_factor, weight)
         store_vector(advance(work.derivatives, 2 * row), (pair[0], pair[1]))
-        spread, row = _include(spread, pair[0], pair[1]), next_in_grid(row)
+        spread = _include(spread, pair[0], pair[1])
+        row = next_in_grid(row)
     _report(work, 0, spread)

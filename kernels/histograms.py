@@ -42,7 +42,8 @@ def _add_rows(
     Nothing is skipped, as a test would cost more than it saves: lanes past the end add zeros for row 0, and the
     cells of features past the last are never read.
     """
-    lane, is_fine = precomputed(np.int32(thread_in_block())) & (WARP - 1), at(work.trees, stretch.tree).is_fine
+    lane = precomputed(np.int32(thread_in_block())) & (WARP - 1)
+    is_fine = at(work.trees, stretch.tree).is_fine
     word, row_in_step = lane & (TILE_WORDS - 1), lane >> 3
     row_0_word = advance(retype(scratch.tiles, np.uint8), precomputed(tile * work.sizes.n_rows * TILE_WIDTH + 4 * word))
     is_plain = not (is_fine or has_third or first_plane or stretch.component)
@@ -65,7 +66,8 @@ def _add_rows(
             words[step] = retype(advance(row_0_word, int64(row) * TILE_WIDTH), np.uint32)[0]
         for step in range(_N_STEPS):
             source = step * _ROWS_PER_STEP + row_in_step
-            pair, third = from_lane(digit_pair, source), from_lane(third_digit, source) if has_third else np.int32(0)
+            pair = from_lane(digit_pair, source)
+            third = from_lane(third_digit, source) if has_third else np.int32(0)
             for turn in range(4):
                 offset = pick_byte(words[step], (turn + row_in_step) & 3) * (4 * TILE_WIDTH) + column_offsets[turn]
                 cell = retype(advance(shared_memory(np.uint8), offset), np.int32)
@@ -89,7 +91,8 @@ def _flush(
     if tile * TILE_WIDTH + column >= work.choice.n_tree_features:
         return
     feature = int64(work.choice.features[tile * TILE_WIDTH + column])
-    n_bins, is_fine = work.bin_offsets[feature + 1] - work.bin_offsets[feature], at(work.trees, stretch.tree).is_fine
+    n_bins = work.bin_offsets[feature + 1] - work.bin_offsets[feature]
+    is_fine = at(work.trees, stretch.tree).is_fine
     channel, shift = plane_meaning(is_fine, plane)
     is_used = plane < count_planes(work, is_fine)
     overwrites = is_used and owns and opens_channel(is_fine, plane)
@@ -109,7 +112,8 @@ def _flush(
 @device
 def _build(work: Workspace, scratch: Scratch, has_third: bool, width: int) -> None:
     """The block's size is a multiple of 128."""
-    n_shared_planes, cursor = 3 if has_third else 2, scratch.part_starts[block_in_grid()]
+    n_shared_planes = 3 if has_third else 2
+    cursor = scratch.part_starts[block_in_grid()]
     if cursor < scratch.part_starts[block_in_grid() + 1]:
         clear_shared_words(n_shared_planes * PLANE_CELLS)
     while cursor < scratch.part_starts[narrow(block_in_grid()) + 1]:
@@ -117,7 +121,8 @@ def _build(work: Workspace, scratch: Scratch, has_third: bool, width: int) -> No
         stretch, owns, cursor = next_stretch(work, scratch, cursor)
         n_planes = count_planes(work, at(work.trees, stretch.tree).is_fine)
         for component in range(width):
-            own, first_plane = for_component(stretch, component, width), 0
+            own = for_component(stretch, component, width)
+            first_plane = 0
             while first_plane < n_planes and (owns or stretch.n_rows > 0):
                 cuda.syncthreads()
                 _add_rows(work, scratch, own, tile, first_plane, has_third)

@@ -39,7 +39,9 @@ def _search_nodes(
     work: Workspace, scratch: Scratch, search: ImpuritySearch, room: NodeHistogram, sizes: tuple[int, int]
 ) -> None:
     """Those whose number of rows is within `sizes`."""
-    progress, n_groups, task = at(work.progress, 0), narrow(count_groups(work, search.max_groups)), block_in_grid()
+    progress = at(work.progress, 0)
+    n_groups = narrow(count_groups(work, search.max_groups))
+    task = block_in_grid()
     while task < (progress.level_stop - progress.level_start) * n_groups:
         position, group = divide(task, n_groups)
         index = narrow(progress.level_start + position)
@@ -77,7 +79,8 @@ def choose_node_splits(work: Workspace, scratch: Scratch, search: ImpuritySearch
 
 @kernel(max_threads=MAX_GROUP_THREADS)
 def find_surrogates(work: Workspace, scratch: Scratch, search: ImpuritySearch, least_rows: Int, most_rows: Int) -> None:
-    index, room = at(work.progress, 0).level_start + block_in_grid(), room_of(search, block_in_grid())
+    index = at(work.progress, 0).level_start + block_in_grid()
+    room = room_of(search, block_in_grid())
     while index < at(work.progress, 0).level_stop:
         rows = _rows_of(work, scratch, index)
         if at(work.nodes, index).left_child != NONE and least_rows <= rows.size <= most_rows:
@@ -88,14 +91,16 @@ def find_surrogates(work: Workspace, scratch: Scratch, search: ImpuritySearch, l
 @kernel(max_threads=512, max_registers=64)
 def label_rows(work: Workspace, scratch: Scratch) -> None:
     """A block takes a chunk of a leaf's rows, or of a last split's, which is never partitioned."""
-    n_nodes, chunk = at(work.progress, 0).level_stop, block_in_grid()
+    n_nodes = at(work.progress, 0).level_stop
+    chunk = block_in_grid()
     while chunk < scratch.chunk_offsets[n_nodes]:
         index = find_owner(scratch.chunk_offsets, n_nodes, chunk)
         entries, count = warp_share(work, scratch, index, chunk - scratch.chunk_offsets[index])
         node = at(work.nodes, index)
         for step in range(ROWS_PER_THREAD):
             if step * WARP + lane_in_warp() < count:
-                entry, leaf = entries[step * WARP + lane_in_warp()], index
+                entry = entries[step * WARP + lane_in_warp()]
+                leaf = index
                 if node.left_child != NONE:
                     router = read_router(work, node, False)
                     leaf = node.left_child + (0 if goes_left(router, bin_of_entry(work, router, entry)) else 1)

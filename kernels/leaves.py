@@ -26,7 +26,10 @@ def _add_to_leaf(leaf: Record, sums: tuple[int, int, int]) -> None:
 @device
 def _sum_components(work: Workspace, entries: Int64s, count: int, right_steps: int, side: int, leaf: int) -> None:
     for component in range(work.sizes.leaf_width):
-        scales, derivatives, gradient, hessian = at(work.trees, component), derivatives_of(work, component), 0, 0
+        scales = at(work.trees, component)
+        derivatives = derivatives_of(work, component)
+        gradient = 0
+        hessian = 0
         for step in range(ROWS_PER_THREAD):
             if step * WARP + lane_in_warp() < count and (right_steps >> step) & 1 == side:
                 row = entry_row(entries[step * WARP + lane_in_warp()])
@@ -47,7 +50,8 @@ def _sum_chunk(work: Workspace, scratch: Scratch, index: int, chunk: int, has_by
     node, scales = at(work.nodes, index), at(work.trees, at(work.nodes, index).tree)
     gradient_scale, hessian_scale = scales.leaf_gradient_scale, scales.leaf_hessian_scale
     derivatives = derivatives_of(work, at(work.progress, 0).first_output + node.tree)
-    leaf_of_row, is_split = advance(work.leaf_of_row, node.tree * work.sizes.n_rows), node.left_child != NONE
+    leaf_of_row = advance(work.leaf_of_row, node.tree * work.sizes.n_rows)
+    is_split = node.left_child != NONE
     first_leaf = node.left_child if is_split else index
 
     # All sides are found before anything is stored, so that their loads can be in flight together.
@@ -60,7 +64,8 @@ def _sum_chunk(work: Workspace, scratch: Scratch, index: int, chunk: int, has_by
     left, right = (0, 0, 0), (0, 0, 0)
     for step in range(ROWS_PER_THREAD):
         if step * WARP + lane_in_warp() < count:
-            row, side = entry_row(entries[step * WARP + lane_in_warp()]), (right_steps >> step) & 1
+            row = entry_row(entries[step * WARP + lane_in_warp()])
+            side = (right_steps >> step) & 1
             gradient, hessian = exact_steps(derivatives, row, gradient_scale, hessian_scale)
             row_weight = np.float64(work.loss.weights[row]) if work.loss.has_weights else 1.0
             weight = round_to_int(row_weight * scales.leaf_weight_scale)
@@ -80,7 +85,8 @@ def _sum_chunk(work: Workspace, scratch: Scratch, index: int, chunk: int, has_by
 @device
 def _sum_leaves(work: Workspace, scratch: Scratch, has_bytes: bool, has_vectors: bool) -> None:
     """A block takes a chunk of a leaf's rows, or of a last split's, which is never partitioned."""
-    n_nodes, chunk = at(work.progress, 0).level_stop, block_in_grid()
+    n_nodes = at(work.progress, 0).level_stop
+    chunk = block_in_grid()
     if at(work.progress, 0).n_nodes <= scratch.max_walked_nodes:
         return
     while chunk < scratch.chunk_offsets[n_nodes]:

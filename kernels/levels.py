@@ -25,7 +25,8 @@ from kernels.toolchain import device, kernel
 @device
 def find_owner(offsets: Int64s, count: int, item: int) -> int:
     """The i for which offsets[i] <= item < offsets[i + 1]."""
-    low, high = 0, count - 1
+    low = 0
+    high = count - 1
     while low < high:
         middle = (low + high) >> 1
         if offsets[middle + 1] <= item:
@@ -48,7 +49,8 @@ def _count_chunks(scratch: Scratch, node: Record) -> int:
 @device
 def _count_work(work: Workspace, scratch: Scratch, level_start: int, level_stop: int) -> None:
     """Each node's chunks to partition, and each family's rows to add to the pool."""
-    width, index = level_stop - level_start, thread_in_grid()
+    width = level_stop - level_start
+    index = thread_in_grid()
     while index < width:
         scratch.cursors[index] = 0
         n_chunks = _count_chunks(scratch, at(work.nodes, level_start + index))
@@ -128,10 +130,12 @@ def _settle_children(work: Workspace, scratch: Scratch) -> None:
     while index < progress.level_stop:
         node = at(work.nodes, index)
         n_left_rows = scratch.cursors[index - progress.level_start] & 0xFFFFFFFF
-        start, left = children_start(scratch, scratch.starts[index]), node.left_child
+        start = children_start(scratch, scratch.starts[index])
+        left = node.left_child
         if left != NONE:
             smaller = divide_rows(work, node, n_left_rows)
-            scratch.starts[left], scratch.starts[left + 1] = start, start + n_left_rows
+            scratch.starts[left] = start
+            scratch.starts[left + 1] = start + n_left_rows
             if smaller != NONE:
                 at(work.nodes, smaller).slot = _take_slot(work, scratch)
         index = next_in_grid(index)
@@ -161,7 +165,8 @@ def descend(work: Workspace, scratch: Scratch, first_phase: Int, last_phase: Int
 @kernel(max_threads=1024)
 def plan_leaves(work: Workspace, scratch: Scratch, first_phase: Int, last_phase: Int) -> None:
     """List the chunks of all rows that were never handed down, unless `walk_to_leaves` takes them."""
-    progress, index = at(work.progress, 0), thread_in_grid()
+    progress = at(work.progress, 0)
+    index = thread_in_grid()
     if progress.n_nodes <= scratch.max_walked_nodes:
         return
     while first_phase <= COUNT_WORK and index < progress.level_stop:

@@ -19,7 +19,8 @@ from kernels.toolchain import device, kernel
 
 @kernel(max_threads=N_PARTIALS)
 def linear_scores(work: LinearWork, first_term: Int, stop_term: Int) -> None:
-    terms, first = work.terms, block_in_grid() * work.sizes.n_rows
+    terms = work.terms
+    first = block_in_grid() * work.sizes.n_rows
     coefficients = advance(work.coefficients, block_in_grid() * (1 + work.sizes.n_terms))
     for row in range(thread_in_block(), 0 if first_term else work.sizes.n_rows, N_PARTIALS):
         work.scores[first + row] = work.start_scores[first + row] + coefficients[0]
@@ -40,7 +41,9 @@ def linear_derivatives(work: LinearWork) -> None:
 @device
 def _sum_term(work: LinearWork, term: int, gradients: Float64s, pairs: Float32s) -> TermSums:
     """Term -1 is the intercept's: 1 in every row. Shared memory holds three sets of partial sums."""
-    partials, thread, start = shared_memory(np.float64), thread_in_block(), work.terms.starts[max(term, 0)]
+    partials = shared_memory(np.float64)
+    thread = thread_in_block()
+    start = work.terms.starts[max(term, 0)]
     count = work.sizes.n_rows if term < 0 else work.terms.starts[term + 1] - start
     gradient = hessian = curvature = 0.0
     cuda.syncthreads()  # the gradients are up to date, and the last sums have been read
@@ -66,12 +69,15 @@ def _sum_term(work: LinearWork, term: int, gradients: Float64s, pairs: Float32s)
 def linear_sweep(work: LinearWork, first_term: Int, stop_term: Int, carried: Float64s) -> None:
     """`carried` takes each output's total gradient, total hessian and shift from one launch to the next."""
     like_a_workspace: Any = work
-    terms, output = work.terms, block_in_grid()
-    pairs, gradients = derivatives_of(like_a_workspace, output), advance(work.gradients, output * work.sizes.n_rows)
+    terms = work.terms
+    output = block_in_grid()
+    pairs = derivatives_of(like_a_workspace, output)
+    gradients = advance(work.gradients, output * work.sizes.n_rows)
     coefficients = advance(work.coefficients, output * (1 + work.sizes.n_terms))
     kept = advance(carried, 3 * output)
     if first_term:
-        total, shift = TermSums(kept[0], kept[1], 0.0), kept[2]
+        total = TermSums(kept[0], kept[1], 0.0)
+        shift = kept[2]
     else:
         for row in range(thread_in_block(), work.sizes.n_rows, N_PARTIALS):
             gradients[row] = pairs[2 * row] / work.loss.gradient_factor
@@ -88,6 +94,8 @@ def linear_sweep(work: LinearWork, first_term: Int, stop_term: Int, carried: Flo
         for place in range(terms.starts[term] + thread_in_block(), terms.starts[term + 1] if step else 0, N_PARTIALS):
             gradients[terms.rows[place]] += pairs[2 * terms.rows[place] + 1] * terms.values[place] * step
     if thread_in_block() == 0:
-        kept[0], kept[1], kept[2] = total.gradient, total.hessian, shift
+        kept[0] = total.gradient
+        kept[1] = total.hessian
+        kept[2] = shift
         if stop_term == work.sizes.n_terms:
             coefficients[0] += shift

@@ -27,7 +27,8 @@ def _from_half(bits: int) -> float:
 
 @device
 def read_value(matrix: Matrix, row: int, column: int) -> float:
-    cell, element_type = _cell(matrix, row, column), matrix.element_type
+    cell = _cell(matrix, row, column)
+    element_type = matrix.element_type
     if element_type == 0:
         return np.float64(retype(cell, np.float32)[0])
     if element_type == 1:
@@ -57,7 +58,8 @@ def pack_elements(matrix: Matrix, n_columns: Int, element_bytes: Int, packed: By
     row = thread_in_grid()
     while row < matrix.n_rows:
         for column in range(n_columns):
-            cell, target = _cell(matrix, row, column), advance(packed, (row * n_columns + column) * element_bytes)
+            cell = _cell(matrix, row, column)
+            target = advance(packed, (row * n_columns + column) * element_bytes)
             for byte in range(element_bytes):
                 target[byte] = cell[byte]
         row = next_in_grid(row)

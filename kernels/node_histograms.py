@@ -28,12 +28,16 @@ _FEW_POSITIONS = 16  # a thread for each channel adds up this many sooner than a
 @in_place_of(node_histograms.list_marked_bins)
 def list_marked_bins(room: NodeHistogram, n_bins: int) -> int:
     """The first warp lists them, a word of marks to each thread."""
-    n_words, n_listed, first = (n_bins + 63) >> 6, 0, 0
+    n_words = (n_bins + 63) >> 6
+    n_listed = 0
+    first = 0
     while first < n_words and thread_in_block() < WARP:
         if np.uint32(room.summary[first >> 6] >> (first & WARP)):
-            word, bits = first + lane_in_warp(), 0
+            word = first + lane_in_warp()
+            bits = 0
             if word < n_words:
-                bits, room.marks[word] = room.marks[word], 0
+                bits = room.marks[word]
+                room.marks[word] = 0
             through = warp_running_total(int64(cuda.popc(bits)))
             place, n_listed = n_listed + through - cuda.popc(bits), n_listed + from_lane(through, WARP - 1)
             while bits:
@@ -55,7 +59,8 @@ def list_filled_bins(room: NodeHistogram, n_bins: int, n_channels: int) -> int:
         bin_index = first + thread_in_block()
         is_filled = bin_index < n_bins and room.cells[bin_index * n_channels + ROWS] > 0
         filled_lanes = ballot(is_filled)
-        n_before, n_filled = 0, count_lanes(filled_lanes)
+        n_before = 0
+        n_filled = count_lanes(filled_lanes)
         if block_size() > WARP:
             n_before, n_filled = sum_earlier_warps(n_filled)
         if is_filled:
@@ -81,7 +86,8 @@ def accumulate_cells(room: NodeHistogram, bins: Int64s, count: int, n_channels: 
             )
             if position < count:
                 room.totals[position * n_channels + channel] = through
-            total, first = from_lane(through, WARP - 1), first + WARP
+            total = from_lane(through, WARP - 1)
+            first = first + WARP
         if lane_in_warp() == 0:
             room.whole[channel] = total + (room.cells[channel] if adds_missing else 0)
         channel += block_size() >> 5

@@ -80,7 +80,8 @@ def _staged(bin_index: int, counts_rows: bool) -> Int64s:
 @device
 def _stage(sums: Int64s, n_bins: int, n_channels: int, subtracts: bool, staged: Int64s) -> None:
     """`staged` is this thread's first cell. All loads come before any store, so that they are in flight together."""
-    first_bin, loaded = narrow(lane_in_warp()), cuda.local.array((2, _N_STEPS), np.int64)
+    first_bin = narrow(lane_in_warp())
+    loaded = cuda.local.array((2, _N_STEPS), np.int64)
     n_ahead = np.int32(n_bins - first_bin)
     for channel in range(n_channels):
         own = advance(sums, channel * n_bins + first_bin)
@@ -89,7 +90,8 @@ def _stage(sums: Int64s, n_bins: int, n_channels: int, subtracts: bool, staged: 
     for channel in range(n_channels):
         own = advance(sums, channel * n_bins + first_bin)
         for step in range(_N_STEPS):
-            cell, total = channel * SCAN_CELLS + step * (SCAN_CELLS // _N_STEPS), loaded[channel, step]
+            cell = channel * SCAN_CELLS + step * (SCAN_CELLS // _N_STEPS)
+            total = loaded[channel, step]
             if subtracts and step * WARP < n_ahead:
                 total -= staged[cell]
                 own[step * WARP] = total
@@ -113,7 +115,8 @@ def _sum_runs(first: int, stop: int, counts_rows: bool) -> tuple[tuple[int, int,
     gradient = hessian = n_rows = 0
     bin_index = first
     while bin_index < stop:
-        cell, bin_index = _read_bin(bin_index, counts_rows), narrow(bin_index + 1)
+        cell = _read_bin(bin_index, counts_rows)
+        bin_index = narrow(bin_index + 1)
         gradient, hessian, n_rows = gradient + cell[GRADIENT], hessian + cell[HESSIAN], n_rows + cell[WEIGHT]
     gradients, hessians = warp_running_total(gradient), warp_running_total(hessian)
     counts = warp_running_total(n_rows) if counts_rows else 0
@@ -128,7 +131,8 @@ def _scan(work: Workspace, index: int, place: int, n_bins: int, limits: SplitLim
 
     A cut's rank is twice its last bin on the left, plus 1 if the missing bin goes left too.
     """
-    run_length, counts_rows = (n_bins + WARP - 1) >> 5, limits.counts_rows
+    run_length = (n_bins + WARP - 1) >> 5
+    counts_rows = limits.counts_rows
     first = narrow(narrow(lane_in_warp()) * run_length)
     stop = narrow(first + run_length)
     before, total = _sum_runs(first, stop, counts_rows)
@@ -145,7 +149,8 @@ def _scan(work: Workspace, index: int, place: int, n_bins: int, limits: SplitLim
         gradient, hessian, n_rows = before[0] - moved[0], before[1] - moved[1], before[2] - moved[2]
         next_bin = first
         while next_bin < stop:
-            cell, own_rank = _read_bin(next_bin, counts_rows), 2 * next_bin + keeps_missing
+            cell = _read_bin(next_bin, counts_rows)
+            own_rank = 2 * next_bin + keeps_missing
             next_bin = narrow(next_bin + 1)
             gradient, hessian, n_rows = gradient + cell[GRADIENT], hessian + cell[HESSIAN], n_rows + cell[WEIGHT]
             if cell[HESSIAN] == 0:  # the split would be the one before it again
@@ -153,15 +158,20 @@ def _scan(work: Workspace, index: int, place: int, n_bins: int, limits: SplitLim
             left = as_sums(gradient, hessian, n_rows)
             own_score = bounded_score(left, total, rules, bounds)
             if own_score > score or (own_score == score and own_rank < rank):
-                score, rank = own_score, narrow(own_rank)
+                score = own_score
+                rank = narrow(own_rank)
                 middle = middle_value(left, total, rules, bounds) if bounds.are_used else 0.0
         keeps_missing = narrow(keeps_missing + 1)
     top_score, top_rank = warp_best(score, rank)
-    floor, place = bounded_floor(total, rules, bounds), narrow(place)
+    floor = bounded_floor(total, rules, bounds)
+    place = narrow(place)
     best = candidate_of(work, narrow(index), divide(place, _count_groups(work))[1])
     if rank == top_rank and top_score > floor and top_score > best.score:
-        best.score, best.gain, best.middle = top_score, top_score - floor, middle
-        best.feature, best.bin = work.choice.features[place], rank >> 1
+        best.score = top_score
+        best.gain = top_score - floor
+        best.middle = middle
+        best.feature = work.choice.features[place]
+        best.bin = rank >> 1
         side = MISSING_LEFT if rank & 1 else MISSING_RIGHT
         best.missing_side = side if _has_missing(counts_rows) else MISSING_UNSEEN
 
@@ -186,11 +196,10 @@ def _search_feature(
     work: Workspace, scratch: Scratch, index: int, subtracts: bool, place: int, limits: SplitLimits
 ) -> None:
     feature = int64(work.choice.features[place])
-    node, n_bins = at(work.nodes, index), narrow(work.bin_offsets[feature + 1] - work.bin_offsets[feature])
-    sums, staged = (
-        pooled_sums(work, scratch, int64(node.slot), feature),
-        _staged(narrow(lane_in_warp()), limits.counts_rows),
-    )
+    node = at(work.nodes, index)
+    n_bins = narrow(work.bin_offsets[feature + 1] - work.bin_offsets[feature])
+    sums = pooled_sums(work, scratch, int64(node.slot), feature)
+    staged = _staged(narrow(lane_in_warp()), limits.counts_rows)
     cuda.syncwarp()  # other threads may still be in the last scan
     _stage(sums, n_bins, 2, subtracts, staged)
     if limits.counts_rows:
@@ -219,16 +228,19 @@ def _search(work: Workspace, scratch: Scratch, limits: SplitLimits) -> None:
         family, place = divide(task, _count_groups(work))
         smaller, larger = family_members(work, at(work.progress, 0).level_start, family)
         clear_candidates(work, smaller, larger, place)
-        index, subtracts = narrow(smaller), False
+        index = narrow(smaller)
+        subtracts = False
         while place < work.choice.n_tree_features:
-            feature, sibling = int64(work.choice.features[place]), _sibling_of(work, index)
+            feature = int64(work.choice.features[place])
+            sibling = _sibling_of(work, index)
             if is_numeric_search(work, index, sibling, feature):
                 _search_feature(work, scratch, index, subtracts, narrow(place), limits)
             sibling = _sibling_of(work, narrow(index))
             if subtracts or sibling == NONE:
                 place = narrow(place + _count_groups(work))
             if sibling != NONE:
-                index, subtracts = narrow(sibling), not subtracts
+                index = narrow(sibling)
+                subtracts = not subtracts
         task = narrow(task + (grid_size() >> 5))
 
 

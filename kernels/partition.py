@@ -73,7 +73,8 @@ def warp_share(work: Workspace, scratch: Scratch, index: int, chunk: int) -> tup
 
 @device
 def _partition_chunk(work: Workspace, scratch: Scratch, index: int, position: int, chunk: int, has_bytes: bool) -> None:
-    node, lane = at(work.nodes, index), narrow(lane_in_warp())
+    node = at(work.nodes, index)
+    lane = narrow(lane_in_warp())
     router = read_router(work, node, has_bytes)
     source, count = warp_share(work, scratch, index, chunk)
     entries, bins = cuda.local.array(ROWS_PER_THREAD, np.int64), cuda.local.array(ROWS_PER_THREAD, np.int32)
@@ -89,7 +90,8 @@ def _partition_chunk(work: Workspace, scratch: Scratch, index: int, position: in
 
     before = reserve(scratch.cursors, narrow(position), ((count - n_left) << 32) | n_left)
     index = narrow(index)  # so that the node's addresses are found again, not held in registers
-    node, target = at(work.nodes, index), advance(work.entries, children_start(scratch, scratch.starts[index]))
+    node = at(work.nodes, index)
+    target = advance(work.entries, children_start(scratch, scratch.starts[index]))
     next_left, next_right = np.uint32(before), np.uint32(node.n_rows - 1 - (before >> 32) - lane)
     for step in range(ROWS_PER_THREAD):
         is_left = (left_steps >> step) & 1 != 0
@@ -102,7 +104,8 @@ def _partition_chunk(work: Workspace, scratch: Scratch, index: int, position: in
 
 @device
 def _partition(work: Workspace, scratch: Scratch, has_bytes: bool) -> None:
-    progress, chunk = at(work.progress, 0), block_in_grid()
+    progress = at(work.progress, 0)
+    chunk = block_in_grid()
     while chunk < scratch.chunk_offsets[narrow(progress.level_stop - progress.level_start)]:
         position = narrow(find_owner(scratch.chunk_offsets, progress.level_stop - progress.level_start, chunk))
         if at(work.nodes, progress.level_start + position).left_child != NONE:

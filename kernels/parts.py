@@ -63,12 +63,14 @@ def next_stretch(work: Workspace, scratch: Scratch, cursor: int) -> tuple[Stretc
 
     A node's rows are followed by an allowance for its flush, within which the stretch has no rows.
     """
-    progress, position = at(work.progress, 0), _position_of(cursor)
+    progress = at(work.progress, 0)
+    position = _position_of(cursor)
     stop = scratch.part_starts[narrow(block_in_grid()) + 1]
     n_families = count_families(progress)
     family = find_owner(scratch.row_offsets, n_families, position)
     index = family_members(work, progress.level_start, family)[0]
-    node, n_skipped = at(work.nodes, index), position - scratch.row_offsets[family]
+    node = at(work.nodes, index)
+    n_skipped = position - scratch.row_offsets[family]
     length = min(min(stop - cursor, scratch.row_offsets[family + 1] - position), work.sizes.flush_rows)
     entries = advance(work.entries, scratch.starts[index] + n_skipped)
     stretch = Stretch(int64(node.tree), 0, int64(node.slot), entries, min(length, node.n_rows - n_skipped))
@@ -94,7 +96,8 @@ def _clear_tile(work: Workspace, scratch: Scratch, histogram: int, tile: int) ->
     last = int64(work.choice.features[min((tile + 1) * TILE_WIDTH, work.choice.n_tree_features) - 1])
     n_cells = scratch.pool_offsets[last] - scratch.pool_offsets[first]
     n_cells += work.sizes.n_channels * (work.bin_offsets[last + 1] - work.bin_offsets[last])
-    sums, cell = pooled_sums(work, scratch, histogram, first), thread_in_block()
+    sums = pooled_sums(work, scratch, histogram, first)
+    cell = thread_in_block()
     while cell < n_cells:
         sums[cell] = 0
         cell += block_size()
@@ -110,7 +113,8 @@ def plan_parts(work: Workspace, scratch: Scratch) -> None:
     if start == stop or _position_of(stop) == 0:
         return
     family = find_owner(scratch.row_offsets, count_families(at(work.progress, 0)), _position_of(stop))
-    node, n_before = _built_node(work, family), _position_of(stop) - scratch.row_offsets[family]
+    node = _built_node(work, family)
+    n_before = _position_of(stop) - scratch.row_offsets[family]
     if 0 < n_before < node.n_rows and start <= stop - n_before:
         for component in range(work.sizes.leaf_width):
             _clear_tile(work, scratch, node.slot * work.sizes.leaf_width + component, stop >> 32)
@@ -123,10 +127,12 @@ def plan_cleared_parts(work: Workspace, scratch: Scratch) -> None:
     while part < scratch.n_parts:
         scratch.part_starts[part + 1] = _part_start(work, scratch, part + 1)
         part = next_in_grid(part)
-    width, n_families = work.sizes.leaf_width, count_families(at(work.progress, 0))
+    width = work.sizes.leaf_width
+    n_families = count_families(at(work.progress, 0))
     n_pieces = n_blocks() // max(n_families, 1) + 1  # of a slot, so that a narrow level still fills the grid
     for task in range(block_in_grid(), n_families * n_pieces, n_blocks()):
-        slot, first = _built_node(work, task // n_pieces).slot, task % n_pieces * block_size() + thread_in_block()
+        slot = _built_node(work, task // n_pieces).slot
+        first = task % n_pieces * block_size() + thread_in_block()
         if slot == NONE:
             continue
         for cell in range(first, width * scratch.histogram_size, n_pieces * block_size()):

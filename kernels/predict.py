@@ -41,7 +41,8 @@ def walk_trees(
     scores: Float64s,
 ) -> None:
     """`used_values` is room for [used column][row]: each value is converted, and each category looked up, only once."""
-    row, n_outputs = thread_in_grid(), walker.n_outputs
+    row = thread_in_grid()
+    n_outputs = walker.n_outputs
     while row < matrix.n_rows:
         values, row_scores = advance(used_values, row), advance(scores, row * n_outputs)
         read_used_values(matrix, walker, row, values, matrix.n_rows)

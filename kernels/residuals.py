@@ -40,7 +40,8 @@ def count_gradient_sizes(work: Workspace, counts: Int64s) -> None:
     """Shared memory holds an int32 for each bucket. A thread clears and flushes the same ones."""
     cells = shared_memory(np.int32)
     for output in range(work.sizes.n_outputs if work.sizes.leaf_width == 1 else 1):
-        bucket, row = thread_in_block(), thread_in_grid()
+        bucket = thread_in_block()
+        row = thread_in_grid()
         while bucket < N_BUCKETS:
             cells[bucket] = 0
             bucket += block_size()
@@ -63,7 +64,9 @@ def resample_rows(work: Workspace, cutoff: Cutoff) -> None:
         resample_row(work, row, cutoff)
         row = next_in_grid(row)
     for output in range(cutoff.output, cutoff.output + work.sizes.leaf_width):
-        row, top_gradient, top_hessian = thread_in_grid(), 0, 0
+        row = thread_in_grid()
+        top_gradient = 0
+        top_hessian = 0
         while row < work.sizes.n_rows:
             gradient_bits, hessian_bits = derivative_sizes(derivatives_of(work, output), row)
             top_gradient, top_hessian = max(top_gradient, gradient_bits), max(top_hessian, hessian_bits)

@@ -49,13 +49,16 @@ def _make_entries(work: Workspace, tree: int, chunk: int, entries: Int64s) -> No
     order, scales = at(work.order, 0), at(work.trees, tree)
     pairs = derivatives_of(work, order.first_output + tree)
     key = random_bits(order.rounding_key, order.first_output + tree)
-    derivatives, last_row = cuda.local.array((ROWS_PER_THREAD, 2), np.float32), work.sizes.n_rows - 1
+    derivatives = cuda.local.array((ROWS_PER_THREAD, 2), np.float32)
+    last_row = work.sizes.n_rows - 1
     for step in range(ROWS_PER_THREAD):
         row = narrow(min(_row_at(chunk, step), last_row))
         derivatives[step, 0], derivatives[step, 1] = load_vector(advance(pairs, 2 * row), 2)
     for step in range(ROWS_PER_THREAD):
         row = narrow(min(_row_at(chunk, step), last_row))
-        gradient, hessian, noise = derivatives[step, 0], derivatives[step, 1], row_noise(work, key, row)
+        gradient = derivatives[step, 0]
+        hessian = derivatives[step, 1]
+        noise = row_noise(work, key, row)
         entry = make_entry(row, gradient, hessian, scales.gradient_scale, scales.hessian_scale, noise)
         entries[step] = row if scales.is_fine else entry
 
@@ -76,7 +79,8 @@ def _close_ranks(work: Workspace, scratch: Scratch, tree: int, entries: Int64s, 
 
 @kernel(max_registers=128)
 def fill_roots(work: Workspace, scratch: Scratch) -> None:
-    entries, n_rows = cuda.local.array(ROWS_PER_THREAD, np.int64), work.sizes.n_rows
+    entries = cuda.local.array(ROWS_PER_THREAD, np.int64)
+    n_rows = work.sizes.n_rows
     for tree in range(at(work.order, 0).n_trees):
         chunk = _first_chunk()
         while chunk < n_rows:
@@ -89,9 +93,12 @@ def fill_roots(work: Workspace, scratch: Scratch) -> None:
 
 @kernel(max_registers=128)
 def fill_sampled_roots(work: Workspace, scratch: Scratch) -> None:
-    entries, order, n_rows = cuda.local.array(ROWS_PER_THREAD, np.int64), at(work.order, 0), work.sizes.n_rows
+    entries = cuda.local.array(ROWS_PER_THREAD, np.int64)
+    order = at(work.order, 0)
+    n_rows = work.sizes.n_rows
     for tree in range(order.n_trees):
-        key, chunk = random_bits(order.sampling_key, order.first_output + tree), _first_chunk()
+        key = random_bits(order.sampling_key, order.first_output + tree)
+        chunk = _first_chunk()
         while chunk < n_rows:
             drawn_steps = 0
             for step in range(ROWS_PER_THREAD):
@@ -108,7 +115,8 @@ def fill_sampled_roots(work: Workspace, scratch: Scratch) -> None:
 @kernel(max_registers=64)
 def fill_counted_roots(work: Workspace, scratch: Scratch, search: ImpuritySearch) -> None:
     """For trees grown by impurity. `leaf_of_row` holds how often each row was drawn."""
-    entries, n_rows = cuda.local.array(ROWS_PER_THREAD, np.int64), work.sizes.n_rows
+    entries = cuda.local.array(ROWS_PER_THREAD, np.int64)
+    n_rows = work.sizes.n_rows
     for tree in range(at(work.order, 0).n_trees):
         if thread_in_grid() == 0:
             at(work.nodes, tree).key = at(search.limits, tree).key

@@ -74,7 +74,8 @@ def category_tables() -> tuple[Bytes, Bytes, Bytes]:
 def rank_categories(histogram: Histogram, rules: Rules) -> None:
     """Order the categories by response, by counting those before each. Categories that the node lacks come last."""
     memory, ranks, categories = category_tables()
-    responses, category = retype(memory, np.float64), lane_in_warp()
+    responses = retype(memory, np.float64)
+    category = lane_in_warp()
     while category < histogram.n_bins:
         gradient, hessian, _ = read_cell(histogram, category)
         responses[category] = (
@@ -84,7 +85,8 @@ def rank_categories(histogram: Histogram, rules: Rules) -> None:
     cuda.syncwarp()
     category = lane_in_warp()
     while category < histogram.n_bins:
-        response, rank = responses[category], 0
+        response = responses[category]
+        rank = 0
         for other in range(histogram.n_bins):
             rank += 1 if responses[other] < response or (responses[other] == response and other < category) else 0
         ranks[category], categories[rank] = rank, category
@@ -101,7 +103,8 @@ def _best_cut(
     best_score, best_rank, middle = 0.0, NO_RANK, 0.0
     gradient = hessian = n_rows = first = 0
     while first < histogram.n_bins:
-        position, cell = first + lane_in_warp(), (0, 0, 0)
+        position = first + lane_in_warp()
+        cell = (0, 0, 0)
         if position < histogram.n_bins:
             cell = read_cell(histogram, int64(category_tables()[2][position]) if is_ranked else position)
         gradient, hessian = gradient + warp_running_total(cell[0]), hessian + warp_running_total(cell[1])
@@ -113,7 +116,8 @@ def _best_cut(
             left = as_sums(gradient - moved[0], hessian - moved[1], n_rows - moved[2])
             score = bounded_score(left, total, rules, bounds)
             if score > best_score:
-                best_score, best_rank = score, 2 * position + keeps_missing
+                best_score = score
+                best_rank = 2 * position + keeps_missing
                 middle = middle_value(left, total, rules, bounds) if bounds.are_used else 0.0
         gradient, hessian = from_lane(gradient, WARP - 1), from_lane(hessian, WARP - 1)
         if histogram.counts_rows:
@@ -138,7 +142,8 @@ def write_cut(work: Workspace, feature: int, histogram: Histogram, rank: int, ha
     if work.is_categorical[feature]:
         _write_categories(histogram, rank >> 1, best)
     if lane_in_warp() == 0:
-        best.feature, best.bin = feature, rank >> 1
+        best.feature = feature
+        best.bin = rank >> 1
         if work.is_categorical[feature]:
             best.missing_side = side_of_missing_category(best)
         elif has_missing:
@@ -152,7 +157,8 @@ def scan_feature(
     work: Workspace, node: Record, feature: int, histogram: Histogram, best: Record, best_score: float
 ) -> None:
     """Replace `best` if this feature beats `best_score`."""
-    rules, total = search_rules(work, at(work.trees, node.tree)), histogram_total(histogram)
+    rules = search_rules(work, at(work.trees, node.tree))
+    total = histogram_total(histogram)
     if total.hessian < 2.0 * rules.min_hessian:
         return
     is_categorical = work.is_categorical[feature] != 0
@@ -165,4 +171,6 @@ def scan_feature(
         return
     write_cut(work, feature, histogram, rank, read_cell(histogram, MISSING_BIN)[1] > 0, best)
     if lane_in_warp() == 0:
-        best.score, best.gain, best.middle = score, score - floor, middle
+        best.score = score
+        best.gain = score - floor
+        best.middle = middle

@@ -42,7 +42,8 @@ def explain_trees(
     row = thread_in_grid()
     if row >= matrix.n_rows:
         return
-    sheet, kept = Sheet(advance(sheets, row), grid_size(), int64(1)), advance(cursors, 4 * row)
+    sheet = Sheet(advance(sheets, row), grid_size(), int64(1))
+    kept = advance(cursors, 4 * row)
     if resumes:
         cursor = Cursor(kept[0], kept[1], kept[2], kept[3])
     else:

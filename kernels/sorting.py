@@ -30,7 +30,8 @@ def merge_runs(keys: Int64s, n_columns: Int, n_rows: Int, run_length: Int, merge
         row = divide(index, n_rows)[1]
         own_start = row & -run_length
         partner_start = own_start ^ run_length
-        partner, length = advance(keys, index - row + partner_start), min(n_rows - partner_start, run_length)
+        partner = advance(keys, index - row + partner_start)
+        length = min(n_rows - partner_start, run_length)
         n_before = _count_before(partner, length, keys[index], partner_start < own_start)
         merged[index - (own_start & run_length) + n_before] = keys[index]
         index = next_in_grid(index)

@@ -23,7 +23,10 @@ from kernels.wide_histograms import add_to_bin
 @device
 def _add_listed_rows(work: Workspace, scratch: Scratch, stretch: Stretch) -> None:
     """A thread takes a row. The rows' cells are scattered, so their atomics seldom meet."""
-    index, total_gradient, total_hessian, n_counted = thread_in_block(), 0, 0, 0
+    index = thread_in_block()
+    total_gradient = 0
+    total_hessian = 0
+    n_counted = 0
     while index < stretch.n_rows:
         entry = stretch.entries[index]
         gradient, hessian = search_steps(work, stretch.tree, stretch.component, entry)
@@ -55,10 +58,12 @@ def sparse_histograms(work: Workspace, scratch: Scratch) -> None:
 
 @device
 def _fill_zero_bin(work: Workspace, scratch: Scratch, histogram: int, feature: int) -> None:
-    n_bins, zero_bin = work.bin_offsets[feature + 1] - work.bin_offsets[feature], work.columns.lists.zero_bins[feature]
+    n_bins = work.bin_offsets[feature + 1] - work.bin_offsets[feature]
+    zero_bin = work.columns.lists.zero_bins[feature]
     for channel in range(work.sizes.n_channels):
         sums = advance(pooled_sums(work, scratch, histogram, feature), channel * n_bins)
-        listed, bin_index = 0, lane_in_warp()
+        listed = 0
+        bin_index = lane_in_warp()
         while bin_index < n_bins:
             listed += 0 if bin_index == zero_bin else sums[bin_index]
             bin_index += WARP
@@ -70,9 +75,11 @@ def _fill_zero_bin(work: Workspace, scratch: Scratch, histogram: int, feature: i
 @kernel()
 def fill_zero_bins(work: Workspace, scratch: Scratch) -> None:
     """A warp takes a feature, in each node that was built."""
-    progress, width = at(work.progress, 0), work.sizes.leaf_width
+    progress = at(work.progress, 0)
+    width = work.sizes.leaf_width
     for family in range(count_families(progress)):
-        slot, place = at(work.nodes, family_members(work, progress.level_start, family)[0]).slot, thread_in_grid() >> 5
+        slot = at(work.nodes, family_members(work, progress.level_start, family)[0]).slot
+        place = thread_in_grid() >> 5
         while slot != NONE and place < work.choice.n_tree_features:
             for component in range(width):
                 _fill_zero_bin(work, scratch, slot * width + component, int64(work.choice.features[place]))

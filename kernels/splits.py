@@ -30,7 +30,8 @@ _LOADS_IN_FLIGHT = 4
 @device
 def _subtract(sums: Int64s, part: Int64s, n_cells: int) -> None:
     """Loads come before stores, as the compiler must assume that the two overlap."""
-    differences, first = cuda.local.array(_LOADS_IN_FLIGHT, np.int64), lane_in_warp()
+    differences = cuda.local.array(_LOADS_IN_FLIGHT, np.int64)
+    first = lane_in_warp()
     while first < n_cells:
         for step in range(_LOADS_IN_FLIGHT):
             cell = first + step * WARP
@@ -53,14 +54,16 @@ def _member_sums(
     work: Workspace, scratch: Scratch, index: int, member: int, feature: int, sibling: Vectors, width: int
 ) -> Vectors:
     """A node with no slot is summed here. A larger sibling with one holds its parent's sums, so it subtracts."""
-    node, n_bins = at(work.nodes, index), work.bin_offsets[feature + 1] - work.bin_offsets[feature]
+    node = at(work.nodes, index)
+    n_bins = work.bin_offsets[feature + 1] - work.bin_offsets[feature]
     if node.slot == NONE:
         own = Vectors(_warp_room(scratch, member, width), n_bins, scratch.unkept_size)
     else:
         own = Vectors(pooled_sums(work, scratch, node.slot * width, feature), n_bins, scratch.histogram_size)
     cuda.syncwarp()  # other lanes may still be reading the last scan's memory
     for component in range(width):
-        sums, cell = advance(own.sums, component * own.stride), lane_in_warp()
+        sums = advance(own.sums, component * own.stride)
+        cell = lane_in_warp()
         if node.slot == NONE:
             while cell < work.sizes.n_channels * n_bins:
                 sums[cell] = 0
@@ -87,7 +90,8 @@ def _score_to_beat(best: Record, feature: int) -> float:
 @device
 def _search(work: Workspace, scratch: Scratch, has_vectors: bool) -> None:
     width = work.sizes.leaf_width if has_vectors else 1
-    progress, n_groups = at(work.progress, 0), count_groups(work, work.choice.n_tree_features)
+    progress = at(work.progress, 0)
+    n_groups = count_groups(work, work.choice.n_tree_features)
     task = thread_in_grid() >> 5
     while task < count_families(progress) * n_groups:
         family, group = divide(task, n_groups)
@@ -96,14 +100,16 @@ def _search(work: Workspace, scratch: Scratch, has_vectors: bool) -> None:
             clear_candidates(work, smaller, larger, group)
         place = group
         while place < work.choice.n_tree_features:
-            feature, own = int64(work.choice.features[place]), Vectors(scratch.pool, int64(0), int64(0))
+            feature = int64(work.choice.features[place])
+            own = Vectors(scratch.pool, int64(0), int64(0))
             place += n_groups
             if not has_vectors and is_numeric_search(work, smaller, larger, feature):
                 continue
             for member in range(1 if larger == NONE else 2):
                 index = larger if member else smaller
                 own = _member_sums(work, scratch, index, member, feature, own, width)
-                node, best = at(work.nodes, index), candidate_of(work, index, group)
+                node = at(work.nodes, index)
+                best = candidate_of(work, index, group)
                 if not may_split_on(work, node, feature):
                     continue
                 if has_vectors:
@@ -128,15 +134,19 @@ def search_vector_families(work: Workspace, scratch: Scratch) -> None:
 @kernel(max_registers=64)
 def choose_splits(work: Workspace, scratch: Scratch) -> None:
     """A warp takes a node, its lanes across the candidates. One that has no feature scores 0."""
-    progress, n_groups = at(work.progress, 0), count_groups(work, work.choice.n_tree_features)
+    progress = at(work.progress, 0)
+    n_groups = count_groups(work, work.choice.n_tree_features)
     position = thread_in_grid() >> 5
     while position < progress.level_stop - progress.level_start:
         candidates = advance(work.candidates, position * n_groups)
-        score, feature, first = 0.0, NO_RANK, lane_in_warp()
+        score = 0.0
+        feature = NO_RANK
+        first = lane_in_warp()
         while first < n_groups:
             for step in range(_LOADS_IN_FLIGHT):
                 candidate = at(candidates, min(first + step * WARP, n_groups - 1))
-                own_score, own_feature = candidate.score, int64(candidate.feature)
+                own_score = candidate.score
+                own_feature = int64(candidate.feature)
                 is_better = (own_score > score) | ((own_score == score) & (own_feature < feature))
                 score, feature = own_score if is_better else score, own_feature if is_better else feature
             first += _LOADS_IN_FLIGHT * WARP

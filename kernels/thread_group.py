@@ -43,7 +43,9 @@ def best_of_threads(score: float, rank: int) -> tuple[float, int]:
     score, rank = warp_best(score, rank)
     if block_size() == WARP:
         return score, rank
-    scores, ranks, lane = shared_memory(np.float64), advance(shared_memory(np.int64), WARP), lane_in_warp()
+    scores = shared_memory(np.float64)
+    ranks = advance(shared_memory(np.int64), WARP)
+    lane = lane_in_warp()
     cuda.syncthreads()  # the last call's results may still be being read
     if lane == 0:
         scores[thread_in_block() >> 5], ranks[thread_in_block() >> 5] = score, rank

@@ -51,7 +51,8 @@ def precomputed(typing_context: Any, value: Any) -> Any:
     """The same integer, computed here. NVVM may otherwise move its formula into an inner loop, or out of an outer."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        integer, register = values[0].type, "l" if value.bitwidth == 64 else "r"
+        integer = values[0].type
+        register = "l" if value.bitwidth == 64 else "r"
         move = f"mov.b{value.bitwidth} $0, $1;"
         return builder.asm(
             ir.FunctionType(integer, [integer]), move, f"={register},{register}", values, side_effect=True
@@ -173,7 +174,9 @@ def warp_running_total(value: int) -> int:
 def sum_earlier_warps(warp_total: int) -> tuple[int, int]:
     """The last lane's `warp_total` summed over the warps before this one, and over all. Uses PREFIX_SHARED_BYTES."""
     thread = narrow(thread_in_block())  # keeps what follows out of the registers of a caller's loop
-    totals, warp, lane = shared_memory(np.int64), thread >> 5, thread & (WARP - 1)
+    totals = shared_memory(np.int64)
+    warp = thread >> 5
+    lane = thread & (WARP - 1)
     cuda.syncthreads()  # the last call's totals may still be being read
     if lane == WARP - 1:
         totals[warp] = warp_total
@@ -191,7 +194,9 @@ def block_sum(value: int) -> int:
 @device
 def block_max(value: int) -> int:
     """Of numbers that are not negative. Uses PREFIX_SHARED_BYTES."""
-    tops, top, lane = shared_memory(np.int64), warp_max(value), lane_in_warp()
+    tops = shared_memory(np.int64)
+    top = warp_max(value)
+    lane = lane_in_warp()
     cuda.syncthreads()  # the last call's results may still be being read
     if lane == 0:
         tops[thread_in_block() >> 5] = top

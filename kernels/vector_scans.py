@@ -38,7 +38,9 @@ def _sums_at(histogram: Histogram, index: int) -> Sums:
 @device
 def _find_leader(work: Workspace, vectors: Vectors, rules: Rules) -> int:
     """The component by which the categories are ordered. Here the lanes go across the components."""
-    top_gain, leader, component = -np.inf, NO_RANK, lane_in_warp()
+    top_gain = -np.inf
+    leader = NO_RANK
+    component = lane_in_warp()
     while component < work.sizes.leaf_width:
         gain = gain_of_categories(_component(work, vectors, component).sums, vectors.n_bins, False, rules)
         if gain > top_gain:
@@ -56,14 +58,16 @@ def _accumulate(work: Workspace, vectors: Vectors, leader: Histogram, is_ranked:
             sums = advance(vectors.sums, component * vectors.stride + channel * n_bins)
             carried = first = 0
             while first < n_bins:
-                position, amount = first + lane_in_warp(), 0
+                position = first + lane_in_warp()
+                amount = 0
                 if position < n_bins:
                     index = int64(category_tables()[2][position]) if is_ranked else position
                     amount = 0 if is_ranked and read_cell(leader, index)[1] == 0 else sums[index]
                 through = carried + warp_running_total(amount)
                 if position < n_bins:
                     totals.sums[component * totals.stride + channel * n_bins + position] = through
-                carried, first = from_lane(through, WARP - 1), first + WARP
+                carried = from_lane(through, WARP - 1)
+                first = first + WARP
     cuda.syncwarp()
 
 
@@ -71,7 +75,9 @@ def _accumulate(work: Workspace, vectors: Vectors, leader: Histogram, is_ranked:
 def _score_cut(
     work: Workspace, totals: Vectors, position: int, moves_missing: bool, rules: Rules, direction: float
 ) -> float:
-    score, left, whole = 0.0, Sums(0.0, 0.0, 0.0), Sums(0.0, 0.0, 0.0)
+    score = 0.0
+    left = Sums(0.0, 0.0, 0.0)
+    whole = Sums(0.0, 0.0, 0.0)
     for component in range(work.sizes.leaf_width):
         histogram = _component(work, totals, component)
         own, total = _sums_at(histogram, position), _sums_at(histogram, totals.n_bins - 1)
@@ -88,7 +94,8 @@ def scan_vectors(
     work: Workspace, feature: int, vectors: Vectors, room: Int64s, best: Record, best_score: float
 ) -> None:
     """Replace `best` if this feature beats `best_score`."""
-    rules, is_categorical = search_rules(work, at(work.trees, 0)), work.is_categorical[feature] != 0
+    rules = search_rules(work, at(work.trees, 0))
+    is_categorical = work.is_categorical[feature] != 0
     floor, hessian, has_missing = 0.0, 0.0, False
     for component in range(work.sizes.leaf_width):
         total = histogram_total(_component(work, vectors, component))
@@ -101,16 +108,22 @@ def scan_vectors(
         rank_categories(leader, rules)
     totals = Vectors(room, vectors.n_bins, work.sizes.n_channels * vectors.n_bins)
     _accumulate(work, vectors, leader, is_categorical, totals)
-    top_score, top_rank, position, direction = 0.0, NO_RANK, lane_in_warp(), direction_of(work, feature)
+    top_score = 0.0
+    top_rank = NO_RANK
+    position = lane_in_warp()
+    direction = direction_of(work, feature)
     while position < vectors.n_bins:
         for keeps_missing in range(2 if has_missing else 1):
             score = _score_cut(work, totals, position, has_missing and keeps_missing == 0, rules, direction)
             if score > top_score:
-                top_score, top_rank = score, 2 * position + keeps_missing
+                top_score = score
+                top_rank = 2 * position + keeps_missing
         position += WARP
     top_score, top_rank = warp_best(top_score, top_rank)
     if not (top_score > best_score and top_score > floor):
         return
     write_cut(work, feature, leader, top_rank, has_missing, best)
     if lane_in_warp() == 0:
-        best.score, best.gain, best.middle = top_score, top_score - floor, 0.0
+        best.score = top_score
+        best.gain = top_score - floor
+        best.middle = 0.0

@@ -69,7 +69,9 @@ def _warp_bins(scratch: Scratch) -> Uint32s:
 @device
 def _stage_tiles(work: Workspace, scratch: Scratch, first_row: int) -> None:
     """Two threads share a row, 16 bytes each. Rows past the end repeat the last."""
-    n_rows, row, first_word = work.sizes.n_rows, lane_in_warp() >> 1, 4 * (lane_in_warp() & 1)
+    n_rows = work.sizes.n_rows
+    row = lane_in_warp() >> 1
+    first_word = 4 * (lane_in_warp() & 1)
     for tile in range(scratch.n_tiles):
         words = advance(scratch.tiles, tile * n_rows * TILE_WORDS + first_word)
         upper = load_vector(advance(words, min(first_row + row, n_rows - 1) * TILE_WORDS), 4)
@@ -82,8 +84,11 @@ def _stage_tiles(work: Workspace, scratch: Scratch, first_row: int) -> None:
 @device
 def _find_leaf(work: Workspace, scratch: Scratch, root: int) -> tuple[int, bool]:
     """With whether the row met a bin that its node never saw. Python picks a side for those only later."""
-    forks, bins = shared_memory(np.uint32), retype(advance(_warp_bins(scratch), lane_in_warp()), np.uint8)
-    index, fork, met_unseen = root, int64(forks[root]), False
+    forks = shared_memory(np.uint32)
+    bins = retype(advance(_warp_bins(scratch), lane_in_warp()), np.uint8)
+    index = root
+    fork = int64(forks[root])
+    met_unseen = False
     while fork:
         place = (fork >> _PLACE_SHIFT) & 0x7F
         bin_index = int64(bins[(place >> 2) * 4 * WARP + (place & 3)])

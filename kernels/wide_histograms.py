@@ -30,7 +30,8 @@ def add_to_bin(work: Workspace, sums: Int64s, n_bins: int, bin_index: int, gradi
 @device
 def add_rows_globally(work: Workspace, stretch: Stretch, feature: int, sums: Int64s, first: int, step: int) -> None:
     """The plain way, for bins too many for shared memory and for nodes too small to repay it."""
-    n_bins, index = work.bin_offsets[feature + 1] - work.bin_offsets[feature], first
+    n_bins = work.bin_offsets[feature + 1] - work.bin_offsets[feature]
+    index = first
     while index < stretch.n_rows:
         entry = stretch.entries[index]
         gradient, hessian = search_steps(work, stretch.tree, stretch.component, entry)
@@ -40,7 +41,9 @@ def add_rows_globally(work: Workspace, stretch: Stretch, feature: int, sums: Int
 
 @device
 def _add_two_planes(work: Workspace, stretch: Stretch, feature: int, first_plane: int) -> None:
-    is_fine, cells, index = at(work.trees, stretch.tree).is_fine, shared_memory(np.int32), thread_in_block()
+    is_fine = at(work.trees, stretch.tree).is_fine
+    cells = shared_memory(np.int32)
+    index = thread_in_block()
     bins = advance(retype(work.columns.bins, np.uint16), feature * work.sizes.n_rows)
     while index < stretch.n_rows:
         entry = stretch.entries[index]
@@ -55,7 +58,8 @@ def _add_two_planes(work: Workspace, stretch: Stretch, feature: int, first_plane
 def _flush_two_planes(work: Workspace, sums: Int64s, n_bins: int, is_fine: int, first_plane: int) -> None:
     for plane in range(first_plane, first_plane + 2):
         channel, shift = plane_meaning(is_fine, plane)
-        cells, bin_index = advance(shared_memory(np.int32), (plane - first_plane) * PLANE_CELLS), thread_in_block()
+        cells = advance(shared_memory(np.int32), (plane - first_plane) * PLANE_CELLS)
+        bin_index = thread_in_block()
         while bin_index < n_bins:
             total = widen_total(plane, cells[bin_index])
             cells[bin_index] = 0
@@ -67,7 +71,8 @@ def _flush_two_planes(work: Workspace, sums: Int64s, n_bins: int, is_fine: int, 
 @device
 def _add_stretch(work: Workspace, scratch: Scratch, stretch: Stretch, feature: int) -> None:
     sums = pooled_sums(work, scratch, stretch.histogram, feature)
-    n_bins, is_fine = work.bin_offsets[feature + 1] - work.bin_offsets[feature], at(work.trees, stretch.tree).is_fine
+    n_bins = work.bin_offsets[feature + 1] - work.bin_offsets[feature]
+    is_fine = at(work.trees, stretch.tree).is_fine
     if n_bins > min(PLANE_CELLS, stretch.n_rows):
         add_rows_globally(work, stretch, feature, sums, thread_in_block(), block_size())
         return

@@ -55,11 +55,13 @@ def _bound_batch(n_rows: int, n_affordable_trees: int) -> int:
 
 def plan_impurity_layout(bins: Bins, problem: ImpurityProblem, batch_bytes: int) -> tuple[Layout, ImpuritySearch]:
     """No histogram is kept: nodes draw different features, and most are too small to repay one."""
-    search, n_rows = problem.search, bins.n_rows
+    search = problem.search
+    n_rows = bins.n_rows
     max_leaves, max_width, _ = _bound_tree(n_rows, search.min_leaf_rows, problem.max_depth, problem.max_leaves)
     tree_bytes = n_rows * _BYTES_PER_ROW_AND_TREE + max_leaves * (2 * NODE.itemsize + 2 * SPLIT.itemsize)
     n_trees = 1 if search.n_ranks else min(_bound_batch(n_rows, batch_bytes // tree_bytes), problem.n_trees)
-    level_width, max_bins = n_trees * max_width, int(np.diff(bins.bin_offsets).max())
+    level_width = n_trees * max_width
+    max_bins = int(np.diff(bins.bin_offsets).max())
     n_candidates = max(level_width, min(level_width * search.n_drawn_features, tuning.current.n_candidates))
     sizes = Sizes(n_rows, bins.n_features, n_trees, 1, 0, N_CHANNELS, n_candidates, _MAX_NODES + 1, 0)
     layout = Layout(sizes, blank(Precision), n_trees, n_trees * (2 * max_leaves - 1), level_width, 0)
@@ -81,7 +83,9 @@ def plan_layout(
     `slot_bins` is for a backend whose histograms hold only some features.
     """
     settings = tuning.current
-    n_rows, n_outputs, n_bins = bins.n_rows, len(problem.base_scores), int(bins.bin_offsets[-1])
+    n_rows = bins.n_rows
+    n_outputs = len(problem.base_scores)
+    n_bins = int(bins.bin_offsets[-1])
     n_channels = N_CHANNELS if problem.counts_rows else N_CHANNELS - 1
     slot_bytes = 8 * problem.leaf_width * n_channels * (slot_bins or n_bins)
 
@@ -89,13 +93,12 @@ def plan_layout(
     max_leaves, max_width, max_slots = _bound_tree(
         n_all_rows, int(problem.rules.min_rows), problem.max_depth, problem.max_leaves
     )
-    tree_bytes, trees_per_round = (
-        n_rows * _BYTES_PER_ROW_AND_TREE + max_width * slot_bytes,
-        n_outputs // problem.leaf_width,
-    )
+    tree_bytes = n_rows * _BYTES_PER_ROW_AND_TREE + max_width * slot_bytes
+    trees_per_round = n_outputs // problem.leaf_width
     if problem.n_all_rows is not None:
         # All processes must plan alike, whatever their rows and memory.
-        tree_bytes, batch_bytes = max_width * slot_bytes, settings.batch_bytes
+        tree_bytes = max_width * slot_bytes
+        batch_bytes = settings.batch_bytes
         if tree_bytes > _MAX_SHARED_POOL_BYTES:
             raise ValueError(
                 "On several workers each node of a level has a histogram, which here could take "
@@ -104,7 +107,8 @@ def plan_layout(
     n_batches = math.ceil(trees_per_round / _bound_batch(n_all_rows, batch_bytes // tree_bytes))
     n_trees = math.ceil(trees_per_round / n_batches)
 
-    slots_per_tree, min_kept_rows = max_width if reuses_slots else max_slots, settings.small_node_rows
+    slots_per_tree = max_width if reuses_slots else max_slots
+    min_kept_rows = settings.small_node_rows
     affordable_slots = min(max(pool_bytes // (slot_bytes * n_trees), 1), 2 * max_width)
     if slots_per_tree > affordable_slots:
         min_kept_rows = max(min_kept_rows, n_rows // affordable_slots + 1)

@@ -55,7 +55,8 @@ current = Tuning()
 def override(**changes: Any) -> Iterator[None]:
     """Change settings for the whole process while the block runs."""
     global current
-    before, current = current, replace(current, **changes)
+    before = current
+    current = replace(current, **changes)
     try:
         yield
     finally:

@@ -80,9 +80,12 @@ class DartBooster(TreeBooster):
         return weights
 
     def _choose_drop(self) -> _Drop:
-        dropout, learning_rate, n_rounds = self._config.dropout, self._config.learning_rate, self.n_rounds
+        dropout = self._config.dropout
+        learning_rate = self._config.learning_rate
+        n_rounds = self.n_rounds
         noise = random_array(self._key(Purpose.DROPOUT), n_rounds + 2)
-        uniform, rounds = noise / 2**32, np.empty(0, np.intp)
+        uniform = noise / 2**32
+        rounds = np.empty(0, np.intp)
         if n_rounds and uniform[-1] >= dropout.skip_drop:
             relative_weights = (
                 self._weights / mean(self._weights, None) if dropout.sample_type == "weighted" else np.ones(n_rounds)
@@ -101,7 +104,8 @@ class DartBooster(TreeBooster):
 
     def make_model(self, n_rounds: int) -> DartForest:
         """Later rounds have changed these, so the drops are played again."""
-        members, weights = super().make_model(n_rounds).split(self._trees_per_round), self._earlier_weights
+        members = super().make_model(n_rounds).split(self._trees_per_round)
+        weights = self._earlier_weights
         for drop in self._drops[: n_rounds - self._n_earlier_rounds]:
             weights = self._apply(drop, members, weights)
         return DartForest(**vars(self._join(members)), grid_step=self._grid_step, round_weights=weights)

@@ -34,8 +34,12 @@ def boost(
 
     The finder is for trees that do not know every row's leaf: pruned ones, and those of a sample.
     """
-    labels, n_rows, n_classes = outcome.values[:, 0].astype(np.int32), len(weights), int(outcome.value_starts[-1])
-    counts, is_wrong, tree = np.ones((1, n_rows), np.int32), np.zeros(n_rows, np.uint8), 0
+    labels = outcome.values[:, 0].astype(np.int32)
+    n_rows = len(weights)
+    n_classes = int(outcome.value_starts[-1])
+    counts = np.ones((1, n_rows), np.int32)
+    is_wrong = np.zeros(n_rows, np.uint8)
+    tree = 0
     _reweigh(weights, is_wrong, 1.0)
     while True:
         if resampling_seed is None:

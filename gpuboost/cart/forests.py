@@ -80,7 +80,8 @@ def predict_out_of_bag(
     carts: Sequence[Cart], votes_hard: bool, draws: Draws, finder: LeafFinder, outcome: Outcome
 ) -> OutOfBag:
     totals, n_trees = np.zeros((draws.n_rows, outcome.value_starts[-1])), np.zeros(draws.n_rows)
-    row_errors, errors = np.zeros(draws.n_rows), []
+    row_errors = np.zeros(draws.n_rows)
+    errors = []
     for tree, cart in enumerate(carts):
         rows = np.flatnonzero(draws.count_rows(tree) == 0)
         values = cast_votes(cart.values, outcome.value_starts) if votes_hard else cart.values

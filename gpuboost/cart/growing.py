@@ -50,12 +50,17 @@ def prepare_problem(
     outcome: Outcome, settings: CartSettings, cuts: list[FeatureCuts], most_weight: float = 0
 ) -> CartProblem:
     """`most_weight` bounds a tree's total, if that can exceed the sum of the weights."""
-    values, weights, (n_rows, n_outputs) = outcome.values, outcome.weights, outcome.values.shape
+    values = outcome.values
+    weights = outcome.weights
+    (n_rows, n_outputs) = outcome.values.shape
     total = max(mean(weights, None) * n_rows / _ROUNDING_ALLOWANCE, most_weight)
-    weight_scale, weight_steps = 2.0**_SUM_BITS * normaliser(total), np.empty(n_rows, np.int64)
+    weight_scale = 2.0**_SUM_BITS * normaliser(total)
+    weight_steps = np.empty(n_rows, np.int64)
     _round_weights(weights, weight_scale, weight_steps)
     kinds = np.unique(values, return_inverse=True, axis=0 if n_outputs > 1 else None)[1].reshape(-1)
-    channels, amounts, channel_starts = np.empty(0, np.int32), np.empty(0, np.int64), FIRST_VALUE + outcome.value_starts
+    channels = np.empty(0, np.int32)
+    amounts = np.empty(0, np.int64)
+    channel_starts = FIRST_VALUE + outcome.value_starts
     gain_scale = weight_scale * n_outputs / (BITS_PER_NAT if outcome.criterion == ENTROPY else 1)
     if outcome.criterion == VARIANCE:
         amounts, unit = _round_values(values, weights, total, weight_scale)
@@ -103,9 +108,13 @@ def path_of(cart: Cart, problem: CartProblem) -> PruningPath:
 
 class CartGrower:
     def __init__(self, backend: Backend, bins: Bins, problem: CartProblem, n_trees: int) -> None:
-        self._problem, self._outcome, shape = problem, problem.outcome, problem.settings.shape
-        self._cut_table, self._weight_steps = make_cut_table(problem.cuts), problem.search.targets.weights
-        self._is_categorical, self._key = bins.is_categorical, key_for(problem.settings.seed, Purpose.NODE_FEATURES)
+        self._problem = problem
+        self._outcome = problem.outcome
+        shape = problem.settings.shape
+        self._cut_table = make_cut_table(problem.cuts)
+        self._weight_steps = problem.search.targets.weights
+        self._is_categorical = bins.is_categorical
+        self._key = key_for(problem.settings.seed, Purpose.NODE_FEATURES)
         if problem.search.n_ranks:
             bins = backend.import_bins(_with_spare_column(backend.export_bins(bins)))
         limits = shape.max_depth, shape.max_leaves, n_trees
@@ -114,13 +123,16 @@ class CartGrower:
 
     def reweigh(self, weights: np.ndarray) -> None:
         """For classes. They must not add up to more than the problem allowed for."""
-        self._outcome, self._weight_steps = self._outcome._replace(weights=weights), np.empty(len(weights), np.int64)
+        self._outcome = self._outcome._replace(weights=weights)
+        self._weight_steps = np.empty(len(weights), np.int64)
         _round_weights(weights, self._problem.weight_scale, self._weight_steps)
         self._growth.set_weights(self._weight_steps)
 
     def grow(self, first_tree: int, counts: np.ndarray) -> list[tuple[Cart, np.ndarray | None]]:
         """A tree for each row of the int32 `counts`, with the leaves of the rows that it drew unless it was pruned."""
-        problem, growth, n_trees = self._problem, self._growth, len(counts)
+        problem = self._problem
+        growth = self._growth
+        n_trees = len(counts)
         limits = [self._limits(first_tree + index, each) for index, each in enumerate(counts)]
         growth.set_trees(counts, np.array(limits, TREE_LIMITS))
         nodes = grow(growth, Order(0, 0, n_trees), problem.settings.shape, ()).nodes
@@ -132,7 +144,8 @@ class CartGrower:
         return list(finished)
 
     def _limits(self, tree: int, counts: np.ndarray) -> tuple[int, int, float]:
-        problem, settings = self._problem, self._problem.settings
+        problem = self._problem
+        settings = self._problem.settings
         has_limits = settings.min_weight_fraction or settings.min_decrease
         total = int(self._weight_steps @ counts) * _ROUNDING_ALLOWANCE if has_limits else 0
         min_gain = settings.min_decrease and settings.min_decrease * (total / problem.weight_scale) * problem.gain_scale

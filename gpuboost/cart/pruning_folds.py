@@ -29,7 +29,8 @@ class Trials(NamedTuple):
 
 def try_alphas(grower: CartGrower, finder: LeafFinder, problem: CartProblem, path: PruningPath, n_folds: int) -> Trials:
     """A subtree stands for a range of alphas, so the folds' trees are pruned at its geometric middle."""
-    outcome, n_rows = problem.outcome, len(problem.outcome.weights)
+    outcome = problem.outcome
+    n_rows = len(problem.outcome.weights)
     roots = np.sqrt(np.unique(path.alphas))
     alphas = np.maximum(roots * np.append(roots[1:], 2 * roots[-1]), np.finfo(np.float64).tiny)
     labels = None if outcome.criterion == VARIANCE else outcome.values[:, 0]
@@ -37,7 +38,8 @@ def try_alphas(grower: CartGrower, finder: LeafFinder, problem: CartProblem, pat
     changes = np.zeros(len(alphas) + 1)
     for fold in range(n_folds):
         [(cart, _)] = grower.grow(0, (folds != fold).astype(np.int32)[None])
-        rows, parents = np.flatnonzero(folds == fold), list_parents(cart.nodes)
+        rows = np.flatnonzero(folds == fold)
+        parents = list_parents(cart.nodes)
         errors = _sum_node_errors(cart, parents, finder.find(cart)[rows], rows, outcome)
         # A node is a leaf from its own alpha up to its parent's.
         firsts = np.searchsorted(alphas, path_of(cart, problem).node_alphas)

@@ -17,11 +17,9 @@ def read_cart_settings(parameters: Mapping[str, Any], n_rows: int, n_features: i
         given = parameters[name]
         return int(given) if isinstance(given, Integral) else math.ceil(given * n_rows)
 
-    depth, leaves, has_surrogates = (
-        parameters["max_depth"],
-        parameters["max_leaf_nodes"],
-        parameters.get("missing") == "surrogate",
-    )
+    depth = parameters["max_depth"]
+    leaves = parameters["max_leaf_nodes"]
+    has_surrogates = parameters.get("missing") == "surrogate"
     return CartSettings(
         shape=Shape(depth and int(depth), leaves and int(leaves), by_gain=True),
         min_split_rows=count_rows("min_samples_split"),

@@ -39,7 +39,8 @@ def list_surrogates(nodes: np.ndarray, ranked: np.ndarray, cuts: CutTable, is_ca
     """`ranked` is [fitted node][rank] of SPLIT."""
     is_used = (ranked["feature"] != NONE) & (nodes["feature"] != NONE)[:, None]
     owners, ranks = np.nonzero(is_used & is_used[:, 1:].any(axis=1, keepdims=True))
-    splits, table = ranked[owners, ranks], np.zeros(len(owners), SURROGATE)
+    splits = ranked[owners, ranks]
+    table = np.zeros(len(owners), SURROGATE)
     has_categories = is_categorical[splits["feature"]]
     edges = cuts.upper_edges[cuts.bin_offsets[splits["feature"]] + splits["bin"] * ~has_categories]
     table["threshold"] = np.where(has_categories, 0.0, np.where(ranks == 0, nodes["threshold"][owners], edges))
@@ -52,13 +53,16 @@ def list_surrogates(nodes: np.ndarray, ranked: np.ndarray, cuts: CutTable, is_ca
 
 def expand_surrogates(cart: Any, values: np.ndarray) -> Forks:
     """The tree with other values. Each ranked split becomes a fork that asks whether it can tell, and then its test."""
-    table, n_nodes = cart.surrogates, len(cart.nodes)
+    table = cart.surrogates
+    n_nodes = len(cart.nodes)
     if not len(table):
         return Forks(cart.trees, cart.nodes, values, cart.left_categories)
     nodes = np.concatenate([cart.nodes, np.zeros(_N_FORKS * len(table), FITTED_NODE)])
-    has_categories, sets = nodes["category_set"] != NONE, np.zeros((len(nodes), CATEGORY_WORDS), np.uint32)
+    has_categories = nodes["category_set"] != NONE
+    sets = np.zeros((len(nodes), CATEGORY_WORDS), np.uint32)
     sets[:n_nodes][has_categories[:n_nodes]] = cart.left_categories
-    starts, children = n_nodes + _N_FORKS * np.arange(len(table)), cart.nodes["left_child"][table["node"]]
+    starts = n_nodes + _N_FORKS * np.arange(len(table))
+    children = cart.nodes["left_child"][table["node"]]
     is_first = np.diff(table["node"], prepend=NONE) != 0
     is_last = np.roll(is_first, -1)
 

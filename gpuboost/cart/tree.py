@@ -48,7 +48,8 @@ def finish_carts(
     grown: GrownCarts, outcome: Outcome, cuts: CutTable, is_categorical: np.ndarray
 ) -> list[tuple[Cart, np.ndarray]]:
     """Each tree, with the leaf of each row that it drew."""
-    fitted_of, grown_of = np.full(len(grown.nodes), NONE, np.int64), np.empty(len(grown.nodes), np.int64)
+    fitted_of = np.full(len(grown.nodes), NONE, np.int64)
+    grown_of = np.empty(len(grown.nodes), np.int64)
     splits = grown.nodes if grown.ranked_splits is None else _restore_own_splits(grown.nodes, grown.ranked_splits[:, 0])
     results = []
     for root, (leaves, counts) in enumerate(zip(grown.leaves, grown.counts, strict=True)):
@@ -61,7 +62,8 @@ def finish_carts(
             impurities=np.zeros(n_nodes),
             row_counts=np.zeros(n_nodes, np.int32),
         )
-        figures, fitted_leaves = (cart.nodes, cart.values, cart.impurities, cart.row_counts), np.empty_like(leaves)
+        figures = (cart.nodes, cart.values, cart.impurities, cart.row_counts)
+        fitted_leaves = np.empty_like(leaves)
         _sum_rows(splits, fitted_of, leaves, counts, *outcome, *figures, fitted_leaves)
         _sum_nodes(splits, fitted_of, grown_of, outcome.criterion, outcome.value_starts, *figures)
         _write_splits(splits, grown_of, cuts, is_categorical, cart.nodes, cart.left_categories)
@@ -88,9 +90,11 @@ def _order_nodes(
     grown_of[0], n_nodes, position, n_sets = root, 1, 0, 0
     while position < n_nodes:
         node = grown[grown_of[position]]
-        fitted_of[grown_of[position]], position = position, position + 1
+        fitted_of[grown_of[position]] = position
+        position = position + 1
         if node.feature != NONE:
-            grown_of[n_nodes], grown_of[n_nodes + 1] = node.left_child, node.left_child + 1
+            grown_of[n_nodes] = node.left_child
+            grown_of[n_nodes + 1] = node.left_child + 1
             n_nodes, n_sets = n_nodes + 2, n_sets + is_categorical[node.feature]
     return n_nodes, grown[grown_of[n_nodes - 1]].depth, n_sets
 
@@ -116,7 +120,8 @@ def _sum_rows(
         if counts[row] == 0:
             fitted_leaves[row] = NONE
             continue
-        index, weight = leaves[row], weights[row] * counts[row]
+        index = leaves[row]
+        weight = weights[row] * counts[row]
         while fitted_of[index] == NONE:  # below a split that was undone
             index = grown[index].parent
         leaf = fitted_leaves[row] = fitted_of[index]
@@ -175,15 +180,20 @@ def _sum_nodes(
                 values[index, channel] = values[left, channel] + values[left + 1, channel]
     n_outputs = len(value_starts) - 1
     for index in range(len(nodes) - 1, -1, -1):
-        node, impurity = nodes[index], impurities[index] / nodes[index].weight
+        node = nodes[index]
+        impurity = impurities[index] / nodes[index].weight
         for output in range(0 if criterion == VARIANCE else n_outputs):
-            first, stop, total = value_starts[output], value_starts[output + 1], 0.0
+            first = value_starts[output]
+            stop = value_starts[output + 1]
+            total = 0.0
             for channel in range(first, stop):
                 total += values[index, channel]
             for channel in range(first, stop):
                 values[index, channel] /= total
             impurity += _class_impurity(criterion, values, index, first, stop)
-        impurities[index], node.cover, left = impurity / n_outputs, node.weight, node.left_child
+        impurities[index] = impurity / n_outputs
+        node.cover = node.weight
+        left = node.left_child
         if left != NONE:
             remaining = nodes[left].weight * impurities[left] + nodes[left + 1].weight * impurities[left + 1]
             node.gain = max(node.weight * impurities[index] - remaining, 0.0)
@@ -212,7 +222,8 @@ def _write_splits(
     n_sets = 0
     for index in range(len(nodes)):
         node, split = nodes[index], grown[grown_of[index]]
-        node.feature, node.category_set = split.feature, NONE
+        node.feature = split.feature
+        node.category_set = NONE
         if split.feature == NONE:
             continue
         node.missing_goes_left = split.missing_side == MISSING_LEFT
@@ -224,4 +235,5 @@ def _write_splits(
         for word in range(CATEGORY_WORDS):  # a category that the node has not seen counts as missing
             unseen = ~np.int64(field_pointer(split, "seen_categories")[word]) if node.missing_goes_left else 0
             left_categories[n_sets, word] = field_pointer(split, "left_categories")[word] | unseen
-        node.category_set, n_sets = n_sets, n_sets + 1
+        node.category_set = n_sets
+        n_sets = n_sets + 1

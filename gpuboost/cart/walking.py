@@ -29,7 +29,8 @@ class LeafFinder:
     """For the training rows, on the host: one tree never repays an upload."""
 
     def __init__(self, host_bins: Bins, cuts: list[FeatureCuts], n_jobs: int | None) -> None:
-        self._n_jobs, self._categories = n_jobs, categories_of(cuts, host_bins.is_categorical)
+        self._n_jobs = n_jobs
+        self._categories = categories_of(cuts, host_bins.is_categorical)
         self._matrix = unbin(host_bins, cuts)
 
     def find(self, cart: Cart) -> np.ndarray:

@@ -36,9 +36,12 @@ def prune_at(cart: Cart, path: PruningPath, alpha: float) -> Cart:
     """As in scikit-learn, an alpha of 0 keeps even the splits that gain nothing."""
     if alpha == 0:
         return cart
-    parents, is_split = list_parents(cart.nodes), path.node_alphas > alpha
+    parents = list_parents(cart.nodes)
+    is_split = path.node_alphas > alpha
     is_kept = np.concatenate([[True], is_split[parents[1:]]])
-    numbers, nodes, is_leaf = np.cumsum(is_kept) - 1, cart.nodes[is_kept], ~is_split[is_kept]
+    numbers = np.cumsum(is_kept) - 1
+    nodes = cart.nodes[is_kept]
+    is_leaf = ~is_split[is_kept]
     nodes["left_child"] = numbers[nodes["left_child"]]
     for name, value in {"feature": NONE, "left_child": NONE, "category_set": NONE}.items():
         nodes[name][is_leaf] = value
@@ -50,8 +53,10 @@ def prune_at(cart: Cart, path: PruningPath, alpha: float) -> Cart:
     surrogates = cart.surrogates[is_split[cart.surrogates["node"]]]
     surrogates["node"] = numbers[surrogates["node"]]
 
-    trees, last = cart.trees.copy(), int(np.flatnonzero(is_kept)[-1])
-    trees["n_nodes"], trees["depth"] = len(nodes), 0
+    trees = cart.trees.copy()
+    last = int(np.flatnonzero(is_kept)[-1])
+    trees["n_nodes"] = len(nodes)
+    trees["depth"] = 0
     while last:
         trees["depth"], last = trees["depth"] + 1, parents[last]
     figures = cart.impurities[is_kept], cart.row_counts[is_kept]
@@ -60,7 +65,8 @@ def prune_at(cart: Cart, path: PruningPath, alpha: float) -> Cart:
 
 @inlined
 def _make_leaf(figures: np.ndarray, node: int) -> None:
-    figures[node, _BRANCH_RISK], figures[node, _N_LEAVES] = figures[node, _RISK], 1.0
+    figures[node, _BRANCH_RISK] = figures[node, _RISK]
+    figures[node, _N_LEAVES] = 1.0
     figures[node, _STRENGTH] = figures[node, _WEAKEST] = np.inf
 
 
@@ -86,7 +92,8 @@ def _prune_all(
             _gather(figures, node, left_children[node])
     steps[0, 0], steps[1, 0], n_steps = 0.0, figures[0, _BRANCH_RISK], 1
     while figures[0, _N_LEAVES] > 1.0:
-        node, weakest = 0, figures[0, _WEAKEST]
+        node = 0
+        weakest = figures[0, _WEAKEST]
         while figures[node, _STRENGTH] > weakest:
             node = left_children[node] + (figures[left_children[node], _WEAKEST] > weakest)
         node_alphas[node] = steps[0, n_steps] = max(weakest, steps[0, n_steps - 1])  # rounding must not turn it back
@@ -94,7 +101,8 @@ def _prune_all(
         while node:
             node = parents[node]
             _gather(figures, node, left_children[node])
-        steps[1, n_steps], n_steps = figures[0, _BRANCH_RISK], n_steps + 1
+        steps[1, n_steps] = figures[0, _BRANCH_RISK]
+        n_steps = n_steps + 1
     for node in range(1, len(parents)):
         node_alphas[node] = min(node_alphas[node], node_alphas[parents[node]])
     return n_steps

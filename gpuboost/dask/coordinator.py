@@ -22,7 +22,8 @@ _MOST_ATTEMPTS = 10
 def run_fit(client: Client, job: Job, tables: list[list[Any]], show_progress: Callable[[int], Any]) -> Fitted:
     """`tables` holds each table's delayed Inputs. `show_progress` is told of each further finished round."""
     computing = iter(client.compute([part for parts in tables for part in parts]))
-    futures, finished_rounds = [[next(computing) for _ in parts] for parts in tables], list[bytes]()
+    futures = [[next(computing) for _ in parts] for parts in tables]
+    finished_rounds = list[bytes]()
     for _ in range(_MOST_ATTEMPTS):
         holders = _wait_for_parts(client, [future for parts in futures for future in parts])
         with ExitStack() as clean_up:
@@ -62,8 +63,11 @@ class _Attempt:
     def __init__(
         self, client: Client, finished_rounds: list[bytes], show_progress: Callable[[int], Any], clean_up: ExitStack
     ) -> None:
-        self._client, self._finished_rounds, self._show_progress = client, finished_rounds, show_progress
-        self._name, self._tasks = f"gpuboost-{uuid.uuid4().hex}", list[Future]()
+        self._client = client
+        self._finished_rounds = finished_rounds
+        self._show_progress = show_progress
+        self._name = f"gpuboost-{uuid.uuid4().hex}"
+        self._tasks = list[Future]()
         self._journal = Queue(self._name, client)
         clean_up.callback(self._end)
 
@@ -73,7 +77,8 @@ class _Attempt:
         for table, parts in enumerate(tables):
             for index, future in enumerate(parts):
                 held[holders[future.key]][table][0][index] = future
-        self._workers, meeting = sorted(held), None
+        self._workers = sorted(held)
+        meeting = None
         if len(held) > 1:
             self._tasks.append(
                 self._client.submit(Meeting, self._name, len(held), actor=True, workers=self._workers[0])

@@ -70,7 +70,8 @@ class _OnDask(boosting.BaseGradientBoosting):
         local = self.to_local()
         if not dask.is_dask_collection(X):
             return getattr(local, method)(X, base_margin=base_margin)
-        n_scores, classes = len(self._fitted.model.base_scores), self._fitted.classes
+        n_scores = len(self._fitted.model.base_scores)
+        classes = self._fitted.classes
         empty = np.empty((0, n_scores) if n_scores > 1 else 0)
         if classes is not None and method != "decision_function":
             empty = classes[:0] if method == "predict" else np.empty((0, len(classes)))

@@ -41,7 +41,8 @@ def list_parts(X: Any, y: Any, sample_weight: Any, base_margin: Any) -> list[Any
 
 def map_rows(model: Any, method: str, X: Any, base_margin: Any, empty: np.ndarray) -> da.Array:
     """A lazy array of the method's results. `empty` is its result for no rows."""
-    parts, shared = split_rows(X, "X"), dask.delayed(model, traverse=False)
+    parts = split_rows(X, "X")
+    shared = dask.delayed(model, traverse=False)
     margins = [None] * len(parts) if base_margin is None else split_rows(base_margin, "base_margin", X)
     sizes = X.chunks[0] if isinstance(X, da.Array) else [np.nan] * len(parts)
     blocks = [

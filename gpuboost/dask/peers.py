@@ -27,7 +27,8 @@ class Meeting:
     """The actor. Its coroutines run on its worker's event loop, so they need no free thread."""
 
     def __init__(self, attempt: str, n_workers: int) -> None:
-        self._attempt, self._n_workers = attempt, n_workers
+        self._attempt = attempt
+        self._n_workers = n_workers
         self._values: dict[int, Any] = {}
         self._outcome: asyncio.Future | None = None
 
@@ -35,7 +36,9 @@ class Meeting:
         outcome = self._outcome = self._outcome or asyncio.get_running_loop().create_future()
         self._values[rank] = value
         if len(self._values) == self._n_workers:
-            values, self._values, self._outcome = [self._values[each] for each in sorted(self._values)], {}, None
+            values = [self._values[each] for each in sorted(self._values)]
+            self._values = {}
+            self._outcome = None
             outcome.set_result(sum(values[1:], values[0]) if adds_up else pickle.dumps(values))
         while not outcome.done() and self._attempt not in _ENDED:
             await asyncio.wait([outcome], timeout=_PATIENCE_SECONDS)

@@ -135,7 +135,8 @@ class Dataset:
         check_parameters({"max_bin": max_bin, "n_jobs": n_jobs}, SHARED_PARAMETERS)
         if not callable(make_iterator):
             raise TypeError("make_iterator must be a function that returns an iterator, as the batches are read again.")
-        survey, targets = None, []
+        survey = None
+        targets = []
         for X, y in _read_pairs(make_iterator):
             survey = survey_batch(X, None, categorical_features, survey)
             targets.append(np.array(on_host(y)))
@@ -145,7 +146,8 @@ class Dataset:
             raise ValueError("make_iterator gave no rows.")
         if len({each.dtype.kind in "SU" for each in targets}) > 1:  # numpy would turn numbers into text
             targets = [each.astype(object) for each in targets]
-        y, targets = np.concatenate(targets), []
+        y = np.concatenate(targets)
+        targets = []
         batches = Batches(lambda: ((X, None) for X, _ in _read_pairs(make_iterator)), len(y), ALONE)
         table = bin_in_batches(batches, merge_surveys([survey]), None, int(max_bin), n_jobs)
         dataset = cls.__new__(cls)._hold(table, len(y), max_bin)
@@ -200,9 +202,11 @@ def read_training_labels(
     if dataset.max_bin != binning.max_bin:
         raise ValueError(f"max_bin is {binning.max_bin}, but the Dataset was binned with max_bin={dataset.max_bin}.")
     check_categories(binning.categorical_features, dataset._table.schema, "the Dataset")
-    n_rows, rows = dataset.shape[0], dataset._table.rows
+    n_rows = dataset.shape[0]
+    rows = dataset._table.rows
     if inputs.sample_weight is not None:
-        binned_rows, rows = rows.kept, read_weighted_rows(inputs.sample_weight, n_rows)
+        binned_rows = rows.kept
+        rows = read_weighted_rows(inputs.sample_weight, n_rows)
         wanted = np.arange(n_rows) if rows.kept is None else rows.kept
         if binned_rows is not None and (absent := wanted[~np.isin(wanted, binned_rows)]).size:
             raise ValueError(

@@ -56,7 +56,8 @@ class DesignColumns:
             others = np.flatnonzero(self.origins == 0)
             parts = [numbers[:, others], _list_every_cell(numbers[:, shifted].toarray())]
             numbers = hstack(parts, format="csc")[:, np.argsort(np.concatenate([others, shifted]))]
-        counts, is_missing = np.diff(numbers.indptr), np.isnan(numbers.data)
+        counts = np.diff(numbers.indptr)
+        is_missing = np.isnan(numbers.data)
         if is_missing.any():
             numbers.data[is_missing] = np.repeat(self.fills, counts)[is_missing]
         numbers.data -= np.repeat(self.origins, counts)
@@ -72,9 +73,12 @@ class DesignColumns:
 
 
 def learn_design_columns(schema: Schema, matrix: Matrix, weights: np.ndarray | None) -> DesignColumns:
-    numbers, n_rows = _list_numbers(matrix, schema), matrix.shape[0]
+    numbers = _list_numbers(matrix, schema)
+    n_rows = matrix.shape[0]
     row_weights = np.ones(n_rows) if weights is None else weights * normaliser(weights.max())
-    fills, origins, scales = np.zeros(numbers.shape[1]), np.zeros(numbers.shape[1]), np.ones(numbers.shape[1])
+    fills = np.zeros(numbers.shape[1])
+    origins = np.zeros(numbers.shape[1])
+    scales = np.ones(numbers.shape[1])
     total_weight = mean(row_weights, None) * n_rows
     numbers.eliminate_zeros()
     for index, (start, stop) in enumerate(pairwise(numbers.indptr.tolist())):
@@ -105,7 +109,8 @@ def _read_column(matrix: Matrix, position: int) -> np.ndarray:
 def _list_every_cell(dense: np.ndarray) -> csc_array:
     n_rows, n_columns = dense.shape
     index_type = np.int32 if dense.size < 2**31 else np.int64
-    rows, starts = np.tile(np.arange(n_rows, dtype=index_type), n_columns), np.arange(n_columns + 1, dtype=index_type)
+    rows = np.tile(np.arange(n_rows, dtype=index_type), n_columns)
+    starts = np.arange(n_columns + 1, dtype=index_type)
     return csc_array((np.array(dense.T, np.float64, order="C").ravel(), rows, starts * n_rows), shape=dense.shape)
 
 

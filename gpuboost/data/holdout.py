@@ -16,7 +16,8 @@ Split = tuple[np.ndarray, np.ndarray]  # the rows to train on, and those to judg
 
 def hold_out(labels: Labels, fraction: float, seed: int, argument: str = "validation_fraction") -> Split:
     """Each class gives that fraction of its rows, and keeps one to train on."""
-    n_rows, row_partition = len(labels.values), labels.row_partition
+    n_rows = len(labels.values)
+    row_partition = labels.row_partition
     hashes = random_for(key_for(seed, Purpose.HOLD_OUT), row_partition.number_rows(n_rows))
     hashes = hashes.view(np.uint64) << np.uint64(32)
     codes = np.zeros(n_rows, np.intp) if labels.strata is None else labels.strata.astype(np.intp)

@@ -82,7 +82,9 @@ def learn_groups(
     pools_rare: bool = False,
 ) -> Grouped:
     """The groups of `earlier` are kept. Unless these rows give the same, they are new to them and need no folds."""
-    host_bins, categories, cells = backend.export_bins(table.bins), dict(table.categories), {}
+    host_bins = backend.export_bins(table.bins)
+    categories = dict(table.categories)
+    cells = {}
     folds = (
         random_for(key_for(seed, Purpose.CATEGORY_STATISTICS), responses.row_partition.number_rows(host_bins.n_rows))
         * _N_FOLDS
@@ -105,7 +107,8 @@ def learn_groups(
 
 def apply_groups(backend: Backend, table: Grouped, categories: Categories, are_ordered: bool) -> Grouped:
     """For rows that took no part in learning the groups."""
-    host_bins, cells = backend.export_bins(table.bins), {}
+    host_bins = backend.export_bins(table.bins)
+    cells = {}
     for feature, known in categories.items():
         if known.is_grouped:
             coded = _read_codes(host_bins, table.cuts, known.column)
@@ -123,7 +126,8 @@ def _read_codes(host_bins: Bins, cuts: list[FeatureCuts], column: int) -> Catego
     if not host_bins.is_sparse:
         return CategoryCodes(column, cuts[column].top_values, host_bins.columns[column].astype(np.int32))
     lists = host_bins.lists
-    codes, listed = np.full(host_bins.n_rows, lists.zero_bins[column]), slice(*lists.starts[column : column + 2])
+    codes = np.full(host_bins.n_rows, lists.zero_bins[column])
+    listed = slice(*lists.starts[column : column + 2])
     codes[lists.rows[listed]] = lists.bins[listed]
     return CategoryCodes(column, cuts[column].top_values, codes)
 
@@ -141,7 +145,8 @@ def _group_categories(
     `pools_rare` also makes a category missing if its rows weigh no more than the smoothing.
     Its mean is then mostly noise.
     """
-    shape, cells = (_N_FOLDS, len(coded.categories) + 1), folds * (len(coded.categories) + 1) + coded.codes
+    shape = (_N_FOLDS, len(coded.categories) + 1)
+    cells = folds * (len(coded.categories) + 1) + coded.codes
     least, greatest = row_partition.extremes(values)
     values = (values - (least / 2 + greatest / 2)) * normaliser(greatest / 2 - least / 2)
     values = values - mean(values, weights, row_partition)
@@ -154,11 +159,9 @@ def _group_categories(
         sums = row_partition.add_up(sums)
         return np.ldexp(np.vstack([sums.sum(axis=0) - sums, sums.sum(axis=0)])[:, 1:], exponent)
 
-    counts, sizes, totals = (
-        sum_by_category(np.ones(len(values))),
-        sum_by_category(weights),
-        sum_by_category(values * weights),
-    )
+    counts = sum_by_category(np.ones(len(values)))
+    sizes = sum_by_category(weights)
+    totals = sum_by_category(values * weights)
     squares = mean(values * values * weights * (coded.codes > 0), None, row_partition) * row_partition.count(
         len(values)
     )
@@ -168,7 +171,8 @@ def _group_categories(
     # Groups of about equal numbers of training rows.
     known = (counts > 0) & (sizes[-1] > smoothing if pools_rare else True)
     order = np.argsort(statistics[:-1][known[:-1]])
-    ascending, through = statistics[:-1][known[:-1]][order], np.cumsum((counts[-1] - counts[:-1])[known[:-1]][order])
+    ascending = statistics[:-1][known[:-1]][order]
+    through = np.cumsum((counts[-1] - counts[:-1])[known[:-1]][order])
     fractions = np.arange(1, N_GROUPS) / N_GROUPS
     edges = np.unique(ascending[np.searchsorted(through, fractions * through[-1])]) if len(order) else np.empty(0)
     groups = np.pad((np.searchsorted(edges, statistics) + 1) * known, [(0, 0), (1, 0)]).astype(np.uint8)
@@ -193,14 +197,14 @@ def _choose_smoothing(sizes: np.ndarray, totals: np.ndarray, squares: float) -> 
 def _replace_columns(
     backend: Backend, host_bins: Bins, table: Grouped, cells: dict[int, np.ndarray], are_ordered: bool
 ) -> Grouped:
-    n_features, numbers = max(host_bins.n_features, max(cells) + 1), np.arange(1.0, N_GROUPS + 1)
+    n_features = max(host_bins.n_features, max(cells) + 1)
+    numbers = np.arange(1.0, N_GROUPS + 1)
     group_cuts = FeatureCuts(np.append(numbers[:-1] + 0.5, np.inf), numbers, True)
     cuts = [group_cuts if feature in cells else table.cuts[feature] for feature in range(n_features)]
-    n_bins, is_categorical = (
-        np.resize(np.diff(host_bins.bin_offsets), n_features),
-        np.resize(host_bins.is_categorical, n_features),
-    )
-    n_bins[list(cells)], is_categorical[list(cells)] = N_GROUPS + 1, not are_ordered
+    n_bins = np.resize(np.diff(host_bins.bin_offsets), n_features)
+    is_categorical = np.resize(host_bins.is_categorical, n_features)
+    n_bins[list(cells)] = N_GROUPS + 1
+    is_categorical[list(cells)] = not are_ordered
     bins = Bins(host_bins.columns, host_bins.n_rows, np.append(0, np.cumsum(n_bins)), is_categorical)
     if host_bins.is_sparse:
         return Grouped(bins._replace(lists=_replace_lists(host_bins.lists, cells, n_features)), cuts, table.categories)

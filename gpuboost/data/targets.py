@@ -136,12 +136,15 @@ def _one_column(data: Any, n_rows: int, argument: str) -> Any:
     data = unwrap(data)
     shape: tuple[int, ...]
     if is_series(data):
-        shape, series = (len(data),), data
+        shape = (len(data),)
+        series = data
     elif (frame := open_frame(data)) is not None:
-        shape, series = frame.shape, frame.column(0) if frame.shape[1] else None
+        shape = frame.shape
+        series = frame.column(0) if frame.shape[1] else None
     else:
         array = as_array(data)
-        shape, series = array.shape, array.reshape(-1)
+        shape = array.shape
+        series = array.reshape(-1)
     if argument == "y" and shape[1:] == (1,):
         warnings.warn(
             "A column-vector y was passed when a 1d array was expected. Change the shape of y to (n_samples,), "

@@ -95,7 +95,8 @@ class AdaBoostClassifier(CartClassifier):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Grow the trees, on a table or a `Dataset`. If this fails, an earlier fit is left as it was."""
         self._check_parameters()
-        tree, n_wanted = vars(self._make_tree()), int(self.n_estimators)
+        tree = vars(self._make_tree())
+        n_wanted = int(self.n_estimators)
         with ExitStack() as clean_up:
             training = self._read_training(Inputs(X, y, sample_weight), tree, None, clean_up)
             outcome, bins = training.outcome, training.bins
@@ -104,13 +105,12 @@ class AdaBoostClassifier(CartClassifier):
             settings = read_cart_settings(tree, bins.n_rows, len(training.cuts), training.seed)
             even = np.full(bins.n_rows, 1.0 if self.resample else 1 / bins.n_rows)
             problem = prepare_problem(outcome._replace(weights=even), settings, training.cuts)
-            grower, finder = CartGrower(training.backend, bins, problem, 1), None
+            grower = CartGrower(training.backend, bins, problem, 1)
+            finder = None
             if self.resample or settings.ccp_alpha:
                 finder = training.make_finder(self.n_jobs, for_held_out_rows=False)
-            weights, seed = (
-                outcome.weights * normaliser(outcome.weights.max()),
-                training.seed if self.resample else None,
-            )
+            weights = outcome.weights * normaliser(outcome.weights.max())
+            seed = training.seed if self.resample else None
             rounds = islice(boost(grower, finder, outcome, weights, float(self.learning_rate), seed), n_wanted)
             members = list(self._show_progress(rounds, n_wanted, training))
         if not members:
@@ -165,7 +165,8 @@ class AdaBoostClassifier(CartClassifier):
         return scores[:, 0] if self.n_classes_ == 2 else scores
 
     def _predict_in_stages(self, X: Any, respond: Callable[[np.ndarray], Any]) -> Iterator[Any]:
-        matrix, divisors = self._read_matrix(X), iter(np.cumsum(np.asarray(self._fitted.estimator_weights)))
+        matrix = self._read_matrix(X)
+        divisors = iter(np.cumsum(np.asarray(self._fitted.estimator_weights)))
         response = on_host_scores(lambda sums: respond(sums / next(divisors)))
         return predict_in_stages(self._fitted.summing_forest, matrix, None, response, 1, self.n_jobs)
 

@@ -34,7 +34,8 @@ class _Shared:
 
 class _Member(BaseEstimator):
     def __init__(self, estimator: Any, shared: _Shared) -> None:
-        self.estimator, self.shared = estimator, shared
+        self.estimator = estimator
+        self.shared = shared
 
     def fit(self, cells: np.ndarray, y: np.ndarray, **parameters: Any) -> Self:
         table = self.shared.table
@@ -77,7 +78,8 @@ class _Bagging(BaseEstimator):
         check_parameters(vars(self), {"voting": FOREST_PARAMETERS["voting"]})
         is_continued = vars(self)["warm_start"] and hasattr(self, "_schema")
         table = align_table(X, self._schema) if is_continued else as_sliceable(X)
-        schema, n_rows = name_columns(table), table.shape[0]
+        schema = name_columns(table)
+        n_rows = table.shape[0]
         read_target = read_classes if isinstance(self, ClassifierMixin) else read_numbers
         labels = read_labels(Inputs(X, y, sample_weight), n_rows, read_target)
         if is_continued and labels.classes is not None and not np.array_equal(labels.classes[0], self.classes_):
@@ -89,7 +91,8 @@ class _Bagging(BaseEstimator):
             fit_params["sample_weight"] = rows.weights
 
         before = dict(vars(self))
-        self._shared, self._rows = _Shared(table), (n_rows, rows.kept)
+        self._shared = _Shared(table)
+        self._rows = (n_rows, rows.kept)
         try:
             super().fit(cells, targets, **fit_params)
         except BaseException:
@@ -113,7 +116,8 @@ class _Bagging(BaseEstimator):
 
     def _predict_out_of_bag(self, n_values: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For all of X's rows; and for the rows that took part, whether each was left out, and its values if so."""
-        table, (n_rows, kept_rows) = self._shared.table, self._rows
+        table = self._shared.table
+        (n_rows, kept_rows) = self._rows
         totals, counts = np.zeros((table.shape[0], n_values)), np.zeros(table.shape[0])
         for member, features, drawn in zip(
             self.estimators_, self.estimators_features_, self._drawn_rows(), strict=True
@@ -122,7 +126,8 @@ class _Bagging(BaseEstimator):
                 part = take_rows(_columns_for(table, features), rows)
                 totals[rows] += self._respond(_unwrap(member), part).reshape(len(rows), -1)
                 counts[rows] += 1
-        is_judged, spread = counts > 0, np.full((n_rows, n_values), np.nan)
+        is_judged = counts > 0
+        spread = np.full((n_rows, n_values), np.nan)
         warn_of_unjudged_rows(is_judged)
         values = totals[is_judged] / counts[is_judged, None]
         spread[np.flatnonzero(is_judged) if kept_rows is None else kept_rows[is_judged]] = values

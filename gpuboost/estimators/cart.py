@@ -64,7 +64,8 @@ class CartModel(TreeModel):
 
     def _predict(self, X: Any, respond: Callable[[np.ndarray], Any]) -> Any:
         """`respond` is given the trees' mean scores."""
-        matrix, divisor = self._read_matrix(X), self._fitted.divisor
+        matrix = self._read_matrix(X)
+        divisor = self._fitted.divisor
         response = on_host_scores(lambda sums: respond(sums / divisor))
         return predict(self._fitted.summing_forest, matrix, None, response, self.device, self.n_jobs)
 
@@ -113,7 +114,8 @@ class CartModel(TreeModel):
     def feature_importances_(self) -> np.ndarray:
         """Each column's fraction of a tree's fall in impurity, averaged over the trees."""
         fitted = self._require_fit()
-        totals, columns = np.zeros(self.n_features_in_), columns_of_features(fitted.categories, self.n_features_in_)
+        totals = np.zeros(self.n_features_in_)
+        columns = columns_of_features(fitted.categories, self.n_features_in_)
         for tree, cart in enumerate(fitted.carts):
             splits = cart.nodes[cart.nodes["feature"] != NONE]
             gains = np.bincount(columns[splits["feature"]], splits["gain"], self.n_features_in_)

@@ -57,7 +57,8 @@ class Explaining(BaseEstimator):
         return self._make_ensemble()
 
     def _find_leaves(self, X: Any, respond: Callable[[np.ndarray], Any]) -> Any:
-        matrix, response = self._read_matrix(X), on_host_scores(lambda leaves: respond(leaves.astype(np.intp)))
+        matrix = self._read_matrix(X)
+        response = on_host_scores(lambda leaves: respond(leaves.astype(np.intp)))
         return predict(self._number_leaves(), matrix, None, response, self.device, self.n_jobs)
 
     def apply(self, X: Any) -> Any:

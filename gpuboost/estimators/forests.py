@@ -48,7 +48,9 @@ class BaseForest(CartModel):
             self._check_continuation(len(earlier.carts), self.n_estimators, self._bin_limit)
         with ExitStack() as clean_up:
             training = self._read_training(Inputs(X, y, sample_weight), vars(self), earlier, clean_up)
-            outcome, draws, carts = training.outcome, self._plan_draws(training), list(earlier.carts if earlier else ())
+            outcome = training.outcome
+            draws = self._plan_draws(training)
+            carts = list(earlier.carts if earlier else ())
             is_traceable = earlier is None or _draw_alike(draws, earlier.draws)
             if self.oob_score and not is_traceable:
                 raise ValueError(
@@ -72,7 +74,9 @@ class BaseForest(CartModel):
         return self._adopt(fitted)
 
     def _plan_draws(self, training: CartTraining) -> Draws:
-        n_rows, weights, given = training.bins.n_rows, training.outcome.weights, self.max_samples
+        n_rows = training.bins.n_rows
+        weights = training.outcome.weights
+        given = self.max_samples
         n_draws = (
             n_rows if given is None else int(given) if isinstance(given, Integral) else max(int(given * n_rows), 1)
         )
@@ -90,14 +94,15 @@ class BaseForest(CartModel):
         values, errors = predict_out_of_bag(fitted.carts, fitted.votes_hard, draws, finder, outcome)
         is_judged = ~np.isnan(values[:, 0])
         warn_of_unjudged_rows(is_judged)
-        truth, predicted, spread = outcome.values[is_judged], values[is_judged], training.spread(values, np.nan)
+        truth = outcome.values[is_judged]
+        predicted = values[is_judged]
+        spread = training.spread(values, np.nan)
         if fitted.classes is None:
-            name, metric = "oob_prediction_", sklearn.metrics.r2_score
+            name = "oob_prediction_"
+            metric = sklearn.metrics.r2_score
         else:
-            name, metric = (
-                "oob_decision_function_",
-                lambda truth, guess: np.mean(np.atleast_2d((truth == guess).T).all(0)),
-            )
+            name = "oob_decision_function_"
+            metric = _fraction_all_right
             positions = truth.astype(np.intp), pick_classes(predicted, fitted.value_starts)
             truth, predicted = (name_classes(fitted.classes, each) for each in positions)
         if outcome.values.shape[1] == 1:
@@ -132,7 +137,8 @@ class BaseForest(CartModel):
 
     def decision_path(self, X: Any) -> tuple[Any, np.ndarray]:
         """A sparse [row][node] matrix of the nodes that each row passes, and where each tree's columns start."""
-        leaves, carts = on_host(self.apply(X)), self._fitted.carts
+        leaves = on_host(self.apply(X))
+        carts = self._fitted.carts
         starts = np.cumsum([0, *(len(cart.nodes) for cart in carts)])
         return hstack(list(map(mark_paths, carts, leaves.T)), format="csr"), starts
 
@@ -146,6 +152,10 @@ def warn_of_unjudged_rows(is_judged: np.ndarray) -> None:
         )
 
 
+def _fraction_all_right(truth: np.ndarray, predicted: np.ndarray) -> float:
+    return float(np.mean((truth == predicted).reshape(len(truth), -1).all(axis=1)))
+
+
 def _draw_alike(draws: Draws, other: Draws | None) -> bool:
     return other is not None and all(
         np.array_equal(np.asarray(a), np.asarray(b)) for a, b in zip(draws, other, strict=True)
@@ -154,7 +164,8 @@ def _draw_alike(draws: Draws, other: Draws | None) -> bool:
 
 def _stack_outputs(probabilities: np.ndarray, value_starts: np.ndarray) -> np.ndarray:
     """As [row][class][output], with zeros beyond an output's classes."""
-    width, parts = np.diff(value_starts).max(), np.split(probabilities, value_starts[1:-1], axis=1)
+    width = np.diff(value_starts).max()
+    parts = np.split(probabilities, value_starts[1:-1], axis=1)
     return np.stack([np.pad(part, [(0, 0), (0, width - part.shape[1])]) for part in parts], axis=2)
 
 

@@ -60,7 +60,8 @@ class _Stacking(BaseEstimator):
             first, held = self._hold_out(labels, self.holdout)
             twin.estimators = self._fit_estimators(take_rows(table, first), labels.take(first))
             twin.cv = "prefit"
-            table, labels = take_rows(table, held), labels.take(held)
+            table = take_rows(table, held)
+            labels = labels.take(held)
         super(_Stacking, twin).fit(table, labels.given_values, **_weighing(labels))
         self.__dict__ = vars(twin) | {"estimators": self.estimators, "cv": self.cv}
         return self
@@ -147,7 +148,8 @@ class StackingRegressor(_Stacking, ensemble.StackingRegressor):
         random_state: Any = 0,
     ) -> None:
         super().__init__(estimators, final_estimator, cv=cv, n_jobs=n_jobs, passthrough=passthrough, verbose=verbose)
-        self.holdout, self.random_state = holdout, random_state
+        self.holdout = holdout
+        self.random_state = random_state
 
 
 class StackingClassifier(_Stacking, ensemble.StackingClassifier):
@@ -187,4 +189,6 @@ class StackingClassifier(_Stacking, ensemble.StackingClassifier):
         random_state: Any = 0,
     ) -> None:
         super().__init__(estimators, final_estimator, cv=cv, n_jobs=n_jobs, passthrough=passthrough, verbose=verbose)
-        self.stack_method, self.holdout, self.random_state = stack_method, holdout, random_state
+        self.stack_method = stack_method
+        self.holdout = holdout
+        self.random_state = random_state

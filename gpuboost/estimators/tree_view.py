@@ -45,8 +45,10 @@ class TreeView:
 
 
 def view_tree(cart: Cart, value_starts: np.ndarray, categories: Categories, n_columns: int) -> TreeView:
-    nodes, widths = cart.nodes, np.diff(value_starts)
-    is_split, value = nodes["feature"] != NONE, np.zeros((len(nodes), len(widths), widths.max()))
+    nodes = cart.nodes
+    widths = np.diff(value_starts)
+    is_split = nodes["feature"] != NONE
+    value = np.zeros((len(nodes), len(widths), widths.max()))
     for output, part in enumerate(np.split(cart.values, value_starts[1:-1], axis=1)):
         value[:, output, : widths[output]] = part
     thresholds = np.where(nodes["category_set"] != NONE, np.nan, nodes["threshold"])
@@ -71,7 +73,8 @@ def view_tree(cart: Cart, value_starts: np.ndarray, categories: Categories, n_co
 
 def mark_paths(cart: Cart, leaves: np.ndarray) -> Any:
     """A sparse [row][node] matrix, with a 1 for each node that a row passes."""
-    parents, steps = list_parents(cart.nodes), [(np.arange(len(leaves)), leaves)]
+    parents = list_parents(cart.nodes)
+    steps = [(np.arange(len(leaves)), leaves)]
     while (is_below_root := steps[-1][1] > 0).any():
         steps.append((steps[-1][0][is_below_root], parents[steps[-1][1][is_below_root]]))
     rows, nodes = map(np.concatenate, zip(*steps, strict=True))

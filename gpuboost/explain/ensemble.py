@@ -59,7 +59,8 @@ class Ensemble:
         if learned.categories is not None:
             return learned.categories[int(value)]
         if learned.kind in ("date", "duration") and abs(value + learned.origin) < 2**62:
-            whole, kind = int(value // 1), np.datetime64 if learned.kind == "date" else np.timedelta64
+            whole = int(value // 1)
+            kind = np.datetime64 if learned.kind == "date" else np.timedelta64
             microseconds = round((value - whole) * 1e6)
             moment = kind(whole + learned.origin, "s")
             return moment + np.timedelta64(microseconds, "us") if microseconds else moment

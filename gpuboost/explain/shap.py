@@ -35,8 +35,10 @@ def explain(ensemble: Ensemble, matrix: Matrix, device: str, n_jobs: int | None)
 
 def make_explainer(ensemble: Ensemble) -> tuple[Explainer, int]:
     """With the number of lines in its sheet."""
-    forest, walker = ensemble.forest, ensemble.walked.predictor.walker
-    edges, fork_roots = np.zeros(len(walker.forks), EDGE), walker.walks["root"].astype(np.int64)
+    forest = ensemble.forest
+    walker = ensemble.walked.predictor.walker
+    edges = np.zeros(len(walker.forks), EDGE)
+    fork_roots = walker.walks["root"].astype(np.int64)
     degree = _link_edges(forest.trees, forest.nodes, ensemble.columns, fork_roots, edges)
     points, weights = np.polynomial.legendre.leggauss(max((degree + 1) // 2, 1))
     explainer = Explainer(
@@ -69,7 +71,11 @@ def _link_edges(
             edge.left_child = NONE if node.feature == NONE else first + node.left_child
             if node.feature == NONE:
                 continue
-            above, depth, n_columns, last_edge, n_below_last = first + index, 0, 0, NONE, 0
+            above = first + index
+            depth = 0
+            n_columns = 0
+            last_edge = NONE
+            n_below_last = 0
             while above != first:
                 if last_edge == NONE and edges[above].column == columns[root + index]:
                     last_edge, n_below_last = above, depth
@@ -77,7 +83,8 @@ def _link_edges(
             degree = max(degree, n_columns + (last_edge == NONE))
             for child in range(node.left_child, node.left_child + 2):
                 below = edges[first + child]
-                below.parent, below.column = first + index, columns[root + index]
+                below.parent = first + index
+                below.column = columns[root + index]
                 below.fraction = nodes[root + child].weight / node.weight if node.weight > 0.0 else 1.0
                 below.fraction_before = (
                     1.0 if last_edge == NONE else edges[last_edge].fraction_before * edges[last_edge].fraction

@@ -10,8 +10,10 @@ from gpuboost.formulas.layouts.records import NONE
 
 def make_table(ensemble: Ensemble) -> dict[str, Any]:
     forest, is_split, trees = ensemble.forest, ensemble.is_split, ensemble.tree_of_node
-    nodes, origins = forest.nodes, np.array([float(column.origin) for column in ensemble.schema.columns])
-    has_categories, left_categories = nodes["category_set"] != NONE, np.full(len(nodes), None, object)
+    nodes = forest.nodes
+    origins = np.array([float(column.origin) for column in ensemble.schema.columns])
+    has_categories = nodes["category_set"] != NONE
+    left_categories = np.full(len(nodes), None, object)
     for node in np.flatnonzero(has_categories).tolist():
         categories, goes_left = ensemble.left_categories(node)
         left_categories[node] = [

@@ -46,9 +46,11 @@ def plot_tree(model: Any, tree: int = 0, *, max_depth: int = 4, ax: Any = None) 
     ensemble = ensemble_of(model)
     check_value("tree", tree, Range(Integral, 0, len(ensemble.roots) - 1))
     check_value("max_depth", max_depth, Range(Integral, 0, _MOST_DEPTH))
-    root, boxes = int(ensemble.roots[tree]), list[_Box]()
+    root = int(ensemble.roots[tree])
+    boxes = list[_Box]()
     _lay_out(ensemble.forest.nodes[root:], 0, 0, max_depth, boxes)
-    n_columns, n_lines = max(box.depth for box in boxes) + 1, sum(not box.children for box in boxes)
+    n_columns = max(box.depth for box in boxes) + 1
+    n_lines = sum(not box.children for box in boxes)
     ax = open_axes(ax, n_columns * _COLUMN_INCHES, n_lines * _LINE_INCHES + 0.2)
     ax.set(xlim=(-0.5, n_columns - 0.5), ylim=(n_lines - 0.5, -0.5))
     ax.set_axis_off()
@@ -75,7 +77,8 @@ def plot_tree(model: Any, tree: int = 0, *, max_depth: int = 4, ax: Any = None) 
             )
         )
         for side, child in enumerate(box.children):
-            pattern, middle = "--" if side != node["missing_goes_left"] else "-", box.depth + 0.44
+            pattern = "--" if side != node["missing_goes_left"] else "-"
+            middle = box.depth + 0.44
             corners = [box.depth, middle, middle, child.depth], [box.line, box.line, child.line, child.line]
             ax.plot(*(each[side:] for each in corners), color="#777", linestyle=pattern, linewidth=1, zorder=0)
             answer = ax.text(
@@ -92,7 +95,8 @@ def plot_tree(model: Any, tree: int = 0, *, max_depth: int = 4, ax: Any = None) 
 
 
 def _lay_out(nodes: np.ndarray, node: int, depth: int, max_depth: int, boxes: list[_Box]) -> _Box:
-    left, children = int(nodes[node]["left_child"]), tuple[_Box, ...]()
+    left = int(nodes[node]["left_child"])
+    children = tuple[_Box, ...]()
     if left != NONE and depth < max_depth:
         children = tuple(_lay_out(nodes, child, depth + 1, max_depth, boxes) for child in (left, left + 1))
     line = (children[0].line + children[1].line) / 2 if children else sum(not box.children for box in boxes)
@@ -105,7 +109,8 @@ def _show(value: Any) -> str:
 
 
 def _ask(ensemble: Ensemble, node: int) -> list[str]:
-    split, column = ensemble.forest.nodes[node], int(ensemble.columns[node])
+    split = ensemble.forest.nodes[node]
+    column = int(ensemble.columns[node])
     if split["category_set"] == NONE:
         threshold = float(split["threshold"])
         return [
@@ -117,7 +122,8 @@ def _ask(ensemble: Ensemble, node: int) -> list[str]:
         return [ensemble.names[column], "is present" if goes_left.any() else "is missing"]
     lists_left = 2 * goes_left.sum() <= len(categories)
     listed = [_show(ensemble.decode(column, category)) for category in categories[goes_left == lists_left].tolist()]
-    verb, n_shown = "is" if lists_left else "is not", 1
+    verb = "is" if lists_left else "is not"
+    n_shown = 1
     room = _CHARACTERS - len(f"{verb}  +{len(listed)}")
     while n_shown < len(listed) and len(", ".join(listed[: n_shown + 1])) <= room:
         n_shown += 1

@@ -58,7 +58,8 @@ def _weight_before(column: SortedColumn, position: int) -> int:
 @formula
 def _run_reaching(column: SortedColumn, n_present: int, weight: int, n_parts: int) -> tuple[int, int]:
     """The first run of equal values at whose end the running weight is at least weight / n_parts."""
-    low, high = 0, n_present - 1
+    low = 0
+    high = n_present - 1
     while low < high:
         middle = (low + high) >> 1
         if _weight_before(column, middle + 1) * n_parts < weight:
@@ -87,7 +88,9 @@ def _find_heavy_runs(column: SortedColumn, n_present: int, max_bins: int) -> tup
         start, stop = _run_reaching(column, n_present, total * part, max_bins)
         weight = _weight_before(column, stop) - _weight_before(column, start)
         if stop > last_stop and weight * max_bins > total:
-            n_heavy, heavy_weight, last_stop = n_heavy + 1, heavy_weight + weight, stop
+            n_heavy = n_heavy + 1
+            heavy_weight = heavy_weight + weight
+            last_stop = stop
     return n_heavy, heavy_weight
 
 
@@ -126,5 +129,6 @@ def choose_cuts(column: SortedColumn, max_bins: int, upper_edges: Float64s, top_
         top = column.values[stop - 1] + 0.0  # -0.0 and 0.0 sort in either order; the sum is always 0.0
         top_values[n_bins] = top
         upper_edges[n_bins] = midway(top, column.values[stop] + 0.0) if stop < n_present else np.inf
-        n_bins, position = n_bins + 1, stop
+        n_bins = n_bins + 1
+        position = stop
     return n_bins, is_exact

@@ -51,7 +51,8 @@ def start_tree(work: Workspace, tree: int) -> None:
         spread.top_gradient = spread.top_hessian = spread.exponent_sum = spread.n_nonzero = 0
     root = at(work.nodes, tree)
     _open_node(root, tree, int64(NONE), int64(0), random_bits(order.feature_key, order.first_output + tree))
-    root.lower, root.upper = -np.inf, np.inf
+    root.lower = -np.inf
+    root.upper = np.inf
     root.n_rows = work.sizes.n_rows
     root.slot = tree
 
@@ -94,7 +95,8 @@ def split_node(work: Workspace, index: int, split: Record) -> None:
     node.left_child = atomic_add(field_pointer(at(work.progress, 0), "n_nodes"), 0, 2)
     direction = work.choice.directions[split.feature] if work.choice.has_directions else 0
     for side in range(2):
-        child, rise = at(work.nodes, node.left_child + side), direction if side else -direction
+        child = at(work.nodes, node.left_child + side)
+        rise = direction if side else -direction
         _open_node(child, int64(node.tree), index, node.depth + 1, random_bits(node.key, side))
         child.lower, child.upper = split.middle if rise > 0 else node.lower, split.middle if rise < 0 else node.upper
 
@@ -108,7 +110,8 @@ def divide_rows(work: Workspace, parent: Record, n_left_rows: int) -> int:
     """
     left, right = at(work.nodes, parent.left_child), at(work.nodes, parent.left_child + 1)
     left.n_rows, right.n_rows = n_left_rows, parent.n_rows - n_left_rows
-    left.n_all_rows, right.n_all_rows = left.n_rows, right.n_rows
+    left.n_all_rows = left.n_rows
+    right.n_all_rows = right.n_rows
     smaller_side = 0 if left.n_rows <= right.n_rows else 1
     at(work.nodes, parent.left_child + 1 - smaller_side).slot = parent.slot
     return parent.left_child + smaller_side if min(left.n_rows, right.n_rows) >= work.sizes.min_kept_rows else NONE

@@ -61,7 +61,8 @@ def read(path: FilePath) -> tuple[int, Any]:
         if not start.startswith(_MAGIC):
             raise ValueError("it is not a gpuboost model file")
         _, version, checksum, n_text_bytes, n_array_bytes = _PREAMBLE.unpack(start.ljust(_PREAMBLE.size, b"\xff"))
-        size, expected = os.fstat(file.fileno()).st_size, _PREAMBLE.size + n_text_bytes + n_array_bytes
+        size = os.fstat(file.fileno()).st_size
+        expected = _PREAMBLE.size + n_text_bytes + n_array_bytes
         if len(start) == _PREAMBLE.size:
             check_version(version)
         if size != expected:
@@ -117,7 +118,8 @@ class _Cells:
     """Arrays follow each other in the order of their descriptions, so none can claim another's bytes."""
 
     def __init__(self, cells: bytes) -> None:
-        self._cells, self._position = cells, 0
+        self._cells = cells
+        self._position = 0
 
     def take(self, type_name: str, shape: list[int]) -> np.ndarray:
         if not (isinstance(type_name, str) and type_name[1] in _ARRAY_KINDS and type_name[0] in "<|"):

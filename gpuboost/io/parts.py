@@ -62,10 +62,8 @@ def write_schema(schema: Schema) -> State:
 def read_schema(state: State) -> Schema:
     columns: list[ColumnSchema] = []
     for run in state["columns"]:
-        categories, is_categorical = (
-            read_value(run, "levels", tuple, type(None)),
-            read_value(run, "is_categorical", bool),
-        )
+        categories = read_value(run, "levels", tuple, type(None))
+        is_categorical = read_value(run, "is_categorical", bool)
         require(
             run["kind"] in get_args(Kind) and 0 < read_value(run, "count", int) <= MAX_COLUMNS - len(columns),
             "a column",
@@ -124,7 +122,8 @@ def read_categories(states: list[State], schema: Schema) -> Categories:
     categories: Categories = {}
     for state in states:
         feature, column = read_value(state, "feature", int), read_value(state, "column", int)
-        values, is_grouped = read_array(state, "levels", np.float64, None), read_value(state, "is_grouped", bool)
+        values = read_array(state, "levels", np.float64, None)
+        is_grouped = read_value(state, "is_grouped", bool)
         bins = read_array(state, "bins", np.uint8, len(values))
         require(0 <= column < schema.n_columns and schema.is_categorical[column], "a categorical column")
         require(feature == column or (is_grouped and feature >= schema.n_columns), "a feature's column")
@@ -156,12 +155,14 @@ def write_trees(parts: Sequence[Any]) -> State:
 
 
 def read_trees(state: State, base_scores: np.ndarray, schema: Schema, categories: Categories) -> Forest:
-    n_nodes, n_outputs = read_array(state, "n_nodes", np.int32, None), len(base_scores)
+    n_nodes = read_array(state, "n_nodes", np.int32, None)
+    n_outputs = len(base_scores)
     values = read_array(state, "values", np.float64, int(n_nodes.sum(dtype=np.int64)), None)
     width = values.shape[1]
     require(len(n_nodes) and (n_nodes > 0).all() and len(values) < 2**31, "n_nodes")
     require(n_outputs and width in (1, n_outputs) and len(n_nodes) * width % n_outputs == 0, "the number of trees")
-    trees, nodes = np.zeros(len(n_nodes), FITTED_TREE), np.empty(len(values), FITTED_NODE)
+    trees = np.zeros(len(n_nodes), FITTED_TREE)
+    nodes = np.empty(len(values), FITTED_NODE)
     trees["n_nodes"], trees["output"] = n_nodes, np.arange(len(trees)) * width % n_outputs
     for name in _NODE_FIELDS:
         nodes[name] = read_array(state, name, FITTED_NODE[name], len(nodes))
@@ -184,7 +185,8 @@ def _number_children(trees: np.ndarray, nodes: np.ndarray) -> bool:
             if index == n_reached:
                 return False
             if index == level_stop:
-                trees[tree].depth, level_stop = trees[tree].depth + 1, n_reached
+                trees[tree].depth = trees[tree].depth + 1
+                level_stop = n_reached
             node = nodes[root + index]
             node.left_child = NONE if node.feature == NONE else n_reached
             n_reached += 2 * (node.feature != NONE)

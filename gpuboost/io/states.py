@@ -107,7 +107,8 @@ def read_booster(state: State, task: Task) -> Fitted:
 
 
 def _read_objective(state: State, task: Task) -> Objective:
-    base_scores, classes = read_array(state, "base_scores", np.float64, None), state["classes"]
+    base_scores = read_array(state, "base_scores", np.float64, None)
+    classes = state["classes"]
     require(len(base_scores) and (classes is not None) == task.has_classes, "the kind of model")
     require((task, state["objective"]) in OBJECTIVES, "the objective")
     if classes is not None:
@@ -189,7 +190,9 @@ def write_carts(fitted: FittedCarts) -> State:
 
 
 def read_carts(state: State, is_classifier: bool, is_forest: bool, has_estimator_weights: bool) -> FittedCarts:
-    shared, classes, n_outputs = _read_shared(state), state["classes"], read_value(state, "n_outputs", int)
+    shared = _read_shared(state)
+    classes = state["classes"]
+    n_outputs = read_value(state, "n_outputs", int)
     schema, n_values = shared["schema"], read_array(state, "values", np.float64, None, None).shape[1]
     require(
         (classes is not None) == is_classifier and (state["says"] is not None) == has_estimator_weights,

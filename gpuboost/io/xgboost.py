@@ -24,13 +24,17 @@ _OBJECTIVES: dict[str, tuple[dict[str, Any], float]] = {
 
 
 def export(ensemble: Ensemble, path: FilePath, score_scale: float) -> None:
-    forest, n_columns = ensemble.forest, len(ensemble.names)
+    forest = ensemble.forest
+    n_columns = len(ensemble.names)
     if ensemble.link == "sorted":
         raise ValueError("XGBoost's format cannot hold the sorting that keeps several quantiles from crossing.")
     if len(ensemble.walked.nodes) > len(forest.nodes):
         raise ValueError("XGBoost's format cannot hold surrogate splits.")
-    n_outputs, width, conditions = len(forest.base_scores), forest.values.shape[1], _convert_thresholds(ensemble)
-    trees, outputs = list[dict[str, Any]](), list[int]()
+    n_outputs = len(forest.base_scores)
+    width = forest.values.shape[1]
+    conditions = _convert_thresholds(ensemble)
+    trees = list[dict[str, Any]]()
+    outputs = list[int]()
     for index, root in enumerate(ensemble.roots.tolist()):
         shape, order = _shape_tree(ensemble, root)
         for component in range(width):
@@ -90,10 +94,8 @@ def _legal_names(ensemble: Ensemble) -> list[str]:
 def _convert_thresholds(ensemble: Ensemble) -> np.ndarray:
     """XGBoost sends a row left if float32(x) is below its threshold, so that is the next float32 above ours."""
     nodes = ensemble.forest.nodes
-    is_numeric, thresholds = (
-        ensemble.is_split & (nodes["category_set"] == NONE),
-        np.clip(nodes["threshold"], -_LARGEST, _LARGEST),
-    )
+    is_numeric = ensemble.is_split & (nodes["category_set"] == NONE)
+    thresholds = np.clip(nodes["threshold"], -_LARGEST, _LARGEST)
     if (is_huge := is_numeric & np.isfinite(nodes["threshold"]) & (np.abs(thresholds) == _LARGEST)).any():
         title = column_title(ensemble.schema.names, int(ensemble.columns[is_huge][0]))
         raise ValueError(f"{title} has a threshold that XGBoost's format cannot hold: it is float32.")
@@ -112,14 +114,16 @@ def _shape_tree(ensemble: Ensemble, root: int) -> tuple[dict[str, Any], np.ndarr
 
     XGBoost sends listed categories right and any other left. So where ours go right as missing, the sides swap.
     """
-    nodes, levels_in_order = ensemble.forest.nodes, [np.array([root])]
+    nodes = ensemble.forest.nodes
+    levels_in_order = [np.array([root])]
     while len(splits := levels_in_order[-1][ensemble.is_split[levels_in_order[-1]]]):
         swaps = (nodes["category_set"][splits] != NONE) & (nodes["missing_goes_left"][splits] == 0)
         lefts = root + nodes["left_child"][splits]
         levels_in_order.append(np.column_stack([lefts + swaps, lefts + ~swaps]).reshape(-1))
     order = np.concatenate(levels_in_order)
     own, is_split = nodes[order], ensemble.is_split[order]
-    has_categories, lefts = own["category_set"] != NONE, np.where(is_split, 2 * np.cumsum(is_split) - 1, NONE)
+    has_categories = own["category_set"] != NONE
+    lefts = np.where(is_split, 2 * np.cumsum(is_split) - 1, NONE)
     listed = [_list_categories(ensemble, node) for node in order[has_categories]]
     sizes = np.array(list(map(len, listed)), np.int64)
     integers = {

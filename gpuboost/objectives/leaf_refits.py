@@ -74,12 +74,14 @@ def _needed_weight(quantiles: np.ndarray, totals: np.ndarray) -> np.ndarray:
 def _select(growth: Growth, leaf_of_node: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
     """Each leaf's quantile, by finding its key one digit at a time."""
     digit_bits = next((bits for bits in (8, 4, 2) if len(quantiles) << bits <= _MAX_HISTOGRAM_CELLS), 1)
-    keys, leaves = np.zeros(len(quantiles), np.int64), np.arange(len(quantiles))
+    keys = np.zeros(len(quantiles), np.int64)
+    leaves = np.arange(len(quantiles))
     for shift in range(64 - digit_bits, -1, -digit_bits):
         weights = growth.probe_leaves(Probe(digit_bits, shift, 0.0, leaf_of_node, keys, None), 1 << digit_bits)
         through = np.cumsum(weights, axis=1)
         if shift + digit_bits == 64:
-            has_rows, needed = through[:, -1] > 0, _needed_weight(quantiles, through[:, -1])
+            has_rows = through[:, -1] > 0
+            needed = _needed_weight(quantiles, through[:, -1])
         digits = np.argmax(through >= needed[:, None], axis=1)
         needed -= through[leaves, digits] - weights[leaves, digits]
         keys |= digits << shift
@@ -88,20 +90,24 @@ def _select(growth: Growth, leaf_of_node: np.ndarray, quantiles: np.ndarray) -> 
 
 def _solve_huber(pull: _Pull, medians: np.ndarray, reach: float) -> np.ndarray:
     """The pull is piecewise linear, so Newton's method ends on its zero. That lies within reach of the median."""
-    guesses, low, high = medians.copy(), medians - reach, medians + reach
+    guesses = medians.copy()
+    low = medians - reach
+    high = medians + reach
     for _ in range(_MAX_HUBER_STEPS):
         pulls, slopes = pull(guesses)
         low, high = np.where(pulls > 0, guesses, low), np.where(pulls < 0, guesses, high)
         newton = guesses + reach * np.divide(pulls, slopes, out=np.zeros(len(pulls)), where=slopes > 0)
         is_usable = (pulls == 0) | ((slopes > 0) & (low <= newton) & (newton <= high))
-        previous, guesses = guesses, np.where(is_usable, newton, low / 2 + high / 2)
+        previous = guesses
+        guesses = np.where(is_usable, newton, low / 2 + high / 2)
         if np.abs(guesses - previous).max() <= _HUBER_TOLERANCE * reach:
             break
     return guesses
 
 
 def _average_upwards(batch: Pruned) -> None:
-    nodes, sizes = batch.nodes, batch.trees["n_nodes"]
+    nodes = batch.nodes
+    sizes = batch.trees["n_nodes"]
     inner = np.flatnonzero(nodes["feature"] != NONE)
     left = nodes["left_child"][inner] + np.repeat(np.cumsum(sizes) - sizes, sizes)[inner]
     left_fraction = (nodes["cover"][left] / nodes["cover"][inner])[:, None]

@@ -67,7 +67,8 @@ class ResidualLoss(Regression):
         for values in columns:
             objective.check_targets(values)
         lows, highs = zip(*map(labels.row_partition.extremes, columns), strict=True)
-        least, greatest = min(lows), max(highs)
+        least = min(lows)
+        greatest = max(highs)
         if choice.base_score is None:
             objective = replace(objective, residual_size=greatest - least)
             bases = [
@@ -125,7 +126,8 @@ class Expectile(SquaredError):
         guess = 0.0
         for _ in range(_MAX_EXPECTILE_STEPS):
             sides = np.where(offsets > guess, alpha, 1 - alpha)
-            previous, guess = guess, residuals.mean_of(offsets * sides) / residuals.mean_of(sides)
+            previous = guess
+            guess = residuals.mean_of(offsets * sides) / residuals.mean_of(sides)
             if guess == previous:
                 break
         return middle + guess

@@ -40,7 +40,9 @@ def _push(nodes: np.ndarray, arrivals: np.ndarray, heap: np.ndarray, size: int, 
 @inlined
 def _pop(nodes: np.ndarray, arrivals: np.ndarray, heap: np.ndarray, size: int, by_gain: bool) -> int:
     """`size` is the number that remain."""
-    top, last, place = heap[0], heap[size], 0
+    top = heap[0]
+    last = heap[size]
+    place = 0
     while 2 * place + 1 < size:
         child = 2 * place + 1
         if child + 1 < size and _goes_first(nodes, arrivals, heap[child + 1], heap[child], by_gain):
@@ -71,7 +73,8 @@ def _keep_best_splits(
         while size and n_leaves < max_leaves:
             size -= 1
             index = _pop(nodes, arrivals, heap, size, by_gain)
-            is_kept[index], n_leaves = True, n_leaves + 1
+            is_kept[index] = True
+            n_leaves = n_leaves + 1
             for side in range(2):
                 child = nodes[index].left_child + side
                 if nodes[child].feature != NONE:

@@ -55,7 +55,8 @@ class Forest:
         starts = np.concatenate([[0], np.cumsum(self.trees["n_nodes"])])[::trees_per_part]
         parts = []
         for index, (start, stop) in enumerate(pairwise(starts)):
-            trees, nodes = self.trees[index * trees_per_part :][:trees_per_part], self.nodes[start:stop].copy()
+            trees = self.trees[index * trees_per_part :][:trees_per_part]
+            nodes = self.nodes[start:stop].copy()
             has_categories = nodes["category_set"] != NONE
             left_categories = self.left_categories[nodes["category_set"][has_categories]]
             nodes["category_set"][has_categories] = np.arange(len(left_categories))
@@ -123,7 +124,8 @@ def as_category_sets(forest: Forest) -> Forest:
     left_categories = np.empty((np.count_nonzero(has_categories), CATEGORY_WORDS), np.uint32)
     left_categories[~is_cut[has_categories]] = forest.left_categories
     left_categories[is_cut[has_categories]] = np.packbits(goes_left, axis=1, bitorder="little").view("<u4")
-    nodes["category_set"][has_categories], nodes["threshold"][is_cut] = np.arange(len(left_categories)), 0.0
+    nodes["category_set"][has_categories] = np.arange(len(left_categories))
+    nodes["threshold"][is_cut] = 0.0
     return replace(forest, nodes=nodes, left_categories=left_categories)
 
 

@@ -27,10 +27,12 @@ def grow(growth: Stepping, order: Order, shape: Shape, first_steps: tuple[Step, 
 
 def _grow_every_split(growth: Stepping, max_depth: int | None, steps: tuple[Step, ...]) -> Grown:
     """A tree of ordinary depth is queued whole and waited for once."""
-    depth, levels_per_wait = 0, tuning.current.levels_per_wait
+    depth = 0
+    levels_per_wait = tuning.current.levels_per_wait
     while max_depth is None or max_depth - depth > levels_per_wait:
         growth.run(steps + _LEVEL * levels_per_wait)
-        steps, depth = (), depth + levels_per_wait
+        steps = ()
+        depth = depth + levels_per_wait
         if growth.count_open_nodes() == 0:
             growth.run((Step.SUM_LEAVES,))
             return growth.read_trees()

@@ -20,12 +20,15 @@ def _clamp(
 ) -> None:
     root = 0
     for tree in range(len(trees)):
-        bounds[root, 0], bounds[root, 1] = -np.inf, np.inf
+        bounds[root, 0] = -np.inf
+        bounds[root, 1] = np.inf
         for index in range(root, root + trees[tree].n_nodes):
             node = nodes[index]
             if node.feature == NONE:
                 continue
-            left, lower, upper = root + node.left_child, bounds[index, 0], bounds[index, 1]
+            left = root + node.left_child
+            lower = bounds[index, 0]
+            upper = bounds[index, 1]
             middle = min(max(values[left], lower), upper) * 0.5 + min(max(values[left + 1], lower), upper) * 0.5
             # An infinite threshold parts only the missing from the rest, and they have no order.
             direction = directions[node.feature] if node.threshold < np.inf else 0

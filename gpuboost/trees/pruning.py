@@ -79,7 +79,8 @@ def _judge_splits(scales: np.ndarray, grown: np.ndarray, vector_sums: np.ndarray
     """Sum each inner node and put its exact gain in `score`. A pruned node loses its feature."""
     width = vector_sums.shape[1]
     for index in range(len(grown) - 1, -1, -1):
-        node, first = grown[index], int64(grown[index].left_child)
+        node = grown[index]
+        first = int64(grown[index].left_child)
         if first == NONE:
             continue
         left, right = grown[first], grown[first + 1]
@@ -93,7 +94,8 @@ def _judge_splits(scales: np.ndarray, grown: np.ndarray, vector_sums: np.ndarray
                 vector_sums[index, component, channel] = (
                     vector_sums[first, component, channel] + vector_sums[first + 1, component, channel]
                 )
-            tree, score = scales[node.tree + component], 0.0
+            tree = scales[node.tree + component]
+            score = 0.0
             steps = rules_in_steps(rules, tree.leaf_gradient_scale, tree.leaf_hessian_scale)
             for child in range(first, first + 2):
                 gradient, hessian = _component_sums(grown, vector_sums, child, component)
@@ -139,10 +141,12 @@ def _prune(
         depth, level_stop = 0, n_nodes
         while position < n_nodes:
             if position == level_stop:
-                depth, level_stop = depth + 1, n_nodes
+                depth = depth + 1
+                level_stop = n_nodes
             node, fitted = grown[grown_node_of[position]], nodes[position]
             fitted_node_of[grown_node_of[position]] = position
-            fitted.cover, fitted.weight = 0.0, _sum(node, WEIGHT) / scales[root].leaf_weight_scale
+            fitted.cover = 0.0
+            fitted.weight = _sum(node, WEIGHT) / scales[root].leaf_weight_scale
             for component in range(values.shape[1]):
                 tree = scales[root + component]
                 steps = rules_in_steps(rules, tree.leaf_gradient_scale, tree.leaf_hessian_scale)
@@ -150,13 +154,16 @@ def _prune(
                 value = leaf_value(gradient, hessian, steps) if hessian else 0.0
                 values[position, component] = value * tree.leaf_hessian_scale / tree.leaf_gradient_scale
                 fitted.cover += hessian / tree.leaf_hessian_scale / values.shape[1]
-            fitted.feature, fitted.left_child, fitted.category_set = node.feature, NONE, NONE
+            fitted.feature = node.feature
+            fitted.left_child = NONE
+            fitted.category_set = NONE
             fitted.threshold, fitted.gain, fitted.missing_goes_left = 0.0, 0.0, 0
             position += 1
             if node.feature == NONE:
                 continue
 
-            left, right = node.left_child, node.left_child + 1
+            left = node.left_child
+            right = node.left_child + 1
             missing_goes_left = node.missing_side == MISSING_LEFT
             if node.missing_side == MISSING_UNSEEN:
                 missing_goes_left = _sum(grown[left], WEIGHT) >= _sum(grown[right], WEIGHT)
@@ -171,10 +178,14 @@ def _prune(
                 left, right, missing_goes_left, fitted.threshold = right, left, False, np.inf
             else:
                 fitted.threshold = upper_edges[bin_offsets[node.feature] + node.bin]
-            fitted.gain, fitted.left_child, fitted.missing_goes_left = node.score, n_nodes - first, missing_goes_left
+            fitted.gain = node.score
+            fitted.left_child = n_nodes - first
+            fitted.missing_goes_left = missing_goes_left
             grown_node_of[n_nodes], grown_node_of[n_nodes + 1] = left, right
             n_nodes += 2
-        trees[root].n_nodes, trees[root].depth, trees[root].output = n_nodes - first, depth, root
+        trees[root].n_nodes = n_nodes - first
+        trees[root].depth = depth
+        trees[root].output = root
 
     for index in range(len(grown)):
         node = grown[index]

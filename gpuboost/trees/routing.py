@@ -33,7 +33,10 @@ def _fill(
     root = 0
     for index in range(len(trees)):
         tree, walk = trees[index], walks[index]
-        walk.root, walk.depth, walk.output, walk.has_categories = root, tree.depth, first_output + tree.output, 0
+        walk.root = root
+        walk.depth = tree.depth
+        walk.output = first_output + tree.output
+        walk.has_categories = 0
         for position in range(root, root + tree.n_nodes):
             node, route = nodes[position], routes[position]
             route.feature = max(node.feature, 0)
@@ -46,7 +49,8 @@ def _fill(
                 for word in range(CATEGORY_WORDS):
                     field_pointer(route, "right_categories")[word] = ~left_categories[node.category_set, word]
             elif node.feature != NONE:
-                first, stop = bin_offsets[node.feature] + 1, bin_offsets[node.feature + 1]
+                first = bin_offsets[node.feature] + 1
+                stop = bin_offsets[node.feature + 1]
                 last_bin = 1 + count_below(upper_edges[first:stop], stop - first, node.threshold)
                 route.first_bin, route.n_bins = 1 - node.missing_goes_left, last_bin + node.missing_goes_left
         root += tree.n_nodes

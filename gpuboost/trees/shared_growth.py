@@ -17,8 +17,11 @@ class SharedGrowth:
     """A Growth. What involves no sum over rows goes straight to the backend's."""
 
     def __init__(self, own: Shareable, row_partition: RowPartition, leaf_width: int) -> None:
-        self._own, self._row_partition, self._width = own, row_partition, leaf_width
-        self._levels, self._built_slots = list[np.ndarray](), np.arange(0)
+        self._own = own
+        self._row_partition = row_partition
+        self._width = leaf_width
+        self._levels = list[np.ndarray]()
+        self._built_slots = np.arange(0)
         self._summed: Grown | None = None
 
     def __getattr__(self, name: str) -> Any:
@@ -43,7 +46,8 @@ class SharedGrowth:
             if step == Step.START_TREES:
                 first, n_trees = self._order.first_output, self._order.n_trees
                 self._own.exchange_spreads(range(first, first + n_trees * self._width), self._merge_spreads)
-                self._levels, self._built_slots = [np.arange(n_trees)], np.arange(n_trees)
+                self._levels = [np.arange(n_trees)]
+                self._built_slots = np.arange(n_trees)
             self._own.run((step,))
             if step == Step.HISTOGRAMS and len(self._built_slots):
                 self._own.exchange_histograms(self._built_slots, self._row_partition.add_up)
@@ -68,7 +72,8 @@ class SharedGrowth:
     def _open_level(self) -> None:
         """All must build the same child, so it is the smaller over all rows. The other inherits its parent's slot."""
         grown = self._own.read_trees()
-        nodes, (parents, children) = grown.nodes, self._list_children(grown.nodes)
+        nodes = grown.nodes
+        (parents, children) = self._list_children(grown.nodes)
         self._levels.append(children.reshape(-1))
         inherited = nodes["slot"][parents]
         self._built_slots = np.setdiff1d(np.arange(2 * len(parents)), inherited)[: len(parents)]
@@ -77,7 +82,8 @@ class SharedGrowth:
                 nodes["n_rows"][children].astype(np.int64)
             )
             is_built = (counts[:, 0] > counts[:, 1])[:, None] == np.arange(2)
-            nodes["slot"][children[is_built]], nodes["slot"][children[~is_built]] = self._built_slots, inherited
+            nodes["slot"][children[is_built]] = self._built_slots
+            nodes["slot"][children[~is_built]] = inherited
             self._own.restart_level(nodes, grown.level.start, self._built_slots)
 
     def _add_up_leaves(self) -> Grown:

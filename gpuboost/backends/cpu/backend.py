@@ -106,7 +106,8 @@ class CpuBackend:
         bins = Bins(None, len(matrix), table.bin_offsets, is_categorical)
         columns = np.empty((bins.n_features, bins.n_rows), bins.dtype)
         has_strays = np.zeros(bins.n_features, bool)
-        packed_table, column_bytes = Struct(table), columns[..., None].view(np.uint8)
+        packed_table = Struct(table)
+        column_bytes = columns[..., None].view(np.uint8)
 
         def bin_range(start: int, stop: int) -> None:
             bin_rows(view_matrix(matrix), packed_table.address, column_bytes, has_strays, (start, stop))
@@ -175,20 +176,21 @@ class CpuBackend:
             return result
 
         def walk_range(start: int, stop: int) -> None:
-            block, tree_bounds = predict.make_block(walker), (trees.start, trees.stop)
+            block = predict.make_block(walker)
+            tree_bounds = (trees.start, trees.stop)
             predict.add_trees(view_matrix(matrix), packed_walker.address, tree_bounds, (start, stop), block, result)
 
         self._map_ranges(walk_range, len(matrix), walker.n_used_columns + 4 * len(trees))
         return result
 
     def explain(self, matrix: np.ndarray, explainer: Explainer, n_lines: int, shape: tuple[int, ...]) -> np.ndarray:
-        packed, results, n_rows = Struct(explainer), np.empty(shape), len(matrix)
+        packed = Struct(explainer)
+        results = np.empty(shape)
+        n_rows = len(matrix)
 
         def explain_blocks(start: int, stop: int) -> None:
-            rows, cells = (
-                (start * shap.BLOCK, min(stop * shap.BLOCK, n_rows)),
-                aligned_zeros(n_lines * shap.STRIDE, np.float64),
-            )
+            rows = (start * shap.BLOCK, min(stop * shap.BLOCK, n_rows))
+            cells = aligned_zeros(n_lines * shap.STRIDE, np.float64)
             shap.explain_range(view_matrix(matrix), packed.address, *rows, cells, results.reshape(-1))
 
         self._map_ranges(explain_blocks, math.ceil(n_rows / shap.BLOCK), shap.BLOCK * len(explainer.edges))

@@ -18,7 +18,8 @@ _GROUP = 8
 @entry_point
 def _gather(matrix: MatrixView, rows: np.ndarray, features: np.ndarray, sample: np.ndarray) -> None:
     """Fill sample[feature][row], a block of rows at a time so that each cache line of the matrix is read once."""
-    n_rows, row_numbers = len(rows), pointer_to(rows)
+    n_rows = len(rows)
+    row_numbers = pointer_to(rows)
     for first in range(0, n_rows, _BLOCK):
         count = min(_BLOCK, n_rows - first)
         for position in range(len(features)):

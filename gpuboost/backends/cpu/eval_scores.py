@@ -28,7 +28,8 @@ class CpuEvalScores:
         row_partition: RowPartition,
     ) -> None:
         self._row_partition = row_partition
-        self._n_rows, self._map_ranges = bins.n_rows, map_ranges
+        self._n_rows = bins.n_rows
+        self._map_ranges = map_ranges
         self._watched = describe_watched(bins, scores.copy(), targets, weights, parameters, row_partition)._replace(
             losses=np.empty(bins.n_rows)
         )
@@ -59,7 +60,8 @@ def _find_losses(
     address: int, code: int, has_log_link: int, factor: float, loss_code: int, output: int, start: int, stop: int
 ) -> int:
     """Returns the bits of the largest."""
-    watched, loss = struct_at(address, Watched), RowLoss(code, has_log_link, factor, loss_code, output)
+    watched = struct_at(address, Watched)
+    loss = RowLoss(code, has_log_link, factor, loss_code, output)
     losses, scores, targets, weights = watched.losses, watched.scores, watched.targets, watched.weights
     if loss.code == LOG_LOSS and watched.n_outputs == 1:  # the commonest, in a loop that vectorises
         for row in range(start, stop):
@@ -80,7 +82,9 @@ def _find_losses(
 def _sum_losses(address: int, top_bits: int) -> tuple[int, float]:
     """In fixed point, and as a float."""
     watched = struct_at(address, Watched)
-    losses, scale, total = watched.losses, loss_scale(top_bits, watched.sum_bits), 0
+    losses = watched.losses
+    scale = loss_scale(top_bits, watched.sum_bits)
+    total = 0
     for row in range(watched.columns.n_rows):
         total += round_to_int(losses[row] * scale)
     return total, unscale_losses(total, top_bits, watched.sum_bits)

@@ -33,7 +33,8 @@ class CpuDescent:
             gradients=np.empty((n_outputs, n_rows)),
             coefficients=np.empty((n_outputs, 1 + n_terms)),
         )
-        self._map_ranges, self._packed = map_ranges, Struct(self._work)
+        self._map_ranges = map_ranges
+        self._packed = Struct(self._work)
 
     def start_round(self, coefficients: np.ndarray) -> None:
         work = self._work
@@ -75,8 +76,10 @@ def _fill_derivatives(address: int, start: int, stop: int) -> None:
 @inlined
 def _sum_term(work: LinearWork, term: int, gradients: Float64s, pairs: Float32s) -> TermSums:
     """Term -1 is the intercept's: 1 in every row."""
-    partials, start = stack_array(_ALL_PARTIALS, np.float64), work.terms.starts[max(term, 0)]
-    count, width = work.sizes.n_rows if term < 0 else work.terms.starts[term + 1] - start, 1
+    partials = stack_array(_ALL_PARTIALS, np.float64)
+    start = work.terms.starts[max(term, 0)]
+    count = work.sizes.n_rows if term < 0 else work.terms.starts[term + 1] - start
+    width = 1
     while width < min(count, N_PARTIALS):  # the partial sums beyond would add only zeros
         width *= 2
     for index in range(width):
@@ -99,9 +102,11 @@ def _sum_term(work: LinearWork, term: int, gradients: Float64s, pairs: Float32s)
 @entry_point
 def _sweep(address: int, first_output: int, stop_output: int) -> None:
     work = struct_at(address, LinearWork)
-    terms, n_rows = work.terms, work.sizes.n_rows
+    terms = work.terms
+    n_rows = work.sizes.n_rows
     for output in range(first_output, stop_output):
-        pairs, gradients = derivatives_of(work, output), advance(work.gradients, output * n_rows)
+        pairs = derivatives_of(work, output)
+        gradients = advance(work.gradients, output * n_rows)
         coefficients = advance(work.coefficients, output * (1 + work.sizes.n_terms))
         for row in range(n_rows):
             gradients[row] = pairs[2 * row] / work.loss.gradient_factor

@@ -100,7 +100,8 @@ def _put_value(walker: Walker, position: int, row: int, value: float, values: Fl
     """One cell of what `_load_block` writes."""
     plain, lowered = 2 * position * BLOCK + row, (2 * position + 1) * BLOCK + row
     if position < walker.n_numeric_columns:
-        values[plain], values[lowered] = value, value if value == value else -np.inf
+        values[plain] = value
+        values[lowered] = value if value == value else -np.inf
     else:
         bins[lowered] = category_bin(walker, position, value)
 
@@ -115,7 +116,8 @@ def add_sparse_trees(
     scores: np.ndarray,
 ) -> None:
     """The block is all zeros between uses, so only a row's own cells are written and wiped."""
-    walker, (starts, positions, cells) = struct_at(walker_address, Walker), matrix
+    walker = struct_at(walker_address, Walker)
+    (starts, positions, cells) = matrix
     values = retype(pointer_to(block), np.float64)
     bins = advance(pointer_to(block), len(block) // _BYTES_PER_SOURCE * 8)
     for position in range(walker.n_numeric_columns, walker.n_used_columns):

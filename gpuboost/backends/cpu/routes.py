@@ -28,7 +28,9 @@ class RouteAdder:
     """Adds trees to a table's [output][row] scores, in place."""
 
     def __init__(self, map_ranges: MapRanges, columns: Columns, scores: np.ndarray) -> None:
-        self._map_ranges, self._columns, self._scores = map_ranges, Struct(columns), scores
+        self._map_ranges = map_ranges
+        self._columns = Struct(columns)
+        self._scores = scores
 
     def add_trees(self, routing: Routing) -> None:
         add = partial(_add_trees, self._columns.address, *routing, self._scores)
@@ -40,7 +42,8 @@ def add_route_values(
     leaves: Leaves, walk: Record, columns: Columns, rows: Int64s, count: int, all_scores: Float64s
 ) -> None:
     """At most BLOCK rows go down together, a level at a time, so that none waits for its own last load."""
-    nodes, routes = stack_array(BLOCK, np.int64), leaves.routes
+    nodes = stack_array(BLOCK, np.int64)
+    routes = leaves.routes
     bins, n_rows, has_wide_bins = columns.bins, columns.n_rows, columns.has_wide_bins
     feature_stride, row_stride = columns.feature_stride, columns.row_stride
     for index in range(count):
@@ -75,7 +78,8 @@ def _add_trees(
     start: int,
     stop: int,
 ) -> None:
-    columns, rows = struct_at(columns_address, Columns), stack_array(BLOCK, np.int64)
+    columns = struct_at(columns_address, Columns)
+    rows = stack_array(BLOCK, np.int64)
     leaves = Leaves(pointer_to(routes), pointer_to(values), values.shape[1])
     for first in range(start, stop, BLOCK):
         count = min(BLOCK, stop - first)

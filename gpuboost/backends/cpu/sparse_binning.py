@@ -28,10 +28,12 @@ class SparseBinner:
     ) -> list[FeatureCuts]:
         sample = matrix if rows is None else matrix[rows]
         weights = np.ones(sample.shape[0], np.int64) if weights is None else weights
-        total, starts = int(weights.sum()), sample.indptr.tolist()
+        total = int(weights.sum())
+        starts = sample.indptr.tolist()
 
         def cut(start: int, stop: int) -> FeatureCuts:
-            values, value_weights = sample.data[start:stop].astype(np.float64), weights[sample.indices[start:stop]]
+            values = sample.data[start:stop].astype(np.float64)
+            value_weights = weights[sample.indices[start:stop]]
             if stop - start < len(weights):  # one heavy entry stands for all the absent ones
                 values = np.concatenate([values, [0.0]])
                 value_weights = np.concatenate([value_weights, [total - value_weights.sum()]])
@@ -48,11 +50,13 @@ class SparseBinner:
     def bin_matrix(
         self, matrix: csc_array, rows: np.ndarray | None, cuts: list[FeatureCuts], is_categorical: np.ndarray
     ) -> tuple[Bins, np.ndarray]:
-        matrix, table = matrix if rows is None else matrix[rows], make_cut_table(cuts)
+        matrix = matrix if rows is None else matrix[rows]
+        table = make_cut_table(cuts)
         n_rows, n_features = matrix.shape
         starts, listed_rows = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32)
         listed_bins, zero_bins = np.empty(matrix.nnz, np.uint16), np.empty(n_features, np.int32)
-        has_strays, values = np.zeros(n_features, bool), matrix.data.astype(np.float64)
+        has_strays = np.zeros(n_features, bool)
+        values = matrix.data.astype(np.float64)
         _list_bins(table, n_rows, values, starts, listed_rows, listed_bins, zero_bins, has_strays)
         lists = Lists(True, starts, listed_rows[: starts[-1]], listed_bins[: starts[-1]], zero_bins)
         bins = Bins(np.empty(0, np.uint8), n_rows, table.bin_offsets, is_categorical)
@@ -66,7 +70,8 @@ class SparseBinner:
 
 @inlined
 def _find_bin(table: CutTable, feature: int, value: float) -> int:
-    first, stop = table.bin_offsets[feature] + 1, table.bin_offsets[feature + 1]
+    first = table.bin_offsets[feature] + 1
+    stop = table.bin_offsets[feature + 1]
     below = count_below(advance(pointer_to(table.upper_edges), first), stop - first - 1, value)
     has_bin = table.top_values[first + below] == value if table.is_exact[feature] else value == value
     return below + 1 if has_bin else MISSING_BIN
@@ -86,11 +91,13 @@ def _list_bins(
     """Entries in their feature's zero bin are dropped from `starts` and `rows`, in place."""
     n_listed = start = 0
     for feature in range(len(zero_bins)):
-        stop, zero_bins[feature] = starts[feature + 1], _find_bin(table, feature, 0.0)
+        stop = starts[feature + 1]
+        zero_bins[feature] = _find_bin(table, feature, 0.0)
         has_strays[feature] = zero_bins[feature] == MISSING_BIN and stop - start < n_rows
         for place in range(start, stop):
             bin_index = _find_bin(table, feature, values[place])
             has_strays[feature] |= bin_index == MISSING_BIN and values[place] == values[place]
-            rows[n_listed], bins[n_listed] = rows[place], bin_index
+            rows[n_listed] = rows[place]
+            bins[n_listed] = bin_index
             n_listed += bin_index != zero_bins[feature]
         starts[feature + 1], start = n_listed, stop

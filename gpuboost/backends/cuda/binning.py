@@ -25,8 +25,10 @@ def find_cuts(
     features: np.ndarray,
     max_bins: int,
 ) -> list[FeatureCuts]:
-    driver, n_rows = launcher.driver, array.shape[0] if rows is None else len(rows)
-    batch_size, result_size = _size_batch(launcher, array, n_rows, len(features)), 2 + 2 * max_bins
+    driver = launcher.driver
+    n_rows = array.shape[0] if rows is None else len(rows)
+    batch_size = _size_batch(launcher, array, n_rows, len(features))
+    result_size = 2 + 2 * max_bins
     # Besides the batch and the results: row numbers and weights.
     n_bytes = 16 * n_rows * (batch_size + 1) + 8 * len(features) * (result_size + 1)
     require_memory(driver.free_bytes(), "Choosing the bins", n_bytes)
@@ -37,7 +39,8 @@ def find_cuts(
         buffers = arena.empty(batch_size * n_rows, np.int64), arena.empty(batch_size * n_rows, np.int64)
         results = arena.empty(len(features) * result_size, np.float64)
         for first in range(0, len(features), batch_size):
-            batch, count = feature_numbers.advanced(first), min(batch_size, len(features) - first)
+            batch = feature_numbers.advanced(first)
+            count = min(batch_size, len(features) - first)
             columns = _sort_columns(launcher, matrix, batch, count, row_weights, buffers)
             arguments = (columns, max_bins, results.advanced(first * result_size))
             launcher.launch("cut_columns", arguments, count, PREFIX_SHARED_BYTES)
@@ -88,7 +91,8 @@ def _as_values(launcher: Launcher, keys: DevicePointer, count: int) -> DevicePoi
 def read_column(launcher: Launcher, array: Array, rows: np.ndarray | None, feature: int) -> np.ndarray:
     with Arena(launcher.driver) as arena:
         matrix = place_whole(launcher.driver, arena, array, rows)
-        features, keys = arena.upload(np.array([feature], np.int64)), arena.empty(matrix.n_rows, np.int64)
+        features = arena.upload(np.array([feature], np.int64))
+        keys = arena.empty(matrix.n_rows, np.int64)
         launcher.launch("gather_keys", (matrix, features, 1, keys), launcher.count_blocks(matrix.n_rows))
         return download(launcher.driver, _as_values(launcher, keys, matrix.n_rows), matrix.n_rows)
 
@@ -96,7 +100,8 @@ def read_column(launcher: Launcher, array: Array, rows: np.ndarray | None, featu
 def bin_matrix(
     launcher: Launcher, array: Array, rows: np.ndarray | None, cuts: list[FeatureCuts], is_categorical: np.ndarray
 ) -> tuple[Bins, np.ndarray]:
-    driver, table = launcher.driver, make_cut_table(cuts)
+    driver = launcher.driver
+    table = make_cut_table(cuts)
     bins = Bins(None, array.shape[0] if rows is None else len(rows), table.bin_offsets, is_categorical)
     is_on_host = isinstance(array, np.ndarray)
     raw_row_bytes = bins.n_features * array.itemsize if is_on_host else 0
@@ -106,7 +111,8 @@ def bin_matrix(
 
     columns = Lease(driver.allocate(bins.n_bytes))
     with Arena(driver) as arena:
-        device_table, has_strays = arena.upload_fields(table), arena.zeros(bins.n_features, np.int32)
+        device_table = arena.upload_fields(table)
+        has_strays = arena.zeros(bins.n_features, np.int32)
         if is_on_host:
             chunks = place_in_chunks(driver, arena, array if rows is None else array[rows], chunk_rows)
         else:

@@ -24,8 +24,10 @@ class CudaEvalScores:
         row_partition: RowPartition,
     ) -> None:
         self._row_partition = row_partition
-        self._launcher, self._driver = launcher, launcher.driver
-        self._bins, self._n_blocks = bins, launcher.count_blocks(bins.n_rows)
+        self._launcher = launcher
+        self._driver = launcher.driver
+        self._bins = bins
+        self._n_blocks = launcher.count_blocks(bins.n_rows)
         require_memory(
             self._driver.free_bytes(),
             "Scoring a table during this fit",

@@ -16,7 +16,8 @@ _WORK_PER_VALUE, _WORK_PER_TERM = 2.0**6, 2.0**17
 
 class CudaDescent:
     def __init__(self, launcher: Launcher, arena: Arena, work: LinearWork) -> None:
-        self._launcher, self._driver = launcher, launcher.driver
+        self._launcher = launcher
+        self._driver = launcher.driver
         n_rows, n_outputs, n_terms = work.sizes
         n_bytes = count_bytes(work) + 8 * n_outputs * (3 * n_rows + 1 + n_terms)
         require_memory(self._driver.free_bytes(), "This fit", n_bytes)
@@ -36,7 +37,8 @@ class CudaDescent:
 
     def _launch_by_output(self, name: str, shared_bytes: int, *more: DevicePointer) -> None:
         for terms in self._batches:
-            arguments, n_blocks = (self._work, terms.start, terms.stop, *more), self._work.sizes.n_outputs
+            arguments = (self._work, terms.start, terms.stop, *more)
+            n_blocks = self._work.sizes.n_outputs
             self._driver.launch(*self._launcher.bind(name, arguments, n_blocks, N_PARTIALS, shared_bytes))
 
     def start_round(self, coefficients: np.ndarray) -> None:

@@ -60,7 +60,8 @@ def copy_to_host(launcher: Launcher, array: Array) -> np.ndarray:
         raise ValueError(f"Expected a GPU array of one or two dimensions, but its shape is {view.shape}.")
     if 0 in view.shape:
         return np.empty(view.shape, view.dtype)
-    matrix, n_cells = describe(view), int(np.prod(view.shape))
+    matrix = describe(view)
+    n_cells = int(np.prod(view.shape))
     with Arena(launcher.driver) as arena:
         packed = arena.empty(n_cells, view.dtype)
         arguments = (matrix, n_cells // matrix.n_rows, view.dtype.itemsize, packed)

@@ -19,7 +19,8 @@ _FLOAT64 = np.dtype(np.float64)
 
 def _count_walked_rows(launcher: Launcher, array: Array, walker: Walker) -> int:
     """In a chunk. That of a wide table still fills the device, if there is memory to spare."""
-    n_rows, row_bytes = array.shape[0], 8 * max(array.shape[1], walker.n_outputs)
+    n_rows = array.shape[0]
+    row_bytes = 8 * max(array.shape[1], walker.n_outputs)
     filling_rows = min(launcher.count_blocks(n_rows) * THREADS, n_rows)
     chunk_rows = count_chunk_rows(n_rows, row_bytes)
     if chunk_rows >= filling_rows:
@@ -30,7 +31,9 @@ def _count_walked_rows(launcher: Launcher, array: Array, walker: Walker) -> int:
 
 
 def add_trees(launcher: Launcher, array: Array, walker: Walker, trees: range, scores: Array | None) -> Array:
-    driver, n_rows, n_outputs = launcher.driver, array.shape[0], walker.n_outputs
+    driver = launcher.driver
+    n_rows = array.shape[0]
+    n_outputs = walker.n_outputs
     is_on_host = isinstance(array, np.ndarray)
     chunk_rows = _count_walked_rows(launcher, array, walker)
     batches = split_trees(walker.walks[trees.start : trees.stop], chunk_rows)
@@ -38,7 +41,8 @@ def add_trees(launcher: Launcher, array: Array, walker: Walker, trees: range, sc
         device_walker = arena.upload_fields(walker)
         values = arena.empty(walker.n_used_columns * chunk_rows, np.float64)
         if scores is None:
-            earlier, earlier_stride = device_walker.base_scores, 0
+            earlier = device_walker.base_scores
+            earlier_stride = 0
         else:
             are_on_host = isinstance(scores, np.ndarray)
             earlier = arena.upload(scores) if are_on_host else DevicePointer(driver.adopt(scores).address, _FLOAT64)
@@ -89,7 +93,8 @@ def probabilities(launcher: Launcher, scores: Array, n_classes: int) -> Array:
 
 
 def labels(launcher: Launcher, scores: Array, classes: np.ndarray) -> Array:
-    driver, view = launcher.driver, launcher.driver.adopt(scores)
+    driver = launcher.driver
+    view = launcher.driver.adopt(scores)
     n_rows, n_scores = view.shape
     n_blocks = launcher.count_blocks(n_rows)
     with Arena(driver) as arena:

@@ -21,12 +21,15 @@ class RouteAdder:
     """Adds trees to a table's [output][row] scores, in place."""
 
     def __init__(self, launcher: Launcher, arena: Arena, columns: Columns, scores: DevicePointer) -> None:
-        self._launcher, self._columns, self._scores = launcher, columns, scores
+        self._launcher = launcher
+        self._columns = columns
+        self._scores = scores
         self._rooms = [GrowingBuffer(arena, dtype) for dtype in (WALK, ROUTE, np.float64)]
 
     def add_trees(self, routing: Routing) -> None:
         walks, routes, values = (room.upload(array) for room, array in zip(self._rooms, routing, strict=True))
-        n_rows, width = self._columns.n_rows, routing.values.shape[1]
+        n_rows = self._columns.n_rows
+        width = routing.values.shape[1]
         for batch in split_trees(routing.walks, n_rows):
             arguments = (self._columns, walks.advanced(batch.start), len(batch), routes, values, width, self._scores)
             self._launcher.launch("add_routes", arguments, self._launcher.count_blocks(n_rows))

@@ -32,7 +32,9 @@ def _place_explainer(launcher: Launcher, arena: Arena, explainer: Explainer) -> 
 
 
 def explain(launcher: Launcher, array: Array, explainer: Explainer, n_lines: int, shape: tuple[int, ...]) -> Array:
-    driver, is_on_host, row_size = launcher.driver, isinstance(array, np.ndarray), math.prod(shape[1:])
+    driver = launcher.driver
+    is_on_host = isinstance(array, np.ndarray)
+    row_size = math.prod(shape[1:])
     most_rows = count_chunk_rows(shape[0], 8 * row_size) if is_on_host else shape[0]
     n_blocks = launcher.count_blocks(min(most_rows, tuning.current.batch_bytes // (8 * n_lines)))
     chunk_rows = min(most_rows, n_blocks * THREADS)

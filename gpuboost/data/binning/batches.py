@@ -50,7 +50,8 @@ class Batches(NamedTuple):
 def cut_and_bin(
     host: Binner, batches: Batches, schema: Schema, weights: np.ndarray | None, max_bin: int
 ) -> tuple[list[FeatureCuts], Bins]:
-    row_partition, n_all_rows = batches.row_partition, batches.row_partition.count(batches.n_rows)
+    row_partition = batches.row_partition
+    n_all_rows = batches.row_partition.count(batches.n_rows)
     (max_bins, max_categories), is_categorical = limit_bins(max_bin, n_all_rows), schema.is_categorical
     weights = None if weights is None else make_weights_whole(weights, row_partition)
 
@@ -81,11 +82,13 @@ def cut_and_bin(
 def bin_batches(host: Binner, batches: Batches, schema: Schema, cuts: list[FeatureCuts]) -> tuple[Bins, np.ndarray]:
     """Also flags the features that have a value with no bin."""
     bins = Bins(None, batches.n_rows, make_cut_table(cuts).bin_offsets, schema.is_categorical.copy())
-    columns, has_strays = empty_columns(bins), np.zeros(len(cuts), bool)
+    columns = empty_columns(bins)
+    has_strays = np.zeros(len(cuts), bool)
     crowded = {feature: np.empty(batches.n_rows) for feature, each in enumerate(cuts) if each.has_rare_categories}
     for rows, matrix in batches.matrices(schema):
         binned, strays = host.bin_matrix(matrix, None, cuts, bins.is_categorical)
-        columns[:, rows], has_strays = binned.columns, has_strays | strays
+        columns[:, rows] = binned.columns
+        has_strays = has_strays | strays
         for feature, values in crowded.items():
             values[rows] = matrix[:, feature]
     category_codes = []
@@ -104,10 +107,8 @@ def _read_sample(
     batches: Batches, schema: Schema, weights: np.ndarray | None, bound: int
 ) -> tuple[np.ndarray, np.ndarray | None, dict[int, _Counts]]:
     """All processes' sampled rows and their weights, and this process's counts of the categorical columns."""
-    row_partition, counts = (
-        batches.row_partition,
-        dict.fromkeys(np.flatnonzero(schema.is_categorical).tolist(), _NO_COUNTS),
-    )
+    row_partition = batches.row_partition
+    counts = dict.fromkeys(np.flatnonzero(schema.is_categorical).tolist(), _NO_COUNTS)
     numbers = None if row_partition.collective is None else row_partition.number_rows(batches.n_rows)
     samples, sample_weights = [np.empty((0, schema.n_columns), np.float32)], [_NO_COUNTS[1]]
     for rows, matrix in batches.matrices(schema):

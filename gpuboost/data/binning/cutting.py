@@ -60,7 +60,8 @@ def bin_matrix(
 
 def code_categories(reader: Binner, matrix: Array, rows: np.ndarray | None, feature: int) -> CategoryCodes:
     values = reader.read_column(matrix, rows, feature)
-    is_present, codes = ~np.isnan(values), np.zeros(len(values), np.int32)
+    is_present = ~np.isnan(values)
+    codes = np.zeros(len(values), np.int32)
     categories, positions = np.unique(values[is_present] + 0.0, return_inverse=True)
     codes[is_present] = positions + 1
     return CategoryCodes(int(feature), categories, codes)

@@ -10,9 +10,11 @@ from gpuboost.data.tables.reading import Matrix
 
 def unbin(host_bins: Bins, cuts: list[FeatureCuts]) -> Matrix:
     """Each cell has the top value of its bin."""
-    table, lists = make_cut_table(cuts), host_bins.lists
+    table = make_cut_table(cuts)
+    lists = host_bins.lists
     if host_bins.is_sparse:
-        firsts, n_listed = table.bin_offsets[:-1], np.diff(lists.starts)
+        firsts = table.bin_offsets[:-1]
+        n_listed = np.diff(lists.starts)
         # An unlisted cell reads as 0, but in a grouped column it stands for the commonest group.
         unlisted = np.nan_to_num(table.top_values[firsts + lists.zero_bins]) * host_bins.is_categorical
         values = table.top_values[np.repeat(firsts, n_listed) + lists.bins] - np.repeat(unlisted, n_listed)

@@ -43,19 +43,19 @@ def survey_batch(
     X: Any, kept_rows: np.ndarray | None, categorical_features: Any, so_far: BatchSurvey | None
 ) -> BatchSurvey:
     source = open_table(X)
-    names, positions = names_of(source), list(range(source.shape[1]))
+    names = names_of(source)
+    positions = list(range(source.shape[1]))
     if so_far is not None:
         if source.shape[1] != len(so_far.columns):
             raise ValueError(
                 f"A batch of X has {source.shape[1]} columns, but an earlier one has {len(so_far.columns)}."
             )
-        names, positions = (
-            so_far.names,
-            align_columns(source, Schema((ColumnSchema("empty"),) * len(positions), so_far.names)),
-        )
+        names = so_far.names
+        positions = align_columns(source, Schema((ColumnSchema("empty"),) * len(positions), so_far.names))
     columns = []
     for index, is_named in enumerate(categorical_mask(categorical_features, names, len(positions))):
-        series, title = source.column(positions[index]), column_title(names, index)
+        series = source.column(positions[index])
+        title = column_title(names, index)
         column = read_series(series if kept_rows is None else take_rows(series, kept_rows), title)
         if so_far is None and column.categories and not is_named and not column.has_category_dtype:
             warn_if_mostly_numbers(column, tuple(sorted(set(column.categories))), title)

@@ -135,10 +135,12 @@ def _open_pandas(frame: Any) -> Source:
 
 def _device_shape(X: Any) -> tuple[int, ...]:
     if hasattr(X, "shape") and hasattr(X, "dtype"):
-        shape, dtype = X.shape, str(X.dtype)
+        shape = X.shape
+        dtype = str(X.dtype)
     elif hasattr(X, "__cuda_array_interface__"):
         interface = X.__cuda_array_interface__
-        shape, dtype = interface["shape"], str(np.dtype(interface["typestr"]))
+        shape = interface["shape"]
+        dtype = str(np.dtype(interface["typestr"]))
     else:
         raise TypeError(f"X is on a GPU, but a {type(X).__name__} has no shape and dtype. Pass cupy.from_dlpack(X).")
     if "complex" in dtype:

@@ -40,7 +40,8 @@ def may_split_on(work: Workspace, node: Record, feature: int) -> bool:
             return False
     # One group must hold this feature and all those split on above.
     for word in range(choice.n_group_words):
-        groups, ancestor = choice.groups[feature * choice.n_group_words + word], node.parent
+        groups = choice.groups[feature * choice.n_group_words + word]
+        ancestor = node.parent
         while ancestor != NONE:
             groups &= choice.groups[at(work.nodes, ancestor).feature * choice.n_group_words + word]
             ancestor = at(work.nodes, ancestor).parent

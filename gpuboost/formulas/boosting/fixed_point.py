@@ -38,7 +38,9 @@ def _scale_for(top_bits: int, n_bits: int) -> float:
 @formula
 def choose_scales(work: Workspace, spreads: Spreads, trees: Trees) -> None:
     """From a spread for each component. Gains are added across components, so the search has one scale for all."""
-    precision, top_gradient, top_hessian = work.precision, 0, 0
+    precision = work.precision
+    top_gradient = 0
+    top_hessian = 0
     for component in range(work.sizes.leaf_width):
         spread, scales = at(spreads, component), at(trees, component)
         top_gradient, top_hessian = max(top_gradient, spread.top_gradient), max(top_hessian, spread.top_hessian)
@@ -51,7 +53,8 @@ def choose_scales(work: Workspace, spreads: Spreads, trees: Trees) -> None:
     for component in range(work.sizes.leaf_width):
         spread = at(spreads, component)
         has_outlier |= spread.exponent_sum < lowest_typical_exponent * spread.n_nonzero
-    tree, is_fine = at(trees, 0), precision.always_fine != 0 or (precision.watches_outliers != 0 and has_outlier)
+    tree = at(trees, 0)
+    is_fine = precision.always_fine != 0 or (precision.watches_outliers != 0 and has_outlier)
     tree.is_fine = is_fine
     tree.has_diverged = max(top_gradient, top_hessian) >= _FLOAT32_INFINITY
     tree.gradient_scale = _scale_for(top_gradient, precision.fine_bits if is_fine else COARSE_BITS - 1)
@@ -142,7 +145,8 @@ def component_entry(work: Workspace, tree: int, component: int, row: int) -> int
     """The coarse entry of any component. Only the first's is stored."""
     order, scales = at(work.order, 0), at(work.trees, tree)
     output = order.first_output + tree + component
-    pairs, key = derivatives_of(work, output), random_bits(order.rounding_key, output)
+    pairs = derivatives_of(work, output)
+    key = random_bits(order.rounding_key, output)
     return make_entry(
         row, pairs[2 * row], pairs[2 * row + 1], scales.gradient_scale, scales.hessian_scale, row_noise(work, key, row)
     )

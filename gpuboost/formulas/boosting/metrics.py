@@ -41,7 +41,9 @@ class Watched(NamedTuple):
 
 @formula
 def _class_loss(watched: Watched, code: int, row: int) -> float:
-    scores, n_rows, target = watched.scores, watched.columns.n_rows, watched.targets[row]
+    scores = watched.scores
+    n_rows = watched.columns.n_rows
+    target = watched.targets[row]
     best, top_score, target_score = 0, -np.inf, 0.0
     for output in range(watched.n_outputs):
         score = scores[output * n_rows + row]

@@ -43,13 +43,15 @@ def probe_row(work: Workspace, probe: Probe, tree: int, component: int, row: int
     node = work.leaf_of_row[tree * work.sizes.n_rows + row]
     if node <= NONE:  # the row was not drawn
         return int64(NONE), 0, 0
-    output, scales = at(work.progress, 0).first_output + tree + component, at(work.trees, tree + component)
+    output = at(work.progress, 0).first_output + tree + component
+    scales = at(work.trees, tree + component)
     leaf = probe.leaf_of_node[node] * work.sizes.leaf_width + component
     target = work.loss.targets[output * work.loss.target_stride + row]
     residual = target - work.scores[output * work.sizes.n_rows + row]
     weight = hessian_steps(derivatives_of(work, output)[2 * row + 1], scales.leaf_hessian_scale)
     if probe.digit_bits:
-        key, n_digits = sorting_key(residual + 0.0), 1 << probe.digit_bits
+        key = sorting_key(residual + 0.0)
+        n_digits = 1 << probe.digit_bits
         known_from = probe.shift + probe.digit_bits
         if known_from < 64 and (key ^ probe.guesses[leaf]) >> known_from:
             return int64(NONE), 0, 0

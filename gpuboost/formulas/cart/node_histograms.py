@@ -78,11 +78,13 @@ def list_marked_bins(room: NodeHistogram, n_bins: int) -> int:
     """Returns their number, and clears the marks."""
     n_listed = 0
     for part in range((n_bins + 4095) >> 12):
-        marked_words, room.summary[part] = room.summary[part], 0
+        marked_words = room.summary[part]
+        room.summary[part] = 0
         while marked_words:
             word = (part << 6) + lowest_bit(marked_words)
             marked_words &= marked_words - 1
-            bits, room.marks[word] = room.marks[word], 0
+            bits = room.marks[word]
+            room.marks[word] = 0
             while bits:
                 room.listed[n_listed] = (word << 6) + lowest_bit(bits)
                 n_listed, bits = n_listed + 1, bits & (bits - 1)
@@ -119,13 +121,19 @@ def accumulate_cells(room: NodeHistogram, bins: Int64s, count: int, n_channels: 
 @formula
 def sum_rows_into_cells(work: Workspace, targets: Targets, room: NodeHistogram, rows: Rows, feature: int) -> int:
     """Returns the number of listed bins."""
-    n_bins, columns = work.bin_offsets[feature + 1] - work.bin_offsets[feature], work.columns
-    bins, first_cell, is_wide = columns.bins, feature * columns.feature_stride, columns.has_wide_bins
-    row_stride, is_sparse = columns.row_stride, columns.lists.are_used
-    marks_bins, index = 4 * rows.size < n_bins, member()
+    n_bins = work.bin_offsets[feature + 1] - work.bin_offsets[feature]
+    columns = work.columns
+    bins = columns.bins
+    first_cell = feature * columns.feature_stride
+    is_wide = columns.has_wide_bins
+    row_stride = columns.row_stride
+    is_sparse = columns.lists.are_used
+    marks_bins = 4 * rows.size < n_bins
+    index = member()
     while index < rows.size:
         entry = rows.entries[index]
-        row, index = entry_row(entry), index + n_members()
+        row = entry_row(entry)
+        index = index + n_members()
         if targets.criterion == AGREEMENT and targets.channels[row] == NONE:
             continue
         place = first_cell + row * row_stride

@@ -59,14 +59,16 @@ class _Order(NamedTuple):
 @formula
 def _order_categories(room: NodeHistogram, categories: Int64s, count: int, n_channels: int, channel: int) -> None:
     """By their mean in one channel, counting those before each."""
-    responses, index = retype(room.responses, np.float64), member()
+    responses = retype(room.responses, np.float64)
+    index = member()
     while index < count:
         cell = advance(room.cells, categories[index] * n_channels)
         responses[index], index = np.float64(cell[channel]) / np.float64(cell[WEIGHT]), index + n_members()
     meet()
     index = member()
     while index < count:
-        response, rank = responses[index], 0
+        response = responses[index]
+        rank = 0
         for other in range(count):
             rank += (responses[other] < response) | ((responses[other] == response) & (other < index))
         room.ordered[rank], index = categories[index], index + n_members()
@@ -80,7 +82,9 @@ def _best_cut(targets: Targets, room: NodeHistogram, order: _Order, limits: CutL
     accumulate_cells(room, order.bins, order.size, n_channels, order.missing_side == MISSING_RIGHT)
     meet()
     most_rows, most_weight = room.whole[ROWS] - limits.min_rows, room.whole[WEIGHT] - limits.min_weight
-    top_gain, top_position, position = NO_GAIN, int64(NO_RANK), member()
+    top_gain = NO_GAIN
+    top_position = int64(NO_RANK)
+    position = member()
     while position < order.size:
         left = advance(room.totals, position * n_channels)
         if limits.min_rows <= left[ROWS] <= most_rows and limits.min_weight <= left[WEIGHT] <= most_weight:
@@ -118,10 +122,8 @@ def search_feature(
     Numbers are tried with the missing on either side. Categories are ordered by each class or output in turn, which for
     one output or two classes is one order, and holds the best of all subsets.
     """
-    n_listed, is_categorical = (
-        sum_rows_into_cells(work, targets, room, rows, feature),
-        work.is_categorical[feature] != 0,
-    )
+    n_listed = sum_rows_into_cells(work, targets, room, rows, feature)
+    is_categorical = work.is_categorical[feature] != 0
     n_missing = int64(n_listed > 0 and room.listed[0] == MISSING_BIN)
     n_skipped = n_missing if limits.ignores_missing else 0
     n_orders = 1 + n_missing - n_skipped
@@ -138,11 +140,11 @@ def search_feature(
             order = _Order(advance(room.listed, 1 - turn), n_listed - 1 + turn, side)
         gain, position = _best_cut(targets, room, order, limits)
         if gain > floor and member() == 0:
-            best.gain, best.feature, best.missing_side = gain, feature, order.missing_side
-            best.bin, best.next_bin = (
-                order.bins[position],
-                order.bins[position + 1] if position + 1 < order.size else NONE,
-            )
+            best.gain = gain
+            best.feature = feature
+            best.missing_side = order.missing_side
+            best.bin = order.bins[position]
+            best.next_bin = order.bins[position + 1] if position + 1 < order.size else NONE
             if is_categorical:
                 _write_categories(order, position, best)
             if targets.criterion == AGREEMENT:
@@ -156,7 +158,9 @@ def search_feature(
 
 @formula
 def _is_impure(search: ImpuritySearch, rows: Rows) -> bool:
-    kind, first, found = search.kinds[entry_row(rows.entries[0])], 0, 0.0
+    kind = search.kinds[entry_row(rows.entries[0])]
+    first = 0
+    found = 0.0
     while first < rows.size and found == 0.0:
         index, first = first + member(), first + n_members()
         differs = index < rows.size and search.kinds[entry_row(rows.entries[index])] != kind
@@ -179,14 +183,18 @@ def search_node(
     work: Workspace, search: ImpuritySearch, targets: Targets, room: NodeHistogram, rows: Rows, index: int, group: int
 ) -> None:
     """If no drawn feature can split the node, the first of the others that can will do."""
-    node, n_groups, n_drawn = at(work.nodes, index), count_groups(work, search.max_groups), search.n_drawn_features
+    node = at(work.nodes, index)
+    n_groups = count_groups(work, search.max_groups)
+    n_drawn = search.n_drawn_features
     best = at(work.candidates, (index - at(work.progress, 0).level_start) * n_groups + group)
     if member() == 0:
         best.feature = NONE
     if rows.size < search.min_split_rows or not _is_impure(search, rows):
         return
     limits = CutLimits(search.min_leaf_rows, at(search.limits, node.tree).min_weight, search.n_ranks > 0)
-    place, stop, gain = group * n_drawn // n_groups, (group + 1) * n_drawn // n_groups, NO_GAIN
+    place = group * n_drawn // n_groups
+    stop = (group + 1) * n_drawn // n_groups
+    gain = NO_GAIN
     while place < stop or (gain < 0.0 and n_drawn <= place < search.n_features):
         gain = search_feature(work, targets, room, rows, limits, _feature_at(search, node, place), best, gain)
         place += 1

@@ -52,7 +52,8 @@ def _side_of_row(work: Workspace, split: Record, row: int) -> int:
 @formula
 def _insert_trial(ranked: Splits, n_ranks: int, total_weight: float) -> None:
     """`score` becomes the fraction of the weight on which it agrees."""
-    trial, rank = at(ranked, n_ranks), n_ranks
+    trial = at(ranked, n_ranks)
+    rank = n_ranks
     trial.bin, trial.score = (trial.bin + trial.next_bin - 1) >> 1, trial.gain / total_weight
     while rank > 1 and (at(ranked, rank - 1).feature == NONE or at(ranked, rank - 1).gain < trial.gain):
         rank -= 1
@@ -66,9 +67,12 @@ def _insert_trial(ranked: Splits, n_ranks: int, total_weight: float) -> None:
 def _write_sides(work: Workspace, search: ImpuritySearch, rows: Rows, ranked: Splits, last_resort: int) -> None:
     position = member()
     while position < rows.size:
-        row, side, rank = entry_row(rows.entries[position]), int64(NONE), 0
+        row = entry_row(rows.entries[position])
+        side = int64(NONE)
+        rank = 0
         while side == NONE and rank < search.n_ranks and at(ranked, rank).feature != NONE:
-            side, rank = _side_of_row(work, at(ranked, rank), row), rank + 1
+            side = _side_of_row(work, at(ranked, rank), row)
+            rank = rank + 1
         cell, side_bin = search.n_features * work.sizes.n_rows + row, 1 + (last_resort if side == NONE else side)
         if work.columns.has_wide_bins:
             retype(work.columns.bins, np.uint16)[cell] = side_bin
@@ -80,8 +84,11 @@ def _write_sides(work: Workspace, search: ImpuritySearch, rows: Rows, ranked: Sp
 @formula
 def route_by_surrogates(work: Workspace, search: ImpuritySearch, room: NodeHistogram, rows: Rows, index: int) -> None:
     """A surrogate must agree on more weight than sending all rows to the heavier side, the last resort, would."""
-    node, ranked = at(work.nodes, index), advance(search.ranked_splits, index * (search.n_ranks + 1))
-    side_weights, own, channels = advance(room.notes, _SIDE_WEIGHTS), at(ranked, 0), work.leaf_of_row
+    node = at(work.nodes, index)
+    ranked = advance(search.ranked_splits, index * (search.n_ranks + 1))
+    side_weights = advance(room.notes, _SIDE_WEIGHTS)
+    own = at(ranked, 0)
+    channels = work.leaf_of_row
     if member() == 0:
         _copy_split(own, node)
         own.middle, own.score, side_weights[0], side_weights[1] = 1.0, 1.0, 0, 0
@@ -90,18 +97,22 @@ def route_by_surrogates(work: Workspace, search: ImpuritySearch, room: NodeHisto
     meet()
     position = member()
     while position < rows.size:
-        entry, position = rows.entries[position], position + n_members()
+        entry = rows.entries[position]
+        position = position + n_members()
         row = entry_row(entry)
         side = _side_of_row(work, own, row)
         channels[row] = NONE if side == NONE else FIRST_VALUE + side
         if side != NONE:
             add_together(side_weights, side, search.targets.weights[row] * (entry >> 32))
     meet()
-    left_weight, right_weight, given = side_weights[0], side_weights[1], search.targets
+    left_weight = side_weights[0]
+    right_weight = side_weights[1]
+    given = search.targets
     sides = Targets(
         int64(AGREEMENT), int64(1), int64(FIRST_VALUE + 2), given.channel_starts, channels, given.amounts, given.weights
     )
-    majority, limits = np.float64(max(left_weight, right_weight)), CutLimits(int64(1), int64(1), search.n_ranks > 0)
+    majority = np.float64(max(left_weight, right_weight))
+    limits = CutLimits(int64(1), int64(1), search.n_ranks > 0)
     for feature in range(search.n_features):
         if feature != own.feature:
             agreement = search_feature(work, sides, room, rows, limits, feature, at(ranked, search.n_ranks), majority)
@@ -112,4 +123,6 @@ def route_by_surrogates(work: Workspace, search: ImpuritySearch, room: NodeHisto
     meet()
     if member() == 0:
         own.missing_side = MISSING_RIGHT if right_weight > left_weight else MISSING_LEFT
-        node.feature, node.bin, node.missing_side = search.n_features, 1, MISSING_RIGHT
+        node.feature = search.n_features
+        node.bin = 1
+        node.missing_side = MISSING_RIGHT

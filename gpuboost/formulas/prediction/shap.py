@@ -1,9 +1,9 @@
 """Exact TreeSHAP by quadrature, for a group of rows that go through every node together.
 
 On the path to a leaf, let z be the fraction of the weight that a column's splits let through, and o be 1 if they let
-the row through. With f(t) = z (1 - t) + o t, a column's Shapley value for that leaf is the leaf's value times the integral
-from 0 to 1 of (o - z) / f times the product of all columns' f. That is a polynomial, so a few points give it exactly.
-The products are carried down the tree and their sums up, and each edge adds what it changes in (o - z) / f.
+the row through. With f(t) = z (1 - t) + o t, a column's Shapley value for that leaf is the leaf's value times the
+integral from 0 to 1 of (o - z) / f times the product of all columns' f. That is a polynomial, so a few points give it
+exactly. The products are carried down the tree and their sums up, and each edge adds what it changes in (o - z) / f.
 """
 
 from typing import Annotated, Any, NamedTuple
@@ -79,10 +79,12 @@ def _result_line(explainer: Explainer, sheet: Sheet, column: int) -> Float64s:
 
 @formula
 def _find_sides(explainer: Explainer, sheet: Sheet, node: int, goes_right: Float64s) -> None:
-    walker, left = explainer.walker, at(explainer.edges, node).left_child
+    walker = explainer.walker
+    left = at(explainer.edges, node).left_child
     fork = at(walker.forks, node)
     if fork.left == left and fork.source >> 1 < walker.n_numeric_columns:
-        values, threshold = advance(sheet.cells, (fork.source >> 1) * sheet.stride), fork.threshold
+        values = advance(sheet.cells, (fork.source >> 1) * sheet.stride)
+        threshold = fork.threshold
         missing_side = 0.0 if fork.source & 1 else 1.0
         for row in range(sheet.n_rows):
             goes_right[row] = 1.0 if values[row] > threshold else 0.0 if values[row] == values[row] else missing_side
@@ -120,27 +122,25 @@ def _find_factors(explainer: Explainer, node: int, index: int, is_exit: bool) ->
     if explainer.has_factors:
         factors = advance(explainer.factors, 4 * (node * explainer.n_points + index) + (2 if is_exit else 0))
         return factors[0], factors[1]
-    edge, point = at(explainer.edges, node), explainer.points[index]
+    edge = at(explainer.edges, node)
+    point = explainer.points[index]
     return exit_factors(edge, point) if is_exit else entry_factors(edge, point)
 
 
 @formula
 def _enter(explainer: Explainer, sheet: Sheet, node: int, depth: int) -> None:
     edge = at(explainer.edges, node)
-    side, fraction = 0.0 if node == at(explainer.edges, edge.parent).left_child else 1.0, edge.fraction
-    goes_right, passes = (
-        _line(explainer, sheet, depth - 1, int64(_GOES_RIGHT)),
-        _line(explainer, sheet, depth, int64(_PASSES)),
-    )
+    side = 0.0 if node == at(explainer.edges, edge.parent).left_child else 1.0
+    fraction = edge.fraction
+    goes_right = _line(explainer, sheet, depth - 1, int64(_GOES_RIGHT))
+    passes = _line(explainer, sheet, depth, int64(_PASSES))
     passed = _line(explainer, sheet, int64(edge.depth_before), int64(_PASSES))
     for row in range(sheet.n_rows):
         passes[row] = passed[row] * (1.0 if goes_right[row] == side else 0.0)
     for index in range(explainer.n_points):
         if_passing, if_stopping = _find_factors(explainer, node, index, False)
-        above, products = (
-            _line(explainer, sheet, depth - 1, _PRODUCTS + index),
-            _line(explainer, sheet, depth, _PRODUCTS + index),
-        )
+        above = _line(explainer, sheet, depth - 1, _PRODUCTS + index)
+        products = _line(explainer, sheet, depth, _PRODUCTS + index)
         for row in range(sheet.n_rows):
             if_not_passing = if_stopping if passed[row] > 0.0 else fraction
             products[row] = above[row] * (if_passing if passes[row] > 0.0 else if_not_passing)
@@ -148,16 +148,17 @@ def _enter(explainer: Explainer, sheet: Sheet, node: int, depth: int) -> None:
 
 @formula
 def _leave(explainer: Explainer, sheet: Sheet, node: int, depth: int, component: int) -> None:
-    edge, walker, first_sum = at(explainer.edges, node), explainer.walker, _PRODUCTS + explainer.n_points
+    edge = at(explainer.edges, node)
+    walker = explainer.walker
+    first_sum = _PRODUCTS + explainer.n_points
     is_leaf, is_right = edge.left_child == NONE, node != at(explainer.edges, edge.parent).left_child
     value = walker.values[node * walker.leaf_width + component] if is_leaf else 1.0
-    passed, passes = (
-        _line(explainer, sheet, int64(edge.depth_before), int64(_PASSES)),
-        _line(explainer, sheet, depth, int64(_PASSES)),
-    )
+    passed = _line(explainer, sheet, int64(edge.depth_before), int64(_PASSES))
+    passes = _line(explainer, sheet, depth, int64(_PASSES))
     results = _result_line(explainer, sheet, int64(edge.column))
     for index in range(explainer.n_points):
-        weight, factors = explainer.point_weights[index] * value, _find_factors(explainer, node, index, True)
+        weight = explainer.point_weights[index] * value
+        factors = _find_factors(explainer, node, index, True)
         if_passing, if_stopping = weight * factors[0], weight * factors[1]
         sums = _line(explainer, sheet, depth, (_PRODUCTS if is_leaf else first_sum) + index)
         above = _line(explainer, sheet, depth - 1, first_sum + index)
@@ -177,13 +178,15 @@ def _step(explainer: Explainer, sheet: Sheet, node: int, depth: int, component: 
     edges = explainer.edges
     if at(edges, node).left_child != NONE:
         _find_sides(explainer, sheet, node, _line(explainer, sheet, depth, int64(_GOES_RIGHT)))
-        node, depth = int64(at(edges, node).left_child), depth + 1
+        node = int64(at(edges, node).left_child)
+        depth = depth + 1
     else:
         while depth:
             _leave(explainer, sheet, node, depth, component)
             if node == at(edges, at(edges, node).parent).left_child:
                 break
-            node, depth = int64(at(edges, node).parent), depth - 1
+            node = int64(at(edges, node).parent)
+            depth = depth - 1
         if depth == 0:
             return int64(NONE), depth
         node += 1
@@ -214,7 +217,8 @@ def _move_results(explainer: Explainer, sheet: Sheet, output: int, results: Floa
 @formula
 def explain_rows(explainer: Explainer, sheet: Sheet, cursor: Cursor, n_steps: int, results: Float64s) -> Cursor:
     """From the used columns' lines, write the group's [row][column][output], or get `n_steps` nodes nearer to that."""
-    walker, (output, tree, node, depth) = explainer.walker, cursor
+    walker = explainer.walker
+    (output, tree, node, depth) = cursor
     while output < walker.n_outputs:
         while tree < explainer.n_trees:
             walk = at(walker.walks, tree)
@@ -227,5 +231,6 @@ def explain_rows(explainer: Explainer, sheet: Sheet, cursor: Cursor, n_steps: in
                 n_steps -= 1
             tree += 1
         _move_results(explainer, sheet, output, results)
-        output, tree = output + 1, 0
+        output = output + 1
+        tree = 0
     return Cursor(output, tree, node, depth)

@@ -40,9 +40,14 @@ class CpuGrowth(CpuStepping):
         else:
             # Classes share a batch only while that saves waits; beyond the caches it would just cost memory.
             layout = plan_layout(bins, problem, tuning.current.batch_bytes // 16, tuning.current.pool_bytes)
-            tiles, sparse = plan_tiles(bins), NO_SPARSE_SCRATCH
-        n_rows, n_outputs, n_trees = bins.n_rows, layout.sizes.n_outputs, layout.trees_per_batch
-        self.trees_per_batch, choice, width = n_trees, choice_of(bins, problem), problem.leaf_width
+            tiles = plan_tiles(bins)
+            sparse = NO_SPARSE_SCRATCH
+        n_rows = bins.n_rows
+        n_outputs = layout.sizes.n_outputs
+        n_trees = layout.trees_per_batch
+        self.trees_per_batch = n_trees
+        choice = choice_of(bins, problem)
+        width = problem.leaf_width
         n_routes = layout.max_nodes if problem.sampling.skips_rows else 0
         functions = 0 if bins.is_sparse else address_of(build_histogram), address_of(scan_feature) if width == 1 else 0
         scratch = make_scratch(bins, layout, tiles, n_threads, functions)
@@ -79,7 +84,8 @@ class CpuGrowth(CpuStepping):
         self._kind = bins.is_sparse, width > 1, bool(problem.sampling.is_shared)
         super().__init__(Fit(work, scratch, sparse, blank(ImpuritySearch), task_addresses(*self._kind)), thread_pool)
         self._map_ranges = map_ranges
-        self._walk_bytes, self._route_bytes = self.work.walks.view(np.uint8).data, self.work.routes.view(np.uint8).data
+        self._walk_bytes = self.work.walks.view(np.uint8).data
+        self._route_bytes = self.work.routes.view(np.uint8).data
         if tiles.cells.size and not bins.is_by_row:
             self.run((FILL_TILES,))
 
@@ -143,7 +149,8 @@ class CpuGrowth(CpuStepping):
 
     def exchange_histograms(self, slots: np.ndarray, combine: Callable[[np.ndarray], np.ndarray]) -> None:
         # What a slot holds for features that this round does not use is stale, and must not grow with each sum.
-        sizes, is_used = self.work.sizes, self.work.choice.places != NONE
+        sizes = self.work.sizes
+        is_used = self.work.choice.places != NONE
         if not is_used.all():
             is_wanted = np.tile(np.repeat(is_used, sizes.n_channels * np.diff(self.work.bin_offsets)), sizes.leaf_width)
             self._slots[slots] *= is_wanted

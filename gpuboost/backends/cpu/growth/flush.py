@@ -69,7 +69,8 @@ def flush(
     work: Workspace, tiles: Tiles, tile: int, wanted: int, cells: Int64s, cell_width: int, sums: Float64s, adds: bool
 ) -> None:
     first_byte, stop_byte = tile_bytes(tiles, tile)
-    n_channels, own_cells = work.sizes.n_channels, stack_array(_PAIRS_SIZE, np.int64)
+    n_channels = work.sizes.n_channels
+    own_cells = stack_array(_PAIRS_SIZE, np.int64)
     for byte in range(first_byte, stop_byte):
         first, stop = tiles.byte_features[byte], tiles.byte_features[byte + 1]
         if not wanted >> (byte - first_byte) & 1:
@@ -81,9 +82,11 @@ def flush(
             n_codes *= count_digits(work, tiles, feature)
         n_lower_codes = n_codes
         for feature in range(first, stop):
-            n_bins, source = work.bin_offsets[feature + 1] - work.bin_offsets[feature], cells
+            n_bins = work.bin_offsets[feature + 1] - work.bin_offsets[feature]
+            source = cells
             if stop - first > 1:
-                n_digits, source = count_digits(work, tiles, feature), own_cells
+                n_digits = count_digits(work, tiles, feature)
+                source = own_cells
                 n_lower_codes //= n_digits
                 n_empty = (n_bins - n_digits) * cell_width
                 for index in range(n_empty):

@@ -28,7 +28,8 @@ _BLOCK = 512  # rows whose passes stay in the first-level cache
 
 @subroutine
 def _softmax_block(work: Workspace, first: int, count: int, weights: Float64s) -> None:
-    n_rows, targets = work.sizes.n_rows, advance(work.loss.targets, first)
+    n_rows = work.sizes.n_rows
+    targets = advance(work.loss.targets, first)
     top_scores, totals = stack_array(_BLOCK, np.float64), stack_array(_BLOCK, np.float64)
     for index in range(count):
         top_scores[index], totals[index] = -np.inf, 0.0
@@ -43,7 +44,8 @@ def _softmax_block(work: Workspace, first: int, count: int, weights: Float64s) -
             pairs[2 * index] = pairs[2 * index + 1] = numerator  # both, as a store with gaps does not vectorise
             totals[index] += numerator
     for output in range(work.sizes.n_outputs):
-        pairs, label = advance(derivatives_of(work, output), 2 * first), float(output)
+        pairs = advance(derivatives_of(work, output), 2 * first)
+        label = float(output)
         for index in range(count):
             derivatives = softmax_derivatives(pairs[2 * index], totals[index], targets[index] == label)
             store_derivatives(pairs, index, derivatives, 1.0, weights[index])
@@ -128,7 +130,8 @@ def fill_roots(work: Workspace, scratch: Scratch, shard: int) -> None:
     order = at(work.order, 0)
     for tree in range(order.n_trees):
         output = order.first_output + tree
-        pairs, entries = derivatives_of(work, output), advance(work.entries, tree * work.sizes.n_rows)
+        pairs = derivatives_of(work, output)
+        entries = advance(work.entries, tree * work.sizes.n_rows)
         key = random_bits(order.rounding_key, output)
         gradient_scale, hessian_scale = at(work.trees, tree).gradient_scale, at(work.trees, tree).hessian_scale
         if at(work.trees, tree).is_fine:
@@ -148,9 +151,11 @@ def fill_roots(work: Workspace, scratch: Scratch, shard: int) -> None:
 @inlined
 def _keep_drawn_rows(work: Workspace, tree: int, start: int, stop: int) -> int:
     """Close the gaps in the entries, and return where they end."""
-    order, tree_start = at(work.order, 0), tree * work.sizes.n_rows
+    order = at(work.order, 0)
+    tree_start = tree * work.sizes.n_rows
     entries, leaf_of_row = advance(work.entries, tree_start), advance(work.leaf_of_row, tree_start)
-    key, end = random_bits(order.sampling_key, order.first_output + tree), start
+    key = random_bits(order.sampling_key, order.first_output + tree)
+    end = start
     if work.sampling.by_gradient or work.sampling.is_shared:
         for row in range(start, stop):
             leaf_of_row[row] = 0 if is_drawn(work, order.first_output + tree, key, row) else NONE

@@ -32,7 +32,8 @@ def _add_packed(cells: Int64s, tile: Bytes, stride: int, n_words: int, entries: 
         prefetch(tile, entry_row(entries[index + _AHEAD]) * stride)
         entry = entries[index]
         gradient, hessian = coarse_steps(entry)
-        amount, bins = (gradient << 32) + hessian, advance(tile, entry_row(entry) * stride)
+        amount = (gradient << 32) + hessian
+        bins = advance(tile, entry_row(entry) * stride)
         for word in range(MAX_TILE_WIDTH // 4):  # a constant, so that the loop unrolls
             if word < n_words:
                 for byte in range(4 * word, 4 * word + 4):
@@ -98,10 +99,13 @@ def _add_batch(
     entries: Int64s,
     count: int,
 ) -> None:
-    n_rows, stride = work.sizes.n_rows, scratch.tiles.stride
+    n_rows = work.sizes.n_rows
+    stride = scratch.tiles.stride
     first, last = tile_bytes(scratch.tiles, tile)
-    bins, n_words = advance(scratch.tiles.cells, tile * scratch.tiles.tile_stride), (last - first + 3) >> 2
-    chosen_bytes, n_chosen = stack_array(MAX_TILE_WIDTH, np.int64), 0
+    bins = advance(scratch.tiles.cells, tile * scratch.tiles.tile_stride)
+    n_words = (last - first + 3) >> 2
+    chosen_bytes = stack_array(MAX_TILE_WIDTH, np.int64)
+    n_chosen = 0
     for byte in range(last - first):
         chosen_bytes[n_chosen] = byte
         n_chosen += wanted >> byte & 1
@@ -109,7 +113,9 @@ def _add_batch(
         entries[count + index] = entries[count - 1]
         prefetch(bins, entry_row(entries[index]) * stride)
 
-    pairs, scales, packs = stack_array(_PAIRS_SIZE, np.int64), at(work.trees, tree), _packs_cells(work, tree)
+    pairs = stack_array(_PAIRS_SIZE, np.int64)
+    scales = at(work.trees, tree)
+    packs = _packs_cells(work, tree)
     if component and not scales.is_fine:
         for index in range(count):
             entries[index] = component_entry(work, tree, component, scalar(entry_row(entries[index])))
@@ -120,11 +126,13 @@ def _add_batch(
             gradient, hessian = exact_steps(
                 derivatives, scalar(entry_row(entries[index])), gradient_scale, hessian_scale
             )
-            pairs[2 * index], pairs[2 * index + 1] = gradient, (hessian << COUNT_BITS) + (hessian > 0)
+            pairs[2 * index] = gradient
+            pairs[2 * index + 1] = (hessian << COUNT_BITS) + (hessian > 0)
     elif not packs:
         for index in range(count):
             gradient, hessian = coarse_steps(entries[index])
-            pairs[2 * index], pairs[2 * index + 1] = gradient, (hessian << COUNT_BITS) + (hessian > 0)
+            pairs[2 * index] = gradient
+            pairs[2 * index + 1] = (hessian << COUNT_BITS) + (hessian > 0)
     if work.columns.has_wide_bins:
         column = advance(retype(work.columns.bins, np.uint16), first * n_rows)
         for index in range(count):
@@ -152,13 +160,16 @@ def build_histogram(
     """Fill the wanted bytes' `sums` from the node's rows in a range of shards. Called by its address in the scratch."""
     if not wanted:
         return
-    tree, flush_rows = int64(at(work.nodes, node).tree), work.sizes.flush_rows
+    tree = int64(at(work.nodes, node).tree)
+    flush_rows = work.sizes.flush_rows
     cells = advance(scratch.accumulators, thread * scratch.accumulator_size)
-    entries, batch = advance(work.entries, tree * work.sizes.n_rows), stack_array(_PADDED_BATCH, np.int64)
+    entries = advance(work.entries, tree * work.sizes.n_rows)
+    batch = stack_array(_PADDED_BATCH, np.int64)
     shard, position, stop = first_shard, 0, 0
     n_unflushed, n_flushes, is_done = 0, 0, False
     while not is_done:
-        n_collected, room = 0, min(_BATCH, flush_rows - n_unflushed)
+        n_collected = 0
+        room = min(_BATCH, flush_rows - n_unflushed)
         while n_collected < room and not is_done:
             count = min(stop - position, room - n_collected)
             for index in range(count):
@@ -168,13 +179,16 @@ def build_histogram(
                 is_done = shard == stop_shard
                 if not is_done:
                     bounds = range_of(scratch, shard, node)
-                    shard, position, stop = shard + 1, bounds[0], bounds[1]
+                    shard = shard + 1
+                    position = bounds[0]
+                    stop = bounds[1]
         if n_collected:
             _add_batch(work, scratch, cells, tree, component, tile, wanted, batch, n_collected)
         n_unflushed += n_collected
         if is_done or n_unflushed == flush_rows:
             flush(work, scratch.tiles, tile, wanted, cells, 1 if _packs_cells(work, tree) else 2, sums, n_flushes > 0)
-            n_unflushed, n_flushes = 0, n_flushes + 1
+            n_unflushed = 0
+            n_flushes = n_flushes + 1
 
 
 @subroutine
@@ -184,7 +198,9 @@ def plan_partials(work: Workspace, scratch: Scratch) -> int:
     Other nodes are built by the task that scans them, while their sums are still in its cache.
     """
     progress = at(work.progress, 0)
-    n_families, n_built_rows, n_partials = count_families(progress), 0, 0
+    n_families = count_families(progress)
+    n_built_rows = 0
+    n_partials = 0
     for family in range(n_families):
         n_built_rows += at(work.nodes, family_members(work, progress.level_start, family)[0]).n_rows
     task_rows = n_built_rows * scratch.tiles.n_tiles // (PARTIALS_PER_THREAD * scratch.n_threads) + 1

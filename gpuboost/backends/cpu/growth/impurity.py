@@ -91,7 +91,8 @@ class CpuImpurityGrowth(CpuStepping):
         self._search.targets.weights[:] = weights
 
     def set_trees(self, counts: np.ndarray, limits: np.ndarray) -> None:
-        self.work.leaf_of_row[:], self._search.limits[:] = counts[0], limits
+        self.work.leaf_of_row[:] = counts[0]
+        self._search.limits[:] = limits
 
     def read_leaves(self, n_trees: int) -> np.ndarray:
         return self.work.leaf_of_row[None]
@@ -114,11 +115,14 @@ def _rows_of(work: Workspace, scratch: Scratch, index: int) -> Rows:
 
 @inlined
 def _search_family(fit: Fit, thread: int, task: int, criterion: int, n_outputs: int, n_channels: int) -> None:
-    work, search, given = fit.work, fit.search, fit.search.targets
+    work = fit.work
+    search = fit.search
+    given = fit.search.targets
     targets = Targets(
         criterion, n_outputs, n_channels, given.channel_starts, given.channels, given.amounts, given.weights
     )
-    n_groups, room = count_groups(work, search.max_groups), room_of(search, thread)
+    n_groups = count_groups(work, search.max_groups)
+    room = room_of(search, thread)
     for index in family_members(work, at(work.progress, 0).level_start, task // n_groups):
         if index != NONE:
             search_node(work, search, targets, room, _rows_of(work, fit.scratch, index), index, task % n_groups)
@@ -149,7 +153,9 @@ def _surrogate_task(fit_address: int, stage: int, thread: int, task: int) -> Non
 @inlined
 def _fill_root(work: Workspace, scratch: Scratch, search: ImpuritySearch) -> None:
     """`leaf_of_row` holds how often each row was drawn."""
-    entries, counts, n_drawn = work.entries, work.leaf_of_row, 0
+    entries = work.entries
+    counts = work.leaf_of_row
+    n_drawn = 0
     for row in range(work.sizes.n_rows):
         entries[n_drawn] = (int64(counts[row]) << 32) | row
         n_drawn += counts[row] > 0

@@ -25,11 +25,15 @@ def _sums_of_thread(scratch: Scratch, thread: int) -> Int64s:
 
 @inlined
 def _label_rows(work: Workspace, scratch: Scratch, shard: int, index: int) -> None:
-    node, bounds = at(work.nodes, index), range_of(scratch, shard, index)
-    tree_start, goes_left = node.tree * work.sizes.n_rows, stack_array(BLOCK, np.uint8)
-    leaf_of_row, right_child = advance(work.leaf_of_row, tree_start), node.left_child + 1
+    node = at(work.nodes, index)
+    bounds = range_of(scratch, shard, index)
+    tree_start = node.tree * work.sizes.n_rows
+    goes_left = stack_array(BLOCK, np.uint8)
+    leaf_of_row = advance(work.leaf_of_row, tree_start)
+    right_child = node.left_child + 1
     for first in range(bounds[0], bounds[1], BLOCK):
-        entries, count = advance(work.entries, tree_start + first), min(BLOCK, bounds[1] - first)
+        entries = advance(work.entries, tree_start + first)
+        count = min(BLOCK, bounds[1] - first)
         if node.left_child == NONE:
             for position in range(count):
                 leaf_of_row[scalar(entry_row(entries[position]))] = index
@@ -53,13 +57,17 @@ def sum_leaves(work: Workspace, scratch: Scratch, thread: int, shard: int) -> No
     progress = at(work.progress, 0)
     start, stop = shard_bounds(work, scratch, shard)
     sums = _sums_of_thread(scratch, thread)
-    steps, weights, has_weights = stack_array(_BLOCK_SUMS, np.int64), work.loss.weights, work.loss.has_weights
+    steps = stack_array(_BLOCK_SUMS, np.int64)
+    weights = work.loss.weights
+    has_weights = work.loss.has_weights
     for tree in range(progress.n_trees):
-        scales, derivatives = at(work.trees, tree), derivatives_of(work, progress.first_output + tree)
+        scales = at(work.trees, tree)
+        derivatives = derivatives_of(work, progress.first_output + tree)
         gradient_scale, hessian_scale = scales.leaf_gradient_scale, scales.leaf_hessian_scale
         weight_scale = scales.leaf_weight_scale
         for first in range(start, stop, BLOCK):
-            count, leaves = min(BLOCK, stop - first), advance(work.leaf_of_row, tree * work.sizes.n_rows + first)
+            count = min(BLOCK, stop - first)
+            leaves = advance(work.leaf_of_row, tree * work.sizes.n_rows + first)
             for index in range(count):  # apart from the scatter below, so that it vectorises
                 steps[index], steps[BLOCK + index] = exact_steps(
                     derivatives, first + index, gradient_scale, hessian_scale
@@ -86,9 +94,11 @@ def collect_leaf_sums(work: Workspace, scratch: Scratch) -> None:
 def sum_vector_leaves(work: Workspace, scratch: Scratch, thread: int, shard: int) -> None:
     """After `collect_leaf_sums`, which leaves this thread's sums zero."""
     start, stop = shard_bounds(work, scratch, shard)
-    sums, width = _sums_of_thread(scratch, thread), work.sizes.leaf_width
+    sums = _sums_of_thread(scratch, thread)
+    width = work.sizes.leaf_width
     for component in range(width):
-        scales, derivatives = at(work.trees, component), derivatives_of(work, component)
+        scales = at(work.trees, component)
+        derivatives = derivatives_of(work, component)
         for row in range(start, stop):
             gradient, hessian = exact_steps(derivatives, row, scales.leaf_gradient_scale, scales.leaf_hessian_scale)
             sums[N_CHANNELS * work.leaf_of_row[row] + GRADIENT] += gradient
@@ -105,11 +115,14 @@ def sum_vector_leaves(work: Workspace, scratch: Scratch, thread: int, shard: int
 @subroutine
 def add_leaves(work: Workspace, scratch: Scratch, shard: int) -> None:
     start, stop = shard_bounds(work, scratch, shard)
-    progress, n_rows, width = at(work.progress, 0), work.sizes.n_rows, work.sizes.leaf_width
+    progress = at(work.progress, 0)
+    n_rows = work.sizes.n_rows
+    width = work.sizes.leaf_width
     drawn, skipped = stack_array(_ROUTE_BLOCK, np.int64), stack_array(_ROUTE_BLOCK, np.int64)
     for tree in range(progress.n_trees):
         scores = advance(work.scores, (progress.first_output + tree) * n_rows)
-        leaf_of_row, values = advance(work.leaf_of_row, tree * n_rows), work.leaf_values
+        leaf_of_row = advance(work.leaf_of_row, tree * n_rows)
+        values = work.leaf_values
         if width == 1 and not work.sampling.skips_rows:
             for row in range(start, stop):
                 scores[row] += values[scalar(leaf_of_row[row])]

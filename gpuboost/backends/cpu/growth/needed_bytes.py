@@ -62,16 +62,12 @@ def find_needed_bytes(
 ) -> NeededBytes:
     smaller, larger = members
     of_tree = usable_bytes(work, scratch.tiles, tile, int64(NONE))
-    of_smaller, keeps_smaller = (
-        usable_bytes(work, scratch.tiles, tile, smaller),
-        _is_kept(work, scratch, smaller, is_last_level),
-    )
+    of_smaller = usable_bytes(work, scratch.tiles, tile, smaller)
+    keeps_smaller = _is_kept(work, scratch, smaller, is_last_level)
     of_larger, keeps_larger, subtracts = 0, False, False
     if larger != NONE:
-        of_larger, keeps_larger = (
-            usable_bytes(work, scratch.tiles, tile, larger),
-            _is_kept(work, scratch, larger, is_last_level),
-        )
+        of_larger = usable_bytes(work, scratch.tiles, tile, larger)
+        keeps_larger = _is_kept(work, scratch, larger, is_last_level)
         n_rows = at(work.nodes, smaller).n_rows + at(work.nodes, larger).n_rows
         subtracts = at(work.nodes, larger).slot != NONE and n_rows >= scratch.min_subtracted_rows
     for_larger = of_tree if keeps_larger else of_larger

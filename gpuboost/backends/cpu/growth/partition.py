@@ -18,8 +18,10 @@ BLOCK = 512
 @inlined
 def _mark_listed_rows(work: Workspace, node: Record, entries: Int64s, count: int, goes_left: Bytes) -> None:
     """Both the entries and the feature's list are in the order of their rows, so they are merged."""
-    lists, feature = work.columns.lists, int64(node.feature)
-    place, stop = find_listed(lists, feature, entry_row(entries[0])), lists.starts[feature + 1]
+    lists = work.columns.lists
+    feature = int64(node.feature)
+    place = find_listed(lists, feature, entry_row(entries[0]))
+    stop = lists.starts[feature + 1]
     zero_goes_left = sends_left(work, node, int64(lists.zero_bins[feature]))
     for index in range(count):
         row = entry_row(entries[index])
@@ -37,7 +39,8 @@ def mark_left_rows(work: Workspace, node: Record, entries: Int64s, count: int, g
     if work.columns.lists.are_used:
         _mark_listed_rows(work, node, entries, count, goes_left)
         return
-    column, stride = advance(work.columns.bins, node.feature * work.columns.feature_stride), work.columns.row_stride
+    column = advance(work.columns.bins, node.feature * work.columns.feature_stride)
+    stride = work.columns.row_stride
     first, n_left_bins = left_bins(node)
     if work.columns.has_wide_bins:
         wide_column = advance(retype(work.columns.bins, np.uint16), node.feature * work.sizes.n_rows)
@@ -58,7 +61,8 @@ def mark_left_rows(work: Workspace, node: Record, entries: Int64s, count: int, g
 
 @inlined
 def _partition_entries(work: Workspace, node: Record, entries: Int64s, count: int, spare: Int64s) -> int:
-    goes_left, n_left = stack_array(BLOCK, np.uint8), 0
+    goes_left = stack_array(BLOCK, np.uint8)
+    n_left = 0
     for first in range(0, count, BLOCK):
         block_size = min(BLOCK, count - first)
         mark_left_rows(work, node, advance(entries, first), block_size, goes_left)
@@ -73,7 +77,8 @@ def _partition_entries(work: Workspace, node: Record, entries: Int64s, count: in
 
 @subroutine
 def partition_shard(work: Workspace, scratch: Scratch, thread: int, shard: int) -> None:
-    progress, spare = at(work.progress, 0), advance(scratch.spare_entries, thread * scratch.shard_rows)
+    progress = at(work.progress, 0)
+    spare = advance(scratch.spare_entries, thread * scratch.shard_rows)
     for index in range(progress.level_start, progress.level_stop):
         node = at(work.nodes, index)
         if node.left_child != NONE:

@@ -26,7 +26,8 @@ def probe_rows(
     start: int,
     stop: int,
 ) -> None:
-    work, cells = struct_at(fit_address, Fit).work, pointer_to(sums)
+    work = struct_at(fit_address, Fit).work
+    cells = pointer_to(sums)
     probe = Probe(question[0], question[1], question[2], pointer_to(leaf_of_node), pointer_to(guesses), cells)
     for tree in range(at(work.progress, 0).n_trees):
         for component in range(work.sizes.leaf_width):
@@ -51,7 +52,8 @@ def _fill_buckets(work: Workspace, output: int, first: int, count: int, buckets:
 
 @entry_point
 def count_sizes(fit_address: int, counts: np.ndarray, start: int, stop: int) -> None:
-    work, buckets = struct_at(fit_address, Fit).work, stack_array(_BLOCK, np.int64)
+    work = struct_at(fit_address, Fit).work
+    buckets = stack_array(_BLOCK, np.int64)
     for tree in range(len(counts)):
         tree_counts = advance(pointer_to(counts), tree * counts.shape[1])
         for first in range(start, stop, _BLOCK):
@@ -63,7 +65,8 @@ def count_sizes(fit_address: int, counts: np.ndarray, start: int, stop: int) -> 
 
 @entry_point
 def resample_rows(fit_address: int, fields: tuple[int, int, int, int, int, float], start: int, stop: int) -> None:
-    work, cutoff = struct_at(fit_address, Fit).work, Cutoff(*fields)
+    work = struct_at(fit_address, Fit).work
+    cutoff = Cutoff(*fields)
     buckets, factors = stack_array(_BLOCK, np.int64), stack_array(_BLOCK, np.float64)
     numbers, is_shared = work.sampling.row_numbers, work.sampling.is_shared
     for first in range(start, stop, _BLOCK):

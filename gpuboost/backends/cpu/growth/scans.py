@@ -69,7 +69,8 @@ def _scan_numbers(
     score, last_bin = _best_cut(sums, n_bins, n_channels, moved, rules, bounds, best.score)
     side = MISSING_UNSEEN
     if moved.hessian > 0.0:
-        side, nothing = MISSING_RIGHT, Sums(0.0, 0.0, 0.0)
+        side = MISSING_RIGHT
+        nothing = Sums(0.0, 0.0, 0.0)
         other_score, other_bin = _best_cut(sums, n_bins, n_channels, nothing, rules, bounds, max(best.score, score))
         if other_score > score or (other_score == score and other_bin < last_bin):
             score, last_bin, side, moved = other_score, other_bin, MISSING_LEFT, nothing
@@ -92,7 +93,8 @@ def rank_categories(sums: Float64s, n_bins: int, rules: Rules, seen: Int64s, ran
         gradient_before, hessian_before = sums[category], sums[n_bins + category]
     # Ranking by counting is quadratic, but with at most 256 categories its vector compares beat a sort's branches.
     for index in range(n_seen):
-        response, rank = responses[index], 0
+        response = responses[index]
+        rank = 0
         for other in range((n_seen + 7) & ~7):
             is_before = (responses[other] < response) | ((responses[other] == response) & (other < index))
             rank += is_before & (other < n_seen)
@@ -132,7 +134,8 @@ def _scan_categories(
     sums: Float64s, n_bins: int, n_channels: int, rules: Rules, bounds: Bounds, feature: int, best: Record
 ) -> None:
     seen, ranks = stack_array(MAX_CATEGORY_BINS, np.int64), stack_array(MAX_CATEGORY_BINS, np.int64)
-    ordered, n_seen = stack_array(CATEGORY_SUMS, np.float64), rank_categories(sums, n_bins, rules, seen, ranks)
+    ordered = stack_array(CATEGORY_SUMS, np.float64)
+    n_seen = rank_categories(sums, n_bins, rules, seen, ranks)
     if n_seen < 2:
         return
     order_categories(sums, n_bins, n_channels, seen, ranks, n_seen, ordered)
@@ -146,7 +149,8 @@ def scan_feature(work: Workspace, index: int, feature: int, sums: Float64s, n_bi
     """Replace a node's candidate if this feature beats it. Called by its address in the scratch."""
     node, best = at(work.nodes, index), at(work.candidates, candidate)
     rules = search_rules(work, at(work.trees, node.tree))
-    n_channels, bounds = work.sizes.n_channels, bounds_for(work, node, feature)
+    n_channels = work.sizes.n_channels
+    bounds = bounds_for(work, node, feature)
     total = sums_at(sums, n_bins, n_channels, n_bins - 1)
     if node.n_all_rows == 1 or total.hessian < 2.0 * rules.min_hessian or total.n_rows < 2.0 * rules.min_rows:
         return

@@ -53,7 +53,8 @@ class Scratch(NamedTuple):
 
 
 def make_scratch(bins: Bins, layout: Layout, tiles: Tiles, n_threads: int, functions: tuple[int, int]) -> Scratch:
-    settings, sizes = tuning.current, layout.sizes
+    settings = tuning.current
+    sizes = layout.sizes
     shards_per_thread = max(math.ceil(bins.n_rows / (n_threads * settings.shard_rows)), 1)
     n_shards = max(min(n_threads * shards_per_thread, _MAX_RANGES // layout.max_nodes), 1)
     shard_rows = math.ceil(bins.n_rows / n_shards)

@@ -31,13 +31,13 @@ class Histogram(NamedTuple):
 def histogram_of(
     work: Workspace, scratch: Scratch, sparse: SparseScratch, node: Record, tile: int, thread: int
 ) -> Histogram:
-    n_tiles, n_channels, width = scratch.tiles.n_tiles, work.sizes.n_channels, work.sizes.leaf_width
+    n_tiles = scratch.tiles.n_tiles
+    n_channels = work.sizes.n_channels
+    width = work.sizes.leaf_width
     index = sparse.n_slots * n_tiles + thread if node.slot == NONE else node.slot * n_tiles + tile
     stride = n_channels * (1 + sparse.tile_cells)
-    sums, marks = (
-        advance(sparse.sums, index * width * stride + n_channels),
-        advance(sparse.marks, index * sparse.n_words),
-    )
+    sums = advance(sparse.sums, index * width * stride + n_channels)
+    marks = advance(sparse.marks, index * sparse.n_words)
     return Histogram(sums, marks, sparse.n_words, n_channels, width, stride)
 
 
@@ -77,7 +77,8 @@ def _is_filled(histogram: Histogram, cell: int) -> bool:
 def _clear(histogram: Histogram) -> None:
     _clear_cell(histogram, int64(TOTALS))
     for word in range(histogram.n_words):
-        bits, histogram.marks[word] = histogram.marks[word], 0
+        bits = histogram.marks[word]
+        histogram.marks[word] = 0
         while bits:
             _clear_cell(histogram, 64 * word + trailing_zeros(bits))
             bits &= bits - 1
@@ -94,17 +95,17 @@ def _add_rows(
     histogram: Histogram,
     marks_cells: bool,
 ) -> None:
-    cells, sums, marks = sparse.cells, cell_sums(histogram, component, int64(0)), histogram.marks
+    cells = sparse.cells
+    sums = cell_sums(histogram, component, int64(0))
+    marks = histogram.marks
     total_gradient = total_hessian = n_counted = 0
     for index in range(count):
         prefetch(row_starts, entry_row(entries[min(index + 2 * _AHEAD, count - 1)]))
         prefetch(cells, row_starts[entry_row(entries[min(index + _AHEAD, count - 1)])])
         gradient, hessian = search_steps(work, int64(0), component, entries[index])
-        total_gradient, total_hessian, n_counted = (
-            total_gradient + gradient,
-            total_hessian + hessian,
-            n_counted + (hessian > 0),
-        )
+        total_gradient = total_gradient + gradient
+        total_hessian = total_hessian + hessian
+        n_counted = n_counted + (hessian > 0)
         start, stop = row_starts[entry_row(entries[index])], row_starts[entry_row(entries[index]) + 1]
         if histogram.n_channels == N_CHANNELS:
             for place in range(start, stop):
@@ -135,7 +136,8 @@ def build(work: Workspace, scratch: Scratch, sparse: SparseScratch, node: int, t
     for component in range(histogram.width):
         for shard in range(scratch.n_shards):
             bounds = range_of(scratch, shard, node)
-            entries, count = advance(work.entries, bounds[0]), bounds[1] - bounds[0]
+            entries = advance(work.entries, bounds[0])
+            count = bounds[1] - bounds[0]
             _add_rows(work, sparse, row_starts, entries, count, component, histogram, adds_few and component == 0)
     for word in range(0 if adds_few else histogram.n_words):
         bits = 0

@@ -28,7 +28,8 @@ from gpuboost.formulas.runtime.pointers import Int32s, advance, at, int64
 @inlined
 def _list_bins(work: Workspace, histogram: Histogram, feature: int, first_cell: int, bins: Int32s) -> tuple[int, int]:
     """The missing bin, the zero bin and the marked ones, ascending. Returns their number and the zero bin's place."""
-    n_bins, zero_bin = work.bin_offsets[feature + 1] - work.bin_offsets[feature], work.columns.lists.zero_bins[feature]
+    n_bins = work.bin_offsets[feature + 1] - work.bin_offsets[feature]
+    zero_bin = work.columns.lists.zero_bins[feature]
     if n_bins <= 4 or work.is_categorical[feature]:  # a category's place is its bin
         for bin_index in range(n_bins):
             bins[bin_index] = bin_index
@@ -51,7 +52,8 @@ def _write_running_totals(
             sums = advance(cell_sums(histogram, component, first_cell), channel)
             totals = advance(vectors.sums, component * vectors.stride + channel * vectors.n_bins)
             # Up to the zero bin from the left, and from there on from the right, so that its own sum is not needed.
-            before, through = 0, cell_sums(histogram, component, int64(TOTALS))[channel]
+            before = 0
+            through = cell_sums(histogram, component, int64(TOTALS))[channel]
             for place in range(zero_place):
                 before += sums[bins[place] * histogram.n_channels]
                 totals[place] = to_float(before)
@@ -72,8 +74,11 @@ def _scan_tile(
     candidate: int,
 ) -> None:
     node, best = at(work.nodes, index), at(work.candidates, candidate)
-    rules, (feature, stop) = search_rules(work, at(work.trees, 0)), tile_features(scratch.tiles, tile)
-    offsets, tile_start, stride = work.bin_offsets, work.bin_offsets[feature], histogram.n_channels * sparse.max_bins
+    rules = search_rules(work, at(work.trees, 0))
+    (feature, stop) = tile_features(scratch.tiles, tile)
+    offsets = work.bin_offsets
+    tile_start = work.bin_offsets[feature]
+    stride = histogram.n_channels * sparse.max_bins
     bins = advance(sparse.listed_bins, thread * (sparse.max_bins + 1))
     sums = advance(sparse.listed_sums, thread * histogram.width * stride)
     cell = next_marked(histogram, int64(0))
@@ -99,7 +104,8 @@ def search_sparse_family(work: Workspace, scratch: Scratch, sparse: SparseScratc
     for tile in range(search.first_tile, search.stop_tile):
         smaller = histogram_of(work, scratch, sparse, at(work.nodes, search.members[0]), tile, thread)
         for member in range(search.n_members):
-            index, node = search.members[member], at(work.nodes, search.members[member])
+            index = search.members[member]
+            node = at(work.nodes, search.members[member])
             histogram = histogram_of(work, scratch, sparse, node, tile, thread)
             if member == 1 and node.slot != NONE:
                 subtract(histogram, smaller)

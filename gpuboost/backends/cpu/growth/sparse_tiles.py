@@ -44,16 +44,20 @@ def plan_sparse_tiles(bins: Bins, n_threads: int) -> Tiles:
 
 
 def make_sparse_scratch(bins: Bins, layout: Layout, tiles: Tiles, n_threads: int) -> SparseScratch:
-    matrix, offsets, bounds = as_matrix(bins), bins.bin_offsets, tiles.byte_features
+    matrix = as_matrix(bins)
+    offsets = bins.bin_offsets
+    bounds = tiles.byte_features
     row_starts, cells = np.empty((tiles.n_tiles, bins.n_rows + 1), np.int64), np.empty(matrix.nnz, np.uint32)
     for tile in range(tiles.n_tiles):
         first, stop = bounds[tile], bounds[tile + 1]
-        by_row, start = matrix[:, first:stop].tocsr(), bins.lists.starts[first]
+        by_row = matrix[:, first:stop].tocsr()
+        start = bins.lists.starts[first]
         row_starts[tile] = start + by_row.indptr
         cells[start : start + by_row.nnz] = (offsets[first:stop] - offsets[first])[by_row.indices] + by_row.data
 
     tile_cells, max_bins = int(np.diff(offsets[bounds]).max()), int(np.diff(offsets).max())
-    n_histograms, n_words = layout.n_slots * tiles.n_tiles + n_threads, math.ceil(tile_cells / 64)
+    n_histograms = layout.n_slots * tiles.n_tiles + n_threads
+    n_words = math.ceil(tile_cells / 64)
     cell_size = layout.sizes.leaf_width * layout.sizes.n_channels
     return SparseScratch(
         n_slots=layout.n_slots,

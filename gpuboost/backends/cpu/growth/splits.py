@@ -44,7 +44,8 @@ def candidate_of(work: Workspace, scratch: Scratch, node: int, group: int) -> Re
 
 @inlined
 def open_search(work: Workspace, scratch: Scratch, task: int) -> FamilySearch:
-    n_tiles, n_groups = scratch.tiles.n_tiles, count_groups(work, scratch.tiles.n_tiles)
+    n_tiles = scratch.tiles.n_tiles
+    n_groups = count_groups(work, scratch.tiles.n_tiles)
     family, group = task // n_groups, task % n_groups
     members = family_members(work, at(work.progress, 0).level_start, family)
     n_members = 1 if members[1] == NONE else 2
@@ -67,16 +68,15 @@ def _fill_sums(
     needs: NeededBytes,
 ) -> _TileSums:
     """Among several processes, the smaller member's sums have been built and added up before the search."""
-    index, n_channels, width = search.members[member], work.sizes.n_channels, work.sizes.leaf_width
-    slot, (first, last) = at(work.nodes, index).slot, tile_features(scratch.tiles, tile)
-    n_sums, pool_stride = (
-        n_channels * (work.bin_offsets[last] - work.bin_offsets[first]),
-        n_channels * work.sizes.n_bins,
-    )
-    first_partial, n_partials = (
-        scratch.family_partials[2 * search.family],
-        scratch.family_partials[2 * search.family + 1],
-    )
+    index = search.members[member]
+    n_channels = work.sizes.n_channels
+    width = work.sizes.leaf_width
+    slot = at(work.nodes, index).slot
+    (first, last) = tile_features(scratch.tiles, tile)
+    n_sums = n_channels * (work.bin_offsets[last] - work.bin_offsets[first])
+    pool_stride = n_channels * work.sizes.n_bins
+    first_partial = scratch.family_partials[2 * search.family]
+    n_partials = scratch.family_partials[2 * search.family + 1]
     kept = advance(scratch.pool, slot * width * pool_stride + n_channels * work.bin_offsets[first])
     result = _TileSums(
         advance(scratch.unkept_sums, (2 * thread + member) * width * scratch.tile_sums), scratch.tile_sums
@@ -118,17 +118,17 @@ def build_family(work: Workspace, scratch: Scratch, thread: int, task: int) -> N
 
 @subroutine
 def search_family(work: Workspace, scratch: Scratch, thread: int, task: int, is_last_level: bool) -> None:
-    search, sums = open_search(work, scratch, task), _TileSums(scratch.pool, 0)
+    search = open_search(work, scratch, task)
+    sums = _TileSums(scratch.pool, 0)
     for tile in range(search.first_tile, search.stop_tile):
         first_byte, stop_byte = tile_bytes(scratch.tiles, tile)
-        needs, starts = (
-            find_needed_bytes(work, scratch, search.members, tile, is_last_level),
-            scratch.tiles.byte_features,
-        )
+        needs = find_needed_bytes(work, scratch, search.members, tile, is_last_level)
+        starts = scratch.tiles.byte_features
         for member in range(search.n_members):
             sums = _fill_sums(work, scratch, thread, search, member, tile, sums, needs)
             index = search.members[member]
-            node, candidate = at(work.nodes, index), candidate_index(work, scratch, index, search.group)
+            node = at(work.nodes, index)
+            candidate = candidate_index(work, scratch, index, search.group)
             for byte in range(first_byte, stop_byte):
                 if not needs.searched[member] >> (byte - first_byte) & 1:
                     continue
@@ -141,7 +141,8 @@ def search_family(work: Workspace, scratch: Scratch, thread: int, task: int, is_
 @subroutine
 def search_vector_family(work: Workspace, scratch: Scratch, thread: int, task: int, is_last_level: bool) -> None:
     """Apart from `search_family`, so that only fits with vector leaves wait for it to compile."""
-    search, sums = open_search(work, scratch, task), _TileSums(scratch.pool, 0)
+    search = open_search(work, scratch, task)
+    sums = _TileSums(scratch.pool, 0)
     rules = search_rules(work, at(work.trees, 0))
     for tile in range(search.first_tile, search.stop_tile):
         first, last = tile_features(scratch.tiles, tile)
@@ -190,7 +191,8 @@ def _add_partials(partials: Float64s, n_partials: int, stride: int, result: Floa
 
 @subroutine
 def choose_splits(work: Workspace, scratch: Scratch) -> None:
-    progress, n_groups = at(work.progress, 0), count_groups(work, scratch.tiles.n_tiles)
+    progress = at(work.progress, 0)
+    n_groups = count_groups(work, scratch.tiles.n_tiles)
     for index in range(progress.level_start, progress.level_stop):
         first = (index - progress.level_start) * n_groups
         best = at(work.candidates, first)

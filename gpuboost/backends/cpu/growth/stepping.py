@@ -11,7 +11,9 @@ from gpuboost.backends.protocol import Grown, Order
 class CpuStepping:
     def __init__(self, fit: Fit, thread_pool: ThreadPool) -> None:
         self.work, self.scratch, self._progress = fit.work, fit.scratch, fit.work.progress[0]
-        self._fit, self._packed, self._thread_pool = fit, Struct(fit), thread_pool
+        self._fit = fit
+        self._packed = Struct(fit)
+        self._thread_pool = thread_pool
 
     def _list_stages(self, steps: tuple[int, ...]) -> np.ndarray:
         raise NotImplementedError
@@ -31,5 +33,6 @@ class CpuStepping:
 
     def read_trees(self) -> Grown:
         _, n_trees, level_start, level_stop, n_nodes, _ = self._progress.item()
-        work, level = self.work, range(level_start, level_stop)
+        work = self.work
+        level = range(level_start, level_stop)
         return Grown(work.trees[: n_trees * work.sizes.leaf_width], work.nodes[:n_nodes], level, work.vector_sums)

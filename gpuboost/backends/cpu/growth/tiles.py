@@ -36,10 +36,12 @@ class Tiles(NamedTuple):
 
 
 def plan_tiles(bins: Bins) -> Tiles:
-    n_bins, lowest_bins = np.diff(bins.bin_offsets), np.zeros(bins.n_features, np.uint8)
+    n_bins = np.diff(bins.bin_offsets)
+    lowest_bins = np.zeros(bins.n_features, np.uint8)
     each_alone = np.arange(bins.n_features + 1, dtype=np.int64)
     if bins.is_by_row:  # they are tiles already
-        width, stride = _even_width(bins.n_features), bins.columns.strides[1]
+        width = _even_width(bins.n_features)
+        stride = bins.columns.strides[1]
         count = math.ceil(bins.n_features / width)
         return Tiles(count, width, stride, width, bins.n_features, each_alone, lowest_bins, bins.columns)
     if bins.dtype == np.uint16:
@@ -49,7 +51,8 @@ def plan_tiles(bins: Bins) -> Tiles:
         lowest_bins[feature] = bins.columns[feature].min(
             initial=n_bins[feature] - 1
         )  # a missing bin that is empty needs no digit
-    starts, n_codes = [], BYTE_VALUES + 1
+    starts = []
+    n_codes = BYTE_VALUES + 1
     for feature, n_digits in enumerate((n_bins - lowest_bins).tolist()):
         n_codes *= n_digits
         if n_codes > BYTE_VALUES:
@@ -59,7 +62,8 @@ def plan_tiles(bins: Bins) -> Tiles:
     lowest_bins[byte_features[:-1][np.diff(byte_features) == 1]] = 0  # a feature alone keeps its bins as they are
 
     width = _even_width(len(starts))
-    count, stride = math.ceil(len(starts) / width), 1 << (width - 1).bit_length()
+    count = math.ceil(len(starts) / width)
+    stride = 1 << (width - 1).bit_length()
     cells = aligned_zeros(count * bins.n_rows * stride, np.uint8)
     return Tiles(count, width, stride, bins.n_rows * stride, len(starts), byte_features, lowest_bins, cells)
 
@@ -86,17 +90,17 @@ def count_digits(work: Workspace, tiles: Tiles, feature: int) -> int:
 
 @subroutine
 def fill_tiles(work: Workspace, tiles: Tiles, start: int, stop: int) -> None:
-    n_rows, stride, codes = work.sizes.n_rows, tiles.stride, stack_array(_BLOCK, np.uint8)
+    n_rows = work.sizes.n_rows
+    stride = tiles.stride
+    codes = stack_array(_BLOCK, np.uint8)
     for tile in range(tiles.n_tiles):
         first_byte, stop_byte = tile_bytes(tiles, tile)
         for first in range(start, stop, _BLOCK):
             count = min(_BLOCK, stop - first)
             for byte in range(first_byte, stop_byte):
                 for feature in range(tiles.byte_features[byte], tiles.byte_features[byte + 1]):
-                    column, lowest = (
-                        advance(work.columns.bins, feature * n_rows + first),
-                        int64(tiles.lowest_bins[feature]),
-                    )
+                    column = advance(work.columns.bins, feature * n_rows + first)
+                    lowest = int64(tiles.lowest_bins[feature])
                     base = 0 if feature == tiles.byte_features[byte] else count_digits(work, tiles, feature)
                     for index in range(count):
                         codes[index] = (codes[index] * base if base else 0) + column[index] - lowest

@@ -44,15 +44,15 @@ def _best_cut(
     work: Workspace, vectors: Vectors, moves_missing: bool, rules: Rules, direction: float
 ) -> tuple[float, int]:
     """The top score and its lowest bin."""
-    n_bins, n_channels = vectors.n_bins, work.sizes.n_channels
-    scores, hessians, counts = (
-        stack_array(_BLOCK, np.float64),
-        stack_array(_BLOCK, np.float64),
-        stack_array(_BLOCK, np.float64),
-    )
+    n_bins = vectors.n_bins
+    n_channels = work.sizes.n_channels
+    scores = stack_array(_BLOCK, np.float64)
+    hessians = stack_array(_BLOCK, np.float64)
+    counts = stack_array(_BLOCK, np.float64)
     top_score, top_bin = 0.0, 0
     for first in range(0, n_bins, _BLOCK):
-        count, whole = min(_BLOCK, n_bins - first), Sums(0.0, 0.0, 0.0)
+        count = min(_BLOCK, n_bins - first)
+        whole = Sums(0.0, 0.0, 0.0)
         for index in range(count):
             scores[index] = hessians[index] = 0.0
         for component in range(work.sizes.leaf_width):
@@ -62,18 +62,21 @@ def _best_cut(
             for index in range(count):
                 left = less(sums_at(sums, n_bins, n_channels, first + index), moved)
                 scores[index] += component_score(left, total, rules, direction)
-                hessians[index], counts[index] = hessians[index] + left.hessian, left.n_rows
+                hessians[index] = hessians[index] + left.hessian
+                counts[index] = left.n_rows
             whole = Sums(0.0, whole.hessian + total.hessian, total.n_rows)
         for index in range(count):
             score = admitted_score(scores[index], Sums(0.0, hessians[index], counts[index]), whole, rules)
             if score > top_score:
-                top_score, top_bin = score, first + index
+                top_score = score
+                top_bin = first + index
     return top_score, top_bin
 
 
 @inlined
 def _scan_numbers(work: Workspace, feature: int, vectors: Vectors, rules: Rules, best: Record) -> None:
-    has_missing, direction = False, direction_of(work, feature)
+    has_missing = False
+    direction = direction_of(work, feature)
     for component in range(work.sizes.leaf_width):
         has_missing |= _component(vectors, component)[vectors.n_bins + MISSING_BIN] > 0.0
     score, last_bin = _best_cut(work, vectors, has_missing, rules, direction)
@@ -127,4 +130,5 @@ def scan_vectors(
     else:
         _scan_numbers(work, feature, vectors, rules, best)
     if best.feature == feature:
-        best.gain, best.middle = best.score - floor, 0.0
+        best.gain = best.score - floor
+        best.middle = 0.0

@@ -39,7 +39,8 @@ def _type_of(annotation: Any) -> types.Type:
 
 @cache
 def _record_type(declaration: type) -> types.Record:
-    fields, offset = [], 0
+    fields = []
+    offset = 0
     for name, annotation in declaration.__annotations__.items():
         field_type = _type_of(annotation)
         fields.append((name, {"type": field_type, "offset": offset, "alignment": _FIELD_BYTES}))

@@ -57,7 +57,8 @@ class CudaGrowth(CudaStepping):
 
     def _lay_out(self, features: np.ndarray) -> None:
         """Give the next trees' features their places in a histogram and in the tiles."""
-        sizes, offsets = self.work.sizes.n_channels * self._bin_counts[features], np.zeros_like(self._bin_counts)
+        sizes = self.work.sizes.n_channels * self._bin_counts[features]
+        offsets = np.zeros_like(self._bin_counts)
         offsets[features] = np.cumsum(sizes) - sizes
         self._driver.upload(self.scratch.pool_offsets.address, offsets)
         if self.scratch.tiles.address:
@@ -90,12 +91,15 @@ class CudaGrowth(CudaStepping):
         return [*launches, fill_roots, self._call_planner("plan_sampled_roots")]
 
     def _bind_histograms(self) -> list[Launch]:
-        work, n_parts, n_threads = self.work, self.scratch.n_parts, tuning.current.histogram_threads
+        work = self.work
+        n_parts = self.scratch.n_parts
+        n_threads = tuning.current.histogram_threads
         if self._has_byte_bins:
             name, n_planes = "histograms", 2
             has_many_planes = work.precision.always_fine or work.sizes.n_channels == N_CHANNELS
             if work.sizes.leaf_width > 1:
-                name, n_threads = "vector_histograms", min(n_threads, MAX_VECTOR_THREADS)
+                name = "vector_histograms"
+                n_threads = min(n_threads, MAX_VECTOR_THREADS)
             elif has_many_planes and self._driver.limits.shared_bytes_per_block >= 3 * _PLANE_BYTES:
                 name, n_planes = "three_plane_histograms", 3
             return [
@@ -114,10 +118,13 @@ class CudaGrowth(CudaStepping):
         return [*self._bind_searches(), self._call_in_waves("choose_splits", n_choosing_blocks)]
 
     def _bind_searches(self) -> list[Launch]:
-        sizes, n_blocks, category_bytes = self.work.sizes, self._plan.n_scan_blocks, WARPS * CATEGORY_SHARED_BYTES
+        sizes = self.work.sizes
+        n_blocks = self._plan.n_scan_blocks
+        category_bytes = WARPS * CATEGORY_SHARED_BYTES
         if sizes.leaf_width > 1:
             return [self._call("search_vector_families", n_blocks, THREADS, category_bytes)]
-        has_limits, n_warps = sizes.n_channels == N_CHANNELS or self.work.choice.has_directions, SCAN_THREADS // WARP
+        has_limits = sizes.n_channels == N_CHANNELS or self.work.choice.has_directions
+        n_warps = SCAN_THREADS // WARP
         numbers = self._call_in_waves(
             "search_limited_numbers" if has_limits else "search_numbers",
             math.ceil(sizes.n_candidates / n_warps),
@@ -130,7 +137,8 @@ class CudaGrowth(CudaStepping):
 
     def _bind_leaf_sums(self) -> list[Launch]:
         """If the number of nodes decides between the two ways, both are launched and one returns at once."""
-        launches, n_nodes = [], self.scratch.max_walked_nodes
+        launches = []
+        n_nodes = self.scratch.max_walked_nodes
         if n_nodes:
             n_tasks = math.ceil(self.work.sizes.n_rows / WALK_THREADS)
             shared_bytes = count_walk_bytes(self.scratch.n_tiles, n_nodes)
@@ -186,7 +194,8 @@ class CudaGrowth(CudaStepping):
 
     def exchange_histograms(self, slots: np.ndarray, combine: Callable[[np.ndarray], np.ndarray]) -> None:
         """In one copy each way, with whatever slots lie between."""
-        first, start = int(slots.min()), self.scratch.pool.advanced(int(slots.min()) * self._slot_size)
+        first = int(slots.min())
+        start = self.scratch.pool.advanced(int(slots.min()) * self._slot_size)
         span = download(self._driver, start, (int(slots.max()) + 1 - first, self._slot_size))
         span[slots - first] = combine(span[slots - first])
         self._driver.upload(start.address, span)

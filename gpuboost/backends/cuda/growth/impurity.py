@@ -20,9 +20,11 @@ _NO_LOSS = Loss(0, 0.0, 0, 0, np.empty(0), np.empty(0, np.float32))
 
 class CudaImpurityGrowth(CudaStepping):
     def __init__(self, launcher: Launcher, arena: Arena, bins: Bins, problem: ImpurityProblem) -> None:
-        free_bytes, settings = launcher.driver.free_bytes(), tuning.current
+        free_bytes = launcher.driver.free_bytes()
+        settings = tuning.current
         layout, search = plan_impurity_layout(bins, problem, min(16 * settings.batch_bytes, free_bytes // 4))
-        plan, n_ranked = plan_without_histograms(layout), layout.max_nodes * (search.n_ranks + 1) * bool(search.n_ranks)
+        plan = plan_without_histograms(layout)
+        n_ranked = layout.max_nodes * (search.n_ranks + 1) * bool(search.n_ranks)
         n_blocks = _BLOCKS_PER_MULTIPROCESSOR * launcher.driver.limits.n_multiprocessors
         affordable_blocks = min(settings.pool_bytes, free_bytes // 4) // (8 * search.room_size)
         self._n_blocks = max(min(n_blocks, layout.sizes.n_candidates, affordable_blocks), 1)
@@ -62,12 +64,15 @@ class CudaImpurityGrowth(CudaStepping):
 
     def _call_blocks(self, name: str, may_share: bool) -> list[Launch]:
         """A block for each large node, and a warp for each of the others."""
-        settings, n_rows = tuning.current, self.work.sizes.n_rows
-        large, shared_bytes = settings.min_large_node_rows, GROUP_SHARED_BYTES + 8 * self._search.room_size
+        settings = tuning.current
+        n_rows = self.work.sizes.n_rows
+        large = settings.min_large_node_rows
+        shared_bytes = GROUP_SHARED_BYTES + 8 * self._search.room_size
 
         def call(n_threads: int, most_shared_bytes: int, *sizes: int) -> Launch:
             if may_share and shared_bytes <= min(most_shared_bytes, self._driver.limits.shared_bytes_per_block):
-                kernel, n_tasks = f"{name}_in_shared_memory", self.work.sizes.n_candidates
+                kernel = f"{name}_in_shared_memory"
+                n_tasks = self.work.sizes.n_candidates
                 return self._call_in_waves(kernel, n_tasks, n_threads, shared_bytes, self._search, *sizes)
             n_blocks = self._n_blocks if n_threads == WARP else self._launcher.count_blocks(self._n_blocks, 1)
             return self._call(name, n_blocks, n_threads, GROUP_SHARED_BYTES, self._search, *sizes)

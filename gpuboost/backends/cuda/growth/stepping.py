@@ -41,7 +41,9 @@ class CudaStepping(ABC):
     """Every grid is fixed, and the kernels read their work from the node table, so the launches can be replayed."""
 
     def __init__(self, launcher: Launcher, arena: Arena, bins: Bins, problem: Problem, plan: Plan) -> None:
-        self._launcher, self._driver, self._plan = launcher, launcher.driver, plan
+        self._launcher = launcher
+        self._driver = launcher.driver
+        self._plan = plan
         self.trees_per_batch = plan.layout.trees_per_batch
         self.work, self.scratch = allocate(launcher, arena, bins, problem, plan)
         self._launches: dict[Step, list[Launch]] = {}
@@ -74,7 +76,8 @@ class CudaStepping(ABC):
 
     def _call_on_chunks(self, name: str) -> Launch:
         n_chunks = self.scratch.buffer_size // self.scratch.chunk_rows + self._plan.layout.max_level_width
-        n_threads, n_waves = self.scratch.chunk_rows // ROWS_PER_THREAD, tuning.current.partition_waves
+        n_threads = self.scratch.chunk_rows // ROWS_PER_THREAD
+        n_waves = tuning.current.partition_waves
         return self._call_in_waves(name, n_chunks, n_threads, PREFIX_SHARED_BYTES, n_waves=n_waves)
 
     @property
@@ -118,7 +121,8 @@ class CudaStepping(ABC):
         return int(progress["level_stop"] - progress["level_start"])
 
     def read_trees(self) -> Grown:
-        plan, width = self._plan, self.work.sizes.leaf_width
+        plan = self._plan
+        width = self.work.sizes.leaf_width
         if plan.report_bytes <= _MAX_BLIND_READ_BYTES:
             report = self._read_report(0, plan.report_bytes)
             vector_bytes = report[plan.vectors_offset :]

@@ -91,7 +91,8 @@ def plan_memory(launcher: Launcher, bins: Bins, problem: Problem) -> Plan:
     )
     input_bytes = count_bytes((inputs, bins.lists))
     input_bytes += len(problem.base_scores) * SPREAD.itemsize
-    free_bytes, needs = launcher.driver.free_bytes(), []
+    free_bytes = launcher.driver.free_bytes()
+    needs = []
     budget = 1 << 40
     while budget:
         plan = _plan_within(launcher, bins, problem, budget, free_bytes)
@@ -128,12 +129,17 @@ def _bound_walked_nodes(launcher: Launcher, layout: Layout, n_tiles: int, max_le
 
 def _plan_within(launcher: Launcher, bins: Bins, problem: Problem, budget: int, free_bytes: int) -> Plan:
     """`budget` bounds each of the parts that only add speed."""
-    settings, n_features = tuning.current, choice_of(bins, problem).n_tree_features
+    settings = tuning.current
+    n_features = choice_of(bins, problem).n_tree_features
     slot_bins = int(np.sort(np.diff(bins.bin_offsets))[-n_features:].sum())  # whichever features a tree draws
     pool_bytes = min(_size_pool(bins, problem, slot_bins, free_bytes), budget)
     layout = plan_layout(bins, problem, min(settings.batch_bytes, budget), pool_bytes, slot_bins, reuses_slots=True)
-    sizes, n_rows, n_entries = layout.sizes, bins.n_rows, layout.trees_per_batch * bins.n_rows
-    width, has_tiles, n_listed = sizes.leaf_width, bins.dtype == np.uint8 and not bins.is_sparse, len(bins.lists.rows)
+    sizes = layout.sizes
+    n_rows = bins.n_rows
+    n_entries = layout.trees_per_batch * bins.n_rows
+    width = sizes.leaf_width
+    has_tiles = bins.dtype == np.uint8 and not bins.is_sparse
+    n_listed = len(bins.lists.rows)
     n_tiles = math.ceil(n_features / TILE_WIDTH) if has_tiles else 1 if bins.is_sparse else n_features
     n_routes = layout.max_nodes if problem.sampling.skips_rows else 0
     n_scan_blocks = launcher.count_blocks(sizes.n_candidates, WARPS)
@@ -208,7 +214,8 @@ def _level_arrays(layout: Layout) -> _Shapes:
 
 
 def allocate(launcher: Launcher, arena: Arena, bins: Bins, problem: Problem, plan: Plan) -> tuple[Workspace, Scratch]:
-    settings, layout = tuning.current, plan.layout
+    settings = tuning.current
+    layout = plan.layout
     report = arena.empty(plan.report_bytes, np.uint8).address
     launcher.driver.zero(report, PROGRESS.itemsize)
     work = Workspace(

@@ -62,11 +62,14 @@ class GrowingBuffer:
     """A buffer for contents of changing size. It doubles when it is too small, so most uses allocate nothing."""
 
     def __init__(self, arena: Arena, dtype: Any) -> None:
-        self._arena, self._capacity, self._pointer = arena, 0, null(dtype)
+        self._arena = arena
+        self._capacity = 0
+        self._pointer = null(dtype)
 
     def _reserve(self, count: int) -> int:
         if count > self._capacity:
-            self._capacity, self._pointer = 2 * count, self._arena.empty(2 * count, self._pointer.dtype)
+            self._capacity = 2 * count
+            self._pointer = self._arena.empty(2 * count, self._pointer.dtype)
         return self._pointer.address
 
     def upload(self, array: np.ndarray) -> DevicePointer:
