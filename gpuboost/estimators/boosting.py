@@ -284,9 +284,9 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
     colsample_bytree : float in (0, 1], default=1.0
         The fraction of all columns for a round's trees.
     colsample_bylevel : float in (0, 1], default=1.0
-        The fraction of a tree's columns for a category.
+        The fraction of a tree's columns for a level.
     colsample_bynode : float in (0, 1] or "auto", default="auto"
-        The fraction of a category's columns for a node. "auto" is 0.3 but at least four columns, or 1 if columns are
+        The fraction of a level's columns for a node. "auto" is 0.3 but at least four columns, or 1 if columns are
         otherwise sampled or grouped.
     monotone_constraints : a mapping, a sequence or None, default=None
         1 for a column with which the prediction may only rise, and -1 only fall: by name or position, or an entry for
@@ -428,9 +428,9 @@ class GradientBoostingClassifier(ClassifierMixin, BaseGradientBoosting):
     colsample_bytree : float in (0, 1], default=1.0
         The fraction of all columns for a round's trees.
     colsample_bylevel : float in (0, 1], default=1.0
-        The fraction of a tree's columns for a category.
+        The fraction of a tree's columns for a level.
     colsample_bynode : float in (0, 1] or "auto", default="auto"
-        The fraction of a category's columns for a node. "auto" is 0.3 but at least four columns, or 1 if columns are
+        The fraction of a level's columns for a node. "auto" is 0.3 but at least four columns, or 1 if columns are
         otherwise sampled or grouped.
     monotone_constraints : a mapping, a sequence or None, default=None
         1 for a column with which the prediction may only rise, and -1 only fall: by name or position, or an entry for

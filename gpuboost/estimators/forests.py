@@ -194,7 +194,7 @@ class RandomForestRegressor(AveragingRegressor, BaseForest):
     min_impurity_decrease : float >= 0, default=0.0
         A split must lower the tree's weighted impurity by this much. At 0, an impure node may gain nothing.
     bootstrap : bool, default=True
-        Whether rows are drawn with replacement, each in proportion to its weight.
+        Whether rows are drawn with replacement. Row and class weights are then their chances.
     max_samples : int >= 1, a float fraction or None, default=None
         The draws for each tree. None is as many as there are rows. Without `bootstrap` this is pasting: distinct rows,
         drawn evenly, that keep their weights.
@@ -290,7 +290,7 @@ class RandomForestClassifier(AveragingClassifier, BaseForest):
     min_impurity_decrease : float >= 0, default=0.0
         A split must lower the tree's weighted impurity by this much. At 0, an impure node may gain nothing.
     bootstrap : bool, default=True
-        Whether rows are drawn with replacement, each in proportion to its weight.
+        Whether rows are drawn with replacement. Row and class weights are then their chances.
     max_samples : int >= 1, a float fraction or None, default=None
         The draws for each tree. None is as many as there are rows. Without `bootstrap` this is pasting: distinct rows,
         drawn evenly, that keep their weights.
@@ -300,7 +300,7 @@ class RandomForestClassifier(AveragingClassifier, BaseForest):
     warm_start : bool, default=False
         Whether `fit` adds to the forest, up to `n_estimators` trees in all.
     voting : "soft" or "hard", default="soft"
-        Whether the members' probabilities are averaged, or their votes.
+        Whether the members' probabilities are averaged, or their votes, also in `predict_proba`.
     class_weight : "balanced", a mapping, a list of mappings, or None, default=None
         Multiplies the rows' weights by class. Several outputs take a mapping each.
     ccp_alpha : float >= 0, default=0.0

@@ -48,7 +48,7 @@ TREE_PARAMETERS = _GROWTH | {
     "ccp_alpha": Parameter(
         Range(Real, 0, also=("cv",)),
         'Pruning removes each branch that lowers the risk by no more than this for each leaf that it adds. `"cv"` '
-        "chooses the value of least squared error, or fewest mistakes, by cross-validation.",
+        "chooses the value of least squared error, or fewest mistakes, by cross-validation; of equals, the largest.",
     ),
     "prune_criterion": Parameter(
         Choice(("misclassification", None)), "The risk that pruning weighs. `None` is `criterion`."
@@ -66,7 +66,9 @@ TREE_PARAMETERS = _GROWTH | {
 FOREST_PARAMETERS = _GROWTH | {
     "n_estimators": Parameter(Range(Integral, 1), "The number of trees."),
     "ccp_alpha": Parameter(SIZE, "Prunes each tree, as it does a single one."),
-    "bootstrap": Parameter(FLAG, "Whether rows are drawn with replacement, each in proportion to its weight."),
+    "bootstrap": Parameter(
+        FLAG, "Whether rows are drawn with replacement. Row and class weights are then their chances."
+    ),
     "max_samples": Parameter(
         Range(Integral, 1, MAX_ROWS, also=(None,), allows_fraction=True),
         "The draws for each tree. `None` is as many as there are rows. Without `bootstrap` this is pasting: distinct "
@@ -77,7 +79,10 @@ FOREST_PARAMETERS = _GROWTH | {
         "Whether to predict each row by the trees that left it out. A function of `(y_true, y_pred)` replaces R² or "
         "accuracy.",
     ),
-    "voting": Parameter(Choice(("soft", "hard")), "Whether the members' probabilities are averaged, or their votes."),
+    "voting": Parameter(
+        Choice(("soft", "hard")),
+        "Whether the members' probabilities are averaged, or their votes, also in `predict_proba`.",
+    ),
     "warm_start": Parameter(FLAG, "Whether `fit` adds to the forest, up to `n_estimators` trees in all."),
 }
 ADABOOST_PARAMETERS = _BINS | {
