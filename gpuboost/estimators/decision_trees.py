@@ -108,7 +108,8 @@ class DecisionTreeRegressor(AveragingRegressor, BaseDecisionTree):
         A split must lower the tree's weighted impurity by this much. At 0, an impure node may gain nothing.
     ccp_alpha : float >= 0 or "cv", default=0.0
         Pruning removes each branch that lowers the risk by no more than this for each leaf that it adds. "cv" chooses
-        the value of least squared error, or fewest mistakes, by cross-validation; of equals, the largest.
+        the value of least squared error, or fewest mistakes, by cross-validation, and of equally good trees the
+        smallest.
     ccp_folds : int >= 2 or None, default=None
         The folds for `ccp_alpha="cv"`. None is 10.
     missing : "learned" or "surrogate", default="learned"
@@ -202,7 +203,8 @@ class DecisionTreeClassifier(AveragingClassifier, BaseDecisionTree):
         Multiplies the rows' weights by class. Several outputs take a mapping each.
     ccp_alpha : float >= 0 or "cv", default=0.0
         Pruning removes each branch that lowers the risk by no more than this for each leaf that it adds. "cv" chooses
-        the value of least squared error, or fewest mistakes, by cross-validation; of equals, the largest.
+        the value of least squared error, or fewest mistakes, by cross-validation, and of equally good trees the
+        smallest.
     prune_criterion : "misclassification" or None, default=None
         The risk that pruning weighs. None is `criterion`.
     ccp_folds : int >= 2 or None, default=None

@@ -48,7 +48,8 @@ TREE_PARAMETERS = _GROWTH | {
     "ccp_alpha": Parameter(
         Range(Real, 0, also=("cv",)),
         'Pruning removes each branch that lowers the risk by no more than this for each leaf that it adds. `"cv"` '
-        "chooses the value of least squared error, or fewest mistakes, by cross-validation; of equals, the largest.",
+        "chooses the value of least squared error, or fewest mistakes, by cross-validation, and of equally good "
+        "trees the smallest.",
     ),
     "prune_criterion": Parameter(
         Choice(("misclassification", None)), "The risk that pruning weighs. `None` is `criterion`."
