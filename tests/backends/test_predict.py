@@ -53,7 +53,7 @@ def random_forest(n_trees, n_outputs, leaf_width):
 
 
 def random_matrix(n_rows, dtype):
-    """Many values lie on a threshold, and some are levels that the forest has not seen."""
+    """Many values lie on a threshold, and some are categories that the forest has not seen."""
     generator = np.random.default_rng(n_rows)
     matrix = generator.choice([np.nan, -np.inf, -1, -0.0, 0.25, 0.5, 1, 2, np.inf], (n_rows, _N_FEATURES))
     matrix[::2, 1] = generator.integers(-4, 256, len(matrix[::2]))
@@ -64,7 +64,7 @@ def goes_left(forest, node, value):
     if node["category_set"] == NONE:
         return node["missing_goes_left"] if np.isnan(value) else value <= node["threshold"]
     table = forest.categories[node["feature"]]
-    positions = table.bins[table.levels == value].astype(int) - 1
+    positions = table.bins[table.categories == value].astype(int) - 1
     bit = int(positions[0]) + 1 if len(positions) else 0
     return int.from_bytes(forest.left_categories[node["category_set"]].tobytes(), "little") >> bit & 1
 

@@ -54,7 +54,7 @@ def test_collisions_and_refused_names_warn(tmp_path):
         (lambda: fit("linear")[0], "no trees"),
         (lambda: gpuboost.DecisionTreeRegressor().fit([[0], [1e60]], [0, 1]), "threshold"),
         (lambda: gpuboost.DecisionTreeRegressor().fit([[0], [1]], [0, 1e60]), "leaf"),
-        (lambda: gpuboost.DecisionTreeRegressor(categorical_features=[0]).fit([[0.5], [1]], [0, 1]), "levels"),
+        (lambda: gpuboost.DecisionTreeRegressor(categorical_features=[0]).fit([[0.5], [1]], [0, 1]), "categories"),
     ],
 )
 def test_what_the_format_cannot_hold_is_an_error(make, message, tmp_path):

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from tests.backends.cuda.test_driver import PTX, add, get, put
 
 from gpuboost.backends.cuda.runtime import discovery
 from gpuboost.backends.cuda.runtime.driver import GpuMemoryError
+from tests.backends.cuda.runtime.test_driver import PTX, add, get, put
 from tests.simulation import Status
 
 SLOT_BYTES = 256
