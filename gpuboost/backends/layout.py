@@ -158,7 +158,7 @@ def choice_of(bins: Bins, problem: Problem) -> FeatureChoice:
 def free_choice(n_features: int) -> FeatureChoice:
     every = np.arange(n_features, dtype=np.int32)
     counts = (n_features, n_features, n_features)
-    return FeatureChoice(*counts, 0, False, every, every.copy(), np.empty(0, np.int64), np.empty(0, np.int32))
+    return FeatureChoice(*counts, False, False, every, every.copy(), *(np.empty(0, np.int32) for _ in range(3)))
 
 
 def places_of(features: np.ndarray, n_features: int) -> np.ndarray:

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
+from threading import Event
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -115,6 +117,7 @@ class ImpurityProblem(NamedTuple):
     max_depth: int | None
     max_leaves: int | None
     n_trees: int  # no batch needs more
+    cancelled: Event | None = None  # another thread may set it, to end a long tree on the CPU
 
 
 class Grown(NamedTuple):
@@ -146,6 +149,11 @@ class Routing(NamedTuple):
 class Predictor:
     walker: Walker  # of numpy arrays
     cpu_struct: Any = None  # packed on first use, as that takes longer than predicting a row
+
+    @cached_property
+    def n_columns(self) -> int:
+        """That a table must have."""
+        return int(self.walker.used_columns.max(initial=-1)) + 1
 
 
 class Stepping(Protocol):

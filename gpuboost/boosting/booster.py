@@ -1,8 +1,10 @@
 """What a fit asks of a booster, whatever its weak learner, and what is left when the fit ends."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
@@ -15,8 +17,9 @@ from gpuboost.data.schema import Schema
 from gpuboost.data.sums import normaliser
 from gpuboost.data.tables.reading import Matrix
 from gpuboost.formulas.layouts.workspace import Loss
+from gpuboost.formulas.runtime.floats import log
 from gpuboost.objectives.base import Objective, make_objective
-from gpuboost.objectives.custom import Presenter
+from gpuboost.objectives.custom import Presenter, call_objective
 from gpuboost.trees.prediction import Response
 
 Cells = Any  # some rows of a table, as a booster reads them: bins for trees, and a sparse matrix for a linear model
@@ -42,6 +45,12 @@ class TrainingTable(Protocol):
         """The rows that take part, where the backend can read them."""
 
     def take(self, backend: Backend, cells: Cells, rows: np.ndarray) -> Cells: ...
+
+    def key_copies(self, labels: Labels) -> Labels:
+        """With the holdout keys that keep copies of a row together."""
+
+    def are_equal(self, backend: Backend, cells: Cells, other: Cells) -> bool:
+        """For as many rows."""
 
     def place_other(
         self, backend: Backend, X: Any, rows: WeightedRows, n_jobs: int | None, clean_up: ExitStack
@@ -74,7 +83,7 @@ class Fitted(NamedTuple):
     schema: Schema
     cuts: list[FeatureCuts]
     max_bin: int
-    objective: Objective
+    objective: Objective  # its base scores are those of training, and the model's may be balanced
     classes: np.ndarray | None
     seed: int
     device: str
@@ -82,6 +91,8 @@ class Fitted(NamedTuple):
     history: History | None = None
     best: Best | None = None
     search: dict[str, list[float]] | None = None  # the held-out metrics by which the rounds were chosen
+    has_margins: bool = False
+    doubts: tuple[str, ...] = ()  # to warn of. They are not saved
 
 
 class Setting(NamedTuple):
@@ -114,6 +125,7 @@ class Booster(ABC):
         self.objective, self._labels = make_objective(setting.config.objective, rows.labels)
         if setting.earlier is not None:
             self.objective = self.objective.continuing(setting.earlier.objective)
+        self._has_sample_weights = rows.labels.weights is not None
         shows_gpu_arrays = setting.table.came_from_gpu and setting.backend.name != "cpu"
         self.presenter = Presenter(setting.backend if shows_gpu_arrays else None)
 
@@ -150,6 +162,25 @@ class Booster(ABC):
     def predict_in_stages(
         model: Any, matrix: Matrix, start: np.ndarray | None, respond: Response, n_jobs: int | None
     ) -> Iterator[Any]: ...
+
+    def weigh_classes(self, labels: Labels) -> Labels:
+        """As the training rows are. If only this table has weights, they are taken to do that already."""
+        if self.objective.class_factors is None or (labels.weights is not None and not self._has_sample_weights):
+            return labels
+        return labels.weighted_by(self.objective.class_factors)
+
+    def balance_total(self, model: Any, rows: Rows) -> Any:
+        """Move the base scores, under a log link, so that the predictions add up to what y does."""
+        predictions = self.objective.predict(self.score(model, rows)).T
+        shifts = []
+        for values, predicted in zip(np.atleast_2d(rows.labels.by_column), predictions, strict=True):
+            wanted, found = rows.labels.mean_of(values), rows.labels.mean_of(predicted)
+            shifts.append(log(wanted / found) if wanted > 0 and 0 < found < math.inf else 0.0)
+        return replace(model, base_scores=model.base_scores + shifts)
+
+    def _call_objective(self, loss: Loss, scores: np.ndarray) -> np.ndarray:
+        first_rows = None if self.n_rounds else self._labels.row_partition
+        return call_objective(self.objective, loss, scores, self.presenter, first_rows)
 
     def _scale_loss(self) -> tuple[Loss, Factors]:
         """The objective and the labels, as a backend takes them."""

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from gpuboost.data.holdout import Holdout
 from gpuboost.formulas.layouts.workspace import FeatureChoice, Rules
 from gpuboost.objectives.base import ObjectiveChoice
 from gpuboost.objectives.metrics import Metric
@@ -25,12 +26,13 @@ class Config:
     learning_rate: float
     rules: Rules
     seed: int
+    balances_total: bool
 
     # When to stop.
     n_rounds: int  # the most
     chooses_rounds: bool  # on held-out rows, unless `patience` is given
     patience: int | None
-    validation_fraction: float
+    holdout: Holdout
     metrics: list[Metric]  # the last decides
     measures_training: bool  # if no other table is measured
     callbacks: tuple[Callable[[Any], Any], ...]

@@ -15,37 +15,32 @@ from gpuboost.boosting.config import Config
 from gpuboost.boosting.defaults import PATIENCE
 from gpuboost.boosting.training import Fold, FoldSet, take_splits
 from gpuboost.boosting.training_data import TrainingData
-from gpuboost.data.labels import Labels
+from gpuboost.data.holdout import deal_folds, has_two_classes, list_splits
+from gpuboost.objectives.metrics import RankingMetric
 
 
-def make_folds(data: TrainingData, backend: Backend, splitter: Any, n_rows: int, seed: int) -> list[Fold]:
-    """`splitter` is a number of folds, or anything that scikit-learn's `check_cv` takes. X has `n_rows`."""
-    if isinstance(splitter, int | np.integer):
+def make_folds(config: Config, data: TrainingData, backend: Backend, splitter: Any, seed: int) -> list[Fold]:
+    """`splitter` is a number of folds, or anything that scikit-learn's `check_cv` takes."""
+    labels = data.table.key_copies(data.labels)
+    if not isinstance(splitter, int | np.integer):
+        splits = list_splits(sklearn.model_selection.check_cv(splitter), labels, "cv")
+    elif labels.holdout_keys is None:
         kind = sklearn.model_selection.StratifiedKFold if data.task.has_classes else sklearn.model_selection.KFold
-        splitter = kind(int(splitter), shuffle=True, random_state=seed % 2**32)
-    splits = _list_splits(sklearn.model_selection.check_cv(splitter), data.labels, n_rows)
-    return [Fold(kept, {"train": kept, "test": held}) for kept, held in take_splits(data, backend, splits)]
-
-
-def _list_splits(splitter: Any, labels: Labels, n_rows: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """The splitter sees all of X's rows. Those of weight zero are then left out of whichever side it put them on."""
-    kept = np.arange(n_rows) if labels.kept_rows is None else labels.kept_rows
-    places = np.full(n_rows, -1)
-    places[kept] = np.arange(len(kept))
-    values = np.zeros((n_rows, *labels.values.shape[1:]))
-    values[kept] = labels.values
-    splits: list[tuple[np.ndarray, np.ndarray]] = []
-    for split in splitter.split(np.empty((n_rows, 0)), values, labels.groups):
-        try:
-            train, test = (np.sort(side[side >= 0]) for side in (places[np.asarray(rows)] for rows in split))
-        except (IndexError, TypeError, ValueError) as error:
-            raise ValueError(f"cv's fold {len(splits)} must be a (train, test) pair of rows of X: {error}") from None
-        if not (len(train) and len(test)):
-            raise ValueError(f"cv leaves fold {len(splits)} with no rows to train on, or none to test.")
-        splits.append((train, test))
-    if not splits:
-        raise ValueError("cv gives no folds.")
-    return splits
+        splits = list_splits(kind(int(splitter), shuffle=True, random_state=seed % 2**32), labels, "cv")
+    else:
+        folds = deal_folds(labels, int(splitter), seed)
+        if folds.max() + 1 < splitter:
+            raise ValueError(f"cv={splitter} needs as many groups, or distinct rows, but there are {folds.max() + 1}.")
+        splits = [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in range(splitter)]
+    needs_two_classes = any(isinstance(metric, RankingMetric) for metric in config.metrics)
+    if needs_two_classes and not all(has_two_classes(labels, held) for _, held in splits):
+        rarest = np.bincount(labels.values.astype(np.intp)).min()
+        raise ValueError(
+            f"eval_metric needs two classes in each fold's test rows, and the rarest class has {rarest} row(s). "
+            "Use no more folds than that, or another metric."
+        )
+    sides = take_splits(data._replace(labels=labels), backend, splits)
+    return [Fold(kept, {"train": kept, "test": held}, "test") for kept, held in sides]
 
 
 @contextmanager

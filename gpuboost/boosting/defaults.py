@@ -6,9 +6,10 @@ from typing import Any
 from gpuboost.boosting.config import Config, Dropout
 from gpuboost.boosting.sampling import choose_features
 from gpuboost.boosting.training_data import TrainingData
+from gpuboost.data.holdout import Holdout
 from gpuboost.formulas.layouts.workspace import Rules
 from gpuboost.objectives.base import choose_objective
-from gpuboost.objectives.metrics import read_metrics
+from gpuboost.objectives.metric_choice import read_metrics
 from gpuboost.parameters.boosting import read_gradient_rates
 from gpuboost.trees.grower import Shape
 
@@ -52,7 +53,7 @@ def resolve_auto(given: Mapping[str, Any], data: TrainingData) -> dict[str, Any]
     return {**given, **{name: value for name, value in choices.items() if given[name] == "auto"}}
 
 
-def make_config(parameters: Mapping[str, Any], data: TrainingData, seed: int) -> Config:
+def make_config(parameters: Mapping[str, Any], data: TrainingData, seed: int, is_cv: bool = False) -> Config:
     given = resolve_auto(parameters, data)
     choice = choose_objective(data.task, given)
     objective = data.try_objective(choice)
@@ -64,6 +65,15 @@ def make_config(parameters: Mapping[str, Any], data: TrainingData, seed: int) ->
         raise ValueError("monotone_constraints cannot hold under softmax, where every class moves the others.")
     if given["booster"] == "gblinear" and not objective.is_smooth:
         raise ValueError(f'booster="gblinear" needs a smooth loss, which {objective.name!r} is not. Try "huber".')
+    chooses_rounds = parameters["n_estimators"] == "auto"
+    balances_total = given["balance_total"]
+    if balances_total == "auto":
+        balances_total = chooses_rounds and objective.misses_total
+    elif balances_total and objective.link != "exp":
+        raise ValueError(f"balance_total is for the Poisson, gamma and Tweedie objectives, not {objective.name!r}.")
+    metric_decides = chooses_rounds or is_cv or given["early_stopping_rounds"] is not None
+    metrics = read_metrics(given["eval_metric"], objective, follows_objective=metric_decides)
+    needs_two_classes = objective.n_classes > 1 and any(metric.needs_all_rows for metric in metrics)
     strategy = given["multi_strategy"]
     return Config(
         booster=given["booster"],
@@ -77,11 +87,12 @@ def make_config(parameters: Mapping[str, Any], data: TrainingData, seed: int) ->
             min_rows=float(given["min_samples_leaf"]),
         ),
         seed=seed,
+        balances_total=bool(balances_total),
         n_rounds=int(given["n_estimators"]),
-        chooses_rounds=parameters["n_estimators"] == "auto",
+        chooses_rounds=chooses_rounds,
         patience=_count_or_none(given["early_stopping_rounds"]),
-        validation_fraction=float(given["validation_fraction"]),
-        metrics=read_metrics(given["eval_metric"], objective),
+        holdout=Holdout(given["validation_split"], float(given["validation_fraction"]), needs_two_classes),
+        metrics=metrics,
         measures_training=given["eval_metric"] is not None,
         callbacks=tuple(given["callbacks"] or ()),
         max_bin=int(given["max_bin"]),

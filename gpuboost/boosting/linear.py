@@ -18,9 +18,10 @@ from gpuboost.boosting.booster import Booster, Fitted, Rows, Setting
 from gpuboost.data.dataset import Binning, Dataset
 from gpuboost.data.design_matrix import DesignColumns, DesignMatrix, to_host_matrix
 from gpuboost.data.labels import Labels, WeightedRows
+from gpuboost.data.tables.names import check_column_count
 from gpuboost.data.tables.reading import Matrix
+from gpuboost.data.tables.sources import table_shape
 from gpuboost.formulas.boosting.linear import LinearSizes, LinearWork, Penalties, TermColumns
-from gpuboost.objectives.custom import call_objective
 from gpuboost.trees.prediction import Response, home_of
 
 
@@ -65,7 +66,7 @@ class LinearBooster(Booster):
     ) -> DesignMatrix:
         if isinstance(X, Dataset):
             raise ValueError('X is a Dataset, which holds only bins, but booster="gblinear" needs the table itself.')
-        return DesignMatrix(X, rows, binning.categorical_features, None if earlier is None else earlier.model.terms)
+        return DesignMatrix(X, rows, binning, None if earlier is None else earlier.model.terms)
 
     def __init__(self, setting: Setting, rows: Rows) -> None:
         super().__init__(setting, rows)
@@ -95,7 +96,7 @@ class LinearBooster(Booster):
         descent = self._descent
         descent.start_round(self._path[-1])
         if self.objective.function is not None:
-            descent.set_derivatives(call_objective(self.objective, self._loss, descent.read_scores(), self.presenter))
+            descent.set_derivatives(self._call_objective(self._loss, descent.read_scores()))
         coefficients = descent.sweep()
         if not np.isfinite(coefficients).all():
             raise self._divergence()
@@ -131,6 +132,7 @@ class LinearBooster(Booster):
         model: LinearModel, matrix: Matrix, start: np.ndarray | None, respond: Response, n_jobs: int | None
     ) -> Iterator[Any]:
         """The terms are built on the host."""
+        check_column_count(table_shape(matrix)[1], model.terms.schema)
         cells = model.terms.encode(to_host_matrix(matrix))
         start = np.broadcast_to(model.base_scores if start is None else start, (cells.shape[0], len(model.base_scores)))
         for coefficients in model.path:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,9 +26,20 @@ Callback = Callable[[Round], Any]
 class Watch:
     """A table that follows one booster, and the history of its metrics."""
 
-    def __init__(self, booster: Booster, rows: Rows, metrics: list[Metric]) -> None:
-        table = ScoredTable(booster.objective, rows.labels, partial(booster.follow, rows.cells), booster.presenter)
-        self.measures = {metric.name: metric.prepare(table) for metric in metrics}
+    def __init__(self, booster: Booster, rows: Rows, metrics: list[Metric], earlier: dict[str, list[float]]) -> None:
+        last_values = {name: values[: booster.n_rounds][-1] for name, values in earlier.items()}
+        follow = partial(booster.follow, rows.cells)
+
+        @cache
+        def make_table(weighs_classes: bool) -> ScoredTable:
+            labels = booster.weigh_classes(rows.labels) if weighs_classes else rows.labels
+            return ScoredTable(booster.objective, labels, follow, booster.presenter, last_values)
+
+        has_class_weight = booster.objective.class_factors is not None
+        self.measures = {
+            metric.name: metric.prepare(make_table(metric.follows_class_weight and has_class_weight))
+            for metric in metrics
+        }
         self.history: dict[str, list[float]] = {name: [] for name in self.measures}
 
     def record(self) -> None:
@@ -37,13 +48,19 @@ class Watch:
 
 
 class Monitor:
-    """The mean of each metric over the folds. Stopping follows the last metric of the last table."""
+    """The mean of each metric over the folds. Stopping follows the last metric of the table named `judge`."""
 
     def __init__(
-        self, config: Config, watches: list[dict[str, Watch]], n_earlier_rounds: int, earlier: History
+        self,
+        config: Config,
+        watches: list[dict[str, Watch]],
+        judge: str | None,
+        n_earlier_rounds: int,
+        earlier: History,
     ) -> None:
         """`watches` are by fold and table. NaN in the history stands for an earlier round that was not measured."""
         self._watches = watches
+        self._judge = judge
         self._patience = config.patience
         self._stopping_metric = config.metrics[-1]
         self.best: Best | None = None
@@ -52,9 +69,13 @@ class Monitor:
             table: {name: earlier.get(table, {}).get(name, unmeasured)[:n_earlier_rounds] for name in watch.history}
             for table, watch in watches[0].items()
         }
-        if n_earlier_rounds and config.patience is not None:  # a continued model must beat what it already was
-            *_, last_watch = watches[0].values()
-            self.best = Best(n_earlier_rounds - 1, last_watch.measures[self._stopping_metric.name]())
+        self.shown_history = copy_history(self.history)  # a callback may change it
+        if n_earlier_rounds and judge is not None:  # a continued model must beat what it already was
+            self.best = Best(n_earlier_rounds - 1, watches[0][judge].measures[self._stopping_metric.name]())
+
+    @property
+    def judged_values(self) -> list[float]:
+        return [] if self._judge is None else self.history[self._judge][self._stopping_metric.name]
 
     def record(self, iteration: int) -> None:
         for table, by_metric in self.history.items():
@@ -63,8 +84,9 @@ class Monitor:
                 watch.record()
             for name, values in by_metric.items():
                 values.append(math.fsum([watch.history[name][-1] for watch in watches]) / len(watches))
-        if self.history:
-            score = by_metric[self._stopping_metric.name][-1]
+                self.shown_history.setdefault(table, {}).setdefault(name, []).append(values[-1])
+        if self._judge is not None:
+            score = self.judged_values[-1]
             sign = -1 if self._stopping_metric.greater_is_better else 1
             if self.best is None or sign * score < sign * self.best.score:
                 self.best = Best(iteration, score)
@@ -75,6 +97,10 @@ class Monitor:
         )
 
 
+def copy_history(history: History) -> History:
+    return {table: {name: values[:] for name, values in by_metric.items()} for table, by_metric in history.items()}
+
+
 def wants_stop(callbacks: Sequence[Callback], finished: Round) -> bool:
     """Every callback sees the round, also after one has asked to stop."""
     answers = [callback(finished) for callback in callbacks]
@@ -82,7 +108,7 @@ def wants_stop(callbacks: Sequence[Callback], finished: Round) -> bool:
     return any(answer is True or answer is np.True_ for answer in answers)
 
 
-def show_round(bar: tqdm, finished: Round) -> None:
-    for table, by_metric in list(finished.evals_result.items())[-1:]:
+def show_round(bar: tqdm, history: History, finished: Round) -> None:
+    for table, by_metric in list(history.items())[-1:]:
         bar.set_postfix({f"{table} {name}": values[-1] for name, values in by_metric.items()}, refresh=False)
     bar.update()

@@ -4,10 +4,11 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from gpuboost.backends.layout import free_choice
 from gpuboost.backends.protocol import Growth
-from gpuboost.boosting.constraints import read_directions, read_groups
+from gpuboost.boosting.constraints import read_groups, read_monotone
 from gpuboost.data.schema import Schema
 from gpuboost.formulas.boosting.gradient_sampling import Cutoff
 from gpuboost.formulas.layouts.workspace import FeatureChoice
@@ -18,25 +19,33 @@ def choose_features(
     schema: Schema, fractions: tuple[float, float, float], monotone: Any, interactions: Any
 ) -> FeatureChoice:
     """`fractions` are of all features for a tree, of a tree's for a level, and of a level's for a node."""
-    return _make_choice(fractions, read_directions(monotone, schema), read_groups(interactions, schema))
+    return _make_choice(fractions, read_monotone(monotone, schema), read_groups(interactions, schema))
 
 
 def widen_choice(choice: FeatureChoice, fractions: tuple[float, float, float], columns: np.ndarray) -> FeatureChoice:
     """For features that have these columns, and so their constraints."""
-    return _make_choice(fractions, choice.directions[columns], choice.groups[columns])
+    groups = None
+    if choice.has_groups:
+        groups = csr_array((np.ones(len(choice.groups), bool), choice.groups, choice.group_starts))[columns]
+    return _make_choice(fractions, choice.directions[columns], groups)
 
 
-def _make_choice(fractions: tuple[float, float, float], directions: np.ndarray, groups: np.ndarray) -> FeatureChoice:
+def _make_choice(
+    fractions: tuple[float, float, float], directions: np.ndarray, groups: csr_array | None
+) -> FeatureChoice:
     counts = [len(directions)]
     for fraction in fractions:
         counts.append(max(math.floor(round(fraction * counts[-1], 9)), 1))  # 0.29 * 100 is just below 29
-    return free_choice(len(directions))._replace(
+    choice = free_choice(len(directions))
+    if groups is not None:
+        groups.sort_indices()
+        starts, listed = groups.indptr.astype(np.int32), groups.indices.astype(np.int32)
+        choice = choice._replace(has_groups=True, group_starts=starts, groups=listed)
+    return choice._replace(
         n_tree_features=counts[1],
         n_level_features=counts[2],
         n_node_features=counts[3],
-        n_group_words=groups.shape[1],
         has_directions=bool(directions.any()),
-        groups=groups,
         directions=directions,
     )
 

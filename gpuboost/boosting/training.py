@@ -15,9 +15,12 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.boosting.booster import Best, Booster, Fitted, Journal, Rows, Setting
 from gpuboost.boosting.config import Config
 from gpuboost.boosting.defaults import PATIENCE
+from gpuboost.boosting.doubts import list_doubts
 from gpuboost.boosting.monitoring import Monitor, Round, Watch, show_round, wants_stop
 from gpuboost.boosting.training_data import BOOSTERS, TrainingData, naming_eval_set
-from gpuboost.data.holdout import hold_out, split_for_search
+from gpuboost.data.holdout import Split, has_two_classes, split_for_search, split_for_stopping
+from gpuboost.data.target_statistics import list_crowded_columns
+from gpuboost.objectives.metric_choice import read_metrics
 
 _UNJUDGED_ROUNDS = 100  # when no row can be held out
 
@@ -27,56 +30,111 @@ class Fold(NamedTuple):
 
     training: Rows
     measured: dict[str, Rows]
+    judge: str | None = None  # the table that finds the best round
 
 
 def train(config: Config, data: TrainingData, journal: Journal | None = None) -> Fitted:
-    search = None
-    if config.chooses_rounds and config.patience is None:
-        if data.evaluations:
-            config = replace(config, patience=PATIENCE)
-        else:
-            n_rounds, search = _search_rounds(config, data, journal)
-            config = replace(config, n_rounds=n_rounds)
+    doubts: list[str] = []
+    judge = _find_judge(config, data, doubts)
+    holds_out = judge is None and (config.chooses_rounds or config.patience is not None)
+    if (holds_out and config.holdout.method == "random") or uses_statistics(config, data):
+        data = data._replace(labels=data.table.key_copies(data.labels))
+    search = split = None
+    if holds_out and config.patience is None:
+        n_rounds, search = _search_rounds(config, data, journal, doubts)
+        config = replace(config, n_rounds=n_rounds, chooses_rounds=False)
+    elif holds_out:
+        split = split_for_stopping(data.labels, config.holdout, config.seed)
+        config = _suit_metrics(config, data, split, doubts)
+    elif config.chooses_rounds:
+        config = replace(config, patience=config.patience or PATIENCE)
     with ExitStack() as clean_up:
         backend = clean_up.enter_context(open_backend(config.device, config.n_jobs))
-        fold = _make_only_fold(config, data, backend, clean_up)
+        if split is None:
+            fold = _make_only_fold(config, data, judge, backend, clean_up)
+        else:
+            [(kept, held)] = take_splits(data, backend, [split])
+            fold = Fold(kept, {"validation": held}, "validation")
         fold_set = FoldSet(Setting(config, backend, data.table, data.earlier, journal), [fold])
         fold_set.boost("Boosting")
-        best = None if config.patience is None else fold_set.monitor.best
+        best = fold_set.monitor.best
         [fitted] = fold_set.describe_fits(fold_set.n_rounds if best is None else best.iteration + 1)
-    return fitted._replace(history=fold_set.monitor.history or None, best=best, search=search)
+    history = fold_set.monitor.history or None
+    return fitted._replace(history=history, best=best, search=search, doubts=(*doubts, *fold_set.list_doubts()))
+
+
+def uses_statistics(config: Config, data: TrainingData) -> bool:
+    crowded = list_crowded_columns(data.table.cuts, data.table.schema.is_categorical)
+    return config.uses_target_statistics and bool(crowded)
+
+
+def _find_judge(config: Config, data: TrainingData, doubts: list[str]) -> int | None:
+    """The pair of `eval_set` that finds the best round: the last that is not the training table."""
+    if not config.chooses_rounds and config.patience is None:
+        return None
+    for index in reversed(range(len(data.evaluations))):
+        if not _is_training_table(config, data, index):
+            return index
+    if config.patience is None or not data.evaluations:
+        return None
+    doubts.append(
+        "eval_set holds only the training table, whose loss always falls, so early stopping cannot notice "
+        "overfitting. Give it other rows, or leave eval_set out."
+    )
+    return len(data.evaluations) - 1
+
+
+def _is_training_table(config: Config, data: TrainingData, index: int) -> bool:
+    (X, own), labels, table = data.evaluations[index], data.labels, data.table
+    if not all(labels.row_partition.gather(np.array_equal(own.values, labels.values))):
+        return False
+    with ExitStack() as clean_up, naming_eval_set(index):
+        backend = clean_up.enter_context(open_backend(config.device, config.n_jobs))
+        cells = table.place_other(backend, X, own.rows, config.n_jobs, clean_up)
+        return all(labels.row_partition.gather(table.are_equal(backend, table.place(backend, labels.kept_rows), cells)))
 
 
 def _search_rounds(
-    config: Config, data: TrainingData, journal: Journal | None
+    config: Config, data: TrainingData, journal: Journal | None, doubts: list[str]
 ) -> tuple[int, dict[str, list[float]] | None]:
     """The number of rounds for all rows, and the held-out metrics by which it was chosen."""
-    splits = split_for_search(data.labels, config.validation_fraction, config.seed)
+    splits = split_for_search(data.labels, config.holdout, config.seed)
     if not splits:
+        if data.labels.groups is not None:
+            doubts.append(f"No group can be held out, so {_UNJUDGED_ROUNDS} rounds are a guess. Give more groups.")
         return _UNJUDGED_ROUNDS, None
-    config = replace(config, patience=PATIENCE, callbacks=())
+    config = replace(_suit_metrics(config, data, splits[0], doubts), patience=PATIENCE, callbacks=())
     with open_backend(config.device, config.n_jobs) as backend:
-        folds = [Fold(kept, {"test": held}) for kept, held in take_splits(data, backend, splits)]
+        folds = [Fold(kept, {"test": held}, "test") for kept, held in take_splits(data, backend, splits)]
         fold_set = FoldSet(Setting(config, backend, data.table, None, journal), folds)
         fold_set.boost("Choosing the rounds")
+    doubts += fold_set.list_doubts()
     # All rows bear somewhat more rounds than those that the search trained on.
-    growth = math.sqrt(data.labels.n_all_rows / folds[0].training.labels.n_all_rows)
+    growth = math.sqrt(data.labels.n_all_rows * len(folds) / sum(fold.training.labels.n_all_rows for fold in folds))
     return round((fold_set.best.iteration + 1) * growth), fold_set.monitor.history["test"]
 
 
-def _make_only_fold(config: Config, data: TrainingData, backend: Backend, clean_up: ExitStack) -> Fold:
-    labels = data.labels
-    if config.patience is not None and not data.evaluations:
-        split = hold_out(labels, config.validation_fraction, config.seed)
-        [(kept, held)] = take_splits(data, backend, [split])
-        return Fold(kept, {"validation": held})
-    rows = Rows(data.table.place(backend, labels.kept_rows), labels)
+def _suit_metrics(config: Config, data: TrainingData, split: Split, doubts: list[str]) -> Config:
+    if not config.holdout.needs_two_classes or has_two_classes(data.labels, split[1]):
+        return config
+    metrics = read_metrics(None, data.try_objective(config.objective), follows_objective=True)
+    doubts.append(
+        f"The rows that can be held out are all of one class, so {metrics[-1].name} chose the rounds in place of "
+        "eval_metric. Give an eval_set, or more rows of the rare class."
+    )
+    return replace(config, metrics=metrics)
+
+
+def _make_only_fold(
+    config: Config, data: TrainingData, judge: int | None, backend: Backend, clean_up: ExitStack
+) -> Fold:
+    rows = Rows(data.table.place(backend, data.labels.kept_rows), data.labels)
     measured = {"training": rows} if config.measures_training and not data.evaluations else {}
     for index, (X, own) in enumerate(data.evaluations):
         with naming_eval_set(index):
             cells = data.table.place_other(backend, X, own.rows, config.n_jobs, clean_up)
         measured[f"validation_{index}"] = Rows(cells, own)
-    return Fold(rows, measured)
+    return Fold(rows, measured, None if judge is None else f"validation_{judge}")
 
 
 def take_splits(data: TrainingData, backend: Backend, splits: Sequence[Sequence[np.ndarray]]) -> list[list[Rows]]:
@@ -89,17 +147,18 @@ class FoldSet:
 
     def __init__(self, setting: Setting, folds: Sequence[Fold]) -> None:
         self._setting = setting
-        self._classes = folds[0].training.labels.classes
+        self._folds = folds
         self.boosters: list[Booster] = []
         self.watches: list[dict[str, Watch]] = []
+        earlier = (setting.earlier and setting.earlier.history) or {}
+        metrics = setting.config.metrics
         for fold in folds:
             booster = BOOSTERS[setting.config.booster](setting, fold.training)
             self.boosters.append(booster)
             self.watches.append(
-                {name: Watch(booster, rows, setting.config.metrics) for name, rows in fold.measured.items()}
+                {name: Watch(booster, rows, metrics, earlier.get(name, {})) for name, rows in fold.measured.items()}
             )
-        earlier_history = setting.earlier and setting.earlier.history
-        self.monitor = Monitor(setting.config, self.watches, self.n_rounds, earlier_history or {})
+        self.monitor = Monitor(setting.config, self.watches, folds[0].judge, self.n_rounds, earlier)
 
     @property
     def n_rounds(self) -> int:
@@ -119,30 +178,39 @@ class FoldSet:
                 bar = tqdm(
                     total=config.n_rounds, initial=self.n_rounds, desc=f"{title} on {config.device}", unit="round"
                 )
-                callbacks.append(partial(show_round, clean_up.enter_context(bar)))
+                callbacks.append(partial(show_round, clean_up.enter_context(bar), self.monitor.history))
             for iteration in range(self.n_rounds, config.n_rounds):
                 for booster in self.boosters:
                     booster.grow_round()
                 self.monitor.record(iteration)
-                is_asked_to_stop = wants_stop(callbacks, Round(iteration, self.monitor.history))
+                is_asked_to_stop = wants_stop(callbacks, Round(iteration, self.monitor.shown_history))
                 if is_asked_to_stop or self.monitor.has_run_out_of_patience(iteration):
                     break
+
+    def list_doubts(self) -> tuple[str, ...]:
+        if self.monitor.best is None:
+            return ()
+        n_earlier_rounds = 0 if self._setting.earlier is None else self._setting.earlier.model.n_rounds
+        return list_doubts(self._setting.config, self.monitor.judged_values, self.best, n_earlier_rounds)
 
     def describe_fits(self, n_rounds: int) -> list[Fitted]:
         """Each fold's model, as it was after `n_rounds`."""
         config, table = self._setting.config, self._setting.table
-        return [
-            Fitted(
+        fits = []
+        for booster, (rows, _, _) in zip(self.boosters, self._folds, strict=True):
+            model = booster.make_model(n_rounds)
+            fitted = Fitted(
                 booster=type(booster),
-                model=booster.make_model(n_rounds),
+                model=booster.balance_total(model, rows) if config.balances_total else model,
                 schema=table.schema,
                 cuts=table.cuts,
                 max_bin=config.max_bin,
                 objective=replace(booster.objective, function=None),
-                classes=None if self._classes is None else self._classes[0],
+                classes=None if rows.labels.classes is None else rows.labels.classes[0],
                 seed=config.seed,
                 device=config.device,
                 learning_rate=config.learning_rate,
+                has_margins=rows.labels.margins is not None,
             )
-            for booster in self.boosters
-        ]
+            fits.append(fitted)
+        return fits

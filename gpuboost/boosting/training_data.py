@@ -14,7 +14,7 @@ from gpuboost.data.dataset import Binning, Dataset, read_training_labels
 from gpuboost.data.labels import Inputs, Labels, read_labels
 from gpuboost.data.tables.reading import count_rows
 from gpuboost.objectives.base import Objective, ObjectiveChoice, Task, choose_objective, make_objective
-from gpuboost.objectives.metrics import read_metrics
+from gpuboost.objectives.metric_choice import read_metrics
 
 BOOSTERS: dict[str, type[Booster]] = {kind.name: kind for kind in (TreeBooster, DartBooster, LinearBooster)}
 

@@ -21,11 +21,11 @@ from gpuboost.data.target_statistics import (
     categories_of,
     columns_of_features,
     learn_groups,
+    list_crowded_columns,
     list_grouped_columns,
 )
 from gpuboost.formulas.layouts.workspace import Loss, Rules, Sampling
 from gpuboost.formulas.runtime.randomness import Purpose
-from gpuboost.objectives.custom import call_objective
 from gpuboost.trees import prediction
 from gpuboost.trees.forest import Forest, as_category_sets, join_trees
 from gpuboost.trees.grower import grow
@@ -35,9 +35,7 @@ from gpuboost.trees.routing import make_routing
 from gpuboost.trees.shared_growth import SharedGrowth
 
 _MAX_SCORE = 2.0**1022  # the difference of two scores is still finite
-_MAX_NATIVE_CATEGORIES = (
-    32  # a native split orders the categories anew in each node, which overfits when there are many
-)
+_MAX_GAIN_EXPONENT = 900
 
 
 class TreeBooster(Booster):
@@ -107,9 +105,7 @@ class TreeBooster(Booster):
         first_steps: tuple[Step, ...] = (Step.ADD_LEAVES, Step.DERIVATIVES)
         if self.objective.function is not None:
             growth.run((Step.ADD_LEAVES,))
-            growth.set_derivatives(
-                call_objective(self.objective, self._problem.loss, growth.read_scores(), self.presenter)
-            )
+            growth.set_derivatives(self._call_objective(self._problem.loss, growth.read_scores()))
             first_steps = (Step.DERIVATIVES,)
         if self._config.gradient_rates is not None:
             growth.run(first_steps)
@@ -169,8 +165,9 @@ class TreeBooster(Booster):
         forest = self._join(new_parts if self._earlier is None else [self._earlier, *new_parts])
         new_nodes = forest.nodes[0 if self._earlier is None else len(self._earlier.nodes) :]
         factors = self._factors
-        with np.errstate(over="ignore", under="ignore"):  # a gain is a square, which float64 may not hold
-            new_nodes["gain"] = new_nodes["gain"] / factors.gradient / factors.weight / factors.gradient
+        # A gain is a square, which float64 may not hold. All are then kept in a unit that it does.
+        exponent = 3 - 2 * math.frexp(factors.gradient)[1] - math.frexp(factors.weight)[1]
+        new_nodes["gain"] = np.ldexp(new_nodes["gain"], min(max(exponent, -_MAX_GAIN_EXPONENT), _MAX_GAIN_EXPONENT))
         new_nodes["cover"] /= factors.weight
         new_nodes["weight"] /= factors.weight
         return as_category_sets(forest) if self._has_groups else forest
@@ -180,7 +177,8 @@ class TreeBooster(Booster):
         return self._eval_scores[-1]
 
     def score(self, model: Forest, rows: Rows) -> np.ndarray:
-        return self._start_eval_scores(model, self._apply_groups(rows.cells), rows.labels).read_scores()
+        bins = self._apply_groups(rows.cells)
+        return self._start_eval_scores(model, bins, rows.labels, model.base_scores).read_scores()
 
     @staticmethod
     def predict_in_stages(
@@ -197,13 +195,7 @@ class TreeBooster(Booster):
         if self._earlier is not None:
             columns = list_grouped_columns(self._earlier.categories)
         else:
-            wanted = table.categories if self._config.uses_target_statistics else ()
-            cuts = table.cuts
-            columns = [
-                each
-                for each in wanted
-                if cuts[each].has_rare_categories or len(cuts[each].top_values) > _MAX_NATIVE_CATEGORIES
-            ]
+            columns = list_crowded_columns(table.cuts, table.bins.is_categorical) * self._config.uses_target_statistics
         if not columns:
             return table
         responses = self.objective.list_responses(self._labels)
@@ -224,8 +216,10 @@ class TreeBooster(Booster):
             return self._start_eval_scores(self._earlier, bins, self._labels).read_scores()
         return None if self._labels.margins is None else self._labels.start_scores(self.objective.base_scores)
 
-    def _start_eval_scores(self, forest: Forest | None, bins: Bins, labels: Labels) -> EvalScores:
-        scores = labels.start_scores(self.objective.base_scores)
+    def _start_eval_scores(
+        self, forest: Forest | None, bins: Bins, labels: Labels, base_scores: np.ndarray | None = None
+    ) -> EvalScores:
+        scores = labels.start_scores(self.objective.base_scores if base_scores is None else base_scores)
         eval_scores = self._backend.start_eval_scores(
             bins, scores, labels.by_column, labels.weights, self.objective.parameters, labels.row_partition
         )

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from queue import SimpleQueue
+from threading import Event
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ from gpuboost.cart.tree import Cart, Outcome
 from gpuboost.cart.walking import LeafFinder
 from gpuboost.data.sums import mean
 from gpuboost.formulas.cart.impurity import VARIANCE
+
+_MOST_QUEUED = 4096
 
 
 class OutOfBag(NamedTuple):
@@ -36,10 +39,11 @@ def grow_forest(
 ) -> Iterator[Cart]:
     """A GPU grows many trees at once. On the CPU each thread grows its own."""
     n_growers = min(count_threads(n_jobs), len(trees)) if backend.name == "cpu" else 1
+    cancelled = Event()
     growers = SimpleQueue[CartGrower]()
     for _ in range(n_growers):
         own_backend = backend if n_growers == 1 else clean_up.enter_context(open_backend("cpu", 1))
-        growers.put(grower := CartGrower(own_backend, bins, problem, len(trees)))
+        growers.put(grower := CartGrower(own_backend, bins, problem, len(trees), cancelled))
     batch_size = grower.trees_per_batch
 
     def grow_batch(first: int) -> list[Cart]:
@@ -52,8 +56,12 @@ def grow_forest(
 
     pool = ThreadPoolExecutor(n_growers, "gpuboost")
     clean_up.callback(pool.shutdown, cancel_futures=True)
-    for batch in (pool.map if n_growers > 1 else map)(grow_batch, trees[::batch_size]):
-        yield from batch
+    clean_up.callback(cancelled.set)
+    # `map` queues all that it is given, so it is given a stretch at a time.
+    firsts = trees[::batch_size]
+    for start in range(0, len(firsts), _MOST_QUEUED):
+        for batch in (pool.map if n_growers > 1 else map)(grow_batch, firsts[start : start + _MOST_QUEUED]):
+            yield from batch
 
 
 def pick_classes(values: np.ndarray, value_starts: np.ndarray) -> np.ndarray:

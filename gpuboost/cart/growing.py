@@ -1,6 +1,7 @@
 """Growing trees by impurity: the targets as integers, the limits in their units, and pruning."""
 
 import math
+from threading import Event
 from typing import NamedTuple
 
 import numpy as np
@@ -107,7 +108,9 @@ def path_of(cart: Cart, problem: CartProblem) -> PruningPath:
 
 
 class CartGrower:
-    def __init__(self, backend: Backend, bins: Bins, problem: CartProblem, n_trees: int) -> None:
+    def __init__(
+        self, backend: Backend, bins: Bins, problem: CartProblem, n_trees: int, cancelled: Event | None = None
+    ) -> None:
         self._problem = problem
         self._outcome = problem.outcome
         shape = problem.settings.shape
@@ -117,7 +120,7 @@ class CartGrower:
         self._key = key_for(problem.settings.seed, Purpose.NODE_FEATURES)
         if problem.search.n_ranks:
             bins = backend.import_bins(_with_spare_column(backend.export_bins(bins)))
-        limits = shape.max_depth, shape.max_leaves, n_trees
+        limits = shape.max_depth, shape.max_leaves, n_trees, cancelled
         self._growth = backend.start_impurity_growth(bins, ImpurityProblem(problem.search, *limits))
         self.trees_per_batch = self._growth.trees_per_batch
 

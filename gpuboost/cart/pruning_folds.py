@@ -9,10 +9,7 @@ from gpuboost.cart.growing import CartGrower, CartProblem, path_of
 from gpuboost.cart.tree import Cart, Outcome
 from gpuboost.cart.walking import LeafFinder
 from gpuboost.cart.weakest_link import PruningPath, list_parents
-from gpuboost.data.holdout import deal_folds
 from gpuboost.data.sums import mean
-from gpuboost.formulas.cart.impurity import VARIANCE
-from gpuboost.formulas.runtime.randomness import Purpose, key_for
 
 _TIE = 1 + 1e-9
 
@@ -27,16 +24,16 @@ class Trials(NamedTuple):
         return float(self.alphas[np.flatnonzero(self.errors <= self.errors.min() * _TIE)[-1]])
 
 
-def try_alphas(grower: CartGrower, finder: LeafFinder, problem: CartProblem, path: PruningPath, n_folds: int) -> Trials:
+def try_alphas(
+    grower: CartGrower, finder: LeafFinder, problem: CartProblem, path: PruningPath, folds: np.ndarray
+) -> Trials:
     """A subtree stands for a range of alphas, so the folds' trees are pruned at its geometric middle."""
     outcome = problem.outcome
     n_rows = len(problem.outcome.weights)
     roots = np.sqrt(np.unique(path.alphas))
     alphas = np.maximum(roots * np.append(roots[1:], 2 * roots[-1]), np.finfo(np.float64).tiny)
-    labels = None if outcome.criterion == VARIANCE else outcome.values[:, 0]
-    folds = deal_folds(n_rows, labels, n_folds, key_for(problem.settings.seed, Purpose.FOLDS))
     changes = np.zeros(len(alphas) + 1)
-    for fold in range(n_folds):
+    for fold in range(folds.max() + 1):
         [(cart, _)] = grower.grow(0, (folds != fold).astype(np.int32)[None])
         rows = np.flatnonzero(folds == fold)
         parents = list_parents(cart.nodes)

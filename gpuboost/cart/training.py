@@ -13,8 +13,8 @@ from gpuboost.cart.fitted import FittedCarts
 from gpuboost.cart.tree import Cart, Outcome
 from gpuboost.cart.walking import LeafFinder
 from gpuboost.data.binning.binned_table import BinnedTable
-from gpuboost.data.dataset import Binning, bin_for_fit, count_given_rows, read_training_labels
-from gpuboost.data.labels import Inputs, Labels, find_class_weights, read_class_outputs, read_numbers
+from gpuboost.data.dataset import Binning, bin_for_fit, read_training_labels
+from gpuboost.data.labels import Inputs, Labels, find_class_factors, read_class_outputs, read_numbers
 from gpuboost.data.target_statistics import (
     MAX_RESPONSES,
     Categories,
@@ -35,7 +35,6 @@ _MAX_TARGET = 1e100  # sums of weighted squares must stay finite
 class CartTraining(NamedTuple):
     table: BinnedTable
     labels: Labels
-    n_given_rows: int
     max_bin: int
     backend: Backend
     bins: Bins
@@ -49,7 +48,7 @@ class CartTraining(NamedTuple):
         """From the rows that took part to all of X's."""
         if self.labels.kept_rows is None:
             return values
-        spread = np.full((self.n_given_rows, *values.shape[1:]), fill)
+        spread = np.full((self.labels.n_given_rows, *values.shape[1:]), fill)
         spread[self.labels.kept_rows] = values
         return spread
 
@@ -82,15 +81,16 @@ def read_cart_training(
     bins = table.place(backend, labels.kept_rows)
     grouped = Grouped(bins, table.cuts, categories_of(table.cuts, bins.is_categorical))
     out_of_fold_bins = None
-    if any(cuts.has_rare_categories for cuts in table.cuts):
-        out_of_fold = _learn_groups_on_host(grouped._replace(bins=backend.export_bins(bins)), outcome, seed, earlier)
+    is_crowded = any(cuts.has_rare_categories for cuts in table.cuts)
+    if is_crowded or tree["ccp_alpha"] == "cv":
+        labels = table.key_copies(labels)
+    if is_crowded:
+        on_host = grouped._replace(bins=backend.export_bins(bins))
+        out_of_fold = _learn_groups_on_host(on_host, outcome, labels, seed, earlier)
         out_of_fold_bins = out_of_fold.bins
         # Trees grow on the groups that prediction uses, so that their counts and leaves are true of it.
         grouped = apply_groups(backend, grouped, out_of_fold.categories, are_ordered=False)
-    n_given_rows = count_given_rows(inputs.X)
-    return CartTraining(
-        table, labels, n_given_rows, binning.max_bin, backend, *grouped, out_of_fold_bins, outcome, seed
-    )
+    return CartTraining(table, labels, binning.max_bin, backend, *grouped, out_of_fold_bins, outcome, seed)
 
 
 def _make_outcome(criterion: int, labels: Labels, class_weight: Any) -> Outcome:
@@ -104,17 +104,19 @@ def _make_outcome(criterion: int, labels: Labels, class_weight: Any) -> Outcome:
     if len(by_output) != labels.n_outputs or (labels.n_outputs > 1 and isinstance(class_weight, Mapping)):
         raise ValueError(f"class_weight must be a list with a mapping for each of y's {labels.n_outputs} column(s).")
     for own, output in zip(by_output, labels.split_outputs(), strict=True):
-        weights = weights if own is None else weights * find_class_weights(own, output)
+        weights = weights if own is None else weights * find_class_factors(own, output)[output.values.astype(np.intp)]
     return Outcome(criterion, values, weights, np.cumsum([0, *map(len, labels.classes)]))
 
 
-def _learn_groups_on_host(table: Grouped, outcome: Outcome, seed: int, earlier: FittedCarts | None) -> Grouped:
+def _learn_groups_on_host(
+    table: Grouped, outcome: Outcome, labels: Labels, seed: int, earlier: FittedCarts | None
+) -> Grouped:
     """For columns whose categories cannot have a bin each. Pooling keeps ids from passing for the target."""
     columns = [column for column, cuts in enumerate(table.cuts) if cuts.has_rare_categories]
     values = list(outcome.values.T)
     if outcome.criterion != VARIANCE:
         values = list(chain(*map(class_responses, values, np.diff(outcome.value_starts).tolist())))
-    responses = Responses(values[:MAX_RESPONSES], outcome.weights)
+    responses = Responses(values[:MAX_RESPONSES], labels._replace(weights=outcome.weights))
     known = None if earlier is None else earlier.categories
     with open_backend("cpu", 1) as host:
         return learn_groups(

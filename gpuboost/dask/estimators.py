@@ -5,24 +5,25 @@ from typing import Any, Self
 import dask
 import numpy as np
 from distributed import get_client
-from sklearn.base import is_classifier
-from sklearn.metrics import accuracy_score, r2_score
 from tqdm import tqdm
 
 from gpuboost.backends.choice import gpu_has_refused
+from gpuboost.boosting.doubts import warn_of
 from gpuboost.boosting.training_data import list_eval_sets
 from gpuboost.dask.coordinator import run_fit
 from gpuboost.dask.partitions import list_parts, map_rows
 from gpuboost.dask.worker import Job
 from gpuboost.estimators import boosting
 from gpuboost.estimators.base import draw_seed, restarts_on_cpu
-from gpuboost.objectives.metrics import list_entries, needs_all_rows
+from gpuboost.objectives.metric_choice import list_entries, needs_all_rows
 
 
-def _refuse_what_needs_all_rows(parameters: dict[str, Any]) -> None:
+def _refuse_what_needs_all_rows(parameters: dict[str, Any], groups: Any) -> None:
     refused = {
         f'booster="{parameters["booster"]}"': parameters["booster"] != "gbtree",
         "warm_start": parameters["warm_start"],
+        "groups": groups is not None,
+        "A splitter as validation_split": not isinstance(parameters["validation_split"], str),
         "callbacks": parameters["callbacks"],
         f"eval_metric={parameters['eval_metric']!r}": any(map(needs_all_rows, list_entries(parameters["eval_metric"]))),
     }
@@ -42,20 +43,23 @@ class _OnDask(boosting.BaseGradientBoosting):
         sample_weight: Any = None,
         *,
         base_margin: Any = None,
+        groups: Any = None,
         eval_set: Any = None,
         sample_weight_eval_set: Any = None,
         base_margin_eval_set: Any = None,
     ) -> Self:
         """Train on Dask arrays or DataFrames that are partitioned alike. If a worker dies, the fit goes on."""
         parameters = self._read_parameters()
-        _refuse_what_needs_all_rows(parameters)
+        _refuse_what_needs_all_rows(parameters, groups)
         eval_sets = list_eval_sets(eval_set, sample_weight_eval_set, base_margin_eval_set, base_margin is not None)
         tables = [list_parts(*table[:4]) for table in [(X, y, sample_weight, base_margin), *eval_sets]]
         parameters |= {"random_state": draw_seed(self.random_state), "verbose": 0}
         if self.device == "auto" and gpu_has_refused():  # on some worker, and all must work alike
             parameters["device"] = "cpu"
         with tqdm(desc="Boosting on Dask", unit="round", disable=not self.verbose) as bar:
-            return self._adopt(run_fit(get_client(), Job(self._task, parameters), tables, bar.update))
+            fitted = run_fit(get_client(), Job(self._task, parameters), tables, bar.update)
+        warn_of(fitted.doubts)
+        return self._adopt(fitted)
 
     def to_local(self) -> Any:
         """The same model as an ordinary estimator, which needs no cluster."""
@@ -82,10 +86,10 @@ class _OnDask(boosting.BaseGradientBoosting):
         """A lazy Dask array, with X's partitions."""
         return self._predict_lazily("predict", X, base_margin)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², or accuracy. The targets and predictions come to the client."""
-        predicted, y, weights = dask.compute(self.predict(X), y, sample_weight)
-        return (accuracy_score if is_classifier(self) else r2_score)(y, predicted, sample_weight=weights)
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None) -> float:
+        """As the ordinary estimator's. The targets and predictions come to the client."""
+        predicted, y, weights = dask.compute(self.predict(X, base_margin=base_margin), y, sample_weight)
+        return self._score_predictions(y, predicted, weights, base_margin is not None)
 
 
 class GradientBoostingRegressor(_OnDask, boosting.GradientBoostingRegressor):
@@ -97,7 +101,8 @@ class GradientBoostingRegressor(_OnDask, boosting.GradientBoostingRegressor):
     ----------
     n_jobs : int or None, default=None
         Threads for each worker; None is its own number. The other parameters are that class's. Refused are
-        `booster="dart"` and `"gblinear"`, `warm_start`, `callbacks`, and as `eval_metric` "auc", "aucpr" and functions.
+        `booster="dart"` and `"gblinear"`, `warm_start`, `callbacks`, `groups`, splitters, and as `eval_metric` "auc",
+        "aucpr", functions and scorers.
 
     Examples
     --------
@@ -117,7 +122,8 @@ class GradientBoostingClassifier(_OnDask, boosting.GradientBoostingClassifier):
     ----------
     n_jobs : int or None, default=None
         Threads for each worker; None is its own number. The other parameters are that class's. Refused are
-        `booster="dart"` and `"gblinear"`, `warm_start`, `callbacks`, and as `eval_metric` "auc", "aucpr" and functions.
+        `booster="dart"` and `"gblinear"`, `warm_start`, `callbacks`, `groups`, splitters, and as `eval_metric` "auc",
+        "aucpr", functions and scorers.
 
     Examples
     --------

@@ -63,7 +63,9 @@ def _read_training_data(
     objective = check_objective(task, parameters, labels)
     survey = None
     for X, kept_rows in batches.read():
-        survey = survey_batch(X, kept_rows, parameters["categorical_features"], survey)
+        survey = survey_batch(
+            X, kept_rows, parameters["categorical_features"], survey, parameters["monotone_constraints"]
+        )
     schema = merge_surveys(collective.gather(survey))
     evaluations = []
     for index, held in enumerate(tables[1:]):

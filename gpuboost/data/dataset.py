@@ -53,6 +53,33 @@ def _read_pairs(make_iterator: Callable[[], Iterable[tuple[Any, Any]]]) -> Itera
             yield X, pair[1]
 
 
+def _read_again(
+    make_iterator: Callable[[], Iterable[tuple[Any, Any]]], first_y: np.ndarray
+) -> Iterator[tuple[Any, None]]:
+    """y is kept from the first pass and the bins from a later one, so the rows must come in the same order."""
+    start = 0
+    for X, y in _read_pairs(make_iterator):
+        y = np.asarray(on_host(y), first_y.dtype if first_y.dtype == object else None)
+        expected = first_y[start : start + len(y)]
+        if len(expected) == len(y) and not _are_equal(y, expected):
+            raise ValueError(
+                f"make_iterator gave another y for the rows from {start:,} on when it was called again. Each call "
+                "must yield the same rows in the same order: turn shuffling off."
+            )
+        start += len(y)
+        yield X, None
+
+
+def _are_equal(values: np.ndarray, others: np.ndarray) -> bool:
+    if values.shape != others.shape:
+        return False
+    if values.dtype == object:  # as text, since a missing value is not equal to itself
+        return all(
+            value is other or repr(value) == repr(other) for value, other in zip(values.flat, others.flat, strict=True)
+        )
+    return bool(((values == others) | ((values != values) & (others != others))).all())
+
+
 class Dataset:
     """A table, binned once, that `fit` takes in place of X.
 
@@ -148,7 +175,7 @@ class Dataset:
             targets = [each.astype(object) for each in targets]
         y = np.concatenate(targets)
         targets = []
-        batches = Batches(lambda: ((X, None) for X, _ in _read_pairs(make_iterator)), len(y), ALONE)
+        batches = Batches(partial(_read_again, make_iterator, y), len(y), ALONE)
         table = bin_in_batches(batches, merge_surveys([survey]), None, int(max_bin), n_jobs)
         dataset = cls.__new__(cls)._hold(table, len(y), max_bin)
         dataset.y = y
@@ -179,6 +206,7 @@ class Binning(NamedTuple):
     categorical_features: Any
     device: str
     n_jobs: int | None
+    monotone_constraints: Any = None
 
 
 class EarlierFit(Protocol):
@@ -187,10 +215,6 @@ class EarlierFit(Protocol):
 
     @property
     def cuts(self) -> list[FeatureCuts]: ...
-
-
-def count_given_rows(X: Any) -> int:
-    return X.shape[0] if isinstance(X, Dataset) else count_rows(X)
 
 
 def read_training_labels(
@@ -233,12 +257,12 @@ def bin_for_fit(
     if earlier is None:
         table = _bin_anew(X, rows, binning)
     else:
-        table = bin_on_cuts(X, rows, earlier.schema, earlier.cuts, binning.device, binning.n_jobs)
+        table = bin_on_cuts(X, rows, earlier.schema, earlier.cuts, binning.device, binning.n_jobs, is_continued=True)
     clean_up.callback(table.release)
     return table
 
 
 def _bin_anew(X: Any, rows: WeightedRows, binning: Binning) -> BinnedTable:
-    schema, matrix = learn_table(X, binning.categorical_features, rows.kept)
+    schema, matrix = learn_table(X, binning.categorical_features, rows.kept, binning.monotone_constraints)
     arguments = schema, matrix, count_rows(X), rows, int(binning.max_bin), binning.device, binning.n_jobs
     return run_or_restart(binning.device, partial(bin_learned, *arguments))

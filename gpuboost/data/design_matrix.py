@@ -11,11 +11,14 @@ from scipy.sparse import csc_array, hstack, issparse
 from gpuboost.backends import tuning
 from gpuboost.backends.choice import choose_device
 from gpuboost.backends.protocol import Backend, FeatureCuts
-from gpuboost.data.labels import WeightedRows
+from gpuboost.data.binning.new_values import warn_of_unseen_codes
+from gpuboost.data.dataset import Binning
+from gpuboost.data.labels import Labels, WeightedRows
 from gpuboost.data.schema import Schema, column_title
 from gpuboost.data.sums import mean, normaliser
 from gpuboost.data.tables.placement import device_of, host_matrix, is_on_gpu
 from gpuboost.data.tables.reading import Matrix, learn_table, read_table
+from gpuboost.data.tables.unseen import IN_WARM_START
 
 _MAX_SCALE = 2.0**400  # its square multiplies a penalty
 
@@ -133,16 +136,17 @@ def to_host_matrix(matrix: Matrix, kept_rows: np.ndarray | None = None) -> Matri
 class DesignMatrix:
     """The TrainingTable of a linear model. It stays on the host."""
 
-    def __init__(self, X: Any, rows: WeightedRows, categorical_features: Any, earlier: DesignColumns | None) -> None:
+    def __init__(self, X: Any, rows: WeightedRows, binning: Binning, earlier: DesignColumns | None) -> None:
         self._data_device = device_of(X)
         self.came_from_gpu = self._data_device is not None
         if earlier is None:
-            schema, matrix = learn_table(X, categorical_features, rows.kept)
+            schema, matrix = learn_table(X, binning.categorical_features, rows.kept, binning.monotone_constraints)
             matrix = to_host_matrix(matrix, rows.kept if self.came_from_gpu else None)
             self.terms = learn_design_columns(schema, matrix, rows.weights)
         else:
             self.terms = earlier
-            matrix = to_host_matrix(read_table(X, earlier.schema), rows.kept)
+            matrix = to_host_matrix(read_table(X, earlier.schema, IN_WARM_START), rows.kept)
+            warn_of_unseen_codes(matrix, earlier.schema, earlier.categories, IN_WARM_START)
         self.schema = self.terms.schema
         self.cuts: list[FeatureCuts] = []
         self._cells = self.terms.encode(matrix)
@@ -156,6 +160,13 @@ class DesignMatrix:
 
     def take(self, backend: Backend, cells: csc_array, rows: np.ndarray) -> csc_array:
         return cells[rows].sorted_indices()
+
+    def key_copies(self, labels: Labels) -> Labels:
+        """A linear model cannot learn single rows by heart."""
+        return labels
+
+    def are_equal(self, backend: Backend, cells: csc_array, other: csc_array) -> bool:
+        return not (cells != other).nnz
 
     def place_other(
         self, backend: Backend, X: Any, rows: WeightedRows, n_jobs: int | None, clean_up: ExitStack

@@ -1,10 +1,10 @@
-"""Setting rows aside, to judge a model by rows that it has not seen."""
+"""Setting rows aside, to judge a model by rows that it has not seen. Rows of one holdout key stay together."""
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.collective import ALONE, RowPartition
 from gpuboost.data.labels import Labels
 from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_for
 
@@ -14,43 +14,152 @@ _ENOUGH_HELD_ROWS = 2000
 Split = tuple[np.ndarray, np.ndarray]  # the rows to train on, and those to judge by
 
 
-def hold_out(labels: Labels, fraction: float, seed: int, argument: str = "validation_fraction") -> Split:
-    """Each class gives that fraction of its rows, and keeps one to train on."""
-    n_rows = len(labels.values)
+class Holdout(NamedTuple):
+    """How a booster sets rows aside."""
+
+    method: Any  # "random", "last" or a scikit-learn splitter
+    fraction: float
+    needs_two_classes: bool = False  # on the side that judges, as a metric of ranks does
+
+
+def split_for_stopping(labels: Labels, holdout: Holdout, seed: int) -> Split:
+    if holdout.method == "random":
+        return hold_out(labels, holdout.fraction, seed, least_of_a_class=int(holdout.needs_two_classes))
+    return _split_as_told(labels, holdout)[-1]
+
+
+def split_for_search(labels: Labels, holdout: Holdout, seed: int) -> list[Split]:
+    """At random: one split if that holds out enough rows or groups, or else some of five folds."""
+    if holdout.method != "random":
+        splits = _split_as_told(labels, holdout)
+    elif (n_units := _count_units(labels)) * holdout.fraction >= _ENOUGH_HELD_ROWS:
+        splits = [split_for_stopping(labels, holdout, seed)]
+    else:
+        folds = _keep_lone_classes(labels, deal_folds(labels, _N_SEARCH_FOLDS, seed))
+        sizes = labels.row_partition.add_up(np.bincount(folds, minlength=_N_SEARCH_FOLDS + 1))
+        usable = [fold for fold in range(_N_SEARCH_FOLDS) if 0 < sizes[fold] < labels.n_all_rows]
+        splits = [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in usable]
+        splits = _prefer_two_classes(labels, holdout, splits)
+        return splits[: math.ceil(2 * _ENOUGH_HELD_ROWS * _N_SEARCH_FOLDS / n_units)]
+    return _prefer_two_classes(labels, holdout, splits)
+
+
+def hold_out(
+    labels: Labels, fraction: float, seed: int, argument: str = "validation_fraction", least_of_a_class: int = 0
+) -> Split:
+    """Each class gives that fraction of its rows, and keeps one, with its group, to train on."""
     row_partition = labels.row_partition
-    hashes = random_for(key_for(seed, Purpose.HOLD_OUT), row_partition.number_rows(n_rows))
-    hashes = hashes.view(np.uint64) << np.uint64(32)
-    codes = np.zeros(n_rows, np.intp) if labels.strata is None else labels.strata.astype(np.intp)
-    counts = _count_classes(codes, row_partition)
-    n_held = np.minimum(np.rint(counts * fraction).astype(np.int64), np.maximum(counts - 1, 0))
-    if not n_held.any():
-        raise ValueError(f"{argument}={fraction} holds out none of the {labels.n_all_rows} rows. Raise it.")
-    is_held = hashes < row_partition.select(hashes, codes, 1, n_held + 1)[codes]  # no two hashes are equal
+    hashes = random_for(key_for(seed, Purpose.HOLD_OUT), labels.list_holdout_keys()).view(np.uint64) << np.uint64(32)
+    strata = _list_strata(labels)
+    counts = _count_classes(strata, labels)
+    n_held = np.maximum(np.rint(counts * fraction).astype(np.int64), least_of_a_class).clip(max=counts - 1)
+    is_held = (n_held > 0)[strata] & (hashes <= row_partition.select(hashes, strata, 1, n_held)[strata])
+    if labels.holdout_keys is not None:  # the last group to be held may be all that is left
+        is_held &= hashes < row_partition.select(hashes, strata, 1, counts)[strata]
+    if not any(row_partition.gather(is_held.any())):
+        units = f"{_count_units(labels)} {'rows' if labels.groups is None else 'groups'}"
+        raise ValueError(f"{argument}={fraction} holds out none of the {units}. Raise it.")
     return np.flatnonzero(~is_held), np.flatnonzero(is_held)
 
 
-def split_for_search(labels: Labels, fraction: float, seed: int) -> list[Split]:
-    """One split if that holds out enough rows, or else some of five folds."""
-    n_all_rows, row_partition = labels.n_all_rows, labels.row_partition
-    if n_all_rows * fraction >= _ENOUGH_HELD_ROWS:
-        return [hold_out(labels, fraction, seed)]
-    folds = deal_folds(len(labels.values), labels.strata, _N_SEARCH_FOLDS, key_for(seed, Purpose.FOLDS), row_partition)
-    if labels.strata is not None:  # a model that had never seen a class would be judged by that alone
-        codes = labels.strata.astype(np.intp)
-        folds[_count_classes(codes, row_partition)[codes] == 1] = _N_SEARCH_FOLDS
-    n_wanted = min(math.ceil(2 * _ENOUGH_HELD_ROWS * _N_SEARCH_FOLDS / n_all_rows), _N_SEARCH_FOLDS)
-    sizes = row_partition.add_up(np.bincount(folds, minlength=_N_SEARCH_FOLDS + 1))
-    usable = [fold for fold in range(n_wanted) if 0 < sizes[fold] < n_all_rows]
-    return [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in usable]
+def deal_folds(labels: Labels, n_folds: int, seed: int) -> np.ndarray:
+    """Each row's fold. The shuffled keys are dealt in turn, class after class. It is for small tables."""
+    keys = random_for(key_for(seed, Purpose.FOLDS), labels.list_holdout_keys()) | _list_strata(labels) << 32
+    return np.searchsorted(np.unique(np.concatenate(labels.row_partition.gather(keys))), keys) % n_folds
 
 
-def _count_classes(codes: np.ndarray, row_partition: RowPartition) -> np.ndarray:
-    return row_partition.add_up(np.bincount(codes, minlength=int(row_partition.extremes(codes * 1.0)[1]) + 1))
+def list_splits(splitter: Any, labels: Labels, argument: str) -> list[Split]:
+    """The splitter sees all of X's rows. Those of weight zero are then left out of whichever side it put them on."""
+    n_rows = labels.n_given_rows
+    kept = np.arange(n_rows) if labels.kept_rows is None else labels.kept_rows
+    places = np.full(n_rows, -1)
+    places[kept] = np.arange(len(kept))
+    values = np.zeros((n_rows, *labels.values.shape[1:]))
+    values[kept] = labels.values
+    splits: list[Split] = []
+    for split in splitter.split(np.empty((n_rows, 0)), values, labels.groups):
+        title = f"{argument}'s fold {len(splits)}"
+        try:
+            train, test = (np.sort(side[side >= 0]) for side in (places[np.asarray(rows)] for rows in split))
+        except (IndexError, TypeError, ValueError) as error:
+            raise ValueError(f"{title} must be a (train, test) pair of rows of X: {error}") from None
+        if not (len(train) and len(test)):
+            raise ValueError(f"{argument} leaves fold {len(splits)} with no rows to train on, or none to test.")
+        splits.append((train, test))
+    if not splits:
+        raise ValueError(f"{argument} gives no folds.")
+    return splits
 
 
-def deal_folds(
-    n_rows: int, strata: np.ndarray | None, n_folds: int, key: int, row_partition: RowPartition = ALONE
-) -> np.ndarray:
-    """Each row's fold. The shuffled rows are dealt in turn, class after class. It is for small tables."""
-    keys = random_for(key, row_partition.number_rows(n_rows)) | (0 if strata is None else strata.astype(np.int64) << 32)
-    return np.searchsorted(np.sort(np.concatenate(row_partition.gather(keys))), keys) % n_folds
+def has_two_classes(labels: Labels, rows: np.ndarray) -> bool:
+    least, greatest = labels.row_partition.extremes(labels.values[rows])
+    return least < greatest
+
+
+def _prefer_two_classes(labels: Labels, holdout: Holdout, splits: list[Split]) -> list[Split]:
+    if not holdout.needs_two_classes:
+        return splits
+    return [split for split in splits if has_two_classes(labels, split[1])] or splits
+
+
+def _split_as_told(labels: Labels, holdout: Holdout) -> list[Split]:
+    if holdout.method == "last":
+        splits = [_hold_out_last(labels, holdout.fraction)]
+    else:
+        splits = list_splits(holdout.method, labels, "validation_split")
+    if labels.strata is None:
+        return splits
+    # A model that had never seen a class would be judged by that alone.
+    codes = labels.strata.astype(np.intp)
+    splits = [(kept, held[_count_classes(codes[kept], labels)[codes[held]] > 0]) for kept, held in splits]
+    if splits := [(kept, held) for kept, held in splits if any(labels.row_partition.gather(len(held)))]:
+        return splits
+    raise ValueError("validation_split holds out only classes that the other rows lack. Are the rows sorted by class?")
+
+
+def _hold_out_last(labels: Labels, fraction: float) -> Split:
+    """A group goes where its first row does."""
+    places = labels.row_partition.number_rows(len(labels.values))
+    first_held = labels.n_all_rows - max(round(labels.n_all_rows * fraction), 1)
+    if labels.groups is not None:
+        _, firsts, positions = np.unique(labels.list_holdout_keys(), return_index=True, return_inverse=True)
+        places = firsts[positions]
+        first_held = min(first_held, firsts.max())
+        if len(firsts) > 2 and np.mean(places >= first_held) < fraction / 10:
+            raise ValueError('validation_split="last" needs some groups to begin late. For a panel, leave groups out.')
+    if first_held < 1:
+        raise ValueError(f'validation_split="last" with validation_fraction={fraction} leaves no row to train on.')
+    return np.flatnonzero(places < first_held), np.flatnonzero(places >= first_held)
+
+
+def _count_units(labels: Labels) -> int:
+    """Groups, or else rows."""
+    return labels.n_all_rows if labels.groups is None else len(np.unique(labels.list_holdout_keys()))
+
+
+def _count_classes(codes: np.ndarray, labels: Labels) -> np.ndarray:
+    return labels.row_partition.add_up(np.bincount(codes, minlength=max(labels.n_classes, 1)))
+
+
+def _list_strata(labels: Labels) -> np.ndarray:
+    """The class by which each row is held out evenly. A group has that of its rarest."""
+    if labels.strata is None:
+        return np.zeros(len(labels.values), np.int64)
+    codes = labels.strata.astype(np.int64)
+    if labels.groups is None:
+        return codes
+    by_rarity = np.argsort(_count_classes(codes, labels), kind="stable")
+    keys = labels.list_holdout_keys()
+    rarest = np.full(keys.max() + 1, len(by_rarity))
+    np.minimum.at(rarest, keys, np.argsort(by_rarity)[codes])
+    return by_rarity[rarest[keys]]
+
+
+def _keep_lone_classes(labels: Labels, folds: np.ndarray) -> np.ndarray:
+    """A class that only one fold has is never held out: a model that had not seen it would be judged by that alone."""
+    if labels.strata is None:
+        return folds
+    codes = labels.strata.astype(np.intp)
+    n_folds_with = sum(_count_classes(codes[folds == fold], labels) > 0 for fold in range(_N_SEARCH_FOLDS))
+    keys = labels.list_holdout_keys()
+    return np.where(np.isin(keys, keys[np.asarray(n_folds_with)[codes] == 1]), _N_SEARCH_FOLDS, folds)

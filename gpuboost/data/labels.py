@@ -9,7 +9,14 @@ import numpy as np
 from gpuboost.collective import ALONE, RowPartition
 from gpuboost.data.sums import fixed_point, mean
 from gpuboost.data.tables.placement import on_host
-from gpuboost.data.targets import read_class_column, read_numeric_target, read_weights, several_columns
+from gpuboost.data.targets import (
+    find_weight_reduction,
+    number_groups,
+    read_class_column,
+    read_numeric_target,
+    read_weights,
+    several_columns,
+)
 
 
 class Inputs(NamedTuple):
@@ -52,6 +59,8 @@ class Labels(NamedTuple):
     kept_rows: np.ndarray | None = None  # their places in X; None if they are all of its rows
     groups: np.ndarray | None = None  # for each of X's rows, as a splitter sees them all
     row_partition: RowPartition = ALONE
+    holdout_keys: np.ndarray | None = None  # equal for the rows of a group, or for copies; None if each is alone
+    n_given_rows: int = 0  # X's, in this process
 
     @property
     def rows(self) -> WeightedRows:
@@ -70,7 +79,7 @@ class Labels(NamedTuple):
     @property
     def strata(self) -> np.ndarray | None:
         """The class of each row, by which rows are held out evenly."""
-        return None if self.classes is None else self.values
+        return None if self.classes is None else np.atleast_2d(self.values.T)[0]
 
     @property
     def given_values(self) -> np.ndarray:
@@ -86,6 +95,13 @@ class Labels(NamedTuple):
         """The values as backends take them: [row] or [column][row]."""
         return np.ascontiguousarray(self.values.T)
 
+    def list_holdout_keys(self) -> np.ndarray:
+        return self.row_partition.number_rows(len(self.values)) if self.holdout_keys is None else self.holdout_keys
+
+    def weighted_by(self, class_factors: np.ndarray) -> "Labels":
+        factors = class_factors[self.values.astype(np.intp)]
+        return self._replace(weights=factors if self.weights is None else factors * self.weights)
+
     def mean_of(self, values: np.ndarray) -> float:
         return mean(values, self.weights, self.row_partition)
 
@@ -96,6 +112,7 @@ class Labels(NamedTuple):
             margins=None if self.margins is None else self.margins[rows],
             kept_rows=rows if self.kept_rows is None else self.kept_rows[rows],
             row_partition=self.row_partition.take(rows),
+            holdout_keys=None if self.holdout_keys is None else self.holdout_keys[rows],
         )
 
     def split_outputs(self) -> list["Labels"]:
@@ -146,7 +163,11 @@ def read_labels(
     kept_rows, weights = rows or read_weighted_rows(inputs.sample_weight, n_rows)
     target = read_target(on_host(inputs.y), n_rows, kept_rows, classes)
     margins = read_margins(inputs.base_margin, n_rows, kept_rows)
-    return Labels(*target, weights, margins, kept_rows, _read_groups(inputs.groups, n_rows))
+    labels = Labels(*target, weights, margins, kept_rows, n_given_rows=n_rows)
+    if inputs.groups is None:
+        return labels
+    groups = on_host(inputs.groups)
+    return labels._replace(holdout_keys=number_groups(groups, n_rows, kept_rows), groups=np.asarray(groups))
 
 
 def read_numbers(y: Any, n_rows: int, kept_rows: np.ndarray | None, known: list[np.ndarray] | None) -> Target:
@@ -206,31 +227,29 @@ def check_margin_width(margins: np.ndarray, n_scores: int) -> None:
         raise ValueError(f"base_margin has {margins.shape[1]} columns, but the model has {n_scores} scores a row.")
 
 
-def _read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
-    if groups is None:
-        return None
-    array = np.asarray(on_host(groups))
-    if array.shape[:1] != (n_rows,):
-        raise ValueError(f"groups must have an entry for each of X's {n_rows} rows, but has shape {array.shape}.")
-    return array
-
-
-def find_class_weights(class_weight: Any, labels: Labels) -> np.ndarray:
-    """The factor by which `class_weight` multiplies each row's weight, for one output."""
+def find_class_factors(class_weight: Any, labels: Labels) -> np.ndarray:
+    """By which `class_weight` multiplies the weights of each class, for one output."""
     assert labels.classes is not None
     if isinstance(class_weight, str) and class_weight == "balanced":
         fractions = np.array(labels.class_fractions())
-        factors = 1 / (np.where(fractions > 0, fractions, 1) * np.count_nonzero(fractions))
-    elif isinstance(class_weight, Mapping):
-        classes = labels.classes[0].tolist()
-        for label, factor in class_weight.items():
-            if label not in classes:
-                raise ValueError(f"class_weight names {label!r}, which is not a class of y.")
-            if not isinstance(factor, Real) or not 0 < float(factor) < np.inf:
-                raise ValueError(f"class_weight must be positive and finite, but is {factor!r} for {label!r}.")
-        factors = np.array([class_weight.get(label, 1) for label in classes], np.float64)
-    else:
+        return 1 / (np.where(fractions > 0, fractions, 1) * np.count_nonzero(fractions))
+    if not isinstance(class_weight, Mapping):
         raise ValueError(
             f'class_weight must be "balanced", a mapping from labels to weights, or None, not {class_weight!r}.'
         )
-    return factors[labels.values.astype(np.intp)]
+    classes = labels.classes[0].tolist()
+    for label, factor in class_weight.items():
+        if not isinstance(factor, Real) or not 0 < float(factor) < np.inf:
+            raise ValueError(f"class_weight must be positive and finite, but is {factor!r} for {label!r}.")
+    if not fits_classes(class_weight, classes):
+        label = next(label for label in class_weight if label not in classes)
+        raise ValueError(
+            f"class_weight names {label!r}, which is not a class of y. If only some folds have it, list every class."
+        )
+    factors = np.array([class_weight.get(label, 1) for label in classes], np.float64)
+    return factors * find_weight_reduction(factors.max(), labels.top_weight)
+
+
+def fits_classes(class_weight: Mapping[Any, Any], classes: list[Any]) -> bool:
+    """A fold may lack a class. But a key that is no class, beside a class that has no key, is a misspelling."""
+    return class_weight.keys() <= set(classes) or class_weight.keys() >= set(classes)

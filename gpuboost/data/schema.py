@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from gpuboost.data.spellings import index_unique_spellings
+
 # "number" includes booleans. "mixed" is text and numbers in one column. "empty" has only missing values.
 Kind = Literal["number", "date", "duration", "text", "mixed", "empty"]
 
@@ -15,7 +17,8 @@ class ColumnSchema:
     """How one column becomes numbers.
 
     With `categories`, a value becomes its position among them. Without, it becomes its distance from `origin`,
-    in seconds for dates (counted from 1970, UTC) and durations.
+    in seconds for dates (counted from 1970, UTC) and durations. Categories are sorted, unless the column is not
+    categorical: they are then in their declared order, and trees split it as a number.
     """
 
     kind: Kind
@@ -31,6 +34,10 @@ class ColumnSchema:
     @cached_property
     def code_of_category(self) -> dict[Any, int]:
         return {category: code for code, category in enumerate(self.categories or ())}
+
+    @cached_property
+    def code_of_spelling(self) -> dict[str, int]:
+        return index_unique_spellings(map(str, self.categories or ()))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Cached properties stay out of pickles.
@@ -54,6 +61,11 @@ class Schema:
         mask = np.array([column.is_categorical for column in self.columns], dtype=bool)
         mask.flags.writeable = False
         return mask
+
+    @cached_property
+    def coded_columns(self) -> frozenset[int]:
+        """Those whose categories are numbers that enter the matrix as they are."""
+        return frozenset(each for each in np.flatnonzero(self.is_categorical).tolist() if self.columns[each].is_plain)
 
     @cached_property
     def is_plain(self) -> bool:

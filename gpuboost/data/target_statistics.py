@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuboost.backends.protocol import Backend, Bins, CategoryCodes, FeatureCuts
 from gpuboost.collective import ALONE, RowPartition
+from gpuboost.data.labels import Labels
 from gpuboost.data.sums import fixed_point, mean, normaliser
 from gpuboost.formulas.layouts.columns import Lists
 from gpuboost.formulas.layouts.records import MISSING_BIN
@@ -18,6 +19,7 @@ N_GROUPS = 64
 MAX_RESPONSES = 16  # each is a feature more
 
 _N_FOLDS = 8
+_MAX_NATIVE_CATEGORIES = 32  # a native split orders the categories anew in each node, which overfits with many
 _LEAST_SMOOTHING, _MOST_SMOOTHING = 1.0, 1000.0  # in rows of the overall mean
 
 
@@ -36,8 +38,7 @@ Categories = dict[int, CategoryTable]
 
 class Responses(NamedTuple):
     values: list[np.ndarray]  # of [row]
-    weights: np.ndarray | None
-    row_partition: RowPartition = ALONE
+    labels: Labels  # for the rows' weights and holdout keys
 
 
 class Grouped(NamedTuple):
@@ -57,6 +58,15 @@ def categories_of(cuts: list[FeatureCuts], is_categorical: np.ndarray) -> Catego
 def columns_of_features(categories: Categories, n_columns: int) -> np.ndarray:
     extra = [categories[feature].column for feature in sorted(categories) if feature >= n_columns]
     return np.array([*range(n_columns), *extra], np.intp)
+
+
+def list_crowded_columns(cuts: list[FeatureCuts], is_categorical: np.ndarray) -> list[int]:
+    """Those that a booster groups. A linear one has no cuts."""
+    return [
+        column
+        for column in np.flatnonzero(is_categorical[: len(cuts)]).tolist()
+        if cuts[column].has_rare_categories or len(cuts[column].top_values) > _MAX_NATIVE_CATEGORIES
+    ]
 
 
 def list_grouped_columns(categories: Categories) -> list[int]:
@@ -85,17 +95,15 @@ def learn_groups(
     host_bins = backend.export_bins(table.bins)
     categories = dict(table.categories)
     cells = {}
-    folds = (
-        random_for(key_for(seed, Purpose.CATEGORY_STATISTICS), responses.row_partition.number_rows(host_bins.n_rows))
-        * _N_FOLDS
-    ) >> 32
+    labels = responses.labels
+    folds = (random_for(key_for(seed, Purpose.CATEGORY_STATISTICS), labels.list_holdout_keys()) * _N_FOLDS) >> 32
     extra_features = iter(range(host_bins.n_features, 2**31))
     for column in columns:
         coded = _read_codes(host_bins, table.cuts, column)
         for position, values in enumerate(responses.values):
             feature = next(extra_features) if position else column
             groups, fold_groups = _group_categories(
-                coded, folds, values, responses.weights, responses.row_partition, pools_rare
+                coded, folds, values, labels.weights, labels.row_partition, pools_rare
             )
             is_seen = groups != MISSING_BIN
             categories[feature] = CategoryTable(column, coded.categories[is_seen], groups[is_seen], True)

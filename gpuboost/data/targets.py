@@ -1,7 +1,8 @@
-"""Reading `y` and `sample_weight` from host data. Every array returned is new, so the caller's never changes."""
+"""Reading `y`, `sample_weight` and `groups` from host data. Every array returned is new, never the caller's."""
 
 import math
 import numbers
+import sys
 import warnings
 from typing import Any
 
@@ -12,7 +13,7 @@ from sklearn.exceptions import DataConversionWarning
 from gpuboost.collective import ALONE, RowPartition
 from gpuboost.data.tables.column import Column
 from gpuboost.data.tables.encoding import encode_column, learn_column
-from gpuboost.data.tables.numeric_text import is_plain_number
+from gpuboost.data.tables.misread_text import is_plain_number
 from gpuboost.data.tables.series import is_series, read_series, take_rows
 from gpuboost.data.tables.sources import as_array, open_frame, unwrap
 from gpuboost.limits import MAX_CLASSES, MAX_OUTPUTS
@@ -21,6 +22,7 @@ from gpuboost.limits import MAX_CLASSES, MAX_OUTPUTS
 _WIDEST_LOOKUP = 2**20
 # Beyond this many classes, numbers of which most occur once are measurements, such as prices.
 _MOST_CLASSES_UNQUESTIONED = 100
+_MAX_WEIGHT_EXPONENT = 256  # the sum of all weights, times a squared target, stays finite
 
 
 def read_numeric_target(y: Any, n_rows: int) -> np.ndarray:
@@ -95,9 +97,16 @@ def scale_weights(weights: np.ndarray, row_partition: RowPartition) -> np.ndarra
     least, greatest = row_partition.extremes(weights)
     if greatest == 0:
         raise ValueError("sample_weight is zero for every row. At least one weight must be positive.")
+    if (reduction := find_weight_reduction(greatest)) < 1:
+        return np.maximum(weights * reduction, (weights > 0) * sys.float_info.min)
     if least < 1:
         weights = _raise_mean_to_one(weights, greatest, row_partition)
     return None if row_partition.extremes(weights) == (1, 1) else weights
+
+
+def find_weight_reduction(*factors: float) -> float:
+    """The power of two that keeps a weight, the product of these, far from overflow. Usually 1."""
+    return math.ldexp(1.0, min(_MAX_WEIGHT_EXPONENT - sum(math.frexp(factor)[1] for factor in factors), 0))
 
 
 def _raise_mean_to_one(weights: np.ndarray, greatest: float, row_partition: RowPartition) -> np.ndarray:
@@ -108,6 +117,21 @@ def _raise_mean_to_one(weights: np.ndarray, greatest: float, row_partition: RowP
     total = (int((fixed_point >> 31).sum()) << 31) + int((fixed_point & (2**31 - 1)).sum())
     scaled_mean = sum(row_partition.gather(total)) / (sum(row_partition.gather(int(np.count_nonzero(weights)))) << 62)
     return scaled / scaled_mean if math.ldexp(scaled_mean, exponent) < 1 else weights
+
+
+def number_groups(groups: Any, n_rows: int, kept_rows: np.ndarray | None) -> np.ndarray:
+    """Each kept row's group, numbered as they first appear, so that their spelling cannot matter."""
+    if (shape := np.shape(groups))[:1] != (n_rows,):
+        raise ValueError(f"groups must have an entry for each of X's {n_rows} rows, but has shape {shape}.")
+    keys = np.zeros(n_rows if kept_rows is None else len(kept_rows), np.int64)
+    for each in several_columns(groups) or [np.reshape(groups, -1) if shape[1:] == (1,) else groups]:
+        column = _read(_one_column(each, n_rows, "groups"), "groups")
+        ranks = np.empty(n_rows)
+        encode_column(column, learn_column(column, is_named_categorical=True), ranks)
+        codes = np.unique_inverse(ranks if kept_rows is None else ranks[kept_rows]).inverse_indices
+        distinct = np.unique_all(keys * n_rows + codes)
+        keys = np.argsort(np.argsort(distinct.indices))[distinct.inverse_indices]
+    return keys
 
 
 def several_columns(y: Any) -> list[Any]:

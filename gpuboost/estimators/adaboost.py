@@ -1,5 +1,6 @@
 """AdaBoost, with scikit-learn's names."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import islice
@@ -18,10 +19,12 @@ from gpuboost.estimators.base import restarts_on_cpu, saveable, score_labels
 from gpuboost.estimators.cart import CartClassifier
 from gpuboost.estimators.decision_trees import DecisionTreeClassifier
 from gpuboost.estimators.members import Members
+from gpuboost.estimators.snapshots import reads_one_fit
 from gpuboost.parameters.cart import ADABOOST_PARAMETERS
 from gpuboost.trees.prediction import on_host_scores, predict_in_stages
 
 _ENSEMBLES_OWN = ("max_bin", "categorical_features", "device", "n_jobs", "verbose")
+_MOST_PADDED = 10**6  # a larger n_estimators only means "no limit"
 
 
 @saveable
@@ -56,7 +59,8 @@ class AdaBoostClassifier(CartClassifier):
     Attributes
     ----------
     estimators_ : the trees, read-only.
-    estimator_weights_, estimator_errors_ : each tree's weight and weighted error; 0 and 1 after an early stop.
+    estimator_weights_, estimator_errors_ : each tree's weight and weighted error. After an early stop, they are
+        padded with 0 and 1 to `n_estimators`, if that is at most a million.
     sample_weight_ : the rows' weights after the last tree, which add up to 1. Outliers have the largest.
     classes_, n_classes_ : the sorted labels, and their number.
     device_, n_features_in_, feature_names_in_, n_outputs_ : where the fit ran, and on what.
@@ -96,7 +100,7 @@ class AdaBoostClassifier(CartClassifier):
         """Grow the trees, on a table or a `Dataset`. If this fails, an earlier fit is left as it was."""
         self._check_parameters()
         tree = vars(self._make_tree())
-        n_wanted = int(self.n_estimators)
+        n_wanted = min(int(self.n_estimators), sys.maxsize)
         with ExitStack() as clean_up:
             training = self._read_training(Inputs(X, y, sample_weight), tree, None, clean_up)
             outcome, bins = training.outcome, training.bins
@@ -116,9 +120,10 @@ class AdaBoostClassifier(CartClassifier):
         if not members:
             raise ValueError("AdaBoost's first tree is no better than chance, so there is nothing to boost.")
         carts, estimator_weights, errors = zip(*members, strict=True)
+        n_unused = n_wanted - len(carts) if n_wanted <= _MOST_PADDED else 0
         attributes = {
-            "estimator_weights_": np.pad(estimator_weights, (0, n_wanted - len(estimator_weights))),
-            "estimator_errors_": np.pad(errors, (0, n_wanted - len(estimator_weights)), constant_values=1),
+            "estimator_weights_": np.pad(estimator_weights, (0, n_unused)),
+            "estimator_errors_": np.pad(errors, (0, n_unused), constant_values=1),
             "sample_weight_": training.spread(weights, 0.0),
         }
         return self._adopt(
@@ -148,6 +153,7 @@ class AdaBoostClassifier(CartClassifier):
         return self._make_tree().set_params(**{name: vars(self)[name] for name in _ENSEMBLES_OWN})
 
     @property
+    @reads_one_fit
     def estimators_(self) -> Members:
         return Members(self.estimator_, self._fitted)
 
@@ -165,27 +171,32 @@ class AdaBoostClassifier(CartClassifier):
         return scores[:, 0] if self.n_classes_ == 2 else scores
 
     def _predict_in_stages(self, X: Any, respond: Callable[[np.ndarray], Any]) -> Iterator[Any]:
-        matrix = self._read_matrix(X)
+        matrix = self._read_for_stages(X)
         divisors = iter(np.cumsum(np.asarray(self._fitted.estimator_weights)))
         response = on_host_scores(lambda sums: respond(sums / next(divisors)))
         return predict_in_stages(self._fitted.summing_forest, matrix, None, response, 1, self.n_jobs)
 
+    @reads_one_fit
     def decision_function(self, X: Any) -> Any:
         """The weighted vote: for the second of two classes, from -2 to 2, or else a column for each class."""
         return self._predict(X, self._decisions)
 
+    @reads_one_fit
     def staged_predict(self, X: Any) -> Iterator[Any]:
         """What `predict` would give after each tree."""
         return self._predict_in_stages(X, self._labels)
 
+    @reads_one_fit
     def staged_predict_proba(self, X: Any) -> Iterator[Any]:
         """What `predict_proba` would give after each tree."""
         return self._predict_in_stages(X, self._probabilities)
 
+    @reads_one_fit
     def staged_decision_function(self, X: Any) -> Iterator[Any]:
         """What `decision_function` would give after each tree."""
         return self._predict_in_stages(X, self._decisions)
 
+    @reads_one_fit
     def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
         """What `score` would give after each tree."""
         return (score_labels(y, stage, sample_weight) for stage in self.staged_predict(X))

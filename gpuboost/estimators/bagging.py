@@ -10,6 +10,7 @@ import numpy as np
 from sklearn import ensemble
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, get_routing_for_object
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
@@ -17,6 +18,7 @@ from gpuboost.data.labels import Inputs, read_classes, read_labels, read_numbers
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.slicing import align_table, as_sliceable, is_frame, name_columns, take_columns, take_rows
 from gpuboost.estimators.decision_trees import DecisionTreeClassifier, DecisionTreeRegressor
+from gpuboost.estimators.delegating import route, take_parameter_rows, weigh_by_position
 from gpuboost.estimators.forests import warn_of_unjudged_rows
 from gpuboost.parameters.cart import FOREST_PARAMETERS
 from gpuboost.parameters.ranges import check_parameters
@@ -27,6 +29,7 @@ _ALL_ROWS = ensemble.BaggingClassifier().max_samples  # its spelling depends on 
 @dataclass
 class _Shared:
     table: Any
+    classes: np.ndarray | None = None
 
     def __sklearn_clone__(self) -> Self:
         return self
@@ -36,6 +39,9 @@ class _Member(BaseEstimator):
     def __init__(self, estimator: Any, shared: _Shared) -> None:
         self.estimator = estimator
         self.shared = shared
+
+    def get_metadata_routing(self) -> Any:
+        return get_routing_for_object(self.estimator)
 
     def fit(self, cells: np.ndarray, y: np.ndarray, **parameters: Any) -> Self:
         table = self.shared.table
@@ -66,7 +72,10 @@ class _Bagging(BaseEstimator):
         base = self.estimator
         if base is None:
             base = DecisionTreeClassifier() if isinstance(self, ClassifierMixin) else DecisionTreeRegressor()
-        if "_shared" not in vars(self) or not is_frame(self._shared.table):
+        if "_shared" not in vars(self):
+            return base
+        base = weigh_by_position(base, self._shared.classes)
+        if not is_frame(self._shared.table):
             return base
         return (_WeightedMember if has_fit_parameter(base, "sample_weight") else _Member)(base, self._shared)
 
@@ -87,11 +96,12 @@ class _Bagging(BaseEstimator):
         targets, rows = labels.given_values, labels.rows
         table = table if rows.kept is None else take_rows(table, rows.kept)
         cells = np.arange(len(targets) * schema.n_columns).reshape(len(targets), -1) if is_frame(table) else table
+        fit_params = take_parameter_rows(fit_params, n_rows, rows.kept)
         if rows.weights is not None:
             fit_params["sample_weight"] = rows.weights
 
         before = dict(vars(self))
-        self._shared = _Shared(table)
+        self._shared = _Shared(table, None if labels.classes is None else labels.classes[0])
         self._rows = (n_rows, rows.kept)
         try:
             super().fit(cells, targets, **fit_params)
@@ -105,14 +115,16 @@ class _Bagging(BaseEstimator):
             self.feature_names_in_ = np.array(schema.names, dtype=object)
         return self
 
-    def _respond(self, member: Any, part: Any) -> np.ndarray:
+    def _respond(self, member: Any, part: Any, routed: Any = None) -> np.ndarray:
         raise NotImplementedError
 
-    def _average(self, X: Any, respond: Any) -> Any:
+    def _average(self, X: Any, respond: Any, method: str, parameters: dict[str, Any]) -> Any:
         check_is_fitted(self, "_schema")
         table = align_table(X, self._schema)
+        routed = route(self, method, parameters)
         pairs = zip(self.estimators_, self.estimators_features_, strict=True)
-        return sum(respond(member, _columns_for(table, features)) for member, features in pairs) / len(self.estimators_)
+        total = sum(respond(member, _columns_for(table, features), routed) for member, features in pairs)
+        return total / len(self.estimators_)
 
     def _predict_out_of_bag(self, n_values: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For all of X's rows; and for the rows that took part, whether each was left out, and its values if so."""
@@ -142,6 +154,10 @@ class _Bagging(BaseEstimator):
         return [rows if self._rows[1] is None else self._rows[1][rows] for rows in self._drawn_rows()]
 
 
+def _ask(member: Any, method: str, part: Any, routed: Any) -> np.ndarray:
+    return getattr(member, method)(part, **({} if routed is None else routed.estimator.get(method, {})))
+
+
 def _unwrap(member: Any) -> Any:
     return member.estimator if isinstance(member, _Member) else member
 
@@ -164,17 +180,17 @@ class BaggingRegressor(_Bagging, ensemble.BaggingRegressor):
     array([10., 20.])
     """
 
-    def _respond(self, member: Any, part: Any) -> np.ndarray:
-        return member.predict(part)
+    def _respond(self, member: Any, part: Any, routed: Any = None) -> np.ndarray:
+        return _ask(member, "predict", part, routed)
 
     def _set_oob_score(self, X: Any, y: np.ndarray) -> None:
         spread, is_judged, values = self._predict_out_of_bag(y[0].size)
         self.oob_prediction_ = spread if y.ndim > 1 else spread[:, 0]
         self.oob_score_ = r2_score(y[is_judged], values) if len(values) else np.nan
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any, **params: Any) -> np.ndarray:
         """The mean of the members' predictions."""
-        return self._average(X, self._respond)
+        return self._average(X, self._respond, "predict", params)
 
 
 class BaggingClassifier(_Bagging, ensemble.BaggingClassifier):
@@ -219,34 +235,43 @@ class BaggingClassifier(_Bagging, ensemble.BaggingClassifier):
         super().__init__(**inherited)
         self.voting = voting
 
-    def _respond(self, member: Any, part: Any) -> np.ndarray:
+    def get_metadata_routing(self) -> Any:
+        if self.voting == "soft":
+            return super().get_metadata_routing()
+        mapping = MethodMapping().add(caller="fit", callee="fit")
+        for caller in ("predict", "predict_proba", "predict_log_proba"):
+            mapping.add(caller=caller, callee="predict")
+        return MetadataRouter(owner=type(self).__name__).add(estimator=self._get_estimator(), method_mapping=mapping)
+
+    def _respond(self, member: Any, part: Any, routed: Any = None) -> np.ndarray:
         """Members know the classes by their positions, and may not have met them all."""
         probabilities = np.zeros((part.shape[0], len(self.classes_)))
         if self.voting == "soft" and hasattr(member, "predict_proba"):
-            probabilities[:, member.classes_] = member.predict_proba(part)
+            probabilities[:, member.classes_] = _ask(member, "predict_proba", part, routed)
         else:
-            probabilities[np.arange(len(probabilities)), member.predict(part)] = 1
+            probabilities[np.arange(len(probabilities)), _ask(member, "predict", part, routed)] = 1
         return probabilities
 
     def _set_oob_score(self, X: Any, y: np.ndarray) -> None:
         self.oob_decision_function_, is_judged, probabilities = self._predict_out_of_bag(len(self.classes_))
         self.oob_score_ = accuracy_score(y[is_judged], probabilities.argmax(axis=1)) if len(probabilities) else np.nan
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any, **params: Any) -> np.ndarray:
         """The likeliest label of each row."""
-        positions = self.predict_proba(X).argmax(axis=1)
+        positions = self.predict_proba(X, **params).argmax(axis=1)
         return self.classes_[positions]
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Any, **params: Any) -> np.ndarray:
         """The members' mean probabilities, or the fractions of their votes."""
-        return self._average(X, self._respond)
+        return self._average(X, self._respond, "predict_proba", params)
 
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    def predict_log_proba(self, X: Any, **params: Any) -> np.ndarray:
         """The logarithms of `predict_proba`."""
         with np.errstate(divide="ignore"):
-            return np.log(self.predict_proba(X))
+            return np.log(self.predict_proba(X, **params))
 
     @available_if(lambda self: self.voting == "soft" and hasattr(self.estimator, "decision_function"))
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: Any, **params: Any) -> np.ndarray:
         """The mean of the members' decision functions."""
-        return self._average(X, lambda member, part: member.decision_function(part))
+        method = "decision_function"
+        return self._average(X, lambda member, part, routed: _ask(member, method, part, routed), method, params)

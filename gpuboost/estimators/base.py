@@ -3,21 +3,26 @@
 import copy
 import functools
 import inspect
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
 import sklearn
+from scipy.sparse import issparse
 from sklearn.base import RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 
 from gpuboost.backends.choice import run_or_restart
+from gpuboost.data.binning.new_values import warn_of_unseen_codes
 from gpuboost.data.dataset import Dataset, check_categories
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.reading import Matrix, read_table
+from gpuboost.data.tables.unseen import IN_PREDICTION, is_sizeable
 from gpuboost.estimators.explaining import Explaining
+from gpuboost.estimators.snapshots import reads_one_fit
 from gpuboost.io import container
 from gpuboost.io.files import FilePath
 from gpuboost.io.migrations import migrate
@@ -104,6 +109,13 @@ class TreeModel(Explaining):
         """Given a constructor's `locals()`."""
         self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
 
+    def _adopt(self, fitted: Any) -> Self:
+        """In one step, so that no other thread sees parts of two fits."""
+        twin = self.__copy__()
+        twin._take_on(fitted)
+        self.__dict__ = twin.__dict__
+        return self
+
     def _take_on(self, fitted: Any) -> None:
         """In place of all that an earlier fit left."""
         for name in list(filter(_is_fitted_attribute, vars(self))):
@@ -123,18 +135,34 @@ class TreeModel(Explaining):
         schema = self._require_fit().schema
         if isinstance(X, Dataset):
             raise TypeError("X is a Dataset, which holds only bins. Predict from the table itself.")
-        return read_table(X, schema)
+        matrix = read_table(X, schema)
+        if schema.coded_columns and is_sizeable(matrix.shape[0]):
+            warn_of_unseen_codes(matrix, schema, self._list_known_categories(), IN_PREDICTION)
+        return matrix
 
-    def _check_continuation(self, n_before: int, n_wanted: int, max_bin: int) -> None:
+    def _read_for_stages(self, X: Any) -> Matrix:
+        """The caller may change X between stages, and a sparse matrix's indices are checked only once."""
+        matrix = self._read_matrix(X)
+        return matrix.copy() if issparse(matrix) else matrix
+
+    def _check_continuation(self, earlier: Any, n_before: int, n_wanted: int, max_bin: int) -> None:
         if n_wanted < n_before:
             raise ValueError(
                 f"With warm_start, n_estimators is the total, so it cannot fall from {n_before} to {n_wanted}."
             )
-        if max_bin != self._fitted.max_bin:
-            raise ValueError(f"warm_start keeps the first fit's bins, so max_bin must stay {self._fitted.max_bin}.")
-        check_categories(self.categorical_features, self._fitted.schema, "the first fit of warm_start")
+        if max_bin != earlier.max_bin:
+            raise ValueError(f"warm_start keeps the first fit's bins, so max_bin must stay {earlier.max_bin}.")
+        check_categories(self.categorical_features, earlier.schema, "the first fit of warm_start")
+        if n_wanted == n_before:
+            warnings.warn(
+                f"With warm_start, n_estimators is the total, and it is still {n_before}: this fit adds no tree, and "
+                "learns nothing from its rows. Raise n_estimators, or set warm_start=False.",
+                UserWarning,
+                stacklevel=2,
+            )
 
-    def _adopt(self, fitted: Any) -> Self:
+    def _list_known_categories(self) -> dict[int, np.ndarray]:
+        """For each categorical column of which the model kept all."""
         raise NotImplementedError
 
     def _write_fit(self) -> dict[str, Any]:
@@ -153,6 +181,7 @@ class TreeModel(Explaining):
             parameters["estimator"] = parameters["estimator"]._write_recipe()
         return {"kind": kind.__name__, "parameters": parameters}
 
+    @reads_one_fit
     def save(self, path: FilePath) -> None:
         """Write one file that `gpuboost.load` opens, in this and every later release, on any machine.
 
@@ -161,6 +190,7 @@ class TreeModel(Explaining):
         self._require_fit()
         container.write(path, self._write_recipe() | {"fitted": self._write_fit()})
 
+    @reads_one_fit
     def __getstate__(self) -> dict[str, Any]:
         unfitted = {name: value for name, value in vars(self).items() if not _is_fitted_attribute(name)}
         fitted = self._write_fit() if self.__sklearn_is_fitted__() else None

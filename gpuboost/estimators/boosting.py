@@ -1,22 +1,30 @@
 """The gradient boosting estimators."""
 
+import statistics
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
+import sklearn
 from sklearn.base import ClassifierMixin
 
 from gpuboost.backends.protocol import Array, Backend
 from gpuboost.boosting.booster import Fitted
 from gpuboost.boosting.defaults import make_config
+from gpuboost.boosting.doubts import warn_of
 from gpuboost.boosting.linear import LinearModel
+from gpuboost.boosting.monitoring import copy_history
 from gpuboost.boosting.training import train
 from gpuboost.boosting.training_data import list_eval_sets, read_training_data
 from gpuboost.data.labels import Inputs, check_margin_width, read_margins
+from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.reading import Matrix
 from gpuboost.estimators.base import Regressor, TreeModel, draw_seed, restarts_on_cpu, saveable, score_labels
 from gpuboost.estimators.explaining import NoTreesError
+from gpuboost.estimators.snapshots import reads_one_fit
 from gpuboost.explain.ensemble import Ensemble
 from gpuboost.explain.report import Section
 from gpuboost.io import states
@@ -33,6 +41,9 @@ class BaseGradientBoosting(TreeModel):
     _task: ClassVar[Task]
     _parameter_table = BOOSTING_PARAMETERS
     _fitted: Fitted
+    # With scikit-learn's metadata routing on, its cross-validation passes these along unasked.
+    __metadata_request__fit: ClassVar = {"base_margin": True, "groups": True}
+    __metadata_request__score: ClassVar = {"base_margin": True}
 
     def __init__(
         self,
@@ -53,6 +64,7 @@ class BaseGradientBoosting(TreeModel):
         quantile_alpha: Any = None,
         expectile_alpha: float | None = None,
         huber_slope: float | None = None,
+        balance_total: bool | Auto = "auto",
         max_leaves: int | None = None,
         grow_policy: Literal["depthwise", "lossguide"] = "depthwise",
         subsample: float | Auto = "auto",
@@ -75,6 +87,7 @@ class BaseGradientBoosting(TreeModel):
         eval_metric: Any = None,
         early_stopping_rounds: int | None = None,
         validation_fraction: float = 0.1,
+        validation_split: Any = "random",
         callbacks: Any = None,
         warm_start: bool = False,
         categorical_features: Any = None,
@@ -94,6 +107,7 @@ class BaseGradientBoosting(TreeModel):
         sample_weight: Any = None,
         *,
         base_margin: Any = None,
+        groups: Any = None,
         eval_set: Any = None,
         sample_weight_eval_set: Any = None,
         base_margin_eval_set: Any = None,
@@ -109,20 +123,48 @@ class BaseGradientBoosting(TreeModel):
             Rows of weight zero are dropped, and weights whose mean is below 1 are scaled to a mean of 1.
         base_margin : array of shape (n_rows,) or (n_rows, n_scores), optional
             Added to the raw scores, as the log of an exposure is.
+        groups : array of shape (n_rows,), optional
+            Labels of rows that belong together, such as a person's. A group is held out whole.
         eval_set : list of (X, y) pairs, optional
             Measured after each round.
         sample_weight_eval_set, base_margin_eval_set : list, optional
             An entry for each pair.
         """
         parameters = self._read_parameters()
-        inputs = Inputs(X, y, sample_weight, base_margin)
+        inputs = Inputs(X, y, sample_weight, base_margin, groups)
         eval_sets = list_eval_sets(eval_set, sample_weight_eval_set, base_margin_eval_set, base_margin is not None)
         earlier = self._find_earlier_fit(parameters)
         with ExitStack() as clean_up:
             data = read_training_data(self._task, parameters, inputs, clean_up, eval_sets, earlier)
             seed = draw_seed(self.random_state) if earlier is None else earlier.seed
             fitted = train(make_config(parameters, data, seed), data)
+        warn_of(fitted.doubts)
         return self._adopt(fitted)
+
+    @reads_one_fit
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None) -> float:
+        """Accuracy for classes, and R² for numbers. For several quantiles, the mean D² of their pinball losses."""
+        # A subclass may have a `predict` that takes no margins.
+        predicted = self.predict(X) if base_margin is None else self.predict(X, base_margin=base_margin)
+        return self._score_predictions(y, predicted, sample_weight, base_margin is not None)
+
+    def _score_predictions(self, y: Any, predicted: Any, sample_weight: Any, has_margins: bool) -> float:
+        objective = self._fitted.objective
+        if self._fitted.has_margins and not has_margins:
+            warnings.warn(
+                "The model was fitted with base_margin, but is scored without. Pass it to score too. For "
+                "scikit-learn's cross-validation to do so, call sklearn.set_config(enable_metadata_routing=True).",
+                UserWarning,
+                stacklevel=2,
+            )
+        if objective.n_classes:
+            return score_labels(y, predicted, sample_weight)
+        y, predicted, weights = map(on_host, (y, predicted, sample_weight))
+        if objective.link != "sorted":
+            return sklearn.metrics.r2_score(y, predicted, sample_weight=weights)
+        score_quantile = partial(sklearn.metrics.d2_pinball_score, y, sample_weight=weights)
+        pairs = zip(predicted.T, objective.parameters, strict=True)
+        return statistics.fmean(score_quantile(column, alpha=alpha) for column, alpha in pairs)
 
     def _read_parameters(self) -> dict[str, Any]:
         """Checked. Not from `get_params`, which for a subclass lists only those of its own constructor."""
@@ -133,13 +175,16 @@ class BaseGradientBoosting(TreeModel):
     def _find_earlier_fit(self, parameters: dict[str, Any]) -> Fitted | None:
         if not (parameters["warm_start"] and self.__sklearn_is_fitted__()):
             return None
-        if parameters["booster"] != self._fitted.booster.name:
-            raise ValueError(f"warm_start cannot change booster, which was {self._fitted.booster.name!r}.")
-        self._check_continuation(self.n_estimators_, int(parameters["n_estimators"]), parameters["max_bin"])
-        return self._fitted
+        earlier = self._fitted
+        if parameters["booster"] != earlier.booster.name:
+            raise ValueError(f"warm_start cannot change booster, which was {earlier.booster.name!r}.")
+        self._check_continuation(
+            earlier, earlier.model.n_rounds, int(parameters["n_estimators"]), parameters["max_bin"]
+        )
+        return earlier
 
-    def _adopt(self, fitted: Fitted) -> Self:
-        self._take_on(fitted)
+    def _take_on(self, fitted: Fitted) -> None:
+        super()._take_on(fitted)
         self.n_estimators_: int = fitted.model.n_rounds
         self.learning_rate_ = fitted.learning_rate
         if isinstance(fitted.model, LinearModel):
@@ -152,28 +197,38 @@ class BaseGradientBoosting(TreeModel):
             self.classes_: np.ndarray = fitted.classes
             self.n_classes_ = len(fitted.classes)
         if fitted.history is not None:
-            self.evals_result_ = fitted.history
+            self.evals_result_ = copy_history(fitted.history)
         if fitted.search is not None:
-            self.search_result_ = fitted.search
+            self.search_result_ = {name: values[:] for name, values in fitted.search.items()}
         if fitted.best is not None:
             self.best_iteration_, self.best_score_ = fitted.best
-        return self
 
-    def _read_table(self, X: Any, base_margin: Any) -> tuple[Matrix, np.ndarray | None]:
-        """Also returns the scores to start from, unless they are just the base scores."""
-        matrix = self._read_matrix(X)
+    def _list_known_categories(self) -> dict[int, np.ndarray]:
+        model, cuts = self._fitted.model, self._fitted.cuts
+        if isinstance(model, LinearModel):
+            return model.terms.categories
+        return {
+            table.column: table.categories
+            for table in model.categories.values()
+            if table.is_grouped or not cuts[table.column].has_rare_categories
+        }
+
+    def _find_start(self, matrix: Matrix, base_margin: Any) -> np.ndarray | None:
+        """The scores to start from, unless they are just the base scores."""
         margins = read_margins(base_margin, matrix.shape[0])
         if margins is None:
-            return matrix, None
+            return None
         check_margin_width(margins, self._fitted.objective.n_scores)
-        return matrix, self._fitted.model.base_scores + margins
+        return self._fitted.model.base_scores + margins
 
     def _predict(self, X: Any, base_margin: Any, respond: Response) -> Any:
-        matrix, start = self._read_table(X, base_margin)
+        matrix = self._read_matrix(X)
+        start = self._find_start(matrix, base_margin)
         return self._fitted.booster.predict(self._fitted.model, matrix, start, respond, self.device, self.n_jobs)
 
     def _predict_in_stages(self, X: Any, base_margin: Any, respond: Response) -> Iterator[Any]:
-        matrix, start = self._read_table(X, base_margin)
+        matrix = self._read_for_stages(X)
+        start = self._find_start(matrix, base_margin)
         return self._fitted.booster.predict_in_stages(self._fitted.model, matrix, start, respond, self.n_jobs)
 
     def _apply_link(self, backend: Backend, scores: Array) -> Array:
@@ -269,6 +324,9 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
         For `objective="expectile"`: the weight of a prediction that is too low. None is 0.5.
     huber_slope : float > 0 or None, default=None
         For `objective="huber"`: the residual beyond which the loss is linear. None is 1.
+    balance_total : "auto", True or False, default="auto"
+        For the Poisson, gamma and Tweedie objectives: whether the predictions are scaled to add up to the training
+        rows' `y`. "auto" scales the last two when `n_estimators` is "auto".
     max_leaves : int >= 0 but not 1 or None, default=None
         The most leaves in a tree. 0 and None are unlimited. A given `max_depth` still applies.
     grow_policy : "depthwise" or "lossguide", default="depthwise"
@@ -309,8 +367,8 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
     sample_type : "uniform", "weighted" or None, default=None
         For "dart": whether heavier rounds are dropped more often. None is "uniform".
     class_weight : "balanced", a mapping from labels to weights, or None, default=None
-        For a classifier: multiplies the training rows' weights by class.
-    eval_metric : a name, a function, a list of those, or None, default=None
+        For a classifier: multiplies the rows' weights by class, in training and wherever log loss is measured.
+    eval_metric : a name, a function, a scorer, a list of those, or None, default=None
         What to measure after each round. None is the objective's own. A function maps `(y_true, prediction)` to a
         number, and is minimised unless it has `greater_is_better = True` or is a `*_score` of scikit-learn.
     early_stopping_rounds : int >= 1 or None, default=None
@@ -318,6 +376,8 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
         best.
     validation_fraction : float in (0, 1), default=0.1
         The fraction of rows that early stopping, or the search for the rounds, holds out with no `eval_set`.
+    validation_split : "random", "last" or a scikit-learn splitter, default="random"
+        Which rows those are. "last" is for rows in time order.
     callbacks : a list of functions, or None, default=None
         Called after each round, with an object that has `iteration` and `evals_result`. Returning True stops the fit.
     warm_start : bool, default=False
@@ -354,14 +414,17 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
     """
 
     _task = REGRESSION
+    score = BaseGradientBoosting.score  # ahead of the mixin's
 
     def _values(self, backend: Backend, scores: Array) -> Array:
         return _raw_scores(backend, self._apply_link(backend, scores))
 
+    @reads_one_fit
     def predict(self, X: Any, *, base_margin: Any = None) -> Any:
         """A float64 for each row, and for each of several outputs or quantiles: a CuPy array if X is on a GPU."""
         return self._predict(X, base_margin, self._values)
 
+    @reads_one_fit
     def staged_predict(self, X: Any, *, base_margin: Any = None) -> Iterator[Any]:
         """What `predict` would give after each round."""
         return self._predict_in_stages(X, base_margin, self._values)
@@ -413,6 +476,9 @@ class GradientBoostingClassifier(ClassifierMixin, BaseGradientBoosting):
         For `objective="expectile"`: the weight of a prediction that is too low. None is 0.5.
     huber_slope : float > 0 or None, default=None
         For `objective="huber"`: the residual beyond which the loss is linear. None is 1.
+    balance_total : "auto", True or False, default="auto"
+        For the Poisson, gamma and Tweedie objectives: whether the predictions are scaled to add up to the training
+        rows' `y`. "auto" scales the last two when `n_estimators` is "auto".
     max_leaves : int >= 0 but not 1 or None, default=None
         The most leaves in a tree. 0 and None are unlimited. A given `max_depth` still applies.
     grow_policy : "depthwise" or "lossguide", default="depthwise"
@@ -453,8 +519,8 @@ class GradientBoostingClassifier(ClassifierMixin, BaseGradientBoosting):
     sample_type : "uniform", "weighted" or None, default=None
         For "dart": whether heavier rounds are dropped more often. None is "uniform".
     class_weight : "balanced", a mapping from labels to weights, or None, default=None
-        For a classifier: multiplies the training rows' weights by class.
-    eval_metric : a name, a function, a list of those, or None, default=None
+        For a classifier: multiplies the rows' weights by class, in training and wherever log loss is measured.
+    eval_metric : a name, a function, a scorer, a list of those, or None, default=None
         What to measure after each round. None is the objective's own. A function maps `(y_true, prediction)` to a
         number, and is minimised unless it has `greater_is_better = True` or is a `*_score` of scikit-learn.
     early_stopping_rounds : int >= 1 or None, default=None
@@ -462,6 +528,8 @@ class GradientBoostingClassifier(ClassifierMixin, BaseGradientBoosting):
         best.
     validation_fraction : float in (0, 1), default=0.1
         The fraction of rows that early stopping, or the search for the rounds, holds out with no `eval_set`.
+    validation_split : "random", "last" or a scikit-learn splitter, default="random"
+        Which rows those are. "last" is for rows in time order.
     callbacks : a list of functions, or None, default=None
         Called after each round, with an object that has `iteration` and `evals_result`. Returning True stops the fit.
     warm_start : bool, default=False
@@ -494,32 +562,36 @@ class GradientBoostingClassifier(ClassifierMixin, BaseGradientBoosting):
     _task = CLASSIFICATION
 
     def _labels(self, backend: Backend, scores: Array) -> Array:
-        return backend.labels(scores, self.classes_)
+        return backend.labels(scores, np.asarray(self._fitted.classes))
 
+    @reads_one_fit
     def predict(self, X: Any, *, base_margin: Any = None) -> Any:
         """The likeliest label of each row. If X is on a GPU and the labels are numbers, so is the result."""
         return self._predict(X, base_margin, self._labels)
 
+    @reads_one_fit
     def predict_proba(self, X: Any, *, base_margin: Any = None) -> Any:
         """Probabilities, with a column for each of `classes_`: a CuPy array if X is on a GPU."""
         return self._predict(X, base_margin, self._apply_link)
 
+    @reads_one_fit
     def decision_function(self, X: Any, *, base_margin: Any = None) -> Any:
         """Raw scores: the log odds of the second of two classes, or else a column for each class."""
         return self._predict(X, base_margin, _raw_scores)
 
+    @reads_one_fit
     def staged_predict(self, X: Any, *, base_margin: Any = None) -> Iterator[Any]:
         """What `predict` would give after each round."""
         return self._predict_in_stages(X, base_margin, self._labels)
 
+    @reads_one_fit
     def staged_predict_proba(self, X: Any, *, base_margin: Any = None) -> Iterator[Any]:
         """What `predict_proba` would give after each round."""
         return self._predict_in_stages(X, base_margin, self._apply_link)
 
+    @reads_one_fit
     def staged_decision_function(self, X: Any, *, base_margin: Any = None) -> Iterator[Any]:
         """What `decision_function` would give after each round."""
         return self._predict_in_stages(X, base_margin, _raw_scores)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The fraction of rows whose label is predicted."""
-        return score_labels(y, self.predict(X), sample_weight)
+    score = BaseGradientBoosting.score  # ahead of the mixin's

@@ -19,6 +19,7 @@ from gpuboost.data.labels import Inputs
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.target_statistics import columns_of_features
 from gpuboost.estimators.base import Regressor, TreeModel, draw_seed, score_labels
+from gpuboost.estimators.snapshots import reads_one_fit
 from gpuboost.explain.ensemble import Ensemble
 from gpuboost.explain.report import Section
 from gpuboost.formulas.layouts.records import NONE
@@ -52,15 +53,17 @@ class CartModel(TreeModel):
         title = f"Growing on {training.backend.name}"
         yield from tqdm(trees, total=total, desc=title, unit="tree") if self.verbose else trees
 
-    def _adopt(self, fitted: FittedCarts) -> Self:
-        self._take_on(fitted)
+    def _take_on(self, fitted: FittedCarts) -> None:
+        super()._take_on(fitted)
         self.n_outputs_ = len(fitted.value_starts) - 1
         if fitted.classes is not None:
             counts = list(map(len, fitted.classes))
             self.classes_: Any = fitted.classes if self.n_outputs_ > 1 else fitted.classes[0]
             self.n_classes_: Any = counts if self.n_outputs_ > 1 else counts[0]
         self.__dict__.update(fitted.attributes)
-        return self
+
+    def _list_known_categories(self) -> dict[int, np.ndarray]:
+        return {column: table.categories for column, table in self._fitted.categories.items() if not table.is_grouped}
 
     def _predict(self, X: Any, respond: Callable[[np.ndarray], Any]) -> Any:
         """`respond` is given the trees' mean scores."""
@@ -111,6 +114,7 @@ class CartModel(TreeModel):
         return self._adopt(states.read_carts(state, is_classifier(self), "bootstrap" in given, "resample" in given))
 
     @property
+    @reads_one_fit
     def feature_importances_(self) -> np.ndarray:
         """Each column's fraction of a tree's fall in impurity, averaged over the trees."""
         fitted = self._require_fit()
@@ -126,20 +130,24 @@ class CartModel(TreeModel):
 
 
 class AveragingRegressor(Regressor, CartModel):
+    @reads_one_fit
     def predict(self, X: Any) -> Any:
         """A float64 for each row, and for each of several outputs: a CuPy array if X is on a GPU."""
         return self._predict(X, lambda means: means[:, 0] if self.n_outputs_ == 1 else means)
 
 
 class CartClassifier(ClassifierMixin, CartModel):
+    @reads_one_fit
     def predict(self, X: Any) -> Any:
         """The likeliest label of each row, and of each of several outputs."""
         return self._predict(X, self._labels)
 
+    @reads_one_fit
     def predict_proba(self, X: Any) -> Any:
         """Probabilities, with a column for each of `classes_`. With several outputs, a list of such arrays."""
         return self._predict(X, self._probabilities)
 
+    @reads_one_fit
     def predict_log_proba(self, X: Any) -> Any:
         """The logarithms of `predict_proba`."""
 

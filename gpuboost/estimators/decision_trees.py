@@ -12,10 +12,12 @@ from gpuboost.cart.settings import count_folds, read_cart_settings
 from gpuboost.cart.training import CartTraining
 from gpuboost.cart.tree import Cart
 from gpuboost.cart.weakest_link import prune_at
+from gpuboost.data.holdout import deal_folds
 from gpuboost.data.labels import Inputs
 from gpuboost.data.tables.placement import on_host
 from gpuboost.estimators.base import restarts_on_cpu, saveable
 from gpuboost.estimators.cart import AveragingClassifier, AveragingRegressor, CartModel
+from gpuboost.estimators.snapshots import reads_one_fit
 from gpuboost.estimators.tree_view import TreeView, mark_paths, view_tree
 from gpuboost.parameters.cart import FOR_CLASSES, TREE_PARAMETERS
 
@@ -33,7 +35,8 @@ class BaseDecisionTree(CartModel):
             path = path_of(cart, problem) if self.ccp_alpha else None
             if path is not None and self.ccp_alpha == "cv":
                 finder = training.make_finder(self.n_jobs, for_held_out_rows=True)
-                trials = try_alphas(grower, finder, problem, path, count_folds(self.ccp_folds, training.bins.n_rows))
+                folds = deal_folds(training.labels, count_folds(self.ccp_folds, training.bins.n_rows), training.seed)
+                trials = try_alphas(grower, finder, problem, path, folds)
                 attributes["ccp_alpha_"] = trials.best_alpha
                 attributes["cv_results_"] = {"ccp_alphas": trials.alphas, "errors": trials.errors}
         pruned = cart if path is None else prune_at(cart, path, attributes["ccp_alpha_"])
@@ -60,6 +63,7 @@ class BaseDecisionTree(CartModel):
         return training, problem, grower, cart
 
     @property
+    @reads_one_fit
     def tree_(self) -> TreeView:
         fitted = self._require_fit()
         return view_tree(fitted.carts[0], fitted.value_starts, fitted.categories, self.n_features_in_)
@@ -72,10 +76,12 @@ class BaseDecisionTree(CartModel):
         """The number of leaves."""
         return len(self._require_fit().carts[0].nodes) // 2 + 1
 
+    @reads_one_fit
     def apply(self, X: Any) -> Any:
         """The leaf that each row reaches."""
         return self._find_leaves(X, lambda leaves: leaves[:, 0])
 
+    @reads_one_fit
     def decision_path(self, X: Any) -> Any:
         """A sparse [row][node] matrix, with a 1 for each node that a row passes."""
         leaves = on_host(self.apply(X))

@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator
 
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.reading import Matrix
+from gpuboost.estimators.snapshots import reads_one_fit
 from gpuboost.explain import report
 from gpuboost.explain.ensemble import Ensemble, ensemble_of
 from gpuboost.explain.report import Report, Section
@@ -61,20 +62,24 @@ class Explaining(BaseEstimator):
         response = on_host_scores(lambda leaves: respond(leaves.astype(np.intp)))
         return predict(self._number_leaves(), matrix, None, response, self.device, self.n_jobs)
 
+    @reads_one_fit
     def apply(self, X: Any) -> Any:
         """The leaf that each row reaches in each tree, as [row][tree], numbered as in `trees_table`."""
         return self._find_leaves(X, lambda leaves: leaves)
 
     @property
+    @reads_one_fit
     def feature_importances_(self) -> np.ndarray:
         """Each column's fraction of the splits' total gain."""
         gains = self.get_importance("gain")
         return gains / (gains.sum() or 1)
 
+    @reads_one_fit
     def get_importance(self, kind: Literal["gain", "cover", "count"] = "gain") -> np.ndarray:
         """For each column, the total "gain" of its splits, their total "cover", or their "count"."""
         return self._ensemble.importances(kind)
 
+    @reads_one_fit
     def shap_values(self, X: Any) -> Any:
         """Exact TreeSHAP values as [row][column], and [score] if there are several: a CuPy array if X is on a GPU.
 
@@ -85,11 +90,13 @@ class Explaining(BaseEstimator):
         return explain(self._ensemble, self._read_matrix(X), self.device, self.n_jobs)
 
     @property
+    @reads_one_fit
     def expected_value_(self) -> Any:
         """The mean raw score of the training rows: a number, or an array if there are several scores."""
         expected = expected_scores(self._ensemble)
         return float(expected[0]) if len(expected) == 1 else expected
 
+    @reads_one_fit
     def trees_table(self) -> dict[str, Any]:
         """Columns for `pandas.DataFrame`, with a row for each node of each tree.
 
@@ -98,6 +105,7 @@ class Explaining(BaseEstimator):
         """
         return make_table(self._ensemble)
 
+    @reads_one_fit
     def describe(self) -> Report:
         """A short report of the data, the training, the importances and the size. Print it or show it in a notebook."""
         data = report.describe_columns(self._require_fit().schema)
@@ -127,6 +135,7 @@ class Explaining(BaseEstimator):
         matrix = self._read_matrix(X)
         return np.array(matrix.toarray() if issparse(matrix) else on_host(matrix), np.float64)
 
+    @reads_one_fit
     def export_xgboost(self, path: FilePath) -> None:
         """Write XGBoost's JSON. The exported model reads what `encode` gives.
 
@@ -135,4 +144,4 @@ class Explaining(BaseEstimator):
         xgboost.export(self._ensemble, path, self._probability_scale())
 
 
-ensemble_of.register(Explaining, lambda model: model._ensemble)
+ensemble_of.register(Explaining, lambda model: model.__copy__()._ensemble)

@@ -28,6 +28,7 @@ from gpuboost.estimators.cart import (
 )
 from gpuboost.estimators.decision_trees import BaseDecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 from gpuboost.estimators.members import Members
+from gpuboost.estimators.snapshots import reads_one_fit
 from gpuboost.estimators.tree_view import mark_paths
 from gpuboost.parameters.cart import FOR_CLASSES, FOREST_PARAMETERS
 
@@ -45,7 +46,7 @@ class BaseForest(CartModel):
         self._check_parameters()
         earlier = self._fitted if self.warm_start and self.__sklearn_is_fitted__() else None
         if earlier is not None:
-            self._check_continuation(len(earlier.carts), self.n_estimators, self._bin_limit)
+            self._check_continuation(earlier, len(earlier.carts), self.n_estimators, self._bin_limit)
         with ExitStack() as clean_up:
             training = self._read_training(Inputs(X, y, sample_weight), vars(self), earlier, clean_up)
             outcome = training.outcome
@@ -124,6 +125,7 @@ class BaseForest(CartModel):
         return tree.set_params(**{name: vars(self)[name] for name in tree.get_params() if name in vars(self)})
 
     @property
+    @reads_one_fit
     def estimators_(self) -> Members:
         return Members(self.estimator_, self._fitted)
 
@@ -135,6 +137,7 @@ class BaseForest(CartModel):
         samples = map(fitted.draws.list_rows, range(len(fitted.carts)))
         return [rows if fitted.kept_rows is None else fitted.kept_rows[rows] for rows in samples]
 
+    @reads_one_fit
     def decision_path(self, X: Any) -> tuple[Any, np.ndarray]:
         """A sparse [row][node] matrix of the nodes that each row passes, and where each tree's columns start."""
         leaves = on_host(self.apply(X))

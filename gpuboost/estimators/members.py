@@ -8,6 +8,7 @@ from sklearn.base import clone
 
 from gpuboost.cart.fitted import FittedCarts
 from gpuboost.estimators.decision_trees import BaseDecisionTree
+from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_bits
 
 
 class Members(Sequence[BaseDecisionTree]):
@@ -25,7 +26,9 @@ class Members(Sequence[BaseDecisionTree]):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return [self[position] for position in range(len(self))[index]]
-        return clone(self._template)._adopt(replace(self._fitted, carts=[self._fitted.carts[index]]))
+        seed = random_bits(key_for(self._fitted.seed, Purpose.MEMBERS), range(len(self))[index]) >> 1
+        member = clone(self._template).set_params(random_state=seed)
+        return member._adopt(replace(self._fitted, carts=[self._fitted.carts[index]]))
 
     def __repr__(self) -> str:
         return f"<{len(self)} fitted {self._template!r}>"

@@ -6,9 +6,10 @@ from typing import Any, Self
 
 import narwhals
 import numpy as np
+import sklearn
 from sklearn import ensemble
 from sklearn.base import BaseEstimator, clone, is_classifier
-from sklearn.utils import check_random_state
+from sklearn.utils import check_random_state, get_tags
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
@@ -17,6 +18,7 @@ from gpuboost.data.labels import Inputs, Labels, Target, TargetReader, read_clas
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.slicing import align_table, as_sliceable, is_frame, name_columns, take_rows
 from gpuboost.data.targets import several_columns
+from gpuboost.estimators.delegating import route, take_parameter_rows, weigh_by_position
 from gpuboost.parameters.ranges import Range, check_value
 
 
@@ -26,15 +28,30 @@ def _read_as_given(y: Any, n_rows: int, kept_rows: np.ndarray | None, known: Any
     return Target(values if kept_rows is None else values[kept_rows], values.shape[1])
 
 
+class _Sheltered(BaseEstimator):
+    """scikit-learn gives the final estimator all that was routed to the others. This passes on only the weights."""
+
+    def __init__(self, estimator: Any) -> None:
+        self.estimator = estimator
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **routed: Any) -> Self:
+        self.estimator.fit(X, y, **({} if sample_weight is None else {"sample_weight": sample_weight}))
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        return get_tags(self.estimator)
+
+
 class _Stacking(BaseEstimator):
     estimators: list[tuple[str, Any]]
+    final_estimator: Any
     cv: Any
     n_jobs: int | None
     passthrough: bool
     holdout: float | None
     random_state: Any
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **fit_params: Any) -> Self:
         """Fit the estimators, and the final one on their predictions. A failure leaves an earlier fit as it was."""
         check_value("holdout", self.holdout, Range(Real, 0, 1, excluded=(0,), also=(None,)))
         if self.holdout is not None and (self.holdout == 1 or self.cv is not None):
@@ -56,15 +73,29 @@ class _Stacking(BaseEstimator):
             twin.cv = [
                 tuple(np.flatnonzero(np.isin(kept, np.arange(n_rows)[side])) for side in fold) for fold in self.cv
             ]
+        if labels.classes is not None:
+            twin.final_estimator = weigh_by_position(self.final_estimator, labels.classes[0])
+            if not isinstance(self.cv, str):
+                twin.estimators = [(name, weigh_by_position(each, labels.classes[0])) for name, each in self.estimators]
+        routed = route(self, "fit", fit_params)
+        parameters = take_parameter_rows(fit_params, n_rows, kept)
         if self.holdout is not None:
             first, held = self._hold_out(labels, self.holdout)
-            twin.estimators = self._fit_estimators(take_rows(table, first), labels.take(first))
+            twin.estimators = twin._fit_estimators(take_rows(table, first), labels.take(first), routed)
             twin.cv = "prefit"
             table = take_rows(table, held)
             labels = labels.take(held)
-        super(_Stacking, twin).fit(table, labels.given_values, **_weighing(labels))
-        self.__dict__ = vars(twin) | {"estimators": self.estimators, "cv": self.cv}
+            parameters = {}
+        if parameters:
+            twin.final_estimator = _Sheltered(twin.final_estimator or twin._make_default_final())
+        super(_Stacking, twin).fit(table, labels.given_values, **_weighing(labels), **parameters)
+        if parameters:
+            twin.final_estimator_ = twin.final_estimator_.estimator
+        self.__dict__ = vars(twin) | {name: vars(self)[name] for name in ("estimators", "final_estimator", "cv")}
         return self
+
+    def _make_default_final(self) -> Any:
+        return sklearn.linear_model.LogisticRegression() if is_classifier(self) else sklearn.linear_model.RidgeCV()
 
     def _hold_out(self, labels: Labels, fraction: float) -> Split:
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
@@ -75,10 +106,13 @@ class _Stacking(BaseEstimator):
             )
         return first, held
 
-    def _fit_estimators(self, X: Any, labels: Labels) -> list[tuple[str, Any]]:
+    def _fit_estimators(self, X: Any, labels: Labels, routed: Any) -> list[tuple[str, Any]]:
         names, estimators = self._validate_estimators()
         y = labels.values if labels.classes is None else labels.values.astype(np.int32)
-        fits = (delayed(_fit_unless_dropped)(estimator, X, y, _weighing(labels)) for estimator in estimators)
+        fits = []
+        for name, estimator in zip(names, estimators, strict=True):
+            own = take_parameter_rows(routed[name].fit if routed else {}, labels.n_given_rows, labels.kept_rows)
+            fits.append(delayed(_fit_unless_dropped)(estimator, X, y, _weighing(labels) | own))
         return list(zip(names, Parallel(n_jobs=self.n_jobs)(fits), strict=True))
 
     def transform(self, X: Any) -> Any:
@@ -108,8 +142,8 @@ def _weighing(labels: Labels) -> dict[str, np.ndarray]:
     return {} if labels.weights is None else {"sample_weight": labels.weights}
 
 
-def _fit_unless_dropped(estimator: Any, X: Any, y: np.ndarray, weighing: dict[str, Any]) -> Any:
-    return estimator if isinstance(estimator, str) else clone(estimator).fit(X, y, **weighing)
+def _fit_unless_dropped(estimator: Any, X: Any, y: np.ndarray, parameters: dict[str, Any]) -> Any:
+    return estimator if isinstance(estimator, str) else clone(estimator).fit(X, y, **parameters)
 
 
 class StackingRegressor(_Stacking, ensemble.StackingRegressor):

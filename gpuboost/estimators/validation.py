@@ -13,15 +13,18 @@ from gpuboost.backends.opening import open_backend
 from gpuboost.boosting.config import Config
 from gpuboost.boosting.cross_validation import cross_validating, make_folds, predict_out_of_fold, tabulate_history
 from gpuboost.boosting.defaults import make_config
+from gpuboost.boosting.doubts import warn_of
 from gpuboost.boosting.training_data import TrainingData, check_objective, read_training_data
 from gpuboost.data.binning.binned_table import BinnedTable
-from gpuboost.data.dataset import Dataset, as_dataset, count_given_rows
+from gpuboost.data.dataset import Dataset, as_dataset
 from gpuboost.data.labels import Inputs
 from gpuboost.estimators.base import draw_seed, restarts_on_cpu
 from gpuboost.estimators.boosting import BaseGradientBoosting
+from gpuboost.objectives.metric_choice import read_metrics
 from gpuboost.objectives.metrics import OwnLoss
 
 _SHARED_BY_CANDIDATES = ("max_bin", "categorical_features", "device", "warm_start", "eval_metric")
+_DEFINING_THE_LOSS = ("objective", "base_score", "class_weight")
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,7 @@ def cv(
     cv : int, a scikit-learn splitter, or a list of (train, test) rows, default=5
         A number of folds is shuffled, and stratified for a classifier.
     groups : array of shape (n_rows,), optional
-        For a splitter that takes them, such as `GroupKFold`.
+        A number of folds keeps each group whole. A splitter, such as `GroupKFold`, is given them.
 
     Returns
     -------
@@ -100,7 +103,7 @@ def cv(
     19
     """
     _check_estimator(estimator)
-    return _run_cv(estimator, Inputs(X, y, sample_weight, base_margin, groups), _read_splitter(cv, groups))
+    return _run_cv(estimator, Inputs(X, y, sample_weight, base_margin, groups), _read_splitter(cv, estimator))
 
 
 @restarts_on_cpu
@@ -108,13 +111,13 @@ def _run_cv(estimator: BaseGradientBoosting, inputs: Inputs, splitter: Any) -> C
     parameters = estimator._read_parameters()
     with ExitStack() as clean_up:
         data = read_training_data(estimator._task, parameters, inputs, clean_up)
-        config = make_config(parameters, data, draw_seed(estimator.random_state))
-        n_rows = count_given_rows(inputs.X)
+        config = make_config(parameters, data, draw_seed(estimator.random_state), is_cv=True)
         backend = clean_up.enter_context(open_backend(config.device, config.n_jobs))
-        folds = make_folds(data, backend, splitter, n_rows, config.seed)
+        folds = make_folds(config, data, backend, splitter, config.seed)
         fold_set = clean_up.enter_context(cross_validating(config, data, folds))
         fits = fold_set.describe_fits(fold_set.best.iteration + 1)
-        predictions = predict_out_of_fold(fold_set, folds, fits, n_rows)
+        predictions = predict_out_of_fold(fold_set, folds, fits, data.labels.n_given_rows)
+    warn_of(fold_set.list_doubts())
     estimators = [clone(estimator)._adopt(fitted) for fitted in fits]
     return CrossValidation(tabulate_history(fold_set), *fold_set.best, predictions, estimators)
 
@@ -149,7 +152,7 @@ def grid_search(
     {'reg_lambda': 0, 'n_estimators': 20}
     """
     _check_estimator(estimator)
-    return _run_search(estimator, grid, Inputs(X, y, sample_weight, base_margin, groups), _read_splitter(cv, groups))
+    return _run_search(estimator, grid, Inputs(X, y, sample_weight, base_margin, groups), _read_splitter(cv, estimator))
 
 
 @restarts_on_cpu
@@ -158,11 +161,11 @@ def _run_search(estimator: BaseGradientBoosting, grid: Any, inputs: Inputs, spli
     all_parameters = _read_candidates(estimator, candidates)
     with ExitStack() as clean_up:
         data = read_training_data(estimator._task, all_parameters[0], inputs, clean_up)
-        configs = _configure_candidates(all_parameters, data)
-        n_rows = count_given_rows(inputs.X)
-        rows = []
+        varies_loss = any(name in candidate for candidate in candidates for name in _DEFINING_THE_LOSS)
+        configs = _configure_candidates(all_parameters, data, varies_loss)
+        rows, doubts = [], []
         with open_backend(configs[0].device, estimator.n_jobs) as backend:
-            folds = make_folds(data, backend, splitter, n_rows, draw_seed(estimator.random_state))
+            folds = make_folds(configs[0], data, backend, splitter, draw_seed(estimator.random_state))
             for candidate, parameters, config in zip(candidates, all_parameters, configs, strict=True):
                 config = replace(config, seed=draw_seed(parameters["random_state"]))
                 with cross_validating(config, data, folds) as fold_set:
@@ -170,6 +173,7 @@ def _run_search(estimator: BaseGradientBoosting, grid: Any, inputs: Inputs, spli
                         name: each[fold_set.best.iteration].item() for name, each in tabulate_history(fold_set).items()
                     }
                 rows.append({"params": candidate, "best_iteration": at_best.pop("iteration"), **at_best})
+                doubts.append(fold_set.list_doubts())
         results = {name: [row[name] for row in rows] for name in rows[0]}
         stopping_metric = configs[0].metrics[-1]
         scores = results[f"test_{stopping_metric.name}_mean"]
@@ -177,12 +181,15 @@ def _run_search(estimator: BaseGradientBoosting, grid: Any, inputs: Inputs, spli
         best_params = {**candidates[best], "n_estimators": rows[best]["best_iteration"] + 1}
         if all_parameters[best]["learning_rate"] == "auto":  # with other rounds it would be another
             best_params["learning_rate"] = configs[best].learning_rate
+        if configs[best].balances_total:
+            best_params["balance_total"] = True
+        warn_of(doubts[best])
         # The rounds are chosen, and the callbacks were written for folds.
         refitted = clone(estimator).set_params(**best_params).set_params(early_stopping_rounds=None, callbacks=None)
         X = inputs.X
         if isinstance(data.table, BinnedTable) and not isinstance(X, Dataset):
-            X = as_dataset(data.table, n_rows, configs[best].max_bin)
-        refitted.fit(X, inputs.y, inputs.sample_weight, base_margin=inputs.base_margin)
+            X = as_dataset(data.table, data.labels.n_given_rows, configs[best].max_bin)
+        refitted.fit(X, inputs.y, inputs.sample_weight, base_margin=inputs.base_margin, groups=inputs.groups)
     return GridSearch(results, best_params, scores[best], refitted)
 
 
@@ -193,10 +200,13 @@ def _check_estimator(estimator: Any) -> None:
         raise ValueError("warm_start cannot be cross-validated: the earlier trees have seen the test rows.")
 
 
-def _read_splitter(splitter: Any, groups: Any) -> Any:
+def _read_splitter(splitter: Any, estimator: BaseGradientBoosting) -> Any:
     if isinstance(splitter, int | np.integer):
-        if groups is not None:
-            raise ValueError("groups needs a splitter that uses them, such as cv=GroupKFold(5).")
+        if (split := estimator._read_parameters()["validation_split"]) != "random":
+            raise ValueError(
+                f"A number of folds is shuffled, but validation_split is {split!r}. Give cv a splitter, such as "
+                "TimeSeriesSplit(5)."
+            )
         if splitter < 2:
             raise ValueError(f"cv must be at least 2 folds, not {splitter}.")
     elif isinstance(splitter, str) or not (hasattr(splitter, "split") or isinstance(splitter, Iterable)):
@@ -221,13 +231,16 @@ def _read_candidates(estimator: BaseGradientBoosting, candidates: list[dict[str,
     return all_parameters
 
 
-def _configure_candidates(all_parameters: list[dict[str, Any]], data: TrainingData) -> list[Config]:
+def _configure_candidates(all_parameters: list[dict[str, Any]], data: TrainingData, varies_loss: bool) -> list[Config]:
     """Before the first is trained, so that a mistake in the last costs no search. They have no seed yet."""
     configs = []
     stopping_metrics = set()
     for parameters in all_parameters:
         objective = check_objective(data.task, parameters, data.labels)
-        configs.append(make_config(parameters, data, 0))
+        configs.append(make_config(parameters, data, 0, is_cv=True))
+        if varies_loss:  # each candidate's own would be another scale
+            metrics = read_metrics(parameters["eval_metric"], objective)
+            configs[-1] = replace(configs[-1], metrics=[replace(each, follows_class_weight=False) for each in metrics])
         metric = configs[-1].metrics[-1]
         stopping_metrics.add((metric.name, objective.parameters if isinstance(metric, OwnLoss) else None))
     if len(stopping_metrics) > 1:

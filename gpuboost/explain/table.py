@@ -1,11 +1,13 @@
 """The trees as a table, with a row for each node."""
 
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from gpuboost.explain.ensemble import Ensemble
 from gpuboost.formulas.layouts.records import NONE
+from gpuboost.limits import MAX_LISTED_CATEGORIES
 
 
 def make_table(ensemble: Ensemble) -> dict[str, Any]:
@@ -13,18 +15,12 @@ def make_table(ensemble: Ensemble) -> dict[str, Any]:
     nodes = forest.nodes
     origins = np.array([float(column.origin) for column in ensemble.schema.columns])
     has_categories = nodes["category_set"] != NONE
-    left_categories = np.full(len(nodes), None, object)
-    for node in np.flatnonzero(has_categories).tolist():
-        categories, goes_left = ensemble.left_categories(node)
-        left_categories[node] = [
-            ensemble.decode(ensemble.columns[node], category) for category in categories[goes_left].tolist()
-        ]
     table = {
         "tree": trees,
         "node": np.arange(len(nodes)) - ensemble.roots[trees],
         "feature": np.array([*ensemble.names, None], object)[ensemble.columns],
         "threshold": np.where(is_split & ~has_categories, nodes["threshold"] + origins[ensemble.columns], np.nan),
-        "left_levels": left_categories,
+        "left_levels": _list_left_categories(ensemble),
         "missing_goes_left": nodes["missing_goes_left"].astype(bool),
         "left": nodes["left_child"].astype(np.int64),
         "right": nodes["left_child"].astype(np.int64) + is_split,
@@ -33,3 +29,33 @@ def make_table(ensemble: Ensemble) -> dict[str, Any]:
     if forest.values.shape[1] == 1:
         return table | {"output": forest.trees["output"][trees].astype(np.int64), "value": forest.values[:, 0].copy()}
     return table | {f"value_{output}": values.copy() for output, values in enumerate(forest.values.T)}
+
+
+def _list_left_categories(ensemble: Ensemble) -> np.ndarray:
+    """For each node, a list or None. Equal splits share one list, as it may be very long."""
+    forest = ensemble.forest
+    nodes = np.flatnonzero(forest.nodes["category_set"] != NONE)
+    splits = np.column_stack(
+        [forest.nodes["feature"][nodes], forest.left_categories[forest.nodes["category_set"][nodes]]]
+    )
+    _, firsts, positions = np.unique(splits, axis=0, return_index=True, return_inverse=True)
+    examples = nodes[firsts].tolist()
+    n_entries = sum(len(forest.categories[feature].categories) for feature in splits[firsts, 0].tolist()) // 2
+    if n_entries > MAX_LISTED_CATEGORIES:
+        raise ValueError(
+            f"left_levels would list about {n_entries:,} categories, more than the limit MAX_LISTED_CATEGORIES = "
+            f"{MAX_LISTED_CATEGORIES:,}. Take a forest's trees one at a time, from estimators_."
+        )
+
+    @cache
+    def name_categories(feature: int) -> np.ndarray:
+        table = forest.categories[feature]
+        return np.fromiter(map(partial(ensemble.decode, table.column), table.categories.tolist()), object)
+
+    lists = (
+        name_categories(int(forest.nodes["feature"][node]))[ensemble.left_categories(node)[1]].tolist()
+        for node in examples
+    )
+    by_node = np.full(len(forest.nodes), None, object)
+    by_node[nodes] = np.fromiter(lists, object)[positions.reshape(-1)]
+    return by_node

@@ -5,7 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.formulas.runtime.compiling import formula
-from gpuboost.formulas.runtime.pointers import Bytes, Float64s, Int, Int64s
+from gpuboost.formulas.runtime.pointers import Bytes, Float64s, Int, Int64s, int64
+
+_MOST_FAR_VALUES = 4  # at each end
+_LEAST_BINS_FOR_FAR_VALUES = 32
+_FAR = 10.0  # times the width of a bin
 
 
 class SortedColumn(NamedTuple):
@@ -95,6 +99,34 @@ def _find_heavy_runs(column: SortedColumn, n_present: int, max_bins: int) -> tup
 
 
 @formula
+def _find_far_values(column: SortedColumn, n_present: int, max_bins: int, is_top: bool) -> tuple[int, int]:
+    """At one end, the values beyond a gap that dwarfs the next bin, such as a code of -99999 among ages.
+
+    Returns the position at which the gap divides the column, and how many of them are too light for a bin.
+    """
+    values = column.values
+    total = _weight_before(column, n_present)
+    position = n_present if is_top else int64(0)
+    gap_position, n_light, n_light_beyond = position, 0, 0
+    for _ in range(_MOST_FAR_VALUES if max_bins >= _LEAST_BINS_FOR_FAR_VALUES else 0):
+        outer = values[position - 1 if is_top else position]
+        before = _weight_before(column, position)
+        position = count_below(values, n_present, outer) if is_top else count_up_to(values, n_present, outer)
+        through = _weight_before(column, position)
+        n_light += abs(through - before) * max_bins <= total
+        inner = values[position - 1 if is_top else position]
+        # The next bin takes its share of the weight, and a second value at least.
+        start, stop = _run_reaching(column, n_present, through * max_bins + (-total if is_top else total), max_bins)
+        if is_top:
+            width = inner - values[min(start, count_below(values, n_present, inner) - 1)]
+        else:
+            width = values[max(stop - 1, count_up_to(values, n_present, inner))] - inner
+        if abs(inner - outer) > _FAR * width:
+            gap_position, n_light_beyond = position, n_light
+    return gap_position, n_light_beyond
+
+
+@formula
 def midway(low: float, high: float) -> float:
     """A threshold that `low` is at or under and `high` over, also next to infinity or between adjacent floats."""
     middle = low * 0.5 + high * 0.5
@@ -105,12 +137,15 @@ def midway(low: float, high: float) -> float:
 def choose_cuts(column: SortedColumn, max_bins: int, upper_edges: Float64s, top_values: Float64s) -> tuple[int, bool]:
     """Write each bin's edge and top value. Returns the number of bins, and whether each holds one value.
 
-    A heavy value, such as the zeros of a sparse column, gets a bin to itself, and the rest share the others evenly.
+    A heavy value, such as the zeros of a sparse column, gets a bin to itself, and so does one far from all others.
+    The rest share the remaining bins evenly.
     """
     n_present = count_up_to(column.values, column.n_values, np.inf)
     is_exact = _has_few_values(column, n_present, max_bins)
     total = _weight_before(column, n_present)
     n_heavy, heavy_weight = (0, 0) if is_exact else _find_heavy_runs(column, n_present, max_bins)
+    low_stop, _ = (0, 0) if is_exact else _find_far_values(column, n_present, max_bins, False)
+    high_start, n_high = (n_present, 0) if is_exact else _find_far_values(column, n_present, max_bins, True)
     n_bins, position = 0, 0
     while position < n_present:
         stop = count_up_to(column.values, n_present, column.values[position])
@@ -118,14 +153,16 @@ def choose_cuts(column: SortedColumn, max_bins: int, upper_edges: Float64s, top_
         first_weight = _weight_before(column, stop) - done
         if n_bins == max_bins - 1:
             stop = n_present
+        elif n_bins == max_bins - 1 - n_high and position < high_start:
+            stop = high_start
         elif is_exact or first_weight * max_bins > total:
             n_heavy, heavy_weight = n_heavy - 1, heavy_weight - first_weight
-        else:
-            n_light_bins = max(max_bins - n_bins - n_heavy, 1)
+        elif low_stop <= position < high_start:
+            n_light_bins = max(max_bins - n_bins - n_heavy - n_high, 1)
             goal = done * n_light_bins + (total - done - heavy_weight)
             run_start, run_stop = _run_reaching(column, n_present, goal, n_light_bins)
             is_heavy = (_weight_before(column, run_stop) - _weight_before(column, run_start)) * max_bins > total
-            stop = max(stop, run_start if is_heavy else run_stop)
+            stop = min(max(stop, run_start if is_heavy else run_stop), high_start)
         top = column.values[stop - 1] + 0.0  # -0.0 and 0.0 sort in either order; the sum is always 0.0
         top_values[n_bins] = top
         upper_edges[n_bins] = midway(top, column.values[stop] + 0.0) if stop < n_present else np.inf

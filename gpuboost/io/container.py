@@ -36,12 +36,15 @@ _TEXTS: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
 
 @dataclass(frozen=True)
 class UnsavedFunction:
-    """What a loaded model has in place of a user's function."""
+    """What a loaded model has in place of a user's function or splitter."""
 
     name: str
 
     def __call__(self, *arguments: Any, **options: Any) -> NoReturn:
         raise ValueError(f"A saved model keeps only the name of the function {self.name!r}. Set it again to refit.")
+
+    def split(self, *arguments: Any) -> NoReturn:
+        raise ValueError(f"A saved model keeps only the name of the splitter {self.name!r}. Set it again to refit.")
 
 
 def write(path: FilePath, state: dict[str, Any]) -> None:
@@ -103,7 +106,7 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
     if isinstance(value, Iterable) and not isinstance(value, str | Enum):
         items = [_encode(each, arrays) for each in value]
         return {"tuple": items} if isinstance(value, tuple) else items
-    if callable(value):
+    if callable(value) or (hasattr(value, "split") and not isinstance(value, str)):
         return {
             "function": value.name
             if isinstance(value, UnsavedFunction)

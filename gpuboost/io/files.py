@@ -11,6 +11,10 @@ FilePath = str | os.PathLike[str]
 
 
 def replace_file(path: FilePath, parts: Iterable[Any]) -> None:
+    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device must stay what it is
+        with open(path, "wb") as stream:
+            stream.writelines(parts)
+        return
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {os.fspath(path)!r}: its folder does not exist.")

@@ -69,7 +69,7 @@ def read_schema(state: State) -> Schema:
             "a column",
         )
         require(
-            categories is None or (is_categorical and {*map(type, categories)} in ({str}, {int})),
+            categories is None or {*map(type, categories)} == {int if run["kind"] == "number" else str},
             "a column's categories",
         )
         require(abs(read_value(run, "origin", int)) < 2**1023, "a column's origin")

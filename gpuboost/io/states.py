@@ -74,6 +74,8 @@ def write_booster(fitted: Fitted) -> State:
         "objective_parameters": np.array(objective.parameters, np.float64),
         "is_multi_output": objective.is_multi_output,
         "base_scores": fitted.model.base_scores,
+        "start_scores": objective.base_scores,
+        "has_margins": fitted.has_margins,
         "learning_rate": fitted.learning_rate,
         "history": fitted.history,
         "search": fitted.search,
@@ -85,13 +87,14 @@ def write_booster(fitted: Fitted) -> State:
 def read_booster(state: State, task: Task) -> Fitted:
     shared = _read_shared(state)
     objective = _read_objective(state, task)
+    base_scores = read_array(state, "base_scores", np.float64, objective.n_scores)
     best = state["best"]
     history, search = (read_value(state, name, dict, _NOTHING) for name in ("history", "search"))
     for metrics in [*(history or {}).values(), search or {}]:
         require(
             all(type(each) is list and each and {*map(type, each)} <= {float} for each in metrics.values()), "history"
         )
-    model = _MODEL_FORMS[state["booster"]][1](state["learner"], objective.base_scores, shared["schema"])
+    model = _MODEL_FORMS[state["booster"]][1](state["learner"], base_scores, shared["schema"])
     return Fitted(
         booster=BOOSTERS[state["booster"]],
         model=model,
@@ -102,12 +105,13 @@ def read_booster(state: State, task: Task) -> Fitted:
         history=history,
         best=None if best is None else Best(read_value(best, "iteration", int), read_value(best, "score", float)),
         search=search,
+        has_margins=read_value(state, "has_margins", bool),
         **shared,
     )
 
 
 def _read_objective(state: State, task: Task) -> Objective:
-    base_scores = read_array(state, "base_scores", np.float64, None)
+    base_scores = read_array(state, "start_scores", np.float64, None)
     classes = state["classes"]
     require(len(base_scores) and (classes is not None) == task.has_classes, "the kind of model")
     require((task, state["objective"]) in OBJECTIVES, "the objective")

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Growth
-from gpuboost.data.labels import Labels, TargetReader, find_class_weights, read_classes, read_numbers
+from gpuboost.data.labels import Labels, TargetReader, find_class_factors, read_classes, read_numbers
 from gpuboost.data.target_statistics import Responses
 from gpuboost.objectives.links import Link, apply_link
 from gpuboost.trees.pruning import Pruned
@@ -67,6 +67,7 @@ class Objective:
     is_multi_output: bool = False  # each score has a column of y of its own
     residual_size: float = 1.0  # the largest at the start, where scores are in y's units
     function: Callable[[Any, Any], tuple[Any, Any]] | None = None
+    class_factors: np.ndarray | None = None  # from `class_weight`
 
     @classmethod
     def start(cls, choice: ObjectiveChoice, labels: Labels) -> "Objective":
@@ -90,6 +91,11 @@ class Objective:
     def gradient_size(self) -> float:
         """Roughly the largest gradient of a row of weight 1."""
         return 1.0
+
+    @property
+    def misses_total(self) -> bool:
+        """Whether its predictions, though they are means, add up to less than y does."""
+        return False
 
     def find_typical_gradient(self, labels: Labels) -> float:
         """A bound on the usual gradient, where outliers could make all gradients look large."""
@@ -159,12 +165,11 @@ def _find_by_name(task: Task, given: Any) -> type[Objective]:
 
 def make_objective(choice: ObjectiveChoice, labels: Labels) -> tuple[Objective, Labels]:
     """The objective for these training rows, and the rows as it weighs them."""
-    if choice.class_weight is not None:
-        factors = find_class_weights(choice.class_weight, labels)
-        labels = labels._replace(weights=factors if labels.weights is None else factors * labels.weights)
+    factors = None if choice.class_weight is None else find_class_factors(choice.class_weight, labels)
+    labels = labels if factors is None else labels.weighted_by(factors)
     objective = choice.kind.start(choice, labels) if labels.n_outputs == 1 else _start_each_output(choice, labels)
     labels.check_margin_width(objective.n_scores)
-    return objective, labels
+    return replace(objective, class_factors=factors), labels
 
 
 def _start_each_output(choice: ObjectiveChoice, labels: Labels) -> Objective:

@@ -26,7 +26,7 @@ class Classification(Objective):
         return "logistic" if self.n_scores < self.n_classes else "softmax"
 
     def list_responses(self, labels: Labels) -> Responses:
-        return Responses(class_responses(labels.values, self.n_classes), labels.weights, labels.row_partition)
+        return Responses(class_responses(labels.values, self.n_classes), labels)
 
 
 @register

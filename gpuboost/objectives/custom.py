@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.protocol import Backend
+from gpuboost.collective import RowPartition
 from gpuboost.data.labels import Labels
 from gpuboost.data.tables.placement import on_host
 from gpuboost.formulas.boosting.losses import GIVEN
@@ -14,6 +15,8 @@ from gpuboost.objectives.classification import Classification, find_log_priors
 from gpuboost.objectives.regression import Regression, read_base_value
 
 _MIN_HESSIAN = np.finfo(np.float32).tiny  # a hessian of zero would mean a row of no weight
+_NEGLIGIBLE_HESSIAN = 1e-12
+_NAMES = ("gradient", "hessian")
 
 
 class _Custom(Objective):
@@ -61,23 +64,48 @@ class Presenter:
         return array if self._gpu is None else self._gpu.to_device(array)
 
 
-def call_objective(objective: Objective, loss: Loss, scores: np.ndarray, presenter: Presenter) -> np.ndarray:
-    """From scores as [output][row] to weighted float32 derivatives as [output][row][gradient, hessian]."""
+def call_function(
+    objective: Objective, targets: np.ndarray, scores: np.ndarray, presenter: Presenter
+) -> list[np.ndarray]:
+    """From targets by row, and scores as [output][row], to the gradients and the hessians, in the scores' shape."""
     assert objective.function is not None
-    returned = objective.function(presenter.targets(loss.targets.T, objective), presenter.columns(scores.T))
+    if not scores.size:
+        return [scores, scores]
+    returned = objective.function(presenter.targets(targets, objective), presenter.columns(scores.T))
     if not isinstance(returned, tuple | list) or len(returned) != 2:
         raise ValueError(f"objective must return (gradient, hessian), but returned a {type(returned).__name__}.")
     shape = scores.shape[::-1] if len(scores) > 1 else scores.shape[1:]
-    derivatives = np.empty((*scores.shape, 2), np.float32)
-    for position, name in enumerate(("gradient", "hessian")):
-        values = np.asarray(on_host(returned[position]), np.float64)
+    derivatives = [np.array(on_host(each), np.float64) for each in returned]
+    for name, values in zip(_NAMES, derivatives, strict=True):
         if values.shape != shape:
             raise ValueError(f"objective returned a {name} of shape {values.shape}, but the scores have shape {shape}.")
+        _check_finite(name, values)
+    return [np.atleast_2d(values.T) for values in derivatives]
+
+
+def call_objective(
+    objective: Objective, loss: Loss, scores: np.ndarray, presenter: Presenter, first_rows: RowPartition | None
+) -> np.ndarray:
+    """Weighted float32 derivatives as [output][row][gradient, hessian]. `first_rows` is given in the first round."""
+    gradients, hessians = call_function(objective, loss.targets.T, scores, presenter)
+    if (least := hessians.min(initial=0)) < 0:
+        raise ValueError(f"objective returned a negative hessian, {least:g}. Clip it, or use its size.")
+    if first_rows is not None:
+        largest = first_rows.extremes(hessians)[1]
+        if largest < _NEGLIGIBLE_HESSIAN * min(first_rows.extremes(np.abs(gradients))[1], 1):
+            raise ValueError(
+                f"objective returned a hessian of at most {largest:g} in every row, which leaves nothing to fit. If "
+                "the loss has no curvature, return ones. If it has none so far from y, give a base_score near y."
+            )
+    derivatives = np.empty((*scores.shape, 2), np.float32)
+    for position, values in enumerate((gradients, hessians)):
         with np.errstate(over="ignore"):
-            derivatives[..., position] = values.T * loss.weights if loss.has_weights else values.T
-        if not np.isfinite(derivatives[..., position]).all():
-            raise ValueError(f"objective returned a {name} that is NaN, infinite or beyond float32's range.")
-        if name == "hessian" and values.min() < 0:
-            raise ValueError(f"objective returned a negative hessian, {values.min():g}. Clip it, or use its size.")
+            derivatives[..., position] = values * loss.weights if loss.has_weights else values
+        _check_finite(_NAMES[position], derivatives[..., position])
     np.maximum(derivatives[..., 1], _MIN_HESSIAN, out=derivatives[..., 1])
     return derivatives
+
+
+def _check_finite(name: str, values: np.ndarray) -> None:
+    if not np.isfinite(values).all():
+        raise ValueError(f"objective returned a {name} that is NaN, infinite or beyond float32's range.")

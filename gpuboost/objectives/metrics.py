@@ -4,8 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from numbers import Real
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import sklearn
@@ -13,7 +12,6 @@ import sklearn
 from gpuboost.backends.protocol import EvalScores
 from gpuboost.data.labels import Labels
 from gpuboost.data.sums import mean, normaliser
-from gpuboost.data.tables.placement import on_host
 from gpuboost.formulas.boosting import metrics as codes
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.objectives.base import Objective
@@ -23,11 +21,20 @@ Measure = Callable[[], float]  # of a table's scores as they are now
 
 
 class ScoredTable:
-    """What a metric is measured on. `follow` gives the scores that a booster keeps up to date for some labels."""
+    """What a metric is measured on. `follow` gives the scores that a booster keeps up to date for some labels.
+
+    `earlier_values` are the metrics at the end of the fit that a warm start goes on from.
+    """
 
     def __init__(
-        self, objective: Objective, labels: Labels, follow: Callable[[Labels], EvalScores], presenter: Presenter
+        self,
+        objective: Objective,
+        labels: Labels,
+        follow: Callable[[Labels], EvalScores],
+        presenter: Presenter,
+        earlier_values: dict[str, float],
     ) -> None:
+        self.earlier_values = earlier_values
         self.objective = objective
         self.labels = labels
         self.presenter = presenter
@@ -51,6 +58,8 @@ class Metric:
     name: str
     is_for_classes: bool = False
     greater_is_better: bool = False
+    has_known_direction: bool = True
+    follows_class_weight: bool = False  # as it is the loss that is trained on
     needs_all_rows: ClassVar[bool] = False  # in one process
 
     def suits(self, objective: Objective) -> bool:
@@ -129,28 +138,6 @@ class RankingMetric(Metric):
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class CustomMetric(Metric):
-    function: Callable[..., Any]
-    needs_all_rows = True
-
-    def prepare(self, table: ScoredTable) -> Measure:
-        return partial(self._measure, table)
-
-    def _measure(self, table: ScoredTable) -> float:
-        present, labels = table.presenter, table.labels
-        predictions = table.objective.predict(table.scores.read_scores())
-        predictions = predictions[:, 1:] if table.objective.n_classes == 2 else predictions
-        options = {} if labels.weights is None else {"sample_weight": present.columns(labels.weights[:, None])}
-        returned = self.function(
-            present.targets(labels.values, table.objective), present.columns(predictions), **options
-        )
-        value = np.asarray(on_host(returned))[()]
-        if not isinstance(value, Real) or math.isnan(value):
-            raise ValueError(f"eval_metric {self.name} must return a number, but returned {returned!r}.")
-        return float(value)
-
-
 METRICS: dict[str, Metric] = {
     metric.name: metric
     for metric in (
@@ -160,42 +147,11 @@ METRICS: dict[str, Metric] = {
         Determination("r2", greater_is_better=True),
         MeanMetric("mape", code=codes.RELATIVE),
         LogError("rmsle"),
-        MeanMetric("logloss", is_for_classes=True, code=codes.LOG_LOSS),
-        MeanMetric("mlogloss", is_for_classes=True, code=codes.LOG_LOSS),
+        MeanMetric("logloss", is_for_classes=True, follows_class_weight=True, code=codes.LOG_LOSS),
+        MeanMetric("mlogloss", is_for_classes=True, follows_class_weight=True, code=codes.LOG_LOSS),
         MeanMetric("error", is_for_classes=True, code=codes.MISTAKE),
         MeanMetric("merror", is_for_classes=True, code=codes.MISTAKE),
         RankingMetric("auc", is_for_classes=True, greater_is_better=True, function_name="roc_auc_score"),
         RankingMetric("aucpr", is_for_classes=True, greater_is_better=True, function_name="average_precision_score"),
     )
 }
-
-
-def list_entries(eval_metric: Any) -> list[Any]:
-    return list(eval_metric) if isinstance(eval_metric, list | tuple) and eval_metric else [eval_metric]
-
-
-def needs_all_rows(entry: Any) -> bool:
-    return callable(entry) or (isinstance(entry, str) and entry in METRICS and METRICS[entry].needs_all_rows)
-
-
-def read_metrics(eval_metric: Any, objective: Objective) -> list[Metric]:
-    own = METRICS.get(objective.metric_name) or OwnLoss(objective.metric_name)
-    known = {own.name: own} | {name: metric for name, metric in METRICS.items() if metric.suits(objective)}
-    metrics = [own] if eval_metric is None else [_read_entry(entry, known) for entry in list_entries(eval_metric)]
-    if len({metric.name for metric in metrics}) < len(metrics):
-        raise ValueError(f"eval_metric has two entries of one name: {[metric.name for metric in metrics]}.")
-    return metrics
-
-
-def _read_entry(entry: Any, known: dict[str, Metric]) -> Metric:
-    if callable(entry):
-        name = getattr(entry, "__name__", type(entry).__name__)
-        # scikit-learn's convention. Minimising its roc_auc_score would silently keep the worst round.
-        is_score = str(getattr(entry, "__module__", "")).startswith("sklearn.") and name.endswith("_score")
-        return CustomMetric(name, greater_is_better=bool(getattr(entry, "greater_is_better", is_score)), function=entry)
-    if isinstance(entry, str) and entry in known:
-        return known[entry]
-    raise ValueError(
-        f"For this objective, eval_metric must be one of {', '.join(map(repr, known))}, a function, or a list of "
-        f"those, not {entry!r}."
-    )

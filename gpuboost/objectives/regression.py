@@ -41,7 +41,7 @@ class Regression(Objective):
         values = np.atleast_2d(labels.by_column)[:MAX_RESPONSES]
         if labels.margins is not None:
             values = values - labels.margins.T[: len(values)]
-        return Responses(list(values), labels.weights, labels.row_partition)
+        return Responses(list(values), labels)
 
 
 class ResidualLoss(Regression):
@@ -221,6 +221,10 @@ class Tweedie(Regression):
     def link(self) -> Link:
         return "exp"
 
+    @property
+    def misses_total(self) -> bool:
+        return self.parameters[0] > 1
+
     @classmethod
     def start(cls, choice: ObjectiveChoice, labels: Labels) -> Objective:
         power = float(choice.option or cls.default_power)
@@ -251,7 +255,7 @@ class Tweedie(Regression):
         values = np.atleast_2d(labels.by_column)[:MAX_RESPONSES]
         exposures = _exp(labels.margins.T[: len(values)])
         weights = exposures[0] if labels.weights is None else exposures[0] * labels.weights
-        return Responses(list(values / exposures), weights, labels.row_partition)
+        return Responses(list(values / exposures), labels._replace(weights=weights))
 
 
 @register

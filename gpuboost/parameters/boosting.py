@@ -22,6 +22,10 @@ def _are_callbacks(value: Any) -> bool:
     return value is None or (isinstance(value, list | tuple) and all(map(callable, value)))
 
 
+def _is_split(value: Any) -> bool:
+    return value in ("random", "last") if isinstance(value, str) else callable(getattr(value, "split", None))
+
+
 BOOSTING_PARAMETERS = SHARED_PARAMETERS | {
     "n_estimators": Parameter(
         Range(Integral, 1, also=("auto",)),
@@ -78,6 +82,12 @@ BOOSTING_PARAMETERS = SHARED_PARAMETERS | {
     "huber_slope": Parameter(
         Range(Real, 0, excluded=(0,), also=(None,)),
         'For `objective="huber"`: the residual beyond which the loss is linear. `None` is 1.',
+    ),
+    "balance_total": Parameter(
+        Choice(("auto", True, False)),
+        "For the Poisson, gamma and Tweedie objectives: whether the predictions are "
+        '[scaled](objectives.md#counts-and-amounts) to add up to the training rows\' `y`. `"auto"` scales the last '
+        'two when `n_estimators` is `"auto"`.',
     ),
     "max_leaves": Parameter(
         Range(Integral, 0, MAX_ROWS, excluded=(1,), also=(None,)),
@@ -150,10 +160,10 @@ BOOSTING_PARAMETERS = SHARED_PARAMETERS | {
     ),
     "class_weight": Parameter(
         Form('"balanced", a mapping from labels to weights, or None'),
-        "For a classifier: multiplies the training rows' weights by class.",
+        "For a classifier: multiplies the rows' weights by class, in training and wherever log loss is measured.",
     ),
     "eval_metric": Parameter(
-        Form("a name, a function, a list of those, or None"),
+        Form("a name, a function, a scorer, a list of those, or None"),
         "What to [measure](validation.md#watch-a-fit) after each round. `None` is the objective's own. A function maps "
         "`(y_true, prediction)` to a number, and is minimised unless it has `greater_is_better = True` or is a "
         "`*_score` of scikit-learn.",
@@ -166,6 +176,10 @@ BOOSTING_PARAMETERS = SHARED_PARAMETERS | {
     "validation_fraction": Parameter(
         Range(Real, 0, 1, excluded=(0, 1)),
         "The fraction of rows that early stopping, or the search for the rounds, holds out with no `eval_set`.",
+    ),
+    "validation_split": Parameter(
+        Form('"random", "last" or a scikit-learn splitter', _is_split),
+        '[Which rows](validation.md#which-rows-are-held-out) those are. `"last"` is for rows in time order.',
     ),
     "callbacks": Parameter(
         Form("a list of functions, or None", _are_callbacks),
@@ -199,6 +213,10 @@ def check_boosting_parameters(parameters: Mapping[str, Any], defaults: Mapping[s
         if boosters == _TREES:
             raise ValueError(f'{name} is for trees, but booster is "{booster}". Leave it at its default.')
         raise ValueError(f'{name} needs booster="{boosters[0]}", but booster is {booster!r}.')
+    if not isinstance(parameters["validation_split"], str) and (
+        parameters["validation_fraction"] != defaults["validation_fraction"]
+    ):
+        raise ValueError("validation_split is a splitter, which sets its own sizes. Leave validation_fraction out.")
     if parameters["warm_start"] and parameters["n_estimators"] == "auto":
         raise ValueError('warm_start needs a number for n_estimators, not "auto".')
 

@@ -10,7 +10,7 @@ from sklearn.base import clone
 
 from gpuboost import Dataset, DecisionTreeClassifier, DecisionTreeRegressor
 from gpuboost.data.holdout import deal_folds
-from gpuboost.formulas.runtime.randomness import Purpose, key_for
+from gpuboost.data.labels import Labels
 from tests.models import assert_same_carts, signal_table
 
 
@@ -141,7 +141,7 @@ def test_cross_validation_measures_what_refitting_each_alpha_would(missing):
     X = np.round(X * 2)  # so that a fold's own bins are those of the whole table
     plain = DecisionTreeRegressor(min_samples_leaf=10, missing=missing)
     model = clone(plain).set_params(ccp_alpha="cv", ccp_folds=3).fit(X, y, weights)
-    folds, errors, dataset = deal_folds(200, None, 3, key_for(0, Purpose.FOLDS)), [], Dataset(X, max_bin=65536)
+    folds, errors, dataset = deal_folds(Labels(np.zeros(200)), 3, 0), [], Dataset(X, max_bin=65536)
     for alpha in model.cv_results_["ccp_alphas"]:
         fits = [
             clone(plain).set_params(ccp_alpha=alpha).fit(dataset, y, weights * (folds != fold)) for fold in range(3)

@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 from scipy.sparse import csr_array
 
-from gpuboost.backends import tuning
+from gpuboost.backends import size_checks, tuning
 from gpuboost.backends.cpu import predict, shap
 from gpuboost.backends.cpu.binning import bin_rows, cut_features
 from gpuboost.backends.cpu.eval_scores import CpuEvalScores
@@ -138,9 +138,11 @@ class CpuBackend:
         return max(min(self._n_threads, math.isqrt(4 * n_cells // tuning.current.min_cells_per_thread)), 1)
 
     def start_growth(self, bins: Bins, problem: Problem) -> CpuGrowth:
+        size_checks.check_problem(bins, problem)
         return CpuGrowth(bins, problem, self._thread_pool, self._map_ranges, self._count_useful_threads(bins))
 
     def start_impurity_growth(self, bins: Bins, problem: ImpurityProblem) -> CpuImpurityGrowth:
+        size_checks.check_rows(bins, problem.search.targets.weights)
         return CpuImpurityGrowth(bins, problem, self._thread_pool, self._count_useful_threads(bins))
 
     def start_descent(self, work: LinearWork) -> CpuDescent:
@@ -155,11 +157,13 @@ class CpuBackend:
         parameters: tuple[float, ...] = (),
         row_partition: RowPartition = ALONE,
     ) -> CpuEvalScores:
+        size_checks.check_rows(bins, scores, targets, weights)
         return CpuEvalScores(self._map_ranges, bins, scores, targets, weights, parameters, row_partition)
 
     def add_trees(
         self, matrix: np.ndarray | csr_array, predictor: Predictor, trees: range, scores: np.ndarray | None
     ) -> np.ndarray:
+        size_checks.check_walk(matrix, predictor, trees, scores)
         walker = predictor.walker
         if predictor.cpu_struct is None:
             predictor.cpu_struct = Struct(walker)
@@ -184,16 +188,19 @@ class CpuBackend:
         return result
 
     def explain(self, matrix: np.ndarray, explainer: Explainer, n_lines: int, shape: tuple[int, ...]) -> np.ndarray:
+        size_checks.check_explanation(matrix, explainer, shape)
         packed = Struct(explainer)
         results = np.empty(shape)
         n_rows = len(matrix)
 
-        def explain_blocks(start: int, stop: int) -> None:
-            rows = (start * shap.BLOCK, min(stop * shap.BLOCK, n_rows))
-            cells = aligned_zeros(n_lines * shap.STRIDE, np.float64)
-            shap.explain_range(view_matrix(matrix), packed.address, *rows, cells, results.reshape(-1))
+        block = shap.count_block_rows(n_rows, n_lines)
 
-        self._map_ranges(explain_blocks, math.ceil(n_rows / shap.BLOCK), shap.BLOCK * len(explainer.edges))
+        def explain_blocks(start: int, stop: int) -> None:
+            rows = (start * block, min(stop * block, n_rows))
+            cells = aligned_zeros(n_lines * (block + shap.PADDING), np.float64)
+            shap.explain_range(view_matrix(matrix), packed.address, *rows, block, cells, results.reshape(-1))
+
+        self._map_ranges(explain_blocks, math.ceil(n_rows / block), block * len(explainer.edges))
         return results
 
     def exponentials(self, scores: np.ndarray) -> np.ndarray:
@@ -205,6 +212,7 @@ class CpuBackend:
         return np.sort(scores, axis=1, kind="stable")
 
     def probabilities(self, scores: np.ndarray, n_classes: int) -> np.ndarray:
+        size_checks.check_classes(scores, n_classes)
         result = np.empty((len(scores), n_classes))
         self._map_ranges(
             lambda start, stop: predict.fill_probabilities(scores[start:stop], result[start:stop]),
@@ -214,6 +222,7 @@ class CpuBackend:
         return result
 
     def labels(self, scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        size_checks.check_classes(scores, len(classes))
         positions = np.empty(len(scores), np.intp)
         predict.fill_likeliest(scores, positions)
         return classes[positions]

@@ -10,21 +10,29 @@ from gpuboost.formulas.prediction.walks import category_bin
 from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.pointers import advance, int64
 
-BLOCK = 256
-STRIDE = BLOCK + 8  # or the lines would all start in the same few cache sets
+PADDING = 8  # of a line, or they would all start in the same few cache sets
+
+_MOST_BLOCK_ROWS = 256
+_LEAST_BLOCK_ROWS = 8
+_SHEET_CELLS = 1 << 22  # a sheet's lines grow with the square of a tree's depth
 _ALL_STEPS = 1 << 62
+
+
+def count_block_rows(n_rows: int, n_lines: int) -> int:
+    wanted = min(n_rows + _LEAST_BLOCK_ROWS - 1, _SHEET_CELLS // n_lines, _MOST_BLOCK_ROWS)
+    return max(wanted // _LEAST_BLOCK_ROWS, 1) * _LEAST_BLOCK_ROWS
 
 
 @entry_point
 def explain_range(
-    matrix: MatrixView, address: int, start: int, stop: int, cells: np.ndarray, results: np.ndarray
+    matrix: MatrixView, address: int, start: int, stop: int, block: int, cells: np.ndarray, results: np.ndarray
 ) -> None:
     explainer = struct_at(address, Explainer)
     walker = explainer.walker
-    for first in range(start, stop, BLOCK):
-        sheet = Sheet(pointer_to(cells), int64(STRIDE), min(BLOCK, stop - first))
+    for first in range(start, stop, block):
+        sheet = Sheet(pointer_to(cells), block + PADDING, min(block, stop - first))
         for position in range(walker.n_used_columns):
-            values = advance(sheet.cells, position * STRIDE)
+            values = advance(sheet.cells, position * sheet.stride)
             read_rows(matrix, walker.used_columns[position], first, sheet.n_rows, values)
             for row in range(sheet.n_rows if position >= walker.n_numeric_columns else 0):
                 values[row] = category_bin(walker, position, values[row])

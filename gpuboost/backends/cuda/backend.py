@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost.backends import size_checks
 from gpuboost.backends.cuda import binning, predict, shap
 from gpuboost.backends.cuda.eval_scores import CudaEvalScores
 from gpuboost.backends.cuda.growth.boosting import CudaGrowth
@@ -87,9 +88,11 @@ class CudaBackend:
         return bins
 
     def start_growth(self, bins: Bins, problem: Problem) -> CudaGrowth:
+        size_checks.check_problem(bins, problem)
         return CudaGrowth(self._launcher, self._arena, bins, problem)
 
     def start_impurity_growth(self, bins: Bins, problem: ImpurityProblem) -> CudaImpurityGrowth:
+        size_checks.check_rows(bins, problem.search.targets.weights)
         return CudaImpurityGrowth(self._launcher, self._arena, bins, problem)
 
     def start_descent(self, work: LinearWork) -> CudaDescent:
@@ -104,12 +107,15 @@ class CudaBackend:
         parameters: tuple[float, ...] = (),
         row_partition: RowPartition = ALONE,
     ) -> CudaEvalScores:
+        size_checks.check_rows(bins, scores, targets, weights)
         return CudaEvalScores(self._launcher, self._arena, bins, scores, targets, weights, parameters, row_partition)
 
     def add_trees(self, matrix: Array, predictor: Predictor, trees: range, scores: Array | None) -> Array:
+        size_checks.check_walk(matrix, predictor, trees, scores)
         return predict.add_trees(self._launcher, matrix, predictor.walker, trees, scores)
 
     def explain(self, matrix: Array, explainer: Explainer, n_lines: int, shape: tuple[int, ...]) -> Array:
+        size_checks.check_explanation(matrix, explainer, shape)
         return shap.explain(self._launcher, matrix, explainer, n_lines, shape)
 
     def exponentials(self, scores: Array) -> Array:
@@ -119,7 +125,9 @@ class CudaBackend:
         return predict.sort_rows(self._launcher, scores)
 
     def probabilities(self, scores: Array, n_classes: int) -> Array:
+        size_checks.check_classes(scores, n_classes)
         return predict.probabilities(self._launcher, scores, n_classes)
 
     def labels(self, scores: Array, classes: np.ndarray) -> Array:
+        size_checks.check_classes(scores, len(classes))
         return predict.labels(self._launcher, scores, classes)

@@ -10,15 +10,19 @@ from scipy.sparse import issparse
 
 from gpuboost.backends import tuning
 from gpuboost.backends.choice import choose_device
+from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.sparse_binning import SparseBinner
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend, Bins, FeatureCuts
 from gpuboost.data.binning.batches import Batches, bin_batches, cut_and_bin
 from gpuboost.data.binning.cutting import bin_matrix, code_categories
-from gpuboost.data.labels import WeightedRows
+from gpuboost.data.binning.new_values import warn_of_values_beyond
+from gpuboost.data.copies import hash_rows, key_copies
+from gpuboost.data.labels import Labels, WeightedRows
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.placement import device_of, host_matrix, is_on_gpu
 from gpuboost.data.tables.reading import Matrix, read_table
+from gpuboost.data.tables.unseen import IN_PREDICTION, IN_WARM_START
 from gpuboost.limits import check_table_shape
 
 
@@ -44,10 +48,14 @@ class BinnedTable:
         """The bins of `kept_rows`, which the table must hold, in the backend's memory."""
         backend.expect_fit()  # the bins may have been made elsewhere
         bins = self.bins if backend.name == self.device else backend.import_bins(self.host_bins())
-        if kept_rows is None or len(kept_rows) == bins.n_rows:
-            return bins
-        places = kept_rows if self.rows.kept is None else np.searchsorted(self.rows.kept, kept_rows)
-        return self.take(backend, bins, places)
+        places = self._find_places(kept_rows)
+        return bins if places is None else self.take(backend, bins, places)
+
+    def _find_places(self, kept_rows: np.ndarray | None) -> np.ndarray | None:
+        """Among the binned rows. None for all of them."""
+        if kept_rows is None or len(kept_rows) == self.bins.n_rows:
+            return None
+        return kept_rows if self.rows.kept is None else np.searchsorted(self.rows.kept, kept_rows)
 
     def take(self, backend: Backend, bins: Bins, rows: np.ndarray) -> Bins:
         category_codes = tuple(column._replace(codes=column.codes[rows]) for column in bins.category_codes)
@@ -62,6 +70,25 @@ class BinnedTable:
         other = bin_on_cuts(X, rows, self.schema, self.cuts, backend.name, n_jobs)
         clean_up.callback(other.release)
         return other.place(backend, None)
+
+    def key_copies(self, labels: Labels) -> Labels:
+        """With holdout keys for rows that are copies. Groups that the user gave come first."""
+        if labels.groups is not None:
+            return labels
+        places = self._find_places(labels.kept_rows)
+
+        def read_bins(rows: np.ndarray) -> Bins:
+            with open_backend(self.device, None) as owner:
+                taken = self.take(owner, self.bins, rows if places is None else places[rows])
+                return owner.export_bins(taken)
+
+        bins = self.bins
+        cells_per_row = len(bins.lists.rows) // bins.n_rows + 1 if bins.is_sparse else bins.n_features
+        return labels._replace(holdout_keys=key_copies(read_bins, cells_per_row, labels))
+
+    def are_equal(self, backend: Backend, bins: Bins, other: Bins) -> bool:
+        """One may be sparse and the other dense."""
+        return np.array_equal(hash_rows(backend.export_bins(bins)), hash_rows(backend.export_bins(other)))
 
     def host_bins(self) -> Bins:
         with open_backend(self.device, None) as owner:
@@ -94,10 +121,16 @@ def bin_learned(
 
 
 def bin_on_cuts(
-    X: Any, rows: WeightedRows, schema: Schema, cuts: list[FeatureCuts], device: str, n_jobs: int | None
+    X: Any,
+    rows: WeightedRows,
+    schema: Schema,
+    cuts: list[FeatureCuts],
+    device: str,
+    n_jobs: int | None,
+    is_continued: bool = False,
 ) -> BinnedTable:
     """Another table in a fit's bins, so that its trees send each row where `predict` would."""
-    matrix = read_table(X, schema)
+    matrix = read_table(X, schema, IN_WARM_START if is_continued else IN_PREDICTION)
     came_from_gpu = is_on_gpu(matrix)
     n_rows = matrix.shape[0]
     if not came_from_gpu and rows.kept is not None:
@@ -105,6 +138,9 @@ def bin_on_cuts(
     is_large = _is_large(matrix, n_rows)
     device, matrix, selected = _choose_place(matrix, rows.kept, device, is_large)
     with open_backend(device, n_jobs) as backend:
+        if is_continued:
+            reader = CpuBackend(1) if isinstance(matrix, np.ndarray) else backend
+            warn_of_values_beyond(reader, matrix, schema, cuts)
         binner, matrix = (SparseBinner(), matrix.tocsc()) if issparse(matrix) else (backend, matrix)
         bins, _ = binner.bin_matrix(matrix, selected, _loosen(cuts, schema), schema.is_categorical.copy())
         crowded = [feature for feature, each in enumerate(cuts) if each.has_rare_categories]

@@ -7,11 +7,13 @@ import numpy as np
 
 from gpuboost.data.schema import ColumnSchema, Kind, Schema, column_title
 from gpuboost.data.tables.column import Column
-from gpuboost.data.tables.encoding import FLOAT64_INTEGERS, KIND_WORDS, origin_for
+from gpuboost.data.tables.encoding import FLOAT64_INTEGERS, KIND_WORDS, learn_column, origin_for
+from gpuboost.data.tables.misread_text import warn_if_misread
 from gpuboost.data.tables.names import align_columns, categorical_mask, names_of
-from gpuboost.data.tables.numeric_text import warn_if_mostly_numbers
+from gpuboost.data.tables.reading import learn_ranked_columns
 from gpuboost.data.tables.series import read_series, take_rows
 from gpuboost.data.tables.sources import open_table
+from gpuboost.data.tables.time_text import as_times, read_iso_times
 
 
 class _Seen(NamedTuple):
@@ -37,10 +39,15 @@ class _Seen(NamedTuple):
 class BatchSurvey(NamedTuple):
     names: tuple[str, ...] | None
     columns: list[_Seen]
+    ranked: dict[int, ColumnSchema]
 
 
 def survey_batch(
-    X: Any, kept_rows: np.ndarray | None, categorical_features: Any, so_far: BatchSurvey | None
+    X: Any,
+    kept_rows: np.ndarray | None,
+    categorical_features: Any,
+    so_far: BatchSurvey | None,
+    monotone_constraints: Any = None,
 ) -> BatchSurvey:
     source = open_table(X)
     names = names_of(source)
@@ -53,14 +60,22 @@ def survey_batch(
         names = so_far.names
         positions = align_columns(source, Schema((ColumnSchema("empty"),) * len(positions), so_far.names))
     columns = []
+    ranked = learn_ranked_columns(source, names, positions, monotone_constraints)
+    if so_far is not None:
+        _check_orders(ranked, so_far.ranked)
     for index, is_named in enumerate(categorical_mask(categorical_features, names, len(positions))):
         series = source.column(positions[index])
         title = column_title(names, index)
         column = read_series(series if kept_rows is None else take_rows(series, kept_rows), title)
-        if so_far is None and column.categories and not is_named and not column.has_category_dtype:
-            warn_if_mostly_numbers(column, tuple(sorted(set(column.categories))), title)
+        if so_far is None and not is_named and index not in ranked and as_times(column).categories:
+            warn_if_misread(column, title)
         columns.append(_see(column, is_named).join(_Seen() if so_far is None else so_far.columns[index]))
-    return BatchSurvey(names, columns)
+    return BatchSurvey(names, columns, ranked)
+
+
+def _check_orders(ranked: dict[int, ColumnSchema], other: dict[int, ColumnSchema]) -> None:
+    if ranked != other:
+        raise ValueError("A monotone column must have the same ordered categories in all parts of X.")
 
 
 def _see(column: Column, is_named: bool) -> _Seen:
@@ -82,10 +97,12 @@ def merge_surveys(surveys: Iterable[BatchSurvey | None]) -> Schema:
     for other in others:
         if other.names != first.names or len(other.columns) != len(columns):
             raise ValueError("The parts of X have different columns.")
+        _check_orders(first.ranked, other.ranked)
         columns = list(map(_Seen.join, columns, other.columns))
-    return Schema(
-        tuple(_settle(seen, column_title(first.names, index)) for index, seen in enumerate(columns)), first.names
+    learned = (
+        first.ranked.get(index) or _settle(seen, column_title(first.names, index)) for index, seen in enumerate(columns)
     )
+    return Schema(tuple(learned), first.names)
 
 
 def _settle(seen: _Seen, title: str) -> ColumnSchema:
@@ -94,6 +111,8 @@ def _settle(seen: _Seen, title: str) -> ColumnSchema:
         found = " and ".join(KIND_WORDS[kind] for kind in sorted(seen.kinds))
         raise ValueError(f"{title} holds {found} in different batches. Give it one dtype in all.")
     kind: Kind = next(iter(kinds), "empty")
+    if kind == "text" and not seen.is_categorical and (times := read_iso_times(list(seen.categories))):
+        return learn_column(times, is_named_categorical=False)
     if kind in ("text", "mixed"):
         return ColumnSchema(kind, True, tuple(sorted(seen.categories)))
     is_huge = not seen.has_fractions and max(map(abs, seen.extremes), default=0) >= FLOAT64_INTEGERS

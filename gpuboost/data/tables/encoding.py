@@ -1,14 +1,18 @@
 """Learning how a column becomes floats, and turning it into them."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from gpuboost.data.schema import ColumnSchema
+from gpuboost.data.spellings import normalise
 from gpuboost.data.tables.column import NANOSECONDS_PER_SECOND, Column
+from gpuboost.data.tables.misread_text import is_plain_number
 from gpuboost.data.tables.objects import number_as_text
+from gpuboost.data.tables.time_text import as_times, is_missing_time, read_iso_time
 
 # Integers of smaller magnitude are exact, and no other integer rounds to one of them.
 FLOAT32_INTEGERS = 2**24
@@ -37,22 +41,54 @@ def learn_column(column: Column, is_named_categorical: bool) -> ColumnSchema:
     return ColumnSchema(column.kind, is_categorical, origin=origin_for(*column.integer_range))
 
 
+def learn_order(declared: Column) -> ColumnSchema:
+    """From the categories of an ordered dtype, for a column that is split by that order."""
+    if declared.categories:
+        return ColumnSchema(declared.kind, False, tuple(declared.categories[each] for each in declared.values.tolist()))
+    if (declared.values[:-1] <= declared.values[1:]).all():
+        return learn_column(replace(declared, has_category_dtype=False), is_named_categorical=False)
+    if declared.kind == "number":
+        return ColumnSchema("mixed", False, tuple(map(number_as_text, declared.values.tolist())))
+    return learn_column(declared, is_named_categorical=True)
+
+
 def origin_for(least: int, greatest: int) -> int:
     """Floats are densest at zero. The point of the range nearest to zero moves no value away from it."""
     return int(float(min(max(least, 0), greatest)))
 
 
-def check_kind(column: Column, learned: ColumnSchema, title: str) -> None:
-    """Refuse a column whose values cannot be compared with those of the fit."""
+def conform(column: Column, learned: ColumnSchema, title: str) -> Column:
+    """As the kind of values that the fit had. Refuse a column that cannot be compared with those."""
+    if learned.kind in ("date", "duration"):
+        column = as_times(column)
     kinds = {column.kind, learned.kind}
     if len(kinds) == 1 or "empty" in kinds or kinds == {"text", "mixed"}:
-        return
-    if (learned.kind, column.kind) != ("mixed", "number"):
-        example = f", such as {column.categories[0]!r}," if column.kind == "text" else ","
-        raise ValueError(
-            f"{title} holds {KIND_WORDS[column.kind]}{example} but held {KIND_WORDS[learned.kind]} "
-            "when the model was fitted."
-        )
+        return column
+    if column.kind == "number" and learned.kind in ("text", "mixed"):
+        # A file that happens to have only a column's numeric categories is read as numbers.
+        distinct, positions = np.unique(column.values, return_inverse=True)
+        texts = Column("mixed", np.arange(len(distinct)), categories=tuple(map(number_as_text, distinct.tolist())))
+        texts = texts.take(np.where(column.missing_rows(), -1, positions))
+        if (
+            learned.kind == "mixed"
+            or np.isnan(find_codes(texts.categories, learned))[texts.present_values()].mean() < 0.5
+        ):
+            return texts
+    if column.categories and learned.kind != "number" and all(map(is_missing_time, column.categories)):
+        return Column.empty(len(column.values))
+    raise ValueError(
+        f"{title} holds {KIND_WORDS[column.kind]}{_show_fault(column, learned)} but held {KIND_WORDS[learned.kind]} "
+        "when the model was fitted."
+    )
+
+
+def _show_fault(column: Column, learned: ColumnSchema) -> str:
+    if not column.categories:
+        return ","
+    is_readable = is_plain_number if learned.kind == "number" else read_iso_time
+    position = next((place for place, text in enumerate(column.categories) if not is_readable(text)), 0)
+    row = np.argmax((column.values == position) & ~column.missing_rows())
+    return f", such as {column.categories[position]!r} at row {row},"
 
 
 def fits_float32(column: Column, learned: ColumnSchema) -> bool:
@@ -73,11 +109,13 @@ def encode_column(column: Column, learned: ColumnSchema, out: np.ndarray) -> Non
     if "empty" in (column.kind, learned.kind):
         out[:] = np.nan
     elif column.categories:
-        out[:] = _codes_of(column.categories, learned, out.dtype)[column.values]
+        out[:] = find_codes(column.categories, learned).astype(out.dtype)[column.values]
     elif learned.categories is not None:
         distinct, positions = np.unique(column.values, return_inverse=True)
-        categories = map(number_as_text, distinct.tolist()) if learned.kind == "mixed" else distinct.tolist()
-        out[:] = _codes_of(categories, learned, out.dtype)[positions]
+        categories = distinct.tolist()
+        out[:] = find_codes(list(map(number_as_text, categories)) if learned.kind == "mixed" else categories, learned)[
+            positions
+        ]
     else:
         out[:] = _distance_from(learned.origin, column.values) if learned.origin else column.values
         if column.nanoseconds is not None:
@@ -91,8 +129,13 @@ def _largest_magnitude(column: Column) -> int:
     return max(-least, greatest)
 
 
-def _codes_of(categories: Iterable[Any], learned: ColumnSchema, dtype: np.dtype) -> np.ndarray:
-    return np.fromiter(map(learned.code_of_category.get, categories, repeat(np.nan)), dtype=dtype)
+def find_codes(categories: Sequence[Any], learned: ColumnSchema) -> np.ndarray:
+    """NaN for an unseen one. Text that is only spelled otherwise matches, if just one category is like it."""
+    codes = np.fromiter(map(learned.code_of_category.get, categories, repeat(np.nan)), np.float64)
+    if learned.kind != "number":
+        for position in np.flatnonzero(np.isnan(codes)).tolist():
+            codes[position] = learned.code_of_spelling.get(normalise(categories[position]), np.nan)
+    return codes
 
 
 def _distance_from(origin: int, values: np.ndarray) -> np.ndarray:

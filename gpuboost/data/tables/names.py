@@ -1,13 +1,14 @@
-"""Finding columns by name: at prediction, and in `categorical_features`."""
+"""Finding columns by name: at prediction, and in parameters."""
 
 from collections import Counter
 from collections.abc import Iterable
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from gpuboost.data.schema import Schema
+from gpuboost.data.schema import Schema, column_title
+from gpuboost.data.spellings import index_unique_spellings
 from gpuboost.data.tables.sources import Source
 
 _MOST_NAMES_SHOWN = 10
@@ -29,12 +30,24 @@ def align_columns(source: Source, schema: Schema) -> list[int]:
         # A pandas frame with numbered columns can be reordered too, so its numbers serve as names.
         wanted = schema.names or tuple(map(str, range(schema.n_columns)))
         absent = [name for name in wanted if name not in position_of]
+        if absent and schema.names is not None:
+            position_of |= _match_spellings(absent, source.labels, set(wanted))
+            absent = [name for name in absent if name not in position_of]
         if not absent and (schema.names is not None or len(wanted) == source.shape[1]):
             return [position_of[name] for name in wanted]
         if names is not None and schema.names is not None:
             raise ValueError(f"X lacks columns that the model was fitted with: {_listing(absent)}.")
     check_column_count(source.shape[1], schema)
     return list(range(schema.n_columns))
+
+
+def _match_spellings(absent: list[str], labels: tuple[str, ...], wanted: set[str]) -> dict[str, int]:
+    """The positions of spare labels that differ from a name only in case or spaces, where neither has a rival."""
+    spare = [position for position, label in enumerate(labels) if label not in wanted]
+    found = index_unique_spellings(labels[position] for position in spare)
+    return {
+        absent[index]: spare[found[form]] for form, index in index_unique_spellings(absent).items() if form in found
+    }
 
 
 def check_column_count(n_columns: int, schema: Schema) -> None:
@@ -59,21 +72,54 @@ def categorical_mask(categorical_features: Any, names: tuple[str, ...] | None, n
                 f"categorical_features is a mask of {len(entries)} entries, but X has {n_columns} columns."
             )
         return [bool(entry) for entry in entries]
-    for entry in entries:
-        mask[position_of_column(entry, names, n_columns, "categorical_features")] = True
+    for position in find_columns(entries, names, n_columns, "categorical_features"):
+        mask[position] = True
     return mask
 
 
-def position_of_column(column: Any, names: tuple[str, ...] | None, n_columns: int, argument: str) -> int:
-    """From the name or position that `argument` holds."""
-    if isinstance(column, str):
-        if column not in (names or ()):
-            reason = "X has no column names" if names is None else "X has no such column"
-            raise ValueError(f"{argument} names {column!r}, but {reason}.")
-        return (names or ()).index(column)
-    if isinstance(column, Integral) and not isinstance(column, bool) and 0 <= int(column) < n_columns:
-        return int(column)
-    raise ValueError(f"{argument} holds {column!r}, which is no column name or position from 0 to {n_columns - 1}.")
+def read_directions(monotone: Any, names: tuple[str, ...] | None, n_columns: int) -> np.ndarray:
+    """From `monotone_constraints` to 1, 0 or -1 for each column."""
+    directions = np.zeros(n_columns, np.int32)
+    if monotone is None:
+        return directions
+    if hasattr(monotone, "items"):  # a pandas Series is no Mapping, but its labels say which column is meant
+        positions = find_columns([key for key, _ in monotone.items()], names, n_columns, "monotone_constraints")
+        given = [direction for _, direction in monotone.items()]
+        if repeated := [position for position, count in Counter(positions).items() if count > 1]:
+            raise ValueError(f"{column_title(names, repeated[0])} is in monotone_constraints twice.")
+    elif is_list(monotone) and len(given := list(monotone)) == n_columns:
+        positions = list(range(n_columns))
+    else:
+        raise ValueError(
+            "monotone_constraints must map column names or positions to 1, 0 or -1, or list one of those for each "
+            f"of the {n_columns} columns, but is {monotone!r}."
+        )
+    for position, direction in zip(positions, given, strict=True):
+        if not isinstance(direction, Real) or direction not in (1, 0, -1):
+            raise ValueError(f"monotone_constraints must hold 1, 0 or -1, not {direction!r}.")
+        directions[position] = float(direction)
+    return directions
+
+
+def is_list(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes) and getattr(value, "ndim", 1) > 0
+
+
+def find_columns(columns: list[Any], names: tuple[str, ...] | None, n_columns: int, argument: str) -> list[int]:
+    """From the names or positions that `argument` holds."""
+    position_of = {name: position for position, name in enumerate(names or ())}
+
+    def find(column: Any) -> int:
+        if isinstance(column, str):
+            if column not in position_of:
+                reason = "X has no column names" if names is None else "X has no such column"
+                raise ValueError(f"{argument} names {column!r}, but {reason}.")
+            return position_of[column]
+        if isinstance(column, Integral) and not isinstance(column, bool) and 0 <= int(column) < n_columns:
+            return int(column)
+        raise ValueError(f"{argument} holds {column!r}, which is no column name or position from 0 to {n_columns - 1}.")
+
+    return list(map(find, columns))
 
 
 def _listing(names: list[str]) -> str:

@@ -1,5 +1,6 @@
 """From a user's table to a matrix of floats, at the fit and at every prediction after it."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,16 +11,20 @@ from gpuboost.data.tables.column import Column
 from gpuboost.data.tables.encoding import (
     FLOAT32_INTEGERS,
     FLOAT64_INTEGERS,
-    check_kind,
+    conform,
     encode_column,
     fits_float32,
     learn_column,
+    learn_order,
 )
-from gpuboost.data.tables.names import align_columns, categorical_mask, check_column_count, names_of
-from gpuboost.data.tables.numeric_text import warn_if_mostly_numbers
+from gpuboost.data.tables.misread_text import warn_if_misread
+from gpuboost.data.tables.names import align_columns, categorical_mask, check_column_count, names_of, read_directions
 from gpuboost.data.tables.placement import is_on_gpu, with_shape
-from gpuboost.data.tables.series import read_series, take_rows
-from gpuboost.data.tables.sources import open_table, table_shape
+from gpuboost.data.tables.series import read_order, read_series, take_rows
+from gpuboost.data.tables.sources import Source, open_table, table_shape
+from gpuboost.data.tables.sparse import check_sparse
+from gpuboost.data.tables.time_text import as_times
+from gpuboost.data.tables.unseen import IN_PREDICTION, Tolerance, is_sizeable, warn_of_unseen
 from gpuboost.limits import MAX_ROWS
 
 # A 2-D, aligned, native float32 or float64 numpy array of any strides, the caller's CUDA array, or a sparse array
@@ -35,7 +40,9 @@ def count_rows(X: Any) -> int:
     return table_shape(X)[0]
 
 
-def learn_table(X: Any, categorical_features: Any = None, kept_rows: np.ndarray | None = None) -> tuple[Schema, Matrix]:
+def learn_table(
+    X: Any, categorical_features: Any = None, kept_rows: np.ndarray | None = None, monotone_constraints: Any = None
+) -> tuple[Schema, Matrix]:
     """Learn the schema of a training table, and return it with the table's matrix.
 
     `categorical_features` marks columns as categorical beyond those whose dtype says so. `kept_rows` are the
@@ -56,20 +63,32 @@ def learn_table(X: Any, categorical_features: Any = None, kept_rows: np.ndarray 
             return _schema_of_numbers(names, named_categorical, _empty_columns(matrix)), matrix
 
     columns, learned = [], []
+    ranked = learn_ranked_columns(source, names, range(source.shape[1]), monotone_constraints)
     for position, is_named in enumerate(named_categorical):
         title = column_title(names, position)
         series = source.column(position)
         column = read_series(series if kept_rows is None else take_rows(series, kept_rows), title)
+        if not is_named and not column.has_category_dtype:
+            column = as_times(column)
+        if column.categories and not is_named and position not in ranked:
+            warn_if_misread(column, title)
         columns.append(column)
-        learned.append(learn_column(column, is_named))
-        if column.categories and not is_named and not column.has_category_dtype:
-            warn_if_mostly_numbers(column, learned[-1].categories or (), title)
+        learned.append(ranked.get(position) or learn_column(column, is_named))
     schema = Schema(tuple(learned), names)
     return schema, _assemble(columns, schema)
 
 
-def read_table(X: Any, schema: Schema) -> Matrix:
-    """The matrix of a table that has the columns of `schema`."""
+def learn_ranked_columns(
+    source: Source, names: tuple[str, ...] | None, positions: Sequence[int], monotone_constraints: Any
+) -> dict[int, ColumnSchema]:
+    """The ordered categories that must be monotone, and so are read as their ranks. `positions` are in `source`."""
+    constrained = np.flatnonzero(read_directions(monotone_constraints, names, len(positions))).tolist()
+    orders = {each: read_order(source.column(positions[each]), column_title(names, each)) for each in constrained}
+    return {column: learn_order(order) for column, order in orders.items() if order is not None}
+
+
+def read_table(X: Any, schema: Schema, tolerance: Tolerance = IN_PREDICTION) -> Matrix:
+    """The matrix of a table that has the columns of `schema`. `tolerance` is for unseen categories."""
     # A service that predicts row by row pays for this call each time.
     if type(X) is np.ndarray and schema.is_plain and X.dtype in _MATRIX_DTYPES and X.ndim == 2:
         n_rows, n_columns = X.shape
@@ -98,21 +117,20 @@ def read_table(X: Any, schema: Schema) -> Matrix:
     columns = []
     for position, learned in enumerate(schema.columns):
         title = column_title(schema.names, position)
-        columns.append(read_series(source.column(positions[position]), title))
-        check_kind(columns[-1], learned, title)
-    return _assemble(columns, schema)
+        columns.append(conform(read_series(source.column(positions[position]), title), learned, title))
+    matrix = _assemble(columns, schema)
+    for position, column in enumerate(columns if is_sizeable(len(matrix)) else ()):
+        if schema.columns[position].categories is not None and (is_unseen := np.isnan(matrix[:, position])).any():
+            is_present = ~column.missing_rows()
+            title = column_title(schema.names, position)
+            warn_of_unseen(title, column.values[is_present], is_unseen[is_present], tolerance, column.categories)
+    return matrix
 
 
 def _read_sparse(X: Any, layout: type, kept_rows: np.ndarray | None) -> Matrix:
     if X.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: X has dtype {X.dtype}.")
-    if X.format in ("csr", "csc", "bsr"):
-        try:  # on a second object, as the check may rewrite it
-            X = type(X)((X.data, X.indices, X.indptr), shape=X.shape)
-            X.check_format()
-        except ValueError as error:
-            raise ValueError(f"X is not a valid sparse matrix: {error}") from None
-    matrix = layout(X)
+    matrix = layout(check_sparse(X))
     if not matrix.has_canonical_format:
         matrix = matrix.copy()
         matrix.sum_duplicates()

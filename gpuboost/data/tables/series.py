@@ -32,6 +32,21 @@ def read_series(series: Any, title: str) -> Column:
     return Column.empty(len(series)) if len(series) == 0 or column.is_all_missing() else column
 
 
+def read_order(series: Any, title: str) -> Column | None:
+    """All the categories of an ordered dtype, in their order. None for any other dtype."""
+    if is_pandas_series(series) and isinstance(series.dtype, get_pandas().CategoricalDtype):
+        declared = get_pandas().Series(series.dtype.categories) if series.dtype.ordered else None
+    elif is_pandas_series(series) and isinstance(series.dtype, get_pandas().ArrowDtype):
+        return read_order(series.array.__arrow_array__(), title)
+    elif is_polars_series(series):
+        declared = getattr(series.dtype, "categories", None) if series.dtype == get_polars().Enum else None
+    elif _is_arrow(series) and get_pyarrow().types.is_dictionary(series.type) and series.type.ordered:
+        declared = (series.combine_chunks() if hasattr(series, "chunks") else series).dictionary
+    else:
+        declared = None
+    return None if declared is None or len(declared) == 0 else read_series(declared, title)
+
+
 def take_rows(series: Any, rows: np.ndarray) -> Any:
     """The given rows of what `read_series` reads, still in its library."""
     if is_pandas_series(series):

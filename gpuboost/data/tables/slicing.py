@@ -11,6 +11,7 @@ from gpuboost.data.schema import ColumnSchema, Schema
 from gpuboost.data.tables.names import align_columns, check_column_count, names_of
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.sources import as_array, open_frame, open_table, table_shape, unwrap
+from gpuboost.data.tables.sparse import check_sparse
 
 
 def as_sliceable(X: Any) -> Any:
@@ -18,7 +19,7 @@ def as_sliceable(X: Any) -> Any:
     X = on_host(unwrap(X))
     table_shape(X)
     if issparse(X):
-        return X.tocsr()
+        return check_sparse(X).tocsr()
     return X if is_frame(X) else as_array(X)
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from gpuboost.formulas.boosting.gains import Sums, is_large_enough, leaf_value, less, score_to_beat, split_score
 from gpuboost.formulas.layouts.records import NONE
-from gpuboost.formulas.layouts.workspace import Rules, Workspace
+from gpuboost.formulas.layouts.workspace import FeatureChoice, Rules, Workspace
 from gpuboost.formulas.runtime.compiling import formula
 from gpuboost.formulas.runtime.pointers import Record, at, int64
 from gpuboost.formulas.runtime.randomness import random_bits, shuffled_place
@@ -38,16 +38,30 @@ def may_split_on(work: Workspace, node: Record, feature: int) -> bool:
         place = shuffled_place(node.key, place, choice.n_level_features)
         if place >= choice.n_node_features:
             return False
+    if not choice.has_groups:
+        return True
     # One group must hold this feature and all those split on above.
-    for word in range(choice.n_group_words):
-        groups = choice.groups[feature * choice.n_group_words + word]
+    for listed in range(choice.group_starts[feature], choice.group_starts[feature + 1]):
         ancestor = node.parent
-        while ancestor != NONE:
-            groups &= choice.groups[at(work.nodes, ancestor).feature * choice.n_group_words + word]
+        while ancestor != NONE and _is_in_group(choice, at(work.nodes, ancestor).feature, choice.groups[listed]):
             ancestor = at(work.nodes, ancestor).parent
-        if groups:
+        if ancestor == NONE:
             return True
-    return choice.n_group_words == 0
+    return False
+
+
+@formula
+def _is_in_group(choice: FeatureChoice, feature: int, group: int) -> bool:
+    """Every feature has a group."""
+    low = int64(choice.group_starts[feature])
+    high = choice.group_starts[feature + 1] - 1
+    while low < high:
+        middle = (low + high) >> 1
+        if choice.groups[middle] < group:
+            low = middle + 1
+        else:
+            high = middle
+    return choice.groups[low] == group
 
 
 @formula

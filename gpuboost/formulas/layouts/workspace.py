@@ -70,11 +70,12 @@ class FeatureChoice(NamedTuple):
     n_tree_features: Int
     n_level_features: Int
     n_node_features: Int
-    n_group_words: Int  # 0 without interaction constraints
+    has_groups: Int  # of features that may interact
     has_directions: Int
     features: Int32s  # [place]: those of this round's trees, ascending
     places: Int32s  # [feature]: its place among them, or NONE
-    groups: Int64s  # [feature][word]: a bit for each group of features that may interact
+    group_starts: Int32s  # [feature + 1]
+    groups: Int32s  # each feature's, ascending
     directions: Int32s  # [feature]: 1 for increasing, -1 for decreasing
 
 

@@ -19,6 +19,8 @@ class Purpose(IntEnum):
     DROPOUT = 7
     FOLDS = 8
     CATEGORY_STATISTICS = 9
+    COPIES = 10
+    MEMBERS = 11
 
 
 @formula

@@ -1,6 +1,7 @@
 """Growing trees by impurity on the CPU. The search is in `formulas/`, and each thread is a thread group."""
 
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 
 import numpy as np
 
@@ -36,6 +37,7 @@ from gpuboost.formulas.runtime.pointers import advance, at, int64
 
 _START_TREES, _PARTITION = int(Step.START_TREES), int(Step.PARTITION)
 _GROUPS_PER_THREAD = 2
+_LARGE_CELLS = 1 << 20
 
 
 class CpuImpurityGrowth(CpuStepping):
@@ -77,10 +79,19 @@ class CpuImpurityGrowth(CpuStepping):
             ranges=aligned_zeros(2 * layout.max_nodes, np.int32),
             spare_entries=aligned_zeros(bins.n_rows, np.int64),
         )
+        self._cancelled = problem.cancelled
+        self._is_large = bins.n_rows * bins.n_features >= _LARGE_CELLS
         tasks = np.full(N_STAGES, address_of(_serial_task), np.int64)
         tasks[SEARCH_NODES] = address_of(_choose_search(search.targets))
         tasks[FIND_SURROGATES] = address_of(_surrogate_task) if search.n_ranks else 0
         super().__init__(Fit(work, scratch, NO_SPARSE_SCRATCH, self._search, tasks), thread_pool)
+
+    def run(self, steps: tuple[int, ...]) -> None:
+        """Compiled code does not feel Ctrl-C, so a large table comes back to Python after each step."""
+        for part in [(step,) for step in steps] if self._is_large else [steps]:
+            if self._cancelled is not None and self._cancelled.is_set():
+                raise CancelledError
+            super().run(part)
 
     def _list_stages(self, steps: tuple[int, ...]) -> np.ndarray:
         splits = [SEARCH_NODES, CHOOSE_SPLITS] + [FIND_SURROGATES] * bool(self._search.n_ranks)

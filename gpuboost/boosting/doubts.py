@@ -1,0 +1,44 @@
+"""Signs, in a fit's metrics, that its rounds were badly chosen."""
+
+import warnings
+from collections.abc import Iterable
+
+from gpuboost.boosting.booster import Best
+from gpuboost.boosting.config import Config
+
+_EARLY_ROUNDS = 3
+_LEAST_WORSE_ROUNDS = 5
+# The last tenth of the rounds matters if it improved the metric by these fractions of its value and of all its change.
+_NOTABLE_OF_VALUE = 0.01
+_NOTABLE_OF_CHANGE = 0.001
+
+
+def list_doubts(config: Config, values: list[float], best: Best, n_earlier_rounds: int) -> tuple[str, ...]:
+    """`values` are those of the metric that chose the rounds, from the first round on."""
+    metric = config.metrics[-1]
+    if best.iteration < n_earlier_rounds < len(values):
+        return (
+            f"No new round improved {metric.name}, so this warm start added no tree. If the rows are new, fit anew on "
+            "all rows, or leave early_stopping_rounds out.",
+        )
+    if not metric.has_known_direction and best.iteration < min(_EARLY_ROUNDS, len(values) - _LEAST_WORSE_ROUNDS):
+        return (
+            f"eval_metric {metric.name} is minimised, but only rose after round {best.iteration + 1}, so the model "
+            "has hardly any trees. If higher is better, set its attribute greater_is_better = True, or else to False.",
+        )
+    if config.chooses_rounds and len(values) == config.n_rounds:
+        late_change = abs(values[-1] - values[-len(values) // 10 - 1])
+        notable = max(_NOTABLE_OF_VALUE * abs(values[-1]), _NOTABLE_OF_CHANGE * abs(values[-1] - values[0]))
+        if late_change > notable:
+            return (
+                f"The search for rounds ended at its limit of {config.n_rounds:,}, with {metric.name} still improving "
+                f"by {late_change:.3g} in the last {len(values) // 10}. For a better model, raise learning_rate above "
+                f"{config.learning_rate:.3g}, or give a larger n_estimators with early_stopping_rounds.",
+            )
+    return ()
+
+
+def warn_of(doubts: Iterable[str]) -> None:
+    """In the caller's process, which a Dask worker is not."""
+    for doubt in doubts:
+        warnings.warn(doubt, UserWarning, stacklevel=3)

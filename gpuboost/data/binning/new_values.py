@@ -1,0 +1,50 @@
+"""Noticing values that a fitted model's bins cannot tell apart."""
+
+import warnings
+
+import numpy as np
+from scipy.sparse import issparse
+
+from gpuboost.backends.protocol import Binner, FeatureCuts
+from gpuboost.data.schema import Schema, column_title
+from gpuboost.data.tables.reading import Matrix
+from gpuboost.data.tables.unseen import IN_WARM_START, Tolerance, is_sizeable, warn_of_unseen
+
+_SAMPLE_ROWS = 2000
+_EXPECTED_BINS = 5  # the fewer bins a fit had, the more rows like its own fall outside them
+_LEAST_ROWS = 20
+
+
+def warn_of_unseen_codes(matrix: Matrix, schema: Schema, known: dict[int, np.ndarray], tolerance: Tolerance) -> None:
+    """For categories that are numbers, in a host array. Reading a table has already seen to those of text."""
+    if isinstance(matrix, np.ndarray) and is_sizeable(len(matrix)):
+        for column in known.keys() & schema.coded_columns:
+            values = matrix[:: len(matrix) // _SAMPLE_ROWS + 1, column]
+            values = values[~np.isnan(values)]
+            warn_of_unseen(column_title(schema.names, column), values, ~np.isin(values, known[column]), tolerance)
+
+
+def warn_of_values_beyond(reader: Binner, matrix: Matrix, schema: Schema, cuts: list[FeatureCuts]) -> None:
+    """For a warm start."""
+    known = {column: cuts[column].top_values for column in schema.coded_columns if not cuts[column].has_rare_categories}
+    warn_of_unseen_codes(matrix, schema, known, IN_WARM_START)
+    rows = np.arange(0, matrix.shape[0], matrix.shape[0] // _SAMPLE_ROWS + 1)
+    if len(rows) < _LEAST_ROWS:
+        return
+    sample = matrix[rows].tocsc() if issparse(matrix) else None
+    columns = range(len(cuts)) if sample is None else np.flatnonzero(np.diff(sample.indptr)).tolist()
+    for column in (each for each in columns if not schema.is_categorical[each]):
+        if sample is None:
+            values = reader.read_column(matrix, rows, column)
+        else:
+            values = sample.data[slice(*sample.indptr[column : column + 2])]
+        tops = cuts[column].top_values
+        n_beyond = np.count_nonzero((values < tops.min(initial=np.inf)) | (values > tops.max(initial=-np.inf)))
+        if n_beyond / len(rows) > min(IN_WARM_START.fraction + _EXPECTED_BINS / max(len(tops), 1), 0.4):
+            warnings.warn(
+                f"{column_title(schema.names, column)} has values beyond the first fit's range in "
+                f"{n_beyond / len(rows):.0%} of its rows. {IN_WARM_START.advice}",
+                UserWarning,
+                stacklevel=2,
+            )
+            return

@@ -1,0 +1,31 @@
+"""Names and categories that differ only in case, in spaces, or in how a number is written."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+
+_DECIMAL = re.compile(r"([-+]?)0*(\d+)(?:\.(\d*?)0*)?")
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u00ad"))
+
+
+def normalise(text: str) -> str:
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text.translate(_INVISIBLE))
+    text = " ".join(text.split()).casefold()
+    if number := _DECIMAL.fullmatch(text):
+        sign, whole, fraction = number.groups()
+        return f"{sign.strip('+')}{whole}.{fraction or ''}"
+    return text
+
+
+def index_spellings(texts: Iterable[str]) -> dict[str, list[int]]:
+    """From each normal form to the positions of the texts that have it."""
+    positions = defaultdict(list)
+    for position, text in enumerate(texts):
+        positions[normalise(text)].append(position)
+    return dict(positions)
+
+
+def index_unique_spellings(texts: Iterable[str]) -> dict[str, int]:
+    return {form: positions[0] for form, positions in index_spellings(texts).items() if len(positions) == 1}

@@ -1,0 +1,108 @@
+"""Noticing text that makes poor categories: numbers, times, or one category spelled in two ways."""
+
+import re
+import unicodedata
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpuboost.data.spellings import index_spellings
+from gpuboost.data.tables.column import Column
+from gpuboost.data.tables.time_text import looks_like_time, read_iso_time
+
+_PLAIN_NUMBER = re.compile(r"\s*[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?\s*")
+# One number, with any mark between its thousands, and with no digit before or after it.
+_AMOUNT = re.compile(r"(\D*?)((?:\d{1,3}(?:(?:\W|_)\d{2,3})*(?:\W|_)\d{3}|\d+)(?:[^\w\s:/-]\d+)?|[.,]\d+)(\D*)")
+_SIGNS = str.maketrans("", "", "+-\u2212\u2013()")
+_CURRENCY_CODE = re.compile(r"[A-Z]{3}\s")
+_FRACTION_MISREAD = 0.8
+_SAMPLE_SIZE = 200
+_MOST_UNITS = 3  # such as "month" and "months"
+_LEAST_AMOUNTS_WITH_WORDS = 10  # fewer, such as "36 months" and "60 months", do well as categories
+_FEW_CATEGORIES = 255  # among more, as in free text, a few twins are to be expected
+_NOTABLE_TWINS = 0.01  # of the rows
+
+
+def is_plain_number(text: str) -> bool:
+    return _PLAIN_NUMBER.fullmatch(text) is not None
+
+
+def warn_if_misread(column: Column, title: str) -> None:
+    """For a training column of text that the user did not name as categorical."""
+    finding = None if column.has_category_dtype else _find_misreading(column)
+    if finding is None:
+        _warn_of_twins(column, title)
+        return
+    warnings.warn(
+        f"{title} {finding[0]}, so its values are used as unordered categories. Convert the column to {finding[1]}, "
+        "or name it in categorical_features if categories are what you mean.",
+        UserWarning,
+        stacklevel=2,
+    )
+
+
+def _warn_of_twins(column: Column, title: str) -> None:
+    categories = column.categories
+    twins = [
+        positions
+        for positions in index_spellings(categories).values()
+        if len(positions) > 1 and len({categories[position] for position in positions}) > 1
+    ]
+    if not twins:
+        return
+    counts = np.bincount(column.present_values(), minlength=len(categories))
+    n_stray_rows = [counts[positions].sum() - counts[positions].max() for positions in twins]
+    if len(categories) <= _FEW_CATEGORIES or sum(n_stray_rows) >= _NOTABLE_TWINS * counts.sum():
+        first, second, *_ = sorted({categories[position] for position in twins[np.argmax(n_stray_rows)]})
+        warnings.warn(
+            f"{title} has categories that differ only in case, spaces or zeros, such as {first!r} and {second!r}. "
+            "They are kept apart. Spell each one way, or name the column in categorical_features if they do differ.",
+            UserWarning,
+            stacklevel=2,
+        )
+
+
+def _find_misreading(column: Column) -> tuple[str, str] | None:
+    """What most rows, or most categories, really hold; and what to convert them to."""
+    categories = sorted(set(column.categories))
+    present = column.present_values()
+    rows = [column.categories[position] for position in present[:: _step(len(present))].tolist()]
+    samples = rows, categories[:: _step(len(categories))]
+    if any(sum(map(looks_like_time, sample)) >= _FRACTION_MISREAD * len(sample) for sample in samples):
+        offender = next((text for text in categories if read_iso_time(text) is None), categories[0])
+        return f"looks like dates or times, but {offender!r} is not one in ISO 8601 (2024-01-31 13:45)", "times"
+    if not any(_are_mostly_amounts(sample, len(categories)) for sample in samples):
+        return None
+    offender = next((text for text in categories if not is_plain_number(text)), "")
+    if all(map(is_plain_number, categories)):
+        return f"holds numbers stored as text, such as {categories[0]!r}", "numbers"
+    return f"is nearly all numbers, but {offender!r} is not one", "numbers"
+
+
+def _step(length: int) -> int:
+    return max(1, length // _SAMPLE_SIZE)
+
+
+def _are_mostly_amounts(texts: Sequence[str], n_categories: int) -> bool:
+    units = Counter(_find_unit(text, allows_words=n_categories >= _LEAST_AMOUNTS_WITH_WORDS) for text in texts)
+    del units[None]
+    n_bare = units.pop("", 0)
+    return n_bare + sum(count for _, count in units.most_common(_MOST_UNITS)) >= _FRACTION_MISREAD * len(texts)
+
+
+def _find_unit(text: str, allows_words: bool) -> str | None:
+    """What stands around a number, as in "R$ 12" or "6.3 months". None for other text, and for a name: "shop 12"."""
+    if is_plain_number(text):
+        return ""
+    if (found := _AMOUNT.fullmatch(text.strip())) is None:
+        return None
+    before, number, after = found.groups()
+    unit = "".join(f"{before}{after}".translate(_SIGNS).split())
+    is_money = any(unicodedata.category(character) == "Sc" for character in unit)
+    if is_money or not any(map(str.isalpha, unit)):
+        return None if "#" in unit else unit
+    is_named = any(map(str.isalpha, before))
+    is_priced = _CURRENCY_CODE.fullmatch(before.translate(_SIGNS)) or (before[-1:].isspace() and not number.isdigit())
+    return unit if allows_words and (is_priced or not is_named) else None

@@ -1,0 +1,50 @@
+"""What bagging and stacking hand on to their members."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import sklearn
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils import _safe_indexing
+from sklearn.utils.metadata_routing import process_routing
+
+from gpuboost.data.labels import fits_classes
+
+
+def weigh_by_position(member: Any, classes: np.ndarray | None) -> Any:
+    """Members know classes by their positions, so a `class_weight` by label is translated, in a pipeline too.
+
+    Each class gets a key, so that a member whose rows lack one does not take the others for misspellings.
+    """
+    if classes is None or not isinstance(member, BaseEstimator):
+        return member
+    labels = classes.tolist()
+    translated = {
+        name: {position: given.get(label, 1) for position, label in enumerate(labels)}
+        for name, given in member.get_params().items()
+        if name.rpartition("__")[2] == "class_weight" and isinstance(given, Mapping) and fits_classes(given, labels)
+    }
+    return clone(member).set_params(**translated) if translated else member
+
+
+def route(ensemble: Any, method: str, parameters: dict[str, Any]) -> Any:
+    """By member and its method, the parameters that it asked for. None if there are none."""
+    if parameters and not sklearn.get_config()["enable_metadata_routing"]:
+        raise TypeError(
+            f"{type(ensemble).__name__}.{method} hands {', '.join(parameters)} on to its members only after "
+            "sklearn.set_config(enable_metadata_routing=True)."
+        )
+    return process_routing(ensemble, method, **parameters) if parameters else None
+
+
+def take_parameter_rows(parameters: dict[str, Any], n_rows: int, rows: np.ndarray | None) -> dict[str, Any]:
+    """Of those that have an entry for each of `n_rows`."""
+
+    def has_rows(value: Any) -> bool:
+        return (len(value) if isinstance(value, list) else (*getattr(value, "shape", ()), None)[0]) == n_rows
+
+    return {
+        name: _safe_indexing(value, rows) if rows is not None and has_rows(value) else value
+        for name, value in parameters.items()
+    }

@@ -1,0 +1,52 @@
+"""From `eval_metric` to the metrics of a fit."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import sklearn
+
+from gpuboost.objectives.base import Objective
+from gpuboost.objectives.metrics import METRICS, Metric, OwnLoss
+from gpuboost.objectives.user_metrics import ObjectiveChange, ScorerMetric, read_function
+
+
+def list_entries(eval_metric: Any) -> list[Any]:
+    return list(eval_metric) if isinstance(eval_metric, list | tuple) and eval_metric else [eval_metric]
+
+
+def needs_all_rows(entry: Any) -> bool:
+    if not isinstance(entry, str):
+        return callable(entry)
+    return METRICS[entry].needs_all_rows if entry in METRICS else entry in sklearn.metrics.get_scorer_names()
+
+
+def read_metrics(eval_metric: Any, objective: Objective, follows_objective: bool = False) -> list[Metric]:
+    """The last decides. With `follows_objective`, that of a custom objective is by default the objective itself."""
+    own = METRICS.get(objective.metric_name) or OwnLoss(objective.metric_name)
+    if eval_metric is None:
+        if objective.function is None or not follows_objective:
+            return [own]
+        return [own, ObjectiveChange("objective", follows_class_weight=True, fallback=own)]
+    known = {own.name: own} | {name: metric for name, metric in METRICS.items() if metric.suits(objective)}
+    entries = list_entries(eval_metric)
+    metrics = [_read_entry(entry, known) for entry in entries]
+    for position, entry in enumerate(entries):  # a function may be listed beside a partial of itself
+        if isinstance(entry, partial) and [each.name for each in metrics].count(metrics[position].name) > 1:
+            metrics[position] = replace(metrics[position], name="partial")
+    if len({metric.name for metric in metrics}) < len(metrics):
+        raise ValueError(f"eval_metric has two entries of one name: {[metric.name for metric in metrics]}.")
+    return metrics
+
+
+def _read_entry(entry: Any, known: dict[str, Metric]) -> Metric:
+    if callable(entry):
+        return read_function(entry)
+    if isinstance(entry, str) and entry in known:
+        return known[entry]
+    if isinstance(entry, str) and entry not in METRICS and entry in sklearn.metrics.get_scorer_names():
+        return ScorerMetric(entry, greater_is_better=True, function=sklearn.metrics.get_scorer(entry))
+    raise ValueError(
+        f"For this objective, eval_metric must be one of {', '.join(map(repr, known))}, a function, a scikit-learn "
+        f"scorer or its name, or a list of those, not {entry!r}."
+    )
