@@ -34,7 +34,7 @@ class Config:
     patience: int | None
     holdout: Holdout
     metrics: list[Metric]  # the last decides
-    measures_training: bool  # if no other table is measured
+    names_metrics: bool  # the user does. The training rows are then measured, if no other table is
     callbacks: tuple[Callable[[Any], Any], ...]
 
     # Trees.

@@ -93,7 +93,7 @@ def make_config(parameters: Mapping[str, Any], data: TrainingData, seed: int, is
         patience=_count_or_none(given["early_stopping_rounds"]),
         holdout=Holdout(given["validation_split"], float(given["validation_fraction"]), needs_two_classes),
         metrics=metrics,
-        measures_training=given["eval_metric"] is not None,
+        names_metrics=given["eval_metric"] is not None,
         callbacks=tuple(given["callbacks"] or ()),
         max_bin=int(given["max_bin"]),
         shape=Shape(

@@ -1,16 +1,17 @@
 """Signs, in a fit's metrics, that its rounds were badly chosen."""
 
-import warnings
 from collections.abc import Iterable
 
 from gpuboost.boosting.booster import Best
 from gpuboost.boosting.config import Config
+from gpuboost.warning import warn
 
 _EARLY_ROUNDS = 3
 _LEAST_WORSE_ROUNDS = 5
 # The last tenth of the rounds matters if it improved the metric by these fractions of its value and of all its change.
 _NOTABLE_OF_VALUE = 0.01
 _NOTABLE_OF_CHANGE = 0.001
+_CERTAIN_LOG_LOSS = 0.05  # of classes that can be told apart, it falls for ever
 
 
 def list_doubts(config: Config, values: list[float], best: Best, n_earlier_rounds: int) -> tuple[str, ...]:
@@ -26,10 +27,16 @@ def list_doubts(config: Config, values: list[float], best: Best, n_earlier_round
             f"eval_metric {metric.name} is minimised, but only rose after round {best.iteration + 1}, so the model "
             "has hardly any trees. If higher is better, set its attribute greater_is_better = True, or else to False.",
         )
+    if config.names_metrics and best.iteration == 0 and len(values) > _LEAST_WORSE_ROUNDS:
+        return (
+            f"eval_metric {metric.name} was never better than after the first round, so the model has only that one. "
+            "If that is not what you expect, check the metric's direction, or leave eval_metric out.",
+        )
     if config.chooses_rounds and len(values) == config.n_rounds:
         late_change = abs(values[-1] - values[-len(values) // 10 - 1])
         notable = max(_NOTABLE_OF_VALUE * abs(values[-1]), _NOTABLE_OF_CHANGE * abs(values[-1] - values[0]))
-        if late_change > notable:
+        is_all_but_certain = metric.name.endswith("logloss") and values[-1] < _CERTAIN_LOG_LOSS
+        if late_change > notable and not is_all_but_certain:
             return (
                 f"The search for rounds ended at its limit of {config.n_rounds:,}, with {metric.name} still improving "
                 f"by {late_change:.3g} in the last {len(values) // 10}. For a better model, raise learning_rate above "
@@ -41,4 +48,4 @@ def list_doubts(config: Config, values: list[float], best: Best, n_earlier_round
 def warn_of(doubts: Iterable[str]) -> None:
     """In the caller's process, which a Dask worker is not."""
     for doubt in doubts:
-        warnings.warn(doubt, UserWarning, stacklevel=3)
+        warn(doubt)

@@ -63,6 +63,9 @@ class Monitor:
         self._judge = judge
         self._patience = config.patience
         self._stopping_metric = config.metrics[-1]
+        # A metric of labels may not move until the probabilities cross a half.
+        self._waits_for_change = config.chooses_rounds and config.names_metrics
+        self._waiting_since = n_earlier_rounds - 1
         self.best: Best | None = None
         unmeasured = [math.nan] * n_earlier_rounds
         self.history = {
@@ -90,11 +93,13 @@ class Monitor:
             sign = -1 if self._stopping_metric.greater_is_better else 1
             if self.best is None or sign * score < sign * self.best.score:
                 self.best = Best(iteration, score)
+                self._waiting_since = iteration
+            self._waits_for_change &= score == self.judged_values[0]
+            if self._waits_for_change:
+                self._waiting_since = iteration
 
     def has_run_out_of_patience(self, iteration: int) -> bool:
-        return (
-            self._patience is not None and self.best is not None and iteration - self.best.iteration >= self._patience
-        )
+        return self._patience is not None and iteration - self._waiting_since >= self._patience
 
 
 def copy_history(history: History) -> History:

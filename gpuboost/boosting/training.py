@@ -122,14 +122,14 @@ def _suit_metrics(config: Config, data: TrainingData, split: Split, doubts: list
         f"The rows that can be held out are all of one class, so {metrics[-1].name} chose the rounds in place of "
         "eval_metric. Give an eval_set, or more rows of the rare class."
     )
-    return replace(config, metrics=metrics)
+    return replace(config, metrics=metrics, names_metrics=False)
 
 
 def _make_only_fold(
     config: Config, data: TrainingData, judge: int | None, backend: Backend, clean_up: ExitStack
 ) -> Fold:
     rows = Rows(data.table.place(backend, data.labels.kept_rows), data.labels)
-    measured = {"training": rows} if config.measures_training and not data.evaluations else {}
+    measured = {"training": rows} if config.names_metrics and not data.evaluations else {}
     for index, (X, own) in enumerate(data.evaluations):
         with naming_eval_set(index):
             cells = data.table.place_other(backend, X, own.rows, config.n_jobs, clean_up)

@@ -3,7 +3,6 @@
 import copy
 import functools
 import inspect
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ClassVar, Self, TypeVar, cast
@@ -27,6 +26,7 @@ from gpuboost.io import container
 from gpuboost.io.files import FilePath
 from gpuboost.io.migrations import migrate
 from gpuboost.parameters.ranges import Parameter
+from gpuboost.warning import warn
 
 Fit = TypeVar("Fit", bound=Callable[..., Any])
 Kind = TypeVar("Kind", bound=type)
@@ -154,11 +154,9 @@ class TreeModel(Explaining):
             raise ValueError(f"warm_start keeps the first fit's bins, so max_bin must stay {earlier.max_bin}.")
         check_categories(self.categorical_features, earlier.schema, "the first fit of warm_start")
         if n_wanted == n_before:
-            warnings.warn(
+            warn(
                 f"With warm_start, n_estimators is the total, and it is still {n_before}: this fit adds no tree, and "
-                "learns nothing from its rows. Raise n_estimators, or set warm_start=False.",
-                UserWarning,
-                stacklevel=2,
+                "learns nothing from its rows. Raise n_estimators, or set warm_start=False."
             )
 
     def _list_known_categories(self) -> dict[int, np.ndarray]:

@@ -1,7 +1,6 @@
 """The gradient boosting estimators."""
 
 import statistics
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -33,6 +32,7 @@ from gpuboost.objectives.links import apply_link
 from gpuboost.parameters.boosting import BOOSTING_PARAMETERS, check_boosting_parameters
 from gpuboost.trees.forest import Forest
 from gpuboost.trees.prediction import Response
+from gpuboost.warning import warn
 
 Auto = Literal["auto"]
 
@@ -151,11 +151,9 @@ class BaseGradientBoosting(TreeModel):
     def _score_predictions(self, y: Any, predicted: Any, sample_weight: Any, has_margins: bool) -> float:
         objective = self._fitted.objective
         if self._fitted.has_margins and not has_margins:
-            warnings.warn(
+            warn(
                 "The model was fitted with base_margin, but is scored without. Pass it to score too. For "
-                "scikit-learn's cross-validation to do so, call sklearn.set_config(enable_metadata_routing=True).",
-                UserWarning,
-                stacklevel=2,
+                "scikit-learn's cross-validation to do so, call sklearn.set_config(enable_metadata_routing=True)."
             )
         if objective.n_classes:
             return score_labels(y, predicted, sample_weight)

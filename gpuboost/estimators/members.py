@@ -14,8 +14,11 @@ from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_bits
 class Members(Sequence[BaseDecisionTree]):
     """A read-only sequence of fitted trees. Each is made when it is asked for, and shares the ensemble's nodes."""
 
+    _has_own_seeds = False  # in a pickle of format 1
+
     def __init__(self, template: BaseDecisionTree, fitted: FittedCarts) -> None:
         self._template = template
+        self._has_own_seeds = True
         self._fitted = replace(
             fitted, attributes={}, votes_hard=False, estimator_weights=None, cuts=[], draws=None, kept_rows=None
         )
@@ -26,8 +29,9 @@ class Members(Sequence[BaseDecisionTree]):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return [self[position] for position in range(len(self))[index]]
-        seed = random_bits(key_for(self._fitted.seed, Purpose.MEMBERS), range(len(self))[index]) >> 1
-        member = clone(self._template).set_params(random_state=seed)
+        member = clone(self._template)
+        if self._has_own_seeds:
+            member.random_state = random_bits(key_for(self._fitted.seed, Purpose.MEMBERS), range(len(self))[index]) >> 1
         return member._adopt(replace(self._fitted, carts=[self._fitted.carts[index]]))
 
     def __repr__(self) -> str:

@@ -9,6 +9,7 @@ from gpuboost.formulas.runtime.pointers import Bytes, Float64s, Int, Int64s, int
 
 _MOST_FAR_VALUES = 4  # at each end
 _LEAST_BINS_FOR_FAR_VALUES = 32
+_LEAST_COMPARED_VALUES = 10
 _FAR = 10.0  # times the width of a bin
 
 
@@ -99,6 +100,14 @@ def _find_heavy_runs(column: SortedColumn, n_present: int, max_bins: int) -> tup
 
 
 @formula
+def _pass_value(column: SortedColumn, n_present: int, position: int, goes_down: bool) -> int:
+    """The position beyond the next run of equal values."""
+    if goes_down:
+        return count_below(column.values, n_present, column.values[position - 1])
+    return count_up_to(column.values, n_present, column.values[position])
+
+
+@formula
 def _find_far_values(column: SortedColumn, n_present: int, max_bins: int, is_top: bool) -> tuple[int, int]:
     """At one end, the values beyond a gap that dwarfs the next bin, such as a code of -99999 among ages.
 
@@ -111,16 +120,16 @@ def _find_far_values(column: SortedColumn, n_present: int, max_bins: int, is_top
     for _ in range(_MOST_FAR_VALUES if max_bins >= _LEAST_BINS_FOR_FAR_VALUES else 0):
         outer = values[position - 1 if is_top else position]
         before = _weight_before(column, position)
-        position = count_below(values, n_present, outer) if is_top else count_up_to(values, n_present, outer)
+        position = _pass_value(column, n_present, position, is_top)
         through = _weight_before(column, position)
         n_light += abs(through - before) * max_bins <= total
         inner = values[position - 1 if is_top else position]
-        # The next bin takes its share of the weight, and a second value at least.
+        # The next bin would take its share of the weight. A few values alone may lie close by chance.
         start, stop = _run_reaching(column, n_present, through * max_bins + (-total if is_top else total), max_bins)
-        if is_top:
-            width = inner - values[min(start, count_below(values, n_present, inner) - 1)]
-        else:
-            width = values[max(stop - 1, count_up_to(values, n_present, inner))] - inner
+        reach = position
+        for _step in range(_LEAST_COMPARED_VALUES):
+            reach = _pass_value(column, n_present, reach, is_top)
+        width = inner - values[min(start, reach)] if is_top else values[max(stop, reach) - 1] - inner
         if abs(inner - outer) > _FAR * width:
             gap_position, n_light_beyond = position, n_light
     return gap_position, n_light_beyond

@@ -3,7 +3,6 @@
 import inspect
 import math
 import re
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -17,6 +16,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from gpuboost.data.tables.placement import on_host
 from gpuboost.objectives.custom import call_function
 from gpuboost.objectives.metrics import Measure, Metric, ScoredTable
+from gpuboost.warning import warn
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,11 +93,9 @@ class ObjectiveChange(Metric):
         try:
             scores, gradients = find_slope()
         except (IndexError, ValueError) as error:  # as when it has an array of its own for the training rows
-            warnings.warn(
+            warn(
                 f"The objective fails on rows that it does not train on ({error}), so {self.fallback.name} stands in "
-                "for it. Give an eval_metric that suits it.",
-                UserWarning,
-                stacklevel=1,
+                "for it. Give an eval_metric that suits it."
             )
             return self.fallback.prepare(table)
         total = float(np.nan_to_num(table.earlier_values.get(self.name, 0.0)))

@@ -64,4 +64,4 @@ def test_every_released_call_still_means_the_same():
         assert current[name][: len(positional)] == positional, name
         assert all(each in current[name] for each in released), name
         added = [each for each in current[name] if each not in released]
-        assert not released or all(default is not None for _, _, default in added), name
+        assert not released or all(default is not None or kind == "VAR_KEYWORD" for _, kind, default in added), name

@@ -162,9 +162,14 @@ def test_equal_weights_of_one_or_less_are_no_weights(weights):
     assert read_weights(weights, 3) is None
 
 
-@pytest.mark.parametrize("weights", [[2, 3, 1], [0, 0, 1], [0.5, 1.5, 1], [0.1, 1.9, 0], [1e308, 1e308, 1e-300]])
+@pytest.mark.parametrize("weights", [[2, 3, 1], [0, 0, 1], [0.5, 1.5, 1], [0.1, 1.9, 0], [1e70, 1e70, 1e-300]])
 def test_weights_of_mean_one_or_more_are_kept(weights):
     assert read_weights(weights, 3).tolist() == weights
+
+
+def test_weights_whose_sum_would_overflow_are_scaled_down_exactly_and_stay_positive():
+    weights = read_weights([1e308, 3e300, 1e-300], 3)
+    assert weights[:2].tolist() == [1e308 * 2.0**-768, 3e300 * 2.0**-768] and weights[2] > 0
 
 
 def test_a_scalar_weight_applies_to_every_row():

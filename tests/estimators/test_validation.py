@@ -28,8 +28,10 @@ def test_cv_equals_separate_fits(n_classes):
         assert_same_model(fold_model, model)
         predictions = (model.predict_proba if n_classes else model.predict)(X, base_margin=margins)
         assert_same_bits(result.oof_predictions[test[weights[test] > 0]], predictions[test[weights[test] > 0]])
+        balance = 1 / pd.Series(weights * np.isin(np.arange(len(y)), train)).groupby(np.asarray(y)).transform("sum")
+        balance = balance.to_numpy() if n_classes else 1
         for side, rows in (("train", train), ("test", test)):
-            losses[side].append(loss(y[rows], predictions[rows], sample_weight=weights[rows]))
+            losses[side].append(loss(y[rows], predictions[rows], sample_weight=(weights * balance)[rows]))
     expected = {"iteration": result.best_iteration}
     for side, values in losses.items():
         expected |= {f"{side}_{name}_mean": np.mean(values), f"{side}_{name}_std": np.std(values)}
@@ -128,7 +130,7 @@ def test_the_grid_may_give_the_objective_that_the_metric_needs():
         ({"cv": []}, "no folds"),
         ({"cv": [([0, 1], [999])]}, "fold 0 must be a .* pair of rows"),
         ({"cv": [([0, 1], np.arange(0))]}, "none to test"),
-        ({"groups": np.arange(240)}, "groups needs a splitter"),
+        ({"groups": np.arange(240) % 4}, "cv=5 needs as many groups"),
         ({"cv": GroupKFold(2)}, "groups"),
         ({"grid": []}, "grid is empty"),
         ({"grid": {"max_bin": [8]}}, "cannot vary max_bin"),

@@ -1,7 +1,5 @@
 """Noticing values that a fitted model's bins cannot tell apart."""
 
-import warnings
-
 import numpy as np
 from scipy.sparse import issparse
 
@@ -9,6 +7,7 @@ from gpuboost.backends.protocol import Binner, FeatureCuts
 from gpuboost.data.schema import Schema, column_title
 from gpuboost.data.tables.reading import Matrix
 from gpuboost.data.tables.unseen import IN_WARM_START, Tolerance, is_sizeable, warn_of_unseen
+from gpuboost.warning import warn
 
 _SAMPLE_ROWS = 2000
 _EXPECTED_BINS = 5  # the fewer bins a fit had, the more rows like its own fall outside them
@@ -41,10 +40,8 @@ def warn_of_values_beyond(reader: Binner, matrix: Matrix, schema: Schema, cuts: 
         tops = cuts[column].top_values
         n_beyond = np.count_nonzero((values < tops.min(initial=np.inf)) | (values > tops.max(initial=-np.inf)))
         if n_beyond / len(rows) > min(IN_WARM_START.fraction + _EXPECTED_BINS / max(len(tops), 1), 0.4):
-            warnings.warn(
+            warn(
                 f"{column_title(schema.names, column)} has values beyond the first fit's range in "
-                f"{n_beyond / len(rows):.0%} of its rows. {IN_WARM_START.advice}",
-                UserWarning,
-                stacklevel=2,
+                f"{n_beyond / len(rows):.0%} of its rows. {IN_WARM_START.advice}"
             )
             return

@@ -76,19 +76,16 @@ def conform(column: Column, learned: ColumnSchema, title: str) -> Column:
             return texts
     if column.categories and learned.kind != "number" and all(map(is_missing_time, column.categories)):
         return Column.empty(len(column.values))
+    example, place = ",", ""
+    if column.categories:
+        is_readable = is_plain_number if learned.kind == "number" else read_iso_time
+        position = next((index for index, text in enumerate(column.categories) if not is_readable(text)), 0)
+        example = f", such as {column.categories[position]!r},"
+        place = f" That value is at row {np.argmax((column.values == position) & ~column.missing_rows())}."
     raise ValueError(
-        f"{title} holds {KIND_WORDS[column.kind]}{_show_fault(column, learned)} but held {KIND_WORDS[learned.kind]} "
-        "when the model was fitted."
+        f"{title} holds {KIND_WORDS[column.kind]}{example} but held {KIND_WORDS[learned.kind]} "
+        f"when the model was fitted.{place}"
     )
-
-
-def _show_fault(column: Column, learned: ColumnSchema) -> str:
-    if not column.categories:
-        return ","
-    is_readable = is_plain_number if learned.kind == "number" else read_iso_time
-    position = next((place for place, text in enumerate(column.categories) if not is_readable(text)), 0)
-    row = np.argmax((column.values == position) & ~column.missing_rows())
-    return f", such as {column.categories[position]!r} at row {row},"
 
 
 def fits_float32(column: Column, learned: ColumnSchema) -> bool:

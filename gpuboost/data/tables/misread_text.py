@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 
@@ -11,6 +10,8 @@ import numpy as np
 from gpuboost.data.spellings import index_spellings
 from gpuboost.data.tables.column import Column
 from gpuboost.data.tables.time_text import looks_like_time, read_iso_time
+from gpuboost.formulas.runtime.randomness import random_array
+from gpuboost.warning import warn
 
 _PLAIN_NUMBER = re.compile(r"\s*[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?\s*")
 # One number, with any mark between its thousands, and with no digit before or after it.
@@ -18,7 +19,7 @@ _AMOUNT = re.compile(r"(\D*?)((?:\d{1,3}(?:(?:\W|_)\d{2,3})*(?:\W|_)\d{3}|\d+)(?
 _SIGNS = str.maketrans("", "", "+-\u2212\u2013()")
 _CURRENCY_CODE = re.compile(r"[A-Z]{3}\s")
 _FRACTION_MISREAD = 0.8
-_SAMPLE_SIZE = 200
+_SAMPLE_SIZE = 400
 _MOST_UNITS = 3  # such as "month" and "months"
 _LEAST_AMOUNTS_WITH_WORDS = 10  # fewer, such as "36 months" and "60 months", do well as categories
 _FEW_CATEGORIES = 255  # among more, as in free text, a few twins are to be expected
@@ -35,11 +36,9 @@ def warn_if_misread(column: Column, title: str) -> None:
     if finding is None:
         _warn_of_twins(column, title)
         return
-    warnings.warn(
+    warn(
         f"{title} {finding[0]}, so its values are used as unordered categories. Convert the column to {finding[1]}, "
-        "or name it in categorical_features if categories are what you mean.",
-        UserWarning,
-        stacklevel=2,
+        "or name it in categorical_features if categories are what you mean."
     )
 
 
@@ -56,11 +55,9 @@ def _warn_of_twins(column: Column, title: str) -> None:
     n_stray_rows = [counts[positions].sum() - counts[positions].max() for positions in twins]
     if len(categories) <= _FEW_CATEGORIES or sum(n_stray_rows) >= _NOTABLE_TWINS * counts.sum():
         first, second, *_ = sorted({categories[position] for position in twins[np.argmax(n_stray_rows)]})
-        warnings.warn(
+        warn(
             f"{title} has categories that differ only in case, spaces or zeros, such as {first!r} and {second!r}. "
-            "They are kept apart. Spell each one way, or name the column in categorical_features if they do differ.",
-            UserWarning,
-            stacklevel=2,
+            "They are kept apart. Spell each one way, or name the column in categorical_features if they do differ."
         )
 
 
@@ -68,8 +65,8 @@ def _find_misreading(column: Column) -> tuple[str, str] | None:
     """What most rows, or most categories, really hold; and what to convert them to."""
     categories = sorted(set(column.categories))
     present = column.present_values()
-    rows = [column.categories[position] for position in present[:: _step(len(present))].tolist()]
-    samples = rows, categories[:: _step(len(categories))]
+    rows = [column.categories[position] for position in present[_sample(len(present))].tolist()]
+    samples = rows, [categories[position] for position in _sample(len(categories)).tolist()]
     if any(sum(map(looks_like_time, sample)) >= _FRACTION_MISREAD * len(sample) for sample in samples):
         offender = next((text for text in categories if read_iso_time(text) is None), categories[0])
         return f"looks like dates or times, but {offender!r} is not one in ISO 8601 (2024-01-31 13:45)", "times"
@@ -81,8 +78,9 @@ def _find_misreading(column: Column) -> tuple[str, str] | None:
     return f"is nearly all numbers, but {offender!r} is not one", "numbers"
 
 
-def _step(length: int) -> int:
-    return max(1, length // _SAMPLE_SIZE)
+def _sample(length: int) -> np.ndarray:
+    """Not at even steps, which could fall in with a pattern of the rows."""
+    return np.arange(length) if length <= _SAMPLE_SIZE else random_array(0, _SAMPLE_SIZE) * length >> 32
 
 
 def _are_mostly_amounts(texts: Sequence[str], n_categories: int) -> bool:

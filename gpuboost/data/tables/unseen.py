@@ -1,9 +1,10 @@
 """Warning of a column whose values are largely new to a fitted model."""
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
+
+from gpuboost.warning import warn
 
 _LEAST_ROWS = 100
 _MOST_DISTINCT = 0.5  # of the unseen rows. With more, the column holds ids, of which new ones are to be expected
@@ -32,9 +33,7 @@ def warn_of_unseen(
     distinct, counts = np.unique_counts(values[is_unseen])
     if len(distinct) <= _MOST_DISTINCT * n_unseen:
         example = distinct.tolist()[counts.argmax()]
-        warnings.warn(
+        warn(
             f"{title} has categories that the model was not fitted on in {n_unseen / len(values):.0%} of its rows, "
-            f"such as {names[example] if names else example!r}. {tolerance.advice}",
-            UserWarning,
-            stacklevel=2,
+            f"such as {names[example] if names else example!r}. {tolerance.advice}"
         )
