@@ -5,6 +5,7 @@ MAX_COLUMNS = 2**20
 MAX_BIN = 2**16  # bins are at most uint16
 MAX_CLASSES = 10_000
 MAX_OUTPUTS = 10_000
+MAX_BIN_SUMS = 2**28  # a column's bins times the classes, in a tree grown by impurity
 MAX_LISTED_CATEGORIES = 2**26  # in `trees_table`, at 8 bytes each
 
 

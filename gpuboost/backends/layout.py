@@ -65,8 +65,16 @@ def plan_impurity_layout(bins: Bins, problem: ImpurityProblem, batch_bytes: int)
     n_candidates = max(level_width, min(level_width * search.n_drawn_features, tuning.current.n_candidates))
     sizes = Sizes(n_rows, bins.n_features, n_trees, 1, 0, N_CHANNELS, n_candidates, _MAX_NODES + 1, 0)
     layout = Layout(sizes, blank(Precision), n_trees, n_trees * (2 * max_leaves - 1), level_width, 0)
-    room_size = count_room_words(max_bins, max(search.targets.n_channels, FIRST_VALUE + 2))
-    return layout, search._replace(max_bins=max_bins, room_size=room_size)
+    return layout, search._replace(max_bins=max_bins, room_size=_size_room(bins, search))
+
+
+def _size_room(bins: Bins, search: ImpuritySearch) -> int:
+    return count_room_words(int(np.diff(bins.bin_offsets).max()), max(search.targets.n_channels, FIRST_VALUE + 2))
+
+
+def count_affordable_rooms(bins: Bins, search: ImpuritySearch) -> int:
+    """Each thread that searches has one, with a sum for each bin and class."""
+    return max(tuning.current.pool_bytes // (8 * _size_room(bins, search)), 1)
 
 
 def blank(declaration: Any) -> Any:
@@ -197,14 +205,16 @@ def describe_watched(
 
 def make_cut_table(cuts: list[FeatureCuts]) -> CutTable:
     """A table of numpy arrays. A feature that had no value at all gets one bin that no value matches."""
-    edges = [np.concatenate([[-np.inf], feature.upper_edges[:-1], [np.inf]]) for feature in cuts]
-    tops = [np.concatenate([[np.nan], feature.top_values if len(feature.top_values) else [np.nan]]) for feature in cuts]
-    return CutTable(
-        bin_offsets=np.cumsum([0, *map(len, edges)], dtype=np.int64),
-        upper_edges=np.concatenate(edges),
-        top_values=np.concatenate(tops),
-        is_exact=np.array([feature.is_exact for feature in cuts], np.uint8),
-    )
+    tops = [feature.top_values for feature in cuts]
+    sizes = np.fromiter(map(len, tops), np.int64, len(cuts))
+    offsets = np.append(0, np.cumsum(np.maximum(sizes, 1) + 1))
+    places = np.arange(sizes.sum()) + np.repeat(offsets[:-1] + 1 - (np.cumsum(sizes) - sizes), sizes)
+    upper_edges = np.full(offsets[-1], -np.inf)
+    upper_edges[places] = np.concatenate([feature.upper_edges for feature in cuts])
+    upper_edges[offsets[1:] - 1] = np.inf
+    top_values = np.full(offsets[-1], np.nan)
+    top_values[places] = np.concatenate(tops)
+    return CutTable(offsets, upper_edges, top_values, np.array([feature.is_exact for feature in cuts], np.uint8))
 
 
 def flatten(fields: tuple) -> Iterator[Any]:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.backends.cores import count_threads
+from gpuboost.backends.layout import count_affordable_rooms
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend, Bins
 from gpuboost.cart.draws import Draws
@@ -38,7 +39,11 @@ def grow_forest(
     clean_up: ExitStack,
 ) -> Iterator[Cart]:
     """A GPU grows many trees at once. On the CPU each thread grows its own."""
-    n_growers = min(count_threads(n_jobs), len(trees)) if backend.name == "cpu" else 1
+    n_growers = (
+        min(count_threads(n_jobs), len(trees), count_affordable_rooms(bins, problem.search))
+        if backend.name == "cpu"
+        else 1
+    )
     cancelled = Event()
     growers = SimpleQueue[CartGrower]()
     for _ in range(n_growers):

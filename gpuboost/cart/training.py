@@ -26,10 +26,12 @@ from gpuboost.data.target_statistics import (
     learn_groups,
 )
 from gpuboost.formulas.cart.impurity import ENTROPY, GINI, MISCLASSIFICATION, VARIANCE
+from gpuboost.limits import MAX_BIN_SUMS
 
 _CRITERIA = {"gini": GINI, "entropy": ENTROPY, "log_loss": ENTROPY, "misclassification": MISCLASSIFICATION}
 _CRITERIA |= {"squared_error": VARIANCE, "friedman_mse": VARIANCE}
 _MAX_TARGET = 1e100  # sums of weighted squares must stay finite
+_AUTOMATIC_SUMS = 2**23  # bins times classes, at 16 bytes each
 
 
 class CartTraining(NamedTuple):
@@ -68,6 +70,7 @@ def read_cart_training(
     seed: int,
     earlier: FittedCarts | None,
     clean_up: ExitStack,
+    fits_bins_to_classes: bool,
 ) -> CartTraining:
     """`tree` holds a tree's parameters."""
     criterion = _CRITERIA[tree["criterion"]]
@@ -76,7 +79,14 @@ def read_cart_training(
     if earlier is not None and labels.n_outputs != len(earlier.value_starts) - 1:
         raise ValueError("warm_start needs y to have as many columns as it had.")
     outcome = _make_outcome(criterion, labels, tree.get("class_weight"))
-    table = bin_for_fit(inputs.X, labels.rows, binning, earlier, clean_up)
+    n_values = int(outcome.value_starts[-1])
+    max_bin = min(binning.max_bin, max(_AUTOMATIC_SUMS // n_values, 256)) if fits_bins_to_classes else binning.max_bin
+    table = bin_for_fit(inputs.X, labels.rows, binning._replace(max_bin=max_bin), earlier, clean_up)
+    if (n_bins := int(np.diff(table.bins.bin_offsets).max())) * n_values > MAX_BIN_SUMS:
+        raise ValueError(
+            f"A column's {n_bins:,} bins times y's {n_values:,} classes or outputs exceed the limit MAX_BIN_SUMS = "
+            f"{MAX_BIN_SUMS:,}. Lower max_bin."
+        )
     backend = clean_up.enter_context(open_backend(table.choose_device(binning.device), binning.n_jobs))
     bins = table.place(backend, labels.kept_rows)
     grouped = Grouped(bins, table.cuts, categories_of(table.cuts, bins.is_categorical))

@@ -44,7 +44,8 @@ class AdaBoostClassifier(CartClassifier):
     resample : bool, default=False
         Whether each tree is grown on rows drawn by weight, in place of all rows with their weights.
     max_bin : int in [2, 65536] or None, default=256
-        The most bins for a column's values. None tries every distinct value, up to 65,535 a column.
+        The most bins for a column's values. None tries every distinct value, up to 65,535 a column. With over 128
+        classes or outputs, it is at most 2^23 divided by their number.
     categorical_features : names, positions, a mask or None, default=None
         Columns that hold categories although they are numbers. Text columns always do.
     device : "auto", "cpu", "cuda" or a numbered GPU such as "cuda:1", default="auto"

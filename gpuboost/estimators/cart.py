@@ -47,7 +47,9 @@ class CartModel(TreeModel):
     ) -> CartTraining:
         binning = Binning(self._bin_limit, self.categorical_features, self.device, self.n_jobs)
         seed = draw_seed(self.random_state) if earlier is None else earlier.seed
-        return read_cart_training(inputs, tree, binning, seed, earlier, clean_up)
+        return read_cart_training(
+            inputs, tree, binning, seed, earlier, clean_up, fits_bins_to_classes=self.max_bin is None
+        )
 
     def _show_progress(self, trees: Iterable[Any], total: int, training: CartTraining) -> Iterator[Any]:
         title = f"Growing on {training.backend.name}"

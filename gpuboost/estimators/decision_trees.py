@@ -126,7 +126,8 @@ class DecisionTreeRegressor(AveragingRegressor, BaseDecisionTree):
     monotonic_cst : None, default=None
         Not supported. The boosters have `monotone_constraints`.
     max_bin : int in [2, 65536] or None, default=None
-        The most bins for a column's values. None tries every distinct value, up to 65,535 a column.
+        The most bins for a column's values. None tries every distinct value, up to 65,535 a column. With over 128
+        classes or outputs, it is at most 2^23 divided by their number.
     categorical_features : names, positions, a mask or None, default=None
         Columns that hold categories although they are numbers. Text columns always do.
     device : "auto", "cpu", "cuda" or a numbered GPU such as "cuda:1", default="auto"
@@ -223,7 +224,8 @@ class DecisionTreeClassifier(AveragingClassifier, BaseDecisionTree):
     monotonic_cst : None, default=None
         Not supported. The boosters have `monotone_constraints`.
     max_bin : int in [2, 65536] or None, default=None
-        The most bins for a column's values. None tries every distinct value, up to 65,535 a column.
+        The most bins for a column's values. None tries every distinct value, up to 65,535 a column. With over 128
+        classes or outputs, it is at most 2^23 divided by their number.
     categorical_features : names, positions, a mask or None, default=None
         Columns that hold categories although they are numbers. Text columns always do.
     device : "auto", "cpu", "cuda" or a numbered GPU such as "cuda:1", default="auto"

@@ -211,7 +211,8 @@ class RandomForestRegressor(AveragingRegressor, BaseForest):
     monotonic_cst : None, default=None
         Not supported. The boosters have `monotone_constraints`.
     max_bin : int in [2, 65536] or None, default=256
-        The most bins for a column's values. None tries every distinct value, up to 65,535 a column.
+        The most bins for a column's values. None tries every distinct value, up to 65,535 a column. With over 128
+        classes or outputs, it is at most 2^23 divided by their number.
     categorical_features : names, positions, a mask or None, default=None
         Columns that hold categories although they are numbers. Text columns always do.
     device : "auto", "cpu", "cuda" or a numbered GPU such as "cuda:1", default="auto"
@@ -311,7 +312,8 @@ class RandomForestClassifier(AveragingClassifier, BaseForest):
     monotonic_cst : None, default=None
         Not supported. The boosters have `monotone_constraints`.
     max_bin : int in [2, 65536] or None, default=256
-        The most bins for a column's values. None tries every distinct value, up to 65,535 a column.
+        The most bins for a column's values. None tries every distinct value, up to 65,535 a column. With over 128
+        classes or outputs, it is at most 2^23 divided by their number.
     categorical_features : names, positions, a mask or None, default=None
         Columns that hold categories although they are numbers. Text columns always do.
     device : "auto", "cpu", "cuda" or a numbered GPU such as "cuda:1", default="auto"

@@ -13,7 +13,8 @@ _MAX_LEARNING_RATE = 1e100  # the sum of AdaBoost's estimator weights must stay 
 _BINS = SHARED_PARAMETERS | {
     "max_bin": Parameter(
         Range(Integral, 2, MAX_BIN, also=(None,)),
-        "The most bins for a column's values. `None` tries every distinct value, up to 65,535 a column.",
+        "The most bins for a column's values. `None` tries every distinct value, up to 65,535 a column. "
+        "With over 128 classes or outputs, it is at most 2^23 divided by their number.",
     ),
 }
 _GROWTH = _BINS | {

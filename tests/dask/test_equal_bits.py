@@ -1,6 +1,7 @@
 """On a real cluster, the model does not depend on how the rows are divided."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from scipy.sparse import issparse
@@ -8,6 +9,7 @@ from sklearn.base import clone, is_classifier
 
 import gpuboost
 from gpuboost.backends import tuning
+from tests.compatibility.objects import lopsided
 from tests.dask.clusters import on_workers, scatter
 from tests.fitted import make_table
 from tests.models import (
@@ -192,3 +194,34 @@ def test_bad_data_on_one_worker_stops_all_and_the_cluster_goes_on(client):
     assert model.fit(lazy, scatter(client, y, [30, 60], 3)).n_estimators_ == 2
     with pytest.raises(TypeError, match="not supported on Dask"):
         model.shap_values(lazy)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"validation_split": "last"},
+        {"objective": "gamma"},
+        {"objective": lopsided},
+        {"monotone_constraints": {"grade": 1}, "early_stopping_rounds": 2},
+    ],
+    ids=lambda options: "-".join(options),
+)
+def test_rounds_are_chosen_alike_among_copies_with_dates_as_text(client, options):
+    X, y = make_table(100)
+    grades = pd.Categorical.from_codes(X["count"], list("edcba"), ordered=True)
+    frame = X.assign(when=X["when"].astype(str), grade=grades, y=1 + y + np.arange(100) % 7)
+    frame = frame.iloc[np.arange(300) % 100].reset_index(drop=True)
+    lazy = dd.from_pandas(frame, npartitions=4)
+    estimator = gpuboost.GradientBoostingRegressor(learning_rate=0.9, max_depth=1, **options)
+    actual = for_dask(estimator).fit(lazy.drop(columns="y"), lazy["y"])
+    assert_same_model(actual, estimator.fit(frame.drop(columns="y"), frame["y"]))
+    assert getattr(actual, "search_result_", None) == getattr(estimator, "search_result_", None)
+
+
+def test_a_workers_doubt_is_the_clients_warning(client):
+    X, y = (scatter(client, each, [30, 60], 3) for each in signal_table(90, 3))
+    with pytest.warns(UserWarning, match="eval_set holds only the training table"):
+        on_dask.GradientBoostingRegressor(n_estimators=3, early_stopping_rounds=2).fit(X, y, eval_set=[(X, y)])
+    with pytest.raises(ValueError, match="groups is not supported on Dask"):
+        on_dask.GradientBoostingRegressor().fit(X, y, groups=y)

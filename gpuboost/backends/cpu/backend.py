@@ -19,7 +19,7 @@ from gpuboost.backends.cpu.growth.thread_pool import ThreadPool
 from gpuboost.backends.cpu.linear import CpuDescent
 from gpuboost.backends.cpu.runtime.matrix import view_matrix
 from gpuboost.backends.cpu.runtime.structs import Struct, aligned_zeros
-from gpuboost.backends.layout import empty_columns, make_cut_table
+from gpuboost.backends.layout import count_affordable_rooms, empty_columns, make_cut_table
 from gpuboost.backends.lists import take_listed_rows
 from gpuboost.backends.protocol import Bins, FeatureCuts, ImpurityProblem, Predictor, Problem
 from gpuboost.collective import ALONE, RowPartition
@@ -143,7 +143,8 @@ class CpuBackend:
 
     def start_impurity_growth(self, bins: Bins, problem: ImpurityProblem) -> CpuImpurityGrowth:
         size_checks.check_rows(bins, problem.search.targets.weights)
-        return CpuImpurityGrowth(bins, problem, self._thread_pool, self._count_useful_threads(bins))
+        n_threads = min(self._count_useful_threads(bins), count_affordable_rooms(bins, problem.search))
+        return CpuImpurityGrowth(bins, problem, self._thread_pool, n_threads)
 
     def start_descent(self, work: LinearWork) -> CpuDescent:
         return CpuDescent(self._map_ranges, work)

@@ -18,10 +18,11 @@ _PLAIN_NUMBER = re.compile(r"\s*[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?\s*")
 _AMOUNT = re.compile(r"(\D*?)((?:\d{1,3}(?:(?:\W|_)\d{2,3})*(?:\W|_)\d{3}|\d+)(?:[^\w\s:/-]\d+)?|[.,]\d+)(\D*)")
 _SIGNS = str.maketrans("", "", "+-\u2212\u2013()")
 _CURRENCY_CODE = re.compile(r"[A-Z]{3}\s")
+_SEPARATORS = ";\t|"
 _FRACTION_MISREAD = 0.8
 _SAMPLE_SIZE = 400
 _MOST_UNITS = 3  # such as "month" and "months"
-_LEAST_AMOUNTS_WITH_WORDS = 10  # fewer, such as "36 months" and "60 months", do well as categories
+_MANY_AMOUNTS = 10  # fewer, such as "<40" and "40+", do well as categories
 _FEW_CATEGORIES = 255  # among more, as in free text, a few twins are to be expected
 _NOTABLE_TWINS = 0.01  # of the rows
 
@@ -32,6 +33,13 @@ def is_plain_number(text: str) -> bool:
 
 def warn_if_misread(column: Column, title: str) -> None:
     """For a training column of text that the user did not name as categorical."""
+    for separator in _SEPARATORS:
+        if repr(separator)[1:-1] in title and all(separator in text for text in column.categories):
+            warn(
+                f"{title} has {separator!r} in its name and in every value, so it looks like several columns. Read the "
+                "file with that separator."
+            )
+            return
     finding = None if column.has_category_dtype else _find_misreading(column)
     if finding is None:
         _warn_of_twins(column, title)
@@ -84,13 +92,13 @@ def _sample(length: int) -> np.ndarray:
 
 
 def _are_mostly_amounts(texts: Sequence[str], n_categories: int) -> bool:
-    units = Counter(_find_unit(text, allows_words=n_categories >= _LEAST_AMOUNTS_WITH_WORDS) for text in texts)
+    units = Counter(_find_unit(text, are_many=n_categories >= _MANY_AMOUNTS) for text in texts)
     del units[None]
     n_bare = units.pop("", 0)
     return n_bare + sum(count for _, count in units.most_common(_MOST_UNITS)) >= _FRACTION_MISREAD * len(texts)
 
 
-def _find_unit(text: str, allows_words: bool) -> str | None:
+def _find_unit(text: str, are_many: bool) -> str | None:
     """What stands around a number, as in "R$ 12" or "6.3 months". None for other text, and for a name: "shop 12"."""
     if is_plain_number(text):
         return ""
@@ -98,9 +106,8 @@ def _find_unit(text: str, allows_words: bool) -> str | None:
         return None
     before, number, after = found.groups()
     unit = "".join(f"{before}{after}".translate(_SIGNS).split())
-    is_money = any(unicodedata.category(character) == "Sc" for character in unit)
-    if is_money or not any(map(str.isalpha, unit)):
-        return None if "#" in unit else unit
-    is_named = any(map(str.isalpha, before))
+    if not unit.strip("%") or any(unicodedata.category(character) == "Sc" for character in unit):
+        return unit
+    is_named = "#" in before or any(map(str.isalpha, before))
     is_priced = _CURRENCY_CODE.fullmatch(before.translate(_SIGNS)) or (before[-1:].isspace() and not number.isdigit())
-    return unit if allows_words and (is_priced or not is_named) else None
+    return unit if are_many and (is_priced or not is_named) else None

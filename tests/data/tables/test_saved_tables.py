@@ -77,6 +77,13 @@ def test_a_stray_among_dates_is_shown():
         fit(text).predict(spoiled)
 
 
+@pytest.mark.parametrize("separator", ";\t|")
+def test_a_file_that_was_read_with_the_wrong_separator_warns(separator):
+    saved = pd.DataFrame({"town": TOWNS, "size": ROW}).to_csv(index=False, sep=separator)
+    with pytest.warns(UserWarning, match="looks like several columns. Read the file with that separator"):
+        fit(pd.read_csv(io.StringIO(saved)))
+
+
 def test_a_stray_among_numbers_is_shown():
     with pytest.raises(ValueError, match=r"holds text, such as '\?', but held numbers.*row 2"):
         fit(column(Y)).predict(pd.read_csv(io.StringIO("x\n13.7\n2\n?\n")))
@@ -147,6 +154,7 @@ def test_numbers_with_any_unit_or_marks_warn(spelling):
         [f"{row % 12 * 5}-{row % 12 * 5 + 4}" for row in ROW],
         ["36 months", "60 months"] * 200,
         ["May", "June"] * 200,
+        ["<40", "40+"] * 200,
     ],
 )
 def test_names_with_a_number_in_them_do_not_warn(values):
