@@ -38,6 +38,7 @@ KINDS = {
     "poisson": lambda y: (_booster(Regressor, objective="poisson", early_stopping_rounds=2), y),
     "quantiles": lambda y: (_booster(Regressor, objective="quantile", quantile_alpha=[0.1, 0.9]), y),
     "expectile": lambda y: (_booster(Regressor, objective="expectile", expectile_alpha=0.8, eval_metric="r2"), y),
+    "balanced": lambda y: (_booster(Regressor, objective="gamma", balance_total=True), y + 1),
     "outputs": lambda y: (_booster(Regressor), np.c_[y, y[::-1]]),
     "binary": lambda y: (_booster(Classifier, class_weight={"mid": 2}), _labels(y, 2)),
     "multiclass": lambda y: (_booster(Classifier), _labels(y, 3)),
@@ -69,4 +70,4 @@ def outputs(model, X):
 def raw_scores(name, model, X):
     if hasattr(model, "decision_function"):
         return model.decision_function(X)
-    return np.log(model.predict(X)) if name == "poisson" else outputs(model, X)
+    return np.log(model.predict(X)) if name in ("poisson", "balanced") else outputs(model, X)

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from scipy.sparse import csr_array
 from sklearn.linear_model import LogisticRegression, Ridge
 
@@ -15,6 +16,7 @@ X, Y = make_table()
 LABELS = np.median(Y) < Y
 WEIGHTS = np.arange(len(Y)) % 4
 CROWDED = X.assign(shop=[f"s{row * 7 % 270}" for row in range(len(X))])  # more categories than bins
+RANKED = X.astype({"town": pd.CategoricalDtype(["Ayr", "<i>$Cork$", "Bath"], ordered=True)})
 NUMBERS = np.arange(len(Y))[:, None] * [3, 5, 7] % 29 * (np.arange(len(Y))[:, None] % [13, 17, 19] == 0) * 1.0
 FIXED = {"n_estimators": 3, "learning_rate": 0.5, "max_depth": 3, "min_samples_leaf": 1, "device": "cpu"}
 FIXED |= {"subsample": 1, "colsample_bynode": 1}
@@ -134,6 +136,10 @@ OBJECTS = {
     "loaded_custom_objective": (
         lambda: _loaded(_booster(objective=lopsided).fit(X, Y)),
         lambda model: [model.predict(X), model.objective.name],
+    ),
+    "ranked_category": (
+        lambda: _booster(monotone_constraints={"town": 1}, validation_split="last").fit(RANKED, Y),
+        lambda model: [model.predict(X), _loaded(model).predict(X), model.validation_split],
     ),
     "unfitted": (lambda: _booster(reg_alpha=1), lambda model: model.fit(X, Y).predict(X)),
     "dask": (_dask_model, lambda model: [model.predict(X), model.to_local().predict(X)]),
