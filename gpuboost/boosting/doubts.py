@@ -11,7 +11,7 @@ _LEAST_WORSE_ROUNDS = 5
 # The last tenth of the rounds matters if it improved the metric by these fractions of its value and of all its change.
 _NOTABLE_OF_VALUE = 0.01
 _NOTABLE_OF_CHANGE = 0.001
-_CERTAIN_LOG_LOSS = 0.05  # of classes that can be told apart, it falls for ever
+_CERTAIN_LOG_LOSS = 0.15  # of its first value. For classes that can be told apart, it falls for ever
 
 
 def list_doubts(config: Config, values: list[float], best: Best, n_earlier_rounds: int) -> tuple[str, ...]:
@@ -35,7 +35,7 @@ def list_doubts(config: Config, values: list[float], best: Best, n_earlier_round
     if config.chooses_rounds and len(values) == config.n_rounds:
         late_change = abs(values[-1] - values[-len(values) // 10 - 1])
         notable = max(_NOTABLE_OF_VALUE * abs(values[-1]), _NOTABLE_OF_CHANGE * abs(values[-1] - values[0]))
-        is_all_but_certain = metric.name.endswith("logloss") and values[-1] < _CERTAIN_LOG_LOSS
+        is_all_but_certain = metric.name.endswith("logloss") and values[-1] < _CERTAIN_LOG_LOSS * values[0]
         if late_change > notable and not is_all_but_certain:
             return (
                 f"The search for rounds ended at its limit of {config.n_rounds:,}, with {metric.name} still improving "
