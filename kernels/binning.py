@@ -8,17 +8,7 @@ from gpuboost.formulas.boosting.residuals import SIGN_BIT, sorting_key
 from gpuboost.formulas.cuts import CutTable, SortedColumn, choose_cuts, count_below
 from gpuboost.formulas.layouts.columns import read_bin
 from gpuboost.formulas.layouts.records import MISSING_BIN
-from gpuboost.formulas.runtime.pointers import (
-    Bytes,
-    Float64s,
-    Int,
-    Int32s,
-    Int64s,
-    advance,
-    atomic_add,
-    atomic_max,
-    retype,
-)
+from gpuboost.formulas.runtime.pointers import Bytes, Float64s, Int32s, Int64s, advance, atomic_add, atomic_max, retype
 from kernels.matrix import read_value
 from kernels.threads import accumulate, block_in_grid, divide, grid_size, next_in_grid, thread_in_block, thread_in_grid
 from kernels.toolchain import device, kernel
@@ -27,7 +17,7 @@ _NAN_KEY = -1  # the largest uint64, which turns back into a NaN
 
 
 @kernel()
-def gather_keys(matrix: Matrix, features: Int64s, n_features: Int, keys: Int64s) -> None:
+def gather_keys(matrix: Matrix, features: Int64s, n_features: int, keys: Int64s) -> None:
     """Keys that sort, as uint64, in the order of the values, with NaN last."""
     row = thread_in_grid()
     while row < matrix.n_rows:
@@ -38,7 +28,7 @@ def gather_keys(matrix: Matrix, features: Int64s, n_features: Int, keys: Int64s)
 
 
 @kernel()
-def keys_to_values(keys: Int64s, count: Int) -> None:
+def keys_to_values(keys: Int64s, count: int) -> None:
     """In place: afterwards the memory holds float64."""
     index = thread_in_grid()
     while index < count:
@@ -48,7 +38,7 @@ def keys_to_values(keys: Int64s, count: Int) -> None:
 
 @kernel()
 def weigh_runs(
-    matrix: Matrix, features: Int64s, n_features: Int, weights: Int64s, sorted_values: Float64s, run_weights: Int64s
+    matrix: Matrix, features: Int64s, n_features: int, weights: Int64s, sorted_values: Float64s, run_weights: Int64s
 ) -> None:
     """Add each row's weight at the first place of its value in the sorted sample, which saves sorting pairs."""
     row = thread_in_grid()
@@ -63,7 +53,7 @@ def weigh_runs(
 
 
 @kernel()
-def cut_columns(columns: SortedColumn, max_bins: Int, results: Float64s) -> None:
+def cut_columns(columns: SortedColumn, max_bins: int, results: Float64s) -> None:
     """A block takes a column. Its result: the number of bins, whether they are exact, edges, top values."""
     start = block_in_grid() * columns.n_values
     result = advance(results, block_in_grid() * (2 + 2 * max_bins))
@@ -90,10 +80,10 @@ def _write_bin(columns: Bytes, has_wide_bins: int, index: int, bin_index: int) -
 def bin_rows(
     matrix: Matrix,
     table: CutTable,
-    n_features: Int,
+    n_features: int,
     columns: Bytes,
-    column_length: Int,
-    has_wide_bins: Int,
+    column_length: int,
+    has_wide_bins: int,
     has_strays: Int32s,
 ) -> None:
     """A thread takes a group of one row's features: its reads share cache lines, and a warp's writes are neighbours."""
@@ -118,7 +108,7 @@ def bin_rows(
 
 @kernel()
 def take_rows(
-    columns: Bytes, n_rows: Int, n_features: Int, has_wide_bins: Int, rows: Int64s, n_taken: Int, taken: Bytes
+    columns: Bytes, n_rows: int, n_features: int, has_wide_bins: int, rows: Int64s, n_taken: int, taken: Bytes
 ) -> None:
     index = thread_in_grid()
     while index < n_taken:

@@ -12,7 +12,7 @@ from gpuboost.formulas.cart.surrogates import route_by_surrogates
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.nodes import count_groups
-from gpuboost.formulas.runtime.pointers import Int, advance, at, int64
+from gpuboost.formulas.runtime.pointers import advance, at, int64
 from kernels.levels import find_owner
 from kernels.partition import bin_of_entry, goes_left, read_router, warp_share
 from kernels.threads import (
@@ -52,14 +52,14 @@ def _search_nodes(
 
 
 @kernel(max_threads=MAX_GROUP_THREADS, max_registers=168)
-def search_nodes(work: Workspace, scratch: Scratch, search: ImpuritySearch, least_rows: Int, most_rows: Int) -> None:
+def search_nodes(work: Workspace, scratch: Scratch, search: ImpuritySearch, least_rows: int, most_rows: int) -> None:
     """Launched twice: with large blocks for large nodes, and with a warp to a block for the others."""
     _search_nodes(work, scratch, search, room_of(search, block_in_grid()), (least_rows, most_rows))
 
 
 @kernel(max_threads=MAX_GROUP_THREADS, max_registers=128)
 def search_nodes_in_shared_memory(
-    work: Workspace, scratch: Scratch, search: ImpuritySearch, least_rows: Int, most_rows: Int
+    work: Workspace, scratch: Scratch, search: ImpuritySearch, least_rows: int, most_rows: int
 ) -> None:
     """The same, where a thread group's histogram fits there after its GROUP_SHARED_BYTES."""
     clear_shared_words((GROUP_SHARED_BYTES + 8 * search.room_size) >> 2)
@@ -78,7 +78,7 @@ def choose_node_splits(work: Workspace, scratch: Scratch, search: ImpuritySearch
 
 
 @kernel(max_threads=MAX_GROUP_THREADS)
-def find_surrogates(work: Workspace, scratch: Scratch, search: ImpuritySearch, least_rows: Int, most_rows: Int) -> None:
+def find_surrogates(work: Workspace, scratch: Scratch, search: ImpuritySearch, least_rows: int, most_rows: int) -> None:
     index = at(work.progress, 0).level_start + block_in_grid()
     room = room_of(search, block_in_grid())
     while index < at(work.progress, 0).level_stop:

@@ -17,7 +17,7 @@ from gpuboost.formulas.nodes import (
     start_tree,
     take_new_slot,
 )
-from gpuboost.formulas.runtime.pointers import Int, Int64s, Record, advance, at, atomic_add
+from gpuboost.formulas.runtime.pointers import Int64s, Record, advance, at, atomic_add
 from kernels.threads import accumulate, block_size, divide, next_in_grid, thread_in_block, thread_in_grid
 from kernels.toolchain import device, kernel
 
@@ -142,7 +142,7 @@ def _settle_children(work: Workspace, scratch: Scratch) -> None:
 
 
 @kernel(max_threads=1024)
-def descend(work: Workspace, scratch: Scratch, first_phase: Int, last_phase: Int) -> None:
+def descend(work: Workspace, scratch: Scratch, first_phase: int, last_phase: int) -> None:
     """Give the children their rows and slots, and make them the level."""
     progress = at(work.progress, 0)
     if first_phase <= RELEASE_SLOTS <= last_phase and scratch.reuses_slots:
@@ -163,7 +163,7 @@ def descend(work: Workspace, scratch: Scratch, first_phase: Int, last_phase: Int
 
 
 @kernel(max_threads=1024)
-def plan_leaves(work: Workspace, scratch: Scratch, first_phase: Int, last_phase: Int) -> None:
+def plan_leaves(work: Workspace, scratch: Scratch, first_phase: int, last_phase: int) -> None:
     """List the chunks of all rows that were never handed down, unless `walk_to_leaves` takes them."""
     progress = at(work.progress, 0)
     index = thread_in_grid()

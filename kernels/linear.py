@@ -11,14 +11,14 @@ from numba import cuda
 
 from gpuboost.formulas.boosting.fixed_point import derivatives_of
 from gpuboost.formulas.boosting.linear import N_PARTIALS, LinearWork, TermSums, coefficient_step, intercept_step
-from gpuboost.formulas.runtime.pointers import Float32s, Float64s, Int, advance, int64
+from gpuboost.formulas.runtime.pointers import Float32s, Float64s, advance, int64
 from kernels.gradients import fill_derivatives
 from kernels.threads import block_in_grid, shared_memory, thread_in_block
 from kernels.toolchain import device, kernel
 
 
 @kernel(max_threads=N_PARTIALS)
-def linear_scores(work: LinearWork, first_term: Int, stop_term: Int) -> None:
+def linear_scores(work: LinearWork, first_term: int, stop_term: int) -> None:
     terms = work.terms
     first = block_in_grid() * work.sizes.n_rows
     coefficients = advance(work.coefficients, block_in_grid() * (1 + work.sizes.n_terms))
@@ -66,7 +66,7 @@ def _sum_term(work: LinearWork, term: int, gradients: Float64s, pairs: Float32s)
 
 
 @kernel(max_threads=N_PARTIALS)
-def linear_sweep(work: LinearWork, first_term: Int, stop_term: Int, carried: Float64s) -> None:
+def linear_sweep(work: LinearWork, first_term: int, stop_term: int, carried: Float64s) -> None:
     """`carried` takes each output's total gradient, total hessian and shift from one launch to the next."""
     like_a_workspace: Any = work
     terms = work.terms

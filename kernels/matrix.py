@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuboost.backends.cuda.arguments import Matrix
 from gpuboost.formulas.runtime.floats import power_of_two
-from gpuboost.formulas.runtime.pointers import Bytes, Int, advance, int64, retype
+from gpuboost.formulas.runtime.pointers import Bytes, advance, int64, retype
 from kernels.threads import next_in_grid, thread_in_grid
 from kernels.toolchain import device, kernel
 
@@ -53,7 +53,7 @@ def read_value(matrix: Matrix, row: int, column: int) -> float:
 
 
 @kernel()
-def pack_elements(matrix: Matrix, n_columns: Int, element_bytes: Int, packed: Bytes) -> None:
+def pack_elements(matrix: Matrix, n_columns: int, element_bytes: int, packed: Bytes) -> None:
     """Copy the matrix in row-major order. A thread takes a row."""
     row = thread_in_grid()
     while row < matrix.n_rows:

@@ -6,7 +6,7 @@ from gpuboost.backends.cuda.arguments import Matrix
 from gpuboost.formulas.prediction.links import likeliest_class, write_ascending, write_probabilities
 from gpuboost.formulas.prediction.walks import Walker, category_bin, follow_fork
 from gpuboost.formulas.runtime.floats import exp
-from gpuboost.formulas.runtime.pointers import Float64s, Int, Int64s, Record, advance, at, int64
+from gpuboost.formulas.runtime.pointers import Float64s, Int64s, Record, advance, at, int64
 from kernels.matrix import read_value
 from kernels.threads import next_in_grid, thread_in_grid
 from kernels.toolchain import device, kernel
@@ -33,11 +33,11 @@ def read_used_values(matrix: Matrix, walker: Walker, row: int, values: Float64s,
 def walk_trees(
     matrix: Matrix,
     walker: Walker,
-    first_tree: Int,
-    stop_tree: Int,
+    first_tree: int,
+    stop_tree: int,
     used_values: Float64s,
     earlier_scores: Float64s,
-    earlier_stride: Int,
+    earlier_stride: int,
     scores: Float64s,
 ) -> None:
     """`used_values` is room for [used column][row]: each value is converted, and each category looked up, only once."""
@@ -63,7 +63,7 @@ def walk_trees(
 
 
 @kernel()
-def fill_exponentials(scores: Float64s, count: Int, exponentials: Float64s) -> None:
+def fill_exponentials(scores: Float64s, count: int, exponentials: Float64s) -> None:
     index = thread_in_grid()
     while index < count:
         exponentials[index] = exp(scores[index])
@@ -71,7 +71,7 @@ def fill_exponentials(scores: Float64s, count: Int, exponentials: Float64s) -> N
 
 
 @kernel()
-def sort_rows(scores: Float64s, n_rows: Int, n_scores: Int, ascending: Float64s) -> None:
+def sort_rows(scores: Float64s, n_rows: int, n_scores: int, ascending: Float64s) -> None:
     row = thread_in_grid()
     while row < n_rows:
         write_ascending(advance(scores, row * n_scores), n_scores, advance(ascending, row * n_scores))
@@ -79,7 +79,7 @@ def sort_rows(scores: Float64s, n_rows: Int, n_scores: Int, ascending: Float64s)
 
 
 @kernel()
-def fill_probabilities(scores: Float64s, n_rows: Int, n_scores: Int, n_classes: Int, probabilities: Float64s) -> None:
+def fill_probabilities(scores: Float64s, n_rows: int, n_scores: int, n_classes: int, probabilities: Float64s) -> None:
     row = thread_in_grid()
     while row < n_rows:
         write_probabilities(
@@ -89,7 +89,7 @@ def fill_probabilities(scores: Float64s, n_rows: Int, n_scores: Int, n_classes: 
 
 
 @kernel()
-def fill_likeliest(scores: Float64s, n_rows: Int, n_scores: Int, positions: Int64s) -> None:
+def fill_likeliest(scores: Float64s, n_rows: int, n_scores: int, positions: Int64s) -> None:
     row = thread_in_grid()
     while row < n_rows:
         positions[row] = likeliest_class(advance(scores, row * n_scores), n_scores)

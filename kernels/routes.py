@@ -3,7 +3,7 @@
 from gpuboost.formulas.layouts.columns import Columns, bin_of_row
 from gpuboost.formulas.layouts.records import Routes, Walks
 from gpuboost.formulas.prediction.walks import follow_route
-from gpuboost.formulas.runtime.pointers import Float64s, Int, Record, at, int64
+from gpuboost.formulas.runtime.pointers import Float64s, Record, at, int64
 from kernels.threads import next_in_grid, thread_in_grid
 from kernels.toolchain import device, kernel
 
@@ -18,7 +18,7 @@ def find_route_leaf(routes: Routes, walk: Record, columns: Columns, row: int) ->
 
 @kernel()
 def add_routes(
-    columns: Columns, walks: Walks, n_trees: Int, routes: Routes, values: Float64s, width: Int, scores: Float64s
+    columns: Columns, walks: Walks, n_trees: int, routes: Routes, values: Float64s, width: int, scores: Float64s
 ) -> None:
     row = thread_in_grid()
     while row < columns.n_rows:

@@ -10,14 +10,14 @@ from gpuboost.formulas.prediction.shap import (
     explain_rows,
     start_sheet,
 )
-from gpuboost.formulas.runtime.pointers import Float64s, Int, Int64s, advance, at, int64
+from gpuboost.formulas.runtime.pointers import Float64s, Int64s, advance, at, int64
 from kernels.predict import read_used_values
 from kernels.threads import grid_size, next_in_grid, thread_in_grid
 from kernels.toolchain import kernel
 
 
 @kernel()
-def fill_edge_factors(explainer: Explainer, n_edges: Int) -> None:
+def fill_edge_factors(explainer: Explainer, n_edges: int) -> None:
     """A thread takes an edge, so that no row has to divide."""
     node = thread_in_grid()
     while node < n_edges:
@@ -34,8 +34,8 @@ def explain_trees(
     explainer: Explainer,
     sheets: Float64s,
     cursors: Int64s,
-    resumes: Int,
-    n_steps: Int,
+    resumes: int,
+    n_steps: int,
     results: Float64s,
 ) -> None:
     """The grid has a thread for each row. Each stops after `n_steps` nodes, and keeps its place in `cursors`."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuboost.formulas.runtime.pointers import Int, Int64s, advance
+from gpuboost.formulas.runtime.pointers import Int64s, advance
 from kernels.threads import divide, next_in_grid, thread_in_grid
 from kernels.toolchain import device, kernel
 
@@ -20,7 +20,7 @@ def _count_before(run: Int64s, length: int, key: int, yields_to_equals: bool) ->
 
 
 @kernel()
-def merge_runs(keys: Int64s, n_columns: Int, n_rows: Int, run_length: Int, merged: Int64s) -> None:
+def merge_runs(keys: Int64s, n_columns: int, n_rows: int, run_length: int, merged: Int64s) -> None:
     """Keys are [column][row], fewer than 2**32, and compare as uint64. `run_length` is a power of two.
 
     A thread takes a key, whose new place is its place in its own run plus the keys before it in the run's partner.

@@ -14,6 +14,8 @@ from numba.cuda.extending import overload
 
 from gpuboost.backends.cuda.arguments import THREADS
 from gpuboost.backends.cuda.runtime.launcher import pointer_type_name
+from gpuboost.compiler.intrinsics import bind_intrinsics
+from gpuboost.compiler.signatures import type_of
 from gpuboost.formulas.runtime.compiling import FORMULAS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -68,14 +70,9 @@ def in_place_of(original: Callable[..., Any]) -> Callable[[Function], Function]:
 
 def share_formulas() -> None:
     """Call once, when all kernels and so all formulas are imported."""
+    bind_intrinsics("kernels")
     for function in FORMULAS:
         device(function)
-
-
-def _numba_type(annotation: Any) -> types.Type:
-    if hasattr(annotation, "_fields"):
-        return types.BaseTuple.from_types([*map(_numba_type, annotation.__annotations__.values())], annotation)
-    return annotation.__metadata__[0]
 
 
 def list_parameters(annotations: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
@@ -83,7 +80,7 @@ def list_parameters(annotations: dict[str, Any], prefix: str = "") -> Iterator[t
     for name, annotation in annotations.items():
         if hasattr(annotation, "_fields"):
             yield from list_parameters(annotation.__annotations__, f"{prefix}{name}.")
-        elif isinstance(numba_type := _numba_type(annotation), types.CPointer):
+        elif isinstance(numba_type := type_of(annotation), types.CPointer):
             element = numba_type.dtype
             yield (
                 prefix + name,
@@ -106,7 +103,7 @@ def compile_kernel(entry: Kernel) -> str:
         dispatcher, "get_current_device", lambda: SimpleNamespace(compute_capability=OLDEST_GPU)
     )
     with no_driver, mock.patch.object(nvvm, "compile_ir", compile_exactly):
-        signature = tuple(map(_numba_type, entry.annotations.values()))
+        signature = tuple(map(type_of, entry.annotations.values()))
         # Without a number of blocks to aim for, ptxas spills registers to fit as many as it can.
         bounds = (entry.max_threads, 1)
         ptx, _ = cuda.compile_ptx(entry.function, signature, cc=OLDEST_GPU, launch_bounds=bounds)

@@ -11,6 +11,7 @@ from gpuboost.cart.tree import Cart, Outcome
 from gpuboost.cart.walking import LeafFinder
 from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.floats import exp, log
+from gpuboost.formulas.runtime.pointers import ByteArray, Float64Array, Int32Array, Int64Array
 
 _LEAST_WEIGHT = 1e-280  # a row that fell to zero could never come back
 _CHANCE_MARGIN = 1 - 1e-9  # reweighting leaves the last tree at chance, give or take rounding
@@ -63,7 +64,7 @@ def boost(
 
 @entry_point
 def _weigh_mistakes(
-    verdicts: np.ndarray, leaves: np.ndarray, labels: np.ndarray, weights: np.ndarray, is_wrong: np.ndarray
+    verdicts: Int64Array, leaves: Int32Array, labels: Int32Array, weights: Float64Array, is_wrong: ByteArray
 ) -> tuple[float, float]:
     wrong = right = 0.0
     for row in range(len(labels)):
@@ -73,7 +74,7 @@ def _weigh_mistakes(
 
 
 @entry_point
-def _reweigh(weights: np.ndarray, is_wrong: np.ndarray, right_factor: float) -> None:
+def _reweigh(weights: Float64Array, is_wrong: ByteArray, right_factor: float) -> None:
     """Lowering the right rows, not raising the wrong ones, cannot overflow."""
     for row in range(len(weights)):
         weights[row] *= 1.0 if is_wrong[row] else right_factor

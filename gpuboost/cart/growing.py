@@ -14,6 +14,7 @@ from gpuboost.data.sums import mean, normaliser
 from gpuboost.formulas.cart.impurity import ENTROPY, FIRST_VALUE, TREE_LIMITS, VARIANCE, ImpuritySearch, Targets
 from gpuboost.formulas.cart.surrogates import N_SIDE_BINS
 from gpuboost.formulas.runtime.compiling import entry_point
+from gpuboost.formulas.runtime.pointers import Float64Array, Int64Array
 from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_bits
 from gpuboost.trees.grower import Shape, grow
 
@@ -84,7 +85,7 @@ def prepare_problem(
 
 
 @entry_point
-def _round_weights(weights: np.ndarray, scale: float, steps: np.ndarray) -> None:
+def _round_weights(weights: Float64Array, scale: float, steps: Int64Array) -> None:
     for row in range(len(weights)):
         steps[row] = max(int(weights[row] * scale), 1)
 

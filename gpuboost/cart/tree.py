@@ -7,11 +7,20 @@ import numpy as np
 from gpuboost.cart.surrogates import NO_SURROGATES, list_surrogates
 from gpuboost.formulas.cart.impurity import ENTROPY, GINI, VARIANCE
 from gpuboost.formulas.cuts import CutTable, midway
-from gpuboost.formulas.layouts.records import CATEGORY_WORDS, MISSING_LEFT, MISSING_UNSEEN, NONE
+from gpuboost.formulas.layouts.records import CATEGORY_WORDS, MISSING_LEFT, MISSING_UNSEEN, NONE, NodeArray
 from gpuboost.formulas.runtime.compiling import entry_point, inlined
 from gpuboost.formulas.runtime.floats import log
-from gpuboost.formulas.runtime.pointers import Record, field_pointer
-from gpuboost.trees.forest import FITTED_NODE, FITTED_TREE
+from gpuboost.formulas.runtime.pointers import (
+    BoolArray,
+    Float64Array,
+    Float64Array2D,
+    Int32Array,
+    Int64Array,
+    Record,
+    Uint32Array2D,
+    field_pointer,
+)
+from gpuboost.trees.forest import FITTED_NODE, FITTED_TREE, FittedNodeArray
 
 BITS_PER_NAT = 1.4426950408889634
 
@@ -84,7 +93,7 @@ def _restore_own_splits(nodes: np.ndarray, own_splits: np.ndarray) -> np.ndarray
 
 @entry_point
 def _order_nodes(
-    grown: np.ndarray, root: int, is_categorical: np.ndarray, fitted_of: np.ndarray, grown_of: np.ndarray
+    grown: NodeArray, root: int, is_categorical: BoolArray, fitted_of: Int64Array, grown_of: Int64Array
 ) -> tuple[int, int, int]:
     """Level by level. Returns the number of nodes, the depth and the number of categorical splits."""
     grown_of[0], n_nodes, position, n_sets = root, 1, 0, 0
@@ -101,19 +110,19 @@ def _order_nodes(
 
 @entry_point
 def _sum_rows(
-    grown: np.ndarray,
-    fitted_of: np.ndarray,
-    leaves: np.ndarray,
-    counts: np.ndarray,
+    grown: NodeArray,
+    fitted_of: Int64Array,
+    leaves: Int32Array,
+    counts: Int32Array,
     criterion: int,
-    targets: np.ndarray,
-    weights: np.ndarray,
-    value_starts: np.ndarray,
-    nodes: np.ndarray,
-    values: np.ndarray,
-    squares: np.ndarray,
-    row_counts: np.ndarray,
-    fitted_leaves: np.ndarray,
+    targets: Float64Array2D,
+    weights: Float64Array,
+    value_starts: Int64Array,
+    nodes: FittedNodeArray,
+    values: Float64Array2D,
+    squares: Float64Array,
+    row_counts: Int32Array,
+    fitted_leaves: Int32Array,
 ) -> None:
     """Class weights, or a running mean with its sum of squares, so that a pure leaf has its target exactly."""
     for row in range(len(leaves)):
@@ -152,15 +161,15 @@ def _class_impurity(criterion: int, values: np.ndarray, index: int, first: int, 
 
 @entry_point
 def _sum_nodes(
-    grown: np.ndarray,
-    fitted_of: np.ndarray,
-    grown_of: np.ndarray,
+    grown: NodeArray,
+    fitted_of: Int64Array,
+    grown_of: Int64Array,
     criterion: int,
-    value_starts: np.ndarray,
-    nodes: np.ndarray,
-    values: np.ndarray,
-    impurities: np.ndarray,
-    row_counts: np.ndarray,
+    value_starts: Int64Array,
+    nodes: FittedNodeArray,
+    values: Float64Array2D,
+    impurities: Float64Array,
+    row_counts: Int32Array,
 ) -> None:
     """Merge the children's sums from the leaves up, and then turn all sums into fractions and impurities."""
     for index in range(len(nodes) - 1, -1, -1):
@@ -212,12 +221,12 @@ def _threshold(split: Record, cuts: CutTable) -> float:
 
 @entry_point
 def _write_splits(
-    grown: np.ndarray,
-    grown_of: np.ndarray,
+    grown: NodeArray,
+    grown_of: Int64Array,
     cuts: CutTable,
-    is_categorical: np.ndarray,
-    nodes: np.ndarray,
-    left_categories: np.ndarray,
+    is_categorical: BoolArray,
+    nodes: FittedNodeArray,
+    left_categories: Uint32Array2D,
 ) -> None:
     n_sets = 0
     for index in range(len(nodes)):

@@ -7,6 +7,7 @@ import numpy as np
 from gpuboost.cart.tree import Cart
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.formulas.runtime.compiling import entry_point, inlined
+from gpuboost.formulas.runtime.pointers import Float64Array, Float64Array2D, Int64Array
 
 _RISK, _BRANCH_RISK, _N_LEAVES, _STRENGTH, _WEAKEST = range(5)
 
@@ -81,7 +82,11 @@ def _gather(figures: np.ndarray, node: int, left: int) -> None:
 
 @entry_point
 def _prune_all(
-    left_children: np.ndarray, parents: np.ndarray, figures: np.ndarray, steps: np.ndarray, node_alphas: np.ndarray
+    left_children: Int64Array,
+    parents: Int64Array,
+    figures: Float64Array2D,
+    steps: Float64Array2D,
+    node_alphas: Float64Array,
 ) -> int:
     """Each node knows the weakest link below it, so a step costs one walk down and one up."""
     for node in range(len(parents) - 1, -1, -1):

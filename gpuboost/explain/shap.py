@@ -11,8 +11,10 @@ from gpuboost.backends.protocol import Array, Backend
 from gpuboost.data.tables.reading import Matrix
 from gpuboost.explain.ensemble import Ensemble
 from gpuboost.formulas.layouts.records import NONE
-from gpuboost.formulas.prediction.shap import EDGE, Explainer, count_lines
+from gpuboost.formulas.prediction.shap import EDGE, EdgeArray, Explainer, count_lines
 from gpuboost.formulas.runtime.compiling import entry_point
+from gpuboost.formulas.runtime.pointers import Int64Array
+from gpuboost.trees.forest import FittedNodeArray, FittedTreeArray
 from gpuboost.trees.prediction import home_of, try_gpu
 
 
@@ -60,7 +62,7 @@ def expected_scores(ensemble: Ensemble) -> np.ndarray:
 
 @entry_point
 def _link_edges(
-    trees: np.ndarray, nodes: np.ndarray, columns: np.ndarray, fork_roots: np.ndarray, edges: np.ndarray
+    trees: FittedTreeArray, nodes: FittedNodeArray, columns: Int64Array, fork_roots: Int64Array, edges: EdgeArray
 ) -> int:
     """Returns the most distinct columns on a path."""
     root = degree = 0

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.formulas.runtime.compiling import formula
-from gpuboost.formulas.runtime.pointers import Bytes, Float64s, Int, Int64s, int64
+from gpuboost.formulas.runtime.pointers import Bytes, Float64s, Int64s, int64
 
 _MOST_FAR_VALUES = 4  # at each end
 _LEAST_BINS_FOR_FAR_VALUES = 32
@@ -15,8 +15,8 @@ _FAR = 10.0  # times the width of a bin
 
 class SortedColumn(NamedTuple):
     values: Float64s  # ascending, NaN last
-    n_values: Int
-    has_weights: Int
+    n_values: int
+    has_weights: int
     weight_through: Int64s  # the running total of integer weights; read only at the last of equal values
 
 

@@ -15,7 +15,7 @@ from gpuboost.data.target_statistics import N_GROUPS, Categories, CategoryTable
 from gpuboost.formulas.layouts.records import CATEGORY_WORDS, MAX_CATEGORY_BINS, NONE
 from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.limits import MAX_BIN, MAX_COLUMNS
-from gpuboost.trees.forest import FITTED_NODE, FITTED_TREE, Forest
+from gpuboost.trees.forest import FITTED_NODE, FITTED_TREE, FittedNodeArray, FittedTreeArray, Forest
 
 State = dict[str, Any]
 
@@ -176,7 +176,7 @@ def read_trees(state: State, base_scores: np.ndarray, schema: Schema, categories
 
 
 @entry_point
-def _number_children(trees: np.ndarray, nodes: np.ndarray) -> bool:
+def _number_children(trees: FittedTreeArray, nodes: FittedNodeArray) -> bool:
     """And find the depths. False unless each tree's nodes are exactly its root and its splits' children."""
     root = 0
     for tree in range(len(trees)):

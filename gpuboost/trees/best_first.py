@@ -6,8 +6,9 @@ get ahead of it. So each level keeps just the splits that are still in the runni
 
 import numpy as np
 
-from gpuboost.formulas.layouts.records import NONE
+from gpuboost.formulas.layouts.records import NONE, NodeArray
 from gpuboost.formulas.runtime.compiling import entry_point, inlined
+from gpuboost.formulas.runtime.pointers import Int64Array
 
 
 def keep_best_splits(nodes: np.ndarray, n_trees: int, max_leaves: int, by_gain: bool, level_start: int) -> int:
@@ -57,14 +58,14 @@ def _pop(nodes: np.ndarray, arrivals: np.ndarray, heap: np.ndarray, size: int, b
 
 @entry_point
 def _keep_best_splits(
-    nodes: np.ndarray,
+    nodes: NodeArray,
     n_trees: int,
     max_leaves: int,
     by_gain: bool,
     level_start: int,
-    heap: np.ndarray,
-    arrivals: np.ndarray,
-    is_kept: np.ndarray,
+    heap: Int64Array,
+    arrivals: Int64Array,
+    is_kept: Int64Array,
 ) -> int:
     for index in range(len(nodes)):
         is_kept[index] = False

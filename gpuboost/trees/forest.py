@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from gpuboost.backends.protocol import Predictor
 from gpuboost.data.target_statistics import Categories
 from gpuboost.formulas.layouts.records import CATEGORY_WORDS, MAX_CATEGORY_BINS, MISSING_BIN, NONE, WALK
 from gpuboost.formulas.prediction.walks import FORK, Walker
+from gpuboost.formulas.runtime.pointers import ArrayOf
 
 # Each tree's nodes are numbered from 0, level by level and left to right. Unaligned, so that it has no padding
 # and equal trees have equal bytes.
@@ -29,6 +30,9 @@ FITTED_NODE = np.dtype(
 )
 
 FITTED_TREE = np.dtype([("n_nodes", np.int32), ("depth", np.int32), ("output", np.int32)])
+
+FittedNodeArray = Annotated[np.ndarray, ArrayOf(FITTED_NODE)]
+FittedTreeArray = Annotated[np.ndarray, ArrayOf(FITTED_TREE)]
 
 
 @dataclass(frozen=True, eq=False)

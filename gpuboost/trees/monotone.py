@@ -4,6 +4,8 @@ import numpy as np
 
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.formulas.runtime.compiling import entry_point
+from gpuboost.formulas.runtime.pointers import Float64Array, Float64Array2D, Int32Array
+from gpuboost.trees.forest import FittedNodeArray, FittedTreeArray
 from gpuboost.trees.pruning import Pruned
 
 
@@ -16,7 +18,7 @@ def enforce_directions(batch: Pruned, directions: np.ndarray) -> None:
 
 @entry_point
 def _clamp(
-    trees: np.ndarray, nodes: np.ndarray, values: np.ndarray, directions: np.ndarray, bounds: np.ndarray
+    trees: FittedTreeArray, nodes: FittedNodeArray, values: Float64Array, directions: Int32Array, bounds: Float64Array2D
 ) -> None:
     root = 0
     for tree in range(len(trees)):

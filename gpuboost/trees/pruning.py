@@ -17,12 +17,25 @@ from gpuboost.formulas.layouts.records import (
     N_CHANNELS,
     NONE,
     WEIGHT,
+    NodeArray,
+    TreeArray,
 )
 from gpuboost.formulas.layouts.workspace import Rules
 from gpuboost.formulas.runtime.compiling import entry_point, inlined
 from gpuboost.formulas.runtime.floats import bits_of, from_bits
-from gpuboost.formulas.runtime.pointers import Record, field_pointer, int64
-from gpuboost.trees.forest import FITTED_NODE, FITTED_TREE
+from gpuboost.formulas.runtime.pointers import (
+    BoolArray,
+    Float64Array,
+    Float64Array2D,
+    Int64Array,
+    Int64Array2D,
+    Int64Array3D,
+    Record,
+    Uint32Array2D,
+    field_pointer,
+    int64,
+)
+from gpuboost.trees.forest import FITTED_NODE, FITTED_TREE, FittedNodeArray, FittedTreeArray
 
 
 class Pruned(NamedTuple):
@@ -53,7 +66,7 @@ def prune(grown: Grown, rules: Rules, gamma: float, thresholds: Thresholds) -> P
 
 
 @entry_point
-def largest_size(values: np.ndarray) -> float:
+def largest_size(values: Float64Array2D) -> float:
     """NaN if any is. On a small tree, a call of numpy costs more than this."""
     top_bits = 0
     for node in range(values.shape[0]):
@@ -111,23 +124,23 @@ def _judge_splits(scales: np.ndarray, grown: np.ndarray, vector_sums: np.ndarray
 
 @entry_point
 def _prune(
-    scales: np.ndarray,
-    grown: np.ndarray,
-    vector_sums: np.ndarray,
+    scales: TreeArray,
+    grown: NodeArray,
+    vector_sums: Int64Array3D,
     reg_lambda: float,
     reg_alpha: float,
     max_delta_step: float,
     min_hessian: float,
     min_rows: float,
     gamma: float,
-    bin_offsets: np.ndarray,
-    upper_edges: np.ndarray,
-    is_categorical: np.ndarray,
-    trees: np.ndarray,
-    nodes: np.ndarray,
-    values: np.ndarray,
-    left_categories: np.ndarray,
-    places: np.ndarray,
+    bin_offsets: Int64Array,
+    upper_edges: Float64Array,
+    is_categorical: BoolArray,
+    trees: FittedTreeArray,
+    nodes: FittedNodeArray,
+    values: Float64Array2D,
+    left_categories: Uint32Array2D,
+    places: Int64Array2D,
 ) -> tuple[int, int]:
     """Flat arguments, as numba takes longer to look into a named tuple than this takes to run."""
     rules = Rules(reg_lambda, reg_alpha, max_delta_step, min_hessian, min_rows)

@@ -4,10 +4,10 @@ import numpy as np
 
 from gpuboost.backends.protocol import Routing
 from gpuboost.formulas.cuts import count_below
-from gpuboost.formulas.layouts.records import CATEGORY_WORDS, NONE, ROUTE, WALK
+from gpuboost.formulas.layouts.records import CATEGORY_WORDS, NONE, ROUTE, WALK, RouteArray, WalkArray
 from gpuboost.formulas.runtime.compiling import entry_point
-from gpuboost.formulas.runtime.pointers import field_pointer
-from gpuboost.trees.forest import Forest
+from gpuboost.formulas.runtime.pointers import Float64Array, Int64Array, Uint32Array2D, field_pointer
+from gpuboost.trees.forest import FittedNodeArray, FittedTreeArray, Forest
 from gpuboost.trees.pruning import Pruned, Thresholds
 
 _EVERY_BIN = 2**31 - 1
@@ -21,14 +21,14 @@ def make_routing(fitted: Forest | Pruned, thresholds: Thresholds, first_output: 
 
 @entry_point
 def _fill(
-    trees: np.ndarray,
-    nodes: np.ndarray,
-    left_categories: np.ndarray,
-    bin_offsets: np.ndarray,
-    upper_edges: np.ndarray,
+    trees: FittedTreeArray,
+    nodes: FittedNodeArray,
+    left_categories: Uint32Array2D,
+    bin_offsets: Int64Array,
+    upper_edges: Float64Array,
     first_output: int,
-    walks: np.ndarray,
-    routes: np.ndarray,
+    walks: WalkArray,
+    routes: RouteArray,
 ) -> None:
     root = 0
     for index in range(len(trees)):

@@ -206,7 +206,7 @@ class CpuBackend:
 
     def exponentials(self, scores: np.ndarray) -> np.ndarray:
         result = np.empty(scores.shape)
-        predict.fill_exponentials(np.ascontiguousarray(scores), result)
+        predict.fill_exponentials(scores.ravel(), result.reshape(-1))
         return result
 
     def sort_rows(self, scores: np.ndarray) -> np.ndarray:

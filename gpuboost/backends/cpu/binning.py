@@ -9,14 +9,25 @@ from gpuboost.backends.protocol import FeatureCuts
 from gpuboost.formulas.cuts import CutTable, SortedColumn, choose_cuts
 from gpuboost.formulas.layouts.records import MISSING_BIN
 from gpuboost.formulas.runtime.compiling import entry_point, inlined
-from gpuboost.formulas.runtime.pointers import Float64s, Int64s, advance, int64, retype
+from gpuboost.formulas.runtime.pointers import (
+    BoolArray,
+    ByteArray3D,
+    Float64Array,
+    Float64Array2D,
+    Float64s,
+    Int64Array,
+    Int64s,
+    advance,
+    int64,
+    retype,
+)
 
 _BLOCK = 256
 _GROUP = 8
 
 
 @entry_point
-def _gather(matrix: MatrixView, rows: np.ndarray, features: np.ndarray, sample: np.ndarray) -> None:
+def _gather(matrix: MatrixView, rows: Int64Array, features: Int64Array, sample: Float64Array2D) -> None:
     """Fill sample[feature][row], a block of rows at a time so that each cache line of the matrix is read once."""
     n_rows = len(rows)
     row_numbers = pointer_to(rows)
@@ -32,7 +43,7 @@ def _gather(matrix: MatrixView, rows: np.ndarray, features: np.ndarray, sample: 
 
 
 @entry_point
-def _cut(values: np.ndarray, weight_through: np.ndarray, edges: np.ndarray, tops: np.ndarray) -> tuple[int, bool]:
+def _cut(values: Float64Array, weight_through: Int64Array, edges: Float64Array, tops: Float64Array) -> tuple[int, bool]:
     column = SortedColumn(pointer_to(values), len(values), len(weight_through), pointer_to(weight_through))
     return choose_cuts(column, len(edges), pointer_to(edges), pointer_to(tops))
 
@@ -77,7 +88,7 @@ def _search(edges: Float64s, n_bins: int, values: Float64s, count: int, bins: In
 
 @entry_point
 def bin_rows(
-    matrix: MatrixView, table_address: int, columns: np.ndarray, has_strays: np.ndarray, rows: tuple[int, int]
+    matrix: MatrixView, table_address: int, columns: ByteArray3D, has_strays: BoolArray, rows: tuple[int, int]
 ) -> None:
     """`columns` holds bytes as [feature][row][byte of the bin]."""
     table = struct_at(table_address, CutTable)

@@ -19,7 +19,7 @@ from gpuboost.formulas.boosting.linear import (
     intercept_step,
 )
 from gpuboost.formulas.runtime.compiling import entry_point, inlined
-from gpuboost.formulas.runtime.pointers import Float32s, Float64s, advance
+from gpuboost.formulas.runtime.pointers import Float32s, Float64Array2D, Float64s, advance
 
 _ALL_PARTIALS = 3 * N_PARTIALS
 
@@ -55,13 +55,13 @@ class CpuDescent:
 
 
 @entry_point
-def add_terms(terms: TermColumns, coefficients: np.ndarray, all_scores: np.ndarray) -> None:
+def add_terms(terms: TermColumns, coefficients: Float64Array2D, all_scores: Float64Array2D) -> None:
     """To [output][row] scores: the intercept, then each term in order."""
     for output in range(len(all_scores)):
         scores = advance(pointer_to(all_scores), output * all_scores.shape[1])
         for row in range(all_scores.shape[1]):
             scores[row] += coefficients[output, 0]
-        for term in range(len(terms.starts) - 1):
+        for term in range(coefficients.shape[1] - 1):
             coefficient = coefficients[output, 1 + term]
             for place in range(terms.starts[term], terms.starts[term + 1] if coefficient else 0):
                 scores[scalar(terms.rows[place])] += coefficient * terms.values[place]

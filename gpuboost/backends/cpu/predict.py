@@ -11,7 +11,20 @@ from gpuboost.formulas.prediction.links import likeliest_class, write_probabilit
 from gpuboost.formulas.prediction.walks import Walker, category_bin
 from gpuboost.formulas.runtime.compiling import entry_point, inlined
 from gpuboost.formulas.runtime.floats import exp
-from gpuboost.formulas.runtime.pointers import Bytes, Float64s, Record, advance, at, int64, retype
+from gpuboost.formulas.runtime.pointers import (
+    ByteArray,
+    Bytes,
+    Float64Array,
+    Float64Array2D,
+    Float64s,
+    Int32Array,
+    Int64Array,
+    Record,
+    advance,
+    at,
+    int64,
+    retype,
+)
 
 BLOCK = 64
 _GROUP = 8  # rows whose nodes stay in registers; a last group is filled up with whatever the block held before
@@ -75,8 +88,8 @@ def add_trees(
     walker_address: int,
     trees: tuple[int, int],
     rows: tuple[int, int],
-    block: np.ndarray,
-    scores: np.ndarray,
+    block: ByteArray,
+    scores: Float64Array2D,
 ) -> None:
     walker = struct_at(walker_address, Walker)
     values = retype(pointer_to(block), np.float64)
@@ -108,12 +121,12 @@ def _put_value(walker: Walker, position: int, row: int, value: float, values: Fl
 
 @entry_point
 def add_sparse_trees(
-    matrix: tuple[np.ndarray, np.ndarray, np.ndarray],
+    matrix: tuple[Int64Array, Int32Array, Float64Array],
     walker_address: int,
     trees: tuple[int, int],
     rows: tuple[int, int],
-    block: np.ndarray,
-    scores: np.ndarray,
+    block: ByteArray,
+    scores: Float64Array2D,
 ) -> None:
     """The block is all zeros between uses, so only a row's own cells are written and wiped."""
     walker = struct_at(walker_address, Walker)
@@ -137,13 +150,13 @@ def add_sparse_trees(
 
 
 @entry_point
-def fill_exponentials(scores: np.ndarray, exponentials: np.ndarray) -> None:
+def fill_exponentials(scores: Float64Array, exponentials: Float64Array) -> None:
     for index in range(scores.size):
         pointer_to(exponentials)[index] = exp(pointer_to(scores)[index])
 
 
 @entry_point
-def fill_probabilities(scores: np.ndarray, probabilities: np.ndarray) -> None:
+def fill_probabilities(scores: Float64Array2D, probabilities: Float64Array2D) -> None:
     n_scores, n_classes = scores.shape[1], probabilities.shape[1]
     for row in range(len(scores)):
         row_scores = advance(pointer_to(scores), row * n_scores)
@@ -151,6 +164,6 @@ def fill_probabilities(scores: np.ndarray, probabilities: np.ndarray) -> None:
 
 
 @entry_point
-def fill_likeliest(scores: np.ndarray, positions: np.ndarray) -> None:
+def fill_likeliest(scores: Float64Array2D, positions: Int64Array) -> None:
     for row in range(len(scores)):
         positions[row] = likeliest_class(advance(pointer_to(scores), row * scores.shape[1]), scores.shape[1])

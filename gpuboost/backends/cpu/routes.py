@@ -10,10 +10,10 @@ from gpuboost.backends.cpu.runtime.structs import Struct, struct_at
 from gpuboost.backends.cpu.runtime.task_board import MapRanges
 from gpuboost.backends.protocol import Routing
 from gpuboost.formulas.layouts.columns import Columns, listed_bin, read_bin
-from gpuboost.formulas.layouts.records import Routes
+from gpuboost.formulas.layouts.records import RouteArray, Routes, WalkArray
 from gpuboost.formulas.prediction.walks import follow_cut, follow_route
 from gpuboost.formulas.runtime.compiling import entry_point, subroutine
-from gpuboost.formulas.runtime.pointers import Float64s, Int64s, Record, advance, at, int64
+from gpuboost.formulas.runtime.pointers import Float64Array2D, Float64s, Int64s, Record, advance, at, int64
 
 BLOCK = 128
 
@@ -71,10 +71,10 @@ def add_route_values(
 @entry_point
 def _add_trees(
     columns_address: int,
-    walks: np.ndarray,
-    routes: np.ndarray,
-    values: np.ndarray,
-    scores: np.ndarray,
+    walks: WalkArray,
+    routes: RouteArray,
+    values: Float64Array2D,
+    scores: Float64Array2D,
     start: int,
     stop: int,
 ) -> None:

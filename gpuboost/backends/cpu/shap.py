@@ -1,14 +1,12 @@
 """SHAP values on the CPU. A group is a block of rows, over which every step is a vector loop."""
 
-import numpy as np
-
 from gpuboost.backends.cpu.runtime.intrinsics import pointer_to
 from gpuboost.backends.cpu.runtime.matrix import MatrixView, read_rows
 from gpuboost.backends.cpu.runtime.structs import struct_at
 from gpuboost.formulas.prediction.shap import Explainer, Sheet, explain_rows, start_sheet
 from gpuboost.formulas.prediction.walks import category_bin
 from gpuboost.formulas.runtime.compiling import entry_point
-from gpuboost.formulas.runtime.pointers import advance, int64
+from gpuboost.formulas.runtime.pointers import Float64Array, advance, int64
 
 PADDING = 8  # of a line, or they would all start in the same few cache sets
 
@@ -25,7 +23,7 @@ def count_block_rows(n_rows: int, n_lines: int) -> int:
 
 @entry_point
 def explain_range(
-    matrix: MatrixView, address: int, start: int, stop: int, block: int, cells: np.ndarray, results: np.ndarray
+    matrix: MatrixView, address: int, start: int, stop: int, block: int, cells: Float64Array, results: Float64Array
 ) -> None:
     explainer = struct_at(address, Explainer)
     walker = explainer.walker

@@ -5,14 +5,13 @@ from scipy.sparse import csc_array
 
 from gpuboost.backends import tuning
 from gpuboost.backends.cpu.binning import cut_sorted
-from gpuboost.backends.cpu.runtime.intrinsics import pointer_to
 from gpuboost.backends.layout import make_cut_table
 from gpuboost.backends.protocol import Bins, FeatureCuts
 from gpuboost.formulas.cuts import CutTable, count_below
 from gpuboost.formulas.layouts.columns import Lists
 from gpuboost.formulas.layouts.records import MISSING_BIN
 from gpuboost.formulas.runtime.compiling import entry_point, inlined
-from gpuboost.formulas.runtime.pointers import advance
+from gpuboost.formulas.runtime.pointers import BoolArray, Float64Array, Int32Array, Int64Array, Uint16Array, advance
 
 
 class SparseBinner:
@@ -72,7 +71,7 @@ class SparseBinner:
 def _find_bin(table: CutTable, feature: int, value: float) -> int:
     first = table.bin_offsets[feature] + 1
     stop = table.bin_offsets[feature + 1]
-    below = count_below(advance(pointer_to(table.upper_edges), first), stop - first - 1, value)
+    below = count_below(advance(table.upper_edges, first), stop - first - 1, value)
     has_bin = table.top_values[first + below] == value if table.is_exact[feature] else value == value
     return below + 1 if has_bin else MISSING_BIN
 
@@ -81,12 +80,12 @@ def _find_bin(table: CutTable, feature: int, value: float) -> int:
 def _list_bins(
     table: CutTable,
     n_rows: int,
-    values: np.ndarray,
-    starts: np.ndarray,
-    rows: np.ndarray,
-    bins: np.ndarray,
-    zero_bins: np.ndarray,
-    has_strays: np.ndarray,
+    values: Float64Array,
+    starts: Int64Array,
+    rows: Int32Array,
+    bins: Uint16Array,
+    zero_bins: Int32Array,
+    has_strays: BoolArray,
 ) -> None:
     """Entries in their feature's zero bin are dropped from `starts` and `rows`, in place."""
     n_listed = start = 0

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.formulas.layouts.records import MAX_CATEGORY_BINS
-from gpuboost.formulas.runtime.pointers import Bytes, Int, Int32s, Int64s, Uint16s, Uint32s
+from gpuboost.formulas.runtime.pointers import Bytes, Int32s, Int64s, Uint16s, Uint32s
 
 WARP = 32
 THREADS = 256  # in a block, wherever the number is not a setting
@@ -44,27 +44,27 @@ ELEMENT_TYPES = tuple(
 
 class Matrix(NamedTuple):
     cells: Bytes
-    n_rows: Int  # after the selection
-    row_stride: Int  # bytes
-    column_stride: Int
-    element_type: Int  # its position in ELEMENT_TYPES
-    selects_rows: Int
+    n_rows: int  # after the selection
+    row_stride: int  # bytes
+    column_stride: int
+    element_type: int  # its position in ELEMENT_TYPES
+    selects_rows: int
     selected_rows: Int64s
 
 
 class Scratch(NamedTuple):
     """The memory that only a GPU needs while it grows trees."""
 
-    n_tiles: Int  # with wide bins, each feature is a tile
-    n_parts: Int  # into which the rows of all tiles are dealt, one for each histogram block
-    min_part_rows: Int
-    flush_cost: Int  # in rows; counting it keeps many small nodes from falling to one block
-    histogram_size: Int  # in cells of the pool
-    reuses_slots: Int
-    max_walked_nodes: Int  # the leaves of a batch with no more nodes are summed in the order of the rows
-    chunk_rows: Int
-    buffer_size: Int  # `entries` is two buffers; children are written to the one that their parent is not in
-    unkept_size: Int
+    n_tiles: int  # with wide bins, each feature is a tile
+    n_parts: int  # into which the rows of all tiles are dealt, one for each histogram block
+    min_part_rows: int
+    flush_cost: int  # in rows; counting it keeps many small nodes from falling to one block
+    histogram_size: int  # in cells of the pool
+    reuses_slots: int
+    max_walked_nodes: int  # the leaves of a batch with no more nodes are summed in the order of the rows
+    chunk_rows: int
+    buffer_size: int  # `entries` is two buffers; children are written to the one that their parent is not in
+    unkept_size: int
     tiles: Uint32s  # bins as [tile][row][feature], four to a word
     starts: Int64s  # [node], in `entries`
     cursors: Int64s  # [node of the level]: the rows sent left, and above bit 32 those sent right

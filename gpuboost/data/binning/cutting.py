@@ -9,6 +9,7 @@ from gpuboost.backends.protocol import Array, Binner, Bins, CategoryCodes, Featu
 from gpuboost.collective import ALONE, RowPartition
 from gpuboost.formulas.layouts.records import MAX_CATEGORY_BINS
 from gpuboost.formulas.runtime.compiling import entry_point
+from gpuboost.formulas.runtime.pointers import BoolArray
 from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_bits
 
 SAMPLE_KEY = key_for(0, Purpose.BIN_SAMPLE)
@@ -88,7 +89,7 @@ def _sample_rows(n_rows: int, max_bins: int) -> np.ndarray | None:
 
 
 @entry_point
-def _mark_small_hashes(key: int, bound: int, is_chosen: np.ndarray) -> None:
+def _mark_small_hashes(key: int, bound: int, is_chosen: BoolArray) -> None:
     for row in range(len(is_chosen)):
         is_chosen[row] = random_bits(key, row) < bound
 

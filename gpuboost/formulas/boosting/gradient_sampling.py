@@ -5,7 +5,7 @@ from typing import NamedTuple
 from gpuboost.formulas.boosting.fixed_point import derivatives_of, magnitude_bits, row_number
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.compiling import formula
-from gpuboost.formulas.runtime.pointers import Float, Float32s, Int
+from gpuboost.formulas.runtime.pointers import Float32s
 from gpuboost.formulas.runtime.randomness import random_bits
 
 BUCKET_SHIFT = 19  # leaves 16 buckets for each doubling of a gradient's size
@@ -15,12 +15,12 @@ N_BUCKETS = 1 << (31 - BUCKET_SHIFT)
 class Cutoff(NamedTuple):
     """For one tree. Bounds are on 32 random bits."""
 
-    output: Int  # its first
-    key: Int
-    bucket: Int  # gradients above it are large
-    large_bound: Int  # for those in it to count as large
-    drawn_bound: Int  # for the others to be drawn
-    amplification: Float
+    output: int  # its first
+    key: int
+    bucket: int  # gradients above it are large
+    large_bound: int  # for those in it to count as large
+    drawn_bound: int  # for the others to be drawn
+    amplification: float
 
 
 @formula

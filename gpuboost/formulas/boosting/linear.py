@@ -11,16 +11,16 @@ from typing import NamedTuple
 
 from gpuboost.formulas.layouts.workspace import Loss
 from gpuboost.formulas.runtime.compiling import formula
-from gpuboost.formulas.runtime.pointers import Float, Float32s, Float64s, Int, Int32s, Int64s
+from gpuboost.formulas.runtime.pointers import Float32s, Float64s, Int32s, Int64s
 
 N_PARTIALS = 1024
 _CONSTANT_TERM = 2.0**-40  # a variance below this fraction of the mean square is only rounding
 
 
 class LinearSizes(NamedTuple):
-    n_rows: Int
-    n_outputs: Int
-    n_terms: Int
+    n_rows: int
+    n_outputs: int
+    n_terms: int
 
 
 class TermColumns(NamedTuple):
@@ -30,8 +30,8 @@ class TermColumns(NamedTuple):
 
 
 class Penalties(NamedTuple):
-    learning_rate: Float
-    max_step: Float  # of a score, in one update before the learning rate; infinity for no limit
+    learning_rate: float
+    max_step: float  # of a score, in one update before the learning rate; infinity for no limit
     reg_lambdas: Float64s  # [term]
     reg_alphas: Float64s
     reaches: Float64s  # [term]: the size of its largest value

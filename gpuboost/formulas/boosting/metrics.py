@@ -9,7 +9,7 @@ from gpuboost.formulas.layouts.columns import Columns
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.formulas.runtime.compiling import formula
 from gpuboost.formulas.runtime.floats import exp, log, power_of_two
-from gpuboost.formulas.runtime.pointers import Float, Float64s, Int
+from gpuboost.formulas.runtime.pointers import Float64s
 
 SQUARED, ABSOLUTE, RELATIVE, SQUARED_LOG, LOG_LOSS, MISTAKE, OWN_LOSS = range(7)
 
@@ -17,22 +17,22 @@ _LEAST_DIVISOR = 2.0**-52  # of a relative error, as in scikit-learn
 
 
 class RowLoss(NamedTuple):
-    code: Int
-    has_log_link: Int = False
-    residual_factor: Float = 1.0  # a power of two that keeps squares within range
-    loss_code: Int = NONE  # for OWN_LOSS
-    only_output: Int = NONE  # in place of the mean over all
+    code: int
+    has_log_link: int = False
+    residual_factor: float = 1.0  # a power of two that keeps squares within range
+    loss_code: int = NONE  # for OWN_LOSS
+    only_output: int = NONE  # in place of the mean over all
 
 
 class Watched(NamedTuple):
     """A table whose scores follow a fit."""
 
     columns: Columns
-    n_outputs: Int
-    sum_bits: Int  # of a row's loss in the sum
-    has_weights: Int
+    n_outputs: int
+    sum_bits: int  # of a row's loss in the sum
+    has_weights: int
     weights: Float64s
-    target_stride: Int  # from one output's targets to the next's; 0 if all share them
+    target_stride: int  # from one output's targets to the next's; 0 if all share them
     targets: Float64s
     scores: Float64s  # [output][row]
     parameters: Float64s  # [output], of the loss

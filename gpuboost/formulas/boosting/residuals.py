@@ -9,7 +9,7 @@ from gpuboost.formulas.layouts.records import NONE
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.compiling import formula
 from gpuboost.formulas.runtime.floats import bits_of, round_to_int
-from gpuboost.formulas.runtime.pointers import Float, Int, Int32s, Int64s, at, int64, retype
+from gpuboost.formulas.runtime.pointers import Int32s, Int64s, at, int64, retype
 
 SIGN_BIT = -(1 << 63)
 
@@ -22,9 +22,9 @@ class Probe(NamedTuple):
     it, and the weight that was not clipped. Each component of a vector counts as a leaf.
     """
 
-    digit_bits: Int
-    shift: Int  # of the digit
-    reach: Float
+    digit_bits: int
+    shift: int  # of the digit
+    reach: float
     leaf_of_node: Int32s  # [grown node]
     guesses: Int64s  # [leaf]: a key, or the bits of a float64
     sums: Int64s  # [leaf][2**digit_bits, or 2]

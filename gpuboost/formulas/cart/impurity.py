@@ -7,12 +7,11 @@ A gain is the fall in weight times impurity, summed over the outputs.
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-from numba import from_dtype, types
 
 from gpuboost.formulas.layouts.records import Splits
 from gpuboost.formulas.runtime.compiling import formula
 from gpuboost.formulas.runtime.floats import log
-from gpuboost.formulas.runtime.pointers import Int, Int32s, Int64s
+from gpuboost.formulas.runtime.pointers import Int32s, Int64s, PointerTo
 
 # Agreement is for surrogates: the weight that a cut sends to the same side as the node's split, or to the other.
 VARIANCE, GINI, ENTROPY, MISCLASSIFICATION, AGREEMENT = range(5)
@@ -20,15 +19,15 @@ ROWS, WEIGHT, FIRST_VALUE = range(3)
 NO_GAIN = -1.0  # an impure node may take a split that gains nothing
 
 TREE_LIMITS = np.dtype([("key", np.int64), ("min_weight", np.int64), ("min_gain", np.float64)], align=True)
-TreeLimits = Annotated[Any, types.CPointer(from_dtype(TREE_LIMITS))]
+TreeLimits = Annotated[Any, PointerTo(TREE_LIMITS)]
 
 
 class Targets(NamedTuple):
     """What each row adds to a cell."""
 
-    criterion: Int
-    n_outputs: Int
-    n_channels: Int
+    criterion: int
+    n_outputs: int
+    n_channels: int
     channel_starts: Int64s  # [output + 1]
     channels: Int32s  # [row][output], of classes
     amounts: Int64s  # [row][output], of numbers: weighted already
@@ -38,16 +37,16 @@ class Targets(NamedTuple):
 class ImpuritySearch(NamedTuple):
     targets: Targets
     kinds: Int32s  # [row]: equal for rows whose targets are equal
-    n_features: Int  # with surrogates the table has one more, for the side that each row takes
-    n_drawn_features: Int
-    shuffles_features: Int  # or else ties go to the lowest
-    min_split_rows: Int
-    min_leaf_rows: Int
-    n_ranks: Int  # a split and its surrogates; 0 if missing values learn their direction
+    n_features: int  # with surrogates the table has one more, for the side that each row takes
+    n_drawn_features: int
+    shuffles_features: int  # or else ties go to the lowest
+    min_split_rows: int
+    min_leaf_rows: int
+    n_ranks: int  # a split and its surrogates; 0 if missing values learn their direction
     # The backend fills in the rest.
-    max_groups: Int = 0
-    max_bins: Int = 0
-    room_size: Int = 0
+    max_groups: int = 0
+    max_bins: int = 0
+    room_size: int = 0
     rooms: Int64s = 0  # [thread group][room_size]
     limits: TreeLimits = 0  # [tree]
     ranked_splits: Splits = 0  # [node][n_ranks + 1]; the last is on trial

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.formulas.runtime.compiling import formula
-from gpuboost.formulas.runtime.pointers import Bytes, Int, Int32s, Int64s, Uint16s, int64, retype
+from gpuboost.formulas.runtime.pointers import Bytes, Int32s, Int64s, Uint16s, int64, retype
 
 
 class Lists(NamedTuple):
     """A sparse table. Each feature lists the rows that are not in its zero bin."""
 
-    are_used: Int
+    are_used: int
     starts: Int64s  # [feature + 1], into `rows` and `bins`
     rows: Int32s  # ascending within a feature
     bins: Uint16s
@@ -23,10 +23,10 @@ NO_LISTS = Lists(False, np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0
 
 class Columns(NamedTuple):
     bins: Bytes  # unless the lists are used
-    n_rows: Int
-    feature_stride: Int  # in bins; on a GPU they are always [feature][row]
-    row_stride: Int
-    has_wide_bins: Int  # uint16 in place of uint8
+    n_rows: int
+    feature_stride: int  # in bins; on a GPU they are always [feature][row]
+    row_stride: int
+    has_wide_bins: int  # uint16 in place of uint8
     lists: Lists
 
 

@@ -3,10 +3,9 @@
 from typing import Annotated, Any
 
 import numpy as np
-from numba import from_dtype, types
 
 from gpuboost.formulas.runtime.compiling import formula
-from gpuboost.formulas.runtime.pointers import Uint32s
+from gpuboost.formulas.runtime.pointers import ArrayOf, PointerTo, Uint32s
 
 NONE = -1  # no feature, child or histogram
 
@@ -109,19 +108,24 @@ PROGRESS = np.dtype(
     align=True,
 )
 
-Splits = Annotated[Any, types.CPointer(from_dtype(SPLIT))]
-Nodes = Annotated[Any, types.CPointer(from_dtype(NODE))]
-Routes = Annotated[Any, types.CPointer(from_dtype(ROUTE))]
-Spreads = Annotated[Any, types.CPointer(from_dtype(SPREAD))]
-Trees = Annotated[Any, types.CPointer(from_dtype(TREE))]
-OrderPointer = Annotated[Any, types.CPointer(from_dtype(ORDER))]
-ProgressPointer = Annotated[Any, types.CPointer(from_dtype(PROGRESS))]
+Splits = Annotated[Any, PointerTo(SPLIT)]
+Nodes = Annotated[Any, PointerTo(NODE)]
+Routes = Annotated[Any, PointerTo(ROUTE)]
+Spreads = Annotated[Any, PointerTo(SPREAD)]
+Trees = Annotated[Any, PointerTo(TREE)]
+OrderPointer = Annotated[Any, PointerTo(ORDER)]
+ProgressPointer = Annotated[Any, PointerTo(PROGRESS)]
 
 # A fitted tree, as prediction and routing start on it.
 WALK = np.dtype(
     [("root", np.int32), ("depth", np.int32), ("output", np.int32), ("has_categories", np.int32)], align=True
 )
-Walks = Annotated[Any, types.CPointer(from_dtype(WALK))]
+Walks = Annotated[Any, PointerTo(WALK)]
+
+NodeArray = Annotated[np.ndarray, ArrayOf(NODE)]
+TreeArray = Annotated[np.ndarray, ArrayOf(TREE)]
+WalkArray = Annotated[np.ndarray, ArrayOf(WALK)]
+RouteArray = Annotated[np.ndarray, ArrayOf(ROUTE)]
 
 
 @formula

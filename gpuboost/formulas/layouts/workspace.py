@@ -15,63 +15,63 @@ from gpuboost.formulas.layouts.records import (
     Trees,
     Walks,
 )
-from gpuboost.formulas.runtime.pointers import Bytes, Float, Float32s, Float64s, Int, Int32s, Int64s, Uint32s
+from gpuboost.formulas.runtime.pointers import Bytes, Float32s, Float64s, Int32s, Int64s, Uint32s
 
 
 class Rules(NamedTuple):
     """What a leaf costs and needs, in the units of the sums that it is applied to."""
 
-    reg_lambda: Float
-    reg_alpha: Float
-    max_delta_step: Float  # 0 for no limit
-    min_hessian: Float
-    min_rows: Float
+    reg_lambda: float
+    reg_alpha: float
+    max_delta_step: float  # 0 for no limit
+    min_hessian: float
+    min_rows: float
 
 
 class Sizes(NamedTuple):
-    n_rows: Int
-    n_features: Int
-    n_outputs: Int
-    leaf_width: Int  # 1, or with vector leaves `n_outputs`: one tree then has a component for each output
-    n_bins: Int  # of all features together
-    n_channels: Int  # in a histogram: 2, or 3 when rows are counted
-    n_candidates: Int
-    min_kept_rows: Int  # a smaller child with fewer rows gets no slot in the pool
-    flush_rows: Int  # narrow accumulators take this many rows at most
+    n_rows: int
+    n_features: int
+    n_outputs: int
+    leaf_width: int  # 1, or with vector leaves `n_outputs`: one tree then has a component for each output
+    n_bins: int  # of all features together
+    n_channels: int  # in a histogram: 2, or 3 when rows are counted
+    n_candidates: int
+    min_kept_rows: int  # a smaller child with fewer rows gets no slot in the pool
+    flush_rows: int  # narrow accumulators take this many rows at most
 
 
 class Precision(NamedTuple):
-    always_fine: Int
-    watches_outliers: Int
-    typical_gradient: Float  # as the targets suggest it, or infinity
-    fine_bits: Int  # of a row's gradient in a fine histogram
-    leaf_bits: Int  # of a row's derivatives in a leaf's sums
+    always_fine: int
+    watches_outliers: int
+    typical_gradient: float  # as the targets suggest it, or infinity
+    fine_bits: int  # of a row's gradient in a fine histogram
+    leaf_bits: int  # of a row's derivatives in a leaf's sums
 
 
 class Loss(NamedTuple):
-    code: Int
-    gradient_factor: Float  # a power of two that keeps gradients within float32's range
-    has_weights: Int
-    target_stride: Int  # from one output's targets to the next's; 0 if all share them
+    code: int
+    gradient_factor: float  # a power of two that keeps gradients within float32's range
+    has_weights: int
+    target_stride: int  # from one output's targets to the next's; 0 if all share them
     targets: Float64s  # [row]
     weights: Float32s  # [row], below 2
     parameters: Float64s = np.zeros(1)  # [output], such as a Tweedie power
 
 
 class Sampling(NamedTuple):
-    skips_rows: Int = False  # some are not drawn; they follow routes to their leaves
-    bound: Int = 1 << 32  # a row is drawn if its random bits are below this
-    by_gradient: Int = False  # instead, it is drawn unless its derivatives were zeroed
-    is_shared: Int = False  # other processes hold further rows
+    skips_rows: int = False  # some are not drawn; they follow routes to their leaves
+    bound: int = 1 << 32  # a row is drawn if its random bits are below this
+    by_gradient: int = False  # instead, it is drawn unless its derivatives were zeroed
+    is_shared: int = False  # other processes hold further rows
     row_numbers: Uint32s = np.empty(0, np.uint32)  # [row]: if so, its place among all, by which it gets its random bits
 
 
 class FeatureChoice(NamedTuple):
-    n_tree_features: Int
-    n_level_features: Int
-    n_node_features: Int
-    has_groups: Int  # of features that may interact
-    has_directions: Int
+    n_tree_features: int
+    n_level_features: int
+    n_node_features: int
+    has_groups: int  # of features that may interact
+    has_directions: int
     features: Int32s  # [place]: those of this round's trees, ascending
     places: Int32s  # [feature]: its place among them, or NONE
     group_starts: Int32s  # [feature + 1]

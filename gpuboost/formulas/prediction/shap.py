@@ -9,12 +9,11 @@ exactly. The products are carried down the tree and their sums up, and each edge
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-from numba import from_dtype, types
 
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.formulas.prediction.walks import Walker, follow_fork
 from gpuboost.formulas.runtime.compiling import formula
-from gpuboost.formulas.runtime.pointers import Float64s, Int, Record, advance, at, int64
+from gpuboost.formulas.runtime.pointers import ArrayOf, Float64s, PointerTo, Record, advance, at, int64
 
 # A node, and the edge that leads to it.
 EDGE = np.dtype(
@@ -28,20 +27,21 @@ EDGE = np.dtype(
     ],
     align=True,
 )
-Edges = Annotated[Any, types.CPointer(from_dtype(EDGE))]
+Edges = Annotated[Any, PointerTo(EDGE)]
+EdgeArray = Annotated[np.ndarray, ArrayOf(EDGE)]
 
 _GOES_RIGHT, _PASSES, _PRODUCTS = range(3)  # a depth's lines; the sums follow the products
 
 
 class Explainer(NamedTuple):
     walker: Walker
-    n_trees: Int
-    n_columns: Int
-    n_points: Int
+    n_trees: int
+    n_columns: int
+    n_points: int
     points: Float64s
     point_weights: Float64s
     edges: Edges  # numbered as the walker's forks
-    has_factors: Int = False  # a GPU finds them ahead, as its group of rows is only one
+    has_factors: int = False  # a GPU finds them ahead, as its group of rows is only one
     factors: Float64s = np.empty(0)  # [edge][point][entry factors, exit factors]
 
 

@@ -3,7 +3,6 @@
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-from numba import from_dtype, types
 
 from gpuboost.formulas.cuts import count_below
 from gpuboost.formulas.layouts.records import MAX_CATEGORY_BINS, MISSING_BIN, Walks, has_category, is_among
@@ -11,9 +10,9 @@ from gpuboost.formulas.runtime.compiling import formula
 from gpuboost.formulas.runtime.pointers import (
     Bytes,
     Float64s,
-    Int,
     Int32s,
     Int64s,
+    PointerTo,
     Record,
     Uint32s,
     advance,
@@ -26,14 +25,14 @@ from gpuboost.formulas.runtime.pointers import (
 # `source` is twice the position among the used columns, plus 1 if a missing value goes left.
 FORK = np.dtype([("threshold", np.float64), ("source", np.int32), ("left", np.int32)], align=True)
 
-Forks = Annotated[Any, types.CPointer(from_dtype(FORK))]
+Forks = Annotated[Any, PointerTo(FORK)]
 
 
 class Walker(NamedTuple):
-    n_outputs: Int
-    leaf_width: Int  # a tree adds to this many outputs, from its own on
-    n_used_columns: Int
-    n_numeric_columns: Int  # they come first
+    n_outputs: int
+    leaf_width: int  # a tree adds to this many outputs, from its own on
+    n_used_columns: int
+    n_numeric_columns: int  # they come first
     used_columns: Int64s
     category_offsets: Int64s  # [used column + 1], into `categories`
     categories: Float64s

@@ -1,35 +1,30 @@
-"""How numba compiles this package for the CPU."""
+"""Marking the functions that are compiled. The marks only keep lists, from which `gpuboost.compiler` works."""
 
-import hashlib
-import sys
+import functools
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from numba import cfunc, njit
-from numba.core import event
-from numba.extending import overload
+from gpuboost.native.loading import find_address, make_builtin
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Nothing compiled here allocates, so it needs no reference counts, which threads would fight over.
-_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-
+SUBROUTINES: list[Callable[..., Any]] = []
+INLINED: list[Callable[..., Any]] = []
 FORMULAS: list[Callable[..., Any]] = []
+# By symbol. The annotations of these are their signatures.
+ENTRY_POINTS: dict[str, Callable[..., Any]] = {}
+C_FUNCTIONS: dict[str, Callable[..., None]] = {}
 
 
 def subroutine(function: Function) -> Function:
     """Make a function callable from compiled CPU code. From Python it stays the plain function."""
-    options = {**_OPTIONS, "no_cpython_wrapper": True}
-    overload(function, target="cpu", strict=False, jit_options=options)(lambda *arguments: function)
+    SUBROUTINES.append(function)
     return function
 
 
 def inlined(function: Function) -> Function:
     """A subroutine that is always inlined, so that loops around it can vectorise."""
-    options = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": True}
-    overload(function, target="cpu", strict=False, jit_options=options)(lambda *arguments: function)
+    INLINED.append(function)
     return function
 
 
@@ -39,42 +34,44 @@ def formula(function: Function) -> Function:
     return inlined(function)
 
 
-@cache
-def _hash_sources(folder: Path) -> str:
-    """Of all that a function in this folder may call."""
-    package = Path(__file__).parents[2]
-    paths = {path for each in (package / "formulas", package / "backends/cpu", folder) for path in each.rglob("*.py")}
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()[:12]
+def intrinsic(declaration: Function) -> Function:
+    """An operation that has no Python body: `gpuboost.compiler.intrinsics` emits its instructions."""
 
+    @functools.wraps(declaration)
+    def refuse(*arguments: Any) -> Any:
+        raise TypeError(f"{declaration.__name__} works only in compiled code.")
 
-def _named_for_sources(function: Function) -> Function:
-    """numba names its cache file after the function, and would miss an edit to a callee in another file."""
-    function.__qualname__ = f"{function.__name__}_{_hash_sources(Path(function.__code__.co_filename).parent)}"
-    return function
+    return cast(Function, refuse)
 
 
 def entry_point(function: Function) -> Function:
-    """Compile a function that Python calls: it releases the GIL and is cached on disk."""
-    return cast(Function, njit(nogil=True, cache=True, **_OPTIONS)(_named_for_sources(function)))
+    """A function whose machine code Python calls. It releases the GIL."""
+    symbol = _name_symbol(function)
+    ENTRY_POINTS[symbol] = function
+    load = functools.cache(lambda: make_builtin(function.__name__, find_address(symbol, list_symbols)))
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        return load()(*arguments)
+
+    return cast(Function, call)
 
 
-def c_function(function: Callable[..., Any], signature: Any) -> Any:
-    """Compile now, or load from the cache, a function that compiled code calls by its `address`."""
-    return cfunc(signature, cache=True, error_model="numpy", _nrt=False)(_named_for_sources(function))
+def c_function(function: Function) -> Function:
+    """One that compiled code calls by its address. By name, it would be optimised again in each of its callers."""
+    C_FUNCTIONS[_name_symbol(function)] = function
+    return function
 
 
-class _CompilingNotice(event.Listener):
-    """Says why the first fit is slow. numba sends the event only when its cache misses."""
-
-    has_spoken = False
-
-    def on_start(self, compiling: event.Event) -> None:
-        if not self.has_spoken and compiling.data["dispatcher"].py_func.__module__.startswith("gpuboost."):
-            self.has_spoken = True
-            print("gpuboost: compiling for this CPU; later runs reuse the result.", file=sys.stderr)
-
-    def on_end(self, compiling: event.Event) -> None:
-        pass
+@functools.cache
+def address_of(function: Callable[..., None]) -> int:
+    return find_address(_name_symbol(function), list_symbols)
 
 
-event.register("numba:compile", _CompilingNotice())
+def list_symbols() -> list[str]:
+    """The largest come first, so that the processes which compile them end together."""
+    return [*C_FUNCTIONS, *ENTRY_POINTS]
+
+
+def _name_symbol(function: Callable[..., Any]) -> str:
+    return f"{function.__module__}.{function.__name__}"

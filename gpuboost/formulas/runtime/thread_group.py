@@ -3,12 +3,7 @@
 All members call `meet` and `best_of_threads` together.
 """
 
-from typing import Any
-
-from numba import types
-from numba.extending import intrinsic
-
-from gpuboost.formulas.runtime.compiling import formula, inlined
+from gpuboost.formulas.runtime.compiling import formula, inlined, intrinsic
 from gpuboost.formulas.runtime.pointers import Int64s, int64
 
 NO_RANK = 2**31 - 1
@@ -46,10 +41,10 @@ def set_bit_together(words: Int64s, bit: int) -> None:
 
 
 @intrinsic
-def _count_bits(typing_context: Any, word: Any) -> Any:
-    return types.int64(types.int64), lambda context, builder, _, values: builder.ctpop(values[0])
+def count_bits(word: int) -> int:
+    """The number of bits that are set."""
 
 
 @formula
 def lowest_bit(word: int) -> int:
-    return _count_bits(~word & (word - 1))
+    return count_bits(~word & (word - 1))

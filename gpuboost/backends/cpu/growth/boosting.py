@@ -17,7 +17,7 @@ from gpuboost.backends.cpu.growth.steps import Fit, list_stages, task_addresses
 from gpuboost.backends.cpu.growth.thread_pool import ThreadPool
 from gpuboost.backends.cpu.growth.tiles import plan_tiles
 from gpuboost.backends.cpu.routes import RouteAdder
-from gpuboost.backends.cpu.runtime.structs import address_of, aligned_zeros
+from gpuboost.backends.cpu.runtime.structs import aligned_zeros
 from gpuboost.backends.cpu.runtime.task_board import MapRanges
 from gpuboost.backends.layout import blank, choice_of, columns_of, places_of, plan_layout
 from gpuboost.backends.protocol import Bins, Problem, Routing
@@ -26,6 +26,7 @@ from gpuboost.formulas.boosting.residuals import Probe
 from gpuboost.formulas.cart.impurity import ImpuritySearch
 from gpuboost.formulas.layouts.records import NODE, NONE, ORDER, PROGRESS, ROUTE, SPLIT, SPREAD, TREE, WALK
 from gpuboost.formulas.layouts.workspace import Workspace
+from gpuboost.formulas.runtime.compiling import address_of
 
 
 class CpuGrowth(CpuStepping):

@@ -18,7 +18,7 @@ from gpuboost.formulas.boosting.fixed_point import coarse_steps, component_entry
 from gpuboost.formulas.layouts.records import N_CHANNELS, NONE
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.nodes import count_families, family_members
-from gpuboost.formulas.runtime.compiling import inlined, subroutine
+from gpuboost.formulas.runtime.compiling import c_function, inlined, subroutine
 from gpuboost.formulas.runtime.pointers import Bytes, Float64s, Int64s, advance, at, int64, retype
 
 _BATCH = 1024  # entries collected from the shards, so that prefetching does not stop at each shard's end
@@ -145,6 +145,7 @@ def _add_batch(
         _add_pairs(cells, bins, stride, n_words, entries, pairs, count)
 
 
+@c_function
 def build_histogram(
     work: Workspace,
     scratch: Scratch,

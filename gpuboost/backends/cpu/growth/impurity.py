@@ -21,7 +21,7 @@ from gpuboost.backends.cpu.growth.stepping import CpuStepping
 from gpuboost.backends.cpu.growth.steps import Fit
 from gpuboost.backends.cpu.growth.thread_pool import ThreadPool
 from gpuboost.backends.cpu.growth.tiles import Tiles
-from gpuboost.backends.cpu.runtime.structs import address_of, aligned_zeros, struct_at
+from gpuboost.backends.cpu.runtime.structs import aligned_zeros, struct_at
 from gpuboost.backends.cpu.runtime.task_board import BOARD_SIZE
 from gpuboost.backends.layout import blank, columns_of, plan_impurity_layout
 from gpuboost.backends.protocol import Bins, ImpurityProblem, Step
@@ -32,7 +32,7 @@ from gpuboost.formulas.cart.surrogates import route_by_surrogates
 from gpuboost.formulas.layouts.records import NODE, NONE, ORDER, PROGRESS, SPLIT, SPREAD, TREE
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.nodes import count_groups, family_members
-from gpuboost.formulas.runtime.compiling import inlined
+from gpuboost.formulas.runtime.compiling import address_of, c_function, inlined
 from gpuboost.formulas.runtime.pointers import advance, at, int64
 
 _START_TREES, _PARTITION = int(Step.START_TREES), int(Step.PARTITION)
@@ -139,20 +139,24 @@ def _search_family(fit: Fit, thread: int, task: int, criterion: int, n_outputs: 
             search_node(work, search, targets, room, _rows_of(work, fit.scratch, index), index, task % n_groups)
 
 
+@c_function
 def _one_number_task(fit_address: int, stage: int, thread: int, task: int) -> None:
     _search_family(struct_at(fit_address, Fit), thread, task, int64(VARIANCE), int64(1), int64(FIRST_VALUE + 1))
 
 
+@c_function
 def _two_class_task(fit_address: int, stage: int, thread: int, task: int) -> None:
     _search_family(struct_at(fit_address, Fit), thread, task, int64(GINI), int64(1), int64(FIRST_VALUE + 2))
 
 
+@c_function
 def _any_search_task(fit_address: int, stage: int, thread: int, task: int) -> None:
     fit = struct_at(fit_address, Fit)
     targets = fit.search.targets
     _search_family(fit, thread, task, targets.criterion, targets.n_outputs, targets.n_channels)
 
 
+@c_function
 def _surrogate_task(fit_address: int, stage: int, thread: int, task: int) -> None:
     fit = struct_at(fit_address, Fit)
     for index in range(at(fit.work.progress, 0).level_start, at(fit.work.progress, 0).level_stop):
@@ -173,6 +177,7 @@ def _fill_root(work: Workspace, scratch: Scratch, search: ImpuritySearch) -> Non
     scratch.ranges[0], scratch.ranges[1], at(work.nodes, 0).key = 0, n_drawn, at(search.limits, 0).key
 
 
+@c_function
 def _serial_task(fit_address: int, stage: int, thread: int, shard: int) -> None:
     fit = struct_at(fit_address, Fit)
     if stage == _START_TREES:

@@ -11,7 +11,17 @@ from gpuboost.formulas.boosting.residuals import Probe, probe_row
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.compiling import entry_point, inlined
-from gpuboost.formulas.runtime.pointers import Int64s, advance, at, atomic_max, field_pointer, int64
+from gpuboost.formulas.runtime.pointers import (
+    Int32Array,
+    Int64Array,
+    Int64Array2D,
+    Int64s,
+    advance,
+    at,
+    atomic_max,
+    field_pointer,
+    int64,
+)
 
 _BLOCK = 512
 
@@ -20,9 +30,9 @@ _BLOCK = 512
 def probe_rows(
     fit_address: int,
     question: tuple[int, int, float],
-    leaf_of_node: np.ndarray,
-    guesses: np.ndarray,
-    sums: np.ndarray,
+    leaf_of_node: Int32Array,
+    guesses: Int64Array,
+    sums: Int64Array2D,
     start: int,
     stop: int,
 ) -> None:
@@ -51,7 +61,7 @@ def _fill_buckets(work: Workspace, output: int, first: int, count: int, buckets:
 
 
 @entry_point
-def count_sizes(fit_address: int, counts: np.ndarray, start: int, stop: int) -> None:
+def count_sizes(fit_address: int, counts: Int64Array2D, start: int, stop: int) -> None:
     work = struct_at(fit_address, Fit).work
     buckets = stack_array(_BLOCK, np.int64)
     for tree in range(len(counts)):

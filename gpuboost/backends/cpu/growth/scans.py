@@ -18,7 +18,7 @@ from gpuboost.formulas.layouts.records import (
 )
 from gpuboost.formulas.layouts.workspace import Rules, Workspace
 from gpuboost.formulas.nodes import side_of_missing_category
-from gpuboost.formulas.runtime.compiling import inlined, subroutine
+from gpuboost.formulas.runtime.compiling import c_function, inlined, subroutine
 from gpuboost.formulas.runtime.floats import bits_of, from_bits
 from gpuboost.formulas.runtime.pointers import Float64s, Int64s, Record, at, field_pointer
 
@@ -145,6 +145,7 @@ def _scan_categories(
         write_categories(seen, ranks, n_seen, last_rank, best)
 
 
+@c_function
 def scan_feature(work: Workspace, index: int, feature: int, sums: Float64s, n_bins: int, candidate: int) -> None:
     """Replace a node's candidate if this feature beats it. Called by its address in the scratch."""
     node, best = at(work.nodes, index), at(work.candidates, candidate)

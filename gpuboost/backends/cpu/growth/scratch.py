@@ -20,7 +20,7 @@ from gpuboost.backends.protocol import Bins, Step
 from gpuboost.formulas.layouts.records import N_CHANNELS
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.compiling import inlined
-from gpuboost.formulas.runtime.pointers import Float64s, Int, Int32s, Int64s, advance
+from gpuboost.formulas.runtime.pointers import Float64s, Int32s, Int64s, advance
 
 PARTIALS_PER_THREAD = 8
 
@@ -28,16 +28,16 @@ _MAX_RANGES = 1 << 24
 
 
 class Scratch(NamedTuple):
-    n_threads: Int
-    n_shards: Int
-    shard_rows: Int
-    max_nodes: Int
-    tile_sums: Int  # the most sums in one tile's histogram
-    accumulator_size: Int
-    min_partial_rows: Int
-    min_subtracted_rows: Int  # of a family; in a smaller one both members are summed from their rows
-    build_histogram: Int  # addresses of functions
-    scan_feature: Int
+    n_threads: int
+    n_shards: int
+    shard_rows: int
+    max_nodes: int
+    tile_sums: int  # the most sums in one tile's histogram
+    accumulator_size: int
+    min_partial_rows: int
+    min_subtracted_rows: int  # of a family; in a smaller one both members are summed from their rows
+    build_histogram: int  # addresses of functions
+    scan_feature: int
     board: Int64s
     tiles: Tiles
     ranges: Int32s  # [shard][node][start, stop], among the tree's entries

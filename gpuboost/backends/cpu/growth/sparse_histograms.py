@@ -2,11 +2,9 @@
 
 from typing import NamedTuple
 
-from numba.cpython.unsafe.numbers import trailing_zeros
-
 from gpuboost.backends.cpu.growth.scratch import Scratch, range_of
 from gpuboost.backends.cpu.growth.sparse_tiles import SparseScratch
-from gpuboost.backends.cpu.runtime.intrinsics import add_pair, prefetch
+from gpuboost.backends.cpu.runtime.intrinsics import add_pair, prefetch, trailing_zeros
 from gpuboost.formulas.boosting.fixed_point import entry_row, search_steps
 from gpuboost.formulas.layouts.records import GRADIENT, HESSIAN, N_CHANNELS, NONE, WEIGHT
 from gpuboost.formulas.layouts.workspace import Workspace

@@ -13,16 +13,16 @@ from gpuboost.backends.cpu.runtime.structs import aligned_zeros
 from gpuboost.backends.layout import Layout
 from gpuboost.backends.lists import as_matrix
 from gpuboost.backends.protocol import Bins
-from gpuboost.formulas.runtime.pointers import Float64s, Int, Int32s, Int64s, Uint32s
+from gpuboost.formulas.runtime.pointers import Float64s, Int32s, Int64s, Uint32s
 
 
 class SparseScratch(NamedTuple):
     """A histogram covers one tile. Each slot has one for every tile, and each thread one for nodes with no slot."""
 
-    n_slots: Int
-    n_words: Int
-    tile_cells: Int  # the most in one tile
-    max_bins: Int  # of one feature
+    n_slots: int
+    n_words: int
+    tile_cells: int  # the most in one tile
+    max_bins: int  # of one feature
     row_starts: Int64s  # [tile][row + 1], into `cells`
     cells: Uint32s
     sums: Int64s  # [histogram][component][1 + cell][channel]; the node's totals come first

@@ -25,13 +25,13 @@ from gpuboost.backends.cpu.growth.splits import build_family, choose_splits, sea
 from gpuboost.backends.cpu.growth.tiles import fill_tiles
 from gpuboost.backends.cpu.runtime import task_board
 from gpuboost.backends.cpu.runtime.intrinsics import call_address
-from gpuboost.backends.cpu.runtime.structs import address_of, struct_at
+from gpuboost.backends.cpu.runtime.structs import struct_at
 from gpuboost.backends.protocol import Step
 from gpuboost.formulas.cart.impurity import ImpuritySearch
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.nodes import count_families, count_groups, start_batch, start_tree
-from gpuboost.formulas.runtime.compiling import entry_point, inlined
-from gpuboost.formulas.runtime.pointers import Int64s, at, int64
+from gpuboost.formulas.runtime.compiling import address_of, c_function, entry_point, inlined
+from gpuboost.formulas.runtime.pointers import Int64Array, Int64s, at, int64
 
 _ADD_LEAVES, _DERIVATIVES, _START_TREES, _HISTOGRAMS, _SPLITS, _PARTITION, _SUM_LEAVES = map(int, Step)
 
@@ -44,12 +44,14 @@ class Fit(NamedTuple):
     task_functions: Int64s  # [stage]
 
 
+@c_function
 def _derivative_task(fit_address: int, stage: int, thread: int, task: int) -> None:
     fit = struct_at(fit_address, Fit)
     start, stop = shard_bounds(fit.work, fit.scratch, task)
     compute_derivatives(fit.work, start, stop)
 
 
+@c_function
 def _search_task(fit_address: int, stage: int, thread: int, task: int) -> None:
     fit = struct_at(fit_address, Fit)
     if stage == _HISTOGRAMS:
@@ -58,26 +60,31 @@ def _search_task(fit_address: int, stage: int, thread: int, task: int) -> None:
         search_family(fit.work, fit.scratch, thread, task, stage == LAST_SPLITS)
 
 
+@c_function
 def _build_task(fit_address: int, stage: int, thread: int, task: int) -> None:
     fit = struct_at(fit_address, Fit)
     build_family(fit.work, fit.scratch, thread, task)
 
 
+@c_function
 def _vector_search_task(fit_address: int, stage: int, thread: int, task: int) -> None:
     fit = struct_at(fit_address, Fit)
     search_vector_family(fit.work, fit.scratch, thread, task, stage == LAST_SPLITS)
 
 
+@c_function
 def _sparse_search_task(fit_address: int, stage: int, thread: int, task: int) -> None:
     fit = struct_at(fit_address, Fit)
     search_sparse_family(fit.work, fit.scratch, fit.sparse, thread, task)
 
 
+@c_function
 def _vector_sum_task(fit_address: int, stage: int, thread: int, shard: int) -> None:
     fit = struct_at(fit_address, Fit)
     sum_vector_leaves(fit.work, fit.scratch, thread, shard)
 
 
+@c_function
 def _shard_task(fit_address: int, stage: int, thread: int, shard: int) -> None:
     fit = struct_at(fit_address, Fit)
     if stage == _ADD_LEAVES:
@@ -158,7 +165,7 @@ def _take_tasks(fit_address: int, thread: int) -> None:
 
 
 @entry_point
-def lead(fit_address: int, steps: np.ndarray) -> None:
+def lead(fit_address: int, steps: Int64Array) -> None:
     fit = struct_at(fit_address, Fit)
     work, scratch = fit.work, fit.scratch
     for position in range(len(steps)):

@@ -14,7 +14,7 @@ from gpuboost.backends.cpu.runtime.structs import aligned_zeros
 from gpuboost.backends.protocol import Bins
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.compiling import inlined, subroutine
-from gpuboost.formulas.runtime.pointers import Bytes, Int, Int64s, advance, int64
+from gpuboost.formulas.runtime.pointers import Bytes, Int64s, advance, int64
 
 MAX_TILE_WIDTH = 32
 BYTE_VALUES = 256
@@ -25,11 +25,11 @@ _BLOCK = 512
 class Tiles(NamedTuple):
     """With wide bins there are no cells: each feature counts as a tile, and is read from its column."""
 
-    n_tiles: Int
-    width: Int  # bytes in use, a multiple of 4
-    stride: Int  # from row to row: a power of two, so that none straddles cache lines, unless the bins are by row
-    tile_stride: Int
-    n_bytes: Int  # of a row in all tiles
+    n_tiles: int
+    width: int  # bytes in use, a multiple of 4
+    stride: int  # from row to row: a power of two, so that none straddles cache lines, unless the bins are by row
+    tile_stride: int
+    n_bytes: int  # of a row in all tiles
     byte_features: Int64s  # [byte + 1]: its first feature, which is its highest digit
     lowest_bins: Bytes  # [feature]: the bin that the digit 0 stands for
     cells: Bytes

@@ -1,14 +1,10 @@
 """Reading a float32 or float64 matrix of any strides with one compiled version of each kernel."""
 
-from typing import Any
-
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
 
 from gpuboost.backends.cpu.runtime.intrinsics import scalar
-from gpuboost.formulas.runtime.compiling import subroutine
-from gpuboost.formulas.runtime.pointers import Float64s, advance, retype
+from gpuboost.formulas.runtime.compiling import intrinsic, subroutine
+from gpuboost.formulas.runtime.pointers import Float64s, Pointer, advance, retype
 
 MatrixView = tuple[int, int, int, int]  # address, bytes to the next row, bytes to the next column, bytes an element
 
@@ -19,17 +15,14 @@ def view_matrix(matrix: np.ndarray) -> MatrixView:
 
 
 @intrinsic
-def _bytes_at(typing_context: Any, address: Any) -> Any:
-    result = types.CPointer(types.uint8)
-    return result(types.int64), lambda context, builder, _, values: builder.inttoptr(
-        values[0], context.get_value_type(result)
-    )
+def bytes_at(address: int) -> Pointer:
+    """A pointer to the bytes at an address."""
 
 
 @subroutine
 def read_rows(matrix: MatrixView, column: int, first_row: int, count: int, values: Float64s) -> None:
     address, row_stride, column_stride, element_bytes = matrix
-    cells = _bytes_at(address + first_row * row_stride + column * column_stride)
+    cells = bytes_at(address + first_row * row_stride + column * column_stride)
     if element_bytes == 4:
         for index in range(count):
             values[index] = retype(advance(cells, scalar(index * row_stride)), np.float32)[0]

@@ -1,0 +1,46 @@
+"""Compiling on all cores. numba runs in processes of its own, so that it and its settings stay out of the user's."""
+
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from typing import Any
+
+import joblib
+
+from gpuboost.native.bundles import PACKAGE, Objects
+
+_MOST_PROCESSES = 8  # each takes about 400 MB, and the largest function sets the time from there on
+
+
+def compile_all(symbols: Sequence[str], targets: Sequence[str]) -> dict[str, Objects]:
+    """By target. Each process takes the next symbol when it is free."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
+    environment["PYTHONPATH"] = os.pathsep.join([str(PACKAGE.parent), *filter(None, sys.path)])
+    command = [sys.executable, "-P", "-m", "gpuboost.compiler", *targets]
+    n_processes = min(joblib.cpu_count(), _MOST_PROCESSES)
+    pending = iter(symbols)
+    with ExitStack() as clean_up:
+        pool = clean_up.enter_context(ThreadPoolExecutor(n_processes))
+        shares = []
+        for _ in range(n_processes):
+            process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+            clean_up.enter_context(process)
+            clean_up.callback(process.kill)
+            shares.append(pool.submit(_take_symbols, process, pending))
+        compiled = {symbol: codes for share in shares for symbol, codes in share.result().items()}
+    return {target: {symbol: codes[target] for symbol, codes in compiled.items()} for target in targets}
+
+
+def _take_symbols(process: Any, pending: Iterator[str]) -> dict[str, dict[str, bytes]]:
+    compiled = {}
+    for symbol in pending:
+        try:
+            os.write(process.stdin.fileno(), f"{symbol}\n".encode())
+            compiled[symbol] = pickle.load(process.stdout)
+        except (BrokenPipeError, EOFError, pickle.UnpicklingError):
+            raise RuntimeError(f"The process that compiled {symbol} ended with status {process.wait()}.") from None
+    return compiled
