@@ -179,7 +179,9 @@ class Booster(ABC):
         return replace(model, base_scores=model.base_scores + shifts)
 
     def _call_objective(self, loss: Loss, scores: np.ndarray) -> np.ndarray:
-        first_rows = None if self.n_rounds else self._labels.row_partition
+        rules = self._config.rules
+        needs_hessians = rules.min_hessian > 0 or rules.reg_lambda == 0  # or else a leaf takes a plain gradient step
+        first_rows = self._labels.row_partition if needs_hessians and not self.n_rounds else None
         return call_objective(self.objective, loss, scores, self.presenter, first_rows)
 
     def _scale_loss(self) -> tuple[Loss, Factors]:

@@ -22,12 +22,13 @@ def list_doubts(config: Config, values: list[float], best: Best, n_earlier_round
             f"No new round improved {metric.name}, so this warm start added no tree. If the rows are new, fit anew on "
             "all rows, or leave early_stopping_rounds out.",
         )
-    if not metric.has_known_direction and best.iteration < min(_EARLY_ROUNDS, len(values) - _LEAST_WORSE_ROUNDS):
+    has_got_worse = len(values) - 1 - best.iteration >= min(config.patience or _LEAST_WORSE_ROUNDS, _LEAST_WORSE_ROUNDS)
+    if has_got_worse and not metric.has_known_direction and best.iteration < _EARLY_ROUNDS:
         return (
             f"eval_metric {metric.name} is minimised, but only rose after round {best.iteration + 1}, so the model "
             "has hardly any trees. If higher is better, set its attribute greater_is_better = True, or else to False.",
         )
-    if config.names_metrics and best.iteration == 0 and len(values) > _LEAST_WORSE_ROUNDS:
+    if has_got_worse and config.names_metrics and best.iteration == 0:
         return (
             f"eval_metric {metric.name} was never better than after the first round, so the model has only that one. "
             "If that is not what you expect, check the metric's direction, or leave eval_metric out.",
@@ -40,7 +41,8 @@ def list_doubts(config: Config, values: list[float], best: Best, n_earlier_round
             return (
                 f"The search for rounds ended at its limit of {config.n_rounds:,}, with {metric.name} still improving "
                 f"by {late_change:.3g} in the last {len(values) // 10}. For a better model, raise learning_rate above "
-                f"{config.learning_rate:.3g}, or give a larger n_estimators with early_stopping_rounds.",
+                f"{config.learning_rate:.3g}, or give a larger n_estimators with early_stopping_rounds. But if "
+                "the held-out rows have near copies among the others, as those of one person do, give groups.",
             )
     return ()
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -98,12 +99,30 @@ class Monitor:
             if self._waits_for_change:
                 self._waiting_since = iteration
 
+    def collect_history(self) -> History:
+        """With any lists of numbers that callbacks added under names of their own."""
+        added = keep_numbers(self.shown_history)
+        return {table: added.get(table, {}) | self.history.get(table, {}) for table in {**self.history, **added}}
+
     def has_run_out_of_patience(self, iteration: int) -> bool:
         return self._patience is not None and iteration - self._waiting_since >= self._patience
 
 
 def copy_history(history: History) -> History:
     return {table: {name: values[:] for name, values in by_metric.items()} for table, by_metric in history.items()}
+
+
+def keep_numbers(history: dict[Any, Any]) -> History:
+    """The lists of numbers in a history that a callback may have put anything in."""
+    return {
+        str(table): {
+            str(name): list(map(float, values))
+            for name, values in by_metric.items()
+            if isinstance(values, list) and values and all(isinstance(value, float | Real) for value in values)
+        }
+        for table, by_metric in history.items()
+        if isinstance(by_metric, dict)
+    }
 
 
 def wants_stop(callbacks: Sequence[Callback], finished: Round) -> bool:

@@ -59,7 +59,7 @@ def train(config: Config, data: TrainingData, journal: Journal | None = None) ->
         fold_set.boost("Boosting")
         best = fold_set.monitor.best
         [fitted] = fold_set.describe_fits(fold_set.n_rounds if best is None else best.iteration + 1)
-    history = fold_set.monitor.history or None
+    history = fold_set.monitor.collect_history() or None
     return fitted._replace(history=history, best=best, search=search, doubts=(*doubts, *fold_set.list_doubts()))
 
 

@@ -1,7 +1,7 @@
 """Finding rows that are copies of each other, as a join or oversampling makes them.
 
 A held-out row whose copy is trained on rewards memorising. But a table of few distinct rows repeats them by chance,
-and so will the rows to predict. So rows count as copies only if chance cannot explain them, and their targets agree.
+and so will the rows to predict. So rows count as copies only if chance cannot explain them.
 """
 
 import math
@@ -20,9 +20,11 @@ from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_array,
 
 _KEY = key_for(0, Purpose.COPIES)
 _SAMPLE_FACTOR = 64  # times the root of the rows: if 1% of them are copies, a sample of any table has 20 pairs
+_LEAST_SAMPLE_ROWS = 1 << 15
 _LEAST_FRACTION_OF_COPIES = 0.01
 _LEAST_DISTINCT_ROWS = 20
 _MOST_DISAGREEMENT = 0.1  # of that between the targets of any two rows
+_PEAK_FACTOR = 10  # leaves room for noise in the counts
 _STEPS_PER_NAT = 2**10
 _CELLS_PER_CHUNK = 1 << 22
 _COMPARED_ROWS = 2048
@@ -51,7 +53,7 @@ def key_copies(read_bins: BinReader, cells_per_row: int, labels: Labels) -> np.n
     """`holdout_keys` that are equal for copies, or None if a sample shows too few to matter."""
     row_partition, n_all_rows = labels.row_partition, labels.n_all_rows
     numbers = row_partition.number_rows(len(labels.values))
-    sampled_fraction = min(_SAMPLE_FACTOR / math.sqrt(n_all_rows), 1.0)
+    sampled_fraction = min(max(_SAMPLE_FACTOR * math.sqrt(n_all_rows), _LEAST_SAMPLE_ROWS) / n_all_rows, 1.0)
     sample = np.flatnonzero(random_for(_KEY, numbers) < sampled_fraction * 2**32)
 
     def read_chunks(rows: np.ndarray) -> Iterator[_Indicators]:
@@ -67,6 +69,11 @@ def key_copies(read_bins: BinReader, cells_per_row: int, labels: Labels) -> np.n
     if n_distinct < _LEAST_DISTINCT_ROWS or len(hashes) - n_distinct < least_repeats:
         return None
 
+    targets = gather(_hash_targets(labels.values[sample]))
+    if _are_too_regular(np.unique_counts(hashes + targets).counts):
+        hashes = np.concatenate([chunk.hash_rows() for chunk in read_chunks(np.arange(len(numbers)))])
+        return (hashes + _hash_targets(labels.values)) & 0xFFFFFFFF
+
     counts = row_partition.add_up(reduce(np.add, (chunk.count_rows() for chunk in read_chunks(sample))))
     surprises = _measure_surprises(counts, len(hashes))
 
@@ -74,7 +81,6 @@ def key_copies(read_bins: BinReader, cells_per_row: int, labels: Labels) -> np.n
         """Whether independent columns would give such a row less than once in the table."""
         return chunk.add_by_row(surprises) > log(float(n_all_rows)) * _STEPS_PER_NAT
 
-    targets = gather(_hash_targets(labels.values[sample]))
     order = np.lexsort((gather(numbers[sample]), hashes))
     order = order[gather(np.concatenate(list(map(are_improbable, read_chunks(sample)))))[order]]
     repeats = np.diff(hashes[order]) == 0
@@ -86,6 +92,17 @@ def key_copies(read_bins: BinReader, cells_per_row: int, labels: Labels) -> np.n
     chunks = [(chunk.hash_rows(), are_improbable(chunk)) for chunk in read_chunks(np.arange(len(numbers)))]
     hashes, is_improbable = map(np.concatenate, zip(*chunks, strict=True))
     return np.where(is_improbable, (hashes + _hash_targets(labels.values)) & 0xFFFFFFFF, numbers)
+
+
+def _are_too_regular(counts: np.ndarray) -> bool:
+    """Whether far more rows come exactly k times than k - 1 or k + 1 times.
+
+    Independent draws from any distribution cannot do that: if n[k] rows come k times, k! n[k] is log-convex.
+    """
+    n = np.pad(np.bincount(counts), (0, 1)).astype(np.float64)
+    k = np.arange(2, len(n) - 1)
+    is_peak = k * n[k] ** 2 > _PEAK_FACTOR * (k + 1) * (n[k - 1] + 1) * (n[k + 1] + 1)
+    return bool((is_peak & (n[k] >= _LEAST_DISTINCT_ROWS)).any())
 
 
 def hash_rows(host_bins: Bins) -> np.ndarray:

@@ -25,6 +25,7 @@ class ColumnSchema:
     is_categorical: bool = False
     categories: tuple[str, ...] | tuple[int, ...] | None = None
     origin: int = 0
+    was_text: bool = False  # that spelled times. Other text in such a column is like an unseen category
 
     @property
     def is_plain(self) -> bool:
@@ -41,7 +42,7 @@ class ColumnSchema:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Cached properties stay out of pickles.
-        return ColumnSchema, (self.kind, self.is_categorical, self.categories, self.origin)
+        return ColumnSchema, (self.kind, self.is_categorical, self.categories, self.origin, self.was_text)
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from gpuboost.data.dataset import Dataset, check_categories
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.reading import Matrix, read_table
 from gpuboost.data.tables.unseen import IN_PREDICTION, is_sizeable
+from gpuboost.data.targets import find_weight_reduction
 from gpuboost.estimators.explaining import Explaining
 from gpuboost.estimators.snapshots import reads_one_fit
 from gpuboost.io import container
@@ -68,14 +69,26 @@ def restarts_on_cpu(fit: Fit) -> Fit:
     return cast(Fit, fit_or_restart)
 
 
+def read_score_weights(sample_weight: Any) -> np.ndarray | None:
+    """Scaled so that their sum stays finite."""
+    if sample_weight is None:
+        return None
+    weights = np.asarray(on_host(sample_weight), np.float64)
+    return weights * find_weight_reduction(weights.max(initial=0))
+
+
 def score_labels(y: Any, predicted: Any, sample_weight: Any) -> float:
-    return sklearn.metrics.accuracy_score(on_host(y), on_host(predicted), sample_weight=on_host(sample_weight))
+    return sklearn.metrics.accuracy_score(
+        on_host(y), on_host(predicted), sample_weight=read_score_weights(sample_weight)
+    )
 
 
 class Regressor(RegressorMixin):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the predictions."""
-        return sklearn.metrics.r2_score(on_host(y), on_host(self.predict(X)), sample_weight=on_host(sample_weight))
+        return sklearn.metrics.r2_score(
+            on_host(y), on_host(self.predict(X)), sample_weight=read_score_weights(sample_weight)
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

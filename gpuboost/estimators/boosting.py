@@ -21,7 +21,15 @@ from gpuboost.boosting.training_data import list_eval_sets, read_training_data
 from gpuboost.data.labels import Inputs, check_margin_width, read_margins
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.reading import Matrix
-from gpuboost.estimators.base import Regressor, TreeModel, draw_seed, restarts_on_cpu, saveable, score_labels
+from gpuboost.estimators.base import (
+    Regressor,
+    TreeModel,
+    draw_seed,
+    read_score_weights,
+    restarts_on_cpu,
+    saveable,
+    score_labels,
+)
 from gpuboost.estimators.explaining import NoTreesError
 from gpuboost.estimators.snapshots import reads_one_fit
 from gpuboost.explain.ensemble import Ensemble
@@ -32,7 +40,7 @@ from gpuboost.objectives.links import apply_link
 from gpuboost.parameters.boosting import BOOSTING_PARAMETERS, check_boosting_parameters
 from gpuboost.trees.forest import Forest
 from gpuboost.trees.prediction import Response
-from gpuboost.warning import warn
+from gpuboost.warning import is_called_from, warn
 
 Auto = Literal["auto"]
 
@@ -141,7 +149,6 @@ class BaseGradientBoosting(TreeModel):
         warn_of(fitted.doubts)
         return self._adopt(fitted)
 
-    @reads_one_fit
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None) -> float:
         """Accuracy for classes, and R² for numbers. For several quantiles, the mean D² of their pinball losses."""
         # A subclass may have a `predict` that takes no margins.
@@ -157,7 +164,7 @@ class BaseGradientBoosting(TreeModel):
             )
         if objective.n_classes:
             return score_labels(y, predicted, sample_weight)
-        y, predicted, weights = map(on_host, (y, predicted, sample_weight))
+        y, predicted, weights = on_host(y), on_host(predicted), read_score_weights(sample_weight)
         if objective.link != "sorted":
             return sklearn.metrics.r2_score(y, predicted, sample_weight=weights)
         score_quantile = partial(sklearn.metrics.d2_pinball_score, y, sample_weight=weights)
@@ -215,6 +222,12 @@ class BaseGradientBoosting(TreeModel):
         """The scores to start from, unless they are just the base scores."""
         margins = read_margins(base_margin, matrix.shape[0])
         if margins is None:
+            # To predict with no margins is to ask for rates, but a scorer compares those with y.
+            if self._fitted.has_margins and matrix.shape[0] > 1 and is_called_from("sklearn.metrics._scorer"):
+                warn(
+                    "The model was fitted with base_margin, which scikit-learn's scorer does not pass on, so its score "
+                    "is wrong. Leave scoring out and turn metadata routing on, or use gpuboost.cv with an eval_metric."
+                )
             return None
         check_margin_width(margins, self._fitted.objective.n_scores)
         return self._fitted.model.base_scores + margins
@@ -560,7 +573,7 @@ class GradientBoostingClassifier(ClassifierMixin, BaseGradientBoosting):
     _task = CLASSIFICATION
 
     def _labels(self, backend: Backend, scores: Array) -> Array:
-        return backend.labels(scores, np.asarray(self._fitted.classes))
+        return backend.labels(scores, np.asarray(self.classes_))
 
     @reads_one_fit
     def predict(self, X: Any, *, base_margin: Any = None) -> Any:

@@ -31,6 +31,7 @@ from gpuboost.estimators.members import Members
 from gpuboost.estimators.snapshots import reads_one_fit
 from gpuboost.estimators.tree_view import mark_paths
 from gpuboost.parameters.cart import FOR_CLASSES, FOREST_PARAMETERS
+from gpuboost.warning import warn
 
 
 class BaseForest(CartModel):
@@ -90,6 +91,11 @@ class BaseForest(CartModel):
         return draws
 
     def _judge_out_of_bag(self, fitted: FittedCarts, training: CartTraining, draws: Draws) -> dict[str, Any]:
+        if training.table.key_copies(training.labels).holdout_keys is not None:
+            warn(
+                "X has copies of rows, so a row that is out of bag may have a copy that is in it, and oob_score_ is "
+                "too good. Drop the copies, or give them as sample_weight."
+            )
         finder = training.make_finder(self.n_jobs, for_held_out_rows=True)
         outcome = training.outcome
         values, errors = predict_out_of_bag(fitted.carts, fitted.votes_hard, draws, finder, outcome)

@@ -159,8 +159,10 @@ def grid_search(
 def _run_search(estimator: BaseGradientBoosting, grid: Any, inputs: Inputs, splitter: Any) -> GridSearch:
     candidates = list(sklearn.model_selection.ParameterGrid(grid))
     all_parameters = _read_candidates(estimator, candidates)
+    # All share one table, in which an ordered category is read by rank if it is to be monotone.
+    shared = next((each for each in all_parameters if each["monotone_constraints"] is not None), all_parameters[0])
     with ExitStack() as clean_up:
-        data = read_training_data(estimator._task, all_parameters[0], inputs, clean_up)
+        data = read_training_data(estimator._task, shared, inputs, clean_up)
         varies_loss = any(name in candidate for candidate in candidates for name in _DEFINING_THE_LOSS)
         configs = _configure_candidates(all_parameters, data, varies_loss)
         rows, doubts = [], []

@@ -52,6 +52,7 @@ def write_schema(schema: Schema) -> State:
             "is_categorical": column.is_categorical,
             "levels": column.categories,
             "origin": column.origin,
+            "was_text": column.was_text,
             "count": len(list(run)),
         }
         for column, run in groupby(schema.columns)
@@ -73,7 +74,9 @@ def read_schema(state: State) -> Schema:
             "a column's categories",
         )
         require(abs(read_value(run, "origin", int)) < 2**1023, "a column's origin")
-        columns += [ColumnSchema(run["kind"], is_categorical, categories, run["origin"])] * run["count"]
+        columns += [
+            ColumnSchema(run["kind"], is_categorical, categories, run["origin"], read_value(run, "was_text", bool))
+        ] * run["count"]
     names = read_value(state, "names", tuple, type(None))
     require(
         columns and (names is None or ({*map(type, names)} == {str} and len({*names}) == len(names) == len(columns))),

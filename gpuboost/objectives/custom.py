@@ -86,7 +86,7 @@ def call_function(
 def call_objective(
     objective: Objective, loss: Loss, scores: np.ndarray, presenter: Presenter, first_rows: RowPartition | None
 ) -> np.ndarray:
-    """Weighted float32 derivatives as [output][row][gradient, hessian]. `first_rows` is given in the first round."""
+    """Weighted float32 derivatives as [output][row][gradient, hessian]. With `first_rows`, some hessian must count."""
     gradients, hessians = call_function(objective, loss.targets.T, scores, presenter)
     if (least := hessians.min(initial=0)) < 0:
         raise ValueError(f"objective returned a negative hessian, {least:g}. Clip it, or use its size.")

@@ -35,7 +35,9 @@ def read_metrics(eval_metric: Any, objective: Objective, follows_objective: bool
         if isinstance(entry, partial) and [each.name for each in metrics].count(metrics[position].name) > 1:
             metrics[position] = replace(metrics[position], name="partial")
     if len({metric.name for metric in metrics}) < len(metrics):
-        raise ValueError(f"eval_metric has two entries of one name: {[metric.name for metric in metrics]}.")
+        raise ValueError(
+            f"eval_metric has two entries of one name: {[metric.name for metric in metrics]}. Wrap one in a function."
+        )
     return metrics
 
 

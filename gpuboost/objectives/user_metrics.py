@@ -114,6 +114,8 @@ def read_function(function: Callable[..., Any]) -> FunctionMetric:
     if isinstance(function, type(sklearn.metrics.get_scorer("r2"))):
         found = re.match(r"make_scorer\(([\w<>]+)(, greater_is_better=False)?", repr(function))
         name = "score" if found is None else f"neg_{found[1]}" if found[2] else found[1]
+        if average := re.search(r"average=(macro|micro|weighted|samples)", repr(function)):
+            name = f"{name}_{average[1]}"
         return ScorerMetric(name, greater_is_better=True, function=function)
     layers = [function]
     while isinstance(layers[-1], partial):

@@ -23,7 +23,9 @@ def _are_callbacks(value: Any) -> bool:
 
 
 def _is_split(value: Any) -> bool:
-    return value in ("random", "last") if isinstance(value, str) else callable(getattr(value, "split", None))
+    if isinstance(value, str | type):
+        return value in ("random", "last")
+    return callable(getattr(value, "split", None))
 
 
 BOOSTING_PARAMETERS = SHARED_PARAMETERS | {

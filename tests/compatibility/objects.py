@@ -16,7 +16,7 @@ X, Y = make_table()
 LABELS = np.median(Y) < Y
 WEIGHTS = np.arange(len(Y)) % 4
 CROWDED = X.assign(shop=[f"s{row * 7 % 270}" for row in range(len(X))])  # more categories than bins
-RANKED = X.astype({"town": pd.CategoricalDtype(["Ayr", "<i>$Cork$", "Bath"], ordered=True)})
+RANKED = X.astype({"when": str, "town": pd.CategoricalDtype(["Ayr", "<i>$Cork$", "Bath"], ordered=True)})
 NUMBERS = np.arange(len(Y))[:, None] * [3, 5, 7] % 29 * (np.arange(len(Y))[:, None] % [13, 17, 19] == 0) * 1.0
 FIXED = {"n_estimators": 3, "learning_rate": 0.5, "max_depth": 3, "min_samples_leaf": 1, "device": "cpu"}
 FIXED |= {"subsample": 1, "colsample_bynode": 1}

@@ -146,6 +146,22 @@ def test_copies_of_rows_do_not_pass_for_new_rows(parameters):
     assert thrice.n_estimators_ < 150 and losses[1] < 1.03 * losses[0] < np.log(2)
 
 
+@pytest.mark.parametrize("kind", [Regressor, Classifier])
+def test_copies_are_found_in_a_table_that_also_repeats_by_chance(kind):
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 4, (3600, 5))
+    y = X[:, 0] + 2 * rng.normal(size=3600)
+    y = y > 1.5 if kind is Classifier else y
+    once, thrice = (kind().fit(X[:600].repeat(times, 0), y[:600].repeat(times)) for times in (1, 3))
+    assert thrice.score(X[600:], y[600:]) > once.score(X[600:], y[600:]) - 0.03
+
+
+def test_an_out_of_bag_score_among_copies_warns():
+    X, y, _, _ = noisy_classes()
+    with pytest.warns(UserWarning, match="oob_score_ is too good"):
+        gpuboost.RandomForestClassifier(40, oob_score=True).fit(X.repeat(3, 0), y.repeat(3))
+
+
 def test_an_oversampled_class_does_not_pass_for_new_rows():
     X, X_test, y, y_test = real_table("lending_club")
     rows = np.append(np.arange(len(y)), np.repeat(np.flatnonzero(y == pd.Series(y).value_counts().index[-1]), 17))
@@ -243,6 +259,12 @@ def test_a_hessian_of_zero_is_named(booster, hessian):
         )
 
 
+def test_a_hessian_of_zero_is_a_gradient_step_if_leaves_need_none():
+    X, y = signal_table(600, 2)
+    model = Regressor(objective=lambda y, s: (np.sign(s - y), 0 * s), min_child_weight=0, reg_lambda=100)
+    assert model.set_params(n_estimators=200).fit(X, y).score(X, y) > 0.5
+
+
 def gini(y, probabilities):
     return 2 * metrics.roc_auc_score(y, probabilities) - 1
 
@@ -272,6 +294,8 @@ def test_a_metric_that_only_moves_the_wrong_way_warns():
     X, y, _, _ = noisy_classes()
     with pytest.warns(UserWarning, match="gini is minimised.*greater_is_better = True"):
         Classifier(eval_metric=gini).fit(X, y)
+    with pytest.warns(UserWarning, match="gini is minimised"):
+        Classifier(eval_metric=gini, early_stopping_rounds=3).fit(X, y, eval_set=[noisy_classes()[2:]])
     rising = partial(gini)
     rising.greater_is_better = True
     assert Classifier(eval_metric=rising).fit(X, y).n_estimators_ > 3
@@ -341,6 +365,8 @@ def test_score_and_cross_validation_honour_the_margins():
     with sklearn.config_context(enable_metadata_routing=True):
         routed = {"base_margin": margins, "groups": np.arange(600) % 9}
         assert cross_val_score(model, X, y, cv=GroupKFold(3), params=routed).min() > 0.8
+        with pytest.warns(UserWarning, match="scorer does not pass on"):
+            cross_val_score(model, X, y, cv=GroupKFold(3), params=routed, scoring="r2")
 
 
 def test_several_quantiles_are_scored_by_their_pinball_losses():

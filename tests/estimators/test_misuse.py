@@ -144,13 +144,14 @@ def test_batches_that_come_in_another_order_are_refused(labels):
 def test_nothing_that_is_put_in_the_history_spoils_a_saved_model(tmp_path):
     def meddle(finished):
         finished.evals_result["training"]["rmse"].append(1)
-        finished.evals_result["training"]["count"] = [finished.iteration]
+        finished.evals_result["training"].setdefault("count", []).append(finished.iteration)
         finished.evals_result["best"] = 3
 
     model = Regressor(n_estimators=3, eval_metric="rmse", callbacks=[meddle]).fit(X, Y)
     model.evals_result_["training"]["rmse"].append("later")
     model.save(tmp_path / "model")
     expected = Regressor(n_estimators=3, eval_metric="rmse").fit(X, Y).evals_result_
+    expected["training"]["count"] = [0.0, 1.0, 2.0]
     assert gpuboost.load(tmp_path / "model").evals_result_ == expected
 
 
@@ -195,6 +196,7 @@ def test_huge_weights_give_finite_results(model):
     model.fit(X, TWO, 1e307 * (1 + np.arange(300) % 9))
     for result in (model.predict_proba(X), model.shap_values(X), model.feature_importances_, model.expected_value_):
         assert np.isfinite(result).all()
+    assert model.score(X, TWO, np.full(300, 1e307)) == pytest.approx(model.score(X, TWO))
 
 
 @pytest.mark.filterwarnings("error")

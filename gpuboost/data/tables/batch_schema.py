@@ -1,6 +1,7 @@
 """The schema of a table that is seen a batch at a time: the one that the whole table would give."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -112,7 +113,7 @@ def _settle(seen: _Seen, title: str) -> ColumnSchema:
         raise ValueError(f"{title} holds {found} in different batches. Give it one dtype in all.")
     kind: Kind = next(iter(kinds), "empty")
     if kind == "text" and not seen.is_categorical and (times := read_iso_times(list(seen.categories))):
-        return learn_column(times, is_named_categorical=False)
+        return replace(learn_column(times, is_named_categorical=False), was_text=True)
     if kind in ("text", "mixed"):
         return ColumnSchema(kind, True, tuple(sorted(seen.categories)))
     is_huge = not seen.has_fractions and max(map(abs, seen.extremes), default=0) >= FLOAT64_INTEGERS

@@ -13,6 +13,7 @@ from gpuboost.data.tables.column import NANOSECONDS_PER_SECOND, Column
 from gpuboost.data.tables.misread_text import is_plain_number
 from gpuboost.data.tables.objects import number_as_text
 from gpuboost.data.tables.time_text import as_times, is_missing_time, read_iso_time
+from gpuboost.warning import warn
 
 # Integers of smaller magnitude are exact, and no other integer rounds to one of them.
 FLOAT32_INTEGERS = 2**24
@@ -60,7 +61,7 @@ def origin_for(least: int, greatest: int) -> int:
 def conform(column: Column, learned: ColumnSchema, title: str) -> Column:
     """As the kind of values that the fit had. Refuse a column that cannot be compared with those."""
     if learned.kind in ("date", "duration"):
-        column = as_times(column)
+        column = as_times(_drop_strays(column, learned, title) if learned.was_text else column)
     kinds = {column.kind, learned.kind}
     if len(kinds) == 1 or "empty" in kinds or kinds == {"text", "mixed"}:
         return column
@@ -86,6 +87,20 @@ def conform(column: Column, learned: ColumnSchema, title: str) -> Column:
         f"{title} holds {KIND_WORDS[column.kind]}{example} but held {KIND_WORDS[learned.kind]} "
         f"when the model was fitted.{place}"
     )
+
+
+def _drop_strays(column: Column, learned: ColumnSchema, title: str) -> Column:
+    times = list(map(read_iso_time, column.categories))
+    is_stray = [time is None or time[0] not in (learned.kind, "empty") for time in times]
+    if not any(is_stray):
+        return column
+    warn(
+        f"{title} held {KIND_WORDS[learned.kind]} in ISO 8601 when the model was fitted, and "
+        f"{column.categories[is_stray.index(True)]!r} is not one, so it counts as missing. Spell it as in the fit, or "
+        "name the column in categorical_features if it holds categories."
+    )
+    kept = tuple("" if flag else text for text, flag in zip(column.categories, is_stray, strict=True))
+    return replace(column, kind="text", categories=kept)
 
 
 def fits_float32(column: Column, learned: ColumnSchema) -> bool:

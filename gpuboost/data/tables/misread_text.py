@@ -15,9 +15,12 @@ from gpuboost.warning import warn
 
 _PLAIN_NUMBER = re.compile(r"\s*[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?\s*")
 # One number, with any mark between its thousands, and with no digit before or after it.
-_AMOUNT = re.compile(r"(\D*?)((?:\d{1,3}(?:(?:\W|_)\d{2,3})*(?:\W|_)\d{3}|\d+)(?:[^\w\s:/-]\d+)?|[.,]\d+)(\D*)")
+_AMOUNT = re.compile(
+    r"(\D*?)((?:\d{1,3}(?:[\W_]\d{2,3})*[\W_]\d{3}|\d+)(?:[^\w\s:/-]\d+)?(?:e[-+]\d+)?|[.,]\d+)(\D*|\D*m[23]|/10*)"
+)
 _SIGNS = str.maketrans("", "", "+-\u2212\u2013()")
-_CURRENCY_CODE = re.compile(r"[A-Z]{3}\s")
+_SHORT_WORD = re.compile(r"[A-Z]{3}|[^\W\d]{2,3}\.?\s")  # as a currency is written
+_SERIAL_FRACTION = 0.9  # of the whole numbers up to the largest, which ids use and amounts do not
 _SEPARATORS = ";\t|"
 _FRACTION_MISREAD = 0.8
 _SAMPLE_SIZE = 400
@@ -78,7 +81,7 @@ def _find_misreading(column: Column) -> tuple[str, str] | None:
     if any(sum(map(looks_like_time, sample)) >= _FRACTION_MISREAD * len(sample) for sample in samples):
         offender = next((text for text in categories if read_iso_time(text) is None), categories[0])
         return f"looks like dates or times, but {offender!r} is not one in ISO 8601 (2024-01-31 13:45)", "times"
-    if not any(_are_mostly_amounts(sample, len(categories)) for sample in samples):
+    if not any(_are_mostly_amounts(sample, len(categories), samples[1]) for sample in samples):
         return None
     offender = next((text for text in categories if not is_plain_number(text)), "")
     if all(map(is_plain_number, categories)):
@@ -91,14 +94,17 @@ def _sample(length: int) -> np.ndarray:
     return np.arange(length) if length <= _SAMPLE_SIZE else random_array(0, _SAMPLE_SIZE) * length >> 32
 
 
-def _are_mostly_amounts(texts: Sequence[str], n_categories: int) -> bool:
-    units = Counter(_find_unit(text, are_many=n_categories >= _MANY_AMOUNTS) for text in texts)
+def _are_mostly_amounts(texts: Sequence[str], n_categories: int, some_categories: Sequence[str]) -> bool:
+    numbers = [found[2] for text in some_categories if (found := _AMOUNT.fullmatch(text.strip()))]
+    wholes = [int(number) for number in numbers if number.isdecimal() and len(number) < 19]
+    is_serial = len(wholes) == len(numbers) > 0 and n_categories >= _SERIAL_FRACTION * (max(wholes) - min(wholes))
+    units = Counter(_find_unit(text, n_categories >= _MANY_AMOUNTS, is_serial) for text in texts)
     del units[None]
     n_bare = units.pop("", 0)
     return n_bare + sum(count for _, count in units.most_common(_MOST_UNITS)) >= _FRACTION_MISREAD * len(texts)
 
 
-def _find_unit(text: str, are_many: bool) -> str | None:
+def _find_unit(text: str, are_many: bool, is_serial: bool) -> str | None:
     """What stands around a number, as in "R$ 12" or "6.3 months". None for other text, and for a name: "shop 12"."""
     if is_plain_number(text):
         return ""
@@ -108,6 +114,9 @@ def _find_unit(text: str, are_many: bool) -> str | None:
     unit = "".join(f"{before}{after}".translate(_SIGNS).split())
     if not unit.strip("%") or any(unicodedata.category(character) == "Sc" for character in unit):
         return unit
-    is_named = "#" in before or any(map(str.isalpha, before))
-    is_priced = _CURRENCY_CODE.fullmatch(before.translate(_SIGNS)) or (before[-1:].isspace() and not number.isdigit())
-    return unit if are_many and (is_priced or not is_named) else None
+    if "#" in before or any(map(str.isalpha, before)):
+        has_fraction = before[-1].isspace() and not number.isdecimal()
+        is_amount = has_fraction or (not is_serial and _SHORT_WORD.fullmatch(before.translate(_SIGNS)) is not None)
+    else:
+        is_amount = not (is_serial and len(after) == 1 and after.isupper())  # which is a seat, such as 12A
+    return unit if are_many and is_amount else None

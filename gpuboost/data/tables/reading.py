@@ -1,6 +1,7 @@
 """From a user's table to a matrix of floats, at the fit and at every prediction after it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -68,12 +69,15 @@ def learn_table(
         title = column_title(names, position)
         series = source.column(position)
         column = read_series(series if kept_rows is None else take_rows(series, kept_rows), title)
+        was_text = column.kind == "text"
         if not is_named and not column.has_category_dtype:
             column = as_times(column)
         if column.categories and not is_named and position not in ranked:
             warn_if_misread(column, title)
         columns.append(column)
         learned.append(ranked.get(position) or learn_column(column, is_named))
+        if was_text and column.kind != "text":
+            learned[-1] = replace(learned[-1], was_text=True)
     schema = Schema(tuple(learned), names)
     return schema, _assemble(columns, schema)
 

@@ -11,7 +11,8 @@ from gpuboost.data.tables.column import NANOSECONDS_PER_SECOND, Column
 
 _CLOCK = r"(?P<clock>\d\d:\d\d(?::\d\d)?)(?:(?<=:\d\d:\d\d)[.,](?P<fraction>\d{1,9}))?"
 _ISO_DATE = re.compile(
-    rf"(?P<day>\d{{4}}-\d\d-\d\d)(?:[T ]{_CLOCK} ?(?:Z|UTC|(?P<offset>[-+]\d\d(?::?\d\d)?))?)?"
+    r"(?P<day>\d{4}-\d\d-\d\d|\d{4}-W\d\d(?:-\d)?|\d{8}(?=T))"
+    rf"(?:[T ](?:{_CLOCK}|(?<=T)(?P<compact>(?:\d\d){{1,3}})) ?(?:Z|UTC|(?P<offset>[-+]\d\d(?::?\d\d)?))?)?"
     r"|(?P<month>[12]\d{3}-\d\d)",
     re.ASCII,
 )
@@ -20,8 +21,9 @@ _MONTH = r"(jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]{0
 _OTHER_TIME = re.compile(
     r"\s*([a-z]{2,9},? )?("  # a weekday may come first
     r"\d{1,2}(?P<mark>[-/])\d{1,2}(?P=mark)(\d\d|\d{4})|\d\d\.\d\d\.\d\d|\d{1,2}\. ?\d{1,2}\. ?\d{4}"
-    r"|[12]\d{3}[-/.年]\d{1,2}[-/.月]\d{1,2}日?|\d{1,2}/[12]\d{3}|[12]\d{3}/\d{1,2}"
+    r"|[12]\d{3}[-/._年]\d{1,2}[-/._月]\d{1,2}日?|\d{1,2}/[12]\d{3}|[12]\d{3}/\d{1,2}"
     rf"|(\d{{1,2}}(st|nd|rd|th|\.)?[- /]?)?{_MONTH}[- /,]*(\d{{1,2}}(st|nd|rd|th)?,? )?(\d\d|\d{{4}})"
+    rf"|\d{{1,2}}[- ]{_MONTH}"
     r"|\d{1,2}:\d\d(:\d\d)?( ?[ap]m)?"
     r")([T ,]+\d{1,2}:\d\d.*)?\s*",
     re.IGNORECASE,
@@ -44,7 +46,8 @@ def read_iso_time(text: str) -> Time | None:
         return "empty", 0, 0
     kind: Kind = "date"
     if found := _ISO_DATE.fullmatch(text):
-        written = f"{found['day'] or found['month'] + '-01'}T{found['clock'] or '00:00'}{found['offset'] or 'Z'}"
+        clock = found["clock"] or found["compact"] or "00:00"
+        written = f"{found['day'] or found['month'] + '-01'}T{clock}{found['offset'] or 'Z'}"
     elif found := _ISO_CLOCK.fullmatch(text):
         kind, written = "duration", f"1970-01-01T{found['clock']}Z"
     else:
@@ -79,4 +82,7 @@ def as_times(column: Column) -> Column:
 
 
 def looks_like_time(text: str) -> bool:
-    return _OTHER_TIME.fullmatch(text) is not None or _ISO_DATE.fullmatch(text.strip()) is not None
+    """A season, such as 2011-12, does not."""
+    if (found := _ISO_DATE.fullmatch(text.strip())) is None:
+        return _OTHER_TIME.fullmatch(text) is not None
+    return not found["month"] or (int(found["month"][:4]) + 1) % 100 != int(found["month"][-2:])

@@ -33,6 +33,9 @@ def column(values):
     [
         (TIMES.dt.floor("D"), "%Y-%m-%d"),
         (TIMES, "%Y-%m-%d %H:%M"),
+        (TIMES, "%Y%m%dT%H%M%SZ"),
+        (TIMES, "%Y-%m-%dT%H"),
+        (TIMES.dt.floor("D"), "%G-W%V-%u"),
         (TIMES, " %Y-%m-%dT%H:%M:%SZ"),
         (TIMES, "%Y-%m-%d %H:%M:%S UTC"),
         (TIMES + pd.Timedelta("250ms"), "%Y-%m-%d %H:%M:%S.%f"),
@@ -61,7 +64,18 @@ def test_dates_that_are_named_as_categories_stay_so():
 
 
 @pytest.mark.parametrize(
-    "spelling", ["%m/%d/%Y", "%d.%m.%Y %H:%M", "%d-%b-%y", "%B %d, %Y", "%Y/%m/%d", "%a, %d %b %Y %H:%M:%S", "%I:%M %p"]
+    "spelling",
+    [
+        "%m/%d/%Y",
+        "%d.%m.%Y %H:%M",
+        "%d-%b-%y",
+        "%B %d, %Y",
+        "%Y/%m/%d",
+        "%Y_%m_%d",
+        "%d-%b",
+        "%a, %d %b %Y %H:%M:%S",
+        "%I:%M %p",
+    ],
 )
 def test_any_other_spelling_of_times_warns(spelling):
     with pytest.warns(UserWarning, match="'x' of X looks like dates or times, but .* is not one in ISO 8601"):
@@ -74,7 +88,11 @@ def test_a_stray_among_dates_is_shown():
     with pytest.warns(UserWarning, match="but '2024-02-30' is not one"):
         fit(spoiled)
     with pytest.raises(ValueError, match=r"such as '2024-02-30', but held dates.*row 5"):
-        fit(text).predict(spoiled)
+        fit(column(TIMES)).predict(spoiled)
+    model = pickle.loads(pickle.dumps(fit(text)))
+    with pytest.warns(UserWarning, match="'2024-02-30' is not one, so it counts as missing"):
+        assert_same_bits(model.predict(spoiled), model.predict(column(text["x"].where(ROW != 5))))
+        assert_same_bits(model.predict(spoiled[5:6]), model.predict(column([None])))
 
 
 @pytest.mark.parametrize("separator", ";\t|")
@@ -136,7 +154,8 @@ def test_new_ids_are_to_be_expected():
 @pytest.mark.parametrize(
     "spelling",
     [
-        *("R$ {}", "{} USD", "CHF {}", "1\u2019{:03}", "({})", "{}.3 months", "{}kg", "\u20b9{},00,000", "{},5 zł"),
+        *("CHF {}0", "Rs. {}7", "kr {}5", "USD{}0", "{} m2", "{}.1/10", "1.{}e+03 kg"),
+        *("R$ {}", "{} USD", "1\u2019{:03}", "({})", "{}.3 months", "{}kg", "\u20b9{},00,000", "{},5 zł"),
         *("Rs {}.50", "{} °C", "~{}", "{}\u202f000", "{}-", "<{}", "-${}.00", "'{}"),
     ],
 )
@@ -154,6 +173,9 @@ def test_numbers_with_any_unit_or_marks_warn(spelling):
         [f"{row % 12 * 5}-{row % 12 * 5 + 4}" for row in ROW],
         ["36 months", "60 months"] * 200,
         ["May", "June"] * 200,
+        [f"SKU {row % 50}" for row in ROW],
+        [f"{row % 31}{'AB'[row % 2]}" for row in ROW],
+        [f"20{row % 9 + 5:02}-{row % 9 + 6:02}" for row in ROW],
         ["<40", "40+"] * 200,
     ],
 )
@@ -198,6 +220,12 @@ def test_any_ordered_dtype_is_split_by_its_order(gpu, order):
     X = graded("pandas", order)
     model = assert_gpu_equals_cpu(Regressor(n_estimators=3, monotone_constraints=[-1]), X, -(ROW % 4.0))
     assert (np.diff(model.predict(X[:4])) < 0).all()
+
+
+def test_a_grid_may_vary_whether_an_ordered_category_is_monotone():
+    grid = {"monotone_constraints": [None, {"x": -1}]}
+    search = gpuboost.grid_search(Regressor(n_estimators=5), grid, graded("pandas"), Y, 2)
+    assert search.best_params["monotone_constraints"] is None
 
 
 def test_a_category_with_no_order_says_how_to_give_it_one():
