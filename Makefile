@@ -5,7 +5,7 @@ DRIVER = $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/
 CUDA_EXTRA = $(if $(DRIVER),$(shell [ $(DRIVER) -ge 580 ] && echo '[cuda13]' || echo '[cuda12]'))
 CUDA_TOOLS = .venv-cuda-tools/nvidia/cu13/bin
 
-.PHONY: demo test lint docs kernels check-kernels check-cupy check-cupy-all check-install benchmark
+.PHONY: demo test lint docs kernels check-kernels check-cupy check-cupy-all wheel check-install benchmark
 
 demo: .venv-demo/.ready
 	.venv-demo/bin/python examples/flights.py
@@ -33,6 +33,9 @@ check-cupy: .venv-cupy/.ready
 
 check-cupy-all: .venv-cupy/.ready
 	.venv-cupy/bin/python -m pytest -n auto --simulation=all $(ARGS)
+
+wheel:
+	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir dist .
 
 check-install:
 	$(PYTHON) .ci/check_install.py

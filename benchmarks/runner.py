@@ -58,7 +58,7 @@ class Runner:
     def run_startup(self) -> None:
         """Time whole processes on the CPU. Each library's first is kept apart: ours starts from an empty cache."""
         # Later workloads inherit this cache, so that a run compiles only once.
-        self.variables["NUMBA_CACHE_DIR"] = str(self.scratch / "numba")
+        self.variables["GPUBOOST_CACHE_DIR"] = str(self.scratch / "cache")
         entries = [Entry(STARTUP, name, "cpu") for name in self.libraries if "cpu" in LIBRARIES[name].devices]
         description = _describe(first_fit.ROWS, first_fit.COLUMNS, first_fit.SETTINGS)
         self.results.descriptions[STARTUP] = f"A new process imports the library and fits {description}"

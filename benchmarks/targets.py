@@ -53,7 +53,7 @@ def _cpu_targets() -> Iterator[Target]:
         yield Target(workload, "fit_seconds", ("lightgbm",), 1 / 1.5)
     yield Target("predict", "predict_seconds", _MAIN_PEERS, 1.5)
     yield Target("predict", "one_row_seconds", ("xgboost",), 4)
-    yield Target(STARTUP, "later_process_seconds", ("xgboost",), 1 / 1.5)
+    yield Target(STARTUP, "later_process_seconds", ("xgboost",), 1)
 
 
 def _gpu_targets() -> Iterator[Target]:

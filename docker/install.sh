@@ -15,3 +15,5 @@ esac
 python3 -m venv "$venv"
 "$venv/bin/python" -m pip install "pip>=25.1" # The first with --group.
 "$venv/bin/python" -m pip install "$@"
+# The benchmark runs the checkout, which takes the machine code that the install built.
+cp -R "$venv"/lib/python*/site-packages/gpuboost/native/built gpuboost/native/

@@ -5,6 +5,8 @@ import functools
 import pytest
 
 from gpuboost.backends.cuda.runtime import discovery
+from gpuboost.formulas.runtime.compiling import list_symbols
+from gpuboost.native.loading import find_objects
 
 
 def pytest_addoption(parser):
@@ -23,6 +25,8 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "large: a gpu test that is too big for compute-sanitizer")
     if config.getoption("--hardware") and config.getoption("--simulation"):
         raise pytest.UsageError("--hardware and --simulation exclude each other.")
+    if not hasattr(config, "workerinput"):
+        find_objects(list_symbols())  # compiles once, before several processes would each do so
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects

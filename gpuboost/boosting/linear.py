@@ -20,7 +20,6 @@ from gpuboost.data.design_matrix import DesignColumns, DesignMatrix, to_host_mat
 from gpuboost.data.labels import Labels, WeightedRows
 from gpuboost.data.tables.names import check_column_count
 from gpuboost.data.tables.reading import Matrix
-from gpuboost.data.tables.sources import table_shape
 from gpuboost.formulas.boosting.linear import LinearSizes, LinearWork, Penalties, TermColumns
 from gpuboost.trees.prediction import Response, home_of
 
@@ -132,7 +131,7 @@ class LinearBooster(Booster):
         model: LinearModel, matrix: Matrix, start: np.ndarray | None, respond: Response, n_jobs: int | None
     ) -> Iterator[Any]:
         """The terms are built on the host."""
-        check_column_count(table_shape(matrix)[1], model.terms.schema)
+        check_column_count(matrix.shape[1] if len(matrix.shape) == 2 else 0, model.terms.schema)
         cells = model.terms.encode(to_host_matrix(matrix))
         start = np.broadcast_to(model.base_scores if start is None else start, (cells.shape[0], len(model.base_scores)))
         for coefficients in model.path:

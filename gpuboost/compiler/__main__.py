@@ -1,23 +1,13 @@
-"""Read symbols, a line each, and answer each with its pickled object code for the targets that the arguments name."""
+"""Write a bundle for each target that a wheel ships: ``python -m gpuboost.compiler FOLDER``."""
 
-import gc
-import pickle
-import signal
 import sys
+from pathlib import Path
 
-from gpuboost.compiler.lowering import lower, prepare_numba
-from gpuboost.compiler.optimising import emit_object
+from gpuboost.formulas.runtime.compiling import list_symbols
+from gpuboost.native.building import compile_all
+from gpuboost.native.bundles import name_bundle, write_bundle
+from gpuboost.native.targets import SHIPPED_TARGETS
 
-
-def main(targets: list[str]) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends this process
-    gc.disable()  # it would take a fifth of the time, and this process is short-lived
-    answers, sys.stdout = sys.stdout.buffer, sys.stderr
-    prepare_numba()
-    for symbol in map(str.strip, sys.stdin):
-        module = lower(symbol)
-        pickle.dump({target: emit_object(module, symbol, target) for target in targets}, answers)
-        answers.flush()
-
-
-main(sys.argv[1:])
+if __name__ == "__main__":
+    for target, objects in compile_all(list_symbols(), SHIPPED_TARGETS).items():
+        write_bundle(Path(sys.argv[1], name_bundle(target)), objects)

@@ -22,6 +22,10 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True, "no
 class _Collector(codegen.CPUCodeLibrary):
     """A library that only keeps its IR, and the libraries that it calls."""
 
+    def add_ir_module(self, module: ir.Module) -> None:
+        # Forced, a function is inlined before it is simplified, which made the search for splits a sixth slower.
+        self.add_llvm_module(binding.parse_assembly(str(module).replace("alwaysinline", "inlinehint")))
+
     def add_llvm_module(self, module: binding.ModuleRef) -> None:
         self._final_module.link_in(module)
 

@@ -213,9 +213,9 @@ def read_margins(base_margin: Any, n_rows: int, kept_rows: np.ndarray | None = N
         margins = np.array(on_host(base_margin), np.float64, order="C")
     except (TypeError, ValueError) as error:
         raise ValueError(f"base_margin must hold numbers: {error}") from None
-    if margins.ndim not in (1, 2) or len(margins) != n_rows or margins.size == 0:
+    if margins.ndim not in (1, 2) or len(margins) != n_rows or margins.shape[1:] == (0,):
         raise ValueError(f"base_margin must have a row for each of X's {n_rows}, but has shape {margins.shape}.")
-    margins = margins.reshape(n_rows, -1)
+    margins = margins[:, None] if margins.ndim == 1 else margins
     margins = margins if kept_rows is None else margins[kept_rows]
     if not np.isfinite(margins).all():
         raise ValueError("base_margin contains NaN or infinity. An exposure of zero needs a sample_weight of zero.")

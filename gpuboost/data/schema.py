@@ -64,6 +64,13 @@ class Schema:
         return mask
 
     @cached_property
+    def lookups(self) -> list[dict[Any, int] | None]:
+        """For each column, the codes of its text; or None if numbers enter the matrix as they are."""
+        return [
+            None if column.is_plain and column.kind == "number" else column.code_of_category for column in self.columns
+        ]
+
+    @cached_property
     def coded_columns(self) -> frozenset[int]:
         """Those whose categories are numbers that enter the matrix as they are."""
         return frozenset(each for each in np.flatnonzero(self.is_categorical).tolist() if self.columns[each].is_plain)

@@ -1,1 +1,1 @@
-"""The CPU's machine code: finding it, having it compiled if there is none, and loading it. Nothing here imports numba."""
+"""The CPU's machine code: finding it, or having it compiled, and loading it. Nothing here imports numba."""

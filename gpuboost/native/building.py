@@ -20,7 +20,7 @@ def compile_all(symbols: Sequence[str], targets: Sequence[str]) -> dict[str, Obj
     """By target. Each process takes the next symbol when it is free."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
     environment["PYTHONPATH"] = os.pathsep.join([str(PACKAGE.parent), *filter(None, sys.path)])
-    command = [sys.executable, "-P", "-m", "gpuboost.compiler", *targets]
+    command = [sys.executable, "-P", "-m", "gpuboost.compiler.worker", *targets]
     n_processes = min(joblib.cpu_count(), _MOST_PROCESSES)
     pending = iter(symbols)
     with ExitStack() as clean_up:

@@ -21,13 +21,17 @@ _OTHER_INPUTS = ("backends/protocol.py", "trees/forest.py")  # their constants a
 _DIGEST_BYTES = 32
 
 
+def is_compiled(name: str, source: bytes) -> bool:
+    return name.startswith(_COMPILED_FOLDERS) or name in _OTHER_INPUTS or b"\n@entry_point" in source
+
+
 @cache
 def hash_sources() -> str:
     """Of every file that compiled code depends on."""
     digest = hashlib.sha256()
     for name, path in sorted((path.relative_to(PACKAGE).as_posix(), path) for path in PACKAGE.rglob("*.py")):
         source = path.read_bytes()
-        if name.startswith(_COMPILED_FOLDERS) or name in _OTHER_INPUTS or b"\n@entry_point" in source:
+        if is_compiled(name, source):
             digest.update(source)
     return digest.hexdigest()[:16]
 

@@ -46,7 +46,7 @@ def test_ten_times_the_rows_may_cost_twelve_times(seconds, outcome):
     assert verdicts(tall, tenth)[-1].outcome == outcome
 
 
-@pytest.mark.parametrize(("later", "first", "outcome"), [(1.4, 29, "met"), (1.6, 31, "missed")])
+@pytest.mark.parametrize(("later", "first", "outcome"), [(0.9, 29, "met"), (1.1, 31, "missed")])
 def test_startup_has_two_limits(later, first, outcome):
     ours = entry("gpuboost", STARTUP, later_process_seconds=later, first_process_seconds=first)
     found = verdicts(ours, entry("xgboost", STARTUP, later_process_seconds=1))

@@ -180,6 +180,11 @@ class CpuBackend:
             self._map_ranges(walk_rows, len(result), matrix.nnz // len(result) + 4 * len(trees))
             return result
 
+        if len(matrix) <= predict.MOST_LONE_ROWS:
+            rows, values = np.ascontiguousarray(matrix, np.float64), np.zeros(2 * walker.n_used_columns + 2)
+            predict.add_trees_to_lone_rows(rows, packed_walker.address, (trees.start, trees.stop), values, result)
+            return result
+
         def walk_range(start: int, stop: int) -> None:
             block = predict.make_block(walker)
             tree_bounds = (trees.start, trees.stop)

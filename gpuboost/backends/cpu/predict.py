@@ -27,6 +27,7 @@ from gpuboost.formulas.runtime.pointers import (
 )
 
 BLOCK = 64
+MOST_LONE_ROWS = 4  # fewer than a group go down several trees at once instead
 _GROUP = 8  # rows whose nodes stay in registers; a last group is filled up with whatever the block held before
 _BYTES_PER_SOURCE = 9  # a value and a category's bin
 
@@ -82,6 +83,31 @@ def _walk_block(walker: Walker, walk: Record, count: int, values: Float64s, bins
             output_scores[row * n_outputs] += leaf_values[scalar(leaves[row]) * leaf_width]
 
 
+@inlined
+def _walk_row(walker: Walker, trees: tuple[int, int], values: Float64s, scores: Float64s) -> None:
+    """One row goes down a group of trees together. A leaf leads to itself, so a shallow tree just waits."""
+    nodes = stack_array(_GROUP, np.int64)
+    forks, category_set_starts, right_categories = walker.forks, walker.category_set_starts, walker.right_categories
+    bins = retype(values, np.int64)
+    for first in range(trees[0], trees[1], _GROUP):
+        depth = 0
+        for place in range(_GROUP):
+            walk = at(walker.walks, min(first + place, trees[1] - 1))
+            nodes[place] = walk.root
+            depth = max(depth, walk.depth)
+        for _ in range(depth):
+            for place in range(_GROUP):
+                fork = at(forks, nodes[place])
+                # A numeric fork has the empty set, whatever its value reads as.
+                bin_index = bins[fork.source & ~1] & 0xFF
+                in_set = has_category(advance(right_categories, category_set_starts[nodes[place]]), bin_index)
+                nodes[place] = scalar(fork.left + in_set + (not values[fork.source] <= fork.threshold))
+        for place in range(min(_GROUP, trees[1] - first)):
+            output = at(walker.walks, first + place).output
+            for component in range(walker.leaf_width):
+                scores[output + component] += walker.values[nodes[place] * walker.leaf_width + component]
+
+
 @entry_point
 def add_trees(
     matrix: MatrixView,
@@ -100,6 +126,24 @@ def add_trees(
         block_scores = advance(pointer_to(scores), first * walker.n_outputs)
         for tree in range(trees[0], trees[1]):
             _walk_block(walker, at(walker.walks, tree), count, values, bins, block_scores)
+
+
+@entry_point
+def add_trees_to_lone_rows(
+    matrix: Float64Array2D, walker_address: int, trees: tuple[int, int], values: Float64Array, scores: Float64Array2D
+) -> None:
+    """`values` has room for two of each used column, which are as in a block, but a category's bin comes first."""
+    walker = struct_at(walker_address, Walker)
+    for row in range(len(matrix)):
+        for position in range(walker.n_used_columns):
+            value = matrix[row, walker.used_columns[position]]
+            if position < walker.n_numeric_columns:
+                values[2 * position] = value
+                values[2 * position + 1] = value if value == value else -np.inf
+            else:
+                retype(pointer_to(values), np.int64)[2 * position] = category_bin(walker, position, value)
+                values[2 * position + 1] = 0.0
+        _walk_row(walker, trees, pointer_to(values), advance(pointer_to(scores), row * walker.n_outputs))
 
 
 def select_columns(matrix: csr_array, walker: Walker) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -35,7 +35,7 @@ def explain(launcher: Launcher, array: Array, explainer: Explainer, n_lines: int
     driver = launcher.driver
     is_on_host = isinstance(array, np.ndarray)
     row_size = math.prod(shape[1:])
-    most_rows = count_chunk_rows(shape[0], 8 * row_size) if is_on_host else shape[0]
+    most_rows = count_chunk_rows(shape[0], 8 * row_size) if is_on_host else max(shape[0], 1)
     n_blocks = launcher.count_blocks(min(most_rows, tuning.current.batch_bytes // (8 * n_lines)))
     chunk_rows = min(most_rows, n_blocks * THREADS)
     step_work = _WORK_PER_POINT * explainer.n_points * max(chunk_rows, _LEAST_CHARGED_ROWS)

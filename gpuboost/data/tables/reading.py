@@ -18,11 +18,12 @@ from gpuboost.data.tables.encoding import (
     learn_column,
     learn_order,
 )
+from gpuboost.data.tables.few_rows import as_records, read_few_rows
 from gpuboost.data.tables.misread_text import warn_if_misread
 from gpuboost.data.tables.names import align_columns, categorical_mask, check_column_count, names_of, read_directions
 from gpuboost.data.tables.placement import is_on_gpu, with_shape
 from gpuboost.data.tables.series import read_order, read_series, take_rows
-from gpuboost.data.tables.sources import Source, open_table, table_shape
+from gpuboost.data.tables.sources import Source, is_records, open_frame, open_table, table_shape, unwrap
 from gpuboost.data.tables.sparse import check_sparse
 from gpuboost.data.tables.time_text import as_times
 from gpuboost.data.tables.unseen import IN_PREDICTION, Tolerance, is_sizeable, warn_of_unseen
@@ -99,6 +100,16 @@ def read_table(X: Any, schema: Schema, tolerance: Tolerance = IN_PREDICTION) -> 
         if n_columns == schema.n_columns and 0 < n_rows <= MAX_ROWS and X.flags.aligned:
             return X
 
+    X = as_records(X, schema)
+    if _has_no_rows(X):
+        return _read_no_rows(X, schema)
+    if (matrix := read_few_rows(X, schema)) is not None:
+        return matrix
+    if is_records(X) and schema.names is None:
+        raise TypeError(
+            "X has its values by name, but the model was fitted on columns with no names. Pass a list of rows."
+        )
+
     if is_on_gpu(X) or issparse(X):
         check_column_count(table_shape(X)[1], schema)
         if not schema.is_plain:
@@ -129,6 +140,23 @@ def read_table(X: Any, schema: Schema, tolerance: Tolerance = IN_PREDICTION) -> 
             title = column_title(schema.names, position)
             warn_of_unseen(title, column.values[is_present], is_unseen[is_present], tolerance, column.categories)
     return matrix
+
+
+def _has_no_rows(X: Any) -> bool:
+    if isinstance(X, list | tuple):
+        return not X
+    shape: Any = getattr(X, "shape", ())
+    return len(shape) == 2 and shape[0] == 0
+
+
+def _read_no_rows(X: Any, schema: Schema) -> Matrix:
+    """Its columns are still checked, if it has any."""
+    n_columns = 0 if isinstance(X, list | tuple) else X.shape[1]
+    if n_columns and not is_on_gpu(X) and not issparse(X) and (frame := open_frame(unwrap(X))) is not None:
+        align_columns(frame, schema)
+    elif n_columns or is_on_gpu(X):
+        check_column_count(n_columns, schema)
+    return X if is_on_gpu(X) else np.empty((0, schema.n_columns))
 
 
 def _read_sparse(X: Any, layout: type, kept_rows: np.ndarray | None) -> Matrix:

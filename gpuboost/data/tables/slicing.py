@@ -10,14 +10,17 @@ from scipy.sparse import issparse
 from gpuboost.data.schema import ColumnSchema, Schema
 from gpuboost.data.tables.names import align_columns, check_column_count, names_of
 from gpuboost.data.tables.placement import on_host
-from gpuboost.data.tables.sources import as_array, open_frame, open_table, table_shape, unwrap
+from gpuboost.data.tables.sources import as_array, is_records, open_frame, open_table, table_shape, unwrap
 from gpuboost.data.tables.sparse import check_sparse
 
 
-def as_sliceable(X: Any) -> Any:
+def as_sliceable(X: Any, allows_no_rows: bool = False) -> Any:
     """A frame or a CSR matrix, or else a numpy array."""
     X = on_host(unwrap(X))
-    table_shape(X)
+    if is_records(X):
+        raise TypeError("X is a list of dicts, which the members may not take. Make a DataFrame of it first.")
+    if not allows_no_rows or getattr(X, "shape", ())[:1] != (0,) or len(X.shape) != 2:
+        table_shape(X)
     if issparse(X):
         return check_sparse(X).tocsr()
     return X if is_frame(X) else as_array(X)
@@ -34,11 +37,11 @@ def name_columns(table: Any) -> Schema:
 
 
 def align_table(X: Any, schema: Schema) -> Any:
-    table = as_sliceable(X)
+    table = as_sliceable(X, allows_no_rows=True)
     if not is_frame(table):
         check_column_count(table.shape[1], schema)
         return table
-    return take_columns(table, align_columns(open_table(table), schema))
+    return take_columns(table, align_columns(open_frame(table) or open_table(table), schema))
 
 
 def take_rows(table: Any, rows: np.ndarray) -> Any:

@@ -1,7 +1,7 @@
 """Whatever a user passes as a table, behind one interface: a shape, labels, and a column at a time."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,7 +31,7 @@ class Source:
 def open_table(X: Any) -> Source:
     """Open a table on the host, and check its shape."""
     X = unwrap(X)
-    source = open_frame(X)
+    source = _open_records(X) if is_records(X) else open_frame(X)
     if source is None:
         _refuse_what_is_no_table(X)
         source = _open_array(as_array(X))
@@ -52,6 +52,24 @@ def table_shape(X: Any) -> tuple[int, ...]:
         shape = open_table(X).shape
     check_table_shape(shape)
     return shape
+
+
+def is_records(X: Any) -> bool:
+    return isinstance(X, list | tuple) and len(X) > 0 and (type(X[0]) is dict or isinstance(X[0], Mapping))
+
+
+def _open_records(records: Sequence[Any]) -> Source:
+    """The columns are the first row's. Only one that is read must be in every row."""
+    keys = list(records[0])
+
+    def gather(position: int) -> np.ndarray:
+        key = keys[position]
+        for row, record in enumerate(records):
+            if not isinstance(record, Mapping) or key not in record:
+                raise ValueError(f"Row {row} of X lacks {key!r}, which row 0 has. Give a missing value as None.")
+        return np.fromiter((record[key] for record in records), object, len(records))
+
+    return Source((len(records), len(keys)), gather, tuple(map(str, keys)))
 
 
 def open_frame(data: Any) -> Source | None:
@@ -112,7 +130,7 @@ def _open_array(array: np.ndarray) -> Source:
 
 def _refuse_uneven_rows(rows: np.ndarray) -> None:
     if isinstance(rows[0], Mapping):
-        raise TypeError("X is a list of records. Make a DataFrame of it first.")
+        raise TypeError("X is an array of dicts. Pass them as a list.")
     if all(isinstance(row, list | tuple | np.ndarray) for row in rows):
         for position, row in enumerate(rows):
             if len(row) != len(rows[0]):

@@ -23,7 +23,7 @@ def subroutine(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """A subroutine that is always inlined, so that loops around it can vectorise."""
+    """A subroutine that is meant to be inlined, so that loops around it can vectorise."""
     INLINED.append(function)
     return function
 

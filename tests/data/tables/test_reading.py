@@ -270,30 +270,40 @@ def test_text_that_is_meant_as_categories_does_not_warn():
 @pytest.mark.parametrize(
     ("table", "error", "message"),
     [
-        (np.empty((0, 3)), ValueError, r"0 sample\(s\)"),
         (np.empty((12, 0)), ValueError, r"0 feature\(s\) \(shape=\(12, 0\)\) while a minimum of 1 is required"),
-        (pd.DataFrame({"a": []}), ValueError, r"0 sample\(s\)"),
         (np.ones(3), ValueError, "Reshape your data"),
         ([1, 2], ValueError, "Reshape your data"),
-        ([], ValueError, "Reshape your data"),
         (pd.Series(["a"]), ValueError, "Reshape your data"),
         (np.ones((2, 2, 2)), ValueError, r"shape \(2, 2, 2\)"),
         (np.broadcast_to(0.0, (MAX_ROWS + 1, 1)), ValueError, "MAX_ROWS"),
         (np.broadcast_to(0.0, (1, MAX_COLUMNS + 1)), ValueError, "MAX_COLUMNS"),
-        (scipy.sparse.csr_array((0, 2)), ValueError, "0 sample"),
         (None, TypeError, "is a NoneType"),
         ("data.csv", TypeError, "is a str"),
-        ({"a": [1]}, TypeError, "is a dict"),
-        ([{"a": 1}], TypeError, "list of records"),
         (interface_array((3,)), ValueError, "Reshape your data"),
         (interface_array((3, 1), "<c8"), ValueError, "Complex data not supported"),
         (interface_array((3, 1), ">f4"), TypeError, "real numbers"),
-        (device_tensor((0, 1)), ValueError, r"0 sample\(s\)"),
     ],
 )
 def test_what_is_no_table_is_refused_everywhere(table, error, message):
     schema, _ = learn_table(np.ones((1, 1)))
     for call in count_rows, learn_table, lambda table: read_table(table, schema):
+        with pytest.raises(error, match=message):
+            call(table)
+
+
+@pytest.mark.parametrize(
+    ("table", "error", "message"),
+    [
+        (np.empty((0, 3)), ValueError, r"0 sample\(s\)"),
+        (pd.DataFrame({"a": []}), ValueError, r"0 sample\(s\)"),
+        ([], ValueError, "Reshape your data"),
+        (scipy.sparse.csr_array((0, 2)), ValueError, "0 sample"),
+        (device_tensor((0, 1)), ValueError, r"0 sample\(s\)"),
+        ({"a": [1]}, TypeError, "is a dict"),
+    ],
+)
+def test_what_can_only_be_predicted_is_refused_in_a_fit(table, error, message):
+    for call in count_rows, learn_table:
         with pytest.raises(error, match=message):
             call(table)
 

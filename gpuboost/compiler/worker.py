@@ -1,0 +1,24 @@
+"""Read symbols, a line each, and answer each with its pickled object code for the targets that the arguments name."""
+
+import gc
+import pickle
+import signal
+import sys
+
+from gpuboost.compiler.lowering import lower, prepare_numba
+from gpuboost.compiler.optimising import emit_object
+
+
+def main(targets: list[str]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends this process
+    gc.disable()  # it would take a fifth of the time, and this process is short-lived
+    answers, sys.stdout = sys.stdout.buffer, sys.stderr
+    prepare_numba()
+    for symbol in map(str.strip, sys.stdin):
+        module = lower(symbol)
+        pickle.dump({target: emit_object(module, symbol, target) for target in targets}, answers)
+        answers.flush()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

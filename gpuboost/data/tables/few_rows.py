@@ -1,0 +1,95 @@
+"""Reading a row or a few, value by value. A frame library's bulk operations cost a hundred times as much for those."""
+
+from collections.abc import Callable, Mapping, Sequence
+from math import nan
+from typing import Any, NamedTuple
+
+import numpy as np
+from narwhals.dependencies import get_pandas, get_polars
+
+from gpuboost.data.schema import Schema, column_title
+from gpuboost.data.tables.encoding import FLOAT64_INTEGERS, conform, encode_column
+from gpuboost.data.tables.names import align_columns
+from gpuboost.data.tables.series import read_series
+from gpuboost.data.tables.sources import Source, is_records, open_table
+
+_MOST_ROWS = 16
+_FLOATS = frozenset({float, bool, np.float64, np.float32, np.bool_})
+_INTEGERS = frozenset({int, np.int64, np.int32})
+
+
+class _Rows(NamedTuple):
+    labels: tuple[Any, ...]
+    values: Sequence[Sequence[Any]]
+    open_whole: Callable[[], Source]
+
+
+def as_records(X: Any, schema: Schema) -> Any:
+    """A dict, or a pandas row, as a list of one dict. Anything else as it is."""
+    if type(X) is dict or isinstance(X, Mapping):
+        return [X]
+    pandas = get_pandas()
+    is_row = (
+        pandas is not None and isinstance(X, pandas.Series) and X.index.inferred_type in ("string", "mixed-integer")
+    )
+    if is_row and schema.names is not None and X.index.is_unique:
+        return [dict(zip(X.index.tolist(), X.tolist(), strict=True))]
+    return X
+
+
+def read_few_rows(X: Any, schema: Schema) -> np.ndarray | None:
+    """None unless X is a small frame or list of dicts, and the fit had names."""
+    if schema.names is None or (rows := _list_rows(X)) is None:
+        return None
+    cells = rows.values
+    positions: Sequence[int] = range(schema.n_columns)
+    if rows.labels != schema.names:
+        positions = _align(rows, schema)
+        cells = [[row[position] for position in positions] for row in cells]
+    unusual: set[int] = set()
+    matrix = np.array([_encode_row(row, schema.lookups, unusual) for row in cells], np.float64)
+    source = rows.open_whole() if unusual else None
+    for column in sorted(unusual):
+        assert source is not None
+        learned, title = schema.columns[column], column_title(schema.names, column)
+        encode_column(
+            conform(read_series(source.column(positions[column]), title), learned, title), learned, matrix[:, column]
+        )
+    return matrix
+
+
+def _list_rows(X: Any) -> _Rows | None:
+    if is_records(X):
+        labels = tuple(X[0])
+        if len(X) > _MOST_ROWS or (len(X) > 1 and any(tuple(record) != labels for record in X)):
+            return None
+        return _Rows(labels, [list(record.values()) for record in X], lambda: open_table(X))
+    pandas, polars = get_pandas(), get_polars()
+    if pandas is not None and isinstance(X, pandas.DataFrame) and len(X) <= _MOST_ROWS:
+        return _Rows(tuple(X.columns.tolist()), [X.iloc[row].tolist() for row in range(len(X))], lambda: open_table(X))
+    if polars is not None and isinstance(X, polars.DataFrame) and len(X) <= _MOST_ROWS:
+        return _Rows(tuple(X.columns), X.rows(), lambda: open_table(X))
+    return None
+
+
+def _align(rows: _Rows, schema: Schema) -> list[int]:
+    position_of = dict(zip(rows.labels, range(len(rows.labels)), strict=True))
+    positions = [position_of.get(name, -1) for name in schema.names or ()]
+    is_simple = len(position_of) == len(rows.labels) and -1 not in positions
+    return positions if is_simple else align_columns(rows.open_whole(), schema)
+
+
+def _encode_row(row: Sequence[Any], lookups: Sequence[Mapping[Any, int] | None], unusual: set[int]) -> list[Any]:
+    """Plain numbers, known text and gaps. A column with any other value is noted, to be read the usual way."""
+    numbers = []
+    for value, lookup in zip(row, lookups, strict=True):
+        kind = type(value)
+        if lookup is None and (kind in _FLOATS or (kind in _INTEGERS and abs(value) < FLOAT64_INTEGERS)):
+            numbers.append(value)
+        elif lookup and kind is str and value in lookup:
+            numbers.append(lookup[value])
+        else:
+            if not (value is None or (kind is float and value != value)):
+                unusual.add(len(numbers))
+            numbers.append(nan)
+    return numbers
