@@ -86,7 +86,7 @@ def main() -> None:
     time_starts(numeric)
 
     X, y = real_tables.load("flights")
-    X, y = X.iloc[:: len(X) // _ROWS], y[:: len(X) // _ROWS]
+    X, y = X.iloc[:: len(X) // _ROWS], y[:: len(X) // _ROWS] == y[0]
     text_columns = [name for name in X if not pd.api.types.is_numeric_dtype(X[name])]
     models = fit_all(X, y, text_columns)
     coded = X.astype(dict.fromkeys(text_columns, "category"))

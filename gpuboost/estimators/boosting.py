@@ -1,6 +1,5 @@
 """The gradient boosting estimators."""
 
-import statistics
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -169,7 +168,7 @@ class BaseGradientBoosting(TreeModel):
             return sklearn.metrics.r2_score(y, predicted, sample_weight=weights)
         score_quantile = partial(sklearn.metrics.d2_pinball_score, y, sample_weight=weights)
         pairs = zip(predicted.T, objective.parameters, strict=True)
-        return statistics.fmean(score_quantile(column, alpha=alpha) for column, alpha in pairs)
+        return float(np.mean([score_quantile(column, alpha=alpha) for column, alpha in pairs]))
 
     def _read_parameters(self) -> dict[str, Any]:
         """Checked. Not from `get_params`, which for a subclass lists only those of its own constructor."""

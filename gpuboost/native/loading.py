@@ -54,7 +54,9 @@ def _start_linker(list_symbols: Callable[[], Sequence[str]]) -> tuple[Any, bundl
     for name in PYTHON_SYMBOLS:
         binding.add_symbol(name, ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, name)))
     machine = binding.Target.from_default_triple().create_target_machine(jit=True)
-    return binding.create_mcjit_compiler(binding.parse_assembly(""), machine), objects
+    linker = binding.create_mcjit_compiler(empty := binding.parse_assembly(""), machine)
+    linker.remove_module(empty)  # compiling even that would page in megabytes of LLVM
+    return linker, objects
 
 
 def find_address(symbol: str, list_symbols: Callable[[], Sequence[str]]) -> int:
