@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from narwhals.dependencies import get_pandas, get_polars
+from scipy.sparse import issparse
 
 from gpuboost.data.schema import Schema, column_title
 from gpuboost.data.tables.encoding import FLOAT64_INTEGERS, conform, encode_column
@@ -26,7 +27,7 @@ class _Rows(NamedTuple):
 
 def as_records(X: Any, schema: Schema) -> Any:
     """A dict, or a pandas row, as a list of one dict. Anything else as it is."""
-    if type(X) is dict or isinstance(X, Mapping):
+    if type(X) is dict or (isinstance(X, Mapping) and not issparse(X)):  # a DOK matrix is a dict too
         return [X]
     pandas = get_pandas()
     is_row = (
