@@ -49,8 +49,11 @@ class _Indicators(NamedTuple):
         return self.differences.sum(axis=0) + self.usual * self.differences.shape[0]
 
 
-def key_copies(read_bins: BinReader, cells_per_row: int, labels: Labels) -> np.ndarray | None:
-    """`holdout_keys` that are equal for copies, or None if a sample shows too few to matter."""
+def key_copies(read_bins: BinReader, cells_per_row: int, n_lookups: int, labels: Labels) -> np.ndarray | None:
+    """`holdout_keys` that are equal for copies, or None if a sample shows too few to matter.
+
+    A table of at most `n_lookups` distinct rows is one to look values up in, and is meant to be learned by heart.
+    """
     row_partition, n_all_rows = labels.row_partition, labels.n_all_rows
     numbers = row_partition.number_rows(len(labels.values))
     sampled_fraction = min(max(_SAMPLE_FACTOR * math.sqrt(n_all_rows), _LEAST_SAMPLE_ROWS) / n_all_rows, 1.0)
@@ -66,7 +69,7 @@ def key_copies(read_bins: BinReader, cells_per_row: int, labels: Labels) -> np.n
     hashes = gather(np.concatenate([chunk.hash_rows() for chunk in read_chunks(sample)]))
     least_repeats = _LEAST_FRACTION_OF_COPIES * len(hashes) * sampled_fraction
     n_distinct = len(np.unique(hashes))
-    if n_distinct < _LEAST_DISTINCT_ROWS or len(hashes) - n_distinct < least_repeats:
+    if n_distinct < max(_LEAST_DISTINCT_ROWS, n_lookups + 1) or len(hashes) - n_distinct < least_repeats:
         return None
 
     targets = gather(_hash_targets(labels.values[sample]))

@@ -43,6 +43,11 @@ def test_a_toy_table_has_no_copies():
     assert find_keys(np.tile(np.arange(4)[:, None], (50, 9)), [0, 1, 2, 3] * 50) is None
 
 
+def test_a_table_to_look_categories_up_in_has_no_copies():
+    shops = np.arange(2000) % 500
+    assert find_keys(pd.DataFrame({"shop": shops, "town": shops % 9}, dtype="category"), shops % 7) is None
+
+
 def test_rare_categories_tell_rows_apart():
     X = pd.DataFrame({"id": [f"n{row % 900}" for row in range(1800)], "size": np.arange(1800) % 900 % 7})
     assert len(np.unique(find_keys(X, np.zeros(1800)))) == 900

@@ -84,7 +84,12 @@ class BinnedTable:
 
         bins = self.bins
         cells_per_row = len(bins.lists.rows) // bins.n_rows + 1 if bins.is_sparse else bins.n_features
-        return labels._replace(holdout_keys=key_copies(read_bins, cells_per_row, labels))
+        n_lookups = 0
+        if bins.is_categorical.all():  # one column may then decide the others. A gap counts as a category
+            n_lookups = 1 + max(
+                map(len, [*(each.top_values for each in self.cuts), *(each.categories for each in bins.category_codes)])
+            )
+        return labels._replace(holdout_keys=key_copies(read_bins, cells_per_row, n_lookups, labels))
 
     def are_equal(self, backend: Backend, bins: Bins, other: Bins) -> bool:
         """One may be sparse and the other dense."""
