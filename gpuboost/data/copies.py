@@ -25,7 +25,9 @@ _LEAST_FRACTION_OF_COPIES = 0.01
 _LEAST_DISTINCT_ROWS = 20
 _MOST_DISAGREEMENT = 0.1  # of that between the targets of any two rows
 _PEAK_FACTOR = 10  # leaves room for noise in the counts
+_CHANCE_MARGIN = 2  # times the repeats that chance would give among those rows
 _STEPS_PER_NAT = 2**10
+_STEPS_PER_BIT = 710
 _CELLS_PER_CHUNK = 1 << 22
 _COMPARED_ROWS = 2048
 
@@ -80,21 +82,22 @@ def key_copies(read_bins: BinReader, cells_per_row: int, n_lookups: int, labels:
     counts = row_partition.add_up(reduce(np.add, (chunk.count_rows() for chunk in read_chunks(sample))))
     surprises = _measure_surprises(counts, len(hashes))
 
-    def are_improbable(chunk: _Indicators) -> np.ndarray:
-        """Whether independent columns would give such a row less than once in the table."""
-        return chunk.add_by_row(surprises) > log(float(n_all_rows)) * _STEPS_PER_NAT
-
+    # Independent columns would give a row that is more surprising than this less than once in the table.
+    least_surprise = log(float(n_all_rows)) * _STEPS_PER_NAT
+    row_surprises = gather(np.concatenate([chunk.add_by_row(surprises) for chunk in read_chunks(sample)]))
     order = np.lexsort((gather(numbers[sample]), hashes))
-    order = order[gather(np.concatenate(list(map(are_improbable, read_chunks(sample)))))[order]]
+    order = order[row_surprises[order] > least_surprise]
+    chances = np.ldexp(1.0, -(row_surprises[order] // _STEPS_PER_BIT))
+    least_repeats += _CHANCE_MARGIN * math.fsum(chances) * len(hashes) / 2
     repeats = np.diff(hashes[order]) == 0
     n_repeats = np.count_nonzero(repeats)
     n_disagreeing = np.count_nonzero(repeats & (np.diff(targets[order]) != 0))
     usual_disagreement = 1 - int(np.square(np.unique_counts(targets).counts).sum()) / len(targets) ** 2
     if n_repeats < least_repeats or n_disagreeing > _MOST_DISAGREEMENT * usual_disagreement * n_repeats:
         return None
-    chunks = [(chunk.hash_rows(), are_improbable(chunk)) for chunk in read_chunks(np.arange(len(numbers)))]
-    hashes, is_improbable = map(np.concatenate, zip(*chunks, strict=True))
-    return np.where(is_improbable, (hashes + _hash_targets(labels.values)) & 0xFFFFFFFF, numbers)
+    chunks = [(chunk.hash_rows(), chunk.add_by_row(surprises)) for chunk in read_chunks(np.arange(len(numbers)))]
+    hashes, row_surprises = map(np.concatenate, zip(*chunks, strict=True))
+    return np.where(row_surprises > least_surprise, (hashes + _hash_targets(labels.values)) & 0xFFFFFFFF, numbers)
 
 
 def _are_too_regular(counts: np.ndarray) -> bool:

@@ -33,6 +33,8 @@ from gpuboost.estimators.tree_view import mark_paths
 from gpuboost.parameters.cart import FOR_CLASSES, FOREST_PARAMETERS
 from gpuboost.warning import warn
 
+_NOTABLY_FEW_DISTINCT = 0.9  # of the rows
+
 
 class BaseForest(CartModel):
     n_estimators: int
@@ -91,7 +93,8 @@ class BaseForest(CartModel):
         return draws
 
     def _judge_out_of_bag(self, fitted: FittedCarts, training: CartTraining, draws: Draws) -> dict[str, Any]:
-        if training.table.key_copies(training.labels).holdout_keys is not None:
+        keys = training.table.key_copies(training.labels).holdout_keys
+        if keys is not None and len(np.unique(keys)) < _NOTABLY_FEW_DISTINCT * len(keys):
             warn(
                 "X has copies of rows, so a row that is out of bag may have a copy that is in it, and oob_score_ is "
                 "too good. Drop the copies, or give them as sample_weight."

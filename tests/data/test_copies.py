@@ -33,6 +33,11 @@ def test_rows_that_repeat_by_chance_are_no_copies(noise):
     assert find_keys(X, X.sum(axis=1) + noise * rng.normal(size=3000) > 6) is None
 
 
+def test_a_few_chance_meetings_are_no_copies_even_if_their_targets_agree():
+    X = np.random.default_rng(0).integers(250, size=(3000, 2))
+    assert find_keys(X, X[:, 0] > 99) is None
+
+
 def test_new_outcomes_of_the_same_product_are_no_copies():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(60, 8))[rng.integers(60, size=3000)]
