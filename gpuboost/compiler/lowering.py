@@ -43,6 +43,7 @@ class _Collector(codegen.CPUCodeLibrary):
 def prepare_numba() -> None:
     codegen.JITCPUCodegen._library_class = _Collector
     cpu.CPUContext.get_executable = lambda *arguments: _make_handle()
+    binding.set_option("gpuboost", "-inlinehint-threshold=100000")  # so that a hint is always taken
     bind_intrinsics()
     for functions, options in ((SUBROUTINES, _OPTIONS), (INLINED, _OPTIONS | {"forceinline": True})):
         for function in functions:
