@@ -19,7 +19,7 @@ from gpuboost import DecisionTreeClassifier, DecisionTreeRegressor, GradientBoos
 
 def list_jobs() -> Iterator[tuple[str, Callable[[], Any]]]:
     rng = np.random.default_rng(0)
-    one_round = partial(GradientBoostingRegressor, n_estimators=1, device="cpu")
+    one_round = partial(GradientBoostingRegressor, n_estimators=1, colsample_bynode=1.0, device="cpu")
     frame = pd.DataFrame(rng.normal(size=(50, 20_000))).add_prefix("c")
     model = one_round(monotone_constraints=dict.fromkeys(frame, 1), interaction_constraints=[list(frame)])
     yield "A round on 50 x 20,000, all constrained by name", partial(model.fit, frame, frame["c0"])

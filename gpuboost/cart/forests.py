@@ -1,8 +1,9 @@
 """Growing a forest, and judging it by the rows that each tree left out."""
 
 import math
+from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from queue import SimpleQueue
 from threading import Event
@@ -21,7 +22,8 @@ from gpuboost.cart.walking import LeafFinder
 from gpuboost.data.sums import mean
 from gpuboost.formulas.cart.impurity import VARIANCE
 
-_MOST_QUEUED = 4096
+_QUEUED_PER_GROWER = 4
+_WAIT_SECONDS = 0.1
 
 
 class OutOfBag(NamedTuple):
@@ -62,11 +64,23 @@ def grow_forest(
     pool = ThreadPoolExecutor(n_growers, "gpuboost")
     clean_up.callback(pool.shutdown, cancel_futures=True)
     clean_up.callback(cancelled.set)
-    # `map` queues all that it is given, so it is given a stretch at a time.
-    firsts = trees[::batch_size]
-    for start in range(0, len(firsts), _MOST_QUEUED):
-        for batch in (pool.map if n_growers > 1 else map)(grow_batch, firsts[start : start + _MOST_QUEUED]):
-            yield from batch
+    queued: deque[Future[list[Cart]]] = deque()
+    for first in trees[::batch_size]:
+        if n_growers == 1:
+            yield from grow_batch(first)
+            continue
+        queued.append(pool.submit(grow_batch, first))
+        if len(queued) > _QUEUED_PER_GROWER * n_growers:
+            yield from _wait_for(queued.popleft())
+    while queued:
+        yield from _wait_for(queued.popleft())
+
+
+def _wait_for(batch: Future[list[Cart]]) -> list[Cart]:
+    """In short waits, as a long one would not feel a Ctrl-C that the system handed to another thread."""
+    while not wait([batch], _WAIT_SECONDS).done:
+        pass
+    return batch.result()
 
 
 def pick_classes(values: np.ndarray, value_starts: np.ndarray) -> np.ndarray:
