@@ -40,13 +40,13 @@ def train(config: Config, data: TrainingData, journal: Journal | None = None) ->
     if (holds_out and config.holdout.method == "random") or uses_statistics(config, data):
         data = data._replace(labels=data.table.key_copies(data.labels))
     search = split = None
-    if holds_out and config.patience is None:
+    if holds_out and config.patience is None:  # the default: search for the rounds, then boost on all rows
         n_rounds, search = _search_rounds(config, data, journal, doubts)
         config = replace(config, n_rounds=n_rounds, chooses_rounds=False)
-    elif holds_out:
+    elif holds_out:  # the user's early stopping, with no eval_set
         split = split_for_stopping(data.labels, config.holdout, config.seed)
         config = _suit_metrics(config, data, split, doubts)
-    elif config.chooses_rounds:
+    elif config.chooses_rounds:  # by an eval_set
         config = replace(config, patience=config.patience or PATIENCE)
     with ExitStack() as clean_up:
         backend = clean_up.enter_context(open_backend(config.device, config.n_jobs))
