@@ -15,7 +15,7 @@ from gpuboost.boosting.config import Config
 from gpuboost.boosting.defaults import PATIENCE
 from gpuboost.boosting.training import Fold, FoldSet, take_splits
 from gpuboost.boosting.training_data import TrainingData
-from gpuboost.data.holdout import deal_folds, has_two_classes, list_splits
+from gpuboost.data.holdout import deal_folds, has_two_classes, list_splits, split_by_folds
 from gpuboost.objectives.metrics import RankingMetric
 
 
@@ -31,7 +31,7 @@ def make_folds(config: Config, data: TrainingData, backend: Backend, splitter: A
         folds = deal_folds(labels, int(splitter), seed)
         if folds.max() + 1 < splitter:
             raise ValueError(f"cv={splitter} needs as many groups, or distinct rows, but there are {folds.max() + 1}.")
-        splits = [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in range(splitter)]
+        splits = split_by_folds(folds, range(splitter))
     needs_two_classes = any(isinstance(metric, RankingMetric) for metric in config.metrics)
     if needs_two_classes and not all(has_two_classes(labels, held) for _, held in splits):
         rarest = np.bincount(labels.values.astype(np.intp)).min()

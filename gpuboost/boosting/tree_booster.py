@@ -194,8 +194,10 @@ class TreeBooster(Booster):
         table = self._ungrouped
         if self._earlier is not None:
             columns = list_grouped_columns(self._earlier.categories)
+        elif self._config.uses_target_statistics:
+            columns = list_crowded_columns(table.cuts, table.bins.is_categorical)
         else:
-            columns = list_crowded_columns(table.cuts, table.bins.is_categorical) * self._config.uses_target_statistics
+            columns = []
         if not columns:
             return table
         responses = self.objective.list_responses(self._labels)

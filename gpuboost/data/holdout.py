@@ -1,6 +1,7 @@
 """Setting rows aside, to judge a model by rows that it has not seen. Rows of one holdout key stay together."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,7 +39,7 @@ def split_for_search(labels: Labels, holdout: Holdout, seed: int) -> list[Split]
         folds = _keep_lone_classes(labels, deal_folds(labels, _N_SEARCH_FOLDS, seed))
         sizes = labels.row_partition.add_up(np.bincount(folds, minlength=_N_SEARCH_FOLDS + 1))
         usable = [fold for fold in range(_N_SEARCH_FOLDS) if 0 < sizes[fold] < labels.n_all_rows]
-        splits = [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in usable]
+        splits = split_by_folds(folds, usable)
         splits = _prefer_two_classes(labels, holdout, splits)
         return splits[: math.ceil(2 * _ENOUGH_HELD_ROWS * _N_SEARCH_FOLDS / n_units)]
     return _prefer_two_classes(labels, holdout, splits)
@@ -66,6 +67,10 @@ def deal_folds(labels: Labels, n_folds: int, seed: int) -> np.ndarray:
     """Each row's fold. The shuffled keys are dealt in turn, class after class. It is for small tables."""
     keys = random_for(key_for(seed, Purpose.FOLDS), labels.list_holdout_keys()) | _list_strata(labels) << 32
     return np.searchsorted(np.unique(np.concatenate(labels.row_partition.gather(keys))), keys) % n_folds
+
+
+def split_by_folds(folds: np.ndarray, held_folds: Iterable[int]) -> list[Split]:
+    return [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in held_folds]
 
 
 def list_splits(splitter: Any, labels: Labels, argument: str) -> list[Split]:

@@ -81,12 +81,13 @@ def _find_misreading(column: Column) -> tuple[str, str] | None:
     if any(sum(map(looks_like_time, sample)) >= _FRACTION_MISREAD * len(sample) for sample in samples):
         offender = next((text for text in categories if read_iso_time(text) is None), categories[0])
         return f"looks like dates or times, but {offender!r} is not one in ISO 8601 (2024-01-31 13:45)", "times"
-    if not any(_are_mostly_amounts(sample, len(categories), samples[1]) for sample in samples):
+    is_serial = _are_serial(samples[1], len(categories))
+    if not any(_are_mostly_amounts(sample, len(categories), is_serial) for sample in samples):
         return None
-    offender = next((text for text in categories if not is_plain_number(text)), "")
-    if all(map(is_plain_number, categories)):
+    stray = next((text for text in categories if not is_plain_number(text)), None)
+    if stray is None:
         return f"holds numbers stored as text, such as {categories[0]!r}", "numbers"
-    return f"is nearly all numbers, but {offender!r} is not one", "numbers"
+    return f"is nearly all numbers, but {stray!r} is not one", "numbers"
 
 
 def _sample(length: int) -> np.ndarray:
@@ -94,10 +95,13 @@ def _sample(length: int) -> np.ndarray:
     return np.arange(length) if length <= _SAMPLE_SIZE else random_array(0, _SAMPLE_SIZE) * length >> 32
 
 
-def _are_mostly_amounts(texts: Sequence[str], n_categories: int, some_categories: Sequence[str]) -> bool:
+def _are_serial(some_categories: Sequence[str], n_categories: int) -> bool:
     numbers = [found[2] for text in some_categories if (found := _AMOUNT.fullmatch(text.strip()))]
     wholes = [int(number) for number in numbers if number.isdecimal() and len(number) < 19]
-    is_serial = len(wholes) == len(numbers) > 0 and n_categories >= _SERIAL_FRACTION * (max(wholes) - min(wholes))
+    return len(wholes) == len(numbers) > 0 and n_categories >= _SERIAL_FRACTION * (max(wholes) - min(wholes))
+
+
+def _are_mostly_amounts(texts: Sequence[str], n_categories: int, is_serial: bool) -> bool:
     units = Counter(_find_unit(text, n_categories >= _MANY_AMOUNTS, is_serial) for text in texts)
     del units[None]
     n_bare = units.pop("", 0)
