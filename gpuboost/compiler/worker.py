@@ -11,7 +11,7 @@ from gpuboost.compiler.optimising import emit_object
 
 def main(targets: list[str]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends this process
-    gc.disable()  # it would take a fifth of the time, and this process is short-lived
+    gc.disable()  # this process is short-lived
     answers, sys.stdout = sys.stdout.buffer, sys.stderr
     prepare_numba()
     for symbol in map(str.strip, sys.stdin):

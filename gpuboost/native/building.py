@@ -13,7 +13,7 @@ import joblib
 
 from gpuboost.native.bundles import PACKAGE, Objects
 
-_MOST_PROCESSES = 8  # each takes about 400 MB, and the largest function sets the time from there on
+_MOST_PROCESSES = 8  # each holds its own numba and LLVM
 
 
 def compile_all(symbols: Sequence[str], targets: Sequence[str]) -> dict[str, Objects]:

@@ -1,4 +1,4 @@
-"""Reading a row or a few, value by value. A frame library's bulk operations cost a hundred times as much for those."""
+"""Reading a row or a few, value by value. A frame library's bulk operations cost far more for those."""
 
 from collections.abc import Callable, Mapping, Sequence
 from math import nan
