@@ -4,10 +4,11 @@ import numpy as np
 from numba import cuda
 
 from gpuboost.backends.cuda.arguments import FEATURES_PER_THREAD, Matrix
-from gpuboost.formulas.boosting.residuals import SIGN_BIT, sorting_key
+from gpuboost.formulas.boosting.residuals import sorting_key, value_of_key
 from gpuboost.formulas.cuts import CutTable, SortedColumn, choose_cuts, count_below
 from gpuboost.formulas.layouts.columns import read_bin
 from gpuboost.formulas.layouts.records import MISSING_BIN
+from gpuboost.formulas.runtime.floats import bits_of
 from gpuboost.formulas.runtime.pointers import Bytes, Float64s, Int32s, Int64s, advance, atomic_add, atomic_max, retype
 from kernels.matrix import read_value
 from kernels.threads import accumulate, block_in_grid, divide, grid_size, next_in_grid, thread_in_block, thread_in_grid
@@ -32,7 +33,7 @@ def keys_to_values(keys: Int64s, count: int) -> None:
     """In place: afterwards the memory holds float64."""
     index = thread_in_grid()
     while index < count:
-        keys[index] = keys[index] ^ SIGN_BIT if keys[index] < 0 else ~keys[index]
+        keys[index] = bits_of(value_of_key(keys[index]))
         index = next_in_grid(index)
 
 

@@ -3,22 +3,28 @@
 import numpy as np
 from numba import cuda
 
+from gpuboost.backends.cuda.arguments import WARP, Selection
 from gpuboost.formulas.boosting.fixed_point import derivatives_of
 from gpuboost.formulas.boosting.gradient_sampling import N_BUCKETS, Cutoff, bucket_of, derivative_sizes, resample_row
-from gpuboost.formulas.boosting.residuals import Probe, probe_row
+from gpuboost.formulas.boosting.residuals import Probe, needed_weight, probe_row, value_of_key
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.formulas.layouts.workspace import Workspace
-from gpuboost.formulas.runtime.pointers import Int64s, at, atomic_add, atomic_max, field_pointer
+from gpuboost.formulas.runtime.floats import bits_of
+from gpuboost.formulas.runtime.pointers import Int64s, advance, at, atomic_add, atomic_max, field_pointer
 from kernels.threads import (
     block_size,
+    from_lane,
+    grid_size,
     lane_in_warp,
     next_in_grid,
     shared_memory,
     thread_in_block,
     thread_in_grid,
     warp_max,
+    warp_running_total,
+    warp_sum,
 )
-from kernels.toolchain import kernel
+from kernels.toolchain import device, kernel
 
 
 @kernel()
@@ -33,6 +39,43 @@ def probe_leaves(work: Workspace, probe: Probe) -> None:
                     if next_amount:
                         atomic_add(probe.sums, index + 1, next_amount)
                 row = next_in_grid(row)
+
+
+@device
+def _weigh_leaf(sums: Int64s, n_digits: int) -> int:
+    total = 0
+    for digit in range(lane_in_warp(), n_digits, WARP):
+        total += sums[digit]
+    return warp_sum(total)
+
+
+@kernel()
+def choose_digits(selection: Selection, shift: int) -> None:
+    """After `probe_leaves`. A warp takes a leaf, its lanes across the digits."""
+    n_digits = 1 << selection.digit_bits
+    leaf = thread_in_grid() >> 5
+    while leaf < selection.n_leaves:
+        sums = advance(selection.sums, leaf * n_digits)
+        if shift + selection.digit_bits == 64:
+            key, needed = 0, needed_weight(selection.fractions[leaf], _weigh_leaf(sums, n_digits))
+        else:
+            key, needed = selection.keys[leaf], selection.needed[leaf]
+        cuda.syncwarp()
+        if needed == 0 and lane_in_warp() == 0:  # it has no rows
+            selection.keys[leaf] = selection.needed[leaf] = 0
+        passed = 0
+        for first in range(0, n_digits if needed else 0, WARP):
+            digit = first + lane_in_warp()
+            weight = 0
+            if digit < n_digits:
+                weight, sums[digit] = sums[digit], 0
+            through = passed + warp_running_total(weight)
+            if through - weight < needed <= through:
+                found = key | digit << shift
+                selection.keys[leaf] = found if shift else bits_of(value_of_key(found))
+                selection.needed[leaf] = needed - (through - weight)
+            passed = from_lane(through, WARP - 1)
+        leaf += grid_size() >> 5
 
 
 @kernel()

@@ -235,5 +235,6 @@ def random_speed_settings(seed):
         "min_wide_level_nodes": (1, 1 << 12),
         "launch_work": (1 << 22, 1 << 32),
         "shared_room_bytes": (0, 1 << 15),
+        "rounds_per_wait": (0, 1, 16, 16),
     }
     return {name: values[rng.integers(len(values))] for name, values in choices.items()}

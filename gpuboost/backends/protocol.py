@@ -10,10 +10,12 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from gpuboost.backends.later import Later
 from gpuboost.collective import ALONE, RowPartition
 from gpuboost.formulas.boosting.gradient_sampling import Cutoff
 from gpuboost.formulas.boosting.linear import LinearWork
 from gpuboost.formulas.boosting.metrics import RowLoss
+from gpuboost.formulas.boosting.ranking import Ranking
 from gpuboost.formulas.boosting.residuals import Probe
 from gpuboost.formulas.cart.impurity import ImpuritySearch
 from gpuboost.formulas.layouts.columns import NO_LISTS, Lists
@@ -127,6 +129,7 @@ class Grown(NamedTuple):
     nodes: np.ndarray  # of NODE
     level: range = range(0)  # the nodes searched last
     vector_sums: np.ndarray = np.empty((0, 1, 2), np.int64)  # [node][component][gradient, hessian]
+    quantiles: np.ndarray | None = None  # [node][component], if a Settler found them: of the leaf that the node ends in
 
     @property
     def leaf_width(self) -> int:
@@ -135,6 +138,15 @@ class Grown(NamedTuple):
     @property
     def n_trees(self) -> int:
         return len(self.trees) // self.leaf_width
+
+
+class Settling(NamedTuple):
+    """What Python would do with the sums of any tree, so that a device need not wait to be told."""
+
+    gamma: float
+    shrinkage: float
+    takes_quantiles: bool  # of a leaf's residuals, in place of Newton's step
+    max_quantile: float  # in size; 0 for no limit
 
 
 class Routing(NamedTuple):
@@ -162,6 +174,10 @@ class Stepping(Protocol):
     @property
     def trees_per_batch(self) -> int: ...
 
+    @property
+    def blind_width(self) -> int:
+        """The widest level that there is room for, if a wait costs more than searching nodes in vain. Otherwise 0."""
+
     def set_order(self, order: Order) -> None: ...
 
     def run(self, steps: tuple[Step, ...]) -> None:
@@ -173,12 +189,31 @@ class Stepping(Protocol):
     def read_trees(self) -> Grown:
         """Wait, and read the node table. Its sums are complete after SUM_LEAVES."""
 
+    def fetch_trees(self) -> Later[Grown]:
+        """Likewise, but wait only when asked, which must be before any more steps."""
+
     def write_nodes(self, nodes: np.ndarray, first: int) -> None:
         """Send back the start of the table last read, after changes to it. Those before `first` do not matter."""
 
 
+class Settler(Protocol):
+    """Prunes and shrinks trees where they were grown, so that the next can be queued before Python has seen them."""
+
+    @property
+    def rounds_per_wait(self) -> int: ...
+
+    def lead(self, eval_scores: "EvalScores") -> None:
+        """Add every tree to these scores too. Call before the first."""
+
+    def settle(self) -> Later[Grown]:
+        """After SUM_LEAVES, in place of `set_leaf_values` and `set_routing`. The trees come back as they were grown."""
+
+
 class Growth(Stepping, Protocol):
     """For trees that follow the derivatives of a loss."""
+
+    def make_settler(self, settling: Settling) -> Settler | None:
+        """None where it would gain nothing."""
 
     def set_leaf_values(self, values: np.ndarray) -> None:
         """As [node][component] of the batch just grown, for the next ADD_LEAVES."""
@@ -203,6 +238,12 @@ class Growth(Stepping, Protocol):
 
     def probe_leaves(self, probe: Probe, n_sums: int) -> np.ndarray:
         """Wait, and answer for the batch just grown, as [leaf][sum]. The probe holds numpy arrays, and no `sums`."""
+
+    def find_quantiles(self, leaf_of_node: np.ndarray, fractions: np.ndarray) -> np.ndarray:
+        """Wait, and give each leaf's least residual with that fraction of its weight at or below it, or else 0.
+
+        Each component of a vector counts as a leaf, as in a Probe.
+        """
 
     def read_scores(self) -> np.ndarray:
         """Wait, and read [output][row]."""
@@ -242,8 +283,11 @@ class EvalScores(Protocol):
 
     def add_trees(self, routing: Routing) -> None: ...
 
-    def sum_losses(self, loss: RowLoss) -> float:
+    def sum_losses(self, loss: RowLoss) -> Later[float]:
         """Weighted, and summed in fixed point. Infinite if any is not finite."""
+
+    def measure_ranking(self, ranking: Ranking) -> Later[float]:
+        """For a table in one process, with weight both in the class and outside it."""
 
     def read_scores(self) -> np.ndarray:
         """As [output][row]."""
@@ -290,6 +334,9 @@ class Backend(AbstractContextManager["Backend", None], Binner, Protocol):
 
     def expect_fit(self) -> None:
         """Start to load, in the background, the code that grows trees."""
+
+    def mark_queue(self) -> None:
+        """The results that are on their way now will not wait for work that is queued later."""
 
     def to_host(self, array: Array) -> np.ndarray: ...
 

@@ -29,6 +29,7 @@ class Tuning:
     subtracted_rows_per_bin: float = 8  # when nodes sample columns, smaller families are not subtracted
 
     use_graphs: bool = True
+    rounds_per_wait: int = 16  # where a GPU settles its own trees; 0 leaves them all to Python
     gpu_spare_fraction: float = 1 / 3  # of free memory, which a pool or a chunk may take beyond its usual bytes
     histogram_threads: int = 1024
     histogram_blocks_per_multiprocessor: int = 1

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
+from gpuboost.backends.later import Later
 from gpuboost.backends.protocol import Backend, EvalScores, FeatureCuts
 from gpuboost.boosting.config import Config
 from gpuboost.data.dataset import Binning
@@ -116,6 +117,7 @@ class Booster(ABC):
     """A fit in progress, on some rows."""
 
     name: ClassVar[str]
+    rounds_per_wait = 0  # unless it is more, a round must be finished before the next is queued
 
     def __init__(self, setting: Setting, rows: Rows) -> None:
         self._config = setting.config
@@ -140,7 +142,8 @@ class Booster(ABC):
         """Scores that are kept up to date. Call before the first new round."""
 
     @abstractmethod
-    def grow_round(self) -> None: ...
+    def queue_round(self) -> Later[None]:
+        """Give the device what it can do alone. The result finishes the round."""
 
     @abstractmethod
     def make_model(self, n_rounds: int) -> Any:

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuboost.backends.later import Later, then
+from gpuboost.backends.protocol import Routing
 from gpuboost.boosting.booster import Rows, Setting
 from gpuboost.boosting.tree_booster import TreeBooster
 from gpuboost.data.sums import mean, normaliser
@@ -56,14 +58,20 @@ class DartBooster(TreeBooster):
     def _on_grid(self, values: np.ndarray) -> np.ndarray:
         return np.rint(values / self._grid_step) * self._grid_step + 0.0
 
-    def grow_round(self) -> None:
+    def _make_settler(self) -> None:
+        """Python puts the values on the grid."""
+
+    def queue_round(self) -> Later[None]:
         drop = self._choose_drop()
         self._drops.append(drop)
+        routing = None
         if len(drop.rounds):
             routing = make_routing(self._join([self._members[index] for index in drop.rounds]), self._thresholds)
             self._growth.add_trees(routing._replace(values=-routing.values))
-        super().grow_round()
-        if len(drop.rounds):
+        return then(super().queue_round(), lambda _: self._put_back(drop, routing))
+
+    def _put_back(self, drop: _Drop, routing: Routing | None) -> None:
+        if routing is not None:
             rescaled = self._on_grid(routing.values * drop.factor)
             self._growth.add_trees(routing._replace(values=rescaled))
             for eval_scores in self._eval_scores:

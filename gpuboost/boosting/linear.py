@@ -12,6 +12,7 @@ from scipy.sparse import csc_array
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.eval_scores import CpuEvalScores
 from gpuboost.backends.cpu.linear import add_terms
+from gpuboost.backends.later import Later
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Bins
 from gpuboost.boosting.booster import Booster, Fitted, Rows, Setting
@@ -91,7 +92,10 @@ class LinearBooster(Booster):
         work = LinearWork(sizes, self._loss, columns_of(rows.cells), penalties, start_scores, None, None, None, None)
         self._descent = self._backend.start_descent(work)
 
-    def grow_round(self) -> None:
+    def queue_round(self) -> Later[None]:
+        return self._sweep
+
+    def _sweep(self) -> None:
         descent = self._descent
         descent.start_round(self._path[-1])
         if self.objective.function is not None:

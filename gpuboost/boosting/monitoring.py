@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
+from gpuboost.backends.later import Later
 from gpuboost.boosting.booster import Best, Booster, History, Rows
 from gpuboost.boosting.config import Config
 from gpuboost.objectives.metrics import Metric, ScoredTable
@@ -43,9 +44,8 @@ class Watch:
         }
         self.history: dict[str, list[float]] = {name: [] for name in self.measures}
 
-    def record(self) -> None:
-        for name, measure in self.measures.items():
-            self.history[name].append(measure())
+    def measure(self) -> list[tuple[list[float], Later[float]]]:
+        return [(self.history[name], measure()) for name, measure in self.measures.items()]
 
 
 class Monitor:
@@ -75,17 +75,22 @@ class Monitor:
         }
         self.shown_history = copy_history(self.history)  # a callback may change it
         if n_earlier_rounds and judge is not None:  # a continued model must beat what it already was
-            self.best = Best(n_earlier_rounds - 1, watches[0][judge].measures[self._stopping_metric.name]())
+            self.best = Best(n_earlier_rounds - 1, watches[0][judge].measures[self._stopping_metric.name]()())
 
     @property
     def judged_values(self) -> list[float]:
         return [] if self._judge is None else self.history[self._judge][self._stopping_metric.name]
 
-    def record(self, iteration: int) -> None:
+    def measure(self, iteration: int) -> Later[None]:
+        """Start on a round that has just been queued. The result records it."""
+        measured = [pair for table in self.history for fold in self._watches for pair in fold[table].measure()]
+        return partial(self._record, iteration, measured)
+
+    def _record(self, iteration: int, measured: list[tuple[list[float], Later[float]]]) -> None:
+        for own_values, value in measured:
+            own_values.append(value())
         for table, by_metric in self.history.items():
             watches = [fold[table] for fold in self._watches]
-            for watch in watches:
-                watch.record()
             for name, values in by_metric.items():
                 values.append(math.fsum([watch.history[name][-1] for watch in watches]) / len(watches))
                 self.shown_history.setdefault(table, {}).setdefault(name, []).append(values[-1])
@@ -104,8 +109,9 @@ class Monitor:
         added = keep_numbers(self.shown_history)
         return {table: added.get(table, {}) | self.history.get(table, {}) for table in {**self.history, **added}}
 
-    def has_run_out_of_patience(self, iteration: int) -> bool:
-        return self._patience is not None and iteration - self._waiting_since >= self._patience
+    def bound_rounds(self, n_rounds: int) -> int:
+        """How many of them there is patience for, unless a better one comes."""
+        return n_rounds if self._patience is None else min(self._waiting_since + 1 + self._patience, n_rounds)
 
 
 def copy_history(history: History) -> History:

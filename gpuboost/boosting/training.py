@@ -17,6 +17,7 @@ from gpuboost.boosting.config import Config
 from gpuboost.boosting.defaults import PATIENCE
 from gpuboost.boosting.doubts import list_doubts
 from gpuboost.boosting.monitoring import Monitor, Round, Watch, show_round, wants_stop
+from gpuboost.boosting.rounds import run_rounds
 from gpuboost.boosting.training_data import BOOSTERS, TrainingData, naming_eval_set
 from gpuboost.data.holdout import Split, has_two_classes, split_for_search, split_for_stopping
 from gpuboost.data.target_statistics import list_crowded_columns
@@ -179,12 +180,8 @@ class FoldSet:
                     total=config.n_rounds, initial=self.n_rounds, desc=f"{title} on {config.device}", unit="round"
                 )
                 callbacks.append(partial(show_round, clean_up.enter_context(bar), self.monitor.history))
-            for iteration in range(self.n_rounds, config.n_rounds):
-                for booster in self.boosters:
-                    booster.grow_round()
-                self.monitor.record(iteration)
-                is_asked_to_stop = wants_stop(callbacks, Round(iteration, self.monitor.shown_history))
-                if is_asked_to_stop or self.monitor.has_run_out_of_patience(iteration):
+            for iteration in run_rounds(config, self._setting.backend, self.boosters, self.monitor):
+                if wants_stop(callbacks, Round(iteration, self.monitor.shown_history)):
                     break
 
     def list_doubts(self) -> tuple[str, ...]:

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost.backends.later import Later, at_once
 from gpuboost.backends.layout import make_cut_table
-from gpuboost.backends.protocol import Bins, EvalScores, Growth, Order, Problem, Step
+from gpuboost.backends.protocol import Bins, EvalScores, Grown, Growth, Order, Problem, Settler, Settling, Step
 from gpuboost.boosting.booster import Booster, Fitted, Rows, Setting
 from gpuboost.boosting.sampling import RoundKeys, draw_features, sample_by_gradient, widen_choice
 from gpuboost.data.binning.binned_table import BinnedTable
@@ -26,9 +27,10 @@ from gpuboost.data.target_statistics import (
 )
 from gpuboost.formulas.layouts.workspace import Loss, Rules, Sampling
 from gpuboost.formulas.runtime.randomness import Purpose
+from gpuboost.objectives.leaf_refits import take_quantiles
 from gpuboost.trees import prediction
 from gpuboost.trees.forest import Forest, as_category_sets, join_trees
-from gpuboost.trees.grower import grow
+from gpuboost.trees.grower import grow, is_queued_whole, queue_whole_trees, start_growing
 from gpuboost.trees.monotone import enforce_directions
 from gpuboost.trees.pruning import Pruned, Thresholds, largest_size, prune
 from gpuboost.trees.routing import make_routing
@@ -36,6 +38,7 @@ from gpuboost.trees.shared_growth import SharedGrowth
 
 _MAX_SCORE = 2.0**1022  # the difference of two scores is still finite
 _MAX_GAIN_EXPONENT = 900
+_NEXT_BATCH_STEPS = (Step.ADD_LEAVES,)
 
 
 class TreeBooster(Booster):
@@ -53,7 +56,7 @@ class TreeBooster(Booster):
         self._adjust_start()
         self._journal = setting.journal
         self._keys = RoundKeys(self._config.seed)
-        self._n_earlier_rounds = self.n_rounds
+        self._n_earlier_rounds = self._n_queued_rounds = self.n_rounds
         self._rounds: list[list[Pruned]] = []
         self._eval_scores: list[EvalScores] = []
 
@@ -81,22 +84,64 @@ class TreeBooster(Booster):
         self._growth: Growth = growth
         if self._labels.row_partition.collective is not None:
             self._growth = SharedGrowth(growth, self._labels.row_partition, self._problem.leaf_width)
+        self._gamma = self._config.gamma * self._factors.gradient * self._factors.weight * self._factors.gradient
+        self._shrinkage = self._config.learning_rate / (1.0 if self.objective.refits_leaves else self._factors.gradient)
+        self._settler = self._make_settler()
+        if self._settler is not None and self.objective.function is None:
+            self.rounds_per_wait = self._settler.rounds_per_wait
 
-    def grow_round(self) -> None:
-        if self._journal is None:
-            batches = self._grow_trees()
-        elif (batches := self._journal.recall()) is None:
-            batches = self._grow_trees()
-            self._journal.record(batches)
-        else:
-            routing = make_routing(self._join(batches), self._thresholds)
-            self._growth.add_trees(routing)
-            for eval_scores in self._eval_scores:
-                eval_scores.add_trees(routing)
-        self._rounds.append(batches)
-        self.n_rounds += 1
+    def _make_settler(self) -> Settler | None:
+        """Only if Python has nothing to decide about a tree that a formula does not."""
+        objective, config = self.objective, self._config
+        is_refitted_here = objective.refits_leaves and not objective.has_quantile_leaves
+        if is_refitted_here or self._features.has_directions or self._journal or not is_queued_whole(config.shape):
+            return None
+        settling = Settling(self._gamma, self._shrinkage, objective.refits_leaves, config.rules.max_delta_step)
+        return self._growth.make_settler(settling)
 
-    def _grow_trees(self) -> list[Pruned]:
+    def queue_round(self) -> Later[None]:
+        recalled = None if self._journal is None else self._journal.recall()
+        batches = self._queue_trees() if recalled is None else self._replay(recalled)
+        self._n_queued_rounds += 1
+
+        def finish() -> None:
+            self._rounds.append(batches())
+            if self._journal is not None and recalled is None:
+                self._journal.record(self._rounds[-1])
+            self.n_rounds += 1
+
+        return finish
+
+    def _replay(self, batches: list[Pruned]) -> Later[list[Pruned]]:
+        routing = make_routing(self._join(batches), self._thresholds)
+        self._growth.add_trees(routing)
+        for eval_scores in self._eval_scores:
+            eval_scores.add_trees(routing)
+        return at_once(batches)
+
+    def _queue_trees(self) -> Later[list[Pruned]]:
+        growth, shape = self._growth, self._config.shape
+        first_steps = self._prepare_derivatives()
+        keys = self._key(Purpose.ROUNDING), self._key(Purpose.ROW_SAMPLE), self._key(Purpose.NODE_FEATURES)
+        orders = [
+            Order(keys[0], first, min(growth.trees_per_batch, self._trees_per_round - first), *keys[1:])
+            for first in range(0, self._trees_per_round, growth.trees_per_batch)
+        ]
+        if self._settler is not None:
+            settled: list[tuple[Order, Later[Grown]]] = []
+            for order in orders:
+                queue_whole_trees(growth, order, shape, _NEXT_BATCH_STEPS if settled else first_steps)
+                settled.append((order, self._settler.settle()))
+            return lambda: [Pruned(*self._fit(order, grown())[:-1]) for order, grown in settled]
+
+        first_batch = start_growing(growth, orders[0], shape, first_steps)
+        return lambda: [
+            self._settle(order, grow(growth, order, shape, _NEXT_BATCH_STEPS) if order.first_output else first_batch())
+            for order in orders
+        ]
+
+    def _prepare_derivatives(self) -> tuple[Step, ...]:
+        """Returns the steps that are left to take before the round's first batch."""
         growth, features = self._growth, self._features
         if features.n_tree_features < len(features.features):
             key = self._key(Purpose.TREE_FEATURES)
@@ -111,51 +156,47 @@ class TreeBooster(Booster):
             growth.run(first_steps)
             sample_by_gradient(growth, *self._config.gradient_rates, self._key(Purpose.ROW_SAMPLE))
             first_steps = ()
+        return first_steps
 
-        keys = self._key(Purpose.ROUNDING), self._key(Purpose.ROW_SAMPLE), self._key(Purpose.NODE_FEATURES)
-        skips_rows = self._problem.sampling.skips_rows
-        batches = []
-        for first_output in range(0, self._trees_per_round, growth.trees_per_batch):
-            n_trees = min(growth.trees_per_batch, self._trees_per_round - first_output)
-            batches.append(self._grow_batch(Order(keys[0], first_output, n_trees, *keys[1:]), first_steps))
-            first_steps = (Step.ADD_LEAVES,)
-            if self._eval_scores or skips_rows:
-                routing = make_routing(batches[-1], self._thresholds, first_output)
-                for eval_scores in self._eval_scores:
-                    eval_scores.add_trees(routing)
-                if skips_rows:
-                    growth.set_routing(routing)
-        return batches
-
-    def _grow_batch(self, order: Order, first_steps: tuple[Step, ...]) -> Pruned:
-        config, factors = self._config, self._factors
-        grown = grow(self._growth, order, config.shape, first_steps)
+    def _fit(self, order: Order, grown: Grown) -> Pruned:
+        """Prune, refit, clamp and shrink."""
         if any(grown.trees["has_diverged"].tolist()[: grown.n_trees]):
             raise self._divergence()
-        gamma = config.gamma * factors.gradient * factors.weight * factors.gradient
-        batch = prune(grown, self._problem.rules, gamma, self._thresholds)
-        shrinkage = config.learning_rate / factors.gradient
-        if self.objective.refits_leaves:
+        batch = prune(grown, self._problem.rules, self._gamma, self._thresholds)
+        if grown.quantiles is not None:
+            take_quantiles(batch, grown.quantiles)
+        elif self.objective.refits_leaves:
             scores = slice(order.first_output, order.first_output + order.n_trees * self._problem.leaf_width)
             self.objective.refit_leaves(self._growth, batch, scores)
-            if limit := config.rules.max_delta_step:
-                np.clip(batch.values, -limit, limit, out=batch.values)
-            shrinkage = config.learning_rate
+        if self.objective.refits_leaves and (limit := self._config.rules.max_delta_step):
+            np.clip(batch.values, -limit, limit, out=batch.values)
         if self._features.has_directions:
             enforce_directions(batch, self._features.directions)
         # Derivatives show an overflow only a round later, and only in the leaves that training rows reach.
-        self._score_bound += largest_size(batch.values) * shrinkage
+        self._score_bound += largest_size(batch.values) * self._shrinkage
         if not self._score_bound <= _MAX_SCORE:
             raise self._divergence()
-        self._shrink(batch.values, shrinkage)
+        self._shrink(batch.values, self._shrinkage)
+        return batch
+
+    def _settle(self, order: Order, grown: Grown) -> Pruned:
+        """Fit a batch, and tell the backend what came of it."""
+        batch = self._fit(order, grown)
         self._growth.set_leaf_values(batch.values.take(batch.fitted_node_of, 0))
+        skips_rows = self._problem.sampling.skips_rows
+        if self._eval_scores or skips_rows:
+            routing = make_routing(batch, self._thresholds, order.first_output)
+            for eval_scores in self._eval_scores:
+                eval_scores.add_trees(routing)
+            if skips_rows:
+                self._growth.set_routing(routing)
         return Pruned(*batch[:-1])
 
     def _shrink(self, values: np.ndarray, shrinkage: float) -> None:
         values *= shrinkage
 
     def _key(self, purpose: Purpose) -> int:
-        return self._keys.of(self.n_rounds, purpose)
+        return self._keys.of(self._n_queued_rounds, purpose)
 
     def _join(self, parts: list[Any]) -> Forest:
         return join_trees(parts, self.objective.base_scores, self._categories)
@@ -174,6 +215,8 @@ class TreeBooster(Booster):
 
     def follow(self, cells: Bins, labels: Labels) -> EvalScores:
         self._eval_scores.append(self._start_eval_scores(self._earlier, self._apply_groups(cells), labels))
+        if self._settler is not None:
+            self._settler.lead(self._eval_scores[-1])
         return self._eval_scores[-1]
 
     def score(self, model: Forest, rows: Rows) -> np.ndarray:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.cart.surrogates import NO_SURROGATES, list_surrogates
+from gpuboost.formulas.boosting.pruning import left_category_word
 from gpuboost.formulas.cart.impurity import ENTROPY, GINI, VARIANCE
 from gpuboost.formulas.cuts import CutTable, midway
 from gpuboost.formulas.layouts.records import CATEGORY_WORDS, MISSING_LEFT, MISSING_UNSEEN, NONE, NodeArray
@@ -18,7 +19,6 @@ from gpuboost.formulas.runtime.pointers import (
     Int64Array,
     Record,
     Uint32Array2D,
-    field_pointer,
 )
 from gpuboost.trees.forest import FITTED_NODE, FITTED_TREE, FittedNodeArray
 
@@ -241,8 +241,7 @@ def _write_splits(
         if not is_categorical[split.feature]:
             node.threshold = _threshold(split, cuts)
             continue
-        for word in range(CATEGORY_WORDS):  # a category that the node has not seen counts as missing
-            unseen = ~np.int64(field_pointer(split, "seen_categories")[word]) if node.missing_goes_left else 0
-            left_categories[n_sets, word] = field_pointer(split, "left_categories")[word] | unseen
+        for word in range(CATEGORY_WORDS):
+            left_categories[n_sets, word] = left_category_word(split, word, node.missing_goes_left != 0)
         node.category_set = n_sets
         n_sets = n_sets + 1

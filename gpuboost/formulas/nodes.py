@@ -51,7 +51,7 @@ def start_tree(work: Workspace, tree: int) -> None:
         spread.top_gradient = spread.top_hessian = spread.exponent_sum = spread.n_nonzero = 0
     root = at(work.nodes, tree)
     _open_node(root, tree, int64(NONE), int64(0), random_bits(order.feature_key, order.first_output + tree))
-    root.lower = -np.inf
+    root.least_gain = root.lower = -np.inf
     root.upper = np.inf
     root.n_rows = work.sizes.n_rows
     root.slot = tree
@@ -86,6 +86,8 @@ def count_groups(work: Workspace, n_units: int) -> int:
 @formula
 def split_node(work: Workspace, index: int, split: Record) -> None:
     node = at(work.nodes, index)
+    if split.gain < node.least_gain:
+        return
     node.gain = split.gain
     node.score, node.feature, node.bin, node.missing_side = split.score, split.feature, split.bin, split.missing_side
     if work.is_categorical[split.feature]:
@@ -98,6 +100,7 @@ def split_node(work: Workspace, index: int, split: Record) -> None:
         child = at(work.nodes, node.left_child + side)
         rise = direction if side else -direction
         _open_node(child, int64(node.tree), index, node.depth + 1, random_bits(node.key, side))
+        child.least_gain = node.least_gain
         child.lower, child.upper = split.middle if rise > 0 else node.lower, split.middle if rise < 0 else node.upper
 
 

@@ -60,6 +60,7 @@ class Objective:
     has_bounded_gradient: ClassVar[bool] = False  # so no outlier can drown the other rows
     is_smooth: ClassVar[bool] = True  # so the size of a gradient says how far to step
     refits_leaves: ClassVar[bool] = False  # by `refit_leaves`, in place of Newton's step
+    has_quantile_leaves: ClassVar[bool] = False  # the refit is to each score's parameter, which a GPU can do alone
 
     base_scores: np.ndarray
     parameters: tuple[float, ...] = ()

@@ -4,14 +4,17 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gpuboost.backends.cpu.growth import quantiles
 from gpuboost.backends.protocol import Growth
 from gpuboost.data.labels import Labels
 from gpuboost.data.sums import fixed_point
-from gpuboost.formulas.boosting.residuals import SIGN_BIT, Probe
+from gpuboost.formulas.boosting.residuals import SIGN_BIT, Probe, needed_weight, value_of_key
 from gpuboost.formulas.layouts.records import NONE
+from gpuboost.formulas.runtime.compiling import entry_point
+from gpuboost.formulas.runtime.pointers import Float64Array2D
+from gpuboost.trees.forest import FittedNodeArray, FittedTreeArray
 from gpuboost.trees.pruning import Pruned
 
-_MAX_HISTOGRAM_CELLS = 1 << 20
 _MAX_HUBER_STEPS = 100
 _HUBER_TOLERANCE = 2.0**-30  # of the reach; above the rounding of the sums
 
@@ -21,19 +24,19 @@ _Pull = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 def find_quantile(labels: Labels, quantile: float) -> float:
     """The least value with that fraction of the weight at or below it."""
+    row_partition = labels.row_partition
     if labels.weights is None:
         steps = np.ones(len(labels.values), np.int64)
     else:
-        steps = np.maximum(fixed_point(labels.weights, labels.row_partition)[0], 1)
-    needed = _needed_weight(np.array([quantile]), labels.row_partition.add_up(steps.sum(keepdims=True)))
-    bits = (labels.values + 0.0).view(np.int64)
+        steps = np.maximum(fixed_point(labels.weights, row_partition)[0], 1)
+    values = labels.values + 0.0
+    if row_partition.collective is None:
+        return quantiles.find_quantile(values, steps, quantile)
+    needed = needed_weight(quantile, row_partition.add_up(steps.sum(keepdims=True))[0])
+    bits = values.view(np.int64)
     keys = np.where(bits < 0, ~bits, bits ^ SIGN_BIT).view(np.uint64)
-    found = labels.row_partition.select(keys, np.zeros(len(keys), np.intp), steps, needed)
-    return float(_values_of(found.view(np.int64))[0])
-
-
-def _values_of(keys: np.ndarray) -> np.ndarray:
-    return np.where(keys < 0, keys ^ SIGN_BIT, ~keys).view(np.float64)
+    found = row_partition.select(keys, np.zeros(len(keys), np.intp), steps, np.array([needed]))
+    return float(value_of_key(found.view(np.int64)[0]))
 
 
 def find_huber_centre(labels: Labels, reach: float) -> float:
@@ -44,17 +47,14 @@ def find_huber_centre(labels: Labels, reach: float) -> float:
     return float(_solve_huber(pull, np.array([find_quantile(labels, 0.5)]), reach)[0])
 
 
-def refit_leaves(growth: Growth, batch: Pruned, quantiles: np.ndarray, huber_reach: float | None) -> None:
-    """Give each leaf the minimiser over its rows, and each inner node its children's mean. `quantiles` is by score."""
+def refit_leaves(growth: Growth, batch: Pruned, fractions: np.ndarray, huber_reach: float | None) -> None:
+    """Give each leaf the minimiser over its rows, and each inner node its children's mean. `fractions` is by score."""
     leaves = np.flatnonzero(batch.nodes["feature"] == NONE)
     leaf_of_fitted = np.zeros(len(batch.nodes), np.int32)
     leaf_of_fitted[leaves] = np.arange(len(leaves))
     leaf_of_node = leaf_of_fitted[batch.fitted_node_of]
-    values = _select(
-        growth,
-        leaf_of_node,
-        np.repeat(quantiles.reshape(len(batch.trees), -1), batch.trees["n_nodes"], axis=0)[leaves].ravel(),
-    )
+    by_node = np.repeat(fractions.reshape(len(batch.trees), -1), batch.trees["n_nodes"], axis=0)
+    values = growth.find_quantiles(leaf_of_node, by_node[leaves].ravel())
 
     if huber_reach is not None:
 
@@ -64,28 +64,13 @@ def refit_leaves(growth: Growth, batch: Pruned, quantiles: np.ndarray, huber_rea
 
         values = _solve_huber(pull, values, huber_reach)
     batch.values[leaves] = values.reshape(len(leaves), -1)
-    _average_upwards(batch)
+    _average_upwards(batch.trees, batch.nodes, batch.values)
 
 
-def _needed_weight(quantiles: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    return np.minimum(np.maximum(np.ceil(quantiles * totals).astype(np.int64), 1), totals)
-
-
-def _select(growth: Growth, leaf_of_node: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
-    """Each leaf's quantile, by finding its key one digit at a time."""
-    digit_bits = next((bits for bits in (8, 4, 2) if len(quantiles) << bits <= _MAX_HISTOGRAM_CELLS), 1)
-    keys = np.zeros(len(quantiles), np.int64)
-    leaves = np.arange(len(quantiles))
-    for shift in range(64 - digit_bits, -1, -digit_bits):
-        weights = growth.probe_leaves(Probe(digit_bits, shift, 0.0, leaf_of_node, keys, None), 1 << digit_bits)
-        through = np.cumsum(weights, axis=1)
-        if shift + digit_bits == 64:
-            has_rows = through[:, -1] > 0
-            needed = _needed_weight(quantiles, through[:, -1])
-        digits = np.argmax(through >= needed[:, None], axis=1)
-        needed -= through[leaves, digits] - weights[leaves, digits]
-        keys |= digits << shift
-    return np.where(has_rows, _values_of(keys), 0.0)
+def take_quantiles(batch: Pruned, by_grown_node: np.ndarray) -> None:
+    """Likewise, from those that a Settler found."""
+    batch.values[batch.fitted_node_of] = by_grown_node
+    _average_upwards(batch.trees, batch.nodes, batch.values)
 
 
 def _solve_huber(pull: _Pull, medians: np.ndarray, reach: float) -> np.ndarray:
@@ -105,11 +90,15 @@ def _solve_huber(pull: _Pull, medians: np.ndarray, reach: float) -> np.ndarray:
     return guesses
 
 
-def _average_upwards(batch: Pruned) -> None:
-    nodes = batch.nodes
-    sizes = batch.trees["n_nodes"]
-    inner = np.flatnonzero(nodes["feature"] != NONE)
-    left = nodes["left_child"][inner] + np.repeat(np.cumsum(sizes) - sizes, sizes)[inner]
-    left_fraction = (nodes["cover"][left] / nodes["cover"][inner])[:, None]
-    for _ in range(batch.trees["depth"].max()):  # each pass settles one more level
-        batch.values[inner] = batch.values[left] * left_fraction + batch.values[left + 1] * (1 - left_fraction)
+@entry_point
+def _average_upwards(trees: FittedTreeArray, nodes: FittedNodeArray, values: Float64Array2D) -> None:
+    root = 0
+    for tree in range(len(trees)):
+        for index in range(root + trees[tree].n_nodes - 1, root - 1, -1):
+            if nodes[index].feature != NONE:
+                left = root + nodes[index].left_child
+                left_fraction = nodes[left].cover / nodes[index].cover
+                for component in range(values.shape[1]):
+                    left_part = values[left, component] * left_fraction
+                    values[index, component] = left_part + values[left + 1, component] * (1 - left_fraction)
+        root += trees[tree].n_nodes

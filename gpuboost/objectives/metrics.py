@@ -1,4 +1,4 @@
-"""The metrics that watch a fit, and their registry. Those that are a mean over rows are summed on the device."""
+"""The metrics that watch a fit, and their registry. Each is measured where the scores are."""
 
 import math
 from collections.abc import Callable
@@ -7,17 +7,18 @@ from functools import partial
 from typing import ClassVar
 
 import numpy as np
-import sklearn
 
+from gpuboost.backends.later import Later, at_once, then
 from gpuboost.backends.protocol import EvalScores
 from gpuboost.data.labels import Labels
 from gpuboost.data.sums import mean, normaliser
 from gpuboost.formulas.boosting import metrics as codes
+from gpuboost.formulas.boosting.ranking import AUC, AVERAGE_PRECISION, Ranking
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.objectives.base import Objective
 from gpuboost.objectives.custom import Presenter
 
-Measure = Callable[[], float]  # of a table's scores as they are now
+Measure = Callable[[], Later[float]]  # of a table's scores as the work queued so far leaves them
 
 
 class ScoredTable:
@@ -45,12 +46,12 @@ class ScoredTable:
         self.residual_factor = normaliser(max(objective.residual_size, labels.row_partition.extremes(distances)[1]))
         self.scores = follow(labels._replace(weights=weights))
 
-    def average(self, code: int, only_output: int = NONE) -> float:
+    def average(self, code: int, only_output: int = NONE) -> Later[float]:
         """The weighted mean of a row's loss. Residuals are multiplied by `residual_factor`."""
         if self.objective.n_classes == 1:
-            return 0.0  # the only class is certain, though its one score reads like log odds
+            return at_once(0.0)  # the only class is certain, though its one score reads like log odds
         loss = codes.RowLoss(code, self.objective.link == "exp", self.residual_factor, self.objective.code, only_output)
-        return self.scores.sum_losses(loss) / self._total_weight
+        return then(self.scores.sum_losses(loss), lambda total: total / self._total_weight)
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class Metric:
     has_known_direction: bool = True
     follows_class_weight: bool = False  # as it is the loss that is trained on
     needs_all_rows: ClassVar[bool] = False  # in one process
+    calls_user: ClassVar[bool] = False  # who must not be shown a round after the last
 
     def suits(self, objective: Objective) -> bool:
         return self.is_for_classes == objective.task.has_classes and objective.link != "sorted"
@@ -75,14 +77,14 @@ class MeanMetric(Metric):
     finish: Callable[[float, float], float] = lambda average, residual_factor: average
 
     def prepare(self, table: ScoredTable) -> Measure:
-        return lambda: self.finish(table.average(self.code), table.residual_factor)
+        return lambda: then(table.average(self.code), lambda average: self.finish(average, table.residual_factor))
 
 
 class OwnLoss(Metric):
     """An objective's loss, which changes with its parameters."""
 
     def prepare(self, table: ScoredTable) -> Measure:
-        return lambda: table.average(codes.OWN_LOSS) * table.objective.metric_factor
+        return lambda: then(table.average(codes.OWN_LOSS), lambda average: average * table.objective.metric_factor)
 
 
 class LogError(Metric):
@@ -91,7 +93,7 @@ class LogError(Metric):
     def prepare(self, table: ScoredTable) -> Measure:
         if (least := table.labels.row_partition.extremes(table.labels.values)[0]) < 0:
             raise ValueError(f"For eval_metric={self.name!r}, y must be zero or more, but holds {least:g}.")
-        return lambda: math.sqrt(table.average(codes.SQUARED_LOG))
+        return lambda: then(table.average(codes.SQUARED_LOG), math.sqrt)
 
 
 class Determination(Metric):
@@ -105,18 +107,21 @@ class Determination(Metric):
             offsets = (values - (least / 2 + greatest / 2)) * table.residual_factor
             variances.append(labels.mean_of(np.square(offsets - labels.mean_of(offsets))))
 
-        def score_output(output: int, variance: float) -> float:
-            error = table.average(codes.SQUARED, output)
-            return 1 - error / variance if variance else float(error == 0)
+        def measure() -> Later[float]:
+            errors = [table.average(codes.SQUARED, output) for output in range(len(variances))]
+            return lambda: math.fsum(map(score_output, errors, variances)) / len(variances)
 
-        return lambda: math.fsum(map(score_output, range(len(variances)), variances)) / len(variances)
+        def score_output(error: Later[float], variance: float) -> float:
+            return 1 - error() / variance if variance else float(error() == 0)
+
+        return measure
 
 
 @dataclass(frozen=True, kw_only=True)
 class RankingMetric(Metric):
     """With more than two classes: each against the rest, weighted by its fraction."""
 
-    function_name: str  # in sklearn.metrics, which loads on use
+    code: int
     needs_all_rows = True
 
     def prepare(self, table: ScoredTable) -> Measure:
@@ -125,17 +130,13 @@ class RankingMetric(Metric):
             raise ValueError("eval_metric 'auc' or 'aucpr' needs two classes in each table that it is measured on.")
         return partial(self._measure, table, [0.0, 1.0] if len(fractions) == 2 else fractions)
 
-    def _measure(self, table: ScoredTable, fractions: list[float]) -> float:
-        score_ranking = partial(getattr(sklearn.metrics, self.function_name), sample_weight=table.labels.weights)
-        scores = table.scores.read_scores()
-        if len(scores) == 1:
-            return float(score_ranking(table.labels.values, scores[0]))
-        probabilities = table.objective.predict(scores)
-        return math.fsum(
-            fraction * score_ranking(table.labels.values == label, probabilities[:, label])
+    def _measure(self, table: ScoredTable, fractions: list[float]) -> Later[float]:
+        parts = [
+            (fraction, table.scores.measure_ranking(Ranking(self.code, label)))
             for label, fraction in enumerate(fractions)
             if fraction
-        )
+        ]
+        return lambda: math.fsum(fraction * value() for fraction, value in parts)
 
 
 METRICS: dict[str, Metric] = {
@@ -151,7 +152,7 @@ METRICS: dict[str, Metric] = {
         MeanMetric("mlogloss", is_for_classes=True, follows_class_weight=True, code=codes.LOG_LOSS),
         MeanMetric("error", is_for_classes=True, code=codes.MISTAKE),
         MeanMetric("merror", is_for_classes=True, code=codes.MISTAKE),
-        RankingMetric("auc", is_for_classes=True, greater_is_better=True, function_name="roc_auc_score"),
-        RankingMetric("aucpr", is_for_classes=True, greater_is_better=True, function_name="average_precision_score"),
+        RankingMetric("auc", is_for_classes=True, greater_is_better=True, code=AUC),
+        RankingMetric("aucpr", is_for_classes=True, greater_is_better=True, code=AVERAGE_PRECISION),
     )
 }

@@ -145,6 +145,7 @@ class Quantile(ResidualLoss):
     has_bounded_gradient = True
     is_smooth = False
     refits_leaves = True
+    has_quantile_leaves = True
 
     @property
     def link(self) -> Link:

@@ -13,6 +13,7 @@ import numpy as np
 import sklearn
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
+from gpuboost.backends.later import at_once
 from gpuboost.data.tables.placement import on_host
 from gpuboost.objectives.custom import call_function
 from gpuboost.objectives.metrics import Measure, Metric, ScoredTable
@@ -23,9 +24,10 @@ from gpuboost.warning import warn
 class FunctionMetric(Metric):
     function: Callable[..., Any]
     needs_all_rows = True
+    calls_user = True
 
     def prepare(self, table: ScoredTable) -> Measure:
-        return partial(self._measure, table)
+        return lambda: at_once(self._measure(table))
 
     def _measure(self, table: ScoredTable) -> float:
         returned = self._call(table, table.scores.read_scores())
@@ -82,6 +84,7 @@ class ObjectiveChange(Metric):
     """
 
     fallback: Metric
+    calls_user = True
 
     def prepare(self, table: ScoredTable) -> Measure:
         labels = table.labels
@@ -107,7 +110,7 @@ class ObjectiveChange(Metric):
             total += math.fsum(map(labels.mean_of, (gradients + old_gradients) / 2 * (scores - old_scores)))
             return total
 
-        return add_step
+        return lambda: at_once(add_step())
 
 
 def read_function(function: Callable[..., Any]) -> FunctionMetric:

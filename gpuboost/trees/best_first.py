@@ -14,7 +14,8 @@ from gpuboost.formulas.runtime.pointers import Int64Array
 def keep_best_splits(nodes: np.ndarray, n_trees: int, max_leaves: int, by_gain: bool, level_start: int) -> int:
     """Mark every split beyond `max_leaves` as pruned, and undo those among them from `level_start` on.
 
-    Nodes are taken by gain, or else level by level and by gain within a level. Returns how many nodes remain.
+    Nodes are taken by gain, or else level by level and by gain within a level. The nodes that are left to
+    search learn the least gain that could still be kept. Returns how many nodes remain.
     """
     room = np.empty((3, len(nodes) + 1), np.int64)
     return _keep_best_splits(nodes, n_trees, max_leaves, by_gain, level_start, room[0], room[1], room[2])
@@ -71,10 +72,12 @@ def _keep_best_splits(
         is_kept[index] = False
     for root in range(n_trees):
         heap[0], size, n_leaves = root, int(nodes[root].feature != NONE), 1
+        least_gain = np.inf
         while size and n_leaves < max_leaves:
             size -= 1
             index = _pop(nodes, arrivals, heap, size, by_gain)
             is_kept[index] = True
+            least_gain = min(least_gain, nodes[index].gain) if by_gain else np.inf
             n_leaves = n_leaves + 1
             for side in range(2):
                 child = nodes[index].left_child + side
@@ -82,6 +85,7 @@ def _keep_best_splits(
                     arrivals[child] = 2 * n_leaves + side
                     _push(nodes, arrivals, heap, size, child, by_gain)
                     size += 1
+        nodes[root].least_gain = least_gain if n_leaves >= max_leaves else -np.inf
 
     n_nodes = level_stop = len(nodes)
     for index in range(len(nodes)):
@@ -95,5 +99,6 @@ def _keep_best_splits(
             parent.left_child = NONE
         else:
             parent.left_child, nodes[n_nodes], nodes[n_nodes + 1] = n_nodes, nodes[child], nodes[child + 1]
+            nodes[n_nodes].least_gain = nodes[n_nodes + 1].least_gain = nodes[parent.tree].least_gain
             n_nodes += 2
     return n_nodes

@@ -1,8 +1,10 @@
 """The one grower: which steps a backend takes, and when Python waits for it."""
 
+from functools import partial
 from typing import NamedTuple
 
 from gpuboost.backends import tuning
+from gpuboost.backends.later import Later
 from gpuboost.backends.protocol import Grown, Order, Step, Stepping
 from gpuboost.trees.best_first import keep_best_splits
 
@@ -17,41 +19,76 @@ class Shape(NamedTuple):
 
 
 def grow(growth: Stepping, order: Order, shape: Shape, first_steps: tuple[Step, ...]) -> Grown:
-    """Grow a batch of trees after `first_steps`."""
+    return start_growing(growth, order, shape, first_steps)()
+
+
+def start_growing(growth: Stepping, order: Order, shape: Shape, first_steps: tuple[Step, ...]) -> Later[Grown]:
+    """Queue `first_steps` and a batch of trees, as far as Python need not look. The result grows the rest."""
+    if is_queued_whole(shape):
+        queue_whole_trees(growth, order, shape, first_steps)
+        return growth.fetch_trees()
     growth.set_order(order)
     steps = (*first_steps, Step.START_TREES)
-    if shape.max_leaves is None or (shape.max_depth is not None and shape.max_depth < shape.max_leaves.bit_length()):
-        return _grow_every_split(growth, shape.max_depth, steps)
-    return _grow_best_splits(growth, shape, shape.max_leaves, steps)
+    if max_leaves := _find_leaf_limit(shape):  # the first levels cannot exceed it
+        growth.run(steps + _LEVEL * (max_leaves.bit_length() - 1) + _SEARCH)
+        return partial(_grow_best_splits, growth, shape, max_leaves)
+    growth.run(steps + _LEVEL * tuning.current.levels_per_wait)
+    return partial(_grow_deeper, growth, shape.max_depth)
 
 
-def _grow_every_split(growth: Stepping, max_depth: int | None, steps: tuple[Step, ...]) -> Grown:
-    """A tree of ordinary depth is queued whole and waited for once."""
-    depth = 0
-    levels_per_wait = tuning.current.levels_per_wait
-    while max_depth is None or max_depth - depth > levels_per_wait:
-        growth.run(steps + _LEVEL * levels_per_wait)
-        steps = ()
-        depth = depth + levels_per_wait
-        if growth.count_open_nodes() == 0:
-            growth.run((Step.SUM_LEAVES,))
+def is_queued_whole(shape: Shape) -> bool:
+    has_ordinary_depth = shape.max_depth is not None and shape.max_depth <= tuning.current.levels_per_wait
+    return has_ordinary_depth and not _find_leaf_limit(shape)
+
+
+def queue_whole_trees(growth: Stepping, order: Order, shape: Shape, first_steps: tuple[Step, ...]) -> None:
+    assert shape.max_depth is not None
+    growth.set_order(order)
+    growth.run((*first_steps, Step.START_TREES, *_list_last_levels(shape.max_depth)))
+
+
+def _list_last_levels(n_levels: int) -> tuple[Step, ...]:
+    return (*_LEVEL * (n_levels - 1), *_SEARCH, Step.SUM_LEAVES)
+
+
+def _find_leaf_limit(shape: Shape) -> int | None:
+    """None if the depth keeps a tree below it anyway."""
+    if shape.max_leaves and shape.max_depth is not None and shape.max_depth < shape.max_leaves.bit_length():
+        return None
+    return shape.max_leaves
+
+
+def _grow_deeper(growth: Stepping, max_depth: int | None) -> Grown:
+    depth = levels_per_wait = tuning.current.levels_per_wait
+    while growth.count_open_nodes():
+        if max_depth is not None and max_depth - depth <= levels_per_wait:
+            growth.run(_list_last_levels(max_depth - depth))
             return growth.read_trees()
-    growth.run((*steps, *_LEVEL * (max_depth - depth - 1), *_SEARCH, Step.SUM_LEAVES))
+        growth.run(_LEVEL * levels_per_wait)
+        depth += levels_per_wait
+    growth.run((Step.SUM_LEAVES,))
     return growth.read_trees()
 
 
-def _grow_best_splits(growth: Stepping, shape: Shape, max_leaves: int, steps: tuple[Step, ...]) -> Grown:
-    """The levels that cannot exceed `max_leaves` are queued together. After them Python looks at each."""
+def _grow_best_splits(growth: Stepping, shape: Shape, max_leaves: int) -> Grown:
+    """At each look, Python undoes the newest splits that are out of the running."""
     depth = max_leaves.bit_length()
-    growth.run(steps + _LEVEL * (depth - 1) + _SEARCH)
+    max_depth = min(shape.max_depth or max_leaves, max_leaves)
     while True:
         grown = growth.read_trees()
         n_nodes = keep_best_splits(grown.nodes, grown.n_trees, max_leaves, shape.by_gain, grown.level.start)
         growth.write_nodes(grown.nodes[:n_nodes], grown.level.start)
-        if n_nodes == grown.level.stop or depth == shape.max_depth:
+        width = n_nodes - grown.level.stop
+        if width == 0 or depth == max_depth:
             break
-        growth.run((Step.PARTITION, *_SEARCH))
-        depth += 1
+        # Go on without a look while there is room even if every node splits. See `layout._bound_tree`.
+        while True:
+            growth.run((Step.PARTITION, *_SEARCH))
+            depth, width = depth + 1, 2 * width
+            n_nodes += width
+            has_room = n_nodes + 2 * width <= 2 * max_leaves * (depth + 1) * grown.n_trees
+            if depth == max_depth or width > growth.blind_width or not has_room:
+                break
     growth.run((Step.SUM_LEAVES,))
     grown = growth.read_trees()
     keep_best_splits(grown.nodes, grown.n_trees, max_leaves, shape.by_gain, len(grown.nodes))

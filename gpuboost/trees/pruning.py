@@ -4,19 +4,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuboost.backends.cpu.runtime.intrinsics import pointer_to
 from gpuboost.backends.protocol import Grown
-from gpuboost.formulas.boosting.fixed_point import rules_in_steps
-from gpuboost.formulas.boosting.gains import leaf_score, leaf_value, score_to_beat
+from gpuboost.formulas.boosting.pruning import (
+    Summed,
+    judge_split,
+    left_category_word,
+    node_value,
+    sends_missing_left,
+    sums_of,
+    weight_steps,
+)
 from gpuboost.formulas.layouts.records import (
     CATEGORY_WORDS,
-    GRADIENT,
     HESSIAN,
     MISSING_BIN,
-    MISSING_LEFT,
-    MISSING_UNSEEN,
     N_CHANNELS,
     NONE,
-    WEIGHT,
     NodeArray,
     TreeArray,
 )
@@ -30,8 +34,8 @@ from gpuboost.formulas.runtime.pointers import (
     Int64Array,
     Int64Array2D,
     Int64Array3D,
-    Record,
     Uint32Array2D,
+    at,
     field_pointer,
     int64,
 )
@@ -76,49 +80,25 @@ def largest_size(values: Float64Array2D) -> float:
 
 
 @inlined
-def _sum(node: Record, channel: int) -> float:
-    return float(field_pointer(node, "sums")[channel])
-
-
-@inlined
-def _component_sums(grown: np.ndarray, vector_sums: np.ndarray, index: int, component: int) -> tuple[float, float]:
-    if vector_sums.shape[1] == 1:
-        return _sum(grown[index], GRADIENT), _sum(grown[index], HESSIAN)
-    return float(vector_sums[index, component, GRADIENT]), float(vector_sums[index, component, HESSIAN])
-
-
-@inlined
-def _judge_splits(scales: np.ndarray, grown: np.ndarray, vector_sums: np.ndarray, rules: Rules, gamma: float) -> None:
+def _judge_splits(batch: Summed, n_nodes: int, gamma: float) -> None:
     """Sum each inner node and put its exact gain in `score`. A pruned node loses its feature."""
-    width = vector_sums.shape[1]
-    for index in range(len(grown) - 1, -1, -1):
-        node = grown[index]
-        first = int64(grown[index].left_child)
+    for index in range(n_nodes - 1, -1, -1):
+        node = at(batch.nodes, index)
+        first = int64(node.left_child)
         if first == NONE:
             continue
-        left, right = grown[first], grown[first + 1]
+        left, right = at(batch.nodes, first), at(batch.nodes, first + 1)
         for channel in range(N_CHANNELS):
             field_pointer(node, "sums")[channel] = (
                 field_pointer(left, "sums")[channel] + field_pointer(right, "sums")[channel]
             )
-        node.score, gains_any = 0.0, False
-        for component in range(width):
-            for channel in range(2 if width > 1 else 0):
-                vector_sums[index, component, channel] = (
-                    vector_sums[first, component, channel] + vector_sums[first + 1, component, channel]
+        for component in range(batch.leaf_width if batch.leaf_width > 1 else 0):
+            for channel in range(2):
+                sums_of(batch, index, component)[channel] = (
+                    sums_of(batch, first, component)[channel] + sums_of(batch, first + 1, component)[channel]
                 )
-            tree = scales[node.tree + component]
-            score = 0.0
-            steps = rules_in_steps(rules, tree.leaf_gradient_scale, tree.leaf_hessian_scale)
-            for child in range(first, first + 2):
-                gradient, hessian = _component_sums(grown, vector_sums, child, component)
-                score += leaf_score(gradient, hessian, steps)
-            gradient, hessian = _component_sums(grown, vector_sums, index, component)
-            gain = score - leaf_score(gradient, hessian, steps)
-            node.score += gain * tree.leaf_hessian_scale / tree.leaf_gradient_scale / tree.leaf_gradient_scale
-            # Rounding noise in the search can find a split that gains nothing.
-            gains_any |= score > score_to_beat(gradient, hessian, steps)
-        if (node.score < gamma or not gains_any) and left.feature == NONE and right.feature == NONE:
+        node.score, is_worth_keeping = judge_split(batch, index, gamma)
+        if not is_worth_keeping and left.feature == NONE and right.feature == NONE:
             node.feature = NONE
 
 
@@ -144,7 +124,8 @@ def _prune(
 ) -> tuple[int, int]:
     """Flat arguments, as numba takes longer to look into a named tuple than this takes to run."""
     rules = Rules(reg_lambda, reg_alpha, max_delta_step, min_hessian, min_rows)
-    _judge_splits(scales, grown, vector_sums, rules, gamma)
+    batch = Summed(pointer_to(scales), pointer_to(grown), pointer_to(vector_sums), vector_sums.shape[1], rules)
+    _judge_splits(batch, len(grown), gamma)
     fitted_node_of, grown_node_of = places[0], places[1]
     n_nodes = n_sets = 0
     for root in range(len(trees)):
@@ -159,14 +140,11 @@ def _prune(
             node, fitted = grown[grown_node_of[position]], nodes[position]
             fitted_node_of[grown_node_of[position]] = position
             fitted.cover = 0.0
-            fitted.weight = _sum(node, WEIGHT) / scales[root].leaf_weight_scale
+            fitted.weight = weight_steps(node) / scales[root].leaf_weight_scale
             for component in range(values.shape[1]):
-                tree = scales[root + component]
-                steps = rules_in_steps(rules, tree.leaf_gradient_scale, tree.leaf_hessian_scale)
-                gradient, hessian = _component_sums(grown, vector_sums, grown_node_of[position], component)
-                value = leaf_value(gradient, hessian, steps) if hessian else 0.0
-                values[position, component] = value * tree.leaf_hessian_scale / tree.leaf_gradient_scale
-                fitted.cover += hessian / tree.leaf_hessian_scale / values.shape[1]
+                values[position, component] = node_value(batch, grown_node_of[position], component)
+                hessian = float(sums_of(batch, grown_node_of[position], component)[HESSIAN])
+                fitted.cover += hessian / scales[root + component].leaf_hessian_scale / values.shape[1]
             fitted.feature = node.feature
             fitted.left_child = NONE
             fitted.category_set = NONE
@@ -177,13 +155,10 @@ def _prune(
 
             left = node.left_child
             right = node.left_child + 1
-            missing_goes_left = node.missing_side == MISSING_LEFT
-            if node.missing_side == MISSING_UNSEEN:
-                missing_goes_left = _sum(grown[left], WEIGHT) >= _sum(grown[right], WEIGHT)
+            missing_goes_left = sends_missing_left(batch.nodes, node)
             if is_categorical[node.feature]:
-                for word in range(CATEGORY_WORDS):  # a category that the node has not seen counts as missing
-                    unseen = ~np.int64(field_pointer(node, "seen_categories")[word]) if missing_goes_left else 0
-                    left_categories[n_sets, word] = field_pointer(node, "left_categories")[word] | unseen
+                for word in range(CATEGORY_WORDS):
+                    left_categories[n_sets, word] = left_category_word(node, word, missing_goes_left)
                 fitted.category_set = n_sets
                 n_sets += 1
             elif node.bin == MISSING_BIN:

@@ -4,13 +4,11 @@ import numpy as np
 
 from gpuboost.backends.protocol import Routing
 from gpuboost.formulas.cuts import count_below
-from gpuboost.formulas.layouts.records import CATEGORY_WORDS, NONE, ROUTE, WALK, RouteArray, WalkArray
+from gpuboost.formulas.layouts.records import CATEGORY_WORDS, EVERY_BIN, NONE, ROUTE, WALK, RouteArray, WalkArray
 from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.pointers import Float64Array, Int64Array, Uint32Array2D, field_pointer
 from gpuboost.trees.forest import FittedNodeArray, FittedTreeArray, Forest
 from gpuboost.trees.pruning import Pruned, Thresholds
-
-_EVERY_BIN = 2**31 - 1
 
 
 def make_routing(fitted: Forest | Pruned, thresholds: Thresholds, first_output: int = 0) -> Routing:
@@ -41,7 +39,7 @@ def _fill(
             node, route = nodes[position], routes[position]
             route.feature = max(node.feature, 0)
             route.left = position if node.feature == NONE else root + node.left_child
-            route.first_bin, route.n_bins = 0, _EVERY_BIN
+            route.first_bin, route.n_bins = 0, EVERY_BIN
             for word in range(CATEGORY_WORDS):
                 field_pointer(route, "right_categories")[word] = 0
             if node.category_set != NONE:

@@ -7,14 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.backends.protocol import Grown, Order, Shareable, Step
+from gpuboost.backends.later import Later
+from gpuboost.backends.protocol import Grown, Order, Settling, Shareable, Step
 from gpuboost.collective import RowPartition
-from gpuboost.formulas.boosting.residuals import Probe
+from gpuboost.formulas.boosting.residuals import Probe, choose_digit_bits, needed_weight, value_of_key
 from gpuboost.formulas.layouts.records import NONE
 
 
 class SharedGrowth:
     """A Growth. What involves no sum over rows goes straight to the backend's."""
+
+    blind_width = 0  # it waits at every level anyway
 
     def __init__(self, own: Shareable, row_partition: RowPartition, leaf_width: int) -> None:
         self._own = own
@@ -36,6 +39,28 @@ class SharedGrowth:
 
     def probe_leaves(self, probe: Probe, n_sums: int) -> np.ndarray:
         return self._row_partition.add_up(self._own.probe_leaves(probe, n_sums))
+
+    def find_quantiles(self, leaf_of_node: np.ndarray, fractions: np.ndarray) -> np.ndarray:
+        """Each leaf's key is found one digit at a time, from histograms that can be added up."""
+        digit_bits = choose_digit_bits(len(fractions))
+        keys = np.zeros(len(fractions), np.int64)
+        leaves = np.arange(len(fractions))
+        for shift in range(64 - digit_bits, -1, -digit_bits):
+            weights = self.probe_leaves(Probe(digit_bits, shift, 0.0, leaf_of_node, keys, None), 1 << digit_bits)
+            through = np.cumsum(weights, axis=1)
+            if shift + digit_bits == 64:
+                has_rows = through[:, -1] > 0
+                needed = np.array(list(map(needed_weight, fractions, through[:, -1])))
+            digits = np.argmax(through >= needed[:, None], axis=1)
+            needed -= through[leaves, digits] - weights[leaves, digits]
+            keys |= digits << shift
+        return np.where(has_rows, list(map(value_of_key, keys.tolist())), 0.0)
+
+    def make_settler(self, settling: Settling) -> None:
+        """No device has the sums of all."""
+
+    def fetch_trees(self) -> Later[Grown]:
+        return self.read_trees
 
     def read_trees(self) -> Grown:
         return self._summed or self._own.read_trees()

@@ -58,7 +58,7 @@ def sum_losses(device, scores, targets, weights, loss, parameters=()):
         bins = backend.import_bins(random_task(len(targets), 1, 2).bins())
         tally = backend.start_eval_scores(bins, scores, targets, weights, parameters)
         tally.sum_losses(RowLoss(ABSOLUTE, 0, 2.0**40))  # must leave nothing behind
-        return tally.sum_losses(loss)
+        return tally.sum_losses(loss)()
 
 
 @each_size

@@ -21,7 +21,7 @@ def test_bytes_moved_are_within_twice_the_minimum():
     counts = fits.count_case(tall(10_000_000 // 64, 256 // 64, 8), SMALL_CARD)
     assert counts.minimum_bytes < counts.total("warp_bytes") <= 2 * counts.minimum_bytes
     assert counts.leaf_sector_ratio < 1.5
-    assert [counts.calls[name] for name in ("graph_replays", "waits", "allocations", "direct_launches")] == [1, 1, 0, 0]
+    assert [counts.calls[name] for name in ("graph_replays", "waits", "allocations", "direct_launches")] == [2, 0, 0, 0]
 
 
 def test_the_shared_atomics_of_histograms_never_meet_on_a_bank():

@@ -67,17 +67,17 @@ def test_skipped_rows_get_the_scores_that_predict_gives(device, monkeypatch, n_c
     X = pd.DataFrame({"smooth": numbers[:, 0], "level": np.where(codes == 20, None, np.char.mod("level %d", codes))})
     X["infinite"], X["absent"] = np.where(codes > 30, np.inf, numbers[:, 1]), np.where(is_absent, np.nan, codes % 3)
     y = y + np.sin(codes) + 2 * is_absent
-    seen, grow_round = [], TreeBooster.grow_round
+    seen, make_model = [], TreeBooster.make_model
 
-    def grow_and_read(booster):
-        grow_round(booster)
-        seen.append(booster._growth.read_scores()[0].copy())  # the round's last batch is not yet added
+    def read_and_make_model(booster, n_rounds):
+        seen.append(booster._growth.read_scores()[0].copy())  # the last batch is not yet added
+        return make_model(booster, n_rounds)
 
     kind = plain_classifier if n_classes else plain_regressor
     labels = y.argsort().argsort() * n_classes // len(y) if n_classes else y
     model = kind(n_estimators=3, max_depth=4, min_child_weight=0, subsample=0.4, device=device, **parameters)
     model.set_params(target_statistics=False)  # under which a training row is grouped without its own fold
-    monkeypatch.setattr(TreeBooster, "grow_round", grow_and_read)
+    monkeypatch.setattr(TreeBooster, "make_model", read_and_make_model)
     with tuning.override(batch_bytes=batch_bytes):
         model.fit(X, labels)
     scores = seen[-1]

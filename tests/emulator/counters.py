@@ -23,7 +23,7 @@ class Counters:
     direct_launches: int = 0
     graph_replays: int = 0
     kernels_run: int = 0  # directly or in a graph
-    waits: int = 0  # each download and wait
+    waits: int = 0  # each download and wait, and each mark that a fetch waited for
     allocations: int = 0  # each allocate and new_array
     bytes_uploaded: int = 0
     bytes_downloaded: int = 0

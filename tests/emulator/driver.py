@@ -31,6 +31,7 @@ class EmulatedDriver:
         self._thread: int | None = None
         self._adopted: list[Any] = []
         self._captured: list[Callable[[], None]] | None = None
+        self._n_marks = self._n_awaited_marks = 0
 
     def __enter__(self) -> "EmulatedDriver":
         if self._thread is not None:
@@ -72,7 +73,25 @@ class EmulatedDriver:
         data = _bytes_of(target)
         if len(data):
             data[:] = self._span(address, len(data)).data
-        self._gpu.count(waits=1, bytes_downloaded=len(data))
+        self._gpu.count(bytes_downloaded=len(data))
+        self.wait()
+
+    def fetch(self, address: int, n_bytes: int) -> Callable[[], np.ndarray]:
+        self._check_call("fetch")
+        self._gpu.count(bytes_downloaded=n_bytes)
+        return partial(self._receive, np.array(self._span(address, n_bytes).data, np.uint8), self._n_marks)
+
+    def mark(self) -> None:
+        self._check_call("mark")
+        self._n_marks += 1
+
+    def _receive(self, data: np.ndarray, n_marks_before: int) -> np.ndarray:
+        self._check_call("a fetch's result")
+        if n_marks_before >= self._n_awaited_marks:
+            self._n_awaited_marks = n_marks_before + 1
+            self._n_marks = max(self._n_marks, self._n_awaited_marks)
+            self._gpu.count(waits=1)
+        return data
 
     def adopt(self, array: Any) -> ArrayView:
         self._check_call("adopt")
@@ -137,6 +156,7 @@ class EmulatedDriver:
 
     def wait(self) -> None:
         self._check_call("wait")
+        self._n_marks = self._n_awaited_marks = self._n_marks + 1
         self._gpu.count(waits=1)
 
     def _check_call(self, name: str, *, can_be_captured: bool = False) -> None:

@@ -73,6 +73,9 @@ class CpuBackend:
     def expect_fit(self) -> None:
         """Nothing to do: numba's compiler holds the GIL."""
 
+    def mark_queue(self) -> None:
+        """Nothing to do: work ends before its call does."""
+
     def to_host(self, array: np.ndarray) -> np.ndarray:
         return array
 

@@ -1,17 +1,20 @@
-"""Keeping a table's scores up to date with a fit, and summing a loss over it."""
+"""Keeping a table's scores up to date with a fit, and measuring them."""
 
 from functools import partial
 
 import numpy as np
 
+from gpuboost.backends.cpu.ranking import measure_ranking
 from gpuboost.backends.cpu.routes import RouteAdder
 from gpuboost.backends.cpu.runtime.structs import Struct, struct_at
 from gpuboost.backends.cpu.runtime.task_board import MapRanges
+from gpuboost.backends.later import Later, at_once
 from gpuboost.backends.layout import describe_watched
 from gpuboost.backends.protocol import Bins, Routing
 from gpuboost.collective import RowPartition
 from gpuboost.formulas.boosting.losses import logistic_loss
 from gpuboost.formulas.boosting.metrics import LOG_LOSS, RowLoss, Watched, loss_scale, row_loss, unscale_losses
+from gpuboost.formulas.boosting.ranking import Ranking
 from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.floats import bits_of, round_to_int
 
@@ -39,14 +42,17 @@ class CpuEvalScores:
     def add_trees(self, routing: Routing) -> None:
         self._adder.add_trees(routing)
 
-    def sum_losses(self, loss: RowLoss) -> float:
+    def sum_losses(self, loss: RowLoss) -> Later[float]:
         find = partial(_find_losses, self._struct.address, *loss._replace(has_log_link=int(loss.has_log_link)))
         top_bits = max(self._map_ranges(find, self._n_rows, self._watched.n_outputs))
         if self._row_partition.collective is None:
-            return _sum_losses(self._struct.address, top_bits)[1]
+            return at_once(_sum_losses(self._struct.address, top_bits)[1])
         top_bits = max(self._row_partition.gather(top_bits))
         total = sum(self._row_partition.gather(_sum_losses(self._struct.address, top_bits)[0]))
-        return float(unscale_losses(total, top_bits, self._watched.sum_bits))
+        return at_once(float(unscale_losses(total, top_bits, self._watched.sum_bits)))
+
+    def measure_ranking(self, ranking: Ranking) -> Later[float]:
+        return at_once(measure_ranking(self._map_ranges, self._watched, self._struct.address, ranking))
 
     def write_scores(self, scores: np.ndarray) -> None:
         self._watched.scores[:] = scores

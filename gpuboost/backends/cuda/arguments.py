@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.formulas.layouts.records import MAX_CATEGORY_BINS
-from gpuboost.formulas.runtime.pointers import Bytes, Int32s, Int64s, Uint16s, Uint32s
+from gpuboost.formulas.layouts.records import MAX_CATEGORY_BINS, Routes
+from gpuboost.formulas.runtime.pointers import Bytes, Float64s, Int32s, Int64s, Uint16s, Uint32s
 
 WARP = 32
 THREADS = 256  # in a block, wherever the number is not a setting
+MAX_THREADS = 1024
 
 MAX_VECTOR_THREADS = 512  # in a block that builds histograms of vectors, which takes more registers
 MAX_GROUP_THREADS = 256  # in a block that searches a large node under an impurity
@@ -50,6 +51,30 @@ class Matrix(NamedTuple):
     element_type: int  # its position in ELEMENT_TYPES
     selects_rows: int
     selected_rows: Int64s
+
+
+class Selection(NamedTuple):
+    """A search for each leaf's quantile, a digit of its key at a time."""
+
+    n_leaves: int
+    digit_bits: int
+    leaf_of_node: Int32s
+    fractions: Float64s  # [leaf]
+    needed: Int64s  # [leaf]: the weight still to pass, among the rows that match its key so far
+    keys: Int64s  # [leaf]; at the end, the bits of its quantile
+    sums: Int64s  # [leaf][digit], zero between the passes
+
+
+class Settlement(NamedTuple):
+    """How a GPU prunes and shrinks a batch itself. Routes and values are by grown node."""
+
+    gamma: float
+    shrinkage: float
+    takes_quantiles: int
+    max_quantile: float
+    is_kept: Int32s  # [node]
+    routes: Routes
+    quantiles: Float64s  # [node][component]
 
 
 class Scratch(NamedTuple):

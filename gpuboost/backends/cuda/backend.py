@@ -43,6 +43,9 @@ class CudaBackend:
     def expect_fit(self) -> None:
         self._launcher.preload()
 
+    def mark_queue(self) -> None:
+        self._driver.mark()
+
     def to_host(self, array: Array) -> np.ndarray:
         return copy_to_host(self._launcher, array)
 

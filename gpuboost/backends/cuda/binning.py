@@ -9,6 +9,7 @@ from gpuboost.backends.cuda.arguments import FEATURES_PER_THREAD, PREFIX_SHARED_
 from gpuboost.backends.cuda.matrix import count_chunk_rows, place_in_chunks, place_whole
 from gpuboost.backends.cuda.runtime.launcher import Launcher
 from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, Lease, download, require_memory
+from gpuboost.backends.cuda.sorting import bind_sort
 from gpuboost.backends.layout import make_cut_table
 from gpuboost.backends.protocol import Array, Bins, FeatureCuts
 from gpuboost.formulas.cuts import SortedColumn
@@ -71,21 +72,13 @@ def _sort_columns(
     """The first of `count` columns that follow each other. One buffer ends with the values, the other the weights."""
     (keys, spare), n_rows = buffers, matrix.n_rows
     launcher.launch("gather_keys", (matrix, features, count, keys), launcher.count_blocks(n_rows))
-    for doublings in range((n_rows - 1).bit_length()):
-        launcher.launch(
-            "merge_runs", (keys, count, n_rows, 1 << doublings, spare), launcher.count_blocks(count * n_rows)
-        )
-        keys, spare = spare, keys
-    values = _as_values(launcher, keys, count * n_rows)
+    launches, values, spare = bind_sort(launcher, keys, spare, count, n_rows)
+    for launch in launches:
+        launch()
     if weights is not None:
         launcher.driver.zero(spare.address, 8 * count * n_rows)
         launcher.launch("weigh_runs", (matrix, features, count, weights, values, spare), launcher.count_blocks(n_rows))
     return SortedColumn(values, n_rows, weights is not None, spare)
-
-
-def _as_values(launcher: Launcher, keys: DevicePointer, count: int) -> DevicePointer:
-    launcher.launch("keys_to_values", (keys, count), launcher.count_blocks(count))
-    return DevicePointer(keys.address, np.dtype(np.float64))
 
 
 def read_column(launcher: Launcher, array: Array, rows: np.ndarray | None, feature: int) -> np.ndarray:
@@ -94,7 +87,8 @@ def read_column(launcher: Launcher, array: Array, rows: np.ndarray | None, featu
         features = arena.upload(np.array([feature], np.int64))
         keys = arena.empty(matrix.n_rows, np.int64)
         launcher.launch("gather_keys", (matrix, features, 1, keys), launcher.count_blocks(matrix.n_rows))
-        return download(launcher.driver, _as_values(launcher, keys, matrix.n_rows), matrix.n_rows)
+        launcher.launch("keys_to_values", (keys, matrix.n_rows), launcher.count_blocks(matrix.n_rows))
+        return download(launcher.driver, keys, matrix.n_rows).view(np.float64)
 
 
 def bin_matrix(

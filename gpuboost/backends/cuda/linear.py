@@ -39,7 +39,7 @@ class CudaDescent:
         for terms in self._batches:
             arguments = (self._work, terms.start, terms.stop, *more)
             n_blocks = self._work.sizes.n_outputs
-            self._driver.launch(*self._launcher.bind(name, arguments, n_blocks, N_PARTIALS, shared_bytes))
+            self._launcher.bind(name, arguments, n_blocks, N_PARTIALS, shared_bytes)()
 
     def start_round(self, coefficients: np.ndarray) -> None:
         self._driver.upload(self._work.coefficients.address, coefficients)

@@ -8,10 +8,11 @@ from gpuboost.formulas.boosting.fixed_point import derivatives_of, hessian_steps
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.compiling import formula
-from gpuboost.formulas.runtime.floats import bits_of, round_to_int
+from gpuboost.formulas.runtime.floats import bits_of, from_bits, round_to_int
 from gpuboost.formulas.runtime.pointers import Int32s, Int64s, at, int64, retype
 
 SIGN_BIT = -(1 << 63)
+_MAX_HISTOGRAM_CELLS = 1 << 20
 
 
 class Probe(NamedTuple):
@@ -30,6 +31,10 @@ class Probe(NamedTuple):
     sums: Int64s  # [leaf][2**digit_bits, or 2]
 
 
+def choose_digit_bits(n_leaves: int) -> int:
+    return next((bits for bits in (8, 4, 2) if n_leaves << bits <= _MAX_HISTOGRAM_CELLS), 1)
+
+
 @formula
 def sorting_key(value: float) -> int:
     """Sorts, as uint64, in the order of the values."""
@@ -38,17 +43,36 @@ def sorting_key(value: float) -> int:
 
 
 @formula
+def value_of_key(key: int) -> float:
+    return from_bits(key ^ SIGN_BIT if key < 0 else ~key)
+
+
+@formula
+def needed_weight(fraction: float, total: int) -> int:
+    """At or below a quantile."""
+    share = fraction * float(total)
+    whole = int64(share)
+    return min(max(whole + (1 if float(whole) < share else 0), 1), total)
+
+
+@formula
+def weigh_residual(work: Workspace, tree: int, component: int, row: int) -> tuple[float, int]:
+    """A row's residual for a tree of the last batch, and its weight in integer steps."""
+    output = at(work.progress, 0).first_output + tree + component
+    target = work.loss.targets[output * work.loss.target_stride + row]
+    hessian_scale = at(work.trees, tree + component).leaf_hessian_scale
+    weight = hessian_steps(derivatives_of(work, output)[2 * row + 1], hessian_scale)
+    return target - work.scores[output * work.sizes.n_rows + row], weight
+
+
+@formula
 def probe_row(work: Workspace, probe: Probe, tree: int, component: int, row: int) -> tuple[int, int, int]:
     """The index of a sum, or NONE; what to add to it; and what to add to the one after it."""
     node = work.leaf_of_row[tree * work.sizes.n_rows + row]
     if node <= NONE:  # the row was not drawn
         return int64(NONE), 0, 0
-    output = at(work.progress, 0).first_output + tree + component
-    scales = at(work.trees, tree + component)
     leaf = probe.leaf_of_node[node] * work.sizes.leaf_width + component
-    target = work.loss.targets[output * work.loss.target_stride + row]
-    residual = target - work.scores[output * work.sizes.n_rows + row]
-    weight = hessian_steps(derivatives_of(work, output)[2 * row + 1], scales.leaf_hessian_scale)
+    residual, weight = weigh_residual(work, tree, component, row)
     if probe.digit_bits:
         key = sorting_key(residual + 0.0)
         n_digits = 1 << probe.digit_bits

@@ -46,6 +46,7 @@ NODE = np.dtype(
         ("n_all_rows", np.int64),  # in all processes; 0 for a root
         ("lower", np.float64),  # bounds on its value, under monotone constraints
         ("upper", np.float64),
+        ("least_gain", np.float64),  # a split that gains less is known not to be among the tree's best
     ],
     align=True,
 )
@@ -62,6 +63,7 @@ ROUTE = np.dtype(
     ],
     align=True,
 )
+EVERY_BIN = 2**31 - 1
 
 # The sizes of one output's derivatives over all rows, as float32 bits.
 SPREAD = np.dtype(

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
+from itertools import product
 
 import numpy as np
 
 from gpuboost.backends import tuning
-from gpuboost.backends.cpu.growth import residuals
+from gpuboost.backends.cpu.growth import quantiles, residuals
 from gpuboost.backends.cpu.growth.histograms import build_histogram
 from gpuboost.backends.cpu.growth.needed_bytes import count_rows_worth_subtracting
 from gpuboost.backends.cpu.growth.scans import scan_feature
@@ -20,7 +21,7 @@ from gpuboost.backends.cpu.routes import RouteAdder
 from gpuboost.backends.cpu.runtime.structs import aligned_zeros
 from gpuboost.backends.cpu.runtime.task_board import MapRanges
 from gpuboost.backends.layout import blank, choice_of, columns_of, places_of, plan_layout
-from gpuboost.backends.protocol import Bins, Problem, Routing
+from gpuboost.backends.protocol import Bins, Problem, Routing, Settling
 from gpuboost.formulas.boosting.gradient_sampling import N_BUCKETS, Cutoff
 from gpuboost.formulas.boosting.residuals import Probe
 from gpuboost.formulas.cart.impurity import ImpuritySearch
@@ -90,6 +91,9 @@ class CpuGrowth(CpuStepping):
         if tiles.cells.size and not bins.is_by_row:
             self.run((FILL_TILES,))
 
+    def make_settler(self, settling: Settling) -> None:
+        """Python's turn keeps no other device waiting."""
+
     def set_leaf_values(self, values: np.ndarray) -> None:
         self.work.leaf_values[: len(values)] = values
 
@@ -128,6 +132,21 @@ class CpuGrowth(CpuStepping):
     def probe_leaves(self, probe: Probe, n_sums: int) -> np.ndarray:
         arguments = (probe[:3], probe.leaf_of_node, probe.guesses)
         return self._sum_over_rows(residuals.probe_rows, (probe.guesses.size, n_sums), *arguments)
+
+    def find_quantiles(self, leaf_of_node: np.ndarray, fractions: np.ndarray) -> np.ndarray:
+        self._thread_pool.dismiss()
+        sizes = self.work.sizes
+        found = np.zeros(len(fractions))
+        for tree, component in product(range(self._progress["n_trees"]), range(sizes.leaf_width)):
+            starts = np.zeros(len(fractions) + 2, np.int64)
+            quantiles.group_residuals(self._packed.address, tree, component, leaf_of_node, *self._residual_room, starts)
+            select = partial(quantiles.select_quantiles, *self._residual_room, starts, fractions, found)
+            self._map_ranges(select, len(fractions), 4 * sizes.n_rows // len(fractions))
+        return found
+
+    @cached_property
+    def _residual_room(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.empty(self.work.sizes.n_rows), np.empty(self.work.sizes.n_rows, np.int64)
 
     def _sum_over_rows(self, kernel: Callable[..., None], shape: tuple[int, int], *arguments: object) -> np.ndarray:
         def sum_range(start: int, stop: int) -> np.ndarray:

@@ -5,10 +5,13 @@ import numpy as np
 from gpuboost.backends.cpu.growth.steps import Fit, lead
 from gpuboost.backends.cpu.growth.thread_pool import ThreadPool
 from gpuboost.backends.cpu.runtime.structs import Struct
+from gpuboost.backends.later import Later
 from gpuboost.backends.protocol import Grown, Order
 
 
 class CpuStepping:
+    blind_width = 0
+
     def __init__(self, fit: Fit, thread_pool: ThreadPool) -> None:
         self.work, self.scratch, self._progress = fit.work, fit.scratch, fit.work.progress[0]
         self._fit = fit
@@ -30,6 +33,9 @@ class CpuStepping:
 
     def count_open_nodes(self) -> int:
         return int(self._progress["level_stop"] - self._progress["level_start"])
+
+    def fetch_trees(self) -> Later[Grown]:
+        return self.read_trees
 
     def read_trees(self) -> Grown:
         _, n_trees, level_start, level_stop, n_nodes, _ = self._progress.item()

@@ -19,13 +19,15 @@ from gpuboost.backends.cuda.arguments import (
     WALK_THREADS,
     WARP,
 )
-from gpuboost.backends.cuda.growth.stepping import CudaStepping, Launch
+from gpuboost.backends.cuda.growth.quantiles import QuantileFinder
+from gpuboost.backends.cuda.growth.settling import CudaSettler
+from gpuboost.backends.cuda.growth.stepping import MAX_BLIND_READ_BYTES, CudaStepping
 from gpuboost.backends.cuda.growth.workspace import WARPS, count_walk_bytes, plan_memory
 from gpuboost.backends.cuda.routes import RouteAdder
-from gpuboost.backends.cuda.runtime.launcher import Launcher
+from gpuboost.backends.cuda.runtime.launcher import Launch, Launcher
 from gpuboost.backends.cuda.runtime.memory import Arena, GrowingBuffer, download
 from gpuboost.backends.layout import places_of
-from gpuboost.backends.protocol import Bins, Problem, Routing, Step
+from gpuboost.backends.protocol import Bins, Problem, Routing, Settling, Step
 from gpuboost.formulas.boosting.gradient_sampling import N_BUCKETS, Cutoff
 from gpuboost.formulas.boosting.losses import GIVEN, SOFTMAX
 from gpuboost.formulas.boosting.residuals import Probe
@@ -51,6 +53,8 @@ class CudaGrowth(CudaStepping):
         )
         self._n_row_blocks = launcher.count_blocks(bins.n_rows)
         self._adder = RouteAdder(launcher, arena, self.work.columns, self.work.scores)
+        self._arena = arena
+        self._quantile_finder = QuantileFinder(launcher, arena, self.work)
         self._has_categories = bool(bins.is_categorical.any())
         has_one_score = self.work.sizes.n_outputs == 1 and problem.loss.code not in (GIVEN, SOFTMAX)
         self._advance = self._call_on_rows("advance_one_output") if has_one_score else None
@@ -148,6 +152,11 @@ class CudaGrowth(CudaStepping):
             launches += self._bind_leaf_chunks("sum_leaves" if is_plain else "sum_any_leaves")
         return launches
 
+    def make_settler(self, settling: Settling) -> CudaSettler | None:
+        if self._plan.report_bytes > MAX_BLIND_READ_BYTES or not tuning.current.rounds_per_wait:
+            return None
+        return CudaSettler(self._launcher, self._arena, self.work, self._plan, settling, self.fetch_trees)
+
     def set_leaf_values(self, values: np.ndarray) -> None:
         self._driver.upload(self.work.leaf_values.address, values)
 
@@ -184,6 +193,9 @@ class CudaGrowth(CudaStepping):
         )
         self._launcher.launch("probe_leaves", (self.work, on_device), self._n_row_blocks)
         return download(self._driver, on_device.sums, (probe.guesses.size, n_sums))
+
+    def find_quantiles(self, leaf_of_node: np.ndarray, fractions: np.ndarray) -> np.ndarray:
+        return self._quantile_finder.find(leaf_of_node, fractions)
 
     def read_scores(self) -> np.ndarray:
         return download(self._driver, self.work.scores, (self.work.sizes.n_outputs, self.work.sizes.n_rows))

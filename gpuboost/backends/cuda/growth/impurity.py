@@ -4,9 +4,9 @@ import numpy as np
 
 from gpuboost.backends import tuning
 from gpuboost.backends.cuda.arguments import GROUP_SHARED_BYTES, MAX_GROUP_THREADS, ROWS_PER_THREAD, THREADS, WARP
-from gpuboost.backends.cuda.growth.stepping import CudaStepping, Launch
+from gpuboost.backends.cuda.growth.stepping import CudaStepping
 from gpuboost.backends.cuda.growth.workspace import plan_without_histograms
-from gpuboost.backends.cuda.runtime.launcher import Launcher
+from gpuboost.backends.cuda.runtime.launcher import Launch, Launcher
 from gpuboost.backends.cuda.runtime.memory import Arena, download, require_memory
 from gpuboost.backends.layout import blank, count_bytes, plan_impurity_layout
 from gpuboost.backends.protocol import Bins, ImpurityProblem, Problem, Step

@@ -2,8 +2,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +10,7 @@ from gpuboost.backends import tuning
 from gpuboost.backends.cuda.arguments import (
     ADD_UP_WORK,
     COUNT_WORK,
+    MAX_THREADS,
     PREFIX_SHARED_BYTES,
     RELEASE_SLOTS,
     ROWS_PER_THREAD,
@@ -19,22 +18,15 @@ from gpuboost.backends.cuda.arguments import (
     THREADS,
 )
 from gpuboost.backends.cuda.growth.workspace import Plan, allocate
-from gpuboost.backends.cuda.runtime.launcher import Launcher
+from gpuboost.backends.cuda.runtime.launcher import Launch, Launcher
 from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, download
+from gpuboost.backends.later import Later, then
 from gpuboost.backends.protocol import Bins, Grown, Order, Problem, Step
 from gpuboost.formulas.layouts.records import NODE, PROGRESS, TREE
 
 _N_NODES_OFFSET = dict(PROGRESS.fields or {})["n_nodes"][1]
-_MAX_THREADS = 1024  # in a block
-_MAX_BLIND_READ_BYTES = 4 << 20  # a node table up to this size is read whole; a larger one is asked its length first
-
-
-Launch = Callable[[], None]
-
-
-def _launch_all(launches: list[Launch]) -> None:
-    for launch in launches:
-        launch()
+MAX_BLIND_READ_BYTES = 4 << 20  # of a node table whose length the host does not know yet
+_LEAST_EXPECTED_NODES = 1 << 12
 
 
 class CudaStepping(ABC):
@@ -45,13 +37,14 @@ class CudaStepping(ABC):
         self._driver = launcher.driver
         self._plan = plan
         self.trees_per_batch = plan.layout.trees_per_batch
+        self.blind_width = plan.layout.max_level_width
+        self._n_expected_nodes = _LEAST_EXPECTED_NODES
         self.work, self.scratch = allocate(launcher, arena, bins, problem, plan)
         self._launches: dict[Step, list[Launch]] = {}
         self._queues: dict[tuple[Step, ...], Launch] = {}
 
     def _call(self, name: str, n_blocks: int, n_threads: int = THREADS, shared_bytes: int = 0, *more: Any) -> Launch:
-        bound = self._launcher.bind(name, (self.work, self.scratch, *more), n_blocks, n_threads, shared_bytes)
-        return partial(self._driver.launch, *bound)
+        return self._launcher.bind(name, (self.work, self.scratch, *more), n_blocks, n_threads, shared_bytes)
 
     def _call_in_waves(
         self, name: str, n_tasks: int, n_threads: int = THREADS, shared_bytes: int = 0, *more: Any, n_waves: int = 1
@@ -72,7 +65,7 @@ class CudaStepping(ABC):
             return [self._call(name, 1, THREADS, PREFIX_SHARED_BYTES, first_phase, ADD_UP_WORK)]
         n_blocks = self._launcher.count_blocks(self._plan.layout.max_level_width)
         spread = [self._call(name, n_blocks, THREADS, 0, phase, phase) for phase in range(first_phase, ADD_UP_WORK)]
-        return [*spread, self._call(name, 1, _MAX_THREADS, PREFIX_SHARED_BYTES, ADD_UP_WORK, ADD_UP_WORK)]
+        return [*spread, self._call(name, 1, MAX_THREADS, PREFIX_SHARED_BYTES, ADD_UP_WORK, ADD_UP_WORK)]
 
     def _call_on_chunks(self, name: str) -> Launch:
         n_chunks = self.scratch.buffer_size // self.scratch.chunk_rows + self._plan.layout.max_level_width
@@ -111,9 +104,7 @@ class CudaStepping(ABC):
 
     def run(self, steps: tuple[Step, ...]) -> None:
         if steps not in self._queues:
-            enqueue = partial(_launch_all, self._list_launches(steps))
-            graph = self._driver.capture(enqueue) if tuning.current.use_graphs else None
-            self._queues[steps] = enqueue if graph is None else partial(self._driver.replay, graph)
+            self._queues[steps] = self._launcher.join(self._list_launches(steps))
         self._queues[steps]()
 
     def count_open_nodes(self) -> int:
@@ -121,19 +112,33 @@ class CudaStepping(ABC):
         return int(progress["level_stop"] - progress["level_start"])
 
     def read_trees(self) -> Grown:
+        """In one wait, unless the table is far longer than the last."""
         plan = self._plan
         width = self.work.sizes.leaf_width
-        if plan.report_bytes <= _MAX_BLIND_READ_BYTES:
-            report = self._read_report(0, plan.report_bytes)
-            vector_bytes = report[plan.vectors_offset :]
-        else:
-            n_nodes = int(download(self._driver, self.work.progress, 1)[0]["n_nodes"])
+        if width > 1 and plan.report_bytes <= MAX_BLIND_READ_BYTES:
+            return self.fetch_trees()()
+        n_expected_nodes = min(self._n_expected_nodes, plan.layout.max_nodes, MAX_BLIND_READ_BYTES // NODE.itemsize)
+        report = self._read_report(0, plan.nodes_offset + n_expected_nodes * NODE.itemsize)
+        n_nodes = int(np.frombuffer(report, PROGRESS, 1)[0]["n_nodes"])
+        if n_nodes > n_expected_nodes:
             report = self._read_report(0, plan.nodes_offset + n_nodes * NODE.itemsize)
-            vector_bytes = self._read_report(plan.vectors_offset, 16 * width * n_nodes) if width > 1 else report[:0]
+        self._n_expected_nodes = max(self._n_expected_nodes, 3 * n_nodes // 2)
+        vector_bytes = self._read_report(plan.vectors_offset, 16 * width * n_nodes) if width > 1 else report[:0]
+        return self._unpack(report, vector_bytes)
+
+    def fetch_trees(self) -> Later[Grown]:
+        """A table that is small enough to fetch whole may also be asked for after more steps."""
+        if self._plan.report_bytes > MAX_BLIND_READ_BYTES:
+            return self.read_trees
+        report = self._driver.fetch(self.work.progress.address, self._plan.report_bytes)
+        return then(report, lambda data: self._unpack(data, data[self._plan.vectors_offset :]))
+
+    def _unpack(self, report: np.ndarray, vector_bytes: np.ndarray) -> Grown:
+        width = self.work.sizes.leaf_width
         progress = np.frombuffer(report, PROGRESS, 1)[0]
         return Grown(
             trees=np.frombuffer(report, TREE, progress["n_trees"] * width, PROGRESS.itemsize),
-            nodes=np.frombuffer(report, NODE, progress["n_nodes"], plan.nodes_offset),
+            nodes=np.frombuffer(report, NODE, progress["n_nodes"], self._plan.nodes_offset),
             level=range(progress["level_start"], progress["level_stop"]),
             vector_sums=vector_bytes.view(np.int64).reshape(-1, width, 2),
         )

@@ -6,6 +6,7 @@ driver's stream instead of making it current, so a user's CuPy code in a callbac
 
 import contextlib
 import functools
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -20,6 +21,7 @@ from gpuboost.backends.cores import usable_cores
 from gpuboost.backends.cuda.runtime.driver import ArrayView, GpuInUseError, GpuMemoryError, Limits
 from gpuboost.backends.cuda.runtime.kernel_cache import KernelCache
 from gpuboost.backends.cuda.runtime.requirements import Installation, VisibleGpu
+from gpuboost.backends.later import Later
 
 # The same in cudaError_t and in CUresult.
 _OUT_OF_MEMORY = 2
@@ -203,6 +205,44 @@ class _PinnedRing:
         self._slots.clear()
 
 
+class _Fetches:
+    """Copies on their way to the host. Their pinned blocks must not go back to CuPy's cache before they arrive."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        self._unmarked: list[np.ndarray] = []
+        self._marked: deque[tuple[Any, list[np.ndarray]]] = deque()  # each event, with the targets before it
+        self._n_marks = 0
+
+    def start(self, address: int, n_bytes: int) -> Later[np.ndarray]:
+        target = np.frombuffer(cuda.alloc_pinned_memory(n_bytes), np.uint8, n_bytes)
+        self._unmarked.append(target)
+        cuda.runtime.memcpyAsync(
+            target.ctypes.data, address, n_bytes, cuda.runtime.memcpyDeviceToHost, self._stream.ptr
+        )
+        return functools.partial(self._receive, target, self._n_marks)
+
+    def mark(self) -> None:
+        if self._unmarked:
+            self._marked.append((self._stream.record(cuda.Event(disable_timing=True)), self._unmarked))
+            self._unmarked = []
+            self._n_marks += 1
+
+    def _receive(self, target: np.ndarray, n_marks_before: int) -> np.ndarray:
+        if n_marks_before == self._n_marks:
+            self.mark()
+        while self._n_marks - len(self._marked) <= n_marks_before:
+            self._marked[0][0].synchronize()
+            self._marked.popleft()
+        return target
+
+    def forget(self) -> None:
+        """Call when the stream is idle."""
+        self._n_marks += 1
+        self._unmarked = []
+        self._marked.clear()
+
+
 class CupyDriver:
     """See `Driver` for the contract."""
 
@@ -212,6 +252,7 @@ class CupyDriver:
             self.stream = cuda.Stream(non_blocking=True)
         self._pool = _Pool(self.stream)
         self._ring = _PinnedRing(self.stream)
+        self._fetches = _Fetches(self.stream)
         self._n_copiers = min(tuning.current.staging_threads, usable_cores())
         self._adopted: list[Any] = []
         self._handed_out: list[Any] = []
@@ -222,6 +263,7 @@ class CupyDriver:
         self._clean_up.enter_context(_using(self._index))
         self._clean_up.callback(self._pool.close)
         self._clean_up.callback(self._ring.close)
+        self._clean_up.callback(self._fetches.forget)
         self._clean_up.callback(self._adopted.clear)
         self._clean_up.callback(self._handed_out.clear)
         self._clean_up.callback(self.stream.synchronize)
@@ -272,6 +314,12 @@ class CupyDriver:
                 target_bytes.ctypes.data, address, target_bytes.size, cuda.runtime.memcpyDeviceToHost, self.stream.ptr
             )
         self.wait()
+
+    def fetch(self, address: int, n_bytes: int) -> Later[np.ndarray]:
+        return self._fetches.start(address, n_bytes)
+
+    def mark(self) -> None:
+        self._fetches.mark()
 
     def adopt(self, array: Any) -> ArrayView:
         # Checked first: `cupy.asarray` would quietly copy an array from another device, with a compiled kernel.
@@ -328,6 +376,7 @@ class CupyDriver:
     def wait(self) -> None:
         self.stream.synchronize()
         self._ring.rewind()
+        self._fetches.forget()
         self._handed_out.clear()
 
     def _follow_caller(self) -> None:

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from gpuboost.backends.later import Later
+
 
 class GpuMemoryError(MemoryError):
     """The GPU is too full for the work, which the host may still have room for."""
@@ -43,8 +45,8 @@ class ArrayView(NamedTuple):
 class Driver(AbstractContextManager["Driver", None], Protocol):
     """One stream and one private memory pool on one device, used by one thread inside `with driver:`.
 
-    Work is queued in order; only `download` and `wait` block. Leaving the `with` block waits, lets go of
-    adopted arrays and returns the pool's unused memory to the device. Buffers that are still referenced stay
+    Work is queued in order; only `download`, `wait` and a fetch's result block. Leaving the `with` block waits, lets
+    go of adopted arrays and returns the pool's unused memory to the device. Buffers that are still referenced stay
     valid, also for other drivers on the same device, but those wait for nothing that is queued here.
 
     Opening a GPU that is full or taken raises one of `GPU_REFUSALS`, and so does the `with` block of one that fills up.
@@ -66,6 +68,11 @@ class Driver(AbstractContextManager["Driver", None], Protocol):
 
     def download(self, target: np.ndarray, address: int) -> None:
         """Wait for queued work and fill a C-contiguous array."""
+
+    def fetch(self, address: int, n_bytes: int) -> Later[np.ndarray]:
+        """Queue a copy into pinned bytes. Asking for them waits until the next `mark`, or else for all queued work."""
+
+    def mark(self) -> None: ...
 
     def adopt(self, array: Any) -> ArrayView:
         """Use a caller's device array in place, after the work that the caller has queued on it."""

@@ -2,18 +2,21 @@
 
 import json
 import math
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from gpuboost.backends import tuning
 from gpuboost.backends.cuda.arguments import THREADS
 from gpuboost.backends.cuda.runtime.driver import Driver
 from gpuboost.backends.cuda.runtime.memory import DevicePointer
 from gpuboost.backends.layout import flatten
+
+Launch = Callable[[], None]
 
 PTX_FOLDER = Path(__file__).parents[1] / "ptx"
 
@@ -32,6 +35,9 @@ PRELOADED_KERNELS = (
     "partition",
     "descend",
     "walk_to_leaves",
+    "sum_ancestors",
+    "keep_splits",
+    "settle_leaves",
 )
 _PRELOADED_PATHS = tuple(PTX_FOLDER / f"{name}.ptx" for name in PRELOADED_KERNELS)
 
@@ -85,13 +91,23 @@ class Launcher:
 
     def bind(
         self, name: str, arguments: tuple, n_blocks: int, n_threads: int = THREADS, shared_bytes: int = 0
-    ) -> tuple[Any, ...]:
-        """What `Driver.launch` takes. The kernel is loaded now, as that is not allowed during a capture."""
+    ) -> Launch:
+        """The arguments are checked once. The kernel is loaded now, as that is not allowed during a capture."""
         parameters: Iterable[tuple[str, str]] = _manifest()["kernels"][name].items()
         values = tuple(_convert(name, *pair, value) for pair, value in zip(parameters, flatten(arguments), strict=True))
         if name not in self._kernels:
             self._kernels[name] = self.driver.load(PTX_FOLDER / f"{name}.ptx", name)
-        return self._kernels[name], n_blocks, n_threads, shared_bytes, values
+        return partial(self.driver.launch, self._kernels[name], n_blocks, n_threads, shared_bytes, values)
 
     def launch(self, name: str, arguments: tuple, n_blocks: int, shared_bytes: int = 0) -> None:
-        self.driver.launch(*self.bind(name, arguments, n_blocks, THREADS, shared_bytes))
+        self.bind(name, arguments, n_blocks, THREADS, shared_bytes)()
+
+    def join(self, launches: list[Launch]) -> Launch:
+        """Into one graph."""
+
+        def launch_all() -> None:
+            for launch in launches:
+                launch()
+
+        graph = self.driver.capture(launch_all) if tuning.current.use_graphs else None
+        return launch_all if graph is None else partial(self.driver.replay, graph)

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from gpuboost.backends.cuda.runtime.driver import Buffer, Driver, GpuMemoryError
+from gpuboost.backends.later import Later, then
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,10 @@ def download(driver: Driver, pointer: DevicePointer, shape: int | tuple[int, ...
     array = np.empty(shape, pointer.dtype)
     driver.download(array, pointer.address)
     return array
+
+
+def fetch(driver: Driver, pointer: DevicePointer, count: int) -> Later[np.ndarray]:
+    return then(driver.fetch(pointer.address, count * pointer.dtype.itemsize), lambda data: data.view(pointer.dtype))
 
 
 def require_memory(free_bytes: int, purpose: str, n_bytes: int, held_bytes: int = 0) -> None:

@@ -18,12 +18,12 @@ def count_calls(emulator, estimator, *data):
 
 
 @pytest.mark.parametrize(("n_classes", "max_depth"), [(2, 1), (2, 8), (2, 12), (4, 3)])
-def test_a_round_is_one_replay_and_one_wait_with_no_allocation(emulator, n_classes, max_depth):
+def test_a_round_is_two_replays_with_no_wait_or_allocation(emulator, n_classes, max_depth):
     X, y = signal_table(60, 2)
     models = [plain_classifier(n_estimators=n, max_depth=max_depth, device="cuda") for n in (1, 4)]
     shorter, longer = (count_calls(emulator, model, X, np.floor(3 * y) % n_classes) for model in models)
     longer.subtract(shorter)
-    assert [longer[name] for name in ("graph_replays", "waits", "allocations", "direct_launches")] == [3, 3, 0, 0]
+    assert [longer[name] for name in ("graph_replays", "waits", "allocations", "direct_launches")] == [6, 0, 0, 0]
 
 
 def test_a_broken_capture_falls_back_to_launches_with_equal_bits(emulator):
@@ -109,16 +109,16 @@ def test_sampling_and_constraints_add_no_replay_wait_or_allocation(emulator, par
     shorter, longer = (count_calls(emulator, model, X, y) for model in models)
     longer.subtract(shorter)
     n_repacks = 3 * ("colsample_bytree" in parameters)  # each round packs its own columns into tiles
-    assert [longer[name] for name in ("graph_replays", "waits", "allocations")] == [3, 3, 0]
+    assert [longer[name] for name in ("graph_replays", "waits", "allocations")] == [6, 0, 0]
     assert longer["direct_launches"] == n_repacks
 
 
-def test_a_leaf_limit_waits_once_a_level_and_allocates_nothing(emulator):
+def test_a_leaf_limit_searches_several_levels_a_wait_and_allocates_nothing(emulator):
     X = np.arange(100.0)[:, None]
     settings = {"max_leaves": 8, "max_depth": None, "learning_rate": 1e-6, "reg_lambda": 0, "device": "cuda"}
     models = [plain_regressor(n_estimators=n, **settings) for n in (1, 2)]
     shorter, longer = (count_calls(emulator, model, X, X[:, 0] % 2) for model in models)
     longer.subtract(shorter)
     assert models[1]._forest.trees["depth"].tolist() == [7, 7]
-    # The searches of depths 3 to 7, and the leaves' sums.
-    assert [longer[name] for name in ("graph_replays", "waits", "allocations", "direct_launches")] == [6, 6, 0, 0]
+    # It searches depths 3 to 7 and sums the leaves, but looks only after depths 3 and 7 and at the end.
+    assert [longer[name] for name in ("graph_replays", "waits", "allocations", "direct_launches")] == [6, 3, 0, 0]

@@ -248,3 +248,28 @@ def test_an_interrupt_ends_the_capture(driver, cupy, is_broken):
     with pytest.raises(KeyboardInterrupt):
         driver.capture(enqueue)
     assert not driver.stream.is_capturing()
+
+
+def test_fetches_before_a_mark_share_a_wait_that_later_work_is_not_part_of(driver, simulation):
+    buffer = driver.allocate(100)
+    fetches = []
+    for value in range(1, 7):
+        driver.upload(buffer.address, np.full(100, value, np.uint8))
+        fetches.append(driver.fetch(buffer.address, 100))
+        if value % 3 == 0:
+            driver.mark()
+    assert [fetch()[0] for fetch in fetches[:3]] == [1, 2, 3]
+    assert count_waits(simulation) == simulation.calls["cudaEventSynchronize"] == 1
+    driver.wait()
+    assert [fetch()[0] for fetch in fetches[3:]] == [4, 5, 6]
+    assert count_waits(simulation) == 2
+
+
+def test_a_dropped_fetch_cannot_write_into_memory_that_is_used_again(driver):
+    import cupy
+
+    driver.fetch(put(driver, np.ones(512, np.uint8)).address, 512)
+    other = np.frombuffer(cupy.cuda.alloc_pinned_memory(512), np.uint8, 512)
+    other[:] = 7
+    driver.wait()
+    assert (other == 7).all()

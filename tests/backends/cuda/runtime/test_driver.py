@@ -179,3 +179,15 @@ def test_an_error_leaves_no_memory_behind(gpu, error):
         put(driver, np.arange(100))
         raise error
     assert gpu.allocated_bytes == 0
+
+
+def test_a_fetch_has_the_bytes_of_its_place_in_the_queue(driver):
+    buffer = driver.allocate(100)
+    fetches = []
+    for value in range(7):
+        driver.upload(buffer.address, np.full(100, value, np.uint8))
+        fetches.append(driver.fetch(buffer.address, 100))
+        if value in (1, 2):
+            driver.mark()
+    for value in (2, 0, 6, 1, 3, 3):
+        assert fetches[value]().tolist() == [value] * 100

@@ -41,7 +41,7 @@ def test_a_wrong_number_of_arguments_is_refused(launcher, arguments):
 
 @pytest.mark.parametrize("count", [3, np.int32(3), np.uint8(3)])
 def test_integers_are_widened_to_the_parameters_type(launcher, count):
-    *_, values = launcher.bind("keys_to_values", (null(np.int64), count), 1)
+    *_, values = launcher.bind("keys_to_values", (null(np.int64), count), 1).args
     assert [(type(value), value) for value in values] == [(np.uint64, 0), (np.int64, 3)]
 
 

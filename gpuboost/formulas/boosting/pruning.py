@@ -1,0 +1,78 @@
+"""What a node's exact sums say: its value, whether its split is worth keeping, and where unseen values go."""
+
+from typing import NamedTuple
+
+from gpuboost.formulas.boosting.fixed_point import rules_in_steps
+from gpuboost.formulas.boosting.gains import leaf_score, leaf_value, score_to_beat
+from gpuboost.formulas.layouts.records import GRADIENT, HESSIAN, MISSING_LEFT, MISSING_UNSEEN, WEIGHT, Nodes, Trees
+from gpuboost.formulas.layouts.workspace import Rules
+from gpuboost.formulas.runtime.compiling import formula
+from gpuboost.formulas.runtime.pointers import Int64s, Record, advance, at, field_pointer, int64
+
+
+class Summed(NamedTuple):
+    """A batch of grown trees whose inner nodes have their sums too."""
+
+    trees: Trees
+    nodes: Nodes
+    vector_sums: Int64s
+    leaf_width: int
+    rules: Rules
+
+
+@formula
+def sums_of(batch: Summed, index: int, component: int) -> Int64s:
+    """The gradient and the hessian."""
+    if batch.leaf_width == 1:
+        return field_pointer(at(batch.nodes, index), "sums")
+    return advance(batch.vector_sums, 2 * (index * batch.leaf_width + component))
+
+
+@formula
+def weight_steps(node: Record) -> float:
+    return float(field_pointer(node, "sums")[WEIGHT])
+
+
+@formula
+def node_value(batch: Summed, index: int, component: int) -> float:
+    tree = at(batch.trees, at(batch.nodes, index).tree + component)
+    steps = rules_in_steps(batch.rules, tree.leaf_gradient_scale, tree.leaf_hessian_scale)
+    sums = sums_of(batch, index, component)
+    value = leaf_value(float(sums[GRADIENT]), float(sums[HESSIAN]), steps) if sums[HESSIAN] else 0.0
+    return value * tree.leaf_hessian_scale / tree.leaf_gradient_scale
+
+
+@formula
+def judge_split(batch: Summed, index: int, gamma: float) -> tuple[float, bool]:
+    """Its exact gain, and whether that alone keeps it."""
+    node = at(batch.nodes, index)
+    total_gain, gains_any = 0.0, False
+    for component in range(batch.leaf_width):
+        tree = at(batch.trees, node.tree + component)
+        steps = rules_in_steps(batch.rules, tree.leaf_gradient_scale, tree.leaf_hessian_scale)
+        score = 0.0
+        for side in range(2):
+            child = sums_of(batch, int64(node.left_child) + side, component)
+            score += leaf_score(float(child[GRADIENT]), float(child[HESSIAN]), steps)
+        sums = sums_of(batch, index, component)
+        gradient, hessian = float(sums[GRADIENT]), float(sums[HESSIAN])
+        gain = score - leaf_score(gradient, hessian, steps)
+        total_gain += gain * tree.leaf_hessian_scale / tree.leaf_gradient_scale / tree.leaf_gradient_scale
+        # Rounding noise in the search can find a split that gains nothing.
+        gains_any |= score > score_to_beat(gradient, hessian, steps)
+    return total_gain, gains_any and not total_gain < gamma
+
+
+@formula
+def sends_missing_left(nodes: Nodes, split: Record) -> bool:
+    """If no training row was missing, the heavier child gets those that are."""
+    if split.missing_side == MISSING_UNSEEN:
+        return weight_steps(at(nodes, split.left_child)) >= weight_steps(at(nodes, split.left_child + 1))
+    return split.missing_side == MISSING_LEFT
+
+
+@formula
+def left_category_word(split: Record, word: int, missing_goes_left: bool) -> int:
+    """A category that the node has not seen counts as missing."""
+    unseen = ~int64(field_pointer(split, "seen_categories")[word]) if missing_goes_left else 0
+    return int64(field_pointer(split, "left_categories")[word]) | unseen

@@ -1,0 +1,64 @@
+"""AUC and average precision, as 1 less a fixed-point sum over the runs of rows that are ranked alike."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuboost.formulas.boosting.metrics import Watched
+from gpuboost.formulas.runtime.compiling import formula
+from gpuboost.formulas.runtime.floats import exp, power_of_two, round_to_int
+from gpuboost.formulas.runtime.pointers import int64
+
+AUC, AVERAGE_PRECISION = range(2)
+
+SHORTFALL_SCALE = 2.0**62
+
+
+class Ranking(NamedTuple):
+    code: int
+    label: int  # of the positive rows
+
+
+class Weights(NamedTuple):
+    """Of some rows, in integer steps."""
+
+    positive: int
+    negative: int
+
+
+@formula
+def ranked_value(watched: Watched, label: int, row: int) -> float:
+    """The only score, or else the class's probability as it would be predicted."""
+    scores, n_rows = watched.scores, watched.columns.n_rows
+    if watched.n_outputs == 1:
+        return scores[row]
+    top_score = -np.inf
+    for output in range(watched.n_outputs):
+        score = scores[output * n_rows + row]
+        top_score = score if score > top_score else top_score
+    total = 0.0
+    for output in range(watched.n_outputs):
+        total += exp(scores[output * n_rows + row] - top_score)
+    return exp(scores[label * n_rows + row] - top_score) / total
+
+
+@formula
+def ranked_weight(watched: Watched, row: int) -> int:
+    """A row with any weight counts at least one step."""
+    if not watched.has_weights:
+        return 1
+    weight = watched.weights[row]
+    return max(round_to_int(weight * power_of_two(watched.sum_bits - 1)), 1 if weight > 0.0 else 0)
+
+
+@formula
+def run_shortfall(code: int, run: Weights, below: Weights, total: Weights) -> int:
+    """What a run's positive rows lack of a perfect ranking, in steps of 1 / SHORTFALL_SCALE."""
+    if run.positive == 0:
+        return 0
+    negative_from_here = total.negative - below.negative
+    if code == AUC:  # a tie counts half
+        fault = (float(negative_from_here) - 0.5 * float(run.negative)) / float(total.negative)
+    else:
+        fault = float(negative_from_here) / float(negative_from_here + total.positive - below.positive)
+    return int64(float(run.positive) / float(total.positive) * fault * SHORTFALL_SCALE)
