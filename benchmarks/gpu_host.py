@@ -25,10 +25,11 @@ _REPEATS = 3
 _ROWS, _FOREST_ROWS, _COLUMNS = 10_000_000, 1_000_000, 28
 _CATEGORIES = 5000
 _FOREST_TREES = 8
+_NOISE = np.random.default_rng(0).integers(1, 256, 1 << 24, np.uint8)
 
 
 class IdleDriver:
-    """An H100 that takes no time, not even to stage an upload, and whose memory reads as zeros."""
+    """An H100 that takes no time, not even to stage an upload, and whose bins read as noise and all else as zeros."""
 
     limits = Limits(H100["n_multiprocessors"], H100["shared_bytes_per_block"])
 
@@ -48,7 +49,8 @@ class IdleDriver:
         return SimpleNamespace(address=256)
 
     def download(self, target: np.ndarray, address: int) -> None:
-        target.reshape(-1).view(np.uint8)[:] = 0
+        are_bins = target.dtype == np.uint8 and target.ndim == 2
+        target[...] = _NOISE[: target.size].reshape(target.shape) if are_bins else 0
 
     def fetch(self, address: int, n_bytes: int) -> Callable[[], np.ndarray]:
         return lambda: np.zeros(n_bytes, np.uint8)
@@ -81,7 +83,7 @@ def time_forest_tree(X: np.ndarray, y: np.ndarray) -> tuple[float, float]:
         model.fit(X, y)
     nodes, leaves, counts, _ = grown.call_args.args
     count_rows = Draws.count_rows
-    stand_ins = {
+    stand_ins: dict[str, Any] = {
         "count_open_nodes": lambda growth: 0,
         "read_trees": lambda growth: SimpleNamespace(nodes=nodes.copy()),
         "read_leaves": lambda growth, n_trees: leaves.copy(),
@@ -117,7 +119,7 @@ def main() -> None:
     for name, case in cases.items():
         print(f"| {name} | {statistics.median(time_outside_rounds(*case) for _ in range(_REPEATS)):.2f} |", flush=True)
     own, total = np.median([time_forest_tree(X[:_FOREST_ROWS], y[:_FOREST_ROWS]) for _ in range(_REPEATS)], axis=0)
-    print(f"A forest's tree on {_FOREST_ROWS:,} rows: {1000 * own:.0f} ms of the calling thread, {1000 * total:.0f} of all")
+    print(f"A forest's tree on {_FOREST_ROWS:,} rows: {own:.3f} s of the calling thread, {total:.3f} s of all")
 
 
 if __name__ == "__main__":

@@ -351,6 +351,12 @@ class Backend(AbstractContextManager["Backend", None], Binner, Protocol):
 
     def take_rows(self, bins: Bins, rows: np.ndarray) -> Bins: ...
 
+    def read_bins(self, bins: Bins, feature: int) -> np.ndarray:
+        """One feature of a dense table, on the host."""
+
+    def replace_columns(self, bins: Bins, changed: Bins, columns: dict[int, np.ndarray]) -> Bins:
+        """`changed`, filled with these features from the host and the others from dense `bins`."""
+
     def start_growth(self, bins: Bins, problem: Problem) -> Shareable: ...
 
     def start_impurity_growth(self, bins: Bins, problem: ImpurityProblem) -> ImpurityGrowth: ...

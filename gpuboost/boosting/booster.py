@@ -191,14 +191,16 @@ class Booster(ABC):
         """The objective and the labels, as a backend takes them."""
         objective, labels = self.objective, self._labels
         factors = Factors(normaliser(objective.gradient_size), normaliser(labels.top_weight))
-        weights = np.empty(0) if labels.weights is None else labels.weights * factors.weight
+        weights = np.empty(0 if labels.weights is None else len(labels.weights), np.float32)
+        if labels.weights is not None:
+            np.multiply(labels.weights, factors.weight, out=weights)
         loss = Loss(
             code=objective.code,
             gradient_factor=factors.gradient * objective.gradient_factor,
             has_weights=labels.weights is not None,
             target_stride=len(labels.values) if objective.is_multi_output else 0,
             targets=labels.by_column,
-            weights=weights.astype(np.float32),
+            weights=weights,
             parameters=objective.parameter_array,
         )
         return loss, factors

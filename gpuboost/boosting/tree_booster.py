@@ -43,7 +43,6 @@ _NEXT_BATCH_STEPS = (Step.ADD_LEAVES,)
 
 class TreeBooster(Booster):
     name = "gbtree"
-    predict = staticmethod(prediction.predict)
 
     @staticmethod
     def read_table(
@@ -224,10 +223,21 @@ class TreeBooster(Booster):
         return self._start_eval_scores(model, bins, rows.labels, model.base_scores).read_scores()
 
     @staticmethod
+    def predict(
+        model: Forest,
+        matrix: Matrix,
+        start: np.ndarray | None,
+        respond: prediction.Response,
+        device: str,
+        n_jobs: int | None,
+    ) -> Any:
+        return prediction.predict(model.predictor, matrix, start, respond, device, n_jobs)
+
+    @staticmethod
     def predict_in_stages(
         model: Forest, matrix: Matrix, start: np.ndarray | None, respond: prediction.Response, n_jobs: int | None
     ) -> Iterator[Any]:
-        return prediction.predict_in_stages(model, matrix, start, respond, model.trees_per_round, n_jobs)
+        return prediction.predict_in_stages(model.predictor, matrix, start, respond, model.trees_per_round, n_jobs)
 
     def _adjust_start(self) -> None:
         """A subclass may change the base scores and the margins before anything reads them."""

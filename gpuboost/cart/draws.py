@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.data.sums import fixed_point
-from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_array, random_bits
+from gpuboost.formulas.runtime.compiling import entry_point
+from gpuboost.formulas.runtime.pointers import Int32Array, Uint32Array, int64
+from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_array, random_bits, random_words
 
 
 class Draws(NamedTuple):
@@ -23,10 +25,17 @@ class Draws(NamedTuple):
         """How often the tree draws each row."""
         if self.takes_every_row:
             return np.ones(self.n_rows, np.int32)
-        return np.bincount(self.list_rows(tree), minlength=self.n_rows).astype(np.int32)
+        if not self.replaces or self.chances is not None:
+            return np.bincount(self.list_rows(tree), minlength=self.n_rows).astype(np.int32)
+        counts = np.zeros(self.n_rows, np.int32)
+        _count_draws(random_words(self._key(tree), self.n_draws), counts)
+        return counts
+
+    def _key(self, tree: int) -> int:
+        return random_bits(key_for(self.seed, Purpose.ROW_SAMPLE), tree)
 
     def list_rows(self, tree: int) -> np.ndarray:
-        key = random_bits(key_for(self.seed, Purpose.ROW_SAMPLE), tree)
+        key = self._key(tree)
         if not self.replaces:
             return np.sort(np.argpartition(random_array(key, self.n_rows), self.n_draws - 1)[: self.n_draws])
         if self.chances is None:
@@ -34,3 +43,9 @@ class Draws(NamedTuple):
         through = np.cumsum(fixed_point(self.chances)[0])
         points = (np.sort(random_array(key, self.n_draws)) * (through[-1] / 2**32)).astype(np.int64)
         return np.searchsorted(through, points, "right")
+
+
+@entry_point
+def _count_draws(words: Uint32Array, counts: Int32Array) -> None:
+    for draw in range(len(words)):
+        counts[(int64(words[draw]) * len(counts)) >> 32] += 1

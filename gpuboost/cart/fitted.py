@@ -1,26 +1,25 @@
 """The fitted state of a single tree, a forest or AdaBoost."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from gpuboost.backends.protocol import FeatureCuts
+from gpuboost.backends.protocol import FeatureCuts, Predictor
 from gpuboost.cart.draws import Draws
 from gpuboost.cart.forests import cast_votes
 from gpuboost.cart.tree import Cart
 from gpuboost.cart.walking import join_carts
 from gpuboost.data.schema import Schema
-from gpuboost.data.target_statistics import (
-    Categories,
-)
+from gpuboost.data.target_statistics import Categories
 from gpuboost.trees.forest import Forest
 
 
 @dataclass(frozen=True, eq=False)
 class FittedCarts:
-    carts: list[Cart]
+    carts: Sequence[Cart]
     categories: Categories
     schema: Schema
     classes: list[np.ndarray] | None  # for each output
@@ -40,9 +39,9 @@ class FittedCarts:
     def divisor(self) -> float:
         return len(self.carts) if self.estimator_weights is None else float(np.cumsum(self.estimator_weights)[-1])
 
-    def score_values(self, tree: int) -> np.ndarray:
+    def score_values(self, tree: int, cart: Cart) -> np.ndarray:
         """What the tree's nodes add to the scores, before the divisor."""
-        values = self.carts[tree].values
+        values = cart.values
         if self.estimator_weights is None:
             return cast_votes(values, self.value_starts) if self.votes_hard else values
         n_classes, estimator_weight = values.shape[1], self.estimator_weights[tree]
@@ -51,7 +50,14 @@ class FittedCarts:
         )
         return 2 * scores[:, 1:] if n_classes == 2 else scores
 
+    def make_summing_forest(self) -> Forest:
+        carts = list(self.carts)
+        values = list(map(self.score_values, range(len(carts)), carts))
+        return join_carts(carts, values, values[0].shape[1], self.categories)
+
     @cached_property
-    def summing_forest(self) -> Forest:
-        values = list(map(self.score_values, range(len(self.carts))))
-        return join_carts(self.carts, values, values[0].shape[1], self.categories)
+    def predictor(self) -> Predictor:
+        return self.make_summing_forest().predictor
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "predictor"}  # it holds addresses

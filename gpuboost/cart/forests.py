@@ -3,24 +3,28 @@
 import math
 from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from queue import SimpleQueue
 from threading import Event
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from gpuboost.backends.cores import count_threads
+from gpuboost.backends.later import then
 from gpuboost.backends.layout import count_affordable_rooms
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend, Bins
 from gpuboost.cart.draws import Draws
 from gpuboost.cart.growing import CartGrower, CartProblem
+from gpuboost.cart.packing import PackedCart, pack
 from gpuboost.cart.tree import Cart, Outcome
 from gpuboost.cart.walking import LeafFinder
 from gpuboost.data.sums import mean
 from gpuboost.formulas.cart.impurity import VARIANCE
+
+Result = TypeVar("Result")
 
 _QUEUED_PER_GROWER = 4
 _WAIT_SECONDS = 0.1
@@ -39,48 +43,76 @@ def grow_forest(
     trees: range,
     n_jobs: int | None,
     clean_up: ExitStack,
-) -> Iterator[Cart]:
-    """A GPU grows many trees at once. On the CPU each thread grows its own."""
-    n_growers = (
-        min(count_threads(n_jobs), len(trees), count_affordable_rooms(bins, problem.search))
-        if backend.name == "cpu"
-        else 1
-    )
+) -> Iterator[PackedCart]:
+    pool = ThreadPoolExecutor(count_threads(n_jobs), "gpuboost")
+    if backend.name != "cpu":
+        clean_up.callback(pool.shutdown, cancel_futures=True)
+        return _grow_in_batches(CartGrower(backend, bins, problem, len(trees)), draws, trees, pool)
+
+    n_growers = min(count_threads(n_jobs), len(trees), count_affordable_rooms(bins, problem.search))
     cancelled = Event()
-    growers = SimpleQueue[CartGrower]()
-    for _ in range(n_growers):
-        own_backend = backend if n_growers == 1 else clean_up.enter_context(open_backend("cpu", 1))
-        growers.put(grower := CartGrower(own_backend, bins, problem, len(trees), cancelled))
-    batch_size = grower.trees_per_batch
-
-    def grow_batch(first: int) -> list[Cart]:
-        counts = np.array([draws.count_rows(tree) for tree in range(first, min(first + batch_size, trees.stop))])
-        own = growers.get()
-        try:
-            return [cart for cart, _ in own.grow(first, counts)]
-        finally:
-            growers.put(own)
-
-    pool = ThreadPoolExecutor(n_growers, "gpuboost")
+    backends = (
+        [backend] if n_growers == 1 else [clean_up.enter_context(open_backend("cpu", 1)) for _ in range(n_growers)]
+    )
+    growers = [CartGrower(own, bins, problem, len(trees), cancelled) for own in backends]
     clean_up.callback(pool.shutdown, cancel_futures=True)
     clean_up.callback(cancelled.set)
-    queued: deque[Future[list[Cart]]] = deque()
-    for first in trees[::batch_size]:
-        if n_growers == 1:
-            yield from grow_batch(first)
-            continue
-        queued.append(pool.submit(grow_batch, first))
-        if len(queued) > _QUEUED_PER_GROWER * n_growers:
-            yield from _wait_for(queued.popleft())
-    while queued:
-        yield from _wait_for(queued.popleft())
+    return _grow_on_each_thread(growers, draws, trees, pool)
 
 
-def _wait_for(batch: Future[list[Cart]]) -> list[Cart]:
+def _grow_in_batches(grower: CartGrower, draws: Draws, trees: range, pool: Executor) -> Iterator[PackedCart]:
+    """While a GPU grows one batch, other threads draw the rows of the next and finish the trees of the last."""
+
+    def start_drawing(first: int) -> tuple[np.ndarray, list[Future[None]]]:
+        batch = range(first, min(first + grower.trees_per_batch, trees.stop))
+        counts = np.empty((len(batch), draws.n_rows), np.int32)
+
+        def draw(tree: int) -> None:
+            counts[tree - first] = draws.count_rows(tree)
+
+        return counts, [pool.submit(draw, tree) for tree in batch]
+
+    finishing: list[Future[PackedCart]] = []
+    drawing = start_drawing(trees.start)
+    for first in trees[:: grower.trees_per_batch]:
+        counts, tasks = drawing
+        for task in tasks:
+            _wait_for(task)
+        drawing = start_drawing(first + len(counts))
+        unfinished = grower.grow_unfinished(first, counts)
+        yield from map(_wait_for, finishing)
+        finishing = [pool.submit(then(finish, lambda finished: pack(finished[0]))) for finish in unfinished]
+    yield from map(_wait_for, finishing)
+
+
+def _grow_on_each_thread(growers: list[CartGrower], draws: Draws, trees: range, pool: Executor) -> Iterator[PackedCart]:
+    idle = SimpleQueue[CartGrower]()
+    for grower in growers:
+        idle.put(grower)
+
+    def grow_tree(tree: int) -> PackedCart:
+        own = idle.get()
+        try:
+            return pack(own.grow(tree, draws.count_rows(tree)[None])[0][0])
+        finally:
+            idle.put(own)
+
+    if len(growers) == 1:
+        yield from map(grow_tree, trees)
+        return
+    queued: deque[Future[PackedCart]] = deque()
+    for tree in trees:
+        queued.append(pool.submit(grow_tree, tree))
+        if len(queued) > _QUEUED_PER_GROWER * len(growers):
+            yield _wait_for(queued.popleft())
+    yield from map(_wait_for, queued)
+
+
+def _wait_for(task: Future[Result]) -> Result:
     """In short waits, as a long one would not feel a Ctrl-C that the system handed to another thread."""
-    while not wait([batch], _WAIT_SECONDS).done:
+    while not wait([task], _WAIT_SECONDS).done:
         pass
-    return batch.result()
+    return task.result()
 
 
 def pick_classes(values: np.ndarray, value_starts: np.ndarray) -> np.ndarray:

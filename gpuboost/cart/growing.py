@@ -1,14 +1,16 @@
 """Growing trees by impurity: the targets as integers, the limits in their units, and pruning."""
 
 import math
+from functools import partial
 from threading import Event
 from typing import NamedTuple
 
 import numpy as np
 
+from gpuboost.backends.later import Later
 from gpuboost.backends.layout import make_cut_table
 from gpuboost.backends.protocol import Backend, Bins, FeatureCuts, ImpurityProblem, Order
-from gpuboost.cart.tree import BITS_PER_NAT, Cart, GrownCarts, Outcome, finish_carts
+from gpuboost.cart.tree import BITS_PER_NAT, Cart, GrownCarts, Outcome, finish_cart
 from gpuboost.cart.weakest_link import PruningPath, find_path, prune_at
 from gpuboost.data.sums import mean, normaliser
 from gpuboost.formulas.cart.impurity import ENTROPY, FIRST_VALUE, TREE_LIMITS, VARIANCE, ImpuritySearch, Targets
@@ -134,6 +136,10 @@ class CartGrower:
 
     def grow(self, first_tree: int, counts: np.ndarray) -> list[tuple[Cart, np.ndarray | None]]:
         """A tree for each row of the int32 `counts`, with the leaves of the rows that it drew unless it was pruned."""
+        return [finish() for finish in self.grow_unfinished(first_tree, counts)]
+
+    def grow_unfinished(self, first_tree: int, counts: np.ndarray) -> list[Later[tuple[Cart, np.ndarray | None]]]:
+        """Any thread can finish these. On the CPU that must be before the next batch, which uses the same memory."""
         problem = self._problem
         growth = self._growth
         n_trees = len(counts)
@@ -142,10 +148,13 @@ class CartGrower:
         nodes = grow(growth, Order(0, 0, n_trees), problem.settings.shape, ()).nodes
         ranked_splits = growth.read_ranked_splits(len(nodes)) if problem.search.n_ranks else None
         grown = GrownCarts(nodes, growth.read_leaves(n_trees), counts, ranked_splits)
-        finished = finish_carts(grown, self._outcome, self._cut_table, self._is_categorical)
-        if alpha := problem.settings.ccp_alpha:
-            return [(prune_at(cart, path_of(cart, problem), alpha), None) for cart, _ in finished]
-        return list(finished)
+        return [partial(self._finish, grown, root, self._outcome) for root in range(n_trees)]
+
+    def _finish(self, grown: GrownCarts, root: int, outcome: Outcome) -> tuple[Cart, np.ndarray | None]:
+        cart, leaves = finish_cart(grown, root, outcome, self._cut_table, self._is_categorical)
+        if alpha := self._problem.settings.ccp_alpha:
+            return prune_at(cart, path_of(cart, self._problem), alpha), None
+        return cart, leaves
 
     def _limits(self, tree: int, counts: np.ndarray) -> tuple[int, int, float]:
         problem = self._problem

@@ -1,6 +1,6 @@
 """What a tree, a forest or AdaBoost is grown on: the outcome, and the bins on a device."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from itertools import chain
 from typing import Any, NamedTuple
@@ -58,7 +58,7 @@ class CartTraining(NamedTuple):
         bins = self.out_of_fold_bins if for_held_out_rows else None
         return LeafFinder(bins or self.backend.export_bins(self.bins), self.cuts, n_jobs)
 
-    def describe_fit(self, carts: list[Cart], **more: Any) -> FittedCarts:
+    def describe_fit(self, carts: Sequence[Cart], **more: Any) -> FittedCarts:
         shared = self.table.schema, self.labels.classes, self.outcome.value_starts, self.max_bin
         return FittedCarts(carts, self.categories, *shared, self.seed, self.backend.name, **more)
 

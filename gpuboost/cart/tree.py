@@ -53,34 +53,31 @@ class GrownCarts(NamedTuple):
     ranked_splits: np.ndarray | None
 
 
-def finish_carts(
-    grown: GrownCarts, outcome: Outcome, cuts: CutTable, is_categorical: np.ndarray
-) -> list[tuple[Cart, np.ndarray]]:
-    """Each tree, with the leaf of each row that it drew."""
-    fitted_of = np.full(len(grown.nodes), NONE, np.int64)
-    grown_of = np.empty(len(grown.nodes), np.int64)
+def finish_cart(
+    grown: GrownCarts, root: int, outcome: Outcome, cuts: CutTable, is_categorical: np.ndarray
+) -> tuple[Cart, np.ndarray]:
+    """One tree of the batch, with the leaf of each row that it drew."""
+    # A batch may have millions of nodes. Only the pages of this tree's are touched.
+    fitted_of, grown_of = np.empty((2, len(grown.nodes)), np.int64)
     splits = grown.nodes if grown.ranked_splits is None else _restore_own_splits(grown.nodes, grown.ranked_splits[:, 0])
-    results = []
-    for root, (leaves, counts) in enumerate(zip(grown.leaves, grown.counts, strict=True)):
-        n_nodes, depth, n_sets = _order_nodes(splits, root, is_categorical, fitted_of, grown_of)
-        cart = Cart(
-            trees=np.array([(n_nodes, depth, 0)], FITTED_TREE),
-            nodes=np.zeros(n_nodes, FITTED_NODE),
-            values=np.zeros((n_nodes, outcome.value_starts[-1])),
-            left_categories=np.empty((n_sets, CATEGORY_WORDS), np.uint32),
-            impurities=np.zeros(n_nodes),
-            row_counts=np.zeros(n_nodes, np.int32),
-        )
-        figures = (cart.nodes, cart.values, cart.impurities, cart.row_counts)
-        fitted_leaves = np.empty_like(leaves)
-        _sum_rows(splits, fitted_of, leaves, counts, *outcome, *figures, fitted_leaves)
-        _sum_nodes(splits, fitted_of, grown_of, outcome.criterion, outcome.value_starts, *figures)
-        _write_splits(splits, grown_of, cuts, is_categorical, cart.nodes, cart.left_categories)
-        if grown.ranked_splits is not None:
-            ranked = grown.ranked_splits[grown_of[:n_nodes]]
-            cart = cart._replace(surrogates=list_surrogates(cart.nodes, ranked, cuts, is_categorical))
-        results.append((cart, fitted_leaves))
-    return results
+    n_nodes, depth, n_sets = _order_nodes(splits, root, is_categorical, fitted_of, grown_of)
+    cart = Cart(
+        trees=np.array([(n_nodes, depth, 0)], FITTED_TREE),
+        nodes=np.zeros(n_nodes, FITTED_NODE),
+        values=np.zeros((n_nodes, outcome.value_starts[-1])),
+        left_categories=np.empty((n_sets, CATEGORY_WORDS), np.uint32),
+        impurities=np.zeros(n_nodes),
+        row_counts=np.zeros(n_nodes, np.int32),
+    )
+    figures = (cart.nodes, cart.values, cart.impurities, cart.row_counts)
+    fitted_leaves = np.empty_like(grown.leaves[root])
+    _sum_rows(fitted_of, grown.leaves[root], grown.counts[root], *outcome, *figures, fitted_leaves)
+    _sum_nodes(splits, fitted_of, grown_of, outcome.criterion, outcome.value_starts, *figures)
+    _write_splits(splits, grown_of, cuts, is_categorical, cart.nodes, cart.left_categories)
+    if grown.ranked_splits is not None:
+        ranked = grown.ranked_splits[grown_of[:n_nodes]]
+        cart = cart._replace(surrogates=list_surrogates(cart.nodes, ranked, cuts, is_categorical))
+    return cart, fitted_leaves
 
 
 def _restore_own_splits(nodes: np.ndarray, own_splits: np.ndarray) -> np.ndarray:
@@ -95,8 +92,12 @@ def _restore_own_splits(nodes: np.ndarray, own_splits: np.ndarray) -> np.ndarray
 def _order_nodes(
     grown: NodeArray, root: int, is_categorical: BoolArray, fitted_of: Int64Array, grown_of: Int64Array
 ) -> tuple[int, int, int]:
-    """Level by level. Returns the number of nodes, the depth and the number of categorical splits."""
+    """Level by level. Returns the number of nodes, the depth and the number of categorical splits.
+
+    The nodes below a split that was undone are listed after those, and belong to the leaf that it became.
+    """
     grown_of[0], n_nodes, position, n_sets = root, 1, 0, 0
+    has_undone_splits = False
     while position < n_nodes:
         node = grown[grown_of[position]]
         fitted_of[grown_of[position]] = position
@@ -105,12 +106,20 @@ def _order_nodes(
             grown_of[n_nodes] = node.left_child
             grown_of[n_nodes + 1] = node.left_child + 1
             n_nodes, n_sets = n_nodes + 2, n_sets + is_categorical[node.feature]
+        has_undone_splits |= node.feature == NONE and node.left_child != NONE
+    position, n_listed = 0, n_nodes
+    while has_undone_splits and position < n_listed:
+        node = grown[grown_of[position]]
+        if node.left_child != NONE and (position >= n_nodes or node.feature == NONE):
+            for child in range(node.left_child, node.left_child + 2):
+                fitted_of[child], grown_of[n_listed] = fitted_of[grown_of[position]], child
+                n_listed += 1
+        position += 1
     return n_nodes, grown[grown_of[n_nodes - 1]].depth, n_sets
 
 
 @entry_point
 def _sum_rows(
-    grown: NodeArray,
     fitted_of: Int64Array,
     leaves: Int32Array,
     counts: Int32Array,
@@ -129,11 +138,8 @@ def _sum_rows(
         if counts[row] == 0:
             fitted_leaves[row] = NONE
             continue
-        index = leaves[row]
         weight = weights[row] * counts[row]
-        while fitted_of[index] == NONE:  # below a split that was undone
-            index = grown[index].parent
-        leaf = fitted_leaves[row] = fitted_of[index]
+        leaf = fitted_leaves[row] = fitted_of[leaves[row]]
         weight_before = nodes[leaf].weight
         nodes[leaf].weight += weight
         row_counts[leaf] += 1
@@ -189,7 +195,6 @@ def _sum_nodes(
                 values[index, channel] = values[left, channel] + values[left + 1, channel]
     n_outputs = len(value_starts) - 1
     for index in range(len(nodes) - 1, -1, -1):
-        node = nodes[index]
         impurity = impurities[index] / nodes[index].weight
         for output in range(0 if criterion == VARIANCE else n_outputs):
             first = value_starts[output]
@@ -201,11 +206,18 @@ def _sum_nodes(
                 values[index, channel] /= total
             impurity += _class_impurity(criterion, values, index, first, stop)
         impurities[index] = impurity / n_outputs
-        node.cover = node.weight
-        left = node.left_child
-        if left != NONE:
-            remaining = nodes[left].weight * impurities[left] + nodes[left + 1].weight * impurities[left + 1]
-            node.gain = max(node.weight * impurities[index] - remaining, 0.0)
+        weigh_split(nodes, impurities, index)
+
+
+@inlined
+def weigh_split(nodes: np.ndarray, impurities: np.ndarray, index: int) -> None:
+    """A node's cover and gain, which follow from its own and its children's weights and impurities."""
+    node = nodes[index]
+    node.cover = node.weight
+    left = node.left_child
+    if left != NONE:
+        remaining = nodes[left].weight * impurities[left] + nodes[left + 1].weight * impurities[left + 1]
+        node.gain = max(node.weight * impurities[index] - remaining, 0.0)
 
 
 @inlined

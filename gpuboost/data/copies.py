@@ -14,6 +14,7 @@ from scipy.sparse import csr_array, hstack
 
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Bins
+from gpuboost.data.hashed_rows import list_small_hashes
 from gpuboost.data.labels import Labels
 from gpuboost.formulas.runtime.floats import log
 from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_array, random_for
@@ -57,9 +58,12 @@ def key_copies(read_bins: BinReader, cells_per_row: int, n_lookups: int, labels:
     A table of at most `n_lookups` distinct rows is one to look values up in, and is meant to be learned by heart.
     """
     row_partition, n_all_rows = labels.row_partition, labels.n_all_rows
-    numbers = row_partition.number_rows(len(labels.values))
     sampled_fraction = min(max(_SAMPLE_FACTOR * math.sqrt(n_all_rows), _LEAST_SAMPLE_ROWS) / n_all_rows, 1.0)
-    sample = np.flatnonzero(random_for(_KEY, numbers) < sampled_fraction * 2**32)
+    bound = math.ceil(sampled_fraction * 2**32)
+    if row_partition.collective is None:
+        sample = list_small_hashes(_KEY, n_all_rows, bound)
+    else:
+        sample = np.flatnonzero(random_for(_KEY, row_partition.number_rows(len(labels.values))) < bound)
 
     def read_chunks(rows: np.ndarray) -> Iterator[_Indicators]:
         for chunk in np.array_split(rows, len(rows) * cells_per_row // _CELLS_PER_CHUNK + 1):
@@ -70,10 +74,11 @@ def key_copies(read_bins: BinReader, cells_per_row: int, n_lookups: int, labels:
 
     hashes = gather(np.concatenate([chunk.hash_rows() for chunk in read_chunks(sample)]))
     least_repeats = _LEAST_FRACTION_OF_COPIES * len(hashes) * sampled_fraction
-    n_distinct = len(np.unique(hashes))
+    n_distinct = 1 + np.count_nonzero(np.diff(np.sort(hashes)))  # several times faster than `np.unique`
     if n_distinct < max(_LEAST_DISTINCT_ROWS, n_lookups + 1) or len(hashes) - n_distinct < least_repeats:
         return None
 
+    numbers = row_partition.number_rows(len(labels.values))
     targets = gather(_hash_targets(labels.values[sample]))
     if _are_too_regular(np.unique_counts(hashes + targets).counts):
         hashes = np.concatenate([chunk.hash_rows() for chunk in read_chunks(np.arange(len(numbers)))])

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuboost.data.hashed_rows import StratifiedHashes
 from gpuboost.data.labels import Labels
 from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_for
 
@@ -49,23 +50,28 @@ def hold_out(
     labels: Labels, fraction: float, seed: int, argument: str = "validation_fraction", least_of_a_class: int = 0
 ) -> Split:
     """Each class gives that fraction of its rows, and keeps one, with its group, to train on."""
-    row_partition = labels.row_partition
-    hashes = random_for(key_for(seed, Purpose.HOLD_OUT), labels.list_holdout_keys()).view(np.uint64) << np.uint64(32)
-    strata = _list_strata(labels)
-    counts = _count_classes(strata, labels)
+    hashes = StratifiedHashes(
+        labels.hash_holdout_keys(key_for(seed, Purpose.HOLD_OUT)),
+        _list_strata(labels),
+        max(labels.n_classes, 1),
+        labels.row_partition,
+    )
+    counts = hashes.counts
     n_held = np.maximum(np.rint(counts * fraction).astype(np.int64), least_of_a_class).clip(max=counts - 1)
-    is_held = (n_held > 0)[strata] & (hashes <= row_partition.select(hashes, strata, 1, n_held)[strata])
+    bounds = (hashes.select(n_held) + 1) * (n_held > 0)
     if labels.holdout_keys is not None:  # the last group to be held may be all that is left
-        is_held &= hashes < row_partition.select(hashes, strata, 1, counts)[strata]
-    if not any(row_partition.gather(is_held.any())):
+        bounds = np.minimum(bounds, hashes.select(counts))
+    held, kept = hashes.split(bounds)
+    if not any(labels.row_partition.gather(len(held))):
         units = f"{_count_units(labels)} {'rows' if labels.groups is None else 'groups'}"
         raise ValueError(f"{argument}={fraction} holds out none of the {units}. Raise it.")
-    return np.flatnonzero(~is_held), np.flatnonzero(is_held)
+    return kept, held
 
 
 def deal_folds(labels: Labels, n_folds: int, seed: int) -> np.ndarray:
     """Each row's fold. The shuffled keys are dealt in turn, class after class. It is for small tables."""
-    keys = random_for(key_for(seed, Purpose.FOLDS), labels.list_holdout_keys()) | _list_strata(labels) << 32
+    keys = random_for(key_for(seed, Purpose.FOLDS), labels.list_holdout_keys())
+    keys |= _list_strata(labels).astype(np.int64) << 32
     return np.searchsorted(np.unique(np.concatenate(labels.row_partition.gather(keys))), keys) % n_folds
 
 
@@ -147,17 +153,17 @@ def _count_classes(codes: np.ndarray, labels: Labels) -> np.ndarray:
 
 
 def _list_strata(labels: Labels) -> np.ndarray:
-    """The class by which each row is held out evenly. A group has that of its rarest."""
+    """The class by which each row is held out evenly, as int32. A group has that of its rarest."""
     if labels.strata is None:
-        return np.zeros(len(labels.values), np.int64)
-    codes = labels.strata.astype(np.int64)
+        return np.zeros(len(labels.values), np.int32)
+    codes = labels.strata.astype(np.int32)
     if labels.groups is None:
         return codes
     by_rarity = np.argsort(_count_classes(codes, labels), kind="stable")
     keys = labels.list_holdout_keys()
     rarest = np.full(keys.max() + 1, len(by_rarity))
     np.minimum.at(rarest, keys, np.argsort(by_rarity)[codes])
-    return by_rarity[rarest[keys]]
+    return by_rarity[rarest[keys]].astype(np.int32)
 
 
 def _keep_lone_classes(labels: Labels, folds: np.ndarray) -> np.ndarray:

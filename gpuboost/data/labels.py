@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.collective import ALONE, RowPartition
-from gpuboost.data.sums import fixed_point, mean
+from gpuboost.data.sums import count_by_cell, mean, sum_by_cell
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.targets import (
     find_weight_reduction,
@@ -17,6 +17,7 @@ from gpuboost.data.targets import (
     read_weights,
     several_columns,
 )
+from gpuboost.formulas.runtime.randomness import random_words
 
 
 class Inputs(NamedTuple):
@@ -98,6 +99,11 @@ class Labels(NamedTuple):
     def list_holdout_keys(self) -> np.ndarray:
         return self.row_partition.number_rows(len(self.values)) if self.holdout_keys is None else self.holdout_keys
 
+    def hash_holdout_keys(self, key: int) -> np.ndarray:
+        """As uint32."""
+        are_row_numbers = self.holdout_keys is None and self.row_partition.collective is None
+        return random_words(key, len(self.values), None if are_row_numbers else self.list_holdout_keys())
+
     def weighted_by(self, class_factors: np.ndarray) -> "Labels":
         factors = class_factors[self.values.astype(np.intp)]
         return self._replace(weights=factors if self.weights is None else factors * self.weights)
@@ -142,13 +148,13 @@ class Labels(NamedTuple):
 
     def class_fractions(self) -> list[float]:
         """Each class's fraction of the weight."""
-        codes = self.values.astype(np.intp)
-        if self.weights is None:
-            totals = np.bincount(codes, minlength=self.n_classes)
+        if self.weights is not None:
+            totals = sum_by_cell(self.weights, self.values.astype(np.int32), self.n_classes, self.row_partition)[0]
+        elif self.n_classes == 2:
+            n_second = int(self.values.sum())
+            totals = self.row_partition.add_up(np.array([len(self.values) - n_second, n_second]))
         else:
-            totals = np.zeros(self.n_classes, np.int64)
-            np.add.at(totals, codes, fixed_point(self.weights, self.row_partition)[0])
-        totals = self.row_partition.add_up(totals)
+            totals = count_by_cell(self.values.astype(np.int32), self.n_classes, self.row_partition)
         return (totals / totals.sum()).tolist()
 
 

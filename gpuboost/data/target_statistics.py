@@ -3,6 +3,7 @@
 A training row is grouped by the rows of the other folds, so that its own target cannot leak into its feature.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +11,10 @@ import numpy as np
 from gpuboost.backends.protocol import Backend, Bins, CategoryCodes, FeatureCuts
 from gpuboost.collective import ALONE, RowPartition
 from gpuboost.data.labels import Labels
-from gpuboost.data.sums import fixed_point, mean, normaliser
+from gpuboost.data.sums import count_by_cell, mean, normaliser, sum_by_cell
 from gpuboost.formulas.layouts.columns import Lists
 from gpuboost.formulas.layouts.records import MISSING_BIN
-from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_for
+from gpuboost.formulas.runtime.randomness import Purpose, key_for
 
 N_GROUPS = 64
 MAX_RESPONSES = 16  # each is a feature more
@@ -75,8 +76,10 @@ def list_grouped_columns(categories: Categories) -> list[int]:
 
 def class_responses(codes: np.ndarray, n_classes: int) -> list[np.ndarray]:
     """An indicator for each class, or with very many for each bit of the class's number."""
-    if n_classes <= 2 or n_classes > MAX_RESPONSES:
-        return [(codes.astype(np.int64) >> bit & 1) * 1.0 for bit in range(max(n_classes - 1, 1).bit_length())]
+    if n_classes <= 2:
+        return [codes]
+    if n_classes > MAX_RESPONSES:
+        return [(codes.astype(np.int32) >> bit & 1) * 1.0 for bit in range((n_classes - 1).bit_length())]
     return [(codes == label) * 1.0 for label in range(n_classes)]
 
 
@@ -92,14 +95,13 @@ def learn_groups(
     pools_rare: bool = False,
 ) -> Grouped:
     """The groups of `earlier` are kept. Unless these rows give the same, they are new to them and need no folds."""
-    host_bins = backend.export_bins(table.bins)
     categories = dict(table.categories)
     cells = {}
     labels = responses.labels
-    folds = (random_for(key_for(seed, Purpose.CATEGORY_STATISTICS), labels.list_holdout_keys()) * _N_FOLDS) >> 32
-    extra_features = iter(range(host_bins.n_features, 2**31))
+    folds = labels.hash_holdout_keys(key_for(seed, Purpose.CATEGORY_STATISTICS)) // (2**32 // _N_FOLDS)
+    extra_features = iter(range(table.bins.n_features, 2**31))
     for column in columns:
-        coded = _read_codes(host_bins, table.cuts, column)
+        coded = _read_codes(backend, table, column)
         for position, values in enumerate(responses.values):
             feature = next(extra_features) if position else column
             groups, fold_groups = _group_categories(
@@ -107,37 +109,44 @@ def learn_groups(
             )
             is_seen = groups != MISSING_BIN
             categories[feature] = CategoryTable(column, coded.categories[is_seen], groups[is_seen], True)
-            cells[feature] = fold_groups[folds, coded.codes]
+            cells[feature] = fold_groups.reshape(-1)[_list_cells(coded, folds)]
     if earlier is not None and not all(all(map(np.array_equal, categories[key], earlier[key])) for key in earlier):  # type: ignore[arg-type]
         return apply_groups(backend, table, earlier, are_ordered)
-    return _replace_columns(backend, host_bins, Grouped(table.bins, table.cuts, categories), cells, are_ordered)
+    return _replace_columns(backend, table._replace(categories=categories), cells, are_ordered)
 
 
 def apply_groups(backend: Backend, table: Grouped, categories: Categories, are_ordered: bool) -> Grouped:
     """For rows that took no part in learning the groups."""
-    host_bins = backend.export_bins(table.bins)
     cells = {}
     for feature, known in categories.items():
         if known.is_grouped:
-            coded = _read_codes(host_bins, table.cuts, known.column)
+            coded = _read_codes(backend, table, known.column)
             places = np.searchsorted(known.categories, coded.categories)
             is_known = np.append(known.categories, np.nan)[places] == coded.categories
             groups = np.append(MISSING_BIN, np.append(known.bins, MISSING_BIN)[places] * is_known)
             cells[feature] = groups.astype(np.uint8)[coded.codes]
-    return _replace_columns(backend, host_bins, table._replace(categories=categories), cells, are_ordered)
+    return _replace_columns(backend, table._replace(categories=categories), cells, are_ordered)
 
 
-def _read_codes(host_bins: Bins, cuts: list[FeatureCuts], column: int) -> CategoryCodes:
-    for coded in host_bins.category_codes:
+def _read_codes(backend: Backend, table: Grouped, column: int) -> CategoryCodes:
+    bins, cuts = table.bins, table.cuts
+    for coded in bins.category_codes:
         if coded.feature == column:
             return coded
-    if not host_bins.is_sparse:
-        return CategoryCodes(column, cuts[column].top_values, host_bins.columns[column].astype(np.int32))
-    lists = host_bins.lists
-    codes = np.full(host_bins.n_rows, lists.zero_bins[column])
+    if not bins.is_sparse:
+        return CategoryCodes(column, cuts[column].top_values, backend.read_bins(bins, column).astype(np.int32))
+    lists = bins.lists
+    codes = np.full(bins.n_rows, lists.zero_bins[column], np.int32)
     listed = slice(*lists.starts[column : column + 2])
     codes[lists.rows[listed]] = lists.bins[listed]
     return CategoryCodes(column, cuts[column].top_values, codes)
+
+
+def _list_cells(coded: CategoryCodes, folds: np.ndarray) -> np.ndarray:
+    """Each row's place in [fold][code]."""
+    cells = np.multiply(folds, len(coded.categories) + 1, dtype=np.int32, casting="unsafe")
+    cells += coded.codes
+    return cells
 
 
 def _group_categories(
@@ -154,25 +163,30 @@ def _group_categories(
     Its mean is then mostly noise.
     """
     shape = (_N_FOLDS, len(coded.categories) + 1)
-    cells = folds * (len(coded.categories) + 1) + coded.codes
+    cells = _list_cells(coded, folds)
     least, greatest = row_partition.extremes(values)
-    values = (values - (least / 2 + greatest / 2)) * normaliser(greatest / 2 - least / 2)
-    values = values - mean(values, weights, row_partition)
-    weights = np.ones(len(values)) if weights is None else weights / mean(weights, None, row_partition)
+    values = values - (least / 2 + greatest / 2)
+    values *= normaliser(greatest / 2 - least / 2)
+    values -= mean(values, weights, row_partition)
 
-    def sum_by_category(amounts: np.ndarray) -> np.ndarray:
-        """Without each fold in turn, and then with all."""
-        (steps, exponent), sums = fixed_point(amounts, row_partition), np.zeros(shape, np.int64)
-        np.add.at(sums.reshape(-1), cells, steps)
-        sums = row_partition.add_up(sums)
+    def leave_folds_out(sums: np.ndarray, exponent: int) -> np.ndarray:
+        """By category: without each fold in turn, and then with all."""
+        sums = sums.reshape(shape)
         return np.ldexp(np.vstack([sums.sum(axis=0) - sums, sums.sum(axis=0)])[:, 1:], exponent)
 
-    counts = sum_by_category(np.ones(len(values)))
-    sizes = sum_by_category(weights)
-    totals = sum_by_category(values * weights)
-    squares = mean(values * values * weights * (coded.codes > 0), None, row_partition) * row_partition.count(
-        len(values)
-    )
+    def sum_by_category(amounts: np.ndarray) -> np.ndarray:
+        return leave_folds_out(*sum_by_cell(amounts, cells, math.prod(shape), row_partition))
+
+    sizes = counts = leave_folds_out(count_by_cell(cells, math.prod(shape), row_partition), 0)
+    row_squares = values * values
+    row_squares *= coded.codes > 0
+    if weights is not None:
+        weights = weights / mean(weights, None, row_partition)
+        sizes = sum_by_category(weights)
+        values *= weights
+        row_squares *= weights
+    totals = sum_by_category(values)
+    squares = mean(row_squares, None, row_partition) * row_partition.count(len(values))
     smoothing = _choose_smoothing(sizes[-1], totals[-1], squares)
     statistics = totals / (sizes + smoothing)
 
@@ -202,24 +216,20 @@ def _choose_smoothing(sizes: np.ndarray, totals: np.ndarray, squares: float) -> 
     return min(max(within * spread / excess, _LEAST_SMOOTHING), _MOST_SMOOTHING) if excess > 0 else _MOST_SMOOTHING
 
 
-def _replace_columns(
-    backend: Backend, host_bins: Bins, table: Grouped, cells: dict[int, np.ndarray], are_ordered: bool
-) -> Grouped:
-    n_features = max(host_bins.n_features, max(cells) + 1)
+def _replace_columns(backend: Backend, table: Grouped, cells: dict[int, np.ndarray], are_ordered: bool) -> Grouped:
+    old = table.bins
+    n_features = max(old.n_features, max(cells) + 1)
     numbers = np.arange(1.0, N_GROUPS + 1)
     group_cuts = FeatureCuts(np.append(numbers[:-1] + 0.5, np.inf), numbers, True)
     cuts = [group_cuts if feature in cells else table.cuts[feature] for feature in range(n_features)]
-    n_bins = np.resize(np.diff(host_bins.bin_offsets), n_features)
-    is_categorical = np.resize(host_bins.is_categorical, n_features)
+    n_bins = np.resize(np.diff(old.bin_offsets), n_features)
+    is_categorical = np.resize(old.is_categorical, n_features)
     n_bins[list(cells)] = N_GROUPS + 1
     is_categorical[list(cells)] = not are_ordered
-    bins = Bins(host_bins.columns, host_bins.n_rows, np.append(0, np.cumsum(n_bins)), is_categorical)
-    if host_bins.is_sparse:
-        return Grouped(bins._replace(lists=_replace_lists(host_bins.lists, cells, n_features)), cuts, table.categories)
-    columns = np.empty((n_features, bins.n_rows), bins.dtype)
-    for feature in range(n_features):
-        columns[feature] = cells[feature] if feature in cells else host_bins.columns[feature]
-    return Grouped(backend.import_bins(bins._replace(columns=columns)), cuts, table.categories)
+    bins = Bins(old.columns, old.n_rows, np.append(0, np.cumsum(n_bins)), is_categorical)
+    if old.is_sparse:
+        return Grouped(bins._replace(lists=_replace_lists(old.lists, cells, n_features)), cuts, table.categories)
+    return Grouped(backend.replace_columns(old, bins, cells), cuts, table.categories)
 
 
 def _replace_lists(lists: Lists, cells: dict[int, np.ndarray], n_features: int) -> Lists:

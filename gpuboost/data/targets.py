@@ -11,15 +11,17 @@ from scipy.sparse import issparse
 from sklearn.exceptions import DataConversionWarning
 
 from gpuboost.collective import ALONE, RowPartition
+from gpuboost.data.numbering import number_whole_numbers
+from gpuboost.data.sums import times_power_of_two
 from gpuboost.data.tables.column import Column
 from gpuboost.data.tables.encoding import encode_column, learn_column
 from gpuboost.data.tables.misread_text import is_plain_number
 from gpuboost.data.tables.series import is_series, read_series, take_rows
 from gpuboost.data.tables.sources import as_array, open_frame, unwrap
+from gpuboost.formulas.runtime.compiling import entry_point
+from gpuboost.formulas.runtime.pointers import Float64Array, int64
 from gpuboost.limits import MAX_CLASSES, MAX_OUTPUTS
 
-# Whole numbers that span less than this are numbered with a table instead of a sort.
-_WIDEST_LOOKUP = 2**20
 # Beyond this many classes, numbers of which most occur once are measurements, such as prices.
 _MOST_CLASSES_UNQUESTIONED = 100
 _MAX_WEIGHT_EXPONENT = 256  # the sum of all weights, times a squared target, stays finite
@@ -60,7 +62,7 @@ def _find_labels(y: Any, n_rows: int, kept_rows: np.ndarray | None) -> tuple[np.
 
     if column.kind == "number":
         _refuse_fractions(column.values, kept_rows)
-        classes, codes = _number_distinct(column.values)
+        classes, codes = number_whole_numbers(column.values)
         check_class_count(len(classes))
         if not column.has_category_dtype:
             _refuse_measurements(len(classes), codes)
@@ -68,7 +70,7 @@ def _find_labels(y: Any, n_rows: int, kept_rows: np.ndarray | None) -> tuple[np.
 
     ranks = np.empty(len(column.values))
     encode_column(column, learn_column(column, is_named_categorical=True), ranks)
-    distinct, codes = _number_distinct(ranks)
+    distinct, codes = number_whole_numbers(ranks)
     check_class_count(len(distinct))
     # Taking a row of each class from the caller's data keeps its type: str, bytes, a date, an enum member.
     example_rows = np.empty(len(distinct), dtype=np.intp)
@@ -112,11 +114,20 @@ def find_weight_reduction(*factors: float) -> float:
 def _raise_mean_to_one(weights: np.ndarray, greatest: float, row_partition: RowPartition) -> np.ndarray:
     """The sum is of integers, 62 bits below the greatest weight, so no order of the rows can change it."""
     exponent = math.frexp(greatest)[1]
-    scaled = np.ldexp(weights, -exponent)
-    fixed_point = (scaled * 2.0**62).astype(np.int64)
-    total = (int((fixed_point >> 31).sum()) << 31) + int((fixed_point & (2**31 - 1)).sum())
-    scaled_mean = sum(row_partition.gather(total)) / (sum(row_partition.gather(int(np.count_nonzero(weights)))) << 62)
-    return scaled / scaled_mean if math.ldexp(scaled_mean, exponent) < 1 else weights
+    scaled = times_power_of_two(weights, -exponent)
+    high, low = _sum_in_halves(scaled)
+    total = sum(row_partition.gather((high << 31) + low))
+    scaled_mean = total / (sum(row_partition.gather(int(np.count_nonzero(weights)))) << 62)
+    return np.divide(scaled, scaled_mean, out=scaled) if math.ldexp(scaled_mean, exponent) < 1 else weights
+
+
+@entry_point
+def _sum_in_halves(fractions: Float64Array) -> tuple[int, int]:
+    high = low = 0
+    for row in range(len(fractions)):
+        steps = int64(fractions[row] * 2.0**62)
+        high, low = high + (steps >> 31), low + (steps & 0x7FFFFFFF)
+    return high, low
 
 
 def number_groups(groups: Any, n_rows: int, kept_rows: np.ndarray | None) -> np.ndarray:
@@ -224,21 +235,6 @@ def _refuse_fractions(labels: np.ndarray, kept_rows: np.ndarray | None) -> None:
             f"Unknown label type: continuous. y is {labels[position]} at row {row}, but a classifier needs classes. "
             "Use a regressor, or pass the labels as text."
         )
-
-
-def _number_distinct(whole_numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted distinct values, and each value's position among them."""
-    least, greatest = int(whole_numbers.min()), int(whole_numbers.max())
-    if greatest - least >= _WIDEST_LOOKUP or max(-least, greatest) >= 2**63:
-        distinct = np.sort(np.unique_values(whole_numbers))
-        return distinct, np.searchsorted(distinct, whole_numbers).astype(np.int32)
-    offsets = whole_numbers.astype(np.int64, copy=False)
-    if least != 0:
-        offsets = offsets - least
-    occurs = np.zeros(greatest - least + 1, dtype=bool)
-    occurs[offsets] = True
-    distinct = (np.flatnonzero(occurs) + least).astype(whole_numbers.dtype)
-    return distinct, offsets.astype(np.int32) if occurs.all() else (np.cumsum(occurs, dtype=np.int32) - 1)[offsets]
 
 
 def check_class_count(n_classes: int) -> None:

@@ -175,7 +175,7 @@ class AdaBoostClassifier(CartClassifier):
         matrix = self._read_for_stages(X)
         divisors = iter(np.cumsum(np.asarray(self._fitted.estimator_weights)))
         response = on_host_scores(lambda sums: respond(sums / next(divisors)))
-        return predict_in_stages(self._fitted.summing_forest, matrix, None, response, 1, self.n_jobs)
+        return predict_in_stages(self._fitted.predictor, matrix, None, response, 1, self.n_jobs)
 
     @reads_one_fit
     def decision_function(self, X: Any) -> Any:

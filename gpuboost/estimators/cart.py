@@ -72,17 +72,18 @@ class CartModel(TreeModel):
         matrix = self._read_matrix(X)
         divisor = self._fitted.divisor
         response = on_host_scores(lambda sums: respond(sums / divisor))
-        return predict(self._fitted.summing_forest, matrix, None, response, self.device, self.n_jobs)
+        return predict(self._fitted.predictor, matrix, None, response, self.device, self.n_jobs)
 
     def _number_leaves(self) -> Forest:
         return join_leaf_numbers(self._fitted.carts, self._fitted.categories)
 
     def _make_ensemble(self) -> Ensemble:
         fitted: FittedCarts = self._fitted
-        forest = walked = replace(fitted.summing_forest, values=fitted.summing_forest.values / fitted.divisor)
+        summing = fitted.make_summing_forest()
+        forest = walked = replace(summing, values=summing.values / fitted.divisor)
         if any(len(cart.surrogates) for cart in fitted.carts):
             own = [
-                cart._replace(values=fitted.score_values(tree) / fitted.divisor)
+                cart._replace(values=fitted.score_values(tree, cart) / fitted.divisor)
                 for tree, cart in enumerate(fitted.carts)
             ]
             forest = join_trees(own, walked.base_scores, fitted.categories)

@@ -60,7 +60,7 @@ class Explaining(BaseEstimator):
     def _find_leaves(self, X: Any, respond: Callable[[np.ndarray], Any]) -> Any:
         matrix = self._read_matrix(X)
         response = on_host_scores(lambda leaves: respond(leaves.astype(np.intp)))
-        return predict(self._number_leaves(), matrix, None, response, self.device, self.n_jobs)
+        return predict(self._number_leaves().predictor, matrix, None, response, self.device, self.n_jobs)
 
     @reads_one_fit
     def apply(self, X: Any) -> Any:

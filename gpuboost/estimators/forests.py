@@ -15,6 +15,7 @@ from gpuboost.cart.draws import Draws
 from gpuboost.cart.fitted import FittedCarts
 from gpuboost.cart.forests import grow_forest, pick_classes, predict_out_of_bag
 from gpuboost.cart.growing import prepare_problem
+from gpuboost.cart.packing import PackedCarts, list_packed
 from gpuboost.cart.settings import read_cart_settings
 from gpuboost.cart.training import CartTraining
 from gpuboost.data.labels import Inputs
@@ -54,7 +55,7 @@ class BaseForest(CartModel):
             training = self._read_training(Inputs(X, y, sample_weight), vars(self), earlier, clean_up)
             outcome = training.outcome
             draws = self._plan_draws(training)
-            carts = list(earlier.carts if earlier else ())
+            carts = list_packed(earlier.carts if earlier else ())
             is_traceable = earlier is None or _draw_alike(draws, earlier.draws)
             if self.oob_score and not is_traceable:
                 raise ValueError(
@@ -67,7 +68,7 @@ class BaseForest(CartModel):
                 grown = grow_forest(training.backend, training.bins, problem, draws, trees, self.n_jobs, clean_up)
                 carts += self._show_progress(grown, len(trees), training)
             fitted = training.describe_fit(
-                carts,
+                PackedCarts(carts),
                 votes_hard=vars(self).get("voting") == "hard",
                 cuts=training.table.cuts,
                 draws=draws if is_traceable else None,

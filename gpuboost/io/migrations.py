@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from gpuboost.boosting.monitoring import keep_numbers
+from gpuboost.formulas.layouts.records import NONE
 from gpuboost.io.container import VERSION, check_version
 from gpuboost.io.parts import State
 
@@ -19,9 +20,21 @@ def _upgrade_from_1(parameters: State, fitted: State | None) -> None:
         fitted["history"] = keep_numbers(fitted["history"])
 
 
+def _upgrade_from_2(parameters: State, fitted: State | None) -> None:
+    """Trees grown by impurity lose what follows from their leaves."""
+    if fitted is None or "impurities" not in fitted:
+        return
+    is_split = fitted["feature"] != NONE
+    fitted["threshold"] = fitted["threshold"][is_split]
+    fitted["missing_goes_left"] = fitted["missing_goes_left"][is_split] != 0
+    fitted["leaf_weights"] = fitted.pop("weight")[~is_split]
+    fitted["leaf_row_counts"] = fitted.pop("row_counts")[~is_split]
+    del fitted["gain"], fitted["cover"]
+
+
 # By the format that each reads. It changes an estimator's parameters and fitted state in place, to the next format.
 # A parameter that is absent takes its default.
-MIGRATIONS: dict[int, Callable[[State, State | None], None]] = {1: _upgrade_from_1}
+MIGRATIONS: dict[int, Callable[[State, State | None], None]] = {1: _upgrade_from_1, 2: _upgrade_from_2}
 
 
 def migrate(version: int, parameters: State, fitted: State | None) -> None:

@@ -14,6 +14,7 @@ from gpuboost.boosting.linear import LinearModel
 from gpuboost.boosting.training_data import BOOSTERS
 from gpuboost.cart.draws import Draws
 from gpuboost.cart.fitted import FittedCarts
+from gpuboost.cart.packing import PackedCarts, list_packed, pack, sum_from_leaves
 from gpuboost.cart.surrogates import SURROGATE
 from gpuboost.cart.tree import Cart
 from gpuboost.data.design_matrix import DesignColumns
@@ -38,6 +39,21 @@ _SURROGATE_KEYS = (
 )
 _SURROGATE_FIELDS = dict(zip(_SURROGATE_KEYS, SURROGATE.names or (), strict=True))
 _DRAW_KEYS = ("n_rows", "n_draws", "replaces", "seed", "chances")
+_PACKED_FIELDS = {
+    "feature": "features",
+    "threshold": "thresholds",
+    "missing_goes_left": "missing_goes_left",
+    "leaf_weights": "leaf_weights",
+    "leaf_row_counts": "leaf_row_counts",
+    "values": "values",
+    "left_levels": "left_categories",
+    "impurities": "impurities",
+}
+_NARROW_TYPES = {
+    "feature": ("i1", "i2", "i4"),
+    "leaf_weights": ("u1", "u2", "u4", "f8"),
+    "leaf_row_counts": ("u1", "u2", "u4", "i4"),
+}
 _CART_ATTRIBUTES = {
     *("max_features_", "ccp_alpha_", "cv_results_", "estimator_weights_", "estimator_errors_", "sample_weight_"),
     *("oob_score_", "oob_errors_", "oob_prediction_", "oob_decision_function_"),
@@ -175,14 +191,17 @@ _MODEL_FORMS: dict[str, tuple[Any, Any]] = {
 
 
 def write_carts(fitted: FittedCarts) -> State:
-    carts = fitted.carts
-    surrogates = np.concatenate([cart.surrogates for cart in carts])
+    carts = list_packed(fitted.carts)
+
+    def join(field: str) -> np.ndarray:
+        return np.concatenate([getattr(cart, field) for cart in carts])
+
+    surrogates = join("surrogates")
     return _write_shared(fitted) | {
         "n_outputs": len(fitted.value_starts) - 1,
         "levels": parts.write_categories(fitted.categories),
-        **parts.write_trees(carts),
-        "impurities": np.concatenate([cart.impurities for cart in carts]),
-        "row_counts": np.concatenate([cart.row_counts for cart in carts]),
+        "n_nodes": join("trees")["n_nodes"].copy(),
+        **{key: join(field) for key, field in _PACKED_FIELDS.items()},
         "n_surrogates": np.array([len(cart.surrogates) for cart in carts], np.int32),
         "surrogates": {key: surrogates[field].copy() for key, field in _SURROGATE_FIELDS.items()},
         "attributes": fitted.attributes,
@@ -208,13 +227,14 @@ def read_carts(state: State, is_classifier: bool, is_forest: bool, has_estimator
     value_starts = np.cumsum([0, *map(len, classes)]) if is_classifier else np.arange(n_outputs + 1)
     require(len(value_starts) == n_outputs + 1 and value_starts[-1] == n_values, "the number of values")
     categories = parts.read_categories(state["levels"], schema)
+    state = state | _spread_over_nodes(state)
     carts = _split_carts(state, parts.read_trees(state, np.zeros(n_values), schema, categories), schema, categories)
     require(set(read_value(state, "attributes", dict)) <= _CART_ATTRIBUTES, "attributes")
     require(is_forest or has_estimator_weights or len(carts) == 1, "the number of trees")
     estimator_weights = read_array(state, "says", np.float64, len(carts)) if has_estimator_weights else None
     require(estimator_weights is None or (estimator_weights > 0).all(), "says")
     return FittedCarts(
-        carts=carts,
+        carts=PackedCarts(map(pack, carts)) if is_forest else carts,
         categories=categories,
         classes=classes,
         value_starts=value_starts,
@@ -226,6 +246,25 @@ def read_carts(state: State, is_classifier: bool, is_forest: bool, has_estimator
         kept_rows=None if state["kept_rows"] is None else read_array(state, "kept_rows", np.int64, None),
         **shared,
     )
+
+
+def _spread_over_nodes(state: State) -> State:
+    """The entries that a booster's trees have, and the row counts. What follows from the leaves is still zero."""
+
+    def read_sizes(name: str, count: int | None) -> np.ndarray:
+        require(isinstance(state[name], np.ndarray) and state[name].dtype in _NARROW_TYPES[name], name)
+        return read_array(state, name, state[name].dtype, count)
+
+    features = read_sizes("feature", None).astype(np.int32)
+    is_split = features != NONE
+    n_splits, n_leaves = int(is_split.sum()), int((~is_split).sum())
+    spread = {name: np.zeros(len(features)) for name in ("threshold", "gain", "cover", "weight")}
+    spread |= {name: np.zeros(len(features), np.int32) for name in ("missing_goes_left", "row_counts")}
+    spread["threshold"][is_split] = read_array(state, "threshold", np.float64, n_splits)
+    spread["missing_goes_left"][is_split] = read_array(state, "missing_goes_left", bool, n_splits)
+    spread["weight"][~is_split] = read_sizes("leaf_weights", n_leaves)
+    spread["row_counts"][~is_split] = read_sizes("leaf_row_counts", n_leaves)
+    return spread | {"feature": features}
 
 
 def _split_carts(state: State, forest: Forest, schema: Schema, categories: Categories) -> list[Cart]:
@@ -252,5 +291,6 @@ def _split_carts(state: State, forest: Forest, schema: Schema, categories: Categ
             ((owners >= 0) & (owners < len(tree.nodes))).all() and (np.diff(owners) >= 0).all(), "a surrogate's node"
         )
         require((tree.nodes["feature"][owners] != NONE).all(), "a surrogate's node")
+        sum_from_leaves(tree.nodes, *figures)
         carts.append(Cart(tree.trees, tree.nodes, tree.values, tree.left_categories, figures[0], figures[1], own))
     return carts

@@ -25,11 +25,15 @@ _Pull = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 def find_quantile(labels: Labels, quantile: float) -> float:
     """The least value with that fraction of the weight at or below it."""
     row_partition = labels.row_partition
-    if labels.weights is None:
-        steps = np.ones(len(labels.values), np.int64)
-    else:
-        steps = np.maximum(fixed_point(labels.weights, row_partition)[0], 1)
     values = labels.values + 0.0
+    if labels.weights is not None:
+        steps = np.maximum(fixed_point(labels.weights, row_partition)[0], 1)
+    elif row_partition.collective is not None:
+        steps = np.ones(len(values), np.int64)
+    else:
+        place = needed_weight(quantile, len(values)) - 1
+        values.partition(place)
+        return float(values[place])
     if row_partition.collective is None:
         return quantiles.find_quantile(values, steps, quantile)
     needed = needed_weight(quantile, row_partition.add_up(steps.sum(keepdims=True))[0])

@@ -10,25 +10,24 @@ from gpuboost.backends import tuning
 from gpuboost.backends.choice import choose_device, warn_of_refusal
 from gpuboost.backends.cuda.runtime.driver import GPU_REFUSALS
 from gpuboost.backends.opening import open_backend
-from gpuboost.backends.protocol import Array, Backend
+from gpuboost.backends.protocol import Array, Backend, Predictor
 from gpuboost.data.tables.placement import device_of
 from gpuboost.data.tables.reading import Matrix
-from gpuboost.trees.forest import Forest
 
 # Turns [row][output] scores into what the caller asked for, on the backend that holds them.
 Response = Callable[[Backend, Array], Any]
 
 
 def predict(
-    model: Forest, matrix: Matrix, start: np.ndarray | None, respond: Response, device: str, n_jobs: int | None
+    predictor: Predictor, matrix: Matrix, start: np.ndarray | None, respond: Response, device: str, n_jobs: int | None
 ) -> Any:
     """`start` holds [row][score] scores to use in place of the base scores."""
 
     def add_trees(backend: Backend) -> Array:
-        return backend.add_trees(matrix, model.predictor, range(len(model.trees)), start)
+        return backend.add_trees(matrix, predictor, range(len(predictor.walker.walks)), start)
 
     home = home_of(matrix)
-    scores = try_gpu(add_trees, device, n_jobs) if home == "cpu" and _repays_upload(model, matrix) else None
+    scores = try_gpu(add_trees, device, n_jobs) if home == "cpu" and _repays_upload(predictor, matrix) else None
     with open_backend(home, n_jobs) as backend:
         return respond(backend, add_trees(backend) if scores is None else scores)
 
@@ -59,7 +58,7 @@ def on_host_scores(respond: Callable[[np.ndarray], Any]) -> Response:
 
 
 def predict_in_stages(
-    forest: Forest,
+    predictor: Predictor,
     matrix: Matrix,
     start: np.ndarray | None,
     respond: Response,
@@ -68,11 +67,11 @@ def predict_in_stages(
 ) -> Iterator[Any]:
     """Works where the matrix is, as one round never repays a copy. No device is held between stages."""
     scores = start
-    for first in range(0, len(forest.trees), trees_per_stage):
+    for first in range(0, len(predictor.walker.walks), trees_per_stage):
         with open_backend(home_of(matrix), n_jobs) as backend:
-            scores = backend.add_trees(matrix, forest.predictor, range(first, first + trees_per_stage), scores)
+            scores = backend.add_trees(matrix, predictor, range(first, first + trees_per_stage), scores)
             # The caller gets a copy, so that changing it cannot spoil the next stage.
-            response = respond(backend, backend.add_trees(matrix, forest.predictor, range(0), scores))
+            response = respond(backend, backend.add_trees(matrix, predictor, range(0), scores))
         yield response
 
 
@@ -80,8 +79,8 @@ def home_of(matrix: Matrix) -> str:
     return "cpu" if isinstance(matrix, np.ndarray) or issparse(matrix) else f"cuda:{device_of(matrix)}"
 
 
-def _repays_upload(forest: Forest, matrix: np.ndarray) -> bool:
+def _repays_upload(predictor: Predictor, matrix: np.ndarray) -> bool:
     settings = tuning.current
     if matrix.size < settings.min_gpu_fit_cells or issparse(matrix):
         return False
-    return forest.trees["depth"].sum() >= settings.min_gpu_walks_per_cell * matrix.shape[1]
+    return predictor.walker.walks["depth"].sum() >= settings.min_gpu_walks_per_cell * matrix.shape[1]

@@ -61,6 +61,11 @@ class EmulatedDriver:
         if n_bytes != 0:
             self._enqueue(partial(_zero, address, n_bytes, self._device))
 
+    def copy(self, address: int, source_address: int, n_bytes: int) -> None:
+        self._check_call("copy")
+        if n_bytes != 0:
+            self._span(address, n_bytes).write(self._span(source_address, n_bytes).data)
+
     def upload(self, address: int, source: np.ndarray) -> None:
         self._check_call("upload")
         data = _bytes_of(source)

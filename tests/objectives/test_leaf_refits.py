@@ -9,8 +9,7 @@ from sklearn import clone
 from sklearn.metrics import mean_absolute_error, mean_pinball_loss
 
 import gpuboost
-from gpuboost.formulas.boosting import losses
-from gpuboost.objectives import leaf_refits as minimisers
+from gpuboost.formulas.boosting import losses, residuals
 from tests.models import assert_same_bits, assert_same_model, signal_table
 from tests.plain import plain_regressor
 
@@ -70,7 +69,7 @@ def test_the_width_of_a_digit_changes_nothing(device, monkeypatch):
     model = plain_regressor(n_estimators=1, max_depth=3, objective="absolute_error", device=device)
     expected = clone(model).fit(X, y)
     for cells in (1, 40, 200):
-        monkeypatch.setattr(minimisers, "_MAX_HISTOGRAM_CELLS", cells)
+        monkeypatch.setattr(residuals, "_MAX_HISTOGRAM_CELLS", cells)
         assert_same_model(model.fit(X, y), expected)
 
 

@@ -135,6 +135,15 @@ class CpuBackend:
             columns.T[first : first + _ROWS_PER_COPY] = bins.columns.T[rows[first : first + _ROWS_PER_COPY]]
         return taken._replace(columns=columns)
 
+    def read_bins(self, bins: Bins, feature: int) -> np.ndarray:
+        return bins.columns[feature]
+
+    def replace_columns(self, bins: Bins, changed: Bins, columns: dict[int, np.ndarray]) -> Bins:
+        filled = np.empty((changed.n_features, bins.n_rows), changed.dtype)
+        for feature in range(changed.n_features):
+            filled[feature] = columns[feature] if feature in columns else bins.columns[feature]
+        return changed._replace(columns=filled)
+
     def _count_useful_threads(self, bins: Bins) -> int:
         # Each thread shortens a level by less than the one before, but adds as much to the leader's bookkeeping.
         n_cells = bins.n_rows + len(bins.lists.rows) if bins.is_sparse else bins.n_rows * bins.n_features

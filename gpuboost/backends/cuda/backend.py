@@ -85,6 +85,19 @@ class CudaBackend:
             return take_listed_rows(bins, rows)
         return self._complete(binning.take_rows(self._launcher, self._arena, bins, rows))
 
+    def read_bins(self, bins: Bins, feature: int) -> np.ndarray:
+        column = DevicePointer(bins.columns.address, bins.dtype).advanced(feature * bins.n_rows)
+        return download(self._driver, column, bins.n_rows)
+
+    def replace_columns(self, bins: Bins, changed: Bins, columns: dict[int, np.ndarray]) -> Bins:
+        assert changed.dtype == bins.dtype
+        binning.require_bin_memory(self._launcher, changed, 0)
+        filled = self._arena.empty(changed.n_features * bins.n_rows, bins.dtype)
+        self._driver.copy(filled.address, bins.columns.address, bins.n_bytes)
+        for feature, column in columns.items():
+            self._driver.upload(filled.advanced(feature * bins.n_rows).address, column.astype(bins.dtype, copy=False))
+        return self._complete(changed._replace(columns=filled))
+
     def _complete(self, bins: Bins) -> Bins:
         """Wait for the bins: another backend may read them, and its stream knows nothing of ours."""
         self._driver.wait()

@@ -145,6 +145,6 @@ def take_rows(launcher: Launcher, arena: Arena, bins: Bins, rows: np.ndarray) ->
     columns = arena.empty(bins.n_features * len(rows), bins.dtype)
     with Arena(launcher.driver) as passing:
         source = DevicePointer(bins.columns.address, bins.dtype), bins.n_rows, bins.n_features, bins.dtype == np.uint16
-        arguments = (source, passing.upload(rows.astype(np.int64)), len(rows), columns)
+        arguments = (source, passing.upload(rows.astype(np.int64, copy=False)), len(rows), columns)
         launcher.launch("take_rows", arguments, launcher.count_blocks(len(rows)))
     return taken._replace(columns=columns)

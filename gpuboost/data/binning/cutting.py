@@ -7,10 +7,10 @@ import numpy as np
 from gpuboost.backends import tuning
 from gpuboost.backends.protocol import Array, Binner, Bins, CategoryCodes, FeatureCuts
 from gpuboost.collective import ALONE, RowPartition
+from gpuboost.data.hashed_rows import list_small_hashes
+from gpuboost.data.numbering import number_values
 from gpuboost.formulas.layouts.records import MAX_CATEGORY_BINS
-from gpuboost.formulas.runtime.compiling import entry_point
-from gpuboost.formulas.runtime.pointers import BoolArray
-from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_bits
+from gpuboost.formulas.runtime.randomness import Purpose, key_for
 
 SAMPLE_KEY = key_for(0, Purpose.BIN_SAMPLE)
 
@@ -31,19 +31,20 @@ def bin_matrix(
     cutter = host if isinstance(matrix, np.ndarray) else backend
     n_rows = matrix.shape[0] if rows is None else len(rows)
     max_bins, max_categories = limit_bins(max_bin, n_rows)
-    whole_weights = None if weights is None else make_weights_whole(weights, ALONE)
     cuts_of: dict[int, FeatureCuts] = {}
     coded: dict[int, CategoryCodes] = {}
 
+    def weigh(chosen: np.ndarray | None) -> np.ndarray | None:
+        return None if weights is None else make_weights_whole(weights, ALONE, chosen)
+
     def cut(features: np.ndarray, sample: np.ndarray | None) -> None:
         sample_rows = rows if sample is None else sample if rows is None else rows[sample]
-        sample_weights = whole_weights if whole_weights is None or sample is None else whole_weights[sample]
-        found = cutter.find_cuts(matrix, sample_rows, sample_weights, features, max_bins)
+        found = cutter.find_cuts(matrix, sample_rows, weigh(sample), features, max_bins)
         for feature, cuts in zip(features, found, strict=True):
             if is_categorical[feature] and not (cuts.is_exact and len(cuts.top_values) <= max_categories):
                 coded[feature] = code_categories(cutter, matrix, rows, feature)
                 cuts = keep_heaviest_categories(
-                    coded[feature].categories, np.bincount(coded[feature].codes, whole_weights)[1:], max_categories
+                    coded[feature].categories, np.bincount(coded[feature].codes, weigh(None))[1:], max_categories
                 )
                 has_rare_categories[feature] = True
             cuts_of[feature] = cuts
@@ -60,12 +61,7 @@ def bin_matrix(
 
 
 def code_categories(reader: Binner, matrix: Array, rows: np.ndarray | None, feature: int) -> CategoryCodes:
-    values = reader.read_column(matrix, rows, feature)
-    is_present = ~np.isnan(values)
-    codes = np.zeros(len(values), np.int32)
-    categories, positions = np.unique(values[is_present] + 0.0, return_inverse=True)
-    codes[is_present] = positions + 1
-    return CategoryCodes(int(feature), categories, codes)
+    return CategoryCodes(int(feature), *number_values(reader.read_column(matrix, rows, feature)))
 
 
 def limit_bins(max_bin: int, n_rows: int) -> tuple[int, int]:
@@ -83,25 +79,17 @@ def _sample_rows(n_rows: int, max_bins: int) -> np.ndarray | None:
     """The rows of smallest hash, or None for all."""
     if (bound := bound_sample(n_rows, max_bins)) >> 32:
         return None
-    is_chosen = np.empty(n_rows, bool)
-    _mark_small_hashes(SAMPLE_KEY, bound, is_chosen)
-    return np.flatnonzero(is_chosen)
+    return list_small_hashes(SAMPLE_KEY, n_rows, bound)
 
 
-@entry_point
-def _mark_small_hashes(key: int, bound: int, is_chosen: BoolArray) -> None:
-    for row in range(len(is_chosen)):
-        is_chosen[row] = random_bits(key, row) < bound
-
-
-def make_weights_whole(weights: np.ndarray, row_partition: RowPartition) -> np.ndarray:
+def make_weights_whole(weights: np.ndarray, row_partition: RowPartition, rows: np.ndarray | None = None) -> np.ndarray:
     """Positive integers in proportion. Scaling by a power of two keeps whole weights equal to repeated rows."""
     shift = (
         _WEIGHT_TOTAL_BITS
         - row_partition.count(len(weights)).bit_length()
         - math.frexp(row_partition.extremes(weights)[1])[1]
     )
-    return np.maximum(np.ldexp(weights, shift), 1).astype(np.int64)
+    return np.maximum(np.ldexp(weights if rows is None else weights[rows], shift), 1).astype(np.int64)
 
 
 def keep_heaviest_categories(categories: np.ndarray, totals: np.ndarray, max_categories: int) -> FeatureCuts:

@@ -4,7 +4,8 @@ from enum import IntEnum
 
 import numpy as np
 
-from gpuboost.formulas.runtime.compiling import formula
+from gpuboost.formulas.runtime.compiling import entry_point, formula
+from gpuboost.formulas.runtime.pointers import Int64Array, Uint32Array
 
 _LOW_32 = 0xFFFFFFFF
 
@@ -39,13 +40,30 @@ def random_bits(key: int, counter: int) -> int:
     return scramble(scramble(counter) + key)
 
 
+def random_words(key: int, count: int, counters: np.ndarray | None = None) -> np.ndarray:
+    """As uint32, for `count` counters: those given, or else the numbers from 0. Other counters get other bits."""
+    words = np.empty(count, np.uint32)
+    _fill_words(key, np.empty(0, np.int64) if counters is None else np.ascontiguousarray(counters, np.int64), words)
+    return words
+
+
+@entry_point
+def _fill_words(key: int, counters: Int64Array, words: Uint32Array) -> None:
+    """Stored in 32 bits, the hash is also computed in 32, which vectorises twice as wide."""
+    if len(counters):
+        for index in range(len(words)):
+            words[index] = random_bits(key, counters[index])
+    else:
+        for index in range(len(words)):
+            words[index] = random_bits(key, index)
+
+
 def random_array(key: int, count: int) -> np.ndarray:
-    """The bits of each counter below `count`. No two are equal."""
-    return random_for(key, np.arange(count, dtype=np.int64))
+    return random_words(key, count).astype(np.int64)
 
 
 def random_for(key: int, counters: np.ndarray) -> np.ndarray:
-    return np.asarray(random_bits(key, counters))  # type: ignore[arg-type]
+    return random_words(key, len(counters), counters).astype(np.int64)
 
 
 def key_for(seed: int, purpose: Purpose) -> int:

@@ -23,7 +23,7 @@ def seen(monkeypatch):
 
     def note_grid(launcher, name, *arguments):
         bound = bind(launcher, name, *arguments)
-        seen.grids[name].append(bound[1:3])
+        seen.grids[name].append(bound.args[1:3])
         return bound
 
     def note_nodes(growth):

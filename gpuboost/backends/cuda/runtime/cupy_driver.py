@@ -289,6 +289,11 @@ class CupyDriver:
         if n_bytes:
             cuda.runtime.memsetAsync(address, 0, n_bytes, self.stream.ptr)
 
+    def copy(self, address: int, source_address: int, n_bytes: int) -> None:
+        if n_bytes:
+            direction = cuda.runtime.memcpyDeviceToDevice
+            cuda.runtime.memcpyAsync(address, source_address, n_bytes, direction, self.stream.ptr)
+
     def upload(self, address: int, source: np.ndarray) -> None:
         source_bytes = _as_bytes(source)
         for start in range(0, source_bytes.size, _PINNED_SLOT_BYTES):

@@ -63,6 +63,9 @@ class Driver(AbstractContextManager["Driver", None], Protocol):
 
     def zero(self, address: int, n_bytes: int) -> None: ...
 
+    def copy(self, address: int, source_address: int, n_bytes: int) -> None:
+        """Within the device."""
+
     def upload(self, address: int, source: np.ndarray) -> None:
         """Queue a copy of a C-contiguous array through pinned memory. The caller may change it on return."""
 

@@ -51,6 +51,7 @@ def _manifest() -> dict[str, Any]:
     return json.loads((PTX_FOLDER / "manifest.json").read_text())
 
 
+@cache
 def pointer_type_name(dtype: np.dtype) -> str:
     return f"record{dtype.itemsize}*" if dtype.names else f"{dtype.name}*"
 
