@@ -50,6 +50,7 @@ def main() -> None:
     names = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode")
     cases: dict[str, dict[str, Any]] = {f"{name}=0.25": {name: 0.25} for name in names}
     cases["goss"] = {"sampling_method": "goss"}
+    cases["eval_set of a tenth, by AUC"] = {"eval_metric": "auc"}
     compare(1_000_000, 28, cases)
     compare(50_000, 200, cases)
     X, y = datasets.binary(10_000_000, 28)

@@ -59,7 +59,8 @@ class Runner:
         """Time whole processes on the CPU. Each library's first is kept apart: ours starts from an empty cache."""
         # Later workloads inherit this cache, so that a run compiles only once.
         self.variables["GPUBOOST_CACHE_DIR"] = str(self.scratch / "cache")
-        entries = [Entry(STARTUP, name, "cpu") for name in self.libraries if "cpu" in LIBRARIES[name].devices]
+        able = [name for name in self.libraries if "cpu" in LIBRARIES[name].devices]
+        entries = [Entry(STARTUP, name, "cpu") for name in able if not LIBRARIES[name].only_predicts]
         description = _describe(first_fit.ROWS, first_fit.COLUMNS, first_fit.SETTINGS)
         self.results.descriptions[STARTUP] = f"A new process imports the library and fits {description}"
         self.results.entries += entries
@@ -85,6 +86,8 @@ def plan(workload: Workload, libraries: list[str], device: str, is_array: bool) 
     entries = []
     for name in sorted(libraries, key=lambda name: name != OURS):
         if name != OURS and workload.peers is not None and name not in workload.peers:
+            continue
+        if LIBRARIES[name].only_predicts and not workload.times_one_row:
             continue
         if device in LIBRARIES[name].devices:
             inputs = ["host", "cupy"] if device == "cuda" and is_array else ["host"]

@@ -43,15 +43,13 @@ class Verdict(NamedTuple):
 
 
 def _cpu_targets() -> Iterator[Target]:
-    fits = {"tall": (2.5, 1.8), "wide": (3, 3), "small": (2, 2), "multiclass": (2, 1.5), "flights-weather": (2, 1.5)}
-    for workload, (against_main_peers, against_quantised) in fits.items():
-        yield Target(workload, "fit_seconds", _MAIN_PEERS, against_main_peers)
-        yield Target(workload, "fit_seconds", ("lightgbm-quantised",), against_quantised)
+    for workload, ratio in {"tall": 4, "wide": 5, "small": 4, "multiclass": 4, "flights-weather": 4}.items():
+        yield Target(workload, "fit_seconds", (*_MAIN_PEERS, "lightgbm-quantised"), ratio)
         yield Target(workload, "host_bytes", ("xgboost",), 1)
-    yield Target("leaf-wise", "fit_seconds", ("lightgbm",), 1.5)
+    yield Target("leaf-wise", "fit_seconds", (*_MAIN_PEERS, "lightgbm-quantised"), 4)
     for workload in _SPARSE_WORKLOADS:
-        yield Target(workload, "fit_seconds", ("lightgbm",), 1 / 1.5)
-    yield Target("predict", "predict_seconds", _MAIN_PEERS, 1.5)
+        yield Target(workload, "fit_seconds", ("xgboost", "lightgbm", "lightgbm-quantised"), 4)
+    yield Target("predict", "predict_seconds", ("xgboost",), 3)
     yield Target("predict", "one_row_seconds", ("xgboost",), 4)
     yield Target(STARTUP, "later_process_seconds", ("xgboost",), 1)
 

@@ -13,6 +13,7 @@ from gpuboost.formulas.nodes import (
     divide_rows,
     family_members,
     holds_final_rows,
+    split_as_given,
     start_batch,
     start_tree,
     take_new_slot,
@@ -102,6 +103,14 @@ def plan_sampled_roots(work: Workspace, scratch: Scratch) -> None:
 def plan_level(work: Workspace, scratch: Scratch) -> None:
     """Plan again, after Python has changed the level's slots."""
     _plan_level(work, scratch)
+
+
+@kernel()
+def take_given_splits(work: Workspace, scratch: Scratch) -> None:
+    index = at(work.progress, 0).level_start + thread_in_grid()
+    while index < at(work.progress, 0).level_stop:
+        split_as_given(work, index)
+        index = next_in_grid(index)
 
 
 @device

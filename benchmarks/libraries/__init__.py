@@ -13,6 +13,7 @@ class Library(NamedTuple):
     package: str
     adapter: str
     devices: tuple[str, ...]
+    only_predicts: bool = False  # it sits out the workloads that are for fitting
 
     def is_installed(self) -> bool:
         return importlib.util.find_spec(self.package) is not None
@@ -30,6 +31,7 @@ LIBRARIES = {
     "lightgbm-quantised": Library("lightgbm", "lightgbm:QuantisedLightGBM", ("cpu",)),
     "catboost": Library("catboost", "catboost:CatBoost", ("cpu", "cuda")),
     "scikit-learn": Library("sklearn", "scikit_learn:ScikitLearn", ("cpu",)),
+    "ydf": Library("ydf", "ydf:Ydf", ("cpu",), only_predicts=True),
     "falcata": Library("falcata", "falcata:Falcata", ("cuda",)),
     "bonsai-gbt": Library("bonsai", "bonsai:Bonsai", ("cuda",)),
 }

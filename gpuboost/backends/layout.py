@@ -149,7 +149,9 @@ def plan_layout(
 
 def columns_of(bins: Bins) -> Columns:
     strides = bins.columns.strides if bins.is_by_row else (bins.n_rows, 1)
-    return Columns(bins.columns, bins.n_rows, strides[0], strides[1], bins.dtype == np.uint16, bins.lists)
+    return Columns(
+        bins.columns, bins.n_rows, bins.n_features, strides[0], strides[1], bins.dtype == np.uint16, bins.lists
+    )
 
 
 def empty_columns(bins: Bins) -> np.ndarray:

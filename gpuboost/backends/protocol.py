@@ -34,6 +34,7 @@ class Step(IntEnum):
     SPLITS = 4  # find the best split of each node of the level, and open its children
     PARTITION = 5  # hand the rows down; the children become the level
     SUM_LEAVES = 6  # in place of the last partition: note each row's leaf, and sum the leaves at full precision
+    GIVEN_SPLITS = 7  # in place of HISTOGRAMS and SPLITS: those of the trees that `set_routing` gave
 
 
 class Order(NamedTuple):
@@ -112,6 +113,11 @@ class Problem(NamedTuple):
     typical_gradient: float = np.inf  # at most; the gradients themselves may say less
     leaf_width: int = 1
     n_all_rows: int | None = None  # if other processes hold further rows
+    has_given_splits: bool = False
+
+    @property
+    def needs_routes(self) -> bool:
+        return bool(self.sampling.skips_rows) or self.has_given_splits
 
 
 class ImpurityProblem(NamedTuple):
@@ -161,6 +167,7 @@ class Routing(NamedTuple):
 class Predictor:
     walker: Walker  # of numpy arrays
     cpu_struct: Any = None  # packed on first use, as that takes longer than predicting a row
+    cpu_complete_trees: Any = ...  # likewise, or None if the trees do not suit that form
 
     @cached_property
     def n_columns(self) -> int:
@@ -219,7 +226,7 @@ class Growth(Stepping, Protocol):
         """As [node][component] of the batch just grown, for the next ADD_LEAVES."""
 
     def set_routing(self, routing: Routing) -> None:
-        """The same batch, for the rows that it skipped."""
+        """The same batch, for the rows that it skipped. Or else the next batch, for GIVEN_SPLITS."""
 
     def add_trees(self, routing: Routing) -> None:
         """Add any fitted trees to the scores of all rows."""

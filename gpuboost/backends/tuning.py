@@ -10,9 +10,10 @@ from gpuboost.formulas.boosting.fixed_point import MAX_FLUSH_ROWS
 
 @dataclass(frozen=True)
 class Tuning:
-    # These two are part of the model's definition. All others change only speed and memory.
+    # These three are part of the model's definition. All others change only speed and memory.
     min_coarse_rows: int = 1 << 15
     bin_sample_rows: int = 1 << 17
+    min_refit_rows: int = 200_000  # for a default fit to keep the trees of its search
 
     flush_rows: int = MAX_FLUSH_ROWS
     small_node_rows: int = 0  # nodes with fewer rows get no histogram in the pool, even when it has room

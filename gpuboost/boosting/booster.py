@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Protocol
@@ -21,6 +21,7 @@ from gpuboost.formulas.layouts.workspace import Loss
 from gpuboost.formulas.runtime.floats import log
 from gpuboost.objectives.base import Objective, make_objective
 from gpuboost.objectives.custom import Presenter, call_objective
+from gpuboost.trees.forest import Forest
 from gpuboost.trees.prediction import Response
 
 Cells = Any  # some rows of a table, as a booster reads them: bins for trees, and a sparse matrix for a linear model
@@ -104,6 +105,7 @@ class Setting(NamedTuple):
     table: TrainingTable
     earlier: Fitted | None = None  # for a warm start
     journal: Journal | None = None
+    given_trees: Sequence[Forest] = ()  # one by one, if only their leaves are to be fitted
 
 
 class Factors(NamedTuple):

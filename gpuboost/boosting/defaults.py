@@ -1,10 +1,14 @@
 """From the user's parameters to a Config: what "auto" and None mean for the data at hand."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from gpuboost.backends import tuning
 from gpuboost.boosting.config import Config, Dropout
-from gpuboost.boosting.sampling import choose_features
+from gpuboost.boosting.sampling import choose_features, widen_choice
 from gpuboost.boosting.training_data import TrainingData
 from gpuboost.data.holdout import Holdout
 from gpuboost.formulas.layouts.workspace import Rules
@@ -23,6 +27,8 @@ _TOTAL_STEP = 10  # the least that n_estimators * learning_rate should come to
 _ROW_FRACTION = 0.7
 _COLUMN_FRACTION = 0.3
 _LEAST_COLUMNS = 4
+_MOST_REFIT_DEPTH = 12
+_MOST_REFIT_FRACTION = 0.1  # of the rows, that took no part in the splits that are kept
 _LEAF_ROWS = 5  # keeps an outlier from having a leaf of its own; the gradients of classes have none
 
 
@@ -110,6 +116,25 @@ def make_config(parameters: Mapping[str, Any], data: TrainingData, seed: int, is
         device=data.table.choose_device(given["device"]),
         n_jobs=given["n_jobs"],
         shows_progress=bool(given["verbose"]),
+    )
+
+
+def keeps_searched_trees(config: Config, data: TrainingData) -> bool:
+    """Random rows that were held out of a large table would change few splits. The latest rows might change many."""
+    is_large = data.labels.n_all_rows >= tuning.current.min_refit_rows
+    holds_out_few = config.holdout.method == "random" and config.holdout.fraction <= _MOST_REFIT_FRACTION
+    shape = config.shape
+    has_few_levels = shape.max_leaves is None and shape.max_depth is not None and shape.max_depth <= _MOST_REFIT_DEPTH
+    return is_large and holds_out_few and has_few_levels and config.booster == "gbtree"
+
+
+def configure_refit(config: Config, data: TrainingData) -> Config:
+    """The splits are given, and every row counts in the leaves."""
+    fractions = (1.0, 1.0, 1.0)
+    features = widen_choice(config.features, fractions, np.arange(data.table.schema.n_columns))
+    shape = config.shape._replace(is_given=True)
+    return replace(
+        config, shape=shape, subsample=1.0, gradient_rates=None, column_fractions=fractions, features=features
     )
 
 

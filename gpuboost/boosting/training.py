@@ -14,14 +14,16 @@ from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.boosting.booster import Best, Booster, Fitted, Journal, Rows, Setting
 from gpuboost.boosting.config import Config
-from gpuboost.boosting.defaults import PATIENCE
+from gpuboost.boosting.defaults import PATIENCE, configure_refit, keeps_searched_trees
 from gpuboost.boosting.doubts import list_doubts
 from gpuboost.boosting.monitoring import Monitor, Round, Watch, show_round, wants_stop
 from gpuboost.boosting.rounds import run_rounds
 from gpuboost.boosting.training_data import BOOSTERS, TrainingData, naming_eval_set
+from gpuboost.boosting.tree_booster import TreeBooster
 from gpuboost.data.holdout import Split, has_two_classes, split_for_search, split_for_stopping
 from gpuboost.data.target_statistics import list_crowded_columns
 from gpuboost.objectives.metric_choice import read_metrics
+from gpuboost.trees.forest import Forest
 
 _UNJUDGED_ROUNDS = 100  # when no row can be held out
 
@@ -34,6 +36,12 @@ class Fold(NamedTuple):
     judge: str | None = None  # the table that finds the best round
 
 
+class Search(NamedTuple):
+    n_rounds: int  # for all rows
+    history: dict[str, list[float]] | None = None  # of the held-out metrics
+    trees: Sequence[Forest] = ()  # if they are kept, and only their leaves are fitted again
+
+
 def train(config: Config, data: TrainingData, journal: Journal | None = None) -> Fitted:
     doubts: list[str] = []
     judge = _find_judge(config, data, doubts)
@@ -41,9 +49,11 @@ def train(config: Config, data: TrainingData, journal: Journal | None = None) ->
     if (holds_out and config.holdout.method == "random") or uses_statistics(config, data):
         data = data._replace(labels=data.table.key_copies(data.labels))
     search = split = None
+    given_trees: Sequence[Forest] = ()
     if holds_out and config.patience is None:  # the default: search for the rounds, then boost on all rows
-        n_rounds, search = _search_rounds(config, data, journal, doubts)
+        n_rounds, search, given_trees = _search_rounds(config, data, journal, doubts)
         config = replace(config, n_rounds=n_rounds, chooses_rounds=False)
+        config = configure_refit(config, data) if given_trees else config
     elif holds_out:  # the user's early stopping, with no eval_set
         split = split_for_stopping(data.labels, config.holdout, config.seed)
         config = _suit_metrics(config, data, split, doubts)
@@ -56,8 +66,8 @@ def train(config: Config, data: TrainingData, journal: Journal | None = None) ->
         else:
             [(kept, held)] = take_splits(data, backend, [split])
             fold = Fold(kept, {"validation": held}, "validation")
-        fold_set = FoldSet(Setting(config, backend, data.table, data.earlier, journal), [fold])
-        fold_set.boost("Boosting")
+        fold_set = FoldSet(Setting(config, backend, data.table, data.earlier, journal, given_trees), [fold])
+        fold_set.boost("Refitting the leaves" if given_trees else "Boosting")
         best = fold_set.monitor.best
         [fitted] = fold_set.describe_fits(fold_set.n_rounds if best is None else best.iteration + 1)
     history = fold_set.monitor.collect_history() or None
@@ -95,24 +105,26 @@ def _is_training_table(config: Config, data: TrainingData, index: int) -> bool:
         return all(labels.row_partition.gather(table.are_equal(backend, table.place(backend, labels.kept_rows), cells)))
 
 
-def _search_rounds(
-    config: Config, data: TrainingData, journal: Journal | None, doubts: list[str]
-) -> tuple[int, dict[str, list[float]] | None]:
-    """The number of rounds for all rows, and the held-out metrics by which it was chosen."""
+def _search_rounds(config: Config, data: TrainingData, journal: Journal | None, doubts: list[str]) -> Search:
     splits = split_for_search(data.labels, config.holdout, config.seed)
     if not splits:
         if data.labels.groups is not None:
             doubts.append(f"No group can be held out, so {_UNJUDGED_ROUNDS} rounds are a guess. Give more groups.")
-        return _UNJUDGED_ROUNDS, None
+        return Search(_UNJUDGED_ROUNDS)
     config = replace(_suit_metrics(config, data, splits[0], doubts), patience=PATIENCE, callbacks=())
     with open_backend(config.device, config.n_jobs) as backend:
         folds = [Fold(kept, {"test": held}, "test") for kept, held in take_splits(data, backend, splits)]
         fold_set = FoldSet(Setting(config, backend, data.table, None, journal), folds)
         fold_set.boost("Choosing the rounds")
     doubts += fold_set.list_doubts()
+    n_rounds, history, booster = fold_set.best.iteration + 1, fold_set.monitor.history["test"], fold_set.boosters[0]
     # All rows bear somewhat more rounds than those that the search trained on.
-    growth = math.sqrt(data.labels.n_all_rows * len(folds) / sum(fold.training.labels.n_all_rows for fold in folds))
-    return round((fold_set.best.iteration + 1) * growth), fold_set.monitor.history["test"]
+    growth = data.labels.n_all_rows * len(folds) / sum(fold.training.labels.n_all_rows for fold in folds)
+    if len(folds) > 1 or not keeps_searched_trees(config, data):
+        return Search(round(n_rounds * math.sqrt(growth)), history)
+    assert isinstance(booster, TreeBooster)
+    n_rounds = min(round(n_rounds * math.sqrt(growth / config.subsample)), booster.n_rounds)
+    return Search(n_rounds, history, booster.list_trees(n_rounds))
 
 
 def _suit_metrics(config: Config, data: TrainingData, split: Split, doubts: list[str]) -> Config:

@@ -1,7 +1,7 @@
 """A round of boosting: grow a tree for each score, prune it, shrink it, add it to the scores."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -30,7 +30,7 @@ from gpuboost.formulas.runtime.randomness import Purpose
 from gpuboost.objectives.leaf_refits import take_quantiles
 from gpuboost.trees import prediction
 from gpuboost.trees.forest import Forest, as_category_sets, join_trees
-from gpuboost.trees.grower import grow, is_queued_whole, queue_whole_trees, start_growing
+from gpuboost.trees.grower import Shape, grow, is_queued_whole, queue_whole_trees, start_growing
 from gpuboost.trees.monotone import enforce_directions
 from gpuboost.trees.pruning import Pruned, Thresholds, largest_size, prune
 from gpuboost.trees.routing import make_routing
@@ -38,7 +38,6 @@ from gpuboost.trees.shared_growth import SharedGrowth
 
 _MAX_SCORE = 2.0**1022  # the difference of two scores is still finite
 _MAX_GAIN_EXPONENT = 900
-_NEXT_BATCH_STEPS = (Step.ADD_LEAVES,)
 
 
 class TreeBooster(Booster):
@@ -54,6 +53,7 @@ class TreeBooster(Booster):
         super().__init__(setting, rows)
         self._adjust_start()
         self._journal = setting.journal
+        self._given_trees = setting.given_trees
         self._keys = RoundKeys(self._config.seed)
         self._n_earlier_rounds = self._n_queued_rounds = self.n_rounds
         self._rounds: list[list[Pruned]] = []
@@ -121,22 +121,28 @@ class TreeBooster(Booster):
     def _queue_trees(self) -> Later[list[Pruned]]:
         growth, shape = self._growth, self._config.shape
         first_steps = self._prepare_derivatives()
+        first_tree = self._n_queued_rounds * self._trees_per_round
         keys = self._key(Purpose.ROUNDING), self._key(Purpose.ROW_SAMPLE), self._key(Purpose.NODE_FEATURES)
         orders = [
             Order(keys[0], first, min(growth.trees_per_batch, self._trees_per_round - first), *keys[1:])
             for first in range(0, self._trees_per_round, growth.trees_per_batch)
         ]
+
+        def prepare(order: Order) -> tuple[Growth, Order, Shape, tuple[Step, ...]]:
+            if shape.is_given:
+                given = self._given_trees[first_tree + order.first_output :][: order.n_trees]
+                growth.set_routing(make_routing(self._join(given), self._thresholds))
+            return growth, order, shape, (Step.ADD_LEAVES,) if order.first_output else first_steps
+
         if self._settler is not None:
-            settled: list[tuple[Order, Later[Grown]]] = []
+            settled = []
             for order in orders:
-                queue_whole_trees(growth, order, shape, _NEXT_BATCH_STEPS if settled else first_steps)
+                queue_whole_trees(*prepare(order))
                 settled.append((order, self._settler.settle()))
             return lambda: [Pruned(*self._fit(order, grown())[:-1]) for order, grown in settled]
-
-        first_batch = start_growing(growth, orders[0], shape, first_steps)
+        first_batch = start_growing(*prepare(orders[0]))
         return lambda: [
-            self._settle(order, grow(growth, order, shape, _NEXT_BATCH_STEPS) if order.first_output else first_batch())
-            for order in orders
+            self._settle(order, grow(*prepare(order)) if order.first_output else first_batch()) for order in orders
         ]
 
     def _prepare_derivatives(self) -> tuple[Step, ...]:
@@ -197,8 +203,12 @@ class TreeBooster(Booster):
     def _key(self, purpose: Purpose) -> int:
         return self._keys.of(self._n_queued_rounds, purpose)
 
-    def _join(self, parts: list[Any]) -> Forest:
+    def _join(self, parts: Sequence[Any]) -> Forest:
         return join_trees(parts, self.objective.base_scores, self._categories)
+
+    def list_trees(self, n_rounds: int) -> list[Forest]:
+        """Over the features that they were grown on, for another booster to refit."""
+        return self._join([batch for batches in self._rounds[:n_rounds] for batch in batches]).split(1)
 
     def make_model(self, n_rounds: int) -> Forest:
         new_parts = [batch for batches in self._rounds[: n_rounds - self._n_earlier_rounds] for batch in batches]
@@ -314,4 +324,5 @@ class TreeBooster(Booster):
             n_all_rows=labels.n_all_rows if is_shared else None,
             choice=self._features,
             leaf_width=objective.n_scores if config.has_vector_leaves else 1,
+            has_given_splits=config.shape.is_given,
         )

@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 from gpuboost.backends.cpu.runtime import intrinsics as operations
 from gpuboost.backends.cpu.runtime import matrix, structs
 from gpuboost.compiler.signatures import struct_type
-from gpuboost.formulas.runtime import pointers, thread_group
+from gpuboost.formulas.runtime import pointers, randomness, thread_group
 
 _EMITTERS: dict[Any, Any] = {operations.trailing_zeros: trailing_zeros}
 
@@ -78,6 +78,17 @@ def _atomic_max(typing_context: Any, pointer: Any, index: Any, candidate: Any) -
         return builder.atomic_rmw("max", builder.gep(values[0], [values[1]]), values[2], "monotonic")
 
     return pointer.dtype(pointer, types.int64, pointer.dtype), generate
+
+
+@_emits(randomness.scramble)
+def _scramble(typing_context: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        word = builder.trunc(values[0], cgutils.int32_t)
+        for shift, multiplier in randomness.SCRAMBLE_STEPS:
+            word = builder.mul(builder.xor(word, builder.lshr(word, word.type(shift))), word.type(multiplier))
+        return builder.zext(word, values[0].type)
+
+    return types.int64(types.int64), generate
 
 
 @_emits(thread_group.count_bits)
@@ -165,6 +176,31 @@ def _add_pair(typing_context: Any, pairs: Any, index: Any, first: Any, second: A
         builder.store(builder.add(builder.load(cell, align=16), amount), cell, align=16)
 
     return types.none(pairs, types.int64, types.int64, types.int64), generate
+
+
+@_emits(operations.copy_sixteen_bytes)
+def _copy_sixteen_bytes(typing_context: Any, source: Any, target: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        source, target = (builder.bitcast(value, ir.VectorType(cgutils.int32_t, 4).as_pointer()) for value in values)
+        builder.store(builder.load(source, align=1), target, align=1)
+
+    return types.none(source, target), generate
+
+
+@_emits(operations.copy_four)
+def _copy_four(typing_context: Any, source: Any, order: Any, target: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        vector = ir.VectorType(cgutils.int32_t, 8)
+        source, order, target = (builder.bitcast(value, vector.as_pointer()) for value in values)
+        halves = builder.load(source, align=8)
+        places = builder.and_(builder.load(order, align=4), vector([7] * 8))  # or the load would be split in eight
+        copied = ir.Constant(vector, None)
+        for lane in map(cgutils.int32_t, range(8)):  # with AVX2, LLVM makes one instruction of this
+            half = builder.extract_element(halves, builder.extract_element(places, lane))
+            copied = builder.insert_element(copied, half, lane)
+        builder.store(copied, target, align=8)
+
+    return types.none(source, order, target), generate
 
 
 @_emits(operations.load_acquire)

@@ -84,6 +84,11 @@ def count_groups(work: Workspace, n_units: int) -> int:
 
 
 @formula
+def _take_two_nodes(work: Workspace) -> int:
+    return atomic_add(field_pointer(at(work.progress, 0), "n_nodes"), 0, 2)
+
+
+@formula
 def split_node(work: Workspace, index: int, split: Record) -> None:
     node = at(work.nodes, index)
     if split.gain < node.least_gain:
@@ -94,7 +99,7 @@ def split_node(work: Workspace, index: int, split: Record) -> None:
         for word in range(CATEGORY_WORDS):
             field_pointer(node, "left_categories")[word] = field_pointer(split, "left_categories")[word]
             field_pointer(node, "seen_categories")[word] = field_pointer(split, "seen_categories")[word]
-    node.left_child = atomic_add(field_pointer(at(work.progress, 0), "n_nodes"), 0, 2)
+    node.left_child = _take_two_nodes(work)
     direction = work.choice.directions[split.feature] if work.choice.has_directions else 0
     for side in range(2):
         child = at(work.nodes, node.left_child + side)
@@ -102,6 +107,28 @@ def split_node(work: Workspace, index: int, split: Record) -> None:
         _open_node(child, int64(node.tree), index, node.depth + 1, random_bits(node.key, side))
         child.least_gain = node.least_gain
         child.lower, child.upper = split.middle if rise > 0 else node.lower, split.middle if rise < 0 else node.upper
+
+
+@formula
+def split_as_given(work: Workspace, index: int) -> None:
+    """Nothing is drawn at random, so below a root a node's key is the number of its route."""
+    node = at(work.nodes, index)
+    position = int64(at(work.walks, index).root) if node.parent == NONE else node.key
+    route = at(work.routes, position)
+    if route.left == position:
+        return
+    node.feature = route.feature
+    if work.is_categorical[route.feature]:
+        for word in range(CATEGORY_WORDS):
+            field_pointer(node, "left_categories")[word] = ~field_pointer(route, "right_categories")[word]
+            field_pointer(node, "seen_categories")[word] = 0xFFFFFFFF
+        node.bin, node.missing_side = 0, side_of_missing_category(node)
+    else:
+        node.bin = route.first_bin + route.n_bins - 1
+        node.missing_side = MISSING_LEFT if route.first_bin == MISSING_BIN else MISSING_RIGHT
+    node.left_child = _take_two_nodes(work)
+    for side in range(2):
+        _open_node(at(work.nodes, node.left_child + side), int64(node.tree), index, node.depth + 1, route.left + side)
 
 
 @formula

@@ -16,6 +16,7 @@ class Shape(NamedTuple):
     max_depth: int | None
     max_leaves: int | None = None
     by_gain: bool = False  # which splits `max_leaves` keeps: the best anywhere, or the shallowest
+    is_given: bool = False  # by `set_routing`, so nothing is searched
 
 
 def grow(growth: Stepping, order: Order, shape: Shape, first_steps: tuple[Step, ...]) -> Grown:
@@ -38,17 +39,18 @@ def start_growing(growth: Stepping, order: Order, shape: Shape, first_steps: tup
 
 def is_queued_whole(shape: Shape) -> bool:
     has_ordinary_depth = shape.max_depth is not None and shape.max_depth <= tuning.current.levels_per_wait
-    return has_ordinary_depth and not _find_leaf_limit(shape)
+    return shape.is_given or (has_ordinary_depth and not _find_leaf_limit(shape))
 
 
 def queue_whole_trees(growth: Stepping, order: Order, shape: Shape, first_steps: tuple[Step, ...]) -> None:
     assert shape.max_depth is not None
+    search = (Step.GIVEN_SPLITS,) if shape.is_given else _SEARCH
     growth.set_order(order)
-    growth.run((*first_steps, Step.START_TREES, *_list_last_levels(shape.max_depth)))
+    growth.run((*first_steps, Step.START_TREES, *_list_last_levels(shape.max_depth, search)))
 
 
-def _list_last_levels(n_levels: int) -> tuple[Step, ...]:
-    return (*_LEVEL * (n_levels - 1), *_SEARCH, Step.SUM_LEAVES)
+def _list_last_levels(n_levels: int, search: tuple[Step, ...] = _SEARCH) -> tuple[Step, ...]:
+    return (*(*search, Step.PARTITION) * (n_levels - 1), *search, Step.SUM_LEAVES)
 
 
 def _find_leaf_limit(shape: Shape) -> int | None:

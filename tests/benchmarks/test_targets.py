@@ -15,7 +15,10 @@ def verdicts(*entries, device="cpu", quick=False):
     return judge(Results(device, quick, {}, entries=list(entries)))
 
 
-PEERS = [entry("xgboost", fit_seconds=9), entry("lightgbm", fit_seconds=5), entry("scikit-learn", fit_seconds=7)]
+PEERS = [
+    entry(library, fit_seconds=seconds)
+    for library, seconds in [("xgboost", 9), ("lightgbm", 8), ("scikit-learn", 11), ("lightgbm-quantised", 10)]
+]
 
 
 @pytest.mark.parametrize(
@@ -30,14 +33,14 @@ def test_a_fit_is_judged_against_the_fastest_peer_and_its_loss(seconds, loss, ou
 
 def test_a_target_is_not_met_while_a_peer_is_absent_or_crashed():
     crashed = entry("lightgbm", fit_seconds=50, error="SIGSEGV")
-    main, quantised, _ = verdicts(entry("gpuboost", fit_seconds=1), PEERS[0], crashed)
-    assert (main.measured, main.outcome) == ("9.00", "open: no result for lightgbm, scikit-learn")
-    assert quantised.outcome == "not measured: no result for lightgbm-quantised"
+    main, memory = verdicts(entry("gpuboost", fit_seconds=1), PEERS[0], crashed)
+    assert (main.measured, main.outcome) == ("9.00", "open: no result for lightgbm, scikit-learn, lightgbm-quantised")
+    assert memory.outcome == "not measured: no result for gpuboost, xgboost"
 
 
 @pytest.mark.parametrize(("ours", "outcome"), [(0, "met"), (100, "met"), (101, "missed")])
 def test_memory_may_equal_xgboosts(ours, outcome):
-    assert verdicts(entry("gpuboost", host_bytes=ours), entry("xgboost", host_bytes=100))[2].outcome == outcome
+    assert verdicts(entry("gpuboost", host_bytes=ours), entry("xgboost", host_bytes=100))[1].outcome == outcome
 
 
 @pytest.mark.parametrize(("seconds", "outcome"), [(12, "met"), (13, "missed")])

@@ -20,7 +20,7 @@ GROWN = []
 
 
 def watch_rounds(fatal_round):
-    grow_trees = TreeBooster._grow_trees
+    grow_trees = TreeBooster._queue_trees
 
     def grow_or_die(booster):
         if booster.n_rounds == fatal_round:
@@ -29,7 +29,7 @@ def watch_rounds(fatal_round):
         GROWN.append(booster.n_rounds)
         return trees
 
-    TreeBooster._grow_trees = grow_or_die
+    TreeBooster._queue_trees = grow_or_die
 
 
 def deal(client, array, may_move=True):

@@ -201,7 +201,7 @@ def test_a_mutated_state_is_refused_or_safe_for_the_kernels(name, emulator, tmp_
             continue
         if name != "linear" and opened.n_features_in_ == 5:
             with warnings.catch_warnings(action="ignore"):
-                predict(opened._ensemble.walked, matrix, None, lambda backend, scores: None, "cuda", 1)
+                predict(opened._ensemble.walked.predictor, matrix, None, lambda backend, scores: None, "cuda", 1)
                 explain(opened._ensemble, matrix, "cuda", 1)
     assert 20 < n_refused < 120
 

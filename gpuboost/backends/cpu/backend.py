@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from gpuboost.backends import size_checks, tuning
-from gpuboost.backends.cpu import predict, shap
+from gpuboost.backends.cpu import complete_trees, predict, shap
 from gpuboost.backends.cpu.binning import bin_rows, cut_features
 from gpuboost.backends.cpu.eval_scores import CpuEvalScores
 from gpuboost.backends.cpu.growth.boosting import CpuGrowth
@@ -197,10 +197,16 @@ class CpuBackend:
             predict.add_trees_to_lone_rows(rows, packed_walker.address, (trees.start, trees.stop), values, result)
             return result
 
+        is_long = len(matrix) >= complete_trees.LEAST_ROWS
+        if is_long and predictor.cpu_complete_trees is ...:
+            predictor.cpu_complete_trees = complete_trees.fill_out(walker)
+
         def walk_range(start: int, stop: int) -> None:
-            block = predict.make_block(walker)
-            tree_bounds = (trees.start, trees.stop)
-            predict.add_trees(view_matrix(matrix), packed_walker.address, tree_bounds, (start, stop), block, result)
+            view, bounds = view_matrix(matrix), ((trees.start, trees.stop), (start, stop))
+            if is_long and (complete := predictor.cpu_complete_trees):
+                complete_trees.add_trees(view, complete.address, *bounds, complete_trees.make_block(walker), result)
+            else:
+                predict.add_trees(view, packed_walker.address, *bounds, predict.make_block(walker), result)
 
         self._map_ranges(walk_range, len(matrix), walker.n_used_columns + 4 * len(trees))
         return result

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cpu.runtime.intrinsics import pointer_to, scalar, stack_array
+from gpuboost.backends.cpu.runtime.intrinsics import pointer_to, prefetch, scalar, stack_array
 from gpuboost.backends.cpu.runtime.structs import Struct, struct_at
 from gpuboost.backends.cpu.runtime.task_board import MapRanges
 from gpuboost.backends.protocol import Routing
 from gpuboost.formulas.layouts.columns import Columns, listed_bin, read_bin
 from gpuboost.formulas.layouts.records import RouteArray, Routes, WalkArray
 from gpuboost.formulas.prediction.walks import follow_cut, follow_route
-from gpuboost.formulas.runtime.compiling import entry_point, subroutine
+from gpuboost.formulas.runtime.compiling import entry_point, inlined, subroutine
 from gpuboost.formulas.runtime.pointers import Float64Array2D, Float64s, Int64s, Record, advance, at, int64
 
 BLOCK = 128
@@ -37,6 +37,16 @@ class RouteAdder:
         self._map_ranges(add, self._scores.shape[1], len(routing.walks))
 
 
+@inlined
+def _prefetch_following_rows(columns: Columns, rows: Int64s, count: int, depth: int) -> None:
+    """A CPU follows only a few streams by itself, and each column is one."""
+    n_lines = ((rows[count - 1] - rows[0]) >> 6) + 1
+    if columns.row_stride == 1 and not columns.lists.are_used and 2 * n_lines * columns.n_features <= count * depth:
+        for feature in range(columns.n_features):
+            for line in range(n_lines):
+                prefetch(columns.bins, feature * columns.feature_stride + rows[count - 1] + 64 * (line + 1))
+
+
 @subroutine
 def add_route_values(
     leaves: Leaves, walk: Record, columns: Columns, rows: Int64s, count: int, all_scores: Float64s
@@ -48,6 +58,7 @@ def add_route_values(
     feature_stride, row_stride = columns.feature_stride, columns.row_stride
     for index in range(count):
         nodes[index] = walk.root
+    _prefetch_following_rows(columns, rows, count, int64(walk.depth))
     for _ in range(walk.depth):
         if columns.lists.are_used:
             for index in range(count):

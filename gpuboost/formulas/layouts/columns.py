@@ -24,6 +24,7 @@ NO_LISTS = Lists(False, np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0
 class Columns(NamedTuple):
     bins: Bytes  # unless the lists are used
     n_rows: int
+    n_features: int
     feature_stride: int  # in bins; on a GPU they are always [feature][row]
     row_stride: int
     has_wide_bins: int  # uint16 in place of uint8

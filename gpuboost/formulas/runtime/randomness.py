@@ -8,6 +8,8 @@ from gpuboost.formulas.runtime.compiling import entry_point, formula
 from gpuboost.formulas.runtime.pointers import Int64Array, Uint32Array
 
 _LOW_32 = 0xFFFFFFFF
+# The multipliers are written as signed 32-bit numbers, so that the products fit an int64.
+SCRAMBLE_STEPS = ((16, -0x7A143595), (13, -0x3D4D51CB), (16, 1))
 
 
 class Purpose(IntEnum):
@@ -24,14 +26,15 @@ class Purpose(IntEnum):
     MEMBERS = 11
 
 
-@formula
 def scramble(value: int) -> int:
-    """A bijection of the low 32 bits in which every bit affects every other (MurmurHash3's constants)."""
+    """A bijection of the low 32 bits in which every bit affects every other (MurmurHash3's constants).
+
+    Compiled code gets the same from `compiler/intrinsics.py` in 32-bit instructions, which numba cannot spell.
+    """
     value &= _LOW_32
-    # The multipliers are written as signed 32-bit numbers, so that the products fit an int64.
-    value = ((value ^ (value >> 16)) * -0x7A143595) & _LOW_32
-    value = ((value ^ (value >> 13)) * -0x3D4D51CB) & _LOW_32
-    return value ^ (value >> 16)
+    for shift, multiplier in SCRAMBLE_STEPS:
+        value = ((value ^ (value >> shift)) * multiplier) & _LOW_32
+    return value
 
 
 @formula
@@ -49,7 +52,6 @@ def random_words(key: int, count: int, counters: np.ndarray | None = None) -> np
 
 @entry_point
 def _fill_words(key: int, counters: Int64Array, words: Uint32Array) -> None:
-    """Stored in 32 bits, the hash is also computed in 32, which vectorises twice as wide."""
     if len(counters):
         for index in range(len(words)):
             words[index] = random_bits(key, counters[index])

@@ -19,19 +19,19 @@ class Seen:
 
 @pytest.fixture
 def seen(monkeypatch):
-    seen, bind, read_trees = Seen(), Launcher.bind, CudaStepping.read_trees
+    seen, bind, unpack = Seen(), Launcher.bind, CudaStepping._unpack
 
     def note_grid(launcher, name, *arguments):
         bound = bind(launcher, name, *arguments)
         seen.grids[name].append(bound.args[1:3])
         return bound
 
-    def note_nodes(growth):
-        grown = read_trees(growth)
+    def note_nodes(growth, *report):
+        grown = unpack(growth, *report)
         seen.plan = growth._plan
         seen.tables.append(grown.nodes.copy())
         return grown
 
     monkeypatch.setattr(Launcher, "bind", note_grid)
-    monkeypatch.setattr(CudaStepping, "read_trees", note_nodes)
+    monkeypatch.setattr(CudaStepping, "_unpack", note_nodes)
     return seen

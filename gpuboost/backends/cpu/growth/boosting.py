@@ -50,7 +50,7 @@ class CpuGrowth(CpuStepping):
         self.trees_per_batch = n_trees
         choice = choice_of(bins, problem)
         width = problem.leaf_width
-        n_routes = layout.max_nodes if problem.sampling.skips_rows else 0
+        n_routes = layout.max_nodes if problem.needs_routes else 0
         functions = 0 if bins.is_sparse else address_of(build_histogram), address_of(scan_feature) if width == 1 else 0
         scratch = make_scratch(bins, layout, tiles, n_threads, functions)
         if not (bins.is_sparse or problem.sampling.is_shared):

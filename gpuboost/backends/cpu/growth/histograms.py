@@ -13,31 +13,65 @@ from gpuboost.backends.cpu.growth.scratch import (
     range_of,
 )
 from gpuboost.backends.cpu.growth.tiles import MAX_TILE_WIDTH, tile_bytes
-from gpuboost.backends.cpu.runtime.intrinsics import add_pair, call_address, prefetch, scalar, stack_array
+from gpuboost.backends.cpu.runtime.intrinsics import (
+    add_pair,
+    call_address,
+    copy_sixteen_bytes,
+    prefetch,
+    scalar,
+    stack_array,
+)
 from gpuboost.formulas.boosting.fixed_point import coarse_steps, component_entry, derivatives_of, entry_row, exact_steps
 from gpuboost.formulas.layouts.records import N_CHANNELS, NONE
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.nodes import count_families, family_members
 from gpuboost.formulas.runtime.compiling import c_function, inlined, subroutine
-from gpuboost.formulas.runtime.pointers import Bytes, Float64s, Int64s, advance, at, int64, retype
+from gpuboost.formulas.runtime.pointers import Bytes, Float64s, Int64s, Uint32s, advance, at, int64, retype
 
 _BATCH = 1024  # entries collected from the shards, so that prefetching does not stop at each shard's end
 _AHEAD = 24  # rows
 _PADDED_BATCH, _PAIRS_SIZE = _BATCH + _AHEAD, 2 * _BATCH
+_PASS_WORDS = MAX_TILE_WIDTH // 8
+_LATER_WORDS_SIZE = _PASS_WORDS * _BATCH
+
+
+@inlined
+def _add_words(cells: Int64s, words: Uint32s, n_words: int, amount: int) -> None:
+    """One load brings four bins, as loads are what this loop runs short of."""
+    for word in range(_PASS_WORDS):  # a constant, so that the loop unrolls
+        if word < n_words:
+            bins = int64(words[word])
+            for byte in range(4):
+                cells[(4 * word + byte) * BYTE_CELLS + (bins >> 8 * byte & 0xFF)] += amount
+
+
+@inlined
+def _pack(entry: int) -> int:
+    gradient, hessian = coarse_steps(entry)
+    return (gradient << 32) + hessian
 
 
 @subroutine
 def _add_packed(cells: Int64s, tile: Bytes, stride: int, n_words: int, entries: Int64s, count: int) -> None:
+    """A whole tile's cells would not fit the first-level cache, so its later words are set aside for a second pass."""
+    later_words = stack_array(_LATER_WORDS_SIZE, np.uint32)
+    n_later = n_words - _PASS_WORDS
+    if n_later <= 0:
+        for index in range(count):
+            prefetch(tile, entry_row(entries[index + _AHEAD]) * stride)
+            words = retype(advance(tile, entry_row(entries[index]) * stride), np.uint32)
+            _add_words(cells, words, n_words, _pack(entries[index]))
+        return
     for index in range(count):
         prefetch(tile, entry_row(entries[index + _AHEAD]) * stride)
-        entry = entries[index]
-        gradient, hessian = coarse_steps(entry)
-        amount = (gradient << 32) + hessian
-        bins = advance(tile, entry_row(entry) * stride)
-        for word in range(MAX_TILE_WIDTH // 4):  # a constant, so that the loop unrolls
-            if word < n_words:
-                for byte in range(4 * word, 4 * word + 4):
-                    cells[byte * BYTE_CELLS + bins[byte]] += amount
+        words = retype(advance(tile, entry_row(entries[index]) * stride), np.uint32)
+        copy_sixteen_bytes(advance(words, n_later), advance(later_words, _PASS_WORDS * index))  # the row's last
+        _add_words(cells, words, _PASS_WORDS, _pack(entries[index]))
+    later_cells = advance(cells, 4 * _PASS_WORDS * BYTE_CELLS)
+    for index in range(count):
+        _add_words(
+            later_cells, advance(later_words, _PASS_WORDS * (index + 1) - n_later), n_later, _pack(entries[index])
+        )
 
 
 @subroutine

@@ -3,16 +3,20 @@
 import numpy as np
 
 from gpuboost.backends.cpu.growth.scratch import Scratch, range_of
-from gpuboost.backends.cpu.runtime.intrinsics import scalar, stack_array
+from gpuboost.backends.cpu.runtime.intrinsics import copy_four, scalar, stack_array
 from gpuboost.formulas.boosting.fixed_point import entry_row
 from gpuboost.formulas.layouts.columns import find_listed
 from gpuboost.formulas.layouts.records import NONE, has_category, is_among
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.nodes import divide_rows, left_bins, sends_left, take_new_slot
 from gpuboost.formulas.runtime.compiling import inlined, subroutine
-from gpuboost.formulas.runtime.pointers import Bytes, Int64s, Record, advance, at, field_pointer, int64, retype
+from gpuboost.formulas.runtime.pointers import Bytes, Int32s, Int64s, Record, advance, at, field_pointer, int64, retype
 
 BLOCK = 512
+
+# Multiplying four bytes of 0 or 1 by these leaves, in the top byte, a bit for each or their sum.
+_FLAGS_TO_BITS, _FLAGS_TO_COUNT = 0x01020408, 0x01010101
+_N_ORDERED_HALVES = 16 * 8
 
 
 @inlined
@@ -60,14 +64,34 @@ def mark_left_rows(work: Workspace, node: Record, entries: Int64s, count: int, g
 
 
 @inlined
-def _partition_entries(work: Workspace, node: Record, entries: Int64s, count: int, spare: Int64s) -> int:
+def _list_orders(orders: Int32s) -> None:
+    """For each subset of four entries, the order of their halves that brings it to the front."""
+    for subset in range(16):
+        n_listed = 0
+        for half in range(8):
+            orders[8 * subset + half] = 0
+            orders[8 * subset + n_listed] = half
+            n_listed += subset >> (half >> 1) & 1
+
+
+@inlined
+def _partition_entries(
+    work: Workspace, node: Record, entries: Int64s, count: int, spare: Int64s, orders: Int32s
+) -> int:
+    """Each entry is written to both sides and kept on one: a branch would be mispredicted half the time."""
     goes_left = stack_array(BLOCK, np.uint8)
     n_left = 0
     for first in range(0, count, BLOCK):
         block_size = min(BLOCK, count - first)
         mark_left_rows(work, node, advance(entries, first), block_size, goes_left)
-        for index in range(first, first + block_size):
-            # Each entry is written to both sides and kept on one: a branch here would be mispredicted half the time.
+        for four in range(block_size >> 2):
+            index = first + 4 * four
+            flags = int64(retype(goes_left, np.uint32)[four])
+            subset = flags * _FLAGS_TO_BITS >> 24 & 15
+            copy_four(advance(entries, index), advance(orders, 8 * (15 - subset)), advance(spare, index - n_left))
+            copy_four(advance(entries, index), advance(orders, 8 * subset), advance(entries, n_left))
+            n_left += flags * _FLAGS_TO_COUNT >> 24 & 7
+        for index in range(first + (block_size & ~3), first + block_size):
             entries[n_left] = spare[index - n_left] = entries[index]
             n_left += goes_left[index - first]
     for index in range(count - n_left):
@@ -79,12 +103,14 @@ def _partition_entries(work: Workspace, node: Record, entries: Int64s, count: in
 def partition_shard(work: Workspace, scratch: Scratch, thread: int, shard: int) -> None:
     progress = at(work.progress, 0)
     spare = advance(scratch.spare_entries, thread * scratch.shard_rows)
+    orders = stack_array(_N_ORDERED_HALVES, np.int32)
+    _list_orders(orders)
     for index in range(progress.level_start, progress.level_stop):
         node = at(work.nodes, index)
         if node.left_child != NONE:
             start, stop = range_of(scratch, shard, index)[0], range_of(scratch, shard, index)[1]
             entries = advance(work.entries, node.tree * work.sizes.n_rows + start)
-            middle = start + _partition_entries(work, node, entries, stop - start, spare)
+            middle = start + _partition_entries(work, node, entries, stop - start, spare, orders)
             children = range_of(scratch, shard, int64(node.left_child))
             children[0], children[1], children[2], children[3] = start, middle, middle, stop
 

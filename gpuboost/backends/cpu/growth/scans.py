@@ -23,6 +23,7 @@ from gpuboost.formulas.runtime.floats import bits_of, from_bits
 from gpuboost.formulas.runtime.pointers import Float64s, Int64s, Record, at, field_pointer
 
 CATEGORY_SUMS = N_CHANNELS * MAX_CATEGORY_BINS
+_SCREEN_MARGIN = 1 - 2.0**-48  # wider than rounding, and narrower than the margin by which a split must beat its parent
 
 
 @inlined
@@ -49,11 +50,26 @@ def _search_cuts(
     return from_bits(top), lowest
 
 
+@inlined
+def _may_reach(sums: Float64s, n_bins: int, moved: Sums, reg_lambda: float, floor: float) -> bool:
+    """Most features cannot beat the best so far, which shows with no division. Every other rule only lowers a score."""
+    gradient, hessian = sums[n_bins - 1], sums[2 * n_bins - 1]
+    bar = floor * _SCREEN_MARGIN
+    signs = 0
+    for index in range(n_bins):
+        left, left_hessian = sums[index] - moved.gradient, sums[n_bins + index] - moved.hessian
+        right, left_curve, right_curve = gradient - left, left_hessian + reg_lambda, hessian - left_hessian + reg_lambda
+        signs |= bits_of((bar * right_curve - right * right) * left_curve - left * left * right_curve)
+    return signs < 0
+
+
 @subroutine
 def _best_cut(
     sums: Float64s, n_bins: int, n_channels: int, moved: Sums, rules: Rules, bounds: Bounds, floor: float
 ) -> tuple[float, int]:
     """The top score and its lowest bin, with `moved` taken from the left side. The bin is NONE under the floor."""
+    if not (bounds.are_used or _may_reach(sums, n_bins, moved, rules.reg_lambda, floor)):
+        return 0.0, NONE
     if bounds.are_used or rules.max_delta_step > 0.0:
         return _search_cuts(sums, n_bins, n_channels, moved, rules, bounds, floor)
     # The same with constants, so that the usual case is compiled without the others.

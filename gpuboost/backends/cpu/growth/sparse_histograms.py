@@ -100,6 +100,9 @@ def _add_rows(
     for index in range(count):
         prefetch(row_starts, entry_row(entries[min(index + 2 * _AHEAD, count - 1)]))
         prefetch(cells, row_starts[entry_row(entries[min(index + _AHEAD, count - 1)])])
+        coming = entry_row(entries[min(index + _AHEAD // 2, count - 1)])
+        for place in range(row_starts[coming], row_starts[coming + 1]):
+            prefetch(sums, histogram.n_channels * cells[place])
         gradient, hessian = search_steps(work, int64(0), component, entries[index])
         total_gradient = total_gradient + gradient
         total_hessian = total_hessian + hessian

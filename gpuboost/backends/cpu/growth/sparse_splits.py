@@ -14,7 +14,7 @@ from gpuboost.backends.cpu.growth.sparse_tiles import SparseScratch
 from gpuboost.backends.cpu.growth.splits import candidate_index, open_search
 from gpuboost.backends.cpu.growth.tiles import tile_features
 from gpuboost.backends.cpu.growth.vector_scans import scan_vectors
-from gpuboost.backends.cpu.runtime.intrinsics import call_address
+from gpuboost.backends.cpu.runtime.intrinsics import call_address, prefetch, trailing_zeros
 from gpuboost.formulas.boosting.constraints import may_split_on
 from gpuboost.formulas.boosting.fixed_point import search_rules
 from gpuboost.formulas.boosting.vectors import Vectors
@@ -26,21 +26,36 @@ from gpuboost.formulas.runtime.pointers import Int32s, advance, at, int64
 
 
 @inlined
+def _list_marked(histogram: Histogram, first_cell: int, first_bin: int, stop_bin: int, bins: Int32s, count: int) -> int:
+    """After the `count` that are listed. Returns the new count."""
+    first, stop = first_cell + first_bin, first_cell + stop_bin
+    for word in range(first >> 6, (stop + 63) >> 6):
+        bits = histogram.marks[word] & (-1 << max(first - 64 * word, 0))
+        if stop - 64 * word < 64:
+            bits &= ~(-1 << (stop - 64 * word))
+        while bits:
+            cell = 64 * word + trailing_zeros(bits)
+            bins[count] = cell - first_cell
+            prefetch(histogram.sums, cell * histogram.n_channels)
+            count, bits = count + 1, bits & (bits - 1)
+    return count
+
+
+@inlined
 def _list_bins(work: Workspace, histogram: Histogram, feature: int, first_cell: int, bins: Int32s) -> tuple[int, int]:
     """The missing bin, the zero bin and the marked ones, ascending. Returns their number and the zero bin's place."""
     n_bins = work.bin_offsets[feature + 1] - work.bin_offsets[feature]
-    zero_bin = work.columns.lists.zero_bins[feature]
+    zero_bin = int64(work.columns.lists.zero_bins[feature])
     if n_bins <= 4 or work.is_categorical[feature]:  # a category's place is its bin
         for bin_index in range(n_bins):
             bins[bin_index] = bin_index
-        return n_bins, int64(zero_bin)
-    bins[0], count, zero_place = MISSING_BIN, 1, 0
-    while bins[count - 1] < n_bins:
-        bins[count] = next_marked(histogram, first_cell + bins[count - 1] + 1) - first_cell
-        if bins[count - 1] < zero_bin <= bins[count]:
-            bins[count], zero_place = zero_bin, count
-        count += 1
-    return count - 1, zero_place
+        return n_bins, zero_bin
+    bins[0] = MISSING_BIN
+    zero_place = (
+        0 if zero_bin == MISSING_BIN else _list_marked(histogram, first_cell, int64(1), zero_bin, bins, int64(1))
+    )
+    bins[zero_place] = zero_bin
+    return _list_marked(histogram, first_cell, zero_bin + 1, n_bins, bins, zero_place + 1), zero_place
 
 
 @inlined

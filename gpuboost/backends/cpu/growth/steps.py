@@ -29,11 +29,11 @@ from gpuboost.backends.cpu.runtime.structs import struct_at
 from gpuboost.backends.protocol import Step
 from gpuboost.formulas.cart.impurity import ImpuritySearch
 from gpuboost.formulas.layouts.workspace import Workspace
-from gpuboost.formulas.nodes import count_families, count_groups, start_batch, start_tree
+from gpuboost.formulas.nodes import count_families, count_groups, split_as_given, start_batch, start_tree
 from gpuboost.formulas.runtime.compiling import address_of, c_function, entry_point, inlined
 from gpuboost.formulas.runtime.pointers import Int64Array, Int64s, at, int64
 
-_ADD_LEAVES, _DERIVATIVES, _START_TREES, _HISTOGRAMS, _SPLITS, _PARTITION, _SUM_LEAVES = map(int, Step)
+_ADD_LEAVES, _DERIVATIVES, _START_TREES, _HISTOGRAMS, _SPLITS, _PARTITION, _SUM_LEAVES, _GIVEN_SPLITS = map(int, Step)
 
 
 class Fit(NamedTuple):
@@ -134,6 +134,10 @@ def _prepare(work: Workspace, scratch: Scratch, step: int) -> int:
         return plan_partials(work, scratch)
     elif step in (_SPLITS, SEARCH_NODES, BUILD_SHARED):
         return count_families(at(work.progress, 0)) * count_groups(work, scratch.tiles.n_tiles)
+    elif step == _GIVEN_SPLITS:
+        for index in range(at(work.progress, 0).level_start, at(work.progress, 0).level_stop):
+            split_as_given(work, index)
+        return 0
     elif step == SUM_VECTORS:
         for index in range(at(work.progress, 0).n_nodes * work.sizes.leaf_width * 2):
             work.vector_sums[index] = 0

@@ -39,6 +39,16 @@ def add_pair(pairs: Pointer, index: int, first: int, second: int) -> None:
 
 
 @intrinsic
+def copy_sixteen_bytes(source: Pointer, target: Pointer) -> None:
+    """With one load and one store."""
+
+
+@intrinsic
+def copy_four(source: Pointer, order: Pointer, target: Pointer) -> None:
+    """Copy four int64s, with their eight halves in the given int32 order. The two places may overlap."""
+
+
+@intrinsic
 def load_acquire(pointer: Pointer, index: int) -> int:
     """Read an int64, and see all that its writer did before writing it."""
 

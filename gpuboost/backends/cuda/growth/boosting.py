@@ -74,6 +74,7 @@ class CudaGrowth(CudaStepping):
         return super()._list_launches(steps)
 
     def _bind(self, step: Step) -> list[Launch]:
+        n_level_blocks = self._launcher.count_blocks(self._plan.layout.max_level_width)
         return {
             Step.ADD_LEAVES: lambda: [self._call_on_rows("add_leaves")],
             Step.DERIVATIVES: lambda: [self._call_on_rows("compute_derivatives")],
@@ -82,6 +83,7 @@ class CudaGrowth(CudaStepping):
             Step.SPLITS: self._bind_splits,
             Step.PARTITION: self._bind_partition,
             Step.SUM_LEAVES: self._bind_leaf_sums,
+            Step.GIVEN_SPLITS: lambda: [self._call("take_given_splits", n_level_blocks)],
         }[step]()
 
     def _bind_start(self) -> list[Launch]:

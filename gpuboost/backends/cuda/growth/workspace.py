@@ -141,7 +141,7 @@ def _plan_within(launcher: Launcher, bins: Bins, problem: Problem, budget: int, 
     has_tiles = bins.dtype == np.uint8 and not bins.is_sparse
     n_listed = len(bins.lists.rows)
     n_tiles = math.ceil(n_features / TILE_WIDTH) if has_tiles else 1 if bins.is_sparse else n_features
-    n_routes = layout.max_nodes if problem.sampling.skips_rows else 0
+    n_routes = layout.max_nodes if problem.needs_routes else 0
     n_scan_blocks = launcher.count_blocks(sizes.n_candidates, WARPS)
     unkept_size = sizes.n_channels * int(np.diff(bins.bin_offsets).max()) if sizes.min_kept_rows or width > 1 else 0
     block_room = WARPS * (2 if width == 1 else 3) * width * unkept_size

@@ -87,7 +87,7 @@ def test_routes_are_added_a_few_trees_at_a_time(gpu, seen):
     n_launches = []
     for launch_work in (1 << 32, 1):
         seen.grids.clear()
-        with tuning.override(launch_work=launch_work):
+        with tuning.override(launch_work=launch_work, rounds_per_wait=0):
             assert_same_model(fit("cuda"), fit("cpu"))
         n_launches.append(len(seen.grids["add_routes"]))
     # Three rounds of three trees, and the six earlier trees for each of the two tables.

@@ -1,0 +1,134 @@
+"""Predicting many rows through shallow numeric trees, filled out so that node n has the children 2n and 2n + 1.
+
+No child is looked up, and values are compared as integer keys, which a CPU does several times sooner than floats.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuboost.backends.cpu.runtime.intrinsics import pointer_to, scalar, stack_array
+from gpuboost.backends.cpu.runtime.matrix import MatrixView, read_rows
+from gpuboost.backends.cpu.runtime.structs import Struct, struct_at
+from gpuboost.formulas.boosting.residuals import sorting_key
+from gpuboost.formulas.prediction.walks import Walker
+from gpuboost.formulas.runtime.compiling import entry_point, inlined
+from gpuboost.formulas.runtime.floats import bits_of, from_bits
+from gpuboost.formulas.runtime.pointers import (
+    Float64Array2D,
+    Float64s,
+    Int32s,
+    Int64Array,
+    Int64s,
+    Record,
+    advance,
+    at,
+    int64,
+)
+
+LEAST_ROWS = 1024  # that repay filling the trees out
+
+_BLOCK = 64
+_GROUP = 8  # rows whose nodes stay in registers; a last group is filled up with whatever the block held before
+_MAX_DEPTH = 12
+_MOST_FILLING = 8  # times the nodes that the trees have
+_TOP_KEY = -1
+
+
+class CompleteTrees(NamedTuple):
+    walker: Walker
+    starts: Int64s  # [tree + 1], into `cells`; half of that into `sources`
+    cells: Int64s  # [node, from 1]: the key of a fork's threshold, or the bits of a leaf's value
+    sources: Int32s  # [fork, from 1]: where its column starts in a block
+
+
+def fill_out(walker: Walker) -> Struct | None:
+    """None if the trees do not suit this form."""
+    depths = walker.walks["depth"].astype(np.int64)
+    if walker.leaf_width > 1 or walker.n_numeric_columns < walker.n_used_columns or depths.max() > _MAX_DEPTH:
+        return None
+    starts = np.append(0, np.cumsum(2 << depths))
+    if starts[-1] > _MOST_FILLING * len(walker.forks):
+        return None
+    trees = Struct(CompleteTrees(walker, starts, np.zeros(starts[-1], np.int64), np.zeros(starts[-1] // 2, np.int32)))
+    _fill_out(trees.address, len(depths))
+    return trees
+
+
+def make_block(walker: Walker) -> np.ndarray:
+    """A thread's keys, as [source][row]."""
+    return np.zeros(2 * max(walker.n_used_columns, 1) * _BLOCK, np.int64)
+
+
+@entry_point
+def _fill_out(address: int, n_trees: int) -> None:
+    """Until its turn, each cell holds the number of its node. A leaf above the last level is both of its children."""
+    trees = struct_at(address, CompleteTrees)
+    walker = trees.walker
+    for tree in range(n_trees):
+        walk = at(walker.walks, tree)
+        cells, sources = advance(trees.cells, trees.starts[tree]), advance(trees.sources, trees.starts[tree] >> 1)
+        cells[1] = walk.root
+        for place in range(1, 1 << walk.depth):
+            fork = at(walker.forks, cells[place])
+            cells[2 * place], cells[2 * place + 1] = fork.left, fork.left + (fork.left != cells[place])
+            cells[place], sources[place] = sorting_key(fork.threshold + 0.0), fork.source * _BLOCK
+        for place in range(1 << walk.depth, 2 << walk.depth):
+            cells[place] = bits_of(walker.values[cells[place]])
+
+
+@inlined
+def _load_block(matrix: MatrixView, walker: Walker, first: int, count: int, keys: Int64s) -> None:
+    """Each column twice: with NaN above every threshold, and with NaN below."""
+    values = stack_array(_BLOCK, np.float64)
+    for position in range(walker.n_used_columns):
+        raised, lowered = advance(keys, 2 * position * _BLOCK), advance(keys, (2 * position + 1) * _BLOCK)
+        read_rows(matrix, walker.used_columns[position], first, count, values)
+        for row in range(count):
+            key, is_present = sorting_key(values[row] + 0.0), values[row] == values[row]
+            raised[row], lowered[row] = key if is_present else _TOP_KEY, key if is_present else 0
+
+
+@inlined
+def _walk_block(trees: CompleteTrees, tree: int, walk: Record, count: int, keys: Int64s, sums: Float64s) -> None:
+    nodes = stack_array(_GROUP, np.int64)
+    cells, sources = advance(trees.cells, trees.starts[tree]), advance(trees.sources, trees.starts[tree] >> 1)
+    depth = int64(walk.depth)
+    for first in range(0, count, _GROUP):
+        group_keys = advance(keys, first)
+        for row in range(_GROUP):
+            nodes[row] = 1
+        for _ in range(depth):
+            for row in range(_GROUP):
+                node = nodes[row]
+                goes_right = np.uint64(cells[node]) < np.uint64(group_keys[sources[node] + row])
+                nodes[row] = scalar(scalar(2 * node) + goes_right)  # so the comparison's carry is added as it is
+        for row in range(_GROUP):
+            sums[first + row] += from_bits(cells[nodes[row]])
+
+
+@entry_point
+def add_trees(
+    matrix: MatrixView,
+    address: int,
+    chosen: tuple[int, int],
+    rows: tuple[int, int],
+    keys: Int64Array,
+    scores: Float64Array2D,
+) -> None:
+    trees = struct_at(address, CompleteTrees)
+    walker = trees.walker
+    sums = stack_array(_BLOCK, np.float64)
+    for row in range(_BLOCK):
+        sums[row] = 0.0
+    for first in range(rows[0], rows[1], _BLOCK):
+        count = min(_BLOCK, rows[1] - first)
+        _load_block(matrix, walker, first, count, pointer_to(keys))
+        for first_tree in range(chosen[0], min(chosen[0] + walker.n_outputs, chosen[1])):
+            output = at(walker.walks, first_tree).output
+            for row in range(count):
+                sums[row] = scores[first + row, output]
+            for tree in range(first_tree, chosen[1], walker.n_outputs):  # the trees take the outputs in turn
+                _walk_block(trees, tree, at(walker.walks, tree), count, pointer_to(keys), sums)
+            for row in range(count):
+                scores[first + row, output] = sums[row]
