@@ -6,7 +6,8 @@ from numba import cuda
 from gpuboost.backends.cuda.arguments import WARP
 from gpuboost.formulas.cart import node_histograms
 from gpuboost.formulas.cart.impurity import ROWS
-from gpuboost.formulas.cart.node_histograms import NodeHistogram, accumulate_in_turn
+from gpuboost.formulas.cart.node_histograms import NodeHistogram, Rows, accumulate_in_turn
+from gpuboost.formulas.layouts.columns import Columns
 from gpuboost.formulas.runtime.pointers import Int64s, int64
 from gpuboost.formulas.runtime.thread_group import lowest_bit
 from kernels.threads import (
@@ -91,3 +92,8 @@ def accumulate_cells(room: NodeHistogram, bins: Int64s, count: int, n_channels: 
         if lane_in_warp() == 0:
             room.whole[channel] = total + (room.cells[channel] if adds_missing else 0)
         channel += block_size() >> 5
+
+
+@in_place_of(node_histograms.prefetch_bins)
+def prefetch_bins(columns: Columns, rows: Rows, feature: int, first: int, stop: int) -> None:
+    """Other warps work while one waits for its bins."""

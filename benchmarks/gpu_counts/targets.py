@@ -8,6 +8,7 @@ from typing import NamedTuple
 from benchmarks.gpu_counts.cases import CASES, H100, Case
 from benchmarks.gpu_counts.fits import Counts, count_large_node_atomics
 from benchmarks.gpu_counts.plans import count_nodes_without_slots, count_predicting_blocks
+from benchmarks.gpu_counts.waits import count_default_waits, count_round_waits
 from gpuboost import Dataset
 from gpuboost.backends.cuda.runtime.launcher import PTX_FOLDER
 from tests.emulator import emulated_gpu
@@ -52,6 +53,13 @@ def list_targets(counted: dict[str, Counts]) -> Iterator[Target]:
     if "forest" in counted:
         atomics = count_large_node_atomics(CASES["forest"])
         yield Target("Global atomics for each row and feature of a forest's large nodes", atomics, "Under", 0.1)
+    if "tall" in counted:
+        yield Target("Waits a plain round", count_round_waits(), "At most", 0.1)
+        yield Target("Waits a round under quantile loss", count_round_waits(objective="quantile"), "At most", 1)
+    if "default" in counted:
+        yield Target("Waits a round of a default fit", count_default_waits(), "At most", 0.2)
+    if "leaf-wise" in counted:
+        yield Target("Waits a tree of 255 leaves", counted["leaf-wise"].calls["waits"], "At most", 6)
     waits = count_binning_waits(_CUT_TABLE)
     yield Target(f"Waits to cut and bin a device table of {_CUT_TABLE.n_features} columns", waits, "Under", 5)
     yield Target("Blocks that predict 1,000,000 x 2,000", count_predicting_blocks(1_000_000, 2000), "At least", 528)

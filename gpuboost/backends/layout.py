@@ -23,6 +23,7 @@ _MAX_TREES_PER_BATCH = 256
 _MAX_SHARED_POOL_BYTES = 1 << 32
 _MAX_NODES = 2**31 - 1
 _MAX_BATCH_ROWS = 1 << 31  # of all its trees together: a GPU numbers them, and some more, in 32 bits
+_BLIND_NODES_PER_LEAF = 3  # in a level under a leaf limit: 2 suffice, but a GPU with more room waits less often
 _BYTES_PER_ROW_AND_TREE = 20  # two entries and a leaf number, at most
 
 
@@ -35,7 +36,9 @@ class Layout(NamedTuple):
     n_slots: int
 
 
-def _bound_tree(n_rows: int, min_rows: int, max_depth: int | None, kept_leaves: int | None) -> tuple[int, int, int]:
+def _bound_tree(
+    n_rows: int, min_rows: int, max_depth: int | None, kept_leaves: int | None, nodes_per_leaf: int = 2
+) -> tuple[int, int, int]:
     """The most leaves that are ever opened, the widest level that is searched, and the most histograms."""
     max_leaves = max_width = max(n_rows // min_rows, 1)
     if max_depth is not None and max_depth < 32:
@@ -43,7 +46,10 @@ def _bound_tree(n_rows: int, min_rows: int, max_depth: int | None, kept_leaves: 
     max_slots = max_width
     if kept_leaves is not None and kept_leaves < max_leaves:
         # Each level, of which there are at most as many, opens fewer splits than the tree may keep leaves.
-        max_width, max_leaves = min(max_width, 2 * kept_leaves), min(max_leaves, kept_leaves * (kept_leaves + 1))
+        max_width, max_leaves = (
+            min(max_width, nodes_per_leaf * kept_leaves),
+            min(max_leaves, kept_leaves * (kept_leaves + 1)),
+        )
     if 2 * max_leaves > _MAX_NODES:
         raise ValueError(f"A tree on {n_rows:,} rows could have over {_MAX_NODES:,} nodes: set max_depth.")
     return max_leaves, max_width, max_slots
@@ -98,8 +104,9 @@ def plan_layout(
     slot_bytes = 8 * problem.leaf_width * n_channels * (slot_bins or n_bins)
 
     n_all_rows = problem.n_all_rows or n_rows
+    nodes_per_leaf = _BLIND_NODES_PER_LEAF if reuses_slots and problem.n_all_rows is None else 2
     max_leaves, max_width, max_slots = _bound_tree(
-        n_all_rows, int(problem.rules.min_rows), problem.max_depth, problem.max_leaves
+        n_all_rows, int(problem.rules.min_rows), problem.max_depth, problem.max_leaves, nodes_per_leaf
     )
     tree_bytes = n_rows * _BYTES_PER_ROW_AND_TREE + max_width * slot_bytes
     trees_per_round = n_outputs // problem.leaf_width

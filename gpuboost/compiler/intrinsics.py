@@ -134,7 +134,7 @@ def _stack_array(typing_context: Any, count: Any, scalar_class: Any) -> Any:
     return types.CPointer(element)(count, scalar_class), generate
 
 
-@_emits(operations.prefetch)
+@_emits(pointers.prefetch)
 def _prefetch(typing_context: Any, pointer: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         int32 = cgutils.int32_t

@@ -225,3 +225,16 @@ def test_a_workers_doubt_is_the_clients_warning(client):
         on_dask.GradientBoostingRegressor(n_estimators=3, early_stopping_rounds=2).fit(X, y, eval_set=[(X, y)])
     with pytest.raises(ValueError, match="groups is not supported on Dask"):
         on_dask.GradientBoostingRegressor().fit(X, y, groups=y)
+
+
+@pytest.mark.parametrize("objective", ["squared_error", "absolute_error"])
+def test_a_default_fit_that_keeps_its_searched_trees(client, objective):
+    X, y = signal_table(20_000, 3, missing=0.1)
+    estimator = gpuboost.GradientBoostingRegressor(objective=objective, learning_rate=1, max_depth=2, random_state=0)
+    regrown = clone(estimator).fit(X, y)
+    with tuning.override(min_refit_rows=0):
+        expected = estimator.fit(X, y)
+    with on_workers(client, False, min_refit_rows=0):
+        actual = for_dask(estimator).fit(*(scatter(client, each, [100, 9000], 3) for each in (X, y)))
+    assert_same_model(actual, expected)
+    assert actual.n_estimators_ > regrown.n_estimators_

@@ -56,7 +56,10 @@ def cut_features(
     cuts = []
     for values in sample:
         weight_through = np.empty(0, np.int64) if weights is None else np.cumsum(weights[np.argsort(values)])
-        values.sort()
+        if matrix.dtype == np.float32:  # which sorts twice as fast
+            values[:] = np.sort(values.astype(np.float32))
+        else:
+            values.sort()
         cuts.append(cut_sorted(values, weight_through, max_bins))
     return cuts
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cpu.runtime.intrinsics import pointer_to, prefetch, scalar, stack_array
+from gpuboost.backends.cpu.runtime.intrinsics import pointer_to, scalar, stack_array
 from gpuboost.backends.cpu.runtime.structs import Struct, struct_at
 from gpuboost.backends.cpu.runtime.task_board import MapRanges
 from gpuboost.backends.protocol import Routing
@@ -13,7 +13,7 @@ from gpuboost.formulas.layouts.columns import Columns, listed_bin, read_bin
 from gpuboost.formulas.layouts.records import RouteArray, Routes, WalkArray
 from gpuboost.formulas.prediction.walks import follow_cut, follow_route
 from gpuboost.formulas.runtime.compiling import entry_point, inlined, subroutine
-from gpuboost.formulas.runtime.pointers import Float64Array2D, Float64s, Int64s, Record, advance, at, int64
+from gpuboost.formulas.runtime.pointers import Float64Array2D, Float64s, Int64s, Record, advance, at, int64, prefetch
 
 BLOCK = 128
 

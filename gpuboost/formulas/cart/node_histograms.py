@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 from gpuboost.formulas.boosting.fixed_point import entry_row
 from gpuboost.formulas.cart.impurity import AGREEMENT, FIRST_VALUE, ROWS, VARIANCE, WEIGHT, ImpuritySearch, Targets
-from gpuboost.formulas.layouts.columns import listed_bin, read_bin
+from gpuboost.formulas.layouts.columns import Columns, listed_bin, read_bin
 from gpuboost.formulas.layouts.records import MAX_CATEGORY_BINS, NONE
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.compiling import formula, inlined
-from gpuboost.formulas.runtime.pointers import Int64s, advance
+from gpuboost.formulas.runtime.pointers import Int64s, advance, prefetch
 from gpuboost.formulas.runtime.thread_group import add_together, lowest_bit, meet, member, n_members, set_bit_together
 
 _N_NOTES, _N_SUMMARY_WORDS = 8, 16
+ROWS_AHEAD = 24
 
 
 class Rows(NamedTuple):
@@ -118,6 +119,14 @@ def accumulate_cells(room: NodeHistogram, bins: Int64s, count: int, n_channels: 
     accumulate_in_turn(room, bins, count, n_channels, adds_missing)
 
 
+@inlined
+def prefetch_bins(columns: Columns, rows: Rows, feature: int, first: int, stop: int) -> None:
+    """Deep in a tree, nearly every row's bin is on a cache line of its own."""
+    for index in range(first, min(stop, rows.size)):
+        place = feature * columns.feature_stride + entry_row(rows.entries[index]) * columns.row_stride
+        prefetch(columns.bins, place << columns.has_wide_bins)
+
+
 @formula
 def sum_rows_into_cells(work: Workspace, targets: Targets, room: NodeHistogram, rows: Rows, feature: int) -> int:
     """Returns the number of listed bins."""
@@ -131,6 +140,7 @@ def sum_rows_into_cells(work: Workspace, targets: Targets, room: NodeHistogram, 
     marks_bins = 4 * rows.size < n_bins
     index = member()
     while index < rows.size:
+        prefetch_bins(columns, rows, feature, index + ROWS_AHEAD, index + ROWS_AHEAD + 1)
         entry = rows.entries[index]
         row = entry_row(entry)
         index = index + n_members()

@@ -18,10 +18,12 @@ from gpuboost.formulas.cart.impurity import (
     cut_gain,
 )
 from gpuboost.formulas.cart.node_histograms import (
+    ROWS_AHEAD,
     NodeHistogram,
     Rows,
     accumulate_cells,
     clear_cells,
+    prefetch_bins,
     sum_rows_into_cells,
 )
 from gpuboost.formulas.layouts.records import (
@@ -195,9 +197,13 @@ def search_node(
     place = group * n_drawn // n_groups
     stop = (group + 1) * n_drawn // n_groups
     gain = NO_GAIN
+    following = _feature_at(search, node, place)
+    prefetch_bins(work.columns, rows, following, int64(0), int64(ROWS_AHEAD))
     while place < stop or (gain < 0.0 and n_drawn <= place < search.n_features):
-        gain = search_feature(work, targets, room, rows, limits, _feature_at(search, node, place), best, gain)
-        place += 1
+        feature, place = following, place + 1
+        following = _feature_at(search, node, min(place, search.n_features - 1))
+        prefetch_bins(work.columns, rows, following, int64(0), int64(ROWS_AHEAD if place < stop else 0))
+        gain = search_feature(work, targets, room, rows, limits, feature, best, gain)
         if rows.size == 2 and gain >= 0.0:  # there is only one way to part them
             break
     if member() == 0:

@@ -71,6 +71,11 @@ def field_pointer(record: Record, name: str) -> Pointer:
 
 
 @intrinsic
+def prefetch(pointer: Pointer, index: int) -> None:
+    """Start loading the cache line of `pointer[index]`. Any address is allowed. Only for the CPU."""
+
+
+@intrinsic
 def atomic_add(pointer: Pointer, index: int, amount: Any) -> Any:
     """Add to the integer `pointer[index]` and return what it was. Orders no other access."""
 

@@ -13,20 +13,13 @@ from gpuboost.backends.cpu.growth.scratch import (
     range_of,
 )
 from gpuboost.backends.cpu.growth.tiles import MAX_TILE_WIDTH, tile_bytes
-from gpuboost.backends.cpu.runtime.intrinsics import (
-    add_pair,
-    call_address,
-    copy_sixteen_bytes,
-    prefetch,
-    scalar,
-    stack_array,
-)
+from gpuboost.backends.cpu.runtime.intrinsics import add_pair, call_address, copy_sixteen_bytes, scalar, stack_array
 from gpuboost.formulas.boosting.fixed_point import coarse_steps, component_entry, derivatives_of, entry_row, exact_steps
 from gpuboost.formulas.layouts.records import N_CHANNELS, NONE
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.nodes import count_families, family_members
 from gpuboost.formulas.runtime.compiling import c_function, inlined, subroutine
-from gpuboost.formulas.runtime.pointers import Bytes, Float64s, Int64s, Uint32s, advance, at, int64, retype
+from gpuboost.formulas.runtime.pointers import Bytes, Float64s, Int64s, Uint32s, advance, at, int64, prefetch, retype
 
 _BATCH = 1024  # entries collected from the shards, so that prefetching does not stop at each shard's end
 _AHEAD = 24  # rows

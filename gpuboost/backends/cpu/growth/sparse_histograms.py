@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 from gpuboost.backends.cpu.growth.scratch import Scratch, range_of
 from gpuboost.backends.cpu.growth.sparse_tiles import SparseScratch
-from gpuboost.backends.cpu.runtime.intrinsics import add_pair, prefetch, trailing_zeros
+from gpuboost.backends.cpu.runtime.intrinsics import add_pair, trailing_zeros
 from gpuboost.formulas.boosting.fixed_point import entry_row, search_steps
 from gpuboost.formulas.layouts.records import GRADIENT, HESSIAN, N_CHANNELS, NONE, WEIGHT
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.compiling import inlined, subroutine
-from gpuboost.formulas.runtime.pointers import Int64s, Record, advance, at, int64
+from gpuboost.formulas.runtime.pointers import Int64s, Record, advance, at, int64, prefetch
 
 TOTALS = -1  # the cell that holds the node's totals
 

@@ -14,7 +14,7 @@ from gpuboost.backends.cpu.growth.sparse_tiles import SparseScratch
 from gpuboost.backends.cpu.growth.splits import candidate_index, open_search
 from gpuboost.backends.cpu.growth.tiles import tile_features
 from gpuboost.backends.cpu.growth.vector_scans import scan_vectors
-from gpuboost.backends.cpu.runtime.intrinsics import call_address, prefetch, trailing_zeros
+from gpuboost.backends.cpu.runtime.intrinsics import call_address, trailing_zeros
 from gpuboost.formulas.boosting.constraints import may_split_on
 from gpuboost.formulas.boosting.fixed_point import search_rules
 from gpuboost.formulas.boosting.vectors import Vectors
@@ -22,7 +22,7 @@ from gpuboost.formulas.layouts.records import MISSING_BIN, NONE
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.compiling import inlined, subroutine
 from gpuboost.formulas.runtime.floats import to_float
-from gpuboost.formulas.runtime.pointers import Int32s, advance, at, int64
+from gpuboost.formulas.runtime.pointers import Int32s, advance, at, int64, prefetch
 
 
 @inlined

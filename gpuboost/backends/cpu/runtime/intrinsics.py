@@ -19,11 +19,6 @@ def stack_array(count: int, scalar_class: type) -> Pointer:
 
 
 @intrinsic
-def prefetch(pointer: Pointer, index: int) -> None:
-    """Start loading the cache line of `pointer[index]`. Any address is allowed."""
-
-
-@intrinsic
 def scalar(index: Any) -> Any:
     """The same integer, but its loop stays scalar. LLVM would use vector gathers, several times slower on most CPUs."""
 
