@@ -31,6 +31,7 @@ class Config:
     # When to stop.
     n_rounds: int  # the most
     chooses_rounds: bool  # on held-out rows, unless `patience` is given
+    keeps_searched_trees: bool  # after a search on one split, only their leaves are fitted again
     patience: int | None
     holdout: Holdout
     metrics: list[Metric]  # the last decides

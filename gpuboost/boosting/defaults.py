@@ -96,6 +96,7 @@ def make_config(parameters: Mapping[str, Any], data: TrainingData, seed: int, is
         balances_total=bool(balances_total),
         n_rounds=int(given["n_estimators"]),
         chooses_rounds=chooses_rounds,
+        keeps_searched_trees=_keeps_searched_trees(parameters, given, data.labels.n_all_rows),
         patience=_count_or_none(given["early_stopping_rounds"]),
         holdout=Holdout(given["validation_split"], float(given["validation_fraction"]), needs_two_classes),
         metrics=metrics,
@@ -119,13 +120,13 @@ def make_config(parameters: Mapping[str, Any], data: TrainingData, seed: int, is
     )
 
 
-def keeps_searched_trees(config: Config, data: TrainingData) -> bool:
+def _keeps_searched_trees(parameters: Mapping[str, Any], given: Mapping[str, Any], n_rows: int) -> bool:
     """Random rows that were held out of a large table would change few splits. The latest rows might change many."""
-    is_large = data.labels.n_all_rows >= tuning.current.min_refit_rows
-    holds_out_few = config.holdout.method == "random" and config.holdout.fraction <= _MOST_REFIT_FRACTION
-    shape = config.shape
-    has_few_levels = shape.max_leaves is None and shape.max_depth is not None and shape.max_depth <= _MOST_REFIT_DEPTH
-    return is_large and holds_out_few and has_few_levels and config.booster == "gbtree"
+    holds_out_few = given["validation_split"] == "random" and given["validation_fraction"] <= _MOST_REFIT_FRACTION
+    has_few_levels = not given["max_leaves"] and 0 < (given["max_depth"] or 0) <= _MOST_REFIT_DEPTH
+    asks_for_sampling = parameters["subsample"] not in ("auto", 1) or given["sampling_method"] != "uniform"
+    is_suitable = given["booster"] == "gbtree" and holds_out_few and has_few_levels and not asks_for_sampling
+    return is_suitable and n_rows >= tuning.current.min_refit_rows
 
 
 def configure_refit(config: Config, data: TrainingData) -> Config:
@@ -133,9 +134,7 @@ def configure_refit(config: Config, data: TrainingData) -> Config:
     fractions = (1.0, 1.0, 1.0)
     features = widen_choice(config.features, fractions, np.arange(data.table.schema.n_columns))
     shape = config.shape._replace(is_given=True)
-    return replace(
-        config, shape=shape, subsample=1.0, gradient_rates=None, column_fractions=fractions, features=features
-    )
+    return replace(config, shape=shape, subsample=1.0, column_fractions=fractions, features=features)
 
 
 def _count_or_none(value: Any) -> int | None:

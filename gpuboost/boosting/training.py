@@ -14,7 +14,7 @@ from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.boosting.booster import Best, Booster, Fitted, Journal, Rows, Setting
 from gpuboost.boosting.config import Config
-from gpuboost.boosting.defaults import PATIENCE, configure_refit, keeps_searched_trees
+from gpuboost.boosting.defaults import PATIENCE, configure_refit
 from gpuboost.boosting.doubts import list_doubts
 from gpuboost.boosting.monitoring import Monitor, Round, Watch, show_round, wants_stop
 from gpuboost.boosting.rounds import run_rounds
@@ -120,7 +120,7 @@ def _search_rounds(config: Config, data: TrainingData, journal: Journal | None, 
     n_rounds, history, booster = fold_set.best.iteration + 1, fold_set.monitor.history["test"], fold_set.boosters[0]
     # All rows bear somewhat more rounds than those that the search trained on.
     growth = data.labels.n_all_rows * len(folds) / sum(fold.training.labels.n_all_rows for fold in folds)
-    if len(folds) > 1 or not keeps_searched_trees(config, data):
+    if len(folds) > 1 or not config.keeps_searched_trees:
         return Search(round(n_rounds * math.sqrt(growth)), history)
     assert isinstance(booster, TreeBooster)
     n_rounds = min(round(n_rounds * math.sqrt(growth / config.subsample)), booster.n_rounds)

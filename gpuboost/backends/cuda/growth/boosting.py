@@ -51,7 +51,7 @@ class CudaGrowth(CudaStepping):
         self._leaf_of_node, self._guesses, self._sums = (
             GrowingBuffer(arena, dtype) for dtype in (np.int32, np.int64, np.int64)
         )
-        self._n_row_blocks = launcher.count_blocks(bins.n_rows)
+        self._row_passes: dict[str, Callable[..., None]] = {}
         self._adder = RouteAdder(launcher, arena, self.work.columns, self.work.scores)
         self._arena = arena
         self._quantile_finder = QuantileFinder(launcher, arena, self.work)
@@ -178,14 +178,20 @@ class CudaGrowth(CudaStepping):
     def set_derivatives(self, derivatives: np.ndarray) -> None:
         self._driver.upload(self.work.derivatives.address, derivatives)
 
+    def _pass_over_rows(self, name: str, argument: object, shared_bytes: int = 0) -> None:
+        if name not in self._row_passes:
+            n_blocks = self._launcher.count_blocks(self.work.sizes.n_rows)
+            self._row_passes[name] = self._launcher.bind_first(name, (self.work,), n_blocks, shared_bytes)
+        self._row_passes[name](argument)
+
     def count_gradient_sizes(self) -> np.ndarray:
         n_trees = self.work.sizes.n_outputs // self.work.sizes.leaf_width
         counts = self._sums.zeros(n_trees * N_BUCKETS)
-        self._launcher.launch("count_gradient_sizes", (self.work, counts), self._n_row_blocks, 4 * N_BUCKETS)
+        self._pass_over_rows("count_gradient_sizes", counts, 4 * N_BUCKETS)
         return download(self._driver, counts, (n_trees, N_BUCKETS))
 
     def resample(self, cutoff: Cutoff) -> None:
-        self._launcher.launch("resample_rows", (self.work, cutoff), self._n_row_blocks)
+        self._pass_over_rows("resample_rows", cutoff)
 
     def probe_leaves(self, probe: Probe, n_sums: int) -> np.ndarray:
         on_device = probe._replace(
@@ -193,7 +199,7 @@ class CudaGrowth(CudaStepping):
             guesses=self._guesses.upload(probe.guesses),
             sums=self._sums.zeros(probe.guesses.size * n_sums),
         )
-        self._launcher.launch("probe_leaves", (self.work, on_device), self._n_row_blocks)
+        self._pass_over_rows("probe_leaves", on_device)
         return download(self._driver, on_device.sums, (probe.guesses.size, n_sums))
 
     def find_quantiles(self, leaf_of_node: np.ndarray, fractions: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache, partial
 from numbers import Integral, Real
 from pathlib import Path
@@ -67,6 +67,11 @@ def _convert(kernel: str, name: str, type_name: str, value: Any) -> np.generic:
     raise TypeError(f"Parameter {name} of the kernel {kernel} is {type_name}, but was given {value!r}.")
 
 
+def _check(kernel: str, arguments: tuple, places: slice | None = None) -> tuple[np.generic, ...]:
+    parameters: list[tuple[str, str]] = list(_manifest()["kernels"][kernel].items())[places or slice(None)]
+    return tuple(_convert(kernel, *pair, value) for pair, value in zip(parameters, flatten(arguments), strict=True))
+
+
 class Launcher:
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
@@ -94,11 +99,23 @@ class Launcher:
         self, name: str, arguments: tuple, n_blocks: int, n_threads: int = THREADS, shared_bytes: int = 0
     ) -> Launch:
         """The arguments are checked once. The kernel is loaded now, as that is not allowed during a capture."""
-        parameters: Iterable[tuple[str, str]] = _manifest()["kernels"][name].items()
-        values = tuple(_convert(name, *pair, value) for pair, value in zip(parameters, flatten(arguments), strict=True))
+        return partial(self.driver.launch, self._load(name), n_blocks, n_threads, shared_bytes, _check(name, arguments))
+
+    def bind_first(self, name: str, first: tuple, n_blocks: int, shared_bytes: int = 0) -> Callable[..., None]:
+        """For a kernel whose last few arguments change from launch to launch."""
+        kernel = self._load(name)
+        values = _check(name, first, slice(len(list(flatten(first)))))
+
+        def launch(*last: Any) -> None:
+            all_values = values + _check(name, last, slice(len(values), None))
+            self.driver.launch(kernel, n_blocks, THREADS, shared_bytes, all_values)
+
+        return launch
+
+    def _load(self, name: str) -> Any:
         if name not in self._kernels:
             self._kernels[name] = self.driver.load(PTX_FOLDER / f"{name}.ptx", name)
-        return partial(self.driver.launch, self._kernels[name], n_blocks, n_threads, shared_bytes, values)
+        return self._kernels[name]
 
     def launch(self, name: str, arguments: tuple, n_blocks: int, shared_bytes: int = 0) -> None:
         self.bind(name, arguments, n_blocks, THREADS, shared_bytes)()

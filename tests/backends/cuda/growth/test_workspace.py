@@ -23,7 +23,7 @@ def test_a_leaf_limit_reuses_the_slots_of_nodes_that_were_not_split(gpu, seen, n
     with tuning.override(min_wide_level_nodes=min_wide_level_nodes):
         assert_gpu_equals_cpu(model, X, y.argsort().argsort() * n_classes // len(y))
     layout, nodes = seen.plan.layout, seen.tables[-1]
-    assert (layout.sizes.min_kept_rows, layout.n_slots) == (0, layout.trees_per_batch * 2 * 12)
+    assert (layout.sizes.min_kept_rows, layout.n_slots) == (0, layout.trees_per_batch * 3 * 12)
     leaves = nodes[(nodes["left_child"] == NONE) & (nodes["slot"] != NONE)]
     assert len(np.unique(leaves["slot"])) < len(leaves)
     for depth in np.unique(leaves["depth"]):
