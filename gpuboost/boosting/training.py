@@ -50,7 +50,7 @@ def train(config: Config, data: TrainingData, journal: Journal | None = None) ->
         data = data._replace(labels=data.table.key_copies(data.labels))
     search = split = None
     given_trees: Sequence[Forest] = ()
-    if holds_out and config.patience is None:  # the default: search for the rounds, then boost on all rows
+    if holds_out and config.patience is None:  # the default: search for the rounds, then fit to all rows
         n_rounds, search, given_trees = _search_rounds(config, data, journal, doubts)
         config = replace(config, n_rounds=n_rounds, chooses_rounds=False)
         config = configure_refit(config, data) if given_trees else config

@@ -1,5 +1,7 @@
 """A default fit of a large table keeps the trees of its search, and fits their leaves to all rows."""
 
+import pickle
+
 import numpy as np
 import pytest
 from scipy.sparse import csr_array
@@ -80,6 +82,18 @@ def test_equal_bits_on_both_devices(gpu, searched, monkeypatch, seed, n_classes,
     assert len(searched) == 4
 
 
+@pytest.mark.parametrize("objective", ["squared_error", "absolute_error"])
+def test_a_leaf_that_regrouping_leaves_empty_spoils_nothing(searched, objective):
+    X, y = mixed_table()
+    settings = {"max_depth": 10, "min_samples_leaf": 1, "learning_rate": 0.2, "random_state": 0}
+    model = GradientBoostingRegressor(objective=objective, categorical_features=[2], **settings).fit(X, y)
+    is_empty = model._forest.nodes["weight"] == 0
+    assert searched and is_empty.any() and not model._forest.values[is_empty].any()
+    X[:, 2] = np.roll(X[:, 2], 1)
+    np.testing.assert_allclose(model.shap_values(X).sum(axis=1) + model.expected_value_, model.predict(X), atol=1e-9)
+    assert_same_bits(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
+
+
 def test_a_direction_still_holds(searched):
     X, y = signal_table(1000, 2)
     model = GradientBoostingRegressor(monotone_constraints=[1, 0], learning_rate=0.5, random_state=0).fit(X, y)
@@ -95,6 +109,8 @@ def test_a_direction_still_holds(searched):
         (600, {"validation_fraction": 0.3}),
         (600, {"max_leaves": 8}),
         (600, {"subsample": 0.7}),
+        (600, {"min_samples_leaf": 3}),
+        (600, {"min_child_weight": 3}),
         (600, {"sampling_method": "goss"}),
         (600, {"max_depth": 13}),
         (600, {"booster": "dart"}),
