@@ -37,6 +37,7 @@ def compare(rows: int, columns: int, cases: dict[str, dict[str, Any]]) -> None:
 
 
 def seconds_to_stop(X: np.ndarray, y: np.ndarray, delay: float) -> float:
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
     threading.Timer(delay, signal.raise_signal, [signal.SIGINT]).start()
     start = time.perf_counter()
     try:
