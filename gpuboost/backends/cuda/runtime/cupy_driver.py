@@ -170,7 +170,7 @@ class _Buffer:
 
 
 class _PinnedRing:
-    """Page-locked host memory for uploads. Small uploads share a slot, so they cost no event and no wait."""
+    """Page-locked host memory for copies. Small uploads share a slot, so they cost no event and no wait."""
 
     def __init__(self, stream: Any) -> None:
         self._stream = stream
@@ -299,26 +299,31 @@ class CupyDriver:
         for start in range(0, source_bytes.size, _PINNED_SLOT_BYTES):
             chunk = source_bytes[start : start + _PINNED_SLOT_BYTES]
             pinned = self._ring.reserve(chunk.size)
-            self._stage(chunk, pinned)
+            self._copy_on_host(chunk, pinned)
             cuda.runtime.memcpyAsync(
                 address + start, pinned.ctypes.data, chunk.size, cuda.runtime.memcpyHostToDevice, self.stream.ptr
             )
 
-    def _stage(self, source: np.ndarray, pinned: np.ndarray) -> None:
+    def _copy_on_host(self, source: np.ndarray, target: np.ndarray) -> None:
         """One thread copies several times slower than the bus."""
         n_threads = min(source.size // _LEAST_BYTES_PER_THREAD, self._n_copiers)
         if n_threads > 1:
-            list(self._copiers.map(np.copyto, np.array_split(pinned, n_threads), np.array_split(source, n_threads)))
+            list(self._copiers.map(np.copyto, np.array_split(target, n_threads), np.array_split(source, n_threads)))
         else:
-            pinned[:] = source
+            target[:] = source
 
     def download(self, target: np.ndarray, address: int) -> None:
         target_bytes = _as_bytes(target)
-        if target_bytes.size:
+        if not target_bytes.size:
+            self.wait()
+        for start in range(0, target_bytes.size, _PINNED_SLOT_BYTES):
+            chunk = target_bytes[start : start + _PINNED_SLOT_BYTES]
+            pinned = self._ring.reserve(chunk.size)
             cuda.runtime.memcpyAsync(
-                target_bytes.ctypes.data, address, target_bytes.size, cuda.runtime.memcpyDeviceToHost, self.stream.ptr
+                pinned.ctypes.data, address + start, chunk.size, cuda.runtime.memcpyDeviceToHost, self.stream.ptr
             )
-        self.wait()
+            self.wait()
+            self._copy_on_host(pinned, chunk)
 
     def fetch(self, address: int, n_bytes: int) -> Later[np.ndarray]:
         return self._fetches.start(address, n_bytes)
