@@ -9,7 +9,7 @@ from gpuboost.formulas.runtime.pointers import Int32Array, Int64Array, Int64Arra
 from gpuboost.formulas.runtime.randomness import random_bits
 
 _BUCKET_SHIFT = 24  # a bucket holds the hashes of one top byte
-_BLOCK = 1024
+_BLOCK = 32  # so few that most have no small hash
 
 
 def list_small_hashes(key: int, n_rows: int, bound: int) -> np.ndarray:
@@ -23,9 +23,11 @@ def _list_small_hashes(key: int, bound: int, rows: Int64Array) -> int:
     words = stack_array(_BLOCK, np.uint32)
     n_listed = 0
     for first in range(0, len(rows), _BLOCK):
+        n_small = 0
         for index in range(_BLOCK):
             words[index] = random_bits(key, first + index)
-        for index in range(min(_BLOCK, len(rows) - first)):
+            n_small += words[index] < bound
+        for index in range(min(_BLOCK, len(rows) - first) if n_small else 0):
             if words[index] < bound:
                 rows[n_listed] = first + index
                 n_listed += 1

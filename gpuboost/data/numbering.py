@@ -14,9 +14,14 @@ def number_whole_numbers(whole_numbers: np.ndarray) -> tuple[np.ndarray, np.ndar
     if greatest - least >= _WIDEST_LOOKUP or max(-least, greatest) >= 2**63:
         distinct = np.sort(np.unique_values(whole_numbers))
         return distinct, np.searchsorted(distinct, whole_numbers).astype(np.int32)
-    offsets = np.empty(len(whole_numbers), np.int32)
-    np.subtract(whole_numbers, np.int64(least), out=offsets, dtype=np.int64, casting="unsafe")
-    return (_close_gaps(offsets, greatest - least + 1) + least).astype(whole_numbers.dtype), offsets
+    if least == 0:
+        offsets = whole_numbers.astype(np.int32)
+    else:
+        offsets = np.empty(len(whole_numbers), np.int32)
+        np.subtract(whole_numbers, np.int64(least), out=offsets, dtype=np.int64, casting="unsafe")
+    span = greatest - least + 1
+    distinct = np.arange(span) if span <= 2 else _close_gaps(offsets, span)
+    return (distinct + least).astype(whole_numbers.dtype), offsets
 
 
 def number_values(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,7 @@
 """Choosing each column's bins, and binning a matrix. The result depends on neither the device nor the target."""
 
 import math
+from functools import cache, partial
 
 import numpy as np
 
@@ -37,6 +38,8 @@ def bin_matrix(
     def weigh(chosen: np.ndarray | None) -> np.ndarray | None:
         return None if weights is None else make_weights_whole(weights, ALONE, chosen)
 
+    weigh_all = cache(partial(weigh, None))
+
     def cut(features: np.ndarray, sample: np.ndarray | None) -> None:
         sample_rows = rows if sample is None else sample if rows is None else rows[sample]
         found = cutter.find_cuts(matrix, sample_rows, weigh(sample), features, max_bins)
@@ -44,7 +47,7 @@ def bin_matrix(
             if is_categorical[feature] and not (cuts.is_exact and len(cuts.top_values) <= max_categories):
                 coded[feature] = code_categories(cutter, matrix, rows, feature)
                 cuts = keep_heaviest_categories(
-                    coded[feature].categories, np.bincount(coded[feature].codes, weigh(None))[1:], max_categories
+                    coded[feature].categories, np.bincount(coded[feature].codes, weigh_all())[1:], max_categories
                 )
                 has_rare_categories[feature] = True
             cuts_of[feature] = cuts
