@@ -13,12 +13,14 @@ from gpuboost.formulas.nodes import (
     divide_rows,
     family_members,
     holds_final_rows,
+    release_slot,
     split_as_given,
     start_batch,
     start_tree,
+    take_free_slot,
     take_new_slot,
 )
-from gpuboost.formulas.runtime.pointers import Int64s, Record, advance, at, atomic_add
+from gpuboost.formulas.runtime.pointers import Int64s, Record, advance, at
 from kernels.threads import accumulate, block_size, divide, next_in_grid, thread_in_block, thread_in_grid
 from kernels.toolchain import device, kernel
 
@@ -115,21 +117,16 @@ def take_given_splits(work: Workspace, scratch: Scratch) -> None:
 
 @device
 def _release_slots(work: Workspace, scratch: Scratch) -> None:
-    """A node that its level did not split never will be."""
     progress = at(work.progress, 0)
     index = progress.level_start + thread_in_grid()
     while index < progress.level_stop:
-        node = at(work.nodes, index)
-        if node.left_child == NONE and node.slot != NONE:
-            scratch.free_slots[1 + atomic_add(scratch.free_slots, 0, 1)] = node.slot
+        release_slot(at(work.nodes, index), scratch.free_slots)
         index = next_in_grid(index)
 
 
 @device
 def _take_slot(work: Workspace, scratch: Scratch) -> int:
-    """This can leave the number of free slots below zero."""
-    n_free = atomic_add(scratch.free_slots, 0, -1) if scratch.reuses_slots else 0
-    return scratch.free_slots[n_free] if n_free > 0 else take_new_slot(work)
+    return take_free_slot(work, scratch.free_slots) if scratch.reuses_slots else take_new_slot(work)
 
 
 @device

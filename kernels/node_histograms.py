@@ -6,7 +6,7 @@ from numba import cuda
 from gpuboost.backends.cuda.arguments import WARP
 from gpuboost.formulas.cart import node_histograms
 from gpuboost.formulas.cart.impurity import ROWS
-from gpuboost.formulas.cart.node_histograms import NodeHistogram, Rows, accumulate_in_turn
+from gpuboost.formulas.cart.node_histograms import NodeHistogram, Rows
 from gpuboost.formulas.layouts.columns import Columns
 from gpuboost.formulas.runtime.pointers import Int64s, int64
 from gpuboost.formulas.runtime.thread_group import lowest_bit
@@ -21,7 +21,7 @@ from kernels.threads import (
     thread_in_block,
     warp_running_total,
 )
-from kernels.toolchain import in_place_of
+from kernels.toolchain import device, in_place_of
 
 _FEW_POSITIONS = 16  # a thread for each channel adds up this many sooner than a warp scans each channel in turn
 
@@ -71,11 +71,23 @@ def list_filled_bins(room: NodeHistogram, n_bins: int, n_channels: int) -> int:
     return n_listed
 
 
+@device
+def _accumulate_in_turn(room: NodeHistogram, bins: Int64s, count: int, n_channels: int, adds_missing: bool) -> None:
+    channel = thread_in_block()
+    while channel < n_channels:
+        total = 0
+        for position in range(count):
+            total += room.cells[bins[position] * n_channels + channel]
+            room.totals[position * n_channels + channel] = total
+        room.whole[channel] = total + (room.cells[channel] if adds_missing else 0)
+        channel += block_size()
+
+
 @in_place_of(node_histograms.accumulate_cells)
 def accumulate_cells(room: NodeHistogram, bins: Int64s, count: int, n_channels: int, adds_missing: bool) -> None:
     """A warp takes a channel of the cells, with its threads across the bins."""
     if count <= _FEW_POSITIONS or n_channels >= block_size():
-        accumulate_in_turn(room, bins, count, n_channels, adds_missing)
+        _accumulate_in_turn(room, bins, count, n_channels, adds_missing)
         return
     channel = thread_in_block() >> 5
     while channel < n_channels:

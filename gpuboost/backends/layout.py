@@ -38,12 +38,11 @@ class Layout(NamedTuple):
 
 def _bound_tree(
     n_rows: int, min_rows: int, max_depth: int | None, kept_leaves: int | None, nodes_per_leaf: int = 2
-) -> tuple[int, int, int]:
-    """The most leaves that are ever opened, the widest level that is searched, and the most histograms."""
+) -> tuple[int, int]:
+    """The most leaves that are ever opened, and the widest level that is searched."""
     max_leaves = max_width = max(n_rows // min_rows, 1)
     if max_depth is not None and max_depth < 32:
         max_leaves, max_width = min(max_leaves, 2**max_depth), min(max_leaves, 2 ** (max_depth - 1))
-    max_slots = max_width
     if kept_leaves is not None and kept_leaves < max_leaves:
         # Each level, of which there are at most as many, opens fewer splits than the tree may keep leaves.
         max_width, max_leaves = (
@@ -52,7 +51,7 @@ def _bound_tree(
         )
     if 2 * max_leaves > _MAX_NODES:
         raise ValueError(f"A tree on {n_rows:,} rows could have over {_MAX_NODES:,} nodes: set max_depth.")
-    return max_leaves, max_width, max_slots
+    return max_leaves, max_width
 
 
 def _bound_batch(n_rows: int, n_affordable_trees: int) -> int:
@@ -63,7 +62,7 @@ def plan_impurity_layout(bins: Bins, problem: ImpurityProblem, batch_bytes: int)
     """No histogram is kept: nodes draw different features, and most are too small to repay one."""
     search = problem.search
     n_rows = bins.n_rows
-    max_leaves, max_width, _ = _bound_tree(n_rows, search.min_leaf_rows, problem.max_depth, problem.max_leaves)
+    max_leaves, max_width = _bound_tree(n_rows, search.min_leaf_rows, problem.max_depth, problem.max_leaves)
     tree_bytes = n_rows * _BYTES_PER_ROW_AND_TREE + max_leaves * (2 * NODE.itemsize + 2 * SPLIT.itemsize)
     n_trees = 1 if search.n_ranks else min(_bound_batch(n_rows, batch_bytes // tree_bytes), problem.n_trees)
     level_width = n_trees * max_width
@@ -90,11 +89,12 @@ def blank(declaration: Any) -> Any:
 
 
 def plan_layout(
-    bins: Bins, problem: Problem, batch_bytes: int, pool_bytes: int, slot_bins: int = 0, reuses_slots: bool = False
+    bins: Bins, problem: Problem, batch_bytes: int, pool_bytes: int, slot_bins: int = 0, grows_blind: bool = False
 ) -> Layout:
     """The most that a batch of trees can need, so that nothing is allocated while they grow.
 
-    `slot_bins` is for a backend whose histograms hold only some features.
+    `slot_bins` is for a backend whose histograms hold only some features, and `grows_blind` for one that goes
+    several levels between two of Python's looks.
     """
     settings = tuning.current
     n_rows = bins.n_rows
@@ -104,8 +104,8 @@ def plan_layout(
     slot_bytes = 8 * problem.leaf_width * n_channels * (slot_bins or n_bins)
 
     n_all_rows = problem.n_all_rows or n_rows
-    nodes_per_leaf = _BLIND_NODES_PER_LEAF if reuses_slots and problem.n_all_rows is None else 2
-    max_leaves, max_width, max_slots = _bound_tree(
+    nodes_per_leaf = _BLIND_NODES_PER_LEAF if grows_blind and problem.n_all_rows is None else 2
+    max_leaves, max_width = _bound_tree(
         n_all_rows, int(problem.rules.min_rows), problem.max_depth, problem.max_leaves, nodes_per_leaf
     )
     tree_bytes = n_rows * _BYTES_PER_ROW_AND_TREE + max_width * slot_bytes
@@ -122,7 +122,7 @@ def plan_layout(
     n_batches = math.ceil(trees_per_round / _bound_batch(n_all_rows, batch_bytes // tree_bytes))
     n_trees = math.ceil(trees_per_round / n_batches)
 
-    slots_per_tree = max_width if reuses_slots else max_slots
+    slots_per_tree = max_width
     min_kept_rows = settings.small_node_rows
     affordable_slots = min(max(pool_bytes // (slot_bytes * n_trees), 1), 2 * max_width)
     if slots_per_tree > affordable_slots:

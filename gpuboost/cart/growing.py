@@ -51,7 +51,7 @@ class CartProblem(NamedTuple):
 
 
 def prepare_problem(
-    outcome: Outcome, settings: CartSettings, cuts: list[FeatureCuts], most_weight: float = 0
+    outcome: Outcome, settings: CartSettings, cuts: list[FeatureCuts], most_weight: float = 0, reweighs: bool = False
 ) -> CartProblem:
     """`most_weight` bounds a tree's total, if that can exceed the sum of the weights."""
     values = outcome.values
@@ -71,10 +71,10 @@ def prepare_problem(
         gain_scale *= unit * unit
     else:
         channels = np.ascontiguousarray(values + channel_starts[:-1], np.int32)
+    weight_stride = int(reweighs or weight_steps.min() < weight_steps.max())
+    arrays = channel_starts, channels, amounts, weight_steps
     search = ImpuritySearch(
-        targets=Targets(
-            outcome.criterion, n_outputs, int(channel_starts[-1]), channel_starts, channels, amounts, weight_steps
-        ),
+        targets=Targets(outcome.criterion, n_outputs, int(channel_starts[-1]), *arrays, weight_stride),
         kinds=kinds.astype(np.int32),
         n_features=len(cuts),
         n_drawn_features=settings.n_drawn_features,
@@ -129,6 +129,7 @@ class CartGrower:
 
     def reweigh(self, weights: np.ndarray) -> None:
         """For classes. They must not add up to more than the problem allowed for."""
+        assert self._problem.search.targets.weight_stride, "the problem was not prepared for new weights"
         self._outcome = self._outcome._replace(weights=weights)
         self._weight_steps = np.empty(len(weights), np.int64)
         _round_weights(weights, self._problem.weight_scale, self._weight_steps)

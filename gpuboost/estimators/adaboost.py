@@ -109,7 +109,7 @@ class AdaBoostClassifier(CartClassifier):
                 raise ValueError(f"y should be a 1d array, but has {outcome.values.shape[1]} columns.")
             settings = read_cart_settings(tree, bins.n_rows, len(training.cuts), training.seed)
             even = np.full(bins.n_rows, 1.0 if self.resample else 1 / bins.n_rows)
-            problem = prepare_problem(outcome._replace(weights=even), settings, training.cuts)
+            problem = prepare_problem(outcome._replace(weights=even), settings, training.cuts, reweighs=True)
             grower = CartGrower(training.backend, bins, problem, 1)
             finder = None
             if self.resample or settings.ccp_alpha:

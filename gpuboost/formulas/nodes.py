@@ -16,7 +16,7 @@ from gpuboost.formulas.layouts.records import (
 )
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.compiling import formula
-from gpuboost.formulas.runtime.pointers import Record, advance, at, atomic_add, field_pointer, int64
+from gpuboost.formulas.runtime.pointers import Int64s, Record, advance, at, atomic_add, field_pointer, int64
 from gpuboost.formulas.runtime.randomness import random_bits
 
 
@@ -150,6 +150,20 @@ def divide_rows(work: Workspace, parent: Record, n_left_rows: int) -> int:
 @formula
 def take_new_slot(work: Workspace) -> int:
     return atomic_add(field_pointer(at(work.progress, 0), "n_slots"), 0, 1)
+
+
+@formula
+def release_slot(node: Record, free_slots: Int64s) -> None:
+    """A node that its level did not split never will be. `free_slots` is their number, then a stack of them."""
+    if node.left_child == NONE and node.slot != NONE:
+        free_slots[1 + atomic_add(free_slots, 0, 1)] = node.slot
+
+
+@formula
+def take_free_slot(work: Workspace, free_slots: Int64s) -> int:
+    """Or else a new one, which leaves the number of free slots below zero."""
+    n_free = atomic_add(free_slots, 0, -1)
+    return free_slots[n_free] if n_free > 0 else take_new_slot(work)
 
 
 @formula

@@ -67,6 +67,7 @@ class CpuBackend:
             return [task(0, n_items)]
         n_threads = max(min(self._n_threads, n_cells // thread_cells), 1)
         n_tasks = min(n_threads * max(math.ceil(n_cells / max_task_cells / n_threads), 2), n_items)
+        self._thread_pool.dismiss()  # spinning helpers would hold the threads that this needs
         bounds = [n_items * index // n_tasks for index in range(n_tasks + 1)]
         return list((self._executor.map if n_threads > 1 else map)(task, bounds[:-1], bounds[1:]))
 

@@ -9,7 +9,7 @@ from gpuboost.formulas.layouts.columns import Columns
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.formulas.runtime.compiling import formula
 from gpuboost.formulas.runtime.floats import exp, log, power_of_two
-from gpuboost.formulas.runtime.pointers import Float64s
+from gpuboost.formulas.runtime.pointers import Float64s, int64
 
 SQUARED, ABSOLUTE, RELATIVE, SQUARED_LOG, LOG_LOSS, MISTAKE, OWN_LOSS = range(7)
 
@@ -40,23 +40,32 @@ class Watched(NamedTuple):
 
 
 @formula
-def _class_loss(watched: Watched, code: int, row: int) -> float:
-    scores = watched.scores
-    n_rows = watched.columns.n_rows
-    target = watched.targets[row]
-    best, top_score, target_score = 0, -np.inf, 0.0
+def find_top_score(watched: Watched, row: int) -> tuple[int, float]:
+    """With the first class that has it."""
+    best, top_score = 0, -np.inf
     for output in range(watched.n_outputs):
-        score = scores[output * n_rows + row]
+        score = watched.scores[output * watched.columns.n_rows + row]
         if score > top_score:
             best, top_score = output, score
-        if output == target:
-            target_score = score
-    if code == MISTAKE:
-        return 0.0 if best == target else 1.0
+    return best, top_score
+
+
+@formula
+def softmax_divisor(watched: Watched, row: int, top_score: float) -> float:
     total = 0.0
     for output in range(watched.n_outputs):
-        total += exp(scores[output * n_rows + row] - top_score)
-    return log(total) + (top_score - target_score)
+        total += exp(watched.scores[output * watched.columns.n_rows + row] - top_score)
+    return total
+
+
+@formula
+def _class_loss(watched: Watched, code: int, row: int) -> float:
+    label = int64(watched.targets[row])
+    best, top_score = find_top_score(watched, row)
+    if code == MISTAKE:
+        return 0.0 if best == label else 1.0
+    own_score = watched.scores[label * watched.columns.n_rows + row]
+    return log(softmax_divisor(watched, row, top_score)) + (top_score - own_score)
 
 
 @formula

@@ -2,9 +2,7 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
-from gpuboost.formulas.boosting.metrics import Watched
+from gpuboost.formulas.boosting.metrics import Watched, find_top_score, softmax_divisor
 from gpuboost.formulas.runtime.compiling import formula
 from gpuboost.formulas.runtime.floats import exp, power_of_two, round_to_int
 from gpuboost.formulas.runtime.pointers import int64
@@ -32,14 +30,8 @@ def ranked_value(watched: Watched, label: int, row: int) -> float:
     scores, n_rows = watched.scores, watched.columns.n_rows
     if watched.n_outputs == 1:
         return scores[row]
-    top_score = -np.inf
-    for output in range(watched.n_outputs):
-        score = scores[output * n_rows + row]
-        top_score = score if score > top_score else top_score
-    total = 0.0
-    for output in range(watched.n_outputs):
-        total += exp(scores[output * n_rows + row] - top_score)
-    return exp(scores[label * n_rows + row] - top_score) / total
+    top_score = find_top_score(watched, row)[1]
+    return exp(scores[label * n_rows + row] - top_score) / softmax_divisor(watched, row, top_score)
 
 
 @formula

@@ -32,6 +32,7 @@ class Targets(NamedTuple):
     channels: Int32s  # [row][output], of classes
     amounts: Int64s  # [row][output], of numbers: weighted already
     weights: Int64s  # [row]
+    weight_stride: int  # 0 if all rows weigh the same, which spares each a cache miss
 
 
 class ImpuritySearch(NamedTuple):

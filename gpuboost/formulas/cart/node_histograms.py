@@ -64,7 +64,7 @@ def room_of(search: ImpuritySearch, thread_group: int) -> NodeHistogram:
 
 @formula
 def _add_row(targets: Targets, cell: Int64s, row: int, count: int) -> None:
-    weight = targets.weights[row] * count
+    weight = targets.weights[row * targets.weight_stride] * count
     add_together(cell, ROWS, 1)
     add_together(cell, WEIGHT, weight)
     for output in range(targets.n_outputs):
@@ -101,22 +101,17 @@ def list_filled_bins(room: NodeHistogram, n_bins: int, n_channels: int) -> int:
     return n_listed
 
 
-@formula
-def accumulate_in_turn(room: NodeHistogram, bins: Int64s, count: int, n_channels: int, adds_missing: bool) -> None:
-    channel = member()
-    while channel < n_channels:
-        total = 0
-        for position in range(count):
-            total += room.cells[bins[position] * n_channels + channel]
-            room.totals[position * n_channels + channel] = total
-        room.whole[channel] = total + (room.cells[channel] if adds_missing else 0)
-        channel += n_members()
-
-
 @inlined
 def accumulate_cells(room: NodeHistogram, bins: Int64s, count: int, n_channels: int, adds_missing: bool) -> None:
     """Fill `totals` over these bins in order, and `whole` with their sum and perhaps the missing bin."""
-    accumulate_in_turn(room, bins, count, n_channels, adds_missing)
+    for channel in range(n_channels):
+        room.whole[channel] = 0
+    for position in range(count):
+        cell, totals = advance(room.cells, bins[position] * n_channels), advance(room.totals, position * n_channels)
+        for channel in range(n_channels):
+            totals[channel] = room.whole[channel] = room.whole[channel] + cell[channel]
+    for channel in range(n_channels if adds_missing else 0):
+        room.whole[channel] += room.cells[channel]
 
 
 @inlined

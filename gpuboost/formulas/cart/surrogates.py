@@ -108,9 +108,8 @@ def route_by_surrogates(work: Workspace, search: ImpuritySearch, room: NodeHisto
     left_weight = side_weights[0]
     right_weight = side_weights[1]
     given = search.targets
-    sides = Targets(
-        int64(AGREEMENT), int64(1), int64(FIRST_VALUE + 2), given.channel_starts, channels, given.amounts, given.weights
-    )
+    arrays = given.channel_starts, channels, given.amounts, given.weights
+    sides = Targets(int64(AGREEMENT), int64(1), int64(FIRST_VALUE + 2), *arrays, given.weight_stride)
     majority = np.float64(max(left_weight, right_weight))
     limits = CutLimits(int64(1), int64(1), search.n_ranks > 0)
     for feature in range(search.n_features):

@@ -18,7 +18,7 @@ from gpuboost.backends.cpu.growth.steps import Fit, list_stages, task_addresses
 from gpuboost.backends.cpu.growth.thread_pool import ThreadPool
 from gpuboost.backends.cpu.growth.tiles import plan_tiles
 from gpuboost.backends.cpu.routes import RouteAdder
-from gpuboost.backends.cpu.runtime.structs import aligned_zeros
+from gpuboost.backends.cpu.runtime.structs import aligned_zeros, untouched_zeros
 from gpuboost.backends.cpu.runtime.task_board import MapRanges
 from gpuboost.backends.layout import blank, choice_of, columns_of, places_of, plan_layout
 from gpuboost.backends.protocol import Bins, Problem, Routing, Settling
@@ -28,6 +28,8 @@ from gpuboost.formulas.cart.impurity import ImpuritySearch
 from gpuboost.formulas.layouts.records import NODE, NONE, ORDER, PROGRESS, ROUTE, SPLIT, SPREAD, TREE, WALK
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.compiling import address_of
+
+_STEPS_TO_LIST_A_ROW = 4
 
 
 class CpuGrowth(CpuStepping):
@@ -41,7 +43,7 @@ class CpuGrowth(CpuStepping):
             sparse = make_sparse_scratch(bins, layout, tiles, n_threads)
         else:
             # Classes share a batch only while that saves waits; beyond the caches it would just cost memory.
-            layout = plan_layout(bins, problem, tuning.current.batch_bytes // 16, tuning.current.pool_bytes)
+            layout = plan_layout(bins, problem, tuning.current.batch_bytes // 32, tuning.current.pool_bytes)
             tiles = plan_tiles(bins)
             sparse = NO_SPARSE_SCRATCH
         n_rows = bins.n_rows
@@ -73,11 +75,11 @@ class CpuGrowth(CpuStepping):
             order=aligned_zeros(1, ORDER),
             leaf_values=aligned_zeros(layout.max_nodes * width, np.float64).reshape(-1, width),
             walks=aligned_zeros(n_trees, WALK),
-            routes=aligned_zeros(n_routes, ROUTE),
+            routes=untouched_zeros(n_routes, ROUTE),
             route_values=aligned_zeros(n_routes * width, np.float64).reshape(-1, width),
             progress=aligned_zeros(1, PROGRESS),
             trees=aligned_zeros(n_trees * width, TREE),
-            nodes=aligned_zeros(layout.max_nodes, NODE),
+            nodes=untouched_zeros(layout.max_nodes, NODE),
             vector_sums=np.zeros((layout.max_nodes if width > 1 else 0, width, 2), np.int64),
             entries=aligned_zeros(n_trees * n_rows, np.int64),
             leaf_of_row=aligned_zeros(n_trees * n_rows, np.int32),
@@ -104,7 +106,6 @@ class CpuGrowth(CpuStepping):
         self.work.route_values[: len(routing.values)] = routing.values
 
     def add_trees(self, routing: Routing) -> None:
-        self._thread_pool.dismiss()
         self._adder.add_trees(routing)
 
     @cached_property
@@ -134,15 +135,33 @@ class CpuGrowth(CpuStepping):
         return self._sum_over_rows(residuals.probe_rows, (probe.guesses.size, n_sums), *arguments)
 
     def find_quantiles(self, leaf_of_node: np.ndarray, fractions: np.ndarray) -> np.ndarray:
-        self._thread_pool.dismiss()
         sizes = self.work.sizes
         found = np.zeros(len(fractions))
         for tree, component in product(range(self._progress["n_trees"]), range(sizes.leaf_width)):
-            starts = np.zeros(len(fractions) + 2, np.int64)
-            quantiles.group_residuals(self._packed.address, tree, component, leaf_of_node, *self._residual_room, starts)
+            starts = self._group_residuals(tree, component, leaf_of_node, len(fractions))
             select = partial(quantiles.select_quantiles, *self._residual_room, starts, fractions, found)
             self._map_ranges(select, len(fractions), 4 * sizes.n_rows // len(fractions))
         return found
+
+    def _group_residuals(self, tree: int, component: int, leaf_of_node: np.ndarray, n_leaves: int) -> np.ndarray:
+        """List a tree's drawn rows leaf by leaf, and return where each leaf starts, and where the last ends."""
+        arguments = self._packed.address, tree, component, leaf_of_node
+
+        def count(start: int, stop: int) -> tuple[int, np.ndarray]:
+            counts = np.zeros(n_leaves, np.int64)
+            quantiles.count_leaf_rows(*arguments, counts, start, stop)
+            return start, counts
+
+        counts_of = dict(self._map_ranges(count, self.work.sizes.n_rows, _STEPS_TO_LIST_A_ROW))
+        starts = np.zeros(n_leaves * len(counts_of) + 1, np.int64)  # of each range of rows within each leaf
+        np.cumsum(np.array(list(counts_of.values())).T, out=starts[1:])
+        cursors = dict(zip(counts_of, starts[:-1].reshape(n_leaves, -1).T.copy(), strict=True))
+
+        def list_range(start: int, stop: int) -> None:
+            quantiles.list_residuals(*arguments, *self._residual_room, cursors[start], start, stop)
+
+        self._map_ranges(list_range, self.work.sizes.n_rows, _STEPS_TO_LIST_A_ROW)
+        return starts[:: len(counts_of)].copy()
 
     @cached_property
     def _residual_room(self) -> tuple[np.ndarray, np.ndarray]:
@@ -158,7 +177,6 @@ class CpuGrowth(CpuStepping):
         return sum(rest, first)
 
     def _map_rows(self, task: Callable[[int, int], object]) -> list:
-        self._thread_pool.dismiss()  # spinning helpers would hold the threads that this needs
         return self._map_ranges(task, self.work.sizes.n_rows, 2 * self.trees_per_batch)
 
     def read_scores(self) -> np.ndarray:

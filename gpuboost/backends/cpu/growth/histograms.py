@@ -98,10 +98,10 @@ def _add_chosen(
         prefetch(tile, entry_row(entries[index + _AHEAD]) * stride)
         bins = advance(tile, entry_row(entries[index]) * stride)
         if packs:
-            gradient, hessian = coarse_steps(entries[index])
+            amount = _pack(entries[index])
             for position in range(n_chosen):
                 byte = chosen_bytes[position]
-                cells[byte * BYTE_CELLS + bins[byte]] += (gradient << 32) + hessian
+                cells[byte * BYTE_CELLS + bins[byte]] += amount
         else:
             gradient, rest = pairs[2 * index], pairs[2 * index + 1]
             for position in range(n_chosen):

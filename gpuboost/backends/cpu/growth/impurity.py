@@ -77,6 +77,7 @@ class CpuImpurityGrowth(CpuStepping):
             board=aligned_zeros(BOARD_SIZE, np.int64),
             tiles=blank(Tiles)._replace(n_tiles=self._search.max_groups),
             ranges=aligned_zeros(2 * layout.max_nodes, np.int32),
+            free_slots=aligned_zeros(1 + layout.max_level_width, np.int64),
             spare_entries=aligned_zeros(bins.n_rows, np.int64),
         )
         self._cancelled = problem.cancelled
@@ -129,9 +130,8 @@ def _search_family(fit: Fit, thread: int, task: int, criterion: int, n_outputs: 
     work = fit.work
     search = fit.search
     given = fit.search.targets
-    targets = Targets(
-        criterion, n_outputs, n_channels, given.channel_starts, given.channels, given.amounts, given.weights
-    )
+    arrays = given.channel_starts, given.channels, given.amounts, given.weights
+    targets = Targets(criterion, n_outputs, n_channels, *arrays, given.weight_stride)
     n_groups = count_groups(work, search.max_groups)
     room = room_of(search, thread)
     for index in family_members(work, at(work.progress, 0).level_start, task // n_groups):

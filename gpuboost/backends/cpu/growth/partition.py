@@ -8,7 +8,7 @@ from gpuboost.formulas.boosting.fixed_point import entry_row
 from gpuboost.formulas.layouts.columns import find_listed
 from gpuboost.formulas.layouts.records import NONE, has_category, is_among
 from gpuboost.formulas.layouts.workspace import Workspace
-from gpuboost.formulas.nodes import divide_rows, left_bins, sends_left, take_new_slot
+from gpuboost.formulas.nodes import divide_rows, left_bins, release_slot, sends_left, take_free_slot
 from gpuboost.formulas.runtime.compiling import inlined, subroutine
 from gpuboost.formulas.runtime.pointers import Bytes, Int32s, Int64s, Record, advance, at, field_pointer, int64, retype
 
@@ -125,12 +125,15 @@ def count_rows(scratch: Scratch, node: int) -> int:
 
 @subroutine
 def descend(work: Workspace, scratch: Scratch) -> None:
-    """Count the children's rows and make them the level."""
+    """Give the children their rows and slots, and make them the level."""
     progress = at(work.progress, 0)
+    scratch.free_slots[0] = max(scratch.free_slots[0], 0) if progress.level_start else 0
+    for index in range(progress.level_start, progress.level_stop):
+        release_slot(at(work.nodes, index), scratch.free_slots)
     for index in range(progress.level_start, progress.level_stop):
         node = at(work.nodes, index)
         if node.left_child != NONE:
             smaller = divide_rows(work, node, count_rows(scratch, int64(node.left_child)))
             if smaller != NONE:
-                at(work.nodes, smaller).slot = take_new_slot(work)
+                at(work.nodes, smaller).slot = take_free_slot(work, scratch.free_slots)
     progress.level_start, progress.level_stop = progress.level_stop, progress.n_nodes

@@ -3,13 +3,15 @@
 import numpy as np
 
 from gpuboost.backends.cpu.growth.steps import Fit
-from gpuboost.backends.cpu.runtime.intrinsics import pointer_to
+from gpuboost.backends.cpu.runtime.intrinsics import pointer_to, stack_array
 from gpuboost.backends.cpu.runtime.structs import struct_at
 from gpuboost.formulas.boosting.residuals import needed_weight, weigh_residual
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.formulas.runtime.compiling import entry_point, inlined
 from gpuboost.formulas.runtime.pointers import Float64Array, Float64s, Int32Array, Int64Array, Int64s, advance
 from gpuboost.formulas.runtime.randomness import scramble
+
+_BLOCK = 512
 
 
 def find_quantile(values: np.ndarray, weights: np.ndarray, fraction: float) -> float:
@@ -20,46 +22,64 @@ def find_quantile(values: np.ndarray, weights: np.ndarray, fraction: float) -> f
 
 
 @entry_point
-def group_residuals(
+def count_leaf_rows(
+    fit_address: int, tree: int, component: int, leaf_of_node: Int32Array, counts: Int64Array, start: int, stop: int
+) -> None:
+    work = struct_at(fit_address, Fit).work
+    width = work.sizes.leaf_width
+    nodes = advance(work.leaf_of_row, tree * work.sizes.n_rows)
+    for row in range(start, stop):
+        if nodes[row] != NONE:
+            counts[leaf_of_node[nodes[row]] * width + component] += 1
+
+
+@entry_point
+def list_residuals(
     fit_address: int,
     tree: int,
     component: int,
     leaf_of_node: Int32Array,
     residuals: Float64Array,
     weights: Int64Array,
-    starts: Int64Array,
+    cursors: Int64Array,
+    start: int,
+    stop: int,
 ) -> None:
-    """List a tree's drawn rows leaf by leaf. `starts` comes as zeros, two more than there are leaves."""
+    """Each drawn row goes to its leaf's cursor."""
     work = struct_at(fit_address, Fit).work
-    n_rows, width = work.sizes.n_rows, work.sizes.leaf_width
-    nodes = advance(work.leaf_of_row, tree * n_rows)
-    for row in range(n_rows):
-        if nodes[row] != NONE:
-            starts[leaf_of_node[nodes[row]] * width + component + 2] += 1
-    for leaf in range(2, len(starts)):
-        starts[leaf] += starts[leaf - 1]
-    for row in range(n_rows):
-        if nodes[row] != NONE:
-            cursor = leaf_of_node[nodes[row]] * width + component + 1  # it ends as the next leaf's start
-            place = starts[cursor]
-            residuals[place], weights[place] = weigh_residual(work, tree, component, row)
-            starts[cursor] = place + 1
+    width = work.sizes.leaf_width
+    nodes = advance(work.leaf_of_row, tree * work.sizes.n_rows)
+    block_residuals, block_weights = stack_array(_BLOCK, np.float64), stack_array(_BLOCK, np.int64)
+    for first in range(start, stop, _BLOCK):
+        count = min(_BLOCK, stop - first)
+        for index in range(count):  # apart from the scatter below, so that it vectorises
+            block_residuals[index], block_weights[index] = weigh_residual(work, tree, component, first + index)
+        for index in range(count):
+            if nodes[first + index] != NONE:
+                leaf = leaf_of_node[nodes[first + index]] * width + component
+                place = cursors[leaf]
+                residuals[place], weights[place] = block_residuals[index], block_weights[index]
+                cursors[leaf] = place + 1
 
 
 @inlined
-def _choose_pivot(values: Float64s, count: int) -> float:
-    """The median of three at random, so that no order of the rows is slow."""
+def _choose_pivot(values: Float64s, count: int, needed: int, total: int) -> float:
+    """One of three at random, so that no order of the rows is slow: whichever should lie nearest the quantile."""
     first = values[(scramble(count) * count) >> 32]
     second = values[(scramble(count + 1) * count) >> 32]
     third = values[(scramble(count + 2) * count) >> 32]
+    if needed < total >> 2:
+        return min(first, second, third)
+    if total - needed < total >> 2:
+        return max(first, second, third)
     return max(min(first, second), min(max(first, second), third))
 
 
 @inlined
-def _select(values: Float64s, weights: Int64s, count: int, needed: int) -> float:
+def _select(values: Float64s, weights: Int64s, count: int, needed: int, total: int) -> float:
     """Each turn keeps one side of a pivot, with no branch on a value."""
     while count > 1:
-        pivot = _choose_pivot(values, count)
+        pivot = _choose_pivot(values, count, needed, total)
         below = through = 0
         for index in range(count):
             below += weights[index] if values[index] < pivot else 0
@@ -67,7 +87,7 @@ def _select(values: Float64s, weights: Int64s, count: int, needed: int) -> float
         if below < needed <= through:
             return pivot
         sign = 1.0 if needed <= below else -1.0
-        needed -= 0 if needed <= below else through
+        needed, total = (needed, below) if needed <= below else (needed - through, total - through)
         n_kept = 0
         for index in range(count):
             value = values[index]
@@ -95,4 +115,5 @@ def select_quantiles(
         for index in range(count):
             total += own_weights[index]
         if total:
-            found[group] = _select(own_values, own_weights, count, needed_weight(fractions[group], total)) + 0.0
+            needed = needed_weight(fractions[group], total)
+            found[group] = _select(own_values, own_weights, count, needed, total) + 0.0

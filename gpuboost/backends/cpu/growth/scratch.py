@@ -13,7 +13,7 @@ from gpuboost.backends import tuning
 from gpuboost.backends.cpu.growth.flush import BYTE_CELLS
 from gpuboost.backends.cpu.growth.scans import CATEGORY_SUMS
 from gpuboost.backends.cpu.growth.tiles import Tiles
-from gpuboost.backends.cpu.runtime.structs import aligned_zeros
+from gpuboost.backends.cpu.runtime.structs import aligned_zeros, untouched_zeros
 from gpuboost.backends.cpu.runtime.task_board import BOARD_SIZE
 from gpuboost.backends.layout import Layout
 from gpuboost.backends.protocol import Bins, Step
@@ -42,6 +42,7 @@ class Scratch(NamedTuple):
     tiles: Tiles
     ranges: Int32s  # [shard][node][start, stop], among the tree's entries
     pool: Float64s  # [slot][component][feature][channel][bin], cumulative over bins; whole numbers, so float64 is exact
+    free_slots: Int64s  # their number, then a stack of them
     partials: Float64s  # [partial][component][tile_sums]: one tile's histogram over some shards of a large node
     partial_families: Int32s  # [partial]
     family_partials: Int32s  # [family][first, count per tile]
@@ -78,8 +79,9 @@ def make_scratch(bins: Bins, layout: Layout, tiles: Tiles, n_threads: int, funct
         scan_feature=functions[1],
         board=aligned_zeros(BOARD_SIZE, np.int64),
         tiles=tiles,
-        ranges=aligned_zeros(n_shards * layout.max_nodes * 2, np.int32),
+        ranges=untouched_zeros(n_shards * layout.max_nodes * 2, np.int32),
         pool=aligned_zeros(layout.n_slots * n_copies * sizes.n_channels * sizes.n_bins, np.float64),
+        free_slots=aligned_zeros(1 + layout.max_level_width, np.int64),
         partials=aligned_zeros(n_partials * n_copies * tile_sums, np.float64),
         partial_families=aligned_zeros(n_partials, np.int32),
         family_partials=aligned_zeros(2 * layout.max_level_width, np.int32),
@@ -87,7 +89,7 @@ def make_scratch(bins: Bins, layout: Layout, tiles: Tiles, n_threads: int, funct
         unkept_sums=aligned_zeros(n_threads * 2 * n_copies * tile_sums, np.float64),
         ranked_sums=aligned_zeros(n_threads * sizes.leaf_width * CATEGORY_SUMS, np.float64),
         spare_entries=aligned_zeros(n_threads * shard_rows, np.int64),
-        leaf_sums=aligned_zeros(n_threads * (1 + layout.max_nodes) * N_CHANNELS, np.int64),
+        leaf_sums=untouched_zeros(n_threads * (1 + layout.max_nodes) * N_CHANNELS, np.int64),
     )
 
 

@@ -4,6 +4,7 @@ A struct crosses into compiled code as one address. A tuple would be copied fiel
 makes numba compile several times slower.
 """
 
+import mmap
 import struct
 from functools import cache
 from typing import Any
@@ -38,8 +39,14 @@ def struct_at(address: int, declaration: type) -> Any:
 
 
 def aligned_zeros(count: int, dtype: Any) -> np.ndarray:
-    """Starts on a cache line. Pages that are never touched take no memory."""
+    """Starts on a cache line."""
     n_bytes = count * np.dtype(dtype).itemsize
     raw = np.zeros(n_bytes + 64, np.uint8)
     start = -raw.ctypes.data % 64
     return raw[start : start + n_bytes].view(dtype)
+
+
+def untouched_zeros(count: int, dtype: Any) -> np.ndarray:
+    """For room that is mostly never used, and then takes no memory. numpy would ask for huge pages, or clear it all."""
+    pages = mmap.mmap(-1, max(count * np.dtype(dtype).itemsize, 1), access=mmap.ACCESS_COPY)
+    return np.frombuffer(pages, dtype, count)

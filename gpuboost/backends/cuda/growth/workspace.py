@@ -133,7 +133,7 @@ def _plan_within(launcher: Launcher, bins: Bins, problem: Problem, budget: int, 
     n_features = choice_of(bins, problem).n_tree_features
     slot_bins = int(np.sort(np.diff(bins.bin_offsets))[-n_features:].sum())  # whichever features a tree draws
     pool_bytes = min(_size_pool(bins, problem, slot_bins, free_bytes), budget)
-    layout = plan_layout(bins, problem, min(settings.batch_bytes, budget), pool_bytes, slot_bins, reuses_slots=True)
+    layout = plan_layout(bins, problem, min(settings.batch_bytes, budget), pool_bytes, slot_bins, grows_blind=True)
     sizes = layout.sizes
     n_rows = bins.n_rows
     n_entries = layout.trees_per_batch * bins.n_rows
