@@ -10,6 +10,8 @@ from gpuboost.estimators.boosting import GradientBoostingClassifier, GradientBoo
 from gpuboost.estimators.decision_trees import DecisionTreeClassifier, DecisionTreeRegressor
 from gpuboost.estimators.forests import RandomForestClassifier, RandomForestRegressor
 from gpuboost.estimators.loading import load
+from gpuboost.estimators.ranking import GradientBoostingRanker
+from gpuboost.estimators.survival import GradientBoostingSurvival
 from gpuboost.estimators.validation import cv, grid_search
 from gpuboost.explain.plots import plot_history, plot_importance
 from gpuboost.explain.tree_plot import plot_tree
@@ -29,7 +31,9 @@ __all__ = [
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
     "GradientBoostingClassifier",
+    "GradientBoostingRanker",
     "GradientBoostingRegressor",
+    "GradientBoostingSurvival",
     "RandomForestClassifier",
     "RandomForestRegressor",
     "StackingClassifier",

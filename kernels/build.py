@@ -12,6 +12,7 @@ _STAGES = (
     "gradients",
     "histograms",
     "impurity",
+    "joint",
     "leaves",
     "levels",
     "linear",

@@ -9,7 +9,9 @@ from gpuboost.backends.cuda.arguments import Scratch
 from gpuboost.formulas.boosting.fixed_point import derivatives_of, magnitude_bits
 from gpuboost.formulas.boosting.losses import (
     GIVEN,
+    NORMAL,
     SOFTMAX,
+    normal_derivatives,
     score_loss,
     softmax_derivatives,
     softmax_numerator,
@@ -110,6 +112,11 @@ def fill_derivatives(work: Workspace) -> None:
         weight = np.float64(loss.weights[row]) if loss.has_weights else 1.0
         if loss.code == SOFTMAX:
             _softmax_row(work, row, loss.targets[row], weight)
+        elif loss.code == NORMAL:
+            for output in range(2):
+                scores = work.scores[row], work.scores[work.sizes.n_rows + row]
+                derivatives = normal_derivatives(output, *scores, loss.targets[row], loss.parameters[0])
+                store_derivatives(derivatives_of(work, output), row, derivatives, loss.gradient_factor, weight)
         else:
             for output in range(work.sizes.n_outputs):
                 score = work.scores[output * work.sizes.n_rows + row]

@@ -8,7 +8,7 @@ from kernels.toolchain import device, kernel
 
 
 @device
-def _count_before(run: Int64s, length: int, key: int, yields_to_equals: bool) -> int:
+def count_before(run: Int64s, length: int, key: int, yields_to_equals: bool) -> int:
     low, high = 0, length
     while low < high:
         middle = (low + high) >> 1
@@ -32,6 +32,6 @@ def merge_runs(keys: Int64s, n_columns: int, n_rows: int, run_length: int, merge
         partner_start = own_start ^ run_length
         partner = advance(keys, index - row + partner_start)
         length = min(n_rows - partner_start, run_length)
-        n_before = _count_before(partner, length, keys[index], partner_start < own_start)
+        n_before = count_before(partner, length, keys[index], partner_start < own_start)
         merged[index - (own_start & run_length) + n_before] = keys[index]
         index = next_in_grid(index)

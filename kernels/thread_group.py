@@ -11,7 +11,7 @@ from gpuboost.formulas.runtime import thread_group
 from gpuboost.formulas.runtime.pointers import Int64s, advance, atomic_add, int64, retype
 from gpuboost.formulas.runtime.thread_group import NO_RANK
 from kernels.access import add_to_halves, is_shared
-from kernels.threads import block_size, lane_in_warp, shared_memory, thread_in_block, warp_best
+from kernels.threads import block_size, block_sum, lane_in_warp, shared_memory, thread_in_block, warp_best
 from kernels.toolchain import in_place_of
 
 
@@ -52,6 +52,11 @@ def best_of_threads(score: float, rank: int) -> tuple[float, int]:
     cuda.syncthreads()
     has_warp = lane < block_size() >> 5
     return warp_best(scores[lane] if has_warp else -np.inf, ranks[lane] if has_warp else int64(NO_RANK))
+
+
+@in_place_of(thread_group.sum_of_threads)
+def sum_of_threads(amount: int) -> int:
+    return block_sum(amount)
 
 
 @in_place_of(thread_group.add_together)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from scipy.special import logit
 
 import gpuboost
 
@@ -28,11 +29,16 @@ def _labels(y, n_classes):
     return np.array(["<u>$low$", "mid", "top"])[y.argsort(kind="stable").argsort() * n_classes // len(y)]
 
 
+def _lifetimes(y):
+    return pd.DataFrame({"event": np.arange(len(y)) % 4 > 0, "time": y + 1})
+
+
 def _booster(kind, **parameters):
     return kind(**{"n_estimators": 3, "learning_rate": 0.5, "max_depth": 3, "device": "cpu"} | parameters)
 
 
 Regressor, Classifier = gpuboost.GradientBoostingRegressor, gpuboost.GradientBoostingClassifier
+Survival = gpuboost.GradientBoostingSurvival
 KINDS = {
     "regressor": lambda y: (_booster(Regressor, eval_metric="mae"), y),
     "poisson": lambda y: (_booster(Regressor, objective="poisson", early_stopping_rounds=2), y),
@@ -44,6 +50,14 @@ KINDS = {
     "multiclass": lambda y: (_booster(Classifier), _labels(y, 3)),
     "dart": lambda y: (_booster(Regressor, booster="dart", rate_drop=0.5), y),
     "linear": lambda y: (Regressor(n_estimators=3, booster="gblinear"), y),
+    "soft_labels": lambda y: (_booster(Regressor, objective="cross_entropy"), y / y.max()),
+    "log_error": lambda y: (_booster(Regressor, objective="squared_log_error"), y),
+    "pseudo_huber": lambda y: (_booster(Regressor, objective="pseudo_huber"), y),
+    "normal": lambda y: (_booster(Regressor, objective="normal"), y),
+    "intervals": lambda y: (_booster(Regressor, coverage=0.8), y),
+    "ranker": lambda y: (_booster(gpuboost.GradientBoostingRanker), y // 3),
+    "cox": lambda y: (_booster(Survival), _lifetimes(y)),
+    "aft": lambda y: (_booster(Survival, objective="aft", aft_distribution="extreme"), _lifetimes(y)),
     "tree": lambda y: (gpuboost.DecisionTreeRegressor(max_depth=4, ccp_alpha="cv"), y),
     "surrogates": lambda y: (gpuboost.DecisionTreeClassifier(max_depth=4, missing="surrogate"), _labels(y, 3)),
     "forest": lambda y: (gpuboost.RandomForestRegressor(3, max_depth=3, max_samples=0.05, oob_score=True), y),
@@ -60,14 +74,33 @@ WITH_TREES = [name for name in KINDS if name != "linear"]
 def fit(name):
     X, y = make_table()
     model, target = KINDS[name](y)
-    return model.fit(X, target), X, target
+    return model.fit(X, target, **fit_keywords(model, len(y))), X, target
+
+
+def fit_keywords(model, n_rows):
+    return {"qid": np.arange(n_rows) * 7 % 30} if isinstance(model, gpuboost.GradientBoostingRanker) else {}
 
 
 def outputs(model, X):
     return model.predict_proba(X) if hasattr(model, "predict_proba") else model.predict(X)
 
 
+def further_outputs(model, X):
+    """What the model predicts besides, as columns. None if that is nothing."""
+    if isinstance(model, Survival):
+        return np.c_[model.predict_survival(X, [2, 5]), model.predict_time(X)]
+    if getattr(model, "coverage", None):
+        return model.predict_interval(X)
+    return model.predict(X, return_std=True)[1] if getattr(model, "objective", None) == "normal" else None
+
+
 def raw_scores(name, model, X):
+    if name in ("soft_labels", "log_error"):
+        return (logit if name == "soft_labels" else np.log1p)(model.predict(X))
+    if name == "normal":
+        (means, deviations), objective = model.predict(X, return_std=True), model._fitted.objective
+        unit = objective.parameters[0]
+        return np.c_[means, unit * np.log(deviations / (unit * objective.calibration.item()))]
     if hasattr(model, "decision_function"):
         return model.decision_function(X)
     return np.log(model.predict(X)) if name in ("poisson", "balanced") else outputs(model, X)

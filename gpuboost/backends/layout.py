@@ -207,7 +207,7 @@ def describe_watched(
         target_stride=bins.n_rows if targets.ndim > 1 else 0,
         targets=targets,
         scores=scores,
-        parameters=np.array(parameters, np.float64),
+        parameters=np.array(parameters or [0.0] * len(scores), np.float64),
         losses=None,
     )
 

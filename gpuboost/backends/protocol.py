@@ -1,6 +1,6 @@
 """What the engine asks of a device. Every call covers all rows, or a whole level of a batch of trees."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import IntEnum
@@ -155,6 +155,23 @@ class Settling(NamedTuple):
     max_quantile: float  # in size; 0 for no limit
 
 
+class Pass(NamedTuple):
+    stage: int
+    tasks: range
+    task_rows: int  # roughly
+
+
+class Joint(NamedTuple):
+    """How to find a joint loss's derivatives, or its value in each row. See `formulas/boosting/joint.py`."""
+
+    table: Any  # Queries, RiskSets or Lifetimes, of numpy arrays
+    room_size: int
+    passes: Sequence[Pass]
+
+
+Passes = Callable[[int], None]  # queues them, given a key for their random choices
+
+
 class Routing(NamedTuple):
     """Fitted trees, to be walked over bins."""
 
@@ -237,6 +254,9 @@ class Growth(Stepping, Protocol):
     def set_derivatives(self, derivatives: np.ndarray) -> None:
         """As float32 [output][row][gradient, hessian], weighted, for the next DERIVATIVES to measure."""
 
+    def bind_passes(self, joint: Joint) -> Passes:
+        """They set the derivatives from the scores, in place of `set_derivatives`."""
+
     def count_gradient_sizes(self) -> np.ndarray:
         """Wait, and give the number of rows as [tree of the round][bucket]."""
 
@@ -293,6 +313,9 @@ class EvalScores(Protocol):
     def sum_losses(self, loss: RowLoss) -> Later[float]:
         """Weighted, and summed in fixed point. Infinite if any is not finite."""
 
+    def bind_passes(self, joint: Joint) -> Passes:
+        """They give each row a loss, for the next `sum_losses` of GIVEN_LOSS."""
+
     def measure_ranking(self, ranking: Ranking) -> Later[float]:
         """For a table in one process, with weight both in the class and outside it."""
 
@@ -311,6 +334,9 @@ class Descent(Protocol):
 
     def set_derivatives(self, derivatives: np.ndarray) -> None:
         """As `Growth.set_derivatives`."""
+
+    def bind_passes(self, joint: Joint) -> Passes:
+        """As `Growth.bind_passes`."""
 
     def sweep(self) -> np.ndarray:
         """Find the derivatives, update each coefficient in turn, wait, and return them all."""

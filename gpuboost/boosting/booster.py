@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 
 from gpuboost.backends.later import Later
-from gpuboost.backends.protocol import Backend, EvalScores, FeatureCuts
+from gpuboost.backends.protocol import Backend, Descent, EvalScores, FeatureCuts, Growth, Passes
 from gpuboost.boosting.config import Config
 from gpuboost.data.dataset import Binning
 from gpuboost.data.labels import Labels, WeightedRows
@@ -19,8 +19,9 @@ from gpuboost.data.sums import normaliser
 from gpuboost.data.tables.reading import Matrix
 from gpuboost.formulas.layouts.workspace import Loss
 from gpuboost.formulas.runtime.floats import log
-from gpuboost.objectives.base import Objective, make_objective
+from gpuboost.objectives.base import JointObjective, Objective, make_objective
 from gpuboost.objectives.custom import Presenter, call_objective
+from gpuboost.objectives.normal import Normal
 from gpuboost.trees.forest import Forest
 from gpuboost.trees.prediction import Response
 
@@ -79,6 +80,21 @@ class Best(NamedTuple):
     score: float
 
 
+class Intervals(NamedTuple):
+    """A row's reaches from its mean plus `low` standard deviations to the same plus `high`, and not below `floor`."""
+
+    model: Forest
+    objective: Normal
+    low: float
+    high: float
+    floor: float
+
+    def find_bounds(self, scores: np.ndarray) -> np.ndarray:
+        """From [row][mean, spread] to [row][low, high]."""
+        deviations = self.objective.find_deviations(scores[:, 1:])
+        return np.maximum(scores[:, :1] + deviations * [self.low, self.high], self.floor)
+
+
 class Fitted(NamedTuple):
     booster: type["Booster"]
     model: Any  # what that booster's `make_model` gave
@@ -95,6 +111,7 @@ class Fitted(NamedTuple):
     search: dict[str, list[float]] | None = None  # the held-out metrics by which the rounds were chosen
     has_margins: bool = False
     doubts: tuple[str, ...] = ()  # to warn of. They are not saved
+    intervals: Intervals | None = None
 
 
 class Setting(NamedTuple):
@@ -186,8 +203,13 @@ class Booster(ABC):
     def _call_objective(self, loss: Loss, scores: np.ndarray) -> np.ndarray:
         rules = self._config.rules
         needs_hessians = rules.min_hessian > 0 or rules.reg_lambda == 0  # or else a leaf takes a plain gradient step
-        first_rows = self._labels.row_partition if needs_hessians and not self.n_rounds else None
-        return call_objective(self.objective, loss, scores, self.presenter, first_rows)
+        is_first = not self.n_rounds
+        return call_objective(self.objective, self._labels, loss, scores, self.presenter, needs_hessians and is_first)
+
+    def _bind_joint_loss(self, memory: Growth | Descent, fraction: float) -> Passes | None:
+        if not isinstance(self.objective, JointObjective):
+            return None
+        return memory.bind_passes(self.objective.plan_derivatives(self._labels, fraction))
 
     def _scale_loss(self) -> tuple[Loss, Factors]:
         """The objective and the labels, as a backend takes them."""

@@ -66,7 +66,7 @@ def tabulate_history(fold_set: FoldSet) -> dict[str, np.ndarray]:
 def predict_out_of_fold(fold_set: FoldSet, folds: list[Fold], fits: list[Fitted], n_rows: int) -> np.ndarray:
     """For each of X's rows, the mean over the folds that held it out."""
     objective = fits[0].objective
-    n_columns = objective.n_classes or objective.n_scores
+    n_columns = objective.predict(objective.base_scores[:, None]).shape[1]
     totals = np.zeros((n_rows, n_columns))
     counts = np.zeros((n_rows, 1))
     for fold, booster, fitted in zip(folds, fold_set.boosters, fits, strict=True):

@@ -12,7 +12,7 @@ from gpuboost.boosting.sampling import choose_features, widen_choice
 from gpuboost.boosting.training_data import TrainingData
 from gpuboost.data.holdout import Holdout
 from gpuboost.formulas.layouts.workspace import Rules
-from gpuboost.objectives.base import choose_objective
+from gpuboost.objectives.base import SURVIVAL, choose_objective
 from gpuboost.objectives.metric_choice import read_metrics
 from gpuboost.parameters.boosting import read_gradient_rates
 from gpuboost.trees.grower import Shape
@@ -21,10 +21,13 @@ PATIENCE = 50  # when the rounds are "auto"
 _MOST_ROUNDS = {"gbtree": 1000, "dart": 300, "gblinear": 300}  # a round of DART costs more than the one before
 # More rows bear deeper trees, and make each step less noisy.
 _DEPTH_AND_RATE_FROM_ROWS = {200_000: (10, 0.1), 20_000: (7, 0.07), 0: (5, 0.04)}
+# A censored row tells little, and a time to an event is noisy.
+_DEPTH_FROM_EVENTS = {200_000: 10, 20_000: 7, 3000: 4, 0: 2}
 _LINEAR_RATE = 0.5
 _MOST_RATE = 0.3
 _TOTAL_STEP = 10  # the least that n_estimators * learning_rate should come to
 _ROW_FRACTION = 0.7
+_LEAST_DRAWN_QUERIES = 20  # of fewer, a round might draw none
 _COLUMN_FRACTION = 0.3
 _LEAST_COLUMNS = 4
 _MOST_REFIT_DEPTH = 12
@@ -36,6 +39,9 @@ def resolve_auto(given: Mapping[str, Any], data: TrainingData) -> dict[str, Any]
     """The parameters with a number for each "auto". For `n_estimators`, that is the most that a search may reach."""
     n_rows, n_classes = data.labels.n_all_rows, data.labels.n_classes
     depth, rate = next(pair for least_rows, pair in _DEPTH_AND_RATE_FROM_ROWS.items() if n_rows >= least_rows)
+    if data.task == SURVIVAL:
+        n_events = np.count_nonzero(np.isfinite(data.labels.values[:, 1]))
+        depth = next(depth for least_events, depth in _DEPTH_FROM_EVENTS.items() if n_events >= least_events)
     rate *= 2 if n_classes > 2 else 1  # softmax's hessian is doubled, which halves its steps
     if data.earlier is not None:
         rate = data.earlier.learning_rate
@@ -48,12 +54,13 @@ def resolve_auto(given: Mapping[str, Any], data: TrainingData) -> dict[str, Any]
         given["interaction_constraints"] is None and given["colsample_bytree"] == given["colsample_bylevel"] == 1
     )
     node_fraction = min(max(_COLUMN_FRACTION, _LEAST_COLUMNS / data.table.schema.n_columns), 1.0)
+    has_few_queries = data.labels.queries is not None and len(np.unique(data.labels.queries)) < _LEAST_DRAWN_QUERIES
     choices = {
         "n_estimators": _MOST_ROUNDS[given["booster"]],
         "learning_rate": rate,
         "max_depth": None if given["max_leaves"] else depth,
         "min_samples_leaf": 1 if n_classes else min(max(n_rows // 100, 1), _LEAF_ROWS),
-        "subsample": _ROW_FRACTION if given["sampling_method"] == "uniform" else 1.0,
+        "subsample": _ROW_FRACTION if given["sampling_method"] == "uniform" and not has_few_queries else 1.0,
         "colsample_bynode": node_fraction if has_all_columns else 1.0,
     }
     return {**given, **{name: value for name, value in choices.items() if given[name] == "auto"}}

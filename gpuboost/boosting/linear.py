@@ -22,6 +22,7 @@ from gpuboost.data.labels import Labels, WeightedRows
 from gpuboost.data.tables.names import check_column_count
 from gpuboost.data.tables.reading import Matrix
 from gpuboost.formulas.boosting.linear import LinearSizes, LinearWork, Penalties, TermColumns
+from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_bits
 from gpuboost.trees.prediction import Response, home_of
 
 
@@ -91,6 +92,7 @@ class LinearBooster(Booster):
         start_scores = self._labels.start_scores(self.objective.base_scores)
         work = LinearWork(sizes, self._loss, columns_of(rows.cells), penalties, start_scores, None, None, None, None)
         self._descent = self._backend.start_descent(work)
+        self._joint_loss = self._bind_joint_loss(self._descent, 1.0)
 
     def queue_round(self) -> Later[None]:
         return self._sweep
@@ -100,6 +102,8 @@ class LinearBooster(Booster):
         descent.start_round(self._path[-1])
         if self.objective.function is not None:
             descent.set_derivatives(self._call_objective(self._loss, descent.read_scores()))
+        elif self._joint_loss is not None:
+            self._joint_loss(random_bits(key_for(self._config.seed, Purpose.ROW_SAMPLE), self.n_rounds))
         coefficients = descent.sweep()
         if not np.isfinite(coefficients).all():
             raise self._divergence()

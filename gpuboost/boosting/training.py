@@ -1,10 +1,10 @@
 """A boosting fit from top to bottom: choose the rounds, set rows aside, and run the one loop."""
 
 import math
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -40,18 +40,28 @@ class Search(NamedTuple):
     n_rounds: int  # for all rows
     history: dict[str, list[float]] | None = None  # of the held-out metrics
     trees: Sequence[Forest] = ()  # if they are kept, and only their leaves are fitted again
+    calibration: np.ndarray | None = None  # the objective's, if the held-out rows give it
 
 
 def train(config: Config, data: TrainingData, journal: Journal | None = None) -> Fitted:
+    with training(config, data, journal) as (fitted, _, _):
+        return fitted
+
+
+@contextmanager
+def training(
+    config: Config, data: TrainingData, journal: Journal | None = None
+) -> Iterator[tuple[Fitted, Booster, Backend]]:
+    """Within the block, the booster can still score other rows."""
     doubts: list[str] = []
     judge = _find_judge(config, data, doubts)
     holds_out = judge is None and (config.chooses_rounds or config.patience is not None)
     if (holds_out and config.holdout.method == "random") or uses_statistics(config, data):
         data = data._replace(labels=data.table.key_copies(data.labels))
-    search = split = None
+    search = split = calibration = None
     given_trees: Sequence[Forest] = ()
     if holds_out and config.patience is None:  # the default: search for the rounds, then fit to all rows
-        n_rounds, search, given_trees = _search_rounds(config, data, journal, doubts)
+        n_rounds, search, given_trees, calibration = _search_rounds(config, data, journal, doubts)
         config = replace(config, n_rounds=n_rounds, chooses_rounds=False)
         config = configure_refit(config, data) if given_trees else config
     elif holds_out:  # the user's early stopping, with no eval_set
@@ -70,8 +80,11 @@ def train(config: Config, data: TrainingData, journal: Journal | None = None) ->
         fold_set.boost("Refitting the leaves" if given_trees else "Boosting")
         best = fold_set.monitor.best
         [fitted] = fold_set.describe_fits(fold_set.n_rounds if best is None else best.iteration + 1)
-    history = fold_set.monitor.collect_history() or None
-    return fitted._replace(history=history, best=best, search=search, doubts=(*doubts, *fold_set.list_doubts()))
+        if calibration is not None:
+            fitted = fitted._replace(objective=replace(fitted.objective, calibration=calibration))
+        history = fold_set.monitor.collect_history() or None
+        fitted = fitted._replace(history=history, best=best, search=search, doubts=(*doubts, *fold_set.list_doubts()))
+        yield fitted, fold_set.boosters[0], backend
 
 
 def uses_statistics(config: Config, data: TrainingData) -> bool:
@@ -116,15 +129,16 @@ def _search_rounds(config: Config, data: TrainingData, journal: Journal | None, 
         folds = [Fold(kept, {"test": held}, "test") for kept, held in take_splits(data, backend, splits)]
         fold_set = FoldSet(Setting(config, backend, data.table, None, journal), folds)
         fold_set.boost("Choosing the rounds")
+        calibration = fold_set.average_calibrations()
     doubts += fold_set.list_doubts()
     n_rounds, history, booster = fold_set.best.iteration + 1, fold_set.monitor.history["test"], fold_set.boosters[0]
     # All rows bear somewhat more rounds than those that the search trained on.
     growth = data.labels.n_all_rows * len(folds) / sum(fold.training.labels.n_all_rows for fold in folds)
     if len(folds) > 1 or not config.keeps_searched_trees:
-        return Search(round(n_rounds * math.sqrt(growth)), history)
+        return Search(round(n_rounds * math.sqrt(growth)), history, (), calibration)
     assert isinstance(booster, TreeBooster)
     n_rounds = min(round(n_rounds * math.sqrt(growth / config.subsample)), booster.n_rounds)
-    return Search(n_rounds, history, booster.list_trees(n_rounds))
+    return Search(n_rounds, history, booster.list_trees(n_rounds), calibration)
 
 
 def _suit_metrics(config: Config, data: TrainingData, split: Split, doubts: list[str]) -> Config:
@@ -202,19 +216,30 @@ class FoldSet:
         n_earlier_rounds = 0 if self._setting.earlier is None else self._setting.earlier.model.n_rounds
         return list_doubts(self._setting.config, self.monitor.judged_values, self.best, n_earlier_rounds)
 
+    def average_calibrations(self) -> np.ndarray | None:
+        """At the best round, for an objective that is calibrated on held-out rows."""
+        if self.boosters[0].objective.calibrated_on != "held-out":
+            return None
+        calibrations = [fitted.objective.calibration for fitted in self.describe_fits(self.best.iteration + 1)]
+        return reduce(np.add, calibrations) / len(calibrations)
+
     def describe_fits(self, n_rounds: int) -> list[Fitted]:
         """Each fold's model, as it was after `n_rounds`."""
         config, table = self._setting.config, self._setting.table
         fits = []
-        for booster, (rows, _, _) in zip(self.boosters, self._folds, strict=True):
-            model = booster.make_model(n_rounds)
+        for booster, (rows, measured, judge) in zip(self.boosters, self._folds, strict=True):
+            model, objective = booster.make_model(n_rounds), replace(booster.objective, function=None)
+            if objective.calibrated_on is not None:
+                chosen = measured[judge] if judge is not None and objective.calibrated_on == "held-out" else rows
+                calibration = objective.calibrate(chosen.labels, booster.score(model, chosen))
+                objective = replace(objective, calibration=calibration)
             fitted = Fitted(
                 booster=type(booster),
                 model=booster.balance_total(model, rows) if config.balances_total else model,
                 schema=table.schema,
                 cuts=table.cuts,
                 max_bin=config.max_bin,
-                objective=replace(booster.objective, function=None),
+                objective=objective,
                 classes=None if rows.labels.classes is None else rows.labels.classes[0],
                 seed=config.seed,
                 device=config.device,

@@ -53,13 +53,15 @@ def read_training_data(
     if earlier is not None:
         objective.continuing(earlier.objective)
     evaluations = []
+    first_row = labels.n_given_rows
     for index, eval_set in enumerate(eval_sets):
         with naming_eval_set(index):
             if isinstance(eval_set.X, Dataset):
                 raise ValueError("X is a Dataset, which has bins of its own. Pass the table.")
             own = read_labels(eval_set, count_rows(eval_set.X), task.read_target, labels.classes)
             check_like_training(own, labels, objective)
-        evaluations.append(Evaluation(eval_set.X, own))
+        evaluations.append(Evaluation(eval_set.X, own._replace(first_row=first_row)))
+        first_row += own.n_given_rows
     table = BOOSTERS[parameters["booster"]].read_table(inputs.X, labels.rows, binning, earlier, clean_up)
     return TrainingData(task, table, labels, evaluations, earlier)
 
@@ -73,6 +75,7 @@ def check_objective(task: Task, parameters: Mapping[str, Any], labels: Labels) -
     """That the objective, its metrics and the whole target go together."""
     objective = try_objective(choose_objective(task, parameters), labels)
     objective.check_targets(labels.values)
+    objective.check_training(labels)
     read_metrics(parameters["eval_metric"], objective)
     return objective
 
@@ -84,20 +87,29 @@ def check_like_training(labels: Labels, training: Labels, objective: Objective) 
     labels.check_margin_width(objective.n_scores)
 
 
-def list_eval_sets(eval_set: Any, weights: Any, margins: Any, needs_margins: bool) -> list[Inputs]:
+def list_eval_sets(
+    eval_set: Any, weights: Any, margins: Any, needs_margins: bool, queries: tuple[Any, Any] | None = None
+) -> list[Inputs]:
+    """`queries` are a ranker's `eval_qid` and `eval_group`."""
     is_lone_pair = isinstance(eval_set, tuple) and len(eval_set) == 2 and not isinstance(eval_set[0], tuple)
     pairs = [] if eval_set is None else [eval_set] if is_lone_pair else eval_set
     if not isinstance(pairs, list | tuple) or not all(
         isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs
     ):
         raise ValueError("eval_set must be a list of (X, y) pairs.")
-    for name, given in (("sample_weight_eval_set", weights), ("base_margin_eval_set", margins)):
+    qids, sizes = queries or (None, None)
+    lists = {"sample_weight_eval_set": weights, "base_margin_eval_set": margins, "eval_qid": qids, "eval_group": sizes}
+    for name, given in lists.items():
         if given is not None and (not isinstance(given, list | tuple) or len(given) != len(pairs)):
             raise ValueError(f"{name} must be a list with an entry for each of the {len(pairs)} pairs of eval_set.")
     if pairs and needs_margins and margins is None:
         raise ValueError("base_margin is given, so eval_set needs base_margin_eval_set too.")
-    nothing = [None] * len(pairs)
-    return [Inputs(X, y, *rest) for (X, y), *rest in zip(pairs, weights or nothing, margins or nothing, strict=True)]
+    if pairs and queries and qids is None and sizes is None:
+        raise ValueError("A ranker's eval_set needs eval_qid or eval_group too.")
+    entries = zip(pairs, *(given or [None] * len(pairs) for given in lists.values()), strict=True)
+    return [
+        Inputs(X, y, weight, margin, None, queries and (qid, size)) for (X, y), weight, margin, qid, size in entries
+    ]
 
 
 @contextmanager

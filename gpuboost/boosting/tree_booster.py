@@ -25,6 +25,7 @@ from gpuboost.data.target_statistics import (
     list_crowded_columns,
     list_grouped_columns,
 )
+from gpuboost.formulas.boosting.losses import GIVEN
 from gpuboost.formulas.layouts.workspace import Loss, Rules, Sampling
 from gpuboost.formulas.runtime.randomness import Purpose
 from gpuboost.objectives.leaf_refits import take_quantiles
@@ -83,6 +84,7 @@ class TreeBooster(Booster):
         self._growth: Growth = growth
         if self._labels.row_partition.collective is not None:
             self._growth = SharedGrowth(growth, self._labels.row_partition, self._problem.leaf_width)
+        self._joint_loss = self._bind_joint_loss(growth, self._config.subsample)
         self._gamma = self._config.gamma * self._factors.gradient * self._factors.weight * self._factors.gradient
         self._shrinkage = self._config.learning_rate / (1.0 if self.objective.refits_leaves else self._factors.gradient)
         self._settler = self._make_settler()
@@ -153,9 +155,12 @@ class TreeBooster(Booster):
             growth.set_features(draw_features(key, len(features.features), features.n_tree_features))
         # The last batch's leaves are added as the first step of the next, so that each batch is one queue.
         first_steps: tuple[Step, ...] = (Step.ADD_LEAVES, Step.DERIVATIVES)
-        if self.objective.function is not None:
+        if self._problem.loss.code == GIVEN:
             growth.run((Step.ADD_LEAVES,))
-            growth.set_derivatives(self._call_objective(self._problem.loss, growth.read_scores()))
+            if self._joint_loss is None:
+                growth.set_derivatives(self._call_objective(self._problem.loss, growth.read_scores()))
+            else:
+                self._joint_loss(self._key(Purpose.ROW_SAMPLE))
             first_steps = (Step.DERIVATIVES,)
         if self._config.gradient_rates is not None:
             growth.run(first_steps)
@@ -317,7 +322,7 @@ class TreeBooster(Booster):
             sampling=Sampling(
                 skips_rows=config.subsample < 1 or by_gradient,
                 bound=math.ceil(config.subsample * 2**32),
-                by_gradient=by_gradient,
+                by_gradient=by_gradient or (objective.draws_queries and config.subsample < 1),
                 is_shared=is_shared,
                 row_numbers=labels.row_partition.number_rows(len(labels.values) if is_shared else 0).astype(np.uint32),
             ),

@@ -15,6 +15,7 @@ from gpuboost.dask.partitions import list_parts, map_rows
 from gpuboost.dask.worker import Job
 from gpuboost.estimators import boosting
 from gpuboost.estimators.base import draw_seed, restarts_on_cpu
+from gpuboost.objectives.custom import asks_for_rows
 from gpuboost.objectives.metric_choice import list_entries, needs_all_rows
 
 
@@ -22,6 +23,8 @@ def _refuse_what_needs_all_rows(parameters: dict[str, Any], groups: Any) -> None
     refused = {
         f'booster="{parameters["booster"]}"': parameters["booster"] != "gbtree",
         "warm_start": parameters["warm_start"],
+        "coverage": parameters["coverage"] is not None,
+        "An objective that asks for rows": callable(parameters["objective"]) and asks_for_rows(parameters["objective"]),
         "groups": groups is not None,
         "A splitter as validation_split": not isinstance(parameters["validation_split"], str),
         "callbacks": parameters["callbacks"],
@@ -74,7 +77,7 @@ class _OnDask(boosting.BaseGradientBoosting):
         local = self.to_local()
         if not dask.is_dask_collection(X):
             return getattr(local, method)(X, base_margin=base_margin)
-        n_scores = len(self._fitted.model.base_scores)
+        n_scores = 1 if self._fitted.objective.link == "first" else len(self._fitted.model.base_scores)
         classes = self._fitted.classes
         empty = np.empty((0, n_scores) if n_scores > 1 else 0)
         if classes is not None and method != "decision_function":
@@ -88,8 +91,8 @@ class _OnDask(boosting.BaseGradientBoosting):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None) -> float:
         """As the ordinary estimator's. The targets and predictions come to the client."""
-        predicted, y, weights = dask.compute(self.predict(X, base_margin=base_margin), y, sample_weight)
-        return self._score_predictions(y, predicted, weights, base_margin is not None)
+        predicted, y, weights = dask.compute(self._predict_to_score(X, base_margin), y, sample_weight)
+        return self._score_predictions(y, predicted, weights)
 
 
 class GradientBoostingRegressor(_OnDask, boosting.GradientBoostingRegressor):
@@ -111,6 +114,12 @@ class GradientBoostingRegressor(_OnDask, boosting.GradientBoostingRegressor):
     """
 
     _local_class = boosting.GradientBoostingRegressor
+
+    def predict(self, X: Any, *, base_margin: Any = None, return_std: bool = False) -> Any:
+        """A lazy Dask array, with X's partitions. `return_std` is for tables in memory."""
+        if return_std:
+            return boosting.GradientBoostingRegressor.predict(self, X, base_margin=base_margin, return_std=True)
+        return super().predict(X, base_margin=base_margin)
 
 
 class GradientBoostingClassifier(_OnDask, boosting.GradientBoostingClassifier):

@@ -228,16 +228,16 @@ def read_training_labels(
     check_categories(binning.categorical_features, dataset._table.schema, "the Dataset")
     n_rows = dataset.shape[0]
     rows = dataset._table.rows
+    inputs = inputs._replace(y=dataset.y) if inputs.y is None else inputs
     if inputs.sample_weight is not None:
-        binned_rows = rows.kept
-        rows = read_weighted_rows(inputs.sample_weight, n_rows)
-        wanted = np.arange(n_rows) if rows.kept is None else rows.kept
-        if binned_rows is not None and (absent := wanted[~np.isin(wanted, binned_rows)]).size:
+        labels = read_labels(inputs, n_rows, read_target, classes)
+        if rows.kept is not None and (absent := np.setdiff1d(labels.given_rows, rows.kept)).size:
             raise ValueError(
                 f"sample_weight is positive at row {absent[0]}, which the Dataset dropped for its weight of zero. "
                 "Make the Dataset without weights."
             )
-    return read_labels(inputs._replace(y=dataset.y) if inputs.y is None else inputs, n_rows, read_target, classes, rows)
+        return labels
+    return read_labels(inputs, n_rows, read_target, classes, rows)
 
 
 def check_categories(categorical_features: Any, schema: Schema, owner: str) -> None:

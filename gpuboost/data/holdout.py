@@ -8,10 +8,12 @@ import numpy as np
 
 from gpuboost.data.hashed_rows import StratifiedHashes
 from gpuboost.data.labels import Labels
+from gpuboost.data.queries import check_whole_queries
 from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_for
 
 _N_SEARCH_FOLDS = 5
 _ENOUGH_HELD_ROWS = 2000
+_ROWS_A_QUERY_IS_WORTH = 4
 
 Split = tuple[np.ndarray, np.ndarray]  # the rows to train on, and those to judge by
 
@@ -34,7 +36,7 @@ def split_for_search(labels: Labels, holdout: Holdout, seed: int) -> list[Split]
     """At random: one split if that holds out enough rows or groups, or else some of five folds."""
     if holdout.method != "random":
         splits = _split_as_told(labels, holdout)
-    elif (n_units := _count_units(labels)) * holdout.fraction >= _ENOUGH_HELD_ROWS:
+    elif (n_units := _count_evidence(labels)) * holdout.fraction >= _ENOUGH_HELD_ROWS:
         splits = [split_for_stopping(labels, holdout, seed)]
     else:
         folds = _keep_lone_classes(labels, deal_folds(labels, _N_SEARCH_FOLDS, seed))
@@ -96,6 +98,10 @@ def list_splits(splitter: Any, labels: Labels, argument: str) -> list[Split]:
             raise ValueError(f"{title} must be a (train, test) pair of rows of X: {error}") from None
         if not (len(train) and len(test)):
             raise ValueError(f"{argument} leaves fold {len(splits)} with no rows to train on, or none to test.")
+        if labels.queries is not None:
+            sides = np.bincount(train, minlength=len(kept)) + 2 * np.bincount(test, minlength=len(kept))
+            complaint = f"{title} cuts a query in two. Use a splitter of groups, such as GroupKFold."
+            check_whole_queries(labels.queries, sides, complaint)
         splits.append((train, test))
     if not splits:
         raise ValueError(f"{argument} gives no folds.")
@@ -146,6 +152,11 @@ def _hold_out_last(labels: Labels, fraction: float) -> Split:
 def _count_units(labels: Labels) -> int:
     """Groups, or else rows."""
     return labels.n_all_rows if labels.groups is None else len(np.unique(labels.list_holdout_keys()))
+
+
+def _count_evidence(labels: Labels) -> int:
+    """In rows that are independent. A query is judged by several."""
+    return min(_count_units(labels) * (1 if labels.queries is None else _ROWS_A_QUERY_IS_WORTH), labels.n_all_rows)
 
 
 def _count_classes(codes: np.ndarray, labels: Labels) -> np.ndarray:

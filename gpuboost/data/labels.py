@@ -1,4 +1,4 @@
-"""The one reader of what a fit is given for each row besides X: y, weights, margins and groups."""
+"""The one reader of what a fit is given for each row besides X: y, weights, margins, groups and queries."""
 
 from collections.abc import Callable, Mapping
 from numbers import Real
@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.collective import ALONE, RowPartition
-from gpuboost.data.sums import count_by_cell, mean, sum_by_cell
+from gpuboost.data.queries import check_whole_queries, read_query_labels, spread_weights
+from gpuboost.data.sums import count_by_cell, mean, normaliser, sum_by_cell
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.targets import (
     find_weight_reduction,
@@ -28,6 +29,7 @@ class Inputs(NamedTuple):
     sample_weight: Any = None
     base_margin: Any = None
     groups: Any = None
+    queries: tuple[Any, Any] | None = None  # for a ranker: `qid` and `group`, of which one is given
 
 
 class WeightedRows(NamedTuple):
@@ -62,6 +64,8 @@ class Labels(NamedTuple):
     row_partition: RowPartition = ALONE
     holdout_keys: np.ndarray | None = None  # equal for the rows of a group, or for copies; None if each is alone
     n_given_rows: int = 0  # X's, in this process
+    queries: np.ndarray | None = None  # a number for each row's
+    first_row: int = 0  # the rows of an evaluation set are numbered on from those before it
 
     @property
     def rows(self) -> WeightedRows:
@@ -92,6 +96,16 @@ class Labels(NamedTuple):
         return 1.0 if self.weights is None else self.row_partition.extremes(self.weights)[1]
 
     @property
+    def small_weights(self) -> np.ndarray:
+        """As a backend takes them: the largest is between 1 and 2."""
+        return np.ones(len(self.values)) if self.weights is None else self.weights * normaliser(self.top_weight)
+
+    @property
+    def given_rows(self) -> np.ndarray:
+        """Each row's number, as a user's function sees it."""
+        return self.first_row + (np.arange(len(self.values)) if self.kept_rows is None else self.kept_rows)
+
+    @property
     def by_column(self) -> np.ndarray:
         """The values as backends take them: [row] or [column][row]."""
         return np.ascontiguousarray(self.values.T)
@@ -119,6 +133,7 @@ class Labels(NamedTuple):
             kept_rows=rows if self.kept_rows is None else self.kept_rows[rows],
             row_partition=self.row_partition.take(rows),
             holdout_keys=None if self.holdout_keys is None else self.holdout_keys[rows],
+            queries=None if self.queries is None else self.queries[rows],
         )
 
     def split_outputs(self) -> list["Labels"]:
@@ -166,14 +181,26 @@ def read_labels(
     rows: WeightedRows | None = None,
 ) -> Labels:
     """X is not read. `classes` are those of an earlier fit, and `rows` stand in for `inputs.sample_weight`."""
-    kept_rows, weights = rows or read_weighted_rows(inputs.sample_weight, n_rows)
+    sample_weight, groups, queries = inputs.sample_weight, on_host(inputs.groups), None
+    if inputs.queries is not None:
+        queries = number_groups(read_query_labels(*inputs.queries, n_rows), n_rows, None, "qid")
+        sample_weight = spread_weights(sample_weight, queries)
+    kept_rows, weights = rows or read_weighted_rows(sample_weight, n_rows)
     target = read_target(on_host(inputs.y), n_rows, kept_rows, classes)
     margins = read_margins(inputs.base_margin, n_rows, kept_rows)
     labels = Labels(*target, weights, margins, kept_rows, n_given_rows=n_rows)
-    if inputs.groups is None:
-        return labels
-    groups = on_host(inputs.groups)
-    return labels._replace(holdout_keys=number_groups(groups, n_rows, kept_rows), groups=np.asarray(groups))
+    if groups is not None:
+        labels = labels._replace(holdout_keys=number_groups(groups, n_rows, kept_rows), groups=np.asarray(groups))
+    return labels if queries is None else _add_queries(labels, queries)
+
+
+def _add_queries(labels: Labels, queries: np.ndarray) -> Labels:
+    """Given for all of X's rows. They are the groups, unless there are larger ones."""
+    own = queries if labels.kept_rows is None else number_groups(queries, len(queries), labels.kept_rows)
+    if labels.holdout_keys is None:
+        return labels._replace(queries=own, holdout_keys=own, groups=queries)
+    check_whole_queries(own, labels.holdout_keys, "groups must keep each query whole, but one has rows in two groups.")
+    return labels._replace(queries=own)
 
 
 def read_numbers(y: Any, n_rows: int, kept_rows: np.ndarray | None, known: list[np.ndarray] | None) -> Target:

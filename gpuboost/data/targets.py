@@ -38,6 +38,12 @@ def read_numeric_target(y: Any, n_rows: int) -> np.ndarray:
     return _finite_numbers(_read(_target_series(y, n_rows), "y"), "y")
 
 
+def read_named_numbers(data: Any, n_rows: int, name: str) -> np.ndarray:
+    """As float64, which may be infinite, with NaN for a missing value."""
+    column = _read_with_gaps(_one_column(data, n_rows, name), name)
+    return np.where(column.missing_rows(), np.nan, np.nan if column.kind == "empty" else _numbers(column, name))
+
+
 def read_class_column(
     y: Any, n_rows: int, kept_rows: np.ndarray | None = None, known: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -130,13 +136,13 @@ def _sum_in_halves(fractions: Float64Array) -> tuple[int, int]:
     return high, low
 
 
-def number_groups(groups: Any, n_rows: int, kept_rows: np.ndarray | None) -> np.ndarray:
+def number_groups(groups: Any, n_rows: int, kept_rows: np.ndarray | None, name: str = "groups") -> np.ndarray:
     """Each kept row's group, numbered as they first appear, so that their spelling cannot matter."""
     if (shape := np.shape(groups))[:1] != (n_rows,):
-        raise ValueError(f"groups must have an entry for each of X's {n_rows} rows, but has shape {shape}.")
+        raise ValueError(f"{name} must have an entry for each of X's {n_rows} rows, but has shape {shape}.")
     keys = np.zeros(n_rows if kept_rows is None else len(kept_rows), np.int64)
     for each in several_columns(groups) or [np.reshape(groups, -1) if shape[1:] == (1,) else groups]:
-        column = _read(_one_column(each, n_rows, "groups"), "groups")
+        column = _read(_one_column(each, n_rows, name), name)
         ranks = np.empty(n_rows)
         encode_column(column, learn_column(column, is_named_categorical=True), ranks)
         codes = np.unique_inverse(ranks if kept_rows is None else ranks[kept_rows]).inverse_indices
@@ -197,25 +203,33 @@ def _one_column(data: Any, n_rows: int, argument: str) -> Any:
     return series
 
 
-def _read(series: Any, argument: str) -> Column:
+def _read_with_gaps(series: Any, argument: str) -> Column:
     try:
-        column = read_series(series, argument)
+        return read_series(series, argument)
     except TypeError as error:
         raise ValueError(str(error)) from None
+
+
+def _read(series: Any, argument: str) -> Column:
+    column = _read_with_gaps(series, argument)
     missing = column.missing_rows()
     if missing.any():
         raise ValueError(f"Input {argument} contains NaN or a missing value, first at row {np.argmax(missing)}.")
     return column
 
 
-def _finite_numbers(column: Column, argument: str) -> np.ndarray:
+def _numbers(column: Column, argument: str) -> np.ndarray:
     if column.categories:
         row = int(np.argmin(np.array([is_plain_number(category) for category in column.categories])[column.values]))
         text = column.categories[column.values[row]]
         raise ValueError(f"{argument} must hold numbers, but holds text, such as {text!r} at row {row}.")
     if column.kind != "number":
         raise ValueError(f"{argument} must hold numbers, but holds {column.kind}s. Convert them to a unit of your own.")
-    values = column.values.astype(np.float64)
+    return column.values.astype(np.float64)
+
+
+def _finite_numbers(column: Column, argument: str) -> np.ndarray:
+    values = _numbers(column, argument)
     is_infinite = np.isinf(values)
     if is_infinite.any():
         raise ValueError(f"Input {argument} contains infinity, first at row {np.argmax(is_infinite)}.")

@@ -13,6 +13,7 @@ from gpuboost.backends.protocol import Array, Backend
 from gpuboost.boosting.booster import Fitted
 from gpuboost.boosting.defaults import make_config
 from gpuboost.boosting.doubts import warn_of
+from gpuboost.boosting.intervals import train_with_intervals
 from gpuboost.boosting.linear import LinearModel
 from gpuboost.boosting.monitoring import copy_history
 from gpuboost.boosting.training import train
@@ -36,9 +37,10 @@ from gpuboost.explain.report import Section
 from gpuboost.io import states
 from gpuboost.objectives.base import CLASSIFICATION, REGRESSION, Task
 from gpuboost.objectives.links import apply_link
+from gpuboost.objectives.normal import Normal
 from gpuboost.parameters.boosting import BOOSTING_PARAMETERS, check_boosting_parameters
 from gpuboost.trees.forest import Forest
-from gpuboost.trees.prediction import Response
+from gpuboost.trees.prediction import Response, on_host_scores, predict
 from gpuboost.warning import is_called_from, warn
 
 Auto = Literal["auto"]
@@ -71,6 +73,8 @@ class BaseGradientBoosting(TreeModel):
         quantile_alpha: Any = None,
         expectile_alpha: float | None = None,
         huber_slope: float | None = None,
+        aft_distribution: Literal["normal", "logistic", "extreme"] | None = None,
+        coverage: float | None = None,
         balance_total: bool | Auto = "auto",
         max_leaves: int | None = None,
         grow_policy: Literal["depthwise", "lossguide"] = "depthwise",
@@ -137,30 +141,40 @@ class BaseGradientBoosting(TreeModel):
         sample_weight_eval_set, base_margin_eval_set : list, optional
             An entry for each pair.
         """
-        parameters = self._read_parameters()
-        inputs = Inputs(X, y, sample_weight, base_margin, groups)
         eval_sets = list_eval_sets(eval_set, sample_weight_eval_set, base_margin_eval_set, base_margin is not None)
+        return self._fit(Inputs(X, y, sample_weight, base_margin, groups), eval_sets)
+
+    def _fit(self, inputs: Inputs, eval_sets: list[Inputs]) -> Self:
+        parameters = self._read_parameters()
         earlier = self._find_earlier_fit(parameters)
         with ExitStack() as clean_up:
             data = read_training_data(self._task, parameters, inputs, clean_up, eval_sets, earlier)
             seed = draw_seed(self.random_state) if earlier is None else earlier.seed
-            fitted = train(make_config(parameters, data, seed), data)
+            config = make_config(parameters, data, seed)
+            fitted = (
+                train(config, data)
+                if parameters["coverage"] is None
+                else train_with_intervals(config, data, parameters, _DEFAULTS)
+            )
         warn_of(fitted.doubts)
         return self._adopt(fitted)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None) -> float:
         """Accuracy for classes, and R² for numbers. For several quantiles, the mean D² of their pinball losses."""
+        return self._score_predictions(y, self._predict_to_score(X, base_margin), sample_weight)
+
+    def _predict_to_score(self, X: Any, base_margin: Any) -> Any:
         # A subclass may have a `predict` that takes no margins.
         predicted = self.predict(X) if base_margin is None else self.predict(X, base_margin=base_margin)
-        return self._score_predictions(y, predicted, sample_weight, base_margin is not None)
-
-    def _score_predictions(self, y: Any, predicted: Any, sample_weight: Any, has_margins: bool) -> float:
-        objective = self._fitted.objective
-        if self._fitted.has_margins and not has_margins:
+        if self._fitted.has_margins and base_margin is None:
             warn(
                 "The model was fitted with base_margin, but is scored without. Pass it to score too. For "
                 "scikit-learn's cross-validation to do so, call sklearn.set_config(enable_metadata_routing=True)."
             )
+        return predicted
+
+    def _score_predictions(self, y: Any, predicted: Any, sample_weight: Any) -> float:
+        objective = self._fitted.objective
         if objective.n_classes:
             return score_labels(y, predicted, sample_weight)
         y, predicted, weights = on_host(y), on_host(predicted), read_score_weights(sample_weight)
@@ -173,7 +187,7 @@ class BaseGradientBoosting(TreeModel):
     def _read_parameters(self) -> dict[str, Any]:
         """Checked. Not from `get_params`, which for a subclass lists only those of its own constructor."""
         parameters = {name: getattr(self, name) for name in self._parameter_table}
-        check_boosting_parameters(parameters, BaseGradientBoosting.__init__.__kwdefaults__ or {})
+        check_boosting_parameters(parameters, _DEFAULTS)
         return parameters
 
     def _find_earlier_fit(self, parameters: dict[str, Any]) -> Fitted | None:
@@ -254,6 +268,8 @@ class BaseGradientBoosting(TreeModel):
         objective, classes = self._fitted.objective, self._fitted.classes
         if classes is not None:
             names = list(map(str, classes[-objective.n_scores :]))
+        elif objective.score_names:
+            names = list(objective.score_names)
         elif objective.link == "sorted":
             names = [f"{objective.name} {parameter:g}" for parameter in objective.parameters]
         else:
@@ -284,7 +300,10 @@ class BaseGradientBoosting(TreeModel):
         return self._adopt(states.read_booster(state, self._task))
 
 
-def _raw_scores(backend: Backend, scores: Array) -> Array:
+_DEFAULTS = BaseGradientBoosting.__init__.__kwdefaults__ or {}
+
+
+def raw_scores(backend: Backend, scores: Array) -> Array:
     return scores.reshape(len(scores)) if scores.shape[1] == 1 else scores
 
 
@@ -303,8 +322,8 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
         Multiplies every leaf's value. "auto" is 0.04 to 0.1 by the number of rows, and more for many classes or few
         given rounds.
     max_depth : int >= 0, "auto" or None, default="auto"
-        Levels of splits. 0 and None are unlimited. "auto" is 5 to 10 by the number of rows, or unlimited with
-        `max_leaves`.
+        Levels of splits. 0 and None are unlimited. "auto" is 5 to 10 by the number of rows, 2 to 10 by that of a
+        survival model's events, or unlimited with `max_leaves`.
     max_bin : int in [2, 65536], default=256
         The most bins for a column's values. 256 and 65,536 include the bin for missing values.
     min_child_weight : float >= 0, default=0.1
@@ -318,14 +337,14 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
     gamma : float >= 0, default=0.0
         Splits that gain less are pruned, from the leaves up: a weak split above a strong one stays.
     max_delta_step : float >= 0 or None, default=None
-        The largest size of a leaf's value before `learning_rate`. 0 is no limit. None is 0.7 for the Poisson, gamma and
-        Tweedie objectives, and otherwise 0.
+        The largest size of a leaf's value before `learning_rate`. 0 is no limit. None is 0.7 for the Poisson, gamma,
+        Tweedie and Cox objectives, and otherwise 0.
     base_score : a number, a sequence or None, default=None
         The prediction before any tree: a target value, the second of two classes' probability, or a probability for
         each class. None is the constant of least loss, but see offsets and custom objectives.
     objective : a name, a function or None, default=None
-        The loss. None is squared error, or log loss. XGBoost's names work too. A function maps `(y_true, raw_score)` to
-        `(gradient, hessian)`.
+        The loss. None is squared error, log loss, NDCG or Cox's. XGBoost's names work too. A regressor's or a
+        classifier's function maps `(y_true, raw_score)` to `(gradient, hessian)`.
     tweedie_variance_power : float in [1, 2] or None, default=None
         For `objective="tweedie"`. None is 1.5.
     quantile_alpha : a number above 0 and below 1, a rising list of such, or None, default=None
@@ -333,7 +352,11 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
     expectile_alpha : float in (0, 1) or None, default=None
         For `objective="expectile"`: the weight of a prediction that is too low. None is 0.5.
     huber_slope : float > 0 or None, default=None
-        For `objective="huber"`: the residual beyond which the loss is linear. None is 1.
+        For `objective="huber"` and "pseudo_huber": the residual beyond which the loss is linear. None is 1.
+    aft_distribution : "normal", "logistic", "extreme" or None, default=None
+        For `objective="aft"`: the noise in the log time. None is "normal".
+    coverage : float in (0, 1) or None, default=None
+        For a regressor: the fraction of new rows that `predict_interval` is to cover. It costs a second fit.
     balance_total : "auto", True or False, default="auto"
         For the Poisson, gamma and Tweedie objectives: whether the predictions are scaled to add up to the training
         rows' `y`. "auto" scales the last two when `n_estimators` is "auto".
@@ -342,7 +365,7 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
     grow_policy : "depthwise" or "lossguide", default="depthwise"
         Which splits `max_leaves` keeps: the shallowest, or always the best one next.
     subsample : float in (0, 1] or "auto", default="auto"
-        Each row's chance to take part in a tree. "auto" is 0.7, or 1 under "goss".
+        Each row's chance to take part in a tree, or a ranker's query's. "auto" is 0.7, or 1 under "goss".
     sampling_method : "uniform" or "goss", default="uniform"
         "goss" keeps the rows of largest gradient and an upweighted sample of the others.
     top_rate : float in (0, 1] or None, default=None
@@ -427,12 +450,28 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
     score = BaseGradientBoosting.score  # ahead of the mixin's
 
     def _values(self, backend: Backend, scores: Array) -> Array:
-        return _raw_scores(backend, self._apply_link(backend, scores))
+        return raw_scores(backend, self._apply_link(backend, scores))
 
     @reads_one_fit
-    def predict(self, X: Any, *, base_margin: Any = None) -> Any:
-        """A float64 for each row, and for each of several outputs or quantiles: a CuPy array if X is on a GPU."""
-        return self._predict(X, base_margin, self._values)
+    def predict(self, X: Any, *, base_margin: Any = None, return_std: bool = False) -> Any:
+        """A float64 for each row, and for each of several outputs or quantiles: a CuPy array if X is on a GPU.
+
+        With `return_std`, which needs `objective="normal"`, the means and their standard deviations.
+        """
+        if not return_std:
+            return self._predict(X, base_margin, self._values)
+        if not isinstance(objective := self._require_fit().objective, Normal):
+            raise ValueError(f'return_std needs objective="normal", but the model has {objective.name!r}.')
+        respond = on_host_scores(lambda scores: [scores[:, 0], objective.find_deviations(scores[:, 1])])
+        return tuple(self._predict(X, base_margin, respond))
+
+    @reads_one_fit
+    def predict_interval(self, X: Any) -> Any:
+        """A lower and an upper bound for each row, between which a fraction `coverage` of new rows have their y."""
+        if (intervals := self._require_fit().intervals) is None:
+            raise ValueError("predict_interval needs a model that was fitted with a coverage, such as coverage=0.9.")
+        respond = on_host_scores(intervals.find_bounds)
+        return predict(intervals.model.predictor, self._read_matrix(X), None, respond, self.device, self.n_jobs)
 
     @reads_one_fit
     def staged_predict(self, X: Any, *, base_margin: Any = None) -> Iterator[Any]:
@@ -455,8 +494,8 @@ class GradientBoostingClassifier(ClassifierMixin, BaseGradientBoosting):
         Multiplies every leaf's value. "auto" is 0.04 to 0.1 by the number of rows, and more for many classes or few
         given rounds.
     max_depth : int >= 0, "auto" or None, default="auto"
-        Levels of splits. 0 and None are unlimited. "auto" is 5 to 10 by the number of rows, or unlimited with
-        `max_leaves`.
+        Levels of splits. 0 and None are unlimited. "auto" is 5 to 10 by the number of rows, 2 to 10 by that of a
+        survival model's events, or unlimited with `max_leaves`.
     max_bin : int in [2, 65536], default=256
         The most bins for a column's values. 256 and 65,536 include the bin for missing values.
     min_child_weight : float >= 0, default=0.1
@@ -470,14 +509,14 @@ class GradientBoostingClassifier(ClassifierMixin, BaseGradientBoosting):
     gamma : float >= 0, default=0.0
         Splits that gain less are pruned, from the leaves up: a weak split above a strong one stays.
     max_delta_step : float >= 0 or None, default=None
-        The largest size of a leaf's value before `learning_rate`. 0 is no limit. None is 0.7 for the Poisson, gamma and
-        Tweedie objectives, and otherwise 0.
+        The largest size of a leaf's value before `learning_rate`. 0 is no limit. None is 0.7 for the Poisson, gamma,
+        Tweedie and Cox objectives, and otherwise 0.
     base_score : a number, a sequence or None, default=None
         The prediction before any tree: a target value, the second of two classes' probability, or a probability for
         each class. None is the constant of least loss, but see offsets and custom objectives.
     objective : a name, a function or None, default=None
-        The loss. None is squared error, or log loss. XGBoost's names work too. A function maps `(y_true, raw_score)` to
-        `(gradient, hessian)`.
+        The loss. None is squared error, log loss, NDCG or Cox's. XGBoost's names work too. A regressor's or a
+        classifier's function maps `(y_true, raw_score)` to `(gradient, hessian)`.
     tweedie_variance_power : float in [1, 2] or None, default=None
         For `objective="tweedie"`. None is 1.5.
     quantile_alpha : a number above 0 and below 1, a rising list of such, or None, default=None
@@ -485,7 +524,11 @@ class GradientBoostingClassifier(ClassifierMixin, BaseGradientBoosting):
     expectile_alpha : float in (0, 1) or None, default=None
         For `objective="expectile"`: the weight of a prediction that is too low. None is 0.5.
     huber_slope : float > 0 or None, default=None
-        For `objective="huber"`: the residual beyond which the loss is linear. None is 1.
+        For `objective="huber"` and "pseudo_huber": the residual beyond which the loss is linear. None is 1.
+    aft_distribution : "normal", "logistic", "extreme" or None, default=None
+        For `objective="aft"`: the noise in the log time. None is "normal".
+    coverage : float in (0, 1) or None, default=None
+        For a regressor: the fraction of new rows that `predict_interval` is to cover. It costs a second fit.
     balance_total : "auto", True or False, default="auto"
         For the Poisson, gamma and Tweedie objectives: whether the predictions are scaled to add up to the training
         rows' `y`. "auto" scales the last two when `n_estimators` is "auto".
@@ -494,7 +537,7 @@ class GradientBoostingClassifier(ClassifierMixin, BaseGradientBoosting):
     grow_policy : "depthwise" or "lossguide", default="depthwise"
         Which splits `max_leaves` keeps: the shallowest, or always the best one next.
     subsample : float in (0, 1] or "auto", default="auto"
-        Each row's chance to take part in a tree. "auto" is 0.7, or 1 under "goss".
+        Each row's chance to take part in a tree, or a ranker's query's. "auto" is 0.7, or 1 under "goss".
     sampling_method : "uniform" or "goss", default="uniform"
         "goss" keeps the rows of largest gradient and an upweighted sample of the others.
     top_rate : float in (0, 1] or None, default=None
@@ -587,7 +630,7 @@ class GradientBoostingClassifier(ClassifierMixin, BaseGradientBoosting):
     @reads_one_fit
     def decision_function(self, X: Any, *, base_margin: Any = None) -> Any:
         """Raw scores: the log odds of the second of two classes, or else a column for each class."""
-        return self._predict(X, base_margin, _raw_scores)
+        return self._predict(X, base_margin, raw_scores)
 
     @reads_one_fit
     def staged_predict(self, X: Any, *, base_margin: Any = None) -> Iterator[Any]:
@@ -602,6 +645,6 @@ class GradientBoostingClassifier(ClassifierMixin, BaseGradientBoosting):
     @reads_one_fit
     def staged_decision_function(self, X: Any, *, base_margin: Any = None) -> Iterator[Any]:
         """What `decision_function` would give after each round."""
-        return self._predict_in_stages(X, base_margin, _raw_scores)
+        return self._predict_in_stages(X, base_margin, raw_scores)
 
     score = BaseGradientBoosting.score  # ahead of the mixin's

@@ -20,10 +20,11 @@ from gpuboost.data.dataset import Dataset, as_dataset
 from gpuboost.data.labels import Inputs
 from gpuboost.estimators.base import draw_seed, restarts_on_cpu
 from gpuboost.estimators.boosting import BaseGradientBoosting
+from gpuboost.objectives.base import RANKING
 from gpuboost.objectives.metric_choice import read_metrics
 from gpuboost.objectives.metrics import OwnLoss
 
-_SHARED_BY_CANDIDATES = ("max_bin", "categorical_features", "device", "warm_start", "eval_metric")
+_SHARED_BY_CANDIDATES = ("max_bin", "categorical_features", "device", "warm_start", "eval_metric", "coverage")
 _DEFINING_THE_LOSS = ("objective", "base_score", "class_weight")
 
 
@@ -77,6 +78,8 @@ def cv(
     groups: Any = None,
     sample_weight: Any = None,
     base_margin: Any = None,
+    qid: Any = None,
+    group: Any = None,
 ) -> CrossValidation:
     """Cross-validate a boosting estimator, with its `eval_metric`, `early_stopping_rounds` and `callbacks`.
 
@@ -84,8 +87,8 @@ def cv(
 
     Parameters
     ----------
-    estimator : GradientBoostingRegressor or GradientBoostingClassifier
-    X, y, sample_weight, base_margin : as for its `fit`.
+    estimator : any of the gradient boosting estimators
+    X, y, sample_weight, base_margin, qid, group : as for its `fit`.
     cv : int, a scikit-learn splitter, or a list of (train, test) rows, default=5
         A number of folds is shuffled, and stratified for a classifier.
     groups : array of shape (n_rows,), optional
@@ -103,12 +106,15 @@ def cv(
     19
     """
     _check_estimator(estimator)
-    return _run_cv(estimator, Inputs(X, y, sample_weight, base_margin, groups), _read_splitter(cv, estimator))
+    inputs = Inputs(X, y, sample_weight, base_margin, groups, _read_queries(estimator, qid, group))
+    return _run_cv(estimator, inputs, _read_splitter(cv, estimator))
 
 
 @restarts_on_cpu
 def _run_cv(estimator: BaseGradientBoosting, inputs: Inputs, splitter: Any) -> CrossValidation:
     parameters = estimator._read_parameters()
+    if parameters["coverage"] is not None:
+        raise ValueError("cv fits no intervals. Leave coverage out here: it does not change the predictions.")
     with ExitStack() as clean_up:
         data = read_training_data(estimator._task, parameters, inputs, clean_up)
         config = make_config(parameters, data, draw_seed(estimator.random_state), is_cv=True)
@@ -132,13 +138,15 @@ def grid_search(
     groups: Any = None,
     sample_weight: Any = None,
     base_margin: Any = None,
+    qid: Any = None,
+    group: Any = None,
 ) -> GridSearch:
     """Run `cv` on the same folds for every combination in `grid`, and fit the best on all rows.
 
     Parameters
     ----------
     grid : mapping from parameters to lists of values, or a list of such
-    estimator, X, y, cv, groups, sample_weight, base_margin : as for `cv`.
+    estimator, X, y, cv, groups, sample_weight, base_margin, qid, group : as for `cv`.
 
     Returns
     -------
@@ -152,7 +160,8 @@ def grid_search(
     {'reg_lambda': 0, 'n_estimators': 20}
     """
     _check_estimator(estimator)
-    return _run_search(estimator, grid, Inputs(X, y, sample_weight, base_margin, groups), _read_splitter(cv, estimator))
+    inputs = Inputs(X, y, sample_weight, base_margin, groups, _read_queries(estimator, qid, group))
+    return _run_search(estimator, grid, inputs, _read_splitter(cv, estimator))
 
 
 @restarts_on_cpu
@@ -191,7 +200,8 @@ def _run_search(estimator: BaseGradientBoosting, grid: Any, inputs: Inputs, spli
         X = inputs.X
         if isinstance(data.table, BinnedTable) and not isinstance(X, Dataset):
             X = as_dataset(data.table, data.labels.n_given_rows, configs[best].max_bin)
-        refitted.fit(X, inputs.y, inputs.sample_weight, base_margin=inputs.base_margin, groups=inputs.groups)
+        queries = {} if inputs.queries is None else dict(zip(("qid", "group"), inputs.queries, strict=True))
+        refitted.fit(X, inputs.y, inputs.sample_weight, base_margin=inputs.base_margin, groups=inputs.groups, **queries)
     return GridSearch(results, best_params, scores[best], refitted)
 
 
@@ -200,6 +210,14 @@ def _check_estimator(estimator: Any) -> None:
         raise TypeError(f"estimator must be one of gpuboost's gradient boosting estimators, not {estimator!r}.")
     if estimator._read_parameters()["warm_start"]:
         raise ValueError("warm_start cannot be cross-validated: the earlier trees have seen the test rows.")
+
+
+def _read_queries(estimator: BaseGradientBoosting, qid: Any, group: Any) -> tuple[Any, Any] | None:
+    if estimator._task == RANKING:
+        return qid, group
+    if qid is not None or group is not None:
+        raise ValueError("qid and group are for a ranker. To keep rows together in a fold, give groups.")
+    return None
 
 
 def _read_splitter(splitter: Any, estimator: BaseGradientBoosting) -> Any:

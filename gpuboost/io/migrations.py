@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from gpuboost.boosting.monitoring import keep_numbers
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.io.container import VERSION, check_version
@@ -32,9 +34,18 @@ def _upgrade_from_2(parameters: State, fitted: State | None) -> None:
     del fitted["gain"], fitted["cover"]
 
 
+def _upgrade_from_3(parameters: State, fitted: State | None) -> None:
+    if fitted is not None and "booster" in fitted:
+        fitted |= {"calibration": np.empty((0, 0)), "intervals": None}
+
+
 # By the format that each reads. It changes an estimator's parameters and fitted state in place, to the next format.
 # A parameter that is absent takes its default.
-MIGRATIONS: dict[int, Callable[[State, State | None], None]] = {1: _upgrade_from_1, 2: _upgrade_from_2}
+MIGRATIONS: dict[int, Callable[[State, State | None], None]] = {
+    1: _upgrade_from_1,
+    2: _upgrade_from_2,
+    3: _upgrade_from_3,
+}
 
 
 def migrate(version: int, parameters: State, fitted: State | None) -> None:

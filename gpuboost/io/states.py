@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.choice import check_device_name
-from gpuboost.boosting.booster import Best, Fitted
+from gpuboost.boosting.booster import Best, Fitted, Intervals
 from gpuboost.boosting.dart import DartForest
 from gpuboost.boosting.linear import LinearModel
 from gpuboost.boosting.training_data import BOOSTERS
@@ -23,7 +23,8 @@ from gpuboost.data.target_statistics import Categories
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.io import parts
 from gpuboost.io.parts import State, read_array, read_value, require
-from gpuboost.objectives.base import OBJECTIVES, Objective, Task
+from gpuboost.objectives.base import OBJECTIVES, JointObjective, Objective, Task
+from gpuboost.objectives.normal import Normal
 from gpuboost.trees.forest import Forest
 
 # In the order of the fields of SURROGATE and of Draws.
@@ -39,6 +40,7 @@ _SURROGATE_KEYS = (
 )
 _SURROGATE_FIELDS = dict(zip(_SURROGATE_KEYS, SURROGATE.names or (), strict=True))
 _DRAW_KEYS = ("n_rows", "n_draws", "replaces", "seed", "chances")
+_BOUND_KEYS = ("low", "high", "floor")
 _PACKED_FIELDS = {
     "feature": "features",
     "threshold": "thresholds",
@@ -91,6 +93,8 @@ def write_booster(fitted: Fitted) -> State:
         "is_multi_output": objective.is_multi_output,
         "base_scores": fitted.model.base_scores,
         "start_scores": objective.base_scores,
+        "calibration": objective.calibration,
+        "intervals": None if fitted.intervals is None else _write_intervals(fitted.intervals),
         "has_margins": fitted.has_margins,
         "learning_rate": fitted.learning_rate,
         "history": fitted.history,
@@ -122,8 +126,34 @@ def read_booster(state: State, task: Task) -> Fitted:
         best=None if best is None else Best(read_value(best, "iteration", int), read_value(best, "score", float)),
         search=search,
         has_margins=read_value(state, "has_margins", bool),
+        intervals=None if state["intervals"] is None else _read_intervals(state["intervals"], shared["schema"]),
         **shared,
     )
+
+
+def _write_intervals(intervals: Intervals) -> State:
+    return {
+        "learner": _write_forest(intervals.model),
+        "base_scores": intervals.model.base_scores,
+        "unit": float(intervals.objective.parameters[0]),
+        "calibration": intervals.objective.calibration,
+        **{name: float(value) for name, value in zip(_BOUND_KEYS, intervals[2:], strict=True)},
+    }
+
+
+def _read_intervals(state: State, schema: Schema) -> Intervals:
+    base_scores = read_array(state, "base_scores", np.float64, 2)
+    objective = Normal(
+        base_scores, (read_value(state, "unit", float),) * 2, calibration=_read_calibration(state, Normal)
+    )
+    bounds = (read_value(state, name, float) for name in _BOUND_KEYS)
+    return Intervals(_read_forest(state["learner"], base_scores, schema), objective, *bounds)
+
+
+def _read_calibration(state: State, kind: type[Objective]) -> np.ndarray:
+    calibration = read_array(state, "calibration", np.float64, *kind.calibration_shape)
+    require((calibration >= 0).all(), "calibration")
+    return calibration
 
 
 def _read_objective(state: State, task: Task) -> Objective:
@@ -137,7 +167,11 @@ def _read_objective(state: State, task: Task) -> Objective:
     kind = OBJECTIVES[task, state["objective"]]
     parameters = read_array(state, "objective_parameters", np.float64, len(base_scores) if kind.has_parameters else 0)
     n_classes = 0 if classes is None else len(classes)
-    return kind(base_scores, tuple(parameters.tolist()), n_classes, read_value(state, "is_multi_output", bool))
+    n_scores = len(kind.score_names) or (1 if issubclass(kind, JointObjective) else len(base_scores))
+    require(len(base_scores) == n_scores, "the number of scores")
+    is_multi_output = read_value(state, "is_multi_output", bool)
+    calibration = _read_calibration(state, kind)
+    return kind(base_scores, tuple(parameters.tolist()), n_classes, is_multi_output, calibration=calibration)
 
 
 def _write_forest(forest: Forest) -> State:

@@ -18,16 +18,22 @@ _NO_PARENT = 2**31 - 1
 _OBJECTIVES: dict[str, tuple[dict[str, Any], float]] = {
     "identity": ({"name": "reg:squarederror", "reg_loss_param": {"scale_pos_weight": "1"}}, 0.0),
     "logistic": ({"name": "binary:logistic", "reg_loss_param": {"scale_pos_weight": "1"}}, 0.5),
+    "sigmoid": ({"name": "reg:logistic", "reg_loss_param": {"scale_pos_weight": "1"}}, 0.5),
     "exp": ({"name": "count:poisson", "poisson_regression_param": {"max_delta_step": "0.7"}}, 1.0),
     "softmax": ({"name": "multi:softprob"}, 0.0),
+}
+_UNWRITABLE_LINKS = {
+    "sorted": "the sorting that keeps several quantiles from crossing",
+    "expm1": "a prediction of exp(score) - 1. Fit squared error to log1p(y) instead",
+    "first": "a mean with its spread",
 }
 
 
 def export(ensemble: Ensemble, path: FilePath, score_scale: float) -> None:
     forest = ensemble.forest
     n_columns = len(ensemble.names)
-    if ensemble.link == "sorted":
-        raise ValueError("XGBoost's format cannot hold the sorting that keeps several quantiles from crossing.")
+    if ensemble.link in _UNWRITABLE_LINKS:
+        raise ValueError(f"XGBoost's format cannot hold {_UNWRITABLE_LINKS[ensemble.link]}.")
     if len(ensemble.walked.nodes) > len(forest.nodes):
         raise ValueError("XGBoost's format cannot hold surrogate splits.")
     n_outputs = len(forest.base_scores)

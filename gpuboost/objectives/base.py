@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from gpuboost.backends.opening import open_backend
-from gpuboost.backends.protocol import Growth
+from gpuboost.backends.protocol import Growth, Joint
 from gpuboost.data.labels import Labels, TargetReader, find_class_factors, read_classes, read_numbers
+from gpuboost.data.lifetimes import read_lifetimes
 from gpuboost.data.target_statistics import Responses
+from gpuboost.formulas.boosting.losses import GIVEN
 from gpuboost.objectives.links import Link, apply_link
 from gpuboost.trees.pruning import Pruned
 
@@ -30,6 +32,8 @@ class Task(NamedTuple):
 
 REGRESSION = Task("regression", read_numbers, False, "squared_error")
 CLASSIFICATION = Task("classification", read_classes, True, "log_loss")
+RANKING = Task("ranking", read_numbers, False, "ndcg")
+SURVIVAL = Task("survival", read_lifetimes, False, "cox")
 
 
 class ObjectiveChoice(NamedTuple):
@@ -61,6 +65,10 @@ class Objective:
     is_smooth: ClassVar[bool] = True  # so the size of a gradient says how far to step
     refits_leaves: ClassVar[bool] = False  # by `refit_leaves`, in place of Newton's step
     has_quantile_leaves: ClassVar[bool] = False  # the refit is to each score's parameter, which a GPU can do alone
+    draws_queries: ClassVar[bool] = False  # `subsample` is left to `plan_derivatives`
+    calibrated_on: ClassVar[Literal["training", "held-out"] | None] = None  # the second only if such rows were scored
+    calibration_shape: ClassVar[tuple[int | None, ...]] = (0, 0)
+    score_names: ClassVar[tuple[str, ...]] = ()  # if its scores are of different kinds
 
     base_scores: np.ndarray
     parameters: tuple[float, ...] = ()
@@ -69,6 +77,7 @@ class Objective:
     residual_size: float = 1.0  # the largest at the start, where scores are in y's units
     function: Callable[[Any, Any], tuple[Any, Any]] | None = None
     class_factors: np.ndarray | None = None  # from `class_weight`
+    calibration: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))  # what it predicts by, besides the scores
 
     @classmethod
     def start(cls, choice: ObjectiveChoice, labels: Labels) -> "Objective":
@@ -109,6 +118,13 @@ class Objective:
     def check_targets(self, values: np.ndarray) -> None:
         """Refuse a y that the loss is not defined for."""
 
+    def check_training(self, labels: Labels) -> None:
+        """Refuse a whole training table from which nothing can be learned."""
+
+    def calibrate(self, labels: Labels, scores: np.ndarray) -> np.ndarray:
+        """The calibration that suits a finished model's [score][row]."""
+        raise NotImplementedError
+
     def list_responses(self, labels: Labels) -> Responses:
         """The quantities whose means order the categories of a column that has many."""
         raise NotImplementedError
@@ -131,6 +147,24 @@ class Objective:
         return replace(self, base_scores=earlier.base_scores)
 
 
+class JointObjective(Objective):
+    """A loss of one score a row, in which a row's derivatives depend on the other rows."""
+
+    code = GIVEN
+
+    @property
+    def link(self) -> Link:
+        return "identity"
+
+    def plan_derivatives(self, labels: Labels, fraction: float) -> Joint:
+        """`fraction` is `subsample`."""
+        raise NotImplementedError
+
+    def plan_losses(self, labels: Labels) -> Joint:
+        """If its metric is the loss itself."""
+        raise NotImplementedError
+
+
 OBJECTIVES: dict[tuple[Task, str], type[Objective]] = {}
 
 Kind = TypeVar("Kind", bound=type[Objective])
@@ -145,7 +179,9 @@ def choose_objective(task: Task, parameters: Mapping[str, Any]) -> ObjectiveChoi
     given = parameters["objective"]
     if parameters["class_weight"] is not None and not task.has_classes:
         raise ValueError("class_weight is for classifiers. Give a regressor's fit a sample_weight.")
-    kind = OBJECTIVES[task, CUSTOM] if callable(given) else _find_by_name(task, given)
+    if parameters["coverage"] is not None and task != REGRESSION:
+        raise ValueError("coverage is for GradientBoostingRegressor's predict_interval.")
+    kind = OBJECTIVES[task, CUSTOM] if callable(given) and (task, CUSTOM) in OBJECTIVES else _find_by_name(task, given)
     for other in OBJECTIVES.values():
         if other.option not in (None, kind.option) and parameters[other.option] is not None:
             raise ValueError(f'{other.option} needs objective="{other.name}", but objective is {given!r}.')
@@ -161,7 +197,8 @@ def _find_by_name(task: Task, given: Any) -> type[Objective]:
         if isinstance(name, str) and name in (kind.name, *kind.synonyms):
             return kind
     names = ", ".join(repr(kind.name) for kind in kinds)
-    raise ValueError(f"objective must be one of {names}, or a function, not {given!r}.")
+    names += ", or a function" if (task, CUSTOM) in OBJECTIVES else ""
+    raise ValueError(f"objective must be one of {names}, not {given!r}.")
 
 
 def make_objective(choice: ObjectiveChoice, labels: Labels) -> tuple[Objective, Labels]:
@@ -174,6 +211,8 @@ def make_objective(choice: ObjectiveChoice, labels: Labels) -> tuple[Objective, 
 
 
 def _start_each_output(choice: ObjectiveChoice, labels: Labels) -> Objective:
+    if choice.kind.score_names or issubclass(choice.kind, JointObjective):
+        raise ValueError(f"objective={choice.kind.name!r} needs y to be one column, but it has {labels.n_outputs}.")
     outputs = labels.split_outputs()
     bases = list(choice.base_score) if np.ndim(choice.base_score) else [choice.base_score] * len(outputs)
     if len(bases) != len(outputs):

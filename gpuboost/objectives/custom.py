@@ -1,11 +1,12 @@
 """A user's function as the objective, and the arrays that users' functions are given."""
 
+import inspect
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from gpuboost.backends.protocol import Backend
-from gpuboost.collective import RowPartition
 from gpuboost.data.labels import Labels
 from gpuboost.data.tables.placement import on_host
 from gpuboost.formulas.boosting.losses import GIVEN
@@ -47,6 +48,15 @@ class CustomClassification(_Custom, Classification):
         return cls(np.array(base_scores), n_classes=labels.n_classes, function=choice.function)
 
 
+def asks_for_rows(function: Callable[..., Any]) -> bool:
+    """By a parameter named `rows` that has no default."""
+    try:
+        parameter = inspect.signature(function).parameters.get("rows")
+    except ValueError:  # a built-in function may have no signature
+        return False
+    return parameter is not None and parameter.default is parameter.empty
+
+
 class Presenter:
     """Gives a user's function fresh arrays of the kind that X was, which it is free to change."""
 
@@ -60,18 +70,21 @@ class Presenter:
         """One column becomes a vector."""
         return self._present(np.array(by_row[:, 0] if by_row.shape[1] == 1 else by_row, order="C"))
 
+    def rows(self, function: Callable[..., Any], labels: Labels) -> dict[str, Any]:
+        """As a keyword, if the function asks for them."""
+        return {"rows": self._present(labels.given_rows)} if asks_for_rows(function) else {}
+
     def _present(self, array: np.ndarray) -> Any:
         return array if self._gpu is None else self._gpu.to_device(array)
 
 
-def call_function(
-    objective: Objective, targets: np.ndarray, scores: np.ndarray, presenter: Presenter
-) -> list[np.ndarray]:
-    """From targets by row, and scores as [output][row], to the gradients and the hessians, in the scores' shape."""
+def call_function(objective: Objective, labels: Labels, scores: np.ndarray, presenter: Presenter) -> list[np.ndarray]:
+    """From scores as [output][row] to the gradients and the hessians, in the scores' shape."""
     assert objective.function is not None
     if not scores.size:
         return [scores, scores]
-    returned = objective.function(presenter.targets(targets, objective), presenter.columns(scores.T))
+    targets = presenter.targets(labels.values, objective)
+    returned = objective.function(targets, presenter.columns(scores.T), **presenter.rows(objective.function, labels))
     if not isinstance(returned, tuple | list) or len(returned) != 2:
         raise ValueError(f"objective must return (gradient, hessian), but returned a {type(returned).__name__}.")
     shape = scores.shape[::-1] if len(scores) > 1 else scores.shape[1:]
@@ -84,15 +97,14 @@ def call_function(
 
 
 def call_objective(
-    objective: Objective, loss: Loss, scores: np.ndarray, presenter: Presenter, first_rows: RowPartition | None
+    objective: Objective, labels: Labels, loss: Loss, scores: np.ndarray, presenter: Presenter, needs_hessians: bool
 ) -> np.ndarray:
-    """Weighted float32 derivatives as [output][row][gradient, hessian]. With `first_rows`, some hessian must count."""
-    gradients, hessians = call_function(objective, loss.targets.T, scores, presenter)
-    if (least := hessians.min(initial=0)) < 0:
-        raise ValueError(f"objective returned a negative hessian, {least:g}. Clip it, or use its size.")
-    if first_rows is not None:
-        largest = first_rows.extremes(hessians)[1]
-        if largest < _NEGLIGIBLE_HESSIAN * min(first_rows.extremes(np.abs(gradients))[1], 1):
+    """Weighted float32 derivatives as [output][row][gradient, hessian]. With `needs_hessians`, some must count."""
+    gradients, hessians = call_function(objective, labels, scores, presenter)
+    hessians = np.abs(hessians)  # where the loss curves down, Newton's own step would climb
+    if needs_hessians:
+        largest = labels.row_partition.extremes(hessians)[1]
+        if largest < _NEGLIGIBLE_HESSIAN * min(labels.row_partition.extremes(np.abs(gradients))[1], 1):
             raise ValueError(
                 f"objective returned a hessian of at most {largest:g} in every row, which leaves nothing to fit. If "
                 "the loss has no curvature, return ones. If it has none so far from y, give a base_score near y."

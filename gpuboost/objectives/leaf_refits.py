@@ -1,6 +1,7 @@
 """The exact minimisers of quantile and Huber loss: over a whole target, and over each leaf's residuals."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,14 +13,23 @@ from gpuboost.formulas.boosting.residuals import SIGN_BIT, Probe, needed_weight,
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.pointers import Float64Array2D
+from gpuboost.objectives.base import MAX_TARGET
 from gpuboost.trees.forest import FittedNodeArray, FittedTreeArray
 from gpuboost.trees.pruning import Pruned
 
 _MAX_HUBER_STEPS = 100
 _HUBER_TOLERANCE = 2.0**-30  # of the reach; above the rounding of the sums
+_MAX_SMOOTH_STEPS = 12  # for leaves. One that needs more lies in a gap between its rows, where the loss is all but flat
 
 # From a guess for each group of rows to their clipped offsets, in units of the reach, and their unclipped weight.
 _Pull = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+class Clip(NamedTuple):
+    """How Huber's loss, or if smooth the pseudo-Huber loss, bounds the pull of a residual."""
+
+    reach: float
+    is_smooth: bool = False
 
 
 def find_quantile(labels: Labels, quantile: float) -> float:
@@ -43,15 +53,21 @@ def find_quantile(labels: Labels, quantile: float) -> float:
     return float(value_of_key(found.view(np.int64)[0]))
 
 
-def find_huber_centre(labels: Labels, reach: float) -> float:
+def find_huber_centre(labels: Labels, clip: Clip) -> float:
     def pull(guesses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        offsets = np.clip(labels.values - guesses[0], -reach, reach) / reach
-        return np.array([labels.mean_of(offsets)]), np.array([labels.mean_of((np.abs(offsets) < 1) * 1.0)])
+        bound = min(clip.reach * 2.0**60, MAX_TARGET) if clip.is_smooth else clip.reach
+        offsets = np.clip(labels.values - guesses[0], -bound, bound) / clip.reach
+        if clip.is_smooth:
+            roots = np.sqrt(1 + offsets * offsets)
+            pulls, slopes = offsets / roots, 1 / (roots * roots * roots)
+        else:
+            pulls, slopes = offsets, (np.abs(offsets) < 1) * 1.0
+        return np.array([labels.mean_of(pulls)]), np.array([labels.mean_of(slopes)])
 
-    return float(_solve_huber(pull, np.array([find_quantile(labels, 0.5)]), reach)[0])
+    return float(_solve_huber(pull, np.array([find_quantile(labels, 0.5)]), clip, _MAX_HUBER_STEPS)[0])
 
 
-def refit_leaves(growth: Growth, batch: Pruned, fractions: np.ndarray, huber_reach: float | None) -> None:
+def refit_leaves(growth: Growth, batch: Pruned, fractions: np.ndarray, clip: Clip | None) -> None:
     """Give each leaf the minimiser over its rows, and each inner node its children's mean. `fractions` is by score."""
     leaves = np.flatnonzero(batch.nodes["feature"] == NONE)
     leaf_of_fitted = np.zeros(len(batch.nodes), np.int32)
@@ -60,13 +76,14 @@ def refit_leaves(growth: Growth, batch: Pruned, fractions: np.ndarray, huber_rea
     by_node = np.repeat(fractions.reshape(len(batch.trees), -1), batch.trees["n_nodes"], axis=0)
     values = growth.find_quantiles(leaf_of_node, by_node[leaves].ravel())
 
-    if huber_reach is not None:
+    if clip is not None:
 
         def pull(guesses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            sums = growth.probe_leaves(Probe(0, 0, huber_reach, leaf_of_node, guesses.view(np.int64), None), 2)
+            probe = Probe(0, 0, clip.reach, leaf_of_node, guesses.view(np.int64), None, clip.is_smooth)
+            sums = growth.probe_leaves(probe, 2)
             return sums[:, 0], sums[:, 1]
 
-        values = _solve_huber(pull, values, huber_reach)
+        values = _solve_huber(pull, values, clip, _MAX_SMOOTH_STEPS if clip.is_smooth else _MAX_HUBER_STEPS)
     batch.values[leaves] = values.reshape(len(leaves), -1)
     _average_upwards(batch.trees, batch.nodes, batch.values)
 
@@ -77,18 +94,24 @@ def take_quantiles(batch: Pruned, by_grown_node: np.ndarray) -> None:
     _average_upwards(batch.trees, batch.nodes, batch.values)
 
 
-def _solve_huber(pull: _Pull, medians: np.ndarray, reach: float) -> np.ndarray:
-    """The pull is piecewise linear, so Newton's method ends on its zero. That lies within reach of the median."""
+def _solve_huber(pull: _Pull, medians: np.ndarray, clip: Clip, n_steps: int) -> np.ndarray:
+    """Newton's method, within a bracket. Huber's pull is piecewise linear, with its zero within reach of the median."""
     guesses = medians.copy()
-    low = medians - reach
-    high = medians + reach
-    for _ in range(_MAX_HUBER_STEPS):
+    reach = clip.reach
+    low = medians - (np.inf if clip.is_smooth else reach)
+    high = medians + (np.inf if clip.is_smooth else reach)
+    for _ in range(n_steps):
         pulls, slopes = pull(guesses)
         low, high = np.where(pulls > 0, guesses, low), np.where(pulls < 0, guesses, high)
         newton = guesses + reach * np.divide(pulls, slopes, out=np.zeros(len(pulls)), where=slopes > 0)
         is_usable = (pulls == 0) | ((slopes > 0) & (low <= newton) & (newton <= high))
         previous = guesses
-        guesses = np.where(is_usable, newton, low / 2 + high / 2)
+        if clip.is_smooth:  # its bracket starts open, so a step at most doubles the distance from the median
+            farthest = reach + np.abs(guesses - medians)
+            middles = np.maximum(low, guesses - 2 * farthest) / 2 + np.minimum(high, guesses + 2 * farthest) / 2
+            guesses = np.clip(np.where(is_usable, newton, middles), guesses - farthest, guesses + farthest)
+        else:
+            guesses = np.where(is_usable, newton, low / 2 + high / 2)
         if np.abs(guesses - previous).max() <= _HUBER_TOLERANCE * reach:
             break
     return guesses

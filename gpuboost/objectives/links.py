@@ -2,10 +2,13 @@
 
 from typing import Literal, assert_never
 
+from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Array, Backend
+from gpuboost.data.elementwise import exp_each
 
-# "sorted" is for several quantiles, which must not cross.
-Link = Literal["identity", "sorted", "exp", "logistic", "softmax"]
+# "sorted" is for several quantiles, which must not cross. "logistic" gives two classes' probabilities, and "sigmoid"
+# one for each score. "first" keeps only a row's first score.
+Link = Literal["identity", "sorted", "exp", "expm1", "sigmoid", "first", "logistic", "softmax"]
 
 
 def apply_link(link: Link, backend: Backend, scores: Array) -> Array:
@@ -17,6 +20,14 @@ def apply_link(link: Link, backend: Backend, scores: Array) -> Array:
             return backend.sort_rows(scores)
         case "exp":
             return backend.exponentials(scores)
+        case "expm1":
+            return backend.to_device(exp_each(backend.to_host(scores)) - 1)
+        case "sigmoid":
+            with open_backend("cpu", 1) as host:
+                both = host.probabilities(backend.to_host(scores).reshape(-1, 1), 2)
+            return backend.to_device(both[:, 1].reshape(scores.shape).copy())
+        case "first":
+            return backend.to_device(backend.to_host(scores)[:, :1].copy())
         case "logistic":
             return backend.probabilities(scores, 2)
         case "softmax":

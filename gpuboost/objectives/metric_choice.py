@@ -6,8 +6,10 @@ from typing import Any
 
 import sklearn
 
-from gpuboost.objectives.base import Objective
+from gpuboost.objectives.base import RANKING, SURVIVAL, Objective
+from gpuboost.objectives.concordance import Concordance
 from gpuboost.objectives.metrics import METRICS, Metric, OwnLoss
+from gpuboost.objectives.query_metrics import QUERY_METRIC_NAMES, read_query_metric
 from gpuboost.objectives.user_metrics import ObjectiveChange, ScorerMetric, read_function
 
 
@@ -23,14 +25,18 @@ def needs_all_rows(entry: Any) -> bool:
 
 def read_metrics(eval_metric: Any, objective: Objective, follows_objective: bool = False) -> list[Metric]:
     """The last decides. With `follows_objective`, that of a custom objective is by default the objective itself."""
-    own = METRICS.get(objective.metric_name) or OwnLoss(objective.metric_name)
+    own = (
+        METRICS.get(objective.metric_name) or read_query_metric(objective.metric_name) or OwnLoss(objective.metric_name)
+    )
     if eval_metric is None:
         if objective.function is None or not follows_objective:
             return [own]
         return [own, ObjectiveChange("objective", follows_class_weight=True, fallback=own)]
     known = {own.name: own} | {name: metric for name, metric in METRICS.items() if metric.suits(objective)}
     entries = list_entries(eval_metric)
-    metrics = [_read_entry(entry, known) for entry in entries]
+    if objective.task == SURVIVAL:
+        known["concordance"] = Concordance("concordance", greater_is_better=True)
+    metrics = [_read_entry(entry, known, objective) for entry in entries]
     for position, entry in enumerate(entries):  # a function may be listed beside a partial of itself
         if isinstance(entry, partial) and [each.name for each in metrics].count(metrics[position].name) > 1:
             metrics[position] = replace(metrics[position], name="partial")
@@ -41,11 +47,18 @@ def read_metrics(eval_metric: Any, objective: Objective, follows_objective: bool
     return metrics
 
 
-def _read_entry(entry: Any, known: dict[str, Metric]) -> Metric:
+def _read_entry(entry: Any, known: dict[str, Metric], objective: Objective) -> Metric:
     if callable(entry):
         return read_function(entry)
     if isinstance(entry, str) and entry in known:
         return known[entry]
+    if objective.task == RANKING and (metric := read_query_metric(str(entry))):
+        return metric
+    if objective.task in (RANKING, SURVIVAL):
+        names = ", ".join(map(repr, QUERY_METRIC_NAMES if objective.task == RANKING else known))
+        raise ValueError(
+            f"For this objective, eval_metric must be {names}, a function, or a list of those, not {entry!r}."
+        )
     if isinstance(entry, str) and entry not in METRICS and entry in sklearn.metrics.get_scorer_names():
         return ScorerMetric(entry, greater_is_better=True, function=sklearn.metrics.get_scorer(entry))
     raise ValueError(

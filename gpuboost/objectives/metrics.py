@@ -1,6 +1,7 @@
 """The metrics that watch a fit, and their registry. Each is measured where the scores are."""
 
 import math
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -9,16 +10,20 @@ from typing import ClassVar
 import numpy as np
 
 from gpuboost.backends.later import Later, at_once, then
-from gpuboost.backends.protocol import EvalScores
+from gpuboost.backends.protocol import EvalScores, Joint
 from gpuboost.data.labels import Labels
 from gpuboost.data.sums import mean, normaliser
 from gpuboost.formulas.boosting import metrics as codes
+from gpuboost.formulas.boosting.noises import LOG_SQRT_2_PI
 from gpuboost.formulas.boosting.ranking import AUC, AVERAGE_PRECISION, Ranking
 from gpuboost.formulas.layouts.records import NONE
-from gpuboost.objectives.base import Objective
+from gpuboost.formulas.runtime.floats import log
+from gpuboost.objectives.base import CLASSIFICATION, REGRESSION, JointObjective, Objective
 from gpuboost.objectives.custom import Presenter
 
 Measure = Callable[[], Later[float]]  # of a table's scores as the work queued so far leaves them
+
+_LINK_CODES = {"exp": codes.EXPONENTIAL, "sigmoid": codes.SIGMOID, "expm1": codes.EXPONENTIAL_LESS_1}
 
 
 class ScoredTable:
@@ -50,8 +55,21 @@ class ScoredTable:
         """The weighted mean of a row's loss. Residuals are multiplied by `residual_factor`."""
         if self.objective.n_classes == 1:
             return at_once(0.0)  # the only class is certain, though its one score reads like log odds
-        loss = codes.RowLoss(code, self.objective.link == "exp", self.residual_factor, self.objective.code, only_output)
+        link = self.objective.link
+        output = 0 if link == "first" else only_output
+        link_code = _LINK_CODES.get(link, codes.IDENTITY)
+        loss = codes.RowLoss(code, link_code, self.residual_factor, self.objective.code, output)
         return then(self.scores.sum_losses(loss), lambda total: total / self._total_weight)
+
+    def average_passes(self, joint: Joint) -> Measure:
+        """The weighted mean of the losses that these give the rows."""
+        passes = self.scores.bind_passes(joint)
+
+        def measure() -> Later[float]:
+            passes(0)
+            return self.average(codes.GIVEN_LOSS)
+
+        return measure
 
 
 @dataclass(frozen=True)
@@ -65,7 +83,7 @@ class Metric:
     calls_user: ClassVar[bool] = False  # who must not be shown a round after the last
 
     def suits(self, objective: Objective) -> bool:
-        return self.is_for_classes == objective.task.has_classes and objective.link != "sorted"
+        return objective.task == (CLASSIFICATION if self.is_for_classes else REGRESSION) and objective.link != "sorted"
 
     def prepare(self, table: ScoredTable) -> Measure:
         raise NotImplementedError
@@ -84,6 +102,8 @@ class OwnLoss(Metric):
     """An objective's loss, which changes with its parameters."""
 
     def prepare(self, table: ScoredTable) -> Measure:
+        if isinstance(table.objective, JointObjective):
+            return table.average_passes(table.objective.plan_losses(table.labels))
         return lambda: then(table.average(codes.OWN_LOSS), lambda average: average * table.objective.metric_factor)
 
 
@@ -94,6 +114,25 @@ class LogError(Metric):
         if (least := table.labels.row_partition.extremes(table.labels.values)[0]) < 0:
             raise ValueError(f"For eval_metric={self.name!r}, y must be zero or more, but holds {least:g}.")
         return lambda: then(table.average(codes.SQUARED_LOG), math.sqrt)
+
+
+class NormalLoss(Metric):
+    """-log of the density, once all spreads are scaled to suit the table, as a finished model's are.
+
+    The training rows' errors shrink faster than those of others, so the spreads as they stand would end a search early.
+    """
+
+    def suits(self, objective: Objective) -> bool:
+        return objective.metric_name == self.name
+
+    def prepare(self, table: ScoredTable) -> Measure:
+        constant = log(table.objective.parameters[0]) + LOG_SQRT_2_PI + 0.5
+
+        def measure() -> Later[float]:
+            squared_z, log_spread = table.average(codes.SQUARED_Z), table.average(codes.LOG_SPREAD)
+            return lambda: float(0.5 * log(max(squared_z(), sys.float_info.min)) + log_spread() + constant)
+
+        return measure
 
 
 class Determination(Metric):
@@ -148,6 +187,7 @@ METRICS: dict[str, Metric] = {
         Determination("r2", greater_is_better=True),
         MeanMetric("mape", code=codes.RELATIVE),
         LogError("rmsle"),
+        NormalLoss("normal-nloglik"),
         MeanMetric("logloss", is_for_classes=True, follows_class_weight=True, code=codes.LOG_LOSS),
         MeanMetric("mlogloss", is_for_classes=True, follows_class_weight=True, code=codes.LOG_LOSS),
         MeanMetric("error", is_for_classes=True, code=codes.MISTAKE),

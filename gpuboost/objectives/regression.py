@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Growth
 from gpuboost.collective import ALONE
+from gpuboost.data.elementwise import exp_each, log_each
 from gpuboost.data.labels import Labels
 from gpuboost.data.target_statistics import MAX_RESPONSES, Responses
 from gpuboost.formulas.boosting import losses
@@ -186,21 +186,103 @@ class Huber(ResidualLoss):
     metric_name = "huber"
     has_unit_hessian = True
     refits_leaves = True
+    has_round_corners: ClassVar[bool] = False
 
     @property
     def gradient_size(self) -> float:
         return min(self.residual_size, self.parameters[0])
 
     @property
-    def _reach(self) -> float:
-        """The slope, but no wider than can matter: sums are kept in fractions of it."""
-        return min(self.parameters[0], 2.0**10 * (self.residual_size or 1.0))
+    def _clip(self) -> leaf_refits.Clip:
+        """At the slope, but no wider than can matter: sums are kept in fractions of it."""
+        return leaf_refits.Clip(min(self.parameters[0], 2.0**10 * (self.residual_size or 1.0)), self.has_round_corners)
 
     def find_best_constant(self, residuals: Labels, score: int, middle: float) -> float:
-        return leaf_refits.find_huber_centre(residuals, self._reach)
+        return leaf_refits.find_huber_centre(residuals, self._clip)
 
     def refit_leaves(self, growth: Growth, batch: Pruned, scores: slice) -> None:
-        leaf_refits.refit_leaves(growth, batch, np.full(len(self.parameters[scores]), 0.5), self._reach)
+        leaf_refits.refit_leaves(growth, batch, np.full(len(self.parameters[scores]), 0.5), self._clip)
+
+
+@register
+class PseudoHuber(Huber):
+    name = "pseudo_huber"
+    synonyms = ("reg:pseudohubererror",)
+    code = losses.PSEUDO_HUBER
+    metric_name = "mphe"
+    has_round_corners = True
+
+
+@register
+class SquaredLogError(Regression):
+    """Squared error in log(1 + y), which is what the score stands for."""
+
+    name = "squared_log_error"
+    synonyms = ("reg:squaredlogerror",)
+    code = losses.SQUARED_LOG_ERROR
+    metric_name = "rmsle"
+    has_unit_hessian = True
+
+    @property
+    def link(self) -> Link:
+        return "expm1"
+
+    @classmethod
+    def start(cls, choice: ObjectiveChoice, labels: Labels) -> Objective:
+        objective = cls(np.empty(0))
+        objective.check_targets(labels.values)
+        if choice.base_score is None:
+            base = labels.mean_of(objective.list_responses(labels).values[0])
+        elif read_base_value(choice.base_score) >= 0:
+            base = log(1.0 + choice.base_score)
+        else:
+            raise ValueError(f"For objective={cls.name!r}, base_score must be zero or more, not {choice.base_score!r}.")
+        return replace(objective, base_scores=np.array([base]))
+
+    def check_targets(self, values: np.ndarray) -> None:
+        super().check_targets(values)
+        if (least := values.min(initial=0)) < 0:
+            raise ValueError(f"For objective={self.name!r}, y must be zero or more, but holds {least:g}.")
+
+    def list_responses(self, labels: Labels) -> Responses:
+        return super().list_responses(labels._replace(values=log_each(1 + labels.values)))
+
+
+@register
+class CrossEntropy(Regression):
+    """For a y that is a probability or a fraction. The score is its log odds."""
+
+    name = "cross_entropy"
+    synonyms = ("reg:logistic",)
+    code = losses.CROSS_ENTROPY
+    metric_name = "cross-entropy"
+    has_bounded_gradient = True
+
+    @property
+    def link(self) -> Link:
+        return "sigmoid"
+
+    @classmethod
+    def start(cls, choice: ObjectiveChoice, labels: Labels) -> Objective:
+        """As a classifier does, it starts from the margins alone if there are any."""
+        objective = cls(np.empty(0))
+        objective.check_targets(labels.values)
+        if choice.base_score is None:
+            mean = labels.mean_of(labels.values) if labels.margins is None else 0.5
+        elif not 0 < (mean := read_base_value(choice.base_score)) < 1:
+            raise ValueError(f"For objective={cls.name!r}, base_score must be above 0 and below 1, not {mean!r}.")
+        return replace(
+            objective, base_scores=np.array([log(max(mean, _MEAN_OF_ZEROS) / max(1 - mean, _MEAN_OF_ZEROS))])
+        )
+
+    def check_targets(self, values: np.ndarray) -> None:
+        least, greatest = values.min(initial=0), values.max(initial=0)
+        if least < 0 or greatest > 1:
+            wrong = least if least < 0 else greatest
+            raise ValueError(f"For objective={self.name!r}, y must be from 0 to 1, but holds {wrong:g}.")
+
+    def list_responses(self, labels: Labels) -> Responses:
+        return super().list_responses(labels._replace(margins=None))
 
 
 @register
@@ -254,7 +336,7 @@ class Tweedie(Regression):
         if labels.margins is None:
             return super().list_responses(labels)
         values = np.atleast_2d(labels.by_column)[:MAX_RESPONSES]
-        exposures = _exp(labels.margins.T[: len(values)])
+        exposures = exp_each(labels.margins.T[: len(values)])
         weights = exposures[0] if labels.weights is None else exposures[0] * labels.weights
         return Responses(list(values / exposures), labels._replace(weights=weights))
 
@@ -282,13 +364,8 @@ def _find_best_rate(labels: Labels, power: float) -> float:
     if labels.margins is None:
         return labels.mean_of(labels.values)
     margins = labels.margins[:, 0]
-    return labels.mean_of(labels.values * _exp((1 - power) * margins)) / labels.mean_of(_exp((2 - power) * margins))
-
-
-def _exp(values: np.ndarray) -> np.ndarray:
-    """numpy's differs from machine to machine."""
-    with open_backend("cpu", 1) as host:
-        return host.exponentials(np.ascontiguousarray(values))
+    observed = labels.mean_of(labels.values * exp_each((1 - power) * margins))
+    return observed / labels.mean_of(exp_each((2 - power) * margins))
 
 
 def read_base_value(base_score: Any) -> float:

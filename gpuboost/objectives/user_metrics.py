@@ -41,6 +41,7 @@ class FunctionMetric(Metric):
         predictions = table.objective.predict(scores)
         predictions = predictions[:, 1:] if table.objective.n_classes == 2 else predictions
         options = {} if labels.weights is None else {"sample_weight": present.columns(labels.weights[:, None])}
+        options |= present.rows(self.function, labels)
         return self.function(present.targets(labels.values, table.objective), present.columns(predictions), **options)
 
 
@@ -91,7 +92,7 @@ class ObjectiveChange(Metric):
 
         def find_slope() -> tuple[np.ndarray, np.ndarray]:
             scores = table.scores.read_scores()
-            return scores, call_function(table.objective, labels.values, scores, table.presenter)[0]
+            return scores, call_function(table.objective, labels, scores, table.presenter)[0]
 
         try:
             scores, gradients = find_slope()

@@ -40,8 +40,8 @@ BOOSTING_PARAMETERS = SHARED_PARAMETERS | {
     ),
     "max_depth": Parameter(
         Range(Integral, 0, MAX_ROWS, also=("auto", None)),
-        'Levels of splits. 0 and `None` are unlimited. `"auto"` is 5 to 10 by the number of rows, or unlimited with '
-        "`max_leaves`.",
+        'Levels of splits. 0 and `None` are unlimited. `"auto"` is 5 to 10 by the number of rows, 2 to 10 by that of '
+        "a survival model's events, or unlimited with `max_leaves`.",
         _TREES,
     ),
     "max_bin": SHARED_PARAMETERS["max_bin"]._replace(boosters=_TREES),
@@ -59,7 +59,7 @@ BOOSTING_PARAMETERS = SHARED_PARAMETERS | {
     "max_delta_step": Parameter(
         Range(Real, 0, also=(None,)),
         "The largest size of a leaf's value before `learning_rate`. 0 is no limit. `None` is 0.7 for the Poisson, "
-        "gamma and Tweedie objectives, and otherwise 0.",
+        "gamma, Tweedie and Cox objectives, and otherwise 0.",
     ),
     "base_score": Parameter(
         Form("a number, a sequence or None"),
@@ -69,8 +69,8 @@ BOOSTING_PARAMETERS = SHARED_PARAMETERS | {
     ),
     "objective": Parameter(
         Form("a name, a function or None"),
-        "The [loss](objectives.md). `None` is squared error, or log loss. XGBoost's names work too. A function maps "
-        "`(y_true, raw_score)` to `(gradient, hessian)`.",
+        "The [loss](objectives.md). `None` is squared error, log loss, NDCG or Cox's. XGBoost's names work too. A "
+        "regressor's or a classifier's function maps `(y_true, raw_score)` to `(gradient, hessian)`.",
     ),
     "tweedie_variance_power": Parameter(Range(Real, 1, 2, also=(None,)), 'For `objective="tweedie"`. `None` is 1.5.'),
     "quantile_alpha": Parameter(
@@ -83,7 +83,18 @@ BOOSTING_PARAMETERS = SHARED_PARAMETERS | {
     ),
     "huber_slope": Parameter(
         Range(Real, 0, excluded=(0,), also=(None,)),
-        'For `objective="huber"`: the residual beyond which the loss is linear. `None` is 1.',
+        'For `objective="huber"` and `"pseudo_huber"`: the residual beyond which the loss is linear. `None` is 1.',
+    ),
+    "aft_distribution": Parameter(
+        Choice(("normal", "logistic", "extreme", None)),
+        'For `objective="aft"`: the [noise](survival.md#accelerated-failure-time) in the log time. `None` is '
+        '`"normal"`.',
+    ),
+    "coverage": Parameter(
+        Range(Real, 0, 1, excluded=(0, 1), also=(None,)),
+        "For a regressor: the fraction of new rows that [`predict_interval`](uncertainty.md) is to cover. It costs a "
+        "second fit.",
+        _TREES,
     ),
     "balance_total": Parameter(
         Choice(("auto", True, False)),
@@ -102,7 +113,9 @@ BOOSTING_PARAMETERS = SHARED_PARAMETERS | {
         _TREES,
     ),
     "subsample": Parameter(
-        _fraction("auto"), 'Each row\'s chance to take part in a tree. `"auto"` is 0.7, or 1 under `"goss"`.', _TREES
+        _fraction("auto"),
+        'Each row\'s chance to take part in a tree, or a ranker\'s query\'s. `"auto"` is 0.7, or 1 under `"goss"`.',
+        _TREES,
     ),
     "sampling_method": Parameter(
         Choice(("uniform", "goss")),

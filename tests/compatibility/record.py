@@ -9,7 +9,7 @@ import numpy as np
 from gpuboost.io.container import VERSION
 from tests.compatibility.fits import FITS, digest
 from tests.compatibility.objects import OBJECTS
-from tests.fitted import KINDS, fit, outputs
+from tests.fitted import KINDS, fit, further_outputs, outputs
 
 SAVED = Path(__file__).parent / "saved"
 
@@ -29,6 +29,8 @@ def _record_models(folder):
         model.save(folder / f"{name}.gpuboost")
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(model))
         expected[name] = outputs(model, X)
+        if (further := further_outputs(model, X)) is not None:
+            expected[f"{name} further"] = further
     np.savez_compressed(folder / "outputs.npz", **expected)
 
 

@@ -13,7 +13,7 @@ from gpuboost.io import container
 from tests.compatibility.fits import FITS, digest
 from tests.compatibility.objects import OBJECTS
 from tests.compatibility.record import SAVED
-from tests.fitted import make_table, outputs
+from tests.fitted import further_outputs, make_table, outputs
 from tests.models import assert_same_bits
 
 
@@ -25,9 +25,11 @@ def samples(pattern):
 
 @samples("format-*/*.gpuboost")
 def test_models_of_every_format_still_open(path):
-    expected, X = np.load(path.with_name("outputs.npz"))[path.stem], make_table()[0]
-    assert_same_bits(outputs(gpuboost.load(path), X), expected)
-    assert_same_bits(outputs(pickle.loads(path.with_suffix(".pickle").read_bytes()), X), expected)
+    expected, X = np.load(path.with_name("outputs.npz")), make_table()[0]
+    for model in (gpuboost.load(path), pickle.loads(path.with_suffix(".pickle").read_bytes())):
+        assert_same_bits(outputs(model, X), expected[path.stem])
+        if (further := further_outputs(model, X)) is not None:
+            assert_same_bits(further, expected[f"{path.stem} further"])
 
 
 def test_the_current_format_has_samples():

@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose
 from scipy.special import expit, softmax
 from sklearn import clone
 
-from tests.models import assert_same_model, raw_scores, small_problem
+import gpuboost
+from tests.models import assert_same_model, raw_scores, signal_table, small_problem
 from tests.tables import mixed_problem, random_margins
 
 
@@ -67,10 +68,57 @@ def test_an_objective_may_overwrite_its_arguments():
         (lambda y, scores: (y, 1.0), "hessian of shape"),
         (lambda y, scores: (y * np.nan, y * y), "gradient that is NaN"),
         (lambda y, scores: (y, y * y * 1e60), "hessian that is .* beyond float32"),
-        (lambda y, scores: (y, y), "negative hessian"),
     ],
 )
 def test_bad_derivatives_are_named(device, function, message):
     model, X, y = small_problem(0, n_rows=40, objective=function, device=device)
     with pytest.raises(ValueError, match=message):
         model.fit(X, y)
+
+
+def test_a_negative_hessian_counts_by_its_size():
+    def cauchy(y, scores):
+        squares = (scores - y) ** 2
+        return 2 * (scores - y) / (1 + squares), 2 * (1 - squares) / (1 + squares) ** 2
+
+    def by_size(y, scores):
+        return cauchy(y, scores)[0], abs(cauchy(y, scores)[1])
+
+    X, signal = signal_table(2000, 3)
+    y = signal + np.random.default_rng(0).standard_cauchy(2000) / 2
+    predictions = [
+        gpuboost.GradientBoostingRegressor(objective=each).fit(X, y).predict(X) for each in (cauchy, by_size)
+    ]
+    np.testing.assert_array_equal(*predictions)
+    assert np.mean((predictions[0] - signal) ** 2) < 0.25 * signal.var()
+
+
+def test_a_function_that_asks_for_rows_can_read_side_data_under_folds_weights_and_eval_sets():
+    X, y = signal_table(500, 3)
+    calls = []
+
+    def objective(targets, scores, rows):
+        np.testing.assert_array_equal(y[rows], targets)
+        return scores - y[rows], np.ones(len(rows))
+
+    def metric(targets, predictions, *, rows, sample_weight=None):
+        np.testing.assert_array_equal(y[rows], targets)
+        calls.append(len(rows))
+        return np.mean((predictions - y[rows]) ** 2)
+
+    weights, model = np.arange(300) % 3, gpuboost.GradientBoostingRegressor(objective=objective, learning_rate=0.5)
+    model.fit(X[:300], y[:300], weights).set_params(eval_metric=metric).fit(X[:300], y[:300], weights)
+    gpuboost.cv(model, X, y, 2)
+    model.fit(X[:300], y[:300], weights, eval_set=[(X[300:370], y[300:370]), (X[370:], y[370:])])
+    assert {250, 70, 130} < set(calls) and model.score(X[370:], y[370:]) > 0.6
+
+
+def test_a_parameter_named_rows_that_has_a_default_is_left_alone():
+    def objective(targets, scores, rows="mine"):
+        assert rows == "mine"
+        return scores - targets, np.ones(len(scores))
+
+    assert (
+        gpuboost.GradientBoostingRegressor(objective=objective, n_estimators=2).fit(*signal_table(50, 2)).n_estimators_
+        == 2
+    )

@@ -3,16 +3,19 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import entr
 from sklearn import metrics
 
 import gpuboost
-from gpuboost.data.labels import Labels
 from gpuboost.formulas.boosting import losses
-from gpuboost.objectives.base import CUSTOM, OBJECTIVES, ObjectiveChoice
+from gpuboost.objectives.base import CUSTOM, OBJECTIVES, RANKING, REGRESSION, SURVIVAL, JointObjective, ObjectiveChoice
 from gpuboost.objectives.metrics import METRICS
+from tests.fitted import fit_keywords, further_outputs
 from tests.models import assert_same_bits, assert_same_model, signal_table
+from tests.objectives.joint import find_derivatives, find_loss, label_rows
 
 KINDS = [kind for kind in OBJECTIVES.values() if kind.name != CUSTOM]
 each_objective = pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.name)
@@ -20,24 +23,51 @@ each_objective = pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.na
 
 def make_problem(kind, n_rows, **parameters):
     X, signal = signal_table(n_rows, 3)
-    if not kind.task.has_classes:
-        return gpuboost.GradientBoostingRegressor(objective=kind.name, **parameters), X, np.exp(signal / 2)
+    if kind.task == REGRESSION:
+        y = 1 / (1 + np.exp(-2 * signal)) if kind.name == "cross_entropy" else np.exp(signal / 2)
+        return gpuboost.GradientBoostingRegressor(objective=kind.name, **parameters), X, y
+    if kind.task == RANKING:
+        return gpuboost.GradientBoostingRanker(objective=kind.name, **parameters), X, np.digitize(signal, [0.5, 1, 2])
+    if kind.task == SURVIVAL:
+        y = pd.DataFrame({"event": np.arange(n_rows) % 3 > 0, "time": np.exp(-signal / 2).round(1) + 0.1})
+        return gpuboost.GradientBoostingSurvival(objective=kind.name, **parameters), X, y
     y = np.digitize(signal, [0] if kind.name == "logistic" else [-0.5, 0.5])
     return gpuboost.GradientBoostingClassifier(objective=kind.name, **parameters), X, y
+
+
+def fit(model, X, y, *weights):
+    return model.fit(X, y, *weights, **fit_keywords(model, len(X)))
 
 
 def start(kind, y):
     """Off the middle, where a loss that mixed up its two sides would show."""
     option = {"quantile_alpha": 0.8, "expectile_alpha": 0.8}.get(kind.option)
-    labels = Labels(y * 1.0, 1, [np.unique(y)] if kind.task.has_classes else None)
-    return kind.start(ObjectiveChoice(kind, option, None, None, None), labels)
+    return kind.start(ObjectiveChoice(kind, option, None, None, None), label_rows(kind.task, y))
 
 
 def predict(model, X):
-    return getattr(model, "predict_proba", model.predict)(X)
+    further = further_outputs(model, X)
+    return getattr(model, "predict_proba", model.predict)(X) if further is None else np.c_[model.predict(X), further]
 
 
-@each_objective
+OF_ONE_ROW = [kind for kind in KINDS if not issubclass(kind, JointObjective) and kind.name != "normal"]
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind.task == SURVIVAL], ids=lambda kind: kind.name)
+def test_joint_gradients_are_finite_differences_of_the_loss(kind):
+    """Ranking has no loss, only derivatives. Those and the normal objective's are tested with their formulas."""
+    _, _, y = make_problem(kind, 30)
+    objective, labels = start(kind, y), label_rows(kind.task, y, 1 + np.arange(30) % 3 / 4)
+    scores, step = np.linspace(-1, 1, 30), 1e-5
+    factor = objective.scale**2 if kind.name == "aft" else 1
+    for row, gradient in enumerate(find_derivatives(objective, labels, scores)[:, 0]):
+        before, after = (
+            find_loss(objective, labels, scores + shift * (np.arange(30) == row)) for shift in (-step, step)
+        )
+        assert gradient == pytest.approx(factor * (after - before) / (2 * step), rel=1e-5, abs=1e-8)
+
+
+@pytest.mark.parametrize("kind", OF_ONE_ROW, ids=lambda kind: kind.name)
 def test_derivatives_are_finite_differences_of_the_loss(kind):
     _, _, y = make_problem(kind, 20)
     objective = start(kind, y % 2 if kind.task.has_classes else y)
@@ -57,7 +87,7 @@ def test_derivatives_are_finite_differences_of_the_loss(kind):
         assert not kind.has_bounded_gradient or abs(here.gradient) <= 1
 
 
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if not kind.task.has_classes], ids=lambda kind: kind.name)
+@pytest.mark.parametrize("kind", [kind for kind in OF_ONE_ROW if not kind.task.has_classes], ids=lambda kind: kind.name)
 def test_the_base_score_is_the_best_constant(kind):
     _, _, y = make_problem(kind, 201)
     objective = start(kind, y)
@@ -72,21 +102,27 @@ def test_the_base_score_is_the_best_constant(kind):
 @each_objective
 def test_a_default_fit_learns(kind):
     model, X, y = make_problem(kind, 1200)
-    model.fit(X[:800], y[:800])
+    fit(model, X[:800], y[:800])
     [held_out] = model.search_result_.values()
-    assert model.n_estimators_ > 20 and min(held_out) < 0.7 * held_out[0]
-    assert model.score(X[800:], y[800:]) > 0.7
+    if kind.task == RANKING:
+        assert 1 - max(held_out) < 0.7 * (1 - held_out[0])
+    elif kind.metric_name.endswith("nloglik"):  # a log likelihood has no natural zero
+        assert min(held_out) < held_out[0] - 0.3
+    else:
+        least = np.mean(entr(y) + entr(1 - y)) if kind.name == "cross_entropy" else 0
+        assert min(held_out) - least < 0.7 * (held_out[0] - least)
+    assert model.n_estimators_ > 20 and model.score(X[800:], y[800:], **fit_keywords(model, 400)) > 0.7
 
 
 @each_objective
 def test_it_is_saved_and_loaded_under_any_of_its_names(kind, tmp_path):
     model, X, y = make_problem(kind, 100, n_estimators=3)
-    expected = predict(model.fit(X, y), X)
+    expected = predict(fit(model, X, y), X)
     for name in (kind.name, *kind.synonyms):
-        model.set_params(objective=name).fit(X, y).save(tmp_path / "model")
+        fit(model.set_params(objective=name), X, y).save(tmp_path / "model")
         for opened in (gpuboost.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
             assert_same_bits(predict(opened, X), expected)
-            assert opened.set_params(warm_start=True, n_estimators=4).fit(X, y).n_estimators_ == 4
+            assert fit(opened.set_params(warm_start=True, n_estimators=4), X, y).n_estimators_ == 4
 
 
 @each_objective
@@ -94,11 +130,13 @@ def test_a_gpu_gives_the_same_model_and_metrics(gpu, kind):
     _, _, y = make_problem(kind, 300)
     objective = start(kind, y)
     names = [name for name, metric in METRICS.items() if metric.suits(objective) and name != kind.metric_name]
+    names += {RANKING: ["ndcg@3", "map@3", "mrr"], SURVIVAL: ["concordance"]}.get(kind.task, [])
     fits = []
     for device in ("cuda", "cpu"):
         model, X, y = make_problem(kind, 300, n_estimators=3, max_depth=2, device=device)
-        fits.append(model.set_params(eval_metric=[*names, kind.metric_name]).fit(X, y, np.arange(300) % 3))
+        fits.append(fit(model.set_params(eval_metric=[*names, kind.metric_name]), X, y, np.arange(300) % 7 % 3))
     assert_same_model(*fits)
+    assert_same_bits(*(predict(model, X) for model in fits))
 
 
 @pytest.mark.parametrize("code", [losses.N_SCORE_LOSSES, 99, -9])
@@ -121,8 +159,10 @@ REFERENCES = {
 }
 
 
-@pytest.mark.parametrize("name", [name for name, metric in METRICS.items() if not metric.is_for_classes])
-@pytest.mark.parametrize("objective", ["squared_error", "poisson"])
+@pytest.mark.parametrize(
+    "name", [name for name, metric in METRICS.items() if not metric.is_for_classes and name != "normal-nloglik"]
+)
+@pytest.mark.parametrize("objective", ["squared_error", "poisson", "squared_log_error"])
 @pytest.mark.parametrize("n_outputs", [1, 3])
 def test_each_regression_metric_is_scikit_learns(name, objective, n_outputs):
     X, signal = signal_table(300, 3)

@@ -16,12 +16,13 @@ from gpuboost.backends.cpu.eval_scores import CpuEvalScores
 from gpuboost.backends.cpu.growth.boosting import CpuGrowth
 from gpuboost.backends.cpu.growth.impurity import CpuImpurityGrowth
 from gpuboost.backends.cpu.growth.thread_pool import ThreadPool
+from gpuboost.backends.cpu.joint import CpuPasses
 from gpuboost.backends.cpu.linear import CpuDescent
 from gpuboost.backends.cpu.runtime.matrix import view_matrix
 from gpuboost.backends.cpu.runtime.structs import Struct, aligned_zeros
 from gpuboost.backends.layout import count_affordable_rooms, empty_columns, make_cut_table
 from gpuboost.backends.lists import take_listed_rows
-from gpuboost.backends.protocol import Bins, FeatureCuts, ImpurityProblem, Predictor, Problem
+from gpuboost.backends.protocol import Bins, FeatureCuts, ImpurityProblem, Joint, Predictor, Problem
 from gpuboost.collective import ALONE, RowPartition
 from gpuboost.formulas.boosting.linear import LinearWork
 from gpuboost.formulas.prediction.shap import Explainer
@@ -158,6 +159,12 @@ class CpuBackend:
         size_checks.check_rows(bins, problem.search.targets.weights)
         n_threads = min(self._count_useful_threads(bins), count_affordable_rooms(bins, problem.search))
         return CpuImpurityGrowth(bins, problem, self._thread_pool, n_threads)
+
+    def bind_passes(
+        self, joint: Joint, scores: np.ndarray, derivatives: np.ndarray | int, losses: np.ndarray | int
+    ) -> CpuPasses:
+        """Outside a fit."""
+        return CpuPasses(self._map_ranges, joint, scores, derivatives, losses)
 
     def start_descent(self, work: LinearWork) -> CpuDescent:
         return CpuDescent(self._map_ranges, work)

@@ -4,13 +4,14 @@ from functools import partial
 
 import numpy as np
 
+from gpuboost.backends.cpu.joint import CpuPasses
 from gpuboost.backends.cpu.ranking import measure_ranking
 from gpuboost.backends.cpu.routes import RouteAdder
 from gpuboost.backends.cpu.runtime.structs import Struct, struct_at
 from gpuboost.backends.cpu.runtime.task_board import MapRanges
 from gpuboost.backends.later import Later, at_once
 from gpuboost.backends.layout import describe_watched
-from gpuboost.backends.protocol import Bins, Routing
+from gpuboost.backends.protocol import Bins, Joint, Routing
 from gpuboost.collective import RowPartition
 from gpuboost.formulas.boosting.losses import logistic_loss
 from gpuboost.formulas.boosting.metrics import LOG_LOSS, RowLoss, Watched, loss_scale, row_loss, unscale_losses
@@ -43,13 +44,16 @@ class CpuEvalScores:
         self._adder.add_trees(routing)
 
     def sum_losses(self, loss: RowLoss) -> Later[float]:
-        find = partial(_find_losses, self._struct.address, *loss._replace(has_log_link=int(loss.has_log_link)))
+        find = partial(_find_losses, self._struct.address, *loss)
         top_bits = max(self._map_ranges(find, self._n_rows, self._watched.n_outputs))
         if self._row_partition.collective is None:
             return at_once(_sum_losses(self._struct.address, top_bits)[1])
         top_bits = max(self._row_partition.gather(top_bits))
         total = sum(self._row_partition.gather(_sum_losses(self._struct.address, top_bits)[0]))
         return at_once(float(unscale_losses(total, top_bits, self._watched.sum_bits)))
+
+    def bind_passes(self, joint: Joint) -> CpuPasses:
+        return CpuPasses(self._map_ranges, joint, self._watched.scores, 0, self._watched.losses)
 
     def measure_ranking(self, ranking: Ranking) -> Later[float]:
         return at_once(measure_ranking(self._map_ranges, self._watched, self._struct.address, ranking))
@@ -63,11 +67,11 @@ class CpuEvalScores:
 
 @entry_point
 def _find_losses(
-    address: int, code: int, has_log_link: int, factor: float, loss_code: int, output: int, start: int, stop: int
+    address: int, code: int, link: int, factor: float, loss_code: int, output: int, start: int, stop: int
 ) -> int:
     """Returns the bits of the largest."""
     watched = struct_at(address, Watched)
-    loss = RowLoss(code, has_log_link, factor, loss_code, output)
+    loss = RowLoss(code, link, factor, loss_code, output)
     losses, scores, targets, weights = watched.losses, watched.scores, watched.targets, watched.weights
     if loss.code == LOG_LOSS and watched.n_outputs == 1:  # the commonest, in a loop that vectorises
         for row in range(start, stop):

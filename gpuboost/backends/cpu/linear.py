@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.cpu.growth.gradients import fill_derivatives
+from gpuboost.backends.cpu.joint import CpuPasses
 from gpuboost.backends.cpu.runtime.intrinsics import pointer_to, scalar, stack_array
 from gpuboost.backends.cpu.runtime.structs import Struct, struct_at
 from gpuboost.backends.cpu.runtime.task_board import MapRanges
+from gpuboost.backends.protocol import Joint
 from gpuboost.formulas.boosting.fixed_point import derivatives_of
 from gpuboost.formulas.boosting.linear import (
     N_PARTIALS,
@@ -46,6 +48,9 @@ class CpuDescent:
 
     def set_derivatives(self, derivatives: np.ndarray) -> None:
         self._work.derivatives[:] = derivatives
+
+    def bind_passes(self, joint: Joint) -> CpuPasses:
+        return CpuPasses(self._map_ranges, joint, self._work.scores, self._work.derivatives, 0)
 
     def sweep(self) -> np.ndarray:
         n_rows, n_outputs, _ = self._work.sizes

@@ -5,13 +5,14 @@ from functools import cached_property, partial
 import numpy as np
 
 from gpuboost.backends.cuda.arguments import MAX_THREADS, PREFIX_SHARED_BYTES
+from gpuboost.backends.cuda.joint import CudaPasses
 from gpuboost.backends.cuda.routes import RouteAdder, place_columns
 from gpuboost.backends.cuda.runtime.launcher import Launch, Launcher
 from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, download, fetch, require_memory
 from gpuboost.backends.cuda.sorting import bind_sort
 from gpuboost.backends.later import Later, then
 from gpuboost.backends.layout import count_bytes, describe_watched
-from gpuboost.backends.protocol import Bins, Routing
+from gpuboost.backends.protocol import Bins, Joint, Routing
 from gpuboost.collective import RowPartition
 from gpuboost.formulas.boosting.metrics import RowLoss, unscale_losses
 from gpuboost.formulas.boosting.ranking import SHORTFALL_SCALE, Ranking
@@ -74,6 +75,9 @@ class CudaEvalScores:
     def _unscale(self, totals: np.ndarray) -> float:
         top_bits, total = totals.tolist()
         return float(unscale_losses(sum(self._row_partition.gather(total)), top_bits, self.watched.sum_bits))
+
+    def bind_passes(self, joint: Joint) -> CudaPasses:
+        return CudaPasses(self._launcher, self._arena, joint, self.watched.scores, losses=self.watched.losses)
 
     def measure_ranking(self, ranking: Ranking) -> Later[float]:
         if ranking not in self._rankers:

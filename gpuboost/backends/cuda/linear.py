@@ -4,10 +4,12 @@ import math
 
 import numpy as np
 
+from gpuboost.backends.cuda.joint import CudaPasses
 from gpuboost.backends.cuda.runtime.launcher import Launcher
 from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, download, require_memory
 from gpuboost.backends.cuda.runtime.watchdog import split_work
 from gpuboost.backends.layout import count_bytes
+from gpuboost.backends.protocol import Joint
 from gpuboost.formulas.boosting.linear import N_PARTIALS, LinearWork
 
 # In steps down a tree on a whole GPU. Here one multiprocessor does the work, and waits at a dozen barriers a term.
@@ -17,6 +19,7 @@ _WORK_PER_VALUE, _WORK_PER_TERM = 2.0**6, 2.0**17
 class CudaDescent:
     def __init__(self, launcher: Launcher, arena: Arena, work: LinearWork) -> None:
         self._launcher = launcher
+        self._arena = arena
         self._driver = launcher.driver
         n_rows, n_outputs, n_terms = work.sizes
         n_bytes = count_bytes(work) + 8 * n_outputs * (3 * n_rows + 1 + n_terms)
@@ -50,6 +53,9 @@ class CudaDescent:
 
     def set_derivatives(self, derivatives: np.ndarray) -> None:
         self._driver.upload(self._work.derivatives.address, derivatives)
+
+    def bind_passes(self, joint: Joint) -> CudaPasses:
+        return CudaPasses(self._launcher, self._arena, joint, self._work.scores, self._work.derivatives)
 
     def sweep(self) -> np.ndarray:
         n_rows, n_outputs, n_terms = self._work.sizes

@@ -1,5 +1,6 @@
 """Each loss at a raw score, with its derivatives. A caller that drops part of a result does not pay for it."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +11,13 @@ from gpuboost.formulas.runtime.floats import exp, log
 from gpuboost.formulas.runtime.pointers import Float32s
 
 # Losses of one score at a time, which `score_loss` tells apart.
-SQUARED_ERROR, LOGISTIC, TWEEDIE, QUANTILE, HUBER, EXPECTILE, N_SCORE_LOSSES = range(7)
+SQUARED_ERROR, LOGISTIC, TWEEDIE, QUANTILE, HUBER, EXPECTILE = range(6)
+CROSS_ENTROPY, SQUARED_LOG_ERROR, PSEUDO_HUBER, N_SCORE_LOSSES = range(6, 10)
 SOFTMAX = -1  # of all a row's scores at once
-GIVEN = -2  # Python sets the derivatives
+GIVEN = -2  # a user's function or a joint loss sets the derivatives
+NORMAL = -3  # of a row's two scores, for its mean and its spread
+
+MAX_LOG_SPREAD = 8.0  # in size. Rows that are fitted exactly would drive their spread to zero
 
 _SPLITTER = 2.0**33 + 1.0
 _MIN_HESSIAN = 1e-16  # a leaf of rows that are all certain must not divide by zero
@@ -40,6 +45,12 @@ def score_loss(code: int, score: float, target: float, parameter: float) -> Loss
         return huber_loss(score, target, parameter)
     if code == EXPECTILE:
         return expectile_loss(score, target, parameter)
+    if code == CROSS_ENTROPY:
+        return cross_entropy(score, target)
+    if code == SQUARED_LOG_ERROR:
+        return squared_error(score, log(1.0 + target))
+    if code == PSEUDO_HUBER:
+        return pseudo_huber_loss(score, target, parameter)
     return LossAtScore(np.nan, np.nan, np.nan)
 
 
@@ -70,6 +81,22 @@ def huber_loss(score: float, target: float, slope: float) -> LossAtScore:
     excess = score - target
     clipped = slope if excess > slope else -slope if excess < -slope else excess
     return LossAtScore(abs(clipped) * (abs(excess) - abs(clipped) * 0.5), clipped, 1.0)
+
+
+@formula
+def smooth_clip(offset: float) -> tuple[float, float]:
+    """offset / root, which tends to ±1, and that root: sqrt(1 + offset**2)."""
+    offset = 1e100 if offset > 1e100 else -1e100 if offset < -1e100 else offset
+    root = math.sqrt(1.0 + offset * offset)
+    return offset / root, root
+
+
+@formula
+def pseudo_huber_loss(score: float, target: float, slope: float) -> LossAtScore:
+    """slope**2 (sqrt(1 + (excess / slope)**2) - 1). The hessian is 1, as for Huber's loss."""
+    excess = score - target
+    clipped, root = smooth_clip(excess / slope)
+    return LossAtScore(slope * clipped * excess * (root / (root + 1.0)), slope * clipped, 1.0)
 
 
 @formula
@@ -112,6 +139,48 @@ def logistic_loss(score: float, target: float) -> LossAtScore:
     hessian = first * second
     hessian = hessian if hessian > _MIN_HESSIAN else _MIN_HESSIAN
     return LossAtScore(value, _shorten(-first if target > 0.0 else second), _shorten(hessian))
+
+
+@formula
+def cross_entropy(score: float, target: float) -> LossAtScore:
+    """Log loss against a probability."""
+    value = (score * (1.0 - target) if score > 0.0 else -score * target) + log(1.0 + exp(-abs(score)))
+    first, second = both_probabilities(score)
+    hessian = first * second
+    hessian = hessian if hessian > _MIN_HESSIAN else _MIN_HESSIAN
+    return LossAtScore(value, _shorten(second * (1.0 - target) - first * target), _shorten(hessian))
+
+
+@formula
+def _log_spread(spread_score: float, unit: float) -> float:
+    log_spread = spread_score / unit
+    log_spread = -MAX_LOG_SPREAD if log_spread < -MAX_LOG_SPREAD else log_spread
+    return MAX_LOG_SPREAD if log_spread > MAX_LOG_SPREAD else log_spread
+
+
+@formula
+def normal_terms(mean: float, spread_score: float, target: float, unit: float) -> tuple[float, float]:
+    """z**2, and the log of the standard deviation over `unit`. The loss is half the first plus the second."""
+    log_spread = _log_spread(spread_score, unit)
+    z = (target - mean) / unit * exp(-log_spread)
+    return z * z, log_spread
+
+
+@formula
+def normal_derivatives(
+    output: int, mean: float, spread_score: float, target: float, unit: float
+) -> tuple[float, float]:
+    """By one of the two scores, times unit**2. They are tempered, as a row that is fitted well looks certain.
+
+    The mean's are weighted by the row's spread. The spread's hessian is the observed plus the expected, 2 z**2 + 2.
+    """
+    log_spread = _log_spread(spread_score, unit)
+    inverse = exp(-log_spread)
+    if output == 0:
+        return (mean - target) * inverse, inverse
+    z = (target - mean) / unit * inverse
+    gradient = 1.0 - z * z
+    return (0.0 if log_spread == -MAX_LOG_SPREAD and gradient > 0.0 else gradient * unit), 2.0 + 2.0 * z * z
 
 
 @formula

@@ -4,21 +4,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.formulas.boosting.losses import logistic_loss, score_loss
+from gpuboost.formulas.boosting.losses import logistic_loss, normal_terms, score_loss
 from gpuboost.formulas.layouts.columns import Columns
 from gpuboost.formulas.layouts.records import NONE
+from gpuboost.formulas.prediction.links import both_probabilities
 from gpuboost.formulas.runtime.compiling import formula
 from gpuboost.formulas.runtime.floats import exp, log, power_of_two
 from gpuboost.formulas.runtime.pointers import Float64s, int64
 
 SQUARED, ABSOLUTE, RELATIVE, SQUARED_LOG, LOG_LOSS, MISTAKE, OWN_LOSS = range(7)
+GIVEN_LOSS = 7  # the passes of a joint loss have written it
+SQUARED_Z, LOG_SPREAD = 8, 9  # of a normal distribution
+IDENTITY, EXPONENTIAL, SIGMOID, EXPONENTIAL_LESS_1 = range(4)  # from a score to its prediction
 
 _LEAST_DIVISOR = 2.0**-52  # of a relative error, as in scikit-learn
 
 
 class RowLoss(NamedTuple):
     code: int
-    has_log_link: int = False
+    link: int = IDENTITY
     residual_factor: float = 1.0  # a power of two that keeps squares within range
     loss_code: int = NONE  # for OWN_LOSS
     only_output: int = NONE  # in place of the mean over all
@@ -80,6 +84,15 @@ def _rank_of(watched: Watched, output: int, row: int) -> int:
 
 
 @formula
+def _predict(link: int, score: float) -> float:
+    if link == IDENTITY:
+        return score
+    if link == SIGMOID:
+        return both_probabilities(score)[1]
+    return exp(score) - (1.0 if link == EXPONENTIAL_LESS_1 else 0.0)
+
+
+@formula
 def _output_loss(watched: Watched, loss: RowLoss, output: int, row: int) -> float:
     score = watched.scores[output * watched.columns.n_rows + row]
     target = watched.targets[output * watched.target_stride + row]
@@ -87,7 +100,7 @@ def _output_loss(watched: Watched, loss: RowLoss, output: int, row: int) -> floa
         # Several scores for one target are predicted in order, so each has the parameter of its rank.
         parameter = watched.parameters[output if watched.target_stride else _rank_of(watched, output, row)]
         return score_loss(loss.loss_code, score, target, parameter).value
-    prediction = exp(score) if loss.has_log_link else score
+    prediction = _predict(loss.link, score)
     residual = abs(prediction - target) * loss.residual_factor
     if loss.code == SQUARED:
         return residual * residual
@@ -104,6 +117,12 @@ def _output_loss(watched: Watched, loss: RowLoss, output: int, row: int) -> floa
 @formula
 def row_loss(watched: Watched, loss: RowLoss, row: int) -> float:
     """With several outputs, the mean over them. An unknown code gives NaN."""
+    if loss.code == GIVEN_LOSS:
+        return watched.losses[row]
+    if loss.code >= SQUARED_Z:
+        spread_score = watched.scores[watched.columns.n_rows + row]
+        terms = normal_terms(watched.scores[row], spread_score, watched.targets[row], watched.parameters[0])
+        return terms[0] if loss.code == SQUARED_Z else terms[1]
     if loss.code != LOG_LOSS and loss.code != MISTAKE:
         total = 0.0
         for output in range(watched.n_outputs):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.formulas.boosting.fixed_point import derivatives_of, hessian_steps
+from gpuboost.formulas.boosting.losses import smooth_clip
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.compiling import formula
@@ -29,6 +30,7 @@ class Probe(NamedTuple):
     leaf_of_node: Int32s  # [grown node]
     guesses: Int64s  # [leaf]: a key, or the bits of a float64
     sums: Int64s  # [leaf][2**digit_bits, or 2]
+    is_smooth: int = False  # the clip is pseudo-Huber's, and the weight is times its slope
 
 
 def choose_digit_bits(n_leaves: int) -> int:
@@ -81,6 +83,9 @@ def probe_row(work: Workspace, probe: Probe, tree: int, component: int, row: int
             return int64(NONE), 0, 0
         return leaf * n_digits + ((key >> probe.shift) & (n_digits - 1)), weight, 0
     offset = (residual - retype(probe.guesses, np.float64)[leaf]) / probe.reach
+    if probe.is_smooth:
+        clipped, root = smooth_clip(offset)
+        return 2 * leaf, round_to_int(clipped * weight), round_to_int(weight / (root * root * root))
     if -1.0 < offset < 1.0:
         return 2 * leaf, round_to_int(offset * weight), weight
     return 2 * leaf, weight if offset > 0.0 else -weight, 0

@@ -24,6 +24,8 @@ class Purpose(IntEnum):
     CATEGORY_STATISTICS = 9
     COPIES = 10
     MEMBERS = 11
+    TIES = 12
+    INTERVALS = 13
 
 
 def scramble(value: int) -> int:

@@ -1,6 +1,6 @@
 """A thread group: one thread on the CPU, as here, and a block on a GPU, as in `kernels/thread_group.py`.
 
-All members call `meet` and `best_of_threads` together.
+All members call `meet`, `best_of_threads` and `sum_of_threads` together.
 """
 
 from gpuboost.formulas.runtime.compiling import formula, inlined, intrinsic
@@ -28,6 +28,12 @@ def meet() -> None:
 def best_of_threads(score: float, rank: int) -> tuple[float, int]:
     """The top score, and the lowest rank that has it."""
     return score, rank
+
+
+@inlined
+def sum_of_threads(amount: int) -> int:
+    """They also meet."""
+    return amount
 
 
 @inlined

@@ -17,11 +17,12 @@ from gpuboost.backends.cpu.growth.stepping import CpuStepping
 from gpuboost.backends.cpu.growth.steps import Fit, list_stages, task_addresses
 from gpuboost.backends.cpu.growth.thread_pool import ThreadPool
 from gpuboost.backends.cpu.growth.tiles import plan_tiles
+from gpuboost.backends.cpu.joint import CpuPasses
 from gpuboost.backends.cpu.routes import RouteAdder
 from gpuboost.backends.cpu.runtime.structs import aligned_zeros, untouched_zeros
 from gpuboost.backends.cpu.runtime.task_board import MapRanges
 from gpuboost.backends.layout import blank, choice_of, columns_of, places_of, plan_layout
-from gpuboost.backends.protocol import Bins, Problem, Routing, Settling
+from gpuboost.backends.protocol import Bins, Joint, Problem, Routing, Settling
 from gpuboost.formulas.boosting.gradient_sampling import N_BUCKETS, Cutoff
 from gpuboost.formulas.boosting.residuals import Probe
 from gpuboost.formulas.cart.impurity import ImpuritySearch
@@ -122,6 +123,9 @@ class CpuGrowth(CpuStepping):
     def set_derivatives(self, derivatives: np.ndarray) -> None:
         self.work.derivatives[:] = derivatives.reshape(-1)
 
+    def bind_passes(self, joint: Joint) -> CpuPasses:
+        return CpuPasses(self._map_ranges, joint, self.work.scores, self.work.derivatives, 0)
+
     def count_gradient_sizes(self) -> np.ndarray:
         return self._sum_over_rows(
             residuals.count_sizes, (self.work.sizes.n_outputs // self.work.sizes.leaf_width, N_BUCKETS)
@@ -131,7 +135,7 @@ class CpuGrowth(CpuStepping):
         self._map_rows(partial(residuals.resample_rows, self._packed.address, cutoff[:]))
 
     def probe_leaves(self, probe: Probe, n_sums: int) -> np.ndarray:
-        arguments = (probe[:3], probe.leaf_of_node, probe.guesses)
+        arguments = ((*probe[:3], int(probe.is_smooth)), probe.leaf_of_node, probe.guesses)
         return self._sum_over_rows(residuals.probe_rows, (probe.guesses.size, n_sums), *arguments)
 
     def find_quantiles(self, leaf_of_node: np.ndarray, fractions: np.ndarray) -> np.ndarray:

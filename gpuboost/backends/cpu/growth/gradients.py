@@ -11,7 +11,9 @@ from gpuboost.formulas.boosting.fixed_point import derivatives_of, is_drawn, mag
 from gpuboost.formulas.boosting.losses import (
     GIVEN,
     N_SCORE_LOSSES,
+    NORMAL,
     SOFTMAX,
+    normal_derivatives,
     score_loss,
     softmax_derivatives,
     softmax_numerator,
@@ -49,6 +51,18 @@ def _softmax_block(work: Workspace, first: int, count: int, weights: Float64s) -
         for index in range(count):
             derivatives = softmax_derivatives(pairs[2 * index], totals[index], targets[index] == label)
             store_derivatives(pairs, index, derivatives, 1.0, weights[index])
+
+
+@subroutine
+def _normal_block(work: Workspace, first: int, count: int, weights: Float64s) -> None:
+    means, spreads = advance(work.scores, first), advance(work.scores, work.sizes.n_rows + first)
+    targets = advance(work.loss.targets, first)
+    unit, gradient_factor = work.loss.parameters[0], work.loss.gradient_factor
+    for output in range(2):
+        pairs = advance(derivatives_of(work, output), 2 * first)
+        for index in range(count):
+            derivatives = normal_derivatives(output, means[index], spreads[index], targets[index], unit)
+            store_derivatives(pairs, index, derivatives, gradient_factor, weights[index])
 
 
 @subroutine
@@ -112,6 +126,8 @@ def fill_derivatives(work: Workspace, start: int, stop: int) -> None:
                 weights[index] = work.loss.weights[first + index]
         if work.loss.code == SOFTMAX:
             _softmax_block(work, first, count, weights)
+        elif work.loss.code == NORMAL:
+            _normal_block(work, first, count, weights)
         elif work.loss.code != GIVEN:
             for output in range(work.sizes.n_outputs):
                 _output_block(work, output, first, count, weights)

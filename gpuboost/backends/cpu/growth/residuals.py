@@ -29,7 +29,7 @@ _BLOCK = 512
 @entry_point
 def probe_rows(
     fit_address: int,
-    question: tuple[int, int, float],
+    question: tuple[int, int, float, int],
     leaf_of_node: Int32Array,
     guesses: Int64Array,
     sums: Int64Array2D,
@@ -38,7 +38,8 @@ def probe_rows(
 ) -> None:
     work = struct_at(fit_address, Fit).work
     cells = pointer_to(sums)
-    probe = Probe(question[0], question[1], question[2], pointer_to(leaf_of_node), pointer_to(guesses), cells)
+    digit_bits, shift, reach, is_smooth = question
+    probe = Probe(digit_bits, shift, reach, pointer_to(leaf_of_node), pointer_to(guesses), cells, is_smooth)
     for tree in range(at(work.progress, 0).n_trees):
         for component in range(work.sizes.leaf_width):
             for row in range(start, stop):

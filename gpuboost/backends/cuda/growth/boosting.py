@@ -23,11 +23,12 @@ from gpuboost.backends.cuda.growth.quantiles import QuantileFinder
 from gpuboost.backends.cuda.growth.settling import CudaSettler
 from gpuboost.backends.cuda.growth.stepping import MAX_BLIND_READ_BYTES, CudaStepping
 from gpuboost.backends.cuda.growth.workspace import WARPS, count_walk_bytes, plan_memory
+from gpuboost.backends.cuda.joint import CudaPasses
 from gpuboost.backends.cuda.routes import RouteAdder
 from gpuboost.backends.cuda.runtime.launcher import Launch, Launcher
 from gpuboost.backends.cuda.runtime.memory import Arena, GrowingBuffer, download
 from gpuboost.backends.layout import places_of
-from gpuboost.backends.protocol import Bins, Problem, Routing, Settling, Step
+from gpuboost.backends.protocol import Bins, Joint, Problem, Routing, Settling, Step
 from gpuboost.formulas.boosting.gradient_sampling import N_BUCKETS, Cutoff
 from gpuboost.formulas.boosting.losses import GIVEN, SOFTMAX
 from gpuboost.formulas.boosting.residuals import Probe
@@ -177,6 +178,9 @@ class CudaGrowth(CudaStepping):
 
     def set_derivatives(self, derivatives: np.ndarray) -> None:
         self._driver.upload(self.work.derivatives.address, derivatives)
+
+    def bind_passes(self, joint: Joint) -> CudaPasses:
+        return CudaPasses(self._launcher, self._arena, joint, self.work.scores, self.work.derivatives)
 
     def _pass_over_rows(self, name: str, argument: object, shared_bytes: int = 0) -> None:
         if name not in self._row_passes:

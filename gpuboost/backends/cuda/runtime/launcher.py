@@ -101,14 +101,16 @@ class Launcher:
         """The arguments are checked once. The kernel is loaded now, as that is not allowed during a capture."""
         return partial(self.driver.launch, self._load(name), n_blocks, n_threads, shared_bytes, _check(name, arguments))
 
-    def bind_first(self, name: str, first: tuple, n_blocks: int, shared_bytes: int = 0) -> Callable[..., None]:
+    def bind_first(
+        self, name: str, first: tuple, n_blocks: int, shared_bytes: int = 0, n_threads: int = THREADS
+    ) -> Callable[..., None]:
         """For a kernel whose last few arguments change from launch to launch."""
         kernel = self._load(name)
         values = _check(name, first, slice(len(list(flatten(first)))))
 
         def launch(*last: Any) -> None:
             all_values = values + _check(name, last, slice(len(values), None))
-            self.driver.launch(kernel, n_blocks, THREADS, shared_bytes, all_values)
+            self.driver.launch(kernel, n_blocks, n_threads, shared_bytes, all_values)
 
         return launch
 

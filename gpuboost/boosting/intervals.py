@@ -1,0 +1,106 @@
+"""Prediction intervals by split conformal prediction.
+
+A model of each row's mean and spread is fitted without some rows. Their errors, in units of the spread, then say how
+far an interval has to reach.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gpuboost.boosting.booster import Fitted, Intervals, Rows
+from gpuboost.boosting.config import Config
+from gpuboost.boosting.defaults import make_config
+from gpuboost.boosting.training import train, training
+from gpuboost.boosting.training_data import TrainingData
+from gpuboost.data.holdout import Holdout, split_for_stopping
+from gpuboost.data.labels import Labels
+from gpuboost.formulas.runtime.randomness import Purpose, key_for
+from gpuboost.objectives.normal import Normal
+
+# They say what the table is and where to work. The rest are tuned to the user's own objective.
+_INHERITED = (
+    *("max_bin", "categorical_features", "target_statistics", "interaction_constraints", "validation_fraction"),
+    *("device", "n_jobs", "verbose"),
+)
+_ENOUGH_ROWS = 2000  # the coverage of 90% intervals then varies by under a point
+_MOST_FRACTION = 0.25
+_ROUNDING = 1e-9
+
+
+def train_with_intervals(
+    config: Config, data: TrainingData, parameters: Mapping[str, Any], defaults: Mapping[str, Any]
+) -> Fitted:
+    """The model itself is the one that it would be without them."""
+    kept, held = _hold_out(parameters, data, config.seed)
+    fitted = train(config, data)
+    own = {**defaults, **{name: parameters[name] for name in _INHERITED}, "objective": Normal.name}
+    if parameters["validation_split"] != "random" and kept.given_rows[-1] < held.given_rows[0]:
+        own["validation_split"] = "last"
+    own_data = data._replace(labels=kept, evaluations=(), earlier=None)
+    coverage = float(parameters["coverage"])
+    intervals = _fit_intervals(make_config(own, own_data, config.seed), own_data, held, coverage)
+    return fitted._replace(intervals=intervals, doubts=(*fitted.doubts, *_list_doubts(held, coverage)))
+
+
+def _hold_out(parameters: Mapping[str, Any], data: TrainingData, seed: int) -> tuple[Labels, Labels]:
+    labels, coverage = data.labels, parameters["coverage"]
+    if labels.n_outputs > 1 or labels.margins is not None:
+        raise ValueError(f"coverage needs {'y to be one column' if labels.n_outputs > 1 else 'no base_margin'}.")
+    n_needed = math.ceil(coverage / (1 - coverage) - _ROUNDING)
+    fraction = max(parameters["validation_fraction"], min(_ENOUGH_ROWS / labels.n_all_rows, _MOST_FRACTION))
+    n_held = round(fraction * labels.n_all_rows)
+    if n_held >= n_needed or not isinstance(parameters["validation_split"], str):
+        holdout = Holdout(parameters["validation_split"], fraction)
+        labels = data.table.key_copies(labels)
+        split = split_for_stopping(labels, holdout, key_for(seed, Purpose.INTERVALS))
+        if (n_held := len(split[1])) >= n_needed:
+            return labels.take(split[0]), labels.take(split[1])
+    raise ValueError(
+        f"coverage={coverage} needs at least {n_needed:,} held-out rows, but there are {n_held:,}. Lower coverage, "
+        "raise validation_fraction, or give more rows."
+    )
+
+
+def _fit_intervals(config: Config, data: TrainingData, held: Labels, coverage: float) -> Intervals:
+    with training(config, data) as (fitted, booster, backend):
+        objective = fitted.objective
+        assert isinstance(objective, Normal)
+
+        def find_errors(labels: Labels) -> np.ndarray:
+            scores = booster.score(fitted.model, Rows(data.table.place(backend, labels.kept_rows), labels))
+            return (labels.values - scores[0]) / objective.find_deviations(scores[1])
+
+        # The training rows choose how lopsided the intervals are, and the held-out rows alone how wide.
+        low, high = _find_shortest_span(find_errors(data.labels), coverage)
+        errors = find_errors(held)
+    margin = _find_conformal_quantile(np.maximum(low - errors, errors - high), held.small_weights, coverage)
+    floor = 0.0 if min(data.labels.values.min(), held.values.min()) >= 0 else -math.inf
+    return Intervals(fitted.model, objective, low - margin, high + margin, floor)
+
+
+def _find_shortest_span(values: np.ndarray, fraction: float) -> tuple[float, float]:
+    values = np.sort(values)
+    n_steps = max(math.ceil(fraction * len(values)) - 1, 0)
+    first = int(np.argmin(values[n_steps:] - values[: len(values) - n_steps]))
+    return float(values[first]), float(values[first + n_steps])
+
+
+def _find_conformal_quantile(values: np.ndarray, weights: np.ndarray, coverage: float) -> float:
+    """With equal weights, the ceil((n + 1) coverage)-th smallest of n."""
+    order = np.argsort(values, kind="stable")
+    through = np.cumsum(weights[order])
+    needed = through[-1] * ((len(values) + 1) * coverage - _ROUNDING) / len(values)
+    return float(values[order[min(np.searchsorted(through, needed), len(values) - 1)]])
+
+
+def _list_doubts(held: Labels, coverage: float) -> tuple[str, ...]:
+    n_groups = len(np.unique(held.list_holdout_keys()))
+    if held.groups is None or (n_groups + 1) * (1 - coverage) >= 1 - _ROUNDING:
+        return ()
+    return (
+        f"Only {n_groups} group(s) are held out to set the intervals, so their coverage of new groups may be far from "
+        f"{coverage}. Give more groups, or raise validation_fraction.",
+    )

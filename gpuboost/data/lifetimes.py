@@ -1,0 +1,64 @@
+"""Reading a survival target as the two bounds between which each row's time lies."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gpuboost.data.labels import Target
+from gpuboost.data.tables.sources import open_frame, unwrap
+from gpuboost.data.targets import read_named_numbers
+
+_FORMS = (
+    'y must be a table with the columns "event" and "time", or "lower" and "upper"; or a structured array of a boolean '
+    "event and a time, as scikit-survival makes it"
+)
+
+
+def read_lifetimes(y: Any, n_rows: int, kept_rows: np.ndarray | None, known: list[np.ndarray] | None) -> Target:
+    """As [row][lower, upper]. They are equal for an event, and a row that was censored has no upper bound."""
+    columns = _name_columns(y)
+    has_times, has_bounds = {"event", "time"} <= columns.keys(), {"lower", "upper"} <= columns.keys()
+    if has_times == has_bounds:
+        found = f"its columns are {list(columns)}" if columns else f"it is a {type(y).__name__} with no named columns"
+        raise ValueError(f"{_FORMS}. But {found}.")
+    bounds = np.column_stack(_read_times(columns, n_rows) if has_times else _read_bounds(columns, n_rows))
+    return Target(bounds if kept_rows is None else bounds[kept_rows])
+
+
+def _name_columns(y: Any) -> Mapping[Any, Any]:
+    y = unwrap(y)
+    if isinstance(y, Mapping):
+        return y
+    if isinstance(y, np.ndarray) and (names := y.dtype.names):
+        is_positional = len(names) == 2 and y.dtype[0].kind == "b"
+        return {
+            name: y[field] for name, field in zip(("event", "time") if is_positional else names, names, strict=True)
+        }
+    frame = open_frame(y)
+    return {} if frame is None else {name: frame.column(place) for place, name in enumerate(frame.labels or ())}
+
+
+def _refuse(is_wrong: np.ndarray, values: np.ndarray, rule: str, hint: str = "") -> None:
+    if is_wrong.any():
+        row = int(np.argmax(is_wrong))
+        raise ValueError(f"In y, {rule}, but is {values[row]:g} at row {row}.{hint}")
+
+
+def _read_times(columns: Mapping[Any, Any], n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    events, times = (read_named_numbers(columns[name], n_rows, f"y's {name}") for name in ("event", "time"))
+    hint = " For a status with other codes, give status == the event's code."
+    _refuse((events != 0) & (events != 1), events, "event must be True or 1, or else False or 0", hint)
+    _refuse(~np.isfinite(times), times, "time must be a finite number")
+    _refuse(times < 0, times, "time must not be negative")
+    return times + 0.0, np.where(events == 1, times + 0.0, np.inf)
+
+
+def _read_bounds(columns: Mapping[Any, Any], n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """A missing bound is no bound."""
+    lower, upper = (read_named_numbers(columns[name], n_rows, f"y's {name}") for name in ("lower", "upper"))
+    lower, upper = np.where(np.isnan(lower) | np.isneginf(lower), 0.0, lower), np.where(np.isnan(upper), np.inf, upper)
+    _refuse(lower < 0, lower, "lower must not be negative")
+    _refuse(lower == np.inf, lower, "lower must be finite")
+    _refuse(upper < lower, upper, "upper must not be below lower")
+    return lower + 0.0, upper + 0.0

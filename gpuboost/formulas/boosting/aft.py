@@ -1,0 +1,146 @@
+"""Accelerated failure time: log T = -score + scale Z, where T is known to lie between two bounds.
+
+The loss is joint through its scale. Each pass over the rows, a chunk to a task, sums the scale's own gradient, and the
+scale then takes a step. So it follows the scores with no wait for the host.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuboost.formulas.boosting.joint import CHUNK_ROWS, Scored
+from gpuboost.formulas.boosting.losses import store_derivatives
+from gpuboost.formulas.boosting.noises import EXTREME_NOISE, log_density, log_of_rest, log_tail
+from gpuboost.formulas.runtime.compiling import formula
+from gpuboost.formulas.runtime.floats import exp, log, round_to_int
+from gpuboost.formulas.runtime.pointers import Float64s, atomic_add, retype
+from gpuboost.formulas.runtime.thread_group import member, n_members, sum_of_threads
+
+AFT_DERIVATIVES, AFT_LOSSES, STEP_SCALE = range(3)
+# The room: how far the scale's logarithm has moved, and three integer sums over the rows.
+_MOVED, _GRADIENT, _SQUARED_GRADIENT, _BOUNDED_WEIGHT, AFT_ROOM = range(5)
+SCALE_GRADIENT_BITS = 8  # a row's is cut off there
+
+_MAX_SCALE_GRADIENT = 2.0**SCALE_GRADIENT_BITS
+_MAX_STEP = 0.25
+_LEAST_LOG_SCALE, _MOST_LOG_SCALE = -7.0, 5.0
+_FAR, _FAR_EXTREME = 100.0, 8.0  # beyond such a z the loss goes on as a straight line
+_NARROW = 1e-5  # a difference of two tails would lose its digits
+_MIN_HESSIAN = 1e-16
+
+
+class Lifetimes(NamedTuple):
+    n_rows: int
+    noise: int
+    first_log_scale: float
+    sum_scale: float  # integer steps in a unit of the sums
+    log_lowers: Float64s  # [row]
+    log_uppers: Float64s
+    weights: Float64s
+
+
+class AftLoss(NamedTuple):
+    value: float
+    gradient: float  # by z, as is the hessian
+    hessian: float
+    scale_gradient: float  # by its logarithm
+
+
+@formula
+def _censored_loss(noise: int, lower: float, upper: float, has_lower: bool, has_upper: bool) -> AftLoss:
+    """The probability comes from the nearer tail."""
+    is_upper = not has_upper or (has_lower and lower > 0.0)
+    log_mass = log_tail(noise, lower if is_upper else upper, is_upper)
+    if has_lower and has_upper:
+        log_mass += log_of_rest(log_tail(noise, upper if is_upper else lower, is_upper) - log_mass)
+    gradient = bend = scale_gradient = 0.0
+    for is_lower in (True, False):
+        if has_lower if is_lower else has_upper:
+            z = lower if is_lower else upper
+            log_height, slope, _ = log_density(noise, z)
+            rate = exp(log_height - log_mass) * (1.0 if is_lower else -1.0)
+            gradient, bend, scale_gradient = gradient + rate, bend + rate * slope, scale_gradient - rate * z
+    return AftLoss(-log_mass, gradient, gradient * gradient - bend, scale_gradient)
+
+
+@formula
+def aft_loss(noise: int, log_lower: float, log_upper: float, score: float, log_scale: float, scale: float) -> AftLoss:
+    """-log of the probability between the bounds, or of T's density where they are equal."""
+    lower, upper = (log_lower + score) / scale, (log_upper + score) / scale
+    far = _FAR_EXTREME if noise == EXTREME_NOISE else _FAR
+    excess = lower - far if lower > far else upper + _FAR if upper < -_FAR else 0.0
+    lower, upper = lower - excess, upper - excess
+    has_lower, has_upper = lower > -2.0 * _FAR, upper < 2.0 * far
+    if upper - lower < _NARROW:
+        z = 0.5 * (lower + upper)
+        log_height, slope, curvature = log_density(noise, z)
+        log_width = log(log_upper - log_lower) if log_upper > log_lower else -log_lower
+        loss = AftLoss(log_scale - log_width - log_height, slope, curvature, 1.0 - z * slope)
+    elif has_lower or has_upper:
+        loss = _censored_loss(noise, lower, upper, has_lower, has_upper)
+    else:
+        loss = AftLoss(0.0, 0.0, 0.0, 0.0)
+    beyond = excess * loss.gradient
+    return AftLoss(loss.value + beyond, loss.gradient, loss.hessian, loss.scale_gradient - beyond)
+
+
+@formula
+def bound_hessian(loss: AftLoss) -> float:
+    """A tail with no curvature would send Newton's step far away."""
+    least = 0.25 * (abs(loss.gradient) if abs(loss.gradient) < 1.0 else 1.0) + _MIN_HESSIAN
+    return loss.hessian if loss.hessian > least else least
+
+
+@formula
+def log_scale_of(lifetimes: Lifetimes, room: Float64s) -> float:
+    return lifetimes.first_log_scale + room[_MOVED]
+
+
+@formula
+def _clip(value: float, least: float, most: float) -> float:
+    return least if value < least else most if value > most else value
+
+
+@formula
+def _pass_over_chunk(lifetimes: Lifetimes, scored: Scored, stage: int, chunk: int) -> None:
+    log_scale = log_scale_of(lifetimes, scored.room)
+    scale = exp(log_scale)
+    gradient = squared_gradient = bounded_weight = 0
+    row = chunk * CHUNK_ROWS + member()
+    while row < min((chunk + 1) * CHUNK_ROWS, lifetimes.n_rows):
+        log_lower, log_upper, weight = lifetimes.log_lowers[row], lifetimes.log_uppers[row], lifetimes.weights[row]
+        loss = aft_loss(lifetimes.noise, log_lower, log_upper, scored.scores[row], log_scale, scale)
+        if stage == AFT_DERIVATIVES:  # times the scale's square, so that penalties mean what they do for least squares
+            store_derivatives(scored.derivatives, row, (loss.gradient, bound_hessian(loss)), scale, weight)
+        else:
+            scored.losses[row] = loss.value
+        own, steps = _clip(loss.scale_gradient, -_MAX_SCALE_GRADIENT, _MAX_SCALE_GRADIENT), weight * lifetimes.sum_scale
+        gradient += round_to_int(own * steps)
+        squared_gradient += round_to_int(own * own * steps)
+        bounded_weight += round_to_int(steps) if log_upper - log_lower < scale else 0
+        row += n_members()
+    totals = sum_of_threads(gradient), sum_of_threads(squared_gradient), sum_of_threads(bounded_weight)
+    if member() == 0:
+        sums = retype(scored.room, np.int64)
+        atomic_add(sums, _GRADIENT, totals[0])
+        atomic_add(sums, _SQUARED_GRADIENT, totals[1])
+        atomic_add(sums, _BOUNDED_WEIGHT, totals[2])
+
+
+@formula
+def _step_scale(lifetimes: Lifetimes, room: Float64s) -> None:
+    """Newton's, with the larger of two estimates of the curvature: the squared gradients, or 2 for each known time."""
+    sums = retype(room, np.int64)
+    curvature = max(sums[_SQUARED_GRADIENT], 2 * sums[_BOUNDED_WEIGHT], 1)
+    step = _clip(-float(sums[_GRADIENT]) / float(curvature), -_MAX_STEP, _MAX_STEP)
+    log_scale = _clip(log_scale_of(lifetimes, room) + step, _LEAST_LOG_SCALE, _MOST_LOG_SCALE)
+    room[_MOVED] = log_scale - lifetimes.first_log_scale
+    sums[_GRADIENT] = sums[_SQUARED_GRADIENT] = sums[_BOUNDED_WEIGHT] = 0
+
+
+@formula
+def run_aft(lifetimes: Lifetimes, scored: Scored, stage: int, chunk: int) -> None:
+    if stage != STEP_SCALE:
+        _pass_over_chunk(lifetimes, scored, stage, chunk)
+    elif member() == 0:
+        _step_scale(lifetimes, scored.room)

@@ -1,0 +1,151 @@
+"""Cox's partial likelihood, with Efron's correction for ties. A task is a chunk of places.
+
+Places run from the latest time to the earliest, and at one time the censored come first. The rows at risk are then
+those up to a place, and a running total gives their sum of e**score. Scores may be far apart, so the totals are
+floats, added in a fixed order: within each chunk, and then over the chunks.
+"""
+
+from typing import NamedTuple
+
+from gpuboost.formulas.boosting.joint import CHUNK_ROWS, Scored
+from gpuboost.formulas.boosting.losses import store_derivatives
+from gpuboost.formulas.runtime.compiling import formula
+from gpuboost.formulas.runtime.floats import exp, log
+from gpuboost.formulas.runtime.pointers import Float64s, Int32s, advance, int64
+from gpuboost.formulas.runtime.thread_group import meet, member, n_members
+
+RISKS, JOIN_RISKS, HAZARDS, JOIN_HAZARDS, COX_DERIVATIVES, COX_LOSSES = range(6)
+N_SERIES = 4
+
+# The series in the room. Those of hazards run backwards, from the earliest time.
+_EXPONENTIALS, _RISKS, _HAZARDS, _SPARED_HAZARDS = range(N_SERIES)
+_MIN_HESSIAN = 1e-16
+
+
+class RiskSets(NamedTuple):
+    n_rows: int
+    n_chunks: int
+    rows: Int32s  # [place]
+    tie_starts: Int32s  # [place]: the places of all events at its time. For a censored row, none, from its own
+    tie_stops: Int32s
+    weights: Float64s  # [place]
+    tie_weights: Float64s  # [place]: the mean over those events
+
+
+@formula
+def _series(sets: RiskSets, scored: Scored, series: int) -> Float64s:
+    """A value for each place, and then one for each chunk."""
+    return advance(scored.room, series * (sets.n_rows + sets.n_chunks))
+
+
+@formula
+def _accumulate_chunk(sets: RiskSets, values: Float64s, chunk: int) -> None:
+    total = 0.0
+    for index in range(chunk * CHUNK_ROWS, min((chunk + 1) * CHUNK_ROWS, sets.n_rows)):
+        total += values[index]
+        values[index] = total
+    values[sets.n_rows + chunk] = total
+
+
+@formula
+def _join_chunks(sets: RiskSets, values: Float64s) -> None:
+    """Replace each chunk's total by that of the chunks before it."""
+    total = 0.0
+    for index in range(sets.n_rows, sets.n_rows + sets.n_chunks):
+        own = values[index]
+        values[index] = total
+        total += own
+
+
+@formula
+def _sum_of_first(sets: RiskSets, values: Float64s, count: int) -> float:
+    return values[sets.n_rows + (count - 1) // CHUNK_ROWS] + values[count - 1] if count else 0.0
+
+
+@formula
+def _risk_at_event(sets: RiskSets, scored: Scored, place: int) -> tuple[float, float]:
+    """With the fraction of the tied events that count as past, and so as no longer at risk."""
+    start, stop = int64(sets.tie_starts[place]), int64(sets.tie_stops[place])
+    risks = _series(sets, scored, _RISKS)
+    if stop - start == 1:
+        return _sum_of_first(sets, risks, stop), 0.0
+    past = (place - start) / (stop - start)
+    return (1.0 - past) * _sum_of_first(sets, risks, stop) + past * _sum_of_first(sets, risks, start), past
+
+
+@formula
+def _fill_risks(sets: RiskSets, scored: Scored, chunk: int, stop: int) -> None:
+    exponentials, risks = _series(sets, scored, _EXPONENTIALS), _series(sets, scored, _RISKS)
+    place = chunk * CHUNK_ROWS + member()
+    while place < stop:  # a loop of its own, so that many cache misses overlap
+        exponentials[place] = scored.scores[sets.rows[place]]
+        place += n_members()
+    place = chunk * CHUNK_ROWS + member()
+    while place < stop:
+        exponential = exponentials[place] = exp(exponentials[place])
+        risks[place] = exponential * sets.weights[place]
+        place += n_members()
+    meet()
+    if member() == 0:
+        _accumulate_chunk(sets, risks, chunk)
+
+
+@formula
+def _fill_hazards(sets: RiskSets, scored: Scored, chunk: int, stop: int) -> None:
+    """Each event's, and the part of that which the rows of its own tie are spared."""
+    hazards, spared = _series(sets, scored, _HAZARDS), _series(sets, scored, _SPARED_HAZARDS)
+    index = chunk * CHUNK_ROWS + member()
+    while index < stop:
+        place = sets.n_rows - 1 - index
+        hazard = past = 0.0
+        if sets.tie_starts[place] < sets.tie_stops[place]:
+            risk, past = _risk_at_event(sets, scored, place)
+            hazard = sets.tie_weights[place] / risk
+        hazards[index], spared[index] = hazard, hazard * past
+        index += n_members()
+    meet()
+    if member() == 0:
+        _accumulate_chunk(sets, hazards, chunk)
+    if member() == n_members() - 1:
+        _accumulate_chunk(sets, spared, chunk)
+
+
+@formula
+def _fill_derivatives(sets: RiskSets, scored: Scored, place: int) -> None:
+    """The hessian is the row's expected events. Unlike the diagonal, that bounds the full one, as all rows move."""
+    hazards, spared = _series(sets, scored, _HAZARDS), _series(sets, scored, _SPARED_HAZARDS)
+    n_through, n_before = sets.n_rows - sets.tie_starts[place], sets.n_rows - sets.tie_stops[place]
+    hazard = _sum_of_first(sets, hazards, n_through)
+    if n_through - n_before > 1:
+        hazard -= _sum_of_first(sets, spared, n_through) - _sum_of_first(sets, spared, n_before)
+    expected = _series(sets, scored, _EXPONENTIALS)[place] * hazard
+    pair = expected - (1.0 if n_through > n_before else 0.0), expected + _MIN_HESSIAN
+    store_derivatives(scored.derivatives, int64(sets.rows[place]), pair, 1.0, sets.weights[place])
+
+
+@formula
+def _loss_at(sets: RiskSets, scored: Scored, place: int) -> float:
+    if sets.tie_starts[place] == sets.tie_stops[place]:
+        return 0.0
+    share = sets.tie_weights[place] / sets.weights[place]
+    return share * log(_risk_at_event(sets, scored, place)[0]) - scored.scores[sets.rows[place]]
+
+
+@formula
+def run_cox(sets: RiskSets, scored: Scored, stage: int, chunk: int) -> None:
+    stop = min((chunk + 1) * CHUNK_ROWS, sets.n_rows)
+    if stage == RISKS:
+        _fill_risks(sets, scored, chunk, stop)
+    elif stage == HAZARDS:
+        _fill_hazards(sets, scored, chunk, stop)
+    elif stage == JOIN_RISKS or stage == JOIN_HAZARDS:  # noqa: SIM109
+        if member() == 0:  # here a task is a series
+            _join_chunks(sets, _series(sets, scored, chunk + (_RISKS if stage == JOIN_RISKS else _HAZARDS)))
+    else:
+        place = chunk * CHUNK_ROWS + member()
+        while place < stop:
+            if stage == COX_DERIVATIVES:
+                _fill_derivatives(sets, scored, place)
+            else:
+                scored.losses[sets.rows[place]] = _loss_at(sets, scored, place)
+            place += n_members()

@@ -1,0 +1,310 @@
+"""Ranking the rows of a query by score: LambdaMART's derivatives, and the metrics of that ranking. A task is a query.
+
+Each of the top rows is paired with every row below it. Under any objective, what their swap would change is the gap
+between their gains, times the upper row's `upper_worth` less the lower row's `lower_worth`, over the query's ideal.
+NDCG counts only those pairs. The other objectives are of the whole order, and add a sample of the pairs further down.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuboost.formulas.boosting.joint import Scored
+from gpuboost.formulas.boosting.losses import store_derivatives
+from gpuboost.formulas.boosting.residuals import sorting_key
+from gpuboost.formulas.runtime.compiling import formula, inlined
+from gpuboost.formulas.runtime.floats import bits_of, exp, log, power_of_two, round_to_int
+from gpuboost.formulas.runtime.pointers import Float64s, Int32s, Int64s, advance, int64, retype
+from gpuboost.formulas.runtime.randomness import random_bits
+from gpuboost.formulas.runtime.thread_group import meet, member, n_members, sum_of_threads
+
+NDCG, PAIRWISE, MEAN_PRECISION, RECIPROCAL_RANK = range(4)
+QUERY_DERIVATIVES, QUERY_METRIC = range(2)
+ROOM_PER_ROW = 9
+
+_LEAST_DISTANCE = 0.01  # between two scores, where a pair's weight is divided by it
+_MIN_HESSIAN = 1e-16  # a hessian of zero means a row that was not drawn
+_N_DISTANCES = 8  # in ranks, at which a row below the top finds a partner on either side
+_LN_2 = 0.6931471805599453
+
+
+class Queries(NamedTuple):
+    """A place is a row's position once the rows are listed query by query."""
+
+    code: int
+    cutoff: int  # how many of the top ranks count
+    bound: int  # a query is drawn if its random bits are below this
+    starts: Int64s  # [query + 1], of its places
+    ideals: Float64s  # [query]: the best that its sum over the ranks can be
+    discounts: Float64s  # [rank]
+    rows: Int32s  # [place]
+    gains: Float64s  # [place]
+    weights: Float64s  # [place]
+
+
+class Ranks(NamedTuple):
+    """One query's rows from the highest score down. Rows that tie keep the order of their places."""
+
+    size: int
+    places: Int64s  # within the query
+    spare_places: Int64s
+    scores: Float64s  # this and the next hold the keys while they are sorted
+    exponentials: Float64s
+    gains: Float64s
+    upper_worth: Float64s
+    lower_worth: Float64s
+    gradients: Int64s
+    hessians: Int64s
+
+
+class Pairing(NamedTuple):
+    factor: float  # from a swap's cost to integer steps
+    widest_gap: float  # between two gains, that counts
+    least_distance: float
+
+
+@formula
+def _lay_out(room: Float64s, count: int) -> Ranks:
+    whole = retype(room, np.int64)
+    return Ranks(
+        count,
+        whole,
+        advance(whole, count),
+        advance(room, 2 * count),
+        advance(room, 3 * count),
+        advance(room, 4 * count),
+        advance(room, 5 * count),
+        advance(room, 6 * count),
+        advance(whole, 7 * count),
+        advance(whole, 8 * count),
+    )
+
+
+@inlined
+def merge_runs(keys: Int64s, places: Int64s, count: int, length: int, to_keys: Int64s, to_places: Int64s) -> None:
+    """Merge each two neighbouring runs of this length. Keys compare as uint64, and equal ones keep their order."""
+    for start in range(0, count, 2 * length):
+        middle, stop = min(start + length, count), min(start + 2 * length, count)
+        left, right, position = start, middle, start
+        while left < middle and right < stop:
+            takes_right = int64(np.uint64(keys[right]) < np.uint64(keys[left]))
+            source = left + (right - left) * takes_right  # a branch would be mispredicted half the time
+            to_keys[position], to_places[position] = keys[source], places[source]
+            left, right, position = left + 1 - takes_right, right + takes_right, position + 1
+        source = left if left < middle else right
+        while position < stop:
+            to_keys[position], to_places[position] = keys[source], places[source]
+            source, position = source + 1, position + 1
+
+
+@formula
+def _rank(queries: Queries, scored: Scored, start: int, ranks: Ranks) -> None:
+    """Fill the places, scores and gains."""
+    keys, spare_keys = retype(ranks.scores, np.int64), retype(ranks.exponentials, np.int64)
+    places, spare_places = ranks.places, ranks.spare_places
+    index = member()
+    while index < ranks.size:
+        keys[index] = sorting_key(0.0 - scored.scores[queries.rows[start + index]])
+        places[index] = index
+        index += n_members()
+    length = int64(1)
+    while length < ranks.size:
+        meet()
+        merge_runs(keys, places, ranks.size, length, spare_keys, spare_places)
+        keys, spare_keys, places, spare_places = spare_keys, keys, spare_places, places
+        length *= 2
+    meet()
+    rank = member()
+    while rank < ranks.size:
+        place = ranks.places[rank] = places[rank]
+        ranks.scores[rank] = scored.scores[queries.rows[start + place]]
+        ranks.gains[rank] = queries.gains[start + place]
+        rank += n_members()
+    meet()
+
+
+@formula
+def _value_precisions(ranks: Ranks) -> None:
+    """A relevant row that moves down loses its own precision, and lowers that of each relevant row that it passes."""
+    n_relevant = inverse_ranks = 0.0
+    for rank in range(ranks.size):
+        gain, inverse = ranks.gains[rank], 1.0 / (rank + 1)
+        inverse_ranks += gain * inverse
+        ranks.upper_worth[rank] = (n_relevant + 1.0) * inverse - inverse_ranks
+        n_relevant += gain
+        ranks.lower_worth[rank] = (n_relevant + gain) * inverse - inverse_ranks
+
+
+@formula
+def _prepare_pairs(queries: Queries, ranks: Ranks) -> None:
+    top_score = ranks.scores[0]
+    rank = member()
+    while rank < ranks.size:
+        ranks.exponentials[rank] = exp(ranks.scores[rank] - top_score)
+        ranks.gradients[rank] = ranks.hessians[rank] = 0
+        rank += n_members()
+    rank = member()
+    while rank < ranks.size and queries.code != MEAN_PRECISION:
+        ranks.upper_worth[rank] = queries.discounts[rank] if queries.code == NDCG else 1.0
+        ranks.lower_worth[rank] = queries.discounts[rank] if queries.code == NDCG else 0.0
+        rank += n_members()
+    if queries.code == MEAN_PRECISION and member() == 0:
+        _value_precisions(ranks)
+    meet()
+
+
+@formula
+def _pair_derivatives(
+    pairing: Pairing, gap: float, worth: float, distance: float, upper: float, lower: float
+) -> tuple[float, float]:
+    """The lower row's gradient, and the hessian of both, from the rows' differences and their exponentials.
+
+    With p the chance of the wrong order and w the swap's cost over the distance, they are ±p w and p (1 - p) w.
+    """
+    cost = (abs(gap) if abs(gap) < pairing.widest_gap else pairing.widest_gap) * worth * pairing.factor
+    distance += pairing.least_distance
+    inverse = 1.0 / ((upper + lower) * distance)
+    size = (lower if gap > 0.0 else upper) * inverse * cost
+    return size if gap > 0.0 else -size, (upper if gap > 0.0 else lower) * inverse * distance * size
+
+
+@formula
+def _add_top_pairs(ranks: Ranks, pairing: Pairing, upper: int) -> int:
+    """One row's with all below it. Returns the sum of their gradients' sizes."""
+    score, exponential = ranks.scores[upper], ranks.exponentials[upper]
+    gain, worth = ranks.gains[upper], ranks.upper_worth[upper]
+    gradient = hessian = total_size = 0
+    lower = upper + 1 + member()
+    while lower < ranks.size:
+        differences = gain - ranks.gains[lower], worth - ranks.lower_worth[lower], score - ranks.scores[lower]
+        pair = _pair_derivatives(pairing, *differences, exponential, ranks.exponentials[lower])
+        push, curvature = round_to_int(pair[0]), round_to_int(pair[1])
+        ranks.gradients[lower] += push
+        ranks.hessians[lower] += curvature
+        gradient, hessian, total_size = gradient - push, hessian + curvature, total_size + abs(push)
+        lower += n_members()
+    gradient, hessian = sum_of_threads(gradient), sum_of_threads(hessian)
+    if member() == 0:
+        ranks.gradients[upper] += gradient
+        ranks.hessians[upper] += hessian
+    return total_size
+
+
+@formula
+def _add_sampled_pairs(ranks: Ranks, pairing: Pairing, first: int, key: int) -> int:
+    """Among the ranks from `first` on, as a ring. Each row sums its side of some pairs, which stand for all."""
+    count = ranks.size - first
+    n_distances = min(count - 1, _N_DISTANCES)
+    stride, phase = (count - 1) / n_distances, float(key) / 2.0**32
+    total_size = 0
+    rank = first + member()
+    while rank < ranks.size:
+        gradient = hessian = size = 0.0
+        for turn in range(2 * n_distances):
+            distance = min(1 + int64(((turn >> 1) + phase) * stride), count - 1)
+            partner = rank + (count - distance if turn & 1 else distance)
+            partner -= count if partner >= ranks.size else 0
+            upper, lower = min(rank, partner), max(rank, partner)
+            gap, worth = ranks.gains[upper] - ranks.gains[lower], ranks.upper_worth[upper] - ranks.lower_worth[lower]
+            exponentials = ranks.exponentials[upper], ranks.exponentials[lower]
+            pair = _pair_derivatives(pairing, gap, worth, ranks.scores[upper] - ranks.scores[lower], *exponentials)
+            gradient += pair[0] if rank == lower else -pair[0]
+            hessian, size = hessian + pair[1], size + abs(pair[0])
+        # All distances together would meet each partner twice, and each pair from both sides.
+        ranks.gradients[rank] += round_to_int(0.5 * stride * gradient)
+        ranks.hessians[rank] += round_to_int(0.5 * stride * hessian)
+        total_size += round_to_int(0.25 * stride * size)
+        rank += n_members()
+    return total_size
+
+
+@formula
+def _choose_scale(queries: Queries, size: int) -> float:
+    """The integer steps in a derivative of 1. A pair's is at most 100, and a query's sum must fit 62 bits."""
+    n_partners = queries.cutoff if queries.code == NDCG else size
+    pair_bits = (bits_of(float(size) * float(n_partners)) >> 52) - 1022
+    return power_of_two(min(55 - pair_bits, 38))
+
+
+@formula
+def _fill_derivatives(queries: Queries, scored: Scored, query: int, ranks: Ranks, key: int) -> None:
+    start = queries.starts[query]
+    noise = random_bits(key, query)
+    is_drawn = noise < queries.bound
+    if not is_drawn or queries.ideals[query] == 0.0:
+        index = member()
+        while index < ranks.size:
+            pair = 0.0, _MIN_HESSIAN if is_drawn else 0.0
+            store_derivatives(scored.derivatives, int64(queries.rows[start + index]), pair, 1.0, 1.0)
+            index += n_members()
+        return
+    _rank(queries, scored, start, ranks)
+    _prepare_pairs(queries, ranks)
+    scale = _choose_scale(queries, ranks.size)
+    least_distance = 1.0 if ranks.scores[0] == ranks.scores[ranks.size - 1] else _LEAST_DISTANCE
+    pairing = Pairing(scale / queries.ideals[query], np.inf if queries.code == NDCG else 1.0, least_distance)
+    own_total = 0
+    for upper in range(min(queries.cutoff, ranks.size - 1)):
+        own_total += _add_top_pairs(ranks, pairing, upper)
+    if queries.code != NDCG and ranks.size > queries.cutoff + 1:
+        own_total += _add_sampled_pairs(ranks, pairing, queries.cutoff, random_bits(noise, query))
+    # A query with many pairs to mend counts for more, but only by the logarithm.
+    total = 2.0 * float(sum_of_threads(own_total)) / scale
+    unit = (log(1.0 + total) / total if total > 1e-8 else 1.0) / (_LN_2 * scale)
+    meet()
+    rank = member()
+    while rank < ranks.size:
+        place = start + ranks.places[rank]
+        pair = float(ranks.gradients[rank]) * unit, float(ranks.hessians[rank]) * unit + _MIN_HESSIAN
+        store_derivatives(scored.derivatives, int64(queries.rows[place]), pair, 1.0, queries.weights[place])
+        rank += n_members()
+
+
+@formula
+def _sum_over_ranks(queries: Queries, ranks: Ranks) -> float:
+    """Where scores tie, the mean over all their orders, so that the order of the table cannot flatter a model."""
+    total = gain_before = 0.0
+    first, n_counted = 0, min(queries.cutoff, ranks.size)
+    while first < n_counted and not (queries.code == RECIPROCAL_RANK and gain_before > 0.0):
+        stop, gain = first + 1, ranks.gains[first]
+        while stop < ranks.size and ranks.scores[stop] == ranks.scores[first]:
+            stop, gain = stop + 1, gain + ranks.gains[stop]
+        n_tied = stop - first
+        none_yet = 1.0
+        for rank in range(first, min(stop, n_counted)):
+            if queries.code == NDCG:
+                total += gain / n_tied * queries.discounts[rank]
+            elif queries.code == MEAN_PRECISION:
+                tied_before = (rank - first) * (gain - 1.0) / max(n_tied - 1, 1)
+                total += gain / n_tied * (gain_before + tied_before + 1.0) / (rank + 1)
+            else:
+                total += none_yet * gain / (stop - rank) / (rank + 1)
+                none_yet *= 1.0 - gain / (stop - rank)
+        first, gain_before = stop, gain_before + gain
+    return total
+
+
+@formula
+def _fill_metric(queries: Queries, scored: Scored, query: int, ranks: Ranks) -> None:
+    """The query's rows share its value. With no relevant row, any order is perfect."""
+    start = queries.starts[query]
+    _rank(queries, scored, start, ranks)
+    if member() == 0:
+        ideal = queries.ideals[query]
+        ranks.upper_worth[0] = (_sum_over_ranks(queries, ranks) / ideal if ideal > 0.0 else 1.0) / ranks.size
+    meet()
+    index = member()
+    while index < ranks.size:
+        scored.losses[queries.rows[start + index]] = ranks.upper_worth[0]
+        index += n_members()
+
+
+@formula
+def run_query(queries: Queries, scored: Scored, stage: int, query: int, room_query: int, key: int) -> None:
+    """It works in the room from that of `room_query` on, so queries that are taken in turn can share one."""
+    room = advance(scored.room, ROOM_PER_ROW * queries.starts[room_query])
+    ranks = _lay_out(room, queries.starts[query + 1] - queries.starts[query])
+    if stage == QUERY_DERIVATIVES:
+        _fill_derivatives(queries, scored, query, ranks, key)
+    else:
+        _fill_metric(queries, scored, query, ranks)

@@ -1,0 +1,132 @@
+"""Accelerated failure time. The score is minus the centre of the log time."""
+
+import math
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from gpuboost.backends.cpu.backend import CpuBackend
+from gpuboost.backends.protocol import Joint, Pass
+from gpuboost.data.elementwise import exp_each, log_each
+from gpuboost.data.labels import Labels
+from gpuboost.data.sums import mean
+from gpuboost.data.target_statistics import Responses
+from gpuboost.formulas.boosting import aft, noises
+from gpuboost.formulas.boosting.joint import CHUNK_ROWS
+from gpuboost.formulas.runtime.compiling import entry_point
+from gpuboost.formulas.runtime.floats import exp, log
+from gpuboost.formulas.runtime.pointers import Float64Array
+from gpuboost.objectives.base import Objective, ObjectiveChoice, register
+from gpuboost.objectives.regression import read_base_value
+from gpuboost.objectives.survival import Survival
+
+_NOISES = {"normal": noises.NORMAL_NOISE, "logistic": noises.LOGISTIC_NOISE, "extreme": noises.EXTREME_NOISE}
+_SAMPLE_ROWS = 1 << 14  # for the start, which the rounds then correct
+_MAX_STEPS = 200
+_START_TOLERANCE, _SCALE_TOLERANCE = 1e-7, 1e-5
+
+
+def _take_logs(bounds: np.ndarray) -> np.ndarray:
+    """As [lower, upper][row]. An event at time 0 came at some time before the earliest other."""
+    lowers, uppers = bounds.T
+    earliest = bounds.min(where=bounds > 0, initial=np.inf)
+    return log_each(np.array([lowers, np.where(uppers > 0, uppers, earliest)]))
+
+
+@register
+class Aft(Survival):
+    """Its parameter is the kind of noise, and its calibration the noise's scale."""
+
+    name = "aft"
+    synonyms = ("survival:aft",)
+    option = "aft_distribution"
+    has_parameters = True
+    metric_name = "aft-nloglik"
+    calibrated_on = "held-out"
+    calibration_shape = (1, 1)
+
+    @property
+    def scale(self) -> float:
+        return float(self.calibration[0, 0])
+
+    @property
+    def _noise(self) -> int:
+        return int(self.parameters[0])
+
+    @classmethod
+    def start(cls, choice: ObjectiveChoice, labels: Labels) -> Objective:
+        """The constant and the scale take Newton's steps in turn."""
+        objective = cls(np.zeros(1), (float(_NOISES[choice.option or "normal"]),), calibration=np.ones((1, 1)))
+        sample = labels.take(np.arange(0, len(labels.values), len(labels.values) // _SAMPLE_ROWS + 1))
+        offsets = sample.start_scores(np.zeros(1))[0]
+        logs = _take_logs(sample.values) + offsets
+        if choice.base_score is not None:
+            base = read_base_value(choice.base_score)
+        else:
+            base = -mean(logs[np.isfinite(logs)], None) if np.isfinite(logs).any() else 0.0
+        scores, pairs = np.empty(len(offsets)), np.empty((len(offsets), 2), np.float32)
+        joint = objective.plan_derivatives(sample, 1.0)
+        passes = CpuBackend(1).bind_passes(joint, scores, pairs, 0)
+        for _ in range(_MAX_STEPS):
+            scores[:], log_scale = offsets + base, aft.log_scale_of(joint.table, passes.room)
+            passes(0)
+            step = 0.0 if choice.base_score is not None else mean(pairs[:, 0], None) / mean(pairs[:, 1], None)
+            base -= min(max(step, -1.0), 1.0)
+            if max(abs(step), abs(aft.log_scale_of(joint.table, passes.room) - log_scale)) < _START_TOLERANCE:
+                break
+        return replace(objective, base_scores=np.array([base]), calibration=np.array([[exp(log_scale)]]))
+
+    def continuing(self, earlier: Objective) -> Self:
+        return replace(super().continuing(earlier), calibration=earlier.calibration)
+
+    def check_training(self, labels: Labels) -> None:
+        if not labels.values[:, 0].any():
+            raise ValueError("objective='aft' needs some row that is known to have lasted longer than 0.")
+
+    def _plan(self, labels: Labels, stage: int, n_repeats: int) -> Joint:
+        n_rows = len(labels.values)
+        sum_scale = 2.0 ** (min(61 - n_rows.bit_length(), 49) - 2 * aft.SCALE_GRADIENT_BITS)
+        by_row = *_take_logs(labels.values), labels.small_weights
+        table = aft.Lifetimes(n_rows, self._noise, float(log(self.scale)), sum_scale, *by_row)
+        over_rows = Pass(stage, range(math.ceil(n_rows / CHUNK_ROWS)), CHUNK_ROWS)
+        return Joint(table, aft.AFT_ROOM, [over_rows, Pass(aft.STEP_SCALE, range(1), 1)] * n_repeats)
+
+    def plan_derivatives(self, labels: Labels, fraction: float) -> Joint:
+        return self._plan(labels, aft.AFT_DERIVATIVES, 1)
+
+    def plan_losses(self, labels: Labels) -> Joint:
+        """At a scale that follows this table. The training rows' is too small, and would end a search too soon."""
+        return self._plan(labels, aft.AFT_LOSSES, 2)
+
+    def calibrate(self, labels: Labels, scores: np.ndarray) -> np.ndarray:
+        joint = self._plan(labels, aft.AFT_LOSSES, 1)
+        passes = CpuBackend(1).bind_passes(joint, scores[0], 0, np.empty(scores.shape[1]))
+        for _ in range(_MAX_STEPS):
+            log_scale = aft.log_scale_of(joint.table, passes.room)
+            passes(0)
+            if abs(aft.log_scale_of(joint.table, passes.room) - log_scale) < _SCALE_TOLERANCE:
+                break
+        return np.array([[exp(log_scale)]])
+
+    def list_responses(self, labels: Labels) -> Responses:
+        """The first round's gradients."""
+        scores, pairs = labels.start_scores(self.base_scores)[0], np.empty((len(labels.values), 2), np.float32)
+        CpuBackend(1).bind_passes(self.plan_derivatives(labels._replace(weights=None), 1.0), scores, pairs, 0)(0)
+        return Responses([-pairs[:, 0].astype(np.float64)], labels)
+
+    def find_survival(self, scores: np.ndarray, times: np.ndarray) -> np.ndarray:
+        cells = (scores[:, None] + log_each(times)) / self.scale
+        _replace_by_tails(self._noise, cells.reshape(-1))
+        return cells
+
+    def find_medians(self, scores: np.ndarray) -> np.ndarray:
+        median_noise = log(log(2.0)) if self._noise == noises.EXTREME_NOISE else 0.0
+        return exp_each(self.scale * median_noise - scores)
+
+
+@entry_point
+def _replace_by_tails(noise: int, cells: Float64Array) -> None:
+    for index in range(len(cells)):
+        z = cells[index]
+        cells[index] = 0.0 if z == np.inf else 1.0 if z == -np.inf else exp(noises.log_tail(noise, z, True))

@@ -1,0 +1,106 @@
+"""Cox's proportional hazards. The score is the log of a row's hazard over the baseline's."""
+
+import math
+
+import numpy as np
+
+from gpuboost.backends.protocol import Joint, Pass
+from gpuboost.data.elementwise import exp_each
+from gpuboost.data.labels import Labels
+from gpuboost.data.target_statistics import Responses
+from gpuboost.formulas.boosting import cox
+from gpuboost.formulas.boosting.joint import CHUNK_ROWS
+from gpuboost.formulas.runtime.floats import log
+from gpuboost.objectives.base import Objective, ObjectiveChoice, register
+from gpuboost.objectives.regression import read_base_value
+from gpuboost.objectives.survival import Survival
+
+_MAX_START = 100.0  # e**score must stay far from the ends of float64
+
+
+def _sort_by_time(labels: Labels, weights: np.ndarray) -> cox.RiskSets:
+    times, has_event = labels.values[:, 0], np.isfinite(labels.values[:, 1])
+    n_rows = len(times)
+    rows = np.lexsort((has_event, -times))
+    times, has_event, weights = times[rows], has_event[rows], weights[rows]
+    opens_run = np.append(True, (times[1:] != times[:-1]) | ~has_event[1:] | ~has_event[:-1])
+    runs, run_starts = np.cumsum(opens_run) - 1, np.flatnonzero(opens_run)
+    sizes = np.diff(run_starts, append=n_rows)
+    starts = run_starts[runs]
+    rows, starts, stops = np.array([rows, starts, starts + sizes[runs] * has_event], np.int32)
+    tie_weights = (np.bincount(runs, weights) / sizes)[runs]
+    return cox.RiskSets(n_rows, math.ceil(n_rows / CHUNK_ROWS), rows, starts, stops, weights, tie_weights)
+
+
+def _plan(sets: cox.RiskSets, *later_stages: int) -> Joint:
+    n_series = {cox.JOIN_RISKS: 1, cox.JOIN_HAZARDS: 2}
+    passes = [
+        Pass(stage, range(n_series[stage]), 1) if stage in n_series else Pass(stage, range(sets.n_chunks), CHUNK_ROWS)
+        for stage in (cox.RISKS, cox.JOIN_RISKS, *later_stages)
+    ]
+    return Joint(sets, cox.N_SERIES * (sets.n_rows + sets.n_chunks), passes)
+
+
+@register
+class Cox(Survival):
+    """Its calibration is the baseline: the times of the events, and the cumulative hazard through each."""
+
+    name = "cox"
+    synonyms = ("survival:cox",)
+    metric_name = "cox-nloglik"
+    step_limit = 0.7  # as for Poisson counts, which these are between one event and the next
+    calibrated_on = "training"
+    calibration_shape = (2, None)
+
+    @classmethod
+    def start(cls, choice: ObjectiveChoice, labels: Labels) -> Objective:
+        base = 0.0 if choice.base_score is None else read_base_value(choice.base_score)
+        size = abs(base) + (0.0 if labels.margins is None else np.abs(labels.margins).max(initial=0))
+        if size > _MAX_START:
+            raise ValueError(
+                f"For objective='cox', base_score and base_margin are log hazard ratios, but they reach ±{size:g}."
+            )
+        return cls(np.array([base]))
+
+    def check_targets(self, values: np.ndarray) -> None:
+        super().check_targets(values)
+        if (is_interval := (values[:, 0] < values[:, 1]) & np.isfinite(values[:, 1])).any():
+            lower, upper = values[np.argmax(is_interval)]
+            raise ValueError(
+                f"objective='cox' needs the time of each event, but one lies between {lower:g} and {upper:g}. "
+                'Use objective="aft".'
+            )
+
+    def plan_derivatives(self, labels: Labels, fraction: float) -> Joint:
+        sets = _sort_by_time(labels, labels.small_weights)
+        return _plan(sets, cox.HAZARDS, cox.JOIN_HAZARDS, cox.COX_DERIVATIVES)
+
+    def plan_losses(self, labels: Labels) -> Joint:
+        weights = np.ones(len(labels.values)) if labels.weights is None else labels.weights
+        return _plan(_sort_by_time(labels, weights), cox.COX_LOSSES)
+
+    def calibrate(self, labels: Labels, scores: np.ndarray) -> np.ndarray:
+        """Breslow's estimate, with Efron's correction."""
+        sets = _sort_by_time(labels, labels.small_weights)
+        at_risk = np.append(0, np.cumsum(exp_each(scores[0, sets.rows]) * sets.weights))
+        events = np.flatnonzero(sets.tie_starts < sets.tie_stops)[::-1]
+        starts, stops = sets.tie_starts[events], sets.tie_stops[events]
+        past = (events - starts) / (stops - starts)
+        hazards = np.cumsum(sets.tie_weights[events] / ((1 - past) * at_risk[stops] + past * at_risk[starts]))
+        return np.array([labels.values[sets.rows[events], 0], hazards]).compress(events == starts, axis=1)
+
+    def _find_baseline(self, times: np.ndarray, calibration: np.ndarray) -> np.ndarray:
+        return np.append(0, calibration[1])[np.searchsorted(calibration[0], times, "right")]
+
+    def list_responses(self, labels: Labels) -> Responses:
+        """Each row's event, less the events that were expected of it."""
+        scores = labels.start_scores(self.base_scores)
+        expected = self._find_baseline(labels.values[:, 0], self.calibrate(labels, scores)) * exp_each(scores[0])
+        return Responses([np.isfinite(labels.values[:, 1]) - expected], labels)
+
+    def find_survival(self, scores: np.ndarray, times: np.ndarray) -> np.ndarray:
+        return exp_each(-exp_each(scores)[:, None] * self._find_baseline(times, self.calibration))
+
+    def find_medians(self, scores: np.ndarray) -> np.ndarray:
+        times, hazards = self.calibration
+        return np.append(times, np.inf)[np.searchsorted(hazards, log(2.0) / exp_each(scores))]

@@ -1,0 +1,165 @@
+"""Prediction intervals, and the objective that fits a spread."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.stats import norm
+from sklearn.model_selection import GroupKFold, TimeSeriesSplit
+
+import gpuboost
+from gpuboost import GradientBoostingRegressor as Regressor
+from gpuboost.boosting import intervals
+from gpuboost.formulas.boosting.losses import normal_derivatives
+from tests.models import assert_same_bits
+
+
+def make_table(n_rows, seed=0, noise="normal"):
+    """With each row's true spread."""
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(-1, 1, (n_rows, 3))
+    spreads = 0.5 * np.exp(X[:, 1])
+    return X, 2 * X[:, 0] + spreads * getattr(rng, noise)(size=n_rows), spreads
+
+
+X, Y, _ = make_table(400)
+
+
+def covered(model, X, y):
+    low, high = model.predict_interval(X).T
+    return (low <= y) & (y <= high)
+
+
+@pytest.mark.parametrize(("coverage", "noise"), [(0.9, "normal"), (0.5, "exponential"), (0.95, "standard_cauchy")])
+def test_intervals_cover_new_rows(coverage, noise):
+    model = Regressor(n_estimators=1, coverage=coverage).fit(*make_table(8000, 0, noise)[:2])
+    assert covered(model, *make_table(20_000, 1, noise)[:2]).mean() == pytest.approx(coverage, abs=0.02)
+
+
+def test_they_follow_the_spread_and_the_skew():
+    model = Regressor(n_estimators=1, coverage=0.9).fit(*make_table(8000, 0, "exponential")[:2])
+    X, y, spreads = make_table(20_000, 1, "exponential")
+    assert np.mean(np.diff(model.predict_interval(X))[:, 0] / spreads) < 1.2 * np.log(10)
+    for rows in (X[:, 1] < -0.5, X[:, 1] > 0.5):
+        assert 0.86 < covered(model, X[rows], y[rows]).mean() < 0.94
+
+
+def test_the_guarantee_holds_on_average_for_tiny_tables():
+    X, y, _ = make_table(2000, 99)
+    model = Regressor(n_estimators=1, coverage=0.8)
+    coverages = [covered(model.fit(*make_table(36, seed)[:2]), X, y).mean() for seed in range(80)]
+    assert np.mean(coverages) == pytest.approx(0.8, abs=0.04)  # the 8th smallest of 9, with a standard error of 0.013
+
+
+@pytest.mark.parametrize(("n_values", "coverage", "rank"), [(9, 0.9, 9), (19, 0.9, 18), (20, 0.9, 19), (99, 0.07, 7)])
+def test_the_conformal_quantile_has_the_textbooks_rank(n_values, coverage, rank):
+    assert intervals._find_conformal_quantile(np.arange(n_values, 0, -1.0), np.ones(n_values), coverage) == rank
+
+
+def test_groups_are_held_out_whole_so_that_new_groups_are_covered():
+    def make_people(seed):
+        rng, people = np.random.default_rng(seed), np.arange(12_000) // 10
+        traits = rng.normal(size=(1200, 3))[people]
+        return traits[:, :2] + 1e-3 * rng.normal(size=(12_000, 2)), traits[:, 2] + 0.1 * rng.normal(size=12_000), people
+
+    (X, y, people), new = make_people(0), make_people(1)[:2]
+    model = Regressor(n_estimators=1, coverage=0.9)
+    assert covered(model.fit(X, y, groups=people), *new).mean() == pytest.approx(0.9, abs=0.04)
+    with pytest.warns(UserWarning, match="group.s. are held out to set the intervals"):
+        model.fit(X[:200], y[:200], groups=people[:200])
+
+
+@pytest.mark.parametrize("split", ["last", TimeSeriesSplit(3), GroupKFold(4)])
+def test_validation_split_chooses_the_rows_that_set_the_width(split):
+    groups = np.arange(2000) // 10 if isinstance(split, GroupKFold) else None
+    X, y, _ = make_table(2000)
+    held = np.arange(1500, 2000) if split == "last" else list(split.split(X, y, groups))[-1][1]
+    y[held] += 10 * np.random.default_rng(0).normal(size=500)
+    model = Regressor(n_estimators=1, coverage=0.9, validation_split=split).fit(X, y, groups=groups)
+    assert covered(model, X[held], y[held]).sum() in (450, 451)  # the last lies on a bound
+
+
+def test_weights_choose_the_population_that_is_covered():
+    X, y, _ = make_table(8000)
+    is_wild = np.arange(8000) % 4 == 0
+    y += 10 * is_wild * np.random.default_rng(1).normal(size=8000)
+    weights = np.where(is_wild, 20, 1)
+    model = Regressor(n_estimators=1, coverage=0.8).fit(X[:6000], y[:6000], weights[:6000])
+    assert np.average(covered(model, X[6000:], y[6000:]), weights=weights[6000:]) == pytest.approx(0.8, abs=0.06)
+
+
+def test_coverage_changes_no_prediction_and_amounts_stay_positive():
+    model = Regressor(coverage=0.95, objective="gamma").fit(X, np.exp(2 * Y))
+    assert_same_bits(model.predict(X), Regressor(objective="gamma").fit(X, np.exp(2 * Y)).predict(X))
+    assert model.predict_interval(X).min() == 0
+    assert_allclose(Regressor(coverage=0.9).fit(X, Y * 0 + 3).predict_interval(X), 3)
+
+
+def test_a_gpu_gives_the_same_intervals_and_spreads(gpu, monkeypatch):
+    monkeypatch.setitem(gpuboost.boosting.defaults._MOST_ROUNDS, "gbtree", 2)
+    monkeypatch.setattr(gpuboost.boosting.training, "list_doubts", lambda *arguments: ())
+    ours, cpus = (Regressor(coverage=0.8, objective="normal", device=device).fit(X, Y) for device in ("cuda", "cpu"))
+    assert_same_bits(ours.predict_interval(gpu.to_device(X)).get(), cpus.predict_interval(X))
+    assert_same_bits(ours.predict(gpu.to_device(X)).get(), cpus.predict(X))
+    assert_same_bits(ours.predict(gpu.to_device(X), return_std=True)[1].get(), cpus.predict(X, return_std=True)[1])
+
+
+def test_the_normal_gradients_are_the_log_densitys():
+    def loss(mean, spread):
+        return -norm.logpdf(4.0, mean, 3 * np.exp(spread / 3))
+
+    for mean, spread in [(1, 0), (5, 2), (-3, -4)]:
+        by_mean, by_spread = (normal_derivatives(output, mean, spread, 4.0, 3.0)[0] / 9 for output in range(2))
+        slope = (loss(mean + 1e-5, spread) - loss(mean - 1e-5, spread)) / 2e-5
+        assert by_mean == pytest.approx(slope * np.exp(spread / 3))
+        assert by_spread == pytest.approx((loss(mean, spread + 1e-5) - loss(mean, spread - 1e-5)) / 2e-5, abs=1e-9)
+
+
+@pytest.mark.parametrize("unit", [1, 1e-100, 1e200])
+def test_the_normal_objective_finds_the_spreads_in_any_unit(unit):
+    X, y, spreads = make_table(10_000)
+    model = Regressor(objective="normal").fit(X[:6000], y[:6000] * unit)
+    means, deviations = np.array(model.predict(X[6000:], return_std=True)) / unit
+    best = -norm.logpdf(y[6000:], 2 * X[6000:, 0], spreads[6000:]).mean()
+    assert -norm.logpdf(y[6000:], means, deviations).mean() < best + 0.04
+    assert np.std((y[6000:] - means) / deviations) == pytest.approx(1, abs=0.04)
+
+
+@pytest.mark.parametrize(
+    "parameters", [{}, {"booster": "dart"}, {"booster": "gblinear"}, {"multi_strategy": "multi_output_tree"}]
+)
+def test_its_metrics_are_those_of_the_finished_model(parameters):
+    model = Regressor(objective="normal", n_estimators=30, early_stopping_rounds=30, **parameters)
+    model.set_params(eval_metric=["rmse", "normal-nloglik"]).fit(X[:300], Y[:300], eval_set=[(X[300:], Y[300:])])
+    means, deviations = model.predict(X[300:], return_std=True)
+    assert model.best_score_ == pytest.approx(-norm.logpdf(Y[300:], means, deviations).mean())
+    rmse = model.evals_result_["validation_0"]["rmse"][model.best_iteration_]
+    assert rmse == pytest.approx(np.sqrt(np.mean((means - Y[300:]) ** 2))) and rmse < 0.8 * Y.std()
+    assert gpuboost.cv(model, X, Y, 2).oof_predictions.shape == (400,)
+
+
+def test_rows_that_are_fitted_exactly_keep_a_spread():
+    y = np.where(X[:, 0] > 0, Y, 0)
+    means, deviations = (
+        Regressor(objective="normal", n_estimators=600, learning_rate=0.3).fit(X, y).predict(X, return_std=True)
+    )
+    assert np.isfinite(means).all() and 0 < deviations.min() < 0.01
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: Regressor(coverage=90).fit(X, Y), "coverage must be a finite number above 0 and below 1"),
+        (lambda: Regressor(coverage=0.999).fit(X, Y), "needs at least 999 held-out rows, but there are 100"),
+        (lambda: Regressor(coverage=0.9).fit(X, np.c_[Y, Y]), "one column"),
+        (lambda: Regressor(coverage=0.9).fit(X, Y, base_margin=Y), "no base_margin"),
+        (lambda: Regressor(coverage=0.9, booster="gblinear").fit(X, Y), "coverage is for trees"),
+        (lambda: gpuboost.GradientBoostingClassifier(coverage=0.9).fit(X, Y > 0), "coverage is for"),
+        (lambda: gpuboost.cv(Regressor(coverage=0.9), X, Y), "cv fits no intervals"),
+        (lambda: Regressor(n_estimators=1).fit(X, Y).predict_interval(X), "fitted with a coverage"),
+        (lambda: Regressor(n_estimators=1).fit(X, Y).predict(X, return_std=True), 'needs objective="normal"'),
+        (lambda: Regressor(objective="normal").fit(X, np.c_[Y, Y]), "one column"),
+    ],
+)
+def test_a_mistake_is_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
