@@ -1,122 +1,136 @@
-"""Default models on real tables, beside CatBoost's and a constant: ``python -m benchmarks.accuracy``."""
+"""Untuned models on real tables, beside CatBoost's: ``python -m benchmarks.accuracy``."""
 
 import argparse
 import json
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.metrics import log_loss, root_mean_squared_error
-from sklearn.model_selection import train_test_split
+from sklearn.model_selection import KFold, StratifiedKFold, train_test_split
 
 import gpuboost
 from benchmarks import real_tables
 from gpuboost.backends.cores import usable_cores
 
-MOST_MEDIAN, MOST_GEOMETRIC_MEAN, MOST_TIME_SHARE, MOST_OVER_CONSTANT = 1.0, 1.02, 0.1, 1.02
-_TEST_SHARE = 0.25
+_N_SPLITS = 3
+_TEST_FRACTION = 0.25
+_N_FOLDS = 8
+_FOLD_PATIENCE = 200
+# Over default CatBoost's: the median loss, its geometric mean, the worst, and the total time.
+_TARGETS = {"standard": (0.99, 0.985, 1.10, 0.1), "thorough": (0.975, 0.96, 1.03, 1.0)}
+
+Predict = Callable[[pd.DataFrame], np.ndarray]
+Results = dict[str, dict[str, dict[str, float]]]  # by contender and table, the mean loss and seconds
 
 
-def _gpuboost(X: pd.DataFrame, has_labels: bool) -> tuple[Any, pd.DataFrame]:
-    return (gpuboost.GradientBoostingClassifier if has_labels else gpuboost.GradientBoostingRegressor)(device="cpu"), X
+def _has_labels(y: np.ndarray) -> bool:
+    return y.dtype.kind != "f"
 
 
-def _catboost(X: pd.DataFrame, has_labels: bool) -> tuple[Any, pd.DataFrame]:
-    """It must be told which columns are text, and takes no missing value in them."""
+def _fit_gpuboost(X: pd.DataFrame, y: np.ndarray, **parameters: Any) -> Predict:
+    if _has_labels(y):
+        return gpuboost.GradientBoostingClassifier(device="cpu", **parameters).fit(X, y).predict_proba
+    return gpuboost.GradientBoostingRegressor(device="cpu", **parameters).fit(X, y).predict
+
+
+def _for_catboost(X: pd.DataFrame) -> pd.DataFrame:
+    """It takes no missing value in text. It reads no times either, so it gets their seconds, as a user would give."""
+    X = X.copy()
+    for name in X.select_dtypes(exclude=["number", "bool"]):
+        if X[name].astype(str).str.match(r"\d{4}-\d\d-\d\d").all():
+            X[name] = pd.to_datetime(X[name], utc=True).map(pd.Timestamp.timestamp)
+        else:
+            X[name] = X[name].astype(object).fillna("missing")
+    return X
+
+
+def _fit_catboost(X: pd.DataFrame, y: np.ndarray, **fit_keywords: Any) -> Predict:
     import catboost
 
+    kind = catboost.CatBoostClassifier if _has_labels(y) else catboost.CatBoostRegressor
     text = list(X.select_dtypes(exclude=["number", "bool"]))
-    kind = catboost.CatBoostClassifier if has_labels else catboost.CatBoostRegressor
     model = kind(cat_features=text, verbose=False, allow_writing_files=False, thread_count=usable_cores())
-    return model, X.assign(**{name: X[name].astype(object).fillna("missing") for name in text})
+    model.fit(X, y, **fit_keywords)
+    return model.predict_proba if _has_labels(y) else model.predict
 
 
-def _constant(X: pd.DataFrame, has_labels: bool) -> tuple[Any, pd.DataFrame]:
-    return (DummyClassifier if has_labels else DummyRegressor)(), X
-
-
-_MAKERS: dict[str, Callable[..., Any]] = {"gpuboost": _gpuboost, "catboost": _catboost, "constant": _constant}
-
-
-def measure(name: str, n_splits: int) -> dict[str, Any]:
-    """Each library's mean test loss and fit time. A large table has fewer splits, as its test rows tell enough."""
-    X, y = real_tables.load(name)
-    has_labels, n_splits = y.dtype.kind != "f", min(n_splits, 2) if len(y) > 20_000 else n_splits
-    figures: dict[str, list[tuple[float, float]]] = {library: [] for library in _MAKERS}
-    for seed in range(n_splits):
-        rows = np.arange(len(y))
-        train, test = train_test_split(
-            rows, test_size=_TEST_SHARE, random_state=seed, stratify=y if has_labels else None
-        )
-        for library, make in _MAKERS.items():
-            model, table = make(X, has_labels)
-            start = time.perf_counter()
-            model.fit(table.iloc[train], y[train])
-            seconds = time.perf_counter() - start
-            if has_labels:
-                loss = log_loss(y[test], model.predict_proba(table.iloc[test]))
-            else:
-                loss = root_mean_squared_error(y[test], model.predict(table.iloc[test]))
-            figures[library].append((loss, seconds))
-    means = {
-        library: dict(zip(("loss", "seconds"), np.mean(pairs, axis=0), strict=True))
-        for library, pairs in figures.items()
-    }
-    return {"table": name, "rows": len(y), "splits": n_splits, **means}
-
-
-def describe(result: dict[str, Any]) -> str:
-    ours, theirs, constant = (result[library] for library in _MAKERS)
-    losses = f"{ours['loss']:.5g} | {ours['loss'] / theirs['loss']:.3f} | {ours['loss'] / constant['loss']:.3f}"
-    return f"| {result['table']} | {result['rows']:,} | {losses} | {ours['seconds']:.2f} | {theirs['seconds']:.1f} |"
-
-
-def judge(results: list[dict[str, Any]]) -> list[str]:
-    def gather(library: str, figure: str) -> np.ndarray:
-        return np.array([result[library][figure] for result in results])
-
-    ratios = gather("gpuboost", "loss") / gather("catboost", "loss")
-    checks = {
-        "Median loss over CatBoost's": (np.median(ratios), MOST_MEDIAN),
-        "Geometric mean": (np.exp(np.log(ratios).mean()), MOST_GEOMETRIC_MEAN),
-        "Total fit time over CatBoost's": (
-            gather("gpuboost", "seconds").sum() / gather("catboost", "seconds").sum(),
-            MOST_TIME_SHARE,
-        ),
-        "Worst loss over a constant's": (
-            (gather("gpuboost", "loss") / gather("constant", "loss")).max(),
-            MOST_OVER_CONSTANT,
-        ),
-    }
-    return [
-        f"{name}: {value:.3f}, at most {most}: {'met' if value <= most else 'missed'}"
-        for name, (value, most) in checks.items()
+def _fit_catboost_folds(X: pd.DataFrame, y: np.ndarray) -> Predict:
+    """The mean of models that each keep the rounds that suit their own fold."""
+    splitter = (StratifiedKFold if _has_labels(y) else KFold)(_N_FOLDS, shuffle=True, random_state=0)
+    members = [
+        _fit_catboost(X.iloc[kept], y[kept], eval_set=(X.iloc[held], y[held]), early_stopping_rounds=_FOLD_PATIENCE)
+        for kept, held in splitter.split(X, y)
     ]
+    return lambda table: np.mean([predict(table) for predict in members], axis=0)
+
+
+CONTENDERS: dict[str, Callable[[pd.DataFrame, np.ndarray], Predict]] = {
+    "standard": _fit_gpuboost,
+    "thorough": partial(_fit_gpuboost, effort="thorough"),
+    "catboost": _fit_catboost,
+    "catboost-folds": _fit_catboost_folds,
+}
+
+
+def split(y: np.ndarray, seed: int) -> list[np.ndarray]:
+    strata = y if _has_labels(y) else None
+    return train_test_split(np.arange(len(y)), test_size=_TEST_FRACTION, random_state=seed, stratify=strata)
+
+
+def measure(contender: str, X: pd.DataFrame, y: np.ndarray) -> dict[str, float]:
+    X = _for_catboost(X) if contender.startswith("catboost") else X
+    figures = []
+    for train, test in (split(y, seed) for seed in range(_N_SPLITS)):
+        start = time.perf_counter()
+        predict = CONTENDERS[contender](X.iloc[train], y[train])
+        seconds = time.perf_counter() - start
+        loss = log_loss if _has_labels(y) else root_mean_squared_error
+        figures.append((loss(y[test], predict(X.iloc[test])), seconds))
+    return dict(zip(("loss", "seconds"), np.mean(figures, axis=0).tolist(), strict=True))
+
+
+def summarise(results: Results, ours: str, peer: str) -> str:
+    pairs = [(own, results[peer][table]) for table, own in results[ours].items() if table in results[peer]]
+    ratios = np.array([own["loss"] / theirs["loss"] for own, theirs in pairs])
+    time_ratio = sum(own["seconds"] for own, _ in pairs) / sum(theirs["seconds"] for _, theirs in pairs)
+    figures = np.median(ratios), np.exp(np.log(ratios).mean()), ratios.max(), time_ratio
+    cells = [f"{figure:.3f}" for figure in figures]
+    if peer == "catboost":
+        judged = zip(cells, figures, _TARGETS[ours], strict=True)
+        cells = [f"{cell} ({'met' if figure <= most else f'missed {most}'})" for cell, figure, most in judged]
+    return f"| {ours} over {peer} | {len(pairs)} | {' | '.join(cells)} |"
 
 
 def main() -> None:
-    groups = {"main": real_tables.MAIN, "further": real_tables.FURTHER}
+    groups = {"open": real_tables.OPEN, "sealed": real_tables.SEALED}
     parser = argparse.ArgumentParser("python -m benchmarks.accuracy", description=__doc__)
-    parser.add_argument("--groups", nargs="+", choices=groups, default=list(groups))
-    parser.add_argument("--splits", type=int, default=3)
-    parser.add_argument("--out", type=Path, default=Path("results"))
+    parser.add_argument("--group", choices=groups, default="open")
+    parser.add_argument("--tables", nargs="+", help="only these of the group")
+    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
+    parser.add_argument("--out", type=Path, default=Path("results"), help="others' earlier figures there are kept")
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
-    X, y = real_tables.load("Hitters")
-    _gpuboost(X, False)[0].fit(X, y)  # compiles, or loads the compiled code
-    for group in options.groups:
-        print(f"\n| Table ({group}) | Rows | Loss | Over CatBoost's | Over a constant's | Fit, s | CatBoost, s |")
-        print("|---" + "|--:" * 6 + "|")
-        results = []
-        for name in groups[group]:
-            results.append(measure(name, options.splits))
-            print(describe(results[-1]), flush=True)
-        print("", *judge(results), sep="\n")
-        (options.out / f"accuracy-{group}.json").write_text(json.dumps(results, indent=1))
+    path = options.out / f"accuracy-{options.group}.json"
+    results: Results = json.loads(path.read_text()) if path.exists() else {}
+    _fit_gpuboost(*real_tables.load("Hitters"))  # compiles, or loads the compiled code
+    print(f"| Table | Rows | {' | '.join(f'{name}: loss, s' for name in options.contenders)} |")
+    for table in options.tables or groups[options.group]:
+        X, y = real_tables.load(table)
+        figures = {contender: measure(contender, X, y) for contender in options.contenders}
+        for contender, own in figures.items():
+            results.setdefault(contender, {})[table] = own
+        path.write_text(json.dumps(results, indent=1))
+        cells = ("{loss:.5g}, {seconds:.2f}".format(**own) for own in figures.values())
+        print(f"| {table} | {len(y):,} | {' | '.join(cells)} |", flush=True)
+    print("\n| | Tables | Median loss | Geometric mean | Worst table | Total time |")
+    for ours in (name for name in _TARGETS if name in results):
+        for peer in (name for name in results if name not in _TARGETS):
+            print(summarise(results, ours, peer))
 
 
 if __name__ == "__main__":
