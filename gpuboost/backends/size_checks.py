@@ -18,7 +18,9 @@ def check_walk(matrix: Array, predictor: Predictor, trees: range, scores: Array 
 
 
 def check_explanation(matrix: Array, explainer: Explainer, shape: tuple[int, ...]) -> None:
-    _require(tuple(matrix.shape) == shape[:2] and shape[1] == explainer.n_columns, "X and the model")
+    n_rows, width = matrix.shape
+    is_wide_enough = width > explainer.walker.used_columns.max(initial=-1)
+    _require(is_wide_enough and shape[:2] == (n_rows, explainer.n_columns), "X and the model")
 
 
 def check_classes(scores: Array, n_classes: int) -> None:

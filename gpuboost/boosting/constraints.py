@@ -4,7 +4,7 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 
 from gpuboost.data.schema import Schema, column_title
 from gpuboost.data.tables.names import find_columns, is_list, read_directions
@@ -12,18 +12,33 @@ from gpuboost.data.tables.names import find_columns, is_list, read_directions
 
 def read_monotone(monotone: Any, schema: Schema) -> np.ndarray:
     directions = read_directions(monotone, schema.names, schema.n_columns)
-    if (unordered := np.flatnonzero(schema.is_categorical & (directions != 0))).size:
+    if (unordered := np.flatnonzero(schema.is_categorical[: schema.n_columns] & (directions != 0))).size:
         raise ValueError(
             f"{column_title(schema.names, unordered[0])} is categorical, and has no order for monotone_constraints to "
             "keep. Give it an ordered category dtype, and pass the table itself to a first fit."
         )
-    return directions
+    return np.append(directions, np.zeros(len(schema.derived), np.int32))
 
 
-def read_groups(interactions: Any, schema: Schema) -> csr_array | None:
-    """As [column][group]. A column that no group lists is a group alone."""
-    if interactions is None:
+def read_groups(interactions: Any, schema: Schema, directions: np.ndarray) -> csr_array | None:
+    """As [column of the matrix][group]. A derived column is in the groups that hold all its sources.
+
+    One with a monotone source is in none, and so is never split: no order of its own would keep that source's.
+    """
+    is_free = [not directions[list(each.sources)].any() for each in schema.derived]
+    if interactions is None and all(is_free):
         return None
+    groups = csr_array(np.ones((schema.n_columns, 1), bool)) if interactions is None else _list(interactions, schema)
+    if not schema.derived:
+        return groups
+    firsts, lasts = ([each.sources[end] for each in schema.derived] for end in (0, -1))
+    groups = vstack([groups, groups[firsts].multiply(groups[lasts]).multiply(np.array(is_free)[:, None])], "csr")
+    groups.eliminate_zeros()
+    return groups
+
+
+def _list(interactions: Any, schema: Schema) -> csr_array:
+    """A column that no group lists is a group alone."""
     if not is_list(interactions) or not all(map(is_list, listed := list(interactions))):
         raise ValueError(f"interaction_constraints must be a list of lists of columns, but is {interactions!r}.")
     listed = list(map(list, listed))

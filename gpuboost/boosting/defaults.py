@@ -53,7 +53,7 @@ def resolve_auto(given: Mapping[str, Any], data: TrainingData) -> dict[str, Any]
     has_all_columns = (
         given["interaction_constraints"] is None and given["colsample_bytree"] == given["colsample_bylevel"] == 1
     )
-    node_fraction = min(max(_COLUMN_FRACTION, _LEAST_COLUMNS / data.table.schema.n_columns), 1.0)
+    node_fraction = min(max(_COLUMN_FRACTION, _LEAST_COLUMNS / data.table.schema.width), 1.0)
     has_few_queries = data.labels.queries is not None and len(np.unique(data.labels.queries)) < _LEAST_DRAWN_QUERIES
     choices = {
         "n_estimators": _MOST_ROUNDS[given["booster"]],
@@ -141,7 +141,7 @@ def _keeps_searched_trees(parameters: Mapping[str, Any], given: Mapping[str, Any
 def configure_refit(config: Config, data: TrainingData) -> Config:
     """The splits are given, and every row counts in the leaves."""
     fractions = (1.0, 1.0, 1.0)
-    features = widen_choice(config.features, fractions, np.arange(data.table.schema.n_columns))
+    features = widen_choice(config.features, fractions, np.arange(data.table.schema.width))
     shape = config.shape._replace(is_given=True)
     return replace(config, shape=shape, subsample=1.0, column_fractions=fractions, features=features)
 

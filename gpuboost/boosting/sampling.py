@@ -19,7 +19,8 @@ def choose_features(
     schema: Schema, fractions: tuple[float, float, float], monotone: Any, interactions: Any
 ) -> FeatureChoice:
     """`fractions` are of all features for a tree, of a tree's for a level, and of a level's for a node."""
-    return _make_choice(fractions, read_monotone(monotone, schema), read_groups(interactions, schema))
+    directions = read_monotone(monotone, schema)
+    return _make_choice(fractions, directions, read_groups(interactions, schema, directions))
 
 
 def widen_choice(choice: FeatureChoice, fractions: tuple[float, float, float], columns: np.ndarray) -> FeatureChoice:

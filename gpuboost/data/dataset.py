@@ -242,7 +242,7 @@ def read_training_labels(
 
 def check_categories(categorical_features: Any, schema: Schema, owner: str) -> None:
     is_named = np.array(categorical_mask(categorical_features, schema.names, schema.n_columns))
-    if (is_named & ~schema.is_categorical).any():
+    if (is_named & ~schema.is_categorical[: schema.n_columns]).any():
         raise ValueError(f"categorical_features names columns that {owner} binned as numbers. Give it to both.")
 
 

@@ -140,7 +140,9 @@ class DesignMatrix:
         self._data_device = device_of(X)
         self.came_from_gpu = self._data_device is not None
         if earlier is None:
-            schema, matrix = learn_table(X, binning.categorical_features, rows.kept, binning.monotone_constraints)
+            schema, matrix = learn_table(
+                X, binning.categorical_features, rows.kept, binning.monotone_constraints, derives_calendar=False
+            )
             matrix = to_host_matrix(matrix, rows.kept if self.came_from_gpu else None)
             self.terms = learn_design_columns(schema, matrix, rows.weights)
         else:

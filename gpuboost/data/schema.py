@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from gpuboost.data.derivations import NAME_PATTERNS, Derivation
 from gpuboost.data.spellings import index_unique_spellings
 
 # "number" includes booleans. "mixed" is text and numbers in one column. "empty" has only missing values.
@@ -47,19 +48,53 @@ class ColumnSchema:
 
 @dataclass(frozen=True)
 class Schema:
-    """The columns of a training table, in order. `dataclasses.asdict` gives data that JSON can hold."""
+    """The columns of a training table, in order. Its matrix has those, and then the derived ones.
+
+    `dataclasses.asdict` gives data that JSON can hold.
+    """
 
     columns: tuple[ColumnSchema, ...]
     names: tuple[str, ...] | None = None
+    derived: tuple[Derivation, ...] = ()
 
     @cached_property
     def n_columns(self) -> int:
         return len(self.columns)
 
     @cached_property
+    def width(self) -> int:
+        """The number of columns in the matrix."""
+        return len(self.columns) + len(self.derived)
+
+    @cached_property
+    def matrix_columns(self) -> tuple[ColumnSchema, ...]:
+        return (*self.columns, *(ColumnSchema("number", each.is_categorical) for each in self.derived))
+
+    @cached_property
+    def matrix_names(self) -> tuple[str, ...]:
+        names = self.names or tuple(f"x{position}" for position in range(self.n_columns))
+        return names + tuple(
+            NAME_PATTERNS[each.kind].format(*(names[source] for source in each.sources), word=each.word)
+            for each in self.derived
+        )
+
+    def title(self, position: int) -> str:
+        """What an error message calls a column of the matrix."""
+        if position < self.n_columns:
+            return column_title(self.names, position)
+        return f"The derived column {self.matrix_names[position]!r}"
+
+    def credit_sources(self, amounts: np.ndarray) -> np.ndarray:
+        """From an amount for each column of the matrix to one for each of the user's. Two sources share equally."""
+        credits = amounts[: self.n_columns].astype(np.float64)
+        for each, amount in zip(self.derived, amounts[self.n_columns :], strict=True):
+            credits[list(each.sources)] += amount / len(each.sources)
+        return credits
+
+    @cached_property
     def is_categorical(self) -> np.ndarray:
-        """A read-only boolean array with an entry per column."""
-        mask = np.array([column.is_categorical for column in self.columns], dtype=bool)
+        """A read-only boolean array with an entry for each column of the matrix."""
+        mask = np.array([column.is_categorical for column in self.matrix_columns], dtype=bool)
         mask.flags.writeable = False
         return mask
 
@@ -72,17 +107,18 @@ class Schema:
 
     @cached_property
     def coded_columns(self) -> frozenset[int]:
-        """Those whose categories are numbers that enter the matrix as they are."""
-        return frozenset(each for each in np.flatnonzero(self.is_categorical).tolist() if self.columns[each].is_plain)
+        """The user's columns whose categories are numbers that enter the matrix as they are."""
+        categorical = np.flatnonzero(self.is_categorical[: self.n_columns]).tolist()
+        return frozenset(each for each in categorical if self.columns[each].is_plain)
 
     @cached_property
     def is_plain(self) -> bool:
-        """Whether an array of numbers is already this schema's matrix."""
+        """Whether an array of numbers is already the matrix of the user's columns."""
         return all(column.is_plain for column in self.columns)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Cached properties stay out of pickles.
-        return Schema, (self.columns, self.names)
+        return Schema, (self.columns, self.names, self.derived)
 
 
 def column_title(names: tuple[str, ...] | None, position: int) -> str:

@@ -122,10 +122,12 @@ class CartModel(TreeModel):
         """Each column's fraction of a tree's fall in impurity, averaged over the trees."""
         fitted = self._require_fit()
         totals = np.zeros(self.n_features_in_)
-        columns = columns_of_features(fitted.categories, self.n_features_in_)
+        columns = columns_of_features(fitted.categories, fitted.schema.width)
         for tree, cart in enumerate(fitted.carts):
             splits = cart.nodes[cart.nodes["feature"] != NONE]
-            gains = np.bincount(columns[splits["feature"]], splits["gain"], self.n_features_in_)
+            gains = fitted.schema.credit_sources(
+                np.bincount(columns[splits["feature"]], splits["gain"], fitted.schema.width)
+            )
             totals += (
                 gains / (gains.sum() or 1) * (1 if fitted.estimator_weights is None else fitted.estimator_weights[tree])
             )

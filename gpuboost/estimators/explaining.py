@@ -130,7 +130,7 @@ class Explaining(BaseEstimator):
         """X as the numbers that an exported model reads.
 
         Text becomes its position among the sorted training categories, times become seconds, and anything missing or
-        unseen NaN.
+        unseen NaN. Derived columns, such as a date's weekday, come after X's own.
         """
         matrix = self._read_matrix(X)
         return np.array(matrix.toarray() if issparse(matrix) else on_host(matrix), np.float64)

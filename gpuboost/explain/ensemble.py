@@ -26,7 +26,7 @@ class Ensemble:
         self.link = link
         # Each tree's own node values and their names, if those are not just what it adds to the scores.
         self.own_values: tuple[list[np.ndarray], list[str]] | None = None
-        self.names = schema.names or tuple(f"x{position}" for position in range(schema.n_columns))
+        self.names = schema.matrix_names
         self.roots = np.cumsum(forest.trees["n_nodes"]) - forest.trees["n_nodes"]
         self.is_split = forest.nodes["feature"] != NONE
 
@@ -38,7 +38,7 @@ class Ensemble:
 
     @cached_property
     def columns(self) -> np.ndarray:
-        """Of each node, or NONE for a leaf."""
+        """The column of the matrix that each node splits, or NONE for a leaf."""
         return np.append(columns_of_features(self.forest.categories, len(self.names)), NONE)[
             self.forest.nodes["feature"]
         ]
@@ -55,7 +55,12 @@ class Ensemble:
 
     def decode(self, column: int, value: float) -> Any:
         """A category or a threshold in the user's terms."""
-        learned = self.schema.columns[column]
+        learned = self.schema.matrix_columns[column]
+        if column >= self.schema.n_columns and learned.is_categorical:
+            pair = self.schema.derived[column - self.schema.n_columns]
+            places = divmod(int(value), len(pair.categories[1]))
+            parts = zip(pair.sources, pair.categories, places, strict=True)
+            return " & ".join(str(self.decode(source, known[place])) for source, known, place in parts)
         if learned.categories is not None:
             return learned.categories[int(value)]
         if learned.kind in ("date", "duration") and abs(value + learned.origin) < 2**62:
@@ -70,7 +75,7 @@ class Ensemble:
         if kind not in ("gain", "cover", "count"):
             raise ValueError(f'kind must be "gain", "cover" or "count", not {kind!r}.')
         amounts = None if kind == "count" else self.forest.nodes[kind][self.is_split]
-        return np.bincount(self.columns[self.is_split], amounts, len(self.names)).astype(np.float64)
+        return self.schema.credit_sources(np.bincount(self.columns[self.is_split], amounts, len(self.names)))
 
 
 @singledispatch

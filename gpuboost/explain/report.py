@@ -56,7 +56,10 @@ def list_some(items: Iterable[Any]) -> str:
 
 def describe_columns(schema: Schema) -> Section:
     kinds = Counter("categorical" if column.is_categorical else column.kind for column in schema.columns)
-    return [("Columns", f"{schema.n_columns:,}: " + ", ".join(f"{count:,} {kind}" for kind, count in kinds.items()))]
+    rows = [("Columns", f"{schema.n_columns:,}: " + ", ".join(f"{count:,} {kind}" for kind, count in kinds.items()))]
+    if schema.derived:
+        rows.append(("Derived columns", list_some(schema.matrix_names[schema.n_columns :])))
+    return rows
 
 
 def describe_importances(ensemble: Ensemble, fractions: np.ndarray) -> Section:

@@ -1,5 +1,6 @@
 """Preparing a model for TreeSHAP."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy.sparse import issparse
 from gpuboost.backends import tuning
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Array, Backend
+from gpuboost.data.schema import Schema
 from gpuboost.data.tables.reading import Matrix
 from gpuboost.explain.ensemble import Ensemble
 from gpuboost.formulas.layouts.records import NONE
@@ -21,18 +23,36 @@ from gpuboost.trees.prediction import home_of, try_gpu
 def explain(ensemble: Ensemble, matrix: Matrix, device: str, n_jobs: int | None) -> Any:
     matrix = matrix.toarray() if issparse(matrix) else matrix  # the result is as large
     n_scores = len(ensemble.forest.base_scores)
-    shape = (*matrix.shape, n_scores) if n_scores > 1 else matrix.shape
     explainer, n_lines = make_explainer(ensemble)
+    shape = (matrix.shape[0], explainer.n_columns, n_scores)[: 3 if n_scores > 1 else 2]
+    home = home_of(matrix)
 
     def work(backend: Backend) -> Array:
-        return backend.explain(matrix, explainer, n_lines, shape)
+        values = backend.explain(matrix, explainer, n_lines, shape)
+        if explainer.n_columns == ensemble.schema.n_columns:
+            return values
+        shared = _share_crosses(values if home == "cpu" else backend.to_host(values), ensemble.schema)
+        return shared if home == "cpu" else backend.to_device(shared)
 
-    home = home_of(matrix)
     repays_upload = home == "cpu" and len(matrix) >= tuning.current.min_gpu_explained_rows
     if repays_upload and (values := try_gpu(work, device, n_jobs)) is not None:
         return values
     with open_backend(home, n_jobs) as backend:
         return work(backend)
+
+
+def _list_players(schema: Schema) -> np.ndarray:
+    """For each column of the matrix. One that is derived from a single source is that source; a cross plays alone."""
+    crosses = itertools.count(schema.n_columns)
+    derived = [each.sources[0] if len(each.sources) == 1 else next(crosses) for each in schema.derived]
+    return np.append(np.arange(schema.n_columns), np.array(derived, np.int64))
+
+
+def _share_crosses(values: np.ndarray, schema: Schema) -> np.ndarray:
+    shared = values[:, : schema.n_columns].copy()
+    for player, cross in enumerate((each for each in schema.derived if len(each.sources) > 1), schema.n_columns):
+        shared[:, cross.sources] += values[:, [player]] / 2
+    return shared
 
 
 def make_explainer(ensemble: Ensemble) -> tuple[Explainer, int]:
@@ -41,10 +61,11 @@ def make_explainer(ensemble: Ensemble) -> tuple[Explainer, int]:
     walker = ensemble.walked.predictor.walker
     edges = np.zeros(len(walker.forks), EDGE)
     fork_roots = walker.walks["root"].astype(np.int64)
-    degree = _link_edges(forest.trees, forest.nodes, ensemble.columns, fork_roots, edges)
+    players = _list_players(ensemble.schema)
+    degree = _link_edges(forest.trees, forest.nodes, players[ensemble.columns], fork_roots, edges)
     points, weights = np.polynomial.legendre.leggauss(max((degree + 1) // 2, 1))
     explainer = Explainer(
-        walker, len(forest.trees), len(ensemble.names), len(points), (points + 1) / 2, weights / 2, edges
+        walker, len(forest.trees), int(players.max()) + 1, len(points), (points + 1) / 2, weights / 2, edges
     )
     return explainer, count_lines(explainer, int(forest.trees["depth"].max()))
 

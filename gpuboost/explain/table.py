@@ -13,7 +13,7 @@ from gpuboost.limits import MAX_LISTED_CATEGORIES
 def make_table(ensemble: Ensemble) -> dict[str, Any]:
     forest, is_split, trees = ensemble.forest, ensemble.is_split, ensemble.tree_of_node
     nodes = forest.nodes
-    origins = np.array([float(column.origin) for column in ensemble.schema.columns])
+    origins = np.array([float(column.origin) for column in ensemble.schema.matrix_columns])
     has_categories = nodes["category_set"] != NONE
     table = {
         "tree": trees,

@@ -35,7 +35,10 @@ def _upgrade_from_2(parameters: State, fitted: State | None) -> None:
 
 
 def _upgrade_from_3(parameters: State, fitted: State | None) -> None:
-    if fitted is not None and "booster" in fitted:
+    if fitted is None:
+        return
+    fitted["schema"]["derived"] = []
+    if "booster" in fitted:
         fitted |= {"calibration": np.empty((0, 0)), "intervals": None}
 
 

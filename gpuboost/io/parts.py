@@ -10,6 +10,7 @@ from typing import Any, get_args
 import numpy as np
 
 from gpuboost.backends.protocol import FeatureCuts
+from gpuboost.data.derivations import CALENDAR_PARTS, NAME_PATTERNS, Derivation
 from gpuboost.data.schema import ColumnSchema, Kind, Schema
 from gpuboost.data.target_statistics import N_GROUPS, Categories, CategoryTable
 from gpuboost.formulas.layouts.records import CATEGORY_WORDS, MAX_CATEGORY_BINS, NONE
@@ -57,7 +58,7 @@ def write_schema(schema: Schema) -> State:
         }
         for column, run in groupby(schema.columns)
     ]
-    return {"names": schema.names, "columns": runs}
+    return {"names": schema.names, "columns": runs, "derived": [each._asdict() for each in schema.derived]}
 
 
 def read_schema(state: State) -> Schema:
@@ -82,7 +83,20 @@ def read_schema(state: State) -> Schema:
         columns and (names is None or ({*map(type, names)} == {str} and len({*names}) == len(names) == len(columns))),
         "names",
     )
-    return Schema(tuple(columns), names)
+    return Schema(tuple(columns), names, tuple(_read_derivation(each, columns) for each in state["derived"]))
+
+
+def _read_derivation(state: State, columns: list[ColumnSchema]) -> Derivation:
+    derivation = Derivation(**state)
+    kind, sources, categories, means, word = derivation
+    require(kind in NAME_PATTERNS and type(word) is str, "a derived column")
+    is_source = [type(source) is int and 0 <= source < len(columns) for source in sources]
+    require(is_source == [True] * (2 if "{1}" in NAME_PATTERNS[kind] else 1), "a derived column's sources")
+    require(kind not in CALENDAR_PARTS or columns[sources[0]].kind == "date", "a calendar part")
+    require(len(categories) == {"pair": 2, "excess": 1}.get(kind, 0), "a derived column's categories")
+    require(all(is_ascending(np.array(each, np.float64)) for each in categories), "a derived column's categories")
+    require(np.array(means, np.float64).shape == (len(categories[0]) if kind == "excess" else 0,), "the means")
+    return derivation
 
 
 def write_cuts(cuts: list[FeatureCuts]) -> State:
@@ -96,7 +110,7 @@ def write_cuts(cuts: list[FeatureCuts]) -> State:
 
 
 def read_cuts(state: State, schema: Schema, are_needed: bool) -> list[FeatureCuts]:
-    n_bins = read_array(state, "n_bins", np.int64, schema.n_columns if are_needed else 0)
+    n_bins = read_array(state, "n_bins", np.int64, schema.width if are_needed else 0)
     if not are_needed:
         return []
     require(((n_bins >= 0) & (n_bins < np.where(schema.is_categorical, MAX_CATEGORY_BINS, MAX_BIN))).all(), "n_bins")
@@ -128,14 +142,14 @@ def read_categories(states: list[State], schema: Schema) -> Categories:
         values = read_array(state, "levels", np.float64, None)
         is_grouped = read_value(state, "is_grouped", bool)
         bins = read_array(state, "bins", np.uint8, len(values))
-        require(0 <= column < schema.n_columns and schema.is_categorical[column], "a categorical column")
-        require(feature == column or (is_grouped and feature >= schema.n_columns), "a feature's column")
+        require(0 <= column < schema.width and schema.is_categorical[column], "a categorical column")
+        require(feature == column or (is_grouped and feature >= schema.width), "a feature's column")
         require(is_ascending(values) and not (is_grouped and bins.max(initial=0) > N_GROUPS), "a feature's categories")
-        check_codes(values, schema.columns[column])
+        check_codes(values, schema.matrix_columns[column])
         categories[feature] = CategoryTable(column, values, bins, is_grouped)
-    extra = sorted(feature for feature in categories if feature >= schema.n_columns)
+    extra = sorted(feature for feature in categories if feature >= schema.width)
     require(sorted(categories) == [*np.flatnonzero(schema.is_categorical), *extra], "the categorical features")
-    require(extra == list(range(schema.n_columns, schema.n_columns + len(extra))), "the features")
+    require(extra == list(range(schema.width, schema.width + len(extra))), "the features")
     return categories
 
 
@@ -144,7 +158,7 @@ def check_codes(values: np.ndarray, column: ColumnSchema) -> None:
 
 
 def count_features(schema: Schema, categories: Categories) -> int:
-    return max(schema.n_columns, max(categories, default=0) + 1)
+    return max(schema.width, max(categories, default=0) + 1)
 
 
 def write_trees(parts: Sequence[Any]) -> State:

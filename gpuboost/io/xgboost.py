@@ -2,11 +2,11 @@
 
 import json
 import warnings
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
-from gpuboost.data.schema import column_title
 from gpuboost.explain.ensemble import Ensemble
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.io.files import FilePath, replace_file
@@ -91,8 +91,9 @@ def _as_floats(values: np.ndarray) -> list[float]:
 
 
 def _legal_names(ensemble: Ensemble) -> list[str]:
-    names = list(ensemble.schema.names or ())
-    if illegal := [name for name in names if {*"[]<"} & {*name} or not name.isprintable()]:
+    names = list(ensemble.names if ensemble.schema.names else ())
+    counts = Counter(names)  # a user's column may be named like a derived one
+    if illegal := [name for name in names if {*"[]<"} & {*name} or not name.isprintable() or counts[name] > 1]:
         warnings.warn(f"XGBoost refuses the name {illegal[0]!r}, so the exported columns go by position.", stacklevel=4)
     return [] if illegal else names
 
@@ -103,13 +104,13 @@ def _convert_thresholds(ensemble: Ensemble) -> np.ndarray:
     is_numeric = ensemble.is_split & (nodes["category_set"] == NONE)
     thresholds = np.clip(nodes["threshold"], -_LARGEST, _LARGEST)
     if (is_huge := is_numeric & np.isfinite(nodes["threshold"]) & (np.abs(thresholds) == _LARGEST)).any():
-        title = column_title(ensemble.schema.names, int(ensemble.columns[is_huge][0]))
+        title = ensemble.schema.title(int(ensemble.columns[is_huge][0]))
         raise ValueError(f"{title} has a threshold that XGBoost's format cannot hold: it is float32.")
     nearest = thresholds.astype(np.float32)
     above = np.where(nearest > thresholds, nearest, np.nextafter(nearest, np.float32(_LARGEST)))
     distinct = np.unique(np.column_stack([ensemble.columns, thresholds, above])[is_numeric], axis=0)
     if (collides := (distinct[1:, ::2] == distinct[:-1, ::2]).all(axis=1)).any():
-        title = column_title(ensemble.schema.names, int(distinct[1:][collides][0, 0]))
+        title = ensemble.schema.title(int(distinct[1:][collides][0, 0]))
         message = f"{title} has thresholds that collide in float32, so XGBoost will send some rows another way."
         warnings.warn(f"{message} Subtract an offset from the column, and refit.", stacklevel=4)
     return above
@@ -157,7 +158,7 @@ def _list_categories(ensemble: Ensemble, node: int) -> np.ndarray:
     """Those that do not go with the missing."""
     categories, goes_left = ensemble.left_categories(node)
     if not ((categories >= 0) & (categories <= _MOST_CATEGORY) & (categories == np.floor(categories))).all():
-        title = column_title(ensemble.schema.names, int(ensemble.columns[node]))
+        title = ensemble.schema.title(int(ensemble.columns[node]))
         raise ValueError(
             f"{title} has categories that XGBoost's format cannot hold: it takes whole numbers from 0 to "
             f"{_MOST_CATEGORY:,}. Give them as text."

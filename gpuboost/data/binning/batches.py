@@ -62,7 +62,7 @@ def cut_and_bin(
         return cut_sorted(values, np.cumsum(totals), max_bins)
 
     sample, sample_weights, counts = _read_sample(batches, schema, weights, bound_sample(n_all_rows, max_bins))
-    cuts = host.find_cuts(sample, None, sample_weights, np.arange(schema.n_columns), max_bins)
+    cuts = host.find_cuts(sample, None, sample_weights, np.arange(schema.width), max_bins)
     del sample
     for feature, each in counts.items():
         cuts[feature] = cut_counted(feature, each)
@@ -110,7 +110,7 @@ def _read_sample(
     row_partition = batches.row_partition
     counts = dict.fromkeys(np.flatnonzero(schema.is_categorical).tolist(), _NO_COUNTS)
     numbers = None if row_partition.collective is None else row_partition.number_rows(batches.n_rows)
-    samples, sample_weights = [np.empty((0, schema.n_columns), np.float32)], [_NO_COUNTS[1]]
+    samples, sample_weights = [np.empty((0, schema.width), np.float32)], [_NO_COUNTS[1]]
     for rows, matrix in batches.matrices(schema):
         is_chosen = (
             random_for(SAMPLE_KEY, np.arange(rows.start, rows.stop) if numbers is None else numbers[rows]) < bound

@@ -156,7 +156,7 @@ def bin_on_cuts(
 def bin_in_batches(
     batches: Batches, schema: Schema, weights: np.ndarray | None, max_bin: int, n_jobs: int | None
 ) -> BinnedTable:
-    shape = batches.row_partition.count(batches.n_rows), schema.n_columns
+    shape = batches.row_partition.count(batches.n_rows), schema.width
     check_table_shape(shape)
     with open_backend("cpu", n_jobs) as host:
         cuts, bins = cut_and_bin(host, batches, schema, weights, max_bin)

@@ -32,7 +32,7 @@ def warn_of_values_beyond(reader: Binner, matrix: Matrix, schema: Schema, cuts: 
         return
     sample = matrix[rows].tocsc() if issparse(matrix) else None
     columns = range(len(cuts)) if sample is None else np.flatnonzero(np.diff(sample.indptr)).tolist()
-    for column in (each for each in columns if not schema.is_categorical[each]):
+    for column in (each for each in columns if each < schema.n_columns and not schema.is_categorical[each]):
         if sample is None:
             values = reader.read_column(matrix, rows, column)
         else:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.data.schema import ColumnSchema, Kind, Schema, column_title
+from gpuboost.data.tables.calendar import SeenParts, list_varying_parts, see_parts
 from gpuboost.data.tables.column import Column
 from gpuboost.data.tables.encoding import FLOAT64_INTEGERS, KIND_WORDS, learn_column, origin_for
 from gpuboost.data.tables.misread_text import warn_if_misread
@@ -25,6 +26,7 @@ class _Seen(NamedTuple):
     categories: frozenset[Any] = frozenset()  # text, or the integers of a categorical column
     extremes: tuple[int, ...] = ()  # of integers and times
     has_fractions: bool = False  # floats, or times finer than a second
+    calendar: SeenParts = frozenset()
 
     def join(self, other: "_Seen") -> "_Seen":
         extremes = self.extremes + other.extremes
@@ -34,6 +36,7 @@ class _Seen(NamedTuple):
             self.categories if other.categories <= self.categories else self.categories | other.categories,
             extremes and (min(extremes), max(extremes)),
             self.has_fractions or other.has_fractions,
+            self.calendar | other.calendar,
         )
 
 
@@ -87,7 +90,10 @@ def _see(column: Column, is_named: bool) -> _Seen:
         return seen._replace(has_fractions=True)
     categories = np.unique(column.present_values()).tolist() if seen.is_categorical and column.kind == "number" else ()
     return seen._replace(
-        categories=frozenset(categories), extremes=column.integer_range, has_fractions=column.nanoseconds is not None
+        categories=frozenset(categories),
+        extremes=column.integer_range,
+        has_fractions=column.nanoseconds is not None,
+        calendar=see_parts(column),
     )
 
 
@@ -100,10 +106,15 @@ def merge_surveys(surveys: Iterable[BatchSurvey | None]) -> Schema:
             raise ValueError("The parts of X have different columns.")
         _check_orders(first.ranked, other.ranked)
         columns = list(map(_Seen.join, columns, other.columns))
-    learned = (
+    learned = tuple(
         first.ranked.get(index) or _settle(seen, column_title(first.names, index)) for index, seen in enumerate(columns)
     )
-    return Schema(tuple(learned), first.names)
+    derived = []
+    for index, (column, seen) in enumerate(zip(learned, columns, strict=True)):
+        if column.kind == "date" and not column.is_categorical:
+            times = read_iso_times(list(seen.categories)) if column.was_text else None
+            derived += list_varying_parts(index, seen.calendar if times is None else see_parts(times))
+    return Schema(learned, first.names, tuple(derived))
 
 
 def _settle(seen: _Seen, title: str) -> ColumnSchema:

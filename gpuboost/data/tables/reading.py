@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.sparse import csc_array, csr_array, issparse
 
+from gpuboost.backends.opening import open_backend
 from gpuboost.data.schema import ColumnSchema, Schema, column_title
+from gpuboost.data.tables.calendar import list_varying_parts, see_parts
 from gpuboost.data.tables.column import Column
+from gpuboost.data.tables.deriving import add_derived
 from gpuboost.data.tables.encoding import (
     FLOAT32_INTEGERS,
     FLOAT64_INTEGERS,
@@ -21,7 +25,7 @@ from gpuboost.data.tables.encoding import (
 from gpuboost.data.tables.few_rows import as_records, read_few_rows
 from gpuboost.data.tables.misread_text import warn_if_misread
 from gpuboost.data.tables.names import align_columns, categorical_mask, check_column_count, names_of, read_directions
-from gpuboost.data.tables.placement import is_on_gpu, with_shape
+from gpuboost.data.tables.placement import device_of, host_matrix, is_on_gpu, with_shape
 from gpuboost.data.tables.series import read_order, read_series, take_rows
 from gpuboost.data.tables.sources import Source, is_records, open_frame, open_table, table_shape, unwrap
 from gpuboost.data.tables.sparse import check_sparse
@@ -43,7 +47,11 @@ def count_rows(X: Any) -> int:
 
 
 def learn_table(
-    X: Any, categorical_features: Any = None, kept_rows: np.ndarray | None = None, monotone_constraints: Any = None
+    X: Any,
+    categorical_features: Any = None,
+    kept_rows: np.ndarray | None = None,
+    monotone_constraints: Any = None,
+    derives_calendar: bool = True,
 ) -> tuple[Schema, Matrix]:
     """Learn the schema of a training table, and return it with the table's matrix.
 
@@ -64,7 +72,7 @@ def learn_table(
         if matrix is not None:
             return _schema_of_numbers(names, named_categorical, _empty_columns(matrix)), matrix
 
-    columns, learned = [], []
+    columns, learned, derived = [], [], []
     ranked = learn_ranked_columns(source, names, range(source.shape[1]), monotone_constraints)
     for position, is_named in enumerate(named_categorical):
         title = column_title(names, position)
@@ -79,8 +87,11 @@ def learn_table(
         learned.append(ranked.get(position) or learn_column(column, is_named))
         if was_text and column.kind != "text":
             learned[-1] = replace(learned[-1], was_text=True)
-    schema = Schema(tuple(learned), names)
-    return schema, _assemble(columns, schema)
+        if derives_calendar and column.kind == "date" and not learned[-1].is_categorical:
+            derived += list_varying_parts(position, see_parts(column))
+    schema = Schema(tuple(learned), names, tuple(derived))
+    matrix = _assemble(columns, schema)
+    return schema, add_derived(matrix, schema, columns.__getitem__) if derived else matrix
 
 
 def learn_ranked_columns(
@@ -94,6 +105,25 @@ def learn_ranked_columns(
 
 def read_table(X: Any, schema: Schema, tolerance: Tolerance = IN_PREDICTION) -> Matrix:
     """The matrix of a table that has the columns of `schema`. `tolerance` is for unseen categories."""
+    matrix = _read_columns(X, schema, tolerance)
+    if not schema.derived:
+        return matrix
+    if (index := device_of(matrix)) is not None:
+        with open_backend(f"cuda:{index}", None) as backend:
+            return backend.to_device(np.ascontiguousarray(read_table(host_matrix(matrix, None), schema)))
+    if not matrix.shape[0]:
+        return np.empty((0, schema.width))
+    return add_derived(matrix.toarray() if issparse(matrix) else matrix, schema, partial(_read_text, X, schema))
+
+
+def _read_text(X: Any, schema: Schema, position: int) -> Column:
+    source, title = open_table(as_records(X, schema)), schema.title(position)
+    series = source.column(align_columns(source, schema)[position])
+    return conform(read_series(series, title), schema.columns[position], title)
+
+
+def _read_columns(X: Any, schema: Schema, tolerance: Tolerance) -> Matrix:
+    """The user's own."""
     # A service that predicts row by row pays for this call each time.
     if type(X) is np.ndarray and schema.is_plain and X.dtype in _MATRIX_DTYPES and X.ndim == 2:
         n_rows, n_columns = X.shape

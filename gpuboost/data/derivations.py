@@ -1,0 +1,35 @@
+"""The kinds of column that are computed from a user's own. They follow those in the matrix."""
+
+from typing import NamedTuple
+
+CALENDAR_PARTS = ("hour", "weekday", "day", "month")
+ARITHMETIC = ("difference", "sum", "product", "ratio")
+
+# By kind, what such a column is called, from its sources' names.
+NAME_PATTERNS = {
+    **{part: part + " of {0}" for part in CALENDAR_PARTS},
+    "difference": "{0} - {1}",
+    "sum": "{0} + {1}",
+    "product": "{0} * {1}",
+    "ratio": "{0} / {1}",
+    "pair": "{0} & {1}",
+    "excess": "{0} - its mean by {1}",
+    "word": "{word!r} in {0}",
+    "length": "length of {0}",
+}
+
+
+class Derivation(NamedTuple):
+    kind: str
+    sources: tuple[int, ...]  # the user's columns
+    categories: tuple[tuple[float, ...], ...] = ()  # of each categorical source, ascending. Any other is missing
+    means: tuple[float, ...] = ()  # for an "excess", by category
+    word: str = ""
+
+    @property
+    def is_categorical(self) -> bool:
+        return self.kind == "pair"
+
+    @property
+    def reads_text(self) -> bool:
+        return self.kind in ("word", "length")

@@ -1,0 +1,77 @@
+"""Computing a schema's derived columns. It is done in float64, so the dtype of the input changes no bit."""
+
+import re
+from collections.abc import Callable, Sequence
+from itertools import groupby
+
+import numpy as np
+
+from gpuboost.data.derivations import CALENDAR_PARTS, Derivation
+from gpuboost.data.schema import Schema
+from gpuboost.data.tables.calendar import find_part
+from gpuboost.data.tables.column import Column
+
+_OPERATIONS = {"difference": np.subtract, "sum": np.add, "product": np.multiply, "ratio": np.divide}
+_WORD = re.compile(r"\w+|[^\w\s]")  # a mark such as "#" or "?" counts as one
+
+
+def list_words(text: str) -> set[str]:
+    return set(_WORD.findall(text.casefold()))
+
+
+def add_derived(given: np.ndarray, schema: Schema, read_text: Callable[[int], Column]) -> np.ndarray:
+    """From the matrix of the user's columns to the whole. That has no words for a text that is new."""
+    matrix = np.empty((len(given), schema.width), order="F")
+    matrix[:, : schema.n_columns] = given
+    start = schema.n_columns
+    for (reads_text, sources), run in groupby(schema.derived, lambda each: (each.reads_text, each.sources)):
+        derivations = list(run)
+        out = matrix[:, start : start + len(derivations)]
+        if reads_text:
+            _describe_texts(derivations, read_text(sources[0]), out)
+        else:
+            for position, derivation in enumerate(derivations):
+                out[:, position] = _compute(derivation, matrix, schema)
+        start += len(derivations)
+    return matrix
+
+
+def find_places(categories: Sequence[float], values: np.ndarray) -> np.ndarray:
+    """Among ascending categories. Any other value is placed after the last."""
+    places = np.searchsorted(categories, values)
+    return np.where(np.append(categories, np.nan)[places] == values, places, len(categories))
+
+
+def _compute(derivation: Derivation, matrix: np.ndarray, schema: Schema) -> np.ndarray:
+    kind, categories = derivation.kind, derivation.categories
+    first, last = matrix[:, derivation.sources[0]], matrix[:, derivation.sources[-1]]
+    if kind in CALENDAR_PARTS:
+        is_present = ~np.isnan(first)
+        seconds = np.floor(np.where(is_present, first, 0)).astype(np.int64)
+        return np.where(is_present, find_part(kind, seconds + schema.columns[derivation.sources[0]].origin), np.nan)
+    if kind == "pair":
+        major, minor = (
+            np.append(np.arange(len(known)), np.nan)[find_places(known, values)]
+            for known, values in zip(categories, (first, last), strict=True)
+        )
+        return major * len(categories[1]) + minor
+    with np.errstate(all="ignore"):
+        if kind == "excess":
+            result = first - np.append(derivation.means, np.nan)[find_places(categories[0], last)]
+        else:
+            result = _OPERATIONS[kind](first, last)
+    return np.where(np.isfinite(result), result, np.nan)
+
+
+def _describe_texts(derivations: list[Derivation], column: Column, out: np.ndarray) -> None:
+    if not column.categories:
+        out[:] = np.nan
+        return
+    position_of = {each.word: position for position, each in enumerate(derivations) if each.kind == "word"}
+    has_word = np.zeros((len(column.categories), len(derivations)), bool, order="F")
+    for code, text in enumerate(column.categories):
+        has_word[code, [position_of[word] for word in list_words(text) if word in position_of]] = True
+    for position, each in enumerate(derivations):
+        by_text = has_word[:, position] if each.kind == "word" else np.array(list(map(len, column.categories)))
+        out[:, position] = by_text[column.values]
+    out[column.missing_rows()] = np.nan
