@@ -16,7 +16,7 @@ from gpuboost import GradientBoostingClassifier, GradientBoostingRegressor, Rand
 from gpuboost.backends.cuda.growth.impurity import CudaImpurityGrowth
 from gpuboost.backends.cuda.runtime import discovery
 from gpuboost.backends.cuda.runtime.driver import Limits
-from gpuboost.boosting.training import FoldSet
+from gpuboost.boosting.folds import FoldSet
 from gpuboost.cart import growing
 from gpuboost.cart.draws import Draws
 from gpuboost.formulas.layouts.records import NONE

@@ -50,7 +50,8 @@ def load(name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
 def _linear_risks(X: pd.DataFrame, y: pd.DataFrame, train: np.ndarray) -> np.ndarray:
     terms = pd.get_dummies(X, drop_first=True, dtype=float)
     terms = ((terms - terms.iloc[train].mean()) / terms.iloc[train].std()).fillna(0).to_numpy()
-    return terms @ PHReg(y["time"].iloc[train], terms[train], y["event"].iloc[train], ties="efron").fit().params
+    model = PHReg(y["time"].iloc[train], terms[train], y["event"].iloc[train], ties="efron")
+    return terms @ model.fit(method="lbfgs", maxiter=500).params  # Newton's method diverges on flchain
 
 
 def calibration_error(y: pd.DataFrame, survival: np.ndarray, time: float) -> float:

@@ -33,7 +33,7 @@ def _mapie_intervals(X: pd.DataFrame, y: np.ndarray, X_test: pd.DataFrame) -> li
     X_fit, X_held, y_fit, y_held = train_test_split(X, y, test_size=0.25, random_state=0)
     methods = (
         SplitConformalRegressor(lightgbm.LGBMRegressor(verbose=-1), _COVERAGE, prefit=False),
-        ConformalizedQuantileRegressor(lightgbm.LGBMRegressor(objective="quantile", verbose=-1), _COVERAGE),
+        ConformalizedQuantileRegressor(lightgbm.LGBMRegressor(objective="quantile", alpha=0.5, verbose=-1), _COVERAGE),
     )
     return [each.fit(X_fit, y_fit).conformalize(X_held, y_held).predict_interval(X_test)[1][..., 0] for each in methods]
 

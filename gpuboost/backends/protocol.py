@@ -322,6 +322,8 @@ class EvalScores(Protocol):
     def read_scores(self) -> np.ndarray:
         """As [output][row]."""
 
+    def write_scores(self, scores: np.ndarray) -> None: ...
+
 
 class Descent(Protocol):
     """A linear fit's memory on a device."""

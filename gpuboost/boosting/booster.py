@@ -95,6 +95,15 @@ class Intervals(NamedTuple):
         return np.maximum(scores[:, :1] + deviations * [self.low, self.high], self.floor)
 
 
+class Member(NamedTuple):
+    """A setting that was chosen, with its part in the model."""
+
+    weight: float
+    n_rounds: int
+    has_generated_columns: bool
+    settings: dict[str, Any]  # the value of each parameter that was "auto"
+
+
 class Fitted(NamedTuple):
     booster: type["Booster"]
     model: Any  # what that booster's `make_model` gave
@@ -112,6 +121,10 @@ class Fitted(NamedTuple):
     has_margins: bool = False
     doubts: tuple[str, ...] = ()  # to warn of. They are not saved
     intervals: Intervals | None = None
+    members: tuple[Member, ...] = ()  # if settings were tried
+
+    def calibrated(self, calibration: np.ndarray) -> "Fitted":
+        return self._replace(objective=replace(self.objective, calibration=calibration))
 
 
 class Setting(NamedTuple):

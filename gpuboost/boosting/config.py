@@ -31,8 +31,10 @@ class Config:
     # When to stop.
     n_rounds: int  # the most
     chooses_rounds: bool  # on held-out rows, unless `patience` is given
+    open_to_trial: tuple[str, ...]  # the "auto" parameters that held-out rows may change as well
     keeps_searched_trees: bool  # after a search on one split, only their leaves are fitted again
     patience: int | None
+    ends_when_flat: bool  # patience also runs out over rounds that gain next to nothing
     holdout: Holdout
     metrics: list[Metric]  # the last decides
     names_metrics: bool  # the user does. The training rows are then measured, if no other table is

@@ -1,5 +1,6 @@
 """Reading `monotone_constraints` and `interaction_constraints`."""
 
+from collections.abc import Callable
 from itertools import chain
 from typing import Any
 
@@ -35,6 +36,18 @@ def read_groups(interactions: Any, schema: Schema, directions: np.ndarray) -> cs
     groups = vstack([groups, groups[firsts].multiply(groups[lasts]).multiply(np.array(is_free)[:, None])], "csr")
     groups.eliminate_zeros()
     return groups
+
+
+def may_derive(monotone: Any, interactions: Any, schema: Schema) -> Callable[[tuple[int, ...]], bool]:
+    """Whether a column that was derived from these sources could be split."""
+    directions = read_monotone(monotone, schema)
+    groups = read_groups(interactions, schema, directions)
+
+    def is_allowed(sources: tuple[int, ...]) -> bool:
+        shares_group = groups is None or groups[[sources[0]]].multiply(groups[[sources[-1]]]).sum() > 0
+        return shares_group and not directions[list(sources)].any()
+
+    return is_allowed
 
 
 def _list(interactions: Any, schema: Schema) -> csr_array:

@@ -13,7 +13,7 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.boosting.booster import Fitted, Setting
 from gpuboost.boosting.config import Config
 from gpuboost.boosting.defaults import PATIENCE
-from gpuboost.boosting.training import Fold, FoldSet, take_splits
+from gpuboost.boosting.folds import Fold, FoldSet, take_splits
 from gpuboost.boosting.training_data import TrainingData
 from gpuboost.data.holdout import deal_folds, has_two_classes, list_splits, split_by_folds
 from gpuboost.objectives.metrics import RankingMetric

@@ -23,9 +23,11 @@ _MOST_ROUNDS = {"gbtree": 1000, "dart": 300, "gblinear": 300}  # a round of DART
 _DEPTH_AND_RATE_FROM_ROWS = {200_000: (10, 0.1), 20_000: (7, 0.07), 0: (5, 0.04)}
 # A censored row tells little, and a time to an event is noisy.
 _DEPTH_FROM_EVENTS = {200_000: 10, 20_000: 7, 3000: 4, 0: 2}
+_FEW_CLASSES = 5
 _LINEAR_RATE = 0.5
 _MOST_RATE = 0.3
 _TOTAL_STEP = 10  # the least that n_estimators * learning_rate should come to
+_MOST_STEP = 120  # and the most, in a search
 _ROW_FRACTION = 0.7
 _LEAST_DRAWN_QUERIES = 20  # of fewer, a round might draw none
 _COLUMN_FRACTION = 0.3
@@ -42,28 +44,36 @@ def resolve_auto(given: Mapping[str, Any], data: TrainingData) -> dict[str, Any]
     if data.task == SURVIVAL:
         n_events = np.count_nonzero(np.isfinite(data.labels.values[:, 1]))
         depth = next(depth for least_events, depth in _DEPTH_FROM_EVENTS.items() if n_events >= least_events)
-    rate *= 2 if n_classes > 2 else 1  # softmax's hessian is doubled, which halves its steps
+    if n_classes > 2:  # softmax's hessian is doubled, which halves its steps. Small classes feel the penalty more
+        rate = min(rate * (4 if n_classes > _FEW_CLASSES else 2), _MOST_RATE)
     if data.earlier is not None:
         rate = data.earlier.learning_rate
     elif given["booster"] == "gblinear":
         rate = _LINEAR_RATE
     elif given["n_estimators"] != "auto":
         rate = min(max(_TOTAL_STEP / int(given["n_estimators"]), rate), _MOST_RATE)
-    # Where columns are already limited, a node that drew among them could be left with none to split on.
-    has_all_columns = (
-        given["interaction_constraints"] is None and given["colsample_bytree"] == given["colsample_bylevel"] == 1
-    )
     node_fraction = min(max(_COLUMN_FRACTION, _LEAST_COLUMNS / data.table.schema.width), 1.0)
     has_few_queries = data.labels.queries is not None and len(np.unique(data.labels.queries)) < _LEAST_DRAWN_QUERIES
     choices = {
-        "n_estimators": _MOST_ROUNDS[given["booster"]],
+        "n_estimators": limit_rounds(given, rate),
         "learning_rate": rate,
         "max_depth": None if given["max_leaves"] else depth,
         "min_samples_leaf": 1 if n_classes else min(max(n_rows // 100, 1), _LEAF_ROWS),
         "subsample": _ROW_FRACTION if given["sampling_method"] == "uniform" and not has_few_queries else 1.0,
-        "colsample_bynode": node_fraction if has_all_columns else 1.0,
+        "colsample_bynode": node_fraction if samples_by_node(given) else 1.0,
     }
     return {**given, **{name: value for name, value in choices.items() if given[name] == "auto"}}
+
+
+def samples_by_node(given: Mapping[str, Any]) -> bool:
+    """Where columns are already limited, a node that drew among them could be left with none to split on."""
+    return given["interaction_constraints"] is None and given["colsample_bytree"] == given["colsample_bylevel"] == 1
+
+
+def limit_rounds(given: Mapping[str, Any], rate: float) -> int:
+    """For a search. A low rate that the user did not choose must not cut it short."""
+    is_free = given["booster"] == "gbtree" and given["learning_rate"] == "auto"
+    return max(_MOST_ROUNDS[given["booster"]], round(_MOST_STEP / rate) if is_free else 0)
 
 
 def make_config(parameters: Mapping[str, Any], data: TrainingData, seed: int, is_cv: bool = False) -> Config:
@@ -103,6 +113,8 @@ def make_config(parameters: Mapping[str, Any], data: TrainingData, seed: int, is
         balances_total=bool(balances_total),
         n_rounds=int(given["n_estimators"]),
         chooses_rounds=chooses_rounds,
+        open_to_trial=_list_open_to_trial(parameters, given) if chooses_rounds else (),
+        ends_when_flat=False,
         keeps_searched_trees=_keeps_searched_trees(parameters, given, data.labels.n_all_rows),
         patience=_count_or_none(given["early_stopping_rounds"]),
         holdout=Holdout(given["validation_split"], float(given["validation_fraction"]), needs_two_classes),
@@ -127,6 +139,36 @@ def make_config(parameters: Mapping[str, Any], data: TrainingData, seed: int, is
     )
 
 
+def _list_open_to_trial(parameters: Mapping[str, Any], given: Mapping[str, Any]) -> tuple[str, ...]:
+    has_other_values = {
+        "learning_rate": True,
+        "max_depth": given["max_depth"] is not None,
+        "colsample_bynode": given["colsample_bynode"] < 1,
+    }
+    is_tried = given["booster"] == "gbtree"
+    return tuple(name for name, flag in has_other_values.items() if is_tried and flag and parameters[name] == "auto")
+
+
+def list_open_settings(config: Config) -> dict[str, Any]:
+    values = config.learning_rate, config.shape.max_depth, config.column_fractions[2]
+    by_name = dict(zip(("learning_rate", "max_depth", "colsample_bynode"), values, strict=True))
+    return {name: by_name[name] for name in config.open_to_trial}
+
+
+def with_all_columns(config: Config) -> Config:
+    fractions = (1.0, 1.0, 1.0)
+    features = widen_choice(config.features, fractions, np.arange(len(config.features.directions)))
+    return replace(config, column_fractions=fractions, features=features)
+
+
+def with_depth_and_rate(config: Config, more_levels: int, rate_factor: float) -> Config:
+    """What the user gave stays."""
+    if "max_depth" in config.open_to_trial:
+        config = replace(config, shape=config.shape._replace(max_depth=(config.shape.max_depth or 0) + more_levels))
+    is_open = "learning_rate" in config.open_to_trial
+    return replace(config, learning_rate=config.learning_rate * rate_factor) if is_open else config
+
+
 def _keeps_searched_trees(parameters: Mapping[str, Any], given: Mapping[str, Any], n_rows: int) -> bool:
     """Random rows that were held out of a large table would change few splits. The latest rows might change many."""
     holds_out_few = given["validation_split"] == "random" and given["validation_fraction"] <= _MOST_REFIT_FRACTION
@@ -138,12 +180,9 @@ def _keeps_searched_trees(parameters: Mapping[str, Any], given: Mapping[str, Any
     return is_suitable and not (asks_for_sampling or asks_for_floor) and n_rows >= tuning.current.min_refit_rows
 
 
-def configure_refit(config: Config, data: TrainingData) -> Config:
+def configure_refit(config: Config) -> Config:
     """The splits are given, and every row counts in the leaves."""
-    fractions = (1.0, 1.0, 1.0)
-    features = widen_choice(config.features, fractions, np.arange(data.table.schema.width))
-    shape = config.shape._replace(is_given=True)
-    return replace(config, shape=shape, subsample=1.0, column_fractions=fractions, features=features)
+    return replace(with_all_columns(config), shape=config.shape._replace(is_given=True), subsample=1.0)
 
 
 def _count_or_none(value: Any) -> int | None:

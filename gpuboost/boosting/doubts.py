@@ -33,18 +33,27 @@ def list_doubts(config: Config, values: list[float], best: Best, n_earlier_round
             f"eval_metric {metric.name} was never better than after the first round, so the model has only that one. "
             "If that is not what you expect, check the metric's direction, or leave eval_metric out.",
         )
-    if config.chooses_rounds and len(values) == config.n_rounds:
-        late_change = abs(values[-1] - values[-len(values) // 10 - 1])
-        notable = max(_NOTABLE_OF_VALUE * abs(values[-1]), _NOTABLE_OF_CHANGE * abs(values[-1] - values[0]))
-        is_all_but_certain = metric.name.endswith("logloss") and values[-1] < _CERTAIN_LOG_LOSS * values[0]
-        if late_change > notable and not is_all_but_certain:
-            return (
-                f"The search for rounds ended at its limit of {config.n_rounds:,}, with {metric.name} still improving "
-                f"by {late_change:.3g} in the last {len(values) // 10}. For a better model, raise learning_rate above "
-                f"{config.learning_rate:.3g}, or give a larger n_estimators with early_stopping_rounds. But if "
-                "the held-out rows have near copies among the others, as those of one person do, give groups.",
-            )
+    if is_still_improving(config, values):
+        return (
+            f"The search for rounds ended at its limit of {config.n_rounds:,}, with {metric.name} still improving by "
+            f"{_late_change(values):.3g} in the last {len(values) // 10}. For a better model, raise learning_rate "
+            f"above {config.learning_rate:.3g}, or give a larger n_estimators with early_stopping_rounds. But if "
+            "the held-out rows have near copies among the others, as those of one person do, give groups.",
+        )
     return ()
+
+
+def is_still_improving(config: Config, values: list[float]) -> bool:
+    """Whether a search was cut short by its limit."""
+    if not config.chooses_rounds or len(values) < config.n_rounds:
+        return False
+    notable = max(_NOTABLE_OF_VALUE * abs(values[-1]), _NOTABLE_OF_CHANGE * abs(values[-1] - values[0]))
+    is_all_but_certain = config.metrics[-1].name.endswith("logloss") and values[-1] < _CERTAIN_LOG_LOSS * values[0]
+    return _late_change(values) > notable and not is_all_but_certain
+
+
+def _late_change(values: list[float]) -> float:
+    return abs(values[-1] - values[-len(values) // 10 - 1])
 
 
 def warn_of(doubts: Iterable[str]) -> None:

@@ -5,7 +5,7 @@ far an interval has to reach.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from gpuboost.boosting.booster import Fitted, Intervals, Rows
 from gpuboost.boosting.config import Config
 from gpuboost.boosting.defaults import make_config
-from gpuboost.boosting.training import train, training
+from gpuboost.boosting.training import training
 from gpuboost.boosting.training_data import TrainingData
 from gpuboost.data.holdout import Holdout, split_for_stopping
 from gpuboost.data.labels import Labels
@@ -31,17 +31,17 @@ _ROUNDING = 1e-9
 
 
 def train_with_intervals(
-    config: Config, data: TrainingData, parameters: Mapping[str, Any], defaults: Mapping[str, Any]
+    fit: Callable[[], Fitted], data: TrainingData, seed: int, parameters: Mapping[str, Any], defaults: Mapping[str, Any]
 ) -> Fitted:
     """The model itself is the one that it would be without them."""
-    kept, held = _hold_out(parameters, data, config.seed)
-    fitted = train(config, data)
+    kept, held = _hold_out(parameters, data, seed)
+    fitted = fit()
     own = {**defaults, **{name: parameters[name] for name in _INHERITED}, "objective": Normal.name}
     if parameters["validation_split"] != "random" and kept.given_rows[-1] < held.given_rows[0]:
         own["validation_split"] = "last"
     own_data = data._replace(labels=kept, evaluations=(), earlier=None)
     coverage = float(parameters["coverage"])
-    intervals = _fit_intervals(make_config(own, own_data, config.seed), own_data, held, coverage)
+    intervals = _fit_intervals(make_config(own, own_data, seed), own_data, held, coverage)
     return fitted._replace(intervals=intervals, doubts=(*fitted.doubts, *_list_doubts(held, coverage)))
 
 

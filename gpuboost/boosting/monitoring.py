@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -13,6 +13,8 @@ from gpuboost.backends.later import Later
 from gpuboost.boosting.booster import Best, Booster, History, Rows
 from gpuboost.boosting.config import Config
 from gpuboost.objectives.metrics import Metric, ScoredTable
+
+_FLAT_FRACTION = 0.001
 
 
 class Round(NamedTuple):
@@ -32,10 +34,15 @@ class Watch:
         last_values = {name: values[: booster.n_rounds][-1] for name, values in earlier.items()}
         follow = partial(booster.follow, rows.cells)
 
-        @cache
+        self.tables: dict[bool, ScoredTable] = {}  # by whether classes are weighed
+
         def make_table(weighs_classes: bool) -> ScoredTable:
-            labels = booster.weigh_classes(rows.labels) if weighs_classes else rows.labels
-            return ScoredTable(booster.objective, labels, follow, booster.presenter, last_values)
+            if weighs_classes not in self.tables:
+                labels = booster.weigh_classes(rows.labels) if weighs_classes else rows.labels
+                self.tables[weighs_classes] = ScoredTable(
+                    booster.objective, labels, follow, booster.presenter, last_values
+                )
+            return self.tables[weighs_classes]
 
         has_class_weight = booster.objective.class_factors is not None
         self.measures = {
@@ -63,6 +70,7 @@ class Monitor:
         self._watches = watches
         self._judge = judge
         self._patience = config.patience
+        self._ends_when_flat = config.ends_when_flat
         self._stopping_metric = config.metrics[-1]
         # A metric of labels may not move until the probabilities cross a half.
         self._waits_for_change = config.chooses_rounds and config.names_metrics
@@ -99,10 +107,27 @@ class Monitor:
             sign = -1 if self._stopping_metric.greater_is_better else 1
             if self.best is None or sign * score < sign * self.best.score:
                 self.best = Best(iteration, score)
-                self._waiting_since = iteration
+                if not (self._ends_when_flat and self._is_flat()):
+                    self._waiting_since = iteration
             self._waits_for_change &= score == self.judged_values[0]
             if self._waits_for_change:
                 self._waiting_since = iteration
+
+    def _is_flat(self) -> bool:
+        """Whether the rounds since the last notable gain add up to next to none. A metric's zero may be arbitrary."""
+        values = self.judged_values
+        size = min(abs(values[-1]), abs(values[-1] - values[0]))
+        return self._waiting_since >= 0 and abs(values[-1] - values[self._waiting_since]) < _FLAT_FRACTION * size
+
+    def judge_scores(self, scores: Sequence[np.ndarray]) -> float:
+        """The stopping metric of other scores, by fold. They replace the boosters' own, so the rounds must be over."""
+        assert self._judge is not None
+        values = []
+        for fold, own in zip(self._watches, scores, strict=True):
+            for table in fold[self._judge].tables.values():
+                table.scores.write_scores(own)
+            values.append(fold[self._judge].measures[self._stopping_metric.name]())
+        return math.fsum(value() for value in values) / len(values)
 
     def collect_history(self) -> History:
         """With any lists of numbers that callbacks added under names of their own."""

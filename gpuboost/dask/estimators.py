@@ -23,6 +23,7 @@ def _refuse_what_needs_all_rows(parameters: dict[str, Any], groups: Any) -> None
     refused = {
         f'booster="{parameters["booster"]}"': parameters["booster"] != "gbtree",
         "warm_start": parameters["warm_start"],
+        'effort="thorough"': parameters["effort"] == "thorough",
         "coverage": parameters["coverage"] is not None,
         "An objective that asks for rows": callable(parameters["objective"]) and asks_for_rows(parameters["objective"]),
         "groups": groups is not None,

@@ -32,11 +32,11 @@ def split_for_stopping(labels: Labels, holdout: Holdout, seed: int) -> Split:
     return _split_as_told(labels, holdout)[-1]
 
 
-def split_for_search(labels: Labels, holdout: Holdout, seed: int) -> list[Split]:
+def split_for_search(labels: Labels, holdout: Holdout, seed: int, enough_rows: int = _ENOUGH_HELD_ROWS) -> list[Split]:
     """At random: one split if that holds out enough rows or groups, or else some of five folds."""
     if holdout.method != "random":
         splits = _split_as_told(labels, holdout)
-    elif (n_units := _count_evidence(labels)) * holdout.fraction >= _ENOUGH_HELD_ROWS:
+    elif (n_units := _count_evidence(labels)) * holdout.fraction >= enough_rows:
         splits = [split_for_stopping(labels, holdout, seed)]
     else:
         folds = _keep_lone_classes(labels, deal_folds(labels, _N_SEARCH_FOLDS, seed))
@@ -44,7 +44,7 @@ def split_for_search(labels: Labels, holdout: Holdout, seed: int) -> list[Split]
         usable = [fold for fold in range(_N_SEARCH_FOLDS) if 0 < sizes[fold] < labels.n_all_rows]
         splits = split_by_folds(folds, usable)
         splits = _prefer_two_classes(labels, holdout, splits)
-        return splits[: math.ceil(2 * _ENOUGH_HELD_ROWS * _N_SEARCH_FOLDS / n_units)]
+        return splits[: math.ceil(2 * enough_rows * _N_SEARCH_FOLDS / n_units)]
     return _prefer_two_classes(labels, holdout, splits)
 
 

@@ -10,14 +10,16 @@ import sklearn
 from sklearn.base import ClassifierMixin
 
 from gpuboost.backends.protocol import Array, Backend
-from gpuboost.boosting.booster import Fitted
+from gpuboost.boosting.booster import Fitted, Member
 from gpuboost.boosting.defaults import make_config
 from gpuboost.boosting.doubts import warn_of
 from gpuboost.boosting.intervals import train_with_intervals
 from gpuboost.boosting.linear import LinearModel
 from gpuboost.boosting.monitoring import copy_history
+from gpuboost.boosting.thorough import train_thoroughly
 from gpuboost.boosting.training import train
 from gpuboost.boosting.training_data import list_eval_sets, read_training_data
+from gpuboost.data.dataset import Dataset
 from gpuboost.data.labels import Inputs, check_margin_width, read_margins
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.reading import Matrix
@@ -58,6 +60,7 @@ class BaseGradientBoosting(TreeModel):
         self,
         *,
         n_estimators: int | Auto = "auto",
+        effort: Literal["standard", "thorough"] = "standard",
         learning_rate: float | Auto = "auto",
         max_depth: int | Auto | None = "auto",
         max_bin: int = 256,
@@ -147,15 +150,22 @@ class BaseGradientBoosting(TreeModel):
     def _fit(self, inputs: Inputs, eval_sets: list[Inputs]) -> Self:
         parameters = self._read_parameters()
         earlier = self._find_earlier_fit(parameters)
+        is_thorough = parameters["effort"] == "thorough" and earlier is None
+        if is_thorough and isinstance(inputs.X, Dataset):
+            raise ValueError(
+                'effort="thorough" makes columns from X\'s values, but a Dataset has only bins. Pass the table.'
+            )
         with ExitStack() as clean_up:
             data = read_training_data(self._task, parameters, inputs, clean_up, eval_sets, earlier)
             seed = draw_seed(self.random_state) if earlier is None else earlier.seed
             config = make_config(parameters, data, seed)
-            fitted = (
-                train(config, data)
-                if parameters["coverage"] is None
-                else train_with_intervals(config, data, parameters, _DEFAULTS)
+            fit = (
+                partial(train_thoroughly, parameters, data, inputs.X, seed)
+                if is_thorough
+                else partial(train, config, data)
             )
+            has_intervals = parameters["coverage"] is not None
+            fitted = train_with_intervals(fit, data, seed, parameters, _DEFAULTS) if has_intervals else fit()
         warn_of(fitted.doubts)
         return self._adopt(fitted)
 
@@ -205,6 +215,8 @@ class BaseGradientBoosting(TreeModel):
         super()._take_on(fitted)
         self.n_estimators_: int = fitted.model.n_rounds
         self.learning_rate_ = fitted.learning_rate
+        if len(fitted.members) == 1:
+            self.chosen_params_ = {"n_estimators": self.n_estimators_, **fitted.members[0].settings}
         if isinstance(fitted.model, LinearModel):
             coefficients, intercepts = fitted.model.in_user_units()
             is_single = len(intercepts) == 1 and fitted.classes is None
@@ -289,6 +301,7 @@ class BaseGradientBoosting(TreeModel):
     def _describe_training(self) -> Section:
         fitted, n_rounds = self._fitted, self.n_estimators_
         rows = [("Objective", fitted.objective.name), ("Rounds", f"{n_rounds:,} at rate {fitted.learning_rate:.3g}")]
+        rows += map(_describe_member, fitted.members)
         for table, by_metric in {"Held-out": fitted.search or {}, **(fitted.history or {})}.items():
             rows += [(f"{table} {name}", f"{values[:n_rounds][-1]:.6g}") for name, values in by_metric.items()]
         return rows
@@ -301,6 +314,12 @@ class BaseGradientBoosting(TreeModel):
 
 
 _DEFAULTS = BaseGradientBoosting.__init__.__kwdefaults__ or {}
+
+
+def _describe_member(member: Member) -> tuple[str, str]:
+    parts = [f"{member.n_rounds:,} rounds", *(f"{name}={value:g}" for name, value in member.settings.items() if value)]
+    parts += ["generated columns"] if member.has_generated_columns else []
+    return "Chosen" if member.weight == 1 else f"Blended, {member.weight:.0%}", ", ".join(parts)
 
 
 def raw_scores(backend: Backend, scores: Array) -> Array:
@@ -318,6 +337,8 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
     ----------
     n_estimators : int >= 1 or "auto", default="auto"
         Boosting rounds. "auto" finds them on held-out rows and then trains on all, or follows an `eval_set`.
+    effort : "standard" or "thorough", default="standard"
+        "thorough" generates columns, tries several settings and blends the best, in about ten times as long.
     learning_rate : float > 0 or "auto", default="auto"
         Multiplies every leaf's value. "auto" is 0.04 to 0.1 by the number of rows, and more for many classes or few
         given rounds.
@@ -490,6 +511,8 @@ class GradientBoostingClassifier(ClassifierMixin, BaseGradientBoosting):
     ----------
     n_estimators : int >= 1 or "auto", default="auto"
         Boosting rounds. "auto" finds them on held-out rows and then trains on all, or follows an `eval_set`.
+    effort : "standard" or "thorough", default="standard"
+        "thorough" generates columns, tries several settings and blends the best, in about ten times as long.
     learning_rate : float > 0 or "auto", default="auto"
         Multiplies every leaf's value. "auto" is 0.04 to 0.1 by the number of rows, and more for many classes or few
         given rounds.

@@ -27,6 +27,8 @@ class GradientBoostingRanker(BaseGradientBoosting):
     ----------
     n_estimators : int >= 1 or "auto", default="auto"
         Boosting rounds. "auto" finds them on held-out rows and then trains on all, or follows an `eval_set`.
+    effort : "standard" or "thorough", default="standard"
+        "thorough" generates columns, tries several settings and blends the best, in about ten times as long.
     learning_rate : float > 0 or "auto", default="auto"
         Multiplies every leaf's value. "auto" is 0.04 to 0.1 by the number of rows, and more for many classes or few
         given rounds.

@@ -113,6 +113,7 @@ def cv(
 @restarts_on_cpu
 def _run_cv(estimator: BaseGradientBoosting, inputs: Inputs, splitter: Any) -> CrossValidation:
     parameters = estimator._read_parameters()
+    _check_effort(parameters)
     if parameters["coverage"] is not None:
         raise ValueError("cv fits no intervals. Leave coverage out here: it does not change the predictions.")
     with ExitStack() as clean_up:
@@ -212,6 +213,14 @@ def _check_estimator(estimator: Any) -> None:
         raise ValueError("warm_start cannot be cross-validated: the earlier trees have seen the test rows.")
 
 
+def _check_effort(parameters: Mapping[str, Any]) -> None:
+    if parameters["effort"] == "thorough":
+        raise ValueError(
+            'effort="thorough" holds out folds of its own, and blends models that have no rounds in common. To measure '
+            "it, use scikit-learn's cross_validate."
+        )
+
+
 def _read_queries(estimator: BaseGradientBoosting, qid: Any, group: Any) -> tuple[Any, Any] | None:
     if estimator._task == RANKING:
         return qid, group
@@ -246,6 +255,8 @@ def _read_candidates(estimator: BaseGradientBoosting, candidates: list[dict[str,
         clone(estimator).set_params(**{"callbacks": estimator.callbacks, **each})._read_parameters()
         for each in candidates
     ]
+    for parameters in all_parameters:
+        _check_effort(parameters)
     if len({parameters["booster"] == "gblinear" for parameters in all_parameters}) > 1:
         raise ValueError('grid cannot mix booster="gblinear" with trees, which read bins. Run a search for each.')
     return all_parameters

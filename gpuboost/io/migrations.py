@@ -39,7 +39,7 @@ def _upgrade_from_3(parameters: State, fitted: State | None) -> None:
         return
     fitted["schema"]["derived"] = []
     if "booster" in fitted:
-        fitted |= {"calibration": np.empty((0, 0)), "intervals": None}
+        fitted |= {"calibration": np.empty((0, 0)), "intervals": None, "members": []}
 
 
 # By the format that each reads. It changes an estimator's parameters and fitted state in place, to the next format.

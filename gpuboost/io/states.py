@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.choice import check_device_name
-from gpuboost.boosting.booster import Best, Fitted, Intervals
+from gpuboost.boosting.booster import Best, Fitted, Intervals, Member
 from gpuboost.boosting.dart import DartForest
 from gpuboost.boosting.linear import LinearModel
 from gpuboost.boosting.training_data import BOOSTERS
@@ -95,6 +95,7 @@ def write_booster(fitted: Fitted) -> State:
         "start_scores": objective.base_scores,
         "calibration": objective.calibration,
         "intervals": None if fitted.intervals is None else _write_intervals(fitted.intervals),
+        "members": [member._asdict() for member in fitted.members],
         "has_margins": fitted.has_margins,
         "learning_rate": fitted.learning_rate,
         "history": fitted.history,
@@ -127,8 +128,14 @@ def read_booster(state: State, task: Task) -> Fitted:
         search=search,
         has_margins=read_value(state, "has_margins", bool),
         intervals=None if state["intervals"] is None else _read_intervals(state["intervals"], shared["schema"]),
+        members=tuple(map(_read_member, state["members"])),
         **shared,
     )
+
+
+def _read_member(state: State) -> Member:
+    kinds = zip(Member._fields, (float, int, bool, dict), strict=True)
+    return Member(*(read_value(state, name, kind) for name, kind in kinds))
 
 
 def _write_intervals(intervals: Intervals) -> State:

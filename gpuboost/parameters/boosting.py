@@ -33,6 +33,12 @@ BOOSTING_PARAMETERS = SHARED_PARAMETERS | {
         Range(Integral, 1, also=("auto",)),
         'Boosting rounds. `"auto"` finds them on held-out rows and then trains on all, or follows an `eval_set`.',
     ),
+    "effort": Parameter(
+        Choice(("standard", "thorough")),
+        '`"thorough"` generates columns, tries several settings and [blends the best](defaults.md#a-thorough-fit), in '
+        "about ten times as long.",
+        _TREES,
+    ),
     "learning_rate": Parameter(
         Range(Real, 0, excluded=(0,), also=("auto",)),
         'Multiplies every leaf\'s value. `"auto"` is 0.04 to 0.1 by the number of rows, and more for many classes or '

@@ -11,7 +11,10 @@ xgboost = pytest.importorskip("xgboost")
 pytestmark = pytest.mark.filterwarnings("ignore:XGBoost refuses the name")
 
 
-@pytest.mark.parametrize("name", [name for name in WITH_TREES if name not in ("quantiles", "surrogates")])
+REFUSED = ("quantiles", "surrogates", "log_error", "normal")
+
+
+@pytest.mark.parametrize("name", [name for name in WITH_TREES if name not in REFUSED])
 def test_xgboost_and_treelite_predict_the_same(name, tmp_path):
     treelite = pytest.importorskip("treelite")
     model, X, _ = fit(name)
@@ -51,6 +54,8 @@ def test_collisions_and_refused_names_warn(tmp_path):
     [
         (lambda: fit("quantiles")[0], "quantiles"),
         (lambda: fit("surrogates")[0], "surrogate"),
+        (lambda: fit("log_error")[0], "log1p"),
+        (lambda: fit("normal")[0], "spread"),
         (lambda: fit("linear")[0], "no trees"),
         (lambda: gpuboost.DecisionTreeRegressor().fit([[0], [1e60]], [0, 1]), "threshold"),
         (lambda: gpuboost.DecisionTreeRegressor().fit([[0], [1]], [0, 1e60]), "leaf"),

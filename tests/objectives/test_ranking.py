@@ -75,7 +75,12 @@ def test_the_sampled_pairs_of_a_long_query_stand_for_all(name):
     labels = label_rows(RANKING, y, qid=np.zeros(90))
     draws = np.array([find_derivatives(start(name), labels, scores, key=key) for key in range(1000)], np.float64)
     assert_allclose(draws[:, :, 0].sum(axis=1), 0, atol=1e-6)
-    assert_allclose(draws.mean(axis=0), slow_derivatives(name, y, scores), rtol=0.05, atol=1e-3)
+    # Each draw is scaled by its own total. The top row's pairs are not sampled, so its hessian shows that scale.
+    expected = slow_derivatives(name, y, scores)
+    scales = draws[:, :1, 1:] / expected[0, 1]
+    assert scales.mean() == pytest.approx(1, rel=0.05)
+    errors = draws / scales - expected
+    assert (np.abs(errors.mean(axis=0)) <= 4 * errors.std(axis=0) / len(draws) ** 0.5 + 1e-6).all()
 
 
 def test_one_tree_has_lightgbms_leaves():

@@ -107,3 +107,6 @@ class CudaEvalScores:
 
     def read_scores(self) -> np.ndarray:
         return download(self._driver, self.watched.scores, (self.watched.n_outputs, self._bins.n_rows))
+
+    def write_scores(self, scores: np.ndarray) -> None:
+        self._driver.upload(self.watched.scores.address, scores)

@@ -119,7 +119,7 @@ def row_loss(watched: Watched, loss: RowLoss, row: int) -> float:
     """With several outputs, the mean over them. An unknown code gives NaN."""
     if loss.code == GIVEN_LOSS:
         return watched.losses[row]
-    if loss.code >= SQUARED_Z:
+    if loss.code == SQUARED_Z or loss.code == LOG_SPREAD:
         spread_score = watched.scores[watched.columns.n_rows + row]
         terms = normal_terms(watched.scores[row], spread_score, watched.targets[row], watched.parameters[0])
         return terms[0] if loss.code == SQUARED_Z else terms[1]
