@@ -23,7 +23,7 @@ from gpuboost.objectives.normal import Normal
 # They say what the table is and where to work. The rest are tuned to the user's own objective.
 _INHERITED = (
     *("max_bin", "categorical_features", "target_statistics", "interaction_constraints", "validation_fraction"),
-    *("device", "n_jobs", "verbose"),
+    *("calendar_parts", "device", "n_jobs", "verbose"),
 )
 _ENOUGH_ROWS = 2000  # the coverage of 90% intervals then varies by under a point
 _MOST_FRACTION = 0.25

@@ -14,7 +14,7 @@ from gpuboost.boosting.booster import Best, Booster, History, Rows
 from gpuboost.boosting.config import Config
 from gpuboost.objectives.metrics import Metric, ScoredTable
 
-_FLAT_FRACTION = 0.001
+_FLAT_FRACTION = 0.0005
 
 
 class Round(NamedTuple):

@@ -67,6 +67,7 @@ def _read_training_data(
             X, kept_rows, parameters["categorical_features"], survey, parameters["monotone_constraints"]
         )
     schema = merge_surveys(collective.gather(survey))
+    schema = schema if parameters["calendar_parts"] else replace(schema, derived=())
     evaluations = []
     for index, held in enumerate(tables[1:]):
         with naming_eval_set(index):

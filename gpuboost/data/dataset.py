@@ -207,6 +207,7 @@ class Binning(NamedTuple):
     device: str
     n_jobs: int | None
     monotone_constraints: Any = None
+    calendar_parts: bool = True
 
 
 class EarlierFit(Protocol):
@@ -226,6 +227,8 @@ def read_training_labels(
     if dataset.max_bin != binning.max_bin:
         raise ValueError(f"max_bin is {binning.max_bin}, but the Dataset was binned with max_bin={dataset.max_bin}.")
     check_categories(binning.categorical_features, dataset._table.schema, "the Dataset")
+    if dataset._table.schema.derived and not binning.calendar_parts:
+        raise ValueError("calendar_parts is False, but a Dataset holds those of its dates. Pass the table.")
     n_rows = dataset.shape[0]
     rows = dataset._table.rows
     inputs = inputs._replace(y=dataset.y) if inputs.y is None else inputs
@@ -263,6 +266,8 @@ def bin_for_fit(
 
 
 def _bin_anew(X: Any, rows: WeightedRows, binning: Binning) -> BinnedTable:
-    schema, matrix = learn_table(X, binning.categorical_features, rows.kept, binning.monotone_constraints)
+    schema, matrix = learn_table(
+        X, binning.categorical_features, rows.kept, binning.monotone_constraints, binning.calendar_parts
+    )
     arguments = schema, matrix, count_rows(X), rows, int(binning.max_bin), binning.device, binning.n_jobs
     return run_or_restart(binning.device, partial(bin_learned, *arguments))

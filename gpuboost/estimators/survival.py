@@ -131,6 +131,8 @@ class GradientBoostingSurvival(BaseGradientBoosting):
         Whether `fit` adds to the model, up to `n_estimators` rounds in all.
     categorical_features : names, positions, a mask or None, default=None
         Columns that hold categories although they are numbers. Text columns always do.
+    calendar_parts : bool, default=True
+        Whether trees may split on a date's hour, weekday, day and month too.
     target_statistics : bool, default=True
         Whether a column of over 32 categories is split by their smoothed, out-of-fold mean target.
     device : "auto", "cpu", "cuda" or a numbered GPU such as "cuda:1", default="auto"

@@ -8,6 +8,7 @@ from scipy.sparse import csr_matrix
 
 from gpuboost.cart.tree import Cart
 from gpuboost.cart.weakest_link import list_parents
+from gpuboost.data.schema import Schema
 from gpuboost.data.target_statistics import Categories, columns_of_features
 from gpuboost.formulas.layouts.records import NONE
 
@@ -18,8 +19,8 @@ _UNDEFINED = -2
 class TreeView:
     """Read-only arrays with an entry for each node. Nodes are numbered level by level.
 
-    A leaf has -1 for its children, and -2 for its feature and threshold. A split of categories has a NaN threshold:
-    `trees_table()` lists the categories. `value` is [node][output][class].
+    A leaf has -1 for its children, and -2 for its feature and threshold. A split of categories, or of a date's
+    calendar part, has a NaN threshold: `trees_table()` describes it. `value` is [node][output][class].
     """
 
     node_count: int
@@ -44,24 +45,26 @@ class TreeView:
                 array.flags.writeable = False
 
 
-def view_tree(cart: Cart, value_starts: np.ndarray, categories: Categories, n_columns: int) -> TreeView:
+def view_tree(cart: Cart, value_starts: np.ndarray, categories: Categories, schema: Schema) -> TreeView:
     nodes = cart.nodes
     widths = np.diff(value_starts)
     is_split = nodes["feature"] != NONE
     value = np.zeros((len(nodes), len(widths), widths.max()))
     for output, part in enumerate(np.split(cart.values, value_starts[1:-1], axis=1)):
         value[:, output, : widths[output]] = part
-    thresholds = np.where(nodes["category_set"] != NONE, np.nan, nodes["threshold"])
+    columns = columns_of_features(categories, schema.width)[nodes["feature"]]
+    sources = np.array([*range(schema.n_columns), *(each.sources[0] for each in schema.derived)], np.intp)
+    thresholds = np.where((nodes["category_set"] != NONE) | (columns >= schema.n_columns), np.nan, nodes["threshold"])
     return TreeView(
         node_count=len(nodes),
         n_leaves=len(nodes) // 2 + 1,
         max_depth=int(cart.trees["depth"][0]),
-        n_features=n_columns,
+        n_features=schema.n_columns,
         n_outputs=len(widths),
         n_classes=widths,
         children_left=nodes["left_child"].astype(np.intp),
         children_right=nodes["left_child"].astype(np.intp) + is_split,
-        feature=np.where(is_split, columns_of_features(categories, n_columns)[nodes["feature"]], _UNDEFINED),
+        feature=np.where(is_split, sources[columns], _UNDEFINED),
         threshold=np.where(is_split, thresholds, _UNDEFINED),
         missing_go_to_left=nodes["missing_goes_left"].astype(np.uint8),
         value=value,

@@ -24,7 +24,15 @@ from gpuboost.objectives.base import RANKING
 from gpuboost.objectives.metric_choice import read_metrics
 from gpuboost.objectives.metrics import OwnLoss
 
-_SHARED_BY_CANDIDATES = ("max_bin", "categorical_features", "device", "warm_start", "eval_metric", "coverage")
+_SHARED_BY_CANDIDATES = (
+    "max_bin",
+    "categorical_features",
+    "calendar_parts",
+    "device",
+    "warm_start",
+    "eval_metric",
+    "coverage",
+)
 _DEFINING_THE_LOSS = ("objective", "base_score", "class_weight")
 
 

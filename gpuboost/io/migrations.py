@@ -35,6 +35,10 @@ def _upgrade_from_2(parameters: State, fitted: State | None) -> None:
 
 
 def _upgrade_from_3(parameters: State, fitted: State | None) -> None:
+    """A booster that is fitted again reads dates as it did."""
+    has_no_date = fitted is not None and all(run["kind"] != "date" for run in fitted["schema"]["columns"])
+    if "booster" in parameters and not has_no_date:
+        parameters["calendar_parts"] = False
     if fitted is None:
         return
     fitted["schema"]["derived"] = []

@@ -210,6 +210,9 @@ BOOSTING_PARAMETERS = SHARED_PARAMETERS | {
     "warm_start": Parameter(
         FLAG, "Whether `fit` [adds](validation.md#continue-a-model) to the model, up to `n_estimators` rounds in all."
     ),
+    "calendar_parts": Parameter(
+        FLAG, "Whether trees may split on a date's [hour, weekday, day and month](data.md#dates) too."
+    ),
     "target_statistics": Parameter(
         FLAG,
         "Whether a column of [over 32 categories](defaults.md#many-categories) is split by their smoothed, "

@@ -43,6 +43,10 @@ def _four(y):
     return np.minimum(y, 4.5) // 1.2
 
 
+def _lifetimes(y):
+    return {"event": _table(700)[2] > 0, "time": y}
+
+
 def _watched(model, **arguments):
     X, y, weights = _table(700)
     model.fit(X[:500], y[:500], eval_set=[(X[500:], y[500:])], sample_weight_eval_set=[weights[500:]], **arguments)
@@ -113,6 +117,16 @@ FITS = {
     "wide bins": lambda: _fit(_few(max_bin=600, target_statistics=False, min_samples_leaf=9)),
     "sparse": _sparse,
     "cv": lambda: _cross_validated(_few(objective="quantile", quantile_alpha=[0.2, 0.8])),
+    "default ranker": lambda: _fit(gpuboost.GradientBoostingRanker(), np.floor, qid=np.arange(700) // 7),
+    "default cox": lambda: _fit(gpuboost.GradientBoostingSurvival(), _lifetimes),
+    "default aft": lambda: _fit(gpuboost.GradientBoostingSurvival(objective="aft"), _lifetimes),
+    "default intervals": lambda: _fit(Regressor(coverage=0.9))[1].predict_interval(_table(700)[0]),
+    "default thorough": lambda: _fit(Classifier(effort="thorough"), _two),
+    "pairwise": lambda: _fit(_few(gpuboost.GradientBoostingRanker, objective="pairwise"), np.floor, group=[350, 350]),
+    "normal": lambda: _watched(_few(objective="normal")),
+    "soft labels": lambda: _fit(_few(objective="cross_entropy"), lambda y: y / 8),
+    "squared log error": lambda: _watched(_few(objective="squared_log_error")),
+    "pseudo-huber": lambda: _watched(_few(objective="pseudo_huber")),
     "default tree": lambda: _fit(gpuboost.DecisionTreeRegressor()),
     "pruned tree": lambda: _fit(gpuboost.DecisionTreeClassifier(ccp_alpha="cv", missing="surrogate"), _four),
     "default forest": lambda: _fit(gpuboost.RandomForestClassifier(), _two),

@@ -47,6 +47,15 @@ def _last_round():
     return rounds[-1]
 
 
+NOTED = X.assign(note=[f"row {row} is {'high' if y > 4 else 'low'} and {row % 3}" for row, y in enumerate(Y)])
+
+
+def _blend():
+    """It has every kind of derived column."""
+    y = Y + NOTED.iloc[:, 0].fillna(0) * NOTED["count"]
+    return gpuboost.GradientBoostingRegressor(effort="thorough", learning_rate=0.5, max_depth=2).fit(NOTED, y)
+
+
 def _dask_model():
     from gpuboost.dask import GradientBoostingRegressor
 
@@ -141,6 +150,7 @@ OBJECTS = {
         lambda: _booster(monotone_constraints={"town": 1}, validation_split="last").fit(RANKED, Y),
         lambda model: [model.predict(X), _loaded(model).predict(X), model.validation_split],
     ),
+    "blend": (_blend, lambda model: [model.predict(NOTED), _loaded(model).encode(NOTED), model._fitted.members]),
     "unfitted": (lambda: _booster(reg_alpha=1), lambda model: model.fit(X, Y).predict(X)),
     "dask": (_dask_model, lambda model: [model.predict(X), model.to_local().predict(X)]),
 }

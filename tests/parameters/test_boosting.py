@@ -44,6 +44,7 @@ BAD_VALUES = {
     "validation_split": ["first", None, 5, str, [([0], [1])]],
     "balance_total": [1, None, "yes"],
     "callbacks": [print, [1], "print"],
+    "calendar_parts": [1, None, "auto"],
     "target_statistics": [1, None, "auto"],
     "warm_start": [1, None, "yes"],
     "device": ["gpu", "cuda:", "cuda:-1", None, 0],

@@ -1,0 +1,72 @@
+"""The trials by which a default fit chooses its columns, depth and rate."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.metrics import root_mean_squared_error
+
+from gpuboost import GradientBoostingClassifier as Classifier
+from gpuboost import GradientBoostingRegressor as Regressor
+from gpuboost.boosting import defaults
+from tests.models import assert_gpu_equals_cpu, assert_same_bits
+
+X = np.random.default_rng(0).uniform(size=(3000, 14)).round(1)
+QUIET = np.exp(3 * (X[:, 0] - X[:, 1]))
+NOISY = X.sum(axis=1) + 3 * np.random.default_rng(1).normal(size=len(X))
+
+
+def test_a_quiet_target_gets_all_columns():
+    model, sampled = (Regressor(colsample_bynode=each).fit(X[:2000], QUIET[:2000]) for each in ("auto", 0.3))
+    errors = [root_mean_squared_error(QUIET[2000:], each.predict(X[2000:])) for each in (model, sampled)]
+    assert errors[0] < 0.4 * errors[1]
+    assert model.chosen_params_["colsample_bynode"] == 1 and "colsample_bynode" not in sampled.chosen_params_
+    assert "colsample_bynode=1" in str(model.describe())
+
+
+@pytest.mark.parametrize("parameters", [{}, {"early_stopping_rounds": 9}])
+def test_rows_that_the_user_holds_out_choose_the_columns_too(parameters):
+    rounds = []
+    model = Regressor(callbacks=[rounds.append], **parameters)
+    model.fit(X[:2000], QUIET[:2000], eval_set=None if parameters else [(X[2000:], QUIET[2000:])])
+    assert model.chosen_params_["colsample_bynode"] == 1
+    assert [each.iteration for each in rounds] == list(range(len(rounds)))
+
+
+def test_a_noisy_target_gets_shallow_trees_unless_the_depth_is_given():
+    assert Regressor().fit(X, NOISY).chosen_params_["max_depth"] == 3
+    assert Regressor(max_depth=5).fit(X, NOISY)._forest.trees["depth"].max() == 5
+    assert Regressor(learning_rate=0.05).fit(X, NOISY).learning_rate_ == 0.05
+
+
+@pytest.mark.parametrize("y", [QUIET, NOISY], ids=["quiet", "noisy"])
+def test_the_chosen_parameters_give_the_same_model(y):
+    model = Regressor().fit(X[:1000], y[:1000])
+    again = clone(model).set_params(**model.chosen_params_).fit(X[:1000], y[:1000])
+    assert_same_bits(again.predict(X), model.predict(X))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_search_that_is_cut_short_runs_again_faster():
+    with mock.patch.object(defaults, "limit_rounds", return_value=100):
+        model = Regressor().fit(X[:, :2], QUIET + np.random.default_rng(0).normal(size=len(X)) / 2)
+    assert model.learning_rate_ == pytest.approx(0.12)
+
+
+def test_a_search_ends_when_its_gains_are_next_to_none():
+    values = Regressor().fit(X[:, :3], QUIET + X[:, 2] ** 2).search_result_["rmse"]
+    assert 1000 < len(values) < 3000 or np.argmin(values) > len(values) - 50
+    assert values[-51] - min(values) < 0.001 * values[-1]
+
+
+def test_many_classes_get_a_higher_rate():
+    rates = [Classifier(n_estimators=300, max_depth=1).fit(X[:99], np.arange(99) % n).learning_rate_ for n in (2, 5, 6)]
+    assert rates == [0.04, 0.08, 0.16]
+
+
+@pytest.mark.large
+def test_a_gpu_makes_the_same_choice(gpu):
+    with mock.patch.object(defaults, "limit_rounds", return_value=45):
+        model = assert_gpu_equals_cpu(Regressor(learning_rate=0.2, validation_split="last"), X[:300], QUIET[:300])
+    assert model.chosen_params_["colsample_bynode"] == 1

@@ -1,0 +1,237 @@
+"""`effort="thorough"`: its generated columns, its blend, and the parameters that it must obey."""
+
+import pickle
+import re
+from functools import cache
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
+from sklearn.metrics import log_loss, root_mean_squared_error
+
+import gpuboost
+from gpuboost import GradientBoostingClassifier as Classifier
+from gpuboost import GradientBoostingRegressor as Regressor
+from gpuboost.boosting import thorough
+from gpuboost.boosting.blending import choose_weights
+from tests.models import assert_gpu_equals_cpu, assert_same_bits, assert_same_model
+
+pytestmark = pytest.mark.filterwarnings("ignore:The search for rounds ended")
+
+
+def make_table(n_rows, seed=0):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(rng.uniform(1, 3, (n_rows, 3)), columns=["debt", "income", "age"])
+    X["town"], X["shop"] = rng.choice(list("abcdef"), n_rows), rng.choice([f"s{each}" for each in range(40)], n_rows)
+    words = rng.choice(["late", "paid", "in", "full", "the", "Thanks!", *map(str, range(30))], (n_rows, 5))
+    X["note"] = list(map(" ".join, words))
+    y = (
+        4 * np.sin(5 * X["debt"] / X["income"])
+        + 3 * (words == "late").any(axis=1)
+        + (X["town"] < "c")
+        + X["shop"].str.len()
+    )
+    X.loc[::17, ["age", "town", "note"]] = None
+    return X, y.to_numpy() + rng.normal(size=n_rows) / 3
+
+
+X, Y = make_table(600)
+X_NEW, Y_NEW = make_table(600, seed=1)
+NUMBERS = ["debt", "income", "age"]
+
+
+def quick(kind=Regressor, **parameters):
+    return kind(**{"effort": "thorough", "learning_rate": 0.4} | parameters)
+
+
+@cache
+def blend():
+    return Regressor(effort="thorough").fit(X, Y)
+
+
+def test_it_finds_a_ratio_and_a_word_in_text_that_it_has_not_seen():
+    errors = [root_mean_squared_error(Y_NEW, model.predict(X_NEW)) for model in (blend(), Regressor().fit(X, Y))]
+    assert errors[0] < 0.6 * errors[1]
+    assert {"'late' in note"} < set(blend().trees_table()["feature"])
+    assert blend().feature_importances_[[0, 1, 5]].sum() > 0.85
+    assert "generated columns" in str(blend().describe())
+
+
+def test_each_generated_column_is_what_its_name_says():
+    model = blend()
+    found = pd.DataFrame(model.encode(X_NEW), columns=model._fitted.schema.matrix_names)
+    checked = set()
+    for name, derived in zip(found.columns[6:], model._fitted.schema.derived, strict=True):
+        first, last = (X_NEW.columns[derived.sources[end]] for end in (0, -1))
+        if derived.kind == "pair":
+            assert_array_equal(
+                found[name].factorize()[0],
+                (X_NEW[first] + X_NEW[last])[found[name].notna()].reindex(X_NEW.index).factorize()[0],
+            )
+        elif derived.kind == "excess" and last != "note":
+            assert_allclose(found[name], X_NEW[first] - X_NEW[last].map(X.groupby(last)[first].mean()), atol=1e-12)
+        elif derived.kind == "word" and derived.word.isalnum():
+            has_word = X_NEW["note"].str.contains(rf"\b{derived.word}\b", case=False)
+            assert_array_equal(found[name], has_word.astype(float).where(X_NEW["note"].notna()))
+        elif derived.kind == "length":
+            assert_array_equal(found[name], X_NEW["note"].str.len())
+        elif derived.kind in ("difference", "sum", "product", "ratio"):
+            assert_allclose(found[name], X_NEW.eval(name))
+        checked.add(derived.kind)
+    assert len(checked) == 8
+
+
+def test_a_blend_is_an_ordinary_model(tmp_path):
+    model, expected = blend(), blend().predict(X_NEW)
+    model.save(tmp_path / "model")
+    for opened in (gpuboost.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        assert_same_bits(opened.predict(X_NEW), expected)
+        assert str(opened.describe()) == str(model.describe())
+    values = model.shap_values(X_NEW[:50])
+    assert values.shape == (50, 6)
+    assert_allclose(values.sum(axis=1) + model.expected_value_, expected[:50], atol=1e-9)
+    assert_same_bits(list(model.staged_predict(X_NEW[:3]))[-1], expected[:3])
+    assert_same_bits(model.predict(X_NEW.iloc[1].to_dict()), expected[1:2])
+    assert_same_bits(model.predict(X_NEW.iloc[:, ::-1].assign(extra=1)), expected)
+    assert_same_bits(model.predict(X_NEW[:1]), expected[:1])  # its text is all missing
+    xgboost = pytest.importorskip("xgboost")
+    model.export_xgboost(tmp_path / "model.json")
+    exported = xgboost.Booster(model_file=tmp_path / "model.json").inplace_predict(model.encode(X_NEW))
+    assert_allclose(exported, expected, atol=1e-3)
+
+
+def test_a_blend_is_the_weighted_sum_of_its_members():
+    """Of three classes, so that target statistics follow the generated columns."""
+    labels = np.digitize(Y, [2, 6])
+    weights = np.eye(8)[[0, 1]].T @ [0.25, 0.75]
+    models = []
+    for each in (weights, np.eye(8)[0], np.eye(8)[1]):
+        with mock.patch.object(
+            thorough,
+            "choose_weights",
+            lambda members, _, each=each: np.r_[each[0], np.zeros(len(members) - 2), each[1]],
+        ):
+            models.append(quick(Classifier).fit(X, labels))
+    both, plain, wide = (model.decision_function(X_NEW) for model in models)
+    assert_allclose(both, 0.25 * plain + 0.75 * wide, atol=1e-9)
+    assert models[1].encode(X).shape[1] == 6 < models[2].encode(X).shape[1]
+    assert log_loss(np.digitize(Y_NEW, [2, 6]), models[0].predict_proba(X_NEW)) < 0.7
+
+
+def test_the_weights_are_those_of_least_loss():
+    members = [[np.array([value])] for value in (0.0, 8.0, 100.0)]
+    assert_allclose(choose_weights(members, lambda scores: abs(scores[0].item() - 3)), [5 / 8, 3 / 8, 0])
+
+
+def test_given_parameters_are_obeyed():
+    rounds = []
+    model = quick(n_estimators=7, max_depth=2, callbacks=[rounds.append]).fit(X, Y)
+    assert (model.n_estimators_, len(rounds), model.learning_rate_) == (7, 7, 0.4)
+    assert model._forest.trees["depth"].max() == 2
+    assert quick(min_samples_leaf=40, subsample=1).fit(X, Y).trees_table()["weight"].min() >= 40
+
+
+def test_constraints_hold_through_crosses():
+    model = quick(monotone_constraints={"debt": -1}, interaction_constraints=[NUMBERS, ["town", "shop"]]).fit(X, Y)
+    grid = np.array([model.predict(X_NEW.assign(debt=debt)) for debt in np.linspace(1, 3, 20)])
+    assert np.diff(grid, axis=0).max() <= 1e-12 < np.ptp(grid, axis=0).max()
+    effects = model.predict(X_NEW.assign(town="a")) - model.predict(X_NEW.assign(town="f"))
+    assert_allclose(pd.Series(effects).groupby(X_NEW["shop"]).std(), 0, atol=1e-9)
+
+
+def test_an_eval_set_judges_the_settings_and_the_rounds():
+    model = quick().fit(X, Y, eval_set=[(X_NEW, Y_NEW)])
+    assert model.best_score_ == pytest.approx(root_mean_squared_error(Y_NEW, model.predict(X_NEW)))
+    assert model.best_score_ < 0.7 * Regressor(learning_rate=0.4).fit(X, Y, eval_set=[(X_NEW, Y_NEW)]).best_score_
+
+
+def test_rows_of_no_weight_change_nothing():
+    weights = np.arange(len(Y)) % 3
+    spoilt = X.astype({"age": object})
+    spoilt.loc[weights == 0, "age"] = "n/a"
+    assert_same_model(
+        quick().fit(spoilt, Y, weights), quick().fit(X[weights > 0], Y[weights > 0], weights[weights > 0])
+    )
+
+
+def test_a_warm_start_goes_on_with_the_same_columns():
+    model = quick(n_estimators=9, warm_start=True).fit(X, Y)
+    before = model.predict(X)
+    model.set_params(n_estimators=20).fit(X, Y)
+    assert_same_bits(list(model.staged_predict(X))[8], before)
+    assert model.score(X, Y) > 1 - np.var(Y - before) / np.var(Y)
+
+
+LIVES = {"event": np.arange(len(Y)) % 4 > 0, "time": np.exp(Y / 3)}
+JOBS = {
+    "ranker": (quick(gpuboost.GradientBoostingRanker), np.digitize(Y, [2, 6]), {"qid": np.arange(len(Y)) // 10}),
+    "cox": (quick(gpuboost.GradientBoostingSurvival), LIVES, {}),
+    "aft": (quick(gpuboost.GradientBoostingSurvival, objective="aft"), LIVES, {}),
+    "normal": (quick(objective="normal", coverage=0.8), Y, {}),
+    "quantiles": (quick(objective="quantile", quantile_alpha=[0.3, 0.7], max_depth=3), Y, {}),
+    "outputs": (quick(), np.c_[Y, -Y], {}),
+    "gamma": (quick(objective="gamma"), np.exp(Y / 5), {"base_margin": np.ones(len(Y))}),
+    "custom": (quick(objective=lambda y, scores: (scores - y, np.ones_like(y))), Y, {}),
+    "dart": (quick(booster="dart", n_estimators=20), Y, {}),
+    "auc": (quick(Classifier, eval_metric="auc", class_weight="balanced"), Y > 4, {}),
+}
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_it_helps_every_kind_of_booster(name):
+    model, y, keywords = JOBS[name]
+    y = pd.DataFrame(y) if isinstance(y, dict) else y
+
+    def score(effort):
+        own, other = ({key: each[rows] for key, each in keywords.items()} for rows in (slice(400), slice(400, None)))
+        return model.set_params(effort=effort).fit(X[:400], y[:400], **own).score(X[400:], y[400:], **other)
+
+    assert score("thorough") > score("standard")
+
+
+def test_calibrations_suit_the_blend():
+    means, deviations = quick(objective="normal", learning_rate=0.1).fit(X, Y).predict(X_NEW, return_std=True)
+    assert np.std((Y_NEW - means) / deviations) == pytest.approx(1, abs=0.2)
+    assert quick(objective="gamma").fit(X, LIVES["time"]).predict(X).sum() == pytest.approx(LIVES["time"].sum())
+
+
+@pytest.mark.parametrize("table", [csr_array(X[NUMBERS].fillna(0)), X[["debt"]], X[["debt"]] * 0, X[:1]])
+def test_tables_with_nothing_to_generate_still_fit(table):
+    model = quick().fit(table, Y[: table.shape[0]])
+    assert model.encode(table).shape == table.shape and np.isfinite(model.predict(table)).all()
+
+
+def test_one_progress_bar_covers_the_whole_job(capsys):
+    quick(verbose=1).fit(X[NUMBERS], Y)
+    shown = capsys.readouterr().err
+    percentages = list(map(int, re.findall(r"(\d+)%", shown)))
+    assert shown.count("\n") == 1 and percentages == sorted(percentages) and percentages[-1] == 100
+
+
+@pytest.mark.parametrize(
+    ("work", "complaint"),
+    [
+        (lambda: quick().fit(gpuboost.Dataset(X), Y), "Dataset has only bins"),
+        (lambda: gpuboost.cv(quick(), X, Y), "cross_validate"),
+        (lambda: gpuboost.grid_search(Regressor(), {"effort": ["thorough"]}, X, Y), "cross_validate"),
+        (lambda: quick(booster="gblinear").fit(X, Y), "effort is for trees"),
+    ],
+)
+def test_what_cannot_be_thorough_is_refused(work, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        work()
+
+
+@pytest.mark.large
+def test_a_gpu_gives_the_same_blend_from_its_own_array(gpu):
+    numbers = X[NUMBERS].to_numpy(float)[:200]
+    with mock.patch.object(thorough, "limit_rounds", return_value=4):
+        model = assert_gpu_equals_cpu(quick(validation_split="last", validation_fraction=0.3), numbers, Y[:200])
+        on_device = gpu.to_device(numbers)
+        assert_same_model(quick(validation_split="last", validation_fraction=0.3).fit(on_device, Y[:200]), model)
+    assert model._fitted.schema.derived
+    assert_same_bits(model.predict(on_device).get(), model.predict(numbers))
+    assert_same_bits(model.shap_values(on_device).get(), model.shap_values(numbers))

@@ -1,0 +1,127 @@
+"""The calendar parts of dates, from the intake to the explanations."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import root_mean_squared_error
+
+import gpuboost
+from gpuboost import Dataset, GradientBoostingRegressor
+from tests.models import assert_gpu_equals_cpu, assert_same_bits, assert_same_model
+
+TIMES = pd.date_range("2023-01-01", periods=24 * 120, freq="h")
+X = pd.DataFrame({"sold_at": TIMES, "price": np.random.default_rng(0).normal(size=len(TIMES))})
+Y = (100 * np.sin(TIMES.hour / 24 * 2 * np.pi) + 80 * (TIMES.weekday >= 5) + 10 * X["price"].to_numpy()).to_numpy()
+
+
+def few(**parameters):
+    return GradientBoostingRegressor(**{"n_estimators": 8, "max_depth": 4} | parameters)
+
+
+def split_names(model):
+    return set(model.trees_table()["feature"]) - {None}
+
+
+@pytest.mark.parametrize("unit", ["s", "ms", "ns"])
+def test_the_parts_are_those_of_pandas(unit):
+    ticks = np.random.default_rng(0).integers(-(5 * 10**18), 5 * 10**18, 2000)
+    times = pd.Series(pd.to_datetime(ticks).as_unit(unit)).where(np.arange(2000) % 9 > 0)
+    table = pd.DataFrame({"at": times, "other": 1.0})
+    encoded = few(n_estimators=1).fit(table, np.arange(2000)).encode(table)
+    assert_array_equal(encoded[:, 2:], np.c_[times.dt.hour, times.dt.weekday, times.dt.day, times.dt.month])
+
+
+@pytest.mark.parametrize(
+    ("times", "parts"),
+    [
+        (pd.date_range("2024-03-01", periods=9, freq="D"), ["weekday", "day"]),
+        (pd.date_range("2024-03-01", periods=9, freq="h"), ["hour"]),
+        (pd.date_range("2024-03-01", periods=9, freq="s"), []),
+        (pd.date_range("2024-03-01", periods=9, freq="MS"), ["weekday", "month"]),
+        (pd.timedelta_range("1h", periods=9, freq="7h"), []),
+        (pd.date_range("2024-03-01", periods=9, freq="D").astype("category"), []),
+    ],
+)
+def test_only_the_parts_that_vary_are_derived(times, parts):
+    model = few().fit(pd.DataFrame({"at": times}), np.arange(9))
+    assert model._fitted.schema.matrix_names == ("at", *(f"{part} of at" for part in parts))
+
+
+@pytest.mark.parametrize("kind", [GradientBoostingRegressor, lambda: gpuboost.RandomForestRegressor(20)])
+def test_hourly_demand_is_predicted_beyond_the_last_date(kind):
+    model = kind().fit(X[:2200], Y[:2200])
+    assert root_mean_squared_error(Y[2200:], model.predict(X[2200:])) < 0.1 * Y.std()
+    assert model.n_features_in_ == len(model.feature_importances_) == 2
+    assert model.feature_importances_[0] > 0.9
+
+
+def test_every_way_of_giving_the_dates_gives_one_model():
+    polars = pytest.importorskip("polars")
+    expected = few().fit(X, Y)
+    as_text = X.assign(sold_at=X["sold_at"].astype(str))
+    zoned = X.assign(sold_at=X["sold_at"].dt.tz_localize("UTC").dt.tz_convert("Asia/Kolkata"))
+    for table in (as_text, zoned, polars.from_pandas(X)):
+        assert_same_model(few().fit(table, Y), expected)
+        assert_same_bits(expected.predict(table), expected.predict(X))
+    for table in (X, as_text):  # no batch has two months
+        batches = [(table[TIMES.month == month], Y[TIMES.month == month]) for month in range(1, 5)]
+        assert_same_model(few().fit(Dataset.from_batches(batches.copy)), expected)
+    assert_same_model(few().fit(Dataset(X), Y), expected)
+    assert_same_bits(expected.predict(X.iloc[77].to_dict()), expected.predict(X)[77:78])
+    assert expected.predict(X[:0]).shape == (0,) and expected.shap_values(X[:0]).shape == (0, 2)
+
+
+def test_explanations_go_to_the_date_and_name_its_part():
+    model = few().fit(X, Y)
+    values = model.shap_values(X)
+    assert_allclose(values.sum(axis=1) + model.expected_value_, model.predict(X), atol=1e-9)
+    assert values.shape == X.shape and values[:, 0].std() > 5 * values[:, 1].std()
+    assert {"hour of sold_at", "weekday of sold_at"} <= split_names(model)
+    assert "weekday of sold_at" in str(model.describe())
+    pytest.importorskip("matplotlib")
+    assert any("weekday of sold_at" in text.get_text() for text in gpuboost.plot_tree(model).texts)
+
+
+def test_a_tree_view_keeps_to_the_users_columns():
+    tree = gpuboost.DecisionTreeRegressor(max_depth=1).fit(X, Y).tree_
+    assert (tree.n_features, tree.feature[0]) == (2, 0) and np.isnan(tree.threshold[0])
+
+
+@pytest.mark.filterwarnings("ignore:.*collide in float32")
+def test_an_export_reads_what_encode_gives(tmp_path):
+    xgboost = pytest.importorskip("xgboost")
+    for table in (X, X.rename(columns={"price": "hour of sold_at"})):
+        model = few().fit(table, Y)
+        model.export_xgboost(tmp_path / "model.json")
+        predicted = xgboost.Booster(model_file=tmp_path / "model.json").inplace_predict(model.encode(table))
+        assert_allclose(predicted, model.predict(table), atol=1e-3)
+
+
+def test_constraints_on_a_date_bind_its_parts():
+    for table in (X, Dataset(X)):
+        model = few(monotone_constraints={"sold_at": 1}).fit(table, Y + np.arange(len(Y)))
+        assert "sold_at" in split_names(model) <= set(X)
+    apart = few(interaction_constraints=[["price"]], n_estimators=30).fit(X, Y * X["price"])
+    nodes = pd.DataFrame(apart.trees_table()).dropna(subset="feature")
+    assert {*nodes.groupby("tree")["feature"].agg(lambda names: (names == "price").mean())} == {0, 1}
+
+
+def test_the_parts_can_be_left_out():
+    seconds = X.assign(sold_at=TIMES.as_unit("s").astype(np.int64))
+    assert_same_model(few(calendar_parts=False).fit(X, Y), few().fit(seconds, Y))
+    assert len(GradientBoostingRegressor(booster="gblinear", n_estimators=2).fit(X, Y).coef_) == 2
+    with pytest.raises(ValueError, match="calendar_parts is False, but a Dataset"):
+        few(calendar_parts=False).fit(Dataset(X), Y)
+
+
+def test_a_warm_start_and_an_eval_set_read_the_same_parts():
+    model = few(warm_start=True, learning_rate=0.3, n_estimators=4).fit(X, Y)
+    model.set_params(n_estimators=8).fit(X, Y, eval_set=[(X[:5], Y[:5])])
+    assert_same_bits(model.predict(X), few(learning_rate=0.3).fit(X, Y).predict(X))
+    rmse = root_mean_squared_error(Y[:5], model.predict(X[:5]))
+    assert model.evals_result_["validation_0"]["rmse"][-1] == pytest.approx(rmse)
+
+
+def test_a_gpu_gives_the_same_model(gpu):
+    assert_gpu_equals_cpu(few(n_estimators=2, monotone_constraints={"price": 1}), X[::9], Y[::9])
