@@ -35,8 +35,10 @@ def test_rows_that_the_user_holds_out_choose_the_columns_too(parameters):
 
 
 def test_a_noisy_target_gets_shallow_trees_unless_the_depth_is_given():
-    assert Regressor().fit(X, NOISY).chosen_params_["max_depth"] == 3
-    assert Regressor(max_depth=5).fit(X, NOISY)._forest.trees["depth"].max() == 5
+    table = pytest.importorskip("benchmarks.real_tables").load("attrition")
+    chosen, given = Classifier().fit(*table), Classifier(max_depth=5).fit(*table)
+    assert chosen.chosen_params_["max_depth"] == 3 and given._forest.trees["depth"].max() == 5
+    assert min(chosen.search_result_["logloss"]) < min(given.search_result_["logloss"])
     assert Regressor(learning_rate=0.05).fit(X, NOISY).learning_rate_ == 0.05
 
 
@@ -55,9 +57,14 @@ def test_a_search_that_is_cut_short_runs_again_faster():
 
 
 def test_a_search_ends_when_its_gains_are_next_to_none():
-    values = Regressor().fit(X[:, :3], QUIET + X[:, 2] ** 2).search_result_["rmse"]
-    assert 1000 < len(values) < 3000 or np.argmin(values) > len(values) - 50
-    assert values[-51] - min(values) < 0.001 * values[-1]
+    def fading(y, predictions):
+        """It always improves, and in 50 rounds by under 0.05% from about round 760 on."""
+        calls.append(None)
+        return 1 + 2 * np.exp(-len(calls) / 100)
+
+    calls = []
+    model = Regressor(eval_metric=fading, validation_split="last", max_depth=1).fit(X[:50, :1], NOISY[:50])
+    assert 700 < len(model.search_result_["fading"]) < 850
 
 
 def test_many_classes_get_a_higher_rate():

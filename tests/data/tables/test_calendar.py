@@ -12,7 +12,7 @@ from tests.models import assert_gpu_equals_cpu, assert_same_bits, assert_same_mo
 
 TIMES = pd.date_range("2023-01-01", periods=24 * 120, freq="h")
 X = pd.DataFrame({"sold_at": TIMES, "price": np.random.default_rng(0).normal(size=len(TIMES))})
-Y = (100 * np.sin(TIMES.hour / 24 * 2 * np.pi) + 80 * (TIMES.weekday >= 5) + 10 * X["price"].to_numpy()).to_numpy()
+Y = (100 * np.sin(TIMES.hour / 24 * 2 * np.pi) + 80 * (TIMES.day_of_week >= 5) + 10 * X["price"].to_numpy()).to_numpy()
 
 
 def few(**parameters):
@@ -29,7 +29,7 @@ def test_the_parts_are_those_of_pandas(unit):
     times = pd.Series(pd.to_datetime(ticks).as_unit(unit)).where(np.arange(2000) % 9 > 0)
     table = pd.DataFrame({"at": times, "other": 1.0})
     encoded = few(n_estimators=1).fit(table, np.arange(2000)).encode(table)
-    assert_array_equal(encoded[:, 2:], np.c_[times.dt.hour, times.dt.weekday, times.dt.day, times.dt.month])
+    assert_array_equal(encoded[:, 2:], np.c_[times.dt.hour, times.dt.day_of_week, times.dt.day, times.dt.month])
 
 
 @pytest.mark.parametrize(
