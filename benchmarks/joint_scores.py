@@ -17,7 +17,9 @@ def mean_ndcg(y: np.ndarray, scores: np.ndarray, queries: np.ndarray) -> float:
 
 def concordance(y: pd.DataFrame, risks: np.ndarray) -> float:
     bounds = np.column_stack([y["time"], y["time"].where(y["event"], np.inf)]).astype(np.float64)
-    return float(find_concordance(Labels(bounds), risks))
+    found = find_concordance(Labels(bounds), risks)
+    assert found is not None
+    return found
 
 
 def signed_times(y: pd.DataFrame) -> np.ndarray:

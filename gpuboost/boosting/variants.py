@@ -25,7 +25,7 @@ THOROUGH_VARIANTS = (
     Variant(),
     Variant(generates=True),
     Variant(generates=True, more_levels=-3, rate_factor=2),
-    Variant(generates=True, more_levels=3, node_fraction=0.1, row_fraction=0.5),
+    Variant(generates=True, more_levels=-4, rate_factor=4, node_fraction=0.15),
     Variant(more_levels=-4, rate_factor=4),
     Variant(more_levels=-2, rate_factor=1.5, node_fraction=1.0, row_fraction=0.5),
     Variant(more_levels=2, node_fraction=1.0, row_fraction=0.5),
