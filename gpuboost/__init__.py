@@ -15,13 +15,14 @@ from gpuboost.estimators.survival import GradientBoostingSurvival
 from gpuboost.estimators.validation import cv, grid_search
 from gpuboost.explain.plots import plot_history, plot_importance
 from gpuboost.explain.tree_plot import plot_tree
+from gpuboost.explain.tree_text import export_text
 from gpuboost.released_names import restore_released_names
 
 if TYPE_CHECKING:
     from gpuboost.estimators.bagging import BaggingClassifier, BaggingRegressor
     from gpuboost.estimators.stacking import StackingClassifier, StackingRegressor
 
-__version__ = "0.1.0"
+__version__ = "1!0.1.0"
 
 __all__ = [
     "AdaBoostClassifier",
@@ -40,6 +41,7 @@ __all__ = [
     "StackingRegressor",
     "cv",
     "devices",
+    "export_text",
     "grid_search",
     "load",
     "plot_history",

@@ -52,9 +52,14 @@ class RowPartition:
             self.collective, dict(zip(self.parts, counts.tolist(), strict=True)), len(self.sizes)
         )
 
+    def list_every(self, step: int, n_own_rows: int) -> np.ndarray:
+        """This process's rows whose place among all is a multiple of `step`."""
+        if self.collective is None:
+            return np.arange(0, n_own_rows, step)
+        return np.flatnonzero(self.number_rows(n_own_rows) % step == 0)
+
     def take_every(self, step: int, values: np.ndarray) -> np.ndarray:
-        """The values of this process's rows whose place among all is a multiple of `step`."""
-        return values[::step] if self.collective is None else values[self.number_rows(len(values)) % step == 0]
+        return values[self.list_every(step, len(values))]
 
     def gather(self, value: Any) -> list[Any]:
         return [value] if self.collective is None else self.collective.gather(value)

@@ -5,6 +5,7 @@ from gpuboost.formulas.prediction.shap import (
     Cursor,
     Explainer,
     Sheet,
+    count_row_results,
     entry_factors,
     exit_factors,
     explain_rows,
@@ -49,5 +50,5 @@ def explain_trees(
     else:
         read_used_values(matrix, explainer.walker, row, sheet.cells, sheet.stride)
         cursor = start_sheet(explainer, sheet)
-    own_results = advance(results, row * explainer.n_columns * explainer.walker.n_outputs)
+    own_results = advance(results, row * count_row_results(explainer))
     kept[0], kept[1], kept[2], kept[3] = explain_rows(explainer, sheet, cursor, n_steps, own_results)

@@ -73,6 +73,12 @@ def plan_impurity_layout(bins: Bins, problem: ImpurityProblem, batch_bytes: int)
     return layout, search._replace(max_bins=max_bins, room_size=_size_room(bins, search))
 
 
+def choose_directions(directions: np.ndarray | None) -> FeatureChoice:
+    """A search by impurity draws its own features, and reads nothing else of this."""
+    choice = blank(FeatureChoice)
+    return choice if directions is None else choice._replace(has_directions=True, directions=directions)
+
+
 def _size_room(bins: Bins, search: ImpuritySearch) -> int:
     return count_room_words(int(np.diff(bins.bin_offsets).max()), max(search.targets.n_channels, FIRST_VALUE + 2))
 

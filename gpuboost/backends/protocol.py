@@ -126,6 +126,7 @@ class ImpurityProblem(NamedTuple):
     max_leaves: int | None
     n_trees: int  # no batch needs more
     cancelled: Event | None = None  # another thread may set it, to end a long tree on the CPU
+    directions: np.ndarray | None = None  # [feature], under monotone constraints
 
 
 class Grown(NamedTuple):

@@ -7,17 +7,12 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from gpuboost.data.schema import Schema, column_title
-from gpuboost.data.tables.names import find_columns, is_list, read_directions
+from gpuboost.data.schema import Schema
+from gpuboost.data.tables.names import find_columns, is_list, read_ordered_directions
 
 
 def read_monotone(monotone: Any, schema: Schema) -> np.ndarray:
-    directions = read_directions(monotone, schema.names, schema.n_columns)
-    if (unordered := np.flatnonzero(schema.is_categorical[: schema.n_columns] & (directions != 0))).size:
-        raise ValueError(
-            f"{column_title(schema.names, unordered[0])} is categorical, and has no order for monotone_constraints to "
-            "keep. Give it an ordered category dtype, and pass the table itself to a first fit."
-        )
+    directions = read_ordered_directions(monotone, schema, "monotone_constraints")
     return np.append(directions, np.zeros(len(schema.derived), np.int32))
 
 

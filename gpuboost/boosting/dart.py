@@ -28,6 +28,10 @@ class DartForest(Forest):
     grid_step: float
     round_weights: np.ndarray
 
+    def take_rounds(self, start: int, stop: int) -> "DartForest":
+        forest = super().take_rounds(start, stop)
+        return DartForest(**vars(forest), grid_step=self.grid_step, round_weights=self.round_weights[start:stop])
+
 
 class _Drop(NamedTuple):
     rounds: np.ndarray

@@ -36,6 +36,9 @@ class LinearModel:
     def n_rounds(self) -> int:
         return len(self.path)
 
+    def take_rounds(self, start: int, stop: int) -> "LinearModel":
+        return replace(self, path=self.path[start:stop] - (self.path[start - 1] if start else 0))
+
     def in_user_units(self) -> tuple[np.ndarray, np.ndarray]:
         """The [output][term] coefficients and the intercepts, for the numbers that the intake made of X."""
         terms = self.terms

@@ -1,6 +1,7 @@
 """SAMME: each tree is grown on rows weighted towards the mistakes of those before it."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from gpuboost.cart.tree import Cart, Outcome
 from gpuboost.cart.walking import LeafFinder
 from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.floats import exp, log
-from gpuboost.formulas.runtime.pointers import ByteArray, Float64Array, Int32Array, Int64Array
+from gpuboost.formulas.runtime.pointers import ByteArray, Float64Array, Float64Array2D, Int32Array, Int64Array
 
 _LEAST_WEIGHT = 1e-280  # a row that fell to zero could never come back
 _CHANCE_MARGIN = 1 - 1e-9  # reweighting leaves the last tree at chance, give or take rounding
@@ -21,6 +22,7 @@ class Member(NamedTuple):
     cart: Cart
     estimator_weight: float
     error: float
+    vote_error: float  # of the trees so far together, by the first weights
 
 
 def boost(
@@ -42,6 +44,8 @@ def boost(
     is_wrong = np.zeros(n_rows, np.uint8)
     tree = 0
     _reweigh(weights, is_wrong, 1.0)
+    first_weights = weights.copy()
+    votes, leaders = np.zeros((n_rows, n_classes)), np.zeros(n_rows, np.int32)
     while True:
         if resampling_seed is None:
             grower.reweigh(weights)
@@ -50,15 +54,17 @@ def boost(
         [(cart, leaves)] = grower.grow(tree, counts)
         leaves = leaves if finder is None else finder.find(cart).astype(np.int32)
         assert leaves is not None
-        wrong, right = _weigh_mistakes(cart.values.argmax(axis=1), leaves, labels, weights, is_wrong)
+        verdicts = cart.values.argmax(axis=1)
+        wrong, right = _weigh_mistakes(verdicts, leaves, labels, weights, is_wrong)
+        add_vote = partial(_add_vote, verdicts, leaves, labels, first_weights, votes, leaders)
         if wrong == 0:
-            yield Member(cart, 1.0, 0.0)
+            yield Member(cart, 1.0, 0.0, add_vote(1.0))
             return
         if wrong >= right * (n_classes - 1) * _CHANCE_MARGIN:
             return
         estimator_weight = float(learning_rate * log(right * (n_classes - 1) / wrong))
         _reweigh(weights, is_wrong, float(exp(-estimator_weight)))
-        yield Member(cart, estimator_weight, wrong / (wrong + right))
+        yield Member(cart, estimator_weight, wrong / (wrong + right), add_vote(estimator_weight))
         tree += 1
 
 
@@ -71,6 +77,27 @@ def _weigh_mistakes(
         is_wrong[row] = verdicts[leaves[row]] != labels[row]
         wrong, right = wrong + weights[row] * is_wrong[row], right + weights[row] * (1 - is_wrong[row])
     return wrong, right
+
+
+@entry_point
+def _add_vote(
+    verdicts: Int64Array,
+    leaves: Int32Array,
+    labels: Int32Array,
+    weights: Float64Array,
+    votes: Float64Array2D,
+    leaders: Int32Array,
+    estimator_weight: float,
+) -> float:
+    """Returns the weight of the rows whose leading class is then wrong. Of tied classes, the first leads."""
+    wrong = 0.0
+    for row in range(len(labels)):
+        verdict, leader = verdicts[leaves[row]], leaders[row]
+        votes[row, verdict] += estimator_weight
+        lead = votes[row, verdict] - votes[row, leader]
+        leaders[row] = verdict if lead > 0.0 or (lead == 0.0 and verdict < leader) else leader
+        wrong += weights[row] * (leaders[row] != labels[row])
+    return wrong
 
 
 @entry_point

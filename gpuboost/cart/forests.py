@@ -22,7 +22,7 @@ from gpuboost.cart.packing import PackedCart, pack
 from gpuboost.cart.tree import Cart, Outcome
 from gpuboost.cart.walking import LeafFinder
 from gpuboost.data.sums import mean
-from gpuboost.formulas.cart.impurity import VARIANCE
+from gpuboost.formulas.cart.impurity import is_for_numbers
 
 Result = TypeVar("Result")
 
@@ -41,10 +41,13 @@ def grow_forest(
     problem: CartProblem,
     draws: Draws,
     trees: range,
+    balances_classes: bool,
     n_jobs: int | None,
     clean_up: ExitStack,
 ) -> Iterator[PackedCart]:
     pool = ThreadPoolExecutor(count_threads(n_jobs), "gpuboost")
+    if backend.name != "cpu" and balances_classes:  # the trees of a batch would share their weights
+        return _grow_on_each_thread([CartGrower(backend, bins, problem, 1)], draws, trees, pool, problem.outcome)
     if backend.name != "cpu":
         clean_up.callback(pool.shutdown, cancel_futures=True)
         return _grow_in_batches(CartGrower(backend, bins, problem, len(trees)), draws, trees, pool)
@@ -57,7 +60,7 @@ def grow_forest(
     growers = [CartGrower(own, bins, problem, len(trees), cancelled) for own in backends]
     clean_up.callback(pool.shutdown, cancel_futures=True)
     clean_up.callback(cancelled.set)
-    return _grow_on_each_thread(growers, draws, trees, pool)
+    return _grow_on_each_thread(growers, draws, trees, pool, problem.outcome if balances_classes else None)
 
 
 def _grow_in_batches(grower: CartGrower, draws: Draws, trees: range, pool: Executor) -> Iterator[PackedCart]:
@@ -85,7 +88,17 @@ def _grow_in_batches(grower: CartGrower, draws: Draws, trees: range, pool: Execu
     yield from map(_wait_for, finishing)
 
 
-def _grow_on_each_thread(growers: list[CartGrower], draws: Draws, trees: range, pool: Executor) -> Iterator[PackedCart]:
+def _balance_classes(outcome: Outcome, counts: np.ndarray) -> np.ndarray:
+    """Weights that add up to the number of draws, and by which each class counts alike among the drawn rows."""
+    weights = outcome.weights
+    for labels in outcome.values.T.astype(np.intp):
+        weights = weights / np.maximum(np.bincount(labels, counts), 1)[labels]
+    return np.where(counts > 0, weights * (counts.sum() / len(counts) / mean(weights * counts, None)), 1.0)
+
+
+def _grow_on_each_thread(
+    growers: list[CartGrower], draws: Draws, trees: range, pool: Executor, to_balance: Outcome | None
+) -> Iterator[PackedCart]:
     idle = SimpleQueue[CartGrower]()
     for grower in growers:
         idle.put(grower)
@@ -93,7 +106,10 @@ def _grow_on_each_thread(growers: list[CartGrower], draws: Draws, trees: range, 
     def grow_tree(tree: int) -> PackedCart:
         own = idle.get()
         try:
-            return pack(own.grow(tree, draws.count_rows(tree)[None])[0][0])
+            counts = draws.count_rows(tree)
+            if to_balance is not None:
+                own.reweigh(_balance_classes(to_balance, counts))
+            return pack(own.grow(tree, counts[None])[0][0])
         finally:
             idle.put(own)
 
@@ -128,7 +144,7 @@ def cast_votes(values: np.ndarray, value_starts: np.ndarray) -> np.ndarray:
 
 def measure_errors(values: np.ndarray, targets: np.ndarray, outcome: Outcome) -> np.ndarray:
     """Each row's squared error or mistake, averaged over the outputs."""
-    if outcome.criterion == VARIANCE:
+    if is_for_numbers(outcome.criterion):
         errors = (values - targets) * (values - targets)
     else:
         errors = pick_classes(values, outcome.value_starts) != targets

@@ -13,12 +13,21 @@ from gpuboost.backends.protocol import Backend, Bins, FeatureCuts, ImpurityProbl
 from gpuboost.cart.tree import BITS_PER_NAT, Cart, GrownCarts, Outcome, finish_cart
 from gpuboost.cart.weakest_link import PruningPath, find_path, prune_at
 from gpuboost.data.sums import mean, normaliser
-from gpuboost.formulas.cart.impurity import ENTROPY, FIRST_VALUE, TREE_LIMITS, VARIANCE, ImpuritySearch, Targets
+from gpuboost.formulas.cart.impurity import (
+    ENTROPY,
+    FIRST_VALUE,
+    POISSON,
+    TREE_LIMITS,
+    VARIANCE,
+    ImpuritySearch,
+    Targets,
+)
 from gpuboost.formulas.cart.surrogates import N_SIDE_BINS
 from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.pointers import Float64Array, Int64Array
 from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_bits
 from gpuboost.trees.grower import Shape, grow
+from gpuboost.trees.monotone import enforce_directions
 
 _SUM_BITS = 60  # with a bit to spare for rounding, and one for a value up to twice its unit
 _MAX_WHOLE_WEIGHT = 2**24
@@ -37,6 +46,8 @@ class CartSettings(NamedTuple):
     ccp_alpha: float
     prunes_by_error: bool
     seed: int
+    draws_cuts: bool = False
+    directions: np.ndarray | None = None  # [feature], under monotone constraints
 
 
 class CartProblem(NamedTuple):
@@ -67,8 +78,13 @@ def prepare_problem(
     channel_starts = FIRST_VALUE + outcome.value_starts
     gain_scale = weight_scale * n_outputs / (BITS_PER_NAT if outcome.criterion == ENTROPY else 1)
     if outcome.criterion == VARIANCE:
-        amounts, unit = _round_values(values, weights, total, weight_scale)
+        # Around a middle value, so that an offset costs no precision.
+        centred = values - [distinct[len(distinct) // 2] for distinct in map(np.unique, values.T)]
+        amounts, unit = _round_values(centred, weights, total, weight_scale)
         gain_scale *= unit * unit
+    elif outcome.criterion == POISSON:
+        amounts, unit = _round_values(values, weights, total, weight_scale)
+        gain_scale *= unit
     else:
         channels = np.ascontiguousarray(values + channel_starts[:-1], np.int32)
     weight_stride = int(reweighs or weight_steps.min() < weight_steps.max())
@@ -82,6 +98,7 @@ def prepare_problem(
         min_split_rows=max(settings.min_split_rows, 2 * settings.min_leaf_rows),
         min_leaf_rows=settings.min_leaf_rows,
         n_ranks=settings.n_surrogates and 1 + settings.n_surrogates,
+        draws_cuts=settings.draws_cuts,
     )
     return CartProblem(outcome, settings, cuts, search, weight_scale, gain_scale)
 
@@ -93,13 +110,12 @@ def _round_weights(weights: Float64Array, scale: float, steps: Int64Array) -> No
 
 
 def _round_values(values: np.ndarray, weights: np.ndarray, total: float, scale: float) -> tuple[np.ndarray, float]:
-    """Weighted, and around a middle value, so that an offset costs no precision. Also returns the steps' unit."""
-    centred = values - [distinct[len(distinct) // 2] for distinct in map(np.unique, values.T)]
-    unit = normaliser(float(np.abs(centred).max()))
+    """Weighted. Also returns the steps' unit."""
+    unit = normaliser(float(np.abs(values).max()))
     if total <= _MAX_WHOLE_WEIGHT and (weights == np.floor(weights)).all():  # then they equal repeated rows exactly
-        amounts = np.rint(centred * unit * scale).astype(np.int64) * weights.astype(np.int64)[:, None]
+        amounts = np.rint(values * unit * scale).astype(np.int64) * weights.astype(np.int64)[:, None]
     else:
-        amounts = np.rint(centred * unit * (weights * scale)[:, None]).astype(np.int64)
+        amounts = np.rint(values * unit * (weights * scale)[:, None]).astype(np.int64)
     return np.ascontiguousarray(amounts), unit
 
 
@@ -123,7 +139,7 @@ class CartGrower:
         self._key = key_for(problem.settings.seed, Purpose.NODE_FEATURES)
         if problem.search.n_ranks:
             bins = backend.import_bins(_with_spare_column(backend.export_bins(bins)))
-        limits = shape.max_depth, shape.max_leaves, n_trees, cancelled
+        limits = shape.max_depth, shape.max_leaves, n_trees, cancelled, problem.settings.directions
         self._growth = backend.start_impurity_growth(bins, ImpurityProblem(problem.search, *limits))
         self.trees_per_batch = self._growth.trees_per_batch
 
@@ -153,6 +169,8 @@ class CartGrower:
 
     def _finish(self, grown: GrownCarts, root: int, outcome: Outcome) -> tuple[Cart, np.ndarray | None]:
         cart, leaves = finish_cart(grown, root, outcome, self._cut_table, self._is_categorical)
+        if (directions := self._problem.settings.directions) is not None:
+            _make_monotone(cart, directions)
         if alpha := self._problem.settings.ccp_alpha:
             return prune_at(cart, path_of(cart, self._problem), alpha), None
         return cart, leaves
@@ -164,6 +182,13 @@ class CartGrower:
         total = int(self._weight_steps @ counts) * _ROUNDING_ALLOWANCE if has_limits else 0
         min_gain = settings.min_decrease and settings.min_decrease * (total / problem.weight_scale) * problem.gain_scale
         return random_bits(self._key, tree), math.ceil(settings.min_weight_fraction * total), min_gain
+
+
+def _make_monotone(cart: Cart, directions: np.ndarray) -> None:
+    """Of two classes, it is the second's fraction that keeps the order."""
+    enforce_directions(cart._replace(values=cart.values[:, -1:]), directions)
+    if cart.values.shape[1] == 2:
+        cart.values[:, 0] = 1 - cart.values[:, 1]
 
 
 def _with_spare_column(bins: Bins) -> Bins:

@@ -15,13 +15,15 @@ _TIE = 1 + 1e-9
 
 
 class Trials(NamedTuple):
-    alphas: np.ndarray  # ascending: one for each subtree on the whole tree's path
+    ccp_alphas: np.ndarray  # ascending: one for each subtree on the whole tree's path
     errors: np.ndarray
+    standard_errors: np.ndarray  # of each as a mean over the rows
+    n_leaves: np.ndarray
 
-    @property
-    def best_alpha(self) -> float:
+    def choose_alpha(self, allows_standard_error: bool) -> float:
         """Of equally good trees, the smallest."""
-        return float(self.alphas[np.flatnonzero(self.errors <= self.errors.min() * _TIE)[-1]])
+        slack = self.standard_errors[self.errors.argmin()] if allows_standard_error else 0.0
+        return float(self.ccp_alphas[np.flatnonzero(self.errors <= self.errors.min() * _TIE + slack)[-1]])
 
 
 def try_alphas(
@@ -32,27 +34,33 @@ def try_alphas(
     n_rows = len(problem.outcome.weights)
     roots = np.sqrt(np.unique(path.alphas))
     alphas = np.maximum(roots * np.append(roots[1:], 2 * roots[-1]), np.finfo(np.float64).tiny)
-    changes = np.zeros(len(alphas) + 1)
+    changes = np.zeros((2, len(alphas) + 1))
+    unit = float(np.square(np.ptp(outcome.values))) or 1.0  # the square of a squared error could overflow
     for fold in range(folds.max() + 1):
         [(cart, _)] = grower.grow(0, (folds != fold).astype(np.int32)[None])
         rows = np.flatnonzero(folds == fold)
         parents = list_parents(cart.nodes)
-        errors = _sum_node_errors(cart, parents, finder.find(cart)[rows], rows, outcome)
+        sums = _sum_node_errors(cart, parents, finder.find(cart)[rows], rows, outcome, unit)
         # A node is a leaf from its own alpha up to its parent's.
         firsts = np.searchsorted(alphas, path_of(cart, problem).node_alphas)
         stops = np.concatenate([[len(alphas)], firsts[parents[1:]]])
-        errors[firsts == stops] = 0
-        changes += np.bincount(firsts, errors, len(changes)) - np.bincount(stops, errors, len(changes))
-    return Trials(alphas, np.maximum(np.cumsum(changes)[:-1], 0) / (mean(outcome.weights, None) * n_rows))
+        sums[:, firsts == stops] = 0
+        for own, amounts in zip(changes, sums, strict=True):
+            own += np.bincount(firsts, amounts, len(own)) - np.bincount(stops, amounts, len(own))
+    errors, squares = np.maximum(np.cumsum(changes, axis=1)[:, :-1], 0) / (mean(outcome.weights, None) * n_rows)
+    n_splits = len(path.node_alphas) - np.searchsorted(np.sort(path.node_alphas), alphas, "right")
+    relative = errors / unit
+    return Trials(alphas, errors, unit * np.sqrt(np.maximum(squares - relative * relative, 0) / n_rows), n_splits + 1)
 
 
 def _sum_node_errors(
-    cart: Cart, parents: np.ndarray, nodes: np.ndarray, rows: np.ndarray, outcome: Outcome
+    cart: Cart, parents: np.ndarray, nodes: np.ndarray, rows: np.ndarray, outcome: Outcome, unit: float
 ) -> np.ndarray:
-    """For each node, were it a leaf. The rows climb from their leaves to the root."""
-    sums = np.zeros(len(parents))
+    """For each node, were it a leaf: the errors, and their squares in `unit`. The rows climb to the root."""
+    sums = np.zeros((2, len(parents)))
     while len(rows):
-        errors = measure_errors(cart.values[nodes], outcome.values[rows], outcome) * outcome.weights[rows]
-        sums += np.bincount(nodes, errors, len(sums))
+        errors = measure_errors(cart.values[nodes], outcome.values[rows], outcome)
+        sums[0] += np.bincount(nodes, errors * outcome.weights[rows], len(parents))
+        sums[1] += np.bincount(nodes, np.square(errors / unit) * outcome.weights[rows], len(parents))
         rows, nodes = rows[nodes > 0], parents[nodes[nodes > 0]]
     return sums

@@ -25,11 +25,12 @@ from gpuboost.data.target_statistics import (
     class_responses,
     learn_groups,
 )
-from gpuboost.formulas.cart.impurity import ENTROPY, GINI, MISCLASSIFICATION, VARIANCE
+from gpuboost.formulas.cart.impurity import ENTROPY, GINI, MISCLASSIFICATION, POISSON, VARIANCE, is_for_numbers
 from gpuboost.limits import MAX_BIN_SUMS
 
 _CRITERIA = {"gini": GINI, "entropy": ENTROPY, "log_loss": ENTROPY, "misclassification": MISCLASSIFICATION}
-_CRITERIA |= {"squared_error": VARIANCE, "friedman_mse": VARIANCE}
+_CRITERIA |= {"squared_error": VARIANCE, "friedman_mse": VARIANCE, "poisson": POISSON}
+BY_SAMPLE = "balanced_subsample"  # a `class_weight` that each tree of a forest works out for itself
 _MAX_TARGET = 1e100  # sums of weighted squares must stay finite
 _AUTOMATIC_SUMS = 2**23  # bins times classes, at 16 bytes each
 
@@ -74,7 +75,7 @@ def read_cart_training(
 ) -> CartTraining:
     """`tree` holds a tree's parameters."""
     criterion = _CRITERIA[tree["criterion"]]
-    read_target = read_numbers if criterion == VARIANCE else read_class_outputs
+    read_target = read_numbers if is_for_numbers(criterion) else read_class_outputs
     labels = read_training_labels(inputs, read_target, binning, None if earlier is None else earlier.classes)
     if earlier is not None and labels.n_outputs != len(earlier.value_starts) - 1:
         raise ValueError("warm_start needs y to have as many columns as it had.")
@@ -109,7 +110,12 @@ def _make_outcome(criterion: int, labels: Labels, class_weight: Any) -> Outcome:
     if labels.classes is None:
         if (size := np.abs(values).max()) > _MAX_TARGET:
             raise ValueError(f"y must lie within ±{_MAX_TARGET:g}, but its size reaches {size:g}.")
+        if criterion == POISSON and values.min() < 0:
+            raise ValueError(f'criterion="poisson" needs y to be 0 or more, but it holds {values.min():g}.')
+        if criterion == POISSON and not values.any(axis=0).all():
+            raise ValueError('criterion="poisson" needs some y above 0, but all are 0.')
         return Outcome(criterion, values, weights, np.arange(labels.n_outputs + 1))
+    class_weight = None if isinstance(class_weight, str) and class_weight == BY_SAMPLE else class_weight
     by_output = class_weight if isinstance(class_weight, list) else [class_weight] * labels.n_outputs
     if len(by_output) != labels.n_outputs or (labels.n_outputs > 1 and isinstance(class_weight, Mapping)):
         raise ValueError(f"class_weight must be a list with a mapping for each of y's {labels.n_outputs} column(s).")
@@ -124,7 +130,7 @@ def _learn_groups_on_host(
     """For columns whose categories cannot have a bin each. Pooling keeps ids from passing for the target."""
     columns = [column for column, cuts in enumerate(table.cuts) if cuts.has_rare_categories]
     values = list(outcome.values.T)
-    if outcome.criterion != VARIANCE:
+    if not is_for_numbers(outcome.criterion):
         values = list(chain(*map(class_responses, values, np.diff(outcome.value_starts).tolist())))
     responses = Responses(values[:MAX_RESPONSES], labels._replace(weights=outcome.weights))
     known = None if earlier is None else earlier.categories

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuboost.cart.surrogates import NO_SURROGATES, list_surrogates
 from gpuboost.formulas.boosting.pruning import left_category_word
-from gpuboost.formulas.cart.impurity import ENTROPY, GINI, VARIANCE
+from gpuboost.formulas.cart.impurity import ENTROPY, GINI, VARIANCE, is_for_numbers
 from gpuboost.formulas.cuts import CutTable, midway
 from gpuboost.formulas.layouts.records import CATEGORY_WORDS, MISSING_LEFT, MISSING_UNSEEN, NONE, NodeArray
 from gpuboost.formulas.runtime.compiling import entry_point, inlined
@@ -118,6 +118,17 @@ def _order_nodes(
     return n_nodes, grown[grown_of[n_nodes - 1]].depth, n_sets
 
 
+@inlined
+def _merging_cost(criterion: int, mean: float, weight: float, other: float, other_weight: float, share: float) -> float:
+    """The rise in weight times impurity when two groups share a mean. `share` is the other's of the weight."""
+    gap = other - mean
+    if criterion == VARIANCE:
+        return weight * share * gap * gap
+    merged = mean + gap * share
+    cost = weight * mean * log(mean / merged) if mean > 0.0 and merged > 0.0 else 0.0
+    return max(cost + (other_weight * other * log(other / merged) if other > 0.0 and merged > 0.0 else 0.0), 0.0)
+
+
 @entry_point
 def _sum_rows(
     fitted_of: Int64Array,
@@ -133,7 +144,7 @@ def _sum_rows(
     row_counts: Int32Array,
     fitted_leaves: Int32Array,
 ) -> None:
-    """Class weights, or a running mean with its sum of squares, so that a pure leaf has its target exactly."""
+    """Class weights, or a running mean with its sum of squares or deviance, so that a pure leaf is exact."""
     for row in range(len(leaves)):
         if counts[row] == 0:
             fitted_leaves[row] = NONE
@@ -144,10 +155,10 @@ def _sum_rows(
         nodes[leaf].weight += weight
         row_counts[leaf] += 1
         for output in range(targets.shape[1]):
-            if criterion == VARIANCE:
-                gap, fraction = targets[row, output] - values[leaf, output], weight / nodes[leaf].weight
-                values[leaf, output] += gap * fraction
-                squares[leaf] += weight_before * fraction * gap * gap
+            if is_for_numbers(criterion):
+                before, fraction = values[leaf, output], weight / nodes[leaf].weight
+                values[leaf, output] += (targets[row, output] - before) * fraction
+                squares[leaf] += _merging_cost(criterion, before, weight_before, targets[row, output], weight, fraction)
             else:
                 values[leaf, value_starts[output] + int(targets[row, output])] += weight
 
@@ -187,16 +198,18 @@ def _sum_nodes(
         row_counts[index] = row_counts[left] + row_counts[left + 1]
         impurities[index], fraction = impurities[left] + impurities[left + 1], nodes[left + 1].weight / node.weight
         for channel in range(values.shape[1]):
-            if criterion == VARIANCE:
-                gap = values[left + 1, channel] - values[left, channel]
-                values[index, channel] = values[left, channel] + gap * fraction
-                impurities[index] += nodes[left].weight * fraction * gap * gap
+            if is_for_numbers(criterion):
+                on_left, on_right = values[left, channel], values[left + 1, channel]
+                values[index, channel] = on_left + (on_right - on_left) * fraction
+                impurities[index] += _merging_cost(
+                    criterion, on_left, nodes[left].weight, on_right, nodes[left + 1].weight, fraction
+                )
             else:
                 values[index, channel] = values[left, channel] + values[left + 1, channel]
     n_outputs = len(value_starts) - 1
     for index in range(len(nodes) - 1, -1, -1):
         impurity = impurities[index] / nodes[index].weight
-        for output in range(0 if criterion == VARIANCE else n_outputs):
+        for output in range(0 if is_for_numbers(criterion) else n_outputs):
             first = value_starts[output]
             stop = value_starts[output + 1]
             total = 0.0

@@ -14,8 +14,9 @@ from gpuboost.dask.coordinator import run_fit
 from gpuboost.dask.partitions import list_parts, map_rows
 from gpuboost.dask.worker import Job
 from gpuboost.estimators import boosting
+from gpuboost.estimators.arguments import explains_unknown_keywords
 from gpuboost.estimators.base import draw_seed, restarts_on_cpu
-from gpuboost.objectives.custom import asks_for_rows
+from gpuboost.objectives.custom import asks_for
 from gpuboost.objectives.metric_choice import list_entries, needs_all_rows
 
 
@@ -25,7 +26,8 @@ def _refuse_what_needs_all_rows(parameters: dict[str, Any], groups: Any) -> None
         "warm_start": parameters["warm_start"],
         'effort="thorough"': parameters["effort"] == "thorough",
         "coverage": parameters["coverage"] is not None,
-        "An objective that asks for rows": callable(parameters["objective"]) and asks_for_rows(parameters["objective"]),
+        "An objective that asks for rows": callable(parameters["objective"])
+        and asks_for("rows", parameters["objective"]),
         "groups": groups is not None,
         "A splitter as validation_split": not isinstance(parameters["validation_split"], str),
         "callbacks": parameters["callbacks"],
@@ -39,6 +41,7 @@ def _refuse_what_needs_all_rows(parameters: dict[str, Any], groups: Any) -> None
 class _OnDask(boosting.BaseGradientBoosting):
     _local_class: type[boosting.BaseGradientBoosting]
 
+    @explains_unknown_keywords
     @restarts_on_cpu
     def fit(
         self,

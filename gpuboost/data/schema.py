@@ -1,6 +1,6 @@
 """What a fit learned about a table's columns: all that is needed to read later tables the same way."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
@@ -56,6 +56,7 @@ class Schema:
     columns: tuple[ColumnSchema, ...]
     names: tuple[str, ...] | None = None
     derived: tuple[Derivation, ...] = ()
+    gaps: tuple[int, ...] | None = field(default=None, compare=False)  # the user's columns seen to have missing values
 
     @cached_property
     def n_columns(self) -> int:
@@ -83,6 +84,11 @@ class Schema:
         if position < self.n_columns:
             return column_title(self.names, position)
         return f"The derived column {self.matrix_names[position]!r}"
+
+    def had_missing(self, position: int) -> bool:
+        """Whether a column of the matrix may have lacked values in training."""
+        sources = (position,) if position < self.n_columns else self.derived[position - self.n_columns].sources
+        return self.gaps is None or any(each in self.gaps for each in sources)
 
     def credit_sources(self, amounts: np.ndarray) -> np.ndarray:
         """From an amount for each column of the matrix to one for each of the user's. Two sources share equally."""
@@ -118,7 +124,7 @@ class Schema:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Cached properties stay out of pickles.
-        return Schema, (self.columns, self.names, self.derived)
+        return Schema, (self.columns, self.names, self.derived, self.gaps)
 
 
 def column_title(names: tuple[str, ...] | None, position: int) -> str:

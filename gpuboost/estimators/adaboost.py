@@ -18,7 +18,8 @@ from gpuboost.data.sums import normaliser
 from gpuboost.estimators.base import restarts_on_cpu, saveable, score_labels
 from gpuboost.estimators.cart import CartClassifier
 from gpuboost.estimators.decision_trees import DecisionTreeClassifier
-from gpuboost.estimators.members import Members
+from gpuboost.estimators.explaining import NoTreesError
+from gpuboost.estimators.members import HasMembers, Members
 from gpuboost.estimators.snapshots import reads_one_fit
 from gpuboost.parameters.cart import ADABOOST_PARAMETERS
 from gpuboost.trees.prediction import on_host_scores, predict_in_stages
@@ -27,8 +28,14 @@ _ENSEMBLES_OWN = ("max_bin", "categorical_features", "device", "n_jobs", "verbos
 _MOST_PADDED = 10**6  # a larger n_estimators only means "no limit"
 
 
+def _find_given(estimator: Any, default: Any, names: tuple[str, ...]) -> str | None:
+    """The first of these parameters in which the two differ."""
+    given, usual = vars(estimator), vars(default)
+    return next((name for name in names if not np.array_equal(np.array(given[name], object), usual[name])), None)
+
+
 @saveable
-class AdaBoostClassifier(CartClassifier):
+class AdaBoostClassifier(HasMembers, CartClassifier):
     """A weighted vote of small trees, each grown on the mistakes of those before it (SAMME).
 
     It stops early at a tree that is perfect, or no better than chance.
@@ -62,6 +69,7 @@ class AdaBoostClassifier(CartClassifier):
     estimators_ : the trees, read-only.
     estimator_weights_, estimator_errors_ : each tree's weight and weighted error. After an early stop, they are
         padded with 0 and 1 to `n_estimators`, if that is at most a million.
+    ensemble_errors_ : the vote's error on the training rows, after each tree.
     sample_weight_ : the rows' weights after the last tree, which add up to 1. Outliers have the largest.
     classes_, n_classes_ : the sorted labels, and their number.
     device_, n_features_in_, feature_names_in_, n_outputs_ : where the fit ran, and on what.
@@ -75,14 +83,14 @@ class AdaBoostClassifier(CartClassifier):
     """
 
     _parameter_table = ADABOOST_PARAMETERS
-    estimator: DecisionTreeClassifier | None
+    estimator: Any
     n_estimators: int
     learning_rate: float
     resample: bool
 
     def __init__(
         self,
-        estimator: DecisionTreeClassifier | None = None,
+        estimator: Any = None,
         *,
         n_estimators: int = 50,
         learning_rate: float = 1.0,
@@ -100,6 +108,8 @@ class AdaBoostClassifier(CartClassifier):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Grow the trees, on a table or a `Dataset`. If this fails, an earlier fit is left as it was."""
         self._check_parameters()
+        if not isinstance(self.estimator, DecisionTreeClassifier | None):
+            return self._boost_by_scikit_learn(X, y, sample_weight)
         tree = vars(self._make_tree())
         n_wanted = min(int(self.n_estimators), sys.maxsize)
         with ExitStack() as clean_up:
@@ -107,7 +117,7 @@ class AdaBoostClassifier(CartClassifier):
             outcome, bins = training.outcome, training.bins
             if outcome.values.shape[1] > 1:
                 raise ValueError(f"y should be a 1d array, but has {outcome.values.shape[1]} columns.")
-            settings = read_cart_settings(tree, bins.n_rows, len(training.cuts), training.seed)
+            settings = read_cart_settings(tree, training)
             even = np.full(bins.n_rows, 1.0 if self.resample else 1 / bins.n_rows)
             problem = prepare_problem(outcome._replace(weights=even), settings, training.cuts, reweighs=True)
             grower = CartGrower(training.backend, bins, problem, 1)
@@ -120,42 +130,71 @@ class AdaBoostClassifier(CartClassifier):
             members = list(self._show_progress(rounds, n_wanted, training))
         if not members:
             raise ValueError("AdaBoost's first tree is no better than chance, so there is nothing to boost.")
-        carts, estimator_weights, errors = zip(*members, strict=True)
+        carts, estimator_weights, errors, vote_errors = zip(*members, strict=True)
         n_unused = n_wanted - len(carts) if n_wanted <= _MOST_PADDED else 0
         attributes = {
             "estimator_weights_": np.pad(estimator_weights, (0, n_unused)),
             "estimator_errors_": np.pad(errors, (0, n_unused), constant_values=1),
+            "ensemble_errors_": np.array(vote_errors),
             "sample_weight_": training.spread(weights, 0.0),
         }
         return self._adopt(
             training.describe_fit(list(carts), estimator_weights=np.array(estimator_weights), attributes=attributes)
         )
 
+    def _boost_by_scikit_learn(self, X: Any, y: Any, sample_weight: Any) -> Self:
+        from sklearn.ensemble import AdaBoostClassifier as ScikitAdaBoost  # it would slow every start
+
+        if (name := _find_given(self, AdaBoostClassifier(), ("resample", *_ENSEMBLES_OWN))) is not None:
+            raise ValueError(f"{name} needs gpuboost's DecisionTreeClassifier as the estimator. Leave it out.")
+        settings = {name: vars(self)[name] for name in ("n_estimators", "learning_rate", "random_state")}
+        boosted = ScikitAdaBoost(self.estimator, **settings).fit(X, y, sample_weight)
+        self._forget_fit()
+        vars(self).update({name: value for name, value in vars(boosted).items() if name.endswith("_")})
+        self.scikit_learn_ = boosted
+        self.n_outputs_ = 1
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "classes_")
+
+    def _require_fit(self) -> Any:
+        if hasattr(self, "scikit_learn_"):
+            raise NoTreesError("This needs gpuboost's DecisionTreeClassifier as the AdaBoost's estimator.")
+        return super()._require_fit()
+
+    def _predict(self, X: Any, respond: Callable[[np.ndarray], Any]) -> Any:
+        if hasattr(self, "scikit_learn_"):
+            return respond(np.column_stack([self.scikit_learn_.decision_function(X)]))
+        return super()._predict(X, respond)
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's fraction of a tree's fall in impurity, averaged by the trees' weights."""
+        return vars(self).get("scikit_learn_", super()).feature_importances_
+
     def _make_tree(self) -> DecisionTreeClassifier:
         if self.estimator is None:
             return DecisionTreeClassifier(max_depth=1)
-        if not isinstance(self.estimator, DecisionTreeClassifier):
-            kind = type(self.estimator)
-            raise TypeError(
-                f"estimator must be gpuboost's DecisionTreeClassifier, not {kind.__module__}.{kind.__name__}."
-            )
-        given, defaults = vars(self.estimator), vars(DecisionTreeClassifier())
         self.estimator._check_parameters()
-        for name in _ENSEMBLES_OWN:
-            if not np.array_equal(np.array(given[name], object), defaults[name]):
-                raise ValueError(f"Set {name} on the AdaBoostClassifier, not on its estimator.")
-        if given["ccp_alpha"] == "cv":
+        if (name := _find_given(self.estimator, DecisionTreeClassifier(), _ENSEMBLES_OWN)) is not None:
+            raise ValueError(f"Set {name} on the AdaBoostClassifier, not on its estimator.")
+        if self.estimator.ccp_alpha == "cv":
             raise ValueError('The estimator of an AdaBoostClassifier needs a number for ccp_alpha, not "cv".')
         return clone(self.estimator)
 
     @property
-    def estimator_(self) -> DecisionTreeClassifier:
+    def estimator_(self) -> Any:
+        if hasattr(self, "scikit_learn_"):
+            return self.scikit_learn_.estimator_
         self._require_fit()
         return self._make_tree().set_params(**{name: vars(self)[name] for name in _ENSEMBLES_OWN})
 
     @property
     @reads_one_fit
-    def estimators_(self) -> Members:
+    def estimators_(self) -> Any:
+        if hasattr(self, "scikit_learn_"):
+            return self.scikit_learn_.estimators_
         return Members(self.estimator_, self._fitted)
 
     def _probability_scale(self) -> float:
@@ -172,6 +211,8 @@ class AdaBoostClassifier(CartClassifier):
         return scores[:, 0] if self.n_classes_ == 2 else scores
 
     def _predict_in_stages(self, X: Any, respond: Callable[[np.ndarray], Any]) -> Iterator[Any]:
+        if hasattr(self, "scikit_learn_"):
+            return (respond(np.column_stack([each])) for each in self.scikit_learn_.staged_decision_function(X))
         matrix = self._read_for_stages(X)
         divisors = iter(np.cumsum(np.asarray(self._fitted.estimator_weights)))
         response = on_host_scores(lambda sums: respond(sums / next(divisors)))

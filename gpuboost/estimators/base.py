@@ -129,13 +129,18 @@ class TreeModel(Explaining):
         self.__dict__ = twin.__dict__
         return self
 
+    def _forget_fit(self) -> None:
+        for name in list(filter(_is_fitted_attribute, vars(self))):
+            del vars(self)[name]
+
     def _take_on(self, fitted: Any) -> None:
         """In place of all that an earlier fit left."""
-        for name in list(filter(_is_fitted_attribute, vars(self))):
-            delattr(self, name)
+        self._forget_fit()
         self._fitted = fitted
         self.device_ = fitted.device
         self.n_features_in_ = fitted.schema.n_columns
+        is_categorical = fitted.schema.is_categorical[: self.n_features_in_]
+        self.is_categorical_ = is_categorical if is_categorical.any() else None
         if fitted.schema.names is not None:
             self.feature_names_in_ = np.array(fitted.schema.names, dtype=object)
 
@@ -198,13 +203,16 @@ class TreeModel(Explaining):
 
         A failure leaves an older file whole. Of a function among the parameters, only the name is kept.
         """
+        container.write(path, self._write_state())
+
+    def _write_state(self) -> dict[str, Any]:
         self._require_fit()
-        container.write(path, self._write_recipe() | {"fitted": self._write_fit()})
+        return self._write_recipe() | {"fitted": self._write_fit()}
 
     @reads_one_fit
     def __getstate__(self) -> dict[str, Any]:
         unfitted = {name: value for name, value in vars(self).items() if not _is_fitted_attribute(name)}
-        fitted = self._write_fit() if self.__sklearn_is_fitted__() else None
+        fitted = self._write_fit() if hasattr(self, "_fitted") else None
         # A subclass's own attributes, or a user's.
         ours = vars(copy.copy(self)._adopt(self._fitted)) if fitted else {}
         others = {name: value for name, value in vars(self).items() if name not in unfitted and name not in ours}

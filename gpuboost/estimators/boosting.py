@@ -1,8 +1,10 @@
 """The gradient boosting estimators."""
 
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
+from numbers import Integral
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -23,6 +25,7 @@ from gpuboost.data.dataset import Dataset
 from gpuboost.data.labels import Inputs, check_margin_width, read_margins
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.reading import Matrix
+from gpuboost.estimators.arguments import explains_unknown_keywords
 from gpuboost.estimators.base import (
     Regressor,
     TreeModel,
@@ -41,6 +44,8 @@ from gpuboost.objectives.base import CLASSIFICATION, REGRESSION, Task
 from gpuboost.objectives.links import apply_link
 from gpuboost.objectives.normal import Normal
 from gpuboost.parameters.boosting import BOOSTING_PARAMETERS, check_boosting_parameters
+from gpuboost.parameters.peers import explain_unknown
+from gpuboost.parameters.ranges import Range, check_value
 from gpuboost.trees.forest import Forest
 from gpuboost.trees.prediction import Response, on_host_scores, predict
 from gpuboost.warning import is_called_from, warn
@@ -56,6 +61,7 @@ class BaseGradientBoosting(TreeModel):
     __metadata_request__fit: ClassVar = {"base_margin": True, "groups": True}
     __metadata_request__score: ClassVar = {"base_margin": True}
 
+    @explains_unknown_keywords
     def __init__(
         self,
         *,
@@ -114,6 +120,7 @@ class BaseGradientBoosting(TreeModel):
     ) -> None:
         self._keep_parameters(locals())
 
+    @explains_unknown_keywords
     @restarts_on_cpu
     def fit(
         self,
@@ -126,6 +133,9 @@ class BaseGradientBoosting(TreeModel):
         eval_set: Any = None,
         sample_weight_eval_set: Any = None,
         base_margin_eval_set: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
     ) -> Self:
         """Train on a table. If this fails, an earlier fit is left as it was.
 
@@ -144,7 +154,13 @@ class BaseGradientBoosting(TreeModel):
             Measured after each round.
         sample_weight_eval_set, base_margin_eval_set : list, optional
             An entry for each pair.
+        X_val, y_val, sample_weight_val : optional
+            In place of an `eval_set` of one pair. A `Pipeline` with `transform_input=["X_val"]` transforms it.
         """
+        if not (X_val is None and y_val is None and sample_weight_val is None):
+            if X_val is None or y_val is None or eval_set is not None or sample_weight_eval_set is not None:
+                raise ValueError("X_val and y_val go together, in place of eval_set and sample_weight_eval_set.")
+            eval_set, sample_weight_eval_set = [(X_val, y_val)], [sample_weight_val]
         eval_sets = list_eval_sets(eval_set, sample_weight_eval_set, base_margin_eval_set, base_margin is not None)
         return self._fit(Inputs(X, y, sample_weight, base_margin, groups), eval_sets)
 
@@ -169,6 +185,31 @@ class BaseGradientBoosting(TreeModel):
             fitted = train_with_intervals(fit, data, seed, parameters, _DEFAULTS) if has_intervals else fit()
         warn_of(fitted.doubts)
         return self._adopt(fitted)
+
+    def set_params(self, **params: Any) -> Self:
+        """Change parameters, for the next fit."""
+        known = self.get_params(deep=False)
+        for name in (name for name in params if name.partition("__")[0] not in known):
+            raise ValueError(f"Invalid parameter {name!r}: {explain_unknown(type(self).__name__, name, known)}")
+        return super().set_params(**params)
+
+    @reads_one_fit
+    def predict_raw(self, X: Any, *, base_margin: Any = None) -> Any:
+        """The raw scores, before any link: a number for each row, or a column for each of several scores."""
+        return self._predict(X, base_margin, raw_scores)
+
+    @reads_one_fit
+    def first_rounds(self, n_rounds: int) -> Self:
+        """A copy of the model with only its first rounds, which predicts, explains and saves as any other.
+
+        It has no intervals. Survival curves and spreads keep the whole model's calibration.
+        """
+        check_value("n_rounds", n_rounds, Range(Integral, 1, self._require_fit().model.n_rounds))
+        return self._keep_rounds(0, int(n_rounds))
+
+    def _keep_rounds(self, start: int, stop: int) -> Self:
+        model = self._fitted.model.take_rounds(start, stop)
+        return self._adopt(self._fitted._replace(model=model, best=None, intervals=None, members=()))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None) -> float:
         """Accuracy for classes, and R² for numbers. For several quantiles, the mean D² of their pinball losses."""
@@ -198,6 +239,11 @@ class BaseGradientBoosting(TreeModel):
     def _read_parameters(self) -> dict[str, Any]:
         """Checked. Not from `get_params`, which for a subclass lists only those of its own constructor."""
         parameters = {name: getattr(self, name) for name in self._parameter_table}
+        for name in ("max_depth", "max_leaves"):
+            if isinstance(parameters[name], Integral) and parameters[name] == -1:
+                raise ValueError(
+                    f"{name} must be 0 or more, not -1. For no limit, {type(self).__name__} takes {name}=None."
+                )
         check_boosting_parameters(parameters, _DEFAULTS)
         return parameters
 
@@ -314,7 +360,7 @@ class BaseGradientBoosting(TreeModel):
         return self._adopt(states.read_booster(state, self._task))
 
 
-_DEFAULTS = BaseGradientBoosting.__init__.__kwdefaults__ or {}
+_DEFAULTS = inspect.unwrap(BaseGradientBoosting.__init__).__kwdefaults__
 
 
 def _describe_member(member: Member) -> tuple[str, str]:

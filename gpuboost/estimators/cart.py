@@ -20,7 +20,7 @@ from gpuboost.data.tables.placement import on_host
 from gpuboost.data.target_statistics import columns_of_features
 from gpuboost.estimators.base import Regressor, TreeModel, draw_seed, score_labels
 from gpuboost.estimators.snapshots import reads_one_fit
-from gpuboost.explain.ensemble import Ensemble
+from gpuboost.explain.ensemble import ByImpurity, Ensemble
 from gpuboost.explain.report import Section
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.io import states
@@ -92,7 +92,9 @@ class CartModel(TreeModel):
             "identity" if fitted.estimator_weights is None else "logistic" if self.n_classes_ == 2 else "softmax"
         )
         ensemble = Ensemble(forest, walked, fitted.schema, names, link)
-        ensemble.own_values = [cart.values for cart in fitted.carts], self._name_values()
+        criterion = vars(vars(self).get("estimator") or self).get("criterion", "gini")
+        has_classes = fitted.classes is not None and self.n_outputs_ == 1
+        ensemble.by_impurity = ByImpurity(fitted.carts, self._name_values(), criterion, has_classes)
         return ensemble
 
     def _name_values(self) -> list[str]:

@@ -25,6 +25,7 @@ from gpuboost.parameters.cart import FOR_CLASSES, TREE_PARAMETERS
 class BaseDecisionTree(CartModel):
     ccp_alpha: Any
     ccp_folds: int | None
+    ccp_rule: str
 
     @restarts_on_cpu
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -37,8 +38,8 @@ class BaseDecisionTree(CartModel):
                 finder = training.make_finder(self.n_jobs, for_held_out_rows=True)
                 folds = deal_folds(training.labels, count_folds(self.ccp_folds, training.bins.n_rows), training.seed)
                 trials = try_alphas(grower, finder, problem, path, folds)
-                attributes["ccp_alpha_"] = trials.best_alpha
-                attributes["cv_results_"] = {"ccp_alphas": trials.alphas, "errors": trials.errors}
+                attributes["ccp_alpha_"] = trials.choose_alpha(self.ccp_rule == "one_standard_error")
+                attributes["cv_results_"] = trials._asdict()
         pruned = cart if path is None else prune_at(cart, path, attributes["ccp_alpha_"])
         return self._adopt(training.describe_fit([pruned], attributes=attributes))
 
@@ -56,7 +57,7 @@ class BaseDecisionTree(CartModel):
         self._check_parameters()
         training = self._read_training(Inputs(X, y, sample_weight), vars(self), None, clean_up)
         n_rows = training.bins.n_rows
-        settings = read_cart_settings(vars(self), n_rows, len(training.cuts), training.seed)._replace(ccp_alpha=0.0)
+        settings = read_cart_settings(vars(self), training)._replace(ccp_alpha=0.0)
         problem = prepare_problem(training.outcome, settings, training.cuts)
         grower = CartGrower(training.backend, training.bins, problem, 1)
         [[(cart, _)]] = self._show_progress(map(grower.grow, [0], [np.ones((1, n_rows), np.int32)]), 1, training)
@@ -66,7 +67,7 @@ class BaseDecisionTree(CartModel):
     @reads_one_fit
     def tree_(self) -> TreeView:
         fitted = self._require_fit()
-        return view_tree(fitted.carts[0], fitted.value_starts, fitted.categories, fitted.schema)
+        return view_tree(fitted.carts[0], fitted.value_starts, fitted.categories, fitted.schema, self.apply)
 
     def get_depth(self) -> int:
         """The most splits between the root and a leaf."""
@@ -142,7 +143,8 @@ class DecisionTreeRegressor(AveragingRegressor, BaseDecisionTree):
     Attributes
     ----------
     tree_ : a read-only view of the nodes.
-    ccp_alpha_, cv_results_ : the alpha that was used; and under "cv", the `ccp_alphas` tried and their `errors`.
+    ccp_alpha_, cv_results_ : the alpha that was used; and under "cv", the `ccp_alphas` tried, with their `errors`,
+        `standard_errors` and `n_leaves`.
     device_, n_features_in_, feature_names_in_, n_outputs_ : where the fit ran, and on what.
     feature_importances_ : each column's fraction of the fall in impurity.
 
@@ -158,8 +160,8 @@ class DecisionTreeRegressor(AveragingRegressor, BaseDecisionTree):
     def __init__(
         self,
         *,
-        criterion: Literal["squared_error", "friedman_mse"] = "squared_error",
-        splitter: Literal["best"] = "best",
+        criterion: Literal["squared_error", "friedman_mse", "poisson"] = "squared_error",
+        splitter: Literal["best", "random"] = "best",
         max_depth: int | None = None,
         min_samples_split: float = 2,
         min_samples_leaf: float = 1,
@@ -169,6 +171,7 @@ class DecisionTreeRegressor(AveragingRegressor, BaseDecisionTree):
         min_impurity_decrease: float = 0.0,
         ccp_alpha: float | Literal["cv"] = 0.0,
         ccp_folds: int | None = None,
+        ccp_rule: Literal["least_error", "one_standard_error"] = "least_error",
         missing: Literal["learned", "surrogate"] = "learned",
         max_surrogates: int | None = None,
         monotonic_cst: Any = None,
@@ -254,7 +257,7 @@ class DecisionTreeClassifier(AveragingClassifier, BaseDecisionTree):
         self,
         *,
         criterion: Literal["gini", "entropy", "log_loss", "misclassification"] = "gini",
-        splitter: Literal["best"] = "best",
+        splitter: Literal["best", "random"] = "best",
         max_depth: int | None = None,
         min_samples_split: float = 2,
         min_samples_leaf: float = 1,
@@ -266,6 +269,7 @@ class DecisionTreeClassifier(AveragingClassifier, BaseDecisionTree):
         ccp_alpha: float | Literal["cv"] = 0.0,
         prune_criterion: Literal["misclassification"] | None = None,
         ccp_folds: int | None = None,
+        ccp_rule: Literal["least_error", "one_standard_error"] = "least_error",
         missing: Literal["learned", "surrogate"] = "learned",
         max_surrogates: int | None = None,
         monotonic_cst: Any = None,

@@ -14,6 +14,7 @@ from gpuboost.data.tables.reading import Matrix
 from gpuboost.estimators.snapshots import reads_one_fit
 from gpuboost.explain import report
 from gpuboost.explain.ensemble import Ensemble, ensemble_of
+from gpuboost.explain.explanation import make_explanation
 from gpuboost.explain.report import Report, Section
 from gpuboost.explain.shap import expected_scores, explain
 from gpuboost.explain.table import make_table
@@ -89,6 +90,21 @@ class Explaining(BaseEstimator):
         """
         return explain(self._ensemble, self._read_matrix(X), self.device, self.n_jobs)
 
+    @reads_one_fit
+    def shap_interaction_values(self, X: Any) -> Any:
+        """SHAP values split among pairs, as [row][column][column], and [score] if there are several.
+
+        A pair's effect is halved between its two entries. A column's entries add up to its SHAP value.
+        """
+        return explain(self._ensemble, self._read_matrix(X), self.device, self.n_jobs, in_pairs=True)
+
+    @reads_one_fit
+    def explanation(self, X: Any) -> Any:
+        """The SHAP values as a `shap.Explanation`, for shap's plots. It needs that package."""
+        matrix = self._read_matrix(X)
+        values = on_host(explain(self._ensemble, matrix, self.device, self.n_jobs))
+        return make_explanation(self._ensemble, values, _as_dense(matrix))
+
     @property
     @reads_one_fit
     def expected_value_(self) -> Any:
@@ -132,8 +148,7 @@ class Explaining(BaseEstimator):
         Text becomes its position among the sorted training categories, times become seconds, and anything missing or
         unseen NaN. Derived columns, such as a date's weekday, come after X's own.
         """
-        matrix = self._read_matrix(X)
-        return np.array(matrix.toarray() if issparse(matrix) else on_host(matrix), np.float64)
+        return _as_dense(self._read_matrix(X))
 
     @reads_one_fit
     def export_xgboost(self, path: FilePath) -> None:
@@ -142,6 +157,21 @@ class Explaining(BaseEstimator):
         What the format cannot hold raises a `ValueError`, and thresholds that collide in float32 warn.
         """
         xgboost.export(self._ensemble, path, self._probability_scale())
+
+    @reads_one_fit
+    def export_onnx(self, path: FilePath) -> None:
+        """Write an ONNX model that takes X's raw columns by name, text included. It needs the `onnx` package.
+
+        A classifier's outputs are `label` and `probabilities`, and any other model's is `prediction`.
+        What cannot be exported raises a `ValueError`.
+        """
+        from gpuboost.io import onnx
+
+        onnx.export(self._ensemble, path, self._probability_scale(), getattr(self, "classes_", None))
+
+
+def _as_dense(matrix: Matrix) -> np.ndarray:
+    return np.array(matrix.toarray() if issparse(matrix) else on_host(matrix), np.float64)
 
 
 ensemble_of.register(Explaining, lambda model: model.__copy__()._ensemble)

@@ -17,7 +17,7 @@ from gpuboost.cart.forests import grow_forest, pick_classes, predict_out_of_bag
 from gpuboost.cart.growing import prepare_problem
 from gpuboost.cart.packing import PackedCarts, list_packed
 from gpuboost.cart.settings import read_cart_settings
-from gpuboost.cart.training import CartTraining
+from gpuboost.cart.training import BY_SAMPLE, CartTraining
 from gpuboost.data.labels import Inputs
 from gpuboost.data.tables.placement import on_host
 from gpuboost.estimators.base import restarts_on_cpu, saveable
@@ -28,16 +28,16 @@ from gpuboost.estimators.cart import (
     name_classes,
 )
 from gpuboost.estimators.decision_trees import BaseDecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
-from gpuboost.estimators.members import Members
+from gpuboost.estimators.members import HasMembers, Members
 from gpuboost.estimators.snapshots import reads_one_fit
 from gpuboost.estimators.tree_view import mark_paths
-from gpuboost.parameters.cart import FOR_CLASSES, FOREST_PARAMETERS
+from gpuboost.parameters.cart import FOR_CLASSES_IN_FORESTS, FOREST_PARAMETERS
 from gpuboost.warning import warn
 
 _NOTABLY_FEW_DISTINCT = 0.9  # of the rows
 
 
-class BaseForest(CartModel):
+class BaseForest(HasMembers, CartModel):
     n_estimators: int
     bootstrap: bool
     max_samples: Any
@@ -61,11 +61,15 @@ class BaseForest(CartModel):
                 raise ValueError(
                     "With warm_start, oob_score needs the rows, weights and max_samples of the earlier fits."
                 )
-            settings = read_cart_settings(vars(self), draws.n_rows, len(training.cuts), training.seed)
+            settings = read_cart_settings(vars(self), training)
             outcome = outcome._replace(weights=np.ones(draws.n_rows)) if draws.replaces else outcome
-            problem = prepare_problem(outcome, settings._replace(shuffles_features=True), training.cuts, draws.n_draws)
+            balances = self._balances_each_sample
+            settings = settings._replace(shuffles_features=True)
+            problem = prepare_problem(outcome, settings, training.cuts, draws.n_draws, reweighs=balances)
             if trees := range(len(carts), int(self.n_estimators)):
-                grown = grow_forest(training.backend, training.bins, problem, draws, trees, self.n_jobs, clean_up)
+                grown = grow_forest(
+                    training.backend, training.bins, problem, draws, trees, balances, self.n_jobs, clean_up
+                )
                 carts += self._show_progress(grown, len(trees), training)
             fitted = training.describe_fit(
                 PackedCarts(carts),
@@ -132,7 +136,12 @@ class BaseForest(CartModel):
     def estimator_(self) -> BaseDecisionTree:
         self._require_fit()
         tree = DecisionTreeClassifier() if is_classifier(self) else DecisionTreeRegressor()
-        return tree.set_params(**{name: vars(self)[name] for name in tree.get_params() if name in vars(self)})
+        tree.set_params(**{name: vars(self)[name] for name in tree.get_params() if name in vars(self)})
+        return tree.set_params(class_weight="balanced") if self._balances_each_sample else tree
+
+    @property
+    def _balances_each_sample(self) -> bool:
+        return isinstance(given := vars(self).get("class_weight"), str) and given == BY_SAMPLE
 
     @property
     @reads_one_fit
@@ -255,7 +264,7 @@ class RandomForestRegressor(AveragingRegressor, BaseForest):
         self,
         n_estimators: int = 100,
         *,
-        criterion: Literal["squared_error", "friedman_mse"] = "squared_error",
+        criterion: Literal["squared_error", "friedman_mse", "poisson"] = "squared_error",
         max_depth: int | None = None,
         min_samples_split: float = 2,
         min_samples_leaf: float = 1,
@@ -347,7 +356,7 @@ class RandomForestClassifier(AveragingClassifier, BaseForest):
     array([0, 1])
     """
 
-    _parameter_table = FOREST_PARAMETERS | FOR_CLASSES
+    _parameter_table = FOREST_PARAMETERS | FOR_CLASSES_IN_FORESTS
 
     def __init__(
         self,

@@ -25,9 +25,12 @@ def load(path: FilePath) -> Any:
     array([20.])
     """
     with naming_the_source(repr(os.fspath(path))):
-        version, state = container.read(path)
-        migrate(version, state["parameters"], state["fitted"])
-        return _build(state)._restore(state["fitted"])
+        return restore_model(*container.read(path))
+
+
+def restore_model(version: int, state: dict[str, Any]) -> Any:
+    migrate(version, state["parameters"], state["fitted"])
+    return _build(state)._restore(state["fitted"])
 
 
 def _build(state: dict[str, Any]) -> Any:

@@ -1,6 +1,6 @@
 """An ensemble's trees as estimators of their own."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -36,3 +36,22 @@ class Members(Sequence[BaseDecisionTree]):
 
     def __repr__(self) -> str:
         return f"<{len(self)} fitted {self._template!r}>"
+
+
+class HasMembers:
+    """A fitted ensemble is a sequence of its `estimators_`."""
+
+    estimators_: Any
+
+    def __len__(self) -> int:
+        return len(self.estimators_)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.estimators_[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.estimators_)
+
+    def __bool__(self) -> bool:
+        """Also before a fit, when it has no length."""
+        return True

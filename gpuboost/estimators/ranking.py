@@ -8,6 +8,7 @@ import numpy as np
 from gpuboost.boosting.training_data import list_eval_sets
 from gpuboost.data.labels import Inputs, read_labels
 from gpuboost.data.tables.placement import on_host
+from gpuboost.estimators.arguments import explains_unknown_keywords
 from gpuboost.estimators.base import restarts_on_cpu, saveable
 from gpuboost.estimators.boosting import BaseGradientBoosting, raw_scores
 from gpuboost.estimators.snapshots import reads_one_fit
@@ -158,6 +159,7 @@ class GradientBoostingRanker(BaseGradientBoosting):
     __metadata_request__fit: ClassVar = {"base_margin": True, "groups": True, "qid": True}
     __metadata_request__score: ClassVar = {"base_margin": True, "qid": True}
 
+    @explains_unknown_keywords
     @restarts_on_cpu
     def fit(
         self,

@@ -1,6 +1,7 @@
 """A fitted tree under the names of scikit-learn's `tree_`."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import InitVar, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -38,14 +39,22 @@ class TreeView:
     impurity: np.ndarray = field(repr=False)
     n_node_samples: np.ndarray = field(repr=False)
     weighted_n_node_samples: np.ndarray = field(repr=False)
+    find_leaves: InitVar[Callable[[Any], Any]]
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, find_leaves: Callable[[Any], Any]) -> None:
+        vars(self)["_find_leaves"] = find_leaves
         for array in vars(self).values():
             if isinstance(array, np.ndarray):
                 array.flags.writeable = False
 
+    def apply(self, X: Any) -> Any:
+        """The leaf that each row reaches."""
+        return vars(self)["_find_leaves"](X)
 
-def view_tree(cart: Cart, value_starts: np.ndarray, categories: Categories, schema: Schema) -> TreeView:
+
+def view_tree(
+    cart: Cart, value_starts: np.ndarray, categories: Categories, schema: Schema, find_leaves: Callable[[Any], Any]
+) -> TreeView:
     nodes = cart.nodes
     widths = np.diff(value_starts)
     is_split = nodes["feature"] != NONE
@@ -71,6 +80,7 @@ def view_tree(cart: Cart, value_starts: np.ndarray, categories: Categories, sche
         impurity=cart.impurities.copy(),
         n_node_samples=cart.row_counts.astype(np.intp),
         weighted_n_node_samples=nodes["weight"].copy(),
+        find_leaves=find_leaves,
     )
 
 

@@ -1,15 +1,26 @@
 """Any fitted estimator's trees, in the one form that explanations and exports read."""
 
+from collections.abc import Sequence
 from functools import cached_property, singledispatch
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuboost.cart.tree import Cart
 from gpuboost.data.schema import Schema
 from gpuboost.data.target_statistics import columns_of_features
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.objectives.links import Link
 from gpuboost.trees.forest import Forest
+
+
+class ByImpurity(NamedTuple):
+    """What trees that were grown by impurity know of their nodes, beyond what they add to the scores."""
+
+    carts: Sequence[Cart]
+    value_names: list[str]
+    criterion: str
+    has_classes: bool  # of a single output
 
 
 class Ensemble:
@@ -24,16 +35,15 @@ class Ensemble:
         self.schema = schema
         self.score_names = score_names
         self.link = link
-        # Each tree's own node values and their names, if those are not just what it adds to the scores.
-        self.own_values: tuple[list[np.ndarray], list[str]] | None = None
+        self.by_impurity: ByImpurity | None = None
         self.names = schema.matrix_names
         self.roots = np.cumsum(forest.trees["n_nodes"]) - forest.trees["n_nodes"]
         self.is_split = forest.nodes["feature"] != NONE
 
     def values_to_show(self, tree: int) -> tuple[np.ndarray, list[str]]:
         """In the tree's nodes, with what each of those values is for."""
-        if self.own_values is not None:
-            return self.own_values[0][tree], self.own_values[1]
+        if self.by_impurity is not None:
+            return self.by_impurity.carts[tree].values, self.by_impurity.value_names
         return self.forest.values[self.roots[tree] :], self.score_names[self.forest.trees["output"][tree] :]
 
     @cached_property

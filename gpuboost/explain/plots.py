@@ -64,7 +64,8 @@ def plot_history(source: Any, metric: str | None = None, *, ax: Any = None) -> A
 
     Parameters
     ----------
-    source : a fitted booster, the result of `cv`, a forest with `oob_score`, or an AdaBoost
+    source : a fitted booster, the result of `cv`, a forest with `oob_score`, an AdaBoost, or a tree
+        A tree needs `ccp_alpha="cv"`, and shows its error against its leaves.
     metric : str, optional
         By default, the last that was measured.
     ax : matplotlib axes, optional
@@ -76,10 +77,13 @@ def plot_history(source: Any, metric: str | None = None, *, ax: Any = None) -> A
     >>> model = gpuboost.GradientBoostingRegressor().fit([[1], [2], [3], [4]] * 9, [10, 10, 20, 20] * 9)
     >>> gpuboost.plot_history(model).figure.savefig("history.png")
     """
+    if "n_leaves" in getattr(source, "cv_results_", {}):
+        return _plot_pruning(source, open_axes(ax, 7, 4.5))
     curves = list(_list_curves(source))
     if not curves:
         raise ValueError(
-            "There is no history to plot. Fit a booster with an eval_set, or a forest with oob_score=True."
+            "There is no history to plot. Fit a booster with an eval_set, a forest with oob_score=True, or a tree with "
+            'ccp_alpha="cv".'
         )
     metrics = list(dict.fromkeys(curve[0] for curve in curves))
     if (metric := metric or metrics[-1]) not in metrics:
@@ -98,6 +102,19 @@ def plot_history(source: Any, metric: str | None = None, *, ax: Any = None) -> A
     return ax
 
 
+def _plot_pruning(tree: Any, ax: Any) -> Any:
+    n_leaves, errors, spreads = (tree.cv_results_[name] for name in ("n_leaves", "errors", "standard_errors"))
+    ax.errorbar(n_leaves, errors, spreads, marker="o", markersize=3, elinewidth=0.7, label="± one standard error")
+    ax.axhline(errors.min() + spreads[errors.argmin()], color="grey", linestyle="--", label="the best plus its own")
+    ax.axvline(tree.get_n_leaves(), color="grey", linestyle=":", label=f"chosen: {tree.get_n_leaves():,}")
+    ax.set_xscale("log")
+    ax.xaxis.set_major_formatter("{x:,.0f}")
+    ax.xaxis.set_minor_formatter(lambda value, _: f"{value:,.0f}" if f"{value:g}"[0] in "25" else "")
+    ax.set(xlabel="Leaves", ylabel=f"Cross-validated {'error' if hasattr(tree, 'classes_') else 'mean squared error'}")
+    ax.legend()
+    return ax
+
+
 def _list_curves(source: Any) -> Iterator[_Curve]:
     for key, values in getattr(source, "history", {}).items():
         if key.endswith("_mean"):
@@ -110,4 +127,11 @@ def _list_curves(source: Any) -> Iterator[_Curve]:
     if hasattr(source, "oob_errors_"):
         yield "error" if hasattr(source, "classes_") else "mean squared error", "out of bag", source.oob_errors_, None
     if hasattr(source, "estimator_errors_"):
-        yield "weighted error", "each tree", source.estimator_errors_[: len(source.estimators_)], None
+        yield (
+            "weighted error",
+            "each tree, on its reweighted rows",
+            source.estimator_errors_[: len(source.estimators_)],
+            None,
+        )
+    if hasattr(source, "ensemble_errors_"):
+        yield "weighted error", "the vote so far, on the training rows", source.ensemble_errors_, None

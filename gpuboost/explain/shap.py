@@ -1,6 +1,7 @@
 """Preparing a model for TreeSHAP."""
 
 import itertools
+import math
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,11 @@ from gpuboost.trees.forest import FittedNodeArray, FittedTreeArray
 from gpuboost.trees.prediction import home_of, try_gpu
 
 
-def explain(ensemble: Ensemble, matrix: Matrix, device: str, n_jobs: int | None) -> Any:
+def explain(ensemble: Ensemble, matrix: Matrix, device: str, n_jobs: int | None, in_pairs: bool = False) -> Any:
     matrix = matrix.toarray() if issparse(matrix) else matrix  # the result is as large
     n_scores = len(ensemble.forest.base_scores)
-    explainer, n_lines = make_explainer(ensemble)
-    shape = (matrix.shape[0], explainer.n_columns, n_scores)[: 3 if n_scores > 1 else 2]
+    explainer, n_lines = make_explainer(ensemble, in_pairs)
+    shape = (matrix.shape[0], *[explainer.n_columns] * (1 + in_pairs), *[n_scores] * (n_scores > 1))
     home = home_of(matrix)
 
     def work(backend: Backend) -> Array:
@@ -32,6 +33,8 @@ def explain(ensemble: Ensemble, matrix: Matrix, device: str, n_jobs: int | None)
         if explainer.n_columns == ensemble.schema.n_columns:
             return values
         shared = _share_crosses(values if home == "cpu" else backend.to_host(values), ensemble.schema)
+        if in_pairs:
+            shared = _share_crosses(shared.swapaxes(1, 2), ensemble.schema)
         return shared if home == "cpu" else backend.to_device(shared)
 
     repays_upload = home == "cpu" and len(matrix) >= tuning.current.min_gpu_explained_rows
@@ -55,7 +58,7 @@ def _share_crosses(values: np.ndarray, schema: Schema) -> np.ndarray:
     return shared
 
 
-def make_explainer(ensemble: Ensemble) -> tuple[Explainer, int]:
+def make_explainer(ensemble: Ensemble, in_pairs: bool = False) -> tuple[Explainer, int]:
     """With the number of lines in its sheet."""
     forest = ensemble.forest
     walker = ensemble.walked.predictor.walker
@@ -64,9 +67,10 @@ def make_explainer(ensemble: Ensemble) -> tuple[Explainer, int]:
     players = _list_players(ensemble.schema)
     degree = _link_edges(forest.trees, forest.nodes, players[ensemble.columns], fork_roots, edges)
     points, weights = np.polynomial.legendre.leggauss(max((degree + 1) // 2, 1))
-    explainer = Explainer(
-        walker, len(forest.trees), int(players.max()) + 1, len(points), (points + 1) / 2, weights / 2, edges
-    )
+    n_players = int(players.max()) + 1
+    explainer = Explainer(walker, len(forest.trees), n_players, len(points), (points + 1) / 2, weights / 2, edges)
+    if in_pairs:
+        explainer = explainer._replace(n_pairs=math.comb(n_players, 2), has_pairs=True)
     return explainer, count_lines(explainer, int(forest.trees["depth"].max()))
 
 

@@ -5,14 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.explain.ensemble import Ensemble, ensemble_of
+from gpuboost.explain.ensemble import ensemble_of
+from gpuboost.explain.node_words import MOST_COUNTED_CLASSES, NodeWords
 from gpuboost.explain.plots import AS_TEXT, open_axes, shorten
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.parameters.ranges import Range, check_value
 
-_COLUMN_INCHES, _LINE_INCHES, _FONT_SIZE, _CHARACTERS = 2.6, 0.62, 9.0, 26
+_COLUMN_INCHES, _TEXT_INCHES, _LEGEND_INCHES = 2.9, 0.145, 0.5
+_FONT_SIZE, _CHARACTERS = 9.0, 32
 _BOX_WIDTH, _BOX_HEIGHT = 0.74, 0.84  # of a column and of a line; the rest is for edges
 _MOST_DEPTH = 8
+_SPLIT_COLOUR, _LEAF_COLOUR, _EDGE_COLOUR = "#e8f0fa", "#fdf1dc", "#777"
+_FULL_STRENGTH = 0.55  # of a class's colour, so that black text can be read on it
+_LEGEND_COLUMNS = 6
 
 
 class _Box(NamedTuple):
@@ -22,11 +27,11 @@ class _Box(NamedTuple):
     children: tuple["_Box", ...]
 
 
-def plot_tree(model: Any, tree: int = 0, *, max_depth: int = 4, ax: Any = None) -> Any:
+def plot_tree(model: Any, tree: int = 0, *, max_depth: int = 4, surrogates: bool = False, ax: Any = None) -> Any:
     """Draw one of a model's trees down to `max_depth`, and return the matplotlib axes.
 
-    The upper branch answers yes. A dashed branch is the one that missing values take, where no surrogate tells.
-    A booster's leaf shows what it adds to the raw score; any other shows its own mean, or its class fractions.
+    The upper branch answers yes. A booster's split shows its gain, and its leaf what it adds to the raw score. Any other
+    node shows its impurity, its rows, and its mean or its classes' counts, and has the colour of its leading class.
 
     Parameters
     ----------
@@ -34,6 +39,8 @@ def plot_tree(model: Any, tree: int = 0, *, max_depth: int = 4, ax: Any = None) 
     tree : int, default=0
         Its number, as in `trees_table`.
     max_depth : int, default=4
+    surrogates : bool, default=False
+        Whether a split lists its surrogates, each with the fraction of the rows on which it agrees.
     ax : matplotlib axes, optional
         By default, those of a new figure.
 
@@ -43,55 +50,43 @@ def plot_tree(model: Any, tree: int = 0, *, max_depth: int = 4, ax: Any = None) 
     >>> model = gpuboost.GradientBoostingRegressor().fit([[1], [2], [3], [4]] * 9, [10, 10, 20, 20] * 9)
     >>> gpuboost.plot_tree(model).figure.savefig("tree.png")
     """
-    ensemble = ensemble_of(model)
-    check_value("tree", tree, Range(Integral, 0, len(ensemble.roots) - 1))
+    words = NodeWords(ensemble_of(model), tree, _CHARACTERS)
     check_value("max_depth", max_depth, Range(Integral, 0, _MOST_DEPTH))
-    root = int(ensemble.roots[tree])
     boxes = list[_Box]()
-    _lay_out(ensemble.forest.nodes[root:], 0, 0, max_depth, boxes)
+    _lay_out(words.nodes, 0, 0, max_depth, boxes)
+    labels = [_list_lines(words, box, surrogates) for box in boxes]
     n_columns = max(box.depth for box in boxes) + 1
     n_lines = sum(not box.children for box in boxes)
-    ax = open_axes(ax, n_columns * _COLUMN_INCHES, n_lines * _LINE_INCHES + 0.2)
+    line_inches = (max(map(len, labels)) + 1) * _TEXT_INCHES / _BOX_HEIGHT
+    ax = open_axes(ax, n_columns * _COLUMN_INCHES, n_lines * line_inches + _LEGEND_INCHES)
     ax.set(xlim=(-0.5, n_columns - 0.5), ylim=(n_lines - 0.5, -0.5))
     ax.set_axis_off()
 
-    values, names = ensemble.values_to_show(tree)
     texts = []
-    for box in boxes:
-        node, is_split = ensemble.forest.nodes[root + box.node], ensemble.is_split[root + box.node]
-        lines = _ask(ensemble, root + box.node) if is_split else _answer(values[box.node], names)
-        lines.append(f"weight {node['weight']:,.6g}" + (", goes on" if is_split and not box.children else ""))
-        style = {"boxstyle": "round,pad=0.25", "facecolor": "#e8f0fa" if is_split else "#fdf1dc", "edgecolor": "#999"}
-        label = "\n".join(shorten(line, _CHARACTERS) for line in lines)
-        texts.append(
-            ax.text(
-                box.depth,
-                box.line,
-                label,
-                ha="center",
-                va="center",
-                size=_FONT_SIZE,
-                bbox=style,
-                in_layout=False,
-                **AS_TEXT,
-            )
-        )
+    font = {"size": _FONT_SIZE, "in_layout": False, **AS_TEXT}
+    for box, lines in zip(boxes, labels, strict=True):
+        style = {"boxstyle": "round,pad=0.25", "facecolor": _choose_colour(words, box), "edgecolor": "#999"}
+        texts.append(ax.text(box.depth, box.line, "\n".join(lines), ha="center", va="center", bbox=style, **font))
         for side, child in enumerate(box.children):
-            pattern = "--" if side != node["missing_goes_left"] else "-"
+            pattern = "--" if side == words.missing_side(box.node) else "-"
             middle = box.depth + 0.44
             corners = [box.depth, middle, middle, child.depth], [box.line, box.line, child.line, child.line]
-            ax.plot(*(each[side:] for each in corners), color="#777", linestyle=pattern, linewidth=1, zorder=0)
-            answer = ax.text(
-                middle + 0.015,
-                child.line - 0.04,
-                ("yes", "no")[side],
-                va="bottom",
-                size=_FONT_SIZE - 1,
-                in_layout=False,
-            )
-            texts.append(answer)
+            ax.plot(*(each[1:] for each in corners), color=_EDGE_COLOUR, linestyle=pattern, linewidth=1, zorder=0)
+            ax.plot(*(each[:2] for each in corners), color=_EDGE_COLOUR, linewidth=1, zorder=0)
+            texts.append(ax.text(middle + 0.015, child.line - 0.04, ("yes", "no")[side], va="bottom", **font))
+    _add_legend(ax, words, boxes)
     _shrink_to_fit(ax, texts)
     return ax
+
+
+def _list_lines(words: NodeWords, box: _Box, has_surrogates: bool) -> list[str]:
+    lines = words.ask(box.node) if words.is_split(box.node) else words.answer(box.node)
+    if len(joined := " ".join(lines)) <= _CHARACTERS and words.is_split(box.node):
+        lines = [joined]
+    lines += words.list_surrogates(box.node) if has_surrogates else []
+    lines += words.list_figures(box.node)
+    lines += ["(goes on)"] if words.is_split(box.node) and not box.children else []
+    return [shorten(line, _CHARACTERS) for line in lines]
 
 
 def _lay_out(nodes: np.ndarray, node: int, depth: int, max_depth: int, boxes: list[_Box]) -> _Box:
@@ -104,38 +99,35 @@ def _lay_out(nodes: np.ndarray, node: int, depth: int, max_depth: int, boxes: li
     return boxes[-1]
 
 
-def _show(value: Any) -> str:
-    return f"{value:.6g}" if isinstance(value, float) else str(value).removesuffix("T00:00:00")
+def _choose_colour(words: NodeWords, box: _Box) -> Any:
+    """Of a node's leading class, and the paler the less it leads."""
+    from matplotlib.colors import to_rgb
+
+    if (fractions := words.class_fractions(box.node)) is None:
+        return _SPLIT_COLOUR if words.is_split(box.node) else _LEAF_COLOUR
+    runner_up, top = np.sort(np.append(fractions, 0))[-2:]
+    strength = _FULL_STRENGTH * (top - runner_up) / (1 - runner_up)
+    return 1 - strength * (1 - np.array(to_rgb(f"C{fractions.argmax()}")))
 
 
-def _ask(ensemble: Ensemble, node: int) -> list[str]:
-    split = ensemble.forest.nodes[node]
-    column = int(ensemble.columns[node])
-    if split["category_set"] == NONE:
-        threshold = float(split["threshold"])
-        return [
-            ensemble.names[column],
-            "is present" if threshold == np.inf else f"≤ {_show(ensemble.decode(column, threshold))}",
-        ]
-    categories, goes_left = ensemble.left_categories(node)
-    if goes_left.all() or not goes_left.any():
-        return [ensemble.names[column], "is present" if goes_left.any() else "is missing"]
-    lists_left = 2 * goes_left.sum() <= len(categories)
-    listed = [_show(ensemble.decode(column, category)) for category in categories[goes_left == lists_left].tolist()]
-    verb = "is" if lists_left else "is not"
-    n_shown = 1
-    room = _CHARACTERS - len(f"{verb}  +{len(listed)}")
-    while n_shown < len(listed) and len(", ".join(listed[: n_shown + 1])) <= room:
-        n_shown += 1
-    rest = f" +{len(listed) - n_shown}" if n_shown < len(listed) else ""
-    return [ensemble.names[column], f"{verb} {shorten(', '.join(listed[:n_shown]), room)}{rest}"]
+def _add_legend(ax: Any, words: NodeWords, boxes: list[_Box]) -> None:
+    from matplotlib.lines import Line2D
+    from matplotlib.patches import Patch
 
-
-def _answer(values: np.ndarray, names: list[str]) -> list[str]:
-    if len(values) == 1:
-        return [f"{shorten(names[0], _CHARACTERS - 12)}: {values[0]:.4g}" if names[0] else f"{values[0]:.4g}"]
-    top = np.argsort(-np.abs(values), kind="stable")[:2]
-    return [f"{shorten(names[index], _CHARACTERS - 11)}: {values[index]:.3g}" for index in top]
+    handles: list[Any] = []
+    if words.class_fractions(0) is not None:
+        leaders = {int(np.argmax(words.values[box.node])) for box in boxes}
+        for index in range(len(words.names)) if len(words.names) <= MOST_COUNTED_CLASSES else sorted(leaders):
+            label = shorten(words.names[index], _CHARACTERS)
+            handles.append(Patch(color=f"C{index}", alpha=_FULL_STRENGTH, linewidth=0, label=label))
+    if any(box.children and words.missing_side(box.node) is not None for box in boxes):
+        handles.append(Line2D([], [], color=_EDGE_COLOUR, linestyle="--", label="missing values go this way"))
+    if handles:
+        place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": min(len(handles), _LEGEND_COLUMNS)}
+        # Labels are set afterwards, as matplotlib leaves out one that starts with an underscore.
+        legend = ax.legend(handles, [""] * len(handles), frameon=False, fontsize=_FONT_SIZE, **place)
+        for text, handle in zip(legend.get_texts(), handles, strict=True):
+            text.set(text=handle.get_label(), **AS_TEXT)
 
 
 def _shrink_to_fit(ax: Any, texts: list[Any]) -> None:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum
 from numbers import Integral, Real
-from typing import Any, NoReturn
+from typing import Any, BinaryIO, NoReturn
 
 import numpy as np
 
@@ -47,30 +47,38 @@ class UnsavedFunction:
         raise ValueError(f"A saved model keeps only the name of the splitter {self.name!r}. Set it again to refit.")
 
 
-def write(path: FilePath, state: dict[str, Any]) -> None:
+def list_parts(state: dict[str, Any]) -> list[Any]:
+    """The file's bytes, in pieces."""
     arrays: list[np.ndarray] = []
     description = json.dumps(_encode(state, arrays), allow_nan=False, separators=(",", ":")).encode()
     checksum = zlib.crc32(description)
     for array in arrays:
         checksum = zlib.crc32(array.data, checksum)
     preamble = _PREAMBLE.pack(_MAGIC, VERSION, checksum, len(description), sum(map(len, arrays)))
-    replace_file(path, [preamble, description, *(array.data for array in arrays)])
+    return [preamble, description, *(array.data for array in arrays)]
+
+
+def write(path: FilePath, state: dict[str, Any]) -> None:
+    replace_file(path, list_parts(state))
 
 
 def read(path: FilePath) -> tuple[int, Any]:
-    """The version and the state. Nothing is read, or allocated, beyond the size of the file."""
     with open(path, "rb") as file:
-        start = file.read(_PREAMBLE.size)
-        if not start.startswith(_MAGIC):
-            raise ValueError("it is not a gpuboost model file")
-        _, version, checksum, n_text_bytes, n_array_bytes = _PREAMBLE.unpack(start.ljust(_PREAMBLE.size, b"\xff"))
-        size = os.fstat(file.fileno()).st_size
-        expected = _PREAMBLE.size + n_text_bytes + n_array_bytes
-        if len(start) == _PREAMBLE.size:
-            check_version(version)
-        if size != expected:
-            raise ValueError("it is cut short" if size < expected else f"it has {size - expected:,} bytes too many")
-        description, cells = file.read(n_text_bytes), file.read(n_array_bytes)
+        return read_stream(file, os.fstat(file.fileno()).st_size)
+
+
+def read_stream(file: BinaryIO, size: int) -> tuple[int, Any]:
+    """The version and the state. Nothing is read, or allocated, beyond the size of the file."""
+    start = file.read(_PREAMBLE.size)
+    if not start.startswith(_MAGIC):
+        raise ValueError("it is not a gpuboost model file")
+    _, version, checksum, n_text_bytes, n_array_bytes = _PREAMBLE.unpack(start.ljust(_PREAMBLE.size, b"\xff"))
+    expected = _PREAMBLE.size + n_text_bytes + n_array_bytes
+    if len(start) == _PREAMBLE.size:
+        check_version(version)
+    if size != expected:
+        raise ValueError("it is cut short" if size < expected else f"it has {size - expected:,} bytes too many")
+    description, cells = file.read(n_text_bytes), file.read(n_array_bytes)
     if zlib.crc32(cells, zlib.crc32(description)) != checksum:
         raise ValueError("it is corrupt: its checksum does not match")
     return version, _decode(json.loads(description), _Cells(cells))

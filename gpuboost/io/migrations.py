@@ -41,7 +41,7 @@ def _upgrade_from_3(parameters: State, fitted: State | None) -> None:
         parameters["calendar_parts"] = False
     if fitted is None:
         return
-    fitted["schema"]["derived"] = []
+    fitted["schema"] |= {"derived": [], "gaps": None}
     if "booster" in fitted:
         fitted |= {"calibration": np.empty((0, 0)), "intervals": None, "members": []}
 

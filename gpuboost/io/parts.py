@@ -58,7 +58,8 @@ def write_schema(schema: Schema) -> State:
         }
         for column, run in groupby(schema.columns)
     ]
-    return {"names": schema.names, "columns": runs, "derived": [each._asdict() for each in schema.derived]}
+    derived = [each._asdict() for each in schema.derived]
+    return {"names": schema.names, "columns": runs, "derived": derived, "gaps": schema.gaps}
 
 
 def read_schema(state: State) -> Schema:
@@ -83,7 +84,8 @@ def read_schema(state: State) -> Schema:
         columns and (names is None or ({*map(type, names)} == {str} and len({*names}) == len(names) == len(columns))),
         "names",
     )
-    return Schema(tuple(columns), names, tuple(_read_derivation(each, columns) for each in state["derived"]))
+    derived = tuple(_read_derivation(each, columns) for each in state["derived"])
+    return Schema(tuple(columns), names, derived, read_value(state, "gaps", tuple, type(None)))
 
 
 def _read_derivation(state: State, columns: list[ColumnSchema]) -> Derivation:

@@ -58,7 +58,7 @@ _NARROW_TYPES = {
 }
 _CART_ATTRIBUTES = {
     *("max_features_", "ccp_alpha_", "cv_results_", "estimator_weights_", "estimator_errors_", "sample_weight_"),
-    *("oob_score_", "oob_errors_", "oob_prediction_", "oob_decision_function_"),
+    *("oob_score_", "oob_errors_", "oob_prediction_", "oob_decision_function_", "ensemble_errors_"),
 }
 _NOTHING = type(None)
 

@@ -13,6 +13,8 @@ from gpuboost.io.files import FilePath, replace_file
 
 _LARGEST = float(np.finfo(np.float32).max)
 _MOST_CATEGORY = 2**24 - 1
+_MOST_NAMED_CODES = 2**20
+_INT64_TYPE = 15  # in XGBoost's list of array types
 _NO_PARENT = 2**31 - 1
 # Each with the base_score whose raw score is zero. Ours goes into the first trees, which every version reads alike.
 _OBJECTIVES: dict[str, tuple[dict[str, Any], float]] = {
@@ -30,6 +32,14 @@ _UNWRITABLE_LINKS = {
 
 
 def export(ensemble: Ensemble, path: FilePath, score_scale: float) -> None:
+    replace_file(path, [write_json(make_document(ensemble, score_scale))])
+
+
+def write_json(document: dict[str, Any]) -> bytes:
+    return json.dumps(document, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode()
+
+
+def make_document(ensemble: Ensemble, score_scale: float) -> dict[str, Any]:
     forest = ensemble.forest
     n_columns = len(ensemble.names)
     if ensemble.link in _UNWRITABLE_LINKS:
@@ -64,6 +74,7 @@ def export(ensemble: Ensemble, path: FilePath, score_scale: float) -> None:
         "iteration_indptr": list(range(0, len(trees) + 1, n_outputs)),
         "tree_info": outputs,
         "trees": trees,
+        **_name_categories(ensemble),
     }
     learner = {
         "attributes": {},
@@ -79,10 +90,33 @@ def export(ensemble: Ensemble, path: FilePath, score_scale: float) -> None:
         },
         "objective": objective | ({"softmax_multiclass_param": {"num_class": str(n_outputs)}} if is_softmax else {}),
     }
-    text = json.dumps(
-        {"learner": learner, "version": [2, 1, 0]}, ensure_ascii=False, allow_nan=False, separators=(",", ":")
-    )
-    replace_file(path, [text.encode()])
+    return {"learner": learner, "version": [2, 1, 0]}
+
+
+def _name_categories(ensemble: Ensemble) -> dict[str, Any]:
+    """By these XGBoost, from 3.1 on, recodes a frame's own categories. A category's position is what `encode` gives."""
+    columns = ensemble.schema.matrix_columns
+    tables = ensemble.forest.categories.values()
+    greatest = {table.column: table.categories.max(initial=0) for table in tables}
+    encodings: list[dict[str, Any]] = []
+    for position, column in enumerate(columns):
+        if not column.is_categorical:
+            encodings.append({"offsets": [], "values": []})
+        elif column.kind in ("text", "mixed"):
+            texts = [str(each).encode() for each in column.categories or ()]
+            characters = np.frombuffer(b"".join(texts), np.int8)
+            encodings.append({"offsets": np.cumsum([0, *map(len, texts)]).tolist(), "values": characters.tolist()})
+        elif column.categories is not None or greatest.get(position, 0) < _MOST_NAMED_CODES:
+            numbers = column.categories or range(int(greatest.get(position, 0)) + 1)
+            encodings.append({"type": _INT64_TYPE, "values": list(numbers)})
+        else:
+            message = f"{ensemble.schema.title(position)} has codes too large to list, so no category names are stored."
+            warnings.warn(f"{message} Give XGBoost what encode gives, and no category dtype.", stacklevel=6)
+            return {}
+    counts = [len(each["values"]) if "type" in each else max(len(each["offsets"]) - 1, 0) for each in encodings]
+    ascending = [position for count in counts for position in range(count)]
+    names = {"enc": encodings, "feature_segments": np.cumsum([0, *counts]).tolist(), "sorted_idx": ascending}
+    return {"cats": names} if ascending else {}
 
 
 def _as_floats(values: np.ndarray) -> list[float]:
@@ -94,7 +128,7 @@ def _legal_names(ensemble: Ensemble) -> list[str]:
     names = list(ensemble.names if ensemble.schema.names else ())
     counts = Counter(names)  # a user's column may be named like a derived one
     if illegal := [name for name in names if {*"[]<"} & {*name} or not name.isprintable() or counts[name] > 1]:
-        warnings.warn(f"XGBoost refuses the name {illegal[0]!r}, so the exported columns go by position.", stacklevel=4)
+        warnings.warn(f"XGBoost refuses the name {illegal[0]!r}, so the exported columns go by position.", stacklevel=6)
     return [] if illegal else names
 
 
@@ -112,7 +146,7 @@ def _convert_thresholds(ensemble: Ensemble) -> np.ndarray:
     if (collides := (distinct[1:, ::2] == distinct[:-1, ::2]).all(axis=1)).any():
         title = ensemble.schema.title(int(distinct[1:][collides][0, 0]))
         message = f"{title} has thresholds that collide in float32, so XGBoost will send some rows another way."
-        warnings.warn(f"{message} Subtract an offset from the column, and refit.", stacklevel=4)
+        warnings.warn(f"{message} Subtract an offset from the column, and refit.", stacklevel=6)
     return above
 
 

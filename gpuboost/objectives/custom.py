@@ -48,10 +48,10 @@ class CustomClassification(_Custom, Classification):
         return cls(np.array(base_scores), n_classes=labels.n_classes, function=choice.function)
 
 
-def asks_for_rows(function: Callable[..., Any]) -> bool:
-    """By a parameter named `rows` that has no default."""
+def asks_for(name: str, function: Callable[..., Any]) -> bool:
+    """By a parameter of that name that has no default."""
     try:
-        parameter = inspect.signature(function).parameters.get("rows")
+        parameter = inspect.signature(function).parameters.get(name)
     except ValueError:  # a built-in function may have no signature
         return False
     return parameter is not None and parameter.default is parameter.empty
@@ -72,7 +72,7 @@ class Presenter:
 
     def rows(self, function: Callable[..., Any], labels: Labels) -> dict[str, Any]:
         """As a keyword, if the function asks for them."""
-        return {"rows": self._present(labels.given_rows)} if asks_for_rows(function) else {}
+        return {"rows": self._present(labels.given_rows)} if asks_for("rows", function) else {}
 
     def _present(self, array: np.ndarray) -> Any:
         return array if self._gpu is None else self._gpu.to_device(array)

@@ -15,7 +15,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from gpuboost.backends.later import at_once
 from gpuboost.data.tables.placement import on_host
-from gpuboost.objectives.custom import call_function
+from gpuboost.objectives.custom import asks_for, call_function
 from gpuboost.objectives.metrics import Measure, Metric, ScoredTable
 from gpuboost.warning import warn
 
@@ -42,6 +42,8 @@ class FunctionMetric(Metric):
         predictions = predictions[:, 1:] if table.objective.n_classes == 2 else predictions
         options = {} if labels.weights is None else {"sample_weight": present.columns(labels.weights[:, None])}
         options |= present.rows(self.function, labels)
+        if asks_for("raw_scores", self.function):
+            options["raw_scores"] = present.columns(scores.T)
         return self.function(present.targets(labels.values, table.objective), present.columns(predictions), **options)
 
 

@@ -18,7 +18,10 @@ _BINS = SHARED_PARAMETERS | {
     ),
 }
 _GROWTH = _BINS | {
-    "criterion": Parameter(Choice(("squared_error", "friedman_mse")), "The impurity. Both choose the same splits."),
+    "criterion": Parameter(
+        Choice(("squared_error", "friedman_mse", "poisson")),
+        'The impurity. The first two choose the same splits. `"poisson"` is for counts, and leaves no leaf at 0.',
+    ),
     "max_depth": Parameter(Range(Integral, 1, MAX_ROWS, also=(None,)), "The most levels of splits."),
     "min_samples_split": Parameter(
         Range(Integral, 2, MAX_ROWS, allows_fraction=True), "The fewest rows in a node that is split."
@@ -35,17 +38,33 @@ _GROWTH = _BINS | {
     "min_impurity_decrease": Parameter(
         SIZE, "A split must lower the tree's weighted impurity by this much. At 0, an impure node may gain nothing."
     ),
-    "monotonic_cst": Parameter(Form("None"), "Not supported. The boosters have `monotone_constraints`."),
+    "monotonic_cst": Parameter(
+        Form("a sequence, a mapping or None"),
+        "1 for a column with which the prediction may only rise, and -1 only fall: an entry for each column, or by "
+        "name. It is for one numeric target, or the second of two classes.",
+    ),
 }
 FOR_CLASSES = {
     "criterion": Parameter(Choice(("gini", "entropy", "log_loss", "misclassification")), "The impurity."),
     "class_weight": Parameter(
-        Form('"balanced", a mapping, a list of mappings, or None'),
+        Form(
+            '"balanced", a mapping, a list of mappings, or None',
+            lambda value: not isinstance(value, str) or value == "balanced",
+        ),
         "Multiplies the rows' weights by class. Several outputs take a mapping each.",
     ),
 }
+FOR_CLASSES_IN_FORESTS = FOR_CLASSES | {
+    "class_weight": Parameter(
+        Form('"balanced", "balanced_subsample", a mapping, a list of mappings, or None'),
+        'Multiplies the rows\' weights by class. `"balanced_subsample"` balances the rows that each tree drew. Several '
+        "outputs take a mapping each.",
+    ),
+}
 TREE_PARAMETERS = _GROWTH | {
-    "splitter": Parameter(Choice(("best",)), '`"random"` is not supported.'),
+    "splitter": Parameter(
+        Choice(("best", "random")), "Whether a node tries every cut of each column, or one that it draws at random."
+    ),
     "ccp_alpha": Parameter(
         Range(Real, 0, also=("cv",)),
         'Pruning removes each branch that lowers the risk by no more than this for each leaf that it adds. `"cv"` '
@@ -54,6 +73,10 @@ TREE_PARAMETERS = _GROWTH | {
     ),
     "prune_criterion": Parameter(
         Choice(("misclassification", None)), "The risk that pruning weighs. `None` is `criterion`."
+    ),
+    "ccp_rule": Parameter(
+        Choice(("least_error", "one_standard_error")),
+        'For `ccp_alpha="cv"`. `"one_standard_error"` takes the smallest tree within a standard error of the best.',
     ),
     "ccp_folds": Parameter(Range(Integral, 2, also=(None,)), 'The folds for `ccp_alpha="cv"`. `None` is 10.'),
     "missing": Parameter(
@@ -88,7 +111,11 @@ FOREST_PARAMETERS = _GROWTH | {
     "warm_start": Parameter(FLAG, "Whether `fit` adds to the forest, up to `n_estimators` trees in all."),
 }
 ADABOOST_PARAMETERS = _BINS | {
-    "estimator": Parameter(Form("gpuboost's DecisionTreeClassifier, or None"), "The tree to grow. `None` is a stump."),
+    "estimator": Parameter(
+        Form("a classifier, or None"),
+        "What to boost. `None` is a stump. Any but gpuboost's `DecisionTreeClassifier` must take `sample_weight`, and "
+        "is boosted by scikit-learn.",
+    ),
     "n_estimators": Parameter(Range(Integral, 1), "The most trees."),
     "learning_rate": Parameter(Range(Real, 0, _MAX_LEARNING_RATE, excluded=(0,)), "Multiplies each tree's weight."),
     "resample": Parameter(
@@ -99,9 +126,11 @@ ADABOOST_PARAMETERS = _BINS | {
 
 def check_cart_parameters(parameters: Mapping[str, Any], table: Mapping[str, Parameter]) -> None:
     check_parameters(parameters, table)
-    if parameters.get("monotonic_cst") is not None:
-        raise ValueError("monotonic_cst is not supported. The boosters have monotone_constraints.")
+    if parameters.get("monotonic_cst") is not None and parameters.get("missing") == "surrogate":
+        raise ValueError('monotonic_cst needs missing="learned", as a surrogate split would not keep the order.')
     if parameters.get("max_surrogates") is not None and parameters["missing"] != "surrogate":
         raise ValueError('max_surrogates needs missing="surrogate".')
     if parameters.get("ccp_folds") is not None and parameters["ccp_alpha"] != "cv":
         raise ValueError('ccp_folds needs ccp_alpha="cv".')
+    if parameters.get("ccp_rule") == "one_standard_error" and parameters["ccp_alpha"] != "cv":
+        raise ValueError('ccp_rule needs ccp_alpha="cv".')

@@ -14,8 +14,9 @@ SHARED_PARAMETERS = {
         "The most [bins](data.md#bins) for a column's values. 256 and 65,536 include the bin for missing values.",
     ),
     "categorical_features": Parameter(
-        Form("names, positions, a mask or None"),
-        "Columns that hold [categories](data.md#categories) although they are numbers. Text columns always do.",
+        Form('names, positions, a mask, "from_dtype" or None'),
+        "Columns that hold [categories](data.md#categories) although they are numbers. Columns of text or of a category "
+        'dtype always do, so `"from_dtype"` is `None`.',
     ),
     "device": Parameter(
         Form('"auto", "cpu", "cuda" or a numbered GPU such as "cuda:1"', is_device_name),

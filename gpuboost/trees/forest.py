@@ -69,6 +69,10 @@ class Forest:
             )
         return parts
 
+    def take_rounds(self, start: int, stop: int) -> "Forest":
+        """With the same base scores."""
+        return join_trees(self.split(self.trees_per_round)[start:stop], self.base_scores, self.categories)
+
     @cached_property
     def predictor(self) -> Predictor:
         nodes, trees = self.nodes, self.trees

@@ -1,15 +1,17 @@
 """Making fitted values monotone. The search steers towards it, but on rounded sums; this is what guarantees it."""
 
+from typing import Any
+
 import numpy as np
 
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.pointers import Float64Array, Float64Array2D, Int32Array
 from gpuboost.trees.forest import FittedNodeArray, FittedTreeArray
-from gpuboost.trees.pruning import Pruned
 
 
-def enforce_directions(batch: Pruned, directions: np.ndarray) -> None:
+def enforce_directions(batch: Any, directions: np.ndarray) -> None:
+    """`batch` has a Forest's `trees`, `nodes` and `values`. The values change in place."""
     for component in range(batch.values.shape[1]):
         values = np.ascontiguousarray(batch.values[:, component])
         _clamp(batch.trees, batch.nodes, values, directions, np.empty((len(batch.nodes), 2)))

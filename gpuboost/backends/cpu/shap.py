@@ -3,7 +3,7 @@
 from gpuboost.backends.cpu.runtime.intrinsics import pointer_to
 from gpuboost.backends.cpu.runtime.matrix import MatrixView, read_rows
 from gpuboost.backends.cpu.runtime.structs import struct_at
-from gpuboost.formulas.prediction.shap import Explainer, Sheet, explain_rows, start_sheet
+from gpuboost.formulas.prediction.shap import Explainer, Sheet, count_row_results, explain_rows, start_sheet
 from gpuboost.formulas.prediction.walks import category_bin
 from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.pointers import Float64Array, advance, int64
@@ -34,5 +34,5 @@ def explain_range(
             read_rows(matrix, walker.used_columns[position], first, sheet.n_rows, values)
             for row in range(sheet.n_rows if position >= walker.n_numeric_columns else 0):
                 values[row] = category_bin(walker, position, values[row])
-        own_results = advance(pointer_to(results), first * explainer.n_columns * walker.n_outputs)
+        own_results = advance(pointer_to(results), first * count_row_results(explainer))
         explain_rows(explainer, sheet, start_sheet(explainer, sheet), int64(_ALL_STEPS), own_results)

@@ -39,6 +39,7 @@ def explain(launcher: Launcher, array: Array, explainer: Explainer, n_lines: int
     n_blocks = launcher.count_blocks(min(most_rows, tuning.current.batch_bytes // (8 * n_lines)))
     chunk_rows = min(most_rows, n_blocks * THREADS)
     step_work = _WORK_PER_POINT * explainer.n_points * max(chunk_rows, _LEAST_CHARGED_ROWS)
+    step_work *= 1 + explainer.has_pairs * explainer.n_points  # an edge meets each one above it
     n_steps = max(tuning.current.launch_work // step_work, 1)
     n_launches = math.ceil(len(explainer.edges) * explainer.walker.leaf_width / n_steps)
     with Arena(driver) as arena:

@@ -14,8 +14,10 @@ from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.sparse_binning import SparseBinner
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend, Bins, FeatureCuts
+from gpuboost.collective import ALONE
 from gpuboost.data.binning.batches import Batches, bin_batches, cut_and_bin
 from gpuboost.data.binning.cutting import bin_matrix, code_categories
+from gpuboost.data.binning.gaps import note_gaps
 from gpuboost.data.binning.new_values import warn_of_values_beyond
 from gpuboost.data.copies import hash_rows, key_copies
 from gpuboost.data.labels import Labels, WeightedRows
@@ -122,6 +124,7 @@ def bin_learned(
         backend.expect_fit()
         binner, cutter = [SparseBinner()] * 2 if issparse(matrix) else (backend, host)
         cuts, bins = bin_matrix(binner, cutter, matrix, selected, rows.weights, schema.is_categorical.copy(), max_bin)
+        schema = note_gaps(schema, backend, bins, ALONE)
     return BinnedTable(schema, cuts, bins, rows, device, came_from_gpu, is_large)
 
 
@@ -160,6 +163,7 @@ def bin_in_batches(
     check_table_shape(shape)
     with open_backend("cpu", n_jobs) as host:
         cuts, bins = cut_and_bin(host, batches, schema, weights, max_bin)
+        schema = note_gaps(schema, host, bins, batches.row_partition)
     is_large = math.prod(shape) >= tuning.current.min_gpu_fit_cells
     return BinnedTable(schema, cuts, bins, WeightedRows(None, weights), "cpu", False, is_large)
 

@@ -58,12 +58,12 @@ def check_column_count(n_columns: int, schema: Schema) -> None:
 def categorical_mask(categorical_features: Any, names: tuple[str, ...] | None, n_columns: int) -> list[bool]:
     """Turn names, positions or a boolean mask into a flag per column."""
     mask = [False] * n_columns
-    if categorical_features is None:
+    if categorical_features is None or (isinstance(categorical_features, str) and categorical_features == "from_dtype"):
         return mask
     if isinstance(categorical_features, str | bytes) or not isinstance(categorical_features, Iterable):
         raise ValueError(
-            "categorical_features must be None, a list of column names or positions, or a boolean mask, "
-            f"but is {categorical_features!r}."
+            'categorical_features must be None, "from_dtype", a list of column names or positions, or a boolean '
+            f"mask, but is {categorical_features!r}."
         )
     entries = list(categorical_features)
     if entries and all(isinstance(entry, bool | np.bool_) for entry in entries):
@@ -77,27 +77,40 @@ def categorical_mask(categorical_features: Any, names: tuple[str, ...] | None, n
     return mask
 
 
-def read_directions(monotone: Any, names: tuple[str, ...] | None, n_columns: int) -> np.ndarray:
-    """From `monotone_constraints` to 1, 0 or -1 for each column."""
+def read_directions(
+    monotone: Any, names: tuple[str, ...] | None, n_columns: int, argument: str = "monotone_constraints"
+) -> np.ndarray:
+    """From monotone constraints to 1, 0 or -1 for each column."""
     directions = np.zeros(n_columns, np.int32)
     if monotone is None:
         return directions
     if hasattr(monotone, "items"):  # a pandas Series is no Mapping, but its labels say which column is meant
-        positions = find_columns([key for key, _ in monotone.items()], names, n_columns, "monotone_constraints")
+        positions = find_columns([key for key, _ in monotone.items()], names, n_columns, argument)
         given = [direction for _, direction in monotone.items()]
         if repeated := [position for position, count in Counter(positions).items() if count > 1]:
-            raise ValueError(f"{column_title(names, repeated[0])} is in monotone_constraints twice.")
+            raise ValueError(f"{column_title(names, repeated[0])} is in {argument} twice.")
     elif is_list(monotone) and len(given := list(monotone)) == n_columns:
         positions = list(range(n_columns))
     else:
         raise ValueError(
-            "monotone_constraints must map column names or positions to 1, 0 or -1, or list one of those for each "
+            f"{argument} must map column names or positions to 1, 0 or -1, or list one of those for each "
             f"of the {n_columns} columns, but is {monotone!r}."
         )
     for position, direction in zip(positions, given, strict=True):
         if not isinstance(direction, Real) or direction not in (1, 0, -1):
-            raise ValueError(f"monotone_constraints must hold 1, 0 or -1, not {direction!r}.")
+            raise ValueError(f"{argument} must hold 1, 0 or -1, not {direction!r}.")
         directions[position] = float(direction)
+    return directions
+
+
+def read_ordered_directions(monotone: Any, schema: Schema, argument: str) -> np.ndarray:
+    """For each of the user's columns, of which none that is constrained may be categorical."""
+    directions = read_directions(monotone, schema.names, schema.n_columns, argument)
+    if (unordered := np.flatnonzero(schema.is_categorical[: schema.n_columns] & (directions != 0))).size:
+        raise ValueError(
+            f"{column_title(schema.names, unordered[0])} is categorical, and has no order for {argument} to "
+            "keep. Give it an ordered category dtype, and pass the table itself to a first fit."
+        )
     return directions
 
 

@@ -14,9 +14,10 @@ from gpuboost.formulas.runtime.floats import log
 from gpuboost.formulas.runtime.pointers import Int32s, Int64s, PointerTo
 
 # Agreement is for surrogates: the weight that a cut sends to the same side as the node's split, or to the other.
-VARIANCE, GINI, ENTROPY, MISCLASSIFICATION, AGREEMENT = range(5)
+VARIANCE, POISSON, GINI, ENTROPY, MISCLASSIFICATION, AGREEMENT = range(6)
 ROWS, WEIGHT, FIRST_VALUE = range(3)
 NO_GAIN = -1.0  # an impure node may take a split that gains nothing
+NO_SPLIT = 2  # in place of a feature's monotone direction, if no split of it would keep the order
 
 TREE_LIMITS = np.dtype([("key", np.int64), ("min_weight", np.int64), ("min_gain", np.float64)], align=True)
 TreeLimits = Annotated[Any, PointerTo(TREE_LIMITS)]
@@ -44,6 +45,7 @@ class ImpuritySearch(NamedTuple):
     min_split_rows: int
     min_leaf_rows: int
     n_ranks: int  # a split and its surrogates; 0 if missing values learn their direction
+    draws_cuts: int  # a node tries one cut of each feature, and not all
     # The backend fills in the rest.
     max_groups: int = 0
     max_bins: int = 0
@@ -51,6 +53,11 @@ class ImpuritySearch(NamedTuple):
     rooms: Int64s = 0  # [thread group][room_size]
     limits: TreeLimits = 0  # [tree]
     ranked_splits: Splits = 0  # [node][n_ranks + 1]; the last is on trial
+
+
+@formula
+def is_for_numbers(criterion: int) -> bool:
+    return criterion <= POISSON
 
 
 @formula
@@ -72,13 +79,22 @@ def _information(part: int, weight: int, fraction: float) -> float:
 
 @formula
 def _entropy_gain(n_channels: int, left: Int64s, whole: Int64s) -> float:
-    """In nats."""
+    """In nats. With sums of y in place of the classes' weights, it is the fall in half the Poisson deviance."""
     total = 0.0
     for channel in range(FIRST_VALUE, n_channels):
         fraction = np.float64(whole[channel]) / np.float64(whole[WEIGHT])
         on_right = _information(whole[channel] - left[channel], whole[WEIGHT] - left[WEIGHT], fraction)
         total += _information(left[channel], left[WEIGHT], fraction) + on_right
     return total if total > 0.0 else 0.0
+
+
+@formula
+def _poisson_gain(n_channels: int, left: Int64s, whole: Int64s) -> float:
+    """A side of only zeros would rule out any other count."""
+    for channel in range(FIRST_VALUE, n_channels):
+        if left[channel] == 0 or left[channel] == whole[channel]:
+            return NO_GAIN
+    return _entropy_gain(n_channels, left, whole)
 
 
 @formula
@@ -94,6 +110,14 @@ def _majority_gain(targets: Targets, left: Int64s, whole: Int64s) -> float:
 
 
 @formula
+def side_means(n_channels: int, left: Int64s, whole: Int64s) -> tuple[float, float]:
+    """Of the last channel: a single numeric output, or the second of two classes."""
+    last = n_channels - 1
+    right_mean = np.float64(whole[last] - left[last]) / np.float64(whole[WEIGHT] - left[WEIGHT])
+    return np.float64(left[last]) / np.float64(left[WEIGHT]), right_mean
+
+
+@formula
 def agreements(left: Int64s, whole: Int64s) -> tuple[int, int]:
     """As the cut stands, and with its sides swapped."""
     alike = left[FIRST_VALUE] + whole[FIRST_VALUE + 1] - left[FIRST_VALUE + 1]
@@ -105,6 +129,8 @@ def cut_gain(targets: Targets, left: Int64s, whole: Int64s) -> float:
     """Swapping the sides changes no bit, so ties are ties."""
     if targets.criterion == ENTROPY:
         return _entropy_gain(targets.n_channels, left, whole)
+    if targets.criterion == POISSON:
+        return _poisson_gain(targets.n_channels, left, whole)
     if targets.criterion == MISCLASSIFICATION:
         return _majority_gain(targets, left, whole)
     if targets.criterion == AGREEMENT:

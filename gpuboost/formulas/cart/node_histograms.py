@@ -7,7 +7,15 @@ A GPU has its own versions of the functions marked `inlined`, in `kernels/node_h
 from typing import NamedTuple
 
 from gpuboost.formulas.boosting.fixed_point import entry_row
-from gpuboost.formulas.cart.impurity import AGREEMENT, FIRST_VALUE, ROWS, VARIANCE, WEIGHT, ImpuritySearch, Targets
+from gpuboost.formulas.cart.impurity import (
+    AGREEMENT,
+    FIRST_VALUE,
+    ROWS,
+    WEIGHT,
+    ImpuritySearch,
+    Targets,
+    is_for_numbers,
+)
 from gpuboost.formulas.layouts.columns import Columns, listed_bin, read_bin
 from gpuboost.formulas.layouts.records import MAX_CATEGORY_BINS, NONE
 from gpuboost.formulas.layouts.workspace import Workspace
@@ -68,7 +76,7 @@ def _add_row(targets: Targets, cell: Int64s, row: int, count: int) -> None:
     add_together(cell, ROWS, 1)
     add_together(cell, WEIGHT, weight)
     for output in range(targets.n_outputs):
-        if targets.criterion == VARIANCE:
+        if is_for_numbers(targets.criterion):
             add_together(cell, FIRST_VALUE + output, targets.amounts[row * targets.n_outputs + output] * count)
         else:
             add_together(cell, targets.channels[row * targets.n_outputs + output], weight)

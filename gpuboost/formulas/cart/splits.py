@@ -9,13 +9,15 @@ from gpuboost.formulas.cart.impurity import (
     AGREEMENT,
     FIRST_VALUE,
     NO_GAIN,
+    NO_SPLIT,
     ROWS,
-    VARIANCE,
     WEIGHT,
     ImpuritySearch,
     Targets,
     agreements,
     cut_gain,
+    is_for_numbers,
+    side_means,
 )
 from gpuboost.formulas.cart.node_histograms import (
     ROWS_AHEAD,
@@ -42,12 +44,14 @@ from gpuboost.formulas.runtime.randomness import random_bits, shuffled_place
 from gpuboost.formulas.runtime.thread_group import NO_RANK, best_of_threads, meet, member, n_members
 
 _ROTATION_COUNTER = 7
+_FIRST_CUT_COUNTER = 1 << 20  # then one for each feature
 
 
 class CutLimits(NamedTuple):
     min_rows: int  # on each side
     min_weight: int
     ignores_missing: bool
+    draws_cuts: bool
 
 
 class _Order(NamedTuple):
@@ -78,19 +82,42 @@ def _order_categories(room: NodeHistogram, categories: Int64s, count: int, n_cha
 
 
 @formula
-def _best_cut(targets: Targets, room: NodeHistogram, order: _Order, limits: CutLimits) -> tuple[float, int]:
-    """The top gain, and the first position that has it."""
+def _draw_position(order: _Order, is_categorical: bool, draw: int) -> int:
+    """Evenly among the cuts of the categories, or over the bins from the node's lowest to its highest."""
+    if is_categorical:
+        return (draw * (order.size - 1)) >> 32
+    position = int64(order.bins[0] == MISSING_BIN)
+    last_left = order.bins[position] + ((draw * (order.bins[order.size - 1] - order.bins[position])) >> 32)
+    while position + 1 < order.size and order.bins[position + 1] <= last_left:
+        position += 1
+    return position
+
+
+@formula
+def _keeps_order(node: Record, direction: int, means: tuple[float, float]) -> bool:
+    least, greatest = means if direction > 0 else (means[1], means[0])
+    return direction != NO_SPLIT and node.lower <= least <= greatest <= node.upper
+
+
+@formula
+def _best_cut(
+    targets: Targets, room: NodeHistogram, order: _Order, limits: CutLimits, node: Record, direction: int, drawn: int
+) -> tuple[float, int]:
+    """The top gain, and the first position that has it. A position that was `drawn` is the only one tried."""
     n_channels = targets.n_channels
     accumulate_cells(room, order.bins, order.size, n_channels, order.missing_side == MISSING_RIGHT)
     meet()
     most_rows, most_weight = room.whole[ROWS] - limits.min_rows, room.whole[WEIGHT] - limits.min_weight
     top_gain = NO_GAIN
     top_position = int64(NO_RANK)
-    position = member()
-    while position < order.size:
+    position = member() + max(drawn, 0)
+    stop = order.size if drawn == NONE else drawn + 1
+    while position < stop:
         left = advance(room.totals, position * n_channels)
         if limits.min_rows <= left[ROWS] <= most_rows and limits.min_weight <= left[WEIGHT] <= most_weight:
             gain = cut_gain(targets, left, room.whole)
+            if direction and not _keeps_order(node, direction, side_means(n_channels, left, room.whole)):
+                gain = NO_GAIN
             top_gain, top_position = (gain, position) if gain > top_gain else (top_gain, top_position)
         position += n_members()
     return best_of_threads(top_gain, top_position)
@@ -115,6 +142,7 @@ def search_feature(
     room: NodeHistogram,
     rows: Rows,
     limits: CutLimits,
+    node: Record,
     feature: int,
     best: Record,
     floor: float,
@@ -131,7 +159,8 @@ def search_feature(
     n_orders = 1 + n_missing - n_skipped
     if is_categorical:
         n_orders = targets.n_channels - FIRST_VALUE
-        n_orders = 1 if n_orders == 2 and targets.n_outputs == 1 and targets.criterion != VARIANCE else n_orders
+        n_orders = 1 if n_orders == 2 and targets.n_outputs == 1 and not is_for_numbers(targets.criterion) else n_orders
+    direction = int64(work.choice.directions[feature]) if work.choice.has_directions else 0
     for turn in range(n_orders if n_listed - n_skipped > 1 else 0):
         order = _Order(advance(room.listed, n_skipped), n_listed - n_skipped, int64(MISSING_UNSEEN))
         if is_categorical:
@@ -140,7 +169,10 @@ def search_feature(
         elif n_orders == 2:
             side = int64(MISSING_LEFT if turn else MISSING_RIGHT)
             order = _Order(advance(room.listed, 1 - turn), n_listed - 1 + turn, side)
-        gain, position = _best_cut(targets, room, order, limits)
+        drawn = int64(NONE)
+        if limits.draws_cuts:
+            drawn = _draw_position(order, is_categorical, random_bits(node.key, _FIRST_CUT_COUNTER + feature))
+        gain, position = _best_cut(targets, room, order, limits, node, direction, drawn)
         if gain > floor and member() == 0:
             best.gain = gain
             best.feature = feature
@@ -149,6 +181,9 @@ def search_feature(
             best.next_bin = order.bins[position + 1] if position + 1 < order.size else NONE
             if is_categorical:
                 _write_categories(order, position, best)
+            if direction:
+                means = side_means(targets.n_channels, advance(room.totals, position * targets.n_channels), room.whole)
+                best.middle = means[0] * 0.5 + means[1] * 0.5
             if targets.criterion == AGREEMENT:
                 alike, swapped = agreements(advance(room.totals, position * targets.n_channels), room.whole)
                 best.middle = 1.0 if alike >= swapped else -1.0
@@ -193,7 +228,8 @@ def search_node(
         best.feature = NONE
     if rows.size < search.min_split_rows or not _is_impure(search, rows):
         return
-    limits = CutLimits(search.min_leaf_rows, at(search.limits, node.tree).min_weight, search.n_ranks > 0)
+    min_weight = at(search.limits, node.tree).min_weight
+    limits = CutLimits(search.min_leaf_rows, min_weight, search.n_ranks > 0, search.draws_cuts > 0)
     place = group * n_drawn // n_groups
     stop = (group + 1) * n_drawn // n_groups
     gain = NO_GAIN
@@ -203,7 +239,7 @@ def search_node(
         feature, place = following, place + 1
         following = _feature_at(search, node, min(place, search.n_features - 1))
         prefetch_bins(work.columns, rows, following, int64(0), int64(ROWS_AHEAD if place < stop else 0))
-        gain = search_feature(work, targets, room, rows, limits, feature, best, gain)
+        gain = search_feature(work, targets, room, rows, limits, node, feature, best, gain)
         if rows.size == 2 and gain >= 0.0:  # there is only one way to part them
             break
     if member() == 0:

@@ -111,10 +111,11 @@ def route_by_surrogates(work: Workspace, search: ImpuritySearch, room: NodeHisto
     arrays = given.channel_starts, channels, given.amounts, given.weights
     sides = Targets(int64(AGREEMENT), int64(1), int64(FIRST_VALUE + 2), *arrays, given.weight_stride)
     majority = np.float64(max(left_weight, right_weight))
-    limits = CutLimits(int64(1), int64(1), search.n_ranks > 0)
+    limits = CutLimits(int64(1), int64(1), search.n_ranks > 0, False)
     for feature in range(search.n_features):
         if feature != own.feature:
-            agreement = search_feature(work, sides, room, rows, limits, feature, at(ranked, search.n_ranks), majority)
+            trial = at(ranked, search.n_ranks)
+            agreement = search_feature(work, sides, room, rows, limits, node, feature, trial, majority)
             if agreement > majority and member() == 0:
                 _insert_trial(ranked, search.n_ranks, np.float64(left_weight + right_weight))
     meet()

@@ -4,6 +4,9 @@ On the path to a leaf, let z be the fraction of the weight that a column's split
 the row through. With f(t) = z (1 - t) + o t, a column's Shapley value for that leaf is the leaf's value times the
 integral from 0 to 1 of (o - z) / f times the product of all columns' f. That is a polynomial, so a few points give it
 exactly. The products are carried down the tree and their sums up, and each edge adds what it changes in (o - z) / f.
+
+A pair of columns gets half the same integral with both their (o - z) / f. So each edge adds its change times that of
+each edge above it.
 """
 
 from typing import Annotated, Any, NamedTuple
@@ -30,7 +33,7 @@ EDGE = np.dtype(
 Edges = Annotated[Any, PointerTo(EDGE)]
 EdgeArray = Annotated[np.ndarray, ArrayOf(EDGE)]
 
-_GOES_RIGHT, _PASSES, _PRODUCTS = range(3)  # a depth's lines; the sums follow the products
+_GOES_RIGHT, _PASSES, _PRODUCTS = range(3)  # a depth's lines; then come the sums, and for pairs the changes
 
 
 class Explainer(NamedTuple):
@@ -41,12 +44,14 @@ class Explainer(NamedTuple):
     points: Float64s
     point_weights: Float64s
     edges: Edges  # numbered as the walker's forks
+    n_pairs: int = 0  # of different columns, if their interactions are wanted
+    has_pairs: int = False
     has_factors: int = False  # a GPU finds them ahead, as its group of rows is only one
     factors: Float64s = np.empty(0)  # [edge][point][entry factors, exit factors]
 
 
 class Sheet(NamedTuple):
-    """A group's memory, in lines with an entry for each row: used columns, Shapley values, then each depth's."""
+    """A group's memory, in lines with a cell for each row: used columns, Shapley values, pairs, each depth's."""
 
     cells: Float64s
     stride: int  # from line to line
@@ -62,19 +67,32 @@ class Cursor(NamedTuple):
     depth: int
 
 
+@formula
 def count_lines(explainer: Explainer, depth: int) -> int:
-    return explainer.walker.n_used_columns + explainer.n_columns + (depth + 1) * (_PRODUCTS + 2 * explainer.n_points)
+    """Down to this depth."""
+    n_per_depth = _PRODUCTS + (2 + explainer.has_pairs) * explainer.n_points
+    return explainer.walker.n_used_columns + explainer.n_columns + explainer.n_pairs + (depth + 1) * n_per_depth
+
+
+@formula
+def count_row_results(explainer: Explainer) -> int:
+    return explainer.n_columns * (explainer.n_columns if explainer.has_pairs else 1) * explainer.walker.n_outputs
 
 
 @formula
 def _line(explainer: Explainer, sheet: Sheet, depth: int, line: int) -> Float64s:
-    first = explainer.walker.n_used_columns + explainer.n_columns + depth * (_PRODUCTS + 2 * explainer.n_points)
-    return advance(sheet.cells, (first + line) * sheet.stride)
+    return advance(sheet.cells, (count_lines(explainer, depth - 1) + line) * sheet.stride)
 
 
 @formula
 def _result_line(explainer: Explainer, sheet: Sheet, column: int) -> Float64s:
     return advance(sheet.cells, (explainer.walker.n_used_columns + column) * sheet.stride)
+
+
+@formula
+def _pair_line(explainer: Explainer, sheet: Sheet, column: int, other: int) -> Float64s:
+    high = max(column, other)
+    return _result_line(explainer, sheet, explainer.n_columns + (high * (high - 1) >> 1) + min(column, other))
 
 
 @formula
@@ -144,6 +162,33 @@ def _enter(explainer: Explainer, sheet: Sheet, node: int, depth: int) -> None:
         for row in range(sheet.n_rows):
             if_not_passing = if_stopping if passed[row] > 0.0 else fraction
             products[row] = above[row] * (if_passing if passes[row] > 0.0 else if_not_passing)
+    for index in range(explainer.n_points if explainer.has_pairs else 0):
+        if_passing, if_stopping = _find_factors(explainer, node, index, True)
+        changes = _line(explainer, sheet, depth, _PRODUCTS + 2 * explainer.n_points + index)
+        for row in range(sheet.n_rows):
+            changes[row] = passed[row] * (if_passing if passes[row] > 0.0 else if_stopping)
+
+
+@formula
+def _add_pairs(explainer: Explainer, sheet: Sheet, node: int, depth: int, first_sum: int, value: float) -> None:
+    """The edge's own changes are no longer needed, so they take on its sums."""
+    first_change = _PRODUCTS + 2 * explainer.n_points
+    for index in range(explainer.n_points):
+        weight = 0.5 * explainer.point_weights[index] * value
+        own = _line(explainer, sheet, depth, first_change + index)
+        sums = _line(explainer, sheet, depth, first_sum + index)
+        for row in range(sheet.n_rows):
+            own[row] *= sums[row] * weight
+    column = int64(at(explainer.edges, node).column)
+    for level in range(depth - 1, 0, -1):
+        node = int64(at(explainer.edges, node).parent)
+        other = int64(at(explainer.edges, node).column)
+        for index in range(explainer.n_points if other != column else 0):
+            pair = _pair_line(explainer, sheet, column, other)
+            own = _line(explainer, sheet, depth, first_change + index)
+            changes = _line(explainer, sheet, level, first_change + index)
+            for row in range(sheet.n_rows):
+                pair[row] += own[row] * changes[row]
 
 
 @formula
@@ -170,6 +215,8 @@ def _leave(explainer: Explainer, sheet: Sheet, node: int, depth: int, component:
         else:
             for row in range(sheet.n_rows):
                 above[row] = sums[row] * value
+    if explainer.has_pairs:
+        _add_pairs(explainer, sheet, node, depth, int64(_PRODUCTS) if is_leaf else first_sum, value)
 
 
 @formula
@@ -199,7 +246,7 @@ def start_sheet(explainer: Explainer, sheet: Sheet) -> Cursor:
     for line in range(_PASSES, _PRODUCTS + explainer.n_points):
         for row in range(sheet.n_rows):
             _line(explainer, sheet, int64(0), line)[row] = 1.0
-    for column in range(explainer.n_columns):
+    for column in range(explainer.n_columns + explainer.n_pairs):
         for row in range(sheet.n_rows):
             _result_line(explainer, sheet, column)[row] = 0.0
     return Cursor(int64(0), int64(0), int64(NONE), int64(0))
@@ -207,16 +254,30 @@ def start_sheet(explainer: Explainer, sheet: Sheet) -> Cursor:
 
 @formula
 def _move_results(explainer: Explainer, sheet: Sheet, output: int, results: Float64s) -> None:
-    for column in range(explainer.n_columns):
+    """With pairs, a column's own entry is on the diagonal: its Shapley value less the rest of its row."""
+    n_columns = explainer.n_columns
+    n_outputs = explainer.walker.n_outputs
+    row_size = count_row_results(explainer)
+    for column in range(n_columns if explainer.has_pairs else 0):
+        for other in range(column):
+            pair = _pair_line(explainer, sheet, column, other)
+            for row in range(sheet.n_rows):
+                results[row * row_size + (column * n_columns + other) * n_outputs + output] = pair[row]
+                results[row * row_size + (other * n_columns + column) * n_outputs + output] = pair[row]
+                _result_line(explainer, sheet, column)[row] -= pair[row]
+                _result_line(explainer, sheet, other)[row] -= pair[row]
+                pair[row] = 0.0
+    for column in range(n_columns):
         line = _result_line(explainer, sheet, column)
+        place = column * (n_columns + 1 if explainer.has_pairs else 1) * n_outputs + output
         for row in range(sheet.n_rows):
-            results[(row * explainer.n_columns + column) * explainer.walker.n_outputs + output] = line[row]
+            results[row * row_size + place] = line[row]
             line[row] = 0.0
 
 
 @formula
 def explain_rows(explainer: Explainer, sheet: Sheet, cursor: Cursor, n_steps: int, results: Float64s) -> Cursor:
-    """From the used columns' lines, write the group's [row][column][output], or get `n_steps` nodes nearer to that."""
+    """From the used columns' lines, write the group's results, or get `n_steps` nodes nearer to that."""
     walker = explainer.walker
     (output, tree, node, depth) = cursor
     while output < walker.n_outputs:

@@ -23,7 +23,7 @@ from gpuboost.backends.cpu.growth.thread_pool import ThreadPool
 from gpuboost.backends.cpu.growth.tiles import Tiles
 from gpuboost.backends.cpu.runtime.structs import aligned_zeros, struct_at
 from gpuboost.backends.cpu.runtime.task_board import BOARD_SIZE
-from gpuboost.backends.layout import blank, columns_of, plan_impurity_layout
+from gpuboost.backends.layout import blank, choose_directions, columns_of, plan_impurity_layout
 from gpuboost.backends.protocol import Bins, ImpurityProblem, Step
 from gpuboost.formulas.cart.impurity import FIRST_VALUE, GINI, TREE_LIMITS, VARIANCE, ImpuritySearch, Targets
 from gpuboost.formulas.cart.node_histograms import Rows, room_of
@@ -59,6 +59,7 @@ class CpuImpurityGrowth(CpuStepping):
             columns=columns_of(bins),
             bin_offsets=bins.bin_offsets,
             is_categorical=bins.is_categorical,
+            choice=choose_directions(problem.directions),
             spreads=aligned_zeros(1, SPREAD),
             order=aligned_zeros(1, ORDER),
             progress=aligned_zeros(1, PROGRESS),

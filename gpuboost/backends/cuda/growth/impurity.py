@@ -8,7 +8,7 @@ from gpuboost.backends.cuda.growth.stepping import CudaStepping
 from gpuboost.backends.cuda.growth.workspace import plan_without_histograms
 from gpuboost.backends.cuda.runtime.launcher import Launch, Launcher
 from gpuboost.backends.cuda.runtime.memory import Arena, download, require_memory
-from gpuboost.backends.layout import blank, count_bytes, plan_impurity_layout
+from gpuboost.backends.layout import blank, choose_directions, count_bytes, plan_impurity_layout
 from gpuboost.backends.protocol import Bins, ImpurityProblem, Problem, Step
 from gpuboost.formulas.cart.impurity import TREE_LIMITS
 from gpuboost.formulas.layouts.records import SPLIT
@@ -32,6 +32,7 @@ class CudaImpurityGrowth(CudaStepping):
         require_memory(free_bytes, "This fit", n_bytes + 8 * self._n_blocks * search.room_size, bins.n_bytes)
 
         super().__init__(launcher, arena, bins, Problem(_NO_LOSS, np.empty(0), blank(Rules), None, False, False), plan)
+        self.work = self.work._replace(choice=arena.upload_fields(choose_directions(problem.directions)))
         # Splits are copied whole, also the fields that they do not use.
         self._driver.zero(self.work.progress.address, plan.report_bytes)
         self._driver.zero(self.work.candidates.address, layout.sizes.n_candidates * SPLIT.itemsize)

@@ -1,0 +1,27 @@
+"""Refusing an unknown keyword by the user's own class, and saying what stands for it."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from gpuboost.parameters.peers import explain_unknown
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def explains_unknown_keywords(method: Method) -> Method:
+    known = inspect.signature(method).parameters
+    is_constructor = method.__name__ == "__init__"
+
+    @functools.wraps(method)
+    def check_and_call(estimator: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        for name in (name for name in keywords if name not in known):
+            kind = type(estimator).__name__
+            owner = kind if is_constructor else f"{kind}.{method.__name__}"
+            if not is_constructor and name in vars(estimator):
+                raise TypeError(f"{owner} got an unexpected keyword argument {name!r}. Give it to {kind}() instead.")
+            raise TypeError(explain_unknown(owner, name, known))
+        return method(estimator, *arguments, **keywords)
+
+    return cast(Method, check_and_call)
