@@ -87,6 +87,15 @@ def check_like_training(labels: Labels, training: Labels, objective: Objective) 
     labels.check_margin_width(objective.n_scores)
 
 
+def choose_eval_pairs(eval_set: Any, weights: Any, X_val: Any, y_val: Any, weights_val: Any) -> tuple[Any, Any]:
+    """The `eval_set` and its weights, from XGBoost's arguments or from scikit-learn's."""
+    if X_val is None and y_val is None and weights_val is None:
+        return eval_set, weights
+    if X_val is None or y_val is None or eval_set is not None or weights is not None:
+        raise ValueError("X_val and y_val go together, in place of eval_set and sample_weight_eval_set.")
+    return [(X_val, y_val)], [weights_val]
+
+
 def list_eval_sets(
     eval_set: Any, weights: Any, margins: Any, needs_margins: bool, queries: tuple[Any, Any] | None = None
 ) -> list[Inputs]:

@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from gpuboost.backends.choice import gpu_has_refused
 from gpuboost.boosting.doubts import warn_of
-from gpuboost.boosting.training_data import list_eval_sets
+from gpuboost.boosting.training_data import choose_eval_pairs, list_eval_sets
 from gpuboost.dask.coordinator import run_fit
 from gpuboost.dask.partitions import list_parts, map_rows
 from gpuboost.dask.worker import Job
@@ -54,11 +54,15 @@ class _OnDask(boosting.BaseGradientBoosting):
         eval_set: Any = None,
         sample_weight_eval_set: Any = None,
         base_margin_eval_set: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
     ) -> Self:
         """Train on Dask arrays or DataFrames that are partitioned alike. If a worker dies, the fit goes on."""
         parameters = self._read_parameters()
         _refuse_what_needs_all_rows(parameters, groups)
-        eval_sets = list_eval_sets(eval_set, sample_weight_eval_set, base_margin_eval_set, base_margin is not None)
+        pairs, weights = choose_eval_pairs(eval_set, sample_weight_eval_set, X_val, y_val, sample_weight_val)
+        eval_sets = list_eval_sets(pairs, weights, base_margin_eval_set, base_margin is not None)
         tables = [list_parts(*table[:4]) for table in [(X, y, sample_weight, base_margin), *eval_sets]]
         parameters |= {"random_state": draw_seed(self.random_state), "verbose": 0}
         if self.device == "auto" and gpu_has_refused():  # on some worker, and all must work alike

@@ -42,8 +42,9 @@ class AdaBoostClassifier(HasMembers, CartClassifier):
 
     Parameters
     ----------
-    estimator : gpuboost's DecisionTreeClassifier, or None, default=None
-        The tree to grow. None is a stump.
+    estimator : a classifier, or None, default=None
+        What to boost. None is a stump. Any but gpuboost's `DecisionTreeClassifier` must take `sample_weight`, and is
+        boosted by scikit-learn.
     n_estimators : int >= 1, default=50
         The most trees.
     learning_rate : float > 0, default=1.0
@@ -53,8 +54,9 @@ class AdaBoostClassifier(HasMembers, CartClassifier):
     max_bin : int in [2, 65536] or None, default=256
         The most bins for a column's values. None tries every distinct value, up to 65,535 a column. With over 128
         classes or outputs, it is at most 2^23 divided by their number.
-    categorical_features : names, positions, a mask or None, default=None
-        Columns that hold categories although they are numbers. Text columns always do.
+    categorical_features : names, positions, a mask, "from_dtype" or None, default=None
+        Columns that hold categories although they are numbers. Columns of text or of a category dtype always do, so
+        "from_dtype" is None.
     device : "auto", "cpu", "cuda" or a numbered GPU such as "cuda:1", default="auto"
         Where to work. "auto" takes a GPU for a large table, and for data that is already on one.
     n_jobs : int but not 0 or None, default=None
@@ -150,7 +152,7 @@ class AdaBoostClassifier(HasMembers, CartClassifier):
         settings = {name: vars(self)[name] for name in ("n_estimators", "learning_rate", "random_state")}
         boosted = ScikitAdaBoost(self.estimator, **settings).fit(X, y, sample_weight)
         self._forget_fit()
-        vars(self).update({name: value for name, value in vars(boosted).items() if name.endswith("_")})
+        self.__dict__.update({name: value for name, value in vars(boosted).items() if name.endswith("_")})
         self.scikit_learn_ = boosted
         self.n_outputs_ = 1
         return self

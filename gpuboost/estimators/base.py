@@ -131,7 +131,7 @@ class TreeModel(Explaining):
 
     def _forget_fit(self) -> None:
         for name in list(filter(_is_fitted_attribute, vars(self))):
-            del vars(self)[name]
+            delattr(self, name)
 
     def _take_on(self, fitted: Any) -> None:
         """In place of all that an earlier fit left."""

@@ -20,7 +20,7 @@ from gpuboost.boosting.linear import LinearModel
 from gpuboost.boosting.monitoring import copy_history
 from gpuboost.boosting.thorough import train_thoroughly
 from gpuboost.boosting.training import train
-from gpuboost.boosting.training_data import list_eval_sets, read_training_data
+from gpuboost.boosting.training_data import choose_eval_pairs, list_eval_sets, read_training_data
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.labels import Inputs, check_margin_width, read_margins
 from gpuboost.data.tables.placement import on_host
@@ -157,11 +157,8 @@ class BaseGradientBoosting(TreeModel):
         X_val, y_val, sample_weight_val : optional
             In place of an `eval_set` of one pair. A `Pipeline` with `transform_input=["X_val"]` transforms it.
         """
-        if not (X_val is None and y_val is None and sample_weight_val is None):
-            if X_val is None or y_val is None or eval_set is not None or sample_weight_eval_set is not None:
-                raise ValueError("X_val and y_val go together, in place of eval_set and sample_weight_eval_set.")
-            eval_set, sample_weight_eval_set = [(X_val, y_val)], [sample_weight_val]
-        eval_sets = list_eval_sets(eval_set, sample_weight_eval_set, base_margin_eval_set, base_margin is not None)
+        pairs, weights = choose_eval_pairs(eval_set, sample_weight_eval_set, X_val, y_val, sample_weight_val)
+        eval_sets = list_eval_sets(pairs, weights, base_margin_eval_set, base_margin is not None)
         return self._fit(Inputs(X, y, sample_weight, base_margin, groups), eval_sets)
 
     def _fit(self, inputs: Inputs, eval_sets: list[Inputs]) -> Self:
@@ -483,8 +480,9 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
         Called after each round, with an object that has `iteration` and `evals_result`. Returning True stops the fit.
     warm_start : bool, default=False
         Whether `fit` adds to the model, up to `n_estimators` rounds in all.
-    categorical_features : names, positions, a mask or None, default=None
-        Columns that hold categories although they are numbers. Text columns always do.
+    categorical_features : names, positions, a mask, "from_dtype" or None, default=None
+        Columns that hold categories although they are numbers. Columns of text or of a category dtype always do, so
+        "from_dtype" is None.
     calendar_parts : bool, default=True
         Whether trees may split on a date's hour, weekday, day and month too.
     target_statistics : bool, default=True
@@ -660,8 +658,9 @@ class GradientBoostingClassifier(ClassifierMixin, BaseGradientBoosting):
         Called after each round, with an object that has `iteration` and `evals_result`. Returning True stops the fit.
     warm_start : bool, default=False
         Whether `fit` adds to the model, up to `n_estimators` rounds in all.
-    categorical_features : names, positions, a mask or None, default=None
-        Columns that hold categories although they are numbers. Text columns always do.
+    categorical_features : names, positions, a mask, "from_dtype" or None, default=None
+        Columns that hold categories although they are numbers. Columns of text or of a category dtype always do, so
+        "from_dtype" is None.
     calendar_parts : bool, default=True
         Whether trees may split on a date's hour, weekday, day and month too.
     target_statistics : bool, default=True

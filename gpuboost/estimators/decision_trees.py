@@ -95,10 +95,10 @@ class DecisionTreeRegressor(AveragingRegressor, BaseDecisionTree):
 
     Parameters
     ----------
-    criterion : "squared_error" or "friedman_mse", default="squared_error"
-        The impurity. Both choose the same splits.
-    splitter : "best", default="best"
-        "random" is not supported.
+    criterion : "squared_error", "friedman_mse" or "poisson", default="squared_error"
+        The impurity. The first two choose the same splits. "poisson" is for counts, and leaves no leaf at 0.
+    splitter : "best" or "random", default="best"
+        Whether a node tries every cut of each column, or one that it draws at random.
     max_depth : int >= 1 or None, default=None
         The most levels of splits.
     min_samples_split : int >= 2 or a float fraction, default=2
@@ -119,18 +119,22 @@ class DecisionTreeRegressor(AveragingRegressor, BaseDecisionTree):
         smallest.
     ccp_folds : int >= 2 or None, default=None
         The folds for `ccp_alpha="cv"`. None is 10.
+    ccp_rule : "least_error" or "one_standard_error", default="least_error"
+        For `ccp_alpha="cv"`. "one_standard_error" takes the smallest tree within a standard error of the best.
     missing : "learned" or "surrogate", default="learned"
         A row that lacks a split's column takes the side that was best for such rows, or follows the splits on other
         columns that agree most with it.
     max_surrogates : int in [1, 100] or None, default=None
         How many surrogates a split keeps. None is 5.
-    monotonic_cst : None, default=None
-        Not supported. The boosters have `monotone_constraints`.
+    monotonic_cst : a sequence, a mapping or None, default=None
+        1 for a column with which the prediction may only rise, and -1 only fall: an entry for each column, or by name.
+        It is for one numeric target, or the second of two classes.
     max_bin : int in [2, 65536] or None, default=None
         The most bins for a column's values. None tries every distinct value, up to 65,535 a column. With over 128
         classes or outputs, it is at most 2^23 divided by their number.
-    categorical_features : names, positions, a mask or None, default=None
-        Columns that hold categories although they are numbers. Text columns always do.
+    categorical_features : names, positions, a mask, "from_dtype" or None, default=None
+        Columns that hold categories although they are numbers. Columns of text or of a category dtype always do, so
+        "from_dtype" is None.
     device : "auto", "cpu", "cuda" or a numbered GPU such as "cuda:1", default="auto"
         Where to work. "auto" takes a GPU for a large table, and for data that is already on one.
     n_jobs : int but not 0 or None, default=None
@@ -193,8 +197,8 @@ class DecisionTreeClassifier(AveragingClassifier, BaseDecisionTree):
     ----------
     criterion : "gini", "entropy", "log_loss" or "misclassification", default="gini"
         The impurity.
-    splitter : "best", default="best"
-        "random" is not supported.
+    splitter : "best" or "random", default="best"
+        Whether a node tries every cut of each column, or one that it draws at random.
     max_depth : int >= 1 or None, default=None
         The most levels of splits.
     min_samples_split : int >= 2 or a float fraction, default=2
@@ -219,18 +223,22 @@ class DecisionTreeClassifier(AveragingClassifier, BaseDecisionTree):
         The risk that pruning weighs. None is `criterion`.
     ccp_folds : int >= 2 or None, default=None
         The folds for `ccp_alpha="cv"`. None is 10.
+    ccp_rule : "least_error" or "one_standard_error", default="least_error"
+        For `ccp_alpha="cv"`. "one_standard_error" takes the smallest tree within a standard error of the best.
     missing : "learned" or "surrogate", default="learned"
         A row that lacks a split's column takes the side that was best for such rows, or follows the splits on other
         columns that agree most with it.
     max_surrogates : int in [1, 100] or None, default=None
         How many surrogates a split keeps. None is 5.
-    monotonic_cst : None, default=None
-        Not supported. The boosters have `monotone_constraints`.
+    monotonic_cst : a sequence, a mapping or None, default=None
+        1 for a column with which the prediction may only rise, and -1 only fall: an entry for each column, or by name.
+        It is for one numeric target, or the second of two classes.
     max_bin : int in [2, 65536] or None, default=None
         The most bins for a column's values. None tries every distinct value, up to 65,535 a column. With over 128
         classes or outputs, it is at most 2^23 divided by their number.
-    categorical_features : names, positions, a mask or None, default=None
-        Columns that hold categories although they are numbers. Text columns always do.
+    categorical_features : names, positions, a mask, "from_dtype" or None, default=None
+        Columns that hold categories although they are numbers. Columns of text or of a category dtype always do, so
+        "from_dtype" is None.
     device : "auto", "cpu", "cuda" or a numbered GPU such as "cuda:1", default="auto"
         Where to work. "auto" takes a GPU for a large table, and for data that is already on one.
     n_jobs : int but not 0 or None, default=None

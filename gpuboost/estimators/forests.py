@@ -199,8 +199,8 @@ class RandomForestRegressor(AveragingRegressor, BaseForest):
     ----------
     n_estimators : int >= 1, default=100
         The number of trees.
-    criterion : "squared_error" or "friedman_mse", default="squared_error"
-        The impurity. Both choose the same splits.
+    criterion : "squared_error", "friedman_mse" or "poisson", default="squared_error"
+        The impurity. The first two choose the same splits. "poisson" is for counts, and leaves no leaf at 0.
     max_depth : int >= 1 or None, default=None
         The most levels of splits.
     min_samples_split : int >= 2 or a float fraction, default=2
@@ -227,13 +227,15 @@ class RandomForestRegressor(AveragingRegressor, BaseForest):
         Whether `fit` adds to the forest, up to `n_estimators` trees in all.
     ccp_alpha : float >= 0, default=0.0
         Prunes each tree, as it does a single one.
-    monotonic_cst : None, default=None
-        Not supported. The boosters have `monotone_constraints`.
+    monotonic_cst : a sequence, a mapping or None, default=None
+        1 for a column with which the prediction may only rise, and -1 only fall: an entry for each column, or by name.
+        It is for one numeric target, or the second of two classes.
     max_bin : int in [2, 65536] or None, default=256
         The most bins for a column's values. None tries every distinct value, up to 65,535 a column. With over 128
         classes or outputs, it is at most 2^23 divided by their number.
-    categorical_features : names, positions, a mask or None, default=None
-        Columns that hold categories although they are numbers. Text columns always do.
+    categorical_features : names, positions, a mask, "from_dtype" or None, default=None
+        Columns that hold categories although they are numbers. Columns of text or of a category dtype always do, so
+        "from_dtype" is None.
     device : "auto", "cpu", "cuda" or a numbered GPU such as "cuda:1", default="auto"
         Where to work. "auto" takes a GPU for a large table, and for data that is already on one.
     n_jobs : int but not 0 or None, default=None
@@ -324,17 +326,20 @@ class RandomForestClassifier(AveragingClassifier, BaseForest):
         Whether `fit` adds to the forest, up to `n_estimators` trees in all.
     voting : "soft" or "hard", default="soft"
         Whether the members' probabilities are averaged, or their votes, also in `predict_proba`.
-    class_weight : "balanced", a mapping, a list of mappings, or None, default=None
-        Multiplies the rows' weights by class. Several outputs take a mapping each.
+    class_weight : "balanced", "balanced_subsample", a mapping, a list of mappings, or None, default=None
+        Multiplies the rows' weights by class. "balanced_subsample" balances the rows that each tree drew. Several
+        outputs take a mapping each.
     ccp_alpha : float >= 0, default=0.0
         Prunes each tree, as it does a single one.
-    monotonic_cst : None, default=None
-        Not supported. The boosters have `monotone_constraints`.
+    monotonic_cst : a sequence, a mapping or None, default=None
+        1 for a column with which the prediction may only rise, and -1 only fall: an entry for each column, or by name.
+        It is for one numeric target, or the second of two classes.
     max_bin : int in [2, 65536] or None, default=256
         The most bins for a column's values. None tries every distinct value, up to 65,535 a column. With over 128
         classes or outputs, it is at most 2^23 divided by their number.
-    categorical_features : names, positions, a mask or None, default=None
-        Columns that hold categories although they are numbers. Text columns always do.
+    categorical_features : names, positions, a mask, "from_dtype" or None, default=None
+        Columns that hold categories although they are numbers. Columns of text or of a category dtype always do, so
+        "from_dtype" is None.
     device : "auto", "cpu", "cuda" or a numbered GPU such as "cuda:1", default="auto"
         Where to work. "auto" takes a GPU for a large table, and for data that is already on one.
     n_jobs : int but not 0 or None, default=None

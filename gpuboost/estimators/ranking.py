@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from gpuboost.boosting.training_data import list_eval_sets
+from gpuboost.boosting.training_data import choose_eval_pairs, list_eval_sets
 from gpuboost.data.labels import Inputs, read_labels
 from gpuboost.data.tables.placement import on_host
 from gpuboost.estimators.arguments import explains_unknown_keywords
@@ -127,8 +127,9 @@ class GradientBoostingRanker(BaseGradientBoosting):
         Called after each round, with an object that has `iteration` and `evals_result`. Returning True stops the fit.
     warm_start : bool, default=False
         Whether `fit` adds to the model, up to `n_estimators` rounds in all.
-    categorical_features : names, positions, a mask or None, default=None
-        Columns that hold categories although they are numbers. Text columns always do.
+    categorical_features : names, positions, a mask, "from_dtype" or None, default=None
+        Columns that hold categories although they are numbers. Columns of text or of a category dtype always do, so
+        "from_dtype" is None.
     calendar_parts : bool, default=True
         Whether trees may split on a date's hour, weekday, day and month too.
     target_statistics : bool, default=True
@@ -176,6 +177,10 @@ class GradientBoostingRanker(BaseGradientBoosting):
         eval_group: Any = None,
         sample_weight_eval_set: Any = None,
         base_margin_eval_set: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        qid_val: Any = None,
     ) -> Self:
         """Train on a table. If this fails, an earlier fit is left as it was.
 
@@ -198,11 +203,12 @@ class GradientBoostingRanker(BaseGradientBoosting):
             Measured after each round.
         eval_qid, eval_group, sample_weight_eval_set, base_margin_eval_set : list, optional
             An entry for each pair. One of the first two is needed.
+        X_val, y_val, sample_weight_val, qid_val : optional
+            In place of an `eval_set` of one pair. A `Pipeline` with `transform_input=["X_val"]` transforms it.
         """
-        has_margins = base_margin is not None
-        eval_sets = list_eval_sets(
-            eval_set, sample_weight_eval_set, base_margin_eval_set, has_margins, (eval_qid, eval_group)
-        )
+        pairs, weights = choose_eval_pairs(eval_set, sample_weight_eval_set, X_val, y_val, sample_weight_val)
+        queries = eval_qid if qid_val is None else [qid_val], eval_group
+        eval_sets = list_eval_sets(pairs, weights, base_margin_eval_set, base_margin is not None, queries)
         return self._fit(Inputs(X, y, sample_weight, base_margin, groups, (qid, group)), eval_sets)
 
     @reads_one_fit

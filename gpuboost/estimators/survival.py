@@ -129,8 +129,9 @@ class GradientBoostingSurvival(BaseGradientBoosting):
         Called after each round, with an object that has `iteration` and `evals_result`. Returning True stops the fit.
     warm_start : bool, default=False
         Whether `fit` adds to the model, up to `n_estimators` rounds in all.
-    categorical_features : names, positions, a mask or None, default=None
-        Columns that hold categories although they are numbers. Text columns always do.
+    categorical_features : names, positions, a mask, "from_dtype" or None, default=None
+        Columns that hold categories although they are numbers. Columns of text or of a category dtype always do, so
+        "from_dtype" is None.
     calendar_parts : bool, default=True
         Whether trees may split on a date's hour, weekday, day and month too.
     target_statistics : bool, default=True

@@ -30,8 +30,8 @@ class _Box(NamedTuple):
 def plot_tree(model: Any, tree: int = 0, *, max_depth: int = 4, surrogates: bool = False, ax: Any = None) -> Any:
     """Draw one of a model's trees down to `max_depth`, and return the matplotlib axes.
 
-    The upper branch answers yes. A booster's split shows its gain, and its leaf what it adds to the raw score. Any other
-    node shows its impurity, its rows, and its mean or its classes' counts, and has the colour of its leading class.
+    The upper branch answers yes. A booster's split shows its gain, and its leaf what it adds to the raw score. Any
+    other node shows its impurity, its rows, and its mean or its classes' counts, in the colour of its leading class.
 
     Parameters
     ----------

@@ -15,8 +15,8 @@ SHARED_PARAMETERS = {
     ),
     "categorical_features": Parameter(
         Form('names, positions, a mask, "from_dtype" or None'),
-        "Columns that hold [categories](data.md#categories) although they are numbers. Columns of text or of a category "
-        'dtype always do, so `"from_dtype"` is `None`.',
+        "Columns that hold [categories](data.md#categories) although they are numbers. Columns of text or of a "
+        'category dtype always do, so `"from_dtype"` is `None`.',
     ),
     "device": Parameter(
         Form('"auto", "cpu", "cuda" or a numbered GPU such as "cuda:1"', is_device_name),

@@ -206,7 +206,7 @@ class Booster:
             values = np.moveaxis(values, -1, 1)
         n_axes = 1 + in_pairs
         values = np.pad(values, [(0, 0)] * (values.ndim - n_axes) + [(0, 1)] * n_axes)
-        values[(..., *[-1] * n_axes)] = baselines
+        (values[..., -1] if in_pairs else values)[..., -1] = baselines
         return values
 
     def get_score(self, fmap: str = "", importance_type: str = "weight") -> dict[str, float]:

@@ -28,9 +28,9 @@ class TrainingCallback:
 
 
 class EarlyStopping(TrainingCallback):
-    """Stop once a metric has not improved by over `min_delta` for `rounds`. `save_best` drops the rounds after the best.
+    """Stop once a metric has not improved by over `min_delta` for `rounds`.
 
-    It watches the last metric of the last table, unless they are named.
+    It watches the last metric of the last table, unless they are named. `save_best` drops the rounds after the best.
     """
 
     def __init__(

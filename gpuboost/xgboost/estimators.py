@@ -74,7 +74,7 @@ class XGBModel(BaseEstimator):
         callbacks: Any = None,
         **kwargs: Any,
     ) -> None:
-        vars(self).update({name: value for name, value in locals().items() if name not in ("self", "kwargs")})
+        self.__dict__.update({name: value for name, value in locals().items() if name not in ("self", "kwargs")})
         if kwargs:
             self.kwargs = kwargs
 
@@ -84,7 +84,7 @@ class XGBModel(BaseEstimator):
     def set_params(self, **params: Any) -> Self:
         """A name that is not in the signature, such as `eta`, is checked by `fit`."""
         named = self._get_param_names()
-        vars(self).update({name: value for name, value in params.items() if name in named})
+        self.__dict__.update({name: value for name, value in params.items() if name in named})
         if others := {name: value for name, value in params.items() if name not in named}:
             self.kwargs = vars(self).get("kwargs", {}) | others
         if hasattr(self, "_booster") and params.keys() & {"device", "n_jobs"}:
@@ -160,7 +160,7 @@ class XGBModel(BaseEstimator):
             custom_metric=_adapt_metrics(list(filter(callable, metrics))),
             **{name: vars(self)[name] for name in ("early_stopping_rounds", "callbacks")},
         )
-        vars(self).pop("evals_result_", None)
+        self.__dict__.pop("evals_result_", None)
         if history:
             self.evals_result_ = history
         return self

@@ -34,6 +34,8 @@ class DMatrix:
     3
     """
 
+    max_bin: int | None = None
+
     def __init__(
         self,
         data: Any,

@@ -13,7 +13,7 @@ from gpuboost.estimators.ranking import GradientBoostingRanker
 from gpuboost.xgboost.parameters import refuse
 
 _MAXIMISED = ("auc", "pre", "map", "ndcg")
-_BUILT_IN = {
+_BUILT_IN: dict[type, tuple[str, ...]] = {
     GradientBoostingClassifier: ("logloss", "mlogloss", "error", "merror", "auc", "aucpr"),
     GradientBoostingRegressor: ("rmse", "mae", "mape", "rmsle"),
 }

@@ -60,7 +60,7 @@ def read_params(params: Any) -> dict[str, Any]:
     """From a mapping or a list of pairs, under one name each, checked, and with `eval_metric` as a list."""
     read: dict[str, Any] = {"eval_metric": []}
     for name, value in params.items() if isinstance(params, Mapping) else params or ():
-        name = _ALIASES.get(name, name)
+        name = _ALIASES.get(name) or name
         if value is None:
             continue
         if name in _UNSUPPORTED:
@@ -86,7 +86,7 @@ def translate(params: dict[str, Any], objective: str, n_rows: int, mean_weight: 
     """From what `read_params` gave. The objective, the metrics and the rounds are left to the caller."""
     is_linear = params.get("booster") == "gblinear"
     defaults = _LINEAR_DEFAULTS if is_linear else _DEFAULTS | _PLAIN
-    ours = defaults | {name: params[name] for name in (*_DEFAULTS, *_SAME_NAMES, *_DROPOUT) if name in params}
+    ours: dict[str, Any] = defaults | {name: params[name] for name in (*_DEFAULTS, *_SAME_NAMES, *_DROPOUT) if name in params}
     ours |= {name: params[name] for name, owner in _OPTIONS.items() if name in params and owner == objective}
     if ours.get("booster") == "dart" or params.keys() & _DROPOUT:
         ours = {"rate_drop": 0.0} | ours | {"booster": "dart"}

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
 from gpuboost.boosting.monitoring import Round
 from gpuboost.data.tables.placement import on_host
@@ -76,7 +77,7 @@ def train(
 
     settings |= {"n_estimators": n_before + num_boost_round, "eval_metric": metrics.entries}
     settings |= {"callbacks": [show_round] if evals or watchers else None, "warm_start": earlier is not None}
-    model = meaning.kind(**settings)
+    model: Any = meaning.kind(**settings)
     if earlier is not None:
         if type(earlier) is not meaning.kind:
             raise ValueError(f"xgb_model was trained for {booster.params['objective']!r}, not for {objective!r}.")
@@ -111,7 +112,7 @@ def _choose_settings(
     objective = params["objective"]
     counted = np.ones(1) if weights is None or not (weights > 0).any() else weights[weights > 0]
     n_rows = dtrain.num_row() if weights is None else len(counted)
-    sizes = {"max_bin": dtrain.max_bin} if getattr(dtrain, "max_bin", None) else {}
+    sizes = {"max_bin": dtrain.max_bin} if dtrain.max_bin else {}
     settings = translate(sizes | params, objective, n_rows, float(counted.mean()))
     settings["objective"] = meaning.name or objective
     if dtrain.label.ndim == 1 and not objective.startswith("multi:"):
@@ -120,9 +121,11 @@ def _choose_settings(
         settings["categorical_features"] = [kind == "c" for kind in dtrain.feature_types]
     for name in settings.keys() & {"monotone_constraints", "interaction_constraints"}:
         settings[name] = _place_columns(name, settings[name], dtrain)
-    if meaning.neutral_base is None or objective == "binary:logitraw":
-        if np.ndim(settings.pop("base_score", 0)):  # the same score for all changes no probability and no order
-            refuse(f"a base_score for each class with objective={objective!r}")
+    # The same score for all changes no probability and no order.
+    if meaning.neutral_base is None and np.ndim(settings.pop("base_score", 0)):
+        refuse(f"a base_score for each class with objective={objective!r}")
+    if objective == "binary:logitraw" and "base_score" in settings:  # XGBoost takes it as a raw score
+        settings["base_score"] = float(expit(settings["base_score"]))
     if obj is not None:
         if not takes_function(objective) or (dtrain.label.ndim > 1 or meaning.name == "reg:logistic"):
             refuse(f"a custom objective with objective={objective!r} and these labels")
@@ -212,7 +215,7 @@ class _Metrics:
 
     def read_last(self, finished: Round) -> dict[tuple[str, str], float]:
         """By table and metric."""
-        last = {}
+        last: dict[tuple[str, str], float] = {}
         for index, (_, table) in enumerate(self._evals):
             histories = finished.evals_result[f"validation_{index}"].values()
             own = [(name, values[-1]) for name, values in zip(self._names, histories, strict=False)]

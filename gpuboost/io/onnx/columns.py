@@ -46,9 +46,8 @@ class Columns:
             return self._matrix.take_columns(position)
         given, column = self._inputs[position], self._schema.columns[position]
         dtype = _input_type(column)
-        if dtype == np.int64 and not all(
-            _INT64.min <= each <= _INT64.max for each in column.categories or [column.origin]
-        ):
+        named = column.categories or [column.origin]
+        if dtype == np.int64 and not all(_INT64.min <= int(each) <= _INT64.max for each in named):
             raise ValueError(f"{self._schema.title(position)} has integers that ONNX's 64 bits cannot hold.")
         if column.categories is not None:
             return given.look_up(np.array(column.categories, dtype), range(len(column.categories)))

@@ -92,7 +92,7 @@ class Graph:
         return self.apply("Concat", *(each.apply("Unsqueeze", np.array([1])) for each in vectors), axis=1)
 
     def serialize(self) -> bytes:
-        if sum(each.ByteSize() for each in [*self._nodes, *self._constants]) > _MOST_BYTES:
+        if sum(each.ByteSize() for parts in (self._nodes, self._constants) for each in parts) > _MOST_BYTES:
             raise ValueError("ONNX cannot hold a model of over 2 GiB. Fit fewer or smaller trees.")
         graph = helper.make_graph(self._nodes, "gpuboost", self._inputs, self._outputs, self._constants)
         sets = [helper.make_opsetid(*each) for each in _OPERATOR_SETS.items()]

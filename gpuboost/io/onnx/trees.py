@@ -34,7 +34,7 @@ def add_trees(graph: Graph, columns: Columns, ensemble: Ensemble) -> Tensor:
         raise ValueError("ONNX sums trees to a float32, which cannot hold this model's leaves. Scale y down.")
     features = np.unique(forest.nodes["feature"][ensemble.is_split]).tolist()
     matrix = graph.stack_columns([_read_feature(columns, ensemble, each) for each in features] or [columns.encode(0)])
-    tests = _Test(*map(list, zip(*_list_tests(ensemble, features), strict=True)))
+    tests = _Test._make(map(list, zip(*_list_tests(ensemble, features), strict=True)))  # a list in each field
     sums = matrix.apply(
         "TreeEnsembleRegressor",
         domain=ML,
