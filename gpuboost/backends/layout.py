@@ -75,7 +75,7 @@ def plan_impurity_layout(bins: Bins, problem: ImpurityProblem, batch_bytes: int)
 
 def choose_directions(directions: np.ndarray | None) -> FeatureChoice:
     """A search by impurity draws its own features, and reads nothing else of this."""
-    choice = blank(FeatureChoice)
+    choice = free_choice(0)
     return choice if directions is None else choice._replace(has_directions=True, directions=directions)
 
 

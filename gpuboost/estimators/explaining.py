@@ -151,12 +151,13 @@ class Explaining(BaseEstimator):
         return _as_dense(self._read_matrix(X))
 
     @reads_one_fit
-    def export_xgboost(self, path: FilePath) -> None:
-        """Write XGBoost's JSON. The exported model reads what `encode` gives.
+    def export_xgboost(self, path: FilePath, *, category_names: bool = True) -> None:
+        """Write XGBoost's JSON. The exported model reads what `encode` gives, or a frame with category dtypes.
 
+        XGBoost recodes such a frame by the `category_names`, from 3.1 on. Treelite opens no file that has them.
         What the format cannot hold raises a `ValueError`, and thresholds that collide in float32 warn.
         """
-        xgboost.export(self._ensemble, path, self._probability_scale())
+        xgboost.export(self._ensemble, path, self._probability_scale(), category_names)
 
     @reads_one_fit
     def export_onnx(self, path: FilePath) -> None:

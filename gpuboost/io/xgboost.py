@@ -31,15 +31,15 @@ _UNWRITABLE_LINKS = {
 }
 
 
-def export(ensemble: Ensemble, path: FilePath, score_scale: float) -> None:
-    replace_file(path, [write_json(make_document(ensemble, score_scale))])
+def export(ensemble: Ensemble, path: FilePath, score_scale: float, names_categories: bool) -> None:
+    replace_file(path, [write_json(make_document(ensemble, score_scale, names_categories))])
 
 
 def write_json(document: dict[str, Any]) -> bytes:
     return json.dumps(document, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode()
 
 
-def make_document(ensemble: Ensemble, score_scale: float) -> dict[str, Any]:
+def make_document(ensemble: Ensemble, score_scale: float, names_categories: bool = True) -> dict[str, Any]:
     forest = ensemble.forest
     n_columns = len(ensemble.names)
     if ensemble.link in _UNWRITABLE_LINKS:
@@ -74,7 +74,7 @@ def make_document(ensemble: Ensemble, score_scale: float) -> dict[str, Any]:
         "iteration_indptr": list(range(0, len(trees) + 1, n_outputs)),
         "tree_info": outputs,
         "trees": trees,
-        **_name_categories(ensemble),
+        **(_name_categories(ensemble) if names_categories and len(forest.left_categories) else {}),
     }
     learner = {
         "attributes": {},

@@ -86,7 +86,9 @@ def translate(params: dict[str, Any], objective: str, n_rows: int, mean_weight: 
     """From what `read_params` gave. The objective, the metrics and the rounds are left to the caller."""
     is_linear = params.get("booster") == "gblinear"
     defaults = _LINEAR_DEFAULTS if is_linear else _DEFAULTS | _PLAIN
-    ours: dict[str, Any] = defaults | {name: params[name] for name in (*_DEFAULTS, *_SAME_NAMES, *_DROPOUT) if name in params}
+    ours: dict[str, Any] = defaults | {
+        name: params[name] for name in (*_DEFAULTS, *_SAME_NAMES, *_DROPOUT) if name in params
+    }
     ours |= {name: params[name] for name, owner in _OPTIONS.items() if name in params and owner == objective}
     if ours.get("booster") == "dart" or params.keys() & _DROPOUT:
         ours = {"rate_drop": 0.0} | ours | {"booster": "dart"}

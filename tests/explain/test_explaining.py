@@ -16,10 +16,9 @@ from tests.models import signal_table
 def test_importances_and_leaves_agree_with_the_table(name):
     model, X, _ = fit(name)
     table = pd.DataFrame(model.trees_table()).assign(count=1)
+    sources = table["feature"].str.replace(r"^\w+ of ", "", regex=True)  # a date gets its calendar parts' credit
     for kind in ("gain", "cover", "count"):
-        assert_allclose(
-            model.get_importance(kind), table.groupby("feature")[kind].sum().reindex(X.columns, fill_value=0)
-        )
+        assert_allclose(model.get_importance(kind), table.groupby(sources)[kind].sum().reindex(X.columns, fill_value=0))
     assert model.feature_importances_.sum() == pytest.approx(1)
     leaves = model.apply(X).reshape(len(X), -1)
     reached = table.set_index(["tree", "node"]).loc[[(tree, leaf) for row in leaves for tree, leaf in enumerate(row)]]

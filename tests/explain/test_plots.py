@@ -75,4 +75,20 @@ def test_histories():
     ]:
         assert_array_equal(gpuboost.plot_history(source).lines[line].get_ydata(), expected)
     with pytest.raises(ValueError, match="no history"):
-        gpuboost.plot_history(fit("tree")[0])
+        gpuboost.plot_history(fit("surrogates")[0])
+
+
+def test_the_pruning_curve_and_the_errors_of_a_vote():
+    tree, vote = fit("tree")[0], fit("adaboost")[0]
+    points = gpuboost.plot_history(tree).lines[0]
+    assert_array_equal(points.get_data(), [tree.cv_results_["n_leaves"], tree.cv_results_["errors"]])
+    assert_array_equal(gpuboost.plot_history(vote).lines[1].get_ydata(), vote.ensemble_errors_)
+
+
+@pytest.mark.parametrize("missing", [0, 0.2])
+def test_only_missing_values_get_dashes_and_their_legend(missing):
+    X, y = signal_table(200, 2, missing=missing)
+    ax = gpuboost.plot_tree(gpuboost.DecisionTreeClassifier(max_depth=2).fit(X, np.where(y > 0, "_up", "down")))
+    assert any(line.get_linestyle() == "--" for line in ax.lines) == bool(missing)
+    expected = ["_up", "down", "missing values go this way"][: 3 if missing else 2]
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == expected

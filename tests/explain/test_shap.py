@@ -11,7 +11,7 @@ import gpuboost
 from gpuboost.backends import tuning
 from gpuboost.data.tables.placement import on_host
 from tests.fitted import WITH_TREES, fit, raw_scores
-from tests.models import assert_same_bits, signal_table
+from tests.models import assert_same_bits, signal_table, small_problem
 
 
 def brute_force(model, row):
@@ -25,12 +25,13 @@ def brute_force(model, row):
             if "value" in node:
                 return np.eye(n_scores)[node["output"]] * node["value"]
             return np.array([node[f"value_{score}"] for score in range(n_scores)])
-        if node["feature"] not in known:
+        part, _, column = node["feature"].rpartition(" of ")
+        if column not in known:
             return sum(
                 tree[node[side]]["weight"] / node["weight"] * expect(tree, node[side], known)
                 for side in ("left", "right")
             )
-        value = row[node["feature"]]
+        value = {"": row[column], "weekday": row["when"].weekday(), "day": row["when"].day}[part]
         if pd.isna(value):
             goes_left = node["missing_goes_left"]
         elif node["left_levels"] is not None:
@@ -88,6 +89,54 @@ def test_xgboost_finds_the_same_values_in_the_exported_model(tmp_path):
     model.export_xgboost(tmp_path / "model.json")
     expected = xgboost.Booster(model_file=tmp_path / "model.json").predict(xgboost.DMatrix(X), pred_contribs=True)
     assert_allclose(np.c_[model.shap_values(X), np.full(2000, model.expected_value_)], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("has_outputs", [False, True])
+def test_xgboost_finds_the_same_interactions(has_outputs, tmp_path):
+    """Of squared error, as XGBoost's background is the hessians and ours the weights."""
+    xgboost = pytest.importorskip("xgboost")
+    model, X, y = small_problem(0, 1000, n_estimators=10, max_depth=7)
+    y = np.c_[y, y * y] if has_outputs else y
+    model.fit(X := X.astype(np.float32), y).export_xgboost(tmp_path / "model.json")
+    booster = xgboost.Booster(model_file=tmp_path / "model.json")
+    expected = booster.predict(xgboost.DMatrix(X[:99]), pred_interactions=True)[..., :-1, :-1]
+    assert_allclose(
+        model.shap_interaction_values(X[:99]), np.moveaxis(expected, 1, -1) if has_outputs else expected, atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("name", ["regressor", "multiclass", "outputs", "surrogates", "forest", "samme"])
+def test_interactions_add_up_to_the_values_with_equal_bits_on_a_gpu(gpu, name):
+    model, X, _ = fit(name)
+    pairs = model.shap_interaction_values(X)
+    assert_allclose(pairs.sum(axis=2), model.shap_values(X), atol=1e-12)
+    assert_allclose(pairs, pairs.swapaxes(1, 2), atol=1e-12)
+    with tuning.override(min_gpu_explained_rows=1, chunk_bytes=4000):
+        assert_same_bits(model.set_params(device="cuda").shap_interaction_values(X[:40]), pairs[:40])
+
+
+@pytest.mark.parametrize("name", ["regressor", "multiclass"])
+def test_an_explanation_works_in_shaps_plots(name):
+    shap, plt = pytest.importorskip("shap"), pytest.importorskip("matplotlib.pyplot")
+    plt.switch_backend("agg")
+    model, X, _ = fit(name)
+    explanation = model.explanation(X)
+    assert_allclose(explanation.values.sum(axis=1) + explanation.base_values, raw_scores(name, model, X), atol=1e-12)
+    one = explanation if name == "regressor" else explanation[:, :, "top"]
+    plots = shap.plots
+    for plot, part in [
+        (plots.bar, one),
+        (plots.beeswarm, one),
+        (plots.scatter, one[:, "count"]),
+        (plots.waterfall, one[1]),
+    ]:
+        plt.close("all")
+        plot(part, show=False)
+        plt.gcf().canvas.draw()
+    assert any(
+        f"{X['shop'][1]} = shop" in " ".join(label.get_text().split()) for label in plt.gcf().axes[0].get_yticklabels()
+    )
+    plt.close("all")
 
 
 def test_a_model_with_no_split_explains_nothing(device):

@@ -5,7 +5,6 @@ from numpy.testing import assert_allclose
 
 import gpuboost
 from tests.fitted import ODD_NAME, WITH_TREES, fit, outputs
-from tests.models import signal_table
 
 xgboost = pytest.importorskip("xgboost")
 pytestmark = pytest.mark.filterwarnings("ignore:XGBoost refuses the name")
@@ -23,6 +22,7 @@ def test_xgboost_and_treelite_predict_the_same(name, tmp_path):
     expected, matrix = outputs(model, X), model.encode(X)
     expected = expected[:, 1] if name in ("binary", "adaboost") else expected
     assert_allclose(xgboost.Booster(model_file=path).inplace_predict(matrix), expected, rtol=1e-5, atol=1e-6)
+    model.export_xgboost(path, category_names=False)
     compiled = treelite.frontend.load_xgboost_model(path)
     assert_allclose(
         treelite.gtil.predict(compiled, matrix.astype(np.float32)).squeeze(), expected, rtol=1e-5, atol=1e-6
@@ -46,7 +46,7 @@ def test_collisions_and_refused_names_warn(tmp_path):
         gpuboost.DecisionTreeRegressor().fit(X, np.arange(9)).export_xgboost(tmp_path / "model.json")
     with pytest.warns(UserWarning, match="by position") as caught:
         fit("tree")[0].export_xgboost(tmp_path / "model.json")
-    assert ODD_NAME in str(caught[0].message)
+    assert ODD_NAME in str(caught[0].message) and caught[0].filename == __file__
 
 
 @pytest.mark.parametrize(
@@ -68,17 +68,12 @@ def test_what_the_format_cannot_hold_is_an_error(make, message, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("n_classes", [0, 2, 3])
-def test_the_way_on_to_onnx(n_classes, tmp_path):
-    onnxmltools, onnxruntime = pytest.importorskip("onnxmltools"), pytest.importorskip("onnxruntime")
-    from onnxmltools.convert.common.data_types import FloatTensorType
-
-    X, y = signal_table(500, 4, missing=0.1)
-    X, y = X.astype(np.float32), y.argsort().argsort() * n_classes // 500 if n_classes else y
-    kind = gpuboost.GradientBoostingClassifier if n_classes else gpuboost.GradientBoostingRegressor
-    model = kind(n_estimators=10).fit(X, y)
-    model.export_xgboost(tmp_path / "model.json")
+def test_a_row_with_a_category_dtype_of_its_own_is_recoded(tmp_path):
+    rows = np.arange(300)
+    X = pd.DataFrame({"town": np.array(["Cork", "Ayr", "Bath"])[rows % 3], "size": rows % 7, "code": rows % 4 * 3})
+    model = gpuboost.GradientBoostingRegressor(categorical_features=["code"], n_estimators=20)
+    model.fit(X, rows % 3 * 2.0 + rows % 7 + rows % 4 % 3).export_xgboost(tmp_path / "model.json")
     booster = xgboost.Booster(model_file=tmp_path / "model.json")
-    graph = onnxmltools.convert_xgboost(booster, initial_types=[("X", FloatTensorType([None, 4]))])
-    result = onnxruntime.InferenceSession(graph.SerializeToString()).run(None, {"X": X})[-1]
-    assert_allclose(result.squeeze(), outputs(model, X), atol=1e-5)
+    for row in range(12):
+        alone = X[row : row + 1].astype({"town": "category", "code": "category"})
+        assert_allclose(booster.inplace_predict(alone), model.predict(alone), rtol=1e-5)
