@@ -5,7 +5,7 @@ DRIVER = $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/
 CUDA_EXTRA = $(if $(DRIVER),$(shell [ $(DRIVER) -ge 580 ] && echo '[cuda13]' || echo '[cuda12]'))
 CUDA_TOOLS = .venv-cuda-tools/nvidia/cu13/bin
 
-.PHONY: demo test lint docs kernels check-kernels check-cupy check-cupy-all wheel check-install benchmark
+.PHONY: demo test lint docs serve-docs pictures kernels check-kernels check-cupy check-cupy-all wheel check-install benchmark
 
 demo: .venv-demo/.ready
 	.venv-demo/bin/python examples/flights.py
@@ -19,8 +19,15 @@ lint: .venv-test/.ready
 	.venv-test/bin/mypy
 	.venv-test/bin/lint-imports --no-cache
 
-docs: .venv-test/.ready
-	.venv-test/bin/python -m tools.parameter_docs
+docs: .venv-docs/.ready
+	.venv-docs/bin/python -m tools.parameter_docs
+	.venv-docs/bin/mkdocs build
+
+serve-docs: .venv-docs/.ready
+	.venv-docs/bin/mkdocs serve
+
+pictures: .venv-test/.ready
+	.venv-test/bin/python -m tools.pictures
 
 kernels: .venv-kernels/.ready
 	.venv-kernels/bin/python -m kernels

@@ -105,7 +105,7 @@ def plot_history(source: Any, metric: str | None = None, *, ax: Any = None) -> A
 def _plot_pruning(tree: Any, ax: Any) -> Any:
     n_leaves, errors, spreads = (tree.cv_results_[name] for name in ("n_leaves", "errors", "standard_errors"))
     ax.errorbar(n_leaves, errors, spreads, marker="o", markersize=3, elinewidth=0.7, label="± one standard error")
-    ax.axhline(errors.min() + spreads[errors.argmin()], color="grey", linestyle="--", label="the best plus its own")
+    ax.axhline(errors.min() + spreads[errors.argmin()], color="grey", linestyle="--", label="best + standard error")
     ax.axvline(tree.get_n_leaves(), color="grey", linestyle=":", label=f"chosen: {tree.get_n_leaves():,}")
     ax.set_xscale("log")
     ax.xaxis.set_major_formatter("{x:,.0f}")
