@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from gpuboost.backends.cpu import narrowing  # noqa: F401  # only Dask uses it, but it is compiled with the rest
 from gpuboost.backends.hardware import devices
 from gpuboost.data.dataset import Dataset
 from gpuboost.estimators.adaboost import AdaBoostClassifier

@@ -3,18 +3,53 @@
 All processes must make the same calls in the same order.
 """
 
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 
+class Buffer(Protocol):
+    """Flat numbers in a backend's own memory. A collective between devices could use them where they are."""
+
+    def open_on_host(self) -> AbstractContextManager[np.ndarray]:
+        """What the block changes in the array, it changes in the buffer."""
+
+
+class HostBuffer(NamedTuple):
+    array: np.ndarray
+
+    def open_on_host(self) -> AbstractContextManager[np.ndarray]:
+        return nullcontext(self.array)
+
+
+class Stretches(NamedTuple):
+    """Whole numbers in a buffer. Each row, such as a histogram, has the same stretches, such as its features."""
+
+    buffer: Buffer
+    rows: np.ndarray  # where each begins
+    starts: np.ndarray  # within a row
+    lengths: np.ndarray
+    are_totals: bool = False  # float64 that run on along a stretch; otherwise int64
+
+
 class Collective(Protocol):
+    rank: int
+    size: int
+
     def add_up(self, amounts: np.ndarray) -> np.ndarray:
-        """The sum of all processes' arrays, which hold whole numbers."""
+        """The sum of all processes' integer arrays."""
+
+    def reduce_scatter(self, stretches: Stretches, owners: np.ndarray) -> None:
+        """In place, each stretch becomes the sum over all processes, but only in the process that owns it, if any."""
 
     def gather(self, value: Any) -> list[Any]:
-        """All processes' values, in the same order for each."""
+        """All processes' values, by rank."""
+
+    def deal(self, values: Sequence[Any]) -> list[Any]:
+        """From a value for each process to one from each."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,35 +57,49 @@ class RowPartition:
     """The table is a sequence of parts, of which this process holds some, in order."""
 
     collective: Collective | None = None
-    parts: tuple[int, ...] = ()
-    sizes: tuple[int, ...] = ()  # of all parts
+    parts: np.ndarray = field(default_factory=lambda: np.arange(0))
+    starts: np.ndarray = field(default_factory=lambda: np.arange(1))  # of all parts, and the end of the last
 
     @staticmethod
     def of_parts(collective: Collective, own_sizes: dict[int, int], n_parts: int) -> "RowPartition":
-        sizes = np.zeros(n_parts, np.int64)
-        sizes[list(own_sizes)] = list(own_sizes.values())
-        return RowPartition(collective, tuple(sorted(own_sizes)), tuple(collective.add_up(sizes).tolist()))
+        parts = np.array(sorted(own_sizes), np.int64)
+        return RowPartition._of_sizes(collective, parts, [own_sizes[part] for part in parts], n_parts)
+
+    @staticmethod
+    def of_rows(collective: Collective, numbers: np.ndarray, n_all_rows: int) -> "RowPartition":
+        """From the places of this process's rows among all, ascending. Each run of neighbours is a part."""
+        own_starts = numbers[np.diff(numbers, prepend=-2) > 1]
+        starts = np.sort(np.concatenate([*collective.gather(own_starts), [n_all_rows]]))
+        return RowPartition(collective, np.searchsorted(starts, own_starts), starts)
+
+    @staticmethod
+    def _of_sizes(collective: Collective, parts: np.ndarray, own_sizes: Any, n_parts: int) -> "RowPartition":
+        sizes = np.zeros(n_parts + 1, np.int64)
+        sizes[parts + 1] = own_sizes
+        return RowPartition(collective, parts, np.cumsum(collective.add_up(sizes)))
+
+    @property
+    def _own_starts(self) -> np.ndarray:
+        """Of its parts among its own rows, and the end of the last."""
+        return np.append(0, np.cumsum(np.diff(self.starts)[self.parts]))
 
     def count(self, n_own_rows: int) -> int:
-        return n_own_rows if self.collective is None else sum(self.sizes)
+        return n_own_rows if self.collective is None else int(self.starts[-1])
 
     def number_rows(self, n_own_rows: int) -> np.ndarray:
         """The place of each of this process's rows among all."""
         if self.collective is None:
             return np.arange(n_own_rows, dtype=np.int64)
-        stops = np.cumsum(self.sizes)
-        return np.concatenate(
-            [np.arange(0), *(np.arange(stops[part] - self.sizes[part], stops[part]) for part in self.parts)]
-        )
+        own_starts = self._own_starts
+        numbers = np.repeat(self.starts[self.parts] - own_starts[:-1], np.diff(own_starts))
+        return np.add(numbers, np.arange(len(numbers)), out=numbers)
 
     def take(self, rows: np.ndarray) -> "RowPartition":
         """Of a table that keeps only these rows, ascending, and those that the other processes give."""
         if self.collective is None:
             return self
-        counts = np.diff(np.searchsorted(rows, np.cumsum([0, *(self.sizes[part] for part in self.parts)])))
-        return RowPartition.of_parts(
-            self.collective, dict(zip(self.parts, counts.tolist(), strict=True)), len(self.sizes)
-        )
+        sizes = np.diff(np.searchsorted(rows, self._own_starts))
+        return RowPartition._of_sizes(self.collective, self.parts, sizes, len(self.starts) - 1)
 
     def list_every(self, step: int, n_own_rows: int) -> np.ndarray:
         """This process's rows whose place among all is a multiple of `step`."""
@@ -66,6 +115,24 @@ class RowPartition:
 
     def add_up(self, amounts: np.ndarray) -> np.ndarray:
         return amounts if self.collective is None else self.collective.add_up(amounts)
+
+    def list_distinct(self, values: np.ndarray) -> np.ndarray:
+        """Ascending."""
+        own = np.unique(values)
+        return own if self.collective is None else np.unique(np.concatenate(self.gather(own)))
+
+    def count_keys(self, keys: np.ndarray) -> np.ndarray:
+        """How many rows have each key from 0 to the greatest."""
+        return self.add_up(np.bincount(keys, minlength=max(self.gather(int(keys.max(initial=0)))) + 1))
+
+    def find_least(self, keys: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """For each key from 0 to the greatest, the least of its rows' integers."""
+        least = np.full(max(self.gather(int(keys.max(initial=0)))) + 1, np.iinfo(np.int64).max)
+        np.minimum.at(least, keys, values)
+        present = np.flatnonzero(least < np.iinfo(np.int64).max)
+        for others, found in self.gather((present, least[present])):
+            least[others] = np.minimum(least[others], found)
+        return least
 
     def extremes(self, values: np.ndarray) -> tuple[float, float]:
         """The least and the greatest."""

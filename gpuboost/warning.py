@@ -4,11 +4,27 @@ import inspect
 import os
 import traceback
 import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+_DIVERSION = ContextVar[Callable[[str], None] | None]("diversion", default=None)
+
+
+@contextmanager
+def diverting_warnings(take: Callable[[str], None]) -> Iterator[None]:
+    """For work that is done far from the user. Other threads' warnings go their usual way."""
+    token = _DIVERSION.set(take)
+    try:
+        yield
+    finally:
+        _DIVERSION.reset(token)
 
 
 def warn(message: str) -> None:
+    if (take := _DIVERSION.get()) is not None:
+        return take(message)
     is_ours = [
         frame.f_code.co_filename.startswith(_PACKAGE) for frame, _ in traceback.walk_stack(inspect.currentframe())
     ]

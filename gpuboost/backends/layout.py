@@ -184,6 +184,11 @@ def free_choice(n_features: int) -> FeatureChoice:
     return FeatureChoice(*counts, False, False, every, every.copy(), *(np.empty(0, np.int32) for _ in range(3)))
 
 
+def list_components(slots: np.ndarray, leaf_width: int) -> np.ndarray:
+    """The number in the pool of each of these slots' histograms."""
+    return (slots[:, None] * leaf_width + np.arange(leaf_width)).reshape(-1)
+
+
 def places_of(features: np.ndarray, n_features: int) -> np.ndarray:
     places = np.full(n_features, NONE, np.int32)
     places[features] = np.arange(len(features))

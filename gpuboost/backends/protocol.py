@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from gpuboost.backends.later import Later
-from gpuboost.collective import ALONE, RowPartition
+from gpuboost.collective import ALONE, RowPartition, Stretches
 from gpuboost.formulas.boosting.gradient_sampling import Cutoff
 from gpuboost.formulas.boosting.linear import LinearWork
 from gpuboost.formulas.boosting.metrics import RowLoss
@@ -283,8 +283,11 @@ class Shareable(Growth, Protocol):
     def exchange_spreads(self, outputs: range, combine: Callable[[np.ndarray], np.ndarray]) -> None:
         """Replace these outputs' SPREAD records by what `combine` makes of them."""
 
-    def exchange_histograms(self, slots: np.ndarray, combine: Callable[[np.ndarray], np.ndarray]) -> None:
-        """Likewise [slot][sum], in a form that all backends of this kind share, and that can be added."""
+    def locate_histograms(self, slots: np.ndarray) -> Stretches:
+        """With a stretch for each feature, in a form that all backends of this kind share, and that can be added."""
+
+    def split_together(self, n_nodes: int, is_searched: np.ndarray, choose: Callable[[np.ndarray], np.ndarray]) -> None:
+        """SPLITS over only some features. `choose` turns the SPLIT candidates, [node][group], into one a node."""
 
     def restart_level(self, nodes: np.ndarray, first: int, emptied_slots: np.ndarray) -> None:
         """After PARTITION, take the level's nodes back with other `n_all_rows` and slots."""
@@ -318,7 +321,7 @@ class EvalScores(Protocol):
         """They give each row a loss, for the next `sum_losses` of GIVEN_LOSS."""
 
     def measure_ranking(self, ranking: Ranking) -> Later[float]:
-        """For a table in one process, with weight both in the class and outside it."""
+        """For a table with weight both in the class and outside it."""
 
     def read_scores(self) -> np.ndarray:
         """As [output][row]."""

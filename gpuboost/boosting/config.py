@@ -56,3 +56,4 @@ class Config:
     device: str  # "cpu" or "cuda:N"
     n_jobs: int | None
     shows_progress: bool
+    progress_stream: Any = None  # the bar's file, if it is not stderr

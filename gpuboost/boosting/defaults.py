@@ -53,7 +53,10 @@ def resolve_auto(given: Mapping[str, Any], data: TrainingData) -> dict[str, Any]
     elif given["n_estimators"] != "auto":
         rate = min(max(_TOTAL_STEP / int(given["n_estimators"]), rate), _MOST_RATE)
     node_fraction = min(max(_COLUMN_FRACTION, _LEAST_COLUMNS / data.table.schema.width), 1.0)
-    has_few_queries = data.labels.queries is not None and len(np.unique(data.labels.queries)) < _LEAST_DRAWN_QUERIES
+    queries = data.labels.queries
+    has_few_queries = (
+        queries is not None and len(data.labels.row_partition.list_distinct(queries)) < _LEAST_DRAWN_QUERIES
+    )
     choices = {
         "n_estimators": limit_rounds(given, rate),
         "learning_rate": rate,
@@ -96,7 +99,7 @@ def make_config(parameters: Mapping[str, Any], data: TrainingData, seed: int, is
         raise ValueError(f"balance_total is for the Poisson, gamma and Tweedie objectives, not {objective.name!r}.")
     metric_decides = chooses_rounds or is_cv or given["early_stopping_rounds"] is not None
     metrics = read_metrics(given["eval_metric"], objective, follows_objective=metric_decides)
-    needs_two_classes = objective.n_classes > 1 and any(metric.needs_all_rows for metric in metrics)
+    needs_two_classes = objective.n_classes > 1 and any(metric.needs_two_classes for metric in metrics)
     strategy = given["multi_strategy"]
     return Config(
         booster=given["booster"],

@@ -81,9 +81,8 @@ class FoldSet:
         callbacks = list(config.callbacks)
         with ExitStack() as clean_up:
             if config.shows_progress:
-                bar = tqdm(
-                    total=config.n_rounds, initial=self.n_rounds, desc=f"{title} on {config.device}", unit="round"
-                )
+                words = {"desc": f"{title} on {config.device}", "unit": "round"}
+                bar = tqdm(total=config.n_rounds, initial=self.n_rounds, file=config.progress_stream, **words)
                 callbacks.append(partial(show_round, clean_up.enter_context(bar), self.monitor.history))
             for iteration in run_rounds(config, self._setting.backend, self.boosters, self.monitor):
                 if wants_stop(callbacks, Round(iteration, self.monitor.shown_history)):

@@ -131,8 +131,7 @@ class Monitor:
 
     def collect_history(self) -> History:
         """With any lists of numbers that callbacks added under names of their own."""
-        added = keep_numbers(self.shown_history)
-        return {table: added.get(table, {}) | self.history.get(table, {}) for table in {**self.history, **added}}
+        return merge_histories(self.history, keep_numbers(self.shown_history))
 
     def bound_rounds(self, n_rounds: int) -> int:
         """How many of them there is patience for, unless a better one comes."""
@@ -141,6 +140,10 @@ class Monitor:
 
 def copy_history(history: History) -> History:
     return {table: {name: values[:] for name, values in by_metric.items()} for table, by_metric in history.items()}
+
+
+def merge_histories(measured: History, added: History) -> History:
+    return {table: added.get(table, {}) | measured.get(table, {}) for table in {**measured, **added}}
 
 
 def keep_numbers(history: dict[Any, Any]) -> History:

@@ -82,8 +82,8 @@ class TreeBooster(Booster):
         )
         growth = self._backend.start_growth(bins, self._problem)
         self._growth: Growth = growth
-        if self._labels.row_partition.collective is not None:
-            self._growth = SharedGrowth(growth, self._labels.row_partition, self._problem.leaf_width)
+        if (collective := self._labels.row_partition.collective) is not None:
+            self._growth = SharedGrowth(growth, collective, bins, self._problem.leaf_width)
         self._joint_loss = self._bind_joint_loss(growth, self._config.subsample)
         self._gamma = self._config.gamma * self._factors.gradient * self._factors.weight * self._factors.gradient
         self._shrinkage = self._config.learning_rate / (1.0 if self.objective.refits_leaves else self._factors.gradient)

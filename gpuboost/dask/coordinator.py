@@ -1,43 +1,68 @@
-"""The client's part of a fit: starting the workers where the partitions are, and starting them again if one is lost."""
+"""The client's part of a fit: starting the workers where the partitions are, and starting them again if one is lost.
 
+No call that carries data has a time limit, as any limit would fail on some network. The client gives a call up only
+when the scheduler has given up its worker.
+"""
+
+import concurrent.futures
+import pickle
+import sys
 import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable
-from concurrent.futures import CancelledError
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import Any
 
-from distributed import Client, Future, KilledWorker, Queue, wait
+from distributed import Client, Future, KilledWorker, wait
 
 from gpuboost.boosting.booster import Fitted
-from gpuboost.dask.peers import Meeting, end_attempt
+from gpuboost.dask.callbacks import ClientCallbacks
+from gpuboost.dask.held_table import HeldKeys
+from gpuboost.dask.links import AttemptEndedError
+from gpuboost.dask.station import close_station, collect_mail, open_station
 from gpuboost.dask.worker import Job, fit_on_worker
 
-_POLL_SECONDS, _GRACE_SECONDS = 0.1, 0.5
+_POLL_SECONDS = 0.1
+_ROLL_CALL_SECONDS = 1
 _MOST_IDLE_SECONDS = 30  # a nanny restarts a worker well within this
 _MOST_ATTEMPTS = 10
 
 
-def run_fit(client: Client, job: Job, tables: list[list[Any]], show_progress: Callable[[int], Any]) -> Fitted:
-    """`tables` holds each table's delayed Inputs. `show_progress` is told of each further finished round."""
-    computing = iter(client.compute([part for parts in tables for part in parts]))
-    futures = [[next(computing) for _ in parts] for parts in tables]
+def run_fit(client: Client, job: Job, tables: list[list[Any]], callbacks: ClientCallbacks) -> Fitted:
+    """`tables` holds each table's delayed Inputs."""
+    futures = list[Future]()  # only until they are binned
     finished_rounds = list[bytes]()
     for _ in range(_MOST_ATTEMPTS):
-        holders = _wait_for_parts(client, [future for parts in futures for future in parts])
-        with ExitStack() as clean_up:
-            attempt = _Attempt(client, finished_rounds, show_progress, clean_up)
-            if (fitted := attempt.run(job, futures, holders)) is not None:
-                return fitted
-    raise RuntimeError(f"The fit lost a worker {_MOST_ATTEMPTS} times. Their logs may say why: often it is memory.")
+        futures[:] = futures or client.compute([part for parts in tables for part in parts])
+        held = _list_held_keys(tables, [each.key for each in futures], _wait_for_parts(client, futures))
+        attempt = _Attempt(client, sorted(held), finished_rounds)
+        try:
+            with suppress(AttemptEndedError):
+                attempt.start(job, held)
+                return attempt.follow(callbacks, futures.clear)
+        finally:
+            attempt.end()
+    raise RuntimeError(
+        f"The fit lost a worker, or a link between two, {_MOST_ATTEMPTS} times. Their logs may say why: often it is "
+        "memory."
+    )
+
+
+def _list_held_keys(tables: list[list[Any]], keys: list[Any], holders: dict[Any, str]) -> dict[str, list[HeldKeys]]:
+    """By worker and table."""
+    held = defaultdict[str, list[HeldKeys]](lambda: [HeldKeys({}, len(parts)) for parts in tables])
+    places = [(table, index) for table, parts in enumerate(tables) for index in range(len(parts))]
+    for (table, index), key in zip(places, keys, strict=True):
+        held[holders[key]][table].keys[index] = key
+    return held
 
 
 def _wait_for_parts(client: Client, futures: list[Future]) -> dict[Any, str]:
     """A worker that holds each. Dask recomputes those that were lost, if it can."""
     last_busy = time.monotonic()
     while True:
-        with suppress(TimeoutError, CancelledError):
+        with suppress(TimeoutError, concurrent.futures.CancelledError):
             wait(futures, _POLL_SECONDS)
         for future in futures:
             if future.status == "error":
@@ -60,78 +85,79 @@ def _wait_for_parts(client: Client, futures: list[Future]) -> dict[Any, str]:
 
 
 class _Attempt:
-    def __init__(
-        self, client: Client, finished_rounds: list[bytes], show_progress: Callable[[int], Any], clean_up: ExitStack
-    ) -> None:
+    """`start` and `follow` raise an AttemptEndedError if a worker is lost."""
+
+    def __init__(self, client: Client, workers: list[str], finished_rounds: list[bytes]) -> None:
         self._client = client
+        self._workers = workers
         self._finished_rounds = finished_rounds
-        self._show_progress = show_progress
+        self._n_earlier_rounds = len(finished_rounds)
         self._name = f"gpuboost-{uuid.uuid4().hex}"
         self._tasks = list[Future]()
-        self._journal = Queue(self._name, client)
-        clean_up.callback(self._end)
+        self._callers = concurrent.futures.ThreadPoolExecutor(thread_name_prefix="gpuboost")
+        self._last_roll_call = time.monotonic()
 
-    def run(self, job: Job, tables: list[list[Future]], holders: dict[Any, str]) -> Fitted | None:
-        """None if a worker was lost."""
-        held: dict[str, list[tuple[dict[int, Future], int]]] = defaultdict(lambda: [({}, len(each)) for each in tables])
-        for table, parts in enumerate(tables):
-            for index, future in enumerate(parts):
-                held[holders[future.key]][table][0][index] = future
-        self._workers = sorted(held)
-        meeting = None
-        if len(held) > 1:
-            self._tasks.append(
-                self._client.submit(Meeting, self._name, len(held), actor=True, workers=self._workers[0])
-            )
-            if not self._wait_for_one(self._tasks):
-                return None
-            meeting = self._tasks[0].result()
-        fits = [
-            self._client.submit(
-                fit_on_worker,
-                job,
-                held[worker],
-                self._name,
-                rank,
-                meeting,
-                list(self._finished_rounds),
-                workers=worker,
-                pure=False,
-            )
-            for rank, worker in enumerate(self._workers)
-        ]
-        self._tasks += fits
-        while done := self._wait_for_one(fits):
-            if done.status == "error":  # perhaps only through a loss that the scheduler has yet to notice
-                time.sleep(_GRACE_SECONDS)
-                if not self._has_all_workers():
-                    break
-            # The worker may yet be lost with its result.
-            with suppress(TimeoutError):
-                return done.result(_POLL_SECONDS)
-        return None
+    @property
+    def _n_new_rounds(self) -> int:
+        return len(self._finished_rounds) - self._n_earlier_rounds
 
-    def _has_all_workers(self) -> bool:
-        return set(self._workers) <= set(self._client.nthreads())
+    def start(self, job: Job, held: dict[str, list[HeldKeys]]) -> None:
+        self._call(self._workers, open_station, self._workers)
+        rounds = list(self._finished_rounds)
+        for worker in self._workers:
+            # Pickled, or Dask would load all that the keys name for the task.
+            arguments = pickle.dumps(held[worker]), self._name, rounds
+            self._tasks.append(self._client.submit(fit_on_worker, job, *arguments, workers=worker, pure=False))
 
-    def _wait_for_one(self, futures: list[Future]) -> Future | None:
-        """None if a worker was lost."""
-        while self._has_all_workers():
-            self._read_journal()
-            if done := [future for future in futures if future.done()]:
-                return None if done[0].cancelled() or isinstance(done[0].exception(), KilledWorker) else done[0]
-            with suppress(TimeoutError, CancelledError):
-                wait(futures, _POLL_SECONDS, "FIRST_COMPLETED")
-        return None
+    def follow(self, callbacks: ClientCallbacks, release_partitions: Callable[[], None]) -> Fitted:
+        answer = None
+        while True:
+            were_all_done = all(task.done() for task in self._tasks)
+            [mail] = self._call(self._workers[:1], collect_mail, self._n_new_rounds, answer)
+            rounds, letters = pickle.loads(mail) if mail else ([], [])
+            self._finished_rounds += rounds
+            answer = None
+            for subject, content in map(pickle.loads, letters):
+                match subject:
+                    case "binned":
+                        release_partitions()
+                    case "progress":
+                        print(content, end="", file=sys.stderr, flush=True)
+                    case "round":
+                        answer = callbacks.show(content)
+                    case "fitted":
+                        return content
+            self._check_tasks()
+            if were_all_done or mail is None:
+                raise AttemptEndedError
 
-    def _read_journal(self) -> None:
-        rounds = self._journal.get(batch=True)
-        self._finished_rounds += rounds
-        self._show_progress(len(rounds))
+    def end(self) -> None:
+        """Also after an error or Ctrl-C: no worker may be left waiting. Any may have rounds that the client lacks."""
+        tasks, self._tasks = self._tasks, []
+        self._workers = sorted(set(self._workers) & set(self._client.nthreads()))
+        with suppress(AttemptEndedError):
+            found = self._call(self._workers, close_station, self._n_new_rounds) if self._workers else []
+            self._finished_rounds += max(found, key=len, default=[])
+        self._client.cancel(tasks)
+        self._callers.shutdown(wait=False)
 
-    def _end(self) -> None:
-        """Also after an error or Ctrl-C: no worker may be left waiting."""
-        self._client.run(end_attempt, self._name, on_error="ignore")
-        self._client.cancel(self._tasks)
-        self._read_journal()
-        self._journal.close()
+    def _call(self, workers: list[str], function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        """In another thread, so that this one can notice a loss meanwhile."""
+        call = self._callers.submit(self._client.run, function, self._name, *arguments, workers=workers)
+        while not concurrent.futures.wait([call], _POLL_SECONDS).done:
+            self._check_tasks()
+        try:
+            return list(call.result().values())
+        except OSError as error:
+            raise AttemptEndedError from error
+
+    def _check_tasks(self) -> None:
+        for task in self._tasks:
+            if task.cancelled() or (task.status == "error" and isinstance(task.exception(), KilledWorker)):
+                raise AttemptEndedError
+            if task.status == "error":
+                task.result()
+        if time.monotonic() - self._last_roll_call > _ROLL_CALL_SECONDS:
+            if not set(self._workers) <= set(self._client.nthreads()):
+                raise AttemptEndedError
+            self._last_roll_call = time.monotonic()

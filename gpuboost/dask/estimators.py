@@ -5,33 +5,29 @@ from typing import Any, Self
 import dask
 import numpy as np
 from distributed import get_client
-from tqdm import tqdm
 
 from gpuboost.backends.choice import gpu_has_refused
 from gpuboost.boosting.doubts import warn_of
-from gpuboost.boosting.training_data import choose_eval_pairs, list_eval_sets
+from gpuboost.dask.callbacks import ClientCallbacks
 from gpuboost.dask.coordinator import run_fit
 from gpuboost.dask.partitions import list_parts, map_rows
 from gpuboost.dask.worker import Job
-from gpuboost.estimators import boosting
-from gpuboost.estimators.arguments import explains_unknown_keywords
-from gpuboost.estimators.base import draw_seed, restarts_on_cpu
+from gpuboost.data.labels import Inputs
+from gpuboost.estimators import boosting, ranking
+from gpuboost.estimators.base import draw_seed
 from gpuboost.objectives.custom import asks_for
-from gpuboost.objectives.metric_choice import list_entries, needs_all_rows
+from gpuboost.objectives.metric_choice import is_function, list_entries
 
 
-def _refuse_what_needs_all_rows(parameters: dict[str, Any], groups: Any) -> None:
+def _refuse_what_needs_all_rows(parameters: dict[str, Any]) -> None:
     refused = {
         f'booster="{parameters["booster"]}"': parameters["booster"] != "gbtree",
-        "warm_start": parameters["warm_start"],
         'effort="thorough"': parameters["effort"] == "thorough",
         "coverage": parameters["coverage"] is not None,
         "An objective that asks for rows": callable(parameters["objective"])
         and asks_for("rows", parameters["objective"]),
-        "groups": groups is not None,
         "A splitter as validation_split": not isinstance(parameters["validation_split"], str),
-        "callbacks": parameters["callbacks"],
-        f"eval_metric={parameters['eval_metric']!r}": any(map(needs_all_rows, list_entries(parameters["eval_metric"]))),
+        "A function or a scorer as eval_metric": any(map(is_function, list_entries(parameters["eval_metric"]))),
     }
     for name, is_used in refused.items():
         if is_used:
@@ -41,36 +37,19 @@ def _refuse_what_needs_all_rows(parameters: dict[str, Any], groups: Any) -> None
 class _OnDask(boosting.BaseGradientBoosting):
     _local_class: type[boosting.BaseGradientBoosting]
 
-    @explains_unknown_keywords
-    @restarts_on_cpu
-    def fit(
-        self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
-        *,
-        base_margin: Any = None,
-        groups: Any = None,
-        eval_set: Any = None,
-        sample_weight_eval_set: Any = None,
-        base_margin_eval_set: Any = None,
-        X_val: Any = None,
-        y_val: Any = None,
-        sample_weight_val: Any = None,
-    ) -> Self:
-        """Train on Dask arrays or DataFrames that are partitioned alike. If a worker dies, the fit goes on."""
+    def _fit(self, inputs: Inputs, eval_sets: list[Inputs]) -> Self:
         parameters = self._read_parameters()
-        _refuse_what_needs_all_rows(parameters, groups)
-        pairs, weights = choose_eval_pairs(eval_set, sample_weight_eval_set, X_val, y_val, sample_weight_val)
-        eval_sets = list_eval_sets(pairs, weights, base_margin_eval_set, base_margin is not None)
-        tables = [list_parts(*table[:4]) for table in [(X, y, sample_weight, base_margin), *eval_sets]]
-        parameters |= {"random_state": draw_seed(self.random_state), "verbose": 0}
+        _refuse_what_needs_all_rows(parameters)
+        earlier = self._find_earlier_fit(parameters)
+        tables = list(map(list_parts, [inputs, *eval_sets]))
+        given_callbacks = parameters.pop("callbacks")
+        parameters["random_state"] = draw_seed(self.random_state) if earlier is None else earlier.seed
         if self.device == "auto" and gpu_has_refused():  # on some worker, and all must work alike
             parameters["device"] = "cpu"
-        with tqdm(desc="Boosting on Dask", unit="round", disable=not self.verbose) as bar:
-            fitted = run_fit(get_client(), Job(self._task, parameters), tables, bar.update)
+        callbacks = ClientCallbacks(given_callbacks or ())
+        fitted = run_fit(get_client(), Job(self._task, parameters, bool(given_callbacks), earlier), tables, callbacks)
         warn_of(fitted.doubts)
-        return self._adopt(fitted)
+        return self._adopt(callbacks.add_history(fitted))
 
     def to_local(self) -> Any:
         """The same model as an ordinary estimator, which needs no cluster."""
@@ -81,21 +60,37 @@ class _OnDask(boosting.BaseGradientBoosting):
             raise TypeError("This method is not supported on Dask collections. Map `to_local()`'s over the partitions.")
         return super()._read_matrix(X)
 
-    def _predict_lazily(self, method: str, X: Any, base_margin: Any) -> Any:
-        local = self.to_local()
+    def _map(self, method: str, X: Any, empty: np.ndarray, base_margin: Any = None) -> Any:
+        """`empty` is the method's result for no rows."""
+        local = self.to_local().set_params(callbacks=None)
         if not dask.is_dask_collection(X):
-            return getattr(local, method)(X, base_margin=base_margin)
-        n_scores = 1 if self._fitted.objective.link == "first" else len(self._fitted.model.base_scores)
-        classes = self._fitted.classes
-        empty = np.empty((0, n_scores) if n_scores > 1 else 0)
-        if classes is not None and method != "decision_function":
-            empty = classes[:0] if method == "predict" else np.empty((0, len(classes)))
+            return getattr(local, method)(X, **{} if base_margin is None else {"base_margin": base_margin})
         local.n_jobs = self.n_jobs or 1  # a worker runs a task on each of its threads
         return map_rows(local, method, X, base_margin, empty)
 
+    def _list_no_scores(self, *sizes: int) -> np.ndarray:
+        n_scores = len(self._require_fit().model.base_scores)
+        return np.empty((0, *sizes, n_scores) if n_scores > 1 else (0, *sizes))
+
     def predict(self, X: Any, *, base_margin: Any = None) -> Any:
         """A lazy Dask array, with X's partitions."""
-        return self._predict_lazily("predict", X, base_margin)
+        fitted = self._require_fit()
+        empty = np.empty(0) if fitted.objective.link == "first" else self._list_no_scores()
+        return self._map("predict", X, empty if fitted.classes is None else fitted.classes[:0], base_margin)
+
+    def predict_raw(self, X: Any, *, base_margin: Any = None) -> Any:
+        """A lazy Dask array of raw scores."""
+        return self._map("predict_raw", X, self._list_no_scores(), base_margin)
+
+    def shap_values(self, X: Any) -> Any:
+        """A lazy Dask array, with a column for each of X's, and a last axis if there are several scores."""
+        return self._map("shap_values", X, self._list_no_scores(self._require_fit().schema.n_columns))
+
+    def shap_interaction_values(self, X: Any) -> Any:
+        """A lazy Dask array, as [row][column][column], and [score] if there are several."""
+        return self._map(
+            "shap_interaction_values", X, self._list_no_scores(*[self._require_fit().schema.n_columns] * 2)
+        )
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None) -> float:
         """As the ordinary estimator's. The targets and predictions come to the client."""
@@ -112,8 +107,7 @@ class GradientBoostingRegressor(_OnDask, boosting.GradientBoostingRegressor):
     ----------
     n_jobs : int or None, default=None
         Threads for each worker; None is its own number. The other parameters are that class's. Refused are
-        `booster="dart"` and `"gblinear"`, `warm_start`, `callbacks`, `groups`, splitters, and as `eval_metric` "auc",
-        "aucpr", functions and scorers.
+        `booster="dart"` and `"gblinear"`, `effort="thorough"`, `coverage`, splitters, and functions as `eval_metric`.
 
     Examples
     --------
@@ -139,8 +133,7 @@ class GradientBoostingClassifier(_OnDask, boosting.GradientBoostingClassifier):
     ----------
     n_jobs : int or None, default=None
         Threads for each worker; None is its own number. The other parameters are that class's. Refused are
-        `booster="dart"` and `"gblinear"`, `warm_start`, `callbacks`, `groups`, splitters, and as `eval_metric` "auc",
-        "aucpr", functions and scorers.
+        `booster="dart"` and `"gblinear"`, `effort="thorough"`, `coverage`, splitters, and functions as `eval_metric`.
 
     Examples
     --------
@@ -152,8 +145,44 @@ class GradientBoostingClassifier(_OnDask, boosting.GradientBoostingClassifier):
 
     def predict_proba(self, X: Any, *, base_margin: Any = None) -> Any:
         """A lazy Dask array, with a column for each of `classes_`."""
-        return self._predict_lazily("predict_proba", X, base_margin)
+        return self._map("predict_proba", X, np.empty((0, len(self._require_fit().classes))), base_margin)
 
     def decision_function(self, X: Any, *, base_margin: Any = None) -> Any:
         """A lazy Dask array of raw scores."""
-        return self._predict_lazily("decision_function", X, base_margin)
+        return self._map("decision_function", X, self._list_no_scores(), base_margin)
+
+
+class GradientBoostingRanker(_OnDask, ranking.GradientBoostingRanker):
+    """Gradient boosted trees that rank the rows of each query, trained on the current `distributed.Client`.
+
+    It fits the model of `gpuboost.GradientBoostingRanker`, bit for bit. `qid` is partitioned as X is, and a query may
+    have rows in any partitions.
+
+    Parameters
+    ----------
+    n_jobs : int or None, default=None
+        Threads for each worker; None is its own number. The other parameters are that class's. Refused are
+        `booster="dart"` and `"gblinear"`, `effort="thorough"`, splitters, and functions as `eval_metric`.
+
+    Examples
+    --------
+    >>> with distributed.Client():  # doctest: +SKIP
+    ...     model = gpuboost.dask.GradientBoostingRanker().fit(dask_X, dask_y, qid=dask_qid)
+    """
+
+    _local_class = ranking.GradientBoostingRanker
+
+    def score(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        qid: Any = None,
+        group: Any = None,
+        base_margin: Any = None,
+        metric: str = "ndcg@10",
+    ) -> float:
+        """As the ordinary estimator's. The targets, queries and scores come to the client."""
+        scores, *given, queries = dask.compute(self._predict_to_score(X, base_margin), y, sample_weight, qid)
+        return ranking.score_ranks(scores, Inputs(None, *given, queries=(queries, group)), metric)

@@ -9,6 +9,8 @@ import numpy as np
 from gpuboost.data.labels import Inputs
 from gpuboost.data.tables.placement import on_host
 
+ROW_ARGUMENTS = ("y", "sample_weight", "base_margin", "groups", "qid")  # the fields of Inputs after X
+
 
 def split_rows(data: Any, argument: str, like: Any = None) -> list[Any]:
     """`like` is the X with whose partitions they must line up."""
@@ -32,10 +34,14 @@ def split_rows(data: Any, argument: str, like: Any = None) -> list[Any]:
     return parts
 
 
-def list_parts(X: Any, y: Any, sample_weight: Any, base_margin: Any) -> list[Any]:
-    columns = [split_rows(X, "X"), split_rows(y, "y", X)]
-    for argument, data in {"sample_weight": sample_weight, "base_margin": base_margin}.items():
-        columns.append([None] * len(columns[0]) if data is None else split_rows(data, argument, X))
+def list_parts(inputs: Inputs) -> list[Any]:
+    """Each partition's Inputs. Their `queries` are its `qid` alone."""
+    qid, sizes = inputs.queries or (None, None)
+    if inputs.queries is not None and (qid is None or sizes is not None):
+        raise ValueError("On Dask a ranker needs qid, partitioned as X is. group is not supported.")
+    columns = [split_rows(inputs.X, "X"), split_rows(inputs.y, "y", inputs.X)]
+    for argument, data in zip(ROW_ARGUMENTS[1:], (*inputs[2:5], qid), strict=True):
+        columns.append([None] * len(columns[0]) if data is None else split_rows(data, argument, inputs.X))
     return [dask.delayed(Inputs)(*fields) for fields in zip(*columns, strict=True)]
 
 
@@ -53,4 +59,5 @@ def map_rows(model: Any, method: str, X: Any, base_margin: Any, empty: np.ndarra
 
 
 def _call(model: Any, method: str, X: Any, base_margin: Any, empty: np.ndarray) -> np.ndarray:
-    return empty if X.shape[0] == 0 else on_host(getattr(model, method)(X, base_margin=base_margin))
+    options = {} if base_margin is None else {"base_margin": base_margin}
+    return empty if X.shape[0] == 0 else on_host(getattr(model, method)(X, **options))

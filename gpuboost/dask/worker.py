@@ -1,12 +1,12 @@
-"""A worker's part of a fit: the ordinary fit, on the partitions that it holds."""
+"""A worker's part of a fit: bin the partitions that it holds, and run the ordinary fit on them."""
 
-from contextlib import suppress
+import pickle
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
 from distributed import get_worker, secede
 
+from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.boosting.booster import Fitted
 from gpuboost.boosting.defaults import make_config
 from gpuboost.boosting.training import train
@@ -17,20 +17,22 @@ from gpuboost.boosting.training_data import (
     check_objective,
     naming_eval_set,
 )
-from gpuboost.collective import Collective, RowPartition
-from gpuboost.dask.peers import AttemptEndedError, DaskCollective, DaskJournal
+from gpuboost.collective import Collective
+from gpuboost.dask.callbacks import WorkerCallback
+from gpuboost.dask.held_table import HeldTable
+from gpuboost.dask.mesh import Mesh
+from gpuboost.dask.station import ProgressStream
+from gpuboost.dask.whole_queries import join_queries
 from gpuboost.data.binning.batches import Batches
-from gpuboost.data.binning.binned_table import bin_in_batches
-from gpuboost.data.dataset import read_batch
-from gpuboost.data.labels import Inputs, Labels, WeightedRows, read_labels
+from gpuboost.data.binning.binned_table import BinnedTable, bin_batches_on_cuts, bin_in_batches
+from gpuboost.data.binning.new_values import warn_of_values_beyond
+from gpuboost.data.labels import Labels, WeightedRows
+from gpuboost.data.schema import Schema
 from gpuboost.data.tables.batch_schema import merge_surveys, survey_batch
-from gpuboost.data.tables.placement import on_host
-from gpuboost.data.tables.reading import count_rows
-from gpuboost.data.targets import check_class_count, read_given_weights, scale_weights
+from gpuboost.data.tables.reading import read_table
+from gpuboost.data.tables.unseen import IN_WARM_START
 from gpuboost.objectives.base import Task
-
-# A table's parts on this worker, by their number, and how many it has in all.
-HeldParts = tuple[dict[int, Inputs], int]
+from gpuboost.warning import diverting_warnings
 
 
 class Job(NamedTuple):
@@ -38,104 +40,76 @@ class Job(NamedTuple):
 
     task: Task
     parameters: dict[str, Any]
+    has_callbacks: bool
+    earlier: Fitted | None
 
 
-def fit_on_worker(
-    job: Job, tables: list[HeldParts], attempt: str, rank: int, meeting: Any, finished_rounds: list[bytes]
-) -> Fitted | None:
-    """`tables` are the training table and those to watch. Returns None if the attempt was called off."""
+def fit_on_worker(job: Job, held_keys: bytes, attempt: str, finished_rounds: list[bytes]) -> None:
+    """`held_keys` are those of the training table and of each to watch. The model goes to the client by mail."""
     secede()  # this waits for other workers, so it must not keep them from a thread
-    parameters = job.parameters | {"n_jobs": job.parameters["n_jobs"] or get_worker().state.nthreads}
-    with suppress(AttemptEndedError):
-        collective = DaskCollective(attempt, rank, meeting)
-        data = _read_training_data(job.task, parameters, tables, collective)
+    if (station := get_worker().extensions.get(attempt)) is None:
+        return
+    with station.attended(finished_rounds):
+        collective = Mesh(station.links.rank, station.links.size, station.links.swap)
+        parameters = job.parameters | {"n_jobs": job.parameters["n_jobs"] or get_worker().state.nthreads}
+        parameters["callbacks"] = [WorkerCallback(station, collective)] if job.has_callbacks else None
+        tables = [HeldTable(each, station.load, collective) for each in pickle.loads(held_keys)]
+        doubts: list[str] = []
+
+        def note_doubt(message: str) -> None:
+            partition = next((each.current for each in tables if each.current is not None), None)
+            doubts.append(message if partition is None else f"In partition {partition}: {message}")
+
+        with diverting_warnings(note_doubt):
+            data = _read_training_data(job._replace(parameters=parameters), tables, collective)
+        # Most partitions would say the same.
+        first_doubt = [doubt for each in collective.gather(doubts[:1]) for doubt in each][:1]
+        station.post("binned")
         config = make_config(parameters, data, parameters["random_state"])
         if "cpu" in collective.gather(config.device):  # the sums of a CPU and of a GPU are laid out differently
             config = replace(config, device="cpu")
-        return train(config, data, DaskJournal(attempt, rank, finished_rounds))
-    return None
+        fitted = train(replace(config, progress_stream=ProgressStream(station.post)), data, station)
+        station.post("fitted", fitted._replace(doubts=(*first_doubt, *fitted.doubts)))
 
 
-def _read_training_data(
-    task: Task, parameters: dict[str, Any], tables: list[HeldParts], collective: Collective
-) -> TrainingData:
-    batches, labels = _read_table(tables[0], task, None, collective)
-    objective = check_objective(task, parameters, labels)
-    survey = None
-    for X, kept_rows in batches.read():
-        survey = survey_batch(
-            X, kept_rows, parameters["categorical_features"], survey, parameters["monotone_constraints"]
+def _read_training_data(job: Job, tables: list[HeldTable], collective: Collective) -> TrainingData:
+    task, parameters, _, earlier = job
+    with tables[0].naming_partitions():
+        batches, labels = tables[0].read(
+            task, None if earlier is None or earlier.classes is None else [earlier.classes]
         )
-    schema = merge_surveys(collective.gather(survey))
-    schema = schema if parameters["calendar_parts"] else replace(schema, derived=())
+        if earlier is None:
+            schema = _learn_schema(batches, parameters, collective)
+            table = bin_in_batches(batches, schema, labels.weights, int(parameters["max_bin"]), parameters["n_jobs"])
+        else:
+            for X, _ in batches.read():
+                matrix = read_table(X, earlier.schema, IN_WARM_START)
+                warn_of_values_beyond(CpuBackend(1), matrix, earlier.schema, earlier.cuts)
+            table = bin_batches_on_cuts(batches, earlier.schema, earlier.cuts, labels.weights, parameters["n_jobs"])
+    table, labels = _join_any_queries(table, labels, collective)
+    objective = check_objective(task, parameters, labels)
+    if earlier is not None:
+        objective.continuing(earlier.objective)
     evaluations = []
     for index, held in enumerate(tables[1:]):
-        with naming_eval_set(index):
-            evaluations.append(Evaluation(*_read_table(held, task, labels.classes, collective)))
-            check_like_training(evaluations[-1].labels, labels, objective)
-    table = bin_in_batches(batches, schema, labels.weights, int(parameters["max_bin"]), parameters["n_jobs"])
-    return TrainingData(task, table, labels, evaluations)
+        with naming_eval_set(index), held.naming_partitions():
+            batches, own = held.read(task, labels.classes)
+            check_like_training(own, labels, objective)
+            binned = bin_batches_on_cuts(batches, table.schema, table.cuts, own.weights, parameters["n_jobs"])
+            evaluations.append(Evaluation(*_join_any_queries(binned, own, collective)))
+    return TrainingData(task, table, labels, evaluations, earlier)
 
 
-def _read_table(
-    held: HeldParts, task: Task, classes: list[np.ndarray] | None, collective: Collective
-) -> tuple[Batches, Labels]:
-    """A part counts only with its rows of positive weight, and a worker may be left with none."""
-    given, n_parts = held
-    parts = {
-        index: part._replace(X=X) for index, part in sorted(given.items()) if (X := read_batch(part.X)) is not None
-    }
-    sizes = {index: count_rows(part.X) for index, part in parts.items()}
-    row_partition = RowPartition.of_parts(collective, sizes, n_parts)
-    if row_partition.count(0) == 0:
-        raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
-    kept_rows, weights, row_partition = _weigh_parts(parts, sizes, row_partition)
-
-    def read_parts(known: list[np.ndarray] | None) -> list[Labels]:
-        return [
-            read_labels(parts[index], sizes[index], task.read_target, known, WeightedRows(rows, None))
-            for index, rows in kept_rows.items()
-        ]
-
-    if task.has_classes and classes is None:
-        found = collective.gather([each.classes[0] for each in read_parts(None) if each.classes])
-        classes = [np.unique(np.concatenate([each for lists in found for each in lists]))]
-        check_class_count(len(classes[0]))
-    own = read_parts(classes)
-    labels = Labels(
-        values=_join([each.values for each in own], collective),
-        n_outputs=max(collective.gather(max((each.n_outputs for each in own), default=1))),
-        classes=classes,
-        weights=weights,
-        margins=_join([each.margins for each in own if each.margins is not None], collective),
-        row_partition=row_partition,
-    )
-    batches = Batches(
-        lambda: ((parts[index].X, rows) for index, rows in kept_rows.items()), len(labels.values), row_partition
-    )
-    return batches, labels
+def _learn_schema(batches: Batches, parameters: dict[str, Any], collective: Collective) -> Schema:
+    survey = None
+    for X, kept in batches.read():
+        survey = survey_batch(X, kept, parameters["categorical_features"], survey, parameters["monotone_constraints"])
+    schema = merge_surveys(collective.gather(survey))
+    return schema if parameters["calendar_parts"] else replace(schema, derived=())
 
 
-def _weigh_parts(
-    parts: dict[int, Inputs], sizes: dict[int, int], row_partition: RowPartition
-) -> tuple[dict[int, np.ndarray | None], np.ndarray | None, RowPartition]:
-    """Each part's rows of positive weight, their weights as scaled over all workers, and where they lie among all."""
-    given = {
-        index: read_given_weights(on_host(part.sample_weight), sizes[index])
-        for index, part in parts.items()
-        if part.sample_weight is not None
-    }
-    has_weights = any(row_partition.gather(bool(given)))
-    weights = scale_weights(np.concatenate([np.empty(0), *given.values()]), row_partition) if has_weights else None
-    if weights is None:
-        return dict.fromkeys(parts), None, row_partition
-    row_partition = row_partition.take(np.flatnonzero(weights))
-    weights = weights[weights > 0]
-    kept_rows = {index: None if each.all() else np.flatnonzero(each) for index, each in given.items() if each.any()}
-    return kept_rows, None if row_partition.extremes(weights) == (1, 1) else weights, row_partition
-
-
-def _join(arrays: list[Any], collective: Collective) -> Any:
-    """With the columns that the other workers have, even if this one has no rows. None if no worker has any."""
-    shapes = {shape for shapes in collective.gather([each.shape[1:] for each in arrays]) for shape in shapes}
-    return np.concatenate([np.empty((0, *shapes.pop())), *arrays]) if shapes else None
+def _join_any_queries(table: BinnedTable, labels: Labels, collective: Collective) -> tuple[BinnedTable, Labels]:
+    if labels.queries is None:
+        return table, labels
+    bins, labels = join_queries(table.bins, labels, collective)
+    return replace(table, bins=bins, rows=WeightedRows(None, labels.weights)), labels

@@ -74,7 +74,7 @@ def deal_folds(labels: Labels, n_folds: int, seed: int) -> np.ndarray:
     """Each row's fold. The shuffled keys are dealt in turn, class after class. It is for small tables."""
     keys = random_for(key_for(seed, Purpose.FOLDS), labels.list_holdout_keys())
     keys |= _list_strata(labels).astype(np.int64) << 32
-    return np.searchsorted(np.unique(np.concatenate(labels.row_partition.gather(keys))), keys) % n_folds
+    return np.searchsorted(labels.row_partition.list_distinct(keys), keys) % n_folds
 
 
 def split_by_folds(folds: np.ndarray, held_folds: Iterable[int]) -> list[Split]:
@@ -139,10 +139,11 @@ def _hold_out_last(labels: Labels, fraction: float) -> Split:
     places = labels.row_partition.number_rows(len(labels.values))
     first_held = labels.n_all_rows - max(round(labels.n_all_rows * fraction), 1)
     if labels.groups is not None:
-        _, firsts, positions = np.unique(labels.list_holdout_keys(), return_index=True, return_inverse=True)
-        places = firsts[positions]
-        first_held = min(first_held, firsts.max())
-        if len(firsts) > 2 and np.mean(places >= first_held) < fraction / 10:
+        keys = labels.list_holdout_keys()
+        places = labels.row_partition.find_least(keys, places)[keys]
+        first_held = min(first_held, int(labels.row_partition.extremes(places.astype(np.float64))[1]))
+        n_held = sum(labels.row_partition.gather(np.count_nonzero(places >= first_held)))
+        if _count_units(labels) > 2 and n_held / labels.n_all_rows < fraction / 10:
             raise ValueError('validation_split="last" needs some groups to begin late. For a panel, leave groups out.')
     if first_held < 1:
         raise ValueError(f'validation_split="last" with validation_fraction={fraction} leaves no row to train on.')
@@ -151,7 +152,11 @@ def _hold_out_last(labels: Labels, fraction: float) -> Split:
 
 def _count_units(labels: Labels) -> int:
     """Groups, or else rows."""
-    return labels.n_all_rows if labels.groups is None else len(np.unique(labels.list_holdout_keys()))
+    return (
+        labels.n_all_rows
+        if labels.groups is None
+        else len(labels.row_partition.list_distinct(labels.list_holdout_keys()))
+    )
 
 
 def _count_evidence(labels: Labels) -> int:
@@ -172,8 +177,7 @@ def _list_strata(labels: Labels) -> np.ndarray:
         return codes
     by_rarity = np.argsort(_count_classes(codes, labels), kind="stable")
     keys = labels.list_holdout_keys()
-    rarest = np.full(keys.max() + 1, len(by_rarity))
-    np.minimum.at(rarest, keys, np.argsort(by_rarity)[codes])
+    rarest = labels.row_partition.find_least(keys, np.argsort(by_rarity)[codes])
     return by_rarity[rarest[keys]].astype(np.int32)
 
 
@@ -184,4 +188,5 @@ def _keep_lone_classes(labels: Labels, folds: np.ndarray) -> np.ndarray:
     codes = labels.strata.astype(np.intp)
     n_folds_with = sum(_count_classes(codes[folds == fold], labels) > 0 for fold in range(_N_SEARCH_FOLDS))
     keys = labels.list_holdout_keys()
-    return np.where(np.isin(keys, keys[np.asarray(n_folds_with)[codes] == 1]), _N_SEARCH_FOLDS, folds)
+    lone_keys = labels.row_partition.list_distinct(keys[np.asarray(n_folds_with)[codes] == 1])
+    return np.where(np.isin(keys, lone_keys), _N_SEARCH_FOLDS, folds)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.collective import ALONE, RowPartition
-from gpuboost.data.queries import check_whole_queries, read_query_labels, spread_weights
+from gpuboost.data.queries import check_groups_keep_queries, read_query_labels, spread_weights
 from gpuboost.data.sums import count_by_cell, mean, normaliser, sum_by_cell
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.targets import (
@@ -199,7 +199,7 @@ def _add_queries(labels: Labels, queries: np.ndarray) -> Labels:
     own = queries if labels.kept_rows is None else number_groups(queries, len(queries), labels.kept_rows)
     if labels.holdout_keys is None:
         return labels._replace(queries=own, holdout_keys=own, groups=queries)
-    check_whole_queries(own, labels.holdout_keys, "groups must keep each query whole, but one has rows in two groups.")
+    check_groups_keep_queries(own, labels.holdout_keys)
     return labels._replace(queries=own)
 
 

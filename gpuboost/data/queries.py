@@ -45,3 +45,7 @@ def check_whole_queries(queries: np.ndarray, parts: np.ndarray, complaint: str) 
     part_of_query[queries] = parts
     if (part_of_query[queries] != parts).any():
         raise ValueError(complaint)
+
+
+def check_groups_keep_queries(queries: np.ndarray, groups: np.ndarray) -> None:
+    check_whole_queries(queries, groups, "groups must keep each query whole, but one has rows in two groups.")

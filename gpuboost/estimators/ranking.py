@@ -233,10 +233,14 @@ class GradientBoostingRanker(BaseGradientBoosting):
         metric: str = "ndcg@10",
     ) -> float:
         """The mean over the queries of "ndcg", "map" or "mrr", each with or without a cutoff such as "@10"."""
-        if (measure := read_query_metric(str(metric))) is None:
-            raise ValueError(f'metric must be "ndcg", "map" or "mrr", with or without an "@10", not {metric!r}.')
         scores = on_host(self._predict_to_score(X, base_margin))
-        labels = read_labels(Inputs(X, y, sample_weight, queries=(qid, group)), len(scores), RANKING.read_target)
-        check_relevance(labels.values)
-        kept_scores = scores if labels.kept_rows is None else scores[labels.kept_rows]
-        return measure.measure_on_host(labels, np.ascontiguousarray(kept_scores, np.float64))
+        return score_ranks(scores, Inputs(X, y, sample_weight, queries=(qid, group)), metric)
+
+
+def score_ranks(scores: np.ndarray, inputs: Inputs, metric: str) -> float:
+    if (measure := read_query_metric(str(metric))) is None:
+        raise ValueError(f'metric must be "ndcg", "map" or "mrr", with or without an "@10", not {metric!r}.')
+    labels = read_labels(inputs, len(scores), RANKING.read_target)
+    check_relevance(labels.values)
+    kept_scores = scores if labels.kept_rows is None else scores[labels.kept_rows]
+    return measure.measure_on_host(labels, np.ascontiguousarray(kept_scores, np.float64))

@@ -12,8 +12,6 @@ from gpuboost.objectives.metrics import Measure, Metric, ScoredTable
 class Concordance(Metric):
     """It is measured on the host. Held-out rows with no such pair say nothing of any round."""
 
-    needs_all_rows = True
-
     def prepare(self, table: ScoredTable) -> Measure:
         def measure() -> float:
             concordance = find_concordance(table.labels, table.scores.read_scores()[0])

@@ -17,10 +17,11 @@ def list_entries(eval_metric: Any) -> list[Any]:
     return list(eval_metric) if isinstance(eval_metric, list | tuple) and eval_metric else [eval_metric]
 
 
-def needs_all_rows(entry: Any) -> bool:
+def is_function(entry: Any) -> bool:
+    """Or the name of a scorer."""
     if not isinstance(entry, str):
         return callable(entry)
-    return METRICS[entry].needs_all_rows if entry in METRICS else entry in sklearn.metrics.get_scorer_names()
+    return entry not in METRICS and entry in sklearn.metrics.get_scorer_names()
 
 
 def read_metrics(eval_metric: Any, objective: Objective, follows_objective: bool = False) -> list[Metric]:
@@ -59,7 +60,7 @@ def _read_entry(entry: Any, known: dict[str, Metric], objective: Objective) -> M
         raise ValueError(
             f"For this objective, eval_metric must be {names}, a function, or a list of those, not {entry!r}."
         )
-    if isinstance(entry, str) and entry not in METRICS and entry in sklearn.metrics.get_scorer_names():
+    if is_function(entry):
         return ScorerMetric(entry, greater_is_better=True, function=sklearn.metrics.get_scorer(entry))
     raise ValueError(
         f"For this objective, eval_metric must be one of {', '.join(map(repr, known))}, a function, a scikit-learn "

@@ -9,8 +9,9 @@ from typing import ClassVar
 
 import numpy as np
 
+from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.later import Later, at_once, then
-from gpuboost.backends.protocol import EvalScores, Joint
+from gpuboost.backends.protocol import Bins, EvalScores, Joint
 from gpuboost.data.labels import Labels
 from gpuboost.data.sums import mean, normaliser
 from gpuboost.formulas.boosting import metrics as codes
@@ -49,7 +50,16 @@ class ScoredTable:
         # This table's residuals may dwarf the training rows', and their squares must stay finite.
         distances = np.abs(labels.values - objective.base_scores[: labels.n_outputs])
         self.residual_factor = normaliser(max(objective.residual_size, labels.row_partition.extremes(distances)[1]))
+        self._small_weights = weights
         self.scores = follow(labels._replace(weights=weights))
+
+    def start_host_scores(self) -> EvalScores:
+        """A copy on the CPU, which can measure but cannot follow trees."""
+        labels, scores = self.labels, self.scores.read_scores()
+        no_bins = Bins(np.empty((0, len(labels.values)), np.uint8), len(labels.values), np.arange(1), np.empty(0, bool))
+        return CpuBackend(1).start_eval_scores(
+            no_bins, scores, labels.by_column, self._small_weights, self.objective.parameters, labels.row_partition
+        )
 
     def average(self, code: int, only_output: int = NONE) -> Later[float]:
         """The weighted mean of a row's loss. Residuals are multiplied by `residual_factor`."""
@@ -79,7 +89,7 @@ class Metric:
     greater_is_better: bool = False
     has_known_direction: bool = True
     follows_class_weight: bool = False  # as it is the loss that is trained on
-    needs_all_rows: ClassVar[bool] = False  # in one process
+    needs_two_classes: ClassVar[bool] = False  # in a table, if it is for a classifier
     calls_user: ClassVar[bool] = False  # who must not be shown a round after the last
 
     def suits(self, objective: Objective) -> bool:
@@ -161,17 +171,26 @@ class RankingMetric(Metric):
     """With more than two classes: each against the rest, weighted by its fraction."""
 
     code: int
-    needs_all_rows = True
+    needs_two_classes = True
 
     def prepare(self, table: ScoredTable) -> Measure:
         fractions = table.labels.class_fractions()
         if np.count_nonzero(fractions) < 2:
             raise ValueError("eval_metric 'auc' or 'aucpr' needs two classes in each table that it is measured on.")
-        return partial(self._measure, table, [0.0, 1.0] if len(fractions) == 2 else fractions)
+        fractions = [0.0, 1.0] if len(fractions) == 2 else fractions
+        if table.labels.row_partition.collective is None:
+            return partial(self._measure, table.scores, fractions)
+        on_host = table.start_host_scores()  # the processes sort their rows together
 
-    def _measure(self, table: ScoredTable, fractions: list[float]) -> Later[float]:
+        def measure() -> Later[float]:
+            on_host.write_scores(table.scores.read_scores())
+            return self._measure(on_host, fractions)
+
+        return measure
+
+    def _measure(self, scores: EvalScores, fractions: list[float]) -> Later[float]:
         parts = [
-            (fraction, table.scores.measure_ranking(Ranking(self.code, label)))
+            (fraction, scores.measure_ranking(Ranking(self.code, label)))
             for label, fraction in enumerate(fractions)
             if fraction
         ]

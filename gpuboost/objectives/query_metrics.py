@@ -23,7 +23,6 @@ _CODES = {"ndcg": codes.NDCG, "map": codes.MEAN_PRECISION, "mrr": codes.RECIPROC
 class QueryMetric(Metric):
     code: int
     cutoff: int
-    needs_all_rows = True
 
     def _plan(self, labels: Labels) -> tuple[Joint, float]:
         """With the mean over the rows that a perfect ranking has."""

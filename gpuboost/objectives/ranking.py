@@ -12,7 +12,7 @@ from gpuboost.data.target_statistics import Responses
 from gpuboost.formulas.boosting import queries as codes
 from gpuboost.formulas.boosting.queries import Queries
 from gpuboost.formulas.runtime.floats import log
-from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_array
+from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_for
 from gpuboost.objectives.base import RANKING, JointObjective, Objective, ObjectiveChoice, register
 from gpuboost.objectives.regression import read_base_value
 
@@ -23,20 +23,22 @@ _USUAL_QUERY_ROWS = 100
 _TIE_KEY = key_for(0, Purpose.TIES)
 
 
-def _list_gains(code: int, labels: np.ndarray) -> np.ndarray:
+def _list_gains(code: int, labels: Labels) -> np.ndarray:
+    grades = labels.values
     if code == codes.PAIRWISE:  # any two labels are at least 1 apart, which is the widest gap that counts
-        return np.unique_inverse(labels).inverse_indices.astype(np.float64)
+        return np.searchsorted(labels.row_partition.list_distinct(grades), grades).astype(np.float64)
     if code != codes.NDCG:
-        return (labels > 0).astype(np.float64)
-    whole = np.floor(labels)
-    return np.ldexp(exp_each((labels - whole) * log(2.0)), whole.astype(np.int32)) - 1
+        return (grades > 0).astype(np.float64)
+    whole = np.floor(grades)
+    return np.ldexp(exp_each((grades - whole) * log(2.0)), whole.astype(np.int32)) - 1
 
 
 def _find_ideals(code: int, cutoff: int, starts: np.ndarray, gains: np.ndarray, discounts: np.ndarray) -> np.ndarray:
     if code == codes.NDCG:
         queries = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
         ranks = np.arange(len(gains)) - starts[queries]
-        return np.bincount(queries, gains[np.lexsort((-gains, queries))] * discounts[ranks] * (ranks < cutoff))
+        terms = gains[np.lexsort((-gains, queries))] * discounts[ranks] * (ranks < cutoff)
+        return np.bincount(queries, terms).astype(np.float64)  # of no rows, it would be integers
     n_relevant = np.add.reduceat(np.minimum(gains, 1), starts[:-1])
     return np.minimum(n_relevant, cutoff if code == codes.MEAN_PRECISION else 1)
 
@@ -44,25 +46,28 @@ def _find_ideals(code: int, cutoff: int, starts: np.ndarray, gains: np.ndarray, 
 def plan_queries(labels: Labels, stage: int, code: int, cutoff: int, fraction: float = 1.0) -> Joint:
     """`fraction` is each query's chance to be drawn."""
     assert labels.queries is not None
-    n_rows = len(labels.queries)
-    all_sizes = np.bincount(labels.queries)
+    n_rows, row_partition = len(labels.queries), labels.row_partition
+    all_sizes = row_partition.count_keys(labels.queries)
     is_large = all_sizes >= _LARGE_QUERY_ROWS
+    listed = np.append(np.flatnonzero(~is_large & (all_sizes > 0)), np.flatnonzero(is_large))
+    numbers = np.flatnonzero(np.bincount(labels.queries, minlength=len(all_sizes))[listed])  # those in this process
+    own_sizes = all_sizes[listed[numbers]]
     # Shuffled within each query, as tables are often sorted by label and all scores tie at first.
-    tie_keys = random_array(_TIE_KEY, n_rows)  # no two are equal
+    tie_keys = random_for(_TIE_KEY, row_partition.number_rows(n_rows))  # no two are equal
     rows = np.argsort((labels.queries + is_large[labels.queries] * len(all_sizes)) << 32 | tie_keys)
-    small_sizes, large_sizes = all_sizes[~is_large & (all_sizes > 0)], all_sizes[is_large]
-    starts = np.cumsum(np.concatenate([[0], small_sizes, large_sizes]))
+    small_sizes, large_sizes = own_sizes[own_sizes < _LARGE_QUERY_ROWS], own_sizes[own_sizes >= _LARGE_QUERY_ROWS]
+    starts = np.append(0, np.cumsum(own_sizes))
     largest = int(all_sizes.max())
-    gains = _list_gains(code, labels.values)[rows]
+    gains = _list_gains(code, labels)[rows]
     discounts = log(2.0) / log_each(np.arange(2, largest + 2))
     is_for_pairs = stage == codes.QUERY_DERIVATIVES
     ideals = _find_ideals(code, n_rows if is_for_pairs and code != codes.NDCG else cutoff, starts, gains, discounts)
     if is_for_pairs:
         ideals *= np.minimum.reduceat(gains, starts[:-1]) < np.maximum.reduceat(gains, starts[:-1])
     # A query's hessians add up to about the same whatever its size, so penalties would smother a few large ones.
-    weights = labels.small_weights[rows] * max(n_rows / (len(starts) - 1) / _USUAL_QUERY_ROWS, 1)
+    weights = labels.small_weights[rows] * max(labels.n_all_rows / len(listed) / _USUAL_QUERY_ROWS, 1)
     by_place = rows.astype(np.int32), gains, weights
-    table = Queries(code, cutoff, math.ceil(fraction * 2**32), starts, ideals, discounts, *by_place)
+    table = Queries(code, cutoff, math.ceil(fraction * 2**32), starts, numbers, ideals, discounts, *by_place)
     passes = [
         Pass(stage, range(first, first + len(sizes)), int(sizes.mean()))
         for first, sizes in ((0, small_sizes), (len(small_sizes), large_sizes))
@@ -100,10 +105,10 @@ class Lambda(JointObjective):
 
     def check_training(self, labels: Labels) -> None:
         assert labels.queries is not None
-        gains = _list_gains(self.pair_code, labels.values)
-        some_gain = np.empty(labels.queries.max() + 1)
+        gains = _list_gains(self.pair_code, labels)
+        some_gain = np.empty(labels.queries.max(initial=0) + 1)
         some_gain[labels.queries] = gains
-        if (some_gain[labels.queries] == gains).all():
+        if all(labels.row_partition.gather((some_gain[labels.queries] == gains).all())):
             rule = " A row is relevant if its y is above 0." if self.pair_code == codes.MEAN_PRECISION else ""
             raise ValueError(f"No query has two rows of different relevance, so there is nothing to rank by.{rule}")
 

@@ -23,7 +23,7 @@ from gpuboost.warning import warn
 @dataclass(frozen=True, kw_only=True)
 class FunctionMetric(Metric):
     function: Callable[..., Any]
-    needs_all_rows = True
+    needs_two_classes = True
     calls_user = True
 
     def prepare(self, table: ScoredTable) -> Measure:

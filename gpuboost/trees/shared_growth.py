@@ -1,5 +1,8 @@
 """Growing the same trees in several processes, each on its own rows: the sums are added up between the steps.
 
+Each process owns some of the features. It gets all processes' histograms of those, and searches them alone. Then all
+choose among the best splits that each has found.
+
 Backends number their nodes as they please, so sums travel in the order of the trees' levels, left to right.
 """
 
@@ -8,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.later import Later
-from gpuboost.backends.protocol import Grown, Order, Settling, Shareable, Step
-from gpuboost.collective import RowPartition
+from gpuboost.backends.protocol import Bins, Grown, Order, Settling, Shareable, Step
+from gpuboost.collective import Collective
 from gpuboost.formulas.boosting.residuals import Probe, choose_digit_bits, needed_weight, value_of_key
-from gpuboost.formulas.layouts.records import NONE
+from gpuboost.formulas.layouts.records import NONE, SPLIT
+
+_BYTES_BEFORE_CATEGORIES = dict(SPLIT.fields or {})["left_categories"][1]
 
 
 class SharedGrowth:
@@ -19,9 +24,12 @@ class SharedGrowth:
 
     blind_width = 0  # it waits at every level anyway
 
-    def __init__(self, own: Shareable, row_partition: RowPartition, leaf_width: int) -> None:
+    def __init__(self, own: Shareable, collective: Collective, bins: Bins, leaf_width: int) -> None:
         self._own = own
-        self._row_partition = row_partition
+        self._collective = collective
+        self._bin_counts = np.diff(bins.bin_offsets)
+        self._share_out(np.arange(bins.n_features))
+        self._split_bytes = SPLIT.itemsize if bins.is_categorical.any() else _BYTES_BEFORE_CATEGORIES
         self._width = leaf_width
         self._levels = list[np.ndarray]()
         self._built_slots = np.arange(0)
@@ -30,15 +38,25 @@ class SharedGrowth:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._own, name)
 
+    def set_features(self, features: np.ndarray) -> None:
+        self._own.set_features(features)
+        self._share_out(features)
+
+    def _share_out(self, features: np.ndarray) -> None:
+        """About as many bins to each process."""
+        counts = self._bin_counts[features]
+        self._owners = np.full(len(self._bin_counts), NONE)
+        self._owners[features] = (np.cumsum(counts) - (counts + 1) // 2) * self._collective.size // counts.sum()
+
     def set_order(self, order: Order) -> None:
         self._own.set_order(order)
         self._order = order
 
     def count_gradient_sizes(self) -> np.ndarray:
-        return self._row_partition.add_up(self._own.count_gradient_sizes())
+        return self._collective.add_up(self._own.count_gradient_sizes())
 
     def probe_leaves(self, probe: Probe, n_sums: int) -> np.ndarray:
-        return self._row_partition.add_up(self._own.probe_leaves(probe, n_sums))
+        return self._collective.add_up(self._own.probe_leaves(probe, n_sums))
 
     def find_quantiles(self, leaf_of_node: np.ndarray, fractions: np.ndarray) -> np.ndarray:
         """Each leaf's key is found one digit at a time, from histograms that can be added up."""
@@ -73,16 +91,27 @@ class SharedGrowth:
                 self._own.exchange_spreads(range(first, first + n_trees * self._width), self._merge_spreads)
                 self._levels = [np.arange(n_trees)]
                 self._built_slots = np.arange(n_trees)
+            if step == Step.SPLITS and len(self._built_slots):
+                self._own.split_together(len(self._levels[-1]), self._owners == self._collective.rank, self._choose)
+                continue
             self._own.run((step,))
             if step == Step.HISTOGRAMS and len(self._built_slots):
-                self._own.exchange_histograms(self._built_slots, self._row_partition.add_up)
+                self._collective.reduce_scatter(self._own.locate_histograms(self._built_slots), self._owners)
             elif step == Step.PARTITION:
                 self._open_level()
             elif step == Step.SUM_LEAVES:
                 self._summed = self._add_up_leaves()
 
+    def _choose(self, candidates: np.ndarray) -> np.ndarray:
+        order = self._levels[-1] - self._levels[-1].min()
+        own = _take_best(candidates)[order].view(np.uint8).reshape(len(order), -1)
+        found = np.zeros((len(order), self._collective.size, SPLIT.itemsize), np.uint8)
+        for rank, each in enumerate(self._collective.gather(own[:, : self._split_bytes].tobytes())):
+            found[order, rank, : self._split_bytes] = np.frombuffer(each, np.uint8).reshape(len(order), -1)
+        return _take_best(found.view(SPLIT)[..., 0])
+
     def _merge_spreads(self, own: np.ndarray) -> np.ndarray:
-        spreads = np.stack(self._row_partition.gather(own))
+        spreads = np.stack(self._collective.gather(own))
         for name in ("top_gradient", "top_hessian"):
             own[name] = spreads[name].max(axis=0)
         for name in ("exponent_sum", "n_nonzero"):
@@ -103,9 +132,7 @@ class SharedGrowth:
         inherited = nodes["slot"][parents]
         self._built_slots = np.setdiff1d(np.arange(2 * len(parents)), inherited)[: len(parents)]
         if len(parents):
-            nodes["n_all_rows"][children] = counts = self._row_partition.add_up(
-                nodes["n_rows"][children].astype(np.int64)
-            )
+            nodes["n_all_rows"][children] = counts = self._collective.add_up(nodes["n_rows"][children].astype(np.int64))
             is_built = (counts[:, 0] > counts[:, 1])[:, None] == np.arange(2)
             nodes["slot"][children[is_built]] = self._built_slots
             nodes["slot"][children[~is_built]] = inherited
@@ -115,5 +142,13 @@ class SharedGrowth:
         grown = self._own.read_trees()
         order = np.concatenate([*self._levels, self._list_children(grown.nodes)[1].reshape(-1)])
         for sums in [grown.nodes["sums"]] + [grown.vector_sums] * (self._width > 1):
-            sums[order] = self._row_partition.add_up(sums[order])
+            sums[order] = self._collective.add_up(sums[order])
         return grown
+
+
+def _take_best(candidates: np.ndarray) -> np.ndarray:
+    """Of each node's. A tie goes to the lowest feature."""
+    features = candidates["feature"]
+    scores = np.where(features == NONE, -np.inf, candidates["score"])
+    best = np.where(scores == scores.max(axis=1, keepdims=True), features, np.iinfo(np.int32).max).argmin(axis=1)
+    return candidates.take(np.arange(len(candidates)) * candidates.shape[1] + best)

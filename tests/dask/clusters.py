@@ -12,14 +12,20 @@ _ON_THIS_WORKER = ExitStack()
 
 
 @contextmanager
-def open_cluster(n_workers):
+def open_cluster(n_workers, **changes):
     distributed = pytest.importorskip("distributed")
     options = {"threads_per_worker": 1, "processes": True, "dashboard_address": "127.0.0.1:0", "host": "127.0.0.1"}
     with (
-        distributed.LocalCluster(n_workers=n_workers, **options, silence_logs=50) as cluster,
+        distributed.LocalCluster(n_workers=n_workers, **options | changes, silence_logs=50) as cluster,
         distributed.Client(cluster) as client,
     ):
         yield client
+
+
+def for_dask(estimator, **changes):
+    import gpuboost.dask
+
+    return getattr(gpuboost.dask, type(estimator).__name__)(**estimator.get_params() | changes)
 
 
 def _enter(settings, has_gpu, gpu_bytes):

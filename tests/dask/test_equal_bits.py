@@ -10,7 +10,7 @@ from sklearn.base import clone, is_classifier
 import gpuboost
 from gpuboost.backends import tuning
 from tests.compatibility.objects import lopsided
-from tests.dask.clusters import on_workers, scatter
+from tests.dask.clusters import for_dask, on_workers, scatter
 from tests.fitted import make_table
 from tests.models import (
     assert_same_bits,
@@ -29,10 +29,6 @@ da = pytest.importorskip("dask.array")
 def drop_a_stretch(frame):
     """It leaves a partition of one row, and an empty one."""
     return frame[(frame.index < 51) | (frame.index > 149)]
-
-
-def for_dask(estimator, **changes):
-    return getattr(on_dask, type(estimator).__name__)(**estimator.get_params() | changes)
 
 
 @pytest.mark.parametrize(
@@ -171,9 +167,7 @@ def test_eval_sets_margins_and_lazy_predictions(client, has_classes, tmp_path):
     [
         {"booster": "dart"},
         {"booster": "gblinear"},
-        {"warm_start": True},
-        {"callbacks": [print]},
-        {"eval_metric": ["auc"]},
+        {"eval_metric": ["accuracy"]},
         {"max_depth": None},
     ],
     ids=str,
@@ -187,13 +181,13 @@ def test_what_it_cannot_do_is_refused_by_name(client, options):
 def test_bad_data_on_one_worker_stops_all_and_the_cluster_goes_on(client):
     X, y = signal_table(90, 3)
     model, lazy = on_dask.GradientBoostingRegressor(n_estimators=2), scatter(client, X, [30, 60], 3)
-    with pytest.raises(ValueError, match="y contains NaN"):
+    with pytest.raises(ValueError, match=r"In partition 2: .*y contains NaN"):
         model.fit(lazy, scatter(client, np.where(np.arange(90) == 70, np.nan, y), [30, 60], 3))
     with pytest.raises(TypeError, match="y must be a Dask"):
         model.fit(lazy, y)
     assert model.fit(lazy, scatter(client, y, [30, 60], 3)).n_estimators_ == 2
     with pytest.raises(TypeError, match="not supported on Dask"):
-        model.shap_values(lazy)
+        model.apply(lazy)
 
 
 @pytest.mark.parametrize(
@@ -223,8 +217,6 @@ def test_a_workers_doubt_is_the_clients_warning(client):
     X, y = (scatter(client, each, [30, 60], 3) for each in signal_table(90, 3))
     with pytest.warns(UserWarning, match="eval_set holds only the training table"):
         on_dask.GradientBoostingRegressor(n_estimators=3, early_stopping_rounds=2).fit(X, y, eval_set=[(X, y)])
-    with pytest.raises(ValueError, match="groups is not supported on Dask"):
-        on_dask.GradientBoostingRegressor().fit(X, y, groups=y)
 
 
 @pytest.mark.parametrize("objective", ["squared_error", "absolute_error"])

@@ -2,13 +2,14 @@
 
 import os
 import signal
+import time
 
 import numpy as np
 import pytest
 
 import gpuboost
 from gpuboost.boosting.tree_booster import TreeBooster
-from tests.dask.clusters import open_cluster, scatter
+from tests.dask.clusters import for_dask, open_cluster, scatter
 from tests.models import assert_same_model, signal_table
 
 on_dask = pytest.importorskip("gpuboost.dask")
@@ -49,7 +50,7 @@ def list_grown():
 
 @pytest.mark.parametrize(("n_workers", "victim"), [(1, 0), (2, 0), (2, 1)])
 def test_the_fit_resumes_from_the_last_finished_round(n_workers, victim):
-    """The first worker also holds the actor."""
+    """The first worker also writes to the client."""
     with open_cluster(n_workers) as client:
         workers = sorted(client.nthreads())
         for index, worker in enumerate(workers):
@@ -76,3 +77,91 @@ def test_data_that_cannot_be_recomputed_is_an_error(message, monkeypatch):
         ]
         with pytest.raises(RuntimeError, match=message):
             on_dask.GradientBoostingRegressor(**SETTINGS).fit(*data)
+
+
+SWAPS = []
+
+
+def count_swaps(fatal_swap):
+    """Every stage of a fit exchanges something: reading, binning, the search, the rounds and the callbacks."""
+    from gpuboost.dask.links import Links
+
+    swap = getattr(Links.swap, "plain", Links.swap)
+
+    def swap_or_die(links, messages):
+        if len(SWAPS) == fatal_swap:
+            os.kill(os.getpid(), signal.SIGKILL)
+        SWAPS.append(None)
+        return swap(links, messages)
+
+    SWAPS.clear()
+    Links.swap, swap_or_die.plain = swap_or_die, swap
+
+
+def read_swaps():
+    return len(SWAPS)
+
+
+@pytest.fixture(scope="module")
+def mortal_client():
+    with open_cluster(3) as opened:
+        yield opened
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_worker_killed_at_any_stage(mortal_client, seed):
+    client, shown = mortal_client, []
+    local = gpuboost.GradientBoostingRegressor(
+        learning_rate=0.9, max_depth=1, validation_fraction=0.7, eval_metric="mae"
+    )
+    model = for_dask(local, callbacks=[lambda finished: shown.append(finished.iteration)])
+    client.wait_for_workers(3)
+    client.run(count_swaps, None)
+    data = [deal(client, each + seed) for each in (X, y)]
+    model.fit(*data)
+    rng, victim = np.random.default_rng(seed), sorted(client.nthreads())[seed % 3]
+    n_swaps = client.run(read_swaps)[victim]
+    # The first seeds strike while the table is read, and the last in the final rounds.
+    fatal_swap = rng.integers(40) if seed < 3 else n_swaps - 1 - rng.integers(n_swaps if seed < 7 else 9 * len(shown))
+    client.run(count_swaps, fatal_swap, workers=[victim])
+    shown.clear()
+    model.fit(*data)
+    assert victim not in client.nthreads()
+    assert_same_model(model, local.fit(X + seed, y + seed))
+    assert shown == list(range(local.n_estimators_))
+
+
+def test_a_worker_killed_as_it_posts_the_model():
+    def die_with_the_model():
+        from gpuboost.dask.station import Station
+
+        post = Station.post
+        Station.post = lambda *letter: os.kill(os.getpid(), signal.SIGKILL) if letter[1] == "fitted" else post(*letter)
+
+    with open_cluster(2) as client:
+        client.run(die_with_the_model, workers=sorted(client.nthreads())[:1])
+        model = on_dask.GradientBoostingRegressor(**SETTINGS).fit(deal(client, X), deal(client, y))
+    assert_same_model(model, gpuboost.GradientBoostingRegressor(**SETTINGS).fit(X, y))
+
+
+def list_leftovers(dask_worker):
+    is_fitting = any(each.state in ("long-running", "cancelled") for each in dask_worker.state.tasks.values())
+    return [name for name in [*dask_worker.extensions, *dask_worker.handlers] if "gpuboost" in name] + [
+        "fit"
+    ] * is_fitting
+
+
+def test_an_interrupted_fit_leaves_nothing_on_the_workers(mortal_client):
+    def interrupt(finished):
+        raise KeyboardInterrupt
+
+    mortal_client.wait_for_workers(3)
+    with pytest.raises(KeyboardInterrupt):
+        on_dask.GradientBoostingRegressor(**SETTINGS, callbacks=[interrupt]).fit(
+            *(deal(mortal_client, each) for each in (X, y))
+        )
+    for _ in range(300):
+        if not any(leftovers := list(mortal_client.run(list_leftovers).values())):
+            break
+        time.sleep(0.1)
+    assert leftovers == [[]] * 3

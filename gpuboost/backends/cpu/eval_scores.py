@@ -56,7 +56,9 @@ class CpuEvalScores:
         return CpuPasses(self._map_ranges, joint, self._watched.scores, 0, self._watched.losses)
 
     def measure_ranking(self, ranking: Ranking) -> Later[float]:
-        return at_once(measure_ranking(self._map_ranges, self._watched, self._struct.address, ranking))
+        return at_once(
+            measure_ranking(self._map_ranges, self._watched, self._struct.address, ranking, self._row_partition)
+        )
 
     def write_scores(self, scores: np.ndarray) -> None:
         self._watched.scores[:] = scores

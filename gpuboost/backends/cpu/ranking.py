@@ -1,11 +1,14 @@
 """AUC and average precision of a table's scores. Each side is sorted apart, so that no label has to follow its row."""
 
 from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuboost.backends.cpu.runtime.structs import struct_at
 from gpuboost.backends.cpu.runtime.task_board import MapRanges
+from gpuboost.collective import Collective, RowPartition
 from gpuboost.formulas.boosting.metrics import Watched
 from gpuboost.formulas.boosting.ranking import (
     SHORTFALL_SCALE,
@@ -18,23 +21,57 @@ from gpuboost.formulas.boosting.ranking import (
 from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.pointers import Float64Array, Int64Array, int64
 
+_SAMPLES_PER_RANGE = 64
 
-def measure_ranking(map_ranges: MapRanges, watched: Watched, address: int, ranking: Ranking) -> float:
+
+class _Side(NamedTuple):
+    """The positive rows, or the others."""
+
+    values: np.ndarray  # ascending
+    below: np.ndarray  # the weight below each place, and through the last
+
+
+def measure_ranking(
+    map_ranges: MapRanges, watched: Watched, address: int, ranking: Ranking, row_partition: RowPartition
+) -> float:
     n_rows = watched.columns.n_rows
     weights = np.empty(n_rows if watched.has_weights else 0, np.int64)
     map_ranges(partial(_find_values, address, ranking.label, weights), n_rows, watched.n_outputs)
     is_positive = watched.targets == ranking.label
 
-    def sort_side(is_member: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Its values, and the weight below each place."""
+    def sort_side(is_member: np.ndarray) -> _Side:
         values = np.compress(is_member, watched.losses)
         if not watched.has_weights:
             values.sort()
-            return values, np.arange(len(values) + 1)
+            return _Side(values, np.arange(len(values) + 1))
         order = values.argsort()
-        return values[order], np.append(0, np.cumsum(np.compress(is_member, weights)[order]))
+        return _Side(values[order], np.append(0, np.cumsum(np.compress(is_member, weights)[order])))
 
-    return 1 - _sum_shortfalls(ranking.code, *sort_side(is_positive), *sort_side(~is_positive)) / SHORTFALL_SCALE
+    sides = [sort_side(is_positive), sort_side(~is_positive)]
+    totals = row_partition.add_up(np.array([side.below[-1] for side in sides])).tolist()
+    if row_partition.collective is not None:
+        sides = _deal_by_value(sides, row_partition.collective)
+    shortfall = _sum_shortfalls(ranking.code, *sides[0], *sides[1], *totals)
+    return 1 - sum(row_partition.gather(shortfall)) / SHORTFALL_SCALE
+
+
+def _deal_by_value(sides: list[_Side], collective: Collective) -> list[_Side]:
+    """Give each process all rows in a range of values, with about as many in each range."""
+    n_rows = sum(collective.gather(sum(len(side.values) for side in sides)))
+    step = n_rows // (_SAMPLES_PER_RANGE * collective.size) + 1
+    sample = np.sort(np.concatenate(collective.gather(np.concatenate([side.values[::step] for side in sides]))))
+    bounds = sample[np.arange(1, collective.size) * len(sample) // collective.size]
+    dealt = []
+    for values, below in sides:
+        firsts = np.flatnonzero(np.diff(values, prepend=-np.inf))  # rows that tie travel as one
+        distinct, below = values[firsts], np.append(below[firsts], below[-1])
+        cuts = np.concatenate([[0], np.searchsorted(distinct, bounds), [len(distinct)]])
+        pieces = collective.deal([(distinct[start:stop], below[start : stop + 1]) for start, stop in pairwise(cuts)])
+        values = np.concatenate([own for own, _ in pieces])
+        order = values.argsort(kind="stable")
+        weights = np.concatenate([np.diff(own) for _, own in pieces])[order]
+        dealt.append(_Side(values[order], np.cumsum(np.append(sum(own[0] for _, own in pieces), weights))))
+    return dealt
 
 
 @entry_point
@@ -49,9 +86,15 @@ def _find_values(address: int, label: int, weights: Int64Array, start: int, stop
 
 @entry_point
 def _sum_shortfalls(
-    code: int, positives: Float64Array, positive_below: Int64Array, negatives: Float64Array, negative_below: Int64Array
+    code: int,
+    positives: Float64Array,
+    positive_below: Int64Array,
+    negatives: Float64Array,
+    negative_below: Int64Array,
+    positive_total: int,
+    negative_total: int,
 ) -> int:
-    total = Weights(positive_below[len(positives)], negative_below[len(negatives)])
+    total = Weights(positive_total, negative_total)
     shortfall = start = negative_start = int64(0)
     while start < len(positives):
         value, stop = positives[start], start + 1

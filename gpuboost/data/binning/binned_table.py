@@ -1,6 +1,5 @@
 """A table's bins on some device, and what a fit does with them."""
 
-import math
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -66,9 +65,8 @@ class BinnedTable:
     def place_other(
         self, backend: Backend, X: Any, rows: WeightedRows, n_jobs: int | None, clean_up: ExitStack
     ) -> Bins:
-        if isinstance(X, Batches):
-            with open_backend("cpu", n_jobs) as host:
-                return backend.import_bins(bin_batches(host, X, self.schema, _loosen(self.cuts, self.schema))[0])
+        if isinstance(X, BinnedTable):
+            return X.place(backend, None)
         other = bin_on_cuts(X, rows, self.schema, self.cuts, backend.name, n_jobs)
         clean_up.callback(other.release)
         return other.place(backend, None)
@@ -159,12 +157,25 @@ def bin_on_cuts(
 def bin_in_batches(
     batches: Batches, schema: Schema, weights: np.ndarray | None, max_bin: int, n_jobs: int | None
 ) -> BinnedTable:
-    shape = batches.row_partition.count(batches.n_rows), schema.width
-    check_table_shape(shape)
+    check_table_shape((batches.row_partition.count(batches.n_rows), schema.width))
     with open_backend("cpu", n_jobs) as host:
         cuts, bins = cut_and_bin(host, batches, schema, weights, max_bin)
-        schema = note_gaps(schema, host, bins, batches.row_partition)
-    is_large = math.prod(shape) >= tuning.current.min_gpu_fit_cells
+        return _hold_batches(batches, note_gaps(schema, host, bins, batches.row_partition), cuts, bins, weights)
+
+
+def bin_batches_on_cuts(
+    batches: Batches, schema: Schema, cuts: list[FeatureCuts], weights: np.ndarray | None, n_jobs: int | None
+) -> BinnedTable:
+    with open_backend("cpu", n_jobs) as host:
+        return _hold_batches(
+            batches, schema, cuts, bin_batches(host, batches, schema, _loosen(cuts, schema))[0], weights
+        )
+
+
+def _hold_batches(
+    batches: Batches, schema: Schema, cuts: list[FeatureCuts], bins: Bins, weights: np.ndarray | None
+) -> BinnedTable:
+    is_large = batches.row_partition.count(batches.n_rows) * schema.width >= tuning.current.min_gpu_fit_cells
     return BinnedTable(schema, cuts, bins, WeightedRows(None, weights), "cpu", False, is_large)
 
 

@@ -35,6 +35,7 @@ class Queries(NamedTuple):
     cutoff: int  # how many of the top ranks count
     bound: int  # a query is drawn if its random bits are below this
     starts: Int64s  # [query + 1], of its places
+    numbers: Int64s  # [query], among those of all processes
     ideals: Float64s  # [query]: the best that its sum over the ranks can be
     discounts: Float64s  # [rank]
     rows: Int32s  # [place]
@@ -229,7 +230,7 @@ def _choose_scale(queries: Queries, size: int) -> float:
 @formula
 def _fill_derivatives(queries: Queries, scored: Scored, query: int, ranks: Ranks, key: int) -> None:
     start = queries.starts[query]
-    noise = random_bits(key, query)
+    noise = random_bits(key, queries.numbers[query])
     is_drawn = noise < queries.bound
     if not is_drawn or queries.ideals[query] == 0.0:
         index = member()
@@ -247,7 +248,7 @@ def _fill_derivatives(queries: Queries, scored: Scored, query: int, ranks: Ranks
     for upper in range(min(queries.cutoff, ranks.size - 1)):
         own_total += _add_top_pairs(ranks, pairing, upper)
     if queries.code != NDCG and ranks.size > queries.cutoff + 1:
-        own_total += _add_sampled_pairs(ranks, pairing, queries.cutoff, random_bits(noise, query))
+        own_total += _add_sampled_pairs(ranks, pairing, queries.cutoff, random_bits(noise, queries.numbers[query]))
     # A query with many pairs to mend counts for more, but only by the logarithm.
     total = 2.0 * float(sum_of_threads(own_total)) / scale
     unit = (log(1.0 + total) / total if total > 1e-8 else 1.0) / (_LN_2 * scale)

@@ -11,7 +11,7 @@ from gpuboost.backends.cpu.growth import quantiles, residuals
 from gpuboost.backends.cpu.growth.histograms import build_histogram
 from gpuboost.backends.cpu.growth.needed_bytes import count_rows_worth_subtracting
 from gpuboost.backends.cpu.growth.scans import scan_feature
-from gpuboost.backends.cpu.growth.scratch import FILL_TILES, make_scratch
+from gpuboost.backends.cpu.growth.scratch import FILL_TILES, SEARCH_SHARED, SPLIT_SHARED, make_scratch
 from gpuboost.backends.cpu.growth.sparse_tiles import NO_SPARSE_SCRATCH, make_sparse_scratch, plan_sparse_tiles
 from gpuboost.backends.cpu.growth.stepping import CpuStepping
 from gpuboost.backends.cpu.growth.steps import Fit, list_stages, task_addresses
@@ -21,8 +21,9 @@ from gpuboost.backends.cpu.joint import CpuPasses
 from gpuboost.backends.cpu.routes import RouteAdder
 from gpuboost.backends.cpu.runtime.structs import aligned_zeros, untouched_zeros
 from gpuboost.backends.cpu.runtime.task_board import MapRanges
-from gpuboost.backends.layout import blank, choice_of, columns_of, places_of, plan_layout
+from gpuboost.backends.layout import blank, choice_of, columns_of, list_components, places_of, plan_layout
 from gpuboost.backends.protocol import Bins, Joint, Problem, Routing, Settling
+from gpuboost.collective import HostBuffer, Stretches
 from gpuboost.formulas.boosting.gradient_sampling import N_BUCKETS, Cutoff
 from gpuboost.formulas.boosting.residuals import Probe
 from gpuboost.formulas.cart.impurity import ImpuritySearch
@@ -189,19 +190,21 @@ class CpuGrowth(CpuStepping):
     def exchange_spreads(self, outputs: range, combine: Callable[[np.ndarray], np.ndarray]) -> None:
         self.work.spreads[outputs] = combine(self.work.spreads[outputs])
 
-    def exchange_histograms(self, slots: np.ndarray, combine: Callable[[np.ndarray], np.ndarray]) -> None:
-        # What a slot holds for features that this round does not use is stale, and must not grow with each sum.
-        sizes = self.work.sizes
-        is_used = self.work.choice.places != NONE
-        if not is_used.all():
-            is_wanted = np.tile(np.repeat(is_used, sizes.n_channels * np.diff(self.work.bin_offsets)), sizes.leaf_width)
-            self._slots[slots] *= is_wanted
-        self._slots[slots] = combine(self._slots[slots])
+    def locate_histograms(self, slots: np.ndarray) -> Stretches:
+        sizes, offsets = self.work.sizes, self.work.sizes.n_channels * self.work.bin_offsets
+        rows = list_components(slots, sizes.leaf_width) * offsets[-1]
+        return Stretches(HostBuffer(self.scratch.pool), rows, offsets[:-1], np.diff(offsets), are_totals=True)
 
-    @cached_property
-    def _slots(self) -> np.ndarray:
-        sizes = self.work.sizes
-        return self.scratch.pool.reshape(-1, sizes.leaf_width * sizes.n_channels * sizes.n_bins)
+    def split_together(self, n_nodes: int, is_searched: np.ndarray, choose: Callable[[np.ndarray], np.ndarray]) -> None:
+        places = self.work.choice.places
+        drawn = places.copy()
+        places[~is_searched] = NONE
+        self.run((SEARCH_SHARED,))
+        places[:] = drawn
+        n_groups = min(self.scratch.tiles.n_tiles, self.work.sizes.n_candidates // n_nodes)
+        candidates = self.work.candidates[: n_nodes * n_groups].reshape(n_nodes, n_groups)
+        candidates[:] = choose(candidates)[:, None]
+        self.run((SPLIT_SHARED,))
 
     def restart_level(self, nodes: np.ndarray, first: int, emptied_slots: np.ndarray) -> None:
         """`read_trees` gave out the table itself, and a slot is overwritten when it is built."""

@@ -106,4 +106,5 @@ def range_of(scratch: Scratch, shard: int, node: int) -> Int32s:
 
 FILL_TILES, LAST_SPLITS, SUM_VECTORS, BUILD_SHARED = range(len(Step), len(Step) + 4)
 # For trees grown by impurity.
-SEARCH_NODES, CHOOSE_SPLITS, FIND_SURROGATES, LABEL_ROWS, N_STAGES = range(BUILD_SHARED + 1, BUILD_SHARED + 6)
+SEARCH_SHARED, SPLIT_SHARED = range(BUILD_SHARED + 1, BUILD_SHARED + 3)  # the two halves of SPLITS
+SEARCH_NODES, CHOOSE_SPLITS, FIND_SURROGATES, LABEL_ROWS, N_STAGES = range(SPLIT_SHARED + 1, SPLIT_SHARED + 6)

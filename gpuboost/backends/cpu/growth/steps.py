@@ -15,6 +15,8 @@ from gpuboost.backends.cpu.growth.scratch import (
     LAST_SPLITS,
     N_STAGES,
     SEARCH_NODES,
+    SEARCH_SHARED,
+    SPLIT_SHARED,
     SUM_VECTORS,
     Scratch,
     shard_bounds,
@@ -112,6 +114,7 @@ def task_addresses(is_sparse: bool, has_vectors: bool, is_shared: bool) -> np.nd
     else:
         tasks[_HISTOGRAMS] = _search_task
         tasks[_SPLITS] = tasks[LAST_SPLITS] = _vector_search_task if has_vectors else _search_task
+    tasks[SEARCH_SHARED] = tasks[_SPLITS]
     return np.array([address_of(task) for task in tasks], np.int64)
 
 
@@ -132,8 +135,10 @@ def _prepare(work: Workspace, scratch: Scratch, step: int) -> int:
             start_tree(work, tree)
     elif step == _HISTOGRAMS:
         return plan_partials(work, scratch)
-    elif step in (_SPLITS, SEARCH_NODES, BUILD_SHARED):
+    elif step in (_SPLITS, SEARCH_NODES, BUILD_SHARED, SEARCH_SHARED):
         return count_families(at(work.progress, 0)) * count_groups(work, scratch.tiles.n_tiles)
+    elif step == SPLIT_SHARED:
+        return 0
     elif step == _GIVEN_SPLITS:
         for index in range(at(work.progress, 0).level_start, at(work.progress, 0).level_stop):
             split_as_given(work, index)
@@ -149,7 +154,7 @@ def _conclude(work: Workspace, scratch: Scratch, step: int) -> None:
     if step == _START_TREES:
         for tree in range(at(work.order, 0).n_trees):
             at(work.nodes, tree).n_rows = count_rows(scratch, tree)
-    elif step == _SPLITS:
+    elif step in (_SPLITS, SPLIT_SHARED):
         choose_splits(work, scratch)
     elif step == _PARTITION:
         descend(work, scratch)

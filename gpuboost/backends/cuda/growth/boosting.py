@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -26,13 +26,14 @@ from gpuboost.backends.cuda.growth.workspace import WARPS, count_walk_bytes, pla
 from gpuboost.backends.cuda.joint import CudaPasses
 from gpuboost.backends.cuda.routes import RouteAdder
 from gpuboost.backends.cuda.runtime.launcher import Launch, Launcher
-from gpuboost.backends.cuda.runtime.memory import Arena, GrowingBuffer, download
-from gpuboost.backends.layout import places_of
+from gpuboost.backends.cuda.runtime.memory import Arena, DeviceBuffer, GrowingBuffer, download
+from gpuboost.backends.layout import list_components, places_of
 from gpuboost.backends.protocol import Bins, Joint, Problem, Routing, Settling, Step
+from gpuboost.collective import Stretches
 from gpuboost.formulas.boosting.gradient_sampling import N_BUCKETS, Cutoff
 from gpuboost.formulas.boosting.losses import GIVEN, SOFTMAX
 from gpuboost.formulas.boosting.residuals import Probe
-from gpuboost.formulas.layouts.records import N_CHANNELS
+from gpuboost.formulas.layouts.records import N_CHANNELS, NONE
 
 _PLANE_BYTES = 4 * PLANE_CELLS
 
@@ -63,9 +64,10 @@ class CudaGrowth(CudaStepping):
     def _lay_out(self, features: np.ndarray) -> None:
         """Give the next trees' features their places in a histogram and in the tiles."""
         sizes = self.work.sizes.n_channels * self._bin_counts[features]
-        offsets = np.zeros_like(self._bin_counts)
-        offsets[features] = np.cumsum(sizes) - sizes
-        self._driver.upload(self.scratch.pool_offsets.address, offsets)
+        self._features = features
+        self._pool_offsets = np.zeros_like(self._bin_counts)
+        self._pool_offsets[features] = np.cumsum(sizes) - sizes
+        self._driver.upload(self.scratch.pool_offsets.address, self._pool_offsets)
         if self.scratch.tiles.address:
             self._fill_tiles()
 
@@ -216,13 +218,29 @@ class CudaGrowth(CudaStepping):
         spreads = self.work.spreads.advanced(outputs.start)
         self._driver.upload(spreads.address, combine(download(self._driver, spreads, len(outputs))))
 
-    def exchange_histograms(self, slots: np.ndarray, combine: Callable[[np.ndarray], np.ndarray]) -> None:
-        """In one copy each way, with whatever slots lie between."""
-        first = int(slots.min())
-        start = self.scratch.pool.advanced(int(slots.min()) * self._slot_size)
-        span = download(self._driver, start, (int(slots.max()) + 1 - first, self._slot_size))
-        span[slots - first] = combine(span[slots - first])
-        self._driver.upload(start.address, span)
+    def locate_histograms(self, slots: np.ndarray) -> Stretches:
+        """The buffer has whatever slots lie between, so that it is one copy."""
+        sizes, first = self.work.sizes, int(slots.min())
+        start = self.scratch.pool.advanced(first * self._slot_size)
+        buffer = DeviceBuffer(self._driver, start, (int(slots.max()) + 1 - first) * self._slot_size)
+        rows = list_components(slots - first, sizes.leaf_width) * self.scratch.histogram_size
+        return Stretches(buffer, rows, self._pool_offsets, sizes.n_channels * self._bin_counts)
+
+    def split_together(self, n_nodes: int, is_searched: np.ndarray, choose: Callable[[np.ndarray], np.ndarray]) -> None:
+        work, (search, split) = self.work, self._halves_of_splits
+        places = places_of(self._features, work.sizes.n_features)
+        self._driver.upload(work.choice.places.address, np.where(is_searched, places, NONE))
+        search()
+        self._driver.upload(work.choice.places.address, places)
+        n_groups = min(work.choice.n_tree_features, work.sizes.n_candidates // n_nodes)
+        chosen = choose(download(self._driver, work.candidates, (n_nodes, n_groups)))
+        self._driver.upload(work.candidates.address, np.repeat(chosen, n_groups))
+        split()
+
+    @cached_property
+    def _halves_of_splits(self) -> tuple[Launch, Launch]:
+        *searches, split = self._bind_splits()
+        return self._launcher.join(searches), split
 
     @property
     def _slot_size(self) -> int:

@@ -1,6 +1,8 @@
 """Typed arrays in device memory, and who gives them back."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -97,6 +99,21 @@ def download(driver: Driver, pointer: DevicePointer, shape: int | tuple[int, ...
     array = np.empty(shape, pointer.dtype)
     driver.download(array, pointer.address)
     return array
+
+
+@dataclass(frozen=True)
+class DeviceBuffer:
+    """For a collective."""
+
+    driver: Driver
+    pointer: DevicePointer
+    count: int
+
+    @contextmanager
+    def open_on_host(self) -> Iterator[np.ndarray]:
+        array = download(self.driver, self.pointer, self.count)
+        yield array
+        self.driver.upload(self.pointer.address, array)
 
 
 def fetch(driver: Driver, pointer: DevicePointer, count: int) -> Later[np.ndarray]:

@@ -1,0 +1,124 @@
+"""What a worker keeps for one attempt at a fit: its links, its finished rounds, and its mail for the client.
+
+The client opens, reads and closes it through the functions at the end, which run on the worker's event loop.
+"""
+
+import asyncio
+import pickle
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from queue import SimpleQueue
+from typing import Any, Literal
+
+from distributed import Worker
+
+from gpuboost.dask.links import AttemptEndedError, Links, wait_for
+
+_MOST_QUIET_SECONDS = 1  # after which the client gets the finished rounds, even with no letter
+
+Subject = Literal["binned", "progress", "round", "fitted"]
+
+
+class Station:
+    def __init__(self, worker: Worker, name: str, addresses: list[str]) -> None:
+        self.links = Links(worker, name, addresses, self._check)
+        self.rounds = list[bytes]()
+        self._earlier_rounds = deque[bytes]()
+        self._worker = worker
+        self._name = name
+        self._loop = asyncio.get_running_loop()
+        self._task: Any = None
+        self._letters = list[bytes]()
+        self._has_letters = asyncio.Event()
+        self._answers = SimpleQueue[bool]()
+
+    @contextmanager
+    def attended(self, earlier_rounds: list[bytes]) -> Iterator[None]:
+        """By the fit's task. The block ends quietly if the attempt does."""
+        self._task = self._worker.state.tasks[self._worker.get_current_task()]
+        self._earlier_rounds.extend(earlier_rounds)
+        self._loop.call_soon_threadsafe(self.links.call_peers)
+        try:
+            with suppress(AttemptEndedError):
+                yield
+        finally:
+            self._loop.call_soon_threadsafe(self.links.hang_up)
+            if self._task.state == "cancelled":  # the client may be gone
+                self._loop.call_soon_threadsafe(close_station, self._name, 0, self._worker)
+
+    def _check(self) -> None:
+        if self._name not in self._worker.extensions or self._task.state == "cancelled":
+            raise AttemptEndedError
+
+    def load(self, key: Any) -> Any:
+        """A result that this worker holds, in memory or spilled."""
+
+        async def look_up() -> Any:
+            return self._worker.data.get(key)
+
+        self._check()
+        if (value := asyncio.run_coroutine_threadsafe(look_up(), self._loop).result()) is None:
+            raise AttemptEndedError  # Dask has moved it
+        return value
+
+    def record(self, finished_round: Any) -> None:
+        self.rounds.append(pickle.dumps(finished_round))
+
+    def recall(self) -> Any:
+        return pickle.loads(self._earlier_rounds.popleft()) if self._earlier_rounds else None
+
+    def post(self, subject: Subject, content: Any = None) -> None:
+        """All workers know the same, so only the first writes."""
+        if self.links.rank == 0:
+            self._loop.call_soon_threadsafe(self._file, pickle.dumps((subject, content), -1))
+
+    def ask(self, subject: Subject, content: Any) -> bool:
+        """The client's answer on the first worker, and False on the others."""
+        self.post(subject, content)
+        return self.links.rank == 0 and wait_for(self._answers, self._check)
+
+    def _file(self, letter: bytes) -> None:
+        self._letters.append(letter)
+        self._has_letters.set()
+
+    async def hand_over(self, answer: bool | None) -> list[bytes]:
+        if answer is not None:
+            self._answers.put(answer)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._has_letters.wait(), _MOST_QUIET_SECONDS)
+        self._has_letters.clear()
+        letters, self._letters = self._letters, []
+        return letters
+
+
+class ProgressStream:
+    """A file for a progress bar, whose text the client shows."""
+
+    encoding = "utf-8"
+
+    def __init__(self, post: Callable[[Subject, str], None]) -> None:
+        self._post = post
+
+    def write(self, text: str) -> None:
+        self._post("progress", text)
+
+
+def open_station(name: str, addresses: list[str], dask_worker: Worker) -> None:
+    dask_worker.extensions[name] = Station(dask_worker, name, addresses)
+
+
+async def collect_mail(name: str, n_known_rounds: int, answer: bool | None, dask_worker: Worker) -> bytes | None:
+    """Further rounds, and letters. None if the worker has been restarted."""
+    if (station := dask_worker.extensions.get(name)) is None:
+        return None
+    letters = await station.hand_over(answer)
+    return pickle.dumps((station.rounds[n_known_rounds:], letters))
+
+
+def close_station(name: str, n_known_rounds: int, dask_worker: Worker) -> list[bytes]:
+    """Returns any further rounds."""
+    if (station := dask_worker.extensions.pop(name, None)) is None:
+        return []
+    station.links.abort()
+    return station.rounds[n_known_rounds:]
