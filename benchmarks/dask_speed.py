@@ -1,4 +1,4 @@
-"""Two one-thread workers on 2M x 28, beside ``xgboost.dask``: ``python -m benchmarks.dask_speed``."""
+"""Two one-thread workers on 2M x 28, beside one process and ``xgboost.dask``: ``python -m benchmarks.dask_speed``."""
 
 import statistics
 import time
@@ -20,9 +20,16 @@ _SETTINGS |= {"subsample": 1, "colsample_bynode": 1, "device": "cpu"}
 
 def make_models(rounds: int) -> dict[str, Any]:
     return {
-        "gpuboost": gpuboost.dask.GradientBoostingClassifier(n_estimators=rounds, max_bin=256, **_SETTINGS),
-        "xgboost": xgboost.dask.DaskXGBClassifier(n_estimators=rounds, max_bin=255, tree_method="hist", **_SETTINGS),
+        "gpuboost.dask": gpuboost.dask.GradientBoostingClassifier(n_estimators=rounds, **_SETTINGS),
+        "one process": gpuboost.GradientBoostingClassifier(n_estimators=rounds, **_SETTINGS | {"n_jobs": 2}),
+        "xgboost.dask": xgboost.dask.DaskXGBClassifier(n_estimators=rounds, max_bin=255, **_SETTINGS),
     }
+
+
+def open_cluster(n_workers: int, **options: Any) -> LocalCluster:
+    return LocalCluster(
+        n_workers=n_workers, threads_per_worker=1, dashboard_address="127.0.0.1:0", host="127.0.0.1", **options
+    )
 
 
 def spread(client: Client, array: np.ndarray) -> da.Array:
@@ -36,23 +43,21 @@ def spread(client: Client, array: np.ndarray) -> da.Array:
 
 def main() -> None:
     X, y = datasets.binary(_ROWS + _TEST_ROWS, _COLUMNS)
-    cluster = LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address="127.0.0.1:0", host="127.0.0.1")
-    with cluster, Client(cluster) as client:
-        data, seconds, losses = [spread(client, each[:_ROWS]) for each in (X, y)], dict[str, list[float]](), {}
-        for model in make_models(1).values():  # imports, and loads compiled code
-            model.fit(*data)
-        for _ in range(_REPEATS):
-            for name, model in make_models(100).items():
+    seconds, losses = dict[str, list[float]](), dict[str, float]()
+    with open_cluster(2) as cluster, Client(cluster) as client:
+        on_workers = [spread(client, each[:_ROWS]) for each in (X, y)]
+        for rounds in (1, *[100] * _REPEATS):  # the first imports, and loads compiled code
+            for name, model in make_models(rounds).items():
+                is_spread = name.endswith("dask")
                 start = time.perf_counter()
-                model.fit(*data)
+                model.fit(*on_workers if is_spread else (X[:_ROWS], y[:_ROWS]))
                 seconds.setdefault(name, []).append(time.perf_counter() - start)
-                losses[name] = log_loss(
-                    y[_ROWS:], model.predict_proba(da.from_array(X[_ROWS:], (20_000, -1))).compute()
-                )
-    medians = {name: statistics.median(times) for name, times in seconds.items()}
+                test = da.from_array(X[_ROWS:], (20_000, -1)) if is_spread else X[_ROWS:]
+                losses[name] = log_loss(y[_ROWS:], np.asarray(model.predict_proba(test)))
+    medians = {name: statistics.median(times[1:]) for name, times in seconds.items()}
+    print("| | Fit, s | Over gpuboost.dask's | Test log loss |\n|---|--:|--:|--:|")
     for name, median in medians.items():
-        print(f"{name:<9} {median:6.1f} s   test log loss {losses[name]:.5f}")
-    print(f"Time, xgboost / gpuboost: {medians['xgboost'] / medians['gpuboost']:.2f}")
+        print(f"| {name} | {median:.2f} | {median / medians['gpuboost.dask']:.2f} | {losses[name]:.5f} |")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,17 @@ from gpuboost.formulas.cuts import CutTable, SortedColumn, choose_cuts, count_be
 from gpuboost.formulas.layouts.columns import read_bin
 from gpuboost.formulas.layouts.records import MISSING_BIN
 from gpuboost.formulas.runtime.floats import bits_of
-from gpuboost.formulas.runtime.pointers import Bytes, Float64s, Int32s, Int64s, advance, atomic_add, atomic_max, retype
+from gpuboost.formulas.runtime.pointers import (
+    Bytes,
+    Float64s,
+    Int32s,
+    Int64s,
+    advance,
+    atomic_add,
+    atomic_max,
+    int64,
+    retype,
+)
 from kernels.matrix import read_value
 from kernels.threads import accumulate, block_in_grid, divide, grid_size, next_in_grid, thread_in_block, thread_in_grid
 from kernels.toolchain import device, kernel
@@ -86,11 +96,14 @@ def bin_rows(
     column_length: int,
     has_wide_bins: int,
     has_strays: Int32s,
+    has_gaps: Int32s,
 ) -> None:
     """A thread takes a group of one row's features: its reads share cache lines, and a warp's writes are neighbours."""
     group, row = divide(thread_in_grid(), matrix.n_rows)
     group_step, row_step = divide(grid_size(), matrix.n_rows)
+    noted_group = noted = int64(0)  # a bit for each of the group's features whose gaps this thread has told of
     while group * FEATURES_PER_THREAD < n_features:
+        noted_group, noted = group, noted if group == noted_group else 0
         for feature in range(group * FEATURES_PER_THREAD, min((group + 1) * FEATURES_PER_THREAD, n_features)):
             value = read_value(matrix, row, feature)
             first = table.bin_offsets[feature] + 1
@@ -98,6 +111,10 @@ def bin_rows(
             bin_index = below + 1
             if value != value:
                 bin_index = MISSING_BIN
+                bit = 1 << (feature - group * FEATURES_PER_THREAD)
+                if not noted & bit:
+                    atomic_max(has_gaps, feature, 1)
+                    noted |= bit
             elif table.is_exact[feature] and table.top_values[first + below] != value:
                 bin_index = MISSING_BIN
                 atomic_max(has_strays, feature, 1)

@@ -11,6 +11,7 @@ from gpuboost import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from gpuboost.boosting import defaults, search
 from tests.plain import plain_classifier, plain_regressor
 
 # No regularisation, and leaves of one row allowed.
@@ -64,6 +65,13 @@ def assert_gpu_equals_cpu(estimator, *data):
     assert actual.device_ == "cuda:0"
     (assert_same_carts if isinstance(actual, _FORESTS) else assert_same_model)(actual, expected)
     return actual
+
+
+def shorten_searches(monkeypatch, n_rounds):
+    """For a default fit on the emulator."""
+    monkeypatch.setattr(defaults, "limit_rounds", lambda *_: n_rounds)
+    monkeypatch.setattr(search, "_ROUNDS_OF_ALL_COLUMNS", n_rounds - 1)
+    monkeypatch.setattr(search, "_ROUNDS_OF_SAMPLED_COLUMNS", n_rounds)
 
 
 def raw_scores(model, X):

@@ -73,6 +73,7 @@ class Bins(NamedTuple):
     is_categorical: np.ndarray
     lists: Lists = NO_LISTS
     category_codes: tuple[CategoryCodes, ...] = ()  # of the features that have rare categories
+    has_gaps: Any = None  # [feature], from `bin_matrix`: whether any value was NaN
 
     @property
     def is_sparse(self) -> bool:

@@ -33,6 +33,11 @@ def run_fit(client: Client, job: Job, tables: list[list[Any]], callbacks: Client
     """`tables` holds each table's delayed Inputs."""
     futures = list[Future]()  # only until they are binned
     finished_rounds = list[bytes]()
+
+    def release_partitions() -> None:
+        while futures:
+            futures.pop().release()
+
     for _ in range(_MOST_ATTEMPTS):
         futures[:] = futures or client.compute([part for parts in tables for part in parts])
         held = _list_held_keys(tables, [each.key for each in futures], _wait_for_parts(client, futures))
@@ -40,7 +45,7 @@ def run_fit(client: Client, job: Job, tables: list[list[Any]], callbacks: Client
         try:
             with suppress(AttemptEndedError):
                 attempt.start(job, held)
-                return attempt.follow(callbacks, futures.clear)
+                return attempt.follow(callbacks, release_partitions)
         finally:
             attempt.end()
     raise RuntimeError(

@@ -1,6 +1,8 @@
 """A worker's part of a fit: bin the partitions that it holds, and run the ordinary fit on them."""
 
 import pickle
+import re
+from collections import ChainMap
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -54,22 +56,21 @@ def fit_on_worker(job: Job, held_keys: bytes, attempt: str, finished_rounds: lis
         parameters = job.parameters | {"n_jobs": job.parameters["n_jobs"] or get_worker().state.nthreads}
         parameters["callbacks"] = [WorkerCallback(station, collective)] if job.has_callbacks else None
         tables = [HeldTable(each, station.load, collective) for each in pickle.loads(held_keys)]
-        doubts: list[str] = []
+        doubts: dict[str, str] = {}  # many partitions would say the same, but for the figures
 
         def note_doubt(message: str) -> None:
-            partition = next((each.current for each in tables if each.current is not None), None)
-            doubts.append(message if partition is None else f"In partition {partition}: {message}")
+            places = [f"In partition {each.current}: " for each in tables if each.current is not None]
+            doubts.setdefault(re.sub(r"\d+%|such as .*", "", message), "".join([*places, message]))
 
         with diverting_warnings(note_doubt):
             data = _read_training_data(job._replace(parameters=parameters), tables, collective)
-        # Most partitions would say the same.
-        first_doubt = [doubt for each in collective.gather(doubts[:1]) for doubt in each][:1]
+        doubts = dict(ChainMap(*collective.gather(doubts)))
         station.post("binned")
         config = make_config(parameters, data, parameters["random_state"])
         if "cpu" in collective.gather(config.device):  # the sums of a CPU and of a GPU are laid out differently
             config = replace(config, device="cpu")
         fitted = train(replace(config, progress_stream=ProgressStream(station.post)), data, station)
-        station.post("fitted", fitted._replace(doubts=(*first_doubt, *fitted.doubts)))
+        station.post("fitted", fitted._replace(doubts=(*doubts.values(), *fitted.doubts)))
 
 
 def _read_training_data(job: Job, tables: list[HeldTable], collective: Collective) -> TrainingData:

@@ -56,7 +56,7 @@ class Schema:
     columns: tuple[ColumnSchema, ...]
     names: tuple[str, ...] | None = None
     derived: tuple[Derivation, ...] = ()
-    gaps: tuple[int, ...] | None = field(default=None, compare=False)  # the user's columns seen to have missing values
+    gaps: tuple[int, ...] | None = field(default=None, compare=False)  # the user's columns that had missing values
 
     @cached_property
     def n_columns(self) -> int:

@@ -42,7 +42,7 @@ class NodeWords:
         return self.values[node] if by_impurity is not None and by_impurity.has_classes else None
 
     def missing_side(self, node: int) -> int | None:
-        """0 for yes and 1 for no. None if the column was not seen to lack values."""
+        """0 for yes and 1 for no. None if the column had no missing values."""
         column = int(self._ensemble.columns[self._root + node])
         side = int(not self.nodes["missing_goes_left"][node])
         return side if self._ensemble.schema.had_missing(column) else None

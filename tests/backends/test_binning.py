@@ -153,4 +153,4 @@ def test_each_value_gets_the_bin_of_the_first_edge_at_or_above_it(device, place,
     for feature, column in enumerate((matrix if rows is None else matrix[rows]).T):
         expected, has_stray = twin_bins(column, cuts[feature])
         np.testing.assert_array_equal(columns[feature], expected)
-        assert has_strays[feature] == has_stray
+        assert (has_strays[feature], bins.has_gaps[feature]) == (has_stray, np.isnan(column).any())

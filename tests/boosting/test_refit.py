@@ -1,6 +1,7 @@
 """A default fit of a large table keeps the trees of its search, and fits their leaves to all rows."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,10 +11,16 @@ from sklearn import clone
 
 from gpuboost import GradientBoostingClassifier, GradientBoostingRegressor
 from gpuboost.backends import tuning
-from gpuboost.boosting import defaults, training
+from gpuboost.boosting import search
 from gpuboost.boosting.tree_booster import TreeBooster
-from gpuboost.data import holdout
-from tests.models import assert_gpu_equals_cpu, assert_same_bits, assert_same_model, random_speed_settings, signal_table
+from tests.models import (
+    assert_gpu_equals_cpu,
+    assert_same_bits,
+    assert_same_model,
+    random_speed_settings,
+    shorten_searches,
+    signal_table,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -21,8 +28,8 @@ def searched(monkeypatch):
     """Small tables count as large. Lists the trees of each search that were kept."""
     kept, list_trees = [], TreeBooster.list_trees
     monkeypatch.setattr(TreeBooster, "list_trees", lambda *given: kept.append(list_trees(*given)) or kept[-1])
-    monkeypatch.setattr(holdout, "_ENOUGH_HELD_ROWS", 10)
-    monkeypatch.setattr(training, "PATIENCE", 3)
+    monkeypatch.setattr(search, "split_for_search", partial(search.split_for_search, enough_rows=10))
+    monkeypatch.setattr(search, "PATIENCE", 3)
     with tuning.override(min_refit_rows=300):
         yield kept
 
@@ -70,7 +77,7 @@ def test_the_splits_are_the_searchs_and_each_leaf_is_newtons_step_over_all_rows(
     ],
 )
 def test_equal_bits_on_both_devices(gpu, searched, monkeypatch, seed, n_classes, parameters):
-    monkeypatch.setitem(defaults._MOST_ROUNDS, "gbtree", 3)
+    shorten_searches(monkeypatch, 3)
     X, y = mixed_table(400)
     X = csr_array(X * (np.abs(X) > 1)) if seed == 5 else X
     kind = GradientBoostingClassifier if n_classes else GradientBoostingRegressor
@@ -120,4 +127,4 @@ def test_other_fits_grow_their_trees_again(searched, n_rows, parameters):
     X, y = signal_table(n_rows, 2)
     model = GradientBoostingRegressor(learning_rate=0.5, random_state=0, **parameters).fit(X, y)
     assert not searched
-    assert_same_bits(clone(model).set_params(n_estimators=model.n_estimators_).fit(X, y).predict(X), model.predict(X))
+    assert_same_bits(clone(model).set_params(**model.chosen_params_).fit(X, y).predict(X), model.predict(X))

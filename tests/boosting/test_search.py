@@ -9,8 +9,8 @@ from sklearn.metrics import root_mean_squared_error
 
 from gpuboost import GradientBoostingClassifier as Classifier
 from gpuboost import GradientBoostingRegressor as Regressor
-from gpuboost.boosting import defaults, search
-from tests.models import assert_gpu_equals_cpu, assert_same_bits
+from gpuboost.boosting import defaults
+from tests.models import assert_gpu_equals_cpu, assert_same_bits, shorten_searches
 
 X = np.random.default_rng(0).uniform(size=(3000, 14)).round(1)
 QUIET = np.exp(3 * (X[:, 0] - X[:, 1]))
@@ -73,8 +73,7 @@ def test_many_classes_get_a_higher_rate():
 
 
 @pytest.mark.large
-def test_a_gpu_makes_the_same_choice(gpu):
-    shorter_trials = mock.patch.multiple(search, _ROUNDS_OF_ALL_COLUMNS=3, _ROUNDS_OF_SAMPLED_COLUMNS=4)
-    with mock.patch.object(defaults, "limit_rounds", return_value=5), shorter_trials:
-        model = assert_gpu_equals_cpu(Regressor(learning_rate=0.5, validation_split="last"), X[:300], QUIET[:300])
+def test_a_gpu_makes_the_same_choice(gpu, monkeypatch):
+    shorten_searches(monkeypatch, 4)
+    model = assert_gpu_equals_cpu(Regressor(learning_rate=0.5, validation_split="last"), X[:300], QUIET[:300])
     assert model.chosen_params_["colsample_bynode"] == 1

@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import gpuboost
+import gpuboost.xgboost
 from tests.fitted import fit, make_table, outputs
 
 X, Y = make_table()
@@ -92,7 +93,31 @@ def _read_stacking(model):
     return [model.transform(X), model.final_estimator_.coef_, model.predict(X).shape]
 
 
+def _xgboost_model():
+    model = gpuboost.xgboost.XGBClassifier(n_estimators=9, max_depth=2, early_stopping_rounds=2, eta=0.9)
+    return model.fit(X[:200], LABELS[:200], eval_set=[(X[200:], LABELS[200:])], verbose=False)
+
+
+def _dask_ranker():
+    from gpuboost.dask import GradientBoostingRanker
+
+    return GradientBoostingRanker(**FIXED)._adopt(fit("ranker")[0]._fitted)
+
+
 OBJECTS = {
+    "xgboost_classifier": (
+        _xgboost_model,
+        lambda model: [model.predict_proba(X), model.best_iteration, model.evals_result()],
+    ),
+    "xgboost_file": (
+        lambda: _xgboost_model().get_booster().save_raw(),
+        lambda raw: [gpuboost.xgboost.Booster(model_file=raw).inplace_predict(X)],
+    ),
+    "xgboost_matrix": (
+        lambda: gpuboost.xgboost.DMatrix(NUMBERS, Y, weight=WEIGHTS),
+        lambda table: [gpuboost.xgboost.train({}, table).predict(table)],
+    ),
+    "dask_ranker": (_dask_ranker, lambda model: [model.predict(X)]),
     "dataset": (lambda: gpuboost.Dataset(CROWDED, sample_weight=WEIGHTS), _fitting(CROWDED)),
     "sparse_dataset": (lambda: gpuboost.Dataset(csr_array(NUMBERS)), _fitting(NUMBERS)),
     "batched_dataset": (

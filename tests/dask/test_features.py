@@ -117,7 +117,7 @@ def test_a_ranker(device, spread, objective, qid):
 def test_a_default_ranker_of_a_frame(client):
     table, y = make_table(1500)
     query = np.where(np.arange(1500) % 2, "large", (np.arange(1500) // 50).astype(str))
-    frame = table.assign(code=(np.arange(1500) * 7 % 300).astype(str), query=query, y=y // 3)
+    frame = table.assign(code=[f"c{row * 7 % 300}" for row in range(1500)], query=query, y=y // 3)
     lazy, names = dd.from_pandas(frame, npartitions=5), [*table, "code"]
     local = gpuboost.GradientBoostingRanker(**SMALL).fit(frame[names], frame["y"], qid=frame["query"])
     model = for_dask(local).fit(lazy[names], lazy["y"], qid=lazy["query"])

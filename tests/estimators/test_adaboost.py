@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import ensemble, tree
+from sklearn.neighbors import KNeighborsClassifier
 
 from gpuboost import AdaBoostClassifier, DecisionTreeClassifier
 from tests.models import signal_table
@@ -67,7 +68,7 @@ def test_resampling_learns_as_well_as_reweighting():
 @pytest.mark.parametrize(
     ("estimator", "error", "message"),
     [
-        (tree.DecisionTreeClassifier(), TypeError, "sklearn"),
+        (KNeighborsClassifier(), ValueError, "sample_weight"),
         (DecisionTreeClassifier(max_bin=9), ValueError, "Set max_bin on the AdaBoostClassifier"),
         (DecisionTreeClassifier(ccp_alpha="cv"), ValueError, "ccp_alpha"),
     ],

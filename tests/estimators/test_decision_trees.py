@@ -213,10 +213,10 @@ def test_the_view_cannot_be_written():
 @pytest.mark.parametrize(
     "options",
     [
-        {"splitter": "random"},
+        {"splitter": "worst"},
         {"criterion": "absolute_error"},
         {"criterion": "gini"},
-        {"monotonic_cst": [1]},
+        {"monotonic_cst": [2]},
         {"max_depth": 0},
         {"min_samples_leaf": 1.5},
         {"min_samples_split": 1},

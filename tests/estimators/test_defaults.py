@@ -18,7 +18,7 @@ def test_the_choice_is_shown_and_then_fitted_to_all_rows(kind, n_rows):
     model = kind(callbacks=[lambda finished: seen.append(finished.iteration)]).fit(X, y)
     assert seen == list(range(model.n_estimators_))
     assert model.get_params()["n_estimators"] == "auto"
-    assert_same_model(kind(n_estimators=model.n_estimators_, learning_rate=model.learning_rate_).fit(X, y), model)
+    assert_same_model(kind(**model.chosen_params_).fit(X, y), model)
 
 
 @pytest.mark.large

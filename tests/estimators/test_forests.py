@@ -92,7 +92,7 @@ def test_depth_costs_no_memory():
         {"oob_score": True, "bootstrap": False},
         {"oob_score": "yes"},
         {"max_samples": 401, "bootstrap": False},
-        {"class_weight": "balanced_subsample"},
+        {"class_weight": "even"},
         {"voting": "loud"},
         {"ccp_alpha": "cv"},
         {"n_estimators": 0},

@@ -16,10 +16,10 @@ real_tables = pytest.importorskip("benchmarks.real_tables")
 LOSSES = {
     "ames": 25637,
     "concrete": 4.1012,
-    "credit_data": 0.4341,
+    "credit_data": 0.43067,
     "gss_wages": 24100,
     "hpc_data": 0.44286,
-    "mlc_churn": 0.14428,
+    "mlc_churn": 0.13628,
 }
 
 

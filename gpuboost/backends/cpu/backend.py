@@ -110,15 +110,15 @@ class CpuBackend:
         table = make_cut_table(cuts)
         bins = Bins(None, len(matrix), table.bin_offsets, is_categorical)
         columns = np.empty((bins.n_features, bins.n_rows), bins.dtype)
-        has_strays = np.zeros(bins.n_features, bool)
+        has_strays, has_gaps = np.zeros((2, bins.n_features), bool)
         packed_table = Struct(table)
         column_bytes = columns[..., None].view(np.uint8)
 
         def bin_range(start: int, stop: int) -> None:
-            bin_rows(view_matrix(matrix), packed_table.address, column_bytes, has_strays, (start, stop))
+            bin_rows(view_matrix(matrix), packed_table.address, column_bytes, has_strays, has_gaps, (start, stop))
 
         self._map_ranges(bin_range, bins.n_rows, bins.n_features)
-        return bins._replace(columns=columns), has_strays
+        return bins._replace(columns=columns, has_gaps=has_gaps), has_strays
 
     def export_bins(self, bins: Bins) -> Bins:
         return bins

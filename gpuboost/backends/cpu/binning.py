@@ -91,7 +91,12 @@ def _search(edges: Float64s, n_bins: int, values: Float64s, count: int, bins: In
 
 @entry_point
 def bin_rows(
-    matrix: MatrixView, table_address: int, columns: ByteArray3D, has_strays: BoolArray, rows: tuple[int, int]
+    matrix: MatrixView,
+    table_address: int,
+    columns: ByteArray3D,
+    has_strays: BoolArray,
+    has_gaps: BoolArray,
+    rows: tuple[int, int],
 ) -> None:
     """`columns` holds bytes as [feature][row][byte of the bin]."""
     table = struct_at(table_address, CutTable)
@@ -107,6 +112,11 @@ def bin_rows(
             edges, tops = advance(table.upper_edges, offset), advance(table.top_values, offset)
             _search(edges, table.bin_offsets[feature + 1] - offset - 1, values, count, bins)
 
+            n_gaps = 0
+            for index in range(count):
+                n_gaps += values[index] != values[index]
+            if n_gaps and not has_gaps[feature]:  # a store for each block would keep the line between the threads
+                has_gaps[feature] = True
             if table.is_exact[feature]:
                 n_strays = 0
                 for index in range(count):
@@ -115,7 +125,7 @@ def bin_rows(
                     bins[index] = bins[index] if is_match else MISSING_BIN
                 if n_strays:
                     has_strays[feature] = True
-            else:
+            elif n_gaps:
                 for index in range(count):
                     bins[index] = bins[index] if values[index] == values[index] else MISSING_BIN
 

@@ -58,7 +58,9 @@ class SparseBinner:
         values = matrix.data.astype(np.float64)
         _list_bins(table, n_rows, values, starts, listed_rows, listed_bins, zero_bins, has_strays)
         lists = Lists(True, starts, listed_rows[: starts[-1]], listed_bins[: starts[-1]], zero_bins)
-        bins = Bins(np.empty(0, np.uint8), n_rows, table.bin_offsets, is_categorical)
+        has_gaps = np.zeros(n_features, bool)
+        has_gaps[np.searchsorted(matrix.indptr, np.flatnonzero(np.isnan(values)), "right") - 1] = True
+        bins = Bins(np.empty(0, np.uint8), n_rows, table.bin_offsets, is_categorical, has_gaps=has_gaps)
         if starts[-1] <= tuning.current.max_sparse_fraction * n_rows * n_features:
             return bins._replace(lists=lists), has_strays
         columns = np.repeat(zero_bins.astype(bins.dtype)[:, None], n_rows, axis=1)

@@ -100,13 +100,13 @@ def bin_matrix(
     is_on_host = isinstance(array, np.ndarray)
     raw_row_bytes = bins.n_features * array.itemsize if is_on_host else 0
     chunk_rows = count_chunk_rows(bins.n_rows, max(raw_row_bytes, 1))
-    passing_bytes = chunk_rows * raw_row_bytes + sum(part.nbytes for part in table) + 4 * bins.n_features
+    passing_bytes = chunk_rows * raw_row_bytes + sum(part.nbytes for part in table) + 8 * bins.n_features
     require_bin_memory(launcher, bins, passing_bytes + (0 if rows is None else 8 * len(rows)))
 
     columns = Lease(driver.allocate(bins.n_bytes))
     with Arena(driver) as arena:
         device_table = arena.upload_fields(table)
-        has_strays = arena.zeros(bins.n_features, np.int32)
+        flags = arena.zeros(2 * bins.n_features, np.int32)
         if is_on_host:
             chunks = place_in_chunks(driver, arena, array if rows is None else array[rows], chunk_rows)
         else:
@@ -120,11 +120,13 @@ def bin_matrix(
                 target,
                 bins.n_rows,
                 bins.dtype == np.uint16,
-                has_strays,
+                flags,
+                flags.advanced(bins.n_features),
             )
             n_items = matrix.n_rows * math.ceil(bins.n_features / FEATURES_PER_THREAD)
             launcher.launch("bin_rows", arguments, launcher.count_blocks(n_items))
-        return bins._replace(columns=columns), download(driver, has_strays, bins.n_features).astype(bool)
+        has_strays, has_gaps = download(driver, flags, (2, bins.n_features)).astype(bool)
+        return bins._replace(columns=columns, has_gaps=has_gaps), has_strays
 
 
 def require_bin_memory(launcher: Launcher, bins: Bins, passing_bytes: int) -> None:

@@ -83,12 +83,13 @@ def bin_batches(host: Binner, batches: Batches, schema: Schema, cuts: list[Featu
     """Also flags the features that have a value with no bin."""
     bins = Bins(None, batches.n_rows, make_cut_table(cuts).bin_offsets, schema.is_categorical.copy())
     columns = empty_columns(bins)
-    has_strays = np.zeros(len(cuts), bool)
+    has_strays, has_gaps = np.zeros((2, len(cuts)), bool)
     crowded = {feature: np.empty(batches.n_rows) for feature, each in enumerate(cuts) if each.has_rare_categories}
     for rows, matrix in batches.matrices(schema):
         binned, strays = host.bin_matrix(matrix, None, cuts, bins.is_categorical)
         columns[:, rows] = binned.columns
-        has_strays = has_strays | strays
+        has_strays |= strays
+        has_gaps |= binned.has_gaps
         for feature, values in crowded.items():
             values[rows] = matrix[:, feature]
     category_codes = []
@@ -100,7 +101,8 @@ def bin_batches(host: Binner, batches: Batches, schema: Schema, cuts: list[Featu
                 feature, categories, ((np.searchsorted(categories, values) + 1) * is_present).astype(np.int32)
             )
         )
-    return bins._replace(columns=columns, category_codes=tuple(category_codes)), has_strays
+    has_gaps = np.any(batches.row_partition.gather(has_gaps), axis=0)
+    return bins._replace(columns=columns, category_codes=tuple(category_codes), has_gaps=has_gaps), has_strays
 
 
 def _read_sample(

@@ -1,7 +1,7 @@
 """A table's bins on some device, and what a fit does with them."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,8 @@ from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.sparse_binning import SparseBinner
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend, Bins, FeatureCuts
-from gpuboost.collective import ALONE
 from gpuboost.data.binning.batches import Batches, bin_batches, cut_and_bin
 from gpuboost.data.binning.cutting import bin_matrix, code_categories
-from gpuboost.data.binning.gaps import note_gaps
 from gpuboost.data.binning.new_values import warn_of_values_beyond
 from gpuboost.data.copies import hash_rows, key_copies
 from gpuboost.data.labels import Labels, WeightedRows
@@ -122,8 +120,7 @@ def bin_learned(
         backend.expect_fit()
         binner, cutter = [SparseBinner()] * 2 if issparse(matrix) else (backend, host)
         cuts, bins = bin_matrix(binner, cutter, matrix, selected, rows.weights, schema.is_categorical.copy(), max_bin)
-        schema = note_gaps(schema, backend, bins, ALONE)
-    return BinnedTable(schema, cuts, bins, rows, device, came_from_gpu, is_large)
+    return BinnedTable(_note_gaps(schema, bins), cuts, bins, rows, device, came_from_gpu, is_large)
 
 
 def bin_on_cuts(
@@ -160,7 +157,7 @@ def bin_in_batches(
     check_table_shape((batches.row_partition.count(batches.n_rows), schema.width))
     with open_backend("cpu", n_jobs) as host:
         cuts, bins = cut_and_bin(host, batches, schema, weights, max_bin)
-        return _hold_batches(batches, note_gaps(schema, host, bins, batches.row_partition), cuts, bins, weights)
+    return _hold_batches(batches, _note_gaps(schema, bins), cuts, bins, weights)
 
 
 def bin_batches_on_cuts(
@@ -177,6 +174,10 @@ def _hold_batches(
 ) -> BinnedTable:
     is_large = batches.row_partition.count(batches.n_rows) * schema.width >= tuning.current.min_gpu_fit_cells
     return BinnedTable(schema, cuts, bins, WeightedRows(None, weights), "cpu", False, is_large)
+
+
+def _note_gaps(schema: Schema, bins: Bins) -> Schema:
+    return replace(schema, gaps=tuple(np.flatnonzero(bins.has_gaps[: schema.n_columns]).tolist()))
 
 
 def _is_large(matrix: Matrix, n_rows: int) -> bool:
