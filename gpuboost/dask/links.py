@@ -1,11 +1,9 @@
-"""A worker's connection to each other worker of a fit. They are Dask's own, to its own ports and with its TLS settings.
-
-The connections live on the worker's event loop, and the fit's thread reaches them through queues.
-"""
+"""A worker's connection to each other worker of a fit. Dask opens them, to its own ports and with its TLS settings."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property, partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -13,7 +11,7 @@ from distributed import Worker
 from distributed.comm import Comm, connect
 from distributed.core import Status
 
-_PATIENCE_SECONDS = 0.2  # between looks at whether the attempt is over
+from gpuboost.dask.wires import PATIENCE_SECONDS, greet, swap_on_loop, swap_on_sockets
 
 
 class AttemptEndedError(Exception):
@@ -25,11 +23,11 @@ def wait_for(queue: SimpleQueue, check: Callable[[], None]) -> Any:
     while True:
         check()
         with suppress(Empty):
-            return queue.get(timeout=_PATIENCE_SECONDS)
+            return queue.get(timeout=PATIENCE_SECONDS)
 
 
 class Links:
-    """All but `swap` is for the event loop."""
+    """`swap` is for the fit's thread, and the rest for the worker's event loop."""
 
     def __init__(self, worker: Worker, name: str, addresses: list[str], check: Callable[[], None]) -> None:
         self.rank = addresses.index(worker.address)
@@ -38,74 +36,61 @@ class Links:
         self._name = name
         self._addresses = addresses
         self._check = check
+        self._has_sockets = worker.address.startswith(("tcp:", "tls:"))
         self._loop = asyncio.get_running_loop()
-        self._peers = [rank for rank in range(self.size) if rank != self.rank]
-        self._outboxes = {peer: asyncio.Queue[bytes | None]() for peer in self._peers}  # None ends a link
-        self._inboxes = {peer: SimpleQueue[bytes | None]() for peer in self._peers}
-        self._tasks = list[asyncio.Task]()
+        self._opened = SimpleQueue[tuple[int, Comm] | None]()  # None for a call that failed
+        self._is_over = asyncio.Event()
+        self._calls = list[asyncio.Task]()
         worker.handlers[name] = self._accept
 
     def call_peers(self) -> None:
         """Once all are listening. Of each pair, the later calls."""
-        for peer in range(self.rank):
-            self._start(self._call(peer))
+        self._calls = [self._loop.create_task(self._call(peer)) for peer in range(self.rank)]
 
     def hang_up(self) -> None:
-        """After what is still to be sent."""
-        for outbox in self._outboxes.values():
-            outbox.put_nowait(None)
+        self._is_over.set()
 
-    def abort(self) -> None:
+    def stop_listening(self) -> None:
         del self._worker.handlers[self._name]
-        for task in self._tasks:
-            task.cancel()
 
     def swap(self, messages: list[bytes]) -> list[bytes]:
         """Send one to each worker, and wait for one from each."""
         self._check()
-        self._loop.call_soon_threadsafe(self._send, messages)
-        received = list(messages)
-        for peer in self._peers:
-            if (message := wait_for(self._inboxes[peer], self._check)) is None:
+        try:
+            received = self._swap_with_peers(dict(enumerate(messages)), self._check)
+        except OSError as error:
+            raise AttemptEndedError from error
+        return [received.get(rank, own) for rank, own in enumerate(messages)]
+
+    @cached_property
+    def _swap_with_peers(self) -> Callable[..., dict[int, bytes]]:
+        comms: dict[int, Any] = {}
+        while len(comms) < self.size - 1:
+            if (opened := wait_for(self._opened, self._check)) is None:
                 raise AttemptEndedError
-            received[peer] = message
-        return received
-
-    def _send(self, messages: list[bytes]) -> None:
-        for peer, outbox in self._outboxes.items():
-            outbox.put_nowait(messages[peer])
-
-    def _start(self, work: Coroutine[Any, Any, None]) -> None:
-        self._tasks.append(self._loop.create_task(work))
+            comms[opened[0]] = opened[1]
+        if not self._has_sockets:
+            return partial(swap_on_loop, self._loop, comms)
+        greet(comms, self.rank, self._check)
+        return partial(swap_on_sockets, comms)
 
     async def _call(self, peer: int) -> None:
         try:
             comm = await connect(self._addresses[peer], **self._worker.connection_args)
             await comm.write({"op": self._name, "peer": self.rank})
         except OSError:
-            self._inboxes[peer].put(None)
+            self._opened.put(None)
         else:
-            await self._serve(comm, peer)
+            await self._lend(comm, peer)
 
     async def _accept(self, comm: Comm, peer: int) -> Status:
-        await self._serve(comm, peer)
+        await self._lend(comm, peer)
         return Status.dont_reply
 
-    async def _serve(self, comm: Comm, peer: int) -> None:
-        self._start(self._write_all(comm, self._outboxes[peer]))
-        try:
-            with suppress(OSError):
-                while True:
-                    self._inboxes[peer].put(await comm.read())
-        finally:
-            self._inboxes[peer].put(None)
-
-    @staticmethod
-    async def _write_all(comm: Comm, outbox: asyncio.Queue[bytes | None]) -> None:
-        try:
-            with suppress(OSError):
-                while (message := await outbox.get()) is not None:
-                    await comm.write(message)
-                await comm.close()
-        finally:
-            comm.abort()
+    async def _lend(self, comm: Any, peer: int) -> None:
+        """To the fit's thread: its socket, if it has one."""
+        if self._has_sockets:
+            comm.stream.io_loop.remove_handler(comm.stream.socket)
+        self._opened.put((peer, comm.stream.socket if self._has_sockets else comm))
+        await self._is_over.wait()
+        await comm.close()

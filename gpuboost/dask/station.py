@@ -47,6 +47,11 @@ class Station:
             if self._task.state == "cancelled":  # the client may be gone
                 self._loop.call_soon_threadsafe(close_station, self._name, 0, self._worker)
 
+    def close(self) -> None:
+        self.links.stop_listening()
+        if self._task is None:  # or else that hangs up, once it has let go of the links
+            self.links.hang_up()
+
     def _check(self) -> None:
         if self._name not in self._worker.extensions or self._task.state == "cancelled":
             raise AttemptEndedError
@@ -120,5 +125,5 @@ def close_station(name: str, n_known_rounds: int, dask_worker: Worker) -> list[b
     """Returns any further rounds."""
     if (station := dask_worker.extensions.pop(name, None)) is None:
         return []
-    station.links.abort()
+    station.close()
     return station.rounds[n_known_rounds:]

@@ -4,6 +4,7 @@ import inspect
 
 import gpuboost
 import gpuboost.dask
+import gpuboost.xgboost
 
 
 def _list_parameters(function):
@@ -18,8 +19,8 @@ def _list_parameters(function):
 def list_signatures():
     """A property has no parameters."""
     signatures = {}
-    for module in (gpuboost, gpuboost.dask):
-        for name in module.__all__:
+    for module in (gpuboost, gpuboost.dask, gpuboost.xgboost):
+        for name in (name for name in module.__all__ if name != "callback"):
             public, path = getattr(module, name), f"{module.__name__}.{name}"
             is_inherited = inspect.isclass(public) and not public.__init__.__module__.startswith("gpuboost")
             signatures[path] = [] if is_inherited else _list_parameters(public)

@@ -2,6 +2,7 @@
 
 import asyncio
 import subprocess
+import time
 
 import numpy as np
 import pandas as pd
@@ -13,25 +14,33 @@ from tests.models import assert_same_model, signal_table
 
 distributed, dd = pytest.importorskip("distributed"), pytest.importorskip("dask.dataframe")
 
-X, y = signal_table(300, 3)
+X, y = signal_table(60_000, 30)  # so that some messages outgrow the sockets' buffers
 LOCAL = gpuboost.GradientBoostingRegressor(n_estimators=1, max_depth=1, callbacks=[id])
 
 
 def assert_fits_alike(client):
-    assert_same_model(for_dask(LOCAL).fit(*(scatter(client, each, [100], 2) for each in (X, y))), LOCAL.fit(X, y))
+    assert_same_model(for_dask(LOCAL).fit(*(scatter(client, each, [25_000], 2) for each in (X, y))), LOCAL.fit(X, y))
 
 
 def delay_messages(set_attribute=setattr):
     from distributed.comm.tcp import TCP
 
-    read = TCP.read
+    from gpuboost.dask import wires
+
+    read, receive = TCP.read, wires._receive
 
     async def read_late(*arguments, **options):
         message = await read(*arguments, **options)
         await asyncio.sleep(0.2)
         return message
 
+    def receive_late(own):
+        message = yield from receive(own)
+        time.sleep(0.2)
+        return message
+
     set_attribute(TCP, "read", read_late)
+    set_attribute(wires, "_receive", receive_late)
 
 
 def test_every_link_takes_200_ms(monkeypatch):

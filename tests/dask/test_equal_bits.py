@@ -229,4 +229,5 @@ def test_a_default_fit_that_keeps_its_searched_trees(client, objective):
     with on_workers(client, False, min_refit_rows=0):
         actual = for_dask(estimator).fit(*(scatter(client, each, [100, 9000], 3) for each in (X, y)))
     assert_same_model(actual, expected)
-    assert actual.n_estimators_ > regrown.n_estimators_
+    first_trees = [each._forest.split(1)[0] for each in (actual, regrown)]
+    assert first_trees[0].nodes["weight"][0] == len(y) > first_trees[1].nodes["weight"][0]  # a refit draws no sample

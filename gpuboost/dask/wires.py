@@ -1,0 +1,107 @@
+"""Swapping messages with all other workers at once, from the fit's thread, over connections that are open.
+
+Each takes and gives messages by peer. `check` raises once there is no use in waiting, and a lost peer is an OSError.
+"""
+
+import asyncio
+import concurrent.futures
+import os
+import selectors
+import socket
+import ssl
+import time
+from collections.abc import Callable, Generator
+from typing import Any
+
+from distributed.comm import Comm
+
+PATIENCE_SECONDS = 0.2  # between two checks
+_SPIN_SECONDS = 0.002  # most waits are shorter, and waking a core that sleeps would double them
+_LENGTH_BYTES = 8
+
+_Transfer = Generator[int, None, bytearray | None]  # yields the event that it must wait for
+
+
+def swap_on_loop(
+    loop: asyncio.AbstractEventLoop, comms: dict[int, Comm], messages: dict[int, bytes], check: Callable[[], None]
+) -> dict[int, bytes]:
+    """For any of Dask's protocols."""
+
+    async def swap() -> list[bytes]:
+        writes = (comm.write(messages[peer]) for peer, comm in comms.items())
+        return (await asyncio.gather(*(comm.read() for comm in comms.values()), *writes))[: len(comms)]
+
+    swapping = asyncio.run_coroutine_threadsafe(swap(), loop)
+    try:
+        while not concurrent.futures.wait([swapping], PATIENCE_SECONDS).done:
+            check()
+        return dict(zip(comms, swapping.result(), strict=True))
+    finally:
+        swapping.cancel()
+
+
+def swap_on_sockets(
+    sockets: dict[int, socket.socket], messages: dict[int, bytes], check: Callable[[], None]
+) -> dict[int, bytes]:
+    """For TCP and TLS, where a turn through the event loop would cost far more than the transfer."""
+    sends = [(peer, _send(own, messages[peer])) for peer, own in sockets.items()]
+    return _finish(sockets, sends + [(peer, _receive(own)) for peer, own in sockets.items()], check)
+
+
+def greet(sockets: dict[int, socket.socket], rank: int, check: Callable[[], None]) -> None:
+    """Whoever called must send nothing until the other's event loop has stopped reading, which this tells it."""
+    _finish(
+        sockets, [(peer, _send(own, b"") if peer > rank else _receive(own)) for peer, own in sockets.items()], check
+    )
+
+
+def _finish(
+    sockets: dict[int, socket.socket], transfers: list[tuple[int, _Transfer]], check: Callable[[], None]
+) -> dict[int, bytes]:
+    received: dict[int, Any] = {}
+    spins_until = time.perf_counter() + _SPIN_SECONDS
+    while True:
+        awaited, unfinished = dict.fromkeys(sockets, 0), []
+        for peer, transfer in transfers:
+            try:
+                awaited[peer] |= next(transfer)
+                unfinished.append((peer, transfer))
+            except StopIteration as end:
+                received |= {} if end.value is None else {peer: end.value}
+        if not (transfers := unfinished):
+            return received
+        if time.perf_counter() < spins_until:
+            os.sched_yield()
+            continue
+        with selectors.DefaultSelector() as selector:
+            for peer in filter(awaited.get, sockets):
+                selector.register(sockets[peer], awaited[peer])
+            selector.select(PATIENCE_SECONDS)
+        check()
+
+
+def _send(own: socket.socket, message: bytes) -> _Transfer:
+    yield from _move(own.send, memoryview(len(message).to_bytes(_LENGTH_BYTES) + message), selectors.EVENT_WRITE)
+    return None
+
+
+def _receive(own: socket.socket) -> _Transfer:
+    yield from _move(own.recv_into, memoryview(length := bytearray(_LENGTH_BYTES)), selectors.EVENT_READ)
+    yield from _move(own.recv_into, memoryview(message := bytearray(int.from_bytes(length))), selectors.EVENT_READ)
+    return message
+
+
+def _move(call: Callable[[memoryview], int], rest: memoryview, event: int) -> Generator[int, None, None]:
+    while rest:
+        try:
+            n_moved = call(rest)
+        except BlockingIOError:
+            yield event
+        except ssl.SSLWantReadError:
+            yield selectors.EVENT_READ
+        except ssl.SSLWantWriteError:
+            yield selectors.EVENT_WRITE
+        else:
+            if n_moved == 0:
+                raise ConnectionError("A worker has closed its link.")
+            rest = rest[n_moved:]
