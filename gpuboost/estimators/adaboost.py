@@ -145,7 +145,8 @@ class AdaBoostClassifier(HasMembers, CartClassifier):
         )
 
     def _boost_by_scikit_learn(self, X: Any, y: Any, sample_weight: Any) -> Self:
-        from sklearn.ensemble import AdaBoostClassifier as ScikitAdaBoost  # it would slow every start
+        # Late, as it would slow every start. From its own module, as a program may put this class in its public place.
+        from sklearn.ensemble._weight_boosting import AdaBoostClassifier as ScikitAdaBoost
 
         if (name := _find_given(self, AdaBoostClassifier(), ("resample", *_ENSEMBLES_OWN))) is not None:
             raise ValueError(f"{name} needs gpuboost's DecisionTreeClassifier as the estimator. Leave it out.")

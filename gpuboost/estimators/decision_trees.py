@@ -67,7 +67,7 @@ class BaseDecisionTree(CartModel):
     @reads_one_fit
     def tree_(self) -> TreeView:
         fitted = self._require_fit()
-        return view_tree(fitted.carts[0], fitted.value_starts, fitted.categories, fitted.schema, self.apply)
+        return view_tree(fitted.carts[0], fitted.value_starts, fitted.categories, fitted.schema, self)
 
     def get_depth(self) -> int:
         """The most splits between the root and a leaf."""

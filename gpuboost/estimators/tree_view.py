@@ -1,6 +1,5 @@
 """A fitted tree under the names of scikit-learn's `tree_`."""
 
-from collections.abc import Callable
 from dataclasses import InitVar, dataclass, field
 from typing import Any
 
@@ -39,22 +38,24 @@ class TreeView:
     impurity: np.ndarray = field(repr=False)
     n_node_samples: np.ndarray = field(repr=False)
     weighted_n_node_samples: np.ndarray = field(repr=False)
-    find_leaves: InitVar[Callable[[Any], Any]]
+    tree: InitVar[Any]  # the estimator
 
-    def __post_init__(self, find_leaves: Callable[[Any], Any]) -> None:
-        vars(self)["_find_leaves"] = find_leaves
+    def __post_init__(self, tree: Any) -> None:
+        vars(self)["_tree"] = tree
         for array in vars(self).values():
             if isinstance(array, np.ndarray):
                 array.flags.writeable = False
 
     def apply(self, X: Any) -> Any:
         """The leaf that each row reaches."""
-        return vars(self)["_find_leaves"](X)
+        return vars(self)["_tree"].apply(X)
+
+    def decision_path(self, X: Any) -> Any:
+        """A sparse [row][node] matrix, with a 1 for each node that a row passes."""
+        return vars(self)["_tree"].decision_path(X)
 
 
-def view_tree(
-    cart: Cart, value_starts: np.ndarray, categories: Categories, schema: Schema, find_leaves: Callable[[Any], Any]
-) -> TreeView:
+def view_tree(cart: Cart, value_starts: np.ndarray, categories: Categories, schema: Schema, tree: Any) -> TreeView:
     nodes = cart.nodes
     widths = np.diff(value_starts)
     is_split = nodes["feature"] != NONE
@@ -80,7 +81,7 @@ def view_tree(
         impurity=cart.impurities.copy(),
         n_node_samples=cart.row_counts.astype(np.intp),
         weighted_n_node_samples=nodes["weight"].copy(),
-        find_leaves=find_leaves,
+        tree=tree,
     )
 
 

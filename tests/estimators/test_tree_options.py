@@ -111,4 +111,5 @@ def test_an_ensemble_is_a_sequence_and_a_tree_finds_leaves():
     assert forest and len(forest.fit(GAPPY, Y)) == len(list(forest)) == 3
     assert_array_equal(forest.is_categorical_, [False] * 4 + [True])
     assert_array_equal(forest[-1].tree_.apply(GAPPY), forest.apply(GAPPY)[:, -1])
+    assert_array_equal(forest[0].tree_.decision_path(GAPPY).toarray(), forest[0].decision_path(GAPPY).toarray())
     assert forest.fit(X, Y).is_categorical_ is None
