@@ -31,9 +31,8 @@ def main() -> None:
             model.fit(table, table["c0"] > table["c1"])
             n_lost = len(workers - set(client.nthreads()))
     process_bytes, result_bytes = np.max(readings[-1], axis=0)
-    print(
-        f"{8e-9 * _FILES * _FILE_ROWS * _COLUMNS:.1f} GB on {_WORKERS} workers of {_WORKER_BYTES / 1e9} GB: {n_lost} lost"
-    )
+    table_bytes = 8 * _FILES * _FILE_ROWS * _COLUMNS
+    print(f"{table_bytes / 1e9:.1f} GB on {_WORKERS} workers of {_WORKER_BYTES / 1e9} GB: {n_lost} lost")
     print(f"Last round: a worker had up to {process_bytes / 1e9:.2f} GB, and {result_bytes} bytes of partitions")
 
 

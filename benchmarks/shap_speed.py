@@ -12,7 +12,7 @@ import xgboost
 from benchmarks import datasets
 from gpuboost import GradientBoostingRegressor
 
-_TRAINING_ROWS, _EXPLAINED_ROWS, _COLUMNS, _TREES, _REPEATS = 100_000, 5_000, 28, 100, 3
+_TRAINING_ROWS, _EXPLAINED_ROWS, _PAIRED_ROWS, _COLUMNS, _TREES, _REPEATS = 100_000, 5_000, 500, 28, 100, 3
 
 
 def compare(depth: int, in_pairs: bool) -> str:
@@ -22,7 +22,7 @@ def compare(depth: int, in_pairs: bool) -> str:
         model.export_xgboost(Path(folder) / "model.json")
         booster = xgboost.Booster(model_file=Path(folder) / "model.json")
     explain = model.shap_interaction_values if in_pairs else model.shap_values
-    rows, times = X[:_EXPLAINED_ROWS], []
+    rows, times = X[: _PAIRED_ROWS if in_pairs else _EXPLAINED_ROWS], []
     explain(rows[:1])  # compiles, or loads the compiled code
     for _ in range(_REPEATS):
         start = time.perf_counter()
