@@ -71,4 +71,7 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(_fit() if sys.argv[1:] == ["client"] else main())
+    if sys.argv[1:] == ["client"]:
+        _fit()
+    else:
+        sys.exit(main())

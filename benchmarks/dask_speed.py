@@ -14,15 +14,15 @@ import gpuboost.dask
 from benchmarks import datasets
 
 _ROWS, _TEST_ROWS, _COLUMNS, _PARTS, _REPEATS = 2_000_000, 200_000, 28, 8, 3
-_SETTINGS: dict[str, Any] = {"learning_rate": 0.1, "max_depth": 8, "min_child_weight": 1, "reg_lambda": 1, "n_jobs": 1}
+_SETTINGS: dict[str, Any] = {"learning_rate": 0.1, "max_depth": 8, "min_child_weight": 1, "reg_lambda": 1}
 _SETTINGS |= {"subsample": 1, "colsample_bynode": 1, "device": "cpu"}
 
 
 def make_models(rounds: int) -> dict[str, Any]:
     return {
-        "gpuboost.dask": gpuboost.dask.GradientBoostingClassifier(n_estimators=rounds, **_SETTINGS),
-        "one process": gpuboost.GradientBoostingClassifier(n_estimators=rounds, **_SETTINGS | {"n_jobs": 2}),
-        "xgboost.dask": xgboost.dask.DaskXGBClassifier(n_estimators=rounds, max_bin=255, **_SETTINGS),
+        "gpuboost.dask": gpuboost.dask.GradientBoostingClassifier(n_estimators=rounds, n_jobs=1, **_SETTINGS),
+        "one process": gpuboost.GradientBoostingClassifier(n_estimators=rounds, n_jobs=2, **_SETTINGS),
+        "xgboost.dask": xgboost.dask.DaskXGBClassifier(n_estimators=rounds, max_bin=255, n_jobs=1, **_SETTINGS),
     }
 
 

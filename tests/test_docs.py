@@ -7,6 +7,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 SAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+OUTPUT = re.compile(r"^```\n\n```text\n(.*?)^```", re.DOTALL | re.MULTILINE)  # of the sample just above
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -18,13 +19,16 @@ def headings_of(page):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if SAMPLE.search(page.read_text())], ids=lambda page: page.name
 )
-def test_samples_run(page, tmp_path, monkeypatch):
+def test_samples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(ROOT))  # for workers
     names = {"__name__": "__main__"}
     for sample in SAMPLE.findall(page.read_text()):
         if "import cupy" not in sample:
             exec(compile(sample, page.name, "exec"), names)
+    printed = capsys.readouterr().out
+    for shown in OUTPUT.findall(page.read_text()):
+        assert shown in printed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

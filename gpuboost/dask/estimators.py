@@ -87,7 +87,7 @@ class _OnDask(boosting.BaseGradientBoosting):
         return self._map("shap_values", X, self._list_no_scores(self._require_fit().schema.n_columns))
 
     def shap_interaction_values(self, X: Any) -> Any:
-        """A lazy Dask array, as [row][column][column], and [score] if there are several."""
+        """A lazy Dask array, as `[row][column][column]`, and `[score]` if there are several."""
         return self._map(
             "shap_interaction_values", X, self._list_no_scores(*[self._require_fit().schema.n_columns] * 2)
         )
@@ -184,5 +184,5 @@ class GradientBoostingRanker(_OnDask, ranking.GradientBoostingRanker):
         metric: str = "ndcg@10",
     ) -> float:
         """As the ordinary estimator's. The targets, queries and scores come to the client."""
-        scores, *given, queries = dask.compute(self._predict_to_score(X, base_margin), y, sample_weight, qid)
-        return ranking.score_ranks(scores, Inputs(None, *given, queries=(queries, group)), metric)
+        scores, y, weights, qid = dask.compute(self._predict_to_score(X, base_margin), y, sample_weight, qid)
+        return ranking.score_ranks(scores, Inputs(None, y, weights, queries=(qid, group)), metric)

@@ -68,7 +68,7 @@ class HeldTable:
             found = self._collective.gather([each.classes[0] for each in own.values() if each.classes])
             classes = [np.unique(np.concatenate([each for lists in found for each in lists]))]
             check_class_count(len(classes[0]))
-            if not all(np.array_equal(each.classes, classes) for each in own.values()):
+            if not all(np.array_equal(each.classes or [], classes) for each in own.values()):
                 own = read_parts(classes)
         queries = self._number_across(
             {index: (parts[index].queries, each.queries) for index, each in own.items()}, kept_rows

@@ -84,7 +84,7 @@ class BaseDecisionTree(CartModel):
 
     @reads_one_fit
     def decision_path(self, X: Any) -> Any:
-        """A sparse [row][node] matrix, with a 1 for each node that a row passes."""
+        """A sparse `[row][node]` matrix, with a 1 for each node that a row passes."""
         leaves = on_host(self.apply(X))
         return mark_paths(self._fitted.carts[0], leaves)
 

@@ -65,7 +65,7 @@ class Explaining(BaseEstimator):
 
     @reads_one_fit
     def apply(self, X: Any) -> Any:
-        """The leaf that each row reaches in each tree, as [row][tree], numbered as in `trees_table`."""
+        """The leaf that each row reaches in each tree, as `[row][tree]`, numbered as in `trees_table`."""
         return self._find_leaves(X, lambda leaves: leaves)
 
     @property
@@ -82,7 +82,7 @@ class Explaining(BaseEstimator):
 
     @reads_one_fit
     def shap_values(self, X: Any) -> Any:
-        """Exact TreeSHAP values as [row][column], and [score] if there are several: a CuPy array if X is on a GPU.
+        """Exact TreeSHAP values as `[row][column]`, and `[score]` if there are several: a CuPy array if X is on a GPU.
 
         A row's values plus `expected_value_` add up to its raw score: `decision_function` if the model has one, a
         tree's or forest's `predict_proba`, or else the prediction before any link.
@@ -92,7 +92,7 @@ class Explaining(BaseEstimator):
 
     @reads_one_fit
     def shap_interaction_values(self, X: Any) -> Any:
-        """SHAP values split among pairs, as [row][column][column], and [score] if there are several.
+        """SHAP values split among pairs, as `[row][column][column]`, and `[score]` if there are several.
 
         A pair's effect is halved between its two entries. A column's entries add up to its SHAP value.
         """

@@ -158,7 +158,7 @@ class BaseForest(HasMembers, CartModel):
 
     @reads_one_fit
     def decision_path(self, X: Any) -> tuple[Any, np.ndarray]:
-        """A sparse [row][node] matrix of the nodes that each row passes, and where each tree's columns start."""
+        """A sparse `[row][node]` matrix of the nodes that each row passes, and where each tree's columns start."""
         leaves = on_host(self.apply(X))
         carts = self._fitted.carts
         starts = np.cumsum([0, *(len(cart.nodes) for cart in carts)])
@@ -185,7 +185,7 @@ def _draw_alike(draws: Draws, other: Draws | None) -> bool:
 
 
 def _stack_outputs(probabilities: np.ndarray, value_starts: np.ndarray) -> np.ndarray:
-    """As [row][class][output], with zeros beyond an output's classes."""
+    """As `[row][class][output]`, with zeros beyond an output's classes."""
     width = np.diff(value_starts).max()
     parts = np.split(probabilities, value_starts[1:-1], axis=1)
     return np.stack([np.pad(part, [(0, 0), (0, width - part.shape[1])]) for part in parts], axis=2)

@@ -181,7 +181,7 @@ class GradientBoostingSurvival(BaseGradientBoosting):
 
     @reads_one_fit
     def predict_survival(self, X: Any, times: Any, *, base_margin: Any = None) -> Any:
-        """Each row's probability of having had no event by each of `times`, as [row][time]."""
+        """Each row's probability of having had no event by each of `times`, as `[row][time]`."""
         times = np.atleast_1d(on_host(times))
         times = read_named_numbers(times, len(times), "times")
         if not (times >= 0).all():

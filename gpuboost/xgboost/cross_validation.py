@@ -112,8 +112,17 @@ def _run_rounds(
         n_new = min(max(stretch, n_done // 2), n_rounds - n_done)
         logs: list[dict[str, Any]] = [{} for _ in packs]
         for fold, (kept, held, params) in enumerate(packs):
-            options = functions | {"evals_result": logs[fold], "verbose_eval": False, "xgb_model": boosters[fold]}
-            boosters[fold] = train(params, kept, n_new, [(kept, "train"), (held, "test")], **options)
+            evals = [(kept, "train"), (held, "test")]
+            boosters[fold] = train(
+                params,
+                kept,
+                n_new,
+                evals,
+                evals_result=logs[fold],
+                verbose_eval=False,
+                xgb_model=boosters[fold],
+                **functions,
+            )
         keys = [(table, name) for table, by_metric in logs[0].items() for name in by_metric]
         for by_key in np.array([[log[table][name] for log in logs] for table, name in keys]).transpose(2, 0, 1):
             yield {key: (float(each.mean()), float(each.std())) for key, each in zip(keys, by_key, strict=True)}

@@ -79,7 +79,7 @@ def train(
     settings |= {"callbacks": [show_round] if evals or watchers else None, "warm_start": earlier is not None}
     model: Any = meaning.kind(**settings)
     if earlier is not None:
-        if type(earlier) is not meaning.kind:
+        if type(earlier) is not type(model):
             raise ValueError(f"xgb_model was trained for {booster.params['objective']!r}, not for {objective!r}.")
         model = copy.copy(earlier).set_params(**model.get_params())
     booster.params = params
