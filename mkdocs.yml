@@ -10,6 +10,7 @@ theme:
   name: material
   font: false
   features: [navigation.sections, content.code.copy]
+extra_css: [site.css]
 markdown_extensions: [pymdownx.highlight, pymdownx.superfences, {toc: {permalink: true, toc_depth: 3}}]
 plugins:
   - search
