@@ -29,7 +29,7 @@ def training(
 ) -> Iterator[tuple[Fitted, Booster, Backend]]:
     """Within the block, the booster can still score other rows."""
     doubts: list[str] = []
-    judge = find_judge(config, data, doubts)
+    judge, is_chosen = find_judge(config, data, doubts), config.chooses_rounds
     holds_out = judge is None and (config.chooses_rounds or config.patience is not None)
     if (holds_out and config.holdout.method == "random") or uses_statistics(config, data):
         data = data._replace(labels=data.table.key_copies(data.labels))
@@ -63,7 +63,7 @@ def training(
             best=best,
             search=found.history,
             doubts=(*doubts, *found.doubts, *fold_set.list_doubts()),
-            members=(Member(1.0, n_rounds, False, settings),) if settings else (),
+            members=(Member(1.0, n_rounds, False, settings),) if is_chosen else (),
         )
         yield fitted, fold_set.boosters[0], backend
 

@@ -2,6 +2,7 @@
 
 import pickle
 from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from sklearn import clone
 
 from gpuboost import GradientBoostingClassifier, GradientBoostingRegressor
 from gpuboost.backends import tuning
-from gpuboost.boosting import search
+from gpuboost.boosting import search, training
 from gpuboost.boosting.tree_booster import TreeBooster
 from tests.models import (
     assert_gpu_equals_cpu,
@@ -76,8 +77,9 @@ def test_the_splits_are_the_searchs_and_each_leaf_is_newtons_step_over_all_rows(
         (6, 2, {"max_depth": 1}),
     ],
 )
-def test_equal_bits_on_both_devices(gpu, searched, monkeypatch, seed, n_classes, parameters):
+def test_equal_bits_on_both_devices(gpu, monkeypatch, seed, n_classes, parameters):
     shorten_searches(monkeypatch, 3)
+    monkeypatch.setattr(training, "configure_refit", refit := Mock(wraps=training.configure_refit))
     X, y = mixed_table(400)
     X = csr_array(X * (np.abs(X) > 1)) if seed == 5 else X
     kind = GradientBoostingClassifier if n_classes else GradientBoostingRegressor
@@ -86,7 +88,7 @@ def test_equal_bits_on_both_devices(gpu, searched, monkeypatch, seed, n_classes,
     expected = assert_gpu_equals_cpu(model, X, y)
     with tuning.override(**random_speed_settings(seed) | {"max_sparse_fraction": 1}):
         assert_same_model(assert_gpu_equals_cpu(clone(model), X, y), expected)
-    assert len(searched) == 4
+    assert refit.call_count == 4
 
 
 @pytest.mark.parametrize("objective", ["squared_error", "absolute_error"])

@@ -102,8 +102,9 @@ def read_swaps():
     return len(SWAPS)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def mortal_client():
+    """A new cluster each time, as a nanny can fail to replace its worker."""
     with open_cluster(3) as opened:
         yield opened
 
@@ -115,7 +116,6 @@ def test_a_worker_killed_at_any_stage(mortal_client, seed):
         learning_rate=0.9, max_depth=1, validation_fraction=0.7, eval_metric="mae"
     )
     model = for_dask(local, callbacks=[lambda finished: shown.append(finished.iteration)])
-    client.wait_for_workers(3)
     client.run(count_swaps, None)
     data = [deal(client, each + seed) for each in (X, y)]
     model.fit(*data)
@@ -125,8 +125,9 @@ def test_a_worker_killed_at_any_stage(mortal_client, seed):
     fatal_swap = rng.integers(40) if seed < 3 else n_swaps - 1 - rng.integers(n_swaps if seed < 7 else 9 * len(shown))
     client.run(count_swaps, fatal_swap, workers=[victim])
     shown.clear()
+    workers = set(client.nthreads())
     model.fit(*data)
-    assert victim not in client.nthreads()
+    assert workers - set(client.nthreads()) == {victim}
     assert_same_model(model, local.fit(X + seed, y + seed))
     assert shown == list(range(local.n_estimators_))
 
@@ -155,7 +156,6 @@ def test_an_interrupted_fit_leaves_nothing_on_the_workers(mortal_client):
     def interrupt(finished):
         raise KeyboardInterrupt
 
-    mortal_client.wait_for_workers(3)
     with pytest.raises(KeyboardInterrupt):
         on_dask.GradientBoostingRegressor(**SETTINGS, callbacks=[interrupt]).fit(
             *(deal(mortal_client, each) for each in (X, y))
