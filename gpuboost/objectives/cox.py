@@ -18,10 +18,19 @@ from gpuboost.objectives.survival import Survival
 _MAX_START = 100.0  # e**score must stay far from the ends of float64
 
 
+def _order_rows(times: np.ndarray, has_event: np.ndarray) -> np.ndarray:
+    """Latest first, then the censored, then by row. Two of numpy's vectorised sorts are faster than one stable sort."""
+    keys = ~times.view(np.uint64) << np.uint64(1) | has_event  # no time is negative, so the sign bit is spare
+    rows = np.argsort(keys)
+    keys = keys[rows]
+    ties = np.cumsum(np.append(False, keys[1:] != keys[:-1]))
+    return np.sort(ties << 32 | rows) & 0xFFFFFFFF
+
+
 def _sort_by_time(labels: Labels, weights: np.ndarray) -> cox.RiskSets:
     times, has_event = labels.values[:, 0], np.isfinite(labels.values[:, 1])
     n_rows = len(times)
-    rows = np.lexsort((has_event, -times))
+    rows = _order_rows(times, has_event)
     times, has_event, weights = times[rows], has_event[rows], weights[rows]
     opens_run = np.append(True, (times[1:] != times[:-1]) | ~has_event[1:] | ~has_event[:-1])
     runs, run_starts = np.cumsum(opens_run) - 1, np.flatnonzero(opens_run)

@@ -12,6 +12,7 @@ from gpuboost import GradientBoostingSurvival
 from gpuboost.formulas.boosting.aft import aft_loss
 from gpuboost.objectives.base import OBJECTIVES, SURVIVAL
 from gpuboost.objectives.concordance import find_concordance
+from gpuboost.objectives.cox import _order_rows
 from tests.objectives.joint import find_derivatives, find_loss, label_rows
 
 NOISES = {"normal": stats.norm, "logistic": stats.logistic, "extreme": stats.gumbel_l}
@@ -50,6 +51,12 @@ def test_a_linear_cox_model_has_statsmodels_coefficients_and_curves():
     event_times, hazards_before, _ = reference.baseline_cumulative_hazard[0]
     expected = np.exp(-np.outer(np.exp(X @ reference.params), hazards_before[1:]))
     assert_allclose(model.predict_survival(X, event_times[:-1]), expected, atol=1e-5)
+
+
+def test_ties_keep_the_order_of_their_rows_whatever_sort_numpy_uses():
+    rng = np.random.default_rng(0)
+    times, has_event = rng.choice([0, 5e-324, 1, 1 + 2**-52, 1e308], 5000), rng.random(5000) < 0.5
+    assert (_order_rows(times, has_event) == np.lexsort((has_event, -times))).all()
 
 
 def test_scores_far_apart_keep_coxs_gradients_exact():

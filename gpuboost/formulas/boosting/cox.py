@@ -97,10 +97,13 @@ def _fill_hazards(sets: RiskSets, scored: Scored, chunk: int, stop: int) -> None
     index = chunk * CHUNK_ROWS + member()
     while index < stop:
         place = sets.n_rows - 1 - index
-        hazard = past = 0.0
-        if sets.tie_starts[place] < sets.tie_stops[place]:
+        n_tied = int64(sets.tie_stops[place] - sets.tie_starts[place])
+        if n_tied > 1:
             risk, past = _risk_at_event(sets, scored, place)
             hazard = sets.tie_weights[place] / risk
+        else:  # by arithmetic, as a CPU cannot guess which rows are censored. Their 0 is never divided by 0
+            risk, past = _sum_of_first(sets, _series(sets, scored, _RISKS), place + 1), 0.0
+            hazard = sets.tie_weights[place] * n_tied / (risk + (1 - n_tied))
         hazards[index], spared[index] = hazard, hazard * past
         index += n_members()
     meet()
@@ -119,7 +122,7 @@ def _fill_derivatives(sets: RiskSets, scored: Scored, place: int) -> None:
     if n_through - n_before > 1:
         hazard -= _sum_of_first(sets, spared, n_through) - _sum_of_first(sets, spared, n_before)
     expected = _series(sets, scored, _EXPONENTIALS)[place] * hazard
-    pair = expected - (1.0 if n_through > n_before else 0.0), expected + _MIN_HESSIAN
+    pair = expected - int64(n_through > n_before), expected + _MIN_HESSIAN
     store_derivatives(scored.derivatives, int64(sets.rows[place]), pair, 1.0, sets.weights[place])
 
 
