@@ -20,11 +20,12 @@ from gpuboost.formulas.layouts.columns import Columns, listed_bin, read_bin
 from gpuboost.formulas.layouts.records import MAX_CATEGORY_BINS, NONE
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.compiling import formula, inlined
-from gpuboost.formulas.runtime.pointers import Int64s, advance, prefetch
+from gpuboost.formulas.runtime.pointers import Int64s, advance, int64, prefetch
 from gpuboost.formulas.runtime.thread_group import add_together, lowest_bit, meet, member, n_members, set_bit_together
 
 _N_NOTES, _N_SUMMARY_WORDS = 8, 16
 ROWS_AHEAD = 24
+_MOST_ROWS_APART = 32  # on average, for a node whose reads a CPU foresees by itself
 
 
 class Rows(NamedTuple):
@@ -131,6 +132,26 @@ def prefetch_bins(columns: Columns, rows: Rows, feature: int, first: int, stop: 
 
 
 @formula
+def _sum_close_rows(columns: Columns, targets: Targets, cells: Int64s, rows: Rows, feature: int) -> None:
+    """For one output and bins of a byte. The fields are read first, or each store would have them read again."""
+    bins, row_stride = advance(columns.bins, feature * columns.feature_stride), columns.row_stride
+    entries, size, n_channels = rows.entries, rows.size, targets.n_channels
+    weights, weight_stride = targets.weights, targets.weight_stride
+    amounts, channels, has_numbers = targets.amounts, targets.channels, is_for_numbers(targets.criterion)
+    index = member()
+    while index < size:
+        row, count = entry_row(entries[index]), entries[index] >> 32
+        cell, weight = advance(cells, int64(bins[row * row_stride]) * n_channels), weights[row * weight_stride] * count
+        add_together(cell, ROWS, 1)
+        add_together(cell, WEIGHT, weight)
+        if has_numbers:
+            add_together(cell, FIRST_VALUE, amounts[row] * count)
+        else:
+            add_together(cell, channels[row], weight)
+        index = index + n_members()
+
+
+@formula
 def sum_rows_into_cells(work: Workspace, targets: Targets, room: NodeHistogram, rows: Rows, feature: int) -> int:
     """Returns the number of listed bins."""
     n_bins = work.bin_offsets[feature + 1] - work.bin_offsets[feature]
@@ -141,7 +162,11 @@ def sum_rows_into_cells(work: Workspace, targets: Targets, room: NodeHistogram, 
     row_stride = columns.row_stride
     is_sparse = columns.lists.are_used
     marks_bins = 4 * rows.size < n_bins
+    is_plain = targets.n_outputs == 1 and targets.criterion != AGREEMENT and not is_wide and not is_sparse
     index = member()
+    if is_plain and not marks_bins and rows.size * _MOST_ROWS_APART >= columns.n_rows:
+        _sum_close_rows(columns, targets, room.cells, rows, feature)
+        index = rows.size
     while index < rows.size:
         prefetch_bins(columns, rows, feature, index + ROWS_AHEAD, index + ROWS_AHEAD + 1)
         entry = rows.entries[index]
