@@ -105,25 +105,37 @@ def _derivatives_at(loss: Loss, output: int, score: float, target: float) -> tup
 
 
 @device
-def fill_derivatives(work: Workspace) -> None:
-    loss = work.loss
+def _weight_of(loss: Loss, row: int) -> float:
+    return np.float64(loss.weights[row]) if loss.has_weights else 1.0
+
+
+@device
+def _fill_output(work: Workspace, output: int) -> None:
+    loss, n_rows = work.loss, work.sizes.n_rows
     row = thread_in_grid()
-    while row < work.sizes.n_rows and loss.code != GIVEN:
-        weight = np.float64(loss.weights[row]) if loss.has_weights else 1.0
-        if loss.code == SOFTMAX:
-            _softmax_row(work, row, loss.targets[row], weight)
-        elif loss.code == NORMAL:
-            for output in range(2):
-                scores = work.scores[row], work.scores[work.sizes.n_rows + row]
-                derivatives = normal_derivatives(output, *scores, loss.targets[row], loss.parameters[0])
-                store_derivatives(derivatives_of(work, output), row, derivatives, loss.gradient_factor, weight)
+    while row < n_rows:
+        if loss.code == NORMAL:
+            scores = work.scores[row], work.scores[n_rows + row]
+            derivatives = normal_derivatives(output, *scores, loss.targets[row], loss.parameters[0])
         else:
-            for output in range(work.sizes.n_outputs):
-                score = work.scores[output * work.sizes.n_rows + row]
-                target = loss.targets[output * loss.target_stride + row]
-                derivatives = _derivatives_at(loss, output, score, target)
-                store_derivatives(derivatives_of(work, output), row, derivatives, loss.gradient_factor, weight)
+            target = loss.targets[output * loss.target_stride + row]
+            derivatives = _derivatives_at(loss, output, work.scores[output * n_rows + row], target)
+        store_derivatives(derivatives_of(work, output), row, derivatives, loss.gradient_factor, _weight_of(loss, row))
         row = next_in_grid(row)
+
+
+@device
+def fill_derivatives(work: Workspace) -> None:
+    """Softmax has a loop of its own, as one for all losses would spill registers."""
+    loss = work.loss
+    if loss.code == SOFTMAX:
+        row = thread_in_grid()
+        while row < work.sizes.n_rows:
+            _softmax_row(work, row, loss.targets[row], _weight_of(loss, row))
+            row = next_in_grid(row)
+    elif loss.code != GIVEN:
+        for output in range(work.sizes.n_outputs):
+            _fill_output(work, output)
 
 
 @kernel(max_registers=64)
@@ -167,7 +179,7 @@ def advance_one_output(work: Workspace, scratch: Scratch) -> None:
     row = thread_in_grid()
     while row < work.sizes.n_rows:
         score, target = work.scores[row], loss.targets[row]
-        weight = np.float64(loss.weights[row]) if loss.has_weights else 1.0
+        weight = _weight_of(loss, row)
         if has_tree:
             score += _leaf_values(work, 0, row)[0]
             work.scores[row] = score
