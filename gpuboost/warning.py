@@ -22,13 +22,13 @@ def diverting_warnings(take: Callable[[str], None]) -> Iterator[None]:
         _DIVERSION.reset(token)
 
 
-def warn(message: str) -> None:
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
     if (take := _DIVERSION.get()) is not None:
         return take(message)
     is_ours = [
         frame.f_code.co_filename.startswith(_PACKAGE) for frame, _ in traceback.walk_stack(inspect.currentframe())
     ]
-    warnings.warn(message, UserWarning, stacklevel=[*is_ours, False].index(False) + 1)
+    warnings.warn(message, category, stacklevel=[*is_ours, False].index(False) + 1)
 
 
 def is_called_from(module: str) -> bool:

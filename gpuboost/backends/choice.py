@@ -2,13 +2,13 @@
 
 import functools
 import re
-import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TypeVar
 
 from gpuboost.backends.cuda.runtime import cards, discovery
 from gpuboost.backends.cuda.runtime.driver import GPU_REFUSALS
+from gpuboost.warning import warn
 
 
 def is_device_name(device: object) -> bool:
@@ -67,10 +67,9 @@ def _gpu_if_usable() -> str:
 @functools.cache
 def _warn_once_of_idle_gpu(problem: str | None) -> None:
     if installed := cards.installed_cards():
-        warnings.warn(
+        warn(
             f'gpuboost is using the CPU, though this machine has a GPU ({installed[0].name}). {problem} device="cpu" '
-            "silences this warning.",
-            stacklevel=4,
+            "silences this warning."
         )
 
 
@@ -107,6 +106,5 @@ def run_or_restart(device: object, work: Callable[[], Result], rewind: Callable[
         _gpu_has_refused.reset(token)
 
 
-def warn_of_refusal(error: Exception, depth: int = 0) -> None:
-    """`depth` counts further frames between the user's call and this one."""
-    warnings.warn(f"gpuboost is using the CPU. {error}", stacklevel=4 + depth)
+def warn_of_refusal(error: Exception) -> None:
+    warn(f"gpuboost is using the CPU. {error}")

@@ -3,7 +3,6 @@
 import math
 import numbers
 import sys
-import warnings
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from gpuboost.data.tables.sources import as_array, open_frame, unwrap
 from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.pointers import Float64Array, int64
 from gpuboost.limits import MAX_CLASSES, MAX_OUTPUTS
+from gpuboost.warning import warn
 
 # Beyond this many classes, numbers of which most occur once are measurements, such as prices.
 _MOST_CLASSES_UNQUESTIONED = 100
@@ -187,11 +187,10 @@ def _one_column(data: Any, n_rows: int, argument: str) -> Any:
         shape = array.shape
         series = array.reshape(-1)
     if argument == "y" and shape[1:] == (1,):
-        warnings.warn(
+        warn(
             "A column-vector y was passed when a 1d array was expected. Change the shape of y to (n_samples,), "
             "for example with ravel().",
             DataConversionWarning,
-            stacklevel=2,
         )
     elif len(shape) != 1:
         given = f"has shape {shape}" if shape else f"is a {type(data).__name__}"

@@ -1,6 +1,5 @@
 """Random forests, with scikit-learn's names."""
 
-import warnings
 from contextlib import ExitStack
 from dataclasses import replace
 from numbers import Integral
@@ -167,10 +166,9 @@ class BaseForest(HasMembers, CartModel):
 
 def warn_of_unjudged_rows(is_judged: np.ndarray) -> None:
     if n_unjudged := np.count_nonzero(~is_judged):
-        warnings.warn(
+        warn(
             f"{n_unjudged} of {len(is_judged)} rows were never out of bag. Their predictions are NaN, and oob_score_ "
-            "leaves them out. Raise n_estimators.",
-            stacklevel=6,
+            "leaves them out. Raise n_estimators."
         )
 
 

@@ -1,7 +1,6 @@
 """Writing XGBoost's JSON, which Treelite and the ONNX converters read too."""
 
 import json
-import warnings
 from collections import Counter
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from gpuboost.explain.ensemble import Ensemble
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.io.files import FilePath, replace_file
+from gpuboost.warning import warn
 
 _LARGEST = float(np.finfo(np.float32).max)
 _MOST_CATEGORY = 2**24 - 1
@@ -111,7 +111,7 @@ def _name_categories(ensemble: Ensemble) -> dict[str, Any]:
             encodings.append({"type": _INT64_TYPE, "values": list(numbers)})
         else:
             message = f"{ensemble.schema.title(position)} has codes too large to list, so no category names are stored."
-            warnings.warn(f"{message} Give XGBoost what encode gives, and no category dtype.", stacklevel=6)
+            warn(f"{message} Give XGBoost what encode gives, and no category dtype.")
             return {}
     counts = [len(each["values"]) if "type" in each else max(len(each["offsets"]) - 1, 0) for each in encodings]
     ascending = [position for count in counts for position in range(count)]
@@ -128,7 +128,7 @@ def _legal_names(ensemble: Ensemble) -> list[str]:
     names = list(ensemble.names if ensemble.schema.names else ())
     counts = Counter(names)  # a user's column may be named like a derived one
     if illegal := [name for name in names if {*"[]<"} & {*name} or not name.isprintable() or counts[name] > 1]:
-        warnings.warn(f"XGBoost refuses the name {illegal[0]!r}, so the exported columns go by position.", stacklevel=6)
+        warn(f"XGBoost refuses the name {illegal[0]!r}, so the exported columns go by position.")
     return [] if illegal else names
 
 
@@ -146,7 +146,7 @@ def _convert_thresholds(ensemble: Ensemble) -> np.ndarray:
     if (collides := (distinct[1:, ::2] == distinct[:-1, ::2]).all(axis=1)).any():
         title = ensemble.schema.title(int(distinct[1:][collides][0, 0]))
         message = f"{title} has thresholds that collide in float32, so XGBoost will send some rows another way."
-        warnings.warn(f"{message} Subtract an offset from the column, and refit.", stacklevel=6)
+        warn(f"{message} Subtract an offset from the column, and refit.")
     return above
 
 

@@ -40,7 +40,7 @@ def try_gpu(work: Callable[[Backend], Array], device: str, n_jobs: int | None) -
             with open_backend(device, n_jobs) as backend:
                 return work(backend)
     except GPU_REFUSALS as error:
-        warn_of_refusal(error, depth=1)
+        warn_of_refusal(error)
     return None
 
 
