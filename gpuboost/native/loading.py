@@ -21,7 +21,6 @@ _METH_FASTCALL = 0x80
 
 _lock = threading.RLock()
 _addresses: dict[str, int] = {}
-_definitions: list[ctypes.Structure] = []  # a built-in function does not keep its own alive
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -73,6 +72,8 @@ def find_address(symbol: str, list_symbols: Callable[[], Sequence[str]]) -> int:
 
 def make_builtin(name: str, address: int) -> Callable[..., Any]:
     """Its `self` is None, which the code returns if it has no result."""
-    _definitions.append(definition := _MethodDefinition(name.encode(), address, _METH_FASTCALL, None))
+    definition = _MethodDefinition(name.encode(), address, _METH_FASTCALL, None)
+    # Never freed: the function reads it even as it dies, which at exit may be after any list that held it.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))
     prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
     return prototype(("PyCFunction_NewEx", ctypes.pythonapi))(ctypes.addressof(definition), None, None)

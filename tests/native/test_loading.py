@@ -132,3 +132,13 @@ def test_an_entry_point_gives_its_arrays_back():
 def test_an_intrinsic_says_that_python_cannot_call_it():
     with pytest.raises(TypeError, match="advance works only in compiled code"):
         advance(0, 1)
+
+
+def test_a_built_in_functions_definition_outlives_the_interpreter():
+    """Python reads it as it frees the function, which at exit may be after any module."""
+    script = (
+        "import functools, os, gpuboost; from gpuboost.native.loading import _MethodDefinition\n"
+        "_MethodDefinition.__del__ = staticmethod(functools.partial(os._exit, 3))\n"
+        "gpuboost.DecisionTreeRegressor().fit([[1], [2]], [1, 2])"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
