@@ -13,6 +13,7 @@ from distributed import Client
 
 import gpuboost.dask
 from benchmarks import datasets
+from benchmarks.dask_speed import spread
 
 _N_WORKERS = 3
 _SCHEDULER = "tcp://192.0.2.1:8786"  # of a range that is kept for examples
@@ -42,11 +43,7 @@ def _fit() -> None:
     with Client(_SCHEDULER) as client:
         client.wait_for_workers(_N_WORKERS, timeout=120)
         workers = sorted(client.nthreads())
-        parts = [
-            client.scatter(rows, workers=worker)
-            for worker, rows in zip(workers, X.reshape(_N_WORKERS, -1, 28), strict=True)
-        ]
-        rows = da.concatenate([da.from_delayed(part, (len(X) // _N_WORKERS, 28), X.dtype) for part in parts])
+        rows = spread(client, X)
         model = gpuboost.dask.GradientBoostingClassifier(n_estimators=50, max_depth=8).fit(rows, da.from_array(y))
     expected = gpuboost.GradientBoostingClassifier(**model.get_params()).fit(X, y).predict_proba(X)
     if model.predict_proba(X).tobytes() != expected.tobytes():

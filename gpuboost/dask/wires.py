@@ -67,7 +67,8 @@ def _finish(
                 awaited[peer] |= next(transfer)
                 unfinished.append((peer, transfer))
             except StopIteration as end:
-                received |= {} if end.value is None else {peer: end.value}
+                if end.value is not None:  # a send ends with nothing
+                    received[peer] = end.value
         if not (transfers := unfinished):
             return received
         if time.perf_counter() < spins_until:
