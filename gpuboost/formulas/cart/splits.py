@@ -94,8 +94,10 @@ def _draw_position(order: _Order, is_categorical: bool, draw: int) -> int:
 
 
 @formula
-def _keeps_order(node: Record, direction: int, means: tuple[float, float]) -> bool:
-    least, greatest = means if direction > 0 else (means[1], means[0])
+def _keeps_order(node: Record, direction: int, means: tuple[float, float], parts_only_missing: bool) -> bool:
+    """Missing values are neither above nor below the others, so a cut between the two may go either way."""
+    rises = means[0] <= means[1] if parts_only_missing else direction > 0
+    least, greatest = means if rises else (means[1], means[0])
     return direction != NO_SPLIT and node.lower <= least <= greatest <= node.upper
 
 
@@ -110,13 +112,15 @@ def _best_cut(
     most_rows, most_weight = room.whole[ROWS] - limits.min_rows, room.whole[WEIGHT] - limits.min_weight
     top_gain = NO_GAIN
     top_position = int64(NO_RANK)
-    position = member() + max(drawn, 0)
+    # The cut that has only the missing on its left has no threshold. The order with them on the right has its mirror.
+    position = member() + max(drawn, int64(order.missing_side == MISSING_LEFT))
     stop = order.size if drawn == NONE else drawn + 1
     while position < stop:
         left = advance(room.totals, position * n_channels)
         if limits.min_rows <= left[ROWS] <= most_rows and limits.min_weight <= left[WEIGHT] <= most_weight:
             gain = cut_gain(targets, left, room.whole)
-            if direction and not _keeps_order(node, direction, side_means(n_channels, left, room.whole)):
+            is_last = position + 1 == order.size
+            if direction and not _keeps_order(node, direction, side_means(n_channels, left, room.whole), is_last):
                 gain = NO_GAIN
             top_gain, top_position = (gain, position) if gain > top_gain else (top_gain, top_position)
         position += n_members()
@@ -258,3 +262,6 @@ def choose_split(work: Workspace, search: ImpuritySearch, index: int) -> None:
     if best.feature != NONE and best.gain >= at(search.limits, node.tree).min_gain:
         split_node(work, index, best)
         node.next_bin = best.next_bin
+        if best.next_bin == NONE and node.left_child != NONE:  # it parts only the missing, so it bounds neither child
+            for child in range(node.left_child, node.left_child + 2):
+                at(work.nodes, child).lower, at(work.nodes, child).upper = node.lower, node.upper
