@@ -330,7 +330,9 @@ class BaseGradientBoosting(TreeModel):
             names = [f"{objective.name} {parameter:g}" for parameter in objective.parameters]
         else:
             names = [f"y{output}" if objective.n_scores > 1 else "" for output in range(objective.n_scores)]
-        return Ensemble(self._forest, self._forest, self._fitted.schema, names, objective.link)
+        ensemble = Ensemble(self._forest, self._forest, self._fitted.schema, names, objective.link)
+        ensemble.has_margins = self._fitted.has_margins
+        return ensemble
 
     def _number_leaves(self) -> Forest:
         forest = self._forest

@@ -92,6 +92,7 @@ class CartModel(TreeModel):
             "identity" if fitted.estimator_weights is None else "logistic" if self.n_classes_ == 2 else "softmax"
         )
         ensemble = Ensemble(forest, walked, fitted.schema, names, link)
+        ensemble.summed_values, ensemble.divisor = summing.values, fitted.divisor
         criterion = vars(vars(self).get("estimator") or self).get("criterion", "gini")
         has_classes = fitted.classes is not None and self.n_outputs_ == 1
         ensemble.by_impurity = ByImpurity(fitted.carts, self._name_values(), criterion, has_classes)

@@ -36,6 +36,9 @@ class Ensemble:
         self.score_names = score_names
         self.link = link
         self.by_impurity: ByImpurity | None = None
+        self.has_margins = False  # whether the fit had a base_margin
+        # Prediction adds up these values of `walked` and then divides, which rounds otherwise than dividing first.
+        self.summed_values, self.divisor = walked.values, 1.0
         self.names = schema.matrix_names
         self.roots = np.cumsum(forest.trees["n_nodes"]) - forest.trees["n_nodes"]
         self.is_split = forest.nodes["feature"] != NONE
