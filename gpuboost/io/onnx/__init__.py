@@ -15,6 +15,13 @@ def export(ensemble: Ensemble, path: FilePath, score_scale: float, classes: np.n
     if len(ensemble.walked.nodes) > len(ensemble.forest.nodes):
         raise ValueError("ONNX cannot hold surrogate splits.")
     graph = Graph()
-    scores = add_trees(graph, Columns(graph, ensemble.schema), ensemble)
-    write_outputs(graph, scores * score_scale, ensemble, classes)
+    columns = Columns(graph, ensemble.schema)
+    base_scores = ensemble.forest.base_scores
+    if ensemble.has_margins:
+        width = [len(base_scores)] if len(base_scores) > 1 else []
+        margins = graph.add_input("base_margin", np.float64, *width).reshape(-1, len(base_scores))
+    else:
+        margins = columns.make_zeros()
+    scores = add_trees(graph, columns, ensemble, margins + base_scores)
+    write_outputs(graph, scores, score_scale, ensemble, classes)
     replace_file(path, [graph.serialize()])

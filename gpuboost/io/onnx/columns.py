@@ -1,15 +1,23 @@
 """The graph's inputs, and what `encode` makes of them."""
 
 import operator
+import re
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
 from gpuboost.data.derivations import CALENDAR_PARTS, Derivation
 from gpuboost.data.schema import ColumnSchema, Schema
 from gpuboost.io.onnx.graph import Graph, Tensor
+from gpuboost.io.onnx.text import find_codes
 
 _OPERATIONS = {"difference": operator.sub, "sum": operator.add, "product": operator.mul, "ratio": operator.truediv}
 _INT64 = np.iinfo(np.int64)
+_MISSING_INTEGER = _INT64.min
+_SURROGATE = re.compile("[\\ud800-\\udfff]")
+_TIMES = ("date", "duration")
+_NANOSECOND_RANGE = 2**22  # up to this many seconds, or 48 days, a double holds every nanosecond
 _HOUR, _DAY = 3600, 86_400
 _FIRST_WEEKDAY = 3  # 1970 began on a Thursday
 _DAYS_FROM_MARCH_OF_YEAR_0 = 719_468
@@ -20,12 +28,11 @@ class Columns:
     """An input for each column, by its name. A table of plain numbers with no names is one input, "X"."""
 
     def __init__(self, graph: Graph, schema: Schema) -> None:
-        self._graph = graph
         self._schema = schema
         self._encoded: dict[int, Tensor] = {}
-        self._matrix = None
-        if schema.names is None and schema.is_plain:
-            self._matrix = graph.add_input("X", np.float64, schema.n_columns)
+        self._is_matrix = schema.names is None and schema.is_plain
+        if self._is_matrix:
+            self._inputs = [graph.add_input("X", np.float64, schema.n_columns)]
             return
         if "" in schema.matrix_names:
             raise ValueError("ONNX cannot name an input after a column whose name is empty. Name it, and refit.")
@@ -34,6 +41,10 @@ class Columns:
             for name, column in zip(schema.matrix_names, schema.columns, strict=False)
         ]
 
+    def make_zeros(self) -> Tensor:
+        """As [row][1]."""
+        return self._inputs[0].size(0).apply("ConstantOfShape", value=np.zeros(1)).reshape(-1, 1)
+
     def encode(self, position: int) -> Tensor:
         """A column of the matrix, as doubles."""
         if position not in self._encoded:
@@ -41,43 +52,99 @@ class Columns:
             self._encoded[position] = self._read(position) if is_given else self._derive(position)
         return self._encoded[position]
 
-    def _read(self, position: int) -> Tensor:
-        if self._matrix is not None:
-            return self._matrix.take_columns(position)
-        given, column = self._inputs[position], self._schema.columns[position]
-        dtype = _input_type(column)
-        named = column.categories or [column.origin]
-        if dtype == np.int64 and not all(_INT64.min <= int(each) <= _INT64.max for each in named):
+    def look_up(self, position: int, categories: Any, values: Any, default: float = np.nan) -> Tensor:
+        """A value for each category of a column of the matrix."""
+        categories = np.array(categories, np.float64)
+        seconds = self._keep_coarse_times(position, categories)
+        if (np.abs(seconds - seconds.round(6)) > 4 * np.spacing(np.abs(seconds))).any():
+            raise self._too_fine(position)
+        return self.encode(position).look_up(categories, values, default)
+
+    def check_thresholds(self, position: int, thresholds: np.ndarray) -> None:
+        """Refuse splits between values that the column's input cannot express."""
+        thresholds = np.unique(thresholds[np.isfinite(thresholds)])
+        seconds = self._keep_coarse_times(position, thresholds)
+        # Thresholds between whole microseconds lie half of one apart, or differ only by rounding.
+        gaps = np.diff(seconds)
+        if ((gaps < 0.4e-6) & (gaps > 4 * np.spacing(np.abs(seconds[1:])))).any():
+            raise self._too_fine(position)
+        column = self._schema.matrix_columns[position]
+        if _input_type(column) == np.int64:
+            self._check_integers(position, [column.origin + int(each) for each in thresholds])
+
+    def _keep_coarse_times(self, position: int, encoded: np.ndarray) -> np.ndarray:
+        """Those that are times which the input holds only to the microsecond."""
+        column = self._schema.matrix_columns[position]
+        return encoded[(column.kind in _TIMES) & (np.abs(encoded + column.origin) >= _NANOSECOND_RANGE)]
+
+    def _too_fine(self, position: int) -> ValueError:
+        return ValueError(
+            f"{self._schema.title(position)} is split between times less than a microsecond apart, which ONNX's "
+            "seconds cannot hold. Round it to microseconds, or give it as integers, and refit."
+        )
+
+    def _check_integers(self, position: int, integers: Iterable[int]) -> None:
+        if not all(_MISSING_INTEGER <= each <= _INT64.max for each in integers):
             raise ValueError(f"{self._schema.title(position)} has integers that ONNX's 64 bits cannot hold.")
+
+    def _read(self, position: int) -> Tensor:
+        if self._is_matrix:
+            return self._inputs[0].take(position, axis=1)
+        given, column = self._inputs[position], self._schema.columns[position]
+        if _input_type(column) is object:
+            if any(map(_SURROGATE.search, column.code_of_category)):
+                raise ValueError(f"{self._schema.title(position)} has text that is not valid in ONNX's UTF-8.")
+            return find_codes(given, column)
+        if column.kind in _TIMES:
+            return _count_seconds(given, column.origin)
         if column.categories is not None:
-            return given.look_up(np.array(column.categories, dtype), range(len(column.categories)))
-        return given.apply("Sub", np.array(column.origin, dtype)).as_doubles()
+            self._check_integers(position, codes := column.code_of_category)
+            return given.look_up(np.array(list(codes), np.int64), list(codes.values()))
+        if column.origin:
+            self._check_integers(position, [column.origin])
+            return _find_distance(given, column.origin)
+        return given
 
     def _derive(self, position: int) -> Tensor:
         derivation: Derivation = self._schema.derived[position - self._schema.n_columns]
         if derivation.reads_text:
             raise ValueError(f"{self._schema.title(position)} is split on, and ONNX cannot compute it from the text.")
-        kind, categories = derivation.kind, list(map(np.array, derivation.categories))
-        first, last = self.encode(derivation.sources[0]), self.encode(derivation.sources[-1])
+        kind, sources, categories = derivation.kind, derivation.sources, derivation.categories
         if kind in CALENDAR_PARTS:
-            return _find_part(kind, first // 1 + self._schema.columns[derivation.sources[0]].origin)
+            return _find_part(kind, self._inputs[sources[0]] // 1)
         if kind == "pair":
             major, minor = (
-                each.look_up(known, range(len(known))) for each, known in zip((first, last), categories, strict=True)
+                self.look_up(source, known, range(len(known)))
+                for source, known in zip(sources, categories, strict=True)
             )
             return major * len(categories[1]) + minor
-        result = (
-            first - last.look_up(categories[0], derivation.means)
-            if kind == "excess"
-            else _OPERATIONS[kind](first, last)
-        )
-        return self._graph.apply("Where", result.apply("IsInf"), np.array(np.nan), result)
+        if kind == "excess":
+            result = self.encode(sources[0]) - self.look_up(sources[-1], categories[0], derivation.means)
+        else:
+            result = _OPERATIONS[kind](self.encode(sources[0]), self.encode(sources[-1]))
+        return result.apply("IsInf").where(np.nan, result)
 
 
 def _input_type(column: ColumnSchema) -> type:
     if column.kind in ("text", "mixed"):
         return object
     return np.int64 if column.kind == "number" and not column.is_plain else np.float64
+
+
+def _count_seconds(seconds: Tensor, origin: int) -> Tensor:
+    """Since the origin. A time such as 0.1 past a second is not exact in a double, so its fraction is restored."""
+    whole = seconds // 1
+    steps = (seconds.apply("Abs") < _NANOSECOND_RANGE).where(1e9, 1e6)
+    return whole - origin + ((seconds - whole) * steps).apply("Round") / steps
+
+
+def _find_distance(integers: Tensor, origin: int) -> Tensor:
+    """`integers - origin` with one rounding and no overflow, as each half of an integer is exact in a double."""
+    high = integers.apply("Div", 2**32)
+    low = integers.apply("Sub", high.apply("Mul", 2**32))
+    origin_high, origin_low = divmod(origin, 2**32)
+    distances = (high.cast(np.float64) - origin_high) * 2**32 + (low.cast(np.float64) - origin_low)
+    return integers.apply("Equal", _MISSING_INTEGER).where(np.nan, distances)
 
 
 def _find_part(part: str, seconds: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import itertools
 import uuid
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,14 +10,16 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-ML = "ai.onnx.ml"
-_OPERATOR_SETS = {"": 18, ML: 4}  # the second is the first to look up doubles
+ML, ONNXRUNTIME = "ai.onnx.ml", "com.microsoft"
+_OPERATOR_SETS = {"": 20, ML: 4, ONNXRUNTIME: 1}  # the first to join strings, and the first to look up doubles
 _IR_VERSION = 9
 _MOST_BYTES = 2**31 - 1  # of a protocol buffer
 
 
 @dataclass(frozen=True)
 class Tensor:
+    """The arithmetic operators are for doubles."""
+
     graph: "Graph"
     name: str
 
@@ -41,18 +44,36 @@ class Tensor:
     def __mod__(self, other: Any) -> "Tensor":
         return self - self // other * other
 
-    def as_doubles(self) -> "Tensor":
-        return self.apply("Cast", to=onnx.TensorProto.DOUBLE)
+    def __lt__(self, other: Any) -> "Tensor":
+        return self.apply("Less", _as_operand(other))
 
-    def take_columns(self, columns: Any) -> "Tensor":
-        """A single position gives a vector."""
-        return self.apply("Gather", np.array(columns, np.int64), axis=1)
+    def __gt__(self, other: Any) -> "Tensor":
+        return self.apply("Greater", _as_operand(other))
 
-    def look_up(self, keys: np.ndarray, values: Any) -> "Tensor":
-        """Doubles, with NaN for any other key."""
+    def where(self, if_true: Any, if_false: Any) -> "Tensor":
+        return self.apply("Where", if_true, if_false)
+
+    def cast(self, dtype: Any) -> "Tensor":
+        return self.apply("Cast", to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def reshape(self, *sizes: int) -> "Tensor":
+        """A size of 0 keeps the size that the axis has."""
+        return self.apply("Reshape", list(sizes))
+
+    def size(self, axis: int) -> "Tensor":
+        """As a vector of one integer."""
+        return self.apply("Shape", start=axis, end=axis + 1)
+
+    def take(self, positions: Any, axis: int = 0) -> "Tensor":
+        """A single position drops the axis."""
+        return self.apply("Gather", positions, axis=axis)
+
+    def look_up(self, keys: np.ndarray, values: Any, default: float | str = np.nan) -> "Tensor":
+        """Text if the default is text, and otherwise doubles."""
         if not len(keys):
-            keys, values = np.array([""] if keys.dtype == object else [0], keys.dtype), [np.nan]
-        tables = {"keys": keys, "values": np.array(values, np.float64), "default": np.array([np.nan])}
+            keys, values = np.array([""] if keys.dtype == object else [0], keys.dtype), [default]
+        dtype = object if isinstance(default, str) else np.float64
+        tables = {"keys": keys, "values": np.array(values, dtype), "default": np.array([default], dtype)}
         return self.apply("LabelEncoder", domain=ML, **{f"{name}_tensor": each for name, each in tables.items()})
 
 
@@ -64,45 +85,88 @@ class Graph:
     def __init__(self) -> None:
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
-        self._inputs: list[onnx.ValueInfoProto] = []
+        self._inputs: dict[str, onnx.ValueInfoProto] = {}
         self._outputs: list[onnx.ValueInfoProto] = []
+        self._domains: set[str] = set()
         prefix = uuid.uuid5(uuid.NAMESPACE_OID, "gpuboost").hex[:8]  # no column is named so
         self._names = (f"{prefix}_{number}" for number in itertools.count())
 
     def add_input(self, name: str, dtype: Any, *width: int) -> Tensor:
-        self._inputs.append(_declare(name, dtype, width))
+        self._check_free(name)
+        self._inputs[name] = _declare(name, dtype, ["rows", *width])
         return Tensor(self, name)
 
     def add_output(self, name: str, tensor: Tensor, dtype: Any, *width: int) -> None:
-        if any(each.name == name for each in self._inputs):
-            raise ValueError(f"X has a column named {name!r}, as an output of the ONNX model is. Rename it, and refit.")
+        self._check_free(name)
         self._nodes.append(helper.make_node("Identity", [tensor.name], [name]))
-        self._outputs.append(_declare(name, dtype, width))
+        self._outputs.append(_declare(name, dtype, ["rows", *width]))
 
-    def apply(self, operator: str, *operands: Any, n_outputs: int = 1, **attributes: Any) -> Tensor:
-        """Its first output. An operand or attribute that is a numpy array becomes a constant."""
-        inputs = [each.name if isinstance(each, Tensor) else self._add_constant(each) for each in operands]
+    def apply(self, operator: str, *operands: Any, n_outputs: int = 1, output: int = 0, **attributes: Any) -> Tensor:
+        """One of its outputs. Any operand but a Tensor becomes a constant, and None leaves an optional one out."""
+        inputs = ["" if each is None else self._name_operand(each) for each in operands]
         outputs = list(itertools.islice(self._names, n_outputs))
         for name, value in attributes.items():
             attributes[name] = numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
         self._nodes.append(helper.make_node(operator, inputs, outputs, **attributes))
-        return Tensor(self, outputs[0])
+        self._domains.add(attributes.get("domain", ""))
+        return Tensor(self, outputs[output])
 
     def stack_columns(self, vectors: list[Tensor]) -> Tensor:
-        return self.apply("Concat", *(each.apply("Unsqueeze", np.array([1])) for each in vectors), axis=1)
+        return self.apply("Concat", *(each.apply("Unsqueeze", [1]) for each in vectors), axis=1)
+
+    def make_body(
+        self, function: Callable[..., Sequence[Tensor]], inputs: Sequence[tuple[Any, int]], outputs: Sequence[Any]
+    ) -> onnx.GraphProto:
+        """The subgraph of an If, a Loop or a Scan. Each input is a dtype and a rank, and each output a dtype."""
+        outer = self._nodes, self._constants
+        self._nodes, self._constants = [], []
+        given = [_declare(next(self._names), dtype, [None] * rank) for dtype, rank in inputs]
+        # A subgraph must compute each of its outputs itself, even one that only passes a tensor on.
+        results = [each.apply("Identity") for each in function(*(Tensor(self, each.name) for each in given))]
+        returned = [_declare(each.name, dtype, None) for each, dtype in zip(results, outputs, strict=True)]
+        self._check_size()
+        body = helper.make_graph(self._nodes, next(self._names), given, returned, self._constants)
+        self._nodes, self._constants = outer
+        return body
+
+    def map_blocks(self, function: Callable[..., Tensor], tensors: Sequence[Tensor], most_rows: int) -> Tensor:
+        """Apply a function to the tensors' rows a block at a time, which bounds the memory that it takes.
+
+        It must give doubles as [row][column].
+        """
+        n_rows = tensors[0].size(0)
+        n_blocks = n_rows.apply("Div", most_rows).apply("Add", 1)
+        block_rows = n_rows.apply("Add", n_blocks).apply("Sub", 1).apply("Div", n_blocks)
+        # All blocks must have one size, so the last is filled up with copies of the last row.
+        rows = self.apply("Range", 0, n_blocks.apply("Mul", block_rows).take(0), 1).apply("Min", n_rows.apply("Sub", 1))
+        blocks = rows.apply("Reshape", n_blocks.apply("Concat", block_rows, axis=0), allowzero=1)
+        body = self.make_body(
+            lambda block: [function(*(each.take(block) for each in tensors))], [(np.int64, 1)], [np.float64]
+        )
+        return blocks.apply("Scan", body=body, num_scan_inputs=1).apply("Flatten", axis=2).apply("Slice", [0], n_rows)
 
     def serialize(self) -> bytes:
-        if sum(each.ByteSize() for parts in (self._nodes, self._constants) for each in parts) > _MOST_BYTES:
-            raise ValueError("ONNX cannot hold a model of over 2 GiB. Fit fewer or smaller trees.")
-        graph = helper.make_graph(self._nodes, "gpuboost", self._inputs, self._outputs, self._constants)
-        sets = [helper.make_opsetid(*each) for each in _OPERATOR_SETS.items()]
+        self._check_size()
+        graph = helper.make_graph(self._nodes, "gpuboost", list(self._inputs.values()), self._outputs, self._constants)
+        sets = [helper.make_opsetid(domain, _OPERATOR_SETS[domain]) for domain in sorted(self._domains)]
         model = helper.make_model(graph, opset_imports=sets, ir_version=_IR_VERSION, producer_name="gpuboost")
         return model.SerializeToString()
 
-    def _add_constant(self, array: np.ndarray) -> str:
+    def _check_free(self, name: str) -> None:
+        if name in self._inputs:
+            raise ValueError(f"X has a column named {name!r}, a name that the ONNX model needs. Rename it, and refit.")
+
+    def _check_size(self) -> None:
+        if sum(each.ByteSize() for parts in (self._nodes, self._constants) for each in parts) > _MOST_BYTES:
+            raise ValueError("ONNX cannot hold a model of over 2 GiB. Fit fewer or smaller trees.")
+
+    def _name_operand(self, operand: Any) -> str:
+        if isinstance(operand, Tensor):
+            return operand.name
+        array = np.asarray(operand, object if isinstance(operand, str) else None)
         self._constants.append(numpy_helper.from_array(array, next(self._names)))
         return self._constants[-1].name
 
 
-def _declare(name: str, dtype: Any, width: tuple[int, ...]) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), ["rows", *width])
+def _declare(name: str, dtype: Any, shape: list[Any] | None) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)

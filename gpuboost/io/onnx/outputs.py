@@ -8,28 +8,38 @@ from gpuboost.explain.ensemble import Ensemble
 from gpuboost.io.onnx.graph import Graph, Tensor
 from gpuboost.objectives.links import Link
 
+_EXP_LIMIT = 700.0  # at which prediction clips a score
 
-def write_outputs(graph: Graph, scores: Tensor, ensemble: Ensemble, classes: np.ndarray | list | None) -> None:
+
+def write_outputs(
+    graph: Graph, scores: Tensor, score_scale: float, ensemble: Ensemble, classes: np.ndarray | list | None
+) -> None:
     n_scores = len(ensemble.forest.base_scores)
-    values = _apply_link(ensemble.link, scores, n_scores)
+    if ensemble.link == "logistic":
+        scores = scores.apply("Pad", [0, 1, 0, 0])  # the first of two classes has a score of zero
+    values = _apply_link(ensemble.link, scores * score_scale, n_scores)
     if classes is None and (n_scores == 1 or ensemble.link == "first"):
-        graph.add_output("prediction", values.take_columns(0), np.float64)
+        graph.add_output("prediction", values.take(0, axis=1), np.float64)
     elif classes is None:
         graph.add_output("prediction", values, np.float64, n_scores)
     elif isinstance(classes, np.ndarray):
-        _write_classes(graph, values, classes, "")
+        _write_classes(graph, scores, values, classes, "")
     else:
         starts = np.cumsum([0, *map(len, classes)])
         for output, own in enumerate(classes):
-            _write_classes(graph, values.take_columns(range(*starts[output : output + 2])), own, f"_{output}")
+            positions = np.arange(*starts[output : output + 2])
+            _write_classes(graph, scores.take(positions, axis=1), values.take(positions, axis=1), own, f"_{output}")
 
 
-def _write_classes(graph: Graph, probabilities: Tensor, classes: np.ndarray, suffix: str) -> None:
+def _write_classes(graph: Graph, scores: Tensor, probabilities: Tensor, classes: np.ndarray, suffix: str) -> None:
+    """The scores decide the label, as scores that differ can round to equal probabilities."""
     labels = np.array(classes.tolist()) if classes.dtype == object else classes
-    if labels.dtype.kind not in "biufU":
-        raise ValueError(f"ONNX cannot hold a label such as {classes[0]!r}: it takes numbers, booleans and text.")
+    if labels.dtype.kind not in "biufU" or labels.tolist() != classes.tolist():
+        raise ValueError(
+            f"ONNX cannot hold labels such as {classes[-1]!r}: they must be all numbers, all booleans or all text."
+        )
     labels = labels.astype(object) if labels.dtype.kind == "U" else labels
-    positions = probabilities.apply("ArgMax", axis=1, keepdims=0)
+    positions = scores.apply("ArgMax", axis=1, keepdims=0)
     graph.add_output(f"label{suffix}", graph.apply("Gather", labels, positions), labels.dtype)
     graph.add_output(f"probabilities{suffix}", probabilities, np.float64, len(classes))
 
@@ -39,15 +49,17 @@ def _apply_link(link: Link, scores: Tensor, n_scores: int) -> Tensor:
         case "identity" | "first":
             return scores
         case "sorted":
-            return scores.apply("TopK", np.array([n_scores]), n_outputs=2, largest=0)
+            return scores.apply("TopK", [n_scores], n_outputs=2, largest=0)
         case "exp":
-            return scores.apply("Exp")
+            return _exp(scores)
         case "expm1":
-            return scores.apply("Exp") - 1
-        case "sigmoid":
-            return scores.apply("Sigmoid")
-        case "logistic":
-            return (scores * [-1, 1]).apply("Sigmoid")
-        case "softmax":
+            return _exp(scores) - 1
+        case "sigmoid":  # onnxruntime's own Sigmoid loses the digits of small values
+            return (_exp(scores * -1) + 1).apply("Reciprocal")
+        case "logistic" | "softmax":
             return scores.apply("Softmax")
     assert_never(link)
+
+
+def _exp(scores: Tensor) -> Tensor:
+    return scores.apply("Clip", -_EXP_LIMIT, _EXP_LIMIT).apply("Exp")

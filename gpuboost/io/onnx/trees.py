@@ -1,6 +1,10 @@
-"""The trees as one TreeEnsembleRegressor, which compares and adds in doubles and rounds its sums to float32."""
+"""The trees: a TreeEnsembleRegressor finds each row's leaves, and the graph adds up their values.
 
-from typing import NamedTuple
+That operator could add them itself, but it rounds its sums to float32, and their order depends on its threads. Either
+would break a tie between classes in another way than `predict` does.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,11 +13,12 @@ from gpuboost.formulas.layouts.records import MISSING_BIN, NONE
 from gpuboost.io.onnx.columns import Columns
 from gpuboost.io.onnx.graph import ML, Graph, Tensor
 
-_LARGEST = float(np.finfo(np.float32).max)
+_MOST_LEAVES = 2**24  # a leaf's number leaves the operator as a float32
+_VALUES_PER_BLOCK = 2**19  # that a block of rows takes from its leaves
 
 
 class _Test(NamedTuple):
-    """A node of ONNX's. Its numbers count within its tree."""
+    """A node of ONNX's, which asks whether a feature is at most a value. Its numbers count within its tree."""
 
     tree: int
     node: int
@@ -25,49 +30,63 @@ class _Test(NamedTuple):
     missing_is_true: int = 0
 
 
-def add_trees(graph: Graph, columns: Columns, ensemble: Ensemble) -> Tensor:
-    """The raw scores, as [row][score]."""
+def add_trees(graph: Graph, columns: Columns, ensemble: Ensemble, start_scores: Tensor) -> Tensor:
+    """The raw scores, as [row][score], with the same bits as prediction gives them."""
     forest = ensemble.forest
-    leaves = np.flatnonzero(~ensemble.is_split)
-    trees, width = ensemble.tree_of_node[leaves], forest.values.shape[1]
-    if np.maximum.reduceat(np.abs(forest.values).max(axis=1), ensemble.roots).sum() > _LARGEST:
-        raise ValueError("ONNX sums trees to a float32, which cannot hold this model's leaves. Scale y down.")
+    values = ensemble.summed_values[~ensemble.is_split]
+    if len(values) > _MOST_LEAVES:
+        raise ValueError(f"ONNX cannot hold a model of over {_MOST_LEAVES:,} leaves. Fit fewer or smaller trees.")
     features = np.unique(forest.nodes["feature"][ensemble.is_split]).tolist()
-    matrix = graph.stack_columns([_read_feature(columns, ensemble, each) for each in features] or [columns.encode(0)])
-    tests = _Test._make(map(list, zip(*_list_tests(ensemble, features), strict=True)))  # a list in each field
-    sums = matrix.apply(
-        "TreeEnsembleRegressor",
-        domain=ML,
-        n_targets=len(forest.base_scores),
-        nodes_treeids=tests.tree,
-        nodes_nodeids=tests.node,
-        nodes_modes=tests.mode,
-        nodes_featureids=tests.feature,
-        nodes_values_as_tensor=np.array(tests.value, np.float64),
-        nodes_truenodeids=tests.if_true,
-        nodes_falsenodeids=tests.if_false,
-        nodes_missing_value_tracks_true=tests.missing_is_true,
-        target_treeids=np.repeat(trees, width).tolist(),
-        target_nodeids=np.repeat(leaves - ensemble.roots[trees], width).tolist(),
-        target_ids=(forest.trees["output"][trees, None] + np.arange(width)).ravel().tolist(),
-        target_weights_as_tensor=forest.values[leaves].ravel(),
-    )
-    return sums.as_doubles() + forest.base_scores
+    vectors = [_read_feature(columns, ensemble, each) for each in features]
+    matrix = graph.stack_columns(vectors) if vectors else columns.make_zeros()
+    n_rounds, n_scores = forest.n_rounds, len(forest.base_scores)
+
+    def add_leaves(rows: Tensor, start: Tensor) -> Tensor:
+        leaves = rows.apply("TreeEnsembleRegressor", domain=ML, **_describe_trees(ensemble, features)).cast(np.int32)
+        by_round = leaves.reshape(-1, n_rounds, forest.trees_per_round).apply("Transpose", perm=[1, 0, 2])
+        terms = graph.apply("Gather", values, by_round).reshape(n_rounds, -1, n_scores)
+        # CumSum adds in order, which ReduceSum does not promise.
+        return start.apply("Unsqueeze", [0]).apply("Concat", terms, axis=0).apply("CumSum", 0).take(n_rounds)
+
+    block_rows = max(1, _VALUES_PER_BLOCK // (n_rounds * n_scores))
+    return graph.map_blocks(add_leaves, [matrix, start_scores], block_rows) / ensemble.divisor
 
 
 def _read_feature(columns: Columns, ensemble: Ensemble, feature: int) -> Tensor:
     """A number, or a category's bin."""
-    table = ensemble.forest.categories.get(feature)
+    nodes, table = ensemble.forest.nodes, ensemble.forest.categories.get(feature)
     if table is None:
+        columns.check_thresholds(feature, nodes["threshold"][nodes["feature"] == feature])
         return columns.encode(feature)
-    bins = np.where(table.bins == MISSING_BIN, np.nan, table.bins)
-    return columns.encode(table.column).look_up(table.categories, bins)
+    return columns.look_up(table.column, table.categories, table.bins, MISSING_BIN)
+
+
+def _describe_trees(ensemble: Ensemble, features: list[int]) -> dict[str, Any]:
+    """The operator's attributes. Each tree is a target of its own, and gives its leaf's number among all leaves."""
+    leaves = np.flatnonzero(~ensemble.is_split)
+    trees = ensemble.tree_of_node[leaves]
+    tests = _Test._make(map(list, zip(*_list_tests(ensemble, features), strict=True)))  # a list in each field
+    return {
+        "n_targets": len(ensemble.roots),
+        "nodes_treeids": tests.tree,
+        "nodes_nodeids": tests.node,
+        "nodes_modes": tests.mode,
+        "nodes_featureids": tests.feature,
+        "nodes_values_as_tensor": np.array(tests.value, np.float64),
+        "nodes_truenodeids": tests.if_true,
+        "nodes_falsenodeids": tests.if_false,
+        "nodes_missing_value_tracks_true": tests.missing_is_true,
+        "target_treeids": trees.tolist(),
+        "target_nodeids": (leaves - ensemble.roots[trees]).tolist(),
+        "target_ids": trees.tolist(),
+        "target_weights_as_tensor": np.arange(len(leaves), dtype=np.float64),
+    }
 
 
 def _list_tests(ensemble: Ensemble, features: list[int]) -> list[_Test]:
     forest = ensemble.forest
     places = {feature: place for place, feature in enumerate(features)}
-    used_bins = {feature: np.setdiff1d(table.bins, MISSING_BIN) for feature, table in forest.categories.items()}
+    used_bins = {feature: np.union1d(table.bins, MISSING_BIN) for feature, table in forest.categories.items()}
     fields = ["feature", "threshold", "left_child", "missing_goes_left", "category_set"]
     tests: list[_Test] = []
     for tree, (root, n_nodes) in enumerate(zip(ensemble.roots.tolist(), forest.trees["n_nodes"].tolist(), strict=True)):
@@ -88,16 +107,20 @@ def _list_tests(ensemble: Ensemble, features: list[int]) -> list[_Test]:
 
 
 def _test_bins(split: _Test, bins: np.ndarray, left_words: np.ndarray, next_number: int) -> list[_Test]:
-    """One cut if the bins on the left come first, or else a test of each bin that does not go with the missing."""
-    goes_left = np.unpackbits(left_words.astype("<u4").view(np.uint8), bitorder="little").astype(bool)
-    on_left, on_right = bins[goes_left[bins]], bins[~goes_left[bins]]
-    missing_goes_left = bool(goes_left[MISSING_BIN])
-    if not len(on_right) or on_left.max(initial=0) < on_right[0]:
-        return [split._replace(value=float(on_left.max(initial=0)), missing_is_true=int(missing_goes_left))]
-    listed = on_right if missing_goes_left else on_left
-    if_listed, otherwise = (split.if_false, split.if_true) if missing_goes_left else (split.if_true, split.if_false)
-    numbers = [split.node, *range(next_number, next_number + len(listed) - 1), otherwise]
+    """A categorical split as a chain of cuts, one after each run of bins that go the same way.
+
+    Tests of equality would be wrong: onnxruntime merges those whose subtrees it takes for equal, and in comparing
+    subtrees it overlooks the way of missing values and all but a leaf's first value.
+    """
+    goes_left = np.unpackbits(left_words.astype("<u4").view(np.uint8), bitorder="little")[bins]
+    children = np.where(goes_left, split.if_true, split.if_false)
+    ends = np.flatnonzero(np.diff(children))
+    cuts = list(zip(bins[ends].tolist(), children[ends].tolist(), strict=True))
+    last_child = int(children[-1])
+    # Every node must have a parent, so a child that no bin goes to gets a cut that none passes.
+    cuts = cuts or [(-1, split.if_true + split.if_false - last_child)]
+    numbers = [split.node, *range(next_number, next_number + len(cuts) - 1), last_child]
     return [
-        _Test(split.tree, numbers[place], "BRANCH_EQ", split.feature, float(each), if_listed, numbers[place + 1])
-        for place, each in enumerate(listed.tolist())
+        split._replace(node=numbers[place], value=float(top_bin), if_true=child, if_false=numbers[place + 1])
+        for place, (top_bin, child) in enumerate(cuts)
     ]

@@ -1,0 +1,146 @@
+"""Finding the category of a text, also when it differs in case, in spaces or in how a number is written.
+
+ONNX has nothing like `normalise`: its StringNormalizer depends on the machine's locale. So the graph splits a text into
+characters, folds each by a table, and joins them into a key. The key stands for the text's normal form:
+
+    form        key
+    "new york"  " new york"   a space before each word, and accents apart from their letters
+    "-0.5"      "-.5"         a number has no space, and no zero at either end
+"""
+
+import re
+import sys
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from functools import cache
+
+import numpy as np
+
+from gpuboost.data.schema import ColumnSchema
+from gpuboost.data.spellings import normalise
+from gpuboost.io.onnx.graph import ONNXRUNTIME, Tensor
+
+_NUMBER_FORM = re.compile(r"(-?)(\d+\.\d*)")
+_UNMATCHED = -1.0
+_FOREIGN = "A"  # stands for each character that no key has. Keys have no capitals
+_N_COMBINING_CLASSES = 256
+_TEXTS_PER_BLOCK = 256  # all texts of a block are padded to the length of its longest
+
+
+def find_codes(texts: Tensor, column: ColumnSchema) -> Tensor:
+    """As the function of this name in `encoding.py`. A batch with only known texts skips the search by spelling."""
+    graph = texts.graph
+    # Callers write "" for a missing value, so it must not start the search.
+    known = {"": column.code_of_spelling.get("", np.nan), **column.code_of_category}
+    codes = texts.look_up(_as_keys(known), list(known.values()), _UNMATCHED)
+    is_unmatched = codes.apply("Equal", _UNMATCHED)
+    unmatched = texts.apply("Compress", is_unmatched, axis=0)
+
+    def search() -> list[Tensor]:
+        distinct = unmatched.apply("Unique")
+        found = graph.map_blocks(lambda block: _find_spellings(block, column), [distinct], _TEXTS_PER_BLOCK)
+        places = unmatched.apply("Unique", n_outputs=3, output=2)
+        rows = is_unmatched.apply("NonZero").reshape(-1)
+        return [codes.apply("ScatterElements", rows, found.reshape(-1).take(places))]
+
+    return (
+        unmatched.size(0)
+        .apply("Greater", 0)
+        .apply(
+            "If",
+            then_branch=graph.make_body(search, [], [np.float64]),
+            else_branch=graph.make_body(lambda: [codes], [], [np.float64]),
+        )
+    )
+
+
+def _find_spellings(texts: Tensor, column: ColumnSchema) -> Tensor:
+    """The codes, as [text][1]."""
+    code_of_key = _index_keys(column.code_of_spelling)
+    alphabet = set("".join(code_of_key) + " +.0")
+    keys = _space_words(_fold(texts, alphabet))
+    marks = sorted(filter(unicodedata.combining, alphabet))
+    if len(marks) > 1:
+        keys = _sort_marks(keys, marks)
+    if any(map(_NUMBER_FORM.fullmatch, column.code_of_spelling)):
+        keys = _trim_numbers(keys, "".join(sorted(filter(str.isdecimal, alphabet))))
+    return keys.look_up(_as_keys(code_of_key), list(code_of_key.values())).reshape(-1, 1)
+
+
+def _index_keys(code_of_spelling: dict[str, int]) -> dict[str, int]:
+    """Forms that share a key are left out, as a text with that key could be either."""
+    keys = list(map(_make_key, code_of_spelling))
+    counts = Counter(keys)
+    return {key: code for key, code in zip(keys, code_of_spelling.values(), strict=True) if counts[key] == 1}
+
+
+def _make_key(form: str) -> str:
+    if number := _NUMBER_FORM.fullmatch(form):
+        return number[1] + number[2].lstrip("0")
+    return form and " " + unicodedata.normalize("NFD", form)
+
+
+@cache
+def _list_folds() -> dict[str, str]:
+    """What each character becomes in a key, if that is not itself."""
+    assigned = (each for each in map(chr, range(sys.maxunicode + 1)) if unicodedata.category(each) not in ("Cn", "Co"))
+    # The bars keep a space from being stripped, and a digit from being read as a number.
+    folds = ((each, unicodedata.normalize("NFD", normalise(f"|{each}|")[1:-1])) for each in assigned)
+    return {character: fold for character, fold in folds if fold != character}
+
+
+def _fold(texts: Tensor, alphabet: set[str]) -> Tensor:
+    folds = {character: character for character in ["", *sorted(alphabet)]}
+    folds |= {character: fold for character, fold in _list_folds().items() if alphabet.issuperset(fold)}
+    return _join(_split(texts).look_up(_as_keys(folds), list(folds.values()), _FOREIGN))
+
+
+def _space_words(texts: Tensor) -> Tensor:
+    words = texts.apply("StringSplit", n_outputs=2)
+    return _join(words.apply("Equal", "").where("", texts.graph.apply("StringConcat", " ", words)))
+
+
+def _sort_marks(keys: Tensor, marks: list[str]) -> Tensor:
+    """Put each letter's accents in Unicode's order: by their combining class, which is 0 for a letter."""
+    characters = _split(keys)
+    classes = characters.look_up(_as_keys(marks), list(map(unicodedata.combining, marks)), 0)
+    ranks = (classes < 1).cast(np.float64).apply("CumSum", 1) * _N_COMBINING_CLASSES + classes
+    order = ranks.apply("TopK", ranks.size(1), n_outputs=2, output=1, largest=0)
+    return _join(characters.apply("GatherElements", order, axis=1))
+
+
+def _trim_numbers(keys: Tensor, digits: str) -> Tensor:
+    is_number = keys.apply("RegexFullMatch", pattern=rf" [-+]?[{digits}]+(\.[{digits}]*)?")
+    has_point = keys.apply("RegexFullMatch", pattern=r".*\..*")
+    characters = _split(has_point.where(keys, keys.apply("StringConcat", ".")))
+    counts = characters.look_up(_as_keys(["", " ", "+", "-", "0"]), [0] * 5, 1)  # 1 for the point and the other digits
+    is_inside = counts.apply("CumSum", 1) * counts.apply("CumSum", 1, reverse=1) > 0
+    is_kept = is_inside.apply("Or", characters.apply("Equal", "-"))
+    return is_number.where(_join(is_kept.where(characters, "")), keys)
+
+
+def _split(texts: Tensor) -> Tensor:
+    """As [text][character], padded with "". No standard operator can do this."""
+    return texts.apply("Tokenizer", domain=ONNXRUNTIME, mark=0, mincharnum=1, pad_value="", separators=[""])
+
+
+def _join(pieces: Tensor) -> Tensor:
+    """From [text][piece] to texts. Each turn of the loop joins neighbours, which halves the number of pieces."""
+    graph = pieces.graph
+    blanks = graph.apply("Expand", "", pieces.size(0)).reshape(-1, 1)
+
+    def join_pairs(_turn: Tensor, _goes_on: Tensor, pieces: Tensor) -> list[Tensor]:
+        padded = pieces.apply("Concat", blanks, axis=1)  # so that an odd piece has a neighbour
+        joined = padded.apply("Slice", [0], [-1], [1], [2]).apply(
+            "StringConcat", padded.apply("Slice", [1], padded.size(1), [1], [2])
+        )
+        return [joined.size(1).take(0).apply("Greater", 1), joined]
+
+    body = graph.make_body(join_pairs, [(np.int64, 0), (bool, 0), (object, 2)], [bool, object])
+    # Empty texts have no pieces, so each is given one.
+    return graph.apply("Loop", None, True, pieces.apply("Concat", blanks, axis=1), body=body).reshape(-1)
+
+
+def _as_keys(texts: Iterable[str]) -> np.ndarray:
+    return np.array(list(texts), object)
