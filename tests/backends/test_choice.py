@@ -2,6 +2,7 @@
 
 import pytest
 
+import gpuboost
 from gpuboost.backends.choice import check_device_name, choose_device
 from gpuboost.backends.cuda.runtime import discovery
 
@@ -59,6 +60,13 @@ def test_auto_warns_once_of_an_unusable_gpu(no_cupy, fake_nvml):
     with pytest.warns(UserWarning, match=r"has a GPU \(Mock 1\). CuPy is not installed") as warnings:
         chosen = [choose_device("auto", gpu_is_faster=True, data_device=None) for _ in range(2)]
     assert (chosen, len(warnings)) == (["cpu", "cpu"], 1)
+
+
+def test_a_garbled_name_from_nvml_stops_nothing(no_cupy, fake_nvml, monkeypatch, tmp_path):
+    fake_nvml.nvmlDeviceGetName = lambda handle: b"\xf8\x95".decode()
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert choose_device("auto", gpu_is_faster=True, data_device=None) == "cpu"
+    assert [each.device for each in gpuboost.devices()] == ["cpu"]
 
 
 def test_auto_is_silent_on_a_laptop(no_cupy, fake_nvml):

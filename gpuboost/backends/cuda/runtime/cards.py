@@ -21,6 +21,8 @@ def installed_cards() -> list[Card]:
         return _ask_nvml()
     except pynvml.NVMLError:
         return []
+    except UnicodeDecodeError:  # some drivers for WSL2 give the bindings a garbled name
+        return _ask_nvidia_smi()
 
 
 def same_bus_id(first: str, second: str) -> bool:
@@ -51,7 +53,7 @@ def _ask_nvml() -> list[Card]:
 def _ask_nvidia_smi() -> list[Card]:
     command = ["nvidia-smi", "--query-gpu=pci.bus_id,memory.total,driver_version,name", "--format=csv,noheader,nounits"]
     try:
-        table = subprocess.run(command, capture_output=True, text=True, check=True, timeout=20).stdout
+        table = subprocess.run(command, capture_output=True, errors="replace", check=True, timeout=20).stdout
     except (OSError, subprocess.SubprocessError):
         return []
     rows = [line.split(", ", 3) for line in table.splitlines()]

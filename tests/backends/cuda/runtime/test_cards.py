@@ -35,6 +35,18 @@ def test_without_the_bindings_nvidia_smi_is_asked(monkeypatch, tmp_path):
     ]
 
 
+def test_text_that_cannot_be_decoded_does_not_hide_a_card(fake_nvml, monkeypatch, tmp_path):
+    fake_nvml.nvmlDeviceGetName = lambda handle: b"\xf8\x95".decode()
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert installed_cards() == [] and fake_nvml.n_open == 0
+
+    program = tmp_path / "nvidia-smi"
+    program.write_bytes(b"#!/bin/sh\necho '00000000:01:00.0, 1024, 555.8, Mock \xf8'\n")
+    program.chmod(0o755)
+    [card] = installed_cards()
+    assert card.name.startswith("Mock ") and card.driver_version == "555.8"
+
+
 def test_bus_ids_match_across_spellings():
     assert same_bus_id("00000000:3B:00.0", "0000:3b:00.0")
     assert same_bus_id("00000001:00:00.0", "0001:00:00.0")
