@@ -1,0 +1,162 @@
+"""The kinds of column. Each function draws the values of a column, and others that a fit to those has not seen."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+_TOWNS = ["Ayr", "Bath", "Zug", "Zürich", "Zwolle", "Århus", "São Paulo", "東京", "Straße", "707", "new york", "NA"]
+_WORDS = ["good", "bad", "late", "cheap", "très", "broken", "fast", "kind", "again", "never"]
+
+
+class Kind(NamedTuple):
+    draw: Callable  # from the draws and a number of rows, to that many values and some unseen ones
+    dtype: object = None  # None is that of the values
+    is_number: bool = False  # so a plain array can hold it, and XGBoost can read it raw
+    is_ordered: bool = True
+    is_id: bool = False
+
+
+def _floats(dtype, draws, n_rows):
+    values = (draws.normal(size=n_rows) * draws.pick(1, 1, 1e-7, 1e9) + draws.pick(0, 0, 1000)).astype(dtype)
+    return values, np.r_[_find_midpoints(draws, values), np.nextafter(values, dtype(np.inf))].astype(dtype)
+
+
+def _find_midpoints(draws, values):
+    """Where thresholds lie: between neighbours in the table, or between any two, which may be neighbours in a node."""
+    distinct = np.unique(values[np.isfinite(values)]).astype(float)
+    pairs = (distinct + draws.permutation(distinct)) / 2
+    return np.r_[(distinct[1:] + distinct[:-1]) / 2, pairs, distinct[0] - 1, distinct[-1] + 1]
+
+
+def _decimals(draws, n_rows):
+    digits = draws.pick(1, 1, 2)
+    values = np.round(draws.normal(draws.pick(0, 5, 70), draws.pick(0.5, 3), n_rows), digits)
+    return values, np.round(_find_midpoints(draws, values), digits + 1)
+
+
+def _infinities(draws, n_rows):
+    values = draws.integers(-3, 4, n_rows).astype(float)
+    values[1:][draws.random(n_rows - 1) < 0.25] = draws.pick(np.inf, -np.inf)
+    values[1:][draws.random(n_rows - 1) < 0.1] = draws.pick(np.inf, -np.inf, -0.0)
+    return values, np.array([np.inf, -np.inf, 0.5, 1e30, -1e30])
+
+
+def _mostly_zeros(draws, n_rows):
+    values = np.round(draws.pick(1, draws.normal(size=n_rows)) * (draws.random(n_rows) < draws.pick(0.05, 0.3)), 2)
+    return values.astype(float), np.array([0.5, -1, 0, 0, np.inf, -np.inf])
+
+
+def _integers(draws, n_rows):
+    values = draws.integers(draws.pick(0, 0, -5), draws.pick(3, 12, 500), n_rows)
+    return values, np.arange(values.min() - 2, values.max() + 3)
+
+
+def _large_integers(draws, n_rows):
+    start = draws.pick(2**24, 1_700_000_000, 2**60)
+    return start + 2 * draws.integers(0, 40, n_rows), start + np.arange(-2, 83)
+
+
+def _booleans(draws, n_rows):
+    return draws.random(n_rows) < 0.4, np.array([True, False])
+
+
+def _constants(draws, n_rows):
+    return np.full(n_rows, draws.pick(0.0, 2.5, np.nan)), np.array([0.0, 7.0])
+
+
+def _texts(draws, n_rows):
+    known = draws.permutation(_TOWNS)[: draws.pick(2, 5, 12)].tolist()
+    spellings = [spell(each) for each in known for spell in (str.upper, str.lower, " {} ".format)]
+    twins = spellings[:2] if draws.chance(0.2) else []
+    return draws.choice(known + twins, n_rows), np.array([*spellings, "Zu\u0308rich", "707.0", "Cork", "Łódź"])
+
+
+def _many_texts(draws, n_rows):
+    numbers = draws.zipf(1.3, n_rows) % 400 if draws.chance(0.5) else draws.integers(0, draws.pick(45, 300), n_rows)
+    return np.char.add("shop é", numbers.astype(str)), np.array(["shop é1000", "SHOP É1", "shop é2 "])
+
+
+def _ids(draws, n_rows):
+    ids = np.array([f"user{number:x}@example.com" for number in draws.integers(2**40, 2**44, n_rows + 5)])
+    ids[:n_rows][draws.random(n_rows) < draws.pick(0, 0, 0.15)] = ids[0]
+    return ids[:n_rows], ids[n_rows:]
+
+
+def _sentences(draws, n_rows):
+    sentences = np.array([" ".join(draws.choice(_WORDS, 5)) for _ in range(n_rows + 20)])
+    return sentences[:n_rows], sentences[n_rows:]
+
+
+def _codes(dtype, draws, n_rows):
+    codes = draws.permutation(draws.pick(8, 8, 60, 330)) * draws.pick(1, 1, 7) - draws.pick(0, 0, 0, 3)
+    codes = (codes / 10 if np.dtype(dtype).kind == "f" and draws.chance(0.6) else codes).astype(dtype)
+    return draws.choice(codes[2:], n_rows), codes[:2]
+
+
+def _times(draws, n_rows):
+    unit, step = draws.pick(("s", 86_400), ("s", 3600), ("ms", 77_777_777), ("ns", 10**14 + 1))
+    start = np.datetime64(draws.pick("2023-12-20", "1969-11-01"), unit)
+    return start + 2 * step * draws.integers(0, 90, n_rows), start + step * np.arange(-9, 400)
+
+
+def _times_as_text(draws, n_rows):
+    return tuple(np.datetime_as_string(each, "s") for each in _times(draws, n_rows))
+
+
+def _durations(draws, n_rows):
+    step = np.timedelta64(*draws.pick((60, "s"), (150, "ms")))
+    return 2 * step * draws.integers(-5, 60, n_rows), step * np.arange(-20, 130)
+
+
+KINDS = {
+    "float64": Kind(partial(_floats, np.float64), is_number=True),
+    "float32": Kind(partial(_floats, np.float32), is_number=True),
+    "decimals": Kind(_decimals, is_number=True),
+    "decimals in float32": Kind(_decimals, np.float32, is_number=True),
+    "infinities": Kind(_infinities, is_number=True),
+    "mostly zeros": Kind(_mostly_zeros, is_number=True),
+    "integers": Kind(_integers, is_number=True),
+    "booleans": Kind(_booleans, is_number=True),
+    "constant": Kind(_constants, is_number=True),
+    "large integers": Kind(_large_integers, "Int64"),
+    "nullable integers": Kind(_integers, "Int32"),
+    "nullable decimals": Kind(_decimals, "Float64"),
+    "nullable booleans": Kind(_booleans, "boolean"),
+    "text": Kind(_texts, "str", is_ordered=False),
+    "text as objects": Kind(_texts, object, is_ordered=False),
+    "many texts": Kind(_many_texts, "string", is_ordered=False),
+    "ids": Kind(_ids, "str", is_ordered=False, is_id=True),
+    "sentences": Kind(_sentences, "str"),
+    "text categories": Kind(_texts, "category", is_ordered=False),
+    "many text categories": Kind(_many_texts, "category", is_ordered=False),
+    "int32 categories": Kind(partial(_codes, np.int32), "category", is_ordered=False),
+    "int64 categories": Kind(partial(_codes, np.int64), "category", is_ordered=False),
+    "float32 categories": Kind(partial(_codes, np.float32), "category", is_ordered=False),
+    "codes": Kind(partial(_codes, np.float64), is_number=True, is_ordered=False),
+    "dates": Kind(_times),
+    "dates with a zone": Kind(_times, "zoned"),
+    "dates as text": Kind(_times_as_text, "str"),
+    "durations": Kind(_durations),
+}
+
+
+def draw_column(kind, draws, n_rows, n_new_rows):
+    """The training rows' values, and the new rows'. Either may have gaps where the other has none."""
+    values, unseen = kind.draw(draws, n_rows)
+    new = np.where(draws.random(n_new_rows) < 0.5, draws.choice(values, n_new_rows), draws.choice(unseen, n_new_rows))
+    return (
+        _make_series(values, kind.dtype, draws.random(n_rows) < draws.pick(0, 0, 0.05, 0.3)),
+        _make_series(new, kind.dtype, draws.random(n_new_rows) < draws.pick(0, 0.15, 0.15)),
+    )
+
+
+def _make_series(values, dtype, is_gap):
+    series = pd.Series(values)
+    series = series.dt.tz_localize("UTC").dt.tz_convert("Asia/Kolkata") if dtype == "zoned" else series
+    series = series if dtype in (None, "zoned") else series.astype(dtype)
+    if not is_gap.any():
+        return series
+    return (series.astype(float) if series.dtype == bool else series).mask(is_gap)

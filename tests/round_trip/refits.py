@@ -1,0 +1,109 @@
+"""The ways out that fit the case again, and must end with the same bits: in two steps, on a GPU, and on Dask."""
+
+import copy
+import pickle
+from contextlib import ExitStack
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+
+import gpuboost
+import gpuboost.dask
+from gpuboost.backends import tuning
+from gpuboost.data.tables.placement import on_host
+from tests.emulator import emulated_gpu
+from tests.models import assert_same_bits, random_speed_settings
+from tests.round_trip.answers import assert_answers_alike, assert_same_answers, list_answers
+from tests.round_trip.refusals import may_refuse
+
+_GPU_CHANCE = 0.3  # the emulator takes longer than all other ways together
+_DASK_CHANCE = 0.5
+_SEARCHED_ROUNDS = 3
+_ON_THIS_WORKER = ExitStack()
+
+
+def _check_warm_start(fit, reopen):
+    case, options = fit.case, fit.case.options
+    n_rounds = options.get("n_estimators")
+    fit.require("warm_start" in fit.model.get_params() and n_rounds not in ("auto", 1))
+    # Each of these ends a fit with a step that depends on all its rounds, which the manual says of each.
+    is_finished = options.get("early_stopping_rounds") or options.get("balance_total") is True
+    fit.require(not (is_finished or options.get("effort") == "thorough" or options.get("objective") == "aft"))
+    rate = {"learning_rate": fit.model.learning_rate_} if hasattr(fit.model, "learning_rate_") else {}
+    n_first = int(case.draws("warm start").integers(1, n_rounds))
+    with may_refuse(case):
+        first = case.fit(case.make(n_estimators=n_first, warm_start=True, **rate))
+    resumed = reopen(first).set_params(n_estimators=n_rounds)
+    with may_refuse(case):
+        case.fit(resumed)
+    assert_answers_alike(resumed, fit)
+
+
+def check_warm_start(fit):
+    fit.require(fit.is_saveable)  # scikit-learn's bagging draws other seeds for the members that it adds
+    _check_warm_start(fit, fit.case.draws("pickle").pick(copy.copy, lambda model: pickle.loads(pickle.dumps(model))))
+
+
+def check_warm_start_from_file(fit):
+    def reopen(model):
+        model.save(path := fit.folder / "first.gpuboost")
+        loaded = gpuboost.load(path)
+        unsaved = [name for name, value in loaded.get_params().items() if "UnsavedFunction" in repr(value)]
+        return loaded.set_params(**{name: fit.case.options[name] for name in unsaved})
+
+    fit.require(fit.is_saveable)
+    _check_warm_start(fit, reopen)
+
+
+def check_gpu(fit):
+    case = fit.case
+    fit.require(fit.is_saveable and case.draws("gpu").chance(_GPU_CHANCE))
+    with case.scaling._replace(n_searched_rounds=_SEARCHED_ROUNDS).applied():
+        on_cpu = case.fit(case.make(device="cpu"))
+        samples = [(X, list_answers(on_cpu, X)) for X, _ in fit.samples]
+        with emulated_gpu(seed=case.seed) as gpu, tuning.override(**random_speed_settings(case.seed)):
+            on_gpu = case.fit(case.make(device="cuda"))
+            assert on_gpu.device_ == "cuda:0"
+            X, expected = samples[-1]
+            answers = list_answers(on_gpu, gpu.to_device(X) if case.table.form == "array" else X)
+            assert_same_answers({name: on_host(values) for name, values in answers.items()}, expected)
+    X, expected = samples[0]
+    assert_same_answers(list_answers(on_gpu.set_params(device="cpu"), X), expected)
+    np.testing.assert_equal(getattr(on_gpu, "evals_result_", None), getattr(on_cpu, "evals_result_", None))
+
+
+def _scale_worker(scaling):
+    """It holds until the next case's."""
+    _ON_THIS_WORKER.close()
+    _ON_THIS_WORKER.enter_context(scaling.applied())
+
+
+def check_dask(fit):
+    case, options, draws = fit.case, fit.case.options, fit.case.draws("dask")
+    kind = getattr(gpuboost.dask, case.kind.__name__, None)
+    # A whole search would take hundreds of rounds, each with many exchanges.
+    is_quick = options.get("n_estimators") != "auto" or case.scaling.n_searched_rounds is not None
+    fit.require(kind is not None and is_quick and draws.chance(_DASK_CHANCE))
+    fit.require(case.table.form != "sparse" and not case.arguments.keys() & {"group", "eval_group"})
+    n_partition_rows = draws.pick(17, 50, 100) * (1 + case.table.n_rows // 200)
+
+    def spread(value):
+        if isinstance(value, list | tuple):
+            return type(value)(map(spread, value))
+        if isinstance(value, pd.DataFrame):
+            return dd.from_pandas(value, chunksize=n_partition_rows)
+        return da.from_array(value, (n_partition_rows, *value.shape[1:]))
+
+    fit.open_cluster().run(_scale_worker, case.scaling)
+    case.seed_numpy()
+    with may_refuse(case):
+        arguments = {name: spread(value) for name, value in case.arguments.items()}
+        model = kind(**copy.deepcopy(options)).fit(spread(case.table.training), spread(case.y), **arguments)
+    assert_answers_alike(model.to_local(), fit)
+    X, expected = fit.samples[-1]
+    names = [name for name in ("predict", "predict_proba") if name in expected]
+    for name, values in zip(names, dask.compute(*(getattr(model, name)(spread(X)) for name in names)), strict=True):
+        assert_same_bits(values, expected[name])

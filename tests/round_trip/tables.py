@@ -1,0 +1,66 @@
+"""A random table: its training rows, new rows, and a signal that depends on every column."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from tests.round_trip.columns import KINDS, draw_column
+from tests.round_trip.draws import Draws
+
+FORMS = ("frame", "array", "sparse")
+N_NEW_ROWS = 120
+
+
+class Table(NamedTuple):
+    form: str
+    kinds: list[str]
+    training: object
+    new: object
+    signal: np.ndarray  # for the training rows and then the new rows
+
+    @property
+    def names(self):
+        """What an option calls each column."""
+        return list(self.training.columns if self.form == "frame" else range(len(self.kinds)))
+
+    @property
+    def n_rows(self):
+        return self.training.shape[0]
+
+
+def draw_table(seed):
+    draws = Draws(seed, "table")
+    form, n_rows = draws.pick(*FORMS, "frame", "frame", "frame"), draws.pick(24, 60, 150, 150, 300, 700)
+    choices = [name for name, kind in KINDS.items() if form == "frame" or kind.is_number]
+    choices += ["mostly zeros"] * 6 * (form == "sparse")
+    kinds = [draws.pick(*choices) for _ in range(draws.pick(1, 2, 3, 4, 6))]
+    pairs = {
+        f"{name} {position}": draw_column(KINDS[name], Draws(seed, f"column {position}"), n_rows, N_NEW_ROWS)
+        for position, name in enumerate(kinds)
+    }
+    effects = [_draw_effect(draws, KINDS[name], *pair) for name, pair in zip(kinds, pairs.values(), strict=True)]
+    signal = sum(effects) + effects[0] * effects[-1] + draws.normal(size=n_rows + N_NEW_ROWS) / 3
+    tables = [pd.DataFrame({name: pair[part] for name, pair in pairs.items()}) for part in (0, 1)]
+    if form != "frame":
+        dtype, order = draws.pick(np.float64, np.float64, np.float32), draws.pick("C", "F")
+        tables = [np.array(each.to_numpy(dtype), order=order) for each in tables]
+    if form == "sparse":
+        tables = map(draws.pick(sparse.csr_matrix, sparse.csr_array, sparse.csc_array), tables)
+    return Table(form, kinds, *tables, signal)
+
+
+def _draw_effect(draws, kind, training, new):
+    """A wave over ordered values, and otherwise a number for each category. A gap has an effect of its own."""
+    ranks, distinct = pd.factorize(pd.concat([training.astype(object), new.astype(object)]), sort=True)
+    wave = np.sin(np.linspace(0, draws.uniform(2, 9), len(distinct)) + draws.uniform(0, 6))
+    return np.append(wave if kind.is_ordered else draws.normal(size=len(distinct)), draws.normal())[ranks]
+
+
+def take_rows(X, rows):
+    return X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows]
+
+
+def as_frame(X):
+    return X if isinstance(X, pd.DataFrame) else pd.DataFrame(X.toarray() if sparse.issparse(X) else X)

@@ -1,0 +1,96 @@
+"""The ways out through XGBoost's file: what `encode` gives, and the tables that XGBoost reads by itself."""
+
+import numpy as np
+import pandas as pd
+import xgboost
+from scipy.sparse import csr_matrix
+
+from tests.round_trip.answers import assert_close_in_float32, find_raw_scores, list_answers
+from tests.round_trip.columns import KINDS
+from tests.round_trip.refusals import may_refuse
+from tests.round_trip.tables import as_frame
+
+
+def _open_export(fit):
+    fit.require(fit.has_trees)
+    with may_refuse(fit.case):
+        fit.model.export_xgboost(path := fit.folder / "model.json")
+    return xgboost.Booster({"nthread": 1}, model_file=path)
+
+
+def _assert_predicts(booster, X, answers, model, has_matrix=True):
+    expected = answers.get("predict_proba", answers["predict"])
+    expected = expected[:, 1] if model._ensemble.link == "logistic" else expected
+    assert_close_in_float32(booster.inplace_predict(X), expected, model)
+    if has_matrix:
+        names = {"feature_names": booster.feature_names, "feature_types": booster.feature_types}
+        matrix = xgboost.DMatrix(X, nthread=1, enable_categorical=True, **{} if isinstance(X, pd.DataFrame) else names)
+        assert_close_in_float32(booster.predict(matrix), expected, model)
+
+
+def check_xgboost(fit):
+    booster = _open_export(fit)
+    for X, answers in fit.samples:
+        _assert_predicts(booster, fit.model.encode(X), answers, fit.model)
+
+
+def check_xgboost_margins_and_rounds(fit):
+    """In XGBoost a margin takes the place of the starting score, and any range of rounds includes that score."""
+    fit.require(hasattr(fit.model, "first_rounds"))
+    booster, model, draws = _open_export(fit), fit.model, fit.case.draws("margins")
+    X, answers = fit.samples[-1]
+    encoded, raw, start = model.encode(X), find_raw_scores(answers), model._ensemble.forest.base_scores
+
+    def assert_scores(expected, **options):
+        actual = booster.inplace_predict(encoded, predict_type="margin", **options)
+        assert_close_in_float32(actual, expected, model, is_raw=True)
+
+    margins = draws.permutation(raw) / 2
+    assert_scores(raw - start + margins, base_margin=margins)
+    assert booster.num_boosted_rounds() == model.n_estimators_
+    if (cut := model.n_estimators_ // 2) > 0:
+        first = model.first_rounds(cut).predict_raw(X).reshape(raw.shape)
+        assert_scores(first, iteration_range=(0, cut))
+        assert_scores(raw - first + start, iteration_range=(cut, model.n_estimators_))
+
+
+def check_xgboost_on_numbers(fit):
+    """The raw array, sparse matrix or frame of numbers."""
+    table = fit.case.table
+    fit.require(fit.has_trees and all(KINDS[name].is_number for name in table.kinds))
+    fit.require(fit.model.encode(table.training).shape == table.training.shape)  # no column was generated
+    booster = _open_export(fit)
+    for X, _ in fit.samples:
+        if table.form == "sparse":
+            X = csr_matrix(X, copy=True)  # XGBoost predicts from no other format
+            X.data = _as_decimals(X.data)
+        else:
+            X = X.apply(_as_decimals) if table.form == "frame" else _as_decimals(X)
+        is_finite = not np.isinf(as_frame(X).to_numpy(float)).any()  # a DMatrix refuses infinity, whatever the model
+        _assert_predicts(booster, X, list_answers(fit.model, X), fit.model, has_matrix=is_finite)
+
+
+def check_xgboost_on_categories(fit):
+    """A frame whose categorical columns have category dtypes of their own, which XGBoost recodes by name."""
+    table = fit.case.table
+    fit.require(fit.has_trees and table.form == "frame" and fit.is_categorical.any())
+    booster, draws = _open_export(fit), fit.case.draws("categories")
+    X = table.training[np.asarray(fit.case.arguments.get("sample_weight", np.ones(table.n_rows))) > 0].copy()
+    X = X.iloc[draws.permutation(len(X))[: draws.pick(5, len(X))]]
+    encoded = pd.DataFrame(fit.model.encode(X), X.index, booster.feature_names)
+    for name in X.columns[fit.is_categorical]:
+        # XGBoost raises an error for a category that the file does not list, and takes no floats as categories.
+        known = X[name].where(encoded[name].notna()).astype("category").cat.remove_unused_categories()
+        categories = known.cat.categories
+        if categories.dtype.kind in "iO" and len(categories):
+            categories = categories.astype(getattr(categories.dtype, "numpy_dtype", categories.dtype))
+            encoded[name] = pd.Categorical(known.astype(object), categories[draws.permutation(len(categories))])
+    fit.require((encoded.dtypes == "category").sum() == fit.is_categorical.sum())
+    _assert_predicts(booster, encoded, list_answers(fit.model, X), fit.model)
+
+
+def _as_decimals(values):
+    """XGBoost reads float32, which tells apart all decimals of six digits, but not all doubles."""
+    if values.dtype != np.float64:
+        return values
+    return np.reshape([float(f"{each:.6g}") for each in np.ravel(values)], values.shape)
