@@ -13,6 +13,8 @@ import joblib
 
 from gpuboost.native.bundles import PACKAGE, Objects
 
+START_OF_ANSWERS = b"gpuboost: the object code follows\n"
+
 _MOST_PROCESSES = 8  # each holds its own numba and LLVM
 
 
@@ -36,6 +38,9 @@ def compile_all(symbols: Sequence[str], targets: Sequence[str]) -> dict[str, Obj
 
 
 def _take_symbols(process: Any, pending: Iterator[str]) -> dict[str, dict[str, bytes]]:
+    for line in process.stdout:  # Python may print as it starts, from a sitecustomize or a wrapper script
+        if line.endswith(START_OF_ANSWERS):
+            break
     compiled = {}
     for symbol in pending:
         try:

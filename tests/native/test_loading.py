@@ -111,6 +111,32 @@ def test_a_compiler_that_fails_is_reported(capfd):
     assert "KeyError: 'absent'" in capfd.readouterr().err
 
 
+NOISY_START = """
+import os, sys, threading, time
+
+print("Monitoring started")
+os.write(1, b"\\x80 and no end of line")
+
+def chatter():
+    while True:
+        os.write(1, b"I")
+        print("Still monitoring", file=sys.__stdout__, flush=True)
+        time.sleep(0.05)
+
+threading.Thread(target=chatter, daemon=True).start()
+"""
+
+
+def test_a_python_that_prints_compiles_the_same_code(monkeypatch, tmp_path):
+    objects = loading.find_objects(list_symbols())
+    job = [min(objects, key=lambda symbol: len(objects[symbol]))], targets.SHIPPED_TARGETS[:1]
+    monkeypatch.setattr(building, "_MOST_PROCESSES", 1)
+    expected = building.compile_all(*job)
+    (tmp_path / "sitecustomize.py").write_text(NOISY_START)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert building.compile_all(*job) == expected
+
+
 @pytest.mark.parametrize(
     "arguments",
     [(), (np.ones((2, 2)), 1), (np.ones(4),), (np.ones((2, 2), np.float32),), (np.ones((2, 2), np.int64),), ([[1.0]],)],
