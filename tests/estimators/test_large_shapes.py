@@ -1,5 +1,7 @@
 """Shapes whose cost once outgrew the job. `benchmarks.large_shapes` times them; these check results and sizes."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -54,6 +56,16 @@ def test_a_sparse_table_of_the_most_columns_gives_the_model_of_those_that_it_use
     wide = csr_array((narrow.data, narrow.indices * (2**19 - 1), narrow.indptr), shape=(200, 2**20))
     model = Regressor(n_estimators=2, colsample_bynode=1)
     assert_same_bits(model.fit(wide, y).predict(wide), model.fit(narrow, y).predict(narrow))
+
+
+def test_a_thorough_fit_of_a_small_wide_table_reserves_little():
+    X, y = signal_table(500, 1000)
+    tracemalloc.start()
+    try:
+        Regressor(effort="thorough", n_estimators=1, n_jobs=1, device="cpu").fit(X, y)
+        assert tracemalloc.get_traced_memory()[1] < 2**29
+    finally:
+        tracemalloc.stop()
 
 
 def test_shap_values_of_a_very_deep_tree_need_a_small_sheet():

@@ -32,6 +32,14 @@ from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.compiling import address_of
 
 _STEPS_TO_LIST_A_ROW = 4
+_POOL_BYTES_PER_CELL = 64  # at 256 bins a column, this keeps the histogram of every node of over 64 rows
+_LEAST_POOL_BYTES = 1 << 25
+
+
+def _size_dense_pool(bins: Bins, problem: Problem) -> int:
+    """In proportion to the table, as each fold has a pool, and a node of few rows is quickly summed again."""
+    n_cells = bins.n_rows * bins.n_features * problem.leaf_width
+    return min(max(_POOL_BYTES_PER_CELL * n_cells, _LEAST_POOL_BYTES), tuning.current.pool_bytes)
 
 
 class CpuGrowth(CpuStepping):
@@ -45,7 +53,7 @@ class CpuGrowth(CpuStepping):
             sparse = make_sparse_scratch(bins, layout, tiles, n_threads)
         else:
             # Classes share a batch only while that saves waits; beyond the caches it would just cost memory.
-            layout = plan_layout(bins, problem, tuning.current.batch_bytes // 32, tuning.current.pool_bytes)
+            layout = plan_layout(bins, problem, tuning.current.batch_bytes // 32, _size_dense_pool(bins, problem))
             tiles = plan_tiles(bins)
             sparse = NO_SPARSE_SCRATCH
         n_rows = bins.n_rows
