@@ -29,7 +29,3 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
         frame.f_code.co_filename.startswith(_PACKAGE) for frame, _ in traceback.walk_stack(inspect.currentframe())
     ]
     warnings.warn(message, category, stacklevel=[*is_ours, False].index(False) + 1)
-
-
-def is_called_from(module: str) -> bool:
-    return any(frame.f_globals.get("__name__") == module for frame, _ in traceback.walk_stack(inspect.currentframe()))

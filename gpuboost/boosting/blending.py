@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpuboost.data.schema import Schema
+from gpuboost.data.target_statistics import CategoryTable
 from gpuboost.trees.forest import Forest, join_trees
 
 Scores = list[np.ndarray]  # for each fold, its held-out rows' as [score][row]
@@ -31,11 +33,16 @@ def choose_weights(members: Sequence[Scores], find_loss: Callable[[Scores], floa
     return best
 
 
-def widen(forest: Forest, width: int, new_width: int) -> Forest:
+def widen(forest: Forest, width: int, schema: Schema) -> Forest:
     """For a matrix with further columns. Target statistics are numbered after the last of those."""
-    nodes = forest.nodes.copy()
-    nodes["feature"][nodes["feature"] >= width] += new_width - width
-    return replace(forest, nodes=nodes)
+    nodes, shift = forest.nodes.copy(), schema.width - width
+    nodes["feature"][nodes["feature"] >= width] += shift
+    categories = {
+        column: CategoryTable(column, np.empty(0), np.empty(0, np.uint8), False)
+        for column in np.flatnonzero(schema.is_categorical).tolist()
+    }
+    categories |= {feature + shift * (feature >= width): table for feature, table in forest.categories.items()}
+    return replace(forest, nodes=nodes, categories=categories)
 
 
 def blend_forests(forests: Sequence[Forest], weights: Sequence[float]) -> Forest:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost.boosting.blending import widen
 from gpuboost.boosting.booster import Fitted, Intervals, Rows
 from gpuboost.boosting.config import Config
 from gpuboost.boosting.defaults import make_config
@@ -42,6 +43,8 @@ def train_with_intervals(
     own_data = data._replace(labels=kept, evaluations=(), earlier=None)
     coverage = float(parameters["coverage"])
     intervals = _fit_intervals(make_config(own, own_data, seed), own_data, held, coverage)
+    # A thorough fit may have generated columns, and both models read one matrix.
+    intervals = intervals._replace(model=widen(intervals.model, data.table.schema.width, fitted.schema))
     return fitted._replace(intervals=intervals, doubts=(*fitted.doubts, *_list_doubts(held, coverage)))
 
 

@@ -134,7 +134,7 @@ def _fit_blend(trials: list[Trial], contest: Contest, bar: tqdm) -> Fitted:
     ]
     data, heaviest = chosen[-1].data, chosen[np.argmax(weights)]
     forests = [
-        widen(train(config, trial.data).model, trial.data.table.schema.width, data.table.schema.width)
+        widen(train(config, trial.data).model, trial.data.table.schema.width, data.table.schema)
         for config, trial in zip(configs[:-1], chosen, strict=False)
     ]
     with training(configs[-1], data) as (fitted, booster, backend):

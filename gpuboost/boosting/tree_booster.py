@@ -62,7 +62,7 @@ class TreeBooster(Booster):
 
         cuts = setting.table.cuts
         self._ungrouped = Grouped(rows.cells, cuts, categories_of(cuts, rows.cells.is_categorical))
-        bins, cuts, self._categories = self._group_crowded_columns()
+        bins, cuts, self._categories = self._group_crowded_columns(len(setting.table.schema.derived))
         self._has_groups = bool(list_grouped_columns(self._categories))
         self._thresholds = Thresholds(bins.bin_offsets, make_cut_table(cuts).upper_edges, bins.is_categorical)
         self._features = self._config.features
@@ -257,7 +257,7 @@ class TreeBooster(Booster):
     def _adjust_start(self) -> None:
         """A subclass may change the base scores and the margins before anything reads them."""
 
-    def _group_crowded_columns(self) -> Grouped:
+    def _group_crowded_columns(self, n_derived: int) -> Grouped:
         """The table to grow on, with target statistics in place of the columns that have many categories."""
         table = self._ungrouped
         if self._earlier is not None:
@@ -271,7 +271,14 @@ class TreeBooster(Booster):
         responses = self.objective.list_responses(self._labels)
         earlier = None if self._earlier is None else self._earlier.categories
         return learn_groups(
-            self._backend, table, columns, responses, are_ordered=True, seed=self._config.seed, earlier=earlier
+            self._backend,
+            table,
+            columns,
+            responses,
+            are_ordered=True,
+            seed=self._config.seed,
+            earlier=earlier,
+            n_derived=n_derived,
         )
 
     def _apply_groups(self, bins: Bins) -> Bins:

@@ -1,7 +1,7 @@
 """The fitted state of a single tree, a forest or AdaBoost."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,8 +10,10 @@ import numpy as np
 from gpuboost.backends.protocol import FeatureCuts, Predictor
 from gpuboost.cart.draws import Draws
 from gpuboost.cart.forests import cast_votes
+from gpuboost.cart.packing import PackedCarts
 from gpuboost.cart.tree import Cart
 from gpuboost.cart.walking import join_carts
+from gpuboost.data.forgetting import CategoryUse, find_category_use
 from gpuboost.data.schema import Schema
 from gpuboost.data.target_statistics import Categories
 from gpuboost.trees.forest import Forest
@@ -38,6 +40,25 @@ class FittedCarts:
     @property
     def divisor(self) -> float:
         return len(self.carts) if self.estimator_weights is None else float(np.cumsum(self.estimator_weights)[-1])
+
+    def empty_idle_columns(self) -> "FittedCarts":
+        """At the end of a fit."""
+        use = self._find_category_use()
+        categories, cuts = use.empty_tables(self.categories), use.empty_cuts(self.cuts)
+        return replace(self, schema=use.empty_derivations(self.schema), categories=categories, cuts=cuts)
+
+    def as_saved(self) -> "FittedCarts":
+        return replace(self, schema=self._find_category_use().drop_names(self.schema))
+
+    def _find_category_use(self) -> CategoryUse:
+        if not self.categories:
+            return CategoryUse({}, {})
+        if isinstance(self.carts, PackedCarts):
+            splits = [(each.features, each.surrogates["feature"]) for each in self.carts.packed]
+        else:
+            splits = [(each.nodes["feature"], each.surrogates["feature"]) for each in self.carts]
+        features = np.concatenate([np.unique_values(each) for pair in splits for each in pair])
+        return find_category_use(self.schema, [(self.categories, features)])
 
     def score_values(self, tree: int, cart: Cart) -> np.ndarray:
         """What the tree's nodes add to the scores, before the divisor."""

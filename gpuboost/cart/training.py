@@ -24,6 +24,7 @@ from gpuboost.data.target_statistics import (
     categories_of,
     class_responses,
     learn_groups,
+    list_grouped_columns,
 )
 from gpuboost.formulas.cart.impurity import ENTROPY, GINI, MISCLASSIFICATION, POISSON, VARIANCE, is_for_numbers
 from gpuboost.limits import MAX_BIN_SUMS
@@ -61,7 +62,7 @@ class CartTraining(NamedTuple):
 
     def describe_fit(self, carts: Sequence[Cart], **more: Any) -> FittedCarts:
         shared = self.table.schema, self.labels.classes, self.outcome.value_starts, self.max_bin
-        return FittedCarts(carts, self.categories, *shared, self.seed, self.backend.name, **more)
+        return FittedCarts(carts, self.categories, *shared, self.seed, self.backend.name, **more).empty_idle_columns()
 
 
 def read_cart_training(
@@ -92,12 +93,13 @@ def read_cart_training(
     bins = table.place(backend, labels.kept_rows)
     grouped = Grouped(bins, table.cuts, categories_of(table.cuts, bins.is_categorical))
     out_of_fold_bins = None
-    is_crowded = any(cuts.has_rare_categories for cuts in table.cuts)
-    if is_crowded or tree["ccp_alpha"] == "cv":
+    crowded = [column for column, cuts in enumerate(table.cuts) if cuts.has_rare_categories]
+    crowded = crowded if earlier is None else list_grouped_columns(earlier.categories)
+    if crowded or tree["ccp_alpha"] == "cv":
         labels = table.key_copies(labels)
-    if is_crowded:
+    if crowded:
         on_host = grouped._replace(bins=backend.export_bins(bins))
-        out_of_fold = _learn_groups_on_host(on_host, outcome, labels, seed, earlier)
+        out_of_fold = _learn_groups_on_host(on_host, crowded, outcome, labels, seed, earlier)
         out_of_fold_bins = out_of_fold.bins
         # Trees grow on the groups that prediction uses, so that their counts and leaves are true of it.
         grouped = apply_groups(backend, grouped, out_of_fold.categories, are_ordered=False)
@@ -125,10 +127,9 @@ def _make_outcome(criterion: int, labels: Labels, class_weight: Any) -> Outcome:
 
 
 def _learn_groups_on_host(
-    table: Grouped, outcome: Outcome, labels: Labels, seed: int, earlier: FittedCarts | None
+    table: Grouped, columns: list[int], outcome: Outcome, labels: Labels, seed: int, earlier: FittedCarts | None
 ) -> Grouped:
     """For columns whose categories cannot have a bin each. Pooling keeps ids from passing for the target."""
-    columns = [column for column, cuts in enumerate(table.cuts) if cuts.has_rare_categories]
     values = list(outcome.values.T)
     if not is_for_numbers(outcome.criterion):
         values = list(chain(*map(class_responses, values, np.diff(outcome.value_starts).tolist())))

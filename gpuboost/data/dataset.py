@@ -14,6 +14,7 @@ from gpuboost.backends.protocol import FeatureCuts
 from gpuboost.collective import ALONE
 from gpuboost.data.binning.batches import Batches
 from gpuboost.data.binning.binned_table import BinnedTable, bin_in_batches, bin_learned, bin_on_cuts
+from gpuboost.data.binning.recalling import recall_categories
 from gpuboost.data.labels import Inputs, Labels, TargetReader, WeightedRows, read_labels, read_weighted_rows
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.batch_schema import merge_surveys, survey_batch
@@ -260,7 +261,9 @@ def bin_for_fit(
     if earlier is None:
         table = _bin_anew(X, rows, binning)
     else:
-        table = bin_on_cuts(X, rows, earlier.schema, earlier.cuts, binning.device, binning.n_jobs, is_continued=True)
+        parts = [(X, rows.kept)]
+        schema, cuts = recall_categories(parts, rows.weights, ALONE, earlier.schema, earlier.cuts, int(binning.max_bin))
+        table = bin_on_cuts(X, rows, schema, cuts, binning.device, binning.n_jobs, is_continued=True)
     clean_up.callback(table.release)
     return table
 

@@ -1,7 +1,7 @@
 """A table as the terms of a linear model: its numbers, then an indicator for each category."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -11,13 +11,17 @@ from scipy.sparse import csc_array, hstack, issparse
 from gpuboost.backends import tuning
 from gpuboost.backends.choice import choose_device
 from gpuboost.backends.protocol import Backend, FeatureCuts
+from gpuboost.collective import ALONE
+from gpuboost.data.binning.category_counts import count_values, is_shared
 from gpuboost.data.binning.new_values import warn_of_unseen_codes
+from gpuboost.data.binning.recalling import recall_names
 from gpuboost.data.dataset import Binning
 from gpuboost.data.labels import Labels, WeightedRows
 from gpuboost.data.schema import Schema, column_title
 from gpuboost.data.sums import mean, normaliser
 from gpuboost.data.tables.placement import device_of, host_matrix, is_on_gpu
 from gpuboost.data.tables.reading import Matrix, learn_table, read_table
+from gpuboost.data.tables.rounding import note_roundings
 from gpuboost.data.tables.unseen import IN_WARM_START
 
 _MAX_SCALE = 2.0**400  # its square multiplies a penalty
@@ -96,13 +100,17 @@ def learn_design_columns(schema: Schema, matrix: Matrix, weights: np.ndarray | N
         missing_weight = 0.0 if is_present.all() else mean(own_weights * ~is_present, None) * len(values)
         total = mean(offsets * scales[index] * own_weights[is_present], None) * len(offsets)
         fills[index] = origins[index] + total / (total_weight - missing_weight) / scales[index]
-    categories = {
-        column: np.unique(_read_column(matrix, column) + 0.0)
+    counts = {
+        column: count_values(_read_column(matrix, column), None)
         for column in np.flatnonzero(schema.is_categorical).tolist()
     }
-    return DesignColumns(
-        schema, fills, origins, scales, {column: each[~np.isnan(each)] for column, each in categories.items()}
-    )
+    schema = note_roundings(schema, {column: each.values for column, each in counts.items()})
+    categories = {column: each.values[is_shared(each.n_rows)] for column, each in counts.items()}
+    return DesignColumns(replace(schema, gaps=_list_gaps(matrix)), fills, origins, scales, categories)
+
+
+def _list_gaps(matrix: Matrix) -> tuple[int, ...]:
+    return tuple(np.flatnonzero((matrix != matrix).sum(axis=0)).tolist())
 
 
 def _read_column(matrix: Matrix, position: int) -> np.ndarray:
@@ -143,11 +151,12 @@ class DesignMatrix:
             schema, matrix = learn_table(
                 X, binning.categorical_features, rows.kept, binning.monotone_constraints, derives_calendar=False
             )
+            schema = replace(schema, was_sparse=False)  # a linear model has no export that needs to know
             matrix = to_host_matrix(matrix, rows.kept if self.came_from_gpu else None)
             self.terms = learn_design_columns(schema, matrix, rows.weights)
         else:
-            self.terms = earlier
-            matrix = to_host_matrix(read_table(X, earlier.schema, IN_WARM_START), rows.kept)
+            self.terms = replace(earlier, schema=recall_names([(X, rows.kept)], earlier.schema, ALONE))
+            matrix = to_host_matrix(read_table(X, self.terms.schema, IN_WARM_START), rows.kept)
             warn_of_unseen_codes(matrix, earlier.schema, earlier.categories, IN_WARM_START)
         self.schema = self.terms.schema
         self.cuts: list[FeatureCuts] = []

@@ -1,16 +1,20 @@
 """What a fit learned about a table's columns: all that is needed to read later tables the same way."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
 from gpuboost.data.derivations import NAME_PATTERNS, Derivation
-from gpuboost.data.spellings import index_unique_spellings
+from gpuboost.data.spellings import index_unique_spellings, spells_number
 
 # "number" includes booleans. "mixed" is text and numbers in one column. "empty" has only missing values.
 Kind = Literal["number", "date", "duration", "text", "mixed", "empty"]
+Rounding = Literal["float32", "decimal"]  # see tables/rounding.py
+INTEGER_TYPES = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
+
+FEW_CATEGORIES = 32  # a column with more may hold ids, and a split that orders them anew in each node overfits
 
 
 @dataclass(frozen=True)
@@ -19,14 +23,18 @@ class ColumnSchema:
 
     With `categories`, a value becomes its position among them. Without, it becomes its distance from `origin`,
     in seconds for dates (counted from 1970, UTC) and durations. Categories are sorted, unless the column is not
-    categorical: they are then in their declared order, and trees split it as a number.
+    categorical: they are then in their declared order, and trees split it as a number. A category that a fitted
+    model has forgotten is None, and a column of which it has forgotten all may have an empty tuple.
     """
 
     kind: Kind
     is_categorical: bool = False
-    categories: tuple[str, ...] | tuple[int, ...] | None = None
+    categories: tuple[str | None, ...] | tuple[int | None, ...] | None = None
     origin: int = 0
     was_text: bool = False  # that spelled times. Other text in such a column is like an unseen category
+    # For categories that are numbers. XGBoost's file has to name the dtype of integers.
+    rounding: Rounding | None = None
+    integer_type: str | None = field(default=None, compare=False)
 
     @property
     def is_plain(self) -> bool:
@@ -35,15 +43,24 @@ class ColumnSchema:
 
     @cached_property
     def code_of_category(self) -> dict[Any, int]:
-        return {category: code for code, category in enumerate(self.categories or ())}
+        return {category: code for code, category in enumerate(self.categories or ()) if category is not None}
 
     @cached_property
     def code_of_spelling(self) -> dict[str, int]:
-        return index_unique_spellings(map(str, self.categories or ()))
+        return index_unique_spellings(None if each is None else str(each) for each in self.categories or ())
+
+    @property
+    def has_forgotten(self) -> bool:
+        return self.categories is not None and len(self.code_of_category) < max(len(self.categories), 1)
+
+    @cached_property
+    def may_hold_numbers(self) -> bool:
+        """For a column of text: whether a number may be one of its categories, as a postcode may."""
+        return self.kind == "mixed" or self.has_forgotten or any(map(spells_number, self.code_of_category))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Cached properties stay out of pickles.
-        return ColumnSchema, (self.kind, self.is_categorical, self.categories, self.origin, self.was_text)
+        return ColumnSchema, tuple(getattr(self, each.name) for each in fields(self))
 
 
 @dataclass(frozen=True)
@@ -57,6 +74,7 @@ class Schema:
     names: tuple[str, ...] | None = None
     derived: tuple[Derivation, ...] = ()
     gaps: tuple[int, ...] | None = field(default=None, compare=False)  # the user's columns that had missing values
+    was_sparse: bool = field(default=False, compare=False)
 
     @cached_property
     def n_columns(self) -> int:
@@ -118,13 +136,25 @@ class Schema:
         return frozenset(each for each in categorical if self.columns[each].is_plain)
 
     @cached_property
+    def rounded_columns(self) -> tuple[int, ...]:
+        return tuple(position for position, column in enumerate(self.columns) if column.rounding)
+
+    @cached_property
+    def zero_filled(self) -> tuple[int, ...]:
+        """The columns in which a missing value counts as 0: those of a sparse matrix that had none.
+
+        XGBoost takes an absent entry for a missing one, so only thus can an export agree on both.
+        """
+        return tuple(sorted(set(range(self.n_columns)) - set(self.gaps or ()))) if self.was_sparse else ()
+
+    @cached_property
     def is_plain(self) -> bool:
         """Whether an array of numbers is already the matrix of the user's columns."""
         return all(column.is_plain for column in self.columns)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Cached properties stay out of pickles.
-        return Schema, (self.columns, self.names, self.derived, self.gaps)
+        return Schema, tuple(getattr(self, each.name) for each in fields(self))
 
 
 def column_title(names: tuple[str, ...] | None, position: int) -> str:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 _DECIMAL = re.compile(r"([-+]?)0*(\d+)(?:\.(\d*?)0*)?")
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*(e[-+]?\d+)?|inf)|true|false")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u00ad"))
 
 
@@ -19,13 +20,18 @@ def normalise(text: str) -> str:
     return text
 
 
-def index_spellings(texts: Iterable[str]) -> dict[str, list[int]]:
+def spells_number(text: str) -> bool:
+    return _NUMBER.fullmatch(normalise(text)) is not None
+
+
+def index_spellings(texts: Iterable[str | None]) -> dict[str, list[int]]:
     """From each normal form to the positions of the texts that have it."""
     positions = defaultdict(list)
     for position, text in enumerate(texts):
-        positions[normalise(text)].append(position)
+        if text is not None:
+            positions[normalise(text)].append(position)
     return dict(positions)
 
 
-def index_unique_spellings(texts: Iterable[str]) -> dict[str, int]:
+def index_unique_spellings(texts: Iterable[str | None]) -> dict[str, int]:
     return {form: positions[0] for form, positions in index_spellings(texts).items() if len(positions) == 1}

@@ -10,7 +10,9 @@ import numpy as np
 
 from gpuboost.backends.protocol import Backend, Bins, CategoryCodes, FeatureCuts
 from gpuboost.collective import ALONE, RowPartition
+from gpuboost.data.binning.category_counts import is_shared
 from gpuboost.data.labels import Labels
+from gpuboost.data.schema import FEW_CATEGORIES
 from gpuboost.data.sums import count_by_cell, mean, normaliser, sum_by_cell
 from gpuboost.formulas.layouts.columns import Lists
 from gpuboost.formulas.layouts.records import MISSING_BIN
@@ -20,7 +22,6 @@ N_GROUPS = 64
 MAX_RESPONSES = 16  # each is a feature more
 
 _N_FOLDS = 8
-_MAX_NATIVE_CATEGORIES = 32  # a native split orders the categories anew in each node, which overfits with many
 _LEAST_SMOOTHING, _MOST_SMOOTHING = 1.0, 1000.0  # in rows of the overall mean
 
 
@@ -66,7 +67,7 @@ def list_crowded_columns(cuts: list[FeatureCuts], is_categorical: np.ndarray) ->
     return [
         column
         for column in np.flatnonzero(is_categorical[: len(cuts)]).tolist()
-        if cuts[column].has_rare_categories or len(cuts[column].top_values) > _MAX_NATIVE_CATEGORIES
+        if cuts[column].has_rare_categories or len(cuts[column].top_values) > FEW_CATEGORIES
     ]
 
 
@@ -93,8 +94,12 @@ def learn_groups(
     seed: int,
     earlier: Categories | None = None,
     pools_rare: bool = False,
+    n_derived: int = 0,
 ) -> Grouped:
-    """The groups of `earlier` are kept. Unless these rows give the same, they are new to them and need no folds."""
+    """The groups of `earlier` are kept. Unless these rows give the same, they are new to them and need no folds.
+
+    A column of which `earlier` knows no category is learned anew.
+    """
     categories = dict(table.categories)
     cells = {}
     labels = responses.labels
@@ -102,30 +107,42 @@ def learn_groups(
     extra_features = iter(range(table.bins.n_features, 2**31))
     for column in columns:
         coded = _read_codes(backend, table, column)
+        may_be_known = np.ones(len(coded.categories), bool)
+        # With a bin for each category, those of one row are left out already. A derived column has no ids of its own.
+        if table.cuts[column].has_rare_categories and column < table.bins.n_features - n_derived:
+            may_be_known = is_shared(count_by_cell(coded.codes, len(coded.categories) + 1, labels.row_partition)[1:])
         for position, values in enumerate(responses.values):
             feature = next(extra_features) if position else column
             groups, fold_groups = _group_categories(
                 coded, folds, values, labels.weights, labels.row_partition, pools_rare
             )
-            is_seen = groups != MISSING_BIN
+            is_seen = (groups != MISSING_BIN) & may_be_known
             categories[feature] = CategoryTable(column, coded.categories[is_seen], groups[is_seen], True)
             cells[feature] = fold_groups.reshape(-1)[_list_cells(coded, folds)]
-    if earlier is not None and not all(all(map(np.array_equal, categories[key], earlier[key])) for key in earlier):  # type: ignore[arg-type]
-        return apply_groups(backend, table, earlier, are_ordered)
+            if earlier is not None and len((known := earlier[feature]).categories):
+                is_compared = is_seen | np.isin(coded.categories, known.categories)
+                own = coded.categories[is_compared], groups[is_compared]
+                if not all(map(np.array_equal, own, (known.categories, known.bins))):
+                    cells[feature] = _look_up_groups(coded, known)
+                categories[feature] = known
     return _replace_columns(backend, table._replace(categories=categories), cells, are_ordered)
 
 
 def apply_groups(backend: Backend, table: Grouped, categories: Categories, are_ordered: bool) -> Grouped:
     """For rows that took no part in learning the groups."""
-    cells = {}
-    for feature, known in categories.items():
-        if known.is_grouped:
-            coded = _read_codes(backend, table, known.column)
-            places = np.searchsorted(known.categories, coded.categories)
-            is_known = np.append(known.categories, np.nan)[places] == coded.categories
-            groups = np.append(MISSING_BIN, np.append(known.bins, MISSING_BIN)[places] * is_known)
-            cells[feature] = groups.astype(np.uint8)[coded.codes]
+    cells = {
+        feature: _look_up_groups(_read_codes(backend, table, known.column), known)
+        for feature, known in categories.items()
+        if known.is_grouped
+    }
     return _replace_columns(backend, table._replace(categories=categories), cells, are_ordered)
+
+
+def _look_up_groups(coded: CategoryCodes, known: CategoryTable) -> np.ndarray:
+    places = np.searchsorted(known.categories, coded.categories)
+    is_known = np.append(known.categories, np.nan)[places] == coded.categories
+    groups = np.append(MISSING_BIN, np.append(known.bins, MISSING_BIN)[places] * is_known)
+    return groups.astype(np.uint8)[coded.codes]
 
 
 def _read_codes(backend: Backend, table: Grouped, column: int) -> CategoryCodes:

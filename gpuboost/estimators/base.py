@@ -3,6 +3,7 @@
 import copy
 import functools
 import inspect
+import io
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ClassVar, Self, TypeVar, cast
@@ -24,7 +25,7 @@ from gpuboost.data.targets import find_weight_reduction
 from gpuboost.estimators.explaining import Explaining
 from gpuboost.estimators.snapshots import reads_one_fit
 from gpuboost.io import container
-from gpuboost.io.files import FilePath
+from gpuboost.io.files import FilePath, replace_file
 from gpuboost.io.migrations import migrate
 from gpuboost.parameters.ranges import Parameter
 from gpuboost.warning import warn
@@ -103,6 +104,26 @@ def naming_the_source(source: str) -> Iterator[None]:
     except _DAMAGE as error:
         is_explained = type(error) is ValueError and str(error).startswith("it ")
         raise ValueError(f"Cannot load {source}: {error if is_explained else f'it is corrupt ({error!r})'}.") from error
+
+
+def restore_model(version: int, state: dict[str, Any]) -> Any:
+    migrate(version, state["parameters"], state["fitted"])
+    return _build(state)._restore(state["fitted"])
+
+
+def _build(state: dict[str, Any]) -> Any:
+    parameters = dict(state["parameters"])
+    if parameters.get("estimator") is not None:
+        parameters["estimator"] = _build(parameters["estimator"])
+    return SAVEABLE_KINDS[state["kind"]](**parameters)
+
+
+def check_file(parts: list[Any]) -> bytes:
+    """A model file's bytes, once they have been opened again. A failure now leaves the model in memory."""
+    content = b"".join(parts)
+    with naming_the_source("the file that this model would give, so it was not saved"):
+        restore_model(*container.read_stream(io.BytesIO(content), len(content)))
+    return content
 
 
 def _is_fitted_attribute(name: str) -> bool:
@@ -203,7 +224,7 @@ class TreeModel(Explaining):
 
         A failure leaves an older file whole. Of a function among the parameters, only the name is kept.
         """
-        container.write(path, self._write_state())
+        replace_file(path, [check_file(container.list_parts(self._write_state()))])
 
     def _write_state(self) -> dict[str, Any]:
         self._require_fit()

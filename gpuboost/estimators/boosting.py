@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from gpuboost.backends.protocol import Array, Backend
 from gpuboost.boosting.booster import Fitted, Member
 from gpuboost.boosting.defaults import make_config
 from gpuboost.boosting.doubts import warn_of
+from gpuboost.boosting.forgetting import as_saved, empty_idle_columns
 from gpuboost.boosting.intervals import train_with_intervals
 from gpuboost.boosting.linear import LinearModel
 from gpuboost.boosting.monitoring import copy_history
@@ -48,7 +49,7 @@ from gpuboost.parameters.peers import explain_unknown
 from gpuboost.parameters.ranges import Range, check_value
 from gpuboost.trees.forest import Forest
 from gpuboost.trees.prediction import Response, on_host_scores, predict
-from gpuboost.warning import is_called_from, warn
+from gpuboost.warning import warn
 
 Auto = Literal["auto"]
 
@@ -181,7 +182,7 @@ class BaseGradientBoosting(TreeModel):
             has_intervals = parameters["coverage"] is not None
             fitted = train_with_intervals(fit, data, seed, parameters, _DEFAULTS) if has_intervals else fit()
         warn_of(fitted.doubts)
-        return self._adopt(fitted)
+        return self._adopt(empty_idle_columns(fitted))
 
     def set_params(self, **params: Any) -> Self:
         """Change parameters, for the next fit."""
@@ -214,13 +215,7 @@ class BaseGradientBoosting(TreeModel):
 
     def _predict_to_score(self, X: Any, base_margin: Any) -> Any:
         # A subclass may have a `predict` that takes no margins.
-        predicted = self.predict(X) if base_margin is None else self.predict(X, base_margin=base_margin)
-        if self._fitted.has_margins and base_margin is None:
-            warn(
-                "The model was fitted with base_margin, but is scored without. Pass it to score too. For "
-                "scikit-learn's cross-validation to do so, call sklearn.set_config(enable_metadata_routing=True)."
-            )
-        return predicted
+        return self.predict(X) if base_margin is None else self.predict(X, base_margin=base_margin)
 
     def _score_predictions(self, y: Any, predicted: Any, sample_weight: Any) -> float:
         objective = self._fitted.objective
@@ -247,7 +242,7 @@ class BaseGradientBoosting(TreeModel):
     def _find_earlier_fit(self, parameters: dict[str, Any]) -> Fitted | None:
         if not (parameters["warm_start"] and self.__sklearn_is_fitted__()):
             return None
-        earlier = self._fitted
+        earlier = as_saved(self._fitted)  # so that it goes on as a loaded copy would
         if parameters["booster"] != earlier.booster.name:
             raise ValueError(f"warm_start cannot change booster, which was {earlier.booster.name!r}.")
         self._check_continuation(
@@ -289,17 +284,22 @@ class BaseGradientBoosting(TreeModel):
 
     def _find_start(self, matrix: Matrix, base_margin: Any) -> np.ndarray | None:
         """The scores to start from, unless they are just the base scores."""
-        margins = read_margins(base_margin, matrix.shape[0])
-        if margins is None:
-            # To predict with no margins is to ask for rates, but a scorer compares those with y.
-            if self._fitted.has_margins and matrix.shape[0] > 1 and is_called_from("sklearn.metrics._scorer"):
-                warn(
-                    "The model was fitted with base_margin, which scikit-learn's scorer does not pass on, so its score "
-                    "is wrong. Leave scoring out and turn metadata routing on, or use gpuboost.cv with an eval_metric."
-                )
+        self._warn_if_margins_lack(base_margin)
+        n_rows, n_scores = matrix.shape[0], self._fitted.objective.n_scores
+        if isinstance(base_margin, Real):
+            base_margin = np.broadcast_to(float(base_margin), (n_rows, n_scores)) if base_margin else None
+        if (margins := read_margins(base_margin, n_rows)) is None:
             return None
-        check_margin_width(margins, self._fitted.objective.n_scores)
+        check_margin_width(margins, n_scores)
         return self._fitted.model.base_scores + margins
+
+    def _warn_if_margins_lack(self, base_margin: Any) -> None:
+        if base_margin is None and self._require_fit().has_margins:
+            warn(
+                "The model was fitted with base_margin, but is given none, so it predicts as if each were 0. Pass "
+                "base_margin, or base_margin=0 to ask for rates. scikit-learn's scorers and cross_val_predict do not "
+                "pass it on: use gpuboost.cv, or leave scoring out and turn metadata routing on."
+            )
 
     def _predict(self, X: Any, base_margin: Any, respond: Response) -> Any:
         matrix = self._read_matrix(X)
@@ -353,7 +353,7 @@ class BaseGradientBoosting(TreeModel):
         return rows
 
     def _write_fit(self) -> dict[str, Any]:
-        return states.write_booster(self._fitted)
+        return states.write_booster(as_saved(self._fitted))
 
     def _restore(self, state: dict[str, Any]) -> Self:
         return self._adopt(states.read_booster(state, self._task))

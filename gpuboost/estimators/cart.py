@@ -113,7 +113,7 @@ class CartModel(TreeModel):
         return [(label, f"{vars(self)[name]:.6g}") for name, label in shown.items() if name in vars(self)]
 
     def _write_fit(self) -> dict[str, Any]:
-        return states.write_carts(self._fitted)
+        return states.write_carts(self._fitted.as_saved())
 
     def _restore(self, state: dict[str, Any]) -> Self:
         given = vars(self)

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.sparse import issparse
@@ -20,8 +21,12 @@ from gpuboost.explain.shap import expected_scores, explain
 from gpuboost.explain.table import make_table
 from gpuboost.io import xgboost
 from gpuboost.io.files import FilePath
+from gpuboost.io.xgboost.thresholds import Float32Thresholds
 from gpuboost.trees.forest import Forest
 from gpuboost.trees.prediction import on_host_scores, predict
+
+# By a fit's trees. A service calls `encode` for every row, and a large forest has millions of thresholds to sort.
+_FLOAT32_THRESHOLDS = WeakKeyDictionary[Any, Float32Thresholds]()
 
 
 class NoTreesError(ValueError, AttributeError):
@@ -142,22 +147,31 @@ class Explaining(BaseEstimator):
             sections["Size"] = report.describe_size(ensemble)
         return Report(type(self).__name__, sections)
 
+    @reads_one_fit
     def encode(self, X: Any) -> np.ndarray:
         """X as the numbers that an exported model reads.
 
         Text becomes its position among the sorted training categories, times become seconds, and anything missing or
-        unseen NaN. Derived columns, such as a date's weekday, come after X's own.
+        unseen NaN. Derived columns, such as a date's weekday, come after X's own. A value that float32 would carry
+        across a threshold is moved back to its own side, and infinity becomes the largest float32.
         """
-        return _as_dense(self._read_matrix(X))
+        matrix, fitted = _as_dense(self._read_matrix(X)), self._require_fit()
+        with suppress(NoTreesError):
+            if (trees := getattr(fitted, "model", fitted)) not in _FLOAT32_THRESHOLDS:
+                _FLOAT32_THRESHOLDS[trees] = Float32Thresholds(self._ensemble)
+            _FLOAT32_THRESHOLDS[trees].adjust(matrix)
+        return matrix
 
     @reads_one_fit
-    def export_xgboost(self, path: FilePath, *, category_names: bool = True) -> None:
+    def export_xgboost(self, path: FilePath, *, category_names: bool = True, encoded_only: bool = False) -> None:
         """Write XGBoost's JSON. The exported model reads what `encode` gives, or a frame with category dtypes.
 
         XGBoost recodes such a frame by the `category_names`, from 3.1 on. Treelite opens no file that has them.
-        What the format cannot hold raises a `ValueError`, and thresholds that collide in float32 warn.
+        What the format cannot hold raises a `ValueError`. So does a column that XGBoost would misread in a raw table,
+        unless `encoded_only` promises that it will be given only what `encode` gives.
         """
-        xgboost.export(self._ensemble, path, self._probability_scale(), category_names)
+        options = xgboost.Options(self._probability_scale(), category_names, encoded_only)
+        xgboost.export(self._ensemble, self._require_fit().cuts, path, options)
 
     @reads_one_fit
     def export_onnx(self, path: FilePath) -> None:
@@ -168,7 +182,9 @@ class Explaining(BaseEstimator):
         """
         from gpuboost.io import onnx
 
-        onnx.export(self._ensemble, path, self._probability_scale(), getattr(self, "classes_", None))
+        onnx.export(
+            self._ensemble.drop_unneeded_names(), path, self._probability_scale(), getattr(self, "classes_", None)
+        )
 
 
 def _as_dense(matrix: Matrix) -> np.ndarray:

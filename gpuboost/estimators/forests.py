@@ -47,7 +47,7 @@ class BaseForest(HasMembers, CartModel):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Grow the trees, on a table or a `Dataset`. If this fails, an earlier fit is left as it was."""
         self._check_parameters()
-        earlier = self._fitted if self.warm_start and self.__sklearn_is_fitted__() else None
+        earlier = self._fitted.as_saved() if self.warm_start and self.__sklearn_is_fitted__() else None
         if earlier is not None:
             self._check_continuation(earlier, len(earlier.carts), self.n_estimators, self._bin_limit)
         with ExitStack() as clean_up:

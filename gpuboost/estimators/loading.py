@@ -3,10 +3,9 @@
 import os
 from typing import Any
 
-from gpuboost.estimators.base import SAVEABLE_KINDS, naming_the_source
+from gpuboost.estimators.base import naming_the_source, restore_model
 from gpuboost.io import container
 from gpuboost.io.files import FilePath
-from gpuboost.io.migrations import migrate
 
 
 def load(path: FilePath) -> Any:
@@ -26,15 +25,3 @@ def load(path: FilePath) -> Any:
     """
     with naming_the_source(repr(os.fspath(path))):
         return restore_model(*container.read(path))
-
-
-def restore_model(version: int, state: dict[str, Any]) -> Any:
-    migrate(version, state["parameters"], state["fitted"])
-    return _build(state)._restore(state["fitted"])
-
-
-def _build(state: dict[str, Any]) -> Any:
-    parameters = dict(state["parameters"])
-    if parameters.get("estimator") is not None:
-        parameters["estimator"] = _build(parameters["estimator"])
-    return SAVEABLE_KINDS[state["kind"]](**parameters)

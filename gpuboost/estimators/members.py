@@ -34,6 +34,9 @@ class Members(Sequence[BaseDecisionTree]):
             member.random_state = random_bits(key_for(self._fitted.seed, Purpose.MEMBERS), range(len(self))[index]) >> 1
         return member._adopt(replace(self._fitted, carts=[self._fitted.carts[index]]))
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_fitted": self._fitted.as_saved()}
+
     def __repr__(self) -> str:
         return f"<{len(self)} fitted {self._template!r}>"
 

@@ -14,6 +14,7 @@ from gpuboost.boosting.config import Config
 from gpuboost.boosting.cross_validation import cross_validating, make_folds, predict_out_of_fold, tabulate_history
 from gpuboost.boosting.defaults import make_config
 from gpuboost.boosting.doubts import warn_of
+from gpuboost.boosting.forgetting import empty_idle_columns
 from gpuboost.boosting.training_data import TrainingData, check_objective, read_training_data
 from gpuboost.data.binning.binned_table import BinnedTable
 from gpuboost.data.dataset import Dataset, as_dataset
@@ -133,7 +134,7 @@ def _run_cv(estimator: BaseGradientBoosting, inputs: Inputs, splitter: Any) -> C
         fits = fold_set.describe_fits(fold_set.best.iteration + 1)
         predictions = predict_out_of_fold(fold_set, folds, fits, data.labels.n_given_rows)
     warn_of(fold_set.list_doubts())
-    estimators = [clone(estimator)._adopt(fitted) for fitted in fits]
+    estimators = [clone(estimator)._adopt(empty_idle_columns(fitted)) for fitted in fits]
     return CrossValidation(tabulate_history(fold_set), *fold_set.best, predictions, estimators)
 
 

@@ -1,5 +1,6 @@
 """Any fitted estimator's trees, in the one form that explanations and exports read."""
 
+import copy
 from collections.abc import Sequence
 from functools import cached_property, singledispatch
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.cart.tree import Cart
+from gpuboost.data.forgetting import find_category_use
 from gpuboost.data.schema import Schema
 from gpuboost.data.target_statistics import columns_of_features
 from gpuboost.formulas.layouts.records import NONE
@@ -42,6 +44,13 @@ class Ensemble:
         self.names = schema.matrix_names
         self.roots = np.cumsum(forest.trees["n_nodes"]) - forest.trees["n_nodes"]
         self.is_split = forest.nodes["feature"] != NONE
+
+    def drop_unneeded_names(self, spares_few: bool = False) -> "Ensemble":
+        """For an export."""
+        use = find_category_use(self.schema, [(self.walked.categories, self.walked.nodes["feature"])])
+        twin = copy.copy(self)
+        twin.schema = use.drop_names(self.schema, spares_few)
+        return twin
 
     def values_to_show(self, tree: int) -> tuple[np.ndarray, list[str]]:
         """In the tree's nodes, with what each of those values is for."""

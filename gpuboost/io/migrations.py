@@ -5,9 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from gpuboost.boosting.monitoring import keep_numbers
+from gpuboost.data.schema import Schema
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.io.container import VERSION, check_version
-from gpuboost.io.parts import State
+from gpuboost.io.parts import State, read_schema
 
 
 def _upgrade_from_1(parameters: State, fitted: State | None) -> None:
@@ -46,12 +47,34 @@ def _upgrade_from_3(parameters: State, fitted: State | None) -> None:
         fitted |= {"calibration": np.empty((0, 0)), "intervals": None, "members": []}
 
 
+def _upgrade_from_4(parameters: State, fitted: State | None) -> None:
+    if fitted is None:
+        return
+    fitted["schema"]["was_sparse"] = False
+    for run in fitted["schema"]["columns"]:
+        run |= {"rounding": None, "integer_type": None}
+    if "impurities" in fitted:
+        is_nan = np.isnan(fitted["threshold"])  # in a monotone tree. The CPU sent every row right there, gaps too
+        fitted["threshold"] = np.where(is_nan, -np.inf, fitted["threshold"])
+        fitted["missing_goes_left"] = fitted["missing_goes_left"] & ~is_nan
+    elif fitted["intervals"] is not None:
+        _widen_intervals(fitted["intervals"]["learner"]["levels"], read_schema(fitted["schema"]))
+
+
+def _widen_intervals(tables: list[State], schema: Schema) -> None:
+    """The intervals of a thorough fit lacked a table for each categorical column that it generated."""
+    unknown = set(np.flatnonzero(schema.is_categorical).tolist()) - {table["column"] for table in tables}
+    empty = {"levels": np.empty(0), "bins": np.empty(0, np.uint8), "is_grouped": False}
+    tables += [{"feature": column, "column": column, **empty} for column in sorted(unknown)]
+
+
 # By the format that each reads. It changes an estimator's parameters and fitted state in place, to the next format.
 # A parameter that is absent takes its default.
 MIGRATIONS: dict[int, Callable[[State, State | None], None]] = {
     1: _upgrade_from_1,
     2: _upgrade_from_2,
     3: _upgrade_from_3,
+    4: _upgrade_from_4,
 }
 
 

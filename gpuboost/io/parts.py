@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuboost.backends.protocol import FeatureCuts
 from gpuboost.data.derivations import CALENDAR_PARTS, NAME_PATTERNS, Derivation
-from gpuboost.data.schema import ColumnSchema, Kind, Schema
+from gpuboost.data.schema import INTEGER_TYPES, ColumnSchema, Kind, Rounding, Schema
 from gpuboost.data.target_statistics import N_GROUPS, Categories, CategoryTable
 from gpuboost.formulas.layouts.records import CATEGORY_WORDS, MAX_CATEGORY_BINS, NONE
 from gpuboost.formulas.runtime.compiling import entry_point
@@ -47,19 +47,27 @@ def is_ascending(values: np.ndarray) -> bool:
 
 def write_schema(schema: Schema) -> State:
     """Equal neighbours are written once, with their number."""
-    runs = [
+    columns = (
         {
             "kind": column.kind,
             "is_categorical": column.is_categorical,
             "levels": column.categories,
             "origin": column.origin,
             "was_text": column.was_text,
-            "count": len(list(run)),
+            "rounding": column.rounding,
+            "integer_type": column.integer_type,
         }
-        for column, run in groupby(schema.columns)
-    ]
+        for column in schema.columns
+    )
+    runs = [column | {"count": len(list(run))} for column, run in groupby(columns)]
     derived = [each._asdict() for each in schema.derived]
-    return {"names": schema.names, "columns": runs, "derived": derived, "gaps": schema.gaps}
+    return {
+        "names": schema.names,
+        "columns": runs,
+        "derived": derived,
+        "gaps": schema.gaps,
+        "was_sparse": schema.was_sparse,
+    }
 
 
 def read_schema(state: State) -> Schema:
@@ -72,20 +80,24 @@ def read_schema(state: State) -> Schema:
             "a column",
         )
         require(
-            categories is None or {*map(type, categories)} == {int if run["kind"] == "number" else str},
+            categories is None or {*map(type, categories)} <= {int if run["kind"] == "number" else str, type(None)},
             "a column's categories",
         )
         require(abs(read_value(run, "origin", int)) < 2**1023, "a column's origin")
-        columns += [
-            ColumnSchema(run["kind"], is_categorical, categories, run["origin"], read_value(run, "was_text", bool))
-        ] * run["count"]
+        require(is_categorical or categories is None or (categories and None not in categories), "a column's order")
+        require(run["rounding"] in (None, *get_args(Rounding)), "a column's rounding")
+        require(run["integer_type"] in (None, *INTEGER_TYPES), "a column's type")
+        details = read_value(run, "was_text", bool), run["rounding"], run["integer_type"]
+        columns += [ColumnSchema(run["kind"], is_categorical, categories, run["origin"], *details)] * run["count"]
     names = read_value(state, "names", tuple, type(None))
     require(
         columns and (names is None or ({*map(type, names)} == {str} and len({*names}) == len(names) == len(columns))),
         "names",
     )
     derived = tuple(_read_derivation(each, columns) for each in state["derived"])
-    return Schema(tuple(columns), names, derived, read_value(state, "gaps", tuple, type(None)))
+    gaps = read_value(state, "gaps", tuple, type(None))
+    require(all(type(each) is int for each in gaps or ()), "gaps")
+    return Schema(tuple(columns), names, derived, gaps, read_value(state, "was_sparse", bool))
 
 
 def _read_derivation(state: State, columns: list[ColumnSchema]) -> Derivation:

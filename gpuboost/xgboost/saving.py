@@ -10,29 +10,31 @@ import struct
 import zlib
 from typing import Any
 
-from gpuboost.estimators.base import naming_the_source
-from gpuboost.estimators.loading import restore_model
+import numpy as np
+
+from gpuboost.estimators.base import check_file, naming_the_source, restore_model
 from gpuboost.io import container
-from gpuboost.io.xgboost import make_document, write_json
+from gpuboost.io.xgboost import Options, make_document, write_json
+from gpuboost.io.xgboost.trees import MINUS_INFINITY
 from gpuboost.warning import warn
 from gpuboost.xgboost.parameters import refuse
 
 _MARK = "gpuboost model "
 _ENCLOSED = re.compile(_MARK.encode() + rb"([0-9a-f]{8}) ([A-Za-z0-9+/=]+);")
-# Objectives whose predictions differ from those of the link that the export names, and the start that adds nothing.
-_RENAMED = {"multi:softmax": "0", "binary:logitraw": "0", "survival:cox": "1"}
+# Objectives whose predictions differ from those of the link that the export names, each with its base_score's link.
+_RENAMED = {"multi:softmax": "identity", "binary:logitraw": "identity", "survival:cox": "exp"}
+_LEAST_PROBABILITY = 1e-6  # XGBoost's bound on a base_score
 
 
 def write(model: Any, state: dict[str, Any], raw_format: str) -> bytes:
     if raw_format not in ("json", "ubj"):
         refuse(f"raw_format={raw_format!r}", 'It has "json" and "ubj".')
     try:
-        document = make_document(model._ensemble, 1.0)
-        _name_as_trained(document["learner"], state)
+        document = _make_document(model, state)
     except ValueError as error:
         warn(f"Only gpuboost.xgboost will open this file. {error}")
         document = {"learner": {}}
-    own = b"".join(container.list_parts(model._write_state() | {"xgboost": state}))
+    own = check_file(container.list_parts(model._write_state() | {"xgboost": state}))
     enclosed = f"{_MARK}{0:08x} {base64.b64encode(own).decode()};"
     document["learner"]["attributes"] = state["attributes"] | {"gpuboost": enclosed}
     content = write_json(document) if raw_format == "json" else _write_binary(document)
@@ -40,11 +42,28 @@ def write(model: Any, state: dict[str, Any], raw_format: str) -> bytes:
     return content[: found.start(1)] + _check_rest(content, found) + content[found.end(1) :]
 
 
-def _name_as_trained(learner: dict[str, Any], state: dict[str, Any]) -> None:
-    if (objective := state["params"]["objective"]) in _RENAMED:
+def _make_document(model: Any, state: dict[str, Any]) -> dict[str, Any]:
+    """The start is the `base_score`, which a `base_margin` replaces and every `iteration_range` includes."""
+    ensemble, objective = model._ensemble, state["params"]["objective"]
+    base_scores, as_read = _write_start(ensemble.forest.base_scores, _RENAMED.get(objective, ensemble.link))
+    document = make_document(ensemble, model._fitted.cuts, ensemble.forest.base_scores - as_read, Options())
+    learner, texts = document["learner"], list(map(str, base_scores))
+    # XGBoost reads a list from 3.1 on.
+    learner["learner_model_param"]["base_score"] = texts[0] if len({*texts}) == 1 else f"[{','.join(texts)}]"
+    if objective in _RENAMED:
         learner["objective"]["name"] = objective
-        learner["learner_model_param"]["base_score"] = _RENAMED[objective]
     learner["feature_names"] = learner["feature_names"] or state["feature_names"] or []
+    return document
+
+
+def _write_start(scores: np.ndarray, link: str) -> tuple[np.ndarray, np.ndarray]:
+    """As float32 predictions, and the raw scores that XGBoost computes from those."""
+    with np.errstate(all="ignore"):
+        if link in ("logistic", "sigmoid"):
+            written = np.clip(1 / (1 + np.exp(-scores)), _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY).astype(np.float32)
+            return written, -np.log(1 / written - 1)
+        written = (np.exp(scores) if link == "exp" else scores).astype(np.float32)
+        return written, np.log(written) if link == "exp" else written
 
 
 def read(content: bytes | bytearray) -> tuple[Any, dict[str, Any]]:
@@ -70,4 +89,6 @@ def _write_binary(value: Any) -> bytes:
         return b"[" + b"".join(map(_write_binary, value)) + b"]"
     if isinstance(value, str):
         return b"S" + _write_binary(len(value.encode())) + value.encode()
-    return struct.pack(">cf", b"d", value) if isinstance(value, float) else struct.pack(">cq", b"L", value)
+    if isinstance(value, float):
+        return struct.pack(">cf", b"d", -np.inf if value == MINUS_INFINITY else value)
+    return struct.pack(">cq", b"L", value)

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
+from sklearn.base import clone
 from sklearn.metrics import log_loss, root_mean_squared_error
 
 import gpuboost
@@ -17,6 +18,7 @@ from gpuboost import GradientBoostingClassifier as Classifier
 from gpuboost import GradientBoostingRegressor as Regressor
 from gpuboost.boosting import thorough
 from gpuboost.boosting.blending import choose_weights
+from tests.compatibility import faulty
 from tests.models import assert_gpu_equals_cpu, assert_same_bits, assert_same_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:The search for rounds ended")
@@ -235,3 +237,14 @@ def test_a_gpu_gives_the_same_blend_from_its_own_array(gpu):
     assert model._fitted.schema.derived
     assert_same_bits(model.predict(on_device).get(), model.predict(numbers))
     assert_same_bits(model.shap_values(on_device).get(), model.shap_values(numbers))
+
+
+def test_intervals_beside_generated_columns_are_saved_and_continued(tmp_path):
+    model = clone(faulty.FAULTY["thorough_intervals"]).fit(faulty.X, faulty.Y)
+    assert "pair" in [each.kind for each in model._fitted.schema.derived]
+    plain = clone(model).set_params(effort="standard").fit(faulty.X, faulty.Y)
+    model.save(tmp_path / "model")
+    loaded = gpuboost.load(tmp_path / "model")
+    assert_same_bits(loaded.predict_interval(faulty.X), plain.predict_interval(faulty.X))
+    loaded.set_params(warm_start=True, n_estimators=6).fit(faulty.X, faulty.Y).save(tmp_path / "model")
+    assert_same_bits(gpuboost.load(tmp_path / "model").predict_interval(faulty.X), loaded.predict_interval(faulty.X))

@@ -19,6 +19,13 @@ WEIGHTS = np.arange(len(Y)) % 4
 CROWDED = X.assign(shop=[f"s{row * 7 % 270}" for row in range(len(X))])  # more categories than bins
 RANKED = X.astype({"when": str, "town": pd.CategoricalDtype(["Ayr", "<i>$Cork$", "Bath"], ordered=True)})
 NUMBERS = np.arange(len(Y))[:, None] * [3, 5, 7] % 29 * (np.arange(len(Y))[:, None] % [13, 17, 19] == 0) * 1.0
+CUSTOMERS = X.assign(
+    shop=X["shop"].where(X.index % 9 > 0, X.index.astype(str) + "@example.org"),
+    order=X.index.astype(str) + "a",
+    country="same",
+    engine=np.float32(X.index % 3 * 1.2),
+    code=np.int32(X.index % 4),
+)
 FIXED = {"n_estimators": 3, "learning_rate": 0.5, "max_depth": 3, "min_samples_leaf": 1, "device": "cpu"}
 FIXED |= {"subsample": 1, "colsample_bynode": 1}
 
@@ -104,7 +111,17 @@ def _dask_ranker():
     return GradientBoostingRanker(**FIXED)._adopt(fit("ranker")[0]._fitted)
 
 
+def _forgetful():
+    """Its file has every kind of forgotten category, and those that are rounded or are narrow integers."""
+    return _booster(categorical_features=["engine", "code"], max_depth=5).fit(CUSTOMERS, Y + CUSTOMERS["engine"])
+
+
 OBJECTS = {
+    "forgetful": (_forgetful, lambda model: [model.predict(CUSTOMERS), _loaded(model).encode(CUSTOMERS)]),
+    "sparse_model": (
+        lambda: _booster().fit(csr_array(NUMBERS), Y),
+        lambda model: model.predict(np.where(NUMBERS == 0, np.nan, NUMBERS)),
+    ),
     "xgboost_classifier": (
         _xgboost_model,
         lambda model: [model.predict_proba(X), model.best_iteration, model.evals_result()],

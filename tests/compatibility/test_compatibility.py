@@ -10,6 +10,7 @@ import pytest
 
 import gpuboost
 from gpuboost.io import container
+from tests.compatibility.faulty import read_answers
 from tests.compatibility.fits import FITS, digest
 from tests.compatibility.objects import OBJECTS
 from tests.compatibility.record import SAVED
@@ -30,6 +31,14 @@ def test_models_of_every_format_still_open(path):
         assert_same_bits(outputs(model, X), expected[path.stem])
         if (further := further_outputs(model, X)) is not None:
             assert_same_bits(further, expected[f"{path.stem} further"])
+
+
+@samples("faulty-*/*.gpuboost")
+def test_models_that_their_own_release_called_corrupt_open(path):
+    expected = np.load(path.with_name("outputs.npz"))[path.stem]
+    for model in (gpuboost.load(path), pickle.loads(path.with_suffix(".pickle").read_bytes())):
+        assert_same_bits(read_answers(model), expected)
+        assert_same_bits(read_answers(pickle.loads(pickle.dumps(model))), expected)
 
 
 def test_the_current_format_has_samples():

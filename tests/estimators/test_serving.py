@@ -118,3 +118,62 @@ def test_no_rows_of_any_kind_give_no_rows_but_cannot_be_fitted(gpu):
     assert gpuboost.BaggingClassifier().fit(X, y > 0).predict(X[:0]).shape == (0,)
     with pytest.raises(ValueError, match="0 sample"):
         model.fit(X[:0], y[:0])
+
+
+@pytest.mark.parametrize("booster", ["gbtree", "gblinear"])
+@pytest.mark.parametrize("fitted_as", [np.float32, np.float64])
+def test_a_category_with_a_fraction_is_found_in_either_precision(booster, fitted_as):
+    sizes = np.tile([1.2, 1.6, 2.0], 40)
+    model = gpuboost.GradientBoostingRegressor(booster=booster, n_estimators=9, categorical_features=["engine"])
+    X = pd.DataFrame({"engine": sizes.astype(fitted_as)})
+    expected = model.fit(X, np.tile([0, 9, 5], 40)).predict(X)
+    assert len(set(expected)) == 3
+    for table in (pd.DataFrame({"engine": sizes}), pd.DataFrame({"engine": sizes}, dtype=np.float32)):
+        for form in (table, table[:3], table[:3].to_dict("records"), polars.from_pandas(table), csr_array(table)):
+            predicted = model.predict(form)
+            assert_same_bits(predicted, expected[: len(predicted)])
+
+
+def test_a_number_among_text_fares_alike_alone_and_in_a_batch():
+    def fit_on(names):
+        return gpuboost.DecisionTreeRegressor().fit(pd.DataFrame({"code": names}), [0, 1, 5])
+
+    model, rows = fit_on(["707", "x", None]), [{"code": 999}, {"code": 707}, {"code": "x"}]
+    assert [model.predict(row)[0] for row in rows] == model.predict(rows).tolist() == [5, 0, 1]
+    for table in (rows[0], rows):
+        with pytest.raises(ValueError, match=r"'code' of X holds (numbers|both .* '999'), but held text"):
+            fit_on(["w", "x", None]).predict(table)
+
+
+@pytest.mark.parametrize("n_rows", [1, 40])
+def test_a_row_that_is_no_dict_is_named(n_rows):
+    model, X, _ = fit("regressor")
+    with pytest.raises(TypeError, match=f"Row {n_rows} of X is a NoneType"):
+        model.predict([*X[:n_rows].to_dict("records"), None])
+
+
+@pytest.mark.parametrize("name", ["regressor", "linear", "forest"])
+@pytest.mark.filterwarnings("error", "ignore:.*never out of bag")
+def test_a_complete_column_that_arrives_empty_warns(name):
+    model, X, y = fit(name)
+    for column in ("count", "shop", "when"):
+        with pytest.warns(UserWarning, match=f"'{column}' of X is missing in every row, but had no gaps"):
+            model.predict(X.assign(**{column: None}))
+    model.predict(X[:20].assign(count=None))
+    model.predict(X.assign(town=None))  # it had gaps
+    numbers = X[["count"]].to_numpy(float)
+    with pytest.warns(UserWarning, match="Column 0 of X is missing in every row"):
+        model.fit(numbers, y).predict(numbers * np.nan)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.filterwarnings("error")
+def test_a_fit_with_margins_warns_of_their_absence_unless_they_are_zero(n_classes):
+    X, _ = signal_table(200, 2)
+    margins = np.tile(X[:, :1], n_classes if n_classes > 2 else 1)
+    model = gpuboost.GradientBoostingClassifier(n_estimators=3).fit(X, np.arange(200) % n_classes, base_margin=margins)
+    for table in (X, X[:1]):
+        with pytest.warns(UserWarning, match="fitted with base_margin, but is given none"):
+            rates = model.predict_proba(table)
+        assert_same_bits(model.predict_proba(table, base_margin=0), rates)
+    assert_same_bits(model.predict_raw(X, base_margin=2), model.predict_raw(X, base_margin=margins * 0 + 2))

@@ -113,3 +113,14 @@ def test_an_ensemble_is_a_sequence_and_a_tree_finds_leaves():
     assert_array_equal(forest[-1].tree_.apply(GAPPY), forest.apply(GAPPY)[:, -1])
     assert_array_equal(forest[0].tree_.decision_path(GAPPY).toarray(), forest[0].decision_path(GAPPY).toarray())
     assert forest.fit(X, Y).is_categorical_ is None
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+@pytest.mark.parametrize("gap_target", [-9.0, 9.0])
+@pytest.mark.parametrize("max_bin", [None, 4])
+def test_a_monotone_tree_parts_the_missing_from_the_rest_either_way(device, direction, gap_target, max_bin):
+    X = np.append(np.arange(40.0), [np.nan] * 20)[:, None]
+    y = np.where(np.isnan(X[:, 0]), gap_target, direction * (X[:, 0] >= 20))
+    tree = gpuboost.DecisionTreeRegressor(monotonic_cst=[direction], max_bin=max_bin, device=device).fit(X, y)
+    assert tree.tree_.threshold[0] == np.inf
+    assert_array_equal(tree.predict(X), y)

@@ -218,3 +218,13 @@ def test_mutated_bytes_are_refused_or_harmless(tmp_path):
         path.write_bytes(changed)
         with contextlib.suppress(ValueError):
             assert gpuboost.load(path).predict_proba(X).shape == (300, 3)
+
+
+def test_a_model_that_would_not_open_is_not_saved(tmp_path):
+    model = fit("regressor")[0]
+    model.save(path := tmp_path / "model")
+    before = path.read_bytes()
+    model._forest.nodes["threshold"][0] = np.nan
+    with pytest.raises(ValueError, match=r"so it was not saved: .* a split cannot be right"):
+        model.save(path)
+    assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]

@@ -9,20 +9,16 @@ from gpuboost.backends.cpu.binning import cut_sorted
 from gpuboost.backends.layout import empty_columns, make_cut_table
 from gpuboost.backends.protocol import Binner, Bins, CategoryCodes, FeatureCuts
 from gpuboost.collective import RowPartition
+from gpuboost.data.binning.category_counts import NO_COUNTS, Counts, count_values, cut_categories, merge_counts
 from gpuboost.data.binning.cutting import (
     SAMPLE_KEY,
     bound_sample,
-    keep_heaviest_categories,
     limit_bins,
     make_weights_whole,
 )
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.reading import read_table
 from gpuboost.formulas.runtime.randomness import random_for
-
-_Counts = tuple[np.ndarray, np.ndarray]  # a column's distinct values, and their weights
-
-_NO_COUNTS = (np.empty(0), np.empty(0, np.int64))
 
 
 class Batches(NamedTuple):
@@ -55,11 +51,11 @@ def cut_and_bin(
     (max_bins, max_categories), is_categorical = limit_bins(max_bin, n_all_rows), schema.is_categorical
     weights = None if weights is None else make_weights_whole(weights, row_partition)
 
-    def cut_counted(feature: int, counts: _Counts) -> FeatureCuts:
-        values, totals = _merge_counts(row_partition.gather(counts))
-        if is_categorical[feature] and len(values) > max_categories:
-            return keep_heaviest_categories(values, totals, max_categories)
-        return cut_sorted(values, np.cumsum(totals), max_bins)
+    def cut_counted(feature: int, counts: Counts) -> FeatureCuts:
+        counts = merge_counts(row_partition.gather(counts))
+        if is_categorical[feature]:
+            return cut_categories(counts, max_bins, max_categories)
+        return cut_sorted(counts.values, np.cumsum(counts.weights), max_bins)
 
     sample, sample_weights, counts = _read_sample(batches, schema, weights, bound_sample(n_all_rows, max_bins))
     cuts = host.find_cuts(sample, None, sample_weights, np.arange(schema.width), max_bins)
@@ -70,7 +66,7 @@ def cut_and_bin(
     # A column of few values gets a bin for each, also for one so rare that the sample missed it.
     if incomplete := np.flatnonzero(np.any(row_partition.gather(has_strays), axis=0) & ~is_categorical).tolist():
         del bins
-        counts = dict.fromkeys(incomplete, _NO_COUNTS)
+        counts = dict.fromkeys(incomplete, NO_COUNTS)
         for rows, matrix in batches.matrices(schema):
             _count_values(counts, matrix, None if weights is None else weights[rows])
         for feature, each in counts.items():
@@ -107,12 +103,12 @@ def bin_batches(host: Binner, batches: Batches, schema: Schema, cuts: list[Featu
 
 def _read_sample(
     batches: Batches, schema: Schema, weights: np.ndarray | None, bound: int
-) -> tuple[np.ndarray, np.ndarray | None, dict[int, _Counts]]:
+) -> tuple[np.ndarray, np.ndarray | None, dict[int, Counts]]:
     """All processes' sampled rows and their weights, and this process's counts of the categorical columns."""
     row_partition = batches.row_partition
-    counts = dict.fromkeys(np.flatnonzero(schema.is_categorical).tolist(), _NO_COUNTS)
+    counts = dict.fromkeys(np.flatnonzero(schema.is_categorical).tolist(), NO_COUNTS)
     numbers = None if row_partition.collective is None else row_partition.number_rows(batches.n_rows)
-    samples, sample_weights = [np.empty((0, schema.width), np.float32)], [_NO_COUNTS[1]]
+    samples, sample_weights = [np.empty((0, schema.width), np.float32)], [NO_COUNTS.weights]
     for rows, matrix in batches.matrices(schema):
         is_chosen = (
             random_for(SAMPLE_KEY, np.arange(rows.start, rows.stop) if numbers is None else numbers[rows]) < bound
@@ -126,14 +122,6 @@ def _read_sample(
     return sample, None if weights is None else all_weights, counts
 
 
-def _count_values(counts: dict[int, _Counts], matrix: np.ndarray, weights: np.ndarray | None) -> None:
+def _count_values(counts: dict[int, Counts], matrix: np.ndarray, weights: np.ndarray | None) -> None:
     for feature, so_far in counts.items():
-        is_present = ~np.isnan(matrix[:, feature])
-        amounts = np.ones(np.count_nonzero(is_present), np.int64) if weights is None else weights[is_present]
-        counts[feature] = _merge_counts([so_far, (matrix[is_present, feature] + 0.0, amounts)])
-
-
-def _merge_counts(parts: list[_Counts]) -> _Counts:
-    values, amounts = map(np.concatenate, zip(*parts, strict=True))
-    distinct, positions = np.unique(values, return_inverse=True)
-    return distinct, np.bincount(positions, amounts, len(distinct)).astype(np.int64)  # exact: they add up below 2**44
+        counts[feature] = merge_counts([so_far, count_values(matrix[:, feature], weights)])

@@ -16,11 +16,13 @@ from gpuboost.backends.protocol import Backend, Bins, FeatureCuts
 from gpuboost.data.binning.batches import Batches, bin_batches, cut_and_bin
 from gpuboost.data.binning.cutting import bin_matrix, code_categories
 from gpuboost.data.binning.new_values import warn_of_values_beyond
+from gpuboost.data.binning.recalling import can_stand_for, list_blank_columns
 from gpuboost.data.copies import hash_rows, key_copies
 from gpuboost.data.labels import Labels, WeightedRows
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.placement import device_of, host_matrix, is_on_gpu
 from gpuboost.data.tables.reading import Matrix, read_table
+from gpuboost.data.tables.rounding import note_roundings
 from gpuboost.data.tables.unseen import IN_PREDICTION, IN_WARM_START
 from gpuboost.limits import check_table_shape
 
@@ -98,9 +100,19 @@ class BinnedTable:
             return owner.export_bins(self.bins)
 
     def has_bins_of(self, schema: Schema, cuts: list[FeatureCuts]) -> bool:
-        return self.schema == schema and all(
-            np.array_equal(own.upper_edges, other.upper_edges) and np.array_equal(own.top_values, other.top_values)
-            for own, other in zip(self.cuts, cuts, strict=True)
+        """Whether a model's trees can be walked over these bins. What the model has forgotten may be anything."""
+        columns = tuple(
+            replace(known, categories=own.categories)
+            if known.has_forgotten and can_stand_for(own.categories or (), known)
+            else known
+            for own, known in zip(self.schema.columns, schema.columns, strict=False)
+        )
+        if self.schema.n_columns != schema.n_columns or self.schema != replace(schema, columns=columns):
+            return False
+        blank = set(list_blank_columns(schema, cuts))
+        return all(
+            column in blank or all(map(np.array_equal, own[:2], other[:2]))
+            for column, (own, other) in enumerate(zip(self.cuts, cuts, strict=True))
         )
 
     def release(self) -> None:
@@ -119,8 +131,9 @@ def bin_learned(
     with open_backend("cpu", n_jobs) as host, open_backend(device, n_jobs) as backend:
         backend.expect_fit()
         binner, cutter = [SparseBinner()] * 2 if issparse(matrix) else (backend, host)
-        cuts, bins = bin_matrix(binner, cutter, matrix, selected, rows.weights, schema.is_categorical.copy(), max_bin)
-    return BinnedTable(_note_gaps(schema, bins), cuts, bins, rows, device, came_from_gpu, is_large)
+        is_categorical, n_derived = schema.is_categorical.copy(), len(schema.derived)
+        cuts, bins = bin_matrix(binner, cutter, matrix, selected, rows.weights, is_categorical, max_bin, n_derived)
+    return BinnedTable(_note_values(schema, cuts, bins), cuts, bins, rows, device, came_from_gpu, is_large)
 
 
 def bin_on_cuts(
@@ -157,7 +170,7 @@ def bin_in_batches(
     check_table_shape((batches.row_partition.count(batches.n_rows), schema.width))
     with open_backend("cpu", n_jobs) as host:
         cuts, bins = cut_and_bin(host, batches, schema, weights, max_bin)
-    return _hold_batches(batches, _note_gaps(schema, bins), cuts, bins, weights)
+    return _hold_batches(batches, _note_values(schema, cuts, bins), cuts, bins, weights)
 
 
 def bin_batches_on_cuts(
@@ -176,7 +189,9 @@ def _hold_batches(
     return BinnedTable(schema, cuts, bins, WeightedRows(None, weights), "cpu", False, is_large)
 
 
-def _note_gaps(schema: Schema, bins: Bins) -> Schema:
+def _note_values(schema: Schema, cuts: list[FeatureCuts], bins: Bins) -> Schema:
+    categories = {column: cuts[column].top_values for column in schema.coded_columns}
+    schema = note_roundings(schema, categories | {each.feature: each.categories for each in bins.category_codes})
     return replace(schema, gaps=tuple(np.flatnonzero(bins.has_gaps[: schema.n_columns]).tolist()))
 
 

@@ -8,8 +8,10 @@ import numpy as np
 from gpuboost.backends import tuning
 from gpuboost.backends.protocol import Array, Binner, Bins, CategoryCodes, FeatureCuts
 from gpuboost.collective import ALONE, RowPartition
+from gpuboost.data.binning.category_counts import Counts, cut_categories
 from gpuboost.data.hashed_rows import list_small_hashes
 from gpuboost.data.numbering import number_values
+from gpuboost.data.schema import FEW_CATEGORIES
 from gpuboost.formulas.layouts.records import MAX_CATEGORY_BINS
 from gpuboost.formulas.runtime.randomness import Purpose, key_for
 
@@ -27,8 +29,12 @@ def bin_matrix(
     weights: np.ndarray | None,
     is_categorical: np.ndarray,
     max_bin: int,
+    n_derived: int = 0,
 ) -> tuple[list[FeatureCuts], Bins]:
-    """Bin `rows` of the matrix, or all if None, into the backend's memory. `host` cuts a numpy matrix."""
+    """Bin `rows` of the matrix, or all if None, into the backend's memory. `host` cuts a numpy matrix.
+
+    The last `n_derived` columns are computed from the others, so they hold no ids of their own.
+    """
     cutter = host if isinstance(matrix, np.ndarray) else backend
     n_rows = matrix.shape[0] if rows is None else len(rows)
     max_bins, max_categories = limit_bins(max_bin, n_rows)
@@ -44,19 +50,24 @@ def bin_matrix(
         sample_rows = rows if sample is None else sample if rows is None else rows[sample]
         found = cutter.find_cuts(matrix, sample_rows, weigh(sample), features, max_bins)
         for feature, cuts in zip(features, found, strict=True):
-            if is_categorical[feature] and not (cuts.is_exact and len(cuts.top_values) <= max_categories):
-                coded[feature] = code_categories(cutter, matrix, rows, feature)
-                cuts = keep_heaviest_categories(
-                    coded[feature].categories, np.bincount(coded[feature].codes, weigh_all())[1:], max_categories
-                )
-                has_rare_categories[feature] = True
+            if is_categorical[feature] and not (
+                cuts.is_exact and len(cuts.top_values) <= min(max_categories, FEW_CATEGORIES)
+            ):
+                column = code_categories(cutter, matrix, rows, feature)
+                n_rows = np.bincount(column.codes)[1:]
+                totals = n_rows if weights is None else np.bincount(column.codes, weigh_all())[1:].astype(np.int64)
+                may_be_id = feature < len(is_categorical) - n_derived
+                cuts = cut_categories(Counts(column.categories, totals, n_rows), max_bins, max_categories, may_be_id)
+                is_counted[feature] = True
+                if cuts.has_rare_categories:
+                    coded[feature] = column
             cuts_of[feature] = cuts
 
-    has_rare_categories = np.zeros(len(is_categorical), bool)
+    is_counted = np.zeros(len(is_categorical), bool)
     cut(np.arange(len(is_categorical)), _sample_rows(n_rows, max_bins))
     bins, has_strays = backend.bin_matrix(matrix, rows, list(cuts_of.values()), is_categorical)
     # A column of few values gets a bin for each, also for one so rare that the sample missed it.
-    if (incomplete := np.flatnonzero(has_strays & ~has_rare_categories)).size:
+    if (incomplete := np.flatnonzero(has_strays & ~is_counted)).size:
         del bins
         cut(incomplete, None)
         bins, _ = backend.bin_matrix(matrix, rows, list(cuts_of.values()), is_categorical)
@@ -93,9 +104,3 @@ def make_weights_whole(weights: np.ndarray, row_partition: RowPartition, rows: n
         - math.frexp(row_partition.extremes(weights)[1])[1]
     )
     return np.maximum(np.ldexp(weights if rows is None else weights[rows], shift), 1).astype(np.int64)
-
-
-def keep_heaviest_categories(categories: np.ndarray, totals: np.ndarray, max_categories: int) -> FeatureCuts:
-    """A bin for each of the commonest categories. The others share the missing bin."""
-    kept = categories[np.sort(np.argsort(-totals, kind="stable")[:max_categories])]
-    return FeatureCuts(upper_edges=kept, top_values=kept, is_exact=True, has_rare_categories=True)

@@ -17,7 +17,7 @@ _LEAST_ROWS = 20
 def warn_of_unseen_codes(matrix: Matrix, schema: Schema, known: dict[int, np.ndarray], tolerance: Tolerance) -> None:
     """For categories that are numbers, in a host array. Reading a table has already seen to those of text."""
     if isinstance(matrix, np.ndarray) and is_sizeable(len(matrix)):
-        for column in known.keys() & schema.coded_columns:
+        for column in (each for each in known.keys() & schema.coded_columns if len(known[each])):
             values = matrix[:: len(matrix) // _SAMPLE_ROWS + 1, column]
             values = values[~np.isnan(values)]
             warn_of_unseen(column_title(schema.names, column), values, ~np.isin(values, known[column]), tolerance)

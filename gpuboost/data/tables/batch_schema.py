@@ -9,7 +9,7 @@ import numpy as np
 from gpuboost.data.schema import ColumnSchema, Kind, Schema, column_title
 from gpuboost.data.tables.calendar import SeenParts, list_varying_parts, see_parts
 from gpuboost.data.tables.column import Column
-from gpuboost.data.tables.encoding import FLOAT64_INTEGERS, KIND_WORDS, learn_column, origin_for
+from gpuboost.data.tables.encoding import FLOAT64_INTEGERS, KIND_WORDS, learn_column, name_integers, origin_for
 from gpuboost.data.tables.misread_text import warn_if_misread
 from gpuboost.data.tables.names import align_columns, categorical_mask, names_of
 from gpuboost.data.tables.reading import learn_ranked_columns
@@ -27,6 +27,7 @@ class _Seen(NamedTuple):
     extremes: tuple[int, ...] = ()  # of integers and times
     has_fractions: bool = False  # floats, or times finer than a second
     calendar: SeenParts = frozenset()
+    integer_type: str | None = None
 
     def join(self, other: "_Seen") -> "_Seen":
         extremes = self.extremes + other.extremes
@@ -37,6 +38,7 @@ class _Seen(NamedTuple):
             extremes and (min(extremes), max(extremes)),
             self.has_fractions or other.has_fractions,
             self.calendar | other.calendar,
+            self.integer_type or other.integer_type,
         )
 
 
@@ -94,6 +96,7 @@ def _see(column: Column, is_named: bool) -> _Seen:
         extremes=column.integer_range,
         has_fractions=column.nanoseconds is not None,
         calendar=see_parts(column),
+        integer_type=name_integers(column, seen.is_categorical),
     )
 
 
@@ -129,6 +132,7 @@ def _settle(seen: _Seen, title: str) -> ColumnSchema:
         return ColumnSchema(kind, True, tuple(sorted(seen.categories)))
     is_huge = not seen.has_fractions and max(map(abs, seen.extremes), default=0) >= FLOAT64_INTEGERS
     if kind == "number" and is_huge and seen.is_categorical:
-        return ColumnSchema(kind, True, tuple(sorted(seen.categories)))
+        return ColumnSchema(kind, True, tuple(sorted(seen.categories)), integer_type=seen.integer_type)
     has_origin = is_huge if kind == "number" else seen.has_fractions
-    return ColumnSchema(kind, seen.is_categorical, origin=origin_for(*seen.extremes) if has_origin else 0)
+    origin = origin_for(*seen.extremes) if has_origin else 0
+    return ColumnSchema(kind, seen.is_categorical, origin=origin, integer_type=seen.integer_type)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.data.schema import ColumnSchema
-from gpuboost.data.spellings import normalise
+from gpuboost.data.spellings import normalise, spells_number
 from gpuboost.data.tables.column import NANOSECONDS_PER_SECOND, Column
 from gpuboost.data.tables.misread_text import is_plain_number
 from gpuboost.data.tables.objects import number_as_text
@@ -34,12 +34,19 @@ def learn_column(column: Column, is_named_categorical: bool) -> ColumnSchema:
     is_categorical = is_named_categorical or column.has_category_dtype
     if column.kind == "number":
         if column.values.dtype.kind == "f" or _largest_magnitude(column) < FLOAT64_INTEGERS:
-            return ColumnSchema("number", is_categorical)
+            return ColumnSchema("number", is_categorical, integer_type=name_integers(column, is_categorical))
         if is_categorical:
-            return ColumnSchema("number", True, tuple(np.unique(column.present_values()).tolist()))
+            categories = tuple(np.unique(column.present_values()).tolist())
+            return ColumnSchema("number", True, categories, integer_type=name_integers(column, True))
     elif column.nanoseconds is None:
         return ColumnSchema(column.kind, is_categorical)
     return ColumnSchema(column.kind, is_categorical, origin=origin_for(*column.integer_range))
+
+
+def name_integers(column: Column, is_categorical: bool) -> str | None:
+    """The dtype of a column whose categories are integers."""
+    is_named = is_categorical and column.kind == "number" and column.values.dtype.kind in "iu"
+    return column.values.dtype.name if is_named else None
 
 
 def learn_order(declared: Column) -> ColumnSchema:
@@ -63,23 +70,22 @@ def conform(column: Column, learned: ColumnSchema, title: str) -> Column:
     if learned.kind in ("date", "duration"):
         column = as_times(_drop_strays(column, learned, title) if learned.was_text else column)
     kinds = {column.kind, learned.kind}
-    if len(kinds) == 1 or "empty" in kinds or kinds == {"text", "mixed"}:
+    if len(kinds) == 1 or "empty" in kinds or (column.kind, learned.kind) == ("text", "mixed"):
         return column
-    if column.kind == "number" and learned.kind in ("text", "mixed"):
+    # Only the fit decides whether numbers may stand for text, so that a row fares alike in any batch.
+    if column.kind in ("number", "mixed") and learned.kind in ("text", "mixed") and learned.may_hold_numbers:
+        if column.kind == "mixed":
+            return column
         # A file that happens to have only a column's numeric categories is read as numbers.
         distinct, positions = np.unique(column.values, return_inverse=True)
         texts = Column("mixed", np.arange(len(distinct)), categories=tuple(map(number_as_text, distinct.tolist())))
-        texts = texts.take(np.where(column.missing_rows(), -1, positions))
-        if (
-            learned.kind == "mixed"
-            or np.isnan(find_codes(texts.categories, learned))[texts.present_values()].mean() < 0.5
-        ):
-            return texts
+        return texts.take(np.where(column.missing_rows(), -1, positions))
     if column.categories and learned.kind != "number" and all(map(is_missing_time, column.categories)):
         return Column.empty(len(column.values))
     example, place = ",", ""
     if column.categories:
-        is_readable = is_plain_number if learned.kind == "number" else read_iso_time
+        tests = {"number": is_plain_number, "text": lambda text: not spells_number(text)}
+        is_readable: Any = tests.get(learned.kind, read_iso_time)
         position = next((index for index, text in enumerate(column.categories) if not is_readable(text)), 0)
         example = f", such as {column.categories[position]!r},"
         place = f" That value is at row {np.argmax((column.values == position) & ~column.missing_rows())}."
@@ -131,7 +137,8 @@ def encode_column(column: Column, learned: ColumnSchema, out: np.ndarray) -> Non
     else:
         out[:] = _distance_from(learned.origin, column.values) if learned.origin else column.values
         if column.nanoseconds is not None:
-            out += column.nanoseconds / NANOSECONDS_PER_SECOND
+            # Rounding must not carry a time into the next second, which may lie on another day.
+            np.minimum(out + column.nanoseconds / NANOSECONDS_PER_SECOND, np.nextafter(out + 1, out), out=out)
     if column.missing is not None:
         out[column.missing] = np.nan
 

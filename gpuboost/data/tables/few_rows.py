@@ -9,6 +9,7 @@ from narwhals.dependencies import get_pandas, get_polars
 from scipy.sparse import issparse
 
 from gpuboost.data.schema import Schema, column_title
+from gpuboost.data.spellings import normalise
 from gpuboost.data.tables.encoding import FLOAT64_INTEGERS, conform, encode_column
 from gpuboost.data.tables.names import align_columns
 from gpuboost.data.tables.series import read_series
@@ -48,7 +49,7 @@ def read_few_rows(X: Any, schema: Schema) -> np.ndarray | None:
         positions = _align(rows, schema)
         cells = [[row[position] for position in positions] for row in cells]
     unusual: set[int] = set()
-    matrix = np.array([_encode_row(row, schema.lookups, unusual) for row in cells], np.float64)
+    matrix = np.array([_encode_row(row, schema, unusual) for row in cells], np.float64)
     source = rows.open_whole() if unusual else None
     for column in sorted(unusual):
         assert source is not None
@@ -62,7 +63,7 @@ def read_few_rows(X: Any, schema: Schema) -> np.ndarray | None:
 def _list_rows(X: Any) -> _Rows | None:
     if is_records(X):
         labels = tuple(X[0])
-        if len(X) > _MOST_ROWS or (len(X) > 1 and any(tuple(record) != labels for record in X)):
+        if len(X) > _MOST_ROWS or not all(type(record) is dict and tuple(record) == labels for record in X[1:]):
             return None
         return _Rows(labels, [list(record.values()) for record in X], lambda: open_table(X))
     pandas, polars = get_pandas(), get_polars()
@@ -80,15 +81,17 @@ def _align(rows: _Rows, schema: Schema) -> list[int]:
     return positions if is_simple else align_columns(rows.open_whole(), schema)
 
 
-def _encode_row(row: Sequence[Any], lookups: Sequence[Mapping[Any, int] | None], unusual: set[int]) -> list[Any]:
-    """Plain numbers, known text and gaps. A column with any other value is noted, to be read the usual way."""
+def _encode_row(row: Sequence[Any], schema: Schema, unusual: set[int]) -> list[Any]:
+    """Plain numbers, text and gaps. A column with any other value is noted, to be read the usual way."""
     numbers = []
-    for value, lookup in zip(row, lookups, strict=True):
+    for value, lookup in zip(row, schema.lookups, strict=True):
         kind = type(value)
         if lookup is None and (kind in _FLOATS or (kind in _INTEGERS and abs(value) < FLOAT64_INTEGERS)):
             numbers.append(value)
         elif lookup and kind is str and value in lookup:
             numbers.append(lookup[value])
+        elif kind is str and (learned := schema.columns[len(numbers)]).kind in ("text", "mixed"):
+            numbers.append(learned.code_of_spelling.get(normalise(value), nan))
         else:
             if not (value is None or (kind is float and value != value)):
                 unusual.add(len(numbers))

@@ -26,11 +26,19 @@ from gpuboost.data.tables.few_rows import as_records, read_few_rows
 from gpuboost.data.tables.misread_text import warn_if_misread
 from gpuboost.data.tables.names import align_columns, categorical_mask, check_column_count, names_of, read_directions
 from gpuboost.data.tables.placement import device_of, host_matrix, is_on_gpu, with_shape
+from gpuboost.data.tables.rounding import round_categories
 from gpuboost.data.tables.series import read_order, read_series, take_rows
 from gpuboost.data.tables.sources import Source, is_records, open_frame, open_table, table_shape, unwrap
 from gpuboost.data.tables.sparse import check_sparse
 from gpuboost.data.tables.time_text import as_times
-from gpuboost.data.tables.unseen import IN_PREDICTION, Tolerance, is_sizeable, warn_of_unseen
+from gpuboost.data.tables.unseen import (
+    IN_PREDICTION,
+    Tolerance,
+    allow_for_forgetting,
+    is_sizeable,
+    warn_of_empty_columns,
+    warn_of_unseen,
+)
 from gpuboost.limits import MAX_ROWS
 
 # A 2-D, aligned, native float32 or float64 numpy array of any strides, the caller's CUDA array, or a sparse array
@@ -60,7 +68,9 @@ def learn_table(
     """
     if is_on_gpu(X) or issparse(X):
         schema = _schema_of_numbers(None, categorical_mask(categorical_features, None, table_shape(X)[1]), [])
-        return schema, _read_sparse(X, csc_array, kept_rows) if issparse(X) else with_shape(X)
+        if issparse(X):
+            return replace(schema, was_sparse=True), _read_sparse(X, csc_array, kept_rows)
+        return schema, with_shape(X)
 
     source = open_table(X)
     names = names_of(source)
@@ -70,7 +80,8 @@ def learn_table(
     if source.numbers is not None:
         matrix = _exact_floats(source.numbers if kept_rows is None else source.numbers[kept_rows])
         if matrix is not None:
-            return _schema_of_numbers(names, named_categorical, _empty_columns(matrix)), matrix
+            integer_type = source.numbers.dtype.name if source.numbers.dtype.kind in "iu" else None
+            return _schema_of_numbers(names, named_categorical, _empty_columns(matrix), integer_type), matrix
 
     columns, learned, derived = [], [], []
     ranked = learn_ranked_columns(source, names, range(source.shape[1]), monotone_constraints)
@@ -106,20 +117,42 @@ def learn_ranked_columns(
 def read_table(X: Any, schema: Schema, tolerance: Tolerance = IN_PREDICTION) -> Matrix:
     """The matrix of a table that has the columns of `schema`. `tolerance` is for unseen categories."""
     matrix = _read_columns(X, schema, tolerance)
-    if not schema.derived:
+    if not (schema.derived or schema.rounded_columns or schema.was_sparse):
         return matrix
     if (index := device_of(matrix)) is not None:
         with open_backend(f"cuda:{index}", None) as backend:
             return backend.to_device(np.ascontiguousarray(read_table(host_matrix(matrix, None), schema)))
     if not matrix.shape[0]:
         return np.empty((0, schema.width))
-    return add_derived(matrix.toarray() if issparse(matrix) else matrix, schema, partial(_read_text, X, schema))
+    matrix = _round_categories(_fill_zeros(matrix, schema), schema)
+    if not schema.derived:
+        return matrix
+    return add_derived(matrix.toarray() if issparse(matrix) else matrix, schema, partial(read_column, X, schema))
 
 
-def _read_text(X: Any, schema: Schema, position: int) -> Column:
+def read_column(X: Any, schema: Schema, position: int, kept_rows: np.ndarray | None = None) -> Column:
+    """One of the schema's columns from a dense table on the host, before it becomes numbers."""
     source, title = open_table(as_records(X, schema)), schema.title(position)
     series = source.column(align_columns(source, schema)[position])
+    series = series if kept_rows is None else take_rows(series, kept_rows)
     return conform(read_series(series, title), schema.columns[position], title)
+
+
+def _fill_zeros(matrix: Matrix, schema: Schema) -> Matrix:
+    if not schema.was_sparse or not np.isnan(matrix.data if issparse(matrix) else matrix).any():
+        return matrix
+    matrix = matrix.copy()
+    cells, columns = (matrix.data, matrix.indices) if issparse(matrix) else (matrix, np.arange(schema.n_columns))
+    cells[np.isnan(cells) & np.isin(columns, schema.zero_filled)] = 0
+    return matrix
+
+
+def _round_categories(matrix: Matrix, schema: Schema) -> Matrix:
+    matrix = matrix.astype(np.float64) if schema.rounded_columns else matrix
+    for column in schema.rounded_columns:
+        cells, places = (matrix.data, matrix.indices == column) if issparse(matrix) else (matrix, (..., column))
+        cells[places] = round_categories(cells[places], schema.columns[column].rounding)
+    return matrix
 
 
 def _read_columns(X: Any, schema: Schema, tolerance: Tolerance) -> Matrix:
@@ -128,7 +161,7 @@ def _read_columns(X: Any, schema: Schema, tolerance: Tolerance) -> Matrix:
     if type(X) is np.ndarray and schema.is_plain and X.dtype in _MATRIX_DTYPES and X.ndim == 2:
         n_rows, n_columns = X.shape
         if n_columns == schema.n_columns and 0 < n_rows <= MAX_ROWS and X.flags.aligned:
-            return X
+            return _noting_empty_columns(X, schema)
 
     X = as_records(X, schema)
     if _has_no_rows(X):
@@ -157,18 +190,27 @@ def _read_columns(X: Any, schema: Schema, tolerance: Tolerance) -> Matrix:
         is_in_order = positions == list(range(source.shape[1]))
         matrix = _exact_floats(source.numbers if is_in_order else source.numbers[:, positions])
         if matrix is not None:
-            return matrix
+            return _noting_empty_columns(matrix, schema)
 
     columns = []
     for position, learned in enumerate(schema.columns):
         title = column_title(schema.names, position)
         columns.append(conform(read_series(source.column(positions[position]), title), learned, title))
     matrix = _assemble(columns, schema)
-    for position, column in enumerate(columns if is_sizeable(len(matrix)) else ()):
-        if schema.columns[position].categories is not None and (is_unseen := np.isnan(matrix[:, position])).any():
-            is_present = ~column.missing_rows()
+    if not is_sizeable(len(matrix)):
+        return matrix
+    warn_of_empty_columns(schema, (position for position, column in enumerate(columns) if column.kind == "empty"))
+    for position, (column, learned) in enumerate(zip(columns, schema.columns, strict=True)):
+        if learned.categories is not None and (is_unseen := np.isnan(matrix[:, position])).any():
+            is_present, own = ~column.missing_rows(), allow_for_forgetting(tolerance, learned)
             title = column_title(schema.names, position)
-            warn_of_unseen(title, column.values[is_present], is_unseen[is_present], tolerance, column.categories)
+            warn_of_unseen(title, column.values[is_present], is_unseen[is_present], own, column.categories)
+    return matrix
+
+
+def _noting_empty_columns(matrix: np.ndarray, schema: Schema) -> np.ndarray:
+    if is_sizeable(len(matrix)):
+        warn_of_empty_columns(schema, _empty_columns(matrix))
     return matrix
 
 
@@ -220,8 +262,10 @@ def _empty_columns(matrix: np.ndarray) -> list[int]:
     return candidates.tolist()
 
 
-def _schema_of_numbers(names: tuple[str, ...] | None, is_categorical: list[bool], empty_columns: list[int]) -> Schema:
-    ordered, categorical = ColumnSchema("number"), ColumnSchema("number", is_categorical=True)
+def _schema_of_numbers(
+    names: tuple[str, ...] | None, is_categorical: list[bool], empty_columns: list[int], integer_type: str | None = None
+) -> Schema:
+    ordered, categorical = ColumnSchema("number"), ColumnSchema("number", True, integer_type=integer_type)
     columns = [categorical if flag else ordered for flag in is_categorical]
     for position in empty_columns:
         columns[position] = ColumnSchema("empty", is_categorical[position])

@@ -61,11 +61,14 @@ def is_records(X: Any) -> bool:
 def _open_records(records: Sequence[Any]) -> Source:
     """The columns are the first row's. Only one that is read must be in every row."""
     keys = list(records[0])
+    for row, record in enumerate(records):
+        if type(record) is not dict and not isinstance(record, Mapping):
+            raise TypeError(f"Row {row} of X is a {type(record).__name__}, but row 0 is a dict. All must be dicts.")
 
     def gather(position: int) -> np.ndarray:
         key = keys[position]
         for row, record in enumerate(records):
-            if not isinstance(record, Mapping) or key not in record:
+            if key not in record:
                 raise ValueError(f"Row {row} of X lacks {key!r}, which row 0 has. Give a missing value as None.")
         return np.fromiter((record[key] for record in records), object, len(records))
 

@@ -1,9 +1,11 @@
-"""Warning of a column whose values are largely new to a fitted model."""
+"""Warning of a column whose values are largely new to a fitted model, or all missing."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
+from gpuboost.data.schema import ColumnSchema, Schema
 from gpuboost.warning import warn
 
 _LEAST_ROWS = 100
@@ -17,6 +19,24 @@ class Tolerance(NamedTuple):
 
 IN_PREDICTION = Tolerance(0.5, "They count as missing. Check that the column is spelled as it was in the fit.")
 IN_WARM_START = Tolerance(0.1, "warm_start keeps the first fit's bins, so it cannot learn them. Fit anew on all rows.")
+
+
+def allow_for_forgetting(tolerance: Tolerance, learned: ColumnSchema) -> Tolerance:
+    """A category that the model has forgotten looks like a new one."""
+    n_known = len(learned.code_of_category)
+    if 2 * n_known > len(learned.categories or ()):
+        return tolerance
+    return tolerance._replace(fraction=0.99 if n_known else 1.0)
+
+
+def warn_of_empty_columns(schema: Schema, positions: Iterable[int]) -> None:
+    """Those columns of a sizeable table have no value."""
+    if lost := [position for position in positions if not schema.had_missing(position)]:
+        others = f" So are {len(lost) - 1:,} more columns." if len(lost) > 1 else ""
+        warn(
+            f"{schema.title(lost[0])} is missing in every row, but had no gaps when the model was fitted.{others} "
+            "Check the join or the conversion that made it."
+        )
 
 
 def is_sizeable(n_rows: int) -> bool:

@@ -125,3 +125,9 @@ def test_a_warm_start_and_an_eval_set_read_the_same_parts():
 
 def test_a_gpu_gives_the_same_model(gpu):
     assert_gpu_equals_cpu(few(n_estimators=2, monotone_constraints={"price": 1}), X[::9], Y[::9])
+
+
+def test_the_last_nanosecond_of_a_day_lies_on_that_day():
+    ends = pd.Series(pd.date_range("1960-01-01", periods=300, freq="127D", unit="ns") - pd.Timedelta(1, "ns"))
+    model = gpuboost.DecisionTreeRegressor().fit(ends.to_frame("end"), np.arange(300))
+    assert (model.encode(ends.to_frame("end"))[:, 1:] == np.c_[ends.dt.weekday, ends.dt.day, ends.dt.month]).all()

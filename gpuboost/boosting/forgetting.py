@@ -1,0 +1,38 @@
+"""A fitted booster without the categories that no prediction can depend on."""
+
+from dataclasses import replace
+
+from gpuboost.boosting.booster import Fitted
+from gpuboost.data.forgetting import CategoryUse, find_category_use
+from gpuboost.trees.forest import Forest
+
+
+def empty_idle_columns(fitted: Fitted) -> Fitted:
+    """At the end of a fit."""
+    use, intervals = _find_use(fitted), fitted.intervals
+    if not use.idle:
+        return fitted
+
+    def empty(forest: Forest) -> Forest:
+        return replace(forest, categories=use.empty_tables(forest.categories))
+
+    return fitted._replace(
+        schema=use.empty_derivations(fitted.schema),
+        cuts=use.empty_cuts(fitted.cuts),
+        model=empty(fitted.model),
+        intervals=None if intervals is None else intervals._replace(model=empty(intervals.model)),
+    )
+
+
+def as_saved(fitted: Fitted) -> Fitted:
+    schema, model = _find_use(fitted).drop_names(fitted.schema), fitted.model
+    if not isinstance(model, Forest):
+        model = replace(model, terms=replace(model.terms, schema=schema))
+    return fitted._replace(schema=schema, model=model)
+
+
+def _find_use(fitted: Fitted) -> CategoryUse:
+    if not isinstance(fitted.model, Forest):
+        return CategoryUse(fitted.model.terms.categories, {})
+    forests = [fitted.model, *([] if fitted.intervals is None else [fitted.intervals.model])]
+    return find_category_use(fitted.schema, [(each.categories, each.nodes["feature"]) for each in forests])

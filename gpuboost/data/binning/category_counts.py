@@ -1,0 +1,51 @@
+"""Counting the rows of each value in a column, and choosing the categories that get a bin."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuboost.backends.cpu.binning import cut_sorted
+from gpuboost.backends.protocol import FeatureCuts
+from gpuboost.data.schema import FEW_CATEGORIES
+
+
+class Counts(NamedTuple):
+    values: np.ndarray  # distinct, and ascending
+    weights: np.ndarray  # int64
+    n_rows: np.ndarray
+
+
+NO_COUNTS = Counts(np.empty(0), np.empty(0, np.int64), np.empty(0, np.int64))
+
+
+def count_values(values: np.ndarray, weights: np.ndarray | None) -> Counts:
+    is_present = ~np.isnan(values)
+    ones = np.ones(np.count_nonzero(is_present), np.int64)
+    own = Counts(values[is_present] + 0.0, ones if weights is None else weights[is_present], ones)
+    return merge_counts([NO_COUNTS, own])
+
+
+def merge_counts(parts: Sequence[Counts]) -> Counts:
+    values, *amounts = map(np.concatenate, zip(*parts, strict=True))
+    distinct, positions = np.unique(values, return_inverse=True)
+    # The sums are exact, as they stay below 2**44.
+    return Counts(distinct, *(np.bincount(positions, each, len(distinct)).astype(np.int64) for each in amounts))
+
+
+def is_shared(n_rows: np.ndarray) -> np.ndarray:
+    """For each category of a column, whether a model may know it.
+
+    Among many categories, one that a single row has is likely to identify that row, and says little about others.
+    """
+    return n_rows > (1 if len(n_rows) > FEW_CATEGORIES else 0)
+
+
+def cut_categories(counts: Counts, max_bins: int, max_categories: int, may_be_id: bool = True) -> FeatureCuts:
+    """A bin for each of the heaviest categories. The others share the missing bin."""
+    is_known = is_shared(counts.n_rows) | (not may_be_id)
+    values, weights = counts.values[is_known], counts.weights[is_known]
+    if len(counts.values) <= max_categories:
+        return cut_sorted(values, np.cumsum(weights), max_bins)
+    kept = values[np.sort(np.argsort(-weights, kind="stable")[:max_categories])]
+    return FeatureCuts(upper_edges=kept, top_values=kept, is_exact=True, has_rare_categories=True)

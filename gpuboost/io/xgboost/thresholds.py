@@ -1,0 +1,101 @@
+"""Our tests `x <= t` on float64 as XGBoost's `float32(x) < T`, and the values that make the two agree on every row."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from gpuboost.explain.ensemble import Ensemble
+from gpuboost.formulas.layouts.records import NONE
+
+LARGEST = float(np.finfo(np.float32).max)
+MOST_CATEGORY = 2**24 - 1
+
+_DECIMAL_ERROR = 1e-12  # relative. The midpoint of two decimals misses the decimal between them by less
+_MOST_MERGED = 0.01  # of a column's distinct values
+_LARGEST_RANK = 0x7F7FFFFF
+
+
+class Float32Thresholds:
+    """Each column's distinct finite thresholds, with a float32 for each. Those are distinct too."""
+
+    def __init__(self, ensemble: Ensemble) -> None:
+        nodes = ensemble.forest.nodes
+        is_categorical = nodes["category_set"] != NONE
+        self._coded_columns = [
+            table.column
+            for feature in np.unique(nodes["feature"][is_categorical]).tolist()
+            if are_codes((table := ensemble.forest.categories[feature]).categories).all()
+        ]
+        splits = np.flatnonzero(ensemble.is_split & ~is_categorical & (nodes["threshold"] < np.inf))
+        splits = splits[np.argsort(ensemble.columns[splits], kind="stable")]
+        columns, starts = np.unique(ensemble.columns[splits], return_index=True)
+        self.by_column: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        self.of_nodes = np.full(len(nodes), -np.inf, np.float32)
+        for column, (start, stop) in zip(columns.tolist(), pairwise([*starts, len(splits)]), strict=True):
+            ours, positions = np.unique(nodes["threshold"][splits[start:stop]], return_inverse=True)
+            self.by_column[column] = ours, (theirs := _convert(ours))
+            self.of_nodes[splits[start:stop]] = theirs[positions]
+
+    def adjust(self, matrix: np.ndarray) -> None:
+        """Move each value that rounding would send the wrong way to the nearest float32 on its own side."""
+        for column, (ours, theirs) in self.by_column.items():
+            values = matrix[:, column]
+            interval, narrow = np.searchsorted(ours, values), _as_float32(values)
+            least = np.append(np.float32(-LARGEST), theirs)[interval]
+            greatest = np.append(np.nextafter(theirs, np.float32(-np.inf)), np.float32(LARGEST))[interval]
+            is_astray = (narrow < least) | (narrow > greatest)
+            values[is_astray] = np.clip(narrow, least, greatest)[is_astray]
+        for column in self._coded_columns:  # XGBoost would take 1.5 for 1
+            matrix[~are_codes(matrix[:, column]), column] = np.nan
+        np.clip(matrix, -LARGEST, LARGEST, out=matrix)  # a DMatrix refuses infinity
+
+
+def are_codes(values: np.ndarray) -> np.ndarray:
+    """Whether XGBoost can hold each value as a category."""
+    return (values >= 0) & (values <= MOST_CATEGORY) & (values == np.floor(values))
+
+
+def is_too_fine(values: np.ndarray) -> bool:
+    """Whether float32 merges a notable share of these ascending values, as it does seconds since 1970."""
+    values = values[np.isfinite(values)]
+    are_apart = np.diff(values) > _DECIMAL_ERROR * np.abs(values[1:])
+    nearest = _as_float32(values)
+    ranks_below = _rank(nearest) - (nearest > values)
+    return bool((are_apart & (np.diff(ranks_below) == 0)).sum() > _MOST_MERGED * are_apart.sum())
+
+
+def _as_float32(values: np.ndarray) -> np.ndarray:
+    return np.clip(values, -LARGEST, LARGEST).astype(np.float32)
+
+
+def _convert(thresholds: np.ndarray) -> np.ndarray:
+    """From ascending thresholds. All values that round to a threshold's own float32 have to go one way.
+
+    The likeliest of them decides: the short decimal, if the threshold is one, and otherwise the float32 itself.
+    """
+    nearest = _as_float32(thresholds)
+    decimals = nearest.astype(str).astype(np.float64)
+    is_decimal = np.abs(decimals - thresholds) <= _DECIMAL_ERROR * np.abs(decimals)
+    likeliest = np.where(np.isin(nearest, nearest[is_decimal]), decimals, nearest)
+    ranks = _move_apart(_rank(nearest) + (thresholds >= likeliest), _rank(_round_to_six_digits(nearest)))
+    return np.copysign(np.abs(ranks).astype(np.int32).view(np.float32), ranks).astype(np.float32)
+
+
+def _move_apart(ranks: np.ndarray, anchors: np.ndarray) -> np.ndarray:
+    """Leave a float32 between any two thresholds, for `adjust` to use. Each moves away from its anchor, if it must."""
+    steps = np.arange(len(ranks))
+    raised, lowered = np.maximum.accumulate(ranks - steps), np.minimum.accumulate((ranks - steps)[::-1])[::-1]
+    moved = np.maximum.accumulate(np.where(ranks > anchors, raised, lowered))
+    return np.clip(moved, 1 - _LARGEST_RANK, _LARGEST_RANK - steps[-1]) + steps
+
+
+def _round_to_six_digits(values: np.ndarray) -> np.ndarray:
+    """The midpoints of many pairs of decimals crowd around such a decimal, which a new row may well hold."""
+    wide = values.astype(np.float64)
+    unit = 10.0 ** (np.floor(np.log10(np.where(wide == 0, 1, np.abs(wide)))) - 5)
+    return _as_float32(np.rint(wide / unit) * unit)
+
+
+def _rank(values: np.ndarray) -> np.ndarray:
+    """Consecutive float32 get consecutive integers."""
+    return np.abs(values).view(np.int32).astype(np.int64) * np.where(values < 0, -1, 1)
