@@ -3,7 +3,7 @@
 On the table of the first fit, that restores them all, so the result is that of one longer fit.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -22,7 +22,7 @@ from gpuboost.data.tables.placement import host_matrix, is_on_gpu
 from gpuboost.data.tables.reading import read_column, read_table
 from gpuboost.data.tables.rounding import round_categories
 
-Parts = Sequence[tuple[Any, np.ndarray | None]]  # this process's tables, each with the rows to keep
+Parts = Iterable[tuple[Any, np.ndarray | None]]  # this process's tables, each with the rows to keep; read many times
 
 
 def can_stand_for(names: tuple[Any, ...], remembered: ColumnSchema) -> bool:
