@@ -8,17 +8,17 @@ from tests.models import assert_same_bits
 _METHODS = ("predict", "predict_proba", "decision_function", "predict_raw", "predict_time")
 
 
-def list_answers(model, X):
+def list_answers(model, X, **margins):
     """By name, arrays whose first axis is the rows."""
-    answers = {name: getattr(model, name)(X) for name in _METHODS if hasattr(model, name)}
+    answers = {name: getattr(model, name)(X, **margins) for name in _METHODS if hasattr(model, name)}
     if isinstance(answers.get("predict_proba"), list):
         answers["predict_proba"] = np.hstack(answers["predict_proba"])
     if getattr(model, "coverage", None):
         answers["predict_interval"] = model.predict_interval(X)
     if getattr(model, "objective", None) == "normal":
-        answers["return_std"] = model.predict(X, return_std=True)[1]
+        answers["return_std"] = model.predict(X, return_std=True, **margins)[1]
     if hasattr(model, "predict_survival"):
-        answers["predict_survival"] = model.predict_survival(X, [1, 7.5, 30])
+        answers["predict_survival"] = model.predict_survival(X, [1, 7.5, 30], **margins)
     return answers
 
 
@@ -38,9 +38,8 @@ def assert_same_answers(actual, expected, rows=slice(None), tolerance=0):
             raise
 
 
-def assert_answers_alike(model, fit):
-    """On the training rows and the new rows."""
-    for X, expected in fit.samples:
+def assert_answers_alike(model, samples):
+    for X, expected in samples:
         assert_same_answers(list_answers(model, X), expected)
 
 

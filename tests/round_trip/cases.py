@@ -16,8 +16,8 @@ from tests.round_trip.targets import draw_fit_arguments, draw_target
 
 _PUBLIC = [getattr(gpuboost, name) for name in gpuboost.__all__]
 ESTIMATORS = [each for each in _PUBLIC if isinstance(each, type) and issubclass(each, BaseEstimator)]
-# One with more objectives has more to try.
-_TURNS = [kind for kind in ESTIMATORS for _ in range(1 + (len(list_objectives(kind)) + 1) // 2)]
+# The more ways out and objectives an estimator has, the more often it is drawn.
+_TURNS = [kind for kind in ESTIMATORS for _ in range(1 + hasattr(kind, "save") + len(list_objectives(kind)) // 2)]
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,15 @@
-"""The way out through ONNX: the same labels, and values to float32's rounding, for every row that `predict` takes."""
+"""The way out through ONNX: the same labels, and values to the last few bits, for every row that `predict` takes."""
 
 import numpy as np
 import onnxruntime
 import pandas as pd
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
-from tests.round_trip.answers import assert_close_in_float32
+from tests.round_trip.answers import list_answers
 from tests.round_trip.refusals import may_refuse
 from tests.round_trip.tables import as_frame
 
-_UNSEEN_INTEGER = -(2**62)
+_MISSING_INTEGER = np.iinfo(np.int64).min
 
 
 def check_onnx(fit):
@@ -20,33 +20,30 @@ def check_onnx(fit):
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(path, options)
     for X, answers in fit.samples:
-        feed, rows = _make_feed(session, fit, X)
+        feed = {each.name: _make_input(each, X) for each in session.get_inputs() if each.name != "base_margin"}
+        if "base_margin" in fit.case.arguments:
+            feed["base_margin"] = fit.case.draws("margins").permutation(answers["predict_raw"]) / 2
+            answers = list_answers(fit.model, X, base_margin=feed["base_margin"])
         served = dict(zip((each.name for each in session.get_outputs()), session.run(None, feed), strict=True))
-        if "predict_proba" not in answers:
-            assert_close_in_float32(served["prediction"][rows], answers["predict"][rows], fit.model)
-            continue
-        probabilities = np.hstack([values for name, values in served.items() if name.startswith("probabilities")])
-        assert_close_in_float32(probabilities[rows], answers["predict_proba"][rows], fit.model)
-        labels = np.column_stack([values for name, values in served.items() if name.startswith("label")])
-        assert_array_equal(labels[rows], answers["predict"].reshape(labels.shape)[rows], "The labels differ.")
+        values = np.hstack([each for name, each in served.items() if not name.startswith("label")])
+        expected = answers.get("predict_proba", answers["predict"])
+        floor = 1e-15 if fit.model._ensemble.link == "expm1" else 0  # subtracting 1 leaves few digits of a small value
+        assert_allclose(values, expected, rtol=1e-13, atol=floor, equal_nan=False, strict=True)
+        if "predict_proba" in answers:
+            labels = np.column_stack([each for name, each in served.items() if name.startswith("label")])
+            assert_array_equal(labels, answers["predict"].reshape(labels.shape), "The labels differ.")
 
 
-def _make_feed(session, fit, X):
-    """The inputs as docs/saving.md describes them, and which rows they can hold: an int64 has no way to be missing."""
-    frame, rows = as_frame(X), np.ones(X.shape[0], bool)
-    if fit.case.table.form != "frame":
-        return {"X": frame.to_numpy(np.float64)}, rows
-    feed, is_categorical = {}, fit.is_categorical
-    for each in session.get_inputs():
-        column = frame[each.name]
-        if each.type == "tensor(string)":
-            feed[each.name] = column.astype(object).fillna("").to_numpy(object)
-        elif each.type == "tensor(int64)":
-            feed[each.name] = column.astype("Int64").fillna(_UNSEEN_INTEGER).to_numpy(np.int64)
-            rows &= column.notna().to_numpy() | is_categorical[frame.columns.get_loc(each.name)]
-        else:
-            feed[each.name] = _as_doubles(column)
-    return feed, rows
+def _make_input(wanted, X):
+    """As docs/saving.md describes it."""
+    if not isinstance(X, pd.DataFrame):
+        return as_frame(X).to_numpy(np.float64)
+    column = X[wanted.name]
+    if wanted.type == "tensor(string)":
+        return column.astype(object).fillna("<missing>").to_numpy(object)
+    if wanted.type == "tensor(int64)":
+        return np.array([_MISSING_INTEGER if pd.isna(each) else int(each) for each in column], np.int64)
+    return _as_doubles(column)
 
 
 def _as_doubles(column):

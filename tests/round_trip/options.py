@@ -86,7 +86,7 @@ def draw_options(seed, context, loss):
     parameters, objectives = list_parameters(context.kind), list_objectives(context.kind)
     own_option = objectives.get(loss.get("objective"))
     left_out = {"objective", "criterion", *(each.option for each in OBJECTIVES.values())} - {own_option}
-    usual_chance = Draws(seed, "options").pick(0.07, 0.15, 0.3) * (1 if objectives else 2)
+    usual_chance = min(Draws(seed, "options").pick(3, 6, 12) / len(parameters), 0.6)
     options = dict(loss)
     for name in sorted(parameters.keys() - left_out, key=lambda name: (name != "booster", name)):
         draws, (allowed, _, boosters) = Draws(seed, name), parameters[name]
@@ -94,15 +94,18 @@ def draw_options(seed, context, loss):
         if name in options or (boosters is not None and options.get("booster", "gbtree") not in boosters):
             continue
         is_specific = name == own_option or (boosters is not None and "gbtree" not in boosters)
-        if draws.chance(0.7 if is_specific else _CHANCES.get(name, usual_chance)):
+        n_values = max(len(list_named_values(allowed)) - 1, 1)  # more values need more draws
+        if draws.chance(0.7 if is_specific else _CHANCES.get(name, 1 - (1 - usual_chance) ** n_values)):
             options[name] = _VALUES[name](draws, context) if name in _VALUES else _draw_value(draws, allowed, default)
             options |= _COMPANIONS.get(name, {})
+    if options.get("passthrough"):  # scikit-learn's default would be given text and gaps, which it does not take
+        options.setdefault("final_estimator", _draw_member(Draws(seed, "final_estimator"), context))
     return options
 
 
 def _draw_value(draws, allowed, default):
     named = [each for each in list_named_values(allowed) if each != default]
-    if isinstance(allowed, Choice) or (named and draws.chance(0.3)):
+    if isinstance(allowed, Choice) or (named and draws.chance(len(named) / (len(named) + 2))):
         return draws.pick(*named)
     least = max(allowed.least, -1)
     if allowed.allows_fraction and draws.chance(0.5):
@@ -140,7 +143,7 @@ def _draw_rounds(draws, context):
 
 
 def _draw_bins(draws, context):
-    return draws.pick(2, 16, 100, 700, *list_named_values(list_parameters(context.kind)["max_bin"].allowed))
+    return draws.pick(2, 16, 100, 700, *2 * list_named_values(list_parameters(context.kind)["max_bin"].allowed))
 
 
 def _draw_categorical(draws, context):

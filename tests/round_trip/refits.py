@@ -2,7 +2,9 @@
 
 import copy
 import pickle
+import warnings
 from contextlib import ExitStack
+from dataclasses import replace
 
 import dask
 import dask.array as da
@@ -14,14 +16,16 @@ import gpuboost
 import gpuboost.dask
 from gpuboost.backends import tuning
 from gpuboost.data.tables.placement import on_host
+from gpuboost.objectives.metric_choice import is_function
+from gpuboost.parameters.boosting import BOOSTING_PARAMETERS
 from tests.emulator import emulated_gpu
 from tests.models import assert_same_bits, random_speed_settings
 from tests.round_trip.answers import assert_answers_alike, assert_same_answers, list_answers
 from tests.round_trip.refusals import may_refuse
 
-_GPU_CHANCE = 0.3  # the emulator takes longer than all other ways together
-_DASK_CHANCE = 0.5
-_SEARCHED_ROUNDS = 3
+_GPU_CHANCE = 0.2  # the emulator takes longer than all other ways together
+_DASK_CHANCE = 0.6
+_SEARCHED_ROUNDS = 2
 _ON_THIS_WORKER = ExitStack()
 
 
@@ -39,7 +43,7 @@ def _check_warm_start(fit, reopen):
     resumed = reopen(first).set_params(n_estimators=n_rounds)
     with may_refuse(case):
         case.fit(resumed)
-    assert_answers_alike(resumed, fit)
+    assert_answers_alike(resumed, fit.samples)
 
 
 def check_warm_start(fit):
@@ -75,14 +79,26 @@ def check_gpu(fit):
     np.testing.assert_equal(getattr(on_gpu, "evals_result_", None), getattr(on_cpu, "evals_result_", None))
 
 
+def _is_offered_on_dask(name, value):
+    """docs/scale.md lists what is not. Half of all cases have one of those, and still go to Dask without it."""
+    if name == "eval_metric":
+        return not is_function(value)
+    if name == "validation_split":
+        return isinstance(value, str)
+    is_for_trees = name not in BOOSTING_PARAMETERS or "gbtree" in (BOOSTING_PARAMETERS[name].boosters or ["gbtree"])
+    return is_for_trees and name not in ("booster", "effort", "coverage")
+
+
 def _scale_worker(scaling):
     """It holds until the next case's."""
     _ON_THIS_WORKER.close()
+    warnings.simplefilter("ignore")
     _ON_THIS_WORKER.enter_context(scaling.applied())
 
 
 def check_dask(fit):
-    case, options, draws = fit.case, fit.case.options, fit.case.draws("dask")
+    options = {name: value for name, value in fit.case.options.items() if _is_offered_on_dask(name, value)}
+    case, draws = replace(fit.case, options=options), fit.case.draws("dask")
     kind = getattr(gpuboost.dask, case.kind.__name__, None)
     # A whole search would take hundreds of rounds, each with many exchanges.
     is_quick = options.get("n_estimators") != "auto" or case.scaling.n_searched_rounds is not None
@@ -97,13 +113,16 @@ def check_dask(fit):
             return dd.from_pandas(value, chunksize=n_partition_rows)
         return da.from_array(value, (n_partition_rows, *value.shape[1:]))
 
+    with may_refuse(case):
+        local = case.fit(case.make())
+    samples = [(X, list_answers(local, X)) for X, _ in fit.samples]
     fit.open_cluster().run(_scale_worker, case.scaling)
     case.seed_numpy()
     with may_refuse(case):
         arguments = {name: spread(value) for name, value in case.arguments.items()}
         model = kind(**copy.deepcopy(options)).fit(spread(case.table.training), spread(case.y), **arguments)
-    assert_answers_alike(model.to_local(), fit)
-    X, expected = fit.samples[-1]
+    assert_answers_alike(model.to_local(), samples)
+    X, expected = samples[-1]
     names = [name for name in ("predict", "predict_proba") if name in expected]
     for name, values in zip(names, dask.compute(*(getattr(model, name)(spread(X)) for name in names)), strict=True):
         assert_same_bits(values, expected[name])

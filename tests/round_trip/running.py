@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tests.dask.clusters import open_cluster
-from tests.round_trip import onnx_export, refits, serving, xgboost_export
+from tests.round_trip import onnx_export, refits, serving, xgboost_export, xgboost_layer
 from tests.round_trip.answers import list_answers
 from tests.round_trip.cases import Case
 from tests.round_trip.refusals import DoesNotApply, Refusal, may_refuse
@@ -34,6 +34,7 @@ WAYS_OUT = {
     "XGBoost's margins and rounds": xgboost_export.check_xgboost_margins_and_rounds,
     "XGBoost on numbers": xgboost_export.check_xgboost_on_numbers,
     "XGBoost on categories": xgboost_export.check_xgboost_on_categories,
+    "gpuboost.xgboost": xgboost_layer.check_xgboost_layer,
     "warm start": refits.check_warm_start,
     "warm start from a file": refits.check_warm_start_from_file,
     "GPU": refits.check_gpu,

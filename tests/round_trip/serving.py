@@ -27,13 +27,13 @@ def check_file(fit):
     fit.model.save(path := fit.folder / "model.gpuboost")
     loaded = gpuboost.load(path)
     assert type(loaded) is type(fit.model)
-    assert_answers_alike(loaded, fit)
+    assert_answers_alike(loaded, fit.samples)
     loaded.save(again := fit.folder / "again.gpuboost")
     assert again.read_bytes() == path.read_bytes(), "A loaded model saves as another file."
 
 
 def check_pickle(fit):
-    assert_answers_alike(pickle.loads(pickle.dumps(fit.model)), fit)
+    assert_answers_alike(pickle.loads(pickle.dumps(fit.model)), fit.samples)
 
 
 def check_ids_stay_behind(fit):

@@ -44,8 +44,8 @@ def draw_fit_arguments(seed, estimator, table, y, n_scores):
     old, new = slice(n_rows), slice(n_rows, None)
     weights = draws.pick(draws.integers(0, 4, len(y)), draws.lognormal(size=len(y)), draws.random(len(y)) / 100)
     margins = draws.normal(size=(len(y), n_scores) if n_scores > 1 else len(y)) / 4
-    queries = draws.pick(rows // _N_QUERY_ROWS, rows * 7 % 11)
     has_sizes = "group" in accepted and draws.chance(0.3)
+    queries = rows // _N_QUERY_ROWS if has_sizes or draws.chance(0.5) else rows * 7 % 11
 
     arguments = {"sample_weight": weights[old]} if draws.chance(0.3) else {}
     if "base_margin" in accepted and draws.chance(0.2):

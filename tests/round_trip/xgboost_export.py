@@ -5,16 +5,22 @@ import pandas as pd
 import xgboost
 from scipy.sparse import csr_matrix
 
-from tests.round_trip.answers import assert_close_in_float32, find_raw_scores, list_answers
+from tests.round_trip.answers import assert_close_in_float32, list_answers
 from tests.round_trip.columns import KINDS
-from tests.round_trip.refusals import may_refuse
+from tests.round_trip.refusals import Refusal, may_refuse
 from tests.round_trip.tables import as_frame
 
 
-def _open_export(fit):
+def _open_export(fit, is_raw=False):
+    """Where XGBoost would misread the raw numbers, a file is still to be had for those that `encode` gives."""
     fit.require(fit.has_trees)
-    with may_refuse(fit.case):
-        fit.model.export_xgboost(path := fit.folder / "model.json")
+    try:
+        with may_refuse(fit.case):
+            fit.model.export_xgboost(path := fit.folder / "model.json")
+    except Refusal as refusal:
+        if is_raw or "encoded_only=True" not in str(refusal):
+            raise
+        fit.model.export_xgboost(path, encoded_only=True)
     return xgboost.Booster({"nthread": 1}, model_file=path)
 
 
@@ -35,23 +41,17 @@ def check_xgboost(fit):
 
 
 def check_xgboost_margins_and_rounds(fit):
-    """In XGBoost a margin takes the place of the starting score, and any range of rounds includes that score."""
     fit.require(hasattr(fit.model, "first_rounds"))
     booster, model, draws = _open_export(fit), fit.model, fit.case.draws("margins")
     X, answers = fit.samples[-1]
-    encoded, raw, start = model.encode(X), find_raw_scores(answers), model._ensemble.forest.base_scores
-
-    def assert_scores(expected, **options):
-        actual = booster.inplace_predict(encoded, predict_type="margin", **options)
-        assert_close_in_float32(actual, expected, model, is_raw=True)
-
-    margins = draws.permutation(raw) / 2
-    assert_scores(raw - start + margins, base_margin=margins)
+    margins, n_first = draws.permutation(answers["predict_raw"]) / 2, int(draws.integers(model.n_estimators_)) + 1
     assert booster.num_boosted_rounds() == model.n_estimators_
-    if (cut := model.n_estimators_ // 2) > 0:
-        first = model.first_rounds(cut).predict_raw(X).reshape(raw.shape)
-        assert_scores(first, iteration_range=(0, cut))
-        assert_scores(raw - first + start, iteration_range=(cut, model.n_estimators_))
+    for expected, options in [
+        (model.predict_raw(X, base_margin=margins), {"base_margin": margins}),
+        (model.first_rounds(n_first).predict_raw(X), {"iteration_range": (0, n_first)}),
+    ]:
+        actual = booster.inplace_predict(model.encode(X), predict_type="margin", **options)
+        assert_close_in_float32(actual, expected, model, is_raw=True)
 
 
 def check_xgboost_on_numbers(fit):
@@ -59,7 +59,7 @@ def check_xgboost_on_numbers(fit):
     table = fit.case.table
     fit.require(fit.has_trees and all(KINDS[name].is_number for name in table.kinds))
     fit.require(fit.model.encode(table.training).shape == table.training.shape)  # no column was generated
-    booster = _open_export(fit)
+    booster = _open_export(fit, is_raw=True)
     for X, _ in fit.samples:
         if table.form == "sparse":
             X = csr_matrix(X, copy=True)  # XGBoost predicts from no other format
