@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+N_NEW_ROWS = 120
+
 _TOWNS = ["Ayr", "Bath", "Zug", "Zürich", "Zwolle", "Århus", "São Paulo", "東京", "Straße", "707", "new york", "NA"]
 _WORDS = ["good", "bad", "late", "cheap", "très", "broken", "fast", "kind", "again", "never"]
 
@@ -76,7 +78,8 @@ def _texts(draws, n_rows):
 
 def _many_texts(draws, n_rows):
     numbers = draws.zipf(1.3, n_rows) % 400 if draws.chance(0.5) else draws.integers(0, draws.pick(45, 300), n_rows)
-    return np.char.add("shop é", numbers.astype(str)), np.array(["shop é1000", "SHOP É1", "shop é2 "])
+    names = np.char.add(np.where(numbers % 3, "shop ", "café "), numbers.astype(str))
+    return names, np.array(["shop 1000", "CAFÉ 3", "shop 2 "])
 
 
 def _ids(draws, n_rows):
@@ -143,13 +146,13 @@ KINDS = {
 }
 
 
-def draw_column(kind, draws, n_rows, n_new_rows):
+def draw_column(kind, draws, n_rows, may_have_gaps):
     """The training rows' values, and the new rows'. Either may have gaps where the other has none."""
     values, unseen = kind.draw(draws, n_rows)
-    new = np.where(draws.random(n_new_rows) < 0.5, draws.choice(values, n_new_rows), draws.choice(unseen, n_new_rows))
+    new = np.where(draws.random(N_NEW_ROWS) < 0.5, draws.choice(values, N_NEW_ROWS), draws.choice(unseen, N_NEW_ROWS))
     return (
-        _make_series(values, kind.dtype, draws.random(n_rows) < draws.pick(0, 0, 0.05, 0.3)),
-        _make_series(new, kind.dtype, draws.random(n_new_rows) < draws.pick(0, 0.15, 0.15)),
+        _make_series(values, kind.dtype, draws.random(n_rows) < draws.pick(0, 0, 0.05, 0.3) * may_have_gaps),
+        _make_series(new, kind.dtype, draws.random(N_NEW_ROWS) < draws.pick(0, 0.15, 0.15)),
     )
 
 

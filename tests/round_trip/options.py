@@ -77,7 +77,7 @@ def draw_loss(seed, kind):
     """The option that decides which targets are valid, so it is drawn before them."""
     draws, objectives = Draws(seed, "loss"), list(list_objectives(kind))
     if objectives:
-        return {"objective": draws.pick(*objectives)} if draws.chance(0.8) else {}
+        return {"objective": draws.pick(*objectives)} if draws.chance(0.85) else {}
     criterion = list_parameters(kind).get("criterion")
     return {"criterion": draws.pick(*criterion.allowed.values)} if criterion else {}
 
@@ -95,7 +95,7 @@ def draw_options(seed, context, loss):
             continue
         is_specific = name == own_option or (boosters is not None and "gbtree" not in boosters)
         n_values = max(len(list_named_values(allowed)) - 1, 1)  # more values need more draws
-        if draws.chance(0.7 if is_specific else _CHANCES.get(name, 1 - (1 - usual_chance) ** n_values)):
+        if draws.chance(0.9 if is_specific else _CHANCES.get(name, 1 - (1 - usual_chance) ** n_values)):
             options[name] = _VALUES[name](draws, context) if name in _VALUES else _draw_value(draws, allowed, default)
             options |= _COMPANIONS.get(name, {})
     if options.get("passthrough"):  # scikit-learn's default would be given text and gaps, which it does not take

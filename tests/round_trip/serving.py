@@ -8,6 +8,7 @@ import polars as pl
 from numpy.testing import assert_allclose
 
 import gpuboost
+from gpuboost.data.schema import FEW_CATEGORIES
 from tests.round_trip.answers import (
     assert_answers_alike,
     assert_same_answers,
@@ -39,6 +40,8 @@ def check_pickle(fit):
 def check_ids_stay_behind(fit):
     table = fit.case.table
     columns = [table.training[name] for name, kind in zip(table.names, table.kinds, strict=True) if KINDS[kind].is_id]
+    is_kept = np.asarray(fit.case.arguments.get("sample_weight", np.ones(table.n_rows))) > 0
+    columns = [column for column in columns if column[is_kept].nunique() > FEW_CATEGORIES]  # as docs/saving.md says
     fit.require(columns)
     contents = {"pickle": pickle.dumps(fit.model)}
     if fit.is_saveable:

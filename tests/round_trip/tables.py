@@ -6,11 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from tests.round_trip.columns import KINDS, draw_column
+from tests.round_trip.columns import KINDS, N_NEW_ROWS, draw_column
 from tests.round_trip.draws import Draws
 
 FORMS = ("frame", "array", "sparse")
-N_NEW_ROWS = 120
 
 
 class Table(NamedTuple):
@@ -34,10 +33,11 @@ def draw_table(seed):
     draws = Draws(seed, "table")
     form, n_rows = draws.pick(*FORMS, "frame", "frame", "frame"), draws.pick(24, 60, 150, 150, 300, 700)
     choices = [name for name, kind in KINDS.items() if form == "frame" or kind.is_number]
-    choices += ["mostly zeros"] * 6 * (form == "sparse")
+    choices += {"frame": ["ids"], "array": [], "sparse": ["mostly zeros"] * 6}[form]
+    has_gaps = draws.chance(0.4 if form == "sparse" else 0.9)
     kinds = [draws.pick(*choices) for _ in range(draws.pick(1, 2, 3, 4, 6))]
     pairs = {
-        f"{name} {position}": draw_column(KINDS[name], Draws(seed, f"column {position}"), n_rows, N_NEW_ROWS)
+        f"{name} {position}": draw_column(KINDS[name], Draws(seed, f"column {position}"), n_rows, has_gaps)
         for position, name in enumerate(kinds)
     }
     effects = [_draw_effect(draws, KINDS[name], *pair) for name, pair in zip(kinds, pairs.values(), strict=True)]

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import xgboost
 from scipy.sparse import csr_matrix
 
@@ -30,7 +31,7 @@ def _assert_predicts(booster, X, answers, model, has_matrix=True):
     assert_close_in_float32(booster.inplace_predict(X), expected, model)
     if has_matrix:
         names = {"feature_names": booster.feature_names, "feature_types": booster.feature_types}
-        matrix = xgboost.DMatrix(X, nthread=1, enable_categorical=True, **{} if isinstance(X, pd.DataFrame) else names)
+        matrix = xgboost.DMatrix(X, nthread=1, enable_categorical=True, **{} if hasattr(X, "columns") else names)
         assert_close_in_float32(booster.predict(matrix), expected, model)
 
 
@@ -71,26 +72,38 @@ def check_xgboost_on_numbers(fit):
 
 
 def check_xgboost_on_categories(fit):
-    """A frame whose categorical columns have category dtypes of their own, which XGBoost recodes by name."""
+    """A frame whose categorical columns have category dtypes of their own, which XGBoost recodes by name.
+
+    XGBoost raises an error for a name that the file does not list, so it is given a gap, and `predict` the name.
+    """
     table = fit.case.table
     fit.require(fit.has_trees and table.form == "frame" and fit.is_categorical.any())
     booster, draws = _open_export(fit), fit.case.draws("categories")
-    X = table.training[np.asarray(fit.case.arguments.get("sample_weight", np.ones(table.n_rows))) > 0].copy()
-    X = X.iloc[draws.permutation(len(X))[: draws.pick(5, len(X))]]
-    encoded = pd.DataFrame(fit.model.encode(X), X.index, booster.feature_names)
-    for name in X.columns[fit.is_categorical]:
-        # XGBoost raises an error for a category that the file does not list, and takes no floats as categories.
-        known = X[name].where(encoded[name].notna()).astype("category").cat.remove_unused_categories()
-        categories = known.cat.categories
-        if categories.dtype.kind in "iO" and len(categories):
-            categories = categories.astype(getattr(categories.dtype, "numpy_dtype", categories.dtype))
-            encoded[name] = pd.Categorical(known.astype(object), categories[draws.permutation(len(categories))])
-    fit.require((encoded.dtypes == "category").sum() == fit.is_categorical.sum())
-    _assert_predicts(booster, encoded, list_answers(fit.model, X), fit.model)
+    categories = booster.get_categories(export_to_arrow=True)
+    fit.require(not categories.empty())
+    listed = {name: names for name, names in categories.to_arrow() if names is not None}
+    X = table.training.iloc[draws.permutation(table.n_rows)[: draws.pick(5, table.n_rows)]].copy()
+    # XGBoost 3.2 cuts the names of a pandas frame that go beyond ASCII, and Polars has no categories of integers.
+    is_polars = all(names.type == "string" for names in listed.values()) and draws.chance(0.6)
+    if not is_polars:
+        for name in listed:
+            X[name] = X[name].where([str(each).isascii() for each in X[name]])
+    frame = pd.DataFrame(fit.model.encode(X), X.index, booster.feature_names)
+    for name, names in listed.items():
+        known = pd.Index(names.to_numpy(zero_copy_only=False)).unique()
+        known = known[known.isin(X[name].dropna())]
+        fit.require(len(known))  # XGBoost takes no column of no categories
+        values = X[name].astype(object).where(X[name].isin(known))
+        frame[name] = pd.Categorical(values, known[draws.permutation(len(known))])
+    if is_polars:
+        enums = {name: pl.Enum(frame[name].cat.categories.tolist()) for name in listed}
+        frame = pl.from_pandas(frame.astype(dict.fromkeys(listed, "string"))).cast(enums)
+    _assert_predicts(booster, frame, list_answers(fit.model, X), fit.model)
 
 
 def _as_decimals(values):
-    """XGBoost reads float32, which tells apart all decimals of six digits, but not all doubles."""
+    """XGBoost reads float32, which tells apart its own values and all decimals of six digits, but not all doubles."""
     if values.dtype != np.float64:
         return values
-    return np.reshape([float(f"{each:.6g}") for each in np.ravel(values)], values.shape)
+    decimals = np.reshape([float(f"{each:.6g}") for each in np.ravel(values)], values.shape)
+    return np.where(values == values.astype(np.float32), values, decimals)
