@@ -37,6 +37,7 @@ nav:
       - pictures.md
       - xgboost.md
       - migrating.md
+      - CHANGELOG.md
   - Boosting:
       - defaults.md
       - data.md
