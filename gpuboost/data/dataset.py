@@ -21,6 +21,7 @@ from gpuboost.data.tables.batch_schema import merge_surveys, survey_batch
 from gpuboost.data.tables.names import categorical_mask
 from gpuboost.data.tables.placement import host_matrix, is_on_gpu, on_host, with_shape
 from gpuboost.data.tables.reading import count_rows, learn_table
+from gpuboost.limits import check_sizes
 from gpuboost.parameters.ranges import check_parameters
 from gpuboost.parameters.shared import SHARED_PARAMETERS
 
@@ -131,7 +132,8 @@ class Dataset:
         device: str = "auto",
         n_jobs: int | None = None,
     ) -> None:
-        check_parameters({"max_bin": max_bin, "device": device, "n_jobs": n_jobs}, SHARED_PARAMETERS)
+        check_parameters(locals(), SHARED_PARAMETERS)
+        check_sizes("sample_weight", sample_weight)
         n_rows = count_rows(X)
         table = _bin_anew(
             X, read_weighted_rows(sample_weight, n_rows), Binning(max_bin, categorical_features, device, n_jobs)
@@ -160,12 +162,13 @@ class Dataset:
         order. Only the bins and y are kept, on the host: `model.fit(dataset)` trains on them, on any device. The
         other parameters are those of `Dataset`.
         """
-        check_parameters({"max_bin": max_bin, "n_jobs": n_jobs}, SHARED_PARAMETERS)
+        check_parameters(locals(), SHARED_PARAMETERS)
         if not callable(make_iterator):
             raise TypeError("make_iterator must be a function that returns an iterator, as the batches are read again.")
         survey = None
         targets = []
         for X, y in _read_pairs(make_iterator):
+            check_sizes("y", y)
             survey = survey_batch(X, None, categorical_features, survey)
             targets.append(np.array(on_host(y)))
             if targets[-1].shape[:1] != (n_rows := count_rows(X),):

@@ -5,11 +5,13 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+import sklearn
 
 from gpuboost.data.hashed_rows import StratifiedHashes
 from gpuboost.data.labels import Labels
 from gpuboost.data.queries import check_whole_queries
 from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_for
+from gpuboost.limits import check_limit
 
 _N_SEARCH_FOLDS = 5
 _ENOUGH_HELD_ROWS = 2000
@@ -89,8 +91,12 @@ def list_splits(splitter: Any, labels: Labels, argument: str) -> list[Split]:
     places[kept] = np.arange(len(kept))
     values = np.zeros((n_rows, *labels.values.shape[1:]))
     values[kept] = labels.values
+    arguments = np.empty((n_rows, 0)), values, labels.groups
+    if isinstance(splitter, sklearn.model_selection.BaseCrossValidator | sklearn.model_selection.BaseShuffleSplit):
+        check_limit(f"{argument} has at least", splitter.get_n_splits(*arguments), "folds", "MAX_FOLDS")
     splits: list[Split] = []
-    for split in splitter.split(np.empty((n_rows, 0)), values, labels.groups):
+    for split in splitter.split(*arguments):
+        check_limit(f"{argument} has at least", len(splits) + 1, "folds", "MAX_FOLDS")
         title = f"{argument}'s fold {len(splits)}"
         try:
             train, test = (np.sort(side[side >= 0]) for side in (places[np.asarray(rows)] for rows in split))

@@ -19,6 +19,7 @@ from gpuboost.data.targets import (
     several_columns,
 )
 from gpuboost.formulas.runtime.randomness import random_words
+from gpuboost.limits import check_sizes
 
 
 class Inputs(NamedTuple):
@@ -181,6 +182,9 @@ def read_labels(
     rows: WeightedRows | None = None,
 ) -> Labels:
     """X is not read. `classes` are those of an earlier fit, and `rows` stand in for `inputs.sample_weight`."""
+    by_row = inputs.y, inputs.sample_weight, inputs.groups, *(inputs.queries or ())
+    for argument, data in zip(("y", "sample_weight", "groups", "qid", "group"), by_row, strict=False):
+        check_sizes(argument, data)
     sample_weight, groups, queries = inputs.sample_weight, on_host(inputs.groups), None
     if inputs.queries is not None:
         queries = number_groups(read_query_labels(*inputs.queries, n_rows), n_rows, None, "qid")
@@ -242,6 +246,7 @@ def read_margins(base_margin: Any, n_rows: int, kept_rows: np.ndarray | None = N
     """As [row][score]."""
     if base_margin is None:
         return None
+    check_sizes("base_margin", base_margin)
     try:
         margins = np.array(on_host(base_margin), np.float64, order="C")
     except (TypeError, ValueError) as error:

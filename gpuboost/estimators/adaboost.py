@@ -21,6 +21,7 @@ from gpuboost.estimators.decision_trees import DecisionTreeClassifier
 from gpuboost.estimators.explaining import NoTreesError
 from gpuboost.estimators.members import HasMembers, Members
 from gpuboost.estimators.snapshots import reads_one_fit
+from gpuboost.limits import check_limit, check_sizes
 from gpuboost.parameters.cart import ADABOOST_PARAMETERS
 from gpuboost.trees.prediction import on_host_scores, predict_in_stages
 
@@ -150,6 +151,8 @@ class AdaBoostClassifier(HasMembers, CartClassifier):
 
         if (name := _find_given(self, AdaBoostClassifier(), ("resample", *_ENSEMBLES_OWN))) is not None:
             raise ValueError(f"{name} needs gpuboost's DecisionTreeClassifier as the estimator. Leave it out.")
+        check_limit("With another estimator than a tree, n_estimators is", int(self.n_estimators), "", "MAX_ESTIMATORS")
+        check_sizes("X", X, "MAX_COLUMNS")
         settings = {name: vars(self)[name] for name in ("n_estimators", "learning_rate", "random_state")}
         boosted = ScikitAdaBoost(self.estimator, **settings).fit(X, y, sample_weight)
         self._forget_fit()

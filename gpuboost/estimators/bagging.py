@@ -20,6 +20,7 @@ from gpuboost.data.tables.slicing import align_table, as_sliceable, is_frame, na
 from gpuboost.estimators.decision_trees import DecisionTreeClassifier, DecisionTreeRegressor
 from gpuboost.estimators.delegating import route, take_parameter_rows, weigh_by_position
 from gpuboost.estimators.forests import warn_of_unjudged_rows
+from gpuboost.limits import check_limit
 from gpuboost.parameters.cart import FOREST_PARAMETERS
 from gpuboost.parameters.ranges import check_parameters
 
@@ -84,7 +85,9 @@ class _Bagging(BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **fit_params: Any) -> Self:
         """Fit each member on a sample of the rows and columns. If this fails, an earlier fit is left as it was."""
-        check_parameters(vars(self), {"voting": FOREST_PARAMETERS["voting"]})
+        check_parameters(vars(self), {name: FOREST_PARAMETERS[name] for name in ("voting", "n_estimators", "n_jobs")})
+        if isinstance(n_draws := vars(self)["max_samples"], int | np.integer):
+            check_limit("max_samples is", int(n_draws), "", "MAX_ROWS")
         is_continued = vars(self)["warm_start"] and hasattr(self, "_schema")
         table = align_table(X, self._schema) if is_continued else as_sliceable(X)
         schema = name_columns(table)

@@ -27,6 +27,7 @@ from gpuboost.estimators.snapshots import reads_one_fit
 from gpuboost.io import container
 from gpuboost.io.files import FilePath, replace_file
 from gpuboost.io.migrations import migrate
+from gpuboost.limits import check_sizes
 from gpuboost.parameters.ranges import Parameter
 from gpuboost.warning import warn
 
@@ -74,11 +75,13 @@ def read_score_weights(sample_weight: Any) -> np.ndarray | None:
     """Scaled so that their sum stays finite."""
     if sample_weight is None:
         return None
+    check_sizes("sample_weight", sample_weight)
     weights = np.asarray(on_host(sample_weight), np.float64)
     return weights * find_weight_reduction(weights.max(initial=0))
 
 
 def score_labels(y: Any, predicted: Any, sample_weight: Any) -> float:
+    check_sizes("y", y)
     return sklearn.metrics.accuracy_score(
         on_host(y), on_host(predicted), sample_weight=read_score_weights(sample_weight)
     )

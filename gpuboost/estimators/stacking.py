@@ -19,7 +19,9 @@ from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.slicing import align_table, as_sliceable, is_frame, name_columns, take_rows
 from gpuboost.data.targets import several_columns
 from gpuboost.estimators.delegating import route, take_parameter_rows, weigh_by_position
+from gpuboost.limits import check_limit
 from gpuboost.parameters.ranges import Range, check_value
+from gpuboost.parameters.shared import SHARED_PARAMETERS
 
 
 def _read_as_given(y: Any, n_rows: int, kept_rows: np.ndarray | None, known: Any) -> Target:
@@ -56,6 +58,9 @@ class _Stacking(BaseEstimator):
         check_value("holdout", self.holdout, Range(Real, 0, 1, excluded=(0,), also=(None,)))
         if self.holdout is not None and (self.holdout == 1 or self.cv is not None):
             raise ValueError("holdout must be below 1, and takes the place of cv, which must then be None.")
+        check_value("n_jobs", self.n_jobs, SHARED_PARAMETERS["n_jobs"].allowed)
+        if isinstance(n_folds := getattr(self.cv, "n_splits", self.cv), int | np.integer):
+            check_limit("cv has", int(n_folds), "folds", "MAX_FOLDS")
         table = as_sliceable(X)
         n_rows = table.shape[0]
         y = on_host(y)

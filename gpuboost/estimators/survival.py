@@ -12,6 +12,7 @@ from gpuboost.data.targets import read_named_numbers
 from gpuboost.estimators.base import saveable
 from gpuboost.estimators.boosting import BaseGradientBoosting, raw_scores
 from gpuboost.estimators.snapshots import reads_one_fit
+from gpuboost.limits import check_sizes
 from gpuboost.objectives.aft import Aft
 from gpuboost.objectives.base import SURVIVAL
 from gpuboost.objectives.concordance import find_concordance
@@ -182,6 +183,7 @@ class GradientBoostingSurvival(BaseGradientBoosting):
     @reads_one_fit
     def predict_survival(self, X: Any, times: Any, *, base_margin: Any = None) -> Any:
         """Each row's probability of having had no event by each of `times`, as `[row][time]`."""
+        check_sizes("times", times)
         times = np.atleast_1d(on_host(times))
         times = read_named_numbers(times, len(times), "times")
         if not (times >= 0).all():

@@ -1,8 +1,10 @@
 """Cross-validation whose folds advance together, and a grid search that bins the table once."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,7 @@ from gpuboost.data.dataset import Dataset, as_dataset
 from gpuboost.data.labels import Inputs
 from gpuboost.estimators.base import draw_seed, restarts_on_cpu
 from gpuboost.estimators.boosting import BaseGradientBoosting
+from gpuboost.limits import MAX_FOLDS, check_limit
 from gpuboost.objectives.base import RANKING
 from gpuboost.objectives.metric_choice import read_metrics
 from gpuboost.objectives.metrics import OwnLoss
@@ -176,7 +179,10 @@ def grid_search(
 
 @restarts_on_cpu
 def _run_search(estimator: BaseGradientBoosting, grid: Any, inputs: Inputs, splitter: Any) -> GridSearch:
-    candidates = list(sklearn.model_selection.ParameterGrid(grid))
+    combinations = sklearn.model_selection.ParameterGrid(grid)
+    n_candidates = sum(math.prod(map(len, each.values())) for each in combinations.param_grid)
+    check_limit("grid has", n_candidates, "combinations", "MAX_CANDIDATES")
+    candidates = list(combinations)
     all_parameters = _read_candidates(estimator, candidates)
     # All share one table, in which an ordered category is read by rank if it is to be monotone.
     shared = next((each for each in all_parameters if each["monotone_constraints"] is not None), all_parameters[0])
@@ -247,9 +253,11 @@ def _read_splitter(splitter: Any, estimator: BaseGradientBoosting) -> Any:
             )
         if splitter < 2:
             raise ValueError(f"cv must be at least 2 folds, not {splitter}.")
+        check_limit("cv has", int(splitter), "folds", "MAX_FOLDS")
     elif isinstance(splitter, str) or not (hasattr(splitter, "split") or isinstance(splitter, Iterable)):
         raise ValueError(f"cv must be a number of folds, a splitter or (train, test) pairs, not {splitter!r}.")
-    return list(splitter) if isinstance(splitter, Iterator) else splitter  # a restart reads it again
+    # A restart reads it again. One fold too many is enough to have it refused.
+    return list(islice(splitter, MAX_FOLDS + 1)) if isinstance(splitter, Iterator) else splitter
 
 
 def _read_candidates(estimator: BaseGradientBoosting, candidates: list[dict[str, Any]]) -> list[dict[str, Any]]:

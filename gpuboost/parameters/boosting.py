@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.limits import MAX_ROWS
+from gpuboost.limits import MAX_ROWS, check_limit
 from gpuboost.parameters.ranges import FLAG, SIZE, Choice, Form, Parameter, Range, check_parameters
 from gpuboost.parameters.shared import SHARED_PARAMETERS
 
@@ -80,7 +80,7 @@ BOOSTING_PARAMETERS = SHARED_PARAMETERS | {
     ),
     "tweedie_variance_power": Parameter(Range(Real, 1, 2, also=(None,)), 'For `objective="tweedie"`. `None` is 1.5.'),
     "quantile_alpha": Parameter(
-        Form("a number above 0 and below 1, a rising list of such, or None"),
+        Form("a number above 0 and below 1, a rising list of such, or None", limit="MAX_OUTPUTS"),
         'For `objective="quantile"`. `None` is 0.5. Several quantiles give a column each, and never cross.',
     ),
     "expectile_alpha": Parameter(
@@ -241,6 +241,9 @@ def check_boosting_parameters(parameters: Mapping[str, Any], defaults: Mapping[s
         parameters["validation_fraction"] != defaults["validation_fraction"]
     ):
         raise ValueError("validation_split is a splitter, which sets its own sizes. Leave validation_fraction out.")
+    if parameters["n_estimators"] != "auto" and not (parameters["early_stopping_rounds"] or parameters["callbacks"]):
+        subject = "With no early stopping or callback, n_estimators is"
+        check_limit(subject, int(parameters["n_estimators"]), "", "MAX_ESTIMATORS")
     if parameters["warm_start"] and parameters["n_estimators"] == "auto":
         raise ValueError('warm_start needs a number for n_estimators, not "auto".')
 

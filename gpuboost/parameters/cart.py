@@ -78,7 +78,9 @@ TREE_PARAMETERS = _GROWTH | {
         Choice(("least_error", "one_standard_error")),
         'For `ccp_alpha="cv"`. `"one_standard_error"` takes the smallest tree within a standard error of the best.',
     ),
-    "ccp_folds": Parameter(Range(Integral, 2, also=(None,)), 'The folds for `ccp_alpha="cv"`. `None` is 10.'),
+    "ccp_folds": Parameter(
+        Range(Integral, 2, also=(None,), limit="MAX_FOLDS"), 'The folds for `ccp_alpha="cv"`. `None` is 10.'
+    ),
     "missing": Parameter(
         Choice(("learned", "surrogate")),
         "A row that lacks a split's column takes the side that was best for such rows, or follows the splits on other "
@@ -89,7 +91,7 @@ TREE_PARAMETERS = _GROWTH | {
     ),
 }
 FOREST_PARAMETERS = _GROWTH | {
-    "n_estimators": Parameter(Range(Integral, 1), "The number of trees."),
+    "n_estimators": Parameter(Range(Integral, 1, limit="MAX_ESTIMATORS"), "The number of trees."),
     "ccp_alpha": Parameter(SIZE, "Prunes each tree, as it does a single one."),
     "bootstrap": Parameter(
         FLAG, "Whether rows are drawn with replacement. Row and class weights are then their chances."

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from gpuboost.limits import check_limit, peek_shape
+
 BOOLEANS = (bool, np.bool_)
 
 
@@ -21,6 +23,7 @@ class Range:
     also: tuple[str | None, ...] = ()
     allows_fraction: bool = False  # a float above 0 and up to 1, in place of a count
     other_types: tuple[type, ...] = ()
+    limit: str | None = None  # the name of a constant in `limits` that a count may not exceed
 
     def contains(self, value: Any) -> bool:
         if isinstance(value, str | None):
@@ -63,6 +66,7 @@ class Form:
 
     words: str
     contains: Callable[[Any], bool] = lambda value: True
+    limit: str = "MAX_COLUMNS"  # on the length of a list, which mostly has an entry for each column
 
     def describe(self) -> str:
         return self.words
@@ -82,9 +86,19 @@ def spell(value: Any) -> str:
     return f'"{value}"' if isinstance(value, str) else str(value)
 
 
+def _count_entries(value: Any) -> int:
+    """Of a list, or of the longest list in it."""
+    inner = value if isinstance(value, list | tuple) else ()
+    return max(size for each in (value, *inner) for size in (0, *peek_shape(each)))
+
+
 def check_value(name: str, value: Any, allowed: Range | Choice | Form) -> None:
+    if isinstance(allowed, Form):
+        check_limit(f"{name} lists", _count_entries(value), "values", allowed.limit)
     if not allowed.contains(value):
         raise ValueError(f"{name} must be {allowed.describe()}, not {value!r}.")
+    if isinstance(allowed, Range) and allowed.limit and isinstance(value, Integral):
+        check_limit(f"{name} is", int(value), "", allowed.limit)
 
 
 def check_parameters(parameters: Mapping[str, Any], table: Mapping[str, Parameter]) -> None:

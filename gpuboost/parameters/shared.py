@@ -23,7 +23,7 @@ SHARED_PARAMETERS = {
         'Where to work. `"auto"` takes a [GPU](gpu.md) for a large table, and for data that is already on one.',
     ),
     "n_jobs": Parameter(
-        Range(Integral, excluded=(0,), also=(None,)),
+        Range(Integral, excluded=(0,), also=(None,), limit="MAX_JOBS"),
         "CPU threads. `None` and -1 are all the cores that this process may use, and -2 all but one.",
     ),
     "random_state": Parameter(

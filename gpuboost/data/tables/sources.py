@@ -12,7 +12,7 @@ from scipy.sparse import issparse
 
 from gpuboost.data.tables.placement import is_on_gpu
 from gpuboost.data.tables.series import is_series
-from gpuboost.limits import check_table_shape
+from gpuboost.limits import check_sizes, check_table_shape
 
 _REAL_DTYPE_NAME = re.compile(r"\b(bool|u?int\d+|b?float\d+)\b")
 
@@ -31,6 +31,7 @@ class Source:
 def open_table(X: Any) -> Source:
     """Open a table on the host, and check its shape."""
     X = unwrap(X)
+    check_sizes("X", X, "MAX_COLUMNS")
     source = _open_records(X) if is_records(X) else open_frame(X)
     if source is None:
         _refuse_what_is_no_table(X)
