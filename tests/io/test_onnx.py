@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
 from sklearn.datasets import load_iris
 
 import gpuboost
@@ -193,6 +194,29 @@ def test_numeric_categories_at_the_edges_of_the_doubles(serve):
     assert_agrees(serve(model, X), model, X)
 
 
+@pytest.mark.parametrize("fitted", [np.float32, np.float64])
+@pytest.mark.parametrize("served", [np.float32, np.float64])
+def test_a_category_with_a_fraction_is_found_in_either_precision(fitted, served, serve):
+    model = memorise(np.array([1.2, 1.6, 2.1, np.nan], fitted), categorical_features=["x"])
+    X = pd.DataFrame({"x": np.array([1.2, 1.6, 2.1, 1.3], served)})
+    assert_array_equal(serve(model, X)["prediction"], [0, 1, 2, 3])
+
+
+def test_a_sparse_fit_takes_a_gap_for_zero_unless_it_saw_one(serve):
+    X = np.array([[0, 0], [1, 0], [1, 0], [1, np.nan]] * 20)
+    model = gpuboost.DecisionTreeRegressor().fit(csr_array(X), [0, 1, 1, 2] * 20)
+    assert_array_equal(serve(model, np.array([[np.nan, 0], [1, 0], [1, np.nan]]))["prediction"], [0, 1, 2])
+
+
+def test_the_deepest_tree_that_can_be_exported(serve):
+    X, y = np.arange(5002.0)[:, None], np.arange(5002) % 2
+    model = gpuboost.DecisionTreeRegressor(max_bin=65536).fit(X[1:], y[1:])
+    assert model.get_depth() == 5000
+    assert_agrees(serve(model, X), model, X)
+    with pytest.raises(ValueError, match="5,001 tests in a row"):
+        serve(model.fit(X, y), X)
+
+
 def serve_texts(serve, categories, texts):
     """The category that each text is taken for, or None. It must be the one that `predict` takes it for."""
     model = memorise(pd.Series([*categories, None], dtype=object), categorical_features=["x"])
@@ -251,6 +275,14 @@ def test_blank_text_finds_a_blank_category(texts, serve):
     assert serve_texts(serve, ["a", " ", "1"], texts) == [" "] * len(texts)
 
 
+def test_each_column_has_its_own_spellings(serve):
+    X = pd.DataFrame({"to": ["Ayr", "Bath", "7", None]}).merge(pd.DataFrame({"via": ["BATH", "Cork", None]}), "cross")
+    model = gpuboost.DecisionTreeRegressor().fit(X, np.arange(12))
+    X = pd.DataFrame({"to": ["bath", "cork", "07", "Ayr"], "via": ["Cork", "bath", "07", "cork"]})
+    assert_array_equal(serve(model, X)["prediction"], [4, 9, 8, 1])
+    assert serve(model, X[:0])["prediction"].shape == (0,)
+
+
 def test_every_character_that_has_another_spelling():
     from gpuboost.io.onnx.graph import Graph
     from gpuboost.io.onnx.text import find_codes
@@ -259,7 +291,7 @@ def test_every_character_that_has_another_spelling():
     texts = [each for each in texts if normalise(each) != each]
     column = ColumnSchema("text", True, tuple(sorted(set(map(normalise, texts)))))
     graph = Graph()
-    graph.add_output("codes", find_codes(graph.add_input("x", object), column), np.float64)
+    graph.add_output("codes", find_codes([graph.add_input("x", object)], [column]).take(0), np.float64)
     (codes,) = onnxruntime.InferenceSession(graph.serialize()).run(None, {"x": np.array(texts, object)})
     assert_array_equal(codes, encoding.find_codes(texts, column))
 
@@ -269,6 +301,7 @@ def test_every_character_that_has_another_spelling():
     [
         (lambda: fit("surrogates")[0], "surrogate"),
         (lambda: fit("linear")[0], "no trees"),
+        (lambda: gpuboost.DecisionTreeClassifier().fit([[0], [1]], np.array([-1, 2**63 + 1], object)), "labels"),
         (lambda: memorise(NANOSECONDS), "'x' of X is split between times less than a microsecond"),
         (lambda: memorise(NANOSECONDS, categorical_features=["x"]), "'x' of X is split between times"),
         (lambda: memorise(np.array([2**62, 2**63 + 2**62, 2**64 - 1], np.uint64)), "'x' of X has integers"),

@@ -15,7 +15,7 @@ def export(ensemble: Ensemble, path: FilePath, score_scale: float, classes: np.n
     if len(ensemble.walked.nodes) > len(ensemble.forest.nodes):
         raise ValueError("ONNX cannot hold surrogate splits.")
     graph = Graph()
-    columns = Columns(graph, ensemble.schema)
+    columns = Columns(graph, ensemble.schema, np.unique(ensemble.columns[ensemble.is_split]))
     base_scores = ensemble.forest.base_scores
     if ensemble.has_margins:
         width = [len(base_scores)] if len(base_scores) > 1 else []

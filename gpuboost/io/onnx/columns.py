@@ -2,6 +2,7 @@
 
 import operator
 import re
+from bisect import bisect_left
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from gpuboost.data.derivations import CALENDAR_PARTS, Derivation
 from gpuboost.data.schema import ColumnSchema, Schema
+from gpuboost.data.tables.rounding import round_categories
 from gpuboost.io.onnx.graph import Graph, Tensor
 from gpuboost.io.onnx.text import find_codes
 
@@ -27,12 +29,17 @@ _DAYS_IN_400_YEARS, _DAYS_IN_4_YEARS, _DAYS_IN_5_MONTHS = 146_097, 1461, 153
 class Columns:
     """An input for each column, by its name. A table of plain numbers with no names is one input, "X"."""
 
-    def __init__(self, graph: Graph, schema: Schema) -> None:
+    def __init__(self, graph: Graph, schema: Schema, used: np.ndarray) -> None:
+        """`used` has the columns of the matrix that will be asked for."""
         self._schema = schema
         self._encoded: dict[int, Tensor] = {}
         self._is_matrix = schema.names is None and schema.is_plain
         if self._is_matrix:
-            self._inputs = [graph.add_input("X", np.float64, schema.n_columns)]
+            matrix = graph.add_input("X", np.float64, schema.n_columns)
+            if schema.zero_filled:
+                is_filled = np.isin(np.arange(schema.n_columns), schema.zero_filled)
+                matrix = matrix.apply("IsNaN").apply("And", is_filled).where(0.0, matrix)
+            self._inputs = [matrix]
             return
         if "" in schema.matrix_names:
             raise ValueError("ONNX cannot name an input after a column whose name is empty. Name it, and refit.")
@@ -40,6 +47,7 @@ class Columns:
             graph.add_input(name, _input_type(column))
             for name, column in zip(schema.matrix_names, schema.columns, strict=False)
         ]
+        self._read_texts(used.tolist())
 
     def make_zeros(self) -> Tensor:
         """As [row][1]."""
@@ -52,16 +60,29 @@ class Columns:
             self._encoded[position] = self._read(position) if is_given else self._derive(position)
         return self._encoded[position]
 
+    def encode_several(self, positions: list[int]) -> list[Tensor]:
+        """Those columns of the matrix, which are ascending, in parts of [row][column].
+
+        The columns of "X" are one part, so that thousands of them need only one node.
+        """
+        n_given = bisect_left(positions, self._schema.n_columns) if self._is_matrix else 0
+        parts = [self._inputs[0].take(positions[:n_given], axis=1)] if n_given else []
+        return parts + [self.encode(each).reshape(-1, 1) for each in positions[n_given:]]
+
     def look_up(self, position: int, categories: Any, values: Any, default: float = np.nan) -> Tensor:
         """A value for each category of a column of the matrix."""
         categories = np.array(categories, np.float64)
         seconds = self._keep_coarse_times(position, categories)
         if (np.abs(seconds - seconds.round(6)) > 4 * np.spacing(np.abs(seconds))).any():
             raise self._too_fine(position)
-        return self.encode(position).look_up(categories, values, default)
+        encoded = self.encode(position)
+        if self._schema.matrix_columns[position].rounding:  # values that are the same float32 are one category
+            encoded = encoded.cast(np.float32).cast(np.float64)
+            categories = round_categories(categories, "float32")
+        return encoded.look_up(categories, values, default)
 
     def check_thresholds(self, position: int, thresholds: np.ndarray) -> None:
-        """Refuse splits between values that the column's input cannot express."""
+        """Refuse splits between times or large integers that the column's input cannot express."""
         thresholds = np.unique(thresholds[np.isfinite(thresholds)])
         seconds = self._keep_coarse_times(position, thresholds)
         # Thresholds between whole microseconds lie half of one apart, or differ only by rounding.
@@ -87,14 +108,23 @@ class Columns:
         if not all(_MISSING_INTEGER <= each <= _INT64.max for each in integers):
             raise ValueError(f"{self._schema.title(position)} has integers that ONNX's 64 bits cannot hold.")
 
+    def _read_texts(self, used: list[int]) -> None:
+        """Encode all the columns of text that the used ones are, or are derived from."""
+        schema = self._schema
+        given = {each for each in used if each < schema.n_columns}
+        given.update(*(schema.derived[each - schema.n_columns].sources for each in used if each >= schema.n_columns))
+        positions = [each for each in sorted(given) if _input_type(schema.columns[each]) is object]
+        for position in positions:
+            if any(map(_SURROGATE.search, schema.columns[position].code_of_category)):
+                raise ValueError(f"{schema.title(position)} has text that is not valid in ONNX's UTF-8.")
+        if positions:
+            codes = find_codes([self._inputs[each] for each in positions], [schema.columns[each] for each in positions])
+            self._encoded |= {position: codes.take(place) for place, position in enumerate(positions)}
+
     def _read(self, position: int) -> Tensor:
         if self._is_matrix:
             return self._inputs[0].take(position, axis=1)
         given, column = self._inputs[position], self._schema.columns[position]
-        if _input_type(column) is object:
-            if any(map(_SURROGATE.search, column.code_of_category)):
-                raise ValueError(f"{self._schema.title(position)} has text that is not valid in ONNX's UTF-8.")
-            return find_codes(given, column)
         if column.kind in _TIMES:
             return _count_seconds(given, column.origin)
         if column.categories is not None:

@@ -111,9 +111,6 @@ class Graph:
         self._domains.add(attributes.get("domain", ""))
         return Tensor(self, outputs[output])
 
-    def stack_columns(self, vectors: list[Tensor]) -> Tensor:
-        return self.apply("Concat", *(each.apply("Unsqueeze", [1]) for each in vectors), axis=1)
-
     def make_body(
         self, function: Callable[..., Sequence[Tensor]], inputs: Sequence[tuple[Any, int]], outputs: Sequence[Any]
     ) -> onnx.GraphProto:
@@ -129,7 +126,7 @@ class Graph:
         self._nodes, self._constants = outer
         return body
 
-    def map_blocks(self, function: Callable[..., Tensor], tensors: Sequence[Tensor], most_rows: int) -> Tensor:
+    def map_blocks(self, function: Callable[..., Tensor], tensors: Sequence[Tensor], most_rows: Tensor | int) -> Tensor:
         """Apply a function to the tensors' rows a block at a time, which bounds the memory that it takes.
 
         It must give doubles as [row][column].
@@ -157,8 +154,7 @@ class Graph:
             raise ValueError(f"X has a column named {name!r}, a name that the ONNX model needs. Rename it, and refit.")
 
     def _check_size(self) -> None:
-        if sum(each.ByteSize() for parts in (self._nodes, self._constants) for each in parts) > _MOST_BYTES:
-            raise ValueError("ONNX cannot hold a model of over 2 GiB. Fit fewer or smaller trees.")
+        check_bytes(sum(each.ByteSize() for parts in (self._nodes, self._constants) for each in parts))
 
     def _name_operand(self, operand: Any) -> str:
         if isinstance(operand, Tensor):
@@ -166,6 +162,11 @@ class Graph:
         array = np.asarray(operand, object if isinstance(operand, str) else None)
         self._constants.append(numpy_helper.from_array(array, next(self._names)))
         return self._constants[-1].name
+
+
+def check_bytes(n_bytes: int) -> None:
+    if n_bytes > _MOST_BYTES:
+        raise ValueError("ONNX cannot hold a model of over 2 GiB. Fit fewer or smaller trees.")
 
 
 def _declare(name: str, dtype: Any, shape: list[Any] | None) -> onnx.ValueInfoProto:

@@ -33,15 +33,22 @@ def write_outputs(
 
 def _write_classes(graph: Graph, scores: Tensor, probabilities: Tensor, classes: np.ndarray, suffix: str) -> None:
     """The scores decide the label, as scores that differ can round to equal probabilities."""
-    labels = np.array(classes.tolist()) if classes.dtype == object else classes
-    if labels.dtype.kind not in "biufU" or labels.tolist() != classes.tolist():
-        raise ValueError(
-            f"ONNX cannot hold labels such as {classes[-1]!r}: they must be all numbers, all booleans or all text."
-        )
-    labels = labels.astype(object) if labels.dtype.kind == "U" else labels
+    labels = _convert_labels(classes)
     positions = scores.apply("ArgMax", axis=1, keepdims=0)
     graph.add_output(f"label{suffix}", graph.apply("Gather", labels, positions), labels.dtype)
     graph.add_output(f"probabilities{suffix}", probabilities, np.float64, len(classes))
+
+
+def _convert_labels(classes: np.ndarray) -> np.ndarray:
+    """To a dtype of ONNX's, in which text is an object."""
+    if all(isinstance(each, str) for each in classes):
+        return np.array(list(map(str.__str__, classes)), object)
+    labels = np.array(classes.tolist()) if classes.dtype == object else classes
+    if labels.dtype.kind not in "biuf" or labels.itemsize > 8 or labels.tolist() != classes.tolist():
+        raise ValueError(
+            f"ONNX cannot hold labels such as {classes[-1]!r}: it takes numbers of up to 64 bits, booleans and text."
+        )
+    return labels
 
 
 def _apply_link(link: Link, scores: Tensor, n_scores: int) -> Tensor:

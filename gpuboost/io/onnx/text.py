@@ -12,7 +12,7 @@ import re
 import sys
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 import numpy as np
@@ -25,47 +25,67 @@ _NUMBER_FORM = re.compile(r"(-?)(\d+\.\d*)")
 _UNMATCHED = -1.0
 _FOREIGN = "A"  # stands for each character that no key has. Keys have no capitals
 _N_COMBINING_CLASSES = 256
-_TEXTS_PER_BLOCK = 256  # all texts of a block are padded to the length of its longest
+_TEXTS_PER_BLOCK = 256
+_SHORT_TEXT = "(?s).{0,500}"
 
 
-def find_codes(texts: Tensor, column: ColumnSchema) -> Tensor:
-    """As the function of this name in `encoding.py`. A batch with only known texts skips the search by spelling."""
-    graph = texts.graph
-    # Callers write "" for a missing value, so it must not start the search.
-    known = {"": column.code_of_spelling.get("", np.nan), **column.code_of_category}
-    codes = texts.look_up(_as_keys(known), list(known.values()), _UNMATCHED)
+def find_codes(texts: Sequence[Tensor], columns: Sequence[ColumnSchema]) -> Tensor:
+    """What the function of this name in `encoding.py` gives for each column, as [column][row].
+
+    The columns share one search by spelling, which a batch with only known texts skips.
+    """
+    graph = texts[0].graph
+    codes = graph.apply("Concat", *map(_look_up_exactly, texts, columns), axis=0)
     is_unmatched = codes.apply("Equal", _UNMATCHED)
-    unmatched = texts.apply("Compress", is_unmatched, axis=0)
+    cells = is_unmatched.apply("NonZero").reshape(-1)
 
     def search() -> list[Tensor]:
-        distinct = unmatched.apply("Unique")
-        found = graph.map_blocks(lambda block: _find_spellings(block, column), [distinct], _TEXTS_PER_BLOCK)
-        places = unmatched.apply("Unique", n_outputs=3, output=2)
-        rows = is_unmatched.apply("NonZero").reshape(-1)
-        return [codes.apply("ScatterElements", rows, found.reshape(-1).take(places))]
+        unmatched = graph.apply("Concat", *texts, axis=0).take(cells)
+        positions = cells.apply("Div", texts[0].size(0)).cast(np.float64)
+        return [codes.apply("ScatterElements", cells, _find_spellings(unmatched, positions, columns))]
 
-    return (
-        unmatched.size(0)
-        .apply("Greater", 0)
-        .apply(
-            "If",
-            then_branch=graph.make_body(search, [], [np.float64]),
-            else_branch=graph.make_body(lambda: [codes], [], [np.float64]),
-        )
+    has_unmatched = cells.size(0).apply("Greater", 0)
+    found = has_unmatched.apply(
+        "If",
+        then_branch=graph.make_body(search, [], [np.float64]),
+        else_branch=graph.make_body(lambda: [codes], [], [np.float64]),
     )
+    return found.reshape(len(columns), -1)
 
 
-def _find_spellings(texts: Tensor, column: ColumnSchema) -> Tensor:
-    """The codes, as [text][1]."""
-    code_of_key = _index_keys(column.code_of_spelling)
-    alphabet = set("".join(code_of_key) + " +.0")
+def _look_up_exactly(texts: Tensor, column: ColumnSchema) -> Tensor:
+    # Callers write "" for a missing value, so it must not start the search.
+    known = {"": column.code_of_spelling.get("", np.nan), **column.code_of_category}
+    return texts.look_up(_as_keys(known), list(known.values()), _UNMATCHED)
+
+
+def _find_spellings(texts: Tensor, positions: Tensor, columns: Sequence[ColumnSchema]) -> Tensor:
+    """The code of each text in the column at its position."""
+    number_of_key: dict[str, int] = {}
+    code_of_pair = {}  # by a number for the pair of a key and a column
+    for position, column in enumerate(columns):
+        for key, code in _index_keys(column.code_of_spelling).items():
+            code_of_pair[number_of_key.setdefault(key, len(number_of_key)) * len(columns) + position] = code
+
+    distinct, places = (texts.apply("Unique", n_outputs=3, output=each) for each in (0, 2))
+    # The texts of a block are padded to the length of its longest, so a long one must not share a block.
+    is_short = distinct.apply("RegexFullMatch", pattern=_SHORT_TEXT)
+    block_size = is_short.where(_TEXTS_PER_BLOCK, 1).apply("ReduceMin")
+    numbers = texts.graph.map_blocks(lambda block: _find_keys(block, list(number_of_key)), [distinct], block_size)
+    pairs = numbers.reshape(-1).take(places) * len(columns) + positions
+    return pairs.look_up(np.array(list(code_of_pair), np.float64), list(code_of_pair.values()))
+
+
+def _find_keys(texts: Tensor, known_keys: list[str]) -> Tensor:
+    """The position of each text's key among the known, as [text][1]."""
+    alphabet = set("".join(known_keys) + " +.0")
     keys = _space_words(_fold(texts, alphabet))
     marks = sorted(filter(unicodedata.combining, alphabet))
     if len(marks) > 1:
         keys = _sort_marks(keys, marks)
-    if any(map(_NUMBER_FORM.fullmatch, column.code_of_spelling)):
+    if any(key and not key.startswith(" ") for key in known_keys):
         keys = _trim_numbers(keys, "".join(sorted(filter(str.isdecimal, alphabet))))
-    return keys.look_up(_as_keys(code_of_key), list(code_of_key.values())).reshape(-1, 1)
+    return keys.look_up(_as_keys(known_keys), range(len(known_keys))).reshape(-1, 1)
 
 
 def _index_keys(code_of_spelling: dict[str, int]) -> dict[str, int]:

@@ -11,9 +11,10 @@ import numpy as np
 from gpuboost.explain.ensemble import Ensemble
 from gpuboost.formulas.layouts.records import MISSING_BIN, NONE
 from gpuboost.io.onnx.columns import Columns
-from gpuboost.io.onnx.graph import ML, Graph, Tensor
+from gpuboost.io.onnx.graph import ML, Graph, Tensor, check_bytes
 
 _MOST_LEAVES = 2**24  # a leaf's number leaves the operator as a float32
+_MOST_TESTS_IN_A_ROW = 5000  # onnxruntime opens a tree by recursion, and at 20,000 it overflows a stack of 8 MiB
 _VALUES_PER_BLOCK = 2**19  # that a block of rows takes from its leaves
 
 
@@ -34,11 +35,10 @@ def add_trees(graph: Graph, columns: Columns, ensemble: Ensemble, start_scores: 
     """The raw scores, as [row][score], with the same bits as prediction gives them."""
     forest = ensemble.forest
     values = ensemble.summed_values[~ensemble.is_split]
+    check_bytes(values.nbytes)
     if len(values) > _MOST_LEAVES:
         raise ValueError(f"ONNX cannot hold a model of over {_MOST_LEAVES:,} leaves. Fit fewer or smaller trees.")
-    features = np.unique(forest.nodes["feature"][ensemble.is_split]).tolist()
-    vectors = [_read_feature(columns, ensemble, each) for each in features]
-    matrix = graph.stack_columns(vectors) if vectors else columns.make_zeros()
+    features, matrix = _read_features(graph, columns, ensemble)
     n_rounds, n_scores = forest.n_rounds, len(forest.base_scores)
 
     def add_leaves(rows: Tensor, start: Tensor) -> Tensor:
@@ -52,13 +52,18 @@ def add_trees(graph: Graph, columns: Columns, ensemble: Ensemble, start_scores: 
     return graph.map_blocks(add_leaves, [matrix, start_scores], block_rows) / ensemble.divisor
 
 
-def _read_feature(columns: Columns, ensemble: Ensemble, feature: int) -> Tensor:
-    """A number, or a category's bin."""
-    nodes, table = ensemble.forest.nodes, ensemble.forest.categories.get(feature)
-    if table is None:
-        columns.check_thresholds(feature, nodes["threshold"][nodes["feature"] == feature])
-        return columns.encode(feature)
-    return columns.look_up(table.column, table.categories, table.bins, MISSING_BIN)
+def _read_features(graph: Graph, columns: Columns, ensemble: Ensemble) -> tuple[list[int], Tensor]:
+    """The features that are split on, and a matrix of them in that order: numbers, and then the bins of categories."""
+    nodes, tables = ensemble.forest.nodes, ensemble.forest.categories
+    used = np.unique(nodes["feature"][ensemble.is_split]).tolist()
+    numeric, categorical = [each for each in used if each not in tables], [each for each in used if each in tables]
+    for feature in numeric:
+        if not ensemble.schema.matrix_columns[feature].is_plain:
+            columns.check_thresholds(feature, nodes["threshold"][nodes["feature"] == feature])
+    parts = columns.encode_several(numeric)
+    for table in map(tables.__getitem__, categorical):
+        parts.append(columns.look_up(table.column, table.categories, table.bins, MISSING_BIN).reshape(-1, 1))
+    return numeric + categorical, graph.apply("Concat", *parts, axis=1) if parts else columns.make_zeros()
 
 
 def _describe_trees(ensemble: Ensemble, features: list[int]) -> dict[str, Any]:
@@ -90,19 +95,24 @@ def _list_tests(ensemble: Ensemble, features: list[int]) -> list[_Test]:
     fields = ["feature", "threshold", "left_child", "missing_goes_left", "category_set"]
     tests: list[_Test] = []
     for tree, (root, n_nodes) in enumerate(zip(ensemble.roots.tolist(), forest.trees["n_nodes"].tolist(), strict=True)):
-        n_numbered = n_nodes
+        n_numbered, depths = n_nodes, [0] * n_nodes
         for node, entry in enumerate(forest.nodes[fields][root : root + n_nodes].tolist()):
             feature, threshold, left, missing_goes_left, category_set = entry
             if feature == NONE:
                 tests.append(_Test(tree, node, "LEAF"))
                 continue
             test = _Test(tree, node, "BRANCH_LEQ", places[feature], threshold, left, left + 1, missing_goes_left)
-            if category_set == NONE:
-                tests.append(test)
-                continue
-            chain = _test_bins(test, used_bins[feature], forest.left_categories[category_set], n_numbered)
+            chain = [test]
+            if category_set != NONE:
+                chain = _test_bins(test, used_bins[feature], forest.left_categories[category_set], n_numbered)
             tests += chain
             n_numbered += len(chain) - 1
+            depths[left] = depths[left + 1] = depths[node] + len(chain)
+        if max(depths) > _MOST_TESTS_IN_A_ROW:
+            raise ValueError(
+                f"Tree {tree} needs {max(depths):,} tests in a row, but onnxruntime may crash on over "
+                f"{_MOST_TESTS_IN_A_ROW:,}. Set max_depth, and refit."
+            )
     return tests
 
 
