@@ -80,7 +80,7 @@ def linear_sweep(work: LinearWork, first_term: int, stop_term: int, carried: Flo
         shift = kept[2]
     else:
         for row in range(thread_in_block(), work.sizes.n_rows, N_PARTIALS):
-            gradients[row] = pairs[2 * row] / work.loss.gradient_factor
+            gradients[row] = pairs[2 * row] / work.penalties.gradient_factor
         total = _sum_term(work, -1, gradients, pairs)
         shift = intercept_step(work.penalties, total)
         total = TermSums(total.gradient + shift * total.hessian, total.hessian, 0.0)

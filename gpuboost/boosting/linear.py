@@ -66,11 +66,16 @@ class LinearBooster(Booster):
 
     @staticmethod
     def read_table(
-        X: Any, rows: WeightedRows, binning: Binning, earlier: Fitted | None, clean_up: ExitStack
+        X: Any,
+        rows: WeightedRows,
+        binning: Binning,
+        earlier: Fitted | None,
+        clean_up: ExitStack,
+        is_plain: bool = False,
     ) -> DesignMatrix:
         if isinstance(X, Dataset):
             raise ValueError('X is a Dataset, which holds only bins, but booster="gblinear" needs the table itself.')
-        return DesignMatrix(X, rows, binning, None if earlier is None else earlier.model.terms)
+        return DesignMatrix(X, rows, binning, None if earlier is None else earlier.model.terms, is_plain)
 
     def __init__(self, setting: Setting, rows: Rows) -> None:
         super().__init__(setting, rows)
@@ -85,6 +90,8 @@ class LinearBooster(Booster):
         scales = terms.for_all_terms(terms.scales, 1.0)
         penalties = Penalties(
             learning_rate=self._config.learning_rate,
+            is_plain=setting.table.is_plain,
+            gradient_factor=factors.gradient,
             max_step=rules.max_delta_step or math.inf,
             reg_lambdas=rules.reg_lambda * factors.weight * scales * scales,
             reg_alphas=rules.reg_alpha * factors.weight * scales,

@@ -10,6 +10,7 @@ from scipy.sparse import csc_array, hstack, issparse
 
 from gpuboost.backends import tuning
 from gpuboost.backends.choice import choose_device
+from gpuboost.backends.gapped import Gapped
 from gpuboost.backends.protocol import Backend, FeatureCuts
 from gpuboost.collective import ALONE
 from gpuboost.data.binning.category_counts import count_values, is_shared
@@ -56,6 +57,8 @@ class DesignColumns:
 
     def encode(self, matrix: Matrix) -> csc_array:
         """From a matrix on the host."""
+        if isinstance(matrix, Gapped) and self.fills.any():
+            matrix = matrix.toarray()
         matrix, n_rows = matrix.tocsc() if issparse(matrix) else matrix, matrix.shape[0]
         numbers = _list_numbers(matrix, self.schema)
         if issparse(matrix) and (shifted := np.flatnonzero(self.origins)).size:
@@ -79,7 +82,7 @@ class DesignColumns:
         return (hstack(parts, format="csc") if self.categories else numbers).sorted_indices()
 
 
-def learn_design_columns(schema: Schema, matrix: Matrix, weights: np.ndarray | None) -> DesignColumns:
+def learn_design_columns(schema: Schema, matrix: Matrix, weights: np.ndarray | None, is_plain: bool) -> DesignColumns:
     numbers = _list_numbers(matrix, schema)
     n_rows = matrix.shape[0]
     row_weights = np.ones(n_rows) if weights is None else weights * normaliser(weights.max())
@@ -93,10 +96,12 @@ def learn_design_columns(schema: Schema, matrix: Matrix, weights: np.ndarray | N
         is_present = ~np.isnan(values)
         if not is_present.any():
             continue
-        if stop - start == n_rows:
+        if stop - start == n_rows and not is_plain:
             origins[index] = np.clip(0.0, values[is_present].min(), values[is_present].max())
         offsets = values[is_present] - origins[index]
         scales[index] = min(normaliser(np.abs(offsets).max()), _MAX_SCALE)
+        if is_plain:
+            continue
         missing_weight = 0.0 if is_present.all() else mean(own_weights * ~is_present, None) * len(values)
         total = mean(offsets * scales[index] * own_weights[is_present], None) * len(offsets)
         fills[index] = origins[index] + total / (total_weight - missing_weight) / scales[index]
@@ -142,9 +147,15 @@ def to_host_matrix(matrix: Matrix, kept_rows: np.ndarray | None = None) -> Matri
 
 
 class DesignMatrix:
-    """The TrainingTable of a linear model. It stays on the host."""
+    """The TrainingTable of a linear model. It stays on the host.
 
-    def __init__(self, X: Any, rows: WeightedRows, binning: Binning, earlier: DesignColumns | None) -> None:
+    A plain one is XGBoost's: a missing value counts as zero, and no term is centred.
+    """
+
+    def __init__(
+        self, X: Any, rows: WeightedRows, binning: Binning, earlier: DesignColumns | None, is_plain: bool = False
+    ) -> None:
+        self.is_plain = is_plain
         self._data_device = device_of(X)
         self.came_from_gpu = self._data_device is not None
         if earlier is None:
@@ -153,7 +164,7 @@ class DesignMatrix:
             )
             schema = replace(schema, was_sparse=False)  # a linear model has no export that needs to know
             matrix = to_host_matrix(matrix, rows.kept if self.came_from_gpu else None)
-            self.terms = learn_design_columns(schema, matrix, rows.weights)
+            self.terms = learn_design_columns(schema, matrix, rows.weights, is_plain)
         else:
             self.terms = replace(earlier, schema=recall_names([(X, rows.kept)], earlier.schema, ALONE))
             matrix = to_host_matrix(read_table(X, self.terms.schema, IN_WARM_START), rows.kept)

@@ -20,6 +20,7 @@ from gpuboost.backends.cpu.joint import CpuPasses
 from gpuboost.backends.cpu.linear import CpuDescent
 from gpuboost.backends.cpu.runtime.matrix import view_matrix
 from gpuboost.backends.cpu.runtime.structs import Struct, aligned_zeros
+from gpuboost.backends.gapped import read_absent_value
 from gpuboost.backends.layout import count_affordable_rooms, empty_columns, make_cut_table
 from gpuboost.backends.lists import take_listed_rows
 from gpuboost.backends.protocol import Bins, FeatureCuts, ImpurityProblem, Joint, Predictor, Problem
@@ -192,7 +193,8 @@ class CpuBackend:
         result = np.empty((matrix.shape[0], walker.n_outputs))
         result[...] = walker.base_scores if scores is None else scores
         if not isinstance(matrix, np.ndarray):
-            walk = partial(predict.add_sparse_trees, predict.select_columns(matrix, walker), packed_walker.address)
+            used = predict.select_columns(matrix, walker)
+            walk = partial(predict.add_sparse_trees, used, read_absent_value(matrix), packed_walker.address)
 
             def walk_rows(start: int, stop: int) -> None:
                 walk((trees.start, trees.stop), (start, stop), predict.make_block(walker), result)

@@ -114,7 +114,7 @@ def _sweep(address: int, first_output: int, stop_output: int) -> None:
         gradients = advance(work.gradients, output * n_rows)
         coefficients = advance(work.coefficients, output * (1 + work.sizes.n_terms))
         for row in range(n_rows):
-            gradients[row] = pairs[2 * row] / work.loss.gradient_factor
+            gradients[row] = pairs[2 * row] / work.penalties.gradient_factor
         total = _sum_term(work, -1, gradients, pairs)
         shift = intercept_step(work.penalties, total)
         total = TermSums(total.gradient + shift * total.hessian, total.hessian, 0.0)

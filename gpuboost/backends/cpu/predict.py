@@ -166,20 +166,22 @@ def _put_value(walker: Walker, position: int, row: int, value: float, values: Fl
 @entry_point
 def add_sparse_trees(
     matrix: tuple[Int64Array, Int32Array, Float64Array],
+    absent: float,
     walker_address: int,
     trees: tuple[int, int],
     rows: tuple[int, int],
     block: ByteArray,
     scores: Float64Array2D,
 ) -> None:
-    """The block is all zeros between uses, so only a row's own cells are written and wiped."""
+    """Every cell of the block holds `absent` between uses, so only a row's own cells are written and wiped."""
     walker = struct_at(walker_address, Walker)
     (starts, positions, cells) = matrix
     values = retype(pointer_to(block), np.float64)
     bins = advance(pointer_to(block), len(block) // _BYTES_PER_SOURCE * 8)
-    for position in range(walker.n_numeric_columns, walker.n_used_columns):
+    # A new block is all zeros.
+    for position in range(walker.n_numeric_columns if absent == 0.0 else 0, walker.n_used_columns):
         for row in range(BLOCK):
-            _put_value(walker, position, row, 0.0, values, bins)
+            _put_value(walker, position, row, absent, values, bins)
     for first in range(rows[0], rows[1], BLOCK):
         count = min(BLOCK, rows[1] - first)
         for row in range(count):
@@ -190,7 +192,7 @@ def add_sparse_trees(
             _walk_block(walker, at(walker.walks, tree), count, values, bins, block_scores)
         for row in range(count):
             for place in range(starts[first + row], starts[first + row + 1]):
-                _put_value(walker, int64(positions[place]), row, 0.0, values, bins)
+                _put_value(walker, int64(positions[place]), row, absent, values, bins)
 
 
 @entry_point

@@ -5,6 +5,7 @@ from scipy.sparse import csc_array
 
 from gpuboost.backends import tuning
 from gpuboost.backends.cpu.binning import cut_sorted
+from gpuboost.backends.gapped import read_absent_value
 from gpuboost.backends.layout import make_cut_table
 from gpuboost.backends.protocol import Bins, FeatureCuts
 from gpuboost.formulas.cuts import CutTable, count_below
@@ -28,20 +29,20 @@ class SparseBinner:
         sample = matrix if rows is None else matrix[rows]
         weights = np.ones(sample.shape[0], np.int64) if weights is None else weights
         total = int(weights.sum())
-        starts = sample.indptr.tolist()
+        starts, absent = sample.indptr.tolist(), read_absent_value(matrix)
 
         def cut(start: int, stop: int) -> FeatureCuts:
             values = sample.data[start:stop].astype(np.float64)
             value_weights = weights[sample.indices[start:stop]]
             if stop - start < len(weights):  # one heavy entry stands for all the absent ones
-                values = np.concatenate([values, [0.0]])
+                values = np.concatenate([values, [absent]])
                 value_weights = np.concatenate([value_weights, [total - value_weights.sum()]])
             order = values.argsort()
             return cut_sorted(values[order], value_weights[order].cumsum(), max_bins)
 
-        only_zeros = cut(0, 0)
+        only_absent = cut(0, 0)
         bounds = ((starts[feature], starts[feature + 1]) for feature in features.tolist())
-        return [cut(start, stop) if start < stop else only_zeros for start, stop in bounds]
+        return [cut(start, stop) if start < stop else only_absent for start, stop in bounds]
 
     def read_column(self, matrix: csc_array, rows: np.ndarray | None, feature: int) -> np.ndarray:
         return matrix[:, [feature]].toarray()[slice(None) if rows is None else rows, 0].astype(np.float64)
@@ -55,10 +56,10 @@ class SparseBinner:
         starts, listed_rows = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32)
         listed_bins, zero_bins = np.empty(matrix.nnz, np.uint16), np.empty(n_features, np.int32)
         has_strays = np.zeros(n_features, bool)
-        values = matrix.data.astype(np.float64)
-        _list_bins(table, n_rows, values, starts, listed_rows, listed_bins, zero_bins, has_strays)
+        values, absent = matrix.data.astype(np.float64), read_absent_value(matrix)
+        _list_bins(table, n_rows, absent, values, starts, listed_rows, listed_bins, zero_bins, has_strays)
         lists = Lists(True, starts, listed_rows[: starts[-1]], listed_bins[: starts[-1]], zero_bins)
-        has_gaps = np.zeros(n_features, bool)
+        has_gaps = np.isnan(absent) & (np.diff(matrix.indptr) < n_rows)
         has_gaps[np.searchsorted(matrix.indptr, np.flatnonzero(np.isnan(values)), "right") - 1] = True
         bins = Bins(np.empty(0, np.uint8), n_rows, table.bin_offsets, is_categorical, has_gaps=has_gaps)
         if starts[-1] <= tuning.current.max_sparse_fraction * n_rows * n_features:
@@ -82,6 +83,7 @@ def _find_bin(table: CutTable, feature: int, value: float) -> int:
 def _list_bins(
     table: CutTable,
     n_rows: int,
+    absent: float,
     values: Float64Array,
     starts: Int64Array,
     rows: Int32Array,
@@ -89,12 +91,12 @@ def _list_bins(
     zero_bins: Int32Array,
     has_strays: BoolArray,
 ) -> None:
-    """Entries in their feature's zero bin are dropped from `starts` and `rows`, in place."""
+    """A feature's zero bin holds the value `absent`. Its entries are dropped from `starts` and `rows`, in place."""
     n_listed = start = 0
     for feature in range(len(zero_bins)):
         stop = starts[feature + 1]
-        zero_bins[feature] = _find_bin(table, feature, 0.0)
-        has_strays[feature] = zero_bins[feature] == MISSING_BIN and stop - start < n_rows
+        zero_bins[feature] = _find_bin(table, feature, absent)
+        has_strays[feature] = zero_bins[feature] == MISSING_BIN and absent == absent and stop - start < n_rows
         for place in range(start, stop):
             bin_index = _find_bin(table, feature, values[place])
             has_strays[feature] |= bin_index == MISSING_BIN and values[place] == values[place]

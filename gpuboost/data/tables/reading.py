@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy.sparse import csc_array, csr_array, issparse
 
+from gpuboost.backends.gapped import GAPPED_LAYOUTS, Gapped
 from gpuboost.backends.opening import open_backend
 from gpuboost.data.schema import ColumnSchema, Schema, column_title
 from gpuboost.data.tables.calendar import list_varying_parts, see_parts
@@ -69,7 +70,7 @@ def learn_table(
     if is_on_gpu(X) or issparse(X):
         schema = _schema_of_numbers(None, categorical_mask(categorical_features, None, table_shape(X)[1]), [])
         if issparse(X):
-            return replace(schema, was_sparse=True), _read_sparse(X, csc_array, kept_rows)
+            return replace(schema, was_sparse=not isinstance(X, Gapped)), _read_sparse(X, csc_array, kept_rows)
         return schema, with_shape(X)
 
     source = open_table(X)
@@ -182,6 +183,8 @@ def _read_columns(X: Any, schema: Schema, tolerance: Tolerance) -> Matrix:
                 f"was fitted, which cannot be read from a {'sparse matrix' if issparse(X) else 'GPU array'}. "
                 "Pass X as a table on the host."
             )
+        if isinstance(X, Gapped) and schema.was_sparse:  # the fit took absent entries as zeros
+            X = csr_array(X)
         return _read_sparse(X, csr_array, None) if issparse(X) else with_shape(X)
 
     source = open_table(X)
@@ -234,7 +237,7 @@ def _read_no_rows(X: Any, schema: Schema) -> Matrix:
 def _read_sparse(X: Any, layout: type, kept_rows: np.ndarray | None) -> Matrix:
     if X.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: X has dtype {X.dtype}.")
-    matrix = layout(check_sparse(X))
+    matrix = (GAPPED_LAYOUTS[layout] if isinstance(X, Gapped) else layout)(check_sparse(X))
     if not matrix.has_canonical_format:
         matrix = matrix.copy()
         matrix.sum_duplicates()

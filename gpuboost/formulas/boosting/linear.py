@@ -5,6 +5,8 @@ of the partial sums is added to the lower until one is left.
 
 A coefficient moves together with the intercept, as if its term were centred. Rows that the term does not list are
 not visited: what they all owe is kept as one `shift`, and a row's gradient is its stored one plus hessian * shift.
+
+XGBoost's descent is plain: a coefficient moves alone, and every step is shrunk. It has the same goal, but is slower.
 """
 
 from typing import NamedTuple
@@ -31,6 +33,8 @@ class TermColumns(NamedTuple):
 
 class Penalties(NamedTuple):
     learning_rate: float
+    is_plain: int
+    gradient_factor: float  # the power of two by which the stored gradients are multiplied
     max_step: float  # of a score, in one update before the learning rate; infinity for no limit
     reg_lambdas: Float64s  # [term]
     reg_alphas: Float64s
@@ -73,7 +77,7 @@ def coefficient_step(
     penalties: Penalties, term: int, coefficient: float, sums: TermSums, total: TermSums, shift: float
 ) -> tuple[float, float]:
     """The changes of the coefficient and of the intercept. `total` has the true sum of the gradients."""
-    centre = sums.hessian / total.hessian
+    centre = 0.0 if penalties.is_plain else sums.hessian / total.hessian
     gradient = (sums.gradient + shift * sums.hessian) - centre * total.gradient
     curvature = sums.curvature - centre * sums.hessian
     if not curvature > sums.curvature * _CONSTANT_TERM:
@@ -82,7 +86,8 @@ def coefficient_step(
     size = (abs(pull) - penalties.reg_alphas[term]) / (curvature + penalties.reg_lambdas[term])
     limit = penalties.max_step / penalties.reaches[term]
     if size <= 0.0 or pull * penalties.directions[term] < 0.0:
-        step = _limited(-coefficient, limit)  # not shrunk, or it would never arrive at zero
+        # A step that is shrunk never arrives at zero.
+        step = (penalties.learning_rate if penalties.is_plain else 1.0) * _limited(-coefficient, limit)
     else:
         step = penalties.learning_rate * _limited((size if pull > 0.0 else -size) - coefficient, limit)
     return step, -step * centre
