@@ -233,7 +233,7 @@ class Booster(ABC):
             np.multiply(labels.weights, factors.weight, out=weights)
         loss = Loss(
             code=objective.code,
-            gradient_factor=factors.gradient * objective.gradient_factor,
+            gradient_factor=factors.gradient * objective.gradient_factor * objective.gradient_scale,
             has_weights=labels.weights is not None,
             target_stride=len(labels.values) if objective.is_multi_output else 0,
             targets=labels.by_column,

@@ -12,7 +12,7 @@ from gpuboost.boosting.sampling import choose_features, widen_choice
 from gpuboost.boosting.training_data import TrainingData
 from gpuboost.data.holdout import Holdout
 from gpuboost.formulas.layouts.workspace import Rules
-from gpuboost.objectives.base import SURVIVAL, choose_objective
+from gpuboost.objectives.base import SURVIVAL, ObjectiveChoice, choose_objective
 from gpuboost.objectives.metric_choice import read_metrics
 from gpuboost.parameters.boosting import read_gradient_rates
 from gpuboost.trees.grower import Shape
@@ -79,9 +79,16 @@ def limit_rounds(given: Mapping[str, Any], rate: float) -> int:
     return max(_MOST_ROUNDS[given["booster"]], round(_MOST_STEP / rate) if is_free else 0)
 
 
-def make_config(parameters: Mapping[str, Any], data: TrainingData, seed: int, is_cv: bool = False) -> Config:
+def make_config(
+    parameters: Mapping[str, Any],
+    data: TrainingData,
+    seed: int,
+    is_cv: bool = False,
+    choice: ObjectiveChoice | None = None,
+) -> Config:
+    """A `choice` takes the place of the objective that the parameters name."""
     given = resolve_auto(parameters, data)
-    choice = choose_objective(data.task, given)
+    choice = choice or choose_objective(data.task, given)
     objective = data.try_objective(choice)
     fractions = float(given["colsample_bytree"]), float(given["colsample_bylevel"]), float(given["colsample_bynode"])
     features = choose_features(

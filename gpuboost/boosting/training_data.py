@@ -1,6 +1,6 @@
 """What a boosting fit was given: read, checked and binned. All that can be is checked before X's values are read."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from gpuboost.boosting.dart import DartBooster
 from gpuboost.boosting.linear import LinearBooster
 from gpuboost.boosting.tree_booster import TreeBooster
 from gpuboost.data.dataset import Binning, Dataset, read_training_labels
-from gpuboost.data.labels import Inputs, Labels, read_labels
+from gpuboost.data.labels import Inputs, Labels, TargetReader, read_labels
 from gpuboost.data.tables.reading import count_rows
 from gpuboost.objectives.base import Objective, ObjectiveChoice, Task, choose_objective, make_objective
 from gpuboost.objectives.metric_choice import read_metrics
@@ -44,11 +44,15 @@ def read_training_data(
     clean_up: ExitStack,
     eval_sets: Sequence[Inputs] = (),
     earlier: Fitted | None = None,
+    read_target: TargetReader | None = None,
+    read_table: Callable[..., TrainingTable] | None = None,
 ) -> TrainingData:
-    """`clean_up` gives back any device memory that the table takes."""
+    """`clean_up` gives back any device memory that the table takes. The readers default to the task's and booster's."""
+    read_target = read_target or task.read_target
+    read_table = read_table or BOOSTERS[parameters["booster"]].read_table
     binning = Binning(*(parameters[name] for name in Binning._fields))
     known_classes = None if earlier is None or earlier.classes is None else [earlier.classes]
-    labels = read_training_labels(inputs, task.read_target, binning, known_classes)
+    labels = read_training_labels(inputs, read_target, binning, known_classes)
     objective = check_objective(task, parameters, labels)
     if earlier is not None:
         objective.continuing(earlier.objective)
@@ -58,11 +62,11 @@ def read_training_data(
         with naming_eval_set(index):
             if isinstance(eval_set.X, Dataset):
                 raise ValueError("X is a Dataset, which has bins of its own. Pass the table.")
-            own = read_labels(eval_set, count_rows(eval_set.X), task.read_target, labels.classes)
+            own = read_labels(eval_set, count_rows(eval_set.X), read_target, labels.classes)
             check_like_training(own, labels, objective)
         evaluations.append(Evaluation(eval_set.X, own._replace(first_row=first_row)))
         first_row += own.n_given_rows
-    table = BOOSTERS[parameters["booster"]].read_table(inputs.X, labels.rows, binning, earlier, clean_up)
+    table = read_table(inputs.X, labels.rows, binning, earlier, clean_up)
     return TrainingData(task, table, labels, evaluations, earlier)
 
 

@@ -44,6 +44,7 @@ class ObjectiveChoice(NamedTuple):
     base_score: Any
     class_weight: Any
     function: Callable[[Any, Any], tuple[Any, Any]] | None
+    started: "Objective | None" = None  # if the caller has started the objective in its own way, to be used as it is
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +77,7 @@ class Objective:
     is_multi_output: bool = False  # each score has a column of y of its own
     residual_size: float = 1.0  # the largest at the start, where scores are in y's units
     function: Callable[[Any, Any], tuple[Any, Any]] | None = None
+    gradient_scale: float = 1.0  # multiplies a formula's gradients, and not its hessians. It is not saved
     class_factors: np.ndarray | None = None  # from `class_weight`
     calibration: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))  # what it predicts by, besides the scores
 
@@ -203,6 +205,8 @@ def _find_by_name(task: Task, given: Any) -> type[Objective]:
 
 def make_objective(choice: ObjectiveChoice, labels: Labels) -> tuple[Objective, Labels]:
     """The objective for these training rows, and the rows as it weighs them."""
+    if choice.started is not None:
+        return choice.started, labels
     factors = None if choice.class_weight is None else find_class_factors(choice.class_weight, labels)
     labels = labels if factors is None else labels.weighted_by(factors)
     objective = choice.kind.start(choice, labels) if labels.n_outputs == 1 else _start_each_output(choice, labels)

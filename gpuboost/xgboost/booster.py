@@ -7,19 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost.data.labels import check_margin_width
+from gpuboost.data.tables.names import check_column_count
 from gpuboost.data.tables.placement import is_on_gpu, on_host
 from gpuboost.io.files import FilePath, replace_file
 from gpuboost.xgboost import objectives, saving
-from gpuboost.xgboost.matrix import DMatrix
+from gpuboost.xgboost.matrix import BorrowedMatrix, DMatrix
 from gpuboost.xgboost.parameters import read_params, refuse
+from gpuboost.xgboost.tables import rename_columns
 
 _IMPORTANCES = {"weight": "count", "gain": "gain", "cover": "cover", "total_gain": "gain", "total_cover": "cover"}
-
-
-def read_margins(table: DMatrix) -> np.ndarray | None:
-    """XGBoost takes those of several classes flat too."""
-    margins = table.base_margin
-    return margins if margins is None or len(margins) == table.num_row() else margins.reshape(table.num_row(), -1)
 
 
 class Booster:
@@ -71,7 +68,7 @@ class Booster:
         if self.is_training:
             refuse("using the trees while they are being trained", "A callback has the metrics and the attributes.")
         if self.model is None:
-            raise ValueError("This Booster has no trees yet. Get one from train, or call load_model.")
+            raise ValueError("This Booster has no trees. Train it for at least one round, or call load_model.")
         return self.model
 
     def set_param(self, params: Any, value: Any = None) -> None:
@@ -169,7 +166,7 @@ class Booster:
         strict_shape: bool = False,
     ) -> Any:
         """From a table itself. `predict_type` is "value" or "margin"."""
-        table = DMatrix(data, missing=missing, base_margin=base_margin)
+        table = BorrowedMatrix(data, missing=missing, base_margin=base_margin)
         return self._predict(table, iteration_range, predict_type, validate_features, strict_shape)
 
     def _predict(self, table: DMatrix, rounds: tuple[int, int], kind: str, validates: bool, is_strict: bool) -> Any:
@@ -186,15 +183,23 @@ class Booster:
 
     def _offset_margins(self, table: DMatrix) -> np.ndarray | None:
         """XGBoost's replace the start, where gpuboost's are added to it."""
-        margins = read_margins(table)
-        return None if margins is None else margins - self.model._fitted.model.base_scores
+        margins = table.base_margin
+        if margins is None:
+            return None
+        start = self.model._fitted.model.base_scores
+        check_margin_width(margins.reshape(len(margins), -1), len(start))
+        return margins - start
 
     def _check_columns(self, table: DMatrix, validates: bool) -> Any:
-        """Frames are matched by name. Other names, which only the DMatrix knows, must be in the same order."""
-        names = table.feature_names
-        is_matched = hasattr(self.model, "feature_names_in_") and hasattr(table.data, "columns")
-        if validates and not is_matched and None not in (names, self.feature_names) and names != self.feature_names:
-            raise ValueError(f"feature_names mismatch: {self.feature_names} {names}")
+        """Columns go by position, unless their names are validated and differ. A frame is then matched by name."""
+        names, schema = table.feature_names, self.model._fitted.schema
+        is_frame = hasattr(table.data, "columns")
+        if validates and None not in (names, self.feature_names) and names != self.feature_names:
+            if schema.names is None or not is_frame:
+                raise ValueError(f"feature_names mismatch: {self.feature_names} {names}")
+        elif is_frame:
+            check_column_count(table.num_col(), schema)
+            return rename_columns(table.data, schema.names or list(map(str, range(schema.n_columns))))
         return table.data
 
     def _explain(self, model: Any, table: DMatrix, X: Any, in_pairs: bool) -> np.ndarray:

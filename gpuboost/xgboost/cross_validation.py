@@ -1,11 +1,13 @@
 """XGBoost's `cv`, on XGBoost's own folds."""
 
 from collections.abc import Callable, Iterator, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from sklearn.model_selection import StratifiedKFold
 
+from gpuboost.parameters.ranges import Range, check_value
 from gpuboost.xgboost.booster import Booster
 from gpuboost.xgboost.callback import Callbacks
 from gpuboost.xgboost.matrix import DMatrix
@@ -61,7 +63,7 @@ def cv(
     ['train-rmse-mean', 'train-rmse-std', 'test-rmse-mean', 'test-rmse-std']
     """
     params = read_params(params)
-    params["eval_metric"] = ([metrics] if isinstance(metrics, str) else list(metrics)) or params["eval_metric"]
+    params["eval_metric"] = ([metrics] if isinstance(metrics, str) else list(metrics)) or params.get("eval_metric")
     packs = []
     for kept, held in _split(dtrain, nfold, stratified, folds, seed, shuffle):
         pack = dtrain.slice(kept), dtrain.slice(held), dict(params)
@@ -93,6 +95,8 @@ def cv(
 
 def _split(dtrain: DMatrix, n_folds: int, stratified: bool, folds: Any, seed: int, shuffle: bool) -> Any:
     rows = np.arange(dtrain.num_row())
+    if folds is None:
+        check_value("nfold", n_folds, Range(Integral, 2, len(rows)))
     if folds is not None or stratified:
         folds = StratifiedKFold(n_folds, shuffle=True, random_state=seed) if folds is None else folds
         return folds.split(rows, dtrain.label) if hasattr(folds, "split") else folds

@@ -13,7 +13,7 @@ from sklearn.utils import Tags
 from gpuboost.data.tables.placement import on_host
 from gpuboost.io.files import FilePath
 from gpuboost.xgboost.booster import Booster
-from gpuboost.xgboost.matrix import DMatrix
+from gpuboost.xgboost.matrix import BorrowedMatrix, DMatrix
 from gpuboost.xgboost.parameters import refuse
 from gpuboost.xgboost.training import train
 
@@ -97,7 +97,7 @@ class XGBModel(BaseEstimator):
         return params | {"objective": self.objective or self._default_objective}
 
     def get_num_boosting_rounds(self) -> int:
-        return vars(self)["n_estimators"] or _DEFAULT_ROUNDS
+        return _DEFAULT_ROUNDS if (n_rounds := vars(self)["n_estimators"]) is None else n_rounds
 
     def fit(
         self,
@@ -122,7 +122,7 @@ class XGBModel(BaseEstimator):
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         options = {name: vars(self)[name] for name in ("missing", "enable_categorical", "feature_types")}
-        return DMatrix(X, y, **options, **fields)
+        return BorrowedMatrix(X, y, **options, **fields)
 
     def _list_evals(self, eval_set: Any, **lists: Any) -> list[tuple[DMatrix, str]]:
         pairs = list(eval_set or ())
@@ -137,13 +137,14 @@ class XGBModel(BaseEstimator):
             for index, (X, y) in enumerate(pairs)
         ]
 
-    def _choose_objective(self, labels: np.ndarray, given: str | None) -> dict[str, Any]:
+    def _choose_objective(self, labels: np.ndarray, given: str | None, earlier: Booster) -> dict[str, Any]:
         return {"objective": given or self._default_objective}
 
     def _train(self, table: DMatrix, evals: list[tuple[DMatrix, str]], verbose: Any, xgb_model: Any) -> Self:
         params, history = self.get_xgb_params(), dict[str, Any]()
         function = self.objective if callable(self.objective) else None
-        params |= self._choose_objective(table.label, None if function else self.objective)
+        earlier = Booster(model_file=xgb_model)
+        params |= self._choose_objective(table.label, None if function else self.objective, earlier)
         metrics = params["eval_metric"] if isinstance(params["eval_metric"], list | tuple) else [params["eval_metric"]]
         params["eval_metric"] = [each for each in metrics if isinstance(each, str)]
         if isinstance(generator := params["random_state"], np.random.RandomState | np.random.Generator):
@@ -156,7 +157,7 @@ class XGBModel(BaseEstimator):
             function and _adapt_objective(function),
             evals_result=history,
             verbose_eval=verbose,
-            xgb_model=xgb_model,
+            xgb_model=earlier,
             custom_metric=_adapt_metrics(list(filter(callable, metrics))),
             **{name: vars(self)[name] for name in ("early_stopping_rounds", "callbacks")},
         )
@@ -203,7 +204,7 @@ class XGBModel(BaseEstimator):
 
     def apply(self, X: Any, iteration_range: tuple[int, int] | None = None) -> np.ndarray:
         """Each row's leaf in each tree."""
-        table = DMatrix(X, missing=self.missing)
+        table = BorrowedMatrix(X, missing=self.missing)
         return self.get_booster().predict(table, pred_leaf=True, iteration_range=self._choose_rounds(iteration_range))
 
     def save_model(self, fname: FilePath) -> None:
@@ -241,7 +242,8 @@ class XGBModel(BaseEstimator):
 
     @property
     def coef_(self) -> np.ndarray:
-        return self.get_booster().model.coef_
+        coefficients = self.get_booster().model.coef_
+        return coefficients[0] if coefficients.shape[:-1] == (1,) else coefficients
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_booster")
@@ -300,16 +302,24 @@ class XGBClassifier(ClassifierMixin, XGBModel):
             raise _invalid_classes(np.unique(labels))
         return super()._make_matrix(X, y, **fields)
 
-    def _choose_objective(self, labels: np.ndarray, given: str | None) -> dict[str, Any]:
-        if not np.array_equal(found := np.unique(labels), np.arange(len(found))):
+    def _choose_objective(self, labels: np.ndarray, given: str | None, earlier: Booster) -> dict[str, Any]:
+        """The labels may lack a class if `num_class` or the model that is continued says how many there are."""
+        found = np.unique(labels)
+        n_known = self.get_params().get("num_class") or (earlier.model is not None and _count_classes(earlier))
+        if not n_known and not np.array_equal(found, np.arange(len(found))):
             raise _invalid_classes(found)
-        if len(found) <= 2:
-            return super()._choose_objective(labels, given)
-        return {"objective": "multi:softmax" if given == "multi:softmax" else "multi:softprob", "num_class": len(found)}
+        if (n_classes := max(int(n_known), len(found))) > 2 or (given or "").startswith("multi:"):
+            return {
+                "objective": "multi:softmax" if given == "multi:softmax" else "multi:softprob",
+                "num_class": n_classes,
+            }
+        if not np.isin(found, (0, 1)).all():
+            raise _invalid_classes(found)
+        return super()._choose_objective(labels, given, earlier)
 
     @property
     def n_classes_(self) -> int:
-        return getattr(self.get_booster().model, "n_classes_", 2)
+        return _count_classes(self.get_booster())
 
     @property
     def classes_(self) -> np.ndarray:
@@ -317,11 +327,11 @@ class XGBClassifier(ClassifierMixin, XGBModel):
 
     def predict(self, X: Any, output_margin: bool = False, **options: Any) -> Any:
         """Each row's class, or its raw scores. `options` are those of `XGBModel.predict`."""
-        scores = super().predict(X, True, **options)
-        if output_margin:
-            return scores
         is_multiclass = self.get_booster().params["objective"].startswith("multi:")
-        return scores.argmax(axis=1) if is_multiclass else (scores > 0).astype(np.int64)
+        values = super().predict(X, output_margin or is_multiclass, **options)
+        if output_margin:
+            return values
+        return values.argmax(axis=1) if is_multiclass else (values > 0.5).astype(np.int64)
 
     def predict_proba(self, X: Any, **options: Any) -> Any:
         """A column for each class, or for each of several labels. `options` are those of `XGBModel.predict`."""
@@ -329,6 +339,10 @@ class XGBClassifier(ClassifierMixin, XGBModel):
             return softmax(on_host(super().predict(X, True, **options)), axis=1)
         values = super().predict(X, **options)
         return values if values.ndim > 1 else np.column_stack([1 - values, values])
+
+
+def _count_classes(booster: Booster) -> int:
+    return getattr(booster.model, "n_classes_", max(booster.params.get("num_class", 0), 2))
 
 
 def _invalid_classes(found: np.ndarray) -> ValueError:
@@ -392,7 +406,7 @@ class XGBRanker(XGBModel):
         """The last metric, of a frame with a column named "qid"."""
         booster, table = self.get_booster(), self._make_matrix(X, y)
         default = "map@32" if booster.params["objective"] == "rank:map" else "ndcg@32"
-        metric = (booster.params["eval_metric"] or [default])[-1]
+        metric = (booster.params.get("eval_metric") or [default])[-1]
         return booster.model.score(table.data, table.label, qid=table.qid, metric=metric)
 
 

@@ -1,5 +1,6 @@
 """A table with its labels. It is binned when it is trained on."""
 
+import copy
 import os
 from collections.abc import Sequence
 from typing import Any, Self
@@ -9,19 +10,23 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn.utils import _safe_indexing
 
-from gpuboost.data.tables.placement import on_host
+from gpuboost.data.queries import read_query_labels
+from gpuboost.data.tables.placement import on_host, with_shape
+from gpuboost.data.tables.sources import table_shape, unwrap
+from gpuboost.limits import MAX_OUTPUTS
 from gpuboost.xgboost.parameters import refuse
+from gpuboost.xgboost.tables import copy_table, mark_missing, rename_columns
 
 _FIELDS = ("label", "weight", "base_margin")
 
 
 class DMatrix:
-    """XGBoost's `DMatrix`, of any table that gpuboost reads. It keeps the table itself, and no copy.
+    """XGBoost's `DMatrix`, of any table that gpuboost reads. It keeps a copy of the table and of each array.
 
     Parameters
     ----------
     data : array, DataFrame, sparse matrix or GPU array
-        An entry that a sparse matrix lacks is zero, where XGBoost takes it as missing.
+        An entry that a sparse matrix lacks is zero, unless `missing=0`. XGBoost always takes it as missing.
     label, weight, base_margin, missing, feature_names, feature_types, group, qid, enable_categorical
         As in XGBoost.
     silent, nthread
@@ -35,6 +40,7 @@ class DMatrix:
     """
 
     max_bin: int | None = None
+    _copies_table = True
 
     def __init__(
         self,
@@ -55,16 +61,20 @@ class DMatrix:
     ) -> None:
         if isinstance(data, str | os.PathLike):
             refuse("reading a DMatrix from a file", "Load the table, and pass that.")
-        data = data if hasattr(data, "shape") else np.asarray(data, np.float64)
+        data = with_shape(unwrap(data))
+        if not hasattr(data, "shape"):
+            data = np.asarray(data, np.float64)
+        if data.shape[:1] != (0,):  # a table of no rows can still be predicted
+            table_shape(data)
         frame = nw.from_native(data, eager_only=True, pass_through=True)
         is_frame = isinstance(frame, nw.DataFrame)
         if is_frame and not enable_categorical:
             for name, dtype in frame.schema.items():
                 if dtype in (nw.Categorical, nw.Enum, nw.String):
                     raise ValueError(f"Column {name!r} holds categories, which need enable_categorical=True.")
-        self.data = data if missing is None or np.isnan(missing) else _mark_missing(frame, missing)
-        self.feature_names = list(map(str, frame.columns)) if is_frame else None
-        self.feature_types: Sequence[str] | None = None
+        data = data if missing is None or np.isnan(missing) else mark_missing(data, missing)
+        self.data = copy_table(data) if self._copies_table else data
+        vars(self).update(feature_names=list(map(str, frame.columns)) if is_frame else None, feature_types=None)
         self.label: Any = None
         self.weight: Any = None
         self.base_margin: Any = None
@@ -72,24 +82,64 @@ class DMatrix:
         names = {"feature_names": feature_names, "feature_types": feature_types}
         self.set_info(label=label, weight=weight, base_margin=base_margin, group=group, qid=qid, **names, **others)
 
+    @property
+    def feature_names(self) -> list[str] | None:
+        return copy.copy(vars(self)["feature_names"])
+
+    @feature_names.setter
+    def feature_names(self, names: Sequence[str] | None) -> None:
+        self._keep_by_column("feature_names", names)
+        if names is not None:
+            self.data = rename_columns(self.data, list(names))
+
+    @property
+    def feature_types(self) -> list[str] | None:
+        return copy.copy(vars(self)["feature_types"])
+
+    @feature_types.setter
+    def feature_types(self, types: Sequence[str] | None) -> None:
+        self._keep_by_column("feature_types", types)
+
+    def _keep_by_column(self, name: str, entries: Sequence[str] | None) -> None:
+        if entries is not None and len(entries) != self.num_col():
+            raise ValueError(f"{name} has {len(entries)} entries, but the data has {self.num_col()} columns.")
+        vars(self)[name] = None if entries is None else list(entries)
+
     def set_info(self, **fields: Any) -> None:
-        """Set any of the constructor's arrays and names."""
+        """Set any of the constructor's arrays and names. An empty array removes the one that was set."""
         for name, value in fields.items():
             if value is None:
                 continue
-            if name in _FIELDS:
-                values = np.asarray(on_host(value), np.float64)
-                setattr(self, name, values[:, 0] if values.shape[1:] == (1,) else values)
-            elif name in ("feature_names", "feature_types"):
-                if len(value) != self.num_col():
-                    raise ValueError(f"{name} has {len(value)} entries, but the data has {self.num_col()} columns.")
-                setattr(self, name, list(value))
-            elif name == "group":
-                self.qid = np.repeat(np.arange(len(value)), np.asarray(on_host(value), np.int64))
-            elif name == "qid":
-                self.qid = np.asarray(on_host(value))
+            if name in ("feature_names", "feature_types"):
+                setattr(self, name, value)
+            elif name in _FIELDS:
+                setattr(self, name, self._read_field(name, np.asarray(on_host(value))))
+            elif name in ("group", "qid"):
+                self.qid = self._read_queries(name, np.asarray(on_host(value)))
             else:
                 refuse(name)
+
+    def _read_field(self, name: str, values: np.ndarray) -> np.ndarray | None:
+        """Its size is checked before it is copied. Several values a row may be given flat, one row after another."""
+        n_rows = self.num_row()
+        if not values.size or not n_rows:
+            return None
+        if name == "weight" and values.size <= n_rows:  # a ranker may have one for each query
+            return np.array(values, np.float64).ravel()
+        if name == "weight" or values.size % n_rows or (values.ndim != 1 and values.shape[:1] != (n_rows,)):
+            raise ValueError(f"{name} has shape {values.shape}, but the data has {n_rows} rows.")
+        if (width := values.size // n_rows) > MAX_OUTPUTS:
+            raise ValueError(f"{name} has {width:,} columns, more than the limit MAX_OUTPUTS = {MAX_OUTPUTS:,}.")
+        return np.array(values, np.float64).reshape((n_rows, width) if width > 1 else n_rows)
+
+    def _read_queries(self, name: str, values: np.ndarray) -> np.ndarray | None:
+        if not values.size:
+            return None
+        if name == "group":
+            return read_query_labels(None, values, self.num_row())
+        if values.size != self.num_row():
+            raise ValueError(f"qid has shape {values.shape}, but the data has {self.num_row()} rows.")
+        return values.flatten()
 
     def set_label(self, label: Any) -> None:
         self.set_info(label=label)
@@ -136,8 +186,10 @@ class DMatrix:
 
     def weigh_rows(self) -> np.ndarray | None:
         """A ranker's weights may be given by query."""
-        if self.qid is None or self.weight is None or len(self.weight) == len(self.qid):
+        if self.weight is None or len(self.weight) == self.num_row():
             return self.weight
+        if self.qid is None:
+            raise ValueError(f"There are {len(self.weight)} weights for {self.num_row()} rows.")
         queries = np.cumsum(np.append(0, self.qid[1:] != self.qid[:-1]))
         if len(self.weight) != queries[-1] + 1:
             raise ValueError(f"There are {len(self.weight)} weights for {queries[-1] + 1} queries.")
@@ -152,16 +204,7 @@ class QuantileDMatrix(DMatrix):
         self.max_bin = max_bin
 
 
-def _mark_missing(table: Any, missing: float) -> Any:
-    if isinstance(table, nw.DataFrame):
-        names = [name for name, dtype in table.schema.items() if dtype.is_numeric() and (table[name] == missing).any()]
-        marked = [nw.when(nw.col(name) != missing).then(nw.col(name)).name.keep() for name in names]
-        return table.with_columns(marked).to_native()
-    if not issparse(table):
-        table = on_host(table)
-        return np.where(table == missing, np.nan, table)
-    if missing == 0:
-        return _mark_missing(table.toarray(), missing)
-    marked = table.tocsr().astype(np.float64)
-    marked.data[table.tocsr().data == missing] = np.nan
-    return marked
+class BorrowedMatrix(DMatrix):
+    """A `DMatrix` that lasts for one call. Its table cannot change in that time, so it is not copied."""
+
+    _copies_table = False

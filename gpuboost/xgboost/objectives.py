@@ -7,6 +7,7 @@ import numpy as np
 from gpuboost.estimators.boosting import GradientBoostingClassifier, GradientBoostingRegressor
 from gpuboost.estimators.ranking import GradientBoostingRanker
 from gpuboost.estimators.survival import GradientBoostingSurvival
+from gpuboost.limits import MAX_CLASSES
 from gpuboost.xgboost.parameters import refuse
 
 DEFAULT_OBJECTIVE = "reg:squarederror"
@@ -15,7 +16,6 @@ DEFAULT_OBJECTIVE = "reg:squarederror"
 class Meaning(NamedTuple):
     kind: type
     metric: str  # XGBoost's default
-    neutral_base: float | None = 0.0  # the `base_score` whose raw score is 0; None if that is gpuboost's own start
     name: str | None = None  # gpuboost's, if it does not know XGBoost's
 
 
@@ -27,36 +27,48 @@ _MEANINGS = {
     "reg:absoluteerror": Meaning(GradientBoostingRegressor, "mae"),
     "reg:quantileerror": Meaning(GradientBoostingRegressor, "quantile"),
     "reg:expectileerror": Meaning(GradientBoostingRegressor, "expectile"),
-    "reg:logistic": Meaning(GradientBoostingRegressor, "rmse", 0.5),
-    "count:poisson": Meaning(GradientBoostingRegressor, "poisson-nloglik", 1.0),
-    "reg:gamma": Meaning(GradientBoostingRegressor, "gamma-deviance", 1.0),
-    "reg:tweedie": Meaning(GradientBoostingRegressor, "tweedie-nloglik", 1.0),
-    "binary:logistic": Meaning(GradientBoostingClassifier, "logloss", 0.5),
-    "binary:logitraw": Meaning(GradientBoostingClassifier, "logloss", 0.5, "binary:logistic"),
-    "multi:softprob": Meaning(GradientBoostingClassifier, "mlogloss", None),
-    "multi:softmax": Meaning(GradientBoostingClassifier, "mlogloss", None),
-    "rank:ndcg": Meaning(GradientBoostingRanker, "ndcg@32", None),
-    "rank:pairwise": Meaning(GradientBoostingRanker, "ndcg@32", None),
-    "rank:map": Meaning(GradientBoostingRanker, "map@32", None),
-    "survival:cox": Meaning(GradientBoostingSurvival, "cox-nloglik", None),
+    "reg:logistic": Meaning(GradientBoostingRegressor, "rmse"),
+    "count:poisson": Meaning(GradientBoostingRegressor, "poisson-nloglik"),
+    "reg:gamma": Meaning(GradientBoostingRegressor, "gamma-deviance"),
+    "reg:tweedie": Meaning(GradientBoostingRegressor, "tweedie-nloglik"),
+    "binary:logistic": Meaning(GradientBoostingClassifier, "logloss"),
+    "binary:logitraw": Meaning(GradientBoostingClassifier, "logloss", "binary:logistic"),
+    "multi:softprob": Meaning(GradientBoostingClassifier, "mlogloss"),
+    "multi:softmax": Meaning(GradientBoostingClassifier, "mlogloss"),
+    "rank:ndcg": Meaning(GradientBoostingRanker, "ndcg@32"),
+    "rank:pairwise": Meaning(GradientBoostingRanker, "ndcg@32"),
+    "rank:map": Meaning(GradientBoostingRanker, "map@32"),
+    "survival:cox": Meaning(GradientBoostingSurvival, "cox-nloglik"),
 }
-_SOFT_LABELS = Meaning(GradientBoostingRegressor, "logloss", 0.5, "reg:logistic")
+SOFT_LABELS = Meaning(GradientBoostingRegressor, "logloss", "reg:logistic")
 
 
-def find_meaning(objective: str, labels: np.ndarray, n_classes: int | None) -> Meaning:
+def find_meaning(objective: str, labels: list[np.ndarray], earlier: Any) -> Meaning:
+    """`labels` are those of every table in the fit, and `earlier` is the estimator that it continues, if any."""
     if objective not in _MEANINGS:
         advice = 'GradientBoostingSurvival(objective="aft") fits its own scale.' if objective == "survival:aft" else ""
         refuse(f"objective={objective!r}", advice)
-    if objective.startswith("multi:"):
-        found = np.unique(labels)
-        if labels.ndim > 1 or not np.array_equal(found, np.arange(n_classes or len(found))):
-            last = (n_classes or len(found)) - 1
-            raise ValueError(f"For {objective}, the labels must be 0 to {last}, each at least once, but are {found}.")
-    elif (n_classes or 1) > 1:
-        raise ValueError(f"num_class is {n_classes}, but objective={objective!r} has one score for each label.")
-    if objective.startswith("binary:") and (labels.ndim > 1 or not np.array_equal(np.unique(labels), [0, 1])):
-        return _SOFT_LABELS
+    if objective.startswith("binary:"):
+        are_classes = all(each.ndim == 1 and np.isin(each, (0, 1)).all() for each in labels)
+        if not are_classes or isinstance(earlier, GradientBoostingRegressor):
+            return SOFT_LABELS
     return _MEANINGS[objective]
+
+
+def count_classes(objective: str, labels: list[np.ndarray], given: Any) -> int:
+    """For a "multi:" objective: `num_class` if that is given, or else as many as all tables have together."""
+    found = np.unique(np.concatenate([each.ravel() for each in labels]))
+    n_classes: Any = given or len(found)
+    if not isinstance(n_classes, int | np.integer) or n_classes < 2:
+        raise ValueError(f"For {objective}, num_class must be a whole number of at least 2, not {n_classes!r}.")
+    if n_classes > MAX_CLASSES:
+        raise ValueError(f"num_class is {n_classes:,}, more than the limit MAX_CLASSES = {MAX_CLASSES:,}.")
+    if any(each.ndim > 1 for each in labels) or not np.isin(found, np.arange(n_classes)).all():
+        advice = "" if given else " If a class has no rows, give num_class."
+        raise ValueError(
+            f"For {objective}, each label must be one of 0 to {n_classes - 1}, but they are {found}.{advice}"
+        )
+    return int(n_classes)
 
 
 def read_target(meaning: Meaning, labels: np.ndarray) -> Any:

@@ -1,10 +1,15 @@
 """From XGBoost's parameters to those of gpuboost's boosters."""
 
 import ast
+import copy
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any, NoReturn
 
+import numpy as np
+
 from gpuboost.parameters.peers import explain_unknown
+from gpuboost.xgboost.losses import find_step_limit
 
 _ALIASES = {
     "eta": "learning_rate",
@@ -14,6 +19,8 @@ _ALIASES = {
     "seed": "random_state",
     "nthread": "n_jobs",
 }
+# Where both names of a parameter are given, XGBoost obeys the later in the alphabet, whatever the script's order.
+_OVERRULED_BY = {min(pair): max(pair) for pair in _ALIASES.items()}
 _DEFAULTS = {"learning_rate": 0.3, "max_depth": 6, "min_child_weight": 1.0, "reg_lambda": 1.0, "subsample": 1.0}
 _DEFAULTS |= {"colsample_bynode": 1.0, "reg_alpha": 0.0, "gamma": 0.0}
 _LINEAR_DEFAULTS = {"learning_rate": 0.5, "reg_lambda": 0.0, "reg_alpha": 0.0}
@@ -21,7 +28,7 @@ _LINEAR_DEFAULTS = {"learning_rate": 0.5, "reg_lambda": 0.0, "reg_alpha": 0.0}
 _PLAIN = {"min_samples_leaf": 1, "target_statistics": False, "balance_total": False, "calendar_parts": False}
 _SAME_NAMES = (
     *("max_leaves", "max_bin", "grow_policy", "max_delta_step", "colsample_bytree", "colsample_bylevel", "booster"),
-    *("base_score", "monotone_constraints", "interaction_constraints", "multi_strategy", "random_state", "n_jobs"),
+    *("monotone_constraints", "interaction_constraints", "multi_strategy", "random_state", "n_jobs"),
     "device",
 )
 _DROPOUT = ("rate_drop", "skip_drop", "one_drop", "normalize_type", "sample_type")
@@ -47,7 +54,14 @@ _UNSUPPORTED = (
     *("top_k", "lambdarank_num_pair_per_sample", "lambdarank_normalization", "lambdarank_score_normalization"),
     *("lambdarank_bias_norm", "aft_loss_distribution", "aft_loss_distribution_scale", "gpu_id"),
 )
-_READ_ELSEWHERE = ("objective", "eval_metric", "scale_pos_weight", "num_class", "disable_default_eval_metric")
+_READ_ELSEWHERE = (
+    "objective",
+    "base_score",
+    "eval_metric",
+    "scale_pos_weight",
+    "num_class",
+    "disable_default_eval_metric",
+)
 _WITHOUT_EFFECT = ("verbosity", "silent", "validate_parameters", "use_label_encoder", "predictor", "seed_per_iteration")
 _KNOWN = {*_DEFAULTS, *_SAME_NAMES, *_DROPOUT, *_OPTIONS, *_FIXED, *_READ_ELSEWHERE, *_WITHOUT_EFFECT}
 
@@ -57,50 +71,63 @@ def refuse(what: str, advice: str = "") -> NoReturn:
 
 
 def read_params(params: Any) -> dict[str, Any]:
-    """From a mapping or a list of pairs, under one name each, checked, and with `eval_metric` as a list."""
-    read: dict[str, Any] = {"eval_metric": []}
-    for name, value in params.items() if isinstance(params, Mapping) else params or ():
-        name = _ALIASES.get(name) or name
-        if value is None:
-            continue
+    """From a mapping or a list of pairs, under one name each, checked, and with any `eval_metric` as a list."""
+    pairs = [pair for pair in (params.items() if isinstance(params, Mapping) else params or ()) if pair[1] is not None]
+    spellings = {spelling for spelling, _ in pairs}
+    read: dict[str, Any] = {}
+    for spelling, value in pairs:
+        name = _ALIASES.get(spelling) or spelling
         if name in _UNSUPPORTED:
             refuse(name)
         if name not in _KNOWN:
             raise ValueError(explain_unknown("gpuboost.xgboost", name, _KNOWN, knows_peers=False))
-        if name in _FIXED and value not in _FIXED[name]:
-            refuse(f"{name}={value!r}", f"It has {name}={_FIXED[name][-2:][0]!r}.")
         if name == "eval_metric":
-            read[name] += list(value) if isinstance(value, list | tuple) else [value]
-        else:
-            read[name] = _parse(value)
+            read[name] = read.get(name, []) + (list(value) if isinstance(value, list | tuple) else [value])
+        elif _OVERRULED_BY.get(spelling) not in spellings:
+            read[name] = _parse(name, value)
+        if name in _FIXED and read[name] not in _FIXED[name]:
+            refuse(f"{name}={value!r}", f"It has {name}={_FIXED[name][-2:][0]!r}.")
     return read
 
 
-def _parse(value: Any) -> Any:
-    """XGBoost takes numbers and constraints as text too."""
-    is_literal = isinstance(value, str) and value.lstrip(" ([-.")[:1].isdigit()
-    return ast.literal_eval(value.strip()) if is_literal else value
+def _parse(name: str, value: Any) -> Any:
+    """XGBoost takes numbers, flags and lists as text too. The result shares nothing with the caller."""
+    if not isinstance(value, str):
+        return copy.deepcopy(value)
+    text = value.strip()
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if not text.startswith(tuple("([+-.0123456789")):
+        return text
+    try:
+        return ast.literal_eval(text)
+    except (SyntaxError, ValueError):
+        raise ValueError(f"{name} is {value!r}, which is neither a number nor a list of numbers.") from None
 
 
-def translate(params: dict[str, Any], objective: str, n_rows: int, mean_weight: float) -> dict[str, Any]:
-    """From what `read_params` gave. The objective, the metrics and the rounds are left to the caller."""
+def translate(params: dict[str, Any], objective: str, total_weight: float) -> dict[str, Any]:
+    """From what `read_params` gave. The objective, its start, the metrics and the rounds are left to the caller."""
     is_linear = params.get("booster") == "gblinear"
     defaults = _LINEAR_DEFAULTS if is_linear else _DEFAULTS | _PLAIN
     ours: dict[str, Any] = defaults | {
         name: params[name] for name in (*_DEFAULTS, *_SAME_NAMES, *_DROPOUT) if name in params
     }
     ours |= {name: params[name] for name, owner in _OPTIONS.items() if name in params and owner == objective}
+    if np.shape(ours.get("expectile_alpha", 0)) == (1,):
+        [ours["expectile_alpha"]] = ours["expectile_alpha"]
     if ours.get("booster") == "dart" or params.keys() & _DROPOUT:
         ours = {"rate_drop": 0.0} | ours | {"booster": "dart"}
         ours["one_drop"] = bool(ours.get("one_drop"))
-    if not is_linear:
+    if is_linear:  # XGBoost's linear booster limits no step, and its penalties are for each unit of weight
+        ours |= {name: ours[name] * total_weight for name in ("reg_lambda", "reg_alpha")} | {"max_delta_step": 0.0}
+    else:
         ours.setdefault("multi_strategy", "one_output_per_tree")
+    if objective != "survival:cox":  # whose formulas are gpuboost's own, and need its own limit
+        ours.setdefault("max_delta_step", find_step_limit(objective, params))
     if ours.get("device") == "gpu" or params.get("tree_method") == "gpu_hist":
         ours["device"] = "cuda"
     if ours.get("n_jobs", 1) <= 0:
         ours["n_jobs"] = None
-    # gpuboost raises small weights to a mean of 1, so what is measured in weight rises with them.
-    factor = max(1 / mean_weight, 1.0) * (n_rows * mean_weight if is_linear else 1.0)
-    for name in ours.keys() & {"reg_lambda", "reg_alpha", "gamma", "min_child_weight"}:
-        ours[name] = ours[name] * factor
+    if isinstance(seed := ours.get("random_state"), Integral):  # XGBoost takes a negative one too
+        ours["random_state"] = int(seed) % 2**63
     return ours

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from packaging.version import Version
 from scipy.sparse import csr_array
 from scipy.special import expit
 from sklearn.base import clone
@@ -15,20 +16,14 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 
 import gpuboost.xgboost
 from tests.models import assert_same_bits
+from tests.xgboost.scripts import AMOUNT, COUNT, GRADE, IS_HIGH, SIGNAL, WEIGHT, X, assert_near
 
 xgboost = pytest.importorskip("xgboost")
 
-rng = np.random.default_rng(0)
-# Few distinct values, so that both libraries try the same cuts and a wrong meaning cannot hide in the noise.
-X = rng.integers(0, 40, (4000, 6)) / 10.0
-SIGNAL = np.sin(2 * X[:, 0]) + X[:, 1] * (X[:, 2] > 2) / 2 - X[:, 3] / 4
-AMOUNT = SIGNAL + 0.3 * rng.normal(size=len(X))
-IS_HIGH, GRADE = (AMOUNT > 0.5).astype(int), np.digitize(AMOUNT, [-0.7, 0, 0.7])
-COUNT = rng.poisson(np.exp(SIGNAL))
-WEIGHT = rng.uniform(0.5, 2, len(X))
 FIT, NEW = slice(3000), slice(3000, None)
 FRAME = pd.DataFrame(X).add_prefix("c").assign(c2=pd.Categorical(np.array(list("abcd"))[X[:, 2].astype(int)]))
 SCRIPTS = {}
+needs_3_4 = pytest.mark.skipif(Version(xgboost.__version__) < Version("3.4"), reason="XGBoost 3.4 changed this loss")
 
 
 def script(tolerance):
@@ -209,21 +204,11 @@ def test_a_script_gives_the_same_on_both(name):
     assert_near(function(gpuboost.xgboost), function(xgboost), tolerance)
 
 
-def assert_near(actual, expected, tolerance):
-    if isinstance(expected, dict):
-        assert list(actual) == list(expected)
-        for key in expected:
-            assert_near(actual[key], expected[key], tolerance)
-    else:
-        assert np.shape(actual) == np.shape(expected)
-        assert_allclose(actual, expected, rtol=0, atol=tolerance * np.abs(expected).max(), equal_nan=False)
-
-
 @pytest.mark.parametrize(
     ("params", "y"),
     [
         ({"objective": "reg:squarederror", "eval_metric": ["rmse", "mae", "mphe"]}, AMOUNT),
-        ({"objective": "reg:absoluteerror"}, AMOUNT),
+        pytest.param({"objective": "reg:absoluteerror"}, AMOUNT, marks=needs_3_4),
         ({"objective": "reg:pseudohubererror", "huber_slope": 2}, AMOUNT),
         ({"objective": "reg:quantileerror", "quantile_alpha": 0.8}, AMOUNT),
         ({"objective": "reg:squaredlogerror"}, COUNT),

@@ -1,0 +1,86 @@
+"""The raw scores from which XGBoost starts: its `base_score`, whether given or estimated."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gpuboost.data.elementwise import log_each
+from gpuboost.data.labels import Labels
+from gpuboost.objectives.base import Objective
+from gpuboost.xgboost.losses import ON_HOST
+
+_EPSILON = 1e-6  # XGBoost's least probability, and its least sum of hessians
+_UNESTIMATED = 0.5  # the base_score for a custom objective
+_LOGIT_LINKS = ("binary:logistic", "reg:logistic")
+_LOG_LINKS = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox")
+
+
+def read_base_score(base_score: Any, name: str, n_scores: int) -> np.ndarray:
+    """Return the raw scores that a `base_score` stands for under XGBoost's objective of this name."""
+    values = np.ravel(base_score)
+    if values.dtype.kind not in "iuf" or len(values) not in (1, n_scores) or not np.isfinite(values).all():
+        raise ValueError(f"base_score must be a number, or one for each of {n_scores} scores, not {base_score!r}.")
+    values = np.resize(values.astype(np.float64), n_scores)
+    if name in _LOGIT_LINKS:
+        if values.min() < 0 or values.max() > 1:
+            raise ValueError(f"For objective={name!r}, base_score must be from 0 to 1, not {base_score!r}.")
+        values = values.clip(_EPSILON, 1 - _EPSILON)
+        return log_each(values / (1 - values))
+    if name in (*_LOG_LINKS, "reg:squaredlogerror"):
+        offset = 0 if name in _LOG_LINKS else 1
+        if values.min() <= -offset:
+            raise ValueError(f"For objective={name!r}, base_score must be above {-offset}, not {base_score!r}.")
+        return log_each(values + offset)
+    return values
+
+
+def estimate_start(objective: Objective, labels: Labels, params: dict[str, Any]) -> np.ndarray:
+    """Return XGBoost's start. `objective` has gpuboost's own, which is the constant of least loss, with no margins."""
+    name = params["objective"]
+    if objective.function is not None:
+        return read_base_score(_UNESTIMATED, name, objective.n_scores)
+    if name.startswith("multi:"):
+        logs = log_each(np.add(labels.class_fractions(), _EPSILON))
+        return logs - math.fsum(logs) / len(logs)
+    columns = np.atleast_2d(labels.by_column)
+    if name.startswith(("binary:", "reg:logistic")):
+        means = np.array([labels.mean_of(column) for column in columns])
+        is_weighted = params.get("scale_pos_weight", 1) != 1  # XGBoost then takes one Newton step from a score of 0
+        return 4 * means - 2 if is_weighted else read_base_score(means, name, len(means))
+    if name == "reg:quantileerror" and labels.weights is None:
+        return np.quantile(columns, sorted(set(objective.parameters)), axis=1, method="weibull").ravel()
+    if name in _STEPPED:
+        owns = zip(columns, objective.parameters, objective.base_scores, strict=True)
+        return np.array([_STEPPED[name](labels._replace(values=y), parameter, best) for y, parameter, best in owns])
+    return objective.base_scores
+
+
+def _take_newton_step(labels: Labels, gradients: np.ndarray, hessians: np.ndarray) -> float:
+    total_weight = len(gradients) if labels.weights is None else math.fsum(labels.weights)
+    return -labels.mean_of(gradients) / max(labels.mean_of(hessians), _EPSILON / total_weight)
+
+
+def _start_absolute_error(labels: Labels, median: float, best: float) -> float:
+    mean = labels.mean_of(labels.values)
+    return mean + _take_newton_step(labels, *ON_HOST["absolute_error"](mean - labels.values, median, labels))
+
+
+def _start_expectile(labels: Labels, alpha: float, best: float) -> float:
+    mean = labels.mean_of(labels.values)
+    sides = np.where(mean < labels.values, alpha, 1 - alpha)
+    return mean + _take_newton_step(labels, sides * (mean - labels.values), sides)
+
+
+def _start_pseudo_huber(labels: Labels, slope: float, best: float) -> float:
+    """The step from 0 can overshoot every label by far, and the trees then never find their way back."""
+    start = _take_newton_step(labels, *ON_HOST["pseudo_huber"](-labels.values, slope, labels))
+    return start if labels.values.min() <= start <= labels.values.max() else best
+
+
+# These take one Newton step. Each is given a column of labels, the loss's parameter, and the constant of least loss.
+_STEPPED = {
+    "reg:absoluteerror": _start_absolute_error,
+    "reg:expectileerror": _start_expectile,
+    "reg:pseudohubererror": _start_pseudo_huber,
+}
