@@ -1,9 +1,10 @@
 """A worker's connection to each other worker of a fit. Dask opens them, to its own ports and with its TLS settings."""
 
 import asyncio
+import socket
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -41,6 +42,8 @@ class Links:
         self._opened = SimpleQueue[tuple[int, Comm] | None]()  # None for a call that failed
         self._is_over = asyncio.Event()
         self._calls = list[asyncio.Task]()
+        # Not a cached_property: in Python 3.11 that locks out other workers of this process, whom this one waits for.
+        self._swap_with_peers: Callable[..., dict[int, bytes]] | None = None
         worker.handlers[name] = self._accept
 
     def call_peers(self) -> None:
@@ -57,13 +60,13 @@ class Links:
         """Send one to each worker, and wait for one from each."""
         self._check()
         try:
+            self._swap_with_peers = self._swap_with_peers or self._meet_peers()
             received = self._swap_with_peers(dict(enumerate(messages)), self._check)
         except OSError as error:
             raise AttemptEndedError from error
         return [received.get(rank, own) for rank, own in enumerate(messages)]
 
-    @cached_property
-    def _swap_with_peers(self) -> Callable[..., dict[int, bytes]]:
+    def _meet_peers(self) -> Callable[..., dict[int, bytes]]:
         comms: dict[int, Any] = {}
         while len(comms) < self.size - 1:
             if (opened := wait_for(self._opened, self._check)) is None:
@@ -91,6 +94,9 @@ class Links:
         """To the fit's thread: its socket, if it has one."""
         if self._has_sockets:
             comm.stream.io_loop.remove_handler(comm.stream.socket)
+            if hasattr(socket, "TCP_USER_TIMEOUT"):  # only Linux has it
+                # Dask's limit would drop the link to a peer that is busy for 30 seconds, and so reads nothing.
+                comm.stream.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 0)
         self._opened.put((peer, comm.stream.socket if self._has_sockets else comm))
         await self._is_over.wait()
         await comm.close()

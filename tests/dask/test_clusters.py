@@ -1,6 +1,7 @@
 """Slow links, TLS, workers that are threads, and too little memory for the table."""
 
 import asyncio
+import socket
 import subprocess
 import time
 
@@ -50,8 +51,64 @@ def test_every_link_takes_200_ms(monkeypatch):
         assert_fits_alike(client)
 
 
+def shorten_tcp_timeout():
+    """Dask itself takes none below 11 seconds."""
+    from distributed.comm import tcp
+
+    tcp.set_tcp_timeout = lambda stream: stream.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 500)
+
+
+def fall_behind():
+    """Before each swap that outgrows the sockets' buffers."""
+    from gpuboost.dask.links import Links
+
+    swap = Links.swap
+
+    def swap_late(links, messages):
+        if max(map(len, messages)) > 2**21:
+            Links.n_delays += 1
+            time.sleep(3)
+        return swap(links, messages)
+
+    Links.swap, Links.n_delays = swap_late, 0
+
+
+def count_delays():
+    from gpuboost.dask.links import Links
+
+    return Links.n_delays
+
+
+@pytest.mark.skipif(not hasattr(socket, "TCP_USER_TIMEOUT"), reason="Only Linux has this limit.")
+def test_a_worker_may_fall_behind_for_longer_than_dasks_tcp_timeout(monkeypatch):
+    monkeypatch.setattr("gpuboost.dask.coordinator._MOST_ATTEMPTS", 1)
+    with open_cluster(2) as client:
+        slow = min(client.nthreads())
+        client.run(shorten_tcp_timeout)
+        client.run(fall_behind, workers=[slow])
+        assert_fits_alike(client)
+        assert client.run(count_delays, workers=[slow])[slow] > 0
+
+
 def test_workers_that_are_threads():
     with open_cluster(2, processes=False, host=None) as client:
+        assert_fits_alike(client)
+
+
+def test_a_worker_that_waits_for_its_peers_holds_up_no_other_in_its_process(monkeypatch):
+    """The first must greet the second, and here is the last to start."""
+    from gpuboost.dask.links import Links
+
+    swap, started = Links.swap, set()
+
+    def start_late(links, messages):
+        if links.rank == 0 and links not in started:
+            started.add(links)
+            time.sleep(1)
+        return swap(links, messages)
+
+    monkeypatch.setattr(Links, "swap", start_late)
+    with open_cluster(2, processes=False, protocol="tcp") as client:
         assert_fits_alike(client)
 
 
