@@ -8,9 +8,11 @@ from distributed import get_client
 
 from gpuboost.backends.choice import gpu_has_refused
 from gpuboost.boosting.doubts import warn_of
+from gpuboost.boosting.forgetting import empty_idle_columns
 from gpuboost.dask.callbacks import ClientCallbacks
 from gpuboost.dask.coordinator import run_fit
-from gpuboost.dask.partitions import list_parts, map_rows
+from gpuboost.dask.partitions import compute_together, list_parts, map_rows
+from gpuboost.dask.plans import check_share_a_plan
 from gpuboost.dask.worker import Job
 from gpuboost.data.labels import Inputs
 from gpuboost.estimators import boosting, ranking
@@ -49,7 +51,7 @@ class _OnDask(boosting.BaseGradientBoosting):
         callbacks = ClientCallbacks(given_callbacks or ())
         fitted = run_fit(get_client(), Job(self._task, parameters, bool(given_callbacks), earlier), tables, callbacks)
         warn_of(fitted.doubts)
-        return self._adopt(callbacks.add_history(fitted))
+        return self._adopt(empty_idle_columns(callbacks.add_history(fitted)))
 
     def to_local(self) -> Any:
         """The same model as an ordinary estimator, which needs no cluster."""
@@ -60,23 +62,30 @@ class _OnDask(boosting.BaseGradientBoosting):
             raise TypeError("This method is not supported on Dask collections. Map `to_local()`'s over the partitions.")
         return super()._read_matrix(X)
 
-    def _map(self, method: str, X: Any, empty: np.ndarray, base_margin: Any = None) -> Any:
+    def _map(self, method: str, X: Any, empty: np.ndarray, base_margin: Any = None, as_written: bool = False) -> Any:
         """`empty` is the method's result for no rows."""
         local = self.to_local().set_params(callbacks=None)
         if not dask.is_dask_collection(X):
             return getattr(local, method)(X, **{} if base_margin is None else {"base_margin": base_margin})
+        if base_margin is None and not method.startswith("shap_"):
+            self._warn_if_margins_lack(base_margin)
+            base_margin = 0  # so that the workers do not warn again
         local.n_jobs = self.n_jobs or 1  # a worker runs a task on each of its threads
-        return map_rows(local, method, X, base_margin, empty)
+        return map_rows(local, method, X, base_margin, empty, as_written=as_written)
 
     def _list_no_scores(self, *sizes: int) -> np.ndarray:
         n_scores = len(self._require_fit().model.base_scores)
         return np.empty((0, *sizes, n_scores) if n_scores > 1 else (0, *sizes))
 
-    def predict(self, X: Any, *, base_margin: Any = None) -> Any:
-        """A lazy Dask array, with X's partitions."""
+    def _list_no_predictions(self) -> np.ndarray:
         fitted = self._require_fit()
-        empty = np.empty(0) if fitted.objective.link == "first" else self._list_no_scores()
-        return self._map("predict", X, empty if fitted.classes is None else fitted.classes[:0], base_margin)
+        if fitted.classes is not None:
+            return fitted.classes[:0]
+        return np.empty(0) if fitted.objective.link == "first" else self._list_no_scores()
+
+    def predict(self, X: Any, *, base_margin: Any = None) -> Any:
+        """A lazy Dask array, with the rows in the order of `X.compute()`."""
+        return self._map("predict", X, self._list_no_predictions(), base_margin)
 
     def predict_raw(self, X: Any, *, base_margin: Any = None) -> Any:
         """A lazy Dask array of raw scores."""
@@ -94,8 +103,14 @@ class _OnDask(boosting.BaseGradientBoosting):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None) -> float:
         """As the ordinary estimator's. The targets and predictions come to the client."""
-        predicted, y, weights = dask.compute(self._predict_to_score(X, base_margin), y, sample_weight)
+        predicted, y, weights = self._predict_beside(X, base_margin, y=y, sample_weight=sample_weight)
         return self._score_predictions(y, predicted, weights)
+
+    def _predict_beside(self, X: Any, base_margin: Any, **others: Any) -> tuple[Any, ...]:
+        """The predictions and the other arguments, in memory and with their rows in one order."""
+        check_share_a_plan({"X": X, "base_margin": base_margin, **others})
+        predicted = self._map("predict", X, self._list_no_predictions(), base_margin, as_written=True)
+        return compute_together(predicted, *others.values())
 
 
 class GradientBoostingRegressor(_OnDask, boosting.GradientBoostingRegressor):
@@ -118,7 +133,7 @@ class GradientBoostingRegressor(_OnDask, boosting.GradientBoostingRegressor):
     _local_class = boosting.GradientBoostingRegressor
 
     def predict(self, X: Any, *, base_margin: Any = None, return_std: bool = False) -> Any:
-        """A lazy Dask array, with X's partitions. `return_std` is for tables in memory."""
+        """A lazy Dask array, with the rows in the order of `X.compute()`. `return_std` is for tables in memory."""
         if return_std:
             return boosting.GradientBoostingRegressor.predict(self, X, base_margin=base_margin, return_std=True)
         return super().predict(X, base_margin=base_margin)
@@ -184,5 +199,5 @@ class GradientBoostingRanker(_OnDask, ranking.GradientBoostingRanker):
         metric: str = "ndcg@10",
     ) -> float:
         """As the ordinary estimator's. The targets, queries and scores come to the client."""
-        scores, y, weights, qid = dask.compute(self._predict_to_score(X, base_margin), y, sample_weight, qid)
+        scores, y, weights, qid = self._predict_beside(X, base_margin, y=y, sample_weight=sample_weight, qid=qid)
         return ranking.score_ranks(scores, Inputs(None, y, weights, queries=(qid, group)), metric)

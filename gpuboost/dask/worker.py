@@ -3,6 +3,7 @@
 import pickle
 import re
 from collections import ChainMap
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -28,6 +29,7 @@ from gpuboost.dask.whole_queries import join_queries
 from gpuboost.data.binning.batches import Batches
 from gpuboost.data.binning.binned_table import BinnedTable, bin_batches_on_cuts, bin_in_batches
 from gpuboost.data.binning.new_values import warn_of_values_beyond
+from gpuboost.data.binning.recalling import recall_categories
 from gpuboost.data.labels import Labels, WeightedRows
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.batch_schema import merge_surveys, survey_batch
@@ -44,6 +46,16 @@ class Job(NamedTuple):
     parameters: dict[str, Any]
     has_callbacks: bool
     earlier: Fitted | None
+
+
+class _Partitions:
+    """Each pass loads them one at a time, so that Dask can spill the rest."""
+
+    def __init__(self, batches: Batches) -> None:
+        self._batches = batches
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        return iter(self._batches.read())
 
 
 def fit_on_worker(job: Job, held_keys: bytes, attempt: str, finished_rounds: list[bytes]) -> None:
@@ -83,10 +95,11 @@ def _read_training_data(job: Job, tables: list[HeldTable], collective: Collectiv
             schema = _learn_schema(batches, parameters, collective)
             table = bin_in_batches(batches, schema, labels.weights, int(parameters["max_bin"]), parameters["n_jobs"])
         else:
-            for X, _ in batches.read():
-                matrix = read_table(X, earlier.schema, IN_WARM_START)
-                warn_of_values_beyond(CpuBackend(1), matrix, earlier.schema, earlier.cuts)
-            table = bin_batches_on_cuts(batches, earlier.schema, earlier.cuts, labels.weights, parameters["n_jobs"])
+            parts, known = _Partitions(batches), (earlier.schema, earlier.cuts, earlier.max_bin)
+            schema, cuts = recall_categories(parts, labels.weights, batches.row_partition, *known)
+            for X, _ in parts:
+                warn_of_values_beyond(CpuBackend(1), read_table(X, schema, IN_WARM_START), schema, cuts)
+            table = bin_batches_on_cuts(batches, schema, cuts, labels.weights, parameters["n_jobs"])
     table, labels = _join_any_queries(table, labels, collective)
     objective = check_objective(task, parameters, labels)
     if earlier is not None:

@@ -141,6 +141,19 @@ def test_shap_values_are_lazy(client, spread, device, n_classes):
             assert_same_bits(lazy.compute(), values)
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_missing_margins_are_warned_of_on_the_client(spread):
+    model = for_dask(gpuboost.GradientBoostingRegressor(n_estimators=2))
+    local = model.fit(spread(X), spread(Y), base_margin=spread(WEIGHTS)).to_local()
+    for margin in (0, 0.5):
+        assert_same_bits(model.predict(spread(X), base_margin=margin).compute(), local.predict(X, base_margin=margin))
+    assert_same_bits(model.shap_values(spread(X)).compute(), local.shap_values(X))
+    with pytest.warns(UserWarning, match="fitted with base_margin") as caught:
+        model.predict(spread(X))
+        assert model.score(spread(X), spread(Y)) == local.score(X, Y, base_margin=0)
+    assert len(caught) == 2
+
+
 def test_an_empty_partition_of_x_must_have_no_targets(client):
     frame = dd.from_pandas(pd.DataFrame({"x": np.arange(90.0)}), npartitions=3)
     with pytest.raises(ValueError, match="In partition 0: X has 0 rows, but y has 30"):
