@@ -56,11 +56,11 @@ def bound_sums(model):
     return np.abs(ensemble.forest.base_scores).max() + np.maximum.reduceat(sizes, ensemble.roots).sum()
 
 
-def assert_close_in_float32(actual, expected, model, is_raw=False):
+def assert_close_in_float32(actual, expected, model):
     """To the rounding of a sum of leaves in float32. No link is steeper than 1 or its own value, whichever is more."""
     ensemble = model._ensemble
     steps = (4 + np.sqrt(len(ensemble.roots))) * np.finfo(np.float32).eps
-    if is_raw or ensemble.link in ("identity", "sorted", "first"):
+    if ensemble.link in ("identity", "sorted", "first"):
         relative, absolute = 0, steps * bound_sums(model)
     else:
         relative = absolute = steps * (1 + bound_sums(model))

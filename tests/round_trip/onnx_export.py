@@ -20,6 +20,10 @@ def check_onnx(fit):
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(path, options)
     for X, answers in fit.samples:
+        if X is fit.case.table.new and isinstance(X, pd.DataFrame):
+            # The graph takes times as seconds in a double, which cannot hold a new row's nanoseconds.
+            X = X.apply(lambda column: column.dt.as_unit("us") if column.dtype.kind == "M" else column)
+            answers = list_answers(fit.model, X)
         feed = {each.name: _make_input(each, X) for each in session.get_inputs() if each.name != "base_margin"}
         if "base_margin" in fit.case.arguments:
             feed["base_margin"] = fit.case.draws("margins").permutation(answers["predict_raw"]) / 2

@@ -14,7 +14,6 @@ import pandas as pd
 
 import gpuboost
 import gpuboost.dask
-from gpuboost.backends import tuning
 from gpuboost.data.tables.placement import on_host
 from gpuboost.objectives.metric_choice import is_function
 from gpuboost.parameters.boosting import BOOSTING_PARAMETERS
@@ -22,6 +21,7 @@ from tests.emulator import emulated_gpu
 from tests.models import assert_same_bits, random_speed_settings
 from tests.round_trip.answers import assert_answers_alike, assert_same_answers, list_answers
 from tests.round_trip.refusals import may_refuse
+from tests.round_trip.scaling import Scaling
 
 _GPU_CHANCE = 0.2  # the emulator takes longer than all other ways together
 _DASK_CHANCE = 0.6
@@ -65,10 +65,12 @@ def check_warm_start_from_file(fit):
 def check_gpu(fit):
     case = fit.case
     fit.require(fit.is_saveable and case.draws("gpu").chance(_GPU_CHANCE))
-    with case.scaling._replace(n_searched_rounds=_SEARCHED_ROUNDS).applied():
-        on_cpu = case.fit(case.make(device="cpu"))
+    thresholds = case.scaling.thresholds | random_speed_settings(case.seed)
+    with Scaling(thresholds, _SEARCHED_ROUNDS).applied():
+        with may_refuse(case):
+            on_cpu = case.fit(case.make(device="cpu"))
         samples = [(X, list_answers(on_cpu, X)) for X, _ in fit.samples]
-        with emulated_gpu(seed=case.seed) as gpu, tuning.override(**random_speed_settings(case.seed)):
+        with emulated_gpu(seed=case.seed) as gpu:
             on_gpu = case.fit(case.make(device="cuda"))
             assert on_gpu.device_ == "cuda:0"
             X, expected = samples[-1]

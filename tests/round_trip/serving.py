@@ -69,7 +69,8 @@ def check_one_row(fit):
         many = np.resize(np.arange(X.shape[0]), _N_MANY_ROWS)
         yield many, take_rows(X, many)
         if isinstance(X, pd.DataFrame) and fit.is_saveable:
-            yield chosen[:1], X.iloc[chosen[0]]
+            # pandas gives a row of numbers one dtype, which would round the large integers.
+            yield chosen[:1], (X.astype(object) if "large integers" in fit.case.table.kinds else X).iloc[chosen[0]]
 
     _check_forms(fit, "one row", list_forms)
 

@@ -52,7 +52,7 @@ def check_xgboost_margins_and_rounds(fit):
         (model.first_rounds(n_first).predict_raw(X), {"iteration_range": (0, n_first)}),
     ]:
         actual = booster.inplace_predict(model.encode(X), predict_type="margin", **options)
-        assert_close_in_float32(actual, expected, model, is_raw=True)
+        assert_close_in_float32(actual, expected, model)
 
 
 def check_xgboost_on_numbers(fit):

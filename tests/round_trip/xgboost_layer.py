@@ -47,7 +47,7 @@ def check_xgboost_layer(fit):
     raw = model.predict(X, output_margin=True)
     for options in ({}, {"base_margin": draws.permutation(raw) / 2}, {"iteration_range": (0, 1)}):
         actual = theirs.inplace_predict(inner.encode(X), predict_type="margin", **options)
-        assert_close_in_float32(actual, model.predict(X, output_margin=True, **options), inner, is_raw=True)
+        assert_close_in_float32(actual, model.predict(X, output_margin=True, **options), inner)
 
 
 def _translate_options(case, kind):
