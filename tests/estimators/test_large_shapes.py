@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, random_array
 
 import gpuboost
 from gpuboost import GradientBoostingRegressor as Regressor
@@ -58,8 +58,10 @@ def test_a_sparse_table_of_the_most_columns_gives_the_model_of_those_that_it_use
     assert_same_bits(model.fit(wide, y).predict(wide), model.fit(narrow, y).predict(narrow))
 
 
-def test_a_thorough_fit_of_a_small_wide_table_reserves_little():
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_a_thorough_fit_of_a_small_wide_table_reserves_little(is_sparse):
     X, y = signal_table(500, 1000)
+    X = random_array((500, 20_000), density=0.02, format="csr", random_state=0) if is_sparse else X
     tracemalloc.start()
     try:
         Regressor(effort="thorough", n_estimators=1, n_jobs=1, device="cpu").fit(X, y)

@@ -36,10 +36,10 @@ _POOL_BYTES_PER_CELL = 64  # at 256 bins a column, this keeps the histogram of e
 _LEAST_POOL_BYTES = 1 << 25
 
 
-def _size_dense_pool(bins: Bins, problem: Problem) -> int:
+def _size_pool(bins: Bins, problem: Problem, most_bytes: int) -> int:
     """In proportion to the table, as each fold has a pool, and a node of few rows is quickly summed again."""
-    n_cells = bins.n_rows * bins.n_features * problem.leaf_width
-    return min(max(_POOL_BYTES_PER_CELL * n_cells, _LEAST_POOL_BYTES), tuning.current.pool_bytes)
+    n_cells = len(bins.lists.rows) if bins.is_sparse else bins.n_rows * bins.n_features
+    return min(max(_POOL_BYTES_PER_CELL * n_cells * problem.leaf_width, _LEAST_POOL_BYTES), most_bytes)
 
 
 class CpuGrowth(CpuStepping):
@@ -48,12 +48,13 @@ class CpuGrowth(CpuStepping):
     ) -> None:
         if bins.is_sparse:
             # Its histograms can dwarf the table, and a node with none of its own loses little.
-            layout = plan_layout(bins, problem, 0, tuning.current.pool_bytes // 4)
+            layout = plan_layout(bins, problem, 0, _size_pool(bins, problem, tuning.current.pool_bytes // 4))
             tiles = plan_sparse_tiles(bins, n_threads)
             sparse = make_sparse_scratch(bins, layout, tiles, n_threads)
         else:
             # Classes share a batch only while that saves waits; beyond the caches it would just cost memory.
-            layout = plan_layout(bins, problem, tuning.current.batch_bytes // 32, _size_dense_pool(bins, problem))
+            pool_bytes = _size_pool(bins, problem, tuning.current.pool_bytes)
+            layout = plan_layout(bins, problem, tuning.current.batch_bytes // 32, pool_bytes)
             tiles = plan_tiles(bins)
             sparse = NO_SPARSE_SCRATCH
         n_rows = bins.n_rows
