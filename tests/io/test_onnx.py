@@ -151,7 +151,7 @@ def test_sums_have_the_same_bits_at_any_scale_and_for_any_number_of_blocks(n_row
 
 
 @pytest.mark.parametrize("name", ["poisson", "soft_labels", "binary", "multiclass", "outputs"])
-def test_a_model_fitted_with_margins_needs_them(name, serve):
+def test_a_model_fitted_with_margins_takes_them(name, serve):
     X, y = make_table()
     model, y = KINDS[name](y)
     shape = {"multiclass": (300, 3), "outputs": (300, 2)}.get(name, 300)
@@ -160,8 +160,8 @@ def test_a_model_fitted_with_margins_needs_them(name, serve):
     margins *= 30
     expected = getattr(model, "predict_proba", model.predict)(X, base_margin=margins)
     assert_allclose(list(serve(model, X, base_margin=margins).values())[-1], expected, rtol=1e-13)
-    with pytest.raises(ValueError, match="base_margin"):
-        serve(model, X)
+    rates = getattr(model, "predict_proba", model.predict)(X, base_margin=0)
+    assert_allclose(list(serve(model, X).values())[-1], rates, rtol=1e-13)
 
 
 @pytest.mark.parametrize("is_categorical", [False, True])

@@ -16,12 +16,10 @@ def export(ensemble: Ensemble, path: FilePath, score_scale: float, classes: np.n
         raise ValueError("ONNX cannot hold surrogate splits.")
     graph = Graph()
     columns = Columns(graph, ensemble.schema, np.unique(ensemble.columns[ensemble.is_split]))
-    base_scores = ensemble.forest.base_scores
+    base_scores, margins = ensemble.forest.base_scores, columns.make_zeros()
     if ensemble.has_margins:
         width = [len(base_scores)] if len(base_scores) > 1 else []
-        margins = graph.add_input("base_margin", np.float64, *width).reshape(-1, len(base_scores))
-    else:
-        margins = columns.make_zeros()
+        margins += graph.add_optional_input("base_margin", np.zeros([1, *width])).reshape(-1, len(base_scores))
     scores = add_trees(graph, columns, ensemble, margins + base_scores)
     write_outputs(graph, scores, score_scale, ensemble, classes)
     replace_file(path, [graph.serialize()])

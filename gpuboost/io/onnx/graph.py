@@ -96,6 +96,11 @@ class Graph:
         self._inputs[name] = _declare(name, dtype, ["rows", *width])
         return Tensor(self, name)
 
+    def add_optional_input(self, name: str, default: np.ndarray) -> Tensor:
+        """The default has one row."""
+        self._constants.append(numpy_helper.from_array(default, name))
+        return self.add_input(name, default.dtype, *default.shape[1:])
+
     def add_output(self, name: str, tensor: Tensor, dtype: Any, *width: int) -> None:
         self._check_free(name)
         self._nodes.append(helper.make_node("Identity", [tensor.name], [name]))
