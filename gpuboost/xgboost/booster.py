@@ -181,11 +181,11 @@ class Booster:
         values = values.astype(np.float32) if is_on_gpu(values) else np.asarray(values, np.float32)
         return values.reshape(len(values), -1) if is_strict else values
 
-    def _offset_margins(self, table: DMatrix) -> np.ndarray | None:
-        """XGBoost's replace the start, where gpuboost's are added to it."""
+    def _offset_margins(self, table: DMatrix) -> np.ndarray | float:
+        """XGBoost's replace the start, where gpuboost's are added to it. To give none is no mistake in XGBoost."""
         margins = table.base_margin
         if margins is None:
-            return None
+            return 0.0
         start = self.model._fitted.model.base_scores
         check_margin_width(margins.reshape(len(margins), -1), len(start))
         return margins - start
@@ -205,8 +205,7 @@ class Booster:
     def _explain(self, model: Any, table: DMatrix, X: Any, in_pairs: bool) -> np.ndarray:
         """With any classes before the columns, and the baseline after them."""
         values = on_host(model.shap_interaction_values(X) if in_pairs else model.shap_values(X))
-        margins = self._offset_margins(table)
-        baselines = model.expected_value_ + (0 if margins is None else margins)
+        baselines = model.expected_value_ + self._offset_margins(table)
         if np.ndim(model.expected_value_):
             values = np.moveaxis(values, -1, 1)
         n_axes = 1 + in_pairs

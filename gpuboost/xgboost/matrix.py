@@ -13,7 +13,7 @@ from sklearn.utils import _safe_indexing
 from gpuboost.data.queries import read_query_labels
 from gpuboost.data.tables.placement import on_host, with_shape
 from gpuboost.data.tables.sources import table_shape, unwrap
-from gpuboost.limits import MAX_OUTPUTS
+from gpuboost.limits import check_limit
 from gpuboost.xgboost.parameters import refuse
 from gpuboost.xgboost.tables import copy_table, mark_missing, rename_columns
 
@@ -128,8 +128,8 @@ class DMatrix:
             return np.array(values, np.float64).ravel()
         if name == "weight" or values.size % n_rows or (values.ndim != 1 and values.shape[:1] != (n_rows,)):
             raise ValueError(f"{name} has shape {values.shape}, but the data has {n_rows} rows.")
-        if (width := values.size // n_rows) > MAX_OUTPUTS:
-            raise ValueError(f"{name} has {width:,} columns, more than the limit MAX_OUTPUTS = {MAX_OUTPUTS:,}.")
+        width = values.size // n_rows
+        check_limit(f"{name} has", width, "columns", "MAX_OUTPUTS")
         return np.array(values, np.float64).reshape((n_rows, width) if width > 1 else n_rows)
 
     def _read_queries(self, name: str, values: np.ndarray) -> np.ndarray | None:

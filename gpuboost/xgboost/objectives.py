@@ -7,7 +7,7 @@ import numpy as np
 from gpuboost.estimators.boosting import GradientBoostingClassifier, GradientBoostingRegressor
 from gpuboost.estimators.ranking import GradientBoostingRanker
 from gpuboost.estimators.survival import GradientBoostingSurvival
-from gpuboost.limits import MAX_CLASSES
+from gpuboost.limits import check_limit
 from gpuboost.xgboost.parameters import refuse
 
 DEFAULT_OBJECTIVE = "reg:squarederror"
@@ -61,8 +61,7 @@ def count_classes(objective: str, labels: list[np.ndarray], given: Any) -> int:
     n_classes: Any = given or len(found)
     if not isinstance(n_classes, int | np.integer) or n_classes < 2:
         raise ValueError(f"For {objective}, num_class must be a whole number of at least 2, not {n_classes!r}.")
-    if n_classes > MAX_CLASSES:
-        raise ValueError(f"num_class is {n_classes:,}, more than the limit MAX_CLASSES = {MAX_CLASSES:,}.")
+    check_limit("num_class is", int(n_classes), "", "MAX_CLASSES")
     if any(each.ndim > 1 for each in labels) or not np.isin(found, np.arange(n_classes)).all():
         advice = "" if given else " If a class has no rows, give num_class."
         raise ValueError(

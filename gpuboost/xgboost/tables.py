@@ -44,7 +44,7 @@ def mark_missing(table: Any, missing: float) -> Any:
 
 
 def _mark_sparse(matrix: Any, missing: float) -> Any:
-    marked = check_sparse(matrix).tocsr().astype(np.promote_types(matrix.dtype, np.float32))
+    marked = check_sparse(matrix).tocsr(copy=True).astype(np.promote_types(matrix.dtype, np.float32), copy=False)
     marked.sum_duplicates()
     if missing == 0:
         marked.eliminate_zeros()

@@ -16,25 +16,25 @@ from tests.xgboost.scripts import AMOUNT, COUNT, GRADE, IS_HIGH, WEIGHT, X, asse
 pytestmark = pytest.mark.filterwarnings("ignore:.*`booster=gblinear` is deprecated")
 
 PAIR = np.c_[AMOUNT, COUNT]
-# By name: the parameters, the labels, and the first XGBoost that has these formulas.
+# By name: the parameters, the labels, and the least version of XGBoost to compare with.
 CASES = {
-    "squared": ({}, AMOUNT, "3.1"),
-    "poisson": ({"objective": "count:poisson"}, COUNT, "3.1"),
-    "poisson_with_small_steps": ({"objective": "count:poisson", "max_delta_step": 0.2}, COUNT, "3.1"),
-    "poisson_with_no_limit": ({"objective": "count:poisson", "max_delta_step": 0}, COUNT, "3.1"),
-    "gamma": ({"objective": "reg:gamma"}, np.exp(AMOUNT), "3.1"),
-    "tweedie": ({"objective": "reg:tweedie", "tweedie_variance_power": 1.3}, COUNT, "3.1"),
-    "pseudo_huber": ({"objective": "reg:pseudohubererror", "huber_slope": 2}, AMOUNT, "3.1"),
-    "pseudo_huber_of_two": ({"objective": "reg:pseudohubererror", "huber_slope": 3}, PAIR, "3.1"),
+    "squared": ({}, AMOUNT, "3.2"),
+    "poisson": ({"objective": "count:poisson"}, COUNT, "3.2"),
+    "poisson_with_small_steps": ({"objective": "count:poisson", "max_delta_step": 0.2}, COUNT, "3.2"),
+    "poisson_with_no_limit": ({"objective": "count:poisson", "max_delta_step": 0}, COUNT, "3.2"),
+    "gamma": ({"objective": "reg:gamma"}, np.exp(AMOUNT), "3.2"),
+    "tweedie": ({"objective": "reg:tweedie", "tweedie_variance_power": 1.3}, COUNT, "3.2"),
+    "pseudo_huber": ({"objective": "reg:pseudohubererror", "huber_slope": 2}, AMOUNT, "3.2"),
+    "pseudo_huber_of_two": ({"objective": "reg:pseudohubererror", "huber_slope": 3}, PAIR, "3.2"),
     "absolute": ({"objective": "reg:absoluteerror"}, AMOUNT, "3.4"),
     "absolute_of_two": ({"objective": "reg:absoluteerror"}, PAIR, "3.4"),
     "quantile": ({"objective": "reg:quantileerror", "quantile_alpha": 0.8}, AMOUNT, "3.4"),
     "quantiles": ({"objective": "reg:quantileerror", "quantile_alpha": [0.2, 0.5, 0.9]}, AMOUNT, "3.4"),
     "expectile": ({"objective": "reg:expectileerror", "expectile_alpha": 0.8}, AMOUNT, "3.3"),
-    "binary": ({"objective": "binary:logistic", "eval_metric": ["logloss", "auc", "aucpr"]}, IS_HIGH, "3.1"),
-    "binary_weighted": ({"objective": "binary:logistic", "scale_pos_weight": 3}, IS_HIGH, "3.1"),
-    "fractions": ({"objective": "reg:logistic", "eval_metric": ["auc", "aucpr"]}, expit(AMOUNT), "3.1"),
-    "raw_logits": ({"objective": "binary:logitraw", "eval_metric": "error"}, IS_HIGH, "3.1"),
+    "binary": ({"objective": "binary:logistic", "eval_metric": ["logloss", "auc", "aucpr"]}, IS_HIGH, "3.2"),
+    "binary_weighted": ({"objective": "binary:logistic", "scale_pos_weight": 3}, IS_HIGH, "3.2"),
+    "fractions": ({"objective": "reg:logistic", "eval_metric": ["auc", "aucpr"]}, expit(AMOUNT), "3.2"),
+    "raw_logits": ({"objective": "binary:logitraw", "eval_metric": "error"}, IS_HIGH, "3.2"),
     "classes": (
         {"objective": "multi:softprob", "num_class": 4, "eval_metric": ["mlogloss", "auc", "aucpr"]},
         GRADE,

@@ -82,6 +82,12 @@ def test_a_later_change_to_any_other_argument_changes_nothing():
     assert_same_bits(fit_and_predict(table, objective="rank:ndcg"), expected)
 
 
+def test_marking_a_sparse_matrix_with_repeated_entries_leaves_it_as_it_was():
+    given = csr_array(([1, 2, -2, 3], [1, 0, 0, 1], [0, 3, 4]))
+    assert_same_bits(xgb.DMatrix(given, missing=0).data.toarray(), np.array([[np.nan, 1], [np.nan, 3]]))
+    assert (given.data.tolist(), given.indices.tolist()) == ([1, 2, -2, 3], [1, 0, 0, 1])
+
+
 def test_an_empty_array_removes_a_field():
     table = xgb.DMatrix(X, AMOUNT, weight=WEIGHT, base_margin=AMOUNT)
     table.set_weight([])

@@ -163,6 +163,12 @@ def test_a_classifier_continues_on_a_batch_as_train_does(params, y):
     assert_array_equal(second.predict_proba(X)[:, -1], expected.reshape(len(X), -1)[:, -1])
 
 
+@pytest.mark.filterwarnings("error")
+def test_predicting_without_margins_gives_no_warning():
+    model = gpuboost.xgboost.XGBRegressor(n_estimators=1).fit(X, AMOUNT, base_margin=X[:, 0])
+    assert model.predict(X).shape == AMOUNT.shape
+
+
 def test_a_classifier_of_one_class_or_of_more_than_it_sees():
     assert_alike(lambda xgb: xgb.XGBClassifier(n_estimators=2).fit(X, 0 * GRADE).predict_proba(X))
     assert_alike(lambda xgb: xgb.XGBClassifier(n_estimators=2, **CLASSES).fit(X, IS_HIGH).predict_proba(X))
