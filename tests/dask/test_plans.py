@@ -74,6 +74,13 @@ def test_predictions_follow_the_computed_rows(read, table, model, plan):
     assert_array_equal(lazy.compute(), local.predict(rows, base_margin=margins))
 
 
+@pytest.mark.filterwarnings("ignore:Computing mixed collections")
+def test_predictions_follow_the_rows_that_are_computed_with_them(read, model):
+    X = merge(read)[FEATURES]
+    rows, predicted = dask.compute(X, model.predict(X))
+    assert_array_equal(predicted, model.to_local().predict(rows))
+
+
 def test_every_method_follows_the_computed_rows(read):
     merged = merge(read)
     X = merged[FEATURES]
