@@ -276,5 +276,8 @@ class BaggingClassifier(_Bagging, ensemble.BaggingClassifier):
     @available_if(lambda self: self.voting == "soft" and hasattr(self.estimator, "decision_function"))
     def decision_function(self, X: Any, **params: Any) -> np.ndarray:
         """The mean of the members' decision functions."""
+        check_is_fitted(self, "_schema")
+        if any(len(member.classes_) < len(self.classes_) for member in self.estimators_):
+            raise ValueError("A member drew no row of some class, so it has no score for it. Use predict_proba.")
         method = "decision_function"
         return self._average(X, lambda member, part, routed: _ask(member, method, part, routed), method, params)

@@ -214,6 +214,12 @@ class BaseGradientBoosting(TreeModel):
         return self._score_predictions(y, self._predict_to_score(X, base_margin), sample_weight)
 
     def _predict_to_score(self, X: Any, base_margin: Any) -> Any:
+        if base_margin is None and self._require_fit().has_margins:
+            warn(
+                "The model was fitted with base_margin, but is scored without. Pass it to score too. For "
+                "scikit-learn's cross-validation to do so, call sklearn.set_config(enable_metadata_routing=True)."
+            )
+            base_margin = 0
         # A subclass may have a `predict` that takes no margins.
         return self.predict(X) if base_margin is None else self.predict(X, base_margin=base_margin)
 
@@ -297,8 +303,8 @@ class BaseGradientBoosting(TreeModel):
         if base_margin is None and self._require_fit().has_margins:
             warn(
                 "The model was fitted with base_margin, but is given none, so it predicts as if each were 0. Pass "
-                "base_margin, or base_margin=0 to ask for rates. scikit-learn's scorers and cross_val_predict do not "
-                "pass it on: use gpuboost.cv, or leave scoring out and turn metadata routing on."
+                "base_margin, or base_margin=0 to ask for rates. scikit-learn's scorer does not pass on margins, nor "
+                "does cross_val_predict: use gpuboost.cv, or leave scoring out and turn metadata routing on."
             )
 
     def _predict(self, X: Any, base_margin: Any, respond: Response) -> Any:

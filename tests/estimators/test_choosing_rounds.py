@@ -397,7 +397,7 @@ def test_a_balanced_model_continues_as_one_fit(device, booster):
     expected = sklearn.clone(model).set_params(device="cpu").fit(X, y, weights, base_margin=margins)
     model.set_params(n_estimators=3, warm_start=True, device=device).fit(X, y, weights, base_margin=margins)
     model = pickle.loads(pickle.dumps(model)).set_params(n_estimators=6).fit(X, y, weights, base_margin=margins)
-    assert_same_bits(model.predict(X), expected.predict(X))
+    assert_same_bits(model.predict(X, base_margin=0), expected.predict(X, base_margin=0))
     assert weights @ model.predict(X, base_margin=margins) == pytest.approx(weights @ y)
 
 

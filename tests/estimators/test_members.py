@@ -95,3 +95,9 @@ def test_each_member_reports_its_own_seed(kind):
     seeds = [member.random_state for member in first]
     assert len(set(seeds)) == 5 and seeds == [member.random_state for member in again]
     assert first[-1].random_state == seeds[-1] and sklearn.clone(first[0]).fit(X, CODES)
+
+
+def test_scores_are_refused_if_a_member_lacks_a_class():
+    model = BaggingClassifier(GradientBoostingClassifier(n_estimators=2), 10, random_state=0)
+    with pytest.raises(ValueError, match="no row of some class"):
+        model.fit(X[:40], np.append(0, np.arange(39) % 3 + 1)).decision_function(X)

@@ -186,3 +186,9 @@ def test_an_unseen_code_above_a_split_of_only_the_missing_goes_the_same_way(tmp_
     model.fit(np.tile([0, 1, np.nan], 50)[:, None], np.tile([0, 1, 5], 50))
     new = np.array([[0], [1], [2], [1.5], [-1], [np.inf], [np.nan]])
     assert_agrees(export(model, tmp_path), model, new, model.encode(new))
+
+
+def test_the_names_of_a_column_come_from_all_its_statistics(tmp_path):
+    X = pd.DataFrame({"code": np.arange(600) % 40}, dtype="category")
+    model = gpuboost.DecisionTreeClassifier(max_depth=1, max_bin=16).fit(X, np.arange(600) % 40 % 3)
+    assert_allclose(export(model, tmp_path).inplace_predict(X), model.predict_proba(X), rtol=1e-5)

@@ -19,7 +19,9 @@ def name_categories(ensemble: Ensemble) -> dict[str, Any]:
     has_names = [column.is_categorical or column.categories is not None for column in schema.columns]
     if not used.intersection(np.flatnonzero(has_names).tolist()):
         return {}
-    known = {table.column: table.categories for table in ensemble.forest.categories.values()}
+    known: dict[int, np.ndarray] = {}
+    for table in ensemble.forest.categories.values():  # a column may have several target statistics
+        known[table.column] = np.union1d(known.get(table.column, ()), table.categories)
     encodings = [_encode_texts(())] * schema.width
     for position in np.flatnonzero(has_names).tolist():
         column = schema.columns[position]
