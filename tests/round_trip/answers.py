@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
+from gpuboost.data.tables.placement import on_host
 from tests.models import assert_same_bits
 
 _METHODS = ("predict", "predict_proba", "decision_function", "predict_raw", "predict_time")
@@ -12,14 +13,14 @@ def list_answers(model, X, **margins):
     """By name, arrays whose first axis is the rows."""
     answers = {name: getattr(model, name)(X, **margins) for name in _METHODS if hasattr(model, name)}
     if isinstance(answers.get("predict_proba"), list):
-        answers["predict_proba"] = np.hstack(answers["predict_proba"])
+        answers["predict_proba"] = np.hstack(list(map(on_host, answers["predict_proba"])))
     if getattr(model, "coverage", None):
         answers["predict_interval"] = model.predict_interval(X)
     if getattr(model, "objective", None) == "normal":
         answers["return_std"] = model.predict(X, return_std=True, **margins)[1]
     if hasattr(model, "predict_survival"):
         answers["predict_survival"] = model.predict_survival(X, [1, 7.5, 30], **margins)
-    return answers
+    return {name: on_host(values) for name, values in answers.items()}
 
 
 def assert_same_answers(actual, expected, rows=slice(None), tolerance=0):

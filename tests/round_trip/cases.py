@@ -17,7 +17,7 @@ from tests.round_trip.targets import draw_fit_arguments, draw_target
 _PUBLIC = [getattr(gpuboost, name) for name in gpuboost.__all__]
 ESTIMATORS = [each for each in _PUBLIC if isinstance(each, type) and issubclass(each, BaseEstimator)]
 # The more ways out and objectives an estimator has, the more often it is drawn.
-_TURNS = [kind for kind in ESTIMATORS for _ in range(1 + hasattr(kind, "save") + len(list_objectives(kind)) // 2)]
+_CYCLE = [kind for kind in ESTIMATORS for _ in range(1 + hasattr(kind, "save") + len(list_objectives(kind)) // 2)]
 
 
 @dataclass(frozen=True)
@@ -56,12 +56,14 @@ class Case:
 
 
 def draw_case(seed):
-    kind, table = _TURNS[seed % len(_TURNS)], draw_table(seed)
+    cycle, place = divmod(seed, len(_CYCLE))
+    kind, table = _CYCLE[place], draw_table(seed)
+    turn = cycle * _CYCLE.count(kind) + _CYCLE[:place].count(kind)
     blank, loss = kind([]) if "Stacking" in kind.__name__ else kind(), draw_loss(seed, kind)
     has_classes = is_classifier(blank)
     all_y = draw_target(seed, blank, table.signal, next(iter(loss.values()), None))
     y = take_rows(all_y, slice(table.n_rows))
-    options = draw_options(seed, Context(kind, table, y, has_classes), loss)
+    options = draw_options(seed, turn, Context(kind, table, y, has_classes), loss)
     arguments = draw_fit_arguments(seed, blank, table, all_y, _count_scores(y, has_classes, options))
     return Case(seed, kind, options, table, y, arguments, draw_scaling(seed, options))
 

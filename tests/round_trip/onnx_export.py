@@ -18,6 +18,7 @@ def check_onnx(fit):
         fit.model.export_onnx(path := fit.folder / "model.onnx")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
+    options.log_severity_level = 3  # only errors
     session = onnxruntime.InferenceSession(path, options)
     for X, answers in fit.samples:
         if X is fit.case.table.new and isinstance(X, pd.DataFrame):

@@ -39,7 +39,9 @@ _COMPANIONS = {
     "ccp_folds": {"ccp_alpha": "cv"},
     "ccp_rule": {"ccp_alpha": "cv"},
 }
-_CHANCES = {"n_estimators": 1, "estimators": 1, "estimator": 0.6, "booster": 0.3, "categorical_features": 0.3}
+_CHANCES = {"n_estimators": 1, "estimators": 1, "estimator": 0.6, "booster": 0.2}
+# These change what a model holds, and not only which trees it has.
+_CHANCES |= dict.fromkeys(("categorical_features", "coverage", "effort", "monotonic_cst", "multi_strategy"), 0.3)
 _CHANCES |= dict.fromkeys(_COMPANIONS, 0.12)  # as each brings its companion along
 
 
@@ -82,30 +84,40 @@ def draw_loss(seed, kind):
     return {"criterion": draws.pick(*criterion.allowed.values)} if criterion else {}
 
 
-def draw_options(seed, context, loss):
-    parameters, objectives = list_parameters(context.kind), list_objectives(context.kind)
-    own_option = objectives.get(loss.get("objective"))
+def draw_options(seed, turn, context, loss):
+    """`turn` counts the estimator's cases. Each named value has its turn, so that luck cannot leave one out."""
+    parameters, declared = list_parameters(context.kind), inspect.signature(context.kind).parameters
+    own_option = list_objectives(context.kind).get(loss.get("objective"))
     left_out = {"objective", "criterion", *(each.option for each in OBJECTIVES.values())} - {own_option}
+    names = sorted(parameters.keys() - left_out, key=lambda name: (name != "booster", name))
+    named = {
+        name: [each for each in list_named_values(parameters[name].allowed) if each != declared[name].default]
+        for name in names
+    }
+    turns = [(name, value) for name in names for value in named[name]]
+    due_name, due_value = turns[turn % len(turns)]
     usual_chance = min(Draws(seed, "options").pick(3, 6, 12) / len(parameters), 0.6)
     options = dict(loss)
-    for name in sorted(parameters.keys() - left_out, key=lambda name: (name != "booster", name)):
+    for name in names:
         draws, (allowed, _, boosters) = Draws(seed, name), parameters[name]
-        default = inspect.signature(context.kind).parameters[name].default
         if name in options or (boosters is not None and options.get("booster", "gbtree") not in boosters):
             continue
         is_specific = name == own_option or (boosters is not None and "gbtree" not in boosters)
-        n_values = max(len(list_named_values(allowed)) - 1, 1)  # more values need more draws
-        if draws.chance(0.9 if is_specific else _CHANCES.get(name, 1 - (1 - usual_chance) ** n_values)):
-            options[name] = _VALUES[name](draws, context) if name in _VALUES else _draw_value(draws, allowed, default)
+        if name == due_name:
+            options[name] = due_value
+        elif draws.chance(0.8 if is_specific else _CHANCES.get(name, usual_chance)):
+            options[name] = (
+                _VALUES[name](draws, context) if name in _VALUES else _draw_value(draws, allowed, named[name])
+            )
+        if name in options:
             options |= _COMPANIONS.get(name, {})
     if options.get("passthrough"):  # scikit-learn's default would be given text and gaps, which it does not take
         options.setdefault("final_estimator", _draw_member(Draws(seed, "final_estimator"), context))
     return options
 
 
-def _draw_value(draws, allowed, default):
-    named = [each for each in list_named_values(allowed) if each != default]
-    if isinstance(allowed, Choice) or (named and draws.chance(len(named) / (len(named) + 2))):
+def _draw_value(draws, allowed, named):
+    if isinstance(allowed, Choice) or (named and draws.chance(0.3)):
         return draws.pick(*named)
     least = max(allowed.least, -1)
     if allowed.allows_fraction and draws.chance(0.5):
@@ -140,10 +152,6 @@ def _draw_rounds(draws, context):
     """Few, as a case must be quick. A search for them is the default, so it is drawn too."""
     may_search = "auto" in list_named_values(list_parameters(context.kind)["n_estimators"].allowed)
     return "auto" if may_search and draws.chance(0.25) else draws.pick(1, 2, 3, 5, 9)
-
-
-def _draw_bins(draws, context):
-    return draws.pick(2, 16, 100, 700, *2 * list_named_values(list_parameters(context.kind)["max_bin"].allowed))
 
 
 def _draw_categorical(draws, context):
@@ -197,7 +205,7 @@ def _draw_estimator(draws, context):
 # How to draw each `Form`, and the few other parameters whose least values would leave most of their code untried.
 _VALUES = {
     "n_estimators": _draw_rounds,
-    "max_bin": _draw_bins,
+    "max_bin": lambda draws, _: draws.pick(2, 16, 100, 700),
     "categorical_features": _draw_categorical,
     "monotone_constraints": _draw_directions,
     "monotonic_cst": _draw_directions,

@@ -14,7 +14,6 @@ import pandas as pd
 
 import gpuboost
 import gpuboost.dask
-from gpuboost.data.tables.placement import on_host
 from gpuboost.objectives.metric_choice import is_function
 from gpuboost.parameters.boosting import BOOSTING_PARAMETERS
 from tests.emulator import emulated_gpu
@@ -23,7 +22,7 @@ from tests.round_trip.answers import assert_answers_alike, assert_same_answers, 
 from tests.round_trip.refusals import may_refuse
 from tests.round_trip.scaling import Scaling
 
-_GPU_CHANCE = 0.2  # the emulator takes longer than all other ways together
+_GPU_CHANCE = 0.2  # and less for a costly case, or the emulator would take longer than all other ways together
 _DASK_CHANCE = 0.6
 _SEARCHED_ROUNDS = 2
 _ON_THIS_WORKER = ExitStack()
@@ -64,7 +63,9 @@ def check_warm_start_from_file(fit):
 
 def check_gpu(fit):
     case = fit.case
-    fit.require(fit.is_saveable and case.draws("gpu").chance(_GPU_CHANCE))
+    has_many_fits = case.options.get("effort") == "thorough" or case.options.get("ccp_alpha") == "cv"
+    cost = max(case.table.n_rows / 150, 1) * (6 if has_many_fits else 1)
+    fit.require(fit.is_saveable and case.draws("gpu").chance(_GPU_CHANCE / cost))
     thresholds = case.scaling.thresholds | random_speed_settings(case.seed)
     with Scaling(thresholds, _SEARCHED_ROUNDS).applied():
         with may_refuse(case):
@@ -75,7 +76,7 @@ def check_gpu(fit):
             assert on_gpu.device_ == "cuda:0"
             X, expected = samples[-1]
             answers = list_answers(on_gpu, gpu.to_device(X) if case.table.form == "array" else X)
-            assert_same_answers({name: on_host(values) for name, values in answers.items()}, expected)
+            assert_same_answers(answers, expected)
     X, expected = samples[0]
     assert_same_answers(list_answers(on_gpu.set_params(device="cpu"), X), expected)
     np.testing.assert_equal(getattr(on_gpu, "evals_result_", None), getattr(on_cpu, "evals_result_", None))

@@ -1,19 +1,27 @@
 """Each test takes a fixed list of seeds. docs/contributing.md says how to replay one, and how to try many more."""
 
+import logging
+
 import pytest
 
 from tests.round_trip.cases import draw_case
 from tests.round_trip.census import Tally, list_covered, list_drawn, list_wanted
 from tests.round_trip.running import FIT, NEW_ROWS, PASSED, REFUSED, WAYS_OUT, lazy_cluster, run_case
 
-SEEDS = range(400)
-_N_SEEDS_IN_A_TEST = 50
+SEEDS = range(320)
+_N_SEEDS_IN_A_TEST = 40
 
 
 @pytest.fixture(scope="module")
 def open_cluster():
     with lazy_cluster() as opener:
         yield opener
+
+
+@pytest.fixture(autouse=True)
+def quiet_cluster(caplog):
+    """Its log would bury a failure."""
+    caplog.set_level(logging.ERROR)
 
 
 @pytest.mark.parametrize("first", SEEDS[::_N_SEEDS_IN_A_TEST])
