@@ -21,7 +21,7 @@ RANKED = X.astype({"when": str, "town": pd.CategoricalDtype(["Ayr", "<i>$Cork$",
 NUMBERS = np.arange(len(Y))[:, None] * [3, 5, 7] % 29 * (np.arange(len(Y))[:, None] % [13, 17, 19] == 0) * 1.0
 CUSTOMERS = X.assign(
     shop=X["shop"].where(X.index % 9 > 0, X.index.astype(str) + "@example.org"),
-    order=X.index.astype(str) + "a",
+    email="to" + X.index.astype(str) + "@example.com",
     country="same",
     engine=np.float32(X.index % 3 * 1.2),
     code=np.int32(X.index % 4),

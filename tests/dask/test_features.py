@@ -1,5 +1,7 @@
 """Callbacks, warm starts, AUC, groups, rankers and SHAP values: each gives the bits of one process."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from sklearn.base import clone
 
 import gpuboost
 from tests.dask.clusters import for_dask, on_workers, scatter
+from tests.data.test_forgetting import make_customers
 from tests.fitted import make_table
 from tests.models import assert_same_bits, assert_same_model, signal_table
 
@@ -158,3 +161,13 @@ def test_an_empty_partition_of_x_must_have_no_targets(client):
     frame = dd.from_pandas(pd.DataFrame({"x": np.arange(90.0)}), npartitions=3)
     with pytest.raises(ValueError, match="In partition 0: X has 0 rows, but y has 30"):
         for_dask(gpuboost.GradientBoostingRegressor()).fit(frame[frame["x"] >= 30], frame["x"])
+
+
+@pytest.mark.parametrize("n_single", [100, 900])
+def test_a_warm_start_recalls_forgotten_categories(client, n_single):
+    table, y, _ = make_customers(n_single)
+    local = gpuboost.GradientBoostingRegressor(n_estimators=1, max_depth=1, warm_start=True)
+    parts = [pytest.importorskip("dask.dataframe").from_pandas(each, 3) for each in (table, y)]
+    model = for_dask(local).fit(*parts).set_params(n_estimators=8).fit(*parts)
+    assert_same_model(model, local.set_params(n_estimators=8).fit(table, y))
+    assert b"passing" not in pickle.dumps(model)
