@@ -60,7 +60,7 @@ def bound_sums(model):
 def assert_close_in_float32(actual, expected, model):
     """To the rounding of a sum of leaves in float32. No link is steeper than 1 or its own value, whichever is more."""
     ensemble = model._ensemble
-    steps = (4 + np.sqrt(len(ensemble.roots))) * np.finfo(np.float32).eps
+    steps = (4 + len(ensemble.roots)) * np.finfo(np.float32).eps  # each addition rounds, and all may do so one way
     if ensemble.link in ("identity", "sorted", "first"):
         relative, absolute = 0, steps * bound_sums(model)
     else:

@@ -38,8 +38,8 @@ def test_every_way_out_gives_the_fitted_model(first, open_cluster):
     for name in ("options", FIT, NEW_ROWS):
         assert tally.find_refused_fraction(name) <= 0.15, tally.describe()
     assert tally.find_refused_fraction(*WAYS_OUT) <= 0.15, tally.describe()
-    for name in WAYS_OUT:
-        assert tally.counts[name, REFUSED] <= tally.counts[name, PASSED] + 3, tally.describe()
+    for name in WAYS_OUT:  # XGBoost's format cannot hold two in five models with categories, and a test has about ten
+        assert tally.counts[name, REFUSED] <= 2 * tally.counts[name, PASSED] + 4, tally.describe()
 
 
 def test_every_option_estimator_and_way_out_is_drawn_in_a_case_that_fits(open_cluster):

@@ -91,9 +91,10 @@ def check_xgboost_on_categories(fit):
     frame = pd.DataFrame(fit.model.encode(X), X.index, booster.feature_names)
     for name, names in listed.items():
         known = pd.Index(names.to_numpy(zero_copy_only=False)).unique()
-        known = known[known.isin(X[name].dropna())]
+        column = X[name].astype("Int8") if X[name].dtype.kind == "b" else X[name]
+        known = known[known.isin(column.dropna())]
         fit.require(len(known))  # XGBoost takes no column of no categories
-        values = X[name].astype(object).where(X[name].isin(known))
+        values = column.astype(object).where(column.isin(known))
         frame[name] = pd.Categorical(values, known[draws.permutation(len(known))])
     if is_polars:
         enums = {name: pl.Enum(frame[name].cat.categories.tolist()) for name in listed}
