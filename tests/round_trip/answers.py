@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
+from gpuboost import BaggingClassifier
 from gpuboost.data.tables.placement import on_host
 from tests.models import assert_same_bits
 
@@ -11,7 +12,10 @@ _METHODS = ("predict", "predict_proba", "decision_function", "predict_raw", "pre
 
 def list_answers(model, X, **margins):
     """By name, arrays whose first axis is the rows."""
-    answers = {name: getattr(model, name)(X, **margins) for name in _METHODS if hasattr(model, name)}
+    names = [name for name in _METHODS if hasattr(model, name)]
+    if isinstance(model, BaggingClassifier) and any(len(each.classes_) < model.n_classes_ for each in model):
+        names = ["predict", "predict_proba"]  # a member has no score for a class that it never drew
+    answers = {name: getattr(model, name)(X, **margins) for name in names}
     if isinstance(answers.get("predict_proba"), list):
         answers["predict_proba"] = np.hstack(list(map(on_host, answers["predict_proba"])))
     if getattr(model, "coverage", None):

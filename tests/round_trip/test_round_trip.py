@@ -21,7 +21,7 @@ def open_cluster():
 @pytest.fixture(autouse=True)
 def quiet_cluster(caplog):
     """Its log would bury a failure."""
-    caplog.set_level(logging.ERROR)
+    caplog.set_level(logging.ERROR, "distributed.scheduler")
 
 
 @pytest.mark.parametrize("first", SEEDS[::_N_SEEDS_IN_A_TEST])
