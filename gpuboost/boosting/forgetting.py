@@ -4,12 +4,14 @@ from dataclasses import replace
 
 from gpuboost.boosting.booster import Fitted
 from gpuboost.data.forgetting import CategoryUse, find_category_use
+from gpuboost.data.schema import Schema
 from gpuboost.trees.forest import Forest
 
 
 def empty_idle_columns(fitted: Fitted) -> Fitted:
     """At the end of a fit."""
     use, intervals = _find_use(fitted), fitted.intervals
+    fitted = _with_schema(fitted, use.settle_schema(fitted.schema)) if use.needed or use.idle else fitted
     if not use.idle:
         return fitted
 
@@ -17,7 +19,6 @@ def empty_idle_columns(fitted: Fitted) -> Fitted:
         return replace(forest, categories=use.empty_tables(forest.categories))
 
     return fitted._replace(
-        schema=use.empty_derivations(fitted.schema),
         cuts=use.empty_cuts(fitted.cuts),
         model=empty(fitted.model),
         intervals=None if intervals is None else intervals._replace(model=empty(intervals.model)),
@@ -25,7 +26,11 @@ def empty_idle_columns(fitted: Fitted) -> Fitted:
 
 
 def as_saved(fitted: Fitted) -> Fitted:
-    schema, model = _find_use(fitted).drop_names(fitted.schema), fitted.model
+    return _with_schema(fitted, _find_use(fitted).drop_names(fitted.schema))
+
+
+def _with_schema(fitted: Fitted, schema: Schema) -> Fitted:
+    model = fitted.model
     if not isinstance(model, Forest):
         model = replace(model, terms=replace(model.terms, schema=schema))
     return fitted._replace(schema=schema, model=model)

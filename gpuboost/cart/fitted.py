@@ -45,7 +45,7 @@ class FittedCarts:
         """At the end of a fit."""
         use = self._find_category_use()
         categories, cuts = use.empty_tables(self.categories), use.empty_cuts(self.cuts)
-        return replace(self, schema=use.empty_derivations(self.schema), categories=categories, cuts=cuts)
+        return replace(self, schema=use.settle_schema(self.schema), categories=categories, cuts=cuts)
 
     def as_saved(self) -> "FittedCarts":
         return replace(self, schema=self._find_category_use().drop_names(self.schema))

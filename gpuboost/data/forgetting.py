@@ -1,7 +1,7 @@
 """Dropping the categories that no prediction can depend on, as they may be people's names or addresses.
 
-A fit ends by emptying the bins of any unused column that has many categories. Names are dropped only as a model leaves
-the process. Each leaves None in its place, so the others keep their codes. `binning/recalling.py` undoes both.
+A fit ends by emptying the bins of any unused column that has many categories. Most names are dropped only as a model
+leaves the process. Each leaves None in its place, so the others keep their codes. `binning/recalling.py` undoes both.
 """
 
 from collections import defaultdict
@@ -25,14 +25,20 @@ class CategoryUse(NamedTuple):
     needed: dict[int, np.ndarray]  # for a column that a split reads, those that it tells from a missing value
     idle: dict[int, np.ndarray]  # for any other that has many categories, those that have a bin
 
-    def empty_derivations(self, schema: Schema) -> Schema:
+    def settle_schema(self, schema: Schema) -> Schema:
+        """At the end of a fit. A name that is only another spelling of a needed one is read as that from now on."""
+        columns = list(schema.columns)
+        for position, codes in self.needed.items():
+            if twins := _find_twins(columns[position], _look_up_names(columns[position], codes)):
+                names: Any = tuple(None if name in twins else name for name in columns[position].categories or ())
+                columns[position] = replace(columns[position], categories=names)
         derived = tuple(
             each._replace(categories=((),) * len(each.categories), means=())
             if self.idle.keys() & each.sources
             else each
             for each in schema.derived
         )
-        return replace(schema, derived=derived)
+        return replace(schema, columns=tuple(columns), derived=derived)
 
     def empty_cuts(self, cuts: list[FeatureCuts]) -> list[FeatureCuts]:
         return [
@@ -78,13 +84,21 @@ def find_category_use(schema: Schema, models: Sequence[tuple[Categories, np.ndar
 
 
 def _keep_names(column: ColumnSchema, codes: np.ndarray) -> ColumnSchema:
-    """Another spelling of a kept name stays too, or `predict` would begin to take it for that name."""
     names: Any = column.categories
-    kept = {names[code] for code in np.unique_values(codes).astype(np.intp).tolist()}
-    if len(kept) == len(column.code_of_category):
-        return column
-    if kept and column.kind != "number":
-        spellings = {normalise(str(name)) for name in kept}
-        kept = {name for name in column.code_of_category if normalise(name) in spellings}
+    kept = _look_up_names(column, codes)
+    kept |= _find_twins(column, kept)  # a model of format 4 may have some, and would predict otherwise without them
     has_places = kept or len(names) <= FEW_CATEGORIES  # the bins of a few categories stay, and refer to their codes
     return replace(column, categories=tuple(name if name in kept else None for name in names) if has_places else ())
+
+
+def _look_up_names(column: ColumnSchema, codes: np.ndarray) -> set[Any]:
+    names = column.categories
+    return {names[code] for code in np.unique_values(codes).astype(np.intp).tolist()} if names else set()
+
+
+def _find_twins(column: ColumnSchema, names: set[Any]) -> set[str]:
+    """The column's other names that are spelled like one of these."""
+    if not names or column.kind == "number" or not (others := column.code_of_category.keys() - names):
+        return set()
+    spellings = set(map(normalise, names))
+    return {name for name in others if normalise(name) in spellings}

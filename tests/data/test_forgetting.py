@@ -87,6 +87,7 @@ def test_another_spelling_of_a_kept_name_predicts_alike_after_saving():
     model = clone(MODELS["booster"]).fit(X, y)
     new = pd.DataFrame({"email": ["regular1@example.org", "Regular1@example.org", "REGULAR1@example.org"], "size": 0})
     assert_same_bits(copy.deepcopy(model).predict(new), model.predict(new))
+    assert len(set(model.predict(new))) == 1 and b"Regular1" not in pickle.dumps(model)
 
 
 @pytest.mark.parametrize("name", ["booster", "native", "dart", "linear", "forest"])

@@ -175,9 +175,8 @@ def test_names_are_ordered_as_xgboost_searches_them(tmp_path):
     model = gpuboost.DecisionTreeRegressor().fit(X, [0, 1, 2, 3] * 9)
     booster = export(model, tmp_path)
     cats = json.loads((tmp_path / "model.json").read_text())["learner"]["gradient_booster"]["model"]["cats"]
-    assert cats["sorted_idx"] == [3, 2, 0, 1]
-    is_whole = tuple(map(int, xgboost.__version__.split(".")[:2])) > (3, 2)  # 3.2 cuts a frame's names beyond ASCII
-    for town in X["town"].cat.categories[: None if is_whole else 2]:
+    assert [code for code in cats["sorted_idx"] if code < 4] == [3, 2, 0, 1]
+    for town in X["town"].cat.categories:
         assert_agrees(booster, model, pd.DataFrame({"town": [town]}, dtype="category"))
 
 
@@ -192,3 +191,19 @@ def test_the_names_of_a_column_come_from_all_its_statistics(tmp_path):
     X = pd.DataFrame({"code": np.arange(600) % 40}, dtype="category")
     model = gpuboost.DecisionTreeClassifier(max_depth=1, max_bin=16).fit(X, np.arange(600) % 40 % 3)
     assert_allclose(export(model, tmp_path).inplace_predict(X), model.predict_proba(X), rtol=1e-5)
+
+
+@pytest.mark.parametrize("as_text", [True, False])
+def test_a_new_or_forgotten_category_of_a_frame_is_not_taken_for_its_neighbour(as_text, tmp_path):
+    def make_frame(numbers):
+        names = [f"id{each}" if as_text else each for each in numbers]
+        return pd.DataFrame({"id": names, "idle": [f"row{each}" for each in range(len(names))]}, dtype="category")
+
+    numbers = np.append(np.arange(400) % 40 * 3, np.arange(50) * 3 + 1)
+    model = gpuboost.GradientBoostingRegressor(n_estimators=9).fit(make_frame(numbers), numbers % 2)
+    booster, X = export(model, tmp_path), make_frame(range(-3, 200))
+    if tuple(map(int, xgboost.__version__.split(".")[:2])) <= (3, 2):
+        assert_agrees(booster, model, X)
+    else:
+        with pytest.raises(xgboost.core.XGBoostError, match="not in the training set"):
+            booster.inplace_predict(X)

@@ -89,6 +89,11 @@ def conform(column: Column, learned: ColumnSchema, title: str) -> Column:
         position = next((index for index, text in enumerate(column.categories) if not is_readable(text)), 0)
         example = f", such as {column.categories[position]!r},"
         place = f" That value is at row {np.argmax((column.values == position) & ~column.missing_rows())}."
+    elif column.kind == "number":
+        row = np.argmin(column.missing_rows())
+        place = f" Row {row} has {column.values[row]}."
+    if learned.kind == "text" and column.kind in ("number", "mixed"):
+        place += " If that is a category, give it as text."
     raise ValueError(
         f"{title} holds {KIND_WORDS[column.kind]}{example} but held {KIND_WORDS[learned.kind]} "
         f"when the model was fitted.{place}"

@@ -1,5 +1,10 @@
-"""The categories' names, by which XGBoost from 3.1 on recodes a frame. A name's position is what `encode` gives."""
+"""The categories' names, by which XGBoost from 3.1 on recodes a frame. A name's position is what `encode` gives.
 
+Up to 3.2, XGBoost takes a name that it does not find for the next one in order. So each name has a decoy just before
+it, which no split lists. A new or forgotten name then goes the way of a missing value, as it does in `predict`.
+"""
+
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +17,9 @@ _INT8_TYPE = 9  # in XGBoost's list of array types, which goes on in the order o
 
 _Encoding = tuple[dict[str, Any], list[int]]  # a column's names, and the order that sorts them
 
+_NO_NAMES: _Encoding = ({"offsets": [], "values": []}, [])
+_LAST_TEXT = "\x7f\x7f"  # in the order of signed bytes
+
 
 def name_categories(ensemble: Ensemble) -> dict[str, Any]:
     """Nothing, if no split depends on a name."""
@@ -22,19 +30,19 @@ def name_categories(ensemble: Ensemble) -> dict[str, Any]:
     known: dict[int, np.ndarray] = {}
     for table in ensemble.forest.categories.values():  # a column may have several target statistics
         known[table.column] = np.union1d(known.get(table.column, ()), table.categories)
-    encodings = [_encode_texts(())] * schema.width
+    encodings = [_NO_NAMES] * schema.width
     for position in np.flatnonzero(has_names).tolist():
         column = schema.columns[position]
         if column.kind in ("text", "mixed"):
-            encodings[position] = _encode_texts(column.categories or () if column.code_of_category else ())
+            encodings[position] = _encode_texts(column.categories or ())
         elif column.categories is not None:
-            encodings[position] = _encode_integers(list(column.categories), column)
+            encodings[position] = _encode_integers(column.categories, column)
         elif position not in used:
             encodings[position] = _encode_integers(
                 list(map(int, known[position][np.isfinite(known[position])])), column
             )
         elif (greatest := int(known[position].max())) < _MOST_NAMED_CODES:
-            encodings[position] = _encode_integers(list(range(greatest + 1)), column)
+            encodings[position] = _encode_integers(range(greatest + 1), column)
         else:
             raise ValueError(
                 f"{schema.title(position)} has categories of {_MOST_NAMED_CODES:,} or more, too large for XGBoost's "
@@ -46,24 +54,37 @@ def name_categories(ensemble: Ensemble) -> dict[str, Any]:
     return {"cats": cats} if segments[-1] else {}
 
 
-def _encode_texts(names: tuple[Any, ...]) -> _Encoding:
+def _encode_texts(names: Sequence[Any]) -> _Encoding:
     """XGBoost compares bytes as signed, so that a letter beyond ASCII comes before "A"."""
-    texts = [np.frombuffer((name or "").encode(), np.int8).tolist() for name in names]
-    offsets = np.cumsum([0, *map(len, texts)]).tolist() if texts else []
+    decoys = sorted({_make_decoy(name) for name in names if name} | {_LAST_TEXT})
+    texts = [np.frombuffer((name or "").encode(), np.int8).tolist() for name in (*names, *decoys)]
+    offsets = np.cumsum([0, *map(len, texts)]).tolist()
     return {"offsets": offsets, "values": [byte for text in texts for byte in text]}, _sort(texts, names)
 
 
-def _encode_integers(names: list[Any], column: ColumnSchema) -> _Encoding:
+def _make_decoy(name: str) -> str:
+    """Text that comes just before this name.
+
+    XGBoost 3.2 keeps only as many bytes of a frame's name as it has characters. What is left must still find the name.
+    """
+    kept = name.encode()[: len(name)].decode(errors="ignore")
+    if not kept:
+        return _LAST_TEXT
+    return kept[:-1] + chr(max(ord(kept[-1]) - 1, 0)).encode(errors="ignore").decode() + _LAST_TEXT
+
+
+def _encode_integers(names: Sequence[Any], column: ColumnSchema) -> _Encoding:
     """XGBoost refuses a frame whose categories have another dtype than the file's."""
     dtype = column.integer_type or "int64"
-    limits, known = np.iinfo(dtype), [name for name in names if name is not None]
-    if not known or min(known) < limits.min or max(known) > limits.max:
-        return _encode_texts(())
-    numbers = [known[0] if name is None else name for name in names]
+    limits, known = np.iinfo(dtype), {name for name in names if name is not None}
+    if any(not limits.min <= name <= limits.max for name in known):
+        return _NO_NAMES
+    decoys = sorted(({name - 1 for name in known if name > limits.min} | {limits.max}) - known)
+    numbers = [limits.max if name is None else name for name in (*names, *decoys)]
     values = np.array(numbers, dtype).astype(np.int64).tolist()
     return {"type": _INT8_TYPE + INTEGER_TYPES.index(dtype), "values": values}, _sort(numbers, names)
 
 
-def _sort(keys: list[Any], names: Any) -> list[int]:
-    """What stands in for a forgotten name comes after a real one that is equal, as XGBoost takes the first."""
-    return sorted(range(len(keys)), key=lambda code: (keys[code], names[code] is None))
+def _sort(keys: list[Any], names: Sequence[Any]) -> list[int]:
+    """XGBoost takes the first of equal keys, so a decoy or a forgotten name comes after a real one."""
+    return sorted(range(len(keys)), key=lambda code: (keys[code], code >= len(names) or names[code] is None))
