@@ -64,9 +64,9 @@ def check_xgboost_on_numbers(fit):
     for X, _ in fit.samples:
         if table.form == "sparse":
             X = csr_matrix(X, copy=True)  # XGBoost predicts from no other format
-            X.data = _as_decimals(X.data)
+            X.data = _shorten(X.data)
         else:
-            X = X.apply(_as_decimals) if table.form == "frame" else _as_decimals(X)
+            X = X.apply(_shorten) if table.form == "frame" else _shorten(X)
         is_finite = not np.isinf(as_frame(X).to_numpy(float)).any()  # a DMatrix refuses infinity, whatever the model
         _assert_predicts(booster, X, list_answers(fit.model, X), fit.model, has_matrix=is_finite)
 
@@ -102,9 +102,9 @@ def check_xgboost_on_categories(fit):
     _assert_predicts(booster, frame, list_answers(fit.model, X), fit.model)
 
 
-def _as_decimals(values):
-    """XGBoost reads float32, which tells apart its own values and all decimals of six digits, but not all doubles."""
+def _shorten(values):
+    """XGBoost reads float32, so no file can serve every double. Decimals of six digits stay, and others are rounded."""
     if values.dtype != np.float64:
         return values
     decimals = np.reshape([float(f"{each:.6g}") for each in np.ravel(values)], values.shape)
-    return np.where(values == values.astype(np.float32), values, decimals)
+    return np.where(values == decimals, values, values.astype(np.float32))
