@@ -143,6 +143,9 @@ def test_absent_entries_of_a_sparse_matrix_go_the_way_of_zero(model, tmp_path):
     booster = export(model, tmp_path)
     for X in (csr_matrix(dense), dense, np.where(dense == 1, np.nan, dense)):
         assert_agrees(booster, model, X)
+    for code in (-1, 1.5, 7, np.inf):
+        X = np.c_[dense[:, :2], np.full(600, code)]
+        assert_agrees(booster, model, X, model.encode(X))
     assert model.score(csr_matrix(dense), y) > 0.999
 
 

@@ -21,11 +21,13 @@ class Float32Thresholds:
     def __init__(self, ensemble: Ensemble) -> None:
         nodes = ensemble.forest.nodes
         is_categorical = nodes["category_set"] != NONE
-        self._coded_columns = [
-            table.column
+        zero_filled = set(ensemble.schema.zero_filled)
+        # What stands for a category that is no code. In a column where NaN counts as 0, it is one that no split lists.
+        self._strangers = {
+            table.column: -1 if table.column in zero_filled else np.nan
             for feature in np.unique(nodes["feature"][is_categorical]).tolist()
             if are_codes((table := ensemble.forest.categories[feature]).categories).all()
-        ]
+        }
         splits = np.flatnonzero(ensemble.is_split & ~is_categorical & (nodes["threshold"] < np.inf))
         splits = splits[np.argsort(ensemble.columns[splits], kind="stable")]
         columns, starts = np.unique(ensemble.columns[splits], return_index=True)
@@ -45,8 +47,8 @@ class Float32Thresholds:
             greatest = np.append(np.nextafter(theirs, np.float32(-np.inf)), np.float32(LARGEST))[interval]
             is_astray = (narrow < least) | (narrow > greatest)
             values[is_astray] = np.clip(narrow, least, greatest)[is_astray]
-        for column in self._coded_columns:  # XGBoost would take 1.5 for 1
-            matrix[~are_codes(matrix[:, column]), column] = np.nan
+        for column, stranger in self._strangers.items():  # XGBoost would take 1.5 for 1
+            matrix[~are_codes(matrix[:, column]), column] = stranger
         np.clip(matrix, -LARGEST, LARGEST, out=matrix)  # a DMatrix refuses infinity
 
 
