@@ -21,8 +21,8 @@ def check_onnx(fit):
     options.log_severity_level = 3  # only errors
     session = onnxruntime.InferenceSession(path, options)
     for X, answers in fit.samples:
-        if X is fit.case.table.new and isinstance(X, pd.DataFrame):
-            # The graph takes times as seconds in a double, which cannot hold a new row's nanoseconds.
+        if isinstance(X, pd.DataFrame):
+            # The graph takes times as seconds in a double, which cannot hold a date's nanoseconds.
             X = X.apply(lambda column: column.dt.as_unit("us") if column.dtype.kind == "M" else column)
             answers = list_answers(fit.model, X)
         feed = {each.name: _make_input(each, X) for each in session.get_inputs() if each.name != "base_margin"}
