@@ -11,7 +11,7 @@ from gpuboost.trees.forest import Forest
 def empty_idle_columns(fitted: Fitted) -> Fitted:
     """At the end of a fit."""
     use, intervals = _find_use(fitted), fitted.intervals
-    fitted = _with_schema(fitted, use.settle_schema(fitted.schema)) if use.needed or use.idle else fitted
+    fitted = with_schema(fitted, use.settle_schema(fitted.schema)) if use.needed or use.idle else fitted
     if not use.idle:
         return fitted
 
@@ -26,10 +26,10 @@ def empty_idle_columns(fitted: Fitted) -> Fitted:
 
 
 def as_saved(fitted: Fitted) -> Fitted:
-    return _with_schema(fitted, _find_use(fitted).drop_names(fitted.schema))
+    return with_schema(fitted, _find_use(fitted).drop_names(fitted.schema))
 
 
-def _with_schema(fitted: Fitted, schema: Schema) -> Fitted:
+def with_schema(fitted: Fitted, schema: Schema) -> Fitted:
     model = fitted.model
     if not isinstance(model, Forest):
         model = replace(model, terms=replace(model.terms, schema=schema))

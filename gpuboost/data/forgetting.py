@@ -12,8 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends.protocol import FeatureCuts
+from gpuboost.data.binning.category_counts import is_shared
 from gpuboost.data.schema import FEW_CATEGORIES, ColumnSchema, Schema
 from gpuboost.data.spellings import normalise
+from gpuboost.data.tables.column import Column
 from gpuboost.data.target_statistics import Categories
 
 _NOTHING = np.empty(0)
@@ -29,9 +31,8 @@ class CategoryUse(NamedTuple):
         """At the end of a fit. A name that is only another spelling of a needed one is read as that from now on."""
         columns = list(schema.columns)
         for position, codes in self.needed.items():
-            if twins := _find_twins(columns[position], _look_up_names(columns[position], codes)):
-                names: Any = tuple(None if name in twins else name for name in columns[position].categories or ())
-                columns[position] = replace(columns[position], categories=names)
+            column = columns[position]
+            columns[position] = without_names(column, _find_twins(column, _look_up_names(column, codes)))
         derived = tuple(
             each._replace(categories=((),) * len(each.categories), means=())
             if self.idle.keys() & each.sources
@@ -83,6 +84,21 @@ def find_category_use(schema: Schema, models: Sequence[tuple[Categories, np.ndar
     )
 
 
+def list_ids(column: Column) -> set[str]:
+    """The texts of a whole column that no model may know."""
+    if not column.categories:
+        return set()
+    names, positions = np.unique(np.array(column.categories, object), return_inverse=True)
+    return set(names[~is_shared(np.bincount(positions[column.present_values()], minlength=len(names)))])
+
+
+def without_names(column: ColumnSchema, unwanted: set[str]) -> ColumnSchema:
+    if not column.is_categorical or unwanted.isdisjoint(column.categories or ()):
+        return column
+    names: Any = tuple(None if name in unwanted else name for name in column.categories or ())
+    return replace(column, categories=names)
+
+
 def _keep_names(column: ColumnSchema, codes: np.ndarray) -> ColumnSchema:
     names: Any = column.categories
     kept = _look_up_names(column, codes)
@@ -93,7 +109,7 @@ def _keep_names(column: ColumnSchema, codes: np.ndarray) -> ColumnSchema:
 
 def _look_up_names(column: ColumnSchema, codes: np.ndarray) -> set[Any]:
     names = column.categories
-    return {names[code] for code in np.unique_values(codes).astype(np.intp).tolist()} if names else set()
+    return {names[code] for code in np.unique_values(codes).astype(np.intp).tolist()} - {None} if names else set()
 
 
 def _find_twins(column: ColumnSchema, names: set[Any]) -> set[str]:

@@ -18,6 +18,7 @@ from sklearn.utils import Tags, check_random_state
 from gpuboost.backends.choice import run_or_restart
 from gpuboost.data.binning.new_values import warn_of_unseen_codes
 from gpuboost.data.dataset import Dataset, check_categories
+from gpuboost.data.schema import Schema
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.reading import Matrix, read_table
 from gpuboost.data.tables.unseen import IN_PREDICTION, is_sizeable
@@ -203,6 +204,9 @@ class TreeModel(Explaining):
 
     def _list_known_categories(self) -> dict[int, np.ndarray]:
         """For each categorical column of which the model kept all."""
+        raise NotImplementedError
+
+    def _replace_schema(self, schema: Schema) -> None:
         raise NotImplementedError
 
     def _write_fit(self) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from gpuboost.backends.protocol import Array, Backend
 from gpuboost.boosting.booster import Fitted, Member
 from gpuboost.boosting.defaults import make_config
 from gpuboost.boosting.doubts import warn_of
-from gpuboost.boosting.forgetting import as_saved, empty_idle_columns
+from gpuboost.boosting.forgetting import as_saved, empty_idle_columns, with_schema
 from gpuboost.boosting.intervals import train_with_intervals
 from gpuboost.boosting.linear import LinearModel
 from gpuboost.boosting.monitoring import copy_history
@@ -24,6 +24,7 @@ from gpuboost.boosting.training import train
 from gpuboost.boosting.training_data import choose_eval_pairs, list_eval_sets, read_training_data
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.labels import Inputs, check_margin_width, read_margins
+from gpuboost.data.schema import Schema
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.reading import Matrix
 from gpuboost.estimators.arguments import explains_unknown_keywords
@@ -357,6 +358,9 @@ class BaseGradientBoosting(TreeModel):
         for table, by_metric in {"Held-out": fitted.search or {}, **(fitted.history or {})}.items():
             rows += [(f"{table} {name}", f"{values[:n_rounds][-1]:.6g}") for name, values in by_metric.items()]
         return rows
+
+    def _replace_schema(self, schema: Schema) -> None:
+        self._adopt(with_schema(self._fitted, schema))
 
     def _write_fit(self) -> dict[str, Any]:
         return states.write_booster(as_saved(self._fitted))

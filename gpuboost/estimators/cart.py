@@ -16,6 +16,7 @@ from gpuboost.cart.training import CartTraining, read_cart_training
 from gpuboost.cart.walking import join_leaf_numbers
 from gpuboost.data.dataset import Binning
 from gpuboost.data.labels import Inputs
+from gpuboost.data.schema import Schema
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.target_statistics import columns_of_features
 from gpuboost.estimators.base import Regressor, TreeModel, draw_seed, score_labels
@@ -111,6 +112,9 @@ class CartModel(TreeModel):
     def _describe_training(self) -> Section:
         shown = {"oob_score_": "Out-of-bag score", "ccp_alpha_": "Pruned at alpha"}
         return [(label, f"{vars(self)[name]:.6g}") for name, label in shown.items() if name in vars(self)]
+
+    def _replace_schema(self, schema: Schema) -> None:
+        self._adopt(replace(self._fitted, schema=schema))
 
     def _write_fit(self) -> dict[str, Any]:
         return states.write_carts(self._fitted.as_saved())

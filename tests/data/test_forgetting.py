@@ -126,3 +126,12 @@ def test_batches_leave_out_the_same_categories():
         lambda: ((X[row : row + 70], y[row : row + 70]) for row in range(0, 500, 70))
     )
     assert_same_bits(Forest(3).fit(dataset).predict(X), Forest(3).fit(X, y).predict(X))
+
+
+@pytest.mark.parametrize("member", [None, Booster(n_estimators=3, min_samples_leaf=1)])
+def test_bagging_keeps_no_id_although_its_members_see_few(member):
+    X, y, _ = make_customers(100)
+    model = gpuboost.BaggingRegressor(member, max_samples=25, bootstrap_features=True, random_state=0).fit(X, y)
+    content = pickle.dumps(model)
+    assert b"regular" in content and b"passing" not in content
+    assert_same_bits(pickle.loads(content).predict(X), model.predict(X))

@@ -210,3 +210,8 @@ def test_a_new_or_forgotten_category_of_a_frame_is_not_taken_for_its_neighbour(a
     else:
         with pytest.raises(xgboost.core.XGBoostError, match="not in the training set"):
             booster.inplace_predict(X)
+
+
+def test_the_float32_beside_a_threshold_of_eight_digits_goes_the_same_way(tmp_path):
+    model = gpuboost.DecisionTreeRegressor().fit(np.float32([[-2e9], [-178862400]]), [0, 1])
+    assert_agrees(export(model, tmp_path), model, np.float32([[-1089431168], [-1089431296]]))

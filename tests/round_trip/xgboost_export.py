@@ -12,12 +12,12 @@ from tests.round_trip.refusals import Refusal, may_refuse
 from tests.round_trip.tables import as_frame
 
 
-def _open_export(fit, is_raw=False):
+def _open_export(fit, is_raw=False, **options):
     """Where XGBoost would misread the raw numbers, a file is still to be had for those that `encode` gives."""
     fit.require(fit.has_trees)
     try:
         with may_refuse(fit.case):
-            fit.model.export_xgboost(path := fit.folder / "model.json")
+            fit.model.export_xgboost(path := fit.folder / "model.json", **options)
     except Refusal as refusal:
         if is_raw or "encoded_only=True" not in str(refusal):
             raise
@@ -60,7 +60,8 @@ def check_xgboost_on_numbers(fit):
     table = fit.case.table
     fit.require(fit.has_trees and all(KINDS[name].is_number for name in table.kinds))
     fit.require(fit.model.encode(table.training).shape == table.training.shape)  # no column was generated
-    booster = _open_export(fit, is_raw=True)
+    # If the file names categories, XGBoost wants a category dtype for them in any frame.
+    booster = _open_export(fit, is_raw=True, category_names=table.form != "frame")
     for X, _ in fit.samples:
         if table.form == "sparse":
             X = csr_matrix(X, copy=True)  # XGBoost predicts from no other format
