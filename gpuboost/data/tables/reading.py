@@ -212,7 +212,7 @@ def _read_columns(X: Any, schema: Schema, tolerance: Tolerance) -> Matrix:
 
 
 def _noting_empty_columns(matrix: np.ndarray, schema: Schema) -> np.ndarray:
-    if is_sizeable(len(matrix)):
+    if is_sizeable(len(matrix)) and np.isnan(matrix[0]).any():
         warn_of_empty_columns(schema, _empty_columns(matrix))
     return matrix
 
