@@ -3,12 +3,10 @@
 scikit-learn turns X into an array. So it is given the numbers of X's cells, from which each member finds its part.
 """
 
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
-from scipy.sparse import issparse
 from sklearn import ensemble
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.metrics import accuracy_score, r2_score
@@ -16,15 +14,11 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, get_ro
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from gpuboost.data.forgetting import list_ids, without_names
 from gpuboost.data.labels import Inputs, read_classes, read_labels, read_numbers
 from gpuboost.data.schema import Schema
-from gpuboost.data.tables.series import read_series
 from gpuboost.data.tables.slicing import align_table, as_sliceable, is_frame, name_columns, take_columns, take_rows
-from gpuboost.data.tables.sources import open_table
-from gpuboost.estimators.base import TreeModel
 from gpuboost.estimators.decision_trees import DecisionTreeClassifier, DecisionTreeRegressor
-from gpuboost.estimators.delegating import route, take_parameter_rows, weigh_by_position
+from gpuboost.estimators.delegating import forget_ids, route, take_parameter_rows, weigh_by_position
 from gpuboost.estimators.forests import warn_of_unjudged_rows
 from gpuboost.limits import check_limit
 from gpuboost.parameters.cart import FOREST_PARAMETERS
@@ -124,23 +118,11 @@ class _Bagging(BaseEstimator):
         del self._shared
         self._schema, self.estimator_ = schema, clone(self._get_estimator())
         self.estimators_ = list(map(_unwrap, self.estimators_))
-        if isinstance(self.estimator_, TreeModel) and not issparse(table):
-            self._forget_ids(table, n_earlier)
+        positions = [_list_columns(table, features) for features in self.estimators_features_[n_earlier:]]
+        forget_ids(table, zip(self.estimators_[n_earlier:], positions, strict=True))
         if schema.names is not None:
             self.feature_names_in_ = np.array(schema.names, dtype=object)
         return self
-
-    def _forget_ids(self, table: Any, first_member: int) -> None:
-        """A member may draw too few rows to see that a column holds ids."""
-        source = open_table(table)
-        find_ids = cache(lambda position: list_ids(read_series(source.column(position), "X")))
-        for member, features in list(zip(self.estimators_, self.estimators_features_, strict=True))[first_member:]:
-            schema = member._fitted.schema
-            columns = tuple(
-                without_names(column, find_ids(position)) if column.categories else column
-                for column, position in zip(schema.columns, _list_columns(table, features), strict=True)
-            )
-            member._replace_schema(replace(schema, columns=columns))
 
     def _respond(self, member: Any, part: Any, routed: Any = None) -> np.ndarray:
         raise NotImplementedError

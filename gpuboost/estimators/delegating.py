@@ -1,6 +1,8 @@
 """What bagging and stacking hand on to their members."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,11 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import _safe_indexing
 from sklearn.utils.metadata_routing import process_routing
 
+from gpuboost.data.forgetting import list_ids, without_names
 from gpuboost.data.labels import fits_classes
+from gpuboost.data.tables.series import read_series
+from gpuboost.data.tables.sources import open_table
+from gpuboost.estimators.base import TreeModel
 
 
 def weigh_by_position(member: Any, classes: np.ndarray | None) -> Any:
@@ -48,3 +54,19 @@ def take_parameter_rows(parameters: dict[str, Any], n_rows: int, rows: np.ndarra
         name: _safe_indexing(value, rows) if rows is not None and has_rows(value) else value
         for name, value in parameters.items()
     }
+
+
+def forget_ids(table: Any, members: Iterable[tuple[Any, Sequence[int]]]) -> None:
+    """A member may get too few rows to see that a column holds ids, so the whole table decides.
+
+    Each fitted member comes with the positions in the table of its last columns.
+    """
+    find_ids = cache(lambda position: list_ids(read_series(open_table(table).column(position), "X")))
+    for member, positions in members:
+        if isinstance(member, TreeModel):
+            schema = member._fitted.schema
+            columns = list(schema.columns)
+            for place, position in zip(reversed(range(len(columns))), reversed(positions), strict=False):
+                if columns[place].categories:
+                    columns[place] = without_names(columns[place], find_ids(position))
+            member._replace_schema(replace(schema, columns=tuple(columns)))

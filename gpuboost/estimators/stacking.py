@@ -18,7 +18,7 @@ from gpuboost.data.labels import Inputs, Labels, Target, TargetReader, read_clas
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.slicing import align_table, as_sliceable, is_frame, name_columns, take_rows
 from gpuboost.data.targets import several_columns
-from gpuboost.estimators.delegating import route, take_parameter_rows, weigh_by_position
+from gpuboost.estimators.delegating import forget_ids, route, take_parameter_rows, weigh_by_position
 from gpuboost.limits import check_limit
 from gpuboost.parameters.ranges import Range, check_value
 from gpuboost.parameters.shared import SHARED_PARAMETERS
@@ -84,6 +84,7 @@ class _Stacking(BaseEstimator):
                 twin.estimators = [(name, weigh_by_position(each, labels.classes[0])) for name, each in self.estimators]
         routed = route(self, "fit", fit_params)
         parameters = take_parameter_rows(fit_params, n_rows, kept)
+        whole = table
         if self.holdout is not None:
             first, held = self._hold_out(labels, self.holdout)
             twin.estimators = twin._fit_estimators(take_rows(table, first), labels.take(first), routed)
@@ -96,6 +97,8 @@ class _Stacking(BaseEstimator):
         super(_Stacking, twin).fit(table, labels.given_values, **_weighing(labels), **parameters)
         if parameters:
             twin.final_estimator_ = twin.final_estimator_.estimator
+        if self.holdout is not None:
+            forget_ids(whole, ((each, range(whole.shape[1])) for each in (*twin.estimators_, twin.final_estimator_)))
         self.__dict__ = vars(twin) | {name: vars(self)[name] for name in ("estimators", "final_estimator", "cv")}
         return self
 

@@ -38,6 +38,11 @@ def read_metrics(eval_metric: Any, objective: Objective, follows_objective: bool
     if objective.task == SURVIVAL:
         known["concordance"] = Concordance("concordance", greater_is_better=True)
     metrics = [_read_entry(entry, known, objective) for entry in entries]
+    if objective.link == "sorted" and any(isinstance(metric, ScorerMetric) for metric in metrics):
+        raise ValueError(
+            "eval_metric is a scikit-learn scorer, which takes one prediction for each row, but quantile_alpha asks "
+            "for several. Leave eval_metric out, or give a function."
+        )
     for position, entry in enumerate(entries):  # a function may be listed beside a partial of itself
         if isinstance(entry, partial) and [each.name for each in metrics].count(metrics[position].name) > 1:
             metrics[position] = replace(metrics[position], name="partial")

@@ -7,7 +7,7 @@ import pytest
 from sklearn.base import clone
 
 import gpuboost
-from tests.models import assert_same_bits
+from tests.models import assert_same_bits, assert_same_model
 
 Booster, Forest = gpuboost.GradientBoostingRegressor, gpuboost.RandomForestRegressor
 MODELS = {
@@ -135,3 +135,19 @@ def test_bagging_keeps_no_id_although_its_members_see_few(member):
     content = pickle.dumps(model)
     assert b"regular" in content and b"passing" not in content
     assert_same_bits(pickle.loads(content).predict(X), model.predict(X))
+
+
+def test_nor_does_stacking_with_a_holdout():
+    X = pd.DataFrame({"email": [f"passing{row}@example.org" for row in range(50)], "size": np.arange(50) % 3})
+    tree = gpuboost.DecisionTreeRegressor()
+    model = gpuboost.StackingRegressor([("tree", tree)], tree, passthrough=True, holdout=0.5, random_state=0)
+    assert b"passing" not in pickle.dumps(model.fit(X, np.arange(50)))
+
+
+@pytest.mark.parametrize("n_single", [0, 3])
+def test_a_gpu_array_leaves_out_the_same_categories(gpu, n_single):
+    _, y, numbers = make_customers(n_single)
+    X, model = numbers[:, None] * 1.0, Booster(n_estimators=2, max_depth=2, categorical_features=[0])
+    on_gpu = clone(model).set_params(device="cuda").fit(gpu.to_device(X), y)
+    assert_same_model(on_gpu, model.set_params(device="cpu").fit(X, y))
+    assert_same_bits(on_gpu._fitted.cuts[0].top_values, np.arange(40.0))

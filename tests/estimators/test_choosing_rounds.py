@@ -404,3 +404,9 @@ def test_a_balanced_model_continues_as_one_fit(device, booster):
 def test_only_a_log_link_is_balanced():
     with pytest.raises(ValueError, match="balance_total is for the Poisson, gamma and Tweedie"):
         Regressor(balance_total=True).fit(*signal_table(20, 2))
+
+
+def test_a_scorer_is_refused_for_several_quantiles():
+    model = Regressor(objective="quantile", quantile_alpha=[0.1, 0.9], eval_metric="neg_median_absolute_error")
+    with pytest.raises(ValueError, match="scorer, which takes one prediction for each row"):
+        model.fit(*signal_table(50, 2))

@@ -12,6 +12,7 @@ from gpuboost.data.binning.category_counts import Counts, cut_categories
 from gpuboost.data.hashed_rows import list_small_hashes
 from gpuboost.data.numbering import number_values
 from gpuboost.data.schema import FEW_CATEGORIES
+from gpuboost.data.tables.placement import is_on_gpu
 from gpuboost.formulas.layouts.records import MAX_CATEGORY_BINS
 from gpuboost.formulas.runtime.randomness import Purpose, key_for
 
@@ -46,18 +47,29 @@ def bin_matrix(
 
     weigh_all = cache(partial(weigh, None))
 
+    def has_bin_for_each(feature: int, cuts: FeatureCuts, sample_rows: np.ndarray | None) -> bool:
+        """A category in both halves of the sample has several rows. If all are, a GPU need not send the column."""
+        n_categories = len(cuts.top_values)
+        if not cuts.is_exact or n_categories > max_categories:
+            return False
+        if n_categories <= FEW_CATEGORIES or not is_on_gpu(matrix):
+            return n_categories <= FEW_CATEGORIES
+        chosen = np.arange(n_rows) if sample_rows is None else sample_rows
+        halves = (
+            cutter.find_cuts(matrix, chosen[start::2].copy(), None, np.array([feature]), max_bins) for start in (0, 1)
+        )
+        return all(len(half.top_values) == n_categories for [half] in halves)
+
     def cut(features: np.ndarray, sample: np.ndarray | None) -> None:
         sample_rows = rows if sample is None else sample if rows is None else rows[sample]
         found = cutter.find_cuts(matrix, sample_rows, weigh(sample), features, max_bins)
         for feature, cuts in zip(features, found, strict=True):
-            if is_categorical[feature] and not (
-                cuts.is_exact and len(cuts.top_values) <= min(max_categories, FEW_CATEGORIES)
-            ):
+            if is_categorical[feature] and not has_bin_for_each(feature, cuts, sample_rows):
                 column = code_categories(cutter, matrix, rows, feature)
-                n_rows = np.bincount(column.codes)[1:]
-                totals = n_rows if weights is None else np.bincount(column.codes, weigh_all())[1:].astype(np.int64)
+                sizes = np.bincount(column.codes)[1:]
+                totals = sizes if weights is None else np.bincount(column.codes, weigh_all())[1:].astype(np.int64)
                 may_be_id = feature < len(is_categorical) - n_derived
-                cuts = cut_categories(Counts(column.categories, totals, n_rows), max_bins, max_categories, may_be_id)
+                cuts = cut_categories(Counts(column.categories, totals, sizes), max_bins, max_categories, may_be_id)
                 is_counted[feature] = True
                 if cuts.has_rare_categories:
                     coded[feature] = column
