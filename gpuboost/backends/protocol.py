@@ -380,6 +380,8 @@ class Backend(AbstractContextManager["Backend", None], Binner, Protocol):
 
     def to_host(self, array: Array) -> np.ndarray: ...
 
+    def copy_array(self, array: Array) -> Array: ...
+
     def to_device(self, array: np.ndarray) -> Array:
         """An array for the caller to keep."""
 

@@ -18,11 +18,11 @@ from gpuboost.data.tables.sparse import check_sparse
 
 def copy_table(table: Any) -> Any:
     """Return an equal table, on the same device, that shares no memory with this one."""
-    if hasattr(table, "copy"):
-        return (check_sparse(table) if issparse(table) else table).copy()
     if (index := device_of(table)) is not None:
         with open_backend(f"cuda:{index}", None) as backend:
-            return backend.to_device(np.ascontiguousarray(backend.to_host(table)))
+            return backend.copy_array(table)
+    if hasattr(table, "copy"):
+        return (check_sparse(table) if issparse(table) else table).copy()
     if not is_frame(table):
         return as_array(table).copy()
     # Polars and Arrow never change a column, but one may be a view of a numpy array. Gathering the rows copies it.

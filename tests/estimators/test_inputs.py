@@ -41,7 +41,7 @@ def test_an_exposure_equals_weighted_rates(device):
     exposure = 1.0 + np.arange(len(counts)) % 5
     rates = clone(model).fit(X, counts / exposure, exposure).predict(X)
     model.fit(X, counts, base_margin=np.log(exposure))
-    assert_allclose(model.predict(X), rates, rtol=1e-5)
+    assert_allclose(model.predict(X, base_margin=0), rates, rtol=1e-5)
     assert_allclose(model.predict(X, base_margin=np.log(exposure)), rates * exposure, rtol=1e-5)
 
 

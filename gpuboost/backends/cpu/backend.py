@@ -82,6 +82,9 @@ class CpuBackend:
     def to_host(self, array: np.ndarray) -> np.ndarray:
         return array
 
+    def copy_array(self, array: np.ndarray) -> np.ndarray:
+        return array.copy()
+
     def to_device(self, array: np.ndarray) -> np.ndarray:
         return array
 

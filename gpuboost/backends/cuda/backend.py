@@ -11,7 +11,7 @@ from gpuboost.backends.cuda.eval_scores import CudaEvalScores
 from gpuboost.backends.cuda.growth.boosting import CudaGrowth
 from gpuboost.backends.cuda.growth.impurity import CudaImpurityGrowth
 from gpuboost.backends.cuda.linear import CudaDescent
-from gpuboost.backends.cuda.matrix import copy_to_host
+from gpuboost.backends.cuda.matrix import copy_on_device, copy_to_host
 from gpuboost.backends.cuda.runtime import discovery
 from gpuboost.backends.cuda.runtime.launcher import Launcher
 from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, download
@@ -48,6 +48,9 @@ class CudaBackend:
 
     def to_host(self, array: Array) -> np.ndarray:
         return copy_to_host(self._launcher, array)
+
+    def copy_array(self, array: Array) -> Array:
+        return copy_on_device(self._launcher, array)
 
     def to_device(self, array: np.ndarray) -> Array:
         result, address = self._driver.new_array(array.shape, array.dtype)

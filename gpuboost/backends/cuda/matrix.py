@@ -56,14 +56,28 @@ def place_in_chunks(driver: Driver, arena: Arena, array: Array, chunk_rows: int)
 
 def copy_to_host(launcher: Launcher, array: Array) -> np.ndarray:
     view = launcher.driver.adopt(array)
-    if len(view.shape) > 2:
-        raise ValueError(f"Expected a GPU array of one or two dimensions, but its shape is {view.shape}.")
     if 0 in view.shape:
         return np.empty(view.shape, view.dtype)
-    matrix = describe(view)
-    n_cells = int(np.prod(view.shape))
     with Arena(launcher.driver) as arena:
-        packed = arena.empty(n_cells, view.dtype)
-        arguments = (matrix, n_cells // matrix.n_rows, view.dtype.itemsize, packed)
-        launcher.launch("pack_elements", arguments, launcher.count_blocks(matrix.n_rows))
+        packed = arena.empty(int(np.prod(view.shape)), view.dtype)
+        _pack(launcher, view, packed)
         return download(launcher.driver, packed, view.shape)
+
+
+def copy_on_device(launcher: Launcher, array: Array) -> Array:
+    """CuPy's own `copy` would need a compiler, which gpuboost does not ask users to install."""
+    view = launcher.driver.adopt(array)
+    result, address = launcher.driver.new_array(view.shape, view.dtype)
+    if 0 not in view.shape:
+        _pack(launcher, view, DevicePointer(address, view.dtype))
+    launcher.driver.wait()  # the caller's stream knows nothing of ours
+    return result
+
+
+def _pack(launcher: Launcher, view: ArrayView, packed: DevicePointer) -> None:
+    """In C order."""
+    if len(view.shape) > 2:
+        raise ValueError(f"Expected a GPU array of one or two dimensions, but its shape is {view.shape}.")
+    matrix = describe(view)
+    arguments = (matrix, int(np.prod(view.shape)) // matrix.n_rows, view.dtype.itemsize, packed)
+    launcher.launch("pack_elements", arguments, launcher.count_blocks(matrix.n_rows))
