@@ -171,7 +171,7 @@ class AdaBoostClassifier(HasMembers, CartClassifier):
 
     def _predict(self, X: Any, respond: Callable[[np.ndarray], Any]) -> Any:
         if hasattr(self, "scikit_learn_"):
-            return respond(np.column_stack([self.scikit_learn_.decision_function(X)]))
+            return respond(np.ascontiguousarray(np.column_stack([self.scikit_learn_.decision_function(X)])))
         return super()._predict(X, respond)
 
     @property

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import sklearn
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.ensemble import AdaBoostClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -101,3 +103,12 @@ def test_scores_are_refused_if_a_member_lacks_a_class():
     model = BaggingClassifier(GradientBoostingClassifier(n_estimators=2), 10, random_state=0)
     with pytest.raises(ValueError, match="no row of some class"):
         model.fit(X[:40], np.append(0, np.arange(39) % 3 + 1)).decision_function(X)
+
+
+def test_adaboost_gives_probabilities_whatever_the_layout_of_scikit_learns_scores():
+    table, labels = (np.arange(150) % 5 * 0.7)[:, None], np.arange(150) % 5 % 4
+    ours, theirs = (
+        kind(GaussianNB(), n_estimators=5).fit(table, labels)
+        for kind in (gpuboost.AdaBoostClassifier, AdaBoostClassifier)
+    )
+    np.testing.assert_allclose(ours.predict_proba(table), theirs.predict_proba(table))
