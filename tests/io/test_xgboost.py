@@ -215,3 +215,9 @@ def test_a_new_or_forgotten_category_of_a_frame_is_not_taken_for_its_neighbour(a
 def test_the_float32_beside_a_threshold_of_eight_digits_goes_the_same_way(tmp_path):
     model = gpuboost.DecisionTreeRegressor().fit(np.float32([[-2e9], [-178862400]]), [0, 1])
     assert_agrees(export(model, tmp_path), model, np.float32([[-1089431168], [-1089431296]]))
+
+
+def test_a_threshold_of_seven_digits_does_not_pass_for_a_decimal(tmp_path):
+    model = gpuboost.DecisionTreeRegressor().fit(np.float32([[48], [775207552]]), [0, 1])
+    assert model.tree_.threshold[0] == 387603800
+    assert_agrees(export(model, tmp_path), model, np.float32([[387603776], [387603808]]))

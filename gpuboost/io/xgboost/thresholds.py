@@ -73,12 +73,12 @@ def _as_float32(values: np.ndarray) -> np.ndarray:
 def _convert(thresholds: np.ndarray) -> np.ndarray:
     """From ascending thresholds. All values that round to a threshold's own float32 have to go one way.
 
-    The likeliest of them decides: a decimal of up to 7 digits, if the threshold is one, or else the float32 itself.
+    The likeliest of them decides: a decimal of up to six digits, if the threshold is one, or else the float32 itself.
     """
     nearest = _as_float32(thresholds)
     decimals = nearest.astype(str).astype(np.float64)
     is_decimal = np.abs(decimals - thresholds) <= _DECIMAL_ERROR * np.abs(decimals)
-    is_decimal[is_decimal] = [float(f"{each:.7g}") == each for each in decimals[is_decimal].tolist()]
+    is_decimal[is_decimal] = [float(f"{each:.6g}") == each for each in decimals[is_decimal].tolist()]
     likeliest = np.where(np.isin(nearest, nearest[is_decimal]), decimals, nearest)
     ranks = _move_apart(_rank(nearest) + (thresholds >= likeliest), _rank(_round_to_six_digits(nearest)))
     return np.copysign(np.abs(ranks).astype(np.int32).view(np.float32), ranks).astype(np.float32)
