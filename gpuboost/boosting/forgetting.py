@@ -9,7 +9,7 @@ from gpuboost.trees.forest import Forest
 
 
 def empty_idle_columns(fitted: Fitted) -> Fitted:
-    """At the end of a fit."""
+    """Drop the bins of each unused column that has many categories. Call this when a fit ends."""
     use, intervals = _find_use(fitted), fitted.intervals
     fitted = with_schema(fitted, use.settle_schema(fitted.schema)) if use.needed or use.idle else fitted
     if not use.idle:

@@ -42,7 +42,7 @@ class FittedCarts:
         return len(self.carts) if self.estimator_weights is None else float(np.cumsum(self.estimator_weights)[-1])
 
     def empty_idle_columns(self) -> "FittedCarts":
-        """At the end of a fit."""
+        """Drop the bins of each unused column that has many categories. Call this when a fit ends."""
         use = self._find_category_use()
         categories, cuts = use.empty_tables(self.categories), use.empty_cuts(self.cuts)
         return replace(self, schema=use.settle_schema(self.schema), categories=categories, cuts=cuts)

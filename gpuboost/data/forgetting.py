@@ -28,7 +28,11 @@ class CategoryUse(NamedTuple):
     idle: dict[int, np.ndarray]  # for any other that has many categories, those that have a bin
 
     def settle_schema(self, schema: Schema) -> Schema:
-        """At the end of a fit. A name that is only another spelling of a needed one is read as that from now on."""
+        """Return the schema that a finished fit keeps.
+
+        An unneeded name that is another spelling of a needed one is dropped, so it is read as the needed one.
+        Columns that were derived from an idle column lose their categories.
+        """
         columns = list(schema.columns)
         for position, codes in self.needed.items():
             column = columns[position]

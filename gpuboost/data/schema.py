@@ -143,7 +143,7 @@ class Schema:
     def zero_filled(self) -> tuple[int, ...]:
         """The columns in which a missing value counts as 0: those of a sparse matrix that had none.
 
-        XGBoost takes an absent entry for a missing one, so only thus can an export agree on both.
+        XGBoost takes an absent entry for a missing one, so an export can agree only if we read both alike.
         """
         return tuple(sorted(set(range(self.n_columns)) - set(self.gaps or ()))) if self.was_sparse else ()
 

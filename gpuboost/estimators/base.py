@@ -123,7 +123,7 @@ def _build(state: dict[str, Any]) -> Any:
 
 
 def check_file(parts: list[Any]) -> bytes:
-    """A model file's bytes, once they have been opened again. A failure now leaves the model in memory."""
+    """Join a model file's parts, and raise if `load` would refuse the result."""
     content = b"".join(parts)
     with naming_the_source("the file that this model would give, so it was not saved"):
         restore_model(*container.read_stream(io.BytesIO(content), len(content)))

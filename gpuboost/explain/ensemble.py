@@ -46,7 +46,7 @@ class Ensemble:
         self.is_split = forest.nodes["feature"] != NONE
 
     def drop_unneeded_names(self, spares_few: bool = False) -> "Ensemble":
-        """For an export."""
+        """Return a copy for an export, without the names of the categories that no split reads."""
         use = find_category_use(self.schema, [(self.walked.categories, self.walked.nodes["feature"])])
         twin = copy.copy(self)
         twin.schema = use.drop_names(self.schema, spares_few)

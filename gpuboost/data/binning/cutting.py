@@ -48,7 +48,10 @@ def bin_matrix(
     weigh_all = cache(partial(weigh, None))
 
     def has_bin_for_each(feature: int, cuts: FeatureCuts, sample_rows: np.ndarray | None) -> bool:
-        """A category in both halves of the sample has several rows. If all are, a GPU need not send the column."""
+        """Whether these cuts can stand without counting each category's rows on the host.
+
+        A category that occurs in both halves of the sample has several rows. If all do, a GPU keeps its column.
+        """
         n_categories = len(cuts.top_values)
         if not cuts.is_exact or n_categories > max_categories:
             return False

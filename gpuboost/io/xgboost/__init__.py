@@ -50,7 +50,8 @@ def make_document(
 ) -> dict[str, Any]:
     """`start` goes into the first trees.
 
-    XGBoost's `base_margin` replaces its `base_score`, and ours is added to the start. Only thus do the two agree.
+    XGBoost's `base_margin` replaces its `base_score`, and ours is added to the start. With the start in the trees,
+    both libraries add the margin to it.
     """
     forest = ensemble.forest
     if ensemble.link in _UNWRITABLE_LINKS:
