@@ -30,10 +30,10 @@ pictures: .venv-test/.ready
 	.venv-test/bin/python -m tools.pictures
 
 kernels: .venv-kernels/.ready
-	.venv-kernels/bin/python -m kernels
+	.venv-kernels/bin/python -m kernels $(ARGS)
 
 check-kernels: .venv-kernels/.ready .venv-cuda-tools/.ready
-	.venv-kernels/bin/python -m kernels --check --ptxas $(CUDA_TOOLS)/ptxas --nvdisasm $(CUDA_TOOLS)/nvdisasm
+	.venv-kernels/bin/python -m kernels --check --ptxas $(CUDA_TOOLS)/ptxas --nvdisasm $(CUDA_TOOLS)/nvdisasm $(ARGS)
 
 check-cupy: .venv-cupy/.ready
 	.venv-cupy/bin/python -m pytest -n auto --simulation=sample $(ARGS)

@@ -11,13 +11,15 @@ from kernels.build import build
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m kernels", description=__doc__)
+    parser.add_argument("names", nargs="*", help="only these kernels, while you work on them; the default is all")
     parser.add_argument("--check", action="store_true", help="write nothing; fail if the committed files differ")
     parser.add_argument("--ptxas", type=Path, help="assemble for each GPU generation, and fail on a register spill")
     parser.add_argument("--nvdisasm", type=Path, help="with --ptxas: fail on slow instructions in the hot kernels")
     options = parser.parse_args()
 
-    built = build()
-    committed = {path.name: path.read_text() for path in PTX_FOLDER.iterdir()}
+    built = build(options.names)
+    paths = [path for path in PTX_FOLDER.iterdir() if path.name in built or not options.names]
+    committed = {path.name: path.read_text() for path in paths}
     faults = []
     for name in sorted(built.keys() | committed.keys()):
         if built.get(name) == committed.get(name):
@@ -29,9 +31,9 @@ def main() -> None:
         else:
             (PTX_FOLDER / name).unlink()
     if options.ptxas:
-        for path in sorted(PTX_FOLDER.glob("*.ptx")):
+        for name in sorted(built.keys() - {"manifest.json"}):
             for architecture in ARCHITECTURES:
-                faults += find_faults(path, architecture, options.ptxas, options.nvdisasm)
+                faults += find_faults(PTX_FOLDER / name, architecture, options.ptxas, options.nvdisasm)
     if faults:
         sys.exit("\n".join(faults))
     print(f"{len(built) - 1} kernels are up to date.")

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+from collections.abc import Sequence
 
 from kernels import toolchain
 from kernels.sources import hash_sources
@@ -44,19 +45,21 @@ def import_stages() -> None:
     toolchain.share_formulas()
 
 
-def describe_kernels() -> str:
+def describe_kernels(is_complete: bool = True) -> str:
+    """After a build of only some kernels the manifest has no hash, so that the tests ask for a full one."""
     kernels = sorted(toolchain.KERNELS.items())
     manifest = {
-        "source_hash": hash_sources(),
+        "source_hash": hash_sources() if is_complete else None,
         "max_registers": {name: kernel.max_registers for name, kernel in kernels if kernel.max_registers},
         "kernels": {name: dict(toolchain.list_parameters(kernel.annotations)) for name, kernel in kernels},
     }
     return json.dumps(manifest, indent=1) + "\n"
 
 
-def build() -> dict[str, str]:
-    """The text of each file."""
+def build(names: Sequence[str] = ()) -> dict[str, str]:
+    """The text of each file, for the named kernels or else for all."""
     import_stages()
-    kernels = sorted(toolchain.KERNELS.items())
-    files = {f"{name}.ptx": toolchain.compile_kernel(kernel) for name, kernel in kernels}
-    return files | {"manifest.json": describe_kernels()}
+    files = {
+        f"{name}.ptx": toolchain.compile_kernel(toolchain.KERNELS[name]) for name in names or sorted(toolchain.KERNELS)
+    }
+    return files | {"manifest.json": describe_kernels(is_complete=not names)}
