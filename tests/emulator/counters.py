@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 @dataclass
 class KernelCounters:
     runs: int = 0
+    float64_operations: int = 0  # one per lane and instruction, even for a division; moves and selections are left out
+    global_loads: int = 0  # one per lane and instruction
     global_bytes_read: int = 0  # by loads; an atomic counts only as an atomic
     global_bytes_written: int = 0
     global_atomics: int = 0

@@ -25,6 +25,8 @@ class Launch(ctypes.Structure):
         ("n_threads", c_uint32),
         ("dynamic_shared_bytes", c_uint32),
         ("counts_traffic", c_uint32),
+        ("float64_operations", c_uint64),
+        ("global_loads", c_uint64),
         ("global_bytes_read", c_uint64),
         ("global_bytes_written", c_uint64),
         ("global_atomics", c_uint64),

@@ -35,8 +35,21 @@ def test_global_traffic_is_counted(bench):
     source = bench.put(np.zeros(3, np.uint32))
     bench.run(CLEAR + body, other=source.address, shared_bytes=512)
     assert bench.gpu.counters.kernels["example"] == KernelCounters(
-        runs=1, global_bytes_read=64 * 8, global_bytes_written=64 * 2, global_atomics=64
+        runs=1, global_loads=64, global_bytes_read=64 * 8, global_bytes_written=64 * 2, global_atomics=64
     )
+
+
+def test_float64_arithmetic_is_counted_in_the_lanes_that_do_it(bench):
+    body = """
+        cvt.rn.f64.u32 %fd0, %thread;
+        mov.f64 %fd1, %fd0;
+        setp.lt.f64 %p0, %fd1, 0d4024000000000000;
+        @%p0 div.rn.f64 %fd1, %fd1, %fd0;
+        selp.f64 %fd2, %fd0, %fd1, %p0;
+        cvt.rn.f32.u32 %f0, %thread;
+    """
+    bench.run(body)
+    assert bench.gpu.counters.kernels["example"].float64_operations == 64 + 64 + 10
 
 
 @pytest.mark.parametrize(

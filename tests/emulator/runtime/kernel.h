@@ -61,6 +61,7 @@ typedef struct {
     const u8 *parameters;
     const u64 *variable_addresses; /* of the module's .global and .const variables */
     u64 iterations_left;
+    u64 *float64_operations;
     /* Check an access, and return where its bytes lie on the host. */
     u8 *(*locate[N_SPACES])(Thread *thread, u64 address, u32 size, Access access, u32 line);
     void (*count_banks)(Thread *thread, u32 address, u32 atomic_index);

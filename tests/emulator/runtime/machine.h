@@ -22,7 +22,7 @@ typedef struct {
     const u64 *variable_addresses;
     u64 seed, max_iterations;
     u32 device, n_blocks, n_threads, dynamic_shared_bytes, counts_traffic;
-    u64 global_bytes_read, global_bytes_written, global_atomics, warp_bytes, sector_bytes;
+    u64 float64_operations, global_loads, global_bytes_read, global_bytes_written, global_atomics, warp_bytes, sector_bytes;
     u64 shared_atomics, shared_atomic_instructions, shared_atomic_passes;
     u32 fault_line, fault_block, fault_thread;
     char fault[256];

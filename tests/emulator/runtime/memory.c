@@ -80,8 +80,10 @@ static u8 *locate_global(Thread *thread, u64 address, u32 size, Access access, u
         machine.launch->global_atomics++;
     else if (access == WRITE)
         machine.launch->global_bytes_written += size;
-    else if (!buffer->is_constant)
+    else if (!buffer->is_constant) {
+        machine.launch->global_loads++;
         machine.launch->global_bytes_read += size;
+    }
     return buffer->bytes + offset;
 }
 

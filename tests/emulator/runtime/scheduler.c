@@ -147,6 +147,7 @@ int run_launch(Launch *launch) {
     machine.launch_start = tick();
     machine.block = (Block){
         .n_blocks = launch->n_blocks,
+        .float64_operations = &launch->float64_operations,
         .n_threads = launch->n_threads,
         .dynamic_shared_bytes = launch->dynamic_shared_bytes,
         .parameters = launch->parameters,

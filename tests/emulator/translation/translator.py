@@ -24,6 +24,7 @@ from tests.emulator.translation.storage import round_up
 from tests.emulator.translation.table import find_rule
 
 _MAX_LINES = 2**18  # LINE_BITS in machine.h
+_MOVES = ("ld", "ldu", "st", "mov", "selp")  # these need no float64 unit
 
 
 class ModuleVariable(NamedTuple):
@@ -185,7 +186,9 @@ class _Translator:
                 self._call(operands)
                 return ""
         rule, modifiers = find_rule(mnemonic)
-        return rule(self.code, operands, *modifiers)
+        opcode, *suffixes = mnemonic.split(".")
+        count = "++*block->float64_operations;" if "f64" in suffixes and opcode not in _MOVES else ""
+        return count + rule(self.code, operands, *modifiers)
 
     def _jump(self, label: str) -> str:
         target = self.code.find(label, _Target)
