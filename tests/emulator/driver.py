@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cuda.runtime.driver import ArrayView, Limits
+from gpuboost.backends.cuda.runtime.driver import ArrayView, CaptureError, Limits
 from tests.emulator.device_array import EmulatedArray, contiguous_strides
 from tests.emulator.errors import DriverMisuse, UnsupportedPtx
 from tests.emulator.kernel import EmulatedKernel
@@ -142,14 +142,16 @@ class EmulatedDriver:
             self._gpu.count(direct_launches=1)
         self._enqueue(partial(self._gpu.run, kernel, configuration))
 
-    def capture(self, enqueue: Callable[[], None]) -> Graph | None:
+    def capture(self, enqueue: Callable[[], None]) -> Graph:
         self._check_call("capture")
         self._captured = steps = []
         try:
             enqueue()
         finally:
             self._captured = None
-        return None if self._gpu.breaks_captures else Graph(self._device, tuple(steps))
+        if self._gpu.breaks_captures:
+            raise CaptureError("the emulator was told to break captures")
+        return Graph(self._device, tuple(steps))
 
     def replay(self, graph: Graph) -> None:
         self._check_call("replay")

@@ -96,9 +96,20 @@ def emulated_gpu(
     n_devices: int = 1,
     shared_bytes_per_block: int = 65536,
     n_multiprocessors: int = 2,
+    threads_per_multiprocessor: int = 2048,
+    blocks_per_multiprocessor: int = 32,
+    reserved_shared_bytes: int = 1024,
     seed: int = 0,
 ) -> Iterator[EmulatedGpu]:
     """Make `device="cuda"` mean the emulator. Each device has `memory_bytes`; `seed` orders blocks and threads."""
-    gpu = EmulatedGpu(memory_bytes, n_devices, Limits(n_multiprocessors, shared_bytes_per_block), seed)
+    limits = Limits(
+        n_multiprocessors,
+        shared_bytes_per_block,
+        threads_per_multiprocessor,
+        blocks_per_multiprocessor,
+        shared_bytes_per_block + reserved_shared_bytes,
+        reserved_shared_bytes,
+    )
+    gpu = EmulatedGpu(memory_bytes, n_devices, limits, seed)
     with mock.patch.multiple(discovery, probe=gpu.probe, open_driver=gpu.open_driver, device_at=device_at):
         yield gpu

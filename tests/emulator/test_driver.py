@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from gpuboost.backends.cuda.runtime import discovery
+from gpuboost.backends.cuda.runtime.driver import CaptureError
 from tests.emulator import DriverMisuse, KernelFault, emulated_gpu
 from tests.emulator.bench import Bench
 from tests.emulator.memory import POISON
@@ -18,7 +19,7 @@ def test_runtime_is_patched_only_inside_the_block():
     before = discovery.probe, discovery.open_driver
     with emulated_gpu(n_devices=2, n_multiprocessors=5, shared_bytes_per_block=1000):
         assert discovery.probe() == (2, None)
-        assert discovery.open_driver(1).limits == (5, 1000)
+        assert discovery.open_driver(1).limits[:2] == (5, 1000)
         with pytest.raises(DriverMisuse, match="no device 2"):
             discovery.open_driver(2)
     assert (discovery.probe, discovery.open_driver) == before
@@ -172,7 +173,8 @@ def test_call_is_refused_during_capture(bench, tmp_path, name):
 def test_capture_can_be_made_to_break(bench):
     bench.gpu.breaks_captures = True
     kernel = bench.load("trap;")
-    assert bench.driver.capture(lambda: bench.launch(kernel)) is None
+    with pytest.raises(CaptureError):
+        bench.driver.capture(lambda: bench.launch(kernel))
 
 
 def test_driver_serves_one_thread_inside_its_with_block(bench):

@@ -23,6 +23,9 @@ class SimulatedGpu:
     compute_capability: tuple[int, int] = (9, 0)
     n_multiprocessors: int = 132
     shared_bytes_per_block: int = 232_448
+    reserved_shared_bytes: int = 1024
+    threads_per_multiprocessor: int = 2048
+    blocks_per_multiprocessor: int = 32
     memory_bytes: int = 1 << 30
     context_bytes: int = 0  # of that memory, which a context takes
     module_bytes: int = 0  # which must be free for a module to load

@@ -23,7 +23,11 @@ _UNREGISTERED, _PINNED, _ON_DEVICE = range(3)
 
 # cudaDeviceAttr
 _MULTIPROCESSOR_COUNT = 16
+_MAX_THREADS_PER_MULTIPROCESSOR = 39
+_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR = 81
 _MAX_SHARED_MEMORY_PER_BLOCK_OPT_IN = 97
+_MAX_BLOCKS_PER_MULTIPROCESSOR = 106
+_RESERVED_SHARED_MEMORY_PER_BLOCK = 111
 _LISTED_WITH_THE_PROPERTIES = (13, 15, 17, 20, 36, 69, 87)  # CuPy asks for these; nothing here reads them
 
 
@@ -108,6 +112,10 @@ def cudaDeviceGetAttribute(value: Out(Int), attribute: Int, device: Int):
     value[0] = {
         _MULTIPROCESSOR_COUNT: gpu.n_multiprocessors,
         _MAX_SHARED_MEMORY_PER_BLOCK_OPT_IN: gpu.shared_bytes_per_block,
+        _MAX_THREADS_PER_MULTIPROCESSOR: gpu.threads_per_multiprocessor,
+        _MAX_BLOCKS_PER_MULTIPROCESSOR: gpu.blocks_per_multiprocessor,
+        _MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: gpu.shared_bytes_per_block + gpu.reserved_shared_bytes,
+        _RESERVED_SHARED_MEMORY_PER_BLOCK: gpu.reserved_shared_bytes,
         **dict.fromkeys(_LISTED_WITH_THE_PROPERTIES, 0),
     }[attribute]
 

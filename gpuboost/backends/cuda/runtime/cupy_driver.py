@@ -18,7 +18,7 @@ from cupy import cuda
 
 from gpuboost.backends import tuning
 from gpuboost.backends.cores import usable_cores
-from gpuboost.backends.cuda.runtime.driver import ArrayView, GpuInUseError, GpuMemoryError, Limits
+from gpuboost.backends.cuda.runtime.driver import ArrayView, CaptureError, GpuInUseError, GpuMemoryError, Limits
 from gpuboost.backends.cuda.runtime.kernel_cache import KernelCache
 from gpuboost.backends.cuda.runtime.requirements import Installation, VisibleGpu
 from gpuboost.backends.later import Later
@@ -92,11 +92,16 @@ def _using(index: int) -> Iterator[None]:
 
 @functools.cache
 def _limits(index: int) -> Limits:
+    runtime = cuda.runtime
     return Limits(
-        n_multiprocessors=cuda.runtime.deviceGetAttribute(cuda.runtime.cudaDevAttrMultiProcessorCount, index),
-        shared_bytes_per_block=cuda.runtime.deviceGetAttribute(
-            cuda.runtime.cudaDevAttrMaxSharedMemoryPerBlockOptin, index
+        n_multiprocessors=runtime.deviceGetAttribute(runtime.cudaDevAttrMultiProcessorCount, index),
+        shared_bytes_per_block=runtime.deviceGetAttribute(runtime.cudaDevAttrMaxSharedMemoryPerBlockOptin, index),
+        threads_per_multiprocessor=runtime.deviceGetAttribute(runtime.cudaDevAttrMaxThreadsPerMultiProcessor, index),
+        blocks_per_multiprocessor=runtime.deviceGetAttribute(runtime.cudaDevAttrMaxBlocksPerMultiprocessor, index),
+        shared_bytes_per_multiprocessor=runtime.deviceGetAttribute(
+            runtime.cudaDevAttrMaxSharedMemoryPerMultiprocessor, index
         ),
+        reserved_shared_bytes=runtime.deviceGetAttribute(runtime.cudaDevAttrReservedSharedMemoryPerBlock, index),
     )
 
 
@@ -366,10 +371,10 @@ class CupyDriver:
         if n_blocks:  # CuPy would run an empty grid as one block
             kernel((n_blocks,), (n_threads,), arguments, shared_mem=shared_bytes, stream=self.stream)
 
-    def capture(self, enqueue: Callable[[], None]) -> Any | None:
+    def capture(self, enqueue: Callable[[], None]) -> Any:
         # A device-wide wait in any thread breaks a capture. A real fault shows again when the caller launches directly.
         _kernels(self._index).stop_preloading()  # loading a module may be such a wait
-        with contextlib.suppress(cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError):
+        try:
             try:
                 self.stream.begin_capture()
                 enqueue()
@@ -378,7 +383,8 @@ class CupyDriver:
                     self.stream.end_capture()
                 raise
             return self.stream.end_capture()
-        return None
+        except (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError) as error:
+            raise CaptureError(str(error)) from error
 
     def replay(self, graph: Any) -> None:
         graph.launch(self.stream)

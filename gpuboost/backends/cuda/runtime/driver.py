@@ -21,9 +21,19 @@ class GpuInUseError(RuntimeError):
 GPU_REFUSALS = (GpuMemoryError, GpuInUseError)
 
 
+class CaptureError(RuntimeError):
+    """CUDA made no graph. The stream is still usable, and a later capture may succeed."""
+
+
 class Limits(NamedTuple):
-    n_multiprocessors: int
-    shared_bytes_per_block: int  # with the opt-in above 48 KiB
+    """The defaults are an H100's."""
+
+    n_multiprocessors: int = 132
+    shared_bytes_per_block: int = 232_448  # with the opt-in above 48 KiB
+    threads_per_multiprocessor: int = 2048
+    blocks_per_multiprocessor: int = 32
+    shared_bytes_per_multiprocessor: int = 233_472
+    reserved_shared_bytes: int = 1024  # that CUDA adds to each block's
 
 
 class Buffer(Protocol):
@@ -94,8 +104,8 @@ class Driver(AbstractContextManager["Driver", None], Protocol):
     ) -> None:
         """Queue a one-dimensional launch. Arguments are exact numpy scalars, pointers `np.uint64`."""
 
-    def capture(self, enqueue: Callable[[], None]) -> Any | None:
-        """Record the `launch` and `zero` calls of `enqueue` as a graph, unrun. None if the capture broke."""
+    def capture(self, enqueue: Callable[[], None]) -> Any:
+        """Record the `launch` and `zero` calls of `enqueue` as a graph, unrun, or raise CaptureError."""
 
     def replay(self, graph: Any) -> None: ...
 

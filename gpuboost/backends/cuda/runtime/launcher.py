@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends import tuning
-from gpuboost.backends.cuda.arguments import THREADS
-from gpuboost.backends.cuda.runtime.driver import Driver
+from gpuboost.backends.cuda.arguments import THREADS, WARP
+from gpuboost.backends.cuda.runtime.driver import CaptureError, Driver
 from gpuboost.backends.cuda.runtime.memory import DevicePointer
 from gpuboost.backends.layout import flatten
+from gpuboost.warning import warn
 
 Launch = Callable[[], None]
 
@@ -41,9 +42,14 @@ PRELOADED_KERNELS = (
 )
 _PRELOADED_PATHS = tuple(PTX_FOLDER / f"{name}.ptx" for name in PRELOADED_KERNELS)
 
-_BLOCKS_PER_MULTIPROCESSOR = 8
-_REGISTERS_PER_MULTIPROCESSOR = 1 << 16
-_MAX_RESIDENT_BLOCKS = 32
+# On every supported GPU a multiprocessor has four schedulers, and a warp's registers all come from one of them.
+_N_SCHEDULERS = 4
+_REGISTERS_PER_SCHEDULER = 1 << 14
+_REGISTER_STEP = 8  # a thread gets a multiple of this many
+_SHARED_BYTES_STEP = 256  # and a block a multiple of this many, or of half on some GPUs
+
+# A graph costs about as much to make as a few runs without it, so nothing is lost before this run.
+_FIRST_SLOW_RUN = 4
 
 
 @cache
@@ -76,13 +82,15 @@ class Launcher:
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
         self._kernels: dict[str, Any] = {}
+        self._has_warned = False
 
     def preload(self) -> None:
         self.driver.preload(_PRELOADED_PATHS)
 
     def count_blocks(self, n_items: int, items_per_block: int = THREADS) -> int:
         """Enough to fill the device. Each block strides over the items that remain."""
-        most = _BLOCKS_PER_MULTIPROCESSOR * self.driver.limits.n_multiprocessors
+        limits = self.driver.limits
+        most = limits.threads_per_multiprocessor // THREADS * limits.n_multiprocessors
         return max(min(math.ceil(n_items / items_per_block), most), 1)
 
     def count_resident_blocks(self, name: str, n_threads: int = THREADS, shared_bytes: int = 0) -> int:
@@ -91,9 +99,17 @@ class Launcher:
         Blocks that stride over equal shares all end together only if none has to wait for another's place.
         """
         limits = self.driver.limits
-        by_registers = _REGISTERS_PER_MULTIPROCESSOR // (_manifest()["max_registers"][name] * n_threads)
-        by_shared_memory = limits.shared_bytes_per_block // (shared_bytes + 1024)  # CUDA keeps 1 KiB a block
-        return max(min(by_registers, by_shared_memory, _MAX_RESIDENT_BLOCKS), 1) * limits.n_multiprocessors
+        warp_registers = WARP * _REGISTER_STEP * math.ceil(_manifest()["max_registers"][name] / _REGISTER_STEP)
+        n_warps = min(
+            _N_SCHEDULERS * (_REGISTERS_PER_SCHEDULER // warp_registers), limits.threads_per_multiprocessor // WARP
+        )
+        shared_steps = max(math.ceil((shared_bytes + limits.reserved_shared_bytes) / _SHARED_BYTES_STEP), 1)
+        n_blocks = min(
+            n_warps // math.ceil(n_threads / WARP),
+            limits.shared_bytes_per_multiprocessor // (_SHARED_BYTES_STEP * shared_steps),
+            limits.blocks_per_multiprocessor,
+        )
+        return max(n_blocks, 1) * limits.n_multiprocessors
 
     def bind(
         self, name: str, arguments: tuple, n_blocks: int, n_threads: int = THREADS, shared_bytes: int = 0
@@ -123,11 +139,34 @@ class Launcher:
         self.bind(name, arguments, n_blocks, THREADS, shared_bytes)()
 
     def join(self, launches: list[Launch]) -> Launch:
-        """Into one graph."""
+        """Into one graph, made on the first run. If that fails, it is tried again on runs 2, 4, 8 and so on."""
+        graph, n_runs = None, 0
 
         def launch_all() -> None:
             for launch in launches:
                 launch()
 
-        graph = self.driver.capture(launch_all) if tuning.current.use_graphs else None
-        return launch_all if graph is None else partial(self.driver.replay, graph)
+        def run() -> None:
+            nonlocal graph, n_runs
+            n_runs += 1
+            if graph is None and n_runs.bit_count() == 1:
+                try:
+                    graph = self.driver.capture(launch_all)
+                except CaptureError as error:
+                    if n_runs >= _FIRST_SLOW_RUN:
+                        self._warn_of_broken_captures(error)
+            if graph is None:
+                launch_all()
+            else:
+                self.driver.replay(graph)
+
+        return run if tuning.current.use_graphs else launch_all
+
+    def _warn_of_broken_captures(self, error: CaptureError) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            warn(
+                f"CUDA has repeatedly failed to record this fit's kernels as a graph ({error}). They are launched one "
+                "by one until it succeeds, which gives the same model but can take three times as long. The usual "
+                "cause is another thread that keeps waiting for the whole GPU, as torch.cuda.synchronize() does."
+            )

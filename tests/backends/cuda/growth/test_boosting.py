@@ -26,13 +26,15 @@ def test_a_round_is_two_replays_with_no_wait_or_allocation(emulator, n_classes, 
     assert [longer[name] for name in ("graph_replays", "waits", "allocations", "direct_launches")] == [6, 0, 0, 0]
 
 
-def test_a_broken_capture_falls_back_to_launches_with_equal_bits(emulator):
+def test_a_broken_capture_warns_and_falls_back_to_launches_with_equal_bits(emulator):
     X, y = signal_table(200, 3)
-    models = [plain_regressor(n_estimators=3, max_depth=3, device="cuda") for _ in range(2)]
+    models = [plain_regressor(n_estimators=4, max_depth=3, device="cuda") for _ in range(2)]
     replayed = count_calls(emulator, models[0], X, y)
     emulator.breaks_captures = True
-    launched = count_calls(emulator, models[1], X, y)
-    assert (replayed["graph_replays"], launched["graph_replays"]) == (6, 0)
+    with pytest.warns(UserWarning, match="as a graph .the emulator was told") as caught:
+        launched = count_calls(emulator, models[1], X, y)
+    assert len(caught) == 1
+    assert (replayed["graph_replays"], launched["graph_replays"]) == (8, 0)
     assert launched["direct_launches"] == launched["kernels_run"] == replayed["kernels_run"]
     assert_same_model(*models)
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from gpuboost.backends.cuda.runtime import discovery
-from gpuboost.backends.cuda.runtime.driver import GpuMemoryError
+from gpuboost.backends.cuda.runtime.driver import CaptureError, GpuMemoryError
 from tests.backends.cuda.runtime.test_driver import PTX, add, get, put
 from tests.simulation import Status
 
@@ -222,7 +222,7 @@ def test_a_launch_names_our_stream_and_an_empty_one_is_skipped(driver, ptx_path)
 
 
 @pytest.mark.parametrize("next_call", ["none", "runtime", "driver"])
-def test_a_broken_capture_gives_none(driver, cupy, ptx_path, next_call):
+def test_a_broken_capture_names_its_cause_and_the_next_one_works(driver, cupy, ptx_path, next_call):
     kernel = driver.load(ptx_path, "add")
     buffer = put(driver, np.ones(1, np.int32))
 
@@ -233,9 +233,20 @@ def test_a_broken_capture_gives_none(driver, cupy, ptx_path, next_call):
         elif next_call == "driver":
             add(driver, kernel, buffer, 1, 5)
 
-    assert driver.capture(enqueue) is None
+    with pytest.raises(CaptureError, match=r"(?i)capture_?invalidated"):
+        driver.capture(enqueue)
     assert not driver.stream.is_capturing()
     assert get(driver, buffer.address, 1, np.int32) == 1
+    driver.replay(driver.capture(lambda: add(driver, kernel, buffer, 1, 5)))
+    assert get(driver, buffer.address, 1, np.int32) == 6
+
+
+def test_the_limits_are_those_of_the_card(simulation):
+    card = simulation.gpus[1]
+    card.n_multiprocessors, card.shared_bytes_per_block, card.reserved_shared_bytes = 84, 101_376, 1024
+    card.threads_per_multiprocessor, card.blocks_per_multiprocessor = 1536, 16
+    with discovery.open_driver(1) as driver:
+        assert driver.limits[:6] == (84, 101_376, 1536, 16, 102_400, 1024)
 
 
 @pytest.mark.parametrize("is_broken", [False, True])
