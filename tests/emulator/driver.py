@@ -1,7 +1,8 @@
 """The Driver protocol on the CPU. Work runs at once, so a fault is raised by the call that caused it."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -42,6 +43,16 @@ class EmulatedDriver:
     def __exit__(self, *exception: object) -> None:
         self._thread = None
         self._adopted.clear()
+
+    @contextmanager
+    def selected(self) -> Iterator[None]:
+        if self._thread is None:
+            raise DriverMisuse("selected outside `with driver:`")
+        owner, self._thread = self._thread, threading.get_ident()
+        try:
+            yield
+        finally:
+            self._thread = owner
 
     @property
     def limits(self) -> Limits:

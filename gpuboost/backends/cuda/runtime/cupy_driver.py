@@ -279,6 +279,9 @@ class CupyDriver:
     def __exit__(self, *exception: Any) -> None:
         self._clean_up.__exit__(*exception)
 
+    def selected(self) -> contextlib.AbstractContextManager[None]:
+        return _using(self._index)
+
     @property
     def limits(self) -> Limits:
         return _limits(self._index)

@@ -13,9 +13,13 @@ from gpuboost.backends.later import Later
 class GpuMemoryError(MemoryError):
     """The GPU is too full for the work, which the host may still have room for."""
 
+    device: str | None = None  # such as "cuda:1", once the error has left its backend's block
+
 
 class GpuInUseError(RuntimeError):
     """The GPU admits no further process."""
+
+    device: str | None = None
 
 
 GPU_REFUSALS = (GpuMemoryError, GpuInUseError)
@@ -61,6 +65,9 @@ class Driver(AbstractContextManager["Driver", None], Protocol):
 
     Opening a GPU that is full or taken raises one of `GPU_REFUSALS`, and so does the `with` block of one that fills up.
     """
+
+    def selected(self) -> AbstractContextManager[None]:
+        """Within `with driver:`, a block in which any one thread may use it, whichever GPU was current there."""
 
     @property
     def limits(self) -> Limits: ...
