@@ -41,6 +41,7 @@ class Tuning:
     max_walked_tiles: int = 4  # the leaves of a wider table are summed node by node, not row by row
     min_wide_level_nodes: int = 1 << 12  # from here on, many blocks plan a level
     launch_work: int = 1 << 32  # about a tenth of a second of a small GPU, as a display's watchdog allows only two
+    max_block_query_rows: int = 4096  # a larger query is spread over the grid
     min_large_node_rows: int = 1024  # for a whole block of threads, in a search by impurity
     shared_room_bytes: int = 1 << 15  # for each warp of such a search; a larger room stays in global memory
     staging_threads: int = 8  # that copy a host table into pinned memory

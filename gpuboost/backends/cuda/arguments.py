@@ -33,6 +33,14 @@ MAX_WALKED_NODES = 1 << 14  # and 14 for a child
 # The phases of going down a level. A narrow level takes them all in one block, and a wide one each in a launch.
 RELEASE_SLOTS, SETTLE_CHILDREN, COUNT_WORK, ADD_UP_WORK = range(4)
 
+SPAN_ROWS = 1024  # of a large query, that one block takes
+ORDERED_VALUES = 1024  # float64s that are staged in shared memory at once, for one thread to add in order
+
+# The phases of a query that is spread over the grid: ranking it, its derivatives, and its metric.
+FILL_KEYS, MERGE_KEYS, FILL_RANKS = range(3)
+ADD_PRECISIONS, PREPARE_PAIRS, PAIR_TOP_RANKS, PAIR_LOWER_RANKS, STORE_PAIRS = range(3, 8)
+FIND_TIES, ADD_GAINS, FILL_CHANCES, MULTIPLY_CHANCES, FILL_TERMS, ADD_TERMS, STORE_METRIC = range(8, 15)
+
 PREFIX_SHARED_BYTES = 8 * (WARP + 1)  # a total for each warp, and one more
 GROUP_SHARED_BYTES = 16 * WARP  # a score and a rank for each warp
 CATEGORY_SHARED_BYTES = 10 * MAX_CATEGORY_BINS  # for each warp: a response, a rank and its inverse for each category
