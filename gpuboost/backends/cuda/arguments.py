@@ -50,13 +50,21 @@ ELEMENT_TYPES = tuple(
     for name in ("f4", "f8", "f2", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8")  # `read_value` follows this order
 )
 
+# The element type of a table whose columns lie apart. Its `cells` are a directory with an entry for each column.
+SEPARATE_COLUMNS = len(ELEMENT_TYPES)
+# An entry's int64 words. The last three are distances in bytes from the directory's start, or 0 for none.
+COLUMN_TYPE, COLUMN_STRIDE, COLUMN_VALUES, COLUMN_MISSING, COLUMN_LOOKUP = range(5)
+COLUMN_WORDS = 6  # the last holds a float64 NaN, which a missing value reads
+SHARED_COUNTS = 4096  # the codes that a block counts in shared memory
+
 
 class Matrix(NamedTuple):
     cells: Bytes
+    first_row: int  # of a chunk
     n_rows: int  # after the selection
     row_stride: int  # bytes
     column_stride: int
-    element_type: int  # its position in ELEMENT_TYPES
+    element_type: int  # its position in ELEMENT_TYPES, or SEPARATE_COLUMNS
     selects_rows: int
     selected_rows: Int64s
 
