@@ -3,9 +3,9 @@
 import numpy as np
 from numba import cuda
 
-from gpuboost.backends.cuda.arguments import FEATURES_PER_THREAD, Matrix
-from gpuboost.formulas.boosting.residuals import sorting_key, value_of_key
-from gpuboost.formulas.cuts import CutTable, SortedColumn, choose_cuts, count_below
+from gpuboost.backends.cuda.arguments import FEATURES_PER_THREAD, THREADS, WARP, Matrix
+from gpuboost.formulas.boosting.residuals import SIGN_BIT, sorting_key, value_of_key
+from gpuboost.formulas.cuts import SortedColumn, choose_cuts, count_below
 from gpuboost.formulas.layouts.columns import read_bin
 from gpuboost.formulas.layouts.records import MISSING_BIN
 from gpuboost.formulas.runtime.floats import bits_of
@@ -21,10 +21,22 @@ from gpuboost.formulas.runtime.pointers import (
     retype,
 )
 from kernels.matrix import read_value
-from kernels.threads import accumulate, block_in_grid, divide, grid_size, next_in_grid, thread_in_block, thread_in_grid
+from kernels.threads import (
+    ALL_LANES,
+    accumulate,
+    block_in_grid,
+    divide,
+    lane_in_warp,
+    next_in_grid,
+    precomputed,
+    shared_memory,
+    thread_in_block,
+    thread_in_grid,
+)
 from kernels.toolchain import device, kernel
 
 _NAN_KEY = -1  # the largest uint64, which turns back into a NaN
+_INFINITY_KEY = 0x7FF << 52  # among signed keys, only those of NaN are larger in size
 
 
 @kernel()
@@ -87,41 +99,68 @@ def _write_bin(columns: Bytes, has_wide_bins: int, index: int, bin_index: int) -
         columns[index] = bin_index
 
 
+@device
+def _signed_key(value: float) -> int:
+    """An integer that compares as the value does, with 0 for both zeros. Most cards compare float64 slowly."""
+    bits = bits_of(value)
+    return SIGN_BIT - bits if bits < 0 else bits
+
+
+@device
+def _raise_flags(flags: int, first_feature: int, has_strays: Int32s, has_gaps: Int32s) -> None:
+    """Join the flags of a block's threads, so that the block stores each only once."""
+    for step in range(5):
+        flags |= cuda.shfl_xor_sync(ALL_LANES, flags, 1 << step)
+    thread, warp_flags = thread_in_block(), shared_memory(np.int64)
+    if lane_in_warp() == 0:
+        warp_flags[thread >> 5] = flags
+    cuda.syncthreads()
+    for warp in range(THREADS // WARP):
+        flags |= warp_flags[warp]
+    if thread < 2 * FEATURES_PER_THREAD and (flags >> thread) & 1:
+        target = has_gaps if thread < FEATURES_PER_THREAD else has_strays
+        atomic_max(target, first_feature + thread % FEATURES_PER_THREAD, 1)
+
+
 @kernel()
 def bin_rows(
     matrix: Matrix,
-    table: CutTable,
+    bin_offsets: Int64s,
+    edge_keys: Int64s,
+    top_keys: Int64s,
+    is_exact: Bytes,
     n_features: int,
+    blocks_per_group: int,
     columns: Bytes,
     column_length: int,
     has_wide_bins: int,
     has_strays: Int32s,
     has_gaps: Int32s,
 ) -> None:
-    """A thread takes a group of one row's features: its reads share cache lines, and a warp's writes are neighbours."""
-    group, row = divide(thread_in_grid(), matrix.n_rows)
-    group_step, row_step = divide(grid_size(), matrix.n_rows)
-    noted_group = noted = int64(0)  # a bit for each of the group's features whose gaps this thread has told of
-    while group * FEATURES_PER_THREAD < n_features:
-        noted_group, noted = group, noted if group == noted_group else 0
-        for feature in range(group * FEATURES_PER_THREAD, min((group + 1) * FEATURES_PER_THREAD, n_features)):
-            value = read_value(matrix, row, feature)
-            first = table.bin_offsets[feature] + 1
-            below = count_below(advance(table.upper_edges, first), table.bin_offsets[feature + 1] - first - 1, value)
+    """The cuts are a `CutTable` with signed keys for its floats. A block needs PREFIX_SHARED_BYTES.
+
+    A block keeps to one group of features, and a thread takes them in one row at a time. So a thread's reads share
+    cache lines, and a warp's writes are neighbours.
+    """
+    group, block = divide(block_in_grid(), blocks_per_group)
+    first_feature = group * FEATURES_PER_THREAD
+    flags = int64(0)  # a bit for each of the group's features that has a gap, and then for each that has a stray
+    row = block * THREADS + thread_in_block()
+    while row < matrix.n_rows:
+        for feature in range(first_feature, min(first_feature + FEATURES_PER_THREAD, n_features)):
+            key = _signed_key(read_value(matrix, row, feature))
+            first = bin_offsets[feature] + 1
+            below = count_below(advance(edge_keys, first), bin_offsets[feature + 1] - first - 1, key)
             bin_index = below + 1
-            if value != value:
+            if abs(key) > _INFINITY_KEY:
                 bin_index = MISSING_BIN
-                bit = 1 << (feature - group * FEATURES_PER_THREAD)
-                if not noted & bit:
-                    atomic_max(has_gaps, feature, 1)
-                    noted |= bit
-            elif table.is_exact[feature] and table.top_values[first + below] != value:
+                flags |= 1 << (feature - first_feature)
+            elif is_exact[feature] and top_keys[first + below] != key:
                 bin_index = MISSING_BIN
-                atomic_max(has_strays, feature, 1)
+                flags |= 1 << (feature - first_feature + FEATURES_PER_THREAD)
             _write_bin(columns, has_wide_bins, feature * column_length + row, bin_index)
-        group, row = group + group_step, row + row_step
-        if row >= matrix.n_rows:
-            group, row = group + 1, row - matrix.n_rows
+        row = precomputed(row + blocks_per_group * THREADS)
+    _raise_flags(flags, first_feature, has_strays, has_gaps)
 
 
 @kernel()

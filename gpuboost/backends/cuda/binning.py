@@ -91,6 +91,12 @@ def read_column(launcher: Launcher, array: Array, rows: np.ndarray | None, featu
         return download(launcher.driver, keys, matrix.n_rows).view(np.float64)
 
 
+def _signed_keys(values: np.ndarray) -> np.ndarray:
+    """The integers that `bin_rows` compares in place of floats: the bits of a value's size, with its sign."""
+    sizes = np.abs(values).view(np.int64)
+    return np.where(values < 0, -sizes, sizes)
+
+
 def bin_matrix(
     launcher: Launcher, array: Array, rows: np.ndarray | None, cuts: list[FeatureCuts], is_categorical: np.ndarray
 ) -> tuple[Bins, np.ndarray]:
@@ -105,7 +111,8 @@ def bin_matrix(
 
     columns = Lease(driver.allocate(bins.n_bytes))
     with Arena(driver) as arena:
-        device_table = arena.upload_fields(table)
+        keys = _signed_keys(table.upper_edges), _signed_keys(table.top_values)
+        device_table = tuple(map(arena.upload, (table.bin_offsets, *keys, table.is_exact)))
         flags = arena.zeros(2 * bins.n_features, np.int32)
         if is_on_host:
             chunks = place_in_chunks(driver, arena, array if rows is None else array[rows], chunk_rows)
@@ -113,18 +120,20 @@ def bin_matrix(
             chunks = iter([(0, place_whole(driver, arena, array, rows))])
         for first, matrix in chunks:
             target = DevicePointer(columns.address, bins.dtype).advanced(first)
+            blocks_per_group = launcher.count_blocks(matrix.n_rows)
             arguments = (
                 matrix,
                 device_table,
                 bins.n_features,
+                blocks_per_group,
                 target,
                 bins.n_rows,
                 bins.dtype == np.uint16,
                 flags,
                 flags.advanced(bins.n_features),
             )
-            n_items = matrix.n_rows * math.ceil(bins.n_features / FEATURES_PER_THREAD)
-            launcher.launch("bin_rows", arguments, launcher.count_blocks(n_items))
+            n_blocks = blocks_per_group * math.ceil(bins.n_features / FEATURES_PER_THREAD)
+            launcher.launch("bin_rows", arguments, n_blocks, PREFIX_SHARED_BYTES)
         has_strays, has_gaps = download(driver, flags, (2, bins.n_features)).astype(bool)
         return bins._replace(columns=columns, has_gaps=has_gaps), has_strays
 

@@ -1,9 +1,13 @@
-"""Sorting many columns at once, to cut them."""
+"""Sorting many columns at once to cut them, and binning by integer keys."""
+
+import math
 
 import numpy as np
 import pytest
 
 from gpuboost.backends import tuning
+from gpuboost.backends.cuda.arguments import THREADS
+from gpuboost.backends.protocol import FeatureCuts
 from tests.backends.stepping import backend_for
 from tests.models import assert_same_bits
 
@@ -43,3 +47,28 @@ def test_one_wait_cuts_all_columns(emulator, chunk_bytes, n_batches):
     with tuning.override(chunk_bytes=chunk_bytes):
         check_cuts(emulator, awkward_matrix(20, 100), None, None, np.arange(100))
     assert (emulator.counters.waits, emulator.counters.kernels["cut_columns"].runs) == (1, n_batches)
+
+
+def test_a_block_stores_each_flag_once_and_compares_no_floats(emulator):
+    matrix = np.random.default_rng(0).choice([np.nan, 1.0, 2.0], (3000, 70))
+    matrix[:, 33], matrix[:, 69] = 1.0, np.nan
+    cuts = [FeatureCuts(np.array([np.inf]), np.array([1.0]), is_exact=True)] * 70
+    with backend_for("cuda") as backend:
+        bins, has_strays = backend.bin_matrix(emulator.to_device(matrix), None, cuts, np.zeros(70, bool))
+    assert (np.flatnonzero(~bins.has_gaps).tolist(), np.flatnonzero(~has_strays).tolist()) == ([33], [33, 69])
+    counts = emulator.counters.kernels["bin_rows"]
+    assert counts.global_atomics <= 2 * 70 * math.ceil(3000 / THREADS)
+    assert counts.float64_operations == 0
+
+
+@pytest.mark.parametrize("is_exact", [False, True])
+def test_keys_order_zeros_subnormals_and_infinities_as_the_cpu_does(gpu, is_exact):
+    tops = np.array([-np.inf, -1.0, -5e-324, -0.0, 5e-324, 1e308, np.inf])
+    values = np.r_[tops, -tops, np.nextafter(tops[:-2], np.inf), np.nan, -np.nan]
+    found = []
+    for device in ("cuda", "cpu"):
+        with backend_for(device) as backend:
+            bins, _ = backend.bin_matrix(values[:, None], None, [FeatureCuts(tops, tops, is_exact)], np.zeros(1, bool))
+            found.append(backend.export_bins(bins).columns)
+    assert_same_bits(*found)
+    assert found[0][0, : len(tops)].tolist() == list(range(1, len(tops) + 1))
