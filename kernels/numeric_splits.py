@@ -2,7 +2,11 @@
 
 A warp takes one family through one group of features. It copies a feature's sums into shared memory as [channel][bin],
 subtracting the smaller sibling's from the parent's on the way. Each thread then takes a run of up to eight
-neighbouring bins, so that one scan across the warp gives every run its start.
+neighbouring bins, so that one scan across the warp gives every run its start. It screens its run's cuts in
+float32, as `screening.py` describes, and only those that pass get an exact score.
+
+A gap after every eight bins keeps the threads' runs on different banks. The first gaps hold the rules of the tree
+that the warp searched last, since working them out takes float64.
 """
 
 from typing import NamedTuple
@@ -20,7 +24,6 @@ from gpuboost.formulas.boosting.constraints import (
     middle_value,
 )
 from gpuboost.formulas.boosting.fixed_point import search_rules
-from gpuboost.formulas.boosting.gains import Sums
 from gpuboost.formulas.layouts.records import (
     GRADIENT,
     HESSIAN,
@@ -34,11 +37,26 @@ from gpuboost.formulas.layouts.records import (
 )
 from gpuboost.formulas.layouts.workspace import Rules, Workspace
 from gpuboost.formulas.nodes import count_families, count_groups, family_members
-from gpuboost.formulas.runtime.pointers import Int64s, Record, advance, at, int64
+from gpuboost.formulas.runtime.pointers import Int64s, Pointer, Record, advance, at, int64, retype
 from gpuboost.formulas.runtime.thread_group import NO_RANK
 from kernels.parts import pooled_sums
 from kernels.scans import as_sums
+from kernels.screening import (
+    NO_LIMIT,
+    ZERO,
+    Screen,
+    bar_for,
+    cut_in_parts,
+    estimate_children,
+    estimate_leaf,
+    estimate_pull,
+    make_screen,
+    parts_less,
+)
 from kernels.threads import (
+    ALL_LANES,
+    ballot,
+    count_lanes,
     divide,
     from_lane,
     grid_size,
@@ -53,6 +71,11 @@ from kernels.threads import (
 from kernels.toolchain import device, kernel
 
 _N_STEPS = SCAN_BINS // WARP
+_TREE_GAP, _SCORE_FACTOR_GAP, _RULES_GAP = range(3)
+_SCREEN_GAP = _RULES_GAP + len(Rules._fields)
+_MISSING_RIGHT_CUTS = 0x5555
+
+_Totals = tuple[int, int, int]  # of gradients, hessians and rows
 
 
 class SplitLimits(NamedTuple):
@@ -72,9 +95,40 @@ def is_numeric_search(work: Workspace, index: int, sibling: int, feature: int) -
 
 @device
 def _staged(bin_index: int, counts_rows: bool) -> Int64s:
-    """A bin's first channel. A gap after every eight bins keeps the threads' runs on different banks."""
+    """A bin's first channel."""
     first = (thread_in_block() >> 5) * (N_CHANNELS if counts_rows else N_CHANNELS - 1) * SCAN_CELLS
     return advance(shared_memory(np.int64), narrow(first + bin_index + (bin_index >> 3)))
+
+
+@device
+def _gap(gap: int, kind: type, counts_rows: bool) -> Pointer:
+    return retype(advance(_staged(0, counts_rows), 9 * gap + 8), kind)
+
+
+@device
+def _keep_rules(work: Workspace, tree: int, counts_rows: bool) -> None:
+    if lane_in_warp() == 0 and _gap(_TREE_GAP, np.int64, counts_rows)[0] != tree:
+        rules = search_rules(work, at(work.trees, tree))
+        screen, score_factor = make_screen(rules)
+        _gap(_TREE_GAP, np.int64, counts_rows)[0] = tree
+        _gap(_SCORE_FACTOR_GAP, np.float64, counts_rows)[0] = score_factor
+        for field in range(len(rules)):
+            _gap(_RULES_GAP + field, np.float64, counts_rows)[0] = rules[field]
+        for field in range(3):
+            _gap(_SCREEN_GAP + field, np.int64, counts_rows)[0] = screen[:3][field]
+            _gap(_SCREEN_GAP + 3 + field, np.float32, counts_rows)[0] = screen[3:][field]
+
+
+@device
+def _kept_rules(counts_rows: bool) -> Rules:
+    kept = _gap(_RULES_GAP, np.float64, counts_rows)
+    return Rules(kept[0], kept[9], kept[18], kept[27], kept[36] if counts_rows else 0.0)
+
+
+@device
+def _kept_screen(counts_rows: bool) -> Screen:
+    integers, floats = _gap(_SCREEN_GAP, np.int64, counts_rows), _gap(_SCREEN_GAP + 3, np.float32, counts_rows)
+    return Screen(integers[0], integers[9], integers[18], floats[0], floats[18], floats[36])
 
 
 @device
@@ -99,7 +153,7 @@ def _stage(sums: Int64s, n_bins: int, n_channels: int, subtracts: bool, staged: 
 
 
 @device
-def _read_bin(bin_index: int, counts_rows: bool) -> tuple[int, int, int]:
+def _read_bin(bin_index: int, counts_rows: bool) -> _Totals:
     cell = _staged(bin_index, counts_rows)
     return cell[GRADIENT * SCAN_CELLS], cell[HESSIAN * SCAN_CELLS], cell[WEIGHT * SCAN_CELLS] if counts_rows else 0
 
@@ -110,7 +164,7 @@ def _has_missing(counts_rows: bool) -> bool:
 
 
 @device
-def _sum_runs(first: int, stop: int, counts_rows: bool) -> tuple[tuple[int, int, int], Sums]:
+def _sum_runs(first: int, stop: int, counts_rows: bool) -> tuple[_Totals, _Totals]:
     """The sums of the bins before this thread's run, and of all."""
     gradient = hessian = n_rows = 0
     bin_index = first
@@ -121,8 +175,82 @@ def _sum_runs(first: int, stop: int, counts_rows: bool) -> tuple[tuple[int, int,
     gradients, hessians = warp_running_total(gradient), warp_running_total(hessian)
     counts = warp_running_total(n_rows) if counts_rows else 0
     all_rows = from_lane(counts, WARP - 1) if counts_rows else 0
-    total = as_sums(from_lane(gradients, WARP - 1), from_lane(hessians, WARP - 1), all_rows)
+    total = from_lane(gradients, WARP - 1), from_lane(hessians, WARP - 1), all_rows
     return (gradients - gradient, hessians - hessian, counts - n_rows), total
+
+
+@device
+def _screen_run(
+    first: int, stop: int, before: _Totals, total: _Totals, bar: np.float32, screen: Screen, counts_rows: bool
+) -> int:
+    """A bit for each cut of this thread's run that may be the warp's best and reach the bar, in the order of rank."""
+    all_gradients, all_hessians = cut_in_parts(total[GRADIENT]), cut_in_parts(total[HESSIAN])
+    max_hessian, max_rows = total[HESSIAN] - screen.min_hessian, total[WEIGHT] - screen.min_rows
+    top, cuts, keeps_missing = ZERO, 0, 0
+    while keeps_missing <= _has_missing(counts_rows):
+        moved = (0, 0, 0) if keeps_missing else _read_bin(MISSING_BIN, counts_rows)
+        gradient, hessian, n_rows = before[0] - moved[0], before[1] - moved[1], before[2] - moved[2]
+        next_bin, next_bit = first, 1 + keeps_missing
+        while next_bin < stop:
+            cell, bit = _read_bin(next_bin, counts_rows), next_bit
+            next_bin, next_bit = narrow(next_bin + 1), narrow(next_bit << 2)
+            gradient, hessian, n_rows = gradient + cell[GRADIENT], hessian + cell[HESSIAN], n_rows + cell[WEIGHT]
+            # After an empty bin, the split would be the one before it again.
+            is_allowed = (cell[HESSIAN] != 0) & (hessian >= screen.min_hessian) & (hessian <= max_hessian)
+            if counts_rows:
+                is_allowed &= (n_rows >= screen.min_rows) & (n_rows <= max_rows)
+            if is_allowed:
+                left = cut_in_parts(gradient), cut_in_parts(hessian)
+                pulls = estimate_pull(left[0], screen), estimate_pull(parts_less(all_gradients, left[0]), screen)
+                estimate = estimate_children(pulls, (left[1], parts_less(all_hessians, left[1])), screen)
+                bar = max(bar, bar_for(estimate))
+                passes = (estimate >= bar) & (pulls[0] + pulls[1] > ZERO)  # with no pull the score is exactly 0
+                cuts = narrow((0 if top < bar else cuts) | (bit if passes else 0))
+                top = max(top, estimate)
+        keeps_missing = narrow(keeps_missing + 1)
+    for step in range(5):
+        bar = max(bar, cuda.shfl_xor_sync(ALL_LANES, bar, 1 << step))
+    return 0 if top < bar else cuts
+
+
+@device
+def _screen_cuts(first: int, stop: int, before: _Totals, total: _Totals, best: Record, counts_rows: bool) -> int:
+    """A cut must also beat the node unsplit, and the candidate from earlier features. One thread reads the latter."""
+    screen = _kept_screen(counts_rows)
+    rival = estimate_leaf(estimate_pull(cut_in_parts(total[GRADIENT]), screen), cut_in_parts(total[HESSIAN]), screen)
+    if lane_in_warp() == 0 and best.feature != NONE:
+        rival = max(rival, np.float32(best.score * _gap(_SCORE_FACTOR_GAP, np.float64, counts_rows)[0]))
+    if screen.whole_alpha or screen.max_delta_step < NO_LIMIT:
+        return _screen_run(first, stop, before, total, bar_for(rival), screen, counts_rows)
+    # The same values as constants, so that the usual case compiles to a loop with no branches for them.
+    plain = Screen(screen.min_hessian, screen.min_rows, int64(0), ZERO, screen.reg_lambda, NO_LIMIT)
+    return _screen_run(first, stop, before, total, bar_for(rival), plain, counts_rows)
+
+
+@device
+def _score_cuts(
+    cuts: int, first: int, before: _Totals, total: _Totals, bounds: Bounds, counts_rows: bool
+) -> tuple[float, int, float]:
+    """The best of the cuts whose bits are set: its exact score, its rank and its middle value."""
+    score, rank, middle = 0.0, NO_RANK, 0.0
+    gradient, hessian, n_rows = before
+    next_bin = first
+    while cuts:
+        own_rank = narrow(2 * first + count_lanes(~cuts & (cuts - 1)))
+        cuts = narrow(cuts & (cuts - 1))
+        while next_bin <= own_rank >> 1:
+            cell = _read_bin(next_bin, counts_rows)
+            next_bin = narrow(next_bin + 1)
+            gradient, hessian, n_rows = gradient + cell[GRADIENT], hessian + cell[HESSIAN], n_rows + cell[WEIGHT]
+        if bounds.are_used and _read_bin(own_rank >> 1, counts_rows)[HESSIAN] == 0:
+            continue
+        moved = (0, 0, 0) if own_rank & 1 else _read_bin(MISSING_BIN, counts_rows)
+        left = as_sums(gradient - moved[0], hessian - moved[1], n_rows - moved[2])
+        own_score = bounded_score(left, as_sums(*total), _kept_rules(counts_rows), bounds)
+        if own_score > score:
+            score, rank = own_score, own_rank
+            middle = middle_value(left, as_sums(*total), _kept_rules(counts_rows), bounds) if bounds.are_used else 0.0
+    return score, rank, middle
 
 
 @device
@@ -134,43 +262,30 @@ def _scan(work: Workspace, index: int, place: int, n_bins: int, limits: SplitLim
     run_length = (n_bins + WARP - 1) >> 5
     counts_rows = limits.counts_rows
     first = narrow(narrow(lane_in_warp()) * run_length)
-    stop = narrow(first + run_length)
-    before, total = _sum_runs(first, stop, counts_rows)
-    rules = search_rules(work, at(work.trees, at(work.nodes, index).tree))
-    rules = Rules(rules[0], rules[1], rules[2], rules.min_hessian, rules.min_rows if counts_rows else 0.0)
-    if total.hessian < 2.0 * rules.min_hessian:
+    before, total = _sum_runs(first, narrow(first + run_length), counts_rows)
+    if total[HESSIAN] < 2 * _kept_screen(counts_rows).min_hessian:
         return
-    bounds = Bounds(False, 0.0, 0.0, 0.0)
-    if limits.has_bounds:
-        bounds = bounds_for(work, at(work.nodes, index), int64(work.choice.features[place]))
-    score, rank, middle, keeps_missing = 0.0, NO_RANK, 0.0, 0
-    while keeps_missing <= _has_missing(counts_rows):
-        moved = (0, 0, 0) if keeps_missing else _read_bin(MISSING_BIN, counts_rows)
-        gradient, hessian, n_rows = before[0] - moved[0], before[1] - moved[1], before[2] - moved[2]
-        next_bin = first
-        while next_bin < stop:
-            cell = _read_bin(next_bin, counts_rows)
-            own_rank = 2 * next_bin + keeps_missing
-            next_bin = narrow(next_bin + 1)
-            gradient, hessian, n_rows = gradient + cell[GRADIENT], hessian + cell[HESSIAN], n_rows + cell[WEIGHT]
-            if cell[HESSIAN] == 0:  # the split would be the one before it again
-                continue
-            left = as_sums(gradient, hessian, n_rows)
-            own_score = bounded_score(left, total, rules, bounds)
-            if own_score > score or (own_score == score and own_rank < rank):
-                score = own_score
-                rank = narrow(own_rank)
-                middle = middle_value(left, total, rules, bounds) if bounds.are_used else 0.0
-        keeps_missing = narrow(keeps_missing + 1)
-    top_score, top_rank = warp_best(score, rank)
-    floor = bounded_floor(total, rules, bounds)
-    place = narrow(place)
     best = candidate_of(work, narrow(index), divide(place, _count_groups(work))[1])
-    if rank == top_rank and top_score > floor and top_score > best.score:
-        best.score = top_score
-        best.gain = top_score - floor
+    bounds = Bounds(False, 0.0, 0.0, 0.0)
+    if limits.has_bounds:  # a score under bounds is a difference, which the screen's proof does not cover
+        bounds = bounds_for(work, at(work.nodes, index), int64(work.choice.features[place]))
+        cuts = ((1 << 2 * run_length) - 1) & (-1 if _has_missing(counts_rows) else _MISSING_RIGHT_CUTS)
+    else:
+        cuts = _screen_cuts(first, narrow(first + run_length), before, total, best, counts_rows)
+    lanes = ballot(cuts != 0)
+    if not lanes:
+        return
+    score, rank, middle = _score_cuts(cuts, first, before, total, bounds, counts_rows)
+    top_rank = warp_best(score, rank)[1] if lanes & (lanes - 1) else rank
+    cuda.syncwarp()  # the first thread has read the candidate
+    if rank != top_rank or rank == NO_RANK:
+        return
+    floor = bounded_floor(as_sums(*total), _kept_rules(counts_rows), bounds)
+    if score > floor and score > best.score:
+        best.score = score
+        best.gain = score - floor
         best.middle = middle
-        best.feature = work.choice.features[place]
+        best.feature = work.choice.features[narrow(place)]
         best.bin = rank >> 1
         side = MISSING_LEFT if rank & 1 else MISSING_RIGHT
         best.missing_side = side if _has_missing(counts_rows) else MISSING_UNSEEN
@@ -201,6 +316,7 @@ def _search_feature(
     sums = pooled_sums(work, scratch, int64(node.slot), feature)
     staged = _staged(narrow(lane_in_warp()), limits.counts_rows)
     cuda.syncwarp()  # other threads may still be in the last scan
+    _keep_rules(work, int64(node.tree), limits.counts_rows)
     _stage(sums, n_bins, 2, subtracts, staged)
     if limits.counts_rows:
         _stage(advance(sums, WEIGHT * n_bins), n_bins, 1, subtracts, advance(staged, WEIGHT * SCAN_CELLS))
@@ -223,6 +339,8 @@ def _count_groups(work: Workspace) -> int:
 @device
 def _search(work: Workspace, scratch: Scratch, limits: SplitLimits) -> None:
     """Little is held across a scan, which needs the registers: the rest is found again from the task and the place."""
+    if lane_in_warp() == 0:
+        _gap(_TREE_GAP, np.int64, limits.counts_rows)[0] = NONE
     task = narrow(thread_in_grid() >> 5)
     while task < count_families(at(work.progress, 0)) * _count_groups(work):
         family, place = divide(task, _count_groups(work))
