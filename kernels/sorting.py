@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuboost.formulas.runtime.pointers import Int64s, advance
-from kernels.threads import divide, next_in_grid, thread_in_grid
+from kernels.threads import block_size, divide, next_in_grid, thread_in_block, thread_in_grid
 from kernels.toolchain import device, kernel
 
 
@@ -17,6 +17,22 @@ def count_before(run: Int64s, length: int, key: int, yields_to_equals: bool) -> 
         else:
             high = middle
     return low
+
+
+@device
+def merge_span(
+    keys: Int64s, places: Int64s, count: int, length: int, to_keys: Int64s, to_places: Int64s, first: int, stop: int
+) -> None:
+    """One block's part of a merge as in `merge_runs`, of a single column whose keys carry their places along."""
+    index = first + thread_in_block()
+    while index < stop:
+        own_start = index & -length
+        partner_start = own_start ^ length
+        partner_length = min(count - partner_start, length)
+        n_before = count_before(advance(keys, partner_start), partner_length, keys[index], partner_start < own_start)
+        position = index - (own_start & length) + n_before
+        to_keys[position], to_places[position] = keys[index], places[index]
+        index += block_size()
 
 
 @kernel()

@@ -44,10 +44,12 @@ def _sort_by_time(labels: Labels, weights: np.ndarray) -> cox.RiskSets:
 def _plan(sets: cox.RiskSets, *later_stages: int) -> Joint:
     n_series = {cox.JOIN_RISKS: 1, cox.JOIN_HAZARDS: 2}
     passes = [
-        Pass(stage, range(n_series[stage]), 1) if stage in n_series else Pass(stage, range(sets.n_chunks), CHUNK_ROWS)
+        Pass(stage, range(n_series[stage]), sets.n_chunks)
+        if stage in n_series
+        else Pass(stage, range(sets.n_chunks), CHUNK_ROWS)
         for stage in (cox.RISKS, cox.JOIN_RISKS, *later_stages)
     ]
-    return Joint(sets, cox.N_SERIES * (sets.n_rows + sets.n_chunks), passes)
+    return Joint(sets, cox.N_SERIES * cox.series_size(sets), passes)
 
 
 @register

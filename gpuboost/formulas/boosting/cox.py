@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from gpuboost.formulas.boosting.joint import CHUNK_ROWS, Scored
 from gpuboost.formulas.boosting.losses import store_derivatives
-from gpuboost.formulas.runtime.compiling import formula
+from gpuboost.formulas.runtime.compiling import formula, inlined
 from gpuboost.formulas.runtime.floats import exp, log
 from gpuboost.formulas.runtime.pointers import Float64s, Int32s, advance, int64
-from gpuboost.formulas.runtime.thread_group import meet, member, n_members
+from gpuboost.formulas.runtime.thread_group import member, n_members
 
 RISKS, JOIN_RISKS, HAZARDS, JOIN_HAZARDS, COX_DERIVATIVES, COX_LOSSES = range(6)
 N_SERIES = 4
@@ -33,28 +33,30 @@ class RiskSets(NamedTuple):
 
 
 @formula
-def _series(sets: RiskSets, scored: Scored, series: int) -> Float64s:
-    """A value for each place, and then one for each chunk."""
-    return advance(scored.room, series * (sets.n_rows + sets.n_chunks))
+def series_size(sets: RiskSets) -> int:
+    """A value for each place. Then a zero and each chunk's total, which become the totals before each chunk."""
+    return sets.n_rows + 1 + sets.n_chunks
 
 
 @formula
-def _accumulate_chunk(sets: RiskSets, values: Float64s, chunk: int) -> None:
+def _series(sets: RiskSets, scored: Scored, series: int) -> Float64s:
+    return advance(scored.room, series * series_size(sets))
+
+
+@inlined
+def add_in_order(values: Float64s, count: int) -> None:
+    """Replace the values by their running totals. A thread group calls this together, and meets before and after."""
     total = 0.0
-    for index in range(chunk * CHUNK_ROWS, min((chunk + 1) * CHUNK_ROWS, sets.n_rows)):
+    for index in range(count):
         total += values[index]
         values[index] = total
-    values[sets.n_rows + chunk] = total
 
 
 @formula
-def _join_chunks(sets: RiskSets, values: Float64s) -> None:
-    """Replace each chunk's total by that of the chunks before it."""
-    total = 0.0
-    for index in range(sets.n_rows, sets.n_rows + sets.n_chunks):
-        own = values[index]
-        values[index] = total
-        total += own
+def _accumulate_chunk(sets: RiskSets, values: Float64s, chunk: int, stop: int) -> None:
+    add_in_order(advance(values, chunk * CHUNK_ROWS), stop - chunk * CHUNK_ROWS)
+    if member() == 0:
+        values[sets.n_rows + 1 + chunk] = values[stop - 1]
 
 
 @formula
@@ -85,9 +87,7 @@ def _fill_risks(sets: RiskSets, scored: Scored, chunk: int, stop: int) -> None:
         exponential = exponentials[place] = exp(exponentials[place])
         risks[place] = exponential * sets.weights[place]
         place += n_members()
-    meet()
-    if member() == 0:
-        _accumulate_chunk(sets, risks, chunk)
+    _accumulate_chunk(sets, risks, chunk, stop)
 
 
 @formula
@@ -106,11 +106,8 @@ def _fill_hazards(sets: RiskSets, scored: Scored, chunk: int, stop: int) -> None
             hazard = sets.tie_weights[place] * n_tied / (risk + (1 - n_tied))
         hazards[index], spared[index] = hazard, hazard * past
         index += n_members()
-    meet()
-    if member() == 0:
-        _accumulate_chunk(sets, hazards, chunk)
-    if member() == n_members() - 1:
-        _accumulate_chunk(sets, spared, chunk)
+    _accumulate_chunk(sets, hazards, chunk, stop)
+    _accumulate_chunk(sets, spared, chunk, stop)
 
 
 @formula
@@ -142,8 +139,8 @@ def run_cox(sets: RiskSets, scored: Scored, stage: int, chunk: int) -> None:
     elif stage == HAZARDS:
         _fill_hazards(sets, scored, chunk, stop)
     elif stage == JOIN_RISKS or stage == JOIN_HAZARDS:  # noqa: SIM109
-        if member() == 0:  # here a task is a series
-            _join_chunks(sets, _series(sets, scored, chunk + (_RISKS if stage == JOIN_RISKS else _HAZARDS)))
+        series = chunk + (_RISKS if stage == JOIN_RISKS else _HAZARDS)  # here a task is a series
+        add_in_order(advance(_series(sets, scored, series), sets.n_rows), sets.n_chunks)
     else:
         place = chunk * CHUNK_ROWS + member()
         while place < stop:

@@ -3,6 +3,8 @@
 Each of the top rows is paired with every row below it. Under any objective, what their swap would change is the gap
 between their gains, times the upper row's `upper_worth` less the lower row's `lower_worth`, over the query's ideal.
 NDCG counts only those pairs. The other objectives are of the whole order, and add a sample of the pairs further down.
+
+The steps that take `first` and `stop` work on that span of a query, so a GPU can give a large query to many blocks.
 """
 
 from typing import NamedTuple
@@ -16,7 +18,7 @@ from gpuboost.formulas.runtime.compiling import formula, inlined
 from gpuboost.formulas.runtime.floats import bits_of, exp, log, power_of_two, round_to_int
 from gpuboost.formulas.runtime.pointers import Float64s, Int32s, Int64s, advance, int64, retype
 from gpuboost.formulas.runtime.randomness import random_bits
-from gpuboost.formulas.runtime.thread_group import meet, member, n_members, sum_of_threads
+from gpuboost.formulas.runtime.thread_group import add_together, meet, member, n_members, sum_of_threads
 
 NDCG, PAIRWISE, MEAN_PRECISION, RECIPROCAL_RANK = range(4)
 QUERY_DERIVATIVES, QUERY_METRIC = range(2)
@@ -58,6 +60,15 @@ class Ranks(NamedTuple):
     hessians: Int64s
 
 
+class Tie(NamedTuple):
+    """Ranks with equal scores."""
+
+    first: int
+    stop: int
+    gain: float  # of all of them
+    gain_before: float  # of all earlier ranks
+
+
 class Pairing(NamedTuple):
     factor: float  # from a swap's cost to integer steps
     widest_gap: float  # between two gains, that counts
@@ -65,7 +76,10 @@ class Pairing(NamedTuple):
 
 
 @formula
-def _lay_out(room: Float64s, count: int) -> Ranks:
+def lay_out(queries: Queries, scored: Scored, query: int, room_query: int) -> Ranks:
+    """In the room from that of `room_query` on, so queries that are taken in turn can share one."""
+    room = advance(scored.room, ROOM_PER_ROW * queries.starts[room_query])
+    count = queries.starts[query + 1] - queries.starts[query]
     whole = retype(room, np.int64)
     return Ranks(
         count,
@@ -99,15 +113,32 @@ def merge_runs(keys: Int64s, places: Int64s, count: int, length: int, to_keys: I
 
 
 @formula
-def _rank(queries: Queries, scored: Scored, start: int, ranks: Ranks) -> None:
+def fill_keys(queries: Queries, scored: Scored, start: int, ranks: Ranks, first: int, stop: int) -> None:
+    index = first + member()
+    while index < stop:
+        retype(ranks.scores, np.int64)[index] = sorting_key(0.0 - scored.scores[queries.rows[start + index]])
+        ranks.places[index] = index
+        index += n_members()
+
+
+@formula
+def fill_ranks(
+    queries: Queries, scored: Scored, start: int, ranks: Ranks, sorted_places: Int64s, first: int, stop: int
+) -> None:
     """Fill the places, scores and gains."""
+    rank = first + member()
+    while rank < stop:
+        place = ranks.places[rank] = sorted_places[rank]
+        ranks.scores[rank] = scored.scores[queries.rows[start + place]]
+        ranks.gains[rank] = queries.gains[start + place]
+        rank += n_members()
+
+
+@formula
+def _rank(queries: Queries, scored: Scored, start: int, ranks: Ranks) -> None:
     keys, spare_keys = retype(ranks.scores, np.int64), retype(ranks.exponentials, np.int64)
     places, spare_places = ranks.places, ranks.spare_places
-    index = member()
-    while index < ranks.size:
-        keys[index] = sorting_key(0.0 - scored.scores[queries.rows[start + index]])
-        places[index] = index
-        index += n_members()
+    fill_keys(queries, scored, start, ranks, int64(0), ranks.size)
     length = int64(1)
     while length < ranks.size:
         meet()
@@ -115,43 +146,49 @@ def _rank(queries: Queries, scored: Scored, start: int, ranks: Ranks) -> None:
         keys, spare_keys, places, spare_places = spare_keys, keys, spare_places, places
         length *= 2
     meet()
-    rank = member()
-    while rank < ranks.size:
-        place = ranks.places[rank] = places[rank]
-        ranks.scores[rank] = scored.scores[queries.rows[start + place]]
-        ranks.gains[rank] = queries.gains[start + place]
-        rank += n_members()
+    fill_ranks(queries, scored, start, ranks, places, int64(0), ranks.size)
     meet()
+
+
+@formula
+def inverse_rank(rank: int) -> float:
+    return 1.0 / (rank + 1)
+
+
+@formula
+def value_precision(ranks: Ranks, rank: int, n_relevant: float, inverse_ranks: float) -> None:
+    """A relevant row that moves down loses its own precision, and lowers that of each relevant row that it passes.
+
+    `n_relevant` counts the relevant rows down to this rank, and `inverse_ranks` adds up their inverse ranks.
+    """
+    gain, inverse = ranks.gains[rank], inverse_rank(rank)
+    ranks.upper_worth[rank] = (n_relevant - gain + 1.0) * inverse - inverse_ranks
+    ranks.lower_worth[rank] = (n_relevant + gain) * inverse - inverse_ranks
 
 
 @formula
 def _value_precisions(ranks: Ranks) -> None:
-    """A relevant row that moves down loses its own precision, and lowers that of each relevant row that it passes."""
     n_relevant = inverse_ranks = 0.0
     for rank in range(ranks.size):
-        gain, inverse = ranks.gains[rank], 1.0 / (rank + 1)
-        inverse_ranks += gain * inverse
-        ranks.upper_worth[rank] = (n_relevant + 1.0) * inverse - inverse_ranks
-        n_relevant += gain
-        ranks.lower_worth[rank] = (n_relevant + gain) * inverse - inverse_ranks
+        n_relevant += ranks.gains[rank]
+        inverse_ranks += ranks.gains[rank] * inverse_rank(rank)
+        value_precision(ranks, rank, n_relevant, inverse_ranks)
 
 
 @formula
-def _prepare_pairs(queries: Queries, ranks: Ranks) -> None:
+def prepare_pairs(queries: Queries, ranks: Ranks, first: int, stop: int) -> None:
+    """Mean precision gets its worths from `value_precision` instead."""
     top_score = ranks.scores[0]
-    rank = member()
-    while rank < ranks.size:
+    rank = first + member()
+    while rank < stop:
         ranks.exponentials[rank] = exp(ranks.scores[rank] - top_score)
         ranks.gradients[rank] = ranks.hessians[rank] = 0
         rank += n_members()
-    rank = member()
-    while rank < ranks.size and queries.code != MEAN_PRECISION:
+    rank = first + member()
+    while rank < stop and queries.code != MEAN_PRECISION:
         ranks.upper_worth[rank] = queries.discounts[rank] if queries.code == NDCG else 1.0
         ranks.lower_worth[rank] = queries.discounts[rank] if queries.code == NDCG else 0.0
         rank += n_members()
-    if queries.code == MEAN_PRECISION and member() == 0:
-        _value_precisions(ranks)
-    meet()
 
 
 @formula
@@ -170,13 +207,13 @@ def _pair_derivatives(
 
 
 @formula
-def _add_top_pairs(ranks: Ranks, pairing: Pairing, upper: int) -> int:
-    """One row's with all below it. Returns the sum of their gradients' sizes."""
+def _add_top_pairs(ranks: Ranks, pairing: Pairing, upper: int, first: int, stop: int) -> int:
+    """One row's with all of the span that are below it. Returns the sum of their gradients' sizes."""
     score, exponential = ranks.scores[upper], ranks.exponentials[upper]
     gain, worth = ranks.gains[upper], ranks.upper_worth[upper]
     gradient = hessian = total_size = 0
-    lower = upper + 1 + member()
-    while lower < ranks.size:
+    lower = max(upper + 1, first) + member()
+    while lower < stop:
         differences = gain - ranks.gains[lower], worth - ranks.lower_worth[lower], score - ranks.scores[lower]
         pair = _pair_derivatives(pairing, *differences, exponential, ranks.exponentials[lower])
         push, curvature = round_to_int(pair[0]), round_to_int(pair[1])
@@ -186,20 +223,20 @@ def _add_top_pairs(ranks: Ranks, pairing: Pairing, upper: int) -> int:
         lower += n_members()
     gradient, hessian = sum_of_threads(gradient), sum_of_threads(hessian)
     if member() == 0:
-        ranks.gradients[upper] += gradient
-        ranks.hessians[upper] += hessian
+        add_together(ranks.gradients, upper, gradient)
+        add_together(ranks.hessians, upper, hessian)
     return total_size
 
 
 @formula
-def _add_sampled_pairs(ranks: Ranks, pairing: Pairing, first: int, key: int) -> int:
-    """Among the ranks from `first` on, as a ring. Each row sums its side of some pairs, which stand for all."""
-    count = ranks.size - first
+def _add_sampled_pairs(ranks: Ranks, pairing: Pairing, cutoff: int, key: int, first: int, stop: int) -> int:
+    """Among the ranks from `cutoff` on, as a ring. Each row sums its side of some pairs, which stand for all."""
+    count = ranks.size - cutoff
     n_distances = min(count - 1, _N_DISTANCES)
     stride, phase = (count - 1) / n_distances, float(key) / 2.0**32
     total_size = 0
-    rank = first + member()
-    while rank < ranks.size:
+    rank = max(cutoff, first) + member()
+    while rank < stop:
         gradient = hessian = size = 0.0
         for turn in range(2 * n_distances):
             distance = min(1 + int64(((turn >> 1) + phase) * stride), count - 1)
@@ -228,33 +265,49 @@ def _choose_scale(queries: Queries, size: int) -> float:
 
 
 @formula
-def _fill_derivatives(queries: Queries, scored: Scored, query: int, ranks: Ranks, key: int) -> None:
-    start = queries.starts[query]
-    noise = random_bits(key, queries.numbers[query])
-    is_drawn = noise < queries.bound
-    if not is_drawn or queries.ideals[query] == 0.0:
-        index = member()
-        while index < ranks.size:
-            pair = 0.0, _MIN_HESSIAN if is_drawn else 0.0
-            store_derivatives(scored.derivatives, int64(queries.rows[start + index]), pair, 1.0, 1.0)
-            index += n_members()
-        return
-    _rank(queries, scored, start, ranks)
-    _prepare_pairs(queries, ranks)
+def _is_drawn(queries: Queries, query: int, key: int) -> bool:
+    return random_bits(key, queries.numbers[query]) < queries.bound
+
+
+@formula
+def has_pairs(queries: Queries, query: int, key: int) -> bool:
+    return _is_drawn(queries, query, key) and queries.ideals[query] != 0.0
+
+
+@formula
+def store_no_pairs(queries: Queries, scored: Scored, query: int, key: int, first: int, stop: int) -> None:
+    pair = 0.0, _MIN_HESSIAN if _is_drawn(queries, query, key) else 0.0
+    place = queries.starts[query] + first + member()
+    while place < queries.starts[query] + stop:
+        store_derivatives(scored.derivatives, int64(queries.rows[place]), pair, 1.0, 1.0)
+        place += n_members()
+
+
+@formula
+def add_pairs(queries: Queries, query: int, ranks: Ranks, key: int, first: int, stop: int) -> int:
+    """Returns the sum of their gradients' sizes. Spans may be taken at once if all lie below the top ranks."""
     scale = _choose_scale(queries, ranks.size)
     least_distance = 1.0 if ranks.scores[0] == ranks.scores[ranks.size - 1] else _LEAST_DISTANCE
     pairing = Pairing(scale / queries.ideals[query], np.inf if queries.code == NDCG else 1.0, least_distance)
     own_total = 0
-    for upper in range(min(queries.cutoff, ranks.size - 1)):
-        own_total += _add_top_pairs(ranks, pairing, upper)
+    for upper in range(min(queries.cutoff, stop - 1)):
+        own_total += _add_top_pairs(ranks, pairing, upper, first, stop)
     if queries.code != NDCG and ranks.size > queries.cutoff + 1:
-        own_total += _add_sampled_pairs(ranks, pairing, queries.cutoff, random_bits(noise, queries.numbers[query]))
-    # A query with many pairs to mend counts for more, but only by the logarithm.
-    total = 2.0 * float(sum_of_threads(own_total)) / scale
+        sample_key = random_bits(random_bits(key, queries.numbers[query]), queries.numbers[query])
+        own_total += _add_sampled_pairs(ranks, pairing, queries.cutoff, sample_key, first, stop)
+    return sum_of_threads(own_total)
+
+
+@formula
+def store_pairs(
+    queries: Queries, scored: Scored, start: int, ranks: Ranks, total_size: int, first: int, stop: int
+) -> None:
+    """A query with many pairs to mend counts for more, but only by the logarithm."""
+    scale = _choose_scale(queries, ranks.size)
+    total = 2.0 * float(total_size) / scale
     unit = (log(1.0 + total) / total if total > 1e-8 else 1.0) / (_LN_2 * scale)
-    meet()
-    rank = member()
-    while rank < ranks.size:
+    rank = first + member()
+    while rank < stop:
         place = start + ranks.places[rank]
         pair = float(ranks.gradients[rank]) * unit, float(ranks.hessians[rank]) * unit + _MIN_HESSIAN
         store_derivatives(scored.derivatives, int64(queries.rows[place]), pair, 1.0, queries.weights[place])
@@ -262,49 +315,78 @@ def _fill_derivatives(queries: Queries, scored: Scored, query: int, ranks: Ranks
 
 
 @formula
+def _fill_derivatives(queries: Queries, scored: Scored, query: int, ranks: Ranks, key: int) -> None:
+    start, first, stop = queries.starts[query], int64(0), ranks.size
+    if not has_pairs(queries, query, key):
+        store_no_pairs(queries, scored, query, key, first, stop)
+        return
+    _rank(queries, scored, start, ranks)
+    prepare_pairs(queries, ranks, first, stop)
+    if queries.code == MEAN_PRECISION and member() == 0:
+        _value_precisions(ranks)
+    meet()
+    store_pairs(queries, scored, start, ranks, add_pairs(queries, query, ranks, key, first, stop), first, stop)
+
+
+@formula
+def rank_term(queries: Queries, rank: int, tie: Tie, none_yet: float) -> float:
+    """What a rank adds to the metric. `none_yet` is the chance that no earlier rank of its tie is relevant."""
+    n_tied = tie.stop - tie.first
+    if queries.code == NDCG:
+        return tie.gain / n_tied * queries.discounts[rank]
+    if queries.code == MEAN_PRECISION:
+        tied_before = (rank - tie.first) * (tie.gain - 1.0) / max(n_tied - 1, 1)
+        return tie.gain / n_tied * (tie.gain_before + tied_before + 1.0) / (rank + 1)
+    return 0.0 if tie.gain_before > 0.0 else none_yet * tie.gain / (tie.stop - rank) / (rank + 1)
+
+
+@formula
+def chance_of_miss(rank: int, tie: Tie) -> float:
+    """The chance that this rank is not relevant, if no earlier rank of its tie is."""
+    return 1.0 - tie.gain / (tie.stop - rank)
+
+
+@formula
 def _sum_over_ranks(queries: Queries, ranks: Ranks) -> float:
     """Where scores tie, the mean over all their orders, so that the order of the table cannot flatter a model."""
     total = gain_before = 0.0
-    first, n_counted = 0, min(queries.cutoff, ranks.size)
+    first, n_counted = int64(0), min(queries.cutoff, ranks.size)
     while first < n_counted and not (queries.code == RECIPROCAL_RANK and gain_before > 0.0):
         stop, gain = first + 1, ranks.gains[first]
         while stop < ranks.size and ranks.scores[stop] == ranks.scores[first]:
             stop, gain = stop + 1, gain + ranks.gains[stop]
-        n_tied = stop - first
-        none_yet = 1.0
+        tie, none_yet = Tie(first, stop, gain, gain_before), 1.0
         for rank in range(first, min(stop, n_counted)):
-            if queries.code == NDCG:
-                total += gain / n_tied * queries.discounts[rank]
-            elif queries.code == MEAN_PRECISION:
-                tied_before = (rank - first) * (gain - 1.0) / max(n_tied - 1, 1)
-                total += gain / n_tied * (gain_before + tied_before + 1.0) / (rank + 1)
-            else:
-                total += none_yet * gain / (stop - rank) / (rank + 1)
-                none_yet *= 1.0 - gain / (stop - rank)
+            total += rank_term(queries, rank, tie, none_yet)
+            if queries.code == RECIPROCAL_RANK:
+                none_yet *= chance_of_miss(rank, tie)
         first, gain_before = stop, gain_before + gain
     return total
 
 
 @formula
-def _fill_metric(queries: Queries, scored: Scored, query: int, ranks: Ranks) -> None:
+def store_metric(queries: Queries, scored: Scored, query: int, total: float, first: int, stop: int) -> None:
     """The query's rows share its value. With no relevant row, any order is perfect."""
-    start = queries.starts[query]
-    _rank(queries, scored, start, ranks)
-    if member() == 0:
-        ideal = queries.ideals[query]
-        ranks.upper_worth[0] = (_sum_over_ranks(queries, ranks) / ideal if ideal > 0.0 else 1.0) / ranks.size
-    meet()
-    index = member()
-    while index < ranks.size:
-        scored.losses[queries.rows[start + index]] = ranks.upper_worth[0]
+    start, ideal = queries.starts[query], queries.ideals[query]
+    share = (total / ideal if ideal > 0.0 else 1.0) / (queries.starts[query + 1] - start)
+    index = first + member()
+    while index < stop:
+        scored.losses[queries.rows[start + index]] = share
         index += n_members()
 
 
 @formula
+def _fill_metric(queries: Queries, scored: Scored, query: int, ranks: Ranks) -> None:
+    _rank(queries, scored, queries.starts[query], ranks)
+    if member() == 0:
+        ranks.upper_worth[0] = _sum_over_ranks(queries, ranks) if queries.ideals[query] > 0.0 else 0.0
+    meet()
+    store_metric(queries, scored, query, ranks.upper_worth[0], int64(0), ranks.size)
+
+
+@formula
 def run_query(queries: Queries, scored: Scored, stage: int, query: int, room_query: int, key: int) -> None:
-    """It works in the room from that of `room_query` on, so queries that are taken in turn can share one."""
-    room = advance(scored.room, ROOM_PER_ROW * queries.starts[room_query])
-    ranks = _lay_out(room, queries.starts[query + 1] - queries.starts[query])
+    ranks = lay_out(queries, scored, query, room_query)
     if stage == QUERY_DERIVATIVES:
         _fill_derivatives(queries, scored, query, ranks, key)
     else:
