@@ -2,7 +2,6 @@
 
 import sys
 import tempfile
-from functools import partial
 from pathlib import Path
 
 from benchmarks import environment
@@ -18,20 +17,18 @@ def main(command_line: list[str]) -> int:
     hardware = devices()
     options = parse(command_line, hardware)
     facts = environment.describe(hardware[0], options.gpu, options.threads, options.repeats)
-    results = Results(options.device, options.quick, facts)
+    results = Results(options.device, options.quick, facts, emulated=environment.is_emulated())
     options.out.mkdir(parents=True, exist_ok=True)
     results_path = options.out / "benchmark.json"
     results_path.with_suffix(".png").unlink(missing_ok=True)  # It would pass for this run's.
 
+    def save() -> None:
+        results.save(results_path)
+        results_path.with_suffix(".md").write_text(markdown(results), encoding="utf-8")
+
     with tempfile.TemporaryDirectory() as scratch:
-        runner = Runner(results, options.libraries, options.repeats, options.threads, Path(scratch))
-        steps = [partial(runner.run_startup)] if options.startup else []
-        steps += [partial(runner.run_workload, workload) for workload in options.workloads]
-        for step in steps:
-            step()
-            # Saved as it goes, so that an interrupted run keeps what it finished.
-            results.save(results_path)
-            results_path.with_suffix(".md").write_text(markdown(results), encoding="utf-8")
+        arguments = options.libraries, options.repeats, options.threads, Path(scratch), save, options.seconds
+        Runner(results, *arguments).run(options.workloads, options.startup)
 
     print(markdown(results))
     if options.chart:

@@ -18,6 +18,8 @@ _PEER_COLOUR = "#8d99a6"
 _FIT = ("fit_seconds", "seconds to fit")
 _OTHER_MEASURES = {
     "predict": ("predict_seconds", "seconds to predict"),
+    "gpu-predict": ("gpu_rows_seconds", "seconds to predict rows on the GPU"),
+    "gpu-shap": ("shap_seconds", "seconds for SHAP values"),
     STARTUP: ("later_process_seconds", "seconds, compiled code already cached"),
 }
 
@@ -45,7 +47,7 @@ def _draw_panel(axes: Axes, results: Results, workload: str) -> None:
         [median or 0 for median in medians],
         color=[_OUR_COLOUR if entry.library == OURS else _PEER_COLOUR for entry in entries],
     )
-    axes.bar_label(bars, ["failed" if median is None else f"{median:#.3g}" for median in medians], padding=3)
+    axes.bar_label(bars, ["no result" if median is None else f"{median:#.3g}" for median in medians], padding=3)
     axes.set_title(textwrap.fill(f"{workload}: {results.descriptions[workload]}", 52), loc="left", fontsize=9)
     axes.set_xlabel(axis_label)
     axes.margins(x=0.18)

@@ -1,6 +1,7 @@
 """The benchmark's command line."""
 
 import argparse
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -21,6 +22,7 @@ class Options(NamedTuple):
     quick: bool
     chart: bool
     out: Path
+    seconds: float
 
     @property
     def device(self) -> str:
@@ -38,8 +40,9 @@ def parse(command_line: Sequence[str], devices: list[Device]) -> Options:
     except ValueError as error:
         parser.error(str(error))
     repeats = arguments.repeats or (1 if arguments.quick else 3)
+    output = arguments.chart, arguments.out
     return Options(
-        workloads, startup, libraries, gpu, arguments.threads, repeats, arguments.quick, arguments.chart, arguments.out
+        workloads, startup, libraries, gpu, arguments.threads, repeats, arguments.quick, *output, arguments.seconds
     )
 
 
@@ -51,7 +54,8 @@ def _parser(cores: int) -> argparse.ArgumentParser:
     add("--repeats", type=_positive_integer, help="processes per figure; default: 3, or 1 with --quick")
     add("--device", choices=["cpu", "cuda"], help="default: cuda if the first GPU is usable")
     add("--threads", type=_positive_integer, default=cores, help="default: every usable core")
-    add("--data", type=Path, metavar="DIR", help="add higgs, covertype and year, for the UCI files in DIR")
+    add("--data", type=Path, metavar="DIR", help="a folder with UCI's higgs, covertype or year, or the flights")
+    add("--seconds", type=_positive_integer, default=math.inf, help="end after this long, and keep what is measured")
     add("--quick", action="store_true", help="fewer workloads, on a twentieth of the rows")
     add("--no-chart", dest="chart", action="store_false", help="leave out the chart, which needs matplotlib")
     add("--out", type=Path, default=Path("results"), metavar="DIR", help="default: %(default)s")

@@ -17,8 +17,13 @@ class Column(NamedTuple):
 
 COLUMNS = [
     Column("Fit (s)", "fit_seconds", 1, ".3f"),
+    Column("Ingest (s)", "ingest_seconds", 1, ".3f"),
+    Column("Rounds (s)", "rounds_seconds", 1, ".3f"),
     Column("Test loss", "loss", 1, "#.5g"),
     Column("Predict (s)", "predict_seconds", 1, ".3f"),
+    Column("Predict GPU rows (s)", "gpu_rows_seconds", 1, ".4f"),
+    Column("SHAP (s)", "shap_seconds", 1, ".3f"),
+    Column("Interactions (s)", "interaction_seconds", 1, ".3f"),
     Column("One row (µs)", "one_row_seconds", 1e-6, ".1f"),
     Column("Host memory (MiB)", "host_bytes", 2**20, ".1f"),
     Column("Device memory (MiB)", "device_bytes", 2**20, ".0f"),
@@ -32,12 +37,16 @@ def markdown(results: Results) -> str:
     if results.versions:
         facts.append("- Libraries: " + ", ".join(f"{name} {version}" for name, version in results.versions.items()))
     sections = ["# Benchmark", "\n".join(facts), f"Figures are medians. In brackets: the peer's figure over {OURS}'s."]
+    if results.emulated:
+        sections.append("The GPU may have been emulated, so these times mean nothing.")
     if results.quick:
         sections.append("This was a quick run on few rows, so no target is judged.")
     for workload, description in results.descriptions.items():
         sections += [f"## {workload}", f"{description}.", _workload_table(results, workload)]
     if failures := [f"- {e.workload}, {label(e)}: `{e.error}`" for e in results.entries if e.error is not None]:
         sections += ["## Failures", "\n".join(failures)]
+    if results.not_run:
+        sections += ["## Not run", "\n".join(f"- {what}" for what in results.not_run)]
     if verdicts := judge(results):
         rows = [
             [*verdict[:4], "" if verdict.loss_change is None else f"{verdict.loss_change:+.2%}", verdict.outcome]
@@ -51,7 +60,7 @@ def markdown(results: Results) -> str:
 
 def label(entry: Entry) -> str:
     if entry.device == "cpu":
-        return entry.library
+        return entry.library if entry.threads is None else f"{entry.library} (threads={entry.threads})"
     return f"{entry.library} (GPU, CuPy input)" if entry.input == "cupy" else f"{entry.library} (GPU)"
 
 

@@ -4,9 +4,15 @@ import json
 import statistics
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 STARTUP = "startup"
+
+
+def save_json(content: Any, path: Path) -> None:
+    draft = path.with_suffix(".draft")  # A process that is killed must not leave half a file.
+    draft.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+    draft.replace(path)
 
 
 @dataclass
@@ -19,6 +25,11 @@ class Entry:
     input: str = "host"
     samples: dict[str, list[float]] = field(default_factory=dict)
     error: str | None = None
+    threads: int | None = None  # if fewer than the run's
+
+    def describe(self) -> str:
+        threads = "" if self.threads is None else f", threads={self.threads}"
+        return f"{self.workload}: {self.library} on {self.device}, {self.input} input{threads}"
 
     def add(self, measures: dict[str, float]) -> None:
         for measure, value in measures.items():
@@ -39,18 +50,20 @@ class Results:
     versions: dict[str, str] = field(default_factory=dict)
     descriptions: dict[str, str] = field(default_factory=dict)
     entries: list[Entry] = field(default_factory=list)
+    not_run: list[str] = field(default_factory=list)
+    emulated: bool = False  # then its times mean nothing
 
     def select(self, workload: str) -> list[Entry]:
         return [entry for entry in self.entries if entry.workload == workload]
 
     def find(self, workload: str, library: str, input: str = "host") -> Entry | None:
-        """Return the entry of a library, wherever it ran, for one kind of input."""
+        """Return the entry of a library, wherever it ran, for one kind of input. That with all threads is first."""
         return next(
             (entry for entry in self.select(workload) if (entry.library, entry.input) == (library, input)), None
         )
 
     def save(self, path: Path) -> None:
-        path.write_text(json.dumps(asdict(self), indent=2) + "\n", encoding="utf-8")
+        save_json(asdict(self), path)
 
     @classmethod
     def load(cls, path: Path) -> Self:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from benchmarks.libraries import OURS
 from benchmarks.results import STARTUP, Entry, Results
+from benchmarks.workloads import GPU_FITS, catalogue
 
 LOSS_TOLERANCE = 0.005
 MOST_SCALING = 12
@@ -16,6 +17,8 @@ _MAIN_PEERS = ("xgboost", "lightgbm", "scikit-learn")
 _MEASURE_NAMES = {
     "fit_seconds": "fit time",
     "predict_seconds": "prediction time",
+    "gpu_rows_seconds": "prediction time from GPU rows",
+    "shap_seconds": "SHAP time",
     "one_row_seconds": "one-row time",
     "later_process_seconds": "later process",
     "host_bytes": "host memory",
@@ -55,12 +58,20 @@ def _cpu_targets() -> Iterator[Target]:
 
 
 def _gpu_targets() -> Iterator[Target]:
-    for workload in ("gpu-tall", "gpu-wide", "gpu-small"):
+    """Each names one peer, so that a run judges those that it has. A table of categories has only host input."""
+    for name in GPU_FITS:
+        workload = catalogue()[name]
+        for peer, ratio in {"xgboost": 8, "falcata": 3, "bonsai-gbt": 3, "hessboost": 3}.items():
+            if workload.admits(peer):
+                yield Target(name, "fit_seconds", (peer,), ratio, "cupy" if workload.needs_gpu else "host")
+    for name in ("gpu-tall", "gpu-wide", "gpu-small"):
+        for peer, ratio in {"xgboost": 5, "falcata": 1, "bonsai-gbt": 1}.items():
+            yield Target(name, "fit_seconds", (peer,), ratio)
         for input in ("host", "cupy"):
-            yield Target(workload, "fit_seconds", ("xgboost",), 5, input)
-            yield Target(workload, "fit_seconds", ("falcata",), 1, input)
-            yield Target(workload, "fit_seconds", ("bonsai-gbt",), 1, input)
-            yield Target(workload, "device_bytes", ("xgboost",), 1, input)
+            yield Target(name, "device_bytes", ("xgboost",), 1, input)
+    yield Target("gpu-predict", "predict_seconds", ("xgboost",), 3)
+    yield Target("gpu-predict", "gpu_rows_seconds", ("xgboost",), 3)
+    yield Target("gpu-shap", "shap_seconds", ("xgboost",), 3)
 
 
 TARGETS = {"cpu": list(_cpu_targets()), "cuda": list(_gpu_targets())}
@@ -95,7 +106,7 @@ def _compare(target: Target, results: Results) -> Verdict:
 
     best = min(values, key=values.__getitem__)
     loss_change = None
-    if target.measure in ("fit_seconds", "predict_seconds"):
+    if target.measure in ("fit_seconds", "predict_seconds", "gpu_rows_seconds"):
         our_loss, peer_loss = (_median(entries[name], "loss") for name in (OURS, best))
         assert our_loss is not None and peer_loss is not None
         loss_change = our_loss / peer_loss - 1

@@ -8,7 +8,7 @@ venv=${2:?$usage}
 case $device in
 cpu) set -- . --group benchmark ;;
 # Not the benchmark group: its xgboost-cpu installs the same files as xgboost.
-cuda) set -- ".[cuda13]" --group demo bonsai-gbt catboost falcata lightgbm matplotlib xgboost ;;
+cuda) set -- ".[cuda13]" --group demo bonsai-gbt catboost falcata "hessboost[cuda]" lightgbm matplotlib xgboost ;;
 *) echo "$usage" >&2 && exit 2 ;;
 esac
 

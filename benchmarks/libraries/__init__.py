@@ -13,7 +13,7 @@ class Library(NamedTuple):
     package: str
     adapter: str
     devices: tuple[str, ...]
-    only_predicts: bool = False  # it sits out the workloads that are for fitting
+    only_predicts: bool = False  # it sits out the workloads that are for fitting, and its fits are not timed
 
     def is_installed(self) -> bool:
         return importlib.util.find_spec(self.package) is not None
@@ -34,4 +34,6 @@ LIBRARIES = {
     "ydf": Library("ydf", "ydf:Ydf", ("cpu",), only_predicts=True),
     "falcata": Library("falcata", "falcata:Falcata", ("cuda",)),
     "bonsai-gbt": Library("bonsai", "bonsai:Bonsai", ("cuda",)),
+    "hessboost": Library("hessboost", "hessboost:Hessboost", ("cuda",)),
+    "nvforest": Library("nvforest", "nvforest:NvForest", ("cuda",), only_predicts=True),
 }

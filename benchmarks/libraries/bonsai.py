@@ -42,6 +42,7 @@ class Bonsai(Adapter):
             device=settings.device,
             n_threads=settings.threads,
         )
+        self.end_ingest()
         self.model = bonsai.train(parameters, dataset)
 
     def predict(self, X: Features) -> np.ndarray:

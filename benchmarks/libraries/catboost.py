@@ -4,6 +4,7 @@ import catboost
 import numpy as np
 import pandas as pd
 
+from benchmarks.device import to_host
 from benchmarks.libraries.adapter import Adapter, Features
 
 LOSSES = {"regression": "RMSE", "binary": "Logloss", "multiclass": "MultiClass"}
@@ -37,11 +38,10 @@ class CatBoost(Adapter):
             "logging_level": "Silent",
             "allow_writing_files": False,
         }
-        # CatBoost reads host memory only.
-        if hasattr(X, "__cuda_array_interface__"):
-            X = X.get()
+        X = to_host(X)  # CatBoost reads host memory only.
         categorical = list(X.select_dtypes("category")) if isinstance(X, pd.DataFrame) else None
         pool = catboost.Pool(X, y, cat_features=categorical, thread_count=settings.threads)
+        self.end_ingest()
         self.model = catboost.CatBoost(parameters).fit(pool)
 
     def predict(self, X: Features) -> np.ndarray:

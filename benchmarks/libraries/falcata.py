@@ -12,7 +12,9 @@ class Falcata(Adapter):
 
     def fit(self, X: Features, y: np.ndarray) -> None:
         parameters = lightgbm_parameters(self.settings) | {"quant_mode": "fixedpoint", "cuda_precision": "fp32"}
-        self.booster = falcata.train(parameters, falcata.Dataset(X, y, params=parameters), self.settings.rounds)
+        dataset = falcata.Dataset(X, y, params=parameters).construct()
+        self.end_ingest()
+        self.booster = falcata.train(parameters, dataset, self.settings.rounds)
 
     def predict(self, X: Features) -> np.ndarray:
         return self.booster.predict(X, num_threads=self.settings.threads)

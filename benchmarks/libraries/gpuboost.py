@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import gpuboost
+from benchmarks.device import to_host
 from benchmarks.libraries.adapter import Adapter, Features
 from benchmarks.settings import Settings
 
@@ -44,10 +45,16 @@ class Gpuboost(Adapter):
     version = PROJECT["version"]
 
     def fit(self, X: Features, y: np.ndarray) -> None:
-        self.model = make_estimator(self.settings).fit(X, y)
+        model = make_estimator(self.settings)
+        dataset = gpuboost.Dataset(X, max_bin=model.max_bin, device=model.device, n_jobs=model.n_jobs)
+        self.end_ingest()
+        self.model = model.fit(dataset, y)
 
     def predict(self, X: Features) -> np.ndarray:
         return self.model.predict(X) if self.settings.task == "regression" else self.model.predict_proba(X)
+
+    def explain(self, X: Features, in_pairs: bool) -> np.ndarray:
+        return to_host(self.model.shap_interaction_values(X) if in_pairs else self.model.shap_values(X))
 
     def fitted_device(self) -> str:
         return self.model.device_

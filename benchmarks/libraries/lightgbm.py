@@ -42,7 +42,9 @@ class LightGBM(Adapter):
 
     def fit(self, X: Features, y: np.ndarray) -> None:
         parameters = self._parameters(self.layout)
-        self.booster = lightgbm.train(parameters, lightgbm.Dataset(X, y, params=parameters), self.settings.rounds)
+        dataset = lightgbm.Dataset(X, y, params=parameters).construct()
+        self.end_ingest()
+        self.booster = lightgbm.train(parameters, dataset, self.settings.rounds)
 
     def predict(self, X: Features) -> np.ndarray:
         return self._predict(X, self.settings.threads)

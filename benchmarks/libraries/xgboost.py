@@ -8,8 +8,7 @@ import numpy as np
 import xgboost
 
 from benchmarks.libraries.adapter import Adapter, Features
-
-OBJECTIVES = {"regression": "reg:squarederror", "binary": "binary:logistic", "multiclass": "multi:softprob"}
+from benchmarks.libraries.xgboost_parameters import xgboost_parameters
 
 
 class XGBoost(Adapter):
@@ -17,30 +16,11 @@ class XGBoost(Adapter):
 
     def fit(self, X: Features, y: np.ndarray) -> None:
         settings = self.settings
-        parameters = {
-            "objective": OBJECTIVES[settings.task],
-            "num_class": settings.classes,
-            "tree_method": "hist",
-            "grow_policy": "lossguide" if settings.max_leaves else "depthwise",
-            "max_leaves": settings.max_leaves,
-            "learning_rate": settings.learning_rate,
-            "max_depth": settings.depth,
-            "max_bin": settings.value_bins,
-            "min_child_weight": settings.min_child_weight,
-            "reg_lambda": settings.reg_lambda,
-            "reg_alpha": 0.0,
-            "gamma": 0.0,
-            "max_delta_step": 0.0,
-            "subsample": 1.0,
-            "colsample_bytree": 1.0,
-            "device": settings.device,
-            "nthread": settings.threads,
-            "seed": settings.seed,
-        }
         matrix = xgboost.QuantileDMatrix(
             X, y, max_bin=settings.value_bins, nthread=settings.threads, enable_categorical=True
         )
-        self.booster = xgboost.train(parameters, matrix, settings.rounds)
+        self.end_ingest()
+        self.booster = xgboost.train(xgboost_parameters(settings), matrix, settings.rounds)
 
     def predict(self, X: Features) -> np.ndarray:
         if self.settings.device == "cuda" and isinstance(X, np.ndarray):
@@ -49,6 +29,10 @@ class XGBoost(Adapter):
             # Given host memory, a booster on a GPU would first build a DMatrix.
             return cupy.asnumpy(self.booster.inplace_predict(cupy.asarray(X), validate_features=False))
         return self.booster.inplace_predict(X, validate_features=False)
+
+    def explain(self, X: Features, in_pairs: bool) -> np.ndarray:
+        values = self.booster.predict(xgboost.DMatrix(X), pred_contribs=not in_pairs, pred_interactions=in_pairs)
+        return values[:, :-1, :-1] if in_pairs else values[:, :-1]
 
     def one_row_predictors(self) -> list[Callable[[np.ndarray], np.ndarray]]:
         serial = self.booster.copy()

@@ -36,4 +36,4 @@ def test_the_chart_has_a_bar_for_each_library(results):
 
     (axes,) = draw(results).axes
     assert [bar.get_width() for bar in axes.patches] == [2, 6, 0]
-    assert [text.get_text() for text in axes.texts] == ["2.00", "6.00", "failed"]
+    assert [text.get_text() for text in axes.texts] == ["2.00", "6.00", "no result"]

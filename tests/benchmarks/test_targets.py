@@ -60,7 +60,7 @@ def test_gpu_inputs_are_compared_like_with_like():
     times = [("gpuboost", "host", 2), ("gpuboost", "cupy", 1), ("xgboost", "host", 10), ("xgboost", "cupy", 3)]
     entries = [entry(library, "gpu-tall", input, fit_seconds=seconds) for library, input, seconds in times]
     found = [(verdict.measured, verdict.outcome) for verdict in verdicts(*entries, device="cuda") if verdict.measured]
-    assert found == [("5.00", "met"), ("3.00", "missed")]
+    assert found == [("3.00", "missed"), ("5.00", "met")]
 
 
 def test_a_quick_run_is_not_judged():
