@@ -18,7 +18,9 @@ _ROOT = Path(__file__).parent.parent
 def describe(cpu: Device, gpu: Device | None, threads: int, repeats: int) -> dict[str, str]:
     graphics = {} if gpu is None else {"GPU": f"{gpu.name}, {_size(gpu)}, driver {gpu.driver_version}"}
     if gpu is not None:
-        graphics["Kernels"] = hash_kernels()
+        import cupy
+
+        graphics |= {"CuPy": cupy.__version__, "Kernels": hash_kernels()}
     return graphics | {
         "CPU": f"{cpu.name}, {cpu.n_cores} cores, {_size(cpu)}",
         "Threads": str(threads),

@@ -18,7 +18,16 @@ def list_defaults() -> list[str]:
     """Leave out the workloads that no installed peer runs, so that runs with different peers do not repeat them."""
     peers = [name for name in PEERS if LIBRARIES[name].is_installed()]
     workloads = [name for name in WORKLOADS if not peers or any(map(catalogue()[name].admits, peers))]
-    return ["--device=cuda", "--no-chart", f"--seconds={_SECONDS}", "--libraries", OURS, *peers, "--workloads", *workloads]
+    return [
+        "--device=cuda",
+        "--no-chart",
+        f"--seconds={_SECONDS}",
+        "--libraries",
+        OURS,
+        *peers,
+        "--workloads",
+        *workloads,
+    ]
 
 
 def main(command_line: list[str]) -> int:

@@ -4,35 +4,46 @@ import argparse
 import os
 import sys
 import tempfile
-import time
+from contextlib import closing
 from pathlib import Path
 
-from benchmarks.gpu_check.cases import list_cases
+from benchmarks import environment
 from benchmarks.gpu_check.check import STAGES, Check
+from benchmarks.gpu_check.child import Child
+from benchmarks.gpu_check.jobs import list_jobs
 from benchmarks.gpu_check.machine import CudaMachine
+from benchmarks.gpu_check.tables import list_tables
+from gpuboost.backends.cores import usable_cores
 from gpuboost.backends.cuda.runtime import discovery
+from gpuboost.backends.hardware import devices
 
 
-def main() -> int:
+def main(command_line: list[str]) -> int:
+    tables = list_tables()
+    jobs = {job.name: job for job in list_jobs(tables)}
     parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.gpu_check", description="Test the CUDA path on GPU 0, then time it."
+        prog="python -m benchmarks.gpu_check", description="Test the CUDA path on GPU 0, and time it."
     )
     parser.add_argument("--out", type=Path, default=Path("results"), help="the folder for gpu_check.json and the logs")
-    parser.add_argument("--seconds", type=float, default=420, help="start nothing new after this long (default: 420)")
+    parser.add_argument("--seconds", type=float, default=465, help="end after this long (default: %(default)s)")
     parser.add_argument("--stages", nargs="+", choices=STAGES, default=STAGES, help="run only these")
-    options = parser.parse_args()
-    deadline = time.perf_counter() + options.seconds
+    parser.add_argument("--jobs", nargs="+", choices=list(jobs), default=list(jobs), help="run only these")
+    options = parser.parse_args(command_line)
 
-    with tempfile.TemporaryDirectory() as cupy_cache:
-        # Whatever CuPy compiles, here or in a child process, lands in this folder. It reads the setting on import.
-        os.environ.update(CUPY_CACHE_DIR=cupy_cache, CUPY_CACHE_IN_MEMORY="0")
+    with tempfile.TemporaryDirectory() as scratch, closing(Child(CudaMachine)) as child:
+        # Whatever CuPy compiles, in any of the check's processes, lands in this folder. It reads the setting on import.
+        os.environ.update(CUPY_CACHE_DIR=str(Path(scratch, "cupy")), CUPY_CACHE_IN_MEMORY="0")
         n_usable, problem = discovery.probe()
         if n_usable == 0:
             print(f"FAILED: there is no usable GPU. {problem}", file=sys.stderr)
             return 1
-        check = Check(CudaMachine(), list_cases(), deadline, options.out, Path(cupy_cache))
-        return 0 if check.run(options.stages) else 1
+        cpu, gpu, *_ = devices()
+        machine = environment.describe(cpu, gpu, usable_cores(), 1)
+        print(*(f"{name}: {value}" for name, value in machine.items()), sep="\n")
+        facts = {"environment": machine, "emulated": environment.is_emulated()}
+        check = Check(child, tables, [jobs[name] for name in options.jobs], facts, options.out, Path(scratch))
+        return 0 if check.run(options.stages, options.seconds) else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))

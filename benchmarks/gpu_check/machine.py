@@ -4,19 +4,17 @@ import time
 from typing import Any, Protocol
 
 import numpy as np
+from scipy.sparse import issparse
 
-from gpuboost.backends.hardware import devices
+from benchmarks import device
 
 
 class Machine(Protocol):
-    @property
-    def description(self) -> str:
-        """Heads every table of times."""
-
     def now(self) -> float:
         """Wall-clock seconds."""
 
-    def to_device(self, array: np.ndarray) -> Any: ...
+    def to_device(self, table: Any) -> Any:
+        """Copy an array, a sparse matrix, a frame or a series, each to its own kind on the GPU."""
 
     def mark(self, driver: Any) -> Any:
         """Queue a time stamp behind the driver's work."""
@@ -27,20 +25,24 @@ class Machine(Protocol):
 
 class CudaMachine:
     def __init__(self) -> None:
-        import cupy  # only now: its cache folder has to be set first
+        import cupy
 
         self._cupy = cupy
-        gpu = next(device for device in devices() if device.device == "cuda:0")
-        self.description = f"{gpu.name}, driver {gpu.driver_version}, CuPy {self._cupy.__version__}"
 
     def now(self) -> float:
         return time.perf_counter()
 
-    def to_device(self, array: np.ndarray) -> Any:
-        on_device = self._cupy.empty(array.shape, array.dtype)
-        on_device.set(array)  # `asarray` would lock a copy of the whole table in host memory
-        self._cupy.cuda.get_current_stream().synchronize()
-        return on_device
+    def to_device(self, table: Any) -> Any:
+        self._cupy.get_default_memory_pool().free_all_blocks()  # it still holds the tables of earlier jobs
+        if isinstance(table, np.ndarray):
+            return device.to_device(table)
+        if issparse(table):
+            from cupyx.scipy.sparse import csr_matrix
+
+            return csr_matrix(table)
+        import cudf
+
+        return cudf.from_pandas(table)
 
     def mark(self, driver: Any) -> Any:
         return driver.stream.record()

@@ -7,14 +7,21 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+import zlib
+from collections import Counter
+from collections.abc import Generator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import pytest
+
+from benchmarks.results import save_json
+
 CHECKOUT = Path(__file__).parents[2]
-_GRACE_SECONDS = 20  # for the test that is running when the time is up
+GRACE_SECONDS = 10  # for the test that is running when the time is up
 _SANITIZER_FINDING = re.compile(r"(?<!=)={9} (Invalid|Error|Misaligned|Barrier)")
+_MISSING_MODULE = re.compile(r"^E +ModuleNotFoundError: No module named '(\w+)'$", re.MULTILINE)
 
 
 @dataclass
@@ -38,6 +45,19 @@ class Outcome:
         return problems
 
 
+def add_up(outcomes: Sequence[Outcome]) -> Outcome:
+    """Join the outcomes of the shards of one run."""
+    return Outcome(
+        passed=sum(each.passed for each in outcomes),
+        failed=sorted({test for each in outcomes for test in each.failed}),
+        skipped=sorted({test for each in outcomes for test in each.skipped}),
+        lacking_packages=sorted({test for each in outcomes for test in each.lacking_packages}),
+        selected=sum(each.selected for each in outcomes),
+        out_of_time=any(each.out_of_time for each in outcomes),
+        exit_code=max((each.exit_code for each in outcomes), key=abs),
+    )
+
+
 def run_tests(
     arguments: Sequence[str], seconds: float, log_path: Path, wrapper: Sequence[str] = (), n_processes: int = 0
 ) -> Outcome:
@@ -46,6 +66,7 @@ def run_tests(
     _save(Outcome(), outcome_path)
     command = [*wrapper, sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-p", __name__, *arguments]
     command += [f"--outcome-path={outcome_path}", f"--stop-at={time.time() + seconds}"]
+    command += ["--continue-on-collection-errors", "--tb=short", "--durations=20"]
     command += ["-p", "pytest_timeout", "-p", "xdist.plugin", f"--numprocesses={n_processes}", "--dist=worksteal"]
     # Other plugins on the machine may import CuPy or PyTorch, or reorder the tests.
     environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
@@ -55,7 +76,7 @@ def run_tests(
             command, cwd=CHECKOUT, env=environment, stdout=log, stderr=subprocess.STDOUT, process_group=0
         )
         try:
-            child.wait(seconds + _GRACE_SECONDS)
+            child.wait(seconds + GRACE_SECONDS)
         except subprocess.TimeoutExpired:
             killed = True
         finally:
@@ -72,20 +93,49 @@ def run_tests(
 
 
 def _save(outcome: Outcome, path: Path) -> None:
-    draft = path.with_suffix(".draft")  # a kill must not leave half a file
-    draft.write_text(json.dumps(asdict(outcome)))
-    draft.replace(path)
+    save_json(asdict(outcome), path)
 
 
 def pytest_addoption(parser: Any) -> None:
     parser.addoption("--outcome-path", type=Path)
     parser.addoption("--stop-at", type=float)
+    parser.addoption("--shard", help="I/N runs every Nth test, from the Ith on")
 
 
 def pytest_configure(config: Any) -> None:
     config.pluginmanager.register(_Deadline(config.getoption("--stop-at")))
     if not hasattr(config, "workerinput"):  # xdist's workers report to the first process
         config.pluginmanager.register(_Recorder(config.getoption("--outcome-path"), config.getoption("--stop-at")))
+
+
+@pytest.hookimpl(trylast=True)  # after -m has selected
+def pytest_collection_modifyitems(config: Any, items: list[Any]) -> None:
+    """A shard may not get to its end, so it takes one case of every test, in a fixed shuffle, before any second."""
+    if shard := config.getoption("--shard"):
+        first, step = map(int, shard.split("/"))
+        n_cases: Counter[Any] = Counter()
+        keys = {}
+        for item in items:
+            n_cases[item.function] += 1
+            keys[item] = n_cases[item.function], zlib.crc32(item.nodeid.encode())
+        items[:] = sorted(items, key=keys.__getitem__)[first::step]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report() -> Generator[None, Any, Any]:
+    return _skip_for_missing_package((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport() -> Generator[None, Any, Any]:
+    return _skip_for_missing_package((yield))
+
+
+def _skip_for_missing_package(report: Any) -> Any:
+    """A machine with a GPU need not have the peers, Polars or Dask, which some tests import without asking."""
+    if report.failed and (missing := _MISSING_MODULE.search(report.longreprtext)):
+        report.outcome, report.longrepr = "skipped", (report.nodeid, 0, f"could not import {missing[1]!r}")
+    return report
 
 
 class _Deadline:

@@ -6,12 +6,14 @@ import numpy as np
 from benchmarks.libraries.adapter import Adapter, Features
 from benchmarks.libraries.lightgbm_parameters import lightgbm_parameters
 
+MODES = {"cpu": {}, "cuda": {"quant_mode": "fixedpoint", "cuda_precision": "fp32"}}
+
 
 class Falcata(Adapter):
     version = falcata.__version__
 
     def fit(self, X: Features, y: np.ndarray) -> None:
-        parameters = lightgbm_parameters(self.settings) | {"quant_mode": "fixedpoint", "cuda_precision": "fp32"}
+        parameters = lightgbm_parameters(self.settings) | MODES[self.settings.device]
         dataset = falcata.Dataset(X, y, params=parameters).construct()
         self.end_ingest()
         self.booster = falcata.train(parameters, dataset, self.settings.rounds)

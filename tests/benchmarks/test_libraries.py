@@ -26,7 +26,9 @@ def fit(library, settings, X, y):
 
 
 @pytest.mark.parametrize("task", PROBLEMS)
-@pytest.mark.parametrize("library", ["gpuboost", "xgboost", "lightgbm", "bonsai-gbt", "falcata", "hessboost", "nvforest"])
+@pytest.mark.parametrize(
+    "library", ["gpuboost", "xgboost", "lightgbm", "bonsai-gbt", "falcata", "hessboost", "nvforest"]
+)
 def test_equal_settings_give_scikit_learns_loss(library, task):
     if (library, task) == ("xgboost", "multiclass") and Version(pytest.importorskip(library).__version__) >= Version(
         "3.5"
