@@ -1,6 +1,5 @@
 """The stages of the check, their share of the time, and the verdict."""
 
-import importlib.util
 import shutil
 import time
 import traceback
@@ -10,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from benchmarks.gpu_check import measuring, suite
+from benchmarks.gpu_check import SANITIZER_TOOLS, measuring, suite
 from benchmarks.gpu_check.child import Child, Task, TaskFailed
 from benchmarks.gpu_check.jobs import Job
 from benchmarks.results import save_json
@@ -18,7 +17,6 @@ from benchmarks.workloads import Workload
 from gpuboost.backends.cores import usable_cores
 
 STAGES = ("smoke", "sanitizer", "jobs", "tests", "kernels", "atomics", "sweep")
-SANITIZER_TOOLS = ("memcheck", "racecheck")
 
 # Each of these stages may take its part of the time that is left for it and those after it. Others take what remains.
 _WEIGHTS = {"sanitizer": 1.0, "jobs": 2.5, "tests": 2.5}
@@ -125,14 +123,9 @@ class Check:
             _say(*(self._out / f"{name}.log").read_text(errors="replace").splitlines()[-30:])
 
     def _jobs(self) -> None:
-        jobs = []
         for job in self._job_list:
-            if job.gpu_input_needs and importlib.util.find_spec(job.gpu_input_needs) is None:
-                self._not_run.append(f"jobs, {job.name}, gpu: {job.gpu_input_needs} is not installed")
-                job = job._replace(inputs=("host",))
             self._store(("jobs", job.name, "title"), job.title)
-            jobs.append(job)
-        self._run_jobs("jobs", measuring.compare_and_time, jobs, must_finish=True)
+        self._run_jobs("jobs", measuring.compare_and_time, self._job_list, must_finish=True)
 
     def _kernels(self) -> None:
         jobs = [job for job in self._job_list if job.n_short_trees or job.method != "fit"]
@@ -172,6 +165,8 @@ class Check:
         subject = ", ".join(keys[:-1])
         if keys[-1] == "problem":
             self._failures.append(f"{subject}: {value}")
+        elif keys[-1] == "not_run":
+            self._not_run.append(f"{subject}: {value}")
         elif keys[-1] == "same_bits" and not value:
             self._failures.append(f"{subject}: the bits differ")
         elif keys[-1] == "seconds":

@@ -40,7 +40,6 @@ class Job(NamedTuple):
     n_compared_trees: int | None = 3  # in the fit that the CPU repeats; None for the whole fit
     n_queries: int = 0
     free_bytes: int | None = None  # all the rest of the GPU's memory is held meanwhile
-    gpu_input_needs: str | None = None  # a package
     n_short_trees: int | None = None  # in a fit that is timed kernel by kernel, or many times
     choices: Choices | None = None
 
@@ -69,8 +68,8 @@ def list_jobs(tables: dict[str, Workload]) -> list[Job]:
         boost("cox", "Cox's model", "lives", gpuboost.GradientBoostingSurvival, n_short_trees=20),
         boost("missing", "30% of the values missing", "gaps", n_short_trees=20),
         boost("classes", "7 classes", "classes", n_short_trees=10),
-        boost("sparse", "A sparse table", "sparse", n_short_trees=20),
-        boost("frame", "A frame with text", "frame", gpu_input_needs="cudf"),
+        boost("sparse", "A sparse table", "sparse"),
+        boost("frame", "A frame with text", "frame"),
         boost(
             "little-memory",
             f"`gpu-tall`, with {_SHORT_BYTES_PER_ROW} bytes a row free",

@@ -14,6 +14,7 @@ from unittest import mock
 
 import joblib
 import numpy as np
+import pandas as pd
 from sklearn.base import clone, is_classifier
 
 from benchmarks.device import to_host
@@ -65,7 +66,11 @@ def compare_and_time(machine: Machine, job: Job, path: Path) -> Findings:
     yield ("shape",), work.shape
     expected = work.digest(work.prepare("host", job.n_compared_trees, on_cpu=True)())
     for input in job.inputs:
-        short, whole = work.prepare(input, job.n_compared_trees), work.prepare(input)
+        try:
+            short, whole = work.prepare(input, job.n_compared_trees), work.prepare(input)
+        except ImportError as error:  # a frame on the GPU needs cuDF, and a sparse matrix needs cuSPARSE
+            yield (input, "not_run"), str(error).partition("\n")[0]
+            continue
         take_compiled()  # making the input is not gpuboost's work
         with warnings.catch_warnings(record=True) as caught, _leave_free(job.free_bytes):
             warnings.simplefilter("always", UserWarning)
@@ -137,7 +142,7 @@ class _Work:
         device = "cpu" if on_cpu else self._device
         if self._job.method != "fit":
             return partial(getattr(copy.copy(self._model).set_params(device=device), self._job.method), X)
-        if input == "gpu" and self._job.gpu_input_needs:
+        if input == "gpu" and isinstance(y, pd.Series):
             y = self._machine.to_device(y)
         return partial(self._fit, X, y, device=device, **({} if n_trees is None else {"n_estimators": n_trees}))
 

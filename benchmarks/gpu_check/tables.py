@@ -10,7 +10,7 @@ from benchmarks.settings import Settings
 from benchmarks.workloads import Workload, catalogue
 
 _GAP_FRACTION = 0.3
-_N_CATEGORIES = 20
+_KINDS = np.array(list("abcdefghijklmnopqrst"))
 
 
 def list_tables() -> dict[str, Workload]:
@@ -47,5 +47,5 @@ def _with_lives(rows: int) -> tuple[np.ndarray, pd.DataFrame]:
 def _as_frame(rows: int) -> tuple[pd.DataFrame, pd.Series]:
     """Numbers, a column of text, and text as the target."""
     X, y = datasets.binary(rows, 28)
-    kinds = np.random.default_rng(1).integers(0, _N_CATEGORIES, rows) // (1 + y)
-    return pd.DataFrame(X).add_prefix("x").assign(kind=kinds.astype(str)), pd.Series(np.where(y, "yes", "no"))
+    kinds = _KINDS[np.random.default_rng(1).integers(0, len(_KINDS), rows) // (1 + y)]
+    return pd.DataFrame(X).add_prefix("x").assign(kind=kinds), pd.Series(np.where(y, "yes", "no"))

@@ -8,10 +8,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from benchmarks import gpu_peers, options, runner, worker
+from benchmarks import gpu_peers, hardware, options, runner, worker
 from benchmarks.libraries import Library
 from benchmarks.results import Results
 from benchmarks.workloads import GPU_FITS, catalogue
+from gpuboost.backends.cuda.runtime import cards
+from tests.benchmarks.tiny import shrink
+from tools import gpu_docs
 
 
 @pytest.mark.parametrize(
@@ -27,12 +30,6 @@ def test_a_run_has_the_workloads_of_the_installed_peers(monkeypatch, packages, p
     monkeypatch.setattr(Library, "is_installed", lambda self: self.package in packages)
     words = gpu_peers.list_defaults()
     assert words[words.index("--libraries") :] == ["--libraries", "gpuboost", *peers, "--workloads", *workloads]
-
-
-def shrink(workload):
-    settings = replace(workload.settings, rounds=1, depth=min(workload.settings.depth, 2))
-    settings = replace(settings, max_leaves=min(settings.max_leaves, 4))
-    return replace(workload, train_rows=100, test_rows=10, settings=settings)
 
 
 def run_here(command, **options):
@@ -54,7 +51,7 @@ def test_the_whole_command_on_the_simulation(simulation, monkeypatch, tmp_path):
     monkeypatch.setattr(worker, "_MOST_CALLS", 1)
     monkeypatch.setattr(worker, "WARM_UP_ROUNDS", 1)
     monkeypatch.setattr(pynvml, "nvmlInit", lambda: None)  # the simulation has no NVML
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetCount", lambda: 0)
+    monkeypatch.setattr(cards, "installed_cards", list)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByPciBusId", lambda bus_id: 0)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetMemoryInfo", lambda handle: SimpleNamespace(used=0))
 
@@ -76,3 +73,9 @@ def test_the_whole_command_on_the_simulation(simulation, monkeypatch, tmp_path):
     assert results.find("gpu-predict", "gpuboost").median("gpu_rows_seconds") > 0
     assert results.find("gpu-shap", "gpuboost").median("interaction_seconds") > 0
     assert [entry.threads for entry in results.select("cpu-threads")] == [None, 1, None]
+
+    with pytest.raises(ValueError, match="simulation"):
+        hardware.publish(tmp_path / "benchmark.json", tmp_path)
+    # The docs can be written from a file of this form.
+    replace(results, emulated=False).save(tmp_path / "peers.json")
+    assert "that machine's CPU | Threads" in "".join(gpu_docs.make_files(tmp_path).values())

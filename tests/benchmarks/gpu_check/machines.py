@@ -17,7 +17,7 @@ _for_the_process = ExitStack()
 
 def _shrink():
     """Send a tiny host table to the GPU, and do each timed thing once."""
-    _for_the_process.enter_context(override(min_gpu_explained_rows=0, min_gpu_walks_per_cell=0))
+    _for_the_process.enter_context(override(min_gpu_fit_cells=0, min_gpu_explained_rows=0, min_gpu_walks_per_cell=0))
     _for_the_process.enter_context(mock.patch.object(measuring, "_MOST_REPEATS", 1))
     _for_the_process.enter_context(mock.patch.object(shared_atomics, "N_TURNS", 2))
 
@@ -66,6 +66,7 @@ def misbehave(machine, job, path):
         case "hangs":
             time.sleep(1000)
     yield ("host", "same_bits"), job.name != "differs"
+    yield ("gpu", "not_run"), "no cuDF"
 
 
 def compile_with_cupy():

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import pytest
 
+from benchmarks import hardware
 from benchmarks.gpu_check import __main__ as command
 from benchmarks.gpu_check import check, measuring, suite
 from benchmarks.gpu_check.check import Check
@@ -16,6 +17,8 @@ from benchmarks.gpu_check.jobs import Job, list_jobs
 from benchmarks.gpu_check.tables import list_tables
 from gpuboost.backends.cuda.runtime import discovery
 from tests.benchmarks.gpu_check import machines
+from tests.benchmarks.tiny import shrink
+from tools import gpu_docs
 
 TINY = replace(list_tables()["small"], train_rows=20, test_rows=5)
 
@@ -88,14 +91,14 @@ def test_a_stage_that_fails_does_not_stop_the_next(run, test_runs, monkeypatch):
 
 
 def test_a_job_that_fails_keeps_its_findings_and_does_not_stop_the_next(run):
-    results = run("jobs", names=["raises", "dies", "differs", "works"], gpu_input_needs="a_missing_package")
+    results = run("jobs", names=["raises", "dies", "differs", "works"])
     assert results["failures"] == [
         "jobs, raises: ValueError('no')",
         "jobs, dies: the process died with exit status 7",
         "jobs, differs, host: the bits differ",
     ]
     assert [job["host"]["seconds"] for job in results["jobs"].values()] == [1] * 4
-    assert "jobs, works, gpu: a_missing_package is not installed" in results["not_run"]
+    assert "jobs, works, gpu: no cuDF" in results["not_run"]
 
 
 def test_a_job_that_hangs_is_stopped_at_its_share(run):
@@ -126,10 +129,10 @@ def test_findings_are_saved_as_they_come(run, monkeypatch, tmp_path):
 
 
 def shrink_job(job):
-    if job.estimator.n_estimators != "auto":
-        job.estimator.set_params(n_estimators=2, max_depth=3, **({"max_leaves": 4} if "leaf" in job.name else {}))
-    else:
+    if job.estimator.n_estimators == "auto":
         job.estimator.set_params(max_depth=1, learning_rate=1.0, early_stopping_rounds=1)
+    elif "Forest" in type(job.estimator).__name__:
+        job.estimator.set_params(n_estimators=2, max_depth=2)
     return job._replace(
         n_compared_trees=job.n_compared_trees and 1,
         n_short_trees=1 if job.name == "gpu-tall" else None,
@@ -140,7 +143,7 @@ def shrink_job(job):
 
 
 def test_the_whole_command_on_the_simulation(simulation, monkeypatch, tmp_path):
-    tables = {name: replace(table, train_rows=100, test_rows=4) for name, table in list_tables().items()}
+    tables = {name: shrink(table) for name, table in list_tables().items()}
     jobs = [shrink_job(job) for job in list_jobs(tables)]
     monkeypatch.setattr(command, "list_tables", lambda: tables)
     monkeypatch.setattr(command, "list_jobs", lambda tables: jobs)
@@ -159,11 +162,19 @@ def test_the_whole_command_on_the_simulation(simulation, monkeypatch, tmp_path):
     status = command.main(["--out", str(out), "--seconds", "3000"])
     results = json.loads((out / "gpu_check.json").read_text())
     assert (results["failures"], status, results["emulated"]) == ([], 0, True)
-    assert results["not_run"] == ["jobs, frame, gpu: cudf is not installed"]
+    lacking = {what.partition(":")[0] for what in results["not_run"]}
+    assert lacking <= {"jobs, frame, gpu", "jobs, sparse, gpu"}
     for job in jobs:
-        for input in job.inputs[:1] if job.gpu_input_needs else job.inputs:
-            assert results["jobs"][job.name][input]["same_bits"] and "seconds" in results["jobs"][job.name][input]
+        for input in job.inputs:
+            found = results["jobs"][job.name][input]
+            assert f"jobs, {job.name}, {input}" in lacking or (found["same_bits"] and "seconds" in found)
     assert results["tests"]["passed"] == results["memcheck"]["passed"] == results["racecheck"]["passed"] > 0
     assert results["kernels"]["predict"]["kernels"] and results["sweep"]["gpu-tall"] and results["atomics"]
     assert "--tool=racecheck" in (out / "racecheck.log").read_text()
     assert sorted(os.listdir(out)) == ["gpu_check.json", "memcheck.log", "racecheck.log", "tests.log"]
+
+    with pytest.raises(ValueError, match="simulation"):
+        hardware.publish(out / "gpu_check.json", tmp_path)
+    # The docs can be written from a file of this form.
+    (tmp_path / "gpu_check.json").write_text(json.dumps(results | {"emulated": False}))
+    assert "| Cox's model | 100 x 9 | Yes | 2 |" in "".join(gpu_docs.make_files(tmp_path).values())
