@@ -3,45 +3,15 @@
 import importlib
 import json
 from collections.abc import Sequence
+from pathlib import Path
 
 from kernels import toolchain
 from kernels.sources import hash_sources
 
-_STAGES = (
-    "binning",
-    "eval_scores",
-    "gradients",
-    "histograms",
-    "impurity",
-    "joint",
-    "leaves",
-    "levels",
-    "linear",
-    "matrix",
-    "node_histograms",
-    "numeric_splits",
-    "partition",
-    "parts",
-    "predict",
-    "ranking",
-    "residuals",
-    "roots",
-    "routes",
-    "settling",
-    "shap",
-    "sorting",
-    "sparse_histograms",
-    "splits",
-    "thread_group",
-    "tiles",
-    "walked_leaves",
-    "wide_histograms",
-)
-
 
 def import_stages() -> None:
-    for stage in _STAGES:
-        importlib.import_module(f"kernels.{stage}")
+    for path in sorted(Path(__file__).parent.glob("[a-z]*.py")):
+        importlib.import_module(f"kernels.{path.stem}")
     toolchain.share_formulas()
 
 

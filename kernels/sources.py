@@ -8,6 +8,6 @@ _ROOT = Path(__file__).parent.parent
 
 def hash_sources() -> str:
     paths = [*_ROOT.glob("kernels/**/*.py"), *_ROOT.glob("gpuboost/formulas/**/*.py")]
-    shared = ("backends/cuda/arguments.py", "compiler/intrinsics.py", "compiler/signatures.py")
-    paths += [_ROOT / "gpuboost" / name for name in shared]
+    paths += _ROOT.glob("gpuboost/backends/cuda/*arguments.py")
+    paths += [_ROOT / "gpuboost/compiler" / name for name in ("intrinsics.py", "signatures.py")]
     return hashlib.sha256("".join(path.read_text() for path in sorted(paths)).encode()).hexdigest()

@@ -6,8 +6,6 @@ from contextlib import contextmanager
 import numpy as np
 
 from benchmarks.gpu_counts.cases import H100, Case
-from gpuboost import GradientBoostingRegressor
-from gpuboost.backends.cuda import predict
 from gpuboost.backends.cuda.growth.workspace import plan_memory
 from gpuboost.backends.cuda.runtime.launcher import Launcher
 from gpuboost.backends.protocol import Bins, Problem
@@ -17,12 +15,12 @@ from tests.emulator import emulated_gpu
 
 
 @contextmanager
-def _launcher_beside(held_bytes: int, card: dict[str, int]) -> Iterator[Launcher]:
+def launcher_beside(held_bytes: int, card: dict[str, int]) -> Iterator[Launcher]:
     with emulated_gpu(**card | {"memory_bytes": card["memory_bytes"] - held_bytes}) as gpu:
         yield Launcher(gpu.open_driver(0))
 
 
-def _stand_in_table(n_rows: int, n_features: int) -> np.ndarray:
+def stand_in_table(n_rows: int, n_features: int) -> np.ndarray:
     return np.broadcast_to(np.float32(0), (n_rows, n_features))
 
 
@@ -41,14 +39,6 @@ def count_nodes_without_slots(case: Case, card: dict[str, int] = H100) -> int:
         counts_rows=False,
         watches_outliers=True,
     )
-    with _launcher_beside(_stand_in_table(case.n_rows, case.n_features).nbytes + bins.n_bytes, card) as launcher:
+    with launcher_beside(stand_in_table(case.n_rows, case.n_features).nbytes + bins.n_bytes, card) as launcher:
         layout = plan_memory(launcher, bins, problem).layout
     return max(layout.max_level_width - layout.n_slots, int(layout.sizes.min_kept_rows > 0))
-
-
-def count_predicting_blocks(n_rows: int, n_features: int, card: dict[str, int] = H100) -> int:
-    """In the launch for a full chunk, with the table on the card."""
-    model = GradientBoostingRegressor(n_estimators=1, device="cpu").fit(np.eye(2, n_features), [0, 1])
-    table = _stand_in_table(n_rows, n_features)
-    with _launcher_beside(table.nbytes, card) as launcher:
-        return launcher.count_blocks(predict._count_walked_rows(launcher, table, model._forest.predictor.walker))

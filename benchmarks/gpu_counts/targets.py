@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from benchmarks.gpu_counts.cases import CASES, H100, Case
 from benchmarks.gpu_counts.fits import Counts, count_large_node_atomics
-from benchmarks.gpu_counts.plans import count_nodes_without_slots, count_predicting_blocks
+from benchmarks.gpu_counts.plans import count_nodes_without_slots
+from benchmarks.gpu_counts.prediction import count_predicting_blocks
 from benchmarks.gpu_counts.waits import count_default_waits, count_round_waits
 from gpuboost import Dataset
 from gpuboost.backends.cuda.runtime.launcher import PTX_FOLDER

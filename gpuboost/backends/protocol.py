@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
 from threading import Event
@@ -187,6 +187,7 @@ class Predictor:
     walker: Walker  # of numpy arrays
     cpu_struct: Any = None  # packed on first use, as that takes longer than predicting a row
     cpu_complete_trees: Any = ...  # likewise, or None if the trees do not suit that form
+    on_gpus: dict[str, Any] = field(default_factory=dict)  # by device, the trees that have been placed there
 
     @cached_property
     def n_columns(self) -> int:
@@ -427,6 +428,8 @@ class Backend(AbstractContextManager["Backend", None], Binner, Protocol):
         """SHAP values of the dense matrix's kind: [row][column][output], in the given shape."""
 
     def exponentials(self, scores: Array) -> Array: ...
+
+    def quotients(self, scores: Array, divisor: float) -> Array: ...
 
     def sort_rows(self, scores: Array) -> Array: ...
 

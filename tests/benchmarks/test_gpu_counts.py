@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from benchmarks.gpu_counts import __main__ as command
-from benchmarks.gpu_counts import fits, plans, report, targets
+from benchmarks.gpu_counts import fits, plans, prediction, report, targets
 from benchmarks.gpu_counts.cases import CASES, H100, Case
 from gpuboost import GradientBoostingRegressor
 from gpuboost.backends import tuning
@@ -72,14 +72,14 @@ def test_nodes_lack_slots_only_with_a_small_pool(case):
         assert plans.count_nodes_without_slots(case) > 100
 
 
-@pytest.mark.parametrize(("spare_fraction", "n_blocks"), [(1 / 3, 16), (0, 2)])
+@pytest.mark.parametrize(("spare_fraction", "n_blocks"), [(1 / 3, 8), (0, 4)])
 def test_the_planned_blocks_are_those_that_predict(monkeypatch, spare_fraction, n_blocks):
     X, y = Case(5000, 2, {}).make_table()
     model, grids = GradientBoostingRegressor(n_estimators=1, max_depth=1, device="cpu").fit(X, y), []
     monkeypatch.setattr(EmulatedDriver, "launch", lambda driver, kernel, grid, *rest: grids.append(grid))
-    with emulated_gpu(**SMALL_CARD) as gpu, tuning.override(chunk_bytes=8000, gpu_spare_fraction=spare_fraction):
+    with emulated_gpu(**SMALL_CARD) as gpu, tuning.override(chunk_bytes=2000, gpu_spare_fraction=spare_fraction):
         model.predict(gpu.to_device(X))
-        assert plans.count_predicting_blocks(*X.shape, SMALL_CARD) == grids[0] == n_blocks
+        assert prediction.count_predicting_blocks(*X.shape, SMALL_CARD) == grids[1] == n_blocks
 
 
 def test_a_miss_is_reported_as_a_miss():

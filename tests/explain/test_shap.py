@@ -67,7 +67,7 @@ def test_values_add_up_to_the_raw_score_with_equal_bits_on_a_gpu(gpu, name):
     assert values.shape == (300, 5, *scores.shape[1:])
     sums = values.sum(axis=1) + model.expected_value_
     assert_allclose(np.sort(sums) if name == "quantiles" else sums, scores, atol=1e-12)
-    with tuning.override(min_gpu_explained_rows=1, chunk_bytes=1000):
+    with tuning.override(min_gpu_explained_rows=1, chunk_bytes=10_000, gpu_spare_fraction=0):
         assert_same_bits(model.set_params(device="cuda").shap_values(X[:40]), values[:40])
 
 
@@ -111,7 +111,7 @@ def test_interactions_add_up_to_the_values_with_equal_bits_on_a_gpu(gpu, name):
     pairs = model.shap_interaction_values(X)
     assert_allclose(pairs.sum(axis=2), model.shap_values(X), atol=1e-12)
     assert_allclose(pairs, pairs.swapaxes(1, 2), atol=1e-12)
-    with tuning.override(min_gpu_explained_rows=1, chunk_bytes=4000):
+    with tuning.override(min_gpu_explained_rows=1, chunk_bytes=40_000, gpu_spare_fraction=0):
         assert_same_bits(model.set_params(device="cuda").shap_interaction_values(X[:40]), pairs[:40])
 
 

@@ -245,6 +245,9 @@ class CpuBackend:
         predict.fill_exponentials(scores.ravel(), result.reshape(-1))
         return result
 
+    def quotients(self, scores: np.ndarray, divisor: float) -> np.ndarray:
+        return scores / divisor
+
     def sort_rows(self, scores: np.ndarray) -> np.ndarray:
         return np.sort(scores, axis=1, kind="stable")
 

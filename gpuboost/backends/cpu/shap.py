@@ -3,17 +3,16 @@
 from gpuboost.backends.cpu.runtime.intrinsics import pointer_to
 from gpuboost.backends.cpu.runtime.matrix import MatrixView, read_rows
 from gpuboost.backends.cpu.runtime.structs import struct_at
-from gpuboost.formulas.prediction.shap import Explainer, Sheet, count_row_results, explain_rows, start_sheet
+from gpuboost.formulas.prediction.shap import Explainer, Sheet, count_row_results, explain_rows
 from gpuboost.formulas.prediction.walks import category_bin
 from gpuboost.formulas.runtime.compiling import entry_point
-from gpuboost.formulas.runtime.pointers import Float64Array, advance, int64
+from gpuboost.formulas.runtime.pointers import Float64Array, advance
 
 PADDING = 8  # of a line, or they would all start in the same few cache sets
 
 _MOST_BLOCK_ROWS = 256
 _LEAST_BLOCK_ROWS = 8
 _SHEET_CELLS = 1 << 22  # a sheet's lines grow with the square of a tree's depth
-_ALL_STEPS = 1 << 62
 
 
 def count_block_rows(n_rows: int, n_lines: int) -> int:
@@ -35,4 +34,4 @@ def explain_range(
             for row in range(sheet.n_rows if position >= walker.n_numeric_columns else 0):
                 values[row] = category_bin(walker, position, values[row])
         own_results = advance(pointer_to(results), first * count_row_results(explainer))
-        explain_rows(explainer, sheet, start_sheet(explainer, sheet), int64(_ALL_STEPS), own_results)
+        explain_rows(explainer, sheet, own_results)

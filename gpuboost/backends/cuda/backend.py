@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends import size_checks
-from gpuboost.backends.cuda import binning, predict, shap
+from gpuboost.backends.cuda import binning, predict, responses, shap
 from gpuboost.backends.cuda.eval_scores import CudaEvalScores
 from gpuboost.backends.cuda.growth.boosting import CudaGrowth
 from gpuboost.backends.cuda.growth.impurity import CudaImpurityGrowth
@@ -131,22 +131,25 @@ class CudaBackend:
 
     def add_trees(self, matrix: Array, predictor: Predictor, trees: range, scores: Array | None) -> Array:
         size_checks.check_walk(matrix, predictor, trees, scores)
-        return predict.add_trees(self._launcher, matrix, predictor.walker, trees, scores)
+        return predict.add_trees(self._launcher, self.name, matrix, predictor, trees, scores)
 
     def explain(self, matrix: Array, explainer: Explainer, n_lines: int, shape: tuple[int, ...]) -> Array:
         size_checks.check_explanation(matrix, explainer, shape)
-        return shap.explain(self._launcher, matrix, explainer, n_lines, shape)
+        return shap.explain(self._launcher, matrix, explainer, shape)
 
     def exponentials(self, scores: Array) -> Array:
-        return predict.exponentials(self._launcher, scores)
+        return responses.exponentials(self._launcher, scores)
+
+    def quotients(self, scores: Array, divisor: float) -> Array:
+        return responses.quotients(self._launcher, scores, divisor)
 
     def sort_rows(self, scores: Array) -> Array:
-        return predict.sort_rows(self._launcher, scores)
+        return responses.sort_rows(self._launcher, scores)
 
     def probabilities(self, scores: Array, n_classes: int) -> Array:
         size_checks.check_classes(scores, n_classes)
-        return predict.probabilities(self._launcher, scores, n_classes)
+        return responses.probabilities(self._launcher, scores, n_classes)
 
     def labels(self, scores: Array, classes: np.ndarray) -> Array:
         size_checks.check_classes(scores, len(classes))
-        return predict.labels(self._launcher, scores, classes)
+        return responses.labels(self._launcher, scores, classes)

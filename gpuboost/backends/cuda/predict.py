@@ -1,23 +1,75 @@
 """Walking fitted trees on the device."""
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuboost.backends import tuning
-from gpuboost.backends.cuda.arguments import THREADS
-from gpuboost.backends.cuda.matrix import count_chunk_rows, describe, place_in_chunks
-from gpuboost.backends.cuda.runtime.driver import ArrayView
+from gpuboost.backends.cuda.arguments import THREADS, WARP
+from gpuboost.backends.cuda.matrix import count_chunk_rows, place_in_chunks
+from gpuboost.backends.cuda.prediction_arguments import (
+    MAX_KEPT_COLUMNS,
+    PREDICTION_THREADS,
+    TREES_PER_TURN,
+    RowTile,
+    ShortForks,
+)
+from gpuboost.backends.cuda.runtime.driver import Buffer, Limits
 from gpuboost.backends.cuda.runtime.launcher import Launcher
-from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, download
+from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer
 from gpuboost.backends.cuda.runtime.watchdog import split_trees
-from gpuboost.backends.protocol import Array
+from gpuboost.backends.protocol import Array, Predictor
 from gpuboost.formulas.prediction.walks import Walker
 
 _FLOAT64 = np.dtype(np.float64)
+_LEAF_BYTES = 4 * TREES_PER_TURN * PREDICTION_THREADS
+_MOST_TILE_BYTES = 48 << 10  # the first-level cache, which holds the trees, gets what the blocks leave
 
 
-def _count_walked_rows(launcher: Launcher, array: Array, walker: Walker) -> int:
+class PlacedTrees(NamedTuple):
+    walker: Walker
+    short: ShortForks
+    buffers: Sequence[Buffer] = ()  # if they outlive the call that placed them
+
+
+def _place_trees(launcher: Launcher, arena: Arena, walker: Walker) -> PlacedTrees:
+    n_nodes = len(walker.forks)
+    placed = arena.upload_fields(walker)
+    short = ShortForks(arena.upload(walker.walks["root"]), arena.empty(2 * n_nodes, np.uint32))
+    launcher.launch("shorten_forks", (placed, n_nodes, short), launcher.count_blocks(n_nodes))
+    return PlacedTrees(placed, short)
+
+
+def _find_trees(launcher: Launcher, device: str, passing: Arena, array: Array, predictor: Predictor) -> PlacedTrees:
+    """A model stays on a GPU once it has predicted rows that lie there. Rows from the host leave nothing behind."""
+    if device in predictor.on_gpus:
+        return predictor.on_gpus[device]
+    if isinstance(array, np.ndarray):
+        return _place_trees(launcher, passing, predictor.walker)
+    with Arena(launcher.driver) as arena:
+        placed = _place_trees(launcher, arena, predictor.walker)
+        launcher.driver.wait()  # later calls have other streams, which know nothing of ours
+        return predictor.on_gpus.setdefault(device, placed._replace(buffers=arena.detach()))
+
+
+def plan_tile(limits: Limits, walker: Walker, n_rows: int) -> tuple[RowTile, int]:
+    """With its shared bytes. Rows that share a block read the same trees, so a tile is as large as suits the cache."""
+    least_tile_bytes = (limits.shared_bytes_per_block - _LEAF_BYTES) // WARP  # for each row
+    n_outputs = walker.n_outputs if 1 < walker.n_outputs <= least_tile_bytes // 32 else 0
+    n_columns = min(walker.n_used_columns, MAX_KEPT_COLUMNS, (least_tile_bytes - 8 * n_outputs) // 4)
+    row_bytes = 4 * n_columns + 8 * n_outputs
+    most_bytes = min(limits.shared_bytes_per_block // 2 - 1024, _MOST_TILE_BYTES)  # so that two blocks fit
+    tile_rows = PREDICTION_THREADS
+    while tile_rows > WARP and (
+        _LEAF_BYTES + tile_rows * row_bytes > most_bytes or n_rows < 2 * limits.n_multiprocessors * tile_rows
+    ):
+        tile_rows //= 2
+    return RowTile(tile_rows.bit_length() - 1, n_columns, n_outputs), _LEAF_BYTES + tile_rows * row_bytes
+
+
+def count_walked_rows(launcher: Launcher, array: Array, walker: Walker) -> int:
     """In a chunk. That of a wide table still fills the device, if there is memory to spare."""
     n_rows = array.shape[0]
     row_bytes = 8 * max(array.shape[1], walker.n_outputs)
@@ -25,87 +77,46 @@ def _count_walked_rows(launcher: Launcher, array: Array, walker: Walker) -> int:
     chunk_rows = count_chunk_rows(n_rows, row_bytes)
     if chunk_rows >= filling_rows:
         return chunk_rows
-    # A row takes its raw values, those that the trees use, and its scores.
-    affordable_rows = int(tuning.current.gpu_spare_fraction * launcher.driver.free_bytes()) // (3 * row_bytes)
+    # A row from the host takes its values and its scores.
+    affordable_rows = int(tuning.current.gpu_spare_fraction * launcher.driver.free_bytes()) // (2 * row_bytes)
     return max(chunk_rows, min(filling_rows, affordable_rows))
 
 
-def add_trees(launcher: Launcher, array: Array, walker: Walker, trees: range, scores: Array | None) -> Array:
-    driver = launcher.driver
-    n_rows = array.shape[0]
-    n_outputs = walker.n_outputs
+def add_trees(
+    launcher: Launcher, device: str, array: Array, predictor: Predictor, trees: range, scores: Array | None
+) -> Array:
+    driver, walker = launcher.driver, predictor.walker
+    n_rows, n_outputs = array.shape[0], walker.n_outputs
     is_on_host = isinstance(array, np.ndarray)
-    chunk_rows = _count_walked_rows(launcher, array, walker)
-    batches = split_trees(walker.walks[trees.start : trees.stop], chunk_rows)
     with Arena(driver) as arena:
-        device_walker = arena.upload_fields(walker)
-        values = arena.empty(walker.n_used_columns * chunk_rows, np.float64)
+        placed = _find_trees(launcher, device, arena, array, predictor)
+        chunk_rows = count_walked_rows(launcher, array, walker)
+        batches = split_trees(walker.walks[trees.start : trees.stop], chunk_rows)
+        tile, shared_bytes = plan_tile(driver.limits, walker, chunk_rows)
         if scores is None:
-            earlier = device_walker.base_scores
-            earlier_stride = 0
+            earlier, earlier_stride = placed.walker.base_scores, 0
         else:
             are_on_host = isinstance(scores, np.ndarray)
             earlier = arena.upload(scores) if are_on_host else DevicePointer(driver.adopt(scores).address, _FLOAT64)
             earlier_stride = n_outputs
+        # A download waits for the GPU. Until then, the host stages the next chunk while the last one is walked.
+        held_rows = math.ceil(count_chunk_rows(n_rows, 8 * n_outputs) / chunk_rows) * chunk_rows
         if is_on_host:
-            result, sums = np.empty((n_rows, n_outputs)), arena.empty(chunk_rows * n_outputs, np.float64)
+            result, sums = np.empty((n_rows, n_outputs)), arena.empty(min(held_rows, n_rows) * n_outputs, np.float64)
         else:
             result, address = driver.new_array((n_rows, n_outputs), _FLOAT64)
             sums = DevicePointer(address, _FLOAT64)
 
         for first, matrix in place_in_chunks(driver, arena, array, chunk_rows):
             start = (earlier.advanced(first * earlier_stride), earlier_stride)
-            target = sums if is_on_host else sums.advanced(first * n_outputs)
+            target = sums.advanced((first % held_rows if is_on_host else first) * n_outputs)
+            n_blocks = math.ceil(matrix.n_rows / (1 << tile.row_bits))
             for batch in batches:
                 bounds = trees.start + batch.start, trees.start + batch.stop
-                arguments = (matrix, device_walker, bounds, values, start, target)
-                launcher.launch("walk_trees", arguments, launcher.count_blocks(matrix.n_rows))
+                arguments = (matrix, placed.walker, placed.short, tile, bounds, start, target)
+                launcher.bind("walk_trees", arguments, n_blocks, PREDICTION_THREADS, shared_bytes)()
                 start = (target, n_outputs)
-            if is_on_host:
-                driver.download(result[first : first + matrix.n_rows], sums.address)
-    return result
-
-
-def exponentials(launcher: Launcher, scores: Array) -> Array:
-    view = launcher.driver.adopt(scores)
-    result, address = launcher.driver.new_array(view.shape, _FLOAT64)
-    count = math.prod(view.shape)
-    arguments = (DevicePointer(view.address, _FLOAT64), count, DevicePointer(address, _FLOAT64))
-    launcher.launch("fill_exponentials", arguments, launcher.count_blocks(count))
-    return result
-
-
-def sort_rows(launcher: Launcher, scores: Array) -> Array:
-    view = launcher.driver.adopt(scores)
-    result, address = launcher.driver.new_array(view.shape, _FLOAT64)
-    arguments = (DevicePointer(view.address, _FLOAT64), view.shape, DevicePointer(address, _FLOAT64))
-    launcher.launch("sort_rows", arguments, launcher.count_blocks(view.shape[0]))
-    return result
-
-
-def probabilities(launcher: Launcher, scores: Array, n_classes: int) -> Array:
-    view = launcher.driver.adopt(scores)
-    n_rows, n_scores = view.shape
-    result, address = launcher.driver.new_array((n_rows, n_classes), _FLOAT64)
-    arguments = (DevicePointer(view.address, _FLOAT64), n_rows, n_scores, n_classes, DevicePointer(address, _FLOAT64))
-    launcher.launch("fill_probabilities", arguments, launcher.count_blocks(n_rows))
-    return result
-
-
-def labels(launcher: Launcher, scores: Array, classes: np.ndarray) -> Array:
-    driver = launcher.driver
-    view = launcher.driver.adopt(scores)
-    n_rows, n_scores = view.shape
-    n_blocks = launcher.count_blocks(n_rows)
-    with Arena(driver) as arena:
-        positions = arena.empty(n_rows, np.int64)
-        launcher.launch(
-            "fill_likeliest", (DevicePointer(view.address, _FLOAT64), n_rows, n_scores, positions), n_blocks
-        )
-        if classes.dtype.kind not in "biuf":
-            return classes[download(driver, positions, n_rows)]
-        table = describe(ArrayView(arena.upload(classes).address, classes.shape, (classes.itemsize,), classes.dtype))
-        chosen = table._replace(n_rows=n_rows, selects_rows=True, selected_rows=positions)
-        result, address = driver.new_array((n_rows,), classes.dtype)
-        launcher.launch("pack_elements", (chosen, 1, classes.itemsize, DevicePointer(address, classes.dtype)), n_blocks)
+            stop = first + matrix.n_rows
+            if is_on_host and (stop == n_rows or stop % held_rows == 0):
+                driver.download(result[first - first % held_rows : stop], sums.address)
     return result

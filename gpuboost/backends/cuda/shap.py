@@ -1,60 +1,104 @@
-"""SHAP values on the device, a grid of rows at a time."""
+"""SHAP values on the device, a chunk of rows at a time."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuboost.backends import tuning
 from gpuboost.backends.cuda.arguments import THREADS
-from gpuboost.backends.cuda.matrix import count_chunk_rows, place_in_chunks
+from gpuboost.backends.cuda.matrix import place_in_chunks
+from gpuboost.backends.cuda.prediction_arguments import N_CASES, Paths, Tour
 from gpuboost.backends.cuda.runtime.launcher import Launcher
 from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer
+from gpuboost.backends.cuda.tours import list_steps
 from gpuboost.backends.protocol import Array
-from gpuboost.formulas.prediction.shap import Cursor, Explainer
+from gpuboost.formulas.prediction.shap import Explainer, count_lines, count_row_results
 
-_WORK_PER_POINT = 4  # of an edge and a row, in steps down a tree
+_BLOCK_ROWS = 64  # few, so that a chunk of few rows still reaches every multiprocessor
+_WORK_PER_POINT = 4  # of a step and a row, in steps down a tree
 _LEAST_CHARGED_ROWS = 1 << 14  # fewer take no less time, as each thread then waits for its own memory
+_LEAST_SHARING_ROWS = 128  # whose paths a multiprocessor must hold, or it is faster with many in global memory
+_MOST_SHARED_PATH_BYTES = 1024
 
 
-def _place_explainer(launcher: Launcher, arena: Arena, explainer: Explainer) -> Explainer:
-    """With a table of its edges' factors, unless that would be large."""
-    n_edges = len(explainer.edges)
-    n_factors = 4 * n_edges * explainer.n_points
-    has_factors = 8 * n_factors <= tuning.current.chunk_bytes
-    placed = arena.upload_fields(explainer)._replace(
-        walker=arena.upload_fields(explainer.walker),
-        has_factors=has_factors,
-        factors=arena.empty(n_factors if has_factors else 0, np.float64),
-    )
-    if has_factors:
-        launcher.launch("fill_edge_factors", (placed, n_edges), launcher.count_blocks(n_edges))
-    return placed
+class Plan(NamedTuple):
+    n_point_pairs: int
+    n_kinds: int
+    n_path_lines: int
+    shared_bytes: int  # of a block; 0 if the paths stay in global memory
+    chunk_rows: int
+    launch_steps: int
+
+    @property
+    def n_blocks(self) -> int:
+        return math.ceil(self.chunk_rows / _BLOCK_ROWS)
 
 
-def explain(launcher: Launcher, array: Array, explainer: Explainer, n_lines: int, shape: tuple[int, ...]) -> Array:
+def plan_explanation(launcher: Launcher, array: Array, explainer: Explainer, depth: int) -> Plan:
+    """A chunk has as many rows as fill the device, if there is memory for them."""
+    settings, driver = tuning.current, launcher.driver
+    n_point_pairs, n_kinds = math.ceil(explainer.n_points / 2), 4 if explainer.has_pairs else 2
+    n_path_lines = (1 + explainer.has_pairs) * (depth + 1) * n_point_pairs
+    path_bytes = 16 * n_path_lines + depth + 1
+    is_shared = path_bytes <= min(driver.limits.shared_bytes_per_block // _LEAST_SHARING_ROWS, _MOST_SHARED_PATH_BYTES)
+
+    row_bytes = path_bytes + 8 * count_lines(explainer, -1)
+    if isinstance(array, np.ndarray):
+        row_bytes += 8 * (array.shape[1] + count_row_results(explainer))
+    free_bytes = driver.free_bytes()
+    usual_bytes = min(settings.chunk_bytes, free_bytes // 3)
+    budget = max(usual_bytes, int(settings.gpu_spare_fraction * free_bytes))
+    n_rows = array.shape[0]
+    chunk_rows = max(min(n_rows, launcher.count_blocks(n_rows) * THREADS, budget // row_bytes), 1)
+
+    step_work = _WORK_PER_POINT * explainer.n_points * max(chunk_rows, _LEAST_CHARGED_ROWS)
+    step_work *= 1 + explainer.has_pairs * depth // 2  # an edge meets each one above it
+    step_bytes = 16 * N_CASES * n_kinds * n_point_pairs
+    launch_steps = max(min(settings.launch_work // step_work, usual_bytes // step_bytes), 1)
+    return Plan(n_point_pairs, n_kinds, n_path_lines, is_shared * _BLOCK_ROWS * path_bytes, chunk_rows, launch_steps)
+
+
+def explain(launcher: Launcher, array: Array, explainer: Explainer, shape: tuple[int, ...]) -> Array:
     driver = launcher.driver
     is_on_host = isinstance(array, np.ndarray)
-    row_size = math.prod(shape[1:])
-    most_rows = count_chunk_rows(shape[0], 8 * row_size) if is_on_host else max(shape[0], 1)
-    n_blocks = launcher.count_blocks(min(most_rows, tuning.current.batch_bytes // (8 * n_lines)))
-    chunk_rows = min(most_rows, n_blocks * THREADS)
-    step_work = _WORK_PER_POINT * explainer.n_points * max(chunk_rows, _LEAST_CHARGED_ROWS)
-    step_work *= 1 + explainer.has_pairs * explainer.n_points  # an edge meets each one above it
-    n_steps = max(tuning.current.launch_work // step_work, 1)
-    n_launches = math.ceil(len(explainer.edges) * explainer.walker.leaf_width / n_steps)
+    row_size = count_row_results(explainer)
+    steps, steps_of_outputs, depth = list_steps(explainer)
     with Arena(driver) as arena:
-        placed = _place_explainer(launcher, arena, explainer)
-        sheets = arena.empty(n_lines * n_blocks * THREADS, np.float64)
-        cursors = arena.empty(len(Cursor._fields) * chunk_rows, np.int64)
-        if is_on_host:
-            result, values = np.empty(shape), arena.empty(chunk_rows * row_size, np.float64)
-        else:
+        placed = arena.upload_fields(explainer)._replace(walker=arena.upload_fields(explainer.walker))
+        placed_steps = arena.upload(steps)
+        if not is_on_host:
             result, address = driver.new_array(shape, np.dtype(np.float64))
             values = DevicePointer(address, np.dtype(np.float64))
-        for first, matrix in place_in_chunks(driver, arena, array, chunk_rows):
+        plan = plan_explanation(launcher, array, explainer, depth)
+        stride = plan.chunk_rows
+        if is_on_host:
+            result, values = np.empty(shape), arena.empty(stride * row_size, np.float64)
+        cells = arena.zeros(count_lines(explainer, -1) * stride, np.float64)
+        lines = arena.zeros(2 * plan.n_path_lines * stride, np.float64)
+        paths = Paths(depth + 1, stride, lines, arena.zeros((depth + 1) * stride, np.uint8))
+        n_step_factors = 2 * plan.n_point_pairs * N_CASES * plan.n_kinds
+        factors = arena.empty(min(plan.launch_steps, len(steps)) * n_step_factors, np.float64)
+        kernel = "explain_pairs" if explainer.has_pairs else "explain_trees"
+        kernel += "_in_shared_memory" if plan.shared_bytes else ""
+
+        def take_steps(chosen: range, component: int, n_rows: int) -> None:
+            first_step = placed_steps.advanced(2 * chosen.start)
+            tour = Tour(first_step, len(chosen), plan.n_point_pairs, plan.n_kinds, component, factors)
+            n_items = 2 * plan.n_point_pairs * len(chosen)
+            launcher.launch("fill_step_factors", (placed, tour), launcher.count_blocks(n_items))
+            arguments = (placed, tour, cells, paths, n_rows)
+            launcher.bind(kernel, arguments, math.ceil(n_rows / _BLOCK_ROWS), _BLOCK_ROWS, plan.shared_bytes)()
+
+        for first, matrix in place_in_chunks(driver, arena, array, stride):
+            n_rows = matrix.n_rows
+            n_blocks = launcher.count_blocks(n_rows, _BLOCK_ROWS)
             target = values if is_on_host else values.advanced(first * row_size)
-            for turn in range(n_launches):
-                launcher.launch("explain_trees", (matrix, placed, sheets, cursors, turn > 0, n_steps, target), n_blocks)
+            launcher.bind("start_sheets", (matrix, placed, cells, stride), n_blocks, _BLOCK_ROWS)()
+            for output, own in enumerate(steps_of_outputs):
+                for start in range(0, len(own), plan.launch_steps):
+                    take_steps(own[start : start + plan.launch_steps], output % explainer.walker.leaf_width, n_rows)
+                launcher.bind("finish_sheets", (placed, cells, stride, n_rows, output, target), n_blocks, _BLOCK_ROWS)()
             if is_on_host:
-                driver.download(result[first : first + matrix.n_rows], values.address)
+                driver.download(result[first : first + n_rows], values.address)
     return result

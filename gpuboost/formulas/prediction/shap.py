@@ -7,6 +7,8 @@ exactly. The products are carried down the tree and their sums up, and each edge
 
 A pair of columns gets half the same integral with both their (o - z) / f. So each edge adds its change times that of
 each edge above it.
+
+A GPU keeps its sums in another layout, so `kernels/shap.py` repeats `_enter`, `_leave` and `_add_pairs` step for step.
 """
 
 from typing import Annotated, Any, NamedTuple
@@ -46,8 +48,6 @@ class Explainer(NamedTuple):
     edges: Edges  # numbered as the walker's forks
     n_pairs: int = 0  # of different columns, if their interactions are wanted
     has_pairs: int = False
-    has_factors: int = False  # a GPU finds them ahead, as its group of rows is only one
-    factors: Float64s = np.empty(0)  # [edge][point][entry factors, exit factors]
 
 
 class Sheet(NamedTuple):
@@ -56,15 +56,6 @@ class Sheet(NamedTuple):
     cells: Float64s
     stride: int  # from line to line
     n_rows: int
-
-
-class Cursor(NamedTuple):
-    """Where a group goes on from."""
-
-    output: int
-    tree: int
-    node: int  # NONE before the tree's root
-    depth: int
 
 
 @formula
@@ -85,14 +76,22 @@ def _line(explainer: Explainer, sheet: Sheet, depth: int, line: int) -> Float64s
 
 
 @formula
-def _result_line(explainer: Explainer, sheet: Sheet, column: int) -> Float64s:
+def result_line(explainer: Explainer, sheet: Sheet, column: int) -> Float64s:
     return advance(sheet.cells, (explainer.walker.n_used_columns + column) * sheet.stride)
 
 
 @formula
-def _pair_line(explainer: Explainer, sheet: Sheet, column: int, other: int) -> Float64s:
+def pair_line(explainer: Explainer, sheet: Sheet, column: int, other: int) -> Float64s:
     high = max(column, other)
-    return _result_line(explainer, sheet, explainer.n_columns + (high * (high - 1) >> 1) + min(column, other))
+    return result_line(explainer, sheet, explainer.n_columns + (high * (high - 1) >> 1) + min(column, other))
+
+
+@formula
+def find_side(walker: Walker, node: int, left: int, values: Float64s, stride: int) -> bool:
+    """Whether a row goes to the node's right child. Surrogates put further forks before the children."""
+    while not left <= node <= left + 1:
+        node = int64(follow_fork(walker, node, values, stride))
+    return node > left
 
 
 @formula
@@ -108,10 +107,7 @@ def _find_sides(explainer: Explainer, sheet: Sheet, node: int, goes_right: Float
             goes_right[row] = 1.0 if values[row] > threshold else 0.0 if values[row] == values[row] else missing_side
         return
     for row in range(sheet.n_rows):
-        reached = node
-        while not left <= reached <= left + 1:  # surrogates put further forks before the children
-            reached = int64(follow_fork(walker, reached, advance(sheet.cells, row), sheet.stride))
-        goes_right[row] = 1.0 if reached > left else 0.0
+        goes_right[row] = 1.0 if find_side(walker, node, int64(left), advance(sheet.cells, row), sheet.stride) else 0.0
 
 
 @formula
@@ -136,16 +132,6 @@ def exit_factors(edge: Record, point: float) -> tuple[float, float]:
 
 
 @formula
-def _find_factors(explainer: Explainer, node: int, index: int, is_exit: bool) -> tuple[float, float]:
-    if explainer.has_factors:
-        factors = advance(explainer.factors, 4 * (node * explainer.n_points + index) + (2 if is_exit else 0))
-        return factors[0], factors[1]
-    edge = at(explainer.edges, node)
-    point = explainer.points[index]
-    return exit_factors(edge, point) if is_exit else entry_factors(edge, point)
-
-
-@formula
 def _enter(explainer: Explainer, sheet: Sheet, node: int, depth: int) -> None:
     edge = at(explainer.edges, node)
     side = 0.0 if node == at(explainer.edges, edge.parent).left_child else 1.0
@@ -156,14 +142,14 @@ def _enter(explainer: Explainer, sheet: Sheet, node: int, depth: int) -> None:
     for row in range(sheet.n_rows):
         passes[row] = passed[row] * (1.0 if goes_right[row] == side else 0.0)
     for index in range(explainer.n_points):
-        if_passing, if_stopping = _find_factors(explainer, node, index, False)
+        if_passing, if_stopping = entry_factors(edge, explainer.points[index])
         above = _line(explainer, sheet, depth - 1, _PRODUCTS + index)
         products = _line(explainer, sheet, depth, _PRODUCTS + index)
         for row in range(sheet.n_rows):
             if_not_passing = if_stopping if passed[row] > 0.0 else fraction
             products[row] = above[row] * (if_passing if passes[row] > 0.0 else if_not_passing)
     for index in range(explainer.n_points if explainer.has_pairs else 0):
-        if_passing, if_stopping = _find_factors(explainer, node, index, True)
+        if_passing, if_stopping = exit_factors(edge, explainer.points[index])
         changes = _line(explainer, sheet, depth, _PRODUCTS + 2 * explainer.n_points + index)
         for row in range(sheet.n_rows):
             changes[row] = passed[row] * (if_passing if passes[row] > 0.0 else if_stopping)
@@ -184,7 +170,7 @@ def _add_pairs(explainer: Explainer, sheet: Sheet, node: int, depth: int, first_
         node = int64(at(explainer.edges, node).parent)
         other = int64(at(explainer.edges, node).column)
         for index in range(explainer.n_points if other != column else 0):
-            pair = _pair_line(explainer, sheet, column, other)
+            pair = pair_line(explainer, sheet, column, other)
             own = _line(explainer, sheet, depth, first_change + index)
             changes = _line(explainer, sheet, level, first_change + index)
             for row in range(sheet.n_rows):
@@ -200,10 +186,10 @@ def _leave(explainer: Explainer, sheet: Sheet, node: int, depth: int, component:
     value = walker.values[node * walker.leaf_width + component] if is_leaf else 1.0
     passed = _line(explainer, sheet, int64(edge.depth_before), int64(_PASSES))
     passes = _line(explainer, sheet, depth, int64(_PASSES))
-    results = _result_line(explainer, sheet, int64(edge.column))
+    results = result_line(explainer, sheet, int64(edge.column))
     for index in range(explainer.n_points):
         weight = explainer.point_weights[index] * value
-        factors = _find_factors(explainer, node, index, True)
+        factors = exit_factors(edge, explainer.points[index])
         if_passing, if_stopping = weight * factors[0], weight * factors[1]
         sums = _line(explainer, sheet, depth, (_PRODUCTS if is_leaf else first_sum) + index)
         above = _line(explainer, sheet, depth - 1, first_sum + index)
@@ -242,33 +228,32 @@ def _step(explainer: Explainer, sheet: Sheet, node: int, depth: int, component: 
 
 
 @formula
-def start_sheet(explainer: Explainer, sheet: Sheet) -> Cursor:
+def _start_sheet(explainer: Explainer, sheet: Sheet) -> None:
     for line in range(_PASSES, _PRODUCTS + explainer.n_points):
         for row in range(sheet.n_rows):
             _line(explainer, sheet, int64(0), line)[row] = 1.0
     for column in range(explainer.n_columns + explainer.n_pairs):
         for row in range(sheet.n_rows):
-            _result_line(explainer, sheet, column)[row] = 0.0
-    return Cursor(int64(0), int64(0), int64(NONE), int64(0))
+            result_line(explainer, sheet, column)[row] = 0.0
 
 
 @formula
-def _move_results(explainer: Explainer, sheet: Sheet, output: int, results: Float64s) -> None:
+def move_results(explainer: Explainer, sheet: Sheet, output: int, results: Float64s) -> None:
     """With pairs, a column's own entry is on the diagonal: its Shapley value less the rest of its row."""
     n_columns = explainer.n_columns
     n_outputs = explainer.walker.n_outputs
     row_size = count_row_results(explainer)
     for column in range(n_columns if explainer.has_pairs else 0):
         for other in range(column):
-            pair = _pair_line(explainer, sheet, column, other)
+            pair = pair_line(explainer, sheet, column, other)
             for row in range(sheet.n_rows):
                 results[row * row_size + (column * n_columns + other) * n_outputs + output] = pair[row]
                 results[row * row_size + (other * n_columns + column) * n_outputs + output] = pair[row]
-                _result_line(explainer, sheet, column)[row] -= pair[row]
-                _result_line(explainer, sheet, other)[row] -= pair[row]
+                result_line(explainer, sheet, column)[row] -= pair[row]
+                result_line(explainer, sheet, other)[row] -= pair[row]
                 pair[row] = 0.0
     for column in range(n_columns):
-        line = _result_line(explainer, sheet, column)
+        line = result_line(explainer, sheet, column)
         place = column * (n_columns + 1 if explainer.has_pairs else 1) * n_outputs + output
         for row in range(sheet.n_rows):
             results[row * row_size + place] = line[row]
@@ -276,22 +261,15 @@ def _move_results(explainer: Explainer, sheet: Sheet, output: int, results: Floa
 
 
 @formula
-def explain_rows(explainer: Explainer, sheet: Sheet, cursor: Cursor, n_steps: int, results: Float64s) -> Cursor:
-    """From the used columns' lines, write the group's results, or get `n_steps` nodes nearer to that."""
+def explain_rows(explainer: Explainer, sheet: Sheet, results: Float64s) -> None:
+    """From the used columns' lines, write the group's results."""
     walker = explainer.walker
-    (output, tree, node, depth) = cursor
-    while output < walker.n_outputs:
-        while tree < explainer.n_trees:
+    _start_sheet(explainer, sheet)
+    for output in range(walker.n_outputs):
+        for tree in range(explainer.n_trees):
             walk = at(walker.walks, tree)
-            if node == NONE and walk.output <= output < walk.output + walker.leaf_width:
-                node = int64(walk.root)
-            while node != NONE:
-                if n_steps == 0:
-                    return Cursor(output, tree, node, depth)
-                node, depth = _step(explainer, sheet, node, depth, output - walk.output)
-                n_steps -= 1
-            tree += 1
-        _move_results(explainer, sheet, output, results)
-        output = output + 1
-        tree = 0
-    return Cursor(output, tree, node, depth)
+            if walk.output <= output < walk.output + walker.leaf_width:
+                node, depth = int64(walk.root), int64(0)
+                while node != NONE:
+                    node, depth = _step(explainer, sheet, node, depth, output - walk.output)
+        move_results(explainer, sheet, output, results)

@@ -56,15 +56,20 @@ def category_bin(walker: Walker, position: int, value: float) -> int:
 
 
 @formula
-def follow_fork(walker: Walker, node: int, values: Float64s, stride: int) -> int:
-    """`values` has each used column's number, or its category's bin."""
+def follow_value(walker: Walker, node: int, value: float) -> int:
+    """Go one level down, given the number in the fork's column, or its category's bin."""
     fork = at(walker.forks, node)
-    value = values[(fork.source >> 1) * stride]
     if fork.source >> 1 >= walker.n_numeric_columns:
         return fork.left + has_category(
             advance(walker.right_categories, walker.category_set_starts[node]), int64(value)
         )
     return fork.left + (1 if value > fork.threshold or (value != value and fork.source & 1 == 0) else 0)
+
+
+@formula
+def follow_fork(walker: Walker, node: int, values: Float64s, stride: int) -> int:
+    """`values` has such a value for each used column."""
+    return follow_value(walker, node, values[(at(walker.forks, node).source >> 1) * stride])
 
 
 @formula

@@ -38,6 +38,11 @@ class Arena:
     def __exit__(self, *exception: object) -> None:
         self._buffers.clear()
 
+    def detach(self) -> list[Buffer]:
+        """Hand the buffers over to the caller, so that they outlive this block."""
+        buffers, self._buffers = self._buffers, []
+        return buffers
+
     def empty(self, count: int, dtype: Any) -> DevicePointer:
         if count == 0:
             return null(dtype)

@@ -43,20 +43,18 @@ def test_prediction_goes_on_from_the_last_launch(gpu, seen, is_on_host, strategy
         assert_same_bits(on_host(scores), expected)
 
 
-@pytest.mark.parametrize("has_factors", [True, False])
 @pytest.mark.parametrize("strategy", ["one_output_per_tree", "multi_output_tree"])
-def test_shap_values_go_on_from_any_edge(gpu, seen, has_factors, strategy):
+def test_shap_values_go_on_from_any_edge(gpu, seen, strategy):
     model, X, y = mixed_problem(3, n_estimators=2, multi_strategy=strategy, device="cpu")
     expected = model.fit(X, y).shap_values(X[-20:])
     model.set_params(device="cuda")
-    n_launches, chunk_bytes = [], 1 << 26 if has_factors else 1000
+    n_launches = []
     for launch_work in (1 << 32, 1 << 20, 1):
         seen.grids.clear()
-        with tuning.override(**EVERY_SIZE_ON_THE_GPU, launch_work=launch_work, chunk_bytes=chunk_bytes):
+        with tuning.override(**EVERY_SIZE_ON_THE_GPU, launch_work=launch_work):
             assert_same_bits(model.shap_values(X[-20:]), expected)
-        n_launches.append(len(seen.grids["explain_trees"]))
+        n_launches.append(len(seen.grids["explain_trees_in_shared_memory"]))
     assert 0 < n_launches[0] < n_launches[1] < n_launches[2]
-    assert ("fill_edge_factors" in seen.grids) == has_factors
 
 
 @pytest.mark.parametrize("n_classes", [0, 3])
