@@ -21,6 +21,7 @@ lint: .venv-test/.ready
 
 docs: .venv-docs/.ready
 	.venv-docs/bin/python -m tools.parameter_docs
+	.venv-docs/bin/python -m tools.gpu_docs
 	.venv-docs/bin/mkdocs build
 
 serve-docs: .venv-docs/.ready
