@@ -16,6 +16,7 @@ from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.pointers import Int32s, advance, at, atomic_add, int64, retype
 from kernels.digits import count_planes, digit_of, opens_channel, plane_meaning, widen_total
 from kernels.parts import Stretch, for_component, next_stretch, pooled_sums
+from kernels.strides import offset_of_row
 from kernels.threads import (
     block_in_grid,
     block_size,
@@ -45,7 +46,8 @@ def _add_rows(
     lane = precomputed(np.int32(thread_in_block())) & (WARP - 1)
     is_fine = at(work.trees, stretch.tree).is_fine
     word, row_in_step = lane & (TILE_WORDS - 1), lane >> 3
-    row_0_word = advance(retype(scratch.tiles, np.uint8), precomputed(tile * work.sizes.n_rows * TILE_WIDTH + 4 * word))
+    tile_stride = work.sizes.n_rows * TILE_WIDTH if has_third else scratch.tile_stride
+    row_0_word = advance(retype(scratch.tiles, np.uint8), precomputed(tile * tile_stride + 4 * word))
     is_plain = not (is_fine or has_third or first_plane or stretch.component)
     words = cuda.local.array(_N_STEPS, np.uint32)
     column_offsets = cuda.local.array(4, np.int32)
@@ -63,7 +65,8 @@ def _add_rows(
             third_digit = np.int32(digit_of(is_fine, first_plane + 2, gradient, hessian))
         for step in range(_N_STEPS):
             row = np.uint32(from_lane(np.int32(entry), step * _ROWS_PER_STEP + row_in_step))
-            words[step] = retype(advance(row_0_word, int64(row) * TILE_WIDTH), np.uint32)[0]
+            row_offset = int64(row) * TILE_WIDTH if has_third else offset_of_row(row, scratch.tile_row_stride)
+            words[step] = retype(advance(row_0_word, row_offset), np.uint32)[0]
         for step in range(_N_STEPS):
             source = step * _ROWS_PER_STEP + row_in_step
             pair = from_lane(digit_pair, source)
@@ -141,6 +144,7 @@ def histograms(work: Workspace, scratch: Scratch) -> None:
 
 @kernel(max_threads=1024, max_registers=64)
 def three_plane_histograms(work: Workspace, scratch: Scratch) -> None:
+    """Only for tiles that lie as [tile][row][feature], as it has no register left for a stride."""
     _build(work, scratch, True, 1)
 
 

@@ -17,6 +17,7 @@ from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.nodes import left_bins
 from gpuboost.formulas.runtime.pointers import Int64s, Record, Uint32s, advance, at, field_pointer, int64
 from kernels.levels import children_start, find_owner
+from kernels.strides import offset_of_row
 from kernels.threads import (
     ballot,
     block_in_grid,
@@ -52,7 +53,8 @@ def read_router(work: Workspace, node: Record, has_bytes: bool) -> Router:
 @device
 def bin_of_entry(work: Workspace, router: Router, entry: int) -> int:
     if router.has_bytes:
-        return int64(advance(work.columns.bins, router.feature * work.sizes.n_rows)[entry_row(entry)])
+        column = advance(work.columns.bins, router.feature * work.columns.feature_stride)
+        return int64(column[offset_of_row(entry_row(entry), work.columns.row_stride)])
     return bin_of_row(work.columns, router.feature, entry_row(entry))
 
 

@@ -1,13 +1,24 @@
-"""Gathering the bins of this round's features into tiles, in which a row's 32 bins are neighbours."""
+"""Gathering the bins of this round's features into tiles, in which a row's 32 bins are neighbours.
+
+They lie as [tile][row][feature]. Where they are the only copy of the bins, they lie as [row][tile][feature], so that a
+row's bin is found by two strides, as in the columns.
+"""
 
 import numpy as np
 
-from gpuboost.backends.cuda.arguments import TILE_WIDTH, TILE_WORDS, Scratch
+from gpuboost.backends.cuda.arguments import TILE_WIDTH, Scratch
 from gpuboost.formulas.layouts.workspace import Workspace
-from gpuboost.formulas.runtime.pointers import advance, int64
+from gpuboost.formulas.runtime.pointers import Uint32s, advance, int64, retype
 from kernels.access import store_vector
+from kernels.strides import offset_of_row
 from kernels.threads import next_in_grid, thread_in_grid
 from kernels.toolchain import device, kernel
+
+
+@device
+def row_of_tile(scratch: Scratch, tile: int, row: int) -> Uint32s:
+    offset = tile * scratch.tile_stride + offset_of_row(row, scratch.tile_row_stride)
+    return retype(advance(retype(scratch.tiles, np.uint8), offset), np.uint32)
 
 
 @device
@@ -34,5 +45,5 @@ def fill_tiles(work: Workspace, scratch: Scratch) -> None:
                 _pack_word(work, first + 8, row),
                 _pack_word(work, first + 12, row),
             )
-            store_vector(advance(scratch.tiles, tile * n_rows * TILE_WORDS + 4 * half), words)
+            store_vector(advance(row_of_tile(scratch, tile, row), 4 * (half & 1)), words)
             half = next_in_grid(half)

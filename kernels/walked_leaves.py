@@ -30,6 +30,7 @@ from gpuboost.formulas.runtime.pointers import Record, Uint32s, advance, at, ato
 from gpuboost.formulas.runtime.randomness import random_bits
 from kernels.access import add_to_halves, join_halves, load_vector
 from kernels.threads import block_size, lane_in_warp, next_in_grid, shared_memory, thread_in_block, thread_in_grid
+from kernels.tiles import row_of_tile
 from kernels.toolchain import device, kernel
 
 # A fork's bits: its last bin on the left, its feature's place in the tiles, three flags, and its left child.
@@ -72,10 +73,10 @@ def _stage_tiles(work: Workspace, scratch: Scratch, first_row: int) -> None:
     n_rows = work.sizes.n_rows
     row = lane_in_warp() >> 1
     first_word = 4 * (lane_in_warp() & 1)
+    upper_row, lower_row = min(first_row + row, n_rows - 1), min(first_row + row + WARP // 2, n_rows - 1)
     for tile in range(scratch.n_tiles):
-        words = advance(scratch.tiles, tile * n_rows * TILE_WORDS + first_word)
-        upper = load_vector(advance(words, min(first_row + row, n_rows - 1) * TILE_WORDS), 4)
-        lower = load_vector(advance(words, min(first_row + row + WARP // 2, n_rows - 1) * TILE_WORDS), 4)
+        upper = load_vector(advance(row_of_tile(scratch, tile, upper_row), first_word), 4)
+        lower = load_vector(advance(row_of_tile(scratch, tile, lower_row), first_word), 4)
         staged = advance(_warp_bins(scratch), (tile * TILE_WORDS + first_word) * WARP + row)
         for word in range(4):
             staged[word * WARP], staged[word * WARP + WARP // 2] = upper[word], lower[word]

@@ -106,7 +106,9 @@ class Scratch(NamedTuple):
     chunk_rows: int
     buffer_size: int  # `entries` is two buffers; children are written to the one that their parent is not in
     unkept_size: int
-    tiles: Uint32s  # bins as [tile][row][feature], four to a word
+    tile_stride: int  # in bytes
+    tile_row_stride: int
+    tiles: Uint32s  # bins, four to a word; see `kernels/tiles.py`
     starts: Int64s  # [node], in `entries`
     cursors: Int64s  # [node of the level]: the rows sent left, and above bit 32 those sent right
     row_offsets: Int64s  # [family + 1]: running total of the rows to add to the pool

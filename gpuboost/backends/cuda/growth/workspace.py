@@ -247,6 +247,8 @@ def allocate(launcher: Launcher, arena: Arena, bins: Bins, problem: Problem, pla
         chunk_rows=plan.partition_threads * ROWS_PER_THREAD,
         buffer_size=layout.trees_per_batch * bins.n_rows,
         unkept_size=plan.unkept_size,
+        tile_stride=bins.n_rows * TILE_WIDTH,
+        tile_row_stride=TILE_WIDTH,
         **{name: arena.empty(*shape) for name, shape in plan.scratch_arrays.items()},
     )
     if scratch.row_starts.address:
