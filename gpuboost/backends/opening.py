@@ -1,11 +1,30 @@
-"""Opening the backend of a device."""
+"""Opening the backend of a device, or those of several GPUs."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 from gpuboost.backends.cores import count_threads
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cuda.backend import CudaBackend
+from gpuboost.backends.cuda.runtime.selecting import blaming
 from gpuboost.backends.protocol import Backend
 
 
 def open_backend(device: str, n_jobs: int | None) -> Backend:
     """`device` is "cpu" or "cuda:N"."""
     return CpuBackend(count_threads(n_jobs)) if device == "cpu" else CudaBackend(int(device.removeprefix("cuda:")))
+
+
+@contextmanager
+def open_backends(devices: Sequence[str], n_jobs: int | None) -> Iterator[Sequence[Backend]]:
+    """Open one device, or several GPUs on which this thread can then queue work in any order."""
+    if len(devices) == 1:
+        with open_backend(devices[0], n_jobs) as backend:
+            yield [backend]
+        return
+    backends = [CudaBackend(int(device.removeprefix("cuda:")), is_one_of_several=True) for device in devices]
+    with ExitStack() as clean_up:
+        for backend in reversed(backends):  # a user's function then finds the first GPU current
+            clean_up.enter_context(backend)
+        with blaming():
+            yield backends

@@ -13,8 +13,10 @@ from gpuboost.backends.cuda.growth.impurity import CudaImpurityGrowth
 from gpuboost.backends.cuda.linear import CudaDescent
 from gpuboost.backends.cuda.matrix import copy_on_device, copy_to_host
 from gpuboost.backends.cuda.runtime import discovery
+from gpuboost.backends.cuda.runtime.driver import Driver
 from gpuboost.backends.cuda.runtime.launcher import Launcher
 from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, download
+from gpuboost.backends.cuda.runtime.selecting import SelectingDriver, blaming
 from gpuboost.backends.lists import take_listed_rows
 from gpuboost.backends.protocol import Array, Bins, FeatureCuts, ImpurityProblem, Predictor, Problem
 from gpuboost.collective import ALONE, RowPartition
@@ -25,14 +27,17 @@ from gpuboost.formulas.prediction.shap import Explainer
 class CudaBackend:
     """When its `with` block ends, only the `Bins` of `bin_matrix` hold device memory."""
 
-    def __init__(self, index: int) -> None:
+    def __init__(self, index: int, is_one_of_several: bool = False) -> None:
         self.name = f"cuda:{index}"
-        self._driver = discovery.open_driver(index)
+        with blaming(self.name):
+            driver = discovery.open_driver(index)
+        self._driver: Driver = SelectingDriver(driver, self.name) if is_one_of_several else driver
         self._launcher = Launcher(self._driver)
         self._arena = Arena(self._driver)
         self._clean_up = ExitStack()
 
     def __enter__(self) -> "CudaBackend":
+        self._clean_up.enter_context(blaming(self.name))
         self._clean_up.enter_context(self._driver)
         self._clean_up.enter_context(self._arena)
         return self
