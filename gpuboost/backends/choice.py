@@ -1,18 +1,37 @@
-"""From an estimator's `device` parameter to the device that does the work."""
+"""From an estimator's `device` parameter to the devices that do the work."""
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from gpuboost.backends.cuda.runtime import cards, discovery
 from gpuboost.backends.cuda.runtime.driver import GPU_REFUSALS
 from gpuboost.warning import warn
 
+DeviceChoice = str | Sequence[str]  # a name, or a list of numbered GPUs
+
+
+class _Roster(NamedTuple):
+    """The GPUs of a fit whose `device` is a list. One that is named twice counts as two."""
+
+    named: list[str]
+    remaining: list[str]  # those that have not refused any of its work
+
+
+# None outside such a fit.
+_roster: ContextVar[_Roster | None] = ContextVar("roster", default=None)
+
 
 def is_device_name(device: object) -> bool:
     return isinstance(device, str) and re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", device) is not None
+
+
+def is_gpu_list(device: object) -> bool:
+    if not (isinstance(device, list | tuple) and device):
+        return False
+    return all(is_device_name(each) and each.startswith("cuda:") for each in device)
 
 
 def check_device_name(device: object) -> None:
@@ -20,13 +39,18 @@ def check_device_name(device: object) -> None:
         raise ValueError(f'device must be "auto", "cpu", "cuda" or a numbered GPU such as "cuda:1", not {device!r}.')
 
 
-def choose_device(device: str, *, gpu_is_faster: bool, data_device: int | None, fall_back: bool = False) -> str:
-    """Return "cpu" or "cuda:N".
+def choose_device(
+    device: DeviceChoice, *, gpu_is_faster: bool, data_device: int | None, fall_back: bool = False
+) -> str:
+    """Return "cpu" or "cuda:N". Of a list, that is the GPU that holds the data, or else the first.
 
     `data_device` is the GPU that holds the input, or None for host data. `fall_back` is for prediction: a fitted
     model runs on any machine, so the GPU that it names is only a preference.
     """
-    check_device_name(device)
+    if not isinstance(device, list | tuple):
+        check_device_name(device)
+    elif not is_gpu_list(device):
+        raise ValueError(f'device must list one or more numbered GPUs, such as ["cuda:0", "cuda:1"], not {device!r}.')
     if device == "cpu" or (device == "auto" and gpu_has_refused()):
         return "cpu"
     if device == "auto":
@@ -39,21 +63,43 @@ def choose_device(device: str, *, gpu_is_faster: bool, data_device: int | None, 
         if fall_back:
             return "cpu"
         raise RuntimeError(f"device={device!r} needs a usable NVIDIA GPU. {problem}")
-    index = (data_device or 0) if device == "cuda" else int(device.removeprefix("cuda:"))
+    usable = [f"cuda:{index}" for index in range(n_usable)]
+    home = None if data_device is None else f"cuda:{data_device}"
+    named = [home or "cuda:0"] if device == "cuda" else _list_named(device)
     if fall_back:
-        if data_device is not None:
-            return f"cuda:{data_device}"
-        return f"cuda:{index if index < n_usable else 0}"
-    if index >= n_usable:
-        usable = ", ".join(f"cuda:{number}" for number in range(n_usable))
+        return home or next((each for each in named if each in usable), "cuda:0")
+    if missing := [each for each in named if each not in usable]:
         raise ValueError(
-            f"device={device!r} asks for cuda:{index}, but the usable GPUs are: {usable}. See gpuboost.devices()."
+            f"device={device!r} asks for {missing[0]}, but the usable GPUs are: {', '.join(usable)}. "
+            "See gpuboost.devices()."
         )
-    if data_device not in (None, index):
-        raise ValueError(
-            f'device={device!r}, but the data is on cuda:{data_device}. Move the data, or use device="cuda".'
-        )
-    return f"cuda:{index}"
+    roster = _roster.get()  # within a fit on several GPUs, a table may move from any of them to another
+    if home not in (None, *named, *(roster.named if roster else ())):
+        advice = 'use device="cuda"' if isinstance(device, str) else f"add {home} to the list"
+        raise ValueError(f"device={device!r}, but the data is on {home}. Move the data, or {advice}.")
+    remaining = named if isinstance(device, str) else list_remaining(device)
+    return home if home in remaining else remaining[0]
+
+
+def list_devices(device: DeviceChoice, first: str) -> tuple[str, ...]:
+    """Return what `choose_device` gave, and after it the other GPUs of a list that this machine has."""
+    if isinstance(device, str) or first == "cpu":
+        return (first,)
+    usable = [f"cuda:{index}" for index in range(discovery.probe().n_usable)]
+    others = [each for each in list_remaining(device) if each in usable]
+    if first in others:
+        others.remove(first)
+    return (first, *others)
+
+
+def list_remaining(gpus: Sequence[str]) -> list[str]:
+    """The GPUs of a list, without those that have refused work in this fit."""
+    named, roster = _list_named(gpus), _roster.get()
+    return list(roster.remaining) if roster is not None and roster.named == named else named
+
+
+def _list_named(gpus: DeviceChoice) -> list[str]:
+    return [f"cuda:{int(each.removeprefix('cuda:'))}" for each in ([gpus] if isinstance(gpus, str) else gpus)]
 
 
 def _gpu_if_usable() -> str:
@@ -84,11 +130,13 @@ def gpu_has_refused() -> bool:
     return bool(_gpu_has_refused.get())
 
 
-def run_or_restart(device: object, work: Callable[[], Result], rewind: Callable[[], object] = lambda: None) -> Result:
-    """Run `work`. If `device` is "auto" and the GPU refuses the work, warn, `rewind` and run it again on the CPU.
+def run_or_restart(device: Any, work: Callable[[], Result], rewind: Callable[[], object] = lambda: None) -> Result:
+    """Run `work`. If a GPU refuses it, warn, `rewind` and run it again: on the CPU for "auto", or on a list's others.
 
     No check beforehand could replace this: kernels load and memory is taken all through a fit.
     """
+    if is_gpu_list(device):
+        return _run_on_remaining(_list_named(device), work, rewind)
     is_nested = _gpu_has_refused.get() is not None  # then the larger work starts again as a whole
     if is_nested or not (isinstance(device, str) and device == "auto"):
         return work()
@@ -104,6 +152,38 @@ def run_or_restart(device: object, work: Callable[[], Result], rewind: Callable[
         return work()
     finally:
         _gpu_has_refused.reset(token)
+
+
+def _run_on_remaining(named: list[str], work: Callable[[], Result], rewind: Callable[[], object]) -> Result:
+    """A part of a larger fit, such as the last fit of a grid search, shares its roster but starts again alone."""
+    roster = _roster.get()
+    if roster is None or roster.named != named:
+        roster = _Roster(named, list(named))
+    token = _roster.set(roster)
+    try:
+        while True:
+            n_at_start = len(roster.remaining)
+            try:
+                return work()
+            except GPU_REFUSALS as error:
+                if error.device in roster.remaining and len(roster.remaining) > 1:
+                    others = list(roster.remaining)
+                    others.remove(error.device)
+                    leave_out(error.device, others, error)
+                # A GPU that was left out during this attempt may still hold its table, which the next attempt avoids.
+                elif error.device in roster.remaining or len(roster.remaining) == n_at_start:
+                    raise
+            rewind()
+    finally:
+        _roster.reset(token)
+
+
+def leave_out(gpu: str, others: Sequence[str], error: BaseException) -> None:
+    """Warn that a GPU has refused its work, and give it no more in this fit."""
+    roster = _roster.get()
+    if roster is not None and gpu in roster.remaining and len(roster.remaining) > 1:
+        roster.remaining.remove(gpu)
+    warn(f"gpuboost is giving the work of {gpu} to {', '.join(others)}. {error}")
 
 
 def warn_of_refusal(error: Exception) -> None:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
+from gpuboost.backends.choice import DeviceChoice
 from gpuboost.backends.later import Later
 from gpuboost.backends.protocol import Backend, Descent, EvalScores, FeatureCuts, Growth, Passes
 from gpuboost.boosting.config import Config
@@ -41,7 +42,7 @@ class TrainingTable(Protocol):
     @property
     def came_from_gpu(self) -> bool: ...
 
-    def choose_device(self, device: str) -> str:
+    def choose_device(self, device: Any) -> str:
         """From the `device` parameter to "cpu" or "cuda:N"."""
 
     def place(self, backend: Backend, kept_rows: np.ndarray | None) -> Cells:
@@ -131,11 +132,16 @@ class Setting(NamedTuple):
     """What the boosters of all folds share."""
 
     config: Config
-    backend: Backend
+    backends: Sequence[Backend]  # they take the folds in turn
     table: TrainingTable
     earlier: Fitted | None = None  # for a warm start
     journal: Journal | None = None
     given_trees: Sequence[Forest] = ()  # one by one, if only their leaves are to be fitted
+    fold: int = 0  # the only field in which they differ
+
+    @property
+    def backend(self) -> Backend:
+        return self.backends[self.fold % len(self.backends)]
 
 
 class Factors(NamedTuple):
@@ -153,7 +159,7 @@ class Booster(ABC):
 
     def __init__(self, setting: Setting, rows: Rows) -> None:
         self._config = setting.config
-        self._backend = setting.backend
+        self.backend = setting.backend
         self._earlier = None if setting.earlier is None else setting.earlier.model
         self.n_rounds = 0 if self._earlier is None else self._earlier.n_rounds
         self.objective, self._labels = make_objective(setting.config.objective, rows.labels)
@@ -161,7 +167,8 @@ class Booster(ABC):
             self.objective = self.objective.continuing(setting.earlier.objective)
         self._has_sample_weights = rows.labels.weights is not None
         shows_gpu_arrays = setting.table.came_from_gpu and setting.backend.name != "cpu"
-        self.presenter = Presenter(setting.backend if shows_gpu_arrays else None)
+        # A user's function may hold arrays of its own on the first GPU, so every fold's are shown there.
+        self.presenter = Presenter(setting.backends[0] if shows_gpu_arrays else None)
 
     @staticmethod
     @abstractmethod
@@ -188,7 +195,12 @@ class Booster(ABC):
     @staticmethod
     @abstractmethod
     def predict(
-        model: Any, matrix: Matrix, start: np.ndarray | None, respond: Response, device: str, n_jobs: int | None
+        model: Any,
+        matrix: Matrix,
+        start: np.ndarray | None,
+        respond: Response,
+        device: DeviceChoice,
+        n_jobs: int | None,
     ) -> Any:
         """`start` holds [row][score] scores to use in place of the base scores."""
 

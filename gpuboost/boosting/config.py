@@ -53,7 +53,12 @@ class Config:
     dropout: Dropout
 
     # These never change the model.
-    device: str  # "cpu" or "cuda:N"
+    devices: tuple[str, ...]  # "cpu" alone, or one or more "cuda:N", which take the folds in turn
     n_jobs: int | None
     shows_progress: bool
     progress_stream: Any = None  # the bar's file, if it is not stderr
+
+    @property
+    def device(self) -> str:
+        """Where a single booster works."""
+        return self.devices[0]

@@ -1,5 +1,6 @@
 """Trying settings one after another on the same held-out rows."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import reduce
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.opening import open_backend
+from gpuboost.backends.opening import open_backends
 from gpuboost.backends.protocol import Backend
 from gpuboost.boosting.blending import Scores
 from gpuboost.boosting.booster import Setting
@@ -49,7 +50,8 @@ class Contest:
         self.has_rows = self.follows_eval_set or bool(self._splits)
         self._config = suit_metrics(config, data, self._splits[0], self.doubts) if self._splits else config
         self._sign = -1 if self._config.metrics[-1].greater_is_better else 1
-        self._backend = clean_up.enter_context(open_backend(config.device, config.n_jobs))
+        self._devices = config.devices[: max(len(self._splits), 1)]
+        self._backends = clean_up.enter_context(open_backends(self._devices, config.n_jobs))
         self._folds: dict[Any, list[Fold]] = {}  # by table
         self._fold_sets: list[FoldSet] = []  # only the first, whose held-out tables measure any scores
 
@@ -66,20 +68,20 @@ class Contest:
             shows_progress=False,
         )
         if self._fold_sets:
-            with open_backend(config.device, config.n_jobs) as backend:
-                return self._judge_rounds(self._boost(config, data, backend), config, data)
-        self._fold_sets.append(self._boost(config, data, self._backend))
+            with open_backends(self._devices, config.n_jobs) as backends:
+                return self._judge_rounds(self._boost(config, data, backends), config, data)
+        self._fold_sets.append(self._boost(config, data, self._backends))
         return self._judge_rounds(self._fold_sets[0], config, data)
 
     def _make_folds(self, data: TrainingData) -> list[Fold]:
         if self._judge is None:
-            sides = take_splits(data, self._backend, self._splits)
+            sides = take_splits(data, self._backends, self._splits)
             return [Fold(kept, {"test": held}, "test") for kept, held in sides]
         data = data._replace(evaluations=[data.evaluations[self._judge]])
-        return [make_only_fold(self._config, data, 0, self._backend, self._clean_up)]
+        return [make_only_fold(self._config, data, 0, self._backends[0], self._clean_up)]
 
-    def _boost(self, config: Config, data: TrainingData, backend: Backend) -> FoldSet:
-        fold_set = FoldSet(Setting(config, backend, data.table), self._folds[data.table])
+    def _boost(self, config: Config, data: TrainingData, backends: Sequence[Backend]) -> FoldSet:
+        fold_set = FoldSet(Setting(config, backends, data.table), self._folds[data.table])
         fold_set.boost("")
         return fold_set
 

@@ -1,6 +1,6 @@
 """Cross-validating one configuration on folds that advance together."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 import sklearn
 
-from gpuboost.backends.opening import open_backend
+from gpuboost.backends.opening import open_backends
 from gpuboost.backends.protocol import Backend
 from gpuboost.boosting.booster import Fitted, Setting
 from gpuboost.boosting.config import Config
 from gpuboost.boosting.defaults import PATIENCE
 from gpuboost.boosting.folds import Fold, FoldSet, take_splits
 from gpuboost.boosting.training_data import TrainingData
-from gpuboost.data.holdout import deal_folds, has_two_classes, list_splits, split_by_folds
+from gpuboost.data.holdout import Split, deal_folds, has_two_classes, list_splits, split_by_folds
 from gpuboost.objectives.metrics import RankingMetric
 
 
-def make_folds(config: Config, data: TrainingData, backend: Backend, splitter: Any, seed: int) -> list[Fold]:
+def choose_splits(config: Config, data: TrainingData, splitter: Any, seed: int) -> list[Split]:
     """`splitter` is a number of folds, or anything that scikit-learn's `check_cv` takes."""
-    labels = data.table.key_copies(data.labels)
+    labels = data.labels
     if not isinstance(splitter, int | np.integer):
         splits = list_splits(sklearn.model_selection.check_cv(splitter), labels, "cv")
     elif labels.holdout_keys is None:
@@ -39,8 +39,11 @@ def make_folds(config: Config, data: TrainingData, backend: Backend, splitter: A
             f"eval_metric needs two classes in each fold's test rows, and the rarest class has {rarest} row(s). "
             "Use no more folds than that, or another metric."
         )
-    sides = take_splits(data._replace(labels=labels), backend, splits)
-    return [Fold(kept, {"train": kept, "test": held}, "test") for kept, held in sides]
+    return splits
+
+
+def make_folds(data: TrainingData, backends: Sequence[Backend], splits: Sequence[Split]) -> list[Fold]:
+    return [Fold(kept, {"train": kept, "test": held}, "test") for kept, held in take_splits(data, backends, splits)]
 
 
 @contextmanager
@@ -48,8 +51,8 @@ def cross_validating(config: Config, data: TrainingData, folds: list[Fold]) -> I
     """The boosted folds, whose device memory lasts as long as the block."""
     if config.chooses_rounds and config.patience is None:
         config = replace(config, patience=PATIENCE)
-    with open_backend(config.device, config.n_jobs) as backend:
-        fold_set = FoldSet(Setting(config, backend, data.table), folds)
+    with open_backends(config.devices[: len(folds)], config.n_jobs) as backends:
+        fold_set = FoldSet(Setting(config, backends, data.table), folds)
         fold_set.boost("Boosting")
         yield fold_set
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends import tuning
+from gpuboost.backends.choice import list_devices
 from gpuboost.boosting.config import Config, Dropout
 from gpuboost.boosting.sampling import choose_features, widen_choice
 from gpuboost.boosting.training_data import TrainingData
@@ -143,7 +144,7 @@ def make_config(
         has_vector_leaves=objective.is_multi_output if strategy is None else strategy == "multi_output_tree",
         uses_target_statistics=bool(given["target_statistics"]),
         dropout=Dropout(**{name: given[name] for name in Dropout._fields if given[name] is not None}),
-        device=data.table.choose_device(given["device"]),
+        devices=list_devices(given["device"], data.table.choose_device(given["device"])),
         n_jobs=given["n_jobs"],
         shows_progress=bool(given["verbose"]),
     )

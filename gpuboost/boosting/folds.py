@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -43,9 +44,15 @@ def make_only_fold(
     return Fold(rows, measured, None if judge is None else f"validation_{judge}")
 
 
-def take_splits(data: TrainingData, backend: Backend, splits: Sequence[Sequence[np.ndarray]]) -> list[list[Rows]]:
-    cells = data.table.place(backend, data.labels.kept_rows)
-    return [[Rows(data.table.take(backend, cells, side), data.labels.take(side)) for side in split] for split in splits]
+def take_splits(
+    data: TrainingData, backends: Sequence[Backend], splits: Sequence[Sequence[np.ndarray]]
+) -> list[list[Rows]]:
+    """The rows of each split's sides. The backends take the splits in turn, as they do a FoldSet's folds."""
+    placed = [(backend, data.table.place(backend, data.labels.kept_rows)) for backend in backends]
+    return [
+        [Rows(data.table.take(backend, cells, side), data.labels.take(side)) for side in split]
+        for split, (backend, cells) in zip(splits, cycle(placed))
+    ]
 
 
 class FoldSet:
@@ -58,8 +65,8 @@ class FoldSet:
         self.watches: list[dict[str, Watch]] = []
         earlier = (setting.earlier and setting.earlier.history) or {}
         metrics = setting.config.metrics
-        for fold in folds:
-            booster = BOOSTERS[setting.config.booster](setting, fold.training)
+        for index, fold in enumerate(folds):
+            booster = BOOSTERS[setting.config.booster](setting._replace(fold=index), fold.training)
             self.boosters.append(booster)
             self.watches.append(
                 {name: Watch(booster, rows, metrics, earlier.get(name, {})) for name, rows in fold.measured.items()}
@@ -81,10 +88,11 @@ class FoldSet:
         callbacks = list(config.callbacks)
         with ExitStack() as clean_up:
             if config.shows_progress:
-                words = {"desc": f"{title} on {config.device}", "unit": "round"}
+                devices = ", ".join(backend.name for backend in self._setting.backends)
+                words = {"desc": f"{title} on {devices}", "unit": "round"}
                 bar = tqdm(total=config.n_rounds, initial=self.n_rounds, file=config.progress_stream, **words)
                 callbacks.append(partial(show_round, clean_up.enter_context(bar), self.monitor.history))
-            for iteration in run_rounds(config, self._setting.backend, self.boosters, self.monitor):
+            for iteration in run_rounds(config, self._setting.backends, self.boosters, self.monitor):
                 if wants_stop(callbacks, Round(iteration, self.monitor.shown_history)):
                     break
 
@@ -120,7 +128,7 @@ class FoldSet:
                 objective=objective,
                 classes=None if rows.labels.classes is None else rows.labels.classes[0],
                 seed=config.seed,
-                device=config.device,
+                device=booster.backend.name,
                 learning_rate=config.learning_rate,
                 has_margins=rows.labels.margins is not None,
             )

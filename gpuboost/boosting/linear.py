@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csc_array
 
+from gpuboost.backends.choice import DeviceChoice
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.eval_scores import CpuEvalScores
 from gpuboost.backends.cpu.linear import add_terms
@@ -101,7 +102,7 @@ class LinearBooster(Booster):
         sizes = LinearSizes(n_rows, n_scores, n_terms)
         start_scores = self._labels.start_scores(self.objective.base_scores)
         work = LinearWork(sizes, self._loss, columns_of(rows.cells), penalties, start_scores, None, None, None, None)
-        self._descent = self._backend.start_descent(work)
+        self._descent = self.backend.start_descent(work)
         self._joint_loss = self._bind_joint_loss(self._descent, 1.0)
 
     def queue_round(self) -> Later[None]:
@@ -140,7 +141,12 @@ class LinearBooster(Booster):
 
     @staticmethod
     def predict(
-        model: LinearModel, matrix: Matrix, start: np.ndarray | None, respond: Response, device: str, n_jobs: int | None
+        model: LinearModel,
+        matrix: Matrix,
+        start: np.ndarray | None,
+        respond: Response,
+        device: DeviceChoice,
+        n_jobs: int | None,
     ) -> Any:
         return next(LinearBooster.predict_in_stages(replace(model, path=model.path[-1:]), matrix, start, respond, 1))
 

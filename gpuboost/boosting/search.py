@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.opening import open_backend
+from gpuboost.backends.opening import open_backend, open_backends
 from gpuboost.boosting.booster import Journal, Setting
 from gpuboost.boosting.config import Config
 from gpuboost.boosting.defaults import PATIENCE, with_all_columns, with_depth_and_rate
@@ -45,8 +45,8 @@ def search(config: Config, data: TrainingData, journal: Journal | None) -> Searc
         return Search(guess, doubts=() if data.labels.groups is None else (doubt,))
     doubts: list[str] = []
     own = replace(suit_metrics(config, data, splits[0], doubts), patience=PATIENCE, ends_when_flat=True, callbacks=())
-    with open_backend(config.device, config.n_jobs) as backend:
-        folds = [Fold(kept, {"test": held}, "test") for kept, held in take_splits(data, backend, splits)]
+    with open_backends(config.devices[: len(splits)], config.n_jobs) as backends:
+        folds = [Fold(kept, {"test": held}, "test") for kept, held in take_splits(data, backends, splits)]
         found = _try_settings(own, data, folds, journal)
     given = {
         name: getattr(config, name) for name in ("metrics", "names_metrics", "patience", "ends_when_flat", "callbacks")
@@ -96,7 +96,7 @@ def _least_loss(config: Config, values: list[float]) -> float:
 def _run_briefly(config: Config, data: TrainingData, fold: Fold, journal: Journal | None, n_rounds: int) -> float:
     config = replace(config, n_rounds=n_rounds, patience=None, callbacks=(), shows_progress=False)
     with open_backend(config.device, config.n_jobs) as backend:
-        fold_set = FoldSet(Setting(config, backend, data.table, None, journal), [fold])
+        fold_set = FoldSet(Setting(config, [backend], data.table, None, journal), [fold])
         fold_set.boost("")
     return _least_loss(config, fold_set.monitor.judged_values)
 
@@ -112,8 +112,8 @@ def _find_rounds(
             return False
         return rival_loss < _least_loss(config, values)
 
-    with open_backend(config.device, config.n_jobs) as backend:
-        fold_set = FoldSet(Setting(replace(config, callbacks=(is_behind,)), backend, data.table, None, journal), folds)
+    with open_backends(config.devices[: len(folds)], config.n_jobs) as backends:
+        fold_set = FoldSet(Setting(replace(config, callbacks=(is_behind,)), backends, data.table, None, journal), folds)
         fold_set.boost("Choosing the rounds")
         if is_behind():
             return None

@@ -47,11 +47,11 @@ def training(
         if split is None:
             fold = make_only_fold(config, data, judge, backend, clean_up)
         else:
-            [(kept, held)] = take_splits(data, backend, [split])
+            [(kept, held)] = take_splits(data, [backend], [split])
             fold = Fold(kept, {"validation": held}, "validation")
         if fold.judge is not None and config.chooses_rounds:
             config = choose_columns(config, data, fold, journal)
-        fold_set = FoldSet(Setting(config, backend, data.table, data.earlier, journal, found.trees), [fold])
+        fold_set = FoldSet(Setting(config, [backend], data.table, data.earlier, journal, found.trees), [fold])
         fold_set.boost("Refitting the leaves" if found.trees else "Boosting")
         best = fold_set.monitor.best
         n_rounds = fold_set.n_rounds if best is None else best.iteration + 1

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost.backends.choice import DeviceChoice
 from gpuboost.backends.later import Later, at_once
 from gpuboost.backends.layout import make_cut_table
 from gpuboost.backends.protocol import Bins, EvalScores, Grown, Growth, Order, Problem, Settler, Settling, Step
@@ -80,7 +81,7 @@ class TreeBooster(Booster):
         self._score_bound = (
             np.abs(self.objective.base_scores if start_scores is None else start_scores).max(initial=0).item()
         )
-        growth = self._backend.start_growth(bins, self._problem)
+        growth = self.backend.start_growth(bins, self._problem)
         self._growth: Growth = growth
         if (collective := self._labels.row_partition.collective) is not None:
             self._growth = SharedGrowth(growth, collective, bins, self._problem.leaf_width)
@@ -243,7 +244,7 @@ class TreeBooster(Booster):
         matrix: Matrix,
         start: np.ndarray | None,
         respond: prediction.Response,
-        device: str,
+        device: DeviceChoice,
         n_jobs: int | None,
     ) -> Any:
         return prediction.predict(model.predictor, matrix, start, respond, device, n_jobs)
@@ -271,7 +272,7 @@ class TreeBooster(Booster):
         responses = self.objective.list_responses(self._labels)
         earlier = None if self._earlier is None else self._earlier.categories
         return learn_groups(
-            self._backend,
+            self.backend,
             table,
             columns,
             responses,
@@ -285,7 +286,7 @@ class TreeBooster(Booster):
         """To rows as prediction would."""
         if not self._has_groups:
             return bins
-        return apply_groups(self._backend, self._ungrouped._replace(bins=bins), self._categories, True).bins
+        return apply_groups(self.backend, self._ungrouped._replace(bins=bins), self._categories, True).bins
 
     def _find_start_scores(self, bins: Bins) -> np.ndarray | None:
         """None if they are just the base scores."""
@@ -297,7 +298,7 @@ class TreeBooster(Booster):
         self, forest: Forest | None, bins: Bins, labels: Labels, base_scores: np.ndarray | None = None
     ) -> EvalScores:
         scores = labels.start_scores(self.objective.base_scores if base_scores is None else base_scores)
-        eval_scores = self._backend.start_eval_scores(
+        eval_scores = self.backend.start_eval_scores(
             bins, scores, labels.by_column, labels.weights, self.objective.parameters, labels.row_partition
         )
         if forest is not None:

@@ -2,9 +2,10 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
+from functools import partial
 from queue import SimpleQueue
 from threading import Event
 from typing import NamedTuple, TypeVar
@@ -12,6 +13,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from gpuboost.backends.cores import count_threads
+from gpuboost.backends.dealing import dealing, divide
 from gpuboost.backends.later import then
 from gpuboost.backends.layout import count_affordable_rooms
 from gpuboost.backends.opening import open_backend
@@ -46,11 +48,9 @@ def grow_forest(
     clean_up: ExitStack,
 ) -> Iterator[PackedCart]:
     pool = ThreadPoolExecutor(count_threads(n_jobs), "gpuboost")
-    if backend.name != "cpu" and balances_classes:  # the trees of a batch would share their weights
-        return _grow_on_each_thread([CartGrower(backend, bins, problem, 1)], draws, trees, pool, problem.outcome)
     if backend.name != "cpu":
         clean_up.callback(pool.shutdown, cancel_futures=True)
-        return _grow_in_batches(CartGrower(backend, bins, problem, len(trees)), draws, trees, pool)
+        return _start_on_gpu(backend, bins, problem, draws, len(trees), balances_classes, pool)(trees)
 
     n_growers = min(count_threads(n_jobs), len(trees), count_affordable_rooms(bins, problem.search))
     cancelled = Event()
@@ -61,6 +61,48 @@ def grow_forest(
     clean_up.callback(pool.shutdown, cancel_futures=True)
     clean_up.callback(cancelled.set)
     return _grow_on_each_thread(growers, draws, trees, pool, problem.outcome if balances_classes else None)
+
+
+def grow_on_gpus(
+    devices: Sequence[str],
+    backend: Backend,
+    bins: Bins,
+    problem: CartProblem,
+    draws: Draws,
+    trees: range,
+    balances_classes: bool,
+    n_jobs: int | None,
+    clean_up: ExitStack,
+) -> Iterator[tuple[int, PackedCart]]:
+    """Each tree with its number, in any order. Each GPU grows an equal share on its own copy of the backend's bins."""
+    pool = ThreadPoolExecutor(count_threads(n_jobs), "gpuboost")
+    clean_up.callback(pool.shutdown, cancel_futures=True)
+    host_bins = backend.export_bins(bins)
+    shares = divide(trees, len(devices))
+
+    def grow_runs(own: Backend, runs: Iterator[range]) -> Generator[PackedCart, None, None]:
+        own_bins = bins if own.name == backend.name else own.import_bins(host_bins)
+        grow = _start_on_gpu(own, own_bins, problem, draws, max(map(len, shares)), balances_classes, pool)
+        for run in runs:
+            yield from grow(run)
+
+    return clean_up.enter_context(dealing(devices, shares, grow_runs))
+
+
+def _start_on_gpu(
+    backend: Backend,
+    bins: Bins,
+    problem: CartProblem,
+    draws: Draws,
+    n_trees: int,
+    balances_classes: bool,
+    pool: Executor,
+) -> Callable[[range], Iterator[PackedCart]]:
+    """Take the memory to grow up to `n_trees` at once, and return a function that grows any run of trees."""
+    if balances_classes:  # the trees of a batch would share their weights
+        growers = [CartGrower(backend, bins, problem, 1)]
+        return partial(_grow_on_each_thread, growers, draws, pool=pool, to_balance=problem.outcome)
+    return partial(_grow_in_batches, CartGrower(backend, bins, problem, n_trees), draws, pool=pool)
 
 
 def _grow_in_batches(grower: CartGrower, draws: Draws, trees: range, pool: Executor) -> Iterator[PackedCart]:

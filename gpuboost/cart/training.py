@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuboost.backends.choice import list_devices
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend, Bins, FeatureCuts
 from gpuboost.cart.fitted import FittedCarts
@@ -40,6 +41,7 @@ class CartTraining(NamedTuple):
     table: BinnedTable
     labels: Labels
     max_bin: int
+    devices: tuple[str, ...]  # the backend's, and any other GPUs that a forest may use
     backend: Backend
     bins: Bins
     cuts: list[FeatureCuts]
@@ -89,7 +91,8 @@ def read_cart_training(
             f"A column's {n_bins:,} bins times y's {n_values:,} classes or outputs exceed the limit MAX_BIN_SUMS = "
             f"{MAX_BIN_SUMS:,}. Lower max_bin."
         )
-    backend = clean_up.enter_context(open_backend(table.choose_device(binning.device), binning.n_jobs))
+    devices = list_devices(binning.device, table.choose_device(binning.device))
+    backend = clean_up.enter_context(open_backend(devices[0], binning.n_jobs))
     bins = table.place(backend, labels.kept_rows)
     grouped = Grouped(bins, table.cuts, categories_of(table.cuts, bins.is_categorical))
     out_of_fold_bins = None
@@ -103,7 +106,7 @@ def read_cart_training(
         out_of_fold_bins = out_of_fold.bins
         # Trees grow on the groups that prediction uses, so that their counts and leaves are true of it.
         grouped = apply_groups(backend, grouped, out_of_fold.categories, are_ordered=False)
-    return CartTraining(table, labels, binning.max_bin, backend, *grouped, out_of_fold_bins, outcome, seed)
+    return CartTraining(table, labels, binning.max_bin, devices, backend, *grouped, out_of_fold_bins, outcome, seed)
 
 
 def _make_outcome(criterion: int, labels: Labels, class_weight: Any) -> Outcome:

@@ -25,6 +25,7 @@ def _refuse_what_needs_all_rows(parameters: dict[str, Any]) -> None:
     refused = {
         f'booster="{parameters["booster"]}"': parameters["booster"] != "gbtree",
         'effort="thorough"': parameters["effort"] == "thorough",
+        "A list as device": not isinstance(parameters["device"], str),
         "coverage": parameters["coverage"] is not None,
         "An objective that asks for rows": callable(parameters["objective"])
         and asks_for("rows", parameters["objective"]),

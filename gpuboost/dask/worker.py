@@ -80,7 +80,7 @@ def fit_on_worker(job: Job, held_keys: bytes, attempt: str, finished_rounds: lis
         station.post("binned")
         config = make_config(parameters, data, parameters["random_state"])
         if "cpu" in collective.gather(config.device):  # the sums of a CPU and of a GPU are laid out differently
-            config = replace(config, device="cpu")
+            config = replace(config, devices=("cpu",))
         fitted = train(replace(config, progress_stream=ProgressStream(station.post)), data, station)
         station.post("fitted", fitted._replace(doubts=(*doubts.values(), *fitted.doubts)))
 

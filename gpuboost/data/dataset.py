@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy.sparse import issparse
 
-from gpuboost.backends.choice import run_or_restart
+from gpuboost.backends.choice import DeviceChoice, list_remaining, run_or_restart
 from gpuboost.backends.protocol import FeatureCuts
 from gpuboost.collective import ALONE
 from gpuboost.data.binning.batches import Batches
@@ -98,9 +97,9 @@ class Dataset:
         The most bins for a column's values. An estimator must have the same `max_bin`.
     categorical_features : names, positions or a mask, optional
         Columns that are categorical although they hold numbers.
-    device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
-        Where to bin and keep the bins. A fit on another device copies them. A sparse matrix is binned and
-        kept on the host.
+    device : {"auto", "cpu", "cuda", "cuda:N"} or a list of numbered GPUs, default="auto"
+        Where to bin and keep the bins: of a list, on the first GPU that has room. A fit on another device copies
+        them. A sparse matrix is binned and kept on the host.
     n_jobs : int, optional
         CPU threads. By default, all the cores that this process may use.
 
@@ -129,7 +128,7 @@ class Dataset:
         sample_weight: Any = None,
         max_bin: int = 256,
         categorical_features: Any = None,
-        device: str = "auto",
+        device: DeviceChoice = "auto",
         n_jobs: int | None = None,
     ) -> None:
         check_parameters(locals(), SHARED_PARAMETERS)
@@ -186,7 +185,7 @@ class Dataset:
         return dataset
 
     def __getstate__(self) -> dict[str, Any]:
-        table = replace(self._table, bins=self._table.host_bins(), device="cpu")
+        table = self._table.on_host()
         own = {name: value for name, value in vars(self).items() if name != "_table"}
         return own | {key: getattr(table, field) for field, key in _PICKLED_AS.items()}
 
@@ -208,7 +207,7 @@ class Binning(NamedTuple):
 
     max_bin: int
     categorical_features: Any
-    device: str
+    device: DeviceChoice
     n_jobs: int | None
     monotone_constraints: Any = None
     calendar_parts: bool = True
@@ -260,7 +259,9 @@ def bin_for_fit(
     if isinstance(X, Dataset):
         if earlier is not None and not X._table.has_bins_of(earlier.schema, earlier.cuts):
             raise ValueError("warm_start needs the bins of the first fit, but this Dataset has others. Pass the table.")
-        return X._table
+        # A GPU that the fit has left out may have no room even to pick some rows from the bins.
+        is_left_out = not isinstance(binning.device, str) and X.device not in list_remaining(binning.device)
+        return X._table.on_host() if is_left_out else X._table
     if earlier is None:
         table = _bin_anew(X, rows, binning)
     else:

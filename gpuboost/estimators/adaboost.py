@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import clone
 
+from gpuboost.backends.choice import DeviceChoice
 from gpuboost.backends.opening import open_backend
 from gpuboost.cart.adaboost import boost
 from gpuboost.cart.growing import CartGrower, prepare_problem
@@ -58,8 +59,9 @@ class AdaBoostClassifier(HasMembers, CartClassifier):
     categorical_features : names, positions, a mask, "from_dtype" or None, default=None
         Columns that hold categories although they are numbers. Columns of text or of a category dtype always do, so
         "from_dtype" is None.
-    device : "auto", "cpu", "cuda" or a numbered GPU such as "cuda:1", default="auto"
-        Where to work. "auto" takes a GPU for a large table, and for data that is already on one.
+    device : "auto", "cpu", "cuda", a numbered GPU such as "cuda:1", or a list of numbered GPUs, default="auto"
+        Where to work. "auto" takes a GPU for a large table, and for data that is already on one. Several GPUs divide a
+        forest's trees, folds, and the rows to predict or explain.
     n_jobs : int but not 0 or None, default=None
         CPU threads. None and -1 are all the cores that this process may use, and -2 all but one.
     random_state : int >= 0, RandomState or None, default=0
@@ -100,7 +102,7 @@ class AdaBoostClassifier(HasMembers, CartClassifier):
         resample: bool = False,
         max_bin: int | None = 256,
         categorical_features: Any = None,
-        device: str = "auto",
+        device: DeviceChoice = "auto",
         n_jobs: int | None = None,
         random_state: int | np.random.RandomState | None = 0,
         verbose: int = 0,
@@ -130,7 +132,7 @@ class AdaBoostClassifier(HasMembers, CartClassifier):
             weights = outcome.weights * normaliser(outcome.weights.max())
             seed = training.seed if self.resample else None
             rounds = islice(boost(grower, finder, outcome, weights, float(self.learning_rate), seed), n_wanted)
-            members = list(self._show_progress(rounds, n_wanted, training))
+            members = list(self._show_progress(rounds, n_wanted, training.devices[:1]))
         if not members:
             raise ValueError("AdaBoost's first tree is no better than chance, so there is nothing to boost.")
         carts, estimator_weights, errors, vote_errors = zip(*members, strict=True)

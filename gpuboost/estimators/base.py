@@ -15,7 +15,7 @@ from sklearn.base import RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 
-from gpuboost.backends.choice import run_or_restart
+from gpuboost.backends.choice import DeviceChoice, is_gpu_list, run_or_restart
 from gpuboost.data.binning.new_values import warn_of_unseen_codes
 from gpuboost.data.dataset import Dataset, check_categories
 from gpuboost.data.schema import Schema
@@ -54,7 +54,7 @@ def draw_seed(random_state: int | np.random.RandomState | None) -> int:
 
 
 def restarts_on_cpu(fit: Fit) -> Fit:
-    """Start again on the CPU if the device is "auto" and the GPU is full or taken.
+    """Start again if a GPU is full or taken: on the CPU if the device is "auto", or on the other GPUs of a list.
 
     The function's first argument is the estimator, which it must change only once it has succeeded.
     """
@@ -136,7 +136,7 @@ def _is_fitted_attribute(name: str) -> bool:
 
 class TreeModel(Explaining):
     categorical_features: Any
-    device: str
+    device: DeviceChoice
     n_jobs: int | None
     random_state: int | np.random.RandomState | None
     verbose: int
@@ -221,6 +221,8 @@ class TreeModel(Explaining):
         parameters = {name: getattr(self, name) for name in inspect.signature(kind).parameters}
         if isinstance(self.random_state, np.random.RandomState):
             parameters["random_state"] = self._fitted.seed if self.__sklearn_is_fitted__() else None
+        if is_gpu_list(self.device):  # a file names one device
+            parameters["device"] = self.device[0]
         if isinstance(parameters.get("estimator"), TreeModel):
             parameters["estimator"] = parameters["estimator"]._write_recipe()
         return {"kind": kind.__name__, "parameters": parameters}

@@ -11,6 +11,7 @@ import numpy as np
 import sklearn
 from sklearn.base import ClassifierMixin
 
+from gpuboost.backends.choice import DeviceChoice
 from gpuboost.backends.protocol import Array, Backend
 from gpuboost.boosting.booster import Fitted, Member
 from gpuboost.boosting.defaults import make_config
@@ -115,7 +116,7 @@ class BaseGradientBoosting(TreeModel):
         categorical_features: Any = None,
         calendar_parts: bool = True,
         target_statistics: bool = True,
-        device: str = "auto",
+        device: DeviceChoice = "auto",
         n_jobs: int | None = None,
         random_state: int | np.random.RandomState | None = 0,
         verbose: int = 0,
@@ -499,8 +500,9 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
         Whether trees may split on a date's hour, weekday, day and month too.
     target_statistics : bool, default=True
         Whether a column of over 32 categories is split by their smoothed, out-of-fold mean target.
-    device : "auto", "cpu", "cuda" or a numbered GPU such as "cuda:1", default="auto"
-        Where to work. "auto" takes a GPU for a large table, and for data that is already on one.
+    device : "auto", "cpu", "cuda", a numbered GPU such as "cuda:1", or a list of numbered GPUs, default="auto"
+        Where to work. "auto" takes a GPU for a large table, and for data that is already on one. Several GPUs divide a
+        forest's trees, folds, and the rows to predict or explain.
     n_jobs : int but not 0 or None, default=None
         CPU threads. None and -1 are all the cores that this process may use, and -2 all but one.
     random_state : int >= 0, RandomState or None, default=0
@@ -677,8 +679,9 @@ class GradientBoostingClassifier(ClassifierMixin, BaseGradientBoosting):
         Whether trees may split on a date's hour, weekday, day and month too.
     target_statistics : bool, default=True
         Whether a column of over 32 categories is split by their smoothed, out-of-fold mean target.
-    device : "auto", "cpu", "cuda" or a numbered GPU such as "cuda:1", default="auto"
-        Where to work. "auto" takes a GPU for a large table, and for data that is already on one.
+    device : "auto", "cpu", "cuda", a numbered GPU such as "cuda:1", or a list of numbered GPUs, default="auto"
+        Where to work. "auto" takes a GPU for a large table, and for data that is already on one. Several GPUs divide a
+        forest's trees, folds, and the rows to predict or explain.
     n_jobs : int but not 0 or None, default=None
         CPU threads. None and -1 are all the cores that this process may use, and -2 all but one.
     random_state : int >= 0, RandomState or None, default=0

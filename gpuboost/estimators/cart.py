@@ -1,6 +1,6 @@
 """What the estimators of single trees, forests and AdaBoost share: the fitted state, and averaging the trees."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, Self
@@ -52,8 +52,8 @@ class CartModel(TreeModel):
             inputs, tree, binning, seed, earlier, clean_up, fits_bins_to_classes=self.max_bin is None
         )
 
-    def _show_progress(self, trees: Iterable[Any], total: int, training: CartTraining) -> Iterator[Any]:
-        title = f"Growing on {training.backend.name}"
+    def _show_progress(self, trees: Iterable[Any], total: int, devices: Sequence[str]) -> Iterator[Any]:
+        title = f"Growing on {', '.join(devices)}"
         yield from tqdm(trees, total=total, desc=title, unit="tree") if self.verbose else trees
 
     def _take_on(self, fitted: FittedCarts) -> None:

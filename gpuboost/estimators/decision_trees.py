@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from sklearn.utils import Bunch
 
+from gpuboost.backends.choice import DeviceChoice
 from gpuboost.cart.growing import CartGrower, CartProblem, path_of, prepare_problem
 from gpuboost.cart.pruning_folds import try_alphas
 from gpuboost.cart.settings import count_folds, read_cart_settings
@@ -60,7 +61,8 @@ class BaseDecisionTree(CartModel):
         settings = read_cart_settings(vars(self), training)._replace(ccp_alpha=0.0)
         problem = prepare_problem(training.outcome, settings, training.cuts)
         grower = CartGrower(training.backend, training.bins, problem, 1)
-        [[(cart, _)]] = self._show_progress(map(grower.grow, [0], [np.ones((1, n_rows), np.int32)]), 1, training)
+        growing = map(grower.grow, [0], [np.ones((1, n_rows), np.int32)])
+        [[(cart, _)]] = self._show_progress(growing, 1, training.devices[:1])
         return training, problem, grower, cart
 
     @property
@@ -135,8 +137,9 @@ class DecisionTreeRegressor(AveragingRegressor, BaseDecisionTree):
     categorical_features : names, positions, a mask, "from_dtype" or None, default=None
         Columns that hold categories although they are numbers. Columns of text or of a category dtype always do, so
         "from_dtype" is None.
-    device : "auto", "cpu", "cuda" or a numbered GPU such as "cuda:1", default="auto"
-        Where to work. "auto" takes a GPU for a large table, and for data that is already on one.
+    device : "auto", "cpu", "cuda", a numbered GPU such as "cuda:1", or a list of numbered GPUs, default="auto"
+        Where to work. "auto" takes a GPU for a large table, and for data that is already on one. Several GPUs divide a
+        forest's trees, folds, and the rows to predict or explain.
     n_jobs : int but not 0 or None, default=None
         CPU threads. None and -1 are all the cores that this process may use, and -2 all but one.
     random_state : int >= 0, RandomState or None, default=0
@@ -181,7 +184,7 @@ class DecisionTreeRegressor(AveragingRegressor, BaseDecisionTree):
         monotonic_cst: Any = None,
         max_bin: int | None = None,
         categorical_features: Any = None,
-        device: str = "auto",
+        device: DeviceChoice = "auto",
         n_jobs: int | None = None,
         random_state: int | np.random.RandomState | None = 0,
         verbose: int = 0,
@@ -239,8 +242,9 @@ class DecisionTreeClassifier(AveragingClassifier, BaseDecisionTree):
     categorical_features : names, positions, a mask, "from_dtype" or None, default=None
         Columns that hold categories although they are numbers. Columns of text or of a category dtype always do, so
         "from_dtype" is None.
-    device : "auto", "cpu", "cuda" or a numbered GPU such as "cuda:1", default="auto"
-        Where to work. "auto" takes a GPU for a large table, and for data that is already on one.
+    device : "auto", "cpu", "cuda", a numbered GPU such as "cuda:1", or a list of numbered GPUs, default="auto"
+        Where to work. "auto" takes a GPU for a large table, and for data that is already on one. Several GPUs divide a
+        forest's trees, folds, and the rows to predict or explain.
     n_jobs : int but not 0 or None, default=None
         CPU threads. None and -1 are all the cores that this process may use, and -2 all but one.
     random_state : int >= 0, RandomState or None, default=0
@@ -283,7 +287,7 @@ class DecisionTreeClassifier(AveragingClassifier, BaseDecisionTree):
         monotonic_cst: Any = None,
         max_bin: int | None = None,
         categorical_features: Any = None,
-        device: str = "auto",
+        device: DeviceChoice = "auto",
         n_jobs: int | None = None,
         random_state: int | np.random.RandomState | None = 0,
         verbose: int = 0,

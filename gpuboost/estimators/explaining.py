@@ -10,6 +10,7 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 
+from gpuboost.backends.choice import DeviceChoice
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.reading import Matrix
 from gpuboost.estimators.snapshots import reads_one_fit
@@ -34,7 +35,7 @@ class NoTreesError(ValueError, AttributeError):
 
 
 class Explaining(BaseEstimator):
-    device: str
+    device: DeviceChoice
     n_jobs: int | None
     device_: str
 

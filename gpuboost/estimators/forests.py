@@ -10,9 +10,10 @@ import sklearn
 from scipy.sparse import hstack
 from sklearn.base import is_classifier
 
+from gpuboost.backends.choice import DeviceChoice
 from gpuboost.cart.draws import Draws
 from gpuboost.cart.fitted import FittedCarts
-from gpuboost.cart.forests import grow_forest, pick_classes, predict_out_of_bag
+from gpuboost.cart.forests import grow_forest, grow_on_gpus, pick_classes, predict_out_of_bag
 from gpuboost.cart.growing import prepare_problem
 from gpuboost.cart.packing import PackedCarts, list_packed
 from gpuboost.cart.settings import read_cart_settings
@@ -65,11 +66,13 @@ class BaseForest(HasMembers, CartModel):
             balances = self._balances_each_sample
             settings = settings._replace(shuffles_features=True)
             problem = prepare_problem(outcome, settings, training.cuts, draws.n_draws, reweighs=balances)
-            if trees := range(len(carts), int(self.n_estimators)):
-                grown = grow_forest(
-                    training.backend, training.bins, problem, draws, trees, balances, self.n_jobs, clean_up
-                )
-                carts += self._show_progress(grown, len(trees), training)
+            trees = range(len(carts), int(self.n_estimators))
+            task = training.backend, training.bins, problem, draws, trees, balances, self.n_jobs, clean_up
+            if trees and len(training.devices) > 1:
+                grown = dict(self._show_progress(grow_on_gpus(training.devices, *task), len(trees), training.devices))
+                carts += [grown[tree] for tree in trees]
+            elif trees:
+                carts += self._show_progress(grow_forest(*task), len(trees), training.devices)
             fitted = training.describe_fit(
                 PackedCarts(carts),
                 votes_hard=vars(self).get("voting") == "hard",
@@ -77,6 +80,8 @@ class BaseForest(HasMembers, CartModel):
                 draws=draws if is_traceable else None,
                 kept_rows=training.labels.kept_rows,
             )
+            if len(training.devices) > 1:  # the first may have been left out since
+                fitted = replace(fitted, device=training.table.choose_device(self.device))
             if self.oob_score:
                 fitted = replace(fitted, attributes=self._judge_out_of_bag(fitted, training, draws))
         return self._adopt(fitted)
@@ -234,8 +239,9 @@ class RandomForestRegressor(AveragingRegressor, BaseForest):
     categorical_features : names, positions, a mask, "from_dtype" or None, default=None
         Columns that hold categories although they are numbers. Columns of text or of a category dtype always do, so
         "from_dtype" is None.
-    device : "auto", "cpu", "cuda" or a numbered GPU such as "cuda:1", default="auto"
-        Where to work. "auto" takes a GPU for a large table, and for data that is already on one.
+    device : "auto", "cpu", "cuda", a numbered GPU such as "cuda:1", or a list of numbered GPUs, default="auto"
+        Where to work. "auto" takes a GPU for a large table, and for data that is already on one. Several GPUs divide a
+        forest's trees, folds, and the rows to predict or explain.
     n_jobs : int but not 0 or None, default=None
         CPU threads. None and -1 are all the cores that this process may use, and -2 all but one.
     random_state : int >= 0, RandomState or None, default=0
@@ -280,7 +286,7 @@ class RandomForestRegressor(AveragingRegressor, BaseForest):
         monotonic_cst: Any = None,
         max_bin: int | None = 256,
         categorical_features: Any = None,
-        device: str = "auto",
+        device: DeviceChoice = "auto",
         n_jobs: int | None = None,
         random_state: int | np.random.RandomState | None = 0,
         verbose: int = 0,
@@ -338,8 +344,9 @@ class RandomForestClassifier(AveragingClassifier, BaseForest):
     categorical_features : names, positions, a mask, "from_dtype" or None, default=None
         Columns that hold categories although they are numbers. Columns of text or of a category dtype always do, so
         "from_dtype" is None.
-    device : "auto", "cpu", "cuda" or a numbered GPU such as "cuda:1", default="auto"
-        Where to work. "auto" takes a GPU for a large table, and for data that is already on one.
+    device : "auto", "cpu", "cuda", a numbered GPU such as "cuda:1", or a list of numbered GPUs, default="auto"
+        Where to work. "auto" takes a GPU for a large table, and for data that is already on one. Several GPUs divide a
+        forest's trees, folds, and the rows to predict or explain.
     n_jobs : int but not 0 or None, default=None
         CPU threads. None and -1 are all the cores that this process may use, and -2 all but one.
     random_state : int >= 0, RandomState or None, default=0
@@ -383,7 +390,7 @@ class RandomForestClassifier(AveragingClassifier, BaseForest):
         monotonic_cst: Any = None,
         max_bin: int | None = 256,
         categorical_features: Any = None,
-        device: str = "auto",
+        device: DeviceChoice = "auto",
         n_jobs: int | None = None,
         random_state: int | np.random.RandomState | None = 0,
         verbose: int = 0,

@@ -11,9 +11,16 @@ import numpy as np
 import sklearn
 from sklearn.base import clone
 
-from gpuboost.backends.opening import open_backend
+from gpuboost.backends.opening import open_backends
+from gpuboost.boosting.candidates import try_candidates
 from gpuboost.boosting.config import Config
-from gpuboost.boosting.cross_validation import cross_validating, make_folds, predict_out_of_fold, tabulate_history
+from gpuboost.boosting.cross_validation import (
+    choose_splits,
+    cross_validating,
+    make_folds,
+    predict_out_of_fold,
+    tabulate_history,
+)
 from gpuboost.boosting.defaults import make_config
 from gpuboost.boosting.doubts import warn_of
 from gpuboost.boosting.forgetting import empty_idle_columns
@@ -131,8 +138,10 @@ def _run_cv(estimator: BaseGradientBoosting, inputs: Inputs, splitter: Any) -> C
     with ExitStack() as clean_up:
         data = read_training_data(estimator._task, parameters, inputs, clean_up)
         config = make_config(parameters, data, draw_seed(estimator.random_state), is_cv=True)
-        backend = clean_up.enter_context(open_backend(config.device, config.n_jobs))
-        folds = make_folds(config, data, backend, splitter, config.seed)
+        data = data._replace(labels=data.table.key_copies(data.labels))
+        splits = choose_splits(config, data, splitter, config.seed)
+        backends = clean_up.enter_context(open_backends(config.devices[: len(splits)], config.n_jobs))
+        folds = make_folds(data, backends, splits)
         fold_set = clean_up.enter_context(cross_validating(config, data, folds))
         fits = fold_set.describe_fits(fold_set.best.iteration + 1)
         predictions = predict_out_of_fold(fold_set, folds, fits, data.labels.n_given_rows)
@@ -190,17 +199,12 @@ def _run_search(estimator: BaseGradientBoosting, grid: Any, inputs: Inputs, spli
         data = read_training_data(estimator._task, shared, inputs, clean_up)
         varies_loss = any(name in candidate for candidate in candidates for name in _DEFINING_THE_LOSS)
         configs = _configure_candidates(all_parameters, data, varies_loss)
-        rows, doubts = [], []
-        with open_backend(configs[0].device, estimator.n_jobs) as backend:
-            folds = make_folds(configs[0], data, backend, splitter, draw_seed(estimator.random_state))
-            for candidate, parameters, config in zip(candidates, all_parameters, configs, strict=True):
-                config = replace(config, seed=draw_seed(parameters["random_state"]))
-                with cross_validating(config, data, folds) as fold_set:
-                    at_best = {
-                        name: each[fold_set.best.iteration].item() for name, each in tabulate_history(fold_set).items()
-                    }
-                rows.append({"params": candidate, "best_iteration": at_best.pop("iteration"), **at_best})
-                doubts.append(fold_set.list_doubts())
+        data = data._replace(labels=data.table.key_copies(data.labels))
+        splits = choose_splits(configs[0], data, splitter, draw_seed(estimator.random_state))
+        seeds = [draw_seed(parameters["random_state"]) for parameters in all_parameters]
+        configs = [replace(config, seed=seed) for config, seed in zip(configs, seeds, strict=True)]
+        verdicts = try_candidates(configs, data, splits)
+        rows = [{"params": candidate, **each.at_best} for candidate, each in zip(candidates, verdicts, strict=True)]
         results = {name: [row[name] for row in rows] for name in rows[0]}
         stopping_metric = configs[0].metrics[-1]
         scores = results[f"test_{stopping_metric.name}_mean"]
@@ -210,7 +214,7 @@ def _run_search(estimator: BaseGradientBoosting, grid: Any, inputs: Inputs, spli
             best_params["learning_rate"] = configs[best].learning_rate
         if configs[best].balances_total:
             best_params["balance_total"] = True
-        warn_of(doubts[best])
+        warn_of(verdicts[best].doubts)
         # The rounds are chosen, and the callbacks were written for folds.
         refitted = clone(estimator).set_params(**best_params).set_params(early_stopping_rounds=None, callbacks=None)
         X = inputs.X

@@ -8,9 +8,11 @@ import numpy as np
 from scipy.sparse import issparse
 
 from gpuboost.backends import tuning
+from gpuboost.backends.choice import DeviceChoice
 from gpuboost.backends.opening import open_backend
-from gpuboost.backends.protocol import Array, Backend
+from gpuboost.backends.protocol import Backend
 from gpuboost.data.schema import Schema
+from gpuboost.data.tables.placement import host_matrix, on_host
 from gpuboost.data.tables.reading import Matrix
 from gpuboost.explain.ensemble import Ensemble
 from gpuboost.formulas.layouts.records import NONE
@@ -18,30 +20,38 @@ from gpuboost.formulas.prediction.shap import EDGE, EdgeArray, Explainer, count_
 from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.pointers import Int64Array
 from gpuboost.trees.forest import FittedNodeArray, FittedTreeArray
-from gpuboost.trees.prediction import home_of, try_gpu
+from gpuboost.trees.prediction import home_of, try_gpus
 
 
-def explain(ensemble: Ensemble, matrix: Matrix, device: str, n_jobs: int | None, in_pairs: bool = False) -> Any:
+def explain(
+    ensemble: Ensemble, matrix: Matrix, device: DeviceChoice, n_jobs: int | None, in_pairs: bool = False
+) -> Any:
     matrix = matrix.toarray() if issparse(matrix) else matrix  # the result is as large
     n_scores = len(ensemble.forest.base_scores)
     explainer, n_lines = make_explainer(ensemble, in_pairs)
     shape = (matrix.shape[0], *[explainer.n_columns] * (1 + in_pairs), *[n_scores] * (n_scores > 1))
-    home = home_of(matrix)
+    home, least_rows = home_of(matrix), tuning.current.min_gpu_explained_rows
+    # Explaining a row takes far longer than copying it, so a GPU table passes through the host to reach other GPUs.
+    is_divided = not isinstance(device, str) and len(device) > 1 and home in device and shape[0] >= 2 * least_rows
+    matrix = host_matrix(matrix, None) if is_divided else matrix
 
-    def work(backend: Backend) -> Array:
-        values = backend.explain(matrix, explainer, n_lines, shape)
-        if explainer.n_columns == ensemble.schema.n_columns:
-            return values
-        shared = _share_crosses(values if home == "cpu" else backend.to_host(values), ensemble.schema)
-        if in_pairs:
-            shared = _share_crosses(shared.swapaxes(1, 2), ensemble.schema)
-        return shared if home == "cpu" else backend.to_device(shared)
+    def explain_rows(backend: Backend, rows: slice) -> np.ndarray:
+        part = matrix[rows]
+        return backend.explain(part, explainer, n_lines, (len(part), *shape[1:]))
 
-    repays_upload = home == "cpu" and len(matrix) >= tuning.current.min_gpu_explained_rows
-    if repays_upload and (values := try_gpu(work, device, n_jobs)) is not None:
+    values = None
+    if isinstance(matrix, np.ndarray) and len(matrix) >= least_rows:
+        values = try_gpus(explain_rows, shape, least_rows, device)
+    if values is None:
+        with open_backend(home_of(matrix), n_jobs) as backend:
+            values = backend.explain(matrix, explainer, n_lines, shape)
+    if explainer.n_columns > ensemble.schema.n_columns:
+        values = _share_crosses(on_host(values), ensemble.schema)
+        values = _share_crosses(values.swapaxes(1, 2), ensemble.schema) if in_pairs else values
+    if home == "cpu" or not isinstance(values, np.ndarray):
         return values
     with open_backend(home, n_jobs) as backend:
-        return work(backend)
+        return backend.to_device(values)
 
 
 def _list_players(schema: Schema) -> np.ndarray:

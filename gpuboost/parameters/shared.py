@@ -4,7 +4,7 @@ from numbers import Integral
 
 import numpy as np
 
-from gpuboost.backends.choice import is_device_name
+from gpuboost.backends.choice import is_device_name, is_gpu_list
 from gpuboost.limits import MAX_BIN
 from gpuboost.parameters.ranges import BOOLEANS, Form, Parameter, Range
 
@@ -19,8 +19,12 @@ SHARED_PARAMETERS = {
         'category dtype always do, so `"from_dtype"` is `None`.',
     ),
     "device": Parameter(
-        Form('"auto", "cpu", "cuda" or a numbered GPU such as "cuda:1"', is_device_name),
-        'Where to work. `"auto"` takes a [GPU](gpu.md) for a large table, and for data that is already on one.',
+        Form(
+            '"auto", "cpu", "cuda", a numbered GPU such as "cuda:1", or a list of numbered GPUs',
+            lambda device: is_device_name(device) or is_gpu_list(device),
+        ),
+        'Where to work. `"auto"` takes a [GPU](gpu.md) for a large table, and for data that is already on one. '
+        "[Several GPUs](scale.md#several-gpus) divide a forest's trees, folds, and the rows to predict or explain.",
     ),
     "n_jobs": Parameter(
         Range(Integral, excluded=(0,), also=(None,), limit="MAX_JOBS"),

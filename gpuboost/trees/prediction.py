@@ -1,14 +1,16 @@
 """Scoring a table with a fitted model, on the device where that is fastest."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
 
 from gpuboost.backends import tuning
-from gpuboost.backends.choice import choose_device, warn_of_refusal
+from gpuboost.backends.choice import DeviceChoice, choose_device, list_devices, warn_of_refusal
 from gpuboost.backends.cuda.runtime.driver import GPU_REFUSALS
+from gpuboost.backends.dealing import dealing, divide
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Array, Backend, Predictor
 from gpuboost.data.tables.placement import device_of
@@ -16,32 +18,68 @@ from gpuboost.data.tables.reading import Matrix
 
 # Turns [row][output] scores into what the caller asked for, on the backend that holds them.
 Response = Callable[[Backend, Array], Any]
+# Computes float64 values for some rows of a host table.
+RowWork = Callable[[Backend, slice], np.ndarray]
+
+# Of the chunks that several GPUs take in turn.
+_MOST_CHUNK_ROWS = 1 << 18  # about as many threads as a large GPU holds
+_MOST_CHUNK_BYTES = 1 << 30  # of results, which are in host memory twice until they are copied into place
 
 
 def predict(
-    predictor: Predictor, matrix: Matrix, start: np.ndarray | None, respond: Response, device: str, n_jobs: int | None
+    predictor: Predictor,
+    matrix: Matrix,
+    start: np.ndarray | None,
+    respond: Response,
+    device: DeviceChoice,
+    n_jobs: int | None,
 ) -> Any:
     """`start` holds [row][score] scores to use in place of the base scores."""
+    trees = range(len(predictor.walker.walks))
 
-    def add_trees(backend: Backend) -> Array:
-        return backend.add_trees(matrix, predictor, range(len(predictor.walker.walks)), start)
+    def score_rows(backend: Backend, rows: slice) -> Array:
+        return backend.add_trees(matrix[rows], predictor, trees, None if start is None else start[rows])
 
-    home = home_of(matrix)
-    scores = try_gpu(add_trees, device, n_jobs) if home == "cpu" and _repays_upload(predictor, matrix) else None
+    home, scores = home_of(matrix), None
+    if home == "cpu" and _repays_upload(predictor, matrix):
+        least_rows = math.ceil(tuning.current.min_gpu_fit_cells / max(matrix.shape[1], 1))
+        scores = try_gpus(score_rows, (len(matrix), predictor.walker.n_outputs), least_rows, device)
     with open_backend(home, n_jobs) as backend:
-        return respond(backend, add_trees(backend) if scores is None else scores)
+        return respond(backend, backend.add_trees(matrix, predictor, trees, start) if scores is None else scores)
 
 
-def try_gpu(work: Callable[[Backend], Array], device: str, n_jobs: int | None) -> Array | None:
-    """For a host table. None if the CPU must do it: a fitted model works anywhere, so its GPU is only a preference."""
-    device = choose_device(device, gpu_is_faster=True, data_device=None, fall_back=True)
+def try_gpus(work: RowWork, shape: tuple[int, ...], least_rows: int, device: DeviceChoice) -> np.ndarray | None:
+    """For a host table. None if the CPU must do it: a fitted model works anywhere, so its GPUs are only a preference.
+
+    `shape` is that of the whole result, and a further GPU is used only if each then gets `least_rows`.
+    """
+    devices = list_devices(device, choose_device(device, gpu_is_faster=True, data_device=None, fall_back=True))
     try:
-        if device != "cpu":
-            with open_backend(device, n_jobs) as backend:
-                return work(backend)
+        if len(devices) > 1:
+            return _deal_rows(work, shape, least_rows, devices)
+        if devices != ("cpu",):
+            with open_backend(devices[0], None) as backend:
+                return work(backend, slice(None))
     except GPU_REFUSALS as error:
         warn_of_refusal(error)
     return None
+
+
+def _deal_rows(work: RowWork, shape: tuple[int, ...], least_rows: int, devices: Sequence[str]) -> np.ndarray:
+    result = np.empty(shape)
+    n_gpus = max(min(len(devices), len(result) // max(least_rows, 1)), 1)
+    n_chunks = max(len(result) / _MOST_CHUNK_ROWS, result.nbytes / _MOST_CHUNK_BYTES)
+    chunks = divide(range(len(result)), n_gpus * math.ceil(n_chunks / n_gpus))
+
+    def fill_chunks(backend: Backend, runs: Iterator[range]) -> Generator[None, None, None]:
+        for [chunk] in runs:
+            rows = slice(chunks[chunk].start, chunks[chunk].stop)
+            result[rows] = work(backend, rows)
+            yield
+
+    with dealing(devices, divide(range(len(chunks)), len(chunks)), fill_chunks) as filled:
+        list(filled)
+    return result
 
 
 def on_host_scores(respond: Callable[[np.ndarray], Any]) -> Response:

@@ -85,6 +85,8 @@ def read_params(params: Any) -> dict[str, Any]:
             read[name] = read.get(name, []) + (list(value) if isinstance(value, list | tuple) else [value])
         elif _OVERRULED_BY.get(spelling) not in spellings:
             read[name] = _parse(name, value)
+        if name == "device" and isinstance(read[name], list | tuple):
+            refuse("a list as device", "XGBoost takes one device. gpuboost's own estimators and cv take several GPUs.")
         if name in _FIXED and read[name] not in _FIXED[name]:
             refuse(f"{name}={value!r}", f"It has {name}={_FIXED[name][-2:][0]!r}.")
     return read

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from gpuboost.backends import tuning
-from gpuboost.backends.choice import choose_device
+from gpuboost.backends.choice import DeviceChoice, choose_device, list_remaining
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.sparse_binning import SparseBinner
 from gpuboost.backends.opening import open_backend
@@ -39,11 +39,14 @@ class BinnedTable:
     came_from_gpu: bool
     is_large: bool  # enough for a GPU to be faster
 
-    def choose_device(self, device: str) -> str:
-        """For a fit. "auto" and "cuda" prefer the GPU that already has the bins."""
-        follows_bins = device in ("auto", "cuda") and self.device != "cpu"
-        data_device = int(self.device.removeprefix("cuda:")) if follows_bins else None
+    def choose_device(self, device: DeviceChoice) -> str:
+        """For a fit. "auto", "cuda" and a list that names it prefer the GPU that already has the bins."""
+        is_allowed = device in ("auto", "cuda") if isinstance(device, str) else self.device in list_remaining(device)
+        data_device = int(self.device.removeprefix("cuda:")) if is_allowed and self.device != "cpu" else None
         return choose_device(device, gpu_is_faster=self.is_large, data_device=data_device)
+
+    def on_host(self) -> "BinnedTable":
+        return replace(self, bins=self.host_bins(), device="cpu")
 
     def place(self, backend: Backend, kept_rows: np.ndarray | None) -> Bins:
         """The bins of `kept_rows`, which the table must hold, in the backend's memory."""
@@ -122,7 +125,13 @@ class BinnedTable:
 
 
 def bin_learned(
-    schema: Schema, matrix: Matrix, n_rows: int, rows: WeightedRows, max_bin: int, device: str, n_jobs: int | None
+    schema: Schema,
+    matrix: Matrix,
+    n_rows: int,
+    rows: WeightedRows,
+    max_bin: int,
+    device: DeviceChoice,
+    n_jobs: int | None,
 ) -> BinnedTable:
     """From what `learn_table` gave for a table of `n_rows`."""
     came_from_gpu = is_on_gpu(matrix)
@@ -141,7 +150,7 @@ def bin_on_cuts(
     rows: WeightedRows,
     schema: Schema,
     cuts: list[FeatureCuts],
-    device: str,
+    device: DeviceChoice,
     n_jobs: int | None,
     is_continued: bool = False,
 ) -> BinnedTable:
@@ -200,13 +209,14 @@ def _is_large(matrix: Matrix, n_rows: int) -> bool:
 
 
 def _choose_place(
-    matrix: Matrix, kept_rows: np.ndarray | None, device: str, is_large: bool
+    matrix: Matrix, kept_rows: np.ndarray | None, device: DeviceChoice, is_large: bool
 ) -> tuple[str, Matrix, np.ndarray | None]:
     """The device, a matrix that it can read, and the rows that are still to be selected."""
-    device = choose_device(device, gpu_is_faster=is_large, data_device=device_of(matrix))
+    home = device_of(matrix)
+    device = choose_device(device, gpu_is_faster=is_large, data_device=home)
     if issparse(matrix):
         return "cpu", matrix, None
-    if is_on_gpu(matrix) and device == "cpu":
+    if home is not None and device != f"cuda:{home}":
         matrix = host_matrix(matrix, kept_rows)
     return device, matrix, None if isinstance(matrix, np.ndarray) else kept_rows
 
