@@ -80,7 +80,8 @@ def _deal(
     with ExitStack() as threads:
         try:
             while waiting or len(idle) < len(remaining):
-                while idle and (run := _take(waiting)):
+                # Every idle GPU is handed a run before the first starts, or that one might take them all.
+                for run in filter(None, [_take(waiting) for _ in idle]):
                     _start(partial(_serve, idle.popleft(), run, waiting, work, mail, called_off), threads)
                 message = _receive(mail)
                 if isinstance(message, str):

@@ -200,7 +200,7 @@ def test_a_gpu_may_fill_up_at_any_time(gpus, before, name, index):
         n_allocations.clear()
         with warns_of(BOTH[index], BOTH[1 - index]) as warned:
             assert_same_bits(JOBS[name](BOTH), expected)
-        assert (len(warned), gpus.allocated_bytes) == (1, 0)
+        assert (sum("giving" in str(each.message) for each in warned), gpus.allocated_bytes) == (1, 0)
 
 
 @pytest.mark.parametrize("name", ["forest", "cv", "cv of trees that wait", "candidates"])
@@ -244,7 +244,7 @@ def test_an_eval_set_may_be_on_another_of_the_gpus(gpus):
 def test_a_table_may_be_on_one_of_the_gpus_even_if_that_is_full(gpus, name, kind):
     table = gpus.to_device(X, 1)
     if kind == "Dataset":
-        table = Dataset(table, max_bin=65536 if name == "forest" else 256, device=BOTH)
+        table = Dataset(table, device=BOTH)
         assert table.device == "cuda:1"
     expected = JOBS[name]("cpu")
     assert_same_bits(JOBS[name](BOTH, table), expected)
@@ -257,10 +257,10 @@ def test_a_table_may_be_on_one_of_the_gpus_even_if_that_is_full(gpus, name, kind
 def test_device_names_a_gpu_that_did_the_work(gpus):
     found = gpuboost.cv(clone(BOOSTER).set_params(device=BOTH), X, Y, 3)
     assert [each.device_ for each in found.estimators] == ["cuda:0", "cuda:1", "cuda:0"]
-    dataset = Dataset(X, max_bin=256, device=BOTH)
+    dataset = Dataset(X, device=BOTH)
     filler = fill(gpus, 0)
     with warns_of("cuda:0", "cuda:1"):
-        assert RandomForestRegressor(2, max_bin=256, max_depth=2, device=BOTH).fit(dataset, Y).device_ == "cuda:1"
+        assert RandomForestRegressor(2, max_depth=2, device=BOTH).fit(dataset, Y).device_ == "cuda:1"
     with warns_of("cuda:0", "cuda:1"):
         assert Dataset(X, device=BOTH).device == "cuda:1"
     del filler

@@ -14,6 +14,7 @@ import pandas as pd
 
 import gpuboost
 import gpuboost.dask
+from gpuboost.backends import tuning
 from gpuboost.objectives.metric_choice import is_function
 from gpuboost.parameters.boosting import BOOSTING_PARAMETERS
 from tests.emulator import emulated_gpu
@@ -23,6 +24,8 @@ from tests.round_trip.refusals import may_refuse
 from tests.round_trip.scaling import Scaling
 
 _GPU_CHANCE = 0.2  # and less for a costly case, or the emulator would take longer than all other ways together
+# A value for `device`, and the `device_` that it gives.
+_GPUS = [("cuda", "cuda:0")] * 2 + [(["cuda:0", "cuda:0"], "cuda:0"), (["cuda:2", "cuda:0", "cuda:1"], "cuda:2")]
 _DASK_CHANCE = 0.6
 _SEARCHED_ROUNDS = 2
 _ON_THIS_WORKER = ExitStack()
@@ -71,12 +74,16 @@ def check_gpu(fit):
         with may_refuse(case):
             on_cpu = case.fit(case.make(device="cpu"))
         samples = [(X, list_answers(on_cpu, X)) for X, _ in fit.samples]
-        with emulated_gpu(seed=case.seed) as gpu:
-            on_gpu = case.fit(case.make(device="cuda"))
-            assert on_gpu.device_ == "cuda:0"
+        device, first = case.draws("gpus").pick(*_GPUS)
+        with emulated_gpu(seed=case.seed, n_devices=3) as gpu:
+            on_gpu = case.fit(case.make(device=device))
+            assert on_gpu.device_ == first
             X, expected = samples[-1]
             answers = list_answers(on_gpu, gpu.to_device(X) if case.table.form == "array" else X)
             assert_same_answers(answers, expected)
+            if device != "cuda":  # several GPUs divide even these few rows
+                with tuning.override(min_gpu_fit_cells=1, min_gpu_walks_per_cell=0, min_gpu_explained_rows=1):
+                    assert_same_answers(list_answers(on_gpu, X), expected)
     X, expected = samples[0]
     assert_same_answers(list_answers(on_gpu.set_params(device="cpu"), X), expected)
     np.testing.assert_equal(getattr(on_gpu, "evals_result_", None), getattr(on_cpu, "evals_result_", None))
