@@ -240,7 +240,7 @@ def test_an_eval_set_may_be_on_another_of_the_gpus(gpus):
 
 
 @pytest.mark.parametrize("name", ["forest", "cv", "candidates"])
-@pytest.mark.parametrize("kind", ["Dataset"])
+@pytest.mark.parametrize("kind", ["array", "Dataset"])
 def test_a_table_may_be_on_one_of_the_gpus_even_if_that_is_full(gpus, name, kind):
     table = gpus.to_device(X, 1)
     if kind == "Dataset":
