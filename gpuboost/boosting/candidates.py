@@ -20,8 +20,9 @@ class Verdict(NamedTuple):
 
 
 def try_candidates(configs: Sequence[Config], data: TrainingData, splits: Sequence[Split]) -> list[Verdict]:
-    """Several GPUs take whole candidates. They divide the folds instead if some would be idle, or if a user's function
-    is to be called, which must see the candidates one after another.
+    """Return each candidate's verdict. Several GPUs take whole candidates.
+
+    They divide the folds instead if some would be idle, or if a user's function must see the candidates in order.
     """
     devices = configs[0].devices
     if not 1 < len(devices) <= len(configs) or any(map(_calls_user, configs)):

@@ -16,7 +16,7 @@ from gpuboost.cart.growing import CartGrower, prepare_problem
 from gpuboost.cart.settings import read_cart_settings
 from gpuboost.data.labels import Inputs
 from gpuboost.data.sums import normaliser
-from gpuboost.estimators.base import restarts_on_cpu, saveable, score_labels
+from gpuboost.estimators.base import restarts_if_refused, saveable, score_labels
 from gpuboost.estimators.cart import CartClassifier
 from gpuboost.estimators.decision_trees import DecisionTreeClassifier
 from gpuboost.estimators.explaining import NoTreesError
@@ -109,7 +109,7 @@ class AdaBoostClassifier(HasMembers, CartClassifier):
     ) -> None:
         self._keep_parameters(locals())
 
-    @restarts_on_cpu
+    @restarts_if_refused
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Grow the trees, on a table or a `Dataset`. If this fails, an earlier fit is left as it was."""
         self._check_parameters()

@@ -53,7 +53,7 @@ def draw_seed(random_state: int | np.random.RandomState | None) -> int:
     return int(random_state)
 
 
-def restarts_on_cpu(fit: Fit) -> Fit:
+def restarts_if_refused(fit: Fit) -> Fit:
     """Start again if a GPU is full or taken: on the CPU if the device is "auto", or on the other GPUs of a list.
 
     The function's first argument is the estimator, which it must change only once it has succeeded.

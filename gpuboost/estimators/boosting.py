@@ -34,7 +34,7 @@ from gpuboost.estimators.base import (
     TreeModel,
     draw_seed,
     read_score_weights,
-    restarts_on_cpu,
+    restarts_if_refused,
     saveable,
     score_labels,
 )
@@ -124,7 +124,7 @@ class BaseGradientBoosting(TreeModel):
         self._keep_parameters(locals())
 
     @explains_unknown_keywords
-    @restarts_on_cpu
+    @restarts_if_refused
     def fit(
         self,
         X: Any,

@@ -16,7 +16,7 @@ from gpuboost.cart.weakest_link import prune_at
 from gpuboost.data.holdout import deal_folds
 from gpuboost.data.labels import Inputs
 from gpuboost.data.tables.placement import on_host
-from gpuboost.estimators.base import restarts_on_cpu, saveable
+from gpuboost.estimators.base import restarts_if_refused, saveable
 from gpuboost.estimators.cart import AveragingClassifier, AveragingRegressor, CartModel
 from gpuboost.estimators.snapshots import reads_one_fit
 from gpuboost.estimators.tree_view import TreeView, mark_paths, view_tree
@@ -28,7 +28,7 @@ class BaseDecisionTree(CartModel):
     ccp_folds: int | None
     ccp_rule: str
 
-    @restarts_on_cpu
+    @restarts_if_refused
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Grow and prune the tree, on a table or a `Dataset`. If this fails, an earlier fit is left as it was."""
         with ExitStack() as clean_up:
@@ -44,7 +44,7 @@ class BaseDecisionTree(CartModel):
         pruned = cart if path is None else prune_at(cart, path, attributes["ccp_alpha_"])
         return self._adopt(training.describe_fit([pruned], attributes=attributes))
 
-    @restarts_on_cpu
+    @restarts_if_refused
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
         """The `ccp_alphas` at which pruning removes each branch, and the `impurities` of the leaves that remain."""
         with ExitStack() as clean_up:

@@ -20,7 +20,7 @@ from gpuboost.cart.settings import read_cart_settings
 from gpuboost.cart.training import BY_SAMPLE, CartTraining
 from gpuboost.data.labels import Inputs
 from gpuboost.data.tables.placement import on_host
-from gpuboost.estimators.base import restarts_on_cpu, saveable
+from gpuboost.estimators.base import restarts_if_refused, saveable
 from gpuboost.estimators.cart import (
     AveragingClassifier,
     AveragingRegressor,
@@ -44,7 +44,7 @@ class BaseForest(HasMembers, CartModel):
     oob_score: Any
     warm_start: bool
 
-    @restarts_on_cpu
+    @restarts_if_refused
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Grow the trees, on a table or a `Dataset`. If this fails, an earlier fit is left as it was."""
         self._check_parameters()

@@ -9,7 +9,7 @@ from gpuboost.boosting.training_data import choose_eval_pairs, list_eval_sets
 from gpuboost.data.labels import Inputs, read_labels
 from gpuboost.data.tables.placement import on_host
 from gpuboost.estimators.arguments import explains_unknown_keywords
-from gpuboost.estimators.base import restarts_on_cpu, saveable
+from gpuboost.estimators.base import restarts_if_refused, saveable
 from gpuboost.estimators.boosting import BaseGradientBoosting, raw_scores
 from gpuboost.estimators.snapshots import reads_one_fit
 from gpuboost.objectives.base import RANKING
@@ -162,7 +162,7 @@ class GradientBoostingRanker(BaseGradientBoosting):
     __metadata_request__score: ClassVar = {"base_margin": True, "qid": True}
 
     @explains_unknown_keywords
-    @restarts_on_cpu
+    @restarts_if_refused
     def fit(
         self,
         X: Any,

@@ -28,7 +28,7 @@ from gpuboost.boosting.training_data import TrainingData, check_objective, read_
 from gpuboost.data.binning.binned_table import BinnedTable
 from gpuboost.data.dataset import Dataset, as_dataset
 from gpuboost.data.labels import Inputs
-from gpuboost.estimators.base import draw_seed, restarts_on_cpu
+from gpuboost.estimators.base import draw_seed, restarts_if_refused
 from gpuboost.estimators.boosting import BaseGradientBoosting
 from gpuboost.limits import MAX_FOLDS, check_limit
 from gpuboost.objectives.base import RANKING
@@ -129,7 +129,7 @@ def cv(
     return _run_cv(estimator, inputs, _read_splitter(cv, estimator))
 
 
-@restarts_on_cpu
+@restarts_if_refused
 def _run_cv(estimator: BaseGradientBoosting, inputs: Inputs, splitter: Any) -> CrossValidation:
     parameters = estimator._read_parameters()
     _check_effort(parameters)
@@ -186,7 +186,7 @@ def grid_search(
     return _run_search(estimator, grid, inputs, _read_splitter(cv, estimator))
 
 
-@restarts_on_cpu
+@restarts_if_refused
 def _run_search(estimator: BaseGradientBoosting, grid: Any, inputs: Inputs, splitter: Any) -> GridSearch:
     combinations = sklearn.model_selection.ParameterGrid(grid)
     n_candidates = sum(math.prod(map(len, each.values())) for each in combinations.param_grid)

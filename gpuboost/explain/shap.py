@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from gpuboost.backends import tuning
-from gpuboost.backends.choice import DeviceChoice
+from gpuboost.backends.choice import DeviceChoice, is_gpu_list
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.schema import Schema
@@ -32,7 +32,7 @@ def explain(
     shape = (matrix.shape[0], *[explainer.n_columns] * (1 + in_pairs), *[n_scores] * (n_scores > 1))
     home, least_rows = home_of(matrix), tuning.current.min_gpu_explained_rows
     # Explaining a row takes far longer than copying it, so a GPU table passes through the host to reach other GPUs.
-    is_divided = not isinstance(device, str) and len(device) > 1 and home in device and shape[0] >= 2 * least_rows
+    is_divided = is_gpu_list(device) and len(device) > 1 and home in device and shape[0] >= 2 * least_rows
     matrix = host_matrix(matrix, None) if is_divided else matrix
 
     def explain_rows(backend: Backend, rows: slice) -> np.ndarray:

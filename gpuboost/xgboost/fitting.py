@@ -15,7 +15,7 @@ from gpuboost.boosting.linear import LinearBooster
 from gpuboost.boosting.training import train
 from gpuboost.boosting.training_data import Evaluation, read_training_data
 from gpuboost.data.labels import Inputs, Labels, Target, read_numbers
-from gpuboost.estimators.base import draw_seed, restarts_on_cpu
+from gpuboost.estimators.base import draw_seed, restarts_if_refused
 from gpuboost.objectives.base import Objective, choose_objective, make_objective
 from gpuboost.objectives.metrics import Metric
 from gpuboost.objectives.regression import ResidualLoss
@@ -32,7 +32,7 @@ class Script(NamedTuple):
     list_metrics: Callable[[Objective], list[Metric]]
 
 
-@restarts_on_cpu
+@restarts_if_refused
 def fit(model: Any, script: Script, inputs: Inputs, eval_sets: Sequence[Inputs]) -> None:
     """Fit the estimator, or continue its fit. The margins are XGBoost's, which replace the start."""
     parameters = model._read_parameters()
