@@ -9,7 +9,7 @@ A gap after every eight bins keeps the threads' runs on different banks. The fir
 that the warp searched last, since working them out takes float64.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import cuda
@@ -24,6 +24,7 @@ from gpuboost.formulas.boosting.constraints import (
     middle_value,
 )
 from gpuboost.formulas.boosting.fixed_point import search_rules
+from gpuboost.formulas.boosting.gains import Sums
 from gpuboost.formulas.layouts.records import (
     GRADIENT,
     HESSIAN,
@@ -102,11 +103,13 @@ def _staged(bin_index: int, counts_rows: bool) -> Int64s:
 
 @device
 def _gap(gap: int, kind: type, counts_rows: bool) -> Pointer:
+    """The cell after one of the first channel's runs of eight bins."""
     return retype(advance(_staged(0, counts_rows), 9 * gap + 8), kind)
 
 
 @device
 def _keep_rules(work: Workspace, tree: int, counts_rows: bool) -> None:
+    """Write the tree's rules and screen into the gaps, a field in each, unless they are there already."""
     if lane_in_warp() == 0 and _gap(_TREE_GAP, np.int64, counts_rows)[0] != tree:
         rules = search_rules(work, at(work.trees, tree))
         screen, score_factor = make_screen(rules)
@@ -121,35 +124,48 @@ def _keep_rules(work: Workspace, tree: int, counts_rows: bool) -> None:
 
 @device
 def _kept_rules(counts_rows: bool) -> Rules:
-    kept = _gap(_RULES_GAP, np.float64, counts_rows)
-    return Rules(kept[0], kept[9], kept[18], kept[27], kept[36] if counts_rows else 0.0)
+    def read(field: int) -> float:
+        return _gap(_RULES_GAP + field, np.float64, counts_rows)[0]
+
+    return Rules(read(0), read(1), read(2), read(3), read(4) if counts_rows else 0.0)
 
 
 @device
 def _kept_screen(counts_rows: bool) -> Screen:
-    integers, floats = _gap(_SCREEN_GAP, np.int64, counts_rows), _gap(_SCREEN_GAP + 3, np.float32, counts_rows)
-    return Screen(integers[0], integers[9], integers[18], floats[0], floats[18], floats[36])
+    def read(field: int, kind: type) -> Any:
+        return _gap(_SCREEN_GAP + field, kind, counts_rows)[0]
+
+    integers = read(0, np.int64), read(1, np.int64), read(2, np.int64)
+    return Screen(*integers, read(3, np.float32), read(4, np.float32), read(5, np.float32))
 
 
 @device
-def _stage(sums: Int64s, n_bins: int, n_channels: int, subtracts: bool, staged: Int64s) -> None:
+def _stage(sums: Int64s, n_bins: int, n_channels: int, n_steps: int, subtracts: bool, staged: Int64s) -> None:
     """`staged` is this thread's first cell. All loads come before any store, so that they are in flight together."""
     first_bin = narrow(lane_in_warp())
     loaded = cuda.local.array((2, _N_STEPS), np.int64)
     n_ahead = np.int32(n_bins - first_bin)
     for channel in range(n_channels):
         own = advance(sums, channel * n_bins + first_bin)
-        for step in range(_N_STEPS):
+        for step in range(n_steps):
             loaded[channel, step] = own[step * WARP] if step * WARP < n_ahead else 0
     for channel in range(n_channels):
         own = advance(sums, channel * n_bins + first_bin)
-        for step in range(_N_STEPS):
+        for step in range(n_steps):
             cell = channel * SCAN_CELLS + step * (SCAN_CELLS // _N_STEPS)
             total = loaded[channel, step]
             if subtracts and step * WARP < n_ahead:
                 total -= staged[cell]
                 own[step * WARP] = total
             staged[cell] = total
+
+
+@device
+def _stage_feature(sums: Int64s, n_bins: int, n_steps: int, subtracts: bool, counts_rows: bool) -> None:
+    staged = _staged(narrow(lane_in_warp()), counts_rows)
+    _stage(sums, n_bins, 2, n_steps, subtracts, staged)
+    if counts_rows:
+        _stage(advance(sums, WEIGHT * n_bins), n_bins, 1, n_steps, subtracts, advance(staged, WEIGHT * SCAN_CELLS))
 
 
 @device
@@ -229,7 +245,7 @@ def _screen_cuts(first: int, stop: int, before: _Totals, total: _Totals, best: R
 
 @device
 def _score_cuts(
-    cuts: int, first: int, before: _Totals, total: _Totals, bounds: Bounds, counts_rows: bool
+    cuts: int, first: int, before: _Totals, total: Sums, rules: Rules, bounds: Bounds, counts_rows: bool
 ) -> tuple[float, int, float]:
     """The best of the cuts whose bits are set: its exact score, its rank and its middle value."""
     score, rank, middle = 0.0, NO_RANK, 0.0
@@ -246,10 +262,10 @@ def _score_cuts(
             continue
         moved = (0, 0, 0) if own_rank & 1 else _read_bin(MISSING_BIN, counts_rows)
         left = as_sums(gradient - moved[0], hessian - moved[1], n_rows - moved[2])
-        own_score = bounded_score(left, as_sums(*total), _kept_rules(counts_rows), bounds)
+        own_score = bounded_score(left, total, rules, bounds)
         if own_score > score:
             score, rank = own_score, own_rank
-            middle = middle_value(left, as_sums(*total), _kept_rules(counts_rows), bounds) if bounds.are_used else 0.0
+            middle = middle_value(left, total, rules, bounds) if bounds.are_used else 0.0
     return score, rank, middle
 
 
@@ -275,7 +291,10 @@ def _scan(work: Workspace, index: int, place: int, n_bins: int, limits: SplitLim
     lanes = ballot(cuts != 0)
     if not lanes:
         return
-    score, rank, middle = _score_cuts(cuts, first, before, total, bounds, counts_rows)
+    score, rank, middle = 0.0, NO_RANK, 0.0
+    if cuts:
+        sums = as_sums(*total)
+        score, rank, middle = _score_cuts(cuts, first, before, sums, _kept_rules(counts_rows), bounds, counts_rows)
     top_rank = warp_best(score, rank)[1] if lanes & (lanes - 1) else rank
     cuda.syncwarp()  # the first thread has read the candidate
     if rank != top_rank or rank == NO_RANK:
@@ -314,12 +333,14 @@ def _search_feature(
     node = at(work.nodes, index)
     n_bins = narrow(work.bin_offsets[feature + 1] - work.bin_offsets[feature])
     sums = pooled_sums(work, scratch, int64(node.slot), feature)
-    staged = _staged(narrow(lane_in_warp()), limits.counts_rows)
     cuda.syncwarp()  # other threads may still be in the last scan
     _keep_rules(work, int64(node.tree), limits.counts_rows)
-    _stage(sums, n_bins, 2, subtracts, staged)
-    if limits.counts_rows:
-        _stage(advance(sums, WEIGHT * n_bins), n_bins, 1, subtracts, advance(staged, WEIGHT * SCAN_CELLS))
+    if n_bins > WARP:
+        _stage_feature(sums, n_bins, _N_STEPS, subtracts, limits.counts_rows)
+    else:  # most columns of a sparse table have few bins, and most nodes have all their rows in one of them
+        _stage_feature(sums, n_bins, 1, subtracts, limits.counts_rows)
+        if count_lanes(ballot(_read_bin(narrow(lane_in_warp()), limits.counts_rows)[HESSIAN] != 0)) < 2:
+            return
     cuda.syncwarp()
     if may_split_on(work, node, feature):
         _scan(work, index, place, n_bins, limits)

@@ -68,10 +68,10 @@ def score_every_cut(histogram, rules):
 
 def search(histograms, rules, n_groups=None):
     """The root's candidate from each group of features. By default each feature is a group."""
-    n_features = len(histograms)
+    n_features, _, n_bins = histograms.shape
     settings = {"n_candidates": n_groups or n_features}
     columns = np.ones((n_features, 8), int)
-    task = Task(columns, [N_BINS] * n_features, np.arange(8), rules=rules, max_depth=1, settings=settings)
+    task = Task(columns, [n_bins] * n_features, np.arange(8), rules=rules, max_depth=1, settings=settings)
     with stepping("cuda", task) as stepper:
         stepper.start_trees()
         trees = stepper.trees()
@@ -156,3 +156,15 @@ def test_few_cuts_take_float64_even_on_a_plateau(emulator, kind, rules):
     assert list(map(describe, search(histograms, rules))) == [score_every_cut(each, rules) for each in histograms]
     counts = [counts for name, counts in emulator.counters.kernels.items() if name.startswith("search")]
     assert 0 < sum(each.float64_operations for each in counts) < histograms[:, 0].size
+
+
+def test_a_short_column_is_not_scanned_if_the_node_has_only_one_of_its_bins(emulator):
+    """A scan reads the node's candidate. These columns have no gradient, so no scan goes further."""
+    loads = []
+    for filled_bins in ([5], [5, 31]):
+        histograms = np.zeros((10, 3, 32), np.int64)
+        histograms[:, 1:, filled_bins] = 9
+        emulator.counters.reset()
+        assert (search(histograms, PLAIN)["feature"] == NONE).all()
+        loads.append(emulator.counters.kernels["search_numbers"].global_loads)
+    assert loads[0] < loads[1]
