@@ -23,6 +23,7 @@ from gpuboost.data.sums import mean, normaliser
 from gpuboost.data.tables.placement import device_of, host_matrix, is_on_gpu
 from gpuboost.data.tables.reading import Matrix, learn_table, read_table
 from gpuboost.data.tables.rounding import note_roundings
+from gpuboost.data.tables.sources import open_once
 from gpuboost.data.tables.unseen import IN_WARM_START
 
 _MAX_SCALE = 2.0**400  # its square multiplies a penalty
@@ -158,12 +159,13 @@ class DesignMatrix:
         self.is_plain = is_plain
         self._data_device = device_of(X)
         self.came_from_gpu = self._data_device is not None
+        X = open_once(X)
         if earlier is None:
             schema, matrix = learn_table(
                 X, binning.categorical_features, rows.kept, binning.monotone_constraints, derives_calendar=False
             )
             schema = replace(schema, was_sparse=False)  # a linear model has no export that needs to know
-            matrix = to_host_matrix(matrix, rows.kept if self.came_from_gpu else None)
+            matrix = to_host_matrix(matrix, rows.kept if is_on_gpu(matrix) else None)
             self.terms = learn_design_columns(schema, matrix, rows.weights, is_plain)
         else:
             self.terms = replace(earlier, schema=recall_names([(X, rows.kept)], earlier.schema, ALONE))

@@ -72,7 +72,8 @@ def _read_kept_rows(X: Any, table: BinnedTable) -> np.ndarray:
     if kept is not None:
         X = unwrap(X)
         X = [X[row] for row in kept.tolist()] if is_records(X) or isinstance(X, list | tuple) else take_rows(X, kept)
-    return read_table(X, schema)
+    matrix = read_table(X, schema)
+    return host_matrix(matrix, None) if is_on_gpu(matrix) else matrix
 
 
 def _cross_numbers(numbers: list[int], schema: Schema) -> Iterator[Derivation]:

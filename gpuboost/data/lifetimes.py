@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.data.labels import Target
+from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.sources import open_frame, unwrap
 from gpuboost.data.targets import read_named_numbers
 
@@ -29,7 +30,7 @@ def read_lifetimes(y: Any, n_rows: int, kept_rows: np.ndarray | None, known: lis
 def _name_columns(y: Any) -> Mapping[Any, Any]:
     y = unwrap(y)
     if isinstance(y, Mapping):
-        return y
+        return {name: on_host(column) for name, column in y.items()}
     if isinstance(y, np.ndarray) and (names := y.dtype.names):
         is_positional = len(names) == 2 and y.dtype[0].kind == "b"
         return {

@@ -11,8 +11,10 @@ from scipy.sparse import issparse
 from sklearn.utils import _safe_indexing
 
 from gpuboost.data.queries import read_query_labels
+from gpuboost.data.tables.cudf_frames import is_cudf_frame
 from gpuboost.data.tables.placement import on_host, with_shape
 from gpuboost.data.tables.sources import table_shape, unwrap
+from gpuboost.data.tables.sparse import is_gpu_sparse
 from gpuboost.limits import check_limit
 from gpuboost.xgboost.parameters import refuse
 from gpuboost.xgboost.tables import copy_table, mark_missing, rename_columns
@@ -66,6 +68,7 @@ class DMatrix:
             data = np.asarray(data, np.float64)
         if data.shape[:1] != (0,):  # a table of no rows can still be predicted
             table_shape(data)
+        data = on_host(data) if is_gpu_sparse(data) else data
         frame = nw.from_native(data, eager_only=True, pass_through=True)
         is_frame = isinstance(frame, nw.DataFrame)
         if is_frame and not enable_categorical:
@@ -179,7 +182,8 @@ class DMatrix:
         rows = np.asarray(rindex)
         part = object.__new__(type(self))
         vars(part).update(vars(self), weight=self.weigh_rows())
-        part.data = _safe_indexing(self.data.tocsr() if issparse(self.data) else self.data, rows)
+        table = self.data.tocsr() if issparse(self.data) else self.data
+        part.data = table.iloc[rows] if is_cudf_frame(table) else _safe_indexing(table, rows)
         for name in (*_FIELDS, "qid"):
             setattr(part, name, None if getattr(part, name) is None else getattr(part, name)[rows])
         return part

@@ -10,6 +10,7 @@ from scipy.sparse import issparse
 
 from gpuboost.backends.gapped import GappedRows
 from gpuboost.backends.opening import open_backend
+from gpuboost.data.tables.cudf_frames import is_cudf_frame
 from gpuboost.data.tables.placement import device_of, on_host
 from gpuboost.data.tables.slicing import is_frame
 from gpuboost.data.tables.sources import as_array
@@ -57,6 +58,10 @@ def rename_columns(table: Any, names: Sequence[Any]) -> Any:
     """Return a frame with these names, in order. Any other table has no names, and is returned as it is."""
     if is_pandas_dataframe(table):
         return table if list(table.columns) == list(names) else table.set_axis(names, axis=1)
+    if is_cudf_frame(table):
+        renamed = table.copy(deep=False)  # cuDF's `rename` copies the columns
+        renamed.columns = list(names)
+        return renamed
     frame = nw.from_native(table, eager_only=True, pass_through=True)
     if not isinstance(frame, nw.DataFrame):
         return table

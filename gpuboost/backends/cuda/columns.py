@@ -59,12 +59,14 @@ class ColumnReader:
 
     def survey(self, columns: Sequence[GpuColumn], size: float) -> tuple[np.ndarray, np.ndarray]:
         """For each column: whether it has a value, and whether it has one of at least that size."""
+        if not columns:
+            return np.zeros(0, bool), np.zeros(0, bool)
         driver = self._launcher.driver
         table = self.join(columns)
         matrix = place_whole(driver, self._arena, table, None)._replace(**self._selection)
         findings = self._arena.zeros(len(columns), np.int32)
         n_parts = math.ceil(self._launcher.count_blocks(matrix.n_rows * len(columns)) / len(columns))
-        self._launcher.launch("survey_columns", (matrix, n_parts, size, findings), n_parts * len(columns))
+        self._launcher.launch("survey_columns", (matrix, n_parts, float(size), findings), n_parts * len(columns))
         found = download(driver, findings, len(columns))
         return found >= 1, found >= 2
 

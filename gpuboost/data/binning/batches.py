@@ -17,7 +17,7 @@ from gpuboost.data.binning.cutting import (
     make_weights_whole,
 )
 from gpuboost.data.schema import Schema
-from gpuboost.data.tables.reading import read_table
+from gpuboost.data.tables.reading import read_without_digests
 from gpuboost.formulas.runtime.randomness import random_for
 
 
@@ -32,7 +32,7 @@ class Batches(NamedTuple):
         """Each with its place among the kept rows."""
         start = 0
         for X, kept_rows in self.read():
-            matrix = read_table(X, schema)
+            matrix = read_without_digests(X, schema)
             matrix = matrix if kept_rows is None else matrix[kept_rows]
             if (start := start + len(matrix)) > self.n_rows:
                 break

@@ -3,6 +3,8 @@
 import numpy as np
 from scipy.sparse import issparse
 
+from gpuboost.backends.gpu_columns import ColumnTable
+from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Binner, FeatureCuts
 from gpuboost.data.schema import Schema, column_title
 from gpuboost.data.tables.reading import Matrix
@@ -15,12 +17,21 @@ _LEAST_ROWS = 20
 
 
 def warn_of_unseen_codes(matrix: Matrix, schema: Schema, known: dict[int, np.ndarray], tolerance: Tolerance) -> None:
-    """For categories that are numbers, in a host array. Reading a table has already seen to those of text."""
-    if isinstance(matrix, np.ndarray) and is_sizeable(len(matrix)):
-        for column in (each for each in known.keys() & schema.coded_columns if len(known[each])):
-            values = matrix[:: len(matrix) // _SAMPLE_ROWS + 1, column]
-            values = values[~np.isnan(values)]
-            warn_of_unseen(column_title(schema.names, column), values, ~np.isin(values, known[column]), tolerance)
+    """For categories that are numbers, in a host array or a frame. Reading a table has seen to those of text."""
+    if not isinstance(matrix, np.ndarray | ColumnTable) or not is_sizeable(matrix.shape[0]):
+        return
+    columns = [each for each in known.keys() & schema.coded_columns if len(known[each])]
+    for column, values in zip(columns, _sample_columns(matrix, columns), strict=True):
+        values = values[~np.isnan(values)]
+        warn_of_unseen(column_title(schema.names, column), values, ~np.isin(values, known[column]), tolerance)
+
+
+def _sample_columns(matrix: np.ndarray | ColumnTable, columns: list[int]) -> list[np.ndarray]:
+    step = matrix.shape[0] // _SAMPLE_ROWS + 1
+    if isinstance(matrix, np.ndarray):
+        return [matrix[::step, column] for column in columns]
+    with open_backend(f"cuda:{matrix.device}", None) as backend:
+        return [backend.read_column(matrix, np.arange(0, matrix.shape[0], step), column) for column in columns]
 
 
 def warn_of_values_beyond(reader: Binner, matrix: Matrix, schema: Schema, cuts: list[FeatureCuts]) -> None:

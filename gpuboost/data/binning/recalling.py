@@ -9,7 +9,6 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
 
 from gpuboost.backends.protocol import FeatureCuts
 from gpuboost.collective import RowPartition
@@ -19,8 +18,9 @@ from gpuboost.data.schema import ColumnSchema, Schema
 from gpuboost.data.tables.column import Column
 from gpuboost.data.tables.encoding import encode_column
 from gpuboost.data.tables.placement import host_matrix, is_on_gpu
-from gpuboost.data.tables.reading import read_column, read_table
+from gpuboost.data.tables.reading import read_column, read_distinct_values, read_table
 from gpuboost.data.tables.rounding import round_categories
+from gpuboost.data.tables.sparse import is_any_sparse
 
 Parts = Iterable[tuple[Any, np.ndarray | None]]  # this process's tables, each with the rows to keep; read many times
 
@@ -37,7 +37,7 @@ def recall_names(parts: Parts, schema: Schema, row_partition: RowPartition) -> S
     columns = list(schema.columns)
     for position, learned in enumerate(schema.columns):
         if learned.has_forgotten:
-            own = set(chain(*(_list_names(read_column(X, schema, position, rows)) for X, rows in parts)))
+            own = set(chain(*(_list_names(read_distinct_values(X, schema, position, rows)) for X, rows in parts)))
             names = tuple(sorted(set().union(*row_partition.gather(own))))
             columns[position] = replace(learned, categories=names) if can_stand_for(names, learned) else learned
     return replace(schema, columns=tuple(columns))
@@ -78,9 +78,9 @@ def _list_names(column: Column) -> Sequence[Any]:
 
 
 def _read_values(X: Any, rows: np.ndarray | None, schema: Schema, position: int) -> np.ndarray:
-    if is_on_gpu(X) or issparse(X):
+    if is_on_gpu(X) or is_any_sparse(X):
         matrix = read_table(X, schema)
-        values = matrix[:, [position]].toarray()[:, 0] if issparse(X) else host_matrix(matrix, None)[:, position]
+        values = host_matrix(matrix, None)[:, position] if is_on_gpu(X) else matrix[:, [position]].toarray()[:, 0]
         return values if rows is None else values[rows]
     column = read_column(X, schema, position, rows)
     values = np.empty(len(column.values))

@@ -34,8 +34,11 @@ def is_plain_number(text: str) -> bool:
     return _PLAIN_NUMBER.fullmatch(text) is not None
 
 
-def warn_if_misread(column: Column, title: str) -> None:
-    """For a training column of text that the user did not name as categorical."""
+def warn_if_misread(column: Column, title: str, counts: np.ndarray | None = None) -> None:
+    """For a training column of text that the user did not name as categorical.
+
+    If the column holds only the distinct values, none of them missing, `counts` has the number of rows of each.
+    """
     for separator in _SEPARATORS:
         if repr(separator)[1:-1] in title and all(separator in text for text in column.categories):
             warn(
@@ -43,9 +46,9 @@ def warn_if_misread(column: Column, title: str) -> None:
                 "file with that separator."
             )
             return
-    finding = None if column.has_category_dtype else _find_misreading(column)
+    finding = None if column.has_category_dtype else _find_misreading(column, counts)
     if finding is None:
-        _warn_of_twins(column, title)
+        _warn_of_twins(column, title, counts)
         return
     warn(
         f"{title} {finding[0]}, so its values are used as unordered categories. Convert the column to {finding[1]}, "
@@ -53,7 +56,7 @@ def warn_if_misread(column: Column, title: str) -> None:
     )
 
 
-def _warn_of_twins(column: Column, title: str) -> None:
+def _warn_of_twins(column: Column, title: str, value_counts: np.ndarray | None) -> None:
     categories = column.categories
     twins = [
         positions
@@ -62,7 +65,7 @@ def _warn_of_twins(column: Column, title: str) -> None:
     ]
     if not twins:
         return
-    counts = np.bincount(column.present_values(), minlength=len(categories))
+    counts = np.bincount(column.present_values(), value_counts, minlength=len(categories))
     n_stray_rows = [counts[positions].sum() - counts[positions].max() for positions in twins]
     if len(categories) <= _FEW_CATEGORIES or sum(n_stray_rows) >= _NOTABLE_TWINS * counts.sum():
         first, second, *_ = sorted({categories[position] for position in twins[np.argmax(n_stray_rows)]})
@@ -72,11 +75,14 @@ def _warn_of_twins(column: Column, title: str) -> None:
         )
 
 
-def _find_misreading(column: Column) -> tuple[str, str] | None:
+def _find_misreading(column: Column, counts: np.ndarray | None) -> tuple[str, str] | None:
     """What most rows, or most categories, really hold; and what to convert them to."""
     categories = sorted(set(column.categories))
     present = column.present_values()
-    rows = [column.categories[position] for position in present[_sample(len(present))].tolist()]
+    chosen = (
+        _sample(len(present)) if counts is None else np.searchsorted(counts.cumsum(), _sample(counts.sum()), "right")
+    )
+    rows = [column.categories[position] for position in present[chosen].tolist()]
     samples = rows, [categories[position] for position in _sample(len(categories)).tolist()]
     if any(sum(map(looks_like_time, sample)) >= _FRACTION_MISREAD * len(sample) for sample in samples):
         offender = next((text for text in categories if read_iso_time(text) is None), categories[0])

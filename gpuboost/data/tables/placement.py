@@ -2,18 +2,26 @@
 
 from typing import Any
 
+import narwhals
 import numpy as np
-from narwhals.dependencies import get_pyarrow
+from narwhals.dependencies import get_pandas, get_pyarrow
 
 from gpuboost.backends.cuda.runtime import discovery
+from gpuboost.backends.gpu_columns import ColumnTable
 from gpuboost.backends.opening import open_backend
+from gpuboost.data.tables.cudf_frames import download_cudf, is_cudf_column, is_cudf_frame
+from gpuboost.data.tables.sparse import is_gpu_sparse
 
 _DLPACK_CUDA = 2
 _DLPACK_CUDA_MANAGED = 13
 
 
 def is_on_gpu(array: Any) -> bool:
-    """Unlike `device_of`, this never starts CUDA."""
+    """Whether the kernels can read it as it is, which a frame or a series never is. This does not start CUDA."""
+    if isinstance(array, np.ndarray | ColumnTable):  # under cudf.pandas a numpy array has the CUDA interface too
+        return isinstance(array, ColumnTable)
+    if _is_series(array):
+        return False
     if _tells_its_device(array):
         return array.__dlpack_device__()[0] in (_DLPACK_CUDA, _DLPACK_CUDA_MANAGED)
     return hasattr(array, "__cuda_array_interface__")
@@ -23,6 +31,8 @@ def device_of(array: Any) -> int | None:
     """The index of the CUDA device that holds `array`, or None for host data."""
     if not is_on_gpu(array):
         return None
+    if isinstance(array, ColumnTable):
+        return array.device
     if _tells_its_device(array):
         return int(array.__dlpack_device__()[1])
     address, _ = array.__cuda_array_interface__["data"]
@@ -30,7 +40,14 @@ def device_of(array: Any) -> int | None:
 
 
 def on_host(data: Any) -> Any:
-    """An array that is on a GPU as a numpy array; anything else as it is."""
+    """Download a GPU array to numpy, cuDF's data to Arrow, and a sparse matrix to SciPy. Return others as they are."""
+    if isinstance(data, np.ndarray):
+        return data
+    native = narwhals.to_native(data, pass_through=True)
+    if is_cudf_frame(native) or is_cudf_column(native):
+        return download_cudf(native)
+    if is_gpu_sparse(data):
+        return data.get()
     index = device_of(data)
     if index is None:
         return data
@@ -56,6 +73,12 @@ class _ShapedArray:
         self._owner = array
         self.__cuda_array_interface__ = array.__cuda_array_interface__
         self.shape = tuple(self.__cuda_array_interface__["shape"])
+
+
+def _is_series(data: Any) -> bool:
+    """Those of cuDF and of cudf.pandas have the CUDA array interface, but only for numbers, and with a mask of bits."""
+    pandas = get_pandas()
+    return is_cudf_column(data) or (pandas is not None and isinstance(data, (pandas.Series, pandas.Index)))
 
 
 def _tells_its_device(array: Any) -> bool:

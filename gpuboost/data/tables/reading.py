@@ -1,6 +1,6 @@
 """From a user's table to a matrix of floats, at the fit and at every prediction after it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
@@ -8,12 +8,23 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy.sparse import csc_array, csr_array, issparse
 
+from gpuboost.backends.cuda.columns import ColumnReader
 from gpuboost.backends.gapped import GAPPED_LAYOUTS, Gapped
 from gpuboost.backends.opening import open_backend
 from gpuboost.data.schema import ColumnSchema, Schema, column_title
 from gpuboost.data.tables.calendar import list_varying_parts, see_parts
 from gpuboost.data.tables.column import Column
+from gpuboost.data.tables.cudf_frames import CudfFrame
 from gpuboost.data.tables.deriving import add_derived
+from gpuboost.data.tables.digests import (
+    Digest,
+    digest_distinct,
+    digest_for_fit,
+    digest_for_schema,
+    encode_digests,
+    list_gpu_columns,
+    try_in_place,
+)
 from gpuboost.data.tables.encoding import (
     FLOAT32_INTEGERS,
     FLOAT64_INTEGERS,
@@ -29,7 +40,7 @@ from gpuboost.data.tables.names import align_columns, categorical_mask, check_co
 from gpuboost.data.tables.placement import device_of, host_matrix, is_on_gpu, with_shape
 from gpuboost.data.tables.rounding import round_categories
 from gpuboost.data.tables.series import read_order, read_series, take_rows
-from gpuboost.data.tables.sources import Source, is_records, open_frame, open_table, table_shape, unwrap
+from gpuboost.data.tables.sources import Source, is_records, open_frame, open_once, open_table, table_shape, unwrap
 from gpuboost.data.tables.sparse import check_sparse
 from gpuboost.data.tables.time_text import as_times
 from gpuboost.data.tables.unseen import (
@@ -42,8 +53,9 @@ from gpuboost.data.tables.unseen import (
 )
 from gpuboost.limits import MAX_ROWS
 
-# A 2-D, aligned, native float32 or float64 numpy array of any strides, the caller's CUDA array, or a sparse array
-# with sorted, distinct indices. NaN is missing. It may be the caller's memory, and read-only: never write to it.
+# A 2-D, aligned, native float32 or float64 numpy array of any strides, the caller's CUDA array, the ColumnTable of a
+# cuDF frame, or a sparse array with sorted, distinct indices. NaN is missing. It may be the caller's memory, and
+# read-only: never write to it.
 Matrix: TypeAlias = Any
 
 _MATRIX_DTYPES = frozenset({np.dtype(np.float32), np.dtype(np.float64)})
@@ -65,8 +77,9 @@ def learn_table(
     """Learn the schema of a training table, and return it with the table's matrix.
 
     `categorical_features` marks columns as categorical beyond those whose dtype says so. `kept_rows` are the
-    sorted indices of the rows to use. A CUDA array comes back whole, whatever `kept_rows` says.
+    sorted indices of the rows to use. A matrix on a GPU comes back whole, whatever `kept_rows` says.
     """
+    X = open_once(X)
     if is_on_gpu(X) or issparse(X):
         schema = _schema_of_numbers(None, categorical_mask(categorical_features, None, table_shape(X)[1]), [])
         if issparse(X):
@@ -84,6 +97,32 @@ def learn_table(
             integer_type = source.numbers.dtype.name if source.numbers.dtype.kind in "iu" else None
             return _schema_of_numbers(names, named_categorical, _empty_columns(matrix), integer_type), matrix
 
+    def learn_in_place(reader: ColumnReader) -> tuple[Schema, Matrix]:
+        digests = digest_for_fit(X, reader)
+        digested = replace(source, column=lambda position: digests[position].values)
+        counts = [digest.counts for digest in digests]
+        schema, columns = _learn_columns(
+            digested, None, counts, named_categorical, monotone_constraints, derives_calendar
+        )
+        return schema, reader.join(list_gpu_columns(digests, columns, encode_digests(columns, schema), schema))
+
+    if isinstance(X, CudfFrame) and (learned := try_in_place(X, 0, kept_rows, learn_in_place)) is not None:
+        return learned
+    schema, columns = _learn_columns(source, kept_rows, None, named_categorical, monotone_constraints, derives_calendar)
+    matrix = _assemble(columns, schema)
+    return schema, add_derived(matrix, schema, columns.__getitem__) if schema.derived else matrix
+
+
+def _learn_columns(
+    source: Source,
+    kept_rows: np.ndarray | None,
+    counts: list[np.ndarray | None] | None,
+    named_categorical: list[bool],
+    monotone_constraints: Any,
+    derives_calendar: bool,
+) -> tuple[Schema, list[Column]]:
+    """`counts` is for a source of digests, and has the number of rows of each of their values."""
+    names = names_of(source)
     columns, learned, derived = [], [], []
     ranked = learn_ranked_columns(source, names, range(source.shape[1]), monotone_constraints)
     for position, is_named in enumerate(named_categorical):
@@ -94,16 +133,14 @@ def learn_table(
         if not is_named and not column.has_category_dtype:
             column = as_times(column)
         if column.categories and not is_named and position not in ranked:
-            warn_if_misread(column, title)
+            warn_if_misread(column, title, None if counts is None else counts[position])
         columns.append(column)
         learned.append(ranked.get(position) or learn_column(column, is_named))
         if was_text and column.kind != "text":
             learned[-1] = replace(learned[-1], was_text=True)
         if derives_calendar and column.kind == "date" and not learned[-1].is_categorical:
             derived += list_varying_parts(position, see_parts(column))
-    schema = Schema(tuple(learned), names, tuple(derived))
-    matrix = _assemble(columns, schema)
-    return schema, add_derived(matrix, schema, columns.__getitem__) if derived else matrix
+    return Schema(tuple(learned), names, tuple(derived)), columns
 
 
 def learn_ranked_columns(
@@ -117,6 +154,45 @@ def learn_ranked_columns(
 
 def read_table(X: Any, schema: Schema, tolerance: Tolerance = IN_PREDICTION) -> Matrix:
     """The matrix of a table that has the columns of `schema`. `tolerance` is for unseen categories."""
+    X = open_once(X)
+    if isinstance(X, CudfFrame) and X.shape[0] and _reads_column_by_column(schema):
+        positions = align_columns(open_table(X), schema)
+        matrix = try_in_place(X, positions[0], None, partial(_read_in_place, X, positions, schema, tolerance))
+        if matrix is not None:
+            return matrix
+    return read_without_digests(X, schema, tolerance)
+
+
+def _reads_column_by_column(schema: Schema) -> bool:
+    """Whether each column of the matrix follows from one column of the table, and keeps its missing values."""
+    return not schema.zero_filled and all(len(each.sources) == 1 for each in schema.derived)
+
+
+def _read_in_place(
+    frame: CudfFrame, positions: list[int], schema: Schema, tolerance: Tolerance, reader: ColumnReader
+) -> Matrix | None:
+    digests = digest_for_schema(frame, reader, positions, schema)
+    conformed = (_conform_digest(digest, schema, position) for position, digest in enumerate(digests))
+    columns = [column for column in conformed if column is not None]
+    if len(columns) < len(digests):
+        return None
+    encoded = encode_digests(columns, schema)
+    if is_sizeable(frame.shape[0]):
+        _warn_of_new_values(columns, encoded.__getitem__, [digest.counts for digest in digests], schema, tolerance)
+    return reader.join(list_gpu_columns(digests, columns, encoded, schema))
+
+
+def _conform_digest(digest: Digest, schema: Schema, position: int) -> Column | None:
+    """Return None if the column must be refused. Reading all of it on the host then does so, and names the row."""
+    title = schema.title(position)
+    try:
+        return conform(read_series(digest.values, title), schema.columns[position], title)
+    except ValueError:
+        return None
+
+
+def read_without_digests(X: Any, schema: Schema, tolerance: Tolerance = IN_PREDICTION) -> Matrix:
+    """Like `read_table`, but a cuDF frame is downloaded, and gives a numpy matrix as other frames do."""
     matrix = _read_columns(X, schema, tolerance)
     if not (schema.derived or schema.rounded_columns or schema.was_sparse):
         return matrix
@@ -137,6 +213,17 @@ def read_column(X: Any, schema: Schema, position: int, kept_rows: np.ndarray | N
     series = source.column(align_columns(source, schema)[position])
     series = series if kept_rows is None else take_rows(series, kept_rows)
     return conform(read_series(series, title), schema.columns[position], title)
+
+
+def read_distinct_values(X: Any, schema: Schema, position: int, kept_rows: np.ndarray | None) -> Column:
+    """Like `read_column`, but the values may come in any order and without their repeats."""
+    X = open_once(X)
+    if isinstance(X, CudfFrame):
+        place = align_columns(open_table(X), schema)[position]
+        digest = try_in_place(X, place, kept_rows, lambda reader: digest_distinct(X, reader, place))
+        if digest is not None and (column := _conform_digest(digest, schema, position)) is not None:
+            return column
+    return read_column(X, schema, position, kept_rows)
 
 
 def _fill_zeros(matrix: Matrix, schema: Schema) -> Matrix:
@@ -200,15 +287,25 @@ def _read_columns(X: Any, schema: Schema, tolerance: Tolerance) -> Matrix:
         title = column_title(schema.names, position)
         columns.append(conform(read_series(source.column(positions[position]), title), learned, title))
     matrix = _assemble(columns, schema)
-    if not is_sizeable(len(matrix)):
-        return matrix
-    warn_of_empty_columns(schema, (position for position, column in enumerate(columns) if column.kind == "empty"))
-    for position, (column, learned) in enumerate(zip(columns, schema.columns, strict=True)):
-        if learned.categories is not None and (is_unseen := np.isnan(matrix[:, position])).any():
-            is_present, own = ~column.missing_rows(), allow_for_forgetting(tolerance, learned)
-            title = column_title(schema.names, position)
-            warn_of_unseen(title, column.values[is_present], is_unseen[is_present], own, column.categories)
+    if is_sizeable(len(matrix)):
+        _warn_of_new_values(columns, matrix.T.__getitem__, [None] * len(columns), schema, tolerance)
     return matrix
+
+
+def _warn_of_new_values(
+    columns: list[Column],
+    read_encoded: Callable[[int], np.ndarray],
+    counts: list[np.ndarray | None],
+    schema: Schema,
+    tolerance: Tolerance,
+) -> None:
+    """Warn of empty columns and unseen categories. A digest has `counts`: the number of rows of each of its values."""
+    warn_of_empty_columns(schema, (position for position, column in enumerate(columns) if column.kind == "empty"))
+    for position, (column, learned, sizes) in enumerate(zip(columns, schema.columns, counts, strict=True)):
+        if learned.categories is not None and (is_unseen := np.isnan(read_encoded(position))).any():
+            is_present, own = ~column.missing_rows(), allow_for_forgetting(tolerance, learned)
+            title, sizes = schema.title(position), None if sizes is None else sizes[is_present]
+            warn_of_unseen(title, column.values[is_present], is_unseen[is_present], own, column.categories, sizes)
 
 
 def _noting_empty_columns(matrix: np.ndarray, schema: Schema) -> np.ndarray:

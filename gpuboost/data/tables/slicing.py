@@ -8,6 +8,7 @@ from narwhals.dependencies import is_pandas_dataframe
 from scipy.sparse import issparse
 
 from gpuboost.data.schema import ColumnSchema, Schema
+from gpuboost.data.tables.cudf_frames import is_cudf_frame
 from gpuboost.data.tables.names import align_columns, check_column_count, names_of
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.sources import as_array, is_records, open_frame, open_table, table_shape, unwrap
@@ -16,7 +17,8 @@ from gpuboost.data.tables.sparse import check_sparse
 
 def as_sliceable(X: Any, allows_no_rows: bool = False) -> Any:
     """A frame or a CSR matrix, or else a numpy array."""
-    X = on_host(unwrap(X))
+    X = unwrap(X)
+    X = X if is_cudf_frame(X) else on_host(X)
     if is_records(X):
         raise TypeError("X is a list of dicts, which the members may not take. Make a DataFrame of it first.")
     if not allows_no_rows or getattr(X, "shape", ())[:1] != (0,) or len(X.shape) != 2:
@@ -45,7 +47,7 @@ def align_table(X: Any, schema: Schema) -> Any:
 
 
 def take_rows(table: Any, rows: np.ndarray) -> Any:
-    if is_pandas_dataframe(table):
+    if is_pandas_dataframe(table) or is_cudf_frame(table):
         return table.iloc[rows]
     return narwhals.from_native(table)[rows.tolist()].to_native() if is_frame(table) else table[rows]
 
@@ -53,6 +55,6 @@ def take_rows(table: Any, rows: np.ndarray) -> Any:
 def take_columns(table: Any, columns: list[int]) -> Any:
     if columns == list(range(table.shape[1])):
         return table
-    if is_pandas_dataframe(table):
+    if is_pandas_dataframe(table) or is_cudf_frame(table):
         return table.iloc[:, columns]
     return narwhals.from_native(table)[:, columns].to_native() if is_frame(table) else table[:, columns]

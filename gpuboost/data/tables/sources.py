@@ -8,10 +8,11 @@ from typing import Any
 import narwhals
 import numpy as np
 from narwhals.dependencies import get_pyarrow, is_pandas_dataframe, is_polars_dataframe
-from scipy.sparse import issparse
 
-from gpuboost.data.tables.placement import is_on_gpu
+from gpuboost.data.tables.cudf_frames import CudfFrame, find_cudf_frame, is_cudf_column, is_cudf_frame
+from gpuboost.data.tables.placement import is_on_gpu, on_host
 from gpuboost.data.tables.series import is_series
+from gpuboost.data.tables.sparse import is_any_sparse, is_gpu_sparse
 from gpuboost.limits import check_sizes, check_table_shape
 
 _REAL_DTYPE_NAME = re.compile(r"\b(bool|u?int\d+|b?float\d+)\b")
@@ -28,8 +29,19 @@ class Source:
     numbers: np.ndarray | None = None
 
 
+def open_once(X: Any) -> Any:
+    """Return a form of X from which nothing is downloaded twice, however often it is read."""
+    if type(X) is np.ndarray:
+        return X
+    if is_gpu_sparse(X):
+        check_sizes("X", X, "MAX_COLUMNS")
+        return on_host(X)
+    frame = find_cudf_frame(unwrap(X))
+    return X if frame is None else CudfFrame(frame)
+
+
 def open_table(X: Any) -> Source:
-    """Open a table on the host, and check its shape."""
+    """Open a table for the host to read, and check its shape. A GPU frame's columns are downloaded on demand."""
     X = unwrap(X)
     check_sizes("X", X, "MAX_COLUMNS")
     source = _open_records(X) if is_records(X) else open_frame(X)
@@ -45,7 +57,7 @@ def table_shape(X: Any) -> tuple[int, ...]:
     X = unwrap(X)
     if is_on_gpu(X):
         shape = _device_shape(X)
-    elif is_pandas_dataframe(X) or issparse(X):
+    elif is_pandas_dataframe(X) or is_any_sparse(X):
         shape = X.shape
     elif isinstance(X, list | tuple) and X and isinstance(X[0], list | tuple):
         shape = (len(X), len(X[0]))
@@ -82,6 +94,10 @@ def open_frame(data: Any) -> Source | None:
         return None
     if is_pandas_dataframe(data):
         return _open_pandas(data)
+    if is_cudf_frame(data):
+        data = CudfFrame(data)
+    if isinstance(data, CudfFrame):
+        return _label_columns(data.native, data.download)
     if is_polars_dataframe(data):
         return Source(data.shape, data.to_series, tuple(data.columns))
     pyarrow = get_pyarrow()
@@ -113,7 +129,7 @@ def as_array(data: Any) -> np.ndarray:
 
 
 def _refuse_what_is_no_table(X: Any) -> None:
-    if is_series(X):
+    if is_series(X) or is_cudf_column(X):
         check_table_shape((len(X),))
     if isinstance(X, Mapping) or not (
         isinstance(X, list | tuple | memoryview)
@@ -142,17 +158,16 @@ def _refuse_uneven_rows(rows: np.ndarray) -> None:
 
 
 def _open_pandas(frame: Any) -> Source:
-    labels = frame.columns.tolist()
     dtypes = set(frame.dtypes)
     is_numbers = len(dtypes) == 1 and all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
-    names = tuple(map(str, labels))
-    return Source(
-        frame.shape,
-        lambda position: frame.iloc[:, position],
-        names,
-        has_default_labels=all(type(label) is int and label == position for position, label in enumerate(labels)),
-        numbers=frame.to_numpy() if is_numbers else None,
-    )
+    return _label_columns(frame, lambda position: frame.iloc[:, position], frame.to_numpy() if is_numbers else None)
+
+
+def _label_columns(frame: Any, column: Callable[[int], Any], numbers: np.ndarray | None = None) -> Source:
+    """For a frame of pandas or cuDF."""
+    labels = frame.columns.tolist()
+    has_default_labels = all(type(label) is int and label == position for position, label in enumerate(labels))
+    return Source(frame.shape, column, tuple(map(str, labels)), has_default_labels, numbers)
 
 
 def _device_shape(X: Any) -> tuple[int, ...]:

@@ -1,8 +1,20 @@
-"""Checking a SciPy sparse matrix. Its arrays may have been changed, and SciPy's conversions trust them."""
+"""Recognising a sparse matrix, and checking one: its arrays may have changed, and SciPy's conversions trust them."""
 
+import sys
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
+
+
+def is_gpu_sparse(X: Any) -> bool:
+    """Whether X is one of CuPy's sparse matrices. Whoever holds one has already imported their module."""
+    module = sys.modules.get("cupyx.scipy.sparse")
+    return module is not None and module.issparse(X)
+
+
+def is_any_sparse(X: Any) -> bool:
+    return issparse(X) or is_gpu_sparse(X)
 
 
 def check_sparse(X: Any) -> Any:

@@ -44,16 +44,22 @@ def is_sizeable(n_rows: int) -> bool:
 
 
 def warn_of_unseen(
-    title: str, values: np.ndarray, is_unseen: np.ndarray, tolerance: Tolerance, names: tuple[str, ...] = ()
+    title: str,
+    values: np.ndarray,
+    is_unseen: np.ndarray,
+    tolerance: Tolerance,
+    names: tuple[str, ...] = (),
+    counts: np.ndarray | None = None,
 ) -> None:
-    """`values` are those of the rows that have one: categories, or positions in `names`."""
-    n_unseen = np.count_nonzero(is_unseen)
-    if not is_sizeable(len(values)) or n_unseen <= tolerance.fraction * len(values):
+    """`values` are categories, or positions in `names`. Each is one row's, unless `counts` says how many have it."""
+    n_rows = len(values) if counts is None else counts.sum()
+    n_unseen = np.count_nonzero(is_unseen) if counts is None else counts[is_unseen].sum()
+    if not is_sizeable(n_rows) or n_unseen <= tolerance.fraction * n_rows:
         return
-    distinct, counts = np.unique_counts(values[is_unseen])
+    distinct, counts = np.unique_counts(values[is_unseen]) if counts is None else (values[is_unseen], counts[is_unseen])
     if len(distinct) <= _MOST_DISTINCT * n_unseen:
         example = distinct.tolist()[counts.argmax()]
         warn(
-            f"{title} has categories that the model was not fitted on in {n_unseen / len(values):.0%} of its rows, "
+            f"{title} has categories that the model was not fitted on in {n_unseen / n_rows:.0%} of its rows, "
             f"such as {names[example] if names else example!r}. {tolerance.advice}"
         )

@@ -1,0 +1,89 @@
+"""All that gpuboost asks of cuDF, which it never imports. tests/stand_in_cudf.py mirrors these calls."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from narwhals.dependencies import get_cudf, get_pyarrow, is_pandas_dataframe
+
+from gpuboost.backends.gpu_columns import GpuColumn
+
+_DEFAULT_STREAM = 1  # as the CUDA array interface numbers it
+
+
+def is_cudf_frame(data: Any) -> bool:
+    return (cudf := get_cudf()) is not None and isinstance(data, cudf.DataFrame)
+
+
+def is_cudf_column(data: Any) -> bool:
+    return (cudf := get_cudf()) is not None and isinstance(data, (cudf.Series, cudf.Index))
+
+
+def download_cudf(data: Any) -> Any:
+    """Return an Arrow table or array, in which integers stay exact beside nulls."""
+    return data.to_arrow(preserve_index=False) if is_cudf_frame(data) else data.to_arrow()
+
+
+def find_cudf_frame(data: Any) -> Any:
+    """Return `data` if it is a cuDF frame, or the cuDF frame behind a frame of cudf.pandas, or else None."""
+    if is_cudf_frame(data):
+        return data
+    if get_cudf() is None or not is_pandas_dataframe(data) or not hasattr(type(data), "as_gpu_object"):
+        return None
+    try:
+        return data.as_gpu_object()
+    except Exception:  # cudf.pandas takes any error here to mean that only pandas can hold the frame
+        return None
+
+
+class CudfFrame:
+    """An opened frame. It remembers what it has had cuDF compute or download, so it must not outlast one call."""
+
+    def __init__(self, native: Any) -> None:
+        self.native = native
+        self.shape: tuple[int, int] = native.shape
+        self._numbers: dict[int, GpuColumn | None] = {}
+        self._factorised: dict[int, tuple[Any, Any]] = {}
+        self._downloaded: dict[int, Any] = {}
+
+    @cached_property
+    def has_one_dtype(self) -> bool:
+        dtypes = list(self.native.dtypes)
+        return all(isinstance(dtype, np.dtype) for dtype in dtypes) and len(set(dtypes)) == 1
+
+    def view_numbers(self, position: int) -> GpuColumn | None:
+        """Return a column of booleans, integers or floats where it lies. Return None for any other dtype."""
+        if position not in self._numbers:
+            series = self.native.iloc[:, position]
+            self._numbers[position] = _view_numbers(series) if series.dtype.kind in "biuf" else None
+        return self._numbers[position]
+
+    def factorise(self, position: int) -> tuple[Any, Any]:
+        """Return the column's distinct values as an Arrow array, after each row's place in it on the GPU, or -1."""
+        if position not in self._factorised:
+            codes, distinct = self.native.iloc[:, position].factorize()
+            self._factorised[position] = _Values(codes), distinct.to_arrow()
+        return self._factorised[position]
+
+    def download(self, position: int) -> Any:
+        """Return the whole column, as something that `read_series` reads."""
+        if position not in self._downloaded:
+            array = self.native.iloc[:, position].to_arrow()
+            # Taking rows from an Arrow dictionary would drop its category dtype.
+            self._downloaded[position] = array.to_pandas() if get_pyarrow().types.is_dictionary(array.type) else array
+        return self._downloaded[position]
+
+
+def _view_numbers(series: Any) -> GpuColumn:
+    # The interface's mask only tells that there are nulls. Its bits are not shifted for a slice of the rows.
+    has_nulls = series.__cuda_array_interface__.get("mask") is not None
+    return GpuColumn(_Values(series), _Values(series.isna()) if has_nulls else None)
+
+
+class _Values:
+    """A column's memory without its mask, which CuPy refuses. cuDF works on the default stream but does not say so."""
+
+    def __init__(self, owner: Any) -> None:
+        self._owner = owner
+        interface = {name: part for name, part in owner.__cuda_array_interface__.items() if name != "mask"}
+        self.__cuda_array_interface__ = interface | {"version": 3, "stream": _DEFAULT_STREAM}
