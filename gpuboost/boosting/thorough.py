@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import issparse
 from tqdm import tqdm
 
 from gpuboost.boosting.blending import blend_forests, choose_weights, mix, widen
@@ -22,6 +21,7 @@ from gpuboost.boosting.variants import THOROUGH_VARIANTS, vary
 from gpuboost.data.binning.binned_table import BinnedTable
 from gpuboost.data.dataset import Binning
 from gpuboost.data.generating import generate_columns
+from gpuboost.data.tables.sparse import is_any_sparse
 from gpuboost.objectives.base import make_objective
 from gpuboost.objectives.user_metrics import ObjectiveChange
 
@@ -79,7 +79,7 @@ def _add_columns(
 ) -> TrainingData:
     table = data.table
     assert isinstance(table, BinnedTable)
-    if issparse(X):
+    if is_any_sparse(X):
         return data
     objective, labels = make_objective(config.objective, data.labels)
     is_allowed = may_derive(parameters["monotone_constraints"], parameters["interaction_constraints"], table.schema)

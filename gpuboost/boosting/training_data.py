@@ -13,6 +13,7 @@ from gpuboost.boosting.tree_booster import TreeBooster
 from gpuboost.data.dataset import Binning, Dataset, read_training_labels
 from gpuboost.data.labels import Inputs, Labels, TargetReader, read_labels
 from gpuboost.data.tables.reading import count_rows
+from gpuboost.data.tables.sources import open_once
 from gpuboost.objectives.base import Objective, ObjectiveChoice, Task, choose_objective, make_objective
 from gpuboost.objectives.metric_choice import read_metrics
 
@@ -64,7 +65,7 @@ def read_training_data(
                 raise ValueError("X is a Dataset, which has bins of its own. Pass the table.")
             own = read_labels(eval_set, count_rows(eval_set.X), read_target, labels.classes)
             check_like_training(own, labels, objective)
-        evaluations.append(Evaluation(eval_set.X, own._replace(first_row=first_row)))
+        evaluations.append(Evaluation(open_once(eval_set.X), own._replace(first_row=first_row)))
         first_row += own.n_given_rows
     table = read_table(inputs.X, labels.rows, binning, earlier, clean_up)
     return TrainingData(task, table, labels, evaluations, earlier)

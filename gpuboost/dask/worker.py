@@ -33,7 +33,7 @@ from gpuboost.data.binning.recalling import recall_categories
 from gpuboost.data.labels import Labels, WeightedRows
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.batch_schema import merge_surveys, survey_batch
-from gpuboost.data.tables.reading import read_table
+from gpuboost.data.tables.reading import read_without_digests
 from gpuboost.data.tables.unseen import IN_WARM_START
 from gpuboost.objectives.base import Task
 from gpuboost.warning import diverting_warnings
@@ -98,7 +98,7 @@ def _read_training_data(job: Job, tables: list[HeldTable], collective: Collectiv
             parts, known = _Partitions(batches), (earlier.schema, earlier.cuts, earlier.max_bin)
             schema, cuts = recall_categories(parts, labels.weights, batches.row_partition, *known)
             for X, _ in parts:
-                warn_of_values_beyond(CpuBackend(1), read_table(X, schema, IN_WARM_START), schema, cuts)
+                warn_of_values_beyond(CpuBackend(1), read_without_digests(X, schema, IN_WARM_START), schema, cuts)
             table = bin_batches_on_cuts(batches, schema, cuts, labels.weights, parameters["n_jobs"])
     table, labels = _join_any_queries(table, labels, collective)
     objective = check_objective(task, parameters, labels)

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from scipy.sparse import issparse
 
 from gpuboost.backends.choice import DeviceChoice, list_remaining, run_or_restart
 from gpuboost.backends.protocol import FeatureCuts
@@ -20,6 +19,8 @@ from gpuboost.data.tables.batch_schema import merge_surveys, survey_batch
 from gpuboost.data.tables.names import categorical_mask
 from gpuboost.data.tables.placement import host_matrix, is_on_gpu, on_host, with_shape
 from gpuboost.data.tables.reading import count_rows, learn_table
+from gpuboost.data.tables.sources import open_once
+from gpuboost.data.tables.sparse import is_any_sparse
 from gpuboost.limits import check_sizes
 from gpuboost.parameters.ranges import check_parameters
 from gpuboost.parameters.shared import SHARED_PARAMETERS
@@ -38,7 +39,7 @@ _PICKLED_AS = {
 
 def read_batch(X: Any) -> Any:
     """On the host, or None if it has no rows."""
-    if issparse(X):
+    if is_any_sparse(X):
         raise TypeError("A batch or partition of X cannot be sparse. Pass one sparse matrix to fit.")
     X = with_shape(X)
     if (X.shape[0] if hasattr(X, "shape") else len(X)) == 0:
@@ -265,6 +266,7 @@ def bin_for_fit(
     if earlier is None:
         table = _bin_anew(X, rows, binning)
     else:
+        X = open_once(X)
         parts = [(X, rows.kept)]
         schema, cuts = recall_categories(parts, rows.weights, ALONE, earlier.schema, earlier.cuts, int(binning.max_bin))
         table = bin_on_cuts(X, rows, schema, cuts, binning.device, binning.n_jobs, is_continued=True)

@@ -9,6 +9,7 @@ from scipy.sparse import issparse
 
 from gpuboost.backends import tuning
 from gpuboost.backends.choice import DeviceChoice, is_gpu_list
+from gpuboost.backends.gpu_columns import ColumnTable
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.schema import Schema
@@ -20,6 +21,7 @@ from gpuboost.formulas.prediction.shap import EDGE, EdgeArray, Explainer, count_
 from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.pointers import Int64Array
 from gpuboost.trees.forest import FittedNodeArray, FittedTreeArray
+from gpuboost.trees.gpu_frames import compute_on_frame
 from gpuboost.trees.prediction import home_of, try_gpus
 
 
@@ -32,15 +34,18 @@ def explain(
     shape = (matrix.shape[0], *[explainer.n_columns] * (1 + in_pairs), *[n_scores] * (n_scores > 1))
     home, least_rows = home_of(matrix), tuning.current.min_gpu_explained_rows
     # Explaining a row takes far longer than copying it, so a GPU table passes through the host to reach other GPUs.
-    is_divided = is_gpu_list(device) and len(device) > 1 and home in device and shape[0] >= 2 * least_rows
-    matrix = host_matrix(matrix, None) if is_divided else matrix
+    is_divided = is_gpu_list(device) and len(device) > 1 and shape[0] >= 2 * least_rows
+    if is_divided and (home in device or isinstance(matrix, ColumnTable)):
+        matrix = host_matrix(matrix, None)
 
     def explain_rows(backend: Backend, rows: slice) -> np.ndarray:
         part = matrix[rows]
         return backend.explain(part, explainer, n_lines, (len(part), *shape[1:]))
 
     values = None
-    if isinstance(matrix, np.ndarray) and len(matrix) >= least_rows:
+    if isinstance(matrix, ColumnTable):
+        values = compute_on_frame(matrix, lambda backend, X: backend.explain(X, explainer, n_lines, shape), n_jobs)
+    elif isinstance(matrix, np.ndarray) and len(matrix) >= least_rows:
         values = try_gpus(explain_rows, shape, least_rows, device)
     if values is None:
         with open_backend(home_of(matrix), n_jobs) as backend:

@@ -11,10 +11,12 @@ from gpuboost.backends import tuning
 from gpuboost.backends.choice import DeviceChoice, choose_device, list_devices, warn_of_refusal
 from gpuboost.backends.cuda.runtime.driver import GPU_REFUSALS
 from gpuboost.backends.dealing import dealing, divide
+from gpuboost.backends.gpu_columns import ColumnTable
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Array, Backend, Predictor
 from gpuboost.data.tables.placement import device_of
 from gpuboost.data.tables.reading import Matrix
+from gpuboost.trees.gpu_frames import compute_on_frame
 
 # Turns [row][output] scores into what the caller asked for, on the backend that holds them.
 Response = Callable[[Backend, Array], Any]
@@ -41,11 +43,19 @@ def predict(
         return backend.add_trees(matrix[rows], predictor, trees, None if start is None else start[rows])
 
     home, scores = home_of(matrix), None
-    if home == "cpu" and _repays_upload(predictor, matrix):
+    if isinstance(matrix, ColumnTable):
+        scores = _score_frame(predictor, matrix, trees, start, n_jobs)
+    elif home == "cpu" and _repays_upload(predictor, matrix):
         least_rows = math.ceil(tuning.current.min_gpu_fit_cells / max(matrix.shape[1], 1))
         scores = try_gpus(score_rows, (len(matrix), predictor.walker.n_outputs), least_rows, device)
     with open_backend(home, n_jobs) as backend:
         return respond(backend, backend.add_trees(matrix, predictor, trees, start) if scores is None else scores)
+
+
+def _score_frame(
+    predictor: Predictor, table: ColumnTable, trees: range, start: np.ndarray | None, n_jobs: int | None
+) -> np.ndarray:
+    return compute_on_frame(table, lambda backend, matrix: backend.add_trees(matrix, predictor, trees, start), n_jobs)
 
 
 def try_gpus(work: RowWork, shape: tuple[int, ...], least_rows: int, device: DeviceChoice) -> np.ndarray | None:
@@ -106,15 +116,21 @@ def predict_in_stages(
     """Works where the matrix is, as one round never repays a copy. No device is held between stages."""
     scores = start
     for first in range(0, len(predictor.walker.walks), trees_per_stage):
+        trees = range(first, first + trees_per_stage)
+        # The caller gets a copy of the scores, so that changing it cannot spoil the next stage.
         with open_backend(home_of(matrix), n_jobs) as backend:
-            scores = backend.add_trees(matrix, predictor, range(first, first + trees_per_stage), scores)
-            # The caller gets a copy, so that changing it cannot spoil the next stage.
-            response = respond(backend, backend.add_trees(matrix, predictor, range(0), scores))
+            if isinstance(matrix, ColumnTable):
+                scores = _score_frame(predictor, matrix, trees, scores, n_jobs)
+                response = respond(backend, scores.copy())
+            else:
+                scores = backend.add_trees(matrix, predictor, trees, scores)
+                response = respond(backend, backend.add_trees(matrix, predictor, range(0), scores))
         yield response
 
 
 def home_of(matrix: Matrix) -> str:
-    return "cpu" if isinstance(matrix, np.ndarray) or issparse(matrix) else f"cuda:{device_of(matrix)}"
+    """The device on which the caller gets the results. A frame gives numpy arrays, wherever it lies."""
+    return "cpu" if isinstance(matrix, np.ndarray | ColumnTable) or issparse(matrix) else f"cuda:{device_of(matrix)}"
 
 
 def _repays_upload(predictor: Predictor, matrix: np.ndarray) -> bool:

@@ -22,6 +22,7 @@ from tests.models import assert_same_bits, random_speed_settings
 from tests.round_trip.answers import assert_answers_alike, assert_same_answers, list_answers
 from tests.round_trip.refusals import may_refuse
 from tests.round_trip.scaling import Scaling
+from tests.stand_in_cudf import stand_in_cudf
 
 _GPU_CHANCE = 0.2  # and less for a costly case, or the emulator would take longer than all other ways together
 # A value for `device`, and the `device_` that it gives.
@@ -64,6 +65,19 @@ def check_warm_start_from_file(fit):
     _check_warm_start(fit, reopen)
 
 
+def _move_to_cudf(case, cudf):
+    """Move every frame and series of the case, those of its eval_set too."""
+
+    def move(value):
+        if isinstance(value, list | tuple):
+            return type(value)(map(move, value))
+        return cudf.from_pandas(value) if isinstance(value, pd.DataFrame | pd.Series) else value
+
+    table = case.table._replace(training=move(case.table.training))
+    arguments = {name: move(value) for name, value in case.arguments.items()}
+    return replace(case, table=table, y=move(case.y), arguments=arguments)
+
+
 def check_gpu(fit):
     case = fit.case
     has_many_fits = case.options.get("effort") == "thorough" or case.options.get("ccp_alpha") == "cv"
@@ -75,12 +89,16 @@ def check_gpu(fit):
             on_cpu = case.fit(case.make(device="cpu"))
         samples = [(X, list_answers(on_cpu, X)) for X, _ in fit.samples]
         device, first = case.draws("gpus").pick(*_GPUS)
-        with emulated_gpu(seed=case.seed, n_devices=3) as gpu:
-            on_gpu = case.fit(case.make(device=device))
+        with (
+            emulated_gpu(seed=case.seed, n_devices=3) as gpu,
+            stand_in_cudf(lambda array: gpu.to_device(array, int(first.removeprefix("cuda:")))) as cudf,
+        ):
+            is_cudf = case.table.form == "frame" and case.draws("cudf").chance(0.5)
+            on_gpu = (_move_to_cudf(case, cudf) if is_cudf else case).fit(case.make(device=device))
             assert on_gpu.device_ == first
             X, expected = samples[-1]
-            answers = list_answers(on_gpu, gpu.to_device(X) if case.table.form == "array" else X)
-            assert_same_answers(answers, expected)
+            given = cudf.from_pandas(X) if is_cudf else gpu.to_device(X) if case.table.form == "array" else X
+            assert_same_answers(list_answers(on_gpu, given), expected)
             if device != "cuda":  # several GPUs divide even these few rows
                 with tuning.override(min_gpu_fit_cells=1, min_gpu_walks_per_cell=0, min_gpu_explained_rows=1):
                     assert_same_answers(list_answers(on_gpu, X), expected)

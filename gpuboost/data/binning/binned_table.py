@@ -11,6 +11,7 @@ from gpuboost.backends import tuning
 from gpuboost.backends.choice import DeviceChoice, choose_device, list_remaining
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.sparse_binning import SparseBinner
+from gpuboost.backends.gpu_columns import ColumnTable
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend, Bins, FeatureCuts
 from gpuboost.data.binning.batches import Batches, bin_batches, cut_and_bin
@@ -41,8 +42,8 @@ class BinnedTable:
 
     def choose_device(self, device: DeviceChoice) -> str:
         """For a fit. "auto", "cuda" and a list that names it prefer the GPU that already has the bins."""
-        is_allowed = device in ("auto", "cuda") if isinstance(device, str) else self.device in list_remaining(device)
-        data_device = int(self.device.removeprefix("cuda:")) if is_allowed and self.device != "cpu" else None
+        follows_bins = self.device != "cpu" and _may_follow(device, self.device)
+        data_device = int(self.device.removeprefix("cuda:")) if follows_bins else None
         return choose_device(device, gpu_is_faster=self.is_large, data_device=data_device)
 
     def on_host(self) -> "BinnedTable":
@@ -134,7 +135,7 @@ def bin_learned(
     n_jobs: int | None,
 ) -> BinnedTable:
     """From what `learn_table` gave for a table of `n_rows`."""
-    came_from_gpu = is_on_gpu(matrix)
+    came_from_gpu = _is_gpu_array(matrix)
     is_large = _is_large(matrix, n_rows)
     device, matrix, selected = _choose_place(matrix, rows.kept, device, is_large)
     with open_backend("cpu", n_jobs) as host, open_backend(device, n_jobs) as backend:
@@ -156,9 +157,9 @@ def bin_on_cuts(
 ) -> BinnedTable:
     """Another table in a fit's bins, so that its trees send each row where `predict` would."""
     matrix = read_table(X, schema, IN_WARM_START if is_continued else IN_PREDICTION)
-    came_from_gpu = is_on_gpu(matrix)
+    came_from_gpu = _is_gpu_array(matrix)
     n_rows = matrix.shape[0]
-    if not came_from_gpu and rows.kept is not None:
+    if not is_on_gpu(matrix) and rows.kept is not None:
         matrix = matrix[rows.kept]
     is_large = _is_large(matrix, n_rows)
     device, matrix, selected = _choose_place(matrix, rows.kept, device, is_large)
@@ -204,6 +205,16 @@ def _note_values(schema: Schema, cuts: list[FeatureCuts], bins: Bins) -> Schema:
     return replace(schema, gaps=tuple(np.flatnonzero(bins.has_gaps[: schema.n_columns]).tolist()))
 
 
+def _is_gpu_array(matrix: Matrix) -> bool:
+    """Whether a user's functions get GPU arrays. With a frame they get numpy's, wherever it lies."""
+    return is_on_gpu(matrix) and not isinstance(matrix, ColumnTable)
+
+
+def _may_follow(device: DeviceChoice, holder: str) -> bool:
+    """Whether `device` leaves the work free to go to the GPU that holds its data."""
+    return device in ("auto", "cuda") if isinstance(device, str) else holder in list_remaining(device)
+
+
 def _is_large(matrix: Matrix, n_rows: int) -> bool:
     return (matrix.nnz if issparse(matrix) else n_rows * matrix.shape[1]) >= tuning.current.min_gpu_fit_cells
 
@@ -213,7 +224,9 @@ def _choose_place(
 ) -> tuple[str, Matrix, np.ndarray | None]:
     """The device, a matrix that it can read, and the rows that are still to be selected."""
     home = device_of(matrix)
-    device = choose_device(device, gpu_is_faster=is_large, data_device=home)
+    # A CUDA array must lie on the GPU that is asked for. A frame is moved there.
+    is_moved = isinstance(matrix, ColumnTable) and not _may_follow(device, f"cuda:{home}")
+    device = choose_device(device, gpu_is_faster=is_large, data_device=None if is_moved else home)
     if issparse(matrix):
         return "cpu", matrix, None
     if home is not None and device != f"cuda:{home}":
