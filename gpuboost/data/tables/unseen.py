@@ -58,8 +58,9 @@ def warn_of_unseen(
         return
     distinct, counts = np.unique_counts(values[is_unseen]) if counts is None else (values[is_unseen], counts[is_unseen])
     if len(distinct) <= _MOST_DISTINCT * n_unseen:
-        example = distinct.tolist()[counts.argmax()]
+        commonest = distinct[counts == counts.max()].tolist()
+        example = min(map(names.__getitem__, commonest) if names else commonest)
         warn(
             f"{title} has categories that the model was not fitted on in {n_unseen / n_rows:.0%} of its rows, "
-            f"such as {names[example] if names else example!r}. {tolerance.advice}"
+            f"such as {example!r}. {tolerance.advice}"
         )
