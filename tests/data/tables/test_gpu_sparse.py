@@ -16,7 +16,16 @@ QUICK = {"n_estimators": 3, "max_depth": 3, "random_state": 0}
 @pytest.fixture
 def to_gpu(gpu):
     sparse = pytest.importorskip("cupyx.scipy.sparse")
-    return lambda matrix: getattr(sparse, f"{matrix.format}_matrix")(matrix)
+
+    def convert(matrix):
+        """CuPy's constructors load cuSPARSE, which the simulation lacks, so the arrays are set directly."""
+        converted = object.__new__(getattr(sparse, f"{matrix.format}_matrix"))
+        converted._shape = matrix.shape
+        for name in ("data", "row", "col") if matrix.format == "coo" else ("data", "indices", "indptr"):
+            setattr(converted, name, gpu.to_device(getattr(matrix, name)))
+        return converted
+
+    return convert
 
 
 def make_table(layout="csr"):
