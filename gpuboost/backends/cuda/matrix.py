@@ -67,7 +67,8 @@ def place_in_chunks(driver: Driver, arena: Arena, array: Array, chunk_rows: int)
 def copy_to_host(launcher: Launcher, array: Array) -> np.ndarray:
     """A contiguous array and a `ColumnTable` need no device memory for this, so they can leave a full GPU."""
     if isinstance(array, ColumnTable):
-        matrix = np.empty(array.shape, order="F")
+        dtypes = (_find_exact_dtype(launcher.driver, column) for column in array.columns)
+        matrix = np.empty(array.shape, np.result_type(np.float32, *set(dtypes)), order="F")
         for position, column in enumerate(array.columns):
             matrix[:, position] = _download_column(launcher, column)
         return matrix
@@ -92,6 +93,14 @@ def _is_packed(shape: tuple[int, ...], strides: tuple[int, ...], element_bytes: 
         shape[axis] == 1 or stride == element_bytes * math.prod(shape[axis + 1 :])
         for axis, stride in enumerate(strides)
     )
+
+
+def _find_exact_dtype(driver: Driver, column: GpuColumn) -> np.dtype:
+    if column.lookup is None:
+        return driver.adopt(column.values).dtype
+    with np.errstate(over="ignore"):
+        is_narrow = np.array_equal(column.lookup.astype(np.float32), column.lookup, equal_nan=True)
+    return np.dtype(np.float32 if is_narrow else np.float64)
 
 
 def _download_column(launcher: Launcher, column: GpuColumn) -> np.ndarray:

@@ -3,10 +3,12 @@
 import numpy as np
 from scipy.sparse import issparse
 
+from gpuboost.backends.cuda.runtime.driver import GPU_REFUSALS
 from gpuboost.backends.gpu_columns import ColumnTable
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Binner, FeatureCuts
 from gpuboost.data.schema import Schema, column_title
+from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.reading import Matrix
 from gpuboost.data.tables.unseen import IN_WARM_START, Tolerance, is_sizeable, warn_of_unseen
 from gpuboost.warning import warn
@@ -30,8 +32,11 @@ def _sample_columns(matrix: np.ndarray | ColumnTable, columns: list[int]) -> lis
     step = matrix.shape[0] // _SAMPLE_ROWS + 1
     if isinstance(matrix, np.ndarray):
         return [matrix[::step, column] for column in columns]
-    with open_backend(f"cuda:{matrix.device}", None) as backend:
-        return [backend.read_column(matrix, np.arange(0, matrix.shape[0], step), column) for column in columns]
+    try:
+        with open_backend(f"cuda:{matrix.device}", None) as backend:
+            return [backend.read_column(matrix, np.arange(0, matrix.shape[0], step), column) for column in columns]
+    except GPU_REFUSALS:  # downloading the table needs no device memory
+        return _sample_columns(on_host(matrix), columns)
 
 
 def warn_of_values_beyond(reader: Binner, matrix: Matrix, schema: Schema, cuts: list[FeatureCuts]) -> None:

@@ -71,10 +71,10 @@ def make_shops(n_rows=N_ROWS, seed=0):
     return frame, y
 
 
-def record(work):
+def record(work, *arguments):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        return work(), [str(each.message) for each in caught]
+        return work(*arguments), [str(each.message) for each in caught]
 
 
 def assert_same_values(matrix, expected):
@@ -87,12 +87,12 @@ def test_each_kind_of_column_has_the_schema_values_and_warnings_of_pandas(cudf, 
     for seed in range(4):
         training, new = (each.to_frame("x") for each in draw_column(KINDS[kind], Draws(seed, kind), 150, True))
         kept_rows, named = np.arange(1, 150, 3) if seed % 2 else None, ["x"] if seed == 2 else None
-        (schema, expected), complaints = record(lambda: learn_table(training, named, kept_rows))  # noqa: B023
-        (found, matrix), own = record(lambda: learn_table(cudf.from_pandas(training), named, kept_rows))  # noqa: B023
+        (schema, expected), complaints = record(learn_table, training, named, kept_rows)
+        (found, matrix), own = record(learn_table, cudf.from_pandas(training), named, kept_rows)
         assert (found, found.columns[0].integer_type, own) == (schema, schema.columns[0].integer_type, complaints)
         np.testing.assert_array_equal(on_host(matrix)[slice(None) if kept_rows is None else kept_rows], expected)
-        expected, complaints = record(lambda: read_table(new, schema))  # noqa: B023
-        matrix, own = record(lambda: read_table(cudf.from_pandas(new), schema))  # noqa: B023
+        expected, complaints = record(read_table, new, schema)
+        matrix, own = record(read_table, cudf.from_pandas(new), schema)
         assert_same_values(matrix, expected)
         assert own == complaints
 
@@ -108,6 +108,13 @@ def test_narrow_codes_are_read(counted):
     counted.has_narrow_codes = True
     frame, _ = make_shops()
     assert_same_values(learn_table(counted.from_pandas(frame))[1], learn_table(frame)[1])
+
+
+def test_a_download_is_float32_only_where_that_is_exact(cudf):
+    frame, _ = make_shops()
+    for names in (["area", "floor", "town"], ["area", "rent"], ["area", "since"]):
+        found, expected = learn_table(cudf.from_pandas(frame[names]))[1], learn_table(frame[names])[1]
+        assert_same_bits(on_host(found), expected)
 
 
 def test_rows_of_weight_zero_teach_the_schema_nothing(cudf):
@@ -360,9 +367,10 @@ def test_a_frame_moves_to_the_gpu_that_is_asked_for():
 def test_a_full_gpu_loses_no_fit_and_no_prediction(emulator, counted, free_bytes):
     frame, y = make_shops()
     frame, weights = frame.iloc[:, :5], np.arange(N_ROWS) % 3
-    X, expected = counted.from_pandas(frame), plain_regressor(**QUICK).fit(frame, y, weights)
+    estimator = plain_regressor(**QUICK, categorical_features=["floor"])
+    X, expected = counted.from_pandas(frame), clone(estimator).fit(frame, y, weights)
     ballast = emulator.allocate(emulator.free_bytes(0) - free_bytes, 0, for_user=True)
-    model = plain_regressor(**QUICK).fit(X, y, weights)
+    model = estimator.fit(X, y, weights)
     assert model.device_ == "cpu"
     assert_same_bits(model.predict(X), expected.predict(frame))
     del ballast

@@ -64,6 +64,7 @@ def test_all_else_that_takes_a_sparse_matrix(to_gpu, monkeypatch):
         assert_same_bits(*pair)
 
 
+@pytest.mark.filterwarnings("ignore:The search for rounds")
 def test_a_fit_downloads_each_matrix_once(to_gpu, monkeypatch):
     X, y = make_table()
     training, watched = to_gpu(X), to_gpu(X[:50])
