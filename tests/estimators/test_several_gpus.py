@@ -229,7 +229,7 @@ def test_a_single_booster_uses_the_first_gpu_or_the_one_with_its_data(gpus, laun
     assert (model.fit(gpus.to_device(X, 0), Y).device_, set(launches)) == ("cuda:0", {0})
     assert model.fit(Dataset(X, device="cuda:0"), Y).device_ == "cuda:0"
     assert model.fit(Dataset(X, device="cuda:2"), Y).device_ == "cuda:1"
-    with pytest.raises(ValueError, match="the data is on cuda:2. Move the data, or add cuda:2 to the list"):
+    with pytest.raises(ValueError, match=r"the data is on cuda:2\. Move the data, or add cuda:2 to the list"):
         model.fit(gpus.to_device(X, 2), Y)
 
 
