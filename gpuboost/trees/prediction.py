@@ -23,8 +23,8 @@ Response = Callable[[Backend, Array], Any]
 # Computes float64 values for some rows of a host table.
 RowWork = Callable[[Backend, slice], np.ndarray]
 
-# Of the chunks that several GPUs take in turn.
-_MOST_CHUNK_ROWS = 1 << 18  # about as many threads as a large GPU holds
+# Limits on the chunks that several GPUs take in turn.
+_MOST_CHUNK_MULTIPLE = 64  # of the rows that repay a GPU: placing the model costs little, yet Ctrl-C is soon felt
 _MOST_CHUNK_BYTES = 1 << 30  # of results, which are in host memory twice until they are copied into place
 
 
@@ -76,9 +76,9 @@ def try_gpus(work: RowWork, shape: tuple[int, ...], least_rows: int, device: Dev
 
 
 def _deal_rows(work: RowWork, shape: tuple[int, ...], least_rows: int, devices: Sequence[str]) -> np.ndarray:
-    result = np.empty(shape)
-    n_gpus = max(min(len(devices), len(result) // max(least_rows, 1)), 1)
-    n_chunks = max(len(result) / _MOST_CHUNK_ROWS, result.nbytes / _MOST_CHUNK_BYTES)
+    result, least_rows = np.empty(shape), max(least_rows, 1)
+    n_gpus = max(min(len(devices), len(result) // least_rows), 1)
+    n_chunks = max(len(result) / (_MOST_CHUNK_MULTIPLE * least_rows), result.nbytes / _MOST_CHUNK_BYTES)
     chunks = divide(range(len(result)), n_gpus * math.ceil(n_chunks / n_gpus))
 
     def fill_chunks(backend: Backend, runs: Iterator[range]) -> Generator[None, None, None]:

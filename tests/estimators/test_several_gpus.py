@@ -14,6 +14,7 @@ from sklearn import clone
 import gpuboost
 from gpuboost import Dataset, GradientBoostingRegressor, RandomForestClassifier, RandomForestRegressor
 from gpuboost.backends import tuning
+from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.cuda.runtime.driver import GpuMemoryError
 from gpuboost.io import container
 from tests.emulator import emulated_gpu
@@ -59,7 +60,7 @@ def search_grid(depths):
 
 
 def answer(method, **keywords):
-    return lambda device: getattr(copy.copy(ON_CPU).set_params(device=device), method)(X, **keywords)
+    return lambda device: getattr(copy.deepcopy(ON_CPU).set_params(device=device), method)(X, **keywords)
 
 
 FITS = {
@@ -267,7 +268,7 @@ def test_device_names_a_gpu_that_did_the_work(gpus):
 
 
 def test_a_gpu_table_is_predicted_where_it_is_and_explained_on_all(gpus, launches):
-    model, table = copy.copy(ON_CPU).set_params(device=BOTH), gpus.to_device(X, 1)
+    model, table = copy.deepcopy(ON_CPU).set_params(device=BOTH), gpus.to_device(X, 1)
     assert_same_bits(model.predict(table).get(), ON_CPU.predict(X))
     assert set(launches) == {1}
     values = model.shap_values(table)
@@ -275,14 +276,21 @@ def test_a_gpu_table_is_predicted_where_it_is_and_explained_on_all(gpus, launche
     assert (set(launches), values.__dlpack_device__()[1]) == ({0, 1}, 1)
 
 
-def test_few_rows_go_to_one_gpu_and_many_are_cut_into_chunks(gpus, launches, monkeypatch):
-    with tuning.override(min_gpu_fit_cells=X.size):
-        JOBS["predict"](BOTH)
-    assert set(launches) == {0}
-    n_for_one_chunk = launches.pop(0)
-    monkeypatch.setattr("gpuboost.trees.prediction._MOST_CHUNK_ROWS", 25)
-    assert_same_bits(JOBS["predict"](BOTH), JOBS["predict"]("cpu"))
-    assert launches.total() == 6 * n_for_one_chunk
+@pytest.mark.parametrize(
+    ("n_rows", "least_rows", "expected"), [(120, 61, [120]), (120, 60, [60, 60]), (300, 1, [50] * 6)]
+)
+def test_few_rows_go_to_one_gpu_and_many_are_cut_into_chunks(gpus, monkeypatch, n_rows, least_rows, expected):
+    sizes, add_trees = [], CudaBackend.add_trees
+
+    def note_size(backend, matrix, *others):
+        sizes.append(len(matrix))
+        return add_trees(backend, matrix, *others)
+
+    monkeypatch.setattr(CudaBackend, "add_trees", note_size)
+    table = np.random.default_rng(1).normal(size=(n_rows, 3))
+    with tuning.override(min_gpu_fit_cells=3 * least_rows):
+        assert_same_bits(copy.deepcopy(ON_CPU).set_params(device=BOTH).predict(table), ON_CPU.predict(table))
+    assert sizes == expected
 
 
 def test_a_users_functions_are_called_as_with_one_gpu(gpus):
