@@ -230,7 +230,7 @@ def _write_headline(runs: Runs) -> list[str]:
 
 def make_files(folder: Path = hardware.FOLDER) -> dict[Path, str]:
     """The text that each page should have. A block keeps its text while there is no result to write it from."""
-    blocks = {}
+    blocks: dict[str, list[str]] = {}
     if (check := hardware.read_check(folder)) is not None:
         blocks |= {"status": _write_status(check), "jobs": _write_jobs(check)}
     if runs := hardware.read_peer_runs(folder):

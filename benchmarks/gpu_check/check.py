@@ -44,7 +44,7 @@ class Check:
         self._saved_tables: dict[str, Future[Any]] = {}
         self._failures: list[str] = []
         self._not_run: list[str] = []
-        self._results = facts | {"passed": False, "failures": self._failures, "not_run": self._not_run}
+        self._results: dict[str, Any] = {**facts, "passed": False, "failures": self._failures, "not_run": self._not_run}
 
     def run(self, stages: Sequence[str], seconds: float) -> bool:
         """A failure does not stop the later stages: time on a GPU is too scarce to learn one thing a run."""

@@ -55,6 +55,8 @@ def list_jobs(tables: dict[str, Workload]) -> list[Job]:
 
     forest = gpuboost.RandomForestClassifier(20)
     ranker, pairs = gpuboost.GradientBoostingRanker, "shap_interaction_values"
+    regressor = gpuboost.GradientBoostingRegressor()
+    from_host_twice: dict[str, Any] = {"inputs": ("host",), "devices": _TWICE}
     short_bytes = _SHORT_BYTES_PER_ROW * tables["gpu-tall"].train_rows
     return [
         fit("gpu-tall", "`gpu-tall`", 100, _HISTOGRAM_CHOICES | _ROW_CHOICES),
@@ -78,6 +80,17 @@ def list_jobs(tables: dict[str, Workload]) -> list[Job]:
             free_bytes=short_bytes,
         ),
         Job("default", "A default fit", "tall", gpuboost.GradientBoostingClassifier(), n_compared_trees=None),
+        Job("forest-twice", "A forest, on GPU 0 named twice", "tall", forest, devices=_TWICE),
+        boost("predict-twice", "Predicting, likewise", "gpu-predict", method="predict", **from_host_twice),
+        boost("shap-twice", "SHAP values, likewise", "gpu-shap", method="shap_values", **from_host_twice),
+        Job(
+            "folds-twice",
+            "A default fit with folds, likewise",
+            "small",
+            regressor,
+            n_compared_trees=None,
+            devices=_TWICE,
+        ),
         fit("gpu-wide", "`gpu-wide`", 100, _HISTOGRAM_CHOICES | _SEARCH_CHOICES),
         fit("gpu-small", "`gpu-small`", 300, _HISTOGRAM_CHOICES | _ROW_CHOICES | _SMALL_FIT_CHOICES),
         fit("gpu-leaf-wise", "`gpu-leaf-wise`", 20, {}),

@@ -153,7 +153,7 @@ class _Work:
             result = (model.predict_proba if is_classifier(model) else model.predict)(
                 self._split.X_test[:_COMPARED_ROWS]
             )
-        return hashlib.sha256(np.ascontiguousarray(to_host(result))).digest()
+        return hashlib.sha256(np.ascontiguousarray(to_host(result)).data).digest()
 
     def count_rounds(self, result: Any) -> int:
         model = result if self._job.method == "fit" else self._model
