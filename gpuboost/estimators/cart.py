@@ -10,6 +10,7 @@ from sklearn.base import ClassifierMixin, is_classifier
 from sklearn.utils import Tags
 from tqdm import tqdm
 
+from gpuboost.backends.protocol import Array, Backend
 from gpuboost.cart.fitted import FittedCarts
 from gpuboost.cart.forests import pick_classes
 from gpuboost.cart.training import CartTraining, read_cart_training
@@ -29,7 +30,7 @@ from gpuboost.limits import MAX_BIN
 from gpuboost.objectives.links import Link
 from gpuboost.parameters.cart import check_cart_parameters
 from gpuboost.trees.forest import Forest, join_trees
-from gpuboost.trees.prediction import on_host_scores, predict
+from gpuboost.trees.prediction import Response, on_host_scores, predict
 
 
 class CartModel(TreeModel):
@@ -69,10 +70,16 @@ class CartModel(TreeModel):
         return {column: table.categories for column, table in self._fitted.categories.items() if not table.is_grouped}
 
     def _predict(self, X: Any, respond: Callable[[np.ndarray], Any]) -> Any:
-        """`respond` is given the trees' mean scores."""
-        matrix = self._read_matrix(X)
-        divisor = self._fitted.divisor
-        response = on_host_scores(lambda sums: respond(sums / divisor))
+        """`respond` is given the trees' mean scores, on the host."""
+        return self._predict_in_place(X, on_host_scores(respond))
+
+    def _predict_in_place(self, X: Any, respond: Response) -> Any:
+        """Likewise, but the means stay on the device that holds X."""
+        matrix, divisor = self._read_matrix(X), float(self._fitted.divisor)
+
+        def response(backend: Backend, sums: Array) -> Any:
+            return respond(backend, backend.quotients(sums, divisor))
+
         return predict(self._fitted.predictor, matrix, None, response, self.device, self.n_jobs)
 
     def _number_leaves(self) -> Forest:
@@ -145,19 +152,19 @@ class AveragingRegressor(Regressor, CartModel):
     @reads_one_fit
     def predict(self, X: Any) -> Any:
         """A float64 for each row, and for each of several outputs: a CuPy array if X is on a GPU."""
-        return self._predict(X, lambda means: means[:, 0] if self.n_outputs_ == 1 else means)
+        return self._predict_in_place(X, lambda _, means: means.reshape(len(means)) if self.n_outputs_ == 1 else means)
 
 
 class CartClassifier(ClassifierMixin, CartModel):
     @reads_one_fit
     def predict(self, X: Any) -> Any:
         """The likeliest label of each row, and of each of several outputs."""
-        return self._predict(X, self._labels)
+        return self._predict_labels(X)
 
     @reads_one_fit
     def predict_proba(self, X: Any) -> Any:
         """Probabilities, with a column for each of `classes_`. With several outputs, a list of such arrays."""
-        return self._predict(X, self._probabilities)
+        return self._predict_probabilities(X)
 
     @reads_one_fit
     def predict_log_proba(self, X: Any) -> Any:
@@ -177,6 +184,12 @@ class CartClassifier(ClassifierMixin, CartModel):
             return float(np.average((np.asarray(on_host(y)) == predicted).all(axis=1), weights=on_host(sample_weight)))
         return score_labels(y, predicted, sample_weight)
 
+    def _predict_labels(self, X: Any) -> Any:
+        return self._predict(X, self._labels)
+
+    def _predict_probabilities(self, X: Any) -> Any:
+        return self._predict(X, self._probabilities)
+
     def _labels(self, scores: np.ndarray) -> np.ndarray:
         return name_classes(self._fitted.classes or [], pick_classes(scores, self._fitted.value_starts))
 
@@ -185,6 +198,20 @@ class CartClassifier(ClassifierMixin, CartModel):
 
 
 class AveragingClassifier(CartClassifier):
+    """The mean scores are the probabilities, so those of a single output need not leave their device."""
+
+    def _predict_labels(self, X: Any) -> Any:
+        self._require_fit()
+        if self.n_outputs_ > 1 or self.n_classes_ == 1:  # a backend takes a single score for log odds
+            return super()._predict_labels(X)
+        return self._predict_in_place(X, lambda backend, means: backend.labels(means, self.classes_))
+
+    def _predict_probabilities(self, X: Any) -> Any:
+        self._require_fit()
+        if self.n_outputs_ > 1:
+            return super()._predict_probabilities(X)
+        return self._predict_in_place(X, lambda _, means: means)
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = tags.classifier_tags.multi_label = True

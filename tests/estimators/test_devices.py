@@ -28,6 +28,7 @@ def test_device_arrays_give_the_model_of_host_arrays(gpu, n_classes, name, expec
     assert model.score(*arrays) == estimator.score(X, y, weights)
     for array, original in zip(arrays, (X, y, weights), strict=True):
         assert_same_bits(array.get(), original)
+    del model  # its trees stay on the GPU whose rows it has scored
     assert gpu.allocated_bytes == 0
 
 

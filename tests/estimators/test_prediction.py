@@ -25,8 +25,9 @@ def test_a_device_array_gives_device_arrays_with_the_same_bits(gpu, n_classes, m
     predict, in_stages = getattr(model.fit(X, y), method), getattr(model, f"staged_{method}")
     device_X = gpu.to_device(X)
     assert_same_bits(predict(device_X).get(), predict(X))
+    model_bytes = gpu.allocated_bytes
     for actual, expected in zip(in_stages(device_X), in_stages(X), strict=True):
-        assert gpu.allocated_bytes == 0
+        assert gpu.allocated_bytes == model_bytes
         assert_same_bits(actual.get(), expected)
 
 

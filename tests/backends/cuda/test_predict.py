@@ -8,7 +8,12 @@ import numpy as np
 import pytest
 
 from benchmarks.gpu_counts.prediction import count_prediction
-from gpuboost import GradientBoostingClassifier, GradientBoostingRegressor
+from gpuboost import (
+    GradientBoostingClassifier,
+    GradientBoostingRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 from gpuboost.backends import tuning
 from gpuboost.backends.cuda.predict import plan_tile
 from gpuboost.backends.cuda.runtime.driver import Limits
@@ -94,6 +99,8 @@ def test_a_row_reads_few_bytes_and_does_few_float64_operations():
     [
         (GradientBoostingRegressor(n_estimators=3), "predict"),
         (GradientBoostingClassifier(n_estimators=3), "predict_proba"),
+        (RandomForestRegressor(n_estimators=3), "predict"),
+        (RandomForestClassifier(n_estimators=3), "predict_proba"),
     ],
 )
 def test_a_second_call_with_gpu_rows_copies_nothing(emulator, model, method):

@@ -48,14 +48,18 @@ def test_a_table_whose_bins_do_not_fit_says_the_least_that_a_fit_needs(emulator)
 
 
 @pytest.mark.parametrize("is_on_host", [True, False])
-def test_nothing_is_held_after_a_fit_or_a_prediction(gpu, is_on_host):
+def test_nothing_is_held_after_a_fit_and_only_the_model_after_a_prediction(gpu, is_on_host):
     X, y = signal_table(200, 3)
     model = plain_classifier(n_estimators=2, max_depth=2, device="cuda")
     model.fit(X if is_on_host else gpu.to_device(X), y > 0)
     assert (model.device_, gpu.allocated_bytes) == ("cuda:0", 0)
+    model.predict_proba(gpu.to_device(X[:1]))
+    model_bytes = gpu.allocated_bytes
     model.predict_proba(gpu.to_device(X))
     stages = model.staged_predict(gpu.to_device(X))
     next(stages)
+    assert gpu.allocated_bytes == model_bytes
+    del model, stages
     assert gpu.allocated_bytes == 0
 
 
