@@ -85,18 +85,18 @@ def _load_tile(matrix: Matrix, walker: Walker, tile: RowTile, values: Float32s) 
     while position < tile.n_columns:
         column, index = walker.used_columns[position], lane_in_warp()
         while index < n_rows:
+            cell, row = (position << tile.row_bits) + index, first_row + index
             if position < walker.n_numeric_columns:
-                value = read_float32(matrix, first_row + index, column)
+                values[cell] = read_float32(matrix, row, column)
             else:
-                value = np.float32(category_bin(walker, position, read_value(matrix, first_row + index, column)))
-            values[(position << tile.row_bits) + index] = value
+                values[cell] = np.float32(category_bin(walker, position, read_value(matrix, row, column)))
             index += WARP
         position += PREDICTION_THREADS // WARP
 
 
 @device
-def _has_bit(word: int, bit: int) -> bool:
-    """In 32 bits, as numba would widen it to two instructions."""
+def _has_bit(word: int, bit: int | np.uint32) -> bool:
+    """The test is kept to 32 bits, where it takes one instruction."""
     return precomputed(np.uint32(word & bit)) != np.uint32(0)
 
 
@@ -111,7 +111,7 @@ def _walk_short_forks(
         position = np.uint32(word & MAX_KEPT_COLUMNS)
         if position >= n_columns:
             return node, False
-        value = retype(advance(retype(values, np.uint8), np.uint32(position * column_bytes)), np.float32)[0]
+        value = retype(advance(retype(values, np.uint8), int64(np.uint32(position * column_bytes))), np.float32)[0]
         threshold = np.uint32(test).view(np.float32)
         if has_categories and position >= np.uint32(walker.n_numeric_columns):
             category = np.uint32(np.int32(value))

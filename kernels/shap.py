@@ -108,7 +108,7 @@ def fill_step_factors(explainer: Explainer, tour: Tour) -> None:
 
 @device
 def _slot(tour: Tour, path: Paths, number: int) -> Float64s:
-    return advance(path.lines, np.uint32(2 * number * tour.n_point_pairs) * path.stride)
+    return advance(path.lines, int64(np.uint32(2 * number * tour.n_point_pairs)) * path.stride)
 
 
 @device
@@ -148,7 +148,7 @@ def _take_step(explainer: Explainer, tour: Tour, sheet: Sheet, path: Paths, step
         path.marks[depth * path.stride] = (_PASSES_MARK if case == PASSES else 0) | (_GOES_RIGHT_MARK * goes_right)
 
     n_points = 2 * tour.n_point_pairs
-    factors = advance(tour.factors, np.uint32((step * N_CASES + case) * tour.n_kinds * n_points))
+    factors = advance(tour.factors, int64(np.uint32((step * N_CASES + case) * tour.n_kinds * n_points)))
     result = result_line(explainer, sheet, column_or_left)
     total = result[0] if leaves else 0.0
     value = _value_of(explainer, tour, node) if enters and leaves else 1.0
