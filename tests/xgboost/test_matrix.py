@@ -6,7 +6,6 @@ from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from scipy.sparse import coo_matrix, csc_array, csr_array, csr_matrix
@@ -22,7 +21,7 @@ VIEWS = {
     "masked": np.ma.masked_array,
     "pandas": lambda array: pd.DataFrame(array, columns=NAMES, copy=False),
     "pandas_with_default_labels": lambda array: pd.DataFrame(array, copy=False),
-    "polars": lambda array: pl.DataFrame(dict(zip(NAMES, array.T, strict=True))),
+    "polars": lambda array: pytest.importorskip("polars").DataFrame(dict(zip(NAMES, array.T, strict=True))),
     "arrow": lambda array: pa.table(dict(zip(NAMES, array.T, strict=True))),
     "sparse": lambda array: csc_array((array.T.ravel(), np.tile(np.arange(len(X)), 6), np.arange(7) * len(X))),
 }

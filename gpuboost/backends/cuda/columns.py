@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +31,7 @@ class ColumnReader:
         self._device = device
         self._launcher = launcher
         self._arena = arena
-        self._selection = {}
+        self._selection: dict[str, Any] = {}
         if rows is not None:
             selected_rows = arena.upload(rows.astype(np.int64, copy=False))
             self._selection = {"n_rows": len(rows), "selects_rows": True, "selected_rows": selected_rows}

@@ -238,6 +238,14 @@ def test_a_users_objective_gets_numpy_arrays(cudf):
     assert plain_regressor(**QUICK, objective=squared_error).fit(cudf.from_pandas(frame), y).device_ == "cuda:0"
 
 
+def test_a_regressor_scores_cudfs_targets(cudf):
+    frame, y = make_shops()
+    for target in (pd.Series(y, dtype="Float64"), pd.DataFrame({"a": y, "b": -y})):
+        for model in (plain_regressor(**QUICK), gpuboost.RandomForestRegressor(**QUICK)):
+            expected = model.fit(frame, target).score(frame, target)
+            assert model.score(cudf.from_pandas(frame), cudf.from_pandas(target)) == pytest.approx(expected, rel=1e-12)
+
+
 def test_bagging_gives_its_members_parts_of_the_frame(cudf):
     frame, y = make_shops()
     bagging = gpuboost.BaggingRegressor(gpuboost.DecisionTreeRegressor(max_depth=2), 2, max_features=4, random_state=0)
@@ -272,6 +280,25 @@ def test_classes_may_be_a_series_or_a_frame_of_any_dtype(cudf, dtype):
         assert model.score(frame, given) == np.mean(expected.predict(frame) == labels.to_numpy())
     with pytest.raises(ValueError, match="y contains NaN or a missing value, first at row 5"):
         estimator.fit(frame, cudf.from_pandas(labels.convert_dtypes().mask(labels.index == 5)))
+
+
+@pytest.mark.parametrize("dtype", ["str", "category"])
+def test_every_kind_of_classifier_takes_and_scores_cudfs_labels_and_weights(cudf, dtype):
+    frame, y = make_shops()
+    tree = gpuboost.DecisionTreeClassifier(max_depth=2, random_state=0)
+    given = pd.Series(np.where(y > np.median(y), "yes", "no"), dtype=dtype), pd.Series(1 + np.arange(N_ROWS) % 2)
+    on_gpu = [cudf.from_pandas(each) for each in given]
+    for estimator in (
+        tree,
+        gpuboost.RandomForestClassifier(**QUICK),
+        gpuboost.AdaBoostClassifier(n_estimators=2, random_state=0),
+        gpuboost.BaggingClassifier(tree, 2, random_state=0),
+        gpuboost.StackingClassifier([("tree", tree)], cv=2),
+    ):
+        model, expected = clone(estimator).fit(frame, *on_gpu), clone(estimator).fit(frame, *given)
+        assert_same_bits(model.predict_proba(frame), expected.predict_proba(frame))
+        if not isinstance(model, gpuboost.BaggingClassifier | gpuboost.StackingClassifier):
+            assert model.score(frame, *on_gpu) == expected.score(frame, *given)
 
 
 def test_all_that_goes_with_the_rows_may_be_cudfs(cudf):
