@@ -18,7 +18,7 @@ from gpuboost.data.labels import Inputs, read_classes, read_labels, read_numbers
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.slicing import align_table, as_sliceable, is_frame, name_columns, take_columns, take_rows
 from gpuboost.estimators.decision_trees import DecisionTreeClassifier, DecisionTreeRegressor
-from gpuboost.estimators.delegating import forget_ids, route, take_parameter_rows, weigh_by_position
+from gpuboost.estimators.delegating import ScoresOnHost, forget_ids, route, take_parameter_rows, weigh_by_position
 from gpuboost.estimators.forests import warn_of_unjudged_rows
 from gpuboost.limits import check_limit
 from gpuboost.parameters.cart import FOREST_PARAMETERS
@@ -66,7 +66,7 @@ def _columns_for(table: Any, features: np.ndarray) -> Any:
     return take_columns(table, _list_columns(table, features))
 
 
-class _Bagging(BaseEstimator):
+class _Bagging(ScoresOnHost, BaseEstimator):
     estimator: Any
     oob_score: bool
     estimators_: list[Any]

@@ -13,6 +13,7 @@ from sklearn.utils.metadata_routing import process_routing
 
 from gpuboost.data.forgetting import list_ids, without_names
 from gpuboost.data.labels import fits_classes
+from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.series import read_series
 from gpuboost.data.tables.sources import open_table
 from gpuboost.estimators.base import TreeModel
@@ -70,3 +71,11 @@ def forget_ids(table: Any, members: Iterable[tuple[Any, Sequence[int]]]) -> None
                 if columns[place].categories:
                     columns[place] = without_names(columns[place], find_ids(position))
             member._replace_schema(replace(schema, columns=tuple(columns)))
+
+
+class ScoresOnHost:
+    """scikit-learn's `score` cannot read a y or weights that are on a GPU."""
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return a classifier's accuracy, or a regressor's R²."""
+        return super().score(X, on_host(y), on_host(sample_weight))  # type: ignore[misc]

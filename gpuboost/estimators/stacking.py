@@ -18,7 +18,7 @@ from gpuboost.data.labels import Inputs, Labels, Target, TargetReader, read_clas
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.slicing import align_table, as_sliceable, is_frame, name_columns, take_rows
 from gpuboost.data.targets import several_columns
-from gpuboost.estimators.delegating import forget_ids, route, take_parameter_rows, weigh_by_position
+from gpuboost.estimators.delegating import ScoresOnHost, forget_ids, route, take_parameter_rows, weigh_by_position
 from gpuboost.limits import check_limit
 from gpuboost.parameters.ranges import Range, check_value
 from gpuboost.parameters.shared import SHARED_PARAMETERS
@@ -44,7 +44,7 @@ class _Sheltered(BaseEstimator):
         return get_tags(self.estimator)
 
 
-class _Stacking(BaseEstimator):
+class _Stacking(ScoresOnHost, BaseEstimator):
     estimators: list[tuple[str, Any]]
     final_estimator: Any
     cv: Any

@@ -297,8 +297,7 @@ def test_every_kind_of_classifier_takes_and_scores_cudfs_labels_and_weights(cudf
     ):
         model, expected = clone(estimator).fit(frame, *on_gpu), clone(estimator).fit(frame, *given)
         assert_same_bits(model.predict_proba(frame), expected.predict_proba(frame))
-        if not isinstance(model, gpuboost.BaggingClassifier | gpuboost.StackingClassifier):
-            assert model.score(frame, *on_gpu) == expected.score(frame, *given)
+        assert model.score(frame, *on_gpu) == expected.score(frame, *given)
 
 
 def test_all_that_goes_with_the_rows_may_be_cudfs(cudf):
