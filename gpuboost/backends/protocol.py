@@ -67,7 +67,7 @@ class CategoryCodes(NamedTuple):
 class Bins(NamedTuple):
     """A binned table in a backend's memory. A sparse one has lists in place of columns, and stays on the host."""
 
-    columns: Any  # [feature][row]: a numpy array on the CPU, and on a GPU anything with an `address`
+    columns: Any  # [feature][row]: a numpy array on the CPU, and on a GPU a `GpuColumns`
     n_rows: int
     bin_offsets: np.ndarray  # [feature + 1]; each feature's count includes its missing bin
     is_categorical: np.ndarray
@@ -322,6 +322,9 @@ class EvalScores(Protocol):
     def bind_passes(self, joint: Joint) -> Passes:
         """They give each row a loss, for the next `sum_losses` of GIVEN_LOSS."""
 
+    def expect_ranking(self) -> None:
+        """Call before the rounds, so that the memory of `measure_ranking` is planned with the rest."""
+
     def measure_ranking(self, ranking: Ranking) -> Later[float]:
         """For a table with weight both in the class and outside it."""
 
@@ -401,6 +404,9 @@ class Backend(AbstractContextManager["Backend", None], Binner, Protocol):
         """`changed`, filled with these features from the host and the others from dense `bins`."""
 
     def start_growth(self, bins: Bins, problem: Problem) -> Shareable: ...
+
+    def end_growths(self) -> None:
+        """No Growth that has been started will be used again, so other work can have its memory."""
 
     def start_impurity_growth(self, bins: Bins, problem: ImpurityProblem) -> ImpurityGrowth: ...
 

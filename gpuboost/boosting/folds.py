@@ -83,7 +83,7 @@ class FoldSet:
         return self.monitor.best
 
     def boost(self, title: str) -> None:
-        """The training loop."""
+        """The training loop. It runs once: afterwards the boosters can score rows, but not grow."""
         config = self._setting.config
         callbacks = list(config.callbacks)
         with ExitStack() as clean_up:
@@ -95,6 +95,8 @@ class FoldSet:
             for iteration in run_rounds(config, self._setting.backends, self.boosters, self.monitor):
                 if wants_stop(callbacks, Round(iteration, self.monitor.shown_history)):
                     break
+        for backend in self._setting.backends:
+            backend.end_growths()
 
     def list_doubts(self) -> tuple[str, ...]:
         if self.monitor.best is None:

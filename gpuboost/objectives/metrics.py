@@ -179,6 +179,7 @@ class RankingMetric(Metric):
             raise ValueError("eval_metric 'auc' or 'aucpr' needs two classes in each table that it is measured on.")
         fractions = [0.0, 1.0] if len(fractions) == 2 else fractions
         if table.labels.row_partition.collective is None:
+            table.scores.expect_ranking()
             return partial(self._measure, table.scores, fractions)
         on_host = table.start_host_scores()  # the processes sort their rows together
 

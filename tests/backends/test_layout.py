@@ -1,6 +1,5 @@
 """Planning batches for tables too large to make. A GPU numbers the rows of a level in 32 bits."""
 
-import numpy as np
 import pytest
 
 from gpuboost.backends import tuning
@@ -20,7 +19,8 @@ def plan_scratch(monkeypatch, n_rows, max_depth):
     from tests.emulator import emulated_gpu
 
     task = random_task(9, 1, 2, n_classes=200, max_depth=max_depth)
-    bins, problem = task.bins()._replace(n_rows=n_rows, columns=null(np.uint8)), task.problem()
+    bins, problem = task.bins()._replace(n_rows=n_rows), task.problem()
+    monkeypatch.setattr(workspace, "place_columns", lambda arena, bins: None)
     monkeypatch.setattr(Arena, "empty", lambda arena, count, dtype: null(dtype))
     with emulated_gpu(memory_bytes=PLENTY) as gpu, gpu.open_driver(0) as driver, tuning.override(batch_bytes=PLENTY):
         monkeypatch.setattr(driver, "zero", lambda *arguments: None)

@@ -58,6 +58,9 @@ class EmulatedDriver:
     def limits(self) -> Limits:
         return self._gpu.limits
 
+    def identify_card(self) -> object:
+        return self._gpu.cards[self._device]
+
     def free_bytes(self) -> int:
         return self._gpu.free_bytes(self._device)
 
@@ -66,6 +69,9 @@ class EmulatedDriver:
         buffer = self._gpu.allocate(n_bytes, self._device, for_user=False)
         self._gpu.count(allocations=1)
         return buffer
+
+    def unpool(self, buffer: EmulatedBuffer) -> None:
+        self._check_call("unpool")
 
     def zero(self, address: int, n_bytes: int) -> None:
         self._check_call("zero", can_be_captured=True)

@@ -31,6 +31,7 @@ class EmulatedGpu:
         self.peak_bytes = 0
         self.breaks_captures = False  # set it to test the path without graphs
         self.counts_traffic = False  # set it to count `warp_bytes` and `sector_bytes`, which is slow
+        self.cards = [object() for _ in range(n_devices)]
         self._free_bytes = [memory_bytes] * n_devices
         self._random = random.Random(seed)
 
@@ -109,6 +110,8 @@ def emulated_gpu(
         blocks_per_multiprocessor,
         shared_bytes_per_block + reserved_shared_bytes,
         reserved_shared_bytes,
+        page_bytes=1,
+        headroom_bytes=0,
     )
     gpu = EmulatedGpu(memory_bytes, n_devices, limits, seed)
     with mock.patch.multiple(discovery, probe=gpu.probe, open_driver=gpu.open_driver, device_at=device_at):

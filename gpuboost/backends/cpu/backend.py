@@ -159,6 +159,9 @@ class CpuBackend:
         size_checks.check_problem(bins, problem)
         return CpuGrowth(bins, problem, self._thread_pool, self._map_ranges, self._count_useful_threads(bins))
 
+    def end_growths(self) -> None:
+        """Their memory goes with them."""
+
     def start_impurity_growth(self, bins: Bins, problem: ImpurityProblem) -> CpuImpurityGrowth:
         size_checks.check_rows(bins, problem.search.targets.weights)
         n_threads = min(self._count_useful_threads(bins), count_affordable_rooms(bins, problem.search))

@@ -55,6 +55,9 @@ class CpuEvalScores:
     def bind_passes(self, joint: Joint) -> CpuPasses:
         return CpuPasses(self._map_ranges, joint, self._watched.scores, 0, self._watched.losses)
 
+    def expect_ranking(self) -> None:
+        """The host's memory is not planned."""
+
     def measure_ranking(self, ranking: Ranking) -> Later[float]:
         return at_once(
             measure_ranking(self._map_ranges, self._watched, self._struct.address, ranking, self._row_partition)

@@ -1,21 +1,24 @@
 """The Backend protocol on a GPU."""
 
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gpuboost.backends import size_checks
-from gpuboost.backends.cuda import binning, predict, responses, shap
+from gpuboost.backends.cuda import binning, predict, responses, shap, tables
 from gpuboost.backends.cuda.eval_scores import CudaEvalScores
-from gpuboost.backends.cuda.growth.boosting import CudaGrowth
 from gpuboost.backends.cuda.growth.impurity import CudaImpurityGrowth
+from gpuboost.backends.cuda.growth.planned import PlannedGrowth
 from gpuboost.backends.cuda.linear import CudaDescent
 from gpuboost.backends.cuda.matrix import copy_on_device, copy_to_host
+from gpuboost.backends.cuda.parking import GpuColumns, run_with_room
+from gpuboost.backends.cuda.planning import Planner, list_tables
 from gpuboost.backends.cuda.runtime import discovery
 from gpuboost.backends.cuda.runtime.driver import Driver
 from gpuboost.backends.cuda.runtime.launcher import Launcher
-from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, download
+from gpuboost.backends.cuda.runtime.memory import Arena
 from gpuboost.backends.cuda.runtime.selecting import SelectingDriver, blaming
 from gpuboost.backends.lists import take_listed_rows
 from gpuboost.backends.protocol import Array, Bins, FeatureCuts, ImpurityProblem, Predictor, Problem
@@ -34,12 +37,14 @@ class CudaBackend:
         self._driver: Driver = SelectingDriver(driver, self.name) if is_one_of_several else driver
         self._launcher = Launcher(self._driver)
         self._arena = Arena(self._driver)
+        self._planner = Planner(self._launcher)
         self._clean_up = ExitStack()
 
     def __enter__(self) -> "CudaBackend":
         self._clean_up.enter_context(blaming(self.name))
         self._clean_up.enter_context(self._driver)
         self._clean_up.enter_context(self._arena)
+        self._clean_up.callback(self._planner.close)
         return self
 
     def __exit__(self, *exception: Any) -> None:
@@ -66,7 +71,8 @@ class CudaBackend:
     def find_cuts(
         self, matrix: Array, rows: np.ndarray | None, weights: np.ndarray | None, features: np.ndarray, max_bins: int
     ) -> list[FeatureCuts]:
-        return binning.find_cuts(self._launcher, matrix, rows, weights, features, max_bins)
+        work = partial(binning.find_cuts, self._launcher, matrix, rows, weights, features, max_bins)
+        return run_with_room(self._driver, work)
 
     def read_column(self, matrix: Array, rows: np.ndarray | None, feature: int) -> np.ndarray:
         return binning.read_column(self._launcher, matrix, rows, feature)
@@ -74,49 +80,47 @@ class CudaBackend:
     def bin_matrix(
         self, matrix: Array, rows: np.ndarray | None, cuts: list[FeatureCuts], is_categorical: np.ndarray
     ) -> tuple[Bins, np.ndarray]:
-        return binning.bin_matrix(self._launcher, matrix, rows, cuts, is_categorical)
+        work = partial(binning.bin_matrix, self._launcher, matrix, rows, cuts, is_categorical)
+        bins, has_strays = run_with_room(self._driver, work)
+        columns = GpuColumns.on_gpu(self._driver, bins, bins.columns, bins.columns.address)
+        return bins._replace(columns=columns), has_strays
 
     def export_bins(self, bins: Bins) -> Bins:
-        if bins.is_sparse:
-            return bins
-        columns = DevicePointer(bins.columns.address, bins.dtype)
-        return bins._replace(columns=download(self._driver, columns, (bins.n_features, bins.n_rows)))
+        return bins if bins.is_sparse else bins._replace(columns=bins.columns.read(self._driver))
 
     def import_bins(self, host_bins: Bins) -> Bins:
+        """They go to the GPU when they are first needed there."""
         if host_bins.is_sparse:
             return host_bins
-        binning.require_bin_memory(self._launcher, host_bins, 0)
-        return self._complete(host_bins._replace(columns=self._arena.upload(host_bins.columns)))
+        return self._own(host_bins, GpuColumns.on_host(self._driver, host_bins.columns))
 
     def take_rows(self, bins: Bins, rows: np.ndarray) -> Bins:
         if bins.is_sparse:
             return take_listed_rows(bins, rows)
-        return self._complete(binning.take_rows(self._launcher, self._arena, bins, rows))
+        return self._own(bins._replace(n_rows=len(rows)), tables.take_rows(self._launcher, bins, rows))
 
     def read_bins(self, bins: Bins, feature: int) -> np.ndarray:
-        column = DevicePointer(bins.columns.address, bins.dtype).advanced(feature * bins.n_rows)
-        return download(self._driver, column, bins.n_rows)
+        return tables.read_feature(self._driver, bins, feature)
 
     def replace_columns(self, bins: Bins, changed: Bins, columns: dict[int, np.ndarray]) -> Bins:
         assert changed.dtype == bins.dtype
-        binning.require_bin_memory(self._launcher, changed, 0)
-        filled = self._arena.empty(changed.n_features * bins.n_rows, bins.dtype)
-        self._driver.copy(filled.address, bins.columns.address, bins.n_bytes)
-        for feature, column in columns.items():
-            self._driver.upload(filled.advanced(feature * bins.n_rows).address, column.astype(bins.dtype, copy=False))
-        return self._complete(changed._replace(columns=filled))
+        return self._own(changed, tables.replace_columns(self._driver, bins, changed, columns))
 
-    def _complete(self, bins: Bins) -> Bins:
-        """Wait for the bins: another backend may read them, and its stream knows nothing of ours."""
-        self._driver.wait()
-        return bins
+    def _own(self, bins: Bins, columns: GpuColumns) -> Bins:
+        self._clean_up.callback(columns.release)
+        return bins._replace(columns=columns)
 
-    def start_growth(self, bins: Bins, problem: Problem) -> CudaGrowth:
+    def start_growth(self, bins: Bins, problem: Problem) -> PlannedGrowth:
         size_checks.check_problem(bins, problem)
-        return CudaGrowth(self._launcher, self._arena, bins, problem)
+        return PlannedGrowth(self._planner, bins, problem)
+
+    def end_growths(self) -> None:
+        self._planner.end_growths()
 
     def start_impurity_growth(self, bins: Bins, problem: ImpurityProblem) -> CudaImpurityGrowth:
         size_checks.check_rows(bins, problem.search.targets.weights)
+        for columns in list_tables(bins):  # before the growth divides what is free
+            columns.place(self._arena)
         return CudaImpurityGrowth(self._launcher, self._arena, bins, problem)
 
     def start_descent(self, work: LinearWork) -> CudaDescent:
@@ -132,7 +136,7 @@ class CudaBackend:
         row_partition: RowPartition = ALONE,
     ) -> CudaEvalScores:
         size_checks.check_rows(bins, scores, targets, weights)
-        return CudaEvalScores(self._launcher, self._arena, bins, scores, targets, weights, parameters, row_partition)
+        return CudaEvalScores(self._planner, bins, scores, targets, weights, parameters, row_partition)
 
     def add_trees(self, matrix: Array, predictor: Predictor, trees: range, scores: Array | None) -> Array:
         size_checks.check_walk(matrix, predictor, trees, scores)

@@ -107,7 +107,7 @@ def bin_matrix(
     raw_row_bytes = bins.n_features * array.itemsize if is_on_host else 0
     chunk_rows = count_chunk_rows(bins.n_rows, max(raw_row_bytes, 1))
     passing_bytes = chunk_rows * raw_row_bytes + sum(part.nbytes for part in table) + 8 * bins.n_features
-    require_bin_memory(launcher, bins, passing_bytes + (0 if rows is None else 8 * len(rows)))
+    _require_bin_memory(launcher, bins, passing_bytes + (0 if rows is None else 8 * len(rows)))
 
     columns = Lease(driver.allocate(bins.n_bytes))
     with Arena(driver) as arena:
@@ -138,24 +138,12 @@ def bin_matrix(
         return bins._replace(columns=columns, has_gaps=has_gaps), has_strays
 
 
-def require_bin_memory(launcher: Launcher, bins: Bins, passing_bytes: int) -> None:
+def _require_bin_memory(launcher: Launcher, bins: Bins, passing_bytes: int) -> None:
     """If not even the bins fit, say what a whole fit needs: that is the number the user has to plan for."""
-    if bins.n_bytes + passing_bytes > launcher.driver.free_bytes():
-        tile_bytes = 0 if bins.dtype == np.uint16 else math.ceil(bins.n_features / TILE_WIDTH) * TILE_WIDTH
-        growth_bytes = bins.n_rows * (tile_bytes + _FIT_BYTES_PER_ROW)
-        require_memory(
-            launcher.driver.free_bytes(),
-            "Even the smallest fit on this table",
-            bins.n_bytes + max(passing_bytes, growth_bytes),
-        )
-
-
-def take_rows(launcher: Launcher, arena: Arena, bins: Bins, rows: np.ndarray) -> Bins:
-    taken = bins._replace(n_rows=len(rows))
-    require_memory(launcher.driver.free_bytes(), "Setting rows apart", taken.n_bytes + 8 * len(rows), bins.n_bytes)
-    columns = arena.empty(bins.n_features * len(rows), bins.dtype)
-    with Arena(launcher.driver) as passing:
-        source = DevicePointer(bins.columns.address, bins.dtype), bins.n_rows, bins.n_features, bins.dtype == np.uint16
-        arguments = (source, passing.upload(rows.astype(np.int64, copy=False)), len(rows), columns)
-        launcher.launch("take_rows", arguments, launcher.count_blocks(len(rows)))
-    return taken._replace(columns=columns)
+    driver = launcher.driver
+    if bins.n_bytes + passing_bytes > driver.free_bytes():
+        tile_bytes = bins.n_rows * math.ceil(bins.n_features / TILE_WIDTH) * TILE_WIDTH
+        kept_bytes = bins.n_bytes if bins.dtype == np.uint16 else tile_bytes
+        fit_bytes = kept_bytes + bins.n_rows * _FIT_BYTES_PER_ROW + driver.limits.headroom_bytes
+        n_bytes = max(bins.n_bytes + passing_bytes, fit_bytes)
+        require_memory(driver.free_bytes(), "Even the smallest fit on this table", n_bytes)

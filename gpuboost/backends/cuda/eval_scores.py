@@ -6,23 +6,27 @@ import numpy as np
 
 from gpuboost.backends.cuda.arguments import MAX_THREADS, PREFIX_SHARED_BYTES
 from gpuboost.backends.cuda.joint import CudaPasses
-from gpuboost.backends.cuda.routes import RouteAdder, place_columns
-from gpuboost.backends.cuda.runtime.launcher import Launch, Launcher
-from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, download, fetch, require_memory
+from gpuboost.backends.cuda.planning import Claim, Planner, list_joint_sizes, list_sizes, list_tables
+from gpuboost.backends.cuda.routes import RouteAdder, count_tree_nodes, place_columns
+from gpuboost.backends.cuda.runtime.launcher import Launch
+from gpuboost.backends.cuda.runtime.memory import DevicePointer, download, fetch
 from gpuboost.backends.cuda.sorting import bind_sort
 from gpuboost.backends.later import Later, then
-from gpuboost.backends.layout import count_bytes, describe_watched
-from gpuboost.backends.protocol import Bins, Joint, Routing
+from gpuboost.backends.layout import describe_watched
+from gpuboost.backends.protocol import Bins, Joint, Passes, Routing
 from gpuboost.collective import RowPartition
-from gpuboost.formulas.boosting.metrics import RowLoss, unscale_losses
+from gpuboost.formulas.boosting.metrics import RowLoss, Watched, unscale_losses
 from gpuboost.formulas.boosting.ranking import SHORTFALL_SCALE, Ranking
+
+_RANKING_WORDS_PER_ROW = 4  # two buffers to sort in, and a weight for each side and place
 
 
 class CudaEvalScores:
+    """It only claims its memory, which is allocated when it or a growth is first used."""
+
     def __init__(
         self,
-        launcher: Launcher,
-        arena: Arena,
+        planner: Planner,
         bins: Bins,
         scores: np.ndarray,
         targets: np.ndarray,
@@ -31,29 +35,40 @@ class CudaEvalScores:
         row_partition: RowPartition,
     ) -> None:
         self._row_partition = row_partition
-        self._launcher = launcher
-        self._driver = launcher.driver
-        self._arena = arena
+        self._planner = planner
+        self._launcher = planner.launcher
+        self._driver = planner.launcher.driver
+        self._arena = planner.open_arena()
         self._bins = bins
         self._finders: dict[RowLoss, Launch] = {}
-        self._rankers: dict[Ranking, Launch] = {}
-        self._n_blocks = launcher.count_blocks(bins.n_rows)
-        require_memory(
-            self._driver.free_bytes(),
-            "Scoring a table during this fit",
-            count_bytes((scores, targets, bins.lists)) + 16 * bins.n_rows,
-            bins.n_bytes,
-        )
+        self._rankers: dict[tuple[Ranking, DevicePointer], Launch] = {}
+        self._n_blocks = self._launcher.count_blocks(bins.n_rows)
+        self._adder: RouteAdder | None = None
         watched = describe_watched(bins, scores, targets, weights, parameters, row_partition)
-        self.watched = arena.upload_fields(watched)._replace(
-            columns=place_columns(arena, bins),
-            losses=arena.empty(bins.n_rows, np.float64),
+        sizes = [*list_sizes(watched), 8 * bins.n_rows, 16]
+        planner.claim(Claim(sizes, partial(self._allocate, watched), list_tables(bins)))
+
+    def _allocate(self, watched: Watched) -> None:
+        arena = self._arena
+        columns = place_columns(arena, self._bins)
+        self._watched = arena.upload_fields(watched)._replace(
+            columns=columns, losses=arena.empty(self._bins.n_rows, np.float64)
         )
         self._totals = arena.empty(2, np.int64)
-        self._adder = RouteAdder(launcher, arena, self.watched.columns, self.watched.scores)
+        self._adder = RouteAdder(self._launcher, self._planner.score_room, columns, self._watched.scores)
+
+    @property
+    def watched(self) -> Watched:
+        self._planner.allocate_scores()
+        return self._watched
 
     def add_trees(self, routing: Routing) -> None:
-        self._adder.add_trees(routing)
+        """The trees that a table starts with wait for its memory."""
+        if self._adder is not None:
+            self._adder.add_trees(routing)
+            return
+        self._planner.expect_tree(int(count_tree_nodes(routing).max(initial=0)), routing.values.shape[1])
+        self._planner.claim(Claim((), partial(self.add_trees, routing)))
 
     def sum_losses(self, loss: RowLoss) -> Later[float]:
         if loss not in self._finders:
@@ -76,24 +91,35 @@ class CudaEvalScores:
         top_bits, total = totals.tolist()
         return float(unscale_losses(sum(self._row_partition.gather(total)), top_bits, self.watched.sum_bits))
 
-    def bind_passes(self, joint: Joint) -> CudaPasses:
-        return CudaPasses(self._launcher, self._arena, joint, self.watched.scores, losses=self.watched.losses)
+    def bind_passes(self, joint: Joint) -> Passes:
+        allocated: list[CudaPasses] = []
+
+        def allocate() -> None:
+            watched = self._watched
+            allocated.append(CudaPasses(self._launcher, self._arena, joint, watched.scores, losses=watched.losses))
+
+        def run(key: int) -> None:
+            self._planner.allocate_scores()
+            allocated[0](key)
+
+        self._planner.claim(Claim(list_joint_sizes(joint), allocate))
+        return run
+
+    def expect_ranking(self) -> None:
+        self._planner.claim(Claim((), lambda: None, room_bytes=8 * _RANKING_WORDS_PER_ROW * self._bins.n_rows))
 
     def measure_ranking(self, ranking: Ranking) -> Later[float]:
-        if ranking not in self._rankers:
-            self._rankers[ranking] = self._launcher.join(self._bind_ranking(ranking))
-        self._rankers[ranking]()
+        self._planner.allocate_scores()
+        n_words = _RANKING_WORDS_PER_ROW * self._bins.n_rows
+        room = self._planner.score_room.lend(8 * n_words).empty(n_words, np.int64)
+        if (ranking, room) not in self._rankers:
+            self._rankers[ranking, room] = self._launcher.join(self._bind_ranking(ranking, room))
+        self._rankers[ranking, room]()
         return then(fetch(self._driver, self._totals, 1), lambda total: 1 - int(total[0]) / SHORTFALL_SCALE)
 
-    @cached_property
-    def _ranking_room(self) -> DevicePointer:
-        """Two buffers to sort in, and a weight for each side and place."""
-        require_memory(self._driver.free_bytes(), "Ranking a table's scores", 32 * self._bins.n_rows)
-        return self._arena.empty(4 * self._bins.n_rows, np.int64)
-
-    def _bind_ranking(self, ranking: Ranking) -> list[Launch]:
+    def _bind_ranking(self, ranking: Ranking, room: DevicePointer) -> list[Launch]:
         bind, n_rows, n_blocks = self._launcher.bind, self._bins.n_rows, self._n_blocks
-        keys, spare, weights = (self._ranking_room.advanced(part * n_rows) for part in range(3))
+        keys, spare, weights = (room.advanced(part * n_rows) for part in range(3))
         sort, values, _ = bind_sort(self._launcher, keys, spare, 1, n_rows)
         return [
             partial(self._driver.zero, weights.address, 16 * n_rows),

@@ -3,33 +3,49 @@
 import numpy as np
 
 from gpuboost.backends.cuda.runtime.launcher import Launcher
-from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, GrowingBuffer
+from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, null
+from gpuboost.backends.cuda.runtime.room import Room
 from gpuboost.backends.cuda.runtime.watchdog import split_trees
-from gpuboost.backends.layout import columns_of
+from gpuboost.backends.layout import columns_of, count_bytes
 from gpuboost.backends.protocol import Bins, Routing
 from gpuboost.formulas.layouts.columns import Columns
 from gpuboost.formulas.layouts.records import ROUTE, WALK
 
 
 def place_columns(arena: Arena, bins: Bins) -> Columns:
-    """Dense bins are on the device already. Lists are uploaded."""
-    cells = DevicePointer(0 if bins.is_sparse else bins.columns.address, bins.dtype)
+    """The table stays on the device until the arena closes."""
+    cells = null(bins.dtype) if bins.is_sparse else bins.columns.place(arena)
     return columns_of(bins)._replace(bins=cells, lists=arena.upload_fields(bins.lists))
 
 
-class RouteAdder:
-    """Adds trees to a table's [output][row] scores, in place."""
+def count_tree_nodes(routing: Routing) -> np.ndarray:
+    return np.diff(routing.walks["root"], append=len(routing.routes))
 
-    def __init__(self, launcher: Launcher, arena: Arena, columns: Columns, scores: DevicePointer) -> None:
+
+class RouteAdder:
+    """Adds trees to a table's [output][row] scores, in place. They are uploaded as many at a time as fit the room."""
+
+    def __init__(self, launcher: Launcher, room: Room, columns: Columns, scores: DevicePointer) -> None:
         self._launcher = launcher
+        self._room = room
         self._columns = columns
         self._scores = scores
-        self._rooms = [GrowingBuffer(arena, dtype) for dtype in (WALK, ROUTE, np.float64)]
 
     def add_trees(self, routing: Routing) -> None:
-        walks, routes, values = (room.upload(array) for room, array in zip(self._rooms, routing, strict=True))
-        n_rows = self._columns.n_rows
-        width = routing.values.shape[1]
-        for batch in split_trees(routing.walks, n_rows):
+        sizes = WALK.itemsize + count_tree_nodes(routing) * (ROUTE.itemsize + 8 * routing.values.shape[1])
+        ends, roots = np.cumsum(sizes), np.append(routing.walks["root"], len(routing.routes))
+        first = 0
+        while first < len(sizes):
+            stop = max(int(np.searchsorted(ends, ends[first] - sizes[first] + self._room.n_bytes, "right")), first + 1)
+            nodes = slice(roots[first], roots[stop])
+            self._add_part(Routing(routing.walks[first:stop], routing.routes[nodes], routing.values[nodes]))
+            first = stop
+
+    def _add_part(self, part: Routing) -> None:
+        """Nodes keep their numbers, so the kernel gets the addresses that node 0 would have."""
+        walks, routes, values = self._room.lend(count_bytes(part)).upload_fields(part)
+        n_rows, width, first_node = self._columns.n_rows, part.values.shape[1], int(part.walks["root"][0])
+        routes, values = routes.advanced(-first_node), values.advanced(-first_node * width)
+        for batch in split_trees(part.walks, n_rows):
             arguments = (self._columns, walks.advanced(batch.start), len(batch), routes, values, width, self._scores)
             self._launcher.launch("add_routes", arguments, self._launcher.count_blocks(n_rows))

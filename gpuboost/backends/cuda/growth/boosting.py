@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cached_property, partial
+from itertools import product
 
 import numpy as np
 
@@ -16,19 +17,19 @@ from gpuboost.backends.cuda.arguments import (
     SCAN_CELLS,
     SCAN_THREADS,
     THREADS,
+    TILE_WIDTH,
     WALK_THREADS,
     WARP,
 )
 from gpuboost.backends.cuda.growth.quantiles import QuantileFinder
-from gpuboost.backends.cuda.growth.settling import CudaSettler
-from gpuboost.backends.cuda.growth.stepping import MAX_BLIND_READ_BYTES, CudaStepping
-from gpuboost.backends.cuda.growth.workspace import WARPS, count_walk_bytes, plan_memory
-from gpuboost.backends.cuda.joint import CudaPasses
+from gpuboost.backends.cuda.growth.stepping import CudaStepping
+from gpuboost.backends.cuda.growth.workspace import WARPS, Plan, count_walk_bytes
+from gpuboost.backends.cuda.planning import Planner
 from gpuboost.backends.cuda.routes import RouteAdder
-from gpuboost.backends.cuda.runtime.launcher import Launch, Launcher
-from gpuboost.backends.cuda.runtime.memory import Arena, DeviceBuffer, GrowingBuffer, download
+from gpuboost.backends.cuda.runtime.launcher import Launch
+from gpuboost.backends.cuda.runtime.memory import DeviceBuffer, DevicePointer, download
 from gpuboost.backends.layout import list_components, places_of
-from gpuboost.backends.protocol import Bins, Joint, Problem, Routing, Settling, Step
+from gpuboost.backends.protocol import Bins, Problem, Routing, Step
 from gpuboost.collective import Stretches
 from gpuboost.formulas.boosting.gradient_sampling import N_BUCKETS, Cutoff
 from gpuboost.formulas.boosting.losses import GIVEN, SOFTMAX
@@ -39,37 +40,70 @@ _PLANE_BYTES = 4 * PLANE_CELLS
 
 
 class CudaGrowth(CudaStepping):
-    def __init__(self, launcher: Launcher, arena: Arena, bins: Bins, problem: Problem) -> None:
-        super().__init__(launcher, arena, bins, problem, plan_memory(launcher, bins, problem))
+    def __init__(self, planner: Planner, bins: Bins, problem: Problem, plan: Plan) -> None:
+        launcher, arena = planner.launcher, planner.growth_arena
+        super().__init__(launcher, arena, bins, problem, plan)
         self._bin_counts = np.diff(bins.bin_offsets)
         self._driver.zero(self.scratch.part_starts.address, 8)
-        self._fill_tiles = self._call_in_waves("fill_tiles", math.ceil(2 * bins.n_rows / THREADS))
+        self._tiled_work = self.work
+        if plan.keeps_bins_once:
+            every = arena.upload(np.arange(bins.n_features, dtype=np.int32))
+            choice = self.work.choice._replace(n_tree_features=bins.n_features, features=every, places=every)
+            self._tiled_work = self.work._replace(choice=choice)
+            self._fill_only_copy(bins.columns.read(self._driver))
+            self._place_in_pool(np.arange(bins.n_features))
         self._lay_out(np.arange(self.work.choice.n_tree_features))
         if problem.start_scores is None:
             arguments = (self.work, arena.upload(problem.base_scores))
             launcher.launch("start_scores", arguments, launcher.count_blocks(bins.n_rows))
         else:
             self._driver.upload(self.work.scores.address, np.ascontiguousarray(problem.start_scores))
-        self._leaf_of_node, self._guesses, self._sums = (
-            GrowingBuffer(arena, dtype) for dtype in (np.int32, np.int64, np.int64)
-        )
+        self._room = planner.growth_room
         self._row_passes: dict[str, Callable[..., None]] = {}
-        self._adder = RouteAdder(launcher, arena, self.work.columns, self.work.scores)
-        self._arena = arena
-        self._quantile_finder = QuantileFinder(launcher, arena, self.work)
+        self._adder = RouteAdder(launcher, planner.score_room, self.work.columns, self.work.scores)
+        self._quantile_finder = QuantileFinder(launcher, self._room, self.work, plan.layout.max_nodes)
         self._has_categories = bool(bins.is_categorical.any())
         has_one_score = self.work.sizes.n_outputs == 1 and problem.loss.code not in (GIVEN, SOFTMAX)
         self._advance = self._call_on_rows("advance_one_output") if has_one_score else None
 
+    def _fill_only_copy(self, columns: np.ndarray) -> None:
+        """The columns come from the host through `entries`, which is still unused and holds a tile of half the rows."""
+        n_features, n_rows = columns.shape
+        staging = DevicePointer(self.work.entries.address, columns.dtype)
+        for first_feature, first_row in product(range(0, n_features, TILE_WIDTH), range(0, n_rows, n_rows // 2)):
+            part = columns[first_feature : first_feature + TILE_WIDTH, first_row : first_row + n_rows // 2]
+            for index, column in enumerate(part):
+                self._driver.upload(staging.advanced(index * len(column)).address, np.ascontiguousarray(column))
+            work = self._tiled_work._replace(
+                sizes=self.work.sizes._replace(n_rows=part.shape[1]),
+                choice=self._tiled_work.choice._replace(n_tree_features=len(part)),
+                columns=self.work.columns._replace(bins=staging),
+            )
+            tiles = self.scratch.tiles.advanced((first_row * self.scratch.tile_row_stride + first_feature) // 4)
+            scratch = self.scratch._replace(n_tiles=1, tiles=tiles)
+            self._launcher.launch("fill_tiles", (work, scratch), self._launcher.count_blocks(2 * part.shape[1]))
+
     def _lay_out(self, features: np.ndarray) -> None:
-        """Give the next trees' features their places in a histogram and in the tiles."""
-        sizes = self.work.sizes.n_channels * self._bin_counts[features]
+        """Give the next trees' features their places in a histogram and in the tiles, unless all have one."""
         self._features = features
+        if not self._plan.keeps_bins_once:
+            self._place_in_pool(features)
+            if self.scratch.tiles.address:
+                self._fill_tiles()
+
+    def _place_in_pool(self, features: np.ndarray) -> None:
+        sizes = self.work.sizes.n_channels * self._bin_counts[features]
         self._pool_offsets = np.zeros_like(self._bin_counts)
         self._pool_offsets[features] = np.cumsum(sizes) - sizes
         self._driver.upload(self.scratch.pool_offsets.address, self._pool_offsets)
-        if self.scratch.tiles.address:
-            self._fill_tiles()
+
+    @cached_property
+    def _fill_tiles(self) -> Launch:
+        return self._call_in_waves("fill_tiles", math.ceil(2 * self.work.sizes.n_rows / THREADS))
+
+    def _call_on_tiles(self, name: str, n_blocks: int, n_threads: int, shared_bytes: int = 0) -> Launch:
+        """For a kernel that takes the tree's features to be those of the tiles."""
+        return self._launcher.bind(name, (self._tiled_work, self.scratch), n_blocks, n_threads, shared_bytes)
 
     def _list_launches(self, steps: tuple[Step, ...]) -> list[Launch]:
         if self._advance is not None and steps[:2] == (Step.ADD_LEAVES, Step.DERIVATIVES):
@@ -106,14 +140,15 @@ class CudaGrowth(CudaStepping):
         if self._has_byte_bins:
             name, n_planes = "histograms", 2
             has_many_planes = work.precision.always_fine or work.sizes.n_channels == N_CHANNELS
+            is_by_tile = self.scratch.tile_row_stride == TILE_WIDTH
             if work.sizes.leaf_width > 1:
                 name = "vector_histograms"
                 n_threads = min(n_threads, MAX_VECTOR_THREADS)
-            elif has_many_planes and self._driver.limits.shared_bytes_per_block >= 3 * _PLANE_BYTES:
+            elif has_many_planes and is_by_tile and self._driver.limits.shared_bytes_per_block >= 3 * _PLANE_BYTES:
                 name, n_planes = "three_plane_histograms", 3
             return [
-                self._call("plan_parts", n_parts, 512),
-                self._call(name, n_parts, n_threads, n_planes * _PLANE_BYTES),
+                self._call_on_tiles("plan_parts", n_parts, 512),
+                self._call_on_tiles(name, n_parts, n_threads, n_planes * _PLANE_BYTES),
             ]
         n_cells = self._plan.layout.n_slots * self._slot_size
         plan = self._call("plan_cleared_parts", self._launcher.count_blocks(n_cells))
@@ -151,16 +186,12 @@ class CudaGrowth(CudaStepping):
         if n_nodes:
             n_tasks = math.ceil(self.work.sizes.n_rows / WALK_THREADS)
             shared_bytes = count_walk_bytes(self.scratch.n_tiles, n_nodes)
-            launches.append(self._call_in_waves("walk_to_leaves", n_tasks, WALK_THREADS, shared_bytes))
+            n_blocks = min(n_tasks, self._launcher.count_resident_blocks("walk_to_leaves", WALK_THREADS, shared_bytes))
+            launches.append(self._call_on_tiles("walk_to_leaves", max(n_blocks, 1), WALK_THREADS, shared_bytes))
         if n_nodes < self._plan.layout.max_nodes:
             is_plain = self._has_byte_bins and self.work.sizes.leaf_width == 1
             launches += self._bind_leaf_chunks("sum_leaves" if is_plain else "sum_any_leaves")
         return launches
-
-    def make_settler(self, settling: Settling) -> CudaSettler | None:
-        if self._plan.report_bytes > MAX_BLIND_READ_BYTES or not tuning.current.rounds_per_wait:
-            return None
-        return CudaSettler(self._launcher, self._arena, self.work, self._plan, settling, self.fetch_trees)
 
     def set_leaf_values(self, values: np.ndarray) -> None:
         self._driver.upload(self.work.leaf_values.address, values)
@@ -181,9 +212,6 @@ class CudaGrowth(CudaStepping):
     def set_derivatives(self, derivatives: np.ndarray) -> None:
         self._driver.upload(self.work.derivatives.address, derivatives)
 
-    def bind_passes(self, joint: Joint) -> CudaPasses:
-        return CudaPasses(self._launcher, self._arena, joint, self.work.scores, self.work.derivatives)
-
     def _pass_over_rows(self, name: str, argument: object, shared_bytes: int = 0) -> None:
         if name not in self._row_passes:
             n_blocks = self._launcher.count_blocks(self.work.sizes.n_rows)
@@ -192,7 +220,7 @@ class CudaGrowth(CudaStepping):
 
     def count_gradient_sizes(self) -> np.ndarray:
         n_trees = self.work.sizes.n_outputs // self.work.sizes.leaf_width
-        counts = self._sums.zeros(n_trees * N_BUCKETS)
+        counts = self._room.lend(8 * n_trees * N_BUCKETS).zeros(n_trees * N_BUCKETS, np.int64)
         self._pass_over_rows("count_gradient_sizes", counts, 4 * N_BUCKETS)
         return download(self._driver, counts, (n_trees, N_BUCKETS))
 
@@ -200,11 +228,8 @@ class CudaGrowth(CudaStepping):
         self._pass_over_rows("resample_rows", cutoff)
 
     def probe_leaves(self, probe: Probe, n_sums: int) -> np.ndarray:
-        on_device = probe._replace(
-            leaf_of_node=self._leaf_of_node.upload(probe.leaf_of_node),
-            guesses=self._guesses.upload(probe.guesses),
-            sums=self._sums.zeros(probe.guesses.size * n_sums),
-        )
+        loan = self._room.lend(probe.leaf_of_node.nbytes + probe.guesses.nbytes * (1 + n_sums))
+        on_device = loan.upload_fields(probe)._replace(sums=loan.zeros(probe.guesses.size * n_sums, np.int64))
         self._pass_over_rows("probe_leaves", on_device)
         return download(self._driver, on_device.sums, (probe.guesses.size, n_sums))
 

@@ -6,6 +6,7 @@ from gpuboost.backends.cuda.arguments import Selection
 from gpuboost.backends.cuda.growth.workspace import WARPS
 from gpuboost.backends.cuda.runtime.launcher import Launch, Launcher
 from gpuboost.backends.cuda.runtime.memory import Arena, download
+from gpuboost.backends.cuda.runtime.room import Room
 from gpuboost.formulas.boosting.residuals import Probe, choose_digit_bits
 from gpuboost.formulas.layouts.workspace import Workspace
 
@@ -24,6 +25,21 @@ def allocate_selection(arena: Arena, n_nodes: int, leaf_width: int) -> Selection
     )
 
 
+def list_selection_sizes(n_nodes: int, leaf_width: int) -> list[int]:
+    """Of the buffers that `allocate_selection` takes."""
+    n_leaves = n_nodes * leaf_width
+    return [4 * n_nodes, *[8 * n_leaves] * 3, 8 * n_leaves << choose_digit_bits(n_leaves)]
+
+
+def bound_selection_bytes(n_nodes: int, leaf_width: int) -> int:
+    """For up to that many nodes. Fewer may take more than that many, as their digits are longer."""
+    n_leaves = n_nodes * leaf_width
+    *sizes, _ = list_selection_sizes(n_nodes, leaf_width)
+    # The digits shorten just after a power of two of leaves.
+    counts = [n_leaves, *(1 << exponent for exponent in range(n_leaves.bit_length()))]
+    return sum(sizes) + max(8 * count << choose_digit_bits(count) for count in counts)
+
+
 def bind_selection(launcher: Launcher, work: Workspace, selection: Selection) -> list[Launch]:
     launches = []
     for shift in range(64 - selection.digit_bits, -1, -selection.digit_bits):
@@ -36,21 +52,25 @@ def bind_selection(launcher: Launcher, work: Workspace, selection: Selection) ->
 
 
 class QuantileFinder:
-    """For leaves that Python has pruned. Its room doubles when a batch needs more."""
+    """For leaves that Python has pruned. The number that it selects for doubles when a batch has more."""
 
-    def __init__(self, launcher: Launcher, arena: Arena, work: Workspace) -> None:
+    def __init__(self, launcher: Launcher, room: Room, work: Workspace, max_nodes: int) -> None:
         self._launcher = launcher
-        self._arena = arena
+        self._room = room
         self._work = work
-        self._most_nodes = 0
+        self._max_nodes = max_nodes
+        self._n_nodes = 0
+        self._selectors: dict[Selection, Launch] = {}
 
     def find(self, leaf_of_node: np.ndarray, fractions: np.ndarray) -> np.ndarray:
-        driver = self._launcher.driver
-        if len(leaf_of_node) > self._most_nodes:
-            self._most_nodes = 2 * len(leaf_of_node)
-            self._selection = allocate_selection(self._arena, self._most_nodes, self._work.sizes.leaf_width)
-            self._select = self._launcher.join(bind_selection(self._launcher, self._work, self._selection))
-        driver.upload(self._selection.leaf_of_node.address, leaf_of_node)
-        driver.upload(self._selection.fractions.address, fractions)
-        self._select()
-        return download(driver, self._selection.keys, len(fractions)).view(np.float64)
+        driver, width = self._launcher.driver, self._work.sizes.leaf_width
+        if len(leaf_of_node) > self._n_nodes:
+            self._n_nodes = min(2 * len(leaf_of_node), self._max_nodes)
+        loan = self._room.lend(sum(list_selection_sizes(self._n_nodes, width)))
+        selection = allocate_selection(loan, self._n_nodes, width)
+        if selection not in self._selectors:
+            self._selectors[selection] = self._launcher.join(bind_selection(self._launcher, self._work, selection))
+        driver.upload(selection.leaf_of_node.address, leaf_of_node)
+        driver.upload(selection.fractions.address, fractions)
+        self._selectors[selection]()
+        return download(driver, selection.keys, len(fractions)).view(np.float64)

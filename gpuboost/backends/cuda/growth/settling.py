@@ -8,7 +8,7 @@ import numpy as np
 from gpuboost.backends import tuning
 from gpuboost.backends.cuda.arguments import Settlement
 from gpuboost.backends.cuda.eval_scores import CudaEvalScores
-from gpuboost.backends.cuda.growth.quantiles import allocate_selection, bind_selection
+from gpuboost.backends.cuda.growth.quantiles import allocate_selection, bind_selection, list_selection_sizes
 from gpuboost.backends.cuda.growth.workspace import Plan
 from gpuboost.backends.cuda.runtime.launcher import Launch, Launcher
 from gpuboost.backends.cuda.runtime.memory import Arena, fetch
@@ -22,32 +22,36 @@ _MAX_CELLS = 1 << 33  # in the trees of one wait: a fraction of a second, so tha
 
 
 class CudaSettler:
-    def __init__(
-        self,
-        launcher: Launcher,
-        arena: Arena,
-        work: Workspace,
-        plan: Plan,
-        settling: Settling,
-        fetch_trees: Callable[[], Later[Grown]],
-    ) -> None:
+    def __init__(self, launcher: Launcher, plan: Plan, settling: Settling) -> None:
+        """Any of the fit's plans will do here: a round has as many nodes under each."""
         self._launcher = launcher
-        self._work = work
-        self._fetch_trees = fetch_trees
+        self._settling = settling
         self._followers: list[CudaEvalScores] = []
-        self._n_nodes = plan.layout.max_nodes
-        sizes = work.sizes
-        self._selection = allocate_selection(arena, self._n_nodes * settling.takes_quantiles, sizes.leaf_width)
-        self._settlement = Settlement(
-            *settling,
-            is_kept=arena.empty(self._n_nodes, np.int32),
-            routes=work.routes if work.sampling.skips_rows else arena.empty(self._n_nodes, ROUTE),
-            quantiles=arena.empty(self._selection.n_leaves, np.float64),
-        )
+        sizes = plan.layout.sizes
         round_bytes = plan.report_bytes * sizes.n_outputs // (sizes.leaf_width * plan.layout.trees_per_batch)
         round_cells = sizes.n_rows * sizes.n_features * sizes.n_outputs
         most_rounds = min(_MAX_PINNED_BYTES // round_bytes, _MAX_CELLS // max(round_cells, 1))
         self.rounds_per_wait = min(max(most_rounds, 1), tuning.current.rounds_per_wait)
+
+    def list_sizes(self, plan: Plan, skips_rows: bool) -> list[int]:
+        """Of the buffers that `allocate` takes."""
+        n_nodes, width = plan.layout.max_nodes, plan.layout.sizes.leaf_width
+        n_selected = n_nodes * self._settling.takes_quantiles
+        route_bytes = 0 if skips_rows else n_nodes * ROUTE.itemsize
+        return [*list_selection_sizes(n_selected, width), 4 * n_nodes, route_bytes, 8 * n_selected * width]
+
+    def allocate(self, arena: Arena, work: Workspace, plan: Plan, fetch_trees: Callable[[], Later[Grown]]) -> None:
+        self._work = work
+        self._fetch_trees = fetch_trees
+        self._n_nodes = plan.layout.max_nodes
+        n_selected = self._n_nodes * self._settling.takes_quantiles
+        self._selection = allocate_selection(arena, n_selected, work.sizes.leaf_width)
+        self._settlement = Settlement(
+            *self._settling,
+            is_kept=arena.empty(self._n_nodes, np.int32),
+            routes=work.routes if work.sampling.skips_rows else arena.empty(self._n_nodes, ROUTE),
+            quantiles=arena.empty(self._selection.n_leaves, np.float64),
+        )
 
     def lead(self, eval_scores: EvalScores) -> None:
         assert isinstance(eval_scores, CudaEvalScores)

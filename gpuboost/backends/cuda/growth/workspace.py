@@ -1,6 +1,7 @@
 """Planning and allocating a fit's memory on a GPU."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,10 +20,11 @@ from gpuboost.backends.cuda.arguments import (
     WARP_ROWS,
     Scratch,
 )
+from gpuboost.backends.cuda.planning import Allowance, list_sizes
 from gpuboost.backends.cuda.routes import place_columns
 from gpuboost.backends.cuda.runtime.launcher import Launcher
-from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, require_memory
-from gpuboost.backends.layout import Layout, choice_of, count_bytes, plan_layout
+from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer
+from gpuboost.backends.layout import Layout, choice_of, columns_of, plan_layout
 from gpuboost.backends.lists import as_matrix
 from gpuboost.backends.protocol import Bins, Problem
 from gpuboost.formulas.layouts.records import N_CHANNELS, NODE, ORDER, PROGRESS, ROUTE, SPLIT, SPREAD, TREE, WALK
@@ -32,6 +34,7 @@ WARPS = THREADS // WARP
 _SPARSE_POOL_FACTOR = 16  # a node with no slot has to search the lists for each of its rows in each feature
 _MAX_FLUSH_COSTS = 2**31 - 1  # of a level; with a batch's rows they must fit 32 bits
 _LEAST_ROWS_WORTH_A_SLOT = 64  # a smaller node is summed from its rows faster than a slot is written and read
+_MAX_BATCH_FACTOR = 16  # times its usual bytes, where memory is to spare
 
 _Shapes = dict[str, tuple[int, Any]]  # a count and a dtype for each field
 
@@ -48,6 +51,7 @@ class Plan(NamedTuple):
     max_walked_nodes: int
     work_arrays: _Shapes
     scratch_arrays: _Shapes
+    keeps_bins_once: bool = False  # as [row][tile][feature], in place of both the columns and the usual tiles
 
     @property
     def has_wide_levels(self) -> bool:
@@ -74,34 +78,52 @@ class Plan(NamedTuple):
         return self.vectors_offset + (16 * width * self.layout.max_nodes if width > 1 else 0)
 
     @property
-    def n_bytes(self) -> int:
+    def sizes(self) -> list[int]:
+        """Of its buffers, in bytes."""
         shapes = (self.work_arrays | self.scratch_arrays).values()
-        return self.report_bytes + sum(count * np.dtype(dtype).itemsize for count, dtype in shapes)
+        return [self.report_bytes, *(count * np.dtype(dtype).itemsize for count, dtype in shapes)]
+
+    @property
+    def n_bytes(self) -> int:
+        return sum(self.sizes)
 
 
-def plan_memory(launcher: Launcher, bins: Bins, problem: Problem) -> Plan:
-    """The fastest plan that fits. If none does, the error gives the size of the smallest."""
-    inputs = (
-        problem.loss,
-        problem.sampling,
-        choice_of(bins, problem),
-        problem.base_scores,
-        bins.bin_offsets,
-        bins.is_categorical,
-    )
-    input_bytes = count_bytes((inputs, bins.lists))
-    input_bytes += len(problem.base_scores) * SPREAD.itemsize
-    free_bytes = launcher.driver.free_bytes()
-    needs = []
-    budget = 1 << 40
-    while budget:
-        plan = _plan_within(launcher, bins, problem, budget, free_bytes)
-        needs.append(input_bytes + plan.n_bytes)
-        if needs[-1] <= free_bytes:
-            break
-        budget >>= 1
-    require_memory(free_bytes, "This fit", min(needs), bins.n_bytes)
-    return plan
+def list_input_sizes(bins: Bins, problem: Problem) -> list[int]:
+    """Of the buffers that a fit has under any plan."""
+    inputs = problem.loss, problem.sampling, choice_of(bins, problem), bins.bin_offsets, bins.is_categorical, bins.lists
+    base_bytes = problem.base_scores.nbytes if problem.start_scores is None else 0
+    return [*list_sizes(inputs), base_bytes, len(problem.base_scores) * SPREAD.itemsize]
+
+
+def plan_memory(launcher: Launcher, bins: Bins, problem: Problem, allowance: Allowance | None = None) -> Plan:
+    """The fastest plan within the allowance. More trees grow at once if memory is to spare, and no kernel suffers."""
+    settings = tuning.current
+    allowance = allowance or Allowance(launcher.driver.free_bytes())
+    usual = _plan_batch(launcher, bins, problem, allowance, min(settings.batch_bytes, allowance.budget))
+    if usual.layout.trees_per_batch * problem.leaf_width == len(problem.base_scores):
+        return usual
+    spare_bytes = int(settings.gpu_spare_fraction * allowance.free_bytes)
+    batch_bytes = min(_MAX_BATCH_FACTOR * settings.batch_bytes, spare_bytes, allowance.budget)
+    while batch_bytes > settings.batch_bytes:
+        larger = _plan_batch(launcher, bins, problem, allowance, batch_bytes)
+        if _keeps_fast_paths(launcher, larger, usual):
+            return larger
+        batch_bytes = 3 * batch_bytes // 4
+    return usual
+
+
+def _keeps_fast_paths(launcher: Launcher, larger: Plan, usual: Plan) -> bool:
+    """Whether a larger batch is still read in one copy, keeps its slots, and walks to its leaves in as many blocks."""
+    loses_slots = larger.layout.sizes.min_kept_rows > usual.layout.sizes.min_kept_rows
+    if loses_slots or larger.layout.max_nodes > MAX_WALKED_NODES:
+        return False
+    if not usual.max_walked_nodes:
+        return True
+    larger_bytes = count_walk_bytes(larger.n_tiles, larger.layout.max_nodes)
+    usual_bytes = count_walk_bytes(usual.n_tiles, usual.max_walked_nodes)
+    count_blocks = partial(launcher.count_resident_blocks, "walk_to_leaves", WALK_THREADS)
+    fits = larger_bytes <= launcher.driver.limits.shared_bytes_per_block
+    return fits and count_blocks(larger_bytes) == count_blocks(usual_bytes)
 
 
 def _size_pool(bins: Bins, problem: Problem, slot_bins: int, free_bytes: int) -> int:
@@ -127,18 +149,21 @@ def _bound_walked_nodes(launcher: Launcher, layout: Layout, n_tiles: int, max_le
     return max(min(spare_bytes // (4 * WALK_WORDS_PER_NODE), layout.max_nodes, usual_nodes, MAX_WALKED_NODES), 0)
 
 
-def _plan_within(launcher: Launcher, bins: Bins, problem: Problem, budget: int, free_bytes: int) -> Plan:
-    """`budget` bounds each of the parts that only add speed."""
-    settings = tuning.current
+def _plan_batch(launcher: Launcher, bins: Bins, problem: Problem, allowance: Allowance, batch_bytes: int) -> Plan:
+    settings, budget = tuning.current, allowance.budget
+    has_tiles = bins.dtype == np.uint8 and not bins.is_sparse
     n_features = choice_of(bins, problem).n_tree_features
+    # The only copy has every feature, and so do its histograms. Several processes must agree on those.
+    can_build_all = problem.n_all_rows is None or n_features == bins.n_features
+    keeps_bins_once = allowance.keeps_bins_once and has_tiles and can_build_all and bins.n_rows > 1
+    n_features = bins.n_features if keeps_bins_once else n_features
     slot_bins = int(np.sort(np.diff(bins.bin_offsets))[-n_features:].sum())  # whichever features a tree draws
-    pool_bytes = min(_size_pool(bins, problem, slot_bins, free_bytes), budget)
-    layout = plan_layout(bins, problem, min(settings.batch_bytes, budget), pool_bytes, slot_bins, grows_blind=True)
+    pool_bytes = min(_size_pool(bins, problem, slot_bins, allowance.free_bytes), budget)
+    layout = plan_layout(bins, problem, batch_bytes, pool_bytes, slot_bins, grows_blind=True)
     sizes = layout.sizes
     n_rows = bins.n_rows
     n_entries = layout.trees_per_batch * bins.n_rows
     width = sizes.leaf_width
-    has_tiles = bins.dtype == np.uint8 and not bins.is_sparse
     n_listed = len(bins.lists.rows)
     n_tiles = math.ceil(n_features / TILE_WIDTH) if has_tiles else 1 if bins.is_sparse else n_features
     n_routes = layout.max_nodes if problem.needs_routes else 0
@@ -172,7 +197,7 @@ def _plan_within(launcher: Launcher, bins: Bins, problem: Problem, budget: int, 
         "unkept_sums": (n_scan_blocks * block_room, np.int64),
     }
     counts = n_tiles, n_scan_blocks, unkept_size, histogram_size, n_parts, max_walked_nodes
-    return Plan(layout, *counts, work_arrays, scratch_arrays)
+    return Plan(layout, *counts, work_arrays, scratch_arrays, keeps_bins_once)
 
 
 def plan_without_histograms(layout: Layout) -> Plan:
@@ -218,6 +243,15 @@ def allocate(launcher: Launcher, arena: Arena, bins: Bins, problem: Problem, pla
     layout = plan.layout
     report = arena.empty(plan.report_bytes, np.uint8).address
     launcher.driver.zero(report, PROGRESS.itemsize)
+    scratch_arrays = {name: arena.empty(*shape) for name, shape in plan.scratch_arrays.items()}
+    if plan.keeps_bins_once:
+        tile_stride, row_stride = TILE_WIDTH, plan.n_tiles * TILE_WIDTH
+        cells = DevicePointer(scratch_arrays["tiles"].address, bins.dtype)
+        lists = arena.upload_fields(bins.lists)
+        columns = columns_of(bins)._replace(bins=cells, feature_stride=1, row_stride=row_stride, lists=lists)
+    else:
+        tile_stride, row_stride = bins.n_rows * TILE_WIDTH, TILE_WIDTH
+        columns = place_columns(arena, bins)
     work = Workspace(
         sizes=layout.sizes,
         rules=problem.rules,
@@ -225,7 +259,7 @@ def allocate(launcher: Launcher, arena: Arena, bins: Bins, problem: Problem, pla
         loss=arena.upload_fields(problem.loss),
         sampling=arena.upload_fields(problem.sampling),
         choice=arena.upload_fields(choice_of(bins, problem)),
-        columns=place_columns(arena, bins),
+        columns=columns,
         bin_offsets=arena.upload(bins.bin_offsets),
         is_categorical=arena.upload(bins.is_categorical),
         spreads=arena.zeros(layout.sizes.n_outputs, SPREAD),
@@ -247,9 +281,9 @@ def allocate(launcher: Launcher, arena: Arena, bins: Bins, problem: Problem, pla
         chunk_rows=plan.partition_threads * ROWS_PER_THREAD,
         buffer_size=layout.trees_per_batch * bins.n_rows,
         unkept_size=plan.unkept_size,
-        tile_stride=bins.n_rows * TILE_WIDTH,
-        tile_row_stride=TILE_WIDTH,
-        **{name: arena.empty(*shape) for name, shape in plan.scratch_arrays.items()},
+        tile_stride=tile_stride,
+        tile_row_stride=row_stride,
+        **scratch_arrays,
     )
     if scratch.row_starts.address:
         by_row = as_matrix(bins).tocsr()

@@ -167,11 +167,12 @@ class _Pool:
 class _Buffer:
     def __init__(self, block: Any, pool: _Pool) -> None:
         self._block = block
-        self._pool = pool
+        self.pool: _Pool | None = pool
         self.address: int = block.ptr
 
     def __del__(self) -> None:
-        self._pool.put(self._block)
+        if self.pool is not None:
+            self.pool.put(self._block)
 
 
 class _PinnedRing:
@@ -286,12 +287,18 @@ class CupyDriver:
     def limits(self) -> Limits:
         return _limits(self._index)
 
+    def identify_card(self) -> int:
+        return self._index
+
     def free_bytes(self) -> int:
         free_bytes, _ = cuda.runtime.memGetInfo()
         return free_bytes + self._pool.spare_bytes
 
     def allocate(self, n_bytes: int) -> _Buffer:
         return _Buffer(self._pool.take(n_bytes), self._pool)
+
+    def unpool(self, buffer: Any) -> None:
+        buffer.pool = None
 
     def zero(self, address: int, n_bytes: int) -> None:
         if n_bytes:

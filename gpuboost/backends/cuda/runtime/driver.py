@@ -38,6 +38,8 @@ class Limits(NamedTuple):
     blocks_per_multiprocessor: int = 32
     shared_bytes_per_multiprocessor: int = 233_472
     reserved_shared_bytes: int = 1024  # that CUDA adds to each block's
+    page_bytes: int = 2 << 20  # the unit in which CUDA takes memory from the device
+    headroom_bytes: int = 64 << 20  # that a plan leaves free, for the kernels and graphs that CUDA has yet to load
 
 
 class Buffer(Protocol):
@@ -72,11 +74,17 @@ class Driver(AbstractContextManager["Driver", None], Protocol):
     @property
     def limits(self) -> Limits: ...
 
+    def identify_card(self) -> object:
+        """Equal for all drivers of one GPU."""
+
     def free_bytes(self) -> int:
         """How much more this driver could allocate."""
 
     def allocate(self, n_bytes: int) -> Buffer:
         """Uninitialised memory, or GpuMemoryError."""
+
+    def unpool(self, buffer: Buffer) -> None:
+        """When this buffer is dropped it goes straight back to the device, where other drivers can have it."""
 
     def zero(self, address: int, n_bytes: int) -> None: ...
 

@@ -28,15 +28,26 @@ def null(dtype: Any) -> DevicePointer:
 class Arena:
     """Owns buffers until its block ends. Pointers own nothing, so a traceback cannot keep memory on the device."""
 
-    def __init__(self, driver: Driver) -> None:
+    def __init__(self, driver: Driver, is_pooled: bool = True) -> None:
+        """Unless it is pooled, its memory goes back to the device, where other drivers can have it."""
         self.driver = driver
+        self._is_pooled = is_pooled
         self._buffers: list[Buffer] = []
+        self._kept: list[object] = []
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._buffers.clear()
+        self._kept.clear()
+
+    def keep(self, item: object) -> None:
+        """Refer to it until the arena closes."""
+        self._kept.append(item)
 
     def detach(self) -> list[Buffer]:
         """Hand the buffers over to the caller, so that they outlive this block."""
@@ -47,6 +58,8 @@ class Arena:
         if count == 0:
             return null(dtype)
         self._buffers.append(self.driver.allocate(count * np.dtype(dtype).itemsize))
+        if not self._is_pooled:
+            self.driver.unpool(self._buffers[-1])
         return DevicePointer(self._buffers[-1].address, np.dtype(dtype))
 
     def zeros(self, count: int, dtype: Any) -> DevicePointer:
@@ -64,29 +77,6 @@ class Arena:
     def upload_fields(self, fields: Any) -> Any:
         """The same named tuple with each numpy array on the device."""
         return fields._make(self.upload(field) if isinstance(field, np.ndarray) else field for field in fields)
-
-
-class GrowingBuffer:
-    """A buffer for contents of changing size. It doubles when it is too small, so most uses allocate nothing."""
-
-    def __init__(self, arena: Arena, dtype: Any) -> None:
-        self._arena = arena
-        self._capacity = 0
-        self._pointer = null(dtype)
-
-    def _reserve(self, count: int) -> int:
-        if count > self._capacity:
-            self._capacity = 2 * count
-            self._pointer = self._arena.empty(2 * count, self._pointer.dtype)
-        return self._pointer.address
-
-    def upload(self, array: np.ndarray) -> DevicePointer:
-        self._arena.driver.upload(self._reserve(array.size), array)
-        return self._pointer
-
-    def zeros(self, count: int) -> DevicePointer:
-        self._arena.driver.zero(self._reserve(count), count * self._pointer.dtype.itemsize)
-        return self._pointer
 
 
 class Lease:

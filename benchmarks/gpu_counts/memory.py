@@ -1,0 +1,74 @@
+"""The least GPU memory with which a whole fit runs, binning included. Only its allocations are made: no kernel runs."""
+
+import bisect
+import weakref
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+from gpuboost import GradientBoostingRegressor
+from gpuboost.backends.cuda.parking import count_taken_bytes
+from gpuboost.backends.cuda.runtime import discovery
+from gpuboost.backends.cuda.runtime.driver import GpuMemoryError, Limits
+
+
+class _Block:
+    address = 256
+
+
+class _CountingDriver:
+    """An H100 that gives out memory in pages, and does nothing else. Its bins read as noise, and all else as zeros."""
+
+    limits = Limits()
+
+    def __init__(self, memory_bytes: int) -> None:
+        self._memory_bytes = memory_bytes
+        self._card = object()
+        self._sizes = weakref.WeakKeyDictionary[_Block, int]()
+
+    def __enter__(self) -> "_CountingDriver":
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> Any:
+        return lambda *arguments: None
+
+    def identify_card(self) -> object:
+        return self._card
+
+    def free_bytes(self) -> int:
+        return self._memory_bytes - count_taken_bytes(self, self._sizes.values())
+
+    def allocate(self, n_bytes: int) -> _Block:
+        if count_taken_bytes(self, [n_bytes]) > self.free_bytes():
+            raise GpuMemoryError
+        self._sizes[block := _Block()] = n_bytes
+        return block
+
+    def download(self, target: np.ndarray, address: int) -> None:
+        are_bins = target.dtype == np.uint8 and target.ndim == 2
+        target[...] = np.random.default_rng(0).integers(1, 256, target.shape, np.uint8) if are_bins else 0
+
+    def fetch(self, address: int, n_bytes: int) -> Any:
+        return lambda: np.zeros(n_bytes, np.uint8)
+
+
+def count_least_row_bytes(n_rows: int = 1_000_000, n_features: int = 28, **parameters: Any) -> int:
+    """The fewest whole bytes for each row with which the fit runs, besides the headroom that any plan leaves CUDA."""
+    generator = np.random.default_rng(0)
+    X, y = generator.random((n_rows, n_features), np.float32), generator.normal(size=n_rows)
+    model = GradientBoostingRegressor(device="cuda", random_state=0, verbose=0, **parameters)
+
+    def runs(row_bytes: int) -> bool:
+        driver = _CountingDriver(Limits().headroom_bytes + n_rows * row_bytes)
+        with mock.patch.multiple(discovery, open_driver=lambda index: driver, probe=lambda: (1, None)):
+            try:
+                model.fit(X, y)
+            except GpuMemoryError:
+                return False
+        return True
+
+    return bisect.bisect_left(range(256), True, key=runs)

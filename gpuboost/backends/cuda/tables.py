@@ -1,0 +1,58 @@
+"""Making dense bins from other bins. With no room on the GPU the host does it, and the result starts out parked."""
+
+import numpy as np
+
+from gpuboost.backends.cuda.parking import GpuColumns, count_taken_bytes
+from gpuboost.backends.cuda.runtime.driver import Driver
+from gpuboost.backends.cuda.runtime.launcher import Launcher
+from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, download
+from gpuboost.backends.protocol import Bins
+
+
+def take_rows(launcher: Launcher, bins: Bins, rows: np.ndarray) -> GpuColumns:
+    driver, taken = launcher.driver, bins._replace(n_rows=len(rows))
+    with Arena(driver, is_pooled=False) as passing:
+        cells = bins.columns.pin(passing)
+        if not isinstance(cells, DevicePointer) or not _has_room(driver, taken.n_bytes, 8 * len(rows)):
+            return GpuColumns.on_host(driver, bins.columns.read(driver).take(rows, axis=1))
+        owner = Arena(driver, is_pooled=False)
+        target = owner.empty(bins.n_features * len(rows), bins.dtype)
+        source = cells, bins.n_rows, bins.n_features, bins.dtype == np.uint16
+        arguments = (source, passing.upload(rows.astype(np.int64, copy=False)), len(rows), target)
+        launcher.launch("take_rows", arguments, launcher.count_blocks(len(rows)))
+        return _complete(driver, taken, owner, target.address)
+
+
+def replace_columns(driver: Driver, bins: Bins, changed: Bins, columns: dict[int, np.ndarray]) -> GpuColumns:
+    with Arena(driver) as passing:
+        cells = bins.columns.pin(passing)
+        if not isinstance(cells, DevicePointer) or not _has_room(driver, changed.n_bytes):
+            array = np.empty((changed.n_features, bins.n_rows), bins.dtype)
+            array[: bins.n_features] = bins.columns.read(driver)
+            for feature, column in columns.items():
+                array[feature] = column
+            return GpuColumns.on_host(driver, array)
+        owner = Arena(driver, is_pooled=False)
+        target = owner.empty(changed.n_features * bins.n_rows, bins.dtype)
+        driver.copy(target.address, cells.address, bins.n_bytes)
+        for feature, column in columns.items():
+            driver.upload(target.advanced(feature * bins.n_rows).address, column.astype(bins.dtype, copy=False))
+        return _complete(driver, changed, owner, target.address)
+
+
+def read_feature(driver: Driver, bins: Bins, feature: int) -> np.ndarray:
+    with Arena(driver) as passing:
+        cells = bins.columns.pin(passing)
+        if isinstance(cells, DevicePointer):
+            return download(driver, cells.advanced(feature * bins.n_rows), bins.n_rows)
+        return cells[feature].copy()
+
+
+def _complete(driver: Driver, bins: Bins, owner: object, address: int) -> GpuColumns:
+    """Wait for the bins: another backend may read them, and its stream knows nothing of ours."""
+    driver.wait()
+    return GpuColumns.on_gpu(driver, bins, owner, address)
+
+
+def _has_room(driver: Driver, *sizes: int) -> bool:
+    return count_taken_bytes(driver, sizes) + driver.limits.headroom_bytes <= driver.free_bytes()

@@ -1,0 +1,98 @@
+"""A fit that works with some memory works with any more, and one that does not is told at once what it needs."""
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+
+import gpuboost
+from gpuboost.backends import tuning
+from gpuboost.backends.cuda.runtime import memory
+from tests.models import assert_same_model, signal_table
+from tests.plain import plain_classifier, plain_regressor
+
+N_ROWS = 1500
+X, Y = signal_table(N_ROWS, 6, missing=0.05)
+CLASSES = Y.argsort().argsort() * 3 // N_ROWS
+SMALL = {"n_estimators": 2, "max_depth": 4, "max_bin": 32, "random_state": 0}
+CROWDED = np.column_stack([X, np.arange(N_ROWS) % 300])
+
+
+def watching(y, table=X):
+    return {"eval_set": [(table[::2], y[::2]), (table[::3], y[::3])]}
+
+
+def fit_once(model, y, table=X, **arguments):
+    return lambda device: clone(model).set_params(device=device).fit(table, y, **arguments)
+
+
+FITS = {
+    "plain": fit_once(plain_regressor(**SMALL), Y),
+    "ranker": fit_once(
+        gpuboost.GradientBoostingRanker(eval_metric="ndcg", **SMALL),
+        CLASSES,
+        qid=np.arange(N_ROWS) // 30,
+        eval_set=[(X[:900], CLASSES[:900])],
+        eval_qid=[np.arange(900) // 30],
+    ),
+    "classes and auc": fit_once(plain_classifier(eval_metric="auc", **SMALL), CLASSES, **watching(CLASSES)),
+    "settled quantiles": fit_once(plain_regressor(objective="absolute_error", subsample=0.7, **SMALL), Y),
+    "huber": fit_once(plain_regressor(objective="huber", **SMALL), Y, **watching(Y)),
+    "sampled columns": fit_once(plain_regressor(colsample_bytree=0.5, **SMALL), Y),
+    "leaf limit": fit_once(plain_regressor(max_leaves=6, **SMALL), Y, sample_weight=1 + CLASSES),
+    "held-out rows": fit_once(plain_regressor(early_stopping_rounds=2, **SMALL), Y),
+    "target statistics": fit_once(plain_regressor(categorical_features=[6], **SMALL), Y, CROWDED),
+}
+
+
+@pytest.fixture(autouse=True)
+def small_chunks():
+    """As for a large table, whose raw chunk is small beside the fit."""
+    with tuning.override(chunk_bytes=4096):
+        yield
+
+
+def run_within(memory_bytes, work):
+    """The result and the peak, or else None and the exact need."""
+    from tests.emulator import emulated_gpu
+
+    with emulated_gpu(memory_bytes=memory_bytes) as gpu, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(memory, "_describe", str)
+        try:
+            return work("cuda"), gpu.peak_bytes
+        except MemoryError as error:
+            words = str(error).split()
+            assert words[:3] == ["This", "fit", "needs"] and "start_trees" not in gpu.counters.kernels
+            return None, memory_bytes + int(words[3]) - int(words[9])
+        finally:
+            assert gpu.allocated_bytes == 0
+
+
+def assert_more_memory_never_hurts(work, assert_same, too_little=60_000):
+    expected = work("cpu")
+    result, need = run_within(too_little, work)
+    assert result is None and run_within(need - 1, work) == (None, need)
+    result, peak = run_within(need, work)
+    assert peak == need
+    assert_same(result, expected)
+    # The peak of a plan is the memory that just admits it, where anything that it omits would not fit.
+    memory_bytes = 1 << 30
+    for _ in range(3):
+        result, peak = run_within(memory_bytes, work)
+        assert_same(result, expected)
+        assert_same(run_within(peak, work)[0], expected)
+        memory_bytes = max(peak - 1, need)
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_a_fit_needs_exactly_what_it_says_and_works_with_any_more(name):
+    assert_more_memory_never_hurts(FITS[name], assert_same_model)
+
+
+def test_the_folds_of_a_cross_validation_are_planned_together():
+    def work(device):
+        return gpuboost.cv(plain_classifier(eval_metric="auc", device=device, **SMALL), X, CLASSES > 0, cv=3)
+
+    def assert_same(found, expected):
+        np.testing.assert_equal((found.history, found.oof_predictions), (expected.history, expected.oof_predictions))
+
+    assert_more_memory_never_hurts(work, assert_same)
