@@ -128,7 +128,7 @@ class Check:
         self._run_jobs("jobs", measuring.compare_and_time, self._job_list, must_finish=True)
 
     def _kernels(self) -> None:
-        jobs = [job for job in self._job_list if job.n_short_trees or job.method != "fit"]
+        jobs = [job for job in self._job_list if len(job.devices) == 1 and (job.n_short_trees or job.method != "fit")]
         self._run_jobs("kernels", measuring.split_by_kernel, jobs, must_finish=False)
 
     def _atomics(self) -> None:

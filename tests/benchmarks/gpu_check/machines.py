@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from unittest import mock
 
+from benchmarks import device
 from benchmarks.gpu_check import measuring, shared_atomics
 from benchmarks.gpu_check.machine import CudaMachine
 from gpuboost.backends.tuning import override
@@ -44,12 +45,21 @@ def start_emulator():
     return FakeMachine(_for_the_process.enter_context(emulated_gpu()))
 
 
+def _fill_without_cusparse(matrix, source):
+    matrix._shape = source.shape
+    for name in ("data", "indices", "indptr"):
+        setattr(matrix, name, device.to_device(getattr(source, name)))
+
+
 def start_simulation():
     from tests.simulation import simulated_cuda
+    from tests.stand_in_cudf import stand_in_cudf
 
     _shrink()
     gpu = _for_the_process.enter_context(simulated_cuda()).gpus[0]
     gpu.n_multiprocessors, gpu.memory_bytes = 2, 1 << 26
+    _for_the_process.enter_context(stand_in_cudf(device.to_device))
+    _for_the_process.enter_context(mock.patch("cupyx.scipy.sparse.csr_matrix.__init__", _fill_without_cusparse))
     machine = CudaMachine()
     machine.seconds_between = lambda start, end: 1.0  # the simulation's events have no times
     return machine

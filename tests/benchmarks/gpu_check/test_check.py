@@ -162,12 +162,10 @@ def test_the_whole_command_on_the_simulation(simulation, monkeypatch, tmp_path):
     status = command.main(["--out", str(out), "--seconds", "3000"])
     results = json.loads((out / "gpu_check.json").read_text())
     assert (results["failures"], status, results["emulated"]) == ([], 0, True)
-    lacking = {what.partition(":")[0] for what in results["not_run"]}
-    assert lacking <= {"jobs, frame, gpu", "jobs, sparse, gpu"}
+    assert results["not_run"] == []
     for job in jobs:
         for input in job.inputs:
-            found = results["jobs"][job.name][input]
-            assert f"jobs, {job.name}, {input}" in lacking or (found["same_bits"] and "seconds" in found)
+            assert results["jobs"][job.name][input]["same_bits"] and "seconds" in results["jobs"][job.name][input]
     assert results["tests"]["passed"] == results["memcheck"]["passed"] == results["racecheck"]["passed"] > 0
     assert results["kernels"]["predict"]["kernels"] and results["sweep"]["gpu-tall"] and results["atomics"]
     assert "--tool=racecheck" in (out / "racecheck.log").read_text()

@@ -1,6 +1,7 @@
 """The check's tasks, on the emulator with a fake clock."""
 
 import functools
+import importlib
 import itertools
 import warnings
 
@@ -68,6 +69,12 @@ def test_a_warning_or_a_kernel_of_cupys_is_a_problem(run, monkeypatch, mishap, p
 
     monkeypatch.setattr(measuring._Work, "_fit", fit_with_mishap)
     assert run(measuring.compare_and_time, FIT)["gpu", "problem"] == problem
+
+
+def test_input_that_needs_a_missing_package_is_not_run(run, emulator, monkeypatch):
+    monkeypatch.setattr(emulator, "to_device", lambda table: importlib.import_module("a_missing_package"))
+    findings = run(measuring.compare_and_time, FIT)
+    assert (findings["host", "same_bits"], findings["gpu", "not_run"]) == (True, "No module named 'a_missing_package'")
 
 
 def test_memory_is_held_during_the_job_and_given_back(run, emulator):
