@@ -118,3 +118,16 @@ def test_categories_that_the_first_fit_lacked_warn(kind, name):
     model = kind(n_estimators=1, warm_start=True, categorical_features=[0]).fit(*make_table(3))
     with pytest.warns(UserWarning, match="not fitted on in 25% of its rows.*warm_start keeps the first fit's bins"):
         model.set_params(n_estimators=2).fit(*make_table(4))
+
+
+@pytest.mark.filterwarnings("ignore:.*beyond the first fit's range")
+@pytest.mark.parametrize("categorical_features", [None, ["late"]])
+def test_gaps_in_a_column_that_was_empty_at_first_count_whatever_dtypes_the_frame_has(categorical_features):
+    pandas = pytest.importorskip("pandas")
+    model, X, y = small_problem(0, warm_start=True, categorical_features=categorical_features)
+    frame = pandas.DataFrame({"full": X[:, 0], "late": np.nan})
+    model.fit(frame, y)
+    frame["late"] = np.where(np.arange(len(y)) % 2, 1.0, np.nan)
+    model.set_params(n_estimators=6).fit(frame, y + 50 * frame["late"].isna())
+    assert (model.predict(frame) != model.predict(frame.assign(late=np.nan))).any()
+    assert_same_bits(model.predict(frame.astype({"full": "Float64"})), model.predict(frame))

@@ -1,9 +1,7 @@
 """All that gpuboost asks of cuDF, which it never imports. tests/stand_in_cudf.py mirrors these calls."""
 
-from functools import cached_property
 from typing import Any
 
-import numpy as np
 from narwhals.dependencies import get_cudf, get_pyarrow, is_pandas_dataframe
 
 from gpuboost.backends.gpu_columns import GpuColumn
@@ -45,11 +43,6 @@ class CudfFrame:
         self._numbers: dict[int, GpuColumn | None] = {}
         self._factorised: dict[int, tuple[Any, Any]] = {}
         self._downloaded: dict[int, Any] = {}
-
-    @cached_property
-    def has_one_dtype(self) -> bool:
-        dtypes = list(self.native.dtypes)
-        return all(isinstance(dtype, np.dtype) for dtype in dtypes) and len(set(dtypes)) == 1
 
     def view_numbers(self, position: int) -> GpuColumn | None:
         """Return a column of booleans, integers or floats where it lies. Return None for any other dtype."""

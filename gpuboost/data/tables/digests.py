@@ -73,8 +73,6 @@ def digest_for_schema(frame: CudfFrame, reader: ColumnReader, positions: Sequenc
         position: column
         for position, learned in zip(positions, schema.columns, strict=True)
         if learned.is_plain and not learned.rounding
-        # A column that was empty in the fit stays so, unless pandas would read the whole frame as one array.
-        if learned.kind == "number" or (schema.is_plain and frame.has_one_dtype)
         if (column := frame.view_numbers(position)) is not None
     }
     have_values, _ = reader.survey(list(numbers.values()), 0.0)

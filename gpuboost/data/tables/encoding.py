@@ -114,9 +114,14 @@ def _drop_strays(column: Column, learned: ColumnSchema, title: str) -> Column:
     return replace(column, kind="text", categories=kept)
 
 
+def _is_all_missing(column: Column, learned: ColumnSchema) -> bool:
+    """A column that was empty in the fit keeps its numbers, as in an array: a warm start may split on them."""
+    return column.kind == "empty" or (learned.kind == "empty" and column.kind != "number")
+
+
 def fits_float32(column: Column, learned: ColumnSchema) -> bool:
     """Whether `encode_column` gives values that float32 is sure to hold exactly."""
-    if "empty" in (column.kind, learned.kind):
+    if _is_all_missing(column, learned):
         return True
     if learned.categories is not None:
         return len(learned.categories) <= FLOAT32_INTEGERS
@@ -129,7 +134,7 @@ def fits_float32(column: Column, learned: ColumnSchema) -> bool:
 
 def encode_column(column: Column, learned: ColumnSchema, out: np.ndarray) -> None:
     """Write the column's numbers to `out`, with NaN for missing values and unseen categories."""
-    if "empty" in (column.kind, learned.kind):
+    if _is_all_missing(column, learned):
         out[:] = np.nan
     elif column.categories:
         out[:] = find_codes(column.categories, learned).astype(out.dtype)[column.values]

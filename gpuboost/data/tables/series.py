@@ -52,7 +52,8 @@ def take_rows(series: Any, rows: np.ndarray) -> Any:
     if is_pandas_series(series):
         return series.iloc[rows]
     if _is_arrow(series):
-        return _decoded_arrow(series).take(rows)
+        taken = _decoded_arrow(series).take(rows)
+        return taken.dictionary_encode() if get_pyarrow().types.is_dictionary(series.type) else taken
     return series.rename("values")[rows] if is_polars_series(series) else series[rows]
 
 

@@ -162,6 +162,24 @@ def test_a_dropped_row_cannot_change_the_kind_of_a_column():
     assert_array_equal(matrix, [[1.5], [2.5]])
 
 
+@pytest.mark.parametrize("values", [[7, 3, None, 7], [0.5, 1.5, None, 0.5], [True, False, None, True], list("abca")])
+def test_an_arrow_dictionary_stays_categorical_when_rows_are_left_out(values):
+    pyarrow = pytest.importorskip("pyarrow")
+    rows = np.array([1, 2, 3])
+    schema, matrix = learn_table(pyarrow.table({"code": pyarrow.array(values).dictionary_encode()}), kept_rows=rows)
+    expected = learn_table(pyarrow.table({"code": pyarrow.array(values[1:]).dictionary_encode()}))
+    assert schema == expected[0] and schema.columns[0].is_categorical
+    assert_array_equal(matrix, expected[1])
+
+
+@pytest.mark.parametrize("other", [1.0, 1, "text"])
+@pytest.mark.parametrize("n_rows", [2, 400])
+def test_a_column_that_was_empty_keeps_its_numbers_whatever_the_other_columns_are(frame, other, n_rows):
+    late = [0.1, NAN] * (n_rows // 2)
+    schema, _ = learn_table(frame({"other": [other] * 2, "late": [NAN] * 2}))
+    assert_array_equal(read_table(frame({"other": [other] * n_rows, "late": late}), schema)[:, 1], late)
+
+
 def test_kept_rows_select_from_an_array():
     assert_array_equal(learn_table(np.eye(3), kept_rows=np.array([0, 2]))[1], [[1, 0, 0], [0, 0, 1]])
 
@@ -216,7 +234,7 @@ def test_floats_are_not_taken_for_the_codes_of_categories():
 def test_a_column_of_missing_values_conflicts_with_no_kind(frame):
     blank = frame({"height": [None], "colour": [NAN], "member": [None]})
     assert_array_equal(read_table(blank, learn_table(frame(PEOPLE))[0]), [[NAN] * 3])
-    assert_array_equal(read_table(frame(PEOPLE), learn_table(blank)[0]), [[NAN] * 3] * 3)
+    assert_array_equal(read_table(frame(PEOPLE), learn_table(blank)[0]), [[1.6, NAN, 1], [NAN, NAN, 0], [1.8, NAN, 1]])
 
 
 def test_only_columns_missing_to_the_last_row_are_empty():
