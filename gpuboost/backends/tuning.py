@@ -32,6 +32,7 @@ class Tuning:
     use_graphs: bool = True
     rounds_per_wait: int = 16  # where a GPU settles its own trees; 0 leaves them all to Python
     gpu_spare_fraction: float = 1 / 3  # of free memory, which a pool or a chunk may take beyond its usual bytes
+    keeps_bins_once: bool = False  # on a GPU, also where it has room for the faster second copy
     histogram_threads: int = 1024
     histogram_blocks_per_multiprocessor: int = 1
     min_rows_per_histogram_block: int = 2048

@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import numpy as np
 
 from gpuboost.backends.choice import DeviceChoice
+from gpuboost.backends.cuda.runtime.driver import GpuMemoryError
 from gpuboost.backends.later import Later, at_once
 from gpuboost.backends.layout import make_cut_table
-from gpuboost.backends.protocol import Bins, EvalScores, Grown, Growth, Order, Problem, Settler, Settling, Step
+from gpuboost.backends.opening import open_backend
+from gpuboost.backends.protocol import Backend, Bins, EvalScores, Grown, Growth, Order, Problem, Settler, Settling, Step
 from gpuboost.boosting.booster import Booster, Fitted, Rows, Setting
 from gpuboost.boosting.sampling import RoundKeys, draw_features, sample_by_gradient, widen_choice
 from gpuboost.data.binning.binned_table import BinnedTable
@@ -229,14 +231,15 @@ class TreeBooster(Booster):
         return as_category_sets(forest) if self._has_groups else forest
 
     def follow(self, cells: Bins, labels: Labels) -> EvalScores:
-        self._eval_scores.append(self._start_eval_scores(self._earlier, self._apply_groups(cells), labels))
+        self._eval_scores.append(
+            self._start_eval_scores(self.backend, self._earlier, self._apply_groups(cells), labels)
+        )
         if self._settler is not None:
             self._settler.lead(self._eval_scores[-1])
         return self._eval_scores[-1]
 
     def score(self, model: Forest, rows: Rows) -> np.ndarray:
-        bins = self._apply_groups(rows.cells)
-        return self._start_eval_scores(model, bins, rows.labels, model.base_scores).read_scores()
+        return self._score_once(model, self._apply_groups(rows.cells), rows.labels, model.base_scores)
 
     @staticmethod
     def predict(
@@ -291,14 +294,24 @@ class TreeBooster(Booster):
     def _find_start_scores(self, bins: Bins) -> np.ndarray | None:
         """None if they are just the base scores."""
         if self._earlier is not None:
-            return self._start_eval_scores(self._earlier, bins, self._labels).read_scores()
+            return self._score_once(self._earlier, bins, self._labels)
         return None if self._labels.margins is None else self._labels.start_scores(self.objective.base_scores)
 
+    def _score_once(
+        self, forest: Forest, bins: Bins, labels: Labels, base_scores: np.ndarray | None = None
+    ) -> np.ndarray:
+        """This is no part of the rounds' plan, so the GPU may have no room. The host then gives the same bits."""
+        with suppress(GpuMemoryError):
+            return self._start_eval_scores(self.backend, forest, bins, labels, base_scores).read_scores()
+        with open_backend("cpu", self._config.n_jobs) as host:
+            host_bins = host.import_bins(self.backend.export_bins(bins))
+            return self._start_eval_scores(host, forest, host_bins, labels, base_scores).read_scores()
+
     def _start_eval_scores(
-        self, forest: Forest | None, bins: Bins, labels: Labels, base_scores: np.ndarray | None = None
+        self, backend: Backend, forest: Forest | None, bins: Bins, labels: Labels, base_scores: np.ndarray | None = None
     ) -> EvalScores:
         scores = labels.start_scores(self.objective.base_scores if base_scores is None else base_scores)
-        eval_scores = self.backend.start_eval_scores(
+        eval_scores = backend.start_eval_scores(
             bins, scores, labels.by_column, labels.weights, self.objective.parameters, labels.row_partition
         )
         if forest is not None:

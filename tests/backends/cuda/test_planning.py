@@ -7,6 +7,8 @@ from sklearn.base import clone
 import gpuboost
 from gpuboost.backends import tuning
 from gpuboost.backends.cuda.runtime import memory
+from gpuboost.backends.cuda.runtime.driver import Limits
+from gpuboost.backends.cuda.runtime.room import Room
 from tests.models import assert_same_model, signal_table
 from tests.plain import plain_classifier, plain_regressor
 
@@ -25,7 +27,15 @@ def fit_once(model, y, table=X, **arguments):
     return lambda device: clone(model).set_params(device=device).fit(table, y, **arguments)
 
 
+def continue_dart(device):
+    """From trees that are larger than the new ones, and than the least room for trees."""
+    model = plain_regressor(booster="dart", rate_drop=1.0, warm_start=True, min_child_weight=0, device="cpu", **SMALL)
+    model.set_params(max_depth=20, reg_lambda=0).fit(X, Y)
+    return model.set_params(n_estimators=3, max_depth=2, device=device).fit(X, Y)
+
+
 FITS = {
+    "warm start": continue_dart,
     "plain": fit_once(plain_regressor(**SMALL), Y),
     "ranker": fit_once(
         gpuboost.GradientBoostingRanker(eval_metric="ndcg", **SMALL),
@@ -49,6 +59,17 @@ def small_chunks():
     """As for a large table, whose raw chunk is small beside the fit."""
     with tuning.override(chunk_bytes=4096):
         yield
+
+
+@pytest.fixture(autouse=True)
+def rooms_are_planned(monkeypatch):
+    lend = Room.lend
+
+    def lend_within_plan(room, n_bytes):
+        assert n_bytes <= room.n_bytes
+        return lend(room, n_bytes)
+
+    monkeypatch.setattr(Room, "lend", lend_within_plan)
 
 
 def run_within(memory_bytes, work):
@@ -96,3 +117,37 @@ def test_the_folds_of_a_cross_validation_are_planned_together():
         np.testing.assert_equal((found.history, found.oof_predictions), (expected.history, expected.oof_predictions))
 
     assert_more_memory_never_hurts(work, assert_same)
+
+
+def test_folds_in_two_backends_leave_each_other_room():
+    def work(device):
+        model = plain_regressor(device=[f"{device}:0"] * 2 if device == "cuda" else device, **SMALL)
+        return gpuboost.cv(model, X, Y, cv=2).history
+
+    _, peak = run_within(1 << 30, work)
+    for memory_bytes in (peak - 1, peak - 40_000):
+        np.testing.assert_equal(run_within(memory_bytes, work)[0], work("cpu"))
+
+
+def test_a_table_too_large_to_score_after_the_rounds_is_scored_on_the_host():
+    many = np.tile(np.arange(N_ROWS), 8)
+    work = fit_once(
+        plain_regressor(objective="normal", early_stopping_rounds=2, **SMALL), Y, eval_set=[(X[many], Y[many])]
+    )
+    _, need = run_within(200_000, work)
+    assert_same_model(run_within(need, work)[0], work("cpu"))
+
+
+def test_the_plan_leaves_cuda_room_for_its_kernels(simulation):
+    """Kernels load after the plan is made. With exactly its buffers free, the fastest plan would starve them."""
+    card, peaks = simulation.gpus[0], []
+    simulation.before["cuLaunchKernel"] = lambda: peaks.append(simulation.allocated_bytes(0))
+    expected = FITS["plain"]("cuda")
+    fastest_bytes = max(peaks)
+    peaks.clear()
+    card.memory_bytes = Limits().headroom_bytes + 2 * fastest_bytes - 40_000
+    assert_same_model(FITS["plain"]("cuda"), expected)
+    assert max(peaks) < fastest_bytes
+    card.memory_bytes = Limits().headroom_bytes
+    with pytest.raises(MemoryError, match=r"This fit needs 64\.\d+ MiB"):
+        FITS["plain"]("cuda")

@@ -155,7 +155,8 @@ def _plan_batch(launcher: Launcher, bins: Bins, problem: Problem, allowance: All
     n_features = choice_of(bins, problem).n_tree_features
     # The only copy has every feature, and so do its histograms. Several processes must agree on those.
     can_build_all = problem.n_all_rows is None or n_features == bins.n_features
-    keeps_bins_once = allowance.keeps_bins_once and has_tiles and can_build_all and bins.n_rows > 1
+    wants_one_copy = allowance.keeps_bins_once or settings.keeps_bins_once
+    keeps_bins_once = wants_one_copy and has_tiles and can_build_all and bins.n_rows > 1
     n_features = bins.n_features if keeps_bins_once else n_features
     slot_bins = int(np.sort(np.diff(bins.bin_offsets))[-n_features:].sum())  # whichever features a tree draws
     pool_bytes = min(_size_pool(bins, problem, slot_bins, allowance.free_bytes), budget)

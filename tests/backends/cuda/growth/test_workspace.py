@@ -1,10 +1,17 @@
 """The pool of histograms: its size, and who gets its slots."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from gpuboost.backends import tuning
+from gpuboost.backends.cuda.growth.workspace import plan_memory
+from gpuboost.backends.cuda.planning import Allowance
+from gpuboost.backends.cuda.runtime.driver import Limits
+from gpuboost.backends.cuda.runtime.launcher import Launcher
 from gpuboost.formulas.layouts.records import NONE
+from tests.backends.tasks import random_task
 from tests.models import assert_gpu_equals_cpu, signal_table, unequal_bins_table
 from tests.plain import plain_classifier, plain_regressor
 
@@ -61,3 +68,45 @@ def test_a_slot_holds_only_the_columns_of_a_tree(gpu, seen, max_bin):
     model = plain_regressor(n_estimators=4, max_depth=3, max_bin=max_bin, colsample_bytree=0.4)
     assert len(np.unique(assert_gpu_equals_cpu(model, X, y)._forest.nodes["feature"])) > 1 + 3  # new draws were used
     assert seen.plan.histogram_size == 2 * sum(sorted(n_bins)[-3:])
+
+
+@pytest.mark.parametrize(
+    ("n_features", "parameters", "settings"),
+    [
+        (5, {"min_samples_leaf": 3}, {}),
+        (70, {"subsample": 0.6, "min_samples_leaf": 3}, {"min_coarse_rows": 0}),
+        (70, {"colsample_bytree": 0.5, "colsample_bynode": 0.5}, {"min_rows_per_histogram_block": 16}),
+        (40, {"colsample_bytree": 0.8, "max_leaves": 5}, {"max_walked_tiles": 0, "small_node_rows": 60}),
+        (40, {"multi_strategy": "multi_output_tree", "categorical_features": [35]}, {}),
+        (40, {"booster": "dart", "rate_drop": 1.0}, {}),
+    ],
+)
+def test_bins_that_are_kept_once_give_equal_bits(gpu, seen, n_features, parameters, settings):
+    X, y = signal_table(301, n_features, missing=0.1)
+    X = X[:, ::-1].copy()  # so that the last tile has the signal
+    X[:, 35:36] = np.floor(X[:, 35:36]) % 5
+    model = plain_classifier(n_estimators=3, max_depth=3, max_bin=16, **parameters)
+    with tuning.override(keeps_bins_once=True, **settings):
+        assert_gpu_equals_cpu(model, X, y.argsort().argsort() * 3 // len(y))
+    assert seen.plan.keeps_bins_once
+
+
+def plan_classes(n_rows, n_features, max_depth, free_bytes):
+    task = random_task(9, n_features, 200, n_classes=12, max_depth=max_depth)
+    launcher = Launcher(SimpleNamespace(limits=Limits()))
+    return plan_memory(launcher, task.bins()._replace(n_rows=n_rows), task.problem(), Allowance(free_bytes))
+
+
+@pytest.mark.parametrize(
+    ("n_features", "max_depth", "free_bytes", "n_trees"),
+    [
+        (28, 6, 80 * 10**9, 12),
+        (28, 6, 4 * 10**9, 6),  # in a third of what is free
+        (28, 6, 10**9, 1),
+        (28, 8, 80 * 10**9, 6),  # more nodes would halve the blocks that walk to the leaves
+        (200, 8, 80 * 10**9, 12),
+        (200, 14, 80 * 10**9, 1),  # the node table would be too large to read at once
+    ],
+)
+def test_more_classes_grow_at_once_where_memory_is_to_spare(n_features, max_depth, free_bytes, n_trees):
+    assert plan_classes(10**7, n_features, max_depth, free_bytes).layout.trees_per_batch == n_trees
