@@ -245,5 +245,6 @@ def random_speed_settings(seed):
         "shared_room_bytes": (0, 1 << 15),
         "rounds_per_wait": (0, 1, 16, 16),
         "max_block_query_rows": (5, 4096),
+        "keeps_bins_once": (False, False, True),
     }
     return {name: values[rng.integers(len(values))] for name, values in choices.items()}

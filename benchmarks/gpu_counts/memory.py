@@ -8,7 +8,6 @@ from unittest import mock
 import numpy as np
 
 from gpuboost import GradientBoostingRegressor
-from gpuboost.backends.cuda.parking import count_taken_bytes
 from gpuboost.backends.cuda.runtime import discovery
 from gpuboost.backends.cuda.runtime.driver import GpuMemoryError, Limits
 
@@ -18,9 +17,9 @@ class _Block:
 
 
 class _CountingDriver:
-    """An H100 that gives out memory in pages, and does nothing else. Its bins read as noise, and all else as zeros."""
+    """An H100 that gives out memory, and does nothing else. Its bins read as noise, and all else as zeros."""
 
-    limits = Limits()
+    limits = Limits(page_bytes=1)
 
     def __init__(self, memory_bytes: int) -> None:
         self._memory_bytes = memory_bytes
@@ -40,10 +39,10 @@ class _CountingDriver:
         return self._card
 
     def free_bytes(self) -> int:
-        return self._memory_bytes - count_taken_bytes(self, self._sizes.values())
+        return self._memory_bytes - sum(self._sizes.values())
 
     def allocate(self, n_bytes: int) -> _Block:
-        if count_taken_bytes(self, [n_bytes]) > self.free_bytes():
+        if n_bytes > self.free_bytes():
             raise GpuMemoryError
         self._sizes[block := _Block()] = n_bytes
         return block
@@ -57,7 +56,7 @@ class _CountingDriver:
 
 
 def count_least_row_bytes(n_rows: int = 1_000_000, n_features: int = 28, **parameters: Any) -> int:
-    """The fewest whole bytes for each row with which the fit runs, besides the headroom that any plan leaves CUDA."""
+    """The fewest whole bytes for each row with which the fit runs, apart from CUDA's headroom and rounding to pages."""
     generator = np.random.default_rng(0)
     X, y = generator.random((n_rows, n_features), np.float32), generator.normal(size=n_rows)
     model = GradientBoostingRegressor(device="cuda", random_state=0, verbose=0, **parameters)
@@ -71,4 +70,4 @@ def count_least_row_bytes(n_rows: int = 1_000_000, n_features: int = 28, **param
                 return False
         return True
 
-    return bisect.bisect_left(range(256), True, key=runs)
+    return bisect.bisect_left(range(128), True, key=runs)

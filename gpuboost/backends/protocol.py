@@ -405,6 +405,12 @@ class Backend(AbstractContextManager["Backend", None], Binner, Protocol):
 
     def start_growth(self, bins: Bins, problem: Problem) -> Shareable: ...
 
+    def has_room(self, n_bytes: int) -> bool:
+        """Whether that much of the device's memory is free. The host's is not planned, and always is."""
+
+    def check_claims(self) -> None:
+        """Raise the MemoryError that the first use of the growths and scores started so far would."""
+
     def end_growths(self) -> None:
         """No Growth that has been started will be used again, so other work can have its memory."""
 

@@ -10,10 +10,11 @@ import numpy as np
 from gpuboost.backends.opening import open_backend, open_backends
 from gpuboost.boosting.booster import Journal, Setting
 from gpuboost.boosting.config import Config
-from gpuboost.boosting.defaults import PATIENCE, with_all_columns, with_depth_and_rate
+from gpuboost.boosting.defaults import PATIENCE, configure_refit, with_all_columns, with_depth_and_rate
 from gpuboost.boosting.doubts import is_still_improving
 from gpuboost.boosting.folds import Fold, FoldSet, take_splits
 from gpuboost.boosting.monitoring import Round
+from gpuboost.boosting.rehearsing import require_room
 from gpuboost.boosting.training_data import TrainingData
 from gpuboost.boosting.tree_booster import TreeBooster
 from gpuboost.data.holdout import Split, has_two_classes, split_for_search
@@ -47,6 +48,8 @@ def search(config: Config, data: TrainingData, journal: Journal | None) -> Searc
     own = replace(suit_metrics(config, data, splits[0], doubts), patience=PATIENCE, ends_when_flat=True, callbacks=())
     with open_backends(config.devices[: len(splits)], config.n_jobs) as backends:
         folds = [Fold(kept, {"test": held}, "test") for kept, held in take_splits(data, backends, splits)]
+        keeps_trees = len(folds) == 1 and config.keeps_searched_trees
+        require_room(backends[0], data, own, folds, configure_refit(config) if keeps_trees else config)
         found = _try_settings(own, data, folds, journal)
     given = {
         name: getattr(config, name) for name in ("metrics", "names_metrics", "patience", "ends_when_flat", "callbacks")

@@ -159,6 +159,12 @@ class CpuBackend:
         size_checks.check_problem(bins, problem)
         return CpuGrowth(bins, problem, self._thread_pool, self._map_ranges, self._count_useful_threads(bins))
 
+    def has_room(self, n_bytes: int) -> bool:
+        return True
+
+    def check_claims(self) -> None:
+        """The host's memory is taken at once."""
+
     def end_growths(self) -> None:
         """Their memory goes with them."""
 

@@ -114,6 +114,12 @@ class CudaBackend:
         size_checks.check_problem(bins, problem)
         return PlannedGrowth(self._planner, bins, problem)
 
+    def has_room(self, n_bytes: int) -> bool:
+        return n_bytes <= self._driver.free_bytes()
+
+    def check_claims(self) -> None:
+        self._planner.check_claims()
+
     def end_growths(self) -> None:
         self._planner.end_growths()
 

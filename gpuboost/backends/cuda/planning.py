@@ -117,6 +117,10 @@ class Planner:
         idle_bytes = count_taken_bytes(self._driver, (columns.n_bytes for columns in list_idle(self._driver)))
         return self._driver.free_bytes() + idle_bytes
 
+    def check_claims(self) -> None:
+        with self._card.lock:
+            self._choose_growths(self._claims, self._growths)
+
     def allocate_scores(self) -> None:
         """Growths keep waiting, as more claims may come before they are used."""
         if self._claims:

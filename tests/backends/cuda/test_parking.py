@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from gpuboost import Dataset
+from gpuboost.backends import tuning
 from gpuboost.backends.cuda.parking import make_room
 from gpuboost.backends.cuda.runtime.memory import Arena
 from gpuboost.backends.opening import open_backend
@@ -18,7 +19,7 @@ def test_a_fit_that_is_short_of_memory_parks_an_idle_dataset_which_stays_usable(
     X, y = signal_table(1000, 3)
     wide_X, wide_y = signal_table(1000, 100)
     model = plain_regressor(n_estimators=2, max_depth=2, max_bin=4, device="cuda")
-    with emulated_gpu(memory_bytes=600_000) as gpu:
+    with emulated_gpu(memory_bytes=600_000) as gpu, tuning.override(chunk_bytes=4096):
         idle = Dataset(wide_X, max_bin=4, device="cuda")
         others = gpu.to_device(np.zeros(390_000, np.uint8))
         model.fit(X, y)
@@ -46,7 +47,7 @@ def test_a_table_that_another_backend_reads_is_not_parked(gpu):
 @pytest.mark.parametrize("is_parked", [False, True])
 def test_rows_and_columns_are_the_same_wherever_the_bins_are(gpu, n_bins, is_parked):
     host_bins, rows = random_task(100, 3, n_bins).bins(), np.array([7, 3, 3, 99])
-    column = host_bins.columns[0, ::-1]
+    column = host_bins.columns[0, ::-1].copy()
     with open_backend("cuda:0", None) as backend:
         bins = backend.import_bins(host_bins)
         if not is_parked:

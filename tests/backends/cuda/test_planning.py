@@ -5,10 +5,12 @@ import pytest
 from sklearn.base import clone
 
 import gpuboost
+from benchmarks.gpu_counts.memory import count_least_row_bytes
 from gpuboost.backends import tuning
 from gpuboost.backends.cuda.runtime import memory
 from gpuboost.backends.cuda.runtime.driver import Limits
 from gpuboost.backends.cuda.runtime.room import Room
+from gpuboost.boosting import search
 from tests.models import assert_same_model, signal_table
 from tests.plain import plain_classifier, plain_regressor
 
@@ -119,14 +121,29 @@ def test_the_folds_of_a_cross_validation_are_planned_together():
     assert_more_memory_never_hurts(work, assert_same)
 
 
+@pytest.mark.filterwarnings("error")
 def test_folds_in_two_backends_leave_each_other_room():
     def work(device):
-        model = plain_regressor(device=[f"{device}:0"] * 2 if device == "cuda" else device, **SMALL)
-        return gpuboost.cv(model, X, Y, cv=2).history
+        return gpuboost.cv(plain_regressor(device=device, **SMALL), X, Y, cv=2).history
 
-    _, peak = run_within(1 << 30, work)
-    for memory_bytes in (peak - 1, peak - 40_000):
-        np.testing.assert_equal(run_within(memory_bytes, work)[0], work("cpu"))
+    _, need = run_within(60_000, work)
+    second_room_bytes = 66_000
+    found, _ = run_within(need + second_room_bytes, lambda device: work(["cuda:0", "cuda:0"]))
+    np.testing.assert_equal(found, work("cpu"))
+
+
+@pytest.mark.parametrize("n_rows", [400, 21_000], ids=["five folds need most", "the final fit needs most"])
+def test_a_default_fit_is_refused_before_its_search_with_the_need_of_all_stages(monkeypatch, n_rows):
+    monkeypatch.setattr(search, "PATIENCE", 1)
+    monkeypatch.setattr(search, "_ROUNDS_OF_ALL_COLUMNS", 1)
+    generator = np.random.default_rng(0)
+    model = gpuboost.GradientBoostingRegressor(max_depth=2, max_bin=8, learning_rate=1.0, random_state=0, verbose=0)
+    work = fit_once(model, generator.normal(size=n_rows), generator.normal(size=(n_rows, 12)))
+    _, need = run_within(50 * n_rows + 20_000, work)
+    assert run_within(need - 1, work) == (None, need)
+    found, peak = run_within(need, work)
+    assert peak == need
+    assert_same_model(found, work("cpu"))
 
 
 def test_a_table_too_large_to_score_after_the_rounds_is_scored_on_the_host():
@@ -151,3 +168,8 @@ def test_the_plan_leaves_cuda_room_for_its_kernels(simulation):
     card.memory_bytes = Limits().headroom_bytes
     with pytest.raises(MemoryError, match=r"This fit needs 64\.\d+ MiB"):
         FITS["plain"]("cuda")
+
+
+@pytest.mark.parametrize("parameters", [{"n_estimators": 2, "max_depth": 8}, {}], ids=["given rounds", "default"])
+def test_a_row_of_28_columns_needs_no_more_than_81_bytes(parameters):
+    assert 72 < count_least_row_bytes(**parameters) <= 81

@@ -14,6 +14,7 @@ class GpuMemoryError(MemoryError):
     """The GPU is too full for the work, which the host may still have room for."""
 
     device: str | None = None  # such as "cuda:1", once the error has left its backend's block
+    missing_bytes = 0  # if a plan has counted them
 
 
 class GpuInUseError(RuntimeError):

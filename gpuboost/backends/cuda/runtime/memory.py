@@ -118,10 +118,12 @@ def fetch(driver: Driver, pointer: DevicePointer, count: int) -> Later[np.ndarra
 def require_memory(free_bytes: int, purpose: str, n_bytes: int, held_bytes: int = 0) -> None:
     """Fail before the work starts. `held_bytes` are needed too, and already allocated."""
     if n_bytes > free_bytes:
-        raise GpuMemoryError(
+        error = GpuMemoryError(
             f"{purpose} needs {_describe(n_bytes + held_bytes)} of GPU memory, but only "
             f'{_describe(free_bytes + held_bytes)} is free. Use fewer rows or columns, a larger GPU, or device="cpu".'
         )
+        error.missing_bytes = n_bytes - free_bytes
+        raise error
 
 
 def _describe(n_bytes: int) -> str:
