@@ -18,7 +18,6 @@ from gpuboost.backends.cuda.runtime import discovery
 from gpuboost.backends.cuda.runtime.driver import Limits
 from gpuboost.boosting.folds import FoldSet
 from gpuboost.cart import growing
-from gpuboost.cart.draws import Draws
 from gpuboost.formulas.layouts.records import NONE
 
 _REPEATS = 3
@@ -79,23 +78,21 @@ def time_outside_rounds(model: Any, *data: Any) -> float:
 def time_forest_tree(X: np.ndarray, y: np.ndarray) -> tuple[float, float]:
     """The calling thread's seconds for a tree, and all threads'. Each tree comes back as a copy of a real one."""
     model = RandomForestClassifier(1, bootstrap=True, random_state=0, device="cpu")
-    with mock.patch.object(growing, "GrownCarts", wraps=growing.GrownCarts) as grown:
+    with mock.patch.object(growing, "finish_cart", wraps=growing.finish_cart) as finish:
         model.fit(X, y)
-    nodes, leaves, counts, _ = grown.call_args.args
-    count_rows = Draws.count_rows
+    grown = finish.call_args.args[0]
+    is_leaf, is_drawn = grown.nodes["feature"] == NONE, grown.counts > 0
+    leaves = (np.cumsum(is_leaf) - 1)[grown.leaves[is_drawn]]
+    draws = [np.bincount(leaves, (grown.counts * (y == label))[is_drawn]) for label in model.classes_]
+    tallies = np.column_stack([np.bincount(leaves), *draws]).astype(np.int64)
+    assert not is_leaf.all() and tallies[:, 1:].sum() == len(y)
     stand_ins: dict[str, Any] = {
         "count_open_nodes": lambda growth: 0,
-        "read_trees": lambda growth: SimpleNamespace(nodes=nodes.copy()),
-        "read_leaves": lambda growth, n_trees: leaves.copy(),
+        "read_carts": lambda growth: [grown._replace(nodes=grown.nodes.copy(), tallies=tallies.copy())],
         "trees_per_batch": property(lambda growth: 1, lambda growth, n_trees: None),
     }
-    assert (nodes["feature"] != NONE).any() and counts.shape == (1, len(y))
     clocks = []
-    with (
-        idle_gpu(),
-        mock.patch.multiple(CudaImpurityGrowth, create=True, **stand_ins),
-        mock.patch.object(Draws, "count_rows", lambda draws, tree: count_rows(draws, 0)),
-    ):
+    with idle_gpu(), mock.patch.multiple(CudaImpurityGrowth, create=True, **stand_ins):
         for n_trees in (1, 1 + _FOREST_TREES):
             start = np.array([time.thread_time(), time.process_time()])
             model.set_params(n_estimators=n_trees, device="cuda").fit(X, y)

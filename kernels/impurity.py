@@ -1,108 +1,200 @@
-"""Growing trees by impurity. The search is in `formulas/`, and each block is a thread group."""
+"""Searching a level's nodes under an impurity. The search is in `formulas/`, and each block is a thread group.
+
+Most kernels here are launched twice: with whole blocks for the listed large nodes, and with a warp to a block for the
+others. Before that, many blocks sum the very largest nodes into the pool, as [node][drawn feature][bin][channel].
+"""
 
 import numpy as np
 from numba import cuda
 
-from gpuboost.backends.cuda.arguments import GROUP_SHARED_BYTES, MAX_GROUP_THREADS, ROWS_PER_THREAD, WARP, Scratch
+from gpuboost.backends.cuda.arguments import GROUP_SHARED_BYTES, MAX_GROUP_THREADS
+from gpuboost.backends.cuda.impurity_arguments import Batch
 from gpuboost.formulas.boosting.fixed_point import entry_row
 from gpuboost.formulas.cart.impurity import ImpuritySearch
-from gpuboost.formulas.cart.node_histograms import NodeHistogram, Rows, room_at, room_of
-from gpuboost.formulas.cart.splits import choose_split, search_node
-from gpuboost.formulas.cart.surrogates import route_by_surrogates
-from gpuboost.formulas.layouts.records import NONE
-from gpuboost.formulas.layouts.workspace import Workspace
-from gpuboost.formulas.nodes import count_groups
-from gpuboost.formulas.runtime.pointers import advance, at, int64
-from kernels.levels import find_owner
-from kernels.partition import bin_of_entry, goes_left, read_router, warp_share
+from gpuboost.formulas.cart.node_histograms import NodeHistogram, Rows, add_row, pooled_cells, room_at, room_of
+from gpuboost.formulas.cart.splits import (
+    Share,
+    bound_child,
+    choose_candidate,
+    deal_features,
+    feature_at,
+    is_worth_taking,
+    search_node,
+)
+from gpuboost.formulas.cart.surrogates import copy_split, ranked_splits_of, route_by_surrogates
+from gpuboost.formulas.layouts.columns import bin_of_row
+from gpuboost.formulas.layouts.records import CATEGORY_WORDS, NONE
+from gpuboost.formulas.runtime.pointers import Int64s, Record, advance, at, atomic_add, field_pointer, int64
+from gpuboost.formulas.runtime.randomness import random_bits
+from kernels.impurity_levels import count_listed, count_parts, count_positions, find_node, find_part, rows_of
 from kernels.threads import (
     block_in_grid,
+    block_size,
     clear_shared_words,
     divide,
-    lane_in_warp,
     n_blocks,
     narrow,
     next_in_grid,
+    precomputed,
     shared_memory,
+    thread_in_block,
     thread_in_grid,
 )
 from kernels.toolchain import device, kernel
 
 
 @device
-def _rows_of(work: Workspace, scratch: Scratch, index: int) -> Rows:
-    return Rows(advance(work.entries, scratch.starts[index]), int64(at(work.nodes, index).n_rows))
+def _count_cells(search: ImpuritySearch) -> int:
+    """Of one feature in the pool."""
+    return search.max_bins * search.targets.n_channels
 
 
 @device
-def _search_nodes(
-    work: Workspace, scratch: Scratch, search: ImpuritySearch, room: NodeHistogram, sizes: tuple[int, int]
-) -> None:
-    """Those whose number of rows is within `sizes`."""
-    progress = at(work.progress, 0)
-    n_groups = narrow(count_groups(work, search.max_groups))
+def _add_rows(work: Batch, search: ImpuritySearch, cells: Int64s, rows: Rows, feature: int) -> None:
+    position = thread_in_block()
+    while position < rows.size:
+        entry = rows.entries[position]
+        cell = advance(cells, bin_of_row(work.columns, feature, entry_row(entry)) * search.targets.n_channels)
+        add_row(search.targets, cell, entry_row(entry), entry >> 32)
+        position = narrow(position + block_size())
+
+
+@device
+def _flush_cells(cells: Int64s, pooled: Int64s, n_cells: int) -> None:
+    cuda.syncthreads()
+    index = thread_in_block()
+    while index < n_cells:
+        if cells[index]:
+            atomic_add(pooled, index, cells[index])
+            cells[index] = 0
+        index = narrow(index + block_size())
+    cuda.syncthreads()
+
+
+@kernel(max_registers=64)
+def sum_spread_nodes(work: Batch, search: ImpuritySearch, has_shared_cells: int) -> None:
+    """A block takes one drawn feature of one part of a node. It sums in shared memory first, if the cells fit there."""
+    if block_in_grid() >= count_parts(work.spread) * search.n_drawn_features:
+        return
+    if has_shared_cells:
+        clear_shared_words(2 * _count_cells(search))
+        cuda.syncthreads()
     task = block_in_grid()
-    while task < (progress.level_stop - progress.level_start) * n_groups:
+    while task < count_parts(work.spread) * search.n_drawn_features:
+        part, place = divide(task, search.n_drawn_features)
+        position, rows = find_part(work, work.spread, part)
+        feature = feature_at(search, at(work.nodes, work.spread.nodes[position]), place)
+        pooled = pooled_cells(search, position, place)
+        if has_shared_cells:
+            _add_rows(work, search, shared_memory(np.int64), rows, feature)
+            _flush_cells(shared_memory(np.int64), pooled, _count_cells(search))
+        else:
+            _add_rows(work, search, pooled, rows, feature)
+        task = narrow(task + n_blocks())
+
+
+@device
+def _count_groups(work: Batch, search: ImpuritySearch, are_large: int) -> int:
+    """Into how many groups each node's features are dealt: as many as the candidates have room for."""
+    n_fitting = divide(work.n_candidates, max(count_positions(work, are_large), 1))[0]
+    return max(min(search.n_drawn_features, n_fitting), 1)
+
+
+@device
+def _keep_detail(work: Batch, search: ImpuritySearch, node: Record, split: Record) -> None:
+    node.detail = atomic_add(field_pointer(at(work.level, 0), "n_details"), 0, 1)
+    if search.n_ranks:
+        copy_split(at(ranked_splits_of(search, int64(node.detail)), 0), split)
+    if work.is_categorical[split.feature]:
+        sets = at(work.categories, node.detail)
+        for word in range(CATEGORY_WORDS):
+            field_pointer(sets, "left_categories")[word] = field_pointer(split, "left_categories")[word]
+            field_pointer(sets, "seen_categories")[word] = field_pointer(split, "seen_categories")[word]
+
+
+@device
+def _take_split(work: Batch, search: ImpuritySearch, index: int, split: Record) -> None:
+    """One thread opens the node's children, unless the split is not worth it."""
+    node = at(work.nodes, index)
+    if not is_worth_taking(search, node, split):
+        return
+    node.gain, node.feature, node.missing_side = split.gain, split.feature, split.missing_side
+    node.bin, node.next_bin = split.bin, split.next_bin
+    if search.n_ranks or work.is_categorical[split.feature]:
+        _keep_detail(work, search, node, split)
+    left_child = node.left_child = atomic_add(field_pointer(at(work.level, 0), "n_nodes"), 0, 2)
+    for side in range(2):
+        child = at(work.nodes, left_child + side)
+        child.parent, child.tree, child.key = index, node.tree, random_bits(int64(node.key), side)
+        child.feature = child.left_child = child.next_bin = child.place = NONE
+        child.n_rows = child.start = child.bin = child.missing_side = child.detail = 0
+        child.gain = 0.0
+        bound_child(work, node, split, side, child)
+
+
+@device
+def _search_nodes(work: Batch, search: ImpuritySearch, room: NodeHistogram, are_large: int) -> None:
+    """A block takes a group of a node's features. If that is all of them, it also takes the split."""
+    task = narrow(block_in_grid())
+    while task < count_positions(work, are_large) * _count_groups(work, search, are_large):
+        n_groups = _count_groups(work, search, are_large)
         position, group = divide(task, n_groups)
-        index = narrow(progress.level_start + position)
-        rows = _rows_of(work, scratch, index)
-        if sizes[0] <= rows.size <= sizes[1]:
-            search_node(work, search, search.targets, room, rows, index, narrow(group))
+        index = find_node(work, are_large, position)
+        if index != NONE:
+            index = narrow(index)
+            pool_position = precomputed(np.int32(work.pool_positions[position] if are_large else NONE))
+            first, stop = deal_features(search, group, n_groups)
+            share = Share(narrow(first), narrow(stop), int64(pool_position))
+            best = at(work.candidates, narrow(task if n_groups > 1 else block_in_grid()))
+            search_node(work, search, search.targets, room, rows_of(work, index), at(work.nodes, index), share, best)
+            if thread_in_block() == 0 and _count_groups(work, search, are_large) == 1:
+                index = find_node(
+                    work, are_large, narrow(task)
+                )  # again, so that no register holds it through the search
+                _take_split(work, search, index, at(work.candidates, narrow(block_in_grid())))
         task = narrow(task + n_blocks())
 
 
 @kernel(max_threads=MAX_GROUP_THREADS, max_registers=168)
-def search_nodes(work: Workspace, scratch: Scratch, search: ImpuritySearch, least_rows: int, most_rows: int) -> None:
-    """Launched twice: with large blocks for large nodes, and with a warp to a block for the others."""
-    _search_nodes(work, scratch, search, room_of(search, block_in_grid()), (least_rows, most_rows))
+def search_nodes(work: Batch, search: ImpuritySearch, are_large: int) -> None:
+    _search_nodes(work, search, room_of(search, narrow(block_in_grid())), are_large)
 
 
 @kernel(max_threads=MAX_GROUP_THREADS, max_registers=128)
-def search_nodes_in_shared_memory(
-    work: Workspace, scratch: Scratch, search: ImpuritySearch, least_rows: int, most_rows: int
-) -> None:
+def search_nodes_in_shared_memory(work: Batch, search: ImpuritySearch, are_large: int) -> None:
     """The same, where a thread group's histogram fits there after its GROUP_SHARED_BYTES."""
+    if block_in_grid() >= count_positions(work, are_large) * _count_groups(work, search, are_large):
+        return
     clear_shared_words((GROUP_SHARED_BYTES + 8 * search.room_size) >> 2)
     cuda.syncthreads()
-    room = room_at(search, advance(shared_memory(np.int64), GROUP_SHARED_BYTES // 8))
-    _search_nodes(work, scratch, search, room, (least_rows, most_rows))
+    _search_nodes(work, search, room_at(search, advance(shared_memory(np.int64), GROUP_SHARED_BYTES // 8)), are_large)
 
 
 @kernel()
-def choose_node_splits(work: Workspace, scratch: Scratch, search: ImpuritySearch) -> None:
-    """A thread takes a node."""
-    index = at(work.progress, 0).level_start + thread_in_grid()
-    while index < at(work.progress, 0).level_stop:
-        choose_split(work, search, index)
-        index = next_in_grid(index)
+def choose_node_splits(work: Batch, search: ImpuritySearch, are_large: int) -> None:
+    """A thread takes a node that was searched in several groups. The pool is also cleared for the next level."""
+    n_groups = _count_groups(work, search, are_large)
+    position = thread_in_grid()
+    while n_groups > 1 and position < count_positions(work, are_large):
+        index = find_node(work, are_large, position)
+        if index != NONE:
+            _take_split(work, search, index, choose_candidate(advance(work.candidates, position * n_groups), n_groups))
+        position = next_in_grid(position)
+    cell = thread_in_grid()
+    while are_large and cell < count_listed(work.spread) * search.n_drawn_features * _count_cells(search):
+        search.pool[cell] = 0
+        cell = next_in_grid(cell)
 
 
 @kernel(max_threads=MAX_GROUP_THREADS)
-def find_surrogates(work: Workspace, scratch: Scratch, search: ImpuritySearch, least_rows: int, most_rows: int) -> None:
-    index = at(work.progress, 0).level_start + block_in_grid()
+def find_surrogates(work: Batch, search: ImpuritySearch, are_large: int) -> None:
+    """A block takes a node."""
     room = room_of(search, block_in_grid())
-    while index < at(work.progress, 0).level_stop:
-        rows = _rows_of(work, scratch, index)
-        if at(work.nodes, index).left_child != NONE and least_rows <= rows.size <= most_rows:
-            route_by_surrogates(work, search, room, rows, index)
-        index += n_blocks()
-
-
-@kernel(max_threads=512, max_registers=64)
-def label_rows(work: Workspace, scratch: Scratch) -> None:
-    """A block takes a chunk of a leaf's rows, or of a last split's, which is never partitioned."""
-    n_nodes = at(work.progress, 0).level_stop
-    chunk = block_in_grid()
-    while chunk < scratch.chunk_offsets[n_nodes]:
-        index = find_owner(scratch.chunk_offsets, n_nodes, chunk)
-        entries, count = warp_share(work, scratch, index, chunk - scratch.chunk_offsets[index])
-        node = at(work.nodes, index)
-        for step in range(ROWS_PER_THREAD):
-            if step * WARP + lane_in_warp() < count:
-                entry = entries[step * WARP + lane_in_warp()]
-                leaf = index
-                if node.left_child != NONE:
-                    router = read_router(work, node, False)
-                    leaf = node.left_child + (0 if goes_left(router, bin_of_entry(work, router, entry)) else 1)
-                work.leaf_of_row[node.tree * work.sizes.n_rows + entry_row(entry)] = leaf
-        chunk += n_blocks()
+    position = block_in_grid()
+    while position < count_positions(work, are_large):
+        index = find_node(work, are_large, position)
+        if index != NONE and at(work.nodes, index).left_child != NONE:
+            node = at(work.nodes, index)
+            ranked = ranked_splits_of(search, int64(node.detail))
+            route_by_surrogates(work, search, room, rows_of(work, index), node, ranked)
+        position += n_blocks()

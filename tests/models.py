@@ -246,5 +246,6 @@ def random_speed_settings(seed):
         "rounds_per_wait": (0, 1, 16, 16),
         "max_block_query_rows": (5, 4096),
         "keeps_bins_once": (False, False, True),
+        "min_spread_rows": (1, 1, 1 << 14),
     }
     return {name: values[rng.integers(len(values))] for name, values in choices.items()}

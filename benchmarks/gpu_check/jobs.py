@@ -22,7 +22,7 @@ _SEARCH_CHOICES: Choices = {"n_candidates": (1 << 14, 1 << 16, 1 << 18), "small_
 _FOREST_CHOICES: Choices = {
     "min_large_node_rows": (256, 1024, 4096),
     "shared_room_bytes": (0, 1 << 15),
-    "min_wide_level_nodes": (1 << 12, 1 << 30),
+    "min_spread_rows": (1 << 12, 1 << 14, 1 << 30),
 }
 
 _TWICE = ("cuda:0", "cuda:0")  # this shows the bits of several GPUs, but not their speed

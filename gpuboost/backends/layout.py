@@ -15,7 +15,7 @@ from gpuboost.formulas.cart.impurity import FIRST_VALUE, ImpuritySearch
 from gpuboost.formulas.cart.node_histograms import count_room_words
 from gpuboost.formulas.cuts import CutTable
 from gpuboost.formulas.layouts.columns import Columns
-from gpuboost.formulas.layouts.records import N_CHANNELS, NODE, NONE, SPLIT
+from gpuboost.formulas.layouts.records import N_CHANNELS, NONE
 from gpuboost.formulas.layouts.workspace import FeatureChoice, Precision, Sizes
 from gpuboost.formulas.runtime.floats import EXACT_BITS
 
@@ -58,13 +58,12 @@ def _bound_batch(n_rows: int, n_affordable_trees: int) -> int:
     return max(min(n_affordable_trees, _MAX_TREES_PER_BATCH, _MAX_BATCH_ROWS // max(n_rows, 1)), 1)
 
 
-def plan_impurity_layout(bins: Bins, problem: ImpurityProblem, batch_bytes: int) -> tuple[Layout, ImpuritySearch]:
+def plan_impurity_layout(bins: Bins, problem: ImpurityProblem, most_trees: int) -> tuple[Layout, ImpuritySearch]:
     """No histogram is kept: nodes draw different features, and most are too small to repay one."""
     search = problem.search
     n_rows = bins.n_rows
     max_leaves, max_width = _bound_tree(n_rows, search.min_leaf_rows, problem.max_depth, problem.max_leaves)
-    tree_bytes = n_rows * _BYTES_PER_ROW_AND_TREE + max_leaves * (2 * NODE.itemsize + 2 * SPLIT.itemsize)
-    n_trees = 1 if search.n_ranks else min(_bound_batch(n_rows, batch_bytes // tree_bytes), problem.n_trees)
+    n_trees = 1 if search.n_ranks else min(_bound_batch(n_rows, most_trees), problem.n_trees)
     level_width = n_trees * max_width
     max_bins = int(np.diff(bins.bin_offsets).max())
     n_candidates = max(level_width, min(level_width * search.n_drawn_features, tuning.current.n_candidates))

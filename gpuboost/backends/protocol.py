@@ -1,6 +1,6 @@
 """What the engine asks of a device. Every call covers all rows, or a whole level of a batch of trees."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -128,6 +128,28 @@ class ImpurityProblem(NamedTuple):
     n_trees: int  # no batch needs more
     cancelled: Event | None = None  # another thread may set it, to end a long tree on the CPU
     directions: np.ndarray | None = None  # [feature], under monotone constraints
+    may_tally: bool = False  # the targets are classes and all weights are 1, so a leaf's sums are exact in any order
+
+
+class Bootstrap(NamedTuple):
+    """How each tree of a batch draws its rows with replacement."""
+
+    keys: np.ndarray  # [tree]
+    n_draws: int
+    running_chances: np.ndarray  # int64 [row]: the total through each row's own. Empty if all have the same chance
+
+
+class GrownCart(NamedTuple):
+    """One tree that was grown by impurity."""
+
+    nodes: np.ndarray  # of ORDERED_NODE
+    depth: int
+    categories: np.ndarray  # [detail], of records that have `left_categories` and `seen_categories`
+    ranked_splits: np.ndarray  # [detail][rank] of SPLIT: a node's own and its surrogates. Empty without surrogates
+    # It has either the next two, or the last.
+    leaves: np.ndarray | None = None  # [row]: the place of its leaf among the nodes, or NONE if it was not drawn
+    counts: np.ndarray | None = None  # [row]: how often it was drawn
+    tallies: np.ndarray | None = None  # int64 [leaf][its distinct rows, and then its draws of each class]
 
 
 class Grown(NamedTuple):
@@ -301,14 +323,14 @@ class ImpurityGrowth(Stepping, Protocol):
     def set_weights(self, weights: np.ndarray) -> None:
         """New `Targets.weights`, for classes."""
 
-    def set_trees(self, counts: np.ndarray, limits: np.ndarray) -> None:
-        """For each tree of the next batch: how often it draws each row, as int32, and its TREE_LIMITS."""
+    def set_trees(self, counts: np.ndarray | Bootstrap, limits: np.ndarray) -> None:
+        """For each tree of the next batch: how often it draws each row, as int32, and its TREE_LIMITS.
 
-    def read_leaves(self, n_trees: int) -> np.ndarray:
-        """Wait, and read [tree][row]. It means nothing for a row that was not drawn."""
+        Only a GPU takes a Bootstrap, from which it finds the counts itself.
+        """
 
-    def read_ranked_splits(self, n_nodes: int) -> np.ndarray:
-        """Wait, and read [node][rank] of SPLIT: each node's own and its surrogates."""
+    def read_carts(self) -> Iterator[GrownCart]:
+        """Wait, and read each tree of the batch in turn."""
 
 
 class EvalScores(Protocol):

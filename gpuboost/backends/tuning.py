@@ -44,6 +44,7 @@ class Tuning:
     launch_work: int = 1 << 32  # about a tenth of a second of a small GPU, as a display's watchdog allows only two
     max_block_query_rows: int = 4096  # a larger query is spread over the grid
     min_large_node_rows: int = 1024  # for a whole block of threads, in a search by impurity
+    min_spread_rows: int = 1 << 14  # for several blocks to sum a node's rows, in such a search
     shared_room_bytes: int = 1 << 15  # for each warp of such a search; a larger room stays in global memory
     staging_threads: int = 8  # that copy a host table into pinned memory
     chunk_bytes: int = 1 << 26  # of a raw table on the GPU at once

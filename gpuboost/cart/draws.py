@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuboost.backends.protocol import Bootstrap
 from gpuboost.data.sums import fixed_point
 from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.pointers import Int32Array, Uint32Array, int64
@@ -31,6 +32,15 @@ class Draws(NamedTuple):
         _count_draws(random_words(self._key(tree), self.n_draws), counts)
         return counts
 
+    def list_bootstraps(self, batches: list[range]) -> list[Bootstrap]:
+        """With these a GPU finds the counts of `count_rows` itself, for each batch of trees. Only with replacement."""
+        through = np.empty(0, np.int64) if self.chances is None else self._accumulate_chances()
+        return [Bootstrap(np.array(list(map(self._key, trees)), np.int64), self.n_draws, through) for trees in batches]
+
+    def _accumulate_chances(self) -> np.ndarray:
+        assert self.chances is not None
+        return np.cumsum(fixed_point(self.chances)[0])
+
     def _key(self, tree: int) -> int:
         return random_bits(key_for(self.seed, Purpose.ROW_SAMPLE), tree)
 
@@ -40,7 +50,7 @@ class Draws(NamedTuple):
             return np.sort(np.argpartition(random_array(key, self.n_rows), self.n_draws - 1)[: self.n_draws])
         if self.chances is None:
             return (random_array(key, self.n_draws) * self.n_rows) >> 32
-        through = np.cumsum(fixed_point(self.chances)[0])
+        through = self._accumulate_chances()
         points = (np.sort(random_array(key, self.n_draws)) * (through[-1] / 2**32)).astype(np.int64)
         return np.searchsorted(through, points, "right")
 

@@ -2,10 +2,11 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from functools import partial
+from itertools import pairwise
 from queue import SimpleQueue
 from threading import Event
 from typing import NamedTuple, TypeVar
@@ -17,7 +18,7 @@ from gpuboost.backends.dealing import dealing, divide
 from gpuboost.backends.later import then
 from gpuboost.backends.layout import count_affordable_rooms
 from gpuboost.backends.opening import open_backend
-from gpuboost.backends.protocol import Backend, Bins
+from gpuboost.backends.protocol import Backend, Bins, Bootstrap
 from gpuboost.cart.draws import Draws
 from gpuboost.cart.growing import CartGrower, CartProblem
 from gpuboost.cart.packing import PackedCart, pack
@@ -106,28 +107,34 @@ def _start_on_gpu(
 
 
 def _grow_in_batches(grower: CartGrower, draws: Draws, trees: range, pool: Executor) -> Iterator[PackedCart]:
-    """While a GPU grows one batch, other threads draw the rows of the next and finish the trees of the last."""
-
-    def start_drawing(first: int) -> tuple[np.ndarray, list[Future[None]]]:
-        batch = range(first, min(first + grower.trees_per_batch, trees.stop))
-        counts = np.empty((len(batch), draws.n_rows), np.int32)
-
-        def draw(tree: int) -> None:
-            counts[tree - first] = draws.count_rows(tree)
-
-        return counts, [pool.submit(draw, tree) for tree in batch]
-
+    """While a GPU grows one batch, other threads finish the trees of the last. It draws a bootstrap itself."""
+    size = grower.trees_per_batch
+    batches = [trees[first : first + size] for first in range(0, len(trees), size)]
+    samples: Iterable[np.ndarray | Bootstrap]
+    samples = draws.list_bootstraps(batches) if draws.replaces else _count_ahead(draws, batches, pool)
     finishing: list[Future[PackedCart]] = []
-    drawing = start_drawing(trees.start)
-    for first in trees[:: grower.trees_per_batch]:
-        counts, tasks = drawing
-        for task in tasks:
-            _wait_for(task)
-        drawing = start_drawing(first + len(counts))
-        unfinished = grower.grow_unfinished(first, counts)
+    for batch, sample in zip(batches, samples, strict=True):
+        unfinished = grower.grow_unfinished(batch.start, sample)
         yield from map(_wait_for, finishing)
         finishing = [pool.submit(then(finish, lambda finished: pack(finished[0]))) for finish in unfinished]
     yield from map(_wait_for, finishing)
+
+
+def _count_ahead(draws: Draws, batches: list[range], pool: Executor) -> Iterator[np.ndarray]:
+    """Each batch's counts, as [tree][row]. Other threads draw those of the next while it is in use."""
+
+    def start_drawing(batch: range) -> tuple[np.ndarray, list[Future[None]]]:
+        counts = np.empty((len(batch), draws.n_rows), np.int32)
+
+        def draw(tree: int) -> None:
+            counts[tree - batch.start] = draws.count_rows(tree)
+
+        return counts, [pool.submit(draw, tree) for tree in batch]
+
+    for (counts, tasks), _ in pairwise(map(start_drawing, [*batches, range(0)])):
+        for task in tasks:
+            _wait_for(task)
+        yield counts
 
 
 def _balance_classes(outcome: Outcome, counts: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Growing trees by impurity: the targets as integers, the limits in their units, and pruning."""
 
 import math
+from collections.abc import Iterator
 from functools import partial
 from threading import Event
 from typing import NamedTuple
@@ -9,8 +10,8 @@ import numpy as np
 
 from gpuboost.backends.later import Later
 from gpuboost.backends.layout import make_cut_table
-from gpuboost.backends.protocol import Backend, Bins, FeatureCuts, ImpurityProblem, Order
-from gpuboost.cart.tree import BITS_PER_NAT, Cart, GrownCarts, Outcome, finish_cart
+from gpuboost.backends.protocol import Backend, Bins, Bootstrap, FeatureCuts, GrownCart, ImpurityProblem, Order
+from gpuboost.cart.tree import BITS_PER_NAT, Cart, Outcome, finish_cart
 from gpuboost.cart.weakest_link import PruningPath, find_path, prune_at
 from gpuboost.data.sums import mean, normaliser
 from gpuboost.formulas.cart.impurity import (
@@ -21,12 +22,13 @@ from gpuboost.formulas.cart.impurity import (
     VARIANCE,
     ImpuritySearch,
     Targets,
+    is_for_numbers,
 )
 from gpuboost.formulas.cart.surrogates import N_SIDE_BINS
 from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.pointers import Float64Array, Int64Array
 from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_bits
-from gpuboost.trees.grower import Shape, grow
+from gpuboost.trees.grower import Shape, grow_in_place
 from gpuboost.trees.monotone import enforce_directions
 
 _SUM_BITS = 60  # with a bit to spare for rounding, and one for a value up to twice its unit
@@ -72,7 +74,6 @@ def prepare_problem(
     weight_scale = 2.0**_SUM_BITS * normaliser(total)
     weight_steps = np.empty(n_rows, np.int64)
     _round_weights(weights, weight_scale, weight_steps)
-    kinds = np.unique(values, return_inverse=True, axis=0 if n_outputs > 1 else None)[1].reshape(-1)
     channels = np.empty(0, np.int32)
     amounts = np.empty(0, np.int64)
     channel_starts = FIRST_VALUE + outcome.value_starts
@@ -91,7 +92,7 @@ def prepare_problem(
     arrays = channel_starts, channels, amounts, weight_steps
     search = ImpuritySearch(
         targets=Targets(outcome.criterion, n_outputs, int(channel_starts[-1]), *arrays, weight_stride),
-        kinds=kinds.astype(np.int32),
+        kinds=_number_kinds(outcome),
         n_features=len(cuts),
         n_drawn_features=settings.n_drawn_features,
         shuffles_features=settings.shuffles_features,
@@ -101,6 +102,14 @@ def prepare_problem(
         draws_cuts=settings.draws_cuts,
     )
     return CartProblem(outcome, settings, cuts, search, weight_scale, gain_scale)
+
+
+def _number_kinds(outcome: Outcome) -> np.ndarray:
+    """A number for each row, equal for rows whose targets are equal. A single output's classes need no sort."""
+    values = outcome.values
+    if values.shape[1] > 1 or is_for_numbers(outcome.criterion):
+        values = np.unique(values, return_inverse=True, axis=0 if values.shape[1] > 1 else None)[1]
+    return values.reshape(-1).astype(np.int32)
 
 
 @entry_point
@@ -139,8 +148,10 @@ class CartGrower:
         self._key = key_for(problem.settings.seed, Purpose.NODE_FEATURES)
         if problem.search.n_ranks:
             bins = backend.import_bins(_with_spare_column(backend.export_bins(bins)))
+        has_unit_weights = not problem.search.targets.weight_stride and bool((problem.outcome.weights == 1).all())
+        may_tally = has_unit_weights and not is_for_numbers(problem.outcome.criterion)
         limits = shape.max_depth, shape.max_leaves, n_trees, cancelled, problem.settings.directions
-        self._growth = backend.start_impurity_growth(bins, ImpurityProblem(problem.search, *limits))
+        self._growth = backend.start_impurity_growth(bins, ImpurityProblem(problem.search, *limits, may_tally))
         self.trees_per_batch = self._growth.trees_per_batch
 
     def reweigh(self, weights: np.ndarray) -> None:
@@ -152,34 +163,46 @@ class CartGrower:
         self._growth.set_weights(self._weight_steps)
 
     def grow(self, first_tree: int, counts: np.ndarray) -> list[tuple[Cart, np.ndarray | None]]:
-        """A tree for each row of the int32 `counts`, with the leaves of the rows that it drew unless it was pruned."""
+        """A tree for each row of the int32 `counts`.
+
+        With each come the leaves of the rows that it drew, if it was not pruned and the problem allows new weights.
+        """
         return [finish() for finish in self.grow_unfinished(first_tree, counts)]
 
-    def grow_unfinished(self, first_tree: int, counts: np.ndarray) -> list[Later[tuple[Cart, np.ndarray | None]]]:
-        """Any thread can finish these. On the CPU that must be before the next batch, which uses the same memory."""
-        problem = self._problem
-        growth = self._growth
-        n_trees = len(counts)
-        limits = [self._limits(first_tree + index, each) for index, each in enumerate(counts)]
-        growth.set_trees(counts, np.array(limits, TREE_LIMITS))
-        nodes = grow(growth, Order(0, 0, n_trees), problem.settings.shape, ()).nodes
-        ranked_splits = growth.read_ranked_splits(len(nodes)) if problem.search.n_ranks else None
-        grown = GrownCarts(nodes, growth.read_leaves(n_trees), counts, ranked_splits)
-        return [partial(self._finish, grown, root, self._outcome) for root in range(n_trees)]
+    def grow_unfinished(
+        self, first_tree: int, counts: np.ndarray | Bootstrap
+    ) -> Iterator[Later[tuple[Cart, np.ndarray | None]]]:
+        """Grow the batch now. Its trees are read as the result is iterated, which must be before the next batch.
 
-    def _finish(self, grown: GrownCarts, root: int, outcome: Outcome) -> tuple[Cart, np.ndarray | None]:
-        cart, leaves = finish_cart(grown, root, outcome, self._cut_table, self._is_categorical)
+        Any thread can finish them. On the CPU that too must be before the next batch, which uses the same memory.
+        """
+        totals = self._weigh_trees(counts)
+        limits = [self._limits(first_tree + index, total) for index, total in enumerate(totals)]
+        self._growth.set_trees(counts, np.array(limits, TREE_LIMITS))
+        grow_in_place(self._growth, Order(0, 0, len(limits)), self._problem.settings.shape)
+        outcome = self._outcome
+        return (partial(self._finish, grown, outcome) for grown in self._growth.read_carts())
+
+    def _finish(self, grown: GrownCart, outcome: Outcome) -> tuple[Cart, np.ndarray | None]:
+        cart = finish_cart(grown, outcome, self._cut_table, self._is_categorical)
         if (directions := self._problem.settings.directions) is not None:
             _make_monotone(cart, directions)
         if alpha := self._problem.settings.ccp_alpha:
             return prune_at(cart, path_of(cart, self._problem), alpha), None
-        return cart, leaves
+        return cart, grown.leaves
 
-    def _limits(self, tree: int, counts: np.ndarray) -> tuple[int, int, float]:
+    def _weigh_trees(self, counts: np.ndarray | Bootstrap) -> list[int]:
+        """The total weight of each in integer steps, or 0 if no limit depends on it."""
+        if isinstance(counts, Bootstrap):
+            assert not self._problem.search.targets.weight_stride, "a bootstrap has chances in place of weights"
+            return [int(self._weight_steps[0]) * counts.n_draws] * len(counts.keys)
+        has_limits = self._problem.settings.min_weight_fraction or self._problem.settings.min_decrease
+        return [int(self._weight_steps @ each) if has_limits else 0 for each in counts]
+
+    def _limits(self, tree: int, weight_steps: int) -> tuple[int, int, float]:
         problem = self._problem
         settings = self._problem.settings
-        has_limits = settings.min_weight_fraction or settings.min_decrease
-        total = int(self._weight_steps @ counts) * _ROUNDING_ALLOWANCE if has_limits else 0
+        total = weight_steps * _ROUNDING_ALLOWANCE
         min_gain = settings.min_decrease and settings.min_decrease * (total / problem.weight_scale) * problem.gain_scale
         return random_bits(self._key, tree), math.ceil(settings.min_weight_fraction * total), min_gain
 

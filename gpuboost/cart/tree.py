@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuboost.backends.protocol import GrownCart
 from gpuboost.cart.surrogates import NO_SURROGATES, list_surrogates
-from gpuboost.formulas.boosting.pruning import left_category_word
-from gpuboost.formulas.cart.impurity import ENTROPY, GINI, VARIANCE, is_for_numbers
+from gpuboost.formulas.cart.impurity import ENTROPY, GINI, VARIANCE, OrderedNodeArray, is_for_numbers
 from gpuboost.formulas.cuts import CutTable, midway
-from gpuboost.formulas.layouts.records import CATEGORY_WORDS, MISSING_LEFT, MISSING_UNSEEN, NONE, NodeArray
+from gpuboost.formulas.layouts.records import CATEGORY_WORDS, MISSING_LEFT, MISSING_UNSEEN, NONE
 from gpuboost.formulas.runtime.compiling import entry_point, inlined
 from gpuboost.formulas.runtime.floats import log
 from gpuboost.formulas.runtime.pointers import (
@@ -17,8 +17,8 @@ from gpuboost.formulas.runtime.pointers import (
     Float64Array2D,
     Int32Array,
     Int64Array,
+    Int64Array2D,
     Record,
-    Uint32Array2D,
 )
 from gpuboost.trees.forest import FITTED_NODE, FITTED_TREE, FittedNodeArray
 
@@ -46,38 +46,28 @@ class Cart(NamedTuple):
     surrogates: np.ndarray = NO_SURROGATES
 
 
-class GrownCarts(NamedTuple):
-    nodes: np.ndarray  # of NODE, the roots first
-    leaves: np.ndarray  # [tree][row]
-    counts: np.ndarray  # [tree][row]: how often it was drawn
-    ranked_splits: np.ndarray | None
-
-
-def finish_cart(
-    grown: GrownCarts, root: int, outcome: Outcome, cuts: CutTable, is_categorical: np.ndarray
-) -> tuple[Cart, np.ndarray]:
-    """One tree of the batch, with the leaf of each row that it drew."""
-    # A batch may have millions of nodes. Only the pages of this tree's are touched.
-    fitted_of, grown_of = np.empty((2, len(grown.nodes)), np.int64)
-    splits = grown.nodes if grown.ranked_splits is None else _restore_own_splits(grown.nodes, grown.ranked_splits[:, 0])
-    n_nodes, depth, n_sets = _order_nodes(splits, root, is_categorical, fitted_of, grown_of)
-    cart = Cart(
-        trees=np.array([(n_nodes, depth, 0)], FITTED_TREE),
-        nodes=np.zeros(n_nodes, FITTED_NODE),
-        values=np.zeros((n_nodes, outcome.value_starts[-1])),
-        left_categories=np.empty((n_sets, CATEGORY_WORDS), np.uint32),
-        impurities=np.zeros(n_nodes),
-        row_counts=np.zeros(n_nodes, np.int32),
-    )
-    figures = (cart.nodes, cart.values, cart.impurities, cart.row_counts)
-    fitted_leaves = np.empty_like(grown.leaves[root])
-    _sum_rows(fitted_of, grown.leaves[root], grown.counts[root], *outcome, *figures, fitted_leaves)
-    _sum_nodes(splits, fitted_of, grown_of, outcome.criterion, outcome.value_starts, *figures)
-    _write_splits(splits, grown_of, cuts, is_categorical, cart.nodes, cart.left_categories)
-    if grown.ranked_splits is not None:
-        ranked = grown.ranked_splits[grown_of[:n_nodes]]
-        cart = cart._replace(surrogates=list_surrogates(cart.nodes, ranked, cuts, is_categorical))
-    return cart, fitted_leaves
+def finish_cart(grown: GrownCart, outcome: Outcome, cuts: CutTable, is_categorical: np.ndarray) -> Cart:
+    splits, n_nodes = grown.nodes, len(grown.nodes)
+    ranked = grown.ranked_splits[splits["detail"]] if grown.ranked_splits.size else None
+    if ranked is not None:
+        splits = _restore_own_splits(splits, ranked[:, 0])
+    nodes = np.zeros(n_nodes, FITTED_NODE)
+    values = np.zeros((n_nodes, outcome.value_starts[-1]))
+    impurities, row_counts = np.zeros(n_nodes), np.zeros(n_nodes, np.int32)
+    if grown.tallies is None:
+        assert grown.leaves is not None and grown.counts is not None
+        _sum_rows(grown.leaves, grown.counts, *outcome, nodes, values, impurities, row_counts)
+    else:
+        _take_tallies(splits, grown.tallies, outcome.value_starts[1], nodes, values, row_counts)
+    _sum_nodes(splits, outcome.criterion, outcome.value_starts, nodes, values, impurities, row_counts)
+    owners = np.empty(n_nodes // 2, np.int32)
+    left_categories = np.empty((0, CATEGORY_WORDS), np.uint32)
+    if n_sets := _write_splits(splits, cuts, is_categorical, nodes, owners):
+        owners = owners[:n_sets]
+        left_categories = _list_left_categories(grown.categories[splits["detail"][owners]], nodes[owners])
+    surrogates = NO_SURROGATES if ranked is None else list_surrogates(nodes, ranked, cuts, is_categorical)
+    trees = np.array([(n_nodes, grown.depth, 0)], FITTED_TREE)
+    return Cart(trees, nodes, values, left_categories, impurities, row_counts, surrogates)
 
 
 def _restore_own_splits(nodes: np.ndarray, own_splits: np.ndarray) -> np.ndarray:
@@ -88,34 +78,9 @@ def _restore_own_splits(nodes: np.ndarray, own_splits: np.ndarray) -> np.ndarray
     return nodes
 
 
-@entry_point
-def _order_nodes(
-    grown: NodeArray, root: int, is_categorical: BoolArray, fitted_of: Int64Array, grown_of: Int64Array
-) -> tuple[int, int, int]:
-    """Level by level. Returns the number of nodes, the depth and the number of categorical splits.
-
-    The nodes below a split that was undone are listed after those, and belong to the leaf that it became.
-    """
-    grown_of[0], n_nodes, position, n_sets = root, 1, 0, 0
-    has_undone_splits = False
-    while position < n_nodes:
-        node = grown[grown_of[position]]
-        fitted_of[grown_of[position]] = position
-        position = position + 1
-        if node.feature != NONE:
-            grown_of[n_nodes] = node.left_child
-            grown_of[n_nodes + 1] = node.left_child + 1
-            n_nodes, n_sets = n_nodes + 2, n_sets + is_categorical[node.feature]
-        has_undone_splits |= node.feature == NONE and node.left_child != NONE
-    position, n_listed = 0, n_nodes
-    while has_undone_splits and position < n_listed:
-        node = grown[grown_of[position]]
-        if node.left_child != NONE and (position >= n_nodes or node.feature == NONE):
-            for child in range(node.left_child, node.left_child + 2):
-                fitted_of[child], grown_of[n_listed] = fitted_of[grown_of[position]], child
-                n_listed += 1
-        position += 1
-    return n_nodes, grown[grown_of[n_nodes - 1]].depth, n_sets
+def _list_left_categories(sets: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    """A category that a node has not seen counts as missing."""
+    return sets["left_categories"] | ~sets["seen_categories"] * (nodes["missing_goes_left"] != 0)[:, None]
 
 
 @inlined
@@ -131,7 +96,6 @@ def _merging_cost(criterion: int, mean: float, weight: float, other: float, othe
 
 @entry_point
 def _sum_rows(
-    fitted_of: Int64Array,
     leaves: Int32Array,
     counts: Int32Array,
     criterion: int,
@@ -142,15 +106,13 @@ def _sum_rows(
     values: Float64Array2D,
     squares: Float64Array,
     row_counts: Int32Array,
-    fitted_leaves: Int32Array,
 ) -> None:
     """Class weights, or a running mean with its sum of squares or deviance, so that a pure leaf is exact."""
     for row in range(len(leaves)):
         if counts[row] == 0:
-            fitted_leaves[row] = NONE
             continue
         weight = weights[row] * counts[row]
-        leaf = fitted_leaves[row] = fitted_of[leaves[row]]
+        leaf = leaves[row]
         weight_before = nodes[leaf].weight
         nodes[leaf].weight += weight
         row_counts[leaf] += 1
@@ -161,6 +123,27 @@ def _sum_rows(
                 squares[leaf] += _merging_cost(criterion, before, weight_before, targets[row, output], weight, fraction)
             else:
                 values[leaf, value_starts[output] + int(targets[row, output])] += weight
+
+
+@entry_point
+def _take_tallies(
+    splits: OrderedNodeArray,
+    tallies: Int64Array2D,
+    n_first_classes: int,
+    nodes: FittedNodeArray,
+    values: Float64Array2D,
+    row_counts: Int32Array,
+) -> None:
+    """In place of `_sum_rows`. A leaf's weight is that of all the first output's classes."""
+    leaf = 0
+    for index in range(len(nodes)):
+        if splits[index].feature != NONE:
+            continue
+        row_counts[index] = tallies[leaf, 0]
+        for channel in range(values.shape[1]):
+            values[index, channel] = tallies[leaf, 1 + channel]
+            nodes[index].weight += tallies[leaf, 1 + channel] if channel < n_first_classes else 0
+        leaf = leaf + 1
 
 
 @inlined
@@ -178,9 +161,7 @@ def _class_impurity(criterion: int, values: np.ndarray, index: int, first: int, 
 
 @entry_point
 def _sum_nodes(
-    grown: NodeArray,
-    fitted_of: Int64Array,
-    grown_of: Int64Array,
+    splits: OrderedNodeArray,
     criterion: int,
     value_starts: Int64Array,
     nodes: FittedNodeArray,
@@ -189,11 +170,13 @@ def _sum_nodes(
     row_counts: Int32Array,
 ) -> None:
     """Merge the children's sums from the leaves up, and then turn all sums into fractions and impurities."""
+    left = len(nodes)
     for index in range(len(nodes) - 1, -1, -1):
-        node, split = nodes[index], grown[grown_of[index]]
-        left = node.left_child = NONE if split.feature == NONE else fitted_of[split.left_child]
-        if left == NONE:
+        node = nodes[index]
+        if splits[index].feature == NONE:
+            node.left_child = NONE
             continue
+        left = node.left_child = left - 2
         node.weight = nodes[left].weight + nodes[left + 1].weight
         row_counts[index] = row_counts[left] + row_counts[left + 1]
         impurities[index], fraction = impurities[left] + impurities[left + 1], nodes[left + 1].weight / node.weight
@@ -246,16 +229,12 @@ def _threshold(split: Record, cuts: CutTable) -> float:
 
 @entry_point
 def _write_splits(
-    grown: NodeArray,
-    grown_of: Int64Array,
-    cuts: CutTable,
-    is_categorical: BoolArray,
-    nodes: FittedNodeArray,
-    left_categories: Uint32Array2D,
-) -> None:
+    splits: OrderedNodeArray, cuts: CutTable, is_categorical: BoolArray, nodes: FittedNodeArray, owners: Int32Array
+) -> int:
+    """Lists in `owners` the nodes that have a set of categories, and returns their number."""
     n_sets = 0
     for index in range(len(nodes)):
-        node, split = nodes[index], grown[grown_of[index]]
+        node, split = nodes[index], splits[index]
         node.feature = split.feature
         node.category_set = NONE
         if split.feature == NONE:
@@ -266,7 +245,7 @@ def _write_splits(
         if not is_categorical[split.feature]:
             node.threshold = _threshold(split, cuts)
             continue
-        for word in range(CATEGORY_WORDS):
-            left_categories[n_sets, word] = left_category_word(split, word, node.missing_goes_left != 0)
+        owners[n_sets] = index
         node.category_set = n_sets
         n_sets = n_sets + 1
+    return n_sets

@@ -23,6 +23,18 @@ def grow(growth: Stepping, order: Order, shape: Shape, first_steps: tuple[Step, 
     return start_growing(growth, order, shape, first_steps)()
 
 
+def grow_in_place(growth: Stepping, order: Order, shape: Shape) -> None:
+    """Leave a batch of trees with the backend. Only a limit on the leaves makes Python read their nodes."""
+    if _find_leaf_limit(shape):
+        growth.write_nodes(grow(growth, order, shape, ()).nodes, 0)
+    elif is_queued_whole(shape):
+        queue_whole_trees(growth, order, shape, ())
+    else:
+        growth.set_order(order)
+        growth.run((Step.START_TREES, *_LEVEL * tuning.current.levels_per_wait))
+        _queue_deeper_levels(growth, shape.max_depth)
+
+
 def start_growing(growth: Stepping, order: Order, shape: Shape, first_steps: tuple[Step, ...]) -> Later[Grown]:
     """Queue `first_steps` and a batch of trees, as far as Python need not look. The result grows the rest."""
     if is_queued_whole(shape):
@@ -61,15 +73,19 @@ def _find_leaf_limit(shape: Shape) -> int | None:
 
 
 def _grow_deeper(growth: Stepping, max_depth: int | None) -> Grown:
+    _queue_deeper_levels(growth, max_depth)
+    return growth.read_trees()
+
+
+def _queue_deeper_levels(growth: Stepping, max_depth: int | None) -> None:
     depth = levels_per_wait = tuning.current.levels_per_wait
     while growth.count_open_nodes():
         if max_depth is not None and max_depth - depth <= levels_per_wait:
             growth.run(_list_last_levels(max_depth - depth))
-            return growth.read_trees()
+            return
         growth.run(_LEVEL * levels_per_wait)
         depth += levels_per_wait
     growth.run((Step.SUM_LEAVES,))
-    return growth.read_trees()
 
 
 def _grow_best_splits(growth: Stepping, shape: Shape, max_leaves: int) -> Grown:

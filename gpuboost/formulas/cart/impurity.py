@@ -4,14 +4,16 @@ A cell holds a bin's sums as integers: its rows, their weight, and then a channe
 A gain is the fall in weight times impurity, summed over the outputs.
 """
 
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, Protocol
 
 import numpy as np
 
+from gpuboost.formulas.layouts.columns import Columns
 from gpuboost.formulas.layouts.records import Splits
+from gpuboost.formulas.layouts.workspace import FeatureChoice
 from gpuboost.formulas.runtime.compiling import formula
 from gpuboost.formulas.runtime.floats import log
-from gpuboost.formulas.runtime.pointers import Int32s, Int64s, PointerTo
+from gpuboost.formulas.runtime.pointers import ArrayOf, Bytes, Int32s, Int64s, PointerTo
 
 # Agreement is for surrogates: the weight that a cut sends to the same side as the node's split, or to the other.
 VARIANCE, POISSON, GINI, ENTROPY, MISCLASSIFICATION, AGREEMENT = range(6)
@@ -21,6 +23,40 @@ NO_SPLIT = 2  # in place of a feature's monotone direction, if no split of it wo
 
 TREE_LIMITS = np.dtype([("key", np.int64), ("min_weight", np.int64), ("min_gain", np.float64)], align=True)
 TreeLimits = Annotated[Any, PointerTo(TREE_LIMITS)]
+
+# A node of a grown tree, as a backend hands it over. The nodes are in a fitted tree's order, so the children of
+# split number i are the nodes 2i + 1 and 2i + 2.
+ORDERED_NODE = np.dtype(
+    [
+        ("feature", np.int32),  # NONE in a leaf
+        ("next_bin", np.int32),
+        ("detail", np.int32),  # where the backend keeps its categories and its surrogates
+        ("bin", np.uint16),
+        ("missing_side", np.uint16),
+    ],
+    align=True,
+)
+OrderedNodes = Annotated[Any, PointerTo(ORDERED_NODE)]
+OrderedNodeArray = Annotated[np.ndarray, ArrayOf(ORDERED_NODE)]
+
+
+class Searched(Protocol):
+    """What the search reads of a backend's memory. The CPU and a GPU keep their nodes in different records."""
+
+    @property
+    def columns(self) -> Columns: ...
+
+    @property
+    def bin_offsets(self) -> Int64s: ...
+
+    @property
+    def is_categorical(self) -> Bytes: ...
+
+    @property
+    def choice(self) -> FeatureChoice: ...
+
+    @property
+    def leaf_of_row(self) -> Int32s: ...
 
 
 class Targets(NamedTuple):
@@ -52,7 +88,8 @@ class ImpuritySearch(NamedTuple):
     room_size: int = 0
     rooms: Int64s = 0  # [thread group][room_size]
     limits: TreeLimits = 0  # [tree]
-    ranked_splits: Splits = 0  # [node][n_ranks + 1]; the last is on trial
+    ranked_splits: Splits = 0  # [detail][n_ranks + 1]; the last is on trial
+    pool: Int64s = 0  # [node][drawn feature][max_bins][channel], summed by several thread groups together
 
 
 @formula

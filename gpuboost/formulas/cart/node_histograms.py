@@ -13,12 +13,12 @@ from gpuboost.formulas.cart.impurity import (
     ROWS,
     WEIGHT,
     ImpuritySearch,
+    Searched,
     Targets,
     is_for_numbers,
 )
 from gpuboost.formulas.layouts.columns import Columns, listed_bin, read_bin
 from gpuboost.formulas.layouts.records import MAX_CATEGORY_BINS, NONE
-from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.compiling import formula, inlined
 from gpuboost.formulas.runtime.pointers import Int64s, advance, int64, prefetch
 from gpuboost.formulas.runtime.thread_group import add_together, lowest_bit, meet, member, n_members, set_bit_together
@@ -56,10 +56,10 @@ def count_room_words(max_bins: int, n_channels: int) -> int:
 def room_at(search: ImpuritySearch, notes: Int64s) -> NodeHistogram:
     n_channels = max(search.targets.n_channels, FIRST_VALUE + 2)  # a surrogate's two sides
     summary = advance(notes, _N_NOTES)
-    marks = advance(summary, _N_SUMMARY_WORDS)
-    ordered = advance(marks, (search.max_bins >> 6) + 1)
+    ordered = advance(summary, _N_SUMMARY_WORDS)  # those of a fixed size come first, and so cost a GPU no register
     responses = advance(ordered, MAX_CATEGORY_BINS)
-    listed = advance(responses, MAX_CATEGORY_BINS)
+    marks = advance(responses, MAX_CATEGORY_BINS)
+    listed = advance(marks, (search.max_bins >> 6) + 1)
     whole = advance(listed, search.max_bins + 1)
     cells = advance(whole, n_channels)
     totals = advance(cells, search.max_bins * n_channels)
@@ -72,7 +72,14 @@ def room_of(search: ImpuritySearch, thread_group: int) -> NodeHistogram:
 
 
 @formula
-def _add_row(targets: Targets, cell: Int64s, row: int, count: int) -> None:
+def pooled_cells(search: ImpuritySearch, position: int, place: int) -> Int64s:
+    """Those of a node's drawn feature."""
+    n_cells = search.max_bins * search.targets.n_channels
+    return advance(search.pool, (position * search.n_drawn_features + place) * n_cells)
+
+
+@formula
+def add_row(targets: Targets, cell: Int64s, row: int, count: int) -> None:
     weight = targets.weights[row * targets.weight_stride] * count
     add_together(cell, ROWS, 1)
     add_together(cell, WEIGHT, weight)
@@ -152,7 +159,7 @@ def _sum_close_rows(columns: Columns, targets: Targets, cells: Int64s, rows: Row
 
 
 @formula
-def sum_rows_into_cells(work: Workspace, targets: Targets, room: NodeHistogram, rows: Rows, feature: int) -> int:
+def sum_rows_into_cells(work: Searched, targets: Targets, room: NodeHistogram, rows: Rows, feature: int) -> int:
     """Returns the number of listed bins."""
     n_bins = work.bin_offsets[feature + 1] - work.bin_offsets[feature]
     columns = work.columns
@@ -176,12 +183,24 @@ def sum_rows_into_cells(work: Workspace, targets: Targets, room: NodeHistogram, 
             continue
         place = first_cell + row * row_stride
         bin_index = listed_bin(columns.lists, feature, row) if is_sparse else read_bin(bins, is_wide, place)
-        _add_row(targets, advance(room.cells, bin_index * targets.n_channels), row, entry >> 32)
+        add_row(targets, advance(room.cells, bin_index * targets.n_channels), row, entry >> 32)
         if marks_bins:
             set_bit_together(room.marks, bin_index)
             set_bit_together(room.summary, bin_index >> 6)
     meet()
     return list_marked_bins(room, n_bins) if marks_bins else list_filled_bins(room, n_bins, targets.n_channels)
+
+
+@formula
+def take_summed_cells(work: Searched, n_channels: int, room: NodeHistogram, cells: Int64s, feature: int) -> int:
+    """In place of `sum_rows_into_cells`, if the node's rows have been summed already."""
+    n_bins = work.bin_offsets[feature + 1] - work.bin_offsets[feature]
+    index = member()
+    while index < n_bins * n_channels:
+        room.cells[index] = cells[index]
+        index += n_members()
+    meet()
+    return list_filled_bins(room, n_bins, n_channels)
 
 
 @formula

@@ -13,6 +13,7 @@ from gpuboost.formulas.cart.impurity import (
     ROWS,
     WEIGHT,
     ImpuritySearch,
+    Searched,
     Targets,
     agreements,
     cut_gain,
@@ -25,8 +26,10 @@ from gpuboost.formulas.cart.node_histograms import (
     Rows,
     accumulate_cells,
     clear_cells,
+    pooled_cells,
     prefetch_bins,
     sum_rows_into_cells,
+    take_summed_cells,
 )
 from gpuboost.formulas.layouts.records import (
     CATEGORY_WORDS,
@@ -35,9 +38,9 @@ from gpuboost.formulas.layouts.records import (
     MISSING_RIGHT,
     MISSING_UNSEEN,
     NONE,
+    Splits,
 )
-from gpuboost.formulas.layouts.workspace import Workspace
-from gpuboost.formulas.nodes import count_groups, side_of_missing_category, split_node
+from gpuboost.formulas.nodes import side_of_missing_category
 from gpuboost.formulas.runtime.compiling import formula
 from gpuboost.formulas.runtime.pointers import Int64s, Record, advance, at, field_pointer, int64, retype
 from gpuboost.formulas.runtime.randomness import random_bits, shuffled_place
@@ -52,6 +55,14 @@ class CutLimits(NamedTuple):
     min_weight: int
     ignores_missing: bool
     draws_cuts: bool
+
+
+class Share(NamedTuple):
+    """The drawn features of a node that one thread group searches, by their places in the node's order."""
+
+    first: int
+    stop: int
+    pool_position: int  # of the node, or NONE if its rows are yet to be summed
 
 
 class _Order(NamedTuple):
@@ -141,22 +152,21 @@ def _write_categories(order: _Order, last_position: int, best: Record) -> None:
 
 @formula
 def search_feature(
-    work: Workspace,
+    work: Searched,
     targets: Targets,
     room: NodeHistogram,
-    rows: Rows,
+    n_listed: int,
     limits: CutLimits,
     node: Record,
     feature: int,
     best: Record,
     floor: float,
 ) -> float:
-    """Replace `best` if this feature gains more than `floor`, and return the gain to beat next.
+    """Replace `best` if this feature's cells gain more than `floor`, clear them, and return the gain to beat next.
 
     Numbers are tried with the missing on either side. Categories are ordered by each class or output in turn, which for
     one output or two classes is one order, and holds the best of all subsets.
     """
-    n_listed = sum_rows_into_cells(work, targets, room, rows, feature)
     is_categorical = work.is_categorical[feature] != 0
     n_missing = int64(n_listed > 0 and room.listed[0] == MISSING_BIN)
     n_skipped = n_missing if limits.ignores_missing else 0
@@ -210,7 +220,7 @@ def _is_impure(search: ImpuritySearch, rows: Rows) -> bool:
 
 
 @formula
-def _feature_at(search: ImpuritySearch, node: Record, place: int) -> int:
+def feature_at(search: ImpuritySearch, node: Record, place: int) -> int:
     """Each node of a forest has an order of its own, or the first columns would win all the ties of small nodes."""
     if search.n_drawn_features < search.n_features:
         return shuffled_place(node.key, place, search.n_features)
@@ -220,30 +230,46 @@ def _feature_at(search: ImpuritySearch, node: Record, place: int) -> int:
 
 
 @formula
+def deal_features(search: ImpuritySearch, group: int, n_groups: int) -> tuple[int, int]:
+    """The first place and the stop of one of these nearly equal groups."""
+    size = int64(np.uint32(search.n_drawn_features) // np.uint32(n_groups))
+    n_longer = search.n_drawn_features - size * n_groups
+    return group * size + min(group, n_longer), (group + 1) * size + min(group + 1, n_longer)
+
+
+@formula
 def search_node(
-    work: Workspace, search: ImpuritySearch, targets: Targets, room: NodeHistogram, rows: Rows, index: int, group: int
+    work: Searched,
+    search: ImpuritySearch,
+    targets: Targets,
+    room: NodeHistogram,
+    rows: Rows,
+    node: Record,
+    share: Share,
+    best: Record,
 ) -> None:
     """If no drawn feature can split the node, the first of the others that can will do."""
-    node = at(work.nodes, index)
-    n_groups = count_groups(work, search.max_groups)
     n_drawn = search.n_drawn_features
-    best = at(work.candidates, (index - at(work.progress, 0).level_start) * n_groups + group)
     if member() == 0:
         best.feature = NONE
     if rows.size < search.min_split_rows or not _is_impure(search, rows):
         return
     min_weight = at(search.limits, node.tree).min_weight
     limits = CutLimits(search.min_leaf_rows, min_weight, search.n_ranks > 0, search.draws_cuts > 0)
-    place = group * n_drawn // n_groups
-    stop = (group + 1) * n_drawn // n_groups
+    place, stop = share.first, share.stop
     gain = NO_GAIN
-    following = _feature_at(search, node, place)
+    following = feature_at(search, node, place)
     prefetch_bins(work.columns, rows, following, int64(0), int64(ROWS_AHEAD))
     while place < stop or (gain < 0.0 and n_drawn <= place < search.n_features):
         feature, place = following, place + 1
-        following = _feature_at(search, node, min(place, search.n_features - 1))
+        following = feature_at(search, node, min(place, search.n_features - 1))
         prefetch_bins(work.columns, rows, following, int64(0), int64(ROWS_AHEAD if place < stop else 0))
-        gain = search_feature(work, targets, room, rows, limits, node, feature, best, gain)
+        if share.pool_position != NONE and place <= n_drawn:
+            cells = pooled_cells(search, share.pool_position, place - 1)
+            n_listed = take_summed_cells(work, targets.n_channels, room, cells, feature)
+        else:
+            n_listed = sum_rows_into_cells(work, targets, room, rows, feature)
+        gain = search_feature(work, targets, room, n_listed, limits, node, feature, best, gain)
         if rows.size == 2 and gain >= 0.0:  # there is only one way to part them
             break
     if member() == 0:
@@ -251,17 +277,26 @@ def search_node(
 
 
 @formula
-def choose_split(work: Workspace, search: ImpuritySearch, index: int) -> None:
-    n_groups = count_groups(work, search.max_groups)
-    candidates = advance(work.candidates, (index - at(work.progress, 0).level_start) * n_groups)
-    best, node = at(candidates, 0), at(work.nodes, index)
+def choose_candidate(candidates: Splits, n_groups: int) -> Record:
+    """The best of a node's groups. Its feature is NONE if none of them found a split."""
+    best = at(candidates, 0)
     for group in range(1, n_groups):
         candidate = at(candidates, group)
         if candidate.feature != NONE and (best.feature == NONE or candidate.score > best.score):
             best = candidate
-    if best.feature != NONE and best.gain >= at(search.limits, node.tree).min_gain:
-        split_node(work, index, best)
-        node.next_bin = best.next_bin
-        if best.next_bin == NONE and node.left_child != NONE:  # it parts only the missing, so it bounds neither child
-            for child in range(node.left_child, node.left_child + 2):
-                at(work.nodes, child).lower, at(work.nodes, child).upper = node.lower, node.upper
+    return best
+
+
+@formula
+def is_worth_taking(search: ImpuritySearch, node: Record, split: Record) -> bool:
+    return split.feature != NONE and split.gain >= at(search.limits, node.tree).min_gain
+
+
+@formula
+def bound_child(work: Searched, node: Record, split: Record, side: int, child: Record) -> None:
+    """Under monotone constraints. A split that parts only the missing from the rest bounds neither child."""
+    is_bounding = work.choice.has_directions and split.next_bin != NONE
+    direction = int64(work.choice.directions[split.feature]) if is_bounding else 0
+    rise = direction if side else -direction
+    child.lower = split.middle if rise > 0 else node.lower
+    child.upper = split.middle if rise < 0 else node.upper

@@ -6,8 +6,8 @@ Each row's side goes into a spare column, and the node then splits on that, so t
 import numpy as np
 
 from gpuboost.formulas.boosting.fixed_point import entry_row
-from gpuboost.formulas.cart.impurity import AGREEMENT, FIRST_VALUE, ImpuritySearch, Targets
-from gpuboost.formulas.cart.node_histograms import NodeHistogram, Rows
+from gpuboost.formulas.cart.impurity import AGREEMENT, FIRST_VALUE, ImpuritySearch, Searched, Targets
+from gpuboost.formulas.cart.node_histograms import NodeHistogram, Rows, sum_rows_into_cells
 from gpuboost.formulas.cart.splits import CutLimits, search_feature
 from gpuboost.formulas.layouts.columns import bin_of_row
 from gpuboost.formulas.layouts.records import (
@@ -18,9 +18,9 @@ from gpuboost.formulas.layouts.records import (
     SPLIT,
     Splits,
     has_category,
+    is_among,
 )
-from gpuboost.formulas.layouts.workspace import Workspace
-from gpuboost.formulas.nodes import sends_left
+from gpuboost.formulas.nodes import left_bins
 from gpuboost.formulas.runtime.compiling import formula
 from gpuboost.formulas.runtime.pointers import Record, advance, at, field_pointer, int64, retype
 from gpuboost.formulas.runtime.thread_group import add_together, meet, member, n_members
@@ -32,21 +32,30 @@ _SIDE_WEIGHTS = 1  # among a room's notes
 
 
 @formula
-def _copy_split(target: Record, source: Record) -> None:
+def copy_split(target: Record, source: Record) -> None:
     target_words = retype(field_pointer(target, "score"), np.int64)
     for word in range(_SPLIT_WORDS):
         target_words[word] = retype(field_pointer(source, "score"), np.int64)[word]
 
 
 @formula
-def _side_of_row(work: Workspace, split: Record, row: int) -> int:
+def ranked_splits_of(search: ImpuritySearch, detail: int) -> Splits:
+    return advance(search.ranked_splits, detail * (search.n_ranks + 1))
+
+
+@formula
+def _side_of_row(work: Searched, split: Record, row: int) -> int:
     """0 for left, 1 for right, or NONE if the split cannot tell. A negative `middle` swaps its sides."""
     bin_index = bin_of_row(work.columns, int64(split.feature), row)
     if bin_index == MISSING_BIN:
         return int64(NONE)
-    if work.is_categorical[split.feature] and not has_category(field_pointer(split, "seen_categories"), bin_index):
-        return int64(NONE)
-    return int64(sends_left(work, split, bin_index) == (split.middle < 0.0))
+    first, count = left_bins(split)
+    goes_left = is_among(bin_index, first, count)
+    if work.is_categorical[split.feature]:
+        if not has_category(field_pointer(split, "seen_categories"), bin_index):
+            return int64(NONE)
+        goes_left = has_category(field_pointer(split, "left_categories"), bin_index) != 0
+    return int64(goes_left == (split.middle < 0.0))
 
 
 @formula
@@ -58,13 +67,13 @@ def _insert_trial(ranked: Splits, n_ranks: int, total_weight: float) -> None:
     while rank > 1 and (at(ranked, rank - 1).feature == NONE or at(ranked, rank - 1).gain < trial.gain):
         rank -= 1
         if rank + 1 < n_ranks:
-            _copy_split(at(ranked, rank + 1), at(ranked, rank))
+            copy_split(at(ranked, rank + 1), at(ranked, rank))
     if rank < n_ranks:
-        _copy_split(at(ranked, rank), trial)
+        copy_split(at(ranked, rank), trial)
 
 
 @formula
-def _write_sides(work: Workspace, search: ImpuritySearch, rows: Rows, ranked: Splits, last_resort: int) -> None:
+def _write_sides(work: Searched, search: ImpuritySearch, rows: Rows, ranked: Splits, last_resort: int) -> None:
     position = member()
     while position < rows.size:
         row = entry_row(rows.entries[position])
@@ -73,7 +82,7 @@ def _write_sides(work: Workspace, search: ImpuritySearch, rows: Rows, ranked: Sp
         while side == NONE and rank < search.n_ranks and at(ranked, rank).feature != NONE:
             side = _side_of_row(work, at(ranked, rank), row)
             rank = rank + 1
-        cell, side_bin = search.n_features * work.sizes.n_rows + row, 1 + (last_resort if side == NONE else side)
+        cell, side_bin = search.n_features * work.columns.n_rows + row, 1 + (last_resort if side == NONE else side)
         if work.columns.has_wide_bins:
             retype(work.columns.bins, np.uint16)[cell] = side_bin
         else:
@@ -82,15 +91,17 @@ def _write_sides(work: Workspace, search: ImpuritySearch, rows: Rows, ranked: Sp
 
 
 @formula
-def route_by_surrogates(work: Workspace, search: ImpuritySearch, room: NodeHistogram, rows: Rows, index: int) -> None:
-    """A surrogate must agree on more weight than sending all rows to the heavier side, the last resort, would."""
-    node = at(work.nodes, index)
-    ranked = advance(search.ranked_splits, index * (search.n_ranks + 1))
+def route_by_surrogates(
+    work: Searched, search: ImpuritySearch, room: NodeHistogram, rows: Rows, node: Record, ranked: Splits
+) -> None:
+    """A surrogate must agree on more weight than sending all rows to the heavier side, the last resort, would.
+
+    The first of `ranked` must be the node's own split.
+    """
     side_weights = advance(room.notes, _SIDE_WEIGHTS)
     own = at(ranked, 0)
     channels = work.leaf_of_row
     if member() == 0:
-        _copy_split(own, node)
         own.middle, own.score, side_weights[0], side_weights[1] = 1.0, 1.0, 0, 0
         for rank in range(1, search.n_ranks):
             at(ranked, rank).feature = NONE
@@ -115,7 +126,8 @@ def route_by_surrogates(work: Workspace, search: ImpuritySearch, room: NodeHisto
     for feature in range(search.n_features):
         if feature != own.feature:
             trial = at(ranked, search.n_ranks)
-            agreement = search_feature(work, sides, room, rows, limits, node, feature, trial, majority)
+            n_listed = sum_rows_into_cells(work, sides, room, rows, feature)
+            agreement = search_feature(work, sides, room, n_listed, limits, node, feature, trial, majority)
             if agreement > majority and member() == 0:
                 _insert_trial(ranked, search.n_ranks, np.float64(left_weight + right_weight))
     meet()

@@ -1,6 +1,6 @@
 """Growing trees by impurity on the CPU. The search is in `formulas/`, and each thread is a thread group."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 
 import numpy as np
@@ -24,16 +24,32 @@ from gpuboost.backends.cpu.growth.tiles import Tiles
 from gpuboost.backends.cpu.runtime.structs import aligned_zeros, struct_at
 from gpuboost.backends.cpu.runtime.task_board import BOARD_SIZE
 from gpuboost.backends.layout import blank, choose_directions, columns_of, plan_impurity_layout
-from gpuboost.backends.protocol import Bins, ImpurityProblem, Step
-from gpuboost.formulas.cart.impurity import FIRST_VALUE, GINI, TREE_LIMITS, VARIANCE, ImpuritySearch, Targets
+from gpuboost.backends.protocol import Bins, Bootstrap, GrownCart, ImpurityProblem, Step
+from gpuboost.formulas.cart.impurity import (
+    FIRST_VALUE,
+    GINI,
+    ORDERED_NODE,
+    TREE_LIMITS,
+    VARIANCE,
+    ImpuritySearch,
+    OrderedNodeArray,
+    Targets,
+)
 from gpuboost.formulas.cart.node_histograms import Rows, room_of
-from gpuboost.formulas.cart.splits import choose_split, search_node
-from gpuboost.formulas.cart.surrogates import route_by_surrogates
-from gpuboost.formulas.layouts.records import NODE, NONE, ORDER, PROGRESS, SPLIT, SPREAD, TREE
+from gpuboost.formulas.cart.splits import (
+    Share,
+    bound_child,
+    choose_candidate,
+    deal_features,
+    is_worth_taking,
+    search_node,
+)
+from gpuboost.formulas.cart.surrogates import copy_split, ranked_splits_of, route_by_surrogates
+from gpuboost.formulas.layouts.records import NODE, NONE, ORDER, PROGRESS, SPLIT, SPREAD, TREE, NodeArray, Splits
 from gpuboost.formulas.layouts.workspace import Workspace
-from gpuboost.formulas.nodes import count_groups, family_members
-from gpuboost.formulas.runtime.compiling import address_of, c_function, inlined
-from gpuboost.formulas.runtime.pointers import advance, at, int64
+from gpuboost.formulas.nodes import count_groups, family_members, split_node
+from gpuboost.formulas.runtime.compiling import address_of, c_function, entry_point, inlined
+from gpuboost.formulas.runtime.pointers import Int32Array, advance, at, int64
 
 _START_TREES, _PARTITION = int(Step.START_TREES), int(Step.PARTITION)
 _GROUPS_PER_THREAD = 2
@@ -46,7 +62,7 @@ class CpuImpurityGrowth(CpuStepping):
     trees_per_batch = 1
 
     def __init__(self, bins: Bins, problem: ImpurityProblem, thread_pool: ThreadPool, n_threads: int) -> None:
-        layout, search = plan_impurity_layout(bins, problem, 0)
+        layout, search = plan_impurity_layout(bins, problem, 1)
         self._search = search._replace(
             targets=search.targets._replace(weights=search.targets.weights.copy()),
             max_groups=min(search.n_drawn_features, _GROUPS_PER_THREAD * n_threads if n_threads > 1 else 1),
@@ -103,15 +119,50 @@ class CpuImpurityGrowth(CpuStepping):
     def set_weights(self, weights: np.ndarray) -> None:
         self._search.targets.weights[:] = weights
 
-    def set_trees(self, counts: np.ndarray, limits: np.ndarray) -> None:
-        self.work.leaf_of_row[:] = counts[0]
+    def set_trees(self, counts: np.ndarray | Bootstrap, limits: np.ndarray) -> None:
+        assert isinstance(counts, np.ndarray)
+        self._counts = self.work.leaf_of_row[:] = counts[0]
         self._search.limits[:] = limits
 
-    def read_leaves(self, n_trees: int) -> np.ndarray:
-        return self.work.leaf_of_row[None]
+    def read_carts(self) -> Iterator[GrownCart]:
+        grown = self.read_trees().nodes
+        nodes, leaves = np.empty(len(grown), ORDERED_NODE), np.empty_like(self._counts)
+        n_nodes, depth = _order_nodes(
+            grown, self.work.leaf_of_row, self._counts, nodes, leaves, np.empty(len(grown), np.int32)
+        )
+        ranked_splits = self._search.ranked_splits.reshape(-1, self._search.n_ranks + 1)[:, :-1]
+        yield GrownCart(nodes[:n_nodes], depth, grown, ranked_splits, leaves, self._counts)
 
-    def read_ranked_splits(self, n_nodes: int) -> np.ndarray:
-        return self._search.ranked_splits.reshape(-1, self._search.n_ranks + 1)[:n_nodes, :-1]
+
+@entry_point
+def _order_nodes(
+    grown: NodeArray,
+    grown_leaves: Int32Array,
+    counts: Int32Array,
+    nodes: OrderedNodeArray,
+    leaves: Int32Array,
+    places: Int32Array,
+) -> tuple[int, int]:
+    """Level by level. Returns their number and the depth. A node's detail is its number in `grown`."""
+    nodes[0].detail, n_nodes, place = 0, 1, 0
+    places[:] = NONE
+    while place < n_nodes:
+        node, split = nodes[place], grown[nodes[place].detail]
+        node.feature, node.next_bin = split.feature, split.next_bin
+        node.bin, node.missing_side = split.bin, split.missing_side
+        places[node.detail] = place
+        place = place + 1
+        if split.feature != NONE:
+            nodes[n_nodes].detail = split.left_child
+            nodes[n_nodes + 1].detail = split.left_child + 1
+            n_nodes = n_nodes + 2
+    # The nodes below a split that was undone belong to the leaf that it became.
+    for index in range(len(grown) if n_nodes < len(grown) else 0):
+        if places[index] == NONE:
+            places[index] = places[grown[index].parent]
+    for row in range(len(leaves)):
+        leaves[row] = places[grown_leaves[row]] | -int64(counts[row] == 0)  # NONE, without a branch to mispredict
+    return n_nodes, grown[nodes[n_nodes - 1].detail].depth
 
 
 def _choose_search(targets: Targets) -> Callable[[int, int, int, int], None]:
@@ -127,6 +178,11 @@ def _rows_of(work: Workspace, scratch: Scratch, index: int) -> Rows:
 
 
 @inlined
+def _candidates_of(work: Workspace, index: int, n_groups: int) -> Splits:
+    return advance(work.candidates, (index - at(work.progress, 0).level_start) * n_groups)
+
+
+@inlined
 def _search_family(fit: Fit, thread: int, task: int, criterion: int, n_outputs: int, n_channels: int) -> None:
     work = fit.work
     search = fit.search
@@ -134,10 +190,13 @@ def _search_family(fit: Fit, thread: int, task: int, criterion: int, n_outputs: 
     arrays = given.channel_starts, given.channels, given.amounts, given.weights
     targets = Targets(criterion, n_outputs, n_channels, *arrays, given.weight_stride)
     n_groups = count_groups(work, search.max_groups)
+    first, stop = deal_features(search, task % n_groups, n_groups)
+    share = Share(first, stop, int64(NONE))
     room = room_of(search, thread)
     for index in family_members(work, at(work.progress, 0).level_start, task // n_groups):
         if index != NONE:
-            search_node(work, search, targets, room, _rows_of(work, fit.scratch, index), index, task % n_groups)
+            rows, best = _rows_of(work, fit.scratch, index), at(_candidates_of(work, index, n_groups), task % n_groups)
+            search_node(work, search, targets, room, rows, at(work.nodes, index), share, best)
 
 
 @c_function
@@ -162,8 +221,21 @@ def _surrogate_task(fit_address: int, stage: int, thread: int, task: int) -> Non
     fit = struct_at(fit_address, Fit)
     for index in range(at(fit.work.progress, 0).level_start, at(fit.work.progress, 0).level_stop):
         if at(fit.work.nodes, index).left_child != NONE:
-            rows = _rows_of(fit.work, fit.scratch, index)
-            route_by_surrogates(fit.work, fit.search, room_of(fit.search, thread), rows, index)
+            node, rows = at(fit.work.nodes, index), _rows_of(fit.work, fit.scratch, index)
+            ranked = ranked_splits_of(fit.search, index)
+            copy_split(at(ranked, 0), node)
+            route_by_surrogates(fit.work, fit.search, room_of(fit.search, thread), rows, node, ranked)
+
+
+@inlined
+def _choose_split(work: Workspace, search: ImpuritySearch, index: int) -> None:
+    n_groups = count_groups(work, search.max_groups)
+    node, best = at(work.nodes, index), choose_candidate(_candidates_of(work, index, n_groups), n_groups)
+    if is_worth_taking(search, node, best):
+        split_node(work, index, best)
+        node.next_bin = best.next_bin
+        for side in range(0 if node.left_child == NONE else 2):
+            bound_child(work, node, best, side, at(work.nodes, node.left_child + side))
 
 
 @inlined
@@ -185,7 +257,7 @@ def _serial_task(fit_address: int, stage: int, thread: int, shard: int) -> None:
         _fill_root(fit.work, fit.scratch, fit.search)
     elif stage == CHOOSE_SPLITS:
         for index in range(at(fit.work.progress, 0).level_start, at(fit.work.progress, 0).level_stop):
-            choose_split(fit.work, fit.search, index)
+            _choose_split(fit.work, fit.search, index)
     elif stage == _PARTITION:
         partition_shard(fit.work, fit.scratch, int64(0), shard)
     else:

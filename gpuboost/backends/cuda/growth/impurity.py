@@ -1,100 +1,239 @@
-"""The launches that grow trees by impurity."""
+"""The launches that grow trees by impurity. Every grid is fixed, so they can be replayed."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from gpuboost.backends import tuning
-from gpuboost.backends.cuda.arguments import GROUP_SHARED_BYTES, MAX_GROUP_THREADS, ROWS_PER_THREAD, THREADS, WARP
-from gpuboost.backends.cuda.growth.stepping import CudaStepping
-from gpuboost.backends.cuda.growth.workspace import plan_without_histograms
+from gpuboost.backends.cuda.arguments import (
+    GROUP_SHARED_BYTES,
+    MAX_GROUP_THREADS,
+    MAX_THREADS,
+    PREFIX_SHARED_BYTES,
+    ROWS_PER_THREAD,
+    THREADS,
+    WARP,
+)
+from gpuboost.backends.cuda.growth.impurity_memory import (
+    allocate_batch,
+    count_shared_bytes,
+    fits_shared_memory,
+    plan_impurity_memory,
+)
+from gpuboost.backends.cuda.impurity_arguments import LEVEL, SMALL_NODE
 from gpuboost.backends.cuda.runtime.launcher import Launch, Launcher
-from gpuboost.backends.cuda.runtime.memory import Arena, download, require_memory
-from gpuboost.backends.layout import blank, choose_directions, count_bytes, plan_impurity_layout
-from gpuboost.backends.protocol import Bins, ImpurityProblem, Problem, Step
-from gpuboost.formulas.cart.impurity import TREE_LIMITS
-from gpuboost.formulas.layouts.records import SPLIT
-from gpuboost.formulas.layouts.workspace import Loss, Rules
+from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, download
+from gpuboost.backends.later import Later
+from gpuboost.backends.protocol import Bins, Bootstrap, Grown, GrownCart, ImpurityProblem, Order, Step
+from gpuboost.formulas.cart.impurity import FIRST_VALUE, TREE_LIMITS
+from gpuboost.formulas.layouts.records import NODE, NONE, TREE
 
-_BLOCKS_PER_MULTIPROCESSOR = 32
-_NO_LOSS = Loss(0, 0.0, 0, 0, np.empty(0), np.empty(0, np.float32))
+_SHARED_FIELDS = [name for name in SMALL_NODE.names or () if name in (NODE.names or ())]
+_N_NODES_OFFSET = dict(LEVEL.fields or {})["n_nodes"][1]
 
 
-class CudaImpurityGrowth(CudaStepping):
+class CudaImpurityGrowth:
     def __init__(self, launcher: Launcher, arena: Arena, bins: Bins, problem: ImpurityProblem) -> None:
-        free_bytes = launcher.driver.free_bytes()
-        settings = tuning.current
-        layout, search = plan_impurity_layout(bins, problem, min(16 * settings.batch_bytes, free_bytes // 4))
-        plan = plan_without_histograms(layout)
-        n_ranked = layout.max_nodes * (search.n_ranks + 1) * bool(search.n_ranks)
-        n_blocks = _BLOCKS_PER_MULTIPROCESSOR * launcher.driver.limits.n_multiprocessors
-        affordable_blocks = min(settings.pool_bytes, free_bytes // 4) // (8 * search.room_size)
-        self._n_blocks = max(min(n_blocks, layout.sizes.n_candidates, affordable_blocks), 1)
-        n_bytes = plan.n_bytes + count_bytes((search, bins.lists)) + n_ranked * SPLIT.itemsize
-        require_memory(free_bytes, "This fit", n_bytes + 8 * self._n_blocks * search.room_size, bins.n_bytes)
+        self._launcher = launcher
+        self._driver = launcher.driver
+        self._plan = plan_impurity_memory(self._driver, bins, problem)
+        self._work, self._search = allocate_batch(arena, bins, problem, self._plan)
+        self._n_rows = bins.n_rows
+        self._may_tally = problem.may_tally
+        self.trees_per_batch = self._plan.layout.trees_per_batch
+        self.blind_width = self._plan.layout.max_level_width
+        self._launches: dict[Step, list[Launch]] = {}
+        self._queues: dict[tuple[Step, ...], Launch] = {}
+        self._limits = np.empty(0, TREE_LIMITS)  # of each tree of the batch
+        self._given_counts: np.ndarray | None = None  # unless the batch draws its own rows
+        self._last_read = np.empty(0, SMALL_NODE)
 
-        super().__init__(launcher, arena, bins, Problem(_NO_LOSS, np.empty(0), blank(Rules), None, False, False), plan)
-        self.work = self.work._replace(choice=arena.upload_fields(choose_directions(problem.directions)))
-        # Splits are copied whole, also the fields that they do not use.
-        self._driver.zero(self.work.progress.address, plan.report_bytes)
-        self._driver.zero(self.work.candidates.address, layout.sizes.n_candidates * SPLIT.itemsize)
-        self._search = arena.upload_fields(search)._replace(
-            targets=arena.upload_fields(search.targets),
-            max_groups=search.n_drawn_features,
-            rooms=arena.zeros(self._n_blocks * search.room_size, np.int64),
-            limits=arena.empty(layout.trees_per_batch, TREE_LIMITS),
-            ranked_splits=arena.zeros(n_ranked, SPLIT),
-        )
+    def _call(self, name: str, n_blocks: int, n_threads: int = THREADS, shared_bytes: int = 0, *more: Any) -> Launch:
+        return self._launcher.bind(name, (self._work, *more), max(n_blocks, 1), n_threads, shared_bytes)
+
+    def _call_resident(self, name: str, n_tasks: int, n_threads: int, shared_bytes: int, *more: Any) -> Launch:
+        """A block for each task, up to as many as the device holds at once."""
+        n_blocks = min(n_tasks, self._launcher.count_resident_blocks(name, n_threads, shared_bytes))
+        return self._call(name, n_blocks, n_threads, shared_bytes, *more)
 
     def _bind(self, step: Step) -> list[Launch]:
+        """Called on a step's first use, so that the driver compiles no kernel in vain."""
         return {
             Step.START_TREES: self._bind_start,
-            Step.HISTOGRAMS: lambda: [],
+            Step.HISTOGRAMS: self._bind_sums,
             Step.SPLITS: self._bind_splits,
             Step.PARTITION: self._bind_partition,
-            Step.SUM_LEAVES: lambda: self._bind_leaf_chunks("label_rows"),
+            # The rows of a node are labelled when it fails to hand them down.
+            Step.SUM_LEAVES: lambda: [*self._bind_partition(), *self._bind_handing_down()],
         }[step]()
 
     def _bind_start(self) -> list[Launch]:
-        fill = self._call_on_rows("fill_counted_roots", ROWS_PER_THREAD, self._search)
-        return [self._call_planner("start_trees"), fill, self._call_planner("plan_sampled_roots")]
+        n_tasks = self.trees_per_batch * math.ceil(self._n_rows / (THREADS * ROWS_PER_THREAD))
+        fill = self._call_resident("fill_drawn_roots", n_tasks, THREADS, PREFIX_SHARED_BYTES)
+        return [fill, self._call("open_level", self._launcher.count_blocks(self.trees_per_batch))]
+
+    def _bind_sums(self) -> list[Launch]:
+        search, spread = self._search, self._work.spread
+        if self._n_rows < spread.least_rows:
+            return []
+        n_bytes = self._plan.cell_bytes
+        is_shared = fits_shared_memory(self._driver.limits, n_bytes, THREADS)
+        n_tasks = self.trees_per_batch * math.ceil(self._n_rows / spread.part_rows) * search.n_drawn_features
+        return [self._call_resident("sum_spread_nodes", n_tasks, THREADS, n_bytes * is_shared, search, is_shared)]
+
+    @property
+    def _has_large_nodes(self) -> bool:
+        return self._n_rows >= self._work.large.least_rows
 
     def _bind_splits(self) -> list[Launch]:
-        n_blocks = self._launcher.count_blocks(self._plan.layout.max_level_width)
-        choose = self._call("choose_node_splits", n_blocks, THREADS, 0, self._search)
-        surrogates = self._call_blocks("find_surrogates", may_share=False) if self._search.n_ranks else []
-        return [*self._call_blocks("search_nodes", may_share=True), choose, *surrogates]
-
-    def _call_blocks(self, name: str, may_share: bool) -> list[Launch]:
-        """A block for each large node, and a warp for each of the others."""
-        settings = tuning.current
-        n_rows = self.work.sizes.n_rows
-        large = settings.min_large_node_rows
-        shared_bytes = GROUP_SHARED_BYTES + 8 * self._search.room_size
-
-        def call(n_threads: int, most_shared_bytes: int, *sizes: int) -> Launch:
-            if may_share and shared_bytes <= min(most_shared_bytes, self._driver.limits.shared_bytes_per_block):
-                kernel = f"{name}_in_shared_memory"
-                n_tasks = self.work.sizes.n_candidates
-                return self._call_in_waves(kernel, n_tasks, n_threads, shared_bytes, self._search, *sizes)
-            n_blocks = self._n_blocks if n_threads == WARP else self._launcher.count_blocks(self._n_blocks, 1)
-            return self._call(name, n_blocks, n_threads, GROUP_SHARED_BYTES, self._search, *sizes)
-
-        small_blocks = call(WARP, settings.shared_room_bytes, 0, large - 1)
-        if n_rows < large:
-            return [small_blocks]
         return [
-            call(MAX_GROUP_THREADS, MAX_GROUP_THREADS // WARP * settings.shared_room_bytes, large, n_rows),
-            small_blocks,
+            *(self._bind_search(are_large=True) if self._has_large_nodes else []),
+            *self._bind_search(are_large=False),
         ]
+
+    def _bind_search(self, are_large: bool) -> list[Launch]:
+        """A block for each large node, or a warp for each of the others."""
+        n_threads = MAX_GROUP_THREADS if are_large else WARP
+        arguments = self._search, are_large
+        n_rooms = self._launcher.count_blocks(self._plan.n_rooms, 1) if are_large else self._plan.n_rooms
+        n_bytes, n_candidates = count_shared_bytes(self._search), self._work.n_candidates
+        if fits_shared_memory(self._driver.limits, n_bytes, n_threads):
+            search = self._call_resident("search_nodes_in_shared_memory", n_candidates, n_threads, n_bytes, *arguments)
+        else:
+            search = self._call("search_nodes", n_rooms, n_threads, GROUP_SHARED_BYTES, *arguments)
+        n_items = max(n_candidates, self._plan.shapes["pool"][0] * are_large)
+        launches = [
+            search,
+            self._call("choose_node_splits", self._launcher.count_blocks(n_items), THREADS, 0, *arguments),
+        ]
+        if self._search.n_ranks:
+            launches.append(self._call("find_surrogates", n_rooms, n_threads, GROUP_SHARED_BYTES, *arguments))
+        return launches
+
+    def _bind_handing_down(self) -> list[Launch]:
+        width = 2 * self._plan.layout.max_level_width
+        launches = [self._call_resident("hand_down_small_nodes", width, WARP, PREFIX_SHARED_BYTES)]
+        if self._has_large_nodes:
+            n_parts = self._work.buffer_size // min(self._work.large.least_rows, self._work.large.part_rows)
+            launches.append(self._call_resident("hand_down_large_nodes", n_parts, THREADS, PREFIX_SHARED_BYTES))
+        return launches
+
+    def _bind_partition(self) -> list[Launch]:
+        n_blocks = self._launcher.count_blocks(2 * self._plan.layout.max_level_width)
+        return [*self._bind_handing_down(), self._call("close_level", 1, WARP), self._call("open_level", n_blocks)]
+
+    def run(self, steps: tuple[Step, ...]) -> None:
+        if steps not in self._queues:
+            self._launches |= {step: self._bind(step) for step in dict.fromkeys(steps) if step not in self._launches}
+            self._queues[steps] = self._launcher.join([launch for step in steps for launch in self._launches[step]])
+        self._queues[steps]()
 
     def set_weights(self, weights: np.ndarray) -> None:
         self._driver.upload(self._search.targets.weights.address, weights)
 
-    def set_trees(self, counts: np.ndarray, limits: np.ndarray) -> None:
-        self._driver.upload(self.work.leaf_of_row.address, counts)
+    def set_trees(self, counts: np.ndarray | Bootstrap, limits: np.ndarray) -> None:
+        self._limits = limits
+        self._driver.upload(self._search.limits.address, limits)
+        if isinstance(counts, Bootstrap):
+            self._given_counts = None
+            self._draw_rows(counts)
+        else:
+            self._given_counts = counts
+            self._driver.upload(self._work.counts.address, counts)
+
+    def _draw_rows(self, bootstrap: Bootstrap) -> None:
+        work, chances = self._work, bootstrap.running_chances
+        self._driver.zero(work.counts.address, 4 * len(bootstrap.keys) * self._n_rows)
+        self._driver.upload(work.entries.address, chances)  # the entries are not in use until the roots are filled
+        draw = self._launcher.bind_first("draw_rows", (work,), self._launcher.count_blocks(bootstrap.n_draws))
+        for tree, key in enumerate(bootstrap.keys):
+            draw(tree, key, bootstrap.n_draws, len(chances) > 0, work.entries)
+
+    def set_order(self, order: Order) -> None:
+        """Open the roots."""
+        work, n_trees = self._work, order.n_trees
+        roots = np.zeros(n_trees, SMALL_NODE)
+        roots["tree"], roots["start"], roots["key"] = (
+            np.arange(n_trees),
+            self._n_rows * np.arange(n_trees),
+            self._limits["key"],
+        )
+        roots["lower"], roots["upper"] = -np.inf, np.inf
+        for name in ("feature", "left_child", "parent", "place"):
+            roots[name] = NONE
+        self._driver.upload(work.nodes.address, roots)
+        self._driver.upload(work.level.address, np.array([(0, n_trees, n_trees, 0)], LEVEL))
+        for listing in (work.large, work.spread):
+            self._driver.zero(listing.sizes.address, 8)
+
+    def _read_level(self) -> np.void:
+        return download(self._driver, self._work.level, 1)[0]
+
+    def count_open_nodes(self) -> int:
+        level = self._read_level()
+        return int(level["stop"] - level["start"])
+
+    def read_trees(self) -> Grown:
+        """Only a limit on the leaves needs this. The nodes have just the fields that the small records have too."""
+        level = self._read_level()
+        self._last_read = download(self._driver, self._work.nodes, level["n_nodes"])
+        nodes = np.zeros(len(self._last_read), NODE)
+        nodes[_SHARED_FIELDS] = self._last_read[_SHARED_FIELDS]
+        return Grown(np.zeros(len(self._limits), TREE), nodes, range(level["start"], level["stop"]))
+
+    def fetch_trees(self) -> Later[Grown]:
+        return self.read_trees
+
+    def write_nodes(self, nodes: np.ndarray, first: int) -> None:
+        """Only new children have moved, and all of those are alike in their other fields."""
+        changed = self._last_read[first : len(nodes)]
+        changed[_SHARED_FIELDS] = nodes[first:][_SHARED_FIELDS]
+        self._driver.upload(self._work.nodes.advanced(first).address, changed)
+        self._driver.upload(self._work.level.address + _N_NODES_OFFSET, np.array([len(nodes)], np.int64))
+        limits = self._limits.copy()
+        limits["min_gain"] = np.maximum(limits["min_gain"], nodes["least_gain"][: len(limits)])
         self._driver.upload(self._search.limits.address, limits)
 
-    def read_leaves(self, n_trees: int) -> np.ndarray:
-        return download(self._driver, self.work.leaf_of_row, (n_trees, self.work.sizes.n_rows))
+    def read_carts(self) -> Iterator[GrownCart]:
+        work, n_trees = self._work, len(self._limits)
+        self._call("order_nodes", n_trees, MAX_THREADS, PREFIX_SHARED_BYTES)()
+        details = self._read_details()
+        for tree, (n_nodes, depth) in enumerate(download(self._driver, work.tree_sizes, (n_trees, 2)).tolist()):
+            nodes = download(self._driver, work.ordered_nodes.advanced(tree * work.max_tree_nodes), n_nodes)
+            shape = n_nodes // 2 + 1, 1 + self._search.targets.n_channels - FIRST_VALUE
+            # Tallies take the place of one tree's entries, which are no longer needed.
+            if self._may_tally and math.prod(shape) <= 2 * self._n_rows:
+                yield GrownCart(nodes, depth, *details, tallies=self._tally_leaves(tree, shape))
+            else:
+                yield GrownCart(nodes, depth, *details, *self._read_rows(tree))
 
-    def read_ranked_splits(self, n_nodes: int) -> np.ndarray:
-        return download(self._driver, self._search.ranked_splits, (n_nodes, self._search.n_ranks + 1))[:, :-1]
+    def _tally_leaves(self, tree: int, shape: tuple[int, int]) -> np.ndarray:
+        tallies = self._work.entries
+        self._driver.zero(tallies.address, 8 * math.prod(shape))
+        n_blocks = self._launcher.count_blocks(self._n_rows)
+        self._launcher.launch("tally_leaves", (self._work, self._search.targets, tree, tallies), n_blocks)
+        return download(self._driver, tallies, shape)
+
+    def _read_rows(self, tree: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each one's leaf and count."""
+        work, n_rows = self._work, self._n_rows
+        self._launcher.launch("place_leaves", (work, tree), self._launcher.count_blocks(n_rows))
+        leaves = download(self._driver, work.leaf_of_row.advanced(tree * n_rows), n_rows)
+        if self._given_counts is not None:
+            return leaves, self._given_counts[tree]
+        return leaves, download(self._driver, work.counts.advanced(tree * n_rows), n_rows)
+
+    def _read_details(self) -> tuple[np.ndarray, np.ndarray]:
+        """The batch's categories and ranked splits. A leaf's detail is 0, so there is always at least one."""
+        tables = self._work.categories, self._search.ranked_splits
+        n_details = max(self._read_level()["n_details"], 1) if any(table.address for table in tables) else 0
+
+        def read(table: DevicePointer, width: int) -> np.ndarray:
+            return (
+                download(self._driver, table, (n_details, width))
+                if table.address
+                else np.empty((0, width), table.dtype)
+            )
+
+        return read(tables[0], 1)[:, 0], read(tables[1], self._search.n_ranks + 1)[:, :-1]

@@ -1,0 +1,147 @@
+"""Planning and allocating the memory for trees that a GPU grows by impurity."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuboost.backends import tuning
+from gpuboost.backends.cuda.arguments import GROUP_SHARED_BYTES, ROWS_PER_THREAD, THREADS, WARP
+from gpuboost.backends.cuda.impurity_arguments import CATEGORIES, LEVEL, SMALL_NODE, Batch, Listing
+from gpuboost.backends.cuda.parking import count_taken_bytes
+from gpuboost.backends.cuda.routes import place_columns
+from gpuboost.backends.cuda.runtime.driver import Driver, Limits
+from gpuboost.backends.cuda.runtime.memory import Arena, require_memory
+from gpuboost.backends.layout import Layout, choose_directions, flatten, plan_impurity_layout
+from gpuboost.backends.protocol import Bins, ImpurityProblem
+from gpuboost.formulas.cart.impurity import ORDERED_NODE, TREE_LIMITS, ImpuritySearch
+from gpuboost.formulas.layouts.records import SPLIT
+
+_ROOMS_PER_MULTIPROCESSOR = 32
+_SUMS_PER_MULTIPROCESSOR = 16  # a node's feature is spread if it has more rows than such a share of a full level's
+_PARTS_PER_SHARE = 4
+_USUAL_CELLS = 4096  # of a feature; more cells take longer to pass through the pool, so only more rows repay it
+_BATCH_BYTES_FACTOR = 16  # deep levels are narrow, so a forest gains more from a large batch than a booster does
+_SPARE_PART = 4  # a batch, the rooms and the pool each take at most a quarter of what one tree leaves free
+
+
+class ImpurityPlan(NamedTuple):
+    layout: Layout
+    search: ImpuritySearch  # with numpy arrays
+    n_rooms: int  # in global memory
+    spread_rows: int
+    shapes: dict[str, tuple[int, Any]]  # a count and a dtype for each array
+
+    @property
+    def part_rows(self) -> int:
+        """Of a spread node, for one block."""
+        return math.ceil(self.spread_rows / _PARTS_PER_SHARE)
+
+    @property
+    def cell_bytes(self) -> int:
+        """Of one feature of one node."""
+        return 8 * self.search.max_bins * self.search.targets.n_channels
+
+    @property
+    def sizes(self) -> list[int]:
+        """The bytes of each array."""
+        return [count * np.dtype(dtype).itemsize for count, dtype in self.shapes.values()]
+
+
+def fits_shared_memory(limits: Limits, n_bytes: int, n_threads: int) -> bool:
+    return n_bytes <= min(n_threads // WARP * tuning.current.shared_room_bytes, limits.shared_bytes_per_block)
+
+
+def count_shared_bytes(search: ImpuritySearch) -> int:
+    """Of a block whose room is in shared memory."""
+    return GROUP_SHARED_BYTES + 8 * search.room_size
+
+
+def plan_impurity_memory(driver: Driver, bins: Bins, problem: ImpurityProblem) -> ImpurityPlan:
+    """What only adds speed takes a part of the memory that is left beside one tree."""
+    limits, free_bytes = driver.limits, driver.free_bytes()
+    inputs = (problem.search, choose_directions(problem.directions), bins.lists, bins.bin_offsets, bins.is_categorical)
+    input_sizes = [each.nbytes for each in flatten(inputs) if isinstance(each, np.ndarray)]
+    tree_sizes = _plan_batch(limits, bins, problem, 1, 0).sizes
+    least_bytes = count_taken_bytes(driver, input_sizes + tree_sizes) + limits.headroom_bytes
+    require_memory(free_bytes, "This fit", least_bytes, bins.n_bytes)
+    budget = (free_bytes - least_bytes) // _SPARE_PART
+    n_trees = 1 + min(_BATCH_BYTES_FACTOR * tuning.current.batch_bytes, budget) // sum(tree_sizes)
+    return _plan_batch(limits, bins, problem, n_trees, min(tuning.current.pool_bytes, budget))
+
+
+def _plan_batch(limits: Limits, bins: Bins, problem: ImpurityProblem, n_trees: int, budget: int) -> ImpurityPlan:
+    """`budget` bounds the bytes of the pool, and those of the rooms if there are several."""
+    settings = tuning.current
+    layout, search = plan_impurity_layout(bins, problem, n_trees)
+    n_trees, n_entries = layout.trees_per_batch, layout.trees_per_batch * bins.n_rows
+    n_candidates = min(layout.sizes.n_candidates, settings.n_candidates)
+    n_rooms = min(_ROOMS_PER_MULTIPROCESSOR * limits.n_multiprocessors, n_candidates, budget // (8 * search.room_size))
+    needs_rooms = search.n_ranks or not fits_shared_memory(limits, count_shared_bytes(search), WARP)
+    n_rooms = max(n_rooms, 1) if needs_rooms else 0
+
+    feature_cells = search.max_bins * search.targets.n_channels
+    node_cells = search.n_drawn_features * feature_cells
+    worthwhile_rows = settings.min_spread_rows * math.ceil(feature_cells / _USUAL_CELLS)
+    n_pooled = min(
+        _SUMS_PER_MULTIPROCESSOR * limits.n_multiprocessors // search.n_drawn_features, budget // (8 * node_cells)
+    )
+    spread_rows = max(worthwhile_rows, settings.min_large_node_rows, n_entries // (n_pooled + 1) + 1)
+    n_large, n_spread = n_entries // settings.min_large_node_rows, n_entries // spread_rows
+
+    # A split that is undone under a leaf limit keeps its detail, but its node has the rows of two leaves.
+    n_details = min(layout.max_nodes, n_trees * max(bins.n_rows // search.min_leaf_rows, 1))
+    shapes: dict[str, tuple[int, Any]] = {
+        "level": (1, LEVEL),
+        "nodes": (layout.max_nodes, SMALL_NODE),
+        "ordered_nodes": (layout.max_nodes, ORDERED_NODE),
+        "tree_sizes": (2 * n_trees, np.int32),
+        "categories": (n_details if bins.is_categorical.any() else 0, CATEGORIES),
+        "entries": (2 * n_entries, np.int64),
+        "counts": (n_entries, np.int32),
+        "leaf_of_row": (n_entries, np.int32),
+        "candidates": (n_candidates, SPLIT),
+        "pool_positions": (n_large, np.int32),
+        **_list_shapes("large", n_large),
+        **_list_shapes("spread", n_spread),
+        "pool": (n_spread * node_cells, np.int64),
+        "rooms": (n_rooms * search.room_size, np.int64),
+        "limits": (n_trees, TREE_LIMITS),
+        "ranked_splits": (n_details * (search.n_ranks + 1) if search.n_ranks else 0, SPLIT),
+    }
+    return ImpurityPlan(layout, search, n_rooms, spread_rows, shapes)
+
+
+def _list_shapes(name: str, n_nodes: int) -> dict[str, tuple[int, Any]]:
+    return {f"{name}.sizes": (1, np.int64), f"{name}.nodes": (n_nodes, np.int32), f"{name}.parts": (n_nodes, np.int64)}
+
+
+def allocate_batch(
+    arena: Arena, bins: Bins, problem: ImpurityProblem, plan: ImpurityPlan
+) -> tuple[Batch, ImpuritySearch]:
+    # Splits are copied whole, also the fields that they do not use.
+    cleared = ("candidates", "ranked_splits", "categories", "pool", "rooms")
+    arrays = {name: (arena.zeros if name in cleared else arena.empty)(*shape) for name, shape in plan.shapes.items()}
+
+    def make_listing(name: str, least_rows: int, part_rows: int) -> Listing:
+        return Listing(least_rows, part_rows, *(arrays.pop(f"{name}.{each}") for each in ("sizes", "nodes", "parts")))
+
+    search = arena.upload_fields(plan.search)._replace(
+        targets=arena.upload_fields(plan.search.targets),
+        **{name: arrays.pop(name) for name in ("pool", "rooms", "limits", "ranked_splits")},
+    )
+    large = make_listing("large", tuning.current.min_large_node_rows, THREADS * ROWS_PER_THREAD)
+    spread = make_listing("spread", plan.spread_rows, plan.part_rows)
+    batch = Batch(
+        columns=place_columns(arena, bins),
+        bin_offsets=arena.upload(bins.bin_offsets),
+        is_categorical=arena.upload(bins.is_categorical),
+        choice=arena.upload_fields(choose_directions(problem.directions)),
+        buffer_size=plan.layout.trees_per_batch * bins.n_rows,
+        n_candidates=plan.shapes["candidates"][0],
+        max_tree_nodes=plan.layout.max_nodes // plan.layout.trees_per_batch,
+        large=large,
+        spread=spread,
+        **arrays,
+    )
+    return batch, search
