@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from functools import partial
@@ -110,8 +110,9 @@ def _grow_in_batches(grower: CartGrower, draws: Draws, trees: range, pool: Execu
     """While a GPU grows one batch, other threads finish the trees of the last. It draws a bootstrap itself."""
     size = grower.trees_per_batch
     batches = [trees[first : first + size] for first in range(0, len(trees), size)]
-    samples: Iterable[np.ndarray | Bootstrap]
-    samples = draws.list_bootstraps(batches) if draws.replaces else _count_ahead(draws, batches, pool)
+    samples: Iterator[np.ndarray | Bootstrap] = (
+        iter(draws.list_bootstraps(batches)) if draws.replaces else _count_ahead(draws, batches, pool)
+    )
     finishing: list[Future[PackedCart]] = []
     for batch, sample in zip(batches, samples, strict=True):
         unfinished = grower.grow_unfinished(batch.start, sample)
