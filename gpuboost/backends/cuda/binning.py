@@ -7,6 +7,7 @@ import numpy as np
 from gpuboost.backends import tuning
 from gpuboost.backends.cuda.arguments import FEATURES_PER_THREAD, PREFIX_SHARED_BYTES, TILE_WIDTH, Matrix
 from gpuboost.backends.cuda.matrix import count_chunk_rows, place_in_chunks, place_whole
+from gpuboost.backends.cuda.parking import make_room
 from gpuboost.backends.cuda.runtime.launcher import Launcher
 from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, Lease, download, require_memory
 from gpuboost.backends.cuda.sorting import bind_sort
@@ -82,6 +83,11 @@ def _sort_columns(
 
 
 def read_column(launcher: Launcher, array: Array, rows: np.ndarray | None, feature: int) -> np.ndarray:
+    if isinstance(array, np.ndarray):
+        return array[slice(None) if rows is None else rows, feature].astype(np.float64)
+    n_bytes = 8 + (8 * array.shape[0] if rows is None else 16 * len(rows))
+    make_room(launcher.driver, n_bytes)
+    require_memory(launcher.driver.free_bytes(), "Reading a column of categories", n_bytes)
     with Arena(launcher.driver) as arena:
         matrix = place_whole(launcher.driver, arena, array, rows)
         features = arena.upload(np.array([feature], np.int64))

@@ -53,6 +53,9 @@ FITS = {
     "leaf limit": fit_once(plain_regressor(max_leaves=6, **SMALL), Y, sample_weight=1 + CLASSES),
     "held-out rows": fit_once(plain_regressor(early_stopping_rounds=2, **SMALL), Y),
     "target statistics": fit_once(plain_regressor(categorical_features=[6], **SMALL), Y, CROWDED),
+    "watched categories": fit_once(
+        plain_regressor(categorical_features=[6], **SMALL), Y, CROWDED, **watching(Y, CROWDED)
+    ),
 }
 
 
