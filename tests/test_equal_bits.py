@@ -46,6 +46,7 @@ def test_gpu_equals_cpu(gpu, seed):
     assert actual.device_ == "cuda:0"
     assert_same_model(actual, expected)
     assert_same_bits(scores, raw_scores(expected, X))
+    del actual  # its trees stay on the GPU whose rows it has scored
     assert gpu.allocated_bytes == 0
 
 
@@ -62,6 +63,7 @@ def test_trees_by_impurity_are_equal_on_any_device(gpu, seed):
     assert on_gpu.device_ == "cuda:0"
     assert_same_carts(threaded, expected)
     assert_same_carts(on_gpu, expected)
+    del on_gpu
     assert gpu.allocated_bytes == 0
 
 

@@ -19,8 +19,8 @@ from gpuboost.formulas.layouts.records import NONE
 from tests.emulator import emulated_gpu
 
 _INDEX_BYTES = _GRADIENT_BYTES = 4
-_LEAF_KERNELS = ("walk_to_leaves", "plan_leaves", "sum_leaves", "sum_any_leaves", "label_rows")
-_NODE_SEARCHES = ("search_nodes", "search_nodes_in_shared_memory")
+_LEAF_KERNELS = ("walk_to_leaves", "plan_leaves", "sum_leaves", "sum_any_leaves", "place_leaves", "tally_leaves")
+_NODE_SEARCHES = ("search_nodes", "search_nodes_in_shared_memory", "sum_spread_nodes")
 
 
 class Counts(NamedTuple):

@@ -7,8 +7,16 @@ from typing import NamedTuple
 
 from benchmarks.gpu_counts.cases import CASES, H100, Case
 from benchmarks.gpu_counts.fits import Counts, count_large_node_atomics
+from benchmarks.gpu_counts.forests import LARGE_FOREST, TALL_FOREST, count_forest_bytes_per_row, count_root_blocks
+from benchmarks.gpu_counts.memory import count_least_row_bytes
 from benchmarks.gpu_counts.plans import count_nodes_without_slots
-from benchmarks.gpu_counts.prediction import count_predicting_blocks
+from benchmarks.gpu_counts.prediction import (
+    count_explaining_blocks,
+    count_predicting_blocks,
+    count_prediction,
+    count_shap_loads,
+)
+from benchmarks.gpu_counts.searches import count_float64_per_cut
 from benchmarks.gpu_counts.waits import count_default_waits, count_round_waits
 from gpuboost import Dataset
 from gpuboost.backends.cuda.runtime.launcher import PTX_FOLDER
@@ -64,3 +72,25 @@ def list_targets(counted: dict[str, Counts]) -> Iterator[Target]:
     waits = count_binning_waits(_CUT_TABLE)
     yield Target(f"Waits to cut and bin a device table of {_CUT_TABLE.n_features} columns", waits, "Under", 5)
     yield Target("Blocks that predict 1,000,000 x 2,000", count_predicting_blocks(1_000_000, 2000), "At least", 528)
+    if "wide" in counted:
+        yield Target("Float64 operations for each cut searched", count_float64_per_cut(), "At most", 5)
+    if "default" in counted:
+        given = count_least_row_bytes(n_estimators=2, max_depth=8)
+        yield Target("Least bytes a row for a fit of 1,000,000 x 28", given, "At most", 81)
+        yield Target("Least bytes a row for a default fit of that table", count_least_row_bytes(), "At most", 81)
+        yield from _list_prediction_targets()
+    if "forest" in counted:
+        for case in (TALL_FOREST, LARGE_FOREST):
+            name = f"Least bytes a row for a forest on {case.n_rows:,} x {case.n_features}"
+            yield Target(name, count_forest_bytes_per_row(case), "At most", 250)
+        yield Target("Blocks in the root level of a forest on 1,000,000 x 28", count_root_blocks(), "At least", 264)
+
+
+def _list_prediction_targets() -> Iterator[Target]:
+    counts = count_prediction()
+    yield Target("Prediction: global bytes read for each row and tree", counts.bytes_read, "At most", 90)
+    yield Target("Prediction: float64 operations for each row and tree", counts.float64_operations, "At most", 2)
+    yield Target("Prediction: bytes uploaded by a second call with GPU rows", counts.bytes_uploaded, "At most", 0)
+    yield Target("SHAP: global loads for each row and node", count_shap_loads(), "At most", 10)
+    n_blocks = count_explaining_blocks(100_000, 300)
+    yield Target("Blocks for the interactions of a host table of 300 columns", n_blocks, "At least", 264)
