@@ -5,7 +5,6 @@ from numba import cuda
 
 from gpuboost.backends.cuda.arguments import ROWS_PER_THREAD, WARP, WARP_ROWS, Scratch
 from gpuboost.formulas.boosting.fixed_point import derivatives_of, is_drawn, make_entry, row_noise
-from gpuboost.formulas.cart.impurity import ImpuritySearch
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.pointers import Int64s, advance, at, int64
@@ -23,7 +22,6 @@ from kernels.threads import (
     precomputed,
     reserve,
     thread_in_block,
-    thread_in_grid,
 )
 from kernels.toolchain import device, kernel
 
@@ -108,25 +106,5 @@ def fill_sampled_roots(work: Workspace, scratch: Scratch) -> None:
                 elif row < n_rows:
                     work.leaf_of_row[tree * n_rows + row] = NONE
             _make_entries(work, tree, chunk, entries)
-            _close_ranks(work, scratch, tree, entries, drawn_steps)
-            chunk = _next_chunk(chunk)
-
-
-@kernel(max_registers=64)
-def fill_counted_roots(work: Workspace, scratch: Scratch, search: ImpuritySearch) -> None:
-    """For trees grown by impurity. `leaf_of_row` holds how often each row was drawn."""
-    entries = cuda.local.array(ROWS_PER_THREAD, np.int64)
-    n_rows = work.sizes.n_rows
-    for tree in range(at(work.order, 0).n_trees):
-        if thread_in_grid() == 0:
-            at(work.nodes, tree).key = at(search.limits, tree).key
-        chunk = _first_chunk()
-        while chunk < n_rows:
-            drawn_steps = 0
-            for step in range(ROWS_PER_THREAD):
-                row = _row_at(chunk, step)
-                count = int64(work.leaf_of_row[tree * n_rows + row]) if row < n_rows else 0
-                entries[step] = count << 32 | row
-                drawn_steps |= (1 if count else 0) << step
             _close_ranks(work, scratch, tree, entries, drawn_steps)
             chunk = _next_chunk(chunk)

@@ -201,25 +201,6 @@ def _plan_batch(launcher: Launcher, bins: Bins, problem: Problem, allowance: All
     return Plan(layout, *counts, work_arrays, scratch_arrays, keeps_bins_once)
 
 
-def plan_without_histograms(layout: Layout) -> Plan:
-    """Only the node table, and what it takes to hand rows down."""
-    n_entries = layout.trees_per_batch * layout.sizes.n_rows
-    unused: dict[str, Any] = {
-        "scores": np.float64,
-        "derivatives": np.float32,
-        "leaf_values": np.float64,
-        "route_values": np.float64,
-    }
-    work_arrays: _Shapes = {name: (0, dtype) for name, dtype in (unused | {"walks": WALK, "routes": ROUTE}).items()}
-    unused = dict.fromkeys(
-        ("part_starts", "pool", "pool_offsets", "row_starts", "pool_totals", "unkept_sums"), np.int64
-    )
-    unused |= {"tiles": np.uint32, "listed_features": np.int32, "listed_bins": np.uint16}
-    scratch_arrays: _Shapes = {name: (0, dtype) for name, dtype in unused.items()}
-    work_arrays |= _row_arrays(layout, n_entries)
-    return Plan(layout, 1, 0, 0, 0, 0, 0, work_arrays, scratch_arrays | _level_arrays(layout))
-
-
 def _row_arrays(layout: Layout, n_entries: int) -> _Shapes:
     return {
         "order": (1, ORDER),
