@@ -16,7 +16,7 @@ from typing import Any, BinaryIO, NoReturn
 
 import numpy as np
 
-from gpuboost.io.files import FilePath, replace_file
+from gpuboost.io.files import FilePath
 
 VERSION = 5
 
@@ -56,10 +56,6 @@ def list_parts(state: dict[str, Any]) -> list[Any]:
         checksum = zlib.crc32(array.data, checksum)
     preamble = _PREAMBLE.pack(_MAGIC, VERSION, checksum, len(description), sum(map(len, arrays)))
     return [preamble, description, *(array.data for array in arrays)]
-
-
-def write(path: FilePath, state: dict[str, Any]) -> None:
-    replace_file(path, list_parts(state))
 
 
 def read(path: FilePath) -> tuple[int, Any]:

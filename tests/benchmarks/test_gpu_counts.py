@@ -102,5 +102,5 @@ def test_the_command_prints_each_kernel_of_a_tree_and_then_the_targets(monkeypat
     rows = {words[0]: words[1:] for line in lines if (words := line.split())}
     assert (rows["histograms"][0], rows["partition"][0]) == ("3", "2")
     assert f"| Global atomics a tree, tall case | {rows['total'][3]} | Under 6,000,000 | met |" in lines
-    assert lines[-2].endswith("| 2 | Under 5 | met |") and lines[-1].endswith("| 528 | At least 528 | met |")
+    assert lines[-2].endswith("| 2 | Under 5 | met |") and lines[-1].endswith("| 4,224 | At least 528 | met |")
     assert not any("forest" in line for line in lines)

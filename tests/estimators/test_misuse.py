@@ -15,6 +15,7 @@ from gpuboost import GradientBoostingClassifier as Classifier
 from gpuboost import GradientBoostingRegressor as Regressor
 from gpuboost.cart.growing import CartGrower
 from gpuboost.io import container
+from gpuboost.io.files import replace_file
 from tests.backends.stepping import backend_for
 from tests.models import assert_same_bits, signal_table
 
@@ -162,7 +163,7 @@ def test_a_file_of_format_1_with_such_a_history_opens(tmp_path, monkeypatch):
     state["fitted"]["history"] = {"training": {"mae": [0.5, 1], "note": "x"}, "best": 3}
     with monkeypatch.context() as patch:
         patch.setattr(container, "VERSION", 1)
-        container.write(tmp_path / "model", state)
+        replace_file(tmp_path / "model", container.list_parts(state))
     assert gpuboost.load(tmp_path / "model").evals_result_ == {"training": {"mae": [0.5, 1.0]}}
 
 

@@ -22,6 +22,7 @@ from sklearn.base import clone
 import gpuboost
 from gpuboost.explain.shap import explain
 from gpuboost.io import container, migrations
+from gpuboost.io.files import replace_file
 from gpuboost.trees.prediction import predict
 from tests.fitted import KINDS, fit, make_table, outputs
 from tests.models import assert_same_bits, assert_same_model
@@ -193,7 +194,7 @@ def test_a_mutated_state_is_refused_or_safe_for_the_kernels(name, emulator, tmp_
     for _ in range(120):
         state = copy.deepcopy(original)
         mutate(state["fitted"], rng)
-        container.write(path, state)
+        replace_file(path, container.list_parts(state))
         try:
             opened = gpuboost.load(path)
         except ValueError:
