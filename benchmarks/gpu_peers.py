@@ -31,6 +31,7 @@ def list_defaults() -> list[str]:
 
 
 def main(command_line: list[str]) -> int:
+    print("This runs: python -m benchmarks", *list_defaults(), *command_line, file=sys.stderr)
     return benchmark.main([*list_defaults(), *command_line])
 
 

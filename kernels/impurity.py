@@ -133,9 +133,14 @@ def _take_split(work: Batch, search: ImpuritySearch, index: int, split: Record) 
 
 
 @device
-def _search_nodes(work: Batch, search: ImpuritySearch, room: NodeHistogram, are_large: int) -> None:
-    """A block takes a group of a node's features. If that is all of them, it also takes the split."""
-    task = narrow(block_in_grid())
+def _search_nodes(
+    work: Batch, search: ImpuritySearch, room: NodeHistogram, are_large: int, turn: int, n_turns: int
+) -> None:
+    """A block takes a group of a node's features. If that is all of them, it also takes the split.
+
+    A long search is cut into several launches, which take a grid's worth of tasks in turn.
+    """
+    task = narrow(turn * n_blocks() + block_in_grid())
     while task < count_positions(work, are_large) * _count_groups(work, search, are_large):
         n_groups = _count_groups(work, search, are_large)
         position, group = divide(task, n_groups)
@@ -152,22 +157,29 @@ def _search_nodes(work: Batch, search: ImpuritySearch, room: NodeHistogram, are_
                     work, are_large, narrow(task)
                 )  # again, so that no register holds it through the search
                 _take_split(work, search, index, at(work.candidates, narrow(block_in_grid())))
-        task = narrow(task + n_blocks())
+        task = narrow(task + n_turns * n_blocks())
 
 
 @kernel(max_threads=MAX_GROUP_THREADS, max_registers=168)
-def search_nodes(work: Batch, search: ImpuritySearch, are_large: int) -> None:
-    _search_nodes(work, search, room_of(search, narrow(block_in_grid())), are_large)
+def search_nodes(work: Batch, search: ImpuritySearch, are_large: int, turn: int, n_turns: int) -> None:
+    _search_nodes(work, search, room_of(search, narrow(block_in_grid())), are_large, turn, n_turns)
 
 
 @kernel(max_threads=MAX_GROUP_THREADS, max_registers=128)
-def search_nodes_in_shared_memory(work: Batch, search: ImpuritySearch, are_large: int) -> None:
+def search_nodes_in_shared_memory(work: Batch, search: ImpuritySearch, are_large: int, turn: int, n_turns: int) -> None:
     """The same, where a thread group's histogram fits there after its GROUP_SHARED_BYTES."""
-    if block_in_grid() >= count_positions(work, are_large) * _count_groups(work, search, are_large):
+    if turn * n_blocks() + block_in_grid() >= count_positions(work, are_large) * _count_groups(work, search, are_large):
         return
     clear_shared_words((GROUP_SHARED_BYTES + 8 * search.room_size) >> 2)
     cuda.syncthreads()
-    _search_nodes(work, search, room_at(search, advance(shared_memory(np.int64), GROUP_SHARED_BYTES // 8)), are_large)
+    _search_nodes(
+        work,
+        search,
+        room_at(search, advance(shared_memory(np.int64), GROUP_SHARED_BYTES // 8)),
+        are_large,
+        turn,
+        n_turns,
+    )
 
 
 @kernel()

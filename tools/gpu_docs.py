@@ -3,8 +3,8 @@
 `python -m tools.gpu_docs RESULT...` first adds those results to that folder.
 """
 
+import argparse
 import re
-import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -244,8 +244,16 @@ def make_files(folder: Path = hardware.FOLDER) -> dict[Path, str]:
     return {path: BLOCK.sub(fill, path.read_text(encoding="utf-8")) for path in PAGES}
 
 
-if __name__ == "__main__":
-    for argument in sys.argv[1:]:
-        print(f"Kept as {hardware.publish(Path(argument))}")
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m tools.gpu_docs", description=__doc__)
+    parser.add_argument("results", nargs="*", type=Path, help="the JSON files that gpu_check and gpu_peers wrote")
+    for path in parser.parse_args().results:
+        if not path.is_file():
+            parser.error(f"{path} is not a file.")
+        print(f"Kept as {hardware.publish(path)}")
     for page, text in make_files().items():
         page.write_text(text, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

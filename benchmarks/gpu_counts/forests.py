@@ -40,7 +40,7 @@ def count_forest_bytes_per_row(case: Case = TALL_FOREST) -> float:
     bins, problem = _describe(case)
 
     def is_enough(free_bytes: int) -> bool:
-        driver: Any = SimpleNamespace(limits=Limits(), free_bytes=lambda: free_bytes)
+        driver: Any = SimpleNamespace(limits=Limits(), free_bytes=lambda: free_bytes, identify_card=lambda: None)
         try:
             plan_impurity_memory(driver, bins, problem)
         except GpuMemoryError:

@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 # One GPU's part. For each run of items that it takes, it yields a result for each item before it takes the next run.
 Work = Callable[[Backend, Iterator[range]], Generator[Result, None, None]]
 
-_WAIT_SECONDS = 0.1  # a longer wait would not feel a Ctrl-C that the system handed to another thread
+WAIT_SECONDS = 0.1  # a longer wait would not feel a Ctrl-C that the system handed to another thread
 
 _called_off: ContextVar[Event | None] = ContextVar("called_off", default=None)
 
@@ -98,6 +98,7 @@ def _deal(
                     raise message.error
         finally:
             called_off.set()
+            message = None  # an error's traceback leads to this frame, and that cycle would hold on to the table
 
 
 def _serve(
@@ -141,7 +142,7 @@ def _take(waiting: deque[range]) -> range:
 def _receive(mail: SimpleQueue[Any]) -> Any:
     while True:
         with suppress(Empty):
-            return mail.get(timeout=_WAIT_SECONDS)
+            return mail.get(timeout=WAIT_SECONDS)
 
 
 def _start(work: Callable[[], None], threads: ExitStack) -> Future[None]:

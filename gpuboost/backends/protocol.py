@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 from threading import Event
@@ -204,12 +204,11 @@ class Routing(NamedTuple):
     values: np.ndarray  # [route][component]
 
 
-@dataclass
+@dataclass(eq=False)
 class Predictor:
     walker: Walker  # of numpy arrays
     cpu_struct: Any = None  # packed on first use, as that takes longer than predicting a row
     cpu_complete_trees: Any = ...  # likewise, or None if the trees do not suit that form
-    on_gpus: dict[str, Any] = field(default_factory=dict)  # by device, the trees that have been placed there
 
     @cached_property
     def n_columns(self) -> int:
@@ -429,6 +428,9 @@ class Backend(AbstractContextManager["Backend", None], Binner, Protocol):
 
     def has_room(self, n_bytes: int) -> bool:
         """Whether that much of the device's memory is free. The host's is not planned, and always is."""
+
+    def reserve(self, sizes: Sequence[int]) -> None:
+        """Have the plan leave room for arrays of these many bytes, which a user's function is given or makes."""
 
     def check_claims(self) -> None:
         """Raise the MemoryError that the first use of the growths and scores started so far would."""

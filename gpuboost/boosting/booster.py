@@ -169,6 +169,8 @@ class Booster(ABC):
         shows_gpu_arrays = setting.table.came_from_gpu and setting.backend.name != "cpu"
         # A user's function may hold arrays of its own on the first GPU, so every fold's are shown there.
         self.presenter = Presenter(setting.backends[0] if shows_gpu_arrays else None)
+        if self.objective.function is not None:
+            self.presenter.expect_calls(self.objective, self._labels)
 
     @staticmethod
     @abstractmethod

@@ -31,8 +31,12 @@ def require_room(backend: Backend, data: TrainingData, searching: Config, folds:
         last = clean_up.enter_context(open_backend(final.device, final.n_jobs))
         fold = make_only_fold(final, data, None, last, clean_up)
         refusals += _list_refusals(Setting(final, [last], data.table), [fold])
-    if refusals:
-        raise max(refusals, key=lambda refusal: refusal.missing_bytes)
+    refusals.sort(key=lambda refusal: refusal.missing_bytes)
+    try:
+        if refusals:
+            raise refusals[-1]
+    finally:
+        refusals.clear()  # their tracebacks lead to this frame, and that cycle would hold on to the user's table
 
 
 def _list_refusals(setting: Setting, folds: Sequence[Fold]) -> list[GpuMemoryError]:

@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from gpuboost.backends.cores import count_threads
-from gpuboost.backends.dealing import dealing, divide
+from gpuboost.backends.dealing import WAIT_SECONDS, dealing, divide
 from gpuboost.backends.later import then
 from gpuboost.backends.layout import count_affordable_rooms
 from gpuboost.backends.opening import open_backend
@@ -30,7 +30,6 @@ from gpuboost.formulas.cart.impurity import is_for_numbers
 Result = TypeVar("Result")
 
 _QUEUED_PER_GROWER = 4
-_WAIT_SECONDS = 0.1
 
 
 class OutOfBag(NamedTuple):
@@ -176,7 +175,7 @@ def _grow_on_each_thread(
 
 def _wait_for(task: Future[Result]) -> Result:
     """In short waits, as a long one would not feel a Ctrl-C that the system handed to another thread."""
-    while not wait([task], _WAIT_SECONDS).done:
+    while not wait([task], WAIT_SECONDS).done:
         pass
     return task.result()
 

@@ -239,7 +239,7 @@ class RandomForestRegressor(AveragingRegressor, BaseForest):
     categorical_features : names, positions, a mask, "from_dtype" or None, default=None
         Columns that hold categories although they are numbers. Columns of text or of a category dtype always do, so
         "from_dtype" is None.
-    device : "auto", "cpu", "cuda", a numbered GPU such as "cuda:1", or a list of numbered GPUs, default="auto"
+    device : "auto", "cpu", "cuda", a name such as "cuda:1", or a list of such names, default="auto"
         Where to work. "auto" takes a GPU for a large table, and for data that is already on one. Several GPUs divide a
         forest's trees, folds, and the rows to predict or explain.
     n_jobs : int but not 0 or None, default=None
@@ -344,7 +344,7 @@ class RandomForestClassifier(AveragingClassifier, BaseForest):
     categorical_features : names, positions, a mask, "from_dtype" or None, default=None
         Columns that hold categories although they are numbers. Columns of text or of a category dtype always do, so
         "from_dtype" is None.
-    device : "auto", "cpu", "cuda", a numbered GPU such as "cuda:1", or a list of numbered GPUs, default="auto"
+    device : "auto", "cpu", "cuda", a name such as "cuda:1", or a list of such names, default="auto"
         Where to work. "auto" takes a GPU for a large table, and for data that is already on one. Several GPUs divide a
         forest's trees, folds, and the rows to predict or explain.
     n_jobs : int but not 0 or None, default=None

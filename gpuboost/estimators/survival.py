@@ -137,7 +137,7 @@ class GradientBoostingSurvival(BaseGradientBoosting):
         Whether trees may split on a date's hour, weekday, day and month too.
     target_statistics : bool, default=True
         Whether a column of over 32 categories is split by their smoothed, out-of-fold mean target.
-    device : "auto", "cpu", "cuda", a numbered GPU such as "cuda:1", or a list of numbered GPUs, default="auto"
+    device : "auto", "cpu", "cuda", a name such as "cuda:1", or a list of such names, default="auto"
         Where to work. "auto" takes a GPU for a large table, and for data that is already on one. Several GPUs divide a
         forest's trees, folds, and the rows to predict or explain.
     n_jobs : int but not 0 or None, default=None

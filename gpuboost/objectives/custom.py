@@ -63,6 +63,12 @@ class Presenter:
     def __init__(self, gpu: Backend | None) -> None:
         self._gpu = gpu
 
+    def expect_calls(self, objective: Objective, labels: Labels) -> None:
+        """Leave room for what a function is given, and for what it returns. Call this before the first round."""
+        if self._gpu is not None:
+            row_bytes = 8 * len(labels.values)
+            self._gpu.reserve([8 * labels.values.size, row_bytes, row_bytes, *[row_bytes * objective.n_scores] * 4])
+
     def targets(self, values: np.ndarray, objective: Objective) -> Any:
         return self._present(values.astype(np.int64 if objective.n_classes else np.float64, order="C"))
 

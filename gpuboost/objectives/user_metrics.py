@@ -27,6 +27,7 @@ class FunctionMetric(Metric):
     calls_user = True
 
     def prepare(self, table: ScoredTable) -> Measure:
+        table.presenter.expect_calls(table.objective, table.labels)
         return lambda: at_once(self._measure(table))
 
     def _measure(self, table: ScoredTable) -> float:
@@ -91,6 +92,7 @@ class ObjectiveChange(Metric):
 
     def prepare(self, table: ScoredTable) -> Measure:
         labels = table.labels
+        table.presenter.expect_calls(table.objective, labels)
 
         def find_slope() -> tuple[np.ndarray, np.ndarray]:
             scores = table.scores.read_scores()

@@ -20,7 +20,7 @@ SHARED_PARAMETERS = {
     ),
     "device": Parameter(
         Form(
-            '"auto", "cpu", "cuda", a numbered GPU such as "cuda:1", or a list of numbered GPUs',
+            '"auto", "cpu", "cuda", a name such as "cuda:1", or a list of such names',
             lambda device: is_device_name(device) or is_gpu_list(device),
         ),
         'Where to work. `"auto"` takes a [GPU](gpu.md) for a large table, and for data that is already on one. '

@@ -15,6 +15,7 @@ import pandas as pd
 import gpuboost
 import gpuboost.dask
 from gpuboost.backends import tuning
+from gpuboost.data.tables.placement import on_host
 from gpuboost.objectives.metric_choice import is_function
 from gpuboost.parameters.boosting import BOOSTING_PARAMETERS
 from tests.emulator import emulated_gpu
@@ -22,8 +23,10 @@ from tests.models import assert_same_bits, random_speed_settings
 from tests.round_trip.answers import assert_answers_alike, assert_same_answers, list_answers
 from tests.round_trip.refusals import may_refuse
 from tests.round_trip.scaling import Scaling
+from tests.round_trip.tables import take_rows
 from tests.stand_in_cudf import stand_in_cudf
 
+_MOST_PAIRED_COLUMNS = 12  # whose interactions the emulator finds
 _GPU_CHANCE = 0.2  # and less for a costly case, or the emulator would take longer than all other ways together
 # A value for `device`, and the `device_` that it gives.
 _GPUS = [("cuda", "cuda:0")] * 2 + [(["cuda:0", "cuda:0"], "cuda:0"), (["cuda:2", "cuda:0", "cuda:1"], "cuda:2")]
@@ -97,14 +100,25 @@ def check_gpu(fit):
             on_gpu = (_move_to_cudf(case, cudf) if is_cudf else case).fit(case.make(device=device))
             assert on_gpu.device_ == first
             X, expected = samples[-1]
-            given = cudf.from_pandas(X) if is_cudf else gpu.to_device(X) if case.table.form == "array" else X
-            assert_same_answers(list_answers(on_gpu, given), expected)
+            move = cudf.from_pandas if is_cudf else gpu.to_device if case.table.form == "array" else lambda X: X
+            assert_same_answers(list_answers(on_gpu, move(X)), expected)
+            if fit.has_trees:
+                _check_gpu_explanations(on_gpu, take_rows(X, slice(2)), move)
             if device != "cuda":  # several GPUs divide even these few rows
                 with tuning.override(min_gpu_fit_cells=1, min_gpu_walks_per_cell=0, min_gpu_explained_rows=1):
                     assert_same_answers(list_answers(on_gpu, X), expected)
     X, expected = samples[0]
     assert_same_answers(list_answers(on_gpu.set_params(device="cpu"), X), expected)
     np.testing.assert_equal(getattr(on_gpu, "evals_result_", None), getattr(on_cpu, "evals_result_", None))
+
+
+def _check_gpu_explanations(model, X, move):
+    for explain in (model.shap_values, model.shap_interaction_values)[
+        : 1 + (model.n_features_in_ <= _MOST_PAIRED_COLUMNS)
+    ]:
+        expected = explain(X)  # the CPU's, for so few rows
+        with tuning.override(min_gpu_explained_rows=1):
+            assert_same_bits(on_host(explain(move(X))), expected)
 
 
 def _is_offered_on_dask(name, value):

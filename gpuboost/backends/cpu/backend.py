@@ -1,7 +1,7 @@
 """The Backend protocol on the CPU."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from typing import TypeVar
@@ -161,6 +161,9 @@ class CpuBackend:
 
     def has_room(self, n_bytes: int) -> bool:
         return True
+
+    def reserve(self, sizes: Sequence[int]) -> None:
+        """The host's memory is not planned."""
 
     def check_claims(self) -> None:
         """The host's memory is taken at once."""

@@ -1,5 +1,6 @@
 """The Backend protocol on a GPU."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -13,7 +14,7 @@ from gpuboost.backends.cuda.growth.impurity import CudaImpurityGrowth
 from gpuboost.backends.cuda.growth.planned import PlannedGrowth
 from gpuboost.backends.cuda.linear import CudaDescent
 from gpuboost.backends.cuda.matrix import copy_on_device, copy_to_host
-from gpuboost.backends.cuda.parking import GpuColumns, run_with_room
+from gpuboost.backends.cuda.parking import GpuColumns, find_card, run_with_room
 from gpuboost.backends.cuda.planning import Planner, list_tables
 from gpuboost.backends.cuda.runtime import discovery
 from gpuboost.backends.cuda.runtime.driver import Driver
@@ -28,7 +29,7 @@ from gpuboost.formulas.prediction.shap import Explainer
 
 
 class CudaBackend:
-    """When its `with` block ends, only the `Bins` of `bin_matrix` hold device memory."""
+    """When its `with` block ends, only the `Bins` of `bin_matrix` and models that predicted GPU rows hold memory."""
 
     def __init__(self, index: int, is_one_of_several: bool = False) -> None:
         self.name = f"cuda:{index}"
@@ -117,6 +118,9 @@ class CudaBackend:
     def has_room(self, n_bytes: int) -> bool:
         return n_bytes <= self._driver.free_bytes()
 
+    def reserve(self, sizes: Sequence[int]) -> None:
+        self._planner.reserve(sizes)
+
     def check_claims(self) -> None:
         self._planner.check_claims()
 
@@ -125,12 +129,14 @@ class CudaBackend:
 
     def start_impurity_growth(self, bins: Bins, problem: ImpurityProblem) -> CudaImpurityGrowth:
         size_checks.check_rows(bins, problem.search.targets.weights)
-        for columns in list_tables(bins):  # before the growth divides what is free
-            columns.place(self._arena)
-        return CudaImpurityGrowth(self._launcher, self._arena, bins, problem)
+        with find_card(self._driver).lock:  # or another thread's fit could take the memory that this one counts on
+            for columns in list_tables(bins):
+                columns.place(self._arena)
+            return CudaImpurityGrowth(self._launcher, self._arena, bins, problem)
 
     def start_descent(self, work: LinearWork) -> CudaDescent:
-        return CudaDescent(self._launcher, self._arena, work)
+        with find_card(self._driver).lock:
+            return CudaDescent(self._launcher, self._arena, work)
 
     def start_eval_scores(
         self,
@@ -146,11 +152,11 @@ class CudaBackend:
 
     def add_trees(self, matrix: Array, predictor: Predictor, trees: range, scores: Array | None) -> Array:
         size_checks.check_walk(matrix, predictor, trees, scores)
-        return predict.add_trees(self._launcher, self.name, matrix, predictor, trees, scores)
+        return run_with_room(self._driver, partial(predict.add_trees, self._launcher, matrix, predictor, trees, scores))
 
     def explain(self, matrix: Array, explainer: Explainer, n_lines: int, shape: tuple[int, ...]) -> Array:
         size_checks.check_explanation(matrix, explainer, shape)
-        return shap.explain(self._launcher, matrix, explainer, shape)
+        return run_with_room(self._driver, partial(shap.explain, self._launcher, matrix, explainer, shape))
 
     def exponentials(self, scores: Array) -> Array:
         return responses.exponentials(self._launcher, scores)

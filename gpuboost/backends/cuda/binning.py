@@ -9,7 +9,7 @@ from gpuboost.backends.cuda.arguments import FEATURES_PER_THREAD, PREFIX_SHARED_
 from gpuboost.backends.cuda.matrix import count_chunk_rows, place_in_chunks, place_whole
 from gpuboost.backends.cuda.parking import make_room
 from gpuboost.backends.cuda.runtime.launcher import Launcher
-from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, Lease, download, require_memory
+from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, download, require_memory
 from gpuboost.backends.cuda.sorting import bind_sort
 from gpuboost.backends.layout import make_cut_table
 from gpuboost.backends.protocol import Array, Bins, FeatureCuts
@@ -115,7 +115,7 @@ def bin_matrix(
     passing_bytes = chunk_rows * raw_row_bytes + sum(part.nbytes for part in table) + 8 * bins.n_features
     _require_bin_memory(launcher, bins, passing_bytes + (0 if rows is None else 8 * len(rows)))
 
-    columns = Lease(driver.allocate(bins.n_bytes))
+    columns = driver.allocate(bins.n_bytes)
     with Arena(driver) as arena:
         keys = _signed_keys(table.upper_edges), _signed_keys(table.top_values)
         device_table = tuple(map(arena.upload, (table.bin_offsets, *keys, table.is_exact)))

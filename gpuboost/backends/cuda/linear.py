@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from gpuboost.backends.cuda.joint import CudaPasses
+from gpuboost.backends.cuda.parking import require_room
 from gpuboost.backends.cuda.runtime.launcher import Launcher
-from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, download, require_memory
+from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, download
 from gpuboost.backends.cuda.runtime.watchdog import split_work
 from gpuboost.backends.layout import count_bytes
 from gpuboost.backends.protocol import Joint
@@ -23,7 +24,7 @@ class CudaDescent:
         self._driver = launcher.driver
         n_rows, n_outputs, n_terms = work.sizes
         n_bytes = count_bytes(work) + 8 * n_outputs * (3 * n_rows + 1 + n_terms)
-        require_memory(self._driver.free_bytes(), "This fit", n_bytes)
+        require_room(self._driver, n_bytes)
         self._work = work._replace(
             loss=arena.upload_fields(work.loss),
             terms=arena.upload_fields(work.terms),

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuboost.backends.cuda.runtime.driver import Driver, GpuMemoryError
 from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, download, require_memory
-from gpuboost.backends.protocol import Bins
+from gpuboost.backends.protocol import Bins, Predictor
 
 Result = TypeVar("Result")
 
@@ -21,6 +21,7 @@ class Card:
     def __init__(self) -> None:
         self.lock = threading.RLock()  # held to park or pin a table, and to divide the free memory
         self.tables = weakref.WeakKeyDictionary[GpuColumns, None]()  # those on the GPU, the oldest first
+        self.models = weakref.WeakKeyDictionary[Predictor, Any]()  # their trees, which can be uploaded again
         self.planners = weakref.WeakSet[Any]()
 
 
@@ -105,15 +106,17 @@ class GpuColumns:
 
     def park(self, driver: Driver) -> None:
         with self._card.lock:
-            array = self.read(driver)
-            self.release()
-            self._parked = array
+            self._parked = self.read(driver)  # first, as Ctrl-C may come while the memory is freed
+            self._leave_gpu()
 
     def release(self) -> None:
         with self._card.lock:
-            self._owner = self._parked = None
-            self._address = 0
-            self._card.tables.pop(self, None)
+            self._parked = None
+            self._leave_gpu()
+
+    def _leave_gpu(self) -> None:
+        self._card.tables.pop(self, None)
+        self._address, self._owner = 0, None
 
 
 def list_idle(driver: Driver) -> list[GpuColumns]:
@@ -124,8 +127,11 @@ def list_idle(driver: Driver) -> list[GpuColumns]:
 
 
 def make_room(driver: Driver, n_bytes: float, first: Sequence[GpuColumns] = ()) -> None:
-    """Park idle tables, starting with those in `first`, until that much is free or none is left."""
-    with find_card(driver).lock:
+    """Drop the models' trees, and then park idle tables from those in `first` on, until that much is free."""
+    card = find_card(driver)
+    with card.lock:
+        if card.models and driver.free_bytes() < n_bytes:
+            card.models.clear()
         for columns in sorted(list_idle(driver), key=lambda columns: columns not in first):
             if driver.free_bytes() >= n_bytes:
                 return
@@ -133,15 +139,21 @@ def make_room(driver: Driver, n_bytes: float, first: Sequence[GpuColumns] = ()) 
 
 
 def run_with_room(driver: Driver, work: Callable[[], Result]) -> Result:
-    """If the GPU is too full for the work, park all idle tables and run it again."""
+    """If the GPU is too full for the work, make all the room that there can be, and run it again."""
     try:
         return work()
     except GpuMemoryError:
-        if not list_idle(driver):
+        if not (list_idle(driver) or find_card(driver).models):
             raise
     # Outside the handler, whose traceback would keep the first attempt's memory.
     make_room(driver, math.inf)
     return work()
+
+
+def require_room(driver: Driver, n_bytes: int, held_bytes: int = 0) -> None:
+    """For a fit that no Planner serves. Hold the card's lock until the memory is allocated."""
+    make_room(driver, n_bytes)
+    require_memory(driver.free_bytes(), "This fit", n_bytes, held_bytes)
 
 
 def count_taken_bytes(driver: Driver, sizes: Iterable[int]) -> int:

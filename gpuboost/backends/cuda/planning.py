@@ -73,6 +73,7 @@ class Planner:
         self._claims: list[Claim] = []
         self._growths: list[Flexible] = []
         self._route_bytes = _LEAST_ROUTE_BYTES
+        self._reserved_bytes = 0
         self.score_room = Room(self.open_arena())
         self.growth_room = Room(self.open_arena())
         self.growth_arena = self.open_arena()
@@ -106,6 +107,11 @@ class Planner:
         with self._card.lock:
             self._growths.append(growth)
             self._card.planners.add(self)
+            self._card.models.clear()  # uploading one again costs little beside a fit
+
+    def reserve(self, sizes: Sequence[int]) -> None:
+        """Leave room for buffers that others allocate during the rounds, one such set at a time."""
+        self._reserved_bytes = max(self._reserved_bytes, count_taken_bytes(self._driver, sizes))
 
     def expect_tree(self, n_nodes: int, leaf_width: int) -> None:
         """Any table may have such a tree added to it, through `score_room`."""
@@ -186,7 +192,8 @@ class Planner:
         sizes = [size for claim in (*scores, *growths) for size in claim.sizes]
         sizes += [columns.n_bytes for columns in tables] + [room.size_buffer(n_bytes) for room, n_bytes in rooms]
         returned_bytes = count_taken_bytes(self._driver, (room.size_buffer() for room, _ in rooms))
-        return count_taken_bytes(self._driver, sizes) - returned_bytes + self._driver.limits.headroom_bytes
+        left_bytes = self._reserved_bytes + self._driver.limits.headroom_bytes
+        return count_taken_bytes(self._driver, sizes) - returned_bytes + left_bytes
 
 
 def _list_needed_tables(claims: list[Claim]) -> list[GpuColumns]:

@@ -9,6 +9,7 @@ import numpy as np
 from gpuboost.backends import tuning
 from gpuboost.backends.cuda.arguments import THREADS, WARP
 from gpuboost.backends.cuda.matrix import count_chunk_rows, place_in_chunks
+from gpuboost.backends.cuda.parking import find_card
 from gpuboost.backends.cuda.prediction_arguments import (
     MAX_KEPT_COLUMNS,
     PREDICTION_THREADS,
@@ -42,16 +43,18 @@ def _place_trees(launcher: Launcher, arena: Arena, walker: Walker) -> PlacedTree
     return PlacedTrees(placed, short)
 
 
-def _find_trees(launcher: Launcher, device: str, passing: Arena, array: Array, predictor: Predictor) -> PlacedTrees:
+def _find_trees(launcher: Launcher, passing: Arena, array: Array, predictor: Predictor) -> PlacedTrees:
     """A model stays on a GPU once it has predicted rows that lie there. Rows from the host leave nothing behind."""
-    if device in predictor.on_gpus:
-        return predictor.on_gpus[device]
+    models = find_card(launcher.driver).models
+    if (placed := models.get(predictor)) is not None:
+        return placed
     if isinstance(array, np.ndarray):
         return _place_trees(launcher, passing, predictor.walker)
-    with Arena(launcher.driver) as arena:
+    with Arena(launcher.driver, is_pooled=False) as arena:
         placed = _place_trees(launcher, arena, predictor.walker)
         launcher.driver.wait()  # later calls have other streams, which know nothing of ours
-        return predictor.on_gpus.setdefault(device, placed._replace(buffers=arena.detach()))
+        models[predictor] = placed = placed._replace(buffers=arena.detach())
+        return placed
 
 
 def plan_tile(limits: Limits, walker: Walker, n_rows: int) -> tuple[RowTile, int]:
@@ -82,14 +85,12 @@ def count_walked_rows(launcher: Launcher, array: Array, walker: Walker) -> int:
     return max(chunk_rows, min(filling_rows, affordable_rows))
 
 
-def add_trees(
-    launcher: Launcher, device: str, array: Array, predictor: Predictor, trees: range, scores: Array | None
-) -> Array:
+def add_trees(launcher: Launcher, array: Array, predictor: Predictor, trees: range, scores: Array | None) -> Array:
     driver, walker = launcher.driver, predictor.walker
     n_rows, n_outputs = array.shape[0], walker.n_outputs
     is_on_host = isinstance(array, np.ndarray)
     with Arena(driver) as arena:
-        placed = _find_trees(launcher, device, arena, array, predictor)
+        placed = _find_trees(launcher, arena, array, predictor)
         chunk_rows = count_walked_rows(launcher, array, walker)
         batches = split_trees(walker.walks[trees.start : trees.stop], chunk_rows)
         tile, shared_bytes = plan_tile(driver.limits, walker, chunk_rows)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuboost.backends.cuda.parking import GpuColumns, count_taken_bytes
+from gpuboost.backends.cuda.parking import GpuColumns, count_taken_bytes, find_card
 from gpuboost.backends.cuda.runtime.driver import Driver
 from gpuboost.backends.cuda.runtime.launcher import Launcher
 from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, download
@@ -12,8 +12,8 @@ from gpuboost.backends.protocol import Bins
 def take_rows(launcher: Launcher, bins: Bins, rows: np.ndarray) -> GpuColumns:
     driver, taken = launcher.driver, bins._replace(n_rows=len(rows))
     with Arena(driver, is_pooled=False) as passing:
-        cells = bins.columns.pin(passing)
-        if not isinstance(cells, DevicePointer) or not _has_room(driver, taken.n_bytes, 8 * len(rows)):
+        cells = _find_source(passing, bins, taken.n_bytes, 8 * len(rows))
+        if cells is None:
             return GpuColumns.on_host(driver, bins.columns.read(driver).take(rows, axis=1))
         owner = Arena(driver, is_pooled=False)
         target = owner.empty(bins.n_features * len(rows), bins.dtype)
@@ -25,8 +25,8 @@ def take_rows(launcher: Launcher, bins: Bins, rows: np.ndarray) -> GpuColumns:
 
 def replace_columns(driver: Driver, bins: Bins, changed: Bins, columns: dict[int, np.ndarray]) -> GpuColumns:
     with Arena(driver) as passing:
-        cells = bins.columns.pin(passing)
-        if not isinstance(cells, DevicePointer) or not _has_room(driver, changed.n_bytes):
+        cells = _find_source(passing, bins, changed.n_bytes)
+        if cells is None:
             array = np.empty((changed.n_features, bins.n_rows), bins.dtype)
             array[: bins.n_features] = bins.columns.read(driver)
             for feature, column in columns.items():
@@ -54,5 +54,9 @@ def _complete(driver: Driver, bins: Bins, owner: object, address: int) -> GpuCol
     return GpuColumns.on_gpu(driver, bins, owner, address)
 
 
-def _has_room(driver: Driver, *sizes: int) -> bool:
-    return count_taken_bytes(driver, sizes) + driver.limits.headroom_bytes <= driver.free_bytes()
+def _find_source(arena: Arena, bins: Bins, *sizes: int) -> DevicePointer | None:
+    """The bins on the GPU, if it has room for them and for further buffers of these sizes."""
+    driver, columns = arena.driver, bins.columns
+    with find_card(driver).lock:
+        n_bytes = count_taken_bytes(driver, [*sizes, 0 if columns.is_on_gpu else columns.n_bytes])
+        return columns.place(arena) if n_bytes + driver.limits.headroom_bytes <= driver.free_bytes() else None

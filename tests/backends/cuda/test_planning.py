@@ -176,3 +176,22 @@ def test_the_plan_leaves_cuda_room_for_its_kernels(simulation):
 @pytest.mark.parametrize("parameters", [{"n_estimators": 2, "max_depth": 8}, {}], ids=["given rounds", "default"])
 def test_a_row_of_28_columns_needs_no_more_than_81_bytes(parameters):
     assert 72 < count_least_row_bytes(**parameters) <= 81
+
+
+@pytest.mark.parametrize("function", ["objective", "eval_metric"])
+def test_the_arrays_for_a_users_function_are_left_room(emulator, function):
+    wide_X, y = signal_table(N_ROWS, 28)
+    functions = {
+        "objective": lambda y_true, scores: (scores.get() - y_true.get(), np.ones(len(scores))),
+        "eval_metric": lambda y_true, y_pred: float(np.abs(y_pred.get() - y_true.get()).mean()),
+    }
+    model = plain_regressor(**SMALL | {"n_estimators": 1, "max_depth": 3, function: functions[function]}, device="cuda")
+    on_gpu, outcomes = emulator.to_device(wide_X), []
+    for free_bytes in range(170_000, 410_000, 15_000):
+        _rest = emulator.allocate(emulator.free_bytes(0) - free_bytes, 0, for_user=True)
+        try:
+            outcomes.append(bool(model.fit(on_gpu, y, eval_set=[(on_gpu, y)] if function == "eval_metric" else None)))
+        except MemoryError:
+            outcomes.append(False)
+        del _rest
+    assert outcomes == sorted(outcomes) and outcomes[-1] and not outcomes[0]

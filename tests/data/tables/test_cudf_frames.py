@@ -434,3 +434,10 @@ def test_the_real_cudf(gpu, request):
     assert run.stdout == expected.predict_proba(frame).tobytes().hex(), run.stderr
     tables = [xgb.DMatrix(each, y, missing=3) for each in (cudf.from_pandas(frame), frame)]
     assert_same_bits(*(xgb.train({"max_depth": 2}, table, 2).predict(table) for table in tables))
+
+
+@pytest.mark.parametrize("method", ["shap_values", "shap_interaction_values"])
+def test_explanations_with_more_than_two_axes_come_to_the_host(cudf, method):
+    frame = pd.DataFrame({"size": np.arange(60.0), "shop": list("abc") * 20})
+    model = gpuboost.RandomForestClassifier(2, max_depth=2, device="cpu").fit(frame, np.arange(60) % 7 % 3)
+    assert_same_bits(getattr(model, method)(cudf.from_pandas(frame)), getattr(model, method)(frame))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost.backends import tuning
 from gpuboost.backends.cuda.arguments import (
     GROUP_SHARED_BYTES,
     MAX_GROUP_THREADS,
@@ -29,6 +30,8 @@ from gpuboost.backends.protocol import Bins, Bootstrap, Grown, GrownCart, Impuri
 from gpuboost.formulas.cart.impurity import FIRST_VALUE, TREE_LIMITS
 from gpuboost.formulas.layouts.records import NODE, NONE, TREE
 
+_WORK_PER_CELL = 32  # of a row and a drawn feature, in steps down a tree; it is this high in nodes of a few rows
+_MOST_TURNS = 256  # launches of one level's search, all of which are in the graph
 _SHARED_FIELDS = [name for name in SMALL_NODE.names or () if name in (NODE.names or ())]
 _N_NODES_OFFSET = dict(LEVEL.fields or {})["n_nodes"][1]
 
@@ -98,13 +101,19 @@ class CudaImpurityGrowth:
         arguments = self._search, are_large
         n_rooms = self._launcher.count_blocks(self._plan.n_rooms, 1) if are_large else self._plan.n_rooms
         n_bytes, n_candidates = count_shared_bytes(self._search), self._work.n_candidates
-        if fits_shared_memory(self._driver.limits, n_bytes, n_threads):
-            search = self._call_resident("search_nodes_in_shared_memory", n_candidates, n_threads, n_bytes, *arguments)
-        else:
-            search = self._call("search_nodes", n_rooms, n_threads, GROUP_SHARED_BYTES, *arguments)
+        is_shared = fits_shared_memory(self._driver.limits, n_bytes, n_threads)
+        n_cells = self._work.buffer_size * self._search.n_drawn_features
+        n_turns = min(math.ceil(_WORK_PER_CELL * n_cells / tuning.current.launch_work), _MOST_TURNS)
+
+        def search(turn: int) -> Launch:
+            more = *arguments, turn, n_turns
+            if is_shared:
+                return self._call_resident("search_nodes_in_shared_memory", n_candidates, n_threads, n_bytes, *more)
+            return self._call("search_nodes", n_rooms, n_threads, GROUP_SHARED_BYTES, *more)
+
         n_items = max(n_candidates, self._plan.shapes["pool"][0] * are_large)
         launches = [
-            search,
+            *map(search, range(n_turns)),
             self._call("choose_node_splits", self._launcher.count_blocks(n_items), THREADS, 0, *arguments),
         ]
         if self._search.n_ranks:

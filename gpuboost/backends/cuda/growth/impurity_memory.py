@@ -8,10 +8,10 @@ import numpy as np
 from gpuboost.backends import tuning
 from gpuboost.backends.cuda.arguments import GROUP_SHARED_BYTES, ROWS_PER_THREAD, THREADS, WARP
 from gpuboost.backends.cuda.impurity_arguments import CATEGORIES, LEVEL, SMALL_NODE, Batch, Listing
-from gpuboost.backends.cuda.parking import count_taken_bytes
+from gpuboost.backends.cuda.parking import count_taken_bytes, require_room
 from gpuboost.backends.cuda.routes import place_columns
 from gpuboost.backends.cuda.runtime.driver import Driver, Limits
-from gpuboost.backends.cuda.runtime.memory import Arena, require_memory
+from gpuboost.backends.cuda.runtime.memory import Arena
 from gpuboost.backends.layout import Layout, choose_directions, flatten, plan_impurity_layout
 from gpuboost.backends.protocol import Bins, ImpurityProblem
 from gpuboost.formulas.cart.impurity import ORDERED_NODE, TREE_LIMITS, ImpuritySearch
@@ -22,6 +22,7 @@ _SUMS_PER_MULTIPROCESSOR = 16  # a node's feature is spread if it has more rows 
 _PARTS_PER_SHARE = 4
 _USUAL_CELLS = 4096  # of a feature; more cells take longer to pass through the pool, so only more rows repay it
 _BATCH_BYTES_FACTOR = 16  # deep levels are narrow, so a forest gains more from a large batch than a booster does
+_LEAST_WARPS = 8  # on a multiprocessor; with fewer, it would mostly wait for its rows
 _SPARE_PART = 4  # a batch, the rooms and the pool each take at most a quarter of what one tree leaves free
 
 
@@ -49,7 +50,8 @@ class ImpurityPlan(NamedTuple):
 
 
 def fits_shared_memory(limits: Limits, n_bytes: int, n_threads: int) -> bool:
-    return n_bytes <= min(n_threads // WARP * tuning.current.shared_room_bytes, limits.shared_bytes_per_block)
+    warp_bytes = min(tuning.current.shared_room_bytes, limits.shared_bytes_per_multiprocessor // _LEAST_WARPS)
+    return n_bytes <= min(n_threads // WARP * warp_bytes, limits.shared_bytes_per_block)
 
 
 def count_shared_bytes(search: ImpuritySearch) -> int:
@@ -59,24 +61,34 @@ def count_shared_bytes(search: ImpuritySearch) -> int:
 
 def plan_impurity_memory(driver: Driver, bins: Bins, problem: ImpurityProblem) -> ImpurityPlan:
     """What only adds speed takes a part of the memory that is left beside one tree."""
-    limits, free_bytes = driver.limits, driver.free_bytes()
+    limits = driver.limits
     inputs = (problem.search, choose_directions(problem.directions), bins.lists, bins.bin_offsets, bins.is_categorical)
     input_sizes = [each.nbytes for each in flatten(inputs) if isinstance(each, np.ndarray)]
-    tree_sizes = _plan_batch(limits, bins, problem, 1, 0).sizes
+    tree_sizes = _plan_batch(limits, bins, problem, 1, 0, 0).sizes
     least_bytes = count_taken_bytes(driver, input_sizes + tree_sizes) + limits.headroom_bytes
-    require_memory(free_bytes, "This fit", least_bytes, bins.n_bytes)
-    budget = (free_bytes - least_bytes) // _SPARE_PART
-    n_trees = 1 + min(_BATCH_BYTES_FACTOR * tuning.current.batch_bytes, budget) // sum(tree_sizes)
-    return _plan_batch(limits, bins, problem, n_trees, min(tuning.current.pool_bytes, budget))
+    require_room(driver, least_bytes, bins.n_bytes)
+    free_bytes = driver.free_bytes()
+    budget = max(free_bytes - least_bytes, 0) // _SPARE_PART
+    settings = tuning.current
+    n_trees = 1 + min(_BATCH_BYTES_FACTOR * settings.batch_bytes, budget) // sum(tree_sizes)
+    # One launch sums the batch's roots.
+    n_trees = min(n_trees, max(settings.launch_work // (bins.n_rows * problem.search.n_drawn_features), 1))
+    # A thread group needs a room, so many bins or classes may take more than a pool would.
+    room_bytes = min(max(settings.pool_bytes, int(settings.gpu_spare_fraction * free_bytes)), budget)
+    return _plan_batch(limits, bins, problem, n_trees, min(settings.pool_bytes, budget), room_bytes)
 
 
-def _plan_batch(limits: Limits, bins: Bins, problem: ImpurityProblem, n_trees: int, budget: int) -> ImpurityPlan:
-    """`budget` bounds the bytes of the pool, and those of the rooms if there are several."""
+def _plan_batch(
+    limits: Limits, bins: Bins, problem: ImpurityProblem, n_trees: int, pool_bytes: int, room_bytes: int
+) -> ImpurityPlan:
+    """`room_bytes` bounds all the rooms together, if there are several."""
     settings = tuning.current
     layout, search = plan_impurity_layout(bins, problem, n_trees)
     n_trees, n_entries = layout.trees_per_batch, layout.trees_per_batch * bins.n_rows
     n_candidates = min(layout.sizes.n_candidates, settings.n_candidates)
-    n_rooms = min(_ROOMS_PER_MULTIPROCESSOR * limits.n_multiprocessors, n_candidates, budget // (8 * search.room_size))
+    n_rooms = min(
+        _ROOMS_PER_MULTIPROCESSOR * limits.n_multiprocessors, n_candidates, room_bytes // (8 * search.room_size)
+    )
     needs_rooms = search.n_ranks or not fits_shared_memory(limits, count_shared_bytes(search), WARP)
     n_rooms = max(n_rooms, 1) if needs_rooms else 0
 
@@ -84,7 +96,7 @@ def _plan_batch(limits: Limits, bins: Bins, problem: ImpurityProblem, n_trees: i
     node_cells = search.n_drawn_features * feature_cells
     worthwhile_rows = settings.min_spread_rows * math.ceil(feature_cells / _USUAL_CELLS)
     n_pooled = min(
-        _SUMS_PER_MULTIPROCESSOR * limits.n_multiprocessors // search.n_drawn_features, budget // (8 * node_cells)
+        _SUMS_PER_MULTIPROCESSOR * limits.n_multiprocessors // search.n_drawn_features, pool_bytes // (8 * node_cells)
     )
     spread_rows = max(worthwhile_rows, settings.min_large_node_rows, n_entries // (n_pooled + 1) + 1)
     n_large, n_spread = n_entries // settings.min_large_node_rows, n_entries // spread_rows

@@ -6,6 +6,7 @@ driver's stream instead of making it current, so a user's CuPy code in a callbac
 
 import contextlib
 import functools
+import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -26,6 +27,10 @@ from gpuboost.backends.later import Later
 # The same in cudaError_t and in CUresult.
 _OUT_OF_MEMORY = 2
 _DEVICE_UNAVAILABLE = 46
+
+_ADVICE_WHEN_FULL = (
+    'Free some of its memory (`nvidia-smi` shows who holds it), or use device="cpu" with the table in host memory.'
+)
 
 _DLPACK_CUDA = 2
 _DLPACK_CUDA_MANAGED = 13
@@ -75,10 +80,7 @@ def _using(index: int) -> Iterator[None]:
         yield
     except (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError, cuda.memory.OutOfMemoryError) as error:
         if isinstance(error, cuda.memory.OutOfMemoryError) or error.status == _OUT_OF_MEMORY:
-            raise GpuMemoryError(
-                f"cuda:{index} has no room for this work ({error}). Free some of its memory (`nvidia-smi` shows "
-                'who holds it), or use device="cpu".'
-            ) from error
+            raise GpuMemoryError(f"cuda:{index} has no room for this work ({error}). {_ADVICE_WHEN_FULL}") from error
         if error.status == _DEVICE_UNAVAILABLE:
             raise GpuInUseError(
                 f"cuda:{index} is in use by another process, and its compute mode admits no more ({error}). "
@@ -151,12 +153,13 @@ class _Pool:
             return cuda.Memory(n_bytes)
         except cuda.runtime.CUDARuntimeError as error:
             if error.status == _OUT_OF_MEMORY:
-                raise GpuMemoryError(f"The GPU has no room for another {n_bytes:,} bytes.") from error
+                raise GpuMemoryError(
+                    f"The GPU has no room for another {n_bytes:,} bytes. {_ADVICE_WHEN_FULL}"
+                ) from error
             raise
 
     def put(self, block: Any) -> None:
-        if self.keeps_blocks:
-            self._spare.append(block)
+        self._spare.append(block)
 
     def close(self) -> None:
         """From now on a dropped block goes straight back to the device."""
@@ -169,10 +172,17 @@ class _Buffer:
         self._block = block
         self.pool: _Pool | None = pool
         self.address: int = block.ptr
+        self._process_id = os.getpid()
 
     def __del__(self) -> None:
-        if self.pool is not None:
+        """A model's or a Dataset's buffer may be dropped in any thread, or in a forked child."""
+        if self.pool is not None and self.pool.keeps_blocks:
             self.pool.put(self._block)
+        elif os.getpid() != self._process_id:
+            self._block.ptr = 0  # CuPy then frees nothing, and a child must not call CUDA
+        else:
+            with _using(self._block.device_id):  # or freeing it could make a context on GPU 0
+                del self._block
 
 
 class _PinnedRing:
@@ -363,7 +373,8 @@ class CupyDriver:
         return ArrayView(view.data.ptr, view.shape, view.strides, view.dtype)
 
     def new_array(self, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Any, int]:
-        array = cupy.empty(shape, dtype)
+        with _using(self._index):  # so that a full GPU is known as such at once, when room can still be made
+            array = cupy.empty(shape, dtype)
         # The caller's pool recycles memory in the order of the caller's stream, and knows nothing of ours.
         self._follow_caller()
         self._handed_out.append(array)

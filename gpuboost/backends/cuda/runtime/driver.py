@@ -14,7 +14,10 @@ class GpuMemoryError(MemoryError):
     """The GPU is too full for the work, which the host may still have room for."""
 
     device: str | None = None  # such as "cuda:1", once the error has left its backend's block
-    missing_bytes = 0  # if a plan has counted them
+
+    def __init__(self, *arguments: object, missing_bytes: int = 0) -> None:
+        super().__init__(*arguments)
+        self.missing_bytes = missing_bytes  # if a plan has counted them
 
 
 class GpuInUseError(RuntimeError):

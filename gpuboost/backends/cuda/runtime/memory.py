@@ -79,17 +79,6 @@ class Arena:
         return fields._make(self.upload(field) if isinstance(field, np.ndarray) else field for field in fields)
 
 
-class Lease:
-    """A buffer that outlives its driver, until it is dropped or released."""
-
-    def __init__(self, buffer: Buffer) -> None:
-        self._buffer: Buffer | None = buffer
-        self.address = buffer.address
-
-    def release(self) -> None:
-        self._buffer = None
-
-
 def download(driver: Driver, pointer: DevicePointer, shape: int | tuple[int, ...]) -> np.ndarray:
     array = np.empty(shape, pointer.dtype)
     driver.download(array, pointer.address)
@@ -118,12 +107,11 @@ def fetch(driver: Driver, pointer: DevicePointer, count: int) -> Later[np.ndarra
 def require_memory(free_bytes: int, purpose: str, n_bytes: int, held_bytes: int = 0) -> None:
     """Fail before the work starts. `held_bytes` are needed too, and already allocated."""
     if n_bytes > free_bytes:
-        error = GpuMemoryError(
+        raise GpuMemoryError(
             f"{purpose} needs {_describe(n_bytes + held_bytes)} of GPU memory, but only "
-            f'{_describe(free_bytes + held_bytes)} is free. Use fewer rows or columns, a larger GPU, or device="cpu".'
+            f'{_describe(free_bytes + held_bytes)} is free. Use fewer rows or columns, a larger GPU, or device="cpu".',
+            missing_bytes=n_bytes - free_bytes,
         )
-        error.missing_bytes = n_bytes - free_bytes
-        raise error
 
 
 def _describe(n_bytes: int) -> str:

@@ -9,7 +9,9 @@ from benchmarks.gpu_counts.cases import CASES
 from gpuboost import DecisionTreeRegressor, RandomForestClassifier, RandomForestRegressor
 from gpuboost.backends import tuning
 from gpuboost.backends.cuda.arguments import MAX_GROUP_THREADS, WARP
+from gpuboost.backends.cuda.growth import impurity_memory
 from gpuboost.backends.cuda.impurity_arguments import CATEGORIES, LEVEL, SMALL_NODE
+from gpuboost.backends.cuda.runtime.driver import Limits
 from gpuboost.cart.draws import Draws
 from tests.models import assert_gpu_equals_cpu, assert_same_carts, signal_table
 
@@ -26,8 +28,9 @@ def fit_on_both(model, *data):
 
 @pytest.mark.parametrize("shared_room_bytes", _TEAMS_IN_SHARED_MEMORY)
 @pytest.mark.parametrize("has_classes", [False, True])
-def test_rooms_in_shared_and_in_global_memory(gpu, seen, has_classes, shared_room_bytes):
+def test_rooms_in_shared_and_in_global_memory(gpu, seen, monkeypatch, has_classes, shared_room_bytes):
     """Negative targets and fractional weights make the halves of a shared sum carry."""
+    monkeypatch.setattr(impurity_memory, "_LEAST_WARPS", 1)  # so that the card does not decide
     X, y = signal_table(300, 3, missing=0.1)
     X[:, 1] = np.floor(4 * y) % 20
     kind = RandomForestClassifier if has_classes else RandomForestRegressor
@@ -41,6 +44,13 @@ def test_rooms_in_shared_and_in_global_memory(gpu, seen, has_classes, shared_roo
     assert sorted(shared + other) == [WARP, MAX_GROUP_THREADS]
     sizes = np.concatenate([cart.row_counts[cart.nodes["left_child"] >= 0] for cart in carts])
     assert sizes.min() < 256 // 4 and sizes.max() >= 100  # marked bins, and a whole block
+
+
+def test_rooms_leave_shared_memory_where_it_would_hold_few_warps():
+    turing = Limits(shared_bytes_per_block=65536, shared_bytes_per_multiprocessor=65536)
+    assert impurity_memory.fits_shared_memory(Limits(), 23_424, WARP)
+    assert not impurity_memory.fits_shared_memory(turing, 23_424, WARP)
+    assert impurity_memory.fits_shared_memory(turing, 23_424, MAX_GROUP_THREADS)
 
 
 def test_a_room_too_large_for_shared_memory_stays_in_global_memory(gpu, seen):

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from sklearn import clone
 
+from gpuboost import RandomForestRegressor
 from gpuboost.backends import tuning
 from gpuboost.backends.cuda.runtime.watchdog import split_work
 from gpuboost.data.dataset import on_host
-from tests.models import assert_same_bits, assert_same_model, raw_scores, small_problem
+from tests.models import assert_same_bits, assert_same_carts, assert_same_model, raw_scores, small_problem
 from tests.tables import mixed_problem
 
 EVERY_SIZE_ON_THE_GPU = {"min_gpu_fit_cells": 1, "min_gpu_walks_per_cell": 0, "min_gpu_explained_rows": 1}
@@ -90,3 +91,17 @@ def test_routes_are_added_a_few_trees_at_a_time(gpu, seen):
         n_launches.append(len(seen.grids["add_routes"]))
     # Three rounds of three trees, and the six earlier trees for each of the two tables.
     assert n_launches == [3 + 2, 3 * 3 + 2 * 6]
+
+
+@pytest.mark.parametrize("n_candidates", [16, 1 << 16])
+@pytest.mark.parametrize("max_bin", [16, 256])
+def test_a_forests_level_is_searched_in_turns(gpu, seen, max_bin, n_candidates):
+    _, X, y = small_problem(0)
+    model = RandomForestRegressor(n_estimators=3, max_bin=max_bin, max_depth=7, random_state=0)
+    expected, n_launches = clone(model).set_params(device="cpu").fit(X, y), []
+    for launch_work in (1 << 32, 1 << 13):
+        seen.grids.clear()
+        with tuning.override(launch_work=launch_work, min_large_node_rows=32, n_candidates=n_candidates):
+            assert_same_carts(model.set_params(device="cuda").fit(X, y), expected)
+        n_launches.append(len(seen.grids["search_nodes"]) + len(seen.grids["search_nodes_in_shared_memory"]))
+    assert 2 == n_launches[0] < n_launches[1]
