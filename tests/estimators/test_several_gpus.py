@@ -194,14 +194,22 @@ def test_a_gpu_may_fill_up_at_any_time(gpus, before, name, index):
             raise GpuMemoryError("It is full.")
 
     before("allocate", allocate)
+    by_last_round = {}
+    before("fetch", lambda own: by_last_round.update({own: n_allocations[own]}))
     JOBS[name](BOTH)
+    n_all = n_allocations[index]
     # Of three candidates, either GPU may get only one, so the late allocations of this fit may not come again.
-    n_certain = n_allocations[index] // 3 if name == "candidates" else n_allocations[index] - 1
+    n_certain = n_all // 3 if name == "candidates" else by_last_round[index] - 1 if name.startswith("cv") else n_all - 1
     for room[index] in (0, n_certain // 2, n_certain):
         n_allocations.clear()
         with warns_of(BOTH[index], BOTH[1 - index]) as warned:
             assert_same_bits(JOBS[name](BOTH), expected)
         assert (sum("giving" in str(each.message) for each in warned), gpus.allocated_bytes) == (1, 0)
+    if name.startswith("cv"):  # after the rounds, the host scores what a full GPU cannot, and nothing starts again
+        room[index] = n_all - 1
+        n_allocations.clear()
+        assert_same_bits(JOBS[name](BOTH), expected)
+        assert n_allocations[index] > room[index] and gpus.allocated_bytes == 0
 
 
 @pytest.mark.parametrize("name", ["forest", "cv", "cv of trees that wait", "candidates"])
@@ -313,8 +321,11 @@ def test_a_users_functions_are_called_as_with_one_gpu(gpus):
 
 
 @pytest.mark.parametrize("name", ["forest", "cv", "cv of trees that wait", "candidates", "shap_values"])
-def test_ctrl_c_leaves_no_thread_and_no_memory(gpus, before, name):
+def test_ctrl_c_leaves_no_thread_and_no_memory(gpus, before, request, name):
     has_come = threading.Event()
+    # A shell has its background jobs ignore the signal.
+    earlier_handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier_handler))
 
     def interrupt(index):
         if index == 1 and not has_come.is_set():
@@ -357,7 +368,7 @@ def test_a_fitted_model_uses_those_of_its_gpus_that_the_machine_has(launches, n_
 )
 def test_a_bad_list_is_refused(gpus, device):
     for job in (JOBS["forest"], JOBS["cv"], JOBS["predict"], lambda device: Dataset(X, device=device)):
-        with pytest.raises(ValueError, match=r"device must .*numbered GPU"):
+        with pytest.raises(ValueError, match=r"device must .*such as .*.cuda:1."):
             job(device)
 
 

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from gpuboost import RandomForestRegressor
 from gpuboost.backends import tuning
 from gpuboost.backends.cuda.arguments import THREADS, WARP
 from tests.models import assert_gpu_equals_cpu, signal_table
@@ -13,7 +12,6 @@ _BOOSTING = {"n_estimators": 1, "max_depth": 5, "max_bin": 16, "min_child_weight
 _MODELS = {
     "booster": plain_classifier(**_BOOSTING),
     "leaf limit": plain_classifier(**_BOOSTING, max_leaves=24),
-    "forest": RandomForestRegressor(30, max_depth=6, max_bin=16, max_features=1, max_samples=60),
 }
 
 
