@@ -10,6 +10,7 @@ from unittest import mock
 from benchmarks import device
 from benchmarks.gpu_check import measuring, shared_atomics
 from benchmarks.gpu_check.machine import CudaMachine
+from gpuboost.backends.cuda.runtime.driver import Limits
 from gpuboost.backends.tuning import override
 from tests.emulator import emulated_gpu
 
@@ -57,7 +58,7 @@ def start_simulation():
 
     _shrink()
     gpu = _for_the_process.enter_context(simulated_cuda()).gpus[0]
-    gpu.n_multiprocessors, gpu.memory_bytes = 2, 1 << 26
+    gpu.n_multiprocessors, gpu.memory_bytes = 2, Limits().headroom_bytes + (1 << 26)
     _for_the_process.enter_context(stand_in_cudf(device.to_device))
     _for_the_process.enter_context(mock.patch("cupyx.scipy.sparse.csr_matrix.__init__", _fill_without_cusparse))
     machine = CudaMachine()

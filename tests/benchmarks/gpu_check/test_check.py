@@ -16,6 +16,7 @@ from benchmarks.gpu_check.child import Child
 from benchmarks.gpu_check.jobs import Job, list_jobs
 from benchmarks.gpu_check.tables import list_tables
 from gpuboost.backends.cuda.runtime import discovery
+from gpuboost.backends.cuda.runtime.driver import Limits
 from tests.benchmarks.gpu_check import machines
 from tests.benchmarks.tiny import shrink
 from tools import gpu_docs
@@ -137,7 +138,7 @@ def shrink_job(job):
         n_compared_trees=job.n_compared_trees and 1,
         n_short_trees=1 if job.name == "gpu-tall" else None,
         n_queries=min(job.n_queries, 10),
-        free_bytes=job.free_bytes and 1 << 24,
+        free_bytes=job.free_bytes and Limits().headroom_bytes + (1 << 24),
         choices={"use_graphs": (False,)} if job.name == "gpu-tall" else None,
     )
 
