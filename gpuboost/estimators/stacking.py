@@ -80,6 +80,8 @@ class _Stacking(ScoresOnHost, BaseEstimator):
             ]
         if labels.classes is not None:
             twin.final_estimator = weigh_by_position(self.final_estimator, labels.classes[0])
+            if self.final_estimator is None and [len(each) for each in labels.classes] == [1]:
+                twin.final_estimator = sklearn.dummy.DummyClassifier()  # a logistic regression refuses a single class
             if not isinstance(self.cv, str):
                 twin.estimators = [(name, weigh_by_position(each, labels.classes[0])) for name, each in self.estimators]
         routed = route(self, "fit", fit_params)

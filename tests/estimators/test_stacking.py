@@ -51,3 +51,10 @@ def test_frames_pass_through_with_their_strings(options, library):
 def test_a_holdout_that_cannot_work_is_refused(options):
     with pytest.raises(ValueError, match="holdout"):
         StackingClassifier([("tree", DecisionTreeClassifier())], **options).fit(np.eye(21), [0] * 20 + [1])
+
+
+@pytest.mark.parametrize("holdout", [None, 0.3])
+def test_a_single_class_is_predicted(holdout):
+    X = np.arange(40.0).reshape(20, 2)
+    model = StackingClassifier([("tree", DecisionTreeClassifier())], holdout=holdout).fit(X, ["only"] * 20)
+    assert (model.predict(X[:2]).tolist(), model.predict_proba(X[:2]).tolist()) == (["only"] * 2, [[1.0]] * 2)

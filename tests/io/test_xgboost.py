@@ -217,6 +217,19 @@ def test_the_float32_beside_a_threshold_of_eight_digits_goes_the_same_way(tmp_pa
     assert_agrees(export(model, tmp_path), model, np.float32([[-1089431168], [-1089431296]]))
 
 
+@pytest.mark.parametrize(
+    ("trained", "served"),
+    [
+        (np.float32([-328898048, -328897952, 475859264, 781340032]), np.float32([-328898016, -328897984])),
+        (np.float64([-328899000, -328897000, 475859000, 781340000]), np.float64([-328898000, -328897000])),
+    ],
+)
+def test_a_round_threshold_is_read_by_its_columns_other_thresholds(trained, served, tmp_path):
+    model = gpuboost.DecisionTreeRegressor().fit(trained[:, None], np.arange(len(trained)))
+    assert -328898000 in model.tree_.threshold
+    assert_agrees(export(model, tmp_path), model, served[:, None])
+
+
 def test_a_threshold_of_seven_digits_does_not_pass_for_a_decimal(tmp_path):
     model = gpuboost.DecisionTreeRegressor().fit(np.float32([[48], [775207552]]), [0, 1])
     assert model.tree_.threshold[0] == 387603800

@@ -12,6 +12,7 @@ MOST_CATEGORY = 2**24 - 1
 
 _DECIMAL_ERROR = 1e-12  # relative. The midpoint of two decimals misses the decimal between them by less
 _MOST_MERGED = 0.01  # of a column's distinct values
+_LOW_BITS = (1 << 20) - 1  # of a float64; the midpoint of two float32 of like size has none of them set
 _LARGEST_RANK = 0x7F7FFFFF
 
 
@@ -73,15 +74,31 @@ def _as_float32(values: np.ndarray) -> np.ndarray:
 def _convert(thresholds: np.ndarray) -> np.ndarray:
     """From ascending thresholds. All values that round to a threshold's own float32 have to go one way.
 
-    The likeliest of them decides: a decimal of up to six digits, if the threshold is one, or else the float32 itself.
+    The likeliest of them decides. That is a decimal of up to six digits, if the threshold is one and the column did not
+    hold float32. Otherwise it is the float32 itself.
     """
     nearest = _as_float32(thresholds)
     decimals = nearest.astype(str).astype(np.float64)
-    is_decimal = np.abs(decimals - thresholds) <= _DECIMAL_ERROR * np.abs(decimals)
-    is_decimal[is_decimal] = [float(f"{each:.6g}") == each for each in decimals[is_decimal].tolist()]
+    is_decimal = _are_decimals(thresholds, decimals, 6) & (not _lie_between_float32(thresholds, decimals))
     likeliest = np.where(np.isin(nearest, nearest[is_decimal]), decimals, nearest)
     ranks = _move_apart(_rank(nearest) + (thresholds >= likeliest), _rank(_round_to_six_digits(nearest)))
     return np.copysign(np.abs(ranks).astype(np.int32).view(np.float32), ranks).astype(np.float32)
+
+
+def _are_decimals(thresholds: np.ndarray, decimals: np.ndarray, n_digits: int) -> np.ndarray:
+    """`decimals` has the shortest decimal that stands for each threshold's float32."""
+    is_decimal = np.abs(decimals - thresholds) <= _DECIMAL_ERROR * np.abs(decimals)
+    is_decimal[is_decimal] = [float(f"{each:.{n_digits}g}") == each for each in decimals[is_decimal].tolist()]
+    return is_decimal
+
+
+def _lie_between_float32(thresholds: np.ndarray, decimals: np.ndarray) -> bool:
+    """Whether most thresholds have few bits and many digits. Midpoints of short decimals have the reverse.
+
+    A model does not record its columns' dtypes, and a midpoint of two float32 can be a short decimal by chance.
+    """
+    has_few_bits = thresholds.view(np.int64) & _LOW_BITS == 0
+    return bool((has_few_bits & ~_are_decimals(thresholds, decimals, 7)).mean() > 0.5)
 
 
 def _move_apart(ranks: np.ndarray, anchors: np.ndarray) -> np.ndarray:
