@@ -10,8 +10,9 @@ import sys
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from distributed import Client, Future, KilledWorker, wait
@@ -139,12 +140,22 @@ class _Attempt:
     def end(self) -> None:
         """Also after an error or Ctrl-C: no worker may be left waiting. Any may have rounds that the client lacks."""
         tasks, self._tasks = self._tasks, []
-        self._workers = sorted(set(self._workers) & set(self._client.nthreads()))
-        with suppress(AttemptEndedError):
-            found = self._call(self._workers, close_station, self._n_new_rounds) if self._workers else []
-            self._finished_rounds += max(found, key=len, default=[])
+        longest: list[bytes] = max(self._close_stations(), key=len, default=[])
+        self._finished_rounds += longest
         self._client.cancel(tasks)
         self._callers.shutdown(wait=False)
+
+    def _close_stations(self) -> Iterator[list[bytes]]:
+        """Each worker is called on its own. The scheduler may still list a dead one, which would fail a joint call."""
+        close = partial(self._client.run, close_station, self._name, self._n_new_rounds)
+        alive = self._client.nthreads()
+        calls = {worker: self._callers.submit(close, workers=[worker]) for worker in self._workers if worker in alive}
+        while concurrent.futures.wait(calls.values(), _POLL_SECONDS).not_done:
+            alive = self._client.nthreads()
+            calls = {worker: call for worker, call in calls.items() if worker in alive or call.done()}
+        for call in calls.values():
+            with suppress(OSError):
+                yield from call.result().values()
 
     def _call(self, workers: list[str], function: Callable[..., Any], *arguments: Any) -> list[Any]:
         """In another thread, so that this one can notice a loss meanwhile."""

@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -64,6 +65,20 @@ def test_the_fit_resumes_from_the_last_finished_round(n_workers, victim):
             # The victim may die before its last answer of round 6 is sent. That round is then replayed.
             assert grown in (list(range(12)), [*range(6), *range(7, 12)])
     assert_same_model(model, gpuboost.GradientBoostingRegressor(**SETTINGS).fit(X, y))
+
+
+def test_a_survivors_rounds_are_kept_while_the_scheduler_still_lists_a_dead_worker():
+    from gpuboost.dask.coordinator import _Attempt
+
+    def run(function, name, n_known_rounds, workers):
+        if "dead" in workers:
+            raise ConnectionResetError
+        return {worker: [b"first", b"second"] for worker in workers}
+
+    rounds = []
+    client = SimpleNamespace(run=run, nthreads=lambda: {"dead": 1, "alive": 1}, cancel=lambda tasks: None)
+    _Attempt(client, ["dead", "alive"], rounds).end()
+    assert rounds == [b"first", b"second"]
 
 
 @pytest.mark.parametrize("message", ["cannot be recomputed", "restricted to one that is gone"])
