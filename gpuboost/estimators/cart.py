@@ -74,7 +74,7 @@ class CartModel(TreeModel):
         return self._predict_in_place(X, on_host_scores(respond))
 
     def _predict_in_place(self, X: Any, respond: Response) -> Any:
-        """Likewise, but the means stay on the device that holds X."""
+        """`respond` is given a backend and the trees' mean scores, which stay on the device that holds X."""
         matrix, divisor = self._read_matrix(X), float(self._fitted.divisor)
 
         def response(backend: Backend, sums: Array) -> Any:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gpuboost.backends.cuda.joint import CudaPasses
-from gpuboost.backends.cuda.parking import require_room
+from gpuboost.backends.cuda.parking import require_fit_memory
 from gpuboost.backends.cuda.runtime.launcher import Launcher
 from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, download
 from gpuboost.backends.cuda.runtime.watchdog import split_work
@@ -24,7 +24,7 @@ class CudaDescent:
         self._driver = launcher.driver
         n_rows, n_outputs, n_terms = work.sizes
         n_bytes = count_bytes(work) + 8 * n_outputs * (3 * n_rows + 1 + n_terms)
-        require_room(self._driver, n_bytes)
+        require_fit_memory(self._driver, n_bytes)
         self._work = work._replace(
             loss=arena.upload_fields(work.loss),
             terms=arena.upload_fields(work.terms),

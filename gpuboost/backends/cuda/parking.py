@@ -127,7 +127,7 @@ def list_idle(driver: Driver) -> list[GpuColumns]:
 
 
 def make_room(driver: Driver, n_bytes: float, first: Sequence[GpuColumns] = ()) -> None:
-    """Drop the models' trees, and then park idle tables from those in `first` on, until that much is free."""
+    """Try to free that much memory. Models' trees go first, then the tables in `first`, then other idle tables."""
     card = find_card(driver)
     with card.lock:
         if card.models and driver.free_bytes() < n_bytes:
@@ -150,8 +150,8 @@ def run_with_room(driver: Driver, work: Callable[[], Result]) -> Result:
     return work()
 
 
-def require_room(driver: Driver, n_bytes: int, held_bytes: int = 0) -> None:
-    """For a fit that no Planner serves. Hold the card's lock until the memory is allocated."""
+def require_fit_memory(driver: Driver, n_bytes: int, held_bytes: int = 0) -> None:
+    """Free that much memory for a forest or a linear fit, or raise. The caller holds the card's lock."""
     make_room(driver, n_bytes)
     require_memory(driver.free_bytes(), "This fit", n_bytes, held_bytes)
 

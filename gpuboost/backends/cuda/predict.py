@@ -58,10 +58,13 @@ def _find_trees(launcher: Launcher, passing: Arena, array: Array, predictor: Pre
 
 
 def plan_tile(limits: Limits, walker: Walker, n_rows: int) -> tuple[RowTile, int]:
-    """With its shared bytes. Rows that share a block read the same trees, so a tile is as large as suits the cache."""
-    least_tile_bytes = (limits.shared_bytes_per_block - _LEAF_BYTES) // WARP  # for each row
-    n_outputs = walker.n_outputs if 1 < walker.n_outputs <= least_tile_bytes // 32 else 0
-    n_columns = min(walker.n_used_columns, MAX_KEPT_COLUMNS, (least_tile_bytes - 8 * n_outputs) // 4)
+    """Choose what a block keeps in shared memory, and return that with its size in bytes.
+
+    Rows that share a block read the same trees, so a tile has as many rows as still leave the cache room for those.
+    """
+    most_row_bytes = (limits.shared_bytes_per_block - _LEAF_BYTES) // WARP  # in the smallest tile
+    n_outputs = walker.n_outputs if 1 < walker.n_outputs <= most_row_bytes // 32 else 0
+    n_columns = min(walker.n_used_columns, MAX_KEPT_COLUMNS, (most_row_bytes - 8 * n_outputs) // 4)
     row_bytes = 4 * n_columns + 8 * n_outputs
     most_bytes = min(limits.shared_bytes_per_block // 2 - 1024, _MOST_TILE_BYTES)  # so that two blocks fit
     tile_rows = PREDICTION_THREADS
@@ -73,7 +76,7 @@ def plan_tile(limits: Limits, walker: Walker, n_rows: int) -> tuple[RowTile, int
 
 
 def count_walked_rows(launcher: Launcher, array: Array, walker: Walker) -> int:
-    """In a chunk. That of a wide table still fills the device, if there is memory to spare."""
+    """How many rows one launch predicts. Even a wide table gets enough to fill the GPU, if memory allows."""
     n_rows = array.shape[0]
     row_bytes = 8 * max(array.shape[1], walker.n_outputs)
     filling_rows = min(launcher.count_blocks(n_rows) * THREADS, n_rows)

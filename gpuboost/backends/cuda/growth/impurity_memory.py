@@ -8,7 +8,7 @@ import numpy as np
 from gpuboost.backends import tuning
 from gpuboost.backends.cuda.arguments import GROUP_SHARED_BYTES, ROWS_PER_THREAD, THREADS, WARP
 from gpuboost.backends.cuda.impurity_arguments import CATEGORIES, LEVEL, SMALL_NODE, Batch, Listing
-from gpuboost.backends.cuda.parking import count_taken_bytes, require_room
+from gpuboost.backends.cuda.parking import count_taken_bytes, require_fit_memory
 from gpuboost.backends.cuda.routes import place_columns
 from gpuboost.backends.cuda.runtime.driver import Driver, Limits
 from gpuboost.backends.cuda.runtime.memory import Arena
@@ -66,7 +66,7 @@ def plan_impurity_memory(driver: Driver, bins: Bins, problem: ImpurityProblem) -
     input_sizes = [each.nbytes for each in flatten(inputs) if isinstance(each, np.ndarray)]
     tree_sizes = _plan_batch(limits, bins, problem, 1, 0, 0).sizes
     least_bytes = count_taken_bytes(driver, input_sizes + tree_sizes) + limits.headroom_bytes
-    require_room(driver, least_bytes, bins.n_bytes)
+    require_fit_memory(driver, least_bytes, bins.n_bytes)
     free_bytes = driver.free_bytes()
     budget = max(free_bytes - least_bytes, 0) // _SPARE_PART
     settings = tuning.current
