@@ -12,10 +12,10 @@ import numpy as np
 
 from gpuboost.backends.later import Later
 from gpuboost.collective import ALONE, RowPartition, Stretches
+from gpuboost.formulas.boosting.auc import Curve
 from gpuboost.formulas.boosting.gradient_sampling import Cutoff
 from gpuboost.formulas.boosting.linear import LinearWork
 from gpuboost.formulas.boosting.metrics import RowLoss
-from gpuboost.formulas.boosting.ranking import Ranking
 from gpuboost.formulas.boosting.residuals import Probe
 from gpuboost.formulas.cart.impurity import ImpuritySearch
 from gpuboost.formulas.layouts.columns import NO_LISTS, Lists
@@ -343,10 +343,10 @@ class EvalScores(Protocol):
     def bind_passes(self, joint: Joint) -> Passes:
         """They give each row a loss, for the next `sum_losses` of GIVEN_LOSS."""
 
-    def expect_ranking(self) -> None:
-        """Call before the rounds, so that the memory of `measure_ranking` is planned with the rest."""
+    def expect_auc(self) -> None:
+        """Call before the rounds, so that the memory of `measure_auc` is planned with the rest."""
 
-    def measure_ranking(self, ranking: Ranking) -> Later[float]:
+    def measure_auc(self, curve: Curve) -> Later[float]:
         """For a table with weight both in the class and outside it."""
 
     def read_scores(self) -> np.ndarray:

@@ -16,37 +16,37 @@ def read_monotone(monotone: Any, schema: Schema) -> np.ndarray:
     return np.append(directions, np.zeros(len(schema.derived), np.int32))
 
 
-def read_groups(interactions: Any, schema: Schema, directions: np.ndarray) -> csr_array | None:
-    """As [column of the matrix][group]. A derived column is in the groups that hold all its sources.
+def read_interaction_sets(interactions: Any, schema: Schema, directions: np.ndarray) -> csr_array | None:
+    """As [column of the matrix][set]. A derived column is in the sets that hold all its sources.
 
     One with a monotone source is in none, and so is never split: no order of its own would keep that source's.
     """
     is_free = [not directions[list(each.sources)].any() for each in schema.derived]
     if interactions is None and all(is_free):
         return None
-    groups = csr_array(np.ones((schema.n_columns, 1), bool)) if interactions is None else _list(interactions, schema)
+    sets = csr_array(np.ones((schema.n_columns, 1), bool)) if interactions is None else _list(interactions, schema)
     if not schema.derived:
-        return groups
+        return sets
     firsts, lasts = ([each.sources[end] for each in schema.derived] for end in (0, -1))
-    groups = vstack([groups, groups[firsts].multiply(groups[lasts]).multiply(np.array(is_free)[:, None])], "csr")
-    groups.eliminate_zeros()
-    return groups
+    sets = vstack([sets, sets[firsts].multiply(sets[lasts]).multiply(np.array(is_free)[:, None])], "csr")
+    sets.eliminate_zeros()
+    return sets
 
 
 def may_derive(monotone: Any, interactions: Any, schema: Schema) -> Callable[[tuple[int, ...]], bool]:
     """Whether a column that was derived from these sources could be split."""
     directions = read_monotone(monotone, schema)
-    groups = read_groups(interactions, schema, directions)
+    sets = read_interaction_sets(interactions, schema, directions)
 
     def is_allowed(sources: tuple[int, ...]) -> bool:
-        shares_group = groups is None or groups[[sources[0]]].multiply(groups[[sources[-1]]]).sum() > 0
-        return shares_group and not directions[list(sources)].any()
+        shares_set = sets is None or sets[[sources[0]]].multiply(sets[[sources[-1]]]).sum() > 0
+        return shares_set and not directions[list(sources)].any()
 
     return is_allowed
 
 
 def _list(interactions: Any, schema: Schema) -> csr_array:
-    """A column that no group lists is a group alone."""
+    """A column that no set lists is a set alone."""
     if not is_list(interactions) or not all(map(is_list, listed := list(interactions))):
         raise ValueError(f"interaction_constraints must be a list of lists of columns, but is {interactions!r}.")
     listed = list(map(list, listed))

@@ -16,7 +16,7 @@ from gpuboost.boosting.defaults import PATIENCE
 from gpuboost.boosting.folds import Fold, FoldSet, take_splits
 from gpuboost.boosting.training_data import TrainingData
 from gpuboost.data.holdout import Split, deal_folds, has_two_classes, list_splits, split_by_folds
-from gpuboost.objectives.metrics import RankingMetric
+from gpuboost.objectives.metrics import AucMetric
 
 
 def choose_splits(config: Config, data: TrainingData, splitter: Any, seed: int) -> list[Split]:
@@ -32,7 +32,7 @@ def choose_splits(config: Config, data: TrainingData, splitter: Any, seed: int) 
         if folds.max() + 1 < splitter:
             raise ValueError(f"cv={splitter} needs as many groups, or distinct rows, but there are {folds.max() + 1}.")
         splits = split_by_folds(folds, range(splitter))
-    needs_two_classes = any(isinstance(metric, RankingMetric) for metric in config.metrics)
+    needs_two_classes = any(isinstance(metric, AucMetric) for metric in config.metrics)
     if needs_two_classes and not all(has_two_classes(labels, held) for _, held in splits):
         rarest = np.bincount(labels.values.astype(np.intp)).min()
         raise ValueError(

@@ -185,7 +185,7 @@ def _keeps_searched_trees(parameters: Mapping[str, Any], given: Mapping[str, Any
     holds_out_few = given["validation_split"] == "random" and given["validation_fraction"] <= _MOST_REFIT_FRACTION
     has_few_levels = not given["max_leaves"] and 0 < (given["max_depth"] or 0) <= _MOST_REFIT_DEPTH
     asks_for_sampling = parameters["subsample"] not in ("auto", 1) or given["sampling_method"] != "uniform"
-    # Other scores, or other groups of categories, could take a leaf below the floor.
+    # Other scores, or other buckets of categories, could take a leaf below the floor.
     asks_for_floor = parameters["min_samples_leaf"] not in ("auto", 1) or given["min_child_weight"] > 1
     is_suitable = given["booster"] == "gbtree" and holds_out_few and has_few_levels
     return is_suitable and not (asks_for_sampling or asks_for_floor) and n_rows >= tuning.current.min_refit_rows

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from gpuboost.backends.layout import free_choice
 from gpuboost.backends.protocol import Growth
-from gpuboost.boosting.constraints import read_groups, read_monotone
+from gpuboost.boosting.constraints import read_interaction_sets, read_monotone
 from gpuboost.data.schema import Schema
 from gpuboost.formulas.boosting.gradient_sampling import Cutoff
 from gpuboost.formulas.layouts.workspace import FeatureChoice
@@ -20,28 +20,28 @@ def choose_features(
 ) -> FeatureChoice:
     """`fractions` are of all features for a tree, of a tree's for a level, and of a level's for a node."""
     directions = read_monotone(monotone, schema)
-    return _make_choice(fractions, directions, read_groups(interactions, schema, directions))
+    return _make_choice(fractions, directions, read_interaction_sets(interactions, schema, directions))
 
 
 def widen_choice(choice: FeatureChoice, fractions: tuple[float, float, float], columns: np.ndarray) -> FeatureChoice:
     """For features that have these columns, and so their constraints."""
-    groups = None
-    if choice.has_groups:
-        groups = csr_array((np.ones(len(choice.groups), bool), choice.groups, choice.group_starts))[columns]
-    return _make_choice(fractions, choice.directions[columns], groups)
+    sets = None
+    if choice.has_sets:
+        sets = csr_array((np.ones(len(choice.sets), bool), choice.sets, choice.set_starts))[columns]
+    return _make_choice(fractions, choice.directions[columns], sets)
 
 
 def _make_choice(
-    fractions: tuple[float, float, float], directions: np.ndarray, groups: csr_array | None
+    fractions: tuple[float, float, float], directions: np.ndarray, sets: csr_array | None
 ) -> FeatureChoice:
     counts = [len(directions)]
     for fraction in fractions:
         counts.append(max(math.floor(round(fraction * counts[-1], 9)), 1))  # 0.29 * 100 is just below 29
     choice = free_choice(len(directions))
-    if groups is not None:
-        groups.sort_indices()
-        starts, listed = groups.indptr.astype(np.int32), groups.indices.astype(np.int32)
-        choice = choice._replace(has_groups=True, group_starts=starts, groups=listed)
+    if sets is not None:
+        sets.sort_indices()
+        starts, listed = sets.indptr.astype(np.int32), sets.indices.astype(np.int32)
+        choice = choice._replace(has_sets=True, set_starts=starts, sets=listed)
     return choice._replace(
         n_tree_features=counts[1],
         n_level_features=counts[2],

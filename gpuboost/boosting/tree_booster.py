@@ -20,13 +20,13 @@ from gpuboost.data.dataset import Binning, bin_for_fit
 from gpuboost.data.labels import Labels, WeightedRows
 from gpuboost.data.tables.reading import Matrix
 from gpuboost.data.target_statistics import (
-    Grouped,
-    apply_groups,
+    Bucketed,
+    apply_buckets,
     categories_of,
     columns_of_features,
-    learn_groups,
+    learn_buckets,
+    list_bucketed_columns,
     list_crowded_columns,
-    list_grouped_columns,
 )
 from gpuboost.formulas.boosting.losses import GIVEN
 from gpuboost.formulas.layouts.workspace import Loss, Rules, Sampling
@@ -64,9 +64,9 @@ class TreeBooster(Booster):
         self._eval_scores: list[EvalScores] = []
 
         cuts = setting.table.cuts
-        self._ungrouped = Grouped(rows.cells, cuts, categories_of(cuts, rows.cells.is_categorical))
-        bins, cuts, self._categories = self._group_crowded_columns(len(setting.table.schema.derived))
-        self._has_groups = bool(list_grouped_columns(self._categories))
+        self._plain_table = Bucketed(rows.cells, cuts, categories_of(cuts, rows.cells.is_categorical))
+        bins, cuts, self._categories = self._bucket_crowded_columns(len(setting.table.schema.derived))
+        self._has_buckets = bool(list_bucketed_columns(self._categories))
         self._thresholds = Thresholds(bins.bin_offsets, make_cut_table(cuts).upper_edges, bins.is_categorical)
         self._features = self._config.features
         if len(cuts) > len(setting.table.cuts):
@@ -228,18 +228,18 @@ class TreeBooster(Booster):
         new_nodes["gain"] = np.ldexp(new_nodes["gain"], min(max(exponent, -_MAX_GAIN_EXPONENT), _MAX_GAIN_EXPONENT))
         new_nodes["cover"] /= factors.weight
         new_nodes["weight"] /= factors.weight
-        return as_category_sets(forest) if self._has_groups else forest
+        return as_category_sets(forest) if self._has_buckets else forest
 
     def follow(self, cells: Bins, labels: Labels) -> EvalScores:
         self._eval_scores.append(
-            self._start_eval_scores(self.backend, self._earlier, self._apply_groups(cells), labels)
+            self._start_eval_scores(self.backend, self._earlier, self._apply_buckets(cells), labels)
         )
         if self._settler is not None:
             self._settler.lead(self._eval_scores[-1])
         return self._eval_scores[-1]
 
     def score(self, model: Forest, rows: Rows) -> np.ndarray:
-        return self._score_once(model, self._apply_groups(rows.cells), rows.labels, model.base_scores)
+        return self._score_once(model, self._apply_buckets(rows.cells), rows.labels, model.base_scores)
 
     @staticmethod
     def predict(
@@ -261,11 +261,11 @@ class TreeBooster(Booster):
     def _adjust_start(self) -> None:
         """A subclass may change the base scores and the margins before anything reads them."""
 
-    def _group_crowded_columns(self, n_derived: int) -> Grouped:
+    def _bucket_crowded_columns(self, n_derived: int) -> Bucketed:
         """The table to grow on, with target statistics in place of the columns that have many categories."""
-        table = self._ungrouped
+        table = self._plain_table
         if self._earlier is not None:
-            columns = list_grouped_columns(self._earlier.categories)
+            columns = list_bucketed_columns(self._earlier.categories)
         elif self._config.uses_target_statistics:
             columns = list_crowded_columns(table.cuts, table.bins.is_categorical)
         else:
@@ -274,7 +274,7 @@ class TreeBooster(Booster):
             return table
         responses = self.objective.list_responses(self._labels)
         earlier = None if self._earlier is None else self._earlier.categories
-        return learn_groups(
+        return learn_buckets(
             self.backend,
             table,
             columns,
@@ -285,11 +285,11 @@ class TreeBooster(Booster):
             n_derived=n_derived,
         )
 
-    def _apply_groups(self, bins: Bins) -> Bins:
+    def _apply_buckets(self, bins: Bins) -> Bins:
         """To rows as prediction would."""
-        if not self._has_groups:
+        if not self._has_buckets:
             return bins
-        return apply_groups(self.backend, self._ungrouped._replace(bins=bins), self._categories, True).bins
+        return apply_buckets(self.backend, self._plain_table._replace(bins=bins), self._categories, True).bins
 
     def _find_start_scores(self, bins: Bins) -> np.ndarray | None:
         """None if they are just the base scores."""

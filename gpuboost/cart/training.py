@@ -18,14 +18,14 @@ from gpuboost.data.dataset import Binning, bin_for_fit, read_training_labels
 from gpuboost.data.labels import Inputs, Labels, find_class_factors, read_class_outputs, read_numbers
 from gpuboost.data.target_statistics import (
     MAX_RESPONSES,
+    Bucketed,
     Categories,
-    Grouped,
     Responses,
-    apply_groups,
+    apply_buckets,
     categories_of,
     class_responses,
-    learn_groups,
-    list_grouped_columns,
+    learn_buckets,
+    list_bucketed_columns,
 )
 from gpuboost.formulas.cart.impurity import ENTROPY, GINI, MISCLASSIFICATION, POISSON, VARIANCE, is_for_numbers
 from gpuboost.limits import MAX_BIN_SUMS
@@ -46,7 +46,7 @@ class CartTraining(NamedTuple):
     bins: Bins
     cuts: list[FeatureCuts]
     categories: Categories
-    out_of_fold_bins: Bins | None  # on the host, if a column is grouped: no row's group comes from its own target
+    out_of_fold_bins: Bins | None  # on the host, if a column is bucketed: no row's bucket comes from its own target
     outcome: Outcome
     seed: int
 
@@ -94,19 +94,19 @@ def read_cart_training(
     devices = list_devices(binning.device, table.choose_device(binning.device))
     backend = clean_up.enter_context(open_backend(devices[0], binning.n_jobs))
     bins = table.place(backend, labels.kept_rows)
-    grouped = Grouped(bins, table.cuts, categories_of(table.cuts, bins.is_categorical))
+    bucketed = Bucketed(bins, table.cuts, categories_of(table.cuts, bins.is_categorical))
     out_of_fold_bins = None
     crowded = [column for column, cuts in enumerate(table.cuts) if cuts.has_rare_categories]
-    crowded = crowded if earlier is None else list_grouped_columns(earlier.categories)
+    crowded = crowded if earlier is None else list_bucketed_columns(earlier.categories)
     if crowded or tree["ccp_alpha"] == "cv":
         labels = table.key_copies(labels)
     if crowded:
-        on_host = grouped._replace(bins=backend.export_bins(bins))
-        out_of_fold = _learn_groups_on_host(on_host, crowded, outcome, labels, seed, earlier)
+        on_host = bucketed._replace(bins=backend.export_bins(bins))
+        out_of_fold = _learn_buckets_on_host(on_host, crowded, outcome, labels, seed, earlier)
         out_of_fold_bins = out_of_fold.bins
-        # Trees grow on the groups that prediction uses, so that their counts and leaves are true of it.
-        grouped = apply_groups(backend, grouped, out_of_fold.categories, are_ordered=False)
-    return CartTraining(table, labels, binning.max_bin, devices, backend, *grouped, out_of_fold_bins, outcome, seed)
+        # Trees grow on the buckets that prediction uses, so that their counts and leaves are true of it.
+        bucketed = apply_buckets(backend, bucketed, out_of_fold.categories, are_ordered=False)
+    return CartTraining(table, labels, binning.max_bin, devices, backend, *bucketed, out_of_fold_bins, outcome, seed)
 
 
 def _make_outcome(criterion: int, labels: Labels, class_weight: Any) -> Outcome:
@@ -129,9 +129,9 @@ def _make_outcome(criterion: int, labels: Labels, class_weight: Any) -> Outcome:
     return Outcome(criterion, values, weights, np.cumsum([0, *map(len, labels.classes)]))
 
 
-def _learn_groups_on_host(
-    table: Grouped, columns: list[int], outcome: Outcome, labels: Labels, seed: int, earlier: FittedCarts | None
-) -> Grouped:
+def _learn_buckets_on_host(
+    table: Bucketed, columns: list[int], outcome: Outcome, labels: Labels, seed: int, earlier: FittedCarts | None
+) -> Bucketed:
     """For columns whose categories cannot have a bin each. Pooling keeps ids from passing for the target."""
     values = list(outcome.values.T)
     if not is_for_numbers(outcome.criterion):
@@ -139,6 +139,6 @@ def _learn_groups_on_host(
     responses = Responses(values[:MAX_RESPONSES], labels._replace(weights=outcome.weights))
     known = None if earlier is None else earlier.categories
     with open_backend("cpu", 1) as host:
-        return learn_groups(
+        return learn_buckets(
             host, table, columns, responses, are_ordered=False, seed=seed, earlier=known, pools_rare=True
         )

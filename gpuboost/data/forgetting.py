@@ -75,7 +75,7 @@ def find_category_use(schema: Schema, models: Sequence[tuple[Categories, np.ndar
             names = schema.matrix_columns[table.column].categories or ()
             if feature in used:
                 needed[table.column].append(table.categories)
-            elif table.is_grouped or max(len(table.categories), len(names)) > FEW_CATEGORIES:
+            elif table.is_bucketed or max(len(table.categories), len(names)) > FEW_CATEGORIES:
                 binned[table.column].append(table.categories)
         for position, each in enumerate(schema.derived, schema.n_columns):
             if position in used or position in needed:

@@ -1,6 +1,6 @@
-"""Target statistics: sorting a column's many categories into a few groups, by their smoothed mean response.
+"""Target statistics: sorting a column's many categories into a few buckets, by their smoothed mean response.
 
-A training row is grouped by the rows of the other folds, so that its own target cannot leak into its feature.
+A training row is bucketed by the rows of the other folds, so that its own target cannot leak into its feature.
 """
 
 import math
@@ -18,7 +18,7 @@ from gpuboost.formulas.layouts.columns import Lists
 from gpuboost.formulas.layouts.records import MISSING_BIN
 from gpuboost.formulas.runtime.randomness import Purpose, key_for
 
-N_GROUPS = 64
+N_BUCKETS = 64
 MAX_RESPONSES = 16  # each is a feature more
 
 _N_FOLDS = 8
@@ -31,7 +31,7 @@ class CategoryTable(NamedTuple):
     column: int
     categories: np.ndarray  # ascending, as the intake encodes them
     bins: np.ndarray  # uint8 [category]
-    is_grouped: bool
+    is_bucketed: bool
 
 
 # By feature. A column's own feature has its number; further statistics of it are features after the last column.
@@ -43,7 +43,7 @@ class Responses(NamedTuple):
     labels: Labels  # for the rows' weights and holdout keys
 
 
-class Grouped(NamedTuple):
+class Bucketed(NamedTuple):
     bins: Bins
     cuts: list[FeatureCuts]
     categories: Categories
@@ -63,7 +63,7 @@ def columns_of_features(categories: Categories, n_columns: int) -> np.ndarray:
 
 
 def list_crowded_columns(cuts: list[FeatureCuts], is_categorical: np.ndarray) -> list[int]:
-    """Those that a booster groups. A linear one has no cuts."""
+    """Those that a booster buckets. A linear one has no cuts."""
     return [
         column
         for column in np.flatnonzero(is_categorical[: len(cuts)]).tolist()
@@ -71,8 +71,8 @@ def list_crowded_columns(cuts: list[FeatureCuts], is_categorical: np.ndarray) ->
     ]
 
 
-def list_grouped_columns(categories: Categories) -> list[int]:
-    return sorted({table.column for table in categories.values() if table.is_grouped})
+def list_bucketed_columns(categories: Categories) -> list[int]:
+    return sorted({table.column for table in categories.values() if table.is_bucketed})
 
 
 def class_responses(codes: np.ndarray, n_classes: int) -> list[np.ndarray]:
@@ -84,9 +84,9 @@ def class_responses(codes: np.ndarray, n_classes: int) -> list[np.ndarray]:
     return [(codes == label) * 1.0 for label in range(n_classes)]
 
 
-def learn_groups(
+def learn_buckets(
     backend: Backend,
-    table: Grouped,
+    table: Bucketed,
     columns: list[int],
     responses: Responses,
     *,
@@ -95,8 +95,8 @@ def learn_groups(
     earlier: Categories | None = None,
     pools_rare: bool = False,
     n_derived: int = 0,
-) -> Grouped:
-    """The groups of `earlier` are kept. Unless these rows give the same, they are new to them and need no folds.
+) -> Bucketed:
+    """The buckets of `earlier` are kept. Unless these rows give the same, they are new to them and need no folds.
 
     A column of which `earlier` knows no category is learned anew.
     """
@@ -113,39 +113,39 @@ def learn_groups(
             may_be_known = is_shared(count_by_cell(coded.codes, len(coded.categories) + 1, labels.row_partition)[1:])
         for position, values in enumerate(responses.values):
             feature = next(extra_features) if position else column
-            groups, fold_groups = _group_categories(
+            buckets, fold_buckets = _bucket_categories(
                 coded, folds, values, labels.weights, labels.row_partition, pools_rare
             )
-            is_seen = (groups != MISSING_BIN) & may_be_known
-            categories[feature] = CategoryTable(column, coded.categories[is_seen], groups[is_seen], True)
-            cells[feature] = fold_groups.reshape(-1)[_list_cells(coded, folds)]
+            is_seen = (buckets != MISSING_BIN) & may_be_known
+            categories[feature] = CategoryTable(column, coded.categories[is_seen], buckets[is_seen], True)
+            cells[feature] = fold_buckets.reshape(-1)[_list_cells(coded, folds)]
             if earlier is not None and len((known := earlier[feature]).categories):
                 is_compared = is_seen | np.isin(coded.categories, known.categories)
-                own = coded.categories[is_compared], groups[is_compared]
+                own = coded.categories[is_compared], buckets[is_compared]
                 if not all(map(np.array_equal, own, (known.categories, known.bins))):
-                    cells[feature] = _look_up_groups(coded, known)
+                    cells[feature] = _look_up_buckets(coded, known)
                 categories[feature] = known
     return _replace_columns(backend, table._replace(categories=categories), cells, are_ordered)
 
 
-def apply_groups(backend: Backend, table: Grouped, categories: Categories, are_ordered: bool) -> Grouped:
-    """For rows that took no part in learning the groups."""
+def apply_buckets(backend: Backend, table: Bucketed, categories: Categories, are_ordered: bool) -> Bucketed:
+    """For rows that took no part in learning the buckets."""
     cells = {
-        feature: _look_up_groups(_read_codes(backend, table, known.column), known)
+        feature: _look_up_buckets(_read_codes(backend, table, known.column), known)
         for feature, known in categories.items()
-        if known.is_grouped
+        if known.is_bucketed
     }
     return _replace_columns(backend, table._replace(categories=categories), cells, are_ordered)
 
 
-def _look_up_groups(coded: CategoryCodes, known: CategoryTable) -> np.ndarray:
+def _look_up_buckets(coded: CategoryCodes, known: CategoryTable) -> np.ndarray:
     places = np.searchsorted(known.categories, coded.categories)
     is_known = np.append(known.categories, np.nan)[places] == coded.categories
-    groups = np.append(MISSING_BIN, np.append(known.bins, MISSING_BIN)[places] * is_known)
-    return groups.astype(np.uint8)[coded.codes]
+    buckets = np.append(MISSING_BIN, np.append(known.bins, MISSING_BIN)[places] * is_known)
+    return buckets.astype(np.uint8)[coded.codes]
 
 
-def _read_codes(backend: Backend, table: Grouped, column: int) -> CategoryCodes:
+def _read_codes(backend: Backend, table: Bucketed, column: int) -> CategoryCodes:
     bins, cuts = table.bins, table.cuts
     for coded in bins.category_codes:
         if coded.feature == column:
@@ -166,7 +166,7 @@ def _list_cells(coded: CategoryCodes, folds: np.ndarray) -> np.ndarray:
     return cells
 
 
-def _group_categories(
+def _bucket_categories(
     coded: CategoryCodes,
     folds: np.ndarray,
     values: np.ndarray,
@@ -174,7 +174,7 @@ def _group_categories(
     row_partition: RowPartition = ALONE,
     pools_rare: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each category's group; and as [fold][code], its group without that fold. With no rows to go by, it is missing.
+    """Each category's bucket; and as [fold][code], its bucket without that fold. With no rows to go by, it is missing.
 
     `pools_rare` also makes a category missing if its rows weigh no more than the smoothing.
     Its mean is then mostly noise.
@@ -207,15 +207,15 @@ def _group_categories(
     smoothing = _choose_smoothing(sizes[-1], totals[-1], squares)
     statistics = totals / (sizes + smoothing)
 
-    # Groups of about equal numbers of training rows.
+    # Buckets of about equal numbers of training rows.
     known = (counts > 0) & (sizes[-1] > smoothing if pools_rare else True)
     order = np.argsort(statistics[:-1][known[:-1]])
     ascending = statistics[:-1][known[:-1]][order]
     through = np.cumsum((counts[-1] - counts[:-1])[known[:-1]][order])
-    fractions = np.arange(1, N_GROUPS) / N_GROUPS
+    fractions = np.arange(1, N_BUCKETS) / N_BUCKETS
     edges = np.unique(ascending[np.searchsorted(through, fractions * through[-1])]) if len(order) else np.empty(0)
-    groups = np.pad((np.searchsorted(edges, statistics) + 1) * known, [(0, 0), (1, 0)]).astype(np.uint8)
-    return groups[-1, 1:], groups[:-1]
+    buckets = np.pad((np.searchsorted(edges, statistics) + 1) * known, [(0, 0), (1, 0)]).astype(np.uint8)
+    return buckets[-1, 1:], buckets[:-1]
 
 
 def _choose_smoothing(sizes: np.ndarray, totals: np.ndarray, squares: float) -> float:
@@ -233,20 +233,20 @@ def _choose_smoothing(sizes: np.ndarray, totals: np.ndarray, squares: float) -> 
     return min(max(within * spread / excess, _LEAST_SMOOTHING), _MOST_SMOOTHING) if excess > 0 else _MOST_SMOOTHING
 
 
-def _replace_columns(backend: Backend, table: Grouped, cells: dict[int, np.ndarray], are_ordered: bool) -> Grouped:
+def _replace_columns(backend: Backend, table: Bucketed, cells: dict[int, np.ndarray], are_ordered: bool) -> Bucketed:
     old = table.bins
     n_features = max(old.n_features, max(cells) + 1)
-    numbers = np.arange(1.0, N_GROUPS + 1)
-    group_cuts = FeatureCuts(np.append(numbers[:-1] + 0.5, np.inf), numbers, True)
-    cuts = [group_cuts if feature in cells else table.cuts[feature] for feature in range(n_features)]
+    numbers = np.arange(1.0, N_BUCKETS + 1)
+    bucket_cuts = FeatureCuts(np.append(numbers[:-1] + 0.5, np.inf), numbers, True)
+    cuts = [bucket_cuts if feature in cells else table.cuts[feature] for feature in range(n_features)]
     n_bins = np.resize(np.diff(old.bin_offsets), n_features)
     is_categorical = np.resize(old.is_categorical, n_features)
-    n_bins[list(cells)] = N_GROUPS + 1
+    n_bins[list(cells)] = N_BUCKETS + 1
     is_categorical[list(cells)] = not are_ordered
     bins = Bins(old.columns, old.n_rows, np.append(0, np.cumsum(n_bins)), is_categorical)
     if old.is_sparse:
-        return Grouped(bins._replace(lists=_replace_lists(old.lists, cells, n_features)), cuts, table.categories)
-    return Grouped(backend.replace_columns(old, bins, cells), cuts, table.categories)
+        return Bucketed(bins._replace(lists=_replace_lists(old.lists, cells, n_features)), cuts, table.categories)
+    return Bucketed(backend.replace_columns(old, bins, cells), cuts, table.categories)
 
 
 def _replace_lists(lists: Lists, cells: dict[int, np.ndarray], n_features: int) -> Lists:

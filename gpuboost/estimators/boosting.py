@@ -287,7 +287,7 @@ class BaseGradientBoosting(TreeModel):
         return {
             table.column: table.categories
             for table in model.categories.values()
-            if table.is_grouped or not cuts[table.column].has_rare_categories
+            if table.is_bucketed or not cuts[table.column].has_rare_categories
         }
 
     def _find_start(self, matrix: Matrix, base_margin: Any) -> np.ndarray | None:

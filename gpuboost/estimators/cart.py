@@ -67,7 +67,7 @@ class CartModel(TreeModel):
         self.__dict__.update(fitted.attributes)
 
     def _list_known_categories(self) -> dict[int, np.ndarray]:
-        return {column: table.categories for column, table in self._fitted.categories.items() if not table.is_grouped}
+        return {column: table.categories for column, table in self._fitted.categories.items() if not table.is_bucketed}
 
     def _predict(self, X: Any, respond: Callable[[np.ndarray], Any]) -> Any:
         """`respond` is given the trees' mean scores, on the host."""

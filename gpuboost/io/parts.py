@@ -12,7 +12,7 @@ import numpy as np
 from gpuboost.backends.protocol import FeatureCuts
 from gpuboost.data.derivations import CALENDAR_PARTS, NAME_PATTERNS, Derivation
 from gpuboost.data.schema import INTEGER_TYPES, ColumnSchema, Kind, Rounding, Schema
-from gpuboost.data.target_statistics import N_GROUPS, Categories, CategoryTable
+from gpuboost.data.target_statistics import N_BUCKETS, Categories, CategoryTable
 from gpuboost.formulas.layouts.records import CATEGORY_WORDS, MAX_CATEGORY_BINS, NONE
 from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.limits import MAX_BIN, MAX_COLUMNS
@@ -143,7 +143,7 @@ def write_categories(categories: Categories) -> list[State]:
             "column": table.column,
             "levels": table.categories,
             "bins": table.bins,
-            "is_grouped": table.is_grouped,
+            "is_grouped": table.is_bucketed,
         }
         for feature, table in categories.items()
     ]
@@ -154,13 +154,15 @@ def read_categories(states: list[State], schema: Schema) -> Categories:
     for state in states:
         feature, column = read_value(state, "feature", int), read_value(state, "column", int)
         values = read_array(state, "levels", np.float64, None)
-        is_grouped = read_value(state, "is_grouped", bool)
+        is_bucketed = read_value(state, "is_grouped", bool)
         bins = read_array(state, "bins", np.uint8, len(values))
         require(0 <= column < schema.width and schema.is_categorical[column], "a categorical column")
-        require(feature == column or (is_grouped and feature >= schema.width), "a feature's column")
-        require(is_ascending(values) and not (is_grouped and bins.max(initial=0) > N_GROUPS), "a feature's categories")
+        require(feature == column or (is_bucketed and feature >= schema.width), "a feature's column")
+        require(
+            is_ascending(values) and not (is_bucketed and bins.max(initial=0) > N_BUCKETS), "a feature's categories"
+        )
         check_codes(values, schema.matrix_columns[column])
-        categories[feature] = CategoryTable(column, values, bins, is_grouped)
+        categories[feature] = CategoryTable(column, values, bins, is_bucketed)
     extra = sorted(feature for feature in categories if feature >= schema.width)
     require(sorted(categories) == [*np.flatnonzero(schema.is_categorical), *extra], "the categorical features")
     require(extra == list(range(schema.width, schema.width + len(extra))), "the features")

@@ -15,8 +15,8 @@ from gpuboost.backends.protocol import Bins, EvalScores, Joint
 from gpuboost.data.labels import Labels
 from gpuboost.data.sums import mean, normaliser
 from gpuboost.formulas.boosting import metrics as codes
+from gpuboost.formulas.boosting.auc import AUC, AVERAGE_PRECISION, Curve
 from gpuboost.formulas.boosting.noises import LOG_SQRT_2_PI
-from gpuboost.formulas.boosting.ranking import AUC, AVERAGE_PRECISION, Ranking
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.formulas.runtime.floats import log
 from gpuboost.objectives.base import CLASSIFICATION, REGRESSION, JointObjective, Objective
@@ -167,7 +167,7 @@ class Determination(Metric):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RankingMetric(Metric):
+class AucMetric(Metric):
     """With more than two classes: each against the rest, weighted by its fraction."""
 
     code: int
@@ -179,7 +179,7 @@ class RankingMetric(Metric):
             raise ValueError("eval_metric 'auc' or 'aucpr' needs two classes in each table that it is measured on.")
         fractions = [0.0, 1.0] if len(fractions) == 2 else fractions
         if table.labels.row_partition.collective is None:
-            table.scores.expect_ranking()
+            table.scores.expect_auc()
             return partial(self._measure, table.scores, fractions)
         on_host = table.start_host_scores()  # the processes sort their rows together
 
@@ -191,7 +191,7 @@ class RankingMetric(Metric):
 
     def _measure(self, scores: EvalScores, fractions: list[float]) -> Later[float]:
         parts = [
-            (fraction, scores.measure_ranking(Ranking(self.code, label)))
+            (fraction, scores.measure_auc(Curve(self.code, label)))
             for label, fraction in enumerate(fractions)
             if fraction
         ]
@@ -212,7 +212,7 @@ METRICS: dict[str, Metric] = {
         MeanMetric("mlogloss", is_for_classes=True, follows_class_weight=True, code=codes.LOG_LOSS),
         MeanMetric("error", is_for_classes=True, code=codes.MISTAKE),
         MeanMetric("merror", is_for_classes=True, code=codes.MISTAKE),
-        RankingMetric("auc", is_for_classes=True, greater_is_better=True, code=AUC),
-        RankingMetric("aucpr", is_for_classes=True, greater_is_better=True, code=AVERAGE_PRECISION),
+        AucMetric("auc", is_for_classes=True, greater_is_better=True, code=AUC),
+        AucMetric("aucpr", is_for_classes=True, greater_is_better=True, code=AVERAGE_PRECISION),
     )
 }

@@ -123,7 +123,7 @@ class Forest:
 
 
 def as_category_sets(forest: Forest) -> Forest:
-    """Turn each cut through ordered groups of categories into the set of groups on its left."""
+    """Turn each cut through ordered buckets of categories into the set of buckets on its left."""
     nodes = forest.nodes.copy()
     has_categories = np.isin(nodes["feature"], list(forest.categories))
     is_cut = has_categories & (nodes["category_set"] == NONE)

@@ -10,7 +10,7 @@ import gpuboost
 from gpuboost import Dataset, GradientBoostingClassifier, GradientBoostingRegressor
 from gpuboost.backends import tuning
 from gpuboost.backends.protocol import CategoryCodes
-from gpuboost.data.target_statistics import _choose_smoothing, _group_categories
+from gpuboost.data.target_statistics import _bucket_categories, _choose_smoothing
 from tests.models import assert_same_carts, assert_same_model, signal_table
 
 
@@ -58,7 +58,7 @@ def test_a_rows_own_fold_cannot_move_it_within_the_order():
     coded, folds, y = CategoryCodes(0, np.arange(2.0), np.repeat([1, 2], 80)), np.arange(160) % 8, rng.normal(size=160)
     y[:80] += 3
     y[:80:8] -= 100
-    whole, without = _group_categories(coded, folds, y, None)
+    whole, without = _bucket_categories(coded, folds, y, None)
     assert whole[0] < whole[1] and without[1, 1] < without[1, 2]
     assert without[0, 1] > without[0, 2]
 
@@ -70,10 +70,10 @@ def test_smoothing_is_the_ratio_of_the_variances():
 
 
 def test_the_switch_and_the_threshold():
-    for n_categories, are_wanted, is_grouped in ((32, True, False), (33, True, True), (33, False, False)):
+    for n_categories, are_wanted, is_bucketed in ((32, True, False), (33, True, True), (33, False, False)):
         X, _, y = shops(2000, n_categories)
         model = GradientBoostingRegressor(n_estimators=2, target_statistics=are_wanted).fit(X, y)
-        assert model._forest.categories[1].is_grouped == is_grouped
+        assert model._forest.categories[1].is_bucketed == is_bucketed
 
 
 @pytest.mark.parametrize("n_categories", [50, 400])

@@ -37,7 +37,7 @@ def test_constraints_by_name_compare_each_name_a_few_times():
 @pytest.mark.parametrize("groups", [[[0, 1]], np.arange(100_000).reshape(-1, 2).tolist()])
 def test_interaction_constraints_take_a_few_bytes_a_column(groups):
     choice = choose_features(Schema((ColumnSchema("number"),) * 100_000), (1, 1, 1), None, groups)
-    assert choice.groups.nbytes + choice.group_starts.nbytes < 10 * 100_000
+    assert choice.sets.nbytes + choice.set_starts.nbytes < 10 * 100_000
 
 
 def test_a_stump_of_very_many_classes_has_fewer_bins_or_is_refused(monkeypatch):

@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 
+from gpuboost.backends.cpu.auc import measure_auc
 from gpuboost.backends.cpu.joint import CpuPasses
-from gpuboost.backends.cpu.ranking import measure_ranking
 from gpuboost.backends.cpu.routes import RouteAdder
 from gpuboost.backends.cpu.runtime.structs import Struct, struct_at
 from gpuboost.backends.cpu.runtime.task_board import MapRanges
@@ -13,9 +13,9 @@ from gpuboost.backends.later import Later, at_once
 from gpuboost.backends.layout import describe_watched
 from gpuboost.backends.protocol import Bins, Joint, Routing
 from gpuboost.collective import RowPartition
+from gpuboost.formulas.boosting.auc import Curve
 from gpuboost.formulas.boosting.losses import logistic_loss
 from gpuboost.formulas.boosting.metrics import LOG_LOSS, RowLoss, Watched, loss_scale, row_loss, unscale_losses
-from gpuboost.formulas.boosting.ranking import Ranking
 from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.floats import bits_of, round_to_int
 
@@ -55,13 +55,11 @@ class CpuEvalScores:
     def bind_passes(self, joint: Joint) -> CpuPasses:
         return CpuPasses(self._map_ranges, joint, self._watched.scores, 0, self._watched.losses)
 
-    def expect_ranking(self) -> None:
+    def expect_auc(self) -> None:
         """The host's memory is not planned."""
 
-    def measure_ranking(self, ranking: Ranking) -> Later[float]:
-        return at_once(
-            measure_ranking(self._map_ranges, self._watched, self._struct.address, ranking, self._row_partition)
-        )
+    def measure_auc(self, curve: Curve) -> Later[float]:
+        return at_once(measure_auc(self._map_ranges, self._watched, self._struct.address, curve, self._row_partition))
 
     def write_scores(self, scores: np.ndarray) -> None:
         self._watched.scores[:] = scores

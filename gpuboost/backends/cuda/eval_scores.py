@@ -15,8 +15,8 @@ from gpuboost.backends.later import Later, then
 from gpuboost.backends.layout import describe_watched
 from gpuboost.backends.protocol import Bins, Joint, Passes, Routing
 from gpuboost.collective import RowPartition
+from gpuboost.formulas.boosting.auc import SHORTFALL_SCALE, Curve
 from gpuboost.formulas.boosting.metrics import RowLoss, Watched, unscale_losses
-from gpuboost.formulas.boosting.ranking import SHORTFALL_SCALE, Ranking
 
 _RANKING_WORDS_PER_ROW = 4  # two buffers to sort in, and a weight for each side and place
 
@@ -41,7 +41,7 @@ class CudaEvalScores:
         self._arena = planner.open_arena()
         self._bins = bins
         self._finders: dict[RowLoss, Launch] = {}
-        self._rankers: dict[tuple[Ranking, DevicePointer], Launch] = {}
+        self._rankers: dict[tuple[Curve, DevicePointer], Launch] = {}
         self._n_blocks = self._launcher.count_blocks(bins.n_rows)
         self._adder: RouteAdder | None = None
         watched = describe_watched(bins, scores, targets, weights, parameters, row_partition)
@@ -105,30 +105,30 @@ class CudaEvalScores:
         self._planner.claim(Claim(list_joint_sizes(joint), allocate))
         return run
 
-    def expect_ranking(self) -> None:
+    def expect_auc(self) -> None:
         self._planner.claim(Claim((), lambda: None, room_bytes=8 * _RANKING_WORDS_PER_ROW * self._bins.n_rows))
 
-    def measure_ranking(self, ranking: Ranking) -> Later[float]:
+    def measure_auc(self, curve: Curve) -> Later[float]:
         self._planner.allocate_scores()
         n_words = _RANKING_WORDS_PER_ROW * self._bins.n_rows
         room = self._planner.score_room.lend(8 * n_words).empty(n_words, np.int64)
-        if (ranking, room) not in self._rankers:
-            self._rankers[ranking, room] = self._launcher.join(self._bind_ranking(ranking, room))
-        self._rankers[ranking, room]()
+        if (curve, room) not in self._rankers:
+            self._rankers[curve, room] = self._launcher.join(self._bind_auc(curve, room))
+        self._rankers[curve, room]()
         return then(fetch(self._driver, self._totals, 1), lambda total: 1 - int(total[0]) / SHORTFALL_SCALE)
 
-    def _bind_ranking(self, ranking: Ranking, room: DevicePointer) -> list[Launch]:
+    def _bind_auc(self, curve: Curve, room: DevicePointer) -> list[Launch]:
         bind, n_rows, n_blocks = self._launcher.bind, self._bins.n_rows, self._n_blocks
         keys, spare, weights = (room.advanced(part * n_rows) for part in range(3))
         sort, values, _ = bind_sort(self._launcher, keys, spare, 1, n_rows)
         return [
             partial(self._driver.zero, weights.address, 16 * n_rows),
             partial(self._driver.zero, self._totals.address, 8),
-            bind("find_ranked_keys", (self.watched, ranking, keys), n_blocks),
+            bind("find_ranked_keys", (self.watched, curve, keys), n_blocks),
             *sort,
-            bind("weigh_ranked_runs", (self.watched, ranking, values, weights), n_blocks),
+            bind("weigh_ranked_runs", (self.watched, curve, values, weights), n_blocks),
             bind("accumulate_ranked_weights", (weights, n_rows), 2, MAX_THREADS, PREFIX_SHARED_BYTES),
-            bind("sum_shortfalls", (ranking, weights, n_rows, self._totals), n_blocks),
+            bind("sum_shortfalls", (curve, weights, n_rows, self._totals), n_blocks),
         ]
 
     def read_scores(self) -> np.ndarray:

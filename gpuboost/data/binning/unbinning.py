@@ -15,7 +15,7 @@ def unbin(host_bins: Bins, cuts: list[FeatureCuts]) -> Matrix:
     if host_bins.is_sparse:
         firsts = table.bin_offsets[:-1]
         n_listed = np.diff(lists.starts)
-        # An unlisted cell reads as 0, but in a grouped column it stands for the commonest group.
+        # An unlisted cell reads as 0, but in a bucketed column it stands for the commonest bucket.
         unlisted = np.nan_to_num(table.top_values[firsts + lists.zero_bins]) * host_bins.is_categorical
         values = table.top_values[np.repeat(firsts, n_listed) + lists.bins] - np.repeat(unlisted, n_listed)
         listed = csc_array((values, lists.rows, lists.starts), shape=(host_bins.n_rows, len(cuts))).tocsr()

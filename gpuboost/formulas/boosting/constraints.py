@@ -38,12 +38,12 @@ def may_split_on(work: Workspace, node: Record, feature: int) -> bool:
         place = shuffled_place(node.key, place, choice.n_level_features)
         if place >= choice.n_node_features:
             return False
-    if not choice.has_groups:
+    if not choice.has_sets:
         return True
-    # One group must hold this feature and all those split on above.
-    for listed in range(choice.group_starts[feature], choice.group_starts[feature + 1]):
+    # One interaction set must hold this feature and all those split on above.
+    for listed in range(choice.set_starts[feature], choice.set_starts[feature + 1]):
         ancestor = node.parent
-        while ancestor != NONE and _is_in_group(choice, at(work.nodes, ancestor).feature, choice.groups[listed]):
+        while ancestor != NONE and _is_in_set(choice, at(work.nodes, ancestor).feature, choice.sets[listed]):
             ancestor = at(work.nodes, ancestor).parent
         if ancestor == NONE:
             return True
@@ -51,17 +51,17 @@ def may_split_on(work: Workspace, node: Record, feature: int) -> bool:
 
 
 @formula
-def _is_in_group(choice: FeatureChoice, feature: int, group: int) -> bool:
-    """Every feature has a group."""
-    low = int64(choice.group_starts[feature])
-    high = choice.group_starts[feature + 1] - 1
+def _is_in_set(choice: FeatureChoice, feature: int, interaction_set: int) -> bool:
+    """Whether the feature is in this interaction set. Every feature is in at least one."""
+    low = int64(choice.set_starts[feature])
+    high = choice.set_starts[feature + 1] - 1
     while low < high:
         middle = (low + high) >> 1
-        if choice.groups[middle] < group:
+        if choice.sets[middle] < interaction_set:
             low = middle + 1
         else:
             high = middle
-    return choice.groups[low] == group
+    return choice.sets[low] == interaction_set
 
 
 @formula

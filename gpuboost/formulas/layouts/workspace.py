@@ -70,12 +70,12 @@ class FeatureChoice(NamedTuple):
     n_tree_features: int
     n_level_features: int
     n_node_features: int
-    has_groups: int  # of features that may interact
+    has_sets: int  # of features that may interact
     has_directions: int
     features: Int32s  # [place]: those of this round's trees, ascending
     places: Int32s  # [feature]: its place among them, or NONE
-    group_starts: Int32s  # [feature + 1]
-    groups: Int32s  # each feature's, ascending
+    set_starts: Int32s  # [feature + 1]
+    sets: Int32s  # each feature's, ascending
     directions: Int32s  # [feature]: 1 for increasing, -1 for decreasing
 
 

@@ -1,7 +1,7 @@
 """AUC and average precision of a table's scores. A thread takes a row, or a place among the sorted values."""
 
+from gpuboost.formulas.boosting.auc import Curve, Weights, ranked_value, ranked_weight, run_shortfall
 from gpuboost.formulas.boosting.metrics import Watched
-from gpuboost.formulas.boosting.ranking import Ranking, Weights, ranked_value, ranked_weight, run_shortfall
 from gpuboost.formulas.boosting.residuals import sorting_key
 from gpuboost.formulas.cuts import count_below
 from gpuboost.formulas.runtime.pointers import Float64s, Int64s, advance, atomic_add, int64
@@ -10,23 +10,23 @@ from kernels.toolchain import kernel
 
 
 @kernel()
-def find_ranked_keys(watched: Watched, ranking: Ranking, keys: Int64s) -> None:
+def find_ranked_keys(watched: Watched, curve: Curve, keys: Int64s) -> None:
     """The values stay in the room for losses."""
     row = thread_in_grid()
     while row < watched.columns.n_rows:
-        value = watched.losses[row] = ranked_value(watched, ranking.label, row)
+        value = watched.losses[row] = ranked_value(watched, curve.label, row)
         keys[row] = sorting_key(value)
         row = next_in_grid(row)
 
 
 @kernel()
-def weigh_ranked_runs(watched: Watched, ranking: Ranking, sorted_values: Float64s, weights: Int64s) -> None:
+def weigh_ranked_runs(watched: Watched, curve: Curve, sorted_values: Float64s, weights: Int64s) -> None:
     """`weights` are [positive, negative][place]. Each row adds its own at the first place of its value."""
     n_rows = watched.columns.n_rows
     row = thread_in_grid()
     while row < n_rows:
         place = count_below(sorted_values, n_rows - 1, watched.losses[row])  # in range, even after a NaN
-        side = 0 if watched.targets[row] == ranking.label else 1
+        side = 0 if watched.targets[row] == curve.label else 1
         atomic_add(weights, side * n_rows + place, ranked_weight(watched, row))
         row = next_in_grid(row)
 
@@ -38,7 +38,7 @@ def accumulate_ranked_weights(weights: Int64s, n_rows: int) -> None:
 
 
 @kernel()
-def sum_shortfalls(ranking: Ranking, weights: Int64s, n_rows: int, result: Int64s) -> None:
+def sum_shortfalls(curve: Curve, weights: Int64s, n_rows: int, result: Int64s) -> None:
     positive, negative = weights, advance(weights, n_rows)
     total = Weights(positive[n_rows - 1], negative[n_rows - 1])
     shortfall = 0
@@ -46,7 +46,7 @@ def sum_shortfalls(ranking: Ranking, weights: Int64s, n_rows: int, result: Int64
     while place < n_rows:
         below = Weights(positive[place - 1], negative[place - 1]) if place else Weights(int64(0), int64(0))
         run = Weights(positive[place] - below.positive, negative[place] - below.negative)
-        shortfall += run_shortfall(ranking.code, run, below, total)
+        shortfall += run_shortfall(curve.code, run, below, total)
         place = next_in_grid(place)
     shortfall = warp_sum(shortfall)
     if lane_in_warp() == 0:

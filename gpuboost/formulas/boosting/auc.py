@@ -12,7 +12,7 @@ AUC, AVERAGE_PRECISION = range(2)
 SHORTFALL_SCALE = 2.0**62
 
 
-class Ranking(NamedTuple):
+class Curve(NamedTuple):
     code: int
     label: int  # of the positive rows
 

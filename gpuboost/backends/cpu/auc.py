@@ -9,15 +9,15 @@ import numpy as np
 from gpuboost.backends.cpu.runtime.structs import struct_at
 from gpuboost.backends.cpu.runtime.task_board import MapRanges
 from gpuboost.collective import Collective, RowPartition
-from gpuboost.formulas.boosting.metrics import Watched
-from gpuboost.formulas.boosting.ranking import (
+from gpuboost.formulas.boosting.auc import (
     SHORTFALL_SCALE,
-    Ranking,
+    Curve,
     Weights,
     ranked_value,
     ranked_weight,
     run_shortfall,
 )
+from gpuboost.formulas.boosting.metrics import Watched
 from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.pointers import Float64Array, Int64Array, int64
 
@@ -31,13 +31,13 @@ class _Side(NamedTuple):
     below: np.ndarray  # the weight below each place, and through the last
 
 
-def measure_ranking(
-    map_ranges: MapRanges, watched: Watched, address: int, ranking: Ranking, row_partition: RowPartition
+def measure_auc(
+    map_ranges: MapRanges, watched: Watched, address: int, curve: Curve, row_partition: RowPartition
 ) -> float:
     n_rows = watched.columns.n_rows
     weights = np.empty(n_rows if watched.has_weights else 0, np.int64)
-    map_ranges(partial(_find_values, address, ranking.label, weights), n_rows, watched.n_outputs)
-    is_positive = watched.targets == ranking.label
+    map_ranges(partial(_find_values, address, curve.label, weights), n_rows, watched.n_outputs)
+    is_positive = watched.targets == curve.label
 
     def sort_side(is_member: np.ndarray) -> _Side:
         values = np.compress(is_member, watched.losses)
@@ -51,7 +51,7 @@ def measure_ranking(
     totals = row_partition.add_up(np.array([side.below[-1] for side in sides])).tolist()
     if row_partition.collective is not None:
         sides = _deal_by_value(sides, row_partition.collective)
-    shortfall = _sum_shortfalls(ranking.code, *sides[0], *sides[1], *totals)
+    shortfall = _sum_shortfalls(curve.code, *sides[0], *sides[1], *totals)
     return 1 - sum(row_partition.gather(shortfall)) / SHORTFALL_SCALE
 
 
