@@ -9,8 +9,8 @@ import numpy as np
 
 from gpuboost.backends.protocol import FeatureCuts, Predictor
 from gpuboost.cart.draws import Draws
-from gpuboost.cart.forests import cast_votes
-from gpuboost.cart.packing import PackedCarts
+from gpuboost.cart.node_values import cast_votes
+from gpuboost.cart.packing import list_packed
 from gpuboost.cart.tree import Cart
 from gpuboost.cart.walking import join_carts
 from gpuboost.data.forgetting import CategoryUse, find_category_use
@@ -53,10 +53,7 @@ class FittedCarts:
     def _find_category_use(self) -> CategoryUse:
         if not self.categories:
             return CategoryUse({}, {})
-        if isinstance(self.carts, PackedCarts):
-            splits = [(each.features, each.surrogates["feature"]) for each in self.carts.packed]
-        else:
-            splits = [(each.nodes["feature"], each.surrogates["feature"]) for each in self.carts]
+        splits = [(each.features, each.surrogates["feature"]) for each in list_packed(self.carts)]
         features = np.concatenate([np.unique_values(each) for pair in splits for each in pair])
         return find_category_use(self.schema, [(self.categories, features)])
 

@@ -1,12 +1,12 @@
-"""Growing a forest, and judging it by the rows that each tree left out."""
+"""Growing the trees of a forest, on CPU threads or on one or several GPUs."""
 
-import math
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from itertools import pairwise
+from numbers import Integral
 from queue import SimpleQueue
 from threading import Event
 from typing import NamedTuple, TypeVar
@@ -19,94 +19,92 @@ from gpuboost.backends.later import then
 from gpuboost.backends.layout import count_affordable_rooms
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend, Bins, Bootstrap
+from gpuboost.cart.config import ForestConfig
 from gpuboost.cart.draws import Draws
-from gpuboost.cart.growing import CartGrower, CartProblem
+from gpuboost.cart.growing import CartGrower, CartProblem, prepare_problem
 from gpuboost.cart.packing import PackedCart, pack
-from gpuboost.cart.tree import Cart, Outcome
-from gpuboost.cart.walking import LeafFinder
+from gpuboost.cart.settings import read_cart_settings
+from gpuboost.cart.training_data import CartData
+from gpuboost.cart.tree import Outcome
 from gpuboost.data.sums import mean
-from gpuboost.formulas.cart.impurity import is_for_numbers
 
 Result = TypeVar("Result")
 
 _QUEUED_PER_GROWER = 4
 
 
-class OutOfBag(NamedTuple):
-    values: np.ndarray  # [row][value], NaN for a row that every tree drew
-    errors: np.ndarray  # after each tree, over the rows left out so far
+class ForestPlan(NamedTuple):
+    problem: CartProblem
+    draws: Draws
+    balances_each_sample: bool
+
+
+def plan_forest(config: ForestConfig, data: CartData) -> ForestPlan:
+    """Decide how each tree draws its rows. Under a bootstrap, the rows' weights become their chances to be drawn."""
+    n_rows, weights, given = data.bins.n_rows, data.outcome.weights, config.max_samples
+    n_draws = n_rows if given is None else int(given) if isinstance(given, Integral) else max(int(given * n_rows), 1)
+    if n_draws > n_rows and not config.bootstrap:
+        raise ValueError(f"Without bootstrap, max_samples cannot exceed the {n_rows} rows, but is {given}.")
+    chances = weights if config.bootstrap and (weights != weights[0]).any() else None
+    draws = Draws(n_rows, n_draws, bool(config.bootstrap), config.seed, chances)
+    if config.oob_score and draws.takes_every_row:
+        raise ValueError("oob_score needs rows to be left out: set bootstrap=True, or a smaller max_samples.")
+    outcome = data.outcome._replace(weights=np.ones(n_rows)) if config.bootstrap else data.outcome
+    settings = read_cart_settings(data)._replace(shuffles_features=True)
+    problem = prepare_problem(outcome, settings, data.cuts, n_draws, reweighs=config.balances_each_sample)
+    return ForestPlan(problem, draws, config.balances_each_sample)
 
 
 def grow_forest(
-    backend: Backend,
-    bins: Bins,
-    problem: CartProblem,
-    draws: Draws,
-    trees: range,
-    balances_classes: bool,
-    n_jobs: int | None,
-    clean_up: ExitStack,
-) -> Iterator[PackedCart]:
-    pool = ThreadPoolExecutor(count_threads(n_jobs), "gpuboost")
-    if backend.name != "cpu":
-        clean_up.callback(pool.shutdown, cancel_futures=True)
-        return _start_on_gpu(backend, bins, problem, draws, len(trees), balances_classes, pool)(trees)
-
-    n_growers = min(count_threads(n_jobs), len(trees), count_affordable_rooms(bins, problem.search))
-    cancelled = Event()
-    backends = (
-        [backend] if n_growers == 1 else [clean_up.enter_context(open_backend("cpu", 1)) for _ in range(n_growers)]
-    )
-    growers = [CartGrower(own, bins, problem, len(trees), cancelled) for own in backends]
-    clean_up.callback(pool.shutdown, cancel_futures=True)
-    clean_up.callback(cancelled.set)
-    return _grow_on_each_thread(growers, draws, trees, pool, problem.outcome if balances_classes else None)
-
-
-def grow_on_gpus(
-    devices: Sequence[str],
-    backend: Backend,
-    bins: Bins,
-    problem: CartProblem,
-    draws: Draws,
-    trees: range,
-    balances_classes: bool,
-    n_jobs: int | None,
-    clean_up: ExitStack,
+    data: CartData, plan: ForestPlan, trees: range, clean_up: ExitStack
 ) -> Iterator[tuple[int, PackedCart]]:
-    """Each tree with its number, in any order. Each GPU grows an equal share on its own copy of the backend's bins."""
-    pool = ThreadPoolExecutor(count_threads(n_jobs), "gpuboost")
+    """Yield each tree with its number, in any order. Closing `clean_up` stops the work and waits for its threads."""
+    n_threads = count_threads(data.config.n_jobs)
+    pool = ThreadPoolExecutor(n_threads, "gpuboost")
+    hosts = clean_up.enter_context(ExitStack())  # the threads' backends, which must outlive the pool
     clean_up.callback(pool.shutdown, cancel_futures=True)
-    host_bins = backend.export_bins(bins)
-    shares = divide(trees, len(devices))
+    if len(data.devices) > 1:
+        return clean_up.enter_context(_deal_to_gpus(data, plan, trees, pool))
+    if data.backend.name != "cpu":
+        return enumerate(_start_on_gpu(data.backend, data.bins, plan, len(trees), pool)(trees), trees.start)
 
-    def grow_runs(own: Backend, runs: Iterator[range]) -> Generator[PackedCart, None, None]:
-        own_bins = bins if own.name == backend.name else own.import_bins(host_bins)
-        grow = _start_on_gpu(own, own_bins, problem, draws, max(map(len, shares)), balances_classes, pool)
+    cancelled = Event()
+    clean_up.callback(cancelled.set)
+    n_growers = min(n_threads, len(trees), count_affordable_rooms(data.bins, plan.problem.search))
+    backends = (
+        [data.backend] if n_growers == 1 else [hosts.enter_context(open_backend("cpu", 1)) for _ in range(n_growers)]
+    )
+    growers = [CartGrower(backend, data.bins, plan.problem, len(trees), cancelled) for backend in backends]
+    return enumerate(_grow_on_each_thread(growers, plan, trees, pool), trees.start)
+
+
+def _deal_to_gpus(
+    data: CartData, plan: ForestPlan, trees: range, pool: Executor
+) -> AbstractContextManager[Iterator[tuple[int, PackedCart]]]:
+    """Have each GPU grow an equal run of the trees, on its own copy of the bins."""
+    host_bins = data.backend.export_bins(data.bins)
+    equal_runs = divide(trees, len(data.devices))
+
+    def grow_runs(backend: Backend, runs: Iterator[range]) -> Generator[PackedCart, None, None]:
+        bins = data.bins if backend.name == data.backend.name else backend.import_bins(host_bins)
+        grow = _start_on_gpu(backend, bins, plan, max(map(len, equal_runs)), pool)
         for run in runs:
             yield from grow(run)
 
-    return clean_up.enter_context(dealing(devices, shares, grow_runs))
+    return dealing(data.devices, equal_runs, grow_runs)
 
 
 def _start_on_gpu(
-    backend: Backend,
-    bins: Bins,
-    problem: CartProblem,
-    draws: Draws,
-    n_trees: int,
-    balances_classes: bool,
-    pool: Executor,
+    backend: Backend, bins: Bins, plan: ForestPlan, n_trees: int, pool: Executor
 ) -> Callable[[range], Iterator[PackedCart]]:
     """Take the memory to grow up to `n_trees` at once, and return a function that grows any run of trees."""
-    if balances_classes:  # the trees of a batch would share their weights
-        growers = [CartGrower(backend, bins, problem, 1)]
-        return partial(_grow_on_each_thread, growers, draws, pool=pool, to_balance=problem.outcome)
-    return partial(_grow_in_batches, CartGrower(backend, bins, problem, n_trees), draws, pool=pool)
+    if plan.balances_each_sample:  # each tree has its own weights, but the trees of a batch cannot
+        return partial(_grow_on_each_thread, [CartGrower(backend, bins, plan.problem, 1)], plan, pool=pool)
+    return partial(_grow_in_batches, CartGrower(backend, bins, plan.problem, n_trees), plan.draws, pool=pool)
 
 
 def _grow_in_batches(grower: CartGrower, draws: Draws, trees: range, pool: Executor) -> Iterator[PackedCart]:
-    """While a GPU grows one batch, other threads finish the trees of the last. It draws a bootstrap itself."""
+    """Grow batches of trees on a GPU, which draws a bootstrap itself. Meanwhile the pool finishes the last batch."""
     size = grower.trees_per_batch
     batches = [trees[first : first + size] for first in range(0, len(trees), size)]
     samples: Iterator[np.ndarray | Bootstrap] = (
@@ -121,7 +119,7 @@ def _grow_in_batches(grower: CartGrower, draws: Draws, trees: range, pool: Execu
 
 
 def _count_ahead(draws: Draws, batches: list[range], pool: Executor) -> Iterator[np.ndarray]:
-    """Each batch's counts, as [tree][row]. Other threads draw those of the next while it is in use."""
+    """Yield each batch's counts of draws, as [tree][row]. Meanwhile the pool draws those of the next batch."""
 
     def start_drawing(batch: range) -> tuple[np.ndarray, list[Future[None]]]:
         counts = np.empty((len(batch), draws.n_rows), np.int32)
@@ -138,7 +136,7 @@ def _count_ahead(draws: Draws, batches: list[range], pool: Executor) -> Iterator
 
 
 def _balance_classes(outcome: Outcome, counts: np.ndarray) -> np.ndarray:
-    """Weights that add up to the number of draws, and by which each class counts alike among the drawn rows."""
+    """Return weights by which each class counts alike among the drawn rows. They add up to the number of draws."""
     weights = outcome.weights
     for labels in outcome.values.T.astype(np.intp):
         weights = weights / np.maximum(np.bincount(labels, counts), 1)[labels]
@@ -146,8 +144,9 @@ def _balance_classes(outcome: Outcome, counts: np.ndarray) -> np.ndarray:
 
 
 def _grow_on_each_thread(
-    growers: list[CartGrower], draws: Draws, trees: range, pool: Executor, to_balance: Outcome | None
+    growers: list[CartGrower], plan: ForestPlan, trees: range, pool: Executor
 ) -> Iterator[PackedCart]:
+    """Yield the trees in order. Each is grown alone, by whichever grower is idle."""
     idle = SimpleQueue[CartGrower]()
     for grower in growers:
         idle.put(grower)
@@ -155,9 +154,9 @@ def _grow_on_each_thread(
     def grow_tree(tree: int) -> PackedCart:
         own = idle.get()
         try:
-            counts = draws.count_rows(tree)
-            if to_balance is not None:
-                own.reweigh(_balance_classes(to_balance, counts))
+            counts = plan.draws.count_rows(tree)
+            if plan.balances_each_sample:
+                own.reweigh(_balance_classes(plan.problem.outcome, counts))
             return pack(own.grow(tree, counts[None])[0][0])
         finally:
             idle.put(own)
@@ -174,43 +173,7 @@ def _grow_on_each_thread(
 
 
 def _wait_for(task: Future[Result]) -> Result:
-    """In short waits, as a long one would not feel a Ctrl-C that the system handed to another thread."""
+    """Return the task's result. One long wait would miss a Ctrl-C that the system handed to another thread."""
     while not wait([task], WAIT_SECONDS).done:
         pass
     return task.result()
-
-
-def pick_classes(values: np.ndarray, value_starts: np.ndarray) -> np.ndarray:
-    """The position of the top class, as [row][output]."""
-    return np.column_stack([part.argmax(axis=1) for part in np.split(values, value_starts[1:-1], axis=1)])
-
-
-def cast_votes(values: np.ndarray, value_starts: np.ndarray) -> np.ndarray:
-    votes = np.zeros(values.shape)
-    np.put_along_axis(votes, pick_classes(values, value_starts) + value_starts[:-1], 1.0, axis=1)
-    return votes
-
-
-def measure_errors(values: np.ndarray, targets: np.ndarray, outcome: Outcome) -> np.ndarray:
-    """Each row's squared error or mistake, averaged over the outputs."""
-    if is_for_numbers(outcome.criterion):
-        errors = (values - targets) * (values - targets)
-    else:
-        errors = pick_classes(values, outcome.value_starts) != targets
-    return np.cumsum(errors, axis=1)[:, -1] / targets.shape[1]
-
-
-def predict_out_of_bag(
-    carts: Sequence[Cart], votes_hard: bool, draws: Draws, finder: LeafFinder, outcome: Outcome
-) -> OutOfBag:
-    totals, n_trees = np.zeros((draws.n_rows, outcome.value_starts[-1])), np.zeros(draws.n_rows)
-    row_errors = np.zeros(draws.n_rows)
-    errors = []
-    for tree, cart in enumerate(carts):
-        rows = np.flatnonzero(draws.count_rows(tree) == 0)
-        values = cast_votes(cart.values, outcome.value_starts) if votes_hard else cart.values
-        totals[rows] += values[finder.find(cart)[rows]]
-        n_trees[rows] += 1
-        row_errors[rows] = measure_errors(totals[rows] / n_trees[rows, None], outcome.values[rows], outcome)
-        errors.append(mean(row_errors[n_trees > 0], None) if n_trees.any() else math.nan)
-    return OutOfBag(totals / np.where(n_trees > 0, n_trees, np.nan)[:, None], np.array(errors))

@@ -4,34 +4,42 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.cart.forests import measure_errors
 from gpuboost.cart.growing import CartGrower, CartProblem, path_of
+from gpuboost.cart.node_values import measure_errors
+from gpuboost.cart.training_data import CartData
 from gpuboost.cart.tree import Cart, Outcome
-from gpuboost.cart.walking import LeafFinder
 from gpuboost.cart.weakest_link import PruningPath, list_parents
+from gpuboost.data.holdout import deal_folds
 from gpuboost.data.sums import mean
 
+_DEFAULT_FOLDS = 10
 _TIE = 1 + 1e-9
 
 
 class Trials(NamedTuple):
     ccp_alphas: np.ndarray  # ascending: one for each subtree on the whole tree's path
     errors: np.ndarray
-    standard_errors: np.ndarray  # of each as a mean over the rows
+    standard_errors: np.ndarray  # of each error, which is a mean over the rows
     n_leaves: np.ndarray
 
     def choose_alpha(self, allows_standard_error: bool) -> float:
-        """Of equally good trees, the smallest."""
+        """Return the alpha of the smallest tree that is as good as the best, or within a standard error of it."""
         slack = self.standard_errors[self.errors.argmin()] if allows_standard_error else 0.0
         return float(self.ccp_alphas[np.flatnonzero(self.errors <= self.errors.min() * _TIE + slack)[-1]])
 
 
-def try_alphas(
-    grower: CartGrower, finder: LeafFinder, problem: CartProblem, path: PruningPath, folds: np.ndarray
-) -> Trials:
-    """A subtree stands for a range of alphas, so the folds' trees are pruned at its geometric middle."""
-    outcome = problem.outcome
-    n_rows = len(problem.outcome.weights)
+def try_alphas(data: CartData, grower: CartGrower, problem: CartProblem, path: PruningPath) -> Trials:
+    """Return the cross-validated error of each subtree on the whole tree's `path`.
+
+    A subtree results from a range of alphas, so each fold's tree is pruned at the geometric mean of that range.
+    """
+    outcome, n_rows, n_folds = problem.outcome, data.bins.n_rows, data.config.ccp_folds
+    if n_rows < (n_folds or 2):
+        raise ValueError(
+            f'ccp_alpha="cv" needs a row for each of at least {n_folds or 2} folds, but X has {n_rows} sample(s).'
+        )
+    folds = deal_folds(data.labels, min(int(n_folds or _DEFAULT_FOLDS), n_rows), data.config.seed)
+    finder = data.make_finder(for_held_out_rows=True)
     roots = np.sqrt(np.unique(path.alphas))
     alphas = np.maximum(roots * np.append(roots[1:], 2 * roots[-1]), np.finfo(np.float64).tiny)
     changes = np.zeros((2, len(alphas) + 1))
@@ -56,7 +64,7 @@ def try_alphas(
 def _sum_node_errors(
     cart: Cart, parents: np.ndarray, nodes: np.ndarray, rows: np.ndarray, outcome: Outcome, unit: float
 ) -> np.ndarray:
-    """For each node, were it a leaf: the errors, and their squares in `unit`. The rows climb to the root."""
+    """Sum for each node the errors that its rows would have if it were a leaf, and the squares of `error / unit`."""
     sums = np.zeros((2, len(parents)))
     while len(rows):
         errors = measure_errors(cart.values[nodes], outcome.values[rows], outcome)

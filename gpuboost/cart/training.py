@@ -1,144 +1,120 @@
-"""What a tree, a forest or AdaBoost is grown on: the outcome, and the bins on a device."""
+"""Fitting a single tree, a forest or AdaBoost, given its configuration and the user's inputs."""
 
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from itertools import chain
-from typing import Any, NamedTuple
+from dataclasses import replace
+from itertools import islice
+from typing import Any
 
 import numpy as np
+from tqdm import tqdm
 
-from gpuboost.backends.choice import list_devices
-from gpuboost.backends.opening import open_backend
-from gpuboost.backends.protocol import Backend, Bins, FeatureCuts
+from gpuboost.cart.adaboost import boost
+from gpuboost.cart.config import AdaBoostConfig, ForestConfig, TreeConfig
 from gpuboost.cart.fitted import FittedCarts
-from gpuboost.cart.tree import Cart, Outcome
-from gpuboost.cart.walking import LeafFinder
-from gpuboost.data.binning.binned_table import BinnedTable
-from gpuboost.data.dataset import Binning, bin_for_fit, read_training_labels
-from gpuboost.data.labels import Inputs, Labels, find_class_factors, read_class_outputs, read_numbers
-from gpuboost.data.target_statistics import (
-    MAX_RESPONSES,
-    Bucketed,
-    Categories,
-    Responses,
-    apply_buckets,
-    categories_of,
-    class_responses,
-    learn_buckets,
-    list_bucketed_columns,
-)
-from gpuboost.formulas.cart.impurity import ENTROPY, GINI, MISCLASSIFICATION, POISSON, VARIANCE, is_for_numbers
-from gpuboost.limits import MAX_BIN_SUMS
+from gpuboost.cart.forests import grow_forest, plan_forest
+from gpuboost.cart.growing import CartGrower, CartProblem, path_of, prepare_problem
+from gpuboost.cart.out_of_bag import judge_out_of_bag
+from gpuboost.cart.packing import PackedCarts, list_packed
+from gpuboost.cart.pruning_folds import try_alphas
+from gpuboost.cart.settings import read_cart_settings
+from gpuboost.cart.training_data import CartData, read_cart_data
+from gpuboost.cart.tree import Cart
+from gpuboost.cart.weakest_link import PruningPath, prune_at
+from gpuboost.data.labels import Inputs
+from gpuboost.data.sums import normaliser
 
-_CRITERIA = {"gini": GINI, "entropy": ENTROPY, "log_loss": ENTROPY, "misclassification": MISCLASSIFICATION}
-_CRITERIA |= {"squared_error": VARIANCE, "friedman_mse": VARIANCE, "poisson": POISSON}
-BY_SAMPLE = "balanced_subsample"  # a `class_weight` that each tree of a forest works out for itself
-_MAX_TARGET = 1e100  # sums of weighted squares must stay finite
-_AUTOMATIC_SUMS = 2**23  # bins times classes, at 16 bytes each
+_MOST_PADDED = 10**6  # a larger n_estimators of AdaBoost only means "no limit"
 
 
-class CartTraining(NamedTuple):
-    table: BinnedTable
-    labels: Labels
-    max_bin: int
-    devices: tuple[str, ...]  # the backend's, and any other GPUs that a forest may use
-    backend: Backend
-    bins: Bins
-    cuts: list[FeatureCuts]
-    categories: Categories
-    out_of_fold_bins: Bins | None  # on the host, if a column is bucketed: no row's bucket comes from its own target
-    outcome: Outcome
-    seed: int
-
-    def spread(self, values: np.ndarray, fill: float) -> np.ndarray:
-        """From the rows that took part to all of X's."""
-        if self.labels.kept_rows is None:
-            return values
-        spread = np.full((self.labels.n_given_rows, *values.shape[1:]), fill)
-        spread[self.labels.kept_rows] = values
-        return spread
-
-    def make_finder(self, n_jobs: int | None, *, for_held_out_rows: bool) -> LeafFinder:
-        bins = self.out_of_fold_bins if for_held_out_rows else None
-        return LeafFinder(bins or self.backend.export_bins(self.bins), self.cuts, n_jobs)
-
-    def describe_fit(self, carts: Sequence[Cart], **more: Any) -> FittedCarts:
-        shared = self.table.schema, self.labels.classes, self.outcome.value_starts, self.max_bin
-        return FittedCarts(carts, self.categories, *shared, self.seed, self.backend.name, **more).empty_idle_columns()
+def train_tree(config: TreeConfig, inputs: Inputs) -> FittedCarts:
+    """Grow one tree on all rows, and prune it at the given or cross-validated `ccp_alpha`."""
+    with ExitStack() as clean_up:
+        data = read_cart_data(config, inputs, clean_up)
+        problem, grower, cart = _grow_unpruned(data)
+        attributes: dict[str, Any] = {"max_features_": problem.settings.n_drawn_features}
+        attributes["ccp_alpha_"] = config.ccp_alpha
+        if config.ccp_alpha:
+            path = path_of(cart, problem)
+            if config.ccp_alpha == "cv":
+                trials = try_alphas(data, grower, problem, path)
+                attributes["ccp_alpha_"] = trials.choose_alpha(config.ccp_rule == "one_standard_error")
+                attributes["cv_results_"] = trials._asdict()
+            cart = prune_at(cart, path, attributes["ccp_alpha_"])
+        return data.describe_fit([cart], attributes=attributes)
 
 
-def read_cart_training(
-    inputs: Inputs,
-    tree: Mapping[str, Any],
-    binning: Binning,
-    seed: int,
-    earlier: FittedCarts | None,
-    clean_up: ExitStack,
-    fits_bins_to_classes: bool,
-) -> CartTraining:
-    """`tree` holds a tree's parameters."""
-    criterion = _CRITERIA[tree["criterion"]]
-    read_target = read_numbers if is_for_numbers(criterion) else read_class_outputs
-    labels = read_training_labels(inputs, read_target, binning, None if earlier is None else earlier.classes)
-    if earlier is not None and labels.n_outputs != len(earlier.value_starts) - 1:
-        raise ValueError("warm_start needs y to have as many columns as it had.")
-    outcome = _make_outcome(criterion, labels, tree.get("class_weight"))
-    n_values = int(outcome.value_starts[-1])
-    max_bin = min(binning.max_bin, max(_AUTOMATIC_SUMS // n_values, 256)) if fits_bins_to_classes else binning.max_bin
-    table = bin_for_fit(inputs.X, labels.rows, binning._replace(max_bin=max_bin), earlier, clean_up)
-    if (n_bins := int(np.diff(table.bins.bin_offsets).max())) * n_values > MAX_BIN_SUMS:
-        raise ValueError(
-            f"A column's {n_bins:,} bins times y's {n_values:,} classes or outputs exceed the limit MAX_BIN_SUMS = "
-            f"{MAX_BIN_SUMS:,}. Lower max_bin."
+def find_pruning_path(config: TreeConfig, inputs: Inputs) -> PruningPath:
+    """Grow one tree on all rows, and return the steps by which pruning would cut it back to its root."""
+    with ExitStack() as clean_up:
+        problem, _, cart = _grow_unpruned(read_cart_data(config, inputs, clean_up))
+    return path_of(cart, problem)
+
+
+def _grow_unpruned(data: CartData) -> tuple[CartProblem, CartGrower, Cart]:
+    problem = prepare_problem(data.outcome, read_cart_settings(data)._replace(ccp_alpha=0.0), data.cuts)
+    grower = CartGrower(data.backend, data.bins, problem, 1)
+    growing = map(grower.grow, [0], [np.ones((1, data.bins.n_rows), np.int32)])  # lazy, so that the bar opens first
+    [[(cart, _)]] = _show_progress(data.config, growing, 1, data.devices[:1])
+    return problem, grower, cart
+
+
+def train_forest(config: ForestConfig, inputs: Inputs, earlier: FittedCarts | None) -> FittedCarts:
+    """Grow a forest, or add trees to an `earlier` one until it has `n_estimators`."""
+    with ExitStack() as clean_up:
+        data = read_cart_data(config, inputs, clean_up, earlier)
+        plan = plan_forest(config, data)
+        draws_alike = earlier is None or (
+            earlier.draws is not None and all(map(np.array_equal, plan.draws, earlier.draws))
         )
-    devices = list_devices(binning.device, table.choose_device(binning.device))
-    backend = clean_up.enter_context(open_backend(devices[0], binning.n_jobs))
-    bins = table.place(backend, labels.kept_rows)
-    bucketed = Bucketed(bins, table.cuts, categories_of(table.cuts, bins.is_categorical))
-    out_of_fold_bins = None
-    crowded = [column for column, cuts in enumerate(table.cuts) if cuts.has_rare_categories]
-    crowded = crowded if earlier is None else list_bucketed_columns(earlier.categories)
-    if crowded or tree["ccp_alpha"] == "cv":
-        labels = table.key_copies(labels)
-    if crowded:
-        on_host = bucketed._replace(bins=backend.export_bins(bins))
-        out_of_fold = _learn_buckets_on_host(on_host, crowded, outcome, labels, seed, earlier)
-        out_of_fold_bins = out_of_fold.bins
-        # Trees grow on the buckets that prediction uses, so that their counts and leaves are true of it.
-        bucketed = apply_buckets(backend, bucketed, out_of_fold.categories, are_ordered=False)
-    return CartTraining(table, labels, binning.max_bin, devices, backend, *bucketed, out_of_fold_bins, outcome, seed)
-
-
-def _make_outcome(criterion: int, labels: Labels, class_weight: Any) -> Outcome:
-    values = labels.values.reshape(len(labels.values), -1)
-    weights = np.ones(len(values)) if labels.weights is None else labels.weights
-    if labels.classes is None:
-        if (size := np.abs(values).max()) > _MAX_TARGET:
-            raise ValueError(f"y must lie within ±{_MAX_TARGET:g}, but its size reaches {size:g}.")
-        if criterion == POISSON and values.min() < 0:
-            raise ValueError(f'criterion="poisson" needs y to be 0 or more, but it holds {values.min():g}.')
-        if criterion == POISSON and not values.any(axis=0).all():
-            raise ValueError('criterion="poisson" needs some y above 0, but all are 0.')
-        return Outcome(criterion, values, weights, np.arange(labels.n_outputs + 1))
-    class_weight = None if isinstance(class_weight, str) and class_weight == BY_SAMPLE else class_weight
-    by_output = class_weight if isinstance(class_weight, list) else [class_weight] * labels.n_outputs
-    if len(by_output) != labels.n_outputs or (labels.n_outputs > 1 and isinstance(class_weight, Mapping)):
-        raise ValueError(f"class_weight must be a list with a mapping for each of y's {labels.n_outputs} column(s).")
-    for own, output in zip(by_output, labels.split_outputs(), strict=True):
-        weights = weights if own is None else weights * find_class_factors(own, output)[output.values.astype(np.intp)]
-    return Outcome(criterion, values, weights, np.cumsum([0, *map(len, labels.classes)]))
-
-
-def _learn_buckets_on_host(
-    table: Bucketed, columns: list[int], outcome: Outcome, labels: Labels, seed: int, earlier: FittedCarts | None
-) -> Bucketed:
-    """For columns whose categories cannot have a bin each. Pooling keeps ids from passing for the target."""
-    values = list(outcome.values.T)
-    if not is_for_numbers(outcome.criterion):
-        values = list(chain(*map(class_responses, values, np.diff(outcome.value_starts).tolist())))
-    responses = Responses(values[:MAX_RESPONSES], labels._replace(weights=outcome.weights))
-    known = None if earlier is None else earlier.categories
-    with open_backend("cpu", 1) as host:
-        return learn_buckets(
-            host, table, columns, responses, are_ordered=False, seed=seed, earlier=known, pools_rare=True
+        if config.oob_score and not draws_alike:
+            raise ValueError("With warm_start, oob_score needs the rows, weights and max_samples of the earlier fits.")
+        carts = list_packed(earlier.carts if earlier else ())
+        if trees := range(len(carts), int(config.n_estimators)):
+            grown = dict(_show_progress(config, grow_forest(data, plan, trees, clean_up), len(trees), data.devices))
+            carts += [grown[tree] for tree in trees]
+        fitted = data.describe_fit(
+            PackedCarts(carts),
+            votes_hard=config.voting == "hard",
+            cuts=data.table.cuts,
+            draws=plan.draws if draws_alike else None,
+            kept_rows=data.labels.kept_rows,
         )
+        if config.oob_score:
+            return replace(fitted, attributes=judge_out_of_bag(fitted, data, plan.draws, config.oob_score))
+        return fitted
+
+
+def train_adaboost(config: AdaBoostConfig, inputs: Inputs) -> FittedCarts:
+    """Boost up to `n_estimators` trees, ending early at one that is perfect or no better than chance."""
+    n_wanted = min(int(config.n_estimators), sys.maxsize)
+    with ExitStack() as clean_up:
+        data = read_cart_data(config, inputs, clean_up)
+        outcome, bins = data.outcome, data.bins
+        if outcome.values.shape[1] > 1:
+            raise ValueError(f"y should be a 1d array, but has {outcome.values.shape[1]} columns.")
+        even = np.full(bins.n_rows, 1.0 if config.resample else 1 / bins.n_rows)
+        problem = prepare_problem(outcome._replace(weights=even), read_cart_settings(data), data.cuts, reweighs=True)
+        grower = CartGrower(data.backend, bins, problem, 1)
+        finder = data.make_finder(for_held_out_rows=False) if config.resample or config.ccp_alpha else None
+        weights = outcome.weights * normaliser(outcome.weights.max())
+        seed = config.seed if config.resample else None
+        rounds = islice(boost(grower, finder, outcome, weights, float(config.learning_rate), seed), n_wanted)
+        members = list(_show_progress(config, rounds, n_wanted, data.devices[:1]))
+    if not members:
+        raise ValueError("AdaBoost's first tree is no better than chance, so there is nothing to boost.")
+    carts, estimator_weights, errors, vote_errors = zip(*members, strict=True)
+    n_unused = n_wanted - len(carts) if n_wanted <= _MOST_PADDED else 0
+    attributes = {
+        "estimator_weights_": np.pad(estimator_weights, (0, n_unused)),
+        "estimator_errors_": np.pad(errors, (0, n_unused), constant_values=1),
+        "ensemble_errors_": np.array(vote_errors),
+        "sample_weight_": data.spread(weights, 0.0),
+    }
+    return data.describe_fit(list(carts), estimator_weights=np.array(estimator_weights), attributes=attributes)
+
+
+def _show_progress(config: TreeConfig, trees: Iterable[Any], total: int, devices: Sequence[str]) -> Iterator[Any]:
+    title = f"Growing on {', '.join(devices)}"
+    yield from tqdm(trees, total=total, desc=title, unit="tree") if config.verbose else trees

@@ -1,9 +1,6 @@
 """AdaBoost, with scikit-learn's names."""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from itertools import islice
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -11,11 +8,10 @@ from sklearn.base import clone
 
 from gpuboost.backends.choice import DeviceChoice
 from gpuboost.backends.opening import open_backend
-from gpuboost.cart.adaboost import boost
-from gpuboost.cart.growing import CartGrower, prepare_problem
-from gpuboost.cart.settings import read_cart_settings
+from gpuboost.backends.protocol import Array, Backend
+from gpuboost.cart.config import AdaBoostConfig
+from gpuboost.cart.training import train_adaboost
 from gpuboost.data.labels import Inputs
-from gpuboost.data.sums import normaliser
 from gpuboost.estimators.base import restarts_if_refused, saveable, score_labels
 from gpuboost.estimators.cart import CartClassifier
 from gpuboost.estimators.decision_trees import DecisionTreeClassifier
@@ -24,16 +20,20 @@ from gpuboost.estimators.members import HasMembers, Members
 from gpuboost.estimators.snapshots import reads_one_fit
 from gpuboost.limits import check_limit, check_sizes
 from gpuboost.parameters.cart import ADABOOST_PARAMETERS
-from gpuboost.trees.prediction import on_host_scores, predict_in_stages
+from gpuboost.trees.prediction import Response, predict_in_stages
 
 _ENSEMBLES_OWN = ("max_bin", "categorical_features", "device", "n_jobs", "verbose")
-_MOST_PADDED = 10**6  # a larger n_estimators only means "no limit"
 
 
 def _find_given(estimator: Any, default: Any, names: tuple[str, ...]) -> str | None:
     """The first of these parameters in which the two differ."""
     given, usual = vars(estimator), vars(default)
     return next((name for name in names if not np.array_equal(np.array(given[name], object), usual[name])), None)
+
+
+def _respond_on_host(respond: Response, decisions: np.ndarray) -> Any:
+    with open_backend("cpu", 1) as host:
+        return respond(host, np.ascontiguousarray(np.column_stack([decisions])))
 
 
 @saveable
@@ -88,10 +88,9 @@ class AdaBoostClassifier(HasMembers, CartClassifier):
     """
 
     _parameter_table = ADABOOST_PARAMETERS
+    _config_type = AdaBoostConfig
+    _takes_several_outputs = False
     estimator: Any
-    n_estimators: int
-    learning_rate: float
-    resample: bool
 
     def __init__(
         self,
@@ -112,51 +111,22 @@ class AdaBoostClassifier(HasMembers, CartClassifier):
     @restarts_if_refused
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Grow the trees, on a table or a `Dataset`. If this fails, an earlier fit is left as it was."""
-        self._check_parameters()
+        parameters, inputs = self._read_parameters(), Inputs(X, y, sample_weight)
         if not isinstance(self.estimator, DecisionTreeClassifier | None):
-            return self._boost_by_scikit_learn(X, y, sample_weight)
-        tree = vars(self._make_tree())
-        n_wanted = min(int(self.n_estimators), sys.maxsize)
-        with ExitStack() as clean_up:
-            training = self._read_training(Inputs(X, y, sample_weight), tree, None, clean_up)
-            outcome, bins = training.outcome, training.bins
-            if outcome.values.shape[1] > 1:
-                raise ValueError(f"y should be a 1d array, but has {outcome.values.shape[1]} columns.")
-            settings = read_cart_settings(tree, training)
-            even = np.full(bins.n_rows, 1.0 if self.resample else 1 / bins.n_rows)
-            problem = prepare_problem(outcome._replace(weights=even), settings, training.cuts, reweighs=True)
-            grower = CartGrower(training.backend, bins, problem, 1)
-            finder = None
-            if self.resample or settings.ccp_alpha:
-                finder = training.make_finder(self.n_jobs, for_held_out_rows=False)
-            weights = outcome.weights * normaliser(outcome.weights.max())
-            seed = training.seed if self.resample else None
-            rounds = islice(boost(grower, finder, outcome, weights, float(self.learning_rate), seed), n_wanted)
-            members = list(self._show_progress(rounds, n_wanted, training.devices[:1]))
-        if not members:
-            raise ValueError("AdaBoost's first tree is no better than chance, so there is nothing to boost.")
-        carts, estimator_weights, errors, vote_errors = zip(*members, strict=True)
-        n_unused = n_wanted - len(carts) if n_wanted <= _MOST_PADDED else 0
-        attributes = {
-            "estimator_weights_": np.pad(estimator_weights, (0, n_unused)),
-            "estimator_errors_": np.pad(errors, (0, n_unused), constant_values=1),
-            "ensemble_errors_": np.array(vote_errors),
-            "sample_weight_": training.spread(weights, 0.0),
-        }
-        return self._adopt(
-            training.describe_fit(list(carts), estimator_weights=np.array(estimator_weights), attributes=attributes)
-        )
+            return self._boost_by_scikit_learn(parameters, inputs)
+        return self._adopt(train_adaboost(self._make_config(self._make_tree()._read_parameters() | parameters), inputs))
 
-    def _boost_by_scikit_learn(self, X: Any, y: Any, sample_weight: Any) -> Self:
+    def _boost_by_scikit_learn(self, parameters: dict[str, Any], inputs: Inputs) -> Self:
         # Late, as it would slow every start. From its own module, as a program may put this class in its public place.
         from sklearn.ensemble._weight_boosting import AdaBoostClassifier as ScikitAdaBoost
 
         if (name := _find_given(self, AdaBoostClassifier(), ("resample", *_ENSEMBLES_OWN))) is not None:
             raise ValueError(f"{name} needs gpuboost's DecisionTreeClassifier as the estimator. Leave it out.")
-        check_limit("With another estimator than a tree, n_estimators is", int(self.n_estimators), "", "MAX_ESTIMATORS")
-        check_sizes("X", X, "MAX_COLUMNS")
-        settings = {name: vars(self)[name] for name in ("n_estimators", "learning_rate", "random_state")}
-        boosted = ScikitAdaBoost(self.estimator, **settings).fit(X, y, sample_weight)
+        settings = {name: parameters[name] for name in ("n_estimators", "learning_rate", "random_state")}
+        n_estimators = int(settings["n_estimators"])
+        check_limit("With another estimator than a tree, n_estimators is", n_estimators, "", "MAX_ESTIMATORS")
+        check_sizes("X", inputs.X, "MAX_COLUMNS")
+        boosted = ScikitAdaBoost(self.estimator, **settings).fit(inputs.X, inputs.y, inputs.sample_weight)
         self._forget_fit()
         self.__dict__.update({name: value for name, value in vars(boosted).items() if name.endswith("_")})
         self.scikit_learn_ = boosted
@@ -171,9 +141,9 @@ class AdaBoostClassifier(HasMembers, CartClassifier):
             raise NoTreesError("This needs gpuboost's DecisionTreeClassifier as the AdaBoost's estimator.")
         return super()._require_fit()
 
-    def _predict(self, X: Any, respond: Callable[[np.ndarray], Any]) -> Any:
+    def _predict(self, X: Any, respond: Response) -> Any:
         if hasattr(self, "scikit_learn_"):
-            return respond(np.ascontiguousarray(np.column_stack([self.scikit_learn_.decision_function(X)])))
+            return _respond_on_host(respond, self.scikit_learn_.decision_function(X))
         return super()._predict(X, respond)
 
     @property
@@ -184,7 +154,7 @@ class AdaBoostClassifier(HasMembers, CartClassifier):
     def _make_tree(self) -> DecisionTreeClassifier:
         if self.estimator is None:
             return DecisionTreeClassifier(max_depth=1)
-        self.estimator._check_parameters()
+        self.estimator._read_parameters()
         if (name := _find_given(self.estimator, DecisionTreeClassifier(), _ENSEMBLES_OWN)) is not None:
             raise ValueError(f"Set {name} on the AdaBoostClassifier, not on its estimator.")
         if self.estimator.ccp_alpha == "cv":
@@ -208,22 +178,22 @@ class AdaBoostClassifier(HasMembers, CartClassifier):
     def _probability_scale(self) -> float:
         return 1 / max(self.n_classes_ - 1, 1)
 
-    def _labels(self, scores: np.ndarray) -> np.ndarray:
-        return self.classes_[(scores[:, 0] > 0).astype(np.intp) if self.n_classes_ == 2 else scores.argmax(axis=1)]
+    def _probabilities(self, backend: Backend, scores: Array) -> Any:
+        scaled = backend.to_host(scores) * self._probability_scale()
+        return backend.probabilities(backend.to_device(scaled), self.n_classes_)
 
-    def _probabilities(self, scores: np.ndarray) -> np.ndarray:
-        with open_backend("cpu", 1) as host:
-            return host.probabilities(scores * self._probability_scale(), self.n_classes_)
+    def _decisions(self, backend: Backend, scores: Array) -> Any:
+        return scores.reshape(len(scores)) if self.n_classes_ == 2 else scores
 
-    def _decisions(self, scores: np.ndarray) -> np.ndarray:
-        return scores[:, 0] if self.n_classes_ == 2 else scores
-
-    def _predict_in_stages(self, X: Any, respond: Callable[[np.ndarray], Any]) -> Iterator[Any]:
+    def _predict_in_stages(self, X: Any, respond: Response) -> Iterator[Any]:
         if hasattr(self, "scikit_learn_"):
-            return (respond(np.column_stack([each])) for each in self.scikit_learn_.staged_decision_function(X))
+            return (_respond_on_host(respond, each) for each in self.scikit_learn_.staged_decision_function(X))
         matrix = self._read_for_stages(X)
-        divisors = iter(np.cumsum(np.asarray(self._fitted.estimator_weights)))
-        response = on_host_scores(lambda sums: respond(sums / next(divisors)))
+        divisors = iter(np.cumsum(np.asarray(self._fitted.estimator_weights)).tolist())
+
+        def response(backend: Backend, sums: Array) -> Any:
+            return respond(backend, backend.quotients(sums, next(divisors)))
+
         return predict_in_stages(self._fitted.predictor, matrix, None, response, 1, self.n_jobs)
 
     @reads_one_fit

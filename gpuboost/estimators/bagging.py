@@ -14,12 +14,12 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, get_ro
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
+from gpuboost.cart.out_of_bag import warn_of_unjudged_rows
 from gpuboost.data.labels import Inputs, read_classes, read_labels, read_numbers
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.slicing import align_table, as_sliceable, is_frame, name_columns, take_columns, take_rows
 from gpuboost.estimators.decision_trees import DecisionTreeClassifier, DecisionTreeRegressor
 from gpuboost.estimators.delegating import ScoresOnHost, forget_ids, route, take_parameter_rows, weigh_by_position
-from gpuboost.estimators.forests import warn_of_unjudged_rows
 from gpuboost.limits import check_limit
 from gpuboost.parameters.cart import FOREST_PARAMETERS
 from gpuboost.parameters.ranges import check_parameters

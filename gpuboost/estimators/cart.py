@@ -1,22 +1,17 @@
 """What the estimators of single trees, forests and AdaBoost share: the fitted state, and averaging the trees."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, is_classifier
 from sklearn.utils import Tags
-from tqdm import tqdm
 
 from gpuboost.backends.protocol import Array, Backend
+from gpuboost.cart.config import AdaBoostConfig, ForestConfig, TreeConfig
 from gpuboost.cart.fitted import FittedCarts
-from gpuboost.cart.forests import pick_classes
-from gpuboost.cart.training import CartTraining, read_cart_training
+from gpuboost.cart.node_values import name_classes, pick_classes, split_outputs
 from gpuboost.cart.walking import join_leaf_numbers
-from gpuboost.data.dataset import Binning
-from gpuboost.data.labels import Inputs
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.target_statistics import columns_of_features
@@ -26,7 +21,6 @@ from gpuboost.explain.ensemble import ByImpurity, Ensemble
 from gpuboost.explain.report import Section
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.io import states
-from gpuboost.limits import MAX_BIN
 from gpuboost.objectives.links import Link
 from gpuboost.parameters.cart import check_cart_parameters
 from gpuboost.trees.forest import Forest, join_trees
@@ -34,28 +28,19 @@ from gpuboost.trees.prediction import Response, on_host_scores, predict
 
 
 class CartModel(TreeModel):
-    max_bin: int | None
+    _config_type: ClassVar[type[TreeConfig]]
     _fitted: FittedCarts
 
-    @property
-    def _bin_limit(self) -> int:
-        return int(self.max_bin or MAX_BIN)
+    def _read_parameters(self) -> dict[str, Any]:
+        """Return the checked parameters. A regressor lacks those in its table that concern classes."""
+        parameters = {name: getattr(self, name) for name in self._parameter_table if hasattr(self, name)}
+        check_cart_parameters(parameters, self._parameter_table)
+        return parameters
 
-    def _check_parameters(self) -> None:
-        check_cart_parameters(vars(self), self._parameter_table)
-
-    def _read_training(
-        self, inputs: Inputs, tree: Mapping[str, Any], earlier: FittedCarts | None, clean_up: ExitStack
-    ) -> CartTraining:
-        binning = Binning(self._bin_limit, self.categorical_features, self.device, self.n_jobs)
+    def _make_config(self, parameters: dict[str, Any], earlier: FittedCarts | None = None) -> Any:
         seed = draw_seed(self.random_state) if earlier is None else earlier.seed
-        return read_cart_training(
-            inputs, tree, binning, seed, earlier, clean_up, fits_bins_to_classes=self.max_bin is None
-        )
-
-    def _show_progress(self, trees: Iterable[Any], total: int, devices: Sequence[str]) -> Iterator[Any]:
-        title = f"Growing on {', '.join(devices)}"
-        yield from tqdm(trees, total=total, desc=title, unit="tree") if self.verbose else trees
+        fields = {name: value for name, value in parameters.items() if name not in ("random_state", "estimator")}
+        return self._config_type(seed=seed, **fields)
 
     def _take_on(self, fitted: FittedCarts) -> None:
         super()._take_on(fitted)
@@ -69,12 +54,8 @@ class CartModel(TreeModel):
     def _list_known_categories(self) -> dict[int, np.ndarray]:
         return {column: table.categories for column, table in self._fitted.categories.items() if not table.is_bucketed}
 
-    def _predict(self, X: Any, respond: Callable[[np.ndarray], Any]) -> Any:
-        """`respond` is given the trees' mean scores, on the host."""
-        return self._predict_in_place(X, on_host_scores(respond))
-
-    def _predict_in_place(self, X: Any, respond: Response) -> Any:
-        """`respond` is given a backend and the trees' mean scores, which stay on the device that holds X."""
+    def _predict(self, X: Any, respond: Response) -> Any:
+        """Return what `respond` makes of the trees' mean scores, which it gets on the device that holds X."""
         matrix, divisor = self._read_matrix(X), float(self._fitted.divisor)
 
         def response(backend: Backend, sums: Array) -> Any:
@@ -101,7 +82,7 @@ class CartModel(TreeModel):
         )
         ensemble = Ensemble(forest, walked, fitted.schema, names, link)
         ensemble.summed_values, ensemble.divisor = summing.values, fitted.divisor
-        criterion = vars(vars(self).get("estimator") or self).get("criterion", "gini")
+        criterion = getattr(getattr(self, "estimator", self), "criterion", "gini")  # AdaBoost's is its tree's
         has_classes = fitted.classes is not None and self.n_outputs_ == 1
         ensemble.by_impurity = ByImpurity(fitted.carts, self._name_values(), criterion, has_classes)
         return ensemble
@@ -127,8 +108,8 @@ class CartModel(TreeModel):
         return states.write_carts(self._fitted.as_saved())
 
     def _restore(self, state: dict[str, Any]) -> Self:
-        given = vars(self)
-        return self._adopt(states.read_carts(state, is_classifier(self), "bootstrap" in given, "resample" in given))
+        is_forest, is_adaboost = self._config_type is ForestConfig, self._config_type is AdaBoostConfig
+        return self._adopt(states.read_carts(state, is_classifier(self), is_forest, is_adaboost))
 
     @property
     @reads_one_fit
@@ -148,32 +129,34 @@ class CartModel(TreeModel):
         return totals / (totals.sum() or 1)
 
 
-class AveragingRegressor(Regressor, CartModel):
+class CartRegressor(Regressor, CartModel):
     @reads_one_fit
     def predict(self, X: Any) -> Any:
         """A float64 for each row, and for each of several outputs: a CuPy array if X is on a GPU."""
-        return self._predict_in_place(X, lambda _, means: means.reshape(len(means)) if self.n_outputs_ == 1 else means)
+        return self._predict(X, lambda _, means: means.reshape(len(means)) if self.n_outputs_ == 1 else means)
 
 
 class CartClassifier(ClassifierMixin, CartModel):
+    _takes_several_outputs = True
+
     @reads_one_fit
     def predict(self, X: Any) -> Any:
         """The likeliest label of each row, and of each of several outputs."""
-        return self._predict_labels(X)
+        return self._predict(X, self._labels)
 
     @reads_one_fit
     def predict_proba(self, X: Any) -> Any:
         """Probabilities, with a column for each of `classes_`. With several outputs, a list of such arrays."""
-        return self._predict_probabilities(X)
+        return self._predict(X, self._probabilities)
 
     @reads_one_fit
     def predict_log_proba(self, X: Any) -> Any:
         """The logarithms of `predict_proba`."""
 
-        def take_logs(scores: np.ndarray) -> Any:
+        def take_logs(backend: Backend, scores: Array) -> Any:
+            parts, log = self._probabilities(backend, scores), on_host_scores(np.log)
             with np.errstate(divide="ignore"):
-                parts = self._probabilities(scores)
-                return list(map(np.log, parts)) if isinstance(parts, list) else np.log(parts)
+                return [log(backend, part) for part in parts] if isinstance(parts, list) else log(backend, parts)
 
         return self._predict(X, take_logs)
 
@@ -184,43 +167,18 @@ class CartClassifier(ClassifierMixin, CartModel):
             return float(np.average((np.asarray(on_host(y)) == predicted).all(axis=1), weights=on_host(sample_weight)))
         return score_labels(y, predicted, sample_weight)
 
-    def _predict_labels(self, X: Any) -> Any:
-        return self._predict(X, self._labels)
+    def _labels(self, backend: Backend, scores: Array) -> Any:
+        if self.n_outputs_ == 1:  # a backend reads a single score as log odds, so a lone class is given twice
+            return backend.labels(scores, np.resize(self.classes_, max(self.n_classes_, 2)))
+        starts = self._fitted.value_starts
+        return on_host_scores(lambda means: name_classes(self.classes_, pick_classes(means, starts)))(backend, scores)
 
-    def _predict_probabilities(self, X: Any) -> Any:
-        return self._predict(X, self._probabilities)
-
-    def _labels(self, scores: np.ndarray) -> np.ndarray:
-        return name_classes(self._fitted.classes or [], pick_classes(scores, self._fitted.value_starts))
-
-    def _probabilities(self, scores: np.ndarray) -> Any:
-        return scores if self.n_outputs_ == 1 else np.split(scores, self._fitted.value_starts[1:-1], axis=1)
-
-
-class AveragingClassifier(CartClassifier):
-    """The mean scores are the probabilities, so those of a single output need not leave their device."""
-
-    def _predict_labels(self, X: Any) -> Any:
-        self._require_fit()
-        if self.n_outputs_ > 1 or self.n_classes_ == 1:  # a backend takes a single score for log odds
-            return super()._predict_labels(X)
-        return self._predict_in_place(X, lambda backend, means: backend.labels(means, self.classes_))
-
-    def _predict_probabilities(self, X: Any) -> Any:
-        self._require_fit()
-        if self.n_outputs_ > 1:
-            return super()._predict_probabilities(X)
-        return self._predict_in_place(X, lambda _, means: means)
+    def _probabilities(self, backend: Backend, scores: Array) -> Any:
+        """Return the mean scores, which are the probabilities, with an array for each of several outputs."""
+        split = on_host_scores(lambda means: split_outputs(means, self._fitted.value_starts))
+        return scores if self.n_outputs_ == 1 else split(backend, scores)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = tags.classifier_tags.multi_label = True
+        tags.target_tags.multi_output = tags.classifier_tags.multi_label = self._takes_several_outputs
         return tags
-
-
-def name_classes(classes: list[np.ndarray], positions: np.ndarray) -> np.ndarray:
-    """From [row][output] positions to labels, in one dimension if there is one output."""
-    labels = [known[column] for known, column in zip(classes, positions.T, strict=True)]
-    if len({each.dtype.kind for each in labels}) > 1:  # numpy would turn numbers into text
-        labels = [each.astype(object) for each in labels]
-    return labels[0] if len(labels) == 1 else np.column_stack(labels)

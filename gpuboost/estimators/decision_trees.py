@@ -1,75 +1,40 @@
 """Single trees, with scikit-learn's names."""
 
-from contextlib import ExitStack
 from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn.utils import Bunch
 
 from gpuboost.backends.choice import DeviceChoice
-from gpuboost.cart.growing import CartGrower, CartProblem, path_of, prepare_problem
-from gpuboost.cart.pruning_folds import try_alphas
-from gpuboost.cart.settings import count_folds, read_cart_settings
-from gpuboost.cart.training import CartTraining
-from gpuboost.cart.tree import Cart
-from gpuboost.cart.weakest_link import prune_at
-from gpuboost.data.holdout import deal_folds
+from gpuboost.cart.config import TreeConfig
+from gpuboost.cart.training import find_pruning_path, train_tree
 from gpuboost.data.labels import Inputs
 from gpuboost.data.tables.placement import on_host
 from gpuboost.estimators.base import restarts_if_refused, saveable
-from gpuboost.estimators.cart import AveragingClassifier, AveragingRegressor, CartModel
+from gpuboost.estimators.cart import CartClassifier, CartModel, CartRegressor
 from gpuboost.estimators.snapshots import reads_one_fit
 from gpuboost.estimators.tree_view import TreeView, mark_paths, view_tree
 from gpuboost.parameters.cart import FOR_CLASSES, TREE_PARAMETERS
 
 
 class BaseDecisionTree(CartModel):
-    ccp_alpha: Any
-    ccp_folds: int | None
-    ccp_rule: str
+    _config_type = TreeConfig
 
     @restarts_if_refused
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Grow and prune the tree, on a table or a `Dataset`. If this fails, an earlier fit is left as it was."""
-        with ExitStack() as clean_up:
-            training, problem, grower, cart = self._grow_whole(X, y, sample_weight, clean_up)
-            attributes = {"max_features_": problem.settings.n_drawn_features, "ccp_alpha_": self.ccp_alpha}
-            path = path_of(cart, problem) if self.ccp_alpha else None
-            if path is not None and self.ccp_alpha == "cv":
-                finder = training.make_finder(self.n_jobs, for_held_out_rows=True)
-                folds = deal_folds(training.labels, count_folds(self.ccp_folds, training.bins.n_rows), training.seed)
-                trials = try_alphas(grower, finder, problem, path, folds)
-                attributes["ccp_alpha_"] = trials.choose_alpha(self.ccp_rule == "one_standard_error")
-                attributes["cv_results_"] = trials._asdict()
-        pruned = cart if path is None else prune_at(cart, path, attributes["ccp_alpha_"])
-        return self._adopt(training.describe_fit([pruned], attributes=attributes))
+        return self._adopt(train_tree(self._make_config(self._read_parameters()), Inputs(X, y, sample_weight)))
 
     @restarts_if_refused
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
         """The `ccp_alphas` at which pruning removes each branch, and the `impurities` of the leaves that remain."""
-        with ExitStack() as clean_up:
-            _, problem, _, cart = self._grow_whole(X, y, sample_weight, clean_up)
-        path = path_of(cart, problem)
+        path = find_pruning_path(self._make_config(self._read_parameters()), Inputs(X, y, sample_weight))
         return Bunch(ccp_alphas=path.alphas, impurities=path.risks)
-
-    def _grow_whole(
-        self, X: Any, y: Any, sample_weight: Any, clean_up: ExitStack
-    ) -> tuple[CartTraining, CartProblem, CartGrower, Cart]:
-        self._check_parameters()
-        training = self._read_training(Inputs(X, y, sample_weight), vars(self), None, clean_up)
-        n_rows = training.bins.n_rows
-        settings = read_cart_settings(vars(self), training)._replace(ccp_alpha=0.0)
-        problem = prepare_problem(training.outcome, settings, training.cuts)
-        grower = CartGrower(training.backend, training.bins, problem, 1)
-        growing = map(grower.grow, [0], [np.ones((1, n_rows), np.int32)])
-        [[(cart, _)]] = self._show_progress(growing, 1, training.devices[:1])
-        return training, problem, grower, cart
 
     @property
     @reads_one_fit
     def tree_(self) -> TreeView:
-        fitted = self._require_fit()
-        return view_tree(fitted.carts[0], fitted.value_starts, fitted.categories, fitted.schema, self)
+        return view_tree(self._require_fit(), self)
 
     def get_depth(self) -> int:
         """The most splits between the root and a leaf."""
@@ -92,7 +57,7 @@ class BaseDecisionTree(CartModel):
 
 
 @saveable
-class DecisionTreeRegressor(AveragingRegressor, BaseDecisionTree):
+class DecisionTreeRegressor(CartRegressor, BaseDecisionTree):
     """A CART tree for one or several numeric targets.
 
     Parameters
@@ -193,7 +158,7 @@ class DecisionTreeRegressor(AveragingRegressor, BaseDecisionTree):
 
 
 @saveable
-class DecisionTreeClassifier(AveragingClassifier, BaseDecisionTree):
+class DecisionTreeClassifier(CartClassifier, BaseDecisionTree):
     """A CART tree for one or several columns of labels.
 
     Parameters

@@ -1,151 +1,47 @@
 """Random forests, with scikit-learn's names."""
 
-from contextlib import ExitStack
-from dataclasses import replace
-from numbers import Integral
 from typing import Any, Literal, Self
 
 import numpy as np
-import sklearn
 from scipy.sparse import hstack
 from sklearn.base import is_classifier
 
 from gpuboost.backends.choice import DeviceChoice
-from gpuboost.cart.draws import Draws
-from gpuboost.cart.fitted import FittedCarts
-from gpuboost.cart.forests import grow_forest, grow_on_gpus, pick_classes, predict_out_of_bag
-from gpuboost.cart.growing import prepare_problem
-from gpuboost.cart.packing import PackedCarts, list_packed
-from gpuboost.cart.settings import read_cart_settings
-from gpuboost.cart.training import BY_SAMPLE, CartTraining
+from gpuboost.cart.config import ForestConfig
+from gpuboost.cart.training import train_forest
 from gpuboost.data.labels import Inputs
 from gpuboost.data.tables.placement import on_host
 from gpuboost.estimators.base import restarts_if_refused, saveable
-from gpuboost.estimators.cart import (
-    AveragingClassifier,
-    AveragingRegressor,
-    CartModel,
-    name_classes,
-)
+from gpuboost.estimators.cart import CartClassifier, CartModel, CartRegressor
 from gpuboost.estimators.decision_trees import BaseDecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 from gpuboost.estimators.members import HasMembers, Members
 from gpuboost.estimators.snapshots import reads_one_fit
 from gpuboost.estimators.tree_view import mark_paths
 from gpuboost.parameters.cart import FOR_CLASSES_IN_FORESTS, FOREST_PARAMETERS
-from gpuboost.warning import warn
-
-_NOTABLY_FEW_DISTINCT = 0.9  # of the rows
 
 
 class BaseForest(HasMembers, CartModel):
-    n_estimators: int
-    bootstrap: bool
-    max_samples: Any
-    oob_score: Any
+    _config_type = ForestConfig
     warm_start: bool
 
     @restarts_if_refused
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Grow the trees, on a table or a `Dataset`. If this fails, an earlier fit is left as it was."""
-        self._check_parameters()
+        parameters = self._read_parameters()
         earlier = self._fitted.as_saved() if self.warm_start and self.__sklearn_is_fitted__() else None
+        config = self._make_config(parameters, earlier)
         if earlier is not None:
-            self._check_continuation(earlier, len(earlier.carts), self.n_estimators, self._bin_limit)
-        with ExitStack() as clean_up:
-            training = self._read_training(Inputs(X, y, sample_weight), vars(self), earlier, clean_up)
-            outcome = training.outcome
-            draws = self._plan_draws(training)
-            carts = list_packed(earlier.carts if earlier else ())
-            is_traceable = earlier is None or _draw_alike(draws, earlier.draws)
-            if self.oob_score and not is_traceable:
-                raise ValueError(
-                    "With warm_start, oob_score needs the rows, weights and max_samples of the earlier fits."
-                )
-            settings = read_cart_settings(vars(self), training)
-            outcome = outcome._replace(weights=np.ones(draws.n_rows)) if draws.replaces else outcome
-            balances = self._balances_each_sample
-            settings = settings._replace(shuffles_features=True)
-            problem = prepare_problem(outcome, settings, training.cuts, draws.n_draws, reweighs=balances)
-            trees = range(len(carts), int(self.n_estimators))
-            task = training.backend, training.bins, problem, draws, trees, balances, self.n_jobs, clean_up
-            if trees and len(training.devices) > 1:
-                grown = dict(self._show_progress(grow_on_gpus(training.devices, *task), len(trees), training.devices))
-                carts += [grown[tree] for tree in trees]
-            elif trees:
-                carts += self._show_progress(grow_forest(*task), len(trees), training.devices)
-            fitted = training.describe_fit(
-                PackedCarts(carts),
-                votes_hard=vars(self).get("voting") == "hard",
-                cuts=training.table.cuts,
-                draws=draws if is_traceable else None,
-                kept_rows=training.labels.kept_rows,
-            )
-            if len(training.devices) > 1:  # the first may have been left out since
-                fitted = replace(fitted, device=training.table.choose_device(self.device))
-            if self.oob_score:
-                fitted = replace(fitted, attributes=self._judge_out_of_bag(fitted, training, draws))
-        return self._adopt(fitted)
-
-    def _plan_draws(self, training: CartTraining) -> Draws:
-        n_rows = training.bins.n_rows
-        weights = training.outcome.weights
-        given = self.max_samples
-        n_draws = (
-            n_rows if given is None else int(given) if isinstance(given, Integral) else max(int(given * n_rows), 1)
-        )
-        if n_draws > n_rows and not self.bootstrap:
-            raise ValueError(f"Without bootstrap, max_samples cannot exceed the {n_rows} rows, but is {given}.")
-        chances = weights if self.bootstrap and (weights != weights[0]).any() else None
-        draws = Draws(n_rows, n_draws, bool(self.bootstrap), training.seed, chances)
-        if self.oob_score and draws.takes_every_row:
-            raise ValueError("oob_score needs rows to be left out: set bootstrap=True, or a smaller max_samples.")
-        return draws
-
-    def _judge_out_of_bag(self, fitted: FittedCarts, training: CartTraining, draws: Draws) -> dict[str, Any]:
-        keys = training.table.key_copies(training.labels).holdout_keys
-        if keys is not None and len(np.unique(keys)) < _NOTABLY_FEW_DISTINCT * len(keys):
-            warn(
-                "X has copies of rows, so a row that is out of bag may have a copy that is in it, and oob_score_ is "
-                "too good. Drop the copies, or give them as sample_weight."
-            )
-        finder = training.make_finder(self.n_jobs, for_held_out_rows=True)
-        outcome = training.outcome
-        values, errors = predict_out_of_bag(fitted.carts, fitted.votes_hard, draws, finder, outcome)
-        is_judged = ~np.isnan(values[:, 0])
-        warn_of_unjudged_rows(is_judged)
-        truth = outcome.values[is_judged]
-        predicted = values[is_judged]
-        spread = training.spread(values, np.nan)
-        if fitted.classes is None:
-            name = "oob_prediction_"
-            metric = sklearn.metrics.r2_score
-        else:
-            name = "oob_decision_function_"
-            metric = _fraction_all_right
-            positions = truth.astype(np.intp), pick_classes(predicted, fitted.value_starts)
-            truth, predicted = (name_classes(fitted.classes, each) for each in positions)
-        if outcome.values.shape[1] == 1:
-            truth, predicted = truth.reshape(-1), predicted.reshape(-1)
-            spread = spread[:, 0] if fitted.classes is None else spread
-        elif fitted.classes is not None:
-            spread = _stack_outputs(spread, fitted.value_starts)
-        metric = self.oob_score if callable(self.oob_score) else metric
-        return {
-            name: spread,
-            "oob_errors_": errors,
-            "oob_score_": float(metric(truth, predicted)) if len(truth) else np.nan,
-        }
+            self._check_continuation(earlier, len(earlier.carts), config.n_estimators, config.bin_limit)
+        return self._adopt(train_forest(config, Inputs(X, y, sample_weight), earlier))
 
     @property
     def estimator_(self) -> BaseDecisionTree:
         self._require_fit()
         tree = DecisionTreeClassifier() if is_classifier(self) else DecisionTreeRegressor()
-        tree.set_params(**{name: vars(self)[name] for name in tree.get_params() if name in vars(self)})
-        return tree.set_params(class_weight="balanced") if self._balances_each_sample else tree
-
-    @property
-    def _balances_each_sample(self) -> bool:
-        return isinstance(given := vars(self).get("class_weight"), str) and given == BY_SAMPLE
+        shared = {name: getattr(self, name) for name in tree.get_params() if hasattr(self, name)}
+        if isinstance(shared.get("class_weight"), str):  # a single tree has no "balanced_subsample"
+            shared["class_weight"] = "balanced"
+        return tree.set_params(**shared)
 
     @property
     @reads_one_fit
@@ -169,33 +65,8 @@ class BaseForest(HasMembers, CartModel):
         return hstack(list(map(mark_paths, carts, leaves.T)), format="csr"), starts
 
 
-def warn_of_unjudged_rows(is_judged: np.ndarray) -> None:
-    if n_unjudged := np.count_nonzero(~is_judged):
-        warn(
-            f"{n_unjudged} of {len(is_judged)} rows were never out of bag. Their predictions are NaN, and oob_score_ "
-            "leaves them out. Raise n_estimators."
-        )
-
-
-def _fraction_all_right(truth: np.ndarray, predicted: np.ndarray) -> float:
-    return float(np.mean((truth == predicted).reshape(len(truth), -1).all(axis=1)))
-
-
-def _draw_alike(draws: Draws, other: Draws | None) -> bool:
-    return other is not None and all(
-        np.array_equal(np.asarray(a), np.asarray(b)) for a, b in zip(draws, other, strict=True)
-    )
-
-
-def _stack_outputs(probabilities: np.ndarray, value_starts: np.ndarray) -> np.ndarray:
-    """As `[row][class][output]`, with zeros beyond an output's classes."""
-    width = np.diff(value_starts).max()
-    parts = np.split(probabilities, value_starts[1:-1], axis=1)
-    return np.stack([np.pad(part, [(0, 0), (0, width - part.shape[1])]) for part in parts], axis=2)
-
-
 @saveable
-class RandomForestRegressor(AveragingRegressor, BaseForest):
+class RandomForestRegressor(CartRegressor, BaseForest):
     """The mean of many trees, each grown on a sample of the rows.
 
     Parameters
@@ -295,7 +166,7 @@ class RandomForestRegressor(AveragingRegressor, BaseForest):
 
 
 @saveable
-class RandomForestClassifier(AveragingClassifier, BaseForest):
+class RandomForestClassifier(CartClassifier, BaseForest):
     """The vote of many trees, each grown on a sample of the rows and with some of the columns.
 
     Parameters

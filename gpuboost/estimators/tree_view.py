@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_matrix
 
+from gpuboost.cart.fitted import FittedCarts
+from gpuboost.cart.node_values import stack_outputs
 from gpuboost.cart.tree import Cart
 from gpuboost.cart.weakest_link import list_parents
-from gpuboost.data.schema import Schema
-from gpuboost.data.target_statistics import Categories, columns_of_features
+from gpuboost.data.target_statistics import columns_of_features
 from gpuboost.formulas.layouts.records import NONE
 
 _UNDEFINED = -2
@@ -55,14 +56,12 @@ class TreeView:
         return vars(self)["_tree"].decision_path(X)
 
 
-def view_tree(cart: Cart, value_starts: np.ndarray, categories: Categories, schema: Schema, tree: Any) -> TreeView:
+def view_tree(fitted: FittedCarts, tree: Any) -> TreeView:
+    cart, schema = fitted.carts[0], fitted.schema
     nodes = cart.nodes
-    widths = np.diff(value_starts)
+    widths = np.diff(fitted.value_starts)
     is_split = nodes["feature"] != NONE
-    value = np.zeros((len(nodes), len(widths), widths.max()))
-    for output, part in enumerate(np.split(cart.values, value_starts[1:-1], axis=1)):
-        value[:, output, : widths[output]] = part
-    columns = columns_of_features(categories, schema.width)[nodes["feature"]]
+    columns = columns_of_features(fitted.categories, schema.width)[nodes["feature"]]
     sources = np.array([*range(schema.n_columns), *(each.sources[0] for each in schema.derived)], np.intp)
     thresholds = np.where((nodes["category_set"] != NONE) | (columns >= schema.n_columns), np.nan, nodes["threshold"])
     return TreeView(
@@ -77,7 +76,7 @@ def view_tree(cart: Cart, value_starts: np.ndarray, categories: Categories, sche
         feature=np.where(is_split, sources[columns], _UNDEFINED),
         threshold=np.where(is_split, thresholds, _UNDEFINED),
         missing_go_to_left=nodes["missing_goes_left"].astype(np.uint8),
-        value=value,
+        value=stack_outputs(cart.values, fitted.value_starts, axis=1),
         impurity=cart.impurities.copy(),
         n_node_samples=cart.row_counts.astype(np.intp),
         weighted_n_node_samples=nodes["weight"].copy(),

@@ -11,7 +11,7 @@ import gpuboost
 from gpuboost import GradientBoostingRegressor as Regressor
 from gpuboost.backends.cpu import shap
 from gpuboost.boosting.sampling import choose_features
-from gpuboost.cart import training
+from gpuboost.cart import training_data
 from gpuboost.data.schema import ColumnSchema, Schema
 from gpuboost.explain import table
 from gpuboost.explain.shap import make_explainer
@@ -44,7 +44,7 @@ def test_a_stump_of_very_many_classes_has_fewer_bins_or_is_refused(monkeypatch):
     X, y = np.arange(6000.0)[:, None], np.arange(6000) // 2
     stump = gpuboost.DecisionTreeClassifier(max_depth=1, criterion="entropy").fit(X, y)
     assert stump.tree_.threshold[0] == pytest.approx(3000, abs=3)
-    monkeypatch.setattr(training, "MAX_BIN_SUMS", 2**23 + 3000)
+    monkeypatch.setattr(training_data, "MAX_BIN_SUMS", 2**23 + 3000)
     assert_same_bits(stump.tree_.threshold, stump.fit(X, y).tree_.threshold)
     with pytest.raises(ValueError, match=r"6,001 bins times y's 3,000 classes.*Lower max_bin"):
         stump.set_params(max_bin=65536).fit(X, y)

@@ -1,6 +1,8 @@
 """scikit-learn's rarer options of trees, forests and AdaBoost."""
 
 import pickle
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,7 +15,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.utils.class_weight import compute_sample_weight
 
 import gpuboost
-from tests.models import assert_same_carts, signal_table
+from tests.models import assert_same_bits, assert_same_carts, signal_table
 
 X, Y = signal_table(400, 4)
 X = X.astype(np.float32)
@@ -80,6 +82,27 @@ def test_each_sample_is_balanced():
 )
 def test_a_gpu_gives_the_same_bits(gpu, model, y):
     assert_same_carts(*(clone(model).set_params(device=name, max_depth=4).fit(GAPPY, y) for name in ("cuda", "cpu")))
+
+
+@pytest.mark.parametrize(
+    ("model", "labels"),
+    [
+        (gpuboost.AdaBoostClassifier(n_estimators=3), COUNTS > 1),
+        (gpuboost.AdaBoostClassifier(n_estimators=3), np.minimum(COUNTS, 2)),
+        (gpuboost.AdaBoostClassifier(n_estimators=3), np.full(len(X), 7)),
+        (gpuboost.RandomForestClassifier(3, max_depth=3), np.full(len(X), 7)),
+        (gpuboost.RandomForestClassifier(3, max_depth=3), np.minimum(COUNTS, 2)),
+        (gpuboost.DecisionTreeClassifier(max_depth=3), np.c_[COUNTS > 1, np.minimum(COUNTS, 2)]),
+    ],
+)
+def test_a_classifier_answers_a_device_array_on_its_device(gpu, model, labels):
+    model = clone(model).set_params(device="cpu").fit(X, labels)
+    assert np.isin(model.predict(X), labels).all()
+    methods = "predict", "predict_proba", "predict_log_proba", "decision_function"
+    for name in filter(partial(hasattr, model), [*methods, *(f"staged_{each}" for each in methods)]):
+        answers = [getattr(model, name)(table) for table in (gpu.to_device(X), X)]
+        for actual, expected in zip(*answers, strict=True) if isinstance(answers[1], list | Iterator) else [answers]:
+            assert_same_bits(actual.get(), expected)
 
 
 def test_adaboost_of_any_estimator_is_scikit_learns():
