@@ -16,7 +16,7 @@ from gpuboost import GradientBoostingClassifier, GradientBoostingRegressor, Rand
 from gpuboost.backends.cuda.growth.impurity import CudaImpurityGrowth
 from gpuboost.backends.cuda.runtime import discovery
 from gpuboost.backends.cuda.runtime.driver import Limits
-from gpuboost.boosting.folds import FoldSet
+from gpuboost.boosting.trainer import Trainer
 from gpuboost.cart import growing
 from gpuboost.formulas.layouts.records import NONE
 
@@ -62,14 +62,17 @@ def idle_gpu() -> Iterator[None]:
 
 
 def time_outside_rounds(model: Any, *data: Any) -> float:
-    boost, inside = FoldSet.boost, []
+    enter, leave, inside = Trainer.__enter__, Trainer.__exit__, []
 
-    def timed_boost(fold_set: FoldSet, title: str) -> None:
-        start = time.perf_counter()
-        boost(fold_set, title)
-        inside.append(time.perf_counter() - start)
+    def timed_enter(trainer: Trainer) -> Trainer:
+        inside.append(-time.perf_counter())
+        return enter(trainer)
 
-    with idle_gpu(), mock.patch.object(FoldSet, "boost", timed_boost):
+    def timed_leave(trainer: Trainer, *error: Any) -> None:
+        leave(trainer, *error)
+        inside.append(time.perf_counter())
+
+    with idle_gpu(), mock.patch.multiple(Trainer, __enter__=timed_enter, __exit__=timed_leave):
         start = time.perf_counter()
         model.set_params(device="cuda", random_state=0, verbose=0).fit(*data)
         return time.perf_counter() - start - sum(inside)

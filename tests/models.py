@@ -11,7 +11,8 @@ from gpuboost import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from gpuboost.boosting import defaults, search
+from gpuboost.boosting import defaults
+from gpuboost.boosting.search import standard
 from tests.plain import plain_classifier, plain_regressor
 
 # No regularisation, and leaves of one row allowed.
@@ -70,8 +71,8 @@ def assert_gpu_equals_cpu(estimator, *data):
 def shorten_searches(monkeypatch, n_rounds):
     """For a default fit on the emulator."""
     monkeypatch.setattr(defaults, "limit_rounds", lambda *_: n_rounds)
-    monkeypatch.setattr(search, "_ROUNDS_OF_ALL_COLUMNS", n_rounds - 1)
-    monkeypatch.setattr(search, "_ROUNDS_OF_SAMPLED_COLUMNS", n_rounds)
+    monkeypatch.setattr(standard, "_ROUNDS_OF_ALL_COLUMNS", n_rounds - 1)
+    monkeypatch.setattr(standard, "_ROUNDS_OF_SAMPLED_COLUMNS", n_rounds)
 
 
 def raw_scores(model, X):

@@ -13,6 +13,7 @@ from gpuboost.backends.choice import DeviceChoice
 from gpuboost.backends.later import Later
 from gpuboost.backends.protocol import Backend, Descent, EvalScores, FeatureCuts, Growth, Passes
 from gpuboost.boosting.config import Config
+from gpuboost.boosting.stopping import Best
 from gpuboost.data.dataset import Binning
 from gpuboost.data.labels import Labels, WeightedRows
 from gpuboost.data.schema import Schema
@@ -76,11 +77,6 @@ class Journal(Protocol):
         """The next round that an interrupted attempt at this fit had finished, or None."""
 
 
-class Best(NamedTuple):
-    iteration: int
-    score: float
-
-
 class Intervals(NamedTuple):
     """A row's reaches from its mean plus `low` standard deviations to the same plus `high`, and not below `floor`."""
 
@@ -128,20 +124,14 @@ class Fitted(NamedTuple):
         return self._replace(objective=replace(self.objective, calibration=calibration))
 
 
-class Setting(NamedTuple):
-    """What the boosters of all folds share."""
+class Setup(NamedTuple):
+    """What the boosters of all folds are started from."""
 
     config: Config
-    backends: Sequence[Backend]  # they take the folds in turn
     table: TrainingTable
-    earlier: Fitted | None = None  # for a warm start
+    earlier: Fitted | None = None  # the fit that a warm start continues
     journal: Journal | None = None
-    given_trees: Sequence[Forest] = ()  # one by one, if only their leaves are to be fitted
-    fold: int = 0  # the only field in which they differ
-
-    @property
-    def backend(self) -> Backend:
-        return self.backends[self.fold % len(self.backends)]
+    given_trees: Sequence[Forest] = ()  # single trees whose splits are kept, so that only their leaves are fitted
 
 
 class Factors(NamedTuple):
@@ -157,18 +147,18 @@ class Booster(ABC):
     name: ClassVar[str]
     rounds_per_wait = 0  # unless it is more, a round must be finished before the next is queued
 
-    def __init__(self, setting: Setting, rows: Rows) -> None:
-        self._config = setting.config
-        self.backend = setting.backend
-        self._earlier = None if setting.earlier is None else setting.earlier.model
+    def __init__(self, setup: Setup, rows: Rows, backend: Backend, first_backend: Backend) -> None:
+        self._config = setup.config
+        self.backend = backend
+        self._earlier = None if setup.earlier is None else setup.earlier.model
         self.n_rounds = 0 if self._earlier is None else self._earlier.n_rounds
-        self.objective, self._labels = make_objective(setting.config.objective, rows.labels)
-        if setting.earlier is not None:
-            self.objective = self.objective.continuing(setting.earlier.objective)
+        self.objective, self._labels = make_objective(setup.config.objective, rows.labels)
+        if setup.earlier is not None:
+            self.objective = self.objective.continuing(setup.earlier.objective)
         self._has_sample_weights = rows.labels.weights is not None
-        shows_gpu_arrays = setting.table.came_from_gpu and setting.backend.name != "cpu"
+        shows_gpu_arrays = setup.table.came_from_gpu and backend.name != "cpu"
         # A user's function may hold arrays of its own on the first GPU, so every fold's are shown there.
-        self.presenter = Presenter(setting.backends[0] if shows_gpu_arrays else None)
+        self.presenter = Presenter(first_backend if shows_gpu_arrays else None)
         if self.objective.function is not None:
             self.presenter.expect_calls(self.objective, self._labels)
 

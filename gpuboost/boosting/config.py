@@ -1,13 +1,10 @@
-"""Everything that decides a boosting fit besides its rows, frozen, with no "auto" left."""
+"""The settings of one boosted model."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from gpuboost.data.holdout import Holdout
 from gpuboost.formulas.layouts.workspace import FeatureChoice, Rules
 from gpuboost.objectives.base import ObjectiveChoice
-from gpuboost.objectives.metrics import Metric
 from gpuboost.trees.grower import Shape
 
 
@@ -21,6 +18,8 @@ class Dropout(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Config:
+    """The parameters that shape a model, with no "auto" left. The number of rounds is in a `Stopping`."""
+
     booster: str
     objective: ObjectiveChoice
     learning_rate: float
@@ -28,25 +27,13 @@ class Config:
     seed: int
     balances_total: bool
 
-    # When to stop.
-    n_rounds: int  # the most
-    chooses_rounds: bool  # on held-out rows, unless `patience` is given
-    open_to_trial: tuple[str, ...]  # the "auto" parameters that held-out rows may change as well
-    keeps_searched_trees: bool  # after a search on one split, only their leaves are fitted again
-    patience: int | None
-    ends_when_flat: bool  # patience also runs out over rounds that gain next to nothing
-    holdout: Holdout
-    metrics: list[Metric]  # the last decides
-    names_metrics: bool  # the user does. The training rows are then measured, if no other table is
-    callbacks: tuple[Callable[[Any], Any], ...]
-
-    # Trees.
+    # Only trees use these.
     max_bin: int
     shape: Shape
     gamma: float
     subsample: float
-    gradient_rates: tuple[float, float] | None  # for one-side sampling
-    column_fractions: tuple[float, float, float]  # for a tree, a level and a node
+    gradient_rates: tuple[float, float] | None  # top_rate and other_rate, under one-side sampling
+    column_fractions: tuple[float, float, float]  # colsample_bytree, colsample_bylevel and colsample_bynode
     features: FeatureChoice
     has_vector_leaves: bool
     uses_target_statistics: bool
@@ -55,10 +42,8 @@ class Config:
     # These never change the model.
     devices: tuple[str, ...]  # "cpu" alone, or one or more "cuda:N", which take the folds in turn
     n_jobs: int | None
-    shows_progress: bool
-    progress_stream: Any = None  # the bar's file, if it is not stderr
 
     @property
     def device(self) -> str:
-        """Where a single booster works."""
+        """The device of a fit that has only one fold."""
         return self.devices[0]

@@ -2,26 +2,24 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import sklearn
 
-from gpuboost.backends.opening import open_backends
 from gpuboost.backends.protocol import Backend
-from gpuboost.boosting.booster import Fitted, Setting
-from gpuboost.boosting.config import Config
-from gpuboost.boosting.defaults import PATIENCE
-from gpuboost.boosting.folds import Fold, FoldSet, take_splits
+from gpuboost.boosting.booster import Fitted
+from gpuboost.boosting.folds import Fold, make_split_folds
+from gpuboost.boosting.request import Request
+from gpuboost.boosting.trainer import Trainer
 from gpuboost.boosting.training_data import TrainingData
 from gpuboost.data.holdout import Split, deal_folds, has_two_classes, list_splits, split_by_folds
 from gpuboost.objectives.metrics import AucMetric
 
 
-def choose_splits(config: Config, data: TrainingData, splitter: Any, seed: int) -> list[Split]:
-    """`splitter` is a number of folds, or anything that scikit-learn's `check_cv` takes."""
-    labels = data.labels
+def choose_splits(request: Request, splitter: Any, seed: int) -> list[Split]:
+    """Return the splits of `cv`. `splitter` is a number of folds, or anything that scikit-learn's `check_cv` takes."""
+    data, labels = request.data, request.data.labels
     if not isinstance(splitter, int | np.integer):
         splits = list_splits(sklearn.model_selection.check_cv(splitter), labels, "cv")
     elif labels.holdout_keys is None:
@@ -32,7 +30,7 @@ def choose_splits(config: Config, data: TrainingData, splitter: Any, seed: int) 
         if folds.max() + 1 < splitter:
             raise ValueError(f"cv={splitter} needs as many groups, or distinct rows, but there are {folds.max() + 1}.")
         splits = split_by_folds(folds, range(splitter))
-    needs_two_classes = any(isinstance(metric, AucMetric) for metric in config.metrics)
+    needs_two_classes = any(isinstance(metric, AucMetric) for metric in request.stopping.metrics)
     if needs_two_classes and not all(has_two_classes(labels, held) for _, held in splits):
         rarest = np.bincount(labels.values.astype(np.intp)).min()
         raise ValueError(
@@ -43,36 +41,38 @@ def choose_splits(config: Config, data: TrainingData, splitter: Any, seed: int) 
 
 
 def make_folds(data: TrainingData, backends: Sequence[Backend], splits: Sequence[Split]) -> list[Fold]:
-    return [Fold(kept, {"train": kept, "test": held}, "test") for kept, held in take_splits(data, backends, splits)]
+    """Return folds that are measured on their training rows too."""
+    folds = make_split_folds(data, backends, splits)
+    return [fold._replace(measured={"train": fold.training, **fold.measured}) for fold in folds]
 
 
 @contextmanager
-def cross_validating(config: Config, data: TrainingData, folds: list[Fold]) -> Iterator[FoldSet]:
-    """The boosted folds, whose device memory lasts as long as the block."""
-    if config.chooses_rounds and config.patience is None:
-        config = replace(config, patience=PATIENCE)
-    with open_backends(config.devices[: len(folds)], config.n_jobs) as backends:
-        fold_set = FoldSet(Setting(config, backends, data.table), folds)
-        fold_set.boost("Boosting")
-        yield fold_set
+def cross_validating(request: Request, folds: list[Fold]) -> Iterator[Trainer]:
+    """Boost the folds together, and yield their trainer, which can score rows until the block ends."""
+    with request.open_backends(len(folds)) as backends:
+        trainer = request.start(backends, folds)
+        request.boost(trainer, "Boosting")
+        yield trainer
 
 
-def tabulate_history(fold_set: FoldSet) -> dict[str, np.ndarray]:
-    columns: dict[str, np.ndarray] = {"iteration": np.arange(fold_set.n_rounds)}
-    for name in fold_set.monitor.history["test"]:
-        for side, means in fold_set.monitor.history.items():
+def tabulate_history(trainer: Trainer) -> dict[str, np.ndarray]:
+    """Return columns such as `test_rmse_mean` and `test_rmse_std`, with a row for each round."""
+    monitor = trainer.monitor
+    columns: dict[str, np.ndarray] = {"iteration": np.arange(trainer.n_rounds)}
+    for name in monitor.history["test"]:
+        for side, means in monitor.history.items():
             columns[f"{side}_{name}_mean"] = np.array(means[name])
-            columns[f"{side}_{name}_std"] = np.std([each[side].history[name] for each in fold_set.watches], axis=0)
+            columns[f"{side}_{name}_std"] = np.std([each[side].history[name] for each in monitor.watches], axis=0)
     return columns
 
 
-def predict_out_of_fold(fold_set: FoldSet, folds: list[Fold], fits: list[Fitted], n_rows: int) -> np.ndarray:
-    """For each of X's rows, the mean over the folds that held it out."""
+def predict_out_of_fold(trainer: Trainer, fits: list[Fitted], n_rows: int) -> np.ndarray:
+    """Return, for each row of X, the mean prediction of the folds that held it out, or NaN if none did."""
     objective = fits[0].objective
     n_columns = objective.predict(objective.base_scores[:, None]).shape[1]
     totals = np.zeros((n_rows, n_columns))
     counts = np.zeros((n_rows, 1))
-    for fold, booster, fitted in zip(folds, fold_set.boosters, fits, strict=True):
+    for fold, booster, fitted in zip(trainer.folds, trainer.boosters, fits, strict=True):
         held = fold.measured["test"]
         places = np.asarray(held.labels.kept_rows)
         np.add.at(totals, places, objective.predict(booster.score(fitted.model, held)))

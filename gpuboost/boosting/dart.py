@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.backends.later import Later, then
-from gpuboost.backends.protocol import Routing
-from gpuboost.boosting.booster import Rows, Setting
+from gpuboost.backends.protocol import Backend, Routing
+from gpuboost.boosting.booster import Rows, Setup
 from gpuboost.boosting.tree_booster import TreeBooster
 from gpuboost.data.sums import mean, normaliser
 from gpuboost.formulas.runtime.randomness import Purpose, random_array
@@ -42,8 +42,8 @@ class _Drop(NamedTuple):
 class DartBooster(TreeBooster):
     name = "dart"
 
-    def __init__(self, setting: Setting, rows: Rows) -> None:
-        super().__init__(setting, rows)
+    def __init__(self, setup: Setup, rows: Rows, backend: Backend, first_backend: Backend) -> None:
+        super().__init__(setup, rows, backend, first_backend)
         self._drops: list[_Drop] = []
         self._members = [] if self._earlier is None else self._earlier.split(self._trees_per_round)
         self._weights = self._earlier_weights = np.empty(0) if self._earlier is None else self._earlier.round_weights

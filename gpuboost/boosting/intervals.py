@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.boosting.blending import widen
-from gpuboost.boosting.booster import Fitted, Intervals, Rows
-from gpuboost.boosting.config import Config
-from gpuboost.boosting.defaults import make_config
+from gpuboost.boosting.booster import Fitted, Intervals
+from gpuboost.boosting.folds import place_all_rows
+from gpuboost.boosting.request import Request, make_request
+from gpuboost.boosting.search.blending import widen
 from gpuboost.boosting.training import training
 from gpuboost.boosting.training_data import TrainingData
 from gpuboost.data.holdout import Holdout, split_for_stopping
@@ -21,34 +21,34 @@ from gpuboost.data.labels import Labels
 from gpuboost.formulas.runtime.randomness import Purpose, key_for
 from gpuboost.objectives.normal import Normal
 
-# They say what the table is and where to work. The rest are tuned to the user's own objective.
+# The second model inherits the parameters that describe the table or the device. The rest suit the user's objective.
 _INHERITED = (
     *("max_bin", "categorical_features", "target_statistics", "interaction_constraints", "validation_fraction"),
     *("calendar_parts", "device", "n_jobs", "verbose"),
 )
-_ENOUGH_ROWS = 2000  # the coverage of 90% intervals then varies by under a point
+_ENOUGH_ROWS = 2000  # with this many held out, the coverage of 90% intervals varies by under a percentage point
 _MOST_FRACTION = 0.25
 _ROUNDING = 1e-9
 
 
-def train_with_intervals(
-    fit: Callable[[], Fitted], data: TrainingData, seed: int, parameters: Mapping[str, Any], defaults: Mapping[str, Any]
-) -> Fitted:
-    """The model itself is the one that it would be without them."""
+def train_with_intervals(fit: Callable[[Request], Fitted], request: Request, defaults: Mapping[str, Any]) -> Fitted:
+    """Return the model that `fit` gives, with intervals from a second model that has the `defaults` as parameters."""
+    parameters, data, seed = request.parameters, request.data, request.config.seed
     kept, held = _hold_out(parameters, data, seed)
-    fitted = fit()
+    fitted = fit(request)
     own = {**defaults, **{name: parameters[name] for name in _INHERITED}, "objective": Normal.name}
     if parameters["validation_split"] != "random" and kept.given_rows[-1] < held.given_rows[0]:
         own["validation_split"] = "last"
     own_data = data._replace(labels=kept, evaluations=(), earlier=None)
     coverage = float(parameters["coverage"])
-    intervals = _fit_intervals(make_config(own, own_data, seed), own_data, held, coverage)
+    intervals = _fit_intervals(make_request(own, own_data, seed), held, coverage)
     # A thorough fit may have generated columns, and both models read one matrix.
     intervals = intervals._replace(model=widen(intervals.model, data.table.schema.width, fitted.schema))
     return fitted._replace(intervals=intervals, doubts=(*fitted.doubts, *_list_doubts(held, coverage)))
 
 
 def _hold_out(parameters: Mapping[str, Any], data: TrainingData, seed: int) -> tuple[Labels, Labels]:
+    """Return the labels of the rows that the second model trains on, and of those that set the intervals' width."""
     labels, coverage = data.labels, parameters["coverage"]
     if labels.n_outputs > 1 or labels.margins is not None:
         raise ValueError(f"coverage needs {'y to be one column' if labels.n_outputs > 1 else 'no base_margin'}.")
@@ -67,13 +67,14 @@ def _hold_out(parameters: Mapping[str, Any], data: TrainingData, seed: int) -> t
     )
 
 
-def _fit_intervals(config: Config, data: TrainingData, held: Labels, coverage: float) -> Intervals:
-    with training(config, data) as (fitted, booster, backend):
+def _fit_intervals(request: Request, held: Labels, coverage: float) -> Intervals:
+    data = request.data
+    with training(request) as (fitted, booster):
         objective = fitted.objective
         assert isinstance(objective, Normal)
 
         def find_errors(labels: Labels) -> np.ndarray:
-            scores = booster.score(fitted.model, Rows(data.table.place(backend, labels.kept_rows), labels))
+            scores = booster.score(fitted.model, place_all_rows(data._replace(labels=labels), booster.backend))
             return (labels.values - scores[0]) / objective.find_deviations(scores[1])
 
         # The training rows choose how lopsided the intervals are, and the held-out rows alone how wide.
@@ -85,6 +86,7 @@ def _fit_intervals(config: Config, data: TrainingData, held: Labels, coverage: f
 
 
 def _find_shortest_span(values: np.ndarray, fraction: float) -> tuple[float, float]:
+    """Return the ends of the shortest range that holds this fraction of the values."""
     values = np.sort(values)
     n_steps = max(math.ceil(fraction * len(values)) - 1, 0)
     first = int(np.argmin(values[n_steps:] - values[: len(values) - n_steps]))
@@ -92,7 +94,7 @@ def _find_shortest_span(values: np.ndarray, fraction: float) -> tuple[float, flo
 
 
 def _find_conformal_quantile(values: np.ndarray, weights: np.ndarray, coverage: float) -> float:
-    """With equal weights, the ceil((n + 1) coverage)-th smallest of n."""
+    """Return a weighted quantile. With n equal weights, it is the value of rank ceil((n + 1) * coverage)."""
     order = np.argsort(values, kind="stable")
     through = np.cumsum(weights[order])
     needed = through[-1] * ((len(values) + 1) * coverage - _ROUNDING) / len(values)

@@ -15,8 +15,8 @@ from gpuboost.backends.cpu.eval_scores import CpuEvalScores
 from gpuboost.backends.cpu.linear import add_terms
 from gpuboost.backends.later import Later
 from gpuboost.backends.opening import open_backend
-from gpuboost.backends.protocol import Bins
-from gpuboost.boosting.booster import Booster, Fitted, Rows, Setting
+from gpuboost.backends.protocol import Backend, Bins
+from gpuboost.boosting.booster import Booster, Fitted, Rows, Setup
 from gpuboost.data.dataset import Binning, Dataset
 from gpuboost.data.design_matrix import DesignColumns, DesignMatrix, to_host_matrix
 from gpuboost.data.labels import Labels, WeightedRows
@@ -78,10 +78,10 @@ class LinearBooster(Booster):
             raise ValueError('X is a Dataset, which holds only bins, but booster="gblinear" needs the table itself.')
         return DesignMatrix(X, rows, binning, None if earlier is None else earlier.model.terms, is_plain)
 
-    def __init__(self, setting: Setting, rows: Rows) -> None:
-        super().__init__(setting, rows)
-        assert isinstance(setting.table, DesignMatrix)
-        terms = self._terms = setting.table.terms
+    def __init__(self, setup: Setup, rows: Rows, backend: Backend, first_backend: Backend) -> None:
+        super().__init__(setup, rows, backend, first_backend)
+        assert isinstance(setup.table, DesignMatrix)
+        terms = self._terms = setup.table.terms
         n_rows, n_terms = rows.cells.shape
         n_scores = self.objective.n_scores
         self._path = [np.zeros((n_scores, 1 + n_terms)), *([] if self._earlier is None else self._earlier.path)]
@@ -91,7 +91,7 @@ class LinearBooster(Booster):
         scales = terms.for_all_terms(terms.scales, 1.0)
         penalties = Penalties(
             learning_rate=self._config.learning_rate,
-            is_plain=setting.table.is_plain,
+            is_plain=setup.table.is_plain,
             gradient_factor=factors.gradient,
             max_step=rules.max_delta_step or math.inf,
             reg_lambdas=rules.reg_lambda * factors.weight * scales * scales,

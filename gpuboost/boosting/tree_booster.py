@@ -13,7 +13,7 @@ from gpuboost.backends.later import Later, at_once
 from gpuboost.backends.layout import make_cut_table
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend, Bins, EvalScores, Grown, Growth, Order, Problem, Settler, Settling, Step
-from gpuboost.boosting.booster import Booster, Fitted, Rows, Setting
+from gpuboost.boosting.booster import Booster, Fitted, Rows, Setup
 from gpuboost.boosting.sampling import RoundKeys, draw_features, sample_by_gradient, widen_choice
 from gpuboost.data.binning.binned_table import BinnedTable
 from gpuboost.data.dataset import Binning, bin_for_fit
@@ -53,24 +53,24 @@ class TreeBooster(Booster):
     ) -> BinnedTable:
         return bin_for_fit(X, rows, binning, earlier, clean_up)
 
-    def __init__(self, setting: Setting, rows: Rows) -> None:
-        super().__init__(setting, rows)
+    def __init__(self, setup: Setup, rows: Rows, backend: Backend, first_backend: Backend) -> None:
+        super().__init__(setup, rows, backend, first_backend)
         self._adjust_start()
-        self._journal = setting.journal
-        self._given_trees = setting.given_trees
+        self._journal = setup.journal
+        self._given_trees = setup.given_trees
         self._keys = RoundKeys(self._config.seed)
         self._n_earlier_rounds = self._n_queued_rounds = self.n_rounds
         self._rounds: list[list[Pruned]] = []
         self._eval_scores: list[EvalScores] = []
 
-        cuts = setting.table.cuts
+        cuts = setup.table.cuts
         self._plain_table = Bucketed(rows.cells, cuts, categories_of(cuts, rows.cells.is_categorical))
-        bins, cuts, self._categories = self._bucket_crowded_columns(len(setting.table.schema.derived))
+        bins, cuts, self._categories = self._bucket_crowded_columns(len(setup.table.schema.derived))
         self._has_buckets = bool(list_bucketed_columns(self._categories))
         self._thresholds = Thresholds(bins.bin_offsets, make_cut_table(cuts).upper_edges, bins.is_categorical)
         self._features = self._config.features
-        if len(cuts) > len(setting.table.cuts):
-            columns = columns_of_features(self._categories, len(setting.table.cuts))
+        if len(cuts) > len(setup.table.cuts):
+            columns = columns_of_features(self._categories, len(setup.table.cuts))
             self._features = widen_choice(self._features, self._config.column_fractions, columns)
 
         loss, self._factors = self._scale_loss()

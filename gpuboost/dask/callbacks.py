@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gpuboost.boosting.booster import Fitted, History
-from gpuboost.boosting.monitoring import Callback, Round, keep_numbers, merge_histories, wants_stop
+from gpuboost.boosting.monitoring import Callback, Round, merge_histories, wants_stop
 from gpuboost.collective import Collective
 from gpuboost.dask.station import Station
 
@@ -44,4 +44,4 @@ class ClientCallbacks:
 
     def add_history(self, fitted: Fitted) -> Fitted:
         """With what the callbacks added to it."""
-        return fitted._replace(history=merge_histories(fitted.history or {}, keep_numbers(self._history)) or None)
+        return fitted._replace(history=merge_histories(fitted.history or {}, self._history) or None)

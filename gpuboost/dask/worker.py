@@ -5,13 +5,15 @@ import re
 from collections import ChainMap
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from distributed import get_worker, secede
 
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.boosting.booster import Fitted
-from gpuboost.boosting.defaults import make_config
+from gpuboost.boosting.progress import show_bar
+from gpuboost.boosting.request import make_request
 from gpuboost.boosting.training import train
 from gpuboost.boosting.training_data import (
     Evaluation,
@@ -78,10 +80,12 @@ def fit_on_worker(job: Job, held_keys: bytes, attempt: str, finished_rounds: lis
             data = _read_training_data(job._replace(parameters=parameters), tables, collective)
         doubts = dict(ChainMap(*collective.gather(doubts)))
         station.post("binned")
-        config = make_config(parameters, data, parameters["random_state"])
-        if "cpu" in collective.gather(config.device):  # the sums of a CPU and of a GPU are laid out differently
-            config = replace(config, devices=("cpu",))
-        fitted = train(replace(config, progress_stream=ProgressStream(station.post)), data, station)
+        request = make_request(parameters, data, parameters["random_state"])._replace(journal=station)
+        if "cpu" in collective.gather(request.config.device):  # a CPU and a GPU lay their sums out differently
+            request = request._replace(config=replace(request.config, devices=("cpu",)))
+        if parameters["verbose"]:
+            request = request._replace(show_progress=partial(show_bar, stream=ProgressStream(station.post)))
+        fitted = train(request)
         station.post("fitted", fitted._replace(doubts=(*doubts.values(), *fitted.doubts)))
 
 

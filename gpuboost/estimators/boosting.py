@@ -14,13 +14,13 @@ from sklearn.base import ClassifierMixin
 from gpuboost.backends.choice import DeviceChoice
 from gpuboost.backends.protocol import Array, Backend
 from gpuboost.boosting.booster import Fitted, Member
-from gpuboost.boosting.defaults import make_config
 from gpuboost.boosting.doubts import warn_of
 from gpuboost.boosting.forgetting import as_saved, empty_idle_columns, with_schema
 from gpuboost.boosting.intervals import train_with_intervals
 from gpuboost.boosting.linear import LinearModel
 from gpuboost.boosting.monitoring import copy_history
-from gpuboost.boosting.thorough import train_thoroughly
+from gpuboost.boosting.request import make_request
+from gpuboost.boosting.thorough_training import train_thoroughly
 from gpuboost.boosting.training import train
 from gpuboost.boosting.training_data import choose_eval_pairs, list_eval_sets, read_training_data
 from gpuboost.data.dataset import Dataset
@@ -175,14 +175,9 @@ class BaseGradientBoosting(TreeModel):
         with ExitStack() as clean_up:
             data = read_training_data(self._task, parameters, inputs, clean_up, eval_sets, earlier)
             seed = draw_seed(self.random_state) if earlier is None else earlier.seed
-            config = make_config(parameters, data, seed)
-            fit = (
-                partial(train_thoroughly, parameters, data, inputs.X, seed)
-                if is_thorough
-                else partial(train, config, data)
-            )
-            has_intervals = parameters["coverage"] is not None
-            fitted = train_with_intervals(fit, data, seed, parameters, _DEFAULTS) if has_intervals else fit()
+            request = make_request(parameters, data, seed)
+            fit = partial(train_thoroughly, X=inputs.X) if is_thorough else train
+            fitted = fit(request) if parameters["coverage"] is None else train_with_intervals(fit, request, _DEFAULTS)
         warn_of(fitted.doubts)
         return self._adopt(empty_idle_columns(fitted))
 

@@ -11,9 +11,7 @@ import numpy as np
 import sklearn
 from sklearn.base import clone
 
-from gpuboost.backends.opening import open_backends
 from gpuboost.boosting.candidates import try_candidates
-from gpuboost.boosting.config import Config
 from gpuboost.boosting.cross_validation import (
     choose_splits,
     cross_validating,
@@ -21,9 +19,9 @@ from gpuboost.boosting.cross_validation import (
     predict_out_of_fold,
     tabulate_history,
 )
-from gpuboost.boosting.defaults import make_config
 from gpuboost.boosting.doubts import warn_of
 from gpuboost.boosting.forgetting import empty_idle_columns
+from gpuboost.boosting.request import Request, make_request
 from gpuboost.boosting.training_data import TrainingData, check_objective, read_training_data
 from gpuboost.data.binning.binned_table import BinnedTable
 from gpuboost.data.dataset import Dataset, as_dataset
@@ -137,17 +135,15 @@ def _run_cv(estimator: BaseGradientBoosting, inputs: Inputs, splitter: Any) -> C
         raise ValueError("cv fits no intervals. Leave coverage out here: it does not change the predictions.")
     with ExitStack() as clean_up:
         data = read_training_data(estimator._task, parameters, inputs, clean_up)
-        config = make_config(parameters, data, draw_seed(estimator.random_state), is_cv=True)
-        data = data._replace(labels=data.table.key_copies(data.labels))
-        splits = choose_splits(config, data, splitter, config.seed)
-        backends = clean_up.enter_context(open_backends(config.devices[: len(splits)], config.n_jobs))
-        folds = make_folds(data, backends, splits)
-        fold_set = clean_up.enter_context(cross_validating(config, data, folds))
-        fits = fold_set.describe_fits(fold_set.best.iteration + 1)
-        predictions = predict_out_of_fold(fold_set, folds, fits, data.labels.n_given_rows)
-    warn_of(fold_set.list_doubts())
+        request = make_request(parameters, data, draw_seed(estimator.random_state), is_cv=True).with_copies_keyed()
+        splits = choose_splits(request, splitter, request.config.seed)
+        folds = make_folds(request.data, clean_up.enter_context(request.open_backends(len(splits))), splits)
+        trainer = clean_up.enter_context(cross_validating(request, folds))
+        fits = trainer.describe_fits(trainer.best.iteration + 1)
+        predictions = predict_out_of_fold(trainer, fits, data.labels.n_given_rows)
+    warn_of(trainer.list_doubts())
     estimators = [clone(estimator)._adopt(empty_idle_columns(fitted)) for fitted in fits]
-    return CrossValidation(tabulate_history(fold_set), *fold_set.best, predictions, estimators)
+    return CrossValidation(tabulate_history(trainer), *trainer.best, predictions, estimators)
 
 
 def grid_search(
@@ -198,28 +194,26 @@ def _run_search(estimator: BaseGradientBoosting, grid: Any, inputs: Inputs, spli
     with ExitStack() as clean_up:
         data = read_training_data(estimator._task, shared, inputs, clean_up)
         varies_loss = any(name in candidate for candidate in candidates for name in _DEFINING_THE_LOSS)
-        configs = _configure_candidates(all_parameters, data, varies_loss)
         data = data._replace(labels=data.table.key_copies(data.labels))
-        splits = choose_splits(configs[0], data, splitter, draw_seed(estimator.random_state))
-        seeds = [draw_seed(parameters["random_state"]) for parameters in all_parameters]
-        configs = [replace(config, seed=seed) for config, seed in zip(configs, seeds, strict=True)]
-        verdicts = try_candidates(configs, data, splits)
+        seed = draw_seed(estimator.random_state)
+        requests = _make_requests(all_parameters, data, varies_loss)
+        verdicts = try_candidates(requests, choose_splits(requests[0], splitter, seed))
         rows = [{"params": candidate, **each.at_best} for candidate, each in zip(candidates, verdicts, strict=True)]
         results = {name: [row[name] for row in rows] for name in rows[0]}
-        stopping_metric = configs[0].metrics[-1]
+        stopping_metric = requests[0].stopping.metrics[-1]
         scores = results[f"test_{stopping_metric.name}_mean"]
         best = int(np.argmax(scores) if stopping_metric.greater_is_better else np.argmin(scores))
         best_params = {**candidates[best], "n_estimators": rows[best]["best_iteration"] + 1}
         if all_parameters[best]["learning_rate"] == "auto":  # with other rounds it would be another
-            best_params["learning_rate"] = configs[best].learning_rate
-        if configs[best].balances_total:
+            best_params["learning_rate"] = requests[best].config.learning_rate
+        if requests[best].config.balances_total:
             best_params["balance_total"] = True
         warn_of(verdicts[best].doubts)
         # The rounds are chosen, and the callbacks were written for folds.
         refitted = clone(estimator).set_params(**best_params).set_params(early_stopping_rounds=None, callbacks=None)
         X = inputs.X
         if isinstance(data.table, BinnedTable) and not isinstance(X, Dataset):
-            X = as_dataset(data.table, data.labels.n_given_rows, configs[best].max_bin)
+            X = as_dataset(data.table, data.labels.n_given_rows, requests[best].config.max_bin)
         queries = {} if inputs.queries is None else dict(zip(("qid", "group"), inputs.queries, strict=True))
         refitted.fit(X, inputs.y, inputs.sample_weight, base_margin=inputs.base_margin, groups=inputs.groups, **queries)
     return GridSearch(results, best_params, scores[best], refitted)
@@ -283,18 +277,19 @@ def _read_candidates(estimator: BaseGradientBoosting, candidates: list[dict[str,
     return all_parameters
 
 
-def _configure_candidates(all_parameters: list[dict[str, Any]], data: TrainingData, varies_loss: bool) -> list[Config]:
-    """Before the first is trained, so that a mistake in the last costs no search. They have no seed yet."""
-    configs = []
+def _make_requests(all_parameters: list[dict[str, Any]], data: TrainingData, varies_loss: bool) -> list[Request]:
+    """Return every candidate's request. All are made before any is trained, so a mistake in the last costs no time."""
+    requests = []
     stopping_metrics = set()
     for parameters in all_parameters:
         objective = check_objective(data.task, parameters, data.labels)
-        configs.append(make_config(parameters, data, 0, is_cv=True))
-        if varies_loss:  # each candidate's own would be another scale
-            metrics = read_metrics(parameters["eval_metric"], objective)
-            configs[-1] = replace(configs[-1], metrics=[replace(each, follows_class_weight=False) for each in metrics])
-        metric = configs[-1].metrics[-1]
-        stopping_metrics.add((metric.name, objective.parameters if isinstance(metric, OwnLoss) else None))
+        request = make_request(parameters, data, draw_seed(parameters["random_state"]), is_cv=True)
+        metrics = request.stopping.metrics
+        if varies_loss:  # the candidates' own losses would be on different scales
+            plain = read_metrics(parameters["eval_metric"], objective)
+            metrics = [replace(each, follows_class_weight=False) for each in plain]
+        requests.append(request._replace(stopping=request.stopping._replace(metrics=metrics)))
+        stopping_metrics.add((metrics[-1].name, objective.parameters if isinstance(metrics[-1], OwnLoss) else None))
     if len(stopping_metrics) > 1:
         raise ValueError("grid varies the objective and so the metric. Set an eval_metric that all share.")
-    return configs
+    return requests

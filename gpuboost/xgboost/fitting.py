@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.boosting.booster import Fitted
-from gpuboost.boosting.defaults import make_config
 from gpuboost.boosting.forgetting import empty_idle_columns
 from gpuboost.boosting.linear import LinearBooster
+from gpuboost.boosting.request import make_request
 from gpuboost.boosting.training import train
 from gpuboost.boosting.training_data import Evaluation, read_training_data
 from gpuboost.data.labels import Inputs, Labels, Target, read_numbers
@@ -56,8 +56,9 @@ def fit(model: Any, script: Script, inputs: Inputs, eval_sets: Sequence[Inputs])
             earlier=earlier and earlier._replace(objective=trained),
         )
         seed = draw_seed(model.random_state) if earlier is None else earlier.seed
-        config = make_config(parameters, data, seed, choice=choice._replace(started=trained))
-        fitted = train(replace(config, metrics=script.list_metrics(named) or config.metrics), data)
+        request = make_request(parameters, data, seed, choice=choice._replace(started=trained))
+        metrics = script.list_metrics(named) or request.stopping.metrics
+        fitted = train(request._replace(stopping=request.stopping._replace(metrics=metrics)))
     # The model is saved, explained and exported as one of gpuboost's own objective.
     calibration, start = fitted.objective.calibration, fitted.objective.base_scores
     named = replace(named, base_scores=start, calibration=calibration, function=None)

@@ -12,7 +12,8 @@ from sklearn import clone
 
 from gpuboost import GradientBoostingClassifier, GradientBoostingRegressor
 from gpuboost.backends import tuning
-from gpuboost.boosting import search, training
+from gpuboost.boosting import defaults
+from gpuboost.boosting.search import standard, trials
 from gpuboost.boosting.tree_booster import TreeBooster
 from tests.models import (
     assert_gpu_equals_cpu,
@@ -29,8 +30,8 @@ def searched(monkeypatch):
     """Small tables count as large. Lists the trees of each search that were kept."""
     kept, list_trees = [], TreeBooster.list_trees
     monkeypatch.setattr(TreeBooster, "list_trees", lambda *given: kept.append(list_trees(*given)) or kept[-1])
-    monkeypatch.setattr(search, "split_for_search", partial(search.split_for_search, enough_rows=10))
-    monkeypatch.setattr(search, "PATIENCE", 3)
+    monkeypatch.setattr(standard, "split_for_search", partial(standard.split_for_search, enough_rows=10))
+    monkeypatch.setattr(defaults, "PATIENCE", 3)
     with tuning.override(min_refit_rows=300):
         yield kept
 
@@ -79,7 +80,7 @@ def test_the_splits_are_the_searchs_and_each_leaf_is_newtons_step_over_all_rows(
 )
 def test_equal_bits_on_both_devices(gpu, monkeypatch, seed, n_classes, parameters):
     shorten_searches(monkeypatch, 3)
-    monkeypatch.setattr(training, "configure_refit", refit := Mock(wraps=training.configure_refit))
+    monkeypatch.setattr(trials, "configure_refit", refit := Mock(wraps=trials.configure_refit))
     X, y = mixed_table(400)
     X = csr_array(X * (np.abs(X) > 1)) if seed == 5 else X
     kind = GradientBoostingClassifier if n_classes else GradientBoostingRegressor

@@ -16,8 +16,8 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 import gpuboost
 from gpuboost import GradientBoostingClassifier as Classifier
 from gpuboost import GradientBoostingRegressor as Regressor
-from gpuboost.boosting import thorough
-from gpuboost.boosting.blending import choose_weights
+from gpuboost.boosting import defaults, thorough_training
+from gpuboost.boosting.search.blending import choose_weights
 from tests.compatibility import faulty
 from tests.models import assert_gpu_equals_cpu, assert_same_bits, assert_same_model
 
@@ -112,7 +112,7 @@ def test_a_blend_is_the_weighted_sum_of_its_members():
     models = []
     for each in (weights, np.eye(8)[0], np.eye(8)[1]):
         with mock.patch.object(
-            thorough,
+            thorough_training,
             "choose_weights",
             lambda members, _, each=each: np.r_[each[0], np.zeros(len(members) - 2), each[1]],
         ):
@@ -230,7 +230,7 @@ def test_what_cannot_be_thorough_is_refused(work, complaint):
 @pytest.mark.large
 def test_a_gpu_gives_the_same_blend_from_its_own_array(gpu):
     numbers = X[NUMBERS].to_numpy(float)[:200]
-    with mock.patch.object(thorough, "limit_rounds", return_value=4):
+    with mock.patch.object(defaults, "limit_rounds", return_value=4):
         model = assert_gpu_equals_cpu(quick(validation_split="last", validation_fraction=0.3), numbers, Y[:200])
         on_device = gpu.to_device(numbers)
         assert_same_model(quick(validation_split="last", validation_fraction=0.3).fit(on_device, Y[:200]), model)

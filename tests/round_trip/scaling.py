@@ -6,7 +6,6 @@ from typing import NamedTuple
 import pytest
 
 from gpuboost.backends import tuning
-from gpuboost.boosting import thorough
 from tests.models import shorten_searches
 from tests.round_trip.draws import Draws
 
@@ -22,7 +21,6 @@ class Scaling(NamedTuple):
         with tuning.override(**self.thresholds), pytest.MonkeyPatch.context() as patches:
             if self.n_searched_rounds is not None:
                 shorten_searches(patches, self.n_searched_rounds)
-                patches.setattr(thorough, "limit_rounds", lambda *_: self.n_searched_rounds)
             yield
 
 

@@ -10,7 +10,8 @@ from gpuboost.backends import tuning
 from gpuboost.backends.cuda.runtime import memory
 from gpuboost.backends.cuda.runtime.driver import Limits
 from gpuboost.backends.cuda.runtime.room import Room
-from gpuboost.boosting import search
+from gpuboost.boosting import defaults
+from gpuboost.boosting.search import standard
 from tests.models import assert_same_model, signal_table
 from tests.plain import plain_classifier, plain_regressor
 
@@ -137,8 +138,8 @@ def test_folds_in_two_backends_leave_each_other_room():
 
 @pytest.mark.parametrize("n_rows", [400, 21_000], ids=["five folds need most", "the final fit needs most"])
 def test_a_default_fit_is_refused_before_its_search_with_the_need_of_all_stages(monkeypatch, n_rows):
-    monkeypatch.setattr(search, "PATIENCE", 1)
-    monkeypatch.setattr(search, "_ROUNDS_OF_ALL_COLUMNS", 1)
+    monkeypatch.setattr(defaults, "PATIENCE", 1)
+    monkeypatch.setattr(standard, "_ROUNDS_OF_ALL_COLUMNS", 1)
     generator = np.random.default_rng(0)
     model = gpuboost.GradientBoostingRegressor(max_depth=2, max_bin=8, learning_rate=1.0, random_state=0, verbose=0)
     work = fit_once(model, generator.normal(size=n_rows), generator.normal(size=(n_rows, 12)))

@@ -1,20 +1,20 @@
-"""Several boosted models as one: the weights of their scores, and the forest that adds them up."""
+"""Blending several boosted models: choosing their weights, and joining their trees into one forest."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from gpuboost.boosting.trainer import Scores
 from gpuboost.data.schema import Schema
 from gpuboost.data.target_statistics import CategoryTable
 from gpuboost.trees.forest import Forest, join_trees
 
-Scores = list[np.ndarray]  # for each fold, its held-out rows' as [score][row]
-
-_N_PICKS = 8  # each is a share of the weight. More would fit the held-out rows' noise
+_N_PICKS = 8  # each pick is an equal part of the weight. More picks would fit the noise of the held-out rows
 
 
 def mix(members: Sequence[Scores], weights: np.ndarray) -> Scores:
+    """Return the weighted sum of the members' scores, fold by fold."""
     return [
         np.add.accumulate([weight * own for weight, own in zip(weights, fold, strict=True) if weight])[-1]
         for fold in zip(*members, strict=True)
@@ -22,7 +22,11 @@ def mix(members: Sequence[Scores], weights: np.ndarray) -> Scores:
 
 
 def choose_weights(members: Sequence[Scores], find_loss: Callable[[Scores], float]) -> np.ndarray:
-    """Caruana's method: pick, again and again, the member that helps the mean most. Keep the best mean on the way."""
+    """Return a weight for each member, by Caruana's ensemble selection.
+
+    Each step picks the member, perhaps one that was picked before, whose addition gives the mean of the picks the least
+    loss. The weights are the proportions of the picks at the best step.
+    """
     counts, one_more = np.zeros(len(members)), np.eye(len(members))
     least_loss, best = np.inf, one_more[0]
     for n_picked in range(1, _N_PICKS + 1):
@@ -34,7 +38,10 @@ def choose_weights(members: Sequence[Scores], find_loss: Callable[[Scores], floa
 
 
 def widen(forest: Forest, width: int, schema: Schema) -> Forest:
-    """For a matrix with further columns. Target statistics are numbered after the last of those."""
+    """Return the forest, which was grown on `width` columns, renumbered for the further columns that `schema` has.
+
+    The features that hold target statistics are numbered after the last column, so they move up.
+    """
     nodes, shift = forest.nodes.copy(), schema.width - width
     nodes["feature"][nodes["feature"] >= width] += shift
     categories = {
@@ -46,9 +53,10 @@ def widen(forest: Forest, width: int, schema: Schema) -> Forest:
 
 
 def blend_forests(forests: Sequence[Forest], weights: Sequence[float]) -> Forest:
-    """Their rounds are interleaved, so that each stage of the blend is about a stage of them all.
+    """Return one forest whose scores are the weighted mean of these forests' scores.
 
-    They must have the same base scores, and the last the categories of all.
+    Their rounds are interleaved, so the first half of the blend holds about the first half of each forest. The forests
+    must have the same base scores, and the last one must know the categories of them all.
     """
     rounds, progress = [], []
     for forest, weight in zip(forests, weights, strict=True):

@@ -1,0 +1,100 @@
+"""A fit as the user asked for it: the parameters, the rows, and who watches."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+from gpuboost.backends.choice import list_devices
+from gpuboost.backends.opening import open_backends
+from gpuboost.backends.protocol import Backend
+from gpuboost.boosting.booster import Journal, Rows, Setup
+from gpuboost.boosting.config import Config
+from gpuboost.boosting.defaults import make_config, make_stopping
+from gpuboost.boosting.folds import Fold, place_all_rows
+from gpuboost.boosting.monitoring import Callback, wants_stop
+from gpuboost.boosting.progress import ShowProgress, show_bar, show_nothing
+from gpuboost.boosting.stopping import Stopping
+from gpuboost.boosting.trainer import Trainer
+from gpuboost.boosting.training_data import TrainingData, naming_eval_set
+from gpuboost.data.holdout import Holdout
+from gpuboost.objectives.base import ObjectiveChoice, choose_objective
+from gpuboost.trees.forest import Forest
+
+Setting = dict[str, Any]  # values for some of the parameters that the user left at "auto"
+
+
+class Request(NamedTuple):
+    """Everything that is needed to start a `Trainer`, or a search that starts several."""
+
+    parameters: Mapping[str, Any]  # as the user gave them, so some may be "auto"
+    data: TrainingData
+    config: Config
+    stopping: Stopping
+    holdout: Holdout
+    callbacks: Sequence[Callback]
+    show_progress: ShowProgress
+    journal: Journal | None = None
+
+    @property
+    def has_given_patience(self) -> bool:
+        """Whether the user asked for early stopping."""
+        return bool(self.parameters["early_stopping_rounds"])
+
+    def with_setting(self, setting: Setting) -> "Request":
+        """Return the request with these values in place of "auto". Its stopping rule stays as it is."""
+        parameters, old = {**self.parameters, **setting}, self.config
+        config = make_config(parameters, self.data, old.objective, old.seed, old.devices)
+        return self._replace(parameters=parameters, config=config)
+
+    def with_copies_keyed(self) -> "Request":
+        """Return the same request, with labels that keep the copies of a row together when rows are held out."""
+        return self._replace(data=self.data._replace(labels=self.data.table.key_copies(self.data.labels)))
+
+    @contextmanager
+    def open_backends(self, n_folds: int = 1) -> Iterator[Sequence[Backend]]:
+        """Open the fit's devices, but no more of them than there are folds."""
+        with open_backends(self.config.devices[:n_folds], self.config.n_jobs) as backends:
+            yield backends
+
+    def make_whole_fold(self, backend: Backend, clean_up: ExitStack, judge: int | None = None) -> Fold:
+        """Return the fold that trains on all rows, and is measured on `eval_set`, in which `judge` is a position.
+
+        With no `eval_set`, the training rows are measured if the user named a metric.
+        """
+        data, rows = self.data, place_all_rows(self.data, backend)
+        measured = {"training": rows} if self.stopping.has_named_metrics and not data.evaluations else {}
+        for index, (X, own) in enumerate(data.evaluations):
+            with naming_eval_set(index):
+                cells = data.table.place_other(backend, X, own.rows, self.config.n_jobs, clean_up)
+            measured[f"validation_{index}"] = Rows(cells, own)
+        return Fold(rows, measured, None if judge is None else f"validation_{judge}")
+
+    def start(self, backends: Sequence[Backend], folds: Sequence[Fold], given_trees: Sequence[Forest] = ()) -> Trainer:
+        setup = Setup(self.config, self.data.table, self.data.earlier, self.journal, given_trees)
+        return Trainer(setup, self.stopping, backends, folds)
+
+    def boost(self, trainer: Trainer, title: str) -> None:
+        """Run the trainer until its stopping rule or one of the user's callbacks ends the fit."""
+        with trainer:
+            for finished in self.show_progress(trainer, title):
+                if wants_stop(self.callbacks, finished):
+                    break
+
+
+def make_request(
+    parameters: Mapping[str, Any],
+    data: TrainingData,
+    seed: int,
+    is_cv: bool = False,
+    choice: ObjectiveChoice | None = None,
+) -> Request:
+    """Apply the rule for each "auto", and choose the devices. A `choice` replaces the objective of the parameters."""
+    choice = choice or choose_objective(data.task, parameters)
+    objective = data.try_objective(choice)
+    devices = list_devices(parameters["device"], data.table.choose_device(parameters["device"]))
+    config = make_config(parameters, data, choice, seed, devices)
+    stopping = make_stopping(parameters, objective, config.learning_rate, is_cv)
+    needs_two_classes = objective.n_classes > 1 and any(metric.needs_two_classes for metric in stopping.metrics)
+    holdout = Holdout(parameters["validation_split"], float(parameters["validation_fraction"]), needs_two_classes)
+    show_progress = show_bar if parameters["verbose"] else show_nothing
+    return Request(parameters, data, config, stopping, holdout, tuple(parameters["callbacks"] or ()), show_progress)

@@ -1,0 +1,1 @@
+"""Choosing the rounds and other "auto" parameters on held-out rows."""

@@ -1,0 +1,48 @@
+"""Refusing a fit before its search begins, if the GPU has no room for a later stage of it."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from gpuboost.backends.cuda.runtime.driver import GpuMemoryError
+from gpuboost.backends.protocol import Backend
+from gpuboost.boosting.folds import Fold
+from gpuboost.boosting.request import Request
+
+# A booster takes well under this many bytes for each cell of the table, for each score of a row, and for its nodes.
+_CELL_BYTES, _SCORE_BYTES, _NODE_BYTES = 8, 128, 1 << 29
+
+
+def require_room(backend: Backend, searching: Request, folds: list[Fold], final: Request) -> None:
+    """Raise a GpuMemoryError with the larger need, if the search or the final fit would not fit in memory.
+
+    The check starts both trainers without running a round. That takes the host some time, so it is skipped where memory
+    is ample. It is skipped on Dask too, where all workers would have to agree on it.
+    """
+    data = final.data
+    n_scores = data.try_objective(final.config.objective).n_scores
+    row_bytes = _CELL_BYTES * data.table.schema.width + _SCORE_BYTES * n_scores
+    is_ample = backend.has_room(len(folds) * (len(data.labels.values) * row_bytes + _NODE_BYTES))
+    if is_ample or data.labels.row_partition.collective is not None:
+        return
+    with searching.open_backends(len(folds)) as backends:
+        refusals = _list_refusals(searching, backends, folds)
+    with ExitStack() as clean_up:
+        backends = clean_up.enter_context(final.open_backends())
+        refusals += _list_refusals(final, backends, [final.make_whole_fold(backends[0], clean_up)])
+    refusals.sort(key=lambda refusal: refusal.missing_bytes)
+    try:
+        if refusals:
+            raise refusals[-1]
+    finally:
+        refusals.clear()  # their tracebacks lead to this frame, and that cycle would hold on to the user's table
+
+
+def _list_refusals(request: Request, backends: Sequence[Backend], folds: Sequence[Fold]) -> list[GpuMemoryError]:
+    request.start(backends, folds)
+    for backend in backends:
+        try:
+            backend.check_claims()
+        except GpuMemoryError as refusal:
+            refusal.device = backend.name
+            return [refusal]
+    return []

@@ -1,0 +1,106 @@
+"""The search of a standard fit. It finds the rounds, and tries up to two other settings on the way."""
+
+from gpuboost.backends import tuning
+from gpuboost.boosting.defaults import configure_refit
+from gpuboost.boosting.doubts import is_still_improving
+from gpuboost.boosting.folds import Fold, make_split_folds
+from gpuboost.boosting.progress import show_nothing
+from gpuboost.boosting.request import Request, Setting
+from gpuboost.boosting.search.held_out import suit_metrics
+from gpuboost.boosting.search.rehearsing import require_room
+from gpuboost.boosting.search.trials import Rival, Trial, try_setting
+from gpuboost.data.holdout import split_for_search
+
+_UNJUDGED_ROUNDS = 100  # for a table from which no row can be held out
+# Column sampling is turned off if 30 rounds without it beat 40 rounds with it. Sampling gets the extra rounds because
+# it always starts more slowly.
+_ROUNDS_OF_ALL_COLUMNS, _ROUNDS_OF_SAMPLED_COLUMNS = 30, 40
+_ALL_COLUMNS = {"colsample_bynode": 1.0}
+_NOISY_STEP = 10  # if the best rounds times the learning rate come to less than this, the target is mostly noise
+_MOST_REFIT_DEPTH = 12
+_MOST_REFIT_FRACTION = 0.1  # at most this fraction of the rows may have had no say in the splits that are kept
+
+
+def search(request: Request) -> Trial:
+    """Hold out some rows, and return the trial that does best on them."""
+    labels, setting = request.data.labels, _make_first_setting(request)
+    splits = split_for_search(labels, request.holdout, request.config.seed)
+    if not splits:
+        doubt = f"No group can be held out, so {_UNJUDGED_ROUNDS} rounds are a guess. Give more groups."
+        return Trial(setting, _UNJUDGED_ROUNDS, doubts=() if labels.groups is None else (doubt,))
+    stopping, doubts = suit_metrics(request, splits[0])
+    keeps_trees = len(splits) == 1 and _may_keep_trees(request)
+    final = request._replace(config=configure_refit(request.config)) if keeps_trees else request
+    request = request._replace(stopping=stopping)
+    with request.open_backends(len(splits)) as backends:
+        folds = make_split_folds(request.data, backends, splits)
+        require_room(backends[0], request, folds, final)
+        best = _try_settings(request, setting, folds, keeps_trees)
+    return best._replace(doubts=(*doubts, *best.doubts))
+
+
+def _try_settings(request: Request, setting: Setting, folds: list[Fold], keeps_trees: bool) -> Trial:
+    def run(setting: Setting, rival: Rival | None = None) -> Trial | None:
+        return try_setting(request, setting, folds, ["calibration", "trees"] if keeps_trees else ["calibration"], rival)
+
+    rival = None
+    if "colsample_bynode" in setting:
+        loss = _find_early_loss(request, _ALL_COLUMNS, folds[0], _ROUNDS_OF_ALL_COLUMNS)
+        rival = Rival(loss, _ROUNDS_OF_SAMPLED_COLUMNS)
+    first = run(setting, rival) or run(setting | _ALL_COLUMNS)
+    assert first is not None and first.history is not None
+    rate, depth = request.config.learning_rate, setting.get("max_depth", 0)
+    values = first.history[request.stopping.metrics[-1].name]
+    if "learning_rate" in setting and is_still_improving(request.stopping, values):
+        changes = {"learning_rate": rate * 3}
+    elif depth > 3 and len(folds) > 1 and first.n_rounds * rate < _NOISY_STEP:  # shallow trees fit less of the noise
+        changes = {"learning_rate": rate * 2, "max_depth": depth - 2}
+    else:
+        return first
+    second = run({name: changes.get(name, value) for name, value in first.setting.items()})
+    return second if second is not None and second.loss < first.loss else first
+
+
+def choose_columns(request: Request, fold: Fold) -> Setting:
+    """Return the setting for a fit that stops early on its own fold. Only column sampling is tried for such a fit."""
+    setting = _make_first_setting(request)
+    if "colsample_bynode" not in setting:
+        return setting
+    fold = Fold(fold.training, {"test": fold.judged}, "test")
+    loss_with_all = _find_early_loss(request, _ALL_COLUMNS, fold, _ROUNDS_OF_ALL_COLUMNS)
+    loss_with_sampling = _find_early_loss(request, {}, fold, _ROUNDS_OF_SAMPLED_COLUMNS)
+    return setting | _ALL_COLUMNS if loss_with_all < loss_with_sampling else setting
+
+
+def _find_early_loss(request: Request, setting: Setting, fold: Fold, n_rounds: int) -> float:
+    """Return the least held-out loss in the first `n_rounds` rounds."""
+    stopping = request.stopping._replace(n_rounds=n_rounds, patience=None)
+    trial = try_setting(request._replace(stopping=stopping, show_progress=show_nothing), setting, [fold])
+    assert trial is not None
+    return trial.loss
+
+
+def _make_first_setting(request: Request) -> Setting:
+    """Return the automatic value of each parameter that this search may change."""
+    config = request.config
+    values: Setting = {"learning_rate": config.learning_rate}
+    if config.shape.max_depth is not None:
+        values["max_depth"] = config.shape.max_depth
+    if config.column_fractions[2] < 1:
+        values["colsample_bynode"] = config.column_fractions[2]
+    is_tried = config.booster == "gbtree"
+    return {name: value for name, value in values.items() if is_tried and request.parameters[name] == "auto"}
+
+
+def _may_keep_trees(request: Request) -> bool:
+    """Whether the final fit may keep the splits of the search's trees, and fit only their leaves to all rows."""
+    parameters, config, holdout = request.parameters, request.config, request.holdout
+    # A few random rows would change few splits of a large table. The latest rows might change many.
+    is_large = request.data.labels.n_all_rows >= tuning.current.min_refit_rows
+    holds_out_few = holdout.method == "random" and holdout.fraction <= _MOST_REFIT_FRACTION
+    has_few_levels = not config.shape.max_leaves and 0 < (config.shape.max_depth or 0) <= _MOST_REFIT_DEPTH
+    # A refit samples no rows, and its new scores and buckets could take a leaf below a least size that the user set.
+    asks_for_sampling = parameters["subsample"] not in ("auto", 1) or parameters["sampling_method"] != "uniform"
+    asks_for_size = parameters["min_samples_leaf"] not in ("auto", 1) or parameters["min_child_weight"] > 1
+    is_suitable = config.booster == "gbtree" and is_large and holds_out_few and has_few_levels
+    return is_suitable and not (asks_for_sampling or asks_for_size)

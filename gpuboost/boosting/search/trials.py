@@ -1,0 +1,102 @@
+"""A trial: boosting one setting on some folds, to learn its held-out loss and its best number of rounds."""
+
+import math
+from collections.abc import Collection, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from gpuboost.boosting.booster import Fitted, Member
+from gpuboost.boosting.defaults import configure_refit
+from gpuboost.boosting.folds import Fold
+from gpuboost.boosting.request import Request, Setting
+from gpuboost.boosting.trainer import Scores, Trainer
+from gpuboost.boosting.tree_booster import TreeBooster
+from gpuboost.data.target_statistics import columns_of_features
+from gpuboost.formulas.layouts.records import NONE
+from gpuboost.trees.forest import Forest
+
+
+class Trial(NamedTuple):
+    """What a trial found. It holds no device memory."""
+
+    setting: Setting
+    n_rounds: int  # for a fit to all rows
+    loss: float = math.inf  # the deciding metric, negated if higher is better
+    history: dict[str, list[float]] | None = None  # each metric's mean over the folds, by round
+    doubts: tuple[str, ...] = ()
+    # The rest are filled in only if `try_setting` is asked for them.
+    calibration: np.ndarray | None = None  # only an objective that is calibrated on held-out rows has one
+    scores: Scores = ()  # of the held-out rows, at the best round
+    gains: np.ndarray | None = None  # the total gain of the splits on each column
+    trees: Sequence[Forest] = ()  # the final fit keeps their splits, and fits only their leaves again
+
+    def prepare_final_fit(self, request: Request) -> Request:
+        """Return the request that fits this setting to all rows, for the rounds that were found."""
+        request = request.with_setting(self.setting)
+        config = configure_refit(request.config) if self.trees else request.config
+        return request._replace(config=config, stopping=request.stopping.fixed_at(self.n_rounds))
+
+    def annotate(self, fitted: Fitted) -> Fitted:
+        """Return the final fit with the trial's calibration, history and warnings, and a record of the choice."""
+        fitted = fitted if self.calibration is None else fitted.calibrated(self.calibration)
+        member = Member(1.0, fitted.model.n_rounds, False, self.setting)
+        return fitted._replace(search=self.history, doubts=self.doubts, members=(member,))
+
+
+class Rival(NamedTuple):
+    """A loss that a trial must reach on its first fold within some rounds, or else be given up."""
+
+    loss: float
+    n_rounds: int
+
+
+def try_setting(
+    request: Request,
+    setting: Setting,
+    folds: Sequence[Fold],
+    wanted: Collection[Literal["calibration", "scores", "gains", "trees"]] = (),
+    rival: Rival | None = None,
+) -> Trial | None:
+    """Boost the setting on the folds, and return what was found. Return None if it falls behind the rival.
+
+    The user's callbacks do not see a trial.
+    """
+    stopping = request.stopping._replace(ends_when_flat=not request.has_given_patience)
+    request = request.with_setting(setting)._replace(stopping=stopping)
+    with request.open_backends(len(folds)) as backends:
+        with request.start(backends, folds) as trainer:
+            for _ in request.show_progress(trainer, "Choosing the rounds"):
+                if rival is not None and trainer.n_rounds == rival.n_rounds and rival.loss < _first_fold_loss(trainer):
+                    return None
+        may_choose = stopping.is_automatic or stopping.patience is not None
+        n_best = trainer.best.iteration + 1 if may_choose else trainer.n_rounds
+        is_calibrated = "calibration" in wanted and trainer.boosters[0].objective.calibrated_on == "held-out"
+        scores = trainer.score_judged_rows(n_best) if is_calibrated or "scores" in wanted else []
+        calibration = trainer.calibrate(scores) if is_calibrated else None
+    # More rows overfit later, so the rounds grow with the root of the rows that the final fit has over the folds.
+    growth = request.data.labels.n_all_rows * len(folds) / sum(fold.training.labels.n_all_rows for fold in folds)
+    n_rounds = round(n_best * math.sqrt(growth))
+    trees: Sequence[Forest] = ()
+    if "trees" in wanted:  # their leaves will also be fitted to the rows that sampling left out
+        [booster] = trainer.boosters
+        assert isinstance(booster, TreeBooster)
+        n_rounds = min(round(n_best * math.sqrt(growth / request.config.subsample)), trainer.n_rounds)
+        trees = booster.list_trees(n_rounds)
+    loss, [history] = stopping.as_loss(trainer.monitor.judged_values[n_best - 1]), trainer.monitor.history.values()
+    gains = _sum_gains(trainer, request.data.table.schema.width) if "gains" in wanted else None
+    return Trial(setting, n_rounds, loss, history, trainer.list_doubts(), calibration, scores, gains, trees)
+
+
+def _first_fold_loss(trainer: Trainer) -> float:
+    [watch] = trainer.monitor.watches[0].values()
+    return min(map(trainer.stopping.as_loss, watch.history[trainer.stopping.metrics[-1].name]))
+
+
+def _sum_gains(trainer: Trainer, width: int) -> np.ndarray:
+    gains = np.zeros(width)
+    for booster in trainer.boosters:
+        forest = booster.make_model(trainer.best.iteration + 1)
+        splits = forest.nodes[forest.nodes["feature"] != NONE]
+        gains += np.bincount(columns_of_features(forest.categories, width)[splits["feature"]], splits["gain"], width)
+    return gains

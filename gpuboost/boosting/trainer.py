@@ -1,0 +1,119 @@
+"""The training loop, which every kind of boosting fit drives one round at a time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import cycle
+from typing import Any, Self
+
+import numpy as np
+
+from gpuboost.backends.protocol import Backend
+from gpuboost.boosting.booster import Fitted, Setup
+from gpuboost.boosting.doubts import list_doubts
+from gpuboost.boosting.folds import Fold
+from gpuboost.boosting.monitoring import Monitor, Round, Watch
+from gpuboost.boosting.queueing import run_rounds
+from gpuboost.boosting.stopping import Best, Stopping
+from gpuboost.boosting.training_data import BOOSTERS
+
+Scores = Sequence[np.ndarray]  # for each fold, the scores of its judging table as [score][row]
+
+
+class Trainer:
+    """A booster for each fold, all of which advance together. Iterating over it yields each finished round.
+
+        with Trainer(setup, stopping, backends, folds) as trainer:
+            for finished in trainer:
+                ...  # break at any time, or ask for trainer.describe_fits(trainer.n_rounds)
+
+    The backends take the folds in turn. Leaving the block frees the memory that growing trees takes on them. The
+    boosters can still give models and score rows until the caller closes the backends.
+    """
+
+    def __init__(self, setup: Setup, stopping: Stopping, backends: Sequence[Backend], folds: Sequence[Fold]) -> None:
+        self._setup = setup
+        self.stopping = stopping
+        self.backends = backends
+        self.folds = folds
+        self.boosters = []
+        watches = []
+        earlier = (setup.earlier and setup.earlier.history) or {}
+        for fold, backend in zip(folds, cycle(backends)):
+            booster = BOOSTERS[setup.config.booster](setup, fold.training, backend, backends[0])
+            self.boosters.append(booster)
+            tables = fold.measured.items()
+            watches.append(
+                {name: Watch(booster, rows, stopping.metrics, earlier.get(name, {})) for name, rows in tables}
+            )
+        self._n_earlier_rounds = self.n_rounds
+        self.monitor = Monitor(stopping, watches, folds[0].judge, self.n_rounds, earlier)
+        self._rounds = run_rounds(stopping, backends, self.boosters, self.monitor)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: Any, *details: Any) -> None:
+        self._rounds = iter(())  # drops the rounds that are queued but not finished
+        if error_type is None:  # after an error the device may be unusable, and closing the backends frees it all
+            for backend in self.backends:
+                backend.end_growths()
+
+    def __iter__(self) -> Iterator[Round]:
+        """Go on from the last finished round, until the stopping rule ends the fit."""
+        return (Round(self.n_rounds - 1, self.monitor.shown_history) for _ in self._rounds)
+
+    @property
+    def n_rounds(self) -> int:
+        """The number of finished rounds, with those of the fit that a warm start continues."""
+        return self.boosters[0].n_rounds
+
+    @property
+    def best(self) -> Best:
+        """The best round so far. Only folds that have a judging table have one."""
+        assert self.monitor.stopper.best is not None
+        return self.monitor.stopper.best
+
+    def list_doubts(self) -> tuple[str, ...]:
+        """Return a warning for each sign that the number of rounds was badly chosen."""
+        if self.folds[0].judge is None:
+            return ()
+        rate = self._setup.config.learning_rate
+        return list_doubts(self.stopping, rate, self.monitor.judged_values, self.best, self._n_earlier_rounds)
+
+    def score_judged_rows(self, n_rounds: int) -> Scores:
+        """Return the scores that each fold's model of `n_rounds` rounds gives to that fold's judging table."""
+        pairs = zip(self.boosters, self.folds, strict=True)
+        return [booster.score(booster.make_model(n_rounds), fold.judged) for booster, fold in pairs]
+
+    def calibrate(self, scores: Scores) -> np.ndarray:
+        """Return the objective's calibration for these scores of the judging tables, averaged over the folds."""
+        parts = zip(self.boosters, self.folds, scores, strict=True)
+        calibrations = [booster.objective.calibrate(fold.judged.labels, own) for booster, fold, own in parts]
+        return reduce(np.add, calibrations) / len(calibrations)
+
+    def describe_fits(self, n_rounds: int) -> list[Fitted]:
+        """Return each fold's model as it was after `n_rounds`, which must all be finished."""
+        config, table = self._setup.config, self._setup.table
+        fits = []
+        for booster, (rows, measured, judge) in zip(self.boosters, self.folds, strict=True):
+            model, objective = booster.make_model(n_rounds), replace(booster.objective, function=None)
+            if objective.calibrated_on is not None:
+                chosen = measured[judge] if judge is not None and objective.calibrated_on == "held-out" else rows
+                calibration = objective.calibrate(chosen.labels, booster.score(model, chosen))
+                objective = replace(objective, calibration=calibration)
+            fitted = Fitted(
+                booster=type(booster),
+                model=booster.balance_total(model, rows) if config.balances_total else model,
+                schema=table.schema,
+                cuts=table.cuts,
+                max_bin=config.max_bin,
+                objective=objective,
+                classes=None if rows.labels.classes is None else rows.labels.classes[0],
+                seed=config.seed,
+                device=booster.backend.name,
+                learning_rate=config.learning_rate,
+                has_margins=rows.labels.margins is not None,
+            )
+            fits.append(fitted)
+        return fits
