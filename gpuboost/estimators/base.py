@@ -25,8 +25,8 @@ from gpuboost.data.tables.unseen import IN_PREDICTION, is_sizeable
 from gpuboost.data.targets import find_weight_reduction
 from gpuboost.estimators.explaining import Explaining
 from gpuboost.estimators.snapshots import reads_one_fit
+from gpuboost.files import FilePath, replace_file
 from gpuboost.io import container
-from gpuboost.io.files import FilePath, replace_file
 from gpuboost.io.migrations import migrate
 from gpuboost.limits import check_sizes
 from gpuboost.parameters.ranges import Parameter

@@ -20,8 +20,8 @@ from gpuboost.explain.explanation import make_explanation
 from gpuboost.explain.report import Report, Section
 from gpuboost.explain.shap import expected_scores, explain
 from gpuboost.explain.table import make_table
+from gpuboost.files import FilePath
 from gpuboost.io import xgboost
-from gpuboost.io.files import FilePath
 from gpuboost.io.xgboost.thresholds import Float32Thresholds
 from gpuboost.trees.forest import Forest
 from gpuboost.trees.prediction import on_host_scores, predict

@@ -4,8 +4,8 @@ import os
 from typing import Any
 
 from gpuboost.estimators.base import naming_the_source, restore_model
+from gpuboost.files import FilePath
 from gpuboost.io import container
-from gpuboost.io.files import FilePath
 
 
 def load(path: FilePath) -> Any:

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO, NoReturn
 
 import numpy as np
 
-from gpuboost.io.files import FilePath
+from gpuboost.files import FilePath
 
 VERSION = 5
 

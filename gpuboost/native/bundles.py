@@ -3,12 +3,11 @@
 import hashlib
 import io
 import os
-import uuid
 import zipfile
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from gpuboost.files import replace_file
 from gpuboost.native.targets import PLATFORM
 
 Objects = dict[str, bytes]  # by the function's symbol
@@ -65,10 +64,4 @@ def write_bundle(path: Path, objects: Objects) -> None:
         for symbol, code in sorted(objects.items()):
             archive.writestr(zipfile.ZipInfo(symbol), code)
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f"{uuid.uuid4().hex}.tmp")
-    try:
-        draft.write_bytes(hashlib.sha256(path.name.encode() + archived.getvalue()).digest() + archived.getvalue())
-        draft.replace(path)
-    finally:
-        with suppress(OSError):
-            draft.unlink()
+    replace_file(path, [hashlib.sha256(path.name.encode() + archived.getvalue()).digest(), archived.getvalue()])

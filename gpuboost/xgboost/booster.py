@@ -10,7 +10,7 @@ import numpy as np
 from gpuboost.data.labels import check_margin_width
 from gpuboost.data.tables.names import check_column_count
 from gpuboost.data.tables.placement import is_on_gpu, on_host
-from gpuboost.io.files import FilePath, replace_file
+from gpuboost.files import FilePath, replace_file
 from gpuboost.xgboost import objectives, saving
 from gpuboost.xgboost.matrix import BorrowedMatrix, DMatrix
 from gpuboost.xgboost.parameters import read_params, refuse

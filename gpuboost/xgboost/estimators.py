@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
 from gpuboost.data.tables.placement import on_host
-from gpuboost.io.files import FilePath
+from gpuboost.files import FilePath
 from gpuboost.xgboost.booster import Booster
 from gpuboost.xgboost.matrix import BorrowedMatrix, DMatrix
 from gpuboost.xgboost.parameters import refuse

@@ -14,8 +14,8 @@ from gpuboost import Dataset
 from gpuboost import GradientBoostingClassifier as Classifier
 from gpuboost import GradientBoostingRegressor as Regressor
 from gpuboost.cart.growing import CartGrower
+from gpuboost.files import replace_file
 from gpuboost.io import container
-from gpuboost.io.files import replace_file
 from tests.backends.stepping import backend_for
 from tests.models import assert_same_bits, signal_table
 

@@ -21,8 +21,8 @@ from sklearn.base import clone
 
 import gpuboost
 from gpuboost.explain.shap import explain
+from gpuboost.files import replace_file
 from gpuboost.io import container, migrations
-from gpuboost.io.files import replace_file
 from gpuboost.trees.prediction import predict
 from tests.fitted import KINDS, fit, make_table, outputs
 from tests.models import assert_same_bits, assert_same_model

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuboost.explain.ensemble import Ensemble
-from gpuboost.io.files import FilePath, replace_file
+from gpuboost.files import FilePath, replace_file
 from gpuboost.io.onnx.columns import Columns
 from gpuboost.io.onnx.graph import Graph
 from gpuboost.io.onnx.outputs import write_outputs

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuboost.backends.protocol import FeatureCuts
 from gpuboost.explain.ensemble import Ensemble
-from gpuboost.io.files import FilePath, replace_file
+from gpuboost.files import FilePath, replace_file
 from gpuboost.io.xgboost.categories import name_categories
 from gpuboost.io.xgboost.thresholds import LARGEST, Float32Thresholds, is_too_fine
 from gpuboost.io.xgboost.trees import Tests, convert_splits, shape_tree, write_numbers
