@@ -106,7 +106,7 @@ def naming_the_source(source: str) -> Iterator[None]:
     try:
         yield
     except _DAMAGE as error:
-        is_explained = type(error) is ValueError and str(error).startswith("it ")
+        is_explained = isinstance(error, container.UnreadableModelError)
         raise ValueError(f"Cannot load {source}: {error if is_explained else f'it is corrupt ({error!r})'}.") from error
 
 

@@ -34,6 +34,10 @@ _TEXTS: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
 }
 
 
+class UnreadableModelError(ValueError):
+    """The reason why a saved model cannot be opened. Its message continues the sentence "Cannot load the file: "."""
+
+
 @dataclass(frozen=True)
 class UnsavedFunction:
     """What a loaded model has in place of a user's function or splitter."""
@@ -67,24 +71,27 @@ def read_stream(file: BinaryIO, size: int) -> tuple[int, Any]:
     """The version and the state. Nothing is read, or allocated, beyond the size of the file."""
     start = file.read(_PREAMBLE.size)
     if not start.startswith(_MAGIC):
-        raise ValueError("it is not a gpuboost model file")
+        raise UnreadableModelError("it is not a gpuboost model file")
     _, version, checksum, n_text_bytes, n_array_bytes = _PREAMBLE.unpack(start.ljust(_PREAMBLE.size, b"\xff"))
     expected = _PREAMBLE.size + n_text_bytes + n_array_bytes
     if len(start) == _PREAMBLE.size:
         check_version(version)
     if size != expected:
-        raise ValueError("it is cut short" if size < expected else f"it has {size - expected:,} bytes too many")
+        excess = f"it has {size - expected:,} bytes too many"
+        raise UnreadableModelError("it is cut short" if size < expected else excess)
     description, cells = file.read(n_text_bytes), file.read(n_array_bytes)
     if zlib.crc32(cells, zlib.crc32(description)) != checksum:
-        raise ValueError("it is corrupt: its checksum does not match")
+        raise UnreadableModelError("it is corrupt: its checksum does not match")
     return version, _decode(json.loads(description), _Cells(cells))
 
 
 def check_version(version: int) -> None:
     if version > VERSION:
-        raise ValueError(f"it has format {version}, and this gpuboost reads up to {VERSION}. Upgrade gpuboost")
+        raise UnreadableModelError(
+            f"it has format {version}, and this gpuboost reads up to {VERSION}. Upgrade gpuboost"
+        )
     if version < 1:
-        raise ValueError(f"it is corrupt: there is no format {version}")
+        raise UnreadableModelError(f"it is corrupt: there is no format {version}")
 
 
 def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
@@ -111,11 +118,8 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
         items = [_encode(each, arrays) for each in value]
         return {"tuple": items} if isinstance(value, tuple) else items
     if callable(value) or (hasattr(value, "split") and not isinstance(value, str)):
-        return {
-            "function": value.name
-            if isinstance(value, UnsavedFunction)
-            else getattr(value, "__name__", type(value).__name__)
-        }
+        name = value.name if isinstance(value, UnsavedFunction) else getattr(value, "__name__", type(value).__name__)
+        return {"function": name}
     raise TypeError(
         f"save cannot keep {value!r}, a {type(value).__name__}, without running code to open it. Use pickle."
     )
@@ -130,12 +134,12 @@ class _Cells:
 
     def take(self, type_name: str, shape: list[int]) -> np.ndarray:
         if not (isinstance(type_name, str) and type_name[1] in _ARRAY_KINDS and type_name[0] in "<|"):
-            raise ValueError(f"it is corrupt: it has an array of type {type_name!r}")
+            raise UnreadableModelError(f"it is corrupt: it has an array of type {type_name!r}")
         dtype = np.dtype(type_name)
         if dtype.kind not in _ARRAY_KINDS or not all(
             type(size) is int and 0 <= size <= len(self._cells) for size in shape
         ):
-            raise ValueError(f"it is corrupt: it has an array of {type_name} and shape {shape}")
+            raise UnreadableModelError(f"it is corrupt: it has an array of {type_name} and shape {shape}")
         array = np.frombuffer(self._cells, dtype, math.prod(shape), self._position)
         self._position += array.nbytes
         return array.reshape(shape).astype(dtype.newbyteorder("="))

@@ -15,6 +15,7 @@ from gpuboost.data.schema import INTEGER_TYPES, ColumnSchema, Kind, Rounding, Sc
 from gpuboost.data.target_statistics import N_BUCKETS, Categories, CategoryTable
 from gpuboost.formulas.layouts.records import CATEGORY_WORDS, MAX_CATEGORY_BINS, NONE
 from gpuboost.formulas.runtime.compiling import entry_point
+from gpuboost.io.container import UnreadableModelError
 from gpuboost.limits import MAX_BIN, MAX_COLUMNS
 from gpuboost.trees.forest import FITTED_NODE, FITTED_TREE, FittedNodeArray, FittedTreeArray, Forest
 
@@ -25,7 +26,7 @@ _NODE_FIELDS = ("feature", "threshold", "missing_goes_left", "gain", "cover", "w
 
 def require(condition: Any, part: str) -> None:
     if not condition:
-        raise ValueError(f"it is corrupt: {part} cannot be right")
+        raise UnreadableModelError(f"it is corrupt: {part} cannot be right")
 
 
 def read_array(state: State, name: str, dtype: Any, *shape: int | None) -> np.ndarray:
