@@ -61,11 +61,10 @@ def write_schema(schema: Schema) -> State:
         for column in schema.columns
     )
     runs = [column | {"count": len(list(run))} for column, run in groupby(columns)]
-    derived = [each._asdict() for each in schema.derived]
     return {
         "names": schema.names,
         "columns": runs,
-        "derived": derived,
+        "derived": list(map(_write_derivation, schema.derived)),
         "gaps": schema.gaps,
         "was_sparse": schema.was_sparse,
     }
@@ -101,9 +100,18 @@ def read_schema(state: State) -> Schema:
     return Schema(tuple(columns), names, derived, gaps, read_value(state, "was_sparse", bool))
 
 
+def _write_derivation(derivation: Derivation) -> State:
+    return {
+        "kind": derivation.kind,
+        "sources": derivation.sources,
+        "categories": derivation.categories,
+        "means": derivation.means,
+        "word": derivation.word,
+    }
+
+
 def _read_derivation(state: State, columns: list[ColumnSchema]) -> Derivation:
-    derivation = Derivation(**state)
-    kind, sources, categories, means, word = derivation
+    kind, sources, categories, means, word = (state[key] for key in ("kind", "sources", "categories", "means", "word"))
     require(kind in NAME_PATTERNS and type(word) is str, "a derived column")
     is_source = [type(source) is int and 0 <= source < len(columns) for source in sources]
     require(is_source == [True] * (2 if "{1}" in NAME_PATTERNS[kind] else 1), "a derived column's sources")
@@ -111,7 +119,7 @@ def _read_derivation(state: State, columns: list[ColumnSchema]) -> Derivation:
     require(len(categories) == {"pair": 2, "excess": 1}.get(kind, 0), "a derived column's categories")
     require(all(is_ascending(np.array(each, np.float64)) for each in categories), "a derived column's categories")
     require(np.array(means, np.float64).shape == (len(categories[0]) if kind == "excess" else 0,), "the means")
-    return derivation
+    return Derivation(kind=kind, sources=sources, categories=categories, means=means, word=word)
 
 
 def write_cuts(cuts: list[FeatureCuts]) -> State:

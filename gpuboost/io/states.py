@@ -95,7 +95,7 @@ def write_booster(fitted: Fitted) -> State:
         "start_scores": objective.base_scores,
         "calibration": objective.calibration,
         "intervals": None if fitted.intervals is None else _write_intervals(fitted.intervals),
-        "members": [member._asdict() for member in fitted.members],
+        "members": list(map(_write_member, fitted.members)),
         "has_margins": fitted.has_margins,
         "learning_rate": fitted.learning_rate,
         "history": fitted.history,
@@ -133,9 +133,22 @@ def read_booster(state: State, task: Task) -> Fitted:
     )
 
 
+def _write_member(member: Member) -> State:
+    return {
+        "weight": member.weight,
+        "n_rounds": member.n_rounds,
+        "has_generated_columns": member.has_generated_columns,
+        "settings": member.settings,
+    }
+
+
 def _read_member(state: State) -> Member:
-    kinds = zip(Member._fields, (float, int, bool, dict), strict=True)
-    return Member(*(read_value(state, name, kind) for name, kind in kinds))
+    return Member(
+        weight=read_value(state, "weight", float),
+        n_rounds=read_value(state, "n_rounds", int),
+        has_generated_columns=read_value(state, "has_generated_columns", bool),
+        settings=read_value(state, "settings", dict),
+    )
 
 
 def _write_intervals(intervals: Intervals) -> State:
