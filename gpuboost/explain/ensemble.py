@@ -61,9 +61,8 @@ class Ensemble:
     @cached_property
     def columns(self) -> np.ndarray:
         """The column of the matrix that each node splits, or NONE for a leaf."""
-        return np.append(columns_of_features(self.forest.categories, len(self.names)), NONE)[
-            self.forest.nodes["feature"]
-        ]
+        by_feature = np.append(columns_of_features(self.forest.categories, len(self.names)), NONE)
+        return by_feature[self.forest.nodes["feature"]]
 
     @cached_property
     def tree_of_node(self) -> np.ndarray:
@@ -73,7 +72,7 @@ class Ensemble:
         """A categorical split's categories as the intake encodes them, and whether each goes left."""
         split = self.forest.nodes[node]
         table, words = self.forest.categories[int(split["feature"])], self.forest.left_categories[split["category_set"]]
-        return table.categories, (words[table.bins >> 5] >> (table.bins & 31) & 1).astype(bool)
+        return table.categories, are_in_set(table.bins, words)
 
     def decode(self, column: int, value: float) -> Any:
         """A category or a threshold in the user's terms."""
@@ -98,6 +97,11 @@ class Ensemble:
             raise ValueError(f'kind must be "gain", "cover" or "count", not {kind!r}.')
         amounts = None if kind == "count" else self.forest.nodes[kind][self.is_split]
         return self.schema.credit_sources(np.bincount(self.columns[self.is_split], amounts, len(self.names)))
+
+
+def are_in_set(bins: np.ndarray, words: np.ndarray) -> np.ndarray:
+    """Whether each bin is in a set that is stored as one bit for each bin, in words of 32 bits."""
+    return (words[bins >> 5] >> (bins & 31) & 1).astype(bool)
 
 
 @singledispatch

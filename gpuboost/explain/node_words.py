@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.data.target_statistics import columns_of_features
-from gpuboost.explain.ensemble import Ensemble
+from gpuboost.explain.ensemble import Ensemble, are_in_set
 from gpuboost.explain.plots import shorten
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.parameters.ranges import Range, check_value
@@ -85,11 +85,8 @@ class NodeWords:
             column = int(columns_of_features(categories, len(names))[each["feature"]])
             if each["is_categorical"]:
                 table = categories[int(each["feature"])]
-                is_seen, goes_left = (
-                    (each[field][table.bins >> 5] >> (table.bins & 31) & 1).astype(bool)
-                    for field in ("seen_categories", "left_categories")
-                )
-                says_yes = goes_left[is_seen] != bool(each["is_swapped"])
+                is_seen = are_in_set(table.bins, each["seen_categories"])
+                says_yes = are_in_set(table.bins[is_seen], each["left_categories"]) != bool(each["is_swapped"])
                 condition = self._list_categories(column, table.categories[is_seen], says_yes, self._width // 2)
             else:
                 condition = self._compare(column, float(each["threshold"]), ">" if each["is_swapped"] else "≤")

@@ -127,11 +127,7 @@ def _list_curves(source: Any) -> Iterator[_Curve]:
     if hasattr(source, "oob_errors_"):
         yield "error" if hasattr(source, "classes_") else "mean squared error", "out of bag", source.oob_errors_, None
     if hasattr(source, "estimator_errors_"):
-        yield (
-            "weighted error",
-            "each tree, on its reweighted rows",
-            source.estimator_errors_[: len(source.estimators_)],
-            None,
-        )
+        errors = source.estimator_errors_[: len(source.estimators_)]
+        yield "weighted error", "each tree, on its reweighted rows", errors, None
     if hasattr(source, "ensemble_errors_"):
         yield "weighted error", "the vote so far, on the training rows", source.ensemble_errors_, None

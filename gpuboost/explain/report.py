@@ -49,9 +49,8 @@ def printable(text: Any) -> str:
 
 def list_some(items: Iterable[Any]) -> str:
     texts = list(map(str, items))
-    return ", ".join(texts[:_MOST_LISTED]) + (
-        f" and {len(texts) - _MOST_LISTED:,} more" if texts[_MOST_LISTED:] else ""
-    )
+    rest = f" and {len(texts) - _MOST_LISTED:,} more" if len(texts) > _MOST_LISTED else ""
+    return ", ".join(texts[:_MOST_LISTED]) + rest
 
 
 def describe_columns(schema: Schema) -> Section:

@@ -93,9 +93,8 @@ def expected_scores(ensemble: Ensemble) -> np.ndarray:
     """The mean over the training rows, by their weights."""
     forest = ensemble.forest
     totals = forest.nodes["weight"][ensemble.roots][ensemble.tree_of_node]
-    fractions = (
-        np.divide(forest.nodes["weight"], totals, out=np.ones(len(totals)), where=totals > 0) * ~ensemble.is_split
-    )
+    fractions = np.divide(forest.nodes["weight"], totals, out=np.ones(len(totals)), where=totals > 0)
+    fractions *= ~ensemble.is_split
     means = np.add.reduceat(forest.values * fractions[:, None], ensemble.roots)
     return forest.base_scores + np.cumsum(means.reshape(-1, len(forest.base_scores)), axis=0)[-1]
 

@@ -35,9 +35,8 @@ def _list_left_categories(ensemble: Ensemble) -> np.ndarray:
     """For each node, a list or None. Equal splits share one list, as it may be very long."""
     forest = ensemble.forest
     nodes = np.flatnonzero(forest.nodes["category_set"] != NONE)
-    splits = np.column_stack(
-        [forest.nodes["feature"][nodes], forest.left_categories[forest.nodes["category_set"][nodes]]]
-    )
+    left_sets = forest.left_categories[forest.nodes["category_set"][nodes]]
+    splits = np.column_stack([forest.nodes["feature"][nodes], left_sets])
     _, firsts, positions = np.unique(splits, axis=0, return_index=True, return_inverse=True)
     examples = nodes[firsts].tolist()
     n_entries = sum(len(forest.categories[feature].categories) for feature in splits[firsts, 0].tolist()) // 2

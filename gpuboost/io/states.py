@@ -27,20 +27,19 @@ from gpuboost.objectives.base import OBJECTIVES, JointObjective, Objective, Task
 from gpuboost.objectives.normal import Normal
 from gpuboost.trees.forest import Forest
 
-# In the order of the fields of SURROGATE and of Draws.
-_SURROGATE_KEYS = (
-    "threshold",
-    "agreement",
-    "node",
-    "feature",
-    "is_categorical",
-    "is_swapped",
-    "left_levels",
-    "seen_levels",
-)
-_SURROGATE_FIELDS = dict(zip(_SURROGATE_KEYS, SURROGATE.names or (), strict=True))
-_DRAW_KEYS = ("n_rows", "n_draws", "replaces", "seed", "chances")
-_BOUND_KEYS = ("low", "high", "floor")
+_DRAW_KEYS = ("n_rows", "n_draws", "replaces", "seed", "chances")  # in the order of the fields of Draws
+_BOUND_KEYS = ("low", "high", "floor")  # in the order of the last fields of Intervals
+# The next two map a key of the file to the field that holds its value.
+_SURROGATE_FIELDS = {
+    "threshold": "threshold",
+    "agreement": "agreement",
+    "node": "node",
+    "feature": "feature",
+    "is_categorical": "is_categorical",
+    "is_swapped": "is_swapped",
+    "left_levels": "left_categories",
+    "seen_levels": "seen_categories",
+}
 _PACKED_FIELDS = {
     "feature": "features",
     "threshold": "thresholds",

@@ -97,7 +97,7 @@ class Objective:
 
     @property
     def link(self) -> Link:
-        raise NotImplementedError
+        return "identity"
 
     @property
     def gradient_size(self) -> float:
@@ -153,10 +153,6 @@ class JointObjective(Objective):
     """A loss of one score a row, in which a row's derivatives depend on the other rows."""
 
     code = GIVEN
-
-    @property
-    def link(self) -> Link:
-        return "identity"
 
     def plan_derivatives(self, labels: Labels, fraction: float) -> Joint:
         """`fraction` is `subsample`."""

@@ -26,9 +26,8 @@ def is_function(entry: Any) -> bool:
 
 def read_metrics(eval_metric: Any, objective: Objective, follows_objective: bool = False) -> list[Metric]:
     """The last decides. With `follows_objective`, that of a custom objective is by default the objective itself."""
-    own = (
-        METRICS.get(objective.metric_name) or read_query_metric(objective.metric_name) or OwnLoss(objective.metric_name)
-    )
+    own_name = objective.metric_name
+    own = METRICS.get(own_name) or read_query_metric(own_name) or OwnLoss(own_name)
     if eval_metric is None:
         if objective.function is None or not follows_objective:
             return [own]

@@ -190,12 +190,8 @@ class AucMetric(Metric):
         return measure
 
     def _measure(self, scores: EvalScores, fractions: list[float]) -> Later[float]:
-        parts = [
-            (fraction, scores.measure_auc(Curve(self.code, label)))
-            for label, fraction in enumerate(fractions)
-            if fraction
-        ]
-        return lambda: math.fsum(fraction * value() for fraction, value in parts)
+        areas = {label: scores.measure_auc(Curve(self.code, label)) for label in np.flatnonzero(fractions).tolist()}
+        return lambda: math.fsum(fractions[label] * area() for label, area in areas.items())
 
 
 METRICS: dict[str, Metric] = {

@@ -13,7 +13,6 @@ import numpy as np
 from gpuboost.data.elementwise import exp_each
 from gpuboost.data.labels import Labels
 from gpuboost.data.sums import normaliser
-from gpuboost.data.target_statistics import Responses
 from gpuboost.formulas.boosting import losses
 from gpuboost.objectives.base import Objective, ObjectiveChoice, register
 from gpuboost.objectives.links import Link
@@ -33,10 +32,7 @@ class Normal(Regression):
     calibrated_on = "held-out"
     calibration_shape = (1, 1)
     score_names = ("mean", "spread")
-
-    @property
-    def link(self) -> Link:
-        return "first"
+    link: Link = "first"
 
     @property
     def gradient_size(self) -> float:
@@ -63,9 +59,6 @@ class Normal(Regression):
 
     def bound_scores(self, labels: Labels) -> float:
         return max(float(np.abs(labels.values).max()), losses.MAX_LOG_SPREAD * self.parameters[0])
-
-    def list_responses(self, labels: Labels) -> Responses:
-        return Responses([labels.values if labels.margins is None else labels.values - labels.margins[:, 0]], labels)
 
     def find_deviations(self, spread_scores: np.ndarray) -> np.ndarray:
         unit = self.parameters[0]

@@ -29,10 +29,6 @@ class Regression(Objective):
     task = REGRESSION
     max_target: ClassVar[float] = MAX_TARGET
 
-    @property
-    def link(self) -> Link:
-        return "identity"
-
     def check_targets(self, values: np.ndarray) -> None:
         if abs(extreme := max(ALONE.extremes(values), key=abs)) > self.max_target and len(values):
             raise ValueError(f"y must lie within ±{self.max_target:g}, but reaches {extreme:g}.")
@@ -67,8 +63,7 @@ class ResidualLoss(Regression):
         for values in columns:
             objective.check_targets(values)
         lows, highs = zip(*map(labels.row_partition.extremes, columns), strict=True)
-        least = min(lows)
-        greatest = max(highs)
+        least, greatest = min(lows), max(highs)
         if choice.base_score is None:
             objective = replace(objective, residual_size=greatest - least)
             bases = [
@@ -222,10 +217,7 @@ class SquaredLogError(Regression):
     code = losses.SQUARED_LOG_ERROR
     metric_name = "rmsle"
     has_unit_hessian = True
-
-    @property
-    def link(self) -> Link:
-        return "expm1"
+    link: Link = "expm1"
 
     @classmethod
     def start(cls, choice: ObjectiveChoice, labels: Labels) -> Objective:
@@ -257,10 +249,7 @@ class CrossEntropy(Regression):
     code = losses.CROSS_ENTROPY
     metric_name = "cross-entropy"
     has_bounded_gradient = True
-
-    @property
-    def link(self) -> Link:
-        return "sigmoid"
+    link: Link = "sigmoid"
 
     @classmethod
     def start(cls, choice: ObjectiveChoice, labels: Labels) -> Objective:
@@ -271,9 +260,8 @@ class CrossEntropy(Regression):
             mean = labels.mean_of(labels.values) if labels.margins is None else 0.5
         elif not 0 < (mean := read_base_value(choice.base_score)) < 1:
             raise ValueError(f"For objective={cls.name!r}, base_score must be above 0 and below 1, not {mean!r}.")
-        return replace(
-            objective, base_scores=np.array([log(max(mean, _MEAN_OF_ZEROS) / max(1 - mean, _MEAN_OF_ZEROS))])
-        )
+        odds = max(mean, _MEAN_OF_ZEROS) / max(1 - mean, _MEAN_OF_ZEROS)
+        return replace(objective, base_scores=np.array([log(odds)]))
 
     def check_targets(self, values: np.ndarray) -> None:
         least, greatest = values.min(initial=0), values.max(initial=0)
@@ -299,10 +287,7 @@ class Tweedie(Regression):
     metric_factor = 2.0
     step_limit = 0.7  # about a factor of 2: on a log link, Newton's step overshoots badly when a mean is far off
     max_target = _MAX_LOG_LINK_TARGET
-
-    @property
-    def link(self) -> Link:
-        return "exp"
+    link: Link = "exp"
 
     @property
     def misses_total(self) -> bool:

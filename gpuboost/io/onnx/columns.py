@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.data.derivations import CALENDAR_PARTS, Derivation
+from gpuboost.data.derivations import CALENDAR_PARTS
 from gpuboost.data.schema import ColumnSchema, Schema
 from gpuboost.data.tables.rounding import round_categories
 from gpuboost.io.onnx.graph import Graph, Tensor
@@ -136,7 +136,7 @@ class Columns:
         return given
 
     def _derive(self, position: int) -> Tensor:
-        derivation: Derivation = self._schema.derived[position - self._schema.n_columns]
+        derivation = self._schema.derived[position - self._schema.n_columns]
         if derivation.reads_text:
             raise ValueError(f"{self._schema.title(position)} is split on, and ONNX cannot compute it from the text.")
         kind, sources, categories = derivation.kind, derivation.sources, derivation.categories

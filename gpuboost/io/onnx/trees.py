@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.explain.ensemble import Ensemble
+from gpuboost.explain.ensemble import Ensemble, are_in_set
 from gpuboost.formulas.layouts.records import MISSING_BIN, NONE
 from gpuboost.io.onnx.columns import Columns
 from gpuboost.io.onnx.graph import ML, Graph, Tensor, check_bytes
@@ -122,8 +122,7 @@ def _test_bins(split: _Test, bins: np.ndarray, left_words: np.ndarray, next_numb
     Tests of equality would be wrong: onnxruntime merges those whose subtrees it takes for equal, and in comparing
     subtrees it overlooks the way of missing values and all but a leaf's first value.
     """
-    goes_left = np.unpackbits(left_words.astype("<u4").view(np.uint8), bitorder="little")[bins]
-    children = np.where(goes_left, split.if_true, split.if_false)
+    children = np.where(are_in_set(bins, left_words), split.if_true, split.if_false)
     ends = np.flatnonzero(np.diff(children))
     cuts = list(zip(bins[ends].tolist(), children[ends].tolist(), strict=True))
     last_child = int(children[-1])

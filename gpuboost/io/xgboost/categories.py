@@ -38,9 +38,8 @@ def name_categories(ensemble: Ensemble) -> dict[str, Any]:
         elif column.categories is not None:
             encodings[position] = _encode_integers(column.categories, column)
         elif position not in used:
-            encodings[position] = _encode_integers(
-                list(map(int, known[position][np.isfinite(known[position])])), column
-            )
+            numbers = known[position][np.isfinite(known[position])]
+            encodings[position] = _encode_integers(list(map(int, numbers)), column)
         elif (greatest := int(known[position].max())) < _MOST_NAMED_CODES:
             encodings[position] = _encode_integers(range(greatest + 1), column)
         else:
