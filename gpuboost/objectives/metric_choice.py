@@ -1,7 +1,5 @@
 """From `eval_metric` to the metrics of a fit."""
 
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import sklearn
@@ -33,18 +31,14 @@ def read_metrics(eval_metric: Any, objective: Objective, follows_objective: bool
             return [own]
         return [own, ObjectiveChange("objective", follows_class_weight=True, fallback=own)]
     known = {own.name: own} | {name: metric for name, metric in METRICS.items() if metric.suits(objective)}
-    entries = list_entries(eval_metric)
     if objective.task == SURVIVAL:
         known["concordance"] = Concordance("concordance", greater_is_better=True)
-    metrics = [_read_entry(entry, known, objective) for entry in entries]
+    metrics = [_read_entry(entry, known, objective) for entry in list_entries(eval_metric)]
     if objective.link == "sorted" and any(isinstance(metric, ScorerMetric) for metric in metrics):
         raise ValueError(
             "eval_metric is a scikit-learn scorer, which takes one prediction for each row, but quantile_alpha asks "
             "for several. Leave eval_metric out, or give a function."
         )
-    for position, entry in enumerate(entries):  # a function may be listed beside a partial of itself
-        if isinstance(entry, partial) and [each.name for each in metrics].count(metrics[position].name) > 1:
-            metrics[position] = replace(metrics[position], name="partial")
     if len({metric.name for metric in metrics}) < len(metrics):
         raise ValueError(
             f"eval_metric has two entries of one name: {[metric.name for metric in metrics]}. Wrap one in a function."

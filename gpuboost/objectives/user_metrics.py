@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -118,13 +117,17 @@ class ObjectiveChange(Metric):
         return lambda: at_once(add_step())
 
 
+def _name_scorer(scorer: Any) -> str:
+    """Name a scorer after its function, such as "f1_score_macro". scikit-learn has no public way to ask for that."""
+    fields = vars(scorer)
+    name, average = read_function(fields["_score_func"]).name, fields["_kwargs"].get("average")
+    name = name if average in (None, "binary") else f"{name}_{average}"
+    return name if fields["_sign"] > 0 else f"neg_{name}"
+
+
 def read_function(function: Callable[..., Any]) -> FunctionMetric:
     if isinstance(function, type(sklearn.metrics.get_scorer("r2"))):
-        found = re.match(r"make_scorer\(([\w<>]+)(, greater_is_better=False)?", repr(function))
-        name = "score" if found is None else f"neg_{found[1]}" if found[2] else found[1]
-        if average := re.search(r"average=(macro|micro|weighted|samples)", repr(function)):
-            name = f"{name}_{average[1]}"
-        return ScorerMetric(name, greater_is_better=True, function=function)
+        return ScorerMetric(_name_scorer(function), greater_is_better=True, function=function)
     layers = [function]
     while isinstance(layers[-1], partial):
         layers.append(layers[-1].func)

@@ -66,6 +66,29 @@ def test_a_custom_metric_gets_predictions_and_weights(n_classes):
     assert_allclose(history[function.__name__], history[name], rtol=1e-9, equal_nan=False)
 
 
+def test_each_scorer_is_named_after_its_function():
+    scorers = {
+        "f1_score": metrics.get_scorer("f1"),
+        "f1_score_macro": metrics.make_scorer(metrics.f1_score, average="macro"),
+        "neg_zero_one_loss": metrics.make_scorer(metrics.zero_one_loss, greater_is_better=False),
+        "fbeta_score": metrics.make_scorer(partial(metrics.fbeta_score, beta=2)),
+    }
+    model, X, y = mixed_problem(2, n_estimators=2, eval_metric=list(scorers.values()))
+    history = model.fit(X, y, eval_set=(X, y)).evals_result_["validation_0"]
+    assert {name: values[-1] for name, values in history.items()} == {
+        name: scorer(model, X, y) for name, scorer in scorers.items()
+    }
+
+
+def test_a_partial_needs_a_name_of_its_own_beside_its_function():
+    early_auc = partial(metrics.roc_auc_score, max_fpr=0.1)
+    model, X, y = mixed_problem(2, n_estimators=2, eval_metric=[metrics.roc_auc_score, early_auc])
+    with pytest.raises(ValueError, match="two entries of one name"):
+        model.fit(X, y)
+    early_auc.__name__ = "early_auc_score"
+    assert list(model.fit(X, y).evals_result_["training"]) == ["roc_auc_score", "early_auc_score"]
+
+
 def test_scores_are_maximised():
     def gain(y, probabilities):
         return metrics.roc_auc_score(y, probabilities)
