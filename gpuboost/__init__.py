@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from gpuboost.backends.cpu import narrowing  # noqa: F401  # only Dask uses it, but it is compiled with the rest
+from gpuboost.backends.cpu import narrowing  # noqa: F401  # imported here so that it is compiled with the rest
 from gpuboost.backends.hardware import devices
 from gpuboost.data.dataset import Dataset
 from gpuboost.estimators.adaboost import AdaBoostClassifier
@@ -54,7 +54,7 @@ restore_released_names()
 
 
 def __getattr__(name: str) -> Any:
-    """Bagging and stacking are imported on first use, as `sklearn.ensemble` would slow every start."""
+    """Import bagging and stacking on first use, because importing `sklearn.ensemble` would slow every start."""
     if name in __all__:
         return getattr(import_module(f"gpuboost.estimators.{'bagging' if 'Bagging' in name else 'stacking'}"), name)
     raise AttributeError(f"module 'gpuboost' has no attribute {name!r}")

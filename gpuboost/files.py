@@ -1,4 +1,4 @@
-"""Writing a file so that a failure, or a kill, leaves the old one whole."""
+"""Writing a file so that the old one stays whole if the write fails or the process is killed."""
 
 import os
 import shutil
@@ -11,7 +11,8 @@ FilePath = str | os.PathLike[str]
 
 
 def replace_file(path: FilePath, parts: Iterable[Any]) -> None:
-    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device must stay what it is
+    """Write these pieces of bytes to a temporary file beside `path`, and then rename it to `path`."""
+    if os.path.exists(path) and not os.path.isfile(path):  # renaming would replace a pipe or a device by a file
         with open(path, "wb") as stream:
             stream.writelines(parts)
         return

@@ -8,22 +8,22 @@ MAX_BIN = 2**16  # bins are at most uint16
 MAX_CLASSES = 10_000
 MAX_OUTPUTS = 10_000
 MAX_BIN_SUMS = 2**28  # a column's bins times the classes, in a tree grown by impurity
-MAX_LISTED_CATEGORIES = 2**26  # in `trees_table`, at 8 bytes each
-MAX_ESTIMATORS = 10_000_000  # rounds, trees or members, where nothing can end the fit sooner
+MAX_LISTED_CATEGORIES = 2**26  # categories that `trees_table` lists, at 8 bytes each
+MAX_ESTIMATORS = 10_000_000  # rounds, trees or members of a fit that cannot stop early
 MAX_FOLDS = 10_000
-MAX_CANDIDATES = 100_000  # of a grid search
+MAX_CANDIDATES = 100_000  # candidates of a grid search
 MAX_JOBS = 4096  # threads or processes
 
 
 def check_limit(subject: str, size: int, unit: str, limit: str) -> None:
-    """`limit` is the name of one of the constants above."""
+    """Refuse a size above a limit. `limit` is the name of one of the constants above, which the message gives."""
     if size > (most := globals()[limit]):
         amount = f"{size:,} {unit}".rstrip()
         raise ValueError(f"{subject} {amount}, more than the limit {limit} = {most:,}.")
 
 
 def peek_shape(data: Any) -> tuple[int, ...]:
-    """The first two sizes of an array or of nested sequences, found with no copy, which a huge view could not bear."""
+    """Return the first two sizes of an array or of nested sequences, without copying what may be a huge view."""
     if isinstance(data, list | tuple | range):
         return (len(data), *peek_shape(data[0])[:1]) if data else (0,)
     shape = getattr(data, "shape", None)

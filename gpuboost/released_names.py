@@ -1,4 +1,4 @@
-"""The names under which released pickles refer to classes that have since moved. This is the one place that knows."""
+"""The names under which the pickles of earlier releases refer to classes that have since moved."""
 
 import sys
 from importlib import import_module
@@ -20,7 +20,7 @@ _CURRENT_NAMES = {
 
 
 class ReleasedCarts:
-    """Turns into FittedCarts as it is unpickled. Some fields, and some of its records', had other names."""
+    """An old pickle's FittedCarts, whose fields had other names. It turns into a FittedCarts as it is unpickled."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state.pop("summing_forest", None)
@@ -35,7 +35,7 @@ class ReleasedCarts:
 
 
 def restore_released_names() -> None:
-    """Unpickling imports gpuboost first, and then finds these in `sys.modules`."""
+    """Make each old name importable. Unpickling imports gpuboost first, and then finds them in `sys.modules`."""
     for released, current in _CURRENT_NAMES.items():
         old_module, _, old_name = f"gpuboost.{released}".rpartition(".")
         module, _, name = f"gpuboost.{current}".rpartition(".")

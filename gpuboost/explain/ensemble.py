@@ -17,18 +17,19 @@ from gpuboost.trees.forest import Forest
 
 
 class ByImpurity(NamedTuple):
-    """What trees that were grown by impurity know of their nodes, beyond what they add to the scores."""
+    """The extra facts about the nodes of trees that were grown by impurity, for plots and listings."""
 
     carts: Sequence[Cart]
     value_names: list[str]
     criterion: str
-    has_classes: bool  # of a single output
+    has_classes: bool  # whether the values are the class fractions of a single output
 
 
 class Ensemble:
-    """A raw score is the base score plus the leaves' values.
+    """A model's trees with its schema and link. A raw score is the base score plus the values of a row's leaves.
 
-    `walked` has the same trees as prediction walks them: with surrogates, further nodes follow each tree's own.
+    `walked` has the same trees in the form that prediction walks. There, any surrogate splits are further nodes after
+    each tree's own.
     """
 
     def __init__(self, forest: Forest, walked: Forest, schema: Schema, score_names: list[str], link: Link) -> None:
@@ -39,7 +40,7 @@ class Ensemble:
         self.link = link
         self.by_impurity: ByImpurity | None = None
         self.has_margins = False  # whether the fit had a base_margin
-        # Prediction adds up these values of `walked` and then divides, which rounds otherwise than dividing first.
+        # Prediction adds up these values of `walked` and then divides. Dividing first would round differently.
         self.summed_values, self.divisor = walked.values, 1.0
         self.names = schema.matrix_names
         self.roots = np.cumsum(forest.trees["n_nodes"]) - forest.trees["n_nodes"]
@@ -53,7 +54,7 @@ class Ensemble:
         return twin
 
     def values_to_show(self, tree: int) -> tuple[np.ndarray, list[str]]:
-        """In the tree's nodes, with what each of those values is for."""
+        """Return the values to show in a tree's nodes, as [node][value], and the name of each value."""
         if self.by_impurity is not None:
             return self.by_impurity.carts[tree].values, self.by_impurity.value_names
         return self.forest.values[self.roots[tree] :], self.score_names[self.forest.trees["output"][tree] :]
@@ -69,13 +70,13 @@ class Ensemble:
         return np.repeat(np.arange(len(self.roots)), self.forest.trees["n_nodes"])
 
     def left_categories(self, node: int) -> tuple[np.ndarray, np.ndarray]:
-        """A categorical split's categories as the intake encodes them, and whether each goes left."""
+        """Return the encoded categories of a categorical split, and whether each goes left."""
         split = self.forest.nodes[node]
         table, words = self.forest.categories[int(split["feature"])], self.forest.left_categories[split["category_set"]]
         return table.categories, are_in_set(table.bins, words)
 
     def decode(self, column: int, value: float) -> Any:
-        """A category or a threshold in the user's terms."""
+        """Return an encoded category or threshold as the user would write it, such as a text or a date."""
         learned = self.schema.matrix_columns[column]
         if column >= self.schema.n_columns and learned.is_categorical:
             pair = self.schema.derived[column - self.schema.n_columns]
@@ -106,7 +107,7 @@ def are_in_set(bins: np.ndarray, words: np.ndarray) -> np.ndarray:
 
 @singledispatch
 def ensemble_of(model: Any) -> Ensemble:
-    """The estimators register here how to find theirs."""
+    """Return a fitted model's Ensemble. Each kind of estimator registers its own version of this function."""
     raise TypeError(
         f"model must be one of gpuboost's boosters, trees, forests or AdaBoost, not a {type(model).__name__}."
     )

@@ -9,7 +9,7 @@ from gpuboost.explain.shap import expected_scores
 
 
 def make_explanation(ensemble: Ensemble, values: np.ndarray, matrix: np.ndarray) -> Any:
-    """shap colours by `data`, which holds numbers, and labels by `display_data`, which holds the user's terms."""
+    """Return a `shap.Explanation`. Plots take colours from its numeric `data`, and labels from `display_data`."""
     import shap
 
     schema = ensemble.schema
@@ -34,5 +34,5 @@ def make_explanation(ensemble: Ensemble, values: np.ndarray, matrix: np.ndarray)
 
 
 def _as_plain_text(text: str) -> str:
-    """Between two dollar signs, matplotlib would read a formula."""
+    """Escape dollar signs if there are several, as matplotlib would read a formula between two of them."""
     return text.replace("$", r"\$") if text.count("$") > 1 else text

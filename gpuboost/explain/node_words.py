@@ -1,4 +1,4 @@
-"""What a picture or a listing says of each node of one tree."""
+"""The words that a picture or a listing of a tree shows for each node."""
 
 from numbers import Integral
 from typing import Any
@@ -11,7 +11,7 @@ from gpuboost.explain.plots import shorten
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.parameters.ranges import Range, check_value
 
-MOST_COUNTED_CLASSES = 5  # of more, a node shows only the two that lead
+MOST_COUNTED_CLASSES = 5  # with more classes than this, a node shows the counts of only its two leading ones
 
 _IMPURITY_NAMES = {
     "squared_error": "variance",
@@ -23,7 +23,7 @@ _IMPURITY_NAMES = {
 
 
 class NodeWords:
-    """Nodes are numbered within the tree. A list of categories is cut to about `width` characters."""
+    """The words for one tree's nodes, which are numbered from its root. Lists are cut to about `width` characters."""
 
     def __init__(self, ensemble: Ensemble, tree: int, width: int) -> None:
         check_value("tree", tree, Range(Integral, 0, len(ensemble.roots) - 1))
@@ -42,13 +42,13 @@ class NodeWords:
         return self.values[node] if by_impurity is not None and by_impurity.has_classes else None
 
     def missing_side(self, node: int) -> int | None:
-        """0 for yes and 1 for no. None if the column had no missing values."""
+        """Return the branch that missing values take: 0 for yes, 1 for no, or None if the column had none."""
         column = int(self._ensemble.columns[self._root + node])
         side = int(not self.nodes["missing_goes_left"][node])
         return side if self._ensemble.schema.had_missing(column) else None
 
     def ask(self, node: int) -> list[str]:
-        """A split's column, and the condition on it."""
+        """Return the name of a split's column, and the condition on it."""
         column = int(self._ensemble.columns[self._root + node])
         if self.nodes["category_set"][node] == NONE:
             return [self._ensemble.names[column], self._compare(column, float(self.nodes["threshold"][node]), "≤")]
@@ -56,6 +56,7 @@ class NodeWords:
         return [self._ensemble.names[column], condition]
 
     def answer(self, node: int) -> list[str]:
+        """Return what a leaf predicts: its leading class, or up to two of its largest values."""
         values, names = self.values[node], self.names
         if self.class_fractions(node) is not None:
             return [f"{shorten(names[values.argmax()], self._width - 6)}: {values.max():.0%}"]
@@ -76,7 +77,7 @@ class NodeWords:
         return [*lines, f"mean {self.values[node, 0]:.4g}"] if is_one_mean else lines
 
     def list_surrogates(self, node: int) -> list[str]:
-        """Each as the condition under which it answers yes."""
+        """Return a line for each surrogate of a split, with the condition under which it answers yes."""
         if self._cart is None:
             return []
         categories, names = self._ensemble.forest.categories, self._ensemble.names
@@ -98,7 +99,7 @@ class NodeWords:
         return "is present" if threshold == np.inf else f"{sign} {_show(self._ensemble.decode(column, threshold))}"
 
     def _list_categories(self, column: int, categories: np.ndarray, says_yes: np.ndarray, width: int) -> str:
-        """Those of the smaller side."""
+        """Return a condition such as "is a, b" or "is not c", which lists the side with fewer categories."""
         if says_yes.all() or not says_yes.any():
             return "is present" if says_yes.any() else "is missing"
         lists_yes = 2 * says_yes.sum() <= len(categories)

@@ -35,11 +35,11 @@ def plot_importance(
     ----------
     model : a fitted booster, tree, forest or AdaBoost
     kind : {"gain", "cover", "count"}, default="gain"
-        As for `get_importance`.
+        What to add up over each column's splits, as in `get_importance`.
     max_features : int or None, default=20
-        The most bars.
+        The largest number of bars to draw. None draws all.
     ax : matplotlib axes, optional
-        By default, those of a new figure.
+        The axes to draw on. By default, a new figure is made.
 
     Examples
     --------
@@ -67,9 +67,9 @@ def plot_history(source: Any, metric: str | None = None, *, ax: Any = None) -> A
     source : a fitted booster, the result of `cv`, a forest with `oob_score`, an AdaBoost, or a tree
         A tree needs `ccp_alpha="cv"`, and shows its error against its leaves.
     metric : str, optional
-        By default, the last that was measured.
+        The metric to draw. By default, it is the last one that was measured.
     ax : matplotlib axes, optional
-        By default, those of a new figure.
+        The axes to draw on. By default, a new figure is made.
 
     Examples
     --------

@@ -18,7 +18,7 @@ _MOST_LISTED = 10
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """Prints as text, and shows as a table in a notebook. `sections` maps each heading to (label, value) pairs."""
+    """A report that prints as text, and is a table in a notebook. `sections` maps headings to (label, value) pairs."""
 
     title: str
     sections: dict[str, Section]
@@ -43,7 +43,7 @@ class Report:
 
 
 def printable(text: Any) -> str:
-    """With line breaks and other control characters spelt out."""
+    """Return the text with line breaks and other control characters written as escape sequences."""
     return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in str(text))
 
 

@@ -1,4 +1,4 @@
-"""Preparing a model for TreeSHAP."""
+"""Computing a model's SHAP values on a backend, and preparing its trees for that."""
 
 import itertools
 import math
@@ -28,6 +28,7 @@ from gpuboost.trees.prediction import home_of, try_gpus
 def explain(
     ensemble: Ensemble, matrix: Matrix, device: DeviceChoice, n_jobs: int | None, in_pairs: bool = False
 ) -> Any:
+    """Return the SHAP values of these rows, or with `in_pairs` their interaction values, on the rows' device."""
     matrix = matrix.toarray() if issparse(matrix) else matrix  # the result is as large
     n_scores = len(ensemble.forest.base_scores)
     explainer, n_lines = make_explainer(ensemble, in_pairs)
@@ -51,8 +52,8 @@ def explain(
         with open_backend(home_of(matrix), n_jobs) as backend:
             values = backend.explain(matrix, explainer, n_lines, shape)
     if explainer.n_columns > ensemble.schema.n_columns:
-        values = _share_crosses(on_host(values), ensemble.schema)
-        values = _share_crosses(values.swapaxes(1, 2), ensemble.schema) if in_pairs else values
+        values = _credit_crosses(on_host(values), ensemble.schema)
+        values = _credit_crosses(values.swapaxes(1, 2), ensemble.schema) if in_pairs else values
     if home == "cpu" or not isinstance(values, np.ndarray):
         return values
     with open_backend(home, n_jobs) as backend:
@@ -60,21 +61,25 @@ def explain(
 
 
 def _list_players(schema: Schema) -> np.ndarray:
-    """For each column of the matrix. One that is derived from a single source is that source; a cross plays alone."""
+    """Return the player, in Shapley's sense, that each column of the matrix counts as.
+
+    A column that is derived from one source counts as that source. A cross of two sources is a player of its own.
+    """
     crosses = itertools.count(schema.n_columns)
     derived = [each.sources[0] if len(each.sources) == 1 else next(crosses) for each in schema.derived]
     return np.append(np.arange(schema.n_columns), np.array(derived, np.int64))
 
 
-def _share_crosses(values: np.ndarray, schema: Schema) -> np.ndarray:
-    shared = values[:, : schema.n_columns].copy()
+def _credit_crosses(values: np.ndarray, schema: Schema) -> np.ndarray:
+    """Drop the values of the crosses, and add half of each to either of its two sources."""
+    credited = values[:, : schema.n_columns].copy()
     for player, cross in enumerate((each for each in schema.derived if len(each.sources) > 1), schema.n_columns):
-        shared[:, cross.sources] += values[:, [player]] / 2
-    return shared
+        credited[:, cross.sources] += values[:, [player]] / 2
+    return credited
 
 
 def make_explainer(ensemble: Ensemble, in_pairs: bool = False) -> tuple[Explainer, int]:
-    """With the number of lines in its sheet."""
+    """Return the model as the SHAP formulas take it, and the number of lines that their `Sheet` needs."""
     forest = ensemble.forest
     walker = ensemble.walked.predictor.walker
     edges = np.zeros(len(walker.forks), EDGE)
@@ -90,7 +95,7 @@ def make_explainer(ensemble: Ensemble, in_pairs: bool = False) -> tuple[Explaine
 
 
 def expected_scores(ensemble: Ensemble) -> np.ndarray:
-    """The mean over the training rows, by their weights."""
+    """Return the weighted mean of each raw score over the training rows."""
     forest = ensemble.forest
     totals = forest.nodes["weight"][ensemble.roots][ensemble.tree_of_node]
     fractions = np.divide(forest.nodes["weight"], totals, out=np.ones(len(totals)), where=totals > 0)
@@ -103,7 +108,7 @@ def expected_scores(ensemble: Ensemble) -> np.ndarray:
 def _link_edges(
     trees: FittedTreeArray, nodes: FittedNodeArray, columns: Int64Array, fork_roots: Int64Array, edges: EdgeArray
 ) -> int:
-    """Returns the most distinct columns on a path."""
+    """Fill in the edge that leads to each node. Return the most distinct columns on any path from a root."""
     root = degree = 0
     for tree in range(len(trees)):
         first = fork_roots[tree]

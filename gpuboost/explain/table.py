@@ -32,7 +32,7 @@ def make_table(ensemble: Ensemble) -> dict[str, Any]:
 
 
 def _list_left_categories(ensemble: Ensemble) -> np.ndarray:
-    """For each node, a list or None. Equal splits share one list, as it may be very long."""
+    """Return each node's list of the categories that go left, or None. Equal splits share a list, to save memory."""
     forest = ensemble.forest
     nodes = np.flatnonzero(forest.nodes["category_set"] != NONE)
     left_sets = forest.left_categories[forest.nodes["category_set"][nodes]]

@@ -13,10 +13,10 @@ from gpuboost.parameters.ranges import Range, check_value
 
 _COLUMN_INCHES, _TEXT_INCHES, _LEGEND_INCHES = 2.9, 0.145, 0.5
 _FONT_SIZE, _CHARACTERS = 9.0, 32
-_BOX_WIDTH, _BOX_HEIGHT = 0.74, 0.84  # of a column and of a line; the rest is for edges
+_BOX_WIDTH, _BOX_HEIGHT = 0.74, 0.84  # as fractions of a column and of a line; the rest is for edges
 _MOST_DEPTH = 8
 _SPLIT_COLOUR, _LEAF_COLOUR, _EDGE_COLOUR = "#e8f0fa", "#fdf1dc", "#777"
-_FULL_STRENGTH = 0.55  # of a class's colour, so that black text can be read on it
+_FULL_STRENGTH = 0.55  # a class's colour is at most this strong, so that black text can be read on it
 _LEGEND_COLUMNS = 6
 
 
@@ -37,12 +37,12 @@ def plot_tree(model: Any, tree: int = 0, *, max_depth: int = 4, surrogates: bool
     ----------
     model : a fitted booster, tree, forest or AdaBoost
     tree : int, default=0
-        Its number, as in `trees_table`.
+        The number of the tree, as in `trees_table`.
     max_depth : int, default=4
     surrogates : bool, default=False
         Whether a split lists its surrogates, each with the fraction of the rows on which it agrees.
     ax : matplotlib axes, optional
-        By default, those of a new figure.
+        The axes to draw on. By default, a new figure is made.
 
     Examples
     --------
@@ -100,7 +100,7 @@ def _lay_out(nodes: np.ndarray, node: int, depth: int, max_depth: int, boxes: li
 
 
 def _choose_colour(words: NodeWords, box: _Box) -> Any:
-    """Of a node's leading class, and the paler the less it leads."""
+    """Return a node's colour. For a classifier it is that of the leading class, and paler if the lead is small."""
     from matplotlib.colors import to_rgb
 
     if (fractions := words.class_fractions(box.node)) is None:
@@ -131,7 +131,7 @@ def _add_legend(ax: Any, words: NodeWords, boxes: list[_Box]) -> None:
 
 
 def _shrink_to_fit(ax: Any, texts: list[Any]) -> None:
-    """Fonts differ, and the caller's axes may be small."""
+    """Shrink the font until every text fits its box. Fonts differ in size, and the caller's axes may be small."""
     ax.figure.draw_without_rendering()
     column, line = np.abs(np.diff(ax.transData.transform([(0, 0), (1, 1)]), axis=0))[0]
     extents = [text.get_window_extent() for text in texts]

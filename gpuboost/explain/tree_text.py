@@ -12,13 +12,13 @@ _LIST_WIDTH = 80
 
 
 def export_text(model: Any, tree: int = 0, *, max_depth: int | None = 10, surrogates: bool = False) -> str:
-    """One of a model's trees as text, with a line for each node and the figures that `plot_tree` shows.
+    """Return one of a model's trees as text, with a line for each node and the figures that `plot_tree` shows.
 
     Parameters
     ----------
     model : a fitted booster, tree, forest or AdaBoost
     tree : int, default=0
-        Its number, as in `trees_table`.
+        The number of the tree, as in `trees_table`.
     max_depth : int or None, default=10
     surrogates : bool, default=False
         Whether a split lists its surrogates, each with the fraction of the rows on which it agrees.

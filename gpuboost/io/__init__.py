@@ -1,1 +1,1 @@
-"""The model file, and exports."""
+"""The model file, and the exports to ONNX and to XGBoost."""

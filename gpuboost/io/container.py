@@ -23,7 +23,7 @@ VERSION = 5
 _MAGIC = b"GPUBOOST"
 _PREAMBLE = struct.Struct("<8sIIQQ")  # magic, version, CRC-32 of all after it, bytes of JSON, bytes of arrays
 _ARRAY_KINDS = "biufUSMm"
-# Values that are kept as text. A datetime is a date too, so it comes first.
+# These types are saved as text. A datetime is a date too, so it comes first.
 _TEXTS: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
     "bytes": (bytes, bytes.hex, bytes.fromhex),
     "datetime": (datetime.datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat),
@@ -40,7 +40,7 @@ class UnreadableModelError(ValueError):
 
 @dataclass(frozen=True)
 class UnsavedFunction:
-    """What a loaded model has in place of a user's function or splitter."""
+    """The placeholder that a loaded model has for a user's function or splitter. Using it raises an error."""
 
     name: str
 
@@ -52,7 +52,7 @@ class UnsavedFunction:
 
 
 def list_parts(state: dict[str, Any]) -> list[Any]:
-    """The file's bytes, in pieces."""
+    """Return the bytes of the file that holds this state, as pieces to be written in order."""
     arrays: list[np.ndarray] = []
     description = json.dumps(_encode(state, arrays), allow_nan=False, separators=(",", ":")).encode()
     checksum = zlib.crc32(description)
@@ -68,7 +68,7 @@ def read(path: FilePath) -> tuple[int, Any]:
 
 
 def read_stream(file: BinaryIO, size: int) -> tuple[int, Any]:
-    """The version and the state. Nothing is read, or allocated, beyond the size of the file."""
+    """Return a file's format version and its state. No more than `size` bytes are read or allocated for them."""
     start = file.read(_PREAMBLE.size)
     if not start.startswith(_MAGIC):
         raise UnreadableModelError("it is not a gpuboost model file")
@@ -95,7 +95,10 @@ def check_version(version: int) -> None:
 
 
 def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
-    """What JSON lacks becomes an object of one key, which names its kind."""
+    """Return a value as JSON data, and append the bytes of its arrays to `arrays`.
+
+    A value of a type that JSON lacks becomes an object with one key, which names the type.
+    """
     if isinstance(value, np.generic) and value.dtype.kind in "Mm":
         return {"scalar": _encode(np.asarray(value), arrays)}
     if isinstance(value, np.ndarray) and value.dtype.kind in _ARRAY_KINDS:
@@ -126,7 +129,7 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
 
 
 class _Cells:
-    """Arrays follow each other in the order of their descriptions, so none can claim another's bytes."""
+    """The bytes of a file's arrays. They are taken in the order of their descriptions, so no two can overlap."""
 
     def __init__(self, cells: bytes) -> None:
         self._cells = cells

@@ -12,6 +12,7 @@ from gpuboost.io.parts import State, read_schema
 
 
 def _upgrade_from_1(parameters: State, fitted: State | None) -> None:
+    """Add whether each column was text, and a booster's start scores and whether it had margins."""
     if fitted is None:
         return
     for run in fitted["schema"]["columns"]:
@@ -24,7 +25,7 @@ def _upgrade_from_1(parameters: State, fitted: State | None) -> None:
 
 
 def _upgrade_from_2(parameters: State, fitted: State | None) -> None:
-    """Trees grown by impurity lose what follows from their leaves."""
+    """Drop the values of trees grown by impurity that can be computed from their leaves."""
     if fitted is None or "impurities" not in fitted:
         return
     is_split = fitted["feature"] != NONE
@@ -36,7 +37,7 @@ def _upgrade_from_2(parameters: State, fitted: State | None) -> None:
 
 
 def _upgrade_from_3(parameters: State, fitted: State | None) -> None:
-    """A booster that is fitted again reads dates as it did."""
+    """Add derived columns and calibrations. Turn `calendar_parts` off, so that a new fit reads dates as before."""
     has_no_date = fitted is not None and all(run["kind"] != "date" for run in fitted["schema"]["columns"])
     if "booster" in parameters and not has_no_date:
         parameters["calendar_parts"] = False
@@ -48,13 +49,15 @@ def _upgrade_from_3(parameters: State, fitted: State | None) -> None:
 
 
 def _upgrade_from_4(parameters: State, fitted: State | None) -> None:
+    """Add the columns' types and rounding, and repair two faults of format 4."""
     if fitted is None:
         return
     fitted["schema"]["was_sparse"] = False
     for run in fitted["schema"]["columns"]:
         run |= {"rounding": None, "integer_type": None}
     if "impurities" in fitted:
-        is_nan = np.isnan(fitted["threshold"])  # in a monotone tree. The CPU sent every row right there, gaps too
+        # A monotone tree could have a NaN threshold. The CPU sent every row right there, even a missing value.
+        is_nan = np.isnan(fitted["threshold"])
         fitted["threshold"] = np.where(is_nan, -np.inf, fitted["threshold"])
         fitted["missing_goes_left"] = fitted["missing_goes_left"] & ~is_nan
     elif fitted["intervals"] is not None:
@@ -62,13 +65,13 @@ def _upgrade_from_4(parameters: State, fitted: State | None) -> None:
 
 
 def _widen_intervals(tables: list[State], schema: Schema) -> None:
-    """The intervals of a thorough fit lacked a table for each categorical column that it generated."""
+    """Add the tables of categories that a thorough fit's intervals lacked for its generated columns."""
     unknown = set(np.flatnonzero(schema.is_categorical).tolist()) - {table["column"] for table in tables}
     empty = {"levels": np.empty(0), "bins": np.empty(0, np.uint8), "is_grouped": False}
     tables += [{"feature": column, "column": column, **empty} for column in sorted(unknown)]
 
 
-# By the format that each reads. It changes an estimator's parameters and fitted state in place, to the next format.
+# Each step changes an estimator's parameters and fitted state in place, from the format that is its key to the next.
 # A parameter that is absent takes its default.
 MIGRATIONS: dict[int, Callable[[State, State | None], None]] = {
     1: _upgrade_from_1,

@@ -1,6 +1,7 @@
-"""The parts of a fitted model as plain data, and back. Reading trusts nothing: kernels check no index.
+"""Writing the parts of a fitted model as plain data, and reading them back.
 
-Child numbers, depths and set numbers follow from the nodes' order, so they are worked out and never stored.
+Reading checks everything, because the compiled code checks no index. Child numbers, depths and the numbers of category
+sets follow from the order of the nodes, so they are computed and never stored.
 """
 
 from collections.abc import Sequence
@@ -30,7 +31,7 @@ def require(condition: Any, part: str) -> None:
 
 
 def read_array(state: State, name: str, dtype: Any, *shape: int | None) -> np.ndarray:
-    """None in the shape allows any size."""
+    """Return an array of the state, after checking its dtype and shape. None in the shape allows any size."""
     array = state[name]
     require(isinstance(array, np.ndarray) and array.dtype == dtype and array.ndim == len(shape), name)
     require(all(wanted in (None, size) for wanted, size in zip(shape, array.shape, strict=True)), f"the size of {name}")
@@ -47,7 +48,7 @@ def is_ascending(values: np.ndarray) -> bool:
 
 
 def write_schema(schema: Schema) -> State:
-    """Equal neighbours are written once, with their number."""
+    """Return a schema as plain data. A run of equal columns is written once, with its length."""
     columns = (
         {
             "kind": column.kind,
@@ -187,7 +188,7 @@ def count_features(schema: Schema, categories: Categories) -> int:
 
 
 def write_trees(parts: Sequence[Any]) -> State:
-    """Parts have a Forest's first fields."""
+    """Return the trees of several parts as plain data. A part is a Forest, or has the same arrays as one."""
     return {
         "n_nodes": np.concatenate([part.trees["n_nodes"] for part in parts]),
         **{name: np.concatenate([part.nodes[name] for part in parts]) for name in _NODE_FIELDS},
@@ -219,7 +220,7 @@ def read_trees(state: State, base_scores: np.ndarray, schema: Schema, categories
 
 @entry_point
 def _number_children(trees: FittedTreeArray, nodes: FittedNodeArray) -> bool:
-    """And find the depths. False unless each tree's nodes are exactly its root and its splits' children."""
+    """Fill in each node's left child and each tree's depth. Return False if some tree's nodes form no tree."""
     root = 0
     for tree in range(len(trees)):
         n_reached = level_stop = 1

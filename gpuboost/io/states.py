@@ -1,4 +1,4 @@
-"""Each kind of fitted state as plain data, and back. Files and pickles both carry this.
+"""Writing each kind of fitted model as plain data, and reading it back. Both files and pickles hold this data.
 
 Every key is spelled out, so that renaming a field cannot change the format.
 """
@@ -302,7 +302,10 @@ def read_carts(state: State, is_classifier: bool, is_forest: bool, has_estimator
 
 
 def _spread_over_nodes(state: State) -> State:
-    """The entries that a booster's trees have, and the row counts. What follows from the leaves is still zero."""
+    """Expand the arrays that are saved only for splits or only for leaves to one entry for each node.
+
+    The values that follow from the leaves, such as gains and the weights of splits, are left at zero.
+    """
 
     def read_sizes(name: str, count: int | None) -> np.ndarray:
         require(isinstance(state[name], np.ndarray) and state[name].dtype in _NARROW_TYPES[name], name)
@@ -321,6 +324,7 @@ def _spread_over_nodes(state: State) -> State:
 
 
 def _split_carts(state: State, forest: Forest, schema: Schema, categories: Categories) -> list[Cart]:
+    """Cut the forest into single trees, each with its impurities, row counts and surrogates."""
     counts = read_array(state, "n_surrogates", np.int32, len(forest.trees))
     table = np.empty(len(read_array(state["surrogates"], "node", np.int32, int(counts.sum(dtype=np.int64)))), SURROGATE)
     for key, field in _SURROGATE_FIELDS.items():

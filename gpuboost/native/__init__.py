@@ -1,1 +1,1 @@
-"""The CPU's machine code: finding it, or having it compiled, and loading it. Nothing here imports numba."""
+"""Finding, compiling and loading the CPU's machine code. Nothing here imports numba."""

@@ -1,4 +1,4 @@
-"""Compiling on all cores. numba runs in processes of its own, so that it and its settings stay out of the user's."""
+"""Compiling on all cores. numba runs in separate processes, so that it cannot affect the user's process."""
 
 import os
 import pickle
@@ -15,11 +15,11 @@ from gpuboost.native.bundles import PACKAGE, Objects
 
 START_OF_ANSWERS = b"gpuboost: the object code follows\n"
 
-_MOST_PROCESSES = 8  # each holds its own numba and LLVM
+_MOST_PROCESSES = 8  # each needs the memory for its own numba and LLVM
 
 
 def compile_all(symbols: Sequence[str], targets: Sequence[str]) -> dict[str, Objects]:
-    """By target. Each process takes the next symbol when it is free."""
+    """Return the object code of these functions for each target. Each process takes the next function when free."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
     environment["PYTHONPATH"] = os.pathsep.join([str(PACKAGE.parent), *filter(None, sys.path)])
     command = [sys.executable, "-P", "-m", "gpuboost.compiler.worker", *targets]
@@ -27,17 +27,18 @@ def compile_all(symbols: Sequence[str], targets: Sequence[str]) -> dict[str, Obj
     pending = iter(symbols)
     with ExitStack() as clean_up:
         pool = clean_up.enter_context(ThreadPoolExecutor(n_processes))
-        shares = []
+        futures = []
         for _ in range(n_processes):
             process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
             clean_up.enter_context(process)
             clean_up.callback(process.kill)
-            shares.append(pool.submit(_take_symbols, process, pending))
-        compiled = {symbol: codes for share in shares for symbol, codes in share.result().items()}
+            futures.append(pool.submit(_take_symbols, process, pending))
+        compiled = {symbol: codes for future in futures for symbol, codes in future.result().items()}
     return {target: {symbol: codes[target] for symbol, codes in compiled.items()} for target in targets}
 
 
 def _take_symbols(process: Any, pending: Iterator[str]) -> dict[str, dict[str, bytes]]:
+    """Have one process compile symbols until none is pending, and return the code by symbol and target."""
     for line in process.stdout:  # Python may print as it starts, from a sitecustomize or a wrapper script
         if line.endswith(START_OF_ANSWERS):
             break

@@ -1,4 +1,4 @@
-"""A bundle is one file with every function's object code for one target: a SHA-256, then a ZIP archive."""
+"""Bundles of compiled code. A bundle is a SHA-256, then a ZIP archive of all functions' object code for one target."""
 
 import hashlib
 import io
@@ -10,7 +10,7 @@ from pathlib import Path
 from gpuboost.files import replace_file
 from gpuboost.native.targets import PLATFORM
 
-Objects = dict[str, bytes]  # by the function's symbol
+Objects = dict[str, bytes]  # each function's object code, by its symbol
 
 PACKAGE = Path(__file__).parents[1]
 SHIPPED_FOLDER = PACKAGE / "native" / "built"
@@ -21,12 +21,13 @@ _DIGEST_BYTES = 32
 
 
 def is_compiled(name: str, source: bytes) -> bool:
+    """Whether the compiled code depends on the source file with this path and content."""
     return name.startswith(_COMPILED_FOLDERS) or name in _OTHER_INPUTS or b"\n@entry_point" in source
 
 
 @cache
 def hash_sources() -> str:
-    """Of every file that compiled code depends on."""
+    """Return a hash of every source file that the compiled code depends on."""
     digest = hashlib.sha256()
     for name, path in sorted((path.relative_to(PACKAGE).as_posix(), path) for path in PACKAGE.rglob("*.py")):
         source = path.read_bytes()
@@ -45,7 +46,7 @@ def cache_folder() -> Path:
 
 
 def read_bundle(path: Path) -> Objects | None:
-    """None if it is absent, unreadable or damaged."""
+    """Return a bundle's object code, or None if the file is absent, unreadable or damaged."""
     try:
         content = path.read_bytes()
     except OSError:
@@ -58,7 +59,7 @@ def read_bundle(path: Path) -> Objects | None:
 
 
 def write_bundle(path: Path, objects: Objects) -> None:
-    """The digest covers the name, so a bundle cannot pass for another target's."""
+    """Write a bundle. Its digest covers the file's name, so a renamed bundle cannot pass for another target's."""
     archived = io.BytesIO()
     with zipfile.ZipFile(archived, "w") as archive:
         for symbol, code in sorted(objects.items()):

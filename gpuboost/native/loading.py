@@ -11,7 +11,7 @@ from gpuboost.native import bundles
 from gpuboost.native.building import compile_all
 from gpuboost.native.targets import list_host_targets
 
-# All that compiled code calls in Python. They are of its stable ABI, so one build serves every version.
+# The compiled code uses only these symbols of Python. They are in its stable ABI, so one build serves every version.
 PYTHON_SYMBOLS = (
     *("PyBool_FromLong", "PyFloat_AsDouble", "PyFloat_FromDouble", "PyLong_AsLongLong", "PyLong_FromLongLong"),
     *("PyBuffer_Release", "PyObject_GetBuffer", "PyObject_IsTrue", "PyTuple_GetItem", "PyTuple_New", "PyTuple_SetItem"),
@@ -28,7 +28,7 @@ class _MethodDefinition(ctypes.Structure):
 
 
 def find_objects(symbols: Sequence[str]) -> bundles.Objects:
-    """Those that were built with the package, or else cached, or else compiled now."""
+    """Return the object code that was shipped with the package, or else cached. If there is none, compile it."""
     targets = list_host_targets()
     cached = bundles.cache_folder() / bundles.name_bundle(targets[0])
     for path in [*(bundles.SHIPPED_FOLDER / bundles.name_bundle(target) for target in targets), cached]:
@@ -54,11 +54,12 @@ def _start_linker(list_symbols: Callable[[], Sequence[str]]) -> tuple[Any, bundl
         binding.add_symbol(name, ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, name)))
     machine = binding.Target.from_default_triple().create_target_machine(jit=True)
     linker = binding.create_mcjit_compiler(empty := binding.parse_assembly(""), machine)
-    linker.remove_module(empty)  # compiling even that would page in megabytes of LLVM
+    linker.remove_module(empty)  # compiling even an empty module would page in megabytes of LLVM
     return linker, objects
 
 
 def find_address(symbol: str, list_symbols: Callable[[], Sequence[str]]) -> int:
+    """Return the address of a compiled function, and link the function into this process on first use."""
     from llvmlite import binding
 
     with _lock:
@@ -71,9 +72,9 @@ def find_address(symbol: str, list_symbols: Callable[[], Sequence[str]]) -> int:
 
 
 def make_builtin(name: str, address: int) -> Callable[..., Any]:
-    """Its `self` is None, which the code returns if it has no result."""
+    """Make a built-in function of the code at this address. Its `self` is None, which code with no result returns."""
     definition = _MethodDefinition(name.encode(), address, _METH_FASTCALL, None)
-    # Never freed: the function reads it even as it dies, which at exit may be after any list that held it.
+    # The definition is never freed. The function reads it while being destroyed, which at exit may happen very late.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))
     prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
     return prototype(("PyCFunction_NewEx", ctypes.pythonapi))(ctypes.addressof(definition), None, None)

@@ -1,9 +1,9 @@
-"""The kinds of CPU that code is built for. None is one maker's model, so code runs wherever its level is met."""
+"""The kinds of CPU that code is built for. A target is a set of instructions, so its code runs on any maker's CPU."""
 
 import platform
 import sys
 
-# What each level of the x86-64 psABI adds to the one before, in LLVM's words.
+# The features that each level of the x86-64 psABI adds to the one before, by LLVM's names.
 _X86_LEVELS = {
     "x86-64": "",
     "x86-64-v2": "cx16 popcnt sahf sse3 sse4.1 sse4.2 ssse3",
@@ -13,12 +13,12 @@ _X86_LEVELS = {
 _IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 
 PLATFORM = f"{sys.platform}-{platform.machine().lower()}"
-# numpy's wheels need the second level.
+# The first level is not shipped, because numpy's wheels already need the second.
 SHIPPED_TARGETS = tuple(_X86_LEVELS)[1:] if _IS_X86 else ("generic",)
 
 
 def list_usable_targets(features: set[str]) -> list[str]:
-    """For a CPU that has these features, the best first."""
+    """Return the targets whose code a CPU with these features can run, the best first."""
     usable: list[str] = []
     for level, needed in _X86_LEVELS.items():
         if not features.issuperset(needed.split()):

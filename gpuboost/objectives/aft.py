@@ -1,4 +1,4 @@
-"""Accelerated failure time. The score is minus the centre of the log time."""
+"""The accelerated failure time loss: log(time) = -score + scale * noise."""
 
 import math
 from dataclasses import replace
@@ -22,13 +22,13 @@ from gpuboost.objectives.regression import read_base_value
 from gpuboost.objectives.survival import Survival
 
 _NOISES = {"normal": noises.NORMAL_NOISE, "logistic": noises.LOGISTIC_NOISE, "extreme": noises.EXTREME_NOISE}
-_SAMPLE_ROWS = 1 << 14  # for the start, which the rounds then correct
+_SAMPLE_ROWS = 1 << 14  # the start is found on a sample of this size, as the rounds then correct it
 _MAX_STEPS = 200
 _START_TOLERANCE, _SCALE_TOLERANCE = 1e-7, 1e-5
 
 
 def _take_logs(bounds: np.ndarray) -> np.ndarray:
-    """As [lower, upper][row]. An event at time 0 came at some time before the earliest other."""
+    """Return the logs of the bounds, as [lower, upper][row]. An upper bound of 0 becomes the least positive time."""
     lowers, uppers = bounds.T
     earliest = bounds.min(where=bounds > 0, initial=np.inf)
     return log_each(np.array([lowers, np.where(uppers > 0, uppers, earliest)]))
@@ -36,7 +36,7 @@ def _take_logs(bounds: np.ndarray) -> np.ndarray:
 
 @register
 class Aft(Survival):
-    """Its parameter is the kind of noise, and its calibration the noise's scale."""
+    """The accelerated failure time loss. Its parameter is the kind of noise, and its calibration the noise's scale."""
 
     name = "aft"
     synonyms = ("survival:aft",)
@@ -56,7 +56,7 @@ class Aft(Survival):
 
     @classmethod
     def start(cls, choice: ObjectiveChoice, labels: Labels) -> Objective:
-        """The constant and the scale take Newton's steps in turn."""
+        """Find the base score and the scale by Newton's method, with a step for each in turn."""
         objective = cls(np.zeros(1), (float(_NOISES[choice.option or "normal"]),), calibration=np.ones((1, 1)))
         sample = labels.take(np.arange(0, len(labels.values), len(labels.values) // _SAMPLE_ROWS + 1))
         offsets = sample.start_scores(np.zeros(1))[0]
@@ -96,7 +96,7 @@ class Aft(Survival):
         return self._plan(labels, aft.AFT_DERIVATIVES, 1)
 
     def plan_losses(self, labels: Labels) -> Joint:
-        """At a scale that follows this table. The training rows' is too small, and would end a search too soon."""
+        """Plan the losses at a scale fitted to this table. The smaller training scale would end a search too soon."""
         return self._plan(labels, aft.AFT_LOSSES, 2)
 
     def calibrate(self, labels: Labels, scores: np.ndarray) -> np.ndarray:
@@ -110,7 +110,7 @@ class Aft(Survival):
         return np.array([[exp(log_scale)]])
 
     def list_responses(self, labels: Labels) -> Responses:
-        """The first round's gradients."""
+        """Return each row's negative gradient in the first round."""
         scores, pairs = labels.start_scores(self.base_scores)[0], np.empty((len(labels.values), 2), np.float32)
         CpuBackend(1).bind_passes(self.plan_derivatives(labels._replace(weights=None), 1.0), scores, pairs, 0)(0)
         return Responses([-pairs[:, 0].astype(np.float64)], labels)
@@ -127,6 +127,7 @@ class Aft(Survival):
 
 @entry_point
 def _replace_by_tails(noise: int, cells: Float64Array) -> None:
+    """Replace each cell by the probability that the noise exceeds it."""
     for index in range(len(cells)):
         z = cells[index]
         cells[index] = 0.0 if z == np.inf else 1.0 if z == -np.inf else exp(noises.log_tail(noise, z, True))

@@ -1,4 +1,4 @@
-"""What an objective declares, and the registry through which everything else finds one."""
+"""The base class of the objectives, and the registry in which the rest of the package finds them."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -37,53 +37,54 @@ SURVIVAL = Task("survival", read_lifetimes, False, "cox")
 
 
 class ObjectiveChoice(NamedTuple):
-    """What the user's parameters say of the objective, before any row is seen."""
+    """The objective and its settings as the user's parameters give them, before any row is read."""
 
     kind: type["Objective"]
     option: Any  # the value of the parameter that `kind.option` names
     base_score: Any
     class_weight: Any
     function: Callable[[Any, Any], tuple[Any, Any]] | None
-    started: "Objective | None" = None  # if the caller has started the objective in its own way, to be used as it is
+    started: "Objective | None" = None  # an objective that the caller has started itself, which is used as it is
 
 
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """A loss, started on some training rows. A subclass declares its traits, and writes `start`."""
+    """A loss, with the starting scores that suit some training rows. A subclass declares traits and `start`."""
 
     name: ClassVar[str]
-    synonyms: ClassVar[tuple[str, ...]] = ()  # XGBoost's names
+    synonyms: ClassVar[tuple[str, ...]] = ()  # the names that other libraries have for it
     task: ClassVar[Task]
-    code: ClassVar[int]  # of its formula, in `formulas.losses`
-    option: ClassVar[str | None] = None  # the estimators' parameter that belongs to it
-    has_parameters: ClassVar[bool] = False  # one for each score, which the formula reads and a file keeps
-    metric_name: ClassVar[str]  # of its default metric. A name that no metric has stands for the loss itself
-    metric_factor: ClassVar[float] = 1.0  # from the formula's value to that metric
-    gradient_factor: ClassVar[float] = 1.0  # from the formula's gradient to the objective's
-    step_limit: ClassVar[float] = 0.0  # unless `max_delta_step` gives one
-    has_unit_hessian: ClassVar[bool] = False  # so a sum of hessians counts rows
-    has_bounded_gradient: ClassVar[bool] = False  # so no outlier can drown the other rows
-    is_smooth: ClassVar[bool] = True  # so the size of a gradient says how far to step
-    refits_leaves: ClassVar[bool] = False  # by `refit_leaves`, in place of Newton's step
-    has_quantile_leaves: ClassVar[bool] = False  # the refit is to each score's parameter, which a GPU can do alone
-    draws_queries: ClassVar[bool] = False  # `subsample` is left to `plan_derivatives`
-    calibrated_on: ClassVar[Literal["training", "held-out"] | None] = None  # the second only if such rows were scored
+    code: ClassVar[int]  # selects its formula in `formulas/boosting/losses.py`
+    option: ClassVar[str | None] = None  # the name of the estimators' parameter that sets this loss's shape
+    has_parameters: ClassVar[bool] = False  # whether its formula reads a parameter for each score, which files keep
+    metric_name: ClassVar[str]  # its default metric. A name that is not a known metric's means the loss itself
+    metric_factor: ClassVar[float] = 1.0  # multiplies the formula's loss to give that metric
+    gradient_factor: ClassVar[float] = 1.0  # multiplies the formula's gradient to give the objective's
+    step_limit: ClassVar[float] = 0.0  # the default of `max_delta_step`
+    has_unit_hessian: ClassVar[bool] = False  # if true, a sum of hessians counts rows
+    has_bounded_gradient: ClassVar[bool] = False  # if true, no outlier can drown the other rows
+    is_smooth: ClassVar[bool] = True  # if true, the size of a gradient says how far to step
+    refits_leaves: ClassVar[bool] = False  # whether `refit_leaves` sets the leaf values, in place of Newton's step
+    has_quantile_leaves: ClassVar[bool] = False  # whether a leaf is refitted to a quantile, which a GPU can do alone
+    draws_queries: ClassVar[bool] = False  # whether `plan_derivatives` applies `subsample`, by drawing whole queries
+    # The rows that `calibrate` is given. With "held-out", it is called only if the fit has scored such rows.
+    calibrated_on: ClassVar[Literal["training", "held-out"] | None] = None
     calibration_shape: ClassVar[tuple[int | None, ...]] = (0, 0)
-    score_names: ClassVar[tuple[str, ...]] = ()  # if its scores are of different kinds
+    score_names: ClassVar[tuple[str, ...]] = ()  # the names of its scores, if they are of different kinds
 
     base_scores: np.ndarray
     parameters: tuple[float, ...] = ()
     n_classes: int = 0
-    is_multi_output: bool = False  # each score has a column of y of its own
-    residual_size: float = 1.0  # the largest at the start, where scores are in y's units
+    is_multi_output: bool = False  # whether each score has a column of y of its own
+    residual_size: float = 1.0  # the largest residual at the start, if the scores are in y's units
     function: Callable[[Any, Any], tuple[Any, Any]] | None = None
     gradient_scale: float = 1.0  # multiplies a formula's gradients, and not its hessians. It is not saved
-    class_factors: np.ndarray | None = None  # from `class_weight`
-    calibration: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))  # what it predicts by, besides the scores
+    class_factors: np.ndarray | None = None  # each class's weight, from `class_weight`
+    calibration: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))  # fitted values besides the scores
 
     @classmethod
     def start(cls, choice: ObjectiveChoice, labels: Labels) -> "Objective":
-        """For one output: read the option, and find the base scores."""
+        """Return the objective for one column of y, with its option read and its base scores found."""
         raise NotImplementedError
 
     @property
@@ -92,7 +93,7 @@ class Objective:
 
     @property
     def parameter_array(self) -> np.ndarray:
-        """As the formulas take them: one for each score, even if the loss has none."""
+        """The parameters as the formulas take them: one for each score, and zeros if the loss has none."""
         return np.array(self.parameters or [0.0] * self.n_scores)
 
     @property
@@ -101,20 +102,20 @@ class Objective:
 
     @property
     def gradient_size(self) -> float:
-        """Roughly the largest gradient of a row of weight 1."""
+        """A rough bound on the size of the gradient of a row with weight 1."""
         return 1.0
 
     @property
     def misses_total(self) -> bool:
-        """Whether its predictions, though they are means, add up to less than y does."""
+        """Whether the predictions tend to add up to less than y does, although they are meant to be means."""
         return False
 
     def find_typical_gradient(self, labels: Labels) -> float:
-        """A bound on the usual gradient, where outliers could make all gradients look large."""
+        """Return a bound on the size of an ordinary row's gradient, which outliers do not inflate."""
         return math.inf
 
     def bound_scores(self, labels: Labels) -> float:
-        """Roughly the largest score that a fit may reach. Under a link, exp(32) is beyond any use."""
+        """Return roughly the largest score that a fit may reach. With a link, exp(32) is more than any fit needs."""
         return 32.0
 
     def check_targets(self, values: np.ndarray) -> None:
@@ -124,24 +125,24 @@ class Objective:
         """Refuse a whole training table from which nothing can be learned."""
 
     def calibrate(self, labels: Labels, scores: np.ndarray) -> np.ndarray:
-        """The calibration that suits a finished model's [score][row]."""
+        """Return the calibration that suits a finished model's scores, which are given as [score][row]."""
         raise NotImplementedError
 
     def list_responses(self, labels: Labels) -> Responses:
-        """The quantities whose means order the categories of a column that has many."""
+        """Return the per-row quantities whose means are the target statistics of a column with many categories."""
         raise NotImplementedError
 
     def refit_leaves(self, growth: Growth, batch: Pruned, scores: slice) -> None:
-        """Replace the leaf values of the batch just grown, which has trees for these scores."""
+        """Replace the leaf values of the batch of trees that was just grown for these scores."""
         raise NotImplementedError
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
-        """From [score][row] on the host to values or probabilities, as [row][column]."""
+        """Turn raw scores on the host, as [score][row], into values or probabilities, as [row][column]."""
         with open_backend("cpu", 1) as host:
             return apply_link(self.link, host, np.ascontiguousarray(scores.T))
 
     def continuing(self, earlier: "Objective") -> Self:
-        """For a warm start, which keeps the first fit's base scores."""
+        """Return the objective for a warm start, which keeps the base scores of the earlier fit."""
         if self.n_scores != earlier.n_scores and (self.is_multi_output or earlier.is_multi_output):
             raise ValueError("warm_start needs y to have as many columns as it had.")
         if (self.name, self.parameters, self.n_scores) != (earlier.name, earlier.parameters, earlier.n_scores):
@@ -150,16 +151,16 @@ class Objective:
 
 
 class JointObjective(Objective):
-    """A loss of one score a row, in which a row's derivatives depend on the other rows."""
+    """A loss with one score for each row, in which a row's derivatives depend on the other rows."""
 
     code = GIVEN
 
     def plan_derivatives(self, labels: Labels, fraction: float) -> Joint:
-        """`fraction` is `subsample`."""
+        """Return the passes that compute the rows' derivatives. `fraction` is the value of `subsample`."""
         raise NotImplementedError
 
     def plan_losses(self, labels: Labels) -> Joint:
-        """If its metric is the loss itself."""
+        """Return the passes that compute the rows' losses. This is needed only if the default metric is the loss."""
         raise NotImplementedError
 
 
@@ -200,7 +201,7 @@ def _find_by_name(task: Task, given: Any) -> type[Objective]:
 
 
 def make_objective(choice: ObjectiveChoice, labels: Labels) -> tuple[Objective, Labels]:
-    """The objective for these training rows, and the rows as it weighs them."""
+    """Return the objective started on these training rows, and the labels with any class weights applied."""
     if choice.started is not None:
         return choice.started, labels
     factors = None if choice.class_weight is None else find_class_factors(choice.class_weight, labels)

@@ -12,11 +12,11 @@ from gpuboost.formulas.runtime.floats import log
 from gpuboost.objectives.base import CLASSIFICATION, Objective, ObjectiveChoice, is_number, register
 from gpuboost.objectives.links import Link
 
-_LEAST_PROBABILITY = 2.0**-60  # of a class that has no weight
+_LEAST_PROBABILITY = 2.0**-60  # a class with no weight starts from this
 
 
 class Classification(Objective):
-    """Two classes may have one score, the log odds of the second. Otherwise each has its own."""
+    """A loss for classes. Two classes may share one score, the log odds of the second; otherwise each has its own."""
 
     task = CLASSIFICATION
     metric_name = "logloss"
@@ -31,7 +31,7 @@ class Classification(Objective):
 
 @register
 class LogLoss(Classification):
-    """It starts as one of the two below, by the number of classes."""
+    """The default loss. Its `start` returns a Logistic for two classes, and otherwise a Softmax."""
 
     name = "log_loss"
 
@@ -71,7 +71,11 @@ class Softmax(Classification):
 
 
 def find_log_priors(base_score: Any, labels: Labels, is_even: bool) -> list[float]:
-    """Of the probabilities that `base_score` gives, or else of even ones, or else of the classes' fractions."""
+    """Return the log of each class's starting probability.
+
+    The probabilities are those of `base_score`. Without one they are equal if `is_even`, and otherwise they are the
+    classes' fractions of the training weight.
+    """
     if base_score is None and is_even:
         return [0.0] * labels.n_classes
     priors = labels.class_fractions() if base_score is None else _read_probabilities(base_score, labels.n_classes)

@@ -10,7 +10,7 @@ from gpuboost.objectives.metrics import Measure, Metric, ScoredTable
 
 
 class Concordance(Metric):
-    """It is measured on the host. Held-out rows with no such pair say nothing of any round."""
+    """Harrell's concordance, measured on the host. A table with no pair in a known order always scores 0.5."""
 
     def prepare(self, table: ScoredTable) -> Measure:
         def measure() -> float:
@@ -21,16 +21,16 @@ class Concordance(Metric):
 
 
 def find_concordance(labels: Labels, risks: np.ndarray) -> float | None:
-    """None if there is no pair. Equal risks count half, and a pair weighs the product of its rows' weights.
+    """Return the concordance of these risks, or None if no pair of rows has a known order.
 
-    A row is known to fail after another if its lower bound is above the other's upper bound, or equal to it while its
-    own time is not exact.
+    Equal risks count half, and a pair weighs the product of its rows' weights. A row is known to fail after another if
+    its lower bound is above the other's upper bound, or equal to it while its own time is not exact.
     """
     lowers, uppers = labels.values.T
     is_exact = lowers == uppers
     later_rows = np.lexsort((is_exact, -lowers))
     falling = -lowers[later_rows]
-    # Those that fail after a row are the first so many of `later_rows`.
+    # The rows that are known to fail after a row are the first `n_later[row]` of `later_rows`.
     n_above, n_through = (np.searchsorted(falling, -uppers, side) for side in ("left", "right"))
     n_inexact = np.append(0, np.cumsum(~is_exact[later_rows]))
     n_later = n_above + n_inexact[n_through] - n_inexact[n_above]
@@ -59,7 +59,10 @@ def _sum_pairs(
     weights: Float64Array,
     tree: Float64Array,
 ) -> tuple[float, float]:
-    """The weight of the pairs in the right order, and of all. A Fenwick tree holds the later rows' by rank."""
+    """Return the weight of the pairs in the right order, and of all pairs.
+
+    `tree` is a Fenwick tree that holds the weights of the later rows, by the rank of their risk.
+    """
     right = total = later_weight = 0.0
     n_added = 0
     for row in earlier_rows:

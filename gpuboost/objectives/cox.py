@@ -19,7 +19,10 @@ _MAX_START = 100.0  # e**score must stay far from the ends of float64
 
 
 def _order_rows(times: np.ndarray, has_event: np.ndarray) -> np.ndarray:
-    """Latest first, then the censored, then by row. Two of numpy's vectorised sorts are faster than one stable sort."""
+    """Return the rows from the latest time to the earliest. Among ties, censored rows come first, then lower rows.
+
+    Two of numpy's vectorised sorts are faster than one stable sort.
+    """
     keys = ~times.view(np.uint64) << np.uint64(1) | has_event  # no time is negative, so the sign bit is spare
     rows = np.argsort(keys)
     keys = keys[rows]
@@ -54,12 +57,12 @@ def _plan(sets: cox.RiskSets, *later_stages: int) -> Joint:
 
 @register
 class Cox(Survival):
-    """Its calibration is the baseline: the times of the events, and the cumulative hazard through each."""
+    """Cox's loss. Its calibration is the baseline hazard: the events' times, and the cumulative hazard through each."""
 
     name = "cox"
     synonyms = ("survival:cox",)
     metric_name = "cox-nloglik"
-    step_limit = 0.7  # as for Poisson counts, which these are between one event and the next
+    step_limit = 0.7  # as for Poisson's loss, which Cox's equals between one event and the next
     calibrated_on = "training"
     calibration_shape = (2, None)
 
@@ -91,7 +94,7 @@ class Cox(Survival):
         return _plan(_sort_by_time(labels, weights), cox.COX_LOSSES)
 
     def calibrate(self, labels: Labels, scores: np.ndarray) -> np.ndarray:
-        """Breslow's estimate, with Efron's correction."""
+        """Return Breslow's estimate of the baseline hazard, with Efron's correction for ties."""
         sets = _sort_by_time(labels, labels.small_weights)
         at_risk = np.append(0, np.cumsum(exp_each(scores[0, sets.rows]) * sets.weights))
         events = np.flatnonzero(sets.tie_starts < sets.tie_stops)[::-1]
@@ -104,7 +107,7 @@ class Cox(Survival):
         return np.append(0, calibration[1])[np.searchsorted(calibration[0], times, "right")]
 
     def list_responses(self, labels: Labels) -> Responses:
-        """Each row's event, less the events that were expected of it."""
+        """Return each row's number of events, 0 or 1, less the number that was expected of it."""
         scores = labels.start_scores(self.base_scores)
         expected = self._find_baseline(labels.values[:, 0], self.calibrate(labels, scores)) * exp_each(scores[0])
         return Responses([np.isfinite(labels.values[:, 1]) - expected], labels)

@@ -25,7 +25,7 @@ class _Custom(Objective):
     code = GIVEN
 
     def bound_scores(self, labels: Labels) -> float:
-        """The function may have a link, or none."""
+        """Return a bound that holds whether or not the user's function applies a link to the scores."""
         return max(super().bound_scores(labels), float(np.abs(labels.values).max()))
 
 
@@ -49,7 +49,7 @@ class CustomClassification(_Custom, Classification):
 
 
 def asks_for(name: str, function: Callable[..., Any]) -> bool:
-    """By a parameter of that name that has no default."""
+    """Whether the function has a parameter of this name with no default."""
     try:
         parameter = inspect.signature(function).parameters.get(name)
     except ValueError:  # a built-in function may have no signature
@@ -58,13 +58,13 @@ def asks_for(name: str, function: Callable[..., Any]) -> bool:
 
 
 class Presenter:
-    """Gives a user's function fresh arrays of the kind that X was, which it is free to change."""
+    """The maker of the arrays that a user's function gets. They are copies, on the GPU if X was on one."""
 
     def __init__(self, gpu: Backend | None) -> None:
         self._gpu = gpu
 
     def expect_calls(self, objective: Objective, labels: Labels) -> None:
-        """Leave room for what a function is given, and for what it returns. Call this before the first round."""
+        """Reserve GPU memory for a function's arguments and results. Call this before the first round."""
         if self._gpu is not None:
             row_bytes = 8 * len(labels.values)
             self._gpu.reserve([8 * labels.values.size, row_bytes, row_bytes, *[row_bytes * objective.n_scores] * 4])
@@ -73,11 +73,11 @@ class Presenter:
         return self._present(values.astype(np.int64 if objective.n_classes else np.float64, order="C"))
 
     def columns(self, by_row: np.ndarray) -> Any:
-        """One column becomes a vector."""
+        """Return a copy of a [row][column] array. A single column becomes a vector."""
         return self._present(np.array(by_row[:, 0] if by_row.shape[1] == 1 else by_row, order="C"))
 
     def rows(self, function: Callable[..., Any], labels: Labels) -> dict[str, Any]:
-        """As a keyword, if the function asks for them."""
+        """Return the keyword argument `rows` if the function asks for it, and otherwise no arguments."""
         return {"rows": self._present(labels.given_rows)} if asks_for("rows", function) else {}
 
     def _present(self, array: np.ndarray) -> Any:
@@ -85,7 +85,7 @@ class Presenter:
 
 
 def call_function(objective: Objective, labels: Labels, scores: np.ndarray, presenter: Presenter) -> list[np.ndarray]:
-    """From scores as [output][row] to the gradients and the hessians, in the scores' shape."""
+    """Call the user's objective on scores of the shape [output][row]. Return gradients and hessians in that shape."""
     assert objective.function is not None
     if not scores.size:
         return [scores, scores]
@@ -105,7 +105,10 @@ def call_function(objective: Objective, labels: Labels, scores: np.ndarray, pres
 def call_objective(
     objective: Objective, labels: Labels, loss: Loss, scores: np.ndarray, presenter: Presenter, needs_hessians: bool
 ) -> np.ndarray:
-    """Weighted float32 derivatives as [output][row][gradient, hessian]. With `needs_hessians`, some must count."""
+    """Return the user's derivatives, weighted and in float32, as [output][row][gradient, hessian].
+
+    With `needs_hessians`, refuse hessians that are negligible in every row.
+    """
     gradients, hessians = call_function(objective, labels, scores, presenter)
     hessians = np.abs(hessians)  # where the loss curves down, Newton's own step would climb
     if needs_hessians:

@@ -1,4 +1,4 @@
-"""The exact minimisers of quantile and Huber loss: over a whole target, and over each leaf's residuals."""
+"""Finding the constant with the least quantile or Huber loss, for a whole target and for each leaf's residuals."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -18,22 +18,23 @@ from gpuboost.trees.forest import FittedNodeArray, FittedTreeArray
 from gpuboost.trees.pruning import Pruned
 
 _MAX_HUBER_STEPS = 100
-_HUBER_TOLERANCE = 2.0**-30  # of the reach; above the rounding of the sums
-_MAX_SMOOTH_STEPS = 12  # for leaves. One that needs more lies in a gap between its rows, where the loss is all but flat
+_HUBER_TOLERANCE = 2.0**-30  # as a fraction of the reach. It is larger than the rounding error of the sums
+_MAX_SMOOTH_STEPS = 12  # a leaf that needs more lies in a gap between its rows, where the loss is almost flat
 
-# From a guess for each group of rows to their clipped offsets, in units of the reach, and their unclipped weight.
+# A pull takes a guess for each leaf, or one for the whole target. For each guess it returns the weighted sum of the
+# rows' clipped offsets from it, in units of the reach, and the weight of the rows that were not clipped.
 _Pull = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 class Clip(NamedTuple):
-    """How Huber's loss, or if smooth the pseudo-Huber loss, bounds the pull of a residual."""
+    """The bound on a residual's pull: sharp at `reach` for Huber's loss, or smooth for the pseudo-Huber loss."""
 
     reach: float
     is_smooth: bool = False
 
 
 def find_quantile(labels: Labels, quantile: float) -> float:
-    """The least value with that fraction of the weight at or below it."""
+    """Return the least value of y that has this fraction of the weight at or below it."""
     row_partition = labels.row_partition
     values = labels.values + 0.0
     if labels.weights is not None:
@@ -54,6 +55,8 @@ def find_quantile(labels: Labels, quantile: float) -> float:
 
 
 def find_huber_centre(labels: Labels, clip: Clip) -> float:
+    """Return the constant with the least Huber or pseudo-Huber loss over all rows."""
+
     def pull(guesses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         bound = min(clip.reach * 2.0**60, MAX_TARGET) if clip.is_smooth else clip.reach
         offsets = np.clip(labels.values - guesses[0], -bound, bound) / clip.reach
@@ -68,7 +71,10 @@ def find_huber_centre(labels: Labels, clip: Clip) -> float:
 
 
 def refit_leaves(growth: Growth, batch: Pruned, fractions: np.ndarray, clip: Clip | None) -> None:
-    """Give each leaf the minimiser over its rows, and each inner node its children's mean. `fractions` is by score."""
+    """Give each leaf the value with the least loss over its rows, and each split the mean of its children.
+
+    `fractions` has each score's quantile. With a `clip`, the quantile is only the first guess at Huber's centre.
+    """
     leaves = np.flatnonzero(batch.nodes["feature"] == NONE)
     leaf_of_fitted = np.zeros(len(batch.nodes), np.int32)
     leaf_of_fitted[leaves] = np.arange(len(leaves))
@@ -89,13 +95,16 @@ def refit_leaves(growth: Growth, batch: Pruned, fractions: np.ndarray, clip: Cli
 
 
 def take_quantiles(batch: Pruned, by_grown_node: np.ndarray) -> None:
-    """Likewise, from those that a Settler found."""
+    """Give each leaf the quantile that a Settler found on the GPU, and each split the mean of its children."""
     batch.values[batch.fitted_node_of] = by_grown_node
     _average_upwards(batch.trees, batch.nodes, batch.values)
 
 
 def _solve_huber(pull: _Pull, medians: np.ndarray, clip: Clip, n_steps: int) -> np.ndarray:
-    """Newton's method, within a bracket. Huber's pull is piecewise linear, with its zero within reach of the median."""
+    """Return the value at which each pull is zero, by Newton's method within a bracket around the median.
+
+    Huber's pull is piecewise linear, and its zero lies within the reach of the median.
+    """
     guesses = medians.copy()
     reach = clip.reach
     low = medians - (np.inf if clip.is_smooth else reach)
@@ -119,6 +128,7 @@ def _solve_huber(pull: _Pull, medians: np.ndarray, clip: Clip, n_steps: int) -> 
 
 @entry_point
 def _average_upwards(trees: FittedTreeArray, nodes: FittedNodeArray, values: Float64Array2D) -> None:
+    """Give each split the mean of its children's values, weighted by their cover."""
     root = 0
     for tree in range(len(trees)):
         for index in range(root + trees[tree].n_nodes - 1, root - 1, -1):

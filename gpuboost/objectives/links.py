@@ -1,4 +1,4 @@
-"""From raw scores to predictions."""
+"""The links, which turn raw scores into predictions."""
 
 from typing import Literal, assert_never
 
@@ -12,7 +12,7 @@ Link = Literal["identity", "sorted", "exp", "expm1", "sigmoid", "first", "logist
 
 
 def apply_link(link: Link, backend: Backend, scores: Array) -> Array:
-    """From [row][score] to values or probabilities, as [row][column]."""
+    """Turn raw scores, as [row][score], into values or probabilities, as [row][column]."""
     match link:
         case "identity":
             return scores

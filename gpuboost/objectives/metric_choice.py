@@ -1,4 +1,4 @@
-"""From `eval_metric` to the metrics of a fit."""
+"""Reading `eval_metric` into the metrics of a fit."""
 
 from typing import Any
 
@@ -16,14 +16,18 @@ def list_entries(eval_metric: Any) -> list[Any]:
 
 
 def is_function(entry: Any) -> bool:
-    """Or the name of a scorer."""
+    """Whether an entry of `eval_metric` is a function, a scorer or a scorer's name."""
     if not isinstance(entry, str):
         return callable(entry)
     return entry not in METRICS and entry in sklearn.metrics.get_scorer_names()
 
 
 def read_metrics(eval_metric: Any, objective: Objective, follows_objective: bool = False) -> list[Metric]:
-    """The last decides. With `follows_objective`, that of a custom objective is by default the objective itself."""
+    """Return the metrics that `eval_metric` asks for. The last one decides when to stop.
+
+    If it is None, that is the objective's default metric. With `follows_objective`, a user's objective then also has
+    its own loss measured, and that decides.
+    """
     own_name = objective.metric_name
     own = METRICS.get(own_name) or read_query_metric(own_name) or OwnLoss(own_name)
     if eval_metric is None:

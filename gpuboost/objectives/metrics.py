@@ -1,4 +1,4 @@
-"""The metrics that watch a fit, and their registry. Each is measured where the scores are."""
+"""The metrics that are measured after each round, and their registry. Each is measured on the scores' device."""
 
 import math
 import sys
@@ -22,15 +22,16 @@ from gpuboost.formulas.runtime.floats import log
 from gpuboost.objectives.base import CLASSIFICATION, REGRESSION, JointObjective, Objective
 from gpuboost.objectives.custom import Presenter
 
-Measure = Callable[[], Later[float]]  # of a table's scores as the work queued so far leaves them
+Measure = Callable[[], Later[float]]  # measures a table's scores as they will be after the work queued so far
 
 _LINK_CODES = {"exp": codes.EXPONENTIAL, "sigmoid": codes.SIGMOID, "expm1": codes.EXPONENTIAL_LESS_1}
 
 
 class ScoredTable:
-    """What a metric is measured on. `follow` gives the scores that a booster keeps up to date for some labels.
+    """The rows that a metric is measured on: their labels, and the scores that a booster keeps up to date.
 
-    `earlier_values` are the metrics at the end of the fit that a warm start goes on from.
+    `follow` asks the booster for those scores. In a warm start, `earlier_values` has each metric's value at the end of
+    the earlier fit.
     """
 
     def __init__(
@@ -54,7 +55,7 @@ class ScoredTable:
         self.scores = follow(labels._replace(weights=weights))
 
     def start_host_scores(self) -> EvalScores:
-        """A copy on the CPU, which can measure but cannot follow trees."""
+        """Return a copy of the scores on the CPU. It can be measured, but no tree can be added to it."""
         labels, scores = self.labels, self.scores.read_scores()
         no_bins = Bins(np.empty((0, len(labels.values)), np.uint8), len(labels.values), np.arange(1), np.empty(0, bool))
         return CpuBackend(1).start_eval_scores(
@@ -62,7 +63,7 @@ class ScoredTable:
         )
 
     def average(self, code: int, only_output: int = NONE) -> Later[float]:
-        """The weighted mean of a row's loss. Residuals are multiplied by `residual_factor`."""
+        """Return the weighted mean of the loss with this code. Residuals are multiplied by `residual_factor`."""
         if self.objective.n_classes == 1:
             return at_once(0.0)  # the only class is certain, though its one score reads like log odds
         link = self.objective.link
@@ -72,7 +73,7 @@ class ScoredTable:
         return then(self.scores.sum_losses(loss), lambda total: total / self._total_weight)
 
     def average_passes(self, joint: Joint) -> Measure:
-        """The weighted mean of the losses that these give the rows."""
+        """Return a measure that runs these passes, and takes the weighted mean of the losses that they write."""
         passes = self.scores.bind_passes(joint)
 
         def measure() -> Later[float]:
@@ -88,9 +89,9 @@ class Metric:
     is_for_classes: bool = False
     greater_is_better: bool = False
     has_known_direction: bool = True
-    follows_class_weight: bool = False  # as it is the loss that is trained on
-    needs_two_classes: ClassVar[bool] = False  # in a table, if it is for a classifier
-    calls_user: ClassVar[bool] = False  # who must not be shown a round after the last
+    follows_class_weight: bool = False  # true for the loss that is trained on, which `class_weight` weighs
+    needs_two_classes: ClassVar[bool] = False  # whether a classifier's table must hold at least two classes
+    calls_user: ClassVar[bool] = False  # whether it calls a user's code, which must see no round after the last
 
     def suits(self, objective: Objective) -> bool:
         return objective.task == (CLASSIFICATION if self.is_for_classes else REGRESSION) and objective.link != "sorted"
@@ -109,7 +110,7 @@ class MeanMetric(Metric):
 
 
 class OwnLoss(Metric):
-    """An objective's loss, which changes with its parameters."""
+    """The objective's own loss, at the objective's parameters."""
 
     def prepare(self, table: ScoredTable) -> Measure:
         if isinstance(table.objective, JointObjective):
@@ -118,7 +119,7 @@ class OwnLoss(Metric):
 
 
 class LogError(Metric):
-    """A negative prediction counts as 0."""
+    """The root mean squared error in log(1 + y). A negative prediction counts as 0."""
 
     def prepare(self, table: ScoredTable) -> Measure:
         if (least := table.labels.row_partition.extremes(table.labels.values)[0]) < 0:
@@ -127,9 +128,10 @@ class LogError(Metric):
 
 
 class NormalLoss(Metric):
-    """-log of the density, once all spreads are scaled to suit the table, as a finished model's are.
+    """The negative log density, after all spreads are scaled by the one factor that suits the table best.
 
-    The training rows' errors shrink faster than those of others, so the spreads as they stand would end a search early.
+    A finished model's spreads are scaled in the same way. Errors shrink faster on the training rows than on others, so
+    unscaled spreads would end a search too early.
     """
 
     def suits(self, objective: Objective) -> bool:
@@ -168,7 +170,7 @@ class Determination(Metric):
 
 @dataclass(frozen=True, kw_only=True)
 class AucMetric(Metric):
-    """With more than two classes: each against the rest, weighted by its fraction."""
+    """The area under a curve. With over two classes, each is set against the rest and weighted by its fraction."""
 
     code: int
     needs_two_classes = True

@@ -1,7 +1,7 @@
 """A normal distribution for each row, with a score for its mean and one for its spread.
 
-The standard deviation is `unit` exp(score / `unit`), where `unit` is that of all training rows. So both scores are in
-y's units, and the penalties mean what they do for squared error.
+The standard deviation is `unit` exp(score / `unit`), where `unit` is the standard deviation of all training rows.
+So both scores are in y's units, and the penalties mean what they do for squared error.
 """
 
 import math
@@ -18,12 +18,12 @@ from gpuboost.objectives.base import Objective, ObjectiveChoice, register
 from gpuboost.objectives.links import Link
 from gpuboost.objectives.regression import Regression, read_base_value
 
-_UNIT_OF_CONSTANT = 2.0**-40  # of its size
+_UNIT_OF_CONSTANT = 2.0**-40  # the unit of a constant y, as a fraction of that constant
 
 
 @register
 class Normal(Regression):
-    """Its calibration is a factor on the standard deviations."""
+    """The log loss of a normal distribution. Its calibration is a factor on the standard deviations."""
 
     name = "normal"
     code = losses.NORMAL

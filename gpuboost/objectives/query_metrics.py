@@ -1,4 +1,4 @@
-"""The metrics of a ranking: a value for each query, averaged with the mean weight of its rows."""
+"""The metrics of a ranking. Each has a value for every query, and weighs a query by the mean weight of its rows."""
 
 import re
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class QueryMetric(Metric):
     cutoff: int
 
     def _plan(self, labels: Labels) -> tuple[Joint, float]:
-        """With the mean over the rows that a perfect ranking has."""
+        """Return the passes that measure the queries, and the mean over rows that a perfect ranking would get."""
         assert labels.queries is not None
         perfect = labels.mean_of(1 / np.bincount(labels.queries)[labels.queries])
         return plan_queries(labels, codes.QUERY_METRIC, self.code, self.cutoff), perfect

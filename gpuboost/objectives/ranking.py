@@ -1,4 +1,4 @@
-"""The losses for ranking the rows of each query, and the queries as the formulas take them."""
+"""The losses for ranking the rows of each query, and the table of queries that their formulas read."""
 
 import math
 from typing import ClassVar
@@ -17,8 +17,8 @@ from gpuboost.objectives.base import RANKING, JointObjective, Objective, Objecti
 from gpuboost.objectives.regression import read_base_value
 
 _MAX_LABEL = 31
-_PAIRED_RANKS = 30  # each is paired with all rows below it, so a query's cost is linear in its rows
-_LARGE_QUERY_ROWS = 512  # from here on, more threads share a query
+_PAIRED_RANKS = 30  # only these top ranks are paired with all rows below, so a query's cost is linear in its rows
+_LARGE_QUERY_ROWS = 512  # a query with this many rows gets a larger team of threads
 _USUAL_QUERY_ROWS = 100
 _TIE_KEY = key_for(0, Purpose.TIES)
 
@@ -34,25 +34,26 @@ def _list_gains(code: int, labels: Labels) -> np.ndarray:
 
 
 def _find_ideals(code: int, cutoff: int, starts: np.ndarray, gains: np.ndarray, discounts: np.ndarray) -> np.ndarray:
+    """Return the best sum over the ranks that each query can reach."""
     if code == codes.NDCG:
         queries = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
         ranks = np.arange(len(gains)) - starts[queries]
         terms = gains[np.lexsort((-gains, queries))] * discounts[ranks] * (ranks < cutoff)
-        return np.bincount(queries, terms).astype(np.float64)  # of no rows, it would be integers
+        return np.bincount(queries, terms).astype(np.float64)  # with no rows, bincount gives integers
     n_relevant = np.add.reduceat(np.minimum(gains, 1), starts[:-1])
     return np.minimum(n_relevant, cutoff if code == codes.MEAN_PRECISION else 1)
 
 
 def plan_queries(labels: Labels, stage: int, code: int, cutoff: int, fraction: float = 1.0) -> Joint:
-    """`fraction` is each query's chance to be drawn."""
+    """Return the table of queries and the passes over it. `fraction` is each query's chance to be drawn."""
     assert labels.queries is not None
     n_rows, row_partition = len(labels.queries), labels.row_partition
     all_sizes = row_partition.count_keys(labels.queries)
     is_large = all_sizes >= _LARGE_QUERY_ROWS
     listed = np.append(np.flatnonzero(~is_large & (all_sizes > 0)), np.flatnonzero(is_large))
-    numbers = np.flatnonzero(np.bincount(labels.queries, minlength=len(all_sizes))[listed])  # those in this process
+    numbers = np.flatnonzero(np.bincount(labels.queries, minlength=len(all_sizes))[listed])  # this process's queries
     own_sizes = all_sizes[listed[numbers]]
-    # Shuffled within each query, as tables are often sorted by label and all scores tie at first.
+    # Each query's rows are shuffled, as tables are often sorted by label and all scores tie at first.
     tie_keys = random_for(_TIE_KEY, row_partition.number_rows(n_rows))  # no two are equal
     rows = np.argsort((labels.queries + is_large[labels.queries] * len(all_sizes)) << 32 | tie_keys)
     small_sizes, large_sizes = own_sizes[own_sizes < _LARGE_QUERY_ROWS], own_sizes[own_sizes >= _LARGE_QUERY_ROWS]
@@ -88,7 +89,7 @@ def check_relevance(values: np.ndarray) -> None:
 
 
 class Lambda(JointObjective):
-    """LambdaMART. A subclass says what a swap of two rows costs."""
+    """The LambdaMART loss. A subclass says what it costs to swap two rows."""
 
     task = RANKING
     pair_code: ClassVar[int]
@@ -113,7 +114,7 @@ class Lambda(JointObjective):
             raise ValueError(f"No query has two rows of different relevance, so there is nothing to rank by.{rule}")
 
     def list_responses(self, labels: Labels) -> Responses:
-        """Only a row's standing within its query matters."""
+        """Return each row's relevance less its query's mean, as only its standing within the query matters."""
         assert labels.queries is not None
         means = np.bincount(labels.queries, labels.values) / np.maximum(np.bincount(labels.queries), 1)
         return Responses([labels.values - means[labels.queries]], labels)

@@ -41,17 +41,17 @@ class Regression(Objective):
 
 
 class ResidualLoss(Regression):
-    """A loss of the score less the target. A subclass gives the constant that minimises it."""
+    """A loss that depends only on the score minus the target. A subclass finds the constant that minimises it."""
 
     default_option: ClassVar[float]
 
     @classmethod
     def read_parameters(cls, option: Any) -> tuple[float, ...]:
-        """One for each score."""
+        """Return the loss's parameter for each score, from the value of its option."""
         return (float(cls.default_option if option is None else option),) if cls.has_parameters else ()
 
     def find_best_constant(self, residuals: Labels, score: int, middle: float) -> float:
-        """`middle` is that of the residuals' range, and `residual_size` its width."""
+        """Return the constant with the least loss. The residuals span `residual_size`, centred on `middle`."""
         raise NotImplementedError
 
     @classmethod
@@ -92,11 +92,11 @@ class SquaredError(ResidualLoss):
         return self.residual_size
 
     def find_best_constant(self, residuals: Labels, score: int, middle: float) -> float:
-        # Around the middle, so that an offset costs no precision and a constant target is met exactly.
+        # Averaging around the middle loses no precision to an offset, and meets a constant target exactly.
         return middle + residuals.mean_of(residuals.values - middle)
 
     def find_typical_gradient(self, labels: Labels) -> float:
-        """Outliers shift the mean, and so every residual. Distances from the median still show the usual spread."""
+        """Return the median distance of y from its median. Outliers would shift the mean, and so every residual."""
         step = labels.n_all_rows // _SPREAD_SAMPLE_ROWS + 1
         sample = np.concatenate(labels.row_partition.gather(labels.row_partition.take_every(step, labels.values)))
         distances = np.abs(sample - np.median(sample, axis=0)).reshape(len(sample), -1).T
@@ -115,7 +115,7 @@ class Expectile(SquaredError):
     has_unit_hessian = False
 
     def find_best_constant(self, residuals: Labels, score: int, middle: float) -> float:
-        """Newton's method: a mean weighted by the side that each row is on, until no row changes side."""
+        """Find the expectile by Newton's method: weigh each row by its side of the guess, and take the mean again."""
         alpha = self.parameters[score]
         offsets = residuals.values - middle
         guess = 0.0
@@ -189,7 +189,7 @@ class Huber(ResidualLoss):
 
     @property
     def _clip(self) -> leaf_refits.Clip:
-        """At the slope, but no wider than can matter: sums are kept in fractions of it."""
+        """The bound on a residual's pull. It is the slope, but capped, because sums are kept as fractions of it."""
         return leaf_refits.Clip(min(self.parameters[0], 2.0**10 * (self.residual_size or 1.0)), self.has_round_corners)
 
     def find_best_constant(self, residuals: Labels, score: int, middle: float) -> float:
@@ -210,7 +210,7 @@ class PseudoHuber(Huber):
 
 @register
 class SquaredLogError(Regression):
-    """Squared error in log(1 + y), which is what the score stands for."""
+    """The squared error in log(1 + y). The score stands for that logarithm."""
 
     name = "squared_log_error"
     synonyms = ("reg:squaredlogerror",)
@@ -242,7 +242,7 @@ class SquaredLogError(Regression):
 
 @register
 class CrossEntropy(Regression):
-    """For a y that is a probability or a fraction. The score is its log odds."""
+    """The log loss for a y that is a probability or a fraction. The score is its log odds."""
 
     name = "cross_entropy"
     synonyms = ("reg:logistic",)
@@ -253,7 +253,7 @@ class CrossEntropy(Regression):
 
     @classmethod
     def start(cls, choice: ObjectiveChoice, labels: Labels) -> Objective:
-        """As a classifier does, it starts from the margins alone if there are any."""
+        """Start from the log odds of y's mean. With margins, start from those alone, as a classifier does."""
         objective = cls(np.empty(0))
         objective.check_targets(labels.values)
         if choice.base_score is None:
@@ -275,7 +275,7 @@ class CrossEntropy(Regression):
 
 @register
 class Tweedie(Regression):
-    """The score is the log of the mean."""
+    """The Tweedie deviance. The score is the log of the mean."""
 
     name = "tweedie"
     synonyms = ("reg:tweedie",)
@@ -345,7 +345,7 @@ class Gamma(Tweedie):
 
 
 def _find_best_rate(labels: Labels, power: float) -> float:
-    """The constant by which exp(margin) is best multiplied."""
+    """Return the constant c for which c * exp(margin) has the least Tweedie deviance."""
     if labels.margins is None:
         return labels.mean_of(labels.values)
     margins = labels.margins[:, 0]

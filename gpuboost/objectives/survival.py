@@ -1,4 +1,4 @@
-"""What the losses for a time to an event share. Their score is a risk: the higher, the sooner."""
+"""The base class of the losses for a time to an event. A score is a risk: a higher one means an earlier event."""
 
 import numpy as np
 
@@ -13,9 +13,9 @@ class Survival(JointObjective):
             raise ValueError("y has no event: every row is censored, so no row is known to fail before another.")
 
     def find_survival(self, scores: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """The probability of outliving each time, as [row][time]."""
+        """Return each row's probability of outliving each time, as [row][time]."""
         raise NotImplementedError
 
     def find_medians(self, scores: np.ndarray) -> np.ndarray:
-        """The first time at which that is a half or less, or infinity."""
+        """Return the first time at which each row's probability of survival is a half or less, or else infinity."""
         raise NotImplementedError

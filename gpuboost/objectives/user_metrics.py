@@ -21,6 +21,8 @@ from gpuboost.warning import warn
 
 @dataclass(frozen=True, kw_only=True)
 class FunctionMetric(Metric):
+    """A user's function of the targets and the predictions."""
+
     function: Callable[..., Any]
     needs_two_classes = True
     calls_user = True
@@ -48,7 +50,7 @@ class FunctionMetric(Metric):
 
 
 class ScorerMetric(FunctionMetric):
-    """A scorer asks an estimator for predictions, so it is given one that has them ready. It sees the real labels."""
+    """A scikit-learn scorer. It gets the user's own labels, and a stand-in estimator with the predictions ready."""
 
     def _call(self, table: ScoredTable, scores: np.ndarray) -> Any:
         labels = table.labels
@@ -81,7 +83,7 @@ class _Classified(ClassifierMixin, BaseEstimator):
 
 @dataclass(frozen=True, kw_only=True)
 class ObjectiveChange(Metric):
-    """A custom objective's loss, less its value at the start. Only its gradient is known, so that is integrated.
+    """The change in a custom objective's loss since the start. Only its gradient is known, so that is integrated.
 
     Each round adds the mean of the gradients before and after it, times its step: the trapezoid rule.
     """
@@ -99,7 +101,7 @@ class ObjectiveChange(Metric):
 
         try:
             scores, gradients = find_slope()
-        except (IndexError, ValueError) as error:  # as when it has an array of its own for the training rows
+        except (IndexError, ValueError) as error:  # for example, if it reads its own array of training rows
             warn(
                 f"The objective fails on rows that it does not train on ({error}), so {self.fallback.name} stands in "
                 "for it. Give an eval_metric that suits it."
@@ -126,13 +128,14 @@ def _name_scorer(scorer: Any) -> str:
 
 
 def read_function(function: Callable[..., Any]) -> FunctionMetric:
+    """Return the metric that calls this function or scorer, with its name and its direction."""
     if isinstance(function, type(sklearn.metrics.get_scorer("r2"))):
         return ScorerMetric(_name_scorer(function), greater_is_better=True, function=function)
     layers = [function]
     while isinstance(layers[-1], partial):
         layers.append(layers[-1].func)
     name = next((each.__name__ for each in layers if hasattr(each, "__name__")), type(layers[-1]).__name__)
-    # scikit-learn's convention. Minimising its roc_auc_score would keep the worst round.
+    # scikit-learn's functions named `*_score` are higher when better. Minimising one would keep the worst round.
     inner = inspect.unwrap(layers[-1])
     is_score = str(getattr(inner, "__module__", "")).startswith("sklearn.") and name.endswith("_score")
     declared = next((each.greater_is_better for each in layers if hasattr(each, "greater_is_better")), None)

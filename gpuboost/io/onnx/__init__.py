@@ -11,7 +11,7 @@ from gpuboost.io.onnx.trees import add_trees
 
 
 def export(ensemble: Ensemble, path: FilePath, score_scale: float, classes: np.ndarray | list | None) -> None:
-    """`classes` is a list if there are several outputs of labels."""
+    """Write a model as an ONNX file. For a classifier with several outputs, `classes` has an array for each."""
     if len(ensemble.walked.nodes) > len(ensemble.forest.nodes):
         raise ValueError("ONNX cannot hold surrogate splits.")
     graph = Graph()

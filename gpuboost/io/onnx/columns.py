@@ -1,4 +1,4 @@
-"""The graph's inputs, and what `encode` makes of them."""
+"""The inputs of the ONNX graph, and the operators that encode them as a model's `encode` does."""
 
 import operator
 import re
@@ -27,10 +27,10 @@ _DAYS_IN_400_YEARS, _DAYS_IN_4_YEARS, _DAYS_IN_5_MONTHS = 146_097, 1461, 153
 
 
 class Columns:
-    """An input for each column, by its name. A table of plain numbers with no names is one input, "X"."""
+    """The graph's inputs: one named after each column, or a single "X" for a table of unnamed plain numbers."""
 
     def __init__(self, graph: Graph, schema: Schema, used: np.ndarray) -> None:
-        """`used` has the columns of the matrix that will be asked for."""
+        """Declare the inputs. `used` lists the columns of the encoded matrix that will be asked for."""
         self._schema = schema
         self._encoded: dict[int, Tensor] = {}
         self._is_matrix = schema.names is None and schema.is_plain
@@ -50,18 +50,18 @@ class Columns:
         self._read_texts(used.tolist())
 
     def make_zeros(self) -> Tensor:
-        """As [row][1]."""
+        """Return a zero for each row, as [row][1]."""
         return self._inputs[0].size(0).apply("ConstantOfShape", value=np.zeros(1)).reshape(-1, 1)
 
     def encode(self, position: int) -> Tensor:
-        """A column of the matrix, as doubles."""
+        """Return a column of the encoded matrix, as doubles."""
         if position not in self._encoded:
             is_given = position < self._schema.n_columns
             self._encoded[position] = self._read(position) if is_given else self._derive(position)
         return self._encoded[position]
 
     def encode_several(self, positions: list[int]) -> list[Tensor]:
-        """Those columns of the matrix, which are ascending, in parts of [row][column].
+        """Return the encoded columns at these ascending positions, as parts of the shape [row][column].
 
         The columns of "X" are one part, so that thousands of them need only one node.
         """
@@ -70,7 +70,7 @@ class Columns:
         return parts + [self.encode(each).reshape(-1, 1) for each in positions[n_given:]]
 
     def look_up(self, position: int, categories: Any, values: Any, default: float = np.nan) -> Tensor:
-        """A value for each category of a column of the matrix."""
+        """Return the value that belongs to each row's category, in a column of the encoded matrix."""
         categories = np.array(categories, np.float64)
         seconds = self._keep_coarse_times(position, categories)
         if (np.abs(seconds - seconds.round(6)) > 4 * np.spacing(np.abs(seconds))).any():
@@ -94,7 +94,7 @@ class Columns:
             self._check_integers(position, [column.origin + int(each) for each in thresholds])
 
     def _keep_coarse_times(self, position: int, encoded: np.ndarray) -> np.ndarray:
-        """Those that are times which the input holds only to the microsecond."""
+        """Return those of a column's values that are times too large for a double to hold their nanoseconds."""
         column = self._schema.matrix_columns[position]
         return encoded[(column.kind in _TIMES) & (np.abs(encoded + column.origin) >= _NANOSECOND_RANGE)]
 
@@ -109,7 +109,7 @@ class Columns:
             raise ValueError(f"{self._schema.title(position)} has integers that ONNX's 64 bits cannot hold.")
 
     def _read_texts(self, used: list[int]) -> None:
-        """Encode all the columns of text that the used ones are, or are derived from."""
+        """Encode every column of text that is used, or from which a used column is derived."""
         schema = self._schema
         given = {each for each in used if each < schema.n_columns}
         given.update(*(schema.derived[each - schema.n_columns].sources for each in used if each >= schema.n_columns))
@@ -162,14 +162,14 @@ def _input_type(column: ColumnSchema) -> type:
 
 
 def _count_seconds(seconds: Tensor, origin: int) -> Tensor:
-    """Since the origin. A time such as 0.1 past a second is not exact in a double, so its fraction is restored."""
+    """Return the seconds since the origin. Fractions are rounded, as a double holds one such as 0.1 inexactly."""
     whole = seconds // 1
     steps = (seconds.apply("Abs") < _NANOSECOND_RANGE).where(1e9, 1e6)
     return whole - origin + ((seconds - whole) * steps).apply("Round") / steps
 
 
 def _find_distance(integers: Tensor, origin: int) -> Tensor:
-    """`integers - origin` with one rounding and no overflow, as each half of an integer is exact in a double."""
+    """Return `integers - origin` with one rounding and no overflow. Each half of an integer is exact in a double."""
     high = integers.apply("Div", 2**32)
     low = integers.apply("Sub", high.apply("Mul", 2**32))
     origin_high, origin_low = divmod(origin, 2**32)
@@ -178,6 +178,7 @@ def _find_distance(integers: Tensor, origin: int) -> Tensor:
 
 
 def _find_part(part: str, seconds: Tensor) -> Tensor:
+    """Return the hour, weekday, day or month of whole seconds since 1970."""
     if part == "hour":
         return seconds // _HOUR % 24
     days = seconds // _DAY

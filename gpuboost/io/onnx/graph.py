@@ -11,14 +11,14 @@ import onnx
 from onnx import helper, numpy_helper
 
 ML, ONNXRUNTIME = "ai.onnx.ml", "com.microsoft"
-_OPERATOR_SETS = {"": 20, ML: 4, ONNXRUNTIME: 1}  # the first to join strings, and the first to look up doubles
+_OPERATOR_SETS = {"": 20, ML: 4, ONNXRUNTIME: 1}  # 20 is needed to join strings, and 4 to look up doubles
 _IR_VERSION = 9
-_MOST_BYTES = 2**31 - 1  # of a protocol buffer
+_MOST_BYTES = 2**31 - 1  # the largest size of a protocol buffer
 
 
 @dataclass(frozen=True)
 class Tensor:
-    """The arithmetic operators are for doubles."""
+    """A value in the graph. Its methods add nodes, and its arithmetic operators work on doubles."""
 
     graph: "Graph"
     name: str
@@ -57,19 +57,19 @@ class Tensor:
         return self.apply("Cast", to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def reshape(self, *sizes: int) -> "Tensor":
-        """A size of 0 keeps the size that the axis has."""
+        """Return the tensor in another shape. A size of 0 keeps the size that the axis has."""
         return self.apply("Reshape", list(sizes))
 
     def size(self, axis: int) -> "Tensor":
-        """As a vector of one integer."""
+        """Return the size of an axis, as a vector of one integer."""
         return self.apply("Shape", start=axis, end=axis + 1)
 
     def take(self, positions: Any, axis: int = 0) -> "Tensor":
-        """A single position drops the axis."""
+        """Return the entries at these positions of an axis. A single position drops the axis."""
         return self.apply("Gather", positions, axis=axis)
 
     def look_up(self, keys: np.ndarray, values: Any, default: float | str = np.nan) -> "Tensor":
-        """Text if the default is text, and otherwise doubles."""
+        """Replace each entry by the value of its key. The result is text if `default` is, and otherwise doubles."""
         if not len(keys):
             keys, values = np.array([""] if keys.dtype == object else [0], keys.dtype), [default]
         dtype = object if isinstance(default, str) else np.float64
@@ -88,7 +88,7 @@ class Graph:
         self._inputs: dict[str, onnx.ValueInfoProto] = {}
         self._outputs: list[onnx.ValueInfoProto] = []
         self._domains: set[str] = set()
-        prefix = uuid.uuid5(uuid.NAMESPACE_OID, "gpuboost").hex[:8]  # no column is named so
+        prefix = uuid.uuid5(uuid.NAMESPACE_OID, "gpuboost").hex[:8]  # so that no name clashes with a column's
         self._names = (f"{prefix}_{number}" for number in itertools.count())
 
     def add_input(self, name: str, dtype: Any, *width: int) -> Tensor:
@@ -97,7 +97,7 @@ class Graph:
         return Tensor(self, name)
 
     def add_optional_input(self, name: str, default: np.ndarray) -> Tensor:
-        """The default has one row."""
+        """Declare an input that the caller may leave out. `default` has one row."""
         self._constants.append(numpy_helper.from_array(default, name))
         return self.add_input(name, default.dtype, *default.shape[1:])
 
@@ -107,7 +107,7 @@ class Graph:
         self._outputs.append(_declare(name, dtype, ["rows", *width]))
 
     def apply(self, operator: str, *operands: Any, n_outputs: int = 1, output: int = 0, **attributes: Any) -> Tensor:
-        """One of its outputs. Any operand but a Tensor becomes a constant, and None leaves an optional one out."""
+        """Add a node, and return one of its outputs. A plain operand becomes a constant, and None is left out."""
         inputs = ["" if each is None else self._name_operand(each) for each in operands]
         outputs = list(itertools.islice(self._names, n_outputs))
         for name, value in attributes.items():
@@ -119,7 +119,7 @@ class Graph:
     def make_body(
         self, function: Callable[..., Sequence[Tensor]], inputs: Sequence[tuple[Any, int]], outputs: Sequence[Any]
     ) -> onnx.GraphProto:
-        """The subgraph of an If, a Loop or a Scan. Each input is a dtype and a rank, and each output a dtype."""
+        """Return the subgraph of an If, a Loop or a Scan. An input is a dtype and a rank, and an output a dtype."""
         outer = self._nodes, self._constants
         self._nodes, self._constants = [], []
         given = [_declare(next(self._names), dtype, [None] * rank) for dtype, rank in inputs]
@@ -134,7 +134,7 @@ class Graph:
     def map_blocks(self, function: Callable[..., Tensor], tensors: Sequence[Tensor], most_rows: Tensor | int) -> Tensor:
         """Apply a function to the tensors' rows a block at a time, which bounds the memory that it takes.
 
-        It must give doubles as [row][column].
+        The function must return doubles as [row][column].
         """
         n_rows = tensors[0].size(0)
         n_blocks = n_rows.apply("Div", most_rows).apply("Add", 1)

@@ -1,4 +1,4 @@
-"""From the raw scores to the graph's outputs."""
+"""The end of the ONNX graph, which turns raw scores into predictions, labels and probabilities."""
 
 from typing import assert_never
 
@@ -8,7 +8,7 @@ from gpuboost.explain.ensemble import Ensemble
 from gpuboost.io.onnx.graph import Graph, Tensor
 from gpuboost.objectives.links import Link
 
-_EXP_LIMIT = 700.0  # at which prediction clips a score
+_EXP_LIMIT = 700.0  # `predict` clips a score to this size before it takes the exponential
 
 
 def write_outputs(
@@ -32,7 +32,7 @@ def write_outputs(
 
 
 def _write_classes(graph: Graph, scores: Tensor, probabilities: Tensor, classes: np.ndarray, suffix: str) -> None:
-    """The scores decide the label, as scores that differ can round to equal probabilities."""
+    """Add the outputs for labels and probabilities. The scores choose the label, as probabilities may round to ties."""
     labels = _convert_labels(classes)
     positions = scores.apply("ArgMax", axis=1, keepdims=0)
     graph.add_output(f"label{suffix}", graph.apply("Gather", labels, positions), labels.dtype)
@@ -40,7 +40,7 @@ def _write_classes(graph: Graph, scores: Tensor, probabilities: Tensor, classes:
 
 
 def _convert_labels(classes: np.ndarray) -> np.ndarray:
-    """To a dtype of ONNX's, in which text is an object."""
+    """Return the labels in a dtype that ONNX has. Text has the dtype object."""
     if all(isinstance(each, str) for each in classes):
         return np.array(list(map(str.__str__, classes)), object)
     labels = np.array(classes.tolist()) if classes.dtype == object else classes

@@ -23,16 +23,17 @@ from gpuboost.io.onnx.graph import ONNXRUNTIME, Tensor
 
 _NUMBER_FORM = re.compile(r"(-?)(\d+\.\d*)")
 _UNMATCHED = -1.0
-_FOREIGN = "A"  # stands for each character that no key has. Keys have no capitals
+_FOREIGN = "A"  # replaces each character that is in no key. It matches nothing, as keys have no capitals
 _N_COMBINING_CLASSES = 256
 _TEXTS_PER_BLOCK = 256
 _SHORT_TEXT = "(?s).{0,500}"
 
 
 def find_codes(texts: Sequence[Tensor], columns: Sequence[ColumnSchema]) -> Tensor:
-    """What the function of this name in `encoding.py` gives for each column, as [column][row].
+    """Return the code of each text's category, as [column][row], just as `find_codes` in `encoding.py` does.
 
-    The columns share one search by spelling, which a batch with only known texts skips.
+    Texts that match no category exactly are then searched for by spelling. All columns share that search, and a batch
+    with only known texts skips it.
     """
     graph = texts[0].graph
     codes = graph.apply("Concat", *map(_look_up_exactly, texts, columns), axis=0)
@@ -60,9 +61,9 @@ def _look_up_exactly(texts: Tensor, column: ColumnSchema) -> Tensor:
 
 
 def _find_spellings(texts: Tensor, positions: Tensor, columns: Sequence[ColumnSchema]) -> Tensor:
-    """The code of each text in the column at its position."""
+    """Return each text's code, found by spelling. `positions` says which of the columns each text comes from."""
     number_of_key: dict[str, int] = {}
-    code_of_pair = {}  # by a number for the pair of a key and a column
+    code_of_pair = {}  # its keys are numbers that each stand for a text's key and a column
     for position, column in enumerate(columns):
         for key, code in _index_keys(column.code_of_spelling).items():
             code_of_pair[number_of_key.setdefault(key, len(number_of_key)) * len(columns) + position] = code
@@ -77,7 +78,7 @@ def _find_spellings(texts: Tensor, positions: Tensor, columns: Sequence[ColumnSc
 
 
 def _find_keys(texts: Tensor, known_keys: list[str]) -> Tensor:
-    """The position of each text's key among the known, as [text][1]."""
+    """Return the position of each text's key in `known_keys`, as [text][1]."""
     alphabet = set("".join(known_keys) + " +.0")
     keys = _space_words(_fold(texts, alphabet))
     marks = sorted(filter(unicodedata.combining, alphabet))
@@ -89,7 +90,7 @@ def _find_keys(texts: Tensor, known_keys: list[str]) -> Tensor:
 
 
 def _index_keys(code_of_spelling: dict[str, int]) -> dict[str, int]:
-    """Forms that share a key are left out, as a text with that key could be either."""
+    """Return the code of each key. Spellings that share a key are left out, as a text with it could be either."""
     keys = list(map(_make_key, code_of_spelling))
     counts = Counter(keys)
     return {key: code for key, code in zip(keys, code_of_spelling.values(), strict=True) if counts[key] == 1}
@@ -103,7 +104,7 @@ def _make_key(form: str) -> str:
 
 @cache
 def _list_folds() -> dict[str, str]:
-    """What each character becomes in a key, if that is not itself."""
+    """Return what each character becomes in a key, for the characters that change."""
     assigned = (each for each in map(chr, range(sys.maxunicode + 1)) if unicodedata.category(each) not in ("Cn", "Co"))
     # The bars keep a space from being stripped, and a digit from being read as a number.
     folds = ((each, unicodedata.normalize("NFD", normalise(f"|{each}|")[1:-1])) for each in assigned)
@@ -141,12 +142,12 @@ def _trim_numbers(keys: Tensor, digits: str) -> Tensor:
 
 
 def _split(texts: Tensor) -> Tensor:
-    """As [text][character], padded with "". No standard operator can do this."""
+    """Split texts into [text][character], padded with "". No standard operator can do this."""
     return texts.apply("Tokenizer", domain=ONNXRUNTIME, mark=0, mincharnum=1, pad_value="", separators=[""])
 
 
 def _join(pieces: Tensor) -> Tensor:
-    """From [text][piece] to texts. Each turn of the loop joins neighbours, which halves the number of pieces."""
+    """Join [text][piece] into texts. Each turn of the loop joins neighbours, which halves the number of pieces."""
     graph = pieces.graph
     blanks = graph.apply("Expand", "", pieces.size(0)).reshape(-1, 1)
 

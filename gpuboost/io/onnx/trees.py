@@ -1,4 +1,4 @@
-"""The trees: a TreeEnsembleRegressor finds each row's leaves, and the graph adds up their values.
+"""The trees in the ONNX graph. A TreeEnsembleRegressor finds each row's leaves, and the graph adds up their values.
 
 That operator could add them itself, but it rounds its sums to float32, and their order depends on its threads. Either
 would break a tie between classes in another way than `predict` does.
@@ -15,11 +15,11 @@ from gpuboost.io.onnx.graph import ML, Graph, Tensor, check_bytes
 
 _MOST_LEAVES = 2**24  # a leaf's number leaves the operator as a float32
 _MOST_TESTS_IN_A_ROW = 5000  # onnxruntime opens a tree by recursion, and at 20,000 it overflows a stack of 8 MiB
-_VALUES_PER_BLOCK = 2**19  # that a block of rows takes from its leaves
+_VALUES_PER_BLOCK = 2**19  # the most leaf values that are gathered at once, for a block of rows
 
 
 class _Test(NamedTuple):
-    """A node of ONNX's, which asks whether a feature is at most a value. Its numbers count within its tree."""
+    """A node of an ONNX tree, which asks whether a feature is at most a value. Nodes are numbered within the tree."""
 
     tree: int
     node: int
@@ -32,7 +32,7 @@ class _Test(NamedTuple):
 
 
 def add_trees(graph: Graph, columns: Columns, ensemble: Ensemble, start_scores: Tensor) -> Tensor:
-    """The raw scores, as [row][score], with the same bits as prediction gives them."""
+    """Add the trees to the graph, and return the raw scores as [row][score]. Their bits equal those of `predict`."""
     forest = ensemble.forest
     values = ensemble.summed_values[~ensemble.is_split]
     check_bytes(values.nbytes)
@@ -53,7 +53,7 @@ def add_trees(graph: Graph, columns: Columns, ensemble: Ensemble, start_scores: 
 
 
 def _read_features(graph: Graph, columns: Columns, ensemble: Ensemble) -> tuple[list[int], Tensor]:
-    """The features that are split on, and a matrix of them in that order: numbers, and then the bins of categories."""
+    """Return the features that are split on, and a matrix of them: first the numbers, then the categories' bins."""
     nodes, tables = ensemble.forest.nodes, ensemble.forest.categories
     used = np.unique(nodes["feature"][ensemble.is_split]).tolist()
     numeric, categorical = [each for each in used if each not in tables], [each for each in used if each in tables]
@@ -67,7 +67,7 @@ def _read_features(graph: Graph, columns: Columns, ensemble: Ensemble) -> tuple[
 
 
 def _describe_trees(ensemble: Ensemble, features: list[int]) -> dict[str, Any]:
-    """The operator's attributes. Each tree is a target of its own, and gives its leaf's number among all leaves."""
+    """Return the operator's attributes. Each tree is its own target, and outputs its leaf's number among all leaves."""
     leaves = np.flatnonzero(~ensemble.is_split)
     trees = ensemble.tree_of_node[leaves]
     tests = _Test._make(map(list, zip(*_list_tests(ensemble, features), strict=True)))  # a list in each field
@@ -117,7 +117,7 @@ def _list_tests(ensemble: Ensemble, features: list[int]) -> list[_Test]:
 
 
 def _test_bins(split: _Test, bins: np.ndarray, left_words: np.ndarray, next_number: int) -> list[_Test]:
-    """A categorical split as a chain of cuts, one after each run of bins that go the same way.
+    """Return a categorical split as a chain of cuts, one after each run of bins that go the same way.
 
     Tests of equality would be wrong: onnxruntime merges those whose subtrees it takes for equal, and in comparing
     subtrees it overlooks the way of missing values and all but a leaf's first value.

@@ -15,7 +15,7 @@ from gpuboost.io.xgboost.thresholds import LARGEST, Float32Thresholds, is_too_fi
 from gpuboost.io.xgboost.trees import Tests, convert_splits, shape_tree, write_numbers
 from gpuboost.warning import warn
 
-# Each with the base_score whose raw score is zero.
+# For each link: XGBoost's objective, and the base_score that stands for a raw score of zero.
 _OBJECTIVES: dict[str, tuple[dict[str, Any], float]] = {
     "identity": ({"name": "reg:squarederror", "reg_loss_param": {"scale_pos_weight": "1"}}, 0.0),
     "logistic": ({"name": "binary:logistic", "reg_loss_param": {"scale_pos_weight": "1"}}, 0.5),
@@ -48,7 +48,7 @@ def write_json(document: dict[str, Any]) -> bytes:
 def make_document(
     ensemble: Ensemble, cuts: Sequence[FeatureCuts], start: np.ndarray, options: Options
 ) -> dict[str, Any]:
-    """`start` goes into the first trees.
+    """Return the model as XGBoost's JSON data. The starting scores, `start`, are added to the first trees' leaves.
 
     XGBoost's `base_margin` replaces its `base_score`, and ours is added to the start. With the start in the trees,
     both libraries add the margin to it.
@@ -102,7 +102,10 @@ def make_document(
 
 
 def _check_precision(ensemble: Ensemble, cuts: Sequence[FeatureCuts], thresholds: Float32Thresholds) -> None:
-    """Of the columns that XGBoost could be given as they are. Not every model keeps its `cuts`."""
+    """Refuse a column of plain numbers whose splits float32 cannot express.
+
+    XGBoost could be given such a column without `encode`. A model that keeps no `cuts` is judged by its thresholds.
+    """
     schema = ensemble.schema
     for column, (ours, _) in thresholds.by_column.items():
         if column >= schema.n_columns or not schema.columns[column].is_plain:
@@ -120,6 +123,7 @@ def _check_precision(ensemble: Ensemble, cuts: Sequence[FeatureCuts], thresholds
 
 
 def _check_absent_entries(ensemble: Ensemble, tests: Tests) -> None:
+    """Refuse a model of a sparse matrix in which zeros and NaN go different ways."""
     differs = ensemble.is_split & (tests.zero_goes_left != tests.missing_goes_left)
     if ensemble.schema.was_sparse and differs.any():
         raise ValueError(

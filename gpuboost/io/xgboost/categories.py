@@ -1,4 +1,4 @@
-"""The categories' names, by which XGBoost from 3.1 on recodes a frame. A name's position is what `encode` gives.
+"""The categories' names, by which XGBoost from 3.1 on recodes a frame. A name's position is its code in `encode`.
 
 Up to 3.2, XGBoost takes a name that it does not find for the next one in order. So each name has a decoy just before
 it, which no split lists. A new or forgotten name then goes the way of a missing value, as it does in `predict`.
@@ -22,7 +22,7 @@ _LAST_TEXT = "\x7f\x7f"  # in the order of signed bytes
 
 
 def name_categories(ensemble: Ensemble) -> dict[str, Any]:
-    """Nothing, if no split depends on a name."""
+    """Return the entry of XGBoost's model that names the categories. It is empty if no split depends on a name."""
     schema, used = ensemble.schema, set(ensemble.columns.tolist())
     has_names = [column.is_categorical or column.categories is not None for column in schema.columns]
     if not used.intersection(np.flatnonzero(has_names).tolist()):
@@ -54,7 +54,7 @@ def name_categories(ensemble: Ensemble) -> dict[str, Any]:
 
 
 def _encode_texts(names: Sequence[Any]) -> _Encoding:
-    """XGBoost compares bytes as signed, so that a letter beyond ASCII comes before "A"."""
+    """List and sort text names with their decoys. XGBoost compares signed bytes, so non-ASCII comes before "A"."""
     decoys = sorted({_make_decoy(name) for name in names if name} | {_LAST_TEXT})
     texts = [np.frombuffer((name or "").encode(), np.int8).tolist() for name in (*names, *decoys)]
     offsets = np.cumsum([0, *map(len, texts)]).tolist()
@@ -62,7 +62,7 @@ def _encode_texts(names: Sequence[Any]) -> _Encoding:
 
 
 def _make_decoy(name: str) -> str:
-    """Text that comes just before this name.
+    """Return a text that sorts just before this name.
 
     XGBoost 3.2 keeps only as many bytes of a frame's name as it has characters. What is left must still find the name.
     """
@@ -73,7 +73,7 @@ def _make_decoy(name: str) -> str:
 
 
 def _encode_integers(names: Sequence[Any], column: ColumnSchema) -> _Encoding:
-    """XGBoost refuses a frame whose categories have another dtype than the file's."""
+    """List and sort integer names with their decoys, in the column's dtype. XGBoost refuses a frame with another."""
     dtype = column.integer_type or "int64"
     limits, known = np.iinfo(dtype), {name for name in names if name is not None}
     if any(not limits.min <= name <= limits.max for name in known):
@@ -85,5 +85,5 @@ def _encode_integers(names: Sequence[Any], column: ColumnSchema) -> _Encoding:
 
 
 def _sort(keys: list[Any], names: Sequence[Any]) -> list[int]:
-    """XGBoost takes the first of equal keys, so a decoy or a forgotten name comes after a real one."""
+    """Return the order of the keys. XGBoost takes the first of equal keys, so real names go before all others."""
     return sorted(range(len(keys)), key=lambda code: (keys[code], code >= len(names) or names[code] is None))

@@ -1,4 +1,4 @@
-"""Our tests `x <= t` on float64 as XGBoost's `float32(x) < T`, and the values that make the two agree on every row."""
+"""Converting our float64 tests `x <= t` to XGBoost's `float32(x) < T`, and moving values so that the two agree."""
 
 from itertools import pairwise
 
@@ -10,20 +10,20 @@ from gpuboost.formulas.layouts.records import NONE
 LARGEST = float(np.finfo(np.float32).max)
 MOST_CATEGORY = 2**24 - 1
 
-_DECIMAL_ERROR = 1e-12  # relative. The midpoint of two decimals misses the decimal between them by less
-_MOST_MERGED = 0.01  # of a column's distinct values
-_LOW_BITS = (1 << 20) - 1  # of a float64; the midpoint of two float32 of like size has none of them set
+_DECIMAL_ERROR = 1e-12  # the midpoint of two decimals is nearer than this, relatively, to the decimal between them
+_MOST_MERGED = 0.01  # the fraction of a column's distinct values that float32 may merge
+_LOW_BITS = (1 << 20) - 1  # these bits of a float64 are zero in the midpoint of two float32 of similar size
 _LARGEST_RANK = 0x7F7FFFFF
 
 
 class Float32Thresholds:
-    """Each column's distinct finite thresholds, with a float32 for each. Those are distinct too."""
+    """Each column's distinct finite thresholds, and a distinct float32 that stands for each."""
 
     def __init__(self, ensemble: Ensemble) -> None:
         nodes = ensemble.forest.nodes
         is_categorical = nodes["category_set"] != NONE
         zero_filled = set(ensemble.schema.zero_filled)
-        # What stands for a category that is no code. In a column where NaN counts as 0, it is one that no split lists.
+        # A value that is no valid code becomes NaN. Where NaN counts as 0, it becomes -1, which no split lists.
         self._strangers = {
             table.column: -1 if table.column in zero_filled else np.nan
             for feature in np.unique(nodes["feature"][is_categorical]).tolist()
@@ -59,7 +59,7 @@ def are_codes(values: np.ndarray) -> np.ndarray:
 
 
 def is_too_fine(values: np.ndarray) -> bool:
-    """Whether float32 merges a notable share of these ascending values, as it does seconds since 1970."""
+    """Whether float32 merges a notable fraction of these ascending values, as it does with seconds since 1970."""
     values = values[np.isfinite(values)]
     are_apart = np.diff(values) > _DECIMAL_ERROR * np.abs(values[1:])
     nearest = _as_float32(values)
@@ -72,10 +72,11 @@ def _as_float32(values: np.ndarray) -> np.ndarray:
 
 
 def _convert(thresholds: np.ndarray) -> np.ndarray:
-    """From ascending thresholds. All values that round to a threshold's own float32 have to go one way.
+    """Return a float32 for each of a column's ascending thresholds.
 
-    The likeliest of them decides. That is a decimal of up to six digits, if the threshold is one and the column did not
-    hold float32. Otherwise it is the float32 itself.
+    All values that round to the same float32 as a threshold must go one way, so they go the way of the likeliest one.
+    That is a decimal of up to six digits, if the threshold is one and the column did not hold float32. Otherwise it is
+    the float32 itself.
     """
     nearest = _as_float32(thresholds)
     decimals = nearest.astype(str).astype(np.float64)
@@ -86,14 +87,14 @@ def _convert(thresholds: np.ndarray) -> np.ndarray:
 
 
 def _are_decimals(thresholds: np.ndarray, decimals: np.ndarray, n_digits: int) -> np.ndarray:
-    """`decimals` has the shortest decimal that stands for each threshold's float32."""
+    """Whether each threshold is a decimal of up to `n_digits`. `decimals` has the shortest decimal of its float32."""
     is_decimal = np.abs(decimals - thresholds) <= _DECIMAL_ERROR * np.abs(decimals)
     is_decimal[is_decimal] = [float(f"{each:.{n_digits}g}") == each for each in decimals[is_decimal].tolist()]
     return is_decimal
 
 
 def _lie_between_float32(thresholds: np.ndarray, decimals: np.ndarray) -> bool:
-    """Whether most thresholds have few bits and many digits. Midpoints of short decimals have the reverse.
+    """Whether the column seems to have held float32: most of its thresholds have few bits and many digits.
 
     A model does not record its columns' dtypes, and a midpoint of two float32 can be a short decimal by chance.
     """
@@ -102,7 +103,7 @@ def _lie_between_float32(thresholds: np.ndarray, decimals: np.ndarray) -> bool:
 
 
 def _move_apart(ranks: np.ndarray, anchors: np.ndarray) -> np.ndarray:
-    """Leave a float32 between any two thresholds, for `adjust` to use. Each moves away from its anchor, if it must."""
+    """Move thresholds apart until a float32 is left between any two, for `adjust`. Each moves away from its anchor."""
     steps = np.arange(len(ranks))
     raised, lowered = np.maximum.accumulate(ranks - steps), np.minimum.accumulate((ranks - steps)[::-1])[::-1]
     moved = np.maximum.accumulate(np.where(ranks > anchors, raised, lowered))
@@ -110,12 +111,12 @@ def _move_apart(ranks: np.ndarray, anchors: np.ndarray) -> np.ndarray:
 
 
 def _round_to_six_digits(values: np.ndarray) -> np.ndarray:
-    """The midpoints of many pairs of decimals crowd around such a decimal, which a new row may well hold."""
+    """Return the nearest decimals of six digits. Thresholds crowd around those, and new rows may well hold them."""
     wide = values.astype(np.float64)
     unit = 10.0 ** (np.floor(np.log10(np.where(wide == 0, 1, np.abs(wide)))) - 5)
     return _as_float32(np.rint(wide / unit) * unit)
 
 
 def _rank(values: np.ndarray) -> np.ndarray:
-    """Consecutive float32 get consecutive integers."""
+    """Number float32 values so that consecutive ones get consecutive integers."""
     return np.abs(values).view(np.int32).astype(np.int64) * np.where(values < 0, -1, 1)

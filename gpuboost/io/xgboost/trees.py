@@ -9,14 +9,14 @@ from gpuboost.formulas.layouts.records import NONE
 from gpuboost.io.xgboost.thresholds import LARGEST, MOST_CATEGORY, Float32Thresholds, are_codes
 
 _NO_PARENT = 2**31 - 1
-MINUS_INFINITY = -1e39  # as a float32. JSON has no word for it
+MINUS_INFINITY = -1e39  # JSON has no infinity, but this overflows to it in float32
 
 
 class Tests(NamedTuple):
-    """What XGBoost asks at each of our nodes. Listed categories go right, and numbers below the threshold left."""
+    """XGBoost's test at each of our nodes. Listed categories go right, and numbers below the threshold go left."""
 
     thresholds: np.ndarray
-    listed: dict[int, np.ndarray]  # by node
+    listed: dict[int, np.ndarray]  # the listed categories, by node
     swaps_children: np.ndarray
     missing_goes_left: np.ndarray  # to XGBoost's left, which may be our right
     zero_goes_left: np.ndarray
@@ -41,7 +41,7 @@ def convert_splits(ensemble: Ensemble, thresholds: Float32Thresholds) -> Tests:
 
 
 def _list_categories(ensemble: Ensemble, node: int) -> np.ndarray:
-    """Those that do not go with the missing."""
+    """Return the categories that a split sends the other way than missing values."""
     categories, goes_left = ensemble.left_categories(node)
     if not are_codes(categories).all():
         title = ensemble.schema.title(int(ensemble.columns[node]))
@@ -53,7 +53,7 @@ def _list_categories(ensemble: Ensemble, node: int) -> np.ndarray:
 
 
 def shape_tree(ensemble: Ensemble, tests: Tests, root: int) -> tuple[dict[str, Any], np.ndarray]:
-    """All but the values, and our node for each of XGBoost's."""
+    """Return a tree's entries in XGBoost's JSON except its values, and our node for each of XGBoost's nodes."""
     nodes = ensemble.forest.nodes
     levels_in_order = [np.array([root])]
     while len(splits := levels_in_order[-1][ensemble.is_split[levels_in_order[-1]]]):
@@ -95,5 +95,5 @@ def write_numbers(values: np.ndarray, thresholds: np.ndarray, is_split: np.ndarr
 
 
 def _as_floats(values: np.ndarray) -> list[float]:
-    """By their shortest float32 digits, which XGBoost's parser reads exactly."""
+    """Return each value as the shortest decimal of its float32, which XGBoost's parser reads exactly."""
     return list(map(float, np.clip(values, -LARGEST, LARGEST).astype(np.float32).astype(str)))
