@@ -29,15 +29,15 @@ def covered(model, X, y):
     return (low <= y) & (y <= high)
 
 
-MISSES = pytest.mark.xfail(reason="This table's is 0.523. At 0.5, one fit's coverage varies by 0.011.", strict=True)
-
-
 @pytest.mark.parametrize(
-    ("coverage", "noise"), [(0.9, "normal"), pytest.param(0.5, "exponential", marks=MISSES), (0.95, "standard_cauchy")]
+    ("coverage", "noise", "seeds"),
+    [(0.9, "normal", [0]), (0.5, "exponential", [0, 2, 3, 4]), (0.95, "standard_cauchy", [0])],
 )
-def test_intervals_cover_new_rows(coverage, noise):
-    model = Regressor(n_estimators=1, coverage=coverage).fit(*make_table(8000, 0, noise)[:2])
-    assert covered(model, *make_table(20_000, 1, noise)[:2]).mean() == pytest.approx(coverage, abs=0.02)
+def test_intervals_cover_new_rows(coverage, noise, seeds):
+    """One fit's coverage has a standard deviation of 0.011 at 0.5. The mean of four varies about as one does at 0.9."""
+    model, new_rows = Regressor(n_estimators=1, coverage=coverage), make_table(20_000, 1, noise)[:2]
+    coverages = [covered(model.fit(*make_table(8000, seed, noise)[:2]), *new_rows).mean() for seed in seeds]
+    assert np.mean(coverages) == pytest.approx(coverage, abs=0.02)
 
 
 def test_they_follow_the_spread_and_the_skew():
