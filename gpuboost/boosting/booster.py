@@ -1,4 +1,4 @@
-"""What a fit asks of a booster, whatever its weak learner, and what is left when the fit ends."""
+"""The base class of the boosters, and what a booster is started from."""
 
 import math
 from abc import ABC, abstractmethod
@@ -27,12 +27,12 @@ from gpuboost.objectives.normal import Normal
 from gpuboost.trees.forest import Forest
 from gpuboost.trees.prediction import Response
 
-Cells = Any  # some rows of a table, as a booster reads them: bins for trees, and a sparse matrix for a linear model
-History = dict[str, dict[str, list[float]]]  # by table and metric, a value for each round
+Cells = Any  # rows of a table in the form that a booster reads: bins for trees, or a sparse matrix for a linear model
+History = dict[str, dict[str, list[float]]]  # history[table][metric] has a value for each round
 
 
 class TrainingTable(Protocol):
-    """X, as a booster has prepared it."""
+    """X in the form that a booster trains on: binned for trees, or a design matrix for the linear booster."""
 
     @property
     def schema(self) -> Schema: ...
@@ -44,23 +44,23 @@ class TrainingTable(Protocol):
     def came_from_gpu(self) -> bool: ...
 
     def choose_device(self, device: Any) -> str:
-        """From the `device` parameter to "cpu" or "cuda:N"."""
+        """Return "cpu" or "cuda:N" for this value of the `device` parameter."""
 
     def place(self, backend: Backend, kept_rows: np.ndarray | None) -> Cells:
-        """The rows that take part, where the backend can read them."""
+        """Put `kept_rows`, or else all rows, where the backend can read them."""
 
     def take(self, backend: Backend, cells: Cells, rows: np.ndarray) -> Cells: ...
 
     def key_copies(self, labels: Labels) -> Labels:
-        """With the holdout keys that keep copies of a row together."""
+        """Return the labels with holdout keys under which the copies of a row are held out together."""
 
     def are_equal(self, backend: Backend, cells: Cells, other: Cells) -> bool:
-        """For as many rows."""
+        """Whether two tables of equal length have the same cells."""
 
     def place_other(
         self, backend: Backend, X: Any, rows: WeightedRows, n_jobs: int | None, clean_up: ExitStack
     ) -> Cells:
-        """Another table, read as this one was."""
+        """Read another table in the same way as this one, and put it where the backend can read it."""
 
 
 class Rows(NamedTuple):
@@ -69,16 +69,19 @@ class Rows(NamedTuple):
 
 
 class Journal(Protocol):
-    """Keeps finished rounds safe, so that a fit that lost a process can go on."""
+    """Stores a Dask fit's finished rounds, so that the fit can replay them after it has lost a worker."""
 
     def record(self, finished_round: Any) -> None: ...
 
     def recall(self) -> Any:
-        """The next round that an interrupted attempt at this fit had finished, or None."""
+        """Return the next round that an interrupted attempt at this fit had finished, or None if there is none."""
 
 
 class Intervals(NamedTuple):
-    """A row's reaches from its mean plus `low` standard deviations to the same plus `high`, and not below `floor`."""
+    """Prediction intervals. `model` predicts each row's mean and standard deviation.
+
+    The interval runs from `mean + low * deviation` to `mean + high * deviation`, but never below `floor`.
+    """
 
     model: Forest
     objective: Normal
@@ -87,13 +90,13 @@ class Intervals(NamedTuple):
     floor: float
 
     def find_bounds(self, scores: np.ndarray) -> np.ndarray:
-        """From [row][mean, spread] to [row][low, high]."""
+        """Return each row's lower and upper bound, from its two raw scores under `model`."""
         deviations = self.objective.find_deviations(scores[:, 1:])
         return np.maximum(scores[:, :1] + deviations * [self.low, self.high], self.floor)
 
 
 class Member(NamedTuple):
-    """A setting that was chosen, with its part in the model."""
+    """A setting that a search chose. A blend has several, whose weights add up to 1."""
 
     weight: float
     n_rounds: int
@@ -102,12 +105,14 @@ class Member(NamedTuple):
 
 
 class Fitted(NamedTuple):
+    """A fitted model, with all that is needed to use it, to continue it and to describe its training."""
+
     booster: type["Booster"]
-    model: Any  # what that booster's `make_model` gave
+    model: Any  # the result of that booster's `make_model`
     schema: Schema
     cuts: list[FeatureCuts]
     max_bin: int
-    objective: Objective  # its base scores are those of training, and the model's may be balanced
+    objective: Objective  # its base scores are those that training began with. balance_total moves only the model's
     classes: np.ndarray | None
     seed: int
     device: str
@@ -116,9 +121,9 @@ class Fitted(NamedTuple):
     best: Best | None = None
     search: dict[str, list[float]] | None = None  # the held-out metrics by which the rounds were chosen
     has_margins: bool = False
-    doubts: tuple[str, ...] = ()  # to warn of. They are not saved
+    doubts: tuple[str, ...] = ()  # warnings for the caller to emit. They are not saved
     intervals: Intervals | None = None
-    members: tuple[Member, ...] = ()  # if settings were tried
+    members: tuple[Member, ...] = ()  # empty unless a search chose the settings
 
     def calibrated(self, calibration: np.ndarray) -> "Fitted":
         return self._replace(objective=replace(self.objective, calibration=calibration))
@@ -135,17 +140,17 @@ class Setup(NamedTuple):
 
 
 class Factors(NamedTuple):
-    """Powers of two by which gradients and weights are multiplied, exactly, to fit float32."""
+    """The powers of two that scale gradients and weights into the range of float32, with no rounding."""
 
     gradient: float
     weight: float
 
 
 class Booster(ABC):
-    """A fit in progress, on some rows."""
+    """One model in training, on one fold's rows and one backend."""
 
     name: ClassVar[str]
-    rounds_per_wait = 0  # unless it is more, a round must be finished before the next is queued
+    rounds_per_wait = 0  # the rounds that may be queued for one wait. 0 means that none is queued ahead
 
     def __init__(self, setup: Setup, rows: Rows, backend: Backend, first_backend: Backend) -> None:
         self._config = setup.config
@@ -157,7 +162,7 @@ class Booster(ABC):
             self.objective = self.objective.continuing(setup.earlier.objective)
         self._has_sample_weights = rows.labels.weights is not None
         shows_gpu_arrays = setup.table.came_from_gpu and backend.name != "cpu"
-        # A user's function may hold arrays of its own on the first GPU, so every fold's are shown there.
+        # A user's function may hold arrays of its own on the first GPU, so every fold's arrays are put there.
         self.presenter = Presenter(first_backend if shows_gpu_arrays else None)
         if self.objective.function is not None:
             self.presenter.expect_calls(self.objective, self._labels)
@@ -170,19 +175,19 @@ class Booster(ABC):
 
     @abstractmethod
     def follow(self, cells: Cells, labels: Labels) -> EvalScores:
-        """Scores that are kept up to date. Call before the first new round."""
+        """Return scores for these rows that each new round updates. Call this before the first round."""
 
     @abstractmethod
     def queue_round(self) -> Later[None]:
-        """Give the device what it can do alone. The result finishes the round."""
+        """Queue the part of a round that the device can do alone. Calling the result finishes the round."""
 
     @abstractmethod
     def make_model(self, n_rounds: int) -> Any:
-        """As it was after `n_rounds`, which include all those of an earlier fit."""
+        """Return the model as it was after `n_rounds`. Under a warm start, that count includes the earlier rounds."""
 
     @abstractmethod
     def score(self, model: Any, rows: Rows) -> np.ndarray:
-        """As [score][row]."""
+        """Return the model's raw scores for these rows, as [score][row]."""
 
     @staticmethod
     @abstractmethod
@@ -194,7 +199,7 @@ class Booster(ABC):
         device: DeviceChoice,
         n_jobs: int | None,
     ) -> Any:
-        """`start` holds [row][score] scores to use in place of the base scores."""
+        """Return `respond` applied to the raw scores. A `start`, as [row][score], replaces the base scores."""
 
     @staticmethod
     @abstractmethod
@@ -203,13 +208,16 @@ class Booster(ABC):
     ) -> Iterator[Any]: ...
 
     def weigh_classes(self, labels: Labels) -> Labels:
-        """As the training rows are. If only this table has weights, they are taken to do that already."""
+        """Apply class_weight to a measured table's labels, as it is applied to the training rows.
+
+        If this table has weights and the training rows have none, its weights are assumed to include class_weight.
+        """
         if self.objective.class_factors is None or (labels.weights is not None and not self._has_sample_weights):
             return labels
         return labels.weighted_by(self.objective.class_factors)
 
     def balance_total(self, model: Any, rows: Rows) -> Any:
-        """Move the base scores, under a log link, so that the predictions add up to what y does."""
+        """Return a log-link model with its base scores moved so that its predictions have the same total as y."""
         predictions = self.objective.predict(self.score(model, rows)).T
         shifts = []
         for values, predicted in zip(np.atleast_2d(rows.labels.by_column), predictions, strict=True):
@@ -229,7 +237,7 @@ class Booster(ABC):
         return memory.bind_passes(self.objective.plan_derivatives(self._labels, fraction))
 
     def _scale_loss(self) -> tuple[Loss, Factors]:
-        """The objective and the labels, as a backend takes them."""
+        """Return the objective and the labels in the form that a backend takes, and the factors that scale them."""
         objective, labels = self.objective, self._labels
         factors = Factors(normaliser(objective.gradient_size), normaliser(labels.top_weight))
         weights = np.empty(0 if labels.weights is None else len(labels.weights), np.float32)

@@ -12,14 +12,16 @@ from gpuboost.data.tables.names import find_columns, is_list, read_ordered_direc
 
 
 def read_monotone(monotone: Any, schema: Schema) -> np.ndarray:
+    """Return 1, -1 or 0 for each column of the matrix. Derived columns get 0."""
     directions = read_ordered_directions(monotone, schema, "monotone_constraints")
     return np.append(directions, np.zeros(len(schema.derived), np.int32))
 
 
 def read_interaction_sets(interactions: Any, schema: Schema, directions: np.ndarray) -> csr_array | None:
-    """As [column of the matrix][set]. A derived column is in the sets that hold all its sources.
+    """Return which interaction sets each column is in, as [column][set], or None if any columns may interact.
 
-    One with a monotone source is in none, and so is never split: no order of its own would keep that source's.
+    A derived column is in the sets that hold all its sources. If a source is monotone, the derived column is in no set
+    and is never split, because a split on it could break that source's constraint.
     """
     is_free = [not directions[list(each.sources)].any() for each in schema.derived]
     if interactions is None and all(is_free):
@@ -34,7 +36,7 @@ def read_interaction_sets(interactions: Any, schema: Schema, directions: np.ndar
 
 
 def may_derive(monotone: Any, interactions: Any, schema: Schema) -> Callable[[tuple[int, ...]], bool]:
-    """Whether a column that was derived from these sources could be split."""
+    """Return a function that says whether the constraints let trees split a column derived from some sources."""
     directions = read_monotone(monotone, schema)
     sets = read_interaction_sets(interactions, schema, directions)
 
@@ -46,7 +48,7 @@ def may_derive(monotone: Any, interactions: Any, schema: Schema) -> Callable[[tu
 
 
 def _list(interactions: Any, schema: Schema) -> csr_array:
-    """A column that no set lists is a set alone."""
+    """Return the user's sets as [column][set], with a set of its own for each column that is in none of them."""
     if not is_list(interactions) or not all(map(is_list, listed := list(interactions))):
         raise ValueError(f"interaction_constraints must be a list of lists of columns, but is {interactions!r}.")
     listed = list(map(list, listed))

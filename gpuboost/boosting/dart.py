@@ -18,12 +18,12 @@ from gpuboost.formulas.runtime.randomness import Purpose, random_array
 from gpuboost.trees.forest import Forest
 from gpuboost.trees.routing import make_routing
 
-_GRID_BITS = 48  # leaves scores room to grow to 16 times the expected size
+_GRID_BITS = 48  # this leaves room for scores of up to 16 times the expected size
 
 
 @dataclass(frozen=True, eq=False)
 class DartForest(Forest):
-    """With what a warm start needs. The values already include the weights."""
+    """A forest with the DART state that a warm start needs. Its leaf values already include `round_weights`."""
 
     grid_step: float
     round_weights: np.ndarray
@@ -34,9 +34,11 @@ class DartForest(Forest):
 
 
 class _Drop(NamedTuple):
+    """The earlier rounds that one round leaves out."""
+
     rounds: np.ndarray
-    factor: float  # for their values
-    new_weight: float
+    factor: float  # their leaf values are then multiplied by this
+    new_weight: float  # the weight of the new round
 
 
 class DartBooster(TreeBooster):
@@ -63,7 +65,7 @@ class DartBooster(TreeBooster):
         return np.rint(values / self._grid_step) * self._grid_step + 0.0
 
     def _make_settler(self) -> None:
-        """Python puts the values on the grid."""
+        """DART has no settler, because Python must round each leaf value to the grid."""
 
     def queue_round(self) -> Later[None]:
         drop = self._choose_drop()
@@ -115,7 +117,7 @@ class DartBooster(TreeBooster):
         values[...] = self._on_grid(values * (shrinkage * self._drops[-1].new_weight))
 
     def make_model(self, n_rounds: int) -> DartForest:
-        """Later rounds have changed these, so the drops are played again."""
+        """Return the model after `n_rounds`. Later rounds have rescaled its trees, so its own drops are replayed."""
         members = super().make_model(n_rounds).split(self._trees_per_round)
         weights = self._earlier_weights
         for drop in self._drops[: n_rounds - self._n_earlier_rounds]:

@@ -1,4 +1,4 @@
-"""A fitted booster without the categories that no prediction can depend on."""
+"""Removing from a fitted model the categories that no prediction depends on, as they may be private ids."""
 
 from dataclasses import replace
 
@@ -26,6 +26,7 @@ def empty_idle_columns(fitted: Fitted) -> Fitted:
 
 
 def as_saved(fitted: Fitted) -> Fitted:
+    """Return the model as its file holds it, without the names of the categories that it does not use."""
     return with_schema(fitted, _find_use(fitted).drop_names(fitted.schema))
 
 

@@ -1,4 +1,4 @@
-"""Which features and which rows a tree sees."""
+"""Choosing the features and the rows that a tree sees."""
 
 import math
 from typing import Any
@@ -18,13 +18,13 @@ from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_array,
 def choose_features(
     schema: Schema, fractions: tuple[float, float, float], monotone: Any, interactions: Any
 ) -> FeatureChoice:
-    """`fractions` are of all features for a tree, of a tree's for a level, and of a level's for a node."""
+    """Return the rules for sampling and constraining features. `fractions` are the three `colsample_*` parameters."""
     directions = read_monotone(monotone, schema)
     return _make_choice(fractions, directions, read_interaction_sets(interactions, schema, directions))
 
 
 def widen_choice(choice: FeatureChoice, fractions: tuple[float, float, float], columns: np.ndarray) -> FeatureChoice:
-    """For features that have these columns, and so their constraints."""
+    """Return the rules for a new list of features, in which feature i takes the constraints of `columns[i]`."""
     sets = None
     if choice.has_sets:
         sets = csr_array((np.ones(len(choice.sets), bool), choice.sets, choice.set_starts))[columns]
@@ -52,12 +52,12 @@ def _make_choice(
 
 
 def draw_features(key: int, n_features: int, count: int) -> np.ndarray:
-    """Those of smallest hash, ascending."""
+    """Return `count` features at random, in ascending order."""
     return np.sort(np.argpartition(random_array(key, n_features), count - 1)[:count])
 
 
 def sample_by_gradient(growth: Growth, top_rate: float, other_rate: float, key: int) -> None:
-    """A histogram of the gradients' sizes says which count as large."""
+    """Keep the rows with the largest gradients and a random part of the rest, as one-side sampling (GOSS) does."""
     for output, counts in enumerate(growth.count_gradient_sizes()):
         from_top = np.cumsum(counts[::-1])
         n_large = top_rate * int(from_top[-1])
@@ -69,10 +69,12 @@ def sample_by_gradient(growth: Growth, top_rate: float, other_rate: float, key: 
         growth.resample(Cutoff(output, random_bits(key, output), bucket, *bounds, 1 / fraction_drawn))
 
 
-_BLOCK = 128  # rounds hashed at once: one at a time in Python would show beside a small tree
+_BLOCK = 128  # keys are hashed for this many rounds at once, as doing it singly would slow small fits
 
 
 class RoundKeys:
+    """The key from which each round draws its random numbers, for each purpose."""
+
     def __init__(self, seed: int) -> None:
         self._seeds: Any = np.array([0, *(key_for(seed, purpose) for purpose in Purpose)])
         self._block = -1

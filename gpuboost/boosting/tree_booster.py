@@ -40,7 +40,7 @@ from gpuboost.trees.pruning import Pruned, Thresholds, largest_size, prune
 from gpuboost.trees.routing import make_routing
 from gpuboost.trees.shared_growth import SharedGrowth
 
-_MAX_SCORE = 2.0**1022  # the difference of two scores is still finite
+_MAX_SCORE = 2.0**1022  # up to here, the difference of two scores is still finite
 _MAX_GAIN_EXPONENT = 900
 
 
@@ -95,7 +95,7 @@ class TreeBooster(Booster):
             self.rounds_per_wait = self._settler.rounds_per_wait
 
     def _make_settler(self) -> Settler | None:
-        """Only if Python has nothing to decide about a tree that a formula does not."""
+        """Return a settler, which prunes and shrinks trees on the device, or None if Python has to do that."""
         objective, config = self.objective, self._config
         is_refitted_here = objective.refits_leaves and not objective.has_quantile_leaves
         if is_refitted_here or self._features.has_directions or self._journal or not is_queued_whole(config.shape):
@@ -151,7 +151,7 @@ class TreeBooster(Booster):
         ]
 
     def _prepare_derivatives(self) -> tuple[Step, ...]:
-        """Returns the steps that are left to take before the round's first batch."""
+        """Do the part of a round's derivatives that needs Python, and return the steps that are left to queue."""
         growth, features = self._growth, self._features
         if features.n_tree_features < len(features.features):
             key = self._key(Purpose.TREE_FEATURES)
@@ -172,7 +172,7 @@ class TreeBooster(Booster):
         return first_steps
 
     def _fit(self, order: Order, grown: Grown) -> Pruned:
-        """Prune, refit, clamp and shrink."""
+        """Return a grown batch of trees, pruned, and with its leaf values refitted, clamped and shrunk."""
         if any(grown.trees["has_diverged"].tolist()[: grown.n_trees]):
             raise self._divergence()
         batch = prune(grown, self._problem.rules, self._gamma, self._thresholds)
@@ -185,7 +185,7 @@ class TreeBooster(Booster):
             np.clip(batch.values, -limit, limit, out=batch.values)
         if self._features.has_directions:
             enforce_directions(batch, self._features.directions)
-        # Derivatives show an overflow only a round later, and only in the leaves that training rows reach.
+        # The derivatives would show an overflow only a round later, so a bound on all scores is checked here.
         self._score_bound += largest_size(batch.values) * self._shrinkage
         if not self._score_bound <= _MAX_SCORE:
             raise self._divergence()
@@ -193,7 +193,7 @@ class TreeBooster(Booster):
         return batch
 
     def _settle(self, order: Order, grown: Grown) -> Pruned:
-        """Fit a batch, and tell the backend what came of it."""
+        """Finish a grown batch in Python, and send its leaf values to the backend and to the watched tables."""
         batch = self._fit(order, grown)
         self._growth.set_leaf_values(batch.values.take(batch.fitted_node_of, 0))
         skips_rows = self._problem.sampling.skips_rows
@@ -215,7 +215,7 @@ class TreeBooster(Booster):
         return join_trees(parts, self.objective.base_scores, self._categories)
 
     def list_trees(self, n_rounds: int) -> list[Forest]:
-        """Over the features that they were grown on, for another booster to refit."""
+        """Return the trees one by one, still splitting on bucket numbers, so that another booster can refit them."""
         return self._join([batch for batches in self._rounds[:n_rounds] for batch in batches]).split(1)
 
     def make_model(self, n_rounds: int) -> Forest:
@@ -223,7 +223,7 @@ class TreeBooster(Booster):
         forest = self._join(new_parts if self._earlier is None else [self._earlier, *new_parts])
         new_nodes = forest.nodes[0 if self._earlier is None else len(self._earlier.nodes) :]
         factors = self._factors
-        # A gain is a square, which float64 may not hold. All are then kept in a unit that it does.
+        # Undo the scaling of the gains. A gain is a square and could overflow, so the exponent is capped.
         exponent = 3 - 2 * math.frexp(factors.gradient)[1] - math.frexp(factors.weight)[1]
         new_nodes["gain"] = np.ldexp(new_nodes["gain"], min(max(exponent, -_MAX_GAIN_EXPONENT), _MAX_GAIN_EXPONENT))
         new_nodes["cover"] /= factors.weight
@@ -262,7 +262,7 @@ class TreeBooster(Booster):
         """A subclass may change the base scores and the margins before anything reads them."""
 
     def _bucket_crowded_columns(self, n_derived: int) -> Bucketed:
-        """The table to grow on, with target statistics in place of the columns that have many categories."""
+        """Return the table to grow on, in which each column of many categories is replaced by its buckets."""
         table = self._plain_table
         if self._earlier is not None:
             columns = list_bucketed_columns(self._earlier.categories)
@@ -286,13 +286,13 @@ class TreeBooster(Booster):
         )
 
     def _apply_buckets(self, bins: Bins) -> Bins:
-        """To rows as prediction would."""
+        """Replace each category by the bucket that was learned for it."""
         if not self._has_buckets:
             return bins
         return apply_buckets(self.backend, self._plain_table._replace(bins=bins), self._categories, True).bins
 
     def _find_start_scores(self, bins: Bins) -> np.ndarray | None:
-        """None if they are just the base scores."""
+        """Return each row's score before the first new round, or None if all rows start from the base scores."""
         if self._earlier is not None:
             return self._score_once(self._earlier, bins, self._labels)
         return None if self._labels.margins is None else self._labels.start_scores(self.objective.base_scores)
@@ -300,7 +300,7 @@ class TreeBooster(Booster):
     def _score_once(
         self, forest: Forest, bins: Bins, labels: Labels, base_scores: np.ndarray | None = None
     ) -> np.ndarray:
-        """This is no part of the rounds' plan, so the GPU may have no room. The host then gives the same bits."""
+        """Return the forest's scores for these rows. If the GPU has no room for this, the CPU gives the same bits."""
         with suppress(GpuMemoryError):
             return self._start_eval_scores(self.backend, forest, bins, labels, base_scores).read_scores()
         with open_backend("cpu", self._config.n_jobs) as host:

@@ -190,12 +190,12 @@ class BaseGradientBoosting(TreeModel):
 
     @reads_one_fit
     def predict_raw(self, X: Any, *, base_margin: Any = None) -> Any:
-        """The raw scores, before any link: a number for each row, or a column for each of several scores."""
+        """Return the raw scores, before any link: a number for each row, or a column for each of several scores."""
         return self._predict(X, base_margin, raw_scores)
 
     @reads_one_fit
     def first_rounds(self, n_rounds: int) -> Self:
-        """A copy of the model with only its first rounds, which predicts, explains and saves as any other.
+        """Return a copy of the model with only its first rounds, which predicts, explains and saves as any other.
 
         It has no intervals. Survival curves and spreads keep the whole model's calibration.
         """
@@ -207,7 +207,7 @@ class BaseGradientBoosting(TreeModel):
         return self._adopt(self._fitted._replace(model=model, best=None, intervals=None, members=()))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None) -> float:
-        """Accuracy for classes, and R² for numbers. For several quantiles, the mean D² of their pinball losses."""
+        """Return the accuracy of a classifier, or the R² of a regressor. Several quantiles give their mean D²."""
         return self._score_predictions(y, self._predict_to_score(X, base_margin), sample_weight)
 
     def _predict_to_score(self, X: Any, base_margin: Any) -> Any:
@@ -232,7 +232,7 @@ class BaseGradientBoosting(TreeModel):
         return float(np.mean([score_quantile(column, alpha=alpha) for column, alpha in pairs]))
 
     def _read_parameters(self) -> dict[str, Any]:
-        """Checked. Not from `get_params`, which for a subclass lists only those of its own constructor."""
+        """Return all parameters, checked. `get_params` would miss those that a subclass's constructor lacks."""
         parameters = {name: getattr(self, name) for name in self._parameter_table}
         for name in ("max_depth", "max_leaves"):
             if isinstance(parameters[name], Integral) and parameters[name] == -1:
@@ -286,7 +286,7 @@ class BaseGradientBoosting(TreeModel):
         }
 
     def _find_start(self, matrix: Matrix, base_margin: Any) -> np.ndarray | None:
-        """The scores to start from, unless they are just the base scores."""
+        """Return each row's base scores plus its margins, or None if there are no margins."""
         self._warn_if_margins_lack(base_margin)
         n_rows, n_scores = matrix.shape[0], self._fitted.objective.n_scores
         if isinstance(base_margin, Real):
@@ -525,16 +525,17 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
     """
 
     _task = REGRESSION
-    score = BaseGradientBoosting.score  # ahead of the mixin's
+    score = BaseGradientBoosting.score  # or else ClassifierMixin's would be found first
 
     def _values(self, backend: Backend, scores: Array) -> Array:
         return raw_scores(backend, self._apply_link(backend, scores))
 
     @reads_one_fit
     def predict(self, X: Any, *, base_margin: Any = None, return_std: bool = False) -> Any:
-        """A float64 for each row, and for each of several outputs or quantiles: a CuPy array if X is on a GPU.
+        """Return a float64 prediction for each row, with a column for each of several outputs or quantiles.
 
-        With `return_std`, which needs `objective="normal"`, the means and their standard deviations.
+        If X is on a GPU, the result is a CuPy array. With `return_std`, which needs `objective="normal"`, it is a pair:
+        the means and their standard deviations.
         """
         if not return_std:
             return self._predict(X, base_margin, self._values)
@@ -545,7 +546,7 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
 
     @reads_one_fit
     def predict_interval(self, X: Any) -> Any:
-        """A lower and an upper bound for each row, between which a fraction `coverage` of new rows have their y."""
+        """Return a lower and an upper bound for each row. A fraction `coverage` of new rows have y between them."""
         if (intervals := self._require_fit().intervals) is None:
             raise ValueError("predict_interval needs a model that was fitted with a coverage, such as coverage=0.9.")
         respond = on_host_scores(intervals.find_bounds)
@@ -553,7 +554,7 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
 
     @reads_one_fit
     def staged_predict(self, X: Any, *, base_margin: Any = None) -> Iterator[Any]:
-        """What `predict` would give after each round."""
+        """Yield what `predict` would give after each round."""
         return self._predict_in_stages(X, base_margin, self._values)
 
 
@@ -703,32 +704,32 @@ class GradientBoostingClassifier(ClassifierMixin, BaseGradientBoosting):
 
     @reads_one_fit
     def predict(self, X: Any, *, base_margin: Any = None) -> Any:
-        """The likeliest label of each row. If X is on a GPU and the labels are numbers, so is the result."""
+        """Return the likeliest label of each row. If X is on a GPU and the labels are numbers, it is a CuPy array."""
         return self._predict(X, base_margin, self._labels)
 
     @reads_one_fit
     def predict_proba(self, X: Any, *, base_margin: Any = None) -> Any:
-        """Probabilities, with a column for each of `classes_`: a CuPy array if X is on a GPU."""
+        """Return probabilities, with a column for each of `classes_`. If X is on a GPU, they are a CuPy array."""
         return self._predict(X, base_margin, self._apply_link)
 
     @reads_one_fit
     def decision_function(self, X: Any, *, base_margin: Any = None) -> Any:
-        """Raw scores: the log odds of the second of two classes, or else a column for each class."""
+        """Return the raw scores: the log odds of the second of two classes, or else a column for each class."""
         return self._predict(X, base_margin, raw_scores)
 
     @reads_one_fit
     def staged_predict(self, X: Any, *, base_margin: Any = None) -> Iterator[Any]:
-        """What `predict` would give after each round."""
+        """Yield what `predict` would give after each round."""
         return self._predict_in_stages(X, base_margin, self._labels)
 
     @reads_one_fit
     def staged_predict_proba(self, X: Any, *, base_margin: Any = None) -> Iterator[Any]:
-        """What `predict_proba` would give after each round."""
+        """Yield what `predict_proba` would give after each round."""
         return self._predict_in_stages(X, base_margin, self._apply_link)
 
     @reads_one_fit
     def staged_decision_function(self, X: Any, *, base_margin: Any = None) -> Iterator[Any]:
-        """What `decision_function` would give after each round."""
+        """Yield what `decision_function` would give after each round."""
         return self._predict_in_stages(X, base_margin, raw_scores)
 
-    score = BaseGradientBoosting.score  # ahead of the mixin's
+    score = BaseGradientBoosting.score  # or else ClassifierMixin's would be found first

@@ -259,7 +259,7 @@ def _read_splitter(splitter: Any, estimator: BaseGradientBoosting) -> Any:
 
 
 def _read_candidates(estimator: BaseGradientBoosting, candidates: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """All the parameters of each, checked."""
+    """Return all the parameters of each candidate, checked."""
     if not candidates:
         raise ValueError("grid is empty.")
     for candidate in candidates:

@@ -85,7 +85,8 @@ def try_setting(
         trees = booster.list_trees(n_rounds)
     loss, [history] = stopping.as_loss(trainer.monitor.judged_values[n_best - 1]), trainer.monitor.history.values()
     gains = _sum_gains(trainer, request.data.table.schema.width) if "gains" in wanted else None
-    return Trial(setting, n_rounds, loss, history, trainer.list_doubts(), calibration, scores, gains, trees)
+    doubts = () if stopping.patience is None else trainer.list_doubts()
+    return Trial(setting, n_rounds, loss, history, doubts, calibration, scores, gains, trees)
 
 
 def _first_fold_loss(trainer: Trainer) -> float:
