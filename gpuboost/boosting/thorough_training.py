@@ -1,12 +1,14 @@
 """`effort="thorough"`: try many settings, and fit either a blend of those that help or the best one."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from typing import Any
 
 import numpy as np
 
-from gpuboost.boosting.booster import Fitted, Member
+from gpuboost.boosting.booster import Booster, Fitted, History, Member
 from gpuboost.boosting.folds import place_all_rows
+from gpuboost.boosting.monitoring import Callback, Round, keep_numbers, wants_stop
 from gpuboost.boosting.progress import SharedBar
 from gpuboost.boosting.request import Request, make_request
 from gpuboost.boosting.search.blending import blend_forests, choose_weights, mix, widen
@@ -35,12 +37,12 @@ def train_thoroughly(request: Request, X: Any) -> Fitted:
 
 
 def _may_blend(request: Request) -> bool:
-    """Whether the model may be a blend, which has no single sequence of rounds that a user could count or stop."""
+    """Whether the model may be a blend, which has no single sequence of rounds that a user could count or judge."""
     stopping = request.stopping
     follows_rounds = not stopping.is_automatic or request.has_given_patience or request.data.evaluations
     # DART's weights, and the loss of a custom objective, can only be worked out round by round.
     is_stepwise = request.config.booster == "dart" or isinstance(stopping.metrics[-1], ObjectiveChange)
-    return not (follows_rounds or is_stepwise or request.callbacks)
+    return not (follows_rounds or is_stepwise)
 
 
 def _fit_best(entries: list[Entry], search: ThoroughSearch, bar: SharedBar) -> Fitted:
@@ -57,27 +59,67 @@ def _fit_blend(entries: list[Entry], search: ThoroughSearch, bar: SharedBar) -> 
         all_weights = choose_weights(scores, lambda mixed: judge.stopping.as_loss(judge.monitor.judge_scores(mixed)))
         calibration = None if entries[0].trial.calibration is None else judge.calibrate(mix(scores, all_weights))
     chosen, weights = [entries[each] for each in np.flatnonzero(all_weights)], all_weights[all_weights > 0].tolist()
-    requests = [
-        entry.request._replace(
-            parameters={**entry.request.parameters, "balance_total": False},  # the blend is balanced as a whole
-            stopping=entry.request.stopping._replace(has_named_metrics=False),
+    relay, fits = _CallbackRelay(chosen[0].request.callbacks), []
+    for position, (request, trial, _) in enumerate(chosen):
+        request = request._replace(
+            parameters={**request.parameters, "balance_total": False},  # the blend is balanced as a whole
+            stopping=request.stopping if request.callbacks else request.stopping._replace(has_named_metrics=False),
+            callbacks=[relay],
             show_progress=bar.follow(_LAST_STEP + position / len(chosen), 1 / len(chosen)),
         )
-        for position, entry in enumerate(chosen)
-    ]
-    data, heaviest = chosen[-1].request.data, chosen[np.argmax(weights)]
-    forests = [
-        widen(train(request, entry.trial).model, request.data.table.schema.width, data.table.schema)
-        for request, entry in zip(requests[:-1], chosen, strict=False)
-    ]
-    with training(requests[-1], chosen[-1].trial) as (fitted, booster):
-        model, rows = blend_forests([*forests, fitted.model], weights), place_all_rows(data, booster.backend)
-        if fitted.objective.calibrated_on == "training":
-            calibration = booster.objective.calibrate(rows.labels, booster.score(model, rows))
-        model = booster.balance_total(model, rows) if heaviest.request.config.balances_total else model
+        with training(request, trial) as (fitted, booster):
+            fits.append(fitted)
+            if relay.has_stopped:  # the member that was cut short counts only as far as it got
+                weights = [*weights[:position], weights[position] * fitted.model.n_rounds / trial.n_rounds]
+                weights = [weight / sum(weights) for weight in weights]
+            if len(fits) == len(weights):
+                fitted = _join(chosen, fits, weights, booster, calibration)
+                break
+    return fitted._replace(history=relay.list_added() or None)
+
+
+def _join(
+    entries: list[Entry], fits: list[Fitted], weights: list[float], booster: Booster, calibration: np.ndarray | None
+) -> Fitted:
+    """Return the blend of the fits, which are those of the first entries. `booster` is that of the last fit."""
+    last, heaviest = fits[-1], entries[np.argmax(weights)]
+    forests = [widen(each.model, each.schema.width, last.schema) for each in fits[:-1]]
+    model = blend_forests([*forests, last.model], weights)
+    rows = place_all_rows(entries[len(fits) - 1].request.data, booster.backend)
+    if last.objective.calibrated_on == "training":
+        calibration = booster.objective.calibrate(rows.labels, booster.score(model, rows))
     members = [
-        Member(weight, entry.trial.n_rounds, entry.has_generated_columns, entry.trial.setting)
-        for entry, weight in zip(chosen, weights, strict=True)
+        Member(weight, fit.model.n_rounds, entry.has_generated_columns, entry.trial.setting)
+        for entry, fit, weight in zip(entries, fits, weights, strict=False)
     ]
-    fitted = heaviest.trial._replace(calibration=calibration).annotate(fitted)
-    return fitted._replace(model=model, members=tuple(members), learning_rate=heaviest.request.config.learning_rate)
+    config, fitted = heaviest.request.config, heaviest.trial._replace(calibration=calibration).annotate(last)
+    model = booster.balance_total(model, rows) if config.balances_total else model
+    return fitted._replace(model=model, members=tuple(members), learning_rate=config.learning_rate)
+
+
+class _CallbackRelay:
+    """Shows the user's callbacks the rounds of a blend's members, one member after another, as a single fit."""
+
+    def __init__(self, callbacks: Sequence[Callback]) -> None:
+        self._callbacks = callbacks
+        self._history: History = {}
+        self._measured: History = {}
+        self._n_rounds = 0
+        self.has_stopped = False
+
+    def __call__(self, finished: Round) -> bool:
+        self._measured = finished.evals_result
+        for table, by_metric in self._measured.items():
+            for name, values in by_metric.items():
+                self._history.setdefault(table, {}).setdefault(name, []).append(values[-1])
+        self.has_stopped = wants_stop(self._callbacks, Round(self._n_rounds, self._history))
+        self._n_rounds += 1
+        return self.has_stopped
+
+    def list_added(self) -> History:
+        """Return the lists that callbacks added to the history. The members' own metrics do not describe the blend."""
+        added = {
+            table: {name: values for name, values in by_metric.items() if name not in self._measured.get(table, ())}
+            for table, by_metric in keep_numbers(self._history).items()
+        }
+        return {table: by_metric for table, by_metric in added.items() if by_metric}

@@ -136,6 +136,27 @@ def test_given_parameters_are_obeyed():
     assert quick(min_samples_leaf=40, subsample=1).fit(X, Y).trees_table()["weight"].min() >= 40
 
 
+def test_a_callback_that_only_watches_leaves_the_blend_as_it_is():
+    seen = []
+
+    def watch(finished):
+        seen.append((finished.iteration, len(finished.evals_result["training"]["mae"])))
+        finished.evals_result.setdefault("mine", {}).setdefault("count", []).append(len(seen))
+
+    watched, plain = (quick(eval_metric="mae", callbacks=each).fit(X, Y) for each in ([watch], None))
+    assert len(plain._fitted.members) > 1 and watched._fitted.members == plain._fitted.members
+    assert_same_bits(watched.predict(X_NEW), plain.predict(X_NEW))
+    assert seen == [(index, index + 1) for index in range(plain.n_estimators_)]
+    assert watched.evals_result_ == {"mine": {"count": list(range(1, len(seen) + 1))}}
+
+    first, second = plain._fitted.members[:2]
+    for n_rounds in (2, first.n_rounds + 1):
+        stopped = quick(eval_metric="mae", callbacks=[lambda each, n=n_rounds: each.iteration + 1 == n]).fit(X, Y)
+        weights = [member.weight for member in stopped._fitted.members]
+        assert stopped.n_estimators_ == n_rounds and sum(weights) == pytest.approx(1)
+    assert weights[1] / weights[0] == pytest.approx(second.weight / second.n_rounds / first.weight)
+
+
 def test_constraints_hold_through_crosses():
     model = quick(monotone_constraints={"debt": -1}, interaction_constraints=[NUMBERS, ["town", "shop"]]).fit(X, Y)
     grid = np.array([model.predict(X_NEW.assign(debt=debt)) for debt in np.linspace(1, 3, 20)])
