@@ -29,16 +29,17 @@ class FittedCarts:
     max_bin: int
     seed: int
     device: str
-    attributes: dict[str, Any] = field(default_factory=dict)  # public ones that the trees do not give
+    attributes: dict[str, Any] = field(default_factory=dict)  # the estimator's, if they do not follow from the trees
     votes_hard: bool = False
-    estimator_weights: np.ndarray | None = None  # AdaBoost's
-    # A forest's.
+    estimator_weights: np.ndarray | None = None  # only for AdaBoost
+    # Only a forest has the rest, for warm starts and `estimators_samples_`.
     cuts: list[FeatureCuts] = field(default_factory=list)
     draws: Draws | None = None
     kept_rows: np.ndarray | None = None
 
     @property
     def divisor(self) -> float:
+        """Return the number by which the sum of the trees is divided to give their mean."""
         return len(self.carts) if self.estimator_weights is None else float(np.cumsum(self.estimator_weights)[-1])
 
     def empty_idle_columns(self) -> "FittedCarts":
@@ -48,6 +49,7 @@ class FittedCarts:
         return replace(self, schema=use.settle_schema(self.schema), categories=categories, cuts=cuts)
 
     def as_saved(self) -> "FittedCarts":
+        """Return the fit as a file holds it, without the names of categories that no tree needs."""
         return replace(self, schema=self._find_category_use().drop_names(self.schema))
 
     def _find_category_use(self) -> CategoryUse:
@@ -58,7 +60,7 @@ class FittedCarts:
         return find_category_use(self.schema, [(self.categories, features)])
 
     def score_values(self, tree: int, cart: Cart) -> np.ndarray:
-        """What the tree's nodes add to the scores, before the divisor."""
+        """Return what each node of the tree adds to the sum that `divisor` then divides."""
         values = cart.values
         if self.estimator_weights is None:
             return cast_votes(values, self.value_starts) if self.votes_hard else values

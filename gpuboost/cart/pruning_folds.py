@@ -49,7 +49,7 @@ def try_alphas(data: CartData, grower: CartGrower, problem: CartProblem, path: P
         rows = np.flatnonzero(folds == fold)
         parents = list_parents(cart.nodes)
         sums = _sum_node_errors(cart, parents, finder.find(cart)[rows], rows, outcome, unit)
-        # A node is a leaf from its own alpha up to its parent's.
+        # A node is a leaf of the pruned tree for the alphas from its own up to its parent's.
         firsts = np.searchsorted(alphas, path_of(cart, problem).node_alphas)
         stops = np.concatenate([[len(alphas)], firsts[parents[1:]]])
         sums[:, firsts == stops] = 0

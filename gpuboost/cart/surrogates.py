@@ -8,26 +8,26 @@ from gpuboost.formulas.cuts import CutTable
 from gpuboost.formulas.layouts.records import CATEGORY_WORDS, NONE
 from gpuboost.trees.forest import FITTED_NODE
 
-# For each split that has surrogates: itself, and then they, best first.
+# A split that has surrogates takes several such records: its own, and then its surrogates' from best to worst.
 SURROGATE = np.dtype(
     [
         ("threshold", np.float64),
-        ("agreement", np.float64),  # the fraction of the weight that it sends as the split does
+        ("agreement", np.float64),  # the fraction of the weight that goes the same way as under the split
         ("node", np.int32),
         ("feature", np.int32),
         ("is_categorical", np.int32),
-        ("is_swapped", np.int32),  # what it sends left goes to the right child
+        ("is_swapped", np.int32),  # whether the rows that pass the test go to the right child
         ("left_categories", np.uint32, (CATEGORY_WORDS,)),
-        ("seen_categories", np.uint32, (CATEGORY_WORDS,)),  # any other is left to the next
+        ("seen_categories", np.uint32, (CATEGORY_WORDS,)),  # the next surrogate decides any other category
     ]
 )
 NO_SURROGATES = np.empty(0, SURROGATE)
 
-_TEST, _NEXT, _TO_RIGHT, _TO_LEFT, _N_FORKS = range(5)  # for each row of the table
+_TEST, _NEXT, _TO_RIGHT, _TO_LEFT, _N_FORKS = range(5)  # the forks that each SURROGATE record becomes
 
 
 class Forks(NamedTuple):
-    """A Forest's first fields, for a tree in which several paths may lead to a node."""
+    """One tree in the form that `join_trees` takes. Several paths may lead to the same node."""
 
     trees: np.ndarray
     nodes: np.ndarray
@@ -36,7 +36,7 @@ class Forks(NamedTuple):
 
 
 def list_surrogates(nodes: np.ndarray, ranked: np.ndarray, cuts: CutTable, is_categorical: np.ndarray) -> np.ndarray:
-    """`ranked` is [fitted node][rank] of SPLIT."""
+    """Return a tree's SURROGATE records, given each node's SPLIT records as [node][rank], with its own split first."""
     is_used = (ranked["feature"] != NONE) & (nodes["feature"] != NONE)[:, None]
     owners, ranks = np.nonzero(is_used & is_used[:, 1:].any(axis=1, keepdims=True))
     splits = ranked[owners, ranks]
@@ -52,7 +52,11 @@ def list_surrogates(nodes: np.ndarray, ranked: np.ndarray, cuts: CutTable, is_ca
 
 
 def expand_surrogates(cart: Any, values: np.ndarray) -> Forks:
-    """The tree with other values. Each ranked split becomes a fork that asks whether it can tell, and then its test."""
+    """Return the tree with these `values`, and with its surrogates turned into ordinary forks.
+
+    For each record, one fork asks whether the row has a known value of the feature. If so, a second fork tests that
+    value. If not, the row goes on to the next record.
+    """
     table = cart.surrogates
     n_nodes = len(cart.nodes)
     if not len(table):
@@ -67,12 +71,13 @@ def expand_surrogates(cart: Any, values: np.ndarray) -> Forks:
     is_last = np.roll(is_first, -1)
 
     def write(places: np.ndarray, left_children: Any, threshold: Any, categories: Any, rows: Any = ...) -> None:
-        """Forks on the features of these rows of the table, which send missing values right."""
+        """Write forks that test the features of these `rows` of the table, and send missing values right."""
         nodes["feature"][places], has_categories[places] = table["feature"][rows], table["is_categorical"][rows]
         nodes["left_child"][places], nodes["threshold"][places] = left_children, threshold
         nodes["missing_goes_left"][places], sets[places] = False, categories
 
     def lead_to(places: np.ndarray, targets: np.ndarray, rows: Any = ...) -> None:
+        """Write forks that send every row to `targets`."""
         write(places, targets, np.inf, ~np.uint32(0), rows)
         nodes["missing_goes_left"][places] = True
 

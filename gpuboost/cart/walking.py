@@ -1,4 +1,4 @@
-"""Walking trees that were grown by impurity."""
+"""Sending rows down trees that were grown by impurity, to predict them or to find their leaves."""
 
 from collections.abc import Sequence
 
@@ -14,19 +14,19 @@ from gpuboost.trees.forest import Forest, join_trees
 
 
 def join_carts(carts: Sequence[Cart], values: Sequence[np.ndarray], n_outputs: int, categories: Categories) -> Forest:
-    """Their sum with other values. If those are narrower than the outputs, the trees take the outputs in turn."""
+    """Return a forest of the trees with these `values`. With fewer values than outputs, trees take outputs in turn."""
     return join_trees(list(map(expand_surrogates, carts, values)), np.zeros(n_outputs), categories)
 
 
 def join_leaf_numbers(carts: Sequence[Cart], categories: Categories) -> Forest:
-    """A forest whose outputs are each tree's leaf."""
+    """Return a forest with an output for each tree: the number of the leaf that a row reaches."""
     return join_carts(
         carts, [np.arange(len(cart.nodes), dtype=np.float64)[:, None] for cart in carts], len(carts), categories
     )
 
 
 class LeafFinder:
-    """For the training rows, on the host: one tree never repays an upload."""
+    """A finder of the training rows' leaves. It works on the host, as a single tree is not worth an upload."""
 
     def __init__(self, host_bins: Bins, cuts: list[FeatureCuts], n_jobs: int | None) -> None:
         self._n_jobs = n_jobs

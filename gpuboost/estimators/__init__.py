@@ -1,1 +1,1 @@
-"""The scikit-learn classes: parameters and input checks, no algorithm."""
+"""The scikit-learn classes. They check arguments and set attributes, and leave the training to lower packages."""

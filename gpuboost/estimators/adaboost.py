@@ -26,7 +26,7 @@ _ENSEMBLES_OWN = ("max_bin", "categorical_features", "device", "n_jobs", "verbos
 
 
 def _find_given(estimator: Any, default: Any, names: tuple[str, ...]) -> str | None:
-    """The first of these parameters in which the two differ."""
+    """Return the first of these parameters in which the two estimators differ, or None."""
     given, usual = vars(estimator), vars(default)
     return next((name for name in names if not np.array_equal(np.array(given[name], object), usual[name])), None)
 
@@ -74,10 +74,10 @@ class AdaBoostClassifier(HasMembers, CartClassifier):
     estimators_ : the trees, read-only.
     estimator_weights_, estimator_errors_ : each tree's weight and weighted error. After an early stop, they are
         padded with 0 and 1 to `n_estimators`, if that is at most a million.
-    ensemble_errors_ : the vote's error on the training rows, after each tree.
+    ensemble_errors_ : the error of all trees so far on the training rows, after each tree.
     sample_weight_ : the rows' weights after the last tree, which add up to 1. Outliers have the largest.
     classes_, n_classes_ : the sorted labels, and their number.
-    device_, n_features_in_, feature_names_in_, n_outputs_ : where the fit ran, and on what.
+    device_, n_features_in_, feature_names_in_, n_outputs_ : where the fit ran, and the columns of X and y.
     feature_importances_ : each column's fraction of the fall in impurity.
 
     Examples
@@ -117,7 +117,8 @@ class AdaBoostClassifier(HasMembers, CartClassifier):
         return self._adopt(train_adaboost(self._make_config(self._make_tree()._read_parameters() | parameters), inputs))
 
     def _boost_by_scikit_learn(self, parameters: dict[str, Any], inputs: Inputs) -> Self:
-        # Late, as it would slow every start. From its own module, as a program may put this class in its public place.
+        # Imported here, as it would slow down `import gpuboost`. It comes from the private module because a program
+        # may have replaced `sklearn.ensemble.AdaBoostClassifier` with gpuboost's class.
         from sklearn.ensemble._weight_boosting import AdaBoostClassifier as ScikitAdaBoost
 
         if (name := _find_given(self, AdaBoostClassifier(), ("resample", *_ENSEMBLES_OWN))) is not None:
@@ -148,7 +149,7 @@ class AdaBoostClassifier(HasMembers, CartClassifier):
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        """Each column's fraction of a tree's fall in impurity, averaged by the trees' weights."""
+        """Return each column's fraction of a tree's fall in impurity, averaged by the trees' weights."""
         return vars(self).get("scikit_learn_", super()).feature_importances_
 
     def _make_tree(self) -> DecisionTreeClassifier:
@@ -198,25 +199,25 @@ class AdaBoostClassifier(HasMembers, CartClassifier):
 
     @reads_one_fit
     def decision_function(self, X: Any) -> Any:
-        """The weighted vote: for the second of two classes, from -2 to 2, or else a column for each class."""
+        """Return the weighted vote, with a column for each class. For two classes it is the second's, from -2 to 2."""
         return self._predict(X, self._decisions)
 
     @reads_one_fit
     def staged_predict(self, X: Any) -> Iterator[Any]:
-        """What `predict` would give after each tree."""
+        """Yield what `predict` would give after each tree."""
         return self._predict_in_stages(X, self._labels)
 
     @reads_one_fit
     def staged_predict_proba(self, X: Any) -> Iterator[Any]:
-        """What `predict_proba` would give after each tree."""
+        """Yield what `predict_proba` would give after each tree."""
         return self._predict_in_stages(X, self._probabilities)
 
     @reads_one_fit
     def staged_decision_function(self, X: Any) -> Iterator[Any]:
-        """What `decision_function` would give after each tree."""
+        """Yield what `decision_function` would give after each tree."""
         return self._predict_in_stages(X, self._decisions)
 
     @reads_one_fit
     def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
-        """What `score` would give after each tree."""
+        """Yield what `score` would give after each tree."""
         return (score_labels(y, stage, sample_weight) for stage in self.staged_predict(X))

@@ -1,4 +1,4 @@
-"""Refusing an unknown keyword by the user's own class, and saying what stands for it."""
+"""Refusing an unknown keyword with an error that names the user's class, and says which keyword to use instead."""
 
 import functools
 import inspect

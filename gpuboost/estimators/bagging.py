@@ -1,6 +1,7 @@
 """scikit-learn's bagging, with what it lacks: frames that reach the members whole, and hard voting.
 
-scikit-learn turns X into an array. So it is given the numbers of X's cells, from which each member finds its part.
+scikit-learn would turn a frame into an array. So in place of a frame it is given an array that numbers the frame's
+cells. From its sample of those numbers, each member finds its rows and columns of the frame.
 """
 
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ from gpuboost.limits import check_limit
 from gpuboost.parameters.cart import FOREST_PARAMETERS
 from gpuboost.parameters.ranges import check_parameters
 
-_ALL_ROWS = ensemble.BaggingClassifier().max_samples  # its spelling depends on the version
+_ALL_ROWS = ensemble.BaggingClassifier().max_samples  # the default, which depends on scikit-learn's version
 
 
 @dataclass
@@ -58,7 +59,7 @@ class _WeightedMember(_Member):
 
 
 def _list_columns(table: Any, features: np.ndarray) -> list[int]:
-    """A frame cannot hold a column twice."""
+    """Return the positions of a member's columns, each only once for a frame, which cannot hold a column twice."""
     return sorted(set(features.tolist())) if is_frame(table) else features.tolist()
 
 
@@ -136,7 +137,11 @@ class _Bagging(ScoresOnHost, BaseEstimator):
         return total / len(self.estimators_)
 
     def _predict_out_of_bag(self, n_values: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For all of X's rows; and for the rows that took part, whether each was left out, and its values if so."""
+        """Predict each row by the members that did not draw it.
+
+        Return the values of all X's rows, with NaN where there are none; whether each row that took part has values;
+        and the values of just those rows.
+        """
         table = self._shared.table
         (n_rows, kept_rows) = self._rows
         totals, counts = np.zeros((table.shape[0], n_values)), np.zeros(table.shape[0])
@@ -159,7 +164,7 @@ class _Bagging(ScoresOnHost, BaseEstimator):
 
     @property
     def estimators_samples_(self) -> list[np.ndarray]:
-        """The rows of X that each member drew."""
+        """Return the rows of X that each member drew."""
         return [rows if self._rows[1] is None else self._rows[1][rows] for rows in self._drawn_rows()]
 
 
@@ -198,7 +203,7 @@ class BaggingRegressor(_Bagging, ensemble.BaggingRegressor):
         self.oob_score_ = r2_score(y[is_judged], values) if len(values) else np.nan
 
     def predict(self, X: Any, **params: Any) -> np.ndarray:
-        """The mean of the members' predictions."""
+        """Return the mean of the members' predictions."""
         return self._average(X, self._respond, "predict", params)
 
 
@@ -213,7 +218,7 @@ class BaggingClassifier(_Bagging, ensemble.BaggingClassifier):
         None is gpuboost's `DecisionTreeClassifier`. The parameters not listed here, and the attributes, are those of
         scikit-learn's `BaggingClassifier`.
     voting : {"soft", "hard"}, default="soft"
-        Whether the members' probabilities are averaged, or their votes. Members that have none always vote.
+        Whether the members' probabilities are averaged, or their votes. Members with no `predict_proba` always vote.
 
     Examples
     --------
@@ -253,7 +258,7 @@ class BaggingClassifier(_Bagging, ensemble.BaggingClassifier):
         return MetadataRouter(owner=type(self).__name__).add(estimator=self._get_estimator(), method_mapping=mapping)
 
     def _respond(self, member: Any, part: Any, routed: Any = None) -> np.ndarray:
-        """Members know the classes by their positions, and may not have met them all."""
+        """Return a member's probabilities or votes for all classes, although its rows may have lacked some."""
         probabilities = np.zeros((part.shape[0], len(self.classes_)))
         if self.voting == "soft" and hasattr(member, "predict_proba"):
             probabilities[:, member.classes_] = _ask(member, "predict_proba", part, routed)
@@ -266,22 +271,22 @@ class BaggingClassifier(_Bagging, ensemble.BaggingClassifier):
         self.oob_score_ = accuracy_score(y[is_judged], probabilities.argmax(axis=1)) if len(probabilities) else np.nan
 
     def predict(self, X: Any, **params: Any) -> np.ndarray:
-        """The likeliest label of each row."""
+        """Return the likeliest label of each row."""
         positions = self.predict_proba(X, **params).argmax(axis=1)
         return self.classes_[positions]
 
     def predict_proba(self, X: Any, **params: Any) -> np.ndarray:
-        """The members' mean probabilities, or the fractions of their votes."""
+        """Return the members' mean probabilities, or the fractions of their votes."""
         return self._average(X, self._respond, "predict_proba", params)
 
     def predict_log_proba(self, X: Any, **params: Any) -> np.ndarray:
-        """The logarithms of `predict_proba`."""
+        """Return the logarithms of `predict_proba`."""
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X, **params))
 
     @available_if(lambda self: self.voting == "soft" and hasattr(self.estimator, "decision_function"))
     def decision_function(self, X: Any, **params: Any) -> np.ndarray:
-        """The mean of the members' decision functions."""
+        """Return the mean of the members' decision functions."""
         check_is_fitted(self, "_schema")
         if any(len(member.classes_) < len(self.classes_) for member in self.estimators_):
             raise ValueError("A member drew no row of some class, so it has no score for it. Use predict_proba.")

@@ -37,7 +37,7 @@ Kind = TypeVar("Kind", bound=type)
 
 SAVEABLE_KINDS: dict[str, Any] = {}
 
-# All that a malformed state can raise, as it is taken apart.
+# The errors that reading a malformed model file or pickle can raise.
 _DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
@@ -54,7 +54,7 @@ def draw_seed(random_state: int | np.random.RandomState | None) -> int:
 
 
 def restarts_if_refused(fit: Fit) -> Fit:
-    """Start again if a GPU is full or taken: on the CPU if the device is "auto", or on the other GPUs of a list.
+    """Make a fit start again if its GPU is full or busy: on the CPU for "auto", or on the other GPUs of a list.
 
     The function's first argument is the estimator, which it must change only once it has succeeded.
     """
@@ -73,7 +73,7 @@ def restarts_if_refused(fit: Fit) -> Fit:
 
 
 def read_score_weights(sample_weight: Any) -> np.ndarray | None:
-    """Scaled so that their sum stays finite."""
+    """Return the weights on the host, scaled so that their sum stays finite."""
     if sample_weight is None:
         return None
     check_sizes("sample_weight", sample_weight)
@@ -90,7 +90,7 @@ def score_labels(y: Any, predicted: Any, sample_weight: Any) -> float:
 
 class Regressor(RegressorMixin):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² of the predictions."""
+        """Return the R² of the predictions."""
         return sklearn.metrics.r2_score(
             on_host(y), on_host(self.predict(X)), sample_weight=read_score_weights(sample_weight)
         )
@@ -103,6 +103,7 @@ class Regressor(RegressorMixin):
 
 @contextmanager
 def naming_the_source(source: str) -> Iterator[None]:
+    """Turn an error in reading a saved model into a ValueError that says which file or pickle is at fault."""
     try:
         yield
     except _DAMAGE as error:
@@ -144,11 +145,11 @@ class TreeModel(Explaining):
     _fitted: Any
 
     def _keep_parameters(self, arguments: dict[str, Any]) -> None:
-        """Given a constructor's `locals()`."""
+        """Store a constructor's arguments as attributes, given its `locals()`."""
         self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
 
     def _adopt(self, fitted: Any) -> Self:
-        """In one step, so that no other thread sees parts of two fits."""
+        """Swap in the attributes of a new fit in one step, so that no other thread sees parts of two fits."""
         twin = self.__copy__()
         twin._take_on(fitted)
         self.__dict__ = twin.__dict__
@@ -159,7 +160,7 @@ class TreeModel(Explaining):
             delattr(self, name)
 
     def _take_on(self, fitted: Any) -> None:
-        """In place of all that an earlier fit left."""
+        """Set the attributes of a fit, after deleting those of any earlier fit."""
         self._forget_fit()
         self._fitted = fitted
         self.device_ = fitted.device
@@ -184,7 +185,7 @@ class TreeModel(Explaining):
         return matrix
 
     def _read_for_stages(self, X: Any) -> Matrix:
-        """The caller may change X between stages, and a sparse matrix's indices are checked only once."""
+        """Read X, and copy it if it is sparse: its indices are checked once, but could be changed between stages."""
         matrix = self._read_matrix(X)
         return matrix.copy() if issparse(matrix) else matrix
 
@@ -203,7 +204,7 @@ class TreeModel(Explaining):
             )
 
     def _list_known_categories(self) -> dict[int, np.ndarray]:
-        """For each categorical column of which the model kept all."""
+        """Return the categories of each column for which the model has kept all of them."""
         raise NotImplementedError
 
     def _replace_schema(self, schema: Schema) -> None:
@@ -216,7 +217,7 @@ class TreeModel(Explaining):
         raise NotImplementedError
 
     def _write_recipe(self) -> dict[str, Any]:
-        """Of the nearest class that is gpuboost's, as a file can name no other."""
+        """Return the class and parameters for a model file. A user's subclass is written as its gpuboost base."""
         kind = next(each for each in type(self).__mro__ if each in SAVEABLE_KINDS.values())
         parameters = {name: getattr(self, name) for name in inspect.signature(kind).parameters}
         if isinstance(self.random_state, np.random.RandomState):
@@ -231,7 +232,7 @@ class TreeModel(Explaining):
     def save(self, path: FilePath) -> None:
         """Write one file that `gpuboost.load` opens, in this and every later release, on any machine.
 
-        A failure leaves an older file whole. Of a function among the parameters, only the name is kept.
+        If this fails, an existing file is left as it was. A parameter that is a function is saved only by name.
         """
         replace_file(path, [check_file(container.list_parts(self._write_state()))])
 
@@ -243,7 +244,7 @@ class TreeModel(Explaining):
     def __getstate__(self) -> dict[str, Any]:
         unfitted = {name: value for name, value in vars(self).items() if not _is_fitted_attribute(name)}
         fitted = self._write_fit() if hasattr(self, "_fitted") else None
-        # A subclass's own attributes, or a user's.
+        # Keep any attribute that a subclass or the user has added, as restoring the fit will not set it.
         ours = vars(copy.copy(self)._adopt(self._fitted)) if fitted else {}
         others = {name: value for name, value in vars(self).items() if name not in unfitted and name not in ours}
         return {"version": container.VERSION, "attributes": unfitted | others, "fitted": fitted}

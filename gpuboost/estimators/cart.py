@@ -82,7 +82,7 @@ class CartModel(TreeModel):
         )
         ensemble = Ensemble(forest, walked, fitted.schema, names, link)
         ensemble.summed_values, ensemble.divisor = summing.values, fitted.divisor
-        criterion = getattr(getattr(self, "estimator", self), "criterion", "gini")  # AdaBoost's is its tree's
+        criterion = getattr(getattr(self, "estimator", self), "criterion", "gini")  # AdaBoost takes its tree's
         has_classes = fitted.classes is not None and self.n_outputs_ == 1
         ensemble.by_impurity = ByImpurity(fitted.carts, self._name_values(), criterion, has_classes)
         return ensemble
@@ -114,7 +114,7 @@ class CartModel(TreeModel):
     @property
     @reads_one_fit
     def feature_importances_(self) -> np.ndarray:
-        """Each column's fraction of a tree's fall in impurity, averaged over the trees."""
+        """Return each column's fraction of a tree's fall in impurity, averaged over the trees."""
         fitted = self._require_fit()
         totals = np.zeros(self.n_features_in_)
         columns = columns_of_features(fitted.categories, fitted.schema.width)
@@ -132,7 +132,7 @@ class CartModel(TreeModel):
 class CartRegressor(Regressor, CartModel):
     @reads_one_fit
     def predict(self, X: Any) -> Any:
-        """A float64 for each row, and for each of several outputs: a CuPy array if X is on a GPU."""
+        """Return a float64 for each row, with a column for each of several outputs: a CuPy array if X is on a GPU."""
         return self._predict(X, lambda _, means: means.reshape(len(means)) if self.n_outputs_ == 1 else means)
 
 
@@ -141,17 +141,17 @@ class CartClassifier(ClassifierMixin, CartModel):
 
     @reads_one_fit
     def predict(self, X: Any) -> Any:
-        """The likeliest label of each row, and of each of several outputs."""
+        """Return the likeliest label of each row, with a column for each of several outputs."""
         return self._predict(X, self._labels)
 
     @reads_one_fit
     def predict_proba(self, X: Any) -> Any:
-        """Probabilities, with a column for each of `classes_`. With several outputs, a list of such arrays."""
+        """Return probabilities, with a column for each of `classes_`. Several outputs give a list of such arrays."""
         return self._predict(X, self._probabilities)
 
     @reads_one_fit
     def predict_log_proba(self, X: Any) -> Any:
-        """The logarithms of `predict_proba`."""
+        """Return the logarithms of `predict_proba`."""
 
         def take_logs(backend: Backend, scores: Array) -> Any:
             parts, log = self._probabilities(backend, scores), on_host_scores(np.log)
@@ -161,7 +161,7 @@ class CartClassifier(ClassifierMixin, CartModel):
         return self._predict(X, take_logs)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The fraction of rows whose label is predicted, in every output."""
+        """Return the accuracy. With several outputs, a row counts only if all its labels are right."""
         predicted = on_host(self.predict(X))
         if self.n_outputs_ > 1:
             return float(np.average((np.asarray(on_host(y)) == predicted).all(axis=1), weights=on_host(sample_weight)))

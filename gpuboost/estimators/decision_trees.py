@@ -27,7 +27,7 @@ class BaseDecisionTree(CartModel):
 
     @restarts_if_refused
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
-        """The `ccp_alphas` at which pruning removes each branch, and the `impurities` of the leaves that remain."""
+        """Return the `ccp_alphas` at which pruning removes each branch, and the remaining leaves' `impurities`."""
         path = find_pruning_path(self._make_config(self._read_parameters()), Inputs(X, y, sample_weight))
         return Bunch(ccp_alphas=path.alphas, impurities=path.risks)
 
@@ -37,21 +37,21 @@ class BaseDecisionTree(CartModel):
         return view_tree(self._require_fit(), self)
 
     def get_depth(self) -> int:
-        """The most splits between the root and a leaf."""
+        """Return the largest number of splits between the root and a leaf."""
         return int(self._require_fit().carts[0].trees["depth"][0])
 
     def get_n_leaves(self) -> int:
-        """The number of leaves."""
+        """Return the number of leaves."""
         return len(self._require_fit().carts[0].nodes) // 2 + 1
 
     @reads_one_fit
     def apply(self, X: Any) -> Any:
-        """The leaf that each row reaches."""
+        """Return the leaf that each row reaches."""
         return self._find_leaves(X, lambda leaves: leaves[:, 0])
 
     @reads_one_fit
     def decision_path(self, X: Any) -> Any:
-        """A sparse `[row][node]` matrix, with a 1 for each node that a row passes."""
+        """Return a sparse `[row][node]` matrix, with a 1 for each node that a row passes."""
         leaves = on_host(self.apply(X))
         return mark_paths(self._fitted.carts[0], leaves)
 
@@ -115,9 +115,9 @@ class DecisionTreeRegressor(CartRegressor, BaseDecisionTree):
     Attributes
     ----------
     tree_ : a read-only view of the nodes.
-    ccp_alpha_, cv_results_ : the alpha that was used; and under "cv", the `ccp_alphas` tried, with their `errors`,
-        `standard_errors` and `n_leaves`.
-    device_, n_features_in_, feature_names_in_, n_outputs_ : where the fit ran, and on what.
+    ccp_alpha_ : the alpha at which the tree was pruned.
+    cv_results_ : under "cv", the `ccp_alphas` that were tried, with their `errors`, `standard_errors` and `n_leaves`.
+    device_, n_features_in_, feature_names_in_, n_outputs_ : where the fit ran, and the columns of X and y.
     feature_importances_ : each column's fraction of the fall in impurity.
 
     Examples

@@ -20,9 +20,10 @@ from gpuboost.estimators.base import TreeModel
 
 
 def weigh_by_position(member: Any, classes: np.ndarray | None) -> Any:
-    """Members know classes by their positions, so a `class_weight` by label is translated, in a pipeline too.
+    """Return the member with each `class_weight`, also in a pipeline, keyed by the classes' positions.
 
-    Each class gets a key, so that a member whose rows lack one does not take the others for misspellings.
+    Members are fitted on positions, not labels. Every class gets a key, so that a member whose rows lack some class
+    does not refuse the mapping as misspelt.
     """
     if classes is None or not isinstance(member, BaseEstimator):
         return member
@@ -36,7 +37,7 @@ def weigh_by_position(member: Any, classes: np.ndarray | None) -> Any:
 
 
 def route(ensemble: Any, method: str, parameters: dict[str, Any]) -> Any:
-    """By member and its method, the parameters that it asked for. None if there are none."""
+    """Return the parameters that each member's methods have asked for, or None if no parameter is given."""
     if parameters and not sklearn.get_config()["enable_metadata_routing"]:
         raise TypeError(
             f"{type(ensemble).__name__}.{method} hands {', '.join(parameters)} on to its members only after "
@@ -46,7 +47,7 @@ def route(ensemble: Any, method: str, parameters: dict[str, Any]) -> Any:
 
 
 def take_parameter_rows(parameters: dict[str, Any], n_rows: int, rows: np.ndarray | None) -> dict[str, Any]:
-    """Of those that have an entry for each of `n_rows`."""
+    """Return the parameters, with only these `rows` of any that has an entry for each of the `n_rows`."""
 
     def has_rows(value: Any) -> bool:
         return (len(value) if isinstance(value, list) else (*getattr(value, "shape", ()), None)[0]) == n_rows
@@ -58,9 +59,10 @@ def take_parameter_rows(parameters: dict[str, Any], n_rows: int, rows: np.ndarra
 
 
 def forget_ids(table: Any, members: Iterable[tuple[Any, Sequence[int]]]) -> None:
-    """A member may get too few rows to see that a column holds ids, so the whole table decides.
+    """Remove from the fitted members the names of categories that are ids, so that no saved member holds them.
 
-    Each fitted member comes with the positions in the table of its last columns.
+    A member may get too few rows to see that a column holds ids, so the whole table decides. Each member comes with
+    the positions in the table of its last columns.
     """
     find_ids = cache(lambda position: list_ids(read_series(open_table(table).column(position), "X")))
     for member, positions in members:
@@ -74,7 +76,7 @@ def forget_ids(table: Any, members: Iterable[tuple[Any, Sequence[int]]]) -> None
 
 
 class ScoresOnHost:
-    """scikit-learn's `score` cannot read a y or weights that are on a GPU."""
+    """A mixin whose `score` copies y and the weights to the host, as scikit-learn's cannot read them on a GPU."""
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return a classifier's accuracy, or a regressor's R²."""

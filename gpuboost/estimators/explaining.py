@@ -26,12 +26,12 @@ from gpuboost.io.xgboost.thresholds import Float32Thresholds
 from gpuboost.trees.forest import Forest
 from gpuboost.trees.prediction import on_host_scores, predict
 
-# By a fit's trees. A service calls `encode` for every row, and a large forest has millions of thresholds to sort.
+# A cache, keyed by a fit's trees. A service may call `encode` for each row, and a forest has millions of thresholds.
 _FLOAT32_THRESHOLDS = WeakKeyDictionary[Any, Float32Thresholds]()
 
 
 class NoTreesError(ValueError, AttributeError):
-    """Also an AttributeError, so that `hasattr` can ask a linear booster for what only trees have."""
+    """The error of a model without trees. It is an AttributeError too, so that `hasattr` then returns False."""
 
 
 class Explaining(BaseEstimator):
@@ -49,14 +49,14 @@ class Explaining(BaseEstimator):
         raise NotImplementedError
 
     def _number_leaves(self) -> Forest:
-        """A forest whose outputs are each tree's leaf."""
+        """Return a forest with an output for each tree: the number of the leaf that a row reaches."""
         raise NotImplementedError
 
     def _describe_training(self) -> Section:
         raise NotImplementedError
 
     def _probability_scale(self) -> float:
-        """Multiplies the raw scores before their link."""
+        """Return the factor by which raw scores are multiplied before they are turned into probabilities."""
         return 1.0
 
     @property
@@ -71,34 +71,34 @@ class Explaining(BaseEstimator):
 
     @reads_one_fit
     def apply(self, X: Any) -> Any:
-        """The leaf that each row reaches in each tree, as `[row][tree]`, numbered as in `trees_table`."""
+        """Return the leaf that each row reaches in each tree, as `[row][tree]`, numbered as in `trees_table`."""
         return self._find_leaves(X, lambda leaves: leaves)
 
     @property
     @reads_one_fit
     def feature_importances_(self) -> np.ndarray:
-        """Each column's fraction of the splits' total gain."""
+        """Return each column's fraction of the splits' total gain."""
         gains = self.get_importance("gain")
         return gains / (gains.sum() or 1)
 
     @reads_one_fit
     def get_importance(self, kind: Literal["gain", "cover", "count"] = "gain") -> np.ndarray:
-        """For each column, the total "gain" of its splits, their total "cover", or their "count"."""
+        """Return for each column the total "gain" of its splits, their total "cover", or their "count"."""
         return self._ensemble.importances(kind)
 
     @reads_one_fit
     def shap_values(self, X: Any) -> Any:
-        """Exact TreeSHAP values as `[row][column]`, and `[score]` if there are several: a CuPy array if X is on a GPU.
+        """Return exact TreeSHAP values as `[row][column]`, or as `[row][column][score]` if there are several scores.
 
         A row's values plus `expected_value_` add up to its raw score: `decision_function` if the model has one, a
         tree's or forest's `predict_proba`, or else the prediction before any link.
-        The training rows are the background.
+        The training rows are the background. The result is a CuPy array if X is on a GPU.
         """
         return explain(self._ensemble, self._read_matrix(X), self.device, self.n_jobs)
 
     @reads_one_fit
     def shap_interaction_values(self, X: Any) -> Any:
-        """SHAP values split among pairs, as `[row][column][column]`, and `[score]` if there are several.
+        """Return SHAP values for pairs of columns, as `[row][column][column]`, with a last axis for several scores.
 
         A pair's effect is halved between its two entries. A column's entries add up to its SHAP value.
         """
@@ -106,7 +106,7 @@ class Explaining(BaseEstimator):
 
     @reads_one_fit
     def explanation(self, X: Any) -> Any:
-        """The SHAP values as a `shap.Explanation`, for shap's plots. It needs that package."""
+        """Return the SHAP values as a `shap.Explanation`, for shap's plots. It needs that package."""
         matrix = self._read_matrix(X)
         values = on_host(explain(self._ensemble, matrix, self.device, self.n_jobs))
         return make_explanation(self._ensemble, values, _as_dense(matrix))
@@ -114,13 +114,13 @@ class Explaining(BaseEstimator):
     @property
     @reads_one_fit
     def expected_value_(self) -> Any:
-        """The mean raw score of the training rows: a number, or an array if there are several scores."""
+        """Return the mean raw score of the training rows: a number, or an array if there are several scores."""
         expected = expected_scores(self._ensemble)
         return float(expected[0]) if len(expected) == 1 else expected
 
     @reads_one_fit
     def trees_table(self) -> dict[str, Any]:
-        """Columns for `pandas.DataFrame`, with a row for each node of each tree.
+        """Return a dictionary of columns for `pandas.DataFrame`, with a row for each node of each tree.
 
         A row goes `left` if its `feature` is at most the `threshold`, or among the `left_levels`. A leaf has -1 for its
         children, and adds its `value` to the raw score numbered `output`, or `value_0`, `value_1`, ... to all of them.
@@ -129,7 +129,7 @@ class Explaining(BaseEstimator):
 
     @reads_one_fit
     def describe(self) -> Report:
-        """A short report of the data, the training, the importances and the size. Print it or show it in a notebook."""
+        """Return a short report of the data, training, importances and size, to print or to show in a notebook."""
         data = report.describe_columns(self._require_fit().schema)
         if hasattr(self, "classes_"):
             data.append(("Classes", report.list_some(self.classes_)))
@@ -150,7 +150,7 @@ class Explaining(BaseEstimator):
 
     @reads_one_fit
     def encode(self, X: Any) -> np.ndarray:
-        """X as the numbers that an exported model reads.
+        """Return X as the numbers that an exported model reads.
 
         Text becomes its position among the sorted training categories, times become seconds, and anything missing or
         unseen NaN. Derived columns, such as a date's weekday, come after X's own. A value that float32 would carry
@@ -167,7 +167,7 @@ class Explaining(BaseEstimator):
     def export_xgboost(self, path: FilePath, *, category_names: bool = True, encoded_only: bool = False) -> None:
         """Write XGBoost's JSON. The exported model reads what `encode` gives, or a frame with category dtypes.
 
-        XGBoost recodes such a frame by the `category_names`, from 3.1 on. Treelite opens no file that has them.
+        From version 3.1 on, XGBoost uses the `category_names` to recode such a frame. Treelite needs them left out.
         What the format cannot hold raises a `ValueError`. So does a column that XGBoost would misread in a raw table,
         unless `encoded_only` promises that it will be given only what `encode` gives.
         """

@@ -52,13 +52,13 @@ class BaseForest(HasMembers, CartModel):
     def estimators_samples_(self) -> list[np.ndarray]:
         fitted = self._require_fit()
         if fitted.draws is None:
-            raise AttributeError("estimators_samples_ is unknown, as the fits of a warm start drew in different ways.")
+            raise AttributeError("estimators_samples_ is unknown, as the fits of a warm start drew rows differently.")
         samples = map(fitted.draws.list_rows, range(len(fitted.carts)))
         return [rows if fitted.kept_rows is None else fitted.kept_rows[rows] for rows in samples]
 
     @reads_one_fit
     def decision_path(self, X: Any) -> tuple[Any, np.ndarray]:
-        """A sparse `[row][node]` matrix of the nodes that each row passes, and where each tree's columns start."""
+        """Return a sparse `[row][node]` matrix of the nodes that rows pass, and where each tree's columns start."""
         leaves = on_host(self.apply(X))
         carts = self._fitted.carts
         starts = np.cumsum([0, *(len(cart.nodes) for cart in carts)])
@@ -123,9 +123,10 @@ class RandomForestRegressor(CartRegressor, BaseForest):
     Attributes
     ----------
     estimators_, estimators_samples_ : the trees, read-only, and the rows that each drew.
-    oob_score_, oob_prediction_ : with `oob_score`. A row that no tree left out has NaN.
+    oob_score_, oob_prediction_ : under `oob_score`, the out-of-bag score and predictions. A row that every tree
+        drew is predicted as NaN.
     oob_errors_ : the out-of-bag mean squared error, or fraction of mistakes, after each tree.
-    device_, n_features_in_, feature_names_in_, n_outputs_ : where the fit ran, and on what.
+    device_, n_features_in_, feature_names_in_, n_outputs_ : where the fit ran, and the columns of X and y.
     feature_importances_ : each column's fraction of the fall in impurity.
 
     Examples
@@ -228,7 +229,7 @@ class RandomForestClassifier(CartClassifier, BaseForest):
     Attributes
     ----------
     classes_, n_classes_ : the sorted labels, and their number.
-    oob_decision_function_ : in place of `oob_prediction_`. The other attributes are the regressor's.
+    oob_decision_function_ : under `oob_score`, the out-of-bag probabilities. The other attributes are the regressor's.
 
     Examples
     --------

@@ -14,7 +14,7 @@ from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_bits
 class Members(Sequence[BaseDecisionTree]):
     """A read-only sequence of fitted trees. Each is made when it is asked for, and shares the ensemble's nodes."""
 
-    _has_own_seeds = False  # in a pickle of format 1
+    _has_own_seeds = False  # the default for a pickle of format 1, which lacks this attribute
 
     def __init__(self, template: BaseDecisionTree, fitted: FittedCarts) -> None:
         self._template = template
@@ -42,7 +42,7 @@ class Members(Sequence[BaseDecisionTree]):
 
 
 class HasMembers:
-    """A fitted ensemble is a sequence of its `estimators_`."""
+    """A mixin that makes a fitted ensemble a sequence of its `estimators_`."""
 
     estimators_: Any
 
@@ -56,5 +56,5 @@ class HasMembers:
         return iter(self.estimators_)
 
     def __bool__(self) -> bool:
-        """Also before a fit, when it has no length."""
+        """Return True. Python would otherwise ask for the length, which raises before a fit."""
         return True

@@ -191,7 +191,7 @@ class GradientBoostingRanker(BaseGradientBoosting):
         y : array of shape (n_rows,)
             Grades of relevance from 0 to 31. Higher is better.
         sample_weight : array of shape (n_rows,) or (n_queries,), optional
-            The second needs each query's rows to be together. Rows of weight zero are dropped.
+            A weight for each query needs each query's rows to be adjacent. Rows of weight zero are dropped.
         qid : array of shape (n_rows,)
             Each row's query: any labels, in any order.
         group : array of shape (n_queries,)
@@ -203,7 +203,7 @@ class GradientBoostingRanker(BaseGradientBoosting):
         eval_set : list of (X, y) pairs, optional
             Measured after each round.
         eval_qid, eval_group, sample_weight_eval_set, base_margin_eval_set : list, optional
-            An entry for each pair. One of the first two is needed.
+            An entry for each pair of `eval_set`. Either `eval_qid` or `eval_group` is needed.
         X_val, y_val, sample_weight_val, qid_val : optional
             In place of an `eval_set` of one pair. A `Pipeline` with `transform_input=["X_val"]` transforms it.
         """
@@ -214,12 +214,12 @@ class GradientBoostingRanker(BaseGradientBoosting):
 
     @reads_one_fit
     def predict(self, X: Any, *, base_margin: Any = None) -> Any:
-        """A score for each row: within a query, the highest ranks first. A CuPy array if X is on a GPU."""
+        """Return a score for each row, as a CuPy array if X is on a GPU. Within a query, the highest ranks first."""
         return self._predict(X, base_margin, raw_scores)
 
     @reads_one_fit
     def staged_predict(self, X: Any, *, base_margin: Any = None) -> Iterator[Any]:
-        """What `predict` would give after each round."""
+        """Yield what `predict` would give after each round."""
         return self._predict_in_stages(X, base_margin, raw_scores)
 
     def score(
@@ -233,7 +233,7 @@ class GradientBoostingRanker(BaseGradientBoosting):
         base_margin: Any = None,
         metric: str = "ndcg@10",
     ) -> float:
-        """The mean over the queries of "ndcg", "map" or "mrr", each with or without a cutoff such as "@10"."""
+        """Return the queries' mean `metric`: "ndcg", "map" or "mrr", with or without a cutoff such as "@10"."""
         scores = on_host(self._predict_to_score(X, base_margin))
         return score_ranks(scores, Inputs(X, y, sample_weight, queries=(qid, group)), metric)
 

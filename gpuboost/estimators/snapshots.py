@@ -8,7 +8,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def reads_one_fit(method: Method) -> Method:
-    """Run on a shallow copy, so that a refit, in another thread or between stages, cannot mix two models."""
+    """Run the method on a shallow copy of the estimator, so that a new fit in the meantime cannot mix two models."""
 
     @functools.wraps(method)
     def call_on_copy(estimator: Any, /, *arguments: Any, **keywords: Any) -> Any:

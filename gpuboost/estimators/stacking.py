@@ -25,13 +25,13 @@ from gpuboost.parameters.shared import SHARED_PARAMETERS
 
 
 def _read_as_given(y: Any, n_rows: int, kept_rows: np.ndarray | None, known: Any) -> Target:
-    """scikit-learn reads several columns of labels itself."""
+    """Return y's kept rows unchanged, as scikit-learn encodes several columns of labels itself."""
     values = np.asarray(y)
     return Target(values if kept_rows is None else values[kept_rows], values.shape[1])
 
 
 class _Sheltered(BaseEstimator):
-    """scikit-learn gives the final estimator all that was routed to the others. This passes on only the weights."""
+    """A wrapper that gives the final estimator only the weights, and not what scikit-learn routes to the others."""
 
     def __init__(self, estimator: Any) -> None:
         self.estimator = estimator
@@ -74,7 +74,7 @@ class _Stacking(ScoresOnHost, BaseEstimator):
         twin = copy.copy(self)
         twin._schema = name_columns(table)
         twin.__dict__.pop("feature_names_in_", None)
-        if kept is not None and isinstance(self.cv, list | tuple):  # its rows are numbered as in X
+        if kept is not None and isinstance(self.cv, list | tuple):  # these folds number X's rows, not the kept ones
             twin.cv = [
                 tuple(np.flatnonzero(np.isin(kept, np.arange(n_rows)[side])) for side in fold) for fold in self.cv
             ]
@@ -126,7 +126,7 @@ class _Stacking(ScoresOnHost, BaseEstimator):
         return list(zip(names, Parallel(n_jobs=self.n_jobs)(fits), strict=True))
 
     def transform(self, X: Any) -> Any:
-        """What the final estimator is given: the estimators' predictions, and with `passthrough` X."""
+        """Return the final estimator's input: the estimators' predictions, followed under `passthrough` by X."""
         check_is_fitted(self)
         return super().transform(align_table(X, self._schema))
 

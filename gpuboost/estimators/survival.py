@@ -1,4 +1,4 @@
-"""The estimator for a time to an event, of which some rows were censored."""
+"""The estimator for the time to an event, where the times of some rows are censored."""
 
 from collections.abc import Iterator
 from typing import Any, cast
@@ -173,17 +173,20 @@ class GradientBoostingSurvival(BaseGradientBoosting):
 
     @reads_one_fit
     def predict(self, X: Any, *, base_margin: Any = None) -> Any:
-        """A risk for each row, higher for sooner: the log hazard ratio, or for "aft" minus the log time's centre."""
+        """Return a risk for each row, which is higher for a sooner event.
+
+        Under "cox" it is the log hazard ratio, and under "aft" it is minus the centre of the log time.
+        """
         return self._predict(X, base_margin, raw_scores)
 
     @reads_one_fit
     def staged_predict(self, X: Any, *, base_margin: Any = None) -> Iterator[Any]:
-        """What `predict` would give after each round."""
+        """Yield what `predict` would give after each round."""
         return self._predict_in_stages(X, base_margin, raw_scores)
 
     @reads_one_fit
     def predict_survival(self, X: Any, times: Any, *, base_margin: Any = None) -> Any:
-        """Each row's probability of having had no event by each of `times`, as `[row][time]`."""
+        """Return each row's probability of having had no event by each of `times`, as `[row][time]`."""
         check_sizes("times", times)
         times = np.atleast_1d(on_host(times))
         times = read_named_numbers(times, len(times), "times")
@@ -196,12 +199,12 @@ class GradientBoostingSurvival(BaseGradientBoosting):
 
     @reads_one_fit
     def predict_time(self, X: Any, *, base_margin: Any = None) -> Any:
-        """Each row's median time. Under "cox" it is infinite if that lies beyond the last event that was trained on."""
+        """Return each row's median time. Under "cox", a median after the last training event is infinite."""
         objective = self._objective
         return self._predict(X, base_margin, on_host_scores(lambda scores: objective.find_medians(scores[:, 0])))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None) -> float:
-        """Harrell's concordance: 0.5 for chance, and 1 if every earlier event has the higher risk."""
+        """Return Harrell's concordance: 0.5 for chance, and 1 if every earlier event has the higher risk."""
         risks = on_host(self._predict_to_score(X, base_margin))
         labels = read_labels(Inputs(X, y, sample_weight), len(risks), SURVIVAL.read_target)
         concordance = find_concordance(labels, risks if labels.kept_rows is None else risks[labels.kept_rows])

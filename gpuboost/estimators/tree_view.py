@@ -48,11 +48,11 @@ class TreeView:
                 array.flags.writeable = False
 
     def apply(self, X: Any) -> Any:
-        """The leaf that each row reaches."""
+        """Return the leaf that each row reaches."""
         return vars(self)["_tree"].apply(X)
 
     def decision_path(self, X: Any) -> Any:
-        """A sparse [row][node] matrix, with a 1 for each node that a row passes."""
+        """Return a sparse [row][node] matrix, with a 1 for each node that a row passes."""
         return vars(self)["_tree"].decision_path(X)
 
 
@@ -85,7 +85,7 @@ def view_tree(fitted: FittedCarts, tree: Any) -> TreeView:
 
 
 def mark_paths(cart: Cart, leaves: np.ndarray) -> Any:
-    """A sparse [row][node] matrix, with a 1 for each node that a row passes."""
+    """Return a sparse [row][node] matrix, with a 1 for each node on the way from the root to the row's leaf."""
     parents = list_parents(cart.nodes)
     steps = [(np.arange(len(leaves)), leaves)]
     while (is_below_root := steps[-1][1] > 0).any():

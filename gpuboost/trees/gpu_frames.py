@@ -13,7 +13,7 @@ from gpuboost.data.tables.placement import host_matrix
 
 
 def compute_on_frame(table: ColumnTable, work: Callable[[Backend, Array], Array], n_jobs: int | None) -> np.ndarray:
-    """`work` gets a backend and a matrix. If the GPU has no room for it, the CPU does it on a copy of the table."""
+    """Return `work(backend, table)` as a numpy array. If the GPU has no room, the CPU works on a copy of the table."""
     try:
         with open_backend(f"cuda:{table.device}", n_jobs) as backend:
             return backend.to_host(work(backend, table))

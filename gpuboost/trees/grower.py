@@ -1,4 +1,4 @@
-"""The one grower: which steps a backend takes, and when Python waits for it."""
+"""The grower of all kinds of trees. It decides which steps a backend takes, and when Python waits for them."""
 
 from functools import partial
 from typing import NamedTuple
@@ -16,7 +16,7 @@ class Shape(NamedTuple):
     max_depth: int | None
     max_leaves: int | None = None
     by_gain: bool = False  # which splits `max_leaves` keeps: the best anywhere, or the shallowest
-    is_given: bool = False  # by `set_routing`, so nothing is searched
+    is_given: bool = False  # whether `set_routing` has given the splits, so that nothing is searched
 
 
 def grow(growth: Stepping, order: Order, shape: Shape, first_steps: tuple[Step, ...]) -> Grown:
@@ -24,7 +24,7 @@ def grow(growth: Stepping, order: Order, shape: Shape, first_steps: tuple[Step, 
 
 
 def grow_in_place(growth: Stepping, order: Order, shape: Shape) -> None:
-    """Leave a batch of trees with the backend. Only a limit on the leaves makes Python read their nodes."""
+    """Grow a batch of trees and leave them in the backend. Python reads their nodes only to enforce `max_leaves`."""
     if _find_leaf_limit(shape):
         growth.write_nodes(grow(growth, order, shape, ()).nodes, 0)
     elif is_queued_whole(shape):
@@ -36,13 +36,16 @@ def grow_in_place(growth: Stepping, order: Order, shape: Shape) -> None:
 
 
 def start_growing(growth: Stepping, order: Order, shape: Shape, first_steps: tuple[Step, ...]) -> Later[Grown]:
-    """Queue `first_steps` and a batch of trees, as far as Python need not look. The result grows the rest."""
+    """Queue `first_steps`, and then the levels of a batch of trees that need no decision from Python.
+
+    Calling the result grows any further levels, and returns the trees.
+    """
     if is_queued_whole(shape):
         queue_whole_trees(growth, order, shape, first_steps)
         return growth.fetch_trees()
     growth.set_order(order)
     steps = (*first_steps, Step.START_TREES)
-    if max_leaves := _find_leaf_limit(shape):  # the first levels cannot exceed it
+    if max_leaves := _find_leaf_limit(shape):  # the first levels have too few nodes to exceed it
         growth.run(steps + _LEVEL * (max_leaves.bit_length() - 1) + _SEARCH)
         return partial(_grow_best_splits, growth, shape, max_leaves)
     growth.run(steps + _LEVEL * tuning.current.levels_per_wait)
@@ -50,6 +53,7 @@ def start_growing(growth: Stepping, order: Order, shape: Shape, first_steps: tup
 
 
 def is_queued_whole(shape: Shape) -> bool:
+    """Whether all levels of such a tree can be queued at once, with no wait between them."""
     has_ordinary_depth = shape.max_depth is not None and shape.max_depth <= tuning.current.levels_per_wait
     return shape.is_given or (has_ordinary_depth and not _find_leaf_limit(shape))
 
@@ -66,7 +70,7 @@ def _list_last_levels(n_levels: int, search: tuple[Step, ...] = _SEARCH) -> tupl
 
 
 def _find_leaf_limit(shape: Shape) -> int | None:
-    """None if the depth keeps a tree below it anyway."""
+    """Return `max_leaves`, or None if no tree of `max_depth` levels could exceed it."""
     if shape.max_leaves and shape.max_depth is not None and shape.max_depth < shape.max_leaves.bit_length():
         return None
     return shape.max_leaves
@@ -89,7 +93,7 @@ def _queue_deeper_levels(growth: Stepping, max_depth: int | None) -> None:
 
 
 def _grow_best_splits(growth: Stepping, shape: Shape, max_leaves: int) -> Grown:
-    """At each look, Python undoes the newest splits that are out of the running."""
+    """Grow the remaining levels. Python reads the nodes between them, and undoes new splits beyond `max_leaves`."""
     depth = max_leaves.bit_length()
     max_depth = min(shape.max_depth or max_leaves, max_leaves)
     while True:
@@ -99,7 +103,7 @@ def _grow_best_splits(growth: Stepping, shape: Shape, max_leaves: int) -> Grown:
         width = n_nodes - grown.level.stop
         if width == 0 or depth == max_depth:
             break
-        # Go on without a look while there is room even if every node splits. See `layout._bound_tree`.
+        # Queue further levels unread while the node table has room even if all nodes split. See `layout._bound_tree`.
         while True:
             growth.run((Step.PARTITION, *_SEARCH))
             depth, width = depth + 1, 2 * width

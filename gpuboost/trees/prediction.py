@@ -24,7 +24,7 @@ Response = Callable[[Backend, Array], Any]
 RowWork = Callable[[Backend, slice], np.ndarray]
 
 # Limits on the chunks that several GPUs take in turn.
-_MOST_CHUNK_MULTIPLE = 64  # of the rows that repay a GPU: placing the model costs little, yet Ctrl-C is soon felt
+_MOST_CHUNK_MULTIPLE = 64  # times `least_rows`: enough to be worth uploading the model, and Ctrl-C is soon felt
 _MOST_CHUNK_BYTES = 1 << 30  # of results, which are in host memory twice until they are copied into place
 
 
@@ -36,7 +36,7 @@ def predict(
     device: DeviceChoice,
     n_jobs: int | None,
 ) -> Any:
-    """`start` holds [row][score] scores to use in place of the base scores."""
+    """Return what `respond` makes of the rows' scores. `start`, as [row][score], replaces the base scores."""
     trees = range(len(predictor.walker.walks))
 
     def score_rows(backend: Backend, rows: slice) -> Array:
@@ -59,9 +59,10 @@ def _score_frame(
 
 
 def try_gpus(work: RowWork, shape: tuple[int, ...], least_rows: int, device: DeviceChoice) -> np.ndarray | None:
-    """For a host table. None if the CPU must do it: a fitted model works anywhere, so its GPUs are only a preference.
+    """Return the result of `work` on all rows of a host table, or None if no GPU can compute it.
 
-    `shape` is that of the whole result, and a further GPU is used only if each then gets `least_rows`.
+    A fitted model works anywhere, so its `device` is only a preference. `shape` is that of the whole result.
+    A further GPU is used only if each then gets `least_rows`.
     """
     devices = list_devices(device, choose_device(device, gpu_is_faster=True, data_device=None, fall_back=True))
     try:
@@ -93,7 +94,7 @@ def _deal_rows(work: RowWork, shape: tuple[int, ...], least_rows: int, devices: 
 
 
 def on_host_scores(respond: Callable[[np.ndarray], Any]) -> Response:
-    """For a response that numpy makes. Numbers go back to where the scores were."""
+    """Turn a function of numpy scores into a Response. Its numeric results go back to the scores' device."""
 
     def respond_at_home(backend: Backend, scores: Array) -> Any:
         def send(part: np.ndarray) -> Any:
@@ -113,7 +114,10 @@ def predict_in_stages(
     trees_per_stage: int,
     n_jobs: int | None,
 ) -> Iterator[Any]:
-    """Works where the matrix is, as one round never repays a copy. No device is held between stages."""
+    """Yield the response after each further `trees_per_stage` trees.
+
+    The work stays on the matrix's device, as one stage is never worth a copy. No backend is open between stages.
+    """
     scores = start
     for first in range(0, len(predictor.walker.walks), trees_per_stage):
         trees = range(first, first + trees_per_stage)
@@ -129,7 +133,7 @@ def predict_in_stages(
 
 
 def home_of(matrix: Matrix) -> str:
-    """The device on which the caller gets the results. A frame gives numpy arrays, wherever it lies."""
+    """Return the device on which the caller gets the results. Even a frame on a GPU gives numpy arrays."""
     return "cpu" if isinstance(matrix, np.ndarray | ColumnTable) or issparse(matrix) else f"cuda:{device_of(matrix)}"
 
 

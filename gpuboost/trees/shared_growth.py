@@ -20,7 +20,7 @@ _BYTES_BEFORE_CATEGORIES = dict(SPLIT.fields or {})["left_categories"][1]
 
 
 class SharedGrowth:
-    """A Growth. What involves no sum over rows goes straight to the backend's."""
+    """A Growth across processes. A method that needs no sum over rows is that of this process's own Growth."""
 
     blind_width = 0  # it waits at every level anyway
 
@@ -43,7 +43,7 @@ class SharedGrowth:
         self._share_out(features)
 
     def _share_out(self, features: np.ndarray) -> None:
-        """About as many bins to each process."""
+        """Choose each feature's owner, so that the processes own about equally many bins."""
         counts = self._bin_counts[features]
         self._owners = np.full(len(self._bin_counts), NONE)
         self._owners[features] = (np.cumsum(counts) - (counts + 1) // 2) * self._collective.size // counts.sum()
@@ -59,7 +59,7 @@ class SharedGrowth:
         return self._collective.add_up(self._own.probe_leaves(probe, n_sums))
 
     def find_quantiles(self, leaf_of_node: np.ndarray, fractions: np.ndarray) -> np.ndarray:
-        """Each leaf's key is found one digit at a time, from histograms that can be added up."""
+        """Return each leaf's quantile. Its integer key is found digit by digit, from all processes' histograms."""
         digit_bits = choose_digit_bits(len(fractions))
         keys = np.zeros(len(fractions), np.int64)
         leaves = np.arange(len(fractions))
@@ -75,7 +75,7 @@ class SharedGrowth:
         return np.where(has_rows, list(map(value_of_key, keys.tolist())), 0.0)
 
     def make_settler(self, settling: Settling) -> None:
-        """No device has the sums of all."""
+        """Return None: a device cannot settle a tree, as it has only this process's sums."""
 
     def fetch_trees(self) -> Later[Grown]:
         return self.read_trees
@@ -103,6 +103,7 @@ class SharedGrowth:
                 self._summed = self._add_up_leaves()
 
     def _choose(self, candidates: np.ndarray) -> np.ndarray:
+        """Return each node's best split among the candidates of all processes."""
         order = self._levels[-1] - self._levels[-1].min()
         own = _take_best(candidates)[order].view(np.uint8).reshape(len(order), -1)
         found = np.zeros((len(order), self._collective.size, SPLIT.itemsize), np.uint8)
@@ -119,12 +120,15 @@ class SharedGrowth:
         return own
 
     def _list_children(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The last level's splits, and their children as [split][side]."""
+        """Return the nodes of the last level that were split, and their children as [split][side]."""
         parents = self._levels[-1][nodes["left_child"][self._levels[-1]] != NONE]
         return parents, nodes["left_child"][parents, None] + np.arange(2)
 
     def _open_level(self) -> None:
-        """All must build the same child, so it is the smaller over all rows. The other inherits its parent's slot."""
+        """Choose for each split the child whose histogram is built. The other child inherits its parent's slot.
+
+        All processes must choose alike, so it is the child with fewer rows in all of them together.
+        """
         grown = self._own.read_trees()
         nodes = grown.nodes
         (parents, children) = self._list_children(grown.nodes)
@@ -147,7 +151,7 @@ class SharedGrowth:
 
 
 def _take_best(candidates: np.ndarray) -> np.ndarray:
-    """Of each node's. A tie goes to the lowest feature."""
+    """Return the best of each node's candidate splits. A tie goes to the lowest feature."""
     features = candidates["feature"]
     scores = np.where(features == NONE, -np.inf, candidates["score"])
     best = np.where(scores == scores.max(axis=1, keepdims=True), features, np.iinfo(np.int32).max).argmin(axis=1)
