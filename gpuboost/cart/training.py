@@ -65,9 +65,7 @@ def train_forest(config: ForestConfig, inputs: Inputs, earlier: FittedCarts | No
     with ExitStack() as clean_up:
         data = read_cart_data(config, inputs, clean_up, earlier)
         plan = plan_forest(config, data)
-        draws_alike = earlier is None or (
-            earlier.draws is not None and all(map(np.array_equal, plan.draws, earlier.draws))
-        )
+        draws_alike = earlier is None or _are_equal(plan.draws, earlier.draws)
         if config.oob_score and not draws_alike:
             raise ValueError("With warm_start, oob_score needs the rows, weights and max_samples of the earlier fits.")
         carts = list_packed(earlier.carts if earlier else ())
@@ -84,6 +82,10 @@ def train_forest(config: ForestConfig, inputs: Inputs, earlier: FittedCarts | No
         if config.oob_score:
             return replace(fitted, attributes=judge_out_of_bag(fitted, data, plan.draws, config.oob_score))
         return fitted
+
+
+def _are_equal(draws: Sequence[Any], other: Sequence[Any] | None) -> bool:
+    return other is not None and all(map(np.array_equal, draws, other))
 
 
 def train_adaboost(config: AdaBoostConfig, inputs: Inputs) -> FittedCarts:

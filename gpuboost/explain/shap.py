@@ -21,8 +21,7 @@ from gpuboost.formulas.prediction.shap import EDGE, EdgeArray, Explainer, count_
 from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.pointers import Int64Array
 from gpuboost.trees.forest import FittedNodeArray, FittedTreeArray
-from gpuboost.trees.gpu_frames import compute_on_frame
-from gpuboost.trees.prediction import home_of, try_gpus
+from gpuboost.trees.prediction import compute_on_frame, home_of, try_gpus
 
 
 def explain(

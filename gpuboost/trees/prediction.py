@@ -14,9 +14,8 @@ from gpuboost.backends.dealing import dealing, divide
 from gpuboost.backends.gpu_columns import ColumnTable
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Array, Backend, Predictor
-from gpuboost.data.tables.placement import device_of
+from gpuboost.data.tables.placement import device_of, host_matrix
 from gpuboost.data.tables.reading import Matrix
-from gpuboost.trees.gpu_frames import compute_on_frame
 
 # Turns [row][output] scores into what the caller asked for, on the backend that holds them.
 Response = Callable[[Backend, Array], Any]
@@ -56,6 +55,17 @@ def _score_frame(
     predictor: Predictor, table: ColumnTable, trees: range, start: np.ndarray | None, n_jobs: int | None
 ) -> np.ndarray:
     return compute_on_frame(table, lambda backend, matrix: backend.add_trees(matrix, predictor, trees, start), n_jobs)
+
+
+def compute_on_frame(table: ColumnTable, work: Callable[[Backend, Array], Array], n_jobs: int | None) -> np.ndarray:
+    """Return `work(backend, table)` for a cuDF frame, as a numpy array. If its GPU is full, the CPU works on a copy."""
+    try:
+        with open_backend(f"cuda:{table.device}", n_jobs) as backend:
+            return backend.to_host(work(backend, table))
+    except GPU_REFUSALS as error:
+        warn_of_refusal(error)
+    with open_backend("cpu", n_jobs) as host:
+        return work(host, host_matrix(table, None))
 
 
 def try_gpus(work: RowWork, shape: tuple[int, ...], least_rows: int, device: DeviceChoice) -> np.ndarray | None:
