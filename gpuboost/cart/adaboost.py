@@ -14,7 +14,7 @@ from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.floats import exp, log
 from gpuboost.formulas.runtime.pointers import ByteArray, Float64Array, Float64Array2D, Int32Array, Int64Array
 
-_LEAST_WEIGHT = 1e-280  # a row that fell to zero could never come back
+_LEAST_WEIGHT = 1e-280  # a weight that fell to zero could never rise again
 _CHANCE_MARGIN = 1 - 1e-9  # reweighting leaves the last tree at chance, give or take rounding
 
 
@@ -22,7 +22,7 @@ class Member(NamedTuple):
     cart: Cart
     estimator_weight: float
     error: float
-    vote_error: float  # of the trees so far together, by the first weights
+    vote_error: float  # the error of all trees so far, under the rows' initial weights
 
 
 def boost(
@@ -33,9 +33,9 @@ def boost(
     learning_rate: float,
     resampling_seed: int | None,
 ) -> Iterator[Member]:
-    """Until a tree is perfect or no better than chance. `weights` is updated in place, and adds up to 1.
+    """Yield trees until one is perfect or no better than chance. `weights` is updated in place, and adds up to 1.
 
-    The finder is for trees that do not know every row's leaf: pruned ones, and those of a sample.
+    A `finder` is needed if the grower cannot give every row's leaf: for pruned trees, and for those of a sample.
     """
     labels = outcome.values[:, 0].astype(np.int32)
     n_rows = len(weights)
@@ -89,7 +89,7 @@ def _add_vote(
     leaders: Int32Array,
     estimator_weight: float,
 ) -> float:
-    """Returns the weight of the rows whose leading class is then wrong. Of tied classes, the first leads."""
+    """Add a tree's vote, and return the weight of the rows whose leading class is wrong. A tie goes to the first."""
     wrong = 0.0
     for row in range(len(labels)):
         verdict, leader = verdicts[leaves[row]], leaders[row]
@@ -102,7 +102,7 @@ def _add_vote(
 
 @entry_point
 def _reweigh(weights: Float64Array, is_wrong: ByteArray, right_factor: float) -> None:
-    """Lowering the right rows, not raising the wrong ones, cannot overflow."""
+    """Lower the weights of the correct rows, and scale all to add up to 1. Raising the wrong ones could overflow."""
     for row in range(len(weights)):
         weights[row] *= 1.0 if is_wrong[row] else right_factor
     total = 0.0

@@ -1,4 +1,4 @@
-"""Which rows a tree is grown on."""
+"""Drawing the rows on which each tree is grown."""
 
 from typing import NamedTuple
 
@@ -16,14 +16,14 @@ class Draws(NamedTuple):
     n_draws: int
     replaces: bool
     seed: int
-    chances: np.ndarray | None = None  # in proportion; only with replacement
+    chances: np.ndarray | None = None  # proportional to each row's chance to be drawn; only with replacement
 
     @property
     def takes_every_row(self) -> bool:
         return not self.replaces and self.n_draws == self.n_rows
 
     def count_rows(self, tree: int) -> np.ndarray:
-        """How often the tree draws each row."""
+        """Return how often the tree draws each row."""
         if self.takes_every_row:
             return np.ones(self.n_rows, np.int32)
         if not self.replaces or self.chances is not None:
@@ -33,7 +33,7 @@ class Draws(NamedTuple):
         return counts
 
     def list_bootstraps(self, batches: list[range]) -> list[Bootstrap]:
-        """With these a GPU finds the counts of `count_rows` itself, for each batch of trees. Only with replacement."""
+        """Return for each batch of trees what a GPU needs to compute `count_rows` itself. It draws with replacement."""
         through = np.empty(0, np.int64) if self.chances is None else self._accumulate_chances()
         return [Bootstrap(np.array(list(map(self._key, trees)), np.int64), self.n_draws, through) for trees in batches]
 

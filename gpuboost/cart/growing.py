@@ -1,4 +1,4 @@
-"""Growing trees by impurity: the targets as integers, the limits in their units, and pruning."""
+"""Growing trees by impurity. Targets and limits become integers for the backend, and its trees are then pruned."""
 
 import math
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ from gpuboost.trees.monotone import enforce_directions
 
 _SUM_BITS = 60  # with a bit to spare for rounding, and one for a value up to twice its unit
 _MAX_WHOLE_WEIGHT = 2**24
-_ROUNDING_ALLOWANCE = 1 - 2.0**-40  # a limit that is met exactly is met
+_ROUNDING_ALLOWANCE = 1 - 2.0**-40  # so that rounding cannot break a limit that is met exactly
 
 
 class CartSettings(NamedTuple):
@@ -53,20 +53,24 @@ class CartSettings(NamedTuple):
 
 
 class CartProblem(NamedTuple):
-    """What any number of growers share."""
+    """The targets and settings of a fit in the form that backends search. Several growers can share one."""
 
     outcome: Outcome
     settings: CartSettings
     cuts: list[FeatureCuts]
     search: ImpuritySearch
     weight_scale: float  # integer steps in a weight of 1
-    gain_scale: float  # and in a fall of 1 in weight times impurity
+    gain_scale: float  # integer steps in a fall of 1 in weight times impurity
 
 
 def prepare_problem(
     outcome: Outcome, settings: CartSettings, cuts: list[FeatureCuts], most_weight: float = 0, reweighs: bool = False
 ) -> CartProblem:
-    """`most_weight` bounds a tree's total, if that can exceed the sum of the weights."""
+    """Round the weights and targets to integers whose sums cannot overflow.
+
+    `most_weight` is the largest total weight of a tree, if that can exceed the sum of the rows' weights. `reweighs`
+    says that `CartGrower.reweigh` will be called.
+    """
     values = outcome.values
     weights = outcome.weights
     (n_rows, n_outputs) = outcome.values.shape
@@ -79,7 +83,7 @@ def prepare_problem(
     channel_starts = FIRST_VALUE + outcome.value_starts
     gain_scale = weight_scale * n_outputs / (BITS_PER_NAT if outcome.criterion == ENTROPY else 1)
     if outcome.criterion == VARIANCE:
-        # Around a middle value, so that an offset costs no precision.
+        # Subtract a middle value, so that a large offset in y costs no precision.
         centred = values - [distinct[len(distinct) // 2] for distinct in map(np.unique, values.T)]
         amounts, unit = _round_values(centred, weights, total, weight_scale)
         gain_scale *= unit * unit
@@ -105,7 +109,7 @@ def prepare_problem(
 
 
 def _number_kinds(outcome: Outcome) -> np.ndarray:
-    """A number for each row, equal for rows whose targets are equal. A single output's classes need no sort."""
+    """Return a number for each row that is equal for equal targets. A single output's classes already are such."""
     values = outcome.values
     if values.shape[1] > 1 or is_for_numbers(outcome.criterion):
         values = np.unique(values, return_inverse=True, axis=0 if values.shape[1] > 1 else None)[1]
@@ -119,7 +123,7 @@ def _round_weights(weights: Float64Array, scale: float, steps: Int64Array) -> No
 
 
 def _round_values(values: np.ndarray, weights: np.ndarray, total: float, scale: float) -> tuple[np.ndarray, float]:
-    """Weighted. Also returns the steps' unit."""
+    """Return the weighted values as integers, and the power of two by which the values were scaled."""
     unit = normaliser(float(np.abs(values).max()))
     if total <= _MAX_WHOLE_WEIGHT and (weights == np.floor(weights)).all():  # then they equal repeated rows exactly
         amounts = np.rint(values * unit * scale).astype(np.int64) * weights.astype(np.int64)[:, None]
@@ -155,7 +159,7 @@ class CartGrower:
         self.trees_per_batch = self._growth.trees_per_batch
 
     def reweigh(self, weights: np.ndarray) -> None:
-        """For classes. They must not add up to more than the problem allowed for."""
+        """Set new weights for a classifier's next trees. Their sum must not exceed what `prepare_problem` allowed."""
         assert self._problem.search.targets.weight_stride, "the problem was not prepared for new weights"
         self._outcome = self._outcome._replace(weights=weights)
         self._weight_steps = np.empty(len(weights), np.int64)
@@ -163,18 +167,19 @@ class CartGrower:
         self._growth.set_weights(self._weight_steps)
 
     def grow(self, first_tree: int, counts: np.ndarray) -> list[tuple[Cart, np.ndarray | None]]:
-        """A tree for each row of the int32 `counts`.
+        """Grow a batch of trees, given how often each draws each row as int32 [tree][row].
 
-        With each come the leaves of the rows that it drew, if it was not pruned and the problem allows new weights.
+        A tree comes with the leaves of the rows that it drew, if it was not pruned and the problem allows new weights.
         """
         return [finish() for finish in self.grow_unfinished(first_tree, counts)]
 
     def grow_unfinished(
         self, first_tree: int, counts: np.ndarray | Bootstrap
     ) -> Iterator[Later[tuple[Cart, np.ndarray | None]]]:
-        """Grow the batch now. Its trees are read as the result is iterated, which must be before the next batch.
+        """Grow a batch of trees, and return for each a function that finishes it, on any thread.
 
-        Any thread can finish them. On the CPU that too must be before the next batch, which uses the same memory.
+        Iterate over the result before growing the next batch. On the CPU, also call the functions before then, as the
+        next batch uses the same memory.
         """
         totals = self._weigh_trees(counts)
         limits = [self._limits(first_tree + index, total) for index, total in enumerate(totals)]
@@ -192,7 +197,7 @@ class CartGrower:
         return cart, grown.leaves
 
     def _weigh_trees(self, counts: np.ndarray | Bootstrap) -> list[int]:
-        """The total weight of each in integer steps, or 0 if no limit depends on it."""
+        """Return each tree's total weight in integer steps. It may be given as 0 if no limit depends on it."""
         if isinstance(counts, Bootstrap):
             assert not self._problem.search.targets.weight_stride, "a bootstrap has chances in place of weights"
             return [int(self._weight_steps[0]) * counts.n_draws] * len(counts.keys)
@@ -208,7 +213,7 @@ class CartGrower:
 
 
 def _make_monotone(cart: Cart, directions: np.ndarray) -> None:
-    """Of two classes, it is the second's fraction that keeps the order."""
+    """Clamp the tree's values to the constraints. For two classes, those apply to the second class's fraction."""
     enforce_directions(cart._replace(values=cart.values[:, -1:]), directions)
     if cart.values.shape[1] == 2:
         cart.values[:, 0] = 1 - cart.values[:, 1]

@@ -1,4 +1,4 @@
-"""A tree with only what cannot be worked out again, in under half the bytes. Forests and files keep this form."""
+"""Packing a tree into under half its bytes by dropping what can be computed again. Forests and files use this."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from gpuboost.trees.forest import FITTED_NODE, FittedNodeArray
 
 
 class PackedCart(NamedTuple):
-    """Whole numbers are in the narrowest type that holds them."""
+    """A packed tree. Its whole numbers have the narrowest type that holds them."""
 
     trees: np.ndarray
     features: np.ndarray  # [node]
@@ -29,7 +29,7 @@ class PackedCart(NamedTuple):
 
 
 class PackedCarts(Sequence[Cart]):
-    """Unpacks a tree whenever it is asked for one."""
+    """A sequence of packed trees, which unpacks a tree whenever it is asked for one."""
 
     def __init__(self, packed: Iterable[PackedCart]) -> None:
         self.packed = list(packed)
@@ -85,7 +85,7 @@ def unpack(packed: PackedCart) -> Cart:
 
 @entry_point
 def sum_from_leaves(nodes: FittedNodeArray, impurities: Float64Array, row_counts: Int32Array) -> None:
-    """Each split's weight, rows and gain, and each node's cover."""
+    """Fill in each split's weight, row count and gain, and each node's cover, from the leaves up."""
     for index in range(len(nodes) - 1, -1, -1):
         left = nodes[index].left_child
         if left != NONE:

@@ -1,4 +1,4 @@
-"""From a tree grown by impurity to a fitted one. Its nodes' figures come from its rows, in float64, on the host."""
+"""Turning a tree that was grown by impurity into a fitted one. The host sums its nodes from the rows, in float64."""
 
 from typing import NamedTuple
 
@@ -26,16 +26,16 @@ BITS_PER_NAT = 1.4426950408889634
 
 
 class Outcome(NamedTuple):
-    """What trees are to predict, for the rows that take part."""
+    """The targets and weights of the rows that take part in a fit, and the impurity that the trees lower."""
 
     criterion: int
     values: np.ndarray  # float64 [row][output]; for classes, their positions
     weights: np.ndarray
-    value_starts: np.ndarray  # [output + 1], into a node's values: one for a number, or one for each class
+    value_starts: np.ndarray  # [output + 1]: where each output starts in a node's values, one for each number or class
 
 
 class Cart(NamedTuple):
-    """One tree. The first four fields are a Forest's; its values are means, or each class's fraction of the weight."""
+    """A fitted tree, whose values are means or the classes' fractions. The first four fields are as in a Forest."""
 
     trees: np.ndarray
     nodes: np.ndarray
@@ -71,7 +71,7 @@ def finish_cart(grown: GrownCart, outcome: Outcome, cuts: CutTable, is_categoric
 
 
 def _restore_own_splits(nodes: np.ndarray, own_splits: np.ndarray) -> np.ndarray:
-    """In place of those on the spare column."""
+    """Return the nodes with their real splits. A node with surrogates was grown with a split on the spare column."""
     nodes, is_split = nodes.copy(), nodes["feature"] != NONE
     for name in ("feature", "bin", "missing_side"):
         nodes[name][is_split] = own_splits[name][is_split]
@@ -79,17 +79,17 @@ def _restore_own_splits(nodes: np.ndarray, own_splits: np.ndarray) -> np.ndarray
 
 
 def _list_left_categories(sets: np.ndarray, nodes: np.ndarray) -> np.ndarray:
-    """A category that a node has not seen counts as missing."""
+    """Return the categories that each node sends left. One that the node has not seen goes with the missing values."""
     return sets["left_categories"] | ~sets["seen_categories"] * (nodes["missing_goes_left"] != 0)[:, None]
 
 
 @inlined
-def _merging_cost(criterion: int, mean: float, weight: float, other: float, other_weight: float, share: float) -> float:
-    """The rise in weight times impurity when two groups share a mean. `share` is the other's of the weight."""
+def _merging_cost(criterion: int, mean: float, weight: float, other: float, other_weight: float, part: float) -> float:
+    """Return the rise in weight times impurity when two sets of rows merge. The other set has `part` of the weight."""
     gap = other - mean
     if criterion == VARIANCE:
-        return weight * share * gap * gap
-    merged = mean + gap * share
+        return weight * part * gap * gap
+    merged = mean + gap * part
     cost = weight * mean * log(mean / merged) if mean > 0.0 and merged > 0.0 else 0.0
     return max(cost + (other_weight * other * log(other / merged) if other > 0.0 and merged > 0.0 else 0.0), 0.0)
 
@@ -107,7 +107,10 @@ def _sum_rows(
     squares: Float64Array,
     row_counts: Int32Array,
 ) -> None:
-    """Class weights, or a running mean with its sum of squares or deviance, so that a pure leaf is exact."""
+    """Add each row to its leaf: to its class's weight, or to the mean and the sum of squares or deviance.
+
+    The mean is a running one, so that a leaf of equal targets gets exactly that value.
+    """
     for row in range(len(leaves)):
         if counts[row] == 0:
             continue
@@ -134,7 +137,7 @@ def _take_tallies(
     values: Float64Array2D,
     row_counts: Int32Array,
 ) -> None:
-    """In place of `_sum_rows`. A leaf's weight is that of all the first output's classes."""
+    """Fill in the leaves from a GPU's counts, in place of `_sum_rows`. The first output's classes give the weight."""
     leaf = 0
     for index in range(len(nodes)):
         if splits[index].feature != NONE:
@@ -207,7 +210,7 @@ def _sum_nodes(
 
 @inlined
 def weigh_split(nodes: np.ndarray, impurities: np.ndarray, index: int) -> None:
-    """A node's cover and gain, which follow from its own and its children's weights and impurities."""
+    """Set a node's cover and gain, from its own and its children's weights and impurities."""
     node = nodes[index]
     node.cover = node.weight
     left = node.left_child
@@ -218,9 +221,9 @@ def weigh_split(nodes: np.ndarray, impurities: np.ndarray, index: int) -> None:
 
 @inlined
 def _threshold(split: Record, cuts: CutTable) -> float:
-    """Midway between the node's own neighbouring values, or else at the middle one of the edges between them."""
+    """Return the point midway between the node's neighbouring values, or the middle bin edge between them."""
     first = cuts.bin_offsets[split.feature]
-    if split.next_bin == NONE:  # it parts the missing from the rest
+    if split.next_bin == NONE:  # the split separates the missing values from all others
         return np.inf
     if cuts.is_exact[split.feature]:
         return midway(cuts.top_values[first + split.bin], cuts.top_values[first + split.next_bin])
@@ -231,7 +234,7 @@ def _threshold(split: Record, cuts: CutTable) -> float:
 def _write_splits(
     splits: OrderedNodeArray, cuts: CutTable, is_categorical: BoolArray, nodes: FittedNodeArray, owners: Int32Array
 ) -> int:
-    """Lists in `owners` the nodes that have a set of categories, and returns their number."""
+    """Write each node's split. List in `owners` the nodes that split on categories, and return their number."""
     n_sets = 0
     for index in range(len(nodes)):
         node, split = nodes[index], splits[index]

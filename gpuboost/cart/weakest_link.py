@@ -14,12 +14,12 @@ _RISK, _BRANCH_RISK, _N_LEAVES, _STRENGTH, _WEAKEST = range(5)
 
 class PruningPath(NamedTuple):
     alphas: np.ndarray  # [step], from 0 for the whole tree
-    risks: np.ndarray  # [step], of all leaves
-    node_alphas: np.ndarray  # [node]: from this alpha on it is no split; -inf for a leaf
+    risks: np.ndarray  # [step]: the sum of the leaves' risks
+    node_alphas: np.ndarray  # [node]: the least alpha that prunes its split; -inf for a leaf
 
 
 def list_parents(nodes: np.ndarray) -> np.ndarray:
-    """In a tree numbered level by level, the children of the splits follow each other. The root has NONE."""
+    """Return each node's parent, and NONE for the root. Children are numbered in the order of their parents."""
     return np.concatenate([[NONE], np.repeat(np.flatnonzero(nodes["feature"] != NONE), 2)])
 
 
@@ -34,9 +34,7 @@ def find_path(cart: Cart, impurities: np.ndarray) -> PruningPath:
 
 
 def prune_at(cart: Cart, path: PruningPath, alpha: float) -> Cart:
-    """As in scikit-learn, an alpha of 0 keeps even the splits that gain nothing."""
-    if alpha == 0:
-        return cart
+    """Return the tree pruned at `alpha`. Callers skip this for 0, which as in scikit-learn keeps every split."""
     parents = list_parents(cart.nodes)
     is_split = path.node_alphas > alpha
     is_kept = np.concatenate([[True], is_split[parents[1:]]])
@@ -88,7 +86,10 @@ def _prune_all(
     steps: Float64Array2D,
     node_alphas: Float64Array,
 ) -> int:
-    """Each node knows the weakest link below it, so a step costs one walk down and one up."""
+    """Prune the tree to its root, write each step's alpha and risk into `steps`, and return the number of steps.
+
+    Each node knows the weakest link below it, so a step costs one walk down and one up.
+    """
     for node in range(len(parents) - 1, -1, -1):
         node_alphas[node] = -np.inf if left_children[node] == NONE else np.inf
         if left_children[node] == NONE:
@@ -101,7 +102,7 @@ def _prune_all(
         weakest = figures[0, _WEAKEST]
         while figures[node, _STRENGTH] > weakest:
             node = left_children[node] + (figures[left_children[node], _WEAKEST] > weakest)
-        node_alphas[node] = steps[0, n_steps] = max(weakest, steps[0, n_steps - 1])  # rounding must not turn it back
+        node_alphas[node] = steps[0, n_steps] = max(weakest, steps[0, n_steps - 1])  # rounding must not lower it
         _make_leaf(figures, node)
         while node:
             node = parents[node]

@@ -1,7 +1,7 @@
 """Choosing the splits that best-first growth would reach, from a tree that was grown a level at a time.
 
 A split that best-first growth does not reach among the nodes known so far is never reached: further nodes can only
-get ahead of it. So each level keeps just the splits that are still in the running, and the result is exact.
+get ahead of it. So each level keeps just the splits that may still be reached, and the result is exact.
 """
 
 import numpy as np
@@ -14,8 +14,8 @@ from gpuboost.formulas.runtime.pointers import Int64Array
 def keep_best_splits(nodes: np.ndarray, n_trees: int, max_leaves: int, by_gain: bool, level_start: int) -> int:
     """Mark every split beyond `max_leaves` as pruned, and undo those among them from `level_start` on.
 
-    Nodes are taken by gain, or else level by level and by gain within a level. The nodes that are left to
-    search learn the least gain that could still be kept. Returns how many nodes remain.
+    Nodes are taken by gain, or else level by level and by gain within a level. Each node that is still to be
+    searched is told the least gain that could be kept. Return how many nodes remain.
     """
     room = np.empty((3, len(nodes) + 1), np.int64)
     return _keep_best_splits(nodes, n_trees, max_leaves, by_gain, level_start, room[0], room[1], room[2])
@@ -27,7 +27,7 @@ def _goes_first(nodes: np.ndarray, arrivals: np.ndarray, first: int, second: int
         return nodes[first].depth < nodes[second].depth
     if nodes[first].gain != nodes[second].gain:
         return nodes[first].gain > nodes[second].gain
-    return arrivals[first] < arrivals[second]  # not their numbers, which differ from device to device
+    return arrivals[first] < arrivals[second]  # the nodes' numbers would differ from device to device
 
 
 @inlined
@@ -41,7 +41,7 @@ def _push(nodes: np.ndarray, arrivals: np.ndarray, heap: np.ndarray, size: int, 
 
 @inlined
 def _pop(nodes: np.ndarray, arrivals: np.ndarray, heap: np.ndarray, size: int, by_gain: bool) -> int:
-    """`size` is the number that remain."""
+    """Remove the heap's first node and return it. `size` is the number of nodes that then remain."""
     top = heap[0]
     last = heap[size]
     place = 0

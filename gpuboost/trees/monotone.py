@@ -1,4 +1,4 @@
-"""Making fitted values monotone. The search steers towards it, but on rounded sums; this is what guarantees it."""
+"""Clamping fitted values to monotone constraints. The search uses rounded sums, so only this guarantees the order."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from gpuboost.trees.forest import FittedNodeArray, FittedTreeArray
 
 
 def enforce_directions(batch: Any, directions: np.ndarray) -> None:
-    """`batch` has a Forest's `trees`, `nodes` and `values`. The values change in place."""
+    """Clamp the values of `batch` in place. It has `trees`, `nodes` and `values`, as a Forest does."""
     for component in range(batch.values.shape[1]):
         values = np.ascontiguousarray(batch.values[:, component])
         _clamp(batch.trees, batch.nodes, values, directions, np.empty((len(batch.nodes), 2)))
@@ -34,7 +34,7 @@ def _clamp(
             lower = bounds[index, 0]
             upper = bounds[index, 1]
             middle = min(max(values[left], lower), upper) * 0.5 + min(max(values[left + 1], lower), upper) * 0.5
-            # An infinite threshold parts only the missing from the rest, and they have no order.
+            # An infinite threshold only separates the missing values from the rest, and those have no order.
             direction = directions[node.feature] if node.threshold < np.inf else 0
             for side in range(2):
                 rise = direction if side else -direction

@@ -1,4 +1,4 @@
-"""From a batch of grown trees to fitted ones: values and gains from the exact sums, pruning, canonical order."""
+"""Turning a booster's grown trees into fitted ones: with exact values and gains, pruned, and in level order."""
 
 from typing import NamedTuple
 
@@ -43,7 +43,7 @@ from gpuboost.trees.forest import FITTED_NODE, FITTED_TREE, FittedNodeArray, Fit
 
 
 class Pruned(NamedTuple):
-    """Values, gains, covers and weights are in the units of the backend's derivatives."""
+    """A batch of pruned trees. Values, gains, covers and weights are in the units of the backend's derivatives."""
 
     trees: np.ndarray  # of FITTED_TREE, with outputs counted from the batch's first
     nodes: np.ndarray  # of FITTED_NODE, with category sets counted likewise
@@ -71,7 +71,7 @@ def prune(grown: Grown, rules: Rules, gamma: float, thresholds: Thresholds) -> P
 
 @entry_point
 def largest_size(values: Float64Array2D) -> float:
-    """NaN if any is. On a small tree, a call of numpy costs more than this."""
+    """Return the largest absolute value, or NaN if any value is NaN. For a small tree this is faster than numpy."""
     top_bits = 0
     for node in range(values.shape[0]):
         for component in range(values.shape[1]):
@@ -122,7 +122,10 @@ def _prune(
     left_categories: Uint32Array2D,
     places: Int64Array2D,
 ) -> tuple[int, int]:
-    """Flat arguments, as numba takes longer to look into a named tuple than this takes to run."""
+    """Write the pruned trees, and return their numbers of nodes and of category sets.
+
+    The arguments are flat, as reading a named tuple would take longer than the work itself.
+    """
     rules = Rules(reg_lambda, reg_alpha, max_delta_step, min_hessian, min_rows)
     batch = Summed(pointer_to(scales), pointer_to(grown), pointer_to(vector_sums), vector_sums.shape[1], rules)
     _judge_splits(batch, len(grown), gamma)
@@ -162,7 +165,7 @@ def _prune(
                 fitted.category_set = n_sets
                 n_sets += 1
             elif node.bin == MISSING_BIN:
-                # Missing against present. No threshold keeps every number from the left, so the sides swap.
+                # Only missing values go left. No threshold sends every number right, so the sides are swapped.
                 left, right, missing_goes_left, fitted.threshold = right, left, False, np.inf
             else:
                 fitted.threshold = upper_edges[bin_offsets[node.feature] + node.bin]

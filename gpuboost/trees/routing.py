@@ -1,4 +1,4 @@
-"""From fitted trees, with thresholds, to routes over the bins that they were grown on."""
+"""Turning fitted trees, which test thresholds, into routes that test the bins on which the trees were grown."""
 
 import numpy as np
 
