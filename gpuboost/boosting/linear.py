@@ -18,9 +18,10 @@ from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend, Bins
 from gpuboost.boosting.booster import Booster, Fitted, Rows, Setup
 from gpuboost.data.dataset import Binning, Dataset
-from gpuboost.data.design_matrix import DesignColumns, DesignMatrix, to_host_matrix
+from gpuboost.data.design_matrix import DesignColumns, DesignMatrix
 from gpuboost.data.labels import Labels, WeightedRows
 from gpuboost.data.tables.names import check_column_count
+from gpuboost.data.tables.placement import to_host_matrix
 from gpuboost.data.tables.reading import Matrix
 from gpuboost.formulas.boosting.linear import LinearSizes, LinearWork, Penalties, TermColumns
 from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_bits

@@ -1,8 +1,8 @@
 """What a boosting fit was given: read, checked and binned. All that can be is checked before X's values are read."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -10,14 +10,23 @@ from gpuboost.boosting.booster import Booster, Fitted, TrainingTable
 from gpuboost.boosting.dart import DartBooster
 from gpuboost.boosting.linear import LinearBooster
 from gpuboost.boosting.tree_booster import TreeBooster
+from gpuboost.data.binning.binned_table import bin_on_cuts
 from gpuboost.data.dataset import Binning, Dataset, read_training_labels
 from gpuboost.data.labels import Inputs, Labels, TargetReader, read_labels
+from gpuboost.data.tables.batches import Batches
 from gpuboost.data.tables.reading import count_rows
 from gpuboost.data.tables.sources import open_once
 from gpuboost.objectives.base import Objective, ObjectiveChoice, Task, choose_objective, make_objective
 from gpuboost.objectives.metric_choice import read_metrics
 
 BOOSTERS: dict[str, type[Booster]] = {kind.name: kind for kind in (TreeBooster, DartBooster, LinearBooster)}
+
+
+class RowSource(Protocol):
+    """Rows that are not one table in this process's memory, such as the partitions that a Dask worker holds."""
+
+    def read(self, read_target: TargetReader, classes: list[np.ndarray] | None) -> tuple[Batches, Labels]:
+        """Return X, whose values are not read yet, and the labels. `classes` are any that are known already."""
 
 
 class Evaluation(NamedTuple):
@@ -41,9 +50,9 @@ class TrainingData(NamedTuple):
 def read_training_data(
     task: Task,
     parameters: Mapping[str, Any],
-    inputs: Inputs,
+    inputs: Inputs | RowSource,
     clean_up: ExitStack,
-    eval_sets: Sequence[Inputs] = (),
+    eval_sets: Sequence[Inputs | RowSource] = (),
     earlier: Fitted | None = None,
     read_target: TargetReader | None = None,
     read_table: Callable[..., TrainingTable] | None = None,
@@ -53,7 +62,10 @@ def read_training_data(
     read_table = read_table or BOOSTERS[parameters["booster"]].read_table
     binning = Binning(*(parameters[name] for name in Binning._fields))
     known_classes = None if earlier is None or earlier.classes is None else [earlier.classes]
-    labels = read_training_labels(inputs, read_target, binning, known_classes)
+    if isinstance(inputs, Inputs):
+        X, labels = inputs.X, read_training_labels(inputs, read_target, binning, known_classes)
+    else:
+        X, labels = inputs.read(read_target, known_classes)
     objective = check_objective(task, parameters, labels)
     if earlier is not None:
         objective.continuing(earlier.objective)
@@ -61,14 +73,28 @@ def read_training_data(
     first_row = labels.n_given_rows
     for index, eval_set in enumerate(eval_sets):
         with naming_eval_set(index):
-            if isinstance(eval_set.X, Dataset):
-                raise ValueError("X is a Dataset, which has bins of its own. Pass the table.")
-            own = read_labels(eval_set, count_rows(eval_set.X), read_target, labels.classes)
-            check_like_training(own, labels, objective)
-        evaluations.append(Evaluation(open_once(eval_set.X), own._replace(first_row=first_row)))
+            other, own = _read_eval_set(eval_set, read_target, labels.classes)
+            _check_like_training(own, labels, objective)
+        evaluations.append(Evaluation(other, own._replace(first_row=first_row)))
         first_row += own.n_given_rows
-    table = read_table(inputs.X, labels.rows, binning, earlier, clean_up)
+    table = read_table(X, labels.rows, binning, earlier, clean_up)
+    for index, (other, own) in enumerate(evaluations):
+        if isinstance(other, Batches):  # which cannot be read again once the fit has begun
+            with naming_eval_set(index):
+                binned = bin_on_cuts(other, own.rows, table.schema, table.cuts, "cpu", binning.n_jobs)
+            evaluations[index] = Evaluation(binned, own)
     return TrainingData(task, table, labels, evaluations, earlier)
+
+
+def _read_eval_set(
+    eval_set: Inputs | RowSource, read_target: TargetReader, classes: list[np.ndarray] | None
+) -> tuple[Any, Labels]:
+    if not isinstance(eval_set, Inputs):
+        return eval_set.read(read_target, classes)
+    if isinstance(eval_set.X, Dataset):
+        raise ValueError("X is a Dataset, which has bins of its own. Pass the table.")
+    labels = read_labels(eval_set, count_rows(eval_set.X), read_target, classes)
+    return open_once(eval_set.X), labels
 
 
 def try_objective(choice: ObjectiveChoice, labels: Labels) -> Objective:
@@ -85,7 +111,7 @@ def check_objective(task: Task, parameters: Mapping[str, Any], labels: Labels) -
     return objective
 
 
-def check_like_training(labels: Labels, training: Labels, objective: Objective) -> None:
+def _check_like_training(labels: Labels, training: Labels, objective: Objective) -> None:
     if labels.n_outputs != training.n_outputs:
         raise ValueError(f"y has {labels.n_outputs} column(s), but the y that is trained on has {training.n_outputs}.")
     objective.check_targets(labels.values)
@@ -126,9 +152,14 @@ def list_eval_sets(
     ]
 
 
+def naming_eval_set(index: int) -> AbstractContextManager[None]:
+    return naming_place(f"eval_set[{index}]")
+
+
 @contextmanager
-def naming_eval_set(index: int) -> Iterator[None]:
+def naming_place(place: str) -> Iterator[None]:
+    """Begin the message of any TypeError or ValueError from the block with the place whose data caused it."""
     try:
         yield
     except (TypeError, ValueError) as error:
-        raise (TypeError if isinstance(error, TypeError) else ValueError)(f"In eval_set[{index}]: {error}") from None
+        raise (TypeError if isinstance(error, TypeError) else ValueError)(f"In {place}: {error}") from None

@@ -1,6 +1,6 @@
 """`Dataset`, a table binned once for many fits, and reading an X that may be one."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple, Protocol
@@ -9,18 +9,18 @@ import numpy as np
 
 from gpuboost.backends.choice import DeviceChoice, list_remaining, run_or_restart
 from gpuboost.backends.protocol import FeatureCuts
-from gpuboost.collective import ALONE
-from gpuboost.data.binning.batches import Batches
-from gpuboost.data.binning.binned_table import BinnedTable, bin_in_batches, bin_learned, bin_on_cuts
+from gpuboost.data.binning.batched_matrix import BatchedMatrix
+from gpuboost.data.binning.binned_table import BinnedTable, bin_anew, bin_on_cuts
 from gpuboost.data.binning.recalling import recall_categories
+from gpuboost.data.binning.whole_matrix import WholeMatrix
 from gpuboost.data.labels import Inputs, Labels, TargetReader, WeightedRows, read_labels, read_weighted_rows
+from gpuboost.data.pairs import Pairs
 from gpuboost.data.schema import Schema
-from gpuboost.data.tables.batch_schema import merge_surveys, survey_batch
+from gpuboost.data.tables.batches import Batches, OneBatch
+from gpuboost.data.tables.learning import ColumnOptions, learn_batches, learn_table
 from gpuboost.data.tables.names import categorical_mask
-from gpuboost.data.tables.placement import host_matrix, is_on_gpu, on_host, with_shape
-from gpuboost.data.tables.reading import count_rows, learn_table
+from gpuboost.data.tables.reading import count_rows
 from gpuboost.data.tables.sources import open_once
-from gpuboost.data.tables.sparse import is_any_sparse
 from gpuboost.limits import check_sizes
 from gpuboost.parameters.ranges import check_parameters
 from gpuboost.parameters.shared import SHARED_PARAMETERS
@@ -35,51 +35,6 @@ _PICKLED_AS = {
     "came_from_gpu": "_came_from_gpu",
     "is_large": "_is_large",
 }
-
-
-def read_batch(X: Any) -> Any:
-    """On the host, or None if it has no rows."""
-    if is_any_sparse(X):
-        raise TypeError("A batch or partition of X cannot be sparse. Pass one sparse matrix to fit.")
-    X = with_shape(X)
-    if (X.shape[0] if hasattr(X, "shape") else len(X)) == 0:
-        return None
-    return host_matrix(X, None) if is_on_gpu(X) else X
-
-
-def _read_pairs(make_iterator: Callable[[], Iterable[tuple[Any, Any]]]) -> Iterator[tuple[Any, Any]]:
-    for pair in make_iterator():
-        if not isinstance(pair, tuple | list) or len(pair) != 2:
-            raise TypeError(f"make_iterator must yield (X, y) pairs, not a {type(pair).__name__}.")
-        if (X := read_batch(pair[0])) is not None:
-            yield X, pair[1]
-
-
-def _read_again(
-    make_iterator: Callable[[], Iterable[tuple[Any, Any]]], first_y: np.ndarray
-) -> Iterator[tuple[Any, None]]:
-    """y is kept from the first pass and the bins from a later one, so the rows must come in the same order."""
-    start = 0
-    for X, y in _read_pairs(make_iterator):
-        y = np.asarray(on_host(y), first_y.dtype if first_y.dtype == object else None)
-        expected = first_y[start : start + len(y)]
-        if len(expected) == len(y) and not _are_equal(y, expected):
-            raise ValueError(
-                f"make_iterator gave another y for the rows from {start:,} on when it was called again. Each call "
-                "must yield the same rows in the same order: turn shuffling off."
-            )
-        start += len(y)
-        yield X, None
-
-
-def _are_equal(values: np.ndarray, others: np.ndarray) -> bool:
-    if values.shape != others.shape:
-        return False
-    if values.dtype == object:  # as text, since a missing value is not equal to itself
-        return all(
-            value is other or repr(value) == repr(other) for value, other in zip(values.flat, others.flat, strict=True)
-        )
-    return bool(((values == others) | ((values != values) & (others != others))).all())
 
 
 class Dataset:
@@ -135,9 +90,8 @@ class Dataset:
         check_parameters(locals(), SHARED_PARAMETERS)
         check_sizes("sample_weight", sample_weight)
         n_rows = count_rows(X)
-        table = _bin_anew(
-            X, read_weighted_rows(sample_weight, n_rows), Binning(max_bin, categorical_features, device, n_jobs)
-        )
+        rows = read_weighted_rows(sample_weight, n_rows)
+        table = _learn_and_bin(X, rows, Binning(max_bin, categorical_features, device, n_jobs))
         self._hold(table, n_rows, max_bin)
 
     def _hold(self, table: BinnedTable, n_rows: int, max_bin: int) -> "Dataset":
@@ -158,31 +112,15 @@ class Dataset:
     ) -> "Dataset":
         """Bin a table that does not fit in memory, into the bins that the whole table would give.
 
-        `make_iterator()` is called three to five times, and each time must yield the same (X, y) pairs in the same
+        `make_iterator()` is called three to six times, and each time must yield the same (X, y) pairs in the same
         order. Only the bins and y are kept, on the host: `model.fit(dataset)` trains on them, on any device. The
         other parameters are those of `Dataset`.
         """
         check_parameters(locals(), SHARED_PARAMETERS)
-        if not callable(make_iterator):
-            raise TypeError("make_iterator must be a function that returns an iterator, as the batches are read again.")
-        survey = None
-        targets = []
-        for X, y in _read_pairs(make_iterator):
-            check_sizes("y", y)
-            survey = survey_batch(X, None, categorical_features, survey)
-            targets.append(np.array(on_host(y)))
-            if targets[-1].shape[:1] != (n_rows := count_rows(X),):
-                raise ValueError(f"A batch has {n_rows} rows of X, but a y of shape {targets[-1].shape}.")
-        if survey is None:
-            raise ValueError("make_iterator gave no rows.")
-        if len({each.dtype.kind in "SU" for each in targets}) > 1:  # numpy would turn numbers into text
-            targets = [each.astype(object) for each in targets]
-        y = np.concatenate(targets)
-        targets = []
-        batches = Batches(partial(_read_again, make_iterator, y), len(y), ALONE)
-        table = bin_in_batches(batches, merge_surveys([survey]), None, int(max_bin), n_jobs)
-        dataset = cls.__new__(cls)._hold(table, len(y), max_bin)
-        dataset.y = y
+        pairs = Pairs(make_iterator)
+        table = _learn_and_bin(pairs, WeightedRows(None, None), Binning(max_bin, categorical_features, "cpu", n_jobs))
+        dataset = as_dataset(table, pairs.n_rows, max_bin)
+        dataset.y = pairs.y
         return dataset
 
     def __getstate__(self) -> dict[str, Any]:
@@ -264,19 +202,23 @@ def bin_for_fit(
         is_left_out = not isinstance(binning.device, str) and X.device not in list_remaining(binning.device)
         return X._table.on_host() if is_left_out else X._table
     if earlier is None:
-        table = _bin_anew(X, rows, binning)
+        table = _learn_and_bin(X, rows, binning)
     else:
         X = open_once(X)
-        parts = [(X, rows.kept)]
-        schema, cuts = recall_categories(parts, rows.weights, ALONE, earlier.schema, earlier.cuts, int(binning.max_bin))
+        batches = X if isinstance(X, Batches) else OneBatch(X, *rows)
+        schema, cuts = recall_categories(batches, earlier.schema, earlier.cuts, int(binning.max_bin))
         table = bin_on_cuts(X, rows, schema, cuts, binning.device, binning.n_jobs, is_continued=True)
     clean_up.callback(table.release)
     return table
 
 
-def _bin_anew(X: Any, rows: WeightedRows, binning: Binning) -> BinnedTable:
+def _learn_and_bin(X: Any, rows: WeightedRows, binning: Binning) -> BinnedTable:
+    options = ColumnOptions(binning.categorical_features, binning.monotone_constraints, binning.calendar_parts)
+    bin_raw = partial(bin_anew, rows=rows, max_bin=int(binning.max_bin), n_jobs=binning.n_jobs)
+    if isinstance(X, Batches):
+        return bin_raw(BatchedMatrix(X, *learn_batches(X, options)))
     schema, matrix = learn_table(
-        X, binning.categorical_features, rows.kept, binning.monotone_constraints, binning.calendar_parts
+        X, options.categorical_features, rows.kept, options.monotone_constraints, options.calendar_parts
     )
-    arguments = schema, matrix, count_rows(X), rows, int(binning.max_bin), binning.device, binning.n_jobs
-    return run_or_restart(binning.device, partial(bin_learned, *arguments))
+    n_rows = count_rows(X)
+    return run_or_restart(binning.device, lambda: bin_raw(WholeMatrix(matrix, schema, n_rows, rows, binning.device)))

@@ -12,7 +12,6 @@ from gpuboost.backends import tuning
 from gpuboost.backends.choice import choose_device
 from gpuboost.backends.gapped import Gapped
 from gpuboost.backends.protocol import Backend, FeatureCuts
-from gpuboost.collective import ALONE
 from gpuboost.data.binning.category_counts import count_values, is_shared
 from gpuboost.data.binning.new_values import warn_of_unseen_codes
 from gpuboost.data.binning.recalling import recall_names
@@ -20,8 +19,10 @@ from gpuboost.data.dataset import Binning
 from gpuboost.data.labels import Labels, WeightedRows
 from gpuboost.data.schema import Schema, column_title
 from gpuboost.data.sums import mean, normaliser
-from gpuboost.data.tables.placement import device_of, host_matrix, is_on_gpu
-from gpuboost.data.tables.reading import Matrix, learn_table, read_table
+from gpuboost.data.tables.batches import OneBatch
+from gpuboost.data.tables.learning import learn_table
+from gpuboost.data.tables.placement import device_of, is_on_gpu, take_matrix_column, to_host_matrix
+from gpuboost.data.tables.reading import Matrix, read_table
 from gpuboost.data.tables.rounding import note_roundings
 from gpuboost.data.tables.sources import open_once
 from gpuboost.data.tables.unseen import IN_WARM_START
@@ -76,7 +77,7 @@ class DesignColumns:
         numbers.eliminate_zeros()  # so that a dense table gives the same sums as its sparse form
         parts = [numbers]
         for position, categories in self.categories.items():
-            values = _read_column(matrix, position)
+            values = take_matrix_column(matrix, position)
             rows = np.flatnonzero(np.isin(values, categories))
             cells = np.ones(len(rows)), (rows, np.searchsorted(categories, values[rows]))
             parts.append(csc_array(cells, shape=(n_rows, len(categories))))
@@ -107,7 +108,7 @@ def learn_design_columns(schema: Schema, matrix: Matrix, weights: np.ndarray | N
         total = mean(offsets * scales[index] * own_weights[is_present], None) * len(offsets)
         fills[index] = origins[index] + total / (total_weight - missing_weight) / scales[index]
     counts = {
-        column: count_values(_read_column(matrix, column), None)
+        column: count_values(take_matrix_column(matrix, column), None)
         for column in np.flatnonzero(schema.is_categorical).tolist()
     }
     schema = note_roundings(schema, {column: each.values for column, each in counts.items()})
@@ -117,10 +118,6 @@ def learn_design_columns(schema: Schema, matrix: Matrix, weights: np.ndarray | N
 
 def _list_gaps(matrix: Matrix) -> tuple[int, ...]:
     return tuple(np.flatnonzero((matrix != matrix).sum(axis=0)).tolist())
-
-
-def _read_column(matrix: Matrix, position: int) -> np.ndarray:
-    return (matrix[:, [position]].toarray()[:, 0] if issparse(matrix) else matrix[:, position]).astype(np.float64)
 
 
 def _list_every_cell(dense: np.ndarray) -> csc_array:
@@ -139,12 +136,6 @@ def _list_numbers(matrix: Matrix, schema: Schema) -> csc_array:
         position = columns[np.searchsorted(numbers.indptr, is_infinite.argmax(), side="right") - 1]
         raise ValueError(f'{column_title(schema.names, position)} holds infinity, which booster="gblinear" cannot use.')
     return numbers
-
-
-def to_host_matrix(matrix: Matrix, kept_rows: np.ndarray | None = None) -> Matrix:
-    if is_on_gpu(matrix):
-        return host_matrix(matrix, kept_rows)
-    return matrix if kept_rows is None else matrix[kept_rows]
 
 
 class DesignMatrix:
@@ -168,7 +159,7 @@ class DesignMatrix:
             matrix = to_host_matrix(matrix, rows.kept if is_on_gpu(matrix) else None)
             self.terms = learn_design_columns(schema, matrix, rows.weights, is_plain)
         else:
-            self.terms = replace(earlier, schema=recall_names([(X, rows.kept)], earlier.schema, ALONE))
+            self.terms = replace(earlier, schema=recall_names(OneBatch(X, *rows), earlier.schema))
             matrix = to_host_matrix(read_table(X, self.terms.schema, IN_WARM_START), rows.kept)
             warn_of_unseen_codes(matrix, earlier.schema, earlier.categories, IN_WARM_START)
         self.schema = self.terms.schema

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.data.binning.binned_table import BinnedTable, bin_learned
+from gpuboost.data.binning.binned_table import BinnedTable, bin_anew
+from gpuboost.data.binning.whole_matrix import WholeMatrix
 from gpuboost.data.dataset import Binning
 from gpuboost.data.derivations import ARITHMETIC, Derivation
 from gpuboost.data.schema import Schema
 from gpuboost.data.sums import mean, normaliser
 from gpuboost.data.tables.column import Column
 from gpuboost.data.tables.deriving import add_derived, find_places, list_words
-from gpuboost.data.tables.placement import host_matrix, is_on_gpu
+from gpuboost.data.tables.placement import host_matrix, is_on_gpu, to_host_matrix
 from gpuboost.data.tables.reading import count_rows, read_table
 from gpuboost.data.tables.slicing import take_rows
 from gpuboost.data.tables.sources import is_records, unwrap
@@ -60,8 +61,8 @@ def generate_columns(
         return None
     schema = replace(schema, derived=schema.derived + generated)
     matrix = add_derived(given, schema, lambda column: _find_texts(given, schema, column))
-    wide = bin_learned(schema, matrix, count_rows(X), rows, int(binning.max_bin), binning.device, binning.n_jobs)
-    return replace(wide, came_from_gpu=table.came_from_gpu)
+    raw = WholeMatrix(matrix, schema, count_rows(X), rows, binning.device)
+    return replace(bin_anew(raw, rows, int(binning.max_bin), binning.n_jobs), came_from_gpu=table.came_from_gpu)
 
 
 def _read_kept_rows(X: Any, table: BinnedTable) -> np.ndarray:
@@ -72,8 +73,7 @@ def _read_kept_rows(X: Any, table: BinnedTable) -> np.ndarray:
     if kept is not None:
         X = unwrap(X)
         X = [X[row] for row in kept.tolist()] if is_records(X) or isinstance(X, list | tuple) else take_rows(X, kept)
-    matrix = read_table(X, schema)
-    return host_matrix(matrix, None) if is_on_gpu(matrix) else matrix
+    return to_host_matrix(read_table(X, schema))
 
 
 def _cross_numbers(numbers: list[int], schema: Schema) -> Iterator[Derivation]:

@@ -71,7 +71,7 @@ def test_a_warm_start(device, spread):
 
 def test_a_warm_start_warns_of_values_beyond_its_bins(spread):
     model = for_dask(gpuboost.GradientBoostingRegressor(n_estimators=1, warm_start=True)).fit(spread(X), spread(Y))
-    with pytest.warns(UserWarning, match=r"In partition \d: .* beyond the first fit's range"):
+    with pytest.warns(UserWarning, match=r"^Column 0 of X has values beyond the first fit's range"):
         model.set_params(n_estimators=2).fit(spread(X + 99), spread(Y))
 
 

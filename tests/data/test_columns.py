@@ -11,7 +11,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpuboost.data.schema import ColumnSchema
-from gpuboost.data.tables.reading import learn_table, read_table
+from gpuboost.data.tables.learning import learn_table
+from gpuboost.data.tables.reading import read_table
 
 NAN = np.nan
 

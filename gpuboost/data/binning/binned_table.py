@@ -5,27 +5,22 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
 
-from gpuboost.backends import tuning
-from gpuboost.backends.choice import DeviceChoice, choose_device, list_remaining
-from gpuboost.backends.cpu.backend import CpuBackend
-from gpuboost.backends.cpu.sparse_binning import SparseBinner
-from gpuboost.backends.gpu_columns import ColumnTable
+from gpuboost.backends.choice import DeviceChoice, choose_device
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend, Bins, FeatureCuts
-from gpuboost.data.binning.batches import Batches, bin_batches, cut_and_bin
-from gpuboost.data.binning.cutting import bin_matrix, code_categories
-from gpuboost.data.binning.new_values import warn_of_values_beyond
+from gpuboost.data.binning.batched_matrix import BatchedMatrix
+from gpuboost.data.binning.cutting import RawTable, bin_matrix
 from gpuboost.data.binning.recalling import can_stand_for, list_blank_columns
+from gpuboost.data.binning.whole_matrix import WholeMatrix, may_follow
 from gpuboost.data.copies import hash_rows, key_copies
 from gpuboost.data.labels import Labels, WeightedRows
 from gpuboost.data.schema import Schema
-from gpuboost.data.tables.placement import device_of, host_matrix, is_on_gpu
-from gpuboost.data.tables.reading import Matrix, read_table
+from gpuboost.data.tables.batches import Batches
+from gpuboost.data.tables.placement import is_on_gpu
+from gpuboost.data.tables.reading import read_batches, read_table
 from gpuboost.data.tables.rounding import note_roundings
 from gpuboost.data.tables.unseen import IN_PREDICTION, IN_WARM_START
-from gpuboost.limits import check_table_shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +37,7 @@ class BinnedTable:
 
     def choose_device(self, device: DeviceChoice) -> str:
         """For a fit. "auto", "cuda" and a list that names it prefer the GPU that already has the bins."""
-        follows_bins = self.device != "cpu" and _may_follow(device, self.device)
+        follows_bins = self.device != "cpu" and may_follow(device, self.device)
         data_device = int(self.device.removeprefix("cuda:")) if follows_bins else None
         return choose_device(device, gpu_is_faster=self.is_large, data_device=data_device)
 
@@ -125,25 +120,12 @@ class BinnedTable:
             self.bins.columns.release()
 
 
-def bin_learned(
-    schema: Schema,
-    matrix: Matrix,
-    n_rows: int,
-    rows: WeightedRows,
-    max_bin: int,
-    device: DeviceChoice,
-    n_jobs: int | None,
-) -> BinnedTable:
-    """From what `learn_table` gave for a table of `n_rows`."""
-    came_from_gpu = _is_gpu_array(matrix)
-    is_large = _is_large(matrix, n_rows)
-    device, matrix, selected = _choose_place(matrix, rows.kept, device, is_large)
-    with open_backend("cpu", n_jobs) as host, open_backend(device, n_jobs) as backend:
+def bin_anew(raw: RawTable, rows: WeightedRows, max_bin: int, n_jobs: int | None) -> BinnedTable:
+    """Choose the bins of a training table, and bin it."""
+    with open_backend("cpu", n_jobs) as host, open_backend(raw.device, n_jobs) as backend:
         backend.expect_fit()
-        binner, cutter = [SparseBinner()] * 2 if issparse(matrix) else (backend, host)
-        is_categorical, n_derived = schema.is_categorical.copy(), len(schema.derived)
-        cuts, bins = bin_matrix(binner, cutter, matrix, selected, rows.weights, is_categorical, max_bin, n_derived)
-    return BinnedTable(_note_values(schema, cuts, bins), cuts, bins, rows, device, came_from_gpu, is_large)
+        cuts, bins = bin_matrix(raw, backend, host, max_bin)
+    return _hold(raw, _note_values(raw.schema, cuts, bins), cuts, bins, rows)
 
 
 def bin_on_cuts(
@@ -155,85 +137,30 @@ def bin_on_cuts(
     n_jobs: int | None,
     is_continued: bool = False,
 ) -> BinnedTable:
-    """Another table in a fit's bins, so that its trees send each row where `predict` would."""
-    matrix = read_table(X, schema, IN_WARM_START if is_continued else IN_PREDICTION)
-    came_from_gpu = _is_gpu_array(matrix)
-    n_rows = matrix.shape[0]
-    if not is_on_gpu(matrix) and rows.kept is not None:
-        matrix = matrix[rows.kept]
-    is_large = _is_large(matrix, n_rows)
-    device, matrix, selected = _choose_place(matrix, rows.kept, device, is_large)
-    with open_backend(device, n_jobs) as backend:
+    """Put another table, or its Batches, into a fit's bins, so that the trees send each row where `predict` would."""
+    tolerance = IN_WARM_START if is_continued else IN_PREDICTION
+    if isinstance(X, Batches):
+        raw: BatchedMatrix | WholeMatrix = BatchedMatrix(X, schema, read_batches(X, schema, tolerance))
+    else:
+        matrix = read_table(X, schema, tolerance)
+        n_rows = matrix.shape[0]
+        matrix = matrix if is_on_gpu(matrix) or rows.kept is None else matrix[rows.kept]
+        raw = WholeMatrix(matrix, schema, n_rows, rows, device)
+        del matrix  # frees a frame's lookup tables on the GPU, if `raw` has downloaded it
+    # Only a category has to match exactly. A new number falls between the old ones.
+    loose = [each._replace(is_exact=flag) for each, flag in zip(cuts, schema.is_categorical, strict=True)]
+    with open_backend(raw.device, n_jobs) as backend:
         if is_continued:
-            reader = CpuBackend(1) if isinstance(matrix, np.ndarray) else backend
-            warn_of_values_beyond(reader, matrix, schema, cuts)
-        binner, matrix = (SparseBinner(), matrix.tocsc()) if issparse(matrix) else (backend, matrix)
-        bins, _ = binner.bin_matrix(matrix, selected, _loosen(cuts, schema), schema.is_categorical.copy())
-        crowded = [feature for feature, each in enumerate(cuts) if each.has_rare_categories]
-        bins = bins._replace(category_codes=tuple(code_categories(binner, matrix, selected, each) for each in crowded))
-    return BinnedTable(schema, cuts, bins, rows, device, came_from_gpu, is_large)
+            raw.warn_of_values_beyond(backend, cuts)
+        return _hold(raw, schema, cuts, raw.bin(backend, loose)[0], rows)
 
 
-def bin_in_batches(
-    batches: Batches, schema: Schema, weights: np.ndarray | None, max_bin: int, n_jobs: int | None
-) -> BinnedTable:
-    check_table_shape((batches.row_partition.count(batches.n_rows), schema.width))
-    with open_backend("cpu", n_jobs) as host:
-        cuts, bins = cut_and_bin(host, batches, schema, weights, max_bin)
-    return _hold_batches(batches, _note_values(schema, cuts, bins), cuts, bins, weights)
-
-
-def bin_batches_on_cuts(
-    batches: Batches, schema: Schema, cuts: list[FeatureCuts], weights: np.ndarray | None, n_jobs: int | None
-) -> BinnedTable:
-    with open_backend("cpu", n_jobs) as host:
-        return _hold_batches(
-            batches, schema, cuts, bin_batches(host, batches, schema, _loosen(cuts, schema))[0], weights
-        )
-
-
-def _hold_batches(
-    batches: Batches, schema: Schema, cuts: list[FeatureCuts], bins: Bins, weights: np.ndarray | None
-) -> BinnedTable:
-    is_large = batches.row_partition.count(batches.n_rows) * schema.width >= tuning.current.min_gpu_fit_cells
-    return BinnedTable(schema, cuts, bins, WeightedRows(None, weights), "cpu", False, is_large)
+def _hold(raw: RawTable, schema: Schema, cuts: list[FeatureCuts], bins: Bins, rows: WeightedRows) -> BinnedTable:
+    bins = raw.batches.move_rows(bins) if isinstance(raw, BatchedMatrix) else bins
+    return BinnedTable(schema, cuts, bins, rows, raw.device, raw.came_from_gpu, raw.is_large)
 
 
 def _note_values(schema: Schema, cuts: list[FeatureCuts], bins: Bins) -> Schema:
     categories = {column: cuts[column].top_values for column in schema.coded_columns}
     schema = note_roundings(schema, categories | {each.feature: each.categories for each in bins.category_codes})
     return replace(schema, gaps=tuple(np.flatnonzero(bins.has_gaps[: schema.n_columns]).tolist()))
-
-
-def _is_gpu_array(matrix: Matrix) -> bool:
-    """Whether a user's functions get GPU arrays. With a frame they get numpy's, wherever it lies."""
-    return is_on_gpu(matrix) and not isinstance(matrix, ColumnTable)
-
-
-def _may_follow(device: DeviceChoice, holder: str) -> bool:
-    """Whether `device` leaves the work free to go to the GPU that holds its data."""
-    return device in ("auto", "cuda") if isinstance(device, str) else holder in list_remaining(device)
-
-
-def _is_large(matrix: Matrix, n_rows: int) -> bool:
-    return (matrix.nnz if issparse(matrix) else n_rows * matrix.shape[1]) >= tuning.current.min_gpu_fit_cells
-
-
-def _choose_place(
-    matrix: Matrix, kept_rows: np.ndarray | None, device: DeviceChoice, is_large: bool
-) -> tuple[str, Matrix, np.ndarray | None]:
-    """The device, a matrix that it can read, and the rows that are still to be selected."""
-    home = device_of(matrix)
-    # A CUDA array must lie on the GPU that is asked for. A frame is moved there.
-    is_moved = isinstance(matrix, ColumnTable) and not _may_follow(device, f"cuda:{home}")
-    device = choose_device(device, gpu_is_faster=is_large, data_device=None if is_moved else home)
-    if issparse(matrix):
-        return "cpu", matrix, None
-    if home is not None and device != f"cuda:{home}":
-        matrix = host_matrix(matrix, kept_rows)
-    return device, matrix, None if isinstance(matrix, np.ndarray) else kept_rows
-
-
-def _loosen(cuts: list[FeatureCuts], schema: Schema) -> list[FeatureCuts]:
-    """For another table, only a category has to match exactly. A new number falls between the old ones."""
-    return [each._replace(is_exact=flag) for each, flag in zip(cuts, schema.is_categorical, strict=True)]

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuboost.backends.cpu.binning import cut_sorted
 from gpuboost.backends.protocol import FeatureCuts
+from gpuboost.data.numbering import number_values
 from gpuboost.data.schema import FEW_CATEGORIES
 
 
@@ -20,10 +21,13 @@ NO_COUNTS = Counts(np.empty(0), np.empty(0, np.int64), np.empty(0, np.int64))
 
 
 def count_values(values: np.ndarray, weights: np.ndarray | None) -> Counts:
-    is_present = ~np.isnan(values)
-    ones = np.ones(np.count_nonzero(is_present), np.int64)
-    own = Counts(values[is_present] + 0.0, ones if weights is None else weights[is_present], ones)
-    return merge_counts([NO_COUNTS, own])
+    return count_codes(*number_values(np.ascontiguousarray(values, np.float64)), weights)
+
+
+def count_codes(distinct: np.ndarray, codes: np.ndarray, weights: np.ndarray | None) -> Counts:
+    """Count the rows of each value, from what `number_values` gives."""
+    sizes = np.bincount(codes, minlength=1)[1:]
+    return Counts(distinct, sizes if weights is None else np.bincount(codes, weights, 1)[1:].astype(np.int64), sizes)
 
 
 def merge_counts(parts: Sequence[Counts]) -> Counts:

@@ -1,5 +1,7 @@
 """Noticing values that a fitted model's bins cannot tell apart."""
 
+from collections import Counter
+
 import numpy as np
 from scipy.sparse import issparse
 
@@ -18,6 +20,11 @@ _EXPECTED_BINS = 5  # the fewer bins a fit had, the more rows like its own fall 
 _LEAST_ROWS = 20
 
 
+def choose_sample_step(n_rows: int) -> int:
+    """Return the distance between the rows that these warnings look at. It is 1 for a table of just those rows."""
+    return (n_rows - 1) // _SAMPLE_ROWS + 1
+
+
 def warn_of_unseen_codes(matrix: Matrix, schema: Schema, known: dict[int, np.ndarray], tolerance: Tolerance) -> None:
     """For categories that are numbers, in a host array or a frame. Reading a table has seen to those of text."""
     if not isinstance(matrix, np.ndarray | ColumnTable) or not is_sizeable(matrix.shape[0]):
@@ -25,11 +32,12 @@ def warn_of_unseen_codes(matrix: Matrix, schema: Schema, known: dict[int, np.nda
     columns = [each for each in known.keys() & schema.coded_columns if len(known[each])]
     for column, values in zip(columns, _sample_columns(matrix, columns), strict=True):
         values = values[~np.isnan(values)]
-        warn_of_unseen(column_title(schema.names, column), values, ~np.isin(values, known[column]), tolerance)
+        unseen = Counter(values[~np.isin(values, known[column])].tolist())
+        warn_of_unseen(column_title(schema.names, column), unseen, len(values), tolerance)
 
 
 def _sample_columns(matrix: np.ndarray | ColumnTable, columns: list[int]) -> list[np.ndarray]:
-    step = matrix.shape[0] // _SAMPLE_ROWS + 1
+    step = choose_sample_step(matrix.shape[0])
     if isinstance(matrix, np.ndarray):
         return [matrix[::step, column] for column in columns]
     try:
@@ -43,7 +51,7 @@ def warn_of_values_beyond(reader: Binner, matrix: Matrix, schema: Schema, cuts: 
     """For a warm start."""
     known = {column: cuts[column].top_values for column in schema.coded_columns if not cuts[column].has_rare_categories}
     warn_of_unseen_codes(matrix, schema, known, IN_WARM_START)
-    rows = np.arange(0, matrix.shape[0], matrix.shape[0] // _SAMPLE_ROWS + 1)
+    rows = np.arange(0, matrix.shape[0], choose_sample_step(matrix.shape[0]))
     if len(rows) < _LEAST_ROWS:
         return
     sample = matrix[rows].tocsc() if issparse(matrix) else None

@@ -1,13 +1,27 @@
 """One column of values, in a form that no longer depends on the library that held it."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from gpuboost.data.schema import Kind
 
 NANOSECONDS_PER_SECOND = 10**9
+
+# Integers of smaller magnitude are exact, and no other integer rounds to one of them.
+FLOAT32_INTEGERS = 2**24
+FLOAT64_INTEGERS = 2**53
+
+KIND_WORDS = {
+    "number": "numbers",
+    "date": "dates",
+    "duration": "durations",
+    "text": "text",
+    "mixed": "both text and numbers",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +69,20 @@ class Column:
 
     def present_values(self) -> np.ndarray:
         return self.values if self.missing is None else self.values[~self.missing]
+
+    def count_distinct(self, counts: np.ndarray | None) -> Counter[Any]:
+        """Return the number of rows of each text or number. An entry is one row, unless `counts` says how many."""
+        is_present = slice(None) if self.categories and self.missing is None else ~self.missing_rows()
+        values = self.values[is_present]
+        if self.categories:
+            distinct = np.array(self.categories, object)
+        else:
+            distinct, values = np.unique_inverse(values)
+        sizes = np.bincount(values, None if counts is None else counts[is_present], len(distinct)).astype(np.int64)
+        counted = Counter[Any]()
+        for value, size in zip(distinct[sizes > 0].tolist(), sizes[sizes > 0].tolist(), strict=True):
+            counted[value] = counted.get(value, 0) + size
+        return counted
 
     @cached_property
     def integer_range(self) -> tuple[int, int]:

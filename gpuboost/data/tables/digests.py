@@ -15,10 +15,10 @@ from gpuboost.backends.cuda.runtime import discovery
 from gpuboost.backends.cuda.runtime.driver import GpuInUseError
 from gpuboost.backends.gpu_columns import GpuColumn
 from gpuboost.data.schema import Schema
-from gpuboost.data.tables.column import Column
+from gpuboost.data.tables.column import FLOAT64_INTEGERS, Column
 from gpuboost.data.tables.cudf_frames import CudfFrame
 from gpuboost.data.tables.deriving import add_derived
-from gpuboost.data.tables.encoding import FLOAT64_INTEGERS, encode_column
+from gpuboost.data.tables.encoding import encode_column
 from gpuboost.data.tables.placement import device_of
 from gpuboost.data.tables.rounding import round_categories
 

@@ -1,56 +1,33 @@
-"""Learning how a column becomes floats, and turning it into them."""
+"""Turning columns into floats, as their schema says."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import repeat
+from itertools import compress, repeat
 from typing import Any
 
 import numpy as np
 
-from gpuboost.data.schema import ColumnSchema
+from gpuboost.data.schema import ColumnSchema, Schema
 from gpuboost.data.spellings import normalise, spells_number
-from gpuboost.data.tables.column import NANOSECONDS_PER_SECOND, Column
+from gpuboost.data.tables.column import FLOAT32_INTEGERS, FLOAT64_INTEGERS, KIND_WORDS, NANOSECONDS_PER_SECOND, Column
 from gpuboost.data.tables.misread_text import is_plain_number
 from gpuboost.data.tables.objects import number_as_text
+from gpuboost.data.tables.survey import choose_schema, survey_column
 from gpuboost.data.tables.time_text import as_times, is_missing_time, read_iso_time
-from gpuboost.warning import warn
 
-# Integers of smaller magnitude are exact, and no other integer rounds to one of them.
-FLOAT32_INTEGERS = 2**24
-FLOAT64_INTEGERS = 2**53
-
-KIND_WORDS = {
-    "number": "numbers",
-    "date": "dates",
-    "duration": "durations",
-    "text": "text",
-    "mixed": "both text and numbers",
-}
+_ROWS_PER_SCAN = 4096
 
 
 def learn_column(column: Column, is_named_categorical: bool) -> ColumnSchema:
-    if column.kind in ("text", "mixed"):
-        return ColumnSchema(column.kind, True, tuple(sorted(set(column.categories))))
-    is_categorical = is_named_categorical or column.has_category_dtype
-    if column.kind == "number":
-        if column.values.dtype.kind == "f" or _largest_magnitude(column) < FLOAT64_INTEGERS:
-            return ColumnSchema("number", is_categorical, integer_type=name_integers(column, is_categorical))
-        if is_categorical:
-            categories = tuple(np.unique(column.present_values()).tolist())
-            return ColumnSchema("number", True, categories, integer_type=name_integers(column, True))
-    elif column.nanoseconds is None:
-        return ColumnSchema(column.kind, is_categorical)
-    return ColumnSchema(column.kind, is_categorical, origin=origin_for(*column.integer_range))
-
-
-def name_integers(column: Column, is_categorical: bool) -> str | None:
-    """The dtype of a column whose categories are integers."""
-    is_named = is_categorical and column.kind == "number" and column.values.dtype.kind in "iu"
-    return column.values.dtype.name if is_named else None
+    """Return the schema of a whole column that is no part of X, such as y."""
+    survey, _ = survey_column(column, is_named_categorical)
+    if survey.needs_second_survey:
+        survey, _ = survey_column(column, is_named_categorical, survey)
+    return choose_schema(survey, "A column")
 
 
 def learn_order(declared: Column) -> ColumnSchema:
-    """From the categories of an ordered dtype, for a column that is split by that order."""
+    """Return the schema of a column that is split by the declared order of its dtype's categories."""
     if declared.categories:
         return ColumnSchema(declared.kind, False, tuple(declared.categories[each] for each in declared.values.tolist()))
     if (declared.values[:-1] <= declared.values[1:]).all():
@@ -60,15 +37,37 @@ def learn_order(declared: Column) -> ColumnSchema:
     return learn_column(declared, is_named_categorical=True)
 
 
-def origin_for(least: int, greatest: int) -> int:
-    """Floats are densest at zero. The point of the range nearest to zero moves no value away from it."""
-    return int(float(min(max(least, 0), greatest)))
+def as_exact_floats(numbers: np.ndarray) -> np.ndarray | None:
+    """Return an array of one real dtype as a matrix, or None if its integers need an origin for each column."""
+    if numbers.dtype.kind == "f":
+        return np.require(numbers, np.float32 if numbers.itemsize <= 4 else np.float64, "A")
+    largest = 0 if numbers.itemsize <= 2 else max(-int(numbers.min()), int(numbers.max()))
+    if largest >= FLOAT64_INTEGERS:
+        return None
+    return numbers.astype(np.float32 if largest < FLOAT32_INTEGERS else np.float64)
 
 
-def conform(column: Column, learned: ColumnSchema, title: str) -> Column:
-    """As the kind of values that the fit had. Refuse a column that cannot be compared with those."""
+def list_empty_columns(matrix: np.ndarray) -> list[int]:
+    """Return the columns that are all NaN. The first rows rule out nearly every other."""
+    candidates = np.flatnonzero(np.isnan(matrix[0]))
+    for start in range(0, len(matrix), _ROWS_PER_SCAN):
+        if len(candidates) == 0:
+            break
+        candidates = candidates[np.isnan(matrix[start : start + _ROWS_PER_SCAN, candidates]).all(axis=0)]
+    return candidates.tolist()
+
+
+def conform(column: Column, schema: Schema, position: int, strays: dict[int, str] | None) -> Column:
+    """Return the column as the kind of values that the fit had there. Refuse one that cannot be compared with those.
+
+    If the fit read text as times, other text counts as missing, and an example of it is noted in `strays`. Pass None
+    for a column that cannot have any, such as one that the schema was learned from.
+    """
+    learned = schema.columns[position]
+    if learned.was_text and strays is not None:
+        column = _drop_strays(column, learned, position, strays)
     if learned.kind in ("date", "duration"):
-        column = as_times(_drop_strays(column, learned, title) if learned.was_text else column)
+        column = as_times(column)
     kinds = {column.kind, learned.kind}
     if len(kinds) == 1 or "empty" in kinds or (column.kind, learned.kind) == ("text", "mixed"):
         return column
@@ -86,30 +85,26 @@ def conform(column: Column, learned: ColumnSchema, title: str) -> Column:
     if column.categories:
         tests = {"number": is_plain_number, "text": lambda text: not spells_number(text)}
         is_readable: Any = tests.get(learned.kind, read_iso_time)
-        position = next((index for index, text in enumerate(column.categories) if not is_readable(text)), 0)
-        example = f", such as {column.categories[position]!r},"
-        place = f" That value is at row {np.argmax((column.values == position) & ~column.missing_rows())}."
+        code = next((index for index, text in enumerate(column.categories) if not is_readable(text)), 0)
+        example = f", such as {column.categories[code]!r},"
+        place = f" That value is at row {np.argmax((column.values == code) & ~column.missing_rows())}."
     elif column.kind == "number":
         row = np.argmin(column.missing_rows())
         place = f" Row {row} has {column.values[row]}."
     if learned.kind == "text" and column.kind in ("number", "mixed"):
         place += " If that is a category, give it as text."
     raise ValueError(
-        f"{title} holds {KIND_WORDS[column.kind]}{example} but held {KIND_WORDS[learned.kind]} "
+        f"{schema.title(position)} holds {KIND_WORDS[column.kind]}{example} but held {KIND_WORDS[learned.kind]} "
         f"when the model was fitted.{place}"
     )
 
 
-def _drop_strays(column: Column, learned: ColumnSchema, title: str) -> Column:
+def _drop_strays(column: Column, learned: ColumnSchema, position: int, strays: dict[int, str]) -> Column:
     times = list(map(read_iso_time, column.categories))
     is_stray = [time is None or time[0] not in (learned.kind, "empty") for time in times]
     if not any(is_stray):
         return column
-    warn(
-        f"{title} held {KIND_WORDS[learned.kind]} in ISO 8601 when the model was fitted, and "
-        f"{column.categories[is_stray.index(True)]!r} is not one, so it counts as missing. Spell it as in the fit, or "
-        "name the column in categorical_features if it holds categories."
-    )
+    strays[position] = min(compress(column.categories, is_stray))
     kept = tuple("" if flag else text for text, flag in zip(column.categories, is_stray, strict=True))
     return replace(column, kind="text", categories=kept)
 
@@ -119,7 +114,16 @@ def _is_all_missing(column: Column, learned: ColumnSchema) -> bool:
     return column.kind == "empty" or (learned.kind == "empty" and column.kind != "number")
 
 
-def fits_float32(column: Column, learned: ColumnSchema) -> bool:
+def encode_columns(columns: list[Column], schema: Schema) -> np.ndarray:
+    """Return the matrix of the user's columns, as float32 if that is exact."""
+    dtype = np.float32 if all(map(_fits_float32, columns, schema.columns)) else np.float64
+    matrix = np.empty((len(columns[0].values), len(columns)), dtype=dtype, order="F")
+    for position, (column, learned) in enumerate(zip(columns, schema.columns, strict=True)):
+        encode_column(column, learned, matrix[:, position])
+    return matrix
+
+
+def _fits_float32(column: Column, learned: ColumnSchema) -> bool:
     """Whether `encode_column` gives values that float32 is sure to hold exactly."""
     if _is_all_missing(column, learned):
         return True

@@ -8,9 +8,10 @@ import numpy as np
 from narwhals.dependencies import get_pandas, get_polars
 from scipy.sparse import issparse
 
-from gpuboost.data.schema import Schema, column_title
+from gpuboost.data.schema import Schema
 from gpuboost.data.spellings import normalise
-from gpuboost.data.tables.encoding import FLOAT64_INTEGERS, conform, encode_column
+from gpuboost.data.tables.column import FLOAT64_INTEGERS
+from gpuboost.data.tables.encoding import conform, encode_column
 from gpuboost.data.tables.names import align_columns
 from gpuboost.data.tables.series import read_series
 from gpuboost.data.tables.sources import Source, is_records, open_table
@@ -39,7 +40,7 @@ def as_records(X: Any, schema: Schema) -> Any:
     return X
 
 
-def read_few_rows(X: Any, schema: Schema) -> np.ndarray | None:
+def read_few_rows(X: Any, schema: Schema, strays: dict[int, str]) -> np.ndarray | None:
     """None unless X is a small frame or list of dicts, and the fit had names."""
     if schema.names is None or (rows := _list_rows(X)) is None:
         return None
@@ -53,10 +54,8 @@ def read_few_rows(X: Any, schema: Schema) -> np.ndarray | None:
     source = rows.open_whole() if unusual else None
     for column in sorted(unusual):
         assert source is not None
-        learned, title = schema.columns[column], column_title(schema.names, column)
-        encode_column(
-            conform(read_series(source.column(positions[column]), title), learned, title), learned, matrix[:, column]
-        )
+        values = read_series(source.column(positions[column]), schema.title(column))
+        encode_column(conform(values, schema, column, strays), schema.columns[column], matrix[:, column])
     return matrix
 
 

@@ -3,12 +3,11 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from gpuboost.data.spellings import index_spellings
-from gpuboost.data.tables.column import Column
 from gpuboost.data.tables.time_text import looks_like_time, read_iso_time
 from gpuboost.formulas.runtime.randomness import random_array
 from gpuboost.warning import warn
@@ -34,21 +33,20 @@ def is_plain_number(text: str) -> bool:
     return _PLAIN_NUMBER.fullmatch(text) is not None
 
 
-def warn_if_misread(column: Column, title: str, counts: np.ndarray | None = None) -> None:
-    """For a training column of text that the user did not name as categorical.
-
-    If the column holds only the distinct values, none of them missing, `counts` has the number of rows of each.
-    """
+def warn_if_misread(counts: Mapping[str, int], has_category_dtype: bool, title: str) -> None:
+    """Warn if a training column's text makes poor categories. `counts` has the number of rows of each text."""
+    categories = sorted(counts)
+    sizes = np.fromiter(map(counts.__getitem__, categories), np.int64, len(categories))
     for separator in _SEPARATORS:
-        if repr(separator)[1:-1] in title and all(separator in text for text in column.categories):
+        if repr(separator)[1:-1] in title and all(separator in text for text in categories):
             warn(
                 f"{title} has {separator!r} in its name and in every value, so it looks like several columns. Read the "
                 "file with that separator."
             )
             return
-    finding = None if column.has_category_dtype else _find_misreading(column, counts)
+    finding = None if has_category_dtype else _find_misreading(categories, sizes)
     if finding is None:
-        _warn_of_twins(column, title, counts)
+        _warn_of_twins(categories, sizes, title)
         return
     warn(
         f"{title} {finding[0]}, so its values are used as unordered categories. Convert the column to {finding[1]}, "
@@ -56,34 +54,23 @@ def warn_if_misread(column: Column, title: str, counts: np.ndarray | None = None
     )
 
 
-def _warn_of_twins(column: Column, title: str, value_counts: np.ndarray | None) -> None:
-    categories = column.categories
-    twins = [
-        positions
-        for positions in index_spellings(categories).values()
-        if len(positions) > 1 and len({categories[position] for position in positions}) > 1
-    ]
+def _warn_of_twins(categories: list[str], counts: np.ndarray, title: str) -> None:
+    twins = [positions for positions in index_spellings(categories).values() if len(positions) > 1]
     if not twins:
         return
-    counts = np.bincount(column.present_values(), value_counts, minlength=len(categories))
     n_stray_rows = [counts[positions].sum() - counts[positions].max() for positions in twins]
     if len(categories) <= _FEW_CATEGORIES or sum(n_stray_rows) >= _NOTABLE_TWINS * counts.sum():
-        first, second, *_ = sorted({categories[position] for position in twins[np.argmax(n_stray_rows)]})
+        first, second, *_ = (categories[position] for position in twins[np.argmax(n_stray_rows)])
         warn(
             f"{title} has categories that differ only in case, spaces or zeros, such as {first!r} and {second!r}. "
             "They are kept apart. Spell each one way, or name the column in categorical_features if they do differ."
         )
 
 
-def _find_misreading(column: Column, counts: np.ndarray | None) -> tuple[str, str] | None:
-    """What most rows, or most categories, really hold; and what to convert them to."""
-    categories = sorted(set(column.categories))
-    present = column.present_values()
-    chosen = (
-        _sample(len(present)) if counts is None else np.searchsorted(counts.cumsum(), _sample(counts.sum()), "right")
-    )
-    rows = [column.categories[position] for position in present[chosen].tolist()]
-    samples = rows, [categories[position] for position in _sample(len(categories)).tolist()]
+def _find_misreading(categories: list[str], counts: np.ndarray) -> tuple[str, str] | None:
+    """Return what most rows, or most categories, really hold, and what to convert them to. None if that is text."""
+    of_rows = np.searchsorted(counts.cumsum(), _sample(counts.sum()), "right")
+    samples = [[categories[each] for each in chosen.tolist()] for chosen in (of_rows, _sample(len(categories)))]
     if any(sum(map(looks_like_time, sample)) >= _FRACTION_MISREAD * len(sample) for sample in samples):
         offender = next((text for text in categories if read_iso_time(text) is None), categories[0])
         return f"looks like dates or times, but {offender!r} is not one in ISO 8601 (2024-01-31 13:45)", "times"

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.data.schema import Schema, column_title
+from gpuboost.data.schema import ColumnSchema, Schema, column_title
 from gpuboost.data.spellings import index_unique_spellings
 from gpuboost.data.tables.sources import Source
 
@@ -20,6 +20,11 @@ def names_of(source: Source) -> tuple[str, ...] | None:
         repeated = [label for label, count in Counter(source.labels).items() if count > 1]
         raise ValueError(f"X has duplicate column names: {_listing(repeated)}. Give each column its own name.")
     return None if source.has_default_labels else source.labels
+
+
+def make_header(names: tuple[str, ...] | None, n_columns: int) -> Schema:
+    """Return a schema that knows only the number of columns and their names."""
+    return Schema((ColumnSchema("number"),) * n_columns, names)
 
 
 def align_columns(source: Source, schema: Schema) -> list[int]:

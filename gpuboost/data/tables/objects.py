@@ -7,6 +7,7 @@ import math
 import numbers
 import uuid
 from collections import defaultdict
+from collections.abc import Iterable, Set
 from decimal import Decimal
 from typing import Any
 
@@ -14,7 +15,7 @@ import numpy as np
 from narwhals.dependencies import get_pandas
 
 from gpuboost.data.schema import Kind
-from gpuboost.data.tables.column import NANOSECONDS_PER_SECOND, Column
+from gpuboost.data.tables.column import KIND_WORDS, NANOSECONDS_PER_SECOND, Column
 
 _EPOCH = datetime.datetime(1970, 1, 1)
 
@@ -39,21 +40,29 @@ def read_distinct(objects: list[Any], title: str) -> Column:
     kinds, values = zip(*(_classify(value, title) for value in objects), strict=True) if objects else ((), ())
     is_present = np.array([kind != "empty" for kind in kinds], dtype=bool)
     present = list(itertools.compress(values, is_present))
-    found = set(kinds) - {"empty"}
-    if not found:
+    kind = join_kinds(set(kinds) - {"empty"}, present, title)
+    if kind == "empty":
         return Column.empty(len(objects))
-    if found == {"number"}:
-        column = Column("number", _number_array(present, title))
-    elif found <= {"text", "number"}:
+    if kind == "number":
+        column = Column(kind, _number_array(present, title))
+    elif kind in ("text", "mixed"):
         categories = tuple(value if isinstance(value, str) else number_as_text(value) for value in present)
-        column = Column("mixed" if "number" in found else "text", np.arange(len(categories)), categories=categories)
-    elif len(found) == 1:
-        seconds, nanoseconds = np.array([divmod(value, NANOSECONDS_PER_SECOND) for value in present]).T
-        column = Column(found.pop(), seconds, nanoseconds=nanoseconds if nanoseconds.any() else None)
+        column = Column(kind, np.arange(len(categories)), categories=categories)
     else:
-        examples = " and ".join(f"{kind} ({objects[kinds.index(kind)]!r})" for kind in sorted(found))
-        raise ValueError(f"{title} mixes values of different kinds: {examples}. Convert them to one kind.")
+        seconds, nanoseconds = np.array([divmod(value, NANOSECONDS_PER_SECOND) for value in present]).T
+        column = Column(kind, seconds, nanoseconds=nanoseconds if nanoseconds.any() else None)
     return column.take(np.where(is_present, np.cumsum(is_present) - 1, -1))
+
+
+def join_kinds(kinds: Set[Kind], values: Iterable[Any], title: str) -> Kind:
+    """Return the kind of a column whose values are of these kinds. An error shows a text from among `values`."""
+    if len(kinds) <= 1:
+        return next(iter(kinds), "empty")
+    if kinds == {"text", "number"}:
+        return "mixed"
+    found = " and ".join(KIND_WORDS[kind] for kind in sorted(kinds))
+    example = f", such as {min(each for each in values if isinstance(each, str))!r}" if "text" in kinds else ""
+    raise ValueError(f"{title} mixes values of different kinds: {found}{example}. Convert them to one kind.")
 
 
 def number_as_text(number: float) -> str:

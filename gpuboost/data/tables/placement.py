@@ -5,6 +5,7 @@ from typing import Any
 import narwhals
 import numpy as np
 from narwhals.dependencies import get_pandas, get_pyarrow
+from scipy.sparse import issparse
 
 from gpuboost.backends.cuda.runtime import discovery
 from gpuboost.backends.gpu_columns import ColumnTable
@@ -60,6 +61,18 @@ def host_matrix(device_matrix: Any, kept_rows: np.ndarray | None) -> np.ndarray:
     numbers = on_host(device_matrix)
     numbers = numbers if kept_rows is None else numbers[kept_rows]
     return numbers.astype(np.promote_types(numbers.dtype, np.float32), copy=False)
+
+
+def to_host_matrix(matrix: Any, kept_rows: np.ndarray | None = None) -> Any:
+    """Return the kept rows of a matrix on the host, wherever it lies."""
+    if is_on_gpu(matrix):
+        return host_matrix(matrix, kept_rows)
+    return matrix if kept_rows is None else matrix[kept_rows]
+
+
+def take_matrix_column(matrix: Any, position: int) -> np.ndarray:
+    """Return a column of a dense or sparse matrix on the host, as float64."""
+    return (matrix[:, [position]].toarray()[:, 0] if issparse(matrix) else matrix[:, position]).astype(np.float64)
 
 
 def with_shape(array: Any) -> Any:

@@ -7,9 +7,9 @@ import numpy as np
 from narwhals.dependencies import is_pandas_dataframe
 from scipy.sparse import issparse
 
-from gpuboost.data.schema import ColumnSchema, Schema
+from gpuboost.data.schema import Schema
 from gpuboost.data.tables.cudf_frames import is_cudf_frame
-from gpuboost.data.tables.names import align_columns, check_column_count, names_of
+from gpuboost.data.tables.names import align_columns, check_column_count, make_header, names_of
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.sources import as_array, is_records, open_frame, open_table, table_shape, unwrap
 from gpuboost.data.tables.sparse import check_sparse
@@ -34,8 +34,7 @@ def is_frame(X: Any) -> bool:
 
 def name_columns(table: Any) -> Schema:
     """A schema that knows only the columns' names."""
-    names = names_of(open_table(table)) if is_frame(table) else None
-    return Schema((ColumnSchema("number"),) * table.shape[1], names)
+    return make_header(names_of(open_table(table)) if is_frame(table) else None, table.shape[1])
 
 
 def align_table(X: Any, schema: Schema) -> Any:

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
+from gpuboost.backends.gapped import GAPPED_LAYOUTS, Gapped
+
 
 def is_gpu_sparse(X: Any) -> bool:
     """Whether X is one of CuPy's sparse matrices. Whoever holds one has already imported their module."""
@@ -15,6 +17,18 @@ def is_gpu_sparse(X: Any) -> bool:
 
 def is_any_sparse(X: Any) -> bool:
     return issparse(X) or is_gpu_sparse(X)
+
+
+def read_sparse(X: Any, layout: type, kept_rows: np.ndarray | None) -> Any:
+    """Return the kept rows as floats in this layout, CSR or CSC, with sorted and distinct indices."""
+    if X.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: X has dtype {X.dtype}.")
+    matrix = (GAPPED_LAYOUTS[layout] if isinstance(X, Gapped) else layout)(check_sparse(X))
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    matrix = matrix.astype(np.float32 if np.can_cast(matrix.dtype, np.float32) else np.float64, copy=False)
+    return matrix if kept_rows is None else matrix[kept_rows].sorted_indices()
 
 
 def check_sparse(X: Any) -> Any:

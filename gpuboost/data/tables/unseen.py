@@ -1,11 +1,14 @@
-"""Warning of a column whose values are largely new to a fitted model, or all missing."""
+"""Warnings about a column whose values are largely new to a fitted model, or all missing."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuboost.data.schema import ColumnSchema, Schema
+from gpuboost.data.tables.column import KIND_WORDS, Column
 from gpuboost.warning import warn
 
 _LEAST_ROWS = 100
@@ -13,7 +16,9 @@ _MOST_DISTINCT = 0.5  # of the unseen rows. With more, the column holds ids, of 
 
 
 class Tolerance(NamedTuple):
-    fraction: float  # of the rows that have a value
+    """The fraction of a column's present values that may be unseen with no warning, and that warning's advice."""
+
+    fraction: float
     advice: str
 
 
@@ -21,45 +26,86 @@ IN_PREDICTION = Tolerance(0.5, "They count as missing. Check that the column is 
 IN_WARM_START = Tolerance(0.1, "warm_start keeps the first fit's bins, so it cannot learn them. Fit anew on all rows.")
 
 
-def allow_for_forgetting(tolerance: Tolerance, learned: ColumnSchema) -> Tolerance:
-    """A category that the model has forgotten looks like a new one."""
+class NewValues:
+    """What a table, or one batch of it, holds that a fitted model has not seen. The dicts are keyed by column."""
+
+    def __init__(self, is_batch: bool = False) -> None:
+        self.is_batch = is_batch
+        self.n_rows = 0  # that have been counted
+        self.strays: dict[int, str] = {}  # an example of text that is no time, in a column of times
+        self.empty_columns: Sequence[int] = ()
+        self.n_known: dict[int, int] = {}  # rows of a category that the model knows
+        self.unseen: dict[int, Counter[Any]] = {}  # rows of each other category
+
+    def is_worth_counting(self, n_rows: int) -> bool:
+        """Whether so many rows could lead to a warning. A small batch may belong to a large table."""
+        return self.is_batch or is_sizeable(n_rows)
+
+    def count(
+        self,
+        n_rows: int,
+        columns: list[Column],
+        get_encoded: Callable[[int], np.ndarray],
+        counts: list[np.ndarray | None],
+        schema: Schema,
+    ) -> None:
+        """Count the empty columns and unseen categories. For a digest, `counts` has the rows of each of its values."""
+        self.n_rows = n_rows
+        self.empty_columns = [position for position, column in enumerate(columns) if column.kind == "empty"]
+        for position, (column, learned, sizes) in enumerate(zip(columns, schema.columns, counts, strict=True)):
+            if learned.categories is not None:
+                is_known = ~np.isnan(get_encoded(position))
+                self.n_known[position] = int(np.count_nonzero(is_known) if sizes is None else sizes[is_known].sum())
+                if not is_known.all():
+                    unseen = replace(column, missing=is_known | column.missing_rows())
+                    self.unseen[position] = unseen.count_distinct(sizes)
+
+
+def warn_of_new_values(batches: Sequence[NewValues], schema: Schema, tolerance: Tolerance) -> None:
+    """Warn once for a whole table, from what all its batches hold."""
+    for position in sorted({position for each in batches for position in each.strays}):
+        stray = min(each.strays[position] for each in batches if position in each.strays)
+        warn(
+            f"{schema.title(position)} held {KIND_WORDS[schema.columns[position].kind]} in ISO 8601 when the model was "
+            f"fitted, and {stray!r} is not one, so it counts as missing. Spell it as in the fit, or name the column in "
+            "categorical_features if it holds categories."
+        )
+    if not is_sizeable(sum(each.n_rows for each in batches)):
+        return
+    empty_columns = set.intersection(*(set(each.empty_columns) for each in batches))
+    if lost := [position for position in sorted(empty_columns) if not schema.had_missing(position)]:
+        others = f" So are {len(lost) - 1:,} more columns." if len(lost) > 1 else ""
+        warn(
+            f"{schema.title(lost[0])} is missing in every row, but had no gaps when the model was fitted.{others} "
+            "Check the join or the conversion that made it."
+        )
+    for position in sorted({position for each in batches for position in each.unseen}):
+        unseen = Counter[Any]()
+        for each in batches:
+            unseen.update(each.unseen.get(position))
+        n_rows = unseen.total() + sum(each.n_known.get(position, 0) for each in batches)
+        own = _allow_for_forgetting(tolerance, schema.columns[position])
+        warn_of_unseen(schema.title(position), unseen, n_rows, own)
+
+
+def _allow_for_forgetting(tolerance: Tolerance, learned: ColumnSchema) -> Tolerance:
+    """Raise the tolerance if the model has forgotten most of the column's categories, since those look new."""
     n_known = len(learned.code_of_category)
     if 2 * n_known > len(learned.categories or ()):
         return tolerance
     return tolerance._replace(fraction=0.99 if n_known else 1.0)
 
 
-def warn_of_empty_columns(schema: Schema, positions: Iterable[int]) -> None:
-    """Those columns of a sizeable table have no value."""
-    if lost := [position for position in positions if not schema.had_missing(position)]:
-        others = f" So are {len(lost) - 1:,} more columns." if len(lost) > 1 else ""
-        warn(
-            f"{schema.title(lost[0])} is missing in every row, but had no gaps when the model was fitted.{others} "
-            "Check the join or the conversion that made it."
-        )
-
-
 def is_sizeable(n_rows: int) -> bool:
+    """Whether a table has enough rows for a warning about its values."""
     return n_rows >= _LEAST_ROWS
 
 
-def warn_of_unseen(
-    title: str,
-    values: np.ndarray,
-    is_unseen: np.ndarray,
-    tolerance: Tolerance,
-    names: tuple[str, ...] = (),
-    counts: np.ndarray | None = None,
-) -> None:
-    """`values` are categories, or positions in `names`. Each is one row's, unless `counts` says how many have it."""
-    n_rows = len(values) if counts is None else counts.sum()
-    n_unseen = np.count_nonzero(is_unseen) if counts is None else counts[is_unseen].sum()
-    if not is_sizeable(n_rows) or n_unseen <= tolerance.fraction * n_rows:
-        return
-    distinct, counts = np.unique_counts(values[is_unseen]) if counts is None else (values[is_unseen], counts[is_unseen])
-    if len(distinct) <= _MOST_DISTINCT * n_unseen:
-        commonest = distinct[counts == counts.max()].tolist()
-        example = min(map(names.__getitem__, commonest) if names else commonest)
+def warn_of_unseen(title: str, unseen: Counter[Any], n_rows: int, tolerance: Tolerance) -> None:
+    """Warn if too many of the `n_rows` rows that have a category have an unseen one."""
+    n_unseen = unseen.total()
+    if is_sizeable(n_rows) and n_unseen > tolerance.fraction * n_rows and len(unseen) <= _MOST_DISTINCT * n_unseen:
+        example = min(unseen, key=lambda category: (-unseen[category], category))
         warn(
             f"{title} has categories that the model was not fitted on in {n_unseen / n_rows:.0%} of its rows, "
             f"such as {example!r}. {tolerance.advice}"

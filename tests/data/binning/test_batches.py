@@ -119,9 +119,9 @@ ONCE = iter([(np.eye(2), [0, 1])])
         (lambda: [(np.eye(2), [0])], ValueError, "2 rows of X"),
         (lambda: [(np.eye(2), [0, 1]), (np.eye(3), [0, 1, 2])], ValueError, "3 columns"),
         (
-            lambda: [(pd.DataFrame({"a": [each]}), [0]) for each in (1, "x")],
+            lambda: [(pd.DataFrame({"a": [each]}), [0]) for each in (pd.Timestamp(0), "x")],
             ValueError,
-            "'a' of X holds numbers and text",
+            "'a' of X mixes values of different kinds: dates and text, such as 'x'",
         ),
         (lambda: [(csr_array(np.eye(2)), [0, 1])], TypeError, "sparse"),
     ],

@@ -19,8 +19,9 @@ import gpuboost
 import gpuboost.xgboost as xgb
 from gpuboost.backends import tuning
 from gpuboost.backends.gpu_columns import ColumnTable
+from gpuboost.data.tables.learning import learn_table
 from gpuboost.data.tables.placement import on_host
-from gpuboost.data.tables.reading import learn_table, read_table
+from gpuboost.data.tables.reading import read_table
 from tests.models import assert_same_bits, assert_same_carts, assert_same_model
 from tests.plain import plain_classifier, plain_regressor
 from tests.round_trip.columns import KINDS, draw_column

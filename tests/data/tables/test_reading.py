@@ -14,8 +14,9 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 
 from gpuboost.data.schema import ColumnSchema
+from gpuboost.data.tables.learning import learn_table
 from gpuboost.data.tables.placement import device_of, is_on_gpu
-from gpuboost.data.tables.reading import count_rows, learn_table, read_table
+from gpuboost.data.tables.reading import count_rows, read_table
 from gpuboost.limits import MAX_COLUMNS, MAX_ROWS
 
 NAN = np.nan
@@ -404,7 +405,7 @@ class Uninstalled:
 sys.meta_path.insert(0, Uninstalled())
 import sklearn.base  # some of its versions import pandas
 was_imported = library in sys.modules
-from gpuboost.data.tables.reading import learn_table
+from gpuboost.data.tables.learning import learn_table
 from gpuboost.data.targets import read_class_column
 import numpy as np
 assert (library in sys.modules) == was_imported

@@ -7,7 +7,7 @@ from sklearn import clone
 from gpuboost import RandomForestRegressor
 from gpuboost.backends import tuning
 from gpuboost.backends.cuda.runtime.watchdog import split_work
-from gpuboost.data.dataset import on_host
+from gpuboost.data.tables.placement import on_host
 from tests.models import assert_same_bits, assert_same_carts, assert_same_model, raw_scores, small_problem
 from tests.tables import mixed_problem
 
