@@ -15,7 +15,7 @@ class Buffer(Protocol):
     """Flat numbers in a backend's own memory. A collective between devices could use them where they are."""
 
     def open_on_host(self) -> AbstractContextManager[np.ndarray]:
-        """What the block changes in the array, it changes in the buffer."""
+        """Lend the numbers as a numpy array. What the `with` block changes there, it changes in the buffer."""
 
 
 class HostBuffer(NamedTuple):
@@ -26,7 +26,7 @@ class HostBuffer(NamedTuple):
 
 
 class Stretches(NamedTuple):
-    """Whole numbers in a buffer. Each row, such as a histogram, has the same stretches, such as its features."""
+    """Runs of whole numbers in a buffer. Every row, such as a histogram, has the same runs, such as its features."""
 
     buffer: Buffer
     rows: np.ndarray  # where each begins
@@ -40,21 +40,21 @@ class Collective(Protocol):
     size: int
 
     def add_up(self, amounts: np.ndarray) -> np.ndarray:
-        """The sum of all processes' integer arrays."""
+        """Return the sum of all processes' integer arrays."""
 
     def reduce_scatter(self, stretches: Stretches, owners: np.ndarray) -> None:
-        """In place, each stretch becomes the sum over all processes, but only in the process that owns it, if any."""
+        """Sum each stretch over all processes, in place. Only the process that owns a stretch gets its sum."""
 
     def gather(self, value: Any) -> list[Any]:
-        """All processes' values, by rank."""
+        """Return all processes' values, in the order of their ranks."""
 
     def deal(self, values: Sequence[Any]) -> list[Any]:
-        """From a value for each process to one from each."""
+        """Send each process its entry of `values`, and return the entry that each has sent to this one."""
 
 
 @dataclass(frozen=True, eq=False)
 class RowPartition:
-    """The table is a sequence of parts, of which this process holds some, in order."""
+    """Where this process's rows lie in a table. The table is a sequence of parts, of which the process holds some."""
 
     collective: Collective | None = None
     parts: np.ndarray = field(default_factory=lambda: np.arange(0))
@@ -67,7 +67,7 @@ class RowPartition:
 
     @staticmethod
     def of_rows(collective: Collective, numbers: np.ndarray, n_all_rows: int) -> "RowPartition":
-        """From the places of this process's rows among all, ascending. Each run of neighbours is a part."""
+        """Make one from the ascending places of this process's rows among all. Each run of neighbours is a part."""
         own_starts = numbers[np.diff(numbers, prepend=-2) > 1]
         starts = np.sort(np.concatenate([*collective.gather(own_starts), [n_all_rows]]))
         return RowPartition(collective, np.searchsorted(starts, own_starts), starts)
@@ -80,14 +80,14 @@ class RowPartition:
 
     @property
     def _own_starts(self) -> np.ndarray:
-        """Of its parts among its own rows, and the end of the last."""
+        """Return where each of this process's parts begins among its own rows, and where the last ends."""
         return np.append(0, np.cumsum(np.diff(self.starts)[self.parts]))
 
     def count(self, n_own_rows: int) -> int:
         return n_own_rows if self.collective is None else int(self.starts[-1])
 
     def number_rows(self, n_own_rows: int) -> np.ndarray:
-        """The place of each of this process's rows among all."""
+        """Return the place of each of this process's rows among all."""
         if self.collective is None:
             return np.arange(n_own_rows, dtype=np.int64)
         own_starts = self._own_starts
@@ -95,14 +95,14 @@ class RowPartition:
         return np.add(numbers, np.arange(len(numbers)), out=numbers)
 
     def take(self, rows: np.ndarray) -> "RowPartition":
-        """Of a table that keeps only these rows, ascending, and those that the other processes give."""
+        """Return the partition of the table that remains when each process keeps only its `rows`, which ascend."""
         if self.collective is None:
             return self
         sizes = np.diff(np.searchsorted(rows, self._own_starts))
         return RowPartition._of_sizes(self.collective, self.parts, sizes, len(self.starts) - 1)
 
     def list_every(self, step: int, n_own_rows: int) -> np.ndarray:
-        """This process's rows whose place among all is a multiple of `step`."""
+        """Return this process's rows whose place among all is a multiple of `step`."""
         if self.collective is None:
             return np.arange(0, n_own_rows, step)
         return np.flatnonzero(self.number_rows(n_own_rows) % step == 0)
@@ -117,16 +117,16 @@ class RowPartition:
         return amounts if self.collective is None else self.collective.add_up(amounts)
 
     def list_distinct(self, values: np.ndarray) -> np.ndarray:
-        """Ascending."""
+        """Return the distinct values of all processes, in ascending order."""
         own = np.unique(values)
         return own if self.collective is None else np.unique(np.concatenate(self.gather(own)))
 
     def count_keys(self, keys: np.ndarray) -> np.ndarray:
-        """How many rows have each key from 0 to the greatest."""
+        """Return the number of rows that have each key, from 0 to the greatest key."""
         return self.add_up(np.bincount(keys, minlength=max(self.gather(int(keys.max(initial=0)))) + 1))
 
     def find_least(self, keys: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """For each key from 0 to the greatest, the least of its rows' integers."""
+        """Return the least of the integer values of each key's rows, for the keys from 0 to the greatest."""
         least = np.full(max(self.gather(int(keys.max(initial=0)))) + 1, np.iinfo(np.int64).max)
         np.minimum.at(least, keys, values)
         present = np.flatnonzero(least < np.iinfo(np.int64).max)
@@ -135,24 +135,27 @@ class RowPartition:
         return least
 
     def extremes(self, values: np.ndarray) -> tuple[float, float]:
-        """The least and the greatest."""
+        """Return the least and the greatest value of all processes."""
         pairs = self.gather((float(values.min(initial=np.inf)), float(values.max(initial=-np.inf))))
         return min(least for least, _ in pairs), max(greatest for _, greatest in pairs)
 
-    def select(self, keys: np.ndarray, groups: np.ndarray, weights: np.ndarray | int, needed: np.ndarray) -> np.ndarray:
-        """For each group, the least uint64 key at or below which its whole weights reach `needed`, a byte at a time."""
+    def select(self, keys: np.ndarray, strata: np.ndarray, weights: np.ndarray | int, needed: np.ndarray) -> np.ndarray:
+        """Return each stratum's least uint64 key at or below which its rows' integer weights reach `needed`.
+
+        The key is found a byte at a time, so that the processes exchange only small histograms.
+        """
         found = np.zeros(len(needed), np.uint64)
         needed = needed.copy()
         rows = np.arange(len(keys))
         for shift in range(56, -1, -8):
             digits = (keys[rows] >> np.uint64(shift) & np.uint64(255)).astype(np.intp)
             totals = np.zeros((len(found), 256), np.int64)
-            np.add.at(totals, (groups[rows], digits), np.broadcast_to(weights, keys.shape)[rows])
+            np.add.at(totals, (strata[rows], digits), np.broadcast_to(weights, keys.shape)[rows])
             through = np.cumsum(np.pad(self.add_up(totals), [(0, 0), (1, 0)]), axis=1)
             chosen = np.argmax(through[:, 1:] >= needed[:, None], axis=1)
             needed -= through[np.arange(len(found)), chosen]
             found = found | chosen.astype(np.uint64) << np.uint64(shift)
-            rows = rows[digits == chosen[groups[rows]]]
+            rows = rows[digits == chosen[strata[rows]]]
         return found
 
 

@@ -14,7 +14,7 @@ _DIVERSION = ContextVar[Callable[[str], None] | None]("diversion", default=None)
 
 @contextmanager
 def diverting_warnings(take: Callable[[str], None]) -> Iterator[None]:
-    """For work that is done far from the user. Other threads' warnings go their usual way."""
+    """Pass this thread's warnings to `take` in place of raising them, for work that is done far from the user."""
     token = _DIVERSION.set(take)
     try:
         yield

@@ -42,7 +42,7 @@ class LinearModel:
         return replace(self, path=self.path[start:stop] - (self.path[start - 1] if start else 0))
 
     def in_user_units(self) -> tuple[np.ndarray, np.ndarray]:
-        """The [output][term] coefficients and the intercepts, for the numbers that the intake made of X."""
+        """Return the [output][term] coefficients and the intercepts, as they apply to X's unscaled numbers."""
         terms = self.terms
         coefficients = self.path[-1, :, 1:] * terms.for_all_terms(terms.scales, 1.0)
         origins = terms.origins + [float(terms.schema.columns[column].origin) for column in terms.numeric_columns]
@@ -55,14 +55,14 @@ def columns_of(table: csc_array) -> TermColumns:
 
 
 def linear_scores(table: csc_array, coefficients: np.ndarray, start_scores: np.ndarray) -> np.ndarray:
-    """Both scores are [output][row]."""
+    """Return `start_scores` plus the model's terms. Both arrays of scores are [output][row]."""
     scores = np.array(start_scores, order="C")
     add_terms(columns_of(table), coefficients.copy(), scores)
     return scores
 
 
 class LinearBooster(Booster):
-    """Tables that follow it are scored on the host."""
+    """The booster of booster="gblinear". It scores its evaluation sets on the host, whatever the device."""
 
     name = "gblinear"
 
@@ -155,7 +155,7 @@ class LinearBooster(Booster):
     def predict_in_stages(
         model: LinearModel, matrix: Matrix, start: np.ndarray | None, respond: Response, n_jobs: int | None
     ) -> Iterator[Any]:
-        """The terms are built on the host."""
+        """Yield the prediction after each round. The terms are built on the host."""
         check_column_count(matrix.shape[1] if len(matrix.shape) == 2 else 0, model.terms.schema)
         cells = model.terms.encode(to_host_matrix(matrix))
         start = np.broadcast_to(model.base_scores if start is None else start, (cells.shape[0], len(model.base_scores)))

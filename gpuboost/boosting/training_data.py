@@ -1,4 +1,4 @@
-"""What a boosting fit was given: read, checked and binned. All that can be is checked before X's values are read."""
+"""Reading, checking and binning what a boosting fit is given. Checks that need no values of X come first."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -30,7 +30,7 @@ class RowSource(Protocol):
 
 
 class Evaluation(NamedTuple):
-    """A pair of `eval_set`, checked but for X's values."""
+    """A pair of `eval_set`. Its labels are checked. X is as the user gave it, or a BinnedTable if it was in batches."""
 
     X: Any
     labels: Labels
@@ -57,7 +57,11 @@ def read_training_data(
     read_target: TargetReader | None = None,
     read_table: Callable[..., TrainingTable] | None = None,
 ) -> TrainingData:
-    """`clean_up` gives back any device memory that the table takes. The readers default to the task's and booster's."""
+    """Read the labels and prepare X as the booster needs it.
+
+    `clean_up` gives back any device memory that the table takes. `read_target` defaults to the task's, and `read_table`
+    to the booster's.
+    """
     read_target = read_target or task.read_target
     read_table = read_table or BOOSTERS[parameters["booster"]].read_table
     binning = Binning(*(parameters[name] for name in Binning._fields))
@@ -98,12 +102,12 @@ def _read_eval_set(
 
 
 def try_objective(choice: ObjectiveChoice, labels: Labels) -> Objective:
-    """Started on one row, which shows its shape and its traits at no cost."""
+    """Return the objective started on one row, which shows its number of scores and its traits at no cost."""
     return make_objective(choice, labels.take(np.arange(min(len(labels.values), 1))))[0]
 
 
 def check_objective(task: Task, parameters: Mapping[str, Any], labels: Labels) -> Objective:
-    """That the objective, its metrics and the whole target go together."""
+    """Check that the objective, its metrics and the whole target go together, and return the objective."""
     objective = try_objective(choose_objective(task, parameters), labels)
     objective.check_targets(labels.values)
     objective.check_training(labels)
@@ -119,7 +123,7 @@ def _check_like_training(labels: Labels, training: Labels, objective: Objective)
 
 
 def choose_eval_pairs(eval_set: Any, weights: Any, X_val: Any, y_val: Any, weights_val: Any) -> tuple[Any, Any]:
-    """The `eval_set` and its weights, from XGBoost's arguments or from scikit-learn's."""
+    """Return the `eval_set` and its weights, from XGBoost's arguments or from scikit-learn's."""
     if X_val is None and y_val is None and weights_val is None:
         return eval_set, weights
     if X_val is None or y_val is None or eval_set is not None or weights is not None:
@@ -130,7 +134,7 @@ def choose_eval_pairs(eval_set: Any, weights: Any, X_val: Any, y_val: Any, weigh
 def list_eval_sets(
     eval_set: Any, weights: Any, margins: Any, needs_margins: bool, queries: tuple[Any, Any] | None = None
 ) -> list[Inputs]:
-    """`queries` are a ranker's `eval_qid` and `eval_group`."""
+    """Return the Inputs of each pair of `eval_set`. `queries` are a ranker's `eval_qid` and `eval_group`."""
     is_lone_pair = isinstance(eval_set, tuple) and len(eval_set) == 2 and not isinstance(eval_set[0], tuple)
     pairs = [] if eval_set is None else [eval_set] if is_lone_pair else eval_set
     if not isinstance(pairs, list | tuple) or not all(

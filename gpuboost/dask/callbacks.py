@@ -9,7 +9,7 @@ from gpuboost.dask.station import Station
 
 
 class WorkerCallback:
-    """It stands in for all of them. After the first round, it sends only the new values."""
+    """A worker's stand-in for all the user's callbacks. It sends the client only the values that are new."""
 
     def __init__(self, station: Station, collective: Collective) -> None:
         self._station = station
@@ -43,5 +43,5 @@ class ClientCallbacks:
         return self._stops and news.iteration == self._last_iteration
 
     def add_history(self, fitted: Fitted) -> Fitted:
-        """With what the callbacks added to it."""
+        """Return the fit with any entries that the callbacks added to its history."""
         return fitted._replace(history=merge_histories(fitted.history or {}, self._history) or None)

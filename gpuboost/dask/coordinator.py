@@ -31,8 +31,8 @@ _MOST_ATTEMPTS = 10
 
 
 def run_fit(client: Client, job: Job, tables: list[list[Any]], callbacks: ClientCallbacks) -> Fitted:
-    """`tables` holds each table's delayed Inputs."""
-    futures = list[Future]()  # only until they are binned
+    """Run the fit on the workers, and start again if one is lost. `tables` holds each table's delayed Inputs."""
+    futures = list[Future]()  # the partitions, which are released once they are binned
     finished_rounds = list[bytes]()
 
     def release_partitions() -> None:
@@ -56,7 +56,7 @@ def run_fit(client: Client, job: Job, tables: list[list[Any]], callbacks: Client
 
 
 def _list_held_keys(tables: list[list[Any]], keys: list[Any], holders: dict[Any, str]) -> dict[str, list[HeldKeys]]:
-    """By worker and table."""
+    """Return the partitions that each worker holds of each table."""
     held = defaultdict[str, list[HeldKeys]](lambda: [HeldKeys({}, len(parts)) for parts in tables])
     places = [(table, index) for table, parts in enumerate(tables) for index in range(len(parts))]
     for (table, index), key in zip(places, keys, strict=True):
@@ -65,7 +65,7 @@ def _list_held_keys(tables: list[list[Any]], keys: list[Any], holders: dict[Any,
 
 
 def _wait_for_parts(client: Client, futures: list[Future]) -> dict[Any, str]:
-    """A worker that holds each. Dask recomputes those that were lost, if it can."""
+    """Wait for the partitions, and return a worker that holds each. Dask recomputes lost ones, if it can."""
     last_busy = time.monotonic()
     while True:
         with suppress(TimeoutError, concurrent.futures.CancelledError):
@@ -91,7 +91,7 @@ def _wait_for_parts(client: Client, futures: list[Future]) -> dict[Any, str]:
 
 
 class _Attempt:
-    """`start` and `follow` raise an AttemptEndedError if a worker is lost."""
+    """One try at a fit on a fixed set of workers. `start` and `follow` raise an AttemptEndedError if one is lost."""
 
     def __init__(self, client: Client, workers: list[str], finished_rounds: list[bytes]) -> None:
         self._client = client
@@ -111,7 +111,7 @@ class _Attempt:
         self._call(self._workers, open_station, self._workers)
         rounds = list(self._finished_rounds)
         for worker in self._workers:
-            # Pickled, or Dask would load all that the keys name for the task.
+            # The keys are pickled, or Dask would load all their partitions before it ran the task.
             arguments = pickle.dumps(held[worker]), self._name, rounds
             self._tasks.append(self._client.submit(fit_on_worker, job, *arguments, workers=worker, pure=False))
 
@@ -138,7 +138,7 @@ class _Attempt:
                 raise AttemptEndedError
 
     def end(self) -> None:
-        """Also after an error or Ctrl-C: no worker may be left waiting. Any may have rounds that the client lacks."""
+        """Stop all workers, and collect any finished rounds that the client lacks. This runs after an error too."""
         tasks, self._tasks = self._tasks, []
         longest: list[bytes] = max(self._close_stations(), key=len, default=[])
         self._finished_rounds += longest
@@ -146,7 +146,7 @@ class _Attempt:
         self._callers.shutdown(wait=False)
 
     def _close_stations(self) -> Iterator[list[bytes]]:
-        """Each worker is called on its own. The scheduler may still list a dead one, which would fail a joint call."""
+        """Yield each worker's further rounds. A joint call would fail if the scheduler still lists a dead worker."""
         close = partial(self._client.run, close_station, self._name, self._n_new_rounds)
         alive = self._client.nthreads()
         calls = {worker: self._callers.submit(close, workers=[worker]) for worker in self._workers if worker in alive}
@@ -158,7 +158,7 @@ class _Attempt:
                 yield from call.result().values()
 
     def _call(self, workers: list[str], function: Callable[..., Any], *arguments: Any) -> list[Any]:
-        """In another thread, so that this one can notice a loss meanwhile."""
+        """Run the function on these workers. Another thread waits for it, so that this one can notice a loss."""
         call = self._callers.submit(self._client.run, function, self._name, *arguments, workers=workers)
         while not concurrent.futures.wait([call], _POLL_SECONDS).done:
             self._check_tasks()

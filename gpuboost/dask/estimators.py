@@ -47,7 +47,7 @@ class _OnDask(boosting.BaseGradientBoosting):
         tables = list(map(list_parts, [inputs, *eval_sets]))
         given_callbacks = parameters.pop("callbacks")
         parameters["random_state"] = draw_seed(self.random_state) if earlier is None else earlier.seed
-        if self.device == "auto" and gpu_has_refused():  # on some worker, and all must work alike
+        if self.device == "auto" and gpu_has_refused():  # one worker's GPU refused, and all must work alike
             parameters["device"] = "cpu"
         callbacks = ClientCallbacks(given_callbacks or ())
         fitted = run_fit(get_client(), Job(self._task, parameters, bool(given_callbacks), earlier), tables, callbacks)
@@ -55,7 +55,7 @@ class _OnDask(boosting.BaseGradientBoosting):
         return self._adopt(empty_idle_columns(callbacks.add_history(fitted)))
 
     def to_local(self) -> Any:
-        """The same model as an ordinary estimator, which needs no cluster."""
+        """Return the same model as an ordinary estimator, which needs no cluster."""
         return self._local_class(**self.get_params(deep=False))._adopt(self._require_fit())
 
     def _read_matrix(self, X: Any) -> Any:
@@ -64,7 +64,7 @@ class _OnDask(boosting.BaseGradientBoosting):
         return super()._read_matrix(X)
 
     def _map(self, method: str, X: Any, empty: np.ndarray, base_margin: Any = None, as_written: bool = False) -> Any:
-        """`empty` is the method's result for no rows."""
+        """Apply a method of the local model to each partition of X. `empty` is the method's result for no rows."""
         local = self.to_local().set_params(callbacks=None)
         if not dask.is_dask_collection(X):
             return getattr(local, method)(X, **{} if base_margin is None else {"base_margin": base_margin})
@@ -85,30 +85,30 @@ class _OnDask(boosting.BaseGradientBoosting):
         return np.empty(0) if fitted.objective.link == "first" else self._list_no_scores()
 
     def predict(self, X: Any, *, base_margin: Any = None) -> Any:
-        """A lazy Dask array, with the rows in the order of `X.compute()`."""
+        """Return the predictions as a lazy Dask array, with the rows in the order of `X.compute()`."""
         return self._map("predict", X, self._list_no_predictions(), base_margin)
 
     def predict_raw(self, X: Any, *, base_margin: Any = None) -> Any:
-        """A lazy Dask array of raw scores."""
+        """Return the raw scores as a lazy Dask array."""
         return self._map("predict_raw", X, self._list_no_scores(), base_margin)
 
     def shap_values(self, X: Any) -> Any:
-        """A lazy Dask array, with a column for each of X's, and a last axis if there are several scores."""
+        """Return the SHAP values as a lazy Dask array of `[row][column]`, and `[score]` if there are several."""
         return self._map("shap_values", X, self._list_no_scores(self._require_fit().schema.n_columns))
 
     def shap_interaction_values(self, X: Any) -> Any:
-        """A lazy Dask array, as `[row][column][column]`, and `[score]` if there are several."""
+        """Return the interactions as a lazy Dask array of `[row][column][column]`, and `[score]` if several."""
         return self._map(
             "shap_interaction_values", X, self._list_no_scores(*[self._require_fit().schema.n_columns] * 2)
         )
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None) -> float:
-        """As the ordinary estimator's. The targets and predictions come to the client."""
+        """Return the score that the ordinary estimator would. The targets and predictions come to the client."""
         predicted, y, weights = self._predict_beside(X, base_margin, y=y, sample_weight=sample_weight)
         return self._score_predictions(y, predicted, weights)
 
     def _predict_beside(self, X: Any, base_margin: Any, **others: Any) -> tuple[Any, ...]:
-        """The predictions and the other arguments, in memory and with their rows in one order."""
+        """Return the predictions and the other arguments, in memory and with their rows in one order."""
         check_share_a_plan({"X": X, "base_margin": base_margin, **others})
         predicted = self._map("predict", X, self._list_no_predictions(), base_margin, as_written=True)
         return compute_together(predicted, *others.values())
@@ -134,7 +134,7 @@ class GradientBoostingRegressor(_OnDask, boosting.GradientBoostingRegressor):
     _local_class = boosting.GradientBoostingRegressor
 
     def predict(self, X: Any, *, base_margin: Any = None, return_std: bool = False) -> Any:
-        """A lazy Dask array, with the rows in the order of `X.compute()`. `return_std` is for tables in memory."""
+        """Return a lazy Dask array, with the rows in the order of `X.compute()`. `return_std` needs X in memory."""
         if return_std:
             return boosting.GradientBoostingRegressor.predict(self, X, base_margin=base_margin, return_std=True)
         return super().predict(X, base_margin=base_margin)
@@ -160,11 +160,11 @@ class GradientBoostingClassifier(_OnDask, boosting.GradientBoostingClassifier):
     _local_class = boosting.GradientBoostingClassifier
 
     def predict_proba(self, X: Any, *, base_margin: Any = None) -> Any:
-        """A lazy Dask array, with a column for each of `classes_`."""
+        """Return the probabilities as a lazy Dask array, with a column for each of `classes_`."""
         return self._map("predict_proba", X, np.empty((0, len(self._require_fit().classes))), base_margin)
 
     def decision_function(self, X: Any, *, base_margin: Any = None) -> Any:
-        """A lazy Dask array of raw scores."""
+        """Return the raw scores as a lazy Dask array."""
         return self._map("decision_function", X, self._list_no_scores(), base_margin)
 
 
@@ -199,6 +199,6 @@ class GradientBoostingRanker(_OnDask, ranking.GradientBoostingRanker):
         base_margin: Any = None,
         metric: str = "ndcg@10",
     ) -> float:
-        """As the ordinary estimator's. The targets, queries and scores come to the client."""
+        """Return the score that the ordinary estimator would. The targets, queries and scores come to the client."""
         scores, y, weights, qid = self._predict_beside(X, base_margin, y=y, sample_weight=sample_weight, qid=qid)
         return ranking.score_ranks(scores, Inputs(None, y, weights, queries=(qid, group)), metric)

@@ -1,4 +1,4 @@
-"""The partitions of a table that one worker holds. Only one's X is in hand at a time, so Dask can spill the rest."""
+"""The partitions of a table that one worker holds. X is loaded a partition at a time, so Dask can spill the rest."""
 
 import copy
 from collections import ChainMap
@@ -122,7 +122,7 @@ class HeldTable(Batches):
     def _weigh(
         self, parts: dict[int, Inputs], sizes: dict[int, int], row_partition: RowPartition
     ) -> tuple[dict[int, np.ndarray | None], np.ndarray | None, RowPartition]:
-        """Each part's rows of positive weight, their weights as scaled over all, and where they lie among all."""
+        """Return each part's rows of positive weight, their scaled weights, and where those rows lie among all."""
         given = {}
         for index, part in parts.items():
             if part.sample_weight is not None:
@@ -138,7 +138,10 @@ class HeldTable(Batches):
         return kept, None if row_partition.extremes(weights) == (1, 1) else weights, row_partition
 
     def _number_across(self, parts: dict[int, Any], kept_rows: dict[int, np.ndarray | None]) -> np.ndarray | None:
-        """Groups or queries, as they first appear among all rows. A part has the user's labels and its own numbers."""
+        """Number the groups or queries in the order in which they first appear among all workers' rows.
+
+        Each entry of `parts` has the user's labels for a partition, and the numbers that they got within it.
+        """
         examples = {}
         for index, (given, numbers) in parts.items():
             if given is not None:
@@ -154,6 +157,6 @@ class HeldTable(Batches):
         return np.concatenate([numbers[:0], *(numbers[starts[index] + parts[index][1]] for index in examples)])
 
     def _join(self, arrays: list[Any]) -> Any:
-        """With the columns that the other workers have, even if this one has no rows. None if no worker has any."""
+        """Concatenate the arrays. A worker with none gets no rows of the others' shape, or None if none has any."""
         shapes = {shape for shapes in self._collective.gather([each.shape[1:] for each in arrays]) for shape in shapes}
         return np.concatenate([np.empty((0, *shapes.pop())), *arrays]) if shapes else None

@@ -16,11 +16,11 @@ from gpuboost.dask.wires import PATIENCE_SECONDS, greet, swap_on_loop, swap_on_s
 
 
 class AttemptEndedError(Exception):
-    """A worker was lost or failed, or the client gave up, so this one must stop waiting."""
+    """The signal to stop waiting, because a worker was lost or failed, or because the client gave up."""
 
 
 def wait_for(queue: SimpleQueue, check: Callable[[], None]) -> Any:
-    """The next entry. `check` raises once there is no use in waiting."""
+    """Return the queue's next entry. `check` raises once there is no use in waiting."""
     while True:
         check()
         with suppress(Empty):
@@ -28,7 +28,7 @@ def wait_for(queue: SimpleQueue, check: Callable[[], None]) -> Any:
 
 
 class Links:
-    """`swap` is for the fit's thread, and the rest for the worker's event loop."""
+    """The connections to the other workers. The fit's thread calls `swap`, and the event loop the other methods."""
 
     def __init__(self, worker: Worker, name: str, addresses: list[str], check: Callable[[], None]) -> None:
         self.rank = addresses.index(worker.address)
@@ -47,7 +47,7 @@ class Links:
         worker.handlers[name] = self._accept
 
     def call_peers(self) -> None:
-        """Once all are listening. Of each pair, the later calls."""
+        """Connect to each worker of a lower rank. All workers must be listening by now."""
         self._calls = [self._loop.create_task(self._call(peer)) for peer in range(self.rank)]
 
     def hang_up(self) -> None:
@@ -57,7 +57,7 @@ class Links:
         del self._worker.handlers[self._name]
 
     def swap(self, messages: list[bytes]) -> list[bytes]:
-        """Send one to each worker, and wait for one from each."""
+        """Send a message to each worker, and return the one that each has sent here."""
         self._check()
         try:
             self._swap_with_peers = self._swap_with_peers or self._meet_peers()
@@ -91,7 +91,7 @@ class Links:
         return Status.dont_reply
 
     async def _lend(self, comm: Any, peer: int) -> None:
-        """To the fit's thread: its socket, if it has one."""
+        """Hand a connection, or its socket if it has one, to the fit's thread until the attempt is over."""
         if self._has_sockets:
             comm.stream.io_loop.remove_handler(comm.stream.socket)
             if hasattr(socket, "TCP_USER_TIMEOUT"):  # only Linux has it

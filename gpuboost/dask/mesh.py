@@ -1,4 +1,4 @@
-"""The collective, where each worker sends to each other directly. None has more to do than the rest."""
+"""The collective in which each worker sends to every other directly, so that none has more to do than the rest."""
 
 import pickle
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ from gpuboost.collective import HostBuffer, Stretches
 
 _MOST_BROADCAST_AMOUNTS = 2048  # from one worker. Beyond, a second exchange costs less than sending all to all
 
-# From a message for each worker to one from each. A worker's own comes back as it is.
+# It sends a message to each worker and returns one from each. A worker's own message comes back as it is.
 Swap = Callable[[list[bytes]], list[bytes]]
 
 

@@ -15,7 +15,7 @@ ROW_ARGUMENTS = ("y", "sample_weight", "base_margin", "groups", "qid")  # the fi
 
 
 def split_rows(data: Any, argument: str, like: Any = None) -> list[Any]:
-    """Of the plan as it was written. `like` is the X with whose partitions they must line up."""
+    """Return the delayed partitions of the unoptimised plan. `like` is the X with which they must line up."""
     if not hasattr(data, "to_delayed"):
         raise TypeError(f"{argument} must be a Dask array or DataFrame, not a {type(data).__name__}.")
     if isinstance(data, da.Array):
@@ -35,7 +35,7 @@ def split_rows(data: Any, argument: str, like: Any = None) -> list[Any]:
 
 
 def list_parts(inputs: Inputs) -> list[Any]:
-    """Each partition's Inputs. Their `queries` are its `qid` alone."""
+    """Return each partition's delayed Inputs, in which `queries` is just the partition's `qid`."""
     qid, sizes = inputs.queries or (None, None)
     if inputs.queries is not None and (qid is None or sizes is not None):
         raise ValueError("On Dask a ranker needs qid, partitioned as X is. group is not supported.")
@@ -47,7 +47,7 @@ def list_parts(inputs: Inputs) -> list[Any]:
 
 
 def map_rows(model: Any, method: str, X: Any, base_margin: Any, empty: np.ndarray, *, as_written: bool) -> da.Array:
-    """A lazy array of the method's results, in the order of `X.compute()` or else in that of `split_rows`.
+    """Return a lazy array of the method's results, in the order of `split_rows` if `as_written`, else of `compute`.
 
     `empty` is the method's result for no rows.
     """
@@ -73,7 +73,7 @@ def _call(model: Any, method: str, X: Any, base_margin: Any, empty: np.ndarray) 
 
 
 def compute_together(*arguments: Any) -> tuple[Any, ...]:
-    """In one run, with each frame's rows in the order of `split_rows`."""
+    """Compute all arguments in one run, with each frame's rows in the order of `split_rows`."""
     joined = [dask.delayed(concat)(data.to_delayed(False)) if is_frame(data) else data for data in arguments]
     # Optimising would give each argument its own run of a shuffle, and two runs may differ in order.
     return dask.compute(*joined, optimize_graph=False)

@@ -57,7 +57,7 @@ def check_share_a_plan(arguments: dict[str, Any]) -> None:
 
 
 def split_as_computed(frame: Any) -> list[Any]:
-    """Delayed partitions with the rows of `frame.compute()`, in its order."""
+    """Return delayed partitions that have the rows of `frame.compute()`, in its order."""
     # This is the plan of `compute`, whose last step joins the partitions unless Dask has moved that before a sort.
     plan = frame.repartition(npartitions=1).optimize(fuse=False).expr
     plan = plan.frame if isinstance(plan, RepartitionToFewer) else plan
@@ -73,7 +73,7 @@ def _take_no_rows(part: Any) -> Any:
 
 
 def follow_rows(values: list[Any], written: list[Any], computed: list[Any]) -> list[Any]:
-    """Delayed `values` of the rows of the partitions `written`, moved to where those rows lie in `computed`."""
+    """Move the delayed `values` of the rows of the partitions `written` to where those rows lie in `computed`."""
     hashes = [[dask.delayed(_hash_rows)(part) for part in parts] for parts in (written, computed)]
     return list(dask.delayed(_match_rows, nout=len(computed))(values, *hashes))
 
@@ -86,7 +86,7 @@ def _hash_rows(part: Any) -> np.ndarray:
 
 
 def _match_rows(values: list[Any], written: list[np.ndarray], computed: list[np.ndarray]) -> list[np.ndarray]:
-    """Equal rows take their values in turn."""
+    """Reorder the values by matching the rows' hashes. Equal rows take their values in turn."""
     joined = np.concatenate([np.asarray(on_host(each)) for each in values])
     before, after = np.concatenate(written), np.concatenate(computed)
     if len(joined) != len(before):

@@ -35,7 +35,7 @@ class Station:
 
     @contextmanager
     def attended(self, earlier_rounds: list[bytes]) -> Iterator[None]:
-        """By the fit's task. The block ends quietly if the attempt does."""
+        """Connect to the peers for the length of the fit's task. The block ends quietly if the attempt is given up."""
         self._task = self._worker.state.tasks[self._worker.get_current_task()]
         self._earlier_rounds.extend(earlier_rounds)
         self._loop.call_soon_threadsafe(self.links.call_peers)
@@ -49,7 +49,7 @@ class Station:
 
     def close(self) -> None:
         self.links.stop_listening()
-        if self._task is None:  # or else that hangs up, once it has let go of the links
+        if self._task is None:  # otherwise the task hangs up, once it has let go of the links
             self.links.hang_up()
 
     def _check(self) -> None:
@@ -57,7 +57,7 @@ class Station:
             raise AttemptEndedError
 
     def load(self, key: Any) -> Any:
-        """A result that this worker holds, in memory or spilled."""
+        """Return a result that this worker holds, in memory or spilled to disk."""
 
         async def look_up() -> Any:
             return self._worker.data.get(key)
@@ -74,12 +74,12 @@ class Station:
         return pickle.loads(self._earlier_rounds.popleft()) if self._earlier_rounds else None
 
     def post(self, subject: Subject, content: Any = None) -> None:
-        """All workers know the same, so only the first writes."""
+        """Send a letter to the client. All workers know the same, so only the first sends it."""
         if self.links.rank == 0:
             self._loop.call_soon_threadsafe(self._file, pickle.dumps((subject, content), -1))
 
     def ask(self, subject: Subject, content: Any) -> bool:
-        """The client's answer on the first worker, and False on the others."""
+        """Post a letter. Return the client's answer on the first worker, and False on the others."""
         self.post(subject, content)
         return self.links.rank == 0 and wait_for(self._answers, self._check)
 
@@ -114,7 +114,7 @@ def open_station(name: str, addresses: list[str], dask_worker: Worker) -> None:
 
 
 async def collect_mail(name: str, n_known_rounds: int, answer: bool | None, dask_worker: Worker) -> bytes | None:
-    """Further rounds, and letters. None if the worker has been restarted."""
+    """Return the rounds that the client lacks and any letters, pickled, or None if the worker has been restarted."""
     if (station := dask_worker.extensions.get(name)) is None:
         return None
     letters = await station.hand_over(answer)
@@ -122,7 +122,7 @@ async def collect_mail(name: str, n_known_rounds: int, answer: bool | None, dask
 
 
 def close_station(name: str, n_known_rounds: int, dask_worker: Worker) -> list[bytes]:
-    """Returns any further rounds."""
+    """End an attempt on this worker, and return the rounds that the client lacks."""
     if (station := dask_worker.extensions.pop(name, None)) is None:
         return []
     station.close()

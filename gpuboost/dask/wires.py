@@ -1,6 +1,6 @@
 """Swapping messages with all other workers at once, from the fit's thread, over connections that are open.
 
-Each takes and gives messages by peer. `check` raises once there is no use in waiting, and a lost peer is an OSError.
+Messages are keyed by peer. `check` raises once there is no use in waiting, and a lost peer raises an OSError.
 """
 
 import asyncio
@@ -25,7 +25,7 @@ _Transfer = Generator[int, None, bytearray | None]  # yields the event that it m
 def swap_on_loop(
     loop: asyncio.AbstractEventLoop, comms: dict[int, Comm], messages: dict[int, bytes], check: Callable[[], None]
 ) -> dict[int, bytes]:
-    """For any of Dask's protocols."""
+    """Swap the messages through the worker's event loop, which works for any of Dask's protocols."""
 
     async def swap() -> list[bytes]:
         writes = (comm.write(messages[peer]) for peer, comm in comms.items())
@@ -43,13 +43,13 @@ def swap_on_loop(
 def swap_on_sockets(
     sockets: dict[int, socket.socket], messages: dict[int, bytes], check: Callable[[], None]
 ) -> dict[int, bytes]:
-    """For TCP and TLS, where a turn through the event loop would cost far more than the transfer."""
+    """Swap the messages on TCP or TLS sockets. A turn through the event loop would cost more than the transfer."""
     sends = [(peer, _send(own, messages[peer])) for peer, own in sockets.items()]
     return _finish(sockets, sends + [(peer, _receive(own)) for peer, own in sockets.items()], check)
 
 
 def greet(sockets: dict[int, socket.socket], rank: int, check: Callable[[], None]) -> None:
-    """Whoever called must send nothing until the other's event loop has stopped reading, which this tells it."""
+    """Tell each caller that this worker's event loop has stopped reading. A caller must send nothing until then."""
     _finish(
         sockets, [(peer, _send(own, b"") if peer > rank else _receive(own)) for peer, own in sockets.items()], check
     )

@@ -1,1 +1,1 @@
-"""From the table that a user holds to bins."""
+"""Reading a user's table and labels, and turning the table into bins."""

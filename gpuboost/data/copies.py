@@ -24,7 +24,7 @@ _SAMPLE_FACTOR = 64  # times the root of the rows: if 1% of them are copies, a s
 _LEAST_SAMPLE_ROWS = 1 << 15
 _LEAST_FRACTION_OF_COPIES = 0.01
 _LEAST_DISTINCT_ROWS = 20
-_MOST_DISAGREEMENT = 0.1  # of that between the targets of any two rows
+_MOST_DISAGREEMENT = 0.1  # how often copies' targets may differ, relative to those of any two rows
 _PEAK_FACTOR = 10  # leaves room for noise in the counts
 _CHANCE_MARGIN = 2  # times the repeats that chance would give among those rows
 _STEPS_PER_NAT = 2**10
@@ -32,11 +32,11 @@ _STEPS_PER_BIT = 710
 _CELLS_PER_CHUNK = 1 << 22
 _COMPARED_ROWS = 2048
 
-BinReader = Callable[[np.ndarray], Bins]  # of some rows, on the host
+BinReader = Callable[[np.ndarray], Bins]  # returns the bins of the given rows, on the host
 
 
 class _Indicators(NamedTuple):
-    """A row has a 1 for each of its bins and crowded categories: its row of `differences`, plus `usual`."""
+    """Rows as 0s and 1s, with a 1 for each bin or crowded category. A row is its `differences` plus `usual`."""
 
     differences: csr_array
     usual: np.ndarray
@@ -45,7 +45,7 @@ class _Indicators(NamedTuple):
         return self.differences @ amounts + self.usual @ amounts
 
     def hash_rows(self) -> np.ndarray:
-        """Sums of random int64s, which wrap around."""
+        """Return a hash of each row: the sum of a random int64 for each of its 1s, which wraps around."""
         return self.add_by_row(random_array(_KEY, len(self.usual)) << 32 | random_array(_KEY + 1, len(self.usual)))
 
     def count_rows(self) -> np.ndarray:
@@ -53,7 +53,7 @@ class _Indicators(NamedTuple):
 
 
 def key_copies(read_bins: BinReader, cells_per_row: int, n_lookups: int, labels: Labels) -> np.ndarray | None:
-    """`holdout_keys` that are equal for copies, or None if a sample shows too few to matter.
+    """Return `holdout_keys` that are equal for copies, or None if a sample shows too few copies to matter.
 
     A table of at most `n_lookups` distinct rows is one to look values up in, and is meant to be learned by heart.
     """
@@ -117,7 +117,7 @@ def _are_too_regular(counts: np.ndarray) -> bool:
 
 
 def hash_rows(host_bins: Bins) -> np.ndarray:
-    """Of at most a few thousand rows, evenly spread."""
+    """Return the hashes of at most a few thousand rows, evenly spread over the table."""
     rows = np.arange(0, host_bins.n_rows, host_bins.n_rows // _COMPARED_ROWS + 1)
     with open_backend("cpu", 1) as host:
         return _indicate(host.take_rows(host_bins, rows)._replace(category_codes=())).hash_rows()
@@ -150,7 +150,7 @@ def _place_ones(places: np.ndarray, width: int) -> csr_array:
 
 
 def _measure_surprises(counts: np.ndarray, n_rows: int) -> np.ndarray:
-    """-log of each frequency, in whole steps, so that no order of adding can change a sum."""
+    """Return -log of each frequency, in whole steps, so that no order of adding can change a sum."""
     distinct, positions = np.unique(np.maximum(counts, 1), return_inverse=True)
     return np.array([round(log(n_rows / count) * _STEPS_PER_NAT) for count in distinct.tolist()], np.int64)[positions]
 

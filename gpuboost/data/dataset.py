@@ -25,7 +25,7 @@ from gpuboost.limits import check_sizes
 from gpuboost.parameters.ranges import check_parameters
 from gpuboost.parameters.shared import SHARED_PARAMETERS
 
-# A pickle's keys, by the field of BinnedTable that each holds.
+# A pickle holds each field of BinnedTable under this key.
 _PICKLED_AS = {
     "schema": "_schema",
     "cuts": "_cuts",
@@ -137,12 +137,12 @@ class Dataset:
 
 
 def as_dataset(table: BinnedTable, n_rows: int, max_bin: int) -> Dataset:
-    """For another fit of a table that is binned already."""
+    """Wrap a table that is binned already, so that another fit can take it as X."""
     return Dataset.__new__(Dataset)._hold(table, n_rows, max_bin)
 
 
 class Binning(NamedTuple):
-    """An estimator's parameters of these names."""
+    """The parameters of an estimator that decide how its table is read and binned."""
 
     max_bin: int
     categorical_features: Any
@@ -163,7 +163,7 @@ class EarlierFit(Protocol):
 def read_training_labels(
     inputs: Inputs, read_target: TargetReader, binning: Binning, classes: list[np.ndarray] | None
 ) -> Labels:
-    """X may be a Dataset, whose y and weights serve unless others are given."""
+    """Return the labels of a training table. A Dataset's own y and weights are used unless others are given."""
     if not isinstance(dataset := inputs.X, Dataset):
         return read_labels(inputs, count_rows(inputs.X), read_target, classes)
     if dataset.max_bin != binning.max_bin:
@@ -194,7 +194,10 @@ def check_categories(categorical_features: Any, schema: Schema, owner: str) -> N
 def bin_for_fit(
     X: Any, rows: WeightedRows, binning: Binning, earlier: EarlierFit | None, clean_up: ExitStack
 ) -> BinnedTable:
-    """On the bins of an earlier fit, if one is given. `clean_up` frees the bins, unless they are a Dataset's."""
+    """Bin a training table or its Batches, on the cuts of an earlier fit if one is given.
+
+    `clean_up` frees the bins, unless they are a Dataset's.
+    """
     if isinstance(X, Dataset):
         if earlier is not None and not X._table.has_bins_of(earlier.schema, earlier.cuts):
             raise ValueError("warm_start needs the bins of the first fit, but this Dataset has others. Pass the table.")

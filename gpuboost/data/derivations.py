@@ -1,11 +1,11 @@
-"""The kinds of column that are computed from a user's own. They follow those in the matrix."""
+"""The kinds of column that are computed from a user's own. In the matrix they come after the user's columns."""
 
 from typing import NamedTuple
 
 CALENDAR_PARTS = ("hour", "weekday", "day", "month")
 ARITHMETIC = ("difference", "sum", "product", "ratio")
 
-# By kind, what such a column is called, from its sources' names.
+# The name of each kind of column is made from the names of its sources.
 NAME_PATTERNS = {
     **{part: part + " of {0}" for part in CALENDAR_PARTS},
     "difference": "{0} - {1}",

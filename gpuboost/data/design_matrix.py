@@ -32,7 +32,7 @@ _MAX_SCALE = 2.0**400  # its square multiplies a penalty
 
 @dataclass(frozen=True, eq=False)
 class DesignColumns:
-    """A number becomes (value - origin) * scale, so that sums of squares neither cancel nor overflow."""
+    """How columns become terms. A number becomes (value - origin) * scale, so squares neither cancel nor overflow."""
 
     schema: Schema
     fills: np.ndarray  # [numeric column]: the mean, which stands in for a missing value
@@ -58,7 +58,7 @@ class DesignColumns:
         return listed
 
     def encode(self, matrix: Matrix) -> csc_array:
-        """From a matrix on the host."""
+        """Return the terms of each row of a matrix on the host."""
         if isinstance(matrix, Gapped) and self.fills.any():
             matrix = matrix.toarray()
         matrix, n_rows = matrix.tocsc() if issparse(matrix) else matrix, matrix.shape[0]
@@ -129,7 +129,7 @@ def _list_every_cell(dense: np.ndarray) -> csc_array:
 
 
 def _list_numbers(matrix: Matrix, schema: Schema) -> csc_array:
-    """A float64 copy of the numeric columns."""
+    """Return a float64 copy of the numeric columns."""
     columns = np.flatnonzero(~schema.is_categorical)
     numbers = matrix[:, columns].astype(np.float64) if issparse(matrix) else _list_every_cell(matrix[:, columns])
     if (is_infinite := np.isinf(numbers.data)).any():
@@ -141,7 +141,7 @@ def _list_numbers(matrix: Matrix, schema: Schema) -> csc_array:
 class DesignMatrix:
     """The TrainingTable of a linear model. It stays on the host.
 
-    A plain one is XGBoost's: a missing value counts as zero, and no term is centred.
+    With `is_plain` it is as in XGBoost: a missing value counts as zero, and no term is centred.
     """
 
     def __init__(
@@ -177,7 +177,7 @@ class DesignMatrix:
         return cells[rows].sorted_indices()
 
     def key_copies(self, labels: Labels) -> Labels:
-        """A linear model cannot learn single rows by heart."""
+        """Return the labels as they are, since a linear model cannot learn single rows by heart."""
         return labels
 
     def are_equal(self, backend: Backend, cells: csc_array, other: csc_array) -> bool:

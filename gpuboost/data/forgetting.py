@@ -22,7 +22,7 @@ _NOTHING = np.empty(0)
 
 
 class CategoryUse(NamedTuple):
-    """Both are by the categorical columns of X, and hold categories as the intake encodes them."""
+    """The codes of the categories that a model uses. Both dicts are keyed by the categorical columns of X."""
 
     needed: dict[int, np.ndarray]  # for a column that a split reads, those that it tells from a missing value
     idle: dict[int, np.ndarray]  # for any other that has many categories, those that have a bin
@@ -58,7 +58,10 @@ class CategoryUse(NamedTuple):
         }
 
     def drop_names(self, schema: Schema, spares_few: bool = False) -> Schema:
-        """`spares_few` leaves an unused column its names if they are few. XGBoost cannot read a frame without them."""
+        """Return the schema without the names of categories that the model does not use.
+
+        With `spares_few`, an unused column keeps its names if they are few, as XGBoost needs them to read a frame.
+        """
         columns, kept = list(schema.columns), self.idle | self.needed
         for position in np.flatnonzero(schema.is_categorical[: schema.n_columns]).tolist():
             if columns[position].categories and (position in kept or not spares_few):
@@ -67,7 +70,7 @@ class CategoryUse(NamedTuple):
 
 
 def find_category_use(schema: Schema, models: Sequence[tuple[Categories, np.ndarray]]) -> CategoryUse:
-    """Each model is given as its tables of categories, and the features that it splits on."""
+    """Find the categories that some models use. Each is given as its tables of categories and its split features."""
     needed, binned = defaultdict(list), defaultdict(list)
     for tables, features in models:
         used = set(np.unique_values(features).tolist()) if tables else set()
@@ -89,7 +92,7 @@ def find_category_use(schema: Schema, models: Sequence[tuple[Categories, np.ndar
 
 
 def list_ids(column: Column) -> set[str]:
-    """The texts of a whole column that no model may know."""
+    """Return the texts of a whole column that no model may know, because they are likely to identify a row."""
     if not column.categories:
         return set()
     names, positions = np.unique(np.array(column.categories, object), return_inverse=True)
@@ -117,7 +120,7 @@ def _look_up_names(column: ColumnSchema, codes: np.ndarray) -> set[Any]:
 
 
 def _find_twins(column: ColumnSchema, names: set[Any]) -> set[str]:
-    """The column's other names that are spelled like one of these."""
+    """Return the column's other names that are spelled like one of these."""
     if not names or column.kind == "number" or not (others := column.code_of_category.keys() - names):
         return set()
     spellings = set(map(normalise, names))

@@ -24,7 +24,7 @@ from gpuboost.data.target_statistics import Responses
 
 _TOP_NUMBERS, _TOP_CATEGORIES, _TOP_FOR_MEANS = 6, 4, 3
 _MOST_CELLS = 1 << 28  # of the new columns, which are float64 until they are binned
-_FREE_TEXT_VALUES, _FREE_TEXT_WORDS = 32, 3  # it has more distinct values than the first, and more words in each
+_FREE_TEXT_VALUES, _FREE_TEXT_WORDS = 32, 3  # free text has more distinct values, and more words in each
 _LEAST_WORD_ROWS = 5
 _MOST_WORDS = 200  # of a column
 _LEAST_WORD_SIGNAL = 3.0  # in standard errors of the mean response of the rows that have it
@@ -38,7 +38,7 @@ def generate_columns(
     may_cross: Callable[[tuple[int, ...]], bool],
     binning: Binning,
 ) -> BinnedTable | None:
-    """The table with further columns, made from those of most gain. None if there are none to make."""
+    """Return the table with further columns, made from those of most gain, or None if there are none to make."""
     schema, rows = table.schema, table.rows
     given = _read_kept_rows(X, table)
     ranked = [column for column in np.argsort(-gains, kind="stable").tolist() if gains[column] > 0]
@@ -66,7 +66,7 @@ def generate_columns(
 
 
 def _read_kept_rows(X: Any, table: BinnedTable) -> np.ndarray:
-    """The matrix of the user's columns. Rows of weight zero may hold anything, and are not read."""
+    """Return the matrix of the user's columns. Rows of weight zero may hold anything, and are not read."""
     schema, kept = replace(table.schema, derived=()), table.rows.kept
     if is_on_gpu(X):
         return host_matrix(read_table(X, schema), kept)
@@ -77,7 +77,7 @@ def _read_kept_rows(X: Any, table: BinnedTable) -> np.ndarray:
 
 
 def _cross_numbers(numbers: list[int], schema: Schema) -> Iterator[Derivation]:
-    """The pairs of most gain come first. Of two times, only the difference has a meaning."""
+    """Yield the arithmetic on pairs of columns, those of most gain first. Two times have only a difference."""
     for position, second in enumerate(numbers):
         for first in numbers[:position]:
             kinds = {schema.columns[first].kind, schema.columns[second].kind}
@@ -86,7 +86,7 @@ def _cross_numbers(numbers: list[int], schema: Schema) -> Iterator[Derivation]:
 
 
 def _find_means(values: np.ndarray, places: np.ndarray, weights: np.ndarray) -> tuple[float, ...]:
-    """By place. NaN where there is no value."""
+    """Return the weighted mean of the finite values at each place, or NaN where there are none."""
     is_finite = np.isfinite(values)
     sizes = np.bincount(places, weights * is_finite)
     with np.errstate(all="ignore"):
@@ -102,7 +102,7 @@ def _find_texts(given: np.ndarray, schema: Schema, column: int) -> Column:
 
 
 def _choose_words(position: int, column: Column, responses: Responses) -> list[Derivation]:
-    """For free text: its length, and the words whose rows differ most from the others in their response."""
+    """Choose columns for free text: its length, and the words whose rows differ most in their response."""
     texts = column.categories
     if len(texts) <= _FREE_TEXT_VALUES or sum(len(text.split()) for text in texts) <= _FREE_TEXT_WORDS * len(texts):
         return []

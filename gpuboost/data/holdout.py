@@ -21,11 +21,11 @@ Split = tuple[np.ndarray, np.ndarray]  # the rows to train on, and those to judg
 
 
 class Holdout(NamedTuple):
-    """How a booster sets rows aside."""
+    """The parameters that say how a booster sets rows aside."""
 
     method: Any  # "random", "last" or a scikit-learn splitter
     fraction: float
-    needs_two_classes: bool = False  # on the side that judges, as a metric of ranks does
+    needs_two_classes: bool = False  # among the held-out rows, as AUC does
 
 
 def split_for_stopping(labels: Labels, holdout: Holdout, seed: int) -> Split:
@@ -35,7 +35,7 @@ def split_for_stopping(labels: Labels, holdout: Holdout, seed: int) -> Split:
 
 
 def split_for_search(labels: Labels, holdout: Holdout, seed: int, enough_rows: int = _ENOUGH_HELD_ROWS) -> list[Split]:
-    """At random: one split if that holds out enough rows or groups, or else some of five folds."""
+    """Return a search's splits. At random, that is one if it holds out enough rows, or else some of five folds."""
     if holdout.method != "random":
         splits = _split_as_told(labels, holdout)
     elif (n_units := _count_evidence(labels)) * holdout.fraction >= enough_rows:
@@ -53,7 +53,7 @@ def split_for_search(labels: Labels, holdout: Holdout, seed: int, enough_rows: i
 def hold_out(
     labels: Labels, fraction: float, seed: int, argument: str = "validation_fraction", least_of_a_class: int = 0
 ) -> Split:
-    """Each class gives that fraction of its rows, and keeps one, with its group, to train on."""
+    """Hold out that fraction of each class at random. Each class keeps a row, with its group, to train on."""
     hashes = StratifiedHashes(
         labels.hash_holdout_keys(key_for(seed, Purpose.HOLD_OUT)),
         _list_strata(labels),
@@ -73,7 +73,7 @@ def hold_out(
 
 
 def deal_folds(labels: Labels, n_folds: int, seed: int) -> np.ndarray:
-    """Each row's fold. The shuffled keys are dealt in turn, class after class. It is for small tables."""
+    """Return each row's fold. The shuffled keys are dealt in turn, class after class. This suits small tables."""
     keys = random_for(key_for(seed, Purpose.FOLDS), labels.list_holdout_keys())
     keys |= _list_strata(labels).astype(np.int64) << 32
     return np.searchsorted(labels.row_partition.list_distinct(keys), keys) % n_folds
@@ -84,7 +84,7 @@ def split_by_folds(folds: np.ndarray, held_folds: Iterable[int]) -> list[Split]:
 
 
 def list_splits(splitter: Any, labels: Labels, argument: str) -> list[Split]:
-    """The splitter sees all of X's rows. Those of weight zero are then left out of whichever side it put them on."""
+    """Return a splitter's splits. It sees all of X's rows, and those of weight zero are then left out."""
     n_rows = labels.n_given_rows
     kept = np.arange(n_rows) if labels.kept_rows is None else labels.kept_rows
     places = np.full(n_rows, -1)
@@ -141,7 +141,7 @@ def _split_as_told(labels: Labels, holdout: Holdout) -> list[Split]:
 
 
 def _hold_out_last(labels: Labels, fraction: float) -> Split:
-    """A group goes where its first row does."""
+    """Hold out the last rows of the table. A group goes to the side of its first row."""
     places = labels.row_partition.number_rows(len(labels.values))
     first_held = labels.n_all_rows - max(round(labels.n_all_rows * fraction), 1)
     if labels.groups is not None:
@@ -157,7 +157,7 @@ def _hold_out_last(labels: Labels, fraction: float) -> Split:
 
 
 def _count_units(labels: Labels) -> int:
-    """Groups, or else rows."""
+    """Return the number of groups, or of rows if there are no groups."""
     return (
         labels.n_all_rows
         if labels.groups is None
@@ -166,7 +166,7 @@ def _count_units(labels: Labels) -> int:
 
 
 def _count_evidence(labels: Labels) -> int:
-    """In rows that are independent. A query is judged by several."""
+    """Return how many independent rows the table is worth. A query counts as several."""
     return min(_count_units(labels) * (1 if labels.queries is None else _ROWS_A_QUERY_IS_WORTH), labels.n_all_rows)
 
 
@@ -175,7 +175,7 @@ def _count_classes(codes: np.ndarray, labels: Labels) -> np.ndarray:
 
 
 def _list_strata(labels: Labels) -> np.ndarray:
-    """The class by which each row is held out evenly, as int32. A group has that of its rarest."""
+    """Return the class by which each row is held out evenly, as int32. A group's rows all get its rarest class."""
     if labels.strata is None:
         return np.zeros(len(labels.values), np.int32)
     codes = labels.strata.astype(np.int32)
@@ -188,7 +188,7 @@ def _list_strata(labels: Labels) -> np.ndarray:
 
 
 def _keep_lone_classes(labels: Labels, folds: np.ndarray) -> np.ndarray:
-    """A class that only one fold has is never held out: a model that had not seen it would be judged by that alone."""
+    """Move a class that only one fold has into a fold that is never held out, as no model would have seen it."""
     if labels.strata is None:
         return folds
     codes = labels.strata.astype(np.intp)

@@ -41,14 +41,14 @@ class WeightedRows(NamedTuple):
 
 
 class Target(NamedTuple):
-    """What a reader makes of y. Several columns need not be several outputs: a time and an event would be one."""
+    """The values that a reader makes of y. Two columns, such as a time and an event, may be a single output."""
 
     values: np.ndarray  # float64, [row] or [row][column]; for classes, their positions
     n_outputs: int = 1
     classes: list[np.ndarray] | None = None  # for each output, sorted
 
 
-# From y, the number of X's rows, the rows to keep, and any classes that are known already.
+# Its arguments are y, the number of X's rows, the rows to keep, and any classes that are known already.
 TargetReader = Callable[[Any, int, np.ndarray | None, list[np.ndarray] | None], Target]
 
 
@@ -64,8 +64,8 @@ class Labels(NamedTuple):
     groups: np.ndarray | None = None  # for each of X's rows, as a splitter sees them all
     row_partition: RowPartition = ALONE
     holdout_keys: np.ndarray | None = None  # equal for the rows of a group, or for copies; None if each is alone
-    n_given_rows: int = 0  # X's, in this process
-    queries: np.ndarray | None = None  # a number for each row's
+    n_given_rows: int = 0  # the rows of X in this process, with those of weight zero
+    queries: np.ndarray | None = None  # the number of each row's query
     first_row: int = 0  # the rows of an evaluation set are numbered on from those before it
 
     @property
@@ -74,22 +74,22 @@ class Labels(NamedTuple):
 
     @property
     def n_all_rows(self) -> int:
-        """In all processes."""
+        """Return the number of rows in all processes."""
         return self.row_partition.count(len(self.values))
 
     @property
     def n_classes(self) -> int:
-        """Of the first output, or 0 for numbers."""
+        """Return the number of classes of the first output, or 0 for numeric targets."""
         return 0 if self.classes is None else len(self.classes[0])
 
     @property
     def strata(self) -> np.ndarray | None:
-        """The class of each row, by which rows are held out evenly."""
+        """Return each row's class, by which rows are held out evenly, or None for numeric targets."""
         return None if self.classes is None else np.atleast_2d(self.values.T)[0]
 
     @property
     def given_values(self) -> np.ndarray:
-        """With the user's own labels in place of their positions."""
+        """Return the values, with the user's own class labels in place of their positions."""
         return self.values if self.classes is None else self.classes[0][self.values.astype(np.intp)]
 
     @property
@@ -98,24 +98,24 @@ class Labels(NamedTuple):
 
     @property
     def small_weights(self) -> np.ndarray:
-        """As a backend takes them: the largest is between 1 and 2."""
+        """Return the weights as a backend takes them, scaled so that the largest is between 1 and 2."""
         return np.ones(len(self.values)) if self.weights is None else self.weights * normaliser(self.top_weight)
 
     @property
     def given_rows(self) -> np.ndarray:
-        """Each row's number, as a user's function sees it."""
+        """Return each row's number, as a user's function sees it."""
         return self.first_row + (np.arange(len(self.values)) if self.kept_rows is None else self.kept_rows)
 
     @property
     def by_column(self) -> np.ndarray:
-        """The values as backends take them: [row] or [column][row]."""
+        """Return the values as backends take them: [row] or [column][row]."""
         return np.ascontiguousarray(self.values.T)
 
     def list_holdout_keys(self) -> np.ndarray:
         return self.row_partition.number_rows(len(self.values)) if self.holdout_keys is None else self.holdout_keys
 
     def hash_holdout_keys(self, key: int) -> np.ndarray:
-        """As uint32."""
+        """Return a uint32 hash of each row's holdout key."""
         are_row_numbers = self.holdout_keys is None and self.row_partition.collective is None
         return random_words(key, len(self.values), None if are_row_numbers else self.list_holdout_keys())
 
@@ -138,7 +138,7 @@ class Labels(NamedTuple):
         )
 
     def split_outputs(self) -> list["Labels"]:
-        """One for each output, where each has a column."""
+        """Return the labels of each output, for a target that has one column for each."""
         if self.n_outputs == 1:
             return [self]
         self.check_margin_width(self.n_outputs)
@@ -157,13 +157,13 @@ class Labels(NamedTuple):
             check_margin_width(self.margins, n_scores)
 
     def start_scores(self, base_scores: np.ndarray) -> np.ndarray:
-        """As [score][row]."""
+        """Return the base scores plus any margins, as [score][row]."""
         if self.margins is None:
             return np.repeat(base_scores[:, None], len(self.values), axis=1)
         return np.ascontiguousarray((base_scores + self.margins).T)
 
     def class_fractions(self) -> list[float]:
-        """Each class's fraction of the weight."""
+        """Return each class's fraction of the weight."""
         if self.weights is not None:
             totals = sum_by_cell(self.weights, self.values.astype(np.int32), self.n_classes, self.row_partition)[0]
         elif self.n_classes == 2:
@@ -181,7 +181,7 @@ def read_labels(
     classes: list[np.ndarray] | None = None,
     rows: WeightedRows | None = None,
 ) -> Labels:
-    """X is not read. `classes` are those of an earlier fit, and `rows` stand in for `inputs.sample_weight`."""
+    """Read all inputs but X. `classes` are those of an earlier fit, and `rows` replace `inputs.sample_weight`."""
     by_row = inputs.y, inputs.sample_weight, inputs.groups, *(inputs.queries or ())
     for argument, data in zip(("y", "sample_weight", "groups", "qid", "group"), by_row, strict=False):
         check_sizes(argument, data)
@@ -199,7 +199,7 @@ def read_labels(
 
 
 def _add_queries(labels: Labels, queries: np.ndarray) -> Labels:
-    """Given for all of X's rows. They are the groups, unless there are larger ones."""
+    """Add the queries, which are given for all of X's rows. They serve as groups, unless the user gave groups."""
     own = queries if labels.kept_rows is None else number_groups(queries, len(queries), labels.kept_rows)
     if labels.holdout_keys is None:
         return labels._replace(queries=own, holdout_keys=own, groups=queries)
@@ -208,7 +208,7 @@ def _add_queries(labels: Labels, queries: np.ndarray) -> Labels:
 
 
 def read_numbers(y: Any, n_rows: int, kept_rows: np.ndarray | None, known: list[np.ndarray] | None) -> Target:
-    """Each column is an output."""
+    """Read a numeric target, in which each column is an output."""
     values = read_numeric_target(y, n_rows)
     return Target(values if kept_rows is None else values[kept_rows], values[0].size)
 
@@ -219,7 +219,7 @@ def read_classes(y: Any, n_rows: int, kept_rows: np.ndarray | None, known: list[
 
 
 def read_class_outputs(y: Any, n_rows: int, kept_rows: np.ndarray | None, known: list[np.ndarray] | None) -> Target:
-    """Each column is an output, with classes of its own."""
+    """Read a target in which each column is an output with classes of its own."""
     columns = several_columns(y) or [y]
     if known is not None and len(known) != len(columns):
         raise ValueError("warm_start needs y to have as many columns as it had.")
@@ -243,7 +243,7 @@ def read_weighted_rows(sample_weight: Any, n_rows: int) -> WeightedRows:
 
 
 def read_margins(base_margin: Any, n_rows: int, kept_rows: np.ndarray | None = None) -> np.ndarray | None:
-    """As [row][score]."""
+    """Return the kept rows of `base_margin` as [row][score]."""
     if base_margin is None:
         return None
     check_sizes("base_margin", base_margin)
@@ -266,7 +266,7 @@ def check_margin_width(margins: np.ndarray, n_scores: int) -> None:
 
 
 def find_class_factors(class_weight: Any, labels: Labels) -> np.ndarray:
-    """By which `class_weight` multiplies the weights of each class, for one output."""
+    """Return the factor by which `class_weight` multiplies the weights of each class, for a single output."""
     assert labels.classes is not None
     if isinstance(class_weight, str) and class_weight == "balanced":
         fractions = np.array(labels.class_fractions())
@@ -289,5 +289,8 @@ def find_class_factors(class_weight: Any, labels: Labels) -> np.ndarray:
 
 
 def fits_classes(class_weight: Mapping[Any, Any], classes: list[Any]) -> bool:
-    """A fold may lack a class. But a key that is no class, beside a class that has no key, is a misspelling."""
+    """Whether `class_weight` suits these classes. A fold may lack a class, so a spare key alone is allowed.
+
+    A key that is no class, beside a class that has no key, is taken for a misspelling.
+    """
     return class_weight.keys() <= set(classes) or class_weight.keys() >= set(classes)

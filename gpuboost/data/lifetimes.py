@@ -17,7 +17,7 @@ _FORMS = (
 
 
 def read_lifetimes(y: Any, n_rows: int, kept_rows: np.ndarray | None, known: list[np.ndarray] | None) -> Target:
-    """As [row][lower, upper]. They are equal for an event, and a row that was censored has no upper bound."""
+    """Return the bounds as [row][lower, upper]. They are equal for an event; a censored row's upper is infinite."""
     columns = _name_columns(y)
     has_times, has_bounds = {"event", "time"} <= columns.keys(), {"lower", "upper"} <= columns.keys()
     if has_times == has_bounds:
@@ -56,7 +56,7 @@ def _read_times(columns: Mapping[Any, Any], n_rows: int) -> tuple[np.ndarray, np
 
 
 def _read_bounds(columns: Mapping[Any, Any], n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """A missing bound is no bound."""
+    """Return the lower and the upper bounds. A missing lower bound is 0, and a missing upper one is infinite."""
     lower, upper = (read_named_numbers(columns[name], n_rows, f"y's {name}") for name in ("lower", "upper"))
     lower, upper = np.where(np.isnan(lower) | np.isneginf(lower), 0.0, lower), np.where(np.isnan(upper), np.inf, upper)
     _refuse(lower < 0, lower, "lower must not be negative")

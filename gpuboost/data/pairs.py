@@ -12,7 +12,7 @@ from gpuboost.limits import check_sizes
 
 
 class Pairs(Batches):
-    """The first pass keeps y, and the bins come from a later one. So each pass must give the same rows in order."""
+    """Batches whose y is kept from the first pass. Each later pass must give the same rows in the same order."""
 
     def __init__(self, make_iterator: Callable[[], Iterable[tuple[Any, Any]]]) -> None:
         if not callable(make_iterator):

@@ -8,7 +8,7 @@ from gpuboost.data.tables.placement import on_host
 
 
 def read_query_labels(qid: Any, group: Any, n_rows: int) -> Any:
-    """A label for each row."""
+    """Return a query label for each row, from `qid` or from the sizes in `group`."""
     if (qid is None) == (group is None):
         raise ValueError(
             "A ranker needs either qid, a query's label for each row, or group, the number of rows of each query "
@@ -26,7 +26,7 @@ def read_query_labels(qid: Any, group: Any, n_rows: int) -> Any:
 
 
 def spread_weights(sample_weight: Any, queries: np.ndarray) -> Any:
-    """From a weight for each query, as XGBoost takes them, to one for each row. Others are left as they are."""
+    """Turn a weight for each query, as XGBoost takes them, into one for each row. Return other weights unchanged."""
     weights = on_host(sample_weight)
     n_queries = queries.max(initial=-1) + 1
     if n_queries == len(queries) or np.shape(weights) != (n_queries,):
@@ -40,7 +40,7 @@ def spread_weights(sample_weight: Any, queries: np.ndarray) -> Any:
 
 
 def check_whole_queries(queries: np.ndarray, parts: np.ndarray, complaint: str) -> None:
-    """That all rows of a query are in the same part."""
+    """Raise the complaint unless all rows of each query are in the same part."""
     part_of_query = np.empty(queries.max(initial=0) + 1, parts.dtype)
     part_of_query[queries] = parts
     if (part_of_query[queries] != parts).any():

@@ -31,8 +31,8 @@ class ColumnSchema:
     is_categorical: bool = False
     categories: tuple[str | None, ...] | tuple[int | None, ...] | None = None
     origin: int = 0
-    was_text: bool = False  # that spelled times. Other text in such a column is like an unseen category
-    # For categories that are numbers. XGBoost's file has to name the dtype of integers.
+    was_text: bool = False  # whether the times were read from text. Other text then counts as missing
+    # These two are for categories that are numbers. An export to XGBoost has to name the dtype of integers.
     rounding: Rounding | None = None
     integer_type: str | None = field(default=None, compare=False)
 
@@ -55,7 +55,7 @@ class ColumnSchema:
 
     @cached_property
     def may_hold_numbers(self) -> bool:
-        """For a column of text: whether a number may be one of its categories, as a postcode may."""
+        """Whether a number may be one of the categories of this column of text, as a postcode may."""
         return self.kind == "mixed" or self.has_forgotten or any(map(spells_number, self.code_of_category))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -82,7 +82,7 @@ class Schema:
 
     @cached_property
     def width(self) -> int:
-        """The number of columns in the matrix."""
+        """Return the number of columns in the matrix."""
         return len(self.columns) + len(self.derived)
 
     @cached_property
@@ -98,7 +98,7 @@ class Schema:
         )
 
     def title(self, position: int) -> str:
-        """What an error message calls a column of the matrix."""
+        """Return what an error message calls a column of the matrix."""
         if position < self.n_columns:
             return column_title(self.names, position)
         return f"The derived column {self.matrix_names[position]!r}"
@@ -109,7 +109,7 @@ class Schema:
         return self.gaps is None or any(each in self.gaps for each in sources)
 
     def credit_sources(self, amounts: np.ndarray) -> np.ndarray:
-        """From an amount for each column of the matrix to one for each of the user's. Two sources share equally."""
+        """Return an amount for each of the user's columns. A derived column's is split evenly among its sources."""
         credits = amounts[: self.n_columns].astype(np.float64)
         for each, amount in zip(self.derived, amounts[self.n_columns :], strict=True):
             credits[list(each.sources)] += amount / len(each.sources)
@@ -117,21 +117,21 @@ class Schema:
 
     @cached_property
     def is_categorical(self) -> np.ndarray:
-        """A read-only boolean array with an entry for each column of the matrix."""
+        """Return a read-only boolean array with an entry for each column of the matrix."""
         mask = np.array([column.is_categorical for column in self.matrix_columns], dtype=bool)
         mask.flags.writeable = False
         return mask
 
     @cached_property
     def lookups(self) -> list[dict[Any, int] | None]:
-        """For each column, the codes of its text; or None if numbers enter the matrix as they are."""
+        """Return the codes of each column's text, or None for a column whose numbers enter the matrix as they are."""
         return [
             None if column.is_plain and column.kind == "number" else column.code_of_category for column in self.columns
         ]
 
     @cached_property
     def coded_columns(self) -> frozenset[int]:
-        """The user's columns whose categories are numbers that enter the matrix as they are."""
+        """Return the user's columns whose categories are numbers that enter the matrix as they are."""
         categorical = np.flatnonzero(self.is_categorical[: self.n_columns]).tolist()
         return frozenset(each for each in categorical if self.columns[each].is_plain)
 
@@ -141,7 +141,7 @@ class Schema:
 
     @cached_property
     def zero_filled(self) -> tuple[int, ...]:
-        """The columns in which a missing value counts as 0: those of a sparse matrix that had none.
+        """Return the columns in which a missing value counts as 0: those of a sparse matrix that had none.
 
         XGBoost takes an absent entry for a missing one, so an export can agree only if we read both alike.
         """
@@ -158,5 +158,5 @@ class Schema:
 
 
 def column_title(names: tuple[str, ...] | None, position: int) -> str:
-    """What an error message calls a column."""
+    """Return what an error message calls a column."""
     return f"Column {position if names is None else repr(names[position])} of X"

@@ -25,7 +25,7 @@ def spells_number(text: str) -> bool:
 
 
 def index_spellings(texts: Iterable[str | None]) -> dict[str, list[int]]:
-    """From each normal form to the positions of the texts that have it."""
+    """Return the positions of the texts that have each normal form."""
     positions = defaultdict(list)
     for position, text in enumerate(texts):
         if text is not None:

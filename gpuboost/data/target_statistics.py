@@ -19,27 +19,27 @@ from gpuboost.formulas.layouts.records import MISSING_BIN
 from gpuboost.formulas.runtime.randomness import Purpose, key_for
 
 N_BUCKETS = 64
-MAX_RESPONSES = 16  # each is a feature more
+MAX_RESPONSES = 16  # each adds a feature
 
 _N_FOLDS = 8
 _LEAST_SMOOTHING, _MOST_SMOOTHING = 1.0, 1000.0  # in rows of the overall mean
 
 
 class CategoryTable(NamedTuple):
-    """From a column's categories to the bins of a feature. Any other value has the missing bin."""
+    """The bin of a feature that each of a column's categories has. Any other value has the missing bin."""
 
     column: int
-    categories: np.ndarray  # ascending, as the intake encodes them
+    categories: np.ndarray  # ascending, as the schema encodes them
     bins: np.ndarray  # uint8 [category]
     is_bucketed: bool
 
 
-# By feature. A column's own feature has its number; further statistics of it are features after the last column.
+# The keys are features. A column's first statistic takes the column's place, and any others follow the last column.
 Categories = dict[int, CategoryTable]
 
 
 class Responses(NamedTuple):
-    values: list[np.ndarray]  # of [row]
+    values: list[np.ndarray]  # each has a value for every row
     labels: Labels  # for the rows' weights and holdout keys
 
 
@@ -50,7 +50,7 @@ class Bucketed(NamedTuple):
 
 
 def categories_of(cuts: list[FeatureCuts], is_categorical: np.ndarray) -> Categories:
-    """With a bin for each category."""
+    """Return the tables of the categorical features, in which each category has a bin of its own."""
     tops = {int(feature): cuts[feature].top_values for feature in np.flatnonzero(is_categorical)}
     return {
         key: CategoryTable(key, each, np.arange(1, len(each) + 1).astype(np.uint8), False) for key, each in tops.items()
@@ -63,7 +63,7 @@ def columns_of_features(categories: Categories, n_columns: int) -> np.ndarray:
 
 
 def list_crowded_columns(cuts: list[FeatureCuts], is_categorical: np.ndarray) -> list[int]:
-    """Those that a booster buckets. A linear one has no cuts."""
+    """Return the columns with so many categories that a booster buckets them. A linear one has no cuts, so none."""
     return [
         column
         for column in np.flatnonzero(is_categorical[: len(cuts)]).tolist()
@@ -76,7 +76,7 @@ def list_bucketed_columns(categories: Categories) -> list[int]:
 
 
 def class_responses(codes: np.ndarray, n_classes: int) -> list[np.ndarray]:
-    """An indicator for each class, or with very many for each bit of the class's number."""
+    """Return an indicator for each class, or with very many classes one for each bit of the class's number."""
     if n_classes <= 2:
         return [codes]
     if n_classes > MAX_RESPONSES:
@@ -96,9 +96,10 @@ def learn_buckets(
     pools_rare: bool = False,
     n_derived: int = 0,
 ) -> Bucketed:
-    """The buckets of `earlier` are kept. Unless these rows give the same, they are new to them and need no folds.
+    """Learn the buckets of these columns, and return the table with buckets in place of their categories.
 
-    A column of which `earlier` knows no category is learned anew.
+    The buckets of `earlier` are kept, except for a column of which it knows no category. If these rows would give
+    other buckets, they are taken to be new rows, whose targets cannot have leaked, so they are bucketed with no folds.
     """
     categories = dict(table.categories)
     cells = {}
@@ -129,7 +130,7 @@ def learn_buckets(
 
 
 def apply_buckets(backend: Backend, table: Bucketed, categories: Categories, are_ordered: bool) -> Bucketed:
-    """For rows that took no part in learning the buckets."""
+    """Replace each category by its learned bucket, for rows that took no part in learning the buckets."""
     cells = {
         feature: _look_up_buckets(_read_codes(backend, table, known.column), known)
         for feature, known in categories.items()
@@ -160,7 +161,7 @@ def _read_codes(backend: Backend, table: Bucketed, column: int) -> CategoryCodes
 
 
 def _list_cells(coded: CategoryCodes, folds: np.ndarray) -> np.ndarray:
-    """Each row's place in [fold][code]."""
+    """Return each row's place in a flat array of [fold][code]."""
     cells = np.multiply(folds, len(coded.categories) + 1, dtype=np.int32, casting="unsafe")
     cells += coded.codes
     return cells
@@ -174,10 +175,10 @@ def _bucket_categories(
     row_partition: RowPartition = ALONE,
     pools_rare: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each category's bucket; and as [fold][code], its bucket without that fold. With no rows to go by, it is missing.
+    """Return each category's bucket, and as [fold][code] its bucket without that fold's rows.
 
-    `pools_rare` also makes a category missing if its rows weigh no more than the smoothing.
-    Its mean is then mostly noise.
+    A category with no rows to go by is missing. With `pools_rare`, so is one whose rows weigh no more than the
+    smoothing, since its mean is then mostly noise.
     """
     shape = (_N_FOLDS, len(coded.categories) + 1)
     cells = _list_cells(coded, folds)
@@ -187,7 +188,7 @@ def _bucket_categories(
     values -= mean(values, weights, row_partition)
 
     def leave_folds_out(sums: np.ndarray, exponent: int) -> np.ndarray:
-        """By category: without each fold in turn, and then with all."""
+        """Return each category's sum without each fold in turn, and then over all folds."""
         sums = sums.reshape(shape)
         return np.ldexp(np.vstack([sums.sum(axis=0) - sums, sums.sum(axis=0)])[:, 1:], exponent)
 
@@ -207,7 +208,7 @@ def _bucket_categories(
     smoothing = _choose_smoothing(sizes[-1], totals[-1], squares)
     statistics = totals / (sizes + smoothing)
 
-    # Buckets of about equal numbers of training rows.
+    # The edges give each bucket about the same number of training rows.
     known = (counts > 0) & (sizes[-1] > smoothing if pools_rare else True)
     order = np.argsort(statistics[:-1][known[:-1]])
     ascending = statistics[:-1][known[:-1]][order]
@@ -219,7 +220,7 @@ def _bucket_categories(
 
 
 def _choose_smoothing(sizes: np.ndarray, totals: np.ndarray, squares: float) -> float:
-    """The variance within categories over that between them, by moments, so each statistic is a posterior mean."""
+    """Estimate the variance within categories over that between them, which makes each statistic a posterior mean."""
 
     def add_up(terms: np.ndarray) -> float:
         return mean(terms, None) * len(terms)

@@ -1,1 +1,1 @@
-"""From a matrix of floats to bins."""
+"""Turning a matrix of floats into bins."""

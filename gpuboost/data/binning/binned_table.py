@@ -25,7 +25,7 @@ from gpuboost.data.tables.unseen import IN_PREDICTION, IN_WARM_START
 
 @dataclass(frozen=True, eq=False)
 class BinnedTable:
-    """A TrainingTable for trees."""
+    """The TrainingTable of trees: a table's bins, with the schema and the cuts that made them."""
 
     schema: Schema
     cuts: list[FeatureCuts]
@@ -36,7 +36,7 @@ class BinnedTable:
     is_large: bool  # enough for a GPU to be faster
 
     def choose_device(self, device: DeviceChoice) -> str:
-        """For a fit. "auto", "cuda" and a list that names it prefer the GPU that already has the bins."""
+        """Return a fit's device. "auto", "cuda" and a list that names it prefer the GPU that has the bins."""
         follows_bins = self.device != "cpu" and may_follow(device, self.device)
         data_device = int(self.device.removeprefix("cuda:")) if follows_bins else None
         return choose_device(device, gpu_is_faster=self.is_large, data_device=data_device)
@@ -45,14 +45,14 @@ class BinnedTable:
         return replace(self, bins=self.host_bins(), device="cpu")
 
     def place(self, backend: Backend, kept_rows: np.ndarray | None) -> Bins:
-        """The bins of `kept_rows`, which the table must hold, in the backend's memory."""
+        """Return the bins of `kept_rows`, which the table must hold, in the backend's memory."""
         backend.expect_fit()  # the bins may have been made elsewhere
         bins = self.bins if backend.name == self.device else backend.import_bins(self.host_bins())
         places = self._find_places(kept_rows)
         return bins if places is None else self.take(backend, bins, places)
 
     def _find_places(self, kept_rows: np.ndarray | None) -> np.ndarray | None:
-        """Among the binned rows. None for all of them."""
+        """Return the places of `kept_rows` among the binned rows, or None if they are all of those."""
         if kept_rows is None or len(kept_rows) == self.bins.n_rows:
             return None
         return kept_rows if self.rows.kept is None else np.searchsorted(self.rows.kept, kept_rows)
@@ -71,7 +71,7 @@ class BinnedTable:
         return other.place(backend, None)
 
     def key_copies(self, labels: Labels) -> Labels:
-        """With holdout keys for rows that are copies. Groups that the user gave come first."""
+        """Return the labels with holdout keys that keep copies of a row together, unless the user gave groups."""
         if labels.groups is not None:
             return labels
         places = self._find_places(labels.kept_rows)
@@ -91,7 +91,7 @@ class BinnedTable:
         return labels._replace(holdout_keys=key_copies(read_bins, cells_per_row, n_lookups, labels))
 
     def are_equal(self, backend: Backend, bins: Bins, other: Bins) -> bool:
-        """One may be sparse and the other dense."""
+        """Whether two tables of equal length have the same bins. One may be sparse and the other dense."""
         return np.array_equal(hash_rows(backend.export_bins(bins)), hash_rows(backend.export_bins(other)))
 
     def host_bins(self) -> Bins:
@@ -115,7 +115,7 @@ class BinnedTable:
         )
 
     def release(self) -> None:
-        """Give the device's memory back now, whatever still refers to this: a traceback may."""
+        """Free the bins on a GPU now, even if something such as a traceback still refers to this table."""
         if self.device != "cpu":
             self.bins.columns.release()
 

@@ -38,7 +38,7 @@ def merge_counts(parts: Sequence[Counts]) -> Counts:
 
 
 def is_shared(n_rows: np.ndarray) -> np.ndarray:
-    """For each category of a column, whether a model may know it.
+    """Return a flag for each category of a column, which says whether a model may know that category.
 
     Among many categories, one that a single row has is likely to identify that row, and says little about others.
     """
@@ -46,7 +46,7 @@ def is_shared(n_rows: np.ndarray) -> np.ndarray:
 
 
 def cut_categories(counts: Counts, max_bins: int, max_categories: int, may_be_id: bool = True) -> FeatureCuts:
-    """A bin for each of the heaviest categories. The others share the missing bin."""
+    """Give a bin to each of the heaviest categories. The others share the missing bin."""
     is_known = is_shared(counts.n_rows) | (not may_be_id)
     values, weights = counts.values[is_known], counts.weights[is_known]
     if len(counts.values) <= max_categories:

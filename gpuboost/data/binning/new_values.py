@@ -26,7 +26,7 @@ def choose_sample_step(n_rows: int) -> int:
 
 
 def warn_of_unseen_codes(matrix: Matrix, schema: Schema, known: dict[int, np.ndarray], tolerance: Tolerance) -> None:
-    """For categories that are numbers, in a host array or a frame. Reading a table has seen to those of text."""
+    """Warn of unseen categories that are numbers, in a host array or a frame. `read_table` warns of unseen text."""
     if not isinstance(matrix, np.ndarray | ColumnTable) or not is_sizeable(matrix.shape[0]):
         return
     columns = [each for each in known.keys() & schema.coded_columns if len(known[each])]
@@ -48,7 +48,7 @@ def _sample_columns(matrix: np.ndarray | ColumnTable, columns: list[int]) -> lis
 
 
 def warn_of_values_beyond(reader: Binner, matrix: Matrix, schema: Schema, cuts: list[FeatureCuts]) -> None:
-    """For a warm start."""
+    """Warn if many rows of a warm start have new categories, or numbers outside the range of the first fit's bins."""
     known = {column: cuts[column].top_values for column in schema.coded_columns if not cuts[column].has_rare_categories}
     warn_of_unseen_codes(matrix, schema, known, IN_WARM_START)
     rows = np.arange(0, matrix.shape[0], choose_sample_step(matrix.shape[0]))

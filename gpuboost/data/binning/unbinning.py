@@ -9,7 +9,7 @@ from gpuboost.data.tables.reading import Matrix
 
 
 def unbin(host_bins: Bins, cuts: list[FeatureCuts]) -> Matrix:
-    """Each cell has the top value of its bin."""
+    """Return a matrix in which each cell has the top value of its bin."""
     table = make_cut_table(cuts)
     lists = host_bins.lists
     if host_bins.is_sparse:

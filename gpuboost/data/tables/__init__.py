@@ -1,1 +1,1 @@
-"""From a user's table, in any library, to a matrix of floats."""
+"""Turning a user's table, of any library, into a matrix of floats."""

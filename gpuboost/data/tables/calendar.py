@@ -14,7 +14,7 @@ _FIRST_WEEKDAY = 3  # 1970 began on a Thursday
 
 
 def find_part(part: str, seconds: np.ndarray) -> np.ndarray:
-    """From int64 seconds since 1970. Monday is 0, and the first day or month 1."""
+    """Return that part of each time, given as int64 seconds since 1970. Monday is 0; days and months start at 1."""
     if part == "hour":
         return seconds // _HOUR % 24
     days = seconds // _DAY

@@ -26,7 +26,7 @@ KIND_WORDS = {
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """`values` has an entry per row, which means nothing where `missing` is set, and may be the caller's memory.
+    """The values of one column. They may be the caller's memory, and mean nothing where `missing` is set.
 
     number           booleans, integers (Python's, if they pass 64 bits) or floats; NaN is missing too
     date, duration   whole seconds, rounded down; `nanoseconds` has the rest, or is None if there is none
@@ -45,7 +45,7 @@ class Column:
         return Column("empty", np.full(n_rows, np.nan, dtype=np.float32))
 
     def take(self, positions: np.ndarray) -> "Column":
-        """The column of the values at `positions`, where -1 stands for a missing value."""
+        """Return the column of the values at `positions`, where -1 stands for a missing value."""
         if self.kind == "empty":
             return Column.empty(len(positions))
         missing = positions < 0
@@ -59,7 +59,7 @@ class Column:
         )
 
     def missing_rows(self) -> np.ndarray:
-        """A boolean mask of the missing values, NaN included."""
+        """Return a boolean mask of the missing values, NaN included."""
         mask = np.isnan(self.values) if self.values.dtype.kind == "f" else np.zeros(len(self.values), dtype=bool)
         return mask if self.missing is None else mask | self.missing
 
@@ -86,6 +86,6 @@ class Column:
 
     @cached_property
     def integer_range(self) -> tuple[int, int]:
-        """The least and the greatest value, for `values` that are not floats."""
+        """Return the least and the greatest value of a column whose `values` are not floats."""
         present = self.present_values()
         return int(present.min()), int(present.max())

@@ -20,7 +20,10 @@ def list_words(text: str) -> set[str]:
 
 
 def add_derived(given: np.ndarray, schema: Schema, read_text: Callable[[int], Column]) -> np.ndarray:
-    """From the matrix of the user's columns to the whole. That has no words for a text that is new."""
+    """Return the matrix of the user's columns with the derived ones after them.
+
+    `read_text` gives a column's texts, since a new text has no code in the matrix but may have known words.
+    """
     matrix = np.empty((len(given), schema.width), order="F")
     matrix[:, : schema.n_columns] = given
     start = schema.n_columns
@@ -37,7 +40,7 @@ def add_derived(given: np.ndarray, schema: Schema, read_text: Callable[[int], Co
 
 
 def find_places(categories: Sequence[float], values: np.ndarray) -> np.ndarray:
-    """Among ascending categories. Any other value is placed after the last."""
+    """Return each value's place among the ascending categories. Any other value is placed after the last."""
     places = np.searchsorted(categories, values)
     return np.where(np.append(categories, np.nan)[places] == values, places, len(categories))
 

@@ -26,13 +26,13 @@ Result = TypeVar("Result")
 
 
 class Digest(NamedTuple):
-    column: GpuColumn  # codes have no lookup yet
+    column: GpuColumn  # the numbers, or else the codes, which have no lookup table yet
     values: Any  # what `read_series` reads
     code_counts: np.ndarray | None = None  # for codes: the rows that have each. `values` leaves out those with none
 
     @property
     def counts(self) -> np.ndarray | None:
-        """The number of rows that have each of the values."""
+        """Return the number of rows that have each of the values."""
         return None if self.code_counts is None else self.code_counts[self.code_counts > 0]
 
 
@@ -54,7 +54,7 @@ def try_in_place(
 
 
 def digest_for_fit(frame: CudfFrame, reader: ColumnReader) -> list[Digest]:
-    """Integers that float64 would round are factorised, so that the host can measure them from an origin."""
+    """Return each column's digest. Integers that float64 would round are factorised, to get an origin on the host."""
     positions = range(frame.shape[1])
     numbers = {each: column for each in positions if (column := frame.view_numbers(each)) is not None}
     digests = {}
@@ -68,7 +68,7 @@ def digest_for_fit(frame: CudfFrame, reader: ColumnReader) -> list[Digest]:
 
 
 def digest_for_schema(frame: CudfFrame, reader: ColumnReader, positions: Sequence[int], schema: Schema) -> list[Digest]:
-    """`positions` has the place in the frame of each of the schema's columns."""
+    """Return the digest of each of the schema's columns, whose places in the frame are `positions`."""
     numbers = {
         position: column
         for position, learned in zip(positions, schema.columns, strict=True)

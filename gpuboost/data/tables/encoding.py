@@ -110,7 +110,7 @@ def _drop_strays(column: Column, learned: ColumnSchema, position: int, strays: d
 
 
 def _is_all_missing(column: Column, learned: ColumnSchema) -> bool:
-    """A column that was empty in the fit keeps its numbers, as in an array: a warm start may split on them."""
+    """Whether the column becomes all NaN. Numbers in one that was empty in the fit stay, for a warm start to use."""
     return column.kind == "empty" or (learned.kind == "empty" and column.kind != "number")
 
 
@@ -163,7 +163,7 @@ def _largest_magnitude(column: Column) -> int:
 
 
 def find_codes(categories: Sequence[Any], learned: ColumnSchema) -> np.ndarray:
-    """NaN for an unseen one. Text that is only spelled otherwise matches, if just one category is like it."""
+    """Return each category's code, or NaN if it is unseen. New text matches a known one if no other is like it."""
     codes = np.fromiter(map(learned.code_of_category.get, categories, repeat(np.nan)), np.float64)
     if learned.kind != "number":
         for position in np.flatnonzero(np.isnan(codes)).tolist():
@@ -172,7 +172,7 @@ def find_codes(categories: Sequence[Any], learned: ColumnSchema) -> np.ndarray:
 
 
 def _distance_from(origin: int, values: np.ndarray) -> np.ndarray:
-    """`values - origin` with one rounding and no overflow. The origin is always exact as a float."""
+    """Return `values - origin`, with one rounding and no overflow. The origin is always exact as a float."""
     if values.dtype == object:
         return (values - origin).astype(np.float64)
     if values.dtype.kind == "f" or values.itemsize < 8:

@@ -28,7 +28,7 @@ class _Rows(NamedTuple):
 
 
 def as_records(X: Any, schema: Schema) -> Any:
-    """A dict, or a pandas row, as a list of one dict. Anything else as it is."""
+    """Return a dict, or a pandas row, as a list of one dict. Return anything else as it is."""
     if type(X) is dict or (isinstance(X, Mapping) and not issparse(X)):  # a DOK matrix is a dict too
         return [X]
     pandas = get_pandas()
@@ -41,7 +41,7 @@ def as_records(X: Any, schema: Schema) -> Any:
 
 
 def read_few_rows(X: Any, schema: Schema, strays: dict[int, str]) -> np.ndarray | None:
-    """None unless X is a small frame or list of dicts, and the fit had names."""
+    """Return the matrix of a small frame or list of dicts. Return None for another X, or if the fit had no names."""
     if schema.names is None or (rows := _list_rows(X)) is None:
         return None
     cells = rows.values
@@ -81,7 +81,7 @@ def _align(rows: _Rows, schema: Schema) -> list[int]:
 
 
 def _encode_row(row: Sequence[Any], schema: Schema, unusual: set[int]) -> list[Any]:
-    """Plain numbers, text and gaps. A column with any other value is noted, to be read the usual way."""
+    """Encode plain numbers, text and gaps. A column with any other value is added to `unusual`, to be read later."""
     numbers = []
     for value, lookup in zip(row, schema.lookups, strict=True):
         kind = type(value)

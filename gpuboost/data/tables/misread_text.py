@@ -18,8 +18,8 @@ _AMOUNT = re.compile(
     r"(\D*?)((?:\d{1,3}(?:[\W_]\d{2,3})*[\W_]\d{3}|\d+)(?:[^\w\s:/-]\d+)?(?:e[-+]\d+)?|[.,]\d+)(\D*|\D*m[23]|/10*)"
 )
 _SIGNS = str.maketrans("", "", "+-\u2212\u2013()")
-_SHORT_WORD = re.compile(r"[A-Z]{3}|[^\W\d]{2,3}\.?\s")  # as a currency is written
-_SERIAL_FRACTION = 0.9  # of the whole numbers up to the largest, which ids use and amounts do not
+_SHORT_WORD = re.compile(r"[A-Z]{3}|[^\W\d]{2,3}\.?\s")  # such as the code of a currency
+_SERIAL_FRACTION = 0.9  # ids use this much of the whole numbers in their range, and amounts do not
 _SEPARATORS = ";\t|"
 _FRACTION_MISREAD = 0.8
 _SAMPLE_SIZE = 400
@@ -84,7 +84,7 @@ def _find_misreading(categories: list[str], counts: np.ndarray) -> tuple[str, st
 
 
 def _sample(length: int) -> np.ndarray:
-    """Not at even steps, which could fall in with a pattern of the rows."""
+    """Return a sample of the positions below `length`. It is random, as even steps could follow a pattern."""
     return np.arange(length) if length <= _SAMPLE_SIZE else random_array(0, _SAMPLE_SIZE) * length >> 32
 
 
@@ -102,7 +102,7 @@ def _are_mostly_amounts(texts: Sequence[str], n_categories: int, is_serial: bool
 
 
 def _find_unit(text: str, are_many: bool, is_serial: bool) -> str | None:
-    """What stands around a number, as in "R$ 12" or "6.3 months". None for other text, and for a name: "shop 12"."""
+    """Return the unit around a number, as in "R$ 12" or "6.3 months", or None for a name such as "shop 12"."""
     if is_plain_number(text):
         return ""
     if (found := _AMOUNT.fullmatch(text.strip())) is None:
@@ -115,5 +115,5 @@ def _find_unit(text: str, are_many: bool, is_serial: bool) -> str | None:
         has_fraction = before[-1].isspace() and not number.isdecimal()
         is_amount = has_fraction or (not is_serial and _SHORT_WORD.fullmatch(before.translate(_SIGNS)) is not None)
     else:
-        is_amount = not (is_serial and len(after) == 1 and after.isupper())  # which is a seat, such as 12A
+        is_amount = not (is_serial and len(after) == 1 and after.isupper())  # 12A is a seat, and no amount
     return unit if are_many and is_amount else None

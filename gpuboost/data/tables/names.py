@@ -15,7 +15,7 @@ _MOST_NAMES_SHOWN = 10
 
 
 def names_of(source: Source) -> tuple[str, ...] | None:
-    """The column names to keep in a schema."""
+    """Return the column names to keep in a schema, or None if the table has none. Refuse duplicate names."""
     if source.labels is not None and len(set(source.labels)) < len(source.labels):
         repeated = [label for label, count in Counter(source.labels).items() if count > 1]
         raise ValueError(f"X has duplicate column names: {_listing(repeated)}. Give each column its own name.")
@@ -28,7 +28,7 @@ def make_header(names: tuple[str, ...] | None, n_columns: int) -> Schema:
 
 
 def align_columns(source: Source, schema: Schema) -> list[int]:
-    """For each column of the schema, its position in `source`: by name where both have names."""
+    """Return the position in `source` of each column of the schema. They are matched by name if both have names."""
     names = names_of(source)
     if source.labels is not None:
         position_of = {label: position for position, label in enumerate(source.labels)}
@@ -47,7 +47,7 @@ def align_columns(source: Source, schema: Schema) -> list[int]:
 
 
 def _match_spellings(absent: list[str], labels: tuple[str, ...], wanted: set[str]) -> dict[str, int]:
-    """The positions of spare labels that differ from a name only in case or spaces, where neither has a rival."""
+    """Match absent names to spare labels that differ only in case or spaces, if the match is the only one."""
     spare = [position for position, label in enumerate(labels) if label not in wanted]
     found = index_unique_spellings(labels[position] for position in spare)
     return {
@@ -85,7 +85,7 @@ def categorical_mask(categorical_features: Any, names: tuple[str, ...] | None, n
 def read_directions(
     monotone: Any, names: tuple[str, ...] | None, n_columns: int, argument: str = "monotone_constraints"
 ) -> np.ndarray:
-    """From monotone constraints to 1, 0 or -1 for each column."""
+    """Turn monotone constraints into 1, 0 or -1 for each column."""
     directions = np.zeros(n_columns, np.int32)
     if monotone is None:
         return directions
@@ -109,7 +109,7 @@ def read_directions(
 
 
 def read_ordered_directions(monotone: Any, schema: Schema, argument: str) -> np.ndarray:
-    """For each of the user's columns, of which none that is constrained may be categorical."""
+    """Return the monotone direction of each of the user's columns. Refuse a constraint on a categorical one."""
     directions = read_directions(monotone, schema.names, schema.n_columns, argument)
     if (unordered := np.flatnonzero(schema.is_categorical[: schema.n_columns] & (directions != 0))).size:
         raise ValueError(
@@ -124,7 +124,7 @@ def is_list(value: Any) -> bool:
 
 
 def find_columns(columns: list[Any], names: tuple[str, ...] | None, n_columns: int, argument: str) -> list[int]:
-    """From the names or positions that `argument` holds."""
+    """Return the positions of the columns that `argument` gives by name or by position."""
     position_of = {name: position for position, name in enumerate(names or ())}
 
     def find(column: Any) -> int:

@@ -66,7 +66,7 @@ def join_kinds(kinds: Set[Kind], values: Iterable[Any], title: str) -> Kind:
 
 
 def number_as_text(number: float) -> str:
-    """The category of a number among text. Equal numbers get the same one, whatever their type."""
+    """Return the category of a number among text. Equal numbers get the same one, whatever their type."""
     return str(int(number)) if _is_whole(number) else repr(number)
 
 
@@ -75,7 +75,7 @@ def _is_whole(number: float) -> bool:
 
 
 def _number_array(values: list[Any], title: str) -> np.ndarray:
-    """Keep integers as integers, since float64 would round the large ones."""
+    """Return the numbers as an array. Integers stay integers, since float64 would round the large ones."""
     if all(isinstance(value, bool) for value in values):
         return np.array(values, dtype=bool)
     largest = max((abs(value) for value in values if isinstance(value, int)), default=0)
@@ -88,7 +88,7 @@ def _number_array(values: list[Any], title: str) -> np.ndarray:
 
 
 def _classify(value: Any, title: str) -> tuple[Kind, Any]:
-    """A value's kind, and the value as a str, bool, int or float. Dates and durations are in nanoseconds."""
+    """Return a value's kind, and the value as a str, bool, int or float. Dates and durations are in nanoseconds."""
     pandas = get_pandas()
     if value is None or (pandas is not None and (value is pandas.NA or value is pandas.NaT)):
         return "empty", None

@@ -1,4 +1,4 @@
-"""Whether an array lives on the host or on a GPU, and bringing it to the host."""
+"""Finding whether an array lives on the host or on a GPU, and bringing it to the host."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ _DLPACK_CUDA_MANAGED = 13
 
 
 def is_on_gpu(array: Any) -> bool:
-    """Whether the kernels can read it as it is, which a frame or a series never is. This does not start CUDA."""
+    """Whether kernels can read the array as it is. They cannot read a frame or a series. This does not start CUDA."""
     if isinstance(array, np.ndarray | ColumnTable):  # under cudf.pandas a numpy array has the CUDA interface too
         return isinstance(array, ColumnTable)
     if _is_series(array):
@@ -29,7 +29,7 @@ def is_on_gpu(array: Any) -> bool:
 
 
 def device_of(array: Any) -> int | None:
-    """The index of the CUDA device that holds `array`, or None for host data."""
+    """Return the index of the CUDA device that holds `array`, or None for host data."""
     if not is_on_gpu(array):
         return None
     if isinstance(array, ColumnTable):
@@ -57,7 +57,7 @@ def on_host(data: Any) -> Any:
 
 
 def host_matrix(device_matrix: Any, kept_rows: np.ndarray | None) -> np.ndarray:
-    """The values that a GPU would read, so large integers are rounded and get no origin."""
+    """Download the kept rows as the floats that a GPU would read, so large integers are rounded and get no origin."""
     numbers = on_host(device_matrix)
     numbers = numbers if kept_rows is None else numbers[kept_rows]
     return numbers.astype(np.promote_types(numbers.dtype, np.float32), copy=False)
@@ -76,7 +76,7 @@ def take_matrix_column(matrix: Any, position: int) -> np.ndarray:
 
 
 def with_shape(array: Any) -> Any:
-    """`array`, or a stand-in with a `shape` if all that it has is the CUDA array interface."""
+    """Return `array`, or a stand-in with a `shape` if all that it has is the CUDA array interface."""
     is_bare = not hasattr(array, "shape") and hasattr(array, "__cuda_array_interface__")
     return _ShapedArray(array) if is_bare else array
 
@@ -89,7 +89,7 @@ class _ShapedArray:
 
 
 def _is_series(data: Any) -> bool:
-    """Those of cuDF and of cudf.pandas have the CUDA array interface, but only for numbers, and with a mask of bits."""
+    """Whether this is a series or an index. Those of cuDF and cudf.pandas have only part of the CUDA interface."""
     pandas = get_pandas()
     return is_cudf_column(data) or (pandas is not None and isinstance(data, (pandas.Series, pandas.Index)))
 
@@ -99,6 +99,6 @@ def _tells_its_device(array: Any) -> bool:
 
 
 def _is_arrow_array(array: Any) -> bool:
-    """Arrow arrays have `__dlpack_device__`, but it raises for strings and for nulls."""
+    """Whether this is an Arrow array. One has `__dlpack_device__`, but that raises for strings and for nulls."""
     pyarrow = get_pyarrow()
     return pyarrow is not None and isinstance(array, pyarrow.Array)

@@ -9,7 +9,7 @@ from gpuboost.data.schema import Rounding, Schema
 
 
 def round_categories(values: np.ndarray, rounding: Rounding | None) -> np.ndarray:
-    """All values that are the same float32 become one float64: that float32, or the shortest decimal for it."""
+    """Give all values that are the same float32 one float64: that float32, or the shortest decimal for it."""
     if rounding is None:
         return values
     with np.errstate(over="ignore"):
@@ -21,7 +21,7 @@ def round_categories(values: np.ndarray, rounding: Rounding | None) -> np.ndarra
 
 
 def note_roundings(schema: Schema, categories: Mapping[int, np.ndarray]) -> Schema:
-    """`categories` has those of each categorical column."""
+    """Return the schema with a rounding for each column of numeric categories. `categories` is keyed by column."""
     columns = list(schema.columns)
     for position in schema.coded_columns:
         columns[position] = replace(columns[position], rounding=_choose_rounding(categories[position]))
@@ -29,7 +29,7 @@ def note_roundings(schema: Schema, categories: Mapping[int, np.ndarray]) -> Sche
 
 
 def _choose_rounding(categories: np.ndarray) -> Rounding | None:
-    """One that leaves a column's categories as they are. Whole numbers need none."""
+    """Return a rounding that leaves a column's categories as they are, or None. Whole numbers need none."""
     if (categories == np.floor(categories)).all():
         return None
     roundings: tuple[Rounding, ...] = ("float32", "decimal")

@@ -33,7 +33,7 @@ def read_series(series: Any, title: str) -> Column:
 
 
 def read_order(series: Any, title: str) -> Column | None:
-    """All the categories of an ordered dtype, in their order. None for any other dtype."""
+    """Return all the categories of an ordered dtype, in their order, or None for any other dtype."""
     if is_pandas_series(series) and isinstance(series.dtype, get_pandas().CategoricalDtype):
         declared = get_pandas().Series(series.dtype.categories) if series.dtype.ordered else None
     elif is_pandas_series(series) and isinstance(series.dtype, get_pandas().ArrowDtype):
@@ -48,7 +48,7 @@ def read_order(series: Any, title: str) -> Column | None:
 
 
 def take_rows(series: Any, rows: np.ndarray) -> Any:
-    """The given rows of what `read_series` reads, still in its library."""
+    """Return the given rows of anything that `read_series` reads, still in its own library."""
     if is_pandas_series(series):
         return series.iloc[rows]
     if _is_arrow(series):
@@ -115,7 +115,7 @@ def _read_pandas(series: Any, title: str) -> Column:
 
 
 def _read_pandas_categories(categorical: Any, title: str) -> Column:
-    """Categories that are declared but do not occur are left out, so they cannot change the result."""
+    """Read a Categorical. Declared categories that do not occur are left out, so they cannot change the result."""
     codes = categorical.codes.astype(np.intp)
     occurs = np.zeros(len(categorical.categories) + 1, dtype=bool)  # the spare last entry takes the code -1
     occurs[codes] = True
@@ -146,7 +146,7 @@ def _read_polars(series: Any, title: str) -> Column:
 
 
 def _decoded_arrow(array: Any) -> Any:
-    """The same values in a flat layout, which all of Arrow's kernels take. Each chunk has its own dictionary."""
+    """Return the same values in a flat layout, which all of Arrow's kernels take. Each chunk has its own dictionary."""
     pyarrow = get_pyarrow()
     if pyarrow.types.is_dictionary(array.type):
         chunks = array.chunks if isinstance(array, pyarrow.ChunkedArray) else [array]

@@ -16,7 +16,7 @@ from gpuboost.data.tables.sparse import check_sparse
 
 
 def as_sliceable(X: Any, allows_no_rows: bool = False) -> Any:
-    """A frame or a CSR matrix, or else a numpy array."""
+    """Return X as a frame or a CSR matrix if it is a frame or sparse, or else as a numpy array."""
     X = unwrap(X)
     X = X if is_cudf_frame(X) else on_host(X)
     if is_records(X):
@@ -33,7 +33,7 @@ def is_frame(X: Any) -> bool:
 
 
 def name_columns(table: Any) -> Schema:
-    """A schema that knows only the columns' names."""
+    """Return a schema that knows only the table's column names."""
     return make_header(names_of(open_table(table)) if is_frame(table) else None, table.shape[1])
 
 

@@ -20,7 +20,7 @@ _REAL_DTYPE_NAME = re.compile(r"\b(bool|u?int\d+|b?float\d+)\b")
 
 @dataclass(frozen=True)
 class Source:
-    """`column(position)` gives what `read_series` reads. `numbers` is all of the table, if it has one real dtype."""
+    """An opened table. `column(position)` gives a series, and `numbers` is the whole table if it has one real dtype."""
 
     shape: tuple[int, ...]
     column: Callable[[int], Any]
@@ -53,7 +53,7 @@ def open_table(X: Any) -> Source:
 
 
 def table_shape(X: Any) -> tuple[int, ...]:
-    """The checked shape of a table on the host or on a GPU, with no conversion where that can be avoided."""
+    """Return the checked shape of a table on the host or on a GPU, with no conversion where that can be avoided."""
     X = unwrap(X)
     if is_on_gpu(X):
         shape = _device_shape(X)
@@ -72,7 +72,7 @@ def is_records(X: Any) -> bool:
 
 
 def _open_records(records: Sequence[Any]) -> Source:
-    """The columns are the first row's. Only one that is read must be in every row."""
+    """Open a list of dicts. The first row's keys are the columns, and every row must have any that is read."""
     keys = list(records[0])
     for row, record in enumerate(records):
         if type(record) is not dict and not isinstance(record, Mapping):
@@ -110,7 +110,7 @@ def open_frame(data: Any) -> Source | None:
 
 
 def unwrap(data: Any) -> Any:
-    """The frame or series inside a narwhals wrapper, or else `data` itself."""
+    """Return the frame or series inside a narwhals wrapper, or else `data` itself."""
     return narwhals.to_native(data, pass_through=True)
 
 
@@ -164,7 +164,7 @@ def _open_pandas(frame: Any) -> Source:
 
 
 def _label_columns(frame: Any, column: Callable[[int], Any], numbers: np.ndarray | None = None) -> Source:
-    """For a frame of pandas or cuDF."""
+    """Return the Source of a pandas or cuDF frame, with its labels as text."""
     labels = frame.columns.tolist()
     has_default_labels = all(type(label) is int and label == position for position, label in enumerate(labels))
     return Source(frame.shape, column, tuple(map(str, labels)), has_default_labels, numbers)

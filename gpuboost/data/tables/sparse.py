@@ -32,7 +32,7 @@ def read_sparse(X: Any, layout: type, kept_rows: np.ndarray | None) -> Any:
 
 
 def check_sparse(X: Any) -> Any:
-    """An equal matrix that is safe to convert. It is a second object, so what X remembers of its order is dropped."""
+    """Return an equal matrix that is safe to convert. As a new object, it does not trust X's flag of sorted indices."""
     try:
         return _REBUILDERS[X.format](X)
     except (ValueError, TypeError, OverflowError) as error:

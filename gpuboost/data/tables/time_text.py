@@ -32,7 +32,7 @@ _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _SECOND = datetime.timedelta(seconds=1)
 _MISSING = frozenset({"", "NA", "N/A", "NaN", "NaT", "nan", "null", "NULL", "None"})
 
-Time = tuple[Kind, int, int]  # with whole seconds, and the nanoseconds beyond them
+Time = tuple[Kind, int, int]  # the kind, the whole seconds, and the nanoseconds beyond them
 
 
 def is_missing_time(text: str) -> bool:
@@ -40,7 +40,7 @@ def is_missing_time(text: str) -> bool:
 
 
 def read_iso_time(text: str) -> Time | None:
-    """A date, or a time of day as a duration. A time with no zone counts as UTC."""
+    """Parse a date, or a time of day as a duration, or return None. A time with no zone counts as UTC."""
     text = text.strip()
     if is_missing_time(text):
         return "empty", 0, 0
@@ -60,7 +60,7 @@ def read_iso_time(text: str) -> Time | None:
 
 
 def read_iso_times(texts: Sequence[str]) -> Column | None:
-    """None unless all are times of one kind, or missing."""
+    """Return the times that the texts spell, or None unless each is missing or a time of one common kind."""
     times = []
     for text in texts:
         if (time := read_iso_time(text)) is None:
@@ -74,7 +74,7 @@ def read_iso_times(texts: Sequence[str]) -> Column | None:
 
 
 def as_times(column: Column) -> Column:
-    """The times that a column of text spells, or else the column itself."""
+    """Return the times that a column of text spells, or else the column itself."""
     times = read_iso_times(column.categories) if column.kind == "text" else None
     if times is None:
         return column
@@ -82,7 +82,7 @@ def as_times(column: Column) -> Column:
 
 
 def looks_like_time(text: str) -> bool:
-    """A season, such as 2011-12, does not."""
+    """Whether the text looks like a date or a time in any common spelling. A season, such as 2011-12, does not."""
     if (found := _ISO_DATE.fullmatch(text.strip())) is None:
         return _OTHER_TIME.fullmatch(text) is not None
     return not found["month"] or (int(found["month"][:4]) + 1) % 100 != int(found["month"][-2:])
