@@ -28,3 +28,15 @@ def open_backends(devices: Sequence[str], n_jobs: int | None) -> Iterator[Sequen
             clean_up.enter_context(backend)
         with blaming():
             yield backends
+
+
+@contextmanager
+def open_lasting_backend(device: str, n_jobs: int | None) -> Iterator[Backend]:
+    """Open a backend that may stay open between a user's calls, in any thread. A GPU is current only while it works."""
+    if device == "cpu":
+        with open_backend(device, n_jobs) as host:
+            yield host
+    else:
+        with CudaBackend(int(device.removeprefix("cuda:")), is_one_of_several=True) as gpu:
+            gpu.deselect()
+            yield gpu

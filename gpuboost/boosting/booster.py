@@ -137,6 +137,7 @@ class Setup(NamedTuple):
     earlier: Fitted | None = None  # the fit that a warm start continues
     journal: Journal | None = None
     given_trees: Sequence[Forest] = ()  # single trees whose splits are kept, so that only their leaves are fitted
+    is_stepped: bool = False  # whether no round may be queued ahead, as the caller acts between rounds
 
 
 class Factors(NamedTuple):
@@ -206,6 +207,10 @@ class Booster(ABC):
     def predict_in_stages(
         model: Any, matrix: Matrix, start: np.ndarray | None, respond: Response, n_jobs: int | None
     ) -> Iterator[Any]: ...
+
+    def try_to_set_rate(self, learning_rate: float) -> bool:
+        """Use this rate from the next round on if this booster can change it, and return whether it can."""
+        return False
 
     def weigh_classes(self, labels: Labels) -> Labels:
         """Apply class_weight to a measured table's labels, as it is applied to the training rows.

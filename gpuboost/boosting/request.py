@@ -20,7 +20,7 @@ from gpuboost.data.holdout import Holdout
 from gpuboost.objectives.base import ObjectiveChoice, choose_objective
 from gpuboost.trees.forest import Forest
 
-Setting = dict[str, Any]  # values for some of the parameters that the user left at "auto"
+Setting = dict[str, Any]  # values for some parameters, such as those that the user left at "auto"
 
 
 class Request(NamedTuple):
@@ -65,7 +65,10 @@ class Request(NamedTuple):
         measured = {"training": rows} if self.stopping.has_named_metrics and not data.evaluations else {}
         for index, (X, own) in enumerate(data.evaluations):
             with naming_eval_set(index):
-                cells = data.table.place_other(backend, X, own.rows, self.config.n_jobs, clean_up)
+                if X is data.table:  # the training rows themselves, which need no second binning
+                    cells = rows.cells
+                else:
+                    cells = data.table.place_other(backend, X, own.rows, self.config.n_jobs, clean_up)
             measured[f"validation_{index}"] = Rows(cells, own)
         return Fold(rows, measured, None if judge is None else f"validation_{judge}")
 

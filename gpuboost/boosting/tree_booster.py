@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -89,10 +90,19 @@ class TreeBooster(Booster):
             self._growth = SharedGrowth(growth, collective, bins, self._problem.leaf_width)
         self._joint_loss = self._bind_joint_loss(growth, self._config.subsample)
         self._gamma = self._config.gamma * self._factors.gradient * self._factors.weight * self._factors.gradient
-        self._shrinkage = self._config.learning_rate / (1.0 if self.objective.refits_leaves else self._factors.gradient)
-        self._settler = self._make_settler()
+        self._settler = None if setup.is_stepped else self._make_settler()
         if self._settler is not None and self.objective.function is None:
             self.rounds_per_wait = self._settler.rounds_per_wait
+
+    @property
+    def _shrinkage(self) -> float:
+        return self._config.learning_rate / (1.0 if self.objective.refits_leaves else self._factors.gradient)
+
+    def try_to_set_rate(self, learning_rate: float) -> bool:
+        if self._settler is not None:  # it has the old rate built in, and may have queued rounds with it
+            return False
+        self._config = replace(self._config, learning_rate=learning_rate)
+        return True
 
     def _make_settler(self) -> Settler | None:
         """Return a settler, which prunes and shrinks trees on the device, or None if Python has to do that."""

@@ -44,6 +44,10 @@ class EmulatedDriver:
         self._thread = None
         self._adopted.clear()
 
+    def deselect(self) -> None:
+        self._check_call("deselect")
+        self._thread = 0  # no thread has this number
+
     @contextmanager
     def selected(self) -> Iterator[None]:
         if self._thread is None:

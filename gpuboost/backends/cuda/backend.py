@@ -51,6 +51,11 @@ class CudaBackend:
     def __exit__(self, *exception: Any) -> None:
         self._clean_up.__exit__(*exception)  # the driver translates CUDA's errors
 
+    def deselect(self) -> None:
+        """Stop keeping the GPU current between calls. Only a backend that is one of several can work after that."""
+        assert isinstance(self._driver, SelectingDriver)
+        self._driver.deselect()
+
     def expect_fit(self) -> None:
         self._launcher.preload()
 

@@ -272,11 +272,13 @@ class CupyDriver:
         self._n_copiers = min(tuning.current.staging_threads, usable_cores())
         self._adopted: list[Any] = []
         self._handed_out: list[Any] = []
+        self._selection = contextlib.ExitStack()
+        self._is_deselected = False
         self._clean_up = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
         # These run last to first, each of them even if the wait fails or is interrupted.
-        self._clean_up.enter_context(_using(self._index))
+        self._clean_up.enter_context(self._selection).enter_context(_using(self._index))
         self._clean_up.callback(self._pool.close)
         self._clean_up.callback(self._ring.close)
         self._clean_up.callback(self._fetches.forget)
@@ -288,7 +290,13 @@ class CupyDriver:
         return self
 
     def __exit__(self, *exception: Any) -> None:
+        if self._is_deselected:
+            self._selection.enter_context(_using(self._index))
         self._clean_up.__exit__(*exception)
+
+    def deselect(self) -> None:
+        self._is_deselected = True
+        self._selection.close()
 
     def selected(self) -> contextlib.AbstractContextManager[None]:
         return _using(self._index)

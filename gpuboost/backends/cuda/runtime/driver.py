@@ -75,6 +75,9 @@ class Driver(AbstractContextManager["Driver", None], Protocol):
     def selected(self) -> AbstractContextManager[None]:
         """Within `with driver:`, a block in which any one thread may use it, whichever GPU was current there."""
 
+    def deselect(self) -> None:
+        """Give this thread back the GPU that was current before the `with` block. All work then needs `selected`."""
+
     @property
     def limits(self) -> Limits: ...
 

@@ -27,6 +27,9 @@ class SelectingDriver:
     def __exit__(self, *exception: Any) -> None:
         self._driver.__exit__(*exception)
 
+    def deselect(self) -> None:
+        self._driver.deselect()
+
     def __getattr__(self, name: str) -> Any:
         member = getattr(self._driver, name)
         return self._on_own_gpu(member) if callable(member) else member
