@@ -1,6 +1,6 @@
 """XGBoost's names, meanings and defaults over gpuboost's boosters: `import gpuboost.xgboost as xgb`.
 
-It does not import xgboost. What it cannot honour, it refuses by name.
+It does not import xgboost. Anything that it does not support raises an error that names it.
 """
 
 from typing import Any

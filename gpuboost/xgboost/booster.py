@@ -1,39 +1,47 @@
-"""XGBoost's `Booster`, around one of gpuboost's."""
+"""XGBoost's `Booster`, which wraps a gpuboost estimator and any fit that is in progress."""
 
 import copy
 import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from gpuboost.data.labels import check_margin_width
+from gpuboost.backends.choice import run_or_restart
 from gpuboost.data.tables.names import check_column_count
 from gpuboost.data.tables.placement import is_on_gpu, on_host
 from gpuboost.files import FilePath, replace_file
 from gpuboost.xgboost import objectives, saving
-from gpuboost.xgboost.matrix import BorrowedMatrix, DMatrix
-from gpuboost.xgboost.parameters import read_params, refuse
+from gpuboost.xgboost.evaluating import Scored, measure_table, offset_margins, score_table
+from gpuboost.xgboost.matrix import BorrowedMatrix, DMatrix, check_labelled
+from gpuboost.xgboost.metrics import call_custom_metric
+from gpuboost.xgboost.parameters import fill_required, read_device, read_n_jobs, read_params, refuse
+from gpuboost.xgboost.running import Job, Run
+from gpuboost.xgboost.starts import find_untrained_scores
 from gpuboost.xgboost.tables import rename_columns
 
+_NOT_PICKLED = ("_model", "_run", "_scored", "_last_part")
 _IMPORTANCES = {"weight": "count", "gain": "gain", "cover": "cover", "total_gain": "gain", "total_cover": "cover"}
 
 
 class Booster:
-    """A trained model. `train` makes one, and `Booster(model_file=...)` opens one that `save_model` wrote.
+    """A model. `train` returns one, `Booster(model_file=...)` opens one, and `update` adds a round to one.
 
     Parameters
     ----------
     params : dict, optional
-        XGBoost's.
-    cache : optional
-        It changes no result.
+        XGBoost's parameters.
+    cache : list of DMatrix, optional
+        The booster takes the names and types of its columns from the first of these.
     model_file : path, bytearray or Booster, optional
+        What `save_model` or `save_raw` wrote, or a booster to copy.
 
     Attributes
     ----------
     model : the gpuboost estimator inside, with all its own methods.
-    best_iteration, best_score : after early stopping.
+    best_iteration, best_score : the best round and its metric, after early stopping.
 
     Examples
     --------
@@ -43,19 +51,34 @@ class Booster:
     """
 
     def __init__(self, params: Any = None, cache: Any = None, model_file: Any = None) -> None:
-        self.model: Any = None
         self.params: dict[str, Any] = {}
         self.feature_names: list[str] | None = None
         self.feature_types: Any = None
-        self.is_training = False
         self._attributes: dict[str, str] = {}
+        self._has_new_base_score = False  # whether one was given since the last round, to replace the model's start
+        self._model: Any = None  # it lacks the latest rounds of `_run` until `model` is read
+        self._run: Run | None = None
+        self._scored = WeakKeyDictionary[DMatrix, Scored]()  # tables that were scored during that run
         source = model_file.get_booster() if hasattr(model_file, "get_booster") else model_file
         if isinstance(source, Booster):
-            vars(self).update(vars(source), params=dict(source.params), _attributes=source.attributes())
+            self.__setstate__(source.__getstate__())
         elif source is not None:
             self.load_model(source)
-        if params:
-            self.set_param(params)
+        self.set_param(params)
+        for table in list(cache or ())[:1]:
+            self._take_columns(table)
+
+    @property
+    def model(self) -> Any:
+        """The gpuboost estimator with all finished rounds, or None. During a fit it is built only when it is read."""
+        if self._run is not None and self._run.stepper.n_rounds > getattr(self._model, "n_estimators_", 0):
+            self._model = self._run.make_model()
+        return self._model
+
+    @model.setter
+    def model(self, model: Any) -> None:
+        self._end_run()
+        self._model = model
 
     def __getattr__(self, name: str) -> Any:
         if name in ("best_iteration", "best_score"):
@@ -65,22 +88,134 @@ class Booster:
         raise AttributeError(f"gpuboost.xgboost does not support Booster.{name}.")
 
     def _require_model(self) -> Any:
-        if self.is_training:
-            refuse("using the trees while they are being trained", "A callback has the metrics and the attributes.")
         if self.model is None:
             raise ValueError("This Booster has no trees. Train it for at least one round, or call load_model.")
         return self.model
 
     def set_param(self, params: Any, value: Any = None) -> None:
-        """After a fit, only the device and the threads have any effect."""
-        if self.is_training:
-            refuse("changing a parameter during a fit")
+        """Set parameters for the rounds to come, and the device and threads that predict. Metrics are added."""
         given = read_params({params: value} if isinstance(params, str) else params)
+        if "eval_metric" in given:
+            given["eval_metric"] = self.params.get("eval_metric", []) + given["eval_metric"]
+        self._merge_params(given)
+        for name, read in {"device": read_device, "n_jobs": read_n_jobs}.items():
+            if name in given and self.model is not None:
+                self._model = copy.copy(self.model).set_params(**{name: read(given)})
+
+    def _merge_params(self, given: dict[str, Any]) -> None:
         self.params = self.params | given
-        if self.model is not None:
-            device = given.get("device", self.model.device).replace("gpu", "cuda")
-            n_jobs = given.get("n_jobs", self.model.n_jobs)
-            self.model = copy.copy(self.model).set_params(device=device, n_jobs=n_jobs if (n_jobs or 0) > 0 else None)
+        self._has_new_base_score |= "base_score" in given
+
+    def update(self, dtrain: DMatrix, iteration: int, fobj: Callable[..., Any] | None = None) -> None:
+        """Add one round. `fobj` maps `(raw_scores, dtrain)` to `(gradient, hessian)`, and `iteration` is not used.
+
+        The binned table stays on its device for the next call, until `reset` is called or the booster is dropped.
+        """
+        check_labelled(dtrain)
+        self._take_columns(dtrain)
+        self._add_round(Job(dtrain, fobj))
+
+    def boost(self, dtrain: DMatrix, iteration: int, grad: Any = None, hess: Any = None, fobj: Any = None) -> None:
+        """Add one round that follows these gradients and hessians, or those that `fobj` returns."""
+        if [each is None for each in (grad, hess)] != [fobj is not None] * 2:
+            raise ValueError("boost needs either both grad and hess, or fobj.")
+        self.update(dtrain, iteration, fobj or (lambda scores, table: (grad, hess)))
+
+    def reset(self) -> "Booster":
+        """Free the binned tables and the device's memory that training holds. The model stays as it is."""
+        self._finish_run(None)
+        return self
+
+    def _take_columns(self, table: DMatrix) -> None:
+        """Take the table's feature names and types if the booster has none, and refuse names that differ."""
+        if not isinstance(table, DMatrix):
+            raise TypeError(f"cache must list DMatrix objects, not a {type(table).__name__}.")
+        if None not in (names := table.feature_names, self.feature_names) and names != self.feature_names:
+            raise ValueError(f"feature_names mismatch: {self.feature_names} {names}")
+        self.feature_names = self.feature_names or names
+        self.feature_types = self.feature_types or table.feature_types
+
+    def _prepare_round(self, job: Job) -> None:
+        self._advance(job, lambda run: None)
+
+    def _add_round(self, job: Job) -> dict[tuple[str, str], float]:
+        """Add one round, and return the values of the job's metrics."""
+        values = self._advance(job, lambda run: run.step(job))
+        self._has_new_base_score = False
+        return values
+
+    def _advance(self, job: Job, action: Callable[[Run], Any]) -> Any:
+        """Call `action` on a run that suits the job. If the run so far does not, a new one continues its model.
+
+        An error ends the run, and keeps its finished rounds. If the GPU is full and the device is "auto", the CPU
+        continues from those.
+        """
+        self.params = fill_required(self.params)
+
+        def work() -> Any:
+            try:
+                if self._run is None or not self._run.try_to_follow(job, self.params):
+                    is_start_given = self.reset().model is None or self._has_new_base_score
+                    base_score = self.params.get("base_score") if is_start_given else None
+                    self._run = Run(job, self.params, base_score, self.model)
+                return action(self._run)
+            except BaseException as error:
+                self._finish_run(error)
+                raise
+
+        return run_or_restart(read_device(self.params), work)
+
+    def _finish_run(self, error: BaseException | None) -> None:
+        """Build the model of the finished rounds, and end the run even if that fails."""
+        try:
+            self._model = self.model
+        finally:
+            self._end_run(error)
+
+    def _end_run(self, error: BaseException | None = None) -> None:
+        run, self._run = self._run, None
+        self._scored.clear()
+        if run is not None:
+            run.stepper.close(error)
+
+    def eval_set(
+        self,
+        evals: Sequence[tuple[DMatrix, str]],
+        iteration: int = 0,
+        feval: Callable[..., Any] | None = None,
+        output_margin: bool = True,
+    ) -> str:
+        """Return XGBoost's line of metrics for these pairs of a table and its name. `feval` is a custom metric."""
+        model, objective = self._require_model(), self.params["objective"]
+        built_in, custom = [], []
+        for table, title in evals:
+            check_labelled(table)
+            scores = self._score(table, validates=True).T
+            values = measure_table(model, self.params, table, scores)
+            built_in += [f"{title}-{name}:{value:.17f}" for name, value in values.items()]
+            if feval is not None:
+                is_raw = output_margin and self._has_link
+                pairs = call_custom_metric(feval, table, np.s_[:], scores, model._fitted.objective, objective, is_raw)
+                custom += [f"{title}-{name}:{value:f}" for name, value in pairs]
+        return "\t".join([f"[{iteration}]", *built_in, *custom])
+
+    def eval(self, data: DMatrix, name: str = "eval", iteration: int = 0) -> str:
+        """Return XGBoost's line of metrics for one table."""
+        return self.eval_set([(data, name)], iteration)
+
+    @property
+    def _has_link(self) -> bool:
+        """Whether XGBoost's margins are gpuboost's raw scores. Under squared log error they are the predictions."""
+        return self.params.get("objective") != "reg:squaredlogerror"
+
+    def _score(self, table: DMatrix, validates: bool) -> np.ndarray:
+        """Return the raw scores as [row][score]. During a run they are kept, and later calls add only the new trees."""
+        if self.model is None:
+            return find_untrained_scores(fill_required(self.params), table)
+        scored = score_table(self.model, table, self._check_columns(table, validates), self._scored.get(table))
+        if self._run is not None:
+            self._scored[table] = scored
+        return scored.scores
 
     def attr(self, key: str) -> str | None:
         return self._attributes.get(key)
@@ -89,12 +224,12 @@ class Booster:
         return dict(self._attributes)
 
     def set_attr(self, **attributes: Any) -> None:
-        """As text. None removes one."""
+        """Store these attributes as text. A value of None removes its attribute."""
         merged = self._attributes | attributes
         self._attributes = {name: str(value) for name, value in merged.items() if value is not None}
 
     def num_boosted_rounds(self) -> int:
-        return 0 if self.model is None else self.model.n_estimators_
+        return getattr(self._model, "n_estimators_", 0) if self._run is None else self._run.stepper.n_rounds
 
     def num_features(self) -> int:
         return self._require_model().n_features_in_
@@ -103,7 +238,7 @@ class Booster:
         return Booster(model_file=self)
 
     def __getitem__(self, rounds: int | slice) -> "Booster":
-        """A model of these rounds alone."""
+        """Return a booster that has only these rounds."""
         chosen = range(self._require_model().n_estimators_)[rounds]
         chosen = range(chosen, chosen + 1) if isinstance(chosen, int) else chosen
         if chosen.step != 1:
@@ -120,7 +255,7 @@ class Booster:
             raise ValueError(f"iteration_range must lie within (0, {model.n_estimators_}), but is {iteration_range}.")
         if stop - start == model.n_estimators_:
             return model
-        # Kept, as after early stopping every call asks for the same.
+        # The part is kept, as after early stopping every prediction asks for the same rounds.
         if vars(self).get("_last_part", (None,))[:3] != (model, start, stop):
             self._last_part = model, start, stop, copy.copy(model)._keep_rounds(start, stop)
         return self._last_part[3]
@@ -139,18 +274,25 @@ class Booster:
         iteration_range: tuple[int, int] = (0, 0),
         strict_shape: bool = False,
     ) -> np.ndarray:
-        """As in XGBoost: float32, and from all rounds unless `iteration_range` says otherwise."""
+        """Return float32 predictions, from all rounds unless `iteration_range` says otherwise.
+
+        Before the first round, only `output_margin=True` works. It gives the start of a custom objective.
+        """
         if not isinstance(data, DMatrix):
             raise TypeError(f"predict takes a DMatrix, not a {type(data).__name__}. inplace_predict takes any table.")
-        for name, is_given in {"approx_contribs": approx_contribs, "training": training}.items():
-            if is_given:
-                refuse(f"{name}=True")
+        if approx_contribs:
+            refuse("approx_contribs=True")
+        if training and getattr(self.model, "booster", None) == "dart":  # for any other booster it changes nothing
+            refuse("training=True with dropout")
         if pred_leaf or pred_contribs or pred_interactions:
             if strict_shape:
                 refuse("strict_shape with leaves or contributions")
             model, X = self._take_rounds(iteration_range), self._check_columns(data, validate_features)
             values = on_host(model.apply(X)) if pred_leaf else self._explain(model, data, X, pred_interactions)
             return values.astype(np.float32)
+        if output_margin and self._has_link and not any(iteration_range):
+            scores = self._score(data, validate_features).astype(np.float32)
+            return scores if strict_shape or scores.shape[1] > 1 else scores[:, 0]
         kind = "margin" if output_margin else "value"
         return on_host(self._predict(data, iteration_range, kind, validate_features, strict_shape))
 
@@ -165,7 +307,7 @@ class Booster:
         base_margin: Any = None,
         strict_shape: bool = False,
     ) -> Any:
-        """From a table itself. `predict_type` is "value" or "margin"."""
+        """Predict from a table that is not a `DMatrix`. `predict_type` is "value" or "margin"."""
         table = BorrowedMatrix(data, missing=missing, base_margin=base_margin)
         return self._predict(table, iteration_range, predict_type, validate_features, strict_shape)
 
@@ -173,25 +315,16 @@ class Booster:
         model, X = self._take_rounds(rounds), self._check_columns(table, validates)
         if kind not in ("value", "margin"):
             raise ValueError(f'predict_type must be "value" or "margin", not {kind!r}.')
-        margins = self._offset_margins(table)
-        if kind == "margin" and self.params["objective"] != "reg:squaredlogerror":  # which in XGBoost has no link
+        margins = offset_margins(table, model._fitted.model.base_scores)
+        if kind == "margin" and self._has_link:
             values = model.predict_raw(X, base_margin=margins)
         else:
             values = objectives.predict(self.params["objective"], model, X, margins)
         values = values.astype(np.float32) if is_on_gpu(values) else np.asarray(values, np.float32)
         return values.reshape(len(values), -1) if is_strict else values
 
-    def _offset_margins(self, table: DMatrix) -> np.ndarray | float:
-        """XGBoost's replace the start, where gpuboost's are added to it. To give none is no mistake in XGBoost."""
-        margins = table.base_margin
-        if margins is None:
-            return 0.0
-        start = self.model._fitted.model.base_scores
-        check_margin_width(margins.reshape(len(margins), -1), len(start))
-        return margins - start
-
     def _check_columns(self, table: DMatrix, validates: bool) -> Any:
-        """Columns go by position, unless their names are validated and differ. A frame is then matched by name."""
+        """Return the table to predict from. Columns go by position, but by name if a frame's validated names differ."""
         names, schema = table.feature_names, self.model._fitted.schema
         is_frame = hasattr(table.data, "columns")
         if validates and None not in (names, self.feature_names) and names != self.feature_names:
@@ -203,9 +336,9 @@ class Booster:
         return table.data
 
     def _explain(self, model: Any, table: DMatrix, X: Any, in_pairs: bool) -> np.ndarray:
-        """With any classes before the columns, and the baseline after them."""
+        """Return SHAP values in XGBoost's layout: any classes before the columns, and the baseline as a last column."""
         values = on_host(model.shap_interaction_values(X) if in_pairs else model.shap_values(X))
-        baselines = model.expected_value_ + self._offset_margins(table)
+        baselines = model.expected_value_ + offset_margins(table, model._fitted.model.base_scores)
         if np.ndim(model.expected_value_):
             values = np.moveaxis(values, -1, 1)
         n_axes = 1 + in_pairs
@@ -214,7 +347,7 @@ class Booster:
         return values
 
     def get_score(self, fmap: str = "", importance_type: str = "weight") -> dict[str, float]:
-        """For each column that is split: its "weight", mean "gain" or "cover", or "total_gain" or "total_cover"."""
+        """Return the "weight", "gain", "cover", "total_gain" or "total_cover" of each column that has a split."""
         model = self._require_model()
         if fmap:
             refuse("fmap", "Give the DMatrix its feature_names.")
@@ -235,18 +368,18 @@ class Booster:
         return list(self.feature_names or (f"f{position}" for position in range(self.num_features())))
 
     def save_raw(self, raw_format: str = "ubj") -> bytearray:
-        """XGBoost's "json" or "ubj", which XGBoost opens too, with gpuboost's own model inside."""
+        """Return the model in XGBoost's "json" or "ubj" format, with gpuboost's own model file inside."""
         self._require_model()
         return bytearray(saving.write(self.model, self._write_state(), raw_format))
 
     def save_model(self, fname: FilePath) -> None:
-        """As `save_raw`: JSON if the name ends in ".json"."""
+        """Write what `save_raw` returns to a file: JSON if the name ends in ".json", and otherwise UBJSON."""
         replace_file(fname, [self.save_raw("json" if os.fspath(fname).endswith(".json") else "ubj")])
 
     def load_model(self, fname: FilePath | bytearray) -> None:
         """Open what `save_model` or `save_raw` wrote. A model that XGBoost itself trained is refused."""
         self.model, state = saving.read(fname if isinstance(fname, bytes | bytearray) else Path(fname).read_bytes())
-        self.params, self._attributes = state["params"], state["attributes"]
+        self.params, self._attributes, self._has_new_base_score = state["params"], state["attributes"], False
         self.feature_names, self.feature_types = state["feature_names"], state["feature_types"]
 
     def _write_state(self) -> dict[str, Any]:
@@ -254,7 +387,9 @@ class Booster:
         return {"params": self.params, "attributes": self._attributes, **names}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_last_part"}
+        return {name: value for name, value in vars(self).items() if name not in _NOT_PICKLED} | {"model": self.model}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        Booster.__init__(self)
+        for name, value in state.items():
+            setattr(self, name, dict(value) if name == "params" else value)

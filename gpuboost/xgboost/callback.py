@@ -1,16 +1,22 @@
-"""XGBoost's callbacks. While a fit runs, the booster that they are given has attributes but no trees."""
+"""XGBoost's callbacks. The booster that they are given has all the rounds that are finished."""
 
+import pickle
 from collections.abc import Callable, Sequence
+from numbers import Integral
+from pathlib import Path
 from typing import Any
 
+from gpuboost.files import FilePath, replace_file
+from gpuboost.limits import check_limit
+from gpuboost.parameters.ranges import Range, check_value
 from gpuboost.xgboost.metrics import is_maximised
 from gpuboost.xgboost.parameters import refuse
 
-EvalsLog = dict[str, dict[str, list[Any]]]  # by table and metric. In `cv`, a value is a mean and a deviation
+EvalsLog = dict[str, dict[str, list[Any]]]  # by table and metric. In `cv`, each value is (mean, deviation)
 
 
 class TrainingCallback:
-    """Subclass this. Returning True from either method of an iteration stops the fit."""
+    """The base class of callbacks. The fit stops when `before_iteration` or `after_iteration` returns True."""
 
     EvalsLog = EvalsLog
 
@@ -53,6 +59,8 @@ class EarlyStopping(TrainingCallback):
         self.min_delta = min_delta
 
     def before_training(self, model: Any) -> Any:
+        if self.save_best and hasattr(model, "cvfolds"):
+            refuse("save_best in cv", "It returns no model.")
         self._first_round = model.num_boosted_rounds()
         self._best: tuple[int, float] | None = None
         return model
@@ -118,12 +126,50 @@ class EvaluationMonitor(TrainingCallback):
         return f"{value[0]:.5f}+{value[1]:.5f}" if self.show_stdv else f"{value[0]:.5f}"
 
 
+class LearningRateScheduler(TrainingCallback):
+    """Change the learning rate after each round, by a function of the round's number or by a list.
+
+    As in XGBoost, the first round has the rate in the parameters, and the rate for round `i` is used in round `i + 1`.
+    """
+
+    def __init__(self, learning_rates: Callable[[int], float] | Sequence[float]) -> None:
+        if not callable(learning_rates) and not isinstance(learning_rates, Sequence):
+            raise TypeError(f"learning_rates must be a function or a list, not a {type(learning_rates).__name__}.")
+        self.learning_rates = learning_rates if callable(learning_rates) else learning_rates.__getitem__
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+        model.set_param("learning_rate", self.learning_rates(epoch))
+        return False
+
+
+class TrainingCheckPoint(TrainingCallback):
+    """Save the model every `interval` rounds, as `name_i.ubj` or `name_i.pkl`, where `i` counts rounds from 0."""
+
+    default_format = "ubj"
+
+    def __init__(self, directory: FilePath, name: str = "model", as_pickle: bool = False, interval: int = 100) -> None:
+        check_value("interval", interval, Range(Integral, 1))
+        self._directory = Path(directory)
+        self._name = name
+        self._as_pickle = as_pickle
+        self._interval = interval
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+        if epoch and epoch % self._interval == 0:
+            stem = f"{self._name}_{model.num_boosted_rounds() - 1}"
+            if self._as_pickle:
+                replace_file(self._directory / f"{stem}.pkl", [pickle.dumps(model)])
+            else:
+                model.save_model(self._directory / f"{stem}.{self.default_format}")
+        return False
+
+
 def __getattr__(name: str) -> Any:
     raise AttributeError(f"gpuboost.xgboost does not support callback.{name}.")
 
 
 class Callbacks:
-    """Those of one fit, with its log."""
+    """The callbacks of one call of `train` or `cv`, and the log of metrics that they are shown."""
 
     def __init__(self, given: Sequence[Any] | None, verbose: Any, patience: int | None, maximize: bool | None) -> None:
         self._callbacks = list(given or ())
@@ -135,24 +181,26 @@ class Callbacks:
         self._callbacks += [EarlyStopping(rounds=patience, maximize=maximize)] if patience else []
         self.log: EvalsLog = {}
 
-    def __bool__(self) -> bool:
-        return bool(self._callbacks)
+    def check_rounds(self, n_rounds: int) -> None:
+        check_value("num_boost_round", n_rounds, Range(Integral, 0))
+        if all(each is self.monitor for each in self._callbacks):
+            check_limit("With no early stopping or callback, num_boost_round is", int(n_rounds), "", "MAX_ESTIMATORS")
 
-    def start(self, model: Any) -> bool:
-        """Whether to stop before the first round."""
+    def before_training(self, model: Any) -> None:
         for each in self._callbacks:
             each.before_training(model)
-        return any(each.before_iteration(model, 0, self.log) for each in self._callbacks)
 
-    def show_round(self, model: Any, epoch: int, values: dict[tuple[str, str], Any], is_last: bool) -> bool:
-        """Whether to stop. `values` are by table and metric."""
+    def before_iteration(self, model: Any, epoch: int) -> bool:
+        """Return whether a callback stops the fit before this round."""
+        return any(each.before_iteration(model, epoch, self.log) for each in self._callbacks)
+
+    def after_iteration(self, model: Any, epoch: int, values: dict[tuple[str, str], Any]) -> bool:
+        """Log the round's values, which are keyed by table and metric. Return whether a callback stops the fit."""
         for (table, name), value in values.items():
             self.log.setdefault(table, {}).setdefault(name, []).append(value)
-        if any(each.after_iteration(model, epoch, self.log) for each in self._callbacks):
-            return True
-        return not is_last and any(each.before_iteration(model, epoch + 1, self.log) for each in self._callbacks)
+        return any(each.after_iteration(model, epoch, self.log) for each in self._callbacks)
 
-    def finish(self, model: Any) -> Any:
+    def after_training(self, model: Any) -> Any:
         for each in self._callbacks:
             model = each.after_training(model)
         return model

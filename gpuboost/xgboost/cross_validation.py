@@ -1,27 +1,55 @@
-"""XGBoost's `cv`, on XGBoost's own folds."""
+"""XGBoost's `cv`, with the same folds as XGBoost makes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from functools import cache
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.model_selection import StratifiedKFold
 
+from gpuboost.backends.opening import open_backend, open_lasting_backend
+from gpuboost.backends.protocol import Backend
+from gpuboost.boosting.stepping import OpenDevice
 from gpuboost.parameters.ranges import Range, check_value
 from gpuboost.xgboost.booster import Booster
 from gpuboost.xgboost.callback import Callbacks
-from gpuboost.xgboost.matrix import DMatrix
-from gpuboost.xgboost.parameters import read_params, refuse
-from gpuboost.xgboost.training import train
-
-_FIRST_STRETCH = 50  # rounds
+from gpuboost.xgboost.matrix import DMatrix, check_labelled
+from gpuboost.xgboost.parameters import read_params
+from gpuboost.xgboost.running import Job
 
 
-class _Folds(Booster):
-    """What callbacks see of all folds: the attributes."""
+class CVPack(NamedTuple):
+    """One fold's tables and its booster."""
 
-    def __getitem__(self, rounds: Any) -> Booster:
-        refuse("save_best in cv")
+    dtrain: DMatrix
+    dtest: DMatrix
+    bst: Booster
+
+    @property
+    def watchlist(self) -> list[tuple[DMatrix, str]]:
+        return [(self.dtrain, "train"), (self.dtest, "test")]
+
+
+class _PackedBooster:
+    """What a callback of `cv` is given as its model. Attributes and parameters are set on every fold."""
+
+    def __init__(self, cvfolds: list[CVPack]) -> None:
+        self.cvfolds = cvfolds
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("attr", "attributes", "num_boosted_rounds", "best_iteration", "best_score"):
+            raise AttributeError(f"In cv, the model has no {name}. Each fold's Booster is model.cvfolds[i].bst.")
+        return getattr(self.cvfolds[0].bst, name)
+
+    def set_attr(self, **attributes: Any) -> None:
+        for fold in self.cvfolds:
+            fold.bst.set_attr(**attributes)
+
+    def set_param(self, params: Any, value: Any = None) -> None:
+        for fold in self.cvfolds:
+            fold.bst.set_param(params, value)
 
 
 def cv(
@@ -45,14 +73,14 @@ def cv(
     shuffle: bool = True,
     custom_metric: Callable[..., Any] | None = None,
 ) -> Any:
-    """Each metric's mean and deviation over the folds, by round, up to the best if it stops early.
+    """Return each metric's mean and deviation over the folds, for each round. Early stopping ends this at the best.
 
     Parameters
     ----------
     params, dtrain, num_boost_round, nfold, stratified, folds, metrics, obj, maximize, early_stopping_rounds
-        As in XGBoost.
+        These mean what they do in XGBoost.
     fpreproc, verbose_eval, show_stdv, seed, callbacks, shuffle, custom_metric
-        Likewise.
+        So do these.
     as_pandas : bool, default=True
         Whether the result is a DataFrame, or a dict of lists.
 
@@ -62,24 +90,32 @@ def cv(
     >>> list(xgb.cv({}, xgb.DMatrix([[1], [2]] * 50, [10, 20] * 50), as_pandas=False))
     ['train-rmse-mean', 'train-rmse-std', 'test-rmse-mean', 'test-rmse-std']
     """
+    check_labelled(dtrain)
+    watchers = Callbacks(callbacks, verbose_eval, early_stopping_rounds, maximize)
+    watchers.check_rounds(num_boost_round)
+    watchers.monitor.show_stdv = show_stdv
     params = read_params(params)
     params["eval_metric"] = ([metrics] if isinstance(metrics, str) else list(metrics)) or params.get("eval_metric")
     packs = []
-    for kept, held in _split(dtrain, nfold, stratified, folds, seed, shuffle):
-        pack = dtrain.slice(kept), dtrain.slice(held), dict(params)
-        packs.append(fpreproc(*pack) if fpreproc else pack)
-    watchers = Callbacks(callbacks, verbose_eval, early_stopping_rounds, maximize)
-    watchers.monitor.show_stdv = show_stdv
-    shown = _Folds()
-    watchers.start(shown)
-    stretch = _FIRST_STRETCH if early_stopping_rounds or callbacks else num_boost_round
-    rounds = _run_rounds(packs, num_boost_round, stretch, {"obj": obj, "custom_metric": custom_metric})
-    n_kept = None
-    for epoch, values in enumerate(rounds):
-        if watchers.show_round(shown, epoch, values, epoch + 1 == num_boost_round):
-            n_kept = int(shown.attr("best_iteration") or epoch) + 1
-            break
-    watchers.finish(shown)
+    for kept_rows, held_rows in _split(dtrain, nfold, stratified, folds, seed, shuffle):
+        parts = dtrain.slice(kept_rows), dtrain.slice(held_rows), dict(params)
+        kept, held, own_params = fpreproc(*parts) if fpreproc else parts
+        check_labelled(kept, held)
+        packs.append(CVPack(kept, held, Booster(own_params, [kept])))
+    model, n_kept = _PackedBooster(packs), None
+    with ExitStack() as clean_up:
+        open_device = _share_threads(clean_up)
+        jobs = [Job(each.dtrain, obj, each.watchlist, custom_metric, num_boost_round, open_device) for each in packs]
+        for pack in packs:
+            clean_up.callback(pack.bst.reset)
+        watchers.before_training(model)
+        for epoch in range(num_boost_round):
+            if watchers.before_iteration(model, epoch):
+                break
+            if watchers.after_iteration(model, epoch, _add_round(packs, jobs)):
+                n_kept = getattr(model, "best_iteration", epoch) + 1
+                break
+    watchers.after_training(model)
     columns = {
         f"{table}-{name}-{figure}": [each[place] for each in values[:n_kept]]
         for table, by_metric in watchers.log.items()
@@ -106,28 +142,22 @@ def _split(dtrain: DMatrix, n_folds: int, stratified: bool, folds: Any, seed: in
     return [(rows[~is_held], rows[is_held]) for is_held in masks]
 
 
-def _run_rounds(
-    packs: list[Any], n_rounds: int, stretch: int, functions: dict[str, Any]
-) -> Iterator[dict[tuple[str, str], tuple[float, float]]]:
-    """Each fold is continued by a stretch of rounds at a time, which grows so that few fits are needed."""
-    boosters: list[Booster | None] = [None] * len(packs)
-    n_done = 0
-    while n_done < n_rounds:
-        n_new = min(max(stretch, n_done // 2), n_rounds - n_done)
-        logs: list[dict[str, Any]] = [{} for _ in packs]
-        for fold, (kept, held, params) in enumerate(packs):
-            evals = [(kept, "train"), (held, "test")]
-            boosters[fold] = train(
-                params,
-                kept,
-                n_new,
-                evals,
-                evals_result=logs[fold],
-                verbose_eval=False,
-                xgb_model=boosters[fold],
-                **functions,
-            )
-        keys = [(table, name) for table, by_metric in logs[0].items() for name in by_metric]
-        for by_key in np.array([[log[table][name] for log in logs] for table, name in keys]).transpose(2, 0, 1):
-            yield {key: (float(each.mean()), float(each.std())) for key, each in zip(keys, by_key, strict=True)}
-        n_done += n_new
+def _share_threads(clean_up: ExitStack) -> OpenDevice:
+    """Return an opener that gives the folds one CPU backend, as separate pools of threads would compete for cores."""
+    hosts = clean_up.enter_context(ExitStack())  # entered now, so that it is closed after the folds
+    open_host = cache(lambda n_jobs: hosts.enter_context(open_backend("cpu", n_jobs)))
+
+    def open_device(device: str, n_jobs: int | None) -> AbstractContextManager[Backend]:
+        return nullcontext(open_host(n_jobs)) if device == "cpu" else open_lasting_backend(device, n_jobs)
+
+    return open_device
+
+
+def _add_round(packs: list[CVPack], jobs: list[Job]) -> dict[tuple[str, str], tuple[float, float]]:
+    """Add a round to every fold, and return each metric's mean and deviation."""
+    pairs = [(pack.bst, job) for pack, job in zip(packs, jobs, strict=True)]
+    for booster, job in pairs:  # all folds claim their memory before any takes it, so that a GPU divides it evenly
+        booster._prepare_round(job)
+    by_fold = [booster._add_round(job) for booster, job in pairs]
+    by_key = {key: np.array([values[key] for values in by_fold]) for key in by_fold[0]}
+    return {key: (float(values.mean()), float(values.std())) for key, values in by_key.items()}

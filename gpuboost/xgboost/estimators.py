@@ -1,4 +1,4 @@
-"""XGBoost's scikit-learn classes, over `train`."""
+"""XGBoost's scikit-learn classes, which call `train`."""
 
 import inspect
 from collections.abc import Callable
@@ -25,7 +25,7 @@ _DEFAULT_ROUNDS = 100
 
 
 class XGBModel(BaseEstimator):
-    """What the three estimators share. Their parameters are XGBoost's, and None is XGBoost's default."""
+    """The base class of the three estimators. Their parameters are XGBoost's, and None means XGBoost's default."""
 
     _default_objective: ClassVar[str] = "reg:squarederror"
     objective: Any
@@ -82,7 +82,7 @@ class XGBModel(BaseEstimator):
         return super().get_params(deep=False) | vars(self).get("kwargs", {})
 
     def set_params(self, **params: Any) -> Self:
-        """A name that is not in the signature, such as `eta`, is checked by `fit`."""
+        """Change parameters. A name that is not in the signature, such as `eta`, is only checked by `fit`."""
         named = self._get_param_names()
         self.__dict__.update({name: value for name, value in params.items() if name in named})
         if others := {name: value for name, value in params.items() if name not in named}:
@@ -92,7 +92,7 @@ class XGBModel(BaseEstimator):
         return self
 
     def get_xgb_params(self) -> dict[str, Any]:
-        """Those for `train`."""
+        """Return the parameters that are passed to `train`."""
         params = {name: value for name, value in self.get_params().items() if name not in _NOT_FOR_THE_BOOSTER}
         return params | {"objective": self.objective or self._default_objective}
 
@@ -113,7 +113,7 @@ class XGBModel(BaseEstimator):
         base_margin_eval_set: Any = None,
         feature_weights: Any = None,
     ) -> Self:
-        """As in XGBoost."""
+        """Train the model. The arguments mean what they do in XGBoost."""
         table = self._make_matrix(X, y, weight=sample_weight, base_margin=base_margin, feature_weights=feature_weights)
         evals = self._list_evals(eval_set, weight=sample_weight_eval_set, base_margin=base_margin_eval_set)
         return self._train(table, evals, verbose, xgb_model)
@@ -172,13 +172,13 @@ class XGBModel(BaseEstimator):
         return self._booster
 
     def evals_result(self) -> dict[str, Any]:
-        """By table and metric, a value for each round."""
+        """Return each metric's value for each round, by the names of the table and the metric."""
         if not hasattr(self, "evals_result_"):
             raise ValueError("No evaluation result, `eval_set` is not used during training.")
         return self.evals_result_
 
     def _choose_rounds(self, iteration_range: tuple[int, int] | None) -> tuple[int, int]:
-        """By default, up to the best."""
+        """Return the range of rounds to predict with. By default it ends with the best round."""
         if iteration_range is not None and iteration_range[1]:
             return iteration_range
         return 0, getattr(self.get_booster(), "best_iteration", -1) + 1
@@ -192,7 +192,7 @@ class XGBModel(BaseEstimator):
         base_margin: Any = None,
         iteration_range: tuple[int, int] | None = None,
     ) -> Any:
-        """As in XGBoost: after early stopping, from the rounds up to the best."""
+        """Return float32 predictions. After early stopping, they come from the rounds up to the best."""
         return self.get_booster().inplace_predict(
             X,
             iteration_range=self._choose_rounds(iteration_range),
@@ -203,7 +203,7 @@ class XGBModel(BaseEstimator):
         )
 
     def apply(self, X: Any, iteration_range: tuple[int, int] | None = None) -> np.ndarray:
-        """Each row's leaf in each tree."""
+        """Return the number of each row's leaf in each tree."""
         table = BorrowedMatrix(X, missing=self.missing)
         return self.get_booster().predict(table, pred_leaf=True, iteration_range=self._choose_rounds(iteration_range))
 
@@ -234,7 +234,7 @@ class XGBModel(BaseEstimator):
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        """Fractions of `importance_type`, which by default is a column's mean gain."""
+        """Each column's `importance_type`, by default its mean gain, as a fraction of the sum over all columns."""
         booster = self.get_booster()
         scores = booster.get_score(importance_type=self.importance_type or "gain")
         values = np.array([scores.get(name, 0) for name in booster._list_names()], np.float32)
@@ -303,7 +303,7 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         return super()._make_matrix(X, y, **fields)
 
     def _choose_objective(self, labels: np.ndarray, given: str | None, earlier: Booster) -> dict[str, Any]:
-        """The labels may lack a class if `num_class` or the model that is continued says how many there are."""
+        """Return the objective and `num_class`. The labels may lack a class if the number of classes is known."""
         found = np.unique(labels)
         n_known = self.get_params().get("num_class") or (earlier.model is not None and _count_classes(earlier))
         if not n_known and not np.array_equal(found, np.arange(len(found))):
@@ -326,7 +326,7 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         return np.arange(self.n_classes_)
 
     def predict(self, X: Any, output_margin: bool = False, **options: Any) -> Any:
-        """Each row's class, or its raw scores. `options` are those of `XGBModel.predict`."""
+        """Return each row's class, or its raw scores. `options` are those of `XGBModel.predict`."""
         is_multiclass = self.get_booster().params["objective"].startswith("multi:")
         values = super().predict(X, output_margin or is_multiclass, **options)
         if output_margin:
@@ -334,7 +334,7 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         return values.argmax(axis=1) if is_multiclass else (values > 0.5).astype(np.int64)
 
     def predict_proba(self, X: Any, **options: Any) -> Any:
-        """A column for each class, or for each of several labels. `options` are those of `XGBModel.predict`."""
+        """Return a column of probabilities for each class or label. `options` are those of `XGBModel.predict`."""
         if self.get_booster().params["objective"] == "multi:softmax":
             return softmax(on_host(super().predict(X, True, **options)), axis=1)
         values = super().predict(X, **options)
@@ -381,7 +381,7 @@ class XGBRanker(XGBModel):
         base_margin_eval_set: Any = None,
         feature_weights: Any = None,
     ) -> Self:
-        """As in XGBoost. A frame may hold the queries as a column named "qid"."""
+        """Train the ranker, as in XGBoost. A frame may hold the queries as a column named "qid"."""
         if callable(self.objective) or callable(vars(self)["eval_metric"]):
             refuse("a function as a ranker's objective or metric", "train takes a custom_metric.")
         fields = {"weight": sample_weight, "base_margin": base_margin, "feature_weights": feature_weights}
@@ -399,11 +399,11 @@ class XGBRanker(XGBModel):
         return table
 
     def predict(self, X: Any, output_margin: bool = False, **options: Any) -> Any:
-        """A score for each row. `options` are those of `XGBModel.predict`."""
+        """Return a score for each row. `options` are those of `XGBModel.predict`."""
         return super().predict(_take_queries(X)[0], output_margin, **options)
 
     def score(self, X: Any, y: Any) -> float:
-        """The last metric, of a frame with a column named "qid"."""
+        """Return the value of the last metric. X must be a frame with a column named "qid"."""
         booster, table = self.get_booster(), self._make_matrix(X, y)
         default = "map@32" if booster.params["objective"] == "rank:map" else "ndcg@32"
         metric = (booster.params.get("eval_metric") or [default])[-1]

@@ -1,95 +1,149 @@
-"""A gpuboost booster's fit, with XGBoost's classes, weights, start and steps in place of gpuboost's own."""
+"""Turning XGBoost's parameters and matrices into a request for a fit, with XGBoost's classes, weights and start."""
 
+import copy
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gpuboost.boosting.booster import Fitted
-from gpuboost.boosting.forgetting import empty_idle_columns
 from gpuboost.boosting.linear import LinearBooster
-from gpuboost.boosting.request import make_request
-from gpuboost.boosting.training import train
+from gpuboost.boosting.request import Request, make_request
 from gpuboost.boosting.training_data import Evaluation, read_training_data
-from gpuboost.data.labels import Inputs, Labels, Target, read_numbers
-from gpuboost.estimators.base import draw_seed, restarts_if_refused
-from gpuboost.objectives.base import Objective, choose_objective, make_objective
-from gpuboost.objectives.metrics import Metric
+from gpuboost.data.labels import Labels
+from gpuboost.data.sums import mean
+from gpuboost.estimators.base import draw_seed
+from gpuboost.objectives.base import CUSTOM, Objective, choose_objective, make_objective
 from gpuboost.objectives.regression import ResidualLoss
 from gpuboost.xgboost.losses import take_their_steps
+from gpuboost.xgboost.matrix import DMatrix
+from gpuboost.xgboost.objectives import SOFT_LABELS, Reading, choose_reading, takes_function
+from gpuboost.xgboost.parameters import refuse, translate
 from gpuboost.xgboost.starts import estimate_start, read_base_score
 
 
-class Script(NamedTuple):
-    """What the caller asks for, beyond the parameters of the gpuboost estimator."""
+def make_estimator(
+    params: dict[str, Any], tables: Sequence[DMatrix], function: Callable[..., Any] | None, earlier: Any
+) -> tuple[Any, Reading]:
+    """Return a gpuboost estimator that is set up for one more round on the first table, and how to read the tables.
 
-    params: dict[str, Any]  # XGBoost's
-    base_score: Any  # None unless this call gives one
-    n_classes: int  # 0 for a regressor
-    list_metrics: Callable[[Objective], list[Metric]]
+    `earlier` is the estimator whose fit it continues, or None.
+    """
+    dtrain, objective = tables[0], params["objective"]
+    reading = choose_reading(params, tables, earlier)
+    meaning, weights = reading.meaning, dtrain.weigh_rows()
+    sizes = {"max_bin": dtrain.max_bin} if dtrain.max_bin else {}
+    settings = translate(sizes | params, dtrain.num_row() * (1 if weights is None else mean(weights, None)))
+    has_one_column = dtrain.label.ndim == 1
+    if has_one_column and not objective.startswith("multi:") and np.size(settings.get("quantile_alpha", 0)) == 1:
+        settings.pop("multi_strategy", None)
+    if dtrain.feature_types is not None:
+        settings["categorical_features"] = [kind == "c" for kind in dtrain.feature_types]
+    for name in settings.keys() & {"monotone_constraints", "interaction_constraints"}:
+        settings[name] = _place_columns(name, settings[name], dtrain)
+    if function and not (takes_function(objective) and has_one_column and meaning is not SOFT_LABELS):
+        refuse(f"a custom objective with objective={objective!r} and these labels")
+    model = meaning.kind(**settings, objective=function or meaning.name or objective, n_estimators=1)
+    if earlier is not None:
+        model.set_params(n_estimators=earlier.n_estimators_ + 1, warm_start=True)
+        model._adopt(_switch_derivatives(reading.adapt_fit(earlier, objective), model))
+    return model, reading
 
 
-@restarts_if_refused
-def fit(model: Any, script: Script, inputs: Inputs, eval_sets: Sequence[Inputs]) -> None:
-    """Fit the estimator, or continue its fit. The margins are XGBoost's, which replace the start."""
+def _place_columns(name: str, constraints: Any, dtrain: DMatrix) -> Any:
+    """Return the constraints with positions in place of names, as the names may be the DMatrix's, not its table's."""
+    if isinstance(constraints, str):  # text that held a list has already been parsed
+        return constraints or None
+    positions = {each: position for position, each in enumerate(dtrain.feature_names or ())}
+    if name == "interaction_constraints":  # as in XGBoost, an empty list lets no two columns interact
+        return [[positions.get(each, each) for each in columns] for columns in constraints]
+    if hasattr(constraints, "items"):
+        return {positions.get(each, each): direction for each, direction in constraints.items()}
+    return dict(enumerate(np.atleast_1d(constraints).tolist()))  # the list may stop short of the last column
+
+
+def _switch_derivatives(fitted: Fitted, model: Any) -> Fitted:
+    """Let the estimator continue the fit with a user's function in place of the built-in loss, or the reverse."""
+    old, kind = fitted.objective, choose_objective(model._task, vars(model)).kind
+    new = kind(old.base_scores, n_classes=old.n_classes)
+    return fitted._replace(objective=new) if CUSTOM in (old.name, new.name) and old.link == new.link else fitted
+
+
+def prepare_request(
+    model: Any,
+    reading: Reading,
+    params: dict[str, Any],
+    tables: Sequence[DMatrix],
+    base_score: Any,
+    clean_up: ExitStack,
+) -> tuple[Request, Objective]:
+    """Bin the first table, and return the request to train on it and measure the others.
+
+    The request's objective gives XGBoost's derivatives. The one that is returned beside it is gpuboost's own objective
+    of the same loss, under which the model is measured, saved and explained.
+    """
     parameters = model._read_parameters()
     earlier: Fitted | None = model._find_earlier_fit(parameters)
-    read_target = partial(_read_classes, script.n_classes) if script.n_classes else None
+    inputs, *eval_sets = map(reading.make_inputs, tables)
+    weights = None if callable(model.objective) else _weigh_training_rows(tables[0], params)
     read_table = partial(LinearBooster.read_table, is_plain=True) if parameters["booster"] == "gblinear" else None
-    with ExitStack() as clean_up:
-        data = read_training_data(
-            model._task, parameters, inputs, clean_up, eval_sets, earlier, read_target, read_table
-        )
-        labels = _restore_weights(data.labels, inputs.sample_weight)
-        choice = choose_objective(data.task, parameters)
-        named = make_objective(choice, labels._replace(margins=None))[0]
-        start = _choose_start(script, named, labels, earlier)
-        labels = _offset_margins(labels, start)
-        named = _move_start(named, labels, start)
-        trained, labels = take_their_steps(named, labels, script.params)
-        data = data._replace(
-            labels=labels,
-            evaluations=[Evaluation(X, _offset_margins(own, start)) for X, own in data.evaluations],
-            earlier=earlier and earlier._replace(objective=trained),
-        )
-        seed = draw_seed(model.random_state) if earlier is None else earlier.seed
-        request = make_request(parameters, data, seed, choice=choice._replace(started=trained))
-        metrics = script.list_metrics(named) or request.stopping.metrics
-        fitted = train(request._replace(stopping=request.stopping._replace(metrics=metrics)))
-    # The model is saved, explained and exported as one of gpuboost's own objective.
-    calibration, start = fitted.objective.calibration, fitted.objective.base_scores
-    named = replace(named, base_scores=start, calibration=calibration, function=None)
-    model._adopt(empty_idle_columns(fitted._replace(objective=named, has_margins=False)))
+    inputs = inputs._replace(sample_weight=weights)
+    data = read_training_data(
+        model._task, parameters, inputs, clean_up, eval_sets, earlier, reading.read_target, read_table
+    )
+    labels = _restore_weights(data.labels, weights)
+    choice = choose_objective(data.task, parameters)
+    named = make_objective(choice, labels._replace(margins=None))[0]
+    start = _choose_start(params, base_score, named, labels, earlier)
+    labels = _offset_margins(labels, start)
+    named = _move_start(named, labels, start)
+    trained, labels = take_their_steps(named, labels, params)
+    evaluations = []
+    for table, (X, own) in zip(tables[1:], data.evaluations, strict=True):
+        is_binned = table is tables[0] and np.array_equal(own.given_rows - own.first_row, labels.given_rows)
+        evaluations.append(Evaluation(data.table if is_binned else X, _offset_margins(own, start)))
+    data = data._replace(
+        labels=labels, evaluations=evaluations, earlier=earlier and earlier._replace(objective=trained)
+    )
+    # A generator is copied, so that a fit that starts again on the CPU draws the same seed.
+    seed = draw_seed(copy.deepcopy(model.random_state)) if earlier is None else earlier.seed
+    return make_request(parameters, data, seed, choice=choice._replace(started=trained)), named
 
 
-def _choose_start(script: Script, objective: Objective, labels: Labels, earlier: Fitted | None) -> np.ndarray:
-    if script.base_score is not None:
-        start = read_base_score(script.base_score, script.params["objective"], objective.n_scores)
-    elif earlier is not None:
-        return earlier.model.base_scores
-    else:
-        start = estimate_start(objective, labels, script.params)
-    # XGBoost's linear booster starts every score from the first one's.
-    return np.full_like(start, start[0]) if script.params.get("booster") == "gblinear" else start
-
-
-def _read_classes(n_classes: int, y: Any, n_rows: int, kept_rows: np.ndarray | None, known: Any) -> Target:
-    """The labels are positions among the classes, so a table need not have every class."""
-    return read_numbers(y, n_rows, kept_rows, None)._replace(classes=[np.arange(float(n_classes))])
+def _weigh_training_rows(dtrain: DMatrix, params: dict[str, Any]) -> np.ndarray | None:
+    objective, weights, factor = params["objective"], dtrain.weigh_rows(), params.get("scale_pos_weight", 1)
+    if factor == 1:
+        return weights
+    if dtrain.label.ndim > 1 or not objective.startswith(("binary:", "reg:logistic", "reg:squarederror")):
+        refuse(f"scale_pos_weight for objective={objective!r} with these labels", "Give each row its weight.")
+    return np.where(dtrain.label == 1, factor, 1.0) * (1 if weights is None else weights)
 
 
 def _restore_weights(labels: Labels, given: np.ndarray | None) -> Labels:
-    """gpuboost raises small weights to a mean of 1. XGBoost measures its penalties against the weights as given."""
+    """Undo gpuboost's scaling of small weights to a mean of 1, as XGBoost's penalties apply to the given weights."""
     if given is None:
         return labels
     return labels._replace(weights=given if labels.kept_rows is None else given[labels.kept_rows])
 
 
+def _choose_start(
+    params: dict[str, Any], base_score: Any, objective: Objective, labels: Labels, earlier: Fitted | None
+) -> np.ndarray:
+    if base_score is not None:
+        start = read_base_score(base_score, params["objective"], objective.n_scores)
+    elif earlier is not None:
+        return earlier.model.base_scores
+    else:
+        start = estimate_start(objective, labels, params)
+    # XGBoost's linear booster starts every score from the first one's base score.
+    return np.full_like(start, start[0]) if params.get("booster") == "gblinear" else start
+
+
 def _offset_margins(labels: Labels, start: np.ndarray) -> Labels:
-    """gpuboost adds margins to the start."""
+    """Subtract the start from the margins. XGBoost's margins replace the start, and gpuboost's are added to it."""
     return labels if labels.margins is None else labels._replace(margins=labels.margins - start)
 
 

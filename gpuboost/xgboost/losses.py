@@ -13,13 +13,13 @@ from gpuboost.objectives.base import Objective
 from gpuboost.objectives.custom import CustomRegression
 from gpuboost.objectives.links import Link
 
-_POISSON_STEP = 0.7  # its default max_delta_step
-_MOST_POISSON_STEP = 88  # the exponential of more is beyond float32
+_POISSON_STEP = 0.7  # XGBoost's default max_delta_step for count:poisson
+_MOST_POISSON_STEP = 88  # the exponential of a larger step overflows float32
 _QUANTILE_BANDWIDTH = 0.04  # as a fraction of the typical residual
 _LEAST_QUANTILE_CURVATURE = 3e-4  # as a fraction of the curvature at a residual of zero
 _LINEAR_TANH = 1e-6  # below this, tanh(x) / x is 1 as closely as float32 can tell
 
-# From one score's residuals (score - y), its parameter and the rows' weights, to its gradients and hessians.
+# A function that takes one score's residuals (score - y), its parameter and the labels, and returns its derivatives.
 Derivatives = Callable[[np.ndarray, float, Labels], tuple[np.ndarray, np.ndarray]]
 
 
@@ -29,13 +29,13 @@ def _pseudo_huber(residuals: np.ndarray, slope: float, labels: Labels) -> tuple[
 
 
 def _absolute_error(residuals: np.ndarray, _: float, labels: Labels) -> tuple[np.ndarray, np.ndarray]:
-    """The pseudo-Huber gradient, with the typical residual as its slope and a hessian that cannot overshoot."""
+    """Return the pseudo-Huber gradient with the typical residual as its slope, and a hessian that cannot overshoot."""
     hessians = 1 / np.sqrt(1 + np.square(residuals / (_find_typical_size(residuals, labels) or 1.0)))
     return residuals * hessians, hessians
 
 
 def _quantile(residuals: np.ndarray, alpha: float, labels: Labels) -> tuple[np.ndarray, np.ndarray]:
-    """The pinball loss's gradient, with its jump smoothed by tanh."""
+    """Return the derivatives of the pinball loss, with the jump in its gradient smoothed by tanh."""
     size = _find_typical_size(residuals, labels)
     distances = np.abs(residuals) / (_QUANTILE_BANDWIDTH * (size or 1.0))
     decays = exp_each(-2 * distances)  # numpy's tanh has other bits on other machines
@@ -50,7 +50,7 @@ def _find_typical_size(residuals: np.ndarray, labels: Labels) -> float:
     return root * root
 
 
-# By gpuboost's name for the loss. No kernel has these formulas, so the host computes them each round.
+# No kernel has these formulas, so the host computes them each round. The keys are gpuboost's names for the losses.
 ON_HOST: dict[str, Derivatives] = {
     "pseudo_huber": _pseudo_huber,
     "absolute_error": _absolute_error,
@@ -59,7 +59,7 @@ ON_HOST: dict[str, Derivatives] = {
 
 
 class _SortedScores(CustomRegression):
-    """Several quantiles, which are measured as they are predicted: sorted."""
+    """The objective for several quantiles. Their scores are sorted before they are measured, as in prediction."""
 
     @property
     def link(self) -> Link:

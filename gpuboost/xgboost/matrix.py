@@ -1,4 +1,4 @@
-"""A table with its labels. It is binned when it is trained on."""
+"""XGBoost's `DMatrix`: a table with its labels. The table is binned only when it is trained on."""
 
 import copy
 import os
@@ -30,9 +30,9 @@ class DMatrix:
     data : array, DataFrame, sparse matrix or GPU array
         An entry that a sparse matrix lacks is zero, unless `missing=0`. XGBoost always takes it as missing.
     label, weight, base_margin, missing, feature_names, feature_types, group, qid, enable_categorical
-        As in XGBoost.
+        These mean what they do in XGBoost.
     silent, nthread
-        They change no result. The fit's own `nthread` bins the table.
+        These change no result. The table is binned with the `nthread` of the fit.
 
     Examples
     --------
@@ -123,7 +123,7 @@ class DMatrix:
                 refuse(name)
 
     def _read_field(self, name: str, values: np.ndarray) -> np.ndarray | None:
-        """Its size is checked before it is copied. Several values a row may be given flat, one row after another."""
+        """Check an array's size, and return a copy. Several values for each row may be given flat, row after row."""
         n_rows = self.num_row()
         if not values.size or not n_rows:
             return None
@@ -157,7 +157,7 @@ class DMatrix:
         self.set_info(group=group)
 
     def get_float_info(self, field: str) -> np.ndarray:
-        """Empty if it was not set."""
+        """Return the labels, the weights or the margins, or an empty array if they were not set."""
         if field not in _FIELDS:
             refuse(field)
         return np.array([] if getattr(self, field) is None else getattr(self, field), np.float32)
@@ -178,7 +178,7 @@ class DMatrix:
         return int(self.data.shape[1])
 
     def slice(self, rindex: Any, allow_groups: bool = False) -> Self:
-        """These rows. A query keeps those of its own that are among them."""
+        """Return a matrix of these rows. Each row stays in its query."""
         rows = np.asarray(rindex)
         part = object.__new__(type(self))
         vars(part).update(vars(self), weight=self.weigh_rows())
@@ -189,7 +189,7 @@ class DMatrix:
         return part
 
     def weigh_rows(self) -> np.ndarray | None:
-        """A ranker's weights may be given by query."""
+        """Return a weight for each row, or None. A ranker's weights may have been given for each query."""
         if self.weight is None or len(self.weight) == self.num_row():
             return self.weight
         if self.qid is None:
@@ -199,9 +199,21 @@ class DMatrix:
             raise ValueError(f"There are {len(self.weight)} weights for {queries[-1] + 1} queries.")
         return self.weight[queries]
 
+    def _list_parts(self) -> list[Any]:
+        """Return the table, its names and its arrays. Each setter replaces one of these, and none changes in place."""
+        return list(vars(self).values())
+
+
+def check_labelled(*tables: Any) -> None:
+    for table in tables:
+        if not isinstance(table, DMatrix):
+            raise TypeError(f"Give gpuboost.xgboost's DMatrix, not {type(table).__module__}.{type(table).__name__}.")
+        if table.label is None:
+            raise ValueError("A DMatrix that is trained on or measured needs rows, and a label for each.")
+
 
 class QuantileDMatrix(DMatrix):
-    """A `DMatrix`: every table is binned by the training table's cuts, so `ref` has nothing to add."""
+    """A `DMatrix` with a `max_bin`. `ref` has no effect, as every table is binned with the training table's cuts."""
 
     def __init__(self, data: Any, label: Any = None, *, ref: Any = None, max_bin: Any = None, **fields: Any) -> None:
         super().__init__(data, label, **fields)

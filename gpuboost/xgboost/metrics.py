@@ -15,6 +15,8 @@ from gpuboost.objectives.base import CLASSIFICATION, RANKING, REGRESSION, Object
 from gpuboost.objectives.metric_choice import read_metrics
 from gpuboost.objectives.metrics import METRICS, Measure, Metric, ScoredTable
 from gpuboost.warning import warn
+from gpuboost.xgboost.matrix import DMatrix
+from gpuboost.xgboost.objectives import MEANINGS
 from gpuboost.xgboost.parameters import refuse
 
 _MAXIMISED = ("auc", "pre", "map", "ndcg")
@@ -25,7 +27,7 @@ _ON_DEVICE = {
 _OWN_LOSSES = {"expectile": "reg:expectileerror", "cox-nloglik": "survival:cox"}
 _LEAST_PROBABILITY = 1e-16
 
-# A row's loss, from its label, its prediction and the metric's option, such as the number after "@".
+# Each function gives a row's loss from its label, its prediction and the metric's option, such as the number after "@".
 _ROW_LOSSES: dict[str, Callable[[np.ndarray, np.ndarray, Any], np.ndarray]] = {
     "rmse": lambda y, p, _: (y - p) ** 2,
     "mae": lambda y, p, _: np.abs(y - p),
@@ -46,10 +48,10 @@ def is_maximised(name: str) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class HostMetric(Metric):
-    """`measure` takes a table's labels, and its raw scores as [score][row]."""
+    """A metric that is computed on the host. `measure` takes a table's labels, and its raw scores as [score][row]."""
 
     measure: Callable[[Labels, np.ndarray], float]
-    calls_user = True  # it waits for every round, so none may be queued ahead
+    calls_user = True  # it reads the scores after every round, so no round may be queued ahead
 
     def prepare(self, table: ScoredTable) -> Measure:
         return lambda: at_once(self.measure(table.labels, table.scores.read_scores()))
@@ -66,6 +68,33 @@ class _CurveMetric(HostMetric):
         return METRICS["auc"].prepare(table) if self.name == "auc" and labels.n_classes else super().prepare(table)
 
 
+def list_metric_names(params: dict[str, Any]) -> list[str]:
+    """Return the metrics that the parameters name, or else the objective's default metric."""
+    if params["eval_metric"] or params.get("disable_default_eval_metric"):
+        return list(dict.fromkeys(params["eval_metric"]))
+    name = MEANINGS[params["objective"]].metric
+    return [f"{name}@{params.get('tweedie_variance_power', 1.5)}" if name == "tweedie-nloglik" else name]
+
+
+def call_custom_metric(
+    function: Callable[..., Any],
+    table: DMatrix,
+    rows: np.ndarray | slice,
+    scores: np.ndarray,
+    objective: Objective,
+    their_name: str,
+    wants_margins: bool,
+) -> list[tuple[str, float]]:
+    """Return the names and values that a user's metric gives, for the raw scores of `rows`, as [score][row]."""
+    values = scores.T if wants_margins else _predict_from_scores(objective, their_name, scores)
+    if their_name == "multi:softmax" and not wants_margins:
+        values = values.argmax(axis=1, keepdims=True)
+    whole = np.zeros((table.num_row(), values.shape[1]), np.float32)  # a fit does not score rows of no weight
+    whole[rows] = values
+    returned = function(whole[:, 0] if whole.shape[1] == 1 else whole, table)
+    return returned if isinstance(returned, list) else [returned]
+
+
 def read_metric(name: str, objective: Objective, params: dict[str, Any]) -> Metric:
     """Return XGBoost's metric of this name, for a model of this gpuboost objective."""
     their_name = params["objective"]
@@ -78,7 +107,7 @@ def read_metric(name: str, objective: Objective, params: dict[str, Any]) -> Metr
         return read_metrics(name, objective)[0]
     if _OWN_LOSSES.get(name) == their_name:
         return read_metrics(None, objective)[0]
-    predict = partial(predict_from_scores, objective, their_name)
+    predict = partial(_predict_from_scores, objective, their_name)
     if objective.task in _ON_DEVICE and name in _AREAS and objective.link != "sorted":
         return _CurveMetric(name, measure=lambda labels, scores: _average_areas(name, labels, predict(scores)))
     is_suitable = objective.link != "softmax" and (objective.link != "sorted" or stem == "quantile")
@@ -95,8 +124,8 @@ def read_metric(name: str, objective: Objective, params: dict[str, Any]) -> Metr
     return HostMetric(name, measure=measure)
 
 
-def predict_from_scores(objective: Objective, their_name: str, scores: np.ndarray) -> np.ndarray:
-    """Turn [score][row] into the [row][column] that XGBoost's metrics see."""
+def _predict_from_scores(objective: Objective, their_name: str, scores: np.ndarray) -> np.ndarray:
+    """Turn raw scores, as [score][row], into the predictions that XGBoost's metrics see, as [row][column]."""
     if their_name == "binary:logitraw":
         return scores.T
     if their_name == "survival:cox":
@@ -105,7 +134,7 @@ def predict_from_scores(objective: Objective, their_name: str, scores: np.ndarra
 
 
 def _list_positives(labels: Labels) -> list[np.ndarray]:
-    """For each curve, how positive each row is. Several classes or labels have a curve each."""
+    """Return each row's label, from 0 to 1, for each curve. Several classes or labels have a curve each."""
     if labels.n_classes > 2:
         return [(labels.values == label) * 1.0 for label in range(labels.n_classes)]
     return list(np.atleast_2d(labels.by_column))
@@ -116,21 +145,22 @@ def _average_areas(name: str, labels: Labels, predicted: np.ndarray) -> float:
     curves = _list_positives(labels)
     areas = []
     for positives, values in zip(curves, predicted.T[-len(curves) :], strict=True):
-        runs = np.unique_inverse(-values.astype(np.float32)).inverse_indices  # of rows that tie, from the top down
+        runs = np.unique_inverse(-values.astype(np.float32)).inverse_indices  # tied rows share a number, best first
         hits, misses = (np.append(0, np.bincount(runs, each * weights).cumsum()) for each in (positives, 1 - positives))
         areas.append(_AREAS[name](hits, misses))
     return math.fsum(areas) / len(areas)
 
 
 def _find_roc_area(hits: np.ndarray, misses: np.ndarray) -> float:
-    """`hits` and `misses` are the running weights of positive and negative rows, as the threshold falls."""
+    """Return the AUC, from the running weights of the positive and the negative rows as the threshold falls."""
     return float(np.trapezoid(hits, misses) / (hits[-1] * misses[-1]))
 
 
 def _find_precision_recall_area(hits: np.ndarray, misses: np.ndarray) -> float:
-    """Between two thresholds the misses grow in proportion to the hits, and precision is integrated along that line.
+    """Return XGBoost's area under the precision-recall curve, which is not the average precision.
 
-    There, precision is t / (slope * t + offset) at t hits. Average precision takes its value at the end instead.
+    Between two thresholds the misses are taken to grow in proportion to the hits. At t hits the precision is then
+    t / (slope * t + offset), and that is integrated.
     """
     gained, selected = np.diff(hits), hits + misses
     steps = np.flatnonzero(gained > 0)

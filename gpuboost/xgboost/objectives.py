@@ -1,25 +1,30 @@
 """What each of XGBoost's objectives is in gpuboost: its estimator, its target, its metrics and its predictions."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuboost.boosting.booster import Fitted
+from gpuboost.data.labels import Inputs, Target, read_numbers
 from gpuboost.estimators.boosting import GradientBoostingClassifier, GradientBoostingRegressor
 from gpuboost.estimators.ranking import GradientBoostingRanker
 from gpuboost.estimators.survival import GradientBoostingSurvival
 from gpuboost.limits import check_limit
+from gpuboost.objectives.regression import CrossEntropy
+from gpuboost.xgboost.matrix import DMatrix
 from gpuboost.xgboost.parameters import refuse
-
-DEFAULT_OBJECTIVE = "reg:squarederror"
 
 
 class Meaning(NamedTuple):
-    kind: type
-    metric: str  # XGBoost's default
-    name: str | None = None  # gpuboost's, if it does not know XGBoost's
+    """How gpuboost trains one of XGBoost's objectives."""
+
+    kind: Any  # the estimator's class
+    metric: str  # XGBoost's default metric
+    name: str | None = None  # gpuboost's name for the objective, if it does not know XGBoost's
 
 
-_MEANINGS = {
+MEANINGS = {
     "reg:squarederror": Meaning(GradientBoostingRegressor, "rmse"),
     "reg:linear": Meaning(GradientBoostingRegressor, "rmse", name="squared_error"),
     "reg:squaredlogerror": Meaning(GradientBoostingRegressor, "rmsle"),
@@ -40,23 +45,61 @@ _MEANINGS = {
     "rank:map": Meaning(GradientBoostingRanker, "map@32"),
     "survival:cox": Meaning(GradientBoostingSurvival, "cox-nloglik"),
 }
+# A binary objective whose labels are fractions, or have several columns, is trained as a regression.
 SOFT_LABELS = Meaning(GradientBoostingRegressor, "logloss", "reg:logistic")
 
 
-def find_meaning(objective: str, labels: list[np.ndarray], earlier: Any) -> Meaning:
-    """`labels` are those of every table in the fit, and `earlier` is the estimator that it continues, if any."""
-    if objective not in _MEANINGS:
+class Reading(NamedTuple):
+    """How the labels of a fit's tables are read."""
+
+    meaning: Meaning
+    n_classes: int = 0  # 0 unless the estimator is a classifier
+
+    def make_inputs(self, table: DMatrix) -> Inputs:
+        kind, y = self.meaning.kind, table.label
+        if kind is GradientBoostingSurvival:  # in XGBoost, a negative time is a censored one
+            y = {"event": y > 0, "time": np.abs(y)}
+        inputs = Inputs(table.data, y, table.weigh_rows(), table.base_margin)
+        if kind is not GradientBoostingRanker:
+            return inputs
+        return inputs._replace(queries=(np.zeros(table.num_row()) if table.qid is None else table.qid, None))
+
+    def read_target(self, y: Any, n_rows: int, kept_rows: np.ndarray | None, known: Any) -> Target:
+        """Read y as the estimator does. But a class's label is its position, so a table need not have every class."""
+        if not self.n_classes:
+            return self.meaning.kind._task.read_target(y, n_rows, kept_rows, known)
+        return read_numbers(y, n_rows, kept_rows, None)._replace(classes=[np.arange(float(self.n_classes))])
+
+    def adapt_fit(self, model: Any, objective: str) -> Fitted:
+        """Return the estimator's fit in a form that can be continued or measured on these labels."""
+        fitted = model._fitted
+        if self.meaning is SOFT_LABELS and fitted.objective.link == "logistic":  # the scores mean the same in both
+            return fitted._replace(objective=CrossEntropy(fitted.objective.base_scores), classes=None)
+        if type(model) is not self.meaning.kind:
+            raise ValueError(f"The model was trained for {fitted.objective.name!r}, not for objective={objective!r}.")
+        return fitted
+
+
+def choose_reading(params: dict[str, Any], tables: Sequence[DMatrix], earlier: Any) -> Reading:
+    """Return how to read these tables. `earlier` is the estimator that is continued or measured on them, or None."""
+    objective, n_given, labels = params["objective"], params.get("num_class"), [table.label for table in tables]
+    if objective not in MEANINGS:
         advice = 'GradientBoostingSurvival(objective="aft") fits its own scale.' if objective == "survival:aft" else ""
         refuse(f"objective={objective!r}", advice)
-    if objective.startswith("binary:"):
-        are_classes = all(each.ndim == 1 and np.isin(each, (0, 1)).all() for each in labels)
-        if not are_classes or isinstance(earlier, GradientBoostingRegressor):
-            return SOFT_LABELS
-    return _MEANINGS[objective]
+    if objective.startswith("multi:"):
+        n_classes = _count_classes(objective, labels, n_given or getattr(earlier, "n_classes_", None))
+        return Reading(MEANINGS[objective], n_classes)
+    if (n_given or 1) > 1:
+        raise ValueError(f"num_class is {n_given}, but objective={objective!r} has one score for each label.")
+    if not objective.startswith("binary:"):
+        return Reading(MEANINGS[objective])
+    are_classes = all(each.ndim == 1 and np.isin(each, (0, 1)).all() for each in labels)
+    is_soft = not are_classes or isinstance(earlier, GradientBoostingRegressor)
+    return Reading(SOFT_LABELS) if is_soft else Reading(MEANINGS[objective], 2)
 
 
-def count_classes(objective: str, labels: list[np.ndarray], given: Any) -> int:
-    """For a "multi:" objective: `num_class` if that is given, or else as many as all tables have together."""
+def _count_classes(objective: str, labels: list[np.ndarray], given: Any) -> int:
+    """Return `num_class` if that is given, or else the number of classes in all tables together."""
     found = np.unique(np.concatenate([each.ravel() for each in labels]))
     n_classes: Any = given or len(found)
     if not isinstance(n_classes, int | np.integer) or n_classes < 2:
@@ -70,12 +113,8 @@ def count_classes(objective: str, labels: list[np.ndarray], given: Any) -> int:
     return int(n_classes)
 
 
-def read_target(meaning: Meaning, labels: np.ndarray) -> Any:
-    """For Cox's loss, a negative time is a censored one."""
-    return {"event": labels > 0, "time": np.abs(labels)} if meaning.kind is GradientBoostingSurvival else labels
-
-
 def predict(objective: str, model: Any, X: Any, margins: Any) -> Any:
+    """Return what XGBoost's `predict` gives under this objective."""
     if objective == "binary:logitraw":
         return model.predict_raw(X, base_margin=margins)
     if objective == "survival:cox":
@@ -87,5 +126,5 @@ def predict(objective: str, model: Any, X: Any, margins: Any) -> Any:
 
 
 def takes_function(objective: str) -> bool:
-    """Whether gpuboost has a custom objective with this one's link."""
+    """Whether gpuboost has a custom objective with the same link as this objective of XGBoost's."""
     return objective.startswith(("binary:", "multi:")) or objective in ("reg:squarederror", "reg:linear")

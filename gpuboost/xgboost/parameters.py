@@ -1,4 +1,4 @@
-"""From XGBoost's parameters to those of gpuboost's boosters."""
+"""Reading XGBoost's parameters, and translating them into those of gpuboost's boosters."""
 
 import ast
 import copy
@@ -24,22 +24,24 @@ _OVERRULED_BY = {min(pair): max(pair) for pair in _ALIASES.items()}
 _DEFAULTS = {"learning_rate": 0.3, "max_depth": 6, "min_child_weight": 1.0, "reg_lambda": 1.0, "subsample": 1.0}
 _DEFAULTS |= {"colsample_bynode": 1.0, "reg_alpha": 0.0, "gamma": 0.0}
 _LINEAR_DEFAULTS = {"learning_rate": 0.5, "reg_lambda": 0.0, "reg_alpha": 0.0}
-# What gpuboost does by default, and XGBoost never.
+# These turn off what gpuboost does by default and XGBoost never does.
 _PLAIN = {"min_samples_leaf": 1, "target_statistics": False, "balance_total": False, "calendar_parts": False}
+# These shape only the next tree, so a fit in progress can change them and keep its bins.
+TREE_SETTINGS = {*_DEFAULTS, "max_leaves", "grow_policy", "colsample_bytree", "colsample_bylevel"}
 _SAME_NAMES = (
-    *("max_leaves", "max_bin", "grow_policy", "max_delta_step", "colsample_bytree", "colsample_bylevel", "booster"),
-    *("monotone_constraints", "interaction_constraints", "multi_strategy", "random_state", "n_jobs"),
-    "device",
+    *TREE_SETTINGS,
+    *("max_bin", "max_delta_step", "booster", "monotone_constraints", "interaction_constraints", "multi_strategy"),
+    "random_state",
 )
 _DROPOUT = ("rate_drop", "skip_drop", "one_drop", "normalize_type", "sample_type")
-# Each counts only for some objectives.
+# Each of these parameters has an effect only under one objective.
 _OPTIONS = {
     "tweedie_variance_power": "reg:tweedie",
     "quantile_alpha": "reg:quantileerror",
     "expectile_alpha": "reg:expectileerror",
     "huber_slope": "reg:pseudohubererror",
 }
-# They are honoured only at these values.
+# These parameters are supported only with the listed values.
 _FIXED = {
     "tree_method": ("auto", "hist", "gpu_hist"),
     "sampling_method": ("uniform",),
@@ -55,15 +57,11 @@ _UNSUPPORTED = (
     *("lambdarank_bias_norm", "aft_loss_distribution", "aft_loss_distribution_scale", "gpu_id"),
 )
 _READ_ELSEWHERE = (
-    "objective",
-    "base_score",
-    "eval_metric",
-    "scale_pos_weight",
-    "num_class",
-    "disable_default_eval_metric",
+    *("objective", "base_score", "scale_pos_weight", "num_class", "device", "n_jobs"),
+    *("eval_metric", "disable_default_eval_metric"),
 )
 _WITHOUT_EFFECT = ("verbosity", "silent", "validate_parameters", "use_label_encoder", "predictor", "seed_per_iteration")
-_KNOWN = {*_DEFAULTS, *_SAME_NAMES, *_DROPOUT, *_OPTIONS, *_FIXED, *_READ_ELSEWHERE, *_WITHOUT_EFFECT}
+_KNOWN = {*_SAME_NAMES, *_DROPOUT, *_OPTIONS, *_FIXED, *_READ_ELSEWHERE, *_WITHOUT_EFFECT}
 
 
 def refuse(what: str, advice: str = "") -> NoReturn:
@@ -71,7 +69,7 @@ def refuse(what: str, advice: str = "") -> NoReturn:
 
 
 def read_params(params: Any) -> dict[str, Any]:
-    """From a mapping or a list of pairs, under one name each, checked, and with any `eval_metric` as a list."""
+    """Check a mapping or a list of pairs, and return a dict with one name for each, and `eval_metric` as a list."""
     pairs = [pair for pair in (params.items() if isinstance(params, Mapping) else params or ()) if pair[1] is not None]
     spellings = {spelling for spelling, _ in pairs}
     read: dict[str, Any] = {}
@@ -93,7 +91,7 @@ def read_params(params: Any) -> dict[str, Any]:
 
 
 def _parse(name: str, value: Any) -> Any:
-    """XGBoost takes numbers, flags and lists as text too. The result shares nothing with the caller."""
+    """Return a copy of the value. As in XGBoost, a number, a flag or a list may be given as text."""
     if not isinstance(value, str):
         return copy.deepcopy(value)
     text = value.strip()
@@ -107,13 +105,27 @@ def _parse(name: str, value: Any) -> Any:
         raise ValueError(f"{name} is {value!r}, which is neither a number nor a list of numbers.") from None
 
 
-def translate(params: dict[str, Any], objective: str, total_weight: float) -> dict[str, Any]:
-    """From what `read_params` gave. The objective, its start, the metrics and the rounds are left to the caller."""
-    is_linear = params.get("booster") == "gblinear"
+def fill_required(params: dict[str, Any]) -> dict[str, Any]:
+    """Return the parameters, with defaults for the two that every trained `Booster` has."""
+    return {"eval_metric": []} | params | {"objective": params.get("objective", "reg:squarederror")}
+
+
+def read_device(params: dict[str, Any]) -> Any:
+    """Return gpuboost's `device` for XGBoost's parameters."""
+    device = params.get("device", "auto")
+    return "cuda" if device == "gpu" or params.get("tree_method") == "gpu_hist" else device
+
+
+def read_n_jobs(params: dict[str, Any]) -> int | None:
+    """Return gpuboost's `n_jobs` for XGBoost's parameters, in which 0 or less means all cores."""
+    return n_jobs if (n_jobs := params.get("n_jobs", 0)) > 0 else None
+
+
+def translate(params: dict[str, Any], total_weight: float) -> dict[str, Any]:
+    """Return a gpuboost estimator's parameters, except for the objective, its start, the metrics and the rounds."""
+    objective, is_linear = params["objective"], params.get("booster") == "gblinear"
     defaults = _LINEAR_DEFAULTS if is_linear else _DEFAULTS | _PLAIN
-    ours: dict[str, Any] = defaults | {
-        name: params[name] for name in (*_DEFAULTS, *_SAME_NAMES, *_DROPOUT) if name in params
-    }
+    ours: dict[str, Any] = defaults | {name: params[name] for name in (*_SAME_NAMES, *_DROPOUT) if name in params}
     ours |= {name: params[name] for name, owner in _OPTIONS.items() if name in params and owner == objective}
     if np.shape(ours.get("expectile_alpha", 0)) == (1,):
         [ours["expectile_alpha"]] = ours["expectile_alpha"]
@@ -124,12 +136,8 @@ def translate(params: dict[str, Any], objective: str, total_weight: float) -> di
         ours |= {name: ours[name] * total_weight for name in ("reg_lambda", "reg_alpha")} | {"max_delta_step": 0.0}
     else:
         ours.setdefault("multi_strategy", "one_output_per_tree")
-    if objective != "survival:cox":  # whose formulas are gpuboost's own, and need its own limit
+    if objective != "survival:cox":  # Cox's formulas are gpuboost's own, and need gpuboost's default limit
         ours.setdefault("max_delta_step", find_step_limit(objective, params))
-    if ours.get("device") == "gpu" or params.get("tree_method") == "gpu_hist":
-        ours["device"] = "cuda"
-    if ours.get("n_jobs", 1) <= 0:
-        ours["n_jobs"] = None
-    if isinstance(seed := ours.get("random_state"), Integral):  # XGBoost takes a negative one too
+    if isinstance(seed := ours.get("random_state"), Integral):  # XGBoost takes a negative seed too
         ours["random_state"] = int(seed) % 2**63
-    return ours
+    return ours | {"device": read_device(params), "n_jobs": read_n_jobs(params)}

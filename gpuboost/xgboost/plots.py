@@ -28,7 +28,7 @@ def plot_importance(
     values_format: str = "{v}",
     **kwargs: Any,
 ) -> Any:
-    """Draw `get_score` of a `Booster` or an estimator, or a dict of scores, as XGBoost does. Returns the axes."""
+    """Draw `get_score` of a `Booster` or an estimator, or a dict of scores, as XGBoost does. Return the axes."""
     scores = booster if isinstance(booster, dict) else Booster(model_file=booster).get_score(fmap, importance_type)
     if not scores:
         raise ValueError("There are no importances to plot, as no tree has a split.")
@@ -45,7 +45,7 @@ def plot_importance(
 
 
 def plot_tree(booster: Any, *, num_trees: int | None = None, tree_idx: int = 0, ax: Any = None, **others: Any) -> Any:
-    """Draw a tree as `gpuboost.plot_tree` does, which needs no Graphviz. Returns the axes."""
+    """Draw a tree as `gpuboost.plot_tree` does, which needs no Graphviz. Return the axes."""
     for name in others:
         refuse(f"{name} in plot_tree")
     model = Booster(model_file=booster)._require_model()

@@ -21,7 +21,7 @@ from gpuboost.xgboost.parameters import refuse
 
 _MARK = "gpuboost model "
 _ENCLOSED = re.compile(_MARK.encode() + rb"([0-9a-f]{8}) ([A-Za-z0-9+/=]+);")
-# Objectives whose predictions differ from those of the link that the export names, each with its base_score's link.
+# The export would name another objective for these, which predicts otherwise. Each has the link of its base_score.
 _RENAMED = {"multi:softmax": "identity", "binary:logitraw": "identity", "survival:cox": "exp"}
 _LEAST_PROBABILITY = 1e-6  # XGBoost's bound on a base_score
 
@@ -43,12 +43,12 @@ def write(model: Any, state: dict[str, Any], raw_format: str) -> bytes:
 
 
 def _make_document(model: Any, state: dict[str, Any]) -> dict[str, Any]:
-    """The start is the `base_score`, which a `base_margin` replaces and every `iteration_range` includes."""
+    """Return XGBoost's document. The start goes into `base_score`, not a tree, so that a `base_margin` replaces it."""
     ensemble, objective = model._ensemble, state["params"]["objective"]
     base_scores, as_read = _write_start(ensemble.forest.base_scores, _RENAMED.get(objective, ensemble.link))
     document = make_document(ensemble, model._fitted.cuts, ensemble.forest.base_scores - as_read, Options())
     learner, texts = document["learner"], list(map(str, base_scores))
-    # XGBoost reads a list from 3.1 on.
+    # Only XGBoost 3.1 and later can read a list here.
     learner["learner_model_param"]["base_score"] = texts[0] if len({*texts}) == 1 else f"[{','.join(texts)}]"
     if objective in _RENAMED:
         learner["objective"]["name"] = objective
@@ -57,7 +57,7 @@ def _make_document(model: Any, state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _write_start(scores: np.ndarray, link: str) -> tuple[np.ndarray, np.ndarray]:
-    """As float32 predictions, and the raw scores that XGBoost computes from those."""
+    """Return the start as float32 predictions, and the raw scores that XGBoost will compute from those."""
     with np.errstate(all="ignore"):
         if link in ("logistic", "sigmoid"):
             written = np.clip(1 / (1 + np.exp(-scores)), _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY).astype(np.float32)
@@ -67,7 +67,7 @@ def _write_start(scores: np.ndarray, link: str) -> tuple[np.ndarray, np.ndarray]
 
 
 def read(content: bytes | bytearray) -> tuple[Any, dict[str, Any]]:
-    """The estimator, and the `Booster`'s own state."""
+    """Return the gpuboost estimator that the file holds, and the `Booster`'s own state."""
     found = _ENCLOSED.search(content)
     if found is None or found[1] != _check_rest(content, found):
         refuse("loading a model that its own save_model did not write, or that was changed since", "Train it again.")
@@ -82,7 +82,7 @@ def _check_rest(content: bytes | bytearray, found: re.Match[bytes]) -> bytes:
 
 
 def _write_binary(value: Any) -> bytes:
-    """As Universal Binary JSON."""
+    """Return the value as Universal Binary JSON."""
     if isinstance(value, dict):
         return b"{" + b"".join(_write_binary(key)[1:] + _write_binary(each) for key, each in value.items()) + b"}"
     if isinstance(value, list):

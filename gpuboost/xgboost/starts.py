@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from gpuboost.data.elementwise import log_each
-from gpuboost.data.labels import Labels
+from gpuboost.data.labels import Labels, check_margin_width, read_margins
 from gpuboost.objectives.base import Objective
 from gpuboost.xgboost.losses import ON_HOST
+from gpuboost.xgboost.matrix import DMatrix
 
 _EPSILON = 1e-6  # XGBoost's least probability, and its least sum of hessians
 _UNESTIMATED = 0.5  # the base_score for a custom objective
@@ -35,8 +36,18 @@ def read_base_score(base_score: Any, name: str, n_scores: int) -> np.ndarray:
     return values
 
 
+def find_untrained_scores(params: dict[str, Any], table: DMatrix) -> np.ndarray:
+    """Return the table's raw scores before any round, as [row][score]. Nothing is estimated, as for a custom loss."""
+    n_scores = params.get("num_class") or 1
+    if (margins := read_margins(table.base_margin, table.num_row())) is not None:
+        check_margin_width(margins, n_scores)
+        return margins
+    start = read_base_score(params.get("base_score", _UNESTIMATED), params["objective"], n_scores)
+    return np.tile(start, (table.num_row(), 1))
+
+
 def estimate_start(objective: Objective, labels: Labels, params: dict[str, Any]) -> np.ndarray:
-    """Return XGBoost's start. `objective` has gpuboost's own, which is the constant of least loss, with no margins."""
+    """Return the start that XGBoost estimates. `objective` has gpuboost's start, the constant of least loss."""
     name = params["objective"]
     if objective.function is not None:
         return read_base_score(_UNESTIMATED, name, objective.n_scores)
@@ -73,12 +84,12 @@ def _start_expectile(labels: Labels, alpha: float, best: float) -> float:
 
 
 def _start_pseudo_huber(labels: Labels, slope: float, best: float) -> float:
-    """The step from 0 can overshoot every label by far, and the trees then never find their way back."""
+    """Return one Newton step from 0, unless it lands outside the labels' range, from where the trees learn nothing."""
     start = _take_newton_step(labels, *ON_HOST["pseudo_huber"](-labels.values, slope, labels))
     return start if labels.values.min() <= start <= labels.values.max() else best
 
 
-# These take one Newton step. Each is given a column of labels, the loss's parameter, and the constant of least loss.
+# These starts take one Newton step. Each gets a column of labels, the loss's parameter and the constant of least loss.
 _STEPPED = {
     "reg:absoluteerror": _start_absolute_error,
     "reg:expectileerror": _start_expectile,

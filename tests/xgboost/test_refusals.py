@@ -1,4 +1,4 @@
-"""What `gpuboost.xgboost` cannot honour, it names."""
+"""Anything that `gpuboost.xgboost` does not support raises an error that names it."""
 
 import subprocess
 import sys
@@ -12,6 +12,7 @@ import gpuboost.xgboost as xgb
 X = np.arange(120.0).reshape(60, 2) % 7
 Y = np.arange(60) % 2
 TABLE = xgb.DMatrix(X, Y)
+NAMED = xgb.DMatrix(X, Y, feature_names=["a", "b"])
 
 
 @pytest.mark.parametrize(
@@ -39,6 +40,15 @@ TABLE = xgb.DMatrix(X, Y)
         (lambda: xgb.train({"objective": "multi:softmax", "num_class": 2}, xgb.DMatrix(X, Y + 1)), "0 to 1"),
         (lambda: xgb.train({}, xgb.DMatrix(X, Y, weight=[1, 2])), "2 weights for 60 rows"),
         (lambda: xgb.train({}, TABLE).predict(xgb.DMatrix(X, base_margin=X)), "base_margin has 2 columns"),
+        (lambda: xgb.train({}, TABLE, 10**12), "MAX_ESTIMATORS"),
+        (lambda: xgb.Booster().update(xgb.DMatrix(X), 0), "a label for each"),
+        (lambda: xgb.Booster({}, [NAMED]).update(xgb.DMatrix(X, Y, feature_names="ba"), 0), "feature_names mismatch"),
+        (lambda: xgb.Booster().boost(TABLE, 0, grad=Y), "both grad and hess"),
+        (lambda: xgb.Booster().eval(TABLE), "has no trees"),
+        (lambda: xgb.train({}, TABLE).eval(xgb.DMatrix(X, X)), "label has 2 column"),
+        (lambda: xgb.train({"booster": "dart"}, TABLE).predict(TABLE, training=True), "training=True"),
+        (lambda: xgb.callback.TrainingCheckPoint("folder", interval=0), "interval must be"),
+        (lambda: xgb.cv({}, TABLE, callbacks=[xgb.callback.EarlyStopping(rounds=1, save_best=True)]), "save_best"),
         (lambda: xgb.DMatrix("train.libsvm"), "from a file"),
         (lambda: xgb.DMatrix(pd.DataFrame({"town": ["Ayr"]}, dtype="category"), enable_categorical=False), "'town'"),
     ],
@@ -49,7 +59,7 @@ def test_an_argument_is_refused_by_name(call, message):
 
 
 def test_a_missing_name_says_so():
-    for owner, name in [(xgb, "XGBRFClassifier"), (xgb.callback, "LearningRateScheduler"), (xgb.Booster(), "update")]:
+    for owner, name in [(xgb, "XGBRFClassifier"), (xgb.callback, "CallbackContainer"), (xgb.Booster(), "get_dump")]:
         with pytest.raises(AttributeError, match=f"does not support .*{name}"):
             getattr(owner, name)
 
