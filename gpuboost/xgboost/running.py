@@ -92,7 +92,8 @@ class Run:
         history = self.stepper.step()
         self._custom.job = None
         scores = self.stepper.read_scores() if job.custom_metric else []
-        their_name, last = self._params["objective"], {}
+        their_name = self._params["objective"]
+        last: dict[tuple[str, str], float] = {}
         for index, ((table, title), by_metric) in enumerate(zip(job.evals, history.values(), strict=True)):
             own = [(name, values[-1]) for name, values in zip(self._metric_names, by_metric.values(), strict=False)]
             if job.custom_metric:
