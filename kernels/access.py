@@ -1,4 +1,4 @@
-"""Ways to reach memory that numba has no words for: 16 bytes at once, and 64-bit sums in shared memory."""
+"""Memory accesses that numba cannot express: 16 bytes at once, and 64-bit sums in shared memory."""
 
 from typing import Any
 
@@ -13,14 +13,14 @@ from kernels.toolchain import device
 
 
 def _vector_at(context: Any, builder: Any, pointer: Any, element: Any, length: int) -> tuple[Any, int]:
-    """The same address as a pointer to a vector, and the alignment that the vector needs."""
+    """Return the same address as a pointer to a vector, and the alignment that the vector needs."""
     vector = ir.VectorType(context.get_value_type(element), length)
     return builder.bitcast(pointer, vector.as_pointer()), length * element.bitwidth // 8
 
 
 @intrinsic(prefer_literal=True)
 def load_vector(typing_context: Any, pointer: Any, length: Any) -> Any:
-    """A tuple of 2 or 4 neighbouring elements, in one instruction. The address is a multiple of their total size."""
+    """Load 2 or 4 neighbouring elements as a tuple, in one instruction. The address must be aligned to their size."""
     result = types.UniTuple(pointer.dtype, length.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -34,7 +34,7 @@ def load_vector(typing_context: Any, pointer: Any, length: Any) -> Any:
 
 @intrinsic
 def store_vector(typing_context: Any, pointer: Any, elements: Any) -> Any:
-    """The reverse of `load_vector`."""
+    """Store a tuple in neighbouring elements, as the reverse of `load_vector`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address, alignment = _vector_at(context, builder, values[0], pointer.dtype, elements.count)
@@ -49,7 +49,7 @@ def store_vector(typing_context: Any, pointer: Any, elements: Any) -> Any:
 
 @intrinsic
 def is_shared(typing_context: Any, pointer: Any) -> Any:
-    """Whether it points into shared memory. Once all is inlined NVVM knows, and keeps only one branch."""
+    """Whether the pointer is into shared memory. After inlining NVVM knows the answer, and keeps only one branch."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kind = ir.FunctionType(ir.IntType(1), [cgutils.voidptr_t])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 ARCHITECTURES = ("sm_75", "sm_80", "sm_90", "sm_120")
 
-# These run for every tree. A ceiling on each one's registers decides how many blocks share a multiprocessor.
+# These kernels run for every tree. Each has a ceiling on its registers, which decides how many blocks fit together.
 HOT_KERNELS = {
     "add_leaves",
     "advance_one_output",

@@ -11,7 +11,7 @@ from kernels.toolchain import kernel
 
 @kernel()
 def find_ranked_keys(watched: Watched, curve: Curve, keys: Int64s) -> None:
-    """The values stay in the room for losses."""
+    """Write each row's sorting key, and keep its ranked value in `watched.losses`."""
     row = thread_in_grid()
     while row < watched.columns.n_rows:
         value = watched.losses[row] = ranked_value(watched, curve.label, row)
@@ -21,11 +21,11 @@ def find_ranked_keys(watched: Watched, curve: Curve, keys: Int64s) -> None:
 
 @kernel()
 def weigh_ranked_runs(watched: Watched, curve: Curve, sorted_values: Float64s, weights: Int64s) -> None:
-    """`weights` are [positive, negative][place]. Each row adds its own at the first place of its value."""
+    """Add each row's weight at the first sorted place of its value. `weights` is [positive, negative][place]."""
     n_rows = watched.columns.n_rows
     row = thread_in_grid()
     while row < n_rows:
-        place = count_below(sorted_values, n_rows - 1, watched.losses[row])  # in range, even after a NaN
+        place = count_below(sorted_values, n_rows - 1, watched.losses[row])  # stays in range even for a NaN
         side = 0 if watched.targets[row] == curve.label else 1
         atomic_add(weights, side * n_rows + place, ranked_weight(watched, row))
         row = next_in_grid(row)
@@ -33,7 +33,7 @@ def weigh_ranked_runs(watched: Watched, curve: Curve, sorted_values: Float64s, w
 
 @kernel(max_threads=1024)
 def accumulate_ranked_weights(weights: Int64s, n_rows: int) -> None:
-    """A block for each side."""
+    """Replace the weights by their running totals. One block takes the positive rows, and another the negative."""
     accumulate(advance(weights, block_in_grid() * n_rows), n_rows)
 
 

@@ -36,12 +36,12 @@ from kernels.threads import (
 from kernels.toolchain import device, kernel
 
 _NAN_KEY = -1  # the largest uint64, which turns back into a NaN
-_INFINITY_KEY = 0x7FF << 52  # among signed keys, only those of NaN are larger in size
+_INFINITY_KEY = 0x7FF << 52  # among signed keys, only those of NaN have a larger magnitude
 
 
 @kernel()
 def gather_keys(matrix: Matrix, features: Int64s, n_features: int, keys: Int64s) -> None:
-    """Keys that sort, as uint64, in the order of the values, with NaN last."""
+    """Write keys that, compared as uint64, sort in the order of the values with NaN last."""
     row = thread_in_grid()
     while row < matrix.n_rows:
         for position in range(n_features):
@@ -52,7 +52,7 @@ def gather_keys(matrix: Matrix, features: Int64s, n_features: int, keys: Int64s)
 
 @kernel()
 def keys_to_values(keys: Int64s, count: int) -> None:
-    """In place: afterwards the memory holds float64."""
+    """Turn keys back into values in place, so that the memory then holds float64."""
     index = thread_in_grid()
     while index < count:
         keys[index] = bits_of(value_of_key(keys[index]))
@@ -77,7 +77,7 @@ def weigh_runs(
 
 @kernel()
 def cut_columns(columns: SortedColumn, max_bins: int, results: Float64s) -> None:
-    """A block takes a column. Its result: the number of bins, whether they are exact, edges, top values."""
+    """Cut one column in each block. A result holds the number of bins, whether they are exact, edges and top values."""
     start = block_in_grid() * columns.n_values
     result = advance(results, block_in_grid() * (2 + 2 * max_bins))
     weights = advance(columns.weight_through, start)
@@ -101,14 +101,14 @@ def _write_bin(columns: Bytes, has_wide_bins: int, index: int, bin_index: int) -
 
 @device
 def _signed_key(value: float) -> int:
-    """An integer that compares as the value does, with 0 for both zeros. Most cards compare float64 slowly."""
+    """Return an integer that compares as the value does, with 0 for both zeros. Most cards compare float64 slowly."""
     bits = bits_of(value)
     return SIGN_BIT - bits if bits < 0 else bits
 
 
 @device
 def _raise_flags(flags: int, first_feature: int, has_strays: Int32s, has_gaps: Int32s) -> None:
-    """Join the flags of a block's threads, so that the block stores each only once."""
+    """Combine the flags of a block's threads and store them, so that the block stores each flag only once."""
     for step in range(5):
         flags |= cuda.shfl_xor_sync(ALL_LANES, flags, 1 << step)
     thread, warp_flags = thread_in_block(), shared_memory(np.int64)
@@ -137,14 +137,14 @@ def bin_rows(
     has_strays: Int32s,
     has_gaps: Int32s,
 ) -> None:
-    """The cuts are a `CutTable` with signed keys for its floats. A block needs PREFIX_SHARED_BYTES.
+    """Write each value's bin. The cuts are a `CutTable` with signed keys for floats. It needs PREFIX_SHARED_BYTES.
 
-    A block keeps to one group of features, and a thread takes them in one row at a time. So a thread's reads share
-    cache lines, and a warp's writes are neighbours.
+    A block keeps to one share of the features, and a thread bins that share one row at a time. So a thread's reads fall
+    in the same cache lines, and a warp's writes are neighbours.
     """
     group, block = divide(block_in_grid(), blocks_per_group)
     first_feature = group * FEATURES_PER_THREAD
-    flags = int64(0)  # a bit for each of the group's features that has a gap, and then for each that has a stray
+    flags = int64(0)  # a bit for each of the share's features that has a NaN, then for each with a stray value
     row = block * THREADS + thread_in_block()
     while row < matrix.n_rows:
         for feature in range(first_feature, min(first_feature + FEATURES_PER_THREAD, n_features)):

@@ -16,7 +16,7 @@ def import_stages() -> None:
 
 
 def describe_kernels(is_complete: bool = True) -> str:
-    """After a build of only some kernels the manifest has no hash, so that the tests ask for a full one."""
+    """Return the manifest. After a partial build it has no hash, so that the tests ask for a full build."""
     kernels = sorted(toolchain.KERNELS.items())
     manifest = {
         "source_hash": hash_sources() if is_complete else None,
@@ -27,7 +27,7 @@ def describe_kernels(is_complete: bool = True) -> str:
 
 
 def build(names: Sequence[str] = ()) -> dict[str, str]:
-    """The text of each file, for the named kernels or else for all."""
+    """Compile the named kernels, or else all of them, and return the text of each file."""
     import_stages()
     files = {
         f"{name}.ptx": toolchain.compile_kernel(toolchain.KERNELS[name]) for name in names or sorted(toolchain.KERNELS)

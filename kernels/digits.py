@@ -1,7 +1,8 @@
-"""A row's steps as 16-bit digits. Each is summed in an int32 plane in shared memory, where wider atomics are slow.
+"""Splitting a row's derivatives into 16-bit digits, as shared memory has fast atomics only for 32 bits.
 
-A coarse tree has two planes, its hessian and its gradient. A fine tree has five: two digits of hessian and three of
-gradient. A plane of row counts may follow. Only plane 1 can be negative, and only plane 0 exceed 31 bits.
+Each digit is summed in its own plane of int32 cells. A coarse tree has two planes, for its hessian and its gradient. A
+fine tree has five: two digits of hessian and three of gradient. A plane of row counts may follow. Only plane 1 can be
+negative, and only plane 0 can exceed 31 bits.
 """
 
 from gpuboost.formulas.layouts.records import GRADIENT, HESSIAN, N_CHANNELS, WEIGHT
@@ -9,7 +10,7 @@ from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.pointers import int64
 from kernels.toolchain import device
 
-_DIGIT_BITS = 15  # of a fine value, so that a digit is the same whether read as signed or not
+_DIGIT_BITS = 15  # the bits in a fine value's digit, so that it reads the same signed or unsigned
 _N_FINE_PLANES, _N_COARSE_PLANES = 5, 2
 
 
@@ -20,7 +21,7 @@ def count_planes(work: Workspace, is_fine: int) -> int:
 
 @device
 def plane_meaning(is_fine: int, plane: int) -> tuple[int, int]:
-    """The channel of a histogram that a plane adds to, and the place of its digit."""
+    """Return the histogram's channel that a plane adds to, and how far its digit is shifted."""
     if plane == (_N_FINE_PLANES if is_fine else _N_COARSE_PLANES):
         return WEIGHT, 0
     if plane == 1:
@@ -43,5 +44,5 @@ def digit_of(is_fine: int, plane: int, gradient: int, hessian: int) -> int:
 
 @device
 def widen_total(plane: int, total: int) -> int:
-    """A cell's int32 as an int64."""
+    """Convert a cell's int32 to an int64. Plane 0 is unsigned."""
     return int64(total) if plane else int64(total) & 0xFFFFFFFF

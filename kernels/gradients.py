@@ -28,7 +28,7 @@ from kernels.walked_leaves import mark_skipped
 
 
 class Spread(NamedTuple):
-    """A SPREAD record over one thread's rows."""
+    """The fields of a SPREAD record, over one thread's rows."""
 
     top_gradient: int
     top_hessian: int
@@ -75,7 +75,7 @@ def _include(spread: Spread, gradient: np.float32, hessian: np.float32) -> Sprea
 
 @device
 def _report(work: Workspace, output: int, own: Spread) -> None:
-    """One thread of a block speaks for all, as the whole grid adds to one record."""
+    """Add the block's spread to the output's record. Only one thread writes, as the whole grid adds to that record."""
     top_gradient, top_hessian = block_max(own.top_gradient), block_max(own.top_hessian)
     exponent_sum, n_nonzero = block_sum(own.exponent_sum), block_sum(own.n_nonzero)
     if thread_in_block() == 0:
@@ -88,7 +88,7 @@ def _report(work: Workspace, output: int, own: Spread) -> None:
 
 @device
 def _measure_spread(work: Workspace, output: int) -> None:
-    """Over the rows that this thread has just written."""
+    """Measure the derivatives that this thread has just written, and report them."""
     spread = Spread(int64(0), int64(0), int64(0), int64(0))
     row = thread_in_grid()
     while row < work.sizes.n_rows:
@@ -126,7 +126,7 @@ def _fill_output(work: Workspace, output: int) -> None:
 
 @device
 def fill_derivatives(work: Workspace) -> None:
-    """Softmax has a loop of its own, as one for all losses would spill registers."""
+    """Write the derivatives of a built-in loss. Softmax has its own loop, as a single loop would spill registers."""
     loss = work.loss
     if loss.code == SOFTMAX:
         row = thread_in_grid()
@@ -147,7 +147,7 @@ def compute_derivatives(work: Workspace, scratch: Scratch) -> None:
 
 @device
 def _leaf_values(work: Workspace, tree: int, row: int) -> Float64s:
-    """Of the row's leaf in a tree of the last batch, one for each component."""
+    """Return a pointer to the values of the row's leaf in a tree of the last batch, one for each component."""
     leaf = int64(work.leaf_of_row[tree * work.sizes.n_rows + row])
     width = work.sizes.leaf_width
     if leaf == NONE:
@@ -171,7 +171,7 @@ def add_leaves(work: Workspace, scratch: Scratch) -> None:
 
 @kernel(max_registers=48)
 def advance_one_output(work: Workspace, scratch: Scratch) -> None:
-    """`add_leaves` and `compute_derivatives` in one pass, for a built-in loss with one score a row."""
+    """Do `add_leaves` and `compute_derivatives` in one pass, for a built-in loss with one score a row."""
     loss = work.loss
     has_tree = at(work.progress, 0).n_trees > 0
     pair = cuda.local.array(2, np.float32)

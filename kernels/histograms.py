@@ -38,10 +38,10 @@ _N_STEPS = WARP // _ROWS_PER_STEP
 def _add_rows(
     work: Workspace, scratch: Scratch, stretch: Stretch, tile: int, first_plane: int, has_third: bool
 ) -> None:
-    """A warp takes 32 rows at a time. It asks for all their bins before it adds any, to hide the wait.
+    """Add a stretch's rows to the planes. A warp takes 32 rows, and loads all their bins first to hide the wait.
 
-    Nothing is skipped, as a test would cost more than it saves: lanes past the end add zeros for row 0, and the
-    cells of features past the last are never read.
+    Nothing is skipped, as a test would cost more than it saves. Lanes past the end add zeros for row 0, and the cells
+    of features past the last are never read.
     """
     lane = precomputed(np.int32(thread_in_block())) & (WARP - 1)
     is_fine = at(work.trees, stretch.tree).is_fine
@@ -85,11 +85,12 @@ def _add_rows(
 def _flush(
     work: Workspace, scratch: Scratch, stretch: Stretch, tile: int, plane: int, cells: Int32s, owns: bool
 ) -> None:
-    """Four neighbouring threads take four neighbouring bins, which fills a sector of global memory.
+    """Move one plane into the pool, and clear it.
 
-    A block that `owns` the sums overwrites them with the first plane of each channel.
+    Four neighbouring threads take four neighbouring bins, which fills a sector of global memory. A block that `owns`
+    the sums overwrites them with the first plane of each channel.
     """
-    thread = narrow(thread_in_block())  # keeps what follows out of the row loop's registers
+    thread = narrow(thread_in_block())  # stops the compiler holding what follows in registers during the row loop
     column = (thread >> 2) & (TILE_WIDTH - 1)
     if tile * TILE_WIDTH + column >= work.choice.n_tree_features:
         return
@@ -114,7 +115,7 @@ def _flush(
 
 @device
 def _build(work: Workspace, scratch: Scratch, has_third: bool, width: int) -> None:
-    """The block's size is a multiple of 128."""
+    """Build the histograms of this block's part. The block's size must be a multiple of 128."""
     n_shared_planes = 3 if has_third else 2
     cursor = scratch.part_starts[block_in_grid()]
     if cursor < scratch.part_starts[block_in_grid() + 1]:
@@ -138,13 +139,13 @@ def _build(work: Workspace, scratch: Scratch, has_third: bool, width: int) -> No
 
 @kernel(max_threads=1024, max_registers=64)
 def histograms(work: Workspace, scratch: Scratch) -> None:
-    """Two planes a pass, which is all that a coarse tree needs unless it counts rows."""
+    """Build histograms with two planes a pass. A coarse tree needs only one pass, unless it counts rows."""
     _build(work, scratch, False, 1)
 
 
 @kernel(max_threads=1024, max_registers=64)
 def three_plane_histograms(work: Workspace, scratch: Scratch) -> None:
-    """Only for tiles that lie as [tile][row][feature], as it has no register left for a stride."""
+    """Build histograms with three planes a pass. With no register for strides, it needs [tile][row][feature]."""
     _build(work, scratch, True, 1)
 
 

@@ -1,6 +1,6 @@
-"""Searching a level's nodes under an impurity. The search is in `formulas/`, and each block is a thread group.
+"""Searching a level's nodes under an impurity. The search is in `formulas/cart/`, and each block is a team.
 
-Most kernels here are launched twice: with whole blocks for the listed large nodes, and with a warp to a block for the
+Most kernels here are launched twice: with full blocks for the listed large nodes, and with blocks of one warp for the
 others. Before that, many blocks sum the very largest nodes into the pool, as [node][drawn feature][bin][channel].
 """
 
@@ -45,7 +45,7 @@ from kernels.toolchain import device, kernel
 
 @device
 def _count_cells(search: ImpuritySearch) -> int:
-    """Of one feature in the pool."""
+    """Return the number of cells that one feature has in the pool."""
     return search.max_bins * search.targets.n_channels
 
 
@@ -73,7 +73,7 @@ def _flush_cells(cells: Int64s, pooled: Int64s, n_cells: int) -> None:
 
 @kernel(max_registers=64)
 def sum_spread_nodes(work: Batch, search: ImpuritySearch, has_shared_cells: int) -> None:
-    """A block takes one drawn feature of one part of a node. It sums in shared memory first, if the cells fit there."""
+    """Sum the largest nodes into the pool. A block takes one feature of one part, in shared memory if that fits."""
     if block_in_grid() >= count_parts(work.spread) * search.n_drawn_features:
         return
     if has_shared_cells:
@@ -95,7 +95,7 @@ def sum_spread_nodes(work: Batch, search: ImpuritySearch, has_shared_cells: int)
 
 @device
 def _count_groups(work: Batch, search: ImpuritySearch, are_large: int) -> int:
-    """Into how many groups each node's features are dealt: as many as the candidates have room for."""
+    """Return into how many shares each node's features are dealt: as many as the array of candidates has room for."""
     n_fitting = divide(work.n_candidates, max(count_positions(work, are_large), 1))[0]
     return max(min(search.n_drawn_features, n_fitting), 1)
 
@@ -114,7 +114,7 @@ def _keep_detail(work: Batch, search: ImpuritySearch, node: Record, split: Recor
 
 @device
 def _take_split(work: Batch, search: ImpuritySearch, index: int, split: Record) -> None:
-    """One thread opens the node's children, unless the split is not worth it."""
+    """Split the node and open its children, unless the split gains too little. One thread calls this."""
     node = at(work.nodes, index)
     if not is_worth_taking(search, node, split):
         return
@@ -136,9 +136,9 @@ def _take_split(work: Batch, search: ImpuritySearch, index: int, split: Record) 
 def _search_nodes(
     work: Batch, search: ImpuritySearch, room: NodeHistogram, are_large: int, turn: int, n_turns: int
 ) -> None:
-    """A block takes a group of a node's features. If that is all of them, it also takes the split.
+    """Search the level's nodes. A block takes a share of a node's features, and splits the node if that is all.
 
-    A long search is cut into several launches, which take a grid's worth of tasks in turn.
+    A long search is cut into `n_turns` launches, which take a grid's worth of tasks in turn.
     """
     task = narrow(turn * n_blocks() + block_in_grid())
     while task < count_positions(work, are_large) * _count_groups(work, search, are_large):
@@ -153,9 +153,7 @@ def _search_nodes(
             best = at(work.candidates, narrow(task if n_groups > 1 else block_in_grid()))
             search_node(work, search, search.targets, room, rows_of(work, index), at(work.nodes, index), share, best)
             if thread_in_block() == 0 and _count_groups(work, search, are_large) == 1:
-                index = find_node(
-                    work, are_large, narrow(task)
-                )  # again, so that no register holds it through the search
+                index = find_node(work, are_large, narrow(task))  # found again to free a register during the search
                 _take_split(work, search, index, at(work.candidates, narrow(block_in_grid())))
         task = narrow(task + n_turns * n_blocks())
 
@@ -167,7 +165,7 @@ def search_nodes(work: Batch, search: ImpuritySearch, are_large: int, turn: int,
 
 @kernel(max_threads=MAX_GROUP_THREADS, max_registers=128)
 def search_nodes_in_shared_memory(work: Batch, search: ImpuritySearch, are_large: int, turn: int, n_turns: int) -> None:
-    """The same, where a thread group's histogram fits there after its GROUP_SHARED_BYTES."""
+    """Do what `search_nodes` does, with the team's room in shared memory after its TEAM_SHARED_BYTES."""
     if turn * n_blocks() + block_in_grid() >= count_positions(work, are_large) * _count_groups(work, search, are_large):
         return
     clear_shared_words((GROUP_SHARED_BYTES + 8 * search.room_size) >> 2)
@@ -184,7 +182,7 @@ def search_nodes_in_shared_memory(work: Batch, search: ImpuritySearch, are_large
 
 @kernel()
 def choose_node_splits(work: Batch, search: ImpuritySearch, are_large: int) -> None:
-    """A thread takes a node that was searched in several groups. The pool is also cleared for the next level."""
+    """Split each node that was searched in several shares, with a thread for each, and clear the pool."""
     n_groups = _count_groups(work, search, are_large)
     position = thread_in_grid()
     while n_groups > 1 and position < count_positions(work, are_large):
@@ -200,7 +198,7 @@ def choose_node_splits(work: Batch, search: ImpuritySearch, are_large: int) -> N
 
 @kernel(max_threads=MAX_GROUP_THREADS)
 def find_surrogates(work: Batch, search: ImpuritySearch, are_large: int) -> None:
-    """A block takes a node."""
+    """Find the surrogates of each node that was split, with a block for each node."""
     room = room_of(search, block_in_grid())
     position = block_in_grid()
     while position < count_positions(work, are_large):

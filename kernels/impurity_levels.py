@@ -1,8 +1,8 @@
 """Going down a level of trees that grow by impurity: handing the rows down, and listing the large nodes.
 
 A block takes a part of a node's rows, and reserves room in each child by adding to its `n_rows`. The left child fills
-the node's range in the other buffer from its start, and the right from its end. Which part comes first does not
-matter, as sums are integers. The rows of a node that was not split are labelled with it, and go no further.
+the node's range in the other buffer from its start, and the right child from its end. The order of the parts does not
+matter, as sums are integers. The rows of a node that was not split are labelled with that node, and go no further.
 """
 
 import numpy as np
@@ -47,13 +47,13 @@ def count_parts(listing: Listing) -> int:
 
 @device
 def count_positions(work: Batch, are_large: int) -> int:
-    """The large nodes are found in their list, and the others by going through the whole level."""
+    """Return how many positions to visit: the list's length for large nodes, or the level's width for the others."""
     return count_listed(work.large) if are_large else at(work.level, 0).stop - at(work.level, 0).start
 
 
 @device
 def find_node(work: Batch, are_large: int, position: int) -> int:
-    """NONE in place of a large node among the others."""
+    """Return the node at a position. A pass over the small nodes gets NONE for a large one."""
     if are_large:
         return int64(work.large.nodes[position])
     index = at(work.level, 0).start + position
@@ -73,7 +73,7 @@ def _slice_rows(rows: Rows, first: int, most_rows: int) -> Rows:
 
 @device
 def find_part(work: Batch, listing: Listing, part: int) -> tuple[int, Rows]:
-    """Its node's position in the list, and its rows."""
+    """Return the position in the list of the node that a part belongs to, and the part's rows."""
     position = find_owner(listing.first_parts, count_listed(listing), part)
     first = (part - listing.first_parts[position]) * listing.part_rows
     return position, _slice_rows(rows_of(work, int64(listing.nodes[position])), first, listing.part_rows)
@@ -81,13 +81,13 @@ def find_part(work: Batch, listing: Listing, part: int) -> tuple[int, Rows]:
 
 @device
 def position_at(step: int) -> int:
-    """In a block's part. Each warp takes WARP_ROWS neighbours, in ROWS_PER_THREAD steps."""
+    """Return this thread's row within its block's part. A warp takes WARP_ROWS neighbours in ROWS_PER_THREAD steps."""
     return (thread_in_block() >> 5) * WARP_ROWS + step * WARP + lane_in_warp()
 
 
 @device
 def reserve_rows(node: Record, steps: int) -> int:
-    """Count into a node the rows that have a bit in each thread's `steps`. Returns where this warp's begin."""
+    """Add to the node's rows one for each bit in each thread's `steps`, and return where this warp's rows begin."""
     n_rows = 0
     for step in range(ROWS_PER_THREAD):
         n_rows += count_lanes(ballot((steps >> step) & 1 != 0))
@@ -119,7 +119,7 @@ def _label_rows(work: Batch, index: int, rows: Rows) -> None:
 
 @device
 def _divide_rows(work: Batch, index: int, rows: Rows) -> None:
-    """At most ROWS_PER_THREAD for each thread, which asks for all of them before it uses any."""
+    """Move rows to the node's children. A thread takes up to ROWS_PER_THREAD, and loads all before it uses any."""
     node = at(work.nodes, index)
     entries, bins = cuda.local.array(ROWS_PER_THREAD, np.int64), cuda.local.array(ROWS_PER_THREAD, np.int32)
     n_ahead = np.int32(rows.size - position_at(0))
@@ -159,7 +159,7 @@ def _hand_down(work: Batch, index: int, rows: Rows) -> None:
 
 @kernel(max_registers=80)
 def hand_down_large_nodes(work: Batch) -> None:
-    """A block takes a part."""
+    """Hand down the rows of the large nodes, with a block for each part."""
     part = block_in_grid()
     while part < count_parts(work.large):
         position, rows = find_part(work, work.large, part)
@@ -169,7 +169,7 @@ def hand_down_large_nodes(work: Batch) -> None:
 
 @kernel(max_threads=WARP, max_registers=80)
 def hand_down_small_nodes(work: Batch) -> None:
-    """A block is one warp, and takes all the parts of a node."""
+    """Hand down the rows of the other nodes. A block is one warp, and takes all the rows of a node."""
     position = block_in_grid()
     while position < count_positions(work, 0):
         index = find_node(work, 0, position)
@@ -182,7 +182,7 @@ def hand_down_small_nodes(work: Batch) -> None:
 
 @kernel(max_threads=WARP)
 def close_level(work: Batch) -> None:
-    """One thread makes the children the level."""
+    """Make the children the current level, and empty the lists. One thread does this."""
     if thread_in_grid() == 0:
         level = at(work.level, 0)
         level.start, level.stop = level.stop, level.n_nodes
@@ -191,7 +191,10 @@ def close_level(work: Batch) -> None:
 
 @device
 def _enlist(listing: Listing, index: int, n_rows: int) -> int:
-    """Returns the node's position, or NONE. One atomic gives it a position and parts, so both ascend together."""
+    """List the node if it is large enough, and return its position or NONE.
+
+    One atomic gives it both its position and its parts, so the two ascend together.
+    """
     if n_rows < listing.least_rows:
         return int64(NONE)
     before = atomic_add(listing.sizes, 0, 1 << 32 | divide(n_rows + listing.part_rows - 1, listing.part_rows)[0])
@@ -202,7 +205,7 @@ def _enlist(listing: Listing, index: int, n_rows: int) -> int:
 
 @kernel()
 def open_level(work: Batch) -> None:
-    """A thread takes a node, notes where its rows start, and lists it if it is large."""
+    """Note where each node's rows start, and list the node if it is large. A thread takes a node."""
     index = at(work.level, 0).start + thread_in_grid()
     while index < at(work.level, 0).stop:
         node = at(work.nodes, index)

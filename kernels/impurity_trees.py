@@ -1,4 +1,4 @@
-"""The two ends of growing a batch by impurity: drawing rows into the roots, and preparing grown trees for the host."""
+"""The first and last steps of growing by impurity: drawing rows into the roots, and preparing trees for the host."""
 
 import numpy as np
 from numba import cuda
@@ -29,7 +29,7 @@ from kernels.toolchain import device, kernel
 
 @device
 def _find_drawn_row(running_chances: Int64s, n_rows: int, bits: int) -> int:
-    """The first whose running total is above the same fraction of the last as `bits` is of 2**32."""
+    """Return the first row whose running total of chances exceeds the fraction bits / 2**32 of the whole."""
     point = int64(np.float64(bits) * (np.float64(running_chances[n_rows - 1]) * 2.0**-32))
     low, high = 0, n_rows - 1
     while low < high:
@@ -41,7 +41,7 @@ def _find_drawn_row(running_chances: Int64s, n_rows: int, bits: int) -> int:
 
 @kernel()
 def draw_rows(work: Batch, tree: int, key: int, n_draws: int, has_chances: int, running_chances: Int64s) -> None:
-    """A thread takes a draw, and adds it to its row's count, as `Draws.count_rows` does on the host."""
+    """Count how often a bootstrap draws each row, as `Draws.count_rows` does on the host. A thread takes a draw."""
     n_rows = work.columns.n_rows
     draw = thread_in_grid()
     while draw < n_draws:
@@ -53,7 +53,7 @@ def draw_rows(work: Batch, tree: int, key: int, n_draws: int, has_chances: int, 
 
 @kernel(max_registers=64)
 def fill_drawn_roots(work: Batch) -> None:
-    """A block takes ROWS_PER_THREAD rows of one tree for each thread, and appends the drawn ones to its root."""
+    """Append the drawn rows to their tree's root. Each thread of a block takes ROWS_PER_THREAD rows of one tree."""
     counts = cuda.local.array(ROWS_PER_THREAD, np.int32)
     n_rows = work.columns.n_rows
     part_rows = block_size() * ROWS_PER_THREAD
@@ -79,7 +79,7 @@ def fill_drawn_roots(work: Batch) -> None:
 
 @kernel(max_threads=MAX_THREADS)
 def order_nodes(work: Batch) -> None:
-    """A block takes a tree, level by level and from left to right, and a thread takes a node.
+    """List each tree's nodes level by level, from left to right. A block takes a tree, and a thread takes a node.
 
     Until a node's turn comes, the `detail` of its ordered record holds its number in the batch.
     """
@@ -118,7 +118,7 @@ def order_nodes(work: Batch) -> None:
 
 @device
 def _find_leaf(work: Batch, entry: int) -> Record:
-    """The nodes below a split that was undone belong to the leaf that it became."""
+    """Return a row's leaf. The nodes below a split that was undone belong to the leaf that the split became."""
     node = at(work.nodes, work.leaf_of_row[entry])
     while node.place == NONE:
         node = at(work.nodes, node.parent)
@@ -127,7 +127,7 @@ def _find_leaf(work: Batch, entry: int) -> Record:
 
 @kernel()
 def place_leaves(work: Batch, tree: int) -> None:
-    """A thread takes a row, and replaces its leaf's number in the batch by its place among the ordered nodes."""
+    """Replace each row's leaf by its place among the ordered nodes, or by NONE if the row was not drawn."""
     row = thread_in_grid()
     while row < work.columns.n_rows:
         entry = tree * work.columns.n_rows + row
@@ -137,7 +137,7 @@ def place_leaves(work: Batch, tree: int) -> None:
 
 @kernel()
 def tally_leaves(work: Batch, targets: Targets, tree: int, tallies: Int64s) -> None:
-    """A thread adds a row to its leaf's tally, which is laid out as in `GrownCart`."""
+    """Add each drawn row to its leaf's tally, which is laid out as in `GrownCart`. A thread takes a row."""
     row = thread_in_grid()
     while row < work.columns.n_rows:
         entry = tree * work.columns.n_rows + row

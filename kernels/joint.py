@@ -26,7 +26,7 @@ def add_in_order(values: Float64s, count: int) -> None:
 
 @kernel()
 def query_pass(queries: Queries, scored: Scored, stage: int, first_task: int, max_rows: int, key: int) -> None:
-    """Larger queries are left to the next two kernels."""
+    """Run one query in each block. Queries of over `max_rows` are left to the next two kernels."""
     query = first_task + block_in_grid()
     if queries.starts[query + 1] - queries.starts[query] <= max_rows:
         run_query(queries, scored, stage, query, query, key)
@@ -39,13 +39,13 @@ def spread_large_queries(queries: Queries, scored: Scored, stage: int, window: W
 
 @kernel()
 def walk_large_queries(queries: Queries, scored: Scored, stage: int, window: Window, key: int) -> None:
-    """Its shared memory holds twice ORDERED_VALUES float64s."""
+    """Run a phase that adds in order, with a block for each large query. It needs 2 * ORDERED_VALUES shared floats."""
     walk_window(queries, scored, stage, window, key)
 
 
 @kernel()
 def cox_pass(sets: RiskSets, scored: Scored, stage: int, first_task: int, key: int) -> None:
-    """Its shared memory holds ORDERED_VALUES float64s."""
+    """Run one task of Cox's loss in each block, which needs ORDERED_VALUES float64s of shared memory."""
     run_cox(sets, scored, stage, first_task + block_in_grid())
 
 

@@ -84,7 +84,7 @@ def _sum_chunk(work: Workspace, scratch: Scratch, index: int, chunk: int, has_by
 
 @device
 def _sum_leaves(work: Workspace, scratch: Scratch, has_bytes: bool, has_vectors: bool) -> None:
-    """A block takes a chunk of a leaf's rows, or of a last split's, which is never partitioned."""
+    """Sum the leaves. A block takes a chunk of the rows of a leaf, or of a last split, which is never partitioned."""
     n_nodes = at(work.progress, 0).level_stop
     chunk = block_in_grid()
     if at(work.progress, 0).n_nodes <= scratch.max_walked_nodes:
@@ -102,5 +102,5 @@ def sum_leaves(work: Workspace, scratch: Scratch) -> None:
 
 @kernel(max_threads=512, max_registers=128)
 def sum_any_leaves(work: Workspace, scratch: Scratch) -> None:
-    """Also with wide or sparse bins, or vectors."""
+    """Do what `sum_leaves` does, but also for wide or sparse bins and for vector leaves."""
     _sum_leaves(work, scratch, False, work.sizes.leaf_width > 1)

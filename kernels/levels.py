@@ -1,6 +1,6 @@
-"""Kernels that open a level and list its work, so that Python need not look.
+"""Kernels that open a level and list its work, so that Python need not wait to look at it.
 
-One block does so for a narrow level. For a wide one, each phase but the last is a launch of many blocks.
+One block does all of this for a narrow level. For a wide level, each phase but the last is a launch of many blocks.
 """
 
 from numba import cuda
@@ -27,7 +27,7 @@ from kernels.toolchain import device, kernel
 
 @device
 def find_owner(offsets: Int64s, count: int, item: int) -> int:
-    """The i for which offsets[i] <= item < offsets[i + 1]."""
+    """Return the i for which offsets[i] <= item < offsets[i + 1]."""
     low = 0
     high = count - 1
     while low < high:
@@ -51,7 +51,7 @@ def _count_chunks(scratch: Scratch, node: Record) -> int:
 
 @device
 def _count_work(work: Workspace, scratch: Scratch, level_start: int, level_stop: int) -> None:
-    """Each node's chunks to partition, and each family's rows to add to the pool."""
+    """Count each node's chunks to partition, and each family's rows to add to the pool."""
     width = level_stop - level_start
     index = thread_in_grid()
     while index < width:
@@ -93,7 +93,7 @@ def start_trees(work: Workspace, scratch: Scratch) -> None:
 
 @kernel()
 def plan_sampled_roots(work: Workspace, scratch: Scratch) -> None:
-    """Plan again, now that the roots' rows are counted."""
+    """Plan the first level again, now that the rows drawn into the roots are counted."""
     tree = thread_in_block()
     while tree < at(work.order, 0).n_trees:
         at(work.nodes, tree).n_rows = scratch.cursors[tree]
@@ -103,7 +103,7 @@ def plan_sampled_roots(work: Workspace, scratch: Scratch) -> None:
 
 @kernel()
 def plan_level(work: Workspace, scratch: Scratch) -> None:
-    """Plan again, after Python has changed the level's slots."""
+    """Plan the level again, after Python has changed its slots."""
     _plan_level(work, scratch)
 
 
@@ -149,7 +149,7 @@ def _settle_children(work: Workspace, scratch: Scratch) -> None:
 
 @kernel(max_threads=1024)
 def descend(work: Workspace, scratch: Scratch, first_phase: int, last_phase: int) -> None:
-    """Give the children their rows and slots, and make them the level."""
+    """Give the children their rows and slots, and make them the current level."""
     progress = at(work.progress, 0)
     if first_phase <= RELEASE_SLOTS <= last_phase and scratch.reuses_slots:
         _release_slots(work, scratch)

@@ -1,7 +1,7 @@
-"""Coordinate descent; `formulas/boosting/linear.py` has the method.
+"""Coordinate descent on a GPU. `formulas/boosting/linear.py` has the method.
 
-Each update depends on the last, and blocks cannot wait for each other. So one block takes an output through all its
-terms, with a thread for each partial sum.
+Each update depends on the one before, and blocks cannot wait for each other. So one block takes an output through all
+its terms, with a thread for each partial sum.
 """
 
 from typing import Any
@@ -40,13 +40,13 @@ def linear_derivatives(work: LinearWork) -> None:
 
 @device
 def _sum_term(work: LinearWork, term: int, gradients: Float64s, pairs: Float32s) -> TermSums:
-    """Term -1 is the intercept's: 1 in every row. Shared memory holds three sets of partial sums."""
+    """Sum a term's derivatives through three sets of partial sums in shared memory. Term -1 is the intercept."""
     partials = shared_memory(np.float64)
     thread = thread_in_block()
     start = work.terms.starts[max(term, 0)]
     count = work.sizes.n_rows if term < 0 else work.terms.starts[term + 1] - start
     gradient = hessian = curvature = 0.0
-    cuda.syncthreads()  # the gradients are up to date, and the last sums have been read
+    cuda.syncthreads()  # wait until the gradients are up to date and the last sums have been read
     for index in range(thread, count, N_PARTIALS):
         row = index if term < 0 else int64(work.terms.rows[start + index])
         value = 1.0 if term < 0 else work.terms.values[start + index]
@@ -67,7 +67,7 @@ def _sum_term(work: LinearWork, term: int, gradients: Float64s, pairs: Float32s)
 
 @kernel(max_threads=N_PARTIALS)
 def linear_sweep(work: LinearWork, first_term: int, stop_term: int, carried: Float64s) -> None:
-    """`carried` takes each output's total gradient, total hessian and shift from one launch to the next."""
+    """Update some terms in turn. `carried` keeps each output's total gradient, hessian and shift between launches."""
     like_a_workspace: Any = work
     terms = work.terms
     output = block_in_grid()

@@ -1,7 +1,7 @@
 """Reading a user's table: an array of any numeric type and strides, or separate columns of different types.
 
-A separate column may have a byte for each row that marks it as missing. Or it holds codes from -1 up, and has a
-float64 lookup table with the value of each code.
+A separate column of numbers may have a byte for each row that marks it as missing. A column may instead hold codes from
+-1 up, with a float64 lookup table that gives the value of each code.
 """
 
 import numpy as np
@@ -48,7 +48,7 @@ def _cell(matrix: Matrix, row: int, column: int) -> Bytes:
 
 @device
 def _read_code(cell: Bytes, element_type: int) -> int:
-    """A signed integer of any width."""
+    """Read a signed integer of any width."""
     if element_type == 4:
         return int64(retype(cell, np.int8)[0])
     if element_type == 6:
@@ -60,7 +60,7 @@ def _read_code(cell: Bytes, element_type: int) -> int:
 
 @device
 def _locate(matrix: Matrix, row: int, column: int) -> tuple[Bytes, int]:
-    """The address of a value, and its element type."""
+    """Return the address of a value, and its element type."""
     if matrix.element_type != SEPARATE_COLUMNS:
         return _cell(matrix, row, column), matrix.element_type
     entry, row = advance(retype(matrix.cells, np.int64), column * COLUMN_WORDS), _find_row(matrix, row)
@@ -115,7 +115,7 @@ def read_value(matrix: Matrix, row: int, column: int) -> float:
 
 @device
 def read_float32(matrix: Matrix, row: int, column: int) -> float:
-    """The value rounded to the nearest float32. A float32 cell needs no float64 conversion, slow on most cards."""
+    """Return the value rounded to float32. A float32 cell skips the float64 conversion, which is slow on most cards."""
     cell, element_type = _locate(matrix, row, column)
     if element_type == 0:
         return retype(cell, np.float32)[0]
@@ -137,9 +137,9 @@ def pack_elements(matrix: Matrix, n_columns: int, element_bytes: int, packed: By
 
 @kernel()
 def survey_columns(matrix: Matrix, n_parts: int, size: float, findings: Int32s) -> None:
-    """A column's finding rises to 1 if it has a value, and to 2 if it has one of at least that size.
+    """Raise a column's finding to 1 if it has any value, and to 2 if it has one of magnitude `size` or more.
 
-    A column has `n_parts` blocks. A thread strides over its rows, and stops at the first value of that size.
+    Each column has `n_parts` blocks. A thread strides over the rows, and stops at the first value that large.
     """
     column, part = divide(block_in_grid(), n_parts)
     row, found = part * block_size() + thread_in_block(), 0
@@ -155,7 +155,7 @@ def survey_columns(matrix: Matrix, n_parts: int, size: float, findings: Int32s) 
 
 @kernel()
 def count_codes(codes: Matrix, n_codes: int, counts: Int32s) -> None:
-    """Add up the rows of each code, leaving out -1. A thread takes a row.
+    """Count the rows of each code other than -1. A thread takes a row.
 
     A block counts the first codes in shared memory, as a few categories would send all atomics to a few addresses.
     """

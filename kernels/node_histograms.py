@@ -1,4 +1,4 @@
-"""The steps of `formulas/cart/node_histograms.py` that one thread would take in turn, spread over a block."""
+"""The GPU's versions of the steps in `formulas/cart/node_histograms.py` that are sequential on the CPU."""
 
 import numpy as np
 from numba import cuda
@@ -23,12 +23,12 @@ from kernels.threads import (
 )
 from kernels.toolchain import device, in_place_of
 
-_FEW_POSITIONS = 16  # a thread for each channel adds up this many sooner than a warp scans each channel in turn
+_FEW_POSITIONS = 16  # up to this many bins, a thread for each channel is faster than a warp's scan
 
 
 @in_place_of(node_histograms.list_marked_bins)
 def list_marked_bins(room: NodeHistogram, n_bins: int) -> int:
-    """The first warp lists them, a word of marks to each thread."""
+    """List the marked bins, and return their number. The first warp does it, with a word of marks for each thread."""
     n_words = (n_bins + 63) >> 6
     n_listed = 0
     first = 0
@@ -85,7 +85,7 @@ def _accumulate_in_turn(room: NodeHistogram, bins: Int64s, count: int, n_channel
 
 @in_place_of(node_histograms.accumulate_cells)
 def accumulate_cells(room: NodeHistogram, bins: Int64s, count: int, n_channels: int, adds_missing: bool) -> None:
-    """A warp takes a channel of the cells, with its threads across the bins."""
+    """Fill the running totals. A warp takes a channel of the cells, with its threads across the bins."""
     if count <= _FEW_POSITIONS or n_channels >= block_size():
         _accumulate_in_turn(room, bins, count, n_channels, adds_missing)
         return
@@ -108,4 +108,4 @@ def accumulate_cells(room: NodeHistogram, bins: Int64s, count: int, n_channels: 
 
 @in_place_of(node_histograms.prefetch_bins)
 def prefetch_bins(columns: Columns, rows: Rows, feature: int, first: int, stop: int) -> None:
-    """Other warps work while one waits for its bins."""
+    """Do nothing, as other warps work while one waits for its bins."""

@@ -1,12 +1,12 @@
 """The best split of each node among its numeric features of up to 256 bins, which is most of a fit's search.
 
-A warp takes one family through one group of features. It copies a feature's sums into shared memory as [channel][bin],
-subtracting the smaller sibling's from the parent's on the way. Each thread then takes a run of up to eight
-neighbouring bins, so that one scan across the warp gives every run its start. It screens its run's cuts in
-float32, as `screening.py` describes, and only those that pass get an exact score.
+A warp takes one family through one share of the features. It copies a feature's sums into shared memory as
+[channel][bin], subtracting the smaller sibling's from the parent's on the way. Each thread then takes a run of up to
+eight neighbouring bins, so that one scan across the warp gives every run its starting sum. A thread screens its run's
+cuts in float32, as `screening.py` describes, and only those that pass get an exact score.
 
-A gap after every eight bins keeps the threads' runs on different banks. The first gaps hold the rules of the tree
-that the warp searched last, since working them out takes float64.
+A gap after every eight bins keeps the threads' runs on different banks. The first gaps cache the rules of the tree that
+the warp searched last, since working them out takes float64.
 """
 
 from typing import Any, NamedTuple
@@ -76,11 +76,11 @@ _TREE_GAP, _SCORE_FACTOR_GAP, _RULES_GAP = range(3)
 _SCREEN_GAP = _RULES_GAP + len(Rules._fields)
 _MISSING_RIGHT_CUTS = 0x5555
 
-_Totals = tuple[int, int, int]  # of gradients, hessians and rows
+_Totals = tuple[int, int, int]  # the sums of gradients, hessians and rows
 
 
 class SplitLimits(NamedTuple):
-    """What a split must obey besides its hessian. Each costs registers, so one kernel is compiled with neither."""
+    """Which limits a split must obey besides its hessian. Each costs registers, so one kernel has neither."""
 
     counts_rows: bool
     has_bounds: bool
@@ -88,7 +88,7 @@ class SplitLimits(NamedTuple):
 
 @device
 def is_numeric_search(work: Workspace, index: int, sibling: int, feature: int) -> bool:
-    """Whether these kernels take a family through a feature. `search_other_features` takes the rest."""
+    """Whether these kernels search this feature for this family. `search_other_features` searches the rest."""
     has_slots = at(work.nodes, index).slot != NONE and (sibling == NONE or at(work.nodes, sibling).slot != NONE)
     n_bins = work.bin_offsets[feature + 1] - work.bin_offsets[feature]
     return has_slots and not work.is_categorical[feature] and n_bins <= SCAN_BINS
@@ -96,14 +96,14 @@ def is_numeric_search(work: Workspace, index: int, sibling: int, feature: int) -
 
 @device
 def _staged(bin_index: int, counts_rows: bool) -> Int64s:
-    """A bin's first channel."""
+    """Return a pointer to a bin's first channel in this warp's shared memory."""
     first = (thread_in_block() >> 5) * (N_CHANNELS if counts_rows else N_CHANNELS - 1) * SCAN_CELLS
     return advance(shared_memory(np.int64), narrow(first + bin_index + (bin_index >> 3)))
 
 
 @device
 def _gap(gap: int, kind: type, counts_rows: bool) -> Pointer:
-    """The cell after one of the first channel's runs of eight bins."""
+    """Return a pointer to the spare cell after one of the first channel's runs of eight bins."""
     return retype(advance(_staged(0, counts_rows), 9 * gap + 8), kind)
 
 
@@ -141,7 +141,7 @@ def _kept_screen(counts_rows: bool) -> Screen:
 
 @device
 def _stage(sums: Int64s, n_bins: int, n_channels: int, n_steps: int, subtracts: bool, staged: Int64s) -> None:
-    """`staged` is this thread's first cell. All loads come before any store, so that they are in flight together."""
+    """Copy sums to shared memory, from this thread's cell `staged` on. All loads come first, so that they overlap."""
     first_bin = narrow(lane_in_warp())
     loaded = cuda.local.array((2, _N_STEPS), np.int64)
     n_ahead = np.int32(n_bins - first_bin)
@@ -181,7 +181,7 @@ def _has_missing(counts_rows: bool) -> bool:
 
 @device
 def _sum_runs(first: int, stop: int, counts_rows: bool) -> tuple[_Totals, _Totals]:
-    """The sums of the bins before this thread's run, and of all."""
+    """Return the sums of the bins before this thread's run, and the sums of all bins."""
     gradient = hessian = n_rows = 0
     bin_index = first
     while bin_index < stop:
@@ -199,7 +199,7 @@ def _sum_runs(first: int, stop: int, counts_rows: bool) -> tuple[_Totals, _Total
 def _screen_run(
     first: int, stop: int, before: _Totals, total: _Totals, bar: np.float32, screen: Screen, counts_rows: bool
 ) -> int:
-    """A bit for each cut of this thread's run that may be the warp's best and reach the bar, in the order of rank."""
+    """Return a bit, in the order of rank, for each cut in this thread's run that may reach the bar and be the best."""
     all_gradients, all_hessians = cut_in_parts(total[GRADIENT]), cut_in_parts(total[HESSIAN])
     max_hessian, max_rows = total[HESSIAN] - screen.min_hessian, total[WEIGHT] - screen.min_rows
     top, cuts, keeps_missing = ZERO, 0, 0
@@ -211,7 +211,7 @@ def _screen_run(
             cell, bit = _read_bin(next_bin, counts_rows), next_bit
             next_bin, next_bit = narrow(next_bin + 1), narrow(next_bit << 2)
             gradient, hessian, n_rows = gradient + cell[GRADIENT], hessian + cell[HESSIAN], n_rows + cell[WEIGHT]
-            # After an empty bin, the split would be the one before it again.
+            # A cut after an empty bin repeats the cut before it, so skip it.
             is_allowed = (cell[HESSIAN] != 0) & (hessian >= screen.min_hessian) & (hessian <= max_hessian)
             if counts_rows:
                 is_allowed &= (n_rows >= screen.min_rows) & (n_rows <= max_rows)
@@ -231,14 +231,14 @@ def _screen_run(
 
 @device
 def _screen_cuts(first: int, stop: int, before: _Totals, total: _Totals, best: Record, counts_rows: bool) -> int:
-    """A cut must also beat the node unsplit, and the candidate from earlier features. One thread reads the latter."""
+    """Screen this thread's cuts against the node's own score and the best of earlier features, which lane 0 reads."""
     screen = _kept_screen(counts_rows)
     rival = estimate_leaf(estimate_pull(cut_in_parts(total[GRADIENT]), screen), cut_in_parts(total[HESSIAN]), screen)
     if lane_in_warp() == 0 and best.feature != NONE:
         rival = max(rival, np.float32(best.score * _gap(_SCORE_FACTOR_GAP, np.float64, counts_rows)[0]))
     if screen.whole_alpha or screen.max_delta_step < NO_LIMIT:
         return _screen_run(first, stop, before, total, bar_for(rival), screen, counts_rows)
-    # The same values as constants, so that the usual case compiles to a loop with no branches for them.
+    # These are the same values as constants, so that the usual case compiles to a loop with no branches for them.
     plain = Screen(screen.min_hessian, screen.min_rows, int64(0), ZERO, screen.reg_lambda, NO_LIMIT)
     return _screen_run(first, stop, before, total, bar_for(rival), plain, counts_rows)
 
@@ -247,7 +247,7 @@ def _screen_cuts(first: int, stop: int, before: _Totals, total: _Totals, best: R
 def _score_cuts(
     cuts: int, first: int, before: _Totals, total: Sums, rules: Rules, bounds: Bounds, counts_rows: bool
 ) -> tuple[float, int, float]:
-    """The best of the cuts whose bits are set: its exact score, its rank and its middle value."""
+    """Return the exact score, the rank and the middle value of the best cut among those whose bits are set."""
     score, rank, middle = 0.0, NO_RANK, 0.0
     gradient, hessian, n_rows = before
     next_bin = first
@@ -296,7 +296,7 @@ def _scan(work: Workspace, index: int, place: int, n_bins: int, limits: SplitLim
         sums = as_sums(*total)
         score, rank, middle = _score_cuts(cuts, first, before, sums, _kept_rules(counts_rows), bounds, counts_rows)
     top_rank = warp_best(score, rank)[1] if lanes & (lanes - 1) else rank
-    cuda.syncwarp()  # the first thread has read the candidate
+    cuda.syncwarp()  # wait until lane 0 has read the candidate
     if rank != top_rank or rank == NO_RANK:
         return
     floor = bounded_floor(as_sums(*total), _kept_rules(counts_rows), bounds)
@@ -359,7 +359,7 @@ def _count_groups(work: Workspace) -> int:
 
 @device
 def _search(work: Workspace, scratch: Scratch, limits: SplitLimits) -> None:
-    """Little is held across a scan, which needs the registers: the rest is found again from the task and the place."""
+    """Search the level. A scan needs the registers, so most values are found again from the task and the place."""
     if lane_in_warp() == 0:
         _gap(_TREE_GAP, np.int64, limits.counts_rows)[0] = NONE
     task = narrow(thread_in_grid() >> 5)
@@ -390,5 +390,5 @@ def search_numbers(work: Workspace, scratch: Scratch) -> None:
 
 @kernel(max_threads=SCAN_THREADS, max_registers=128)
 def search_limited_numbers(work: Workspace, scratch: Scratch) -> None:
-    """With a count of rows or monotone constraints."""
+    """Do what `search_numbers` does, with a minimum count of rows or monotone constraints."""
     _search(work, scratch, SplitLimits(work.sizes.n_channels == N_CHANNELS, work.choice.has_directions != 0))

@@ -1,8 +1,8 @@
 """Running totals of floats, whose order of additions is part of the result.
 
-A block copies ORDERED_VALUES of them into shared memory, followed by their factors if they have any. One thread adds
-them up there, where no step waits for global memory, and the block copies them back. All its threads call these
-together, and they meet before and after.
+A block copies ORDERED_VALUES floats into shared memory, followed by their factors if they have any. One thread adds
+them up there, where no step waits for global memory, and the block copies them back. All threads of the block must call
+these functions together. Each is a barrier before and after its work.
 """
 
 import numpy as np
@@ -68,5 +68,5 @@ def add_span(values: Float64s, first: int, stop: int) -> None:
 
 @device
 def scale_and_add_span(values: Float64s, factors: Float64s, first: int, stop: int) -> None:
-    """As `add_span`, but the total is multiplied by a value's factor before that value is added."""
+    """Do what `add_span` does, but multiply the total by each value's factor before adding that value."""
     _run_through(values, factors, True, first, stop)

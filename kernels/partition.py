@@ -1,7 +1,7 @@
-"""Handing each node's rows to its children, from one buffer of entries to the other.
+"""Moving each node's rows to its children, from one buffer of entries to the other.
 
-A block takes a chunk of a node's rows and reserves room on both sides with one atomic. The left child fills the
-node's range from its start and the right from its end. Which chunk comes first does not matter, as sums are integers.
+A block takes a chunk of a node's rows, and reserves room on both sides with one atomic. The left child fills the node's
+range from its start, and the right from its end. The order of the chunks does not matter, as sums are integers.
 """
 
 from typing import NamedTuple
@@ -33,9 +33,9 @@ from kernels.toolchain import device, kernel
 
 
 class Router(NamedTuple):
-    """A node's split, read once."""
+    """A copy of a node's split in registers, so that the node is read only once."""
 
-    has_bytes: bool  # the table is dense, with uint8 bins
+    has_bytes: bool  # whether the table is dense, with uint8 bins
     feature: int
     is_categorical: bool
     left_categories: Uint32s
@@ -67,7 +67,7 @@ def goes_left(router: Router, bin_index: int) -> bool:
 
 @device
 def warp_share(work: Workspace, scratch: Scratch, index: int, chunk: int) -> tuple[Int64s, int]:
-    """This warp's entries in a node's chunk, and how many there are."""
+    """Return this warp's entries in a node's chunk, and how many there are."""
     first = chunk * scratch.chunk_rows + (thread_in_block() >> 5) * WARP_ROWS
     count = max(min(at(work.nodes, index).n_rows - first, WARP_ROWS), 0)
     return advance(work.entries, scratch.starts[index] + first), count
@@ -91,7 +91,7 @@ def _partition_chunk(work: Workspace, scratch: Scratch, index: int, position: in
         left_steps, n_left = narrow(left_steps | int64(is_left) << step), narrow(n_left + count_lanes(ballot(is_left)))
 
     before = reserve(scratch.cursors, narrow(position), ((count - n_left) << 32) | n_left)
-    index = narrow(index)  # so that the node's addresses are found again, not held in registers
+    index = narrow(index)  # makes the compiler find the node's addresses again, and not hold them in registers
     node = at(work.nodes, index)
     target = advance(work.entries, children_start(scratch, scratch.starts[index]))
     next_left, next_right = np.uint32(before), np.uint32(node.n_rows - 1 - (before >> 32) - lane)
@@ -123,5 +123,5 @@ def partition(work: Workspace, scratch: Scratch) -> None:
 
 @kernel(max_threads=512, max_registers=80)
 def partition_any_bins(work: Workspace, scratch: Scratch) -> None:
-    """Also wide or sparse ones."""
+    """Do what `partition` does, but also for wide or sparse bins."""
     _partition(work, scratch, False)

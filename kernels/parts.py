@@ -1,10 +1,9 @@
 """Dealing a level's histograms to the blocks that build them, and clearing the sums that blocks will add to.
 
-The rows of all nodes to be built are laid end to end, once for each tile, and cut into equal parts, one for each
-block. A cursor is a place in that sequence: its tile above bit 32, and its position among the level's rows below.
-
-A block that has all of a node's rows for a tile overwrites its sums. Only the sums that a cut runs through are
-cleared, and take atomics.
+The rows of all nodes to be built are laid end to end, once for each tile, and cut into equal parts, one for each block.
+A cursor is a place in that sequence, with its tile from bit 32 up and its position among the level's rows below. A
+block that has all of a node's rows for a tile overwrites the node's sums. Only a node that is divided between parts
+needs its sums cleared first, and added atomically.
 """
 
 from typing import NamedTuple
@@ -28,11 +27,11 @@ from kernels.toolchain import device, kernel
 
 
 class Stretch(NamedTuple):
-    """Rows of one node that a block adds up between two flushes."""
+    """The rows of one node that a block adds up between two flushes."""
 
     tree: int
     component: int
-    histogram: int  # in the pool, where a slot has one for each component
+    histogram: int  # its number in the pool, where a slot has one for each component
     entries: Int64s
     n_rows: int
 
@@ -59,9 +58,9 @@ def _built_node(work: Workspace, family: int) -> Record:
 
 @device
 def next_stretch(work: Workspace, scratch: Scratch, cursor: int) -> tuple[Stretch, bool, int]:
-    """With whether it is the first of a node that this block has to itself, and the cursor after it.
+    """Return the stretch at the cursor, whether it starts a node that this block has to itself, and the next cursor.
 
-    A node's rows are followed by an allowance for its flush, within which the stretch has no rows.
+    Each node's rows are followed by an allowance for the cost of its flush. A stretch within that has no rows.
     """
     progress = at(work.progress, 0)
     position = _position_of(cursor)
@@ -91,7 +90,7 @@ def _part_start(work: Workspace, scratch: Scratch, part: int) -> int:
 
 @device
 def _clear_tile(work: Workspace, scratch: Scratch, histogram: int, tile: int) -> None:
-    """A tile's features are neighbours in the pool."""
+    """Clear one tile's sums in a histogram. A tile's features are neighbours in the pool."""
     first = int64(work.choice.features[tile * TILE_WIDTH])
     last = int64(work.choice.features[min((tile + 1) * TILE_WIDTH, work.choice.n_tree_features) - 1])
     n_cells = scratch.pool_offsets[last] - scratch.pool_offsets[first]
@@ -105,7 +104,7 @@ def _clear_tile(work: Workspace, scratch: Scratch, histogram: int, tile: int) ->
 
 @kernel(max_threads=512)
 def plan_parts(work: Workspace, scratch: Scratch) -> None:
-    """A block takes the end of a part. If that is the first cut through some node's rows, it clears their sums."""
+    """Find where each part ends, with a block for each. The first part to end inside a node clears that node's sums."""
     start = _part_start(work, scratch, block_in_grid())
     stop = _part_start(work, scratch, block_in_grid() + 1)
     if thread_in_block() == 0:
@@ -122,14 +121,14 @@ def plan_parts(work: Workspace, scratch: Scratch) -> None:
 
 @kernel()
 def plan_cleared_parts(work: Workspace, scratch: Scratch) -> None:
-    """For wide or sparse bins, whose sums are always added to: the slot of every node to be built is cleared."""
+    """Find the parts, and clear the slot of every node to be built, as wide and sparse bins only add to sums."""
     part = thread_in_grid()
     while part < scratch.n_parts:
         scratch.part_starts[part + 1] = _part_start(work, scratch, part + 1)
         part = next_in_grid(part)
     width = work.sizes.leaf_width
     n_families = count_families(at(work.progress, 0))
-    n_pieces = n_blocks() // max(n_families, 1) + 1  # of a slot, so that a narrow level still fills the grid
+    n_pieces = n_blocks() // max(n_families, 1) + 1  # cut slots up, so that a narrow level fills the grid
     for task in range(block_in_grid(), n_families * n_pieces, n_blocks()):
         slot = _built_node(work, task // n_pieces).slot
         first = task % n_pieces * block_size() + thread_in_block()

@@ -1,13 +1,13 @@
-"""Walking fitted trees.
+"""Walking fitted trees on a GPU.
 
-A block takes 32 to 512 rows, and copies their used columns to shared memory as float32 [column][row], so that a
-warp's rows meet 32 banks whichever columns they ask for. A row has one thread or several, which walk different trees.
-After each few trees they meet, and the leaves are added to the scores in the order of the trees.
+A block takes 32 to 512 rows, and copies their used columns to shared memory as float32 [column][row], so that a warp's
+rows meet 32 banks whichever columns they ask for. A row has one thread or several, which walk different trees. After
+every few trees they wait for each other, and the leaves are added to the scores in the order of the trees.
 
 A short fork is two words. The first is the threshold rounded to float32, or the start of a set of categories. The
 second has, from its lowest bit: the column's position, whether missing values go right, whether the left and the right
 child are leaves, and the distance to the left child. Rounding keeps the order of numbers, so a value and a threshold
-that differ as float32 compare as they do exactly. Whatever a short fork cannot decide is left to the full one.
+that differ as float32 compare as they do exactly. Whatever a short fork cannot decide is left to the full fork.
 """
 
 import numpy as np
@@ -52,7 +52,7 @@ def _is_leaf(walker: Walker, node: int) -> bool:
 
 @kernel()
 def shorten_forks(walker: Walker, n_nodes: int, short: ShortForks) -> None:
-    """A fork that does not fit gets a position that no block keeps. So does a leaf, which may be a whole tree."""
+    """Write the short forks. A leaf, or a fork that does not fit, gets a position that no block keeps in its tile."""
     node = thread_in_grid()
     while node < n_nodes:
         fork = at(walker.forks, node)
@@ -71,14 +71,14 @@ def shorten_forks(walker: Walker, n_nodes: int, short: ShortForks) -> None:
 
 @device
 def read_used_value(matrix: Matrix, walker: Walker, row: int, position: int) -> float:
-    """A used column's number, or its category's bin."""
+    """Return a row's number in a used column, or its category's bin."""
     value = read_value(matrix, row, walker.used_columns[position])
     return value if position < walker.n_numeric_columns else np.float64(category_bin(walker, position, value))
 
 
 @device
 def _load_tile(matrix: Matrix, walker: Walker, tile: RowTile, values: Float32s) -> None:
-    """A warp takes a column."""
+    """Copy the block's rows into shared memory. A warp takes a column."""
     first_row = block_in_grid() << tile.row_bits
     n_rows = min(1 << tile.row_bits, matrix.n_rows - first_row)
     position = thread_in_block() >> 5
@@ -96,7 +96,7 @@ def _load_tile(matrix: Matrix, walker: Walker, tile: RowTile, values: Float32s) 
 
 @device
 def _has_bit(word: int, bit: int | np.uint32) -> bool:
-    """The test is kept to 32 bits, where it takes one instruction."""
+    """Whether the word has this bit. The test is kept to 32 bits, where it takes one instruction."""
     return precomputed(np.uint32(word & bit)) != np.uint32(0)
 
 
@@ -104,7 +104,7 @@ def _has_bit(word: int, bit: int | np.uint32) -> bool:
 def _walk_short_forks(
     walker: Walker, short: ShortForks, tile: RowTile, node: int, values: Float32s, has_categories: bool
 ) -> tuple[int, bool]:
-    """Go as far as short forks lead. Returns the node, and whether it is known to be a leaf."""
+    """Follow short forks as far as they decide. Return the node reached, and whether it is known to be a leaf."""
     n_columns, column_bytes = precomputed(np.uint32(tile.n_columns)), precomputed(np.uint32(4 << tile.row_bits))
     while True:
         test, word = load_vector(advance(short.words, 2 * narrow(node)), 2)
@@ -153,12 +153,12 @@ def walk_trees(
     earlier_stride: int,
     scores: Float64s,
 ) -> None:
-    """The grid has a block for each tile. A row's threads take its trees in turn, and likewise its outputs."""
+    """Add trees to the scores, with a block for each tile. A row's threads take turns at its trees and its outputs."""
     n_rows, n_turns, n_outputs = 1 << tile.row_bits, PREDICTION_THREADS >> tile.row_bits, walker.n_outputs
     index, turn = thread_in_block() & (n_rows - 1), thread_in_block() >> tile.row_bits
     row = (block_in_grid() << tile.row_bits) + index
     has_row = row < matrix.n_rows
-    leaves: Int32s = shared_memory(np.int32)  # [tree since the last meeting][row]
+    leaves: Int32s = shared_memory(np.int32)  # [tree since the last barrier][row]
     kept_sums = retype(advance(leaves, TREES_PER_TURN * PREDICTION_THREADS), np.float64)  # [output][row]
     values = retype(advance(kept_sums, tile.n_outputs * n_rows), np.float32)
     _load_tile(matrix, walker, tile, values)
@@ -173,7 +173,7 @@ def walk_trees(
 
     while first_tree < stop_tree:
         n_trees = min(TREES_PER_TURN * n_turns, stop_tree - first_tree)
-        cuda.syncthreads()  # the tile is loaded, and the last trees' leaves have been read
+        cuda.syncthreads()  # wait until the tile is loaded and the last trees' leaves have been read
         tree = turn
         while has_row and tree < n_trees:
             leaf = _find_leaf(matrix, walker, short, tile, first_tree + tree, row, advance(values, index))

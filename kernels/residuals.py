@@ -51,7 +51,7 @@ def _weigh_leaf(sums: Int64s, n_digits: int) -> int:
 
 @kernel()
 def choose_digits(selection: Selection, shift: int) -> None:
-    """After `probe_leaves`. A warp takes a leaf, its lanes across the digits."""
+    """Choose the next digit of each leaf's quantile from the sums of `probe_leaves`. A warp takes a leaf."""
     n_digits = 1 << selection.digit_bits
     leaf = thread_in_grid() >> 5
     while leaf < selection.n_leaves:
@@ -61,7 +61,7 @@ def choose_digits(selection: Selection, shift: int) -> None:
         else:
             key, needed = selection.keys[leaf], selection.needed[leaf]
         cuda.syncwarp()
-        if needed == 0 and lane_in_warp() == 0:  # it has no rows
+        if needed == 0 and lane_in_warp() == 0:  # the leaf has no rows
             selection.keys[leaf] = selection.needed[leaf] = 0
         passed = 0
         for first in range(0, n_digits if needed else 0, WARP):
@@ -80,7 +80,7 @@ def choose_digits(selection: Selection, shift: int) -> None:
 
 @kernel()
 def count_gradient_sizes(work: Workspace, counts: Int64s) -> None:
-    """Shared memory holds an int32 for each bucket. A thread clears and flushes the same ones."""
+    """Count the rows in each size class. Each block counts in shared memory first, with an int32 for each class."""
     cells = shared_memory(np.int32)
     for output in range(work.sizes.n_outputs if work.sizes.leaf_width == 1 else 1):
         bucket = thread_in_block()

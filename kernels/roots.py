@@ -1,4 +1,4 @@
-"""The entries that carry rows into the roots. A warp takes 256 rows at a time, and asks for all before it uses any."""
+"""Writing the entries that carry rows into the roots. A warp takes 256 rows, and loads all before it uses any."""
 
 import numpy as np
 from numba import cuda
@@ -43,7 +43,7 @@ def _row_at(chunk: int, step: int) -> int:
 
 @device
 def _make_entries(work: Workspace, tree: int, chunk: int, entries: Int64s) -> None:
-    """A fine tree's entries are only row numbers. Rows past the end repeat the last."""
+    """Make this thread's entries. A fine tree's are only row numbers. Rows past the end repeat the last row."""
     order, scales = at(work.order, 0), at(work.trees, tree)
     pairs = derivatives_of(work, order.first_output + tree)
     key = random_bits(order.rounding_key, order.first_output + tree)

@@ -35,7 +35,7 @@ from kernels.toolchain import device
 
 
 class Histogram(NamedTuple):
-    """One feature's."""
+    """One feature's histogram."""
 
     sums: Int64s  # [channel][bin]
     n_bins: int
@@ -65,14 +65,14 @@ def histogram_total(histogram: Histogram) -> Sums:
 
 @device
 def category_tables() -> tuple[Bytes, Bytes, Bytes]:
-    """This warp's shared memory: responses (float64), each category's rank, and each rank's category."""
+    """Return this warp's shared memory: the responses (float64), each category's rank, and each rank's category."""
     start = advance(shared_memory(np.uint8), (thread_in_block() >> 5) * CATEGORY_SHARED_BYTES)
     return start, advance(start, 8 * MAX_CATEGORY_BINS), advance(start, 9 * MAX_CATEGORY_BINS)
 
 
 @device
 def rank_categories(histogram: Histogram, rules: Rules) -> None:
-    """Order the categories by response, by counting those before each. Categories that the node lacks come last."""
+    """Rank the categories by response, by counting those that precede each. Those that the node lacks come last."""
     memory, ranks, categories = category_tables()
     responses = retype(memory, np.float64)
     category = lane_in_warp()
@@ -98,7 +98,10 @@ def rank_categories(histogram: Histogram, rules: Rules) -> None:
 def _best_cut(
     histogram: Histogram, is_ranked: bool, total: Sums, rules: Rules, bounds: Bounds
 ) -> tuple[float, int, float]:
-    """The top score; twice its last position on the left, plus 1 if the missing bin goes left too; its middle value."""
+    """Return the best cut's score, rank and middle value.
+
+    A cut's rank is twice its last position on the left, plus 1 if the missing bin goes left too.
+    """
     missing = (0, 0, 0) if is_ranked else read_cell(histogram, MISSING_BIN)
     best_score, best_rank, middle = 0.0, NO_RANK, 0.0
     gradient = hessian = n_rows = first = 0
@@ -110,7 +113,7 @@ def _best_cut(
         gradient, hessian = gradient + warp_running_total(cell[0]), hessian + warp_running_total(cell[1])
         if histogram.counts_rows:
             n_rows += warp_running_total(cell[2])
-        # After an empty bin, the split would be the one before it again.
+        # A cut after an empty bin repeats the cut before it, so skip it.
         for keeps_missing in range(0 if cell[1] == 0 else 2 if missing[1] > 0 else 1):
             moved = (0, 0, 0) if keeps_missing else missing
             left = as_sums(gradient - moved[0], hessian - moved[1], n_rows - moved[2])

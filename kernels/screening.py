@@ -35,8 +35,8 @@ from gpuboost.formulas.runtime.pointers import int64
 from kernels.toolchain import device
 
 _UNIT_BITS = 23
-_STEP = 2.0**-_UNIT_BITS  # in units
-_MAX_LAMBDA = 2.0**83  # in steps, which is 2**32 times any hessian
+_STEP = 2.0**-_UNIT_BITS  # one integer step, in units
+_MAX_LAMBDA = 2.0**83  # counted in steps; it is 2**32 times any hessian
 _BEYOND_ANY_SUM = 2.0**52
 _ONE_BITS = 0x3F800000
 
@@ -48,18 +48,18 @@ NO_LIMIT = np.float32(np.inf)
 
 
 class Parts(NamedTuple):
-    """An integer number of steps, in units. The fraction is under 2 in size, so float32 holds it exactly."""
+    """A number of steps as whole units and a fraction. The fraction is within ±2, so float32 holds it exactly."""
 
     whole: int
     fraction: np.float32
 
 
 class Screen(NamedTuple):
-    """`Rules` for estimates. The integers are in steps, and the float32s in units of 2**23 steps."""
+    """The `Rules` in the form that estimates use. Integers are in steps, and float32s in units of 2**23 steps."""
 
     min_hessian: int
     min_rows: int
-    whole_alpha: int  # rounded up
+    whole_alpha: int  # alpha, rounded up
     alpha_excess: np.float32  # what that rounding added
     reg_lambda: np.float32
     max_delta_step: np.float32  # infinity for no limit
@@ -74,10 +74,10 @@ def _round_up(value: float) -> int:
 
 @device
 def make_screen(rules: Rules) -> tuple[Screen, float]:
-    """With the factor that takes an exact score to the screen's units.
+    """Return the screen for these rules, and the factor that converts an exact score to the screen's units.
 
-    A lambda k times its cap is cut to the cap. That divides every curve by k, to within 2**-32. With a step limit
-    that is k times as large, every score is then k times as large too.
+    A lambda that is k times its cap is cut to the cap. That divides every curve by k, to within 2**-32. The step limit
+    is then made k times as large, so that every score is k times as large too.
     """
     stretch = rules.reg_lambda * (1 / _MAX_LAMBDA) if rules.reg_lambda > _MAX_LAMBDA else 1.0
     whole_alpha = _round_up(rules.reg_alpha)
@@ -94,7 +94,7 @@ def make_screen(rules: Rules) -> tuple[Screen, float]:
 
 @device
 def cut_in_parts(steps: int) -> Parts:
-    """The low bits become the fraction of a float from 1 to 2. Converting 64 bits would be as slow as float64."""
+    """Split steps into Parts by bit operations, as converting a 64-bit integer would be as slow as float64."""
     one_and_low = np.int32((steps & ((1 << _UNIT_BITS) - 1)) | _ONE_BITS).view(np.float32)
     return Parts(steps >> _UNIT_BITS, one_and_low - _ONE)
 
@@ -106,13 +106,13 @@ def parts_less(parts: Parts, other: Parts) -> Parts:
 
 @device
 def _join(parts: Parts) -> np.float32:
-    """The whole units are rounded only if they are over 2**24, and then the fraction cancels next to nothing."""
+    """Add the parts. Whole units are rounded only above 2**24, where the fraction can cancel next to nothing."""
     return np.float32(np.int32(parts.whole)) + parts.fraction
 
 
 @device
 def estimate_pull(gradient: Parts, screen: Screen) -> np.float32:
-    """It is 0 only if the exact pull is."""
+    """Estimate max(|G| - alpha, 0). The estimate is 0 only if the exact value is."""
     value = _join(gradient)
     if screen.whole_alpha == 0:
         return abs(value)
@@ -139,5 +139,5 @@ def estimate_children(
 
 @device
 def bar_for(estimate: np.float32) -> np.float32:
-    """A cut whose estimate is below this has a lower exact score than the one that was estimated."""
+    """Return a bar such that any cut estimated below it has a lower exact score than the cut with this estimate."""
     return estimate * _RELATIVE_BAR - _ABSOLUTE_MARGIN

@@ -1,6 +1,6 @@
 """Giving a batch's leaves the values that Python will find when it prunes and shrinks. A thread takes a node.
 
-No split is removed: the nodes below one that Python will prune all get the value of the leaf that it becomes.
+No split is removed here. Instead, all nodes below a split that Python will prune get the value of that future leaf.
 """
 
 import numpy as np
@@ -59,7 +59,7 @@ def sum_ancestors(work: Workspace, settlement: Settlement) -> None:
 
 @kernel()
 def keep_splits(work: Workspace, settlement: Settlement) -> None:
-    """A split that is worth keeping keeps all above it. Whoever marks a node first goes on to its parent."""
+    """Mark each split that is worth keeping, and its ancestors. The first thread to mark a node goes on upwards."""
     index = thread_in_grid()
     while index < at(work.progress, 0).n_nodes:
         if at(work.nodes, index).left_child != NONE and judge_split(_as_summed(work), index, settlement.gamma)[1]:
@@ -71,7 +71,7 @@ def keep_splits(work: Workspace, settlement: Settlement) -> None:
 
 @device
 def _find_fitted_node(work: Workspace, settlement: Settlement, index: int) -> int:
-    """The node itself, or the ancestor into which it is pruned."""
+    """Return the node itself, or the ancestor into which it is pruned."""
     parent = int64(at(work.nodes, index).parent)
     while parent != NONE and not settlement.is_kept[parent]:
         index, parent = parent, int64(at(work.nodes, parent).parent)
@@ -135,7 +135,7 @@ def settle_leaves(work: Workspace, settlement: Settlement, selection: Selection)
 
 @kernel()
 def add_settled_trees(work: Workspace, settlement: Settlement, columns: Columns, scores: Float64s) -> None:
-    """To another table. A thread takes a row."""
+    """Add the settled trees to another table's scores. A thread takes a row."""
     progress = at(work.progress, 0)
     width = work.sizes.leaf_width
     row = thread_in_grid()

@@ -69,7 +69,7 @@ def start_sheets(matrix: Matrix, explainer: Explainer, cells: Float64s, stride: 
 def finish_sheets(
     explainer: Explainer, cells: Float64s, stride: int, n_rows: int, output: int, results: Float64s
 ) -> None:
-    """This also clears the sheets' results, for the next output."""
+    """Move one output's values from the sheets to `results`, and clear them on the sheets for the next output."""
     row = thread_in_grid()
     while row < n_rows:
         move_results(
@@ -85,7 +85,7 @@ def _value_of(explainer: Explainer, tour: Tour, node: int) -> float:
 
 @kernel()
 def fill_step_factors(explainer: Explainer, tour: Tour) -> None:
-    """A thread takes a step and a point. A point that only fills up a pair gets zeros, which change no sum."""
+    """Compute the factors of each step and point. A point that only pads a pair gets zeros, which change no sum."""
     n_points = 2 * tour.n_point_pairs
     item = thread_in_grid()
     while item < tour.n_steps * n_points:
@@ -193,7 +193,7 @@ def _copy_path(source: Paths, target: Paths, n_lines: int) -> None:
 def _explain(
     explainer: Explainer, tour: Tour, cells: Float64s, paths: Paths, n_rows: int, has_pairs: bool, is_shared: bool
 ) -> None:
-    """The grid has a thread for each row."""
+    """Take each row through the tour. The grid must have a thread for each row."""
     row = thread_in_grid()
     if row >= n_rows:
         return

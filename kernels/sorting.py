@@ -23,7 +23,7 @@ def count_before(run: Int64s, length: int, key: int, yields_to_equals: bool) -> 
 def merge_span(
     keys: Int64s, places: Int64s, count: int, length: int, to_keys: Int64s, to_places: Int64s, first: int, stop: int
 ) -> None:
-    """One block's part of a merge as in `merge_runs`, of a single column whose keys carry their places along."""
+    """Do one block's span of a merge as in `merge_runs`, for a single column whose keys carry their places along."""
     index = first + thread_in_block()
     while index < stop:
         own_start = index & -length
@@ -37,9 +37,9 @@ def merge_span(
 
 @kernel()
 def merge_runs(keys: Int64s, n_columns: int, n_rows: int, run_length: int, merged: Int64s) -> None:
-    """Keys are [column][row], fewer than 2**32, and compare as uint64. `run_length` is a power of two.
+    """Merge neighbouring runs, whose length is a power of two. Keys are [column][row], fewer than 2**32, and uint64.
 
-    A thread takes a key, whose new place is its place in its own run plus the keys before it in the run's partner.
+    A thread takes a key. Its new place is its place in its own run plus the number of keys before it in the other run.
     """
     index = thread_in_grid()
     while index < n_columns * n_rows:

@@ -1,4 +1,4 @@
-"""The files that decide the PTX. Needs no toolchain, so a test can tell when the PTX is stale."""
+"""A hash of the files that decide the PTX. It needs no toolchain, so a test can tell when the PTX is stale."""
 
 import hashlib
 from pathlib import Path

@@ -22,7 +22,7 @@ from kernels.wide_histograms import add_to_bin
 
 @device
 def _add_listed_rows(work: Workspace, scratch: Scratch, stretch: Stretch) -> None:
-    """A thread takes a row. The rows' cells are scattered, so their atomics seldom meet."""
+    """Add a stretch's rows to the pool, with a thread for each. Cells are scattered, so atomics seldom collide."""
     index = thread_in_block()
     total_gradient = 0
     total_hessian = 0
@@ -74,7 +74,7 @@ def _fill_zero_bin(work: Workspace, scratch: Scratch, histogram: int, feature: i
 
 @kernel()
 def fill_zero_bins(work: Workspace, scratch: Scratch) -> None:
-    """A warp takes a feature, in each node that was built."""
+    """Set each built node's zero bins to its totals minus the other bins. A warp takes a feature."""
     progress = at(work.progress, 0)
     width = work.sizes.leaf_width
     for family in range(count_families(progress)):

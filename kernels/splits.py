@@ -1,7 +1,7 @@
-"""The searches that `numeric_splits.py` leaves, and each node's choice among its candidates.
+"""The searches that `numeric_splits.py` does not do, and each node's choice among its candidates.
 
-These are categories, features of over 256 bins, nodes with no slot in the pool, and vector leaves. A warp takes one
-family through one group of features.
+These cover categories, features of over 256 bins, nodes with no slot in the pool, and vector leaves. A warp takes one
+family through one share of the features.
 """
 
 import numpy as np
@@ -29,7 +29,7 @@ _LOADS_IN_FLIGHT = 4
 
 @device
 def _subtract(sums: Int64s, part: Int64s, n_cells: int) -> None:
-    """Loads come before stores, as the compiler must assume that the two overlap."""
+    """Subtract `part` from `sums`. Loads are batched by hand, as the compiler must assume that the two overlap."""
     differences = cuda.local.array(_LOADS_IN_FLIGHT, np.int64)
     first = lane_in_warp()
     while first < n_cells:
@@ -44,7 +44,7 @@ def _subtract(sums: Int64s, part: Int64s, n_cells: int) -> None:
 
 @device
 def _warp_room(scratch: Scratch, part: int, width: int) -> Int64s:
-    """A part for each member of the family, and with vectors a third for the scan."""
+    """Return a part of this warp's scratch memory: one for each sibling, and with vectors a third for the scan."""
     n_parts = 2 if width == 1 else 3
     return advance(scratch.unkept_sums, (n_parts * (thread_in_grid() >> 5) + part) * width * scratch.unkept_size)
 
@@ -53,7 +53,10 @@ def _warp_room(scratch: Scratch, part: int, width: int) -> Int64s:
 def _member_sums(
     work: Workspace, scratch: Scratch, index: int, member: int, feature: int, sibling: Vectors, width: int
 ) -> Vectors:
-    """A node with no slot is summed here. A larger sibling with one holds its parent's sums, so it subtracts."""
+    """Return a node's sums for one feature.
+
+    A node with no slot is summed here. A larger sibling with a slot holds its parent's sums, and subtracts `sibling`.
+    """
     node = at(work.nodes, index)
     n_bins = work.bin_offsets[feature + 1] - work.bin_offsets[feature]
     if node.slot == NONE:
@@ -80,7 +83,7 @@ def _member_sums(
 
 @device
 def _score_to_beat(best: Record, feature: int) -> float:
-    """A later feature may have been searched first, and then a tie is enough."""
+    """Return the score that this feature must exceed. If a later feature is the best so far, a tie is enough."""
     score = 0.0
     if lane_in_warp() == 0:
         score = from_bits(bits_of(best.score) - 1) if best.feature > feature else best.score
@@ -122,7 +125,7 @@ def _search(work: Workspace, scratch: Scratch, has_vectors: bool) -> None:
 
 @kernel(max_registers=168)
 def search_other_features(work: Workspace, scratch: Scratch) -> None:
-    """It follows `search_numbers`, and improves on the candidates that it left."""
+    """Search what `search_numbers` skipped, and improve on the candidates that it left."""
     _search(work, scratch, False)
 
 
@@ -133,7 +136,7 @@ def search_vector_families(work: Workspace, scratch: Scratch) -> None:
 
 @kernel(max_registers=64)
 def choose_splits(work: Workspace, scratch: Scratch) -> None:
-    """A warp takes a node, its lanes across the candidates. One that has no feature scores 0."""
+    """Split each node by its best candidate, with a warp for each node. A candidate with no feature scores 0."""
     progress = at(work.progress, 0)
     n_groups = count_groups(work, work.choice.n_tree_features)
     position = thread_in_grid() >> 5

@@ -54,14 +54,14 @@ _EVEN_POWERS = 0x5555555555555555
 
 
 class Window(NamedTuple):
-    """What one launch does."""
+    """The phase and the range of places that one launch works on."""
 
     max_rows: int  # queries with no more rows are left to `query_pass`
     phase: int
-    run_length: int  # in a merge
+    run_length: int  # the length of the runs, in a merge
     first_place: int
     stop_place: int
-    first_query: int  # of those that have a place in the window
+    first_query: int  # the queries that have a place in the window
     stop_query: int
 
 
@@ -84,7 +84,7 @@ def _add_pairs(queries: Queries, query: int, ranks: Ranks, key: int, first: int,
 
 @device
 def _end_of_tie(ranks: Ranks, rank: int, direction: int) -> int:
-    """The furthest rank with the same score, upwards for a direction of -1 and downwards for 1."""
+    """Return the furthest rank with the same score, upwards for a direction of -1 and downwards for 1."""
     low, high = 0, rank if direction < 0 else ranks.size - 1 - rank
     while low < high:
         middle = (low + high + 1) >> 1
@@ -97,7 +97,7 @@ def _end_of_tie(ranks: Ranks, rank: int, direction: int) -> int:
 
 @device
 def _tie_of(queries: Queries, ranks: Ranks, rank: int) -> Tie:
-    """Except under NDCG, gains are 0 or 1, so the difference of two running totals is exact."""
+    """Return the tie that a rank is in. Except under NDCG, gains are 0 or 1, so subtracting running totals is exact."""
     first, stop = ranks.gradients[rank], ranks.hessians[rank]
     gain_before = ranks.upper_worth[first - 1] if first and queries.code != NDCG else 0.0
     return Tie(first, stop, ranks.upper_worth[stop - 1] - gain_before, gain_before)
@@ -105,7 +105,7 @@ def _tie_of(queries: Queries, ranks: Ranks, rank: int) -> Tie:
 
 @device
 def _take_rank(queries: Queries, ranks: Ranks, phase: int, rank: int) -> None:
-    """The part of a phase that a query in one block has no need of."""
+    """Do the part of a phase for one rank that only a spread query needs."""
     if phase == phases.FILL_RANKS:
         ranks.upper_worth[rank] = ranks.gains[rank]
         if queries.code == MEAN_PRECISION:
@@ -162,7 +162,7 @@ def _ranks_within(queries: Queries, query: int, first_place: int, stop_place: in
 
 @device
 def spread_window(queries: Queries, scored: Scored, stage: int, window: Window, key: int) -> None:
-    """A block takes a span of the window, which may lie in several queries."""
+    """Run a phase in which a block takes a span of the window. A span may lie in several queries."""
     first_place = window.first_place + block_in_grid() * SPAN_ROWS
     stop_place = min(first_place + SPAN_ROWS, window.stop_place)
     stops = advance(queries.starts, window.first_query + 1)
@@ -179,7 +179,7 @@ def spread_window(queries: Queries, scored: Scored, stage: int, window: Window, 
 
 @device
 def walk_window(queries: Queries, scored: Scored, stage: int, window: Window, key: int) -> None:
-    """A block takes all that the window has of one query."""
+    """Run a phase in which a block takes all of one query that lies in the window."""
     query, phase = window.first_query + block_in_grid(), window.phase
     ranks = lay_out(queries, scored, query, query)
     if ranks.size <= window.max_rows or (stage == QUERY_DERIVATIVES and not has_pairs(queries, query, key)):

@@ -21,5 +21,5 @@ def _multiply_wide(typing_context: Any, first: Any, second: Any) -> Any:
 
 @device
 def offset_of_row(row: int | np.uint32, stride: int) -> int:
-    """Both are below 2**32. NVVM would multiply them in 64 bits, which takes three instructions and more registers."""
+    """Return row * stride, both below 2**32. NVVM would use 64 bits, with three instructions and more registers."""
     return _multiply_wide(np.uint32(row), np.uint32(stride))

@@ -1,4 +1,4 @@
-"""A block as the thread group of `formulas/runtime/thread_group.py`. It needs GROUP_SHARED_BYTES."""
+"""The GPU's versions of `formulas/runtime/team.py`, where a block is a team. It needs TEAM_SHARED_BYTES."""
 
 from typing import Any
 
@@ -46,7 +46,7 @@ def best_of_threads(score: float, rank: int) -> tuple[float, int]:
     scores = shared_memory(np.float64)
     ranks = advance(shared_memory(np.int64), WARP)
     lane = lane_in_warp()
-    cuda.syncthreads()  # the last call's results may still be being read
+    cuda.syncthreads()  # other threads may still be reading the last call's results
     if lane == 0:
         scores[thread_in_block() >> 5], ranks[thread_in_block() >> 5] = score, rank
     cuda.syncthreads()

@@ -1,4 +1,4 @@
-"""Where a thread is, and how the threads of a warp or a block combine values. All threads call these together."""
+"""Where a thread is in the grid, and how the threads of a warp or a block combine values, which all must do at once."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ _SHARED_ADDRESS_SPACE = 3
 
 @intrinsic
 def shared_memory(typing_context: Any, scalar_class: Any) -> Any:
-    """The block's dynamic shared memory."""
+    """Return a pointer to the block's dynamic shared memory."""
     result = types.CPointer(scalar_class.instance_type)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -35,7 +35,7 @@ def shared_memory(typing_context: Any, scalar_class: Any) -> Any:
 
 @intrinsic
 def pick_byte(typing_context: Any, word: Any, byte: Any) -> Any:
-    """One of a uint32's four bytes, in one instruction where a shift and a mask take two."""
+    """Return one of a uint32's four bytes, in one instruction where a shift and a mask take two."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         int32 = ir.IntType(32)
@@ -48,7 +48,7 @@ def pick_byte(typing_context: Any, word: Any, byte: Any) -> Any:
 
 @intrinsic
 def precomputed(typing_context: Any, value: Any) -> Any:
-    """The same integer, computed here. NVVM may otherwise move its formula into an inner loop, or out of an outer."""
+    """Return the integer unchanged, and stop NVVM from moving its computation into an inner loop or out of an outer."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         integer = values[0].type
@@ -63,7 +63,7 @@ def precomputed(typing_context: Any, value: Any) -> Any:
 
 @device
 def narrow(value: int) -> int:
-    """The same number, below 2**32, held in one register instead of two."""
+    """Return a number below 2**32 unchanged, but held in one register instead of two."""
     return int64(precomputed(np.uint32(value)))
 
 
@@ -99,7 +99,7 @@ def grid_size() -> int:
 
 @device
 def next_in_grid(index: int) -> int:
-    """This thread's next item. If NVVM could see the stride, it would count the loop's trips with a 64-bit division."""
+    """Return this thread's next item. The stride is hidden, or NVVM would count loop trips with a 64-bit division."""
     return precomputed(index + grid_size())
 
 
@@ -110,7 +110,7 @@ def lane_in_warp() -> int:
 
 @device
 def divide(dividend: int, divisor: int) -> tuple[int, int]:
-    """Quotient and remainder of numbers under 2**32. A GPU takes many times as long over 64 bits."""
+    """Return the quotient and remainder of numbers below 2**32. A GPU takes many times as long over 64 bits."""
     quotient = int64(np.uint32(dividend) // np.uint32(divisor))
     return quotient, dividend - quotient * divisor
 
@@ -151,7 +151,7 @@ def warp_max(value: int) -> int:
 
 @device
 def warp_best(score: float, rank: int) -> tuple[float, int]:
-    """The top score, and the lowest rank that has it."""
+    """Return the warp's top score, and the lowest rank that has that score."""
     for step in range(5):
         other_score = cuda.shfl_xor_sync(ALL_LANES, score, 1 << step)
         other_rank = int64(cuda.shfl_xor_sync(ALL_LANES, np.int32(rank), 1 << step))
@@ -162,8 +162,8 @@ def warp_best(score: float, rank: int) -> tuple[float, int]:
 
 @device
 def warp_running_total(value: int) -> int:
-    """The sum over this lane and those before it."""
-    lane = narrow(lane_in_warp())  # or the five comparisons would be held across a caller's loop
+    """Return the sum over this lane and those before it."""
+    lane = narrow(lane_in_warp())  # otherwise five comparisons stay in registers across a caller's loop
     for step in range(5):
         earlier = cuda.shfl_up_sync(ALL_LANES, value, 1 << step)
         value += earlier if lane >= 1 << step else 0
@@ -172,12 +172,12 @@ def warp_running_total(value: int) -> int:
 
 @device
 def sum_earlier_warps(warp_total: int) -> tuple[int, int]:
-    """The last lane's `warp_total` summed over the warps before this one, and over all. Uses PREFIX_SHARED_BYTES."""
-    thread = narrow(thread_in_block())  # keeps what follows out of the registers of a caller's loop
+    """Sum each warp's last lane's value over the warps before this one, and over all. It uses PREFIX_SHARED_BYTES."""
+    thread = narrow(thread_in_block())  # stops the compiler holding what follows in registers during a caller's loop
     totals = shared_memory(np.int64)
     warp = thread >> 5
     lane = thread & (WARP - 1)
-    cuda.syncthreads()  # the last call's totals may still be being read
+    cuda.syncthreads()  # other threads may still be reading the last call's totals
     if lane == WARP - 1:
         totals[warp] = warp_total
     cuda.syncthreads()
@@ -187,17 +187,17 @@ def sum_earlier_warps(warp_total: int) -> tuple[int, int]:
 
 @device
 def block_sum(value: int) -> int:
-    """Uses PREFIX_SHARED_BYTES."""
+    """Sum the value over the block. This is also a barrier, and uses PREFIX_SHARED_BYTES."""
     return sum_earlier_warps(warp_sum(value))[1]
 
 
 @device
 def block_max(value: int) -> int:
-    """Of numbers that are not negative. Uses PREFIX_SHARED_BYTES."""
+    """Return the block's largest value. Values must not be negative. This uses PREFIX_SHARED_BYTES."""
     tops = shared_memory(np.int64)
     top = warp_max(value)
     lane = lane_in_warp()
-    cuda.syncthreads()  # the last call's results may still be being read
+    cuda.syncthreads()  # other threads may still be reading the last call's results
     if lane == 0:
         tops[thread_in_block() >> 5] = top
     cuda.syncthreads()
@@ -214,7 +214,7 @@ def clear_shared_words(count: int) -> None:
 
 @device
 def reserve(cursors: Int64s, index: int, warp_count: int) -> int:
-    """Advance a cursor by all warps' counts with one atomic, and return where this warp's share starts."""
+    """Advance a cursor by all warps' counts with one atomic, and return where this warp's range starts."""
     before, block_total = sum_earlier_warps(warp_count)
     reserved = advance(shared_memory(np.int64), WARP)
     if thread_in_block() == 0:
@@ -225,7 +225,7 @@ def reserve(cursors: Int64s, index: int, warp_count: int) -> int:
 
 @device
 def accumulate(values: Int64s, count: int) -> None:
-    """Replace values by their running totals. One block; each thread reads only every `block_size()`-th value."""
+    """Replace values by their running totals in one block. A thread touches only every `block_size()`-th value."""
     carried, first = 0, 0
     while first < count:
         index = first + thread_in_block()

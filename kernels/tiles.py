@@ -1,6 +1,6 @@
 """Gathering the bins of this round's features into tiles, in which a row's 32 bins are neighbours.
 
-They lie as [tile][row][feature]. Where they are the only copy of the bins, they lie as [row][tile][feature], so that a
+Tiles lie as [tile][row][feature]. If they are the only copy of the bins, they lie as [row][tile][feature], so that a
 row's bin is found by two strides, as in the columns.
 """
 
@@ -23,7 +23,7 @@ def row_of_tile(scratch: Scratch, tile: int, row: int) -> Uint32s:
 
 @device
 def _pack_word(work: Workspace, first_place: int, row: int) -> np.uint32:
-    """Places past the last feature repeat it. Their sums are never read."""
+    """Pack a row's bins of four features. Places past the last feature repeat it, and their sums are never read."""
     word = 0
     for byte in range(4):
         feature = work.choice.features[min(first_place + byte, work.choice.n_tree_features - 1)]
@@ -33,7 +33,7 @@ def _pack_word(work: Workspace, first_place: int, row: int) -> np.uint32:
 
 @kernel(max_registers=64)
 def fill_tiles(work: Workspace, scratch: Scratch) -> None:
-    """A thread takes half of a row's tile, so a warp reads 16 rows of two features and writes 512 bytes in a run."""
+    """Fill the tiles. A thread takes half of a row's tile, so a warp reads 16 rows and writes 512 bytes in a run."""
     n_rows = work.sizes.n_rows
     for tile in range(scratch.n_tiles):
         half = thread_in_grid()

@@ -1,4 +1,4 @@
-"""From numba.cuda Python to PTX, on a machine that has no GPU and no driver."""
+"""Compiling numba.cuda Python to PTX, on a machine that has no GPU and no driver."""
 
 import inspect
 import re
@@ -40,7 +40,7 @@ KERNELS: dict[str, Kernel] = {}
 
 
 def kernel(max_threads: int = THREADS, max_registers: int | None = None) -> Callable[[Function], Function]:
-    """Mark an entry point. Its annotations are its signature, and ptxas keeps it launchable with `max_threads`.
+    """Mark a kernel. Its annotations are its signature, and ptxas keeps it launchable with `max_threads`.
 
     `max_registers` is for each thread, and so decides how many blocks a multiprocessor holds.
     """
@@ -59,7 +59,7 @@ def device(function: Function) -> Function:
 
 
 def in_place_of(original: Callable[..., Any]) -> Callable[[Function], Function]:
-    """What kernels run where a formula calls `original`."""
+    """Mark the function that kernels run where a formula calls `original`."""
 
     def register(function: Function) -> Function:
         overload(original, target="cuda", strict=False)(lambda *arguments: function)
@@ -69,14 +69,14 @@ def in_place_of(original: Callable[..., Any]) -> Callable[[Function], Function]:
 
 
 def share_formulas() -> None:
-    """Call once, when all kernels and so all formulas are imported."""
+    """Make the formulas callable from kernels. Call this once, after all kernels, and so all formulas, are imported."""
     bind_intrinsics("kernels")
     for function in FORMULAS:
         device(function)
 
 
 def list_parameters(annotations: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    """Names and types as the PTX has them: numba passes each field of a tuple on its own."""
+    """Yield a kernel's parameters and types as the PTX has them. numba passes each field of a tuple on its own."""
     for name, annotation in annotations.items():
         if hasattr(annotation, "_fields"):
             yield from list_parameters(annotation.__annotations__, f"{prefix}{name}.")
@@ -94,11 +94,11 @@ def compile_kernel(entry: Kernel) -> str:
     compile_ir = nvvm.compile_ir
 
     def compile_exactly(modules: list[str], **options: Any) -> bytes:
-        # Inlined, a pointer is known to be global or shared. Behind a call it is generic, and its atomics slow.
+        # After inlining, a pointer is known to be global or shared. Behind a call it is generic, with slow atomics.
         inlined = [re.sub(r"^(define linkonce_odr .*\))", r"\1 alwaysinline", str(ir), flags=re.M) for ir in modules]
-        return compile_ir(inlined, **options | {"fma": 0})  # numba has no switch for NVVM's
+        return compile_ir(inlined, **options | {"fma": 0})  # numba has no switch for this option of NVVM
 
-    # Compiling a device function asks the driver which GPU there is.
+    # Compiling a device function would ask the driver which GPU there is.
     no_driver = mock.patch.object(
         dispatcher, "get_current_device", lambda: SimpleNamespace(compute_capability=OLDEST_GPU)
     )

@@ -37,7 +37,7 @@ def _sums_at(histogram: Histogram, index: int) -> Sums:
 
 @device
 def _find_leader(work: Workspace, vectors: Vectors, rules: Rules) -> int:
-    """The component by which the categories are ordered. Here the lanes go across the components."""
+    """Return the component by which the categories are ordered. Here the lanes go across the components."""
     top_gain = -np.inf
     leader = NO_RANK
     component = lane_in_warp()
@@ -51,7 +51,7 @@ def _find_leader(work: Workspace, vectors: Vectors, rules: Rules) -> int:
 
 @device
 def _accumulate(work: Workspace, vectors: Vectors, leader: Histogram, is_ranked: bool, totals: Vectors) -> None:
-    """Running totals over the bins, or over the ranks of the categories that the leader has."""
+    """Write running totals over the bins, or over the ranks of the categories that the leading component has."""
     n_bins = vectors.n_bins
     for component in range(work.sizes.leaf_width):
         for channel in range(work.sizes.n_channels):

@@ -40,7 +40,7 @@ _MISSING_LEFT_FLAG, _MISSING_UNSEEN_FLAG, _CATEGORICAL_FLAG = 1 << 15, 1 << 16, 
 
 @device
 def mark_skipped(leaf: int) -> int:
-    """What `leaf_of_row` holds for a row that was not drawn. It is its own inverse, and below NONE for any leaf."""
+    """Return what `leaf_of_row` holds for an undrawn row in this leaf. It is below NONE, and is its own inverse."""
     return NONE - 1 - leaf
 
 
@@ -57,7 +57,7 @@ def _pack_fork(work: Workspace, node: Record) -> int:
 
 @device
 def _low_halves(scratch: Scratch, channel: int) -> Uint32s:
-    """The high halves follow."""
+    """Return a pointer to the low halves of a channel's sums, which the high halves follow."""
     return advance(shared_memory(np.uint32), (1 + 2 * channel) * scratch.max_walked_nodes)
 
 
@@ -69,7 +69,7 @@ def _warp_bins(scratch: Scratch) -> Uint32s:
 
 @device
 def _stage_tiles(work: Workspace, scratch: Scratch, first_row: int) -> None:
-    """Two threads share a row, 16 bytes each. Rows past the end repeat the last."""
+    """Copy 32 rows' tiles to shared memory, with two threads for each row. Rows past the end repeat the last."""
     n_rows = work.sizes.n_rows
     row = lane_in_warp() >> 1
     first_word = 4 * (lane_in_warp() & 1)
@@ -84,7 +84,7 @@ def _stage_tiles(work: Workspace, scratch: Scratch, first_row: int) -> None:
 
 @device
 def _find_leaf(work: Workspace, scratch: Scratch, root: int) -> tuple[int, bool]:
-    """With whether the row met a bin that its node never saw. Python picks a side for those only later."""
+    """Return the row's leaf, and whether it met a bin that its node never saw, whose side is chosen only later."""
     forks = shared_memory(np.uint32)
     bins = retype(advance(_warp_bins(scratch), lane_in_warp()), np.uint8)
     index = root
@@ -124,7 +124,7 @@ def _add_row(work: Workspace, scratch: Scratch, tree: int, row: int) -> None:
 
 @kernel(max_threads=WALK_THREADS, max_registers=48)
 def walk_to_leaves(work: Workspace, scratch: Scratch) -> None:
-    """It leaves a batch with too many nodes for shared memory to `sum_leaves`."""
+    """Find and sum the leaves. A batch with too many nodes for shared memory is left to `sum_leaves`."""
     progress = at(work.progress, 0)
     if progress.n_nodes > scratch.max_walked_nodes:
         return

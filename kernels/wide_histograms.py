@@ -29,7 +29,7 @@ def add_to_bin(work: Workspace, sums: Int64s, n_bins: int, bin_index: int, gradi
 
 @device
 def add_rows_globally(work: Workspace, stretch: Stretch, feature: int, sums: Int64s, first: int, step: int) -> None:
-    """The plain way, for bins too many for shared memory and for nodes too small to repay it."""
+    """Add rows straight to global memory, for bins too many for shared memory and for nodes too small to gain by it."""
     n_bins = work.bin_offsets[feature + 1] - work.bin_offsets[feature]
     index = first
     while index < stretch.n_rows:

@@ -1,4 +1,4 @@
-"""From an estimator's `device` parameter to the devices that do the work."""
+"""Turning an estimator's `device` parameter into the devices that do the work."""
 
 import functools
 import re
@@ -17,10 +17,10 @@ class _Roster(NamedTuple):
     """The GPUs of a fit whose `device` is a list. One that is named twice counts as two."""
 
     named: list[str]
-    remaining: list[str]  # those that have not refused any of its work
+    remaining: list[str]  # the GPUs that have not refused any of the fit's work
 
 
-# None outside such a fit.
+# This is None except during a fit on a list of GPUs.
 _roster: ContextVar[_Roster | None] = ContextVar("roster", default=None)
 
 
@@ -42,7 +42,7 @@ def check_device_name(device: object) -> None:
 def choose_device(
     device: DeviceChoice, *, gpu_is_faster: bool, data_device: int | None, fall_back: bool = False
 ) -> str:
-    """Return "cpu" or "cuda:N". Of a list, that is the GPU that holds the data, or else the first.
+    """Return "cpu" or "cuda:N". From a list, choose the GPU that holds the data, or else the first one.
 
     `data_device` is the GPU that holds the input, or None for host data. `fall_back` is for prediction: a fitted
     model runs on any machine, so the GPU that it names is only a preference.
@@ -82,7 +82,7 @@ def choose_device(
 
 
 def list_devices(device: DeviceChoice, first: str) -> tuple[str, ...]:
-    """Return what `choose_device` gave, and after it the other GPUs of a list that this machine has."""
+    """Return `first`, which `choose_device` gave, followed by the other listed GPUs that this machine can use."""
     if isinstance(device, str) or first == "cpu":
         return (first,)
     usable = [f"cuda:{index}" for index in range(discovery.probe().n_usable)]
@@ -93,7 +93,7 @@ def list_devices(device: DeviceChoice, first: str) -> tuple[str, ...]:
 
 
 def list_remaining(gpus: Sequence[str]) -> list[str]:
-    """The GPUs of a list, without those that have refused work in this fit."""
+    """Return the GPUs of a list, without those that have refused work in this fit."""
     named, roster = _list_named(gpus), _roster.get()
     return list(roster.remaining) if roster is not None and roster.named == named else named
 
@@ -121,7 +121,7 @@ def _warn_once_of_idle_gpu(problem: str | None) -> None:
 
 Result = TypeVar("Result")
 
-# None outside `run_or_restart`.
+# This is None outside `run_or_restart`.
 _gpu_has_refused: ContextVar[bool | None] = ContextVar("gpu_has_refused", default=None)
 
 
@@ -131,13 +131,14 @@ def gpu_has_refused() -> bool:
 
 
 def run_or_restart(device: Any, work: Callable[[], Result], rewind: Callable[[], object] = lambda: None) -> Result:
-    """Run `work`. If a GPU refuses it, warn, `rewind` and run it again: on the CPU for "auto", or on a list's others.
+    """Run `work`. If a GPU refuses it, warn, `rewind` and run it again, on the CPU for "auto" or on a list's other
+    GPUs.
 
-    No check beforehand could replace this: kernels load and memory is taken all through a fit.
+    No check beforehand could replace this, because kernels are loaded and memory is taken all through a fit.
     """
     if is_gpu_list(device):
         return _run_on_remaining(_list_named(device), work, rewind)
-    is_nested = _gpu_has_refused.get() is not None  # then the larger work starts again as a whole
+    is_nested = _gpu_has_refused.get() is not None  # if so, the outer call restarts the whole work
     if is_nested or not (isinstance(device, str) and device == "auto"):
         return work()
     token = _gpu_has_refused.set(False)
@@ -146,7 +147,7 @@ def run_or_restart(device: Any, work: Callable[[], Result], rewind: Callable[[],
             return work()
         except GPU_REFUSALS as error:
             warn_of_refusal(error)
-        # Outside the handler, whose traceback would keep the first attempt's memory.
+        # Retry outside the handler, whose traceback would keep the first attempt's memory alive.
         _gpu_has_refused.set(True)
         rewind()
         return work()
@@ -155,7 +156,10 @@ def run_or_restart(device: Any, work: Callable[[], Result], rewind: Callable[[],
 
 
 def _run_on_remaining(named: list[str], work: Callable[[], Result], rewind: Callable[[], object]) -> Result:
-    """A part of a larger fit, such as the last fit of a grid search, shares its roster but starts again alone."""
+    """Run `work`, and run it again without each GPU that refuses it.
+
+    A part of a larger fit, such as the last fit of a grid search, uses that fit's roster but restarts on its own.
+    """
     roster = _roster.get()
     if roster is None or roster.named != named:
         roster = _Roster(named, list(named))
@@ -170,7 +174,8 @@ def _run_on_remaining(named: list[str], work: Callable[[], Result], rewind: Call
                     others = list(roster.remaining)
                     others.remove(error.device)
                     leave_out(error.device, others, error)
-                # A GPU that was left out during this attempt may still hold its table, which the next attempt avoids.
+                # A GPU that was left out during this attempt may have refused again because it holds the table. The
+                # next attempt avoids that GPU, so only other refusals are final.
                 elif error.device in roster.remaining or len(roster.remaining) == n_at_start:
                     raise
             rewind()

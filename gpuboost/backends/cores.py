@@ -7,17 +7,17 @@ import joblib
 
 
 def usable_cores() -> int:
-    """The cores that this process may use, given its affinity and its container's quota."""
+    """Return the number of cores that this process may use, given its affinity and its container's quota."""
     return _count_cores(os.getpid())
 
 
 @functools.cache
 def _count_cores(process_id: int) -> int:
-    """Counted once a process: it reads several files, and a forked worker may be pinned to fewer cores."""
+    """Count the cores. This reads several files, so it is cached, but for each process, as a fork may have fewer."""
     return joblib.cpu_count()
 
 
 def count_threads(n_jobs: int | None) -> int:
-    """A negative `n_jobs` counts back from all cores, as in joblib."""
+    """Return the number of threads for `n_jobs`. A negative value counts back from all cores, as in joblib."""
     n_jobs = n_jobs or -1
     return n_jobs if n_jobs > 0 else max(usable_cores() + 1 + n_jobs, 1)

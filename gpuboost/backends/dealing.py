@@ -1,4 +1,4 @@
-"""Keeping several GPUs at work with a thread for each, where the work waits for its GPU."""
+"""Keeping several GPUs busy with one thread for each, for work that blocks while its GPU runs."""
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -20,10 +20,10 @@ from gpuboost.warning import diverting_warnings, warn
 
 Result = TypeVar("Result")
 
-# One GPU's part. For each run of items that it takes, it yields a result for each item before it takes the next run.
+# The work of one GPU. It takes a run of items, yields a result for each item, and only then takes the next run.
 Work = Callable[[Backend, Iterator[range]], Generator[Result, None, None]]
 
-WAIT_SECONDS = 0.1  # a longer wait would not feel a Ctrl-C that the system handed to another thread
+WAIT_SECONDS = 0.1  # a longer wait would miss a Ctrl-C that the system delivered to another thread
 
 _called_off: ContextVar[Event | None] = ContextVar("called_off", default=None)
 
@@ -38,16 +38,16 @@ def divide(items: range, n_runs: int) -> list[range]:
 def dealing(
     devices: Sequence[str], runs: Sequence[range], work: Work[Result]
 ) -> AbstractContextManager[Iterator[tuple[int, Result]]]:
-    """Within the block, iterate over each item's number and result, in the order in which the GPUs finish them.
+    """Deal runs of items to the GPUs. The context iterates over each item's number and result as the GPUs finish.
 
-    A GPU takes the next run when it is free. One that is full or taken is left out with a warning, and the others
-    divide what it had not finished; only the refusal of the last GPU is raised. No thread outlives the block.
+    A GPU takes the next run when it is free. One that is full or in use is left out with a warning, and the others
+    divide what it had not finished. Only the refusal of the last GPU is raised. No thread outlives the context.
     """
     return closing(_deal(devices, deque(runs), work))
 
 
 def is_called_off() -> bool:
-    """Whether this thread's dealt work is no longer wanted, after an error or Ctrl-C. A long item should ask."""
+    """Whether this thread's dealt work is no longer wanted, after an error or Ctrl-C. Long work should check this."""
     return (event := _called_off.get()) is not None and event.is_set()
 
 
@@ -67,20 +67,20 @@ class _Ended(NamedTuple):
 
     @property
     def is_own_refusal(self) -> bool:
-        """The work may also have read its table from another GPU."""
+        """Whether this GPU refused the work. A refusal may instead come from another GPU that holds the table."""
         return isinstance(self.error, GPU_REFUSALS) and self.error.device == self.device
 
 
 def _deal(
     devices: Sequence[str], waiting: deque[range], work: Work[Result]
 ) -> Generator[tuple[int, Result], None, None]:
-    mail = SimpleQueue[Any]()  # results, the texts of warnings, and from each thread at last an _Ended
+    mail = SimpleQueue[Any]()  # carries results, the texts of warnings, and each thread's final _Ended
     called_off = Event()
     remaining, idle = list(devices), deque(devices)
     with ExitStack() as threads:
         try:
             while waiting or len(idle) < len(remaining):
-                # Every idle GPU is handed a run before the first starts, or that one might take them all.
+                # Take a run for every idle GPU before starting any, or the first GPU might take all the runs.
                 for run in filter(None, [_take(waiting) for _ in idle]):
                     _start(partial(_serve, idle.popleft(), run, waiting, work, mail, called_off), threads)
                 message = _receive(mail)
@@ -98,13 +98,13 @@ def _deal(
                     raise message.error
         finally:
             called_off.set()
-            message = None  # an error's traceback leads to this frame, and that cycle would hold on to the table
+            message = None  # an error's traceback refers to this frame, and that cycle would keep the table alive
 
 
 def _serve(
     device: str, first: range, waiting: deque[range], work: Work[Any], mail: SimpleQueue[Any], called_off: Event
 ) -> None:
-    """One GPU's thread."""
+    """Do one GPU's work in its own thread, and send the results and then an `_Ended` to `mail`."""
     unfinished = first
 
     def take_runs() -> Iterator[range]:
@@ -132,7 +132,7 @@ def _serve(
 
 
 def _take(waiting: deque[range]) -> range:
-    """The next run, or an empty one. Another thread may take the last between a look and a pop."""
+    """Return the next run, or an empty one. Checking before the pop would race with the other threads."""
     try:
         return waiting.popleft()
     except IndexError:
@@ -146,7 +146,7 @@ def _receive(mail: SimpleQueue[Any]) -> Any:
 
 
 def _start(work: Callable[[], None], threads: ExitStack) -> Future[None]:
-    """Call a function in a new thread, for which `threads` waits when it closes."""
+    """Call a function in a new thread. Closing `threads` waits for that thread."""
     task = Future[None]()
 
     def run() -> None:
@@ -159,13 +159,13 @@ def _start(work: Callable[[], None], threads: ExitStack) -> Future[None]:
             else:
                 task.set_result(None)
 
-    threads.callback(_outlast, task)  # before the thread starts, as Ctrl-C may come at any time
+    threads.callback(_outlast, task)  # this comes before the thread starts, as Ctrl-C may arrive at any time
     Thread(target=copy_context().run, args=(run,), name="gpuboost-gpu").start()
     return task
 
 
 def _outlast(task: Future[None]) -> None:
-    """Wait even through Ctrl-C: the caller is about to free memory on which the thread still launches kernels."""
+    """Wait for the task even through Ctrl-C, as the caller is about to free memory that the task's kernels use."""
     interruption = None
     while not (task.cancel() or task.done()):
         try:

@@ -7,7 +7,7 @@ from scipy.sparse import csc_array, csr_array
 
 
 class Gapped:
-    """SciPy keeps a subclass through slices and copies, but not through these conversions."""
+    """A mixin that marks a gapped matrix. It overrides the conversions in which SciPy would lose the subclass."""
 
     def tocsr(self, copy: bool = False) -> "GappedRows":
         return GappedRows(super().tocsr(copy))  # type: ignore[misc]
@@ -34,5 +34,5 @@ GAPPED_LAYOUTS = {csr_array: GappedRows, csc_array: GappedColumns}
 
 
 def read_absent_value(matrix: Any) -> float:
-    """What an entry that a sparse matrix lacks stands for."""
+    """Return the value of the entries that a sparse matrix does not store: NaN if it is gapped, otherwise 0."""
     return np.nan if isinstance(matrix, Gapped) else 0.0

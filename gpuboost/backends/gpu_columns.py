@@ -7,7 +7,7 @@ import numpy as np
 
 
 class GpuColumn(NamedTuple):
-    """Numbers, or signed integer codes from -1 up that stand for `lookup[code + 1]`."""
+    """A column of numbers, or of signed integer codes from -1 up, each of which stands for `lookup[code + 1]`."""
 
     values: Any  # a 1-D device array
     is_missing: Any = None  # for numbers: a contiguous device array of booleans
@@ -16,7 +16,7 @@ class GpuColumn(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ColumnTable:
-    """A GPU backend reads it like a 2-D device array. It keeps its columns' memory alive."""
+    """Columns that a GPU backend reads like a 2-D device array. The table keeps their memory alive."""
 
     shape: tuple[int, int]
     device: int

@@ -19,7 +19,7 @@ class Device:
     device: str | None  # the value for an estimator's `device`; None for a GPU that CUDA gives no number
     name: str
     memory_bytes: int | None
-    n_cores: int | None = None  # of a CPU: how many this process may use
+    n_cores: int | None = None  # for a CPU, how many cores this process may use
     driver_version: str | None = None
     problem: str | None = None  # why it is not usable, and what to do about it
 
@@ -57,7 +57,7 @@ def _gpus() -> list[Device]:
     visible, problem = discovery.survey()
     installed = cards.installed_cards()
     driver_version = installed[0].driver_version if installed else None
-    # Name and memory are CUDA's where it has them: under MIG they describe the slice, and NVML's the whole card.
+    # Prefer CUDA's name and memory. Under MIG they describe the slice, while NVML's describe the whole card.
     numbered = [
         Device(
             f"cuda:{index}",

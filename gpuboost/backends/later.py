@@ -6,7 +6,7 @@ from typing import TypeVar
 Value = TypeVar("Value")
 Result = TypeVar("Result")
 
-# Calling it waits for the work behind it, and gives the result.
+# A function that waits for the device if it must, and then returns the result.
 Later = Callable[[], Value]
 
 

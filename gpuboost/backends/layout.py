@@ -22,9 +22,9 @@ from gpuboost.formulas.runtime.floats import EXACT_BITS
 _MAX_TREES_PER_BATCH = 256
 _MAX_SHARED_POOL_BYTES = 1 << 32
 _MAX_NODES = 2**31 - 1
-_MAX_BATCH_ROWS = 1 << 31  # of all its trees together: a GPU numbers them, and some more, in 32 bits
-_BLIND_NODES_PER_LEAF = 3  # in a level under a leaf limit: 2 suffice, but a GPU with more room waits less often
-_BYTES_PER_ROW_AND_TREE = 20  # two entries and a leaf number, at most
+_MAX_BATCH_ROWS = 1 << 31  # the rows of all trees in a batch, as a GPU numbers them (and a few more) in 32 bits
+_BLIND_NODES_PER_LEAF = 3  # sizes a level under a leaf limit: 2 would do, but a GPU with more room waits less often
+_BYTES_PER_ROW_AND_TREE = 20  # at most two entries and a leaf number
 
 
 class Layout(NamedTuple):
@@ -32,19 +32,19 @@ class Layout(NamedTuple):
     precision: Precision
     trees_per_batch: int
     max_nodes: int
-    max_level_width: int  # of a level that is searched
+    max_level_width: int  # the most nodes in a level that is searched
     n_slots: int
 
 
 def _bound_tree(
     n_rows: int, min_rows: int, max_depth: int | None, kept_leaves: int | None, nodes_per_leaf: int = 2
 ) -> tuple[int, int]:
-    """The most leaves that are ever opened, and the widest level that is searched."""
+    """Return the most leaves that a tree can ever open, and the width of the widest level that can be searched."""
     max_leaves = max_width = max(n_rows // min_rows, 1)
     if max_depth is not None and max_depth < 32:
         max_leaves, max_width = min(max_leaves, 2**max_depth), min(max_leaves, 2 ** (max_depth - 1))
     if kept_leaves is not None and kept_leaves < max_leaves:
-        # Each level, of which there are at most as many, opens fewer splits than the tree may keep leaves.
+        # There are at most `kept_leaves` levels, and each opens fewer than `kept_leaves` splits.
         max_width, max_leaves = (
             min(max_width, nodes_per_leaf * kept_leaves),
             min(max_leaves, kept_leaves * (kept_leaves + 1)),
@@ -59,7 +59,10 @@ def _bound_batch(n_rows: int, n_affordable_trees: int) -> int:
 
 
 def plan_impurity_layout(bins: Bins, problem: ImpurityProblem, most_trees: int) -> tuple[Layout, ImpuritySearch]:
-    """No histogram is kept: nodes draw different features, and most are too small to repay one."""
+    """Size the memory for trees grown by impurity, and return it with the search's sizes filled in.
+
+    No histograms are kept, because nodes draw different features and most nodes are too small to gain from one.
+    """
     search = problem.search
     n_rows = bins.n_rows
     max_leaves, max_width = _bound_tree(n_rows, search.min_leaf_rows, problem.max_depth, problem.max_leaves)
@@ -73,7 +76,7 @@ def plan_impurity_layout(bins: Bins, problem: ImpurityProblem, most_trees: int) 
 
 
 def choose_directions(directions: np.ndarray | None) -> FeatureChoice:
-    """A search by impurity draws its own features, and reads nothing else of this."""
+    """Return a FeatureChoice that has only monotone directions, as a search by impurity draws its own features."""
     choice = free_choice(0)
     return choice if directions is None else choice._replace(has_directions=True, directions=directions)
 
@@ -83,12 +86,12 @@ def _size_room(bins: Bins, search: ImpuritySearch) -> int:
 
 
 def count_affordable_rooms(bins: Bins, search: ImpuritySearch) -> int:
-    """Each thread that searches has one, with a sum for each bin and class."""
+    """Return how many threads can have scratch memory for a search by impurity, with a sum for each bin and class."""
     return max(tuning.current.pool_bytes // (8 * _size_room(bins, search)), 1)
 
 
 def blank(declaration: Any) -> Any:
-    """A named tuple of zeros, for the parts of a struct that a fit does not use."""
+    """Return a named tuple filled with zeros, for the parts of a struct that a fit does not use."""
     kinds = declaration.__annotations__.values()
     return declaration._make(blank(kind) if hasattr(kind, "_fields") else 0 for kind in kinds)
 
@@ -96,10 +99,10 @@ def blank(declaration: Any) -> Any:
 def plan_layout(
     bins: Bins, problem: Problem, batch_bytes: int, pool_bytes: int, slot_bins: int = 0, grows_blind: bool = False
 ) -> Layout:
-    """The most that a batch of trees can need, so that nothing is allocated while they grow.
+    """Return the most that a batch of trees can need, so that nothing has to be allocated while they grow.
 
-    `slot_bins` is for a backend whose histograms hold only some features, and `grows_blind` for one that goes
-    several levels between two of Python's looks.
+    `slot_bins` is the size of a histogram that holds only some features. `grows_blind` is for a backend that grows
+    several levels before Python looks at the nodes again.
     """
     settings = tuning.current
     n_rows = bins.n_rows
@@ -167,7 +170,7 @@ def columns_of(bins: Bins) -> Columns:
 
 
 def empty_columns(bins: Bins) -> np.ndarray:
-    """On the host. A huge table is kept row by row, which the CPU's histograms can read without a second copy."""
+    """Allocate a table's bins on the host. A huge one lies row by row, so the CPU's histograms need no second copy."""
     if bins.dtype == np.uint16 or bins.n_bytes < tuning.current.min_by_row_bytes:
         return np.empty((bins.n_features, bins.n_rows), bins.dtype)
     return np.zeros((bins.n_rows, 4 * math.ceil(bins.n_features / 4)), np.uint8)[:, : bins.n_features].T
@@ -184,7 +187,7 @@ def free_choice(n_features: int) -> FeatureChoice:
 
 
 def list_components(slots: np.ndarray, leaf_width: int) -> np.ndarray:
-    """The number in the pool of each of these slots' histograms."""
+    """Return the numbers in the pool of these slots' histograms. A slot has one for each component."""
     return (slots[:, None] * leaf_width + np.arange(leaf_width)).reshape(-1)
 
 
@@ -195,7 +198,7 @@ def places_of(features: np.ndarray, n_features: int) -> np.ndarray:
 
 
 def _count_sum_bits(n_rows: int) -> int:
-    """The most that each row can have if all are to add up in an int64."""
+    """Return the most bits that each row's value can have if the sum over all rows is to fit an int64."""
     return min(62 - n_rows.bit_length(), EXACT_BITS - 1)
 
 
@@ -207,7 +210,7 @@ def describe_watched(
     parameters: tuple[float, ...],
     row_partition: RowPartition,
 ) -> Watched:
-    """All but the room for losses."""
+    """Return a table's `Watched` with numpy arrays. The caller must still allocate `losses`."""
     return Watched(
         columns=columns_of(bins),
         n_outputs=len(scores),
@@ -223,7 +226,7 @@ def describe_watched(
 
 
 def make_cut_table(cuts: list[FeatureCuts]) -> CutTable:
-    """A table of numpy arrays. A feature that had no value at all gets one bin that no value matches."""
+    """Join the features' cuts into a table of numpy arrays. A feature with no values gets one bin that none matches."""
     tops = [feature.top_values for feature in cuts]
     sizes = np.fromiter(map(len, tops), np.int64, len(cuts))
     offsets = np.append(0, np.cumsum(np.maximum(sizes, 1) + 1))
@@ -237,7 +240,7 @@ def make_cut_table(cuts: list[FeatureCuts]) -> CutTable:
 
 
 def flatten(fields: tuple) -> Iterator[Any]:
-    """The leaves of nested tuples, in the order in which compiled code lays them out."""
+    """Yield the fields of nested tuples, in the order in which compiled code lays them out."""
     for field in fields:
         if isinstance(field, tuple):
             yield from flatten(field)
@@ -246,5 +249,5 @@ def flatten(fields: tuple) -> Iterator[Any]:
 
 
 def count_bytes(fields: tuple) -> int:
-    """Of the numpy arrays in nested tuples."""
+    """Return the total size of the numpy arrays in nested tuples."""
     return sum(field.nbytes for field in flatten(fields) if isinstance(field, np.ndarray))

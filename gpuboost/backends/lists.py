@@ -1,4 +1,4 @@
-"""Sparse bins as SciPy matrices, which select and transpose them. A stored zero is the missing bin, and is kept."""
+"""Sparse bins as SciPy matrices, so that SciPy can select and transpose them. A stored zero is the missing bin."""
 
 import numpy as np
 from scipy.sparse import csc_array
@@ -9,7 +9,7 @@ from gpuboost.formulas.layouts.columns import Lists
 
 def as_matrix(bins: Bins) -> csc_array:
     lists = bins.lists
-    # SciPy would widen the rows to the type of the starts.
+    # With int64 starts, SciPy would copy the rows to int64 too.
     starts = lists.starts.astype(np.int32 if len(lists.rows) < 2**31 else np.int64)
     return csc_array((lists.bins, lists.rows, starts), shape=(bins.n_rows, bins.n_features))
 

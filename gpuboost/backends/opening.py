@@ -11,7 +11,7 @@ from gpuboost.backends.protocol import Backend
 
 
 def open_backend(device: str, n_jobs: int | None) -> Backend:
-    """`device` is "cpu" or "cuda:N"."""
+    """Return the backend of a device, which is "cpu" or "cuda:N"."""
     return CpuBackend(count_threads(n_jobs)) if device == "cpu" else CudaBackend(int(device.removeprefix("cuda:")))
 
 
@@ -24,7 +24,7 @@ def open_backends(devices: Sequence[str], n_jobs: int | None) -> Iterator[Sequen
         return
     backends = [CudaBackend(int(device.removeprefix("cuda:")), is_one_of_several=True) for device in devices]
     with ExitStack() as clean_up:
-        for backend in reversed(backends):  # a user's function then finds the first GPU current
+        for backend in reversed(backends):  # enter the first GPU last, so that it is current in a user's function
             clean_up.enter_context(backend)
         with blaming():
             yield backends

@@ -28,13 +28,13 @@ Array = Any  # a numpy array, or a caller's array on the backend's GPU
 
 class Step(IntEnum):
     ADD_LEAVES = 0  # add the last batch's leaf values to the scores
-    DERIVATIVES = 1  # of the loss, for every output
+    DERIVATIVES = 1  # compute the loss's derivatives for every output
     START_TREES = 2  # choose precision, round the derivatives, put all rows in the roots
     HISTOGRAMS = 3
     SPLITS = 4  # find the best split of each node of the level, and open its children
-    PARTITION = 5  # hand the rows down; the children become the level
-    SUM_LEAVES = 6  # in place of the last partition: note each row's leaf, and sum the leaves at full precision
-    GIVEN_SPLITS = 7  # in place of HISTOGRAMS and SPLITS: those of the trees that `set_routing` gave
+    PARTITION = 5  # move each node's rows to its children, which become the next level
+    SUM_LEAVES = 6  # replaces the last partition: note each row's leaf, and sum the leaves at full precision
+    GIVEN_SPLITS = 7  # replaces HISTOGRAMS and SPLITS: take the splits of the trees given to `set_routing`
 
 
 class Order(NamedTuple):
@@ -53,11 +53,11 @@ class FeatureCuts(NamedTuple):
     upper_edges: np.ndarray
     top_values: np.ndarray
     is_exact: bool
-    has_rare_categories: bool = False  # too many for a bin each; the rarest are in the missing bin
+    has_rare_categories: bool = False  # there were too many for a bin each, so the rarest are in the missing bin
 
 
 class CategoryCodes(NamedTuple):
-    """A categorical column in full, on the host."""
+    """A categorical column on the host, with all of its categories kept apart."""
 
     feature: int
     categories: np.ndarray  # ascending
@@ -72,7 +72,7 @@ class Bins(NamedTuple):
     bin_offsets: np.ndarray  # [feature + 1]; each feature's count includes its missing bin
     is_categorical: np.ndarray
     lists: Lists = NO_LISTS
-    category_codes: tuple[CategoryCodes, ...] = ()  # of the features that have rare categories
+    category_codes: tuple[CategoryCodes, ...] = ()  # one for each feature that has rare categories
     has_gaps: Any = None  # [feature], from `bin_matrix`: whether any value was NaN
 
     @property
@@ -94,7 +94,7 @@ class Bins(NamedTuple):
 
     @property
     def n_bytes(self) -> int:
-        """Of the columns."""
+        """Return the size of the dense columns, which is 0 for a sparse table."""
         return 0 if self.is_sparse else self.n_rows * self.n_features * self.dtype.itemsize
 
 
@@ -105,15 +105,15 @@ class Problem(NamedTuple):
     base_scores: np.ndarray
     rules: Rules
     max_depth: int | None
-    counts_rows: bool  # `rules.min_rows` needs a channel of its own
+    counts_rows: bool  # whether histograms need a third channel, for `rules.min_rows`
     watches_outliers: bool
     sampling: Sampling = Sampling()
-    choice: FeatureChoice | None = None  # with numpy arrays; None leaves every feature free
+    choice: FeatureChoice | None = None  # holds numpy arrays; None allows every feature
     max_leaves: int | None = None
-    start_scores: np.ndarray | None = None  # [output][row], in place of the base scores
-    typical_gradient: float = np.inf  # at most; the gradients themselves may say less
+    start_scores: np.ndarray | None = None  # [output][row]; if given, these replace the base scores
+    typical_gradient: float = np.inf  # an upper bound; the gradients themselves may show a smaller size
     leaf_width: int = 1
-    n_all_rows: int | None = None  # if other processes hold further rows
+    n_all_rows: int | None = None  # the rows of all processes together, if there are several processes
     has_given_splits: bool = False
 
     @property
@@ -122,13 +122,13 @@ class Problem(NamedTuple):
 
 
 class ImpurityProblem(NamedTuple):
-    search: ImpuritySearch  # with numpy arrays
+    search: ImpuritySearch  # holds numpy arrays
     max_depth: int | None
     max_leaves: int | None
-    n_trees: int  # no batch needs more
+    n_trees: int  # the most trees that a batch will have
     cancelled: Event | None = None  # another thread may set it, to end a long tree on the CPU
     directions: np.ndarray | None = None  # [feature], under monotone constraints
-    may_tally: bool = False  # the targets are classes and all weights are 1, so a leaf's sums are exact in any order
+    may_tally: bool = False  # set for classes with all weights 1, as a leaf's sums are then exact in any order
 
 
 class Bootstrap(NamedTuple):
@@ -136,17 +136,17 @@ class Bootstrap(NamedTuple):
 
     keys: np.ndarray  # [tree]
     n_draws: int
-    running_chances: np.ndarray  # int64 [row]: the total through each row's own. Empty if all have the same chance
+    running_chances: np.ndarray  # int64 [row]: the running total of the rows' chances; empty if all are equal
 
 
 class GrownCart(NamedTuple):
     """One tree that was grown by impurity."""
 
-    nodes: np.ndarray  # of ORDERED_NODE
+    nodes: np.ndarray  # ORDERED_NODE records
     depth: int
-    categories: np.ndarray  # [detail], of records that have `left_categories` and `seen_categories`
-    ranked_splits: np.ndarray  # [detail][rank] of SPLIT: a node's own and its surrogates. Empty without surrogates
-    # It has either the next two, or the last.
+    categories: np.ndarray  # [detail]: records that have `left_categories` and `seen_categories`
+    ranked_splits: np.ndarray  # [detail][rank]: a node's own SPLIT and its surrogates; empty without surrogates
+    # A tree has either `leaves` and `counts`, or `tallies`.
     leaves: np.ndarray | None = None  # [row]: the place of its leaf among the nodes, or NONE if it was not drawn
     counts: np.ndarray | None = None  # [row]: how often it was drawn
     tallies: np.ndarray | None = None  # int64 [leaf][its distinct rows, and then its draws of each class]
@@ -155,11 +155,11 @@ class GrownCart(NamedTuple):
 class Grown(NamedTuple):
     """A batch of trees as the backend left them, valid until it runs again. The roots come first."""
 
-    trees: np.ndarray  # of TREE, one for each component
-    nodes: np.ndarray  # of NODE
+    trees: np.ndarray  # a TREE record for each tree and component
+    nodes: np.ndarray  # NODE records
     level: range = range(0)  # the nodes searched last
     vector_sums: np.ndarray = np.empty((0, 1, 2), np.int64)  # [node][component][gradient, hessian]
-    quantiles: np.ndarray | None = None  # [node][component], if a Settler found them: of the leaf that the node ends in
+    quantiles: np.ndarray | None = None  # [node][component]: the quantile of the node's leaf, if a Settler found it
 
     @property
     def leaf_width(self) -> int:
@@ -171,48 +171,48 @@ class Grown(NamedTuple):
 
 
 class Settling(NamedTuple):
-    """What Python would do with the sums of any tree, so that a device need not wait to be told."""
+    """How Python would prune and shrink a tree, so that a device can do the same without waiting for it."""
 
     gamma: float
     shrinkage: float
-    takes_quantiles: bool  # of a leaf's residuals, in place of Newton's step
-    max_quantile: float  # in size; 0 for no limit
+    takes_quantiles: bool  # whether a leaf's value is a quantile of its residuals, and not Newton's step
+    max_quantile: float  # the limit on that quantile's magnitude; 0 for no limit
 
 
 class Pass(NamedTuple):
     stage: int
     tasks: range
-    task_rows: int  # roughly
+    task_rows: int  # roughly how many rows one task has
 
 
 class Joint(NamedTuple):
     """How to find a joint loss's derivatives, or its value in each row. See `formulas/boosting/joint.py`."""
 
-    table: Any  # Queries, RiskSets or Lifetimes, of numpy arrays
+    table: Any  # a Queries, RiskSets or Lifetimes that holds numpy arrays
     room_size: int
     passes: Sequence[Pass]
 
 
-Passes = Callable[[int], None]  # queues them, given a key for their random choices
+Passes = Callable[[int], None]  # queues a joint loss's passes, given a key for their random choices
 
 
 class Routing(NamedTuple):
     """Fitted trees, to be walked over bins."""
 
-    walks: np.ndarray  # of WALK
-    routes: np.ndarray  # of ROUTE
+    walks: np.ndarray  # WALK records
+    routes: np.ndarray  # ROUTE records
     values: np.ndarray  # [route][component]
 
 
 @dataclass(eq=False)
 class Predictor:
-    walker: Walker  # of numpy arrays
+    walker: Walker  # holds numpy arrays
     cpu_struct: Any = None  # packed on first use, as that takes longer than predicting a row
-    cpu_complete_trees: Any = ...  # likewise, or None if the trees do not suit that form
+    cpu_complete_trees: Any = ...  # also built on first use; None if the trees do not suit that form
 
     @cached_property
     def n_columns(self) -> int:
-        """That a table must have."""
+        """Return the least number of columns that a table must have."""
         return int(self.walker.used_columns.max(initial=-1)) + 1
 
 
@@ -224,7 +224,7 @@ class Stepping(Protocol):
 
     @property
     def blind_width(self) -> int:
-        """The widest level that there is room for, if a wait costs more than searching nodes in vain. Otherwise 0."""
+        """Return the widest level that fits, or 0 unless searching extra nodes is cheaper than waiting."""
 
     def set_order(self, order: Order) -> None: ...
 
@@ -232,100 +232,109 @@ class Stepping(Protocol):
         """Queue the steps. Nothing is allocated, and a GPU is not waited for."""
 
     def count_open_nodes(self) -> int:
-        """Wait, and say how wide the level is."""
+        """Wait for the device, and return the number of nodes in the current level."""
 
     def read_trees(self) -> Grown:
-        """Wait, and read the node table. Its sums are complete after SUM_LEAVES."""
+        """Wait for the device, and return the node table. Its sums are complete after SUM_LEAVES."""
 
     def fetch_trees(self) -> Later[Grown]:
-        """Likewise, but wait only when asked, which must be before any more steps."""
+        """Return a function that waits for the node table. It must be called before any more steps are run."""
 
     def write_nodes(self, nodes: np.ndarray, first: int) -> None:
-        """Send back the start of the table last read, after changes to it. Those before `first` do not matter."""
+        """Send back the start of the node table after changing it. The nodes before `first` may be ignored."""
 
 
 class Settler(Protocol):
-    """Prunes and shrinks trees where they were grown, so that the next can be queued before Python has seen them."""
+    """Prunes and shrinks trees on their device, so that the next trees can be queued before Python has seen these."""
 
     @property
     def rounds_per_wait(self) -> int: ...
 
     def lead(self, eval_scores: "EvalScores") -> None:
-        """Add every tree to these scores too. Call before the first."""
+        """Add every settled tree to these scores too. Call this before the first tree."""
 
     def settle(self) -> Later[Grown]:
-        """After SUM_LEAVES, in place of `set_leaf_values` and `set_routing`. The trees come back as they were grown."""
+        """Settle the batch after SUM_LEAVES, and return its trees as they were grown, before pruning.
+
+        This takes the place of `set_leaf_values` and `set_routing`.
+        """
 
 
 class Growth(Stepping, Protocol):
-    """For trees that follow the derivatives of a loss."""
+    """A fit's memory for trees that follow the derivatives of a loss."""
 
     def make_settler(self, settling: Settling) -> Settler | None:
-        """None where it would gain nothing."""
+        """Return a Settler, or None if settling on the device would save no time."""
 
     def set_leaf_values(self, values: np.ndarray) -> None:
-        """As [node][component] of the batch just grown, for the next ADD_LEAVES."""
+        """Set the values of the batch just grown, as [node][component], for the next ADD_LEAVES."""
 
     def set_routing(self, routing: Routing) -> None:
-        """The same batch, for the rows that it skipped. Or else the next batch, for GIVEN_SPLITS."""
+        """Give the batch just grown, for its skipped rows to walk, or else the next batch, for GIVEN_SPLITS."""
 
     def add_trees(self, routing: Routing) -> None:
         """Add any fitted trees to the scores of all rows."""
 
     def set_features(self, features: np.ndarray) -> None:
-        """Those of the next trees: `n_tree_features` of them, ascending."""
+        """Set the features that the next trees may use. There must be `n_tree_features` of them, in ascending order."""
 
     def set_derivatives(self, derivatives: np.ndarray) -> None:
-        """As float32 [output][row][gradient, hessian], weighted, for the next DERIVATIVES to measure."""
+        """Set weighted derivatives, as float32 [output][row][gradient, hessian], for DERIVATIVES to measure."""
 
     def bind_passes(self, joint: Joint) -> Passes:
-        """They set the derivatives from the scores, in place of `set_derivatives`."""
+        """Return a function that computes a joint loss's derivatives from the scores, in place of `set_derivatives`."""
 
     def count_gradient_sizes(self) -> np.ndarray:
-        """Wait, and give the number of rows as [tree of the round][bucket]."""
+        """Wait for the device, and return the number of rows as [tree of the round][size class of the gradient]."""
 
     def resample(self, cutoff: Cutoff) -> None:
-        """Change a tree's derivatives, after DERIVATIVES."""
+        """Apply one-side sampling to a tree's derivatives. Call this after DERIVATIVES."""
 
     def probe_leaves(self, probe: Probe, n_sums: int) -> np.ndarray:
-        """Wait, and answer for the batch just grown, as [leaf][sum]. The probe holds numpy arrays, and no `sums`."""
+        """Wait, and return the probe's sums for the batch just grown, as [leaf][sum].
+
+        The probe holds numpy arrays, and its own `sums` are ignored.
+        """
 
     def find_quantiles(self, leaf_of_node: np.ndarray, fractions: np.ndarray) -> np.ndarray:
-        """Wait, and give each leaf's least residual with that fraction of its weight at or below it, or else 0.
+        """Wait, and return each leaf's least residual with that fraction of its weight at or below it, or 0 if empty.
 
         Each component of a vector counts as a leaf, as in a Probe.
         """
 
     def read_scores(self) -> np.ndarray:
-        """Wait, and read [output][row]."""
+        """Wait for the device, and return the scores as [output][row]."""
 
 
 class Shareable(Growth, Protocol):
-    """For growing the same trees as other processes. HISTOGRAMS then fills the smaller children's slots."""
+    """A Growth that can grow the same trees as other processes. HISTOGRAMS then fills the smaller children's slots."""
 
     def exchange_spreads(self, outputs: range, combine: Callable[[np.ndarray], np.ndarray]) -> None:
         """Replace these outputs' SPREAD records by what `combine` makes of them."""
 
     def locate_histograms(self, slots: np.ndarray) -> Stretches:
-        """With a stretch for each feature, in a form that all backends of this kind share, and that can be added."""
+        """Return where these histograms lie, with a stretch for each feature.
+
+        All backends of one kind lay them out alike, so those of different processes can be added.
+        """
 
     def split_together(self, n_nodes: int, is_searched: np.ndarray, choose: Callable[[np.ndarray], np.ndarray]) -> None:
-        """SPLITS over only some features. `choose` turns the SPLIT candidates, [node][group], into one a node."""
+        """Run SPLITS on only some features. `choose` reduces the SPLIT candidates, [node][share], to one a node."""
 
     def restart_level(self, nodes: np.ndarray, first: int, emptied_slots: np.ndarray) -> None:
-        """After PARTITION, take the level's nodes back with other `n_all_rows` and slots."""
+        """After PARTITION, replace the level's nodes by these, which have other `n_all_rows` and slots."""
 
 
 class ImpurityGrowth(Stepping, Protocol):
-    """For trees that lower an impurity. It starts at START_TREES, and SUM_LEAVES only notes each row's leaf."""
+    """A fit's memory for trees that lower an impurity. It starts at START_TREES, and SUM_LEAVES sums nothing."""
 
     def set_weights(self, weights: np.ndarray) -> None:
-        """New `Targets.weights`, for classes."""
+        """Replace `Targets.weights`. The targets must be classes."""
 
     def set_trees(self, counts: np.ndarray | Bootstrap, limits: np.ndarray) -> None:
-        """For each tree of the next batch: how often it draws each row, as int32, and its TREE_LIMITS.
+        """Give each tree of the next batch its TREE_LIMITS, and how often it draws each row, as int32.
 
-        Only a GPU takes a Bootstrap, from which it finds the counts itself.
+        Only a GPU takes a Bootstrap in place of the counts. It then draws the rows itself.
         """
 
     def read_carts(self) -> Iterator[GrownCart]:
@@ -338,19 +347,19 @@ class EvalScores(Protocol):
     def add_trees(self, routing: Routing) -> None: ...
 
     def sum_losses(self, loss: RowLoss) -> Later[float]:
-        """Weighted, and summed in fixed point. Infinite if any is not finite."""
+        """Sum the rows' weighted losses in fixed point. The sum is infinite if any loss is not finite."""
 
     def bind_passes(self, joint: Joint) -> Passes:
-        """They give each row a loss, for the next `sum_losses` of GIVEN_LOSS."""
+        """Return a function that computes each row's joint loss, for the next `sum_losses` of GIVEN_LOSS."""
 
     def expect_auc(self) -> None:
-        """Call before the rounds, so that the memory of `measure_auc` is planned with the rest."""
+        """Plan the memory of `measure_auc` with the rest of the fit's. Call this before the rounds."""
 
     def measure_auc(self, curve: Curve) -> Later[float]:
-        """For a table with weight both in the class and outside it."""
+        """Measure AUC or average precision. The table must have weight both in the class and outside it."""
 
     def read_scores(self) -> np.ndarray:
-        """As [output][row]."""
+        """Return the scores as [output][row]."""
 
     def write_scores(self, scores: np.ndarray) -> None: ...
 
@@ -359,23 +368,23 @@ class Descent(Protocol):
     """A linear fit's memory on a device."""
 
     def start_round(self, coefficients: np.ndarray) -> None:
-        """Find the scores from these, given as [output][1 + term]."""
+        """Compute the scores from these coefficients, which are given as [output][1 + term]."""
 
     def read_scores(self) -> np.ndarray:
-        """Wait, and read [output][row]."""
+        """Wait for the device, and return the scores as [output][row]."""
 
     def set_derivatives(self, derivatives: np.ndarray) -> None:
-        """As `Growth.set_derivatives`."""
+        """Set the derivatives, as `Growth.set_derivatives` does."""
 
     def bind_passes(self, joint: Joint) -> Passes:
-        """As `Growth.bind_passes`."""
+        """Return a function that computes a joint loss's derivatives, as `Growth.bind_passes` does."""
 
     def sweep(self) -> np.ndarray:
         """Find the derivatives, update each coefficient in turn, wait, and return them all."""
 
 
 class Binner(Protocol):
-    """`rows`, where not None, selects rows of the matrix."""
+    """The methods that bin a matrix. In each of them, `rows` selects rows of the matrix unless it is None."""
 
     def find_cuts(
         self, matrix: Array, rows: np.ndarray | None, weights: np.ndarray | None, features: np.ndarray, max_bins: int
@@ -383,16 +392,16 @@ class Binner(Protocol):
         """Cut the given columns. `weights` are positive integers, one for each selected row."""
 
     def read_column(self, matrix: Array, rows: np.ndarray | None, feature: int) -> np.ndarray:
-        """As float64 on the host."""
+        """Return one column as float64 on the host."""
 
     def bin_matrix(
         self, matrix: Array, rows: np.ndarray | None, cuts: list[FeatureCuts], is_categorical: np.ndarray
     ) -> tuple[Bins, np.ndarray]:
-        """Also flags each exact feature that has a value with no bin. Such a value goes in the missing bin."""
+        """Return the bins, and a flag for each exact feature that had a value with no bin, which became missing."""
 
 
 class Backend(AbstractContextManager["Backend", None], Binner, Protocol):
-    """Used by one thread inside `with backend:`."""
+    """A device that does a fit's bulk work. One thread uses it, inside `with backend:`."""
 
     @property
     def name(self) -> str: ...
@@ -401,47 +410,51 @@ class Backend(AbstractContextManager["Backend", None], Binner, Protocol):
         """Start to load, in the background, the code that grows trees."""
 
     def mark_queue(self) -> None:
-        """The results that are on their way now will not wait for work that is queued later."""
+        """Mark the queue here, so that results that are already on their way do not wait for work queued later."""
 
     def to_host(self, array: Array) -> np.ndarray: ...
 
     def copy_array(self, array: Array) -> Array: ...
 
     def to_device(self, array: np.ndarray) -> Array:
-        """An array for the caller to keep."""
+        """Return the array on this device, in memory that stays valid after the backend is closed."""
 
     def export_bins(self, bins: Bins) -> Bins:
-        """The same bins in host memory."""
+        """Return the same bins in host memory."""
 
     def import_bins(self, host_bins: Bins) -> Bins:
-        """Valid until the backend's block ends, also for other backends on its device, as are those of `take_rows`."""
+        """Return the bins on this device.
+
+        Like those of `take_rows`, they are valid until this backend is closed, and other backends on its device may use
+        them.
+        """
 
     def take_rows(self, bins: Bins, rows: np.ndarray) -> Bins: ...
 
     def read_bins(self, bins: Bins, feature: int) -> np.ndarray:
-        """One feature of a dense table, on the host."""
+        """Return one feature's bins from a dense table, on the host."""
 
     def replace_columns(self, bins: Bins, changed: Bins, columns: dict[int, np.ndarray]) -> Bins:
-        """`changed`, filled with these features from the host and the others from dense `bins`."""
+        """Return `changed`, filled with the given features from the host and the rest from dense `bins`."""
 
     def start_growth(self, bins: Bins, problem: Problem) -> Shareable: ...
 
     def has_room(self, n_bytes: int) -> bool:
-        """Whether that much of the device's memory is free. The host's is not planned, and always is."""
+        """Whether this much of the device's memory is free. On the CPU, whose memory is not planned, it always is."""
 
     def reserve(self, sizes: Sequence[int]) -> None:
-        """Have the plan leave room for arrays of these many bytes, which a user's function is given or makes."""
+        """Make the plan leave room for arrays of these sizes in bytes, which a user's function receives or creates."""
 
     def check_claims(self) -> None:
-        """Raise the MemoryError that the first use of the growths and scores started so far would."""
+        """Raise a MemoryError now if the growths and scores that have been started would not fit at their first use."""
 
     def end_growths(self) -> None:
-        """No Growth that has been started will be used again, so other work can have its memory."""
+        """Release the memory of every Growth that has been started. None of them may be used again."""
 
     def start_impurity_growth(self, bins: Bins, problem: ImpurityProblem) -> ImpurityGrowth: ...
 
     def start_descent(self, work: LinearWork) -> Descent:
-        """From numpy arrays, and None for the arrays that the backend fills."""
+        """Start a linear fit. `work` holds numpy arrays, and None for the arrays that the backend fills."""
 
     def start_eval_scores(
         self,
@@ -452,16 +465,16 @@ class Backend(AbstractContextManager["Backend", None], Binner, Protocol):
         parameters: tuple[float, ...] = (),
         row_partition: RowPartition = ALONE,
     ) -> EvalScores:
-        """`scores` are [output][row], `targets` [row] or [output][row], and `parameters` those of the loss."""
+        """Start following a table. `scores` are [output][row], and `targets` are [row] or [output][row]."""
 
     def add_trees(self, matrix: Array, predictor: Predictor, trees: range, scores: Array | None) -> Array:
-        """New [row][output] scores of the matrix's kind: the given ones, or the base scores, plus these trees.
+        """Return new [row][output] scores: the given ones, or else the base scores, plus these trees.
 
-        The given scores may be in host memory wherever the matrix is.
+        The result lies on the matrix's device. The given scores may be in host memory wherever the matrix is.
         """
 
     def explain(self, matrix: Array, explainer: Explainer, n_lines: int, shape: tuple[int, ...]) -> Array:
-        """SHAP values of the dense matrix's kind: [row][column][output], in the given shape."""
+        """Return a dense matrix's SHAP values, ordered as [row][column][output], in this shape and on its device."""
 
     def exponentials(self, scores: Array) -> Array: ...
 
@@ -472,4 +485,4 @@ class Backend(AbstractContextManager["Backend", None], Binner, Protocol):
     def probabilities(self, scores: Array, n_classes: int) -> Array: ...
 
     def labels(self, scores: Array, classes: np.ndarray) -> Array:
-        """The likeliest class of each row. Labels that are not numbers come back on the host."""
+        """Return the likeliest class of each row. Labels that are not numbers come back on the host."""

@@ -28,7 +28,7 @@ def check_classes(scores: Array, n_classes: int) -> None:
 
 
 def check_rows(bins: Bins, *arrays: np.ndarray | None) -> None:
-    """Each has the rows on its last axis."""
+    """Check that the last axis of each array has one entry for each row of the bins."""
     _require(all(each is None or each.shape[-1] == bins.n_rows for each in arrays), "X and y")
 
 

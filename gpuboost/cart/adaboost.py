@@ -1,4 +1,4 @@
-"""SAMME: each tree is grown on rows weighted towards the mistakes of those before it."""
+"""AdaBoost by SAMME: each tree is grown on rows that are weighted towards the mistakes of the trees before it."""
 
 from collections.abc import Iterator
 from functools import partial

@@ -31,7 +31,7 @@ from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_bits
 from gpuboost.trees.grower import Shape, grow_in_place
 from gpuboost.trees.monotone import enforce_directions
 
-_SUM_BITS = 60  # with a bit to spare for rounding, and one for a value up to twice its unit
+_SUM_BITS = 60  # leaves one bit for rounding, and one for a value of up to twice its unit
 _MAX_WHOLE_WEIGHT = 2**24
 _ROUNDING_ALLOWANCE = 1 - 2.0**-40  # so that rounding cannot break a limit that is met exactly
 
@@ -125,7 +125,7 @@ def _round_weights(weights: Float64Array, scale: float, steps: Int64Array) -> No
 def _round_values(values: np.ndarray, weights: np.ndarray, total: float, scale: float) -> tuple[np.ndarray, float]:
     """Return the weighted values as integers, and the power of two by which the values were scaled."""
     unit = normaliser(float(np.abs(values).max()))
-    if total <= _MAX_WHOLE_WEIGHT and (weights == np.floor(weights)).all():  # then they equal repeated rows exactly
+    if total <= _MAX_WHOLE_WEIGHT and (weights == np.floor(weights)).all():  # so they equal repeated rows exactly
         amounts = np.rint(values * unit * scale).astype(np.int64) * weights.astype(np.int64)[:, None]
     else:
         amounts = np.rint(values * unit * (weights * scale)[:, None]).astype(np.int64)

@@ -19,7 +19,7 @@ class PackedCart(NamedTuple):
     features: np.ndarray  # [node]
     thresholds: np.ndarray  # [split]
     missing_goes_left: np.ndarray  # [split]
-    is_categorical: np.ndarray  # [split], or empty if none is
+    is_categorical: np.ndarray  # [split], or empty if no split is categorical
     leaf_weights: np.ndarray
     leaf_row_counts: np.ndarray
     values: np.ndarray

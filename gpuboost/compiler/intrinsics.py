@@ -21,7 +21,7 @@ _EMITTERS: dict[Any, Any] = {operations.trailing_zeros: trailing_zeros}
 
 
 def bind_intrinsics(*other_packages: str) -> None:
-    """numba looks a name up in its function's module, so each declaration there gives way to its emitter."""
+    """Replace each declared intrinsic by its emitter in every loaded module, which is where numba looks names up."""
     for module in list(sys.modules.values()):
         if getattr(module, "__name__", "").partition(".")[0] in ("gpuboost", *other_packages):
             names = vars(module)
@@ -193,7 +193,7 @@ def _copy_four(typing_context: Any, source: Any, order: Any, target: Any) -> Any
         vector = ir.VectorType(cgutils.int32_t, 8)
         source, order, target = (builder.bitcast(value, vector.as_pointer()) for value in values)
         halves = builder.load(source, align=8)
-        places = builder.and_(builder.load(order, align=4), vector([7] * 8))  # or the load would be split in eight
+        places = builder.and_(builder.load(order, align=4), vector([7] * 8))  # the mask keeps the load whole
         copied = ir.Constant(vector, None)
         for lane in map(cgutils.int32_t, range(8)):  # with AVX2, LLVM makes one instruction of this
             half = builder.extract_element(halves, builder.extract_element(places, lane))

@@ -1,6 +1,6 @@
-"""From Python to LLVM's IR, unoptimised and for no CPU in particular.
+"""Lowering Python to LLVM's IR, unoptimised and for no CPU in particular.
 
-Left to itself, numba optimises every subroutine and makes machine code of it, and then again in each caller.
+Left to itself, numba would optimise every subroutine and make machine code of it, and then do so again in each caller.
 """
 
 from typing import Any
@@ -20,10 +20,10 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True, "no
 
 
 class _Collector(codegen.CPUCodeLibrary):
-    """A library that only keeps its IR, and the libraries that it calls."""
+    """A numba code library that only keeps its IR and the libraries that it calls, and compiles nothing."""
 
     def add_ir_module(self, module: ir.Module) -> None:
-        # Forced, a function is inlined before it is simplified, which made the search for splits a sixth slower.
+        # Forced inlining comes before a function is simplified, and makes the search for splits a sixth slower.
         self.add_llvm_module(binding.parse_assembly(str(module).replace("alwaysinline", "inlinehint")))
 
     def add_llvm_module(self, module: binding.ModuleRef) -> None:
@@ -55,12 +55,12 @@ def _always(function: Any) -> Any:
 
 
 def _make_handle() -> Any:
-    """numba files a function under its executable form, which nothing here runs."""
+    """Return a stand-in for a function's executable form. numba uses that as a key, and nothing here runs it."""
     return object().__sizeof__  # a built-in function that equals no other
 
 
 def lower(symbol: str) -> binding.ModuleRef:
-    """A module in which only `symbol` is visible."""
+    """Return the IR of a function and of all that it calls, as a module in which only `symbol` is visible."""
     function = ENTRY_POINTS.get(symbol) or C_FUNCTIONS[symbol]
     *arguments, returned = map(type_of if symbol in ENTRY_POINTS else field_type_of, function.__annotations__.values())
     [compiled] = njit(returned(*arguments), **_OPTIONS)(function).overloads.values()

@@ -1,4 +1,4 @@
-"""From IR to object code for one target."""
+"""Optimising IR, and turning it into object code for one target."""
 
 import re
 from functools import cache
@@ -8,13 +8,13 @@ from llvmlite import binding
 from gpuboost.native.loading import PYTHON_SYMBOLS
 
 _C_SYMBOLS = ("memcpy", "memmove", "memset", "sched_yield", "SwitchToThread")
-# Each of these could round otherwise than a GPU does.
+# Each of these instructions could round differently from a GPU.
 _INEXACT = re.compile(r"llvm\.fmuladd|llvm\.fma\.|\bf(?:add|sub|mul|div) (?:\w+ )*?(?:fast|contract|reassoc|arcp) ")
 
 
 @cache
 def _make_machine(target: str) -> binding.TargetMachine:
-    """With the models of code and relocation that llvmlite's linker takes."""
+    """Return the target machine, with the code model and relocation model that llvmlite's linker accepts."""
     relocation = "static" if target.startswith("x86") else "default"
     return binding.Target.from_default_triple().create_target_machine(
         cpu=target, opt=3, reloc=relocation, codemodel="jitdefault", jit=True
@@ -35,7 +35,7 @@ def emit_object(lowered: binding.ModuleRef, symbol: str, target: str) -> bytes:
 
 
 def _check_portable(module: binding.ModuleRef, symbol: str) -> None:
-    """It must work, and give the same bits, in another process that has no numba."""
+    """Raise unless the code will run in a process that has no numba, and round there as a GPU does."""
     for value in (*module.functions, *module.global_variables):
         is_foreign = value.is_declaration and not value.name.startswith("llvm.")
         if (is_foreign and value.name not in (*PYTHON_SYMBOLS, *_C_SYMBOLS)) or "numba.dynamic" in value.name:

@@ -1,4 +1,4 @@
-"""From annotations to numba's types."""
+"""Turning a function's annotations into numba's types."""
 
 from functools import cache
 from typing import Any, get_args, get_origin
@@ -26,7 +26,7 @@ register_model(_StructType)(RecordModel)
 
 
 def type_of(annotation: Any) -> types.Type:
-    """A named tuple is passed by value."""
+    """Return the numba type of an annotation. A named tuple is passed by value."""
     if hasattr(annotation, "_fields"):
         return types.BaseTuple.from_types([*map(type_of, annotation.__annotations__.values())], annotation)
     if get_origin(annotation) is tuple:
@@ -40,7 +40,7 @@ def type_of(annotation: Any) -> types.Type:
 
 
 def field_type_of(annotation: Any) -> types.Type:
-    """A named tuple is a `Struct`, and passed by reference."""
+    """Return the numba type of an annotation, where a named tuple is a `Struct` that is passed by reference."""
     return struct_type(annotation) if hasattr(annotation, "_fields") else type_of(annotation)
 
 

@@ -1,4 +1,4 @@
-"""Read symbols, a line each, and answer each with its pickled object code for the targets that the arguments name."""
+"""A process that compiles. It reads one symbol a line, and answers with pickled object code for each target in argv."""
 
 import gc
 import os

@@ -1,4 +1,4 @@
-"""The outer functions by which Python, and other compiled code, call what numba compiled."""
+"""The wrappers through which Python, and other compiled code, call the functions that numba compiled."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from numba.core import cgutils
 _POINTER = cgutils.voidptr_t
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 _VOID = ir.VoidType()
-# Py_buffer: buf, obj, len, itemsize, readonly, ndim, format, shape, strides, suboffsets, internal.
+# This is Py_buffer: buf, obj, len, itemsize, readonly, ndim, format, shape, strides, suboffsets, internal.
 _BUFFER = ir.LiteralStructType(
     [_POINTER, _POINTER, _INT64, _INT64, _INT32, _INT32, _POINTER, *[_INT64.as_pointer()] * 3, _POINTER]
 )
@@ -18,7 +18,7 @@ _WITH_FORMAT, _C_CONTIGUOUS = 0x4, 0x38
 
 
 def _call_compiled(compiled: Any, builder: ir.IRBuilder, arguments: list[ir.Value]) -> tuple[Any, ir.Value]:
-    """Its status, and its result."""
+    """Emit a call to the compiled function, and return its status and its result."""
     context, signature = compiled.target_context, compiled.signature
     function = context.declare_function(builder.module, compiled.fndesc)
     return context.call_conv.call_function(builder, function, signature.return_type, signature.args, arguments)
@@ -35,7 +35,7 @@ def wrap_for_c(compiled: Any, symbol: str) -> ir.Module:
 
 
 def wrap_for_python(compiled: Any, symbol: str) -> ir.Module:
-    """A built-in function of the kind METH_FASTCALL. It checks each argument, and releases the GIL for the call."""
+    """Return the IR of a METH_FASTCALL built-in that checks each argument, and releases the GIL for the call."""
     context, signature = compiled.target_context, compiled.signature
     module = context.create_module(symbol)
     function = ir.Function(module, ir.FunctionType(_POINTER, [_POINTER, _POINTER.as_pointer(), _INT64]), symbol)
@@ -77,7 +77,7 @@ class _PythonCalls:
             builder.branch(self._failure)
 
     def _checked(self, name: str, returned: ir.Type, *arguments: ir.Value) -> ir.Value:
-        """For a function that returns NULL or -1 if it fails, though -1 may be a result too."""
+        """Emit a call to a function that returns NULL or -1 on failure. -1 may be a result too, so it asks Python."""
         builder = self._builder
         result = self.call(name, returned, *arguments)
         compare = builder.fcmp_ordered if returned == ir.DoubleType() else builder.icmp_signed
@@ -103,7 +103,7 @@ class _PythonCalls:
         return self._checked(name, self._context.get_value_type(kind), value)
 
     def _read_array(self, value: ir.Value, kind: types.Array, title: str) -> Any:
-        """The format of a record would cost more than the call, so only its size is compared."""
+        """Emit code that checks and reads an array argument. For speed, records are checked only by size."""
         context, builder = self._context, self._builder
         is_record = isinstance(kind.dtype, types.Record)
         with builder.goto_entry_block():

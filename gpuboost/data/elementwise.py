@@ -1,4 +1,4 @@
-"""Functions of each element of a host array, with the same bits on every machine, which numpy's do not have."""
+"""Elementwise functions of host arrays that, unlike numpy's, give the same bits on every machine."""
 
 import numpy as np
 
@@ -16,7 +16,7 @@ def exp_each(values: np.ndarray) -> np.ndarray:
 
 
 def log_each(values: np.ndarray) -> np.ndarray:
-    """Of values from 0 to infinity."""
+    """Return the natural logarithm of each value, which may be from 0 to infinity."""
     logs = np.array(values, np.float64, order="C")
     _take_logs(logs.reshape(-1))
     return logs

@@ -1,4 +1,4 @@
-"""Finding the rows of smallest hash, overall or in each stratum, in a few passes and with no sort."""
+"""Finding the rows with the smallest hashes, overall or in each stratum, in a few passes and with no sort."""
 
 import numpy as np
 
@@ -8,12 +8,12 @@ from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.pointers import Int32Array, Int64Array, Int64Array2D, Uint32Array
 from gpuboost.formulas.runtime.randomness import random_bits
 
-_BUCKET_SHIFT = 24  # a bucket holds the hashes of one top byte
-_BLOCK = 32  # so few that most have no small hash
+_BUCKET_SHIFT = 24  # hashes are first counted by their top byte
+_BLOCK = 32  # so few rows that most blocks have no small hash
 
 
 def list_small_hashes(key: int, n_rows: int, bound: int) -> np.ndarray:
-    """The rows whose random bits are below the bound, which should be few."""
+    """Return the rows whose random bits are below the bound. This is fast if they are few."""
     rows = np.empty(n_rows, np.int64)  # pages that stay untouched take no memory
     return rows[: _list_small_hashes(key, bound, rows)].copy()
 
@@ -36,7 +36,7 @@ def _list_small_hashes(key: int, bound: int, rows: Int64Array) -> int:
 
 class StratifiedHashes:
     def __init__(self, hashes: np.ndarray, strata: np.ndarray, n_strata: int, row_partition: RowPartition) -> None:
-        """`hashes` are uint32 and `strata` int32."""
+        """Count each stratum's hashes by their top byte. `hashes` must be uint32, and `strata` int32."""
         self._hashes = hashes
         self._strata = strata
         self._row_partition = row_partition
@@ -46,7 +46,7 @@ class StratifiedHashes:
         self.counts = self._sizes.sum(axis=1)
 
     def select(self, ranks: np.ndarray) -> np.ndarray:
-        """Each stratum's hash of that rank, counted from 1."""
+        """Return each stratum's hash of the given rank, counted from 1."""
         through = np.cumsum(self._sizes, axis=1)
         buckets = np.argmax(through >= ranks[:, None], axis=1)
         chosen = np.arange(len(ranks)), buckets
@@ -57,7 +57,7 @@ class StratifiedHashes:
         return (self._row_partition.select(keys, self._strata[rows], 1, ranks_within) >> np.uint64(32)).astype(np.int64)
 
     def split(self, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The rows whose hash is below their stratum's bound, and the others."""
+        """Return the rows whose hash is below their stratum's bound, and the other rows."""
         below, others = np.empty((2, len(self._hashes)), np.int64)
         n_below = _split_rows(self._hashes, self._strata, bounds, below, others)
         return below[:n_below], others[: len(self._hashes) - n_below]

@@ -9,7 +9,7 @@ _WIDEST_LOOKUP = 2**20
 
 
 def number_whole_numbers(whole_numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted distinct values, and each value's position among them as int32."""
+    """Return the sorted distinct values, and each value's position among them as int32."""
     least, greatest = int(whole_numbers.min()), int(whole_numbers.max())
     if greatest - least >= _WIDEST_LOOKUP or max(-least, greatest) >= 2**63:
         distinct = np.sort(np.unique_values(whole_numbers))
@@ -25,7 +25,7 @@ def number_whole_numbers(whole_numbers: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 def number_values(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Likewise for float64, but counting from 1, as NaN is 0."""
+    """Return the sorted distinct floats, and each value's position among them counted from 1, with 0 for NaN."""
     codes = np.empty(len(values), np.int32)
     if span := _offset_small_numbers(values, codes):
         return _close_gaps(codes, span, keeps_zero=True)[1:] - 1.0, codes
@@ -37,7 +37,7 @@ def number_values(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _close_gaps(codes: np.ndarray, span: int, keeps_zero: bool = False) -> np.ndarray:
-    """Renumber in place, and return the old codes that occur."""
+    """Renumber the codes in place so that none is unused, and return the old codes that occur."""
     occurs = np.zeros(span, bool)
     occurs[0] = keeps_zero
     _mark(codes, occurs)
@@ -48,7 +48,7 @@ def _close_gaps(codes: np.ndarray, span: int, keeps_zero: bool = False) -> np.nd
 
 @entry_point
 def _offset_small_numbers(values: Float64Array, codes: Int32Array) -> int:
-    """One more than each value. Returns a bound on those, or 0 if a value is not a small whole number."""
+    """Write value + 1, or 0 for NaN. Return the top code plus 1, or 0 if any value is not a small whole number."""
     top = 0
     for row in range(len(values)):
         value = values[row]

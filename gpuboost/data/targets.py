@@ -22,13 +22,13 @@ from gpuboost.formulas.runtime.pointers import Float64Array, int64
 from gpuboost.limits import MAX_CLASSES, MAX_OUTPUTS
 from gpuboost.warning import warn
 
-# Beyond this many classes, numbers of which most occur once are measurements, such as prices.
+# With more numeric labels than this, if most occur only once, they are taken for measurements such as prices.
 _MOST_CLASSES_UNQUESTIONED = 100
-_MAX_WEIGHT_EXPONENT = 256  # the sum of all weights, times a squared target, stays finite
+_MAX_WEIGHT_EXPONENT = 256  # keeps the sum of all weights, times a squared target, finite
 
 
 def read_numeric_target(y: Any, n_rows: int) -> np.ndarray:
-    """A regression target as finite float64 values: [row], or [row][output] if it has several columns."""
+    """Return a regression target as finite float64 values: [row], or [row][output] if it has several columns."""
     if columns := several_columns(y):
         titles = [f"Column {position} of y" for position in range(len(columns))]
         pairs = zip(columns, titles, strict=True)
@@ -39,7 +39,7 @@ def read_numeric_target(y: Any, n_rows: int) -> np.ndarray:
 
 
 def read_named_numbers(data: Any, n_rows: int, name: str) -> np.ndarray:
-    """As float64, which may be infinite, with NaN for a missing value."""
+    """Return a column of numbers as float64, with NaN for a missing value. Infinity is allowed."""
     column = _read_with_gaps(_one_column(data, n_rows, name), name)
     return np.where(column.missing_rows(), np.nan, np.nan if column.kind == "empty" else _numbers(column, name))
 
@@ -47,7 +47,7 @@ def read_named_numbers(data: Any, n_rows: int, name: str) -> np.ndarray:
 def read_class_column(
     y: Any, n_rows: int, kept_rows: np.ndarray | None = None, known: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted classes among the kept rows, or else the known ones, and each kept row's position in them as int32."""
+    """Return the classes, which are `known` or else those of the kept rows sorted, and each kept row's int32 code."""
     found, codes = _find_labels(y, n_rows, kept_rows)
     if known is None:
         return found, codes
@@ -86,7 +86,7 @@ def _find_labels(y: Any, n_rows: int, kept_rows: np.ndarray | None) -> tuple[np.
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
-    """Row weights as float64, or None if all are one. Positive weights whose mean is below 1 are scaled to mean 1."""
+    """Return the weights as float64, or None if all are 1. If the positive ones average below 1, scale them up to 1."""
     return None if sample_weight is None else scale_weights(read_given_weights(sample_weight, n_rows), ALONE)
 
 
@@ -113,12 +113,12 @@ def scale_weights(weights: np.ndarray, row_partition: RowPartition) -> np.ndarra
 
 
 def find_weight_reduction(*factors: float) -> float:
-    """The power of two that keeps a weight, the product of these, far from overflow. Usually 1."""
+    """Return the power of two that keeps the product of these factors far from overflow. It is usually 1."""
     return math.ldexp(1.0, min(_MAX_WEIGHT_EXPONENT - sum(math.frexp(factor)[1] for factor in factors), 0))
 
 
 def _raise_mean_to_one(weights: np.ndarray, greatest: float, row_partition: RowPartition) -> np.ndarray:
-    """The sum is of integers, 62 bits below the greatest weight, so no order of the rows can change it."""
+    """Scale positive weights that average below 1 up to a mean of 1. An integer sum ignores the rows' order."""
     exponent = math.frexp(greatest)[1]
     scaled = times_power_of_two(weights, -exponent)
     high, low = _sum_in_halves(scaled)
@@ -137,7 +137,7 @@ def _sum_in_halves(fractions: Float64Array) -> tuple[int, int]:
 
 
 def number_groups(groups: Any, n_rows: int, kept_rows: np.ndarray | None, name: str = "groups") -> np.ndarray:
-    """Each kept row's group, numbered as they first appear, so that their spelling cannot matter."""
+    """Return each kept row's group, numbered by first appearance, so that the groups' names cannot matter."""
     if (shape := np.shape(groups))[:1] != (n_rows,):
         raise ValueError(f"{name} must have an entry for each of X's {n_rows} rows, but has shape {shape}.")
     keys = np.zeros(n_rows if kept_rows is None else len(kept_rows), np.int64)

@@ -7,10 +7,10 @@ import numpy as np
 from gpuboost.formulas.runtime.compiling import formula
 from gpuboost.formulas.runtime.pointers import Bytes, Float64s, Int64s, int64
 
-_MOST_FAR_VALUES = 4  # at each end
+_MOST_FAR_VALUES = 4  # how many outlying values at each end of a column may get bins of their own
 _LEAST_BINS_FOR_FAR_VALUES = 32
 _LEAST_COMPARED_VALUES = 10
-_FAR = 10.0  # times the width of a bin
+_FAR = 10.0  # a value is far out if the gap before it is this many times the width of the next bin
 
 
 class SortedColumn(NamedTuple):
@@ -21,12 +21,12 @@ class SortedColumn(NamedTuple):
 
 
 class CutTable(NamedTuple):
-    """Each feature has the entries `bin_offsets[feature]` onwards, the first being its missing bin's."""
+    """The bins of all features. A feature's entries start at `bin_offsets[feature]`, with that of its missing bin."""
 
     bin_offsets: Int64s
     upper_edges: Float64s
     top_values: Float64s  # the largest value that the sample had in the bin
-    is_exact: Bytes  # every bin holds one value
+    is_exact: Bytes  # [feature]: whether each of its bins holds only one value
 
 
 @formula
@@ -62,7 +62,7 @@ def _weight_before(column: SortedColumn, position: int) -> int:
 
 @formula
 def _run_reaching(column: SortedColumn, n_present: int, weight: int, n_parts: int) -> tuple[int, int]:
-    """The first run of equal values at whose end the running weight is at least weight / n_parts."""
+    """Return the start and stop of the first run of equal values that takes the running weight to weight / n_parts."""
     low = 0
     high = n_present - 1
     while low < high:
@@ -86,7 +86,7 @@ def _has_few_values(column: SortedColumn, n_present: int, max_bins: int) -> bool
 
 @formula
 def _find_heavy_runs(column: SortedColumn, n_present: int, max_bins: int) -> tuple[int, int]:
-    """How many values outweigh an even share on their own, and their weight together."""
+    """Return how many values each weigh more than an average bin, and their total weight."""
     total = _weight_before(column, n_present)
     n_heavy, heavy_weight, last_stop = 0, 0, 0
     for part in range(1, max_bins + 1):
@@ -101,7 +101,7 @@ def _find_heavy_runs(column: SortedColumn, n_present: int, max_bins: int) -> tup
 
 @formula
 def _pass_value(column: SortedColumn, n_present: int, position: int, goes_down: bool) -> int:
-    """The position beyond the next run of equal values."""
+    """Return the position just past the next run of equal values, going up or down."""
     if goes_down:
         return count_below(column.values, n_present, column.values[position - 1])
     return count_up_to(column.values, n_present, column.values[position])
@@ -109,9 +109,9 @@ def _pass_value(column: SortedColumn, n_present: int, position: int, goes_down: 
 
 @formula
 def _find_far_values(column: SortedColumn, n_present: int, max_bins: int, is_top: bool) -> tuple[int, int]:
-    """At one end, the values beyond a gap that dwarfs the next bin, such as a code of -99999 among ages.
+    """Look at one end of the column for values beyond a gap much wider than the next bin, such as -99999 among ages.
 
-    Returns the position at which the gap divides the column, and how many of them are too light for a bin.
+    Return the gap's position, and how many of the values beyond it are too light to get a bin by their weight.
     """
     values = column.values
     total = _weight_before(column, n_present)
@@ -124,7 +124,8 @@ def _find_far_values(column: SortedColumn, n_present: int, max_bins: int, is_top
         through = _weight_before(column, position)
         n_light += abs(through - before) * max_bins <= total
         inner = values[position - 1 if is_top else position]
-        # The next bin would take its share of the weight. A few values alone may lie close by chance.
+        # Measure the width of the next bin of average weight. It must span several values, as a few may lie close by
+        # chance.
         start, stop = _run_reaching(column, n_present, through * max_bins + (-total if is_top else total), max_bins)
         reach = position
         for _step in range(_LEAST_COMPARED_VALUES):
@@ -137,14 +138,14 @@ def _find_far_values(column: SortedColumn, n_present: int, max_bins: int, is_top
 
 @formula
 def midway(low: float, high: float) -> float:
-    """A threshold that `low` is at or under and `high` over, also next to infinity or between adjacent floats."""
+    """Return a threshold t with low <= t < high. It is the midpoint, unless infinity or rounding rules that out."""
     middle = low * 0.5 + high * 0.5
     return middle if low <= middle < high else low
 
 
 @formula
 def choose_cuts(column: SortedColumn, max_bins: int, upper_edges: Float64s, top_values: Float64s) -> tuple[int, bool]:
-    """Write each bin's edge and top value. Returns the number of bins, and whether each holds one value.
+    """Write each bin's edge and top value. Return the number of bins, and whether each holds only one value.
 
     A heavy value, such as the zeros of a sparse column, gets a bin to itself, and so does one far from all others.
     The rest share the remaining bins evenly.
@@ -172,7 +173,7 @@ def choose_cuts(column: SortedColumn, max_bins: int, upper_edges: Float64s, top_
             run_start, run_stop = _run_reaching(column, n_present, goal, n_light_bins)
             is_heavy = (_weight_before(column, run_stop) - _weight_before(column, run_start)) * max_bins > total
             stop = min(max(stop, run_start if is_heavy else run_stop), high_start)
-        top = column.values[stop - 1] + 0.0  # -0.0 and 0.0 sort in either order; the sum is always 0.0
+        top = column.values[stop - 1] + 0.0  # -0.0 and 0.0 sort in either order, and adding 0.0 makes both 0.0
         top_values[n_bins] = top
         upper_edges[n_bins] = midway(top, column.values[stop] + 0.0) if stop < n_present else np.inf
         n_bins = n_bins + 1

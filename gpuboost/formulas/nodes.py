@@ -1,4 +1,4 @@
-"""Bookkeeping in the node table, which both backends do alike."""
+"""The bookkeeping in the node table that both backends do in the same way."""
 
 import numpy as np
 
@@ -59,14 +59,14 @@ def start_tree(work: Workspace, tree: int) -> None:
 
 @formula
 def count_families(progress: Record) -> int:
-    """A family is searched together: a root, or two siblings."""
+    """Return the number of families in the level. A family is a root or two siblings, and is searched as one."""
     width = progress.level_stop - progress.level_start
     return width if progress.level_start == 0 else width >> 1
 
 
 @formula
 def family_members(work: Workspace, level_start: int, family: int) -> tuple[int, int]:
-    """The node whose histogram is built from its rows, and its larger sibling if it has one."""
+    """Return the node whose histogram is built from its rows, and its larger sibling or NONE."""
     if level_start == 0:
         return family, NONE
     left = level_start + 2 * family
@@ -77,7 +77,7 @@ def family_members(work: Workspace, level_start: int, family: int) -> tuple[int,
 
 @formula
 def count_groups(work: Workspace, n_units: int) -> int:
-    """Into how many groups the features of this level's nodes are dealt: as many as the candidates have room for."""
+    """Return into how many shares each node's features are dealt: as many as the array of candidates has room for."""
     progress = at(work.progress, 0)
     width = max(progress.level_stop - progress.level_start, 1)
     return min(n_units, int64(np.uint32(work.sizes.n_candidates) // np.uint32(width)))
@@ -111,7 +111,7 @@ def split_node(work: Workspace, index: int, split: Record) -> None:
 
 @formula
 def split_as_given(work: Workspace, index: int) -> None:
-    """Nothing is drawn at random, so below a root a node's key is the number of its route."""
+    """Split a node as the given tree does. Nothing is random here, so a child's `key` holds the number of its route."""
     node = at(work.nodes, index)
     position = int64(at(work.walks, index).root) if node.parent == NONE else node.key
     route = at(work.routes, position)
@@ -133,10 +133,10 @@ def split_as_given(work: Workspace, index: int) -> None:
 
 @formula
 def divide_rows(work: Workspace, parent: Record, n_left_rows: int) -> int:
-    """The larger child inherits the parent's histogram, to subtract its sibling from.
+    """Set the children's numbers of rows, and return the smaller child if it needs a new slot, or else NONE.
 
-    Returns the smaller child if it needs a new slot, or else NONE. Only a split with `min_kept_rows` on both sides
-    gets one, which bounds the pool at any depth.
+    The larger child inherits the parent's histogram, from which its sibling's is then subtracted. The smaller child
+    gets a slot only if it has `min_kept_rows`, which bounds the pool at any depth.
     """
     left, right = at(work.nodes, parent.left_child), at(work.nodes, parent.left_child + 1)
     left.n_rows, right.n_rows = n_left_rows, parent.n_rows - n_left_rows
@@ -154,14 +154,14 @@ def take_new_slot(work: Workspace) -> int:
 
 @formula
 def release_slot(node: Record, free_slots: Int64s) -> None:
-    """A node that its level did not split never will be. `free_slots` is their number, then a stack of them."""
+    """Free the slot of a node that its level did not split. `free_slots` holds a count and then a stack of slots."""
     if node.left_child == NONE and node.slot != NONE:
         free_slots[1 + atomic_add(free_slots, 0, 1)] = node.slot
 
 
 @formula
 def take_free_slot(work: Workspace, free_slots: Int64s) -> int:
-    """Or else a new one, which leaves the number of free slots below zero."""
+    """Return a freed slot, or a new one if there is none. The count of free slots is then left below zero."""
     n_free = atomic_add(free_slots, 0, -1)
     return free_slots[n_free] if n_free > 0 else take_new_slot(work)
 
@@ -181,7 +181,7 @@ def side_of_missing_category(split: Record) -> int:
 
 @formula
 def left_bins(node: Record) -> tuple[int, int]:
-    """The first bin that a numeric split sends left, and how many it sends."""
+    """Return the first bin that a numeric split sends left, and how many bins it sends left."""
     first = MISSING_BIN if node.missing_side == MISSING_LEFT else MISSING_BIN + 1
     return first, node.bin + 1 - first
 

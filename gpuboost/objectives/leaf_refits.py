@@ -115,7 +115,7 @@ def _solve_huber(pull: _Pull, medians: np.ndarray, clip: Clip, n_steps: int) -> 
         newton = guesses + reach * np.divide(pulls, slopes, out=np.zeros(len(pulls)), where=slopes > 0)
         is_usable = (pulls == 0) | ((slopes > 0) & (low <= newton) & (newton <= high))
         previous = guesses
-        if clip.is_smooth:  # its bracket starts open, so a step at most doubles the distance from the median
+        if clip.is_smooth:  # its bracket starts unbounded, so a step at most doubles the distance from the median
             farthest = reach + np.abs(guesses - medians)
             middles = np.maximum(low, guesses - 2 * farthest) / 2 + np.minimum(high, guesses + 2 * farthest) / 2
             guesses = np.clip(np.where(is_usable, newton, middles), guesses - farthest, guesses + farthest)

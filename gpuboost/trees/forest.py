@@ -1,4 +1,4 @@
-"""The one form in which fitted trees are kept: flat host arrays, which read the user's own columns."""
+"""The one form in which fitted trees are kept: flat host arrays, whose splits refer to the user's own columns."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,14 +14,14 @@ from gpuboost.formulas.layouts.records import CATEGORY_WORDS, MAX_CATEGORY_BINS,
 from gpuboost.formulas.prediction.walks import FORK, Walker
 from gpuboost.formulas.runtime.pointers import ArrayOf
 
-# Each tree's nodes are numbered from 0, level by level and left to right. Unaligned, so that it has no padding
-# and equal trees have equal bytes.
+# Each tree's nodes are numbered from 0, level by level and left to right. The record is unaligned, so that it has no
+# padding and equal trees have equal bytes.
 FITTED_NODE = np.dtype(
     [
         ("threshold", np.float64),  # a number goes left if it is at most this
         ("gain", np.float64),
         ("cover", np.float64),  # the sum of the training rows' hessians
-        ("weight", np.float64),  # and of their weights
+        ("weight", np.float64),  # the sum of their weights
         ("feature", np.int32),  # NONE in a leaf
         ("left_child", np.int32),  # the right child follows it
         ("category_set", np.int32),  # the row of `left_categories` for a categorical split, otherwise NONE
@@ -38,13 +38,11 @@ FittedTreeArray = Annotated[np.ndarray, ArrayOf(FITTED_TREE)]
 @dataclass(frozen=True, eq=False)
 class Forest:
     base_scores: np.ndarray  # [output]
-    trees: np.ndarray  # of FITTED_TREE
-    nodes: np.ndarray  # of FITTED_NODE, tree after tree
+    trees: np.ndarray  # FITTED_TREE records
+    nodes: np.ndarray  # FITTED_NODE records, tree after tree
     values: np.ndarray  # [node][component]: what a leaf adds to its tree's output and those after it
-    left_categories: (
-        np.ndarray
-    )  # [set][CATEGORY_WORDS]: a bit for each bin of `categories`, and bit 0 for missing values
-    categories: Categories  # of each categorical feature
+    left_categories: np.ndarray  # [set][CATEGORY_WORDS]: a bit for each bin of `categories`; bit 0 is for missing
+    categories: Categories  # a table for each categorical feature
 
     @property
     def trees_per_round(self) -> int:
@@ -55,7 +53,7 @@ class Forest:
         return len(self.trees) // self.trees_per_round
 
     def split(self, trees_per_part: int) -> list["Forest"]:
-        """Into runs of trees that `join_trees` puts together again."""
+        """Split the forest into runs of trees, which `join_trees` can put together again."""
         starts = np.concatenate([[0], np.cumsum(self.trees["n_nodes"])])[::trees_per_part]
         parts = []
         for index, (start, stop) in enumerate(pairwise(starts)):
@@ -70,7 +68,7 @@ class Forest:
         return parts
 
     def take_rounds(self, start: int, stop: int) -> "Forest":
-        """With the same base scores."""
+        """Return a forest of only these rounds, with the same base scores."""
         return join_trees(self.split(self.trees_per_round)[start:stop], self.base_scores, self.categories)
 
     @cached_property
@@ -82,7 +80,7 @@ class Forest:
         categorical = np.unique(nodes["feature"][has_categories])
         used_categories = [self.categories[feature] for feature in categorical]
         used_columns = np.array([*numeric, *(table.column for table in used_categories)], np.int64)
-        # The spare last entry is the one that a leaf's NONE picks.
+        # There is one spare entry at the end, for the index NONE of a leaf.
         position_of = np.zeros(nodes["feature"].max(initial=NONE) + 2, np.int32)
         position_of[np.concatenate([numeric, categorical])] = np.arange(len(used_columns))
 
@@ -138,8 +136,8 @@ def as_category_sets(forest: Forest) -> Forest:
 
 
 def join_trees(parts: Sequence[Any], base_scores: np.ndarray, categories: Categories) -> Forest:
-    """Parts have a Forest's `trees`, `nodes`, `values` and `left_categories`. Their trees take the outputs in turn."""
-    # Joining structured arrays compares their fields pair by pair; joining their bytes does not.
+    """Join parts that have `trees`, `nodes`, `values` and `left_categories`. The trees take the outputs in turn."""
+    # Join these as bytes, as numpy would compare the fields of structured arrays pair by pair.
     trees = np.concatenate([part.trees.view(np.uint8) for part in parts]).view(FITTED_TREE)
     nodes = np.concatenate([part.nodes.view(np.uint8) for part in parts]).view(FITTED_NODE)
     has_categories = nodes["category_set"] != NONE

@@ -45,11 +45,11 @@ from gpuboost.trees.forest import FITTED_NODE, FITTED_TREE, FittedNodeArray, Fit
 class Pruned(NamedTuple):
     """A batch of pruned trees. Values, gains, covers and weights are in the units of the backend's derivatives."""
 
-    trees: np.ndarray  # of FITTED_TREE, with outputs counted from the batch's first
-    nodes: np.ndarray  # of FITTED_NODE, with category sets counted likewise
+    trees: np.ndarray  # FITTED_TREE records, with outputs counted from the batch's first
+    nodes: np.ndarray  # FITTED_NODE records, with category sets counted from the batch's first
     values: np.ndarray  # [fitted node][component]
     left_categories: np.ndarray
-    fitted_node_of: np.ndarray = np.empty(0, np.int64)  # [grown node]: itself, or the leaf into which it was pruned
+    fitted_node_of: np.ndarray = np.empty(0, np.int64)  # [grown node]: its fitted node, or the leaf that absorbed it
 
 
 class Thresholds(NamedTuple):

@@ -1,4 +1,4 @@
-"""AUC and average precision of a table's scores. Each side is sorted apart, so that no label has to follow its row."""
+"""AUC and average precision on the CPU. Positive and negative rows are sorted apart, so the sort moves no labels."""
 
 from functools import partial
 from itertools import pairwise
@@ -25,10 +25,10 @@ _SAMPLES_PER_RANGE = 64
 
 
 class _Side(NamedTuple):
-    """The positive rows, or the others."""
+    """The sorted values of either the positive rows or the negative rows."""
 
     values: np.ndarray  # ascending
-    below: np.ndarray  # the weight below each place, and through the last
+    below: np.ndarray  # the weight before each value, and finally the total weight
 
 
 def measure_auc(
@@ -63,7 +63,7 @@ def _deal_by_value(sides: list[_Side], collective: Collective) -> list[_Side]:
     bounds = sample[np.arange(1, collective.size) * len(sample) // collective.size]
     dealt = []
     for values, below in sides:
-        firsts = np.flatnonzero(np.diff(values, prepend=-np.inf))  # rows that tie travel as one
+        firsts = np.flatnonzero(np.diff(values, prepend=-np.inf))  # rows with equal values are sent as one
         distinct, below = values[firsts], np.append(below[firsts], below[-1])
         cuts = np.concatenate([[0], np.searchsorted(distinct, bounds), [len(distinct)]])
         pieces = collective.deal([(distinct[start:stop], below[start : stop + 1]) for start, stop in pairwise(cuts)])
@@ -76,7 +76,7 @@ def _deal_by_value(sides: list[_Side], collective: Collective) -> list[_Side]:
 
 @entry_point
 def _find_values(address: int, label: int, weights: Int64Array, start: int, stop: int) -> None:
-    """Into the room for losses."""
+    """Write the rows' ranked values into `watched.losses`, and their integer weights into `weights`."""
     watched = struct_at(address, Watched)
     for row in range(start, stop):
         watched.losses[row] = ranked_value(watched, label, row)

@@ -30,13 +30,13 @@ from gpuboost.formulas.prediction.shap import Explainer
 
 Result = TypeVar("Result")
 
-_MAX_SAMPLE_CELLS = 1 << 19  # that one thread gathers and sorts at a time
+_MAX_SAMPLE_CELLS = 1 << 19  # the most cells that one thread gathers and sorts at a time
 _ROWS_PER_COPY = 1 << 16
-_MAX_TASK_CELLS = 1 << 27  # short enough for Ctrl-C to be felt at once
+_MAX_TASK_CELLS = 1 << 27  # keeps tasks so short that Ctrl-C acts at once
 
 
 class CpuBackend:
-    """Its threads last only as long as the `with` block, so a fork inherits none."""
+    """The CPU backend. Its threads last only as long as the `with` block, so a forked process inherits none."""
 
     name = "cpu"
 
@@ -69,15 +69,15 @@ class CpuBackend:
             return [task(0, n_items)]
         n_threads = max(min(self._n_threads, n_cells // thread_cells), 1)
         n_tasks = min(n_threads * max(math.ceil(n_cells / max_task_cells / n_threads), 2), n_items)
-        self._thread_pool.dismiss()  # spinning helpers would hold the threads that this needs
+        self._thread_pool.dismiss()  # spinning helpers would occupy the threads that these tasks need
         bounds = [n_items * index // n_tasks for index in range(n_tasks + 1)]
         return list((self._executor.map if n_threads > 1 else map)(task, bounds[:-1], bounds[1:]))
 
     def expect_fit(self) -> None:
-        """Nothing to do: numba's compiler holds the GIL."""
+        """Do nothing, as the CPU's code is loaded when it is first called."""
 
     def mark_queue(self) -> None:
-        """Nothing to do: work ends before its call does."""
+        """Do nothing, as the CPU has no queue: work is done when its call returns."""
 
     def to_host(self, array: np.ndarray) -> np.ndarray:
         return array
@@ -151,7 +151,7 @@ class CpuBackend:
         return changed._replace(columns=filled)
 
     def _count_useful_threads(self, bins: Bins) -> int:
-        # Each thread shortens a level by less than the one before, but adds as much to the leader's bookkeeping.
+        # Each further thread saves less time than the one before, but costs the leader as much bookkeeping.
         n_cells = bins.n_rows + len(bins.lists.rows) if bins.is_sparse else bins.n_rows * bins.n_features
         return max(min(self._n_threads, math.isqrt(4 * n_cells // tuning.current.min_cells_per_thread)), 1)
 
@@ -163,13 +163,13 @@ class CpuBackend:
         return True
 
     def reserve(self, sizes: Sequence[int]) -> None:
-        """The host's memory is not planned."""
+        """Do nothing, as the host's memory is not planned."""
 
     def check_claims(self) -> None:
-        """The host's memory is taken at once."""
+        """Do nothing, as a growth takes the host's memory when it starts."""
 
     def end_growths(self) -> None:
-        """Their memory goes with them."""
+        """Do nothing, as a growth's memory is freed with the growth."""
 
     def start_impurity_growth(self, bins: Bins, problem: ImpurityProblem) -> CpuImpurityGrowth:
         size_checks.check_rows(bins, problem.search.targets.weights)
@@ -179,7 +179,7 @@ class CpuBackend:
     def bind_passes(
         self, joint: Joint, scores: np.ndarray, derivatives: np.ndarray | int, losses: np.ndarray | int
     ) -> CpuPasses:
-        """Outside a fit."""
+        """Return a function that runs a joint loss's passes over these arrays, outside any fit."""
         return CpuPasses(self._map_ranges, joint, scores, derivatives, losses)
 
     def start_descent(self, work: LinearWork) -> CpuDescent:

@@ -56,7 +56,7 @@ def cut_features(
     cuts = []
     for values in sample:
         weight_through = np.empty(0, np.int64) if weights is None else np.cumsum(weights[np.argsort(values)])
-        if matrix.dtype == np.float32:  # which sorts twice as fast
+        if matrix.dtype == np.float32:  # float32 sorts twice as fast
             values[:] = np.sort(values.astype(np.float32))
         else:
             values.sort()
@@ -65,7 +65,7 @@ def cut_features(
 
 
 def cut_sorted(values: np.ndarray, weight_through: np.ndarray, max_bins: int) -> FeatureCuts:
-    """`weight_through` is the running total of integer weights, or empty."""
+    """Cut sorted values into bins. `weight_through` is the running total of their integer weights, or empty."""
     edges, tops = np.empty(max_bins), np.empty(max_bins)
     n_bins, is_exact = _cut(values, weight_through, edges, tops)
     return FeatureCuts(edges[:n_bins].copy(), tops[:n_bins].copy(), is_exact)
@@ -73,7 +73,10 @@ def cut_sorted(values: np.ndarray, weight_through: np.ndarray, max_bins: int) ->
 
 @inlined
 def _search(edges: Float64s, n_bins: int, values: Float64s, count: int, bins: Int64s) -> None:
-    """Binary searches without branches, several at once so that their loads overlap. `count` is rounded up."""
+    """Find each value's bin by a binary search with no branches.
+
+    Several searches run at once so that their loads overlap, and `count` is rounded up to a multiple of their number.
+    """
     lowest = stack_array(_GROUP, np.int64)
     for first in range(0, count, _GROUP):
         for index in range(_GROUP):
@@ -98,7 +101,7 @@ def bin_rows(
     has_gaps: BoolArray,
     rows: tuple[int, int],
 ) -> None:
-    """`columns` holds bytes as [feature][row][byte of the bin]."""
+    """Bin a range of rows into `columns`, which holds bytes as [feature][row][byte of the bin]."""
     table = struct_at(table_address, CutTable)
     n_features, n_rows, bin_bytes = columns.shape
     values, bins = stack_array(_BLOCK, np.float64), stack_array(_BLOCK, np.int64)
@@ -115,7 +118,7 @@ def bin_rows(
             n_gaps = 0
             for index in range(count):
                 n_gaps += values[index] != values[index]
-            if n_gaps and not has_gaps[feature]:  # a store for each block would keep the line between the threads
+            if n_gaps and not has_gaps[feature]:  # a store for every block would make threads fight over the line
                 has_gaps[feature] = True
             if table.is_exact[feature]:
                 n_strays = 0

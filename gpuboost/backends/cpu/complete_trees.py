@@ -1,6 +1,6 @@
-"""Predicting many rows through shallow numeric trees, filled out so that node n has the children 2n and 2n + 1.
+"""Fast prediction for many rows and shallow numeric trees, filled out so that node n has children 2n and 2n + 1.
 
-No child is looked up, and values are compared as integer keys, which a CPU does several times sooner than floats.
+No child has to be looked up. Values are compared as integer keys, which has much less latency than comparing floats.
 """
 
 from typing import NamedTuple
@@ -26,24 +26,24 @@ from gpuboost.formulas.runtime.pointers import (
     int64,
 )
 
-LEAST_ROWS = 1024  # that repay filling the trees out
+LEAST_ROWS = 1024  # with fewer rows, filling the trees out costs more than it saves
 
 _BLOCK = 64
-_GROUP = 8  # rows whose nodes stay in registers; a last group is filled up with whatever the block held before
+_GROUP = 8  # rows that walk together in registers; a short last run also walks the block's stale rows
 _MAX_DEPTH = 12
-_MOST_FILLING = 8  # times the nodes that the trees have
+_MOST_FILLING = 8  # filling out may multiply the number of nodes by at most this
 _TOP_KEY = -1
 
 
 class CompleteTrees(NamedTuple):
     walker: Walker
-    starts: Int64s  # [tree + 1], into `cells`; half of that into `sources`
+    starts: Int64s  # [tree + 1]: where each tree starts in `cells`; it starts at half of that in `sources`
     cells: Int64s  # [node, from 1]: the key of a fork's threshold, or the bits of a leaf's value
     sources: Int32s  # [fork, from 1]: where its column starts in a block
 
 
 def fill_out(walker: Walker) -> Struct | None:
-    """None if the trees do not suit this form."""
+    """Return the trees as a packed CompleteTrees, or None if they do not suit this form."""
     depths = walker.walks["depth"].astype(np.int64)
     if walker.leaf_width > 1 or walker.n_numeric_columns < walker.n_used_columns or depths.max() > _MAX_DEPTH:
         return None
@@ -56,13 +56,16 @@ def fill_out(walker: Walker) -> Struct | None:
 
 
 def make_block(walker: Walker) -> np.ndarray:
-    """A thread's keys, as [source][row]."""
+    """Allocate one thread's memory for keys, as [source][row]."""
     return np.zeros(2 * max(walker.n_used_columns, 1) * _BLOCK, np.int64)
 
 
 @entry_point
 def _fill_out(address: int, n_trees: int) -> None:
-    """Until its turn, each cell holds the number of its node. A leaf above the last level is both of its children."""
+    """Fill `cells` and `sources`. A leaf above the last level becomes both of its own children.
+
+    A cell first holds the number of its node in the walker, which is replaced when the cell's turn comes.
+    """
     trees = struct_at(address, CompleteTrees)
     walker = trees.walker
     for tree in range(n_trees):
@@ -79,7 +82,7 @@ def _fill_out(address: int, n_trees: int) -> None:
 
 @inlined
 def _load_block(matrix: MatrixView, walker: Walker, first: int, count: int, keys: Int64s) -> None:
-    """Each column twice: with NaN above every threshold, and with NaN below."""
+    """Write each used column's keys twice: once with NaN above every threshold, and once with NaN below."""
     values = stack_array(_BLOCK, np.float64)
     for position in range(walker.n_used_columns):
         raised, lowered = advance(keys, 2 * position * _BLOCK), advance(keys, (2 * position + 1) * _BLOCK)
@@ -102,7 +105,7 @@ def _walk_block(trees: CompleteTrees, tree: int, walk: Record, count: int, keys:
             for row in range(_GROUP):
                 node = nodes[row]
                 goes_right = np.uint64(cells[node]) < np.uint64(group_keys[sources[node] + row])
-                nodes[row] = scalar(scalar(2 * node) + goes_right)  # so the comparison's carry is added as it is
+                nodes[row] = scalar(scalar(2 * node) + goes_right)  # this compiles to one add with carry
         for row in range(_GROUP):
             sums[first + row] += from_bits(cells[nodes[row]])
 

@@ -56,7 +56,7 @@ class CpuEvalScores:
         return CpuPasses(self._map_ranges, joint, self._watched.scores, 0, self._watched.losses)
 
     def expect_auc(self) -> None:
-        """The host's memory is not planned."""
+        """Do nothing, as the host's memory is not planned."""
 
     def measure_auc(self, curve: Curve) -> Later[float]:
         return at_once(measure_auc(self._map_ranges, self._watched, self._struct.address, curve, self._row_partition))
@@ -72,11 +72,11 @@ class CpuEvalScores:
 def _find_losses(
     address: int, code: int, link: int, factor: float, loss_code: int, output: int, start: int, stop: int
 ) -> int:
-    """Returns the bits of the largest."""
+    """Write the weighted losses of a range of rows, and return the float64 bits of the largest."""
     watched = struct_at(address, Watched)
     loss = RowLoss(code, link, factor, loss_code, output)
     losses, scores, targets, weights = watched.losses, watched.scores, watched.targets, watched.weights
-    if loss.code == LOG_LOSS and watched.n_outputs == 1:  # the commonest, in a loop that vectorises
+    if loss.code == LOG_LOSS and watched.n_outputs == 1:  # the commonest metric has a loop that vectorises
         for row in range(start, stop):
             losses[row] = logistic_loss(scores[row], targets[row]).value
     else:
@@ -93,7 +93,7 @@ def _find_losses(
 
 @entry_point
 def _sum_losses(address: int, top_bits: int) -> tuple[int, float]:
-    """In fixed point, and as a float."""
+    """Return the sum of the losses both in fixed point and as a float."""
     watched = struct_at(address, Watched)
     losses = watched.losses
     scale = loss_scale(top_bits, watched.sum_bits)

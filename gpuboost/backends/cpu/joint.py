@@ -1,4 +1,4 @@
-"""The passes of a joint loss. A thread takes some tasks in turn."""
+"""Running the passes of a joint loss on the CPU. Each thread takes a range of tasks."""
 
 from functools import partial
 from typing import Any
@@ -19,7 +19,7 @@ _STEPS_PER_ROW = 16
 
 class CpuPasses:
     def __init__(self, map_ranges: MapRanges, joint: Joint, scores: np.ndarray, derivatives: Any, losses: Any) -> None:
-        """Of `derivatives` and `losses`, the one that the passes do not write is 0."""
+        """Pass 0 for whichever of `derivatives` and `losses` the passes do not write."""
         self._map_ranges = map_ranges
         self._passes = joint.passes
         self._run_tasks = _ENTRY_POINTS[type(joint.table)]
@@ -35,7 +35,7 @@ class CpuPasses:
 
 @entry_point
 def _run_queries(table: int, scored: int, stage: int, first_task: int, key: int, start: int, stop: int) -> None:
-    for query in range(first_task + start, first_task + stop):  # all in the first's room, which stays in the cache
+    for query in range(first_task + start, first_task + stop):  # all use the first query's memory, which stays in cache
         run_query(struct_at(table, Queries), struct_at(scored, Scored), stage, query, first_task + start, key)
 
 

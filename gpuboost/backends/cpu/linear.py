@@ -1,4 +1,4 @@
-"""Coordinate descent on the CPU. A thread takes an output; `formulas/boosting/linear.py` has the method."""
+"""Coordinate descent on the CPU, with an output for each thread. `formulas/boosting/linear.py` has the method."""
 
 from functools import partial
 from typing import Any
@@ -61,7 +61,7 @@ class CpuDescent:
 
 @entry_point
 def add_terms(terms: TermColumns, coefficients: Float64Array2D, all_scores: Float64Array2D) -> None:
-    """To [output][row] scores: the intercept, then each term in order."""
+    """Add the intercept, and then each term in order, to scores that are [output][row]."""
     for output in range(len(all_scores)):
         scores = advance(pointer_to(all_scores), output * all_scores.shape[1])
         for row in range(all_scores.shape[1]):
@@ -80,12 +80,12 @@ def _fill_derivatives(address: int, start: int, stop: int) -> None:
 
 @inlined
 def _sum_term(work: LinearWork, term: int, gradients: Float64s, pairs: Float32s) -> TermSums:
-    """Term -1 is the intercept's: 1 in every row."""
+    """Sum a term's derivatives in the fixed order. Term -1 is the intercept, whose value is 1 in every row."""
     partials = stack_array(_ALL_PARTIALS, np.float64)
     start = work.terms.starts[max(term, 0)]
     count = work.sizes.n_rows if term < 0 else work.terms.starts[term + 1] - start
     width = 1
-    while width < min(count, N_PARTIALS):  # the partial sums beyond would add only zeros
+    while width < min(count, N_PARTIALS):  # further partial sums would add only zeros
         width *= 2
     for index in range(width):
         partials[index] = partials[N_PARTIALS + index] = partials[2 * N_PARTIALS + index] = 0.0

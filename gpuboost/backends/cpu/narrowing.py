@@ -1,7 +1,7 @@
-"""Whole numbers in the fewest bytes that hold them, for sending.
+"""Packing whole numbers into the fewest bytes that hold them, to send them to other processes.
 
-They go in blocks. A block is its width in bytes, then the lowest byte of each number, then the next, and so on. The
-sign is the lowest bit. Running totals travel as their steps, which are smaller.
+Numbers are packed in blocks. A block starts with its width in bytes. Then comes the lowest byte of each number, then
+the next byte, and so on. The sign is the lowest bit. Running totals are sent as differences, which are smaller.
 """
 
 import numpy as np
@@ -17,10 +17,13 @@ _ALL_BUT_SIGN = 2**63 - 1
 
 
 class Narrower:
-    """`memory` is the buffer of `stretches` on the host, and `chosen` says which of each row's stretches travel."""
+    """Packs stretches into messages, and adds messages to stretches.
+
+    In both methods, `memory` is the host's copy of the stretches' buffer, and `chosen` selects stretches of each row.
+    """
 
     def __init__(self) -> None:
-        self._room = np.empty(0, np.uint8)  # kept, as fresh pages cost more than filling them
+        self._room = np.empty(0, np.uint8)  # reused, as getting fresh pages costs more than filling them
 
     def pack(self, memory: np.ndarray, stretches: Stretches, chosen: np.ndarray) -> bytes:
         starts, lengths = stretches.starts[chosen], stretches.lengths[chosen]
@@ -36,7 +39,7 @@ class Narrower:
 
 @inlined
 def _write_block(values: Int64s, count: int, message: ByteArray, position: int) -> int:
-    """Returns the position after it."""
+    """Write one block into the message, and return the position after it."""
     used_bits = int64(0)
     for index in range(count):
         values[index] = (values[index] << 1) ^ (values[index] >> 63)
@@ -70,7 +73,7 @@ def _read_block(values: Int64s, count: int, message: ByteArray, position: int) -
 def _pack(
     memory: Int64Array, rows: Int64Array, starts: Int64Array, lengths: Int64Array, are_totals: int, message: ByteArray
 ) -> int:
-    """Returns how many bytes it wrote."""
+    """Pack the stretches into the message, and return how many bytes were written."""
     values = stack_array(_BLOCK, np.int64)
     position = int64(0)
     for row in rows:

@@ -1,4 +1,4 @@
-"""Walking fitted trees. A group of rows goes down each tree together, a level at a time and without branches."""
+"""Walking fitted trees on the CPU. Several rows go down a tree together, a level at a time and without branches."""
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -27,19 +27,19 @@ from gpuboost.formulas.runtime.pointers import (
 )
 
 BLOCK = 64
-MOST_LONE_ROWS = 4  # fewer than a group go down several trees at once instead
-_GROUP = 8  # rows whose nodes stay in registers; a last group is filled up with whatever the block held before
+MOST_LONE_ROWS = 4  # up to this many rows instead go one at a time, down several trees at once
+_GROUP = 8  # rows that walk together in registers; a short last run also walks the block's stale rows
 _BYTES_PER_SOURCE = 9  # a value and a category's bin
 
 
 def make_block(walker: Walker) -> np.ndarray:
-    """A thread's memory for `add_trees`, as [source][row]: first all values, then all bins."""
+    """Allocate one thread's memory for `add_trees`: all values and then all category bins, each as [source][row]."""
     return np.zeros(2 * max(walker.n_used_columns, 1) * BLOCK * _BYTES_PER_SOURCE, np.uint8)
 
 
 @inlined
 def _load_block(matrix: MatrixView, walker: Walker, first: int, count: int, values: Float64s, bins: Bytes) -> None:
-    """Each column twice: as it is, so that NaN goes right, and with NaN as -inf, which goes left."""
+    """Write each used column twice: once as it is, so that NaN goes right, and once with NaN as -inf, to go left."""
     for position in range(walker.n_used_columns):
         plain, lowered = advance(values, 2 * position * BLOCK), advance(values, (2 * position + 1) * BLOCK)
         category_bins = advance(bins, (2 * position + 1) * BLOCK)
@@ -62,7 +62,7 @@ def _walk_block(walker: Walker, walk: Record, count: int, values: Float64s, bins
         for row in range(_GROUP):
             nodes[row] = walk.root
         if walk.has_categories:
-            # A numeric fork has the empty set, whatever its bin reads; a categorical one an infinite threshold.
+            # Both tests always run. A numeric fork has an empty set, and a categorical one an infinite threshold.
             for _ in range(walk.depth):
                 for row in range(_GROUP):
                     fork = at(forks, nodes[row])
@@ -85,7 +85,7 @@ def _walk_block(walker: Walker, walk: Record, count: int, values: Float64s, bins
 
 @inlined
 def _walk_row(walker: Walker, trees: tuple[int, int], values: Float64s, scores: Float64s) -> None:
-    """One row goes down a group of trees together. A leaf leads to itself, so a shallow tree just waits."""
+    """Walk one row down several trees at once. A leaf leads to itself, so a shallow tree just stays at its leaf."""
     nodes = stack_array(_GROUP, np.int64)
     forks, category_set_starts, right_categories = walker.forks, walker.category_set_starts, walker.right_categories
     bins = retype(values, np.int64)
@@ -98,7 +98,7 @@ def _walk_row(walker: Walker, trees: tuple[int, int], values: Float64s, scores: 
         for _ in range(depth):
             for place in range(_GROUP):
                 fork = at(forks, nodes[place])
-                # A numeric fork has the empty set, whatever its value reads as.
+                # A numeric fork has an empty set, so it does no harm to read its value as a bin.
                 bin_index = bins[fork.source & ~1] & 0xFF
                 in_set = has_category(advance(right_categories, category_set_starts[nodes[place]]), bin_index)
                 nodes[place] = scalar(fork.left + in_set + (not values[fork.source] <= fork.threshold))
@@ -132,7 +132,10 @@ def add_trees(
 def add_trees_to_lone_rows(
     matrix: Float64Array2D, walker_address: int, trees: tuple[int, int], values: Float64Array, scores: Float64Array2D
 ) -> None:
-    """`values` has room for two of each used column, which are as in a block, but a category's bin comes first."""
+    """Add trees to the scores of a few rows, one row at a time.
+
+    `values` has two cells for each used column. They are filled as in a block, but a category's bin takes the first.
+    """
     walker = struct_at(walker_address, Walker)
     for row in range(len(matrix)):
         for position in range(walker.n_used_columns):
@@ -147,14 +150,14 @@ def add_trees_to_lone_rows(
 
 
 def select_columns(matrix: csr_array, walker: Walker) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The starts, positions and values of the rows of the used columns."""
+    """Return the CSR arrays of the matrix's used columns: the rows' starts, the columns' positions and the values."""
     used = matrix[:, walker.used_columns]
     return used.indptr.astype(np.int64), used.indices.astype(np.int32), used.data.astype(np.float64)
 
 
 @inlined
 def _put_value(walker: Walker, position: int, row: int, value: float, values: Float64s, bins: Bytes) -> None:
-    """One cell of what `_load_block` writes."""
+    """Write one value into a block, in the form that `_load_block` uses."""
     plain, lowered = 2 * position * BLOCK + row, (2 * position + 1) * BLOCK + row
     if position < walker.n_numeric_columns:
         values[plain] = value
@@ -173,12 +176,12 @@ def add_sparse_trees(
     block: ByteArray,
     scores: Float64Array2D,
 ) -> None:
-    """Every cell of the block holds `absent` between uses, so only a row's own cells are written and wiped."""
+    """Add trees to a CSR matrix's scores. The block rests at `absent`, so only stored cells are written and wiped."""
     walker = struct_at(walker_address, Walker)
     (starts, positions, cells) = matrix
     values = retype(pointer_to(block), np.float64)
     bins = advance(pointer_to(block), len(block) // _BYTES_PER_SOURCE * 8)
-    # A new block is all zeros.
+    # A new block is all zeros, so its numeric columns need filling only if `absent` is not 0.
     for position in range(walker.n_numeric_columns if absent == 0.0 else 0, walker.n_used_columns):
         for row in range(BLOCK):
             _put_value(walker, position, row, absent, values, bins)

@@ -39,7 +39,7 @@ class RouteAdder:
 
 @inlined
 def _prefetch_following_rows(columns: Columns, rows: Int64s, count: int, depth: int) -> None:
-    """A CPU follows only a few streams by itself, and each column is one."""
+    """Prefetch each column's next rows. A CPU prefetches only a few streams by itself, and each column is one."""
     n_lines = ((rows[count - 1] - rows[0]) >> 6) + 1
     if columns.row_stride == 1 and not columns.lists.are_used and 2 * n_lines * columns.n_features <= count * depth:
         for feature in range(columns.n_features):
@@ -51,7 +51,7 @@ def _prefetch_following_rows(columns: Columns, rows: Int64s, count: int, depth: 
 def add_route_values(
     leaves: Leaves, walk: Record, columns: Columns, rows: Int64s, count: int, all_scores: Float64s
 ) -> None:
-    """At most BLOCK rows go down together, a level at a time, so that none waits for its own last load."""
+    """Add one tree to the scores of at most BLOCK rows. They go down a level at a time, so their loads overlap."""
     nodes = stack_array(BLOCK, np.int64)
     routes = leaves.routes
     bins, n_rows, has_wide_bins = columns.bins, columns.n_rows, columns.has_wide_bins
@@ -64,7 +64,7 @@ def add_route_values(
             for index in range(count):
                 route = at(routes, nodes[index])
                 nodes[index] = follow_route(route, listed_bin(columns.lists, int64(route.feature), rows[index]))
-        elif not (walk.has_categories or has_wide_bins or row_stride != 1):  # the commonest, in half the instructions
+        elif not (walk.has_categories or has_wide_bins or row_stride != 1):  # the usual case, in fewer steps
             for index in range(count):
                 route = at(routes, scalar(nodes[index]))
                 nodes[index] = follow_cut(route, int64(bins[route.feature * feature_stride + rows[index]]))

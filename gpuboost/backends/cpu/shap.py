@@ -1,4 +1,4 @@
-"""SHAP values on the CPU. A group is a block of rows, over which every step is a vector loop."""
+"""SHAP values on the CPU. Rows go in blocks, and every step is a vectorised loop over a block."""
 
 from gpuboost.backends.cpu.runtime.intrinsics import pointer_to
 from gpuboost.backends.cpu.runtime.matrix import MatrixView, read_rows
@@ -8,11 +8,11 @@ from gpuboost.formulas.prediction.walks import category_bin
 from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.pointers import Float64Array, advance
 
-PADDING = 8  # of a line, or they would all start in the same few cache sets
+PADDING = 8  # added to each line, or all lines would start in the same few cache sets
 
 _MOST_BLOCK_ROWS = 256
 _LEAST_BLOCK_ROWS = 8
-_SHEET_CELLS = 1 << 22  # a sheet's lines grow with the square of a tree's depth
+_SHEET_CELLS = 1 << 22  # limits a sheet, whose number of lines grows with the square of a tree's depth
 
 
 def count_block_rows(n_rows: int, n_lines: int) -> int:

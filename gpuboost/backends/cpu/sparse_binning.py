@@ -16,7 +16,7 @@ from gpuboost.formulas.runtime.pointers import BoolArray, Float64Array, Int32Arr
 
 
 class SparseBinner:
-    """The part of a Backend that bins. `rows`, where not None, selects rows."""
+    """The methods of `Binner` for a sparse matrix."""
 
     def find_cuts(
         self,
@@ -91,7 +91,7 @@ def _list_bins(
     zero_bins: Int32Array,
     has_strays: BoolArray,
 ) -> None:
-    """A feature's zero bin holds the value `absent`. Its entries are dropped from `starts` and `rows`, in place."""
+    """Bin the stored values, and drop those in the zero bin, which is that of `absent`, from `starts` and `rows`."""
     n_listed = start = 0
     for feature in range(len(zero_bins)):
         stop = starts[feature + 1]

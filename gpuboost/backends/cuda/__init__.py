@@ -1,1 +1,1 @@
-"""The CUDA backend: launches the PTX that `python -m kernels` builds."""
+"""The CUDA backend, which launches the PTX that `python -m kernels` builds."""

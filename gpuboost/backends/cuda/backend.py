@@ -29,7 +29,7 @@ from gpuboost.formulas.prediction.shap import Explainer
 
 
 class CudaBackend:
-    """When its `with` block ends, only the `Bins` of `bin_matrix` and models that predicted GPU rows hold memory."""
+    """A GPU's backend. After its `with` block, only `bin_matrix`'s bins and models that predicted there hold memory."""
 
     def __init__(self, index: int, is_one_of_several: bool = False) -> None:
         self.name = f"cuda:{index}"
@@ -71,7 +71,7 @@ class CudaBackend:
     def to_device(self, array: np.ndarray) -> Array:
         result, address = self._driver.new_array(array.shape, array.dtype)
         self._driver.upload(address, array)
-        self._driver.wait()  # the caller's stream knows nothing of ours
+        self._driver.wait()  # the caller's stream does not wait for ours
         return result
 
     def find_cuts(
@@ -95,7 +95,7 @@ class CudaBackend:
         return bins if bins.is_sparse else bins._replace(columns=bins.columns.read(self._driver))
 
     def import_bins(self, host_bins: Bins) -> Bins:
-        """They go to the GPU when they are first needed there."""
+        """Wrap bins from the host. They are uploaded when they are first needed on the GPU."""
         if host_bins.is_sparse:
             return host_bins
         return self._own(host_bins, GpuColumns.on_host(self._driver, host_bins.columns))
@@ -134,7 +134,7 @@ class CudaBackend:
 
     def start_impurity_growth(self, bins: Bins, problem: ImpurityProblem) -> CudaImpurityGrowth:
         size_checks.check_rows(bins, problem.search.targets.weights)
-        with find_card(self._driver).lock:  # or another thread's fit could take the memory that this one counts on
+        with find_card(self._driver).lock:  # or another thread's fit could take the memory that this one plans for
             for columns in list_tables(bins):
                 columns.place(self._arena)
             return CudaImpurityGrowth(self._launcher, self._arena, bins, problem)

@@ -15,7 +15,7 @@ from gpuboost.backends.layout import make_cut_table
 from gpuboost.backends.protocol import Array, Bins, FeatureCuts
 from gpuboost.formulas.cuts import SortedColumn
 
-_MAX_BATCH_BYTES = 1 << 32  # of columns to sort, whose keys are numbered in 32 bits
+_MAX_BATCH_BYTES = 1 << 32  # the most bytes of columns to sort at once, as their keys are numbered in 32 bits
 _FIT_BYTES_PER_ROW = 44  # a target, a score, two derivatives, two entries and a leaf number
 
 
@@ -31,7 +31,7 @@ def find_cuts(
     n_rows = array.shape[0] if rows is None else len(rows)
     batch_size = _size_batch(launcher, array, n_rows, len(features))
     result_size = 2 + 2 * max_bins
-    # Besides the batch and the results: row numbers and weights.
+    # This counts the batch, the rows' numbers and weights, and the results.
     n_bytes = 16 * n_rows * (batch_size + 1) + 8 * len(features) * (result_size + 1)
     require_memory(driver.free_bytes(), "Choosing the bins", n_bytes)
     with Arena(driver) as arena:
@@ -55,7 +55,10 @@ def find_cuts(
 
 
 def _size_batch(launcher: Launcher, array: Array, n_rows: int, n_features: int) -> int:
-    """One thread cuts each column, so a batch should be large. It may take what a fit's bins and tiles will."""
+    """Return how many columns to sort at once.
+
+    One thread cuts each column, so a batch should be large. It may use the memory that the fit's bins will need later.
+    """
     spare_bytes = int(tuning.current.gpu_spare_fraction * launcher.driver.free_bytes())
     budget = max(tuning.current.chunk_bytes, min(2 * math.prod(array.shape), spare_bytes, _MAX_BATCH_BYTES))
     n_batches = math.ceil(n_features / max(budget // (16 * n_rows), 1))
@@ -70,7 +73,7 @@ def _sort_columns(
     weights: DevicePointer | None,
     buffers: tuple[DevicePointer, DevicePointer],
 ) -> SortedColumn:
-    """The first of `count` columns that follow each other. One buffer ends with the values, the other the weights."""
+    """Sort `count` columns and return the first, which the others follow. One buffer gets values, the other weights."""
     (keys, spare), n_rows = buffers, matrix.n_rows
     launcher.launch("gather_keys", (matrix, features, count, keys), launcher.count_blocks(n_rows))
     launches, values, spare = bind_sort(launcher, keys, spare, count, n_rows)
@@ -98,7 +101,7 @@ def read_column(launcher: Launcher, array: Array, rows: np.ndarray | None, featu
 
 
 def _signed_keys(values: np.ndarray) -> np.ndarray:
-    """The integers that `bin_rows` compares in place of floats: the bits of a value's size, with its sign."""
+    """Return the integers that `bin_rows` compares in place of floats: the bits of |value|, with the value's sign."""
     sizes = np.abs(values).view(np.int64)
     return np.where(values < 0, -sizes, sizes)
 
@@ -145,7 +148,7 @@ def bin_matrix(
 
 
 def _require_bin_memory(launcher: Launcher, bins: Bins, passing_bytes: int) -> None:
-    """If not even the bins fit, say what a whole fit needs: that is the number the user has to plan for."""
+    """Raise if even the bins do not fit. The error gives the need of a whole fit, which the user has to plan for."""
     driver = launcher.driver
     if bins.n_bytes + passing_bytes > driver.free_bytes():
         tile_bytes = bins.n_rows * math.ceil(bins.n_features / TILE_WIDTH) * TILE_WIDTH

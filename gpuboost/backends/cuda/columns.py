@@ -25,7 +25,7 @@ from gpuboost.backends.protocol import Array
 
 
 class ColumnReader:
-    """For the columns of one table. What it finds out is about the chosen `rows`, or about all if those are None."""
+    """Joins and inspects one table's columns. Inspection covers the chosen `rows`, or all rows if that is None."""
 
     def __init__(self, device: int, launcher: Launcher, arena: Arena, rows: np.ndarray | None) -> None:
         self._device = device
@@ -37,7 +37,7 @@ class ColumnReader:
             self._selection = {"n_rows": len(rows), "selects_rows": True, "selected_rows": selected_rows}
 
     def join(self, columns: Sequence[GpuColumn]) -> ColumnTable:
-        """The table has all rows. Its directory is followed by the lookups."""
+        """Return the columns as one table, with all their rows. The lookups are stored after its directory."""
         driver = self._launcher.driver
         entries = np.zeros((len(columns), COLUMN_WORDS), np.int64)
         entries.view(np.float64)[:, -1] = np.nan
@@ -55,11 +55,11 @@ class ColumnReader:
                 entry[COLUMN_LOOKUP] = lookup_start
                 lookup_start += column.lookup.nbytes
         driver.upload(address, np.concatenate([entries.ravel(), *lookups]))
-        driver.wait()  # other backends will read the table, and their streams know nothing of this one
+        driver.wait()  # other backends will read the table, and their streams do not wait for this one
         return ColumnTable((values.n_rows, len(columns)), self._device, tuple(columns), directory)
 
     def survey(self, columns: Sequence[GpuColumn], size: float) -> tuple[np.ndarray, np.ndarray]:
-        """For each column: whether it has a value, and whether it has one of at least that size."""
+        """Return for each column whether it has any value, and whether it has one of magnitude `size` or more."""
         if not columns:
             return np.zeros(0, bool), np.zeros(0, bool)
         driver = self._launcher.driver
@@ -72,7 +72,7 @@ class ColumnReader:
         return found >= 1, found >= 2
 
     def count_codes(self, codes: Array, n_codes: int) -> np.ndarray:
-        """The number of rows that have each code from 0 up."""
+        """Return the number of rows that have each code from 0 up."""
         driver = self._launcher.driver
         matrix = describe(driver.adopt(codes))._replace(**self._selection)
         with Arena(driver) as arena:

@@ -18,11 +18,11 @@ from gpuboost.collective import RowPartition
 from gpuboost.formulas.boosting.auc import SHORTFALL_SCALE, Curve
 from gpuboost.formulas.boosting.metrics import RowLoss, Watched, unscale_losses
 
-_RANKING_WORDS_PER_ROW = 4  # two buffers to sort in, and a weight for each side and place
+_RANKING_WORDS_PER_ROW = 4  # two buffers to sort in, and the weights of the positive and the negative rows
 
 
 class CudaEvalScores:
-    """It only claims its memory, which is allocated when it or a growth is first used."""
+    """A table's scores on a GPU. Their memory is claimed at once, but allocated when they or a growth are used."""
 
     def __init__(
         self,
@@ -63,7 +63,7 @@ class CudaEvalScores:
         return self._watched
 
     def add_trees(self, routing: Routing) -> None:
-        """The trees that a table starts with wait for its memory."""
+        """Add trees to the scores. If the scores have no memory yet, the trees are added once it is allocated."""
         if self._adder is not None:
             self._adder.add_trees(routing)
             return

@@ -1,4 +1,4 @@
-"""What the kernels that grow trees by impurity and the code that launches them must agree on.
+"""What the kernels that grow trees by impurity must agree on with the code that launches them.
 
 A full tree has up to two nodes for each row, so its records are a third of the size of a booster's.
 """
@@ -13,11 +13,11 @@ from gpuboost.formulas.layouts.records import CATEGORY_WORDS, Splits
 from gpuboost.formulas.layouts.workspace import FeatureChoice
 from gpuboost.formulas.runtime.pointers import Bytes, Int32s, Int64s, PointerTo
 
-# A field that NODE has too means the same there.
+# A field that NODE also has means the same in both.
 SMALL_NODE = np.dtype(
     [
         ("n_rows", np.int32),
-        ("start", np.uint32),  # of its rows in `entries`
+        ("start", np.uint32),  # where its rows start in `entries`
         ("key", np.uint32),
         ("bin", np.uint16),
         ("missing_side", np.uint8),
@@ -25,9 +25,9 @@ SMALL_NODE = np.dtype(
         ("feature", np.int32),
         ("left_child", np.int32),
         ("next_bin", np.int32),
-        ("detail", np.int32),  # its place in `categories` and the ranked splits; of an ordered leaf, among the leaves
+        ("detail", np.int32),  # a split's index in `categories` and `ranked_splits`; a leaf's among the ordered leaves
         ("parent", np.int32),
-        ("place", np.int32),  # among its tree's ordered nodes; NONE before those are listed, or below an undone split
+        ("place", np.int32),  # its index in its tree's ordered nodes; NONE until then, or below an undone split
         ("gain", np.float64),
         ("lower", np.float64),
         ("upper", np.float64),
@@ -47,29 +47,29 @@ class Listing(NamedTuple):
 
     least_rows: int
     part_rows: int
-    sizes: Int64s  # one word: the number of parts, and above bit 32 the number of nodes
+    sizes: Int64s  # one word: the number of parts, and from bit 32 up the number of nodes
     nodes: Int32s  # [position]
     first_parts: Int64s  # [position], ascending
 
 
 class Batch(NamedTuple):
-    """The trees that grow at once. Their roots come first among the nodes."""
+    """The memory of the trees that grow at once. Their roots come first among the nodes."""
 
     columns: Columns
     bin_offsets: Int64s
     is_categorical: Bytes
     choice: FeatureChoice
-    buffer_size: int  # `entries` is two buffers; children are written to the one that their parent is not in
+    buffer_size: int  # `entries` is two buffers of this size; children go to the one that their parent is not in
     n_candidates: int
     max_tree_nodes: int
-    large: Listing  # a whole block searches such a node, and hands down each part of its rows
-    spread: Listing  # a large node whose parts are summed by several blocks, into the pool
-    pool_positions: Int32s  # [position among the large]: its position among the spread, or NONE
+    large: Listing  # nodes that a whole block searches, and whose rows are handed down in parts
+    spread: Listing  # large nodes whose parts several blocks sum into the pool
+    pool_positions: Int32s  # [position in `large`]: the node's position in `spread`, or NONE
     level: Annotated[Any, PointerTo(LEVEL)]
     nodes: Annotated[Any, PointerTo(SMALL_NODE)]
     categories: Annotated[Any, PointerTo(CATEGORIES)]  # [detail]
-    candidates: Splits  # [node][group of features], or [block] if each node is one group
-    entries: Int64s  # a row's number, and above bit 32 its count, grouped by node
+    candidates: Splits  # [node][share of the features], or [block] if each node is one share
+    entries: Int64s  # the rows, node by node: a row's number, and from bit 32 up how often it was drawn
     counts: Int32s  # [tree][row]: how often it was drawn
     leaf_of_row: Int32s  # [tree][row]
     ordered_nodes: OrderedNodes  # [tree][max_tree_nodes]

@@ -19,7 +19,7 @@ from gpuboost.formulas.boosting.joint import Scored
 from gpuboost.formulas.boosting.queries import MEAN_PRECISION, QUERY_DERIVATIVES, RECIPROCAL_RANK, Queries
 
 _KERNELS = {RiskSets: ("cox_pass", 8 * ORDERED_VALUES), Lifetimes: ("aft_pass", PREFIX_SHARED_BYTES)}
-_RANKED_ROW_WORK = 2048  # for its pairs with the top ranks, or for its turn in a sum that one thread adds up
+_RANKED_ROW_WORK = 2048  # the cost of a row's pairs with the top ranks, or of its term in a one-thread sum
 _WHOLE_QUERY_PHASES = (
     phases.ADD_PRECISIONS,
     phases.PAIR_TOP_RANKS,
@@ -65,7 +65,7 @@ def _count_threads(each: Pass) -> int:
 
 
 def _bind_queries(launcher: Launcher, queries: Queries, arguments: tuple, each: Pass) -> Iterator[_KeyedLaunch]:
-    """`queries` is the host's table. A block takes a query, unless it is large enough to spread over the grid."""
+    """Yield a pass's launches. A block takes a query, unless that is spread over many. `queries` is on the host."""
     max_rows, first = tuning.current.max_block_query_rows, each.tasks.start
     sizes = np.diff(queries.starts[first : each.tasks.stop + 1])
     is_spread = sizes > max_rows
@@ -81,7 +81,10 @@ def _bind_queries(launcher: Launcher, queries: Queries, arguments: tuple, each: 
 
 
 def _list_phases(stage: int, code: int, n_rows: int) -> list[tuple[int, int]]:
-    """Each with the length of the runs that it merges. An even number of merges ends in the buffer where it began."""
+    """Return a spread query's phases, each with the length of the runs that it merges, or 0.
+
+    The number of merges is even, so that the sort ends in the buffer where it began.
+    """
     n_merges = 2 * math.ceil((n_rows - 1).bit_length() / 2)
     if stage == QUERY_DERIVATIVES:
         later = [phases.ADD_PRECISIONS] if code == MEAN_PRECISION else []
@@ -97,7 +100,7 @@ def _list_phases(stage: int, code: int, n_rows: int) -> list[tuple[int, int]]:
 def _bind_phase(
     launcher: Launcher, starts: np.ndarray, arguments: tuple, phase: int, places: range
 ) -> Iterator[_KeyedLaunch]:
-    """A launch for each window of places, which bounds its work."""
+    """Yield a phase's launches, one for each window of places, so that none does too much work."""
     window = max(tuning.current.launch_work // _RANKED_ROW_WORK, SPAN_ROWS)
     for first in places[::window]:
         stop = min(first + window, places.stop)

@@ -13,7 +13,8 @@ from gpuboost.backends.layout import count_bytes
 from gpuboost.backends.protocol import Joint
 from gpuboost.formulas.boosting.linear import N_PARTIALS, LinearWork
 
-# In steps down a tree on a whole GPU. Here one multiprocessor does the work, and waits at a dozen barriers a term.
+# These costs are in steps down a tree on a whole GPU. They are high because one multiprocessor does all the work, and
+# waits at a dozen barriers for each term.
 _WORK_PER_VALUE, _WORK_PER_TERM = 2.0**6, 2.0**17
 
 

@@ -1,4 +1,4 @@
-"""Showing a table to the kernels: a device array or a `ColumnTable` in place, a host array a chunk at a time."""
+"""Giving kernels a table: a device array or a `ColumnTable` is read in place, and a host array comes in chunks."""
 
 import math
 from collections.abc import Iterator
@@ -49,7 +49,7 @@ def count_chunk_rows(n_rows: int, row_bytes: int) -> int:
 
 
 def place_in_chunks(driver: Driver, arena: Arena, array: Array, chunk_rows: int) -> Iterator[tuple[int, Matrix]]:
-    """Each chunk with its first row. Host chunks share one buffer, which the stream's order makes safe."""
+    """Yield each chunk's first row and its Matrix. Host chunks reuse one buffer, which is safe on one stream."""
     n_rows = array.shape[0]
     if not isinstance(array, np.ndarray):
         whole = _place_on_device(driver, array)
@@ -65,7 +65,7 @@ def place_in_chunks(driver: Driver, arena: Arena, array: Array, chunk_rows: int)
 
 
 def copy_to_host(launcher: Launcher, array: Array) -> np.ndarray:
-    """A contiguous array and a `ColumnTable` need no device memory for this, so they can leave a full GPU."""
+    """Download a table. A contiguous array or a `ColumnTable` needs no device memory, so it can leave a full GPU."""
     if isinstance(array, ColumnTable):
         dtypes = (_find_exact_dtype(launcher.driver, column) for column in array.columns)
         matrix = np.empty(array.shape, np.result_type(np.float32, *set(dtypes)), order="F")
@@ -75,7 +75,7 @@ def copy_to_host(launcher: Launcher, array: Array) -> np.ndarray:
     view = launcher.driver.adopt(array)
     if 0 in view.shape:
         return np.empty(view.shape, view.dtype)
-    describe(view._replace(shape=view.shape[:2]))  # refuses elements that no kernel could read
+    describe(view._replace(shape=view.shape[:2]))  # raises for elements that no kernel could read
     start = DevicePointer(view.address, view.dtype)
     if _is_packed(view.shape, view.strides, view.dtype.itemsize):
         return download(launcher.driver, start, view.shape)
@@ -111,17 +111,17 @@ def _download_column(launcher: Launcher, column: GpuColumn) -> np.ndarray:
 
 
 def copy_on_device(launcher: Launcher, array: Array) -> Array:
-    """CuPy's own `copy` would need a compiler, which gpuboost does not ask users to install."""
+    """Copy a device array. CuPy's own `copy` needs a compiler, which gpuboost does not ask users to install."""
     view = launcher.driver.adopt(array)
     result, address = launcher.driver.new_array(view.shape, view.dtype)
     if 0 not in view.shape:
         _pack(launcher, view, DevicePointer(address, view.dtype))
-    launcher.driver.wait()  # the caller's stream knows nothing of ours
+    launcher.driver.wait()  # the caller's stream does not wait for ours
     return result
 
 
 def _pack(launcher: Launcher, view: ArrayView, packed: DevicePointer) -> None:
-    """In C order."""
+    """Copy an array's elements into `packed`, in C order."""
     matrix = describe(view)
     arguments = (matrix, int(np.prod(view.shape)) // matrix.n_rows, view.dtype.itemsize, packed)
     launcher.launch("pack_elements", arguments, launcher.count_blocks(matrix.n_rows))

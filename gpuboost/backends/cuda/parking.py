@@ -1,4 +1,4 @@
-"""Dense bins that belong to a GPU, and are parked in host memory while it needs their room for something else."""
+"""Dense bins that belong to a GPU, and move to host memory ("are parked") while it needs the space for other work."""
 
 import math
 import threading
@@ -20,8 +20,8 @@ class Card:
 
     def __init__(self) -> None:
         self.lock = threading.RLock()  # held to park or pin a table, and to divide the free memory
-        self.tables = weakref.WeakKeyDictionary[GpuColumns, None]()  # those on the GPU, the oldest first
-        self.models = weakref.WeakKeyDictionary[Predictor, Any]()  # their trees, which can be uploaded again
+        self.tables = weakref.WeakKeyDictionary[GpuColumns, None]()  # the tables on the GPU, oldest first
+        self.models = weakref.WeakKeyDictionary[Predictor, Any]()  # uploaded trees, which may be dropped
         self.planners = weakref.WeakSet[Any]()
 
 
@@ -33,11 +33,11 @@ def find_card(driver: Driver) -> Card:
 
 
 class _Pin:
-    """While it lives, some backend's kernels may read the columns."""
+    """A token that keeps columns on the GPU while it is alive, as some backend's kernels may read them."""
 
 
 class GpuColumns:
-    """The `columns` of a dense `Bins`: [feature][row]."""
+    """The `columns` of a dense `Bins`, as [feature][row], either on the GPU or parked on the host."""
 
     def __init__(self, driver: Driver, shape: tuple[int, int], dtype: np.dtype) -> None:
         self._card = find_card(driver)
@@ -57,7 +57,7 @@ class GpuColumns:
 
     @classmethod
     def on_gpu(cls, driver: Driver, bins: Bins, owner: object, address: int) -> "GpuColumns":
-        """Take over memory that lasts as long as `owner`. No work that fills it may still be queued."""
+        """Wrap device memory that lasts as long as `owner`. The work that fills it must be finished."""
         columns = cls(driver, (bins.n_features, bins.n_rows), bins.dtype)
         columns._settle(owner, address)
         return columns
@@ -76,7 +76,7 @@ class GpuColumns:
         return bool(self._pins)
 
     def pin(self, arena: Arena) -> DevicePointer | np.ndarray:
-        """The columns where they are. On the GPU, they stay there until the arena closes."""
+        """Return the columns wherever they are. If they are on the GPU, they stay there until the arena closes."""
         with self._card.lock:
             if self._parked is not None:
                 return self._parked
@@ -85,7 +85,7 @@ class GpuColumns:
             return DevicePointer(self._address, self._dtype)
 
     def place(self, arena: Arena) -> DevicePointer:
-        """Likewise, but bring them to the GPU if they are parked."""
+        """Return the columns on the GPU, after uploading them if they are parked. They stay until the arena closes."""
         driver = arena.driver
         with self._card.lock:
             if self._parked is not None:
@@ -93,7 +93,7 @@ class GpuColumns:
                 require_memory(driver.free_bytes(), "This table", self.n_bytes)
                 owner = Arena(driver, is_pooled=False)
                 address = owner.upload(self._parked).address
-                driver.wait()  # another backend may read them, and its stream knows nothing of ours
+                driver.wait()  # another backend may read them, and its stream does not wait for ours
                 self._settle(owner, address)
             pointer = self.pin(arena)
         assert isinstance(pointer, DevicePointer)
@@ -106,7 +106,7 @@ class GpuColumns:
 
     def park(self, driver: Driver) -> None:
         with self._card.lock:
-            self._parked = self.read(driver)  # first, as Ctrl-C may come while the memory is freed
+            self._parked = self.read(driver)  # copy first, as Ctrl-C may come while the memory is freed
             self._leave_gpu()
 
     def release(self) -> None:
@@ -120,14 +120,14 @@ class GpuColumns:
 
 
 def list_idle(driver: Driver) -> list[GpuColumns]:
-    """The tables on this driver's card that could be parked."""
+    """Return the tables on this driver's GPU that could be parked."""
     card = find_card(driver)
     with card.lock:
         return [columns for columns in card.tables if not columns.is_pinned]
 
 
 def make_room(driver: Driver, n_bytes: float, first: Sequence[GpuColumns] = ()) -> None:
-    """Try to free that much memory. Models' trees go first, then the tables in `first`, then other idle tables."""
+    """Try to get this much memory free. Drop models' trees first, then park the tables in `first`, then other ones."""
     card = find_card(driver)
     with card.lock:
         if card.models and driver.free_bytes() < n_bytes:
@@ -139,24 +139,24 @@ def make_room(driver: Driver, n_bytes: float, first: Sequence[GpuColumns] = ()) 
 
 
 def run_with_room(driver: Driver, work: Callable[[], Result]) -> Result:
-    """If the GPU is too full for the work, make all the room that there can be, and run it again."""
+    """Run the work. If the GPU is too full for it, free all that can be freed, and run it once more."""
     try:
         return work()
     except GpuMemoryError:
         if not (list_idle(driver) or find_card(driver).models):
             raise
-    # Outside the handler, whose traceback would keep the first attempt's memory.
+    # Retry outside the handler, whose traceback would keep the first attempt's memory alive.
     make_room(driver, math.inf)
     return work()
 
 
 def require_fit_memory(driver: Driver, n_bytes: int, held_bytes: int = 0) -> None:
-    """Free that much memory for a forest or a linear fit, or raise. The caller holds the card's lock."""
+    """Get this much memory free for a forest or a linear fit, or raise. The caller must hold the card's lock."""
     make_room(driver, n_bytes)
     require_memory(driver.free_bytes(), "This fit", n_bytes, held_bytes)
 
 
 def count_taken_bytes(driver: Driver, sizes: Iterable[int]) -> int:
-    """The most that buffers of these sizes take. Large ones take whole pages, and small ones share a page."""
+    """Return the most memory that buffers of these sizes take. Large ones take whole pages; small ones share."""
     page = driver.limits.page_bytes
     return sum(min(-(-n_bytes // page) * page, 2 * n_bytes) for n_bytes in map(int, sizes))

@@ -1,7 +1,7 @@
 """Dividing a GPU's memory among all that a fit needs: its folds, their objectives and their watched tables.
 
-Each of those only makes a claim when it is started. The first use of any settles all claims together. So the parts that
-only add speed get what is left over, and a fit that cannot run is told how much it needs in all.
+Starting one of those allocates nothing, and only makes a claim. The first use of any of them settles all claims
+together. So the parts that only add speed get what is left over, and a fit that cannot run learns its total need.
 """
 
 import weakref
@@ -20,29 +20,29 @@ from gpuboost.backends.protocol import Bins, Joint
 from gpuboost.formulas.layouts.records import ROUTE, WALK
 
 UNLIMITED = 1 << 40
-_LEAST_ROUTE_BYTES = 1 << 16  # so that one launch adds many small trees
+_LEAST_ROUTE_BYTES = 1 << 16  # enough for one launch to add many small trees
 
 
 class Allowance(NamedTuple):
-    """What a growth may spend on speed."""
+    """How much memory a growth may spend to run faster."""
 
     free_bytes: int
-    budget: int = UNLIMITED  # for each of the parts that only add speed
+    budget: int = UNLIMITED  # the bytes for each of the parts that only add speed
     keeps_bins_once: bool = False
 
 
 class Claim(NamedTuple):
-    sizes: Sequence[int]  # of its buffers
+    sizes: Sequence[int]  # the bytes of each buffer
     allocate: Callable[[], None]
-    tables: Sequence[GpuColumns] = ()  # that must be on the GPU
-    room_bytes: int = 0  # that it borrows now and then
-    copied_tables: Sequence[GpuColumns] = ()  # that it has no use for once it has its own copy
+    tables: Sequence[GpuColumns] = ()  # tables that must be on the GPU
+    room_bytes: int = 0  # the most that it borrows from a Room
+    copied_tables: Sequence[GpuColumns] = ()  # tables that it no longer needs once it has made its own copy
 
 
 class _Offer(NamedTuple):
     growths: list[Claim]
-    n_bytes: int  # that must be free
-    held_bytes: int  # that are needed too, and already allocated
+    n_bytes: int  # the bytes that must be free
+    held_bytes: int  # further bytes that are needed, and already allocated
 
 
 class Flexible(Protocol):
@@ -50,12 +50,12 @@ class Flexible(Protocol):
 
 
 def list_sizes(fields: tuple) -> list[int]:
-    """Of the numpy arrays in nested tuples."""
+    """Return the size of each numpy array in nested tuples."""
     return [field.nbytes for field in flatten(fields) if isinstance(field, np.ndarray)]
 
 
 def list_joint_sizes(joint: Joint) -> list[int]:
-    """Of the buffers that `CudaPasses` takes."""
+    """Return the size of each buffer that `CudaPasses` takes."""
     return [*list_sizes(joint.table), 8 * joint.room_size]
 
 
@@ -64,7 +64,7 @@ def list_tables(bins: Bins) -> list[GpuColumns]:
 
 
 class Planner:
-    """One for each backend."""
+    """Collects the claims of one backend, and allocates them together."""
 
     def __init__(self, launcher: Launcher) -> None:
         self.launcher = launcher
@@ -83,7 +83,7 @@ class Planner:
         return find_card(self._driver)
 
     def open_arena(self) -> Arena:
-        """Its memory goes back to the device when it is dropped, and at the latest when the backend's block ends."""
+        """Return an arena whose memory goes back to the device when it is dropped or the backend is closed."""
         arena = Arena(self._driver, is_pooled=False)
         self._arenas.add(arena)
         return arena
@@ -99,27 +99,27 @@ class Planner:
             arena.close()
 
     def claim(self, claim: Claim) -> None:
-        """For scores. The room that they borrow is `score_room`."""
+        """Add the claim of a table's scores. What they borrow comes from `score_room`."""
         self._claims.append(claim)
 
     def claim_growth(self, growth: Flexible) -> None:
-        """The room that it borrows is `growth_room`."""
+        """Add a growth, which is asked for its claim later. What it borrows comes from `growth_room`."""
         with self._card.lock:
             self._growths.append(growth)
             self._card.planners.add(self)
-            self._card.models.clear()  # uploading one again costs little beside a fit
+            self._card.models.clear()  # uploading a model again costs little beside a fit
 
     def reserve(self, sizes: Sequence[int]) -> None:
-        """Leave room for buffers that others allocate during the rounds, one such set at a time."""
+        """Leave room for buffers that other code allocates during the rounds. Only one such set exists at a time."""
         self._reserved_bytes = max(self._reserved_bytes, count_taken_bytes(self._driver, sizes))
 
     def expect_tree(self, n_nodes: int, leaf_width: int) -> None:
-        """Any table may have such a tree added to it, through `score_room`."""
+        """Make `score_room` large enough for a tree of this size, which may be added to any table."""
         n_bytes = WALK.itemsize + n_nodes * (ROUTE.itemsize + 8 * leaf_width)
         self._route_bytes = max(self._route_bytes, n_bytes)
 
     def _count_free_bytes(self) -> int:
-        """With what idle tables would give up."""
+        """Return the free memory, including what parking the idle tables would free."""
         idle_bytes = count_taken_bytes(self._driver, (columns.n_bytes for columns in list_idle(self._driver)))
         return self._driver.free_bytes() + idle_bytes
 
@@ -128,7 +128,7 @@ class Planner:
             self._choose_growths(self._claims, self._growths)
 
     def allocate_scores(self) -> None:
-        """Growths keep waiting, as more claims may come before they are used."""
+        """Allocate the claims of scores. Growths keep waiting, as more claims may come before they are used."""
         if self._claims:
             self._allocate(includes_growths=False)
 
@@ -136,7 +136,7 @@ class Planner:
         self._allocate(includes_growths=True)
 
     def _allocate(self, includes_growths: bool) -> None:
-        """If the claims are refused, they are dropped."""
+        """Allocate the waiting claims. If they do not fit, drop them and raise."""
         with self._card.lock, Arena(self._driver) as pins:
             scores, waiting = self._claims, self._growths
             self._claims, self._growths = [], [] if includes_growths else waiting
@@ -153,9 +153,9 @@ class Planner:
                 claim.allocate()
 
     def _choose_growths(self, scores: list[Claim], waiting: list[Flexible]) -> list[Claim]:
-        """The fastest claims that fit beside those of the scores. If none do, the error gives the least need.
+        """Return the growths' fastest claims that fit beside those of the scores, or raise with the least need.
 
-        They leave as much to the claims that wait in other backends on this card, if any allowance lets them.
+        If possible, leave room for the claims that wait in other backends on this GPU to get the same allowance.
         """
         free_bytes = self._count_free_bytes()
         others = [other for other in self._card.planners if other is not self]
@@ -169,7 +169,7 @@ class Planner:
         return least.growths
 
     def count_waiting_bytes(self, allowance: Allowance) -> int:
-        """What the claims that are not yet allocated would take."""
+        """Return how much memory the claims that are not yet allocated would take under this allowance."""
         scores, waiting = self._claims[:], self._growths[:]
         return self._make_offer(scores, waiting, allowance).n_bytes if scores or waiting else 0
 
@@ -187,7 +187,7 @@ class Planner:
         ]
 
     def _add_up(self, scores: list[Claim], growths: list[Claim], tables: list[GpuColumns]) -> int:
-        """How much must be free for these claims, and for these of their tables."""
+        """Return how much memory must be free for these claims and these tables."""
         rooms = self._size_rooms(scores, growths)
         sizes = [size for claim in (*scores, *growths) for size in claim.sizes]
         sizes += [columns.n_bytes for columns in tables] + [room.size_buffer(n_bytes) for room, n_bytes in rooms]
@@ -201,7 +201,7 @@ def _list_needed_tables(claims: list[Claim]) -> list[GpuColumns]:
 
 
 def _list_allowances(free_bytes: int) -> Iterator[Allowance]:
-    """From the fastest to the smallest. Losing the second copy of the bins costs less than losing histograms."""
+    """Yield allowances, the fastest first. The second copy of the bins goes first, as histograms matter more."""
     budget = UNLIMITED
     while budget:
         yield Allowance(free_bytes, budget, keeps_bins_once=False)

@@ -26,13 +26,13 @@ from gpuboost.formulas.prediction.walks import Walker
 
 _FLOAT64 = np.dtype(np.float64)
 _LEAF_BYTES = 4 * TREES_PER_TURN * PREDICTION_THREADS
-_MOST_TILE_BYTES = 48 << 10  # the first-level cache, which holds the trees, gets what the blocks leave
+_MOST_TILE_BYTES = 48 << 10  # kept low, as the first-level cache holds the trees and gets what the blocks leave
 
 
 class PlacedTrees(NamedTuple):
     walker: Walker
     short: ShortForks
-    buffers: Sequence[Buffer] = ()  # if they outlive the call that placed them
+    buffers: Sequence[Buffer] = ()  # set if the trees outlive the call that placed them
 
 
 def _place_trees(launcher: Launcher, arena: Arena, walker: Walker) -> PlacedTrees:
@@ -44,7 +44,7 @@ def _place_trees(launcher: Launcher, arena: Arena, walker: Walker) -> PlacedTree
 
 
 def _find_trees(launcher: Launcher, passing: Arena, array: Array, predictor: Predictor) -> PlacedTrees:
-    """A model stays on a GPU once it has predicted rows that lie there. Rows from the host leave nothing behind."""
+    """Return the model's trees on the GPU. They are kept there for later calls only if the rows are on the GPU too."""
     models = find_card(launcher.driver).models
     if (placed := models.get(predictor)) is not None:
         return placed
@@ -52,7 +52,7 @@ def _find_trees(launcher: Launcher, passing: Arena, array: Array, predictor: Pre
         return _place_trees(launcher, passing, predictor.walker)
     with Arena(launcher.driver, is_pooled=False) as arena:
         placed = _place_trees(launcher, arena, predictor.walker)
-        launcher.driver.wait()  # later calls have other streams, which know nothing of ours
+        launcher.driver.wait()  # later calls have other streams, which do not wait for ours
         models[predictor] = placed = placed._replace(buffers=arena.detach())
         return placed
 
@@ -60,9 +60,9 @@ def _find_trees(launcher: Launcher, passing: Arena, array: Array, predictor: Pre
 def plan_tile(limits: Limits, walker: Walker, n_rows: int) -> tuple[RowTile, int]:
     """Choose what a block keeps in shared memory, and return that with its size in bytes.
 
-    Rows that share a block read the same trees, so a tile has as many rows as still leave the cache room for those.
+    Rows in one block read the same trees, so a tile has as many rows as it can while the cache has room for the trees.
     """
-    most_row_bytes = (limits.shared_bytes_per_block - _LEAF_BYTES) // WARP  # in the smallest tile
+    most_row_bytes = (limits.shared_bytes_per_block - _LEAF_BYTES) // WARP  # a row's part of the smallest tile
     n_outputs = walker.n_outputs if 1 < walker.n_outputs <= most_row_bytes // 32 else 0
     n_columns = min(walker.n_used_columns, MAX_KEPT_COLUMNS, (most_row_bytes - 8 * n_outputs) // 4)
     row_bytes = 4 * n_columns + 8 * n_outputs
@@ -76,14 +76,14 @@ def plan_tile(limits: Limits, walker: Walker, n_rows: int) -> tuple[RowTile, int
 
 
 def count_walked_rows(launcher: Launcher, array: Array, walker: Walker) -> int:
-    """How many rows one launch predicts. Even a wide table gets enough to fill the GPU, if memory allows."""
+    """Return how many rows one launch predicts. Even a wide table gets enough to fill the GPU, if memory allows."""
     n_rows = array.shape[0]
     row_bytes = 8 * max(array.shape[1], walker.n_outputs)
     filling_rows = min(launcher.count_blocks(n_rows) * THREADS, n_rows)
     chunk_rows = count_chunk_rows(n_rows, row_bytes)
     if chunk_rows >= filling_rows:
         return chunk_rows
-    # A row from the host takes its values and its scores.
+    # A row from the host needs room for both its values and its scores.
     affordable_rows = int(tuning.current.gpu_spare_fraction * launcher.driver.free_bytes()) // (2 * row_bytes)
     return max(chunk_rows, min(filling_rows, affordable_rows))
 
@@ -103,7 +103,7 @@ def add_trees(launcher: Launcher, array: Array, predictor: Predictor, trees: ran
             are_on_host = isinstance(scores, np.ndarray)
             earlier = arena.upload(scores) if are_on_host else DevicePointer(driver.adopt(scores).address, _FLOAT64)
             earlier_stride = n_outputs
-        # A download waits for the GPU. Until then, the host stages the next chunk while the last one is walked.
+        # A download waits for the GPU, so hold several chunks' scores. Meanwhile uploads overlap with walking.
         held_rows = math.ceil(count_chunk_rows(n_rows, 8 * n_outputs) / chunk_rows) * chunk_rows
         if is_on_host:
             result, sums = np.empty((n_rows, n_outputs)), arena.empty(min(held_rows, n_rows) * n_outputs, np.float64)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 from gpuboost.formulas.runtime.pointers import Bytes, Float64s, Int32s, Int64s, Uint32s
 
 PREDICTION_THREADS = 512
-TREES_PER_TURN = 4  # that a thread walks before the block adds their leaves to the scores
+TREES_PER_TURN = 4  # the trees that a thread walks before the block adds their leaves to the scores
 
-POSITION_BITS = 11  # of a short fork, for its column's position among the used ones
+POSITION_BITS = 11  # the bits of a short fork that hold its column's position among the used columns
 MAX_KEPT_COLUMNS = (1 << POSITION_BITS) - 1
 
 
@@ -21,13 +21,13 @@ class ShortForks(NamedTuple):
 class RowTile(NamedTuple):
     """What a block that predicts keeps in shared memory."""
 
-    row_bits: int  # it takes 2**row_bits rows
-    n_columns: int  # the first of the used columns; the others are read from the table when a fork asks for them
-    n_outputs: int  # all of them, or none if there is only one or they do not fit
+    row_bits: int  # the block takes 2**row_bits rows
+    n_columns: int  # this many of the used columns are kept; forks read the others from the table
+    n_outputs: int  # all the outputs, or 0 if there is only one or they do not fit
 
 
-# A step of a SHAP tour is two int64s. The first has the node and, above it, a column or a left child. The second has
-# these flags and, above them, three numbers of DEPTH_BITS each.
+# A step of a SHAP tour is two int64s. The first holds the node, and above it a column or a left child. The second holds
+# these flags, and above them three numbers of DEPTH_BITS each.
 ENTERS, LEAVES, IS_RIGHT = 1, 2, 4
 FLAG_BITS = 3
 DEPTH_BITS = 20
@@ -44,9 +44,9 @@ class Tour(NamedTuple):
 
     steps: Int64s  # [step][2]
     n_steps: int
-    n_point_pairs: int  # the points of the quadrature go two by two, as 16 bytes are loaded at once
+    n_point_pairs: int  # the quadrature's points are taken in pairs, as 16 bytes are loaded at once
     n_kinds: int
-    component: int  # of the leaves' values
+    component: int  # which component of the leaves' values is explained
     factors: Float64s  # [step][case][kind][point]
 
 
@@ -54,6 +54,6 @@ class Paths(NamedTuple):
     """Each row's state on the way from a root to its node. `kernels/shap.py` says what the lines hold."""
 
     n_depths: int
-    stride: int  # in rows, from line to line
+    stride: int  # the rows from one line to the next
     lines: Float64s  # [line][row][2]
     marks: Bytes  # [depth][row]

@@ -13,7 +13,7 @@ from gpuboost.formulas.layouts.records import ROUTE, WALK
 
 
 def place_columns(arena: Arena, bins: Bins) -> Columns:
-    """The table stays on the device until the arena closes."""
+    """Return the table's Columns on the device, where they stay until the arena closes."""
     cells = null(bins.dtype) if bins.is_sparse else bins.columns.place(arena)
     return columns_of(bins)._replace(bins=cells, lists=arena.upload_fields(bins.lists))
 
@@ -23,7 +23,7 @@ def count_tree_nodes(routing: Routing) -> np.ndarray:
 
 
 class RouteAdder:
-    """Adds trees to a table's [output][row] scores, in place. They are uploaded as many at a time as fit the room."""
+    """Adds trees to a table's [output][row] scores in place, uploading as many trees at a time as fit the room."""
 
     def __init__(self, launcher: Launcher, room: Room, columns: Columns, scores: DevicePointer) -> None:
         self._launcher = launcher
@@ -42,7 +42,7 @@ class RouteAdder:
             first = stop
 
     def _add_part(self, part: Routing) -> None:
-        """Nodes keep their numbers, so the kernel gets the addresses that node 0 would have."""
+        """Upload and add some trees. Nodes keep their numbers, so the kernel gets the address of an absent node 0."""
         walks, routes, values = self._room.lend(count_bytes(part)).upload_fields(part)
         n_rows, width, first_node = self._columns.n_rows, part.values.shape[1], int(part.walks["root"][0])
         routes, values = routes.advanced(-first_node), values.advanced(-first_node * width)

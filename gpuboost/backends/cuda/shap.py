@@ -15,10 +15,10 @@ from gpuboost.backends.cuda.tours import list_steps
 from gpuboost.backends.protocol import Array
 from gpuboost.formulas.prediction.shap import Explainer, count_lines, count_row_results
 
-_BLOCK_ROWS = 64  # few, so that a chunk of few rows still reaches every multiprocessor
-_WORK_PER_POINT = 4  # of a step and a row, in steps down a tree
-_LEAST_CHARGED_ROWS = 1 << 14  # fewer take no less time, as each thread then waits for its own memory
-_LEAST_SHARING_ROWS = 128  # whose paths a multiprocessor must hold, or it is faster with many in global memory
+_BLOCK_ROWS = 64  # small, so that a chunk of few rows still reaches every multiprocessor
+_WORK_PER_POINT = 4  # the cost of one point for one step and row, in steps down a tree
+_LEAST_CHARGED_ROWS = 1 << 14  # fewer rows take no less time, as each thread then waits for memory
+_LEAST_SHARING_ROWS = 128  # unless shared memory holds this many rows' paths, global memory is faster
 _MOST_SHARED_PATH_BYTES = 1024
 
 
@@ -26,7 +26,7 @@ class Plan(NamedTuple):
     n_point_pairs: int
     n_kinds: int
     n_path_lines: int
-    shared_bytes: int  # of a block; 0 if the paths stay in global memory
+    shared_bytes: int  # the shared memory of a block; 0 if the paths stay in global memory
     chunk_rows: int
     launch_steps: int
 
@@ -36,7 +36,7 @@ class Plan(NamedTuple):
 
 
 def plan_explanation(launcher: Launcher, array: Array, explainer: Explainer, depth: int) -> Plan:
-    """A chunk has as many rows as fill the device, if there is memory for them."""
+    """Plan the chunks and launches. A chunk has enough rows to fill the device, if there is memory for them."""
     settings, driver = tuning.current, launcher.driver
     n_point_pairs, n_kinds = math.ceil(explainer.n_points / 2), 4 if explainer.has_pairs else 2
     n_path_lines = (1 + explainer.has_pairs) * (depth + 1) * n_point_pairs
@@ -53,7 +53,7 @@ def plan_explanation(launcher: Launcher, array: Array, explainer: Explainer, dep
     chunk_rows = max(min(n_rows, launcher.count_blocks(n_rows) * THREADS, budget // row_bytes), 1)
 
     step_work = _WORK_PER_POINT * explainer.n_points * max(chunk_rows, _LEAST_CHARGED_ROWS)
-    step_work *= 1 + explainer.has_pairs * depth // 2  # an edge meets each one above it
+    step_work *= 1 + explainer.has_pairs * depth // 2  # an edge is paired with each edge above it
     step_bytes = 16 * N_CASES * n_kinds * n_point_pairs
     launch_steps = max(min(settings.launch_work // step_work, usual_bytes // step_bytes), 1)
     return Plan(n_point_pairs, n_kinds, n_path_lines, is_shared * _BLOCK_ROWS * path_bytes, chunk_rows, launch_steps)

@@ -9,7 +9,7 @@ from gpuboost.backends.cuda.runtime.memory import DevicePointer
 def bind_sort(
     launcher: Launcher, keys: DevicePointer, spare: DevicePointer, n_columns: int, n_rows: int
 ) -> tuple[list[Launch], DevicePointer, DevicePointer]:
-    """The launches, the buffer in which they leave the sorted values, and the other."""
+    """Return the launches of a sort, the buffer in which they leave the sorted values, and the other buffer."""
     n_blocks = launcher.count_blocks(n_columns * n_rows)
     launches = []
     for doublings in range((n_rows - 1).bit_length()):

@@ -1,4 +1,4 @@
-"""Making dense bins from other bins. With no room on the GPU the host does it, and the result starts out parked."""
+"""Making dense bins from other bins. If the GPU has no room, the host does the work and the result is parked."""
 
 import numpy as np
 
@@ -49,13 +49,13 @@ def read_feature(driver: Driver, bins: Bins, feature: int) -> np.ndarray:
 
 
 def _complete(driver: Driver, bins: Bins, owner: object, address: int) -> GpuColumns:
-    """Wait for the bins: another backend may read them, and its stream knows nothing of ours."""
+    """Wait for the new bins and wrap them. Another backend may read them, and its stream does not wait for ours."""
     driver.wait()
     return GpuColumns.on_gpu(driver, bins, owner, address)
 
 
 def _find_source(arena: Arena, bins: Bins, *sizes: int) -> DevicePointer | None:
-    """The bins on the GPU, if it has room for them and for further buffers of these sizes."""
+    """Return the bins on the GPU, or None if it has no room for them and for further buffers of these sizes."""
     driver, columns = arena.driver, bins.columns
     with find_card(driver).lock:
         n_bytes = count_taken_bytes(driver, [*sizes, 0 if columns.is_on_gpu else columns.n_bytes])

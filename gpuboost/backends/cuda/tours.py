@@ -1,4 +1,4 @@
-"""The order in which SHAP goes through the nodes, written out so that a GPU's threads need not find the way."""
+"""The order in which SHAP visits the nodes, listed on the host so that a GPU's threads need not work it out."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from gpuboost.formulas.runtime.pointers import Int64Array, Int64Array2D, int64
 
 
 def list_steps(explainer: Explainer) -> tuple[np.ndarray, list[range], int]:
-    """The steps, the range of them that each output takes, and the depth of the deepest leaf."""
+    """Return the steps, the range of steps for each output, and the depth of the deepest leaf."""
     walker = explainer.walker
     walks = walker.walks[np.argsort(walker.walks["output"], kind="stable")]
     steps = np.empty((3 * len(explainer.edges) // 2, 2), np.int64)
@@ -24,7 +24,10 @@ def list_steps(explainer: Explainer) -> tuple[np.ndarray, list[range], int]:
 
 @entry_point
 def _write_steps(edges: EdgeArray, roots: Int64Array, slots: Int64Array, steps: Int64Array2D, stops: Int64Array) -> int:
-    """Depth first. `slots` is room for the slot of each node on the path. A root is entered, but never left."""
+    """List each tree's steps depth first, and return the greatest depth. A root is entered, but never left.
+
+    `slots` is scratch memory for the slot of each node on the current path.
+    """
     count = deepest = 0
     for tree in range(len(roots)):
         node, depth, enters = roots[tree], 0, edges[roots[tree]].left_child != NONE

@@ -1,7 +1,7 @@
-"""Accelerated failure time: log T = -score + scale Z, where T is known to lie between two bounds.
+"""The accelerated failure time loss: log T = -score + scale Z, where the time T is known to lie between two bounds.
 
-The loss is joint through its scale. Each pass over the rows, a chunk to a task, sums the scale's own gradient, and the
-scale then takes a step. So it follows the scores with no wait for the host.
+The loss is joint because all rows have one scale. Each pass over the rows, with one chunk of rows as a task, also sums
+the gradient of the scale, which then takes a step. So the scale follows the scores with no wait for the host.
 """
 
 from typing import NamedTuple
@@ -17,15 +17,15 @@ from gpuboost.formulas.runtime.pointers import Float64s, atomic_add, retype
 from gpuboost.formulas.runtime.thread_group import member, n_members, sum_of_threads
 
 AFT_DERIVATIVES, AFT_LOSSES, STEP_SCALE = range(3)
-# The room: how far the scale's logarithm has moved, and three integer sums over the rows.
+# The scratch memory holds how far the scale's logarithm has moved, and three integer sums over the rows.
 _MOVED, _GRADIENT, _SQUARED_GRADIENT, _BOUNDED_WEIGHT, AFT_ROOM = range(5)
-SCALE_GRADIENT_BITS = 8  # a row's is cut off there
+SCALE_GRADIENT_BITS = 8  # a row's gradient of the scale is clipped to ±2**8
 
 _MAX_SCALE_GRADIENT = 2.0**SCALE_GRADIENT_BITS
 _MAX_STEP = 0.25
 _LEAST_LOG_SCALE, _MOST_LOG_SCALE = -7.0, 5.0
-_FAR, _FAR_EXTREME = 100.0, 8.0  # beyond such a z the loss goes on as a straight line
-_NARROW = 1e-5  # a difference of two tails would lose its digits
+_FAR, _FAR_EXTREME = 100.0, 8.0  # beyond these values of z, the loss continues as a straight line
+_NARROW = 1e-5  # bounds closer than this use the density, as a difference of two tails would lose its digits
 _MIN_HESSIAN = 1e-16
 
 
@@ -33,7 +33,7 @@ class Lifetimes(NamedTuple):
     n_rows: int
     noise: int
     first_log_scale: float
-    sum_scale: float  # integer steps in a unit of the sums
+    sum_scale: float  # the number of integer steps in one unit of the sums
     log_lowers: Float64s  # [row]
     log_uppers: Float64s
     weights: Float64s
@@ -41,14 +41,14 @@ class Lifetimes(NamedTuple):
 
 class AftLoss(NamedTuple):
     value: float
-    gradient: float  # by z, as is the hessian
+    gradient: float  # this and the hessian are derivatives with respect to z
     hessian: float
-    scale_gradient: float  # by its logarithm
+    scale_gradient: float  # the derivative with respect to the scale's logarithm
 
 
 @formula
 def _censored_loss(noise: int, lower: float, upper: float, has_lower: bool, has_upper: bool) -> AftLoss:
-    """The probability comes from the nearer tail."""
+    """Return the loss of a time that lies between bounds. For accuracy, its probability comes from the nearer tail."""
     is_upper = not has_upper or (has_lower and lower > 0.0)
     log_mass = log_tail(noise, lower if is_upper else upper, is_upper)
     if has_lower and has_upper:
@@ -65,7 +65,7 @@ def _censored_loss(noise: int, lower: float, upper: float, has_lower: bool, has_
 
 @formula
 def aft_loss(noise: int, log_lower: float, log_upper: float, score: float, log_scale: float, scale: float) -> AftLoss:
-    """-log of the probability between the bounds, or of T's density where they are equal."""
+    """Return -log of the probability between the bounds, or -log of the density of T if the bounds are equal."""
     lower, upper = (log_lower + score) / scale, (log_upper + score) / scale
     far = _FAR_EXTREME if noise == EXTREME_NOISE else _FAR
     excess = lower - far if lower > far else upper + _FAR if upper < -_FAR else 0.0
@@ -86,7 +86,7 @@ def aft_loss(noise: int, log_lower: float, log_upper: float, score: float, log_s
 
 @formula
 def bound_hessian(loss: AftLoss) -> float:
-    """A tail with no curvature would send Newton's step far away."""
+    """Return the hessian, raised to a minimum. In a tail with no curvature, Newton's step would be far too long."""
     least = 0.25 * (abs(loss.gradient) if abs(loss.gradient) < 1.0 else 1.0) + _MIN_HESSIAN
     return loss.hessian if loss.hessian > least else least
 
@@ -110,7 +110,7 @@ def _pass_over_chunk(lifetimes: Lifetimes, scored: Scored, stage: int, chunk: in
     while row < min((chunk + 1) * CHUNK_ROWS, lifetimes.n_rows):
         log_lower, log_upper, weight = lifetimes.log_lowers[row], lifetimes.log_uppers[row], lifetimes.weights[row]
         loss = aft_loss(lifetimes.noise, log_lower, log_upper, scored.scores[row], log_scale, scale)
-        if stage == AFT_DERIVATIVES:  # times the scale's square, so that penalties mean what they do for least squares
+        if stage == AFT_DERIVATIVES:  # both are multiplied by scale**2, so penalties act as in least squares
             store_derivatives(scored.derivatives, row, (loss.gradient, bound_hessian(loss)), scale, weight)
         else:
             scored.losses[row] = loss.value
@@ -129,7 +129,10 @@ def _pass_over_chunk(lifetimes: Lifetimes, scored: Scored, stage: int, chunk: in
 
 @formula
 def _step_scale(lifetimes: Lifetimes, room: Float64s) -> None:
-    """Newton's, with the larger of two estimates of the curvature: the squared gradients, or 2 for each known time."""
+    """Move the log scale by one Newton step, and clear the sums.
+
+    The curvature is the larger of two estimates: the sum of the squared gradients, or 2 for each closely known time.
+    """
     sums = retype(room, np.int64)
     curvature = max(sums[_SQUARED_GRADIENT], 2 * sums[_BOUNDED_WEIGHT], 1)
     step = _clip(-float(sums[_GRADIENT]) / float(curvature), -_MAX_STEP, _MAX_STEP)

@@ -1,4 +1,4 @@
-"""AUC and average precision, as 1 less a fixed-point sum over the runs of rows that are ranked alike."""
+"""AUC and average precision. Each is 1 minus a fixed-point sum over the runs of rows with equal scores."""
 
 from typing import NamedTuple
 
@@ -14,11 +14,11 @@ SHORTFALL_SCALE = 2.0**62
 
 class Curve(NamedTuple):
     code: int
-    label: int  # of the positive rows
+    label: int  # the class that counts as positive
 
 
 class Weights(NamedTuple):
-    """Of some rows, in integer steps."""
+    """The weights of the positive and the negative rows in some set of rows, in integer steps."""
 
     positive: int
     negative: int
@@ -26,7 +26,7 @@ class Weights(NamedTuple):
 
 @formula
 def ranked_value(watched: Watched, label: int, row: int) -> float:
-    """The only score, or else the class's probability as it would be predicted."""
+    """Return the value by which a row is ranked: its only score, or else the predicted probability of the class."""
     scores, n_rows = watched.scores, watched.columns.n_rows
     if watched.n_outputs == 1:
         return scores[row]
@@ -36,7 +36,7 @@ def ranked_value(watched: Watched, label: int, row: int) -> float:
 
 @formula
 def ranked_weight(watched: Watched, row: int) -> int:
-    """A row with any weight counts at least one step."""
+    """Return a row's weight in integer steps. A row with any weight counts at least one step."""
     if not watched.has_weights:
         return 1
     weight = watched.weights[row]
@@ -45,7 +45,7 @@ def ranked_weight(watched: Watched, row: int) -> int:
 
 @formula
 def run_shortfall(code: int, run: Weights, below: Weights, total: Weights) -> int:
-    """What a run's positive rows lack of a perfect ranking, in steps of 1 / SHORTFALL_SCALE."""
+    """Return how much a run of tied rows lowers the metric from 1, in steps of 1 / SHORTFALL_SCALE."""
     if run.positive == 0:
         return 0
     negative_from_here = total.negative - below.negative

@@ -14,17 +14,20 @@ _ROUNDING_MARGIN = 2.0**-46
 
 
 class Bounds(NamedTuple):
-    """On the values of a node's children, in the tree's steps."""
+    """Monotone bounds on the values of a node's children, in the tree's integer steps."""
 
     are_used: bool
     lower: float
     upper: float
-    direction: float  # 1 if the right child must not be the lower, -1 for the reverse, otherwise 0
+    direction: float  # 1 if the right child's value must be at least the left's, -1 for the reverse, otherwise 0
 
 
 @formula
 def may_split_on(work: Workspace, node: Record, feature: int) -> bool:
-    """A level draws from its tree's features and a node from its level's, each an exact number of them."""
+    """Whether column sampling and the interaction sets let this node split on the feature.
+
+    A level draws an exact number of its tree's features, and a node an exact number of its level's.
+    """
     choice = work.choice
     place = int64(choice.places[feature])
     if place == NONE:
@@ -40,7 +43,7 @@ def may_split_on(work: Workspace, node: Record, feature: int) -> bool:
             return False
     if not choice.has_sets:
         return True
-    # One interaction set must hold this feature and all those split on above.
+    # One interaction set must hold this feature and the features of all the node's ancestors.
     for listed in range(choice.set_starts[feature], choice.set_starts[feature + 1]):
         ancestor = node.parent
         while ancestor != NONE and _is_in_set(choice, at(work.nodes, ancestor).feature, choice.sets[listed]):
@@ -84,13 +87,13 @@ def _score_at(value: float, gradient: float, hessian: float, rules: Rules) -> fl
 
 @formula
 def bounded_floor(total: Sums, rules: Rules, bounds: Bounds) -> float:
-    """What `bounded_score` must beat."""
+    """Return the value that `bounded_score` must exceed for a split to be taken."""
     return 0.0 if bounds.are_used else score_to_beat(total.gradient, total.hessian, rules)
 
 
 @formula
 def bounded_score(left: Sums, total: Sums, rules: Rules, bounds: Bounds) -> float:
-    """As `split_score`, but under bounds the gain: a leaf held far from its best value scores below 0."""
+    """Return `split_score`, or under monotone bounds the split's gain, as a bounded leaf's score may be negative."""
     if not bounds.are_used:
         return split_score(left, total, rules)
     right = less(total, left)
@@ -107,6 +110,6 @@ def bounded_score(left: Sums, total: Sums, rules: Rules, bounds: Bounds) -> floa
 
 @formula
 def middle_value(left: Sums, total: Sums, rules: Rules, bounds: Bounds) -> float:
-    """Where a monotone split divides its bounds between its children."""
+    """Return the midpoint of the children's values, which becomes one child's upper bound and the other's lower."""
     right_value = _bounded_value(total.gradient - left.gradient, total.hessian - left.hessian, rules, bounds)
     return (_bounded_value(left.gradient, left.hessian, rules, bounds) + right_value) * 0.5

@@ -1,8 +1,9 @@
-"""Cox's partial likelihood, with Efron's correction for ties. A task is a chunk of places.
+"""Cox's partial likelihood, with Efron's correction for ties. A task is one chunk of the rows.
 
-Places run from the latest time to the earliest, and at one time the censored come first. The rows at risk are then
-those up to a place, and a running total gives their sum of e**score. Scores may be far apart, so the totals are
-floats, added in a fixed order: within each chunk, and then over the chunks.
+A place is a row's position when the rows are sorted from the latest time to the earliest, with the censored rows first
+among equal times. The rows at risk are then those up to a place, and a running total gives their sum of e**score.
+Scores may be far apart, so the totals are floats. They are added in a fixed order: within each chunk, and then over the
+chunks.
 """
 
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from gpuboost.formulas.runtime.thread_group import member, n_members
 RISKS, JOIN_RISKS, HAZARDS, JOIN_HAZARDS, COX_DERIVATIVES, COX_LOSSES = range(6)
 N_SERIES = 4
 
-# The series in the room. Those of hazards run backwards, from the earliest time.
+# The scratch memory holds four series. The two series of hazards run backwards, from the earliest time.
 _EXPONENTIALS, _RISKS, _HAZARDS, _SPARED_HAZARDS = range(N_SERIES)
 _MIN_HESSIAN = 1e-16
 
@@ -26,15 +27,15 @@ class RiskSets(NamedTuple):
     n_rows: int
     n_chunks: int
     rows: Int32s  # [place]
-    tie_starts: Int32s  # [place]: the places of all events at its time. For a censored row, none, from its own
+    tie_starts: Int32s  # [place]: where the events at its time start; a censored row has its own place here and below
     tie_stops: Int32s
     weights: Float64s  # [place]
-    tie_weights: Float64s  # [place]: the mean over those events
+    tie_weights: Float64s  # [place]: the mean weight of the events at its time
 
 
 @formula
 def series_size(sets: RiskSets) -> int:
-    """A value for each place. Then a zero and each chunk's total, which become the totals before each chunk."""
+    """Return the length of a series: a value for each place, a zero, and each chunk's total (later a running one)."""
     return sets.n_rows + 1 + sets.n_chunks
 
 
@@ -45,7 +46,7 @@ def _series(sets: RiskSets, scored: Scored, series: int) -> Float64s:
 
 @inlined
 def add_in_order(values: Float64s, count: int) -> None:
-    """Replace the values by their running totals. A thread group calls this together, and meets before and after."""
+    """Replace the values by their running totals. The whole team must call this. It is a barrier before and after."""
     total = 0.0
     for index in range(count):
         total += values[index]
@@ -66,7 +67,7 @@ def _sum_of_first(sets: RiskSets, values: Float64s, count: int) -> float:
 
 @formula
 def _risk_at_event(sets: RiskSets, scored: Scored, place: int) -> tuple[float, float]:
-    """With the fraction of the tied events that count as past, and so as no longer at risk."""
+    """Return the sum of e**score at risk at an event, and the fraction of its tied events that count as past."""
     start, stop = int64(sets.tie_starts[place]), int64(sets.tie_stops[place])
     risks = _series(sets, scored, _RISKS)
     if stop - start == 1:
@@ -79,7 +80,7 @@ def _risk_at_event(sets: RiskSets, scored: Scored, place: int) -> tuple[float, f
 def _fill_risks(sets: RiskSets, scored: Scored, chunk: int, stop: int) -> None:
     exponentials, risks = _series(sets, scored, _EXPONENTIALS), _series(sets, scored, _RISKS)
     place = chunk * CHUNK_ROWS + member()
-    while place < stop:  # a loop of its own, so that many cache misses overlap
+    while place < stop:  # this loop only gathers, so that many cache misses overlap
         exponentials[place] = scored.scores[sets.rows[place]]
         place += n_members()
     place = chunk * CHUNK_ROWS + member()
@@ -92,7 +93,7 @@ def _fill_risks(sets: RiskSets, scored: Scored, chunk: int, stop: int) -> None:
 
 @formula
 def _fill_hazards(sets: RiskSets, scored: Scored, chunk: int, stop: int) -> None:
-    """Each event's, and the part of that which the rows of its own tie are spared."""
+    """Write a chunk's running totals of the events' hazards, and of the parts that tied events are spared."""
     hazards, spared = _series(sets, scored, _HAZARDS), _series(sets, scored, _SPARED_HAZARDS)
     index = chunk * CHUNK_ROWS + member()
     while index < stop:
@@ -101,7 +102,7 @@ def _fill_hazards(sets: RiskSets, scored: Scored, chunk: int, stop: int) -> None
         if n_tied > 1:
             risk, past = _risk_at_event(sets, scored, place)
             hazard = sets.tie_weights[place] / risk
-        else:  # by arithmetic, as a CPU cannot guess which rows are censored. Their 0 is never divided by 0
+        else:  # this avoids a branch on censoring, which a CPU would mispredict, and never divides 0 by 0
             risk, past = _sum_of_first(sets, _series(sets, scored, _RISKS), place + 1), 0.0
             hazard = sets.tie_weights[place] * n_tied / (risk + (1 - n_tied))
         hazards[index], spared[index] = hazard, hazard * past
@@ -112,7 +113,11 @@ def _fill_hazards(sets: RiskSets, scored: Scored, chunk: int, stop: int) -> None
 
 @formula
 def _fill_derivatives(sets: RiskSets, scored: Scored, place: int) -> None:
-    """The hessian is the row's expected events. Unlike the diagonal, that bounds the full one, as all rows move."""
+    """Store one row's gradient and hessian.
+
+    The hessian is the row's expected number of events. Unlike the true diagonal, that is safe when all rows move at
+    once.
+    """
     hazards, spared = _series(sets, scored, _HAZARDS), _series(sets, scored, _SPARED_HAZARDS)
     n_through, n_before = sets.n_rows - sets.tie_starts[place], sets.n_rows - sets.tie_stops[place]
     hazard = _sum_of_first(sets, hazards, n_through)

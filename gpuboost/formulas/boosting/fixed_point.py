@@ -17,27 +17,30 @@ from gpuboost.formulas.runtime.randomness import random_bits
 COARSE_BITS = 16
 MAX_FINE_HESSIAN_BITS = 30
 MAX_FINE_GRADIENT_BITS = 44  # with its sign and a carry from rounding, three digits of a GPU histogram
-MAX_FLUSH_ROWS = 1 << 16  # this many 16-bit numbers add up within 32 bits
+MAX_FLUSH_ROWS = 1 << 16  # the sum of this many 16-bit numbers fits 32 bits
 
 _FLOAT32_INFINITY = 0x7F800000
-_HUGE = 2.0**200  # beyond any sum, and small enough that products of three stay finite
+_HUGE = 2.0**200  # larger than any sum, yet small enough that a product of three stays finite
 
 
 @formula
 def magnitude_bits(value: np.float32) -> int:
-    """The float32 bits of |value|: they sort as the sizes do, and hold the exponent from bit 23 up."""
+    """Return the float32 bits of |value|. They sort as the magnitudes do, and hold the exponent from bit 23 up."""
     return np.float32(value).view(np.int32) & 0x7FFFFFFF  # type: ignore[return-value]
 
 
 @formula
 def _scale_for(top_bits: int, n_bits: int) -> float:
-    """The scale that puts the largest magnitude just below 2**n_bits."""
+    """Return the scale that puts the largest magnitude just below 2**n_bits."""
     return power_of_two(n_bits + 126 - (top_bits >> 23))
 
 
 @formula
 def choose_scales(work: Workspace, spreads: Spreads, trees: Trees) -> None:
-    """From a spread for each component. Gains are added across components, so the search has one scale for all."""
+    """Choose a tree's precision and scales from the sizes of its derivatives, given for each component.
+
+    Gains are added across components, so the search uses one scale for all of them.
+    """
     precision = work.precision
     top_gradient = 0
     top_hessian = 0
@@ -47,7 +50,7 @@ def choose_scales(work: Workspace, spreads: Spreads, trees: Trees) -> None:
         scales.leaf_gradient_scale = _scale_for(spread.top_gradient, precision.leaf_bits)
         scales.leaf_hessian_scale = _scale_for(spread.top_hessian, precision.leaf_bits)
         scales.leaf_weight_scale = power_of_two(precision.leaf_bits - 1)
-    # The mean exponent is that of a typical gradient, whatever the outliers.
+    # The mean exponent gives the size of a typical gradient, and outliers hardly move it.
     lowest_typical_exponent = (top_gradient >> 23) - (COARSE_BITS - 2)
     has_outlier = power_of_two(lowest_typical_exponent - 127) > precision.typical_gradient
     for component in range(work.sizes.leaf_width):
@@ -76,7 +79,7 @@ def rules_in_steps(rules: Rules, gradient_scale: float, hessian_scale: float) ->
 
 @formula
 def search_rules(work: Workspace, tree: Record) -> Rules:
-    """The least hessian is for the sum over a leaf's components."""
+    """Return the rules for a tree's search, in its integer steps. `min_hessian` is for the sum over the components."""
     rules = rules_in_steps(work.rules, tree.gradient_scale, tree.hessian_scale)
     min_hessian = np.inf if tree.has_diverged else rules.min_hessian * work.sizes.leaf_width
     min_rows = rules.min_rows if work.sizes.n_channels == N_CHANNELS else 0.0
@@ -90,13 +93,13 @@ def derivatives_of(work: Workspace, output: int) -> Float32s:
 
 @formula
 def hessian_steps(hessian: float, scale: float) -> int:
-    """Rounded to nearest, but a row with any weight counts at least one step: only an empty bin sums to zero."""
+    """Round a hessian to integer steps. A positive one counts at least one step, so only an empty bin sums to zero."""
     return max(round_to_int(hessian * scale), 1 if hessian > 0.0 else 0)
 
 
 @formula
 def row_number(work: Workspace, row: int) -> int:
-    """Among the rows of all processes."""
+    """Return the row's number among the rows of all processes."""
     return int64(work.sampling.row_numbers[row]) if work.sampling.is_shared else row
 
 
@@ -109,7 +112,7 @@ def row_noise(work: Workspace, key: int, row: int) -> int:
 def make_entry(
     row: int, gradient: float, hessian: float, gradient_scale: float, hessian_scale: float, noise: int
 ) -> int:
-    """A row's number in bits 0-31, its coarse hessian in bits 32-47 and its coarse gradient in bits 48-63."""
+    """Pack a row's number into bits 0-31, its coarse hessian into bits 32-47 and its coarse gradient into 48-63."""
     # 16 more bits are kept at first; adding 16 random ones and dropping them rounds without bias.
     gradient_part = (round_to_int(gradient * (gradient_scale * 65536.0)) + (noise & 0xFFFF)) >> 16
     hessian_part = (round_to_int(hessian * (hessian_scale * 65536.0)) + (noise >> 16)) >> 16
@@ -136,13 +139,13 @@ def coarse_steps(entry: int) -> tuple[int, int]:
 
 @formula
 def exact_steps(derivatives: Float32s, row: int, gradient_scale: float, hessian_scale: float) -> tuple[int, int]:
-    """A row's gradient and hessian rounded to nearest, for fine histograms and for leaves."""
+    """Return a row's gradient and hessian rounded to the nearest step, as fine histograms and leaves use them."""
     return round_to_int(derivatives[2 * row] * gradient_scale), hessian_steps(derivatives[2 * row + 1], hessian_scale)
 
 
 @formula
 def component_entry(work: Workspace, tree: int, component: int, row: int) -> int:
-    """The coarse entry of any component. Only the first's is stored."""
+    """Compute a row's entry for one component of a vector leaf. Only the first component's entries are stored."""
     order, scales = at(work.order, 0), at(work.trees, tree)
     output = order.first_output + tree + component
     pairs = derivatives_of(work, output)
@@ -154,7 +157,7 @@ def component_entry(work: Workspace, tree: int, component: int, row: int) -> int
 
 @formula
 def search_steps(work: Workspace, tree: int, component: int, entry: int) -> tuple[int, int]:
-    """What a row adds to a histogram."""
+    """Return the integer gradient and hessian that a row adds to a histogram."""
     scales = at(work.trees, tree)
     if scales.is_fine:
         derivatives = derivatives_of(work, at(work.progress, 0).first_output + tree + component)

@@ -21,7 +21,7 @@ class Sums(NamedTuple):
 
 @formula
 def _pull(gradient: float, rules: Rules) -> float:
-    """The size of G less alpha, and at least 0."""
+    """Return max(|G| - alpha, 0)."""
     pull = abs(gradient) - rules.reg_alpha
     return pull if pull > 0.0 else 0.0
 
@@ -62,10 +62,10 @@ def less(sums: Sums, part: Sums) -> Sums:
 
 @formula
 def children_score(left: Sums, right: Sums, rules: Rules) -> float:
-    """Swapping the two changes no bit, so ties are ties."""
+    """Return the sum of two children's scores. Swapping the children changes no bit, so equal splits tie exactly."""
     if rules.max_delta_step > 0.0:
         return leaf_score(left.gradient, left.hessian, rules) + leaf_score(right.gradient, right.hessian, rules)
-    # Over a common denominator: division is the slowest part of a scan.
+    # A common denominator saves one division, and division is the slowest part of a scan.
     left_pull, right_pull = _pull(left.gradient, rules), _pull(right.gradient, rules)
     left_curve, right_curve = left.hessian + rules.reg_lambda, right.hessian + rules.reg_lambda
     return (left_pull * left_pull * right_curve + right_pull * right_pull * left_curve) / (left_curve * right_curve)
@@ -73,7 +73,7 @@ def children_score(left: Sums, right: Sums, rules: Rules) -> float:
 
 @formula
 def split_score(left: Sums, total: Sums, rules: Rules) -> float:
-    """The two children's scores together, or 0 if one is too small."""
+    """Return the sum of the two children's scores, or 0 if either child is too small."""
     right = less(total, left)
     score = children_score(left, right, rules)
     return score if is_large_enough(left, right, rules) else 0.0
@@ -81,5 +81,5 @@ def split_score(left: Sums, total: Sums, rules: Rules) -> float:
 
 @formula
 def category_response(gradient: float, hessian: float, rules: Rules) -> float:
-    """The key by which a categorical feature's categories are ordered before the scan."""
+    """Return the key by which a feature's categories are sorted before the scan."""
     return gradient / (hessian + rules.reg_lambda)

@@ -1,4 +1,8 @@
-"""One-side sampling: every row with a large gradient is kept, and a few of the others stand in for the rest."""
+"""One-side sampling: every row with a large gradient is kept, and a few of the others stand in for the rest.
+
+A gradient's size class is the leading bits of its magnitude. Counting the rows in each class finds the largest
+gradients without a sort.
+"""
 
 from typing import NamedTuple
 
@@ -8,24 +12,24 @@ from gpuboost.formulas.runtime.compiling import formula
 from gpuboost.formulas.runtime.pointers import Float32s
 from gpuboost.formulas.runtime.randomness import random_bits
 
-BUCKET_SHIFT = 19  # leaves 16 buckets for each doubling of a gradient's size
+BUCKET_SHIFT = 19  # gives 16 size classes for each doubling of a gradient
 N_BUCKETS = 1 << (31 - BUCKET_SHIFT)
 
 
 class Cutoff(NamedTuple):
-    """For one tree. Bounds are on 32 random bits."""
+    """Which rows one tree keeps. The two bounds are compared with 32 random bits."""
 
-    output: int  # its first
+    output: int  # the tree's first output
     key: int
-    bucket: int  # gradients above it are large
-    large_bound: int  # for those in it to count as large
-    drawn_bound: int  # for the others to be drawn
+    bucket: int  # gradients in a higher size class are large
+    large_bound: int  # a row in that very class counts as large if its bits are below this
+    drawn_bound: int  # a row that is not large is drawn if its bits are below this
     amplification: float
 
 
 @formula
 def bucket_of(work: Workspace, output: int, row: int) -> int:
-    """A vector is as large as its largest component."""
+    """Return the size class of a row's gradient, or of its largest component if leaves are vectors."""
     top_bits = 0
     for component in range(work.sizes.leaf_width):
         top_bits = max(top_bits, magnitude_bits(derivatives_of(work, output + component)[2 * row]))
@@ -34,7 +38,7 @@ def bucket_of(work: Workspace, output: int, row: int) -> int:
 
 @formula
 def sampling_factor(bucket: int, number: int, cutoff: Cutoff) -> float:
-    """It keeps, amplifies or zeroes the derivatives of the row with this number."""
+    """Return the factor for the derivatives of the row with this number: 1, the amplification, or 0."""
     noise = random_bits(cutoff.key, number)
     is_large = (bucket > cutoff.bucket) | ((bucket == cutoff.bucket) & (noise < cutoff.large_bound))
     factor = cutoff.amplification if random_bits(noise, number) < cutoff.drawn_bound else 0.0

@@ -1,12 +1,14 @@
 """Coordinate descent on a linear model with an elastic net.
 
-A term's sums are floats, taken in a fixed order: its i-th entry goes to partial sum i % N_PARTIALS, and the upper half
-of the partial sums is added to the lower until one is left.
+A term's sums are floats, added in a fixed order: its i-th entry goes to partial sum i % N_PARTIALS, and the upper half
+of the partial sums is added to the lower half until one is left.
 
-A coefficient moves together with the intercept, as if its term were centred. Rows that the term does not list are
-not visited: what they all owe is kept as one `shift`, and a row's gradient is its stored one plus hessian * shift.
+A coefficient moves together with the intercept, as if its term were centred. That changes every row's score, but rows
+that the term does not list are not visited. The change is kept as one `shift`, and a row's true gradient is its stored
+gradient plus hessian * shift.
 
-XGBoost's descent is plain: a coefficient moves alone, and every step is shrunk. It has the same goal, but is slower.
+In XGBoost's "plain" descent a coefficient moves alone, and every step is shrunk. It has the same optimum, but is
+slower.
 """
 
 from typing import NamedTuple
@@ -35,15 +37,15 @@ class Penalties(NamedTuple):
     learning_rate: float
     is_plain: int
     gradient_factor: float  # the power of two by which the stored gradients are multiplied
-    max_step: float  # of a score, in one update before the learning rate; infinity for no limit
+    max_step: float  # the most that one update may move a score, before the learning rate; infinity for no limit
     reg_lambdas: Float64s  # [term]
     reg_alphas: Float64s
-    reaches: Float64s  # [term]: the size of its largest value
+    reaches: Float64s  # [term]: the largest magnitude among its values
     directions: Int32s
 
 
 class LinearWork(NamedTuple):
-    """The fields that derivatives need have the names that they have in a Workspace."""
+    """A linear fit's memory. Fields are named as in a Workspace, so the same code can compute derivatives for both."""
 
     sizes: LinearSizes
     loss: Loss
@@ -57,9 +59,9 @@ class LinearWork(NamedTuple):
 
 
 class TermSums(NamedTuple):
-    gradient: float  # each of these times the term's value
+    gradient: float  # each field sums a derivative times the term's value
     hessian: float
-    curvature: float  # the hessian times its square
+    curvature: float  # this one sums the hessian times the square of the value
 
 
 @formula
@@ -76,7 +78,7 @@ def intercept_step(penalties: Penalties, total: TermSums) -> float:
 def coefficient_step(
     penalties: Penalties, term: int, coefficient: float, sums: TermSums, total: TermSums, shift: float
 ) -> tuple[float, float]:
-    """The changes of the coefficient and of the intercept. `total` has the true sum of the gradients."""
+    """Return the changes of the coefficient and of the intercept. `total` must have the true sum of the gradients."""
     centre = 0.0 if penalties.is_plain else sums.hessian / total.hessian
     gradient = (sums.gradient + shift * sums.hessian) - centre * total.gradient
     curvature = sums.curvature - centre * sums.hessian
@@ -86,7 +88,7 @@ def coefficient_step(
     size = (abs(pull) - penalties.reg_alphas[term]) / (curvature + penalties.reg_lambdas[term])
     limit = penalties.max_step / penalties.reaches[term]
     if size <= 0.0 or pull * penalties.directions[term] < 0.0:
-        # A step that is shrunk never arrives at zero.
+        # Unless the descent is plain, the step to zero is not shrunk, as it would then never arrive.
         step = (penalties.learning_rate if penalties.is_plain else 1.0) * _limited(-coefficient, limit)
     else:
         step = penalties.learning_rate * _limited((size if pull > 0.0 else -size) - coefficient, limit)

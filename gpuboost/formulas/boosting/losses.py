@@ -1,4 +1,4 @@
-"""Each loss at a raw score, with its derivatives. A caller that drops part of a result does not pay for it."""
+"""Each loss and its derivatives at a raw score. The compiler drops the parts of a result that a caller ignores."""
 
 import math
 from typing import NamedTuple
@@ -10,18 +10,18 @@ from gpuboost.formulas.runtime.compiling import formula
 from gpuboost.formulas.runtime.floats import exp, log
 from gpuboost.formulas.runtime.pointers import Float32s
 
-# Losses of one score at a time, which `score_loss` tells apart.
+# These losses depend on one score at a time. `score_loss` branches on their codes.
 SQUARED_ERROR, LOGISTIC, TWEEDIE, QUANTILE, HUBER, EXPECTILE = range(6)
 CROSS_ENTROPY, SQUARED_LOG_ERROR, PSEUDO_HUBER, N_SCORE_LOSSES = range(6, 10)
-SOFTMAX = -1  # of all a row's scores at once
+SOFTMAX = -1  # depends on all of a row's scores at once
 GIVEN = -2  # a user's function or a joint loss sets the derivatives
-NORMAL = -3  # of a row's two scores, for its mean and its spread
+NORMAL = -3  # depends on a row's two scores, for its mean and its spread
 
-MAX_LOG_SPREAD = 8.0  # in size. Rows that are fitted exactly would drive their spread to zero
+MAX_LOG_SPREAD = 8.0  # bounds |log spread|, as rows that are fitted exactly would drive their spread to zero
 
 _SPLITTER = 2.0**33 + 1.0
 _MIN_HESSIAN = 1e-16  # a leaf of rows that are all certain must not divide by zero
-_TINY = 1e-37  # likewise, where hessians have the target's scale; float32 still holds it
+_TINY = 1e-37  # the same guard for hessians that have the target's scale; float32 can still hold it
 
 
 class LossAtScore(NamedTuple):
@@ -32,7 +32,7 @@ class LossAtScore(NamedTuple):
 
 @formula
 def score_loss(code: int, score: float, target: float, parameter: float) -> LossAtScore:
-    """The one branch on a loss's code, for both devices. An unknown code gives NaN, which ends a fit."""
+    """Return the loss with this code, and its derivatives. An unknown code gives NaN, which ends a fit."""
     if code == SQUARED_ERROR:
         return squared_error(score, target)
     if code == LOGISTIC:
@@ -62,7 +62,7 @@ def squared_error(score: float, target: float) -> LossAtScore:
 
 @formula
 def expectile_loss(score: float, target: float, alpha: float) -> LossAtScore:
-    """Squared error, weighted by alpha below the target and by 1 - alpha above it."""
+    """Return the squared error, weighted by alpha if the score is below the target and by 1 - alpha otherwise."""
     excess = score - target
     weight = alpha if excess < 0.0 else 1.0 - alpha
     return LossAtScore(weight * excess * excess, 2.0 * weight * excess, 2.0 * weight)
@@ -70,14 +70,14 @@ def expectile_loss(score: float, target: float, alpha: float) -> LossAtScore:
 
 @formula
 def pinball_loss(score: float, target: float, quantile: float) -> LossAtScore:
-    """It has no curvature. A hessian of 1 makes splits fit its gradient by least squares."""
+    """Return the quantile loss. It has no curvature, so a hessian of 1 makes splits fit it by least squares."""
     value = (target - score) * (quantile if target > score else quantile - 1.0)
     return LossAtScore(value, 1.0 - quantile if score > target else -quantile if score < target else 0.0, 1.0)
 
 
 @formula
 def huber_loss(score: float, target: float, slope: float) -> LossAtScore:
-    """Squared within `slope` of the target, and linear beyond. The hessian is 1, as for quantiles."""
+    """Return a loss that is quadratic within `slope` of the target and linear beyond. Its hessian is taken as 1."""
     excess = score - target
     clipped = slope if excess > slope else -slope if excess < -slope else excess
     return LossAtScore(abs(clipped) * (abs(excess) - abs(clipped) * 0.5), clipped, 1.0)
@@ -85,7 +85,7 @@ def huber_loss(score: float, target: float, slope: float) -> LossAtScore:
 
 @formula
 def smooth_clip(offset: float) -> tuple[float, float]:
-    """offset / root, which tends to ±1, and that root: sqrt(1 + offset**2)."""
+    """Return offset / root, which tends to ±1, and root = sqrt(1 + offset**2)."""
     offset = 1e100 if offset > 1e100 else -1e100 if offset < -1e100 else offset
     root = math.sqrt(1.0 + offset * offset)
     return offset / root, root
@@ -93,7 +93,7 @@ def smooth_clip(offset: float) -> tuple[float, float]:
 
 @formula
 def pseudo_huber_loss(score: float, target: float, slope: float) -> LossAtScore:
-    """slope**2 (sqrt(1 + (excess / slope)**2) - 1). The hessian is 1, as for Huber's loss."""
+    """Return slope**2 (sqrt(1 + (excess / slope)**2) - 1). Its hessian is taken as 1, as for Huber's loss."""
     excess = score - target
     clipped, root = smooth_clip(excess / slope)
     return LossAtScore(slope * clipped * excess * (root / (root + 1.0)), slope * clipped, 1.0)
@@ -113,7 +113,7 @@ def _half_deviance(score: float, target: float, power: float) -> float:
 
 @formula
 def tweedie_loss(score: float, target: float, power: float) -> LossAtScore:
-    """m**(2 - p) / (2 - p) - target m**(1 - p) / (1 - p) at m = exp(score), less its value at m = target.
+    """Return m**(2 - p) / (2 - p) - target m**(1 - p) / (1 - p) at m = exp(score), minus its value at m = target.
 
     Poisson has the power p = 1, and gamma p = 2.
     """
@@ -125,14 +125,14 @@ def tweedie_loss(score: float, target: float, power: float) -> LossAtScore:
 
 @formula
 def _shorten(value: float) -> float:
-    """To 20 bits. Times a whole weight below 16 it then fits float32 exactly, and equals as many repeated rows."""
+    """Round to 20 bits, so that a whole weight below 16 multiplies it exactly in float32, as repeated rows would."""
     spread = value * _SPLITTER
     return spread - (spread - value)
 
 
 @formula
 def logistic_loss(score: float, target: float) -> LossAtScore:
-    """-log p(target), whose derivatives are p - target and p (1 - p)."""
+    """Return -log of the target's probability. Its derivatives are p - target and p (1 - p), with p that of class 1."""
     against_target = -score if target > 0.0 else score
     value = (against_target if against_target > 0.0 else 0.0) + log(1.0 + exp(-abs(score)))
     first, second = both_probabilities(score)
@@ -143,7 +143,7 @@ def logistic_loss(score: float, target: float) -> LossAtScore:
 
 @formula
 def cross_entropy(score: float, target: float) -> LossAtScore:
-    """Log loss against a probability."""
+    """Return the log loss for a target that is a probability."""
     value = (score * (1.0 - target) if score > 0.0 else -score * target) + log(1.0 + exp(-abs(score)))
     first, second = both_probabilities(score)
     hessian = first * second
@@ -160,7 +160,7 @@ def _log_spread(spread_score: float, unit: float) -> float:
 
 @formula
 def normal_terms(mean: float, spread_score: float, target: float, unit: float) -> tuple[float, float]:
-    """z**2, and the log of the standard deviation over `unit`. The loss is half the first plus the second."""
+    """Return z**2 and log(standard deviation / unit). The loss is half of the first plus the second."""
     log_spread = _log_spread(spread_score, unit)
     z = (target - mean) / unit * exp(-log_spread)
     return z * z, log_spread
@@ -170,9 +170,10 @@ def normal_terms(mean: float, spread_score: float, target: float, unit: float) -
 def normal_derivatives(
     output: int, mean: float, spread_score: float, target: float, unit: float
 ) -> tuple[float, float]:
-    """By one of the two scores, times unit**2. They are tempered, as a row that is fitted well looks certain.
+    """Return the gradient and hessian for the mean (output 0) or the spread (output 1), multiplied by unit**2.
 
-    The mean's are weighted by the row's spread. The spread's hessian is the observed plus the expected, 2 z**2 + 2.
+    Both are damped, because a row that is fitted well looks more certain than it is. The mean's derivatives are
+    weighted by the row's spread. The spread's hessian is the observed plus the expected one, 2 z**2 + 2.
     """
     log_spread = _log_spread(spread_score, unit)
     inverse = exp(-log_spread)
@@ -185,13 +186,13 @@ def normal_derivatives(
 
 @formula
 def softmax_numerator(score: float, top_score: float) -> np.float32:
-    """A class's probability before normalising. It is float32 so that it can wait where its gradient will go."""
+    """Return a class's probability before normalising. It is float32, so it can be stored in the gradient's place."""
     return np.float32(exp(score - top_score))
 
 
 @formula
 def softmax_derivatives(numerator: float, denominator: float, is_target: bool) -> tuple[float, float]:
-    """The hessian is 2 p (1 - p), a diagonal bound on the full one, as all classes move at once."""
+    """Return one class's gradient and hessian. The hessian, 2 p (1 - p), is safe when all classes move at once."""
     probability = numerator / denominator
     hessian = 2.0 * probability * (1.0 - probability)
     gradient = probability - 1.0 if is_target else probability

@@ -13,39 +13,39 @@ from gpuboost.formulas.runtime.floats import exp, log, power_of_two
 from gpuboost.formulas.runtime.pointers import Float64s, int64
 
 SQUARED, ABSOLUTE, RELATIVE, SQUARED_LOG, LOG_LOSS, MISTAKE, OWN_LOSS = range(7)
-GIVEN_LOSS = 7  # the passes of a joint loss have written it
-SQUARED_Z, LOG_SPREAD = 8, 9  # of a normal distribution
-IDENTITY, EXPONENTIAL, SIGMOID, EXPONENTIAL_LESS_1 = range(4)  # from a score to its prediction
+GIVEN_LOSS = 7  # the passes of a joint loss have already written each row's loss
+SQUARED_Z, LOG_SPREAD = 8, 9  # the two terms of the normal distribution's loss
+IDENTITY, EXPONENTIAL, SIGMOID, EXPONENTIAL_LESS_1 = range(4)  # the links from a score to its prediction
 
-_LEAST_DIVISOR = 2.0**-52  # of a relative error, as in scikit-learn
+_LEAST_DIVISOR = 2.0**-52  # the smallest denominator of a relative error, as in scikit-learn
 
 
 class RowLoss(NamedTuple):
     code: int
     link: int = IDENTITY
     residual_factor: float = 1.0  # a power of two that keeps squares within range
-    loss_code: int = NONE  # for OWN_LOSS
-    only_output: int = NONE  # in place of the mean over all
+    loss_code: int = NONE  # the objective's loss, if `code` is OWN_LOSS
+    only_output: int = NONE  # if set, this output is measured, and not the mean over all outputs
 
 
 class Watched(NamedTuple):
-    """A table whose scores follow a fit."""
+    """A table whose scores are updated as the fit goes on, so that metrics can be measured on it."""
 
     columns: Columns
     n_outputs: int
-    sum_bits: int  # of a row's loss in the sum
+    sum_bits: int  # the bits that one row's loss has in the sum
     has_weights: int
     weights: Float64s
-    target_stride: int  # from one output's targets to the next's; 0 if all share them
+    target_stride: int  # between one output's targets and the next's; 0 if all outputs have the same targets
     targets: Float64s
     scores: Float64s  # [output][row]
-    parameters: Float64s  # [output], of the loss
+    parameters: Float64s  # [output]: the loss's parameter
     losses: Float64s  # [row], weighted
 
 
 @formula
 def find_top_score(watched: Watched, row: int) -> tuple[int, float]:
-    """With the first class that has it."""
+    """Return the first class that has the row's top score, and that score."""
     best, top_score = 0, -np.inf
     for output in range(watched.n_outputs):
         score = watched.scores[output * watched.columns.n_rows + row]
@@ -97,7 +97,7 @@ def _output_loss(watched: Watched, loss: RowLoss, output: int, row: int) -> floa
     score = watched.scores[output * watched.columns.n_rows + row]
     target = watched.targets[output * watched.target_stride + row]
     if loss.code == OWN_LOSS:
-        # Several scores for one target are predicted in order, so each has the parameter of its rank.
+        # Several scores for one target are sorted when they are predicted, so each takes the parameter of its rank.
         parameter = watched.parameters[output if watched.target_stride else _rank_of(watched, output, row)]
         return score_loss(loss.loss_code, score, target, parameter).value
     prediction = _predict(loss.link, score)
@@ -116,7 +116,7 @@ def _output_loss(watched: Watched, loss: RowLoss, output: int, row: int) -> floa
 
 @formula
 def row_loss(watched: Watched, loss: RowLoss, row: int) -> float:
-    """With several outputs, the mean over them. An unknown code gives NaN."""
+    """Return a row's unweighted loss, averaged over the outputs. An unknown code gives NaN."""
     if loss.code == GIVEN_LOSS:
         return watched.losses[row]
     if loss.code == SQUARED_Z or loss.code == LOG_SPREAD:
@@ -138,11 +138,11 @@ def row_loss(watched: Watched, loss: RowLoss, row: int) -> float:
 
 @formula
 def loss_scale(top_bits: int, sum_bits: int) -> float:
-    """The scale that puts the largest loss, given by its float64 bits, just below 2**sum_bits."""
+    """Return the scale that puts the largest loss, given by its float64 bits, just below 2**sum_bits."""
     return power_of_two(min(sum_bits + 1022 - (top_bits >> 52), 1000))
 
 
 @formula
 def unscale_losses(total: int, top_bits: int, sum_bits: int) -> float:
-    """Infinite if the largest loss is not finite."""
+    """Convert a fixed-point sum of losses to a float. The result is infinite if the largest loss is not finite."""
     return total / loss_scale(top_bits, sum_bits) if top_bits >> 52 < 0x7FF else np.inf

@@ -1,4 +1,4 @@
-"""The standard distributions of noise in a log time, by their logarithms, which stay exact far into the tails."""
+"""The distributions of the noise in a log survival time. Logarithms keep them accurate far into the tails."""
 
 from gpuboost.formulas.runtime.compiling import formula
 from gpuboost.formulas.runtime.floats import exp, log
@@ -9,7 +9,7 @@ LOG_SQRT_2_PI = 0.9189385332046727
 
 @formula
 def log_density(noise: int, z: float) -> tuple[float, float, float]:
-    """With the first two derivatives of its negative."""
+    """Return the log density at z, and the first two derivatives of its negative."""
     if noise == NORMAL_NOISE:
         return -0.5 * z * z - LOG_SQRT_2_PI, z, 1.0
     if noise == EXTREME_NOISE:
@@ -23,7 +23,7 @@ def log_density(noise: int, z: float) -> tuple[float, float, float]:
 
 @formula
 def _mills_ratio(x: float) -> float:
-    """The normal tail beyond x >= 0, over the density there, to 13 digits.
+    """Return the normal probability above x >= 0, divided by the density at x, to 13 digits.
 
     The polynomial interpolates (x + 4) times the ratio at the 20 Chebyshev points of t = (x - 4) / (x + 4).
     """
@@ -41,7 +41,7 @@ def _mills_ratio(x: float) -> float:
 
 @formula
 def log_of_rest(log_part: float) -> float:
-    """log(1 - e**log_part), for a negative argument."""
+    """Return log(1 - e**log_part), for a negative argument."""
     if log_part < -1e-3:
         return log(1.0 - exp(log_part))
     return log(1e-300 - log_part) + log_part * (0.5 + log_part / 24.0)
@@ -49,7 +49,7 @@ def log_of_rest(log_part: float) -> float:
 
 @formula
 def log_tail(noise: int, z: float, is_upper: bool) -> float:
-    """Of the probability above z, or else below it."""
+    """Return the log of the probability above z if `is_upper`, and otherwise of that below z."""
     if noise == EXTREME_NOISE:
         return -exp(z) if is_upper else log_of_rest(-exp(z))
     x = z if is_upper else -z

@@ -1,4 +1,4 @@
-"""What a node's exact sums say: its value, whether its split is worth keeping, and where unseen values go."""
+"""What follows from a node's exact sums: its value, whether its split is kept, and where unseen values go."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from gpuboost.formulas.runtime.pointers import Int64s, Record, advance, at, fiel
 
 
 class Summed(NamedTuple):
-    """A batch of grown trees whose inner nodes have their sums too."""
+    """A batch of grown trees in which the inner nodes, and not only the leaves, have their sums."""
 
     trees: Trees
     nodes: Nodes
@@ -22,7 +22,7 @@ class Summed(NamedTuple):
 
 @formula
 def sums_of(batch: Summed, index: int, component: int) -> Int64s:
-    """The gradient and the hessian."""
+    """Return a pointer to a node's sum of gradients, which its sum of hessians follows."""
     if batch.leaf_width == 1:
         return field_pointer(at(batch.nodes, index), "sums")
     return advance(batch.vector_sums, 2 * (index * batch.leaf_width + component))
@@ -44,7 +44,7 @@ def node_value(batch: Summed, index: int, component: int) -> float:
 
 @formula
 def judge_split(batch: Summed, index: int, gamma: float) -> tuple[float, bool]:
-    """Its exact gain, and whether that alone keeps it."""
+    """Return a split's exact gain, and whether that gain is enough to keep it regardless of the splits below."""
     node = at(batch.nodes, index)
     total_gain, gains_any = 0.0, False
     for component in range(batch.leaf_width):
@@ -65,7 +65,7 @@ def judge_split(batch: Summed, index: int, gamma: float) -> tuple[float, bool]:
 
 @formula
 def sends_missing_left(nodes: Nodes, split: Record) -> bool:
-    """If no training row was missing, the heavier child gets those that are."""
+    """Whether missing values go left. If no training row at the node was missing, they go to the heavier child."""
     if split.missing_side == MISSING_UNSEEN:
         return weight_steps(at(nodes, split.left_child)) >= weight_steps(at(nodes, split.left_child + 1))
     return split.missing_side == MISSING_LEFT
@@ -73,6 +73,6 @@ def sends_missing_left(nodes: Nodes, split: Record) -> bool:
 
 @formula
 def left_category_word(split: Record, word: int, missing_goes_left: bool) -> int:
-    """A category that the node has not seen counts as missing."""
+    """Return 32 bits of the set of categories that go left. A category that the node has not seen counts as missing."""
     unseen = ~int64(field_pointer(split, "seen_categories")[word]) if missing_goes_left else 0
     return int64(field_pointer(split, "left_categories")[word]) | unseen

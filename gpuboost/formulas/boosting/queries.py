@@ -1,10 +1,10 @@
-"""Ranking the rows of a query by score: LambdaMART's derivatives, and the metrics of that ranking. A task is a query.
+"""LambdaMART's derivatives and the ranking metrics, which sort a query's rows by score. A task is one query.
 
-Each of the top rows is paired with every row below it. Under any objective, what their swap would change is the gap
-between their gains, times the upper row's `upper_worth` less the lower row's `lower_worth`, over the query's ideal.
-NDCG counts only those pairs. The other objectives are of the whole order, and add a sample of the pairs further down.
+Each of the top rows is paired with every row below it. Swapping a pair would change the objective by (difference of
+their gains) * (the upper row's `upper_worth` - the lower row's `lower_worth`) / (the query's ideal). NDCG counts only
+those pairs. The other objectives depend on the whole order, and add a sample of the pairs further down.
 
-The steps that take `first` and `stop` work on that span of a query, so a GPU can give a large query to many blocks.
+Functions that take `first` and `stop` work on that span of a query, so a GPU can give a large query to many blocks.
 """
 
 from typing import NamedTuple
@@ -24,21 +24,21 @@ NDCG, PAIRWISE, MEAN_PRECISION, RECIPROCAL_RANK = range(4)
 QUERY_DERIVATIVES, QUERY_METRIC = range(2)
 ROOM_PER_ROW = 9
 
-_LEAST_DISTANCE = 0.01  # between two scores, where a pair's weight is divided by it
+_LEAST_DISTANCE = 0.01  # added to the distance between two scores, as a pair's weight is divided by it
 _MIN_HESSIAN = 1e-16  # a hessian of zero means a row that was not drawn
-_N_DISTANCES = 8  # in ranks, at which a row below the top finds a partner on either side
+_N_DISTANCES = 8  # a row below the top ranks is paired with the rows at this many distances on either side
 _LN_2 = 0.6931471805599453
 
 
 class Queries(NamedTuple):
-    """A place is a row's position once the rows are listed query by query."""
+    """A table's queries. A place is a row's position when the rows are listed query by query."""
 
     code: int
     cutoff: int  # how many of the top ranks count
     bound: int  # a query is drawn if its random bits are below this
-    starts: Int64s  # [query + 1], of its places
-    numbers: Int64s  # [query], among those of all processes
-    ideals: Float64s  # [query]: the best that its sum over the ranks can be
+    starts: Int64s  # [query + 1]: each query's first place
+    numbers: Int64s  # [query]: its number among the queries of all processes
+    ideals: Float64s  # [query]: its sum over the ranks under a perfect order
     discounts: Float64s  # [rank]
     rows: Int32s  # [place]
     gains: Float64s  # [place]
@@ -49,9 +49,9 @@ class Ranks(NamedTuple):
     """One query's rows from the highest score down. Rows that tie keep the order of their places."""
 
     size: int
-    places: Int64s  # within the query
+    places: Int64s  # counted from the query's first place
     spare_places: Int64s
-    scores: Float64s  # this and the next hold the keys while they are sorted
+    scores: Float64s  # this field and the next hold the keys during the sort
     exponentials: Float64s
     gains: Float64s
     upper_worth: Float64s
@@ -61,23 +61,23 @@ class Ranks(NamedTuple):
 
 
 class Tie(NamedTuple):
-    """Ranks with equal scores."""
+    """A run of ranks that have equal scores."""
 
     first: int
     stop: int
-    gain: float  # of all of them
-    gain_before: float  # of all earlier ranks
+    gain: float  # the total gain of these ranks
+    gain_before: float  # the total gain of all earlier ranks
 
 
 class Pairing(NamedTuple):
-    factor: float  # from a swap's cost to integer steps
-    widest_gap: float  # between two gains, that counts
+    factor: float  # converts a swap's cost to integer steps
+    widest_gap: float  # the difference between two gains is clipped to this
     least_distance: float
 
 
 @formula
 def lay_out(queries: Queries, scored: Scored, query: int, room_query: int) -> Ranks:
-    """In the room from that of `room_query` on, so queries that are taken in turn can share one."""
+    """Lay out a query's arrays in the scratch memory of `room_query`. Queries that run in turn can use the same."""
     room = advance(scored.room, ROOM_PER_ROW * queries.starts[room_query])
     count = queries.starts[query + 1] - queries.starts[query]
     whole = retype(room, np.int64)
@@ -125,7 +125,7 @@ def fill_keys(queries: Queries, scored: Scored, start: int, ranks: Ranks, first:
 def fill_ranks(
     queries: Queries, scored: Scored, start: int, ranks: Ranks, sorted_places: Int64s, first: int, stop: int
 ) -> None:
-    """Fill the places, scores and gains."""
+    """Fill the places, scores and gains of these ranks from the sorted order."""
     rank = first + member()
     while rank < stop:
         place = ranks.places[rank] = sorted_places[rank]
@@ -157,8 +157,9 @@ def inverse_rank(rank: int) -> float:
 
 @formula
 def value_precision(ranks: Ranks, rank: int, n_relevant: float, inverse_ranks: float) -> None:
-    """A relevant row that moves down loses its own precision, and lowers that of each relevant row that it passes.
+    """Set a rank's two worths under mean average precision.
 
+    A relevant row that moves down loses its own precision, and lowers that of each relevant row that it passes.
     `n_relevant` counts the relevant rows down to this rank, and `inverse_ranks` adds up their inverse ranks.
     """
     gain, inverse = ranks.gains[rank], inverse_rank(rank)
@@ -177,7 +178,7 @@ def _value_precisions(ranks: Ranks) -> None:
 
 @formula
 def prepare_pairs(queries: Queries, ranks: Ranks, first: int, stop: int) -> None:
-    """Mean precision gets its worths from `value_precision` instead."""
+    """Fill the ranks' exponentials and worths, and zero their sums. For mean precision, see `value_precision`."""
     top_score = ranks.scores[0]
     rank = first + member()
     while rank < stop:
@@ -195,9 +196,9 @@ def prepare_pairs(queries: Queries, ranks: Ranks, first: int, stop: int) -> None
 def _pair_derivatives(
     pairing: Pairing, gap: float, worth: float, distance: float, upper: float, lower: float
 ) -> tuple[float, float]:
-    """The lower row's gradient, and the hessian of both, from the rows' differences and their exponentials.
+    """Return the lower row's gradient and the hessian of both rows. `upper` and `lower` are their exponentials.
 
-    With p the chance of the wrong order and w the swap's cost over the distance, they are ±p w and p (1 - p) w.
+    With p the chance of the wrong order and w the swap's cost over the distance, the results are ±p w and p (1 - p) w.
     """
     cost = (abs(gap) if abs(gap) < pairing.widest_gap else pairing.widest_gap) * worth * pairing.factor
     distance += pairing.least_distance
@@ -208,7 +209,7 @@ def _pair_derivatives(
 
 @formula
 def _add_top_pairs(ranks: Ranks, pairing: Pairing, upper: int, first: int, stop: int) -> int:
-    """One row's with all of the span that are below it. Returns the sum of their gradients' sizes."""
+    """Add the pairs of rank `upper` with each lower rank of the span. Return this thread's sum of |gradient|."""
     score, exponential = ranks.scores[upper], ranks.exponentials[upper]
     gain, worth = ranks.gains[upper], ranks.upper_worth[upper]
     gradient = hessian = total_size = 0
@@ -230,7 +231,10 @@ def _add_top_pairs(ranks: Ranks, pairing: Pairing, upper: int, first: int, stop:
 
 @formula
 def _add_sampled_pairs(ranks: Ranks, pairing: Pairing, cutoff: int, key: int, first: int, stop: int) -> int:
-    """Among the ranks from `cutoff` on, as a ring. Each row sums its side of some pairs, which stand for all."""
+    """Add a sample of the pairs among the ranks from `cutoff` on. Return this thread's sum of |gradient|.
+
+    Those ranks form a ring. Each row takes partners at a few distances on it, and scales their sum to stand for all.
+    """
     count = ranks.size - cutoff
     n_distances = min(count - 1, _N_DISTANCES)
     stride, phase = (count - 1) / n_distances, float(key) / 2.0**32
@@ -258,7 +262,7 @@ def _add_sampled_pairs(ranks: Ranks, pairing: Pairing, cutoff: int, key: int, fi
 
 @formula
 def _choose_scale(queries: Queries, size: int) -> float:
-    """The integer steps in a derivative of 1. A pair's is at most 100, and a query's sum must fit 62 bits."""
+    """Return the integer steps in a derivative of 1. A pair adds at most 100, and a query's sum must fit 62 bits."""
     n_partners = queries.cutoff if queries.code == NDCG else size
     pair_bits = (bits_of(float(size) * float(n_partners)) >> 52) - 1022
     return power_of_two(min(55 - pair_bits, 38))
@@ -285,7 +289,10 @@ def store_no_pairs(queries: Queries, scored: Scored, query: int, key: int, first
 
 @formula
 def add_pairs(queries: Queries, query: int, ranks: Ranks, key: int, first: int, stop: int) -> int:
-    """Returns the sum of their gradients' sizes. Spans may be taken at once if all lie below the top ranks."""
+    """Add the derivatives of a span's pairs, and return their sum of |gradient|.
+
+    Several spans may run at the same time if they all lie below the top ranks.
+    """
     scale = _choose_scale(queries, ranks.size)
     least_distance = 1.0 if ranks.scores[0] == ranks.scores[ranks.size - 1] else _LEAST_DISTANCE
     pairing = Pairing(scale / queries.ideals[query], np.inf if queries.code == NDCG else 1.0, least_distance)
@@ -302,7 +309,7 @@ def add_pairs(queries: Queries, query: int, ranks: Ranks, key: int, first: int, 
 def store_pairs(
     queries: Queries, scored: Scored, start: int, ranks: Ranks, total_size: int, first: int, stop: int
 ) -> None:
-    """A query with many pairs to mend counts for more, but only by the logarithm."""
+    """Store a span's derivatives, scaled so that a query's pull grows only as the log of its sum of |gradient|."""
     scale = _choose_scale(queries, ranks.size)
     total = 2.0 * float(total_size) / scale
     unit = (log(1.0 + total) / total if total > 1e-8 else 1.0) / (_LN_2 * scale)
@@ -330,7 +337,7 @@ def _fill_derivatives(queries: Queries, scored: Scored, query: int, ranks: Ranks
 
 @formula
 def rank_term(queries: Queries, rank: int, tie: Tie, none_yet: float) -> float:
-    """What a rank adds to the metric. `none_yet` is the chance that no earlier rank of its tie is relevant."""
+    """Return what a rank adds to the metric. `none_yet` is the chance that no earlier rank of its tie is relevant."""
     n_tied = tie.stop - tie.first
     if queries.code == NDCG:
         return tie.gain / n_tied * queries.discounts[rank]
@@ -342,13 +349,13 @@ def rank_term(queries: Queries, rank: int, tie: Tie, none_yet: float) -> float:
 
 @formula
 def chance_of_miss(rank: int, tie: Tie) -> float:
-    """The chance that this rank is not relevant, if no earlier rank of its tie is."""
+    """Return the chance that this rank is not relevant, given that no earlier rank of its tie is."""
     return 1.0 - tie.gain / (tie.stop - rank)
 
 
 @formula
 def _sum_over_ranks(queries: Queries, ranks: Ranks) -> float:
-    """Where scores tie, the mean over all their orders, so that the order of the table cannot flatter a model."""
+    """Sum the metric's terms. Ties are averaged over all their orders, so the table's order cannot flatter a model."""
     total = gain_before = 0.0
     first, n_counted = int64(0), min(queries.cutoff, ranks.size)
     while first < n_counted and not (queries.code == RECIPROCAL_RANK and gain_before > 0.0):
@@ -366,7 +373,7 @@ def _sum_over_ranks(queries: Queries, ranks: Ranks) -> float:
 
 @formula
 def store_metric(queries: Queries, scored: Scored, query: int, total: float, first: int, stop: int) -> None:
-    """The query's rows share its value. With no relevant row, any order is perfect."""
+    """Divide the query's metric evenly among its rows. A query with no relevant row scores 1."""
     start, ideal = queries.starts[query], queries.ideals[query]
     share = (total / ideal if ideal > 0.0 else 1.0) / (queries.starts[query + 1] - start)
     index = first + member()

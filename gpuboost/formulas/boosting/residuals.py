@@ -1,4 +1,4 @@
-"""What a row adds to the sums from which Python refits its leaf."""
+"""What a row's residual adds to the sums from which its leaf's value is refitted."""
 
 from typing import NamedTuple
 
@@ -17,20 +17,20 @@ _MAX_HISTOGRAM_CELLS = 1 << 20
 
 
 class Probe(NamedTuple):
-    """A question about each leaf's residuals. Rows weigh as their hessians do, which for these losses is their weight.
+    """A request for sums over each leaf's residuals. Each component of a vector leaf counts as a leaf.
 
-    With `digit_bits`, a leaf's sums are a histogram of the next digit of the residuals' keys, among the rows whose
-    keys match its guess so far. Without, they are the sum of residual less guess, clipped to `reach` and in units of
-    it, and the weight that was not clipped. Each component of a vector counts as a leaf.
+    Rows are weighted by their hessians, which for these losses equal their weights. With `digit_bits`, a leaf's sums
+    are a histogram of the next digit of the residuals' keys, among the rows whose keys match the leaf's guess so far.
+    Without, a leaf has two sums: that of (residual - guess) / reach clipped to ±1, and the weight that was not clipped.
     """
 
     digit_bits: int
-    shift: int  # of the digit
+    shift: int  # the position of the digit's lowest bit
     reach: float
     leaf_of_node: Int32s  # [grown node]
     guesses: Int64s  # [leaf]: a key, or the bits of a float64
     sums: Int64s  # [leaf][2**digit_bits, or 2]
-    is_smooth: int = False  # the clip is pseudo-Huber's, and the weight is times its slope
+    is_smooth: int = False  # whether to clip smoothly as pseudo-Huber does; the weight is then multiplied by the slope
 
 
 def choose_digit_bits(n_leaves: int) -> int:
@@ -39,7 +39,7 @@ def choose_digit_bits(n_leaves: int) -> int:
 
 @formula
 def sorting_key(value: float) -> int:
-    """Sorts, as uint64, in the order of the values."""
+    """Return a key that, compared as uint64, sorts in the order of the values."""
     bits = bits_of(value)
     return ~bits if bits < 0 else bits ^ SIGN_BIT
 
@@ -51,7 +51,7 @@ def value_of_key(key: int) -> float:
 
 @formula
 def needed_weight(fraction: float, total: int) -> int:
-    """At or below a quantile."""
+    """Return the least weight that must lie at or below the quantile with this fraction."""
     share = fraction * float(total)
     whole = int64(share)
     return min(max(whole + (1 if float(whole) < share else 0), 1), total)
@@ -59,7 +59,7 @@ def needed_weight(fraction: float, total: int) -> int:
 
 @formula
 def weigh_residual(work: Workspace, tree: int, component: int, row: int) -> tuple[float, int]:
-    """A row's residual for a tree of the last batch, and its weight in integer steps."""
+    """Return a row's residual for a tree of the last batch, and the row's weight in integer steps."""
     output = at(work.progress, 0).first_output + tree + component
     target = work.loss.targets[output * work.loss.target_stride + row]
     hessian_scale = at(work.trees, tree + component).leaf_hessian_scale
@@ -69,7 +69,7 @@ def weigh_residual(work: Workspace, tree: int, component: int, row: int) -> tupl
 
 @formula
 def probe_row(work: Workspace, probe: Probe, tree: int, component: int, row: int) -> tuple[int, int, int]:
-    """The index of a sum, or NONE; what to add to it; and what to add to the one after it."""
+    """Return the index of the sum that a row adds to (or NONE), the amount, and the amount for the next sum."""
     node = work.leaf_of_row[tree * work.sizes.n_rows + row]
     if node <= NONE:  # the row was not drawn
         return int64(NONE), 0, 0

@@ -11,11 +11,11 @@ from gpuboost.formulas.runtime.pointers import Pointer
 
 
 class Vectors(NamedTuple):
-    """One feature's histogram, as [component][channel][bin]."""
+    """One feature's histogram, laid out as [component][channel][bin]."""
 
     sums: Pointer
     n_bins: int
-    stride: int  # from one component to the next
+    stride: int  # the distance from one component to the next
 
 
 @formula
@@ -25,7 +25,7 @@ def direction_of(work: Workspace, feature: int) -> float:
 
 @formula
 def component_score(left: Sums, total: Sums, rules: Rules, direction: float) -> float:
-    """A component that runs against a monotone feature gains nothing, as its two values will be made equal."""
+    """Return one component's score. One that breaks a monotone constraint gains nothing, as it will be flattened."""
     right = less(total, left)
     if direction != 0.0:
         rise = leaf_value(right.gradient, right.hessian, rules) - leaf_value(left.gradient, left.hessian, rules)
@@ -36,13 +36,13 @@ def component_score(left: Sums, total: Sums, rules: Rules, direction: float) -> 
 
 @formula
 def admitted_score(score: float, left: Sums, total: Sums, rules: Rules) -> float:
-    """0 if a child is too small. The hessians are summed over the components."""
+    """Return the score, or 0 if either child is too small. The given hessians are sums over the components."""
     return score if is_large_enough(left, less(total, left), rules) else 0.0
 
 
 @formula
 def gain_of_categories(sums: Pointer, n_bins: int, are_running_totals: bool, rules: Rules) -> float:
-    """What a component would gain from a leaf for every category. The one that gains most orders the categories."""
+    """Return what one component would gain from a leaf for each category. The top component orders the categories."""
     score = total_gradient = total_hessian = 0.0
     for category in range(n_bins):
         gradient, hessian = np.float64(sums[category]), np.float64(sums[n_bins + category])

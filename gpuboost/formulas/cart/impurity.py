@@ -15,11 +15,11 @@ from gpuboost.formulas.runtime.compiling import formula
 from gpuboost.formulas.runtime.floats import log
 from gpuboost.formulas.runtime.pointers import ArrayOf, Bytes, Int32s, Int64s, PointerTo
 
-# Agreement is for surrogates: the weight that a cut sends to the same side as the node's split, or to the other.
+# AGREEMENT is for surrogates. It is the weight that a cut sends the same way as the node's split, or the opposite way.
 VARIANCE, POISSON, GINI, ENTROPY, MISCLASSIFICATION, AGREEMENT = range(6)
 ROWS, WEIGHT, FIRST_VALUE = range(3)
-NO_GAIN = -1.0  # an impure node may take a split that gains nothing
-NO_SPLIT = 2  # in place of a feature's monotone direction, if no split of it would keep the order
+NO_GAIN = -1.0  # below 0, because an impure node may take a split that gains nothing
+NO_SPLIT = 2  # stands for a feature's monotone direction if no split on the feature could keep the constraint
 
 TREE_LIMITS = np.dtype([("key", np.int64), ("min_weight", np.int64), ("min_gain", np.float64)], align=True)
 TreeLimits = Annotated[Any, PointerTo(TREE_LIMITS)]
@@ -30,7 +30,7 @@ ORDERED_NODE = np.dtype(
     [
         ("feature", np.int32),  # NONE in a leaf
         ("next_bin", np.int32),
-        ("detail", np.int32),  # where the backend keeps its categories and its surrogates
+        ("detail", np.int32),  # the index of the node's categories and surrogates in the backend's arrays
         ("bin", np.uint16),
         ("missing_side", np.uint16),
     ],
@@ -41,7 +41,7 @@ OrderedNodeArray = Annotated[np.ndarray, ArrayOf(ORDERED_NODE)]
 
 
 class Searched(Protocol):
-    """What the search reads of a backend's memory. The CPU and a GPU keep their nodes in different records."""
+    """The parts of a backend's memory that the search reads. The CPU and a GPU keep the rest in different forms."""
 
     @property
     def columns(self) -> Columns: ...
@@ -65,11 +65,11 @@ class Targets(NamedTuple):
     criterion: int
     n_outputs: int
     n_channels: int
-    channel_starts: Int64s  # [output + 1]
-    channels: Int32s  # [row][output], of classes
-    amounts: Int64s  # [row][output], of numbers: weighted already
+    channel_starts: Int64s  # [output + 1]: each output's first channel
+    channels: Int32s  # [row][output]: for classes, the channel of the row's class
+    amounts: Int64s  # [row][output]: for numbers, the target times the weight
     weights: Int64s  # [row]
-    weight_stride: int  # 0 if all rows weigh the same, which spares each a cache miss
+    weight_stride: int  # 0 if all rows have the same weight, which saves a cache miss for each row
 
 
 class ImpuritySearch(NamedTuple):
@@ -77,19 +77,19 @@ class ImpuritySearch(NamedTuple):
     kinds: Int32s  # [row]: equal for rows whose targets are equal
     n_features: int  # with surrogates the table has one more, for the side that each row takes
     n_drawn_features: int
-    shuffles_features: int  # or else ties go to the lowest
+    shuffles_features: int  # if not set, ties go to the lowest feature
     min_split_rows: int
     min_leaf_rows: int
-    n_ranks: int  # a split and its surrogates; 0 if missing values learn their direction
-    draws_cuts: int  # a node tries one cut of each feature, and not all
+    n_ranks: int  # how many splits a node keeps, its own and its surrogates; 0 if missing values learn their direction
+    draws_cuts: int  # whether a node tries one random cut of each feature, and not all cuts
     # The backend fills in the rest.
     max_groups: int = 0
     max_bins: int = 0
     room_size: int = 0
-    rooms: Int64s = 0  # [thread group][room_size]
+    rooms: Int64s = 0  # [team][room_size]: scratch memory
     limits: TreeLimits = 0  # [tree]
-    ranked_splits: Splits = 0  # [detail][n_ranks + 1]; the last is on trial
-    pool: Int64s = 0  # [node][drawn feature][max_bins][channel], summed by several thread groups together
+    ranked_splits: Splits = 0  # [detail][n_ranks + 1]; the last holds the surrogate that is being tried
+    pool: Int64s = 0  # [node][drawn feature][max_bins][channel], summed by several teams together
 
 
 @formula
@@ -99,11 +99,12 @@ def is_for_numbers(criterion: int) -> bool:
 
 @formula
 def _spread_gain(n_channels: int, left: Int64s, whole: Int64s) -> float:
-    """Gini impurity is the variance of the class indicators, so one formula serves it and squared error."""
+    """Return a cut's gain under squared error or Gini impurity, which is the variance of the class indicators."""
     left_weight, right_weight = np.float64(left[WEIGHT]), np.float64(whole[WEIGHT] - left[WEIGHT])
     total = 0.0
     for channel in range(FIRST_VALUE, n_channels):
-        # The difference of the two means over a common denominator. Squaring the sums would cancel twice the digits.
+        # This is the difference of the two means, over a common denominator. Squaring the sums first would lose twice
+        # as many digits to cancellation.
         gap = np.float64(left[channel]) * right_weight - np.float64(whole[channel] - left[channel]) * left_weight
         total += gap * gap
     return total / (left_weight * right_weight * np.float64(whole[WEIGHT]))
@@ -116,7 +117,7 @@ def _information(part: int, weight: int, fraction: float) -> float:
 
 @formula
 def _entropy_gain(n_channels: int, left: Int64s, whole: Int64s) -> float:
-    """In nats. With sums of y in place of the classes' weights, it is the fall in half the Poisson deviance."""
+    """Return the gain in nats. With sums of y for class weights, it is the fall in half the Poisson deviance."""
     total = 0.0
     for channel in range(FIRST_VALUE, n_channels):
         fraction = np.float64(whole[channel]) / np.float64(whole[WEIGHT])
@@ -127,7 +128,7 @@ def _entropy_gain(n_channels: int, left: Int64s, whole: Int64s) -> float:
 
 @formula
 def _poisson_gain(n_channels: int, left: Int64s, whole: Int64s) -> float:
-    """A side of only zeros would rule out any other count."""
+    """Return the Poisson gain. A side whose y is all 0 is refused, as it would call any other count impossible."""
     for channel in range(FIRST_VALUE, n_channels):
         if left[channel] == 0 or left[channel] == whole[channel]:
             return NO_GAIN
@@ -148,7 +149,7 @@ def _majority_gain(targets: Targets, left: Int64s, whole: Int64s) -> float:
 
 @formula
 def side_means(n_channels: int, left: Int64s, whole: Int64s) -> tuple[float, float]:
-    """Of the last channel: a single numeric output, or the second of two classes."""
+    """Return the left and right means of the last channel: a single numeric output, or the second of two classes."""
     last = n_channels - 1
     right_mean = np.float64(whole[last] - left[last]) / np.float64(whole[WEIGHT] - left[WEIGHT])
     return np.float64(left[last]) / np.float64(left[WEIGHT]), right_mean
@@ -156,14 +157,14 @@ def side_means(n_channels: int, left: Int64s, whole: Int64s) -> tuple[float, flo
 
 @formula
 def agreements(left: Int64s, whole: Int64s) -> tuple[int, int]:
-    """As the cut stands, and with its sides swapped."""
+    """Return the weight on which a cut agrees with the node's split, and the same with the cut's sides swapped."""
     alike = left[FIRST_VALUE] + whole[FIRST_VALUE + 1] - left[FIRST_VALUE + 1]
     return alike, whole[WEIGHT] - alike
 
 
 @formula
 def cut_gain(targets: Targets, left: Int64s, whole: Int64s) -> float:
-    """Swapping the sides changes no bit, so ties are ties."""
+    """Return a cut's gain under the criterion. Swapping the sides changes no bit, so equal cuts tie exactly."""
     if targets.criterion == ENTROPY:
         return _entropy_gain(targets.n_channels, left, whole)
     if targets.criterion == POISSON:

@@ -25,26 +25,26 @@ from gpuboost.formulas.runtime.thread_group import add_together, lowest_bit, mee
 
 _N_NOTES, _N_SUMMARY_WORDS = 8, 16
 ROWS_AHEAD = 24
-_MOST_ROWS_APART = 32  # on average, for a node whose reads a CPU foresees by itself
+_MOST_ROWS_APART = 32  # a CPU prefetches by itself if a node's rows are on average no further apart than this
 
 
 class Rows(NamedTuple):
-    entries: Int64s  # a row's number, and above bit 32 how often it was drawn
+    entries: Int64s  # each holds a row's number, and from bit 32 up how often the row was drawn
     size: int
 
 
 class NodeHistogram(NamedTuple):
-    """A thread group's memory. The cells and both bitmaps are zero between uses."""
+    """A team's scratch memory, called its room. The cells and both bitmaps are zero between uses."""
 
-    notes: Int64s  # from one member to the others
+    notes: Int64s  # values that the team's members pass to each other
     summary: Int64s  # a bit for each word of `marks`
     marks: Int64s  # a bit for each bin
-    ordered: Int64s  # [MAX_CATEGORY_BINS]
-    responses: Int64s  # likewise, holding floats
-    listed: Int64s  # [max_bins + 1], ascending
+    ordered: Int64s  # [MAX_CATEGORY_BINS]: the categories, sorted by their responses
+    responses: Int64s  # [MAX_CATEGORY_BINS], holding floats
+    listed: Int64s  # [max_bins + 1]: the bins that the node has rows in, ascending
     whole: Int64s  # [channel]
     cells: Int64s  # [bin][channel]
-    totals: Int64s  # [position][channel], running over some order of the listed bins
+    totals: Int64s  # [position][channel]: running totals of the listed bins, in the order being tried
 
 
 def count_room_words(max_bins: int, n_channels: int) -> int:
@@ -54,9 +54,9 @@ def count_room_words(max_bins: int, n_channels: int) -> int:
 
 @formula
 def room_at(search: ImpuritySearch, notes: Int64s) -> NodeHistogram:
-    n_channels = max(search.targets.n_channels, FIRST_VALUE + 2)  # a surrogate's two sides
+    n_channels = max(search.targets.n_channels, FIRST_VALUE + 2)  # surrogates need a channel for each side
     summary = advance(notes, _N_NOTES)
-    ordered = advance(summary, _N_SUMMARY_WORDS)  # those of a fixed size come first, and so cost a GPU no register
+    ordered = advance(summary, _N_SUMMARY_WORDS)  # fixed sizes come first, so their offsets need no GPU register
     responses = advance(ordered, MAX_CATEGORY_BINS)
     marks = advance(responses, MAX_CATEGORY_BINS)
     listed = advance(marks, (search.max_bins >> 6) + 1)
@@ -73,7 +73,7 @@ def room_of(search: ImpuritySearch, thread_group: int) -> NodeHistogram:
 
 @formula
 def pooled_cells(search: ImpuritySearch, position: int, place: int) -> Int64s:
-    """Those of a node's drawn feature."""
+    """Return the pool's cells for the node at this position and its drawn feature at this place."""
     n_cells = search.max_bins * search.targets.n_channels
     return advance(search.pool, (position * search.n_drawn_features + place) * n_cells)
 
@@ -92,7 +92,7 @@ def add_row(targets: Targets, cell: Int64s, row: int, count: int) -> None:
 
 @inlined
 def list_marked_bins(room: NodeHistogram, n_bins: int) -> int:
-    """Returns their number, and clears the marks."""
+    """List the marked bins in ascending order, clear the marks, and return how many bins there are."""
     n_listed = 0
     for part in range((n_bins + 4095) >> 12):
         marked_words = room.summary[part]
@@ -119,7 +119,7 @@ def list_filled_bins(room: NodeHistogram, n_bins: int, n_channels: int) -> int:
 
 @inlined
 def accumulate_cells(room: NodeHistogram, bins: Int64s, count: int, n_channels: int, adds_missing: bool) -> None:
-    """Fill `totals` over these bins in order, and `whole` with their sum and perhaps the missing bin."""
+    """Fill `totals` with these bins' running totals, and `whole` with their sum plus the missing bin if asked."""
     for channel in range(n_channels):
         room.whole[channel] = 0
     for position in range(count):
@@ -132,7 +132,7 @@ def accumulate_cells(room: NodeHistogram, bins: Int64s, count: int, n_channels: 
 
 @inlined
 def prefetch_bins(columns: Columns, rows: Rows, feature: int, first: int, stop: int) -> None:
-    """Deep in a tree, nearly every row's bin is on a cache line of its own."""
+    """Prefetch the bins of some rows. Deep in a tree, nearly every row's bin is on a cache line of its own."""
     for index in range(first, min(stop, rows.size)):
         place = feature * columns.feature_stride + entry_row(rows.entries[index]) * columns.row_stride
         prefetch(columns.bins, place << columns.has_wide_bins)
@@ -140,7 +140,10 @@ def prefetch_bins(columns: Columns, rows: Rows, feature: int, first: int, stop: 
 
 @formula
 def _sum_close_rows(columns: Columns, targets: Targets, cells: Int64s, rows: Rows, feature: int) -> None:
-    """For one output and bins of a byte. The fields are read first, or each store would have them read again."""
+    """Sum rows that lie close together, for one output and one-byte bins.
+
+    The fields are copied to variables first, as the compiler would otherwise reload them after each store.
+    """
     bins, row_stride = advance(columns.bins, feature * columns.feature_stride), columns.row_stride
     entries, size, n_channels = rows.entries, rows.size, targets.n_channels
     weights, weight_stride = targets.weights, targets.weight_stride
@@ -160,7 +163,7 @@ def _sum_close_rows(columns: Columns, targets: Targets, cells: Int64s, rows: Row
 
 @formula
 def sum_rows_into_cells(work: Searched, targets: Targets, room: NodeHistogram, rows: Rows, feature: int) -> int:
-    """Returns the number of listed bins."""
+    """Sum the rows into the room's cells for one feature, list the bins that have rows, and return their number."""
     n_bins = work.bin_offsets[feature + 1] - work.bin_offsets[feature]
     columns = work.columns
     bins = columns.bins
@@ -193,7 +196,7 @@ def sum_rows_into_cells(work: Searched, targets: Targets, room: NodeHistogram, r
 
 @formula
 def take_summed_cells(work: Searched, n_channels: int, room: NodeHistogram, cells: Int64s, feature: int) -> int:
-    """In place of `sum_rows_into_cells`, if the node's rows have been summed already."""
+    """Copy cells that are already summed into the room, and list their bins as `sum_rows_into_cells` does."""
     n_bins = work.bin_offsets[feature + 1] - work.bin_offsets[feature]
     index = member()
     while index < n_bins * n_channels:

@@ -1,4 +1,4 @@
-"""The best split of a node under an impurity. A thread group takes one node through some features."""
+"""Finding a node's best split under an impurity. One team searches a share of one node's features."""
 
 from typing import NamedTuple
 
@@ -47,26 +47,26 @@ from gpuboost.formulas.runtime.randomness import random_bits, shuffled_place
 from gpuboost.formulas.runtime.thread_group import NO_RANK, best_of_threads, meet, member, n_members
 
 _ROTATION_COUNTER = 7
-_FIRST_CUT_COUNTER = 1 << 20  # then one for each feature
+_FIRST_CUT_COUNTER = 1 << 20  # each feature adds its own number to this
 
 
 class CutLimits(NamedTuple):
-    min_rows: int  # on each side
+    min_rows: int  # the least that each side must have
     min_weight: int
     ignores_missing: bool
     draws_cuts: bool
 
 
 class Share(NamedTuple):
-    """The drawn features of a node that one thread group searches, by their places in the node's order."""
+    """The drawn features of a node that one team searches, given as places in the node's order of features."""
 
     first: int
     stop: int
-    pool_position: int  # of the node, or NONE if its rows are yet to be summed
+    pool_position: int  # the node's position in the pool, or NONE if its rows are yet to be summed
 
 
 class _Order(NamedTuple):
-    """Bins, of which a cut sends the first few left."""
+    """A sequence of bins. A cut sends those up to some position left."""
 
     bins: Int64s
     size: int
@@ -75,7 +75,7 @@ class _Order(NamedTuple):
 
 @formula
 def _order_categories(room: NodeHistogram, categories: Int64s, count: int, n_channels: int, channel: int) -> None:
-    """By their mean in one channel, counting those before each."""
+    """Sort the categories into `room.ordered` by their mean in one channel, by counting those that precede each."""
     responses = retype(room.responses, np.float64)
     index = member()
     while index < count:
@@ -94,7 +94,7 @@ def _order_categories(room: NodeHistogram, categories: Int64s, count: int, n_cha
 
 @formula
 def _draw_position(order: _Order, is_categorical: bool, draw: int) -> int:
-    """Evenly among the cuts of the categories, or over the bins from the node's lowest to its highest."""
+    """Return a random cut's position: uniform among the categories' cuts, or over the node's range of numeric bins."""
     if is_categorical:
         return (draw * (order.size - 1)) >> 32
     position = int64(order.bins[0] == MISSING_BIN)
@@ -106,7 +106,7 @@ def _draw_position(order: _Order, is_categorical: bool, draw: int) -> int:
 
 @formula
 def _keeps_order(node: Record, direction: int, means: tuple[float, float], parts_only_missing: bool) -> bool:
-    """Missing values are neither above nor below the others, so a cut between the two may go either way."""
+    """Whether a cut keeps the monotone constraint. A cut that only parts missing from present may go either way."""
     rises = means[0] <= means[1] if parts_only_missing else direction > 0
     least, greatest = means if rises else (means[1], means[0])
     return direction != NO_SPLIT and node.lower <= least <= greatest <= node.upper
@@ -116,14 +116,14 @@ def _keeps_order(node: Record, direction: int, means: tuple[float, float], parts
 def _best_cut(
     targets: Targets, room: NodeHistogram, order: _Order, limits: CutLimits, node: Record, direction: int, drawn: int
 ) -> tuple[float, int]:
-    """The top gain, and the first position that has it. A position that was `drawn` is the only one tried."""
+    """Return the top gain and the first position that has it. Unless `drawn` is NONE, only that position is tried."""
     n_channels = targets.n_channels
     accumulate_cells(room, order.bins, order.size, n_channels, order.missing_side == MISSING_RIGHT)
     meet()
     most_rows, most_weight = room.whole[ROWS] - limits.min_rows, room.whole[WEIGHT] - limits.min_weight
     top_gain = NO_GAIN
     top_position = int64(NO_RANK)
-    # The cut that has only the missing on its left has no threshold. The order with them on the right has its mirror.
+    # Skip the cut with only the missing on its left, which has no threshold. The other order tries its mirror image.
     position = member() + max(drawn, int64(order.missing_side == MISSING_LEFT))
     stop = order.size if drawn == NONE else drawn + 1
     while position < stop:
@@ -162,10 +162,10 @@ def search_feature(
     best: Record,
     floor: float,
 ) -> float:
-    """Replace `best` if this feature's cells gain more than `floor`, clear them, and return the gain to beat next.
+    """Search one feature's cells, replace `best` if they gain more than `floor`, and return the gain to beat next.
 
-    Numbers are tried with the missing on either side. Categories are ordered by each class or output in turn, which for
-    one output or two classes is one order, and holds the best of all subsets.
+    Numbers are tried with the missing values on either side. Categories are sorted by each class or output in turn. One
+    output or two classes need only one order, whose best cut is the best of all subsets. The cells end up cleared.
     """
     is_categorical = work.is_categorical[feature] != 0
     n_missing = int64(n_listed > 0 and room.listed[0] == MISSING_BIN)
@@ -221,7 +221,10 @@ def _is_impure(search: ImpuritySearch, rows: Rows) -> bool:
 
 @formula
 def feature_at(search: ImpuritySearch, node: Record, place: int) -> int:
-    """Each node of a forest has an order of its own, or the first columns would win all the ties of small nodes."""
+    """Return the feature at this place in the node's order.
+
+    Each node of a forest has an order of its own, or the first columns would win all the ties in small nodes.
+    """
     if search.n_drawn_features < search.n_features:
         return shuffled_place(node.key, place, search.n_features)
     if search.shuffles_features:
@@ -231,7 +234,7 @@ def feature_at(search: ImpuritySearch, node: Record, place: int) -> int:
 
 @formula
 def deal_features(search: ImpuritySearch, group: int, n_groups: int) -> tuple[int, int]:
-    """The first place and the stop of one of these nearly equal groups."""
+    """Divide the drawn features into nearly equal shares, and return where this share starts and stops."""
     size = int64(np.uint32(search.n_drawn_features) // np.uint32(n_groups))
     n_longer = search.n_drawn_features - size * n_groups
     return group * size + min(group, n_longer), (group + 1) * size + min(group + 1, n_longer)
@@ -248,7 +251,7 @@ def search_node(
     share: Share,
     best: Record,
 ) -> None:
-    """If no drawn feature can split the node, the first of the others that can will do."""
+    """Write the best split in a share of features to `best`. If no drawn feature can split, try the others in turn."""
     n_drawn = search.n_drawn_features
     if member() == 0:
         best.feature = NONE
@@ -270,7 +273,7 @@ def search_node(
         else:
             n_listed = sum_rows_into_cells(work, targets, room, rows, feature)
         gain = search_feature(work, targets, room, n_listed, limits, node, feature, best, gain)
-        if rows.size == 2 and gain >= 0.0:  # there is only one way to part them
+        if rows.size == 2 and gain >= 0.0:  # two rows can be split in only one way
             break
     if member() == 0:
         best.score = gain if place <= n_drawn else NO_GAIN
@@ -278,7 +281,7 @@ def search_node(
 
 @formula
 def choose_candidate(candidates: Splits, n_groups: int) -> Record:
-    """The best of a node's groups. Its feature is NONE if none of them found a split."""
+    """Return the best of the splits that a node's shares found. Its feature is NONE if they found none."""
     best = at(candidates, 0)
     for group in range(1, n_groups):
         candidate = at(candidates, group)
@@ -294,7 +297,7 @@ def is_worth_taking(search: ImpuritySearch, node: Record, split: Record) -> bool
 
 @formula
 def bound_child(work: Searched, node: Record, split: Record, side: int, child: Record) -> None:
-    """Under monotone constraints. A split that parts only the missing from the rest bounds neither child."""
+    """Set a child's monotone bounds. A split that only parts missing from present values adds no bound."""
     is_bounding = work.choice.has_directions and split.next_bin != NONE
     direction = int64(work.choice.directions[split.feature]) if is_bounding else 0
     rise = direction if side else -direction

@@ -1,6 +1,6 @@
-"""Ranking the splits that best imitate a node's own, and routing by them the rows that lack its feature.
+"""Finding surrogates, the splits that best imitate a node's own, and using them for rows that lack its feature.
 
-Each row's side goes into a spare column, and the node then splits on that, so the partition needs to know nothing.
+Each row's side goes into a spare column. The node then splits on that column, so the partition needs no special case.
 """
 
 import numpy as np
@@ -25,10 +25,10 @@ from gpuboost.formulas.runtime.compiling import formula
 from gpuboost.formulas.runtime.pointers import Record, advance, at, field_pointer, int64, retype
 from gpuboost.formulas.runtime.thread_group import add_together, meet, member, n_members
 
-N_SIDE_BINS = 3  # of the spare column: missing, left, right
+N_SIDE_BINS = 3  # the spare column's bins are missing, left and right
 
 _SPLIT_WORDS = SPLIT.itemsize // 8
-_SIDE_WEIGHTS = 1  # among a room's notes
+_SIDE_WEIGHTS = 1  # the index in a room's notes of the two sides' weights
 
 
 @formula
@@ -45,7 +45,7 @@ def ranked_splits_of(search: ImpuritySearch, detail: int) -> Splits:
 
 @formula
 def _side_of_row(work: Searched, split: Record, row: int) -> int:
-    """0 for left, 1 for right, or NONE if the split cannot tell. A negative `middle` swaps its sides."""
+    """Return 0 for left, 1 for right, or NONE if the split cannot tell. A negative `middle` swaps the sides."""
     bin_index = bin_of_row(work.columns, int64(split.feature), row)
     if bin_index == MISSING_BIN:
         return int64(NONE)
@@ -60,7 +60,7 @@ def _side_of_row(work: Searched, split: Record, row: int) -> int:
 
 @formula
 def _insert_trial(ranked: Splits, n_ranks: int, total_weight: float) -> None:
-    """`score` becomes the fraction of the weight on which it agrees."""
+    """Insert the surrogate just tried at its rank. Its `score` becomes the fraction of the weight it gets right."""
     trial = at(ranked, n_ranks)
     rank = n_ranks
     trial.bin, trial.score = (trial.bin + trial.next_bin - 1) >> 1, trial.gain / total_weight
@@ -94,9 +94,9 @@ def _write_sides(work: Searched, search: ImpuritySearch, rows: Rows, ranked: Spl
 def route_by_surrogates(
     work: Searched, search: ImpuritySearch, room: NodeHistogram, rows: Rows, node: Record, ranked: Splits
 ) -> None:
-    """A surrogate must agree on more weight than sending all rows to the heavier side, the last resort, would.
+    """Find the node's surrogates, and write each row's side. The first of `ranked` must be the node's own split.
 
-    The first of `ranked` must be the node's own split.
+    Rows that no surrogate can place go to the heavier side. A surrogate is kept only if it does better than that rule.
     """
     side_weights = advance(room.notes, _SIDE_WEIGHTS)
     own = at(ranked, 0)

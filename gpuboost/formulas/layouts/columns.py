@@ -9,25 +9,25 @@ from gpuboost.formulas.runtime.pointers import Bytes, Int32s, Int64s, Uint16s, i
 
 
 class Lists(NamedTuple):
-    """A sparse table. Each feature lists the rows that are not in its zero bin."""
+    """The bins of a sparse table. Each feature lists only the rows that are not in the bin of the value 0."""
 
     are_used: int
-    starts: Int64s  # [feature + 1], into `rows` and `bins`
+    starts: Int64s  # [feature + 1]: where each feature starts in `rows` and `bins`
     rows: Int32s  # ascending within a feature
     bins: Uint16s
-    zero_bins: Int32s  # [feature]
+    zero_bins: Int32s  # [feature]: the bin of the rows that are not listed
 
 
 NO_LISTS = Lists(False, np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0, np.uint16), np.empty(0, np.int32))
 
 
 class Columns(NamedTuple):
-    bins: Bytes  # unless the lists are used
+    bins: Bytes  # unused if the table has lists
     n_rows: int
     n_features: int
-    feature_stride: int  # in bins; on a GPU they are always [feature][row]
+    feature_stride: int  # counted in bins; on a GPU the bins are always [feature][row]
     row_stride: int
-    has_wide_bins: int  # uint16 in place of uint8
+    has_wide_bins: int  # whether the bins are uint16 and not uint8
     lists: Lists
 
 
@@ -38,7 +38,7 @@ def read_bin(columns: Bytes, has_wide_bins: int, index: int) -> int:
 
 @formula
 def find_listed(lists: Lists, feature: int, row: int) -> int:
-    """The place in a feature's list where a row is, or would be."""
+    """Return the index in `lists.rows` at which a feature lists this row, or at which the row would be inserted."""
     low, high = lists.starts[feature], lists.starts[feature + 1]
     while low < high:
         middle = (low + high) >> 1

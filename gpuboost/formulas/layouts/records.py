@@ -7,12 +7,12 @@ import numpy as np
 from gpuboost.formulas.runtime.compiling import formula
 from gpuboost.formulas.runtime.pointers import ArrayOf, PointerTo, Uint32s
 
-NONE = -1  # no feature, child or histogram
+NONE = -1  # stands for no feature, no child or no histogram
 
 MISSING_BIN = 0  # values take the bins from 1 up
-MISSING_RIGHT, MISSING_LEFT, MISSING_UNSEEN = range(3)  # unseen: no training row at the node lacked the feature
+MISSING_RIGHT, MISSING_LEFT, MISSING_UNSEEN = range(3)  # UNSEEN: no training row at the node lacked the feature
 
-MAX_CATEGORY_BINS = 256  # of a categorical feature, the missing bin included
+MAX_CATEGORY_BINS = 256  # the most bins of a categorical feature, including the missing bin
 CATEGORY_WORDS = MAX_CATEGORY_BINS // 32
 
 # The sums in a histogram cell and in a leaf. Histograms count rows in the third channel, leaves add up weights.
@@ -20,13 +20,13 @@ GRADIENT, HESSIAN, WEIGHT = range(3)
 N_CHANNELS = 3
 
 _SPLIT_FIELDS: list[Any] = [
-    ("score", np.float64),  # of the two children together, in the tree's integer steps
-    ("gain", np.float64),  # likewise, less the parent's
-    ("middle", np.float64),  # between the children's values, under monotone constraints
+    ("score", np.float64),  # the sum of the two children's scores, in the tree's integer steps
+    ("gain", np.float64),  # `score` minus the parent's score
+    ("middle", np.float64),  # under monotone constraints, the midpoint of the children's values
     ("feature", np.int32),
-    ("bin", np.int32),  # the last that goes left
+    ("bin", np.int32),  # the last bin that goes left
     ("missing_side", np.int32),
-    ("next_bin", np.int32),  # under an impurity: the first that the node has on the right, or NONE
+    ("next_bin", np.int32),  # in a search by impurity: the node's first bin that goes right, or NONE
     ("left_categories", np.uint32, (CATEGORY_WORDS,)),  # a bit per bin, for a categorical feature
     ("seen_categories", np.uint32, (CATEGORY_WORDS,)),
 ]
@@ -35,24 +35,24 @@ SPLIT = np.dtype(_SPLIT_FIELDS, align=True)
 NODE = np.dtype(
     [
         *_SPLIT_FIELDS,
-        ("sums", np.int64, (N_CHANNELS,)),  # of a leaf, at full precision
+        ("sums", np.int64, (N_CHANNELS,)),  # a leaf's sums, at full precision
         ("left_child", np.int32),  # the right child follows it; both come after their parent
-        ("tree", np.int32),  # within the batch
+        ("tree", np.int32),  # the tree's index in the batch
         ("n_rows", np.int32),
-        ("slot", np.int32),  # of its histogram in the pool
+        ("slot", np.int32),  # the place of the node's histogram in the pool
         ("parent", np.int32),
         ("depth", np.int32),
-        ("key", np.int64),  # for random choices; a hash of its path from the root
-        ("n_all_rows", np.int64),  # in all processes; 0 for a root
-        ("lower", np.float64),  # bounds on its value, under monotone constraints
+        ("key", np.int64),  # a hash of the node's path from the root, which seeds its random choices
+        ("n_all_rows", np.int64),  # the node's rows in all processes together; 0 for a root
+        ("lower", np.float64),  # `lower` and `upper` bound its value under monotone constraints
         ("upper", np.float64),
         ("least_gain", np.float64),  # a split that gains less is known not to be among the tree's best
     ],
     align=True,
 )
 
-# A fitted node over bins. A row goes to `left` if its bin is among `n_bins` from `first_bin` and not in
-# `right_categories`, and otherwise to the node after that. A leaf leads to itself.
+# A fitted node that tests bins. A row goes to `left` if its bin is one of the `n_bins` from `first_bin` on and is not
+# in `right_categories`. Otherwise it goes to the node `left + 1`. A leaf leads to itself.
 ROUTE = np.dtype(
     [
         ("feature", np.int32),
@@ -65,14 +65,14 @@ ROUTE = np.dtype(
 )
 EVERY_BIN = 2**31 - 1
 
-# The sizes of one output's derivatives over all rows, as float32 bits.
+# How large one output's derivatives are over all rows. The two largest magnitudes are stored as float32 bits.
 SPREAD = np.dtype(
     [("top_gradient", np.int64), ("top_hessian", np.int64), ("exponent_sum", np.int64), ("n_nonzero", np.int64)],
     align=True,
 )
 
-# How one tree turns derivatives into integers. A scale is the number of integer steps in one unit.
-# A tree with vector leaves has a record for each component, and searches with the first's scales.
+# How one tree turns derivatives into integers. A scale is the number of integer steps in one unit. A tree with vector
+# leaves has a record for each component, and searches with the scales in the first record.
 TREE = np.dtype(
     [
         ("is_fine", np.int32),
@@ -86,7 +86,7 @@ TREE = np.dtype(
     align=True,
 )
 
-# What Python asks of the next batch. It travels through memory because a CUDA graph freezes its arguments.
+# What Python asks of the next batch. It is passed in memory, because the arguments of a CUDA graph cannot change.
 ORDER = np.dtype(
     [
         ("rounding_key", np.int64),
@@ -118,7 +118,7 @@ Trees = Annotated[Any, PointerTo(TREE)]
 OrderPointer = Annotated[Any, PointerTo(ORDER)]
 ProgressPointer = Annotated[Any, PointerTo(PROGRESS)]
 
-# A fitted tree, as prediction and routing start on it.
+# What prediction and routing need to know to start walking a fitted tree.
 WALK = np.dtype(
     [("root", np.int32), ("depth", np.int32), ("output", np.int32), ("has_categories", np.int32)], align=True
 )

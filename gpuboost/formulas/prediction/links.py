@@ -1,4 +1,4 @@
-"""From one row's raw scores to what is predicted: probabilities, a class, or quantiles in order."""
+"""Turning one row's raw scores into its prediction: probabilities, a class, or sorted quantiles."""
 
 from gpuboost.formulas.runtime.compiling import formula
 from gpuboost.formulas.runtime.floats import exp
@@ -7,7 +7,7 @@ from gpuboost.formulas.runtime.pointers import Float64s
 
 @formula
 def write_ascending(scores: Float64s, n_scores: int, ascending: Float64s) -> None:
-    """Sorting one row's quantiles keeps them from crossing, and never raises their loss."""
+    """Write one row's quantiles in ascending order. That keeps them from crossing, and never raises their loss."""
     for output in range(n_scores):
         place = output
         while place and ascending[place - 1] > scores[output]:
@@ -18,7 +18,7 @@ def write_ascending(scores: Float64s, n_scores: int, ascending: Float64s) -> Non
 
 @formula
 def both_probabilities(score: float) -> tuple[float, float]:
-    """Of the first and the second class, given the second's log odds. Neither is found as 1 less the other."""
+    """Return both classes' probabilities from the second's log odds, without losing digits to 1 - p."""
     odds_of_less_likely = exp(-abs(score))
     more = 1.0 / (1.0 + odds_of_less_likely)
     less = odds_of_less_likely * more
@@ -27,7 +27,7 @@ def both_probabilities(score: float) -> tuple[float, float]:
 
 @formula
 def likeliest_class(scores: Float64s, n_scores: int) -> int:
-    """From one row's scores. A single score is the log odds of the second of two classes."""
+    """Return the class with the row's top score. A single score is the log odds of the second of two classes."""
     if n_scores == 1:
         return 1 if scores[0] > 0.0 else 0
     best = 0

@@ -1,4 +1,4 @@
-"""Exact TreeSHAP by quadrature, for a group of rows that go through every node together.
+"""Exact TreeSHAP by quadrature, for a block of rows that visit every node together.
 
 On the path to a leaf, let z be the fraction of the weight that a column's splits let through, and o be 1 if they let
 the row through. With f(t) = z (1 - t) + o t, a column's Shapley value for that leaf is the leaf's value times the
@@ -20,12 +20,12 @@ from gpuboost.formulas.prediction.walks import Walker, follow_fork
 from gpuboost.formulas.runtime.compiling import formula
 from gpuboost.formulas.runtime.pointers import ArrayOf, Float64s, PointerTo, Record, advance, at, int64
 
-# A node, and the edge that leads to it.
+# A node, together with the edge that leads to it.
 EDGE = np.dtype(
     [
-        ("fraction", np.float64),  # of its parent's weight
-        ("fraction_before", np.float64),  # z of the edge's column above it
-        ("depth_before", np.int32),  # of the last edge on that column, or 0
+        ("fraction", np.float64),  # the node's weight divided by its parent's
+        ("fraction_before", np.float64),  # z of the edge's column, from the edges above this one
+        ("depth_before", np.int32),  # the depth of the last edge above on the same column, or 0
         ("column", np.int32),
         ("parent", np.int32),
         ("left_child", np.int32),
@@ -35,7 +35,7 @@ EDGE = np.dtype(
 Edges = Annotated[Any, PointerTo(EDGE)]
 EdgeArray = Annotated[np.ndarray, ArrayOf(EDGE)]
 
-_GOES_RIGHT, _PASSES, _PRODUCTS = range(3)  # a depth's lines; then come the sums, and for pairs the changes
+_GOES_RIGHT, _PASSES, _PRODUCTS = range(3)  # each depth's first lines; its sums and, for pairs, its changes follow
 
 
 class Explainer(NamedTuple):
@@ -46,21 +46,24 @@ class Explainer(NamedTuple):
     points: Float64s
     point_weights: Float64s
     edges: Edges  # numbered as the walker's forks
-    n_pairs: int = 0  # of different columns, if their interactions are wanted
+    n_pairs: int = 0  # the number of pairs of distinct columns, if interactions are wanted
     has_pairs: int = False
 
 
 class Sheet(NamedTuple):
-    """A group's memory, in lines with a cell for each row: used columns, Shapley values, pairs, each depth's."""
+    """The memory for a block of rows, as lines with one cell for each row.
+
+    The lines hold the used columns, then the Shapley values, then the pairs, and then the state of each depth.
+    """
 
     cells: Float64s
-    stride: int  # from line to line
+    stride: int  # the distance from one line to the next
     n_rows: int
 
 
 @formula
 def count_lines(explainer: Explainer, depth: int) -> int:
-    """Down to this depth."""
+    """Return how many lines a sheet needs for nodes down to this depth."""
     n_per_depth = _PRODUCTS + (2 + explainer.has_pairs) * explainer.n_points
     return explainer.walker.n_used_columns + explainer.n_columns + explainer.n_pairs + (depth + 1) * n_per_depth
 
@@ -112,20 +115,20 @@ def _find_sides(explainer: Explainer, sheet: Sheet, node: int, goes_right: Float
 
 @formula
 def _factors(edge: Record, point: float) -> tuple[float, float]:
-    """f before the edge and after it, for a row that passes."""
+    """Return f before the edge and after it, for a row that passes the edge."""
     return edge.fraction_before * (1.0 - point) + point, edge.fraction_before * edge.fraction * (1.0 - point) + point
 
 
 @formula
 def entry_factors(edge: Record, point: float) -> tuple[float, float]:
-    """By which the edge multiplies the product of a row that passes it, and of one that it stops."""
+    """Return what the edge multiplies the product by, for a row that passes it and for a row that it stops."""
     before, after = _factors(edge, point)
     return after / before, edge.fraction_before * edge.fraction * (1.0 - point) / before
 
 
 @formula
 def exit_factors(edge: Record, point: float) -> tuple[float, float]:
-    """What the edge changes in (o - z) / f for a row that passes it, and for one that it stops."""
+    """Return the edge's change in (o - z) / f, for a row that passes it and for a row that it stops."""
     before, after = _factors(edge, point)
     counted = (1.0 - edge.fraction_before) / before
     return (1.0 - edge.fraction_before * edge.fraction) / after - counted, -1.0 / (1.0 - point) - counted
@@ -157,7 +160,7 @@ def _enter(explainer: Explainer, sheet: Sheet, node: int, depth: int) -> None:
 
 @formula
 def _add_pairs(explainer: Explainer, sheet: Sheet, node: int, depth: int, first_sum: int, value: float) -> None:
-    """The edge's own changes are no longer needed, so they take on its sums."""
+    """Add the interactions of this edge with each edge above. This overwrites the edge's own changes."""
     first_change = _PRODUCTS + 2 * explainer.n_points
     for index in range(explainer.n_points):
         weight = 0.5 * explainer.point_weights[index] * value
@@ -207,7 +210,7 @@ def _leave(explainer: Explainer, sheet: Sheet, node: int, depth: int, component:
 
 @formula
 def _step(explainer: Explainer, sheet: Sheet, node: int, depth: int, component: int) -> tuple[int, int]:
-    """To the next node and its depth, or NONE after the tree's last. It goes depth first, with no stack."""
+    """Move to the next node, depth first and with no stack. Return it and its depth, or NONE after the last node."""
     edges = explainer.edges
     if at(edges, node).left_child != NONE:
         _find_sides(explainer, sheet, node, _line(explainer, sheet, depth, int64(_GOES_RIGHT)))
@@ -239,7 +242,10 @@ def _start_sheet(explainer: Explainer, sheet: Sheet) -> None:
 
 @formula
 def move_results(explainer: Explainer, sheet: Sheet, output: int, results: Float64s) -> None:
-    """With pairs, a column's own entry is on the diagonal: its Shapley value less the rest of its row."""
+    """Move one output's values from the sheet to `results`, and clear them on the sheet.
+
+    With pairs, the diagonal holds each column's Shapley value minus its interactions with the other columns.
+    """
     n_columns = explainer.n_columns
     n_outputs = explainer.walker.n_outputs
     row_size = count_row_results(explainer)
@@ -262,7 +268,7 @@ def move_results(explainer: Explainer, sheet: Sheet, output: int, results: Float
 
 @formula
 def explain_rows(explainer: Explainer, sheet: Sheet, results: Float64s) -> None:
-    """From the used columns' lines, write the group's results."""
+    """Write the SHAP values of a block of rows. The sheet's first lines must hold their values in the used columns."""
     walker = explainer.walker
     _start_sheet(explainer, sheet)
     for output in range(walker.n_outputs):

@@ -1,1 +1,1 @@
-"""What all compiled code is built from, on either device."""
+"""The decorators, pointers and basic operations that compiled code uses on both devices."""

@@ -1,4 +1,4 @@
-"""Marking the functions that are compiled. The marks only keep lists, from which `gpuboost.compiler` works."""
+"""Decorators that mark functions for compiling. They only fill lists, which `gpuboost.compiler` reads."""
 
 import functools
 from collections.abc import Callable
@@ -11,7 +11,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 SUBROUTINES: list[Callable[..., Any]] = []
 INLINED: list[Callable[..., Any]] = []
 FORMULAS: list[Callable[..., Any]] = []
-# By symbol. The annotations of these are their signatures.
+# These two map each function's symbol to the function. Its annotations are its compiled signature.
 ENTRY_POINTS: dict[str, Callable[..., Any]] = {}
 C_FUNCTIONS: dict[str, Callable[..., None]] = {}
 
@@ -23,19 +23,19 @@ def subroutine(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """A subroutine that is meant to be inlined, so that loops around it can vectorise."""
+    """Mark a subroutine for inlining, so that the loops that call it can be vectorised."""
     INLINED.append(function)
     return function
 
 
 def formula(function: Function) -> Function:
-    """A function that the CUDA kernels compile too."""
+    """Mark an inlined subroutine that the CUDA kernels compile too."""
     FORMULAS.append(function)
     return inlined(function)
 
 
 def intrinsic(declaration: Function) -> Function:
-    """An operation that has no Python body: `gpuboost.compiler.intrinsics` emits its instructions."""
+    """Declare an operation that has no Python body. `gpuboost.compiler.intrinsics` emits its instructions."""
 
     @functools.wraps(declaration)
     def refuse(*arguments: Any) -> Any:
@@ -45,7 +45,7 @@ def intrinsic(declaration: Function) -> Function:
 
 
 def entry_point(function: Function) -> Function:
-    """A function whose machine code Python calls. It releases the GIL."""
+    """Replace a function by one that calls its machine code from Python, and releases the GIL meanwhile."""
     symbol = _name_symbol(function)
     ENTRY_POINTS[symbol] = function
     load = functools.cache(lambda: make_builtin(function.__name__, find_address(symbol, list_symbols)))
@@ -58,7 +58,7 @@ def entry_point(function: Function) -> Function:
 
 
 def c_function(function: Function) -> Function:
-    """One that compiled code calls by its address. By name, it would be optimised again in each of its callers."""
+    """Mark a function that compiled code calls by address, so that it is optimised once and not in each caller."""
     C_FUNCTIONS[_name_symbol(function)] = function
     return function
 
@@ -69,7 +69,7 @@ def address_of(function: Callable[..., None]) -> int:
 
 
 def list_symbols() -> list[str]:
-    """The largest come first, so that the processes which compile them end together."""
+    """Return the symbols to compile. The largest come first, so that the compiling processes end together."""
     return [*C_FUNCTIONS, *ENTRY_POINTS]
 
 

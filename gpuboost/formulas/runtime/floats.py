@@ -7,17 +7,17 @@ from gpuboost.formulas.runtime.compiling import formula
 # Adding this leaves a float with no bits after the point, so its low bits are the nearest integer.
 _ROUNDER = 1.5 * 2.0**52
 _ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
-EXACT_BITS = 51  # `round_to_int` and `to_float` hold below 2**EXACT_BITS
+EXACT_BITS = 51  # `round_to_int` and `to_float` are exact for magnitudes below 2**EXACT_BITS
 
 _LOG2_E = 1.4426950408889634
-_LN2_HIGH = 0.693145751953125  # few bits, so that its product with an exponent is exact
+_LN2_HIGH = 0.693145751953125  # it has few bits, so its product with an exponent is exact
 _LN2_LOW = 1.4286068203094173e-06
 _EXP_LIMIT = 700.0
 
 
 @formula
 def bits_of(value: float) -> int:
-    """The bits of a float64. Among floats that are not negative they sort as the floats do."""
+    """Return the bits of a float64 as an integer. For floats that are not negative, this keeps their order."""
     return np.float64(value).view(np.int64)  # type: ignore[return-value]
 
 
@@ -33,25 +33,25 @@ def power_of_two(exponent: int) -> float:
 
 @formula
 def round_to_int(value: float) -> int:
-    """To nearest, ties to even. Unlike a cast it vectorises on every CPU."""
+    """Round to the nearest integer, with ties to even. Unlike a cast, this vectorises on every CPU."""
     return bits_of(value + _ROUNDER) - _ROUNDER_BITS
 
 
 @formula
 def to_float(integer: int) -> float:
-    """The inverse of `round_to_int`."""
+    """Convert an integer to a float, as the inverse of `round_to_int`."""
     return from_bits(integer + _ROUNDER_BITS) - _ROUNDER
 
 
 @formula
 def exp(x: float) -> float:
-    """e**x within 2 units in the last place, with x clipped to ±700."""
+    """Return e**x, accurate to 2 units in the last place. x is first clipped to ±700."""
     x = -_EXP_LIMIT if x < -_EXP_LIMIT else x
     x = _EXP_LIMIT if x > _EXP_LIMIT else x
     exponent = round_to_int(x * _LOG2_E)
     doublings = to_float(exponent)
     r = (x - doublings * _LN2_HIGH) - doublings * _LN2_LOW
-    # Taylor's series from r**2 to r**13, in groups that do not wait for each other.
+    # This is Taylor's series from r**2 to r**13, in three parts that the processor can compute in parallel.
     r2 = r * r
     r4 = r2 * r2
     low = (1 / 2 + r * (1 / 6)) + r2 * (1 / 24 + r * (1 / 120))
@@ -62,7 +62,7 @@ def exp(x: float) -> float:
 
 @formula
 def log(x: float) -> float:
-    """The natural logarithm of a positive, normal number."""
+    """Return the natural logarithm of a number that is positive and not subnormal."""
     exponent = (bits_of(x) >> 52) - 1023
     mantissa = from_bits(bits_of(x) - (exponent << 52))
     if mantissa > 1.4142135623730951:

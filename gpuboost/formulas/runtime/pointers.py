@@ -16,7 +16,7 @@ class PointerTo(NamedTuple):
 
 
 class ArrayOf(NamedTuple):
-    """In C order. Only an entry point, and what it calls, takes arrays."""
+    """The type of a C-ordered array. Only entry points, and the functions that they call, take arrays."""
 
     element: Any
     n_dimensions: int = 1
@@ -43,7 +43,7 @@ Float64Array2D = Annotated[np.ndarray, ArrayOf(np.float64, 2)]
 ByteArray3D = Annotated[np.ndarray, ArrayOf(np.uint8, 3)]
 Int64Array3D = Annotated[np.ndarray, ArrayOf(np.int64, 3)]
 
-Pointer = Any  # to any type
+Pointer = Any  # a pointer to any type
 Record = Any  # one element of a structured array, by reference
 
 # numba's `int` keeps a narrow or unsigned type. This widens it, so that a callee is compiled for one type only.
@@ -52,34 +52,34 @@ int64: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 
 @intrinsic
 def at(records: Pointer, index: int) -> Record:
-    """The record `records[index]`, by reference."""
+    """Return the record `records[index]`, by reference."""
 
 
 @intrinsic
 def advance(pointer: Pointer, count: int) -> Pointer:
-    """The pointer `count` elements further on."""
+    """Return the pointer that is `count` elements further on."""
 
 
 @intrinsic
 def retype(pointer: Pointer, scalar_class: type) -> Pointer:
-    """The same address as a pointer to another scalar type, such as `np.uint16`."""
+    """Return the same address as a pointer to another scalar type, such as `np.uint16`."""
 
 
 @intrinsic
 def field_pointer(record: Record, name: str) -> Pointer:
-    """A pointer to a record's field, or to the first element of a field that is an array."""
+    """Return a pointer to a record's field, or to the field's first element if it is an array."""
 
 
 @intrinsic
 def prefetch(pointer: Pointer, index: int) -> None:
-    """Start loading the cache line of `pointer[index]`. Any address is allowed. Only for the CPU."""
+    """Start loading the cache line of `pointer[index]`, which may be any address. A GPU has no such operation."""
 
 
 @intrinsic
 def atomic_add(pointer: Pointer, index: int, amount: Any) -> Any:
-    """Add to the integer `pointer[index]` and return what it was. Orders no other access."""
+    """Add atomically to the integer `pointer[index]`, and return its old value. This is not a memory fence."""
 
 
 @intrinsic
 def atomic_max(pointer: Pointer, index: int, candidate: Any) -> Any:
-    """Raise the signed integer `pointer[index]` to `candidate`. Orders no other access."""
+    """Atomically raise the signed integer `pointer[index]` to at least `candidate`. This is not a memory fence."""

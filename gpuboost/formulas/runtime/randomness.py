@@ -1,4 +1,4 @@
-"""Counter-based random numbers: a function of a key and a counter, so no order of evaluation matters."""
+"""Random numbers that are a hash of a key and a counter, so that they do not depend on the order of evaluation."""
 
 from enum import IntEnum
 
@@ -29,9 +29,9 @@ class Purpose(IntEnum):
 
 
 def scramble(value: int) -> int:
-    """A bijection of the low 32 bits in which every bit affects every other (MurmurHash3's constants).
+    """Hash the low 32 bits one to one, so that every bit affects every other. The constants are MurmurHash3's.
 
-    Compiled code gets the same from `compiler/intrinsics.py` in 32-bit instructions, which numba cannot spell.
+    Compiled code gets this function from `compiler/intrinsics.py`, in 32-bit instructions that numba cannot express.
     """
     value &= _LOW_32
     for shift, multiplier in SCRAMBLE_STEPS:
@@ -41,12 +41,12 @@ def scramble(value: int) -> int:
 
 @formula
 def random_bits(key: int, counter: int) -> int:
-    """32 random bits, which can serve as the key for a further counter."""
+    """Return 32 random bits for this key and counter. They can serve as the key of another call."""
     return scramble(scramble(counter) + key)
 
 
 def random_words(key: int, count: int, counters: np.ndarray | None = None) -> np.ndarray:
-    """As uint32, for `count` counters: those given, or else the numbers from 0. Other counters get other bits."""
+    """Return a random uint32 for each counter, by default 0 to count - 1. Distinct counters get distinct words."""
     words = np.empty(count, np.uint32)
     _fill_words(key, np.empty(0, np.int64) if counters is None else np.ascontiguousarray(counters, np.int64), words)
     return words
@@ -76,13 +76,13 @@ def key_for(seed: int, purpose: Purpose) -> int:
 
 @formula
 def shuffled_place(key: int, place: int, count: int) -> int:
-    """Where a random permutation of range(count) sends `place`, found without building it."""
+    """Return where a random permutation of range(count) sends `place`, without building the permutation."""
     n_bits = 1
     while 1 << n_bits < count:
         n_bits += 1
     mask, shift = (1 << n_bits) - 1, (n_bits + 1) >> 1
     while True:
-        # Each line permutes the numbers up to the mask. Following the cycle back into range permutes the range.
+        # Each step permutes the numbers up to the mask. Repeating until the result is in range permutes the range.
         for counter in range(2, 6):
             noise = random_bits(key, counter)
             place = (place * ((noise >> 11) | 1) + noise) & mask

@@ -1,6 +1,6 @@
-"""A thread group: one thread on the CPU, as here, and a block on a GPU, as in `kernels/thread_group.py`.
+"""Operations of a team, the threads that work on one task together. On the CPU, as here, a team is one thread.
 
-All members call `meet`, `best_of_threads` and `sum_of_threads` together.
+`kernels/team.py` has the GPU's versions. All members must call `meet`, `best_of_threads` and `sum_of_threads` together.
 """
 
 from gpuboost.formulas.runtime.compiling import formula, inlined, intrinsic
@@ -21,18 +21,18 @@ def n_members() -> int:
 
 @inlined
 def meet() -> None:
-    """Wait for the others, and see what they wrote."""
+    """Wait until the whole team is here. Each member then sees what the others have written."""
 
 
 @inlined
 def best_of_threads(score: float, rank: int) -> tuple[float, int]:
-    """The top score, and the lowest rank that has it."""
+    """Return the team's top score, and the lowest rank that has that score."""
     return score, rank
 
 
 @inlined
 def sum_of_threads(amount: int) -> int:
-    """They also meet."""
+    """Sum the amount over the team. This is also a barrier, like `meet`."""
     return amount
 
 
@@ -48,7 +48,7 @@ def set_bit_together(words: Int64s, bit: int) -> None:
 
 @intrinsic
 def count_bits(word: int) -> int:
-    """The number of bits that are set."""
+    """Return the number of bits that are set."""
 
 
 @formula

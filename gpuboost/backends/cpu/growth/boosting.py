@@ -37,7 +37,10 @@ _LEAST_POOL_BYTES = 1 << 25
 
 
 def _size_pool(bins: Bins, problem: Problem, most_bytes: int) -> int:
-    """In proportion to the table, as each fold has a pool, and a node of few rows is quickly summed again."""
+    """Return the bytes for the pool of histograms, in proportion to the table's size.
+
+    A small table gets a small pool, because each fold has its own, and nodes of few rows are quick to sum again.
+    """
     n_cells = len(bins.lists.rows) if bins.is_sparse else bins.n_rows * bins.n_features
     return min(max(_POOL_BYTES_PER_CELL * n_cells * problem.leaf_width, _LEAST_POOL_BYTES), most_bytes)
 
@@ -47,12 +50,12 @@ class CpuGrowth(CpuStepping):
         self, bins: Bins, problem: Problem, thread_pool: ThreadPool, map_ranges: MapRanges, n_threads: int
     ) -> None:
         if bins.is_sparse:
-            # Its histograms can dwarf the table, and a node with none of its own loses little.
+            # A sparse table's histograms can be far larger than the table, and summing a node again is cheap.
             layout = plan_layout(bins, problem, 0, _size_pool(bins, problem, tuning.current.pool_bytes // 4))
             tiles = plan_sparse_tiles(bins, n_threads)
             sparse = make_sparse_scratch(bins, layout, tiles, n_threads)
         else:
-            # Classes share a batch only while that saves waits; beyond the caches it would just cost memory.
+            # Batching classes saves waits between threads, but a batch larger than the caches only costs memory.
             pool_bytes = _size_pool(bins, problem, tuning.current.pool_bytes)
             layout = plan_layout(bins, problem, tuning.current.batch_bytes // 32, pool_bytes)
             tiles = plan_tiles(bins)
@@ -105,13 +108,13 @@ class CpuGrowth(CpuStepping):
             self.run((FILL_TILES,))
 
     def make_settler(self, settling: Settling) -> None:
-        """Python's turn keeps no other device waiting."""
+        """Return None. Python settles the CPU's trees, as no other device sits idle meanwhile."""
 
     def set_leaf_values(self, values: np.ndarray) -> None:
         self.work.leaf_values[: len(values)] = values
 
     def set_routing(self, routing: Routing) -> None:
-        # As bytes, which numpy copies far faster than records.
+        # Copy these as bytes, which numpy does far faster than records.
         self._walk_bytes[: routing.walks.nbytes] = routing.walks.tobytes()
         self._route_bytes[: routing.routes.nbytes] = routing.routes.tobytes()
         self.work.route_values[: len(routing.values)] = routing.values
@@ -158,7 +161,7 @@ class CpuGrowth(CpuStepping):
         return found
 
     def _group_residuals(self, tree: int, component: int, leaf_of_node: np.ndarray, n_leaves: int) -> np.ndarray:
-        """List a tree's drawn rows leaf by leaf, and return where each leaf starts, and where the last ends."""
+        """List a tree's residuals leaf by leaf, and return where each leaf starts and where the last one ends."""
         arguments = self._packed.address, tree, component, leaf_of_node
 
         def count(start: int, stop: int) -> tuple[int, np.ndarray]:
@@ -167,7 +170,7 @@ class CpuGrowth(CpuStepping):
             return start, counts
 
         counts_of = dict(self._map_ranges(count, self.work.sizes.n_rows, _STEPS_TO_LIST_A_ROW))
-        starts = np.zeros(n_leaves * len(counts_of) + 1, np.int64)  # of each range of rows within each leaf
+        starts = np.zeros(n_leaves * len(counts_of) + 1, np.int64)  # [leaf][range of rows]
         np.cumsum(np.array(list(counts_of.values())).T, out=starts[1:])
         cursors = dict(zip(counts_of, starts[:-1].reshape(n_leaves, -1).T.copy(), strict=True))
 
@@ -216,7 +219,7 @@ class CpuGrowth(CpuStepping):
         self.run((SPLIT_SHARED,))
 
     def restart_level(self, nodes: np.ndarray, first: int, emptied_slots: np.ndarray) -> None:
-        """`read_trees` gave out the table itself, and a slot is overwritten when it is built."""
+        """Do nothing. Python changed the node table in place, and a slot is overwritten when it is built."""
 
     def _list_stages(self, steps: tuple[int, ...]) -> np.ndarray:
         return list_stages(steps, *self._kind)

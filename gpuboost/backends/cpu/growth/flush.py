@@ -1,7 +1,7 @@
-"""Moving a tile's accumulators into its histogram, as float64 totals up to each bin, and leaving them zero.
+"""Moving a tile's accumulators into its histogram, as float64 running totals over the bins, and zeroing them.
 
-A packed cell is one int64: the gradient above bit 32, the hessian below. Otherwise a cell is a pair: the gradient,
-then the hessian above bit 17 with the row count below.
+A packed cell is one int64, with the gradient from bit 32 up and the hessian below. Any other cell is two int64s: the
+gradient, and then the hessian from bit 17 up with the count of rows below.
 """
 
 import numpy as np
@@ -14,7 +14,7 @@ from gpuboost.formulas.runtime.compiling import inlined, subroutine
 from gpuboost.formulas.runtime.floats import to_float
 from gpuboost.formulas.runtime.pointers import Float64s, Int64s, advance
 
-BYTE_CELLS = 264  # between two bytes' accumulators; 256 would put all their first cells in one cache set
+BYTE_CELLS = 264  # the distance between two bytes' accumulators; 256 would put all first cells in one cache set
 COUNT_BITS = 17
 
 _PAIRS_SIZE = 2 * BYTE_VALUES
@@ -98,5 +98,5 @@ def flush(
             cells[index] = 0
         cells = advance(cells, cell_width * BYTE_CELLS)
     if not work.columns.has_wide_bins:
-        for padding in range((first_byte - stop_byte) & 3):  # all of it went to code 0
+        for padding in range((first_byte - stop_byte) & 3):  # the rows' padding bytes added to code 0
             cells[padding * cell_width * BYTE_CELLS] = cells[padding * cell_width * BYTE_CELLS + 1] = 0

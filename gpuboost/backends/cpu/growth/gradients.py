@@ -25,7 +25,7 @@ from gpuboost.formulas.runtime.compiling import inlined, subroutine
 from gpuboost.formulas.runtime.pointers import Float64s, advance, at, atomic_add, atomic_max, field_pointer, int64
 from gpuboost.formulas.runtime.randomness import random_bits
 
-_BLOCK = 512  # rows whose passes stay in the first-level cache
+_BLOCK = 512  # so few rows that repeated passes over them stay in the first-level cache
 
 
 @subroutine
@@ -43,7 +43,7 @@ def _softmax_block(work: Workspace, first: int, count: int, weights: Float64s) -
         scores, pairs = advance(work.scores, output * n_rows + first), advance(derivatives_of(work, output), 2 * first)
         for index in range(count):
             numerator = softmax_numerator(scores[index], top_scores[index])
-            pairs[2 * index] = pairs[2 * index + 1] = numerator  # both, as a store with gaps does not vectorise
+            pairs[2 * index] = pairs[2 * index + 1] = numerator  # a store with gaps would not vectorise
             totals[index] += numerator
     for output in range(work.sizes.n_outputs):
         pairs = advance(derivatives_of(work, output), 2 * first)
@@ -100,7 +100,7 @@ def _fill_for_unknown_loss(work: Workspace, output: int, first: int, count: int,
 
 
 def _add_loop(otherwise: Callable[..., None], code: int) -> Callable[..., None]:
-    """Each loss gets a copy of the loop, which vectorises only if its code is a constant."""
+    """Return `otherwise` with one more branch: a loop for this loss, which vectorises because its code is constant."""
 
     def fill(work: Workspace, output: int, first: int, count: int, weights: Float64s) -> None:
         if work.loss.code == code:
@@ -154,7 +154,7 @@ def fill_roots(work: Workspace, scratch: Scratch, shard: int) -> None:
             for row in range(start, stop):
                 entries[row] = row
         else:
-            numbers, is_shared = work.sampling.row_numbers, work.sampling.is_shared  # read once, so that it vectorises
+            numbers, is_shared = work.sampling.row_numbers, work.sampling.is_shared  # read once, so the loop vectorises
             for row in range(start, stop):
                 noise = random_bits(key, int64(numbers[row]) if is_shared else row)
                 entries[row] = make_entry(row, pairs[2 * row], pairs[2 * row + 1], gradient_scale, hessian_scale, noise)
@@ -166,7 +166,7 @@ def fill_roots(work: Workspace, scratch: Scratch, shard: int) -> None:
 
 @inlined
 def _keep_drawn_rows(work: Workspace, tree: int, start: int, stop: int) -> int:
-    """Close the gaps in the entries, and return where they end."""
+    """Move the drawn rows' entries to the front of the shard, and return where they end."""
     order = at(work.order, 0)
     tree_start = tree * work.sizes.n_rows
     entries, leaf_of_row = advance(work.entries, tree_start), advance(work.leaf_of_row, tree_start)
@@ -177,7 +177,7 @@ def _keep_drawn_rows(work: Workspace, tree: int, start: int, stop: int) -> int:
             leaf_of_row[row] = 0 if is_drawn(work, order.first_output + tree, key, row) else NONE
     else:
         bound = work.sampling.bound
-        for row in range(start, stop):  # apart, so that the hash vectorises
+        for row in range(start, stop):  # a separate loop lets the hash vectorise
             leaf_of_row[row] = 0 if random_bits(key, row) < bound else NONE
     for row in range(start, stop):
         entries[end] = entries[row]

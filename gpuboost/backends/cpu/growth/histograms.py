@@ -21,8 +21,8 @@ from gpuboost.formulas.nodes import count_families, family_members
 from gpuboost.formulas.runtime.compiling import c_function, inlined, subroutine
 from gpuboost.formulas.runtime.pointers import Bytes, Float64s, Int64s, Uint32s, advance, at, int64, prefetch, retype
 
-_BATCH = 1024  # entries collected from the shards, so that prefetching does not stop at each shard's end
-_AHEAD = 24  # rows
+_BATCH = 1024  # entries are collected across shards, so that prefetching does not stop at each shard's end
+_AHEAD = 24  # how many rows ahead to prefetch
 _PADDED_BATCH, _PAIRS_SIZE = _BATCH + _AHEAD, 2 * _BATCH
 _PASS_WORDS = MAX_TILE_WIDTH // 8
 _LATER_WORDS_SIZE = _PASS_WORDS * _BATCH
@@ -30,8 +30,8 @@ _LATER_WORDS_SIZE = _PASS_WORDS * _BATCH
 
 @inlined
 def _add_words(cells: Int64s, words: Uint32s, n_words: int, amount: int) -> None:
-    """One load brings four bins, as loads are what this loop runs short of."""
-    for word in range(_PASS_WORDS):  # a constant, so that the loop unrolls
+    """Add an amount to the cell of each bin in these words. Loads limit this loop, so each load brings four bins."""
+    for word in range(_PASS_WORDS):  # a constant bound lets the loop unroll
         if word < n_words:
             bins = int64(words[word])
             for byte in range(4):
@@ -46,7 +46,7 @@ def _pack(entry: int) -> int:
 
 @subroutine
 def _add_packed(cells: Int64s, tile: Bytes, stride: int, n_words: int, entries: Int64s, count: int) -> None:
-    """A whole tile's cells would not fit the first-level cache, so its later words are set aside for a second pass."""
+    """Add rows to packed cells. A wide tile takes two passes, as all its cells would not fit the first-level cache."""
     later_words = stack_array(_LATER_WORDS_SIZE, np.uint32)
     n_later = n_words - _PASS_WORDS
     if n_later <= 0:
@@ -58,7 +58,7 @@ def _add_packed(cells: Int64s, tile: Bytes, stride: int, n_words: int, entries: 
     for index in range(count):
         prefetch(tile, entry_row(entries[index + _AHEAD]) * stride)
         words = retype(advance(tile, entry_row(entries[index]) * stride), np.uint32)
-        copy_sixteen_bytes(advance(words, n_later), advance(later_words, _PASS_WORDS * index))  # the row's last
+        copy_sixteen_bytes(advance(words, n_later), advance(later_words, _PASS_WORDS * index))  # its last 16 bytes
         _add_words(cells, words, _PASS_WORDS, _pack(entries[index]))
     later_cells = advance(cells, 4 * _PASS_WORDS * BYTE_CELLS)
     for index in range(count):
@@ -92,7 +92,7 @@ def _add_chosen(
     count: int,
     packs: bool,
 ) -> None:
-    """Only the chosen bytes, when columns are sampled. It costs a little more a byte than the unrolled loops."""
+    """Add rows to the cells of only the chosen bytes, for sampled columns. Each byte costs a little more this way."""
     chosen_bytes, n_chosen = chosen
     for index in range(count):
         prefetch(tile, entry_row(entries[index + _AHEAD]) * stride)
@@ -185,7 +185,7 @@ def build_histogram(
     stop_shard: int,
     sums: Float64s,
 ) -> None:
-    """Fill the wanted bytes' `sums` from the node's rows in a range of shards. Called by its address in the scratch."""
+    """Fill the wanted bytes' `sums` from the node's rows in a range of shards. The scratch holds this one's address."""
     if not wanted:
         return
     tree = int64(at(work.nodes, node).tree)
@@ -221,7 +221,7 @@ def build_histogram(
 
 @subroutine
 def plan_partials(work: Workspace, scratch: Scratch) -> int:
-    """Divide the nodes too large for one task among several, by shard. Returns the number of these tasks.
+    """Divide each node that is too large for one task among several tasks, by shard. Return the number of tasks.
 
     Other nodes are built by the task that scans them, while their sums are still in its cache.
     """

@@ -1,4 +1,4 @@
-"""Growing trees by impurity on the CPU. The search is in `formulas/`, and each thread is a thread group."""
+"""Growing trees by impurity on the CPU. The search is in `formulas/cart/`, and each thread is a team of its own."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
@@ -57,7 +57,7 @@ _LARGE_CELLS = 1 << 20
 
 
 class CpuImpurityGrowth(CpuStepping):
-    """One tree at a time, whose rows are one shard. Threads share only the search."""
+    """Grows one tree at a time, with all its rows in one shard. Only the search runs on several threads."""
 
     trees_per_batch = 1
 
@@ -105,7 +105,7 @@ class CpuImpurityGrowth(CpuStepping):
         super().__init__(Fit(work, scratch, NO_SPARSE_SCRATCH, self._search, tasks), thread_pool)
 
     def run(self, steps: tuple[int, ...]) -> None:
-        """Compiled code does not feel Ctrl-C, so a large table comes back to Python after each step."""
+        """Run the steps. A large table returns to Python after each step, as compiled code does not notice Ctrl-C."""
         for part in [(step,) for step in steps] if self._is_large else [steps]:
             if self._cancelled is not None and self._cancelled.is_set():
                 raise CancelledError
@@ -143,7 +143,7 @@ def _order_nodes(
     leaves: Int32Array,
     places: Int32Array,
 ) -> tuple[int, int]:
-    """Level by level. Returns their number and the depth. A node's detail is its number in `grown`."""
+    """List the nodes level by level, and return their number and the depth. A node's detail is its index in `grown`."""
     nodes[0].detail, n_nodes, place = 0, 1, 0
     places[:] = NONE
     while place < n_nodes:
@@ -161,12 +161,12 @@ def _order_nodes(
         if places[index] == NONE:
             places[index] = places[grown[index].parent]
     for row in range(len(leaves)):
-        leaves[row] = places[grown_leaves[row]] | -int64(counts[row] == 0)  # NONE, without a branch to mispredict
+        leaves[row] = places[grown_leaves[row]] | -int64(counts[row] == 0)  # NONE if not drawn, with no branch
     return n_nodes, grown[nodes[n_nodes - 1].detail].depth
 
 
 def _choose_search(targets: Targets) -> Callable[[int, int, int, int], None]:
-    """The commonest cases are compiled with constants, which unrolls the loops over channels."""
+    """Return the search task for these targets. The commonest have their own, with unrolled loops over channels."""
     special = {(VARIANCE, 1, FIRST_VALUE + 1): _one_number_task, (GINI, 1, FIRST_VALUE + 2): _two_class_task}
     return special.get(targets[:3], _any_search_task)
 
@@ -240,7 +240,7 @@ def _choose_split(work: Workspace, search: ImpuritySearch, index: int) -> None:
 
 @inlined
 def _fill_root(work: Workspace, scratch: Scratch, search: ImpuritySearch) -> None:
-    """`leaf_of_row` holds how often each row was drawn."""
+    """Fill the root's entries with the drawn rows. On entry, `leaf_of_row` holds how often each row was drawn."""
     entries = work.entries
     counts = work.leaf_of_row
     n_drawn = 0

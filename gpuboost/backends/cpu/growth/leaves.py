@@ -68,7 +68,7 @@ def sum_leaves(work: Workspace, scratch: Scratch, thread: int, shard: int) -> No
         for first in range(start, stop, BLOCK):
             count = min(BLOCK, stop - first)
             leaves = advance(work.leaf_of_row, tree * work.sizes.n_rows + first)
-            for index in range(count):  # apart from the scatter below, so that it vectorises
+            for index in range(count):  # separate from the scatter below, so that it vectorises
                 steps[index], steps[BLOCK + index] = exact_steps(
                     derivatives, first + index, gradient_scale, hessian_scale
                 )
@@ -92,7 +92,7 @@ def collect_leaf_sums(work: Workspace, scratch: Scratch) -> None:
 
 @subroutine
 def sum_vector_leaves(work: Workspace, scratch: Scratch, thread: int, shard: int) -> None:
-    """After `collect_leaf_sums`, which leaves this thread's sums zero."""
+    """Sum one shard into the vector leaves. Call this after `collect_leaf_sums`, which zeroes the thread's sums."""
     start, stop = shard_bounds(work, scratch, shard)
     sums = _sums_of_thread(scratch, thread)
     width = work.sizes.leaf_width

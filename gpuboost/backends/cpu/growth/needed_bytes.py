@@ -1,8 +1,8 @@
-"""Which bytes of a tile a family's histograms must hold, so that sampling columns saves their work.
+"""Which bytes of a tile a family's histograms must hold, so that sampling columns saves the work on the others.
 
-A histogram that children will subtract from needs all of its tree's features. Any other needs only those that its own
-node may split on. In a small family it pays to sum both members from their rows, each over its own few features.
-Sets of bytes are bits, from the tile's first byte up.
+A histogram that children will subtract from needs all of its tree's features. Any other needs only the features that
+its own node may split on. In a small family it pays to sum both members from their rows, each over its own few
+features. A set of bytes is a bit mask, in which bit 0 is the tile's first byte.
 """
 
 from typing import NamedTuple
@@ -19,16 +19,19 @@ from gpuboost.formulas.runtime.pointers import at, int64
 
 
 class NeededBytes(NamedTuple):
-    """Pairs are of the smaller member and the larger."""
+    """The bytes to search and to sum in one tile. Each pair has the smaller sibling first, and then the larger."""
 
     searched: tuple[int, int]
     summed: tuple[int, int]
-    is_kept: tuple[bool, bool]  # in the pool
+    is_kept: tuple[bool, bool]  # whether the histogram is kept in the pool
     subtracts: bool
 
 
 def count_rows_worth_subtracting(choice: FeatureChoice, layout: Layout, tiles: Tiles) -> int:
-    """Subtraction spares the larger member's rows, but takes the bins of every feature through the pool."""
+    """Return the least rows that a family needs for subtraction to pay.
+
+    Subtraction saves summing the larger sibling's rows, but it passes the bins of every feature through the pool.
+    """
     features_per_byte = layout.sizes.n_features / tiles.n_bytes
     spared_fraction = (1 - choice.n_node_features / choice.n_tree_features) ** features_per_byte
     bins_per_byte = layout.sizes.n_bins / tiles.n_bytes
@@ -37,7 +40,7 @@ def count_rows_worth_subtracting(choice: FeatureChoice, layout: Layout, tiles: T
 
 @subroutine
 def usable_bytes(work: Workspace, tiles: Tiles, tile: int, node: int) -> int:
-    """Those with a feature that the node may split on, or for NONE that any node of this round may."""
+    """Return the tile's bytes that hold a feature which the node may split on, or for NONE which this round may use."""
     first, stop = tile_bytes(tiles, tile)
     usable = 0
     for byte in range(first, stop):

@@ -1,4 +1,4 @@
-"""Handing each node's rows to its children, one shard a task. Rows keep their order, so gathers move forwards."""
+"""Moving each node's rows to its children. A task is one shard. Rows keep their order, so gathers read forwards."""
 
 import numpy as np
 
@@ -14,14 +14,14 @@ from gpuboost.formulas.runtime.pointers import Bytes, Int32s, Int64s, Record, ad
 
 BLOCK = 512
 
-# Multiplying four bytes of 0 or 1 by these leaves, in the top byte, a bit for each or their sum.
+# Multiplying four bytes of 0 or 1 by the first number gathers them as bits in the top byte. The second sums them there.
 _FLAGS_TO_BITS, _FLAGS_TO_COUNT = 0x01020408, 0x01010101
 _N_ORDERED_HALVES = 16 * 8
 
 
 @inlined
 def _mark_listed_rows(work: Workspace, node: Record, entries: Int64s, count: int, goes_left: Bytes) -> None:
-    """Both the entries and the feature's list are in the order of their rows, so they are merged."""
+    """Mark the rows that go left in a sparse table, by merging the entries with the feature's list. Both are sorted."""
     lists = work.columns.lists
     feature = int64(node.feature)
     place = find_listed(lists, feature, entry_row(entries[0]))
@@ -31,7 +31,7 @@ def _mark_listed_rows(work: Workspace, node: Record, entries: Int64s, count: int
         row = entry_row(entries[index])
         if place < stop and lists.rows[place] < row:
             place += 1
-            if place < stop and lists.rows[place] < row:  # a gap may be long
+            if place < stop and lists.rows[place] < row:  # the gap may be long, so search
                 place = find_listed(lists, feature, row)
         is_listed = place < stop and lists.rows[place] == row
         goes_left[index] = sends_left(work, node, int64(lists.bins[place])) if is_listed else zero_goes_left
@@ -39,7 +39,7 @@ def _mark_listed_rows(work: Workspace, node: Record, entries: Int64s, count: int
 
 @subroutine
 def mark_left_rows(work: Workspace, node: Record, entries: Int64s, count: int, goes_left: Bytes) -> None:
-    """A pass of its own: no load waits for another, so many cache misses overlap."""
+    """Mark the rows that go left. In a pass of its own, no load depends on another, so many cache misses overlap."""
     if work.columns.lists.are_used:
         _mark_listed_rows(work, node, entries, count, goes_left)
         return
@@ -65,7 +65,7 @@ def mark_left_rows(work: Workspace, node: Record, entries: Int64s, count: int, g
 
 @inlined
 def _list_orders(orders: Int32s) -> None:
-    """For each subset of four entries, the order of their halves that brings it to the front."""
+    """For each subset of four entries, write the order for `copy_four` that brings that subset to the front."""
     for subset in range(16):
         n_listed = 0
         for half in range(8):
@@ -78,7 +78,10 @@ def _list_orders(orders: Int32s) -> None:
 def _partition_entries(
     work: Workspace, node: Record, entries: Int64s, count: int, spare: Int64s, orders: Int32s
 ) -> int:
-    """Each entry is written to both sides and kept on one: a branch would be mispredicted half the time."""
+    """Move the entries that go left to the front, keeping their order, and return their number.
+
+    Each entry is written to both sides and kept on only one, as a branch would be mispredicted half the time.
+    """
     goes_left = stack_array(BLOCK, np.uint8)
     n_left = 0
     for first in range(0, count, BLOCK):
@@ -125,7 +128,7 @@ def count_rows(scratch: Scratch, node: int) -> int:
 
 @subroutine
 def descend(work: Workspace, scratch: Scratch) -> None:
-    """Give the children their rows and slots, and make them the level."""
+    """Give the children their numbers of rows and their slots, and make them the current level."""
     progress = at(work.progress, 0)
     scratch.free_slots[0] = max(scratch.free_slots[0], 0) if progress.level_start else 0
     for index in range(progress.level_start, progress.level_stop):

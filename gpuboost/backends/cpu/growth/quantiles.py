@@ -1,4 +1,4 @@
-"""Weighted quantiles by quickselect: of each leaf's residuals, or of any values."""
+"""Weighted quantiles by quickselect, for each leaf's residuals or for any other values."""
 
 import numpy as np
 
@@ -15,7 +15,7 @@ _BLOCK = 512
 
 
 def find_quantile(values: np.ndarray, weights: np.ndarray, fraction: float) -> float:
-    """The least value with that fraction of the whole `weights` at or below it. Both arrays are overwritten."""
+    """Return the least value with that fraction of the integer weights at or below it. Both arrays are overwritten."""
     found = np.zeros(1)
     select_quantiles(values, weights, np.array([0, len(values)]), np.array([fraction]), found, 0, 1)
     return float(found[0])
@@ -45,14 +45,14 @@ def list_residuals(
     start: int,
     stop: int,
 ) -> None:
-    """Each drawn row goes to its leaf's cursor."""
+    """Write each drawn row's residual and weight at its leaf's cursor, and advance that cursor."""
     work = struct_at(fit_address, Fit).work
     width = work.sizes.leaf_width
     nodes = advance(work.leaf_of_row, tree * work.sizes.n_rows)
     block_residuals, block_weights = stack_array(_BLOCK, np.float64), stack_array(_BLOCK, np.int64)
     for first in range(start, stop, _BLOCK):
         count = min(_BLOCK, stop - first)
-        for index in range(count):  # apart from the scatter below, so that it vectorises
+        for index in range(count):  # separate from the scatter below, so that it vectorises
             block_residuals[index], block_weights[index] = weigh_residual(work, tree, component, first + index)
         for index in range(count):
             if nodes[first + index] != NONE:
@@ -64,7 +64,7 @@ def list_residuals(
 
 @inlined
 def _choose_pivot(values: Float64s, count: int, needed: int, total: int) -> float:
-    """One of three at random, so that no order of the rows is slow: whichever should lie nearest the quantile."""
+    """Draw three values, and return the one likely to be nearest the quantile. Drawing keeps any order of rows fast."""
     first = values[(scramble(count) * count) >> 32]
     second = values[(scramble(count + 1) * count) >> 32]
     third = values[(scramble(count + 2) * count) >> 32]
@@ -77,7 +77,7 @@ def _choose_pivot(values: Float64s, count: int, needed: int, total: int) -> floa
 
 @inlined
 def _select(values: Float64s, weights: Int64s, count: int, needed: int, total: int) -> float:
-    """Each turn keeps one side of a pivot, with no branch on a value."""
+    """Return the least value with `needed` weight at or below it. The loops over the values have no branches."""
     while count > 1:
         pivot = _choose_pivot(values, count, needed, total)
         below = through = 0
@@ -107,7 +107,7 @@ def select_quantiles(
     first_group: int,
     stop_group: int,
 ) -> None:
-    """A group with no weight is left as it is."""
+    """Write the quantile of each segment of the values into `found`. A segment with no weight is skipped."""
     for group in range(first_group, stop_group):
         start, count = starts[group], starts[group + 1] - starts[group]
         own_values, own_weights = advance(pointer_to(values), start), advance(pointer_to(weights), start)

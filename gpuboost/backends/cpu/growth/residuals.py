@@ -52,7 +52,7 @@ def probe_rows(
 
 @inlined
 def _fill_buckets(work: Workspace, output: int, first: int, count: int, buckets: Int64s) -> None:
-    """As `bucket_of`, with the rows as the inner loop, so that it vectorises."""
+    """Compute `size_class_of` for a block of rows, with the rows in the inner loop so that it vectorises."""
     for index in range(count):
         buckets[index] = 0
     for component in range(work.sizes.leaf_width):

@@ -1,4 +1,4 @@
-"""The best cut of one feature, from its histogram: [channel][bin], as running totals over the bins."""
+"""Finding the best cut of one feature. Its histogram is [channel][bin], and holds running totals over the bins."""
 
 import numpy as np
 
@@ -23,12 +23,13 @@ from gpuboost.formulas.runtime.floats import bits_of, from_bits
 from gpuboost.formulas.runtime.pointers import Float64s, Int64s, Record, at, field_pointer
 
 CATEGORY_SUMS = N_CHANNELS * MAX_CATEGORY_BINS
-_SCREEN_MARGIN = 1 - 2.0**-48  # wider than rounding, and narrower than the margin by which a split must beat its parent
+_SCREEN_MARGIN = 1 - 2.0**-48  # wider than rounding, but narrower than the margin by which a split must beat its parent
 
 
 @inlined
 def sums_at(sums: Float64s, n_bins: int, n_channels: int, index: int) -> Sums:
-    # Without a channel of counts the hessians stand in: any count will do when none is required.
+    # Without a channel of counts, the hessian is read as the count. No minimum count applies then, so any value will
+    # do.
     return Sums(sums[index], sums[n_bins + index], sums[(n_channels - 1) * n_bins + index])
 
 
@@ -52,7 +53,10 @@ def _search_cuts(
 
 @inlined
 def _may_reach(sums: Float64s, n_bins: int, moved: Sums, reg_lambda: float, floor: float) -> bool:
-    """Most features cannot beat the best so far, which shows with no division. Every other rule only lowers a score."""
+    """Whether any cut could score above the floor. Most features cannot, and this test needs no division.
+
+    It ignores all rules but `reg_lambda`, as they can only lower a score.
+    """
     gradient, hessian = sums[n_bins - 1], sums[2 * n_bins - 1]
     bar = floor * _SCREEN_MARGIN
     signs = 0
@@ -67,12 +71,12 @@ def _may_reach(sums: Float64s, n_bins: int, moved: Sums, reg_lambda: float, floo
 def _best_cut(
     sums: Float64s, n_bins: int, n_channels: int, moved: Sums, rules: Rules, bounds: Bounds, floor: float
 ) -> tuple[float, int]:
-    """The top score and its lowest bin, with `moved` taken from the left side. The bin is NONE under the floor."""
+    """Return the top score and its lowest bin, or NONE if it is below the floor. `moved` leaves the left side."""
     if not (bounds.are_used or _may_reach(sums, n_bins, moved, rules.reg_lambda, floor)):
         return 0.0, NONE
     if bounds.are_used or rules.max_delta_step > 0.0:
         return _search_cuts(sums, n_bins, n_channels, moved, rules, bounds, floor)
-    # The same with constants, so that the usual case is compiled without the others.
+    # This is the same call with constants, so that the usual case is compiled without the checks for the others.
     unlimited = Rules(rules.reg_lambda, rules.reg_alpha, 0.0, rules.min_hessian, rules.min_rows)
     return _search_cuts(sums, n_bins, n_channels, moved, unlimited, Bounds(False, 0.0, 0.0, 0.0), floor)
 
@@ -99,7 +103,7 @@ def _scan_numbers(
 
 @inlined
 def rank_categories(sums: Float64s, n_bins: int, rules: Rules, seen: Int64s, ranks: Int64s) -> int:
-    """List the categories that the node has, with the rank of each by response. Returns how many there are."""
+    """List the categories that the node has, with each one's rank by response, and return how many there are."""
     responses = stack_array(MAX_CATEGORY_BINS, np.float64)
     n_seen, gradient_before, hessian_before = 0, 0.0, 0.0
     for category in range(n_bins):
@@ -122,7 +126,7 @@ def rank_categories(sums: Float64s, n_bins: int, rules: Rules, seen: Int64s, ran
 def order_categories(
     sums: Float64s, n_bins: int, n_channels: int, seen: Int64s, ranks: Int64s, n_seen: int, ordered: Float64s
 ) -> None:
-    """Write the histogram over the ranks."""
+    """Write the histogram again into `ordered`, with the categories in the order of their ranks."""
     for channel in range(n_channels):
         for index in range(n_seen):
             cell = channel * n_bins + seen[index]
@@ -163,7 +167,7 @@ def _scan_categories(
 
 @c_function
 def scan_feature(work: Workspace, index: int, feature: int, sums: Float64s, n_bins: int, candidate: int) -> None:
-    """Replace a node's candidate if this feature beats it. Called by its address in the scratch."""
+    """Replace a node's candidate if this feature beats it. The scratch holds this function's address."""
     node, best = at(work.nodes, index), at(work.candidates, candidate)
     rules = search_rules(work, at(work.trees, node.tree))
     n_channels = work.sizes.n_channels

@@ -1,7 +1,7 @@
 """The memory that only the CPU needs while it grows trees.
 
-Rows are divided once into shards of neighbours, small enough for a core's cache. Each shard keeps its own entries
-grouped by node, so a partition needs no second buffer and no agreement between threads.
+Rows are divided once into shards of neighbouring rows, each small enough for a core's cache. A shard keeps its own
+entries sorted by node, so a partition needs no second buffer, and threads need not agree on offsets.
 """
 
 import math
@@ -35,14 +35,14 @@ class Scratch(NamedTuple):
     tile_sums: int  # the most sums in one tile's histogram
     accumulator_size: int
     min_partial_rows: int
-    min_subtracted_rows: int  # of a family; in a smaller one both members are summed from their rows
-    build_histogram: int  # addresses of functions
+    min_subtracted_rows: int  # a family with fewer rows sums both members from their rows
+    build_histogram: int  # this field and the next are addresses of functions
     scan_feature: int
     board: Int64s
     tiles: Tiles
     ranges: Int32s  # [shard][node][start, stop], among the tree's entries
-    pool: Float64s  # [slot][component][feature][channel][bin], cumulative over bins; whole numbers, so float64 is exact
-    free_slots: Int64s  # their number, then a stack of them
+    pool: Float64s  # [slot][component][feature][channel][bin]: running totals over bins, as exact whole numbers
+    free_slots: Int64s  # a count, and then a stack of slots
     partials: Float64s  # [partial][component][tile_sums]: one tile's histogram over some shards of a large node
     partial_families: Int32s  # [partial]
     family_partials: Int32s  # [family][first, count per tile]
@@ -50,7 +50,7 @@ class Scratch(NamedTuple):
     unkept_sums: Float64s  # [thread][2][component][tile_sums], for nodes with no slot
     ranked_sums: Float64s  # [thread][component][CATEGORY_SUMS]
     spare_entries: Int64s  # [thread][shard_rows]
-    leaf_sums: Int64s  # [thread][1 + node][channel], zero between uses; skipped rows add to the first, unread
+    leaf_sums: Int64s  # [thread][1 + node][channel], zero between uses; skipped rows add to the first, which is unread
 
 
 def make_scratch(bins: Bins, layout: Layout, tiles: Tiles, n_threads: int, functions: tuple[int, int]) -> Scratch:
@@ -105,6 +105,6 @@ def range_of(scratch: Scratch, shard: int, node: int) -> Int32s:
 
 
 FILL_TILES, LAST_SPLITS, SUM_VECTORS, BUILD_SHARED = range(len(Step), len(Step) + 4)
-# For trees grown by impurity.
-SEARCH_SHARED, SPLIT_SHARED = range(BUILD_SHARED + 1, BUILD_SHARED + 3)  # the two halves of SPLITS
+# SEARCH_SHARED and SPLIT_SHARED are the two halves of SPLITS. The stages after them are for trees grown by impurity.
+SEARCH_SHARED, SPLIT_SHARED = range(BUILD_SHARED + 1, BUILD_SHARED + 3)
 SEARCH_NODES, CHOOSE_SPLITS, FIND_SURROGATES, LABEL_ROWS, N_STAGES = range(SPLIT_SHARED + 1, SPLIT_SHARED + 6)

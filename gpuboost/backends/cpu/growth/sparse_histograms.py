@@ -1,4 +1,4 @@
-"""Histograms of a sparse table. Marks let every step pass over the cells that a node lacks, which may be millions."""
+"""Histograms of a sparse table. A bitmap marks the cells in use, so steps can skip the millions that are empty."""
 
 from typing import NamedTuple
 
@@ -13,16 +13,16 @@ from gpuboost.formulas.runtime.pointers import Int64s, Record, advance, at, int6
 
 TOTALS = -1  # the cell that holds the node's totals
 
-_AHEAD = 8  # rows
+_AHEAD = 8  # how many rows ahead to prefetch
 
 
 class Histogram(NamedTuple):
-    sums: Int64s  # of cell 0 in the first component
+    sums: Int64s  # points at cell 0 of the first component
     marks: Int64s
     n_words: int
     n_channels: int
     width: int
-    stride: int  # from one component to the next
+    stride: int  # the distance from one component to the next
 
 
 @inlined
@@ -46,7 +46,7 @@ def cell_sums(histogram: Histogram, component: int, cell: int) -> Int64s:
 
 @inlined
 def next_marked(histogram: Histogram, cell: int) -> int:
-    """The first marked cell from this one on, or a number past the last."""
+    """Return the first marked cell from this one on, or a number past the last cell if there is none."""
     word = cell >> 6
     bits = histogram.marks[word] & (-1 << (cell & 63)) if word < histogram.n_words else 0
     while bits == 0 and word + 1 < histogram.n_words:
@@ -129,7 +129,10 @@ def _add_rows(
 
 @subroutine
 def build(work: Workspace, scratch: Scratch, sparse: SparseScratch, node: int, tile: int, histogram: Histogram) -> None:
-    """A batch has one tree. A node that adds more often than there are cells marks them afterwards."""
+    """Build a node's histogram for one tile. A sparse table's batch has only one tree.
+
+    A small node marks cells as it adds to them. For a large node it is quicker to scan all cells afterwards.
+    """
     _clear(histogram)
     n_rows = work.sizes.n_rows
     row_starts = advance(sparse.row_starts, tile * (n_rows + 1))

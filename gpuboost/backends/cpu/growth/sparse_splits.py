@@ -27,7 +27,7 @@ from gpuboost.formulas.runtime.pointers import Int32s, advance, at, int64, prefe
 
 @inlined
 def _list_marked(histogram: Histogram, first_cell: int, first_bin: int, stop_bin: int, bins: Int32s, count: int) -> int:
-    """After the `count` that are listed. Returns the new count."""
+    """Append the marked bins in a range to the `count` bins that are listed already, and return the new count."""
     first, stop = first_cell + first_bin, first_cell + stop_bin
     for word in range(first >> 6, (stop + 63) >> 6):
         bits = histogram.marks[word] & (-1 << max(first - 64 * word, 0))
@@ -43,10 +43,10 @@ def _list_marked(histogram: Histogram, first_cell: int, first_bin: int, stop_bin
 
 @inlined
 def _list_bins(work: Workspace, histogram: Histogram, feature: int, first_cell: int, bins: Int32s) -> tuple[int, int]:
-    """The missing bin, the zero bin and the marked ones, ascending. Returns their number and the zero bin's place."""
+    """List the missing bin, the zero bin and the marked bins in order. Return their number and the zero bin's place."""
     n_bins = work.bin_offsets[feature + 1] - work.bin_offsets[feature]
     zero_bin = int64(work.columns.lists.zero_bins[feature])
-    if n_bins <= 4 or work.is_categorical[feature]:  # a category's place is its bin
+    if n_bins <= 4 or work.is_categorical[feature]:  # all bins are listed, so that a category's place is its bin
         for bin_index in range(n_bins):
             bins[bin_index] = bin_index
         return n_bins, zero_bin
@@ -66,7 +66,7 @@ def _write_running_totals(
         for channel in range(histogram.n_channels):
             sums = advance(cell_sums(histogram, component, first_cell), channel)
             totals = advance(vectors.sums, component * vectors.stride + channel * vectors.n_bins)
-            # Up to the zero bin from the left, and from there on from the right, so that its own sum is not needed.
+            # The zero bin's own sum is not stored. So add from the left up to it, and subtract from the total after it.
             before = 0
             through = cell_sums(histogram, component, int64(TOTALS))[channel]
             for place in range(zero_place):

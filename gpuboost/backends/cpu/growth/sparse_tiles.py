@@ -1,6 +1,6 @@
-"""A sparse table as histograms read it: in tiles of neighbouring features, each row with only the cells that it has.
+"""A sparse table as histograms read it: in tiles of neighbouring features, where a row lists only its own cells.
 
-A cell is a bin's number within its tile. Zero bins are in no row; a scan finds their sums from the node's totals.
+A cell is a bin's number within its tile. No row lists a zero bin, and a scan finds its sums from the node's totals.
 """
 
 import math
@@ -17,17 +17,20 @@ from gpuboost.formulas.runtime.pointers import Float64s, Int32s, Int64s, Uint32s
 
 
 class SparseScratch(NamedTuple):
-    """A histogram covers one tile. Each slot has one for every tile, and each thread one for nodes with no slot."""
+    """The memory for sparse histograms, each of which covers one tile.
+
+    Each slot has a histogram for every tile, and each thread has one more for nodes with no slot.
+    """
 
     n_slots: int
     n_words: int
-    tile_cells: int  # the most in one tile
-    max_bins: int  # of one feature
-    row_starts: Int64s  # [tile][row + 1], into `cells`
+    tile_cells: int  # the most cells in one tile
+    max_bins: int  # the most bins of one feature
+    row_starts: Int64s  # [tile][row + 1]: where each row starts in `cells`
     cells: Uint32s
     sums: Int64s  # [histogram][component][1 + cell][channel]; the node's totals come first
-    marks: Int64s  # [histogram][word]: a bit for each cell. The sums of the others are zero
-    listed_bins: Int32s  # [thread][max_bins + 1]: those that a node has of the feature being scanned
+    marks: Int64s  # [histogram][word]: a bit for each cell; unmarked cells have sums of zero
+    listed_bins: Int32s  # [thread][max_bins + 1]: the node's bins of the feature being scanned
     listed_sums: Float64s  # [thread][component][channel][max_bins]
 
 
@@ -35,7 +38,10 @@ NO_SPARSE_SCRATCH = SparseScratch(*[0] * len(SparseScratch._fields))
 
 
 def plan_sparse_tiles(bins: Bins, n_threads: int) -> Tiles:
-    """One for each thread, of equal work. Every tile visits every row, so rows of few cells bear few tiles."""
+    """Divide the features into a tile for each thread, with about equal work.
+
+    Each tile costs a visit to every row, so there are no more tiles than the average row has cells.
+    """
     n_tiles = min(n_threads, max(len(bins.lists.rows) // bins.n_rows, 1))
     work_before = bins.lists.starts + bins.bin_offsets
     bounds = np.unique(np.searchsorted(work_before, np.arange(n_tiles + 1) * work_before[-1] // n_tiles))

@@ -1,4 +1,4 @@
-"""The best split of each node. A task takes one family through one group of tiles: build, subtract, scan."""
+"""Finding each node's best split. A task builds, subtracts and scans a share of the tiles for one family."""
 
 from typing import NamedTuple
 
@@ -29,7 +29,7 @@ class FamilySearch(NamedTuple):
 
 class _TileSums(NamedTuple):
     sums: Float64s
-    stride: int  # from one component to the next
+    stride: int  # the distance from one component to the next
 
 
 @inlined
@@ -67,7 +67,10 @@ def _fill_sums(
     sibling: _TileSums,
     needs: NeededBytes,
 ) -> _TileSums:
-    """Among several processes, the smaller member's sums have been built and added up before the search."""
+    """Build or subtract one member's sums for a tile, and return where they are.
+
+    With several processes, the smaller member's sums were built and added across processes before the search.
+    """
     index = search.members[member]
     n_channels = work.sizes.n_channels
     width = work.sizes.leaf_width
@@ -140,7 +143,7 @@ def search_family(work: Workspace, scratch: Scratch, thread: int, task: int, is_
 
 @subroutine
 def search_vector_family(work: Workspace, scratch: Scratch, thread: int, task: int, is_last_level: bool) -> None:
-    """Apart from `search_family`, so that only fits with vector leaves wait for it to compile."""
+    """Do what `search_family` does, for vector leaves. It is a separate function so that it compiles separately."""
     search = open_search(work, scratch, task)
     sums = _TileSums(scratch.pool, 0)
     rules = search_rules(work, at(work.trees, 0))
@@ -170,7 +173,7 @@ def _subtract(
         first, stop = scratch.tiles.byte_features[byte], scratch.tiles.byte_features[byte + 1]
         count = work.sizes.n_channels * (work.bin_offsets[stop] - work.bin_offsets[first])
         n_wanted = count if needs.summed[1] >> (byte - first_byte) & 1 else 0
-        # Two loops, because the compiler gives up its vector code when two pointers turn out to overlap.
+        # There are two loops because the vector code is skipped at run time if its pointers overlap.
         if needs.is_kept[1]:
             for index in range(n_wanted):
                 parent[index] -= sibling[index]
@@ -196,7 +199,7 @@ def choose_splits(work: Workspace, scratch: Scratch) -> None:
     for index in range(progress.level_start, progress.level_stop):
         first = (index - progress.level_start) * n_groups
         best = at(work.candidates, first)
-        for group in range(1, n_groups):  # in the order of their features
+        for group in range(1, n_groups):  # shares are in the order of their features, so ties go to the lowest
             candidate = at(work.candidates, first + group)
             if candidate.feature != NONE and (best.feature == NONE or candidate.score > best.score):
                 best = candidate

@@ -25,7 +25,7 @@ class CpuStepping:
         self.work.order[0] = order
 
     def write_nodes(self, nodes: np.ndarray, first: int) -> None:
-        self._progress["n_nodes"] = len(nodes)  # `read_trees` gave out the table itself
+        self._progress["n_nodes"] = len(nodes)  # Python changed the table in place
 
     def run(self, steps: tuple[int, ...]) -> None:
         self._thread_pool.call_to(self._fit, self._packed)

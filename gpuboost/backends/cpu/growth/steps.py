@@ -120,7 +120,7 @@ def task_addresses(is_sparse: bool, has_vectors: bool, is_shared: bool) -> np.nd
 
 @cache
 def list_stages(steps: tuple[int, ...], is_sparse: bool, has_vectors: bool, is_shared: bool) -> np.ndarray:
-    """A sparse table's histograms are all built by the tasks that scan them."""
+    """Return the stages that carry out these steps. A sparse table has none for HISTOGRAMS, as its scans build them."""
     stages = [step for step in steps if not (is_sparse and step == _HISTOGRAMS)]
     stages += [BUILD_SHARED] * (is_shared and stages[-1] == _HISTOGRAMS)
     return np.array(stages + [SUM_VECTORS] * (has_vectors and stages[-1] == _SUM_LEAVES), np.int64)
@@ -128,7 +128,7 @@ def list_stages(steps: tuple[int, ...], is_sparse: bool, has_vectors: bool, is_s
 
 @inlined
 def _prepare(work: Workspace, scratch: Scratch, step: int) -> int:
-    """The leader's work before a step's tasks. Returns how many there are."""
+    """Do the leader's work that comes before a step's tasks, and return the number of tasks."""
     if step == _START_TREES:
         start_batch(work)
         for tree in range(at(work.order, 0).n_trees):

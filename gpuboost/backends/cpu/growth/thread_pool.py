@@ -1,4 +1,4 @@
-"""Keeping helper threads on the fit that is running."""
+"""Keeping the helper threads at work on whichever fit is running."""
 
 from concurrent.futures import Executor, Future
 
@@ -8,7 +8,7 @@ from gpuboost.backends.cpu.runtime.task_board import IS_DISMISSED
 
 
 class ThreadPool:
-    """Helps one fit at a time, so that folds which take turns do not leave threads spinning on each other's cores."""
+    """Threads that help one fit at a time. Otherwise an idle fold's threads would spin on cores that another needs."""
 
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
@@ -20,7 +20,7 @@ class ThreadPool:
             self.dismiss()
             self._fit, fit.scratch.board[IS_DISMISSED] = fit, 0
         for thread in range(1, fit.scratch.n_threads):
-            # One helper at most for each of a fit's thread numbers, as it has that number's scratch memory.
+            # Each thread number has its own scratch memory, so at most one helper may run under that number.
             helper = self._helpers.get((packed.address, thread))
             if helper is None or helper.done():
                 self._helpers[packed.address, thread] = self._executor.submit(_assist, packed, thread)
@@ -32,5 +32,5 @@ class ThreadPool:
 
 
 def _assist(packed: Struct, thread: int) -> None:
-    """Takes the struct and not its address, to keep the memory alive."""
+    """Help a fit. This takes the struct, and not only its address, to keep the memory alive."""
     assist(packed.address, thread)

@@ -1,4 +1,4 @@
-"""The bins as histograms read them: [tile][row][byte], a row of a tile being at most 32 bytes.
+"""The bins as histograms read them: [tile][row][byte], with at most 32 bytes in a row of a tile.
 
 Neighbouring features with few bins share a byte, as the digits of one number. One add then serves up to eight
 binary features, and their own histograms are recovered from the joint one when it is flushed.
@@ -23,14 +23,14 @@ _BLOCK = 512
 
 
 class Tiles(NamedTuple):
-    """With wide bins there are no cells: each feature counts as a tile, and is read from its column."""
+    """A table's tiles. Wide bins have no `cells`: each feature then counts as a tile, and is read from its column."""
 
     n_tiles: int
-    width: int  # bytes in use, a multiple of 4
-    stride: int  # from row to row: a power of two, so that none straddles cache lines, unless the bins are by row
+    width: int  # the bytes of a row that are in use, a multiple of 4
+    stride: int  # bytes between rows; a power of two, so none straddles cache lines, unless the bins are by row
     tile_stride: int
-    n_bytes: int  # of a row in all tiles
-    byte_features: Int64s  # [byte + 1]: its first feature, which is its highest digit
+    n_bytes: int  # the bytes of a row in all tiles together
+    byte_features: Int64s  # [byte + 1]: the byte's first feature, which is its highest digit
     lowest_bins: Bytes  # [feature]: the bin that the digit 0 stands for
     cells: Bytes
 
@@ -39,7 +39,7 @@ def plan_tiles(bins: Bins) -> Tiles:
     n_bins = np.diff(bins.bin_offsets)
     lowest_bins = np.zeros(bins.n_features, np.uint8)
     each_alone = np.arange(bins.n_features + 1, dtype=np.int64)
-    if bins.is_by_row:  # they are tiles already
+    if bins.is_by_row:  # such bins can be read as tiles where they lie
         width = _even_width(bins.n_features)
         stride = bins.columns.strides[1]
         count = math.ceil(bins.n_features / width)
@@ -50,7 +50,7 @@ def plan_tiles(bins: Bins) -> Tiles:
     for feature in np.flatnonzero(n_bins <= BYTE_VALUES // 2 + 1).tolist():
         lowest_bins[feature] = bins.columns[feature].min(
             initial=n_bins[feature] - 1
-        )  # a missing bin that is empty needs no digit
+        )  # an empty missing bin needs no digit
     starts = []
     n_codes = BYTE_VALUES + 1
     for feature, n_digits in enumerate((n_bins - lowest_bins).tolist()):
@@ -59,7 +59,7 @@ def plan_tiles(bins: Bins) -> Tiles:
             starts.append(feature)
             n_codes = n_digits
     byte_features = np.array([*starts, bins.n_features], np.int64)
-    lowest_bins[byte_features[:-1][np.diff(byte_features) == 1]] = 0  # a feature alone keeps its bins as they are
+    lowest_bins[byte_features[:-1][np.diff(byte_features) == 1]] = 0  # a feature alone in its byte keeps its bins
 
     width = _even_width(len(starts))
     count = math.ceil(len(starts) / width)

@@ -31,7 +31,7 @@ from gpuboost.formulas.layouts.workspace import Rules, Workspace
 from gpuboost.formulas.runtime.compiling import inlined, subroutine
 from gpuboost.formulas.runtime.pointers import Float64s, Record, advance
 
-_BLOCK = 256  # bins
+_BLOCK = 256  # the bins that are scored at a time
 
 
 @inlined
@@ -43,7 +43,7 @@ def _component(vectors: Vectors, component: int) -> Float64s:
 def _best_cut(
     work: Workspace, vectors: Vectors, moves_missing: bool, rules: Rules, direction: float
 ) -> tuple[float, int]:
-    """The top score and its lowest bin."""
+    """Return the top score, and the lowest bin that has it."""
     n_bins = vectors.n_bins
     n_channels = work.sizes.n_channels
     scores = stack_array(_BLOCK, np.float64)

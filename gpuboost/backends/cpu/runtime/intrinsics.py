@@ -1,4 +1,4 @@
-"""CPU operations for which numba has no spelling."""
+"""CPU operations that numba cannot express."""
 
 from typing import Any
 
@@ -10,17 +10,17 @@ from gpuboost.formulas.runtime.pointers import Pointer
 
 @intrinsic
 def pointer_to(array: np.ndarray) -> Pointer:
-    """The address of an array's first element."""
+    """Return a pointer to an array's first element."""
 
 
 @intrinsic
 def stack_array(count: int, scalar_class: type) -> Pointer:
-    """Uninitialised memory for a constant number of scalars, which the compiler knows to overlap nothing."""
+    """Return uninitialised stack memory for a constant number of scalars, known to overlap nothing else."""
 
 
 @intrinsic
 def scalar(index: Any) -> Any:
-    """The same integer, but its loop stays scalar. LLVM would use vector gathers, several times slower on most CPUs."""
+    """Return the integer unchanged, but stop its loop being vectorised with gathers, which are usually slow."""
 
 
 @intrinsic
@@ -35,32 +35,32 @@ def add_pair(pairs: Pointer, index: int, first: int, second: int) -> None:
 
 @intrinsic
 def copy_sixteen_bytes(source: Pointer, target: Pointer) -> None:
-    """With one load and one store."""
+    """Copy 16 bytes with one load and one store."""
 
 
 @intrinsic
 def copy_four(source: Pointer, order: Pointer, target: Pointer) -> None:
-    """Copy four int64s, with their eight halves in the given int32 order. The two places may overlap."""
+    """Copy four int64s, with their eight 32-bit halves permuted by `order`. The source and target may overlap."""
 
 
 @intrinsic
 def load_acquire(pointer: Pointer, index: int) -> int:
-    """Read an int64, and see all that its writer did before writing it."""
+    """Read an int64. Everything that its writer did before writing it is then visible."""
 
 
 @intrinsic
 def add_ordered(pointer: Pointer, index: int, amount: int) -> int:
-    """Add atomically, return the old value, and order the accesses around it."""
+    """Add atomically and return the old value. This is also a memory fence."""
 
 
 @intrinsic
 def swap_ordered(pointer: Pointer, index: int, value: int) -> int:
-    """Likewise, but store the value."""
+    """Store atomically and return the old value. This is also a memory fence."""
 
 
 @intrinsic
 def trailing_zeros(word: int) -> int:
-    """The position of the lowest bit that is set."""
+    """Return the position of the lowest bit that is set."""
 
 
 @intrinsic

@@ -6,7 +6,7 @@ from gpuboost.backends.cpu.runtime.intrinsics import scalar
 from gpuboost.formulas.runtime.compiling import intrinsic, subroutine
 from gpuboost.formulas.runtime.pointers import Float64s, Pointer, advance, retype
 
-MatrixView = tuple[int, int, int, int]  # address, bytes to the next row, bytes to the next column, bytes an element
+MatrixView = tuple[int, int, int, int]  # the address, the row and column strides in bytes, and an element's bytes
 
 
 def view_matrix(matrix: np.ndarray) -> MatrixView:
@@ -16,7 +16,7 @@ def view_matrix(matrix: np.ndarray) -> MatrixView:
 
 @intrinsic
 def bytes_at(address: int) -> Pointer:
-    """A pointer to the bytes at an address."""
+    """Return a pointer to the bytes at an address."""
 
 
 @subroutine

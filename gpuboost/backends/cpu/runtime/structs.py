@@ -17,7 +17,7 @@ from gpuboost.formulas.runtime.compiling import intrinsic
 
 @cache
 def _format(declaration: type) -> str:
-    """Every number and pointer takes 8 bytes."""
+    """Return the `struct` format of a named tuple's class. Every number and pointer takes 8 bytes."""
     kinds = declaration.__annotations__.values()
     return "".join(_format(kind) if hasattr(kind, "_fields") else "d" if kind is float else "q" for kind in kinds)
 
@@ -35,11 +35,11 @@ class Struct:
 
 @intrinsic
 def struct_at(address: int, declaration: type) -> Any:
-    """The `Struct` at an address, given its named tuple's class."""
+    """Return the `Struct` at an address, given its named tuple's class."""
 
 
 def aligned_zeros(count: int, dtype: Any) -> np.ndarray:
-    """Starts on a cache line."""
+    """Return an array of zeros that starts on a cache line."""
     n_bytes = count * np.dtype(dtype).itemsize
     raw = np.zeros(n_bytes + 64, np.uint8)
     start = -raw.ctypes.data % 64
@@ -47,6 +47,6 @@ def aligned_zeros(count: int, dtype: Any) -> np.ndarray:
 
 
 def untouched_zeros(count: int, dtype: Any) -> np.ndarray:
-    """For room that is mostly never used, and then takes no memory. numpy would ask for huge pages, or clear it all."""
+    """Return zeros that take no memory until they are written. numpy would ask for huge pages, or clear them all."""
     pages = mmap.mmap(-1, max(count * np.dtype(dtype).itemsize, 1), access=mmap.ACCESS_COPY)
     return np.frombuffer(pages, dtype, count)

@@ -1,7 +1,7 @@
-"""Threads that share a stage's tasks without returning to Python between stages.
+"""A board from which threads claim the tasks of a stage, without returning to Python between stages.
 
-The leader posts a stage and works on it too. It waits only for tasks that another thread has claimed, so a
-helper that starts late, or never, costs nothing but its share.
+The leader posts a stage and works on it too. It waits only for tasks that another thread has claimed, so a helper that
+starts late, or never, holds nothing up.
 """
 
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from gpuboost.backends.cpu.runtime.intrinsics import add_ordered, load_acquire, 
 from gpuboost.formulas.runtime.compiling import inlined
 from gpuboost.formulas.runtime.pointers import Int64s
 
-# Places on the board of int64 through which the threads talk; the contended ones have a cache line each.
+# These index the board, an array of int64. The two counters that threads contend for have a cache line each.
 STAGE, N_TASKS, IS_DISMISSED, _N_UNCLAIMED, _N_FINISHED = 0, 1, 2, 8, 16
 BOARD_SIZE = 24
 NO_TASK = -1
@@ -28,7 +28,7 @@ def post_stage(board: Int64s, stage: int, n_tasks: int) -> None:
 
 @inlined
 def claim_task(board: Int64s) -> int:
-    """The stage on the board cannot change until a claimed task is finished."""
+    """Return the number of an unclaimed task, or NO_TASK. The stage cannot change until a claimed task is finished."""
     n_unclaimed = add_ordered(board, _N_UNCLAIMED, -1)
     return board[N_TASKS] - n_unclaimed if n_unclaimed > 0 else NO_TASK
 
@@ -49,7 +49,7 @@ def wait_for_stage(board: Int64s) -> None:
 
 @inlined
 def wait_for_tasks(board: Int64s) -> bool:
-    """False once the helper should go back to sleep."""
+    """Spin until there are tasks, and return True. Return False if the helper is dismissed or has idled too long."""
     for n_spins in range(1, _IDLE_SPINS):
         if load_acquire(board, _N_UNCLAIMED) > 0:
             return True
@@ -60,5 +60,5 @@ def wait_for_tasks(board: Int64s) -> bool:
     return False
 
 
-# Runs task(start, stop) over a number of rows that each take so many steps, and lists the results.
+# Given a task, a number of items and the work in each, it runs task(start, stop) over ranges and lists the results.
 MapRanges = Callable[[Callable[[int, int], Any], int, int], list[Any]]

@@ -67,7 +67,7 @@ class CudaGrowth(CudaStepping):
         self._advance = self._call_on_rows("advance_one_output") if has_one_score else None
 
     def _fill_only_copy(self, columns: np.ndarray) -> None:
-        """The columns come from the host through `entries`, which is still unused and holds a tile of half the rows."""
+        """Fill the tiles from the host's columns, through the idle `entries`, which can hold half of a tile."""
         n_features, n_rows = columns.shape
         staging = DevicePointer(self.work.entries.address, columns.dtype)
         for first_feature, first_row in product(range(0, n_features, TILE_WIDTH), range(0, n_rows, n_rows // 2)):
@@ -84,7 +84,7 @@ class CudaGrowth(CudaStepping):
             self._launcher.launch("fill_tiles", (work, scratch), self._launcher.count_blocks(2 * part.shape[1]))
 
     def _lay_out(self, features: np.ndarray) -> None:
-        """Give the next trees' features their places in a histogram and in the tiles, unless all have one."""
+        """Place the next trees' features in the histograms and the tiles, unless those always hold every feature."""
         self._features = features
         if not self._plan.keeps_bins_once:
             self._place_in_pool(features)
@@ -102,7 +102,7 @@ class CudaGrowth(CudaStepping):
         return self._call_in_waves("fill_tiles", math.ceil(2 * self.work.sizes.n_rows / THREADS))
 
     def _call_on_tiles(self, name: str, n_blocks: int, n_threads: int, shared_bytes: int = 0) -> Launch:
-        """For a kernel that takes the tree's features to be those of the tiles."""
+        """Bind a kernel that treats all the features in the tiles as the tree's features."""
         return self._launcher.bind(name, (self._tiled_work, self.scratch), n_blocks, n_threads, shared_bytes)
 
     def _list_launches(self, steps: tuple[Step, ...]) -> list[Launch]:
@@ -180,7 +180,7 @@ class CudaGrowth(CudaStepping):
         return [numbers]
 
     def _bind_leaf_sums(self) -> list[Launch]:
-        """If the number of nodes decides between the two ways, both are launched and one returns at once."""
+        """Bind the kernels that sum leaves. If the number of nodes decides which, both run and one returns at once."""
         launches = []
         n_nodes = self.scratch.max_walked_nodes
         if n_nodes:
@@ -244,7 +244,7 @@ class CudaGrowth(CudaStepping):
         self._driver.upload(spreads.address, combine(download(self._driver, spreads, len(outputs))))
 
     def locate_histograms(self, slots: np.ndarray) -> Stretches:
-        """The buffer has whatever slots lie between, so that it is one copy."""
+        """Return where these histograms lie. The buffer includes the slots between them, so that it takes one copy."""
         sizes, first = self.work.sizes, int(slots.min())
         start = self.scratch.pool.advanced(first * self._slot_size)
         buffer = DeviceBuffer(self._driver, start, (int(slots.max()) + 1 - first) * self._slot_size)
@@ -272,6 +272,6 @@ class CudaGrowth(CudaStepping):
         return self.work.sizes.leaf_width * self.scratch.histogram_size
 
     def restart_level(self, nodes: np.ndarray, first: int, emptied_slots: np.ndarray) -> None:
-        """HISTOGRAMS overwrites or clears the slots that it fills, so none needs emptying here."""
+        """Upload the nodes, and plan the level again. HISTOGRAMS overwrites or clears slots, so none is emptied."""
         self.write_nodes(nodes, first)
         self._call_planner("plan_level")()

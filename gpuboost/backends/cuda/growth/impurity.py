@@ -30,8 +30,8 @@ from gpuboost.backends.protocol import Bins, Bootstrap, Grown, GrownCart, Impuri
 from gpuboost.formulas.cart.impurity import FIRST_VALUE, TREE_LIMITS
 from gpuboost.formulas.layouts.records import NODE, NONE, TREE
 
-_WORK_PER_CELL = 32  # of a row and a drawn feature, in steps down a tree; it is this high in nodes of a few rows
-_MOST_TURNS = 256  # launches of one level's search, all of which are in the graph
+_WORK_PER_CELL = 32  # the cost of a row and a drawn feature, in steps down a tree, as it is in tiny nodes
+_MOST_TURNS = 256  # the most launches in one level's search, as all of them go into the graph
 _SHARED_FIELDS = [name for name in SMALL_NODE.names or () if name in (NODE.names or ())]
 _N_NODES_OFFSET = dict(LEVEL.fields or {})["n_nodes"][1]
 
@@ -48,26 +48,27 @@ class CudaImpurityGrowth:
         self.blind_width = self._plan.layout.max_level_width
         self._launches: dict[Step, list[Launch]] = {}
         self._queues: dict[tuple[Step, ...], Launch] = {}
-        self._limits = np.empty(0, TREE_LIMITS)  # of each tree of the batch
-        self._given_counts: np.ndarray | None = None  # unless the batch draws its own rows
+        self._limits = np.empty(0, TREE_LIMITS)  # one for each tree of the batch
+        self._given_counts: np.ndarray | None = None  # None if the batch draws its own rows
         self._last_read = np.empty(0, SMALL_NODE)
 
     def _call(self, name: str, n_blocks: int, n_threads: int = THREADS, shared_bytes: int = 0, *more: Any) -> Launch:
         return self._launcher.bind(name, (self._work, *more), max(n_blocks, 1), n_threads, shared_bytes)
 
     def _call_resident(self, name: str, n_tasks: int, n_threads: int, shared_bytes: int, *more: Any) -> Launch:
-        """A block for each task, up to as many as the device holds at once."""
+        """Bind a kernel with a block for each task, but with no more blocks than the device holds at once."""
         n_blocks = min(n_tasks, self._launcher.count_resident_blocks(name, n_threads, shared_bytes))
         return self._call(name, n_blocks, n_threads, shared_bytes, *more)
 
     def _bind(self, step: Step) -> list[Launch]:
-        """Called on a step's first use, so that the driver compiles no kernel in vain."""
+        """Return a step's launches. This is called on the step's first use, so the driver compiles no unused kernel."""
         return {
             Step.START_TREES: self._bind_start,
             Step.HISTOGRAMS: self._bind_sums,
             Step.SPLITS: self._bind_splits,
             Step.PARTITION: self._bind_partition,
-            # The rows of a node are labelled when it fails to hand them down.
+            # Handing rows down also labels those of nodes that were not split, so one more pass labels the last
+            # children.
             Step.SUM_LEAVES: lambda: [*self._bind_partition(), *self._bind_handing_down()],
         }[step]()
 
@@ -96,7 +97,7 @@ class CudaImpurityGrowth:
         ]
 
     def _bind_search(self, are_large: bool) -> list[Launch]:
-        """A block for each large node, or a warp for each of the others."""
+        """Bind the search of either the large nodes, with a block for each, or the others, with a warp for each."""
         n_threads = MAX_GROUP_THREADS if are_large else WARP
         arguments = self._search, are_large
         n_rooms = self._launcher.count_blocks(self._plan.n_rooms, 1) if are_large else self._plan.n_rooms
@@ -160,7 +161,7 @@ class CudaImpurityGrowth:
             draw(tree, key, bootstrap.n_draws, len(chances) > 0, work.entries)
 
     def set_order(self, order: Order) -> None:
-        """Open the roots."""
+        """Open the batch's roots."""
         work, n_trees = self._work, order.n_trees
         roots = np.zeros(n_trees, SMALL_NODE)
         roots["tree"], roots["start"], roots["key"] = (
@@ -184,7 +185,7 @@ class CudaImpurityGrowth:
         return int(level["stop"] - level["start"])
 
     def read_trees(self) -> Grown:
-        """Only a limit on the leaves needs this. The nodes have just the fields that the small records have too."""
+        """Return the node table, which only `max_leaves` needs. Fields that a SMALL_NODE lacks are zero."""
         level = self._read_level()
         self._last_read = download(self._driver, self._work.nodes, level["n_nodes"])
         nodes = np.zeros(len(self._last_read), NODE)
@@ -195,7 +196,7 @@ class CudaImpurityGrowth:
         return self.read_trees
 
     def write_nodes(self, nodes: np.ndarray, first: int) -> None:
-        """Only new children have moved, and all of those are alike in their other fields."""
+        """Send changed nodes back. Fields that NODE lacks can stay, as only new children move, all alike in those."""
         changed = self._last_read[first : len(nodes)]
         changed[_SHARED_FIELDS] = nodes[first:][_SHARED_FIELDS]
         self._driver.upload(self._work.nodes.advanced(first).address, changed)
@@ -225,7 +226,7 @@ class CudaImpurityGrowth:
         return download(self._driver, tallies, shape)
 
     def _read_rows(self, tree: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each one's leaf and count."""
+        """Return each row's leaf, and how often the row was drawn."""
         work, n_rows = self._work, self._n_rows
         self._launcher.launch("place_leaves", (work, tree), self._launcher.count_blocks(n_rows))
         leaves = download(self._driver, work.leaf_of_row.advanced(tree * n_rows), n_rows)
@@ -234,7 +235,7 @@ class CudaImpurityGrowth:
         return leaves, download(self._driver, work.counts.advanced(tree * n_rows), n_rows)
 
     def _read_details(self) -> tuple[np.ndarray, np.ndarray]:
-        """The batch's categories and ranked splits. A leaf's detail is 0, so there is always at least one."""
+        """Return the batch's categories and ranked splits. A leaf's detail is 0, so at least one record is read."""
         tables = self._work.categories, self._search.ranked_splits
         n_details = max(self._read_level()["n_details"], 1) if any(table.address for table in tables) else 0
 

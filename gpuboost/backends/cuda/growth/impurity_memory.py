@@ -18,34 +18,34 @@ from gpuboost.formulas.cart.impurity import ORDERED_NODE, TREE_LIMITS, ImpurityS
 from gpuboost.formulas.layouts.records import SPLIT
 
 _ROOMS_PER_MULTIPROCESSOR = 32
-_SUMS_PER_MULTIPROCESSOR = 16  # a node's feature is spread if it has more rows than such a share of a full level's
+_SUMS_PER_MULTIPROCESSOR = 16  # a node is spread if one of its features is more work than a full level's divided so
 _PARTS_PER_SHARE = 4
-_USUAL_CELLS = 4096  # of a feature; more cells take longer to pass through the pool, so only more rows repay it
+_USUAL_CELLS = 4096  # the usual cells of a feature; more cells are slower through the pool, and need more rows to pay
 _BATCH_BYTES_FACTOR = 16  # deep levels are narrow, so a forest gains more from a large batch than a booster does
-_LEAST_WARPS = 8  # on a multiprocessor; with fewer, it would mostly wait for its rows
+_LEAST_WARPS = 8  # the least warps on a multiprocessor; with fewer, it would mostly wait for memory
 _SPARE_PART = 4  # a batch, the rooms and the pool each take at most a quarter of what one tree leaves free
 
 
 class ImpurityPlan(NamedTuple):
     layout: Layout
-    search: ImpuritySearch  # with numpy arrays
-    n_rooms: int  # in global memory
+    search: ImpuritySearch  # holds numpy arrays
+    n_rooms: int  # the rooms in global memory
     spread_rows: int
     shapes: dict[str, tuple[int, Any]]  # a count and a dtype for each array
 
     @property
     def part_rows(self) -> int:
-        """Of a spread node, for one block."""
+        """Return how many rows of a spread node one block sums."""
         return math.ceil(self.spread_rows / _PARTS_PER_SHARE)
 
     @property
     def cell_bytes(self) -> int:
-        """Of one feature of one node."""
+        """Return the size of the cells of one feature of one node."""
         return 8 * self.search.max_bins * self.search.targets.n_channels
 
     @property
     def sizes(self) -> list[int]:
-        """The bytes of each array."""
+        """Return the size of each array in bytes."""
         return [count * np.dtype(dtype).itemsize for count, dtype in self.shapes.values()]
 
 
@@ -55,12 +55,12 @@ def fits_shared_memory(limits: Limits, n_bytes: int, n_threads: int) -> bool:
 
 
 def count_shared_bytes(search: ImpuritySearch) -> int:
-    """Of a block whose room is in shared memory."""
+    """Return the shared memory of a block that keeps its room there."""
     return GROUP_SHARED_BYTES + 8 * search.room_size
 
 
 def plan_impurity_memory(driver: Driver, bins: Bins, problem: ImpurityProblem) -> ImpurityPlan:
-    """What only adds speed takes a part of the memory that is left beside one tree."""
+    """Plan the memory, or raise if one tree does not fit. What only adds speed gets part of the memory that is left."""
     limits = driver.limits
     inputs = (problem.search, choose_directions(problem.directions), bins.lists, bins.bin_offsets, bins.is_categorical)
     input_sizes = [each.nbytes for each in flatten(inputs) if isinstance(each, np.ndarray)]
@@ -71,9 +71,9 @@ def plan_impurity_memory(driver: Driver, bins: Bins, problem: ImpurityProblem) -
     budget = max(free_bytes - least_bytes, 0) // _SPARE_PART
     settings = tuning.current
     n_trees = 1 + min(_BATCH_BYTES_FACTOR * settings.batch_bytes, budget) // sum(tree_sizes)
-    # One launch sums the batch's roots.
+    # One launch sums all the batch's roots, so they must not exceed a launch's work.
     n_trees = min(n_trees, max(settings.launch_work // (bins.n_rows * problem.search.n_drawn_features), 1))
-    # A thread group needs a room, so many bins or classes may take more than a pool would.
+    # Each team needs a room, so with many bins or classes the rooms may take more memory than a pool may.
     room_bytes = min(max(settings.pool_bytes, int(settings.gpu_spare_fraction * free_bytes)), budget)
     return _plan_batch(limits, bins, problem, n_trees, min(settings.pool_bytes, budget), room_bytes)
 
@@ -81,7 +81,7 @@ def plan_impurity_memory(driver: Driver, bins: Bins, problem: ImpurityProblem) -
 def _plan_batch(
     limits: Limits, bins: Bins, problem: ImpurityProblem, n_trees: int, pool_bytes: int, room_bytes: int
 ) -> ImpurityPlan:
-    """`room_bytes` bounds all the rooms together, if there are several."""
+    """Plan a batch of at most `n_trees`. `room_bytes` limits all rooms together, but one room is always allowed."""
     settings = tuning.current
     layout, search = plan_impurity_layout(bins, problem, n_trees)
     n_trees, n_entries = layout.trees_per_batch, layout.trees_per_batch * bins.n_rows
@@ -131,7 +131,7 @@ def _list_shapes(name: str, n_nodes: int) -> dict[str, tuple[int, Any]]:
 def allocate_batch(
     arena: Arena, bins: Bins, problem: ImpurityProblem, plan: ImpurityPlan
 ) -> tuple[Batch, ImpuritySearch]:
-    # Splits are copied whole, also the fields that they do not use.
+    # These start as zeros, because splits are copied whole, including the fields that they never set.
     cleared = ("candidates", "ranked_splits", "categories", "pool", "rooms")
     arrays = {name: (arena.zeros if name in cleared else arena.empty)(*shape) for name, shape in plan.shapes.items()}
 

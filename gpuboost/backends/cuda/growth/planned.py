@@ -19,7 +19,7 @@ _LOSSES_THAT_PROBE_LEAVES = (QUANTILE, HUBER, PSEUDO_HUBER)
 
 
 class PlannedGrowth:
-    """A Shareable. Its settler and its passes are claimed with it, so ask for them before any other use."""
+    """A Shareable that allocates on first use. Ask for its settler and passes before that, as the claim covers them."""
 
     def __init__(self, planner: Planner, bins: Bins, problem: Problem) -> None:
         self._planner = planner
@@ -44,7 +44,7 @@ class PlannedGrowth:
         return self._growth
 
     def make_settler(self, settling: Settling) -> CudaSettler | None:
-        """No slower plan has a larger node table, so the answer holds for whichever is chosen."""
+        """Return a settler if the node table is small enough. The fastest plan decides, as it has the largest."""
         assert self._growth is None
         if self._fastest_plan.report_bytes <= MAX_BLIND_READ_BYTES and tuning.current.rounds_per_wait:
             self._settler = CudaSettler(self._planner.launcher, self._fastest_plan, settling)

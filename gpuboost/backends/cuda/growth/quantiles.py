@@ -26,16 +26,16 @@ def allocate_selection(arena: Arena, n_nodes: int, leaf_width: int) -> Selection
 
 
 def list_selection_sizes(n_nodes: int, leaf_width: int) -> list[int]:
-    """Of the buffers that `allocate_selection` takes."""
+    """Return the size of each buffer that `allocate_selection` takes."""
     n_leaves = n_nodes * leaf_width
     return [4 * n_nodes, *[8 * n_leaves] * 3, 8 * n_leaves << choose_digit_bits(n_leaves)]
 
 
 def bound_selection_bytes(n_nodes: int, leaf_width: int) -> int:
-    """For up to that many nodes. Fewer may take more than that many, as their digits are longer."""
+    """Return the most bytes that a selection takes for up to `n_nodes`. Fewer nodes may have longer digits."""
     n_leaves = n_nodes * leaf_width
     *sizes, _ = list_selection_sizes(n_nodes, leaf_width)
-    # The digits shorten just after a power of two of leaves.
+    # The digits get shorter just after a power of two of leaves, so the peaks are at those powers.
     counts = [n_leaves, *(1 << exponent for exponent in range(n_leaves.bit_length()))]
     return sum(sizes) + max(8 * count << choose_digit_bits(count) for count in counts)
 
@@ -52,7 +52,7 @@ def bind_selection(launcher: Launcher, work: Workspace, selection: Selection) ->
 
 
 class QuantileFinder:
-    """For leaves that Python has pruned. The number that it selects for doubles when a batch has more."""
+    """Finds the quantiles of leaves that Python has pruned. Its capacity doubles when a batch has more nodes."""
 
     def __init__(self, launcher: Launcher, room: Room, work: Workspace, max_nodes: int) -> None:
         self._launcher = launcher

@@ -17,13 +17,13 @@ from gpuboost.backends.protocol import EvalScores, Grown, Settling
 from gpuboost.formulas.layouts.records import ROUTE
 from gpuboost.formulas.layouts.workspace import Workspace
 
-_MAX_PINNED_BYTES = 1 << 24  # of the node tables that one wait collects
-_MAX_CELLS = 1 << 33  # in the trees of one wait: a fraction of a second, so that a callback or Ctrl-C is soon obeyed
+_MAX_PINNED_BYTES = 1 << 24  # the most bytes of node tables that one wait collects
+_MAX_CELLS = 1 << 33  # the most cells of work for one wait: under a second, so a callback or Ctrl-C acts soon
 
 
 class CudaSettler:
     def __init__(self, launcher: Launcher, plan: Plan, settling: Settling) -> None:
-        """Any of the fit's plans will do here: a round has as many nodes under each."""
+        """Any of the fit's plans may be given, as a round has the same number of nodes under each."""
         self._launcher = launcher
         self._settling = settling
         self._followers: list[CudaEvalScores] = []
@@ -34,7 +34,7 @@ class CudaSettler:
         self.rounds_per_wait = min(max(most_rounds, 1), tuning.current.rounds_per_wait)
 
     def list_sizes(self, plan: Plan, skips_rows: bool) -> list[int]:
-        """Of the buffers that `allocate` takes."""
+        """Return the size of each buffer that `allocate` takes."""
         n_nodes, width = plan.layout.max_nodes, plan.layout.sizes.leaf_width
         n_selected = n_nodes * self._settling.takes_quantiles
         route_bytes = 0 if skips_rows else n_nodes * ROUTE.itemsize

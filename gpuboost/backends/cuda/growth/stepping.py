@@ -25,12 +25,12 @@ from gpuboost.backends.protocol import Bins, Grown, Order, Problem, Step
 from gpuboost.formulas.layouts.records import NODE, PROGRESS, TREE
 
 _N_NODES_OFFSET = dict(PROGRESS.fields or {})["n_nodes"][1]
-MAX_BLIND_READ_BYTES = 4 << 20  # of a node table whose length the host does not know yet
+MAX_BLIND_READ_BYTES = 4 << 20  # a node table up to this size is read whole, before the host knows its length
 _LEAST_EXPECTED_NODES = 1 << 12
 
 
 class CudaStepping(ABC):
-    """Every grid is fixed, and the kernels read their work from the node table, so the launches can be replayed."""
+    """Runs a fit's steps as graphs, which can be replayed as kernels read their work from the node table."""
 
     def __init__(self, launcher: Launcher, arena: Arena, bins: Bins, problem: Problem, plan: Plan) -> None:
         self._launcher = launcher
@@ -49,7 +49,7 @@ class CudaStepping(ABC):
     def _call_in_waves(
         self, name: str, n_tasks: int, n_threads: int = THREADS, shared_bytes: int = 0, *more: Any, n_waves: int = 1
     ) -> Launch:
-        """A block for each task, up to `n_waves` times as many as the device holds at once."""
+        """Bind a kernel with a block for each task, up to `n_waves` times the blocks that the device holds."""
         n_blocks = min(n_tasks, n_waves * self._launcher.count_resident_blocks(name, n_threads, shared_bytes))
         return self._call(name, max(n_blocks, 1), n_threads, shared_bytes, *more)
 
@@ -87,7 +87,7 @@ class CudaStepping(ABC):
 
     @abstractmethod
     def _bind(self, step: Step) -> list[Launch]:
-        """Called on a step's first use, so that the driver compiles no kernel in vain."""
+        """Return a step's launches. This is called on the step's first use, so the driver compiles no unused kernel."""
 
     def _list_launches(self, steps: tuple[Step, ...]) -> list[Launch]:
         for step in steps:
@@ -112,7 +112,7 @@ class CudaStepping(ABC):
         return int(progress["level_stop"] - progress["level_start"])
 
     def read_trees(self) -> Grown:
-        """In one wait, unless the table is far longer than the last."""
+        """Return the node table. This waits once, or twice if the table is far longer than earlier ones."""
         plan = self._plan
         width = self.work.sizes.leaf_width
         if width > 1 and plan.report_bytes <= MAX_BLIND_READ_BYTES:
@@ -127,7 +127,7 @@ class CudaStepping(ABC):
         return self._unpack(report, vector_bytes)
 
     def fetch_trees(self) -> Later[Grown]:
-        """A table that is small enough to fetch whole may also be asked for after more steps."""
+        """Fetch the node table. If it is small enough to fetch whole, the result may also be read after more steps."""
         if self._plan.report_bytes > MAX_BLIND_READ_BYTES:
             return self.read_trees
         report = self._driver.fetch(self.work.progress.address, self._plan.report_bytes)

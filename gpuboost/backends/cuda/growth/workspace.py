@@ -31,16 +31,16 @@ from gpuboost.formulas.layouts.records import N_CHANNELS, NODE, ORDER, PROGRESS,
 from gpuboost.formulas.layouts.workspace import Workspace
 
 WARPS = THREADS // WARP
-_SPARSE_POOL_FACTOR = 16  # a node with no slot has to search the lists for each of its rows in each feature
-_MAX_FLUSH_COSTS = 2**31 - 1  # of a level; with a batch's rows they must fit 32 bits
+_SPARSE_POOL_FACTOR = 16  # sparse tables get a larger pool, as a node with no slot searches every list for each row
+_MAX_FLUSH_COSTS = 2**31 - 1  # the most that a level's flushes may cost, as with a batch's rows they must fit 32 bits
 _LEAST_ROWS_WORTH_A_SLOT = 64  # a smaller node is summed from its rows faster than a slot is written and read
-_MAX_BATCH_FACTOR = 16  # times its usual bytes, where memory is to spare
+_MAX_BATCH_FACTOR = 16  # a batch may take this many times its usual bytes if there is memory to spare
 
 _Shapes = dict[str, tuple[int, Any]]  # a count and a dtype for each field
 
 
 class Plan(NamedTuple):
-    """Progress, trees, nodes and vector sums form one report, so that one copy reads them all."""
+    """The sizes of a fit's buffers. Progress, trees, nodes and vector sums form one "report", read in one copy."""
 
     layout: Layout
     n_tiles: int
@@ -51,7 +51,7 @@ class Plan(NamedTuple):
     max_walked_nodes: int
     work_arrays: _Shapes
     scratch_arrays: _Shapes
-    keeps_bins_once: bool = False  # as [row][tile][feature], in place of both the columns and the usual tiles
+    keeps_bins_once: bool = False  # if so, they are [row][tile][feature], and replace both the columns and the tiles
 
     @property
     def has_wide_levels(self) -> bool:
@@ -59,7 +59,7 @@ class Plan(NamedTuple):
 
     @property
     def partition_threads(self) -> int:
-        """One warp, where the widest levels are mostly nodes of a few rows."""
+        """Return the threads in a partition's block. That is one warp if the widest levels have mostly tiny nodes."""
         n_entries = self.layout.trees_per_batch * self.layout.sizes.n_rows
         has_small_nodes = self.has_wide_levels and n_entries < WARP_ROWS * self.layout.max_level_width
         return WARP if has_small_nodes else tuning.current.partition_threads
@@ -79,7 +79,7 @@ class Plan(NamedTuple):
 
     @property
     def sizes(self) -> list[int]:
-        """Of its buffers, in bytes."""
+        """Return the size of each buffer in bytes."""
         shapes = (self.work_arrays | self.scratch_arrays).values()
         return [self.report_bytes, *(count * np.dtype(dtype).itemsize for count, dtype in shapes)]
 
@@ -89,14 +89,14 @@ class Plan(NamedTuple):
 
 
 def list_input_sizes(bins: Bins, problem: Problem) -> list[int]:
-    """Of the buffers that a fit has under any plan."""
+    """Return the size of each buffer that a fit has under any plan."""
     inputs = problem.loss, problem.sampling, choice_of(bins, problem), bins.bin_offsets, bins.is_categorical, bins.lists
     base_bytes = problem.base_scores.nbytes if problem.start_scores is None else 0
     return [*list_sizes(inputs), base_bytes, len(problem.base_scores) * SPREAD.itemsize]
 
 
 def plan_memory(launcher: Launcher, bins: Bins, problem: Problem, allowance: Allowance | None = None) -> Plan:
-    """The fastest plan within the allowance. More trees grow at once if memory is to spare, and no kernel suffers."""
+    """Return the fastest plan within the allowance. Spare memory goes to larger batches, unless those slow a kernel."""
     settings = tuning.current
     allowance = allowance or Allowance(launcher.driver.free_bytes())
     usual = _plan_batch(launcher, bins, problem, allowance, min(settings.batch_bytes, allowance.budget))
@@ -113,7 +113,7 @@ def plan_memory(launcher: Launcher, bins: Bins, problem: Problem, allowance: All
 
 
 def _keeps_fast_paths(launcher: Launcher, larger: Plan, usual: Plan) -> bool:
-    """Whether a larger batch is still read in one copy, keeps its slots, and walks to its leaves in as many blocks."""
+    """Whether a larger batch keeps its slots, and lets `walk_to_leaves` run in as many blocks as the usual one does."""
     loses_slots = larger.layout.sizes.min_kept_rows > usual.layout.sizes.min_kept_rows
     if loses_slots or larger.layout.max_nodes > MAX_WALKED_NODES:
         return False
@@ -127,7 +127,7 @@ def _keeps_fast_paths(launcher: Launcher, larger: Plan, usual: Plan) -> bool:
 
 
 def _size_pool(bins: Bins, problem: Problem, slot_bins: int, free_bytes: int) -> int:
-    """A card with memory to spare gives a slot to every node that is worth one."""
+    """Return the pool's size in bytes. A GPU with memory to spare gives a slot to every node that is worth one."""
     settings = tuning.current
     least_bytes = settings.pool_bytes * (_SPARSE_POOL_FACTOR if bins.is_sparse else 1)
     row_bytes = 8 * N_CHANNELS * slot_bins * len(problem.base_scores) // _LEAST_ROWS_WORTH_A_SLOT
@@ -135,16 +135,16 @@ def _size_pool(bins: Bins, problem: Problem, slot_bins: int, free_bytes: int) ->
 
 
 def count_walk_bytes(n_tiles: int, n_nodes: int) -> int:
-    """The shared memory of `walk_to_leaves`."""
+    """Return the shared memory that a block of `walk_to_leaves` takes."""
     return 4 * (WALK_WORDS_PER_NODE * n_nodes + WALK_THREADS * n_tiles * TILE_WORDS)
 
 
 def _bound_walked_nodes(launcher: Launcher, layout: Layout, n_tiles: int, max_leaves: int | None) -> int:
-    """How many nodes `walk_to_leaves` has room for, or 0 if it does not serve this fit."""
+    """Return how many nodes `walk_to_leaves` has room for, or 0 if this fit cannot use that kernel."""
     if n_tiles > min(tuning.current.max_walked_tiles, MAX_WALKED_TILES) or layout.sizes.leaf_width > 1:
         return 0
     spare_bytes = launcher.driver.limits.shared_bytes_per_block - count_walk_bytes(n_tiles, 0)
-    # Under a leaf limit the bound on the nodes is far above the usual, and spare room would cost resident blocks.
+    # Under a leaf limit, trees have far fewer nodes than their bound. Room for the bound would cost resident blocks.
     usual_nodes = layout.max_nodes if max_leaves is None else 8 * max_leaves * layout.trees_per_batch
     return max(min(spare_bytes // (4 * WALK_WORDS_PER_NODE), layout.max_nodes, usual_nodes, MAX_WALKED_NODES), 0)
 
@@ -153,12 +153,12 @@ def _plan_batch(launcher: Launcher, bins: Bins, problem: Problem, allowance: All
     settings, budget = tuning.current, allowance.budget
     has_tiles = bins.dtype == np.uint8 and not bins.is_sparse
     n_features = choice_of(bins, problem).n_tree_features
-    # The only copy has every feature, and so do its histograms. Several processes must agree on those.
+    # With one copy of the bins, histograms hold every feature. Several processes must all have the same histograms.
     can_build_all = problem.n_all_rows is None or n_features == bins.n_features
     wants_one_copy = allowance.keeps_bins_once or settings.keeps_bins_once
     keeps_bins_once = wants_one_copy and has_tiles and can_build_all and bins.n_rows > 1
     n_features = bins.n_features if keeps_bins_once else n_features
-    slot_bins = int(np.sort(np.diff(bins.bin_offsets))[-n_features:].sum())  # whichever features a tree draws
+    slot_bins = int(np.sort(np.diff(bins.bin_offsets))[-n_features:].sum())  # fits any features a tree draws
     pool_bytes = min(_size_pool(bins, problem, slot_bins, allowance.free_bytes), budget)
     layout = plan_layout(bins, problem, batch_bytes, pool_bytes, slot_bins, grows_blind=True)
     sizes = layout.sizes
@@ -255,7 +255,7 @@ def allocate(launcher: Launcher, arena: Arena, bins: Bins, problem: Problem, pla
         n_tiles=plan.n_tiles,
         n_parts=plan.n_parts,
         min_part_rows=settings.min_rows_per_histogram_block,
-        # At least 1, or no block would visit a node that has no rows here, and its slot would keep old sums.
+        # This is at least 1. Otherwise no block would visit a node with no rows here, and its slot would keep old sums.
         flush_cost=max(min(settings.flush_cost_rows, _MAX_FLUSH_COSTS // max(layout.n_slots, 1)), 1),
         histogram_size=plan.histogram_size,
         reuses_slots=problem.max_leaves is not None,  # otherwise the pool has a slot for each split

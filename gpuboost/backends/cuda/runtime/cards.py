@@ -26,7 +26,7 @@ def installed_cards() -> list[Card]:
 
 
 def same_bus_id(first: str, second: str) -> bool:
-    """NVML writes the PCI domain with eight digits, CUDA with four."""
+    """Whether two PCI addresses are the same. NVML writes the domain with eight digits, and CUDA with four."""
     return first.lower().lstrip("0") == second.lower().lstrip("0")
 
 
@@ -41,7 +41,7 @@ def _ask_nvml() -> list[Card]:
             handle = pynvml.nvmlDeviceGetHandleByIndex(index)
             try:
                 memory_bytes = pynvml.nvmlDeviceGetMemoryInfo(handle).total
-            except pynvml.NVMLError:  # a GPU that shares the host's memory, or one under MIG
+            except pynvml.NVMLError:  # a GPU under MIG, or one that uses the host's memory, reports none
                 memory_bytes = None
             bus_id = pynvml.nvmlDeviceGetPciInfo(handle).busId
             cards.append(Card(bus_id, pynvml.nvmlDeviceGetName(handle), memory_bytes, driver_version))

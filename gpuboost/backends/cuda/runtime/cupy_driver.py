@@ -24,7 +24,7 @@ from gpuboost.backends.cuda.runtime.kernel_cache import KernelCache
 from gpuboost.backends.cuda.runtime.requirements import Installation, VisibleGpu
 from gpuboost.backends.later import Later
 
-# The same in cudaError_t and in CUresult.
+# These codes are the same in cudaError_t and in CUresult.
 _OUT_OF_MEMORY = 2
 _DEVICE_UNAVAILABLE = 46
 
@@ -35,14 +35,14 @@ _ADVICE_WHEN_FULL = (
 _DLPACK_CUDA = 2
 _DLPACK_CUDA_MANAGED = 13
 
-# One slot travels while the next is filled; the third absorbs jitter.
+# One slot is copied to the GPU while the next is filled, and the third absorbs uneven timing.
 _N_PINNED_SLOTS = 3
 _PINNED_SLOT_BYTES = 16 << 20
 _LEAST_BYTES_PER_THREAD = 1 << 20
 
 
 def inspect_installation() -> Installation:
-    """Initialises CUDA, but makes no context: `Device.compute_capability` would make one on every GPU."""
+    """Report CuPy, the driver and the GPUs. This makes no context, which `Device.compute_capability` would on each."""
     driver_version = cuda.runtime.driverGetVersion()
     try:
         gpus = tuple(_inspect_gpu(index) for index in range(cuda.runtime.getDeviceCount()))
@@ -70,9 +70,10 @@ def device_at(address: int) -> int:
 
 @contextlib.contextmanager
 def _using(index: int) -> Iterator[None]:
-    """Make a GPU current, and say so plainly if it is full or taken.
+    """Make a GPU current within the block, and raise a plain error if it is full or in use.
 
-    On leaving, `with cuda.Device` selects GPU 0 in a thread that had used none, which makes a context there.
+    `with cuda.Device` would not do. On leaving, it selects GPU 0 in a thread that had used none, and makes a context
+    there.
     """
     earlier = cuda.runtime.getDevice() if cuda.driver.ctxGetCurrent() else index
     try:
@@ -113,10 +114,10 @@ def _kernels(index: int) -> KernelCache:
 
 
 def _load_kernel(index: int, ptx_path: Path, name: str) -> Any:
-    """CuPy releases the GIL while the driver compiles."""
+    """Load a kernel, and allow it all of a block's shared memory. CuPy releases the GIL while the driver compiles."""
     with _using(index):
         module = cuda.Module()
-        module.load(ptx_path.read_bytes())  # by its path, the driver may not find a file whose name is not ASCII
+        module.load(ptx_path.read_bytes())  # given a path that is not ASCII, the driver may not find the file
         kernel = module.get_function(name)
         static_bytes = cuda.driver.funcGetAttribute(cuda.driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, kernel.ptr)
         cuda.driver.funcSetAttribute(
@@ -128,9 +129,9 @@ def _load_kernel(index: int, ptx_path: Path, name: str) -> Any:
 
 
 class _Pool:
-    """Keeps dropped blocks for the same stream to use again, because giving one back waits for the whole device.
+    """A memory pool that keeps dropped blocks for its stream to reuse, as freeing one waits for the whole device.
 
-    CuPy's MemoryPool splits blocks, so there a small buffer that outlived its driver would hold on to a large one.
+    CuPy's MemoryPool splits blocks, so with it a small buffer that outlived its driver would keep a large block alive.
     """
 
     def __init__(self, stream: Any) -> None:
@@ -146,7 +147,7 @@ class _Pool:
         for position in range(len(self._spare)):
             if self._spare[position].size == n_bytes:
                 return self._spare.pop(position)
-        if self._spare:  # spare blocks never add to the peak
+        if self._spare:  # free them first, so that they never add to the peak
             self._stream.synchronize()
             self._spare.clear()
         try:
@@ -162,7 +163,7 @@ class _Pool:
         self._spare.append(block)
 
     def close(self) -> None:
-        """From now on a dropped block goes straight back to the device."""
+        """Free the spare blocks, and from now on free every block as soon as it is dropped."""
         self.keeps_blocks = False
         self._spare.clear()
 
@@ -175,13 +176,13 @@ class _Buffer:
         self._process_id = os.getpid()
 
     def __del__(self) -> None:
-        """A model's or a Dataset's buffer may be dropped in any thread, or in a forked child."""
+        """Return the block to the pool or the device. This may run in any thread, or in a forked child."""
         if self.pool is not None and self.pool.keeps_blocks:
             self.pool.put(self._block)
         elif os.getpid() != self._process_id:
-            self._block.ptr = 0  # CuPy then frees nothing, and a child must not call CUDA
+            self._block.ptr = 0  # a forked child must not call CUDA, and CuPy now frees nothing
         else:
-            with _using(self._block.device_id):  # or freeing it could make a context on GPU 0
+            with _using(self._block.device_id):  # otherwise freeing it could make a context on GPU 0
                 del self._block
 
 
@@ -191,12 +192,12 @@ class _PinnedRing:
     def __init__(self, stream: Any) -> None:
         self._stream = stream
         self._slots: dict[int, np.ndarray] = {}
-        self._sent: dict[int, Any] = {}  # for a slot in flight, the event after its last copy
+        self._sent: dict[int, Any] = {}  # for each slot being copied, the event after its last copy
         self._current = 0
         self._used_bytes = 0
 
     def reserve(self, n_bytes: int) -> np.ndarray:
-        """At most a slot's worth of bytes that no queued copy reads. Queue their copy before the next call."""
+        """Return up to a slot of pinned bytes that no queued copy reads. Queue their copy before the next call."""
         if self._used_bytes + n_bytes > _PINNED_SLOT_BYTES:
             self._sent[self._current] = self._stream.record(cuda.Event(disable_timing=True))
             self._current = (self._current + 1) % _N_PINNED_SLOTS
@@ -212,7 +213,7 @@ class _PinnedRing:
         return self._slots[self._current][start : self._used_bytes]
 
     def rewind(self) -> None:
-        """Call when the stream is idle."""
+        """Mark all slots as free. Call this only when the stream is idle."""
         self._sent.clear()
         self._current = self._used_bytes = 0
 
@@ -227,7 +228,7 @@ class _Fetches:
     def __init__(self, stream: Any) -> None:
         self._stream = stream
         self._unmarked: list[np.ndarray] = []
-        self._marked: deque[tuple[Any, list[np.ndarray]]] = deque()  # each event, with the targets before it
+        self._marked: deque[tuple[Any, list[np.ndarray]]] = deque()  # each event, with the targets that it covers
         self._n_marks = 0
 
     def start(self, address: int, n_bytes: int) -> Later[np.ndarray]:
@@ -253,14 +254,14 @@ class _Fetches:
         return target
 
     def forget(self) -> None:
-        """Call when the stream is idle."""
+        """Let go of all the targets. Call this only when the stream is idle."""
         self._n_marks += 1
         self._unmarked = []
         self._marked.clear()
 
 
 class CupyDriver:
-    """See `Driver` for the contract."""
+    """The `Driver` protocol, implemented with CuPy."""
 
     def __init__(self, index: int) -> None:
         self._index = index
@@ -285,7 +286,7 @@ class CupyDriver:
         self._clean_up.callback(self._adopted.clear)
         self._clean_up.callback(self._handed_out.clear)
         self._clean_up.callback(self.stream.synchronize)
-        self._copiers = self._clean_up.enter_context(ThreadPoolExecutor(self._n_copiers))  # they start on demand
+        self._copiers = self._clean_up.enter_context(ThreadPoolExecutor(self._n_copiers))  # threads start on demand
         self._pool.keeps_blocks = True
         return self
 
@@ -338,7 +339,7 @@ class CupyDriver:
             )
 
     def _copy_on_host(self, source: np.ndarray, target: np.ndarray) -> None:
-        """One thread copies several times slower than the bus."""
+        """Copy host memory with several threads, as one thread is several times slower than the bus."""
         n_threads = min(source.size // _LEAST_BYTES_PER_THREAD, self._n_copiers)
         if n_threads > 1:
             list(self._copiers.map(np.copyto, np.array_split(target, n_threads), np.array_split(source, n_threads)))
@@ -365,14 +366,15 @@ class CupyDriver:
         self._fetches.mark()
 
     def adopt(self, array: Any) -> ArrayView:
-        # Checked first: `cupy.asarray` would quietly copy an array from another device, with a compiled kernel.
+        # Check this first, as `cupy.asarray` would silently copy an array from another GPU, and compile a kernel for
+        # it.
         index = self._device_of(array)
         if index != self._index:
             raise ValueError(
                 f"The array is on cuda:{index}, but the work is on cuda:{self._index}. Put all inputs on one GPU."
             )
         if hasattr(array, "__dlpack__") and not isinstance(array, cupy.ndarray):
-            with self.stream:  # the producer orders its own stream before the current one
+            with self.stream:  # the producer makes the current stream wait for its own
                 view = cupy.from_dlpack(array)
         else:
             view = cupy.asarray(array)
@@ -381,7 +383,7 @@ class CupyDriver:
         return ArrayView(view.data.ptr, view.shape, view.strides, view.dtype)
 
     def new_array(self, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Any, int]:
-        with _using(self._index):  # so that a full GPU is known as such at once, when room can still be made
+        with _using(self._index):  # this reports a full GPU here, while the caller can still make room
             array = cupy.empty(shape, dtype)
         # The caller's pool recycles memory in the order of the caller's stream, and knows nothing of ours.
         self._follow_caller()
@@ -401,8 +403,9 @@ class CupyDriver:
             kernel((n_blocks,), (n_threads,), arguments, shared_mem=shared_bytes, stream=self.stream)
 
     def capture(self, enqueue: Callable[[], None]) -> Any:
-        # A device-wide wait in any thread breaks a capture. A real fault shows again when the caller launches directly.
-        _kernels(self._index).stop_preloading()  # loading a module may be such a wait
+        # A device-wide wait in any thread breaks a capture. The caller then launches directly, which shows any real
+        # fault.
+        _kernels(self._index).stop_preloading()  # loading a module may cause such a wait
         try:
             try:
                 self.stream.begin_capture()
@@ -425,7 +428,7 @@ class CupyDriver:
         self._handed_out.clear()
 
     def _follow_caller(self) -> None:
-        """Order our later work after what the caller has queued so far."""
+        """Make our later work wait for the work that the caller has queued so far."""
         self.stream.wait_event(cuda.get_current_stream().record(cuda.Event(disable_timing=True)))
 
     def _device_of(self, array: Any) -> int:

@@ -11,16 +11,16 @@ from gpuboost.backends.cuda.runtime.requirements import VisibleGpu
 
 class GpuProbe(NamedTuple):
     n_usable: int  # CUDA devices 0 to n_usable - 1 can be opened
-    problem: str | None  # when there are none: why, and what to do about it
+    problem: str | None  # if no GPU is usable: why, and what to do about it
 
 
 class GpuSurvey(NamedTuple):
     gpus: tuple[VisibleGpu, ...]  # in CUDA's order
-    problem: str | None  # what rules out all of them
+    problem: str | None  # a problem that makes all of them unusable
 
 
 def probe() -> GpuProbe:
-    """Imports CuPy and initialises CUDA the first time, so call it only when a GPU is wanted."""
+    """Count the usable GPUs. The first call imports CuPy and initialises CUDA, so call it only if a GPU is wanted."""
     gpus, problem = survey()
     if problem is not None:
         return GpuProbe(0, problem)
@@ -38,7 +38,7 @@ def open_driver(index: int) -> Driver:
 
 
 def device_at(address: int) -> int:
-    """The GPU whose memory holds an address."""
+    """Return the number of the GPU whose memory holds an address."""
     n_usable, problem = probe()
     if n_usable == 0:
         raise RuntimeError(f"An array is on a GPU, but no GPU can be used. {problem}")
@@ -56,7 +56,7 @@ def survey() -> GpuSurvey:
 
 @functools.cache
 def _first_survey() -> tuple[int, GpuSurvey]:
-    """A forked child inherits this result, and knows from the process id that CUDA was started before the fork."""
+    """Return this process's id and its GPUs. A forked child inherits the result, and sees the fork from the id."""
     try:
         from gpuboost.backends.cuda.runtime.cupy_driver import inspect_installation
     except (ImportError, OSError) as error:  # OSError: CuPy makes its cache folder on import

@@ -11,7 +11,7 @@ from gpuboost.backends.cores import usable_cores
 
 
 class KernelCache:
-    """Shared by all threads. `load` must work in any of them."""
+    """A cache of kernels that all threads share. `load` must work in any thread."""
 
     def __init__(self, load: Callable[[Path, str], Any]) -> None:
         self._load = load
@@ -34,7 +34,7 @@ class KernelCache:
         self._waiting = deque(missing)
         self._threads = []
         for _ in range(min(len(missing), usable_cores())):
-            # Not a daemon: CUDA must not shut down under a thread that is inside it.
+            # The thread is not a daemon, because CUDA must not shut down while a thread is inside it.
             thread = threading.Thread(target=self._load_waiting, name="gpuboost-preload", daemon=False)
             thread.start()
             self._threads.append(thread)

@@ -21,7 +21,7 @@ Launch = Callable[[], None]
 
 PTX_FOLDER = Path(__file__).parents[1] / "ptx"
 
-# Those of a plain boosting fit, in the order of their first use. Any other is loaded when it is needed.
+# The kernels of a plain boosting fit, in the order of their first use. Any other is loaded when it is needed.
 PRELOADED_KERNELS = (
     "bin_rows",
     "fill_tiles",
@@ -45,10 +45,10 @@ _PRELOADED_PATHS = tuple(PTX_FOLDER / f"{name}.ptx" for name in PRELOADED_KERNEL
 # On every supported GPU a multiprocessor has four schedulers, and a warp's registers all come from one of them.
 _N_SCHEDULERS = 4
 _REGISTERS_PER_SCHEDULER = 1 << 14
-_REGISTER_STEP = 8  # a thread gets a multiple of this many
-_SHARED_BYTES_STEP = 256  # and a block a multiple of this many, or of half on some GPUs
+_REGISTER_STEP = 8  # a thread's registers come in multiples of this
+_SHARED_BYTES_STEP = 256  # a block's shared memory comes in multiples of this, or of half on some GPUs
 
-# A graph costs about as much to make as a few runs without it, so nothing is lost before this run.
+# Making a graph costs about as much as a few runs without one, so failing to make it costs nothing before this run.
 _FIRST_SLOW_RUN = 4
 
 
@@ -88,15 +88,15 @@ class Launcher:
         self.driver.preload(_PRELOADED_PATHS)
 
     def count_blocks(self, n_items: int, items_per_block: int = THREADS) -> int:
-        """Enough to fill the device. Each block strides over the items that remain."""
+        """Return enough blocks for the items, but no more than fill the device. They stride over further items."""
         limits = self.driver.limits
         most = limits.threads_per_multiprocessor // THREADS * limits.n_multiprocessors
         return max(min(math.ceil(n_items / items_per_block), most), 1)
 
     def count_resident_blocks(self, name: str, n_threads: int = THREADS, shared_bytes: int = 0) -> int:
-        """How many the device holds at once, for a kernel with a ceiling on its registers.
+        """Return how many blocks the device holds at once, for a kernel that has a ceiling on its registers.
 
-        Blocks that stride over equal shares all end together only if none has to wait for another's place.
+        Blocks with equal work end together only if none of them has to wait for another's place.
         """
         limits = self.driver.limits
         warp_registers = WARP * _REGISTER_STEP * math.ceil(_manifest()["max_registers"][name] / _REGISTER_STEP)
@@ -114,13 +114,13 @@ class Launcher:
     def bind(
         self, name: str, arguments: tuple, n_blocks: int, n_threads: int = THREADS, shared_bytes: int = 0
     ) -> Launch:
-        """The arguments are checked once. The kernel is loaded now, as that is not allowed during a capture."""
+        """Check the arguments once, and return the launch. The kernel is loaded now, as a capture forbids that."""
         return partial(self.driver.launch, self._load(name), n_blocks, n_threads, shared_bytes, _check(name, arguments))
 
     def bind_first(
         self, name: str, first: tuple, n_blocks: int, shared_bytes: int = 0, n_threads: int = THREADS
     ) -> Callable[..., None]:
-        """For a kernel whose last few arguments change from launch to launch."""
+        """Bind a kernel's first arguments, and return a function that launches it with the remaining ones."""
         kernel = self._load(name)
         values = _check(name, first, slice(len(list(flatten(first)))))
 
@@ -139,7 +139,7 @@ class Launcher:
         self.bind(name, arguments, n_blocks, THREADS, shared_bytes)()
 
     def join(self, launches: list[Launch]) -> Launch:
-        """Into one graph, made on the first run. If that fails, it is tried again on runs 2, 4, 8 and so on."""
+        """Join launches into a CUDA graph, made on the first run. If that fails, retry on runs 2, 4, 8 and so on."""
         graph, n_runs = None, 0
 
         def launch_all() -> None:

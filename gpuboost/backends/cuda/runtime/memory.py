@@ -1,4 +1,4 @@
-"""Typed arrays in device memory, and who gives them back."""
+"""Typed pointers to device memory, and the arenas that own that memory."""
 
 import math
 from collections.abc import Iterator
@@ -26,10 +26,10 @@ def null(dtype: Any) -> DevicePointer:
 
 
 class Arena:
-    """Owns buffers until its block ends. Pointers own nothing, so a traceback cannot keep memory on the device."""
+    """Owns buffers until its block ends. Pointers own nothing, so a traceback cannot keep device memory alive."""
 
     def __init__(self, driver: Driver, is_pooled: bool = True) -> None:
-        """Unless it is pooled, its memory goes back to the device, where other drivers can have it."""
+        """Unless `is_pooled`, freed memory goes straight back to the device, where other drivers can have it."""
         self.driver = driver
         self._is_pooled = is_pooled
         self._buffers: list[Buffer] = []
@@ -46,7 +46,7 @@ class Arena:
         self._kept.clear()
 
     def keep(self, item: object) -> None:
-        """Refer to it until the arena closes."""
+        """Keep an object alive until the arena closes."""
         self._kept.append(item)
 
     def detach(self) -> list[Buffer]:
@@ -75,7 +75,7 @@ class Arena:
         return pointer
 
     def upload_fields(self, fields: Any) -> Any:
-        """The same named tuple with each numpy array on the device."""
+        """Return the same named tuple, with each numpy array replaced by a pointer to its copy on the device."""
         return fields._make(self.upload(field) if isinstance(field, np.ndarray) else field for field in fields)
 
 
@@ -87,7 +87,7 @@ def download(driver: Driver, pointer: DevicePointer, shape: int | tuple[int, ...
 
 @dataclass(frozen=True)
 class DeviceBuffer:
-    """For a collective."""
+    """Device memory that a `Collective` reads and changes through a copy on the host."""
 
     driver: Driver
     pointer: DevicePointer
@@ -105,7 +105,7 @@ def fetch(driver: Driver, pointer: DevicePointer, count: int) -> Later[np.ndarra
 
 
 def require_memory(free_bytes: int, purpose: str, n_bytes: int, held_bytes: int = 0) -> None:
-    """Fail before the work starts. `held_bytes` are needed too, and already allocated."""
+    """Raise GpuMemoryError unless `n_bytes` are free. The message adds `held_bytes`, which are allocated already."""
     if n_bytes > free_bytes:
         raise GpuMemoryError(
             f"{purpose} needs {_describe(n_bytes + held_bytes)} of GPU memory, but only "

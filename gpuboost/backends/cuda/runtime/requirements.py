@@ -3,15 +3,15 @@
 from typing import NamedTuple
 
 MINIMUM_COMPUTE_CAPABILITY = (7, 5)
-MINIMUM_DRIVER_VERSION = 12020  # CUDA 12.2, which is driver 535, reads PTX 8.2
+MINIMUM_DRIVER_VERSION = 12020  # CUDA 12.2 (driver 535) is the first that reads PTX 8.2
 MINIMUM_CUPY_VERSION = (14, 1)
 
-# cudaError_t
+# These are values of cudaError_t.
 _INITIALIZATION_ERROR = 3
 _INSUFFICIENT_DRIVER = 35
 _NO_DEVICE = 100
 
-# Never by name: `gpuboost` on PyPI is another project.
+# The advice never installs by name alone, as `gpuboost` on PyPI is another project.
 _HOW_TO_INSTALL = (
     'In a checkout of gpuboost run `pip install ".[cuda13]"`, or from anywhere '
     '`pip install "gpuboost[cuda13] @ git+<URL of the repository>"`, then restart Python. '
@@ -35,7 +35,7 @@ class Installation(NamedTuple):
     """What CUDA says about this machine."""
 
     cupy_version: str
-    driver_version: int  # 1000 * major + 10 * minor of the newest CUDA that the driver runs; 0 with no driver
+    driver_version: int  # the newest CUDA that the driver runs, as 1000 * major + 10 * minor; 0 with no driver
     gpus: tuple[VisibleGpu, ...]  # in CUDA's order
     error_code: int = 0
     error_message: str = ""
@@ -48,7 +48,7 @@ def import_problem(error: Exception) -> str:
 
 
 def installation_problem(installation: Installation) -> str | None:
-    """Why no GPU at all can be used."""
+    """Return why no GPU at all can be used, or None if there is no such problem."""
     if tuple(map(int, installation.cupy_version.split(".")[:2])) < MINIMUM_CUPY_VERSION:
         return f"CuPy {installation.cupy_version} is too old: gpuboost needs 14.1 or newer. {_HOW_TO_INSTALL}"
     version = f"{installation.driver_version // 1000}.{installation.driver_version % 1000 // 10}"
@@ -74,7 +74,7 @@ def installation_problem(installation: Installation) -> str | None:
 
 
 def gpu_problem(gpus: tuple[VisibleGpu, ...], index: int) -> str | None:
-    """Why one GPU cannot be used. The usable ones are those before the first that is too old."""
+    """Return why this GPU cannot be used, or None. Only the GPUs before the first one that is too old are usable."""
     too_old = [i for i in range(index + 1) if gpus[i].compute_capability < MINIMUM_COMPUTE_CAPABILITY]
     if not too_old:
         return None

@@ -7,20 +7,20 @@ import numpy as np
 from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, null
 
 _ALIGNMENT = 16
-_MAX_ARRAYS = 8  # of one task
+_MAX_ARRAYS = 8  # the most arrays that one task may take
 
 
 class Room:
-    """The tasks share one stream, whose order keeps them apart. None may expect to find what it left."""
+    """A buffer that tasks borrow in turn. They run in order on one stream, and none may expect its data to stay."""
 
     def __init__(self, arena: Arena) -> None:
-        """It has the arena to itself."""
+        """The arena must hold nothing else, as the room closes it when it widens."""
         self._arena = arena
         self._start = null(np.uint8)
         self.n_bytes = 0
 
     def size_buffer(self, n_bytes: int = 0) -> int:
-        """As it would be after `widen`."""
+        """Return the size that the buffer would have after `widen(n_bytes)`."""
         n_bytes = max(n_bytes, self.n_bytes)
         return n_bytes + _ALIGNMENT * _MAX_ARRAYS if n_bytes else 0
 
@@ -34,7 +34,7 @@ class Room:
         self.n_bytes = 0
 
     def lend(self, n_bytes: int) -> Arena:
-        """For arrays of that many bytes in all. The same arrays get the same addresses until the room widens."""
+        """Return an arena for arrays of this total size. Their addresses repeat until the room widens."""
         self.widen(n_bytes)
         return _Loan(self._arena, self._start.address)
 

@@ -35,7 +35,7 @@ class SelectingDriver:
         return self._on_own_gpu(member) if callable(member) else member
 
     def fetch(self, address: int, n_bytes: int) -> Later[np.ndarray]:
-        """Asking for the bytes is a call to the GPU too."""
+        """Fetch bytes. Reading the result calls CUDA too, so that also selects this GPU."""
         return self._on_own_gpu(self._on_own_gpu(self._driver.fetch)(address, n_bytes))
 
     def _on_own_gpu(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -49,10 +49,10 @@ class SelectingDriver:
 
 @contextmanager
 def blaming(device: str | None = None) -> Iterator[None]:
-    """Note on a refusal which GPU it came from, unless an inner block has done so.
+    """Record in a refusal's `device` which GPU it came from, unless an inner block has done so.
 
-    By default that is the GPU of this thread's last call to a SelectingDriver: either the call failed, or it reported
-    too little free memory.
+    The default is the GPU of this thread's last call to a SelectingDriver. Either that call failed, or it reported too
+    little free memory.
     """
     try:
         yield

@@ -8,7 +8,7 @@ from gpuboost.backends import tuning
 
 
 def split_work(costs: np.ndarray) -> list[range]:
-    """Ranges that cover the items in order, at least one range, each within one item of `launch_work` in cost."""
+    """Divide the items into one or more consecutive ranges, each of which costs at most `launch_work` plus one item."""
     if costs.sum() <= tuning.current.launch_work:
         return [range(len(costs))]
     launch_of_item = (np.cumsum(costs) - costs) // tuning.current.launch_work
