@@ -130,7 +130,7 @@ def bin_rows(
     top_keys: Int64s,
     is_exact: Bytes,
     n_features: int,
-    blocks_per_group: int,
+    blocks_per_share: int,
     columns: Bytes,
     column_length: int,
     has_wide_bins: int,
@@ -142,8 +142,8 @@ def bin_rows(
     A block keeps to one share of the features, and a thread bins that share one row at a time. So a thread's reads fall
     in the same cache lines, and a warp's writes are neighbours.
     """
-    group, block = divide(block_in_grid(), blocks_per_group)
-    first_feature = group * FEATURES_PER_THREAD
+    share, block = divide(block_in_grid(), blocks_per_share)
+    first_feature = share * FEATURES_PER_THREAD
     flags = int64(0)  # a bit for each of the share's features that has a NaN, then for each with a stray value
     row = block * THREADS + thread_in_block()
     while row < matrix.n_rows:
@@ -159,7 +159,7 @@ def bin_rows(
                 bin_index = MISSING_BIN
                 flags |= 1 << (feature - first_feature + FEATURES_PER_THREAD)
             _write_bin(columns, has_wide_bins, feature * column_length + row, bin_index)
-        row = precomputed(row + blocks_per_group * THREADS)
+        row = precomputed(row + blocks_per_share * THREADS)
     _raise_flags(flags, first_feature, has_strays, has_gaps)
 
 

@@ -7,7 +7,7 @@ others. Before that, many blocks sum the very largest nodes into the pool, as [n
 import numpy as np
 from numba import cuda
 
-from gpuboost.backends.cuda.arguments import GROUP_SHARED_BYTES, MAX_GROUP_THREADS
+from gpuboost.backends.cuda.arguments import MAX_TEAM_THREADS, TEAM_SHARED_BYTES
 from gpuboost.backends.cuda.impurity_arguments import Batch
 from gpuboost.formulas.boosting.fixed_point import entry_row
 from gpuboost.formulas.cart.impurity import ImpuritySearch
@@ -94,7 +94,7 @@ def sum_spread_nodes(work: Batch, search: ImpuritySearch, has_shared_cells: int)
 
 
 @device
-def _count_groups(work: Batch, search: ImpuritySearch, are_large: int) -> int:
+def _count_shares(work: Batch, search: ImpuritySearch, are_large: int) -> int:
     """Return into how many shares each node's features are dealt: as many as the array of candidates has room for."""
     n_fitting = divide(work.n_candidates, max(count_positions(work, are_large), 1))[0]
     return max(min(search.n_drawn_features, n_fitting), 1)
@@ -141,39 +141,39 @@ def _search_nodes(
     A long search is cut into `n_turns` launches, which take a grid's worth of tasks in turn.
     """
     task = narrow(turn * n_blocks() + block_in_grid())
-    while task < count_positions(work, are_large) * _count_groups(work, search, are_large):
-        n_groups = _count_groups(work, search, are_large)
-        position, group = divide(task, n_groups)
+    while task < count_positions(work, are_large) * _count_shares(work, search, are_large):
+        n_shares = _count_shares(work, search, are_large)
+        position, share = divide(task, n_shares)
         index = find_node(work, are_large, position)
         if index != NONE:
             index = narrow(index)
             pool_position = precomputed(np.int32(work.pool_positions[position] if are_large else NONE))
-            first, stop = deal_features(search, group, n_groups)
-            share = Share(narrow(first), narrow(stop), int64(pool_position))
-            best = at(work.candidates, narrow(task if n_groups > 1 else block_in_grid()))
-            search_node(work, search, search.targets, room, rows_of(work, index), at(work.nodes, index), share, best)
-            if thread_in_block() == 0 and _count_groups(work, search, are_large) == 1:
+            first, stop = deal_features(search, share, n_shares)
+            places = Share(narrow(first), narrow(stop), int64(pool_position))
+            best = at(work.candidates, narrow(task if n_shares > 1 else block_in_grid()))
+            search_node(work, search, search.targets, room, rows_of(work, index), at(work.nodes, index), places, best)
+            if thread_in_block() == 0 and _count_shares(work, search, are_large) == 1:
                 index = find_node(work, are_large, narrow(task))  # found again to free a register during the search
                 _take_split(work, search, index, at(work.candidates, narrow(block_in_grid())))
         task = narrow(task + n_turns * n_blocks())
 
 
-@kernel(max_threads=MAX_GROUP_THREADS, max_registers=168)
+@kernel(max_threads=MAX_TEAM_THREADS, max_registers=168)
 def search_nodes(work: Batch, search: ImpuritySearch, are_large: int, turn: int, n_turns: int) -> None:
     _search_nodes(work, search, room_of(search, narrow(block_in_grid())), are_large, turn, n_turns)
 
 
-@kernel(max_threads=MAX_GROUP_THREADS, max_registers=128)
+@kernel(max_threads=MAX_TEAM_THREADS, max_registers=128)
 def search_nodes_in_shared_memory(work: Batch, search: ImpuritySearch, are_large: int, turn: int, n_turns: int) -> None:
     """Do what `search_nodes` does, with the team's room in shared memory after its TEAM_SHARED_BYTES."""
-    if turn * n_blocks() + block_in_grid() >= count_positions(work, are_large) * _count_groups(work, search, are_large):
+    if turn * n_blocks() + block_in_grid() >= count_positions(work, are_large) * _count_shares(work, search, are_large):
         return
-    clear_shared_words((GROUP_SHARED_BYTES + 8 * search.room_size) >> 2)
+    clear_shared_words((TEAM_SHARED_BYTES + 8 * search.room_size) >> 2)
     cuda.syncthreads()
     _search_nodes(
         work,
         search,
-        room_at(search, advance(shared_memory(np.int64), GROUP_SHARED_BYTES // 8)),
+        room_at(search, advance(shared_memory(np.int64), TEAM_SHARED_BYTES // 8)),
         are_large,
         turn,
         n_turns,
@@ -183,12 +183,12 @@ def search_nodes_in_shared_memory(work: Batch, search: ImpuritySearch, are_large
 @kernel()
 def choose_node_splits(work: Batch, search: ImpuritySearch, are_large: int) -> None:
     """Split each node that was searched in several shares, with a thread for each, and clear the pool."""
-    n_groups = _count_groups(work, search, are_large)
+    n_shares = _count_shares(work, search, are_large)
     position = thread_in_grid()
-    while n_groups > 1 and position < count_positions(work, are_large):
+    while n_shares > 1 and position < count_positions(work, are_large):
         index = find_node(work, are_large, position)
         if index != NONE:
-            _take_split(work, search, index, choose_candidate(advance(work.candidates, position * n_groups), n_groups))
+            _take_split(work, search, index, choose_candidate(advance(work.candidates, position * n_shares), n_shares))
         position = next_in_grid(position)
     cell = thread_in_grid()
     while are_large and cell < count_listed(work.spread) * search.n_drawn_features * _count_cells(search):
@@ -196,7 +196,7 @@ def choose_node_splits(work: Batch, search: ImpuritySearch, are_large: int) -> N
         cell = next_in_grid(cell)
 
 
-@kernel(max_threads=MAX_GROUP_THREADS)
+@kernel(max_threads=MAX_TEAM_THREADS)
 def find_surrogates(work: Batch, search: ImpuritySearch, are_large: int) -> None:
     """Find the surrogates of each node that was split, with a block for each node."""
     room = room_of(search, block_in_grid())

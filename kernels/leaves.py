@@ -9,7 +9,7 @@ from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.floats import round_to_int
 from gpuboost.formulas.runtime.pointers import Int64s, Record, advance, at, atomic_add, field_pointer
 from kernels.levels import find_owner
-from kernels.partition import bin_of_entry, goes_left, read_router, warp_share
+from kernels.partition import bin_of_entry, goes_left, read_router, warp_entries
 from kernels.threads import block_in_grid, lane_in_warp, n_blocks, warp_sum
 from kernels.toolchain import device, kernel
 
@@ -44,7 +44,7 @@ def _sum_components(work: Workspace, entries: Int64s, count: int, right_steps: i
 
 @device
 def _sum_chunk(work: Workspace, scratch: Scratch, index: int, chunk: int, has_bytes: bool, has_vectors: bool) -> None:
-    entries, count = warp_share(work, scratch, index, chunk)
+    entries, count = warp_entries(work, scratch, index, chunk)
     if count == 0:
         return
     node, scales = at(work.nodes, index), at(work.trees, at(work.nodes, index).tree)

@@ -9,7 +9,7 @@ from gpuboost.formulas.cart.impurity import ROWS
 from gpuboost.formulas.cart.node_histograms import NodeHistogram, Rows
 from gpuboost.formulas.layouts.columns import Columns
 from gpuboost.formulas.runtime.pointers import Int64s, int64
-from gpuboost.formulas.runtime.thread_group import lowest_bit
+from gpuboost.formulas.runtime.team import lowest_bit
 from kernels.threads import (
     ballot,
     block_size,

@@ -37,9 +37,9 @@ from gpuboost.formulas.layouts.records import (
     WEIGHT,
 )
 from gpuboost.formulas.layouts.workspace import Rules, Workspace
-from gpuboost.formulas.nodes import count_families, count_groups, family_members
+from gpuboost.formulas.nodes import count_families, count_shares, family_members
 from gpuboost.formulas.runtime.pointers import Int64s, Pointer, Record, advance, at, int64, retype
-from gpuboost.formulas.runtime.thread_group import NO_RANK
+from gpuboost.formulas.runtime.team import NO_RANK
 from kernels.parts import pooled_sums
 from kernels.scans import as_sums
 from kernels.screening import (
@@ -281,7 +281,7 @@ def _scan(work: Workspace, index: int, place: int, n_bins: int, limits: SplitLim
     before, total = _sum_runs(first, narrow(first + run_length), counts_rows)
     if total[HESSIAN] < 2 * _kept_screen(counts_rows).min_hessian:
         return
-    best = candidate_of(work, narrow(index), divide(place, _count_groups(work))[1])
+    best = candidate_of(work, narrow(index), divide(place, _count_shares(work))[1])
     bounds = Bounds(False, 0.0, 0.0, 0.0)
     if limits.has_bounds:  # a score under bounds is a difference, which the screen's proof does not cover
         bounds = bounds_for(work, at(work.nodes, index), int64(work.choice.features[place]))
@@ -311,17 +311,17 @@ def _scan(work: Workspace, index: int, place: int, n_bins: int, limits: SplitLim
 
 
 @device
-def candidate_of(work: Workspace, index: int, group: int) -> Record:
+def candidate_of(work: Workspace, index: int, share: int) -> Record:
     position = index - at(work.progress, 0).level_start
-    return at(work.candidates, position * count_groups(work, work.choice.n_tree_features) + group)
+    return at(work.candidates, position * count_shares(work, work.choice.n_tree_features) + share)
 
 
 @device
-def clear_candidates(work: Workspace, smaller: int, larger: int, group: int) -> None:
+def clear_candidates(work: Workspace, smaller: int, larger: int, share: int) -> None:
     lane = narrow(lane_in_warp())
     index = larger if lane else smaller
     if lane < 2 and index != NONE:
-        candidate = candidate_of(work, index, group)
+        candidate = candidate_of(work, index, share)
         candidate.feature, candidate.score = NONE, 0.0
 
 
@@ -353,8 +353,8 @@ def _sibling_of(work: Workspace, index: int) -> int:
 
 
 @device
-def _count_groups(work: Workspace) -> int:
-    return narrow(count_groups(work, work.choice.n_tree_features))
+def _count_shares(work: Workspace) -> int:
+    return narrow(count_shares(work, work.choice.n_tree_features))
 
 
 @device
@@ -363,8 +363,8 @@ def _search(work: Workspace, scratch: Scratch, limits: SplitLimits) -> None:
     if lane_in_warp() == 0:
         _gap(_TREE_GAP, np.int64, limits.counts_rows)[0] = NONE
     task = narrow(thread_in_grid() >> 5)
-    while task < count_families(at(work.progress, 0)) * _count_groups(work):
-        family, place = divide(task, _count_groups(work))
+    while task < count_families(at(work.progress, 0)) * _count_shares(work):
+        family, place = divide(task, _count_shares(work))
         smaller, larger = family_members(work, at(work.progress, 0).level_start, family)
         clear_candidates(work, smaller, larger, place)
         index = narrow(smaller)
@@ -376,7 +376,7 @@ def _search(work: Workspace, scratch: Scratch, limits: SplitLimits) -> None:
                 _search_feature(work, scratch, index, subtracts, narrow(place), limits)
             sibling = _sibling_of(work, narrow(index))
             if subtracts or sibling == NONE:
-                place = narrow(place + _count_groups(work))
+                place = narrow(place + _count_shares(work))
             if sibling != NONE:
                 index = narrow(sibling)
                 subtracts = not subtracts

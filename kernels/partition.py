@@ -66,7 +66,7 @@ def goes_left(router: Router, bin_index: int) -> bool:
 
 
 @device
-def warp_share(work: Workspace, scratch: Scratch, index: int, chunk: int) -> tuple[Int64s, int]:
+def warp_entries(work: Workspace, scratch: Scratch, index: int, chunk: int) -> tuple[Int64s, int]:
     """Return this warp's entries in a node's chunk, and how many there are."""
     first = chunk * scratch.chunk_rows + (thread_in_block() >> 5) * WARP_ROWS
     count = max(min(at(work.nodes, index).n_rows - first, WARP_ROWS), 0)
@@ -78,7 +78,7 @@ def _partition_chunk(work: Workspace, scratch: Scratch, index: int, position: in
     node = at(work.nodes, index)
     lane = narrow(lane_in_warp())
     router = read_router(work, node, has_bytes)
-    source, count = warp_share(work, scratch, index, chunk)
+    source, count = warp_entries(work, scratch, index, chunk)
     entries, bins = cuda.local.array(ROWS_PER_THREAD, np.int64), cuda.local.array(ROWS_PER_THREAD, np.int32)
     n_ahead = np.int32(count - lane)
     for step in range(ROWS_PER_THREAD):

@@ -5,7 +5,13 @@ from numba import cuda
 
 from gpuboost.backends.cuda.arguments import WARP, Selection
 from gpuboost.formulas.boosting.fixed_point import derivatives_of
-from gpuboost.formulas.boosting.gradient_sampling import N_BUCKETS, Cutoff, bucket_of, derivative_sizes, resample_row
+from gpuboost.formulas.boosting.gradient_sampling import (
+    N_SIZE_CLASSES,
+    Cutoff,
+    derivative_sizes,
+    resample_row,
+    size_class_of,
+)
 from gpuboost.formulas.boosting.residuals import Probe, needed_weight, probe_row, value_of_key
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.formulas.layouts.workspace import Workspace
@@ -83,21 +89,21 @@ def count_gradient_sizes(work: Workspace, counts: Int64s) -> None:
     """Count the rows in each size class. Each block counts in shared memory first, with an int32 for each class."""
     cells = shared_memory(np.int32)
     for output in range(work.sizes.n_outputs if work.sizes.leaf_width == 1 else 1):
-        bucket = thread_in_block()
+        size_class = thread_in_block()
         row = thread_in_grid()
-        while bucket < N_BUCKETS:
-            cells[bucket] = 0
-            bucket += block_size()
+        while size_class < N_SIZE_CLASSES:
+            cells[size_class] = 0
+            size_class += block_size()
         cuda.syncthreads()
         while row < work.sizes.n_rows:
-            atomic_add(cells, bucket_of(work, output, row), 1)
+            atomic_add(cells, size_class_of(work, output, row), 1)
             row = next_in_grid(row)
         cuda.syncthreads()
-        bucket = thread_in_block()
-        while bucket < N_BUCKETS:
-            if cells[bucket]:
-                atomic_add(counts, output * N_BUCKETS + bucket, cells[bucket])
-            bucket += block_size()
+        size_class = thread_in_block()
+        while size_class < N_SIZE_CLASSES:
+            if cells[size_class]:
+                atomic_add(counts, output * N_SIZE_CLASSES + size_class, cells[size_class])
+            size_class += block_size()
 
 
 @kernel()

@@ -20,7 +20,7 @@ from gpuboost.formulas.layouts.records import (
 from gpuboost.formulas.layouts.workspace import Rules, Workspace
 from gpuboost.formulas.nodes import side_of_missing_category
 from gpuboost.formulas.runtime.pointers import Bytes, Int64s, Record, advance, at, field_pointer, int64, retype
-from gpuboost.formulas.runtime.thread_group import NO_RANK
+from gpuboost.formulas.runtime.team import NO_RANK
 from kernels.threads import (
     ballot,
     from_lane,

@@ -12,10 +12,10 @@ from gpuboost.formulas.boosting.constraints import may_split_on
 from gpuboost.formulas.boosting.vectors import Vectors
 from gpuboost.formulas.layouts.records import N_CHANNELS, NONE
 from gpuboost.formulas.layouts.workspace import Workspace
-from gpuboost.formulas.nodes import count_families, count_groups, family_members, split_node
+from gpuboost.formulas.nodes import count_families, count_shares, family_members, split_node
 from gpuboost.formulas.runtime.floats import bits_of, from_bits
 from gpuboost.formulas.runtime.pointers import Int64s, Record, advance, at, int64
-from gpuboost.formulas.runtime.thread_group import NO_RANK
+from gpuboost.formulas.runtime.team import NO_RANK
 from kernels.numeric_splits import candidate_of, clear_candidates, is_numeric_search
 from kernels.parts import Stretch, pooled_sums
 from kernels.scans import Histogram, scan_feature
@@ -94,25 +94,25 @@ def _score_to_beat(best: Record, feature: int) -> float:
 def _search(work: Workspace, scratch: Scratch, has_vectors: bool) -> None:
     width = work.sizes.leaf_width if has_vectors else 1
     progress = at(work.progress, 0)
-    n_groups = count_groups(work, work.choice.n_tree_features)
+    n_shares = count_shares(work, work.choice.n_tree_features)
     task = thread_in_grid() >> 5
-    while task < count_families(progress) * n_groups:
-        family, group = divide(task, n_groups)
+    while task < count_families(progress) * n_shares:
+        family, share = divide(task, n_shares)
         smaller, larger = family_members(work, progress.level_start, family)
         if has_vectors:
-            clear_candidates(work, smaller, larger, group)
-        place = group
+            clear_candidates(work, smaller, larger, share)
+        place = share
         while place < work.choice.n_tree_features:
             feature = int64(work.choice.features[place])
             own = Vectors(scratch.pool, int64(0), int64(0))
-            place += n_groups
+            place += n_shares
             if not has_vectors and is_numeric_search(work, smaller, larger, feature):
                 continue
             for member in range(1 if larger == NONE else 2):
                 index = larger if member else smaller
                 own = _member_sums(work, scratch, index, member, feature, own, width)
                 node = at(work.nodes, index)
-                best = candidate_of(work, index, group)
+                best = candidate_of(work, index, share)
                 if not may_split_on(work, node, feature):
                     continue
                 if has_vectors:
@@ -138,16 +138,16 @@ def search_vector_families(work: Workspace, scratch: Scratch) -> None:
 def choose_splits(work: Workspace, scratch: Scratch) -> None:
     """Split each node by its best candidate, with a warp for each node. A candidate with no feature scores 0."""
     progress = at(work.progress, 0)
-    n_groups = count_groups(work, work.choice.n_tree_features)
+    n_shares = count_shares(work, work.choice.n_tree_features)
     position = thread_in_grid() >> 5
     while position < progress.level_stop - progress.level_start:
-        candidates = advance(work.candidates, position * n_groups)
+        candidates = advance(work.candidates, position * n_shares)
         score = 0.0
         feature = NO_RANK
         first = lane_in_warp()
-        while first < n_groups:
+        while first < n_shares:
             for step in range(_LOADS_IN_FLIGHT):
-                candidate = at(candidates, min(first + step * WARP, n_groups - 1))
+                candidate = at(candidates, min(first + step * WARP, n_shares - 1))
                 own_score = candidate.score
                 own_feature = int64(candidate.feature)
                 is_better = (own_score > score) | ((own_score == score) & (own_feature < feature))
@@ -155,6 +155,6 @@ def choose_splits(work: Workspace, scratch: Scratch) -> None:
             first += _LOADS_IN_FLIGHT * WARP
         score, feature = warp_best(score, feature)
         if lane_in_warp() == 0 and score > 0.0:
-            group = divide(int64(work.choice.places[feature]), n_groups)[1]
-            split_node(work, progress.level_start + position, at(candidates, group))
+            share = divide(int64(work.choice.places[feature]), n_shares)[1]
+            split_node(work, progress.level_start + position, at(candidates, share))
         position += grid_size() >> 5

@@ -16,7 +16,7 @@ from gpuboost.formulas.boosting.vectors import (
 from gpuboost.formulas.layouts.records import MISSING_BIN, N_CHANNELS
 from gpuboost.formulas.layouts.workspace import Rules, Workspace
 from gpuboost.formulas.runtime.pointers import Int64s, Record, advance, at, int64
-from gpuboost.formulas.runtime.thread_group import NO_RANK
+from gpuboost.formulas.runtime.team import NO_RANK
 from kernels.scans import Histogram, as_sums, category_tables, histogram_total, rank_categories, read_cell, write_cut
 from kernels.threads import from_lane, lane_in_warp, warp_best, warp_running_total
 from kernels.toolchain import device

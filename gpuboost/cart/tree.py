@@ -29,7 +29,7 @@ class Outcome(NamedTuple):
     """The targets and weights of the rows that take part in a fit, and the impurity that the trees lower."""
 
     criterion: int
-    values: np.ndarray  # float64 [row][output]; a class is given by its position
+    values: np.ndarray  # float64 [row][output]; for classes, their positions
     weights: np.ndarray
     value_starts: np.ndarray  # [output + 1]: where each output starts in a node's values, one for each number or class
 
@@ -42,7 +42,7 @@ class Cart(NamedTuple):
     values: np.ndarray
     left_categories: np.ndarray
     impurities: np.ndarray
-    row_counts: np.ndarray  # [node]: its number of distinct rows
+    row_counts: np.ndarray  # of distinct rows
     surrogates: np.ndarray = NO_SURROGATES
 
 

@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 from gpuboost.backends.cpu.runtime import intrinsics as operations
 from gpuboost.backends.cpu.runtime import matrix, structs
 from gpuboost.compiler.signatures import struct_type
-from gpuboost.formulas.runtime import pointers, randomness, thread_group
+from gpuboost.formulas.runtime import pointers, randomness, team
 
 _EMITTERS: dict[Any, Any] = {operations.trailing_zeros: trailing_zeros}
 
@@ -91,7 +91,7 @@ def _scramble(typing_context: Any, value: Any) -> Any:
     return types.int64(types.int64), generate
 
 
-@_emits(thread_group.count_bits)
+@_emits(team.count_bits)
 def _count_bits(typing_context: Any, word: Any) -> Any:
     return types.int64(types.int64), lambda context, builder, _, values: builder.ctpop(values[0])
 

@@ -8,7 +8,7 @@ from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.pointers import Int32Array, Int64Array, Int64Array2D, Uint32Array
 from gpuboost.formulas.runtime.randomness import random_bits
 
-_BUCKET_SHIFT = 24  # hashes are first counted by their top byte
+_TOP_BYTE_SHIFT = 24  # hashes are first counted by their top byte
 _BLOCK = 32  # so few rows that most blocks have no small hash
 
 
@@ -40,18 +40,18 @@ class StratifiedHashes:
         self._hashes = hashes
         self._strata = strata
         self._row_partition = row_partition
-        self._own_sizes = np.zeros((n_strata, 1 << 32 - _BUCKET_SHIFT), np.int64)
-        _count_buckets(hashes, strata, self._own_sizes)
+        self._own_sizes = np.zeros((n_strata, 1 << 32 - _TOP_BYTE_SHIFT), np.int64)
+        _count_top_bytes(hashes, strata, self._own_sizes)
         self._sizes = row_partition.add_up(self._own_sizes.copy())
         self.counts = self._sizes.sum(axis=1)
 
     def select(self, ranks: np.ndarray) -> np.ndarray:
         """Return each stratum's hash of the given rank, counted from 1."""
         through = np.cumsum(self._sizes, axis=1)
-        buckets = np.argmax(through >= ranks[:, None], axis=1)
-        chosen = np.arange(len(ranks)), buckets
+        top_bytes = np.argmax(through >= ranks[:, None], axis=1)
+        chosen = np.arange(len(ranks)), top_bytes
         rows = np.empty(self._own_sizes[chosen].sum(), np.int64)
-        _list_bucket_rows(self._hashes, self._strata, buckets, rows)
+        _list_rows_by_top_byte(self._hashes, self._strata, top_bytes, rows)
         ranks_within = ranks - (through - self._sizes)[chosen]
         keys = self._hashes[rows].astype(np.uint64) << np.uint64(32)
         return (self._row_partition.select(keys, self._strata[rows], 1, ranks_within) >> np.uint64(32)).astype(np.int64)
@@ -64,16 +64,16 @@ class StratifiedHashes:
 
 
 @entry_point
-def _count_buckets(hashes: Uint32Array, strata: Int32Array, sizes: Int64Array2D) -> None:
+def _count_top_bytes(hashes: Uint32Array, strata: Int32Array, sizes: Int64Array2D) -> None:
     for row in range(len(hashes)):
-        sizes[strata[row], hashes[row] >> _BUCKET_SHIFT] += 1
+        sizes[strata[row], hashes[row] >> _TOP_BYTE_SHIFT] += 1
 
 
 @entry_point
-def _list_bucket_rows(hashes: Uint32Array, strata: Int32Array, buckets: Int64Array, rows: Int64Array) -> None:
+def _list_rows_by_top_byte(hashes: Uint32Array, strata: Int32Array, top_bytes: Int64Array, rows: Int64Array) -> None:
     n_listed = 0
     for row in range(len(hashes)):
-        if hashes[row] >> _BUCKET_SHIFT == buckets[strata[row]]:
+        if hashes[row] >> _TOP_BYTE_SHIFT == top_bytes[strata[row]]:
             rows[n_listed] = row
             n_listed += 1
 

@@ -76,7 +76,7 @@ def family_members(work: Workspace, level_start: int, family: int) -> tuple[int,
 
 
 @formula
-def count_groups(work: Workspace, n_units: int) -> int:
+def count_shares(work: Workspace, n_units: int) -> int:
     """Return into how many shares each node's features are dealt: as many as the array of candidates has room for."""
     progress = at(work.progress, 0)
     width = max(progress.level_stop - progress.level_start, 1)

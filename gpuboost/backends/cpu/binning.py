@@ -23,7 +23,7 @@ from gpuboost.formulas.runtime.pointers import (
 )
 
 _BLOCK = 256
-_GROUP = 8
+_AT_ONCE = 8
 
 
 @entry_point
@@ -77,18 +77,18 @@ def _search(edges: Float64s, n_bins: int, values: Float64s, count: int, bins: In
 
     Several searches run at once so that their loads overlap, and `count` is rounded up to a multiple of their number.
     """
-    lowest = stack_array(_GROUP, np.int64)
-    for first in range(0, count, _GROUP):
-        for index in range(_GROUP):
+    lowest = stack_array(_AT_ONCE, np.int64)
+    for first in range(0, count, _AT_ONCE):
+        for index in range(_AT_ONCE):
             lowest[index] = MISSING_BIN + 1
         n_open = n_bins
         while n_open > 1:
             half = n_open >> 1
             middle_edges = advance(edges, half - 1)
-            for index in range(_GROUP):
+            for index in range(_AT_ONCE):
                 lowest[index] += half & scalar(-int64(middle_edges[lowest[index]] < values[first + index]))
             n_open -= half
-        for index in range(_GROUP):
+        for index in range(_AT_ONCE):
             bins[first + index] = lowest[index]
 
 

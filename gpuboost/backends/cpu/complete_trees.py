@@ -29,7 +29,7 @@ from gpuboost.formulas.runtime.pointers import (
 LEAST_ROWS = 1024  # with fewer rows, filling the trees out costs more than it saves
 
 _BLOCK = 64
-_GROUP = 8  # rows that walk together in registers; a short last run also walks the block's stale rows
+_AT_ONCE = 8  # rows that walk together in registers; a short last run also walks the block's stale rows
 _MAX_DEPTH = 12
 _MOST_FILLING = 8  # filling out may multiply the number of nodes by at most this
 _TOP_KEY = -1
@@ -94,19 +94,19 @@ def _load_block(matrix: MatrixView, walker: Walker, first: int, count: int, keys
 
 @inlined
 def _walk_block(trees: CompleteTrees, tree: int, walk: Record, count: int, keys: Int64s, sums: Float64s) -> None:
-    nodes = stack_array(_GROUP, np.int64)
+    nodes = stack_array(_AT_ONCE, np.int64)
     cells, sources = advance(trees.cells, trees.starts[tree]), advance(trees.sources, trees.starts[tree] >> 1)
     depth = int64(walk.depth)
-    for first in range(0, count, _GROUP):
-        group_keys = advance(keys, first)
-        for row in range(_GROUP):
+    for first in range(0, count, _AT_ONCE):
+        own_keys = advance(keys, first)
+        for row in range(_AT_ONCE):
             nodes[row] = 1
         for _ in range(depth):
-            for row in range(_GROUP):
+            for row in range(_AT_ONCE):
                 node = nodes[row]
-                goes_right = np.uint64(cells[node]) < np.uint64(group_keys[sources[node] + row])
+                goes_right = np.uint64(cells[node]) < np.uint64(own_keys[sources[node] + row])
                 nodes[row] = scalar(scalar(2 * node) + goes_right)  # this compiles to one add with carry
-        for row in range(_GROUP):
+        for row in range(_AT_ONCE):
             sums[first + row] += from_bits(cells[nodes[row]])
 
 

@@ -28,7 +28,7 @@ from gpuboost.formulas.runtime.pointers import (
 
 BLOCK = 64
 MOST_LONE_ROWS = 4  # up to this many rows instead go one at a time, down several trees at once
-_GROUP = 8  # rows that walk together in registers; a short last run also walks the block's stale rows
+_AT_ONCE = 8  # rows that walk together in registers; a short last run also walks the block's stale rows
 _BYTES_PER_SOURCE = 9  # a value and a category's bin
 
 
@@ -55,26 +55,26 @@ def _load_block(matrix: MatrixView, walker: Walker, first: int, count: int, valu
 
 @inlined
 def _walk_block(walker: Walker, walk: Record, count: int, values: Float64s, bins: Bytes, scores: Float64s) -> None:
-    leaves, nodes = stack_array(BLOCK, np.int64), stack_array(_GROUP, np.int64)
+    leaves, nodes = stack_array(BLOCK, np.int64), stack_array(_AT_ONCE, np.int64)
     forks, category_set_starts, right_categories = walker.forks, walker.category_set_starts, walker.right_categories
-    for first in range(0, count, _GROUP):
-        group_values, group_bins = advance(values, first), advance(bins, first)
-        for row in range(_GROUP):
+    for first in range(0, count, _AT_ONCE):
+        own_values, own_bins = advance(values, first), advance(bins, first)
+        for row in range(_AT_ONCE):
             nodes[row] = walk.root
         if walk.has_categories:
             # Both tests always run. A numeric fork has an empty set, and a categorical one an infinite threshold.
             for _ in range(walk.depth):
-                for row in range(_GROUP):
+                for row in range(_AT_ONCE):
                     fork = at(forks, nodes[row])
                     cell = fork.source * BLOCK + row
-                    in_set = has_category(advance(right_categories, category_set_starts[nodes[row]]), group_bins[cell])
-                    nodes[row] = scalar(fork.left + in_set + (not group_values[cell] <= fork.threshold))
+                    in_set = has_category(advance(right_categories, category_set_starts[nodes[row]]), own_bins[cell])
+                    nodes[row] = scalar(fork.left + in_set + (not own_values[cell] <= fork.threshold))
         else:
             for _ in range(walk.depth):
-                for row in range(_GROUP):
+                for row in range(_AT_ONCE):
                     fork = at(forks, nodes[row])
-                    nodes[row] = scalar(fork.left + (not group_values[fork.source * BLOCK + row] <= fork.threshold))
-        for row in range(_GROUP):
+                    nodes[row] = scalar(fork.left + (not own_values[fork.source * BLOCK + row] <= fork.threshold))
+        for row in range(_AT_ONCE):
             leaves[first + row] = nodes[row]
     n_outputs, leaf_width = walker.n_outputs, walker.leaf_width
     for component in range(leaf_width):
@@ -86,23 +86,23 @@ def _walk_block(walker: Walker, walk: Record, count: int, values: Float64s, bins
 @inlined
 def _walk_row(walker: Walker, trees: tuple[int, int], values: Float64s, scores: Float64s) -> None:
     """Walk one row down several trees at once. A leaf leads to itself, so a shallow tree just stays at its leaf."""
-    nodes = stack_array(_GROUP, np.int64)
+    nodes = stack_array(_AT_ONCE, np.int64)
     forks, category_set_starts, right_categories = walker.forks, walker.category_set_starts, walker.right_categories
     bins = retype(values, np.int64)
-    for first in range(trees[0], trees[1], _GROUP):
+    for first in range(trees[0], trees[1], _AT_ONCE):
         depth = 0
-        for place in range(_GROUP):
+        for place in range(_AT_ONCE):
             walk = at(walker.walks, min(first + place, trees[1] - 1))
             nodes[place] = walk.root
             depth = max(depth, walk.depth)
         for _ in range(depth):
-            for place in range(_GROUP):
+            for place in range(_AT_ONCE):
                 fork = at(forks, nodes[place])
                 # A numeric fork has an empty set, so it does no harm to read its value as a bin.
                 bin_index = bins[fork.source & ~1] & 0xFF
                 in_set = has_category(advance(right_categories, category_set_starts[nodes[place]]), bin_index)
                 nodes[place] = scalar(fork.left + in_set + (not values[fork.source] <= fork.threshold))
-        for place in range(min(_GROUP, trees[1] - first)):
+        for place in range(min(_AT_ONCE, trees[1] - first)):
             output = at(walker.walks, first + place).output
             for component in range(walker.leaf_width):
                 scores[output + component] += walker.values[nodes[place] * walker.leaf_width + component]

@@ -12,7 +12,7 @@ THREADS = 256  # the threads in a block, unless a setting says otherwise
 MAX_THREADS = 1024
 
 MAX_VECTOR_THREADS = 512  # for blocks that build histograms of vectors, which take more registers
-MAX_GROUP_THREADS = 256  # for blocks that search a large node under an impurity
+MAX_TEAM_THREADS = 256  # for blocks that search a large node under an impurity
 TILE_WIDTH = 32  # features in a tile, so that each has a shared-memory bank of its own
 TILE_WORDS = TILE_WIDTH // 4
 PLANE_CELLS = 256 * TILE_WIDTH
@@ -42,7 +42,7 @@ ADD_PRECISIONS, PREPARE_PAIRS, PAIR_TOP_RANKS, PAIR_LOWER_RANKS, STORE_PAIRS = r
 FIND_TIES, ADD_GAINS, FILL_CHANCES, MULTIPLY_CHANCES, FILL_TERMS, ADD_TERMS, STORE_METRIC = range(8, 15)
 
 PREFIX_SHARED_BYTES = 8 * (WARP + 1)  # a total for each warp, and one more
-GROUP_SHARED_BYTES = 16 * WARP  # a score and a rank for each warp
+TEAM_SHARED_BYTES = 16 * WARP  # a score and a rank for each warp
 CATEGORY_SHARED_BYTES = 10 * MAX_CATEGORY_BINS  # for each warp: a response, a rank and its inverse for each category
 
 ELEMENT_TYPES = tuple(

@@ -129,19 +129,19 @@ def bin_matrix(
             chunks = iter([(0, place_whole(driver, arena, array, rows))])
         for first, matrix in chunks:
             target = DevicePointer(columns.address, bins.dtype).advanced(first)
-            blocks_per_group = launcher.count_blocks(matrix.n_rows)
+            blocks_per_share = launcher.count_blocks(matrix.n_rows)
             arguments = (
                 matrix,
                 device_table,
                 bins.n_features,
-                blocks_per_group,
+                blocks_per_share,
                 target,
                 bins.n_rows,
                 bins.dtype == np.uint16,
                 flags,
                 flags.advanced(bins.n_features),
             )
-            n_blocks = blocks_per_group * math.ceil(bins.n_features / FEATURES_PER_THREAD)
+            n_blocks = blocks_per_share * math.ceil(bins.n_features / FEATURES_PER_THREAD)
             launcher.launch("bin_rows", arguments, n_blocks, PREFIX_SHARED_BYTES)
         has_strays, has_gaps = download(driver, flags, (2, bins.n_features)).astype(bool)
         return bins._replace(columns=columns, has_gaps=has_gaps), has_strays

@@ -14,7 +14,7 @@ from gpuboost.formulas.boosting.noises import EXTREME_NOISE, log_density, log_of
 from gpuboost.formulas.runtime.compiling import formula
 from gpuboost.formulas.runtime.floats import exp, log, round_to_int
 from gpuboost.formulas.runtime.pointers import Float64s, atomic_add, retype
-from gpuboost.formulas.runtime.thread_group import member, n_members, sum_of_threads
+from gpuboost.formulas.runtime.team import member, n_members, sum_of_threads
 
 AFT_DERIVATIVES, AFT_LOSSES, STEP_SCALE = range(3)
 # The scratch memory holds how far the scale's logarithm has moved, and three integer sums over the rows.

@@ -13,7 +13,7 @@ from gpuboost.formulas.boosting.losses import store_derivatives
 from gpuboost.formulas.runtime.compiling import formula, inlined
 from gpuboost.formulas.runtime.floats import exp, log
 from gpuboost.formulas.runtime.pointers import Float64s, Int32s, advance, int64
-from gpuboost.formulas.runtime.thread_group import member, n_members
+from gpuboost.formulas.runtime.team import member, n_members
 
 RISKS, JOIN_RISKS, HAZARDS, JOIN_HAZARDS, COX_DERIVATIVES, COX_LOSSES = range(6)
 N_SERIES = 4
@@ -132,8 +132,8 @@ def _fill_derivatives(sets: RiskSets, scored: Scored, place: int) -> None:
 def _loss_at(sets: RiskSets, scored: Scored, place: int) -> float:
     if sets.tie_starts[place] == sets.tie_stops[place]:
         return 0.0
-    share = sets.tie_weights[place] / sets.weights[place]
-    return share * log(_risk_at_event(sets, scored, place)[0]) - scored.scores[sets.rows[place]]
+    fraction = sets.tie_weights[place] / sets.weights[place]
+    return fraction * log(_risk_at_event(sets, scored, place)[0]) - scored.scores[sets.rows[place]]
 
 
 @formula

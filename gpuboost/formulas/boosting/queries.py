@@ -18,7 +18,7 @@ from gpuboost.formulas.runtime.compiling import formula, inlined
 from gpuboost.formulas.runtime.floats import bits_of, exp, log, power_of_two, round_to_int
 from gpuboost.formulas.runtime.pointers import Float64s, Int32s, Int64s, advance, int64, retype
 from gpuboost.formulas.runtime.randomness import random_bits
-from gpuboost.formulas.runtime.thread_group import add_together, meet, member, n_members, sum_of_threads
+from gpuboost.formulas.runtime.team import add_together, meet, member, n_members, sum_of_threads
 
 NDCG, PAIRWISE, MEAN_PRECISION, RECIPROCAL_RANK = range(4)
 QUERY_DERIVATIVES, QUERY_METRIC = range(2)
@@ -375,10 +375,10 @@ def _sum_over_ranks(queries: Queries, ranks: Ranks) -> float:
 def store_metric(queries: Queries, scored: Scored, query: int, total: float, first: int, stop: int) -> None:
     """Divide the query's metric evenly among its rows. A query with no relevant row scores 1."""
     start, ideal = queries.starts[query], queries.ideals[query]
-    share = (total / ideal if ideal > 0.0 else 1.0) / (queries.starts[query + 1] - start)
+    row_value = (total / ideal if ideal > 0.0 else 1.0) / (queries.starts[query + 1] - start)
     index = first + member()
     while index < stop:
-        scored.losses[queries.rows[start + index]] = share
+        scored.losses[queries.rows[start + index]] = row_value
         index += n_members()
 
 

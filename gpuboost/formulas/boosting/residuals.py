@@ -52,9 +52,9 @@ def value_of_key(key: int) -> float:
 @formula
 def needed_weight(fraction: float, total: int) -> int:
     """Return the least weight that must lie at or below the quantile with this fraction."""
-    share = fraction * float(total)
-    whole = int64(share)
-    return min(max(whole + (1 if float(whole) < share else 0), 1), total)
+    weight = fraction * float(total)
+    whole = int64(weight)
+    return min(max(whole + (1 if float(whole) < weight else 0), 1), total)
 
 
 @formula

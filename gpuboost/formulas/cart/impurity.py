@@ -83,7 +83,7 @@ class ImpuritySearch(NamedTuple):
     n_ranks: int  # how many splits a node keeps, its own and its surrogates; 0 if missing values learn their direction
     draws_cuts: int  # whether a node tries one random cut of each feature, and not all cuts
     # The backend fills in the rest.
-    max_groups: int = 0
+    max_shares: int = 0
     max_bins: int = 0
     room_size: int = 0
     rooms: Int64s = 0  # [team][room_size]: scratch memory

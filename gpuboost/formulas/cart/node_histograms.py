@@ -21,7 +21,7 @@ from gpuboost.formulas.layouts.columns import Columns, listed_bin, read_bin
 from gpuboost.formulas.layouts.records import MAX_CATEGORY_BINS, NONE
 from gpuboost.formulas.runtime.compiling import formula, inlined
 from gpuboost.formulas.runtime.pointers import Int64s, advance, int64, prefetch
-from gpuboost.formulas.runtime.thread_group import add_together, lowest_bit, meet, member, n_members, set_bit_together
+from gpuboost.formulas.runtime.team import add_together, lowest_bit, meet, member, n_members, set_bit_together
 
 _N_NOTES, _N_SUMMARY_WORDS = 8, 16
 ROWS_AHEAD = 24
@@ -67,8 +67,8 @@ def room_at(search: ImpuritySearch, notes: Int64s) -> NodeHistogram:
 
 
 @formula
-def room_of(search: ImpuritySearch, thread_group: int) -> NodeHistogram:
-    return room_at(search, advance(search.rooms, thread_group * search.room_size))
+def room_of(search: ImpuritySearch, team: int) -> NodeHistogram:
+    return room_at(search, advance(search.rooms, team * search.room_size))
 
 
 @formula

@@ -44,7 +44,7 @@ from gpuboost.formulas.nodes import side_of_missing_category
 from gpuboost.formulas.runtime.compiling import formula
 from gpuboost.formulas.runtime.pointers import Int64s, Record, advance, at, field_pointer, int64, retype
 from gpuboost.formulas.runtime.randomness import random_bits, shuffled_place
-from gpuboost.formulas.runtime.thread_group import NO_RANK, best_of_threads, meet, member, n_members
+from gpuboost.formulas.runtime.team import NO_RANK, best_of_threads, meet, member, n_members
 
 _ROTATION_COUNTER = 7
 _FIRST_CUT_COUNTER = 1 << 20  # each feature adds its own number to this
@@ -233,11 +233,11 @@ def feature_at(search: ImpuritySearch, node: Record, place: int) -> int:
 
 
 @formula
-def deal_features(search: ImpuritySearch, group: int, n_groups: int) -> tuple[int, int]:
+def deal_features(search: ImpuritySearch, share: int, n_shares: int) -> tuple[int, int]:
     """Divide the drawn features into nearly equal shares, and return where this share starts and stops."""
-    size = int64(np.uint32(search.n_drawn_features) // np.uint32(n_groups))
-    n_longer = search.n_drawn_features - size * n_groups
-    return group * size + min(group, n_longer), (group + 1) * size + min(group + 1, n_longer)
+    size = int64(np.uint32(search.n_drawn_features) // np.uint32(n_shares))
+    n_longer = search.n_drawn_features - size * n_shares
+    return share * size + min(share, n_longer), (share + 1) * size + min(share + 1, n_longer)
 
 
 @formula
@@ -280,11 +280,11 @@ def search_node(
 
 
 @formula
-def choose_candidate(candidates: Splits, n_groups: int) -> Record:
+def choose_candidate(candidates: Splits, n_shares: int) -> Record:
     """Return the best of the splits that a node's shares found. Its feature is NONE if they found none."""
     best = at(candidates, 0)
-    for group in range(1, n_groups):
-        candidate = at(candidates, group)
+    for share in range(1, n_shares):
+        candidate = at(candidates, share)
         if candidate.feature != NONE and (best.feature == NONE or candidate.score > best.score):
             best = candidate
     return best

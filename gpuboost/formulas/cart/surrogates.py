@@ -23,7 +23,7 @@ from gpuboost.formulas.layouts.records import (
 from gpuboost.formulas.nodes import left_bins
 from gpuboost.formulas.runtime.compiling import formula
 from gpuboost.formulas.runtime.pointers import Record, advance, at, field_pointer, int64, retype
-from gpuboost.formulas.runtime.thread_group import add_together, meet, member, n_members
+from gpuboost.formulas.runtime.team import add_together, meet, member, n_members
 
 N_SIDE_BINS = 3  # the spare column's bins are missing, left and right
 

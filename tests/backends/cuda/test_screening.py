@@ -66,10 +66,10 @@ def score_every_cut(histogram, rules):
     return best
 
 
-def search(histograms, rules, n_groups=None):
-    """The root's candidate from each group of features. By default each feature is a group."""
+def search(histograms, rules, n_shares=None):
+    """The root's candidate from each share of features. By default each feature is a share."""
     n_features, _, n_bins = histograms.shape
-    settings = {"n_candidates": n_groups or n_features}
+    settings = {"n_candidates": n_shares or n_features}
     columns = np.ones((n_features, 8), int)
     task = Task(columns, [n_bins] * n_features, np.arange(8), rules=rules, max_depth=1, settings=settings)
     with stepping("cuda", task) as stepper:
@@ -119,7 +119,7 @@ def test_a_feature_that_barely_beats_an_earlier_one_wins(gpu, name):
     histograms = histograms.reshape(20, 10, 3, N_BINS).swapaxes(0, 1).reshape(-1, 3, N_BINS)
     histograms = np.concatenate([histograms, histograms])  # whose second half only ties
     scores = np.array([score_every_cut(histogram, RULES[name])[0] for histogram in histograms]).reshape(-1, 20)
-    found = search(histograms, RULES[name], n_groups=20)
+    found = search(histograms, RULES[name], n_shares=20)
     assert found["feature"].tolist() == (20 * scores.argmax(axis=0) + np.arange(20)).tolist()
 
 

@@ -24,7 +24,7 @@ from gpuboost.backends.cpu.runtime.task_board import MapRanges
 from gpuboost.backends.layout import blank, choice_of, columns_of, list_components, places_of, plan_layout
 from gpuboost.backends.protocol import Bins, Joint, Problem, Routing, Settling
 from gpuboost.collective import HostBuffer, Stretches
-from gpuboost.formulas.boosting.gradient_sampling import N_BUCKETS, Cutoff
+from gpuboost.formulas.boosting.gradient_sampling import N_SIZE_CLASSES, Cutoff
 from gpuboost.formulas.boosting.residuals import Probe
 from gpuboost.formulas.cart.impurity import ImpuritySearch
 from gpuboost.formulas.layouts.records import NODE, NONE, ORDER, PROGRESS, ROUTE, SPLIT, SPREAD, TREE, WALK
@@ -141,7 +141,7 @@ class CpuGrowth(CpuStepping):
 
     def count_gradient_sizes(self) -> np.ndarray:
         return self._sum_over_rows(
-            residuals.count_sizes, (self.work.sizes.n_outputs // self.work.sizes.leaf_width, N_BUCKETS)
+            residuals.count_sizes, (self.work.sizes.n_outputs // self.work.sizes.leaf_width, N_SIZE_CLASSES)
         )
 
     def resample(self, cutoff: Cutoff) -> None:
@@ -155,12 +155,12 @@ class CpuGrowth(CpuStepping):
         sizes = self.work.sizes
         found = np.zeros(len(fractions))
         for tree, component in product(range(self._progress["n_trees"]), range(sizes.leaf_width)):
-            starts = self._group_residuals(tree, component, leaf_of_node, len(fractions))
+            starts = self._list_by_leaf(tree, component, leaf_of_node, len(fractions))
             select = partial(quantiles.select_quantiles, *self._residual_room, starts, fractions, found)
             self._map_ranges(select, len(fractions), 4 * sizes.n_rows // len(fractions))
         return found
 
-    def _group_residuals(self, tree: int, component: int, leaf_of_node: np.ndarray, n_leaves: int) -> np.ndarray:
+    def _list_by_leaf(self, tree: int, component: int, leaf_of_node: np.ndarray, n_leaves: int) -> np.ndarray:
         """List a tree's residuals leaf by leaf, and return where each leaf starts and where the last one ends."""
         arguments = self._packed.address, tree, component, leaf_of_node
 
@@ -213,8 +213,8 @@ class CpuGrowth(CpuStepping):
         places[~is_searched] = NONE
         self.run((SEARCH_SHARED,))
         places[:] = drawn
-        n_groups = min(self.scratch.tiles.n_tiles, self.work.sizes.n_candidates // n_nodes)
-        candidates = self.work.candidates[: n_nodes * n_groups].reshape(n_nodes, n_groups)
+        n_shares = min(self.scratch.tiles.n_tiles, self.work.sizes.n_candidates // n_nodes)
+        candidates = self.work.candidates[: n_nodes * n_shares].reshape(n_nodes, n_shares)
         candidates[:] = choose(candidates)[:, None]
         self.run((SPLIT_SHARED,))
 

@@ -47,12 +47,12 @@ from gpuboost.formulas.cart.splits import (
 from gpuboost.formulas.cart.surrogates import copy_split, ranked_splits_of, route_by_surrogates
 from gpuboost.formulas.layouts.records import NODE, NONE, ORDER, PROGRESS, SPLIT, SPREAD, TREE, NodeArray, Splits
 from gpuboost.formulas.layouts.workspace import Workspace
-from gpuboost.formulas.nodes import count_groups, family_members, split_node
+from gpuboost.formulas.nodes import count_shares, family_members, split_node
 from gpuboost.formulas.runtime.compiling import address_of, c_function, entry_point, inlined
 from gpuboost.formulas.runtime.pointers import Int32Array, advance, at, int64
 
 _START_TREES, _PARTITION = int(Step.START_TREES), int(Step.PARTITION)
-_GROUPS_PER_THREAD = 2
+_SHARES_PER_THREAD = 2
 _LARGE_CELLS = 1 << 20
 
 
@@ -65,7 +65,7 @@ class CpuImpurityGrowth(CpuStepping):
         layout, search = plan_impurity_layout(bins, problem, 1)
         self._search = search._replace(
             targets=search.targets._replace(weights=search.targets.weights.copy()),
-            max_groups=min(search.n_drawn_features, _GROUPS_PER_THREAD * n_threads if n_threads > 1 else 1),
+            max_shares=min(search.n_drawn_features, _SHARES_PER_THREAD * n_threads if n_threads > 1 else 1),
             rooms=aligned_zeros(n_threads * search.room_size, np.int64),
             limits=aligned_zeros(1, TREE_LIMITS),
             ranked_splits=aligned_zeros(layout.max_nodes * (search.n_ranks + 1) if search.n_ranks else 0, SPLIT),
@@ -92,7 +92,7 @@ class CpuImpurityGrowth(CpuStepping):
             shard_rows=bins.n_rows,
             max_nodes=layout.max_nodes,
             board=aligned_zeros(BOARD_SIZE, np.int64),
-            tiles=blank(Tiles)._replace(n_tiles=self._search.max_groups),
+            tiles=blank(Tiles)._replace(n_tiles=self._search.max_shares),
             ranges=aligned_zeros(2 * layout.max_nodes, np.int32),
             free_slots=aligned_zeros(1 + layout.max_level_width, np.int64),
             spare_entries=aligned_zeros(bins.n_rows, np.int64),
@@ -178,8 +178,8 @@ def _rows_of(work: Workspace, scratch: Scratch, index: int) -> Rows:
 
 
 @inlined
-def _candidates_of(work: Workspace, index: int, n_groups: int) -> Splits:
-    return advance(work.candidates, (index - at(work.progress, 0).level_start) * n_groups)
+def _candidates_of(work: Workspace, index: int, n_shares: int) -> Splits:
+    return advance(work.candidates, (index - at(work.progress, 0).level_start) * n_shares)
 
 
 @inlined
@@ -189,14 +189,14 @@ def _search_family(fit: Fit, thread: int, task: int, criterion: int, n_outputs: 
     given = fit.search.targets
     arrays = given.channel_starts, given.channels, given.amounts, given.weights
     targets = Targets(criterion, n_outputs, n_channels, *arrays, given.weight_stride)
-    n_groups = count_groups(work, search.max_groups)
-    first, stop = deal_features(search, task % n_groups, n_groups)
-    share = Share(first, stop, int64(NONE))
+    n_shares = count_shares(work, search.max_shares)
+    first, stop = deal_features(search, task % n_shares, n_shares)
+    places = Share(first, stop, int64(NONE))
     room = room_of(search, thread)
-    for index in family_members(work, at(work.progress, 0).level_start, task // n_groups):
+    for index in family_members(work, at(work.progress, 0).level_start, task // n_shares):
         if index != NONE:
-            rows, best = _rows_of(work, fit.scratch, index), at(_candidates_of(work, index, n_groups), task % n_groups)
-            search_node(work, search, targets, room, rows, at(work.nodes, index), share, best)
+            rows, best = _rows_of(work, fit.scratch, index), at(_candidates_of(work, index, n_shares), task % n_shares)
+            search_node(work, search, targets, room, rows, at(work.nodes, index), places, best)
 
 
 @c_function
@@ -229,8 +229,8 @@ def _surrogate_task(fit_address: int, stage: int, thread: int, task: int) -> Non
 
 @inlined
 def _choose_split(work: Workspace, search: ImpuritySearch, index: int) -> None:
-    n_groups = count_groups(work, search.max_groups)
-    node, best = at(work.nodes, index), choose_candidate(_candidates_of(work, index, n_groups), n_groups)
+    n_shares = count_shares(work, search.max_shares)
+    node, best = at(work.nodes, index), choose_candidate(_candidates_of(work, index, n_shares), n_shares)
     if is_worth_taking(search, node, best):
         split_node(work, index, best)
         node.next_bin = best.next_bin

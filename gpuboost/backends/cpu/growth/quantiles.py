@@ -104,16 +104,16 @@ def select_quantiles(
     starts: Int64Array,
     fractions: Float64Array,
     found: Float64Array,
-    first_group: int,
-    stop_group: int,
+    first_segment: int,
+    stop_segment: int,
 ) -> None:
     """Write the quantile of each segment of the values into `found`. A segment with no weight is skipped."""
-    for group in range(first_group, stop_group):
-        start, count = starts[group], starts[group + 1] - starts[group]
+    for segment in range(first_segment, stop_segment):
+        start, count = starts[segment], starts[segment + 1] - starts[segment]
         own_values, own_weights = advance(pointer_to(values), start), advance(pointer_to(weights), start)
         total = 0
         for index in range(count):
             total += own_weights[index]
         if total:
-            needed = needed_weight(fractions[group], total)
-            found[group] = _select(own_values, own_weights, count, needed, total) + 0.0
+            needed = needed_weight(fractions[segment], total)
+            found[segment] = _select(own_values, own_weights, count, needed, total) + 0.0

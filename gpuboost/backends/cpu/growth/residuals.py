@@ -6,7 +6,7 @@ from gpuboost.backends.cpu.growth.steps import Fit
 from gpuboost.backends.cpu.runtime.intrinsics import pointer_to, stack_array
 from gpuboost.backends.cpu.runtime.structs import struct_at
 from gpuboost.formulas.boosting.fixed_point import derivatives_of, magnitude_bits
-from gpuboost.formulas.boosting.gradient_sampling import BUCKET_SHIFT, Cutoff, derivative_sizes, sampling_factor
+from gpuboost.formulas.boosting.gradient_sampling import SIZE_CLASS_SHIFT, Cutoff, derivative_sizes, sampling_factor
 from gpuboost.formulas.boosting.residuals import Probe, probe_row
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.formulas.layouts.workspace import Workspace
@@ -51,41 +51,41 @@ def probe_rows(
 
 
 @inlined
-def _fill_buckets(work: Workspace, output: int, first: int, count: int, buckets: Int64s) -> None:
+def _fill_size_classes(work: Workspace, output: int, first: int, count: int, size_classes: Int64s) -> None:
     """Compute `size_class_of` for a block of rows, with the rows in the inner loop so that it vectorises."""
     for index in range(count):
-        buckets[index] = 0
+        size_classes[index] = 0
     for component in range(work.sizes.leaf_width):
         pairs = advance(derivatives_of(work, output + component), 2 * first)
         for index in range(count):
-            buckets[index] = max(buckets[index], magnitude_bits(pairs[2 * index]) >> BUCKET_SHIFT)
+            size_classes[index] = max(size_classes[index], magnitude_bits(pairs[2 * index]) >> SIZE_CLASS_SHIFT)
 
 
 @entry_point
 def count_sizes(fit_address: int, counts: Int64Array2D, start: int, stop: int) -> None:
     work = struct_at(fit_address, Fit).work
-    buckets = stack_array(_BLOCK, np.int64)
+    size_classes = stack_array(_BLOCK, np.int64)
     for tree in range(len(counts)):
         tree_counts = advance(pointer_to(counts), tree * counts.shape[1])
         for first in range(start, stop, _BLOCK):
             count = min(_BLOCK, stop - first)
-            _fill_buckets(work, tree, first, count, buckets)
+            _fill_size_classes(work, tree, first, count, size_classes)
             for index in range(count):
-                tree_counts[buckets[index]] += 1
+                tree_counts[size_classes[index]] += 1
 
 
 @entry_point
 def resample_rows(fit_address: int, fields: tuple[int, int, int, int, int, float], start: int, stop: int) -> None:
     work = struct_at(fit_address, Fit).work
     cutoff = Cutoff(*fields)
-    buckets, factors = stack_array(_BLOCK, np.int64), stack_array(_BLOCK, np.float64)
+    size_classes, factors = stack_array(_BLOCK, np.int64), stack_array(_BLOCK, np.float64)
     numbers, is_shared = work.sampling.row_numbers, work.sampling.is_shared
     for first in range(start, stop, _BLOCK):
         count = min(_BLOCK, stop - first)
-        _fill_buckets(work, cutoff.output, first, count, buckets)
+        _fill_size_classes(work, cutoff.output, first, count, size_classes)
         for index in range(count):
             number = int64(numbers[first + index]) if is_shared else first + index
-            factors[index] = sampling_factor(buckets[index], number, cutoff)
+            factors[index] = sampling_factor(size_classes[index], number, cutoff)
         for component in range(work.sizes.leaf_width):
             pairs = advance(derivatives_of(work, cutoff.output + component), 2 * first)
             for index in range(count):

@@ -134,5 +134,5 @@ def search_sparse_family(work: Workspace, scratch: Scratch, sparse: SparseScratc
                 index,
                 tile,
                 histogram,
-                candidate_index(work, scratch, index, search.group),
+                candidate_index(work, scratch, index, search.share),
             )

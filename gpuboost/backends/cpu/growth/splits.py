@@ -13,7 +13,7 @@ from gpuboost.formulas.boosting.fixed_point import search_rules
 from gpuboost.formulas.boosting.vectors import Vectors
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.formulas.layouts.workspace import Workspace
-from gpuboost.formulas.nodes import count_groups, family_members, split_node
+from gpuboost.formulas.nodes import count_shares, family_members, split_node
 from gpuboost.formulas.runtime.compiling import inlined, subroutine
 from gpuboost.formulas.runtime.pointers import Float64s, Record, advance, at, int64
 
@@ -22,7 +22,7 @@ class FamilySearch(NamedTuple):
     family: int
     members: tuple[int, int]
     n_members: int
-    group: int
+    share: int
     first_tile: int
     stop_tile: int
 
@@ -33,26 +33,26 @@ class _TileSums(NamedTuple):
 
 
 @inlined
-def candidate_index(work: Workspace, scratch: Scratch, node: int, group: int) -> int:
-    return (node - at(work.progress, 0).level_start) * count_groups(work, scratch.tiles.n_tiles) + group
+def candidate_index(work: Workspace, scratch: Scratch, node: int, share: int) -> int:
+    return (node - at(work.progress, 0).level_start) * count_shares(work, scratch.tiles.n_tiles) + share
 
 
 @inlined
-def candidate_of(work: Workspace, scratch: Scratch, node: int, group: int) -> Record:
-    return at(work.candidates, candidate_index(work, scratch, node, group))
+def candidate_of(work: Workspace, scratch: Scratch, node: int, share: int) -> Record:
+    return at(work.candidates, candidate_index(work, scratch, node, share))
 
 
 @inlined
 def open_search(work: Workspace, scratch: Scratch, task: int) -> FamilySearch:
     n_tiles = scratch.tiles.n_tiles
-    n_groups = count_groups(work, scratch.tiles.n_tiles)
-    family, group = task // n_groups, task % n_groups
+    n_shares = count_shares(work, scratch.tiles.n_tiles)
+    family, share = task // n_shares, task % n_shares
     members = family_members(work, at(work.progress, 0).level_start, family)
     n_members = 1 if members[1] == NONE else 2
     for member in range(n_members):
-        candidate_of(work, scratch, members[member], group).feature = NONE
+        candidate_of(work, scratch, members[member], share).feature = NONE
     return FamilySearch(
-        family, members, n_members, group, group * n_tiles // n_groups, (group + 1) * n_tiles // n_groups
+        family, members, n_members, share, share * n_tiles // n_shares, (share + 1) * n_tiles // n_shares
     )
 
 
@@ -131,7 +131,7 @@ def search_family(work: Workspace, scratch: Scratch, thread: int, task: int, is_
             sums = _fill_sums(work, scratch, thread, search, member, tile, sums, needs)
             index = search.members[member]
             node = at(work.nodes, index)
-            candidate = candidate_index(work, scratch, index, search.group)
+            candidate = candidate_index(work, scratch, index, search.share)
             for byte in range(first_byte, stop_byte):
                 if not needs.searched[member] >> (byte - first_byte) & 1:
                     continue
@@ -152,7 +152,7 @@ def search_vector_family(work: Workspace, scratch: Scratch, thread: int, task: i
         needs = find_needed_bytes(work, scratch, search.members, tile, is_last_level)
         for member in range(search.n_members):
             sums = _fill_sums(work, scratch, thread, search, member, tile, sums, needs)
-            best = candidate_of(work, scratch, search.members[member], search.group)
+            best = candidate_of(work, scratch, search.members[member], search.share)
             for feature in range(first, last):
                 if may_split_on(work, at(work.nodes, search.members[member]), feature):
                     scan_vectors(work, scratch, thread, feature, _feature_sums(work, sums, first, feature), rules, best)
@@ -195,12 +195,12 @@ def _add_partials(partials: Float64s, n_partials: int, stride: int, result: Floa
 @subroutine
 def choose_splits(work: Workspace, scratch: Scratch) -> None:
     progress = at(work.progress, 0)
-    n_groups = count_groups(work, scratch.tiles.n_tiles)
+    n_shares = count_shares(work, scratch.tiles.n_tiles)
     for index in range(progress.level_start, progress.level_stop):
-        first = (index - progress.level_start) * n_groups
+        first = (index - progress.level_start) * n_shares
         best = at(work.candidates, first)
-        for group in range(1, n_groups):  # shares are in the order of their features, so ties go to the lowest
-            candidate = at(work.candidates, first + group)
+        for share in range(1, n_shares):  # shares are in the order of their features, so ties go to the lowest
+            candidate = at(work.candidates, first + share)
             if candidate.feature != NONE and (best.feature == NONE or candidate.score > best.score):
                 best = candidate
         if best.feature != NONE:

@@ -31,7 +31,7 @@ from gpuboost.backends.cpu.runtime.structs import struct_at
 from gpuboost.backends.protocol import Step
 from gpuboost.formulas.cart.impurity import ImpuritySearch
 from gpuboost.formulas.layouts.workspace import Workspace
-from gpuboost.formulas.nodes import count_families, count_groups, split_as_given, start_batch, start_tree
+from gpuboost.formulas.nodes import count_families, count_shares, split_as_given, start_batch, start_tree
 from gpuboost.formulas.runtime.compiling import address_of, c_function, entry_point, inlined
 from gpuboost.formulas.runtime.pointers import Int64Array, Int64s, at, int64
 
@@ -136,7 +136,7 @@ def _prepare(work: Workspace, scratch: Scratch, step: int) -> int:
     elif step == _HISTOGRAMS:
         return plan_partials(work, scratch)
     elif step in (_SPLITS, SEARCH_NODES, BUILD_SHARED, SEARCH_SHARED):
-        return count_families(at(work.progress, 0)) * count_groups(work, scratch.tiles.n_tiles)
+        return count_families(at(work.progress, 0)) * count_shares(work, scratch.tiles.n_tiles)
     elif step == SPLIT_SHARED:
         return 0
     elif step == _GIVEN_SPLITS:

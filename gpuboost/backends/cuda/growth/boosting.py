@@ -31,7 +31,7 @@ from gpuboost.backends.cuda.runtime.memory import DeviceBuffer, DevicePointer, d
 from gpuboost.backends.layout import list_components, places_of
 from gpuboost.backends.protocol import Bins, Problem, Routing, Step
 from gpuboost.collective import Stretches
-from gpuboost.formulas.boosting.gradient_sampling import N_BUCKETS, Cutoff
+from gpuboost.formulas.boosting.gradient_sampling import N_SIZE_CLASSES, Cutoff
 from gpuboost.formulas.boosting.losses import GIVEN, SOFTMAX
 from gpuboost.formulas.boosting.residuals import Probe
 from gpuboost.formulas.layouts.records import N_CHANNELS, NONE
@@ -220,9 +220,9 @@ class CudaGrowth(CudaStepping):
 
     def count_gradient_sizes(self) -> np.ndarray:
         n_trees = self.work.sizes.n_outputs // self.work.sizes.leaf_width
-        counts = self._room.lend(8 * n_trees * N_BUCKETS).zeros(n_trees * N_BUCKETS, np.int64)
-        self._pass_over_rows("count_gradient_sizes", counts, 4 * N_BUCKETS)
-        return download(self._driver, counts, (n_trees, N_BUCKETS))
+        counts = self._room.lend(8 * n_trees * N_SIZE_CLASSES).zeros(n_trees * N_SIZE_CLASSES, np.int64)
+        self._pass_over_rows("count_gradient_sizes", counts, 4 * N_SIZE_CLASSES)
+        return download(self._driver, counts, (n_trees, N_SIZE_CLASSES))
 
     def resample(self, cutoff: Cutoff) -> None:
         self._pass_over_rows("resample_rows", cutoff)
@@ -257,9 +257,9 @@ class CudaGrowth(CudaStepping):
         self._driver.upload(work.choice.places.address, np.where(is_searched, places, NONE))
         search()
         self._driver.upload(work.choice.places.address, places)
-        n_groups = min(work.choice.n_tree_features, work.sizes.n_candidates // n_nodes)
-        chosen = choose(download(self._driver, work.candidates, (n_nodes, n_groups)))
-        self._driver.upload(work.candidates.address, np.repeat(chosen, n_groups))
+        n_shares = min(work.choice.n_tree_features, work.sizes.n_candidates // n_nodes)
+        chosen = choose(download(self._driver, work.candidates, (n_nodes, n_shares)))
+        self._driver.upload(work.candidates.address, np.repeat(chosen, n_shares))
         split()
 
     @cached_property

@@ -8,11 +8,11 @@ import numpy as np
 
 from gpuboost.backends import tuning
 from gpuboost.backends.cuda.arguments import (
-    GROUP_SHARED_BYTES,
-    MAX_GROUP_THREADS,
+    MAX_TEAM_THREADS,
     MAX_THREADS,
     PREFIX_SHARED_BYTES,
     ROWS_PER_THREAD,
+    TEAM_SHARED_BYTES,
     THREADS,
     WARP,
 )
@@ -98,7 +98,7 @@ class CudaImpurityGrowth:
 
     def _bind_search(self, are_large: bool) -> list[Launch]:
         """Bind the search of either the large nodes, with a block for each, or the others, with a warp for each."""
-        n_threads = MAX_GROUP_THREADS if are_large else WARP
+        n_threads = MAX_TEAM_THREADS if are_large else WARP
         arguments = self._search, are_large
         n_rooms = self._launcher.count_blocks(self._plan.n_rooms, 1) if are_large else self._plan.n_rooms
         n_bytes, n_candidates = count_shared_bytes(self._search), self._work.n_candidates
@@ -110,7 +110,7 @@ class CudaImpurityGrowth:
             more = *arguments, turn, n_turns
             if is_shared:
                 return self._call_resident("search_nodes_in_shared_memory", n_candidates, n_threads, n_bytes, *more)
-            return self._call("search_nodes", n_rooms, n_threads, GROUP_SHARED_BYTES, *more)
+            return self._call("search_nodes", n_rooms, n_threads, TEAM_SHARED_BYTES, *more)
 
         n_items = max(n_candidates, self._plan.shapes["pool"][0] * are_large)
         launches = [
@@ -118,7 +118,7 @@ class CudaImpurityGrowth:
             self._call("choose_node_splits", self._launcher.count_blocks(n_items), THREADS, 0, *arguments),
         ]
         if self._search.n_ranks:
-            launches.append(self._call("find_surrogates", n_rooms, n_threads, GROUP_SHARED_BYTES, *arguments))
+            launches.append(self._call("find_surrogates", n_rooms, n_threads, TEAM_SHARED_BYTES, *arguments))
         return launches
 
     def _bind_handing_down(self) -> list[Launch]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends import tuning
-from gpuboost.backends.cuda.arguments import GROUP_SHARED_BYTES, ROWS_PER_THREAD, THREADS, WARP
+from gpuboost.backends.cuda.arguments import ROWS_PER_THREAD, TEAM_SHARED_BYTES, THREADS, WARP
 from gpuboost.backends.cuda.impurity_arguments import CATEGORIES, LEVEL, SMALL_NODE, Batch, Listing
 from gpuboost.backends.cuda.parking import count_taken_bytes, require_fit_memory
 from gpuboost.backends.cuda.routes import place_columns
@@ -19,7 +19,7 @@ from gpuboost.formulas.layouts.records import SPLIT
 
 _ROOMS_PER_MULTIPROCESSOR = 32
 _SUMS_PER_MULTIPROCESSOR = 16  # a node is spread if one of its features is more work than a full level's divided so
-_PARTS_PER_SHARE = 4
+_PARTS_PER_SPREAD_NODE = 4
 _USUAL_CELLS = 4096  # the usual cells of a feature; more cells are slower through the pool, and need more rows to pay
 _BATCH_BYTES_FACTOR = 16  # deep levels are narrow, so a forest gains more from a large batch than a booster does
 _LEAST_WARPS = 8  # the least warps on a multiprocessor; with fewer, it would mostly wait for memory
@@ -36,7 +36,7 @@ class ImpurityPlan(NamedTuple):
     @property
     def part_rows(self) -> int:
         """Return how many rows of a spread node one block sums."""
-        return math.ceil(self.spread_rows / _PARTS_PER_SHARE)
+        return math.ceil(self.spread_rows / _PARTS_PER_SPREAD_NODE)
 
     @property
     def cell_bytes(self) -> int:
@@ -56,7 +56,7 @@ def fits_shared_memory(limits: Limits, n_bytes: int, n_threads: int) -> bool:
 
 def count_shared_bytes(search: ImpuritySearch) -> int:
     """Return the shared memory of a block that keeps its room there."""
-    return GROUP_SHARED_BYTES + 8 * search.room_size
+    return TEAM_SHARED_BYTES + 8 * search.room_size
 
 
 def plan_impurity_memory(driver: Driver, bins: Bins, problem: ImpurityProblem) -> ImpurityPlan:

@@ -12,7 +12,7 @@ from gpuboost.backends.cuda.growth.workspace import Plan, list_input_sizes, plan
 from gpuboost.backends.cuda.joint import CudaPasses
 from gpuboost.backends.cuda.planning import Allowance, Claim, Planner, list_joint_sizes, list_tables
 from gpuboost.backends.protocol import Bins, Joint, Passes, Problem, Settling
-from gpuboost.formulas.boosting.gradient_sampling import N_BUCKETS
+from gpuboost.formulas.boosting.gradient_sampling import N_SIZE_CLASSES
 from gpuboost.formulas.boosting.losses import HUBER, PSEUDO_HUBER, QUANTILE
 
 _LOSSES_THAT_PROBE_LEAVES = (QUANTILE, HUBER, PSEUDO_HUBER)
@@ -65,7 +65,7 @@ class PlannedGrowth:
         sizes = [*list_input_sizes(bins, problem), *plan.sizes]
         sizes += [size for joint in self._joints for size in list_joint_sizes(joint)]
         sizes.append(4 * bins.n_features if plan.keeps_bins_once else 0)  # the list of all features
-        room_bytes = 8 * N_BUCKETS * len(problem.base_scores) // problem.leaf_width * problem.sampling.by_gradient
+        room_bytes = 8 * N_SIZE_CLASSES * len(problem.base_scores) // problem.leaf_width * problem.sampling.by_gradient
         if self._settler is not None:
             sizes += self._settler.list_sizes(plan, bool(problem.sampling.skips_rows))
         elif problem.loss.code in _LOSSES_THAT_PROBE_LEAVES:

@@ -8,14 +8,14 @@ from benchmarks.gpu_counts import forests
 from benchmarks.gpu_counts.cases import CASES
 from gpuboost import DecisionTreeRegressor, RandomForestClassifier, RandomForestRegressor
 from gpuboost.backends import tuning
-from gpuboost.backends.cuda.arguments import MAX_GROUP_THREADS, WARP
+from gpuboost.backends.cuda.arguments import MAX_TEAM_THREADS, WARP
 from gpuboost.backends.cuda.growth import impurity_memory
 from gpuboost.backends.cuda.impurity_arguments import CATEGORIES, LEVEL, SMALL_NODE
 from gpuboost.backends.cuda.runtime.driver import Limits
 from gpuboost.cart.draws import Draws
 from tests.models import assert_gpu_equals_cpu, assert_same_carts, signal_table
 
-_TEAMS_IN_SHARED_MEMORY = {1 << 15: [WARP, MAX_GROUP_THREADS], 1 << 13: [MAX_GROUP_THREADS], 0: []}
+_TEAMS_IN_SHARED_MEMORY = {1 << 15: [WARP, MAX_TEAM_THREADS], 1 << 13: [MAX_TEAM_THREADS], 0: []}
 
 
 def fit_on_both(model, *data):
@@ -41,7 +41,7 @@ def test_rooms_in_shared_and_in_global_memory(gpu, seen, monkeypatch, has_classe
     shared = [n_threads for _, n_threads in seen.grids["search_nodes_in_shared_memory"]]
     other = [n_threads for _, n_threads in seen.grids["search_nodes"]]
     assert sorted(shared) == _TEAMS_IN_SHARED_MEMORY[shared_room_bytes]
-    assert sorted(shared + other) == [WARP, MAX_GROUP_THREADS]
+    assert sorted(shared + other) == [WARP, MAX_TEAM_THREADS]
     sizes = np.concatenate([cart.row_counts[cart.nodes["left_child"] >= 0] for cart in carts])
     assert sizes.min() < 256 // 4 and sizes.max() >= 100  # marked bins, and a whole block
 
@@ -50,7 +50,7 @@ def test_rooms_leave_shared_memory_where_it_would_hold_few_warps():
     turing = Limits(shared_bytes_per_block=65536, shared_bytes_per_multiprocessor=65536)
     assert impurity_memory.fits_shared_memory(Limits(), 23_424, WARP)
     assert not impurity_memory.fits_shared_memory(turing, 23_424, WARP)
-    assert impurity_memory.fits_shared_memory(turing, 23_424, MAX_GROUP_THREADS)
+    assert impurity_memory.fits_shared_memory(turing, 23_424, MAX_TEAM_THREADS)
 
 
 def test_a_room_too_large_for_shared_memory_stays_in_global_memory(gpu, seen):

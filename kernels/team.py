@@ -7,9 +7,9 @@ from numba import cuda, types
 from numba.extending import intrinsic
 
 from gpuboost.backends.cuda.arguments import WARP
-from gpuboost.formulas.runtime import thread_group
+from gpuboost.formulas.runtime import team
 from gpuboost.formulas.runtime.pointers import Int64s, advance, atomic_add, int64, retype
-from gpuboost.formulas.runtime.thread_group import NO_RANK
+from gpuboost.formulas.runtime.team import NO_RANK
 from kernels.access import add_to_halves, is_shared
 from kernels.threads import block_size, block_sum, lane_in_warp, shared_memory, thread_in_block, warp_best
 from kernels.toolchain import in_place_of
@@ -23,22 +23,22 @@ def _atomic_or(typing_context: Any, words: Any, index: Any, bits: Any) -> Any:
     return types.uint32(words, types.int64, types.uint32), generate
 
 
-@in_place_of(thread_group.member)
+@in_place_of(team.member)
 def member() -> int:
     return thread_in_block()
 
 
-@in_place_of(thread_group.n_members)
+@in_place_of(team.n_members)
 def n_members() -> int:
     return block_size()
 
 
-@in_place_of(thread_group.meet)
+@in_place_of(team.meet)
 def meet() -> None:
     cuda.syncthreads()
 
 
-@in_place_of(thread_group.best_of_threads)
+@in_place_of(team.best_of_threads)
 def best_of_threads(score: float, rank: int) -> tuple[float, int]:
     score, rank = warp_best(score, rank)
     if block_size() == WARP:
@@ -54,12 +54,12 @@ def best_of_threads(score: float, rank: int) -> tuple[float, int]:
     return warp_best(scores[lane] if has_warp else -np.inf, ranks[lane] if has_warp else int64(NO_RANK))
 
 
-@in_place_of(thread_group.sum_of_threads)
+@in_place_of(team.sum_of_threads)
 def sum_of_threads(amount: int) -> int:
     return block_sum(amount)
 
 
-@in_place_of(thread_group.add_together)
+@in_place_of(team.add_together)
 def add_together(sums: Int64s, index: int, amount: int) -> None:
     if is_shared(sums):
         add_to_halves(retype(sums, np.uint32), 2 * index, 2 * index + 1, amount)
@@ -67,6 +67,6 @@ def add_together(sums: Int64s, index: int, amount: int) -> None:
         atomic_add(sums, index, amount)
 
 
-@in_place_of(thread_group.set_bit_together)
+@in_place_of(team.set_bit_together)
 def set_bit_together(words: Int64s, bit: int) -> None:
     _atomic_or(retype(words, np.uint32), bit >> 5, 1 << (bit & 31))
