@@ -62,11 +62,11 @@ def test_auto_warns_once_of_an_unusable_gpu(no_cupy, fake_nvml):
     assert (chosen, len(warnings)) == (["cpu", "cpu"], 1)
 
 
-def test_a_garbled_name_from_nvml_stops_nothing(no_cupy, fake_nvml, monkeypatch, tmp_path):
+def test_a_garbled_name_from_nvml_stops_nothing(no_cupy, fake_nvml):
     fake_nvml.nvmlDeviceGetName = lambda handle: b"\xf8\x95".decode()
-    monkeypatch.setenv("PATH", str(tmp_path))
-    assert choose_device("auto", gpu_is_faster=True, data_device=None) == "cpu"
-    assert [each.device for each in gpuboost.devices()] == ["cpu"]
+    with pytest.warns(UserWarning, match=r"has a GPU \(NVIDIA GPU\)"):
+        assert choose_device("auto", gpu_is_faster=True, data_device=None) == "cpu"
+    assert [each.device for each in gpuboost.devices()] == ["cpu", None, None]
 
 
 def test_auto_is_silent_on_a_laptop(no_cupy, fake_nvml):

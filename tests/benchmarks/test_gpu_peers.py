@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
+import pynvml
 import pytest
 
 from benchmarks import gpu_peers, hardware, options, runner, worker
@@ -44,7 +45,6 @@ def run_here(command, **options):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_the_whole_command_on_the_simulation(simulation, monkeypatch, tmp_path):
     """XGBoost's CPU wheel stands for a peer that fails on the GPU."""
-    pynvml = pytest.importorskip("pynvml")
     simulation.gpus[0].n_multiprocessors = 2
     monkeypatch.setattr(options, "catalogue", lambda *data: {key: shrink(each) for key, each in catalogue().items()})
     monkeypatch.setattr(runner, "subprocess", SimpleNamespace(run=run_here, TimeoutExpired=subprocess.TimeoutExpired))
