@@ -131,8 +131,7 @@ def gpu_has_refused() -> bool:
 
 
 def run_or_restart(device: Any, work: Callable[[], Result], rewind: Callable[[], object] = lambda: None) -> Result:
-    """Run `work`. If a GPU refuses it, warn, `rewind` and run it again, on the CPU for "auto" or on a list's other
-    GPUs.
+    """Run `work`. If a GPU refuses it, warn, `rewind` and retry: on the CPU for "auto", or on a list's other GPUs.
 
     No check beforehand could replace this, because kernels are loaded and memory is taken all through a fit.
     """

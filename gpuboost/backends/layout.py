@@ -248,6 +248,6 @@ def flatten(fields: tuple) -> Iterator[Any]:
             yield field
 
 
-def count_bytes(fields: tuple) -> int:
-    """Return the total size of the numpy arrays in nested tuples."""
-    return sum(field.nbytes for field in flatten(fields) if isinstance(field, np.ndarray))
+def list_sizes(fields: tuple) -> list[int]:
+    """Return the size in bytes of each numpy array in nested tuples."""
+    return [field.nbytes for field in flatten(fields) if isinstance(field, np.ndarray)]

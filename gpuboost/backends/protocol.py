@@ -321,7 +321,7 @@ class Shareable(Growth, Protocol):
     def split_together(self, n_nodes: int, is_searched: np.ndarray, choose: Callable[[np.ndarray], np.ndarray]) -> None:
         """Run SPLITS on only some features. `choose` reduces the SPLIT candidates, [node][share], to one a node."""
 
-    def restart_level(self, nodes: np.ndarray, first: int, emptied_slots: np.ndarray) -> None:
+    def restart_level(self, nodes: np.ndarray, first: int) -> None:
         """After PARTITION, replace the level's nodes by these, which have other `n_all_rows` and slots."""
 
 
@@ -425,8 +425,7 @@ class Backend(AbstractContextManager["Backend", None], Binner, Protocol):
     def import_bins(self, host_bins: Bins) -> Bins:
         """Return the bins on this device.
 
-        Like those of `take_rows`, they are valid until this backend is closed, and other backends on its device may use
-        them.
+        Like those of `take_rows`, they last until this backend is closed. Other backends on its device may use them.
         """
 
     def take_rows(self, bins: Bins, rows: np.ndarray) -> Bins: ...

@@ -43,7 +43,8 @@ def wrap_for_python(compiled: Any, symbol: str) -> ir.Module:
     builder = ir.IRBuilder(function.append_basic_block())
     python = _PythonCalls(context, builder)
 
-    python.require(builder.icmp_signed("==", n_objects, _INT64(len(signature.args))), f"{symbol} got too few or many")
+    n_wanted = len(signature.args)
+    python.require(builder.icmp_signed("==", n_objects, _INT64(n_wanted)), f"{symbol} takes {n_wanted} arguments")
     arguments = [
         python.read(builder.load(builder.gep(objects, [_INT64(position)])), kind, f"{symbol}, argument {position},")
         for position, kind in enumerate(signature.args)

@@ -124,8 +124,7 @@ def _find_far_values(column: SortedColumn, n_present: int, max_bins: int, is_top
         through = _weight_before(column, position)
         n_light += abs(through - before) * max_bins <= total
         inner = values[position - 1 if is_top else position]
-        # Measure the width of the next bin of average weight. It must span several values, as a few may lie close by
-        # chance.
+        # Measure the next bin of average weight. It must span several values, as a few may lie close by chance.
         start, stop = _run_reaching(column, n_present, through * max_bins + (-total if is_top else total), max_bins)
         reach = position
         for _step in range(_LEAST_COMPARED_VALUES):

@@ -140,7 +140,7 @@ class SharedGrowth:
             is_built = (counts[:, 0] > counts[:, 1])[:, None] == np.arange(2)
             nodes["slot"][children[is_built]] = self._built_slots
             nodes["slot"][children[~is_built]] = inherited
-            self._own.restart_level(nodes, grown.level.start, self._built_slots)
+            self._own.restart_level(nodes, grown.level.start)
 
     def _add_up_leaves(self) -> Grown:
         grown = self._own.read_trees()

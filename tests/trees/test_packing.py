@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gpuboost import RandomForestClassifier, RandomForestRegressor
-from gpuboost.backends.layout import count_bytes
+from gpuboost.backends.layout import list_sizes
 from gpuboost.cart import forests
 from gpuboost.cart.packing import pack, unpack
 from tests.models import assert_same_bits, random_cart_case, signal_table
@@ -39,5 +39,5 @@ def test_the_last_feature_fits_its_type(n_columns):
 def test_a_forest_takes_under_half_the_bytes_of_its_nodes(kind):
     X, y = signal_table(3000, 3)
     model = kind(10, max_bin=256, random_state=0).fit(X, y > 0 if kind is RandomForestClassifier else y)
-    whole = count_bytes(tuple(model._fitted.carts))
-    assert count_bytes(tuple(model._fitted.carts.packed)) < len(pickle.dumps(model)) < whole / 2
+    whole = sum(list_sizes(tuple(model._fitted.carts)))
+    assert sum(list_sizes(tuple(model._fitted.carts.packed))) < len(pickle.dumps(model)) < whole / 2

@@ -21,7 +21,7 @@ from gpuboost.backends.cpu.linear import CpuDescent
 from gpuboost.backends.cpu.runtime.matrix import view_matrix
 from gpuboost.backends.cpu.runtime.structs import Struct, aligned_zeros
 from gpuboost.backends.gapped import read_absent_value
-from gpuboost.backends.layout import count_affordable_rooms, empty_columns, make_cut_table
+from gpuboost.backends.layout import count_affordable_rooms, describe_watched, empty_columns, make_cut_table
 from gpuboost.backends.lists import take_listed_rows
 from gpuboost.backends.protocol import Bins, FeatureCuts, ImpurityProblem, Joint, Predictor, Problem
 from gpuboost.collective import ALONE, RowPartition
@@ -195,7 +195,8 @@ class CpuBackend:
         row_partition: RowPartition = ALONE,
     ) -> CpuEvalScores:
         size_checks.check_rows(bins, scores, targets, weights)
-        return CpuEvalScores(self._map_ranges, bins, scores, targets, weights, parameters, row_partition)
+        watched = describe_watched(bins, scores, targets, weights, parameters, row_partition)
+        return CpuEvalScores(self._map_ranges, watched, row_partition)
 
     def add_trees(
         self, matrix: np.ndarray | csr_array, predictor: Predictor, trees: range, scores: np.ndarray | None

@@ -10,8 +10,7 @@ from gpuboost.backends.cpu.routes import RouteAdder
 from gpuboost.backends.cpu.runtime.structs import Struct, struct_at
 from gpuboost.backends.cpu.runtime.task_board import MapRanges
 from gpuboost.backends.later import Later, at_once
-from gpuboost.backends.layout import describe_watched
-from gpuboost.backends.protocol import Bins, Joint, Routing
+from gpuboost.backends.protocol import Joint, Routing
 from gpuboost.collective import RowPartition
 from gpuboost.formulas.boosting.auc import Curve
 from gpuboost.formulas.boosting.losses import logistic_loss
@@ -21,22 +20,11 @@ from gpuboost.formulas.runtime.floats import bits_of, round_to_int
 
 
 class CpuEvalScores:
-    def __init__(
-        self,
-        map_ranges: MapRanges,
-        bins: Bins,
-        scores: np.ndarray,
-        targets: np.ndarray,
-        weights: np.ndarray | None,
-        parameters: tuple[float, ...],
-        row_partition: RowPartition,
-    ) -> None:
+    def __init__(self, map_ranges: MapRanges, watched: Watched, row_partition: RowPartition) -> None:
         self._row_partition = row_partition
-        self._n_rows = bins.n_rows
+        self._n_rows = watched.columns.n_rows
         self._map_ranges = map_ranges
-        self._watched = describe_watched(bins, scores.copy(), targets, weights, parameters, row_partition)._replace(
-            losses=np.empty(bins.n_rows)
-        )
+        self._watched = watched._replace(scores=watched.scores.copy(), losses=np.empty(self._n_rows))
         self._struct = Struct(self._watched)
         self._adder = RouteAdder(map_ranges, self._watched.columns, self._watched.scores)
 

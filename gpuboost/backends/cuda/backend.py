@@ -21,6 +21,7 @@ from gpuboost.backends.cuda.runtime.driver import Driver
 from gpuboost.backends.cuda.runtime.launcher import Launcher
 from gpuboost.backends.cuda.runtime.memory import Arena
 from gpuboost.backends.cuda.runtime.selecting import SelectingDriver, blaming
+from gpuboost.backends.layout import describe_watched
 from gpuboost.backends.lists import take_listed_rows
 from gpuboost.backends.protocol import Array, Bins, FeatureCuts, ImpurityProblem, Predictor, Problem
 from gpuboost.collective import ALONE, RowPartition
@@ -153,7 +154,8 @@ class CudaBackend:
         row_partition: RowPartition = ALONE,
     ) -> CudaEvalScores:
         size_checks.check_rows(bins, scores, targets, weights)
-        return CudaEvalScores(self._planner, bins, scores, targets, weights, parameters, row_partition)
+        watched = describe_watched(bins, scores, targets, weights, parameters, row_partition)
+        return CudaEvalScores(self._planner, bins, watched, row_partition)
 
     def add_trees(self, matrix: Array, predictor: Predictor, trees: range, scores: Array | None) -> Array:
         size_checks.check_walk(matrix, predictor, trees, scores)

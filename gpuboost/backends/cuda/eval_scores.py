@@ -6,13 +6,13 @@ import numpy as np
 
 from gpuboost.backends.cuda.arguments import MAX_THREADS, PREFIX_SHARED_BYTES
 from gpuboost.backends.cuda.joint import CudaPasses
-from gpuboost.backends.cuda.planning import Claim, Planner, list_joint_sizes, list_sizes, list_tables
+from gpuboost.backends.cuda.planning import Claim, Planner, list_joint_sizes, list_tables
 from gpuboost.backends.cuda.routes import RouteAdder, count_tree_nodes, place_columns
 from gpuboost.backends.cuda.runtime.launcher import Launch
 from gpuboost.backends.cuda.runtime.memory import DevicePointer, download, fetch
 from gpuboost.backends.cuda.sorting import bind_sort
 from gpuboost.backends.later import Later, then
-from gpuboost.backends.layout import describe_watched
+from gpuboost.backends.layout import list_sizes
 from gpuboost.backends.protocol import Bins, Joint, Passes, Routing
 from gpuboost.collective import RowPartition
 from gpuboost.formulas.boosting.auc import SHORTFALL_SCALE, Curve
@@ -24,16 +24,7 @@ _RANKING_WORDS_PER_ROW = 4  # two buffers to sort in, and the weights of the pos
 class CudaEvalScores:
     """A table's scores on a GPU. Their memory is claimed at once, but allocated when they or a growth are used."""
 
-    def __init__(
-        self,
-        planner: Planner,
-        bins: Bins,
-        scores: np.ndarray,
-        targets: np.ndarray,
-        weights: np.ndarray | None,
-        parameters: tuple[float, ...],
-        row_partition: RowPartition,
-    ) -> None:
+    def __init__(self, planner: Planner, bins: Bins, watched: Watched, row_partition: RowPartition) -> None:
         self._row_partition = row_partition
         self._planner = planner
         self._launcher = planner.launcher
@@ -44,7 +35,6 @@ class CudaEvalScores:
         self._rankers: dict[tuple[Curve, DevicePointer], Launch] = {}
         self._n_blocks = self._launcher.count_blocks(bins.n_rows)
         self._adder: RouteAdder | None = None
-        watched = describe_watched(bins, scores, targets, weights, parameters, row_partition)
         sizes = [*list_sizes(watched), 8 * bins.n_rows, 16]
         planner.claim(Claim(sizes, partial(self._allocate, watched), list_tables(bins)))
 

@@ -8,10 +8,10 @@ import numpy as np
 from gpuboost.backends import tuning
 from gpuboost.backends.cuda import arguments as phases
 from gpuboost.backends.cuda.arguments import ORDERED_VALUES, PREFIX_SHARED_BYTES, SPAN_ROWS, THREADS, WARP
+from gpuboost.backends.cuda.planning import list_joint_sizes
 from gpuboost.backends.cuda.runtime.launcher import Launcher
 from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, null, require_memory
 from gpuboost.backends.cuda.runtime.watchdog import split_work
-from gpuboost.backends.layout import count_bytes
 from gpuboost.backends.protocol import Joint, Pass
 from gpuboost.formulas.boosting.aft import Lifetimes
 from gpuboost.formulas.boosting.cox import RiskSets
@@ -41,7 +41,7 @@ class CudaPasses:
         derivatives: DevicePointer | None = None,
         losses: DevicePointer | None = None,
     ) -> None:
-        require_memory(launcher.driver.free_bytes(), "This objective", count_bytes(joint.table) + 8 * joint.room_size)
+        require_memory(launcher.driver.free_bytes(), "This objective", sum(list_joint_sizes(joint)))
         table = arena.upload_fields(joint.table)
         room = arena.zeros(joint.room_size, np.float64)
         scored = Scored(scores, derivatives or null(np.float32), losses or null(np.float64), room)

@@ -9,7 +9,7 @@ from gpuboost.backends.cuda.parking import require_fit_memory
 from gpuboost.backends.cuda.runtime.launcher import Launcher
 from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, download
 from gpuboost.backends.cuda.runtime.watchdog import split_work
-from gpuboost.backends.layout import count_bytes
+from gpuboost.backends.layout import list_sizes
 from gpuboost.backends.protocol import Joint
 from gpuboost.formulas.boosting.linear import N_PARTIALS, LinearWork
 
@@ -24,7 +24,7 @@ class CudaDescent:
         self._arena = arena
         self._driver = launcher.driver
         n_rows, n_outputs, n_terms = work.sizes
-        n_bytes = count_bytes(work) + 8 * n_outputs * (3 * n_rows + 1 + n_terms)
+        n_bytes = sum(list_sizes(work)) + 8 * n_outputs * (3 * n_rows + 1 + n_terms)
         require_fit_memory(self._driver, n_bytes)
         self._work = work._replace(
             loss=arena.upload_fields(work.loss),

@@ -9,13 +9,11 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
-import numpy as np
-
 from gpuboost.backends.cuda.parking import Card, GpuColumns, count_taken_bytes, find_card, list_idle, make_room
 from gpuboost.backends.cuda.runtime.launcher import Launcher
 from gpuboost.backends.cuda.runtime.memory import Arena, require_memory
 from gpuboost.backends.cuda.runtime.room import Room
-from gpuboost.backends.layout import flatten
+from gpuboost.backends.layout import list_sizes
 from gpuboost.backends.protocol import Bins, Joint
 from gpuboost.formulas.layouts.records import ROUTE, WALK
 
@@ -47,11 +45,6 @@ class _Offer(NamedTuple):
 
 class Flexible(Protocol):
     def make_claim(self, allowance: Allowance) -> Claim: ...
-
-
-def list_sizes(fields: tuple) -> list[int]:
-    """Return the size of each numpy array in nested tuples."""
-    return [field.nbytes for field in flatten(fields) if isinstance(field, np.ndarray)]
 
 
 def list_joint_sizes(joint: Joint) -> list[int]:

@@ -13,38 +13,31 @@ from gpuboost.backends.protocol import Array
 _FLOAT64 = np.dtype(np.float64)
 
 
-def _map_scores(launcher: Launcher, kernel: str, scores: Array, *more: float) -> Array:
-    view = launcher.driver.adopt(scores)
-    result, address = launcher.driver.new_array(view.shape, _FLOAT64)
-    count = math.prod(view.shape)
-    arguments = (DevicePointer(view.address, _FLOAT64), count, *more, DevicePointer(address, _FLOAT64))
-    launcher.launch(kernel, arguments, launcher.count_blocks(count))
+def _map_scores(
+    launcher: Launcher, kernel: str, scores: Array, shape: tuple[int, ...], n_items: int, *more: float
+) -> Array:
+    """Return the new array that a kernel fills. Its arguments are the scores, `n_items`, `more` and that array."""
+    source = DevicePointer(launcher.driver.adopt(scores).address, _FLOAT64)
+    result, address = launcher.driver.new_array(shape, _FLOAT64)
+    launcher.launch(kernel, (source, n_items, *more, DevicePointer(address, _FLOAT64)), launcher.count_blocks(n_items))
     return result
 
 
 def exponentials(launcher: Launcher, scores: Array) -> Array:
-    return _map_scores(launcher, "fill_exponentials", scores)
+    return _map_scores(launcher, "fill_exponentials", scores, scores.shape, math.prod(scores.shape))
 
 
 def quotients(launcher: Launcher, scores: Array, divisor: float) -> Array:
-    return _map_scores(launcher, "fill_quotients", scores, divisor)
+    return _map_scores(launcher, "fill_quotients", scores, scores.shape, math.prod(scores.shape), divisor)
 
 
 def sort_rows(launcher: Launcher, scores: Array) -> Array:
-    view = launcher.driver.adopt(scores)
-    result, address = launcher.driver.new_array(view.shape, _FLOAT64)
-    arguments = (DevicePointer(view.address, _FLOAT64), view.shape, DevicePointer(address, _FLOAT64))
-    launcher.launch("sort_rows", arguments, launcher.count_blocks(view.shape[0]))
-    return result
+    return _map_scores(launcher, "sort_rows", scores, scores.shape, *scores.shape)
 
 
 def probabilities(launcher: Launcher, scores: Array, n_classes: int) -> Array:
-    view = launcher.driver.adopt(scores)
-    n_rows, n_scores = view.shape
-    result, address = launcher.driver.new_array((n_rows, n_classes), _FLOAT64)
-    arguments = (DevicePointer(view.address, _FLOAT64), n_rows, n_scores, n_classes, DevicePointer(address, _FLOAT64))
-    launcher.launch("fill_probabilities", arguments, launcher.count_blocks(n_rows))
-    return result
+    n_rows, n_scores = scores.shape
+    return _map_scores(launcher, "fill_probabilities", scores, (n_rows, n_classes), n_rows, n_scores, n_classes)
 
 
 def labels(launcher: Launcher, scores: Array, classes: np.ndarray) -> Array:

@@ -6,7 +6,7 @@ from gpuboost.backends.cuda.runtime.launcher import Launcher
 from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, null
 from gpuboost.backends.cuda.runtime.room import Room
 from gpuboost.backends.cuda.runtime.watchdog import split_trees
-from gpuboost.backends.layout import columns_of, count_bytes
+from gpuboost.backends.layout import columns_of, list_sizes
 from gpuboost.backends.protocol import Bins, Routing
 from gpuboost.formulas.layouts.columns import Columns
 from gpuboost.formulas.layouts.records import ROUTE, WALK
@@ -43,7 +43,7 @@ class RouteAdder:
 
     def _add_part(self, part: Routing) -> None:
         """Upload and add some trees. Nodes keep their numbers, so the kernel gets the address of an absent node 0."""
-        walks, routes, values = self._room.lend(count_bytes(part)).upload_fields(part)
+        walks, routes, values = self._room.lend(sum(list_sizes(part))).upload_fields(part)
         n_rows, width, first_node = self._columns.n_rows, part.values.shape[1], int(part.walks["root"][0])
         routes, values = routes.advanced(-first_node), values.advanced(-first_node * width)
         for batch in split_trees(part.walks, n_rows):

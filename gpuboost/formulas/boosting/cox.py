@@ -2,8 +2,7 @@
 
 A place is a row's position when the rows are sorted from the latest time to the earliest, with the censored rows first
 among equal times. The rows at risk are then those up to a place, and a running total gives their sum of e**score.
-Scores may be far apart, so the totals are floats. They are added in a fixed order: within each chunk, and then over the
-chunks.
+Scores may be far apart, so the totals are floats. They are added in order within each chunk, and then over chunks.
 """
 
 from typing import NamedTuple
@@ -115,8 +114,7 @@ def _fill_hazards(sets: RiskSets, scored: Scored, chunk: int, stop: int) -> None
 def _fill_derivatives(sets: RiskSets, scored: Scored, place: int) -> None:
     """Store one row's gradient and hessian.
 
-    The hessian is the row's expected number of events. Unlike the true diagonal, that is safe when all rows move at
-    once.
+    The hessian is the row's expected number of events. Unlike the true diagonal, it is safe when all rows move at once.
     """
     hazards, spared = _series(sets, scored, _HAZARDS), _series(sets, scored, _SPARED_HAZARDS)
     n_through, n_before = sets.n_rows - sets.tie_starts[place], sets.n_rows - sets.tie_stops[place]

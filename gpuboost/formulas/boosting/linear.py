@@ -7,8 +7,7 @@ A coefficient moves together with the intercept, as if its term were centred. Th
 that the term does not list are not visited. The change is kept as one `shift`, and a row's true gradient is its stored
 gradient plus hessian * shift.
 
-In XGBoost's "plain" descent a coefficient moves alone, and every step is shrunk. It has the same optimum, but is
-slower.
+In XGBoost's "plain" descent a coefficient moves alone, and every step is shrunk. It reaches the same optimum slowly.
 """
 
 from typing import NamedTuple

@@ -218,8 +218,8 @@ class CpuGrowth(CpuStepping):
         candidates[:] = choose(candidates)[:, None]
         self.run((SPLIT_SHARED,))
 
-    def restart_level(self, nodes: np.ndarray, first: int, emptied_slots: np.ndarray) -> None:
-        """Do nothing. Python changed the node table in place, and a slot is overwritten when it is built."""
+    def restart_level(self, nodes: np.ndarray, first: int) -> None:
+        """Do nothing, as Python changed the node table in place."""
 
     def _list_stages(self, steps: tuple[int, ...]) -> np.ndarray:
         return list_stages(steps, *self._kind)

@@ -28,8 +28,7 @@ _SCREEN_MARGIN = 1 - 2.0**-48  # wider than rounding, but narrower than the marg
 
 @inlined
 def sums_at(sums: Float64s, n_bins: int, n_channels: int, index: int) -> Sums:
-    # Without a channel of counts, the hessian is read as the count. No minimum count applies then, so any value will
-    # do.
+    # Without a channel of counts, the hessian is read as the count. That is harmless, as no minimum applies.
     return Sums(sums[index], sums[n_bins + index], sums[(n_channels - 1) * n_bins + index])
 
 

@@ -48,9 +48,8 @@ def plan_tiles(bins: Bins) -> Tiles:
         return Tiles(bins.n_features, 1, 0, 0, bins.n_features, each_alone, lowest_bins, np.empty(0, np.uint8))
 
     for feature in np.flatnonzero(n_bins <= BYTE_VALUES // 2 + 1).tolist():
-        lowest_bins[feature] = bins.columns[feature].min(
-            initial=n_bins[feature] - 1
-        )  # an empty missing bin needs no digit
+        # An empty missing bin needs no digit.
+        lowest_bins[feature] = bins.columns[feature].min(initial=n_bins[feature] - 1)
     starts = []
     n_codes = BYTE_VALUES + 1
     for feature, n_digits in enumerate((n_bins - lowest_bins).tolist()):

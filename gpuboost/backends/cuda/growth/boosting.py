@@ -271,7 +271,6 @@ class CudaGrowth(CudaStepping):
     def _slot_size(self) -> int:
         return self.work.sizes.leaf_width * self.scratch.histogram_size
 
-    def restart_level(self, nodes: np.ndarray, first: int, emptied_slots: np.ndarray) -> None:
-        """Upload the nodes, and plan the level again. HISTOGRAMS overwrites or clears slots, so none is emptied."""
+    def restart_level(self, nodes: np.ndarray, first: int) -> None:
         self.write_nodes(nodes, first)
         self._call_planner("plan_level")()

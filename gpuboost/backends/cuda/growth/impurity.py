@@ -67,8 +67,7 @@ class CudaImpurityGrowth:
             Step.HISTOGRAMS: self._bind_sums,
             Step.SPLITS: self._bind_splits,
             Step.PARTITION: self._bind_partition,
-            # Handing rows down also labels those of nodes that were not split, so one more pass labels the last
-            # children.
+            # Handing rows down also labels those of nodes that were not split, so a second pass labels the rest.
             Step.SUM_LEAVES: lambda: [*self._bind_partition(), *self._bind_handing_down()],
         }[step]()
 

@@ -12,7 +12,7 @@ from gpuboost.backends.cuda.parking import count_taken_bytes, require_fit_memory
 from gpuboost.backends.cuda.routes import place_columns
 from gpuboost.backends.cuda.runtime.driver import Driver, Limits
 from gpuboost.backends.cuda.runtime.memory import Arena
-from gpuboost.backends.layout import Layout, choose_directions, flatten, plan_impurity_layout
+from gpuboost.backends.layout import Layout, choose_directions, list_sizes, plan_impurity_layout
 from gpuboost.backends.protocol import Bins, ImpurityProblem
 from gpuboost.formulas.cart.impurity import ORDERED_NODE, TREE_LIMITS, ImpuritySearch
 from gpuboost.formulas.layouts.records import SPLIT
@@ -63,9 +63,8 @@ def plan_impurity_memory(driver: Driver, bins: Bins, problem: ImpurityProblem) -
     """Plan the memory, or raise if one tree does not fit. What only adds speed gets part of the memory that is left."""
     limits = driver.limits
     inputs = (problem.search, choose_directions(problem.directions), bins.lists, bins.bin_offsets, bins.is_categorical)
-    input_sizes = [each.nbytes for each in flatten(inputs) if isinstance(each, np.ndarray)]
     tree_sizes = _plan_batch(limits, bins, problem, 1, 0, 0).sizes
-    least_bytes = count_taken_bytes(driver, input_sizes + tree_sizes) + limits.headroom_bytes
+    least_bytes = count_taken_bytes(driver, list_sizes(inputs) + tree_sizes) + limits.headroom_bytes
     require_fit_memory(driver, least_bytes, bins.n_bytes)
     free_bytes = driver.free_bytes()
     budget = max(free_bytes - least_bytes, 0) // _SPARE_PART

@@ -20,11 +20,11 @@ from gpuboost.backends.cuda.arguments import (
     WARP_ROWS,
     Scratch,
 )
-from gpuboost.backends.cuda.planning import Allowance, list_sizes
+from gpuboost.backends.cuda.planning import Allowance
 from gpuboost.backends.cuda.routes import place_columns
 from gpuboost.backends.cuda.runtime.launcher import Launcher
 from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer
-from gpuboost.backends.layout import Layout, choice_of, columns_of, plan_layout
+from gpuboost.backends.layout import Layout, choice_of, columns_of, list_sizes, plan_layout
 from gpuboost.backends.lists import as_matrix
 from gpuboost.backends.protocol import Bins, Problem
 from gpuboost.formulas.layouts.records import N_CHANNELS, NODE, ORDER, PROGRESS, ROUTE, SPLIT, SPREAD, TREE, WALK
@@ -183,11 +183,18 @@ def _plan_batch(launcher: Launcher, bins: Bins, problem: Problem, allowance: All
         "walks": (layout.trees_per_batch, WALK),
         "routes": (n_routes, ROUTE),
         "route_values": (n_routes * width, np.float64),
-        **_row_arrays(layout, n_entries),
+        "order": (1, ORDER),
+        "entries": (2 * n_entries, np.int64),
+        "leaf_of_row": (n_entries, np.int32),
+        "candidates": (layout.sizes.n_candidates, SPLIT),
     }
     scratch_arrays: _Shapes = {
         "tiles": (n_tiles * n_rows * TILE_WORDS if has_tiles else 0, np.uint32),
-        **_level_arrays(layout),
+        "starts": (layout.max_nodes, np.int64),
+        "cursors": (layout.max_level_width, np.int64),
+        "row_offsets": (layout.max_level_width + 1, np.int64),
+        "chunk_offsets": (layout.max_nodes + 1, np.int64),
+        "free_slots": (1 + (layout.max_level_width if layout.n_slots else 0), np.int64),
         "part_starts": (n_parts + 1, np.int64),
         "pool": (layout.n_slots * width * histogram_size, np.int64),
         "pool_offsets": (bins.n_features, np.int64),
@@ -199,25 +206,6 @@ def _plan_batch(launcher: Launcher, bins: Bins, problem: Problem, allowance: All
     }
     counts = n_tiles, n_scan_blocks, unkept_size, histogram_size, n_parts, max_walked_nodes
     return Plan(layout, *counts, work_arrays, scratch_arrays, keeps_bins_once)
-
-
-def _row_arrays(layout: Layout, n_entries: int) -> _Shapes:
-    return {
-        "order": (1, ORDER),
-        "entries": (2 * n_entries, np.int64),
-        "leaf_of_row": (n_entries, np.int32),
-        "candidates": (layout.sizes.n_candidates, SPLIT),
-    }
-
-
-def _level_arrays(layout: Layout) -> _Shapes:
-    return {
-        "starts": (layout.max_nodes, np.int64),
-        "cursors": (layout.max_level_width, np.int64),
-        "row_offsets": (layout.max_level_width + 1, np.int64),
-        "chunk_offsets": (layout.max_nodes + 1, np.int64),
-        "free_slots": (1 + (layout.max_level_width if layout.n_slots else 0), np.int64),
-    }
 
 
 def allocate(launcher: Launcher, arena: Arena, bins: Bins, problem: Problem, plan: Plan) -> tuple[Workspace, Scratch]:

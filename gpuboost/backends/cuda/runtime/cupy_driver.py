@@ -72,8 +72,7 @@ def device_at(address: int) -> int:
 def _using(index: int) -> Iterator[None]:
     """Make a GPU current within the block, and raise a plain error if it is full or in use.
 
-    `with cuda.Device` would not do. On leaving, it selects GPU 0 in a thread that had used none, and makes a context
-    there.
+    `with cuda.Device` would not do: on leaving it in a thread that had used no GPU, it makes a context on GPU 0.
     """
     earlier = cuda.runtime.getDevice() if cuda.driver.ctxGetCurrent() else index
     try:
@@ -366,8 +365,7 @@ class CupyDriver:
         self._fetches.mark()
 
     def adopt(self, array: Any) -> ArrayView:
-        # Check this first, as `cupy.asarray` would silently copy an array from another GPU, and compile a kernel for
-        # it.
+        # Check this first, as `cupy.asarray` would silently copy an array from another GPU with a compiled kernel.
         index = self._device_of(array)
         if index != self._index:
             raise ValueError(
@@ -403,8 +401,7 @@ class CupyDriver:
             kernel((n_blocks,), (n_threads,), arguments, shared_mem=shared_bytes, stream=self.stream)
 
     def capture(self, enqueue: Callable[[], None]) -> Any:
-        # A device-wide wait in any thread breaks a capture. The caller then launches directly, which shows any real
-        # fault.
+        # A device-wide wait in any thread breaks a capture. The caller then launches directly, and sees any real fault.
         _kernels(self._index).stop_preloading()  # loading a module may cause such a wait
         try:
             try:
