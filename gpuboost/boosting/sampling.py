@@ -62,11 +62,11 @@ def sample_by_gradient(growth: Growth, top_rate: float, other_rate: float, key: 
         from_top = np.cumsum(counts[::-1])
         n_large = top_rate * int(from_top[-1])
         position = int(np.searchsorted(from_top, n_large))
-        bucket = len(counts) - 1 - position
-        fraction_of_bucket = 1 - (int(from_top[position]) - n_large) / int(counts[bucket])
+        size_class = len(counts) - 1 - position
+        fraction_large = 1 - (int(from_top[position]) - n_large) / int(counts[size_class])
         fraction_drawn = min(other_rate / (1 - top_rate), 1.0)
-        bounds = math.ceil(fraction_of_bucket * 2**32), math.ceil(fraction_drawn * 2**32)
-        growth.resample(Cutoff(output, random_bits(key, output), bucket, *bounds, 1 / fraction_drawn))
+        bounds = math.ceil(fraction_large * 2**32), math.ceil(fraction_drawn * 2**32)
+        growth.resample(Cutoff(output, random_bits(key, output), size_class, *bounds, 1 / fraction_drawn))
 
 
 _BLOCK = 128  # keys are hashed for this many rounds at once, as doing it singly would slow small fits
