@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 
@@ -6,6 +8,7 @@ from benchmarks.gpu_counts import fits, plans, prediction, report, targets
 from benchmarks.gpu_counts.cases import CASES, H100, Case
 from gpuboost import GradientBoostingRegressor
 from gpuboost.backends import tuning
+from gpuboost.backends.cuda.arguments import WARP
 from tests.emulator import EmulatedDriver, emulated_gpu
 
 SMALL_CARD = {"n_multiprocessors": 2, "shared_bytes_per_block": 65536, "memory_bytes": 2**30}
@@ -24,14 +27,31 @@ def test_bytes_moved_are_within_twice_the_minimum():
     assert [counts.calls[name] for name in ("graph_replays", "waits", "allocations", "direct_launches")] == [2, 0, 0, 0]
 
 
-def test_the_shared_atomics_of_histograms_never_meet_on_a_bank():
-    counts = fits.count_case(tall(5000, 256, 3), SMALL_CARD).kernels["histograms"]
+@pytest.fixture(scope="module")
+def tree_of_eight_leaves():
+    return fits.count_case(tall(5000, 256, 3), SMALL_CARD)
+
+
+def test_the_shared_atomics_of_histograms_never_meet_on_a_bank(tree_of_eight_leaves):
+    counts = tree_of_eight_leaves.kernels["histograms"]
     assert counts["shared_atomic_passes"] == counts["shared_atomic_instructions"] > 0
 
 
-@pytest.mark.xfail(raises=AssertionError, strict=True, reason="In walk_to_leaves, a warp's rows meet in few leaves.")
-def test_shared_atomics_seldom_meet_on_a_bank():
-    assert 1 <= fits.count_case(tall(5000, 256, 3), SMALL_CARD).passes_per_atomic < 1.1
+def test_shared_atomics_seldom_meet_on_a_bank_outside_the_leaf_sums(tree_of_eight_leaves):
+    for name, counts in tree_of_eight_leaves.kernels.items():
+        if name != "walk_to_leaves" and counts["shared_atomic_instructions"]:
+            assert 1 <= counts["shared_atomic_passes"] / counts["shared_atomic_instructions"] < 1.1, name
+
+
+def test_the_leaf_sums_meet_on_a_bank_only_as_rows_meet_in_a_leaf(tree_of_eight_leaves):
+    """An atomic takes a pass for each of the warp's rows in its fullest leaf, however the sums lie on the banks.
+
+    With m = 32 / 8 rows in the average leaf, the fullest has at least m, and by chance about m + sqrt(2 m ln 8).
+    """
+    counts, n_leaves = tree_of_eight_leaves.kernels["walk_to_leaves"], 8
+    mean = WARP / n_leaves
+    passes = counts["shared_atomic_passes"] / counts["shared_atomic_instructions"]
+    assert mean <= passes < mean + math.sqrt(2 * mean * math.log(n_leaves))
 
 
 def test_the_minimum_counts_smaller_siblings_and_split_nodes():
