@@ -35,7 +35,7 @@ def choose_splits(request: Request, splitter: Any, seed: int) -> list[Split]:
         rarest = np.bincount(labels.values.astype(np.intp)).min()
         raise ValueError(
             f"eval_metric needs two classes in each fold's test rows, and the rarest class has {rarest} row(s). "
-            "Use no more folds than that, or another metric."
+            f"Use {'no more folds than that, or ' if rarest > 1 else ''}another metric."
         )
     return splits
 

@@ -85,13 +85,9 @@ def make_config(
     )
     if features.has_directions and objective.link == "softmax" and objective.n_scores > 1:
         raise ValueError("monotone_constraints cannot hold under softmax, where every class moves the others.")
-    if given["booster"] == "gblinear" and not objective.is_smooth:
-        raise ValueError(f'booster="gblinear" needs a smooth loss, which {objective.name!r} is not. Try "huber".')
     balances_total = given["balance_total"]
     if balances_total == "auto":
         balances_total = given["n_estimators"] == "auto" and objective.misses_total
-    elif balances_total and objective.link != "exp":
-        raise ValueError(f"balance_total is for the Poisson, gamma and Tweedie objectives, not {objective.name!r}.")
     strategy = given["multi_strategy"]
     return Config(
         booster=given["booster"],

@@ -44,14 +44,14 @@ def train_with_intervals(fit: Callable[[Request], Fitted], request: Request, def
     intervals = _fit_intervals(make_request(own, own_data, seed), held, coverage)
     # A thorough fit may have generated columns, and both models read one matrix.
     intervals = intervals._replace(model=widen(intervals.model, data.table.schema.width, fitted.schema))
-    return fitted._replace(intervals=intervals, doubts=(*fitted.doubts, *_list_doubts(held, coverage)))
+    return fitted._replace(intervals=intervals, doubts=(*fitted.doubts, *_list_doubts(held, parameters)))
 
 
 def _hold_out(parameters: Mapping[str, Any], data: TrainingData, seed: int) -> tuple[Labels, Labels]:
     """Return the labels of the rows that the second model trains on, and of those that set the intervals' width."""
     labels, coverage = data.labels, parameters["coverage"]
-    if labels.n_outputs > 1 or labels.margins is not None:
-        raise ValueError(f"coverage needs {'y to be one column' if labels.n_outputs > 1 else 'no base_margin'}.")
+    if labels.n_outputs > 1:
+        raise ValueError(f"coverage needs y to be one column, but it has {labels.n_outputs}.")
     n_needed = math.ceil(coverage / (1 - coverage) - _ROUNDING)
     fraction = max(parameters["validation_fraction"], min(_ENOUGH_ROWS / labels.n_all_rows, _MOST_FRACTION))
     n_held = round(fraction * labels.n_all_rows)
@@ -63,8 +63,13 @@ def _hold_out(parameters: Mapping[str, Any], data: TrainingData, seed: int) -> t
             return labels.take(split[0]), labels.take(split[1])
     raise ValueError(
         f"coverage={coverage} needs at least {n_needed:,} held-out rows, but there are {n_held:,}. Lower coverage, "
-        "raise validation_fraction, or give more rows."
+        f"give more rows, or {_advise_holding_more(parameters)}."
     )
+
+
+def _advise_holding_more(parameters: Mapping[str, Any]) -> str:
+    has_splitter = not isinstance(parameters["validation_split"], str)
+    return "have the splitter hold out more" if has_splitter else "raise validation_fraction"
 
 
 def _fit_intervals(request: Request, held: Labels, coverage: float) -> Intervals:
@@ -101,11 +106,11 @@ def _find_conformal_quantile(values: np.ndarray, weights: np.ndarray, coverage: 
     return float(values[order[min(np.searchsorted(through, needed), len(values) - 1)]])
 
 
-def _list_doubts(held: Labels, coverage: float) -> tuple[str, ...]:
-    n_groups = len(np.unique(held.list_holdout_keys()))
+def _list_doubts(held: Labels, parameters: Mapping[str, Any]) -> tuple[str, ...]:
+    n_groups, coverage = len(np.unique(held.list_holdout_keys())), float(parameters["coverage"])
     if held.groups is None or (n_groups + 1) * (1 - coverage) >= 1 - _ROUNDING:
         return ()
     return (
         f"Only {n_groups} group(s) are held out to set the intervals, so their coverage of new groups may be far from "
-        f"{coverage}. Give more groups, or raise validation_fraction.",
+        f"{coverage}. Give more groups, or {_advise_holding_more(parameters)}.",
     )

@@ -17,7 +17,7 @@ from gpuboost.backends.later import Later
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend, Bins
 from gpuboost.boosting.booster import Booster, Fitted, Rows, Setup
-from gpuboost.data.dataset import Binning, Dataset
+from gpuboost.data.dataset import Binning
 from gpuboost.data.design_matrix import DesignColumns, DesignMatrix
 from gpuboost.data.labels import Labels, WeightedRows
 from gpuboost.data.tables.names import check_column_count
@@ -75,8 +75,6 @@ class LinearBooster(Booster):
         clean_up: ExitStack,
         is_plain: bool = False,
     ) -> DesignMatrix:
-        if isinstance(X, Dataset):
-            raise ValueError('X is a Dataset, which holds only bins, but booster="gblinear" needs the table itself.')
         return DesignMatrix(X, rows, binning, None if earlier is None else earlier.model.terms, is_plain)
 
     def __init__(self, setup: Setup, rows: Rows, backend: Backend, first_backend: Backend) -> None:

@@ -11,7 +11,7 @@ from gpuboost.boosting.dart import DartBooster
 from gpuboost.boosting.linear import LinearBooster
 from gpuboost.boosting.tree_booster import TreeBooster
 from gpuboost.data.binning.binned_table import bin_on_cuts
-from gpuboost.data.dataset import Binning, Dataset, read_training_labels
+from gpuboost.data.dataset import Binning, read_training_labels
 from gpuboost.data.labels import Inputs, Labels, TargetReader, read_labels
 from gpuboost.data.tables.batches import Batches
 from gpuboost.data.tables.reading import count_rows
@@ -67,7 +67,7 @@ def read_training_data(
     binning = Binning(*(parameters[name] for name in Binning._fields))
     known_classes = None if earlier is None or earlier.classes is None else [earlier.classes]
     if isinstance(inputs, Inputs):
-        X, labels = inputs.X, read_training_labels(inputs, read_target, binning, known_classes)
+        X, labels = inputs.X, read_training_labels(inputs, read_target, known_classes)
     else:
         X, labels = inputs.read(read_target, known_classes)
     objective = check_objective(task, parameters, labels)
@@ -95,8 +95,6 @@ def _read_eval_set(
 ) -> tuple[Any, Labels]:
     if not isinstance(eval_set, Inputs):
         return eval_set.read(read_target, classes)
-    if isinstance(eval_set.X, Dataset):
-        raise ValueError("X is a Dataset, which has bins of its own. Pass the table.")
     labels = read_labels(eval_set, count_rows(eval_set.X), read_target, classes)
     return open_once(eval_set.X), labels
 
@@ -131,9 +129,7 @@ def choose_eval_pairs(eval_set: Any, weights: Any, X_val: Any, y_val: Any, weigh
     return [(X_val, y_val)], [weights_val]
 
 
-def list_eval_sets(
-    eval_set: Any, weights: Any, margins: Any, needs_margins: bool, queries: tuple[Any, Any] | None = None
-) -> list[Inputs]:
+def list_eval_sets(eval_set: Any, weights: Any, margins: Any, queries: tuple[Any, Any] | None = None) -> list[Inputs]:
     """Return the Inputs of each pair of `eval_set`. `queries` are a ranker's `eval_qid` and `eval_group`."""
     is_lone_pair = isinstance(eval_set, tuple) and len(eval_set) == 2 and not isinstance(eval_set[0], tuple)
     pairs = [] if eval_set is None else [eval_set] if is_lone_pair else eval_set
@@ -146,8 +142,6 @@ def list_eval_sets(
     for name, given in lists.items():
         if given is not None and (not isinstance(given, list | tuple) or len(given) != len(pairs)):
             raise ValueError(f"{name} must be a list with an entry for each of the {len(pairs)} pairs of eval_set.")
-    if pairs and needs_margins and margins is None:
-        raise ValueError("base_margin is given, so eval_set needs base_margin_eval_set too.")
     if pairs and queries and qids is None and sizes is None:
         raise ValueError("A ranker's eval_set needs eval_qid or eval_group too.")
     entries = zip(pairs, *(given or [None] * len(pairs) for given in lists.values()), strict=True)

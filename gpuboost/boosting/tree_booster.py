@@ -77,8 +77,6 @@ class TreeBooster(Booster):
         loss, self._factors = self._scale_loss()
         self._problem = self._make_problem(loss)
         self._trees_per_round = self.objective.n_scores // self._problem.leaf_width
-        if self._earlier is not None and self._earlier.trees_per_round != self._trees_per_round:
-            raise ValueError("warm_start cannot change multi_strategy.")
         start_scores = self._find_start_scores(bins)
         self._problem = self._problem._replace(start_scores=start_scores)
         self._score_bound = (

@@ -43,12 +43,11 @@ def plan_forest(config: ForestConfig, data: CartData) -> ForestPlan:
     """Decide how each tree draws its rows. Under a bootstrap, the rows' weights become their chances to be drawn."""
     n_rows, weights, given = data.bins.n_rows, data.outcome.weights, config.max_samples
     n_draws = n_rows if given is None else int(given) if isinstance(given, Integral) else max(int(given * n_rows), 1)
-    if n_draws > n_rows and not config.bootstrap:
-        raise ValueError(f"Without bootstrap, max_samples cannot exceed the {n_rows} rows, but is {given}.")
+    if not config.bootstrap and n_draws > (most := n_rows - 1 if config.oob_score else n_rows):
+        rule = "With oob_score and without bootstrap" if config.oob_score else "Without bootstrap"
+        raise ValueError(f"{rule}, max_samples cannot exceed {most} of the {n_rows} rows, but is {given}.")
     chances = weights if config.bootstrap and (weights != weights[0]).any() else None
     draws = Draws(n_rows, n_draws, bool(config.bootstrap), config.seed, chances)
-    if config.oob_score and draws.takes_every_row:
-        raise ValueError("oob_score needs rows to be left out: set bootstrap=True, or a smaller max_samples.")
     outcome = data.outcome._replace(weights=np.ones(n_rows)) if config.bootstrap else data.outcome
     settings = read_cart_settings(data)._replace(shuffles_features=True)
     problem = prepare_problem(outcome, settings, data.cuts, n_draws, reweighs=config.balances_each_sample)

@@ -221,7 +221,7 @@ def _make_monotone(cart: Cart, directions: np.ndarray) -> None:
 
 def _with_spare_column(bins: Bins) -> Bins:
     if bins.is_sparse:
-        raise ValueError('missing="surrogate" needs a dense table, but X is sparse.')
+        raise ValueError('missing="surrogate" cannot be used with a sparse X. Leave missing out, or make X dense.')
     return bins._replace(
         columns=np.pad(np.ascontiguousarray(bins.columns), [(0, 1), (0, 0)]),
         bin_offsets=np.append(bins.bin_offsets, bins.bin_offsets[-1] + N_SIDE_BINS),

@@ -75,7 +75,7 @@ def read_cart_data(
     binning = Binning(config.bin_limit, config.categorical_features, config.device, config.n_jobs)
     criterion = _CRITERIA[config.criterion]
     read_target = read_numbers if is_for_numbers(criterion) else read_class_outputs
-    labels = read_training_labels(inputs, read_target, binning, None if earlier is None else earlier.classes)
+    labels = read_training_labels(inputs, read_target, None if earlier is None else earlier.classes)
     if earlier is not None and labels.n_outputs != len(earlier.value_starts) - 1:
         raise ValueError("warm_start needs y to have as many columns as it had.")
     outcome = _make_outcome(criterion, labels, None if config.balances_each_sample else config.class_weight)

@@ -16,37 +16,25 @@ from gpuboost.dask.plans import check_share_a_plan
 from gpuboost.dask.worker import Job
 from gpuboost.data.labels import Inputs
 from gpuboost.estimators import boosting, ranking
-from gpuboost.estimators.base import draw_seed
+from gpuboost.estimators.base import draw_seed, restarts_if_refused
 from gpuboost.objectives.custom import asks_for
 from gpuboost.objectives.metric_choice import is_function, list_entries
-
-
-def _refuse_what_needs_all_rows(parameters: dict[str, Any]) -> None:
-    refused = {
-        f'booster="{parameters["booster"]}"': parameters["booster"] != "gbtree",
-        'effort="thorough"': parameters["effort"] == "thorough",
-        "A list as device": not isinstance(parameters["device"], str),
-        "coverage": parameters["coverage"] is not None,
-        "An objective that asks for rows": callable(parameters["objective"])
-        and asks_for("rows", parameters["objective"]),
-        "A splitter as validation_split": not isinstance(parameters["validation_split"], str),
-        "A function or a scorer as eval_metric": any(map(is_function, list_entries(parameters["eval_metric"]))),
-    }
-    for name, is_used in refused.items():
-        if is_used:
-            raise ValueError(f"{name} is not supported on Dask.")
 
 
 class _OnDask(boosting.BaseGradientBoosting):
     _local_class: type[boosting.BaseGradientBoosting]
 
-    def _fit(self, inputs: Inputs, eval_sets: list[Inputs]) -> Self:
-        parameters = self._read_parameters()
-        _refuse_what_needs_all_rows(parameters)
-        earlier = self._find_earlier_fit(parameters)
+    def _fit(self, inputs: Inputs, eval_sets: list[Inputs], **facts: Any) -> Self:
+        facts["asks_for_rows"] = callable(self.objective) and asks_for("rows", self.objective)
+        facts["has_metric_function"] = any(map(is_function, list_entries(self.eval_metric)))
+        return super()._fit(inputs, eval_sets, is_on_dask=True, **facts)
+
+    @restarts_if_refused
+    def _train(self, parameters: dict[str, Any], inputs: Inputs, eval_sets: list[Inputs], earlier: Any) -> Self:
         tables = list(map(list_parts, [inputs, *eval_sets]))
+        seed = draw_seed(self.random_state) if earlier is None else earlier.seed
+        parameters = parameters | {"random_state": seed}
         given_callbacks = parameters.pop("callbacks")
-        parameters["random_state"] = draw_seed(self.random_state) if earlier is None else earlier.seed
         if self.device == "auto" and gpu_has_refused():  # one worker's GPU refused, and all must work alike
             parameters["device"] = "cpu"
         callbacks = ClientCallbacks(given_callbacks or ())

@@ -38,7 +38,7 @@ def list_parts(inputs: Inputs) -> list[Any]:
     """Return each partition's delayed Inputs, in which `queries` is just the partition's `qid`."""
     qid, sizes = inputs.queries or (None, None)
     if inputs.queries is not None and (qid is None or sizes is not None):
-        raise ValueError("On Dask a ranker needs qid, partitioned as X is. group is not supported.")
+        raise ValueError("On Dask, each table of a ranker needs its qid, partitioned as X is.")
     columns = [split_rows(inputs.X, "X"), split_rows(inputs.y, "y", inputs.X)]
     for argument, data in zip(ROW_ARGUMENTS[1:], (*inputs[2:5], qid), strict=True):
         columns.append([None] * len(columns[0]) if data is None else split_rows(data, argument, inputs.X))

@@ -160,17 +160,10 @@ class EarlierFit(Protocol):
     def cuts(self) -> list[FeatureCuts]: ...
 
 
-def read_training_labels(
-    inputs: Inputs, read_target: TargetReader, binning: Binning, classes: list[np.ndarray] | None
-) -> Labels:
+def read_training_labels(inputs: Inputs, read_target: TargetReader, classes: list[np.ndarray] | None) -> Labels:
     """Return the labels of a training table. A Dataset's own y and weights are used unless others are given."""
     if not isinstance(dataset := inputs.X, Dataset):
         return read_labels(inputs, count_rows(inputs.X), read_target, classes)
-    if dataset.max_bin != binning.max_bin:
-        raise ValueError(f"max_bin is {binning.max_bin}, but the Dataset was binned with max_bin={dataset.max_bin}.")
-    check_categories(binning.categorical_features, dataset._table.schema, "the Dataset")
-    if dataset._table.schema.derived and not binning.calendar_parts:
-        raise ValueError("calendar_parts is False, but a Dataset holds those of its dates. Pass the table.")
     n_rows = dataset.shape[0]
     rows = dataset._table.rows
     inputs = inputs._replace(y=dataset.y) if inputs.y is None else inputs
@@ -185,10 +178,10 @@ def read_training_labels(
     return read_labels(inputs, n_rows, read_target, classes, rows)
 
 
-def check_categories(categorical_features: Any, schema: Schema, owner: str) -> None:
+def names_numbers(categorical_features: Any, schema: Schema) -> bool:
+    """Whether `categorical_features` names a column that the schema holds as numbers."""
     is_named = np.array(categorical_mask(categorical_features, schema.names, schema.n_columns))
-    if (is_named & ~schema.is_categorical[: schema.n_columns]).any():
-        raise ValueError(f"categorical_features names columns that {owner} binned as numbers. Give it to both.")
+    return bool((is_named & ~schema.is_categorical[: schema.n_columns]).any())
 
 
 def bin_for_fit(

@@ -12,7 +12,7 @@ from gpuboost.backends.protocol import Array, Backend
 from gpuboost.cart.config import AdaBoostConfig
 from gpuboost.cart.training import train_adaboost
 from gpuboost.data.labels import Inputs
-from gpuboost.estimators.base import restarts_if_refused, saveable, score_labels
+from gpuboost.estimators.base import saveable, score_labels
 from gpuboost.estimators.cart import CartClassifier
 from gpuboost.estimators.decision_trees import DecisionTreeClassifier
 from gpuboost.estimators.explaining import NoTreesError
@@ -20,15 +20,8 @@ from gpuboost.estimators.members import HasMembers, Members
 from gpuboost.estimators.snapshots import reads_one_fit
 from gpuboost.limits import check_limit, check_sizes
 from gpuboost.parameters.cart import ADABOOST_PARAMETERS
+from gpuboost.parameters.conflicts import ADABOOSTS_OWN
 from gpuboost.trees.prediction import Response, predict_in_stages
-
-_ENSEMBLES_OWN = ("max_bin", "categorical_features", "device", "n_jobs", "verbose")
-
-
-def _find_given(estimator: Any, default: Any, names: tuple[str, ...]) -> str | None:
-    """Return the first of these parameters in which the two estimators differ, or None."""
-    given, usual = vars(estimator), vars(default)
-    return next((name for name in names if not np.array_equal(np.array(given[name], object), usual[name])), None)
 
 
 def _respond_on_host(respond: Response, decisions: np.ndarray) -> Any:
@@ -45,27 +38,27 @@ class AdaBoostClassifier(HasMembers, CartClassifier):
     Parameters
     ----------
     estimator : a classifier, or None, default=None
-        What to boost. None is a stump. Any but gpuboost's `DecisionTreeClassifier` must take `sample_weight`, and is
-        boosted by scikit-learn.
+        The classifier to boost. None is a tree with one split. Any other than gpuboost's `DecisionTreeClassifier` is
+        boosted by scikit-learn, and must take `sample_weight`.
     n_estimators : int >= 1, default=50
-        The most trees.
+        The most trees to grow.
     learning_rate : float > 0, default=1.0
-        Multiplies each tree's weight.
+        The factor on each tree's vote.
     resample : bool, default=False
-        Whether each tree is grown on rows drawn by weight, in place of all rows with their weights.
+        Whether each tree grows on a sample of rows that is drawn by weight, and not on all the weighted rows.
     max_bin : int in [2, 65536] or None, default=256
-        The most bins for a column's values. None tries every distinct value, up to 65,535 a column. With over 128
-        classes or outputs, it is at most 2^23 divided by their number.
+        The most bins that a column is cut into. None gives each distinct value its own, up to 65,535 in a column. With
+        over 128 classes or outputs, that limit falls to 2^23 divided by their number.
     categorical_features : names, positions, a mask, "from_dtype" or None, default=None
-        Columns that hold categories although they are numbers. Columns of text or of a category dtype always do, so
-        "from_dtype" is None.
+        The numeric columns that hold categories. Columns of text or of a category dtype are always categorical, so
+        "from_dtype" means the same as None.
     device : "auto", "cpu", "cuda", a name such as "cuda:1", or a list of such names, default="auto"
-        Where to work. "auto" takes a GPU for a large table, and for data that is already on one. Several GPUs divide a
-        forest's trees, folds, and the rows to predict or explain.
+        Where to compute. "auto" uses a GPU for a large table, and for data that is already on one. Several GPUs divide
+        a forest's trees, the folds, or the rows to predict or explain among them.
     n_jobs : int but not 0 or None, default=None
-        CPU threads. None and -1 are all the cores that this process may use, and -2 all but one.
+        The number of CPU threads. None and -1 use every core that this process may use, and -2 all but one.
     random_state : int >= 0, RandomState or None, default=0
-        Seeds every random choice. A `RandomState` gives a seed, and None draws one from numpy.
+        The seed of every random choice. It is drawn from a `RandomState`, or with None from numpy's global one.
     verbose : int >= 0 or bool, default=0
         Whether to show a progress bar.
 
@@ -108,21 +101,20 @@ class AdaBoostClassifier(HasMembers, CartClassifier):
     ) -> None:
         self._keep_parameters(locals())
 
-    @restarts_if_refused
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Grow the trees, on a table or a `Dataset`. If this fails, an earlier fit is left as it was."""
-        parameters, inputs = self._read_parameters(), Inputs(X, y, sample_weight)
-        if not isinstance(self.estimator, DecisionTreeClassifier | None):
+        inputs, delegates = Inputs(X, y, sample_weight), not isinstance(self.estimator, DecisionTreeClassifier | None)
+        parameters = self._read_call(inputs, delegates=delegates).parameters
+        if delegates:
             return self._boost_by_scikit_learn(parameters, inputs)
-        return self._adopt(train_adaboost(self._make_config(self._make_tree()._read_parameters() | parameters), inputs))
+        tree = self._make_tree()._read_call(Inputs(None, None), is_in_adaboost=True)
+        return self._adopt(self._train(train_adaboost, tree.parameters | parameters, inputs))
 
     def _boost_by_scikit_learn(self, parameters: dict[str, Any], inputs: Inputs) -> Self:
         # Imported here, as it would slow down `import gpuboost`. It comes from the private module because a program
         # may have replaced `sklearn.ensemble.AdaBoostClassifier` with gpuboost's class.
         from sklearn.ensemble._weight_boosting import AdaBoostClassifier as ScikitAdaBoost
 
-        if (name := _find_given(self, AdaBoostClassifier(), ("resample", *_ENSEMBLES_OWN))) is not None:
-            raise ValueError(f"{name} needs gpuboost's DecisionTreeClassifier as the estimator. Leave it out.")
         settings = {name: parameters[name] for name in ("n_estimators", "learning_rate", "random_state")}
         n_estimators = int(settings["n_estimators"])
         check_limit("With another estimator than a tree, n_estimators is", n_estimators, "", "MAX_ESTIMATORS")
@@ -153,21 +145,14 @@ class AdaBoostClassifier(HasMembers, CartClassifier):
         return vars(self).get("scikit_learn_", super()).feature_importances_
 
     def _make_tree(self) -> DecisionTreeClassifier:
-        if self.estimator is None:
-            return DecisionTreeClassifier(max_depth=1)
-        self.estimator._read_parameters()
-        if (name := _find_given(self.estimator, DecisionTreeClassifier(), _ENSEMBLES_OWN)) is not None:
-            raise ValueError(f"Set {name} on the AdaBoostClassifier, not on its estimator.")
-        if self.estimator.ccp_alpha == "cv":
-            raise ValueError('The estimator of an AdaBoostClassifier needs a number for ccp_alpha, not "cv".')
-        return clone(self.estimator)
+        return DecisionTreeClassifier(max_depth=1) if self.estimator is None else clone(self.estimator)
 
     @property
     def estimator_(self) -> Any:
         if hasattr(self, "scikit_learn_"):
             return self.scikit_learn_.estimator_
         self._require_fit()
-        return self._make_tree().set_params(**{name: vars(self)[name] for name in _ENSEMBLES_OWN})
+        return self._make_tree().set_params(**{name: vars(self)[name] for name in ADABOOSTS_OWN})
 
     @property
     @reads_one_fit

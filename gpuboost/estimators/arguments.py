@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from gpuboost.parameters.peers import explain_unknown
+from gpuboost.parameters.peers import REPLACEMENTS, explain_unknown
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -19,8 +19,9 @@ def explains_unknown_keywords(method: Method) -> Method:
         for name in (name for name in keywords if name not in known):
             kind = type(estimator).__name__
             owner = kind if is_constructor else f"{kind}.{method.__name__}"
-            if not is_constructor and name in vars(estimator):
-                raise TypeError(f"{owner} got an unexpected keyword argument {name!r}. Give it to {kind}() instead.")
+            own = REPLACEMENTS.get(name, name)
+            if not is_constructor and own in vars(estimator):
+                raise TypeError(f"{owner} got an unexpected keyword argument {name!r}. Give {own} to {kind}() instead.")
             raise TypeError(explain_unknown(owner, name, known))
         return method(estimator, *arguments, **keywords)
 

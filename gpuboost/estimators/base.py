@@ -17,7 +17,8 @@ from sklearn.utils import Tags, check_random_state
 
 from gpuboost.backends.choice import DeviceChoice, is_gpu_list, run_or_restart
 from gpuboost.data.binning.new_values import warn_of_unseen_codes
-from gpuboost.data.dataset import Dataset, check_categories
+from gpuboost.data.dataset import Dataset, names_numbers
+from gpuboost.data.labels import Inputs
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.reading import Matrix, read_table
@@ -29,8 +30,8 @@ from gpuboost.files import FilePath, replace_file
 from gpuboost.io import container
 from gpuboost.io.migrations import migrate
 from gpuboost.limits import check_sizes
+from gpuboost.parameters.conflicts import Call, check_conflicts, warn_of_idle
 from gpuboost.parameters.ranges import Parameter
-from gpuboost.warning import warn
 
 Fit = TypeVar("Fit", bound=Callable[..., Any])
 Kind = TypeVar("Kind", bound=type)
@@ -189,19 +190,19 @@ class TreeModel(Explaining):
         matrix = self._read_matrix(X)
         return matrix.copy() if issparse(matrix) else matrix
 
-    def _check_continuation(self, earlier: Any, n_before: int, n_wanted: int, max_bin: int) -> None:
-        if n_wanted < n_before:
-            raise ValueError(
-                f"With warm_start, n_estimators is the total, so it cannot fall from {n_before} to {n_wanted}."
-            )
-        if max_bin != earlier.max_bin:
-            raise ValueError(f"warm_start keeps the first fit's bins, so max_bin must stay {earlier.max_bin}.")
-        check_categories(self.categorical_features, earlier.schema, "the first fit of warm_start")
-        if n_wanted == n_before:
-            warn(
-                f"With warm_start, n_estimators is the total, and it is still {n_before}: this fit adds no tree, and "
-                "learns nothing from its rows. Raise n_estimators, or set warm_start=False."
-            )
+    def _check_call(self, parameters: dict[str, Any], inputs: Inputs, warns: bool = True, **facts: Any) -> Call:
+        """Refuse features that conflict, and return the call. With `warns`, warn of parameters that have no effect."""
+        defaults = inspect.unwrap(self._find_saveable_kind().__init__).__kwdefaults__
+        call = Call(parameters=parameters, defaults=defaults, **parameters, **inputs._asdict(), **facts)
+        schemas = [call.earlier.schema] if call.earlier else []
+        if isinstance(inputs.X, Dataset):
+            call.dataset, call.has_dates = inputs.X, inputs.X._table.schema.derived
+            schemas.append(inputs.X._table.schema)
+        call.recodes = any(names_numbers(self.categorical_features, each) for each in schemas)
+        check_conflicts(call)
+        if warns:
+            warn_of_idle(call)
+        return call
 
     def _list_known_categories(self) -> dict[int, np.ndarray]:
         """Return the categories of each column for which the model has kept all of them."""
@@ -216,9 +217,12 @@ class TreeModel(Explaining):
     def _restore(self, state: dict[str, Any]) -> Self:
         raise NotImplementedError
 
+    def _find_saveable_kind(self) -> Any:
+        return next(each for each in type(self).__mro__ if each in SAVEABLE_KINDS.values())
+
     def _write_recipe(self) -> dict[str, Any]:
         """Return the class and parameters for a model file. A user's subclass is written as its gpuboost base."""
-        kind = next(each for each in type(self).__mro__ if each in SAVEABLE_KINDS.values())
+        kind = self._find_saveable_kind()
         parameters = {name: getattr(self, name) for name in inspect.signature(kind).parameters}
         if isinstance(self.random_state, np.random.RandomState):
             parameters["random_state"] = self._fitted.seed if self.__sklearn_is_fitted__() else None

@@ -1,17 +1,21 @@
 """What the estimators of single trees, forests and AdaBoost share: the fitted state, and averaging the trees."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, is_classifier
 from sklearn.utils import Tags
 
+from gpuboost.backends.choice import run_or_restart
 from gpuboost.backends.protocol import Array, Backend
 from gpuboost.cart.config import AdaBoostConfig, ForestConfig, TreeConfig
 from gpuboost.cart.fitted import FittedCarts
 from gpuboost.cart.node_values import name_classes, pick_classes, split_outputs
 from gpuboost.cart.walking import join_leaf_numbers
+from gpuboost.data.labels import Inputs
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.target_statistics import columns_of_features
@@ -22,7 +26,8 @@ from gpuboost.explain.report import Section
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.io import states
 from gpuboost.objectives.links import Link
-from gpuboost.parameters.cart import check_cart_parameters
+from gpuboost.parameters.conflicts import Call
+from gpuboost.parameters.ranges import check_parameters
 from gpuboost.trees.forest import Forest, join_trees
 from gpuboost.trees.prediction import Response, on_host_scores, predict
 
@@ -31,16 +36,17 @@ class CartModel(TreeModel):
     _config_type: ClassVar[type[TreeConfig]]
     _fitted: FittedCarts
 
-    def _read_parameters(self) -> dict[str, Any]:
-        """Return the checked parameters. A regressor lacks those in its table that concern classes."""
+    def _read_call(self, inputs: Inputs, **facts: Any) -> Call:
+        """Check all that can be checked before X is read. A regressor lacks the parameters that concern classes."""
         parameters = {name: getattr(self, name) for name in self._parameter_table if hasattr(self, name)}
-        check_cart_parameters(parameters, self._parameter_table)
-        return parameters
+        check_parameters(parameters, self._parameter_table)
+        return self._check_call(parameters, inputs, **facts)
 
-    def _make_config(self, parameters: dict[str, Any], earlier: FittedCarts | None = None) -> Any:
+    def _train(self, train: Callable[..., Any], parameters: dict[str, Any], inputs: Inputs, earlier: Any = None) -> Any:
+        """Return what `train` makes of the configuration and the inputs. It starts again if its GPU refuses."""
         seed = draw_seed(self.random_state) if earlier is None else earlier.seed
         fields = {name: value for name, value in parameters.items() if name not in ("random_state", "estimator")}
-        return self._config_type(seed=seed, **fields)
+        return run_or_restart(self.device, partial(train, self._config_type(seed=seed, **fields), inputs))
 
     def _take_on(self, fitted: FittedCarts) -> None:
         super()._take_on(fitted)

@@ -10,7 +10,7 @@ from gpuboost.cart.config import TreeConfig
 from gpuboost.cart.training import find_pruning_path, train_tree
 from gpuboost.data.labels import Inputs
 from gpuboost.data.tables.placement import on_host
-from gpuboost.estimators.base import restarts_if_refused, saveable
+from gpuboost.estimators.base import saveable
 from gpuboost.estimators.cart import CartClassifier, CartModel, CartRegressor
 from gpuboost.estimators.snapshots import reads_one_fit
 from gpuboost.estimators.tree_view import TreeView, mark_paths, view_tree
@@ -20,15 +20,15 @@ from gpuboost.parameters.cart import FOR_CLASSES, TREE_PARAMETERS
 class BaseDecisionTree(CartModel):
     _config_type = TreeConfig
 
-    @restarts_if_refused
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Grow and prune the tree, on a table or a `Dataset`. If this fails, an earlier fit is left as it was."""
-        return self._adopt(train_tree(self._make_config(self._read_parameters()), Inputs(X, y, sample_weight)))
+        inputs = Inputs(X, y, sample_weight)
+        return self._adopt(self._train(train_tree, self._read_call(inputs).parameters, inputs))
 
-    @restarts_if_refused
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
         """Return the `ccp_alphas` at which pruning removes each branch, and the remaining leaves' `impurities`."""
-        path = find_pruning_path(self._make_config(self._read_parameters()), Inputs(X, y, sample_weight))
+        inputs = Inputs(X, y, sample_weight)
+        path = self._train(find_pruning_path, self._read_call(inputs, warns=False).parameters, inputs)
         return Bunch(ccp_alphas=path.alphas, impurities=path.risks)
 
     @property
@@ -63,52 +63,51 @@ class DecisionTreeRegressor(CartRegressor, BaseDecisionTree):
     Parameters
     ----------
     criterion : "squared_error", "friedman_mse" or "poisson", default="squared_error"
-        The impurity. The first two choose the same splits. "poisson" is for counts, and leaves no leaf at 0.
+        The measure of impurity. The first two give the same splits. "poisson" is for counts, and never predicts 0.
     splitter : "best" or "random", default="best"
         Whether a node tries every cut of each column, or one that it draws at random.
     max_depth : int >= 1 or None, default=None
-        The most levels of splits.
+        The most levels of splits in a tree.
     min_samples_split : int >= 2 or a float fraction, default=2
-        The fewest rows in a node that is split.
+        The fewest rows that a node must have to be split.
     min_samples_leaf : int >= 1 or a float fraction, default=1
         The fewest rows in a leaf.
     min_weight_fraction_leaf : float in [0, 0.5], default=0.0
         The least fraction of the total weight in a leaf.
     max_features : int >= 1, a float fraction, "sqrt", "log2" or None, default=None
-        How many columns each node draws; None is all. If none of them can split it, it draws more.
+        How many columns each node draws. None is all of them. A node draws more if none of these can split it.
     max_leaf_nodes : int >= 2 or None, default=None
-        The most leaves. With a limit, a tree grows best first.
+        The most leaves in a tree, which then grows best split first.
     min_impurity_decrease : float >= 0, default=0.0
-        A split must lower the tree's weighted impurity by this much. At 0, an impure node may gain nothing.
+        A split must lower the tree's weighted impurity by this much. At 0, even a split with no gain is made.
     ccp_alpha : float >= 0 or "cv", default=0.0
-        Pruning removes each branch that lowers the risk by no more than this for each leaf that it adds. "cv" chooses
-        the value of least squared error, or fewest mistakes, by cross-validation, and of equally good trees the
-        smallest.
+        Pruning removes a branch unless it lowers the impurity by more than this for each leaf that it adds. "cv"
+        chooses the value with the least cross-validated error. Among equally good trees it takes the smallest.
     ccp_folds : int >= 2 or None, default=None
-        The folds for `ccp_alpha="cv"`. None is 10.
+        The number of folds for `ccp_alpha="cv"`. None is 10.
     ccp_rule : "least_error" or "one_standard_error", default="least_error"
-        For `ccp_alpha="cv"`. "one_standard_error" takes the smallest tree within a standard error of the best.
+        Whether `ccp_alpha="cv"` takes the best tree, or the smallest that is within one standard error of the best.
     missing : "learned" or "surrogate", default="learned"
-        A row that lacks a split's column takes the side that was best for such rows, or follows the splits on other
-        columns that agree most with it.
+        Where a row goes if a split's column is missing in it. "learned" sends it to the side that was best for such
+        rows in training. "surrogate" follows the splits on other columns that agree most with that split.
     max_surrogates : int in [1, 100] or None, default=None
-        How many surrogates a split keeps. None is 5.
+        The most surrogates that a split keeps. None is 5.
     monotonic_cst : a sequence, a mapping or None, default=None
-        1 for a column with which the prediction may only rise, and -1 only fall: an entry for each column, or by name.
-        It is for one numeric target, or the second of two classes.
+        1 means that the prediction may only rise with a column, and -1 that it may only fall. List one for each column,
+        or map names to them. This constrains one numeric target, or the second of two classes' probability.
     max_bin : int in [2, 65536] or None, default=None
-        The most bins for a column's values. None tries every distinct value, up to 65,535 a column. With over 128
-        classes or outputs, it is at most 2^23 divided by their number.
+        The most bins that a column is cut into. None gives each distinct value its own, up to 65,535 in a column. With
+        over 128 classes or outputs, that limit falls to 2^23 divided by their number.
     categorical_features : names, positions, a mask, "from_dtype" or None, default=None
-        Columns that hold categories although they are numbers. Columns of text or of a category dtype always do, so
-        "from_dtype" is None.
+        The numeric columns that hold categories. Columns of text or of a category dtype are always categorical, so
+        "from_dtype" means the same as None.
     device : "auto", "cpu", "cuda", a name such as "cuda:1", or a list of such names, default="auto"
-        Where to work. "auto" takes a GPU for a large table, and for data that is already on one. Several GPUs divide a
-        forest's trees, folds, and the rows to predict or explain.
+        Where to compute. "auto" uses a GPU for a large table, and for data that is already on one. Several GPUs divide
+        a forest's trees, the folds, or the rows to predict or explain among them.
     n_jobs : int but not 0 or None, default=None
-        CPU threads. None and -1 are all the cores that this process may use, and -2 all but one.
+        The number of CPU threads. None and -1 use every core that this process may use, and -2 all but one.
     random_state : int >= 0, RandomState or None, default=0
-        Seeds every random choice. A `RandomState` gives a seed, and None draws one from numpy.
+        The seed of every random choice. It is drawn from a `RandomState`, or with None from numpy's global one.
     verbose : int >= 0 or bool, default=0
         Whether to show a progress bar.
 
@@ -164,56 +163,55 @@ class DecisionTreeClassifier(CartClassifier, BaseDecisionTree):
     Parameters
     ----------
     criterion : "gini", "entropy", "log_loss" or "misclassification", default="gini"
-        The impurity.
+        The measure of impurity.
     splitter : "best" or "random", default="best"
         Whether a node tries every cut of each column, or one that it draws at random.
     max_depth : int >= 1 or None, default=None
-        The most levels of splits.
+        The most levels of splits in a tree.
     min_samples_split : int >= 2 or a float fraction, default=2
-        The fewest rows in a node that is split.
+        The fewest rows that a node must have to be split.
     min_samples_leaf : int >= 1 or a float fraction, default=1
         The fewest rows in a leaf.
     min_weight_fraction_leaf : float in [0, 0.5], default=0.0
         The least fraction of the total weight in a leaf.
     max_features : int >= 1, a float fraction, "sqrt", "log2" or None, default=None
-        How many columns each node draws; None is all. If none of them can split it, it draws more.
+        How many columns each node draws. None is all of them. A node draws more if none of these can split it.
     max_leaf_nodes : int >= 2 or None, default=None
-        The most leaves. With a limit, a tree grows best first.
+        The most leaves in a tree, which then grows best split first.
     min_impurity_decrease : float >= 0, default=0.0
-        A split must lower the tree's weighted impurity by this much. At 0, an impure node may gain nothing.
+        A split must lower the tree's weighted impurity by this much. At 0, even a split with no gain is made.
     class_weight : "balanced", a mapping, a list of mappings, or None, default=None
-        Multiplies the rows' weights by class. Several outputs take a mapping each.
+        The factor on the weights of each class's rows. If `y` has several columns, give a mapping for each.
     ccp_alpha : float >= 0 or "cv", default=0.0
-        Pruning removes each branch that lowers the risk by no more than this for each leaf that it adds. "cv" chooses
-        the value of least squared error, or fewest mistakes, by cross-validation, and of equally good trees the
-        smallest.
+        Pruning removes a branch unless it lowers the impurity by more than this for each leaf that it adds. "cv"
+        chooses the value with the least cross-validated error. Among equally good trees it takes the smallest.
     prune_criterion : "misclassification" or None, default=None
-        The risk that pruning weighs. None is `criterion`.
+        The impurity that pruning goes by. None is `criterion`.
     ccp_folds : int >= 2 or None, default=None
-        The folds for `ccp_alpha="cv"`. None is 10.
+        The number of folds for `ccp_alpha="cv"`. None is 10.
     ccp_rule : "least_error" or "one_standard_error", default="least_error"
-        For `ccp_alpha="cv"`. "one_standard_error" takes the smallest tree within a standard error of the best.
+        Whether `ccp_alpha="cv"` takes the best tree, or the smallest that is within one standard error of the best.
     missing : "learned" or "surrogate", default="learned"
-        A row that lacks a split's column takes the side that was best for such rows, or follows the splits on other
-        columns that agree most with it.
+        Where a row goes if a split's column is missing in it. "learned" sends it to the side that was best for such
+        rows in training. "surrogate" follows the splits on other columns that agree most with that split.
     max_surrogates : int in [1, 100] or None, default=None
-        How many surrogates a split keeps. None is 5.
+        The most surrogates that a split keeps. None is 5.
     monotonic_cst : a sequence, a mapping or None, default=None
-        1 for a column with which the prediction may only rise, and -1 only fall: an entry for each column, or by name.
-        It is for one numeric target, or the second of two classes.
+        1 means that the prediction may only rise with a column, and -1 that it may only fall. List one for each column,
+        or map names to them. This constrains one numeric target, or the second of two classes' probability.
     max_bin : int in [2, 65536] or None, default=None
-        The most bins for a column's values. None tries every distinct value, up to 65,535 a column. With over 128
-        classes or outputs, it is at most 2^23 divided by their number.
+        The most bins that a column is cut into. None gives each distinct value its own, up to 65,535 in a column. With
+        over 128 classes or outputs, that limit falls to 2^23 divided by their number.
     categorical_features : names, positions, a mask, "from_dtype" or None, default=None
-        Columns that hold categories although they are numbers. Columns of text or of a category dtype always do, so
-        "from_dtype" is None.
+        The numeric columns that hold categories. Columns of text or of a category dtype are always categorical, so
+        "from_dtype" means the same as None.
     device : "auto", "cpu", "cuda", a name such as "cuda:1", or a list of such names, default="auto"
-        Where to work. "auto" takes a GPU for a large table, and for data that is already on one. Several GPUs divide a
-        forest's trees, folds, and the rows to predict or explain.
+        Where to compute. "auto" uses a GPU for a large table, and for data that is already on one. Several GPUs divide
+        a forest's trees, the folds, or the rows to predict or explain among them.
     n_jobs : int but not 0 or None, default=None
-        CPU threads. None and -1 are all the cores that this process may use, and -2 all but one.
+        The number of CPU threads. None and -1 use every core that this process may use, and -2 all but one.
     random_state : int >= 0, RandomState or None, default=0
-        Seeds every random choice. A `RandomState` gives a seed, and None draws one from numpy.
+        The seed of every random choice. It is drawn from a `RandomState`, or with None from numpy's global one.
     verbose : int >= 0 or bool, default=0
         Whether to show a progress bar.
 

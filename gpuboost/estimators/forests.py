@@ -1,5 +1,6 @@
 """Random forests, with scikit-learn's names."""
 
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from gpuboost.cart.config import ForestConfig
 from gpuboost.cart.training import train_forest
 from gpuboost.data.labels import Inputs
 from gpuboost.data.tables.placement import on_host
-from gpuboost.estimators.base import restarts_if_refused, saveable
+from gpuboost.estimators.base import saveable
 from gpuboost.estimators.cart import CartClassifier, CartModel, CartRegressor
 from gpuboost.estimators.decision_trees import BaseDecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 from gpuboost.estimators.members import HasMembers, Members
@@ -24,15 +25,12 @@ class BaseForest(HasMembers, CartModel):
     _config_type = ForestConfig
     warm_start: bool
 
-    @restarts_if_refused
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Grow the trees, on a table or a `Dataset`. If this fails, an earlier fit is left as it was."""
-        parameters = self._read_parameters()
+        inputs = Inputs(X, y, sample_weight)
         earlier = self._fitted.as_saved() if self.warm_start and self.__sklearn_is_fitted__() else None
-        config = self._make_config(parameters, earlier)
-        if earlier is not None:
-            self._check_continuation(earlier, len(earlier.carts), config.n_estimators, config.bin_limit)
-        return self._adopt(train_forest(config, Inputs(X, y, sample_weight), earlier))
+        call = self._read_call(inputs, earlier=earlier, n_earlier=earlier and len(earlier.carts))
+        return self._adopt(self._train(partial(train_forest, earlier=earlier), call.parameters, inputs, earlier))
 
     @property
     def estimator_(self) -> BaseDecisionTree:
@@ -74,49 +72,49 @@ class RandomForestRegressor(CartRegressor, BaseForest):
     n_estimators : int >= 1, default=100
         The number of trees.
     criterion : "squared_error", "friedman_mse" or "poisson", default="squared_error"
-        The impurity. The first two choose the same splits. "poisson" is for counts, and leaves no leaf at 0.
+        The measure of impurity. The first two give the same splits. "poisson" is for counts, and never predicts 0.
     max_depth : int >= 1 or None, default=None
-        The most levels of splits.
+        The most levels of splits in a tree.
     min_samples_split : int >= 2 or a float fraction, default=2
-        The fewest rows in a node that is split.
+        The fewest rows that a node must have to be split.
     min_samples_leaf : int >= 1 or a float fraction, default=1
         The fewest rows in a leaf.
     min_weight_fraction_leaf : float in [0, 0.5], default=0.0
         The least fraction of the total weight in a leaf.
     max_features : int >= 1, a float fraction, "sqrt", "log2" or None, default=1.0
-        How many columns each node draws; None is all. If none of them can split it, it draws more.
+        How many columns each node draws. None is all of them. A node draws more if none of these can split it.
     max_leaf_nodes : int >= 2 or None, default=None
-        The most leaves. With a limit, a tree grows best first.
+        The most leaves in a tree, which then grows best split first.
     min_impurity_decrease : float >= 0, default=0.0
-        A split must lower the tree's weighted impurity by this much. At 0, an impure node may gain nothing.
+        A split must lower the tree's weighted impurity by this much. At 0, even a split with no gain is made.
     bootstrap : bool, default=True
-        Whether rows are drawn with replacement. Row and class weights are then their chances.
+        Whether rows are drawn with replacement. A row's chance is then in proportion to its weight.
     max_samples : int >= 1, a float fraction or None, default=None
-        The draws for each tree. None is as many as there are rows. Without `bootstrap` this is pasting: distinct rows,
-        drawn evenly, that keep their weights.
+        How many rows each tree draws. None is as many as there are. Without `bootstrap`, the rows are distinct, all are
+        equally likely, and they keep their weights.
     oob_score : True, False or a function, default=False
-        Whether to predict each row by the trees that left it out. A function of `(y_true, y_pred)` replaces R² or
-        accuracy.
+        Whether to score the forest by predicting each row with the trees that did not draw it. The score is R² or
+        accuracy, unless this is a function of `(y_true, y_pred)`.
     warm_start : bool, default=False
         Whether `fit` adds to the forest, up to `n_estimators` trees in all.
     ccp_alpha : float >= 0, default=0.0
-        Prunes each tree, as it does a single one.
+        Pruning removes a branch unless it lowers the impurity by more than this per leaf.
     monotonic_cst : a sequence, a mapping or None, default=None
-        1 for a column with which the prediction may only rise, and -1 only fall: an entry for each column, or by name.
-        It is for one numeric target, or the second of two classes.
+        1 means that the prediction may only rise with a column, and -1 that it may only fall. List one for each column,
+        or map names to them. This constrains one numeric target, or the second of two classes' probability.
     max_bin : int in [2, 65536] or None, default=256
-        The most bins for a column's values. None tries every distinct value, up to 65,535 a column. With over 128
-        classes or outputs, it is at most 2^23 divided by their number.
+        The most bins that a column is cut into. None gives each distinct value its own, up to 65,535 in a column. With
+        over 128 classes or outputs, that limit falls to 2^23 divided by their number.
     categorical_features : names, positions, a mask, "from_dtype" or None, default=None
-        Columns that hold categories although they are numbers. Columns of text or of a category dtype always do, so
-        "from_dtype" is None.
+        The numeric columns that hold categories. Columns of text or of a category dtype are always categorical, so
+        "from_dtype" means the same as None.
     device : "auto", "cpu", "cuda", a name such as "cuda:1", or a list of such names, default="auto"
-        Where to work. "auto" takes a GPU for a large table, and for data that is already on one. Several GPUs divide a
-        forest's trees, folds, and the rows to predict or explain.
+        Where to compute. "auto" uses a GPU for a large table, and for data that is already on one. Several GPUs divide
+        a forest's trees, the folds, or the rows to predict or explain among them.
     n_jobs : int but not 0 or None, default=None
-        CPU threads. None and -1 are all the cores that this process may use, and -2 all but one.
+        The number of CPU threads. None and -1 use every core that this process may use, and -2 all but one.
     random_state : int >= 0, RandomState or None, default=0
-        Seeds every random choice. A `RandomState` gives a seed, and None draws one from numpy.
+        The seed of every random choice. It is drawn from a `RandomState`, or with None from numpy's global one.
     verbose : int >= 0 or bool, default=0
         Whether to show a progress bar.
 
@@ -175,54 +173,54 @@ class RandomForestClassifier(CartClassifier, BaseForest):
     n_estimators : int >= 1, default=100
         The number of trees.
     criterion : "gini", "entropy", "log_loss" or "misclassification", default="gini"
-        The impurity.
+        The measure of impurity.
     max_depth : int >= 1 or None, default=None
-        The most levels of splits.
+        The most levels of splits in a tree.
     min_samples_split : int >= 2 or a float fraction, default=2
-        The fewest rows in a node that is split.
+        The fewest rows that a node must have to be split.
     min_samples_leaf : int >= 1 or a float fraction, default=1
         The fewest rows in a leaf.
     min_weight_fraction_leaf : float in [0, 0.5], default=0.0
         The least fraction of the total weight in a leaf.
     max_features : int >= 1, a float fraction, "sqrt", "log2" or None, default="sqrt"
-        How many columns each node draws; None is all. If none of them can split it, it draws more.
+        How many columns each node draws. None is all of them. A node draws more if none of these can split it.
     max_leaf_nodes : int >= 2 or None, default=None
-        The most leaves. With a limit, a tree grows best first.
+        The most leaves in a tree, which then grows best split first.
     min_impurity_decrease : float >= 0, default=0.0
-        A split must lower the tree's weighted impurity by this much. At 0, an impure node may gain nothing.
+        A split must lower the tree's weighted impurity by this much. At 0, even a split with no gain is made.
     bootstrap : bool, default=True
-        Whether rows are drawn with replacement. Row and class weights are then their chances.
+        Whether rows are drawn with replacement. A row's chance is then in proportion to its weight.
     max_samples : int >= 1, a float fraction or None, default=None
-        The draws for each tree. None is as many as there are rows. Without `bootstrap` this is pasting: distinct rows,
-        drawn evenly, that keep their weights.
+        How many rows each tree draws. None is as many as there are. Without `bootstrap`, the rows are distinct, all are
+        equally likely, and they keep their weights.
     oob_score : True, False or a function, default=False
-        Whether to predict each row by the trees that left it out. A function of `(y_true, y_pred)` replaces R² or
-        accuracy.
+        Whether to score the forest by predicting each row with the trees that did not draw it. The score is R² or
+        accuracy, unless this is a function of `(y_true, y_pred)`.
     warm_start : bool, default=False
         Whether `fit` adds to the forest, up to `n_estimators` trees in all.
     voting : "soft" or "hard", default="soft"
-        Whether the members' probabilities are averaged, or their votes, also in `predict_proba`.
+        Whether `predict` and `predict_proba` average the members' probabilities, or their votes.
     class_weight : "balanced", "balanced_subsample", a mapping, a list of mappings, or None, default=None
-        Multiplies the rows' weights by class. "balanced_subsample" balances the rows that each tree drew. Several
-        outputs take a mapping each.
+        The factor on the weights of each class's rows. "balanced_subsample" balances the classes among the rows that
+        each tree drew. If `y` has several columns, give a mapping for each.
     ccp_alpha : float >= 0, default=0.0
-        Prunes each tree, as it does a single one.
+        Pruning removes a branch unless it lowers the impurity by more than this per leaf.
     monotonic_cst : a sequence, a mapping or None, default=None
-        1 for a column with which the prediction may only rise, and -1 only fall: an entry for each column, or by name.
-        It is for one numeric target, or the second of two classes.
+        1 means that the prediction may only rise with a column, and -1 that it may only fall. List one for each column,
+        or map names to them. This constrains one numeric target, or the second of two classes' probability.
     max_bin : int in [2, 65536] or None, default=256
-        The most bins for a column's values. None tries every distinct value, up to 65,535 a column. With over 128
-        classes or outputs, it is at most 2^23 divided by their number.
+        The most bins that a column is cut into. None gives each distinct value its own, up to 65,535 in a column. With
+        over 128 classes or outputs, that limit falls to 2^23 divided by their number.
     categorical_features : names, positions, a mask, "from_dtype" or None, default=None
-        Columns that hold categories although they are numbers. Columns of text or of a category dtype always do, so
-        "from_dtype" is None.
+        The numeric columns that hold categories. Columns of text or of a category dtype are always categorical, so
+        "from_dtype" means the same as None.
     device : "auto", "cpu", "cuda", a name such as "cuda:1", or a list of such names, default="auto"
-        Where to work. "auto" takes a GPU for a large table, and for data that is already on one. Several GPUs divide a
-        forest's trees, folds, and the rows to predict or explain.
+        Where to compute. "auto" uses a GPU for a large table, and for data that is already on one. Several GPUs divide
+        a forest's trees, the folds, or the rows to predict or explain among them.
     n_jobs : int but not 0 or None, default=None
-        CPU threads. None and -1 are all the cores that this process may use, and -2 all but one.
+        The number of CPU threads. None and -1 use every core that this process may use, and -2 all but one.
     random_state : int >= 0, RandomState or None, default=0
-        Seeds every random choice. A `RandomState` gives a seed, and None draws one from numpy.
+        The seed of every random choice. It is drawn from a `RandomState`, or with None from numpy's global one.
     verbose : int >= 0 or bool, default=0
         Whether to show a progress bar.
 

@@ -20,6 +20,7 @@ from gpuboost.data.tables.slicing import align_table, as_sliceable, is_frame, na
 from gpuboost.data.targets import several_columns
 from gpuboost.estimators.delegating import ScoresOnHost, forget_ids, route, take_parameter_rows, weigh_by_position
 from gpuboost.limits import check_limit
+from gpuboost.parameters.conflicts import Call, check_conflicts
 from gpuboost.parameters.ranges import Range, check_value
 from gpuboost.parameters.shared import SHARED_PARAMETERS
 
@@ -55,9 +56,8 @@ class _Stacking(ScoresOnHost, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **fit_params: Any) -> Self:
         """Fit the estimators, and the final one on their predictions. A failure leaves an earlier fit as it was."""
-        check_value("holdout", self.holdout, Range(Real, 0, 1, excluded=(0,), also=(None,)))
-        if self.holdout is not None and (self.holdout == 1 or self.cv is not None):
-            raise ValueError("holdout must be below 1, and takes the place of cv, which must then be None.")
+        check_value("holdout", self.holdout, Range(Real, 0, 1, excluded=(0, 1), also=(None,)))
+        check_conflicts(Call(defaults={}, holdout=self.holdout, cv=self.cv))
         check_value("n_jobs", self.n_jobs, SHARED_PARAMETERS["n_jobs"].allowed)
         if isinstance(n_folds := getattr(self.cv, "n_splits", self.cv), int | np.integer):
             check_limit("cv has", int(n_folds), "folds", "MAX_FOLDS")

@@ -30,122 +30,112 @@ class GradientBoostingSurvival(BaseGradientBoosting):
     Parameters
     ----------
     n_estimators : int >= 1 or "auto", default="auto"
-        Boosting rounds. "auto" finds them on held-out rows and then trains on all, or follows an `eval_set`.
+        The number of rounds. "auto" finds it on an `eval_set`, or on held-out rows before training on all rows.
     effort : "standard" or "thorough", default="standard"
-        "thorough" generates columns, tries several settings and blends the best, in about ten times as long.
+        "thorough" generates columns, tries several settings and blends the best. It takes about ten times as long.
     learning_rate : float > 0 or "auto", default="auto"
-        Multiplies every leaf's value. "auto" is 0.04 to 0.1 by the number of rows, and more for many classes or few
-        given rounds.
+        The factor on every leaf's value. "auto" is 0.04 to 0.1, rising with the number of rows. It is higher if there
+        are many classes, or if `n_estimators` is small.
     max_depth : int >= 0, "auto" or None, default="auto"
-        Levels of splits. 0 and None are unlimited. "auto" is 5 to 10 by the number of rows, 2 to 10 by that of a
-        survival model's events, or unlimited with `max_leaves`.
+        The most levels of splits in a tree. 0 and None mean no limit. "auto" is 5 to 10, rising with the number of
+        rows, or 2 to 10 with a survival model's events. If `max_leaves` is given, it sets no limit.
     max_bin : int in [2, 65536], default=256
-        The most bins for a column's values. 256 and 65,536 include the bin for missing values.
+        The most bins that a column is cut into. At 256 and 65,536, one is kept for missing values.
     min_child_weight : float >= 0, default=0.1
-        The least sum of hessians in a leaf.
+        The least sum of hessians that a leaf may have.
     min_samples_leaf : int >= 1 or "auto", default="auto"
-        The fewest rows in a leaf, whatever their weights. "auto" is up to 5 for a regressor, and 1 for classes.
+        The fewest rows in a leaf, whatever their weights. "auto" is 1 for a classifier, and otherwise up to 5.
     reg_lambda : float >= 0, default=3.0
         The L2 penalty on leaf values, or on a linear model's coefficients.
     reg_alpha : float >= 0, default=0.0
-        The L1 penalty on the same.
+        The L1 penalty on leaf values, or on a linear model's coefficients.
     gamma : float >= 0, default=0.0
-        Splits that gain less are pruned, from the leaves up: a weak split above a strong one stays.
+        A split that gains less than this is pruned, unless a split below it is kept.
     max_delta_step : float >= 0 or None, default=None
-        The largest size of a leaf's value before `learning_rate`. 0 is no limit. None is 0.7 for the Poisson, gamma,
-        Tweedie and Cox objectives, and otherwise 0.
+        The largest absolute value of a leaf, before `learning_rate` is applied. 0 means no limit. None is 0.7 for the
+        Poisson, gamma, Tweedie and Cox objectives, and 0 for the others.
     base_score : a number, a sequence or None, default=None
-        The prediction before any tree: a target value, the second of two classes' probability, or a probability for
-        each class. None is the constant of least loss, but see offsets and custom objectives.
+        The prediction before any tree: a value of `y`, the probability of the second of two classes, or one for each
+        class. None is the constant with the least loss, but see offsets and custom objectives.
     objective : a name, a function or None, default=None
-        The loss. None is squared error, log loss, NDCG or Cox's. XGBoost's names work too. A regressor's or a
-        classifier's function maps `(y_true, raw_score)` to `(gradient, hessian)`.
-    tweedie_variance_power : float in [1, 2] or None, default=None
-        For `objective="tweedie"`. None is 1.5.
-    quantile_alpha : a number above 0 and below 1, a rising list of such, or None, default=None
-        For `objective="quantile"`. None is 0.5. Several quantiles give a column each, and never cross.
-    expectile_alpha : float in (0, 1) or None, default=None
-        For `objective="expectile"`: the weight of a prediction that is too low. None is 0.5.
-    huber_slope : float > 0 or None, default=None
-        For `objective="huber"` and "pseudo_huber": the residual beyond which the loss is linear. None is 1.
+        The loss to minimise. None is squared error, log loss, NDCG or Cox's loss, and XGBoost's names work too. A
+        regressor or a classifier also takes a function from `(y_true, raw_score)` to `(gradient, hessian)`.
     aft_distribution : "normal", "logistic", "extreme" or None, default=None
-        For `objective="aft"`: the noise in the log time. None is "normal".
-    coverage : float in (0, 1) or None, default=None
-        For a regressor: the fraction of new rows that `predict_interval` is to cover. It costs a second fit.
+        The distribution of the noise in the log of the time, for `objective="aft"`. None is "normal".
     balance_total : "auto", True or False, default="auto"
-        For the Poisson, gamma and Tweedie objectives: whether the predictions are scaled to add up to the training
-        rows' `y`. "auto" scales the last two when `n_estimators` is "auto".
+        Whether the predictions of the Poisson, gamma and Tweedie objectives are scaled to add up to the training rows'
+        `y`. "auto" scales those of gamma and Tweedie, if `n_estimators` is "auto".
     max_leaves : int >= 0 but not 1 or None, default=None
-        The most leaves in a tree. 0 and None are unlimited. A given `max_depth` still applies.
+        The most leaves in a tree. 0 and None mean no limit. If `max_depth` is given, it applies too.
     grow_policy : "depthwise" or "lossguide", default="depthwise"
-        Which splits `max_leaves` keeps: the shallowest, or always the best one next.
+        Whether a tree that is limited by `max_leaves` grows level by level, or always by its best split next.
     subsample : float in (0, 1] or "auto", default="auto"
-        Each row's chance to take part in a tree, or a ranker's query's. "auto" is 0.7, or 1 under "goss".
+        The chance that a row, or a ranker's query, takes part in a tree. "auto" is 0.7, or 1 with "goss".
     sampling_method : "uniform" or "goss", default="uniform"
-        "goss" keeps the rows of largest gradient and an upweighted sample of the others.
+        "goss" keeps the rows with the largest gradients, and a random sample of the others at a higher weight.
     top_rate : float in (0, 1] or None, default=None
-        For "goss": the fraction of all rows that is kept. None is 0.2.
+        The fraction of all rows that "goss" keeps. None is 0.2.
     other_rate : float in (0, 1] or None, default=None
-        For "goss": the fraction of all rows that is drawn. None is 0.1.
+        The fraction of all rows that "goss" samples. None is 0.1.
     colsample_bytree : float in (0, 1], default=1.0
-        The fraction of all columns for a round's trees.
+        The fraction of all columns that each round draws.
     colsample_bylevel : float in (0, 1], default=1.0
-        The fraction of a tree's columns for a level.
+        The fraction of a tree's columns that each level draws.
     colsample_bynode : float in (0, 1] or "auto", default="auto"
-        The fraction of a level's columns for a node. "auto" is 0.3 but at least four columns, or 1 if columns are
-        otherwise sampled or grouped.
+        The fraction of a level's columns that each node draws. "auto" is 0.3, but at least four columns. It is 1 if
+        columns are already sampled by tree or by level, or limited by `interaction_constraints`.
     monotone_constraints : a mapping, a sequence or None, default=None
-        1 for a column with which the prediction may only rise, and -1 only fall: by name or position, or an entry for
-        each column.
+        1 means that the prediction may only rise with a column, -1 that it may only fall, and 0 that it is free. Map
+        column names or positions to these, or list one for each column.
     interaction_constraints : a list of lists of columns, or None, default=None
-        The columns on a path from the root must all be in one list. An unlisted column is used only alone.
+        The columns on a path from the root must all be in one of these lists. An unlisted column is used only alone.
     multi_strategy : "one_output_per_tree", "multi_output_tree" or None, default=None
-        A tree for each output, or one with vector leaves. None is vectors for a `y` of several columns, and a tree each
-        for classes and quantiles.
+        Whether a round grows a tree for each output, or one tree with vector leaves. None uses vector leaves if `y` has
+        several columns, and grows a tree for each class or quantile.
     booster : "gbtree", "dart" or "gblinear", default="gbtree"
-        Trees, trees with dropout, or a linear model.
+        Whether to boost trees, trees with dropout, or a linear model.
     rate_drop : float in [0, 1] or None, default=None
-        For "dart": an earlier round's chance to be dropped. None is 0.1.
+        The chance that "dart" drops each earlier round. None is 0.1.
     skip_drop : float in [0, 1] or None, default=None
-        For "dart": a round's chance to drop none. None is 0.
+        The chance that a round of "dart" skips the dropout. None is 0.
     one_drop : True, False or None, default=None
-        For "dart": whether a round that does not skip drops at least one. None is False.
+        Whether "dart" drops at least one earlier round whenever it does not skip the dropout. None is False.
     normalize_type : "tree", "forest" or None, default=None
-        For "dart": whether the new round weighs as one dropped round, or as all of them. None is "tree".
+        Whether "dart" gives a new round the weight of one dropped round, or of them all. None is "tree".
     sample_type : "uniform", "weighted" or None, default=None
-        For "dart": whether heavier rounds are dropped more often. None is "uniform".
-    class_weight : "balanced", a mapping from labels to weights, or None, default=None
-        For a classifier: multiplies the rows' weights by class, in training and wherever log loss is measured.
+        Whether "dart" drops all rounds equally often, or the heavier ones more often. None is "uniform".
     eval_metric : a name, a function, a scorer, a list of those, or None, default=None
-        What to measure after each round. None is the objective's own. A function maps `(y_true, prediction)` to a
-        number, and is minimised unless it has `greater_is_better = True` or is a `*_score` of scikit-learn.
+        What to measure after each round. None is the objective's own metric. A function maps `(y_true, prediction)` to
+        a number. It is minimised, unless it has `greater_is_better = True` or is a `*_score` of scikit-learn.
     early_stopping_rounds : int >= 1 or None, default=None
-        Stop when the last metric of the last `eval_set` has not improved for this many rounds, and keep those up to the
-        best.
+        The fit stops when the last metric on the last `eval_set`, or else on held-out rows, has not improved for this
+        many rounds. The model keeps the rounds up to the best one.
     validation_fraction : float in (0, 1), default=0.1
-        The fraction of rows that early stopping, or the search for the rounds, holds out with no `eval_set`.
+        The fraction of rows that is held out to choose the number of rounds, if there is no `eval_set`.
     validation_split : "random", "last" or a scikit-learn splitter, default="random"
-        Which rows those are. "last" is for rows in time order.
+        How the held-out rows are chosen. Use "last" for rows in time order.
     callbacks : a list of functions, or None, default=None
-        Called after each round, with an object that has `iteration` and `evals_result`. Returning True stops the fit.
+        Each callback is given every round's `iteration` and `evals_result` in one object. Returning True stops the fit.
     warm_start : bool, default=False
         Whether `fit` adds to the model, up to `n_estimators` rounds in all.
     categorical_features : names, positions, a mask, "from_dtype" or None, default=None
-        Columns that hold categories although they are numbers. Columns of text or of a category dtype always do, so
-        "from_dtype" is None.
+        The numeric columns that hold categories. Columns of text or of a category dtype are always categorical, so
+        "from_dtype" means the same as None.
     calendar_parts : bool, default=True
-        Whether trees may split on a date's hour, weekday, day and month too.
+        Whether trees may also split on a date's hour, weekday, day and month.
     target_statistics : bool, default=True
-        Whether a column of over 32 categories is split by their smoothed, out-of-fold mean target.
+        Whether a column of over 32 categories is split by each category's smoothed, out-of-fold mean of `y`.
     device : "auto", "cpu", "cuda", a name such as "cuda:1", or a list of such names, default="auto"
-        Where to work. "auto" takes a GPU for a large table, and for data that is already on one. Several GPUs divide a
-        forest's trees, folds, and the rows to predict or explain.
+        Where to compute. "auto" uses a GPU for a large table, and for data that is already on one. Several GPUs divide
+        a forest's trees, the folds, or the rows to predict or explain among them.
     n_jobs : int but not 0 or None, default=None
-        CPU threads. None and -1 are all the cores that this process may use, and -2 all but one.
+        The number of CPU threads. None and -1 use every core that this process may use, and -2 all but one.
     random_state : int >= 0, RandomState or None, default=0
-        Seeds every random choice. A `RandomState` gives a seed, and None draws one from numpy.
+        The seed of every random choice. It is drawn from a `RandomState`, or with None from numpy's global one.
     verbose : int >= 0 or bool, default=0
         Whether to show a progress bar.
+    tweedie_variance_power, quantile_alpha, expectile_alpha, huber_slope, coverage, class_weight
+        These are for the other boosters, and must be left out.
 
     Attributes
     ----------

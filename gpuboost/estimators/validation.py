@@ -32,16 +32,8 @@ from gpuboost.limits import MAX_FOLDS, check_limit
 from gpuboost.objectives.base import RANKING
 from gpuboost.objectives.metric_choice import read_metrics
 from gpuboost.objectives.metrics import OwnLoss
+from gpuboost.parameters.conflicts import Call, warn_of_idle
 
-_SHARED_BY_CANDIDATES = (
-    "max_bin",
-    "categorical_features",
-    "calendar_parts",
-    "device",
-    "warm_start",
-    "eval_metric",
-    "coverage",
-)
 _DEFINING_THE_LOSS = ("objective", "base_score", "class_weight")
 
 
@@ -122,17 +114,13 @@ def cv(
     >>> gpuboost.cv(model, [[1], [2], [3], [4]] * 9, [10, 10, 20, 20] * 9).best_iteration
     19
     """
-    _check_estimator(estimator)
     inputs = Inputs(X, y, sample_weight, base_margin, groups, _read_queries(estimator, qid, group))
-    return _run_cv(estimator, inputs, _read_splitter(cv, estimator))
+    call = estimator._read_call(inputs, has_folds=True, is_cv=True, cv=cv)
+    return _run_cv(estimator, call.parameters, inputs, _read_splitter(cv))
 
 
 @restarts_if_refused
-def _run_cv(estimator: BaseGradientBoosting, inputs: Inputs, splitter: Any) -> CrossValidation:
-    parameters = estimator._read_parameters()
-    _check_effort(parameters)
-    if parameters["coverage"] is not None:
-        raise ValueError("cv fits no intervals. Leave coverage out here: it does not change the predictions.")
+def _run_cv(estimator: Any, parameters: dict[str, Any], inputs: Inputs, splitter: Any) -> CrossValidation:
     with ExitStack() as clean_up:
         data = read_training_data(estimator._task, parameters, inputs, clean_up)
         request = make_request(parameters, data, draw_seed(estimator.random_state), is_cv=True).with_copies_keyed()
@@ -177,18 +165,13 @@ def grid_search(
     >>> gpuboost.grid_search(model, {"reg_lambda": [0, 99]}, [[1], [2], [3], [4]] * 9, [1, 1, 2, 2] * 9).best_params
     {'reg_lambda': 0, 'n_estimators': 20}
     """
-    _check_estimator(estimator)
     inputs = Inputs(X, y, sample_weight, base_margin, groups, _read_queries(estimator, qid, group))
-    return _run_search(estimator, grid, inputs, _read_splitter(cv, estimator))
+    return _run_search(estimator, _read_grid(estimator, grid, inputs, cv), inputs, _read_splitter(cv))
 
 
 @restarts_if_refused
-def _run_search(estimator: BaseGradientBoosting, grid: Any, inputs: Inputs, splitter: Any) -> GridSearch:
-    combinations = sklearn.model_selection.ParameterGrid(grid)
-    n_candidates = sum(math.prod(map(len, each.values())) for each in combinations.param_grid)
-    check_limit("grid has", n_candidates, "combinations", "MAX_CANDIDATES")
-    candidates = list(combinations)
-    all_parameters = _read_candidates(estimator, candidates)
+def _run_search(estimator: BaseGradientBoosting, calls: list[Call], inputs: Inputs, splitter: Any) -> GridSearch:
+    candidates, all_parameters = [each.candidate for each in calls], [each.parameters for each in calls]
     # All share one table, in which an ordered category is read by rank if it is to be monotone.
     shared = next((each for each in all_parameters if each["monotone_constraints"] is not None), all_parameters[0])
     with ExitStack() as clean_up:
@@ -215,40 +198,21 @@ def _run_search(estimator: BaseGradientBoosting, grid: Any, inputs: Inputs, spli
         if isinstance(data.table, BinnedTable) and not isinstance(X, Dataset):
             X = as_dataset(data.table, data.labels.n_given_rows, requests[best].config.max_bin)
         queries = {} if inputs.queries is None else dict(zip(("qid", "group"), inputs.queries, strict=True))
+        refitted._is_refit = True  # the search has already warned of the parameters that have no effect
         refitted.fit(X, inputs.y, inputs.sample_weight, base_margin=inputs.base_margin, groups=inputs.groups, **queries)
+        del refitted._is_refit
     return GridSearch(results, best_params, scores[best], refitted)
 
 
-def _check_estimator(estimator: Any) -> None:
+def _read_queries(estimator: Any, qid: Any, group: Any) -> tuple[Any, Any] | None:
+    """Return the `queries` of the inputs, which depend on the estimator's task. Refuse any estimator but a booster."""
     if not isinstance(estimator, BaseGradientBoosting):
         raise TypeError(f"estimator must be one of gpuboost's gradient boosting estimators, not {estimator!r}.")
-    if estimator._read_parameters()["warm_start"]:
-        raise ValueError("warm_start cannot be cross-validated: the earlier trees have seen the test rows.")
+    return None if qid is None and group is None and estimator._task != RANKING else (qid, group)
 
 
-def _check_effort(parameters: Mapping[str, Any]) -> None:
-    if parameters["effort"] == "thorough":
-        raise ValueError(
-            'effort="thorough" holds out folds of its own, and blends models that have no rounds in common. To measure '
-            "it, use scikit-learn's cross_validate."
-        )
-
-
-def _read_queries(estimator: BaseGradientBoosting, qid: Any, group: Any) -> tuple[Any, Any] | None:
-    if estimator._task == RANKING:
-        return qid, group
-    if qid is not None or group is not None:
-        raise ValueError("qid and group are for a ranker. To keep rows together in a fold, give groups.")
-    return None
-
-
-def _read_splitter(splitter: Any, estimator: BaseGradientBoosting) -> Any:
+def _read_splitter(splitter: Any) -> Any:
     if isinstance(splitter, int | np.integer):
-        if (split := estimator._read_parameters()["validation_split"]) != "random":
-            raise ValueError(
-                f"A number of folds is shuffled, but validation_split is {split!r}. Give cv a splitter, such as "
-                "TimeSeriesSplit(5)."
-            )
         if splitter < 2:
             raise ValueError(f"cv must be at least 2 folds, not {splitter}.")
         check_limit("cv has", int(splitter), "folds", "MAX_FOLDS")
@@ -258,23 +222,21 @@ def _read_splitter(splitter: Any, estimator: BaseGradientBoosting) -> Any:
     return list(islice(splitter, MAX_FOLDS + 1)) if isinstance(splitter, Iterator) else splitter
 
 
-def _read_candidates(estimator: BaseGradientBoosting, candidates: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Return all the parameters of each candidate, checked."""
-    if not candidates:
+def _read_grid(estimator: BaseGradientBoosting, grid: Any, inputs: Inputs, cv: Any) -> list[Call]:
+    """Return a checked call for each `candidate`, which is one combination of the grid's values."""
+    candidates = sklearn.model_selection.ParameterGrid(grid)
+    n_candidates = sum(math.prod(map(len, each.values())) for each in candidates.param_grid)
+    check_limit("grid has", n_candidates, "combinations", "MAX_CANDIDATES")
+    if not n_candidates:
         raise ValueError("grid is empty.")
-    for candidate in candidates:
-        if fixed := [name for name in _SHARED_BY_CANDIDATES if name in candidate]:
-            raise ValueError(f"grid cannot vary {fixed[0]}, which all candidates share. Run a search for each value.")
+    booster = estimator._read_parameters()["booster"]
+    tries_trees = any(each.get("booster", booster) != "gblinear" for each in candidates)
+    facts = {"warns": False, "has_folds": True, "cv": cv, "tries_trees": tries_trees}
     # `clone` copies callbacks, and a copy would keep what it saw from the caller.
-    all_parameters = [
-        clone(estimator).set_params(**{"callbacks": estimator.callbacks, **each})._read_parameters()
-        for each in candidates
-    ]
-    for parameters in all_parameters:
-        _check_effort(parameters)
-    if len({parameters["booster"] == "gblinear" for parameters in all_parameters}) > 1:
-        raise ValueError('grid cannot mix booster="gblinear" with trees, which read bins. Run a search for each.')
-    return all_parameters
+    models = (clone(estimator).set_params(**{"callbacks": estimator.callbacks, **each}) for each in candidates)
+    calls = [model._read_call(inputs, candidate=each, **facts) for model, each in zip(models, candidates, strict=True)]
+    warn_of_idle(*calls)
+    return calls
 
 
 def _make_requests(all_parameters: list[dict[str, Any]], data: TrainingData, varies_loss: bool) -> list[Request]:

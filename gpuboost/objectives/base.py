@@ -176,14 +176,7 @@ def register(kind: Kind) -> Kind:
 
 def choose_objective(task: Task, parameters: Mapping[str, Any]) -> ObjectiveChoice:
     given = parameters["objective"]
-    if parameters["class_weight"] is not None and not task.has_classes:
-        raise ValueError("class_weight is for classifiers. Give a regressor's fit a sample_weight.")
-    if parameters["coverage"] is not None and task != REGRESSION:
-        raise ValueError("coverage is for GradientBoostingRegressor's predict_interval.")
     kind = OBJECTIVES[task, CUSTOM] if callable(given) and (task, CUSTOM) in OBJECTIVES else _find_by_name(task, given)
-    for other in OBJECTIVES.values():
-        if other.option not in (None, kind.option) and parameters[other.option] is not None:
-            raise ValueError(f'{other.option} needs objective="{other.name}", but objective is {given!r}.')
     option = kind.option and parameters[kind.option]
     function = given if callable(given) else None
     return ObjectiveChoice(kind, option, parameters["base_score"], parameters["class_weight"], function)

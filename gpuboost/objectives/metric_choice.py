@@ -22,6 +22,10 @@ def is_function(entry: Any) -> bool:
     return entry not in METRICS and entry in sklearn.metrics.get_scorer_names()
 
 
+def is_scorer(entry: Any) -> bool:
+    return isinstance(read_function(entry), ScorerMetric) if callable(entry) else is_function(entry)
+
+
 def read_metrics(eval_metric: Any, objective: Objective, follows_objective: bool = False) -> list[Metric]:
     """Return the metrics that `eval_metric` asks for. The last one decides when to stop.
 
@@ -38,11 +42,6 @@ def read_metrics(eval_metric: Any, objective: Objective, follows_objective: bool
     if objective.task == SURVIVAL:
         known["concordance"] = Concordance("concordance", greater_is_better=True)
     metrics = [_read_entry(entry, known, objective) for entry in list_entries(eval_metric)]
-    if objective.link == "sorted" and any(isinstance(metric, ScorerMetric) for metric in metrics):
-        raise ValueError(
-            "eval_metric is a scikit-learn scorer, which takes one prediction for each row, but quantile_alpha asks "
-            "for several. Leave eval_metric out, or give a function."
-        )
     if len({metric.name for metric in metrics}) < len(metrics):
         raise ValueError(
             f"eval_metric has two entries of one name: {[metric.name for metric in metrics]}. Wrap one in a function."

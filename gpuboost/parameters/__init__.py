@@ -1,1 +1,1 @@
-"""The range and the help of every parameter."""
+"""The range and the help text of every parameter, and the table of features that conflict."""

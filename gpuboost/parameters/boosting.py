@@ -4,14 +4,12 @@ from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any
 
-import numpy as np
-
 from gpuboost.limits import MAX_ROWS, check_limit
 from gpuboost.parameters.ranges import FLAG, SIZE, Choice, Form, Parameter, Range, check_parameters
 from gpuboost.parameters.shared import SHARED_PARAMETERS
 
-_TREES = ("gbtree", "dart")
-_DART = ("dart",)
+TREES = ("gbtree", "dart")
+DART = ("dart",)
 
 
 def _fraction(*also: str | None) -> Range:
@@ -31,233 +29,216 @@ def _is_split(value: Any) -> bool:
 BOOSTING_PARAMETERS = SHARED_PARAMETERS | {
     "n_estimators": Parameter(
         Range(Integral, 1, also=("auto",)),
-        'Boosting rounds. `"auto"` finds them on held-out rows and then trains on all, or follows an `eval_set`.',
+        'The number of rounds. `"auto"` finds it on an `eval_set`, or on held-out rows before training on all rows.',
     ),
     "effort": Parameter(
         Choice(("standard", "thorough")),
-        '`"thorough"` generates columns, tries several settings and [blends the best](defaults.md#a-thorough-fit), in '
-        "about ten times as long.",
-        _TREES,
+        '`"thorough"` generates columns, tries several settings and [blends the best](defaults.md#a-thorough-fit). It '
+        "takes about ten times as long.",
+        TREES,
     ),
     "learning_rate": Parameter(
         Range(Real, 0, excluded=(0,), also=("auto",)),
-        'Multiplies every leaf\'s value. `"auto"` is 0.04 to 0.1 by the number of rows, and more for many classes or '
-        "few given rounds.",
+        'The factor on every leaf\'s value. `"auto"` is 0.04 to 0.1, rising with the number of rows. It is higher if '
+        "there are many classes, or if `n_estimators` is small.",
     ),
     "max_depth": Parameter(
         Range(Integral, 0, MAX_ROWS, also=("auto", None)),
-        'Levels of splits. 0 and `None` are unlimited. `"auto"` is 5 to 10 by the number of rows, 2 to 10 by that of '
-        "a survival model's events, or unlimited with `max_leaves`.",
-        _TREES,
+        'The most levels of splits in a tree. 0 and `None` mean no limit. `"auto"` is 5 to 10, rising with the number '
+        "of rows, or 2 to 10 with a survival model's events. If `max_leaves` is given, it sets no limit.",
+        TREES,
     ),
-    "max_bin": SHARED_PARAMETERS["max_bin"]._replace(boosters=_TREES),
-    "min_child_weight": Parameter(SIZE, "The least sum of hessians in a leaf.", _TREES),
+    "max_bin": SHARED_PARAMETERS["max_bin"]._replace(boosters=TREES),
+    "min_child_weight": Parameter(SIZE, "The least sum of hessians that a leaf may have.", TREES),
     "min_samples_leaf": Parameter(
         Range(Integral, 1, MAX_ROWS, also=("auto",)),
-        'The fewest rows in a leaf, whatever their weights. `"auto"` is up to 5 for a regressor, and 1 for classes.',
-        _TREES,
+        'The fewest rows in a leaf, whatever their weights. `"auto"` is 1 for a classifier, and otherwise up to 5.',
+        TREES,
     ),
     "reg_lambda": Parameter(SIZE, "The L2 penalty on leaf values, or on a linear model's coefficients."),
-    "reg_alpha": Parameter(SIZE, "The L1 penalty on the same."),
-    "gamma": Parameter(
-        SIZE, "Splits that gain less are pruned, from the leaves up: a weak split above a strong one stays.", _TREES
-    ),
+    "reg_alpha": Parameter(SIZE, "The L1 penalty on leaf values, or on a linear model's coefficients."),
+    "gamma": Parameter(SIZE, "A split that gains less than this is pruned, unless a split below it is kept.", TREES),
     "max_delta_step": Parameter(
         Range(Real, 0, also=(None,)),
-        "The largest size of a leaf's value before `learning_rate`. 0 is no limit. `None` is 0.7 for the Poisson, "
-        "gamma, Tweedie and Cox objectives, and otherwise 0.",
+        "The largest absolute value of a leaf, before `learning_rate` is applied. 0 means no limit. `None` is 0.7 for "
+        "the Poisson, gamma, Tweedie and Cox objectives, and 0 for the others.",
     ),
     "base_score": Parameter(
         Form("a number, a sequence or None"),
-        "The prediction before any tree: a target value, the second of two classes' probability, or a probability for "
-        "each class. `None` is the constant of least loss, but see [offsets](objectives.md#offsets) and "
+        "The prediction before any tree: a value of `y`, the probability of the second of two classes, or one for each "
+        "class. `None` is the constant with the least loss, but see [offsets](objectives.md#offsets) and "
         "[custom objectives](objectives.md#your-own).",
     ),
     "objective": Parameter(
         Form("a name, a function or None"),
-        "The [loss](objectives.md). `None` is squared error, log loss, NDCG or Cox's. XGBoost's names work too. A "
-        "regressor's or a classifier's function maps `(y_true, raw_score)` to `(gradient, hessian)`.",
+        "The [loss](objectives.md) to minimise. `None` is squared error, log loss, NDCG or Cox's loss, and XGBoost's "
+        "names work too. A regressor or a classifier also takes a function from `(y_true, raw_score)` to "
+        "`(gradient, hessian)`.",
     ),
-    "tweedie_variance_power": Parameter(Range(Real, 1, 2, also=(None,)), 'For `objective="tweedie"`. `None` is 1.5.'),
+    "tweedie_variance_power": Parameter(
+        Range(Real, 1, 2, also=(None,)), 'The power of `objective="tweedie"`: 1 is Poisson, 2 is gamma. `None` is 1.5.'
+    ),
     "quantile_alpha": Parameter(
         Form("a number above 0 and below 1, a rising list of such, or None", limit="MAX_OUTPUTS"),
-        'For `objective="quantile"`. `None` is 0.5. Several quantiles give a column each, and never cross.',
+        'What `objective="quantile"` predicts. `None` is 0.5. Several quantiles give a column each, and never cross.',
     ),
     "expectile_alpha": Parameter(
         Range(Real, 0, 1, excluded=(0, 1), also=(None,)),
-        'For `objective="expectile"`: the weight of a prediction that is too low. `None` is 0.5.',
+        'The weight that `objective="expectile"` gives to a prediction that is too low. `None` is 0.5.',
     ),
     "huber_slope": Parameter(
         Range(Real, 0, excluded=(0,), also=(None,)),
-        'For `objective="huber"` and `"pseudo_huber"`: the residual beyond which the loss is linear. `None` is 1.',
+        'The residual beyond which the `"huber"` and `"pseudo_huber"` objectives become linear. `None` is 1.',
     ),
     "aft_distribution": Parameter(
         Choice(("normal", "logistic", "extreme", None)),
-        'For `objective="aft"`: the [noise](survival.md#accelerated-failure-time) in the log time. `None` is '
-        '`"normal"`.',
+        "The distribution of the [noise](survival.md#accelerated-failure-time) in the log of the time, for "
+        '`objective="aft"`. `None` is `"normal"`.',
     ),
     "coverage": Parameter(
         Range(Real, 0, 1, excluded=(0, 1), also=(None,)),
-        "For a regressor: the fraction of new rows that [`predict_interval`](uncertainty.md) is to cover. It costs a "
-        "second fit.",
-        _TREES,
+        "The fraction of new rows that a regressor's [`predict_interval`](uncertainty.md) is to cover. Giving it costs "
+        "a second fit.",
+        TREES,
     ),
     "balance_total": Parameter(
         Choice(("auto", True, False)),
-        "For the Poisson, gamma and Tweedie objectives: whether the predictions are "
-        '[scaled](objectives.md#counts-and-amounts) to add up to the training rows\' `y`. `"auto"` scales the last '
-        'two when `n_estimators` is `"auto"`.',
+        "Whether the predictions of the Poisson, gamma and Tweedie objectives are "
+        '[scaled](objectives.md#counts-and-amounts) to add up to the training rows\' `y`. `"auto"` scales those of '
+        'gamma and Tweedie, if `n_estimators` is `"auto"`.',
     ),
     "max_leaves": Parameter(
         Range(Integral, 0, MAX_ROWS, excluded=(1,), also=(None,)),
-        "The most leaves in a tree. 0 and `None` are unlimited. A given `max_depth` still applies.",
-        _TREES,
+        "The most leaves in a tree. 0 and `None` mean no limit. If `max_depth` is given, it applies too.",
+        TREES,
     ),
     "grow_policy": Parameter(
         Choice(("depthwise", "lossguide")),
-        "Which splits `max_leaves` keeps: the shallowest, or always the best one next.",
-        _TREES,
+        "Whether a tree that is limited by `max_leaves` grows level by level, or always by its best split next.",
+        TREES,
     ),
     "subsample": Parameter(
         _fraction("auto"),
-        'Each row\'s chance to take part in a tree, or a ranker\'s query\'s. `"auto"` is 0.7, or 1 under `"goss"`.',
-        _TREES,
+        'The chance that a row, or a ranker\'s query, takes part in a tree. `"auto"` is 0.7, or 1 with `"goss"`.',
+        TREES,
     ),
     "sampling_method": Parameter(
         Choice(("uniform", "goss")),
-        '`"goss"` keeps the rows of largest gradient and an upweighted sample of the others.',
-        _TREES,
+        '`"goss"` keeps the rows with the largest gradients, and a random sample of the others at a higher weight.',
+        TREES,
     ),
-    "top_rate": Parameter(_fraction(None), 'For `"goss"`: the fraction of all rows that is kept. `None` is 0.2.'),
-    "other_rate": Parameter(_fraction(None), 'For `"goss"`: the fraction of all rows that is drawn. `None` is 0.1.'),
-    "colsample_bytree": Parameter(_fraction(), "The fraction of all columns for a round's trees.", _TREES),
-    "colsample_bylevel": Parameter(_fraction(), "The fraction of a tree's columns for a level.", _TREES),
+    "top_rate": Parameter(_fraction(None), 'The fraction of all rows that `"goss"` keeps. `None` is 0.2.', TREES),
+    "other_rate": Parameter(_fraction(None), 'The fraction of all rows that `"goss"` samples. `None` is 0.1.', TREES),
+    "colsample_bytree": Parameter(_fraction(), "The fraction of all columns that each round draws.", TREES),
+    "colsample_bylevel": Parameter(_fraction(), "The fraction of a tree's columns that each level draws.", TREES),
     "colsample_bynode": Parameter(
         _fraction("auto"),
-        'The fraction of a level\'s columns for a node. `"auto"` is 0.3 but at least four columns, or 1 if columns '
-        "are otherwise sampled or grouped.",
-        _TREES,
+        'The fraction of a level\'s columns that each node draws. `"auto"` is 0.3, but at least four columns. It is 1 '
+        "if columns are already sampled by tree or by level, or limited by `interaction_constraints`.",
+        TREES,
     ),
     "monotone_constraints": Parameter(
         Form("a mapping, a sequence or None"),
-        "1 for a column with which the prediction may only rise, and -1 only fall: by name or position, or an entry "
-        "for each column.",
+        "1 means that the prediction may only rise with a column, -1 that it may only fall, and 0 that it is free. Map "
+        "column names or positions to these, or list one for each column.",
     ),
     "interaction_constraints": Parameter(
         Form("a list of lists of columns, or None"),
-        "The columns on a path from the root must all be in one list. An unlisted column is used only alone.",
-        _TREES,
+        "The columns on a path from the root must all be in one of these lists. An unlisted column is used only alone.",
+        TREES,
     ),
     "multi_strategy": Parameter(
         Choice(("one_output_per_tree", "multi_output_tree", None)),
-        "A tree for each output, or one with [vector leaves](boosters.md#several-outputs). `None` is vectors for a "
-        "`y` of several columns, and a tree each for classes and quantiles.",
-        _TREES,
+        "Whether a round grows a tree for each output, or one tree with [vector leaves](boosters.md#several-outputs). "
+        "`None` uses vector leaves if `y` has several columns, and grows a tree for each class or quantile.",
+        TREES,
     ),
     "booster": Parameter(
         Choice(("gbtree", "dart", "gblinear")),
-        "Trees, trees with [dropout](boosters.md#dart), or a [linear model](boosters.md#the-linear-booster).",
+        "Whether to boost trees, trees with [dropout](boosters.md#dart), or a "
+        "[linear model](boosters.md#the-linear-booster).",
     ),
     "rate_drop": Parameter(
-        Range(Real, 0, 1, also=(None,)), 'For `"dart"`: an earlier round\'s chance to be dropped. `None` is 0.1.', _DART
+        Range(Real, 0, 1, also=(None,)), 'The chance that `"dart"` drops each earlier round. `None` is 0.1.', DART
     ),
     "skip_drop": Parameter(
-        Range(Real, 0, 1, also=(None,)), 'For `"dart"`: a round\'s chance to drop none. `None` is 0.', _DART
+        Range(Real, 0, 1, also=(None,)), 'The chance that a round of `"dart"` skips the dropout. `None` is 0.', DART
     ),
     "one_drop": Parameter(
         Choice((True, False, None)),
-        'For `"dart"`: whether a round that does not skip drops at least one. `None` is `False`.',
-        _DART,
+        'Whether `"dart"` drops at least one earlier round whenever it does not skip the dropout. `None` is `False`.',
+        DART,
     ),
     "normalize_type": Parameter(
         Choice(("tree", "forest", None)),
-        'For `"dart"`: whether the new round weighs as one dropped round, or as all of them. `None` is `"tree"`.',
-        _DART,
+        'Whether `"dart"` gives a new round the weight of one dropped round, or of them all. `None` is `"tree"`.',
+        DART,
     ),
     "sample_type": Parameter(
         Choice(("uniform", "weighted", None)),
-        'For `"dart"`: whether heavier rounds are dropped more often. `None` is `"uniform"`.',
-        _DART,
+        'Whether `"dart"` drops all rounds equally often, or the heavier ones more often. `None` is `"uniform"`.',
+        DART,
     ),
     "class_weight": Parameter(
         Form('"balanced", a mapping from labels to weights, or None'),
-        "For a classifier: multiplies the rows' weights by class, in training and wherever log loss is measured.",
+        "A classifier's factor on the weights of each class's rows, in training and wherever log loss is measured.",
     ),
     "eval_metric": Parameter(
         Form("a name, a function, a scorer, a list of those, or None"),
-        "What to [measure](validation.md#watch-a-fit) after each round. `None` is the objective's own. A function maps "
-        "`(y_true, prediction)` to a number, and is minimised unless it has `greater_is_better = True` or is a "
-        "`*_score` of scikit-learn.",
+        "What to [measure](validation.md#watch-a-fit) after each round. `None` is the objective's own metric. A "
+        "function maps `(y_true, prediction)` to a number. It is minimised, unless it has `greater_is_better = True` "
+        "or is a `*_score` of scikit-learn.",
     ),
     "early_stopping_rounds": Parameter(
         Range(Integral, 1, also=(None,)),
-        "[Stop](validation.md#stop-early) when the last metric of the last `eval_set` has not improved for this many "
-        "rounds, and keep those up to the best.",
+        "The fit [stops](validation.md#stop-early) when the last metric on the last `eval_set`, or else on held-out "
+        "rows, has not improved for this many rounds. The model keeps the rounds up to the best one.",
     ),
     "validation_fraction": Parameter(
         Range(Real, 0, 1, excluded=(0, 1)),
-        "The fraction of rows that early stopping, or the search for the rounds, holds out with no `eval_set`.",
+        "The fraction of rows that is held out to choose the number of rounds, if there is no `eval_set`.",
     ),
     "validation_split": Parameter(
         Form('"random", "last" or a scikit-learn splitter', _is_split),
-        '[Which rows](validation.md#which-rows-are-held-out) those are. `"last"` is for rows in time order.',
+        'How the [held-out rows](validation.md#which-rows-are-held-out) are chosen. Use `"last"` for rows in time '
+        "order.",
     ),
     "callbacks": Parameter(
         Form("a list of functions, or None", _are_callbacks),
-        "[Called](validation.md#callbacks) after each round, with an object that has `iteration` and `evals_result`. "
+        "Each [callback](validation.md#callbacks) is given every round's `iteration` and `evals_result` in one object. "
         "Returning `True` stops the fit.",
     ),
     "warm_start": Parameter(
         FLAG, "Whether `fit` [adds](validation.md#continue-a-model) to the model, up to `n_estimators` rounds in all."
     ),
     "calendar_parts": Parameter(
-        FLAG, "Whether trees may split on a date's [hour, weekday, day and month](data.md#dates) too."
+        FLAG, "Whether trees may also split on a date's [hour, weekday, day and month](data.md#dates)."
     ),
     "target_statistics": Parameter(
         FLAG,
-        "Whether a column of [over 32 categories](defaults.md#many-categories) is split by their smoothed, "
-        "out-of-fold mean target.",
-        _TREES,
+        "Whether a column of [over 32 categories](defaults.md#many-categories) is split by each category's smoothed, "
+        "out-of-fold mean of `y`.",
+        TREES,
     ),
 }
+FOR_TREES = [name for name, each in BOOSTING_PARAMETERS.items() if each.boosters == TREES]
+FOR_DART = [name for name, each in BOOSTING_PARAMETERS.items() if each.boosters == DART]
 
 
-def check_boosting_parameters(parameters: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
-    """All that can be checked with no data. No parameter is ever ignored, so one that would be is refused."""
+def check_boosting_parameters(parameters: Mapping[str, Any]) -> None:
+    """Refuse a value that is out of range."""
     check_parameters(parameters, BOOSTING_PARAMETERS)
     read_gradient_rates(parameters)
-    booster = parameters["booster"]
-    for name, (_, _, boosters) in BOOSTING_PARAMETERS.items():
-        if (
-            boosters is None
-            or booster in boosters
-            or np.array_equal(np.array(parameters[name], object), defaults[name])
-        ):
-            continue
-        if boosters == _TREES:
-            raise ValueError(f'{name} is for trees, but booster is "{booster}". Leave it at its default.')
-        raise ValueError(f'{name} needs booster="{boosters[0]}", but booster is {booster!r}.')
-    if not isinstance(parameters["validation_split"], str) and (
-        parameters["validation_fraction"] != defaults["validation_fraction"]
-    ):
-        raise ValueError("validation_split is a splitter, which sets its own sizes. Leave validation_fraction out.")
     if parameters["n_estimators"] != "auto" and not (parameters["early_stopping_rounds"] or parameters["callbacks"]):
         subject = "With no early stopping or callback, n_estimators is"
         check_limit(subject, int(parameters["n_estimators"]), "", "MAX_ESTIMATORS")
-    if parameters["warm_start"] and parameters["n_estimators"] == "auto":
-        raise ValueError('warm_start needs a number for n_estimators, not "auto".')
 
 
 def read_gradient_rates(parameters: Mapping[str, Any]) -> tuple[float, float] | None:
-    """`top_rate` and `other_rate`, or None if rows are sampled uniformly."""
-    top_rate, other_rate = parameters["top_rate"], parameters["other_rate"]
+    """Return `top_rate` and `other_rate`, or None if rows are sampled uniformly."""
     if parameters["sampling_method"] == "uniform":
-        if top_rate is not None or other_rate is not None:
-            raise ValueError('top_rate and other_rate need sampling_method="goss".')
         return None
-    if parameters["subsample"] not in (1, "auto"):
-        raise ValueError('subsample must be 1 with sampling_method="goss", which takes top_rate and other_rate.')
-    rates = float(top_rate or 0.2), float(other_rate or 0.1)
+    rates = float(parameters["top_rate"] or 0.2), float(parameters["other_rate"] or 0.1)
     if sum(rates) > 1 or rates[0] == 1:
         raise ValueError(f"top_rate and other_rate must add up to at most 1, but are {rates[0]} and {rates[1]}.")
     return rates

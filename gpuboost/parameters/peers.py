@@ -14,7 +14,7 @@ _NAMES_BY_REPLACEMENT = {
     "reg_lambda": "lambda lambda_l2 l2_regularization l2_leaf_reg",
     "reg_alpha": "lambda_l1",
     "reg_alpha for the penalty, or quantile_alpha": "alpha",
-    "quantile_alpha": "quantile",
+    'quantile_alpha, with objective="quantile"': "quantile",
     "gamma": "min_split_gain min_split_loss min_gain_to_split",
     "subsample": "bagging_fraction",
     "subsample alone, which draws for every tree": "subsample_freq bagging_freq",
@@ -22,7 +22,7 @@ _NAMES_BY_REPLACEMENT = {
     "colsample_bylevel": "rsm",
     "colsample_bynode": "feature_fraction_bynode max_features",
     'sampling_method="goss"': "data_sample_strategy",
-    "class_weight={0: 1, 1: weight}": "scale_pos_weight",
+    "class_weight={0: 1, 1: weight} in a classifier, or else sample_weight": "scale_pos_weight",
     'class_weight="balanced"': "is_unbalance auto_class_weights",
     "class_weight": "class_weights",
     "objective": "loss loss_function",
@@ -44,11 +44,11 @@ _NAMES_BY_REPLACEMENT = {
     "nothing: text and category columns are always categories": "enable_categorical",
     "nothing: the classes are read from y": "num_class use_label_encoder",
 }
-_REPLACEMENTS = {name: words for words, names in _NAMES_BY_REPLACEMENT.items() for name in names.split()}
+REPLACEMENTS = {name: words for words, names in _NAMES_BY_REPLACEMENT.items() for name in names.split()}
 
 
 def explain_unknown(owner: str, name: str, known: Iterable[str], knows_peers: bool = True) -> str:
-    """The message for an argument that `owner` does not have."""
+    """Return the message for an argument that `owner` does not have, with the name to use instead if there is one."""
     likest = next(iter(get_close_matches(name, sorted(known), 1)), None)
-    replacement = _REPLACEMENTS.get(name, likest) if knows_peers else likest
+    replacement = REPLACEMENTS.get(name, likest) if knows_peers else likest
     return f"{owner} got an unexpected keyword argument {name!r}." + (f" Use {replacement}." if replacement else "")

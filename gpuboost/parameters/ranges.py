@@ -16,12 +16,14 @@ BOOLEANS = (bool, np.bool_)
 
 @dataclass(frozen=True)
 class Range:
+    """The numbers from `least` to `most`, without those `excluded`, and the named values in `also`."""
+
     kind: type
     least: float = -math.inf
     most: float = math.inf
     excluded: tuple[float, ...] = ()
     also: tuple[str | None, ...] = ()
-    allows_fraction: bool = False  # a float above 0 and up to 1, in place of a count
+    allows_fraction: bool = False  # whether a float above 0 and up to 1 may stand in for a count
     other_types: tuple[type, ...] = ()
     limit: str | None = None  # the name of a constant in `limits` that a count may not exceed
 
@@ -62,11 +64,11 @@ class Choice:
 
 @dataclass(frozen=True)
 class Form:
-    """Any other kind of value. With no test, it is checked later, against the data."""
+    """A kind of value that is described in words. If it has no `contains`, it is checked later, against the data."""
 
     words: str
     contains: Callable[[Any], bool] = lambda value: True
-    limit: str = "MAX_COLUMNS"  # on the length of a list, which mostly has an entry for each column
+    limit: str = "MAX_COLUMNS"  # the limit on a list's length. Most lists have an entry for each column
 
     def describe(self) -> str:
         return self.words
@@ -79,7 +81,7 @@ SIZE = Range(Real, 0)
 class Parameter(NamedTuple):
     allowed: Range | Choice | Form
     help: str  # in Markdown, as the manual has it
-    boosters: tuple[str, ...] | None = None  # if only some would not ignore it
+    boosters: tuple[str, ...] | None = None  # the boosters that use it. None means all
 
 
 def spell(value: Any) -> str:
@@ -87,7 +89,7 @@ def spell(value: Any) -> str:
 
 
 def _count_entries(value: Any) -> int:
-    """Of a list, or of the longest list in it."""
+    """Return the length of a list, or of the longest list in it if that is more."""
     inner = value if isinstance(value, list | tuple) else ()
     return max(size for each in (value, *inner) for size in (0, *peek_shape(each)))
 

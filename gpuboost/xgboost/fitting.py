@@ -85,9 +85,9 @@ def prepare_request(
     The request's objective gives XGBoost's derivatives. The one that is returned beside it is gpuboost's own objective
     of the same loss, under which the model is measured, saved and explained.
     """
-    parameters = model._read_parameters()
-    earlier: Fitted | None = model._find_earlier_fit(parameters)
     inputs, *eval_sets = map(reading.make_inputs, tables)
+    call = model._read_call(inputs, warns=False, takes_xgboost_steps=True)
+    parameters, earlier = call.parameters, call.earlier
     weights = None if callable(model.objective) else _weigh_training_rows(tables[0], params)
     read_table = partial(LinearBooster.read_table, is_plain=True) if parameters["booster"] == "gblinear" else None
     inputs = inputs._replace(sample_weight=weights)

@@ -61,7 +61,7 @@ def test_early_stopping_gives_the_model_as_it_was_then():
 
 def test_its_parameters_need_it_and_a_warm_start_keeps_it():
     model, X, y = small_problem(0, warm_start=True)
-    with pytest.raises(ValueError, match='rate_drop needs booster="dart"'):
+    with pytest.raises(ValueError, match='rate_drop cannot be used without booster="dart"'):
         clone(model).set_params(rate_drop=0.1).fit(X, y)
-    with pytest.raises(ValueError, match="cannot change booster"):
+    with pytest.raises(ValueError, match="warm_start cannot be used with a new booster"):
         model.fit(X, y).set_params(booster="dart").fit(X, y)

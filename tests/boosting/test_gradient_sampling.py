@@ -33,8 +33,8 @@ def test_a_third_of_the_rows_learn_almost_as_well_as_all(n_classes):
     ("options", "message"),
     [
         ({"sampling_method": "gradient_based"}, "sampling_method must"),
-        ({"top_rate": 0.3}, "top_rate and other_rate need"),
-        ({"sampling_method": "goss", "subsample": 0.5}, "subsample must be 1"),
+        ({"top_rate": 0.3}, "top_rate cannot be used without sampling_method"),
+        ({"sampling_method": "goss", "subsample": 0.5}, "subsample below 1 cannot be used"),
         ({"sampling_method": "goss", "top_rate": 0.95}, "add up to at most 1"),
     ],
 )

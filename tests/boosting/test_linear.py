@@ -130,10 +130,10 @@ def test_a_custom_objective(device):
 def test_what_it_cannot_do_is_refused():
     X, y, _ = correlated(60)
     for options, table, message in [
-        ({"max_depth": 3}, X, "max_depth is for trees"),
-        ({"interaction_constraints": [[0], [1, 2]]}, X, "interaction_constraints is for trees"),
-        ({"objective": "absolute_error"}, X, "smooth loss"),
-        ({}, Dataset(X), "needs the table itself"),
+        ({"max_depth": 3}, X, "max_depth cannot .* for trees"),
+        ({"interaction_constraints": [[0], [1, 2]]}, X, "interaction_constraints cannot .* for trees"),
+        ({"objective": "absolute_error"}, X, "cannot be used with absolute or quantile loss"),
+        ({}, Dataset(X), "Pass the table itself"),
         ({}, np.where(np.eye(60, 6, 2), np.inf, X), "Column 2 of X holds infinity"),
         ({"learning_rate": 1e6}, X, "diverged"),
     ]:

@@ -237,10 +237,10 @@ def test_one_progress_bar_covers_the_whole_job(capsys):
 @pytest.mark.parametrize(
     ("work", "complaint"),
     [
-        (lambda: quick().fit(gpuboost.Dataset(X), Y), "Dataset has only bins"),
+        (lambda: quick().fit(gpuboost.Dataset(X), Y), "Dataset cannot be used with effort"),
         (lambda: gpuboost.cv(quick(), X, Y), "cross_validate"),
         (lambda: gpuboost.grid_search(Regressor(), {"effort": ["thorough"]}, X, Y), "cross_validate"),
-        (lambda: quick(booster="gblinear").fit(X, Y), "effort is for trees"),
+        (lambda: quick(booster="gblinear").fit(X, Y), "effort cannot .* for trees"),
     ],
 )
 def test_what_cannot_be_thorough_is_refused(work, complaint):

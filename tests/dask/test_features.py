@@ -126,7 +126,7 @@ def test_a_default_ranker_of_a_frame(client):
     model = for_dask(local).fit(lazy[names], lazy["y"], qid=lazy["query"])
     assert_same_model(model, local)
     assert model.search_result_ == local.search_result_
-    with pytest.raises(ValueError, match="group is not supported"):
+    with pytest.raises(ValueError, match="group cannot be used on Dask"):
         model.fit(lazy[names], lazy["y"], group=[1500])
     with pytest.raises(ValueError, match="groups must keep each query whole"):
         model.fit(lazy[names], lazy["y"], qid=lazy["query"], groups=lazy.index.to_series() // 300)

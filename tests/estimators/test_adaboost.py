@@ -69,7 +69,7 @@ def test_resampling_learns_as_well_as_reweighting():
     ("estimator", "error", "message"),
     [
         (KNeighborsClassifier(), ValueError, "sample_weight"),
-        (DecisionTreeClassifier(max_bin=9), ValueError, "Set max_bin on the AdaBoostClassifier"),
+        (DecisionTreeClassifier(max_bin=9), ValueError, "max_bin .* Give it to the AdaBoostClassifier"),
         (DecisionTreeClassifier(ccp_alpha="cv"), ValueError, "ccp_alpha"),
     ],
 )

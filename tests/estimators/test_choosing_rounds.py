@@ -128,7 +128,7 @@ def test_a_split_that_cannot_work_is_named(tmp_path):
         Classifier(validation_split="last").fit(X, np.arange(100) >= 90)
     with pytest.raises(ValueError, match="Leave validation_fraction out"):
         Regressor(validation_split=KFold(), validation_fraction=0.3).fit(X, y)
-    with pytest.raises(ValueError, match="A number of folds is shuffled"):
+    with pytest.raises(ValueError, match="a number as cv, whose folds are shuffled"):
         gpuboost.cv(Regressor(validation_split="last"), X, y)
     with pytest.raises(ValueError, match="For a panel, leave groups out"):
         Regressor(validation_split="last").fit(*signal_table(1000, 2), groups=np.arange(1000) % 200)
@@ -402,11 +402,11 @@ def test_a_balanced_model_continues_as_one_fit(device, booster):
 
 
 def test_only_a_log_link_is_balanced():
-    with pytest.raises(ValueError, match="balance_total is for the Poisson, gamma and Tweedie"):
+    with pytest.raises(ValueError, match="balance_total=True cannot be used without the Poisson, gamma or Tweedie"):
         Regressor(balance_total=True).fit(*signal_table(20, 2))
 
 
 def test_a_scorer_is_refused_for_several_quantiles():
     model = Regressor(objective="quantile", quantile_alpha=[0.1, 0.9], eval_metric="neg_median_absolute_error")
-    with pytest.raises(ValueError, match="scorer, which takes one prediction for each row"):
+    with pytest.raises(ValueError, match="scorer as eval_metric cannot be used with a list as quantile_alpha"):
         model.fit(*signal_table(50, 2))

@@ -53,7 +53,7 @@ def test_explicit_values_are_obeyed():
 
 
 def test_a_warm_start_needs_rounds_and_keeps_its_rate():
-    with pytest.raises(ValueError, match="warm_start needs a number for n_estimators"):
+    with pytest.raises(ValueError, match=r"warm_start .* Give n_estimators a number"):
         GradientBoostingRegressor(warm_start=True).fit(X, y)
     model = GradientBoostingRegressor(n_estimators=50, warm_start=True).fit(X, y)
     rate = model.learning_rate_

@@ -74,8 +74,8 @@ X, ONES = np.zeros((4, 2)), np.ones(4)
         (0, {"objective": "poisson"}, {"y": [1, 1, 1, -1]}, "y must be zero or more"),
         (0, {"objective": "gamma"}, {"y": [1, 1, 1, 0]}, "y must be positive"),
         (0, {"objective": "gamma", "base_score": 0}, {}, "base_score must be positive"),
-        (0, {"tweedie_variance_power": 1.2}, {}, "tweedie_variance_power needs"),
-        (0, {"class_weight": "balanced"}, {}, "class_weight is for classifiers"),
+        (0, {"tweedie_variance_power": 1.2}, {}, "tweedie_variance_power cannot be used without"),
+        (0, {"class_weight": "balanced"}, {}, "class_weight cannot be used outside a classifier"),
         (2, {"class_weight": {7: 1}}, {}, "class_weight names 7"),
         (2, {"class_weight": {1: -1}}, {}, "class_weight must be positive"),
         (2, {"class_weight": [1, 2]}, {}, "class_weight must be"),
@@ -87,7 +87,7 @@ X, ONES = np.zeros((4, 2)), np.ones(4)
         (0, {}, {"base_margin": list("abcd")}, "base_margin must hold numbers"),
         (3, {}, {"base_margin": ONES}, "base_margin has 1 columns, but the model has 3"),
         (0, {}, {"eval_set": [X, ONES]}, "list of .* pairs"),
-        (0, {}, {"eval_set": [(X, ONES)], "base_margin": ONES}, "needs base_margin_eval_set"),
+        (0, {}, {"eval_set": [(X, ONES)], "base_margin": ONES}, "Give base_margin_eval_set"),
         (0, {}, {"eval_set": [(X, ONES)], "sample_weight_eval_set": ONES}, "sample_weight_eval_set must be a list"),
         (0, {}, {"eval_set": [(X, ONES), (X, ONES[1:])]}, r"In eval_set\[1\]: .*y"),
         (2, {}, {"eval_set": [(X, ONES * 5)]}, r"In eval_set\[0\]: y holds 5"),
@@ -104,6 +104,6 @@ def test_bad_input_is_named_before_binning(monkeypatch, n_classes, parameters, a
 
 def test_a_bad_evaluation_table_is_named():
     model = small_problem(0)[0]
-    for table, message in ((X[:, :1], "has 1 features"), (Dataset(X), "is a Dataset")):
-        with pytest.raises(ValueError, match=rf"In eval_set\[0\]: X {message}"):
+    for table, message in ((X[:, :1], r"In eval_set\[0\]: X has 1 features"), (Dataset(X), "Dataset .* in eval_set")):
+        with pytest.raises(ValueError, match=message):
             model.fit(X, ONES, eval_set=[(table, ONES)])

@@ -96,8 +96,8 @@ def test_mistakes_are_named():
         ({}, np.where([0, 1, 0], np.nan, Y), {}, "Column 1 of y contains NaN"),
         ({}, Y, {"eval_set": [(X, Y[:, 0])]}, r"eval_set\[0\]: y has 1 column"),
         ({}, Y, {"base_margin": Y[:, 0]}, "base_margin has 1 columns"),
-        ({"multi_strategy": "one_output_per_tree"}, Y, {}, "cannot change multi_strategy"),
-        ({"base_score": [1, 2]}, Y, {}, "base_score has 2 entries"),
+        ({"multi_strategy": "one_output_per_tree"}, Y, {}, "cannot be used with a new multi_strategy"),
+        ({"multi_strategy": None, "base_score": [1, 2]}, Y, {}, "base_score has 2 entries"),
         ({"base_score": None, "objective": "quantile", "quantile_alpha": [0.1, 0.9]}, Y, {}, "a single number"),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -27,6 +27,7 @@ from tests.models import assert_same_bits, small_problem
         (lambda: GradientBoostingRegressor(max_depth=-1).fit([[1]], [1]), "Regressor takes max_depth=None"),
         (lambda: GradientBoostingRegressor().fit([[1]], [1], init_score=[0]), "Regressor.fit .* Use base_margin"),
         (lambda: GradientBoostingRegressor().fit([[1]], [1], verbose=0), r"to GradientBoostingRegressor\(\) instead"),
+        (lambda: GradientBoostingRegressor().fit([[1]], [1], cat_features=[0]), "Give categorical_features to Grad"),
     ],
 )
 def test_a_peers_spelling_names_our_class_and_the_replacement(call, message):

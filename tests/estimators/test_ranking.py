@@ -162,10 +162,10 @@ def test_constraints_a_warm_start_and_text_columns():
         (lambda: few(eval_metric="rmse").fit(X, Y, qid=QID), "'ndcg@k'"),
         (lambda: few(eval_metric="ndcg@0").fit(X, Y, qid=QID), "'ndcg@k'"),
         (lambda: few(objective=max).fit(X, Y, qid=QID), "one of 'ndcg', 'pairwise', 'map', not"),
-        (lambda: few(coverage=0.9).fit(X, Y, qid=QID), "coverage is for"),
+        (lambda: few(coverage=0.9).fit(X, Y, qid=QID), "coverage cannot be used outside a regressor"),
         (lambda: few().fit(X, Y, qid=QID).score(X, Y), "needs either qid"),
         (lambda: gpuboost.cv(few(), X, Y, KFold(3, shuffle=True), qid=QID), "cuts a query in two"),
-        (lambda: gpuboost.cv(gpuboost.GradientBoostingRegressor(), X, Y, qid=QID), "for a ranker"),
+        (lambda: gpuboost.cv(gpuboost.GradientBoostingRegressor(), X, Y, qid=QID), "outside a ranker"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:The groups parameter is ignored")

@@ -382,7 +382,7 @@ def test_dask_and_the_xgboost_layer_refuse_a_list():
     pytest.importorskip("distributed")
     from gpuboost import dask, xgboost
 
-    with pytest.raises(ValueError, match="A list as device is not supported on Dask"):
+    with pytest.raises(ValueError, match="A list as device cannot be used on Dask"):
         dask.GradientBoostingRegressor(device=BOTH).fit(X, Y)
     with pytest.raises(ValueError, match="does not support a list as device"):
         xgboost.XGBRegressor(device=BOTH).fit(X, Y)

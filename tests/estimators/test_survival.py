@@ -156,7 +156,7 @@ def test_other_mistakes_are_named():
         (lambda: model.predict_survival(X, [np.nan]), "times must be 0 or more"),
         (lambda: model.predict_survival(X, [[1, 2]]), "times should be a 1d array"),
         (lambda: model.score(X, Y.assign(event=False)), "no pair"),
-        (lambda: few(aft_distribution="normal").fit(X, Y), 'aft_distribution needs objective="aft"'),
+        (lambda: few(aft_distribution="normal").fit(X, Y), 'aft_distribution cannot be used without objective="aft"'),
         (lambda: few(objective="aft").fit(X, Y.assign(time=0)), "longer than 0"),
         (lambda: few(eval_metric="rmse").fit(X, Y), "'cox-nloglik', 'concordance'"),
         (lambda: few().fit(X, Y, base_margin=np.full(400, 1e3)), "log hazard ratios"),

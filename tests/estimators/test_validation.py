@@ -133,7 +133,7 @@ def test_the_grid_may_give_the_objective_that_the_metric_needs():
         ({"groups": np.arange(240) % 4}, "cv=5 needs as many groups"),
         ({"cv": GroupKFold(2)}, "groups"),
         ({"grid": []}, "grid is empty"),
-        ({"grid": {"max_bin": [8]}}, "cannot vary max_bin"),
+        ({"grid": {"max_bin": [8]}}, "max_bin cannot be used in the grid"),
         ({"grid": {"depth": [1]}}, "Invalid parameter 'depth'"),
         ({"grid": {"gamma": [0, -1]}}, "gamma must be"),
         ({"grid": {"objective": [None, "poison"]}}, "objective must be"),
@@ -150,7 +150,7 @@ def test_a_bad_search_is_named_before_any_round(arguments, message):
 
 def test_other_estimators_and_warm_start_are_refused():
     model, X, y = small_problem(0, warm_start=True)
-    with pytest.raises(ValueError, match="warm_start cannot be cross-validated"):
+    with pytest.raises(ValueError, match="warm_start cannot be used in cv"):
         cv(model, X, y)
     with pytest.raises(TypeError, match="estimator must be"):
         cv(KFold(), X, y)

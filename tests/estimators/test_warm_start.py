@@ -73,8 +73,8 @@ def test_a_dataset_must_have_the_first_fits_bins():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"n_estimators": 2}, "cannot fall from 4 to 2"),
-        ({"max_bin": 9}, "max_bin must stay 32"),
+        ({"n_estimators": 2}, r"a lower n_estimators.* \(4\)"),
+        ({"max_bin": 9}, r"Keep the first fit's max_bin \(32\)"),
         ({"objective": "poisson"}, "cannot change objective"),
         ({"categorical_features": ["count"]}, "binned as numbers"),
     ],

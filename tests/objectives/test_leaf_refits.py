@@ -186,8 +186,8 @@ def test_log_wages_lose_no_more_than_with_lightgbm(objective):
             ({"objective": "quantile", "quantile_alpha": bad}, "quantile_alpha must")
             for bad in (0, 1, [], [0.9, 0.1], [0.5, 0.5], "a")
         ],
-        ({"quantile_alpha": 0.5}, 'quantile_alpha needs objective="quantile"'),
-        ({"objective": "absolute_error", "huber_slope": 2}, 'huber_slope needs objective="huber"'),
+        ({"quantile_alpha": 0.5}, 'quantile_alpha cannot be used without objective="quantile"'),
+        ({"objective": "absolute_error", "huber_slope": 2}, 'huber_slope cannot be used without objective="huber"'),
         ({"objective": "quantile", "quantile_alpha": [0.1, 0.9], "eval_metric": "rmse"}, "eval_metric must"),
     ],
 )

@@ -111,7 +111,7 @@ def test_the_parts_can_be_left_out():
     seconds = X.assign(sold_at=TIMES.as_unit("s").astype(np.int64))
     assert_same_model(few(calendar_parts=False).fit(X, Y), few().fit(seconds, Y))
     assert len(GradientBoostingRegressor(booster="gblinear", n_estimators=2).fit(X, Y).coef_) == 2
-    with pytest.raises(ValueError, match="calendar_parts is False, but a Dataset"):
+    with pytest.raises(ValueError, match="Dataset of dates cannot be used with calendar_parts=False"):
         few(calendar_parts=False).fit(Dataset(X), Y)
 
 
