@@ -142,6 +142,13 @@ class Booster:
         """Add one round, and return the values of the job's metrics."""
         values = self._advance(job, lambda run: run.step(job))
         self._has_new_base_score = False
+        if job.custom_metric and self._run is not None:
+            objective, their_name = self._run.objective, self.params["objective"]
+            for (table, title), followed in zip(job.evals, self._run.stepper.read_scores(), strict=True):
+                # A fit drops rows of weight zero, so a table that has any is scored by the model.
+                scores = followed if followed.shape[1] == table.num_row() else self._score(table, table.data).T
+                pairs = call_custom_metric(job.custom_metric, table, scores, objective, their_name, bool(job.obj))
+                values |= {(title, name): float(value) for name, value in pairs}
         return values
 
     def _advance(self, job: Job, action: Callable[[Run], Any]) -> Any:
@@ -190,12 +197,12 @@ class Booster:
         built_in, custom = [], []
         for table, title in evals:
             check_labelled(table)
-            scores = self._score(table, validates=True).T
+            scores = self._score(table, self._check_columns(table, validates=True)).T
             values = measure_table(model, self.params, table, scores)
             built_in += [f"{title}-{name}:{value:.17f}" for name, value in values.items()]
             if feval is not None:
                 is_raw = output_margin and self._has_link
-                pairs = call_custom_metric(feval, table, np.s_[:], scores, model._fitted.objective, objective, is_raw)
+                pairs = call_custom_metric(feval, table, scores, model._fitted.objective, objective, is_raw)
                 custom += [f"{title}-{name}:{value:f}" for name, value in pairs]
         return "\t".join([f"[{iteration}]", *built_in, *custom])
 
@@ -208,11 +215,9 @@ class Booster:
         """Whether XGBoost's margins are gpuboost's raw scores. Under squared log error they are the predictions."""
         return self.params.get("objective") != "reg:squaredlogerror"
 
-    def _score(self, table: DMatrix, validates: bool) -> np.ndarray:
+    def _score(self, table: DMatrix, X: Any) -> np.ndarray:
         """Return the raw scores as [row][score]. During a run they are kept, and later calls add only the new trees."""
-        if self.model is None:
-            return find_untrained_scores(fill_required(self.params), table)
-        scored = score_table(self.model, table, self._check_columns(table, validates), self._scored.get(table))
+        scored = score_table(self.model, table, X, self._scored.get(table))
         if self._run is not None:
             self._scored[table] = scored
         return scored.scores
@@ -291,8 +296,11 @@ class Booster:
             values = on_host(model.apply(X)) if pred_leaf else self._explain(model, data, X, pred_interactions)
             return values.astype(np.float32)
         if output_margin and self._has_link and not any(iteration_range):
-            scores = self._score(data, validate_features).astype(np.float32)
-            return scores if strict_shape or scores.shape[1] > 1 else scores[:, 0]
+            if self.model is None:
+                scores = find_untrained_scores(fill_required(self.params), data)
+            else:
+                scores = self._score(data, self._check_columns(data, validate_features))
+            return (scores if strict_shape or scores.shape[1] > 1 else scores[:, 0]).astype(np.float32)
         kind = "margin" if output_margin else "value"
         return on_host(self._predict(data, iteration_range, kind, validate_features, strict_shape))
 

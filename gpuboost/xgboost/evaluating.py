@@ -35,7 +35,8 @@ def offset_margins(table: DMatrix, base_scores: np.ndarray) -> np.ndarray | floa
 
 def score_table(model: Any, table: DMatrix, X: Any, known: Scored | None) -> Scored:
     """Return the table's raw scores. If `known` has them for fewer rounds, only the later trees are walked."""
-    learned, parts, start = model._fitted.model, table._list_parts(), None
+    learned, start = model._fitted.model, None
+    parts = [*table._list_parts(), X is table.data]  # X is another object if its columns were renamed by position
     # DART's rounds change the earlier trees, and a linear model's rounds change all its coefficients.
     if known is not None and type(learned) is Forest and list(map(id, known.parts)) == list(map(id, parts)):
         if known.n_rounds == learned.n_rounds:

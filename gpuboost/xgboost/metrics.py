@@ -77,21 +77,13 @@ def list_metric_names(params: dict[str, Any]) -> list[str]:
 
 
 def call_custom_metric(
-    function: Callable[..., Any],
-    table: DMatrix,
-    rows: np.ndarray | slice,
-    scores: np.ndarray,
-    objective: Objective,
-    their_name: str,
-    wants_margins: bool,
+    function: Any, table: DMatrix, scores: np.ndarray, objective: Objective, their_name: str, wants_margins: bool
 ) -> list[tuple[str, float]]:
-    """Return the names and values that a user's metric gives, for the raw scores of `rows`, as [score][row]."""
+    """Return the names and values that a user's metric gives, for the table's raw scores as [score][row]."""
     values = scores.T if wants_margins else _predict_from_scores(objective, their_name, scores)
     if their_name == "multi:softmax" and not wants_margins:
         values = values.argmax(axis=1, keepdims=True)
-    whole = np.zeros((table.num_row(), values.shape[1]), np.float32)  # a fit does not score rows of no weight
-    whole[rows] = values
-    returned = function(whole[:, 0] if whole.shape[1] == 1 else whole, table)
+    returned = function(np.array(values[:, 0] if values.shape[1] == 1 else values, np.float32, order="C"), table)
     return returned if isinstance(returned, list) else [returned]
 
 

@@ -17,7 +17,7 @@ from gpuboost.parameters.boosting import BOOSTING_PARAMETERS
 from gpuboost.parameters.ranges import check_parameters
 from gpuboost.xgboost.fitting import make_estimator, prepare_request
 from gpuboost.xgboost.matrix import DMatrix
-from gpuboost.xgboost.metrics import call_custom_metric, list_metric_names, read_metric
+from gpuboost.xgboost.metrics import list_metric_names, read_metric
 from gpuboost.xgboost.parameters import TREE_SETTINGS
 
 
@@ -60,14 +60,13 @@ class Run:
         self._estimator, reading = make_estimator(params, job.tables, job.obj and self._custom, earlier)
         self._metric_names = list_metric_names(params) if job.evals else []
         with ExitStack() as clean_up:
-            request, self._objective = prepare_request(
+            request, self.objective = prepare_request(
                 self._estimator, reading, params, job.tables, base_score, clean_up
             )
-            metrics = [read_metric(name, self._objective, params) for name in self._metric_names]
+            metrics = [read_metric(name, self.objective, params) for name in self._metric_names]
             n_rounds = self._estimator.n_estimators - 1 + (job.n_rounds or sys.maxsize)
             # A table's scores are kept only if it has a metric, and a custom metric needs them.
             stopping = request.stopping._replace(n_rounds=n_rounds, metrics=metrics or request.stopping.metrics)
-            self._scored_rows = [own.given_rows - own.first_row for _, own in request.data.evaluations]
             is_stepped = job.n_rounds is None or bool(job.custom_metric and job.evals)
             self.stepper = Stepper(request._replace(stopping=stopping), clean_up, job.open_device, is_stepped)
         self._estimator.objective = None if job.obj else self._estimator.objective
@@ -87,27 +86,22 @@ class Run:
         return True
 
     def step(self, job: Job) -> dict[tuple[str, str], float]:
-        """Add one round, and return the values of the metrics by the names of the table and the metric."""
+        """Add one round, and return the values of the built-in metrics by the names of the table and the metric."""
         self._custom.job = job
         history = self.stepper.step()
         self._custom.job = None
-        scores = self.stepper.read_scores() if job.custom_metric else []
-        their_name = self._params["objective"]
-        last: dict[tuple[str, str], float] = {}
-        for index, ((table, title), by_metric) in enumerate(zip(job.evals, history.values(), strict=True)):
-            own = [(name, values[-1]) for name, values in zip(self._metric_names, by_metric.values(), strict=False)]
-            if job.custom_metric:
-                scored = table, self._scored_rows[index], scores[index]
-                own += call_custom_metric(job.custom_metric, *scored, self._objective, their_name, bool(job.obj))
-            last |= {(title, name): float(value) for name, value in own}
-        return last
+        return {
+            (title, name): values[-1]
+            for (_, title), by_metric in zip(job.evals, history.values(), strict=True)
+            for name, values in zip(self._metric_names, by_metric.values(), strict=False)
+        }
 
     def make_model(self) -> Any:
         """Return a gpuboost estimator with all finished rounds. There must be at least one."""
         fitted = self.stepper.describe_fit()
         assert fitted is not None
         start, calibration = fitted.objective.base_scores, fitted.objective.calibration
-        objective = replace(self._objective, base_scores=start, calibration=calibration, function=None)
+        objective = replace(self.objective, base_scores=start, calibration=calibration, function=None)
         model = copy.copy(self._estimator)
         model.n_estimators = self.stepper.n_rounds
         return model._adopt(empty_idle_columns(fitted._replace(objective=objective, has_margins=False)))

@@ -111,6 +111,32 @@ def test_eval_gives_the_metrics_of_train(case):
 
 
 @every_case
+def test_a_custom_metric_sees_the_predictions_for_rows_of_no_weight(case, device):
+    (params, table), seen = make_case(case, device), []
+    if case == "ranking":
+        table.set_weight(np.arange(15) % 4)
+    if case == "sampled":
+        table.set_base_margin(X[FEW, 5])
+
+    def metric(predicted, _):
+        seen.append(predicted)
+        return "seen", 0.0
+
+    xgb.train(params, table, 3, [(table, "own")], verbose_eval=False, custom_metric=metric)
+    for n_rounds, predicted in zip((1, 2, 3), seen, strict=True):
+        expected = xgb.train(params | {"device": "cpu"}, table, n_rounds).predict(table)
+        np.testing.assert_allclose(predicted, expected, rtol=1e-6)
+
+
+def test_a_loop_keeps_the_scores_by_name_apart_from_those_by_position():
+    frame = pd.DataFrame(X[FEW]).add_prefix("c")
+    booster, swapped = updated(SMALL, xgb.DMatrix(frame, AMOUNT[FEW]), 2), xgb.DMatrix(frame.iloc[:, ::-1])
+    for validates in (True, False):
+        expected = booster.copy().predict(swapped, True, validate_features=validates)
+        assert_same_bits(booster.predict(swapped, True, validate_features=validates), expected)
+
+
+@every_case
 def test_a_schedule_gives_the_bits_of_a_fit_for_each_rate(case, device):
     (params, table), log = make_case(case, device), {}
     options = {"evals": [(table, "own")], "evals_result": log, "verbose_eval": False}
