@@ -29,6 +29,8 @@ from gpuboost.trees.forest import Forest
 
 _DRAW_KEYS = ("n_rows", "n_draws", "replaces", "seed", "chances")  # in the order of the fields of Draws
 _BOUND_KEYS = ("low", "high", "floor")  # in the order of the last fields of Intervals
+# The keys of a Member in the order of its fields, each with the type of its value.
+_MEMBER_TYPES = {"weight": float, "n_rounds": int, "has_generated_columns": bool, "settings": dict}
 # The next two map a key of the file to the field that holds its value.
 _SURROGATE_FIELDS = {
     "threshold": "threshold",
@@ -94,7 +96,7 @@ def write_booster(fitted: Fitted) -> State:
         "start_scores": objective.base_scores,
         "calibration": objective.calibration,
         "intervals": None if fitted.intervals is None else _write_intervals(fitted.intervals),
-        "members": list(map(_write_member, fitted.members)),
+        "members": [dict(zip(_MEMBER_TYPES, member, strict=True)) for member in fitted.members],
         "has_margins": fitted.has_margins,
         "learning_rate": fitted.learning_rate,
         "history": fitted.history,
@@ -111,9 +113,8 @@ def read_booster(state: State, task: Task) -> Fitted:
     best = state["best"]
     history, search = (read_value(state, name, dict, _NOTHING) for name in ("history", "search"))
     for metrics in [*(history or {}).values(), search or {}]:
-        require(
-            all(type(each) is list and each and {*map(type, each)} <= {float} for each in metrics.values()), "history"
-        )
+        for values in metrics.values():
+            require(type(values) is list and {*map(type, values)} == {float}, "history")
     model = _MODEL_FORMS[state["booster"]][1](state["learner"], base_scores, shared["schema"])
     return Fitted(
         booster=BOOSTERS[state["booster"]],
@@ -132,22 +133,8 @@ def read_booster(state: State, task: Task) -> Fitted:
     )
 
 
-def _write_member(member: Member) -> State:
-    return {
-        "weight": member.weight,
-        "n_rounds": member.n_rounds,
-        "has_generated_columns": member.has_generated_columns,
-        "settings": member.settings,
-    }
-
-
 def _read_member(state: State) -> Member:
-    return Member(
-        weight=read_value(state, "weight", float),
-        n_rounds=read_value(state, "n_rounds", int),
-        has_generated_columns=read_value(state, "has_generated_columns", bool),
-        settings=read_value(state, "settings", dict),
-    )
+    return Member(*(read_value(state, key, kind) for key, kind in _MEMBER_TYPES.items()))
 
 
 def _write_intervals(intervals: Intervals) -> State:
@@ -162,9 +149,8 @@ def _write_intervals(intervals: Intervals) -> State:
 
 def _read_intervals(state: State, schema: Schema) -> Intervals:
     base_scores = read_array(state, "base_scores", np.float64, 2)
-    objective = Normal(
-        base_scores, (read_value(state, "unit", float),) * 2, calibration=_read_calibration(state, Normal)
-    )
+    unit = read_value(state, "unit", float)
+    objective = Normal(base_scores, (unit, unit), calibration=_read_calibration(state, Normal))
     bounds = (read_value(state, name, float) for name in _BOUND_KEYS)
     return Intervals(_read_forest(state["learner"], base_scores, schema), objective, *bounds)
 
@@ -270,10 +256,8 @@ def read_carts(state: State, is_classifier: bool, is_forest: bool, has_estimator
     classes = state["classes"]
     n_outputs = read_value(state, "n_outputs", int)
     schema, n_values = shared["schema"], read_array(state, "values", np.float64, None, None).shape[1]
-    require(
-        (classes is not None) == is_classifier and (state["says"] is not None) == has_estimator_weights,
-        "the kind of model",
-    )
+    require((classes is not None) == is_classifier, "the kind of model")
+    require((state["says"] is not None) == has_estimator_weights, "the kind of model")
     require(0 < n_outputs <= n_values and not (has_estimator_weights and n_outputs > 1), "n_outputs")
     for each in classes or ():
         _check_classes(each)
@@ -329,25 +313,18 @@ def _split_carts(state: State, forest: Forest, schema: Schema, categories: Categ
     table = np.empty(len(read_array(state["surrogates"], "node", np.int32, int(counts.sum(dtype=np.int64)))), SURROGATE)
     for key, field in _SURROGATE_FIELDS.items():
         table[field] = read_array(state["surrogates"], key, SURROGATE[field].base, len(table), *SURROGATE[field].shape)
-    require(
-        (counts >= 0).all() and (table["is_categorical"] == np.isin(table["feature"], list(categories))).all(),
-        "surrogates",
-    )
-    require(
-        ((table["feature"] >= 0) & (table["feature"] < parts.count_features(schema, categories))).all(), "a surrogate"
-    )
+    features, n_features = table["feature"], parts.count_features(schema, categories)
+    require((counts >= 0).all(), "surrogates")
+    require((table["is_categorical"] == np.isin(features, list(categories))).all(), "surrogates")
+    require(((features >= 0) & (features < n_features)).all(), "a surrogate")
     stops = np.cumsum(forest.trees["n_nodes"])[:-1]
     impurities = np.split(read_array(state, "impurities", np.float64, len(forest.nodes)), stops)
     row_counts = np.split(read_array(state, "row_counts", np.int32, len(forest.nodes)), stops)
+    surrogates = np.split(table, np.cumsum(counts)[:-1])
     carts = []
-    for tree, *figures, own in zip(
-        forest.split(1), impurities, row_counts, np.split(table, np.cumsum(counts)[:-1]), strict=True
-    ):
-        owners = own["node"]
-        require(
-            ((owners >= 0) & (owners < len(tree.nodes))).all() and (np.diff(owners) >= 0).all(), "a surrogate's node"
-        )
-        require((tree.nodes["feature"][owners] != NONE).all(), "a surrogate's node")
+    for tree, *figures, own in zip(forest.split(1), impurities, row_counts, surrogates, strict=True):
+        splits = np.flatnonzero(tree.nodes["feature"] != NONE)
+        require(np.isin(own["node"], splits).all() and (np.diff(own["node"]) >= 0).all(), "a surrogate's node")
         sum_from_leaves(tree.nodes, *figures)
         carts.append(Cart(tree.trees, tree.nodes, tree.values, tree.left_categories, figures[0], figures[1], own))
     return carts

@@ -77,7 +77,7 @@ class Booster:
 
     @model.setter
     def model(self, model: Any) -> None:
-        self._end_run()
+        self.reset()
         self._model = model
 
     def __getattr__(self, name: str) -> Any:
@@ -97,14 +97,11 @@ class Booster:
         given = read_params({params: value} if isinstance(params, str) else params)
         if "eval_metric" in given:
             given["eval_metric"] = self.params.get("eval_metric", []) + given["eval_metric"]
-        self._merge_params(given)
+        self.params = self.params | given
+        self._has_new_base_score |= "base_score" in given
         for name, read in {"device": read_device, "n_jobs": read_n_jobs}.items():
             if name in given and self.model is not None:
                 self._model = copy.copy(self.model).set_params(**{name: read(given)})
-
-    def _merge_params(self, given: dict[str, Any]) -> None:
-        self.params = self.params | given
-        self._has_new_base_score |= "base_score" in given
 
     def update(self, dtrain: DMatrix, iteration: int, fobj: Callable[..., Any] | None = None) -> None:
         """Add one round. `fobj` maps `(raw_scores, dtrain)` to `(gradient, hessian)`, and `iteration` is not used.
@@ -177,13 +174,10 @@ class Booster:
         try:
             self._model = self.model
         finally:
-            self._end_run(error)
-
-    def _end_run(self, error: BaseException | None = None) -> None:
-        run, self._run = self._run, None
-        self._scored.clear()
-        if run is not None:
-            run.stepper.close(error)
+            run, self._run = self._run, None
+            self._scored.clear()
+            if run is not None:
+                run.stepper.close(error)
 
     def eval_set(
         self,
@@ -377,8 +371,9 @@ class Booster:
 
     def save_raw(self, raw_format: str = "ubj") -> bytearray:
         """Return the model in XGBoost's "json" or "ubj" format, with gpuboost's own model file inside."""
-        self._require_model()
-        return bytearray(saving.write(self.model, self._write_state(), raw_format))
+        names = {"feature_names": self.feature_names, "feature_types": self.feature_types}
+        state = {"params": self.params, "attributes": self._attributes, **names}
+        return bytearray(saving.write(self._require_model(), state, raw_format))
 
     def save_model(self, fname: FilePath) -> None:
         """Write what `save_raw` returns to a file: JSON if the name ends in ".json", and otherwise UBJSON."""
@@ -389,10 +384,6 @@ class Booster:
         self.model, state = saving.read(fname if isinstance(fname, bytes | bytearray) else Path(fname).read_bytes())
         self.params, self._attributes, self._has_new_base_score = state["params"], state["attributes"], False
         self.feature_names, self.feature_types = state["feature_names"], state["feature_types"]
-
-    def _write_state(self) -> dict[str, Any]:
-        names = {"feature_names": self.feature_names, "feature_types": self.feature_types}
-        return {"params": self.params, "attributes": self._attributes, **names}
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in _NOT_PICKLED} | {"model": self.model}

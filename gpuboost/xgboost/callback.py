@@ -9,10 +9,11 @@ from typing import Any
 from gpuboost.files import FilePath, replace_file
 from gpuboost.limits import check_limit
 from gpuboost.parameters.ranges import Range, check_value
-from gpuboost.xgboost.metrics import is_maximised
 from gpuboost.xgboost.parameters import refuse
 
 EvalsLog = dict[str, dict[str, list[Any]]]  # by table and metric. In `cv`, each value is (mean, deviation)
+
+_MAXIMISED = ("auc", "pre", "map", "ndcg")
 
 
 class TrainingCallback:
@@ -72,7 +73,8 @@ class EarlyStopping(TrainingCallback):
         name = _choose("metric_name", self.metric_name, by_metric)
         score = by_metric[name][-1]
         score = score[0] if isinstance(score, tuple) else score
-        sign = -1 if (is_maximised(name) if self.maximize is None else self.maximize) else 1
+        is_maximised = name != "mape" and name.startswith(_MAXIMISED)
+        sign = -1 if (is_maximised if self.maximize is None else self.maximize) else 1
         if self._best is None or sign * score + self.min_delta < sign * self._best[1]:
             self._best = epoch, score
             model.set_attr(best_iteration=self._first_round + epoch, best_score=score)
@@ -168,39 +170,37 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"gpuboost.xgboost does not support callback.{name}.")
 
 
-class Callbacks:
-    """The callbacks of one call of `train` or `cv`, and the log of metrics that they are shown."""
+class Loop:
+    """The rounds of one call of `train` or `cv`, with their callbacks and the log of metrics that those are shown."""
 
-    def __init__(self, given: Sequence[Any] | None, verbose: Any, patience: int | None, maximize: bool | None) -> None:
-        self._callbacks = list(given or ())
+    def __init__(self, n_rounds: int, given: Any, verbose: Any, patience: int | None, maximize: bool | None) -> None:
+        self._n_rounds, self._callbacks = n_rounds, list(given or ())
         for each in self._callbacks:
             if not hasattr(each, "after_iteration"):
                 refuse(f"the callback {each!r}", "Subclass callback.TrainingCallback.")
+        check_value("num_boost_round", n_rounds, Range(Integral, 0))
+        if not self._callbacks and not patience:
+            check_limit("With no early stopping or callback, num_boost_round is", int(n_rounds), "", "MAX_ESTIMATORS")
         self.monitor = EvaluationMonitor(period=int(verbose or 1))
         self._callbacks += [self.monitor] if verbose else []
         self._callbacks += [EarlyStopping(rounds=patience, maximize=maximize)] if patience else []
         self.log: EvalsLog = {}
 
-    def check_rounds(self, n_rounds: int) -> None:
-        check_value("num_boost_round", n_rounds, Range(Integral, 0))
-        if all(each is self.monitor for each in self._callbacks):
-            check_limit("With no early stopping or callback, num_boost_round is", int(n_rounds), "", "MAX_ESTIMATORS")
-
-    def before_training(self, model: Any) -> None:
+    def run(self, model: Any, add_round: Callable[[], dict[tuple[str, str], Any]]) -> bool:
+        """Return whether a callback stopped the fit after a round. `add_round` returns values by table and metric."""
         for each in self._callbacks:
             each.before_training(model)
+        for epoch in range(self._n_rounds):
+            if any(each.before_iteration(model, epoch, self.log) for each in self._callbacks):
+                break
+            for (table, name), value in add_round().items():
+                self.log.setdefault(table, {}).setdefault(name, []).append(value)
+            if any(each.after_iteration(model, epoch, self.log) for each in self._callbacks):
+                return True
+        return False
 
-    def before_iteration(self, model: Any, epoch: int) -> bool:
-        """Return whether a callback stops the fit before this round."""
-        return any(each.before_iteration(model, epoch, self.log) for each in self._callbacks)
-
-    def after_iteration(self, model: Any, epoch: int, values: dict[tuple[str, str], Any]) -> bool:
-        """Log the round's values, which are keyed by table and metric. Return whether a callback stops the fit."""
-        for (table, name), value in values.items():
-            self.log.setdefault(table, {}).setdefault(name, []).append(value)
-        return any(each.after_iteration(model, epoch, self.log) for each in self._callbacks)
-
-    def after_training(self, model: Any) -> Any:
+    def finish(self, model: Any) -> Any:
+        """Return the model after each callback's `after_training`, which may replace it."""
         for each in self._callbacks:
             model = each.after_training(model)
         return model

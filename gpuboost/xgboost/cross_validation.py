@@ -14,7 +14,7 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.boosting.stepping import OpenDevice
 from gpuboost.parameters.ranges import Range, check_value
 from gpuboost.xgboost.booster import Booster
-from gpuboost.xgboost.callback import Callbacks
+from gpuboost.xgboost.callback import Loop
 from gpuboost.xgboost.matrix import DMatrix, check_labelled
 from gpuboost.xgboost.parameters import read_params
 from gpuboost.xgboost.running import Job
@@ -91,9 +91,8 @@ def cv(
     ['train-rmse-mean', 'train-rmse-std', 'test-rmse-mean', 'test-rmse-std']
     """
     check_labelled(dtrain)
-    watchers = Callbacks(callbacks, verbose_eval, early_stopping_rounds, maximize)
-    watchers.check_rounds(num_boost_round)
-    watchers.monitor.show_stdv = show_stdv
+    loop = Loop(num_boost_round, callbacks, verbose_eval, early_stopping_rounds, maximize)
+    loop.monitor.show_stdv = show_stdv
     params = read_params(params)
     params["eval_metric"] = ([metrics] if isinstance(metrics, str) else list(metrics)) or params.get("eval_metric")
     packs = []
@@ -102,23 +101,18 @@ def cv(
         kept, held, own_params = fpreproc(*parts) if fpreproc else parts
         check_labelled(kept, held)
         packs.append(CVPack(kept, held, Booster(own_params, [kept])))
-    model, n_kept = _PackedBooster(packs), None
+    model = _PackedBooster(packs)
     with ExitStack() as clean_up:
         open_device = _share_threads(clean_up)
         jobs = [Job(each.dtrain, obj, each.watchlist, custom_metric, num_boost_round, open_device) for each in packs]
         for pack in packs:
             clean_up.callback(pack.bst.reset)
-        watchers.before_training(model)
-        for epoch in range(num_boost_round):
-            if watchers.before_iteration(model, epoch):
-                break
-            if watchers.after_iteration(model, epoch, _add_round(packs, jobs)):
-                n_kept = getattr(model, "best_iteration", epoch) + 1
-                break
-    watchers.after_training(model)
+        is_stopped = loop.run(model, lambda: _add_round(packs, jobs))
+    n_kept = model.best_iteration + 1 if is_stopped and hasattr(model, "best_iteration") else None
+    loop.finish(model)
     columns = {
         f"{table}-{name}-{figure}": [each[place] for each in values[:n_kept]]
-        for table, by_metric in watchers.log.items()
+        for table, by_metric in loop.log.items()
         for name, values in by_metric.items()
         for place, figure in enumerate(("mean", "std"))
     }

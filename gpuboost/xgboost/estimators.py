@@ -129,13 +129,11 @@ class XGBModel(BaseEstimator):
         for name, given in lists.items():
             if given is not None and len(given) != len(pairs):
                 raise ValueError(f"eval_set has {len(pairs)} pairs, but its {name} has {len(given)} entries.")
-        return [
-            (
-                self._make_matrix(X, y, **{name: each and each[index] for name, each in lists.items()}),
-                f"validation_{index}",
-            )
-            for index, (X, y) in enumerate(pairs)
-        ]
+        evals = []
+        for index, (X, y) in enumerate(pairs):
+            fields = {name: each and each[index] for name, each in lists.items()}
+            evals.append((self._make_matrix(X, y, **fields), f"validation_{index}"))
+        return evals
 
     def _choose_objective(self, labels: np.ndarray, given: str | None, earlier: Booster) -> dict[str, Any]:
         return {"objective": given or self._default_objective}
@@ -309,10 +307,8 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         if not n_known and not np.array_equal(found, np.arange(len(found))):
             raise _invalid_classes(found)
         if (n_classes := max(int(n_known), len(found))) > 2 or (given or "").startswith("multi:"):
-            return {
-                "objective": "multi:softmax" if given == "multi:softmax" else "multi:softprob",
-                "num_class": n_classes,
-            }
+            objective = "multi:softmax" if given == "multi:softmax" else "multi:softprob"
+            return {"objective": objective, "num_class": n_classes}
         if not np.isin(found, (0, 1)).all():
             raise _invalid_classes(found)
         return super()._choose_objective(labels, given, earlier)
@@ -387,9 +383,8 @@ class XGBRanker(XGBModel):
         fields = {"weight": sample_weight, "base_margin": base_margin, "feature_weights": feature_weights}
         lists = {"weight": sample_weight_eval_set, "base_margin": base_margin_eval_set}
         table = self._make_matrix(X, y, group=group, qid=qid, **fields)
-        return self._train(
-            table, self._list_evals(eval_set, group=eval_group, qid=eval_qid, **lists), verbose, xgb_model
-        )
+        evals = self._list_evals(eval_set, group=eval_group, qid=eval_qid, **lists)
+        return self._train(table, evals, verbose, xgb_model)
 
     def _make_matrix(self, X: Any, y: Any, **fields: Any) -> DMatrix:
         X, queries = _take_queries(X)

@@ -20,7 +20,7 @@ from gpuboost.objectives.base import CUSTOM, Objective, choose_objective, make_o
 from gpuboost.objectives.regression import ResidualLoss
 from gpuboost.xgboost.losses import take_their_steps
 from gpuboost.xgboost.matrix import DMatrix
-from gpuboost.xgboost.objectives import SOFT_LABELS, Reading, choose_reading, takes_function
+from gpuboost.xgboost.objectives import SOFT_LABELS, Reading, choose_reading
 from gpuboost.xgboost.parameters import refuse, translate
 from gpuboost.xgboost.starts import estimate_start, read_base_score
 
@@ -44,7 +44,9 @@ def make_estimator(
         settings["categorical_features"] = [kind == "c" for kind in dtrain.feature_types]
     for name in settings.keys() & {"monotone_constraints", "interaction_constraints"}:
         settings[name] = _place_columns(name, settings[name], dtrain)
-    if function and not (takes_function(objective) and has_one_column and meaning is not SOFT_LABELS):
+    # gpuboost's custom objectives have only the links of these objectives.
+    has_custom_link = objective.startswith(("binary:", "multi:")) or objective in ("reg:squarederror", "reg:linear")
+    if function and not (has_custom_link and has_one_column and meaning is not SOFT_LABELS):
         refuse(f"a custom objective with objective={objective!r} and these labels")
     model = meaning.kind(**settings, objective=function or meaning.name or objective, n_estimators=1)
     if earlier is not None:
@@ -99,7 +101,9 @@ def prepare_request(
     named = make_objective(choice, labels._replace(margins=None))[0]
     start = _choose_start(params, base_score, named, labels, earlier)
     labels = _offset_margins(labels, start)
-    named = _move_start(named, labels, start)
+    named = replace(named, base_scores=start)
+    if isinstance(named, ResidualLoss):
+        named = replace(named, residual_size=float(np.abs(labels.start_scores(start) - labels.by_column).max()))
     trained, labels = take_their_steps(named, labels, params)
     evaluations = []
     for table, (X, own) in zip(tables[1:], data.evaluations, strict=True):
@@ -145,10 +149,3 @@ def _choose_start(
 def _offset_margins(labels: Labels, start: np.ndarray) -> Labels:
     """Subtract the start from the margins. XGBoost's margins replace the start, and gpuboost's are added to it."""
     return labels if labels.margins is None else labels._replace(margins=labels.margins - start)
-
-
-def _move_start(objective: Objective, labels: Labels, start: np.ndarray) -> Objective:
-    if isinstance(objective, ResidualLoss):
-        size = np.abs(labels.start_scores(start) - labels.by_column).max()
-        objective = replace(objective, residual_size=float(size))
-    return replace(objective, base_scores=start)

@@ -19,7 +19,6 @@ from gpuboost.xgboost.matrix import DMatrix
 from gpuboost.xgboost.objectives import MEANINGS
 from gpuboost.xgboost.parameters import refuse
 
-_MAXIMISED = ("auc", "pre", "map", "ndcg")
 _ON_DEVICE = {
     CLASSIFICATION: ("logloss", "mlogloss", "error", "merror"),
     REGRESSION: ("rmse", "mae", "mape", "rmsle"),
@@ -40,10 +39,6 @@ _ROW_LOSSES: dict[str, Callable[[np.ndarray, np.ndarray, Any], np.ndarray]] = {
     "gamma-nloglik": lambda y, p, _: y / p + np.log(p),
     "tweedie-nloglik": lambda y, p, power: p ** (2 - power) / (2 - power) - y * p ** (1 - power) / (1 - power),
 }
-
-
-def is_maximised(name: str) -> bool:
-    return name != "mape" and name.startswith(_MAXIMISED)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -123,8 +123,3 @@ def predict(objective: str, model: Any, X: Any, margins: Any) -> Any:
         return model.predict(X, base_margin=margins)
     probabilities = model.predict_proba(X, base_margin=margins)
     return probabilities if objective == "multi:softprob" else probabilities[:, 1]
-
-
-def takes_function(objective: str) -> bool:
-    """Whether gpuboost has a custom objective with the same link as this objective of XGBoost's."""
-    return objective.startswith(("binary:", "multi:")) or objective in ("reg:squarederror", "reg:linear")

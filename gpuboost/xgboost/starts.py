@@ -61,37 +61,25 @@ def estimate_start(objective: Objective, labels: Labels, params: dict[str, Any])
         return 4 * means - 2 if is_weighted else read_base_score(means, name, len(means))
     if name == "reg:quantileerror" and labels.weights is None:
         return np.quantile(columns, sorted(set(objective.parameters)), axis=1, method="weibull").ravel()
-    if name in _STEPPED:
-        owns = zip(columns, objective.parameters, objective.base_scores, strict=True)
-        return np.array([_STEPPED[name](labels._replace(values=y), parameter, best) for y, parameter, best in owns])
+    if name in ("reg:absoluteerror", "reg:expectileerror", "reg:pseudohubererror"):
+        outputs = [labels._replace(values=y) for y in columns]
+        by_score = zip(outputs, objective.parameters, objective.base_scores, strict=True)
+        return np.array([_step_to_start(name, own, parameter, best) for own, parameter, best in by_score])
     return objective.base_scores
+
+
+def _step_to_start(name: str, labels: Labels, parameter: float, best: float) -> float:
+    """Return a start that is one Newton step from the labels' mean, or from 0. `best` is the constant of least loss."""
+    y, mean = labels.values, labels.mean_of(labels.values)
+    if name == "reg:absoluteerror":
+        return mean + _take_newton_step(labels, *ON_HOST["absolute_error"](mean - y, parameter, labels))
+    if name == "reg:expectileerror":
+        sides = np.where(mean < y, parameter, 1 - parameter)
+        return mean + _take_newton_step(labels, sides * (mean - y), sides)
+    start = _take_newton_step(labels, *ON_HOST["pseudo_huber"](-y, parameter, labels))
+    return start if y.min() <= start <= y.max() else best  # from outside the labels' range, the trees learn nothing
 
 
 def _take_newton_step(labels: Labels, gradients: np.ndarray, hessians: np.ndarray) -> float:
     total_weight = len(gradients) if labels.weights is None else math.fsum(labels.weights)
     return -labels.mean_of(gradients) / max(labels.mean_of(hessians), _EPSILON / total_weight)
-
-
-def _start_absolute_error(labels: Labels, median: float, best: float) -> float:
-    mean = labels.mean_of(labels.values)
-    return mean + _take_newton_step(labels, *ON_HOST["absolute_error"](mean - labels.values, median, labels))
-
-
-def _start_expectile(labels: Labels, alpha: float, best: float) -> float:
-    mean = labels.mean_of(labels.values)
-    sides = np.where(mean < labels.values, alpha, 1 - alpha)
-    return mean + _take_newton_step(labels, sides * (mean - labels.values), sides)
-
-
-def _start_pseudo_huber(labels: Labels, slope: float, best: float) -> float:
-    """Return one Newton step from 0, unless it lands outside the labels' range, from where the trees learn nothing."""
-    start = _take_newton_step(labels, *ON_HOST["pseudo_huber"](-labels.values, slope, labels))
-    return start if labels.values.min() <= start <= labels.values.max() else best
-
-
-# These starts take one Newton step. Each gets a column of labels, the loss's parameter and the constant of least loss.
-_STEPPED = {
-    "reg:absoluteerror": _start_absolute_error,
-    "reg:expectileerror": _start_expectile,
-    "reg:pseudohubererror": _start_pseudo_huber,
-}

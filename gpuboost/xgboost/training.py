@@ -5,9 +5,9 @@ from typing import Any
 
 from gpuboost.backends.opening import open_backend
 from gpuboost.xgboost.booster import Booster
-from gpuboost.xgboost.callback import Callbacks
+from gpuboost.xgboost.callback import Loop
 from gpuboost.xgboost.matrix import DMatrix, check_labelled
-from gpuboost.xgboost.parameters import fill_required, read_params
+from gpuboost.xgboost.parameters import fill_required
 from gpuboost.xgboost.running import Job
 
 
@@ -46,23 +46,17 @@ def train(
     """
     job = Job(dtrain, obj, list(evals or ()), custom_metric, num_boost_round, open_backend)
     check_labelled(*job.tables)
-    watchers = Callbacks(callbacks, job.evals and verbose_eval, early_stopping_rounds, maximize)
-    watchers.check_rounds(num_boost_round)
+    loop = Loop(num_boost_round, callbacks, job.evals and verbose_eval, early_stopping_rounds, maximize)
     booster = Booster(model_file=xgb_model)
     booster.params = booster.params | {"eval_metric": []}  # the metrics of an earlier fit are not measured again
-    booster._merge_params(read_params(params))
+    booster.set_param(params)
     booster.params = fill_required(booster.params)
     booster.feature_names, booster.feature_types = dtrain.feature_names, dtrain.feature_types
     booster.set_attr(best_iteration=None, best_score=None)
     try:
-        watchers.before_training(booster)
-        for epoch in range(num_boost_round):
-            if watchers.before_iteration(booster, epoch):
-                break
-            if watchers.after_iteration(booster, epoch, booster._add_round(job)):
-                break
+        loop.run(booster, lambda: booster._add_round(job))
     finally:
         booster.reset()
     if evals_result is not None:
-        evals_result.update(watchers.log)
-    return watchers.after_training(booster)
+        evals_result.update(loop.log)
+    return loop.finish(booster)

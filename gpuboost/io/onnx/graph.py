@@ -4,6 +4,7 @@ import itertools
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partialmethod
 from typing import Any
 
 import numpy as np
@@ -26,29 +27,21 @@ class Tensor:
     def apply(self, operator: str, *others: Any, **attributes: Any) -> "Tensor":
         return self.graph.apply(operator, self, *others, **attributes)
 
-    def __add__(self, other: Any) -> "Tensor":
-        return self.apply("Add", _as_operand(other))
+    def _apply_to_doubles(self, operator: str, other: Any) -> "Tensor":
+        return self.apply(operator, other if isinstance(other, Tensor) else np.array(other, np.float64))
 
-    def __sub__(self, other: Any) -> "Tensor":
-        return self.apply("Sub", _as_operand(other))
-
-    def __mul__(self, other: Any) -> "Tensor":
-        return self.apply("Mul", _as_operand(other))
-
-    def __truediv__(self, other: Any) -> "Tensor":
-        return self.apply("Div", _as_operand(other))
+    __add__ = partialmethod(_apply_to_doubles, "Add")
+    __sub__ = partialmethod(_apply_to_doubles, "Sub")
+    __mul__ = partialmethod(_apply_to_doubles, "Mul")
+    __truediv__ = partialmethod(_apply_to_doubles, "Div")
+    __lt__ = partialmethod(_apply_to_doubles, "Less")
+    __gt__ = partialmethod(_apply_to_doubles, "Greater")
 
     def __floordiv__(self, other: Any) -> "Tensor":
         return (self / other).apply("Floor")
 
     def __mod__(self, other: Any) -> "Tensor":
         return self - self // other * other
-
-    def __lt__(self, other: Any) -> "Tensor":
-        return self.apply("Less", _as_operand(other))
-
-    def __gt__(self, other: Any) -> "Tensor":
-        return self.apply("Greater", _as_operand(other))
 
     def where(self, if_true: Any, if_false: Any) -> "Tensor":
         return self.apply("Where", if_true, if_false)
@@ -75,10 +68,6 @@ class Tensor:
         dtype = object if isinstance(default, str) else np.float64
         tables = {"keys": keys, "values": np.array(values, dtype), "default": np.array([default], dtype)}
         return self.apply("LabelEncoder", domain=ML, **{f"{name}_tensor": each for name, each in tables.items()})
-
-
-def _as_operand(value: Any) -> Any:
-    return value if isinstance(value, Tensor) else np.array(value, np.float64)
 
 
 class Graph:
