@@ -10,7 +10,7 @@ from benchmarks.gpu_counts.cases import H100, Case
 from benchmarks.gpu_counts.plans import launcher_beside, stand_in_table
 from gpuboost import GradientBoostingRegressor
 from gpuboost.backends.cuda.predict import count_walked_rows, plan_tile
-from gpuboost.backends.cuda.shap import plan_explanation
+from gpuboost.backends.cuda.shap import BLOCK_ROWS, plan_explanation
 from gpuboost.explain.shap import make_explainer
 from tests.emulator import emulated_gpu
 from tests.emulator.counters import Counters
@@ -72,7 +72,8 @@ def count_explaining_blocks(n_rows: int, n_features: int) -> int:
     explainer, _ = make_explainer(_fit_stump(n_features)._ensemble, in_pairs=True)
     explainer = explainer._replace(walker=explainer.walker._replace(n_used_columns=n_features), n_points=4)
     with launcher_beside(0, H100) as launcher:
-        return plan_explanation(launcher, stand_in_table(n_rows, n_features), explainer, 8).n_blocks
+        plan = plan_explanation(launcher, stand_in_table(n_rows, n_features), explainer, 8)
+    return math.ceil(plan.chunk_rows / BLOCK_ROWS)
 
 
 def _fit_stump(n_features: int) -> Any:

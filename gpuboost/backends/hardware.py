@@ -50,7 +50,8 @@ def devices() -> list[Device]:
     >>> gpuboost.devices()[0].device
     'cpu'
     """
-    return [Device("cpu", _cpu_name(), _host_memory_bytes(), n_cores=usable_cores()), *_gpus()]
+    memory_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if os.name == "posix" else None
+    return [Device("cpu", _cpu_name(), memory_bytes, n_cores=usable_cores()), *_gpus()]
 
 
 def _gpus() -> list[Device]:
@@ -80,7 +81,3 @@ def _cpu_name() -> str:
     description = Path("/proc/cpuinfo")  # on Linux, `platform` knows only the architecture
     model = re.search(r"^model name\s*: (.+)", description.read_text(), re.MULTILINE) if description.exists() else None
     return model[1].strip() if model else platform.processor() or platform.machine()
-
-
-def _host_memory_bytes() -> int | None:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if os.name == "posix" else None

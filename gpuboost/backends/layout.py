@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuboost.backends import tuning
 from gpuboost.backends.protocol import Bins, FeatureCuts, ImpurityProblem, Problem
+from gpuboost.backends.size_checks import check_rows
 from gpuboost.collective import RowPartition
 from gpuboost.formulas.boosting.fixed_point import MAX_FINE_GRADIENT_BITS
 from gpuboost.formulas.boosting.metrics import Watched
@@ -45,10 +46,8 @@ def _bound_tree(
         max_leaves, max_width = min(max_leaves, 2**max_depth), min(max_leaves, 2 ** (max_depth - 1))
     if kept_leaves is not None and kept_leaves < max_leaves:
         # There are at most `kept_leaves` levels, and each opens fewer than `kept_leaves` splits.
-        max_width, max_leaves = (
-            min(max_width, nodes_per_leaf * kept_leaves),
-            min(max_leaves, kept_leaves * (kept_leaves + 1)),
-        )
+        max_width = min(max_width, nodes_per_leaf * kept_leaves)
+        max_leaves = min(max_leaves, kept_leaves * (kept_leaves + 1))
     if 2 * max_leaves > _MAX_NODES:
         raise ValueError(f"A tree on {n_rows:,} rows could have over {_MAX_NODES:,} nodes: set max_depth.")
     return max_leaves, max_width
@@ -211,6 +210,7 @@ def describe_watched(
     row_partition: RowPartition,
 ) -> Watched:
     """Return a table's `Watched` with numpy arrays. The caller must still allocate `losses`."""
+    check_rows(bins, scores, targets, weights)
     return Watched(
         columns=columns_of(bins),
         n_outputs=len(scores),

@@ -14,11 +14,8 @@ def as_matrix(bins: Bins) -> csc_array:
     return csc_array((lists.bins, lists.rows, starts), shape=(bins.n_rows, bins.n_features))
 
 
-def as_lists(matrix: csc_array, zero_bins: np.ndarray) -> Lists:
-    matrix.sort_indices()
-    rows = matrix.indices.astype(np.int32, copy=False)
-    return Lists(True, matrix.indptr.astype(np.int64), rows, matrix.data, zero_bins)
-
-
 def take_listed_rows(bins: Bins, rows: np.ndarray) -> Bins:
-    return bins._replace(n_rows=len(rows), lists=as_lists(as_matrix(bins)[rows], bins.lists.zero_bins))
+    taken = as_matrix(bins)[rows]
+    taken.sort_indices()
+    starts, listed_rows = taken.indptr.astype(np.int64), taken.indices.astype(np.int32, copy=False)
+    return bins._replace(n_rows=len(rows), lists=Lists(True, starts, listed_rows, taken.data, bins.lists.zero_bins))

@@ -12,7 +12,7 @@ from gpuboost.backends.protocol import Backend
 
 def open_backend(device: str, n_jobs: int | None) -> Backend:
     """Return the backend of a device, which is "cpu" or "cuda:N"."""
-    return CpuBackend(count_threads(n_jobs)) if device == "cpu" else CudaBackend(int(device.removeprefix("cuda:")))
+    return CpuBackend(count_threads(n_jobs)) if device == "cpu" else CudaBackend(device)
 
 
 @contextmanager
@@ -22,7 +22,7 @@ def open_backends(devices: Sequence[str], n_jobs: int | None) -> Iterator[Sequen
         with open_backend(devices[0], n_jobs) as backend:
             yield [backend]
         return
-    backends = [CudaBackend(int(device.removeprefix("cuda:")), is_one_of_several=True) for device in devices]
+    backends = [CudaBackend(device, is_one_of_several=True) for device in devices]
     with ExitStack() as clean_up:
         for backend in reversed(backends):  # enter the first GPU last, so that it is current in a user's function
             clean_up.enter_context(backend)
@@ -37,6 +37,6 @@ def open_lasting_backend(device: str, n_jobs: int | None) -> Iterator[Backend]:
         with open_backend(device, n_jobs) as host:
             yield host
     else:
-        with CudaBackend(int(device.removeprefix("cuda:")), is_one_of_several=True) as gpu:
+        with CudaBackend(device, is_one_of_several=True) as gpu:
             gpu.deselect()
             yield gpu

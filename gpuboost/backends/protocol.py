@@ -260,7 +260,20 @@ class Settler(Protocol):
         """
 
 
-class Growth(Stepping, Protocol):
+class Scoring(Protocol):
+    """The scores of the training rows and their derivatives, which trees and linear fits both keep."""
+
+    def read_scores(self) -> np.ndarray:
+        """Wait for the device, and return the scores as [output][row]."""
+
+    def set_derivatives(self, derivatives: np.ndarray) -> None:
+        """Set weighted derivatives, as float32 [output][row][gradient, hessian]."""
+
+    def bind_passes(self, joint: Joint) -> Passes:
+        """Return a function that computes a joint loss's derivatives from the scores, in place of `set_derivatives`."""
+
+
+class Growth(Stepping, Scoring, Protocol):
     """A fit's memory for trees that follow the derivatives of a loss."""
 
     def make_settler(self, settling: Settling) -> Settler | None:
@@ -277,12 +290,6 @@ class Growth(Stepping, Protocol):
 
     def set_features(self, features: np.ndarray) -> None:
         """Set the features that the next trees may use. There must be `n_tree_features` of them, in ascending order."""
-
-    def set_derivatives(self, derivatives: np.ndarray) -> None:
-        """Set weighted derivatives, as float32 [output][row][gradient, hessian], for DERIVATIVES to measure."""
-
-    def bind_passes(self, joint: Joint) -> Passes:
-        """Return a function that computes a joint loss's derivatives from the scores, in place of `set_derivatives`."""
 
     def count_gradient_sizes(self) -> np.ndarray:
         """Wait for the device, and return the number of rows as [tree of the round][size class of the gradient]."""
@@ -301,9 +308,6 @@ class Growth(Stepping, Protocol):
 
         Each component of a vector counts as a leaf, as in a Probe.
         """
-
-    def read_scores(self) -> np.ndarray:
-        """Wait for the device, and return the scores as [output][row]."""
 
 
 class Shareable(Growth, Protocol):
@@ -364,23 +368,30 @@ class EvalScores(Protocol):
     def write_scores(self, scores: np.ndarray) -> None: ...
 
 
-class Descent(Protocol):
+class Descent(Scoring, Protocol):
     """A linear fit's memory on a device."""
 
     def start_round(self, coefficients: np.ndarray) -> None:
         """Compute the scores from these coefficients, which are given as [output][1 + term]."""
 
-    def read_scores(self) -> np.ndarray:
-        """Wait for the device, and return the scores as [output][row]."""
-
-    def set_derivatives(self, derivatives: np.ndarray) -> None:
-        """Set the derivatives, as `Growth.set_derivatives` does."""
-
-    def bind_passes(self, joint: Joint) -> Passes:
-        """Return a function that computes a joint loss's derivatives, as `Growth.bind_passes` does."""
-
     def sweep(self) -> np.ndarray:
         """Find the derivatives, update each coefficient in turn, wait, and return them all."""
+
+
+class MemoryPlanner:
+    """Plans a device's memory. This base class serves the CPU, and does nothing, as host memory is not planned."""
+
+    def has_room(self, n_bytes: int) -> bool:
+        return True
+
+    def reserve(self, sizes: Sequence[int]) -> None:
+        """Leave room for arrays of these sizes in bytes, which a user's function receives or creates."""
+
+    def check_claims(self) -> None:
+        """Raise a MemoryError now if the growths and scores that have been started would not fit at their first use."""
+
+    def end_growths(self) -> None:
+        """Release the memory of every Growth that has been started. None of them may be used again."""
 
 
 class Binner(Protocol):
@@ -405,6 +416,9 @@ class Backend(AbstractContextManager["Backend", None], Binner, Protocol):
 
     @property
     def name(self) -> str: ...
+
+    @property
+    def planner(self) -> MemoryPlanner: ...
 
     def expect_fit(self) -> None:
         """Start to load, in the background, the code that grows trees."""
@@ -437,18 +451,6 @@ class Backend(AbstractContextManager["Backend", None], Binner, Protocol):
         """Return `changed`, filled with the given features from the host and the rest from dense `bins`."""
 
     def start_growth(self, bins: Bins, problem: Problem) -> Shareable: ...
-
-    def has_room(self, n_bytes: int) -> bool:
-        """Whether this much of the device's memory is free. On the CPU, whose memory is not planned, it always is."""
-
-    def reserve(self, sizes: Sequence[int]) -> None:
-        """Make the plan leave room for arrays of these sizes in bytes, which a user's function receives or creates."""
-
-    def check_claims(self) -> None:
-        """Raise a MemoryError now if the growths and scores that have been started would not fit at their first use."""
-
-    def end_growths(self) -> None:
-        """Release the memory of every Growth that has been started. None of them may be used again."""
 
     def start_impurity_growth(self, bins: Bins, problem: ImpurityProblem) -> ImpurityGrowth: ...
 

@@ -57,7 +57,7 @@ class Trainer:
         self._rounds = iter(())  # drops the rounds that are queued but not finished
         if error_type is None:  # after an error the device may be unusable, and closing the backends frees it all
             for backend in self.backends:
-                backend.end_growths()
+                backend.planner.end_growths()
 
     def __iter__(self) -> Iterator[Round]:
         """Go on from the last finished round, until the stopping rule ends the fit."""

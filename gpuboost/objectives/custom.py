@@ -67,7 +67,8 @@ class Presenter:
         """Reserve GPU memory for a function's arguments and results. Call this before the first round."""
         if self._gpu is not None:
             row_bytes = 8 * len(labels.values)
-            self._gpu.reserve([8 * labels.values.size, row_bytes, row_bytes, *[row_bytes * objective.n_scores] * 4])
+            sizes = [8 * labels.values.size, row_bytes, row_bytes, *[row_bytes * objective.n_scores] * 4]
+            self._gpu.planner.reserve(sizes)
 
     def targets(self, values: np.ndarray, objective: Objective) -> Any:
         return self._present(values.astype(np.int64 if objective.n_classes else np.float64, order="C"))

@@ -122,7 +122,7 @@ class CpuStepper(Stepper):
         return array[: np.prod(shape)].reshape(shape).copy()
 
     def write(self, array, values):
-        array[:] = values
+        array[:] = np.reshape(values, array.shape)
 
     def entries(self, node):
         ranges = self.scratch.ranges.reshape(self.scratch.n_shards, -1, 2)[:, node]

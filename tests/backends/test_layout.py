@@ -26,7 +26,7 @@ def plan_scratch(monkeypatch, n_rows, max_depth):
         monkeypatch.setattr(driver, "zero", lambda *arguments: None)
         monkeypatch.setattr(driver, "upload", lambda *arguments: None)
         plan = workspace.plan_memory(Launcher(driver), bins, problem)
-        return plan.layout, workspace.allocate(Launcher(driver), Arena(driver), bins, problem, plan)[1]
+        return plan.layout, workspace.allocate(Arena(driver), bins, problem, plan)[1]
 
 
 @pytest.mark.parametrize(("n_rows", "n_trees"), [(10**7, 200), (2**24, 100), (10**8, 20), (2**30, 2), (2**31 - 1, 1)])

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from gpuboost.backends import tuning
-from gpuboost.backends.cuda.backend import CudaBackend
+from gpuboost.backends.cuda.planning import Planner
 from gpuboost.boosting.tree_booster import TreeBooster
 from tests.models import assert_same_bits, assert_same_model, one_tree, raw_scores, signal_table
 from tests.plain import plain_classifier, plain_regressor
@@ -79,7 +79,7 @@ def test_skipped_rows_get_the_scores_that_predict_gives(device, monkeypatch, n_c
     model = kind(n_estimators=3, max_depth=4, min_child_weight=0, subsample=0.4, device=device, **parameters)
     model.set_params(target_statistics=False)  # under which a training row is grouped without its own fold
     monkeypatch.setattr(TreeBooster, "make_model", read_and_make_model)
-    monkeypatch.setattr(CudaBackend, "end_growths", lambda backend: None)  # it would free the scores
+    monkeypatch.setattr(Planner, "end_growths", lambda planner: None)  # it would free the scores
     with tuning.override(batch_bytes=batch_bytes):
         model.fit(X, labels)
     scores = seen[-1]

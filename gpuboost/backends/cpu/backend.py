@@ -1,7 +1,7 @@
 """The Backend protocol on the CPU."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from typing import TypeVar
@@ -15,7 +15,7 @@ from gpuboost.backends.cpu.binning import bin_rows, cut_features
 from gpuboost.backends.cpu.eval_scores import CpuEvalScores
 from gpuboost.backends.cpu.growth.boosting import CpuGrowth
 from gpuboost.backends.cpu.growth.impurity import CpuImpurityGrowth
-from gpuboost.backends.cpu.growth.thread_pool import ThreadPool
+from gpuboost.backends.cpu.growth.stepping import ThreadPool
 from gpuboost.backends.cpu.joint import CpuPasses
 from gpuboost.backends.cpu.linear import CpuDescent
 from gpuboost.backends.cpu.runtime.matrix import view_matrix
@@ -23,7 +23,7 @@ from gpuboost.backends.cpu.runtime.structs import Struct, aligned_zeros
 from gpuboost.backends.gapped import read_absent_value
 from gpuboost.backends.layout import count_affordable_rooms, describe_watched, empty_columns, make_cut_table
 from gpuboost.backends.lists import take_listed_rows
-from gpuboost.backends.protocol import Bins, FeatureCuts, ImpurityProblem, Joint, Predictor, Problem
+from gpuboost.backends.protocol import Bins, FeatureCuts, ImpurityProblem, Joint, MemoryPlanner, Predictor, Problem
 from gpuboost.collective import ALONE, RowPartition
 from gpuboost.formulas.boosting.linear import LinearWork
 from gpuboost.formulas.prediction.shap import Explainer
@@ -39,6 +39,7 @@ class CpuBackend:
     """The CPU backend. Its threads last only as long as the `with` block, so a forked process inherits none."""
 
     name = "cpu"
+    planner = MemoryPlanner()
 
     def __init__(self, n_threads: int) -> None:
         self._n_threads = n_threads
@@ -159,18 +160,6 @@ class CpuBackend:
         size_checks.check_problem(bins, problem)
         return CpuGrowth(bins, problem, self._thread_pool, self._map_ranges, self._count_useful_threads(bins))
 
-    def has_room(self, n_bytes: int) -> bool:
-        return True
-
-    def reserve(self, sizes: Sequence[int]) -> None:
-        """Do nothing, as the host's memory is not planned."""
-
-    def check_claims(self) -> None:
-        """Do nothing, as a growth takes the host's memory when it starts."""
-
-    def end_growths(self) -> None:
-        """Do nothing, as a growth's memory is freed with the growth."""
-
     def start_impurity_growth(self, bins: Bins, problem: ImpurityProblem) -> CpuImpurityGrowth:
         size_checks.check_rows(bins, problem.search.targets.weights)
         n_threads = min(self._count_useful_threads(bins), count_affordable_rooms(bins, problem.search))
@@ -194,7 +183,6 @@ class CpuBackend:
         parameters: tuple[float, ...] = (),
         row_partition: RowPartition = ALONE,
     ) -> CpuEvalScores:
-        size_checks.check_rows(bins, scores, targets, weights)
         watched = describe_watched(bins, scores, targets, weights, parameters, row_partition)
         return CpuEvalScores(self._map_ranges, watched, row_partition)
 
@@ -209,8 +197,9 @@ class CpuBackend:
         result = np.empty((matrix.shape[0], walker.n_outputs))
         result[...] = walker.base_scores if scores is None else scores
         if not isinstance(matrix, np.ndarray):
-            used = predict.select_columns(matrix, walker)
-            walk = partial(predict.add_sparse_trees, used, read_absent_value(matrix), packed_walker.address)
+            used = matrix[:, walker.used_columns]
+            arrays = used.indptr.astype(np.int64), used.indices.astype(np.int32), used.data.astype(np.float64)
+            walk = partial(predict.add_sparse_trees, arrays, read_absent_value(matrix), packed_walker.address)
 
             def walk_rows(start: int, stop: int) -> None:
                 walk((trees.start, trees.stop), (start, stop), predict.make_block(walker), result)
@@ -267,11 +256,11 @@ class CpuBackend:
     def probabilities(self, scores: np.ndarray, n_classes: int) -> np.ndarray:
         size_checks.check_classes(scores, n_classes)
         result = np.empty((len(scores), n_classes))
-        self._map_ranges(
-            lambda start, stop: predict.fill_probabilities(scores[start:stop], result[start:stop]),
-            len(scores),
-            4 * n_classes,
-        )
+
+        def fill(start: int, stop: int) -> None:
+            predict.fill_probabilities(scores[start:stop], result[start:stop])
+
+        self._map_ranges(fill, len(scores), 4 * n_classes)
         return result
 
     def labels(self, scores: np.ndarray, classes: np.ndarray) -> np.ndarray:

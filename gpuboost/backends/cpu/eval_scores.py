@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuboost.backends.cpu.auc import measure_auc
 from gpuboost.backends.cpu.joint import CpuPasses
-from gpuboost.backends.cpu.routes import RouteAdder
+from gpuboost.backends.cpu.routes import add_routes
 from gpuboost.backends.cpu.runtime.structs import Struct, struct_at
 from gpuboost.backends.cpu.runtime.task_board import MapRanges
 from gpuboost.backends.later import Later, at_once
@@ -26,10 +26,10 @@ class CpuEvalScores:
         self._map_ranges = map_ranges
         self._watched = watched._replace(scores=watched.scores.copy(), losses=np.empty(self._n_rows))
         self._struct = Struct(self._watched)
-        self._adder = RouteAdder(map_ranges, self._watched.columns, self._watched.scores)
+        self._packed_columns = Struct(watched.columns)
 
     def add_trees(self, routing: Routing) -> None:
-        self._adder.add_trees(routing)
+        add_routes(self._map_ranges, self._packed_columns, self._watched.scores, routing)
 
     def sum_losses(self, loss: RowLoss) -> Later[float]:
         find = partial(_find_losses, self._struct.address, *loss)

@@ -1,7 +1,6 @@
 """Walking fitted trees on the CPU. Several rows go down a tree together, a level at a time and without branches."""
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from gpuboost.backends.cpu.runtime.intrinsics import pointer_to, scalar, stack_array
 from gpuboost.backends.cpu.runtime.matrix import MatrixView, read_rows
@@ -147,12 +146,6 @@ def add_trees_to_lone_rows(
                 retype(pointer_to(values), np.int64)[2 * position] = category_bin(walker, position, value)
                 values[2 * position + 1] = 0.0
         _walk_row(walker, trees, pointer_to(values), advance(pointer_to(scores), row * walker.n_outputs))
-
-
-def select_columns(matrix: csr_array, walker: Walker) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the CSR arrays of the matrix's used columns: the rows' starts, the columns' positions and the values."""
-    used = matrix[:, walker.used_columns]
-    return used.indptr.astype(np.int64), used.indices.astype(np.int32), used.data.astype(np.float64)
 
 
 @inlined

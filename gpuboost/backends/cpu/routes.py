@@ -24,17 +24,9 @@ class Leaves(NamedTuple):
     width: int
 
 
-class RouteAdder:
-    """Adds trees to a table's [output][row] scores, in place."""
-
-    def __init__(self, map_ranges: MapRanges, columns: Columns, scores: np.ndarray) -> None:
-        self._map_ranges = map_ranges
-        self._columns = Struct(columns)
-        self._scores = scores
-
-    def add_trees(self, routing: Routing) -> None:
-        add = partial(_add_trees, self._columns.address, *routing, self._scores)
-        self._map_ranges(add, self._scores.shape[1], len(routing.walks))
+def add_routes(map_ranges: MapRanges, packed_columns: Struct, scores: np.ndarray, routing: Routing) -> None:
+    """Add trees to a table's [output][row] scores, in place."""
+    map_ranges(partial(_add_trees, packed_columns.address, *routing, scores), scores.shape[1], len(routing.walks))
 
 
 @inlined

@@ -1,6 +1,6 @@
 """The Backend protocol on a GPU."""
 
-from collections.abc import Sequence
+import math
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends import size_checks
-from gpuboost.backends.cuda import binning, predict, responses, shap, tables
+from gpuboost.backends.cuda import binning, predict, shap, tables
 from gpuboost.backends.cuda.eval_scores import CudaEvalScores
 from gpuboost.backends.cuda.growth.impurity import CudaImpurityGrowth
 from gpuboost.backends.cuda.growth.planned import PlannedGrowth
 from gpuboost.backends.cuda.linear import CudaDescent
-from gpuboost.backends.cuda.matrix import copy_on_device, copy_to_host
+from gpuboost.backends.cuda.matrix import copy_on_device, copy_to_host, describe
 from gpuboost.backends.cuda.parking import GpuColumns, find_card, run_with_room
 from gpuboost.backends.cuda.planning import Planner, list_tables
 from gpuboost.backends.cuda.runtime import discovery
-from gpuboost.backends.cuda.runtime.driver import Driver
+from gpuboost.backends.cuda.runtime.driver import ArrayView, Driver
 from gpuboost.backends.cuda.runtime.launcher import Launcher
-from gpuboost.backends.cuda.runtime.memory import Arena
+from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, download
 from gpuboost.backends.cuda.runtime.selecting import SelectingDriver, blaming
 from gpuboost.backends.layout import describe_watched
 from gpuboost.backends.lists import take_listed_rows
@@ -28,25 +28,27 @@ from gpuboost.collective import ALONE, RowPartition
 from gpuboost.formulas.boosting.linear import LinearWork
 from gpuboost.formulas.prediction.shap import Explainer
 
+_FLOAT64 = np.dtype(np.float64)
+
 
 class CudaBackend:
     """A GPU's backend. After its `with` block, only `bin_matrix`'s bins and models that predicted there hold memory."""
 
-    def __init__(self, index: int, is_one_of_several: bool = False) -> None:
-        self.name = f"cuda:{index}"
+    def __init__(self, name: str, is_one_of_several: bool = False) -> None:
+        self.name = name
         with blaming(self.name):
-            driver = discovery.open_driver(index)
+            driver = discovery.open_driver(int(name.removeprefix("cuda:")))
         self._driver: Driver = SelectingDriver(driver, self.name) if is_one_of_several else driver
         self._launcher = Launcher(self._driver)
         self._arena = Arena(self._driver)
-        self._planner = Planner(self._launcher)
+        self.planner = Planner(self._launcher)
         self._clean_up = ExitStack()
 
     def __enter__(self) -> "CudaBackend":
         self._clean_up.enter_context(blaming(self.name))
         self._clean_up.enter_context(self._driver)
         self._clean_up.enter_context(self._arena)
-        self._clean_up.callback(self._planner.close)
+        self._clean_up.callback(self.planner.close)
         return self
 
     def __exit__(self, *exception: Any) -> None:
@@ -88,9 +90,7 @@ class CudaBackend:
         self, matrix: Array, rows: np.ndarray | None, cuts: list[FeatureCuts], is_categorical: np.ndarray
     ) -> tuple[Bins, np.ndarray]:
         work = partial(binning.bin_matrix, self._launcher, matrix, rows, cuts, is_categorical)
-        bins, has_strays = run_with_room(self._driver, work)
-        columns = GpuColumns.on_gpu(self._driver, bins, bins.columns, bins.columns.address)
-        return bins._replace(columns=columns), has_strays
+        return run_with_room(self._driver, work)
 
     def export_bins(self, bins: Bins) -> Bins:
         return bins if bins.is_sparse else bins._replace(columns=bins.columns.read(self._driver))
@@ -107,7 +107,11 @@ class CudaBackend:
         return self._own(bins._replace(n_rows=len(rows)), tables.take_rows(self._launcher, bins, rows))
 
     def read_bins(self, bins: Bins, feature: int) -> np.ndarray:
-        return tables.read_feature(self._driver, bins, feature)
+        with Arena(self._driver) as passing:
+            cells = bins.columns.pin(passing)
+            if isinstance(cells, DevicePointer):
+                return download(self._driver, cells.advanced(feature * bins.n_rows), bins.n_rows)
+            return cells[feature].copy()
 
     def replace_columns(self, bins: Bins, changed: Bins, columns: dict[int, np.ndarray]) -> Bins:
         assert changed.dtype == bins.dtype
@@ -119,19 +123,7 @@ class CudaBackend:
 
     def start_growth(self, bins: Bins, problem: Problem) -> PlannedGrowth:
         size_checks.check_problem(bins, problem)
-        return PlannedGrowth(self._planner, bins, problem)
-
-    def has_room(self, n_bytes: int) -> bool:
-        return n_bytes <= self._driver.free_bytes()
-
-    def reserve(self, sizes: Sequence[int]) -> None:
-        self._planner.reserve(sizes)
-
-    def check_claims(self) -> None:
-        self._planner.check_claims()
-
-    def end_growths(self) -> None:
-        self._planner.end_growths()
+        return PlannedGrowth(self.planner, bins, problem)
 
     def start_impurity_growth(self, bins: Bins, problem: ImpurityProblem) -> CudaImpurityGrowth:
         size_checks.check_rows(bins, problem.search.targets.weights)
@@ -153,9 +145,8 @@ class CudaBackend:
         parameters: tuple[float, ...] = (),
         row_partition: RowPartition = ALONE,
     ) -> CudaEvalScores:
-        size_checks.check_rows(bins, scores, targets, weights)
         watched = describe_watched(bins, scores, targets, weights, parameters, row_partition)
-        return CudaEvalScores(self._planner, bins, watched, row_partition)
+        return CudaEvalScores(self.planner, bins, watched, row_partition)
 
     def add_trees(self, matrix: Array, predictor: Predictor, trees: range, scores: Array | None) -> Array:
         size_checks.check_walk(matrix, predictor, trees, scores)
@@ -165,19 +156,41 @@ class CudaBackend:
         size_checks.check_explanation(matrix, explainer, shape)
         return run_with_room(self._driver, partial(shap.explain, self._launcher, matrix, explainer, shape))
 
+    def _map_scores(self, kernel: str, scores: Array, shape: tuple[int, ...], n_items: int, *more: float) -> Array:
+        """Return the new array that a kernel fills. Its arguments are the scores, `n_items`, `more` and that array."""
+        source = DevicePointer(self._driver.adopt(scores).address, _FLOAT64)
+        result, address = self._driver.new_array(shape, _FLOAT64)
+        arguments = (source, n_items, *more, DevicePointer(address, _FLOAT64))
+        self._launcher.launch(kernel, arguments, self._launcher.count_blocks(n_items))
+        return result
+
     def exponentials(self, scores: Array) -> Array:
-        return responses.exponentials(self._launcher, scores)
+        return self._map_scores("fill_exponentials", scores, scores.shape, math.prod(scores.shape))
 
     def quotients(self, scores: Array, divisor: float) -> Array:
-        return responses.quotients(self._launcher, scores, divisor)
+        return self._map_scores("fill_quotients", scores, scores.shape, math.prod(scores.shape), divisor)
 
     def sort_rows(self, scores: Array) -> Array:
-        return responses.sort_rows(self._launcher, scores)
+        return self._map_scores("sort_rows", scores, scores.shape, *scores.shape)
 
     def probabilities(self, scores: Array, n_classes: int) -> Array:
         size_checks.check_classes(scores, n_classes)
-        return responses.probabilities(self._launcher, scores, n_classes)
+        n_rows, n_scores = scores.shape
+        return self._map_scores("fill_probabilities", scores, (n_rows, n_classes), n_rows, n_scores, n_classes)
 
     def labels(self, scores: Array, classes: np.ndarray) -> Array:
         size_checks.check_classes(scores, len(classes))
-        return responses.labels(self._launcher, scores, classes)
+        driver, launcher, dtype = self._driver, self._launcher, classes.dtype
+        view = driver.adopt(scores)
+        n_rows, n_scores = view.shape
+        source, n_blocks = DevicePointer(view.address, _FLOAT64), launcher.count_blocks(n_rows)
+        with Arena(driver) as arena:
+            positions = arena.empty(n_rows, np.int64)
+            launcher.launch("fill_likeliest", (source, n_rows, n_scores, positions), n_blocks)
+            if dtype.kind not in "biuf":
+                return classes[download(driver, positions, n_rows)]
+            table = describe(ArrayView(arena.upload(classes).address, classes.shape, (dtype.itemsize,), dtype))
+            chosen = table._replace(n_rows=n_rows, selects_rows=True, selected_rows=positions)
+            result, address = driver.new_array((n_rows,), dtype)
+            launcher.launch("pack_elements", (chosen, 1, dtype.itemsize, DevicePointer(address, dtype)), n_blocks)
+        return result

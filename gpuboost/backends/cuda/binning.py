@@ -7,7 +7,7 @@ import numpy as np
 from gpuboost.backends import tuning
 from gpuboost.backends.cuda.arguments import FEATURES_PER_THREAD, PREFIX_SHARED_BYTES, TILE_WIDTH, Matrix
 from gpuboost.backends.cuda.matrix import count_chunk_rows, place_in_chunks, place_whole
-from gpuboost.backends.cuda.parking import make_room
+from gpuboost.backends.cuda.parking import GpuColumns, make_room_or_raise
 from gpuboost.backends.cuda.runtime.launcher import Launcher
 from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, download, require_memory
 from gpuboost.backends.cuda.sorting import bind_sort
@@ -89,8 +89,7 @@ def read_column(launcher: Launcher, array: Array, rows: np.ndarray | None, featu
     if isinstance(array, np.ndarray):
         return array[slice(None) if rows is None else rows, feature].astype(np.float64)
     n_bytes = 8 + (8 * array.shape[0] if rows is None else 16 * len(rows))
-    make_room(launcher.driver, n_bytes)
-    require_memory(launcher.driver.free_bytes(), "Reading a column of categories", n_bytes)
+    make_room_or_raise(launcher.driver, "Reading a column of categories", n_bytes)
     with Arena(launcher.driver) as arena:
         matrix = place_whole(launcher.driver, arena, array, rows)
         features = arena.upload(np.array([feature], np.int64))
@@ -118,7 +117,7 @@ def bin_matrix(
     passing_bytes = chunk_rows * raw_row_bytes + sum(part.nbytes for part in table) + 8 * bins.n_features
     _require_bin_memory(launcher, bins, passing_bytes + (0 if rows is None else 8 * len(rows)))
 
-    columns = driver.allocate(bins.n_bytes)
+    cells = driver.allocate(bins.n_bytes)
     with Arena(driver) as arena:
         keys = _signed_keys(table.upper_edges), _signed_keys(table.top_values)
         device_table = tuple(map(arena.upload, (table.bin_offsets, *keys, table.is_exact)))
@@ -128,23 +127,14 @@ def bin_matrix(
         else:
             chunks = iter([(0, place_whole(driver, arena, array, rows))])
         for first, matrix in chunks:
-            target = DevicePointer(columns.address, bins.dtype).advanced(first)
+            target = DevicePointer(cells.address, bins.dtype).advanced(first)
             blocks_per_share = launcher.count_blocks(matrix.n_rows)
-            arguments = (
-                matrix,
-                device_table,
-                bins.n_features,
-                blocks_per_share,
-                target,
-                bins.n_rows,
-                bins.dtype == np.uint16,
-                flags,
-                flags.advanced(bins.n_features),
-            )
+            results = target, bins.n_rows, bins.dtype == np.uint16, flags, flags.advanced(bins.n_features)
+            arguments = (matrix, device_table, bins.n_features, blocks_per_share, results)
             n_blocks = blocks_per_share * math.ceil(bins.n_features / FEATURES_PER_THREAD)
             launcher.launch("bin_rows", arguments, n_blocks, PREFIX_SHARED_BYTES)
         has_strays, has_gaps = download(driver, flags, (2, bins.n_features)).astype(bool)
-        return bins._replace(columns=columns, has_gaps=has_gaps), has_strays
+    return bins._replace(columns=GpuColumns.on_gpu(driver, bins, cells, cells.address), has_gaps=has_gaps), has_strays
 
 
 def _require_bin_memory(launcher: Launcher, bins: Bins, passing_bytes: int) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from gpuboost.backends.cuda.arguments import MAX_THREADS, PREFIX_SHARED_BYTES
 from gpuboost.backends.cuda.joint import CudaPasses
 from gpuboost.backends.cuda.planning import Claim, Planner, list_joint_sizes, list_tables
-from gpuboost.backends.cuda.routes import RouteAdder, count_tree_nodes, place_columns
+from gpuboost.backends.cuda.routes import add_routes, count_tree_nodes, place_columns
 from gpuboost.backends.cuda.runtime.launcher import Launch
 from gpuboost.backends.cuda.runtime.memory import DevicePointer, download, fetch
 from gpuboost.backends.cuda.sorting import bind_sort
@@ -34,18 +34,16 @@ class CudaEvalScores:
         self._finders: dict[RowLoss, Launch] = {}
         self._rankers: dict[tuple[Curve, DevicePointer], Launch] = {}
         self._n_blocks = self._launcher.count_blocks(bins.n_rows)
-        self._adder: RouteAdder | None = None
+        self._is_allocated = False
         sizes = [*list_sizes(watched), 8 * bins.n_rows, 16]
         planner.claim(Claim(sizes, partial(self._allocate, watched), list_tables(bins)))
 
     def _allocate(self, watched: Watched) -> None:
-        arena = self._arena
-        columns = place_columns(arena, self._bins)
-        self._watched = arena.upload_fields(watched)._replace(
-            columns=columns, losses=arena.empty(self._bins.n_rows, np.float64)
-        )
+        arena, n_rows = self._arena, self._bins.n_rows
+        placed = watched._replace(columns=place_columns(arena, self._bins), losses=arena.empty(n_rows, np.float64))
+        self._watched = arena.upload_fields(placed)
         self._totals = arena.empty(2, np.int64)
-        self._adder = RouteAdder(self._launcher, self._planner.score_room, columns, self._watched.scores)
+        self._is_allocated = True
 
     @property
     def watched(self) -> Watched:
@@ -54,8 +52,8 @@ class CudaEvalScores:
 
     def add_trees(self, routing: Routing) -> None:
         """Add trees to the scores. If the scores have no memory yet, the trees are added once it is allocated."""
-        if self._adder is not None:
-            self._adder.add_trees(routing)
+        if self._is_allocated:
+            add_routes(self._launcher, self._planner.score_room, self._watched.columns, self._watched.scores, routing)
             return
         self._planner.expect_tree(int(count_tree_nodes(routing).max(initial=0)), routing.values.shape[1])
         self._planner.claim(Claim((), partial(self.add_trees, routing)))
@@ -67,9 +65,8 @@ class CudaEvalScores:
         self._finders[loss]()
         if self._row_partition.collective is not None:
             own_top_bits = int(download(self._driver, self._totals, 1)[0])
-            self._driver.upload(
-                self._totals.address, np.array([max(self._row_partition.gather(own_top_bits))], np.int64)
-            )
+            top_bits = max(self._row_partition.gather(own_top_bits))
+            self._driver.upload(self._totals.address, np.array([top_bits], np.int64))
         self._sum_losses()
         return then(fetch(self._driver, self._totals, 2), self._unscale)
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gpuboost.backends.cuda.joint import CudaPasses
-from gpuboost.backends.cuda.parking import require_fit_memory
+from gpuboost.backends.cuda.parking import make_room_or_raise
 from gpuboost.backends.cuda.runtime.launcher import Launcher
 from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, download
 from gpuboost.backends.cuda.runtime.watchdog import split_work
@@ -25,12 +25,8 @@ class CudaDescent:
         self._driver = launcher.driver
         n_rows, n_outputs, n_terms = work.sizes
         n_bytes = sum(list_sizes(work)) + 8 * n_outputs * (3 * n_rows + 1 + n_terms)
-        require_fit_memory(self._driver, n_bytes)
-        self._work = work._replace(
-            loss=arena.upload_fields(work.loss),
-            terms=arena.upload_fields(work.terms),
-            penalties=arena.upload_fields(work.penalties),
-            start_scores=arena.upload(work.start_scores),
+        make_room_or_raise(self._driver, "This fit", n_bytes)
+        self._work = arena.upload_fields(work)._replace(
             scores=arena.empty(n_outputs * n_rows, np.float64),
             derivatives=arena.empty(2 * n_outputs * n_rows, np.float32),
             gradients=arena.empty(n_outputs * n_rows, np.float64),

@@ -89,8 +89,7 @@ class GpuColumns:
         driver = arena.driver
         with self._card.lock:
             if self._parked is not None:
-                make_room(driver, self.n_bytes)
-                require_memory(driver.free_bytes(), "This table", self.n_bytes)
+                make_room_or_raise(driver, "This table", self.n_bytes)
                 owner = Arena(driver, is_pooled=False)
                 address = owner.upload(self._parked).address
                 driver.wait()  # another backend may read them, and its stream does not wait for ours
@@ -150,10 +149,10 @@ def run_with_room(driver: Driver, work: Callable[[], Result]) -> Result:
     return work()
 
 
-def require_fit_memory(driver: Driver, n_bytes: int, held_bytes: int = 0) -> None:
-    """Get this much memory free for a forest or a linear fit, or raise. The caller must hold the card's lock."""
+def make_room_or_raise(driver: Driver, purpose: str, n_bytes: int, held_bytes: int = 0) -> None:
+    """Get this much memory free, or raise. Unless the caller holds the card's lock, another thread may then take it."""
     make_room(driver, n_bytes)
-    require_memory(driver.free_bytes(), "This fit", n_bytes, held_bytes)
+    require_memory(driver.free_bytes(), purpose, n_bytes, held_bytes)
 
 
 def count_taken_bytes(driver: Driver, sizes: Iterable[int]) -> int:

@@ -7,14 +7,14 @@ together. So the parts that only add speed get what is left over, and a fit that
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from gpuboost.backends.cuda.parking import Card, GpuColumns, count_taken_bytes, find_card, list_idle, make_room
 from gpuboost.backends.cuda.runtime.launcher import Launcher
 from gpuboost.backends.cuda.runtime.memory import Arena, require_memory
 from gpuboost.backends.cuda.runtime.room import Room
 from gpuboost.backends.layout import list_sizes
-from gpuboost.backends.protocol import Bins, Joint
+from gpuboost.backends.protocol import Bins, Joint, MemoryPlanner
 from gpuboost.formulas.layouts.records import ROUTE, WALK
 
 UNLIMITED = 1 << 40
@@ -43,8 +43,7 @@ class _Offer(NamedTuple):
     held_bytes: int  # further bytes that are needed, and already allocated
 
 
-class Flexible(Protocol):
-    def make_claim(self, allowance: Allowance) -> Claim: ...
+Flexible = Callable[[Allowance], Claim]  # makes a growth's claim under an allowance
 
 
 def list_joint_sizes(joint: Joint) -> list[int]:
@@ -56,7 +55,7 @@ def list_tables(bins: Bins) -> list[GpuColumns]:
     return [] if bins.is_sparse else [bins.columns]
 
 
-class Planner:
+class Planner(MemoryPlanner):
     """Collects the claims of one backend, and allocates them together."""
 
     def __init__(self, launcher: Launcher) -> None:
@@ -80,6 +79,9 @@ class Planner:
         arena = Arena(self._driver, is_pooled=False)
         self._arenas.add(arena)
         return arena
+
+    def has_room(self, n_bytes: int) -> bool:
+        return n_bytes <= self._driver.free_bytes()
 
     def end_growths(self) -> None:
         self._driver.wait()  # a fit that was stopped may have rounds queued
@@ -111,11 +113,6 @@ class Planner:
         n_bytes = WALK.itemsize + n_nodes * (ROUTE.itemsize + 8 * leaf_width)
         self._route_bytes = max(self._route_bytes, n_bytes)
 
-    def _count_free_bytes(self) -> int:
-        """Return the free memory, including what parking the idle tables would free."""
-        idle_bytes = count_taken_bytes(self._driver, (columns.n_bytes for columns in list_idle(self._driver)))
-        return self._driver.free_bytes() + idle_bytes
-
     def check_claims(self) -> None:
         with self._card.lock:
             self._choose_growths(self._claims, self._growths)
@@ -123,12 +120,9 @@ class Planner:
     def allocate_scores(self) -> None:
         """Allocate the claims of scores. Growths keep waiting, as more claims may come before they are used."""
         if self._claims:
-            self._allocate(includes_growths=False)
+            self.allocate(includes_growths=False)
 
-    def allocate_all(self) -> None:
-        self._allocate(includes_growths=True)
-
-    def _allocate(self, includes_growths: bool) -> None:
+    def allocate(self, includes_growths: bool) -> None:
         """Allocate the waiting claims. If they do not fit, drop them and raise."""
         with self._card.lock, Arena(self._driver) as pins:
             scores, waiting = self._claims, self._growths
@@ -150,7 +144,8 @@ class Planner:
 
         If possible, leave room for the claims that wait in other backends on this GPU to get the same allowance.
         """
-        free_bytes = self._count_free_bytes()
+        idle_bytes = count_taken_bytes(self._driver, (columns.n_bytes for columns in list_idle(self._driver)))
+        free_bytes = self._driver.free_bytes() + idle_bytes  # idle tables can be parked
         others = [other for other in self._card.planners if other is not self]
         offers = []
         for allowance in _list_allowances(free_bytes):
@@ -167,7 +162,7 @@ class Planner:
         return self._make_offer(scores, waiting, allowance).n_bytes if scores or waiting else 0
 
     def _make_offer(self, scores: list[Claim], waiting: list[Flexible], allowance: Allowance) -> _Offer:
-        growths = [growth.make_claim(allowance) for growth in waiting]
+        growths = [make_claim(allowance) for make_claim in waiting]
         tables = _list_needed_tables([*scores, *growths])
         n_bytes = self._add_up(scores, growths, [columns for columns in tables if not columns.is_pinned])
         held_bytes = self.score_room.size_buffer() + sum(columns.n_bytes for columns in tables if columns.is_pinned)

@@ -15,7 +15,7 @@ from gpuboost.backends.cuda.tours import list_steps
 from gpuboost.backends.protocol import Array
 from gpuboost.formulas.prediction.shap import Explainer, count_lines, count_row_results
 
-_BLOCK_ROWS = 64  # small, so that a chunk of few rows still reaches every multiprocessor
+BLOCK_ROWS = 64  # small, so that a chunk of few rows still reaches every multiprocessor
 _WORK_PER_POINT = 4  # the cost of one point for one step and row, in steps down a tree
 _LEAST_CHARGED_ROWS = 1 << 14  # fewer rows take no less time, as each thread then waits for memory
 _LEAST_SHARING_ROWS = 128  # unless shared memory holds this many rows' paths, global memory is faster
@@ -29,10 +29,6 @@ class Plan(NamedTuple):
     shared_bytes: int  # the shared memory of a block; 0 if the paths stay in global memory
     chunk_rows: int
     launch_steps: int
-
-    @property
-    def n_blocks(self) -> int:
-        return math.ceil(self.chunk_rows / _BLOCK_ROWS)
 
 
 def plan_explanation(launcher: Launcher, array: Array, explainer: Explainer, depth: int) -> Plan:
@@ -56,7 +52,7 @@ def plan_explanation(launcher: Launcher, array: Array, explainer: Explainer, dep
     step_work *= 1 + explainer.has_pairs * depth // 2  # an edge is paired with each edge above it
     step_bytes = 16 * N_CASES * n_kinds * n_point_pairs
     launch_steps = max(min(settings.launch_work // step_work, usual_bytes // step_bytes), 1)
-    return Plan(n_point_pairs, n_kinds, n_path_lines, is_shared * _BLOCK_ROWS * path_bytes, chunk_rows, launch_steps)
+    return Plan(n_point_pairs, n_kinds, n_path_lines, is_shared * BLOCK_ROWS * path_bytes, chunk_rows, launch_steps)
 
 
 def explain(launcher: Launcher, array: Array, explainer: Explainer, shape: tuple[int, ...]) -> Array:
@@ -65,7 +61,7 @@ def explain(launcher: Launcher, array: Array, explainer: Explainer, shape: tuple
     row_size = count_row_results(explainer)
     steps, steps_of_outputs, depth = list_steps(explainer)
     with Arena(driver) as arena:
-        placed = arena.upload_fields(explainer)._replace(walker=arena.upload_fields(explainer.walker))
+        placed = arena.upload_fields(explainer)
         placed_steps = arena.upload(steps)
         if not is_on_host:
             result, address = driver.new_array(shape, np.dtype(np.float64))
@@ -88,17 +84,17 @@ def explain(launcher: Launcher, array: Array, explainer: Explainer, shape: tuple
             n_items = 2 * plan.n_point_pairs * len(chosen)
             launcher.launch("fill_step_factors", (placed, tour), launcher.count_blocks(n_items))
             arguments = (placed, tour, cells, paths, n_rows)
-            launcher.bind(kernel, arguments, math.ceil(n_rows / _BLOCK_ROWS), _BLOCK_ROWS, plan.shared_bytes)()
+            launcher.bind(kernel, arguments, math.ceil(n_rows / BLOCK_ROWS), BLOCK_ROWS, plan.shared_bytes)()
 
         for first, matrix in place_in_chunks(driver, arena, array, stride):
             n_rows = matrix.n_rows
-            n_blocks = launcher.count_blocks(n_rows, _BLOCK_ROWS)
+            n_blocks = launcher.count_blocks(n_rows, BLOCK_ROWS)
             target = values if is_on_host else values.advanced(first * row_size)
-            launcher.bind("start_sheets", (matrix, placed, cells, stride), n_blocks, _BLOCK_ROWS)()
+            launcher.bind("start_sheets", (matrix, placed, cells, stride), n_blocks, BLOCK_ROWS)()
             for output, own in enumerate(steps_of_outputs):
                 for start in range(0, len(own), plan.launch_steps):
                     take_steps(own[start : start + plan.launch_steps], output % explainer.walker.leaf_width, n_rows)
-                launcher.bind("finish_sheets", (placed, cells, stride, n_rows, output, target), n_blocks, _BLOCK_ROWS)()
+                launcher.bind("finish_sheets", (placed, cells, stride, n_rows, output, target), n_blocks, BLOCK_ROWS)()
             if is_on_host:
                 driver.download(result[first : first + n_rows], values.address)
     return result

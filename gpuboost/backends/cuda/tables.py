@@ -5,7 +5,7 @@ import numpy as np
 from gpuboost.backends.cuda.parking import GpuColumns, count_taken_bytes, find_card
 from gpuboost.backends.cuda.runtime.driver import Driver
 from gpuboost.backends.cuda.runtime.launcher import Launcher
-from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, download
+from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer
 from gpuboost.backends.protocol import Bins
 
 
@@ -38,14 +38,6 @@ def replace_columns(driver: Driver, bins: Bins, changed: Bins, columns: dict[int
         for feature, column in columns.items():
             driver.upload(target.advanced(feature * bins.n_rows).address, column.astype(bins.dtype, copy=False))
         return _complete(driver, changed, owner, target.address)
-
-
-def read_feature(driver: Driver, bins: Bins, feature: int) -> np.ndarray:
-    with Arena(driver) as passing:
-        cells = bins.columns.pin(passing)
-        if isinstance(cells, DevicePointer):
-            return download(driver, cells.advanced(feature * bins.n_rows), bins.n_rows)
-        return cells[feature].copy()
 
 
 def _complete(driver: Driver, bins: Bins, owner: object, address: int) -> GpuColumns:

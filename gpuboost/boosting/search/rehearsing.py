@@ -21,7 +21,7 @@ def require_room(backend: Backend, searching: Request, folds: list[Fold], final:
     data = final.data
     n_scores = data.try_objective(final.config.objective).n_scores
     row_bytes = _CELL_BYTES * data.table.schema.width + _SCORE_BYTES * n_scores
-    is_ample = backend.has_room(len(folds) * (len(data.labels.values) * row_bytes + _NODE_BYTES))
+    is_ample = backend.planner.has_room(len(folds) * (len(data.labels.values) * row_bytes + _NODE_BYTES))
     if is_ample or data.labels.row_partition.collective is not None:
         return
     with searching.open_backends(len(folds)) as backends:
@@ -41,7 +41,7 @@ def _list_refusals(request: Request, backends: Sequence[Backend], folds: Sequenc
     request.start(backends, folds)
     for backend in backends:
         try:
-            backend.check_claims()
+            backend.planner.check_claims()
         except GpuMemoryError as refusal:
             refusal.device = backend.name
             return [refusal]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from gpuboost.backends.cuda.growth.stepping import CudaStepping
+from gpuboost.backends.cuda.growth.boosting import CudaGrowth
 from gpuboost.backends.cuda.runtime.launcher import Launcher
 
 
@@ -19,7 +19,7 @@ class Seen:
 
 @pytest.fixture
 def seen(monkeypatch):
-    seen, bind, unpack = Seen(), Launcher.bind, CudaStepping._unpack
+    seen, bind, unpack = Seen(), Launcher.bind, CudaGrowth._unpack
 
     def note_grid(launcher, name, *arguments):
         bound = bind(launcher, name, *arguments)
@@ -33,5 +33,5 @@ def seen(monkeypatch):
         return grown
 
     monkeypatch.setattr(Launcher, "bind", note_grid)
-    monkeypatch.setattr(CudaStepping, "_unpack", note_nodes)
+    monkeypatch.setattr(CudaGrowth, "_unpack", note_nodes)
     return seen

@@ -12,14 +12,13 @@ from gpuboost.backends.cpu.growth.histograms import build_histogram
 from gpuboost.backends.cpu.growth.needed_bytes import count_rows_worth_subtracting
 from gpuboost.backends.cpu.growth.scans import scan_feature
 from gpuboost.backends.cpu.growth.scratch import FILL_TILES, SEARCH_SHARED, SPLIT_SHARED, make_scratch
-from gpuboost.backends.cpu.growth.sparse_tiles import NO_SPARSE_SCRATCH, make_sparse_scratch, plan_sparse_tiles
-from gpuboost.backends.cpu.growth.stepping import CpuStepping
+from gpuboost.backends.cpu.growth.sparse_tiles import SparseScratch, make_sparse_scratch, plan_sparse_tiles
+from gpuboost.backends.cpu.growth.stepping import CpuStepping, ThreadPool
 from gpuboost.backends.cpu.growth.steps import Fit, list_stages, task_addresses
-from gpuboost.backends.cpu.growth.thread_pool import ThreadPool
 from gpuboost.backends.cpu.growth.tiles import plan_tiles
 from gpuboost.backends.cpu.joint import CpuPasses
-from gpuboost.backends.cpu.routes import RouteAdder
-from gpuboost.backends.cpu.runtime.structs import aligned_zeros, untouched_zeros
+from gpuboost.backends.cpu.routes import add_routes
+from gpuboost.backends.cpu.runtime.structs import Struct, aligned_zeros, untouched_zeros
 from gpuboost.backends.cpu.runtime.task_board import MapRanges
 from gpuboost.backends.layout import blank, choice_of, columns_of, list_components, places_of, plan_layout
 from gpuboost.backends.protocol import Bins, Joint, Problem, Routing, Settling
@@ -59,11 +58,10 @@ class CpuGrowth(CpuStepping):
             pool_bytes = _size_pool(bins, problem, tuning.current.pool_bytes)
             layout = plan_layout(bins, problem, tuning.current.batch_bytes // 32, pool_bytes)
             tiles = plan_tiles(bins)
-            sparse = NO_SPARSE_SCRATCH
+            sparse = blank(SparseScratch)
         n_rows = bins.n_rows
         n_outputs = layout.sizes.n_outputs
-        n_trees = layout.trees_per_batch
-        self.trees_per_batch = n_trees
+        self.trees_per_batch = n_trees = layout.trees_per_batch
         choice = choice_of(bins, problem)
         width = problem.leaf_width
         n_routes = layout.max_nodes if problem.needs_routes else 0
@@ -81,9 +79,7 @@ class CpuGrowth(CpuStepping):
             columns=columns_of(bins),
             bin_offsets=bins.bin_offsets,
             is_categorical=bins.is_categorical,
-            scores=np.repeat(problem.base_scores, n_rows)
-            if problem.start_scores is None
-            else problem.start_scores.flatten(),
+            scores=np.empty((n_outputs, n_rows)),
             derivatives=aligned_zeros(2 * n_outputs * n_rows, np.float32),
             spreads=aligned_zeros(n_outputs, SPREAD),
             order=aligned_zeros(1, ORDER),
@@ -99,9 +95,11 @@ class CpuGrowth(CpuStepping):
             leaf_of_row=aligned_zeros(n_trees * n_rows, np.int32),
             candidates=aligned_zeros(layout.sizes.n_candidates, SPLIT),
         )
+        work.scores[:] = problem.base_scores[:, None] if problem.start_scores is None else problem.start_scores
         self._kind = bins.is_sparse, width > 1, bool(problem.sampling.is_shared)
         super().__init__(Fit(work, scratch, sparse, blank(ImpuritySearch), task_addresses(*self._kind)), thread_pool)
         self._map_ranges = map_ranges
+        self._packed_columns = Struct(work.columns)
         self._walk_bytes = self.work.walks.view(np.uint8).data
         self._route_bytes = self.work.routes.view(np.uint8).data
         if tiles.cells.size and not bins.is_by_row:
@@ -120,15 +118,7 @@ class CpuGrowth(CpuStepping):
         self.work.route_values[: len(routing.values)] = routing.values
 
     def add_trees(self, routing: Routing) -> None:
-        self._adder.add_trees(routing)
-
-    @cached_property
-    def _adder(self) -> RouteAdder:
-        return RouteAdder(
-            self._map_ranges,
-            self.work.columns,
-            self.work.scores.reshape(self.work.sizes.n_outputs, self.work.sizes.n_rows),
-        )
+        add_routes(self._map_ranges, self._packed_columns, self.work.scores, routing)
 
     def set_features(self, features: np.ndarray) -> None:
         self.work.choice.places[:] = places_of(features, self.work.sizes.n_features)
@@ -140,9 +130,8 @@ class CpuGrowth(CpuStepping):
         return CpuPasses(self._map_ranges, joint, self.work.scores, self.work.derivatives, 0)
 
     def count_gradient_sizes(self) -> np.ndarray:
-        return self._sum_over_rows(
-            residuals.count_sizes, (self.work.sizes.n_outputs // self.work.sizes.leaf_width, N_SIZE_CLASSES)
-        )
+        n_trees = self.work.sizes.n_outputs // self.work.sizes.leaf_width
+        return self._sum_over_rows(residuals.count_sizes, (n_trees, N_SIZE_CLASSES))
 
     def resample(self, cutoff: Cutoff) -> None:
         self._map_rows(partial(residuals.resample_rows, self._packed.address, cutoff[:]))
@@ -197,7 +186,7 @@ class CpuGrowth(CpuStepping):
         return self._map_ranges(task, self.work.sizes.n_rows, 2 * self.trees_per_batch)
 
     def read_scores(self) -> np.ndarray:
-        return self.work.scores.reshape(self.work.sizes.n_outputs, self.work.sizes.n_rows).copy()
+        return self.work.scores.copy()
 
     def exchange_spreads(self, outputs: range, combine: Callable[[np.ndarray], np.ndarray]) -> None:
         self.work.spreads[outputs] = combine(self.work.spreads[outputs])

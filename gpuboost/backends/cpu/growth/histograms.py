@@ -7,11 +7,7 @@ import numpy as np
 
 from gpuboost.backends.cpu.growth.flush import BYTE_CELLS, COUNT_BITS, flush
 from gpuboost.backends.cpu.growth.needed_bytes import usable_bytes
-from gpuboost.backends.cpu.growth.scratch import (
-    PARTIALS_PER_THREAD,
-    Scratch,
-    range_of,
-)
+from gpuboost.backends.cpu.growth.scratch import PARTIALS_PER_THREAD, Scratch, range_of
 from gpuboost.backends.cpu.growth.tiles import MAX_TILE_WIDTH, tile_bytes
 from gpuboost.backends.cpu.runtime.intrinsics import add_pair, call_address, copy_sixteen_bytes, scalar, stack_array
 from gpuboost.formulas.boosting.fixed_point import coarse_steps, component_entry, derivatives_of, entry_row, exact_steps

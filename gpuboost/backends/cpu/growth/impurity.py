@@ -16,10 +16,9 @@ from gpuboost.backends.cpu.growth.scratch import (
     Scratch,
     range_of,
 )
-from gpuboost.backends.cpu.growth.sparse_tiles import NO_SPARSE_SCRATCH
-from gpuboost.backends.cpu.growth.stepping import CpuStepping
+from gpuboost.backends.cpu.growth.sparse_tiles import SparseScratch
+from gpuboost.backends.cpu.growth.stepping import CpuStepping, ThreadPool
 from gpuboost.backends.cpu.growth.steps import Fit
-from gpuboost.backends.cpu.growth.thread_pool import ThreadPool
 from gpuboost.backends.cpu.growth.tiles import Tiles
 from gpuboost.backends.cpu.runtime.structs import aligned_zeros, struct_at
 from gpuboost.backends.cpu.runtime.task_board import BOARD_SIZE
@@ -102,7 +101,7 @@ class CpuImpurityGrowth(CpuStepping):
         tasks = np.full(N_STAGES, address_of(_serial_task), np.int64)
         tasks[SEARCH_NODES] = address_of(_choose_search(search.targets))
         tasks[FIND_SURROGATES] = address_of(_surrogate_task) if search.n_ranks else 0
-        super().__init__(Fit(work, scratch, NO_SPARSE_SCRATCH, self._search, tasks), thread_pool)
+        super().__init__(Fit(work, scratch, blank(SparseScratch), self._search, tasks), thread_pool)
 
     def run(self, steps: tuple[int, ...]) -> None:
         """Run the steps. A large table returns to Python after each step, as compiled code does not notice Ctrl-C."""

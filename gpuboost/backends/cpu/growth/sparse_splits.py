@@ -126,13 +126,5 @@ def search_sparse_family(work: Workspace, scratch: Scratch, sparse: SparseScratc
                 subtract(histogram, smaller)
             else:
                 build(work, scratch, sparse, index, tile, histogram)
-            _scan_tile(
-                work,
-                scratch,
-                sparse,
-                thread,
-                index,
-                tile,
-                histogram,
-                candidate_index(work, scratch, index, search.share),
-            )
+            candidate = candidate_index(work, scratch, index, search.share)
+            _scan_tile(work, scratch, sparse, thread, index, tile, histogram, candidate)

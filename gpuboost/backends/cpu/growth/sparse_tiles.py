@@ -34,9 +34,6 @@ class SparseScratch(NamedTuple):
     listed_sums: Float64s  # [thread][component][channel][max_bins]
 
 
-NO_SPARSE_SCRATCH = SparseScratch(*[0] * len(SparseScratch._fields))
-
-
 def plan_sparse_tiles(bins: Bins, n_threads: int) -> Tiles:
     """Divide the features into a tile for each thread, with about equal work.
 

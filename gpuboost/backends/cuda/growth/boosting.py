@@ -9,13 +9,19 @@ import numpy as np
 
 from gpuboost.backends import tuning
 from gpuboost.backends.cuda.arguments import (
+    ADD_UP_WORK,
     CATEGORY_SHARED_BYTES,
+    COUNT_WORK,
+    MAX_THREADS,
     MAX_VECTOR_THREADS,
     PLANE_CELLS,
+    PREFIX_SHARED_BYTES,
+    RELEASE_SLOTS,
     ROWS_PER_THREAD,
     SCAN_BINS,
     SCAN_CELLS,
     SCAN_THREADS,
+    SETTLE_CHILDREN,
     THREADS,
     TILE_WIDTH,
     WALK_THREADS,
@@ -23,26 +29,34 @@ from gpuboost.backends.cuda.arguments import (
 )
 from gpuboost.backends.cuda.growth.quantiles import QuantileFinder
 from gpuboost.backends.cuda.growth.stepping import CudaStepping
-from gpuboost.backends.cuda.growth.workspace import WARPS, Plan, count_walk_bytes
+from gpuboost.backends.cuda.growth.workspace import WARPS, Plan, allocate, count_walk_bytes
 from gpuboost.backends.cuda.planning import Planner
-from gpuboost.backends.cuda.routes import RouteAdder
+from gpuboost.backends.cuda.routes import add_routes
 from gpuboost.backends.cuda.runtime.launcher import Launch
 from gpuboost.backends.cuda.runtime.memory import DeviceBuffer, DevicePointer, download
+from gpuboost.backends.later import Later, then
 from gpuboost.backends.layout import list_components, places_of
-from gpuboost.backends.protocol import Bins, Problem, Routing, Step
+from gpuboost.backends.protocol import Bins, Grown, Order, Problem, Routing, Step
 from gpuboost.collective import Stretches
 from gpuboost.formulas.boosting.gradient_sampling import N_SIZE_CLASSES, Cutoff
 from gpuboost.formulas.boosting.losses import GIVEN, SOFTMAX
 from gpuboost.formulas.boosting.residuals import Probe
-from gpuboost.formulas.layouts.records import N_CHANNELS, NONE
+from gpuboost.formulas.layouts.records import N_CHANNELS, NODE, NONE, PROGRESS, TREE
 
+_N_NODES_OFFSET = dict(PROGRESS.fields or {})["n_nodes"][1]
+MAX_BLIND_READ_BYTES = 4 << 20  # a node table up to this size is read whole, before the host knows its length
+_LEAST_EXPECTED_NODES = 1 << 12
 _PLANE_BYTES = 4 * PLANE_CELLS
 
 
 class CudaGrowth(CudaStepping):
     def __init__(self, planner: Planner, bins: Bins, problem: Problem, plan: Plan) -> None:
         launcher, arena = planner.launcher, planner.growth_arena
-        super().__init__(launcher, arena, bins, problem, plan)
+        self.work, self.scratch = allocate(arena, bins, problem, plan)
+        super().__init__(launcher, plan.layout, (self.work, self.scratch))
+        self._plan = plan
+        self._n_expected_nodes = _LEAST_EXPECTED_NODES
+        self._has_byte_bins = bins.dtype == np.uint8 and not bins.is_sparse
         self._bin_counts = np.diff(bins.bin_offsets)
         self._driver.zero(self.scratch.part_starts.address, 8)
         self._tiled_work = self.work
@@ -59,8 +73,9 @@ class CudaGrowth(CudaStepping):
         else:
             self._driver.upload(self.work.scores.address, np.ascontiguousarray(problem.start_scores))
         self._room = planner.growth_room
+        self._slot_size = self.work.sizes.leaf_width * self.scratch.histogram_size
         self._row_passes: dict[str, Callable[..., None]] = {}
-        self._adder = RouteAdder(launcher, planner.score_room, self.work.columns, self.work.scores)
+        self._score_room = planner.score_room
         self._quantile_finder = QuantileFinder(launcher, self._room, self.work, plan.layout.max_nodes)
         self._has_categories = bool(bins.is_categorical.any())
         has_one_score = self.work.sizes.n_outputs == 1 and problem.loss.code not in (GIVEN, SOFTMAX)
@@ -99,7 +114,27 @@ class CudaGrowth(CudaStepping):
 
     @cached_property
     def _fill_tiles(self) -> Launch:
-        return self._call_in_waves("fill_tiles", math.ceil(2 * self.work.sizes.n_rows / THREADS))
+        return self._call_resident("fill_tiles", math.ceil(2 * self.work.sizes.n_rows / THREADS))
+
+    def _call_on_rows(self, name: str, rows_per_thread: int = 1) -> Launch:
+        n_tasks = math.ceil(self.work.sizes.n_rows / (THREADS * rows_per_thread))
+        return self._call_resident(name, n_tasks, THREADS, PREFIX_SHARED_BYTES)
+
+    def _call_planner(self, name: str) -> Launch:
+        return self._call(name, 1, THREADS, PREFIX_SHARED_BYTES)
+
+    def _call_in_phases(self, name: str, first_phase: int) -> list[Launch]:
+        if not self._plan.has_wide_levels:
+            return [self._call(name, 1, THREADS, PREFIX_SHARED_BYTES, first_phase, ADD_UP_WORK)]
+        n_blocks = self._launcher.count_blocks(self._plan.layout.max_level_width)
+        spread = [self._call(name, n_blocks, THREADS, 0, phase, phase) for phase in range(first_phase, ADD_UP_WORK)]
+        return [*spread, self._call(name, 1, MAX_THREADS, PREFIX_SHARED_BYTES, ADD_UP_WORK, ADD_UP_WORK)]
+
+    def _call_on_chunks(self, name: str) -> Launch:
+        n_chunks = self.scratch.buffer_size // self.scratch.chunk_rows + self._plan.layout.max_level_width
+        n_threads = self.scratch.chunk_rows // ROWS_PER_THREAD
+        n_waves = tuning.current.partition_waves
+        return self._call_resident(name, n_chunks, n_threads, PREFIX_SHARED_BYTES, n_waves=n_waves)
 
     def _call_on_tiles(self, name: str, n_blocks: int, n_threads: int, shared_bytes: int = 0) -> Launch:
         """Bind a kernel that treats all the features in the tiles as the tree's features."""
@@ -159,7 +194,7 @@ class CudaGrowth(CudaStepping):
 
     def _bind_splits(self) -> list[Launch]:
         n_choosing_blocks = math.ceil(self._plan.layout.max_level_width / WARPS)
-        return [*self._bind_searches(), self._call_in_waves("choose_splits", n_choosing_blocks)]
+        return [*self._bind_searches(), self._call_resident("choose_splits", n_choosing_blocks)]
 
     def _bind_searches(self) -> list[Launch]:
         sizes = self.work.sizes
@@ -169,15 +204,20 @@ class CudaGrowth(CudaStepping):
             return [self._call("search_vector_families", n_blocks, THREADS, category_bytes)]
         has_limits = sizes.n_channels == N_CHANNELS or self.work.choice.has_directions
         n_warps = SCAN_THREADS // WARP
-        numbers = self._call_in_waves(
+        numbers = self._call_resident(
             "search_limited_numbers" if has_limits else "search_numbers",
             math.ceil(sizes.n_candidates / n_warps),
             SCAN_THREADS,
             8 * n_warps * sizes.n_channels * SCAN_CELLS,
         )
         if self._has_categories or sizes.min_kept_rows or self._bin_counts.max() > SCAN_BINS:
-            return [numbers, self._call_in_waves("search_other_features", n_blocks, THREADS, category_bytes)]
+            return [numbers, self._call_resident("search_other_features", n_blocks, THREADS, category_bytes)]
         return [numbers]
+
+    def _bind_partition(self) -> list[Launch]:
+        partition = self._call_on_chunks("partition" if self._has_byte_bins else "partition_any_bins")
+        first_phase = RELEASE_SLOTS if self.scratch.reuses_slots else SETTLE_CHILDREN
+        return [partition, *self._call_in_phases("descend", first_phase)]
 
     def _bind_leaf_sums(self) -> list[Launch]:
         """Bind the kernels that sum leaves. If the number of nodes decides which, both run and one returns at once."""
@@ -190,8 +230,55 @@ class CudaGrowth(CudaStepping):
             launches.append(self._call_on_tiles("walk_to_leaves", max(n_blocks, 1), WALK_THREADS, shared_bytes))
         if n_nodes < self._plan.layout.max_nodes:
             is_plain = self._has_byte_bins and self.work.sizes.leaf_width == 1
-            launches += self._bind_leaf_chunks("sum_leaves" if is_plain else "sum_any_leaves")
+            launches += self._call_in_phases("plan_leaves", COUNT_WORK)
+            launches.append(self._call_on_chunks("sum_leaves" if is_plain else "sum_any_leaves"))
         return launches
+
+    def set_order(self, order: Order) -> None:
+        self._driver.upload(self.work.order.address, np.array(order, np.int64))
+
+    def write_nodes(self, nodes: np.ndarray, first: int) -> None:
+        self._driver.upload(self.work.nodes.advanced(first).address, nodes[first:])
+        self._driver.upload(self.work.progress.address + _N_NODES_OFFSET, np.array([len(nodes)], np.int64))
+
+    def count_open_nodes(self) -> int:
+        progress = download(self._driver, self.work.progress, 1)[0]
+        return int(progress["level_stop"] - progress["level_start"])
+
+    def read_trees(self) -> Grown:
+        """Return the node table. This waits once, or twice if the table is far longer than earlier ones."""
+        plan = self._plan
+        width = self.work.sizes.leaf_width
+        if width > 1 and plan.report_bytes <= MAX_BLIND_READ_BYTES:
+            return self.fetch_trees()()
+        n_expected_nodes = min(self._n_expected_nodes, plan.layout.max_nodes, MAX_BLIND_READ_BYTES // NODE.itemsize)
+        report = self._read_report(0, plan.nodes_offset + n_expected_nodes * NODE.itemsize)
+        n_nodes = int(np.frombuffer(report, PROGRESS, 1)[0]["n_nodes"])
+        if n_nodes > n_expected_nodes:
+            report = self._read_report(0, plan.nodes_offset + n_nodes * NODE.itemsize)
+        self._n_expected_nodes = max(self._n_expected_nodes, 3 * n_nodes // 2)
+        vector_bytes = self._read_report(plan.vectors_offset, 16 * width * n_nodes) if width > 1 else report[:0]
+        return self._unpack(report, vector_bytes)
+
+    def fetch_trees(self) -> Later[Grown]:
+        """Fetch the node table. If it is small enough to fetch whole, the result may also be read after more steps."""
+        if self._plan.report_bytes > MAX_BLIND_READ_BYTES:
+            return self.read_trees
+        report = self._driver.fetch(self.work.progress.address, self._plan.report_bytes)
+        return then(report, lambda data: self._unpack(data, data[self._plan.vectors_offset :]))
+
+    def _unpack(self, report: np.ndarray, vector_bytes: np.ndarray) -> Grown:
+        width = self.work.sizes.leaf_width
+        progress = np.frombuffer(report, PROGRESS, 1)[0]
+        return Grown(
+            trees=np.frombuffer(report, TREE, progress["n_trees"] * width, PROGRESS.itemsize),
+            nodes=np.frombuffer(report, NODE, progress["n_nodes"], self._plan.nodes_offset),
+            level=range(progress["level_start"], progress["level_stop"]),
+            vector_sums=vector_bytes.view(np.int64).reshape(-1, width, 2),
+        )
+
+    def _read_report(self, offset: int, n_bytes: int) -> np.ndarray:
+        return download(self._driver, DevicePointer(self.work.progress.address + offset, np.dtype(np.uint8)), n_bytes)
 
     def set_leaf_values(self, values: np.ndarray) -> None:
         self._driver.upload(self.work.leaf_values.address, values)
@@ -202,7 +289,7 @@ class CudaGrowth(CudaStepping):
         self._driver.upload(self.work.route_values.address, routing.values)
 
     def add_trees(self, routing: Routing) -> None:
-        self._adder.add_trees(routing)
+        add_routes(self._launcher, self._score_room, self.work.columns, self.work.scores, routing)
 
     def set_features(self, features: np.ndarray) -> None:
         self._driver.upload(self.work.choice.features.address, features.astype(np.int32))
@@ -266,10 +353,6 @@ class CudaGrowth(CudaStepping):
     def _halves_of_splits(self) -> tuple[Launch, Launch]:
         *searches, split = self._bind_splits()
         return self._launcher.join(searches), split
-
-    @property
-    def _slot_size(self) -> int:
-        return self.work.sizes.leaf_width * self.scratch.histogram_size
 
     def restart_level(self, nodes: np.ndarray, first: int) -> None:
         self.write_nodes(nodes, first)

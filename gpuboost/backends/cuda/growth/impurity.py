@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from gpuboost.backends.cuda.growth.impurity_memory import (
     fits_shared_memory,
     plan_impurity_memory,
 )
+from gpuboost.backends.cuda.growth.stepping import CudaStepping
 from gpuboost.backends.cuda.impurity_arguments import LEVEL, SMALL_NODE
 from gpuboost.backends.cuda.runtime.launcher import Launch, Launcher
 from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, download
@@ -36,32 +36,19 @@ _SHARED_FIELDS = [name for name in SMALL_NODE.names or () if name in (NODE.names
 _N_NODES_OFFSET = dict(LEVEL.fields or {})["n_nodes"][1]
 
 
-class CudaImpurityGrowth:
+class CudaImpurityGrowth(CudaStepping):
     def __init__(self, launcher: Launcher, arena: Arena, bins: Bins, problem: ImpurityProblem) -> None:
-        self._launcher = launcher
-        self._driver = launcher.driver
-        self._plan = plan_impurity_memory(self._driver, bins, problem)
+        self._plan = plan_impurity_memory(launcher.driver, bins, problem)
         self._work, self._search = allocate_batch(arena, bins, problem, self._plan)
+        super().__init__(launcher, self._plan.layout, (self._work,))
         self._n_rows = bins.n_rows
         self._may_tally = problem.may_tally
-        self.trees_per_batch = self._plan.layout.trees_per_batch
-        self.blind_width = self._plan.layout.max_level_width
-        self._launches: dict[Step, list[Launch]] = {}
-        self._queues: dict[tuple[Step, ...], Launch] = {}
+        self._has_large_nodes = bins.n_rows >= self._work.large.least_rows
         self._limits = np.empty(0, TREE_LIMITS)  # one for each tree of the batch
         self._given_counts: np.ndarray | None = None  # None if the batch draws its own rows
         self._last_read = np.empty(0, SMALL_NODE)
 
-    def _call(self, name: str, n_blocks: int, n_threads: int = THREADS, shared_bytes: int = 0, *more: Any) -> Launch:
-        return self._launcher.bind(name, (self._work, *more), max(n_blocks, 1), n_threads, shared_bytes)
-
-    def _call_resident(self, name: str, n_tasks: int, n_threads: int, shared_bytes: int, *more: Any) -> Launch:
-        """Bind a kernel with a block for each task, but with no more blocks than the device holds at once."""
-        n_blocks = min(n_tasks, self._launcher.count_resident_blocks(name, n_threads, shared_bytes))
-        return self._call(name, n_blocks, n_threads, shared_bytes, *more)
-
     def _bind(self, step: Step) -> list[Launch]:
-        """Return a step's launches. This is called on the step's first use, so the driver compiles no unused kernel."""
         return {
             Step.START_TREES: self._bind_start,
             Step.HISTOGRAMS: self._bind_sums,
@@ -85,15 +72,9 @@ class CudaImpurityGrowth:
         n_tasks = self.trees_per_batch * math.ceil(self._n_rows / spread.part_rows) * search.n_drawn_features
         return [self._call_resident("sum_spread_nodes", n_tasks, THREADS, n_bytes * is_shared, search, is_shared)]
 
-    @property
-    def _has_large_nodes(self) -> bool:
-        return self._n_rows >= self._work.large.least_rows
-
     def _bind_splits(self) -> list[Launch]:
-        return [
-            *(self._bind_search(are_large=True) if self._has_large_nodes else []),
-            *self._bind_search(are_large=False),
-        ]
+        of_large_nodes = self._bind_search(are_large=True) if self._has_large_nodes else []
+        return of_large_nodes + self._bind_search(are_large=False)
 
     def _bind_search(self, are_large: bool) -> list[Launch]:
         """Bind the search of either the large nodes, with a block for each, or the others, with a warp for each."""
@@ -132,12 +113,6 @@ class CudaImpurityGrowth:
         n_blocks = self._launcher.count_blocks(2 * self._plan.layout.max_level_width)
         return [*self._bind_handing_down(), self._call("close_level", 1, WARP), self._call("open_level", n_blocks)]
 
-    def run(self, steps: tuple[Step, ...]) -> None:
-        if steps not in self._queues:
-            self._launches |= {step: self._bind(step) for step in dict.fromkeys(steps) if step not in self._launches}
-            self._queues[steps] = self._launcher.join([launch for step in steps for launch in self._launches[step]])
-        self._queues[steps]()
-
     def set_weights(self, weights: np.ndarray) -> None:
         self._driver.upload(self._search.targets.weights.address, weights)
 
@@ -163,11 +138,8 @@ class CudaImpurityGrowth:
         """Open the batch's roots."""
         work, n_trees = self._work, order.n_trees
         roots = np.zeros(n_trees, SMALL_NODE)
-        roots["tree"], roots["start"], roots["key"] = (
-            np.arange(n_trees),
-            self._n_rows * np.arange(n_trees),
-            self._limits["key"],
-        )
+        roots["tree"], roots["start"] = np.arange(n_trees), self._n_rows * np.arange(n_trees)
+        roots["key"] = self._limits["key"]
         roots["lower"], roots["upper"] = -np.inf, np.inf
         for name in ("feature", "left_child", "parent", "place"):
             roots[name] = NONE
@@ -239,10 +211,8 @@ class CudaImpurityGrowth:
         n_details = max(self._read_level()["n_details"], 1) if any(table.address for table in tables) else 0
 
         def read(table: DevicePointer, width: int) -> np.ndarray:
-            return (
-                download(self._driver, table, (n_details, width))
-                if table.address
-                else np.empty((0, width), table.dtype)
-            )
+            if not table.address:
+                return np.empty((0, width), table.dtype)
+            return download(self._driver, table, (n_details, width))
 
         return read(tables[0], 1)[:, 0], read(tables[1], self._search.n_ranks + 1)[:, :-1]

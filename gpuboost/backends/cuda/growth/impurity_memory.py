@@ -8,7 +8,7 @@ import numpy as np
 from gpuboost.backends import tuning
 from gpuboost.backends.cuda.arguments import ROWS_PER_THREAD, TEAM_SHARED_BYTES, THREADS, WARP
 from gpuboost.backends.cuda.impurity_arguments import CATEGORIES, LEVEL, SMALL_NODE, Batch, Listing
-from gpuboost.backends.cuda.parking import count_taken_bytes, require_fit_memory
+from gpuboost.backends.cuda.parking import count_taken_bytes, make_room_or_raise
 from gpuboost.backends.cuda.routes import place_columns
 from gpuboost.backends.cuda.runtime.driver import Driver, Limits
 from gpuboost.backends.cuda.runtime.memory import Arena
@@ -65,7 +65,7 @@ def plan_impurity_memory(driver: Driver, bins: Bins, problem: ImpurityProblem) -
     inputs = (problem.search, choose_directions(problem.directions), bins.lists, bins.bin_offsets, bins.is_categorical)
     tree_sizes = _plan_batch(limits, bins, problem, 1, 0, 0).sizes
     least_bytes = count_taken_bytes(driver, list_sizes(inputs) + tree_sizes) + limits.headroom_bytes
-    require_fit_memory(driver, least_bytes, bins.n_bytes)
+    make_room_or_raise(driver, "This fit", least_bytes, bins.n_bytes)
     free_bytes = driver.free_bytes()
     budget = max(free_bytes - least_bytes, 0) // _SPARE_PART
     settings = tuning.current
@@ -137,10 +137,8 @@ def allocate_batch(
     def make_listing(name: str, least_rows: int, part_rows: int) -> Listing:
         return Listing(least_rows, part_rows, *(arrays.pop(f"{name}.{each}") for each in ("sizes", "nodes", "parts")))
 
-    search = arena.upload_fields(plan.search)._replace(
-        targets=arena.upload_fields(plan.search.targets),
-        **{name: arrays.pop(name) for name in ("pool", "rooms", "limits", "ranked_splits")},
-    )
+    of_search = {name: arrays.pop(name) for name in ("pool", "rooms", "limits", "ranked_splits")}
+    search = arena.upload_fields(plan.search)._replace(**of_search)
     large = make_listing("large", tuning.current.min_large_node_rows, THREADS * ROWS_PER_THREAD)
     spread = make_listing("spread", plan.spread_rows, plan.part_rows)
     batch = Batch(

@@ -4,10 +4,9 @@ from functools import partial
 from typing import Any
 
 from gpuboost.backends import tuning
-from gpuboost.backends.cuda.growth.boosting import CudaGrowth
+from gpuboost.backends.cuda.growth.boosting import MAX_BLIND_READ_BYTES, CudaGrowth
 from gpuboost.backends.cuda.growth.quantiles import bound_selection_bytes
 from gpuboost.backends.cuda.growth.settling import CudaSettler
-from gpuboost.backends.cuda.growth.stepping import MAX_BLIND_READ_BYTES
 from gpuboost.backends.cuda.growth.workspace import Plan, list_input_sizes, plan_memory
 from gpuboost.backends.cuda.joint import CudaPasses
 from gpuboost.backends.cuda.planning import Allowance, Claim, Planner, list_joint_sizes, list_tables
@@ -32,14 +31,14 @@ class PlannedGrowth:
         self._fastest_plan = plan_memory(planner.launcher, bins, problem)
         layout = self._fastest_plan.layout
         planner.expect_tree(layout.max_nodes // layout.trees_per_batch, problem.leaf_width)
-        planner.claim_growth(self)
+        planner.claim_growth(self._make_claim)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._open(), name)
 
     def _open(self) -> CudaGrowth:
         if self._growth is None:
-            self._planner.allocate_all()
+            self._planner.allocate(includes_growths=True)
         assert self._growth is not None
         return self._growth
 
@@ -59,7 +58,7 @@ class PlannedGrowth:
         self._open()
         self._passes[index](key)
 
-    def make_claim(self, allowance: Allowance) -> Claim:
+    def _make_claim(self, allowance: Allowance) -> Claim:
         bins, problem = self._bins, self._problem
         plan = plan_memory(self._planner.launcher, bins, problem, allowance)
         sizes = [*list_input_sizes(bins, problem), *plan.sizes]

@@ -83,10 +83,6 @@ class Plan(NamedTuple):
         shapes = (self.work_arrays | self.scratch_arrays).values()
         return [self.report_bytes, *(count * np.dtype(dtype).itemsize for count, dtype in shapes)]
 
-    @property
-    def n_bytes(self) -> int:
-        return sum(self.sizes)
-
 
 def list_input_sizes(bins: Bins, problem: Problem) -> list[int]:
     """Return the size of each buffer that a fit has under any plan."""
@@ -208,11 +204,11 @@ def _plan_batch(launcher: Launcher, bins: Bins, problem: Problem, allowance: All
     return Plan(layout, *counts, work_arrays, scratch_arrays, keeps_bins_once)
 
 
-def allocate(launcher: Launcher, arena: Arena, bins: Bins, problem: Problem, plan: Plan) -> tuple[Workspace, Scratch]:
+def allocate(arena: Arena, bins: Bins, problem: Problem, plan: Plan) -> tuple[Workspace, Scratch]:
     settings = tuning.current
     layout = plan.layout
     report = arena.empty(plan.report_bytes, np.uint8).address
-    launcher.driver.zero(report, PROGRESS.itemsize)
+    arena.driver.zero(report, PROGRESS.itemsize)
     scratch_arrays = {name: arena.empty(*shape) for name, shape in plan.scratch_arrays.items()}
     if plan.keeps_bins_once:
         tile_stride, row_stride = TILE_WIDTH, plan.n_tiles * TILE_WIDTH
@@ -259,5 +255,5 @@ def allocate(launcher: Launcher, arena: Arena, bins: Bins, problem: Problem, pla
         by_row = as_matrix(bins).tocsr()
         targets = scratch.row_starts, scratch.listed_features, scratch.listed_bins
         for target, array in zip(targets, (by_row.indptr, by_row.indices, by_row.data), strict=True):
-            launcher.driver.upload(target.address, array.astype(target.dtype, copy=False))
+            arena.driver.upload(target.address, array.astype(target.dtype, copy=False))
     return work, scratch

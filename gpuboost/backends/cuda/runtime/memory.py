@@ -75,8 +75,10 @@ class Arena:
         return pointer
 
     def upload_fields(self, fields: Any) -> Any:
-        """Return the same named tuple, with each numpy array replaced by a pointer to its copy on the device."""
-        return fields._make(self.upload(field) if isinstance(field, np.ndarray) else field for field in fields)
+        """Return the same nested named tuples, with each numpy array replaced by a pointer to its copy on the GPU."""
+        if hasattr(fields, "_fields"):
+            return fields._make(map(self.upload_fields, fields))
+        return self.upload(fields) if isinstance(fields, np.ndarray) else fields
 
 
 def download(driver: Driver, pointer: DevicePointer, shape: int | tuple[int, ...]) -> np.ndarray:
