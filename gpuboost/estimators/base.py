@@ -158,7 +158,7 @@ class TreeModel(Explaining):
 
     def _forget_fit(self) -> None:
         for name in list(filter(_is_fitted_attribute, vars(self))):
-            delattr(self, name)
+            del self.__dict__[name]  # not delattr, as a property may have the same name
 
     def _take_on(self, fitted: Any) -> None:
         """Set the attributes of a fit, after deleting those of any earlier fit."""

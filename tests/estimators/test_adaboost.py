@@ -76,3 +76,12 @@ def test_resampling_learns_as_well_as_reweighting():
 def test_unsuitable_estimators_are_refused(estimator, error, message):
     with pytest.raises(error, match=message):
         AdaBoostClassifier(estimator).fit(X, y > 0)
+
+
+def test_it_can_be_fitted_again_after_scikit_learn_has_boosted():
+    labels = y > np.median(y)
+    model = AdaBoostClassifier(tree.DecisionTreeClassifier(max_depth=1), n_estimators=3)
+    first = model.fit(X, labels).decision_function(X)
+    assert_allclose(model.fit(X, labels).decision_function(X), first)
+    model.set_params(estimator=None).fit(X, labels)
+    assert_allclose(model.decision_function(X), AdaBoostClassifier(n_estimators=3).fit(X, labels).decision_function(X))
