@@ -9,15 +9,16 @@ import numpy as np
 
 from benchmarks.gpu_counts.cases import H100, Case
 from benchmarks.gpu_counts.fits import count_case
+from gpuboost import RandomForestClassifier
 from gpuboost.backends.cuda.growth.impurity_memory import plan_impurity_memory
 from gpuboost.backends.cuda.runtime.driver import GpuMemoryError, Limits
 from gpuboost.backends.cuda.runtime.launcher import Launcher
 from gpuboost.backends.protocol import Bins, ImpurityProblem
+from gpuboost.cart.config import ForestConfig
 from gpuboost.cart.draws import Draws
-from gpuboost.cart.growing import CartSettings, prepare_problem
+from gpuboost.cart.growing import prepare_problem
 from gpuboost.cart.tree import Outcome
 from gpuboost.formulas.cart.impurity import GINI
-from gpuboost.trees.grower import Shape
 from tests.emulator import emulated_gpu
 
 LARGE_FOREST = Case(1_000_000, 28, {"n_estimators": 20}, n_classes=2, is_forest=True)
@@ -29,10 +30,11 @@ def _describe(case: Case) -> tuple[Bins, ImpurityProblem]:
     bins = Bins(None, case.n_rows, case.max_bin * np.arange(case.n_features + 1), np.zeros(case.n_features, bool))
     labels = (np.arange(case.n_rows) % case.n_classes).astype(np.float64)[:, None]
     outcome = Outcome(GINI, labels, np.ones(case.n_rows), np.array([0, case.n_classes]))
-    settings = CartSettings(Shape(None), 2, 1, 0.0, 0.0, math.isqrt(case.n_features), True, 0, 0.0, False, 0)
-    return bins, ImpurityProblem(
-        prepare_problem(outcome, settings, []).search, None, None, case.parameters["n_estimators"]
-    )
+    parameters = RandomForestClassifier().get_params()
+    config = ForestConfig(seed=parameters.pop("random_state"), **parameters)
+    data: Any = SimpleNamespace(config=config, outcome=outcome, cuts=[], directions=None)
+    search = prepare_problem(data).search._replace(n_drawn_features=math.isqrt(case.n_features))
+    return bins, ImpurityProblem(search, None, None, case.parameters["n_estimators"])
 
 
 def count_forest_bytes_per_row(case: Case = TALL_FOREST) -> float:

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuboost.cart.config import AdaBoostConfig
 from gpuboost.cart.draws import Draws
-from gpuboost.cart.growing import CartGrower
-from gpuboost.cart.tree import Cart, Outcome
-from gpuboost.cart.walking import LeafFinder
+from gpuboost.cart.growing import CartGrower, prepare_problem
+from gpuboost.cart.training_data import CartData
+from gpuboost.cart.tree import Cart
 from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.floats import exp, log
 from gpuboost.formulas.runtime.pointers import ByteArray, Float64Array, Float64Array2D, Int32Array, Int64Array
@@ -25,34 +26,25 @@ class Member(NamedTuple):
     vote_error: float  # the error of all trees so far, under the rows' initial weights
 
 
-def boost(
-    grower: CartGrower,
-    finder: LeafFinder | None,
-    outcome: Outcome,
-    weights: np.ndarray,
-    learning_rate: float,
-    resampling_seed: int | None,
-) -> Iterator[Member]:
-    """Yield trees until one is perfect or no better than chance. `weights` is updated in place, and adds up to 1.
-
-    A `finder` is needed if the grower cannot give every row's leaf: for pruned trees, and for those of a sample.
-    """
-    labels = outcome.values[:, 0].astype(np.int32)
-    n_rows = len(weights)
-    n_classes = int(outcome.value_starts[-1])
-    counts = np.ones((1, n_rows), np.int32)
-    is_wrong = np.zeros(n_rows, np.uint8)
-    tree = 0
+def boost(config: AdaBoostConfig, data: CartData, weights: np.ndarray) -> Iterator[Member]:
+    """Yield trees until one is perfect or no better than chance. `weights` is updated in place, and adds up to 1."""
+    labels = data.outcome.values[:, 0].astype(np.int32)
+    n_rows, n_classes = len(weights), int(data.outcome.value_starts[-1])
+    even = data.outcome._replace(weights=np.full(n_rows, 1.0 if config.resample else 1 / n_rows))
+    grower = CartGrower(data.backend, data.bins, prepare_problem(data._replace(outcome=even), reweighs=True), 1)
+    # The grower cannot give every row's leaf in a pruned tree, nor in one that grew on a sample.
+    find_leaves = data.make_leaf_finder(for_held_out_rows=False) if config.resample or config.ccp_alpha else None
+    counts, is_wrong = np.ones(n_rows, np.int32), np.zeros(n_rows, np.uint8)
     _reweigh(weights, is_wrong, 1.0)
     first_weights = weights.copy()
     votes, leaders = np.zeros((n_rows, n_classes)), np.zeros(n_rows, np.int32)
-    while True:
-        if resampling_seed is None:
-            grower.reweigh(weights)
+    for tree in range(int(config.n_estimators)):
+        if config.resample:
+            counts = Draws(n_rows, n_rows, True, config.seed, weights).count_rows(tree)
         else:
-            counts = Draws(n_rows, n_rows, True, resampling_seed, weights).count_rows(tree)[None]
-        [(cart, leaves)] = grower.grow(tree, counts)
-        leaves = leaves if finder is None else finder.find(cart).astype(np.int32)
+            grower.reweigh(weights)
+        cart, leaves = grower.grow(tree, counts)
+        leaves = leaves if find_leaves is None else find_leaves(cart).astype(np.int32)
         assert leaves is not None
         verdicts = cart.values.argmax(axis=1)
         wrong, right = _weigh_mistakes(verdicts, leaves, labels, weights, is_wrong)
@@ -62,10 +54,9 @@ def boost(
             return
         if wrong >= right * (n_classes - 1) * _CHANCE_MARGIN:
             return
-        estimator_weight = float(learning_rate * log(right * (n_classes - 1) / wrong))
+        estimator_weight = float(config.learning_rate) * float(log(right * (n_classes - 1) / wrong))
         _reweigh(weights, is_wrong, float(exp(-estimator_weight)))
         yield Member(cart, estimator_weight, wrong / (wrong + right), add_vote(estimator_weight))
-        tree += 1
 
 
 @entry_point

@@ -5,7 +5,7 @@ estimator lacks that parameter.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from gpuboost.backends.choice import DeviceChoice
 from gpuboost.limits import MAX_BIN
@@ -36,6 +36,7 @@ class TreeConfig:
     ccp_rule: str = "least_error"
     missing: str = "learned"
     max_surrogates: int | None = None
+    shuffles_features: ClassVar[bool] = False  # if false, a tie between two splits goes to the lowest feature
 
     @property
     def bin_limit(self) -> int:
@@ -55,6 +56,7 @@ class ForestConfig(TreeConfig):
     oob_score: Any
     warm_start: bool
     voting: str = "soft"
+    shuffles_features = True
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -11,12 +11,12 @@ from gpuboost.backends.protocol import FeatureCuts, Predictor
 from gpuboost.cart.draws import Draws
 from gpuboost.cart.node_values import cast_votes
 from gpuboost.cart.packing import list_packed
+from gpuboost.cart.surrogates import expand_surrogates
 from gpuboost.cart.tree import Cart
-from gpuboost.cart.walking import join_carts
 from gpuboost.data.forgetting import CategoryUse, find_category_use
 from gpuboost.data.schema import Schema
 from gpuboost.data.target_statistics import Categories
-from gpuboost.trees.forest import Forest
+from gpuboost.trees.forest import Forest, join_trees
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,16 +64,14 @@ class FittedCarts:
         values = cart.values
         if self.estimator_weights is None:
             return cast_votes(values, self.value_starts) if self.votes_hard else values
-        n_classes, estimator_weight = values.shape[1], self.estimator_weights[tree]
-        scores = np.where(
-            cast_votes(values, self.value_starts), estimator_weight, -estimator_weight / max(n_classes - 1, 1)
-        )
+        n_classes, weight = values.shape[1], self.estimator_weights[tree]
+        scores = np.where(cast_votes(values, self.value_starts), weight, -weight / max(n_classes - 1, 1))
         return 2 * scores[:, 1:] if n_classes == 2 else scores
 
     def make_summing_forest(self) -> Forest:
         carts = list(self.carts)
         values = list(map(self.score_values, range(len(carts)), carts))
-        return join_carts(carts, values, values[0].shape[1], self.categories)
+        return join_trees(list(map(expand_surrogates, carts, values)), np.zeros(values[0].shape[1]), self.categories)
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -81,3 +79,9 @@ class FittedCarts:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "predictor"}  # it holds addresses
+
+
+def join_leaf_numbers(carts: Sequence[Cart], categories: Categories) -> Forest:
+    """Return a forest with an output for each tree: the number of the leaf that a row reaches."""
+    numbered = [expand_surrogates(cart, np.arange(len(cart.nodes), dtype=np.float64)[:, None]) for cart in carts]
+    return join_trees(numbered, np.zeros(len(carts)), categories)

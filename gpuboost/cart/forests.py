@@ -23,7 +23,6 @@ from gpuboost.cart.config import ForestConfig
 from gpuboost.cart.draws import Draws
 from gpuboost.cart.growing import CartGrower, CartProblem, prepare_problem
 from gpuboost.cart.packing import PackedCart, pack
-from gpuboost.cart.settings import read_cart_settings
 from gpuboost.cart.training_data import CartData
 from gpuboost.cart.tree import Outcome
 from gpuboost.data.sums import mean
@@ -36,7 +35,6 @@ _QUEUED_PER_GROWER = 4
 class ForestPlan(NamedTuple):
     problem: CartProblem
     draws: Draws
-    balances_each_sample: bool
 
 
 def plan_forest(config: ForestConfig, data: CartData) -> ForestPlan:
@@ -49,9 +47,7 @@ def plan_forest(config: ForestConfig, data: CartData) -> ForestPlan:
     chances = weights if config.bootstrap and (weights != weights[0]).any() else None
     draws = Draws(n_rows, n_draws, bool(config.bootstrap), config.seed, chances)
     outcome = data.outcome._replace(weights=np.ones(n_rows)) if config.bootstrap else data.outcome
-    settings = read_cart_settings(data)._replace(shuffles_features=True)
-    problem = prepare_problem(outcome, settings, data.cuts, n_draws, reweighs=config.balances_each_sample)
-    return ForestPlan(problem, draws, config.balances_each_sample)
+    return ForestPlan(prepare_problem(data._replace(outcome=outcome), n_draws, config.balances_each_sample), draws)
 
 
 def grow_forest(
@@ -70,9 +66,9 @@ def grow_forest(
     cancelled = Event()
     clean_up.callback(cancelled.set)
     n_growers = min(n_threads, len(trees), count_affordable_rooms(data.bins, plan.problem.search))
-    backends = (
-        [data.backend] if n_growers == 1 else [hosts.enter_context(open_backend("cpu", 1)) for _ in range(n_growers)]
-    )
+    backends = [data.backend]
+    if n_growers > 1:
+        backends = [hosts.enter_context(open_backend("cpu", 1)) for _ in range(n_growers)]
     growers = [CartGrower(backend, data.bins, plan.problem, len(trees), cancelled) for backend in backends]
     return enumerate(_grow_on_each_thread(growers, plan, trees, pool), trees.start)
 
@@ -97,7 +93,7 @@ def _start_on_gpu(
     backend: Backend, bins: Bins, plan: ForestPlan, n_trees: int, pool: Executor
 ) -> Callable[[range], Iterator[PackedCart]]:
     """Take the memory to grow up to `n_trees` at once, and return a function that grows any run of trees."""
-    if plan.balances_each_sample:  # each tree has its own weights, but the trees of a batch cannot
+    if plan.problem.config.balances_each_sample:  # each tree has its own weights, but the trees of a batch cannot
         return partial(_grow_on_each_thread, [CartGrower(backend, bins, plan.problem, 1)], plan, pool=pool)
     return partial(_grow_in_batches, CartGrower(backend, bins, plan.problem, n_trees), plan.draws, pool=pool)
 
@@ -111,7 +107,7 @@ def _grow_in_batches(grower: CartGrower, draws: Draws, trees: range, pool: Execu
     )
     finishing: list[Future[PackedCart]] = []
     for batch, sample in zip(batches, samples, strict=True):
-        unfinished = grower.grow_unfinished(batch.start, sample)
+        unfinished = grower.grow_batch(batch.start, sample)
         yield from map(_wait_for, finishing)
         finishing = [pool.submit(then(finish, lambda finished: pack(finished[0]))) for finish in unfinished]
     yield from map(_wait_for, finishing)
@@ -154,9 +150,9 @@ def _grow_on_each_thread(
         own = idle.get()
         try:
             counts = plan.draws.count_rows(tree)
-            if plan.balances_each_sample:
+            if plan.problem.config.balances_each_sample:
                 own.reweigh(_balance_classes(plan.problem.outcome, counts))
-            return pack(own.grow(tree, counts[None])[0][0])
+            return pack(own.grow(tree, counts)[0])
         finally:
             idle.put(own)
 

@@ -43,13 +43,13 @@ def judge_out_of_bag(fitted: FittedCarts, data: CartData, draws: Draws, oob_scor
 
 def _predict_out_of_bag(fitted: FittedCarts, data: CartData, draws: Draws) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's mean values, or NaN if every tree drew the row, and the rows' mean error after each tree."""
-    finder, outcome = data.make_finder(for_held_out_rows=True), data.outcome
+    find_leaves, outcome = data.make_leaf_finder(for_held_out_rows=True), data.outcome
     totals = np.zeros((draws.n_rows, outcome.value_starts[-1]))
     n_trees, row_errors = np.zeros((2, draws.n_rows))
     errors = []
     for tree, cart in enumerate(fitted.carts):
         rows = np.flatnonzero(draws.count_rows(tree) == 0)
-        totals[rows] += fitted.score_values(tree, cart)[finder.find(cart)[rows]]
+        totals[rows] += fitted.score_values(tree, cart)[find_leaves(cart)[rows]]
         n_trees[rows] += 1
         row_errors[rows] = measure_errors(totals[rows] / n_trees[rows, None], outcome.values[rows], outcome)
         errors.append(mean(row_errors[n_trees > 0], None) if n_trees.any() else np.nan)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.cart.growing import CartGrower, CartProblem, path_of
+from gpuboost.cart.growing import CartGrower
 from gpuboost.cart.node_values import measure_errors
 from gpuboost.cart.training_data import CartData
 from gpuboost.cart.tree import Cart, Outcome
@@ -28,29 +28,29 @@ class Trials(NamedTuple):
         return float(self.ccp_alphas[np.flatnonzero(self.errors <= self.errors.min() * _TIE + slack)[-1]])
 
 
-def try_alphas(data: CartData, grower: CartGrower, problem: CartProblem, path: PruningPath) -> Trials:
+def try_alphas(data: CartData, grower: CartGrower, path: PruningPath) -> Trials:
     """Return the cross-validated error of each subtree on the whole tree's `path`.
 
     A subtree results from a range of alphas, so each fold's tree is pruned at the geometric mean of that range.
     """
-    outcome, n_rows, n_folds = problem.outcome, data.bins.n_rows, data.config.ccp_folds
+    outcome, n_rows, n_folds = data.outcome, data.bins.n_rows, data.config.ccp_folds
     if n_rows < (n_folds or 2):
         raise ValueError(
             f'ccp_alpha="cv" needs a row for each of at least {n_folds or 2} folds, but X has {n_rows} sample(s).'
         )
     folds = deal_folds(data.labels, min(int(n_folds or _DEFAULT_FOLDS), n_rows), data.config.seed)
-    finder = data.make_finder(for_held_out_rows=True)
+    find_leaves = data.make_leaf_finder(for_held_out_rows=True)
     roots = np.sqrt(np.unique(path.alphas))
     alphas = np.maximum(roots * np.append(roots[1:], 2 * roots[-1]), np.finfo(np.float64).tiny)
     changes = np.zeros((2, len(alphas) + 1))
     unit = float(np.square(np.ptp(outcome.values))) or 1.0  # the square of a squared error could overflow
     for fold in range(folds.max() + 1):
-        [(cart, _)] = grower.grow(0, (folds != fold).astype(np.int32)[None])
+        cart, _ = grower.grow(0, (folds != fold).astype(np.int32))
         rows = np.flatnonzero(folds == fold)
         parents = list_parents(cart.nodes)
-        sums = _sum_node_errors(cart, parents, finder.find(cart)[rows], rows, outcome, unit)
+        sums = _sum_node_errors(cart, parents, find_leaves(cart)[rows], rows, outcome, unit)
         # A node is a leaf of the pruned tree for the alphas from its own up to its parent's.
-        firsts = np.searchsorted(alphas, path_of(cart, problem).node_alphas)
+        firsts = np.searchsorted(alphas, grower.find_path(cart).node_alphas)
         stops = np.concatenate([[len(alphas)], firsts[parents[1:]]])
         sums[:, firsts == stops] = 0
         for own, amounts in zip(changes, sums, strict=True):

@@ -82,15 +82,10 @@ def expand_surrogates(cart: Any, values: np.ndarray) -> Forks:
         nodes["missing_goes_left"][places] = True
 
     last_resorts = children + 1 - cart.nodes["missing_goes_left"][table["node"]]
-    write(
-        np.where(is_first, table["node"], starts - _N_FORKS + _NEXT), starts + _TEST, np.inf, table["seen_categories"]
-    )
-    write(
-        starts + _TEST,
-        np.where(table["is_swapped"], starts + _TO_RIGHT, children),
-        table["threshold"],
-        table["left_categories"],
-    )
+    entrances = np.where(is_first, table["node"], starts - _N_FORKS + _NEXT)
+    write(entrances, starts + _TEST, np.inf, table["seen_categories"])
+    if_passed = np.where(table["is_swapped"], starts + _TO_RIGHT, children)
+    write(starts + _TEST, if_passed, table["threshold"], table["left_categories"])
     lead_to(starts + _TO_RIGHT, children + 1)
     lead_to(starts + _TO_LEFT, children)
     lead_to(starts[is_last] + _NEXT, last_resorts[is_last], is_last)

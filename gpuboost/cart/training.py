@@ -4,7 +4,6 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,10 @@ from gpuboost.cart.adaboost import boost
 from gpuboost.cart.config import AdaBoostConfig, ForestConfig, TreeConfig
 from gpuboost.cart.fitted import FittedCarts
 from gpuboost.cart.forests import grow_forest, plan_forest
-from gpuboost.cart.growing import CartGrower, CartProblem, path_of, prepare_problem
+from gpuboost.cart.growing import CartGrower, prepare_problem
 from gpuboost.cart.out_of_bag import judge_out_of_bag
 from gpuboost.cart.packing import PackedCarts, list_packed
 from gpuboost.cart.pruning_folds import try_alphas
-from gpuboost.cart.settings import read_cart_settings
 from gpuboost.cart.training_data import CartData, read_cart_data
 from gpuboost.cart.tree import Cart
 from gpuboost.cart.weakest_link import PruningPath, prune_at
@@ -32,13 +30,13 @@ def train_tree(config: TreeConfig, inputs: Inputs) -> FittedCarts:
     """Grow one tree on all rows, and prune it at the given or cross-validated `ccp_alpha`."""
     with ExitStack() as clean_up:
         data = read_cart_data(config, inputs, clean_up)
-        problem, grower, cart = _grow_unpruned(data)
-        attributes: dict[str, Any] = {"max_features_": problem.settings.n_drawn_features}
+        grower, cart = _grow_unpruned(data)
+        attributes: dict[str, Any] = {"max_features_": grower.problem.search.n_drawn_features}
         attributes["ccp_alpha_"] = config.ccp_alpha
         if config.ccp_alpha:
-            path = path_of(cart, problem)
+            path = grower.find_path(cart)
             if config.ccp_alpha == "cv":
-                trials = try_alphas(data, grower, problem, path)
+                trials = try_alphas(data, grower, path)
                 attributes["ccp_alpha_"] = trials.choose_alpha(config.ccp_rule == "one_standard_error")
                 attributes["cv_results_"] = trials._asdict()
             cart = prune_at(cart, path, attributes["ccp_alpha_"])
@@ -48,16 +46,16 @@ def train_tree(config: TreeConfig, inputs: Inputs) -> FittedCarts:
 def find_pruning_path(config: TreeConfig, inputs: Inputs) -> PruningPath:
     """Grow one tree on all rows, and return the steps by which pruning would cut it back to its root."""
     with ExitStack() as clean_up:
-        problem, _, cart = _grow_unpruned(read_cart_data(config, inputs, clean_up))
-    return path_of(cart, problem)
+        grower, cart = _grow_unpruned(read_cart_data(config, inputs, clean_up))
+    return grower.find_path(cart)
 
 
-def _grow_unpruned(data: CartData) -> tuple[CartProblem, CartGrower, Cart]:
-    problem = prepare_problem(data.outcome, read_cart_settings(data)._replace(ccp_alpha=0.0), data.cuts)
+def _grow_unpruned(data: CartData) -> tuple[CartGrower, Cart]:
+    problem = prepare_problem(data._replace(config=replace(data.config, ccp_alpha=0.0)))
     grower = CartGrower(data.backend, data.bins, problem, 1)
-    growing = map(grower.grow, [0], [np.ones((1, data.bins.n_rows), np.int32)])  # lazy, so that the bar opens first
-    [[(cart, _)]] = _show_progress(data.config, growing, 1, data.devices[:1])
-    return problem, grower, cart
+    growing = map(grower.grow, [0], [np.ones(data.bins.n_rows, np.int32)])  # lazy, so that the bar opens first
+    [(cart, _)] = _show_progress(data.config, growing, 1, data.devices[:1])
+    return grower, cart
 
 
 def train_forest(config: ForestConfig, inputs: Inputs, earlier: FittedCarts | None) -> FittedCarts:
@@ -93,17 +91,10 @@ def train_adaboost(config: AdaBoostConfig, inputs: Inputs) -> FittedCarts:
     n_wanted = min(int(config.n_estimators), sys.maxsize)
     with ExitStack() as clean_up:
         data = read_cart_data(config, inputs, clean_up)
-        outcome, bins = data.outcome, data.bins
-        if outcome.values.shape[1] > 1:
-            raise ValueError(f"y should be a 1d array, but has {outcome.values.shape[1]} columns.")
-        even = np.full(bins.n_rows, 1.0 if config.resample else 1 / bins.n_rows)
-        problem = prepare_problem(outcome._replace(weights=even), read_cart_settings(data), data.cuts, reweighs=True)
-        grower = CartGrower(data.backend, bins, problem, 1)
-        finder = data.make_finder(for_held_out_rows=False) if config.resample or config.ccp_alpha else None
-        weights = outcome.weights * normaliser(outcome.weights.max())
-        seed = config.seed if config.resample else None
-        rounds = islice(boost(grower, finder, outcome, weights, float(config.learning_rate), seed), n_wanted)
-        members = list(_show_progress(config, rounds, n_wanted, data.devices[:1]))
+        if data.labels.n_outputs > 1:
+            raise ValueError(f"y should be a 1d array, but has {data.labels.n_outputs} columns.")
+        weights = data.outcome.weights * normaliser(data.outcome.weights.max())
+        members = list(_show_progress(config, boost(config, data, weights), n_wanted, data.devices[:1]))
     if not members:
         raise ValueError("AdaBoost's first tree is no better than chance, so there is nothing to boost.")
     carts, estimator_weights, errors, vote_errors = zip(*members, strict=True)

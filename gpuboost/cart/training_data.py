@@ -1,6 +1,6 @@
 """Reading the user's inputs into what a tree, a forest or AdaBoost is grown on: the outcome, and bins on a device."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import chain
 from typing import Any, NamedTuple
@@ -11,12 +11,14 @@ from gpuboost.backends.choice import list_devices
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend, Bins, FeatureCuts
 from gpuboost.cart.config import TreeConfig
-from gpuboost.cart.fitted import FittedCarts
+from gpuboost.cart.fitted import FittedCarts, join_leaf_numbers
 from gpuboost.cart.tree import Cart, Outcome
-from gpuboost.cart.walking import LeafFinder
 from gpuboost.data.binning.binned_table import BinnedTable
+from gpuboost.data.binning.unbinning import unbin
 from gpuboost.data.dataset import Binning, bin_for_fit, read_training_labels
 from gpuboost.data.labels import Inputs, Labels, find_class_factors, read_class_outputs, read_numbers
+from gpuboost.data.schema import Schema
+from gpuboost.data.tables.names import read_ordered_directions
 from gpuboost.data.target_statistics import (
     MAX_RESPONSES,
     Bucketed,
@@ -28,11 +30,18 @@ from gpuboost.data.target_statistics import (
     learn_buckets,
     list_bucketed_columns,
 )
-from gpuboost.formulas.cart.impurity import ENTROPY, GINI, MISCLASSIFICATION, POISSON, VARIANCE, is_for_numbers
+from gpuboost.formulas.cart import impurity
 from gpuboost.limits import MAX_BIN_SUMS
 
-_CRITERIA = {"gini": GINI, "entropy": ENTROPY, "log_loss": ENTROPY, "misclassification": MISCLASSIFICATION}
-_CRITERIA |= {"squared_error": VARIANCE, "friedman_mse": VARIANCE, "poisson": POISSON}
+_CRITERIA = {
+    "gini": impurity.GINI,
+    "entropy": impurity.ENTROPY,
+    "log_loss": impurity.ENTROPY,
+    "misclassification": impurity.MISCLASSIFICATION,
+    "squared_error": impurity.VARIANCE,
+    "friedman_mse": impurity.VARIANCE,
+    "poisson": impurity.POISSON,
+}
 _MAX_TARGET = 1e100  # sums of weighted squares must stay finite
 _AUTOMATIC_SUMS = 2**23  # the most bins times classes under max_bin=None, at 16 bytes each
 
@@ -48,6 +57,7 @@ class CartData(NamedTuple):
     categories: Categories
     out_of_fold_bins: Bins | None  # on the host, with buckets that were learned without each row's own target
     outcome: Outcome
+    directions: np.ndarray | None  # [feature], under monotone constraints
 
     def spread(self, values: np.ndarray, fill: float) -> np.ndarray:
         """Extend the values of the rows that took part to all rows of X. A row of weight zero gets `fill`."""
@@ -57,9 +67,17 @@ class CartData(NamedTuple):
         spread[self.labels.kept_rows] = values
         return spread
 
-    def make_finder(self, *, for_held_out_rows: bool) -> LeafFinder:
-        bins = self.out_of_fold_bins if for_held_out_rows else None
-        return LeafFinder(bins or self.backend.export_bins(self.bins), self.cuts, self.config.n_jobs)
+    def make_leaf_finder(self, *, for_held_out_rows: bool) -> Callable[[Cart], np.ndarray]:
+        """Return a function that finds each row's leaf. It works on the host, as one tree is not worth an upload."""
+        bins = (self.out_of_fold_bins if for_held_out_rows else None) or self.backend.export_bins(self.bins)
+        matrix, categories = unbin(bins, self.cuts), categories_of(self.cuts, bins.is_categorical)
+
+        def find_leaves(cart: Cart) -> np.ndarray:
+            predictor = join_leaf_numbers([cart], categories).predictor
+            with open_backend("cpu", self.config.n_jobs) as host:
+                return host.add_trees(matrix, predictor, range(1), None)[:, 0].astype(np.intp)
+
+        return find_leaves
 
     def describe_fit(self, carts: Sequence[Cart], **more: Any) -> FittedCarts:
         """Return the fitted state of these trees. `more` gives further fields of `FittedCarts`."""
@@ -74,7 +92,7 @@ def read_cart_data(
     """Read y and the weights, and bin X: on the bins of the `earlier` fit, if any. `clean_up` frees the device."""
     binning = Binning(config.bin_limit, config.categorical_features, config.device, config.n_jobs)
     criterion = _CRITERIA[config.criterion]
-    read_target = read_numbers if is_for_numbers(criterion) else read_class_outputs
+    read_target = read_numbers if impurity.is_for_numbers(criterion) else read_class_outputs
     labels = read_training_labels(inputs, read_target, None if earlier is None else earlier.classes)
     if earlier is not None and labels.n_outputs != len(earlier.value_starts) - 1:
         raise ValueError("warm_start needs y to have as many columns as it had.")
@@ -102,7 +120,23 @@ def read_cart_data(
         out_of_fold_bins = out_of_fold.bins
         # Trees grow on the buckets that prediction uses, so that a training row is predicted by its own leaf.
         bucketed = apply_buckets(backend, bucketed, out_of_fold.categories, are_ordered=False)
-    return CartData(config, table, labels, devices, backend, *bucketed, out_of_fold_bins, outcome)
+    directions = _read_monotone(config.monotonic_cst, table.schema, outcome, len(bucketed.cuts))
+    return CartData(config, table, labels, devices, backend, *bucketed, out_of_fold_bins, outcome, directions)
+
+
+def _read_monotone(monotonic_cst: Any, schema: Schema, outcome: Outcome, n_features: int) -> np.ndarray | None:
+    """Return the direction of each feature under `monotonic_cst`, or None if no feature is constrained."""
+    directions = read_ordered_directions(monotonic_cst, schema, "monotonic_cst")
+    if not directions.any():
+        return None
+    if outcome.values.shape[1] > 1:
+        raise ValueError("Monotonicity constraints are not supported with multiple outputs: leave monotonic_cst out.")
+    if outcome.value_starts[-1] > 2:
+        raise ValueError(
+            "Monotonicity constraints are not supported with multiclass classification: leave monotonic_cst out."
+        )
+    derived = [impurity.NO_SPLIT if directions[list(each.sources)].any() else 0 for each in schema.derived]
+    return np.pad(np.array([*directions, *derived], np.int32), (0, n_features - schema.width))
 
 
 def _make_outcome(criterion: int, labels: Labels, class_weight: Any) -> Outcome:
@@ -111,9 +145,9 @@ def _make_outcome(criterion: int, labels: Labels, class_weight: Any) -> Outcome:
     if labels.classes is None:
         if (size := np.abs(values).max()) > _MAX_TARGET:
             raise ValueError(f"y must lie within ±{_MAX_TARGET:g}, but its size reaches {size:g}.")
-        if criterion == POISSON and values.min() < 0:
+        if criterion == impurity.POISSON and values.min() < 0:
             raise ValueError(f'criterion="poisson" needs y to be 0 or more, but it holds {values.min():g}.')
-        if criterion == POISSON and not values.any(axis=0).all():
+        if criterion == impurity.POISSON and not values.any(axis=0).all():
             raise ValueError('criterion="poisson" needs some y above 0, but all are 0.')
         return Outcome(criterion, values, weights, np.arange(labels.n_outputs + 1))
     by_output = class_weight if isinstance(class_weight, list) else [class_weight] * labels.n_outputs
@@ -132,7 +166,7 @@ def _learn_buckets_on_host(
     Rare categories are pooled, or the bucket of an id would give away its row's target.
     """
     values = list(outcome.values.T)
-    if not is_for_numbers(outcome.criterion):
+    if not impurity.is_for_numbers(outcome.criterion):
         values = list(chain(*map(class_responses, values, np.diff(outcome.value_starts).tolist())))
     responses = Responses(values[:MAX_RESPONSES], labels._replace(weights=outcome.weights))
     known = None if earlier is None else earlier.categories

@@ -27,9 +27,8 @@ def find_path(cart: Cart, impurities: np.ndarray) -> PruningPath:
     n_nodes = len(cart.nodes)
     figures, steps, node_alphas = np.empty((n_nodes, 5)), np.empty((2, n_nodes // 2 + 1)), np.empty(n_nodes)
     figures[:, _RISK] = impurities * (cart.nodes["weight"] / cart.nodes["weight"][0])
-    n_steps = _prune_all(
-        cart.nodes["left_child"].astype(np.int64), list_parents(cart.nodes), figures, steps, node_alphas
-    )
+    left_children = cart.nodes["left_child"].astype(np.int64)
+    n_steps = _prune_all(left_children, list_parents(cart.nodes), figures, steps, node_alphas)
     return PruningPath(steps[0, :n_steps], steps[1, :n_steps], node_alphas)
 
 
@@ -42,8 +41,8 @@ def prune_at(cart: Cart, path: PruningPath, alpha: float) -> Cart:
     nodes = cart.nodes[is_kept]
     is_leaf = ~is_split[is_kept]
     nodes["left_child"] = numbers[nodes["left_child"]]
-    for name, value in {"feature": NONE, "left_child": NONE, "category_set": NONE}.items():
-        nodes[name][is_leaf] = value
+    for name in ("feature", "left_child", "category_set"):
+        nodes[name][is_leaf] = NONE
     for name in ("threshold", "gain", "missing_goes_left"):
         nodes[name][is_leaf] = 0
     has_categories = nodes["category_set"] != NONE

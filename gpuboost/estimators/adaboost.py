@@ -12,12 +12,11 @@ from gpuboost.backends.protocol import Array, Backend
 from gpuboost.cart.config import AdaBoostConfig
 from gpuboost.cart.training import train_adaboost
 from gpuboost.data.labels import Inputs
-from gpuboost.estimators.base import saveable, score_labels
+from gpuboost.estimators.base import reads_one_fit, saveable, score_labels
 from gpuboost.estimators.cart import CartClassifier
 from gpuboost.estimators.decision_trees import DecisionTreeClassifier
 from gpuboost.estimators.explaining import NoTreesError
 from gpuboost.estimators.members import HasMembers, Members
-from gpuboost.estimators.snapshots import reads_one_fit
 from gpuboost.limits import check_limit, check_sizes
 from gpuboost.parameters.cart import ADABOOST_PARAMETERS
 from gpuboost.parameters.conflicts import ADABOOSTS_OWN

@@ -143,11 +143,10 @@ class _Bagging(ScoresOnHost, BaseEstimator):
         and the values of just those rows.
         """
         table = self._shared.table
-        (n_rows, kept_rows) = self._rows
+        n_rows, kept_rows = self._rows
         totals, counts = np.zeros((table.shape[0], n_values)), np.zeros(table.shape[0])
-        for member, features, drawn in zip(
-            self.estimators_, self.estimators_features_, self._drawn_rows(), strict=True
-        ):
+        samples = super().estimators_samples_  # these number only the rows that took part
+        for member, features, drawn in zip(self.estimators_, self.estimators_features_, samples, strict=True):
             if len(rows := np.setdiff1d(np.arange(len(counts)), drawn)):
                 part = take_rows(_columns_for(table, features), rows)
                 totals[rows] += self._respond(_unwrap(member), part).reshape(len(rows), -1)
@@ -159,13 +158,10 @@ class _Bagging(ScoresOnHost, BaseEstimator):
         spread[np.flatnonzero(is_judged) if kept_rows is None else kept_rows[is_judged]] = values
         return spread, is_judged, values
 
-    def _drawn_rows(self) -> list[np.ndarray]:
-        return super().estimators_samples_
-
     @property
     def estimators_samples_(self) -> list[np.ndarray]:
         """Return the rows of X that each member drew."""
-        return [rows if self._rows[1] is None else self._rows[1][rows] for rows in self._drawn_rows()]
+        return [rows if self._rows[1] is None else self._rows[1][rows] for rows in super().estimators_samples_]
 
 
 def _ask(member: Any, method: str, part: Any, routed: Any) -> np.ndarray:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self, TypeVar, cast
 import numpy as np
 import sklearn
 from scipy.sparse import issparse
-from sklearn.base import RegressorMixin
+from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 
@@ -24,16 +24,15 @@ from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.reading import Matrix, read_table
 from gpuboost.data.tables.unseen import IN_PREDICTION, is_sizeable
 from gpuboost.data.targets import find_weight_reduction
-from gpuboost.estimators.explaining import Explaining
-from gpuboost.estimators.snapshots import reads_one_fit
 from gpuboost.files import FilePath, replace_file
 from gpuboost.io import container
 from gpuboost.io.migrations import migrate
 from gpuboost.limits import check_sizes
 from gpuboost.parameters.conflicts import Call, check_conflicts, warn_of_idle
+from gpuboost.parameters.peers import REPLACEMENTS, explain_unknown
 from gpuboost.parameters.ranges import Parameter
 
-Fit = TypeVar("Fit", bound=Callable[..., Any])
+Method = TypeVar("Method", bound=Callable[..., Any])
 Kind = TypeVar("Kind", bound=type)
 
 SAVEABLE_KINDS: dict[str, Any] = {}
@@ -54,7 +53,7 @@ def draw_seed(random_state: int | np.random.RandomState | None) -> int:
     return int(random_state)
 
 
-def restarts_if_refused(fit: Fit) -> Fit:
+def restarts_if_refused(fit: Method) -> Method:
     """Make a fit start again if its GPU is full or busy: on the CPU for "auto", or on the other GPUs of a list.
 
     The function's first argument is the estimator, which it must change only once it has succeeded.
@@ -70,7 +69,36 @@ def restarts_if_refused(fit: Fit) -> Fit:
         rewind = functools.partial(generator.set_state, generator.get_state(legacy=False))
         return run_or_restart(estimator.device, work, rewind)
 
-    return cast(Fit, fit_or_restart)
+    return cast(Method, fit_or_restart)
+
+
+def reads_one_fit(method: Method) -> Method:
+    """Run the method on a shallow copy of the estimator, so that a new fit in the meantime cannot mix two models."""
+
+    @functools.wraps(method)
+    def call_on_copy(estimator: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        return method(estimator.__copy__(), *arguments, **keywords)
+
+    return cast(Method, call_on_copy)
+
+
+def explains_unknown_keywords(method: Method) -> Method:
+    """Make the method refuse an unknown keyword with an error that names the user's class and the keyword to use."""
+    known = inspect.signature(method).parameters
+    is_constructor = method.__name__ == "__init__"
+
+    @functools.wraps(method)
+    def check_and_call(estimator: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        for name in (name for name in keywords if name not in known):
+            kind = type(estimator).__name__
+            owner = kind if is_constructor else f"{kind}.{method.__name__}"
+            own = REPLACEMENTS.get(name, name)
+            if not is_constructor and own in vars(estimator):
+                raise TypeError(f"{owner} got an unexpected keyword argument {name!r}. Give {own} to {kind}() instead.")
+            raise TypeError(explain_unknown(owner, name, known))
+        return method(estimator, *arguments, **keywords)
+
+    return cast(Method, check_and_call)
 
 
 def read_score_weights(sample_weight: Any) -> np.ndarray | None:
@@ -136,7 +164,9 @@ def _is_fitted_attribute(name: str) -> bool:
     return name == "_fitted" or (name.endswith("_") and not name.startswith("_"))
 
 
-class TreeModel(Explaining):
+class TreeModel(BaseEstimator):
+    """An estimator that checks its parameters, holds one fit, reads tables as that fit did, and can be saved."""
+
     categorical_features: Any
     device: DeviceChoice
     n_jobs: int | None

@@ -28,18 +28,17 @@ from gpuboost.data.labels import Inputs, check_margin_width, read_margins
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.reading import Matrix
-from gpuboost.estimators.arguments import explains_unknown_keywords
 from gpuboost.estimators.base import (
     Regressor,
-    TreeModel,
     draw_seed,
+    explains_unknown_keywords,
     read_score_weights,
+    reads_one_fit,
     restarts_if_refused,
     saveable,
     score_labels,
 )
-from gpuboost.estimators.explaining import NoTreesError
-from gpuboost.estimators.snapshots import reads_one_fit
+from gpuboost.estimators.explaining import Explainable, NoTreesError
 from gpuboost.explain.ensemble import Ensemble
 from gpuboost.explain.report import Section
 from gpuboost.io import states
@@ -58,7 +57,7 @@ from gpuboost.warning import warn
 Auto = Literal["auto"]
 
 
-class BaseGradientBoosting(TreeModel):
+class BaseGradientBoosting(Explainable):
     _task: ClassVar[Task]
     _parameter_table = BOOSTING_PARAMETERS
     _fitted: Fitted
@@ -194,6 +193,11 @@ class BaseGradientBoosting(TreeModel):
         return self._predict(X, base_margin, raw_scores)
 
     @reads_one_fit
+    def staged_predict(self, X: Any, *, base_margin: Any = None) -> Iterator[Any]:
+        """Yield what `predict` would give after each round."""
+        return self._predict_in_stages(X, base_margin, self._to_predictions)
+
+    @reads_one_fit
     def first_rounds(self, n_rounds: int) -> Self:
         """Return a copy of the model with only its first rounds, which predicts, explains and saves as any other.
 
@@ -317,14 +321,20 @@ class BaseGradientBoosting(TreeModel):
     def _apply_link(self, backend: Backend, scores: Array) -> Array:
         return apply_link(self._fitted.objective.link, backend, scores)
 
+    def _to_predictions(self, backend: Backend, scores: Array) -> Array:
+        if self._fitted.classes is not None:
+            return backend.labels(scores, np.asarray(self.classes_))
+        return raw_scores(backend, self._apply_link(backend, scores))
+
     @property
     def _forest(self) -> Forest:
         if not isinstance(self._fitted.model, Forest):
             raise NoTreesError('This model has no trees: it was fitted with booster="gblinear". See its coef_.')
         return self._fitted.model
 
-    def _make_ensemble(self) -> Ensemble:
-        objective, classes = self._fitted.objective, self._fitted.classes
+    @property
+    def _ensemble(self) -> Ensemble:
+        objective, classes = self._require_fit().objective, self._fitted.classes
         if classes is not None:
             names = list(map(str, classes[-objective.n_scores :]))
         elif objective.score_names:
@@ -343,9 +353,8 @@ class BaseGradientBoosting(TreeModel):
         trees["output"] = np.arange(len(trees))
         roots = np.cumsum(trees["n_nodes"]) - trees["n_nodes"]
         numbers = np.arange(len(forest.nodes)) - np.repeat(roots, trees["n_nodes"])
-        return Forest(
-            np.zeros(len(trees)), trees, forest.nodes, numbers[:, None] * 1.0, forest.left_categories, forest.categories
-        )
+        values = numbers[:, None] * 1.0
+        return Forest(np.zeros(len(trees)), trees, forest.nodes, values, forest.left_categories, forest.categories)
 
     def _describe_training(self) -> Section:
         fitted, n_rounds = self._fitted, self.n_estimators_
@@ -523,10 +532,7 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
     """
 
     _task = REGRESSION
-    score = BaseGradientBoosting.score  # or else ClassifierMixin's would be found first
-
-    def _values(self, backend: Backend, scores: Array) -> Array:
-        return raw_scores(backend, self._apply_link(backend, scores))
+    score = BaseGradientBoosting.score  # or else Regressor's would be found first
 
     @reads_one_fit
     def predict(self, X: Any, *, base_margin: Any = None, return_std: bool = False) -> Any:
@@ -536,7 +542,7 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
         the means and their standard deviations.
         """
         if not return_std:
-            return self._predict(X, base_margin, self._values)
+            return self._predict(X, base_margin, self._to_predictions)
         if not isinstance(objective := self._require_fit().objective, Normal):
             raise ValueError(f'return_std needs objective="normal", but the model has {objective.name!r}.')
         respond = on_host_scores(lambda scores: [scores[:, 0], objective.find_deviations(scores[:, 1])])
@@ -549,11 +555,6 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
             raise ValueError("predict_interval needs a model that was fitted with a coverage, such as coverage=0.9.")
         respond = on_host_scores(intervals.find_bounds)
         return predict(intervals.model.predictor, self._read_matrix(X), None, respond, self.device, self.n_jobs)
-
-    @reads_one_fit
-    def staged_predict(self, X: Any, *, base_margin: Any = None) -> Iterator[Any]:
-        """Yield what `predict` would give after each round."""
-        return self._predict_in_stages(X, base_margin, self._values)
 
 
 @saveable
@@ -686,14 +687,12 @@ class GradientBoostingClassifier(ClassifierMixin, BaseGradientBoosting):
     """
 
     _task = CLASSIFICATION
-
-    def _labels(self, backend: Backend, scores: Array) -> Array:
-        return backend.labels(scores, np.asarray(self.classes_))
+    score = BaseGradientBoosting.score  # or else ClassifierMixin's would be found first
 
     @reads_one_fit
     def predict(self, X: Any, *, base_margin: Any = None) -> Any:
         """Return the likeliest label of each row. If X is on a GPU and the labels are numbers, it is a CuPy array."""
-        return self._predict(X, base_margin, self._labels)
+        return self._predict(X, base_margin, self._to_predictions)
 
     @reads_one_fit
     def predict_proba(self, X: Any, *, base_margin: Any = None) -> Any:
@@ -706,11 +705,6 @@ class GradientBoostingClassifier(ClassifierMixin, BaseGradientBoosting):
         return self._predict(X, base_margin, raw_scores)
 
     @reads_one_fit
-    def staged_predict(self, X: Any, *, base_margin: Any = None) -> Iterator[Any]:
-        """Yield what `predict` would give after each round."""
-        return self._predict_in_stages(X, base_margin, self._labels)
-
-    @reads_one_fit
     def staged_predict_proba(self, X: Any, *, base_margin: Any = None) -> Iterator[Any]:
         """Yield what `predict_proba` would give after each round."""
         return self._predict_in_stages(X, base_margin, self._apply_link)
@@ -719,5 +713,3 @@ class GradientBoostingClassifier(ClassifierMixin, BaseGradientBoosting):
     def staged_decision_function(self, X: Any, *, base_margin: Any = None) -> Iterator[Any]:
         """Yield what `decision_function` would give after each round."""
         return self._predict_in_stages(X, base_margin, raw_scores)
-
-    score = BaseGradientBoosting.score  # or else ClassifierMixin's would be found first

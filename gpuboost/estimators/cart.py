@@ -12,15 +12,14 @@ from sklearn.utils import Tags
 from gpuboost.backends.choice import run_or_restart
 from gpuboost.backends.protocol import Array, Backend
 from gpuboost.cart.config import AdaBoostConfig, ForestConfig, TreeConfig
-from gpuboost.cart.fitted import FittedCarts
+from gpuboost.cart.fitted import FittedCarts, join_leaf_numbers
 from gpuboost.cart.node_values import name_classes, pick_classes, split_outputs
-from gpuboost.cart.walking import join_leaf_numbers
 from gpuboost.data.labels import Inputs
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.target_statistics import columns_of_features
-from gpuboost.estimators.base import Regressor, TreeModel, draw_seed, score_labels
-from gpuboost.estimators.snapshots import reads_one_fit
+from gpuboost.estimators.base import Regressor, draw_seed, reads_one_fit, score_labels
+from gpuboost.estimators.explaining import Explainable
 from gpuboost.explain.ensemble import ByImpurity, Ensemble
 from gpuboost.explain.report import Section
 from gpuboost.formulas.layouts.records import NONE
@@ -32,7 +31,7 @@ from gpuboost.trees.forest import Forest, join_trees
 from gpuboost.trees.prediction import Response, on_host_scores, predict
 
 
-class CartModel(TreeModel):
+class CartModel(Explainable):
     _config_type: ClassVar[type[TreeConfig]]
     _fitted: FittedCarts
 
@@ -72,8 +71,9 @@ class CartModel(TreeModel):
     def _number_leaves(self) -> Forest:
         return join_leaf_numbers(self._fitted.carts, self._fitted.categories)
 
-    def _make_ensemble(self) -> Ensemble:
-        fitted: FittedCarts = self._fitted
+    @property
+    def _ensemble(self) -> Ensemble:
+        fitted: FittedCarts = self._require_fit()
         summing = fitted.make_summing_forest()
         forest = walked = replace(summing, values=summing.values / fitted.divisor)
         if any(len(cart.surrogates) for cart in fitted.carts):
@@ -83,9 +83,9 @@ class CartModel(TreeModel):
             ]
             forest = join_trees(own, walked.base_scores, fitted.categories)
         names = self._name_values()[-len(walked.base_scores) :]
-        link: Link = (
-            "identity" if fitted.estimator_weights is None else "logistic" if self.n_classes_ == 2 else "softmax"
-        )
+        link: Link = "identity"
+        if fitted.estimator_weights is not None:
+            link = "logistic" if self.n_classes_ == 2 else "softmax"
         ensemble = Ensemble(forest, walked, fitted.schema, names, link)
         ensemble.summed_values, ensemble.divisor = summing.values, fitted.divisor
         criterion = getattr(getattr(self, "estimator", self), "criterion", "gini")  # AdaBoost takes its tree's
@@ -122,16 +122,13 @@ class CartModel(TreeModel):
     def feature_importances_(self) -> np.ndarray:
         """Return each column's fraction of a tree's fall in impurity, averaged over the trees."""
         fitted = self._require_fit()
-        totals = np.zeros(self.n_features_in_)
-        columns = columns_of_features(fitted.categories, fitted.schema.width)
+        schema, totals = fitted.schema, np.zeros(self.n_features_in_)
+        columns = columns_of_features(fitted.categories, schema.width)
         for tree, cart in enumerate(fitted.carts):
             splits = cart.nodes[cart.nodes["feature"] != NONE]
-            gains = fitted.schema.credit_sources(
-                np.bincount(columns[splits["feature"]], splits["gain"], fitted.schema.width)
-            )
-            totals += (
-                gains / (gains.sum() or 1) * (1 if fitted.estimator_weights is None else fitted.estimator_weights[tree])
-            )
+            gains = schema.credit_sources(np.bincount(columns[splits["feature"]], splits["gain"], schema.width))
+            weight = 1 if fitted.estimator_weights is None else fitted.estimator_weights[tree]
+            totals += gains / (gains.sum() or 1) * weight
         return totals / (totals.sum() or 1)
 
 

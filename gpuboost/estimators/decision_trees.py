@@ -10,9 +10,8 @@ from gpuboost.cart.config import TreeConfig
 from gpuboost.cart.training import find_pruning_path, train_tree
 from gpuboost.data.labels import Inputs
 from gpuboost.data.tables.placement import on_host
-from gpuboost.estimators.base import saveable
+from gpuboost.estimators.base import reads_one_fit, saveable
 from gpuboost.estimators.cart import CartClassifier, CartModel, CartRegressor
-from gpuboost.estimators.snapshots import reads_one_fit
 from gpuboost.estimators.tree_view import TreeView, mark_paths, view_tree
 from gpuboost.parameters.cart import FOR_CLASSES, TREE_PARAMETERS
 
@@ -47,7 +46,8 @@ class BaseDecisionTree(CartModel):
     @reads_one_fit
     def apply(self, X: Any) -> Any:
         """Return the leaf that each row reaches."""
-        return self._find_leaves(X, lambda leaves: leaves[:, 0])
+        leaves = super().apply(X)
+        return leaves.reshape(len(leaves))
 
     @reads_one_fit
     def decision_path(self, X: Any) -> Any:

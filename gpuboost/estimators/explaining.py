@@ -1,19 +1,16 @@
 """The methods by which an estimator explains and exports its trees."""
 
 import inspect
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.sparse import issparse
-from sklearn.base import BaseEstimator
 
-from gpuboost.backends.choice import DeviceChoice
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.reading import Matrix
-from gpuboost.estimators.snapshots import reads_one_fit
+from gpuboost.estimators.base import TreeModel, reads_one_fit
 from gpuboost.explain import report
 from gpuboost.explain.ensemble import Ensemble, ensemble_of
 from gpuboost.explain.explanation import make_explanation
@@ -34,18 +31,9 @@ class NoTreesError(ValueError, AttributeError):
     """The error of a model without trees. It is an AttributeError too, so that `hasattr` then returns False."""
 
 
-class Explaining(BaseEstimator):
-    device: DeviceChoice
-    n_jobs: int | None
-    device_: str
-
-    def _require_fit(self) -> Any:
-        raise NotImplementedError
-
-    def _read_matrix(self, X: Any) -> Matrix:
-        raise NotImplementedError
-
-    def _make_ensemble(self) -> Ensemble:
+class Explainable(TreeModel):
+    @property
+    def _ensemble(self) -> Ensemble:
         raise NotImplementedError
 
     def _number_leaves(self) -> Forest:
@@ -59,20 +47,11 @@ class Explaining(BaseEstimator):
         """Return the factor by which raw scores are multiplied before they are turned into probabilities."""
         return 1.0
 
-    @property
-    def _ensemble(self) -> Ensemble:
-        self._require_fit()
-        return self._make_ensemble()
-
-    def _find_leaves(self, X: Any, respond: Callable[[np.ndarray], Any]) -> Any:
-        matrix = self._read_matrix(X)
-        response = on_host_scores(lambda leaves: respond(leaves.astype(np.intp)))
-        return predict(self._number_leaves().predictor, matrix, None, response, self.device, self.n_jobs)
-
     @reads_one_fit
     def apply(self, X: Any) -> Any:
         """Return the leaf that each row reaches in each tree, as `[row][tree]`, numbered as in `trees_table`."""
-        return self._find_leaves(X, lambda leaves: leaves)
+        matrix, respond = self._read_matrix(X), on_host_scores(lambda leaves: leaves.astype(np.intp))
+        return predict(self._number_leaves().predictor, matrix, None, respond, self.device, self.n_jobs)
 
     @property
     @reads_one_fit
@@ -183,13 +162,12 @@ class Explaining(BaseEstimator):
         """
         from gpuboost.io import onnx
 
-        onnx.export(
-            self._ensemble.drop_unneeded_names(), path, self._probability_scale(), getattr(self, "classes_", None)
-        )
+        ensemble = self._ensemble.drop_unneeded_names()
+        onnx.export(ensemble, path, self._probability_scale(), getattr(self, "classes_", None))
 
 
 def _as_dense(matrix: Matrix) -> np.ndarray:
     return np.array(matrix.toarray() if issparse(matrix) else on_host(matrix), np.float64)
 
 
-ensemble_of.register(Explaining, lambda model: model.__copy__()._ensemble)
+ensemble_of.register(Explainable, lambda model: model.__copy__()._ensemble)

@@ -12,11 +12,10 @@ from gpuboost.cart.config import ForestConfig
 from gpuboost.cart.training import train_forest
 from gpuboost.data.labels import Inputs
 from gpuboost.data.tables.placement import on_host
-from gpuboost.estimators.base import saveable
+from gpuboost.estimators.base import reads_one_fit, saveable
 from gpuboost.estimators.cart import CartClassifier, CartModel, CartRegressor
 from gpuboost.estimators.decision_trees import BaseDecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 from gpuboost.estimators.members import HasMembers, Members
-from gpuboost.estimators.snapshots import reads_one_fit
 from gpuboost.estimators.tree_view import mark_paths
 from gpuboost.parameters.cart import FOR_CLASSES_IN_FORESTS, FOREST_PARAMETERS
 

@@ -1,6 +1,5 @@
 """The estimator that ranks the rows of each query."""
 
-from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -8,10 +7,8 @@ import numpy as np
 from gpuboost.boosting.training_data import choose_eval_pairs, list_eval_sets
 from gpuboost.data.labels import Inputs, read_labels
 from gpuboost.data.tables.placement import on_host
-from gpuboost.estimators.arguments import explains_unknown_keywords
-from gpuboost.estimators.base import saveable
+from gpuboost.estimators.base import explains_unknown_keywords, reads_one_fit, saveable
 from gpuboost.estimators.boosting import BaseGradientBoosting, raw_scores
-from gpuboost.estimators.snapshots import reads_one_fit
 from gpuboost.objectives.base import RANKING
 from gpuboost.objectives.query_metrics import read_query_metric
 from gpuboost.objectives.ranking import check_relevance
@@ -203,11 +200,6 @@ class GradientBoostingRanker(BaseGradientBoosting):
     def predict(self, X: Any, *, base_margin: Any = None) -> Any:
         """Return a score for each row, as a CuPy array if X is on a GPU. Within a query, the highest ranks first."""
         return self._predict(X, base_margin, raw_scores)
-
-    @reads_one_fit
-    def staged_predict(self, X: Any, *, base_margin: Any = None) -> Iterator[Any]:
-        """Yield what `predict` would give after each round."""
-        return self._predict_in_stages(X, base_margin, raw_scores)
 
     def score(
         self,

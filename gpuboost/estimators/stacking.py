@@ -95,7 +95,8 @@ class _Stacking(ScoresOnHost, BaseEstimator):
             labels = labels.take(held)
             parameters = {}
         if parameters:
-            twin.final_estimator = _Sheltered(twin.final_estimator or twin._make_default_final())
+            default = sklearn.linear_model.LogisticRegression if is_classifier(self) else sklearn.linear_model.RidgeCV
+            twin.final_estimator = _Sheltered(twin.final_estimator or default())
         super(_Stacking, twin).fit(table, labels.given_values, **_weighing(labels), **parameters)
         if parameters:
             twin.final_estimator_ = twin.final_estimator_.estimator
@@ -103,9 +104,6 @@ class _Stacking(ScoresOnHost, BaseEstimator):
             forget_ids(whole, ((each, range(whole.shape[1])) for each in (*twin.estimators_, twin.final_estimator_)))
         self.__dict__ = vars(twin) | {name: vars(self)[name] for name in ("estimators", "final_estimator", "cv")}
         return self
-
-    def _make_default_final(self) -> Any:
-        return sklearn.linear_model.LogisticRegression() if is_classifier(self) else sklearn.linear_model.RidgeCV()
 
     def _hold_out(self, labels: Labels, fraction: float) -> Split:
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
@@ -143,9 +141,8 @@ class _Stacking(ScoresOnHost, BaseEstimator):
             prefix += "_"
         added = {f"{prefix}{position}": column for position, column in enumerate(stacked.T)}
         series = (narwhals.new_series(name, column, backend=frame.implementation) for name, column in added.items())
-        return frame.with_columns(*series)[
-            :, [*range(X.shape[1], X.shape[1] + len(added)), *range(X.shape[1])]
-        ].to_native()
+        predictions_first = [*range(X.shape[1], X.shape[1] + len(added)), *range(X.shape[1])]
+        return frame.with_columns(*series)[:, predictions_first].to_native()
 
 
 def _weighing(labels: Labels) -> dict[str, np.ndarray]:

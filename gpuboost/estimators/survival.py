@@ -1,6 +1,5 @@
 """The estimator for the time to an event, where the times of some rows are censored."""
 
-from collections.abc import Iterator
 from typing import Any, cast
 
 import numpy as np
@@ -9,14 +8,12 @@ from gpuboost.boosting.booster import Fitted
 from gpuboost.data.labels import Inputs, read_labels
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.targets import read_named_numbers
-from gpuboost.estimators.base import saveable
+from gpuboost.estimators.base import reads_one_fit, saveable
 from gpuboost.estimators.boosting import BaseGradientBoosting, raw_scores
-from gpuboost.estimators.snapshots import reads_one_fit
 from gpuboost.limits import check_sizes
 from gpuboost.objectives.aft import Aft
-from gpuboost.objectives.base import SURVIVAL
+from gpuboost.objectives.base import SURVIVAL, Survival
 from gpuboost.objectives.concordance import find_concordance
-from gpuboost.objectives.survival import Survival
 from gpuboost.trees.prediction import on_host_scores
 
 
@@ -170,11 +167,6 @@ class GradientBoostingSurvival(BaseGradientBoosting):
         return self._predict(X, base_margin, raw_scores)
 
     @reads_one_fit
-    def staged_predict(self, X: Any, *, base_margin: Any = None) -> Iterator[Any]:
-        """Yield what `predict` would give after each round."""
-        return self._predict_in_stages(X, base_margin, raw_scores)
-
-    @reads_one_fit
     def predict_survival(self, X: Any, times: Any, *, base_margin: Any = None) -> Any:
         """Return each row's probability of having had no event by each of `times`, as `[row][time]`."""
         check_sizes("times", times)
@@ -183,9 +175,8 @@ class GradientBoostingSurvival(BaseGradientBoosting):
         if not (times >= 0).all():
             raise ValueError(f"times must be 0 or more, but holds {times[~(times >= 0)][0]:g}.")
         objective = self._objective
-        return self._predict(
-            X, base_margin, on_host_scores(lambda scores: objective.find_survival(scores[:, 0], times))
-        )
+        respond = on_host_scores(lambda scores: objective.find_survival(scores[:, 0], times))
+        return self._predict(X, base_margin, respond)
 
     @reads_one_fit
     def predict_time(self, X: Any, *, base_margin: Any = None) -> Any:

@@ -17,9 +17,7 @@ from gpuboost.formulas.boosting.joint import CHUNK_ROWS
 from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.floats import exp, log
 from gpuboost.formulas.runtime.pointers import Float64Array
-from gpuboost.objectives.base import Objective, ObjectiveChoice, register
-from gpuboost.objectives.regression import read_base_value
-from gpuboost.objectives.survival import Survival
+from gpuboost.objectives.base import Objective, ObjectiveChoice, Survival, read_base_value, register
 
 _NOISES = {"normal": noises.NORMAL_NOISE, "logistic": noises.LOGISTIC_NOISE, "extreme": noises.EXTREME_NOISE}
 _SAMPLE_ROWS = 1 << 14  # the start is found on a sample of this size, as the rounds then correct it

@@ -1,9 +1,8 @@
-"""The base class of the objectives, and the registry in which the rest of the package finds them."""
+"""The base classes of the objectives, and the registry in which the rest of the package finds them."""
 
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from numbers import Real
 from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -15,6 +14,7 @@ from gpuboost.data.lifetimes import read_lifetimes
 from gpuboost.data.target_statistics import Responses
 from gpuboost.formulas.boosting.losses import GIVEN
 from gpuboost.objectives.links import Link, apply_link
+from gpuboost.parameters.ranges import is_number
 from gpuboost.trees.pruning import Pruned
 
 MAX_TARGET = 1e300  # differences and sums of leaves must stay finite
@@ -84,8 +84,12 @@ class Objective:
 
     @classmethod
     def start(cls, choice: ObjectiveChoice, labels: Labels) -> "Objective":
-        """Return the objective for one column of y, with its option read and its base scores found."""
-        raise NotImplementedError
+        """Return the objective for one column of y, with its option read and its base scores found.
+
+        Unless a subclass overrides this, there is one score, which starts from `base_score` or else from 0.
+        """
+        base = 0.0 if choice.base_score is None else read_base_value(choice.base_score)
+        return cls(np.array([base]), function=choice.function)
 
     @property
     def n_scores(self) -> int:
@@ -164,6 +168,24 @@ class JointObjective(Objective):
         raise NotImplementedError
 
 
+class Survival(JointObjective):
+    """A loss for the time to an event. A score is a risk: a higher one means an earlier event."""
+
+    task = SURVIVAL
+
+    def check_targets(self, values: np.ndarray) -> None:
+        if not np.isfinite(values[:, 1]).any():
+            raise ValueError("y has no event: every row is censored, so no row is known to fail before another.")
+
+    def find_survival(self, scores: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """Return each row's probability of outliving each time, as [row][time]."""
+        raise NotImplementedError
+
+    def find_medians(self, scores: np.ndarray) -> np.ndarray:
+        """Return the first time at which each row's probability of survival is a half or less, or else infinity."""
+        raise NotImplementedError
+
+
 OBJECTIVES: dict[tuple[Task, str], type[Objective]] = {}
 
 Kind = TypeVar("Kind", bound=type[Objective])
@@ -223,5 +245,7 @@ def _start_each_output(choice: ObjectiveChoice, labels: Labels) -> Objective:
     )
 
 
-def is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool)
+def read_base_value(base_score: Any) -> float:
+    if is_number(base_score) and abs(base_score) < math.inf and abs(int(base_score)) <= MAX_TARGET:
+        return float(base_score)
+    raise ValueError(f"base_score must be a number within ±{MAX_TARGET:g}, or None, not {base_score!r}.")

@@ -9,8 +9,9 @@ from gpuboost.data.labels import Labels
 from gpuboost.data.target_statistics import Responses, class_responses
 from gpuboost.formulas.boosting import losses
 from gpuboost.formulas.runtime.floats import log
-from gpuboost.objectives.base import CLASSIFICATION, Objective, ObjectiveChoice, is_number, register
+from gpuboost.objectives.base import CLASSIFICATION, Objective, ObjectiveChoice, register
 from gpuboost.objectives.links import Link
+from gpuboost.parameters.ranges import is_number
 
 _LEAST_PROBABILITY = 2.0**-60  # a class with no weight starts from this
 

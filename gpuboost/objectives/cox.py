@@ -11,9 +11,7 @@ from gpuboost.data.target_statistics import Responses
 from gpuboost.formulas.boosting import cox
 from gpuboost.formulas.boosting.joint import CHUNK_ROWS
 from gpuboost.formulas.runtime.floats import log
-from gpuboost.objectives.base import Objective, ObjectiveChoice, register
-from gpuboost.objectives.regression import read_base_value
-from gpuboost.objectives.survival import Survival
+from gpuboost.objectives.base import Objective, ObjectiveChoice, Survival, register
 
 _MAX_START = 100.0  # e**score must stay far from the ends of float64
 
@@ -68,13 +66,13 @@ class Cox(Survival):
 
     @classmethod
     def start(cls, choice: ObjectiveChoice, labels: Labels) -> Objective:
-        base = 0.0 if choice.base_score is None else read_base_value(choice.base_score)
-        size = abs(base) + (0.0 if labels.margins is None else np.abs(labels.margins).max(initial=0))
-        if size > _MAX_START:
+        objective = super().start(choice, labels)
+        largest_margin = 0.0 if labels.margins is None else np.abs(labels.margins).max(initial=0)
+        if (size := abs(objective.base_scores[0]) + largest_margin) > _MAX_START:
             raise ValueError(
                 f"For objective='cox', base_score and base_margin are log hazard ratios, but they reach ±{size:g}."
             )
-        return cls(np.array([base]))
+        return objective
 
     def check_targets(self, values: np.ndarray) -> None:
         super().check_targets(values)

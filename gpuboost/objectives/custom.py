@@ -13,7 +13,7 @@ from gpuboost.formulas.boosting.losses import GIVEN
 from gpuboost.formulas.layouts.workspace import Loss
 from gpuboost.objectives.base import CUSTOM, Objective, ObjectiveChoice, register
 from gpuboost.objectives.classification import Classification, find_log_priors
-from gpuboost.objectives.regression import Regression, read_base_value
+from gpuboost.objectives.regression import Regression
 
 _MIN_HESSIAN = np.finfo(np.float32).tiny  # a hessian of zero would mean a row of no weight
 _NEGLIGIBLE_HESSIAN = 1e-12
@@ -32,11 +32,6 @@ class _Custom(Objective):
 @register
 class CustomRegression(_Custom, Regression):
     metric_name = "rmse"
-
-    @classmethod
-    def start(cls, choice: ObjectiveChoice, labels: Labels) -> Objective:
-        base = 0.0 if choice.base_score is None else read_base_value(choice.base_score)
-        return cls(np.array([base]), function=choice.function)
 
 
 @register

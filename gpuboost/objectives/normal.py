@@ -14,9 +14,9 @@ from gpuboost.data.elementwise import exp_each
 from gpuboost.data.labels import Labels
 from gpuboost.data.sums import normaliser
 from gpuboost.formulas.boosting import losses
-from gpuboost.objectives.base import Objective, ObjectiveChoice, register
+from gpuboost.objectives.base import Objective, ObjectiveChoice, read_base_value, register
 from gpuboost.objectives.links import Link
-from gpuboost.objectives.regression import Regression, read_base_value
+from gpuboost.objectives.regression import Regression
 
 _UNIT_OF_CONSTANT = 2.0**-40  # the unit of a constant y, as a fraction of that constant
 

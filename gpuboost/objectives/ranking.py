@@ -13,8 +13,7 @@ from gpuboost.formulas.boosting import queries as codes
 from gpuboost.formulas.boosting.queries import Queries
 from gpuboost.formulas.runtime.floats import log
 from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_for
-from gpuboost.objectives.base import RANKING, JointObjective, Objective, ObjectiveChoice, register
-from gpuboost.objectives.regression import read_base_value
+from gpuboost.objectives.base import RANKING, JointObjective, register
 
 _MAX_LABEL = 31
 _PAIRED_RANKS = 30  # only these top ranks are paired with all rows below, so a query's cost is linear in its rows
@@ -96,10 +95,6 @@ class Lambda(JointObjective):
     metric_name = "ndcg@10"
     has_bounded_gradient = True
     draws_queries = True
-
-    @classmethod
-    def start(cls, choice: ObjectiveChoice, labels: Labels) -> Objective:
-        return cls(np.array([0.0 if choice.base_score is None else read_base_value(choice.base_score)]))
 
     def check_targets(self, values: np.ndarray) -> None:
         check_relevance(values)

@@ -15,8 +15,9 @@ from gpuboost.data.target_statistics import MAX_RESPONSES, Responses
 from gpuboost.formulas.boosting import losses
 from gpuboost.formulas.runtime.floats import log
 from gpuboost.objectives import leaf_refits
-from gpuboost.objectives.base import MAX_TARGET, REGRESSION, Objective, ObjectiveChoice, is_number, register
+from gpuboost.objectives.base import MAX_TARGET, REGRESSION, Objective, ObjectiveChoice, read_base_value, register
 from gpuboost.objectives.links import Link
+from gpuboost.parameters.ranges import is_number
 from gpuboost.trees.pruning import Pruned
 
 _MAX_LOG_LINK_TARGET = 1e30  # derivatives are float32, and have the target's scale
@@ -351,9 +352,3 @@ def _find_best_rate(labels: Labels, power: float) -> float:
     margins = labels.margins[:, 0]
     observed = labels.mean_of(labels.values * exp_each((1 - power) * margins))
     return observed / labels.mean_of(exp_each((2 - power) * margins))
-
-
-def read_base_value(base_score: Any) -> float:
-    if is_number(base_score) and abs(base_score) < math.inf and abs(int(base_score)) <= MAX_TARGET:
-        return float(base_score)
-    raise ValueError(f"base_score must be a number within ±{MAX_TARGET:g}, or None, not {base_score!r}.")

@@ -84,6 +84,10 @@ class Parameter(NamedTuple):
     boosters: tuple[str, ...] | None = None  # the boosters that use it. None means all
 
 
+def is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
 def spell(value: Any) -> str:
     return f'"{value}"' if isinstance(value, str) else str(value)
 
