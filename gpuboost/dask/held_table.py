@@ -17,10 +17,9 @@ from gpuboost.dask.whole_queries import join_queries
 from gpuboost.data.labels import Inputs, Labels, TargetReader, WeightedRows, read_labels
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.batches import Batches, Result, bring_batch_to_host
-from gpuboost.data.tables.names import make_header, names_of
+from gpuboost.data.tables.names import read_header
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.reading import count_rows
-from gpuboost.data.tables.sources import open_table
 from gpuboost.data.targets import check_class_count, number_groups, read_given_weights, scale_weights
 
 
@@ -109,7 +108,7 @@ class HeldTable(Batches):
                     if given is not None and len(given) != n_rows:
                         raise ValueError(f"X has {n_rows:,} rows, but {name} has {len(given):,}. Partition them alike.")
                 if n_rows and not headers:
-                    headers[index] = make_header(names_of(source := open_table(X)), source.shape[1])
+                    headers[index] = read_header(X)
             if n_rows:
                 # A column of a frame may be a view that keeps the whole of it in memory.
                 part = copy.deepcopy(part._replace(X=None))

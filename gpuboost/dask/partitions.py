@@ -26,9 +26,8 @@ def split_rows(data: Any, argument: str, like: Any = None) -> list[Any]:
             chunks[0] = like.chunks[0]
         data = data.rechunk(chunks) if any(data.numblocks[axis] > 1 or axis == 0 for axis in chunks) else data
     # Optimised apart, X and y would each compute the frame that they are both taken from, in different orders.
-    parts = list(
-        np.ravel(data.to_delayed(optimize_graph=False)) if isinstance(data, da.Array) else data.to_delayed(False)
-    )
+    delayed = data.to_delayed(optimize_graph=False)
+    parts = list(delayed.ravel() if isinstance(data, da.Array) else delayed)
     if like is not None and len(parts) != (n_parts := len(like.__dask_keys__())):
         raise ValueError(f"X has {n_parts} partitions, but {argument} has {len(parts)}. Partition them alike.")
     return parts

@@ -25,16 +25,8 @@ from gpuboost.limits import check_sizes
 from gpuboost.parameters.ranges import check_parameters
 from gpuboost.parameters.shared import SHARED_PARAMETERS
 
-# A pickle holds each field of BinnedTable under this key.
-_PICKLED_AS = {
-    "schema": "_schema",
-    "cuts": "_cuts",
-    "bins": "_bins",
-    "rows": "_rows",
-    "device": "device",
-    "came_from_gpu": "_came_from_gpu",
-    "is_large": "_is_large",
-}
+# A pickle holds each of these fields of BinnedTable, under its name with an underscore in front.
+_PICKLED_FIELDS = ("schema", "cuts", "bins", "rows", "came_from_gpu", "is_large")
 
 
 class Dataset:
@@ -126,11 +118,11 @@ class Dataset:
     def __getstate__(self) -> dict[str, Any]:
         table = self._table.on_host()
         own = {name: value for name, value in vars(self).items() if name != "_table"}
-        return own | {key: getattr(table, field) for field, key in _PICKLED_AS.items()}
+        return own | {f"_{field}": getattr(table, field) for field in _PICKLED_FIELDS} | {"device": table.device}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._table = BinnedTable(**{field: state.pop(key) for field, key in _PICKLED_AS.items()})
-        self.__dict__.update(state, device=self._table.device)
+        fields = {field: state.pop(f"_{field}") for field in _PICKLED_FIELDS}
+        self.__dict__.update(state, _table=BinnedTable(**fields, device=state["device"]))
 
     def __repr__(self) -> str:
         return f"<gpuboost.Dataset: {self.shape[0]:,} rows x {self.shape[1]:,} columns on {self.device}>"
@@ -213,8 +205,6 @@ def _learn_and_bin(X: Any, rows: WeightedRows, binning: Binning) -> BinnedTable:
     bin_raw = partial(bin_anew, rows=rows, max_bin=int(binning.max_bin), n_jobs=binning.n_jobs)
     if isinstance(X, Batches):
         return bin_raw(BatchedMatrix(X, *learn_batches(X, options)))
-    schema, matrix = learn_table(
-        X, options.categorical_features, rows.kept, options.monotone_constraints, options.calendar_parts
-    )
+    schema, matrix = learn_table(X, options, rows.kept)
     n_rows = count_rows(X)
     return run_or_restart(binning.device, lambda: bin_raw(WholeMatrix(matrix, schema, n_rows, rows, binning.device)))

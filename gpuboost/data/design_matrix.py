@@ -20,7 +20,7 @@ from gpuboost.data.labels import Labels, WeightedRows
 from gpuboost.data.schema import Schema, column_title
 from gpuboost.data.sums import mean, normaliser
 from gpuboost.data.tables.batches import OneBatch
-from gpuboost.data.tables.learning import learn_table
+from gpuboost.data.tables.learning import ColumnOptions, learn_table
 from gpuboost.data.tables.placement import device_of, is_on_gpu, take_matrix_column, to_host_matrix
 from gpuboost.data.tables.reading import Matrix, read_table
 from gpuboost.data.tables.rounding import note_roundings
@@ -48,7 +48,7 @@ class DesignColumns:
         return np.pad(of_numbers, (0, sum(map(len, self.categories.values()))), constant_values=of_indicators)
 
     def list_names(self) -> list[str]:
-        names = self.schema.names or tuple(f"x{position}" for position in range(self.schema.n_columns))
+        names = self.schema.matrix_names
         listed = [names[position] for position in self.numeric_columns]
         for position, values in self.categories.items():
             column = self.schema.columns[position]
@@ -113,11 +113,8 @@ def learn_design_columns(schema: Schema, matrix: Matrix, weights: np.ndarray | N
     }
     schema = note_roundings(schema, {column: each.values for column, each in counts.items()})
     categories = {column: each.values[is_shared(each.n_rows)] for column, each in counts.items()}
-    return DesignColumns(replace(schema, gaps=_list_gaps(matrix)), fills, origins, scales, categories)
-
-
-def _list_gaps(matrix: Matrix) -> tuple[int, ...]:
-    return tuple(np.flatnonzero((matrix != matrix).sum(axis=0)).tolist())
+    gaps = tuple(np.flatnonzero((matrix != matrix).sum(axis=0)).tolist())
+    return DesignColumns(replace(schema, gaps=gaps), fills, origins, scales, categories)
 
 
 def _list_every_cell(dense: np.ndarray) -> csc_array:
@@ -152,9 +149,8 @@ class DesignMatrix:
         self.came_from_gpu = self._data_device is not None
         X = open_once(X)
         if earlier is None:
-            schema, matrix = learn_table(
-                X, binning.categorical_features, rows.kept, binning.monotone_constraints, derives_calendar=False
-            )
+            options = ColumnOptions(binning.categorical_features, binning.monotone_constraints, calendar_parts=False)
+            schema, matrix = learn_table(X, options, rows.kept)
             schema = replace(schema, was_sparse=False)  # a linear model has no export that needs to know
             matrix = to_host_matrix(matrix, rows.kept if is_on_gpu(matrix) else None)
             self.terms = learn_design_columns(schema, matrix, rows.weights, is_plain)

@@ -16,10 +16,10 @@ from gpuboost.data.schema import Schema
 from gpuboost.data.sums import mean, normaliser
 from gpuboost.data.tables.column import Column
 from gpuboost.data.tables.deriving import add_derived, find_places, list_words
-from gpuboost.data.tables.placement import host_matrix, is_on_gpu, to_host_matrix
+from gpuboost.data.tables.placement import is_on_gpu, to_host_matrix
 from gpuboost.data.tables.reading import count_rows, read_table
 from gpuboost.data.tables.slicing import take_rows
-from gpuboost.data.tables.sources import is_records, unwrap
+from gpuboost.data.tables.sources import unwrap
 from gpuboost.data.target_statistics import Responses
 
 _TOP_NUMBERS, _TOP_CATEGORIES, _TOP_FOR_MEANS = 6, 4, 3
@@ -69,10 +69,10 @@ def _read_kept_rows(X: Any, table: BinnedTable) -> np.ndarray:
     """Return the matrix of the user's columns. Rows of weight zero may hold anything, and are not read."""
     schema, kept = replace(table.schema, derived=()), table.rows.kept
     if is_on_gpu(X):
-        return host_matrix(read_table(X, schema), kept)
+        return to_host_matrix(read_table(X, schema), kept)
     if kept is not None:
         X = unwrap(X)
-        X = [X[row] for row in kept.tolist()] if is_records(X) or isinstance(X, list | tuple) else take_rows(X, kept)
+        X = [X[row] for row in kept.tolist()] if isinstance(X, list | tuple) else take_rows(X, kept)
     return to_host_matrix(read_table(X, schema))
 
 
@@ -129,10 +129,6 @@ def _choose_words(position: int, column: Column, responses: Responses) -> list[D
         errors = (values - mean(values, weights)) * weights
         noise = np.sqrt(mean(errors * errors, None) * len(codes) * fractions * (1 - fractions))
         signals = np.maximum(signals, np.abs(sum_by_word(errors)) / np.where(noise > 0, noise, np.inf))
-    chosen = [
-        place for place in np.argsort(-signals, kind="stable")[:_MOST_WORDS] if signals[place] >= _LEAST_WORD_SIGNAL
-    ]
-    return [
-        Derivation("length", (position,)),
-        *(Derivation("word", (position,), word=vocabulary[each]) for each in chosen),
-    ]
+    strongest = np.argsort(-signals, kind="stable")[:_MOST_WORDS]
+    chosen = [vocabulary[place] for place in strongest if signals[place] >= _LEAST_WORD_SIGNAL]
+    return [Derivation("length", (position,)), *(Derivation("word", (position,), word=word) for word in chosen)]

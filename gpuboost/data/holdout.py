@@ -37,17 +37,16 @@ def split_for_stopping(labels: Labels, holdout: Holdout, seed: int) -> Split:
 def split_for_search(labels: Labels, holdout: Holdout, seed: int, enough_rows: int = _ENOUGH_HELD_ROWS) -> list[Split]:
     """Return a search's splits. At random, that is one if it holds out enough rows, or else some of five folds."""
     if holdout.method != "random":
-        splits = _split_as_told(labels, holdout)
-    elif (n_units := _count_evidence(labels)) * holdout.fraction >= enough_rows:
-        splits = [split_for_stopping(labels, holdout, seed)]
-    else:
-        folds = _keep_lone_classes(labels, deal_folds(labels, _N_SEARCH_FOLDS, seed))
-        sizes = labels.row_partition.add_up(np.bincount(folds, minlength=_N_SEARCH_FOLDS + 1))
-        usable = [fold for fold in range(_N_SEARCH_FOLDS) if 0 < sizes[fold] < labels.n_all_rows]
-        splits = split_by_folds(folds, usable)
-        splits = _prefer_two_classes(labels, holdout, splits)
-        return splits[: math.ceil(2 * enough_rows * _N_SEARCH_FOLDS / n_units)]
-    return _prefer_two_classes(labels, holdout, splits)
+        return _prefer_two_classes(labels, holdout, _split_as_told(labels, holdout))
+    # This is how many independent rows the table is worth. A query counts as several.
+    worth = min(_count_units(labels) * (1 if labels.queries is None else _ROWS_A_QUERY_IS_WORTH), labels.n_all_rows)
+    if worth * holdout.fraction >= enough_rows:
+        return [split_for_stopping(labels, holdout, seed)]
+    folds = _keep_lone_classes(labels, deal_folds(labels, _N_SEARCH_FOLDS, seed))
+    sizes = labels.row_partition.add_up(np.bincount(folds, minlength=_N_SEARCH_FOLDS + 1))
+    usable = [fold for fold in range(_N_SEARCH_FOLDS) if 0 < sizes[fold] < labels.n_all_rows]
+    splits = _prefer_two_classes(labels, holdout, split_by_folds(folds, usable))
+    return splits[: math.ceil(2 * enough_rows * _N_SEARCH_FOLDS / worth)]
 
 
 def hold_out(
@@ -158,16 +157,9 @@ def _hold_out_last(labels: Labels, fraction: float) -> Split:
 
 def _count_units(labels: Labels) -> int:
     """Return the number of groups, or of rows if there are no groups."""
-    return (
-        labels.n_all_rows
-        if labels.groups is None
-        else len(labels.row_partition.list_distinct(labels.list_holdout_keys()))
-    )
-
-
-def _count_evidence(labels: Labels) -> int:
-    """Return how many independent rows the table is worth. A query counts as several."""
-    return min(_count_units(labels) * (1 if labels.queries is None else _ROWS_A_QUERY_IS_WORTH), labels.n_all_rows)
+    if labels.groups is None:
+        return labels.n_all_rows
+    return len(labels.row_partition.list_distinct(labels.list_holdout_keys()))
 
 
 def _count_classes(codes: np.ndarray, labels: Labels) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.data.tables.batches import Batches, Result, bring_batch_to_host
+from gpuboost.data.tables.names import read_header
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.reading import count_rows
 from gpuboost.limits import check_sizes
@@ -35,6 +36,7 @@ class Pairs(Batches):
         targets = []
         for X, y in self._read_pairs():
             check_sizes("y", y)
+            self.header = self.header or read_header(X)
             yield X
             targets.append(np.array(on_host(y)))
             if targets[-1].shape[:1] != (n_rows := count_rows(X),):

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.backends.protocol import Backend, Bins, CategoryCodes, FeatureCuts
-from gpuboost.collective import ALONE, RowPartition
 from gpuboost.data.binning.category_counts import is_shared
 from gpuboost.data.labels import Labels
 from gpuboost.data.schema import FEW_CATEGORIES
 from gpuboost.data.sums import count_by_cell, mean, normaliser, sum_by_cell
+from gpuboost.data.tables.deriving import find_places
 from gpuboost.formulas.layouts.columns import Lists
 from gpuboost.formulas.layouts.records import MISSING_BIN
 from gpuboost.formulas.runtime.randomness import Purpose, key_for
@@ -114,9 +114,7 @@ def learn_buckets(
             may_be_known = is_shared(count_by_cell(coded.codes, len(coded.categories) + 1, labels.row_partition)[1:])
         for position, values in enumerate(responses.values):
             feature = next(extra_features) if position else column
-            buckets, fold_buckets = _bucket_categories(
-                coded, folds, values, labels.weights, labels.row_partition, pools_rare
-            )
+            buckets, fold_buckets = _bucket_categories(coded, folds, values, labels, pools_rare)
             is_seen = (buckets != MISSING_BIN) & may_be_known
             categories[feature] = CategoryTable(column, coded.categories[is_seen], buckets[is_seen], True)
             cells[feature] = fold_buckets.reshape(-1)[_list_cells(coded, folds)]
@@ -140,10 +138,8 @@ def apply_buckets(backend: Backend, table: Bucketed, categories: Categories, are
 
 
 def _look_up_buckets(coded: CategoryCodes, known: CategoryTable) -> np.ndarray:
-    places = np.searchsorted(known.categories, coded.categories)
-    is_known = np.append(known.categories, np.nan)[places] == coded.categories
-    buckets = np.append(MISSING_BIN, np.append(known.bins, MISSING_BIN)[places] * is_known)
-    return buckets.astype(np.uint8)[coded.codes]
+    buckets = np.append(known.bins, MISSING_BIN)[find_places(known.categories, coded.categories)]
+    return np.append(MISSING_BIN, buckets).astype(np.uint8)[coded.codes]
 
 
 def _read_codes(backend: Backend, table: Bucketed, column: int) -> CategoryCodes:
@@ -168,18 +164,14 @@ def _list_cells(coded: CategoryCodes, folds: np.ndarray) -> np.ndarray:
 
 
 def _bucket_categories(
-    coded: CategoryCodes,
-    folds: np.ndarray,
-    values: np.ndarray,
-    weights: np.ndarray | None,
-    row_partition: RowPartition = ALONE,
-    pools_rare: bool = False,
+    coded: CategoryCodes, folds: np.ndarray, values: np.ndarray, labels: Labels, pools_rare: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each category's bucket, and as [fold][code] its bucket without that fold's rows.
 
     A category with no rows to go by is missing. With `pools_rare`, so is one whose rows weigh no more than the
     smoothing, since its mean is then mostly noise.
     """
+    weights, row_partition = labels.weights, labels.row_partition
     shape = (_N_FOLDS, len(coded.categories) + 1)
     cells = _list_cells(coded, folds)
     least, greatest = row_partition.extremes(values)

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpuboost.data.schema import ColumnSchema
-from gpuboost.data.tables.learning import learn_table
+from gpuboost.data.tables.learning import ColumnOptions, learn_table
 from gpuboost.data.tables.reading import read_table
 
 NAN = np.nan
@@ -36,12 +36,12 @@ def in_rows(values):
 
 
 def assert_reads_as(table, learned, expected, categorical_features=None):
-    schema, matrix = learn_table(table, categorical_features)
+    schema, matrix = learn_table(table, ColumnOptions(categorical_features))
     assert schema.columns == (learned,)
     assert_array_equal(matrix[:, 0], expected)
     assert_array_equal(read_table(table, schema)[:, 0], expected)
     every_row = np.arange(len(expected))
-    assert_array_equal(learn_table(table, categorical_features, every_row)[1][:, 0], expected)
+    assert_array_equal(learn_table(table, ColumnOptions(categorical_features), every_row)[1][:, 0], expected)
 
 
 WORDS = ["é", "b", None, "", "B", "b"]
@@ -154,7 +154,7 @@ def test_integers_beyond_float64_stay_apart(hold):
     categories = (2**62, 2**62 + 1, 2**62 + 3)
     assert_reads_as(table, ColumnSchema("number", True, categories), [2, NAN, 0, 1], categorical_features=[0])
     later = hold([2**62 + 2, 2**62 + 1])
-    assert_array_equal(read_table(later, learn_table(table, [0])[0])[:, 0], [NAN, 1])
+    assert_array_equal(read_table(later, learn_table(table, ColumnOptions([0]))[0])[:, 0], [NAN, 1])
 
 
 @pytest.mark.parametrize(

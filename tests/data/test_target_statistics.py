@@ -10,6 +10,7 @@ import gpuboost
 from gpuboost import Dataset, GradientBoostingClassifier, GradientBoostingRegressor
 from gpuboost.backends import tuning
 from gpuboost.backends.protocol import CategoryCodes
+from gpuboost.data.labels import Labels
 from gpuboost.data.target_statistics import _bucket_categories, _choose_smoothing
 from tests.models import assert_same_carts, assert_same_model, signal_table
 
@@ -58,7 +59,7 @@ def test_a_rows_own_fold_cannot_move_it_within_the_order():
     coded, folds, y = CategoryCodes(0, np.arange(2.0), np.repeat([1, 2], 80)), np.arange(160) % 8, rng.normal(size=160)
     y[:80] += 3
     y[:80:8] -= 100
-    whole, without = _bucket_categories(coded, folds, y, None)
+    whole, without = _bucket_categories(coded, folds, y, Labels(y))
     assert whole[0] < whole[1] and without[1, 1] < without[1, 2]
     assert without[0, 1] > without[0, 2]
 

@@ -30,19 +30,17 @@ class BatchedMatrix:
         self.batches = batches
         self._read_matrices = read_matrices
 
-    def summarise(self, backend: Binner, host: Binner, sample: np.ndarray | None, limits: BinLimits) -> Summaries:
-        """Cut the numeric features from the sample, and count the categories of the others."""
-        is_categorical = self.schema.is_categorical
-        sample = np.arange(self.n_rows) if sample is None else sample
-        matrix, counts = self._take_and_count(sample, np.flatnonzero(is_categorical))
-        weights = make_weights_whole(self.batches.weights, self.row_partition, sample)
-        weights = None if weights is None else np.concatenate(self.row_partition.gather(weights))
-        if (numeric := np.flatnonzero(~is_categorical)).size:
+    def summarise(
+        self, backend: Binner, host: Binner, features: np.ndarray, sample: np.ndarray | None, limits: BinLimits
+    ) -> Summaries:
+        """Cut numeric features from the sample. Count the values of the others, or of all if there is no sample."""
+        is_counted = self.schema.is_categorical[features] | (sample is None)
+        matrix, counts = self._take_and_count(np.arange(0) if sample is None else sample, features[is_counted])
+        if (numeric := features[~is_counted]).size:
+            weights = make_weights_whole(self.batches.weights, self.row_partition, sample)
+            weights = None if weights is None else np.concatenate(self.row_partition.gather(weights))
             yield from zip(numeric, host.find_cuts(matrix, None, weights, numeric, limits.max_bins), strict=True)
         yield from counts.items()
-
-    def summarise_in_full(self, backend: Binner, host: Binner, features: np.ndarray, limits: BinLimits) -> Summaries:
-        yield from self._take_and_count(np.arange(0), features)[1].items()
 
     def _take_and_count(self, sample: np.ndarray, features: np.ndarray) -> tuple[np.ndarray, dict[int, Counts]]:
         """Return the matrix of all processes' `sample` rows, and the counts of these features' values in all rows."""

@@ -78,16 +78,14 @@ class BinnedTable:
 
         def read_bins(rows: np.ndarray) -> Bins:
             with open_backend(self.device, None) as owner:
-                taken = self.take(owner, self.bins, rows if places is None else places[rows])
-                return owner.export_bins(taken)
+                return owner.export_bins(self.take(owner, self.bins, rows if places is None else places[rows]))
 
         bins = self.bins
         cells_per_row = len(bins.lists.rows) // bins.n_rows + 1 if bins.is_sparse else bins.n_features
         n_lookups = 0
         if bins.is_categorical.all():  # one column may then decide the others. A gap counts as a category
-            n_lookups = 1 + max(
-                map(len, [*(each.top_values for each in self.cuts), *(each.categories for each in bins.category_codes)])
-            )
+            categories = [each.top_values for each in self.cuts] + [each.categories for each in bins.category_codes]
+            n_lookups = 1 + max(map(len, categories))
         return labels._replace(holdout_keys=key_copies(read_bins, cells_per_row, n_lookups, labels))
 
     def are_equal(self, backend: Backend, bins: Bins, other: Bins) -> bool:

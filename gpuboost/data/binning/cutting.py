@@ -43,11 +43,10 @@ class RawTable(Protocol):
     came_from_gpu: bool
     is_large: bool  # enough for a GPU to be faster
 
-    def summarise(self, backend: Binner, host: Binner, sample: np.ndarray | None, limits: BinLimits) -> Summaries:
-        """Summarise all features. Cuts come from the rows in `sample`, or from all rows if that is None."""
-
-    def summarise_in_full(self, backend: Binner, host: Binner, features: np.ndarray, limits: BinLimits) -> Summaries:
-        """Summarise these features from all rows."""
+    def summarise(
+        self, backend: Binner, host: Binner, features: np.ndarray, sample: np.ndarray | None, limits: BinLimits
+    ) -> Summaries:
+        """Summarise these features. Cuts come from the rows in `sample`, or from all rows if that is None."""
 
     def bin(self, backend: Binner, cuts: list[FeatureCuts]) -> tuple[Bins, np.ndarray]:
         """Return the bins, and a flag for each feature whose cuts are exact but lack a bin for one of its values."""
@@ -72,12 +71,12 @@ def bin_matrix(table: RawTable, backend: Binner, host: Binner, max_bin: int) -> 
                 cuts_of[feature] = cut_sorted(summary.values, np.cumsum(summary.weights), limits.max_bins)
         return [cuts_of[feature] for feature in range(schema.width)]
 
-    cuts = cut(table.summarise(backend, host, _sample_rows(table, limits.max_bins), limits))
+    cuts = cut(table.summarise(backend, host, np.arange(schema.width), _sample_rows(table, limits.max_bins), limits))
     bins, has_strays = table.bin(backend, cuts)
     # A column of few values gets a bin for each, also for one so rare that the sample missed it.
     if (incomplete := np.flatnonzero(has_strays & ~is_counted)).size:
         del bins
-        cuts = cut(table.summarise_in_full(backend, host, incomplete, limits))
+        cuts = cut(table.summarise(backend, host, incomplete, None, limits))
         bins, _ = table.bin(backend, cuts)
     return cuts, bins
 
@@ -88,11 +87,11 @@ def limit_bins(max_bin: int, n_rows: int) -> BinLimits:
     return BinLimits(max_bins, min(max_bins, MAX_CATEGORY_BINS - 1))
 
 
-def _sample_rows(table: RawTable, max_bins: int) -> np.ndarray | None:
-    """Return this process's rows whose numbers have the smallest hashes, or None if all rows are needed."""
+def _sample_rows(table: RawTable, max_bins: int) -> np.ndarray:
+    """Return this process's rows whose numbers have the smallest hashes. In a small table, that is all of them."""
     n_wanted = max(tuning.current.bin_sample_rows, _SAMPLE_ROWS_PER_BIN * max_bins)
     if (bound := (n_wanted << 32) // table.row_partition.count(table.n_rows)) >> 32:
-        return None
+        return np.arange(table.n_rows)
     if table.row_partition.collective is None:
         return list_small_hashes(_SAMPLE_KEY, table.n_rows, bound)
     return np.flatnonzero(random_for(_SAMPLE_KEY, table.row_partition.number_rows(table.n_rows)) < bound)
@@ -107,9 +106,6 @@ def make_weights_whole(
     """
     if weights is None:
         return None
-    shift = (
-        _WEIGHT_TOTAL_BITS
-        - row_partition.count(len(weights)).bit_length()
-        - math.frexp(row_partition.extremes(weights)[1])[1]
-    )
+    top_exponent = math.frexp(row_partition.extremes(weights)[1])[1]
+    shift = _WEIGHT_TOTAL_BITS - row_partition.count(len(weights)).bit_length() - top_exponent
     return np.maximum(np.ldexp(weights if rows is None else weights[rows], shift), 1).astype(np.int64)

@@ -74,9 +74,6 @@ def _list_names(schema: Schema, position: int, X: Any, rows: np.ndarray | None) 
 
 def _read_values(schema: Schema, position: int, X: Any, rows: np.ndarray | None) -> np.ndarray:
     if is_on_gpu(X) or is_any_sparse(X):
-        values = take_matrix_column(to_host_matrix(read_table(X, schema)), position)
-        return values if rows is None else values[rows]
-    column = read_column(X, schema, position, rows)
-    values = np.empty(len(column.values))
-    encode_column(column, schema.columns[position], values)
-    return round_categories(values, schema.columns[position].rounding)
+        return take_matrix_column(to_host_matrix(read_table(X, schema), rows), position)
+    learned = schema.columns[position]
+    return round_categories(encode_column(read_column(X, schema, position, rows), learned), learned.rounding)

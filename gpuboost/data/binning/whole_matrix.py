@@ -52,15 +52,10 @@ class WholeMatrix:
         self._weigh = partial(make_weights_whole, rows.weights, ALONE)
         self._codes: dict[int, CategoryCodes] = {}  # of the features with too many categories for a bin each
 
-    def summarise(self, backend: Binner, host: Binner, sample: np.ndarray | None, limits: BinLimits) -> Summaries:
-        return self._summarise(backend, host, np.arange(self.schema.width), sample, limits)
-
-    def summarise_in_full(self, backend: Binner, host: Binner, features: np.ndarray, limits: BinLimits) -> Summaries:
-        return self._summarise(backend, host, features, None, limits)
-
-    def _summarise(
+    def summarise(
         self, backend: Binner, host: Binner, features: np.ndarray, sample: np.ndarray | None, limits: BinLimits
     ) -> Summaries:
+        sample = None if sample is None or len(sample) == self.n_rows else sample  # all rows are read with no indices
         cutter = SparseBinner() if issparse(self._matrix) else host if isinstance(self._matrix, np.ndarray) else backend
         rows = self._rows if sample is None else sample if self._rows is None else self._rows[sample]
         found = cutter.find_cuts(self._matrix, rows, self._weigh(sample), features, limits.max_bins)

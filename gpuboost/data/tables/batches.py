@@ -9,7 +9,7 @@ import numpy as np
 from gpuboost.backends.protocol import Bins
 from gpuboost.collective import ALONE, RowPartition
 from gpuboost.data.schema import Schema
-from gpuboost.data.tables.placement import host_matrix, is_on_gpu, with_shape
+from gpuboost.data.tables.placement import to_host_matrix, with_shape
 from gpuboost.data.tables.sparse import is_any_sparse
 
 Result = TypeVar("Result")
@@ -21,7 +21,7 @@ class Batches(ABC):
     n_rows: int  # that take part in the fit. It must be known once the batches have been read for the first time
     weights: np.ndarray | None = None  # of those rows
     row_partition: RowPartition = ALONE
-    header: Schema | None = None  # the columns of the table's first batch, if another process may hold that
+    header: Schema | None = None  # the columns of the table's first batch. It must be known before `read` is called
 
     @abstractmethod
     def map(self, read: Callable[[Any, np.ndarray | None], Result], skips_weightless: bool = True) -> Iterator[Result]:
@@ -51,4 +51,4 @@ def bring_batch_to_host(X: Any) -> Any:
     X = with_shape(X)
     if (X.shape[0] if hasattr(X, "shape") else len(X)) == 0:
         return None
-    return host_matrix(X, None) if is_on_gpu(X) else X
+    return to_host_matrix(X)

@@ -1,5 +1,6 @@
 """All that gpuboost asks of cuDF, which it never imports. tests/stand_in_cudf.py mirrors these calls."""
 
+from functools import cache, partial
 from typing import Any
 
 from narwhals.dependencies import get_cudf, get_pyarrow, is_pandas_dataframe
@@ -40,37 +41,32 @@ class CudfFrame:
     def __init__(self, native: Any) -> None:
         self.native = native
         self.shape: tuple[int, int] = native.shape
-        self._numbers: dict[int, GpuColumn | None] = {}
-        self._factorised: dict[int, tuple[Any, Any]] = {}
-        self._downloaded: dict[int, Any] = {}
-
-    def view_numbers(self, position: int) -> GpuColumn | None:
-        """Return a column of booleans, integers or floats where it lies. Return None for any other dtype."""
-        if position not in self._numbers:
-            series = self.native.iloc[:, position]
-            self._numbers[position] = _view_numbers(series) if series.dtype.kind in "biuf" else None
-        return self._numbers[position]
-
-    def factorise(self, position: int) -> tuple[Any, Any]:
-        """Return the column's distinct values as an Arrow array, after each row's place in it on the GPU, or -1."""
-        if position not in self._factorised:
-            codes, distinct = self.native.iloc[:, position].factorize()
-            self._factorised[position] = _Values(codes), distinct.to_arrow()
-        return self._factorised[position]
-
-    def download(self, position: int) -> Any:
-        """Return the whole column, as something that `read_series` reads."""
-        if position not in self._downloaded:
-            array = self.native.iloc[:, position].to_arrow()
-            # Taking rows from an Arrow dictionary would drop its category dtype.
-            self._downloaded[position] = array.to_pandas() if get_pyarrow().types.is_dictionary(array.type) else array
-        return self._downloaded[position]
+        self.view_numbers = cache(partial(_view_numbers, native))
+        self.factorise = cache(partial(_factorise, native))
+        self.download = cache(partial(_download, native))
 
 
-def _view_numbers(series: Any) -> GpuColumn:
+def _view_numbers(frame: Any, position: int) -> GpuColumn | None:
+    """Return a column of booleans, integers or floats where it lies. Return None for any other dtype."""
+    series = frame.iloc[:, position]
+    if series.dtype.kind not in "biuf":
+        return None
     # The interface's mask only tells that there are nulls. Its bits are not shifted for a slice of the rows.
     has_nulls = series.__cuda_array_interface__.get("mask") is not None
     return GpuColumn(_Values(series), _Values(series.isna()) if has_nulls else None)
+
+
+def _factorise(frame: Any, position: int) -> tuple[Any, Any]:
+    """Return each row's code on the GPU, which is -1 for a null, and the column's distinct values as an Arrow array."""
+    codes, distinct = frame.iloc[:, position].factorize()
+    return _Values(codes), distinct.to_arrow()
+
+
+def _download(frame: Any, position: int) -> Any:
+    """Return the whole column, as something that `read_series` reads."""
+    array = frame.iloc[:, position].to_arrow()
+    # Taking rows from an Arrow dictionary would drop its category dtype.
+    return array.to_pandas() if get_pyarrow().types.is_dictionary(array.type) else array
 
 
 class _Values:

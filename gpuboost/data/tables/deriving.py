@@ -39,7 +39,7 @@ def add_derived(given: np.ndarray, schema: Schema, read_text: Callable[[int], Co
     return matrix
 
 
-def find_places(categories: Sequence[float], values: np.ndarray) -> np.ndarray:
+def find_places(categories: Sequence[float] | np.ndarray, values: np.ndarray) -> np.ndarray:
     """Return each value's place among the ascending categories. Any other value is placed after the last."""
     places = np.searchsorted(categories, values)
     return np.where(np.append(categories, np.nan)[places] == values, places, len(categories))

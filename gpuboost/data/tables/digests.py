@@ -91,19 +91,13 @@ def digest_distinct(frame: CudfFrame, reader: ColumnReader, position: int) -> Di
     return Digest(GpuColumn(codes), distinct.take(np.flatnonzero(counts)), counts)
 
 
-def encode_digests(columns: Sequence[Column], schema: Schema) -> list[np.ndarray]:
-    """Return the numbers that each digest's values stand for. `columns` are the digests, as the host has read them."""
-    encoded = [np.empty(len(column.values)) for column in columns]
-    for column, learned, out in zip(columns, schema.columns, encoded, strict=True):
-        encode_column(column, learned, out)
-    return encoded
+def list_gpu_columns(digests: Sequence[Digest], columns: Sequence[Column], schema: Schema) -> list[GpuColumn]:
+    """Return all columns of the matrix. `columns` are the digests, as the host has read them.
 
-
-def list_gpu_columns(
-    digests: Sequence[Digest], columns: Sequence[Column], encoded: Sequence[np.ndarray], schema: Schema
-) -> list[GpuColumn]:
-    """Return all columns of the matrix. A derived one must have a single source, and is a lookup on its codes."""
-    values = [round_categories(each, learned.rounding) for each, learned in zip(encoded, schema.columns, strict=True)]
+    A derived column must have a single source, and is a lookup on its codes.
+    """
+    pairs = zip(columns, schema.columns, strict=True)
+    values = [round_categories(encode_column(column, learned), learned.rounding) for column, learned in pairs]
     derived: dict[int, GpuColumn] = {}
     for source in {each.sources[0] for each in schema.derived}:
         own = {

@@ -133,21 +133,20 @@ def _fits_float32(column: Column, learned: ColumnSchema) -> bool:
         return False
     if column.values.dtype.kind == "f":
         return column.values.itemsize <= 4
-    return _largest_magnitude(column) < FLOAT32_INTEGERS
+    return max(map(abs, column.integer_range)) < FLOAT32_INTEGERS
 
 
-def encode_column(column: Column, learned: ColumnSchema, out: np.ndarray) -> None:
-    """Write the column's numbers to `out`, with NaN for missing values and unseen categories."""
+def encode_column(column: Column, learned: ColumnSchema, out: np.ndarray | None = None) -> np.ndarray:
+    """Return the column's numbers, in `out` or as new float64, with NaN for missing values and unseen categories."""
+    out = np.empty(len(column.values)) if out is None else out
     if _is_all_missing(column, learned):
         out[:] = np.nan
     elif column.categories:
         out[:] = find_codes(column.categories, learned).astype(out.dtype)[column.values]
     elif learned.categories is not None:
         distinct, positions = np.unique(column.values, return_inverse=True)
-        categories = distinct.tolist()
-        out[:] = find_codes(list(map(number_as_text, categories)) if learned.kind == "mixed" else categories, learned)[
-            positions
-        ]
+        categories = list(map(number_as_text, distinct.tolist())) if learned.kind == "mixed" else distinct.tolist()
+        out[:] = find_codes(categories, learned)[positions]
     else:
         out[:] = _distance_from(learned.origin, column.values) if learned.origin else column.values
         if column.nanoseconds is not None:
@@ -155,11 +154,7 @@ def encode_column(column: Column, learned: ColumnSchema, out: np.ndarray) -> Non
             np.minimum(out + column.nanoseconds / NANOSECONDS_PER_SECOND, np.nextafter(out + 1, out), out=out)
     if column.missing is not None:
         out[column.missing] = np.nan
-
-
-def _largest_magnitude(column: Column) -> int:
-    least, greatest = column.integer_range
-    return max(-least, greatest)
+    return out
 
 
 def find_codes(categories: Sequence[Any], learned: ColumnSchema) -> np.ndarray:

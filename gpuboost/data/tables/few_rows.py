@@ -1,8 +1,8 @@
 """Reading a row or a few, value by value. A frame library's bulk operations cost far more for those."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from math import nan
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from narwhals.dependencies import get_pandas, get_polars
@@ -14,17 +14,11 @@ from gpuboost.data.tables.column import FLOAT64_INTEGERS
 from gpuboost.data.tables.encoding import conform, encode_column
 from gpuboost.data.tables.names import align_columns
 from gpuboost.data.tables.series import read_series
-from gpuboost.data.tables.sources import Source, is_records, open_table
+from gpuboost.data.tables.sources import is_records, open_table
 
 _MOST_ROWS = 16
 _FLOATS = frozenset({float, bool, np.float64, np.float32, np.bool_})
 _INTEGERS = frozenset({int, np.int64, np.int32})
-
-
-class _Rows(NamedTuple):
-    labels: tuple[Any, ...]
-    values: Sequence[Sequence[Any]]
-    open_whole: Callable[[], Source]
 
 
 def as_records(X: Any, schema: Schema) -> Any:
@@ -44,40 +38,37 @@ def read_few_rows(X: Any, schema: Schema, strays: dict[int, str]) -> np.ndarray 
     """Return the matrix of a small frame or list of dicts. Return None for another X, or if the fit had no names."""
     if schema.names is None or (rows := _list_rows(X)) is None:
         return None
-    cells = rows.values
+    labels, cells = rows
     positions: Sequence[int] = range(schema.n_columns)
-    if rows.labels != schema.names:
-        positions = _align(rows, schema)
+    if labels != schema.names:
+        position_of = {label: position for position, label in enumerate(labels)}
+        positions = [position_of.get(name, -1) for name in schema.names]
+        if -1 in positions or len(position_of) < len(labels):
+            positions = align_columns(open_table(X), schema)
         cells = [[row[position] for position in positions] for row in cells]
     unusual: set[int] = set()
     matrix = np.array([_encode_row(row, schema, unusual) for row in cells], np.float64)
-    source = rows.open_whole() if unusual else None
-    for column in sorted(unusual):
-        assert source is not None
-        values = read_series(source.column(positions[column]), schema.title(column))
-        encode_column(conform(values, schema, column, strays), schema.columns[column], matrix[:, column])
+    if unusual:
+        source = open_table(X)
+        for column in sorted(unusual):
+            values = read_series(source.column(positions[column]), schema.title(column))
+            encode_column(conform(values, schema, column, strays), schema.columns[column], matrix[:, column])
     return matrix
 
 
-def _list_rows(X: Any) -> _Rows | None:
+def _list_rows(X: Any) -> tuple[tuple[Any, ...], Sequence[Sequence[Any]]] | None:
+    """Return the labels of the columns and the values of each row, or None if X is no small frame or list of dicts."""
     if is_records(X):
         labels = tuple(X[0])
         if len(X) > _MOST_ROWS or not all(type(record) is dict and tuple(record) == labels for record in X[1:]):
             return None
-        return _Rows(labels, [list(record.values()) for record in X], lambda: open_table(X))
+        return labels, [list(record.values()) for record in X]
     pandas, polars = get_pandas(), get_polars()
     if pandas is not None and isinstance(X, pandas.DataFrame) and len(X) <= _MOST_ROWS:
-        return _Rows(tuple(X.columns.tolist()), [X.iloc[row].tolist() for row in range(len(X))], lambda: open_table(X))
+        return tuple(X.columns.tolist()), [X.iloc[row].tolist() for row in range(len(X))]
     if polars is not None and isinstance(X, polars.DataFrame) and len(X) <= _MOST_ROWS:
-        return _Rows(tuple(X.columns), X.rows(), lambda: open_table(X))
+        return tuple(X.columns), X.rows()
     return None
-
-
-def _align(rows: _Rows, schema: Schema) -> list[int]:
-    position_of = dict(zip(rows.labels, range(len(rows.labels)), strict=True))
-    positions = [position_of.get(name, -1) for name in schema.names or ()]
-    is_simple = len(position_of) == len(rows.labels) and -1 not in positions
-    return positions if is_simple else align_columns(rows.open_whole(), schema)
 
 
 def _encode_row(row: Sequence[Any], schema: Schema, unusual: set[int]) -> list[Any]:

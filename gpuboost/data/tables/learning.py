@@ -1,6 +1,6 @@
 """Learning the schema of a training table, and making its matrix. A table in memory is read as a single batch."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, reduce
 from typing import Any, NamedTuple
@@ -10,23 +10,23 @@ from scipy.sparse import csc_array, issparse
 
 from gpuboost.backends.cuda.columns import ColumnReader
 from gpuboost.backends.gapped import Gapped
-from gpuboost.collective import ALONE, RowPartition
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.batches import Batches
-from gpuboost.data.tables.calendar import list_varying_parts
+from gpuboost.data.tables.calendar import list_varying_parts, see_parts
 from gpuboost.data.tables.column import Column
 from gpuboost.data.tables.cudf_frames import CudfFrame
 from gpuboost.data.tables.deriving import add_derived
-from gpuboost.data.tables.digests import Digest, digest_for_fit, encode_digests, list_gpu_columns, try_in_place
+from gpuboost.data.tables.digests import Digest, digest_for_fit, list_gpu_columns, try_in_place
 from gpuboost.data.tables.encoding import as_exact_floats, conform, encode_columns, learn_order, list_empty_columns
 from gpuboost.data.tables.misread_text import warn_if_misread
 from gpuboost.data.tables.names import align_columns, categorical_mask, make_header, names_of, read_directions
 from gpuboost.data.tables.placement import is_on_gpu, with_shape
 from gpuboost.data.tables.reading import Matrix
 from gpuboost.data.tables.series import read_order, read_series, take_rows
+from gpuboost.data.tables.slicing import take_columns
 from gpuboost.data.tables.sources import open_once, open_table, table_shape
 from gpuboost.data.tables.sparse import read_sparse
-from gpuboost.data.tables.survey import ColumnSurvey, choose_schema, survey_calendar, survey_column
+from gpuboost.data.tables.survey import ColumnSurvey, choose_schema, survey_column
 
 
 class ColumnOptions(NamedTuple):
@@ -42,80 +42,57 @@ Doubtful = Mapping[int, ColumnSurvey]
 
 
 def learn_table(
-    X: Any,
-    categorical_features: Any = None,
-    kept_rows: np.ndarray | None = None,
-    monotone_constraints: Any = None,
-    derives_calendar: bool = True,
+    X: Any, options: ColumnOptions = ColumnOptions(), kept_rows: np.ndarray | None = None
 ) -> tuple[Schema, Matrix]:
     """Learn the schema of a training table, and return it with the table's matrix.
 
-    `categorical_features` marks columns as categorical beyond those whose dtype says so. `kept_rows` are the
-    sorted indices of the rows to use. A matrix on a GPU comes back whole, whatever `kept_rows` says.
+    `kept_rows` are the sorted indices of the rows to use. A matrix on a GPU comes back whole, whatever they say.
     """
-    X, options = open_once(X), ColumnOptions(categorical_features, monotone_constraints, derives_calendar)
-
-    def learn(batch: _Batch) -> Schema:
-        return _learn_schema(lambda doubtful: [batch.survey(options, doubtful)], lambda: batch.header, ALONE)
+    X = open_once(X)
 
     def learn_in_place(reader: ColumnReader) -> tuple[Schema, Matrix]:
         digests = digest_for_fit(X, reader)
-        schema = learn(batch := _Batch(X, None, digests=digests))
-        columns = batch.list_columns(schema)
-        return schema, reader.join(list_gpu_columns(digests, columns, encode_digests(columns, schema), schema))
+        batch = _Batch(X, None, digests=digests)
+        schema = _learn_schema(batch, options)
+        return schema, reader.join(list_gpu_columns(digests, batch.list_columns(schema), schema))
 
     batch = _Batch(X, kept_rows)
     if isinstance(X, CudfFrame) and (learned := try_in_place(X, 0, kept_rows, learn_in_place)) is not None:
         return learned
-    schema = replace(learn(batch), was_sparse=issparse(X) and not isinstance(X, Gapped))
+    schema = replace(_learn_schema(batch, options), was_sparse=issparse(X) and not isinstance(X, Gapped))
     return schema, batch.encode(schema)
 
 
 def learn_batches(batches: Batches, options: ColumnOptions) -> tuple[Schema, Callable[[], Iterator[np.ndarray]]]:
     """Learn the schema of a table in batches. Also return a function that yields the matrix of each batch."""
-    header: Any = batches.header
-
-    def open_batch(X: Any, kept_rows: np.ndarray | None) -> _Batch:
-        nonlocal header
-        batch = _Batch(X, kept_rows, header)
-        header = batch.header
-        return batch
-
-    def survey(doubtful: Doubtful) -> Iterator[list[ColumnSurvey]]:
-        return batches.map(lambda X, kept_rows: open_batch(X, kept_rows).survey(options, doubtful))
-
-    schema = _learn_schema(survey, lambda: header, batches.row_partition)
-    return schema, lambda: batches.map(lambda X, kept_rows: open_batch(X, kept_rows).encode(schema))
+    schema = _learn_schema(batches, options)
+    return schema, lambda: batches.map(lambda X, kept_rows: _Batch(X, kept_rows, schema).encode(schema))
 
 
-def _learn_schema(
-    survey_batches: Callable[[Doubtful], Iterable[list[ColumnSurvey]]],
-    get_header: Callable[[], Schema],
-    row_partition: RowPartition,
-) -> Schema:
-    """Merge the surveys of all batches in all processes, decide each column's kind, and warn of any doubtful text."""
-
-    def survey_all(doubtful: Doubtful) -> list[ColumnSurvey]:
-        own = reduce(_merge, survey_batches(doubtful), list[ColumnSurvey]())
-        return reduce(_merge, row_partition.gather(own))
-
-    surveys = survey_all({})
-    header = get_header()
-    # The columns of an array share a few surveys, so that a million of them need no more than a few decisions.
-    positions = {survey: position for position, survey in enumerate(surveys)}
-    if needy := {survey for survey in positions if survey.needs_second_survey}:
-        doubtful = {position: survey for position, survey in enumerate(surveys) if survey in needy}
-        for position, survey in zip(doubtful, survey_all(doubtful), strict=True):
+def _learn_schema(table: "Batches | _Batch", options: ColumnOptions) -> Schema:
+    """Decide each column's kind from the survey of all its rows, and warn of any doubtful text."""
+    surveys = _survey_table(table, options, {})
+    if doubtful := {position: survey for position, survey in enumerate(surveys) if survey.needs_second_survey}:
+        for position, survey in zip(doubtful, _survey_table(table, options, doubtful), strict=True):
             surveys[position] = survey
-        positions = {survey: position for position, survey in enumerate(surveys)}
-    learned, derived = {}, []
-    for survey, position in positions.items():
+    header, learned, derived = table.header, {}, []
+    assert header is not None
+    # The columns of an array share a few surveys, so that a million of them need no more than a few decisions.
+    for survey, position in {survey: position for position, survey in enumerate(surveys)}.items():
         column = learned[survey] = choose_schema(survey, header.title(position))
         if column.kind in ("text", "mixed") and column.is_categorical and not survey.is_named:
             warn_if_misread(survey.count_texts(), survey.has_category_dtype, header.title(position))
         if column.kind == "date" and not column.is_categorical:
             derived += list_varying_parts(position, survey.calendar)
     return Schema(tuple(map(learned.__getitem__, surveys)), header.names, tuple(derived))
+
+
+def _survey_table(table: "Batches | _Batch", options: ColumnOptions, doubtful: Doubtful) -> list[ColumnSurvey]:
+    """Merge the surveys of all batches in all processes."""
+    if isinstance(table, _Batch):
+        return table.survey(options, doubtful)
+    own = table.map(lambda X, kept_rows: _Batch(X, kept_rows, table.header).survey(options, doubtful))
+    return reduce(_merge, table.row_partition.gather(reduce(_merge, own, list[ColumnSurvey]())))
 
 
 def _merge(surveys: list[ColumnSurvey], others: list[ColumnSurvey]) -> list[ColumnSurvey]:
@@ -147,10 +124,9 @@ class _Batch:
             raise ValueError(
                 f"A batch of X has {source.shape[1]} columns, but an earlier one has {self.header.n_columns}."
             )
-        in_order = list(range(source.shape[1]))
-        self._places = in_order if header is None else align_columns(source, header)
+        self._places = list(range(source.shape[1])) if header is None else align_columns(source, header)
         if source.numbers is not None:
-            numbers = source.numbers if self._places == in_order else source.numbers[:, self._places]
+            numbers = take_columns(source.numbers, self._places)
             self._matrix = as_exact_floats(numbers if kept_rows is None else numbers[kept_rows])
             self._dtypes = frozenset([numbers.dtype])
 
@@ -169,7 +145,7 @@ class _Batch:
             if directions[position]:
                 declared = read_order(self._get_series(position), self.header.title(position))
                 survey = replace(survey, order=None if declared is None else learn_order(declared))
-            surveys.append(survey_calendar(survey, column) if options.calendar_parts else survey)
+            surveys.append(replace(survey, calendar=see_parts(column)) if options.calendar_parts else survey)
         return surveys
 
     def _survey_matrix(self, is_named: list[bool]) -> list[ColumnSurvey]:
@@ -189,9 +165,7 @@ class _Batch:
     def _read(self, position: int) -> Column:
         if position in self._columns:
             return self._columns[position]
-        series = self._get_series(position)
-        series = series if self._kept_rows is None else take_rows(series, self._kept_rows)
-        return read_series(series, self.header.title(position))
+        return read_series(take_rows(self._get_series(position), self._kept_rows), self.header.title(position))
 
     def list_columns(self, schema: Schema) -> list[Column]:
         """Return the columns as the kinds that the whole table has, which this batch alone may not show."""

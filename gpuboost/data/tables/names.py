@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuboost.data.schema import ColumnSchema, Schema, column_title
 from gpuboost.data.spellings import index_unique_spellings
-from gpuboost.data.tables.sources import Source
+from gpuboost.data.tables.sources import Source, open_table
 
 _MOST_NAMES_SHOWN = 10
 
@@ -25,6 +25,11 @@ def names_of(source: Source) -> tuple[str, ...] | None:
 def make_header(names: tuple[str, ...] | None, n_columns: int) -> Schema:
     """Return a schema that knows only the number of columns and their names."""
     return Schema((ColumnSchema("number"),) * n_columns, names)
+
+
+def read_header(X: Any) -> Schema:
+    source = open_table(X)
+    return make_header(names_of(source), source.shape[1])
 
 
 def align_columns(source: Source, schema: Schema) -> list[int]:

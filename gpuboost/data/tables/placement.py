@@ -95,10 +95,6 @@ def _is_series(data: Any) -> bool:
 
 
 def _tells_its_device(array: Any) -> bool:
-    return hasattr(array, "__dlpack_device__") and not _is_arrow_array(array)
-
-
-def _is_arrow_array(array: Any) -> bool:
-    """Whether this is an Arrow array. One has `__dlpack_device__`, but that raises for strings and for nulls."""
+    """Whether `__dlpack_device__` can be called. That of an Arrow array raises for strings and for nulls."""
     pyarrow = get_pyarrow()
-    return pyarrow is not None and isinstance(array, pyarrow.Array)
+    return hasattr(array, "__dlpack_device__") and not (pyarrow is not None and isinstance(array, pyarrow.Array))

@@ -11,25 +11,19 @@ from scipy.sparse import csr_array, issparse
 from gpuboost.backends.cuda.columns import ColumnReader
 from gpuboost.backends.gapped import Gapped
 from gpuboost.backends.opening import open_backend
-from gpuboost.data.schema import Schema, column_title
+from gpuboost.data.schema import Schema
 from gpuboost.data.tables.batches import Batches
 from gpuboost.data.tables.column import Column
 from gpuboost.data.tables.cudf_frames import CudfFrame
 from gpuboost.data.tables.deriving import add_derived
-from gpuboost.data.tables.digests import (
-    Digest,
-    digest_distinct,
-    digest_for_schema,
-    encode_digests,
-    list_gpu_columns,
-    try_in_place,
-)
-from gpuboost.data.tables.encoding import as_exact_floats, conform, encode_columns, list_empty_columns
+from gpuboost.data.tables.digests import Digest, digest_distinct, digest_for_schema, list_gpu_columns, try_in_place
+from gpuboost.data.tables.encoding import as_exact_floats, conform, encode_column, encode_columns, list_empty_columns
 from gpuboost.data.tables.few_rows import as_records, read_few_rows
 from gpuboost.data.tables.names import align_columns, check_column_count
-from gpuboost.data.tables.placement import device_of, host_matrix, is_on_gpu, with_shape
+from gpuboost.data.tables.placement import device_of, is_on_gpu, to_host_matrix, with_shape
 from gpuboost.data.tables.rounding import round_categories
 from gpuboost.data.tables.series import read_series, take_rows
+from gpuboost.data.tables.slicing import take_columns
 from gpuboost.data.tables.sources import is_records, open_frame, open_once, open_table, table_shape, unwrap
 from gpuboost.data.tables.sparse import read_sparse
 from gpuboost.data.tables.unseen import IN_PREDICTION, NewValues, Tolerance, warn_of_new_values
@@ -93,10 +87,10 @@ def _read_in_place(
     columns = [column for column in conformed if column is not None]
     if len(columns) < len(digests):
         return None
-    encoded = encode_digests(columns, schema)
     if new_values.is_worth_counting(frame.shape[0]):
-        new_values.count(frame.shape[0], columns, encoded.__getitem__, [digest.counts for digest in digests], schema)
-    return reader.join(list_gpu_columns(digests, columns, encoded, schema))
+        encoded = map(encode_column, columns, schema.columns)
+        new_values.count(frame.shape[0], columns, encoded, [digest.counts for digest in digests], schema)
+    return reader.join(list_gpu_columns(digests, columns, schema))
 
 
 def _conform_digest(digest: Digest, schema: Schema, position: int, strays: dict[int, str] | None) -> Column | None:
@@ -114,7 +108,7 @@ def _read_without_digests(X: Any, schema: Schema, new_values: NewValues) -> Matr
         return matrix
     if (index := device_of(matrix)) is not None:
         with open_backend(f"cuda:{index}", None) as backend:
-            return backend.to_device(np.ascontiguousarray(read_table(host_matrix(matrix, None), schema)))
+            return backend.to_device(np.ascontiguousarray(read_table(to_host_matrix(matrix), schema)))
     if not matrix.shape[0]:
         return np.empty((0, schema.width))
     matrix = _round_categories(_fill_zeros(matrix, schema), schema)
@@ -126,8 +120,7 @@ def _read_without_digests(X: Any, schema: Schema, new_values: NewValues) -> Matr
 def read_column(X: Any, schema: Schema, position: int, kept_rows: np.ndarray | None = None) -> Column:
     """Return one of the schema's columns from a dense table on the host, before it becomes numbers."""
     source = open_table(as_records(X, schema))
-    series = source.column(align_columns(source, schema)[position])
-    series = series if kept_rows is None else take_rows(series, kept_rows)
+    series = take_rows(source.column(align_columns(source, schema)[position]), kept_rows)
     return conform(read_series(series, schema.title(position)), schema, position, None)
 
 
@@ -182,7 +175,7 @@ def _read_given_columns(X: Any, schema: Schema, new_values: NewValues) -> Matrix
         if not schema.is_plain:
             position = next(position for position, column in enumerate(schema.columns) if not column.is_plain)
             raise ValueError(
-                f"{column_title(schema.names, position)} held text, times or very large integers when the model "
+                f"{schema.title(position)} held text, times or very large integers when the model "
                 f"was fitted, which cannot be read from a {'sparse matrix' if issparse(X) else 'GPU array'}. "
                 "Pass X as a table on the host."
             )
@@ -193,8 +186,7 @@ def _read_given_columns(X: Any, schema: Schema, new_values: NewValues) -> Matrix
     source = open_table(X)
     positions = align_columns(source, schema)
     if source.numbers is not None and schema.is_plain:
-        is_in_order = positions == list(range(source.shape[1]))
-        matrix = as_exact_floats(source.numbers if is_in_order else source.numbers[:, positions])
+        matrix = as_exact_floats(take_columns(source.numbers, positions))
         if matrix is not None:
             return _noting_empty_columns(matrix, new_values)
 
@@ -204,7 +196,7 @@ def _read_given_columns(X: Any, schema: Schema, new_values: NewValues) -> Matrix
     ]
     matrix = encode_columns(columns, schema)
     if new_values.is_worth_counting(len(matrix)):
-        new_values.count(len(matrix), columns, matrix.T.__getitem__, [None] * len(columns), schema)
+        new_values.count(len(matrix), columns, matrix.T, [None] * len(columns), schema)
     return matrix
 
 

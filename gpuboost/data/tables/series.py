@@ -47,8 +47,10 @@ def read_order(series: Any, title: str) -> Column | None:
     return None if declared is None or len(declared) == 0 else read_series(declared, title)
 
 
-def take_rows(series: Any, rows: np.ndarray) -> Any:
-    """Return the given rows of anything that `read_series` reads, still in its own library."""
+def take_rows(series: Any, rows: np.ndarray | None) -> Any:
+    """Return the given rows, or all for None, of anything that `read_series` reads, still in its own library."""
+    if rows is None:
+        return series
     if is_pandas_series(series):
         return series.iloc[rows]
     if _is_arrow(series):

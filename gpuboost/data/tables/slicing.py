@@ -9,7 +9,7 @@ from scipy.sparse import issparse
 
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.cudf_frames import is_cudf_frame
-from gpuboost.data.tables.names import align_columns, check_column_count, make_header, names_of
+from gpuboost.data.tables.names import align_columns, check_column_count, make_header, read_header
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.sources import as_array, is_records, open_frame, open_table, table_shape, unwrap
 from gpuboost.data.tables.sparse import check_sparse
@@ -34,7 +34,7 @@ def is_frame(X: Any) -> bool:
 
 def name_columns(table: Any) -> Schema:
     """Return a schema that knows only the table's column names."""
-    return make_header(names_of(open_table(table)) if is_frame(table) else None, table.shape[1])
+    return read_header(table) if is_frame(table) else make_header(None, table.shape[1])
 
 
 def align_table(X: Any, schema: Schema) -> Any:

@@ -9,12 +9,13 @@ merged survey shows that they matter after all, the column is surveyed a second 
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gpuboost.data.schema import ColumnSchema, Kind
-from gpuboost.data.tables.calendar import SeenParts, see_parts
+from gpuboost.data.tables.calendar import SeenParts
 from gpuboost.data.tables.column import FLOAT64_INTEGERS, Column
 from gpuboost.data.tables.objects import join_kinds, number_as_text
 from gpuboost.data.tables.time_text import as_times, is_missing_time
@@ -63,7 +64,7 @@ class ColumnSurvey:
         largest = max(map(abs, self.extremes), default=0)
         return self.kinds == {"number"} and not self.has_fractions and largest >= FLOAT64_INTEGERS
 
-    @property
+    @cached_property
     def needs_second_survey(self) -> bool:
         return len(self.kinds) > 1 or len(self.spelled) > 1 or self.has_huge_integers
 
@@ -104,11 +105,6 @@ def survey_column(
         extremes=() if is_float else column.integer_range,
         has_fractions=is_float or column.nanoseconds is not None,
     ), column
-
-
-def survey_calendar(survey: ColumnSurvey, column: Column) -> ColumnSurvey:
-    """Add the hours, weekdays, days and months of a column of dates to its survey."""
-    return replace(survey, calendar=see_parts(column)) if column.kind == "date" else survey
 
 
 def choose_schema(survey: ColumnSurvey, title: str) -> ColumnSchema:

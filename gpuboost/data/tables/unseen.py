@@ -1,7 +1,7 @@
 """Warnings about a column whose values are largely new to a fitted model, or all missing."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -42,19 +42,14 @@ class NewValues:
         return self.is_batch or is_sizeable(n_rows)
 
     def count(
-        self,
-        n_rows: int,
-        columns: list[Column],
-        get_encoded: Callable[[int], np.ndarray],
-        counts: list[np.ndarray | None],
-        schema: Schema,
+        self, n_rows: int, columns: list[Column], encoded: Iterable[np.ndarray], counts: list[Any], schema: Schema
     ) -> None:
         """Count the empty columns and unseen categories. For a digest, `counts` has the rows of each of its values."""
         self.n_rows = n_rows
         self.empty_columns = [position for position, column in enumerate(columns) if column.kind == "empty"]
-        for position, (column, learned, sizes) in enumerate(zip(columns, schema.columns, counts, strict=True)):
-            if learned.categories is not None:
-                is_known = ~np.isnan(get_encoded(position))
+        for position, (column, codes, sizes) in enumerate(zip(columns, encoded, counts, strict=True)):
+            if schema.columns[position].categories is not None:
+                is_known = ~np.isnan(codes)
                 self.n_known[position] = int(np.count_nonzero(is_known) if sizes is None else sizes[is_known].sum())
                 if not is_known.all():
                     unseen = replace(column, missing=is_known | column.missing_rows())

@@ -19,7 +19,7 @@ import gpuboost
 import gpuboost.xgboost as xgb
 from gpuboost.backends import tuning
 from gpuboost.backends.gpu_columns import ColumnTable
-from gpuboost.data.tables.learning import learn_table
+from gpuboost.data.tables.learning import ColumnOptions, learn_table
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.reading import read_table
 from tests.models import assert_same_bits, assert_same_carts, assert_same_model
@@ -88,8 +88,8 @@ def test_each_kind_of_column_has_the_schema_values_and_warnings_of_pandas(cudf, 
     for seed in range(4):
         training, new = (each.to_frame("x") for each in draw_column(KINDS[kind], Draws(seed, kind), 150, True))
         kept_rows, named = np.arange(1, 150, 3) if seed % 2 else None, ["x"] if seed == 2 else None
-        (schema, expected), complaints = record(learn_table, training, named, kept_rows)
-        (found, matrix), own = record(learn_table, cudf.from_pandas(training), named, kept_rows)
+        (schema, expected), complaints = record(learn_table, training, ColumnOptions(named), kept_rows)
+        (found, matrix), own = record(learn_table, cudf.from_pandas(training), ColumnOptions(named), kept_rows)
         assert (found, found.columns[0].integer_type, own) == (schema, schema.columns[0].integer_type, complaints)
         np.testing.assert_array_equal(on_host(matrix)[slice(None) if kept_rows is None else kept_rows], expected)
         expected, complaints = record(read_table, new, schema)
@@ -123,7 +123,7 @@ def test_rows_of_weight_zero_teach_the_schema_nothing(cudf):
         {"huge": [2**60, 1, 2], "late": [1.0, None, None], "text": ["odd", "2024-01-01", "2024-02-03"]}
     )
     kept_rows = np.array([1, 2])
-    assert learn_table(cudf.from_pandas(frame), None, kept_rows)[0] == learn_table(frame, None, kept_rows)[0]
+    assert learn_table(cudf.from_pandas(frame), kept_rows=kept_rows)[0] == learn_table(frame, kept_rows=kept_rows)[0]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -14,7 +14,7 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 
 from gpuboost.data.schema import ColumnSchema
-from gpuboost.data.tables.learning import learn_table
+from gpuboost.data.tables.learning import ColumnOptions, learn_table
 from gpuboost.data.tables.placement import device_of, is_on_gpu
 from gpuboost.data.tables.reading import count_rows, read_table
 from gpuboost.limits import MAX_COLUMNS, MAX_ROWS
@@ -254,7 +254,9 @@ def test_duplicate_names_are_refused():
 
 @pytest.mark.parametrize("choice", [["zone"], [1], np.array([1]), [False, True, False], pd.Index(["zone", "text"])])
 def test_categorical_features_add_columns_which_keep_their_numbers(choice):
-    schema, matrix = learn_table(pd.DataFrame({"x": [1, 2], "zone": [70, -3], "text": ["b", "a"]}), choice)
+    schema, matrix = learn_table(
+        pd.DataFrame({"x": [1, 2], "zone": [70, -3], "text": ["b", "a"]}), ColumnOptions(choice)
+    )
     assert_array_equal(schema.is_categorical, [False, True, True])
     assert_array_equal(matrix, [[1, 70, 1], [2, -3, 0]])
 
@@ -262,7 +264,7 @@ def test_categorical_features_add_columns_which_keep_their_numbers(choice):
 @pytest.mark.parametrize("choice", ["a", 0, ["c"], [2], [-1], [0.0], [True], [True, 0]])
 def test_bad_categorical_features_are_refused(choice):
     with pytest.raises(ValueError, match="categorical_features"):
-        learn_table(pd.DataFrame({"a": [1], "b": [2]}), choice)
+        learn_table(pd.DataFrame({"a": [1], "b": [2]}), ColumnOptions(choice))
 
 
 @pytest.mark.parametrize(
@@ -283,7 +285,7 @@ def test_text_that_is_nearly_all_numbers_warns(values, message):
 def test_text_that_is_meant_as_categories_does_not_warn():
     table = pd.DataFrame({"zip": ["01", "02"], "code": pd.Categorical(["1", "2"]), "flight": ["UA1", "7"]})
     with warnings.catch_warnings(action="error"):
-        assert learn_table(table, ["zip"])[0].is_categorical.all()
+        assert learn_table(table, ColumnOptions(["zip"]))[0].is_categorical.all()
 
 
 @pytest.mark.parametrize(
@@ -357,7 +359,7 @@ def test_the_wrong_number_of_columns_is_refused(table):
 
 @pytest.mark.parametrize("array", [interface_array((5, 2)), interface_array((5, 2), "|b1"), device_tensor((5, 2))])
 def test_a_device_array_comes_back_untouched(array):
-    schema, matrix = learn_table(array, [1], kept_rows=np.array([0]))
+    schema, matrix = learn_table(array, ColumnOptions([1]), kept_rows=np.array([0]))
     for found in matrix, read_table(array, schema):
         assert found.shape == (5, 2)
         if hasattr(array, "shape"):
@@ -387,7 +389,7 @@ def test_an_arrow_array_of_text_is_on_the_host():
 
 def test_a_schema_is_plain_data_that_use_does_not_change():
     table = pd.DataFrame({**PEOPLE, "id": [2**60, 2**60 + 1, 2**60]})
-    schema, matrix = learn_table(table, ["id"])
+    schema, matrix = learn_table(table, ColumnOptions(["id"]))
     pickled = pickle.dumps(schema)
     assert_array_equal(read_table(table, pickle.loads(pickled)), matrix)
     assert schema.is_categorical.any()
