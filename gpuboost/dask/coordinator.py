@@ -18,6 +18,7 @@ from typing import Any
 from distributed import Client, Future, KilledWorker, wait
 
 from gpuboost.boosting.booster import Fitted
+from gpuboost.boosting.doubts import warn_of
 from gpuboost.dask.callbacks import ClientCallbacks
 from gpuboost.dask.held_table import HeldKeys
 from gpuboost.dask.links import AttemptEndedError
@@ -33,7 +34,7 @@ _MOST_ATTEMPTS = 10
 def run_fit(client: Client, job: Job, tables: list[list[Any]], callbacks: ClientCallbacks) -> Fitted:
     """Run the fit on the workers, and start again if one is lost. `tables` holds each table's delayed Inputs."""
     futures = list[Future]()  # the partitions, which are released once they are binned
-    finished_rounds = list[bytes]()
+    finished_rounds, shown = list[bytes](), set[str]()
 
     def release_partitions() -> None:
         while futures:
@@ -48,7 +49,10 @@ def run_fit(client: Client, job: Job, tables: list[list[Any]], callbacks: Client
                 attempt.start(job, held)
                 return attempt.follow(callbacks, release_partitions)
         finally:
-            attempt.end()
+            # Workers and attempts warn alike of X, but only a worker that holds rows can warn of the shape of y.
+            messages = [each for each in dict.fromkeys(attempt.end()) if each not in shown]
+            shown.update(messages)
+            warn_of(messages)
     raise RuntimeError(
         f"The fit lost a worker, or a link between two, {_MOST_ATTEMPTS} times. Their logs may say why: often it is "
         "memory."
@@ -137,16 +141,18 @@ class _Attempt:
             if were_all_done or mail is None:
                 raise AttemptEndedError
 
-    def end(self) -> None:
-        """Stop all workers, and collect any finished rounds that the client lacks. This runs after an error too."""
+    def end(self) -> list[str]:
+        """Stop all workers, collect any rounds that the client lacks, and return their warnings, after an error too."""
         tasks, self._tasks = self._tasks, []
-        longest: list[bytes] = max(self._close_stations(), key=len, default=[])
+        left = list(self._close_stations())
+        longest: list[bytes] = max((rounds for rounds, _ in left), key=len, default=[])
         self._finished_rounds += longest
         self._client.cancel(tasks)
         self._callers.shutdown(wait=False)
+        return [message for _, messages in left for message in messages]
 
-    def _close_stations(self) -> Iterator[list[bytes]]:
-        """Yield each worker's further rounds. A joint call would fail if the scheduler still lists a dead worker."""
+    def _close_stations(self) -> Iterator[tuple[list[bytes], list[str]]]:
+        """Yield what each worker has left. A joint call would fail if the scheduler still lists a dead worker."""
         close = partial(self._client.run, close_station, self._name, self._n_new_rounds)
         alive = self._client.nthreads()
         calls = {worker: self._callers.submit(close, workers=[worker]) for worker in self._workers if worker in alive}

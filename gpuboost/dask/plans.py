@@ -64,12 +64,8 @@ def split_as_computed(frame: Any) -> list[Any]:
     parts = new_collection(plan).to_delayed()
     if len(parts) == frame.npartitions and any(isinstance(step, FusedIO) for step in plan.walk()):
         # `frame.assign` takes any array with as many partitions, but would run a plan with another order.
-        parts.append(dask.delayed(_take_no_rows)(parts[-1]))
+        parts.append(parts[-1].head(0))
     return parts
-
-
-def _take_no_rows(part: Any) -> Any:
-    return part.iloc[:0]
 
 
 def follow_rows(values: list[Any], written: list[Any], computed: list[Any]) -> list[Any]:

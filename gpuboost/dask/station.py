@@ -1,4 +1,4 @@
-"""What a worker keeps for one attempt at a fit: its links, its finished rounds, and its mail for the client.
+"""What a worker keeps for one attempt at a fit: its links, finished rounds, warnings and mail for the client.
 
 The client opens, reads and closes it through the functions at the end, which run on the worker's event loop.
 """
@@ -6,7 +6,7 @@ The client opens, reads and closes it through the functions at the end, which ru
 import asyncio
 import pickle
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 from typing import Any, Literal
@@ -24,6 +24,7 @@ class Station:
     def __init__(self, worker: Worker, name: str, addresses: list[str]) -> None:
         self.links = Links(worker, name, addresses, self._check)
         self.rounds = list[bytes]()
+        self.warnings = list[str]()
         self._earlier_rounds = deque[bytes]()
         self._worker = worker
         self._name = name
@@ -97,18 +98,6 @@ class Station:
         return letters
 
 
-class ProgressStream:
-    """A file for a progress bar, whose text the client shows."""
-
-    encoding = "utf-8"
-
-    def __init__(self, post: Callable[[Subject, str], None]) -> None:
-        self._post = post
-
-    def write(self, text: str) -> None:
-        self._post("progress", text)
-
-
 def open_station(name: str, addresses: list[str], dask_worker: Worker) -> None:
     dask_worker.extensions[name] = Station(dask_worker, name, addresses)
 
@@ -121,9 +110,9 @@ async def collect_mail(name: str, n_known_rounds: int, answer: bool | None, dask
     return pickle.dumps((station.rounds[n_known_rounds:], letters))
 
 
-def close_station(name: str, n_known_rounds: int, dask_worker: Worker) -> list[bytes]:
-    """End an attempt on this worker, and return the rounds that the client lacks."""
+def close_station(name: str, n_known_rounds: int, dask_worker: Worker) -> tuple[list[bytes], list[str]]:
+    """End an attempt on this worker. Return the rounds that the client lacks, and the warnings from reading."""
     if (station := dask_worker.extensions.pop(name, None)) is None:
-        return []
+        return [], []
     station.close()
-    return station.rounds[n_known_rounds:]
+    return station.rounds[n_known_rounds:], station.warnings

@@ -4,7 +4,7 @@ import pickle
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from distributed import get_worker, secede
@@ -17,7 +17,6 @@ from gpuboost.boosting.training_data import read_training_data
 from gpuboost.dask.callbacks import WorkerCallback
 from gpuboost.dask.held_table import HeldTable
 from gpuboost.dask.mesh import Mesh
-from gpuboost.dask.station import ProgressStream
 from gpuboost.objectives.base import Task
 from gpuboost.warning import diverting_warnings
 
@@ -44,16 +43,13 @@ def fit_on_worker(job: Job, held_keys: bytes, attempt: str, finished_rounds: lis
         parameters = job.parameters | {"n_jobs": job.parameters["n_jobs"] or get_worker().state.nthreads}
         parameters["callbacks"] = [WorkerCallback(station, collective)] if job.has_callbacks else None
         training, *eval_sets = (HeldTable(each, station.load, collective) for each in pickle.loads(held_keys))
-        messages: list[str] = []
-        with diverting_warnings(messages.append):
+        with diverting_warnings(station.warnings.append):
             data = read_training_data(job.task, parameters, training, clean_up, eval_sets, job.earlier)
-        # All workers warn alike of X, but only one that holds rows can warn of the shape of y.
-        doubts = dict.fromkeys(chain(*collective.gather(messages)))
         station.post("binned")
         request = make_request(parameters, data, parameters["random_state"])._replace(journal=station)
         if "cpu" in collective.gather(request.config.device):  # a CPU and a GPU lay their sums out differently
             request = request._replace(config=replace(request.config, devices=("cpu",)))
         if parameters["verbose"]:
-            request = request._replace(show_progress=partial(show_bar, stream=ProgressStream(station.post)))
-        fitted = train(request)
-        station.post("fitted", fitted._replace(doubts=(*doubts, *fitted.doubts)))
+            to_client = SimpleNamespace(write=partial(station.post, "progress"), encoding="utf-8")
+            request = request._replace(show_progress=partial(show_bar, stream=to_client))
+        station.post("fitted", train(request))

@@ -9,6 +9,7 @@ from gpuboost.data.tables.batches import Batches, Result, bring_batch_to_host
 from gpuboost.data.tables.names import read_header
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.reading import count_rows
+from gpuboost.data.targets import join_labels
 from gpuboost.limits import check_sizes
 
 
@@ -43,9 +44,7 @@ class Pairs(Batches):
                 raise ValueError(f"A batch has {n_rows} rows of X, but a y of shape {targets[-1].shape}.")
         if not targets:
             raise ValueError("make_iterator gave no rows.")
-        if len({each.dtype.kind in "SU" for each in targets}) > 1:  # numpy would turn numbers into text
-            targets = [each.astype(object) for each in targets]
-        self.y = np.concatenate(targets)
+        self.y = join_labels(targets)
         self.n_rows = len(self.y)
 
     def _read_and_compare(self, first_y: np.ndarray) -> Iterator[Any]:

@@ -3,6 +3,7 @@
 import math
 import numbers
 import sys
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -48,8 +49,10 @@ def read_class_column(
     y: Any, n_rows: int, kept_rows: np.ndarray | None = None, known: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the classes, which are `known` or else those of the kept rows sorted, and each kept row's int32 code."""
-    found, codes = _find_labels(y, n_rows, kept_rows)
+    found, codes, may_be_measurements = _find_labels(y, n_rows, kept_rows)
     if known is None:
+        if may_be_measurements:
+            _refuse_measurements(len(found), codes)
         return found, codes
     positions = {label: position for position, label in enumerate(known.tolist())}
     if unknown := [label for label in found.tolist() if label not in positions]:
@@ -57,7 +60,20 @@ def read_class_column(
     return known, np.array([positions[label] for label in found.tolist()], np.int32)[codes]
 
 
-def _find_labels(y: Any, n_rows: int, kept_rows: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+def abridge_labels(y: Any, n_rows: int, kept_rows: np.ndarray | None) -> np.ndarray:
+    """Return each class of a part of y once or twice. Joined, such parts have the classes and errors of all of y."""
+    found, codes, may_be_measurements = _find_labels(y, n_rows, kept_rows)
+    return found.repeat(np.bincount(codes).clip(max=2) if may_be_measurements else 2)
+
+
+def join_labels(parts: Collection[np.ndarray]) -> np.ndarray:
+    """Concatenate the parts. Numbers beside text stay numbers, which numpy would turn into text."""
+    is_mixed = len({part.dtype.kind in "SU" for part in parts}) > 1
+    return np.concatenate(list(parts), dtype=object if is_mixed else None)
+
+
+def _find_labels(y: Any, n_rows: int, kept_rows: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Return the classes, each kept row's code, and whether the labels are numbers with no category dtype."""
     series = _target_series(y, n_rows)
     column = _read(series, "y")
     if kept_rows is not None:
@@ -69,20 +85,18 @@ def _find_labels(y: Any, n_rows: int, kept_rows: np.ndarray | None) -> tuple[np.
     if column.kind == "number":
         _refuse_fractions(column.values, kept_rows)
         classes, codes = number_whole_numbers(column.values)
-        check_class_count(len(classes))
-        if not column.has_category_dtype:
-            _refuse_measurements(len(classes), codes)
-        return classes, codes
+        _check_class_count(len(classes))
+        return classes, codes, not column.has_category_dtype
 
     ranks = np.empty(len(column.values))
     encode_column(column, learn_column(column, is_named_categorical=True), ranks)
     distinct, codes = number_whole_numbers(ranks)
-    check_class_count(len(distinct))
+    _check_class_count(len(distinct))
     # Taking a row of each class from the caller's data keeps its type: str, bytes, a date, an enum member.
     example_rows = np.empty(len(distinct), dtype=np.intp)
     example_rows[codes] = np.arange(len(codes))
     classes = np.asarray(take_rows(series, example_rows))
-    return (np.array(classes.tolist()) if isinstance(y, list | tuple) else classes), codes
+    return (np.array(classes.tolist()) if isinstance(y, list | tuple) else classes), codes, False
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
@@ -250,7 +264,7 @@ def _refuse_fractions(labels: np.ndarray, kept_rows: np.ndarray | None) -> None:
         )
 
 
-def check_class_count(n_classes: int) -> None:
+def _check_class_count(n_classes: int) -> None:
     if n_classes > MAX_CLASSES:
         raise ValueError(
             f"y has {n_classes:,} classes, more than the limit MAX_CLASSES = {MAX_CLASSES:,}. "

@@ -73,7 +73,7 @@ def test_a_survivors_rounds_are_kept_while_the_scheduler_still_lists_a_dead_work
     def run(function, name, n_known_rounds, workers):
         if "dead" in workers:
             raise ConnectionResetError
-        return {worker: [b"first", b"second"] for worker in workers}
+        return {worker: ([b"first", b"second"], []) for worker in workers}
 
     rounds = []
     client = SimpleNamespace(run=run, nthreads=lambda: {"dead": 1, "alive": 1}, cancel=lambda tasks: None)

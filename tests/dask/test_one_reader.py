@@ -14,7 +14,7 @@ import gpuboost
 from gpuboost.backends import tuning
 from gpuboost.boosting.training_data import read_training_data
 from gpuboost.data.binning.binned_table import bin_on_cuts
-from gpuboost.data.labels import Inputs
+from gpuboost.data.labels import Inputs, read_classes
 from gpuboost.warning import diverting_warnings
 from tests.dask.clusters import for_dask
 from tests.dask.test_mesh import run_together
@@ -190,6 +190,41 @@ def test_a_warm_start_warns_once_of_the_whole_table(weights):
 def test_an_eval_set_warns_once_of_the_whole_table():
     _, messages = assert_partitions_read_alike(booster(), [FIRST, LATER])
     assert all(part in message for part, message in zip(NEWS, messages, strict=True))
+
+
+# By name, the labels, the first rows of the partitions after the first, and a part of the error that they must cause.
+LABELS = {
+    "classes that occur once in each partition": (ROW % 150, [150], None),
+    "prices, of which no partition has many": (ROW * 100, [100, 200], "300 distinct numbers, of which 300 occur"),
+    "prices as categories": (pd.Series(ROW * 100, dtype="category"), [150], None),
+    "text": (TOWNS, [1, 2], None),
+    "numbers and then text": (np.where(ROW < 9, (ROW % 2).astype(object), TOWNS), [9], "y mixes text and numbers"),
+}
+
+
+@pytest.mark.parametrize("name", LABELS)
+def test_classes_are_judged_on_all_of_y(name):
+    y, bounds, message = LABELS[name]
+    whole, messages = record(lambda: read_classes(y, N_ROWS, None, None))
+    assert [message in each for each in messages] == ([True] if message else [])
+    parts = list(map(Inputs, split(ROW[:, None], bounds), split(y, bounds)))
+
+    def work(mesh):
+        held = held_table.HeldTable(held_table.HeldKeys({mesh.rank: mesh.rank}, mesh.size), parts.__getitem__, mesh)
+        return record(lambda: held.read(read_classes, None)[1])
+
+    for rows, (labels, own) in zip(split(ROW, bounds), run_together(len(parts), work), strict=True):
+        assert own == messages
+        if whole:
+            np.testing.assert_array_equal(labels.classes[0], whole.classes[0], strict=True)
+            np.testing.assert_array_equal(labels.values, whole.values[rows])
+
+
+def test_a_fit_that_fails_on_a_cluster_still_warns_of_its_table(client):
+    frame = dd.from_pandas(pd.DataFrame({"town": COLUMNS["a late twin"][0], "size": ROW, "y": Y}), npartitions=5)
+    with pytest.warns(UserWarning, match="'AYR' and 'Ayr'") as caught, pytest.raises(ValueError, match="lacks columns"):
+        for_dask(booster()).fit(frame[["town", "size"]], frame["y"], eval_set=[(frame[["size"]], frame["y"])])
+    assert sum("AYR" in str(each.message) for each in caught) == 1
 
 
 def test_a_cluster_gives_the_model_and_the_warnings_of_one_process(client):

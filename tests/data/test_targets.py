@@ -150,6 +150,11 @@ def test_whole_prices_are_refused_unless_marked_as_classes():
     assert_array_equal(read_class_column(pd.Series(prices, dtype="category"), 500)[0], prices)
 
 
+def test_known_classes_may_each_occur_once():
+    known = np.arange(500)
+    assert_array_equal(read_class_column(known[::-1], 500, known=known)[1], known[::-1])
+
+
 def test_the_limit_on_classes():
     assert len(read_class_column(np.arange(MAX_CLASSES).repeat(2), 2 * MAX_CLASSES)[0]) == MAX_CLASSES
     for labels in np.arange(MAX_CLASSES + 1), np.arange(MAX_CLASSES + 1).astype(str):

@@ -37,12 +37,14 @@ class ColumnOptions(NamedTuple):
     calendar_parts: bool = True
 
 
+_DEFAULT_OPTIONS = ColumnOptions()
+
 # The merged first surveys of the columns to survey again, by position. It is empty for the first survey.
 Doubtful = Mapping[int, ColumnSurvey]
 
 
 def learn_table(
-    X: Any, options: ColumnOptions = ColumnOptions(), kept_rows: np.ndarray | None = None
+    X: Any, options: ColumnOptions = _DEFAULT_OPTIONS, kept_rows: np.ndarray | None = None
 ) -> tuple[Schema, Matrix]:
     """Learn the schema of a training table, and return it with the table's matrix.
 
