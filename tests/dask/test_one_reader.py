@@ -82,10 +82,9 @@ def split(data, bounds):
 
 
 def read_data(estimator, inputs, eval_sets):
-    parameters = estimator._read_parameters()
+    call = estimator._read_call(Inputs(None, Y))
     with ExitStack() as clean_up:
-        earlier = estimator._find_earlier_fit(parameters)
-        data = read_training_data(estimator._task, parameters, inputs, clean_up, eval_sets, earlier)
+        data = read_training_data(estimator._task, call.parameters, inputs, clean_up, eval_sets, call.earlier)
     tables = [data.table]
     for X, own in data.evaluations:
         tables.append(
