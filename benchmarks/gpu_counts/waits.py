@@ -5,7 +5,7 @@ from unittest import mock
 
 from benchmarks.gpu_counts.cases import CASES
 from gpuboost import GradientBoostingRegressor
-from gpuboost.boosting.tree_booster import TreeBooster
+from gpuboost.boosting.boosters.trees import TreeBooster
 from tests.emulator import emulated_gpu
 
 _SHORT = CASES["tall"]._replace(n_rows=200, n_features=4)

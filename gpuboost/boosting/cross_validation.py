@@ -8,7 +8,7 @@ import numpy as np
 import sklearn
 
 from gpuboost.backends.protocol import Backend
-from gpuboost.boosting.booster import Fitted
+from gpuboost.boosting.boosters.base import Fitted
 from gpuboost.boosting.folds import Fold, make_split_folds
 from gpuboost.boosting.request import Request
 from gpuboost.boosting.trainer import Trainer

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost.boosting.boosters.sampling import choose_features, widen_choice
 from gpuboost.boosting.config import Config, Dropout
-from gpuboost.boosting.sampling import choose_features, widen_choice
 from gpuboost.boosting.stopping import Stopping
 from gpuboost.boosting.training_data import TrainingData
 from gpuboost.formulas.layouts.workspace import Rules

@@ -5,7 +5,7 @@ from itertools import cycle
 from typing import NamedTuple
 
 from gpuboost.backends.protocol import Backend
-from gpuboost.boosting.booster import Rows
+from gpuboost.boosting.boosters.base import Rows
 from gpuboost.boosting.training_data import TrainingData
 from gpuboost.data.holdout import Split
 

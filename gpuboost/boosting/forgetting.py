@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from gpuboost.boosting.booster import Fitted
+from gpuboost.boosting.boosters.base import Fitted
 from gpuboost.data.forgetting import CategoryUse, find_category_use
 from gpuboost.data.schema import Schema
 from gpuboost.trees.forest import Forest

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.boosting.booster import Fitted, Intervals
+from gpuboost.boosting.boosters.base import Fitted, Intervals
 from gpuboost.boosting.folds import place_all_rows
 from gpuboost.boosting.request import Request, make_request
 from gpuboost.boosting.search.blending import widen

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends.later import Later
-from gpuboost.boosting.booster import Booster, History, Rows
+from gpuboost.boosting.boosters.base import Booster, History, Rows
 from gpuboost.boosting.stopping import Best, Stopper, Stopping
 from gpuboost.objectives.metrics import Metric, ScoredTable
 

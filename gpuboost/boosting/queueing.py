@@ -8,7 +8,7 @@ from functools import partial
 from gpuboost.backends.dealing import run_together
 from gpuboost.backends.later import Later
 from gpuboost.backends.protocol import Backend
-from gpuboost.boosting.booster import Booster
+from gpuboost.boosting.boosters.base import Booster
 from gpuboost.boosting.monitoring import Monitor
 from gpuboost.boosting.stopping import Stopping
 

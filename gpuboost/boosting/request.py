@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from gpuboost.backends.choice import list_devices
 from gpuboost.backends.opening import open_backends
 from gpuboost.backends.protocol import Backend
-from gpuboost.boosting.booster import Journal, Rows, Setup
+from gpuboost.boosting.boosters.base import Journal, Rows, Setup
 from gpuboost.boosting.config import Config
 from gpuboost.boosting.defaults import make_config, make_stopping
 from gpuboost.boosting.folds import Fold, place_all_rows

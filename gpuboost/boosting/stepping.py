@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend
-from gpuboost.boosting.booster import Fitted, History, Setup
+from gpuboost.boosting.boosters.base import Fitted, History, Setup
 from gpuboost.boosting.request import Request, Setting
 from gpuboost.boosting.trainer import Trainer
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.boosting.booster import Booster, Fitted, History, Member
+from gpuboost.boosting.boosters.base import Booster, Fitted, History, Member
 from gpuboost.boosting.folds import place_all_rows
 from gpuboost.boosting.monitoring import Callback, Round, keep_numbers, wants_stop
 from gpuboost.boosting.progress import SharedBar

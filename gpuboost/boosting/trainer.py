@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from gpuboost.backends.protocol import Backend
-from gpuboost.boosting.booster import Fitted, Setup
+from gpuboost.boosting.boosters.base import Fitted, Setup
 from gpuboost.boosting.doubts import list_doubts
 from gpuboost.boosting.folds import Fold
 from gpuboost.boosting.monitoring import Monitor, Round, Watch

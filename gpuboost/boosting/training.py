@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from gpuboost.boosting.booster import Booster, Fitted, Member
+from gpuboost.boosting.boosters.base import Booster, Fitted, Member
 from gpuboost.boosting.folds import make_split_folds
 from gpuboost.boosting.monitoring import merge_histories
 from gpuboost.boosting.request import Request

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gpuboost.boosting.booster import Booster, Fitted, TrainingTable
-from gpuboost.boosting.dart import DartBooster
-from gpuboost.boosting.linear import LinearBooster
-from gpuboost.boosting.tree_booster import TreeBooster
+from gpuboost.boosting.boosters.base import Booster, Fitted, TrainingTable
+from gpuboost.boosting.boosters.dart import DartBooster
+from gpuboost.boosting.boosters.linear import LinearBooster
+from gpuboost.boosting.boosters.trees import TreeBooster
 from gpuboost.data.binning.binned_table import bin_on_cuts
 from gpuboost.data.dataset import Binning, read_training_labels
 from gpuboost.data.labels import Inputs, Labels, TargetReader, read_labels

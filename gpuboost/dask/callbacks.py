@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpuboost.boosting.booster import Fitted, History
+from gpuboost.boosting.boosters.base import Fitted, History
 from gpuboost.boosting.monitoring import Callback, Round, merge_histories, wants_stop
 from gpuboost.collective import Collective
 from gpuboost.dask.station import Station

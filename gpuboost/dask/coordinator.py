@@ -17,7 +17,7 @@ from typing import Any
 
 from distributed import Client, Future, KilledWorker, wait
 
-from gpuboost.boosting.booster import Fitted
+from gpuboost.boosting.boosters.base import Fitted
 from gpuboost.boosting.doubts import warn_of
 from gpuboost.dask.callbacks import ClientCallbacks
 from gpuboost.dask.held_table import HeldKeys

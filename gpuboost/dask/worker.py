@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from distributed import get_worker, secede
 
-from gpuboost.boosting.booster import Fitted
+from gpuboost.boosting.boosters.base import Fitted
 from gpuboost.boosting.progress import show_bar
 from gpuboost.boosting.request import make_request
 from gpuboost.boosting.training import train

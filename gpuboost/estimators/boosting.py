@@ -13,11 +13,11 @@ from sklearn.base import ClassifierMixin
 
 from gpuboost.backends.choice import DeviceChoice
 from gpuboost.backends.protocol import Array, Backend
-from gpuboost.boosting.booster import Fitted, Member
+from gpuboost.boosting.boosters.base import Fitted, Member
+from gpuboost.boosting.boosters.linear import LinearModel
 from gpuboost.boosting.doubts import warn_of
 from gpuboost.boosting.forgetting import as_saved, empty_idle_columns, with_schema
 from gpuboost.boosting.intervals import train_with_intervals
-from gpuboost.boosting.linear import LinearModel
 from gpuboost.boosting.monitoring import copy_history
 from gpuboost.boosting.request import make_request
 from gpuboost.boosting.thorough_training import train_thoroughly

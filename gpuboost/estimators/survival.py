@@ -4,7 +4,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from gpuboost.boosting.booster import Fitted
+from gpuboost.boosting.boosters.base import Fitted
 from gpuboost.data.labels import Inputs, read_labels
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.targets import read_named_numbers

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.choice import check_device_name
-from gpuboost.boosting.booster import Best, Fitted, Intervals, Member
-from gpuboost.boosting.dart import DartForest
-from gpuboost.boosting.linear import LinearModel
+from gpuboost.boosting.boosters.base import Best, Fitted, Intervals, Member
+from gpuboost.boosting.boosters.dart import DartForest
+from gpuboost.boosting.boosters.linear import LinearModel
 from gpuboost.boosting.training_data import BOOSTERS
 from gpuboost.cart.draws import Draws
 from gpuboost.cart.fitted import FittedCarts

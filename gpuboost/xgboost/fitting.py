@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.boosting.booster import Fitted
-from gpuboost.boosting.linear import LinearBooster
+from gpuboost.boosting.boosters.base import Fitted
+from gpuboost.boosting.boosters.linear import LinearBooster
 from gpuboost.boosting.request import Request, make_request
 from gpuboost.boosting.training_data import Evaluation, read_training_data
 from gpuboost.data.labels import Labels

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.boosting.booster import Fitted
+from gpuboost.boosting.boosters.base import Fitted
 from gpuboost.data.labels import Inputs, Target, read_numbers
 from gpuboost.estimators.boosting import GradientBoostingClassifier, GradientBoostingRegressor
 from gpuboost.estimators.ranking import GradientBoostingRanker

@@ -5,7 +5,7 @@ from unittest import mock
 import numpy as np
 
 from gpuboost.backends.protocol import Step
-from gpuboost.boosting import tree_booster
+from gpuboost.boosting.boosters import trees as tree_booster
 from gpuboost.formulas.layouts.records import NONE
 from tests.backends import twins
 from tests.backends.stepping import stepping

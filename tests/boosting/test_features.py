@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.stats import chisquare
 
-from gpuboost.boosting.sampling import draw_features
+from gpuboost.boosting.boosters.sampling import draw_features
 from tests.models import assert_same_model, signal_table
 from tests.plain import plain_classifier, plain_regressor
 from tests.trees.reference import each_tree, paths

@@ -13,8 +13,8 @@ from sklearn import clone
 from gpuboost import GradientBoostingClassifier, GradientBoostingRegressor
 from gpuboost.backends import tuning
 from gpuboost.boosting import defaults
+from gpuboost.boosting.boosters.trees import TreeBooster
 from gpuboost.boosting.search import standard, trials
-from gpuboost.boosting.tree_booster import TreeBooster
 from tests.models import (
     assert_gpu_equals_cpu,
     assert_same_bits,

@@ -7,7 +7,7 @@ from sklearn import clone
 
 from gpuboost import GradientBoostingClassifier, cv
 from gpuboost.backends import tuning
-from gpuboost.boosting.tree_booster import TreeBooster
+from gpuboost.boosting.boosters.trees import TreeBooster
 from tests.models import assert_gpu_equals_cpu, assert_same_model, signal_table, small_problem
 from tests.plain import plain_regressor
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 from gpuboost.backends import tuning
 from gpuboost.backends.cuda.planning import Planner
-from gpuboost.boosting.tree_booster import TreeBooster
+from gpuboost.boosting.boosters.trees import TreeBooster
 from tests.models import assert_same_bits, assert_same_model, one_tree, raw_scores, signal_table
 from tests.plain import plain_classifier, plain_regressor
 from tests.trees.reference import each_tree

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import gpuboost
-from gpuboost.boosting.tree_booster import TreeBooster
+from gpuboost.boosting.boosters.trees import TreeBooster
 from tests.dask.clusters import for_dask, open_cluster, scatter
 from tests.models import assert_same_model, signal_table
 

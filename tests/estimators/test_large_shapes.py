@@ -10,7 +10,7 @@ from scipy.sparse import csr_array, random_array
 import gpuboost
 from gpuboost import GradientBoostingRegressor as Regressor
 from gpuboost.backends.cpu import shap
-from gpuboost.boosting.sampling import choose_features
+from gpuboost.boosting.boosters.sampling import choose_features
 from gpuboost.cart import training_data
 from gpuboost.data.schema import ColumnSchema, Schema
 from gpuboost.explain import table

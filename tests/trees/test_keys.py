@@ -1,4 +1,4 @@
-from gpuboost.boosting.sampling import RoundKeys
+from gpuboost.boosting.boosters.sampling import RoundKeys
 from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_bits
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.boosting import defaults
-from gpuboost.boosting.constraints import may_derive
+from gpuboost.boosting.boosters.constraints import may_derive
 from gpuboost.boosting.folds import Fold, make_split_folds
 from gpuboost.boosting.progress import SharedBar
 from gpuboost.boosting.request import Request

@@ -6,12 +6,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from gpuboost.boosting.booster import Fitted, Member
+from gpuboost.boosting.boosters.base import Fitted, Member
+from gpuboost.boosting.boosters.trees import TreeBooster
 from gpuboost.boosting.defaults import configure_refit
 from gpuboost.boosting.folds import Fold
 from gpuboost.boosting.request import Request, Setting
 from gpuboost.boosting.trainer import Scores, Trainer
-from gpuboost.boosting.tree_booster import TreeBooster
 from gpuboost.data.target_statistics import columns_of_features
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.trees.forest import Forest

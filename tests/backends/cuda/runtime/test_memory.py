@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gpuboost import Dataset
-from gpuboost.boosting import tree_booster as rounds
+from gpuboost.boosting.boosters import trees as rounds
 from tests.models import signal_table
 from tests.plain import plain_classifier, plain_regressor
 

@@ -16,7 +16,7 @@ from gpuboost.backends.cpu.linear import add_terms
 from gpuboost.backends.later import Later
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend, Bins
-from gpuboost.boosting.booster import Booster, Fitted, Rows, Setup
+from gpuboost.boosting.boosters.base import Booster, Fitted, Rows, Setup
 from gpuboost.data.dataset import Binning
 from gpuboost.data.design_matrix import DesignColumns, DesignMatrix
 from gpuboost.data.labels import Labels, WeightedRows

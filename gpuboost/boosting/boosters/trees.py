@@ -14,8 +14,8 @@ from gpuboost.backends.later import Later, at_once
 from gpuboost.backends.layout import make_cut_table
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend, Bins, EvalScores, Grown, Growth, Order, Problem, Settler, Settling, Step
-from gpuboost.boosting.booster import Booster, Fitted, Rows, Setup
-from gpuboost.boosting.sampling import RoundKeys, draw_features, sample_by_gradient, widen_choice
+from gpuboost.boosting.boosters.base import Booster, Fitted, Rows, Setup
+from gpuboost.boosting.boosters.sampling import RoundKeys, draw_features, sample_by_gradient, widen_choice
 from gpuboost.data.binning.binned_table import BinnedTable
 from gpuboost.data.dataset import Binning, bin_for_fit
 from gpuboost.data.labels import Labels, WeightedRows

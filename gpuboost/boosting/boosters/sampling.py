@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from gpuboost.backends.layout import free_choice
 from gpuboost.backends.protocol import Growth
-from gpuboost.boosting.constraints import read_interaction_sets, read_monotone
+from gpuboost.boosting.boosters.constraints import read_interaction_sets, read_monotone
 from gpuboost.data.schema import Schema
 from gpuboost.formulas.boosting.gradient_sampling import Cutoff
 from gpuboost.formulas.layouts.workspace import FeatureChoice

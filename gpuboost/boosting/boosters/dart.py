@@ -11,8 +11,8 @@ import numpy as np
 
 from gpuboost.backends.later import Later, then
 from gpuboost.backends.protocol import Backend, Routing
-from gpuboost.boosting.booster import Rows, Setup
-from gpuboost.boosting.tree_booster import TreeBooster
+from gpuboost.boosting.boosters.base import Rows, Setup
+from gpuboost.boosting.boosters.trees import TreeBooster
 from gpuboost.data.sums import mean, normaliser
 from gpuboost.formulas.runtime.randomness import Purpose, random_array
 from gpuboost.trees.forest import Forest

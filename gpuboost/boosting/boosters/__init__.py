@@ -1,0 +1,1 @@
+"""The three boosters: trees, DART and the linear one. Each trains one model on one fold."""
