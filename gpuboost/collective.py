@@ -61,9 +61,11 @@ class RowPartition:
     starts: np.ndarray = field(default_factory=lambda: np.arange(1))  # of all parts, and the end of the last
 
     @staticmethod
-    def of_parts(collective: Collective, own_sizes: dict[int, int], n_parts: int) -> "RowPartition":
-        parts = np.array(sorted(own_sizes), np.int64)
-        return RowPartition._of_sizes(collective, parts, [own_sizes[part] for part in parts], n_parts)
+    def of_parts(collective: Collective, parts: np.ndarray, own_sizes: Any, n_parts: int) -> "RowPartition":
+        """Make one from the ascending numbers of this process's parts, and the number of rows in each."""
+        sizes = np.zeros(n_parts + 1, np.int64)
+        sizes[parts + 1] = own_sizes
+        return RowPartition(collective, parts, np.cumsum(collective.add_up(sizes)))
 
     @staticmethod
     def of_rows(collective: Collective, numbers: np.ndarray, n_all_rows: int) -> "RowPartition":
@@ -71,12 +73,6 @@ class RowPartition:
         own_starts = numbers[np.diff(numbers, prepend=-2) > 1]
         starts = np.sort(np.concatenate([*collective.gather(own_starts), [n_all_rows]]))
         return RowPartition(collective, np.searchsorted(starts, own_starts), starts)
-
-    @staticmethod
-    def _of_sizes(collective: Collective, parts: np.ndarray, own_sizes: Any, n_parts: int) -> "RowPartition":
-        sizes = np.zeros(n_parts + 1, np.int64)
-        sizes[parts + 1] = own_sizes
-        return RowPartition(collective, parts, np.cumsum(collective.add_up(sizes)))
 
     @property
     def _own_starts(self) -> np.ndarray:
@@ -99,7 +95,7 @@ class RowPartition:
         if self.collective is None:
             return self
         sizes = np.diff(np.searchsorted(rows, self._own_starts))
-        return RowPartition._of_sizes(self.collective, self.parts, sizes, len(self.starts) - 1)
+        return RowPartition.of_parts(self.collective, self.parts, sizes, len(self.starts) - 1)
 
     def list_every(self, step: int, n_own_rows: int) -> np.ndarray:
         """Return this process's rows whose place among all is a multiple of `step`."""
@@ -140,14 +136,11 @@ class RowPartition:
         return min(least for least, _ in pairs), max(greatest for _, greatest in pairs)
 
     def select(self, keys: np.ndarray, strata: np.ndarray, weights: np.ndarray | int, needed: np.ndarray) -> np.ndarray:
-        """Return each stratum's least uint64 key at or below which its rows' integer weights reach `needed`.
-
-        The key is found a byte at a time, so that the processes exchange only small histograms.
-        """
+        """Return each stratum's least uint64 key at or below which its rows' integer weights reach `needed`."""
         found = np.zeros(len(needed), np.uint64)
         needed = needed.copy()
         rows = np.arange(len(keys))
-        for shift in range(56, -1, -8):
+        for shift in range(56, -1, -8):  # a byte at a time, so that the processes exchange only small histograms
             digits = (keys[rows] >> np.uint64(shift) & np.uint64(255)).astype(np.intp)
             totals = np.zeros((len(found), 256), np.int64)
             np.add.at(totals, (strata[rows], digits), np.broadcast_to(weights, keys.shape)[rows])

@@ -18,13 +18,9 @@ class Draws(NamedTuple):
     seed: int
     chances: np.ndarray | None = None  # proportional to each row's chance to be drawn; only with replacement
 
-    @property
-    def takes_every_row(self) -> bool:
-        return not self.replaces and self.n_draws == self.n_rows
-
     def count_rows(self, tree: int) -> np.ndarray:
         """Return how often the tree draws each row."""
-        if self.takes_every_row:
+        if not self.replaces and self.n_draws == self.n_rows:
             return np.ones(self.n_rows, np.int32)
         if not self.replaces or self.chances is not None:
             return np.bincount(self.list_rows(tree), minlength=self.n_rows).astype(np.int32)

@@ -9,13 +9,13 @@ from itertools import pairwise
 from numbers import Integral
 from queue import SimpleQueue
 from threading import Event
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuboost.backends.cores import count_threads
 from gpuboost.backends.dealing import WAIT_SECONDS, dealing, divide
-from gpuboost.backends.later import then
+from gpuboost.backends.later import Result, then
 from gpuboost.backends.layout import count_affordable_rooms
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend, Bins, Bootstrap
@@ -26,8 +26,6 @@ from gpuboost.cart.packing import PackedCart, pack
 from gpuboost.cart.training_data import CartData
 from gpuboost.cart.tree import Outcome
 from gpuboost.data.sums import mean
-
-Result = TypeVar("Result")
 
 _QUEUED_PER_GROWER = 4
 

@@ -29,10 +29,7 @@ class Trials(NamedTuple):
 
 
 def try_alphas(data: CartData, grower: CartGrower, path: PruningPath) -> Trials:
-    """Return the cross-validated error of each subtree on the whole tree's `path`.
-
-    A subtree results from a range of alphas, so each fold's tree is pruned at the geometric mean of that range.
-    """
+    """Return the cross-validated error of each subtree on the whole tree's `path`."""
     outcome, n_rows, n_folds = data.outcome, data.bins.n_rows, data.config.ccp_folds
     if n_rows < (n_folds or 2):
         raise ValueError(
@@ -40,6 +37,7 @@ def try_alphas(data: CartData, grower: CartGrower, path: PruningPath) -> Trials:
         )
     folds = deal_folds(data.labels, min(int(n_folds or _DEFAULT_FOLDS), n_rows), data.config.seed)
     find_leaves = data.make_leaf_finder(for_held_out_rows=True)
+    # A subtree results from a range of alphas, so each fold's tree is pruned at the geometric mean of that range.
     roots = np.sqrt(np.unique(path.alphas))
     alphas = np.maximum(roots * np.append(roots[1:], 2 * roots[-1]), np.finfo(np.float64).tiny)
     changes = np.zeros((2, len(alphas) + 1))

@@ -90,7 +90,6 @@ def read_cart_data(
     config: TreeConfig, inputs: Inputs, clean_up: ExitStack, earlier: FittedCarts | None = None
 ) -> CartData:
     """Read y and the weights, and bin X: on the bins of the `earlier` fit, if any. `clean_up` frees the device."""
-    binning = Binning(config.bin_limit, config.categorical_features, config.device, config.n_jobs)
     criterion = _CRITERIA[config.criterion]
     read_target = read_numbers if impurity.is_for_numbers(criterion) else read_class_outputs
     labels = read_training_labels(inputs, read_target, None if earlier is None else earlier.classes)
@@ -99,7 +98,8 @@ def read_cart_data(
     outcome = _make_outcome(criterion, labels, None if config.balances_each_sample else config.class_weight)
     n_values = int(outcome.value_starts[-1])
     max_bin = int(config.max_bin or min(config.bin_limit, max(_AUTOMATIC_SUMS // n_values, 256)))
-    table = bin_for_fit(inputs.X, labels.rows, binning._replace(max_bin=max_bin), earlier, clean_up)
+    binning = Binning(max_bin, config.categorical_features, config.device, config.n_jobs)
+    table = bin_for_fit(inputs.X, labels.rows, binning, earlier, clean_up)
     if (n_bins := int(np.diff(table.bins.bin_offsets).max())) * n_values > MAX_BIN_SUMS:
         raise ValueError(
             f"A column's {n_bins:,} bins times y's {n_values:,} classes or outputs exceed the limit MAX_BIN_SUMS = "
@@ -161,16 +161,14 @@ def _make_outcome(criterion: int, labels: Labels, class_weight: Any) -> Outcome:
 def _learn_buckets_on_host(
     table: Bucketed, columns: list[int], outcome: Outcome, labels: Labels, seed: int, earlier: FittedCarts | None
 ) -> Bucketed:
-    """Sort the categories of these columns, which are too many for a bin each, into buckets by their mean target.
-
-    Rare categories are pooled, or the bucket of an id would give away its row's target.
-    """
+    """Sort the categories of these columns, which are too many for a bin each, into buckets by their mean target."""
     values = list(outcome.values.T)
     if not impurity.is_for_numbers(outcome.criterion):
         values = list(chain(*map(class_responses, values, np.diff(outcome.value_starts).tolist())))
     responses = Responses(values[:MAX_RESPONSES], labels._replace(weights=outcome.weights))
     known = None if earlier is None else earlier.categories
     with open_backend("cpu", 1) as host:
+        # Rare categories are pooled, or the bucket of an id would give away its row's target.
         return learn_buckets(
             host, table, columns, responses, are_ordered=False, seed=seed, earlier=known, pools_rare=True
         )

@@ -107,10 +107,7 @@ def _sum_rows(
     squares: Float64Array,
     row_counts: Int32Array,
 ) -> None:
-    """Add each row to its leaf: to its class's weight, or to the mean and the sum of squares or deviance.
-
-    The mean is a running one, so that a leaf of equal targets gets exactly that value.
-    """
+    """Add each row to its leaf: to its class's weight, or to the mean and the sum of squares or deviance."""
     for row in range(len(leaves)):
         if counts[row] == 0:
             continue
@@ -121,6 +118,7 @@ def _sum_rows(
         row_counts[leaf] += 1
         for output in range(targets.shape[1]):
             if is_for_numbers(criterion):
+                # The mean is a running one, so that a leaf of equal targets gets exactly that value.
                 before, fraction = values[leaf, output], weight / nodes[leaf].weight
                 values[leaf, output] += (targets[row, output] - before) * fraction
                 squares[leaf] += _merging_cost(criterion, before, weight_before, targets[row, output], weight, fraction)

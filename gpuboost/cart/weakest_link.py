@@ -85,10 +85,7 @@ def _prune_all(
     steps: Float64Array2D,
     node_alphas: Float64Array,
 ) -> int:
-    """Prune the tree to its root, write each step's alpha and risk into `steps`, and return the number of steps.
-
-    Each node knows the weakest link below it, so a step costs one walk down and one up.
-    """
+    """Prune the tree to its root, write each step's alpha and risk into `steps`, and return the number of steps."""
     for node in range(len(parents) - 1, -1, -1):
         node_alphas[node] = -np.inf if left_children[node] == NONE else np.inf
         if left_children[node] == NONE:
@@ -96,6 +93,7 @@ def _prune_all(
         else:
             _gather(figures, node, left_children[node])
     steps[0, 0], steps[1, 0], n_steps = 0.0, figures[0, _BRANCH_RISK], 1
+    # Each node knows the weakest link below it, so a step costs one walk down and one up.
     while figures[0, _N_LEAVES] > 1.0:
         node = 0
         weakest = figures[0, _WEAKEST]

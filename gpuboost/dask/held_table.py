@@ -60,7 +60,8 @@ class HeldTable(Batches):
     def read(self, read_target: TargetReader, classes: list[np.ndarray] | None) -> tuple[Batches, Labels]:
         """Read all but the values of X. Only rows of positive weight count, so a worker may be left with none."""
         parts, sizes = self._read_all_but_x()
-        row_partition = RowPartition.of_parts(self._collective, sizes, self._held.n_partitions)
+        indices = np.fromiter(sizes, np.int64)
+        row_partition = RowPartition.of_parts(self._collective, indices, list(sizes.values()), self._held.n_partitions)
         if row_partition.count(0) == 0:
             raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
         self._weigh(parts, sizes, row_partition)

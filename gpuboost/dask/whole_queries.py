@@ -15,12 +15,10 @@ _KEY = key_for(0, Purpose.TIES)
 
 
 def join_queries(labels: Labels, collective: Collective) -> tuple[Labels, Callable[[Bins], Bins]]:
-    """Move the labels so that each query is whole. Also return a function that moves the rows' bins the same way.
-
-    A query goes to the worker of one of its rows, drawn at random, so that each worker keeps about as many rows.
-    """
+    """Move the labels so that each query is whole. Also return a function that moves the rows' bins the same way."""
     assert labels.queries is not None and labels.holdout_keys is not None
     numbers = labels.row_partition.number_rows(len(labels.values))
+    # A query goes to the worker of one of its rows, drawn at random, so that each worker keeps about as many rows.
     bids = random_for(_KEY, numbers) * collective.size + collective.rank
     homes = labels.row_partition.find_least(labels.queries, bids)[labels.queries] % collective.size
     leaving = [np.flatnonzero(homes == rank) for rank in range(collective.size)]

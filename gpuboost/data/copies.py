@@ -59,11 +59,7 @@ def key_copies(read_bins: BinReader, cells_per_row: int, n_lookups: int, labels:
     """
     row_partition, n_all_rows = labels.row_partition, labels.n_all_rows
     sampled_fraction = min(max(_SAMPLE_FACTOR * math.sqrt(n_all_rows), _LEAST_SAMPLE_ROWS) / n_all_rows, 1.0)
-    bound = math.ceil(sampled_fraction * 2**32)
-    if row_partition.collective is None:
-        sample = list_small_hashes(_KEY, n_all_rows, bound)
-    else:
-        sample = np.flatnonzero(random_for(_KEY, row_partition.number_rows(len(labels.values))) < bound)
+    sample = list_small_hashes(_KEY, len(labels.values), math.ceil(sampled_fraction * 2**32), row_partition)
 
     def read_chunks(rows: np.ndarray) -> Iterator[_Indicators]:
         for chunk in np.array_split(rows, len(rows) * cells_per_row // _CELLS_PER_CHUNK + 1):
@@ -106,12 +102,10 @@ def key_copies(read_bins: BinReader, cells_per_row: int, n_lookups: int, labels:
 
 
 def _are_too_regular(counts: np.ndarray) -> bool:
-    """Whether far more rows come exactly k times than k - 1 or k + 1 times.
-
-    Independent draws from any distribution cannot do that: if n[k] rows come k times, k! n[k] is log-convex.
-    """
+    """Whether far more rows come exactly k times than k - 1 or k + 1 times."""
     n = np.pad(np.bincount(counts), (0, 1)).astype(np.float64)
     k = np.arange(2, len(n) - 1)
+    # Independent draws from any distribution give no peak: if n[k] rows come k times, k! n[k] is log-convex.
     is_peak = k * n[k] ** 2 > _PEAK_FACTOR * (k + 1) * (n[k - 1] + 1) * (n[k + 1] + 1)
     return bool((is_peak & (n[k] >= _LEAST_DISTINCT_ROWS)).any())
 

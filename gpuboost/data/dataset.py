@@ -172,7 +172,7 @@ def read_training_labels(inputs: Inputs, read_target: TargetReader, classes: lis
 
 def names_numbers(categorical_features: Any, schema: Schema) -> bool:
     """Whether `categorical_features` names a column that the schema holds as numbers."""
-    is_named = np.array(categorical_mask(categorical_features, schema.names, schema.n_columns))
+    is_named = np.array(categorical_mask(categorical_features, schema))
     return bool((is_named & ~schema.is_categorical[: schema.n_columns]).any())
 
 

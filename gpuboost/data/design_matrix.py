@@ -17,7 +17,7 @@ from gpuboost.data.binning.new_values import warn_of_unseen_codes
 from gpuboost.data.binning.recalling import recall_names
 from gpuboost.data.dataset import Binning
 from gpuboost.data.labels import Labels, WeightedRows
-from gpuboost.data.schema import Schema, column_title
+from gpuboost.data.schema import Schema
 from gpuboost.data.sums import mean, normaliser
 from gpuboost.data.tables.batches import OneBatch
 from gpuboost.data.tables.learning import ColumnOptions, learn_table
@@ -131,7 +131,7 @@ def _list_numbers(matrix: Matrix, schema: Schema) -> csc_array:
     numbers = matrix[:, columns].astype(np.float64) if issparse(matrix) else _list_every_cell(matrix[:, columns])
     if (is_infinite := np.isinf(numbers.data)).any():
         position = columns[np.searchsorted(numbers.indptr, is_infinite.argmax(), side="right") - 1]
-        raise ValueError(f'{column_title(schema.names, position)} holds infinity, which booster="gblinear" cannot use.')
+        raise ValueError(f'{schema.title(position)} holds infinity, which booster="gblinear" cannot use.')
     return numbers
 
 

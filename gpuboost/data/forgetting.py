@@ -28,14 +28,11 @@ class CategoryUse(NamedTuple):
     idle: dict[int, np.ndarray]  # for any other that has many categories, those that have a bin
 
     def settle_schema(self, schema: Schema) -> Schema:
-        """Return the schema that a finished fit keeps.
-
-        An unneeded name that is another spelling of a needed one is dropped, so it is read as the needed one.
-        Columns that were derived from an idle column lose their categories.
-        """
+        """Return the schema that a finished fit keeps, in which a column derived from an idle one has no categories."""
         columns = list(schema.columns)
         for position, codes in self.needed.items():
             column = columns[position]
+            # An unneeded name that is another spelling of a needed one is dropped, so it is read as the needed one.
             columns[position] = without_names(column, _find_twins(column, _look_up_names(column, codes)))
         derived = tuple(
             each._replace(categories=((),) * len(each.categories), means=())

@@ -3,17 +3,19 @@
 import numpy as np
 
 from gpuboost.backends.cpu.runtime.intrinsics import stack_array
-from gpuboost.collective import RowPartition
+from gpuboost.collective import ALONE, RowPartition
 from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.pointers import Int32Array, Int64Array, Int64Array2D, Uint32Array
-from gpuboost.formulas.runtime.randomness import random_bits
+from gpuboost.formulas.runtime.randomness import random_bits, random_for
 
 _TOP_BYTE_SHIFT = 24  # hashes are first counted by their top byte
 _BLOCK = 32  # so few rows that most blocks have no small hash
 
 
-def list_small_hashes(key: int, n_rows: int, bound: int) -> np.ndarray:
-    """Return the rows whose random bits are below the bound. This is fast if they are few."""
+def list_small_hashes(key: int, n_rows: int, bound: int, row_partition: RowPartition = ALONE) -> np.ndarray:
+    """Return those of this process's `n_rows` whose random bits are below the bound. This is fast if they are few."""
+    if row_partition.collective is not None:
+        return np.flatnonzero(random_for(key, row_partition.number_rows(n_rows)) < bound)
     rows = np.empty(n_rows, np.int64)  # pages that stay untouched take no memory
     return rows[: _list_small_hashes(key, bound, rows)].copy()
 

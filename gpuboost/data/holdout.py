@@ -163,7 +163,7 @@ def _count_units(labels: Labels) -> int:
 
 
 def _count_classes(codes: np.ndarray, labels: Labels) -> np.ndarray:
-    return labels.row_partition.add_up(np.bincount(codes, minlength=max(labels.n_classes, 1)))
+    return labels.row_partition.add_up(np.bincount(codes, minlength=labels.n_classes))
 
 
 def _list_strata(labels: Labels) -> np.ndarray:

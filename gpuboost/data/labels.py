@@ -40,24 +40,16 @@ class WeightedRows(NamedTuple):
     weights: np.ndarray | None  # of the kept rows; None if all are one
 
 
-class Target(NamedTuple):
-    """The values that a reader makes of y. Two columns, such as a time and an event, may be a single output."""
-
-    values: np.ndarray  # float64, [row] or [row][column]; for classes, their positions
-    n_outputs: int = 1
-    classes: list[np.ndarray] | None = None  # for each output, sorted
-
-
 # Its arguments are y, the number of X's rows, the rows to keep, and any classes that are known already.
-TargetReader = Callable[[Any, int, np.ndarray | None, list[np.ndarray] | None], Target]
+TargetReader = Callable[[Any, int, np.ndarray | None, list[np.ndarray] | None], "Labels"]
 
 
 class Labels(NamedTuple):
-    """All that is known of the rows that take part, besides X. The first three fields are a Target's."""
+    """All that is known of the rows that take part, besides X. A TargetReader fills the first three fields."""
 
-    values: np.ndarray
-    n_outputs: int = 1
-    classes: list[np.ndarray] | None = None
+    values: np.ndarray  # float64, [row] or [row][column]; for classes, their positions
+    n_outputs: int = 1  # two columns, such as a time and an event, may be a single output
+    classes: list[np.ndarray] | None = None  # for each output, sorted
     weights: np.ndarray | None = None
     margins: np.ndarray | None = None  # [row][score], added to the scores
     kept_rows: np.ndarray | None = None  # their places in X; None if they are all of its rows
@@ -190,9 +182,9 @@ def read_labels(
         queries = number_groups(read_query_labels(*inputs.queries, n_rows), n_rows, None, "qid")
         sample_weight = spread_weights(sample_weight, queries)
     kept_rows, weights = rows or read_weighted_rows(sample_weight, n_rows)
-    target = read_target(on_host(inputs.y), n_rows, kept_rows, classes)
+    labels = read_target(on_host(inputs.y), n_rows, kept_rows, classes)
     margins = read_margins(inputs.base_margin, n_rows, kept_rows)
-    labels = Labels(*target, weights, margins, kept_rows, n_given_rows=n_rows)
+    labels = labels._replace(weights=weights, margins=margins, kept_rows=kept_rows, n_given_rows=n_rows)
     if groups is not None:
         labels = labels._replace(holdout_keys=number_groups(groups, n_rows, kept_rows), groups=np.asarray(groups))
     return labels if queries is None else _add_queries(labels, queries)
@@ -207,18 +199,18 @@ def _add_queries(labels: Labels, queries: np.ndarray) -> Labels:
     return labels._replace(queries=own)
 
 
-def read_numbers(y: Any, n_rows: int, kept_rows: np.ndarray | None, known: list[np.ndarray] | None) -> Target:
+def read_numbers(y: Any, n_rows: int, kept_rows: np.ndarray | None, known: list[np.ndarray] | None) -> Labels:
     """Read a numeric target, in which each column is an output."""
     values = read_numeric_target(y, n_rows)
-    return Target(values if kept_rows is None else values[kept_rows], values[0].size)
+    return Labels(values if kept_rows is None else values[kept_rows], values[0].size)
 
 
-def read_classes(y: Any, n_rows: int, kept_rows: np.ndarray | None, known: list[np.ndarray] | None) -> Target:
+def read_classes(y: Any, n_rows: int, kept_rows: np.ndarray | None, known: list[np.ndarray] | None) -> Labels:
     classes, codes = read_class_column(y, n_rows, kept_rows, None if known is None else known[0])
-    return Target(codes.astype(np.float64), 1, [classes])
+    return Labels(codes.astype(np.float64), 1, [classes])
 
 
-def read_class_outputs(y: Any, n_rows: int, kept_rows: np.ndarray | None, known: list[np.ndarray] | None) -> Target:
+def read_class_outputs(y: Any, n_rows: int, kept_rows: np.ndarray | None, known: list[np.ndarray] | None) -> Labels:
     """Read a target in which each column is an output with classes of its own."""
     columns = several_columns(y) or [y]
     if known is not None and len(known) != len(columns):
@@ -230,7 +222,7 @@ def read_class_outputs(y: Any, n_rows: int, kept_rows: np.ndarray | None, known:
         for output, each in enumerate(columns)
     ]
     classes, codes = zip(*pairs, strict=True)
-    return Target(np.column_stack(codes).astype(np.float64), len(columns), list(classes))
+    return Labels(np.column_stack(codes).astype(np.float64), len(columns), list(classes))
 
 
 def read_weighted_rows(sample_weight: Any, n_rows: int) -> WeightedRows:
@@ -289,8 +281,6 @@ def find_class_factors(class_weight: Any, labels: Labels) -> np.ndarray:
 
 
 def fits_classes(class_weight: Mapping[Any, Any], classes: list[Any]) -> bool:
-    """Whether `class_weight` suits these classes. A fold may lack a class, so a spare key alone is allowed.
-
-    A key that is no class, beside a class that has no key, is taken for a misspelling.
-    """
+    """Whether `class_weight` suits these classes. A fold may lack a class, so a spare key alone is allowed."""
+    # A key that is no class, beside a class that has no key, is taken for a misspelling.
     return class_weight.keys() <= set(classes) or class_weight.keys() >= set(classes)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.data.labels import Target
+from gpuboost.data.labels import Labels
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.sources import open_frame, unwrap
 from gpuboost.data.targets import read_named_numbers
@@ -16,7 +16,7 @@ _FORMS = (
 )
 
 
-def read_lifetimes(y: Any, n_rows: int, kept_rows: np.ndarray | None, known: list[np.ndarray] | None) -> Target:
+def read_lifetimes(y: Any, n_rows: int, kept_rows: np.ndarray | None, known: list[np.ndarray] | None) -> Labels:
     """Return the bounds as [row][lower, upper]. They are equal for an event; a censored row's upper is infinite."""
     columns = _name_columns(y)
     has_times, has_bounds = {"event", "time"} <= columns.keys(), {"lower", "upper"} <= columns.keys()
@@ -24,7 +24,7 @@ def read_lifetimes(y: Any, n_rows: int, kept_rows: np.ndarray | None, known: lis
         found = f"its columns are {list(columns)}" if columns else f"it is a {type(y).__name__} with no named columns"
         raise ValueError(f"{_FORMS}. But {found}.")
     bounds = np.column_stack(_read_times(columns, n_rows) if has_times else _read_bounds(columns, n_rows))
-    return Target(bounds if kept_rows is None else bounds[kept_rows])
+    return Labels(bounds if kept_rows is None else bounds[kept_rows])
 
 
 def _name_columns(y: Any) -> Mapping[Any, Any]:

@@ -65,10 +65,7 @@ class ColumnSchema:
 
 @dataclass(frozen=True)
 class Schema:
-    """The columns of a training table, in order. Its matrix has those, and then the derived ones.
-
-    `dataclasses.asdict` gives data that JSON can hold.
-    """
+    """The columns of a training table, in order. Its matrix has those, and then the derived ones."""
 
     columns: tuple[ColumnSchema, ...]
     names: tuple[str, ...] | None = None
@@ -100,7 +97,7 @@ class Schema:
     def title(self, position: int) -> str:
         """Return what an error message calls a column of the matrix."""
         if position < self.n_columns:
-            return column_title(self.names, position)
+            return f"Column {position if self.names is None else repr(self.names[position])} of X"
         return f"The derived column {self.matrix_names[position]!r}"
 
     def had_missing(self, position: int) -> bool:
@@ -141,10 +138,8 @@ class Schema:
 
     @cached_property
     def zero_filled(self) -> tuple[int, ...]:
-        """Return the columns in which a missing value counts as 0: those of a sparse matrix that had none.
-
-        XGBoost takes an absent entry for a missing one, so an export can agree only if we read both alike.
-        """
+        """Return the columns in which a missing value counts as 0: those of a sparse matrix that had none."""
+        # XGBoost takes an absent entry for a missing one, so an export can agree only if we read both alike.
         return tuple(sorted(set(range(self.n_columns)) - set(self.gaps or ()))) if self.was_sparse else ()
 
     @cached_property
@@ -155,8 +150,3 @@ class Schema:
     def __reduce__(self) -> tuple[Any, ...]:
         # Cached properties stay out of pickles.
         return Schema, tuple(getattr(self, each.name) for each in fields(self))
-
-
-def column_title(names: tuple[str, ...] | None, position: int) -> str:
-    """Return what an error message calls a column."""
-    return f"Column {position if names is None else repr(names[position])} of X"

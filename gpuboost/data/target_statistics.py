@@ -166,11 +166,7 @@ def _list_cells(coded: CategoryCodes, folds: np.ndarray) -> np.ndarray:
 def _bucket_categories(
     coded: CategoryCodes, folds: np.ndarray, values: np.ndarray, labels: Labels, pools_rare: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each category's bucket, and as [fold][code] its bucket without that fold's rows.
-
-    A category with no rows to go by is missing. With `pools_rare`, so is one whose rows weigh no more than the
-    smoothing, since its mean is then mostly noise.
-    """
+    """Return each category's bucket, and as [fold][code] its bucket without that fold's rows."""
     weights, row_partition = labels.weights, labels.row_partition
     shape = (_N_FOLDS, len(coded.categories) + 1)
     cells = _list_cells(coded, folds)
@@ -200,8 +196,10 @@ def _bucket_categories(
     smoothing = _choose_smoothing(sizes[-1], totals[-1], squares)
     statistics = totals / (sizes + smoothing)
 
-    # The edges give each bucket about the same number of training rows.
+    # A category with no rows to go by is missing. With `pools_rare`, so is one whose rows weigh no more than the
+    # smoothing, since its mean is then mostly noise.
     known = (counts > 0) & (sizes[-1] > smoothing if pools_rare else True)
+    # The edges give each bucket about the same number of training rows.
     order = np.argsort(statistics[:-1][known[:-1]])
     ascending = statistics[:-1][known[:-1]][order]
     through = np.cumsum((counts[-1] - counts[:-1])[known[:-1]][order])

@@ -20,7 +20,7 @@ from gpuboost.data.tables.series import is_series, read_series, take_rows
 from gpuboost.data.tables.sources import as_array, open_frame, unwrap
 from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.pointers import Float64Array, int64
-from gpuboost.limits import MAX_CLASSES, MAX_OUTPUTS
+from gpuboost.limits import MAX_CLASSES, check_limit
 from gpuboost.warning import warn
 
 # With more numeric labels than this, if most occur only once, they are taken for measurements such as prices.
@@ -31,12 +31,9 @@ _MAX_WEIGHT_EXPONENT = 256  # keeps the sum of all weights, times a squared targ
 def read_numeric_target(y: Any, n_rows: int) -> np.ndarray:
     """Return a regression target as finite float64 values: [row], or [row][output] if it has several columns."""
     if columns := several_columns(y):
-        titles = [f"Column {position} of y" for position in range(len(columns))]
-        pairs = zip(columns, titles, strict=True)
-        return np.column_stack(
-            [_finite_numbers(_read(_one_column(each, n_rows, "y"), title), title) for each, title in pairs]
-        )
-    return _finite_numbers(_read(_target_series(y, n_rows), "y"), "y")
+        series = (_one_column(each, n_rows, "y") for each in columns)
+        return np.column_stack([_read_finite(each, f"Column {place} of y") for place, each in enumerate(series)])
+    return _read_finite(_one_column(y, n_rows, "y"), "y")
 
 
 def read_named_numbers(data: Any, n_rows: int, name: str) -> np.ndarray:
@@ -74,7 +71,7 @@ def join_labels(parts: Collection[np.ndarray]) -> np.ndarray:
 
 def _find_labels(y: Any, n_rows: int, kept_rows: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, bool]:
     """Return the classes, each kept row's code, and whether the labels are numbers with no category dtype."""
-    series = _target_series(y, n_rows)
+    series = _one_column(y, n_rows, "y")
     column = _read(series, "y")
     if kept_rows is not None:
         series = take_rows(series, kept_rows)
@@ -84,14 +81,9 @@ def _find_labels(y: Any, n_rows: int, kept_rows: np.ndarray | None) -> tuple[np.
 
     if column.kind == "number":
         _refuse_fractions(column.values, kept_rows)
-        classes, codes = number_whole_numbers(column.values)
-        _check_class_count(len(classes))
-        return classes, codes, not column.has_category_dtype
+        return *_number_classes(column.values), not column.has_category_dtype
 
-    ranks = np.empty(len(column.values))
-    encode_column(column, learn_column(column, is_named_categorical=True), ranks)
-    distinct, codes = number_whole_numbers(ranks)
-    _check_class_count(len(distinct))
+    distinct, codes = _number_classes(encode_column(column, learn_column(column, is_named_categorical=True)))
     # Taking a row of each class from the caller's data keeps its type: str, bytes, a date, an enum member.
     example_rows = np.empty(len(distinct), dtype=np.intp)
     example_rows[codes] = np.arange(len(codes))
@@ -107,8 +99,7 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
 def read_given_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     if isinstance(sample_weight, numbers.Real) or getattr(sample_weight, "shape", None) == ():
         sample_weight = np.full(n_rows, sample_weight)
-    series = _one_column(sample_weight, n_rows, "sample_weight")
-    weights = _finite_numbers(_read(series, "sample_weight"), "sample_weight")
+    weights = _read_finite(_one_column(sample_weight, n_rows, "sample_weight"), "sample_weight")
     if weights.min() < 0:
         row = int(np.argmax(weights < 0))
         raise ValueError(f"sample_weight must not be negative, but is {weights[row]} at row {row}.")
@@ -157,8 +148,7 @@ def number_groups(groups: Any, n_rows: int, kept_rows: np.ndarray | None, name: 
     keys = np.zeros(n_rows if kept_rows is None else len(kept_rows), np.int64)
     for each in several_columns(groups) or [np.reshape(groups, -1) if shape[1:] == (1,) else groups]:
         column = _read(_one_column(each, n_rows, name), name)
-        ranks = np.empty(n_rows)
-        encode_column(column, learn_column(column, is_named_categorical=True), ranks)
+        ranks = encode_column(column, learn_column(column, is_named_categorical=True))
         codes = np.unique_inverse(ranks if kept_rows is None else ranks[kept_rows]).inverse_indices
         distinct = np.unique_all(keys * n_rows + codes)
         keys = np.argsort(np.argsort(distinct.indices))[distinct.inverse_indices]
@@ -173,19 +163,14 @@ def several_columns(y: Any) -> list[Any]:
     table = as_array(y) if frame is None else frame
     if len(table.shape) != 2 or table.shape[1] < 2:
         return []
-    if table.shape[1] > MAX_OUTPUTS:
-        raise ValueError(f"y has {table.shape[1]:,} columns, more than the limit MAX_OUTPUTS = {MAX_OUTPUTS:,}.")
+    check_limit("y has", table.shape[1], "columns", "MAX_OUTPUTS")
     return list(table.T) if isinstance(table, np.ndarray) else list(map(table.column, range(table.shape[1])))
-
-
-def _target_series(y: Any, n_rows: int) -> Any:
-    if y is None:
-        raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    return _one_column(y, n_rows, "y")
 
 
 def _one_column(data: Any, n_rows: int, argument: str) -> Any:
     """Check the shape of `data`, and return it as something that `read_series` reads."""
+    if data is None and argument == "y":
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
     if issparse(data):
         raise ValueError(f"{argument} is sparse, and sparse input is not supported. Pass a dense array.")
     data = unwrap(data)
@@ -241,8 +226,8 @@ def _numbers(column: Column, argument: str) -> np.ndarray:
     return column.values.astype(np.float64)
 
 
-def _finite_numbers(column: Column, argument: str) -> np.ndarray:
-    values = _numbers(column, argument)
+def _read_finite(series: Any, argument: str) -> np.ndarray:
+    values = _numbers(_read(series, argument), argument)
     is_infinite = np.isinf(values)
     if is_infinite.any():
         raise ValueError(f"Input {argument} contains infinity, first at row {np.argmax(is_infinite)}.")
@@ -264,12 +249,14 @@ def _refuse_fractions(labels: np.ndarray, kept_rows: np.ndarray | None) -> None:
         )
 
 
-def _check_class_count(n_classes: int) -> None:
-    if n_classes > MAX_CLASSES:
+def _number_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    classes, codes = number_whole_numbers(labels)
+    if len(classes) > MAX_CLASSES:
         raise ValueError(
-            f"y has {n_classes:,} classes, more than the limit MAX_CLASSES = {MAX_CLASSES:,}. "
+            f"y has {len(classes):,} classes, more than the limit MAX_CLASSES = {MAX_CLASSES:,}. "
             "If it is a continuous target, use a regressor."
         )
+    return classes, codes
 
 
 def _refuse_measurements(n_classes: int, codes: np.ndarray) -> None:

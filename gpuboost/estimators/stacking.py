@@ -14,7 +14,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
 from gpuboost.data.holdout import Split, hold_out
-from gpuboost.data.labels import Inputs, Labels, Target, TargetReader, read_classes, read_labels, read_numbers
+from gpuboost.data.labels import Inputs, Labels, TargetReader, read_classes, read_labels, read_numbers
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.slicing import align_table, as_sliceable, is_frame, name_columns, take_rows
 from gpuboost.data.targets import several_columns
@@ -25,10 +25,10 @@ from gpuboost.parameters.ranges import Range, check_value
 from gpuboost.parameters.shared import SHARED_PARAMETERS
 
 
-def _read_as_given(y: Any, n_rows: int, kept_rows: np.ndarray | None, known: Any) -> Target:
+def _read_as_given(y: Any, n_rows: int, kept_rows: np.ndarray | None, known: Any) -> Labels:
     """Return y's kept rows unchanged, as scikit-learn encodes several columns of labels itself."""
     values = np.asarray(y)
-    return Target(values if kept_rows is None else values[kept_rows], values.shape[1])
+    return Labels(values if kept_rows is None else values[kept_rows], values.shape[1])
 
 
 class _Sheltered(BaseEstimator):

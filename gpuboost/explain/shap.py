@@ -13,7 +13,7 @@ from gpuboost.backends.gpu_columns import ColumnTable
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.schema import Schema
-from gpuboost.data.tables.placement import host_matrix, on_host
+from gpuboost.data.tables.placement import on_host, to_host_matrix
 from gpuboost.data.tables.reading import Matrix
 from gpuboost.explain.ensemble import Ensemble
 from gpuboost.formulas.layouts.records import NONE
@@ -36,7 +36,7 @@ def explain(
     # Explaining a row takes far longer than copying it, so a GPU table passes through the host to reach other GPUs.
     is_divided = is_gpu_list(device) and len(device) > 1 and shape[0] >= 2 * least_rows
     if is_divided and (home in device or isinstance(matrix, ColumnTable)):
-        matrix = host_matrix(matrix, None)
+        matrix = to_host_matrix(matrix)
 
     def explain_rows(backend: Backend, rows: slice) -> np.ndarray:
         part = matrix[rows]

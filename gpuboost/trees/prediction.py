@@ -14,7 +14,7 @@ from gpuboost.backends.dealing import dealing, divide
 from gpuboost.backends.gpu_columns import ColumnTable
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Array, Backend, Predictor
-from gpuboost.data.tables.placement import device_of, host_matrix
+from gpuboost.data.tables.placement import device_of, to_host_matrix
 from gpuboost.data.tables.reading import Matrix
 
 # Turns [row][output] scores into what the caller asked for, on the backend that holds them.
@@ -65,7 +65,7 @@ def compute_on_frame(table: ColumnTable, work: Callable[[Backend, Array], Array]
     except GPU_REFUSALS as error:
         warn_of_refusal(error)
     with open_backend("cpu", n_jobs) as host:
-        return work(host, host_matrix(table, None))
+        return work(host, to_host_matrix(table))
 
 
 def try_gpus(work: RowWork, shape: tuple[int, ...], least_rows: int, device: DeviceChoice) -> np.ndarray | None:

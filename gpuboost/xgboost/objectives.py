@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.boosting.boosters.base import Fitted
-from gpuboost.data.labels import Inputs, Target, read_numbers
+from gpuboost.data.labels import Inputs, Labels, read_numbers
 from gpuboost.estimators.boosting import GradientBoostingClassifier, GradientBoostingRegressor
 from gpuboost.estimators.ranking import GradientBoostingRanker
 from gpuboost.estimators.survival import GradientBoostingSurvival
@@ -64,7 +64,7 @@ class Reading(NamedTuple):
             return inputs
         return inputs._replace(queries=(np.zeros(table.num_row()) if table.qid is None else table.qid, None))
 
-    def read_target(self, y: Any, n_rows: int, kept_rows: np.ndarray | None, known: Any) -> Target:
+    def read_target(self, y: Any, n_rows: int, kept_rows: np.ndarray | None, known: Any) -> Labels:
         """Read y as the estimator does. But a class's label is its position, so a table need not have every class."""
         if not self.n_classes:
             return self.meaning.kind._task.read_target(y, n_rows, kept_rows, known)

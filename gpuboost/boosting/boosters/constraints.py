@@ -52,7 +52,7 @@ def _list(interactions: Any, schema: Schema) -> csr_array:
     if not is_list(interactions) or not all(map(is_list, listed := list(interactions))):
         raise ValueError(f"interaction_constraints must be a list of lists of columns, but is {interactions!r}.")
     listed = list(map(list, listed))
-    columns = find_columns(list(chain(*listed)), schema.names, schema.n_columns, "interaction_constraints")
+    columns = find_columns(list(chain(*listed)), schema, "interaction_constraints")
     alone = np.setdiff1d(np.arange(schema.n_columns), columns)
     sizes = [*map(len, listed), *[1] * len(alone)]
     places = np.append(columns, alone).astype(np.int64), np.repeat(np.arange(len(sizes)), sizes)

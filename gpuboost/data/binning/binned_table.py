@@ -42,12 +42,13 @@ class BinnedTable:
         return choose_device(device, gpu_is_faster=self.is_large, data_device=data_device)
 
     def on_host(self) -> "BinnedTable":
-        return replace(self, bins=self.host_bins(), device="cpu")
+        with open_backend(self.device, None) as owner:
+            return replace(self, bins=owner.export_bins(self.bins), device="cpu")
 
     def place(self, backend: Backend, kept_rows: np.ndarray | None) -> Bins:
         """Return the bins of `kept_rows`, which the table must hold, in the backend's memory."""
         backend.expect_fit()  # the bins may have been made elsewhere
-        bins = self.bins if backend.name == self.device else backend.import_bins(self.host_bins())
+        bins = self.bins if backend.name == self.device else backend.import_bins(self.on_host().bins)
         places = self._find_places(kept_rows)
         return bins if places is None else self.take(backend, bins, places)
 
@@ -92,10 +93,6 @@ class BinnedTable:
         """Whether two tables of equal length have the same bins. One may be sparse and the other dense."""
         return np.array_equal(hash_rows(backend.export_bins(bins)), hash_rows(backend.export_bins(other)))
 
-    def host_bins(self) -> Bins:
-        with open_backend(self.device, None) as owner:
-            return owner.export_bins(self.bins)
-
     def has_bins_of(self, schema: Schema, cuts: list[FeatureCuts]) -> bool:
         """Whether a model's trees can be walked over these bins. What the model has forgotten may be anything."""
         columns = tuple(
@@ -123,7 +120,10 @@ def bin_anew(raw: RawTable, rows: WeightedRows, max_bin: int, n_jobs: int | None
     with open_backend("cpu", n_jobs) as host, open_backend(raw.device, n_jobs) as backend:
         backend.expect_fit()
         cuts, bins = bin_matrix(raw, backend, host, max_bin)
-    return _hold(raw, _note_values(raw.schema, cuts, bins), cuts, bins, rows)
+    categories = {column: cuts[column].top_values for column in raw.schema.coded_columns}
+    schema = note_roundings(raw.schema, categories | {each.feature: each.categories for each in bins.category_codes})
+    gaps = tuple(np.flatnonzero(bins.has_gaps[: schema.n_columns]).tolist())
+    return _hold(raw, replace(schema, gaps=gaps), cuts, bins, rows)
 
 
 def bin_on_cuts(
@@ -156,9 +156,3 @@ def bin_on_cuts(
 def _hold(raw: RawTable, schema: Schema, cuts: list[FeatureCuts], bins: Bins, rows: WeightedRows) -> BinnedTable:
     bins = raw.batches.move_rows(bins) if isinstance(raw, BatchedMatrix) else bins
     return BinnedTable(schema, cuts, bins, rows, raw.device, raw.came_from_gpu, raw.is_large)
-
-
-def _note_values(schema: Schema, cuts: list[FeatureCuts], bins: Bins) -> Schema:
-    categories = {column: cuts[column].top_values for column in schema.coded_columns}
-    schema = note_roundings(schema, categories | {each.feature: each.categories for each in bins.category_codes})
-    return replace(schema, gaps=tuple(np.flatnonzero(bins.has_gaps[: schema.n_columns]).tolist()))

@@ -38,10 +38,8 @@ def merge_counts(parts: Sequence[Counts]) -> Counts:
 
 
 def is_shared(n_rows: np.ndarray) -> np.ndarray:
-    """Return a flag for each category of a column, which says whether a model may know that category.
-
-    Among many categories, one that a single row has is likely to identify that row, and says little about others.
-    """
+    """Return a flag for each category of a column, which says whether a model may know that category."""
+    # Among many categories, one that a single row has is likely to identify that row, and says little about others.
     return n_rows > (1 if len(n_rows) > FEW_CATEGORIES else 0)
 
 

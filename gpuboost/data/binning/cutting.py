@@ -17,7 +17,7 @@ from gpuboost.data.binning.category_counts import Counts, cut_categories
 from gpuboost.data.hashed_rows import list_small_hashes
 from gpuboost.data.schema import Schema
 from gpuboost.formulas.layouts.records import MAX_CATEGORY_BINS
-from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_for
+from gpuboost.formulas.runtime.randomness import Purpose, key_for
 
 _SAMPLE_KEY = key_for(0, Purpose.BIN_SAMPLE)
 _SAMPLE_ROWS_PER_BIN = 16
@@ -92,20 +92,16 @@ def _sample_rows(table: RawTable, max_bins: int) -> np.ndarray:
     n_wanted = max(tuning.current.bin_sample_rows, _SAMPLE_ROWS_PER_BIN * max_bins)
     if (bound := (n_wanted << 32) // table.row_partition.count(table.n_rows)) >> 32:
         return np.arange(table.n_rows)
-    if table.row_partition.collective is None:
-        return list_small_hashes(_SAMPLE_KEY, table.n_rows, bound)
-    return np.flatnonzero(random_for(_SAMPLE_KEY, table.row_partition.number_rows(table.n_rows)) < bound)
+    return list_small_hashes(_SAMPLE_KEY, table.n_rows, bound, table.row_partition)
 
 
 def make_weights_whole(
     weights: np.ndarray | None, row_partition: RowPartition, rows: np.ndarray | None = None
 ) -> np.ndarray | None:
-    """Return positive integers in proportion to the weights of `rows`.
-
-    The scale is a power of two, so that a whole weight equals as many copies of its row.
-    """
+    """Return positive integers in proportion to the weights of `rows`."""
     if weights is None:
         return None
+    # The scale is a power of two, so that a whole weight equals as many copies of its row.
     top_exponent = math.frexp(row_partition.extremes(weights)[1])[1]
     shift = _WEIGHT_TOTAL_BITS - row_partition.count(len(weights)).bit_length() - top_exponent
     return np.maximum(np.ldexp(weights if rows is None else weights[rows], shift), 1).astype(np.int64)

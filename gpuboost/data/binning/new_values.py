@@ -9,7 +9,7 @@ from gpuboost.backends.cuda.runtime.driver import GPU_REFUSALS
 from gpuboost.backends.gpu_columns import ColumnTable
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Binner, FeatureCuts
-from gpuboost.data.schema import Schema, column_title
+from gpuboost.data.schema import Schema
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.reading import Matrix
 from gpuboost.data.tables.unseen import IN_WARM_START, Tolerance, is_sizeable, warn_of_unseen
@@ -33,7 +33,7 @@ def warn_of_unseen_codes(matrix: Matrix, schema: Schema, known: dict[int, np.nda
     for column, values in zip(columns, _sample_columns(matrix, columns), strict=True):
         values = values[~np.isnan(values)]
         unseen = Counter(values[~np.isin(values, known[column])].tolist())
-        warn_of_unseen(column_title(schema.names, column), unseen, len(values), tolerance)
+        warn_of_unseen(schema.title(column), unseen, len(values), tolerance)
 
 
 def _sample_columns(matrix: np.ndarray | ColumnTable, columns: list[int]) -> list[np.ndarray]:
@@ -65,7 +65,7 @@ def warn_of_values_beyond(reader: Binner, matrix: Matrix, schema: Schema, cuts: 
         n_beyond = np.count_nonzero((values < tops.min(initial=np.inf)) | (values > tops.max(initial=-np.inf)))
         if n_beyond / len(rows) > min(IN_WARM_START.fraction + _EXPECTED_BINS / max(len(tops), 1), 0.4):
             warn(
-                f"{column_title(schema.names, column)} has values beyond the first fit's range in "
+                f"{schema.title(column)} has values beyond the first fit's range in "
                 f"{n_beyond / len(rows):.0%} of its rows. {IN_WARM_START.advice}"
             )
             return

@@ -18,7 +18,7 @@ from gpuboost.data.binning.new_values import warn_of_values_beyond
 from gpuboost.data.labels import WeightedRows
 from gpuboost.data.numbering import number_values
 from gpuboost.data.schema import FEW_CATEGORIES, Schema
-from gpuboost.data.tables.placement import device_of, host_matrix, is_on_gpu
+from gpuboost.data.tables.placement import device_of, is_on_gpu, to_host_matrix
 from gpuboost.data.tables.reading import Matrix
 
 
@@ -47,7 +47,7 @@ class WholeMatrix:
         device = choose_device(device, gpu_is_faster=self.is_large, data_device=None if is_moved else home)
         self.device = "cpu" if issparse(matrix) else device
         stays_on_gpu = device == f"cuda:{home}"
-        self._matrix: Matrix = matrix if home is None or stays_on_gpu else host_matrix(matrix, rows.kept)
+        self._matrix: Matrix = matrix if home is None or stays_on_gpu else to_host_matrix(matrix, rows.kept)
         self._rows = rows.kept if stays_on_gpu else None  # those that are still to be selected
         self._weigh = partial(make_weights_whole, rows.weights, ALONE)
         self._codes: dict[int, CategoryCodes] = {}  # of the features with too many categories for a bin each
@@ -72,15 +72,13 @@ class WholeMatrix:
     def _has_bin_for_each(
         self, cutter: Binner, feature: int, cuts: FeatureCuts, sample: np.ndarray | None, limits: BinLimits
     ) -> bool:
-        """Whether a categorical feature's cuts can stand without counting each category's rows on the host.
-
-        A category that occurs in both halves of the sample has several rows. If all do, a GPU keeps its column.
-        """
+        """Whether a categorical feature's cuts can stand without counting each category's rows on the host."""
         n_categories = len(cuts.top_values)
         if not cuts.is_exact or n_categories > limits.max_categories:
             return False
         if n_categories <= FEW_CATEGORIES or not is_on_gpu(self._matrix):
             return n_categories <= FEW_CATEGORIES
+        # A category that occurs in both halves of the sample has several rows. If all do, a GPU keeps its column.
         rows, features = np.arange(self.n_rows) if sample is None else sample, np.array([feature])
         halves = (
             cutter.find_cuts(self._matrix, rows[start::2].copy(), None, features, limits.max_bins) for start in (0, 1)

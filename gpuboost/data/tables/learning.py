@@ -134,13 +134,12 @@ class _Batch:
 
     def survey(self, options: ColumnOptions, doubtful: Doubtful) -> list[ColumnSurvey]:
         """Survey the columns in `doubtful` for the second time, or all for the first time if it is empty."""
-        names, n_columns = self.header.names, self.header.n_columns
-        is_named = categorical_mask(options.categorical_features, names, n_columns)
+        is_named = categorical_mask(options.categorical_features, self.header)
         if self._matrix is not None and not doubtful:
             return self._survey_matrix(is_named)
-        directions = read_directions(options.monotone_constraints, names, n_columns)
+        directions = read_directions(options.monotone_constraints, self.header)
         surveys = []
-        for position in doubtful or range(n_columns):
+        for position in doubtful or range(self.header.n_columns):
             counts = None if self._digests is None else self._digests[position].counts
             survey, column = survey_column(self._read(position), is_named[position], doubtful.get(position), counts)
             self._columns[position] = column

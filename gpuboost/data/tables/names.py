@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.data.schema import ColumnSchema, Schema, column_title
+from gpuboost.data.schema import ColumnSchema, Schema
 from gpuboost.data.spellings import index_unique_spellings
 from gpuboost.data.tables.sources import Source, open_table
 
@@ -65,9 +65,9 @@ def check_column_count(n_columns: int, schema: Schema) -> None:
         raise ValueError(f"X has {n_columns} features, but gpuboost is expecting {schema.n_columns} features as input.")
 
 
-def categorical_mask(categorical_features: Any, names: tuple[str, ...] | None, n_columns: int) -> list[bool]:
+def categorical_mask(categorical_features: Any, schema: Schema) -> list[bool]:
     """Turn names, positions or a boolean mask into a flag per column."""
-    mask = [False] * n_columns
+    mask = [False] * schema.n_columns
     if categorical_features is None or (isinstance(categorical_features, str) and categorical_features == "from_dtype"):
         return mask
     if isinstance(categorical_features, str | bytes) or not isinstance(categorical_features, Iterable):
@@ -77,34 +77,32 @@ def categorical_mask(categorical_features: Any, names: tuple[str, ...] | None, n
         )
     entries = list(categorical_features)
     if entries and all(isinstance(entry, bool | np.bool_) for entry in entries):
-        if len(entries) != n_columns:
+        if len(entries) != len(mask):
             raise ValueError(
-                f"categorical_features is a mask of {len(entries)} entries, but X has {n_columns} columns."
+                f"categorical_features is a mask of {len(entries)} entries, but X has {len(mask)} columns."
             )
         return [bool(entry) for entry in entries]
-    for position in find_columns(entries, names, n_columns, "categorical_features"):
+    for position in find_columns(entries, schema, "categorical_features"):
         mask[position] = True
     return mask
 
 
-def read_directions(
-    monotone: Any, names: tuple[str, ...] | None, n_columns: int, argument: str = "monotone_constraints"
-) -> np.ndarray:
+def read_directions(monotone: Any, schema: Schema, argument: str = "monotone_constraints") -> np.ndarray:
     """Turn monotone constraints into 1, 0 or -1 for each column."""
-    directions = np.zeros(n_columns, np.int32)
+    directions = np.zeros(schema.n_columns, np.int32)
     if monotone is None:
         return directions
     if hasattr(monotone, "items"):  # a pandas Series is no Mapping, but its labels say which column is meant
-        positions = find_columns([key for key, _ in monotone.items()], names, n_columns, argument)
+        positions = find_columns([key for key, _ in monotone.items()], schema, argument)
         given = [direction for _, direction in monotone.items()]
         if repeated := [position for position, count in Counter(positions).items() if count > 1]:
-            raise ValueError(f"{column_title(names, repeated[0])} is in {argument} twice.")
-    elif is_list(monotone) and len(given := list(monotone)) == n_columns:
-        positions = list(range(n_columns))
+            raise ValueError(f"{schema.title(repeated[0])} is in {argument} twice.")
+    elif is_list(monotone) and len(given := list(monotone)) == schema.n_columns:
+        positions = list(range(schema.n_columns))
     else:
         raise ValueError(
             f"{argument} must map column names or positions to 1, 0 or -1, or list one of those for each "
-            f"of the {n_columns} columns, but is {monotone!r}."
+            f"of the {schema.n_columns} columns, but is {monotone!r}."
         )
     for position, direction in zip(positions, given, strict=True):
         if not isinstance(direction, Real) or direction not in (1, 0, -1):
@@ -115,10 +113,10 @@ def read_directions(
 
 def read_ordered_directions(monotone: Any, schema: Schema, argument: str) -> np.ndarray:
     """Return the monotone direction of each of the user's columns. Refuse a constraint on a categorical one."""
-    directions = read_directions(monotone, schema.names, schema.n_columns, argument)
+    directions = read_directions(monotone, schema, argument)
     if (unordered := np.flatnonzero(schema.is_categorical[: schema.n_columns] & (directions != 0))).size:
         raise ValueError(
-            f"{column_title(schema.names, unordered[0])} is categorical, and has no order for {argument} to "
+            f"{schema.title(unordered[0])} is categorical, and has no order for {argument} to "
             "keep. Give it an ordered category dtype, and pass the table itself to a first fit."
         )
     return directions
@@ -128,14 +126,15 @@ def is_list(value: Any) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str | bytes) and getattr(value, "ndim", 1) > 0
 
 
-def find_columns(columns: list[Any], names: tuple[str, ...] | None, n_columns: int, argument: str) -> list[int]:
+def find_columns(columns: list[Any], schema: Schema, argument: str) -> list[int]:
     """Return the positions of the columns that `argument` gives by name or by position."""
-    position_of = {name: position for position, name in enumerate(names or ())}
+    n_columns = schema.n_columns
+    position_of = {name: position for position, name in enumerate(schema.names or ())}
 
     def find(column: Any) -> int:
         if isinstance(column, str):
             if column not in position_of:
-                reason = "X has no column names" if names is None else "X has no such column"
+                reason = "X has no column names" if schema.names is None else "X has no such column"
                 raise ValueError(f"{argument} names {column!r}, but {reason}.")
             return position_of[column]
         if isinstance(column, Integral) and not isinstance(column, bool) and 0 <= int(column) < n_columns:

@@ -21,8 +21,9 @@ def is_on_gpu(array: Any) -> bool:
     """Whether kernels can read the array as it is. They cannot read a frame or a series. This does not start CUDA."""
     if isinstance(array, np.ndarray | ColumnTable):  # under cudf.pandas a numpy array has the CUDA interface too
         return isinstance(array, ColumnTable)
-    if _is_series(array):
-        return False
+    pandas = get_pandas()
+    if is_cudf_column(array) or (pandas is not None and isinstance(array, (pandas.Series, pandas.Index))):
+        return False  # a series or an index of cuDF or cudf.pandas has only part of the CUDA interface
     if _tells_its_device(array):
         return array.__dlpack_device__()[0] in (_DLPACK_CUDA, _DLPACK_CUDA_MANAGED)
     return hasattr(array, "__cuda_array_interface__")
@@ -56,18 +57,13 @@ def on_host(data: Any) -> Any:
         return backend.to_host(data)
 
 
-def host_matrix(device_matrix: Any, kept_rows: np.ndarray | None) -> np.ndarray:
-    """Download the kept rows as the floats that a GPU would read, so large integers are rounded and get no origin."""
-    numbers = on_host(device_matrix)
-    numbers = numbers if kept_rows is None else numbers[kept_rows]
-    return numbers.astype(np.promote_types(numbers.dtype, np.float32), copy=False)
-
-
 def to_host_matrix(matrix: Any, kept_rows: np.ndarray | None = None) -> Any:
     """Return the kept rows of a matrix on the host, wherever it lies."""
-    if is_on_gpu(matrix):
-        return host_matrix(matrix, kept_rows)
-    return matrix if kept_rows is None else matrix[kept_rows]
+    if not is_on_gpu(matrix):
+        return matrix if kept_rows is None else matrix[kept_rows]
+    numbers = to_host_matrix(on_host(matrix), kept_rows)
+    # These are the floats that a GPU would read, so large integers are rounded and get no origin.
+    return numbers.astype(np.promote_types(numbers.dtype, np.float32), copy=False)
 
 
 def take_matrix_column(matrix: Any, position: int) -> np.ndarray:
@@ -86,12 +82,6 @@ class _ShapedArray:
         self._owner = array
         self.__cuda_array_interface__ = array.__cuda_array_interface__
         self.shape = tuple(self.__cuda_array_interface__["shape"])
-
-
-def _is_series(data: Any) -> bool:
-    """Whether this is a series or an index. Those of cuDF and cudf.pandas have only part of the CUDA interface."""
-    pandas = get_pandas()
-    return is_cudf_column(data) or (pandas is not None and isinstance(data, (pandas.Series, pandas.Index)))
 
 
 def _tells_its_device(array: Any) -> bool:

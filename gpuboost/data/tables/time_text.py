@@ -2,7 +2,6 @@
 
 import datetime
 import re
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -59,26 +58,21 @@ def read_iso_time(text: str) -> Time | None:
     return kind, seconds, int(float(f".{found['fraction'] or 0}") * NANOSECONDS_PER_SECOND + 0.5)
 
 
-def read_iso_times(texts: Sequence[str]) -> Column | None:
-    """Return the times that the texts spell, or None unless each is missing or a time of one common kind."""
+def as_times(column: Column) -> Column:
+    """Return the times that a column spells, if each text is missing or a time of one kind. Else return the column."""
+    if column.kind != "text":
+        return column
     times = []
-    for text in texts:
+    for text in column.categories:
         if (time := read_iso_time(text)) is None:
-            return None
+            return column
         times.append(time)
     kinds, seconds, nanoseconds = zip(*times, strict=True)
     if len(found := set(kinds) - {"empty"}) != 1:
-        return None
-    missing = np.array(kinds) == "empty" if "empty" in kinds else None
-    return Column(found.pop(), np.array(seconds), missing, np.array(nanoseconds) if any(nanoseconds) else None)
-
-
-def as_times(column: Column) -> Column:
-    """Return the times that a column of text spells, or else the column itself."""
-    times = read_iso_times(column.categories) if column.kind == "text" else None
-    if times is None:
         return column
-    return times.take(column.values if column.missing is None else np.where(column.missing, -1, column.values))
+    missing = np.array(kinds) == "empty" if "empty" in kinds else None
+    parsed = Column(found.pop(), np.array(seconds), missing, np.array(nanoseconds) if any(nanoseconds) else None)
+    return parsed.take(column.values if column.missing is None else np.where(column.missing, -1, column.values))
 
 
 def looks_like_time(text: str) -> bool:

@@ -10,7 +10,7 @@ from tests.models import one_tree
 
 def rows_per_bin(column, **parameters):
     """The missing bin comes first."""
-    return np.bincount(Dataset(column[:, None], **parameters)._table.host_bins().columns[0])
+    return np.bincount(Dataset(column[:, None], **parameters)._table.on_host().bins.columns[0])
 
 
 @pytest.mark.parametrize(
