@@ -89,6 +89,7 @@ def key_copies(read_bins: BinReader, cells_per_row: int, n_lookups: int, labels:
     order = np.lexsort((gather(numbers[sample]), hashes))
     order = order[row_surprises[order] > least_surprise]
     chances = np.ldexp(1.0, -(row_surprises[order] // _STEPS_PER_BIT))
+    # The second sign of copies: surprising rows repeat far more often than by chance, and their y seldom differ.
     least_repeats += _CHANCE_MARGIN * math.fsum(chances) * len(hashes) / 2
     repeats = np.diff(hashes[order]) == 0
     n_repeats = np.count_nonzero(repeats)
@@ -98,6 +99,7 @@ def key_copies(read_bins: BinReader, cells_per_row: int, n_lookups: int, labels:
         return None
     chunks = [(chunk.hash_rows(), chunk.add_by_row(surprises)) for chunk in read_chunks(np.arange(len(numbers)))]
     hashes, row_surprises = map(np.concatenate, zip(*chunks, strict=True))
+    # Only the surprising rows get shared keys. Every other row keeps its own number.
     return np.where(row_surprises > least_surprise, (hashes + _hash_targets(labels.values)) & 0xFFFFFFFF, numbers)
 
 

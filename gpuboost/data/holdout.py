@@ -46,6 +46,7 @@ def split_for_search(labels: Labels, holdout: Holdout, seed: int, enough_rows: i
     sizes = labels.row_partition.add_up(np.bincount(folds, minlength=_N_SEARCH_FOLDS + 1))
     usable = [fold for fold in range(_N_SEARCH_FOLDS) if 0 < sizes[fold] < labels.n_all_rows]
     splits = _prefer_two_classes(labels, holdout, split_by_folds(folds, usable))
+    # Only as many folds are run as together hold out twice `enough_rows`.
     return splits[: math.ceil(2 * enough_rows * _N_SEARCH_FOLDS / worth)]
 
 

@@ -17,6 +17,7 @@ from gpuboost.warning import warn
 
 _SAMPLE_ROWS = 2000
 _EXPECTED_BINS = 5  # the fewer bins a fit had, the more rows like its own fall outside them
+_MOST_BEYOND = 0.4  # of the rows. More always get a warning, however few bins the column had
 _LEAST_ROWS = 20
 
 
@@ -63,7 +64,7 @@ def warn_of_values_beyond(reader: Binner, matrix: Matrix, schema: Schema, cuts: 
             values = sample.data[slice(*sample.indptr[column : column + 2])]
         tops = cuts[column].top_values
         n_beyond = np.count_nonzero((values < tops.min(initial=np.inf)) | (values > tops.max(initial=-np.inf)))
-        if n_beyond / len(rows) > min(IN_WARM_START.fraction + _EXPECTED_BINS / max(len(tops), 1), 0.4):
+        if n_beyond / len(rows) > min(IN_WARM_START.fraction + _EXPECTED_BINS / max(len(tops), 1), _MOST_BEYOND):
             warn(
                 f"{schema.title(column)} has values beyond the first fit's range in "
                 f"{n_beyond / len(rows):.0%} of its rows. {IN_WARM_START.advice}"

@@ -112,6 +112,7 @@ def _find_unit(text: str, are_many: bool, is_serial: bool) -> str | None:
     if not unit.strip("%") or any(unicodedata.category(character) == "Sc" for character in unit):
         return unit
     if "#" in before or any(map(str.isalpha, before)):
+        # A word before a whole number makes a name, unless it is short ("USD 12") and the numbers are not in sequence.
         has_fraction = before[-1].isspace() and not number.isdecimal()
         is_amount = has_fraction or (not is_serial and _SHORT_WORD.fullmatch(before.translate(_SIGNS)) is not None)
     else:
