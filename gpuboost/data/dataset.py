@@ -21,6 +21,7 @@ from gpuboost.data.tables.learning import ColumnOptions, learn_batches, learn_ta
 from gpuboost.data.tables.names import categorical_mask
 from gpuboost.data.tables.reading import count_rows
 from gpuboost.data.tables.sources import open_once
+from gpuboost.data.targets import CategoryLabels
 from gpuboost.limits import check_sizes
 from gpuboost.parameters.ranges import check_parameters
 from gpuboost.parameters.shared import SHARED_PARAMETERS
@@ -68,6 +69,7 @@ class Dataset:
     """
 
     y: np.ndarray | None = None
+    _y_had_categories = False
 
     def __init__(
         self,
@@ -112,7 +114,7 @@ class Dataset:
         pairs = Pairs(make_iterator)
         table = _learn_and_bin(pairs, WeightedRows(None, None), Binning(max_bin, categorical_features, "cpu", n_jobs))
         dataset = as_dataset(table, pairs.n_rows, max_bin)
-        dataset.y = pairs.y
+        dataset.y, dataset._y_had_categories = pairs.y, pairs.y_had_categories
         return dataset
 
     def __getstate__(self) -> dict[str, Any]:
@@ -158,7 +160,8 @@ def read_training_labels(inputs: Inputs, read_target: TargetReader, classes: lis
         return read_labels(inputs, count_rows(inputs.X), read_target, classes)
     n_rows = dataset.shape[0]
     rows = dataset._table.rows
-    inputs = inputs._replace(y=dataset.y) if inputs.y is None else inputs
+    if inputs.y is None and dataset.y is not None:
+        inputs = inputs._replace(y=dataset.y.view(CategoryLabels) if dataset._y_had_categories else dataset.y)
     if inputs.sample_weight is not None:
         labels = read_labels(inputs, n_rows, read_target, classes)
         if rows.kept is not None and (absent := np.setdiff1d(labels.given_rows, rows.kept)).size:

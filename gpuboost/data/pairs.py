@@ -9,7 +9,7 @@ from gpuboost.data.tables.batches import Batches, Result, bring_batch_to_host
 from gpuboost.data.tables.names import read_header
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.reading import count_rows
-from gpuboost.data.targets import join_labels
+from gpuboost.data.targets import has_category_dtype, join_labels
 from gpuboost.limits import check_sizes
 
 
@@ -21,6 +21,7 @@ class Pairs(Batches):
             raise TypeError("make_iterator must be a function that returns an iterator, as the batches are read again.")
         self._make_iterator = make_iterator
         self.y: np.ndarray | None = None
+        self.y_had_categories = False
 
     def map(self, read: Callable[[Any, np.ndarray | None], Result], skips_weightless: bool = True) -> Iterator[Result]:
         for X in self._read_and_keep_y() if self.y is None else self._read_and_compare(self.y):
@@ -39,7 +40,9 @@ class Pairs(Batches):
             check_sizes("y", y)
             self.header = self.header or read_header(X)
             yield X
-            targets.append(np.array(on_host(y)))
+            y = on_host(y)
+            self.y_had_categories = self.y_had_categories or has_category_dtype(y)
+            targets.append(np.array(y))
             if targets[-1].shape[:1] != (n_rows := count_rows(X),):
                 raise ValueError(f"A batch has {n_rows} rows of X, but a y of shape {targets[-1].shape}.")
         if not targets:

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import get_pandas
 from scipy.sparse import issparse
 from sklearn.exceptions import DataConversionWarning
 
@@ -26,6 +27,22 @@ from gpuboost.warning import warn
 # With more numeric labels than this, if most occur only once, they are taken for measurements such as prices.
 _MOST_CLASSES_UNQUESTIONED = 100
 _MAX_WEIGHT_EXPONENT = 256  # keeps the sum of all weights, times a squared target, finite
+
+
+class CategoryLabels(np.ndarray):
+    """A view that marks labels as having had a category dtype, which numpy lacks."""
+
+
+def has_category_dtype(y: Any) -> bool:
+    """Whether y, or any of its columns, has a category dtype."""
+    y = unwrap(y)
+    if (frame := open_frame(y)) is not None:
+        return any(has_category_dtype(frame.column(position)) for position in range(frame.shape[1]))
+    return _read_with_gaps(y, "y").has_category_dtype if is_series(y) else _is_array_of_categories(y)
+
+
+def _is_array_of_categories(y: Any) -> bool:
+    return isinstance(y, CategoryLabels) or ((pandas := get_pandas()) is not None and isinstance(y, pandas.Categorical))
 
 
 def read_numeric_target(y: Any, n_rows: int) -> np.ndarray:
@@ -81,7 +98,7 @@ def _find_labels(y: Any, n_rows: int, kept_rows: np.ndarray | None) -> tuple[np.
 
     if column.kind == "number":
         _refuse_fractions(column.values, kept_rows)
-        return *_number_classes(column.values), not column.has_category_dtype
+        return *_number_classes(column.values), not (column.has_category_dtype or _is_array_of_categories(y))
 
     distinct, codes = _number_classes(encode_column(column, learn_column(column, is_named_categorical=True)))
     # Taking a row of each class from the caller's data keeps its type: str, bytes, a date, an enum member.
@@ -160,7 +177,7 @@ def several_columns(y: Any) -> list[Any]:
     if y is None or issparse(y) or is_series(y):
         return []
     frame = open_frame(y)
-    table = as_array(y) if frame is None else frame
+    table = y if isinstance(y, CategoryLabels) else as_array(y) if frame is None else frame
     if len(table.shape) != 2 or table.shape[1] < 2:
         return []
     check_limit("y has", table.shape[1], "columns", "MAX_OUTPUTS")

@@ -1,3 +1,4 @@
+import pickle
 import weakref
 from itertools import pairwise
 
@@ -61,6 +62,29 @@ def test_what_only_some_batches_show_is_learned():
     dataset, model = Dataset.from_batches(lambda: reordered), gpuboost.GradientBoostingClassifier(n_estimators=3)
     assert dataset._table.schema == Dataset(X)._table.schema
     assert_same_model(clone(model).fit(dataset), model.fit(X, labels))
+
+
+@pytest.mark.parametrize(
+    "as_categories",
+    [
+        pd.Categorical,
+        lambda labels: pd.Series(labels, dtype="category"),
+        lambda labels: pytest.importorskip("pyarrow").array(labels).dictionary_encode(),
+        lambda labels: pd.DataFrame({"code": labels, "is_odd": labels % 2}).astype("category"),
+    ],
+    ids=["categorical", "series", "arrow", "frame"],
+)
+def test_labels_that_look_like_prices_are_classes_if_given_as_categories(as_categories):
+    X, labels = np.arange(150.0)[:, None], np.arange(150) * 7
+    tree = gpuboost.DecisionTreeClassifier(max_depth=2, max_bin=256, device="cpu")
+    with pytest.raises(ValueError, match="pass the labels as text or categories"):
+        clone(tree).fit(Dataset.from_batches(in_batches(X, labels, [70])))
+
+    dataset = Dataset.from_batches(lambda: [(X[:70], as_categories(labels[:70])), (X[70:], as_categories(labels[70:]))])
+    assert type(dataset.y) is np.ndarray
+    tree.fit(X, as_categories(labels))
+    for each in dataset, pickle.loads(pickle.dumps(dataset)):
+        assert_same_carts(clone(tree).fit(each), tree)
 
 
 def test_parquet_row_groups(tmp_path):
