@@ -9,7 +9,7 @@ import numpy as np
 from gpuboost.boosting.boosters.sampling import choose_features, widen_choice
 from gpuboost.boosting.config import Config, Dropout
 from gpuboost.boosting.stopping import Stopping
-from gpuboost.boosting.training_data import TrainingData
+from gpuboost.boosting.training_data import TrainingData, try_objective
 from gpuboost.formulas.layouts.workspace import Rules
 from gpuboost.objectives.base import SURVIVAL, Objective, ObjectiveChoice
 from gpuboost.objectives.metric_choice import read_metrics
@@ -78,7 +78,7 @@ def limit_rounds(given: Mapping[str, Any], rate: float) -> int:
 def make_config(
     parameters: Mapping[str, Any], data: TrainingData, choice: ObjectiveChoice, seed: int, devices: tuple[str, ...]
 ) -> Config:
-    given, objective = resolve_auto(parameters, data), data.try_objective(choice)
+    given, objective = resolve_auto(parameters, data), try_objective(choice, data.labels)
     fractions = float(given["colsample_bytree"]), float(given["colsample_bylevel"]), float(given["colsample_bynode"])
     features = choose_features(
         data.table.schema, fractions, given["monotone_constraints"], given["interaction_constraints"]

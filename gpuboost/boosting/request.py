@@ -1,7 +1,7 @@
 """A fit as the user asked for it: the parameters, the rows, and who watches."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any, NamedTuple
 
 from gpuboost.backends.choice import list_devices
@@ -15,7 +15,7 @@ from gpuboost.boosting.monitoring import Callback, wants_stop
 from gpuboost.boosting.progress import ShowProgress, show_bar, show_nothing
 from gpuboost.boosting.stopping import Stopping
 from gpuboost.boosting.trainer import Trainer
-from gpuboost.boosting.training_data import TrainingData, naming_eval_set
+from gpuboost.boosting.training_data import TrainingData, naming_eval_set, try_objective
 from gpuboost.data.holdout import Holdout
 from gpuboost.objectives.base import ObjectiveChoice, choose_objective
 from gpuboost.trees.forest import Forest
@@ -50,11 +50,9 @@ class Request(NamedTuple):
         """Return the same request, with labels that keep the copies of a row together when rows are held out."""
         return self._replace(data=self.data._replace(labels=self.data.table.key_copies(self.data.labels)))
 
-    @contextmanager
-    def open_backends(self, n_folds: int = 1) -> Iterator[Sequence[Backend]]:
+    def open_backends(self, n_folds: int = 1) -> AbstractContextManager[Sequence[Backend]]:
         """Open the fit's devices, but no more of them than there are folds."""
-        with open_backends(self.config.devices[:n_folds], self.config.n_jobs) as backends:
-            yield backends
+        return open_backends(self.config.devices[:n_folds], self.config.n_jobs)
 
     def make_whole_fold(self, backend: Backend, clean_up: ExitStack, judge: int | None = None) -> Fold:
         """Return the fold that trains on all rows, and is measured on `eval_set`, in which `judge` is a position.
@@ -93,7 +91,7 @@ def make_request(
 ) -> Request:
     """Apply the rule for each "auto", and choose the devices. A `choice` replaces the objective of the parameters."""
     choice = choice or choose_objective(data.task, parameters)
-    objective = data.try_objective(choice)
+    objective = try_objective(choice, data.labels)
     devices = list_devices(parameters["device"], data.table.choose_device(parameters["device"]))
     config = make_config(parameters, data, choice, seed, devices)
     stopping = make_stopping(parameters, objective, config.learning_rate, is_cv)

@@ -9,15 +9,18 @@ from typing import Any, Self
 import numpy as np
 
 from gpuboost.backends.protocol import Backend
-from gpuboost.boosting.boosters.base import Fitted, Setup
+from gpuboost.boosting.boosters.base import Booster, Fitted, Setup
+from gpuboost.boosting.boosters.dart import DartBooster
+from gpuboost.boosting.boosters.linear import LinearBooster
+from gpuboost.boosting.boosters.trees import TreeBooster
 from gpuboost.boosting.doubts import list_doubts
 from gpuboost.boosting.folds import Fold
 from gpuboost.boosting.monitoring import Monitor, Round, Watch
 from gpuboost.boosting.queueing import run_rounds
 from gpuboost.boosting.stopping import Best, Stopping
-from gpuboost.boosting.training_data import BOOSTERS
 
 Scores = Sequence[np.ndarray]  # for each fold, the scores of its judging table as [score][row]
+_BOOSTERS: dict[str, type[Booster]] = {kind.name: kind for kind in (TreeBooster, DartBooster, LinearBooster)}
 
 
 class Trainer:
@@ -40,7 +43,7 @@ class Trainer:
         watches = []
         earlier = (setup.earlier and setup.earlier.history) or {}
         for fold, backend in zip(folds, cycle(backends)):
-            booster = BOOSTERS[setup.config.booster](setup, fold.training, backend, backends[0])
+            booster = _BOOSTERS[setup.config.booster](setup, fold.training, backend, backends[0])
             self.boosters.append(booster)
             tables = fold.measured.items()
             watches.append(
@@ -103,7 +106,7 @@ class Trainer:
                 calibration = objective.calibrate(chosen.labels, booster.score(model, chosen))
                 objective = replace(objective, calibration=calibration)
             fitted = Fitted(
-                booster=type(booster),
+                booster=booster.name,
                 model=booster.balance_total(model, rows) if config.balances_total else model,
                 schema=table.schema,
                 cuts=table.cuts,

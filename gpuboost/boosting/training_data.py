@@ -1,25 +1,21 @@
 """Reading, checking and binning what a boosting fit is given. Checks that need no values of X come first."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gpuboost.boosting.boosters.base import Booster, Fitted, TrainingTable
-from gpuboost.boosting.boosters.dart import DartBooster
-from gpuboost.boosting.boosters.linear import LinearBooster
-from gpuboost.boosting.boosters.trees import TreeBooster
+from gpuboost.boosting.boosters.base import Fitted, TrainingTable
 from gpuboost.data.binning.binned_table import bin_on_cuts
-from gpuboost.data.dataset import Binning, read_training_labels
+from gpuboost.data.dataset import Binning, bin_for_fit, read_training_labels
+from gpuboost.data.design_matrix import DesignMatrix
 from gpuboost.data.labels import Inputs, Labels, TargetReader, read_labels
 from gpuboost.data.tables.batches import Batches
 from gpuboost.data.tables.reading import count_rows
 from gpuboost.data.tables.sources import open_once
 from gpuboost.objectives.base import Objective, ObjectiveChoice, Task, choose_objective, make_objective
 from gpuboost.objectives.metric_choice import read_metrics
-
-BOOSTERS: dict[str, type[Booster]] = {kind.name: kind for kind in (TreeBooster, DartBooster, LinearBooster)}
 
 
 class RowSource(Protocol):
@@ -43,9 +39,6 @@ class TrainingData(NamedTuple):
     evaluations: Sequence[Evaluation] = ()
     earlier: Fitted | None = None  # the fit that a warm start goes on from
 
-    def try_objective(self, choice: ObjectiveChoice) -> Objective:
-        return try_objective(choice, self.labels)
-
 
 def read_training_data(
     task: Task,
@@ -55,15 +48,14 @@ def read_training_data(
     eval_sets: Sequence[Inputs | RowSource] = (),
     earlier: Fitted | None = None,
     read_target: TargetReader | None = None,
-    read_table: Callable[..., TrainingTable] | None = None,
+    has_plain_terms: bool = False,
 ) -> TrainingData:
     """Read the labels and prepare X as the booster needs it.
 
-    `clean_up` gives back any device memory that the table takes. `read_target` defaults to the task's, and `read_table`
-    to the booster's.
+    `clean_up` gives back any device memory that the table takes. `read_target` defaults to the task's. With
+    `has_plain_terms`, a linear model reads X as XGBoost's does, which `DesignMatrix` describes.
     """
     read_target = read_target or task.read_target
-    read_table = read_table or BOOSTERS[parameters["booster"]].read_table
     binning = Binning(*(parameters[name] for name in Binning._fields))
     known_classes = None if earlier is None or earlier.classes is None else [earlier.classes]
     if isinstance(inputs, Inputs):
@@ -81,7 +73,11 @@ def read_training_data(
             _check_like_training(own, labels, objective)
         evaluations.append(Evaluation(other, own._replace(first_row=first_row)))
         first_row += own.n_given_rows
-    table = read_table(X, labels.rows, binning, earlier, clean_up)
+    if parameters["booster"] == "gblinear":
+        terms = None if earlier is None else earlier.model.terms
+        table: TrainingTable = DesignMatrix(X, labels.rows, binning, terms, has_plain_terms)
+    else:
+        table = bin_for_fit(X, labels.rows, binning, earlier, clean_up)
     for index, (other, own) in enumerate(evaluations):
         if isinstance(other, Batches):  # which cannot be read again once the fit has begun
             with naming_eval_set(index):

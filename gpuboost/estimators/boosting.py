@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Literal, Self
@@ -51,7 +52,7 @@ from gpuboost.parameters.conflicts import Call
 from gpuboost.parameters.peers import explain_unknown
 from gpuboost.parameters.ranges import Range, check_value
 from gpuboost.trees.forest import Forest
-from gpuboost.trees.prediction import Response, on_host_scores, predict
+from gpuboost.trees.prediction import Response, on_host_scores, predict, predict_in_stages
 from gpuboost.warning import warn
 
 Auto = Literal["auto"]
@@ -310,13 +311,20 @@ class BaseGradientBoosting(Explainable):
 
     def _predict(self, X: Any, base_margin: Any, respond: Response) -> Any:
         matrix = self._read_matrix(X)
-        start = self._find_start(matrix, base_margin)
-        return self._fitted.booster.predict(self._fitted.model, matrix, start, respond, self.device, self.n_jobs)
+        return self._run_model(self._fitted.model, matrix, self._find_start(matrix, base_margin), respond)
+
+    def _run_model(self, model: Any, matrix: Matrix, start: np.ndarray | None, respond: Response) -> Any:
+        """Return `respond` applied to the model's raw scores. A `start`, as [row][score], replaces the base scores."""
+        if isinstance(model, LinearModel):
+            return next(replace(model, path=model.path[-1:]).predict_in_stages(matrix, start, respond))
+        return predict(model.predictor, matrix, start, respond, self.device, self.n_jobs)
 
     def _predict_in_stages(self, X: Any, base_margin: Any, respond: Response) -> Iterator[Any]:
-        matrix = self._read_for_stages(X)
+        matrix, model = self._read_for_stages(X), self._fitted.model
         start = self._find_start(matrix, base_margin)
-        return self._fitted.booster.predict_in_stages(self._fitted.model, matrix, start, respond, self.n_jobs)
+        if isinstance(model, LinearModel):
+            return model.predict_in_stages(matrix, start, respond)
+        return predict_in_stages(model.predictor, matrix, start, respond, model.trees_per_round, self.n_jobs)
 
     def _apply_link(self, backend: Backend, scores: Array) -> Array:
         return apply_link(self._fitted.objective.link, backend, scores)
@@ -553,8 +561,7 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
         """Return a lower and an upper bound for each row. A fraction `coverage` of new rows have y between them."""
         if (intervals := self._require_fit().intervals) is None:
             raise ValueError("predict_interval needs a model that was fitted with a coverage, such as coverage=0.9.")
-        respond = on_host_scores(intervals.find_bounds)
-        return predict(intervals.model.predictor, self._read_matrix(X), None, respond, self.device, self.n_jobs)
+        return self._run_model(intervals.model, self._read_matrix(X), None, on_host_scores(intervals.find_bounds))
 
 
 @saveable

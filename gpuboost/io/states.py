@@ -11,7 +11,6 @@ from gpuboost.backends.choice import check_device_name
 from gpuboost.boosting.boosters.base import Best, Fitted, Intervals, Member
 from gpuboost.boosting.boosters.dart import DartForest
 from gpuboost.boosting.boosters.linear import LinearModel
-from gpuboost.boosting.training_data import BOOSTERS
 from gpuboost.cart.draws import Draws
 from gpuboost.cart.fitted import FittedCarts
 from gpuboost.cart.packing import PackedCarts, list_packed, pack, sum_from_leaves
@@ -88,7 +87,7 @@ def _check_classes(classes: Any) -> None:
 def write_booster(fitted: Fitted) -> State:
     objective, best = fitted.objective, fitted.best
     return _write_shared(fitted) | {
-        "booster": fitted.booster.name,
+        "booster": fitted.booster,
         "objective": objective.name,
         "objective_parameters": np.array(objective.parameters, np.float64),
         "is_multi_output": objective.is_multi_output,
@@ -102,7 +101,7 @@ def write_booster(fitted: Fitted) -> State:
         "history": fitted.history,
         "search": fitted.search,
         "best": None if best is None else {"iteration": best.iteration, "score": float(best.score)},
-        "learner": _MODEL_FORMS[fitted.booster.name][0](fitted.model),
+        "learner": _MODEL_FORMS[fitted.booster][0](fitted.model),
     }
 
 
@@ -117,7 +116,7 @@ def read_booster(state: State, task: Task) -> Fitted:
             require(type(values) is list and {*map(type, values)} == {float}, "history")
     model = _MODEL_FORMS[state["booster"]][1](state["learner"], base_scores, shared["schema"])
     return Fitted(
-        booster=BOOSTERS[state["booster"]],
+        booster=state["booster"],
         model=model,
         cuts=parts.read_cuts(state["cuts"], shared["schema"], isinstance(model, Forest)),
         objective=objective,

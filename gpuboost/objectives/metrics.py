@@ -27,6 +27,14 @@ Measure = Callable[[], Later[float]]  # measures a table's scores as they will b
 _LINK_CODES = {"exp": codes.EXPONENTIAL, "sigmoid": codes.SIGMOID, "expm1": codes.EXPONENTIAL_LESS_1}
 
 
+def hold_on_host(scores: np.ndarray, labels: Labels, objective: Objective) -> EvalScores:
+    """Return a copy of these [score][row] scores on the CPU. It can be measured, but no tree can be added to it."""
+    no_bins = Bins(np.empty((0, len(labels.values)), np.uint8), len(labels.values), np.arange(1), np.empty(0, bool))
+    return CpuBackend(1).start_eval_scores(
+        no_bins, scores, labels.by_column, labels.weights, objective.parameters, labels.row_partition
+    )
+
+
 class ScoredTable:
     """The rows that a metric is measured on: their labels, and the scores that a booster keeps up to date.
 
@@ -51,16 +59,8 @@ class ScoredTable:
         # This table's residuals may dwarf the training rows', and their squares must stay finite.
         distances = np.abs(labels.values - objective.base_scores[: labels.n_outputs])
         self.residual_factor = normaliser(max(objective.residual_size, labels.row_partition.extremes(distances)[1]))
-        self._small_weights = weights
-        self.scores = follow(labels._replace(weights=weights))
-
-    def start_host_scores(self) -> EvalScores:
-        """Return a copy of the scores on the CPU. It can be measured, but no tree can be added to it."""
-        labels, scores = self.labels, self.scores.read_scores()
-        no_bins = Bins(np.empty((0, len(labels.values)), np.uint8), len(labels.values), np.arange(1), np.empty(0, bool))
-        return CpuBackend(1).start_eval_scores(
-            no_bins, scores, labels.by_column, self._small_weights, self.objective.parameters, labels.row_partition
-        )
+        self.scaled_labels = labels._replace(weights=weights)
+        self.scores = follow(self.scaled_labels)
 
     def average(self, code: int, only_output: int = NONE) -> Later[float]:
         """Return the weighted mean of the loss with this code. Residuals are multiplied by `residual_factor`."""
@@ -183,7 +183,8 @@ class AucMetric(Metric):
         if table.labels.row_partition.collective is None:
             table.scores.expect_auc()
             return partial(self._measure, table.scores, fractions)
-        on_host = table.start_host_scores()  # the processes sort their rows together
+        # The processes sort their rows together, which only the CPU can do.
+        on_host = hold_on_host(table.scores.read_scores(), table.scaled_labels, table.objective)
 
         def measure() -> Later[float]:
             on_host.write_scores(table.scores.read_scores())

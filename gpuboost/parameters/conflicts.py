@@ -90,7 +90,7 @@ _JUDGED_DATASET = Feature(_DATASET.words, lambda call: call.evaluates_dataset)
 _OTHER_BINS = Feature("another `max_bin` than its own", lambda call: call.dataset.max_bin != (call.max_bin or MAX_BIN))
 _NUMBERS = Feature("columns that a `Dataset` or an earlier fit binned as numbers", lambda call: call.recodes, "for")
 _WARM = Feature("`warm_start`", lambda call: call.earlier)
-_NEW_BOOSTER = Feature("a new `booster`", lambda call: call.task and call.booster != call.earlier.booster.name)
+_NEW_BOOSTER = Feature("a new `booster`", lambda call: call.task and call.booster != call.earlier.booster)
 _NEW_BINS = Feature("a new `max_bin`", lambda call: (call.max_bin or MAX_BIN) != call.earlier.max_bin)
 _NEW_LEAVES = Feature("a new `multi_strategy`", lambda call: call.booster in TREES and _changes_leaves(call))
 _FEWER_TREES = Feature("a lower `n_estimators`", lambda call: call.n_estimators < call.n_earlier)
@@ -128,7 +128,7 @@ REFUSED: list[Row] = [
     *[(_varied(name), _GRID, "All candidates share it, so run a search for each value.") for name in _COMMON],
     (_LINEAR, Feature("a search that also tries trees", lambda call: call.tries_trees, "in"), "Run two searches."),
     (_given("warm_start"), _equal("n_estimators", "auto"), "Give `n_estimators` a number."),
-    (_WARM, _NEW_BOOSTER, "Keep the first fit's `booster` ({earlier.booster.name})."),
+    (_WARM, _NEW_BOOSTER, "Keep the first fit's `booster` ({earlier.booster})."),
     (_WARM, _NEW_BINS, "Keep the first fit's `max_bin` ({earlier.max_bin})."),
     (_WARM, _NEW_LEAVES, "Keep the first fit's `multi_strategy`."),
     (_WARM, _FEWER_TREES, "`n_estimators` is the total, so give more than the model has ({n_earlier})."),

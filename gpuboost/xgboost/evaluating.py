@@ -5,12 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cpu.backend import CpuBackend
-from gpuboost.backends.protocol import Bins, EvalScores
-from gpuboost.data.labels import Labels, check_margin_width, read_labels, read_margins
+from gpuboost.data.labels import check_margin_width, read_labels, read_margins
 from gpuboost.data.tables.placement import on_host
 from gpuboost.objectives.custom import Presenter
-from gpuboost.objectives.metrics import ScoredTable
+from gpuboost.objectives.metrics import ScoredTable, hold_on_host
 from gpuboost.trees.forest import Forest
 from gpuboost.xgboost.matrix import DMatrix
 from gpuboost.xgboost.metrics import list_metric_names, read_metric
@@ -44,8 +42,7 @@ def score_table(model: Any, table: DMatrix, X: Any, known: Scored | None) -> Sco
         learned, start = _drop_rounds(learned, known.n_rounds), known.scores
     elif table.base_margin is not None:
         start = learned.base_scores + read_margins(offset_margins(table, learned.base_scores), table.num_row())
-    matrix = model._read_matrix(X)
-    scores = model._fitted.booster.predict(learned, matrix, start, lambda _, raw: raw, model.device, model.n_jobs)
+    scores = model._run_model(learned, model._read_matrix(X), start, lambda _, raw: raw)
     return Scored(model.n_estimators_, on_host(scores), parts)
 
 
@@ -65,11 +62,6 @@ def measure_table(model: Any, params: dict[str, Any], table: DMatrix, scores: np
     if labels.n_outputs != n_outputs:
         raise ValueError(f"label has {labels.n_outputs} column(s), but the model was trained on {n_outputs}.")
     objective.check_targets(labels.values)
-
-    def hold_scores(own: Labels) -> EvalScores:
-        no_bins = Bins(np.empty((0, len(own.values)), np.uint8), len(own.values), np.arange(1), np.empty(0, bool))
-        kept = scores.take(own.given_rows, axis=1)
-        return CpuBackend(1).start_eval_scores(no_bins, kept, own.by_column, own.weights, objective.parameters)
-
-    scored = ScoredTable(objective, labels, hold_scores, Presenter(None), {})
+    kept = scores.take(labels.given_rows, axis=1)
+    scored = ScoredTable(objective, labels, lambda own: hold_on_host(kept, own, objective), Presenter(None), {})
     return {name: read_metric(name, objective, params).prepare(scored)()() for name in list_metric_names(params)}

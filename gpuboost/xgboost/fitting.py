@@ -4,13 +4,11 @@ import copy
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gpuboost.boosting.boosters.base import Fitted
-from gpuboost.boosting.boosters.linear import LinearBooster
 from gpuboost.boosting.request import Request, make_request
 from gpuboost.boosting.training_data import Evaluation, read_training_data
 from gpuboost.data.labels import Labels
@@ -91,10 +89,9 @@ def prepare_request(
     call = model._read_call(inputs, warns=False, takes_xgboost_steps=True)
     parameters, earlier = call.parameters, call.earlier
     weights = None if callable(model.objective) else _weigh_training_rows(tables[0], params)
-    read_table = partial(LinearBooster.read_table, is_plain=True) if parameters["booster"] == "gblinear" else None
     inputs = inputs._replace(sample_weight=weights)
     data = read_training_data(
-        model._task, parameters, inputs, clean_up, eval_sets, earlier, reading.read_target, read_table
+        model._task, parameters, inputs, clean_up, eval_sets, earlier, reading.read_target, has_plain_terms=True
     )
     labels = _restore_weights(data.labels, weights)
     choice = choose_objective(data.task, parameters)

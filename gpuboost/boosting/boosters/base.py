@@ -2,30 +2,26 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from gpuboost.backends.choice import DeviceChoice
 from gpuboost.backends.later import Later
 from gpuboost.backends.protocol import Backend, Descent, EvalScores, FeatureCuts, Growth, Passes
 from gpuboost.boosting.config import Config
 from gpuboost.boosting.stopping import Best
-from gpuboost.data.dataset import Binning
 from gpuboost.data.labels import Labels, WeightedRows
 from gpuboost.data.schema import Schema
 from gpuboost.data.sums import normaliser
-from gpuboost.data.tables.reading import Matrix
 from gpuboost.formulas.layouts.workspace import Loss
 from gpuboost.formulas.runtime.floats import log
 from gpuboost.objectives.base import JointObjective, Objective, make_objective
 from gpuboost.objectives.custom import Presenter, call_objective
 from gpuboost.objectives.normal import Normal
 from gpuboost.trees.forest import Forest
-from gpuboost.trees.prediction import Response
 
 Cells = Any  # rows of a table in the form that a booster reads: bins for trees, or a sparse matrix for a linear model
 History = dict[str, dict[str, list[float]]]  # history[table][metric] has a value for each round
@@ -107,8 +103,8 @@ class Member(NamedTuple):
 class Fitted(NamedTuple):
     """A fitted model, with all that is needed to use it, to continue it and to describe its training."""
 
-    booster: type["Booster"]
-    model: Any  # the result of that booster's `make_model`
+    booster: str  # the name of the booster that trained it
+    model: Any  # the result of that booster's `make_model`: a Forest, a DartForest or a LinearModel
     schema: Schema
     cuts: list[FeatureCuts]
     max_bin: int
@@ -168,12 +164,6 @@ class Booster(ABC):
         if self.objective.function is not None:
             self.presenter.expect_calls(self.objective, self._labels)
 
-    @staticmethod
-    @abstractmethod
-    def read_table(
-        X: Any, rows: WeightedRows, binning: Binning, earlier: Fitted | None, clean_up: ExitStack
-    ) -> TrainingTable: ...
-
     @abstractmethod
     def follow(self, cells: Cells, labels: Labels) -> EvalScores:
         """Return scores for these rows that each new round updates. Call this before the first round."""
@@ -189,24 +179,6 @@ class Booster(ABC):
     @abstractmethod
     def score(self, model: Any, rows: Rows) -> np.ndarray:
         """Return the model's raw scores for these rows, as [score][row]."""
-
-    @staticmethod
-    @abstractmethod
-    def predict(
-        model: Any,
-        matrix: Matrix,
-        start: np.ndarray | None,
-        respond: Response,
-        device: DeviceChoice,
-        n_jobs: int | None,
-    ) -> Any:
-        """Return `respond` applied to the raw scores. A `start`, as [row][score], replaces the base scores."""
-
-    @staticmethod
-    @abstractmethod
-    def predict_in_stages(
-        model: Any, matrix: Matrix, start: np.ndarray | None, respond: Response, n_jobs: int | None
-    ) -> Iterator[Any]: ...
 
     def try_to_set_rate(self, learning_rate: float) -> bool:
         """Use this rate from the next round on if this booster can change it, and return whether it can."""

@@ -2,29 +2,25 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csc_array
 
-from gpuboost.backends.choice import DeviceChoice
-from gpuboost.backends.cpu.backend import CpuBackend
-from gpuboost.backends.cpu.eval_scores import CpuEvalScores
 from gpuboost.backends.cpu.linear import add_terms
 from gpuboost.backends.later import Later
 from gpuboost.backends.opening import open_backend
-from gpuboost.backends.protocol import Backend, Bins
-from gpuboost.boosting.boosters.base import Booster, Fitted, Rows, Setup
-from gpuboost.data.dataset import Binning
+from gpuboost.backends.protocol import Backend, EvalScores
+from gpuboost.boosting.boosters.base import Booster, Rows, Setup
 from gpuboost.data.design_matrix import DesignColumns, DesignMatrix
-from gpuboost.data.labels import Labels, WeightedRows
+from gpuboost.data.labels import Labels
 from gpuboost.data.tables.names import check_column_count
 from gpuboost.data.tables.placement import to_host_matrix
 from gpuboost.data.tables.reading import Matrix
 from gpuboost.formulas.boosting.linear import LinearSizes, LinearWork, Penalties, TermColumns
 from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_bits
+from gpuboost.objectives.metrics import hold_on_host
 from gpuboost.trees.prediction import Response, home_of
 
 
@@ -49,6 +45,17 @@ class LinearModel:
         offsets = [math.fsum(row[: len(origins)] * origins) for row in coefficients]
         return coefficients, self.base_scores + self.path[-1, :, 0] - offsets
 
+    def predict_in_stages(self, matrix: Matrix, start: np.ndarray | None, respond: Response) -> Iterator[Any]:
+        """Yield `respond` applied to the raw scores after each round. The terms are built on the host."""
+        check_column_count(matrix.shape[1] if len(matrix.shape) == 2 else 0, self.terms.schema)
+        cells = self.terms.encode(to_host_matrix(matrix))
+        start = np.broadcast_to(self.base_scores if start is None else start, (cells.shape[0], len(self.base_scores)))
+        for coefficients in self.path:
+            scores = np.ascontiguousarray(linear_scores(cells, coefficients, start.T).T)
+            with open_backend(home_of(matrix), 1) as backend:
+                response = respond(backend, backend.to_device(scores))
+            yield response
+
 
 def columns_of(table: csc_array) -> TermColumns:
     return TermColumns(table.indptr.astype(np.int64), table.indices.astype(np.int32, copy=False), table.data)
@@ -66,17 +73,6 @@ class LinearBooster(Booster):
 
     name = "gblinear"
 
-    @staticmethod
-    def read_table(
-        X: Any,
-        rows: WeightedRows,
-        binning: Binning,
-        earlier: Fitted | None,
-        clean_up: ExitStack,
-        is_plain: bool = False,
-    ) -> DesignMatrix:
-        return DesignMatrix(X, rows, binning, None if earlier is None else earlier.model.terms, is_plain)
-
     def __init__(self, setup: Setup, rows: Rows, backend: Backend, first_backend: Backend) -> None:
         super().__init__(setup, rows, backend, first_backend)
         assert isinstance(setup.table, DesignMatrix)
@@ -84,7 +80,7 @@ class LinearBooster(Booster):
         n_rows, n_terms = rows.cells.shape
         n_scores = self.objective.n_scores
         self._path = [np.zeros((n_scores, 1 + n_terms)), *([] if self._earlier is None else self._earlier.path)]
-        self._followers: list[tuple[CpuEvalScores, csc_array, np.ndarray]] = []
+        self._followers: list[tuple[EvalScores, csc_array, np.ndarray]] = []
         self._loss, factors = self._scale_loss()
         rules = self._config.rules
         scales = terms.for_all_terms(terms.scales, 1.0)
@@ -125,40 +121,11 @@ class LinearBooster(Booster):
     def make_model(self, n_rounds: int) -> LinearModel:
         return LinearModel(self.objective.base_scores, self._terms, np.array(self._path[1 : 1 + n_rounds]))
 
-    def follow(self, cells: csc_array, labels: Labels) -> CpuEvalScores:
+    def follow(self, cells: csc_array, labels: Labels) -> EvalScores:
         start = labels.start_scores(self.objective.base_scores)
-        no_bins = Bins(np.empty(0, np.uint8), cells.shape[0], np.zeros(1, np.int64), np.empty(0, bool))
-        scores = linear_scores(cells, self._path[-1], start)
-        eval_scores = CpuBackend(1).start_eval_scores(
-            no_bins, scores, labels.by_column, labels.weights, self.objective.parameters
-        )
+        eval_scores = hold_on_host(linear_scores(cells, self._path[-1], start), labels, self.objective)
         self._followers.append((eval_scores, cells, start))
         return eval_scores
 
     def score(self, model: LinearModel, rows: Rows) -> np.ndarray:
         return linear_scores(rows.cells, model.path[-1], rows.labels.start_scores(model.base_scores))
-
-    @staticmethod
-    def predict(
-        model: LinearModel,
-        matrix: Matrix,
-        start: np.ndarray | None,
-        respond: Response,
-        device: DeviceChoice,
-        n_jobs: int | None,
-    ) -> Any:
-        return next(LinearBooster.predict_in_stages(replace(model, path=model.path[-1:]), matrix, start, respond, 1))
-
-    @staticmethod
-    def predict_in_stages(
-        model: LinearModel, matrix: Matrix, start: np.ndarray | None, respond: Response, n_jobs: int | None
-    ) -> Iterator[Any]:
-        """Yield the prediction after each round. The terms are built on the host."""
-        check_column_count(matrix.shape[1] if len(matrix.shape) == 2 else 0, model.terms.schema)
-        cells = model.terms.encode(to_host_matrix(matrix))
-        start = np.broadcast_to(model.base_scores if start is None else start, (cells.shape[0], len(model.base_scores)))
-        for coefficients in model.path:
-            scores = np.ascontiguousarray(linear_scores(cells, coefficients, start.T).T)
-            with open_backend(home_of(matrix), 1) as backend:
-                response = respond(backend, backend.to_device(scores))
-            yield response

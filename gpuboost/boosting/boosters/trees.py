@@ -1,25 +1,21 @@
 """A round of boosting: grow a tree for each score, prune it, shrink it, add it to the scores."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gpuboost.backends.choice import DeviceChoice
 from gpuboost.backends.cuda.runtime.driver import GpuMemoryError
 from gpuboost.backends.later import Later, at_once
 from gpuboost.backends.layout import make_cut_table
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend, Bins, EvalScores, Grown, Growth, Order, Problem, Settler, Settling, Step
-from gpuboost.boosting.boosters.base import Booster, Fitted, Rows, Setup
+from gpuboost.boosting.boosters.base import Booster, Rows, Setup
 from gpuboost.boosting.boosters.sampling import RoundKeys, draw_features, sample_by_gradient, widen_choice
-from gpuboost.data.binning.binned_table import BinnedTable
-from gpuboost.data.dataset import Binning, bin_for_fit
-from gpuboost.data.labels import Labels, WeightedRows
-from gpuboost.data.tables.reading import Matrix
+from gpuboost.data.labels import Labels
 from gpuboost.data.target_statistics import (
     Bucketed,
     apply_buckets,
@@ -33,7 +29,6 @@ from gpuboost.formulas.boosting.losses import GIVEN
 from gpuboost.formulas.layouts.workspace import Loss, Rules, Sampling
 from gpuboost.formulas.runtime.randomness import Purpose
 from gpuboost.objectives.leaf_refits import take_quantiles
-from gpuboost.trees import prediction
 from gpuboost.trees.forest import Forest, as_category_sets, join_trees
 from gpuboost.trees.grower import Shape, grow, is_queued_whole, queue_whole_trees, start_growing
 from gpuboost.trees.monotone import enforce_directions
@@ -47,12 +42,6 @@ _MAX_GAIN_EXPONENT = 900
 
 class TreeBooster(Booster):
     name = "gbtree"
-
-    @staticmethod
-    def read_table(
-        X: Any, rows: WeightedRows, binning: Binning, earlier: Fitted | None, clean_up: ExitStack
-    ) -> BinnedTable:
-        return bin_for_fit(X, rows, binning, earlier, clean_up)
 
     def __init__(self, setup: Setup, rows: Rows, backend: Backend, first_backend: Backend) -> None:
         super().__init__(setup, rows, backend, first_backend)
@@ -239,32 +228,15 @@ class TreeBooster(Booster):
         return as_category_sets(forest) if self._has_buckets else forest
 
     def follow(self, cells: Bins, labels: Labels) -> EvalScores:
-        self._eval_scores.append(
-            self._start_eval_scores(self.backend, self._earlier, self._apply_buckets(cells), labels)
-        )
+        bins, base_scores = self._apply_buckets(cells), self.objective.base_scores
+        eval_scores = self._start_eval_scores(self.backend, self._earlier, bins, labels, base_scores)
+        self._eval_scores.append(eval_scores)
         if self._settler is not None:
-            self._settler.lead(self._eval_scores[-1])
-        return self._eval_scores[-1]
+            self._settler.lead(eval_scores)
+        return eval_scores
 
     def score(self, model: Forest, rows: Rows) -> np.ndarray:
         return self._score_once(model, self._apply_buckets(rows.cells), rows.labels, model.base_scores)
-
-    @staticmethod
-    def predict(
-        model: Forest,
-        matrix: Matrix,
-        start: np.ndarray | None,
-        respond: prediction.Response,
-        device: DeviceChoice,
-        n_jobs: int | None,
-    ) -> Any:
-        return prediction.predict(model.predictor, matrix, start, respond, device, n_jobs)
-
-    @staticmethod
-    def predict_in_stages(
-        model: Forest, matrix: Matrix, start: np.ndarray | None, respond: prediction.Response, n_jobs: int | None
-    ) -> Iterator[Any]:
-        return prediction.predict_in_stages(model.predictor, matrix, start, respond, model.trees_per_round, n_jobs)
 
     def _adjust_start(self) -> None:
         """A subclass may change the base scores and the margins before anything reads them."""
@@ -302,12 +274,10 @@ class TreeBooster(Booster):
     def _find_start_scores(self, bins: Bins) -> np.ndarray | None:
         """Return each row's score before the first new round, or None if all rows start from the base scores."""
         if self._earlier is not None:
-            return self._score_once(self._earlier, bins, self._labels)
+            return self._score_once(self._earlier, bins, self._labels, self.objective.base_scores)
         return None if self._labels.margins is None else self._labels.start_scores(self.objective.base_scores)
 
-    def _score_once(
-        self, forest: Forest, bins: Bins, labels: Labels, base_scores: np.ndarray | None = None
-    ) -> np.ndarray:
+    def _score_once(self, forest: Forest, bins: Bins, labels: Labels, base_scores: np.ndarray) -> np.ndarray:
         """Return the forest's scores for these rows. If the GPU has no room for this, the CPU gives the same bits."""
         with suppress(GpuMemoryError):
             return self._start_eval_scores(self.backend, forest, bins, labels, base_scores).read_scores()
@@ -316,9 +286,9 @@ class TreeBooster(Booster):
             return self._start_eval_scores(host, forest, host_bins, labels, base_scores).read_scores()
 
     def _start_eval_scores(
-        self, backend: Backend, forest: Forest | None, bins: Bins, labels: Labels, base_scores: np.ndarray | None = None
+        self, backend: Backend, forest: Forest | None, bins: Bins, labels: Labels, base_scores: np.ndarray
     ) -> EvalScores:
-        scores = labels.start_scores(self.objective.base_scores if base_scores is None else base_scores)
+        scores = labels.start_scores(base_scores)
         eval_scores = backend.start_eval_scores(
             bins, scores, labels.by_column, labels.weights, self.objective.parameters, labels.row_partition
         )

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuboost.boosting.request import Request
 from gpuboost.boosting.stopping import Stopping
-from gpuboost.boosting.training_data import naming_eval_set
+from gpuboost.boosting.training_data import naming_eval_set, try_objective
 from gpuboost.data.holdout import Split, has_two_classes
 from gpuboost.objectives.metric_choice import read_metrics
 
@@ -44,7 +44,7 @@ def suit_metrics(request: Request, split: Split) -> tuple[Stopping, tuple[str, .
     """
     if not request.holdout.needs_two_classes or has_two_classes(request.data.labels, split[1]):
         return request.stopping, ()
-    metrics = read_metrics(None, request.data.try_objective(request.config.objective), follows_objective=True)
+    metrics = read_metrics(None, try_objective(request.config.objective, request.data.labels), follows_objective=True)
     return request.stopping._replace(metrics=metrics, has_named_metrics=False), (
         f"The rows that can be held out are all of one class, so {metrics[-1].name} chose the rounds in place of "
         "eval_metric. Give an eval_set, or more rows of the rare class.",

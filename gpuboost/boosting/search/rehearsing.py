@@ -7,6 +7,7 @@ from gpuboost.backends.cuda.runtime.driver import GpuMemoryError
 from gpuboost.backends.protocol import Backend
 from gpuboost.boosting.folds import Fold
 from gpuboost.boosting.request import Request
+from gpuboost.boosting.training_data import try_objective
 
 # A booster takes well under this many bytes for each cell of the table, for each score of a row, and for its nodes.
 _CELL_BYTES, _SCORE_BYTES, _NODE_BYTES = 8, 128, 1 << 29
@@ -19,7 +20,7 @@ def require_room(backend: Backend, searching: Request, folds: list[Fold], final:
     is ample. It is skipped on Dask too, where all workers would have to agree on it.
     """
     data = final.data
-    n_scores = data.try_objective(final.config.objective).n_scores
+    n_scores = try_objective(final.config.objective, data.labels).n_scores
     row_bytes = _CELL_BYTES * data.table.schema.width + _SCORE_BYTES * n_scores
     is_ample = backend.planner.has_room(len(folds) * (len(data.labels.values) * row_bytes + _NODE_BYTES))
     if is_ample or data.labels.row_partition.collective is not None:
