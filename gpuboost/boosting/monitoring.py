@@ -30,22 +30,14 @@ class Watch:
     def __init__(self, booster: Booster, rows: Rows, metrics: list[Metric], earlier: dict[str, list[float]]) -> None:
         last_values = {name: values[: booster.n_rounds][-1] for name, values in earlier.items()}
         follow = partial(booster.follow, rows.cells)
-
         self.tables: dict[bool, ScoredTable] = {}  # the key says whether class_weight applies
-
-        def make_table(weighs_classes: bool) -> ScoredTable:
-            if weighs_classes not in self.tables:
-                labels = booster.weigh_classes(rows.labels) if weighs_classes else rows.labels
-                self.tables[weighs_classes] = ScoredTable(
-                    booster.objective, labels, follow, booster.presenter, last_values
-                )
-            return self.tables[weighs_classes]
-
-        has_class_weight = booster.objective.class_factors is not None
-        self.measures = {
-            metric.name: metric.prepare(make_table(metric.follows_class_weight and has_class_weight))
-            for metric in metrics
-        }
+        self.measures = {}
+        for metric in metrics:
+            is_weighed = metric.follows_class_weight and booster.objective.class_factors is not None
+            if is_weighed not in self.tables:
+                labels = booster.weigh_classes(rows.labels) if is_weighed else rows.labels
+                self.tables[is_weighed] = ScoredTable(booster.objective, labels, follow, booster.presenter, last_values)
+            self.measures[metric.name] = metric.prepare(self.tables[is_weighed])
         self.history: dict[str, list[float]] = {name: [] for name in self.measures}
 
     def measure(self) -> list[tuple[list[float], Later[float]]]:
@@ -116,8 +108,9 @@ class Monitor:
         return math.fsum(value() for value in values) / len(values)
 
 
-def copy_history(history: History) -> History:
-    return {table: {name: values[:] for name, values in by_metric.items()} for table, by_metric in history.items()}
+def copy_history(history: History, start: int = 0, stop: int | None = None) -> History:
+    """Return a copy of the history, with only the rounds from `start` up to `stop`."""
+    return {table: {name: values[start:stop] for name, values in own.items()} for table, own in history.items()}
 
 
 def merge_histories(measured: History, shown: dict[Any, Any]) -> History:
@@ -144,3 +137,26 @@ def wants_stop(callbacks: Sequence[Callback], finished: Round) -> bool:
     answers = [callback(finished) for callback in callbacks]
     # Only True stops the fit. A logging callback may well return something else, such as the count from `write`.
     return any(answer is True or answer is np.True_ for answer in answers)
+
+
+class CallbackRelay:
+    """Shows the user's callbacks one fit whose rounds run elsewhere: in a blend's members, or on Dask's workers."""
+
+    def __init__(self, callbacks: Sequence[Callback]) -> None:
+        self._callbacks = callbacks
+        self.shown_history: History = {}
+        self.last_iteration = -1
+        self.has_stopped = False
+
+    def show(self, news: Round) -> bool:
+        """Show the callbacks a round, and return whether to stop. `news` has only the values that they have not seen.
+
+        A round that Dask replays after losing a worker is not shown again, and gets the answer that it had.
+        """
+        if news.iteration > self.last_iteration:
+            for table, by_metric in news.evals_result.items():
+                for name, values in by_metric.items():
+                    self.shown_history.setdefault(table, {}).setdefault(name, []).extend(values)
+            self.last_iteration = news.iteration
+            self.has_stopped = wants_stop(self._callbacks, Round(news.iteration, self.shown_history))
+        return self.has_stopped and news.iteration == self.last_iteration

@@ -10,6 +10,7 @@ import numpy as np
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.boosting.boosters.base import Fitted, History, Setup
+from gpuboost.boosting.monitoring import copy_history
 from gpuboost.boosting.request import Request, Setting
 from gpuboost.boosting.trainer import Trainer
 
@@ -80,10 +81,7 @@ class Stepper:
         if self.n_rounds > (0 if self._fitted is None else self._fitted.model.n_rounds):
             if self.is_inherited:  # calibrating a model scores the rows, which must not wait for the parent's threads
                 self._trainer.boosters[0].backend = open_backend(self._request.config.device, 1)
-            history = {
-                table: {name: values[: self.n_rounds] for name, values in by_metric.items()}
-                for table, by_metric in self._trainer.monitor.history.items()
-            }
+            history = copy_history(self._trainer.monitor.history, stop=self.n_rounds)
             [fitted] = self._trainer.describe_fits(self.n_rounds)
             self._fitted = fitted._replace(history=history or None, learning_rate=self._rate)
         return self._fitted

@@ -1,6 +1,5 @@
 """`effort="thorough"`: try many settings, and fit either a blend of those that help or the best one."""
 
-from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from gpuboost.boosting.boosters.base import Booster, Fitted, History, Member
 from gpuboost.boosting.folds import place_all_rows
-from gpuboost.boosting.monitoring import Callback, Round, keep_numbers, wants_stop
+from gpuboost.boosting.monitoring import CallbackRelay, Round, copy_history, keep_numbers
 from gpuboost.boosting.progress import SharedBar
 from gpuboost.boosting.request import Request, make_request
 from gpuboost.boosting.search.blending import blend_forests, choose_weights, mix, widen
@@ -59,12 +58,16 @@ def _fit_blend(entries: list[Entry], search: ThoroughSearch, bar: SharedBar) -> 
         all_weights = choose_weights(scores, lambda mixed: judge.stopping.as_loss(judge.monitor.judge_scores(mixed)))
         calibration = None if entries[0].trial.calibration is None else judge.calibrate(mix(scores, all_weights))
     chosen, weights = [entries[each] for each in np.flatnonzero(all_weights)], all_weights[all_weights > 0].tolist()
-    relay, fits = _CallbackRelay(chosen[0].request.callbacks), []
+    relay, fits = CallbackRelay(chosen[0].request.callbacks), []
+
+    def show_round(finished: Round) -> bool:  # the callbacks see the members, one after another, as a single fit
+        return relay.show(Round(relay.last_iteration + 1, copy_history(finished.evals_result, start=-1)))
+
     for position, (request, trial, _) in enumerate(chosen):
         request = request._replace(
             parameters={**request.parameters, "balance_total": False},  # the blend is balanced as a whole
             stopping=request.stopping if request.callbacks else request.stopping._replace(has_named_metrics=False),
-            callbacks=[relay],
+            callbacks=[show_round],
             show_progress=bar.follow(_LAST_STEP + position / len(chosen), 1 / len(chosen)),
         )
         with training(request, trial) as (fitted, booster):
@@ -75,7 +78,7 @@ def _fit_blend(entries: list[Entry], search: ThoroughSearch, bar: SharedBar) -> 
             if len(fits) == len(weights):
                 fitted = _join(chosen, fits, weights, booster, calibration)
                 break
-    return fitted._replace(history=relay.list_added() or None)
+    return fitted._replace(history=_list_added(relay.shown_history, fitted.history or {}) or None)
 
 
 def _join(
@@ -97,29 +100,10 @@ def _join(
     return fitted._replace(model=model, members=tuple(members), learning_rate=config.learning_rate)
 
 
-class _CallbackRelay:
-    """Shows the user's callbacks the rounds of a blend's members, one member after another, as a single fit."""
-
-    def __init__(self, callbacks: Sequence[Callback]) -> None:
-        self._callbacks = callbacks
-        self._history: History = {}
-        self._measured: History = {}
-        self._n_rounds = 0
-        self.has_stopped = False
-
-    def __call__(self, finished: Round) -> bool:
-        self._measured = finished.evals_result
-        for table, by_metric in self._measured.items():
-            for name, values in by_metric.items():
-                self._history.setdefault(table, {}).setdefault(name, []).append(values[-1])
-        self.has_stopped = wants_stop(self._callbacks, Round(self._n_rounds, self._history))
-        self._n_rounds += 1
-        return self.has_stopped
-
-    def list_added(self) -> History:
-        """Return the lists that callbacks added to the history. The members' own metrics do not describe the blend."""
-        added = {
-            table: {name: values for name, values in by_metric.items() if name not in self._measured.get(table, ())}
-            for table, by_metric in keep_numbers(self._history).items()
-        }
-        return {table: by_metric for table, by_metric in added.items() if by_metric}
+def _list_added(shown: History, measured: History) -> History:
+    """Return the lists that callbacks added to the history. The members' own metrics do not describe the blend."""
+    added = {
+        table: {name: values for name, values in by_metric.items() if name not in measured.get(table, ())}
+        for table, by_metric in keep_numbers(shown).items()
+    }
+    return {table: by_metric for table, by_metric in added.items() if by_metric}

@@ -19,7 +19,7 @@ from distributed import Client, Future, KilledWorker, wait
 
 from gpuboost.boosting.boosters.base import Fitted
 from gpuboost.boosting.doubts import warn_of
-from gpuboost.dask.callbacks import ClientCallbacks
+from gpuboost.boosting.monitoring import CallbackRelay
 from gpuboost.dask.held_table import HeldKeys
 from gpuboost.dask.links import AttemptEndedError
 from gpuboost.dask.station import close_station, collect_mail, open_station
@@ -31,7 +31,7 @@ _MOST_IDLE_SECONDS = 30  # a nanny restarts a worker well within this
 _MOST_ATTEMPTS = 10
 
 
-def run_fit(client: Client, job: Job, tables: list[list[Any]], callbacks: ClientCallbacks) -> Fitted:
+def run_fit(client: Client, job: Job, tables: list[list[Any]], callbacks: CallbackRelay) -> Fitted:
     """Run the fit on the workers, and start again if one is lost. `tables` holds each table's delayed Inputs."""
     futures = list[Future]()  # the partitions, which are released once they are binned
     finished_rounds, shown = list[bytes](), set[str]()
@@ -119,7 +119,7 @@ class _Attempt:
             arguments = pickle.dumps(held[worker]), self._name, rounds
             self._tasks.append(self._client.submit(fit_on_worker, job, *arguments, workers=worker, pure=False))
 
-    def follow(self, callbacks: ClientCallbacks, release_partitions: Callable[[], None]) -> Fitted:
+    def follow(self, callbacks: CallbackRelay, release_partitions: Callable[[], None]) -> Fitted:
         answer = None
         while True:
             were_all_done = all(task.done() for task in self._tasks)

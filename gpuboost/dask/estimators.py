@@ -9,7 +9,7 @@ from distributed import get_client
 from gpuboost.backends.choice import gpu_has_refused
 from gpuboost.boosting.doubts import warn_of
 from gpuboost.boosting.forgetting import empty_idle_columns
-from gpuboost.dask.callbacks import ClientCallbacks
+from gpuboost.boosting.monitoring import CallbackRelay, merge_histories
 from gpuboost.dask.coordinator import run_fit
 from gpuboost.dask.partitions import compute_together, list_parts, map_rows
 from gpuboost.dask.plans import check_share_a_plan
@@ -37,10 +37,11 @@ class _OnDask(boosting.BaseGradientBoosting):
         given_callbacks = parameters.pop("callbacks")
         if self.device == "auto" and gpu_has_refused():  # one worker's GPU refused, and all must work alike
             parameters["device"] = "cpu"
-        callbacks = ClientCallbacks(given_callbacks or ())
+        callbacks = CallbackRelay(given_callbacks or ())
         fitted = run_fit(get_client(), Job(self._task, parameters, bool(given_callbacks), earlier), tables, callbacks)
         warn_of(fitted.doubts)
-        return self._adopt(empty_idle_columns(callbacks.add_history(fitted)))
+        history = merge_histories(fitted.history or {}, callbacks.shown_history) or None
+        return self._adopt(empty_idle_columns(fitted._replace(history=history)))
 
     def to_local(self) -> Any:
         """Return the same model as an ordinary estimator, which needs no cluster."""

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 from distributed import get_worker, secede
 
 from gpuboost.boosting.boosters.base import Fitted
+from gpuboost.boosting.monitoring import Round, copy_history
 from gpuboost.boosting.progress import show_bar
 from gpuboost.boosting.request import make_request
 from gpuboost.boosting.training import train
 from gpuboost.boosting.training_data import read_training_data
-from gpuboost.dask.callbacks import WorkerCallback
 from gpuboost.dask.held_table import HeldTable
 from gpuboost.dask.mesh import Mesh
+from gpuboost.dask.station import Station
 from gpuboost.objectives.base import Task
 from gpuboost.warning import diverting_warnings
 
@@ -30,6 +31,20 @@ class Job(NamedTuple):
     earlier: Fitted | None
 
 
+class _WorkerCallback:
+    """A stand-in for the user's callbacks, which run on the client. It sends the new values, and awaits the answer."""
+
+    def __init__(self, station: Station, collective: Mesh) -> None:
+        self._station = station
+        self._collective = collective
+        self._n_sent = 0
+
+    def __call__(self, finished: Round) -> bool:
+        news = Round(finished.iteration, copy_history(finished.evals_result, start=self._n_sent))
+        self._n_sent = finished.iteration + 1
+        return any(self._collective.gather(self._station.ask("round", news)))
+
+
 def fit_on_worker(job: Job, held_keys: bytes, attempt: str, finished_rounds: list[bytes]) -> None:
     """Run this worker's part of one attempt, and mail the model to the client.
 
@@ -41,7 +56,7 @@ def fit_on_worker(job: Job, held_keys: bytes, attempt: str, finished_rounds: lis
     with station.attended(finished_rounds), ExitStack() as clean_up:
         collective = Mesh(station.links.rank, station.links.size, station.links.swap)
         parameters = job.parameters | {"n_jobs": job.parameters["n_jobs"] or get_worker().state.nthreads}
-        parameters["callbacks"] = [WorkerCallback(station, collective)] if job.has_callbacks else None
+        parameters["callbacks"] = [_WorkerCallback(station, collective)] if job.has_callbacks else None
         training, *eval_sets = (HeldTable(each, station.load, collective) for each in pickle.loads(held_keys))
         with diverting_warnings(station.warnings.append):
             data = read_training_data(job.task, parameters, training, clean_up, eval_sets, job.earlier)
