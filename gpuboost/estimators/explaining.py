@@ -17,8 +17,8 @@ from gpuboost.explain.explanation import make_explanation
 from gpuboost.explain.report import Report, Section
 from gpuboost.explain.shap import expected_scores, explain
 from gpuboost.explain.table import make_table
-from gpuboost.files import FilePath
-from gpuboost.io import xgboost
+from gpuboost.files import FilePath, replace_file
+from gpuboost.io.xgboost import make_document, write_json
 from gpuboost.io.xgboost.thresholds import Float32Thresholds
 from gpuboost.trees.forest import Forest
 from gpuboost.trees.prediction import on_host_scores, predict
@@ -150,8 +150,9 @@ class Explainable(TreeModel):
         What the format cannot hold raises a `ValueError`. So does a column that XGBoost would misread in a raw table,
         unless `encoded_only` promises that it will be given only what `encode` gives.
         """
-        options = xgboost.Options(self._probability_scale(), category_names, encoded_only)
-        xgboost.export(self._ensemble, self._require_fit().cuts, path, options)
+        ensemble, cuts, scale = self._ensemble, self._require_fit().cuts, self._probability_scale()
+        document = make_document(ensemble, cuts, ensemble.forest.base_scores, scale, category_names, encoded_only)
+        replace_file(path, [write_json(document)])
 
     @reads_one_fit
     def export_onnx(self, path: FilePath) -> None:

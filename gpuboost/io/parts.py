@@ -4,7 +4,6 @@ Reading checks everything, because the compiled code checks no index. Child numb
 sets follow from the order of the nodes, so they are computed and never stored.
 """
 
-from collections.abc import Sequence
 from itertools import groupby
 from typing import Any, get_args
 
@@ -23,6 +22,7 @@ from gpuboost.trees.forest import FITTED_NODE, FITTED_TREE, FittedNodeArray, Fit
 State = dict[str, Any]
 
 _NODE_FIELDS = ("feature", "threshold", "missing_goes_left", "gain", "cover", "weight")
+_DERIVATION_KEYS = ("kind", "sources", "categories", "means", "word")  # in the order of the fields of Derivation
 
 
 def require(condition: Any, part: str) -> None:
@@ -65,7 +65,7 @@ def write_schema(schema: Schema) -> State:
     return {
         "names": schema.names,
         "columns": runs,
-        "derived": list(map(_write_derivation, schema.derived)),
+        "derived": [dict(zip(_DERIVATION_KEYS, each, strict=True)) for each in schema.derived],
         "gaps": schema.gaps,
         "was_sparse": schema.was_sparse,
     }
@@ -101,18 +101,8 @@ def read_schema(state: State) -> Schema:
     return Schema(tuple(columns), names, derived, gaps, read_value(state, "was_sparse", bool))
 
 
-def _write_derivation(derivation: Derivation) -> State:
-    return {
-        "kind": derivation.kind,
-        "sources": derivation.sources,
-        "categories": derivation.categories,
-        "means": derivation.means,
-        "word": derivation.word,
-    }
-
-
 def _read_derivation(state: State, columns: list[ColumnSchema]) -> Derivation:
-    kind, sources, categories, means, word = (state[key] for key in ("kind", "sources", "categories", "means", "word"))
+    kind, sources, categories, means, word = (state[key] for key in _DERIVATION_KEYS)
     require(kind in NAME_PATTERNS and type(word) is str, "a derived column")
     is_source = [type(source) is int and 0 <= source < len(columns) for source in sources]
     require(is_source == [True] * (2 if "{1}" in NAME_PATTERNS[kind] else 1), "a derived column's sources")
@@ -120,7 +110,7 @@ def _read_derivation(state: State, columns: list[ColumnSchema]) -> Derivation:
     require(len(categories) == {"pair": 2, "excess": 1}.get(kind, 0), "a derived column's categories")
     require(all(is_ascending(np.array(each, np.float64)) for each in categories), "a derived column's categories")
     require(np.array(means, np.float64).shape == (len(categories[0]) if kind == "excess" else 0,), "the means")
-    return Derivation(kind=kind, sources=sources, categories=categories, means=means, word=word)
+    return Derivation(kind, sources, categories, means, word)
 
 
 def write_cuts(cuts: list[FeatureCuts]) -> State:
@@ -159,7 +149,7 @@ def write_categories(categories: Categories) -> list[State]:
     ]
 
 
-def read_categories(states: list[State], schema: Schema) -> Categories:
+def _read_categories(states: list[State], schema: Schema) -> Categories:
     categories: Categories = {}
     for state in states:
         feature, column = read_value(state, "feature", int), read_value(state, "column", int)
@@ -187,17 +177,18 @@ def count_features(schema: Schema, categories: Categories) -> int:
     return max(schema.width, max(categories, default=0) + 1)
 
 
-def write_trees(parts: Sequence[Any]) -> State:
-    """Return the trees of several parts as plain data. A part is a Forest, or has the same arrays as one."""
+def write_forest(forest: Forest) -> State:
     return {
-        "n_nodes": np.concatenate([part.trees["n_nodes"] for part in parts]),
-        **{name: np.concatenate([part.nodes[name] for part in parts]) for name in _NODE_FIELDS},
-        "values": np.concatenate([part.values for part in parts]),
-        "left_levels": np.concatenate([part.left_categories for part in parts]),
+        "levels": write_categories(forest.categories),
+        "n_nodes": forest.trees["n_nodes"].copy(),
+        **{name: forest.nodes[name].copy() for name in _NODE_FIELDS},
+        "values": forest.values.copy(),
+        "left_levels": forest.left_categories.copy(),
     }
 
 
-def read_trees(state: State, base_scores: np.ndarray, schema: Schema, categories: Categories) -> Forest:
+def read_forest(state: State, base_scores: np.ndarray, schema: Schema) -> Forest:
+    categories = _read_categories(state["levels"], schema)
     n_nodes = read_array(state, "n_nodes", np.int32, None)
     n_outputs = len(base_scores)
     values = read_array(state, "values", np.float64, int(n_nodes.sum(dtype=np.int64)), None)

@@ -18,7 +18,6 @@ from gpuboost.cart.surrogates import SURROGATE
 from gpuboost.cart.tree import Cart
 from gpuboost.data.design_matrix import DesignColumns
 from gpuboost.data.schema import Schema
-from gpuboost.data.target_statistics import Categories
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.io import parts
 from gpuboost.io.parts import State, read_array, read_value, require
@@ -138,7 +137,7 @@ def _read_member(state: State) -> Member:
 
 def _write_intervals(intervals: Intervals) -> State:
     return {
-        "learner": _write_forest(intervals.model),
+        "learner": parts.write_forest(intervals.model),
         "base_scores": intervals.model.base_scores,
         "unit": float(intervals.objective.parameters[0]),
         "calibration": intervals.objective.calibration,
@@ -151,7 +150,7 @@ def _read_intervals(state: State, schema: Schema) -> Intervals:
     unit = read_value(state, "unit", float)
     objective = Normal(base_scores, (unit, unit), calibration=_read_calibration(state, Normal))
     bounds = (read_value(state, name, float) for name in _BOUND_KEYS)
-    return Intervals(_read_forest(state["learner"], base_scores, schema), objective, *bounds)
+    return Intervals(parts.read_forest(state["learner"], base_scores, schema), objective, *bounds)
 
 
 def _read_calibration(state: State, kind: type[Objective]) -> np.ndarray:
@@ -178,20 +177,12 @@ def _read_objective(state: State, task: Task) -> Objective:
     return kind(base_scores, tuple(parameters.tolist()), n_classes, is_multi_output, calibration=calibration)
 
 
-def _write_forest(forest: Forest) -> State:
-    return {"levels": parts.write_categories(forest.categories), **parts.write_trees([forest])}
-
-
-def _read_forest(state: State, base_scores: np.ndarray, schema: Schema) -> Forest:
-    return parts.read_trees(state, base_scores, schema, parts.read_categories(state["levels"], schema))
-
-
 def _write_dart(forest: DartForest) -> State:
-    return _write_forest(forest) | {"grid_step": float(forest.grid_step), "round_weights": forest.round_weights}
+    return parts.write_forest(forest) | {"grid_step": float(forest.grid_step), "round_weights": forest.round_weights}
 
 
 def _read_dart(state: State, base_scores: np.ndarray, schema: Schema) -> DartForest:
-    forest = _read_forest(state, base_scores, schema)
+    forest = parts.read_forest(state, base_scores, schema)
     weights = read_array(state, "round_weights", np.float64, forest.n_rounds)
     return DartForest(**vars(forest), grid_step=read_value(state, "grid_step", float), round_weights=weights)
 
@@ -222,7 +213,7 @@ def _read_linear(state: State, base_scores: np.ndarray, schema: Schema) -> Linea
 
 
 _MODEL_FORMS: dict[str, tuple[Any, Any]] = {
-    "gbtree": (_write_forest, _read_forest),
+    "gbtree": (parts.write_forest, parts.read_forest),
     "dart": (_write_dart, _read_dart),
     "gblinear": (_write_linear, _read_linear),
 }
@@ -262,16 +253,16 @@ def read_carts(state: State, is_classifier: bool, is_forest: bool, has_estimator
         _check_classes(each)
     value_starts = np.cumsum([0, *map(len, classes)]) if is_classifier else np.arange(n_outputs + 1)
     require(len(value_starts) == n_outputs + 1 and value_starts[-1] == n_values, "the number of values")
-    categories = parts.read_categories(state["levels"], schema)
     state = state | _spread_over_nodes(state)
-    carts = _split_carts(state, parts.read_trees(state, np.zeros(n_values), schema, categories), schema, categories)
+    forest = parts.read_forest(state, np.zeros(n_values), schema)
+    carts = _split_carts(state, forest, schema)
     require(set(read_value(state, "attributes", dict)) <= _CART_ATTRIBUTES, "attributes")
     require(is_forest or has_estimator_weights or len(carts) == 1, "the number of trees")
     estimator_weights = read_array(state, "says", np.float64, len(carts)) if has_estimator_weights else None
     require(estimator_weights is None or (estimator_weights > 0).all(), "says")
     return FittedCarts(
         carts=PackedCarts(map(pack, carts)) if is_forest else carts,
-        categories=categories,
+        categories=forest.categories,
         classes=classes,
         value_starts=value_starts,
         attributes=state["attributes"],
@@ -306,15 +297,15 @@ def _spread_over_nodes(state: State) -> State:
     return spread | {"feature": features}
 
 
-def _split_carts(state: State, forest: Forest, schema: Schema, categories: Categories) -> list[Cart]:
+def _split_carts(state: State, forest: Forest, schema: Schema) -> list[Cart]:
     """Cut the forest into single trees, each with its impurities, row counts and surrogates."""
     counts = read_array(state, "n_surrogates", np.int32, len(forest.trees))
     table = np.empty(len(read_array(state["surrogates"], "node", np.int32, int(counts.sum(dtype=np.int64)))), SURROGATE)
     for key, field in _SURROGATE_FIELDS.items():
         table[field] = read_array(state["surrogates"], key, SURROGATE[field].base, len(table), *SURROGATE[field].shape)
-    features, n_features = table["feature"], parts.count_features(schema, categories)
+    features, n_features = table["feature"], parts.count_features(schema, forest.categories)
     require((counts >= 0).all(), "surrogates")
-    require((table["is_categorical"] == np.isin(features, list(categories))).all(), "surrogates")
+    require((table["is_categorical"] == np.isin(features, list(forest.categories))).all(), "surrogates")
     require(((features >= 0) & (features < n_features)).all(), "a surrogate")
     stops = np.cumsum(forest.trees["n_nodes"])[:-1]
     impurities = np.split(read_array(state, "impurities", np.float64, len(forest.nodes)), stops)

@@ -14,7 +14,7 @@ import numpy as np
 
 from gpuboost.estimators.base import check_file, naming_the_source, restore_model
 from gpuboost.io import container
-from gpuboost.io.xgboost import Options, make_document, write_json
+from gpuboost.io.xgboost import make_document, write_json
 from gpuboost.io.xgboost.trees import MINUS_INFINITY
 from gpuboost.warning import warn
 from gpuboost.xgboost.parameters import refuse
@@ -46,7 +46,7 @@ def _make_document(model: Any, state: dict[str, Any]) -> dict[str, Any]:
     """Return XGBoost's document. The start goes into `base_score`, not a tree, so that a `base_margin` replaces it."""
     ensemble, objective = model._ensemble, state["params"]["objective"]
     base_scores, as_read = _write_start(ensemble.forest.base_scores, _RENAMED.get(objective, ensemble.link))
-    document = make_document(ensemble, model._fitted.cuts, ensemble.forest.base_scores - as_read, Options())
+    document = make_document(ensemble, model._fitted.cuts, ensemble.forest.base_scores - as_read)
     learner, texts = document["learner"], list(map(str, base_scores))
     # Only XGBoost 3.1 and later can read a list here.
     learner["learner_model_param"]["base_score"] = texts[0] if len({*texts}) == 1 else f"[{','.join(texts)}]"

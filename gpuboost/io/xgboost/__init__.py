@@ -3,13 +3,12 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gpuboost.backends.protocol import FeatureCuts
 from gpuboost.explain.ensemble import Ensemble
-from gpuboost.files import FilePath, replace_file
 from gpuboost.io.xgboost.categories import name_categories
 from gpuboost.io.xgboost.thresholds import LARGEST, Float32Thresholds, is_too_fine
 from gpuboost.io.xgboost.trees import Tests, convert_splits, shape_tree, write_numbers
@@ -31,28 +30,19 @@ _UNWRITABLE_LINKS = {
 _ESCAPE = "or pass encoded_only=True, and give XGBoost only what encode gives."
 
 
-class Options(NamedTuple):
-    score_scale: float = 1.0
-    names_categories: bool = True
-    is_encoded_only: bool = False
-
-
-def export(ensemble: Ensemble, cuts: Sequence[FeatureCuts], path: FilePath, options: Options) -> None:
-    replace_file(path, [write_json(make_document(ensemble, cuts, ensemble.forest.base_scores, options))])
-
-
 def write_json(document: dict[str, Any]) -> bytes:
     return json.dumps(document, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode()
 
 
 def make_document(
-    ensemble: Ensemble, cuts: Sequence[FeatureCuts], start: np.ndarray, options: Options
+    ensemble: Ensemble,
+    cuts: Sequence[FeatureCuts],
+    start: np.ndarray,
+    score_scale: float = 1.0,
+    names_categories: bool = True,
+    is_encoded_only: bool = False,
 ) -> dict[str, Any]:
-    """Return the model as XGBoost's JSON data. The starting scores, `start`, are added to the first trees' leaves.
-
-    XGBoost's `base_margin` replaces its `base_score`, and ours is added to the start. With the start in the trees,
-    both libraries add the margin to it.
-    """
+    """Return the model as XGBoost's JSON data. The starting scores, `start`, are added to the first trees' leaves."""
     forest = ensemble.forest
     if ensemble.link in _UNWRITABLE_LINKS:
         raise ValueError(f"XGBoost's format cannot hold {_UNWRITABLE_LINKS[ensemble.link]}.")
@@ -63,7 +53,7 @@ def make_document(
         raise ValueError("XGBoost's format cannot hold a classifier of a single class.")
     thresholds = Float32Thresholds(ensemble)
     tests = convert_splits(ensemble, thresholds)
-    if not options.is_encoded_only:
+    if not is_encoded_only:
         _check_precision(ensemble, cuts, thresholds)
         _check_absent_entries(ensemble, tests)
     trees = list[dict[str, Any]]()
@@ -72,8 +62,10 @@ def make_document(
         shape, order = shape_tree(ensemble, tests, root)
         for component in range(forest.values.shape[1]):
             outputs.append(int(forest.trees["output"][index]) + component)
+            # XGBoost's `base_margin` replaces its `base_score`, and ours is added to the start. With the start in the
+            # trees, both libraries add the margin to it.
             values = forest.values[order, component] + start[outputs[-1]] * (len(trees) < n_outputs)
-            numbers = write_numbers(values * options.score_scale, tests.thresholds[order], ensemble.is_split[order])
+            numbers = write_numbers(values * score_scale, tests.thresholds[order], ensemble.is_split[order])
             trees.append({**shape, "id": len(trees), **numbers})
 
     objective, base_score = _OBJECTIVES[ensemble.link]
@@ -82,7 +74,7 @@ def make_document(
         "iteration_indptr": list(range(0, len(trees) + 1, n_outputs)),
         "tree_info": outputs,
         "trees": trees,
-        **(name_categories(ensemble.drop_unneeded_names(spares_few=True)) if options.names_categories else {}),
+        **(name_categories(ensemble.drop_unneeded_names(spares_few=True)) if names_categories else {}),
     }
     learner = {
         "attributes": {},
