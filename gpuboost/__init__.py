@@ -7,10 +7,10 @@ from gpuboost.backends.cpu import narrowing  # noqa: F401  # imported here so th
 from gpuboost.backends.hardware import devices
 from gpuboost.data.dataset import Dataset
 from gpuboost.estimators.adaboost import AdaBoostClassifier
+from gpuboost.estimators.base import load
 from gpuboost.estimators.boosting import GradientBoostingClassifier, GradientBoostingRegressor
 from gpuboost.estimators.decision_trees import DecisionTreeClassifier, DecisionTreeRegressor
 from gpuboost.estimators.forests import RandomForestClassifier, RandomForestRegressor
-from gpuboost.estimators.loading import load
 from gpuboost.estimators.ranking import GradientBoostingRanker
 from gpuboost.estimators.survival import GradientBoostingSurvival
 from gpuboost.estimators.validation import cv, grid_search

@@ -1,1 +1,1 @@
-"""The round loop and its objectives."""
+"""The training of boosted models: the boosters, the loop that drives them, and the searches for settings."""

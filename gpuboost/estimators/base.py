@@ -4,6 +4,7 @@ import copy
 import functools
 import inspect
 import io
+import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ClassVar, Self, TypeVar, cast
@@ -138,6 +139,25 @@ def naming_the_source(source: str) -> Iterator[None]:
     except _DAMAGE as error:
         is_explained = isinstance(error, container.UnreadableModelError)
         raise ValueError(f"Cannot load {source}: {error if is_explained else f'it is corrupt ({error!r})'}.") from error
+
+
+def load(path: FilePath) -> Any:
+    """Open a file that a model's `save` wrote, in this or any earlier release. No code in it is run.
+
+    Parameters
+    ----------
+    path : str or path
+        A file that is cut short, corrupt, or of a newer format raises a `ValueError`.
+
+    Examples
+    --------
+    >>> import gpuboost
+    >>> gpuboost.DecisionTreeRegressor().fit([[1], [2]], [10, 20]).save("tree.gpuboost")
+    >>> gpuboost.load("tree.gpuboost").predict([[2]])
+    array([20.])
+    """
+    with naming_the_source(repr(os.fspath(path))):
+        return restore_model(*container.read(path))
 
 
 def restore_model(version: int, state: dict[str, Any]) -> Any:

@@ -11,13 +11,13 @@ import numpy as np
 import sklearn
 from sklearn.base import clone
 
-from gpuboost.boosting.candidates import try_candidates
 from gpuboost.boosting.cross_validation import (
     choose_splits,
     cross_validating,
     make_folds,
     predict_out_of_fold,
     tabulate_history,
+    try_candidates,
 )
 from gpuboost.boosting.doubts import warn_of
 from gpuboost.boosting.forgetting import empty_idle_columns
