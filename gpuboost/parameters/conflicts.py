@@ -27,6 +27,8 @@ class Call(SimpleNamespace):
     def sets(self, name: str) -> bool:
         """Whether a parameter or an argument differs from its default."""
         value, default = getattr(self, name), self.defaults.get(name)
+        if name == "categorical_features" and isinstance(value, str) and value == "from_dtype":  # it means None
+            return False
         return not (value is default or (np.isscalar(value) and value == default))
 
 

@@ -331,6 +331,11 @@ def test_settings_that_gpuboost_chose_or_translated_do_not_warn():
     Tree(prune_criterion="misclassification").cost_complexity_pruning_path(X, Y > 5)
 
 
+def test_from_dtype_counts_as_not_given():
+    AdaBoost(Tree(max_depth=1, categorical_features="from_dtype"), n_estimators=2).fit(X, Y > 5)
+    AdaBoost(GaussianNB(), n_estimators=2, categorical_features="from_dtype").fit(X, Y > 5)
+
+
 def test_the_xgboost_layer_checks_the_table_but_keeps_its_smoothed_losses():
     with pytest.raises(ValueError, match='max_depth cannot be used with booster="gblinear"'):
         xgb.train({"booster": "gblinear", "max_depth": 2}, xgb.DMatrix(X, Y), 1)
