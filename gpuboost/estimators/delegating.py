@@ -20,14 +20,12 @@ from gpuboost.estimators.base import TreeModel
 
 
 def weigh_by_position(member: Any, classes: np.ndarray | None) -> Any:
-    """Return the member with each `class_weight`, also in a pipeline, keyed by the classes' positions.
-
-    Members are fitted on positions, not labels. Every class gets a key, so that a member whose rows lack some class
-    does not refuse the mapping as misspelt.
-    """
+    """Return the member with each `class_weight`, also in a pipeline, keyed by the classes' positions."""
     if classes is None or not isinstance(member, BaseEstimator):
         return member
     labels = classes.tolist()
+    # Members are fitted on positions, not labels. Every class gets a key, so that a member whose rows lack some class
+    # does not refuse the mapping as misspelt.
     translated = {
         name: {position: given.get(label, 1) for position, label in enumerate(labels)}
         for name, given in member.get_params().items()

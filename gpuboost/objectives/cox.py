@@ -17,11 +17,9 @@ _MAX_START = 100.0  # e**score must stay far from the ends of float64
 
 
 def _order_rows(times: np.ndarray, has_event: np.ndarray) -> np.ndarray:
-    """Return the rows from the latest time to the earliest. Among ties, censored rows come first, then lower rows.
-
-    Two of numpy's vectorised sorts are faster than one stable sort.
-    """
+    """Return the rows from the latest time to the earliest. Among ties, censored rows come first, then lower rows."""
     keys = ~times.view(np.uint64) << np.uint64(1) | has_event  # no time is negative, so the sign bit is spare
+    # Two of numpy's vectorised sorts are faster than one stable sort.
     rows = np.argsort(keys)
     keys = keys[rows]
     ties = np.cumsum(np.append(False, keys[1:] != keys[:-1]))

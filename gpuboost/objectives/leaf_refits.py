@@ -101,12 +101,10 @@ def take_quantiles(batch: Pruned, by_grown_node: np.ndarray) -> None:
 
 
 def _solve_huber(pull: _Pull, medians: np.ndarray, clip: Clip, n_steps: int) -> np.ndarray:
-    """Return the value at which each pull is zero, by Newton's method within a bracket around the median.
-
-    Huber's pull is piecewise linear, and its zero lies within the reach of the median.
-    """
+    """Return the value at which each pull is zero, by Newton's method within a bracket around the median."""
     guesses = medians.copy()
     reach = clip.reach
+    # Huber's pull is piecewise linear, and its zero lies within the reach of the median.
     low = medians - (np.inf if clip.is_smooth else reach)
     high = medians + (np.inf if clip.is_smooth else reach)
     for _ in range(n_steps):

@@ -183,7 +183,7 @@ class AucMetric(Metric):
         if table.labels.row_partition.collective is None:
             table.scores.expect_auc()
             return partial(self._measure, table.scores, fractions)
-        # The processes sort their rows together, which only the CPU can do.
+        # The processes sort their rows together, on the host.
         on_host = hold_on_host(table.scores.read_scores(), table.scaled_labels, table.objective)
 
         def measure() -> Later[float]:

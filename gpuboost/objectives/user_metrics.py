@@ -83,10 +83,7 @@ class _Classified(ClassifierMixin, BaseEstimator):
 
 @dataclass(frozen=True, kw_only=True)
 class ObjectiveChange(Metric):
-    """The change in a custom objective's loss since the start. Only its gradient is known, so that is integrated.
-
-    Each round adds the mean of the gradients before and after it, times its step: the trapezoid rule.
-    """
+    """The change in a custom objective's loss since the start. Only its gradient is known, so that is integrated."""
 
     fallback: Metric
     calls_user = True
@@ -113,6 +110,7 @@ class ObjectiveChange(Metric):
             nonlocal scores, gradients, total
             old_scores, old_gradients = scores, gradients
             scores, gradients = find_slope()
+            # This is the trapezoid rule: the mean of the gradients before and after the round, times its step.
             total += math.fsum(map(labels.mean_of, (gradients + old_gradients) / 2 * (scores - old_scores)))
             return total
 

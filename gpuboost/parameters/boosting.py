@@ -226,7 +226,6 @@ FOR_DART = [name for name, each in BOOSTING_PARAMETERS.items() if each.boosters 
 
 
 def check_boosting_parameters(parameters: Mapping[str, Any]) -> None:
-    """Refuse a value that is out of range."""
     check_parameters(parameters, BOOSTING_PARAMETERS)
     read_gradient_rates(parameters)
     if parameters["n_estimators"] != "auto" and not (parameters["early_stopping_rounds"] or parameters["callbacks"]):

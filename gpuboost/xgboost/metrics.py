@@ -144,13 +144,11 @@ def _find_roc_area(hits: np.ndarray, misses: np.ndarray) -> float:
 
 
 def _find_precision_recall_area(hits: np.ndarray, misses: np.ndarray) -> float:
-    """Return XGBoost's area under the precision-recall curve, which is not the average precision.
-
-    Between two thresholds the misses are taken to grow in proportion to the hits. At t hits the precision is then
-    t / (slope * t + offset), and that is integrated.
-    """
+    """Return XGBoost's area under the precision-recall curve, which is not the average precision."""
     gained, selected = np.diff(hits), hits + misses
     steps = np.flatnonzero(gained > 0)
+    # Between two thresholds the misses are taken to grow in proportion to the hits. At t hits the precision is then
+    # t / (slope * t + offset), and that is integrated.
     slopes = np.diff(selected)[steps] / gained[steps]
     offsets = selected[steps] - slopes * hits[steps]
     growths = np.divide(selected[steps + 1], selected[steps], out=np.ones(len(steps)), where=selected[steps] > 0)

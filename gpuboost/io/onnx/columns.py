@@ -61,10 +61,8 @@ class Columns:
         return self._encoded[position]
 
     def encode_several(self, positions: list[int]) -> list[Tensor]:
-        """Return the encoded columns at these ascending positions, as parts of the shape [row][column].
-
-        The columns of "X" are one part, so that thousands of them need only one node.
-        """
+        """Return the encoded columns at these ascending positions, as parts of the shape [row][column]."""
+        # The columns of "X" are one part, so that thousands of them need only one node.
         n_given = bisect_left(positions, self._schema.n_columns) if self._is_matrix else 0
         parts = [self._inputs[0].take(positions[:n_given], axis=1)] if n_given else []
         return parts + [self.encode(each).reshape(-1, 1) for each in positions[n_given:]]

@@ -117,11 +117,9 @@ def _list_tests(ensemble: Ensemble, features: list[int]) -> list[_Test]:
 
 
 def _test_bins(split: _Test, bins: np.ndarray, left_words: np.ndarray, next_number: int) -> list[_Test]:
-    """Return a categorical split as a chain of cuts, one after each run of bins that go the same way.
-
-    Tests of equality would be wrong: onnxruntime merges those whose subtrees it takes for equal, and in comparing
-    subtrees it overlooks the way of missing values and all but a leaf's first value.
-    """
+    """Return a categorical split as a chain of cuts, one after each run of bins that go the same way."""
+    # Tests of equality would be wrong: onnxruntime merges those whose subtrees it takes for equal, and in comparing
+    # subtrees it overlooks the way of missing values and all but a leaf's first value.
     children = np.where(are_in_set(bins, left_words), split.if_true, split.if_false)
     ends = np.flatnonzero(np.diff(children))
     cuts = list(zip(bins[ends].tolist(), children[ends].tolist(), strict=True))

@@ -62,10 +62,8 @@ def _encode_texts(names: Sequence[Any]) -> _Encoding:
 
 
 def _make_decoy(name: str) -> str:
-    """Return a text that sorts just before this name.
-
-    XGBoost 3.2 keeps only as many bytes of a frame's name as it has characters. What is left must still find the name.
-    """
+    """Return a text that sorts just before this name."""
+    # XGBoost 3.2 keeps only as many bytes of a frame's name as it has characters. Those must still find the name.
     kept = name.encode()[: len(name)].decode(errors="ignore")
     if not kept:
         return _LAST_TEXT

@@ -94,10 +94,8 @@ def _are_decimals(thresholds: np.ndarray, decimals: np.ndarray, n_digits: int) -
 
 
 def _lie_between_float32(thresholds: np.ndarray, decimals: np.ndarray) -> bool:
-    """Whether the column seems to have held float32: most of its thresholds have few bits and many digits.
-
-    A model does not record its columns' dtypes, and a midpoint of two float32 can be a short decimal by chance.
-    """
+    """Whether the column seems to have held float32: most of its thresholds have few bits and many digits."""
+    # A model does not record its columns' dtypes, and a midpoint of two float32 can be a short decimal by chance.
     has_few_bits = thresholds.view(np.int64) & _LOW_BITS == 0
     return bool((has_few_bits & ~_are_decimals(thresholds, decimals, 7)).mean() > 0.5)
 
