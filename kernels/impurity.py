@@ -12,18 +12,11 @@ from gpuboost.backends.cuda.impurity_arguments import Batch
 from gpuboost.formulas.boosting.fixed_point import entry_row
 from gpuboost.formulas.cart.impurity import ImpuritySearch
 from gpuboost.formulas.cart.node_histograms import NodeHistogram, Rows, add_row, pooled_cells, room_at, room_of
-from gpuboost.formulas.cart.splits import (
-    Share,
-    bound_child,
-    choose_candidate,
-    deal_features,
-    feature_at,
-    is_worth_taking,
-    search_node,
-)
+from gpuboost.formulas.cart.splits import Share, bound_child, deal_features, feature_at, is_worth_taking, search_node
 from gpuboost.formulas.cart.surrogates import copy_split, ranked_splits_of, route_by_surrogates
 from gpuboost.formulas.layouts.columns import bin_of_row
 from gpuboost.formulas.layouts.records import CATEGORY_WORDS, NONE
+from gpuboost.formulas.nodes import choose_candidate
 from gpuboost.formulas.runtime.pointers import Int64s, Record, advance, at, atomic_add, field_pointer, int64
 from gpuboost.formulas.runtime.randomness import random_bits
 from kernels.impurity_levels import count_listed, count_parts, count_positions, find_node, find_part, rows_of

@@ -155,10 +155,8 @@ def run_or_restart(device: Any, work: Callable[[], Result], rewind: Callable[[],
 
 
 def _run_on_remaining(named: list[str], work: Callable[[], Result], rewind: Callable[[], object]) -> Result:
-    """Run `work`, and run it again without each GPU that refuses it.
-
-    A part of a larger fit, such as the last fit of a grid search, uses that fit's roster but restarts on its own.
-    """
+    """Run `work`, and run it again without each GPU that refuses it."""
+    # A part of a larger fit, such as the last fit of a grid search, uses that fit's roster but restarts on its own.
     roster = _roster.get()
     if roster is None or roster.named != named:
         roster = _Roster(named, list(named))

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends import tuning
-from gpuboost.backends.protocol import Bins, FeatureCuts, ImpurityProblem, Problem
+from gpuboost.backends.protocol import Bins, EvalTable, FeatureCuts, ImpurityProblem, Problem
 from gpuboost.backends.size_checks import check_rows
-from gpuboost.collective import RowPartition
 from gpuboost.formulas.boosting.fixed_point import MAX_FINE_GRADIENT_BITS
 from gpuboost.formulas.boosting.metrics import Watched
 from gpuboost.formulas.cart.impurity import FIRST_VALUE, ImpuritySearch
@@ -58,10 +57,7 @@ def _bound_batch(n_rows: int, n_affordable_trees: int) -> int:
 
 
 def plan_impurity_layout(bins: Bins, problem: ImpurityProblem, most_trees: int) -> tuple[Layout, ImpuritySearch]:
-    """Size the memory for trees grown by impurity, and return it with the search's sizes filled in.
-
-    No histograms are kept, because nodes draw different features and most nodes are too small to gain from one.
-    """
+    """Size the memory for trees grown by impurity, and return it with the search's sizes filled in."""
     search = problem.search
     n_rows = bins.n_rows
     max_leaves, max_width = _bound_tree(n_rows, search.min_leaf_rows, problem.max_depth, problem.max_leaves)
@@ -69,6 +65,7 @@ def plan_impurity_layout(bins: Bins, problem: ImpurityProblem, most_trees: int) 
     level_width = n_trees * max_width
     max_bins = int(np.diff(bins.bin_offsets).max())
     n_candidates = max(level_width, min(level_width * search.n_drawn_features, tuning.current.n_candidates))
+    # No histograms are kept, because nodes draw different features and most nodes are too small to gain from one.
     sizes = Sizes(n_rows, bins.n_features, n_trees, 1, 0, N_CHANNELS, n_candidates, _MAX_NODES + 1, 0)
     layout = Layout(sizes, blank(Precision), n_trees, n_trees * (2 * max_leaves - 1), level_width, 0)
     return layout, search._replace(max_bins=max_bins, room_size=_size_room(bins, search))
@@ -201,15 +198,9 @@ def _count_sum_bits(n_rows: int) -> int:
     return min(62 - n_rows.bit_length(), EXACT_BITS - 1)
 
 
-def describe_watched(
-    bins: Bins,
-    scores: np.ndarray,
-    targets: np.ndarray,
-    weights: np.ndarray | None,
-    parameters: tuple[float, ...],
-    row_partition: RowPartition,
-) -> Watched:
+def describe_watched(bins: Bins, table: EvalTable) -> Watched:
     """Return a table's `Watched` with numpy arrays. The caller must still allocate `losses`."""
+    scores, targets, weights, parameters, row_partition = table
     check_rows(bins, scores, targets, weights)
     return Watched(
         columns=columns_of(bins),

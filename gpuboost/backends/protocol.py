@@ -19,9 +19,11 @@ from gpuboost.formulas.boosting.metrics import RowLoss
 from gpuboost.formulas.boosting.residuals import Probe
 from gpuboost.formulas.cart.impurity import ImpuritySearch
 from gpuboost.formulas.layouts.columns import NO_LISTS, Lists
+from gpuboost.formulas.layouts.records import RouteArray, WalkArray
 from gpuboost.formulas.layouts.workspace import FeatureChoice, Loss, Rules, Sampling
 from gpuboost.formulas.prediction.shap import Explainer
 from gpuboost.formulas.prediction.walks import Walker
+from gpuboost.formulas.runtime.pointers import Float64Array2D
 
 Array = Any  # a numpy array, or a caller's array on the backend's GPU
 
@@ -199,9 +201,19 @@ Passes = Callable[[int], None]  # queues a joint loss's passes, given a key for 
 class Routing(NamedTuple):
     """Fitted trees, to be walked over bins."""
 
-    walks: np.ndarray  # WALK records
-    routes: np.ndarray  # ROUTE records
-    values: np.ndarray  # [route][component]
+    walks: WalkArray
+    routes: RouteArray
+    values: Float64Array2D  # [route][component]
+
+
+class EvalTable(NamedTuple):
+    """The starting scores and the labels of a table on which metrics are measured."""
+
+    scores: np.ndarray  # [output][row]
+    targets: np.ndarray  # [row] or [output][row]
+    weights: np.ndarray | None = None
+    parameters: tuple[float, ...] = ()  # [output]: the loss's parameter
+    row_partition: RowPartition = ALONE
 
 
 @dataclass(eq=False)
@@ -457,16 +469,7 @@ class Backend(AbstractContextManager["Backend", None], Binner, Protocol):
     def start_descent(self, work: LinearWork) -> Descent:
         """Start a linear fit. `work` holds numpy arrays, and None for the arrays that the backend fills."""
 
-    def start_eval_scores(
-        self,
-        bins: Bins,
-        scores: np.ndarray,
-        targets: np.ndarray,
-        weights: np.ndarray | None,
-        parameters: tuple[float, ...] = (),
-        row_partition: RowPartition = ALONE,
-    ) -> EvalScores:
-        """Start following a table. `scores` are [output][row], and `targets` are [row] or [output][row]."""
+    def start_eval_scores(self, bins: Bins, table: EvalTable) -> EvalScores: ...
 
     def add_trees(self, matrix: Array, predictor: Predictor, trees: range, scores: Array | None) -> Array:
         """Return new [row][output] scores: the given ones, or else the base scores, plus these trees.

@@ -42,7 +42,8 @@ class _Collector(codegen.CPUCodeLibrary):
 
 def prepare_numba() -> None:
     codegen.JITCPUCodegen._library_class = _Collector
-    cpu.CPUContext.get_executable = lambda *arguments: _make_handle()
+    # numba uses a function's executable form only as a key here, so any built-in that equals no other will do.
+    cpu.CPUContext.get_executable = lambda *arguments: object().__sizeof__
     binding.set_option("gpuboost", "-inlinehint-threshold=100000")  # so that a hint is always taken
     bind_intrinsics()
     for functions, options in ((SUBROUTINES, _OPTIONS), (INLINED, _OPTIONS | {"forceinline": True})):
@@ -52,11 +53,6 @@ def prepare_numba() -> None:
 
 def _always(function: Any) -> Any:
     return lambda *arguments: function
-
-
-def _make_handle() -> Any:
-    """Return a stand-in for a function's executable form. numba uses that as a key, and nothing here runs it."""
-    return object().__sizeof__  # a built-in function that equals no other
 
 
 def lower(symbol: str) -> binding.ModuleRef:

@@ -11,6 +11,7 @@ from gpuboost.formulas.layouts.records import (
     MISSING_UNSEEN,
     N_CHANNELS,
     NONE,
+    Splits,
     has_category,
     is_among,
 )
@@ -81,6 +82,17 @@ def count_shares(work: Workspace, n_units: int) -> int:
     progress = at(work.progress, 0)
     width = max(progress.level_stop - progress.level_start, 1)
     return min(n_units, int64(np.uint32(work.sizes.n_candidates) // np.uint32(width)))
+
+
+@formula
+def choose_candidate(candidates: Splits, n_shares: int) -> Record:
+    """Return the best of the splits that a node's shares found. Its feature is NONE if they found none."""
+    best = at(candidates, 0)
+    for share in range(1, n_shares):  # a tie goes to the earlier share
+        candidate = at(candidates, share)
+        if candidate.feature != NONE and (best.feature == NONE or candidate.score > best.score):
+            best = candidate
+    return best
 
 
 @formula

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.later import Later, at_once, then
-from gpuboost.backends.protocol import Bins, EvalScores, Joint
+from gpuboost.backends.protocol import Bins, EvalScores, EvalTable, Joint
 from gpuboost.data.labels import Labels
 from gpuboost.data.sums import mean, normaliser
 from gpuboost.formulas.boosting import metrics as codes
@@ -27,12 +27,14 @@ Measure = Callable[[], Later[float]]  # measures a table's scores as they will b
 _LINK_CODES = {"exp": codes.EXPONENTIAL, "sigmoid": codes.SIGMOID, "expm1": codes.EXPONENTIAL_LESS_1}
 
 
+def make_eval_table(scores: np.ndarray, labels: Labels, objective: Objective) -> EvalTable:
+    return EvalTable(scores, labels.by_column, labels.weights, objective.parameters, labels.row_partition)
+
+
 def hold_on_host(scores: np.ndarray, labels: Labels, objective: Objective) -> EvalScores:
     """Return a copy of these [score][row] scores on the CPU. It can be measured, but no tree can be added to it."""
     no_bins = Bins(np.empty((0, len(labels.values)), np.uint8), len(labels.values), np.arange(1), np.empty(0, bool))
-    return CpuBackend(1).start_eval_scores(
-        no_bins, scores, labels.by_column, labels.weights, objective.parameters, labels.row_partition
-    )
+    return CpuBackend(1).start_eval_scores(no_bins, make_eval_table(scores, labels, objective))
 
 
 class ScoredTable:

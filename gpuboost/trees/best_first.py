@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuboost.formulas.layouts.records import NONE, NodeArray
 from gpuboost.formulas.runtime.compiling import entry_point, inlined
-from gpuboost.formulas.runtime.pointers import Int64Array
+from gpuboost.formulas.runtime.pointers import Int64Array2D
 
 
 def keep_best_splits(nodes: np.ndarray, n_trees: int, max_leaves: int, by_gain: bool, level_start: int) -> int:
@@ -18,7 +18,7 @@ def keep_best_splits(nodes: np.ndarray, n_trees: int, max_leaves: int, by_gain: 
     searched is told the least gain that could be kept. Return how many nodes remain.
     """
     room = np.empty((3, len(nodes) + 1), np.int64)
-    return _keep_best_splits(nodes, n_trees, max_leaves, by_gain, level_start, room[0], room[1], room[2])
+    return _keep_best_splits(nodes, n_trees, max_leaves, by_gain, level_start, room)
 
 
 @inlined
@@ -59,15 +59,9 @@ def _pop(nodes: np.ndarray, arrivals: np.ndarray, heap: np.ndarray, size: int, b
 
 @entry_point
 def _keep_best_splits(
-    nodes: NodeArray,
-    n_trees: int,
-    max_leaves: int,
-    by_gain: bool,
-    level_start: int,
-    heap: Int64Array,
-    arrivals: Int64Array,
-    is_kept: Int64Array,
+    nodes: NodeArray, n_trees: int, max_leaves: int, by_gain: bool, level_start: int, room: Int64Array2D
 ) -> int:
+    heap, arrivals, is_kept = room[0], room[1], room[2]
     for index in range(len(nodes)):
         is_kept[index] = False
     for root in range(n_trees):

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cpu.runtime.intrinsics import pointer_to
 from gpuboost.backends.protocol import Grown
 from gpuboost.formulas.boosting.pruning import (
     Summed,
@@ -15,15 +14,7 @@ from gpuboost.formulas.boosting.pruning import (
     sums_of,
     weight_steps,
 )
-from gpuboost.formulas.layouts.records import (
-    CATEGORY_WORDS,
-    HESSIAN,
-    MISSING_BIN,
-    N_CHANNELS,
-    NONE,
-    NodeArray,
-    TreeArray,
-)
+from gpuboost.formulas.layouts.records import CATEGORY_WORDS, HESSIAN, MISSING_BIN, N_CHANNELS, NONE
 from gpuboost.formulas.layouts.workspace import Rules
 from gpuboost.formulas.runtime.compiling import entry_point, inlined
 from gpuboost.formulas.runtime.floats import bits_of, from_bits
@@ -32,8 +23,6 @@ from gpuboost.formulas.runtime.pointers import (
     Float64Array,
     Float64Array2D,
     Int64Array,
-    Int64Array2D,
-    Int64Array3D,
     Uint32Array2D,
     at,
     field_pointer,
@@ -45,17 +34,17 @@ from gpuboost.trees.forest import FITTED_NODE, FITTED_TREE, FittedNodeArray, Fit
 class Pruned(NamedTuple):
     """A batch of pruned trees. Values, gains, covers and weights are in the units of the backend's derivatives."""
 
-    trees: np.ndarray  # FITTED_TREE records, with outputs counted from the batch's first
-    nodes: np.ndarray  # FITTED_NODE records, with category sets counted from the batch's first
-    values: np.ndarray  # [fitted node][component]
-    left_categories: np.ndarray
-    fitted_node_of: np.ndarray = np.empty(0, np.int64)  # [grown node]: its fitted node, or the leaf that absorbed it
+    trees: FittedTreeArray  # their outputs are counted from the batch's first
+    nodes: FittedNodeArray  # their category sets are counted from the batch's first
+    values: Float64Array2D  # [fitted node][component]
+    left_categories: Uint32Array2D
+    fitted_node_of: Int64Array = np.empty(0, np.int64)  # [grown node]: its fitted node, or the leaf that absorbed it
 
 
 class Thresholds(NamedTuple):
-    bin_offsets: np.ndarray
-    upper_edges: np.ndarray
-    is_categorical: np.ndarray
+    bin_offsets: Int64Array
+    upper_edges: Float64Array
+    is_categorical: BoolArray
 
 
 def prune(grown: Grown, rules: Rules, gamma: float, thresholds: Thresholds) -> Pruned:
@@ -63,10 +52,10 @@ def prune(grown: Grown, rules: Rules, gamma: float, thresholds: Thresholds) -> P
     n_grown = len(grown.nodes)
     trees, nodes = np.empty(grown.n_trees, FITTED_TREE), np.empty(n_grown, FITTED_NODE)
     values, left_categories = np.empty((n_grown, grown.leaf_width)), np.empty((n_grown // 2, CATEGORY_WORDS), np.uint32)
-    places = np.empty((2, n_grown), np.int64)
-    results = (trees, nodes, values, left_categories, places)
-    n_nodes, n_sets = _prune(grown.trees, grown.nodes, grown.vector_sums, *rules, gamma, *thresholds, *results)
-    return Pruned(trees, nodes[:n_nodes], values[:n_nodes], left_categories[:n_sets].copy(), places[0])
+    pruned = Pruned(trees, nodes, values, left_categories, np.empty(n_grown, np.int64))
+    batch = Summed(grown.trees, grown.nodes, grown.vector_sums.reshape(-1), grown.leaf_width, rules)
+    n_nodes, n_sets = _prune(batch, gamma, thresholds, pruned, np.empty(n_grown, np.int64))
+    return Pruned(trees, nodes[:n_nodes], values[:n_nodes], left_categories[:n_sets].copy(), pruned.fitted_node_of)
 
 
 @entry_point
@@ -104,32 +93,11 @@ def _judge_splits(batch: Summed, n_nodes: int, gamma: float) -> None:
 
 @entry_point
 def _prune(
-    scales: TreeArray,
-    grown: NodeArray,
-    vector_sums: Int64Array3D,
-    reg_lambda: float,
-    reg_alpha: float,
-    max_delta_step: float,
-    min_hessian: float,
-    min_rows: float,
-    gamma: float,
-    bin_offsets: Int64Array,
-    upper_edges: Float64Array,
-    is_categorical: BoolArray,
-    trees: FittedTreeArray,
-    nodes: FittedNodeArray,
-    values: Float64Array2D,
-    left_categories: Uint32Array2D,
-    places: Int64Array2D,
+    batch: Summed, gamma: float, thresholds: Thresholds, pruned: Pruned, grown_node_of: Int64Array
 ) -> tuple[int, int]:
-    """Write the pruned trees, and return their numbers of nodes and of category sets.
-
-    The arguments are flat, as reading a named tuple would take longer than the work itself.
-    """
-    rules = Rules(reg_lambda, reg_alpha, max_delta_step, min_hessian, min_rows)
-    batch = Summed(pointer_to(scales), pointer_to(grown), pointer_to(vector_sums), vector_sums.shape[1], rules)
-    _judge_splits(batch, len(grown), gamma)
-    fitted_node_of, grown_node_of = places[0], places[1]
+    """Fill `pruned`, which has room for every grown node, and return its numbers of nodes and of category sets."""
+    trees, nodes, values, left_categories, fitted_node_of = pruned
+    _judge_splits(batch, len(nodes), gamma)
     n_nodes = n_sets = 0
     for root in range(len(trees)):
         first = position = n_nodes
@@ -140,14 +108,14 @@ def _prune(
             if position == level_stop:
                 depth = depth + 1
                 level_stop = n_nodes
-            node, fitted = grown[grown_node_of[position]], nodes[position]
+            node, fitted = at(batch.nodes, grown_node_of[position]), nodes[position]
             fitted_node_of[grown_node_of[position]] = position
             fitted.cover = 0.0
-            fitted.weight = weight_steps(node) / scales[root].leaf_weight_scale
+            fitted.weight = weight_steps(node) / at(batch.trees, root).leaf_weight_scale
             for component in range(values.shape[1]):
                 values[position, component] = node_value(batch, grown_node_of[position], component)
                 hessian = float(sums_of(batch, grown_node_of[position], component)[HESSIAN])
-                fitted.cover += hessian / scales[root + component].leaf_hessian_scale / values.shape[1]
+                fitted.cover += hessian / at(batch.trees, root + component).leaf_hessian_scale / values.shape[1]
             fitted.feature = node.feature
             fitted.left_child = NONE
             fitted.category_set = NONE
@@ -159,7 +127,7 @@ def _prune(
             left = node.left_child
             right = node.left_child + 1
             missing_goes_left = sends_missing_left(batch.nodes, node)
-            if is_categorical[node.feature]:
+            if thresholds.is_categorical[node.feature]:
                 for word in range(CATEGORY_WORDS):
                     left_categories[n_sets, word] = left_category_word(node, word, missing_goes_left)
                 fitted.category_set = n_sets
@@ -168,7 +136,7 @@ def _prune(
                 # Only missing values go left. No threshold sends every number right, so the sides are swapped.
                 left, right, missing_goes_left, fitted.threshold = right, left, False, np.inf
             else:
-                fitted.threshold = upper_edges[bin_offsets[node.feature] + node.bin]
+                fitted.threshold = thresholds.upper_edges[thresholds.bin_offsets[node.feature] + node.bin]
             fitted.gain = node.score
             fitted.left_child = n_nodes - first
             fitted.missing_goes_left = missing_goes_left
@@ -178,8 +146,8 @@ def _prune(
         trees[root].depth = depth
         trees[root].output = root
 
-    for index in range(len(grown)):
-        node = grown[index]
+    for index in range(len(nodes)):
+        node = at(batch.nodes, index)
         if node.feature == NONE and node.left_child != NONE:
             fitted_node_of[node.left_child] = fitted_node_of[node.left_child + 1] = fitted_node_of[index]
     return n_nodes, n_sets

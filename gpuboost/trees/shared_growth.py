@@ -125,10 +125,7 @@ class SharedGrowth:
         return parents, nodes["left_child"][parents, None] + np.arange(2)
 
     def _open_level(self) -> None:
-        """Choose for each split the child whose histogram is built. The other child inherits its parent's slot.
-
-        All processes must choose alike, so it is the child with fewer rows in all of them together.
-        """
+        """Choose for each split the child whose histogram is built. The other child inherits its parent's slot."""
         grown = self._own.read_trees()
         nodes = grown.nodes
         (parents, children) = self._list_children(grown.nodes)
@@ -137,6 +134,7 @@ class SharedGrowth:
         self._built_slots = np.setdiff1d(np.arange(2 * len(parents)), inherited)[: len(parents)]
         if len(parents):
             nodes["n_all_rows"][children] = counts = self._collective.add_up(nodes["n_rows"][children].astype(np.int64))
+            # All processes must choose alike, so the child with fewer rows in all of them together is built.
             is_built = (counts[:, 0] > counts[:, 1])[:, None] == np.arange(2)
             nodes["slot"][children[is_built]] = self._built_slots
             nodes["slot"][children[~is_built]] = inherited

@@ -5,6 +5,7 @@ import pytest
 from scipy.special import softmax
 from sklearn.metrics import average_precision_score, roc_auc_score
 
+from gpuboost.backends.protocol import EvalTable
 from gpuboost.formulas.boosting.auc import AUC, AVERAGE_PRECISION, Curve
 from tests.backends.stepping import backend_for
 from tests.backends.tasks import random_task
@@ -15,7 +16,7 @@ REFERENCES = {AUC: roc_auc_score, AVERAGE_PRECISION: average_precision_score}
 def measure(device, scores, targets, weights, label=1):
     with backend_for(device) as backend:
         bins = backend.import_bins(random_task(len(targets), 1, 2).bins())
-        watched = backend.start_eval_scores(bins, np.atleast_2d(scores), np.array(targets, float), weights)
+        watched = backend.start_eval_scores(bins, EvalTable(np.atleast_2d(scores), np.array(targets, float), weights))
         return [value() for value in [watched.measure_auc(Curve(code, label)) for code in REFERENCES]]
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp, xlogy
 
-from gpuboost.backends.protocol import Routing
+from gpuboost.backends.protocol import EvalTable, Routing
 from gpuboost.formulas.boosting.losses import N_SCORE_LOSSES, TWEEDIE
 from gpuboost.formulas.boosting.metrics import ABSOLUTE, LOG_LOSS, MISTAKE, OWN_LOSS, SQUARED, RowLoss
 from gpuboost.formulas.layouts.records import ROUTE, WALK
@@ -56,7 +56,7 @@ def walk_routes(task, routing, scores):
 def sum_losses(device, scores, targets, weights, loss, parameters=()):
     with backend_for(device) as backend:
         bins = backend.import_bins(random_task(len(targets), 1, 2).bins())
-        tally = backend.start_eval_scores(bins, scores, targets, weights, parameters)
+        tally = backend.start_eval_scores(bins, EvalTable(scores, targets, weights, parameters))
         tally.sum_losses(RowLoss(ABSOLUTE, 0, 2.0**40))  # must leave nothing behind
         return tally.sum_losses(loss)()
 
@@ -67,7 +67,7 @@ def test_routes_add_each_rows_leaf(device, n_rows, n_bins):
     task = random_task(n_rows, 3, [n_bins, 5, 256], n_classes=3, categorical=(2,))
     expected = task.scores
     with backend_for(device) as backend:
-        tally = backend.start_eval_scores(backend.import_bins(task.bins()), task.scores, task.targets, None)
+        tally = backend.start_eval_scores(backend.import_bins(task.bins()), EvalTable(task.scores, task.targets))
         for depths in ([1], [4, 3, 0, 2, 5], [2, 2]):  # the second outgrows the buffers of the first
             routing = random_routing(task, depths)
             tally.add_trees(routing)

@@ -9,14 +9,7 @@ import numpy as np
 from gpuboost.backends.cpu.runtime.structs import struct_at
 from gpuboost.backends.cpu.runtime.task_board import MapRanges
 from gpuboost.collective import Collective, RowPartition
-from gpuboost.formulas.boosting.auc import (
-    SHORTFALL_SCALE,
-    Curve,
-    Weights,
-    ranked_value,
-    ranked_weight,
-    run_shortfall,
-)
+from gpuboost.formulas.boosting.auc import SHORTFALL_SCALE, Curve, Weights, ranked_value, ranked_weight, run_shortfall
 from gpuboost.formulas.boosting.metrics import Watched
 from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.pointers import Float64Array, Int64Array, int64
@@ -27,8 +20,8 @@ _SAMPLES_PER_RANGE = 64
 class _Side(NamedTuple):
     """The sorted values of either the positive rows or the negative rows."""
 
-    values: np.ndarray  # ascending
-    below: np.ndarray  # the weight before each value, and finally the total weight
+    values: Float64Array  # ascending
+    below: Int64Array  # the weight before each value, and finally the total weight
 
 
 def measure_auc(
@@ -51,7 +44,7 @@ def measure_auc(
     totals = row_partition.add_up(np.array([side.below[-1] for side in sides])).tolist()
     if row_partition.collective is not None:
         sides = _deal_by_value(sides, row_partition.collective)
-    shortfall = _sum_shortfalls(curve.code, *sides[0], *sides[1], *totals)
+    shortfall = _sum_shortfalls(curve.code, sides[0], sides[1], Weights(*totals))
     return 1 - sum(row_partition.gather(shortfall)) / SHORTFALL_SCALE
 
 
@@ -85,16 +78,9 @@ def _find_values(address: int, label: int, weights: Int64Array, start: int, stop
 
 
 @entry_point
-def _sum_shortfalls(
-    code: int,
-    positives: Float64Array,
-    positive_below: Int64Array,
-    negatives: Float64Array,
-    negative_below: Int64Array,
-    positive_total: int,
-    negative_total: int,
-) -> int:
-    total = Weights(positive_total, negative_total)
+def _sum_shortfalls(code: int, positive_side: _Side, negative_side: _Side, total: Weights) -> int:
+    positives, positive_below = positive_side
+    negatives, negative_below = negative_side
     shortfall = start = negative_start = int64(0)
     while start < len(positives):
         value, stop = positives[start], start + 1

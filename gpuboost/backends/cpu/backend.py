@@ -23,8 +23,16 @@ from gpuboost.backends.cpu.runtime.structs import Struct, aligned_zeros
 from gpuboost.backends.gapped import read_absent_value
 from gpuboost.backends.layout import count_affordable_rooms, describe_watched, empty_columns, make_cut_table
 from gpuboost.backends.lists import take_listed_rows
-from gpuboost.backends.protocol import Bins, FeatureCuts, ImpurityProblem, Joint, MemoryPlanner, Predictor, Problem
-from gpuboost.collective import ALONE, RowPartition
+from gpuboost.backends.protocol import (
+    Bins,
+    EvalTable,
+    FeatureCuts,
+    ImpurityProblem,
+    Joint,
+    MemoryPlanner,
+    Predictor,
+    Problem,
+)
 from gpuboost.formulas.boosting.linear import LinearWork
 from gpuboost.formulas.prediction.shap import Explainer
 
@@ -116,12 +124,8 @@ class CpuBackend:
         bins = Bins(None, len(matrix), table.bin_offsets, is_categorical)
         columns = np.empty((bins.n_features, bins.n_rows), bins.dtype)
         has_strays, has_gaps = np.zeros((2, bins.n_features), bool)
-        packed_table = Struct(table)
         column_bytes = columns[..., None].view(np.uint8)
-
-        def bin_range(start: int, stop: int) -> None:
-            bin_rows(view_matrix(matrix), packed_table.address, column_bytes, has_strays, has_gaps, (start, stop))
-
+        bin_range = partial(bin_rows, view_matrix(matrix), table, column_bytes, has_strays, has_gaps)
         self._map_ranges(bin_range, bins.n_rows, bins.n_features)
         return bins._replace(columns=columns, has_gaps=has_gaps), has_strays
 
@@ -174,17 +178,8 @@ class CpuBackend:
     def start_descent(self, work: LinearWork) -> CpuDescent:
         return CpuDescent(self._map_ranges, work)
 
-    def start_eval_scores(
-        self,
-        bins: Bins,
-        scores: np.ndarray,
-        targets: np.ndarray,
-        weights: np.ndarray | None,
-        parameters: tuple[float, ...] = (),
-        row_partition: RowPartition = ALONE,
-    ) -> CpuEvalScores:
-        watched = describe_watched(bins, scores, targets, weights, parameters, row_partition)
-        return CpuEvalScores(self._map_ranges, watched, row_partition)
+    def start_eval_scores(self, bins: Bins, table: EvalTable) -> CpuEvalScores:
+        return CpuEvalScores(self._map_ranges, describe_watched(bins, table), table.row_partition)
 
     def add_trees(
         self, matrix: np.ndarray | csr_array, predictor: Predictor, trees: range, scores: np.ndarray | None

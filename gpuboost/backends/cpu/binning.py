@@ -4,7 +4,6 @@ import numpy as np
 
 from gpuboost.backends.cpu.runtime.intrinsics import pointer_to, scalar, stack_array
 from gpuboost.backends.cpu.runtime.matrix import MatrixView, read_rows, view_matrix
-from gpuboost.backends.cpu.runtime.structs import struct_at
 from gpuboost.backends.protocol import FeatureCuts
 from gpuboost.formulas.cuts import CutTable, SortedColumn, choose_cuts
 from gpuboost.formulas.layouts.records import MISSING_BIN
@@ -95,20 +94,20 @@ def _search(edges: Float64s, n_bins: int, values: Float64s, count: int, bins: In
 @entry_point
 def bin_rows(
     matrix: MatrixView,
-    table_address: int,
+    table: CutTable,
     columns: ByteArray3D,
     has_strays: BoolArray,
     has_gaps: BoolArray,
-    rows: tuple[int, int],
+    start: int,
+    stop: int,
 ) -> None:
     """Bin a range of rows into `columns`, which holds bytes as [feature][row][byte of the bin]."""
-    table = struct_at(table_address, CutTable)
     n_features, n_rows, bin_bytes = columns.shape
     values, bins = stack_array(_BLOCK, np.float64), stack_array(_BLOCK, np.int64)
     for index in range(_BLOCK):
         values[index] = 0.0
-    for first in range(rows[0], rows[1], _BLOCK):
-        count = min(_BLOCK, rows[1] - first)
+    for first in range(start, stop, _BLOCK):
+        count = min(_BLOCK, stop - first)
         for feature in range(n_features):
             read_rows(matrix, feature, first, count, values)
             offset = table.bin_offsets[feature]

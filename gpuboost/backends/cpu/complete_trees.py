@@ -62,15 +62,13 @@ def make_block(walker: Walker) -> np.ndarray:
 
 @entry_point
 def _fill_out(address: int, n_trees: int) -> None:
-    """Fill `cells` and `sources`. A leaf above the last level becomes both of its own children.
-
-    A cell first holds the number of its node in the walker, which is replaced when the cell's turn comes.
-    """
+    """Fill `cells` and `sources`. A leaf above the last level becomes both of its own children."""
     trees = struct_at(address, CompleteTrees)
     walker = trees.walker
     for tree in range(n_trees):
         walk = at(walker.walks, tree)
         cells, sources = advance(trees.cells, trees.starts[tree]), advance(trees.sources, trees.starts[tree] >> 1)
+        # A cell first holds the number of its node in the walker, which is replaced when the cell's turn comes.
         cells[1] = walk.root
         for place in range(1, 1 << walk.depth):
             fork = at(walker.forks, cells[place])

@@ -34,10 +34,8 @@ class CpuEvalScores:
     def sum_losses(self, loss: RowLoss) -> Later[float]:
         find = partial(_find_losses, self._struct.address, *loss)
         top_bits = max(self._map_ranges(find, self._n_rows, self._watched.n_outputs))
-        if self._row_partition.collective is None:
-            return at_once(_sum_losses(self._struct.address, top_bits)[1])
         top_bits = max(self._row_partition.gather(top_bits))
-        total = sum(self._row_partition.gather(_sum_losses(self._struct.address, top_bits)[0]))
+        total = sum(self._row_partition.gather(_sum_losses(self._struct.address, top_bits)))
         return at_once(float(unscale_losses(total, top_bits, self._watched.sum_bits)))
 
     def bind_passes(self, joint: Joint) -> CpuPasses:
@@ -80,12 +78,12 @@ def _find_losses(
 
 
 @entry_point
-def _sum_losses(address: int, top_bits: int) -> tuple[int, float]:
-    """Return the sum of the losses both in fixed point and as a float."""
+def _sum_losses(address: int, top_bits: int) -> int:
+    """Return the sum of the losses in fixed point."""
     watched = struct_at(address, Watched)
     losses = watched.losses
     scale = loss_scale(top_bits, watched.sum_bits)
     total = 0
     for row in range(watched.columns.n_rows):
         total += round_to_int(losses[row] * scale)
-    return total, unscale_losses(total, top_bits, watched.sum_bits)
+    return total

@@ -10,7 +10,7 @@ from gpuboost.backends.cpu.runtime.structs import Struct, struct_at
 from gpuboost.backends.cpu.runtime.task_board import MapRanges
 from gpuboost.backends.protocol import Routing
 from gpuboost.formulas.layouts.columns import Columns, listed_bin, read_bin
-from gpuboost.formulas.layouts.records import RouteArray, Routes, WalkArray
+from gpuboost.formulas.layouts.records import Routes
 from gpuboost.formulas.prediction.walks import follow_cut, follow_route
 from gpuboost.formulas.runtime.compiling import entry_point, inlined, subroutine
 from gpuboost.formulas.runtime.pointers import Float64Array2D, Float64s, Int64s, Record, advance, at, int64, prefetch
@@ -26,7 +26,7 @@ class Leaves(NamedTuple):
 
 def add_routes(map_ranges: MapRanges, packed_columns: Struct, scores: np.ndarray, routing: Routing) -> None:
     """Add trees to a table's [output][row] scores, in place."""
-    map_ranges(partial(_add_trees, packed_columns.address, *routing, scores), scores.shape[1], len(routing.walks))
+    map_ranges(partial(_add_trees, packed_columns.address, routing, scores), scores.shape[1], len(routing.walks))
 
 
 @inlined
@@ -72,15 +72,8 @@ def add_route_values(
 
 
 @entry_point
-def _add_trees(
-    columns_address: int,
-    walks: WalkArray,
-    routes: RouteArray,
-    values: Float64Array2D,
-    scores: Float64Array2D,
-    start: int,
-    stop: int,
-) -> None:
+def _add_trees(columns_address: int, routing: Routing, scores: Float64Array2D, start: int, stop: int) -> None:
+    walks, routes, values = routing
     columns = struct_at(columns_address, Columns)
     rows = stack_array(BLOCK, np.int64)
     leaves = Leaves(pointer_to(routes), pointer_to(values), values.shape[1])

@@ -12,7 +12,7 @@ from gpuboost.formulas.cuts import CutTable, count_below
 from gpuboost.formulas.layouts.columns import Lists
 from gpuboost.formulas.layouts.records import MISSING_BIN
 from gpuboost.formulas.runtime.compiling import entry_point, inlined
-from gpuboost.formulas.runtime.pointers import BoolArray, Float64Array, Int32Array, Int64Array, Uint16Array, advance
+from gpuboost.formulas.runtime.pointers import BoolArray, Float64Array, advance
 
 
 class SparseBinner:
@@ -57,7 +57,7 @@ class SparseBinner:
         listed_bins, zero_bins = np.empty(matrix.nnz, np.uint16), np.empty(n_features, np.int32)
         has_strays = np.zeros(n_features, bool)
         values, absent = matrix.data.astype(np.float64), read_absent_value(matrix)
-        _list_bins(table, n_rows, absent, values, starts, listed_rows, listed_bins, zero_bins, has_strays)
+        _list_bins(table, n_rows, absent, values, Lists(True, starts, listed_rows, listed_bins, zero_bins), has_strays)
         lists = Lists(True, starts, listed_rows[: starts[-1]], listed_bins[: starts[-1]], zero_bins)
         has_gaps = np.isnan(absent) & (np.diff(matrix.indptr) < n_rows)
         has_gaps[np.searchsorted(matrix.indptr, np.flatnonzero(np.isnan(values)), "right") - 1] = True
@@ -81,19 +81,12 @@ def _find_bin(table: CutTable, feature: int, value: float) -> int:
 
 @entry_point
 def _list_bins(
-    table: CutTable,
-    n_rows: int,
-    absent: float,
-    values: Float64Array,
-    starts: Int64Array,
-    rows: Int32Array,
-    bins: Uint16Array,
-    zero_bins: Int32Array,
-    has_strays: BoolArray,
+    table: CutTable, n_rows: int, absent: float, values: Float64Array, lists: Lists, has_strays: BoolArray
 ) -> None:
-    """Bin the stored values, and drop those in the zero bin, which is that of `absent`, from `starts` and `rows`."""
+    """Bin the stored values into the lists, and drop those in the zero bin, which is that of `absent`."""
+    _, starts, rows, bins, zero_bins = lists
     n_listed = start = 0
-    for feature in range(len(zero_bins)):
+    for feature in range(len(has_strays)):
         stop = starts[feature + 1]
         zero_bins[feature] = _find_bin(table, feature, absent)
         has_strays[feature] = zero_bins[feature] == MISSING_BIN and absent == absent and stop - start < n_rows

@@ -23,8 +23,7 @@ from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, download
 from gpuboost.backends.cuda.runtime.selecting import SelectingDriver, blaming
 from gpuboost.backends.layout import describe_watched
 from gpuboost.backends.lists import take_listed_rows
-from gpuboost.backends.protocol import Array, Bins, FeatureCuts, ImpurityProblem, Predictor, Problem
-from gpuboost.collective import ALONE, RowPartition
+from gpuboost.backends.protocol import Array, Bins, EvalTable, FeatureCuts, ImpurityProblem, Predictor, Problem
 from gpuboost.formulas.boosting.linear import LinearWork
 from gpuboost.formulas.prediction.shap import Explainer
 
@@ -136,17 +135,8 @@ class CudaBackend:
         with find_card(self._driver).lock:
             return CudaDescent(self._launcher, self._arena, work)
 
-    def start_eval_scores(
-        self,
-        bins: Bins,
-        scores: np.ndarray,
-        targets: np.ndarray,
-        weights: np.ndarray | None,
-        parameters: tuple[float, ...] = (),
-        row_partition: RowPartition = ALONE,
-    ) -> CudaEvalScores:
-        watched = describe_watched(bins, scores, targets, weights, parameters, row_partition)
-        return CudaEvalScores(self.planner, bins, watched, row_partition)
+    def start_eval_scores(self, bins: Bins, table: EvalTable) -> CudaEvalScores:
+        return CudaEvalScores(self.planner, bins, describe_watched(bins, table), table.row_partition)
 
     def add_trees(self, matrix: Array, predictor: Predictor, trees: range, scores: Array | None) -> Array:
         size_checks.check_walk(matrix, predictor, trees, scores)

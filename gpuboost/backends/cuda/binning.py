@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gpuboost.backends import tuning
-from gpuboost.backends.cuda.arguments import FEATURES_PER_THREAD, PREFIX_SHARED_BYTES, TILE_WIDTH, Matrix
+from gpuboost.backends.cuda.arguments import FEATURES_PER_THREAD, PREFIX_SHARED_BYTES, TILE_WIDTH
 from gpuboost.backends.cuda.matrix import count_chunk_rows, place_in_chunks, place_whole
 from gpuboost.backends.cuda.parking import GpuColumns, make_room_or_raise
 from gpuboost.backends.cuda.runtime.launcher import Launcher
@@ -30,6 +30,7 @@ def find_cuts(
     driver = launcher.driver
     n_rows = array.shape[0] if rows is None else len(rows)
     batch_size = _size_batch(launcher, array, n_rows, len(features))
+    n_blocks = launcher.count_blocks(n_rows)
     result_size = 2 + 2 * max_bins
     # This counts the batch, the rows' numbers and weights, and the results.
     n_bytes = 16 * n_rows * (batch_size + 1) + 8 * len(features) * (result_size + 1)
@@ -38,13 +39,20 @@ def find_cuts(
         matrix = place_whole(driver, arena, array, rows)
         row_weights = None if weights is None else arena.upload(weights)
         feature_numbers = arena.upload(features.astype(np.int64))
-        buffers = arena.empty(batch_size * n_rows, np.int64), arena.empty(batch_size * n_rows, np.int64)
+        keys, spare = arena.empty(batch_size * n_rows, np.int64), arena.empty(batch_size * n_rows, np.int64)
         results = arena.empty(len(features) * result_size, np.float64)
         for first in range(0, len(features), batch_size):
             batch = feature_numbers.advanced(first)
             count = min(batch_size, len(features) - first)
-            columns = _sort_columns(launcher, matrix, batch, count, row_weights, buffers)
-            arguments = (columns, max_bins, results.advanced(first * result_size))
+            launcher.launch("gather_keys", (matrix, batch, count, keys), n_blocks)
+            sort, values, run_weights = bind_sort(launcher, keys, spare, count, n_rows)
+            for launch in sort:
+                launch()
+            if row_weights is not None:
+                driver.zero(run_weights.address, 8 * count * n_rows)
+                launcher.launch("weigh_runs", (matrix, batch, count, row_weights, values, run_weights), n_blocks)
+            first_column = SortedColumn(values, n_rows, row_weights is not None, run_weights)  # the others follow it
+            arguments = (first_column, max_bins, results.advanced(first * result_size))
             launcher.launch("cut_columns", arguments, count, PREFIX_SHARED_BYTES)
         found = download(driver, results, (len(features), result_size))
     edges, tops = found[:, 2 : 2 + max_bins], found[:, 2 + max_bins :]
@@ -55,34 +63,12 @@ def find_cuts(
 
 
 def _size_batch(launcher: Launcher, array: Array, n_rows: int, n_features: int) -> int:
-    """Return how many columns to sort at once.
-
-    One thread cuts each column, so a batch should be large. It may use the memory that the fit's bins will need later.
-    """
+    """Return how many columns to sort at once."""
     spare_bytes = int(tuning.current.gpu_spare_fraction * launcher.driver.free_bytes())
+    # One thread cuts each column, so a batch should be large. It may use the memory that the bins will need later.
     budget = max(tuning.current.chunk_bytes, min(2 * math.prod(array.shape), spare_bytes, _MAX_BATCH_BYTES))
     n_batches = math.ceil(n_features / max(budget // (16 * n_rows), 1))
     return math.ceil(n_features / n_batches)
-
-
-def _sort_columns(
-    launcher: Launcher,
-    matrix: Matrix,
-    features: DevicePointer,
-    count: int,
-    weights: DevicePointer | None,
-    buffers: tuple[DevicePointer, DevicePointer],
-) -> SortedColumn:
-    """Sort `count` columns and return the first, which the others follow. One buffer gets values, the other weights."""
-    (keys, spare), n_rows = buffers, matrix.n_rows
-    launcher.launch("gather_keys", (matrix, features, count, keys), launcher.count_blocks(n_rows))
-    launches, values, spare = bind_sort(launcher, keys, spare, count, n_rows)
-    for launch in launches:
-        launch()
-    if weights is not None:
-        launcher.driver.zero(spare.address, 8 * count * n_rows)
-        launcher.launch("weigh_runs", (matrix, features, count, weights, values, spare), launcher.count_blocks(n_rows))
-    return SortedColumn(values, n_rows, weights is not None, spare)
 
 
 def read_column(launcher: Launcher, array: Array, rows: np.ndarray | None, feature: int) -> np.ndarray:

@@ -9,37 +9,32 @@ import numpy as np
 
 from gpuboost.formulas.cart.impurity import OrderedNodes
 from gpuboost.formulas.layouts.columns import Columns
-from gpuboost.formulas.layouts.records import CATEGORY_WORDS, Splits
+from gpuboost.formulas.layouts.records import CATEGORY_SET, Splits, record_dtype
 from gpuboost.formulas.layouts.workspace import FeatureChoice
 from gpuboost.formulas.runtime.pointers import Bytes, Int32s, Int64s, PointerTo
 
 # A field that NODE also has means the same in both.
-SMALL_NODE = np.dtype(
-    [
-        ("n_rows", np.int32),
-        ("start", np.uint32),  # where its rows start in `entries`
-        ("key", np.uint32),
-        ("bin", np.uint16),
-        ("missing_side", np.uint8),
-        ("tree", np.uint8),
-        ("feature", np.int32),
-        ("left_child", np.int32),
-        ("next_bin", np.int32),
-        ("detail", np.int32),  # a split's index in `categories` and `ranked_splits`; a leaf's among the ordered leaves
-        ("parent", np.int32),
-        ("place", np.int32),  # its index in its tree's ordered nodes; NONE until then, or below an undone split
-        ("gain", np.float64),
-        ("lower", np.float64),
-        ("upper", np.float64),
-    ],
-    align=True,
+SMALL_NODE = record_dtype(
+    n_rows=np.int32,
+    start=np.uint32,  # where its rows start in `entries`
+    key=np.uint32,
+    bin=np.uint16,
+    missing_side=np.uint8,
+    tree=np.uint8,
+    feature=np.int32,
+    left_child=np.int32,
+    next_bin=np.int32,
+    detail=np.int32,  # a split's index in `categories` and `ranked_splits`; a leaf's among the ordered leaves
+    parent=np.int32,
+    place=np.int32,  # its index in its tree's ordered nodes; NONE until then, or below an undone split
+    gain=np.float64,
+    lower=np.float64,
+    upper=np.float64,
 )
 
-CATEGORIES = np.dtype(
-    [(name, np.uint32, (CATEGORY_WORDS,)) for name in ("left_categories", "seen_categories")], align=True
-)
+CATEGORIES = record_dtype(left_categories=CATEGORY_SET, seen_categories=CATEGORY_SET)
 
-LEVEL = np.dtype([(name, np.int64) for name in ("start", "stop", "n_nodes", "n_details")], align=True)
+LEVEL = record_dtype(start=np.int64, stop=np.int64, n_nodes=np.int64, n_details=np.int64)
 
 
 class Listing(NamedTuple):

@@ -81,10 +81,8 @@ def _bind_queries(launcher: Launcher, queries: Queries, arguments: tuple, each: 
 
 
 def _list_phases(stage: int, code: int, n_rows: int) -> list[tuple[int, int]]:
-    """Return a spread query's phases, each with the length of the runs that it merges, or 0.
-
-    The number of merges is even, so that the sort ends in the buffer where it began.
-    """
+    """Return a spread query's phases, each with the length of the runs that it merges, or 0."""
+    # The number of merges is even, so that the sort ends in the buffer where it began.
     n_merges = 2 * math.ceil((n_rows - 1).bit_length() / 2)
     if stage == QUERY_DERIVATIVES:
         later = [phases.ADD_PRECISIONS] if code == MEAN_PRECISION else []

@@ -140,12 +140,10 @@ class Planner(MemoryPlanner):
                 claim.allocate()
 
     def _choose_growths(self, scores: list[Claim], waiting: list[Flexible]) -> list[Claim]:
-        """Return the growths' fastest claims that fit beside those of the scores, or raise with the least need.
-
-        If possible, leave room for the claims that wait in other backends on this GPU to get the same allowance.
-        """
+        """Return the growths' fastest claims that fit beside those of the scores, or raise with the least need."""
         idle_bytes = count_taken_bytes(self._driver, (columns.n_bytes for columns in list_idle(self._driver)))
         free_bytes = self._driver.free_bytes() + idle_bytes  # idle tables can be parked
+        # If possible, leave room for the claims that wait in other backends on this GPU to get the same allowance.
         others = [other for other in self._card.planners if other is not self]
         offers = []
         for allowance in _list_allowances(free_bytes):

@@ -58,15 +58,13 @@ def _find_trees(launcher: Launcher, passing: Arena, array: Array, predictor: Pre
 
 
 def plan_tile(limits: Limits, walker: Walker, n_rows: int) -> tuple[RowTile, int]:
-    """Choose what a block keeps in shared memory, and return that with its size in bytes.
-
-    Rows in one block read the same trees, so a tile has as many rows as it can while the cache has room for the trees.
-    """
+    """Choose what a block keeps in shared memory, and return that with its size in bytes."""
     most_row_bytes = (limits.shared_bytes_per_block - _LEAF_BYTES) // WARP  # a row's part of the smallest tile
     n_outputs = walker.n_outputs if 1 < walker.n_outputs <= most_row_bytes // 32 else 0
     n_columns = min(walker.n_used_columns, MAX_KEPT_COLUMNS, (most_row_bytes - 8 * n_outputs) // 4)
     row_bytes = 4 * n_columns + 8 * n_outputs
     most_bytes = min(limits.shared_bytes_per_block // 2 - 1024, _MOST_TILE_BYTES)  # so that two blocks fit
+    # A block's rows read the same trees, so a tile has as many rows as it can while the cache has room for the trees.
     tile_rows = PREDICTION_THREADS
     while tile_rows > WARP and (
         _LEAF_BYTES + tile_rows * row_bytes > most_bytes or n_rows < 2 * limits.n_multiprocessors * tile_rows

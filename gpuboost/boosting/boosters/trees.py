@@ -29,6 +29,7 @@ from gpuboost.formulas.boosting.losses import GIVEN
 from gpuboost.formulas.layouts.workspace import Loss, Rules, Sampling
 from gpuboost.formulas.runtime.randomness import Purpose
 from gpuboost.objectives.leaf_refits import take_quantiles
+from gpuboost.objectives.metrics import make_eval_table
 from gpuboost.trees.forest import Forest, as_category_sets, join_trees
 from gpuboost.trees.grower import Shape, grow, is_queued_whole, queue_whole_trees, start_growing
 from gpuboost.trees.monotone import enforce_directions
@@ -289,9 +290,7 @@ class TreeBooster(Booster):
         self, backend: Backend, forest: Forest | None, bins: Bins, labels: Labels, base_scores: np.ndarray
     ) -> EvalScores:
         scores = labels.start_scores(base_scores)
-        eval_scores = backend.start_eval_scores(
-            bins, scores, labels.by_column, labels.weights, self.objective.parameters, labels.row_partition
-        )
+        eval_scores = backend.start_eval_scores(bins, make_eval_table(scores, labels, self.objective))
         if forest is not None:
             eval_scores.add_trees(make_routing(forest, self._thresholds))
         return eval_scores

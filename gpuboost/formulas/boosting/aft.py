@@ -129,11 +129,9 @@ def _pass_over_chunk(lifetimes: Lifetimes, scored: Scored, stage: int, chunk: in
 
 @formula
 def _step_scale(lifetimes: Lifetimes, room: Float64s) -> None:
-    """Move the log scale by one Newton step, and clear the sums.
-
-    The curvature is the larger of two estimates: the sum of the squared gradients, or 2 for each closely known time.
-    """
+    """Move the log scale by one Newton step, and clear the sums."""
     sums = retype(room, np.int64)
+    # The curvature is the larger of two estimates: the sum of the squared gradients, or 2 for each closely known time.
     curvature = max(sums[_SQUARED_GRADIENT], 2 * sums[_BOUNDED_WEIGHT], 1)
     step = _clip(-float(sums[_GRADIENT]) / float(curvature), -_MAX_STEP, _MAX_STEP)
     log_scale = _clip(log_scale_of(lifetimes, room) + step, _LEAST_LOG_SCALE, _MOST_LOG_SCALE)

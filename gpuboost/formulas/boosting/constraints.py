@@ -24,14 +24,12 @@ class Bounds(NamedTuple):
 
 @formula
 def may_split_on(work: Workspace, node: Record, feature: int) -> bool:
-    """Whether column sampling and the interaction sets let this node split on the feature.
-
-    A level draws an exact number of its tree's features, and a node an exact number of its level's.
-    """
+    """Whether column sampling and the interaction sets let this node split on the feature."""
     choice = work.choice
     place = int64(choice.places[feature])
     if place == NONE:
         return False
+    # A level draws an exact number of its tree's features, and a node an exact number of its level's.
     if choice.n_level_features < choice.n_tree_features:
         level_key = random_bits(at(work.nodes, node.tree).key, _FIRST_LEVEL_COUNTER + node.depth)
         place = shuffled_place(level_key, place, choice.n_tree_features)

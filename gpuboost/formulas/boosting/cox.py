@@ -112,15 +112,13 @@ def _fill_hazards(sets: RiskSets, scored: Scored, chunk: int, stop: int) -> None
 
 @formula
 def _fill_derivatives(sets: RiskSets, scored: Scored, place: int) -> None:
-    """Store one row's gradient and hessian.
-
-    The hessian is the row's expected number of events. Unlike the true diagonal, it is safe when all rows move at once.
-    """
+    """Store one row's gradient and hessian."""
     hazards, spared = _series(sets, scored, _HAZARDS), _series(sets, scored, _SPARED_HAZARDS)
     n_through, n_before = sets.n_rows - sets.tie_starts[place], sets.n_rows - sets.tie_stops[place]
     hazard = _sum_of_first(sets, hazards, n_through)
     if n_through - n_before > 1:
         hazard -= _sum_of_first(sets, spared, n_through) - _sum_of_first(sets, spared, n_before)
+    # The hessian is the row's expected number of events. Unlike the true diagonal, it is safe if all rows move at once.
     expected = _series(sets, scored, _EXPONENTIALS)[place] * hazard
     pair = expected - int64(n_through > n_before), expected + _MIN_HESSIAN
     store_derivatives(scored.derivatives, int64(sets.rows[place]), pair, 1.0, sets.weights[place])

@@ -37,11 +37,9 @@ def _scale_for(top_bits: int, n_bits: int) -> float:
 
 @formula
 def choose_scales(work: Workspace, spreads: Spreads, trees: Trees) -> None:
-    """Choose a tree's precision and scales from the sizes of its derivatives, given for each component.
-
-    Gains are added across components, so the search uses one scale for all of them.
-    """
+    """Choose a tree's precision and scales from the sizes of its derivatives, given for each component."""
     precision = work.precision
+    # Gains are added across components, so the search uses one scale for all of them.
     top_gradient = 0
     top_hessian = 0
     for component in range(work.sizes.leaf_width):

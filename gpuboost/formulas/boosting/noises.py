@@ -23,11 +23,9 @@ def log_density(noise: int, z: float) -> tuple[float, float, float]:
 
 @formula
 def _mills_ratio(x: float) -> float:
-    """Return the normal probability above x >= 0, divided by the density at x, to 13 digits.
-
-    The polynomial interpolates (x + 4) times the ratio at the 20 Chebyshev points of t = (x - 4) / (x + 4).
-    """
+    """Return the normal probability above x >= 0, divided by the density at x, to 13 digits."""
     inverse = 1.0 / (x + 4.0)
+    # The polynomial interpolates (x + 4) times the ratio at the 20 Chebyshev points of t = (x - 4) / (x + 4).
     t = (x - 4.0) * inverse
     t2 = t * t
     odd = ((3.292225301265717e-08 * t2 - 3.721041139215228e-07) * t2 + 2.533302176743745e-06) * t2

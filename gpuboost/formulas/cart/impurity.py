@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple, Protocol
 import numpy as np
 
 from gpuboost.formulas.layouts.columns import Columns
-from gpuboost.formulas.layouts.records import Splits
+from gpuboost.formulas.layouts.records import Splits, record_dtype
 from gpuboost.formulas.layouts.workspace import FeatureChoice
 from gpuboost.formulas.runtime.compiling import formula
 from gpuboost.formulas.runtime.floats import log
@@ -21,20 +21,17 @@ ROWS, WEIGHT, FIRST_VALUE = range(3)
 NO_GAIN = -1.0  # below 0, because an impure node may take a split that gains nothing
 NO_SPLIT = 2  # stands for a feature's monotone direction if no split on the feature could keep the constraint
 
-TREE_LIMITS = np.dtype([("key", np.int64), ("min_weight", np.int64), ("min_gain", np.float64)], align=True)
+TREE_LIMITS = record_dtype(key=np.int64, min_weight=np.int64, min_gain=np.float64)
 TreeLimits = Annotated[Any, PointerTo(TREE_LIMITS)]
 
 # A node of a grown tree, as a backend hands it over. The nodes are in a fitted tree's order, so the children of
 # split number i are the nodes 2i + 1 and 2i + 2.
-ORDERED_NODE = np.dtype(
-    [
-        ("feature", np.int32),  # NONE in a leaf
-        ("next_bin", np.int32),
-        ("detail", np.int32),  # the index of the node's categories and surrogates in the backend's arrays
-        ("bin", np.uint16),
-        ("missing_side", np.uint16),
-    ],
-    align=True,
+ORDERED_NODE = record_dtype(
+    feature=np.int32,  # NONE in a leaf
+    next_bin=np.int32,
+    detail=np.int32,  # the index of the node's categories and surrogates in the backend's arrays
+    bin=np.uint16,
+    missing_side=np.uint16,
 )
 OrderedNodes = Annotated[Any, PointerTo(ORDERED_NODE)]
 OrderedNodeArray = Annotated[np.ndarray, ArrayOf(ORDERED_NODE)]

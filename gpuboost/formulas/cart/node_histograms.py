@@ -140,10 +140,8 @@ def prefetch_bins(columns: Columns, rows: Rows, feature: int, first: int, stop: 
 
 @formula
 def _sum_close_rows(columns: Columns, targets: Targets, cells: Int64s, rows: Rows, feature: int) -> None:
-    """Sum rows that lie close together, for one output and one-byte bins.
-
-    The fields are copied to variables first, as the compiler would otherwise reload them after each store.
-    """
+    """Sum rows that lie close together, for one output and one-byte bins."""
+    # The fields are copied to variables first, as the compiler would otherwise reload them after each store.
     bins, row_stride = advance(columns.bins, feature * columns.feature_stride), columns.row_stride
     entries, size, n_channels = rows.entries, rows.size, targets.n_channels
     weights, weight_stride = targets.weights, targets.weight_stride

@@ -38,7 +38,6 @@ from gpuboost.formulas.layouts.records import (
     MISSING_RIGHT,
     MISSING_UNSEEN,
     NONE,
-    Splits,
 )
 from gpuboost.formulas.nodes import side_of_missing_category
 from gpuboost.formulas.runtime.compiling import formula
@@ -221,10 +220,8 @@ def _is_impure(search: ImpuritySearch, rows: Rows) -> bool:
 
 @formula
 def feature_at(search: ImpuritySearch, node: Record, place: int) -> int:
-    """Return the feature at this place in the node's order.
-
-    Each node of a forest has an order of its own, or the first columns would win all the ties in small nodes.
-    """
+    """Return the feature at this place in the node's order."""
+    # Each node of a forest has an order of its own, or the first columns would win all the ties in small nodes.
     if search.n_drawn_features < search.n_features:
         return shuffled_place(node.key, place, search.n_features)
     if search.shuffles_features:
@@ -277,17 +274,6 @@ def search_node(
             break
     if member() == 0:
         best.score = gain if place <= n_drawn else NO_GAIN
-
-
-@formula
-def choose_candidate(candidates: Splits, n_shares: int) -> Record:
-    """Return the best of the splits that a node's shares found. Its feature is NONE if they found none."""
-    best = at(candidates, 0)
-    for share in range(1, n_shares):
-        candidate = at(candidates, share)
-        if candidate.feature != NONE and (best.feature == NONE or candidate.score > best.score):
-            best = candidate
-    return best
 
 
 @formula

@@ -15,22 +15,19 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.formulas.layouts.records import NONE
+from gpuboost.formulas.layouts.records import NONE, record_dtype
 from gpuboost.formulas.prediction.walks import Walker, follow_fork
 from gpuboost.formulas.runtime.compiling import formula
 from gpuboost.formulas.runtime.pointers import ArrayOf, Float64s, PointerTo, Record, advance, at, int64
 
 # A node, together with the edge that leads to it.
-EDGE = np.dtype(
-    [
-        ("fraction", np.float64),  # the node's weight divided by its parent's
-        ("fraction_before", np.float64),  # z of the edge's column, from the edges above this one
-        ("depth_before", np.int32),  # the depth of the last edge above on the same column, or 0
-        ("column", np.int32),
-        ("parent", np.int32),
-        ("left_child", np.int32),
-    ],
-    align=True,
+EDGE = record_dtype(
+    fraction=np.float64,  # the node's weight divided by its parent's
+    fraction_before=np.float64,  # z of the edge's column, from the edges above this one
+    depth_before=np.int32,  # the depth of the last edge above on the same column, or 0
+    column=np.int32,
+    parent=np.int32,
+    left_child=np.int32,
 )
 Edges = Annotated[Any, PointerTo(EDGE)]
 EdgeArray = Annotated[np.ndarray, ArrayOf(EDGE)]

@@ -80,9 +80,7 @@ def follow_cut(route: Record, bin_index: int) -> int:
 
 @formula
 def follow_route(route: Record, bin_index: int) -> int:
-    """Return the node that a bin leads to from any route, with no branch.
-
-    Both tests always run: a numeric split has no right categories, and a categorical one's cut sends every bin left.
-    """
+    """Return the node that a bin leads to from any route, with no branch."""
+    # Both tests always run: a numeric split has no right categories, and a categorical one's cut sends every bin left.
     is_right_category = has_category(field_pointer(route, "right_categories"), bin_index & (MAX_CATEGORY_BINS - 1))
     return follow_cut(route, bin_index) + int64(is_right_category)

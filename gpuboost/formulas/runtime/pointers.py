@@ -41,7 +41,6 @@ Uint32Array2D = Annotated[np.ndarray, ArrayOf(np.uint32, 2)]
 Int64Array2D = Annotated[np.ndarray, ArrayOf(np.int64, 2)]
 Float64Array2D = Annotated[np.ndarray, ArrayOf(np.float64, 2)]
 ByteArray3D = Annotated[np.ndarray, ArrayOf(np.uint8, 3)]
-Int64Array3D = Annotated[np.ndarray, ArrayOf(np.int64, 3)]
 
 Pointer = Any  # a pointer to any type
 Record = Any  # one element of a structured array, by reference

@@ -12,7 +12,7 @@ import gpuboost
 from gpuboost import Dataset
 from gpuboost.backends import tuning
 from gpuboost.backends.opening import open_backend
-from gpuboost.backends.protocol import Bins, Routing
+from gpuboost.backends.protocol import Bins, EvalTable, Routing
 from gpuboost.formulas.layouts.records import ROUTE, WALK
 from tests.fitted import make_table
 from tests.models import assert_same_carts, assert_same_model, random_case
@@ -125,7 +125,7 @@ def test_a_cell_past_two_to_the_31_is_found():
     columns[-1, -1] = 1
     bins = Bins(columns, n_rows, np.arange(n_features + 1) * 2, np.zeros(n_features, bool))
     with open_backend("cpu", 1) as backend:
-        tally = backend.start_eval_scores(bins, np.zeros((1, n_rows)), np.zeros(n_rows), None)
+        tally = backend.start_eval_scores(bins, EvalTable(np.zeros((1, n_rows)), np.zeros(n_rows)))
         tally.add_trees(Routing(walks, routes, np.array([[0.0], [0], [1]])))
     assert np.flatnonzero(tally.read_scores()[0]).tolist() == [n_rows - 1]
 

@@ -36,11 +36,9 @@ _LEAST_POOL_BYTES = 1 << 25
 
 
 def _size_pool(bins: Bins, problem: Problem, most_bytes: int) -> int:
-    """Return the bytes for the pool of histograms, in proportion to the table's size.
-
-    A small table gets a small pool, because each fold has its own, and nodes of few rows are quick to sum again.
-    """
+    """Return the bytes for the pool of histograms, in proportion to the table's size."""
     n_cells = len(bins.lists.rows) if bins.is_sparse else bins.n_rows * bins.n_features
+    # A small table gets a small pool, because each fold has its own, and nodes of few rows are quick to sum again.
     return min(max(_POOL_BYTES_PER_CELL * n_cells * problem.leaf_width, _LEAST_POOL_BYTES), most_bytes)
 
 
@@ -131,14 +129,16 @@ class CpuGrowth(CpuStepping):
 
     def count_gradient_sizes(self) -> np.ndarray:
         n_trees = self.work.sizes.n_outputs // self.work.sizes.leaf_width
-        return self._sum_over_rows(residuals.count_sizes, (n_trees, N_SIZE_CLASSES))
+        return self._sum_over_rows(partial(residuals.count_sizes, self._packed.address), (n_trees, N_SIZE_CLASSES))
 
     def resample(self, cutoff: Cutoff) -> None:
-        self._map_rows(partial(residuals.resample_rows, self._packed.address, cutoff[:]))
+        self._map_rows(partial(residuals.resample_rows, self._packed.address, cutoff))
 
     def probe_leaves(self, probe: Probe, n_sums: int) -> np.ndarray:
-        arguments = ((*probe[:3], int(probe.is_smooth)), probe.leaf_of_node, probe.guesses)
-        return self._sum_over_rows(residuals.probe_rows, (probe.guesses.size, n_sums), *arguments)
+        def add_rows(sums: np.ndarray, start: int, stop: int) -> None:
+            residuals.probe_rows(self._packed.address, probe._replace(sums=sums.reshape(-1)), start, stop)
+
+        return self._sum_over_rows(add_rows, (probe.guesses.size, n_sums))
 
     def find_quantiles(self, leaf_of_node: np.ndarray, fractions: np.ndarray) -> np.ndarray:
         sizes = self.work.sizes
@@ -173,10 +173,10 @@ class CpuGrowth(CpuStepping):
     def _residual_room(self) -> tuple[np.ndarray, np.ndarray]:
         return np.empty(self.work.sizes.n_rows), np.empty(self.work.sizes.n_rows, np.int64)
 
-    def _sum_over_rows(self, kernel: Callable[..., None], shape: tuple[int, int], *arguments: object) -> np.ndarray:
+    def _sum_over_rows(self, add_rows: Callable[[np.ndarray, int, int], None], shape: tuple[int, int]) -> np.ndarray:
         def sum_range(start: int, stop: int) -> np.ndarray:
             sums = np.zeros(shape, np.int64)
-            kernel(self._packed.address, *arguments, sums, start, stop)
+            add_rows(sums, start, stop)
             return sums
 
         first, *rest = self._map_rows(sum_range)

@@ -217,10 +217,7 @@ def build_histogram(
 
 @subroutine
 def plan_partials(work: Workspace, scratch: Scratch) -> int:
-    """Divide each node that is too large for one task among several tasks, by shard. Return the number of tasks.
-
-    Other nodes are built by the task that scans them, while their sums are still in its cache.
-    """
+    """Divide each node that is too large for one task among several tasks, by shard. Return the number of tasks."""
     progress = at(work.progress, 0)
     n_families = count_families(progress)
     n_built_rows = 0
@@ -231,6 +228,7 @@ def plan_partials(work: Workspace, scratch: Scratch) -> int:
     for family in range(n_families):
         n_rows = at(work.nodes, family_members(work, progress.level_start, family)[0]).n_rows
         count = min(n_rows // max(task_rows, scratch.min_partial_rows), scratch.n_shards)
+        # A node that is not divided is built by the task that scans it, while its sums are still in the cache.
         count = count if count > 1 and scratch.n_threads > 1 else 0
         scratch.family_partials[2 * family], scratch.family_partials[2 * family + 1] = n_partials, count
         for _ in range(count * scratch.tiles.n_tiles):

@@ -35,18 +35,11 @@ from gpuboost.formulas.cart.impurity import (
     Targets,
 )
 from gpuboost.formulas.cart.node_histograms import Rows, room_of
-from gpuboost.formulas.cart.splits import (
-    Share,
-    bound_child,
-    choose_candidate,
-    deal_features,
-    is_worth_taking,
-    search_node,
-)
+from gpuboost.formulas.cart.splits import Share, bound_child, deal_features, is_worth_taking, search_node
 from gpuboost.formulas.cart.surrogates import copy_split, ranked_splits_of, route_by_surrogates
 from gpuboost.formulas.layouts.records import NODE, NONE, ORDER, PROGRESS, SPLIT, SPREAD, TREE, NodeArray, Splits
 from gpuboost.formulas.layouts.workspace import Workspace
-from gpuboost.formulas.nodes import count_shares, family_members, split_node
+from gpuboost.formulas.nodes import choose_candidate, count_shares, family_members, split_node
 from gpuboost.formulas.runtime.compiling import address_of, c_function, entry_point, inlined
 from gpuboost.formulas.runtime.pointers import Int32Array, advance, at, int64
 

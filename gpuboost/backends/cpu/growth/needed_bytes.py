@@ -28,10 +28,8 @@ class NeededBytes(NamedTuple):
 
 
 def count_rows_worth_subtracting(choice: FeatureChoice, layout: Layout, tiles: Tiles) -> int:
-    """Return the least rows that a family needs for subtraction to pay.
-
-    Subtraction saves summing the larger sibling's rows, but it passes the bins of every feature through the pool.
-    """
+    """Return the least rows that a family needs for subtraction to pay."""
+    # Subtraction saves summing the larger sibling's rows, but it passes the bins of every feature through the pool.
     features_per_byte = layout.sizes.n_features / tiles.n_bytes
     spared_fraction = (1 - choice.n_node_features / choice.n_tree_features) ** features_per_byte
     bins_per_byte = layout.sizes.n_bins / tiles.n_bytes

@@ -78,15 +78,13 @@ def _list_orders(orders: Int32s) -> None:
 def _partition_entries(
     work: Workspace, node: Record, entries: Int64s, count: int, spare: Int64s, orders: Int32s
 ) -> int:
-    """Move the entries that go left to the front, keeping their order, and return their number.
-
-    Each entry is written to both sides and kept on only one, as a branch would be mispredicted half the time.
-    """
+    """Move the entries that go left to the front, keeping their order, and return their number."""
     goes_left = stack_array(BLOCK, np.uint8)
     n_left = 0
     for first in range(0, count, BLOCK):
         block_size = min(BLOCK, count - first)
         mark_left_rows(work, node, advance(entries, first), block_size, goes_left)
+        # Each entry is written to both sides and kept on only one, as a branch would be mispredicted half the time.
         for four in range(block_size >> 2):
             index = first + 4 * four
             flags = int64(retype(goes_left, np.uint32)[four])

@@ -11,43 +11,22 @@ from gpuboost.formulas.boosting.residuals import Probe, probe_row
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.compiling import entry_point, inlined
-from gpuboost.formulas.runtime.pointers import (
-    Int32Array,
-    Int64Array,
-    Int64Array2D,
-    Int64s,
-    advance,
-    at,
-    atomic_max,
-    field_pointer,
-    int64,
-)
+from gpuboost.formulas.runtime.pointers import Int64Array2D, Int64s, advance, at, atomic_max, field_pointer, int64
 
 _BLOCK = 512
 
 
 @entry_point
-def probe_rows(
-    fit_address: int,
-    question: tuple[int, int, float, int],
-    leaf_of_node: Int32Array,
-    guesses: Int64Array,
-    sums: Int64Array2D,
-    start: int,
-    stop: int,
-) -> None:
+def probe_rows(fit_address: int, probe: Probe, start: int, stop: int) -> None:
     work = struct_at(fit_address, Fit).work
-    cells = pointer_to(sums)
-    digit_bits, shift, reach, is_smooth = question
-    probe = Probe(digit_bits, shift, reach, pointer_to(leaf_of_node), pointer_to(guesses), cells, is_smooth)
     for tree in range(at(work.progress, 0).n_trees):
         for component in range(work.sizes.leaf_width):
             for row in range(start, stop):
                 index, amount, next_amount = probe_row(work, probe, tree, component, row)
                 if index != NONE:
-                    cells[index] += amount
+                    probe.sums[index] += amount
                     if next_amount:
-                        cells[index + 1] += next_amount
+                        probe.sums[index + 1] += next_amount
 
 
 @inlined
@@ -75,9 +54,8 @@ def count_sizes(fit_address: int, counts: Int64Array2D, start: int, stop: int) -
 
 
 @entry_point
-def resample_rows(fit_address: int, fields: tuple[int, int, int, int, int, float], start: int, stop: int) -> None:
+def resample_rows(fit_address: int, cutoff: Cutoff, start: int, stop: int) -> None:
     work = struct_at(fit_address, Fit).work
-    cutoff = Cutoff(*fields)
     size_classes, factors = stack_array(_BLOCK, np.int64), stack_array(_BLOCK, np.float64)
     numbers, is_shared = work.sampling.row_numbers, work.sampling.is_shared
     for first in range(start, stop, _BLOCK):

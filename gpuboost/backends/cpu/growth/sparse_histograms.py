@@ -129,13 +129,11 @@ def _add_rows(
 
 @subroutine
 def build(work: Workspace, scratch: Scratch, sparse: SparseScratch, node: int, tile: int, histogram: Histogram) -> None:
-    """Build a node's histogram for one tile. A sparse table's batch has only one tree.
-
-    A small node marks cells as it adds to them. For a large node it is quicker to scan all cells afterwards.
-    """
+    """Build a node's histogram for one tile. A sparse table's batch has only one tree."""
     _clear(histogram)
     n_rows = work.sizes.n_rows
     row_starts = advance(sparse.row_starts, tile * (n_rows + 1))
+    # A small node marks cells as it adds to them. For a large node it is quicker to scan all cells afterwards.
     adds_few = at(work.nodes, node).n_rows * ((row_starts[n_rows] - row_starts[0]) / n_rows) < sparse.tile_cells / 2
     for component in range(histogram.width):
         for shard in range(scratch.n_shards):

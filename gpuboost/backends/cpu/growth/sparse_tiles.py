@@ -35,10 +35,8 @@ class SparseScratch(NamedTuple):
 
 
 def plan_sparse_tiles(bins: Bins, n_threads: int) -> Tiles:
-    """Divide the features into a tile for each thread, with about equal work.
-
-    Each tile costs a visit to every row, so there are no more tiles than the average row has cells.
-    """
+    """Divide the features into a tile for each thread, with about equal work."""
+    # Each tile costs a visit to every row, so there are no more tiles than the average row has cells.
     n_tiles = min(n_threads, max(len(bins.lists.rows) // bins.n_rows, 1))
     work_before = bins.lists.starts + bins.bin_offsets
     bounds = np.unique(np.searchsorted(work_before, np.arange(n_tiles + 1) * work_before[-1] // n_tiles))

@@ -13,7 +13,7 @@ from gpuboost.formulas.boosting.fixed_point import search_rules
 from gpuboost.formulas.boosting.vectors import Vectors
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.formulas.layouts.workspace import Workspace
-from gpuboost.formulas.nodes import count_shares, family_members, split_node
+from gpuboost.formulas.nodes import choose_candidate, count_shares, family_members, split_node
 from gpuboost.formulas.runtime.compiling import inlined, subroutine
 from gpuboost.formulas.runtime.pointers import Float64s, Record, advance, at, int64
 
@@ -67,10 +67,7 @@ def _fill_sums(
     sibling: _TileSums,
     needs: NeededBytes,
 ) -> _TileSums:
-    """Build or subtract one member's sums for a tile, and return where they are.
-
-    With several processes, the smaller member's sums were built and added across processes before the search.
-    """
+    """Build or subtract one member's sums for a tile, and return where they are."""
     index = search.members[member]
     n_channels = work.sizes.n_channels
     width = work.sizes.leaf_width
@@ -86,6 +83,7 @@ def _fill_sums(
     )
     if needs.is_kept[member]:
         result = _TileSums(kept, pool_stride)
+    # With several processes, the smaller member's sums were built and added across processes before the search.
     if member == 0 and work.sampling.is_shared and scratch.board[STAGE] != BUILD_SHARED:
         return _TileSums(kept, pool_stride)
     for component in range(width):
@@ -197,11 +195,7 @@ def choose_splits(work: Workspace, scratch: Scratch) -> None:
     progress = at(work.progress, 0)
     n_shares = count_shares(work, scratch.tiles.n_tiles)
     for index in range(progress.level_start, progress.level_stop):
-        first = (index - progress.level_start) * n_shares
-        best = at(work.candidates, first)
-        for share in range(1, n_shares):  # shares are in the order of their features, so ties go to the lowest
-            candidate = at(work.candidates, first + share)
-            if candidate.feature != NONE and (best.feature == NONE or candidate.score > best.score):
-                best = candidate
+        # Shares are in the order of their features, so ties go to the lowest feature.
+        best = choose_candidate(advance(work.candidates, (index - progress.level_start) * n_shares), n_shares)
         if best.feature != NONE:
             split_node(work, index, best)

@@ -43,11 +43,6 @@ class ImpurityPlan(NamedTuple):
         """Return the size of the cells of one feature of one node."""
         return 8 * self.search.max_bins * self.search.targets.n_channels
 
-    @property
-    def sizes(self) -> list[int]:
-        """Return the size of each array in bytes."""
-        return [count * np.dtype(dtype).itemsize for count, dtype in self.shapes.values()]
-
 
 def fits_shared_memory(limits: Limits, n_bytes: int, n_threads: int) -> bool:
     warp_bytes = min(tuning.current.shared_room_bytes, limits.shared_bytes_per_multiprocessor // _LEAST_WARPS)
@@ -63,7 +58,8 @@ def plan_impurity_memory(driver: Driver, bins: Bins, problem: ImpurityProblem) -
     """Plan the memory, or raise if one tree does not fit. What only adds speed gets part of the memory that is left."""
     limits = driver.limits
     inputs = (problem.search, choose_directions(problem.directions), bins.lists, bins.bin_offsets, bins.is_categorical)
-    tree_sizes = _plan_batch(limits, bins, problem, 1, 0, 0).sizes
+    tree_shapes = _plan_batch(limits, bins, problem, 1, 0, 0).shapes.values()
+    tree_sizes = [count * np.dtype(dtype).itemsize for count, dtype in tree_shapes]
     least_bytes = count_taken_bytes(driver, list_sizes(inputs) + tree_sizes) + limits.headroom_bytes
     make_room_or_raise(driver, "This fit", least_bytes, bins.n_bytes)
     free_bytes = driver.free_bytes()

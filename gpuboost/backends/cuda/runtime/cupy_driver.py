@@ -70,10 +70,8 @@ def device_at(address: int) -> int:
 
 @contextlib.contextmanager
 def _using(index: int) -> Iterator[None]:
-    """Make a GPU current within the block, and raise a plain error if it is full or in use.
-
-    `with cuda.Device` would not do: on leaving it in a thread that had used no GPU, it makes a context on GPU 0.
-    """
+    """Make a GPU current within the block, and raise a plain error if it is full or in use."""
+    # `with cuda.Device` would not do: on leaving it in a thread that had used no GPU, it makes a context on GPU 0.
     earlier = cuda.runtime.getDevice() if cuda.driver.ctxGetCurrent() else index
     try:
         cuda.runtime.setDevice(index)
@@ -260,8 +258,6 @@ class _Fetches:
 
 
 class CupyDriver:
-    """The `Driver` protocol, implemented with CuPy."""
-
     def __init__(self, index: int) -> None:
         self._index = index
         with _using(index):
