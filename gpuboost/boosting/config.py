@@ -24,6 +24,7 @@ class Config:
     objective: ObjectiveChoice
     learning_rate: float
     rules: Rules
+    features: FeatureChoice  # the constraints and the column sampling. A linear model reads only `directions`
     seed: int
     balances_total: bool
 
@@ -34,7 +35,6 @@ class Config:
     subsample: float
     gradient_rates: tuple[float, float] | None  # top_rate and other_rate, under one-side sampling
     column_fractions: tuple[float, float, float]  # colsample_bytree, colsample_bylevel and colsample_bynode
-    features: FeatureChoice
     has_vector_leaves: bool
     uses_target_statistics: bool
     dropout: Dropout

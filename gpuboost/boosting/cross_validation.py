@@ -32,8 +32,9 @@ def choose_splits(request: Request, splitter: Any, seed: int) -> list[Split]:
         if folds.max() + 1 < splitter:
             raise ValueError(f"cv={splitter} needs as many groups, or distinct rows, but there are {folds.max() + 1}.")
         splits = split_by_folds(folds, range(splitter))
-    needs_two_classes = any(isinstance(metric, AucMetric) for metric in request.stopping.metrics)
-    if needs_two_classes and not all(has_two_classes(labels, held) for _, held in splits):
+    # A user's metric is not refused, as one such as accuracy works even on a fold of a single row.
+    has_auc = any(isinstance(metric, AucMetric) for metric in request.stopping.metrics)
+    if has_auc and not all(has_two_classes(labels, held) for _, held in splits):
         rarest = np.bincount(labels.values.astype(np.intp)).min()
         raise ValueError(
             f"eval_metric needs two classes in each fold's test rows, and the rarest class has {rarest} row(s). "
@@ -99,16 +100,16 @@ def try_candidates(requests: Sequence[Request], splits: Sequence[Split]) -> list
     if not 1 < len(devices) <= len(requests) or any(map(_calls_user, requests)):
         with requests[0].open_backends(len(splits)) as backends:
             folds = make_folds(data, backends, splits)
-            return [_judge(request, folds) for request in requests]
+            return [_find_verdict(request, folds) for request in requests]
 
-    def judge_each(backend: Backend, runs: Iterator[range]) -> Generator[Verdict, None, None]:
+    def try_each(backend: Backend, runs: Iterator[range]) -> Generator[Verdict, None, None]:
         folds = make_folds(data, [backend], splits)
         for [index] in runs:
             config = replace(requests[index].config, devices=(backend.name,))
-            yield _judge(requests[index]._replace(config=config, callbacks=[lambda _: is_called_off()]), folds)
+            yield _find_verdict(requests[index]._replace(config=config, callbacks=[lambda _: is_called_off()]), folds)
 
-    with dealing(devices, divide(range(len(requests)), len(requests)), judge_each) as judged:
-        verdicts = dict(judged)
+    with dealing(devices, divide(range(len(requests)), len(requests)), try_each) as tried:
+        verdicts = dict(tried)
     return [verdicts[index] for index in range(len(requests))]
 
 
@@ -117,7 +118,7 @@ def _calls_user(request: Request) -> bool:
     return has_own_objective or bool(request.callbacks) or any(each.calls_user for each in request.stopping.metrics)
 
 
-def _judge(request: Request, folds: list[Fold]) -> Verdict:
+def _find_verdict(request: Request, folds: list[Fold]) -> Verdict:
     with cross_validating(request, folds) as trainer:
         at_best = {name: each[trainer.best.iteration].item() for name, each in tabulate_history(trainer).items()}
     return Verdict({"best_iteration": at_best.pop("iteration"), **at_best}, trainer.list_doubts())

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.boosting.boosters.sampling import choose_features, widen_choice
+from gpuboost.boosting.boosters.sampling import choose_features, remap_choice
 from gpuboost.boosting.config import Config, Dropout
 from gpuboost.boosting.stopping import Stopping
-from gpuboost.boosting.training_data import TrainingData, try_objective
+from gpuboost.boosting.training_data import TrainingData, probe_objective
 from gpuboost.formulas.layouts.workspace import Rules
 from gpuboost.objectives.base import SURVIVAL, Objective, ObjectiveChoice
 from gpuboost.objectives.metric_choice import read_metrics
@@ -17,16 +17,16 @@ from gpuboost.parameters.boosting import read_gradient_rates
 from gpuboost.trees.grower import Shape
 
 PATIENCE = 50  # the rounds without an improvement after which n_estimators="auto" stops
-_MOST_ROUNDS = {"gbtree": 1000, "dart": 300, "gblinear": 300}  # DART's rounds get slower as it grows
-# With more rows, deeper trees overfit less and each step is less noisy. Each key is a least number of rows.
+_BASE_ROUND_LIMITS = {"gbtree": 1000, "dart": 300, "gblinear": 300}  # DART's rounds get slower as it grows
+# With more rows, deeper trees overfit less and each round is less noisy. Each key is a least number of rows.
 _DEPTH_AND_RATE_FROM_ROWS = {200_000: (10, 0.1), 20_000: (7, 0.07), 0: (5, 0.04)}
 # A survival model counts events and not rows, as a censored row tells little. Its noisy times need shallower trees.
 _DEPTH_FROM_EVENTS = {200_000: 10, 20_000: 7, 3000: 4, 0: 2}
 _FEW_CLASSES = 5
 _LINEAR_RATE = 0.5
-_MOST_RATE = 0.3
-_TOTAL_STEP = 10  # with given rounds, the automatic rate makes n_estimators * learning_rate at least this
-_MOST_STEP = 120  # a search may run until rounds * learning_rate reaches this
+_MOST_FIRST_RATE = 0.3  # a search starts from no higher rate, but may then try a multiple of it
+_GIVEN_ROUNDS_TIMES_RATE = 10  # an automatic rate is raised to this / n_estimators, as far as _MOST_FIRST_RATE allows
+_SEARCH_ROUNDS_TIMES_RATE = 120  # with an automatic rate, a search may run this / learning_rate rounds
 _ROW_FRACTION = 0.7
 _LEAST_DRAWN_QUERIES = 20  # with fewer queries than this, a round that samples them might draw none
 _COLUMN_FRACTION = 0.3
@@ -41,19 +41,18 @@ def resolve_auto(given: Mapping[str, Any], data: TrainingData) -> dict[str, Any]
     if data.task == SURVIVAL:
         n_events = np.count_nonzero(np.isfinite(data.labels.values[:, 1]))
         depth = next(depth for least_events, depth in _DEPTH_FROM_EVENTS.items() if n_events >= least_events)
-    if n_classes > 2:  # softmax takes half steps, and with many classes reg_lambda shrinks them further
-        rate = min(rate * (4 if n_classes > _FEW_CLASSES else 2), _MOST_RATE)
+    # Softmax's hessian, 2p(1 - p), halves each leaf. With many classes it is small, so reg_lambda shrinks leaves more.
+    if n_classes > 2:
+        rate = min(rate * (4 if n_classes > _FEW_CLASSES else 2), _MOST_FIRST_RATE)
     if data.earlier is not None:
         rate = data.earlier.learning_rate
     elif given["booster"] == "gblinear":
         rate = _LINEAR_RATE
     elif given["n_estimators"] != "auto":
-        rate = min(max(_TOTAL_STEP / int(given["n_estimators"]), rate), _MOST_RATE)
+        rate = min(max(_GIVEN_ROUNDS_TIMES_RATE / int(given["n_estimators"]), rate), _MOST_FIRST_RATE)
     node_fraction = min(max(_COLUMN_FRACTION, _LEAST_COLUMNS / data.table.schema.width), 1.0)
-    queries = data.labels.queries
-    has_few_queries = (
-        queries is not None and len(data.labels.row_partition.list_distinct(queries)) < _LEAST_DRAWN_QUERIES
-    )
+    queries, partition = data.labels.queries, data.labels.row_partition
+    has_few_queries = queries is not None and len(partition.list_distinct(queries)) < _LEAST_DRAWN_QUERIES
     choices = {
         "learning_rate": rate,
         "max_depth": None if given["max_leaves"] else depth,
@@ -65,20 +64,20 @@ def resolve_auto(given: Mapping[str, Any], data: TrainingData) -> dict[str, Any]
 
 
 def samples_by_node(given: Mapping[str, Any]) -> bool:
-    """Whether "auto" samples columns for each node. If they are already limited, that could leave a node none."""
+    """Whether "auto" samples columns for each node. Under other limits on columns, a node might draw no usable one."""
     return given["interaction_constraints"] is None and given["colsample_bytree"] == given["colsample_bylevel"] == 1
 
 
 def limit_rounds(given: Mapping[str, Any], rate: float) -> int:
     """Return the most rounds that a search may run. A low automatic rate raises the limit, so that it can finish."""
-    is_free = given["booster"] == "gbtree" and given["learning_rate"] == "auto"
-    return max(_MOST_ROUNDS[given["booster"]], round(_MOST_STEP / rate) if is_free else 0)
+    may_raise = given["booster"] == "gbtree" and given["learning_rate"] == "auto"
+    return max(_BASE_ROUND_LIMITS[given["booster"]], round(_SEARCH_ROUNDS_TIMES_RATE / rate) if may_raise else 0)
 
 
 def make_config(
     parameters: Mapping[str, Any], data: TrainingData, choice: ObjectiveChoice, seed: int, devices: tuple[str, ...]
 ) -> Config:
-    given, objective = resolve_auto(parameters, data), try_objective(choice, data.labels)
+    given, objective = resolve_auto(parameters, data), probe_objective(choice, data.labels)
     fractions = float(given["colsample_bytree"]), float(given["colsample_bylevel"]), float(given["colsample_bynode"])
     features = choose_features(
         data.table.schema, fractions, given["monotone_constraints"], given["interaction_constraints"]
@@ -124,7 +123,7 @@ def make_stopping(parameters: Mapping[str, Any], objective: Objective, rate: flo
     patience = _count_or_none(parameters["early_stopping_rounds"]) or (PATIENCE if is_automatic else None)
     return Stopping(
         n_rounds=limit_rounds(parameters, rate) if is_automatic else int(parameters["n_estimators"]),
-        metrics=read_metrics(parameters["eval_metric"], objective, follows_objective=is_cv or patience is not None),
+        metrics=read_metrics(parameters["eval_metric"], objective, measures_custom_loss=is_cv or patience is not None),
         patience=patience,
         is_automatic=is_automatic,
         has_named_metrics=parameters["eval_metric"] is not None,
@@ -134,7 +133,7 @@ def make_stopping(parameters: Mapping[str, Any], objective: Objective, rate: flo
 def configure_refit(config: Config) -> Config:
     """Return the configuration of a fit that is given its trees' splits, and fits their leaves to every row."""
     fractions, shape = (1.0, 1.0, 1.0), config.shape._replace(is_given=True)
-    features = widen_choice(config.features, fractions, np.arange(len(config.features.directions)))
+    features = remap_choice(config.features, fractions, np.arange(len(config.features.directions)))
     return replace(config, column_fractions=fractions, features=features, shape=shape, subsample=1.0)
 
 

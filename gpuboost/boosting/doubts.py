@@ -16,7 +16,7 @@ _CERTAIN_LOG_LOSS = 0.15  # log loss below this fraction of its first value may 
 def list_doubts(
     stopping: Stopping, rate: float, values: list[float], best: Best, n_earlier_rounds: int
 ) -> tuple[str, ...]:
-    """Return the warnings that the deciding metric calls for. `values` holds that metric for every round."""
+    """Return at most one warning, for the first sign of badly chosen rounds. `values` are the deciding metric's."""
     metric = stopping.metrics[-1]
     if best.iteration < n_earlier_rounds < len(values):
         return (
@@ -28,7 +28,8 @@ def list_doubts(
     if has_got_worse and not metric.has_known_direction and best.iteration < _EARLY_ROUNDS:
         return (
             f"eval_metric {metric.name} is minimised, but only rose after round {best.iteration + 1}, so the model "
-            "has hardly any trees. If higher is better, set its attribute greater_is_better = True, or else to False.",
+            "has hardly any trees. If higher is better, set its attribute greater_is_better = True. If lower is "
+            "better, set that attribute to False to silence this warning.",
         )
     if has_got_worse and stopping.has_named_metrics and best.iteration == 0:
         return (

@@ -11,7 +11,7 @@ from gpuboost.data.holdout import Split
 
 
 class Fold(NamedTuple):
-    """The rows of one booster. An ordinary fit has one fold, and a cross-validation has several."""
+    """The rows of one booster. A final fit has one fold, and a search or a cross-validation may have several."""
 
     training: Rows
     measured: dict[str, Rows]  # the tables whose metrics are recorded, by name

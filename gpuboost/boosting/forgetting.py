@@ -8,20 +8,20 @@ from gpuboost.data.schema import Schema
 from gpuboost.trees.forest import Forest
 
 
-def empty_idle_columns(fitted: Fitted) -> Fitted:
+def clear_unused_columns(fitted: Fitted) -> Fitted:
     """Drop the bins of each unused column that has many categories. Call this when a fit ends."""
     use, intervals = _find_use(fitted), fitted.intervals
-    fitted = with_schema(fitted, use.settle_schema(fitted.schema)) if use.needed or use.idle else fitted
-    if not use.idle:
+    fitted = with_schema(fitted, use.trim_schema(fitted.schema)) if use.needed or use.unused else fitted
+    if not use.unused:
         return fitted
 
-    def empty(forest: Forest) -> Forest:
-        return replace(forest, categories=use.empty_tables(forest.categories))
+    def clear(forest: Forest) -> Forest:
+        return replace(forest, categories=use.clear_tables(forest.categories))
 
     return fitted._replace(
-        cuts=use.empty_cuts(fitted.cuts),
-        model=empty(fitted.model),
-        intervals=None if intervals is None else intervals._replace(model=empty(intervals.model)),
+        cuts=use.clear_cuts(fitted.cuts),
+        model=clear(fitted.model),
+        intervals=None if intervals is None else intervals._replace(model=clear(intervals.model)),
     )
 
 

@@ -1,7 +1,7 @@
 """Prediction intervals by split conformal prediction.
 
-A model of each row's mean and spread is fitted without some rows. Their errors, in units of the spread, then say how
-far an interval has to reach.
+Some rows are held out, and a second model learns each row's mean and spread from the others. Its errors on the
+held-out rows, in units of the spread, then say how far an interval has to reach.
 """
 
 import math
@@ -21,7 +21,7 @@ from gpuboost.data.labels import Labels
 from gpuboost.formulas.runtime.randomness import Purpose, key_for
 from gpuboost.objectives.normal import Normal
 
-# The second model inherits the parameters that describe the table or the device. The rest suit the user's objective.
+# The second model inherits only what describes the table or the device. The rest was tuned for the user's objective.
 _INHERITED = (
     *("max_bin", "categorical_features", "target_statistics", "interaction_constraints", "validation_fraction"),
     *("calendar_parts", "device", "n_jobs", "verbose"),
@@ -38,7 +38,7 @@ def train_with_intervals(fit: Callable[[Request], Fitted], request: Request, def
     fitted = fit(request)
     own = {**defaults, **{name: parameters[name] for name in _INHERITED}, "objective": Normal.name}
     if parameters["validation_split"] != "random" and kept.given_rows[-1] < held.given_rows[0]:
-        own["validation_split"] = "last"
+        own["validation_split"] = "last"  # the final rows were held out, so the rows are taken to be in time order
     own_data = data._replace(labels=kept, evaluations=(), earlier=None)
     coverage = float(parameters["coverage"])
     intervals = _fit_intervals(make_request(own, own_data, seed), held, coverage)
@@ -57,7 +57,7 @@ def _hold_out(parameters: Mapping[str, Any], data: TrainingData, seed: int) -> t
     n_held = round(fraction * labels.n_all_rows)
     if n_held >= n_needed or not isinstance(parameters["validation_split"], str):
         holdout = Holdout(parameters["validation_split"], fraction)
-        labels = data.table.key_copies(labels)
+        labels = data.table.mark_duplicates(labels)
         split = split_for_stopping(labels, holdout, key_for(seed, Purpose.INTERVALS))
         if (n_held := len(split[1])) >= n_needed:
             return labels.take(split[0]), labels.take(split[1])
@@ -85,7 +85,8 @@ def _fit_intervals(request: Request, held: Labels, coverage: float) -> Intervals
         # The training rows choose how lopsided the intervals are, and the held-out rows alone how wide.
         low, high = _find_shortest_span(find_errors(data.labels), coverage)
         errors = find_errors(held)
-    margin = _find_conformal_quantile(np.maximum(low - errors, errors - high), held.small_weights, coverage)
+    weights = held.small_weights  # they are scaled so that their sum cannot overflow
+    margin = _find_conformal_quantile(np.maximum(low - errors, errors - high), weights, coverage)
     floor = 0.0 if min(data.labels.values.min(), held.values.min()) >= 0 else -math.inf
     return Intervals(fitted.model, objective, low - margin, high + margin, floor)
 
@@ -93,9 +94,9 @@ def _fit_intervals(request: Request, held: Labels, coverage: float) -> Intervals
 def _find_shortest_span(values: np.ndarray, fraction: float) -> tuple[float, float]:
     """Return the ends of the shortest range that holds this fraction of the values."""
     values = np.sort(values)
-    n_steps = max(math.ceil(fraction * len(values)) - 1, 0)
-    first = int(np.argmin(values[n_steps:] - values[: len(values) - n_steps]))
-    return float(values[first]), float(values[first + n_steps])
+    n_gaps = max(math.ceil(fraction * len(values)) - 1, 0)
+    first = int(np.argmin(values[n_gaps:] - values[: len(values) - n_gaps]))
+    return float(values[first]), float(values[first + n_gaps])
 
 
 def _find_conformal_quantile(values: np.ndarray, weights: np.ndarray, coverage: float) -> float:

@@ -25,18 +25,18 @@ Callback = Callable[[Round], Any]
 
 
 class Watch:
-    """A table whose scores follow one booster, with the history of its metrics."""
+    """A table whose scores one booster keeps up to date, with the history of its metrics."""
 
     def __init__(self, booster: Booster, rows: Rows, metrics: list[Metric], earlier: dict[str, list[float]]) -> None:
         last_values = {name: values[: booster.n_rounds][-1] for name, values in earlier.items()}
-        follow = partial(booster.follow, rows.cells)
+        track = partial(booster.track_scores, rows.cells)
         self.tables: dict[bool, ScoredTable] = {}  # the key says whether class_weight applies
         self.measures = {}
         for metric in metrics:
-            is_weighed = metric.follows_class_weight and booster.objective.class_factors is not None
+            is_weighed = metric.uses_class_weight and booster.objective.class_factors is not None
             if is_weighed not in self.tables:
                 labels = booster.weigh_classes(rows.labels) if is_weighed else rows.labels
-                self.tables[is_weighed] = ScoredTable(booster.objective, labels, follow, booster.presenter, last_values)
+                self.tables[is_weighed] = ScoredTable(booster.objective, labels, track, booster.presenter, last_values)
             self.measures[metric.name] = metric.prepare(self.tables[is_weighed])
         self.history: dict[str, list[float]] = {name: [] for name in self.measures}
 
@@ -94,10 +94,10 @@ class Monitor:
         if self._judge is not None:
             self.stopper.record(self.judged_values)
 
-    def judge_scores(self, scores: Sequence[np.ndarray]) -> float:
+    def measure_scores(self, scores: Sequence[np.ndarray]) -> float:
         """Return the deciding metric of the given scores, which are an array for each fold's judging table.
 
-        They overwrite the scores that follow the boosters, so no round may be run afterwards.
+        They overwrite the scores that the boosters keep up to date, so no round may be run afterwards.
         """
         assert self._judge is not None
         values = []

@@ -27,18 +27,18 @@ def show_bar(trainer: Trainer, title: str, stream: Any = None) -> Iterator[Round
 
 
 class SharedBar:
-    """One bar for several fits, each of which moves it through a part of its `n_steps`."""
+    """One bar for several fits, each of which moves it through a part of its length, which is `n_stages`."""
 
-    def __init__(self, n_steps: int, is_shown: bool) -> None:
+    def __init__(self, n_stages: int, is_shown: bool) -> None:
         self._bar = tqdm(
-            total=n_steps, bar_format="{desc}: {percentage:3.0f}%|{bar}| [{elapsed}]", disable=not is_shown
+            total=n_stages, bar_format="{desc}: {percentage:3.0f}%|{bar}| [{elapsed}]", disable=not is_shown
         )
         self.set_title, self.close = self._bar.set_description_str, self._bar.close
 
-    def move_to(self, step: float) -> None:
-        self._bar.update(step - self._bar.n)
+    def move_to(self, stage: float) -> None:
+        self._bar.update(stage - self._bar.n)
 
-    def follow(self, start: float, length: float) -> ShowProgress:
+    def make_part(self, start: float, length: float) -> ShowProgress:
         """Return a way to show progress that moves this bar from `start` towards `start + length`."""
 
         def show(trainer: Trainer, title: str) -> Iterator[Round]:

@@ -1,4 +1,4 @@
-"""Queuing rounds ahead of finishing them, so that a GPU has work while Python prunes the trees before."""
+"""Queuing rounds ahead of finishing them, so that a GPU has work while Python prunes the trees of earlier rounds."""
 
 import math
 from collections import deque
@@ -23,13 +23,13 @@ def run_rounds(
     """Yield each time that a round is finished and measured, until the rounds or the patience run out."""
     burst_size = min(booster.rounds_per_wait for booster in boosters)
     if burst_size == 0 or any(metric.calls_user for metric in stopping.metrics):
-        return _run_in_step(backends, boosters, monitor)
+        return _run_one_by_one(backends, boosters, monitor)
     if stopping.patience is not None:
         burst_size = min(burst_size, math.ceil(stopping.patience / _N_BURSTS))
     return _run_ahead(backends, boosters, monitor, burst_size)
 
 
-def _run_in_step(backends: Sequence[Backend], boosters: Sequence[Booster], monitor: Monitor) -> Iterator[None]:
+def _run_one_by_one(backends: Sequence[Backend], boosters: Sequence[Booster], monitor: Monitor) -> Iterator[None]:
     """Finish each round before queuing the next. Such a round may often wait for its GPU, so each GPU gets a thread."""
     if boosters[0].objective.function is None:
         by_thread = [[each for each in boosters if each.backend is backend] for backend in backends]

@@ -1,4 +1,4 @@
-"""A fit as the user asked for it: the parameters, the rows, and who watches."""
+"""A fit as the user asked for it: the parameters, the rows, the callbacks and the progress bar."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
@@ -15,7 +15,7 @@ from gpuboost.boosting.monitoring import Callback, wants_stop
 from gpuboost.boosting.progress import ShowProgress, show_bar, show_nothing
 from gpuboost.boosting.stopping import Stopping
 from gpuboost.boosting.trainer import Trainer
-from gpuboost.boosting.training_data import TrainingData, naming_eval_set, try_objective
+from gpuboost.boosting.training_data import TrainingData, naming_eval_set, probe_objective
 from gpuboost.data.holdout import Holdout
 from gpuboost.objectives.base import ObjectiveChoice, choose_objective
 from gpuboost.trees.forest import Forest
@@ -41,21 +41,21 @@ class Request(NamedTuple):
         return bool(self.parameters["early_stopping_rounds"])
 
     def with_setting(self, setting: Setting) -> "Request":
-        """Return the request with these values in place of "auto". Its stopping rule stays as it is."""
+        """Return the request with these parameters replaced. Its stopping rule stays as it is."""
         parameters, old = {**self.parameters, **setting}, self.config
         config = make_config(parameters, self.data, old.objective, old.seed, old.devices)
         return self._replace(parameters=parameters, config=config)
 
-    def with_copies_keyed(self) -> "Request":
-        """Return the same request, with labels that keep the copies of a row together when rows are held out."""
-        return self._replace(data=self.data._replace(labels=self.data.table.key_copies(self.data.labels)))
+    def with_duplicates_marked(self) -> "Request":
+        """Return the same request, with labels that keep the duplicates of a row together when rows are held out."""
+        return self._replace(data=self.data._replace(labels=self.data.table.mark_duplicates(self.data.labels)))
 
     def open_backends(self, n_folds: int = 1) -> AbstractContextManager[Sequence[Backend]]:
         """Open the fit's devices, but no more of them than there are folds."""
         return open_backends(self.config.devices[:n_folds], self.config.n_jobs)
 
     def make_whole_fold(self, backend: Backend, clean_up: ExitStack, judge: int | None = None) -> Fold:
-        """Return the fold that trains on all rows, and is measured on `eval_set`, in which `judge` is a position.
+        """Return the fold that trains on all rows and is measured on `eval_set`. `judge` is a position in `eval_set`.
 
         With no `eval_set`, the training rows are measured if the user named a metric.
         """
@@ -91,7 +91,7 @@ def make_request(
 ) -> Request:
     """Apply the rule for each "auto", and choose the devices. A `choice` replaces the objective of the parameters."""
     choice = choice or choose_objective(data.task, parameters)
-    objective = try_objective(choice, data.labels)
+    objective = probe_objective(choice, data.labels)
     devices = list_devices(parameters["device"], data.table.choose_device(parameters["device"]))
     config = make_config(parameters, data, choice, seed, devices)
     stopping = make_stopping(parameters, objective, config.learning_rate, is_cv)

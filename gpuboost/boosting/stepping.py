@@ -31,7 +31,7 @@ class Stepper:
         self._open_device = open_device
         self._is_stepped = is_stepped
         self._changes: Setting = {}
-        self._fitted = request.data.earlier  # the model as it was last described
+        self._fitted = request.data.earlier  # what `make_fitted` last returned, or the fit that is continued
         self._process_id = os.getpid()
         placer = clean_up.enter_context(open_device(request.config.device, request.config.n_jobs))
         self._fold = request.make_whole_fold(placer, clean_up)
@@ -41,7 +41,7 @@ class Stepper:
         weakref.finalize(self, _free, self._clean_up, self._process_id, None)
 
     def _start_trainer(self) -> None:
-        """Go on from the described model, as a warm start on the rows that are already placed. No bit changes."""
+        """Start a trainer that continues `_fitted` on the rows that are placed. Such a restart changes no result."""
         self._training.close()  # each trainer has a backend of its own, so this frees all that the last one took
         request = self._request.with_setting(self._changes) if self._changes else self._request
         backend = self._training.enter_context(self._open_device(request.config.device, request.config.n_jobs))
@@ -69,20 +69,20 @@ class Stepper:
             if self._trainer.boosters[0].try_to_set_rate(rate := float(setting["learning_rate"])):
                 self._rate = rate
                 return
-        self.describe_fit()
+        self.make_fitted()
         self._start_trainer()
 
     def read_scores(self) -> list[np.ndarray]:
-        """Return each measured table's scores as [score][row]. This needs `is_stepped`, or they may be ahead."""
+        """Return each measured table's scores as [score][row]. Without `is_stepped`, later rounds may be in them."""
         return [watch.tables[False].scores.read_scores() for watch in self._trainer.monitor.watches[0].values()]
 
-    def describe_fit(self) -> Fitted | None:
+    def make_fitted(self) -> Fitted | None:
         """Return the model of all finished rounds, or None if there are none."""
         if self.n_rounds > (0 if self._fitted is None else self._fitted.model.n_rounds):
             if self.is_inherited:  # calibrating a model scores the rows, which must not wait for the parent's threads
                 self._trainer.boosters[0].backend = open_backend(self._request.config.device, 1)
             history = copy_history(self._trainer.monitor.history, stop=self.n_rounds)
-            [fitted] = self._trainer.describe_fits(self.n_rounds)
+            [fitted] = self._trainer.make_fitted(self.n_rounds)
             self._fitted = fitted._replace(history=history or None, learning_rate=self._rate)
         return self._fitted
 

@@ -28,16 +28,16 @@ class Stopping(NamedTuple):
 
 class Best(NamedTuple):
     iteration: int
-    score: float
+    value: float  # of the deciding metric
 
 
 class Stopper:
-    """Follows the deciding metric through one fit, to find the best round and the round at which to stop."""
+    """Takes in the deciding metric of each round, to find the best round and the round at which to stop."""
 
     def __init__(self, stopping: Stopping, n_earlier_rounds: int) -> None:
         self._stopping = stopping
-        self._last_gain = n_earlier_rounds - 1  # the round from which patience is counted
-        # A metric such as accuracy may not move until the probabilities cross a half. Patience starts only then.
+        self._patience_start = n_earlier_rounds - 1  # the round from which patience is counted
+        # Patience is not counted until the metric first changes, as one such as accuracy may be constant at first.
         self._waits_for_change = stopping.is_automatic and stopping.has_named_metrics
         self.best: Best | None = None
 
@@ -45,21 +45,21 @@ class Stopper:
     def round_limit(self) -> int:
         """The number of rounds at which the fit ends, unless the metric improves before then."""
         n_rounds, patience = self._stopping.n_rounds, self._stopping.patience
-        return n_rounds if patience is None else min(self._last_gain + 1 + patience, n_rounds)
+        return n_rounds if patience is None else min(self._patience_start + 1 + patience, n_rounds)
 
     def record(self, values: list[float]) -> None:
         """Take note of a new round. `values` holds the deciding metric for every round up to it."""
-        iteration, score, as_loss = len(values) - 1, values[-1], self._stopping.as_loss
-        if self.best is None or as_loss(score) < as_loss(self.best.score):
-            self.best = Best(iteration, score)
+        iteration, value, as_loss = len(values) - 1, values[-1], self._stopping.as_loss
+        if self.best is None or as_loss(value) < as_loss(self.best.value):
+            self.best = Best(iteration, value)
             if not (self._stopping.ends_when_flat and self._is_flat(values)):
-                self._last_gain = iteration
-        self._waits_for_change &= score == values[0]
+                self._patience_start = iteration
+        self._waits_for_change &= value == values[0]
         if self._waits_for_change:
-            self._last_gain = iteration
+            self._patience_start = iteration
 
     def _is_flat(self, values: list[float]) -> bool:
-        """Whether the metric has hardly moved since the last round that counted as a gain."""
+        """Whether the metric has hardly moved since the last round that counted as an improvement."""
         # A metric's zero may be arbitrary, so its change since the first round is used as the scale if that is less.
         scale = min(abs(values[-1]), abs(values[-1] - values[0]))
-        return self._last_gain >= 0 and abs(values[-1] - values[self._last_gain]) < _FLAT_FRACTION * scale
+        return self._patience_start >= 0 and abs(values[-1] - values[self._patience_start]) < _FLAT_FRACTION * scale

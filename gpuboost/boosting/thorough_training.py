@@ -16,47 +16,49 @@ from gpuboost.boosting.search.variants import VARIANTS
 from gpuboost.boosting.training import train, training
 from gpuboost.objectives.user_metrics import ObjectiveChange
 
-_LAST_STEP = len(VARIANTS)  # the progress bar has a step for each variant, and then this one for the fit to all rows
+_LAST_STAGE = len(VARIANTS)  # the progress bar has a stage for each variant, and then this one for the fit to all rows
 
 
 def train_thoroughly(request: Request, X: Any) -> Fitted:
-    request = request.with_copies_keyed()
+    request = request.with_duplicates_marked()
     # A metric decides between the settings even if the rounds are given, as it does in a cross-validation.
-    judging = make_request(request.parameters, request.data, request.config.seed, is_cv=True)
+    searching = make_request(request.parameters, request.data, request.config.seed, is_cv=True)
     with ExitStack() as clean_up:
-        search = ThoroughSearch(judging, clean_up)
+        search = ThoroughSearch(searching, clean_up)
         if not search.has_rows:
             return train(request)
-        bar = clean_up.enter_context(closing(SharedBar(_LAST_STEP + 1, bool(request.parameters["verbose"]))))
+        bar = clean_up.enter_context(closing(SharedBar(_LAST_STAGE + 1, bool(request.parameters["verbose"]))))
         entries = search.try_variants(request, X, bar)
         bar.set_title(f"Fitting all rows on {request.config.device}")
         fitted = _fit_blend(entries, search, bar) if _may_blend(request) else _fit_best(entries, search, bar)
-        bar.move_to(_LAST_STEP + 1)
+        bar.move_to(_LAST_STAGE + 1)
     return fitted._replace(doubts=tuple(dict.fromkeys((*search.doubts, *fitted.doubts))))
 
 
 def _may_blend(request: Request) -> bool:
-    """Whether the model may be a blend, which has no single sequence of rounds that a user could count or judge."""
+    """Whether the model may be a blend. Given rounds, early stopping and `eval_set` all refer to a single model."""
     stopping = request.stopping
-    follows_rounds = not stopping.is_automatic or request.has_given_patience or request.data.evaluations
-    # DART's weights, and the loss of a custom objective, can only be worked out round by round.
-    is_stepwise = request.config.booster == "dart" or isinstance(stopping.metrics[-1], ObjectiveChange)
-    return not (follows_rounds or is_stepwise)
+    refers_to_rounds = not stopping.is_automatic or request.has_given_patience or request.data.evaluations
+    # DART's weights belong to one sequence of rounds. A custom objective's loss is estimated from its gradients
+    # along such a sequence, so it cannot be measured for mixed scores.
+    needs_rounds = request.config.booster == "dart" or isinstance(stopping.metrics[-1], ObjectiveChange)
+    return not (refers_to_rounds or needs_rounds)
 
 
 def _fit_best(entries: list[Entry], search: ThoroughSearch, bar: SharedBar) -> Fitted:
     request, trial, is_wide = min(entries, key=lambda entry: entry.trial.loss)
-    has_found_rounds = request.stopping.is_automatic and not (request.has_given_patience or search.follows_eval_set)
-    fitted = train(request._replace(show_progress=bar.follow(_LAST_STEP, 1)), trial if has_found_rounds else None)
+    has_found_rounds = request.stopping.is_automatic and not (request.has_given_patience or search.uses_eval_set)
+    fitted = train(request._replace(show_progress=bar.make_part(_LAST_STAGE, 1)), trial if has_found_rounds else None)
     return fitted._replace(members=(Member(1.0, fitted.model.n_rounds, is_wide, trial.setting),))
 
 
 def _fit_blend(entries: list[Entry], search: ThoroughSearch, bar: SharedBar) -> Fitted:
     entries = sorted(entries, key=lambda entry: entry.has_generated_columns)  # so the last table is the widest
     scores = [entry.trial.scores for entry in entries]
-    with search.open_judge() as judge:
-        all_weights = choose_weights(scores, lambda mixed: judge.stopping.as_loss(judge.monitor.judge_scores(mixed)))
-        calibration = None if entries[0].trial.calibration is None else judge.calibrate(mix(scores, all_weights))
+    with search.open_evaluator() as evaluator:
+        as_loss, measure = evaluator.stopping.as_loss, evaluator.monitor.measure_scores
+        all_weights = choose_weights(scores, lambda mixed: as_loss(measure(mixed)))
+        calibration = None if entries[0].trial.calibration is None else evaluator.calibrate(mix(scores, all_weights))
     chosen, weights = [entries[each] for each in np.flatnonzero(all_weights)], all_weights[all_weights > 0].tolist()
     relay, fits = CallbackRelay(chosen[0].request.callbacks), []
 
@@ -68,7 +70,7 @@ def _fit_blend(entries: list[Entry], search: ThoroughSearch, bar: SharedBar) -> 
             parameters={**request.parameters, "balance_total": False},  # the blend is balanced as a whole
             stopping=request.stopping if request.callbacks else request.stopping._replace(has_named_metrics=False),
             callbacks=[show_round],
-            show_progress=bar.follow(_LAST_STEP + position / len(chosen), 1 / len(chosen)),
+            show_progress=bar.make_part(_LAST_STAGE + position / len(chosen), 1 / len(chosen)),
         )
         with training(request, trial) as (fitted, booster):
             fits.append(fitted)
@@ -84,7 +86,10 @@ def _fit_blend(entries: list[Entry], search: ThoroughSearch, bar: SharedBar) -> 
 def _join(
     entries: list[Entry], fits: list[Fitted], weights: list[float], booster: Booster, calibration: np.ndarray | None
 ) -> Fitted:
-    """Return the blend of the fits, which are those of the first entries. `booster` is that of the last fit."""
+    """Return the blend. `fits[i]` is the fit of `entries[i]`, and `booster` trained the last fit.
+
+    There are fewer fits than entries if a callback stopped the blend.
+    """
     last, heaviest = fits[-1], entries[np.argmax(weights)]
     forests = [widen(each.model, each.schema.width, last.schema) for each in fits[:-1]]
     model = blend_forests([*forests, last.model], weights)

@@ -28,7 +28,7 @@ class Trainer:
 
         with Trainer(setup, stopping, backends, folds) as trainer:
             for finished in trainer:
-                ...  # break at any time, or ask for trainer.describe_fits(trainer.n_rounds)
+                ...  # break at any time, or ask for trainer.make_fitted(trainer.n_rounds)
 
     The backends take the folds in turn. Leaving the block frees the memory that growing trees takes on them. The
     boosters can still give models and score rows until the caller closes the backends.
@@ -45,10 +45,8 @@ class Trainer:
         for fold, backend in zip(folds, cycle(backends)):
             booster = _BOOSTERS[setup.config.booster](setup, fold.training, backend, backends[0])
             self.boosters.append(booster)
-            tables = fold.measured.items()
-            watches.append(
-                {name: Watch(booster, rows, stopping.metrics, earlier.get(name, {})) for name, rows in tables}
-            )
+            tables, metrics = fold.measured.items(), stopping.metrics
+            watches.append({name: Watch(booster, rows, metrics, earlier.get(name, {})) for name, rows in tables})
         self._n_earlier_rounds = self.n_rounds
         self.monitor = Monitor(stopping, watches, folds[0].judge, self.n_rounds, earlier)
         self._rounds = run_rounds(stopping, backends, self.boosters, self.monitor)
@@ -78,7 +76,7 @@ class Trainer:
         return self.monitor.stopper.best
 
     def list_doubts(self) -> tuple[str, ...]:
-        """Return a warning for each sign that the number of rounds was badly chosen."""
+        """Return a warning if the number of rounds seems to be badly chosen, or else an empty tuple."""
         if self.folds[0].judge is None:
             return ()
         rate = self._setup.config.learning_rate
@@ -95,7 +93,7 @@ class Trainer:
         calibrations = [booster.objective.calibrate(fold.judged.labels, own) for booster, fold, own in parts]
         return reduce(np.add, calibrations) / len(calibrations)
 
-    def describe_fits(self, n_rounds: int) -> list[Fitted]:
+    def make_fitted(self, n_rounds: int) -> list[Fitted]:
         """Return each fold's model as it was after `n_rounds`, which must all be finished."""
         config, table = self._setup.config, self._setup.table
         fits = []

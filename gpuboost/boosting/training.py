@@ -7,7 +7,7 @@ from gpuboost.boosting.boosters.base import Booster, Fitted, Member
 from gpuboost.boosting.folds import make_split_folds
 from gpuboost.boosting.monitoring import merge_histories
 from gpuboost.boosting.request import Request
-from gpuboost.boosting.search.held_out import find_judge, suit_metrics
+from gpuboost.boosting.search.held_out import adapt_metrics, find_judge
 from gpuboost.boosting.search.standard import choose_columns, search
 from gpuboost.boosting.search.trials import Trial
 from gpuboost.data.holdout import split_for_stopping
@@ -29,7 +29,7 @@ def training(request: Request, found: Trial | None = None) -> Iterator[tuple[Fit
     judge, doubts = find_judge(request) if needs_judge else (None, ())
     holds_out = needs_judge and judge is None
     if (holds_out and request.holdout.method == "random") or _uses_target_statistics(request):
-        request = request.with_copies_keyed()
+        request = request.with_duplicates_marked()
     if holds_out and not request.has_given_patience:
         found = search(request)
     if found is not None:
@@ -38,7 +38,7 @@ def training(request: Request, found: Trial | None = None) -> Iterator[tuple[Fit
         backends = clean_up.enter_context(request.open_backends())
         if holds_out and found is None:  # the user's early stopping, with no eval_set
             split = split_for_stopping(request.data.labels, request.holdout, request.config.seed)
-            stopping, doubts = suit_metrics(request, split)
+            stopping, doubts = adapt_metrics(request, split)
             request = request._replace(stopping=stopping)
             [fold] = make_split_folds(request.data, backends, [split], "validation")
         else:
@@ -49,7 +49,7 @@ def training(request: Request, found: Trial | None = None) -> Iterator[tuple[Fit
         request.boost(trainer, "Refitting the leaves" if request.config.shape.is_given else "Boosting")
         best, monitor = trainer.monitor.stopper.best, trainer.monitor
         n_rounds = trainer.n_rounds if best is None else best.iteration + 1
-        [fitted] = trainer.describe_fits(n_rounds)
+        [fitted] = trainer.make_fitted(n_rounds)
         fitted = fitted._replace(
             history=merge_histories(monitor.history, monitor.shown_history) or None,
             best=best,

@@ -95,14 +95,14 @@ def _read_eval_set(
     return open_once(eval_set.X), labels
 
 
-def try_objective(choice: ObjectiveChoice, labels: Labels) -> Objective:
-    """Return the objective started on one row, which shows its number of scores and its traits at no cost."""
+def probe_objective(choice: ObjectiveChoice, labels: Labels) -> Objective:
+    """Return the objective as made from one row. That is cheap, and serves only to read its traits and `n_scores`."""
     return make_objective(choice, labels.take(np.arange(min(len(labels.values), 1))))[0]
 
 
 def check_objective(task: Task, parameters: Mapping[str, Any], labels: Labels) -> Objective:
     """Check that the objective, its metrics and the whole target go together, and return the objective."""
-    objective = try_objective(choose_objective(task, parameters), labels)
+    objective = probe_objective(choose_objective(task, parameters), labels)
     objective.check_targets(labels.values)
     objective.check_training(labels)
     read_metrics(parameters["eval_metric"], objective)

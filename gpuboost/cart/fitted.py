@@ -42,11 +42,11 @@ class FittedCarts:
         """Return the number by which the sum of the trees is divided to give their mean."""
         return len(self.carts) if self.estimator_weights is None else float(np.cumsum(self.estimator_weights)[-1])
 
-    def empty_idle_columns(self) -> "FittedCarts":
+    def clear_unused_columns(self) -> "FittedCarts":
         """Drop the bins of each unused column that has many categories. Call this when a fit ends."""
         use = self._find_category_use()
-        categories, cuts = use.empty_tables(self.categories), use.empty_cuts(self.cuts)
-        return replace(self, schema=use.settle_schema(self.schema), categories=categories, cuts=cuts)
+        categories, cuts = use.clear_tables(self.categories), use.clear_cuts(self.cuts)
+        return replace(self, schema=use.trim_schema(self.schema), categories=categories, cuts=cuts)
 
     def as_saved(self) -> "FittedCarts":
         """Return the fit as a file holds it, without the names of categories that no tree needs."""

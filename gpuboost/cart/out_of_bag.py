@@ -17,7 +17,7 @@ _NOTABLY_FEW_DISTINCT = 0.9  # the fraction of distinct rows below which copies 
 
 def judge_out_of_bag(fitted: FittedCarts, data: CartData, draws: Draws, oob_score: Any) -> dict[str, Any]:
     """Return the forest's `oob_` attributes. If `oob_score` is a function, it replaces R² or accuracy."""
-    keys = data.table.key_copies(data.labels).holdout_keys
+    keys = data.table.mark_duplicates(data.labels).holdout_keys
     if keys is not None and len(np.unique(keys)) < _NOTABLY_FEW_DISTINCT * len(keys):
         warn(
             "X has copies of rows, so a row that is out of bag may have a copy that is in it, and oob_score_ is "

@@ -40,7 +40,7 @@ def train_tree(config: TreeConfig, inputs: Inputs) -> FittedCarts:
                 attributes["ccp_alpha_"] = trials.choose_alpha(config.ccp_rule == "one_standard_error")
                 attributes["cv_results_"] = trials._asdict()
             cart = prune_at(cart, path, attributes["ccp_alpha_"])
-        return data.describe_fit([cart], attributes=attributes)
+        return data.make_fitted([cart], attributes=attributes)
 
 
 def find_pruning_path(config: TreeConfig, inputs: Inputs) -> PruningPath:
@@ -70,7 +70,7 @@ def train_forest(config: ForestConfig, inputs: Inputs, earlier: FittedCarts | No
         if trees := range(len(carts), int(config.n_estimators)):
             grown = dict(_show_progress(config, grow_forest(data, plan, trees, clean_up), len(trees), data.devices))
             carts += [grown[tree] for tree in trees]
-        fitted = data.describe_fit(
+        fitted = data.make_fitted(
             PackedCarts(carts),
             votes_hard=config.voting == "hard",
             cuts=data.table.cuts,
@@ -105,7 +105,7 @@ def train_adaboost(config: AdaBoostConfig, inputs: Inputs) -> FittedCarts:
         "ensemble_errors_": np.array(vote_errors),
         "sample_weight_": data.spread(weights, 0.0),
     }
-    return data.describe_fit(list(carts), estimator_weights=np.array(estimator_weights), attributes=attributes)
+    return data.make_fitted(list(carts), estimator_weights=np.array(estimator_weights), attributes=attributes)
 
 
 def _show_progress(config: TreeConfig, trees: Iterable[Any], total: int, devices: Sequence[str]) -> Iterator[Any]:

@@ -79,11 +79,11 @@ class CartData(NamedTuple):
 
         return find_leaves
 
-    def describe_fit(self, carts: Sequence[Cart], **more: Any) -> FittedCarts:
+    def make_fitted(self, carts: Sequence[Cart], **more: Any) -> FittedCarts:
         """Return the fitted state of these trees. `more` gives further fields of `FittedCarts`."""
         device = self.table.choose_device(self.config.device)  # not the backend's, which may since have refused work
         shared = self.table.schema, self.labels.classes, self.outcome.value_starts, self.config.bin_limit
-        return FittedCarts(carts, self.categories, *shared, self.config.seed, device, **more).empty_idle_columns()
+        return FittedCarts(carts, self.categories, *shared, self.config.seed, device, **more).clear_unused_columns()
 
 
 def read_cart_data(
@@ -113,7 +113,7 @@ def read_cart_data(
     crowded = [column for column, cuts in enumerate(table.cuts) if cuts.has_rare_categories]
     crowded = crowded if earlier is None else list_bucketed_columns(earlier.categories)
     if crowded or config.ccp_alpha == "cv":
-        labels = table.key_copies(labels)
+        labels = table.mark_duplicates(labels)
     if crowded:
         on_host = bucketed._replace(bins=backend.export_bins(bins))
         out_of_fold = _learn_buckets_on_host(on_host, crowded, outcome, labels, config.seed, earlier)

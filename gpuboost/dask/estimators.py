@@ -8,7 +8,7 @@ from distributed import get_client
 
 from gpuboost.backends.choice import gpu_has_refused
 from gpuboost.boosting.doubts import warn_of
-from gpuboost.boosting.forgetting import empty_idle_columns
+from gpuboost.boosting.forgetting import clear_unused_columns
 from gpuboost.boosting.monitoring import CallbackRelay, merge_histories
 from gpuboost.dask.coordinator import run_fit
 from gpuboost.dask.partitions import compute_together, list_parts, map_rows
@@ -41,7 +41,7 @@ class _OnDask(boosting.BaseGradientBoosting):
         fitted = run_fit(get_client(), Job(self._task, parameters, bool(given_callbacks), earlier), tables, callbacks)
         warn_of(fitted.doubts)
         history = merge_histories(fitted.history or {}, callbacks.shown_history) or None
-        return self._adopt(empty_idle_columns(fitted._replace(history=history)))
+        return self._adopt(clear_unused_columns(fitted._replace(history=history)))
 
     def to_local(self) -> Any:
         """Return the same model as an ordinary estimator, which needs no cluster."""

@@ -52,7 +52,7 @@ class _Indicators(NamedTuple):
         return self.differences.sum(axis=0) + self.usual * self.differences.shape[0]
 
 
-def key_copies(read_bins: BinReader, cells_per_row: int, n_lookups: int, labels: Labels) -> np.ndarray | None:
+def number_duplicates(read_bins: BinReader, cells_per_row: int, n_lookups: int, labels: Labels) -> np.ndarray | None:
     """Return `holdout_keys` that are equal for copies, or None if a sample shows too few copies to matter.
 
     A table of at most `n_lookups` distinct rows is one to look values up in, and is meant to be learned by heart.

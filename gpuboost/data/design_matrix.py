@@ -44,7 +44,7 @@ class DesignColumns:
     def numeric_columns(self) -> np.ndarray:
         return np.flatnonzero(~self.schema.is_categorical)
 
-    def for_all_terms(self, of_numbers: np.ndarray, of_indicators: float) -> np.ndarray:
+    def pad_to_all_terms(self, of_numbers: np.ndarray, of_indicators: float) -> np.ndarray:
         return np.pad(of_numbers, (0, sum(map(len, self.categories.values()))), constant_values=of_indicators)
 
     def list_names(self) -> list[str]:
@@ -172,7 +172,7 @@ class DesignMatrix:
     def take(self, backend: Backend, cells: csc_array, rows: np.ndarray) -> csc_array:
         return cells[rows].sorted_indices()
 
-    def key_copies(self, labels: Labels) -> Labels:
+    def mark_duplicates(self, labels: Labels) -> Labels:
         """Return the labels as they are, since a linear model cannot learn single rows by heart."""
         return labels
 

@@ -24,11 +24,11 @@ _NOTHING = np.empty(0)
 class CategoryUse(NamedTuple):
     """The codes of the categories that a model uses. Both dicts are keyed by the categorical columns of X."""
 
-    needed: dict[int, np.ndarray]  # for a column that a split reads, those that it tells from a missing value
-    idle: dict[int, np.ndarray]  # for any other that has many categories, those that have a bin
+    needed: dict[int, np.ndarray]  # for a column that a split reads, the codes that it tells from a missing value
+    unused: dict[int, np.ndarray]  # for any other column that has many categories, the codes that have a bin
 
-    def settle_schema(self, schema: Schema) -> Schema:
-        """Return the schema that a finished fit keeps, in which a column derived from an idle one has no categories."""
+    def trim_schema(self, schema: Schema) -> Schema:
+        """Return the schema that a fit keeps, in which a column derived from an unused one has no categories."""
         columns = list(schema.columns)
         for position, codes in self.needed.items():
             column = columns[position]
@@ -36,21 +36,21 @@ class CategoryUse(NamedTuple):
             columns[position] = without_names(column, _find_twins(column, _look_up_names(column, codes)))
         derived = tuple(
             each._replace(categories=((),) * len(each.categories), means=())
-            if self.idle.keys() & each.sources
+            if self.unused.keys() & each.sources
             else each
             for each in schema.derived
         )
         return replace(schema, columns=tuple(columns), derived=derived)
 
-    def empty_cuts(self, cuts: list[FeatureCuts]) -> list[FeatureCuts]:
+    def clear_cuts(self, cuts: list[FeatureCuts]) -> list[FeatureCuts]:
         return [
-            each._replace(upper_edges=_NOTHING, top_values=_NOTHING) if column in self.idle else each
+            each._replace(upper_edges=_NOTHING, top_values=_NOTHING) if column in self.unused else each
             for column, each in enumerate(cuts)
         ]
 
-    def empty_tables(self, tables: Categories) -> Categories:
+    def clear_tables(self, tables: Categories) -> Categories:
         return {
-            feature: table._replace(categories=_NOTHING, bins=table.bins[:0]) if table.column in self.idle else table
+            feature: table._replace(categories=_NOTHING, bins=table.bins[:0]) if table.column in self.unused else table
             for feature, table in tables.items()
         }
 
@@ -59,7 +59,7 @@ class CategoryUse(NamedTuple):
 
         With `spares_few`, an unused column keeps its names if they are few, as XGBoost needs them to read a frame.
         """
-        columns, kept = list(schema.columns), self.idle | self.needed
+        columns, kept = list(schema.columns), self.unused | self.needed
         for position in np.flatnonzero(schema.is_categorical[: schema.n_columns]).tolist():
             if columns[position].categories and (position in kept or not spares_few):
                 columns[position] = _keep_names(columns[position], kept.get(position, _NOTHING))

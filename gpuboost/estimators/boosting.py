@@ -17,7 +17,7 @@ from gpuboost.backends.protocol import Array, Backend
 from gpuboost.boosting.boosters.base import Fitted, Member
 from gpuboost.boosting.boosters.linear import LinearModel
 from gpuboost.boosting.doubts import warn_of
-from gpuboost.boosting.forgetting import as_saved, empty_idle_columns, with_schema
+from gpuboost.boosting.forgetting import as_saved, clear_unused_columns, with_schema
 from gpuboost.boosting.intervals import train_with_intervals
 from gpuboost.boosting.monitoring import copy_history
 from gpuboost.boosting.request import make_request
@@ -179,7 +179,7 @@ class BaseGradientBoosting(Explainable):
             fit = partial(train_thoroughly, X=inputs.X) if is_thorough else train
             fitted = fit(request) if parameters["coverage"] is None else train_with_intervals(fit, request, _DEFAULTS)
         warn_of(fitted.doubts)
-        return self._adopt(empty_idle_columns(fitted))
+        return self._adopt(clear_unused_columns(fitted))
 
     def set_params(self, **params: Any) -> Self:
         """Change parameters, for the next fit."""

@@ -20,7 +20,7 @@ from gpuboost.boosting.cross_validation import (
     try_candidates,
 )
 from gpuboost.boosting.doubts import warn_of
-from gpuboost.boosting.forgetting import empty_idle_columns
+from gpuboost.boosting.forgetting import clear_unused_columns
 from gpuboost.boosting.request import Request, make_request
 from gpuboost.boosting.training_data import TrainingData, check_objective, read_training_data
 from gpuboost.data.binning.binned_table import BinnedTable
@@ -123,14 +123,14 @@ def cv(
 def _run_cv(estimator: Any, parameters: dict[str, Any], inputs: Inputs, splitter: Any) -> CrossValidation:
     with ExitStack() as clean_up:
         data = read_training_data(estimator._task, parameters, inputs, clean_up)
-        request = make_request(parameters, data, draw_seed(estimator.random_state), is_cv=True).with_copies_keyed()
+        request = make_request(parameters, data, draw_seed(estimator.random_state), is_cv=True).with_duplicates_marked()
         splits = choose_splits(request, splitter, request.config.seed)
         folds = make_folds(request.data, clean_up.enter_context(request.open_backends(len(splits))), splits)
         trainer = clean_up.enter_context(cross_validating(request, folds))
-        fits = trainer.describe_fits(trainer.best.iteration + 1)
+        fits = trainer.make_fitted(trainer.best.iteration + 1)
         predictions = predict_out_of_fold(trainer, fits, data.labels.n_given_rows)
     warn_of(trainer.list_doubts())
-    estimators = [clone(estimator)._adopt(empty_idle_columns(fitted)) for fitted in fits]
+    estimators = [clone(estimator)._adopt(clear_unused_columns(fitted)) for fitted in fits]
     return CrossValidation(tabulate_history(trainer), *trainer.best, predictions, estimators)
 
 
@@ -177,7 +177,7 @@ def _run_search(estimator: BaseGradientBoosting, calls: list[Call], inputs: Inpu
     with ExitStack() as clean_up:
         data = read_training_data(estimator._task, shared, inputs, clean_up)
         varies_loss = any(name in candidate for candidate in candidates for name in _DEFINING_THE_LOSS)
-        data = data._replace(labels=data.table.key_copies(data.labels))
+        data = data._replace(labels=data.table.mark_duplicates(data.labels))
         seed = draw_seed(estimator.random_state)
         requests = _make_requests(all_parameters, data, varies_loss)
         verdicts = try_candidates(requests, choose_splits(requests[0], splitter, seed))
@@ -249,7 +249,7 @@ def _make_requests(all_parameters: list[dict[str, Any]], data: TrainingData, var
         metrics = request.stopping.metrics
         if varies_loss:  # the candidates' own losses would be on different scales
             plain = read_metrics(parameters["eval_metric"], objective)
-            metrics = [replace(each, follows_class_weight=False) for each in plain]
+            metrics = [replace(each, uses_class_weight=False) for each in plain]
         requests.append(request._replace(stopping=request.stopping._replace(metrics=metrics)))
         stopping_metrics.add((metrics[-1].name, objective.parameters if isinstance(metrics[-1], OwnLoss) else None))
     if len(stopping_metrics) > 1:

@@ -99,7 +99,7 @@ def write_booster(fitted: Fitted) -> State:
         "learning_rate": fitted.learning_rate,
         "history": fitted.history,
         "search": fitted.search,
-        "best": None if best is None else {"iteration": best.iteration, "score": float(best.score)},
+        "best": None if best is None else {"iteration": best.iteration, "score": float(best.value)},
         "learner": _MODEL_FORMS[fitted.booster][0](fitted.model),
     }
 

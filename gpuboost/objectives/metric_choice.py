@@ -26,18 +26,18 @@ def is_scorer(entry: Any) -> bool:
     return isinstance(read_function(entry), ScorerMetric) if callable(entry) else is_function(entry)
 
 
-def read_metrics(eval_metric: Any, objective: Objective, follows_objective: bool = False) -> list[Metric]:
+def read_metrics(eval_metric: Any, objective: Objective, measures_custom_loss: bool = False) -> list[Metric]:
     """Return the metrics that `eval_metric` asks for. The last one decides when to stop.
 
-    If it is None, that is the objective's default metric. With `follows_objective`, a user's objective then also has
-    its own loss measured, and that decides.
+    If it is None, that is the objective's default metric. With `measures_custom_loss`, a user's objective then also
+    has its own loss measured, and that decides.
     """
     own_name = objective.metric_name
     own = METRICS.get(own_name) or read_query_metric(own_name) or OwnLoss(own_name)
     if eval_metric is None:
-        if objective.function is None or not follows_objective:
+        if objective.function is None or not measures_custom_loss:
             return [own]
-        return [own, ObjectiveChange("objective", follows_class_weight=True, fallback=own)]
+        return [own, ObjectiveChange("objective", uses_class_weight=True, fallback=own)]
     known = {own.name: own} | {name: metric for name, metric in METRICS.items() if metric.suits(objective)}
     if objective.task == SURVIVAL:
         known["concordance"] = Concordance("concordance", greater_is_better=True)

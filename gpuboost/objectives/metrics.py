@@ -40,15 +40,15 @@ def hold_on_host(scores: np.ndarray, labels: Labels, objective: Objective) -> Ev
 class ScoredTable:
     """The rows that a metric is measured on: their labels, and the scores that a booster keeps up to date.
 
-    `follow` asks the booster for those scores. In a warm start, `earlier_values` has each metric's value at the end of
-    the earlier fit.
+    `track_scores` asks the booster for those scores. In a warm start, `earlier_values` has each metric's value at the
+    end of the earlier fit.
     """
 
     def __init__(
         self,
         objective: Objective,
         labels: Labels,
-        follow: Callable[[Labels], EvalScores],
+        track_scores: Callable[[Labels], EvalScores],
         presenter: Presenter,
         earlier_values: dict[str, float],
     ) -> None:
@@ -62,7 +62,7 @@ class ScoredTable:
         distances = np.abs(labels.values - objective.base_scores[: labels.n_outputs])
         self.residual_factor = normaliser(max(objective.residual_size, labels.row_partition.extremes(distances)[1]))
         self.scaled_labels = labels._replace(weights=weights)
-        self.scores = follow(self.scaled_labels)
+        self.scores = track_scores(self.scaled_labels)
 
     def average(self, code: int, only_output: int = NONE) -> Later[float]:
         """Return the weighted mean of the loss with this code. Residuals are multiplied by `residual_factor`."""
@@ -91,8 +91,8 @@ class Metric:
     is_for_classes: bool = False
     greater_is_better: bool = False
     has_known_direction: bool = True
-    follows_class_weight: bool = False  # true for the loss that is trained on, which `class_weight` weighs
-    needs_two_classes: ClassVar[bool] = False  # whether a classifier's table must hold at least two classes
+    uses_class_weight: bool = False  # true for the loss that is trained on, which `class_weight` weighs
+    needs_two_classes: ClassVar[bool] = False  # whether it may fail on a classifier's table of only one class
     calls_user: ClassVar[bool] = False  # whether it calls a user's code, which must see no round after the last
 
     def suits(self, objective: Objective) -> bool:
@@ -209,8 +209,8 @@ METRICS: dict[str, Metric] = {
         MeanMetric("mape", code=codes.RELATIVE),
         LogError("rmsle"),
         NormalLoss("normal-nloglik"),
-        MeanMetric("logloss", is_for_classes=True, follows_class_weight=True, code=codes.LOG_LOSS),
-        MeanMetric("mlogloss", is_for_classes=True, follows_class_weight=True, code=codes.LOG_LOSS),
+        MeanMetric("logloss", is_for_classes=True, uses_class_weight=True, code=codes.LOG_LOSS),
+        MeanMetric("mlogloss", is_for_classes=True, uses_class_weight=True, code=codes.LOG_LOSS),
         MeanMetric("error", is_for_classes=True, code=codes.MISTAKE),
         MeanMetric("merror", is_for_classes=True, code=codes.MISTAKE),
         AucMetric("auc", is_for_classes=True, greater_is_better=True, code=AUC),

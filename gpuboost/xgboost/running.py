@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends.opening import open_lasting_backend
-from gpuboost.boosting.forgetting import empty_idle_columns
+from gpuboost.boosting.forgetting import clear_unused_columns
 from gpuboost.boosting.stepping import OpenDevice, Stepper
 from gpuboost.data.tables.placement import on_host
 from gpuboost.parameters.boosting import BOOSTING_PARAMETERS
@@ -98,13 +98,13 @@ class Run:
 
     def make_model(self) -> Any:
         """Return a gpuboost estimator with all finished rounds. There must be at least one."""
-        fitted = self.stepper.describe_fit()
+        fitted = self.stepper.make_fitted()
         assert fitted is not None
         start, calibration = fitted.objective.base_scores, fitted.objective.calibration
         objective = replace(self.objective, base_scores=start, calibration=calibration, function=None)
         model = copy.copy(self._estimator)
         model.n_estimators = self.stepper.n_rounds
-        return model._adopt(empty_idle_columns(fitted._replace(objective=objective, has_margins=False)))
+        return model._adopt(clear_unused_columns(fitted._replace(objective=objective, has_margins=False)))
 
 
 def _is_same(value: Any, other: Any) -> bool:

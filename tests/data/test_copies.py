@@ -8,7 +8,7 @@ from gpuboost.data.labels import Labels
 
 
 def find_keys(X, y):
-    return Dataset(X)._table.key_copies(Labels(np.asarray(y, float))).holdout_keys
+    return Dataset(X)._table.mark_duplicates(Labels(np.asarray(y, float))).holdout_keys
 
 
 def test_copies_share_a_key_and_no_other_rows_do():

@@ -154,3 +154,12 @@ def test_other_estimators_and_warm_start_are_refused():
         cv(model, X, y)
     with pytest.raises(TypeError, match="estimator must be"):
         cv(KFold(), X, y)
+
+
+def test_a_custom_metric_is_given_folds_of_one_class_where_auc_is_refused():
+    model, X, y = small_problem(2, n_estimators=3, eval_metric="accuracy")
+    folds = [(np.delete(np.arange(len(y)), row), np.array([row])) for row in range(3)]
+    result = cv(model, X, y, folds)
+    assert_allclose(result.best_score, np.mean(result.oof_predictions[:3].argmax(axis=1) == y[:3]))
+    with pytest.raises(ValueError, match="needs two classes in each fold"):
+        cv(model.set_params(eval_metric="auc"), X, y, folds)

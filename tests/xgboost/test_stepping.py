@@ -208,7 +208,7 @@ def test_loading_a_model_replaces_the_rounds_in_progress():
 
 def test_updates_bin_once_and_build_no_model():
     table = xgb.DMatrix(X[FEW], IS_HIGH[FEW])
-    with counting(CpuBackend, "bin_matrix") as binning, counting(Trainer, "describe_fits") as building:
+    with counting(CpuBackend, "bin_matrix") as binning, counting(Trainer, "make_fitted") as building:
         booster = xgb.Booster(SMALL)
         for index in range(5):
             booster.set_param("eta", RATES[index])
@@ -230,7 +230,7 @@ def test_a_loop_that_scores_a_table_walks_each_tree_once():
 
 def test_each_fold_is_binned_once_and_its_model_is_built_once():
     callbacks = [xgb.callback.LearningRateScheduler(lambda epoch: 0.3 / (2 + epoch))]
-    with counting(CpuBackend, "bin_matrix") as binning, counting(Trainer, "describe_fits") as building:
+    with counting(CpuBackend, "bin_matrix") as binning, counting(Trainer, "make_fitted") as building:
         xgb.cv(SMALL, xgb.DMatrix(X[FEW], AMOUNT[FEW]), 80, callbacks=callbacks, early_stopping_rounds=80)
     assert [len(call.args[1]) for call in binning.call_args_list] == [200, 100] * 3
     assert building.call_count == 3
@@ -256,7 +256,7 @@ def test_watching_adds_no_wait_and_builds_no_model(emulator):
     watch = AfterEachRound(lambda model, _: (model.num_boosted_rounds(), model.set_param("eta", 0.5)))
     for callbacks in ([], [watch, xgb.callback.EarlyStopping(rounds=99)]):
         emulator.counters.reset()
-        with counting(Trainer, "describe_fits") as building:
+        with counting(Trainer, "make_fitted") as building:
             params = {"max_depth": 1, "eta": 0.5, "device": "cuda"}
             xgb.train(params, table, 32, [(table, "own")], verbose_eval=False, callbacks=callbacks)
         assert building.call_count == 1

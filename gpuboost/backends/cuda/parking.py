@@ -59,10 +59,10 @@ class GpuColumns:
     def on_gpu(cls, driver: Driver, bins: Bins, owner: object, address: int) -> "GpuColumns":
         """Wrap device memory that lasts as long as `owner`. The work that fills it must be finished."""
         columns = cls(driver, (bins.n_features, bins.n_rows), bins.dtype)
-        columns._settle(owner, address)
+        columns._note_on_gpu(owner, address)
         return columns
 
-    def _settle(self, owner: object, address: int) -> None:
+    def _note_on_gpu(self, owner: object, address: int) -> None:
         with self._card.lock:
             self._owner, self._address, self._parked = owner, address, None
             self._card.tables[self] = None
@@ -93,7 +93,7 @@ class GpuColumns:
                 owner = Arena(driver, is_pooled=False)
                 address = owner.upload(self._parked).address
                 driver.wait()  # another backend may read them, and its stream does not wait for ours
-                self._settle(owner, address)
+                self._note_on_gpu(owner, address)
             pointer = self.pin(arena)
         assert isinstance(pointer, DevicePointer)
         return pointer

@@ -47,8 +47,8 @@ class TrainingTable(Protocol):
 
     def take(self, backend: Backend, cells: Cells, rows: np.ndarray) -> Cells: ...
 
-    def key_copies(self, labels: Labels) -> Labels:
-        """Return the labels with holdout keys under which the copies of a row are held out together."""
+    def mark_duplicates(self, labels: Labels) -> Labels:
+        """Return the labels with one holdout key for all duplicates of a row, so that they are held out together."""
 
     def are_equal(self, backend: Backend, cells: Cells, other: Cells) -> bool:
         """Whether two tables of equal length have the same cells."""
@@ -92,12 +92,12 @@ class Intervals(NamedTuple):
 
 
 class Member(NamedTuple):
-    """A setting that a search chose. A blend has several, whose weights add up to 1."""
+    """One model of a blend, with the setting that a search chose for it. Any other search gives one, of weight 1."""
 
     weight: float
     n_rounds: int
     has_generated_columns: bool
-    settings: dict[str, Any]  # the value of each parameter that was "auto"
+    settings: dict[str, Any]  # the final value of each "auto" parameter that the search was free to change
 
 
 class Fitted(NamedTuple):
@@ -108,7 +108,7 @@ class Fitted(NamedTuple):
     schema: Schema
     cuts: list[FeatureCuts]
     max_bin: int
-    objective: Objective  # its base scores are those that training began with. balance_total moves only the model's
+    objective: Objective  # it keeps the first base scores, whereas balance_total shifts `model.base_scores`
     classes: np.ndarray | None
     seed: int
     device: str
@@ -119,10 +119,7 @@ class Fitted(NamedTuple):
     has_margins: bool = False
     doubts: tuple[str, ...] = ()  # warnings for the caller to emit. They are not saved
     intervals: Intervals | None = None
-    members: tuple[Member, ...] = ()  # empty unless a search chose the settings
-
-    def calibrated(self, calibration: np.ndarray) -> "Fitted":
-        return self._replace(objective=replace(self.objective, calibration=calibration))
+    members: tuple[Member, ...] = ()  # only a thorough fit, or a fit with n_estimators="auto", has any
 
 
 class Setup(NamedTuple):
@@ -147,7 +144,7 @@ class Booster(ABC):
     """One model in training, on one fold's rows and one backend."""
 
     name: ClassVar[str]
-    rounds_per_wait = 0  # the rounds that may be queued for one wait. 0 means that none is queued ahead
+    rounds_per_wait = 0  # the most rounds in a burst. With 0, each round is finished before the next is queued
 
     def __init__(self, setup: Setup, rows: Rows, backend: Backend, first_backend: Backend) -> None:
         self._config = setup.config
@@ -165,8 +162,8 @@ class Booster(ABC):
             self.presenter.expect_calls(self.objective, self._labels)
 
     @abstractmethod
-    def follow(self, cells: Cells, labels: Labels) -> EvalScores:
-        """Return scores for these rows that each new round updates. Call this before the first round."""
+    def track_scores(self, cells: Cells, labels: Labels) -> EvalScores:
+        """Return these rows' scores, which each new round then updates. Call this before the first round."""
 
     @abstractmethod
     def queue_round(self) -> Later[None]:
@@ -203,10 +200,11 @@ class Booster(ABC):
         return replace(model, base_scores=model.base_scores + shifts)
 
     def _call_objective(self, loss: Loss, scores: np.ndarray) -> np.ndarray:
+        """Return the derivatives from the user's objective. In the first round, refuse hessians that are all near 0."""
+        # Those do no harm if reg_lambda is positive and min_child_weight is 0, as a leaf then takes a gradient step.
         rules = self._config.rules
-        needs_hessians = rules.min_hessian > 0 or rules.reg_lambda == 0  # or else a leaf takes a plain gradient step
-        is_first = not self.n_rounds
-        return call_objective(self.objective, self._labels, loss, scores, self.presenter, needs_hessians and is_first)
+        checks_hessians = not self.n_rounds and (rules.min_hessian > 0 or rules.reg_lambda == 0)
+        return call_objective(self.objective, self._labels, loss, scores, self.presenter, checks_hessians)
 
     def _bind_joint_loss(self, memory: Growth | Descent, fraction: float) -> Passes | None:
         if not isinstance(self.objective, JointObjective):

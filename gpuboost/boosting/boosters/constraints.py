@@ -23,14 +23,14 @@ def read_interaction_sets(interactions: Any, schema: Schema, directions: np.ndar
     A derived column is in the sets that hold all its sources. If a source is monotone, the derived column is in no set
     and is never split, because a split on it could break that source's constraint.
     """
-    is_free = [not directions[list(each.sources)].any() for each in schema.derived]
-    if interactions is None and all(is_free):
+    may_split = [not directions[list(each.sources)].any() for each in schema.derived]
+    if interactions is None and all(may_split):
         return None
-    sets = csr_array(np.ones((schema.n_columns, 1), bool)) if interactions is None else _list(interactions, schema)
+    sets = csr_array(np.ones((schema.n_columns, 1), bool)) if interactions is None else _read_sets(interactions, schema)
     if not schema.derived:
         return sets
     firsts, lasts = ([each.sources[end] for each in schema.derived] for end in (0, -1))
-    sets = vstack([sets, sets[firsts].multiply(sets[lasts]).multiply(np.array(is_free)[:, None])], "csr")
+    sets = vstack([sets, sets[firsts].multiply(sets[lasts]).multiply(np.array(may_split)[:, None])], "csr")
     sets.eliminate_zeros()
     return sets
 
@@ -47,7 +47,7 @@ def may_derive(monotone: Any, interactions: Any, schema: Schema) -> Callable[[tu
     return is_allowed
 
 
-def _list(interactions: Any, schema: Schema) -> csr_array:
+def _read_sets(interactions: Any, schema: Schema) -> csr_array:
     """Return the user's sets as [column][set], with a set of its own for each column that is in none of them."""
     if not is_list(interactions) or not all(map(is_list, listed := list(interactions))):
         raise ValueError(f"interaction_constraints must be a list of lists of columns, but is {interactions!r}.")

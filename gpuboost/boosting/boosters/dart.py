@@ -1,7 +1,7 @@
 """DART: each round is grown with some earlier rounds left out, and then shares their weight with them.
 
-Scores and leaf values all lie on one grid, so adding them never rounds. A round that is taken out leaves no trace in
-the scores, and a warm start finds the very scores that the first fit ended with.
+Scores and leaf values are all multiples of one small number, so their sums are exact. A round that is taken out
+leaves no trace in the scores, and a warm start finds the very scores that the first fit ended with.
 """
 
 from dataclasses import dataclass, replace
@@ -18,14 +18,14 @@ from gpuboost.formulas.runtime.randomness import Purpose, random_array
 from gpuboost.trees.forest import Forest
 from gpuboost.trees.routing import make_routing
 
-_GRID_BITS = 48  # this leaves room for scores of up to 16 times the expected size
+_GRID_BITS = 48  # sums then stay exact for scores of up to 16 times the expected size
 
 
 @dataclass(frozen=True, eq=False)
 class DartForest(Forest):
     """A forest with the DART state that a warm start needs. Its leaf values already include `round_weights`."""
 
-    grid_step: float
+    grid_step: float  # every leaf value is a multiple of this
     round_weights: np.ndarray
 
     def take_rounds(self, start: int, stop: int) -> "DartForest":
@@ -47,7 +47,7 @@ class DartBooster(TreeBooster):
     def __init__(self, setup: Setup, rows: Rows, backend: Backend, first_backend: Backend) -> None:
         super().__init__(setup, rows, backend, first_backend)
         self._drops: list[_Drop] = []
-        self._members = [] if self._earlier is None else self._earlier.split(self._trees_per_round)
+        self._round_forests = [] if self._earlier is None else self._earlier.split(self._trees_per_round)
         self._weights = self._earlier_weights = np.empty(0) if self._earlier is None else self._earlier.round_weights
 
     def _adjust_start(self) -> None:
@@ -72,7 +72,7 @@ class DartBooster(TreeBooster):
         self._drops.append(drop)
         routing = None
         if len(drop.rounds):
-            routing = make_routing(self._join([self._members[index] for index in drop.rounds]), self._thresholds)
+            routing = make_routing(self._join([self._round_forests[each] for each in drop.rounds]), self._thresholds)
             self._growth.add_trees(routing._replace(values=-routing.values))
         return then(super().queue_round(), lambda _: self._put_back(drop, routing))
 
@@ -82,13 +82,13 @@ class DartBooster(TreeBooster):
             self._growth.add_trees(routing._replace(values=rescaled))
             for eval_scores in self._eval_scores:
                 eval_scores.add_trees(routing._replace(values=rescaled - routing.values))
-        self._members.append(self._join(self._rounds[-1]))
-        self._weights = self._apply(drop, self._members, self._weights)
+        self._round_forests.append(self._join(self._rounds[-1]))
+        self._weights = self._apply(drop, self._round_forests, self._weights)
 
-    def _apply(self, drop: _Drop, members: list[Forest], weights: np.ndarray) -> np.ndarray:
-        """Rescale the dropped members, and return the weights with the new round's."""
+    def _apply(self, drop: _Drop, forests: list[Forest], weights: np.ndarray) -> np.ndarray:
+        """Rescale the dropped rounds in `forests`, and return the weights of all rounds, with the new round's last."""
         for index in drop.rounds:
-            members[index] = replace(members[index], values=self._on_grid(members[index].values * drop.factor))
+            forests[index] = replace(forests[index], values=self._on_grid(forests[index].values * drop.factor))
         weights = np.append(weights, drop.new_weight)
         weights[drop.rounds] *= drop.factor
         return weights
@@ -97,13 +97,12 @@ class DartBooster(TreeBooster):
         dropout = self._config.dropout
         learning_rate = self._config.learning_rate
         n_rounds = self.n_rounds
-        noise = random_array(self._key(Purpose.DROPOUT), n_rounds + 2)
-        uniform = noise / 2**32
+        # There is a number for each earlier round, then one for one_drop, and one for skip_drop.
+        uniform = random_array(self._key(Purpose.DROPOUT), n_rounds + 2) / 2**32
         rounds = np.empty(0, np.intp)
         if n_rounds and uniform[-1] >= dropout.skip_drop:
-            relative_weights = (
-                self._weights / mean(self._weights, None) if dropout.sample_type == "weighted" else np.ones(n_rounds)
-            )
+            is_weighted = dropout.sample_type == "weighted"
+            relative_weights = self._weights / mean(self._weights, None) if is_weighted else np.ones(n_rounds)
             rounds = np.flatnonzero(uniform[:-2] < dropout.rate_drop * relative_weights)
             if dropout.one_drop and not len(rounds):
                 through = np.cumsum(relative_weights)
@@ -117,9 +116,9 @@ class DartBooster(TreeBooster):
         values[...] = self._on_grid(values * (shrinkage * self._drops[-1].new_weight))
 
     def make_model(self, n_rounds: int) -> DartForest:
-        """Return the model after `n_rounds`. Later rounds have rescaled its trees, so its own drops are replayed."""
-        members = super().make_model(n_rounds).split(self._trees_per_round)
+        """Return the model after `n_rounds`, by replaying the drops up to that round on the trees as they grew."""
+        forests = super().make_model(n_rounds).split(self._trees_per_round)
         weights = self._earlier_weights
         for drop in self._drops[: n_rounds - self._n_earlier_rounds]:
-            weights = self._apply(drop, members, weights)
-        return DartForest(**vars(self._join(members)), grid_step=self._grid_step, round_weights=weights)
+            weights = self._apply(drop, forests, weights)
+        return DartForest(**vars(self._join(forests)), grid_step=self._grid_step, round_weights=weights)

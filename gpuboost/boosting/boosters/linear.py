@@ -1,4 +1,4 @@
-"""The linear booster: a round is one sweep of coordinate descent."""
+"""The linear booster. A round is one sweep of coordinate descent over the terms: numbers and category indicators."""
 
 import math
 from collections.abc import Iterator
@@ -26,9 +26,9 @@ from gpuboost.trees.prediction import Response, home_of
 
 @dataclass(frozen=True, eq=False)
 class LinearModel:
-    base_scores: np.ndarray  # [output]
+    base_scores: np.ndarray  # [score]
     terms: DesignColumns
-    path: np.ndarray  # [round][output][1 + term]: the intercept, then the coefficients
+    path: np.ndarray  # [round][score][1 + term]: the intercept, then the coefficients
 
     @property
     def n_rounds(self) -> int:
@@ -38,9 +38,9 @@ class LinearModel:
         return replace(self, path=self.path[start:stop] - (self.path[start - 1] if start else 0))
 
     def in_user_units(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the [output][term] coefficients and the intercepts, as they apply to X's unscaled numbers."""
+        """Return the [score][term] coefficients and the intercepts, as they apply to X's unscaled numbers."""
         terms = self.terms
-        coefficients = self.path[-1, :, 1:] * terms.for_all_terms(terms.scales, 1.0)
+        coefficients = self.path[-1, :, 1:] * terms.pad_to_all_terms(terms.scales, 1.0)
         origins = terms.origins + [float(terms.schema.columns[column].origin) for column in terms.numeric_columns]
         offsets = [math.fsum(row[: len(origins)] * origins) for row in coefficients]
         return coefficients, self.base_scores + self.path[-1, :, 0] - offsets
@@ -62,7 +62,7 @@ def columns_of(table: csc_array) -> TermColumns:
 
 
 def linear_scores(table: csc_array, coefficients: np.ndarray, start_scores: np.ndarray) -> np.ndarray:
-    """Return `start_scores` plus the model's terms. Both arrays of scores are [output][row]."""
+    """Return `start_scores` plus the model's terms. Both arrays of scores are [score][row]."""
     scores = np.array(start_scores, order="C")
     add_terms(columns_of(table), coefficients.copy(), scores)
     return scores
@@ -80,19 +80,19 @@ class LinearBooster(Booster):
         n_rows, n_terms = rows.cells.shape
         n_scores = self.objective.n_scores
         self._path = [np.zeros((n_scores, 1 + n_terms)), *([] if self._earlier is None else self._earlier.path)]
-        self._followers: list[tuple[EvalScores, csc_array, np.ndarray]] = []
+        self._tracked_tables: list[tuple[EvalScores, csc_array, np.ndarray]] = []
         self._loss, factors = self._scale_loss()
         rules = self._config.rules
-        scales = terms.for_all_terms(terms.scales, 1.0)
+        scales = terms.pad_to_all_terms(terms.scales, 1.0)
         penalties = Penalties(
             learning_rate=self._config.learning_rate,
-            is_plain=setup.table.is_plain,
+            is_plain=setup.table.is_plain,  # if true, then as in XGBoost no term is centred and every step is shrunk
             gradient_factor=factors.gradient,
             max_step=rules.max_delta_step or math.inf,
             reg_lambdas=rules.reg_lambda * factors.weight * scales * scales,
             reg_alphas=rules.reg_alpha * factors.weight * scales,
-            reaches=abs(rows.cells).max(axis=0).toarray().ravel() if n_terms else np.empty(0),
-            directions=terms.for_all_terms(self._config.features.directions[terms.numeric_columns], 0),
+            reaches=abs(rows.cells).max(axis=0).toarray().ravel() if n_terms else np.empty(0),  # each term's max |x|
+            directions=terms.pad_to_all_terms(self._config.features.directions[terms.numeric_columns], 0),
         )
         sizes = LinearSizes(n_rows, n_scores, n_terms)
         start_scores = self._labels.start_scores(self.objective.base_scores)
@@ -115,16 +115,16 @@ class LinearBooster(Booster):
             raise self._divergence()
         self._path.append(coefficients)
         self.n_rounds += 1
-        for eval_scores, cells, start in self._followers:
+        for eval_scores, cells, start in self._tracked_tables:
             eval_scores.write_scores(linear_scores(cells, coefficients, start))
 
     def make_model(self, n_rounds: int) -> LinearModel:
         return LinearModel(self.objective.base_scores, self._terms, np.array(self._path[1 : 1 + n_rounds]))
 
-    def follow(self, cells: csc_array, labels: Labels) -> EvalScores:
+    def track_scores(self, cells: csc_array, labels: Labels) -> EvalScores:
         start = labels.start_scores(self.objective.base_scores)
         eval_scores = hold_on_host(linear_scores(cells, self._path[-1], start), labels, self.objective)
-        self._followers.append((eval_scores, cells, start))
+        self._tracked_tables.append((eval_scores, cells, start))
         return eval_scores
 
     def score(self, model: LinearModel, rows: Rows) -> np.ndarray:

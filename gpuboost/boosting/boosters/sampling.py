@@ -23,7 +23,7 @@ def choose_features(
     return _make_choice(fractions, directions, read_interaction_sets(interactions, schema, directions))
 
 
-def widen_choice(choice: FeatureChoice, fractions: tuple[float, float, float], columns: np.ndarray) -> FeatureChoice:
+def remap_choice(choice: FeatureChoice, fractions: tuple[float, float, float], columns: np.ndarray) -> FeatureChoice:
     """Return the rules for a new list of features, in which feature i takes the constraints of `columns[i]`."""
     sets = None
     if choice.has_sets:
@@ -58,7 +58,7 @@ def draw_features(key: int, n_features: int, count: int) -> np.ndarray:
 
 def sample_by_gradient(growth: Growth, top_rate: float, other_rate: float, key: int) -> None:
     """Keep the rows with the largest gradients and a random part of the rest, as one-side sampling (GOSS) does."""
-    for output, counts in enumerate(growth.count_gradient_sizes()):
+    for score, counts in enumerate(growth.count_gradient_sizes()):
         from_top = np.cumsum(counts[::-1])
         n_large = top_rate * int(from_top[-1])
         position = int(np.searchsorted(from_top, n_large))
@@ -66,7 +66,7 @@ def sample_by_gradient(growth: Growth, top_rate: float, other_rate: float, key: 
         fraction_large = 1 - (int(from_top[position]) - n_large) / int(counts[size_class])
         fraction_drawn = min(other_rate / (1 - top_rate), 1.0)
         bounds = math.ceil(fraction_large * 2**32), math.ceil(fraction_drawn * 2**32)
-        growth.resample(Cutoff(output, random_bits(key, output), size_class, *bounds, 1 / fraction_drawn))
+        growth.resample(Cutoff(score, random_bits(key, score), size_class, *bounds, 1 / fraction_drawn))
 
 
 _BLOCK = 128  # keys are hashed for this many rounds at once, as doing it singly would slow small fits

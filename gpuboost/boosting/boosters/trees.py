@@ -14,7 +14,7 @@ from gpuboost.backends.layout import make_cut_table
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend, Bins, EvalScores, Grown, Growth, Order, Problem, Settler, Settling, Step
 from gpuboost.boosting.boosters.base import Booster, Rows, Setup
-from gpuboost.boosting.boosters.sampling import RoundKeys, draw_features, sample_by_gradient, widen_choice
+from gpuboost.boosting.boosters.sampling import RoundKeys, draw_features, remap_choice, sample_by_gradient
 from gpuboost.data.labels import Labels
 from gpuboost.data.target_statistics import (
     Bucketed,
@@ -62,16 +62,15 @@ class TreeBooster(Booster):
         self._features = self._config.features
         if len(cuts) > len(setup.table.cuts):
             columns = columns_of_features(self._categories, len(setup.table.cuts))
-            self._features = widen_choice(self._features, self._config.column_fractions, columns)
+            self._features = remap_choice(self._features, self._config.column_fractions, columns)
 
         loss, self._factors = self._scale_loss()
         self._problem = self._make_problem(loss)
         self._trees_per_round = self.objective.n_scores // self._problem.leaf_width
         start_scores = self._find_start_scores(bins)
         self._problem = self._problem._replace(start_scores=start_scores)
-        self._score_bound = (
-            np.abs(self.objective.base_scores if start_scores is None else start_scores).max(initial=0).item()
-        )
+        first_scores = self.objective.base_scores if start_scores is None else start_scores
+        self._score_bound = np.abs(first_scores).max(initial=0).item()  # no training row's score is larger in size
         growth = self.backend.start_growth(bins, self._problem)
         self._growth: Growth = growth
         if (collective := self._labels.row_partition.collective) is not None:
@@ -87,7 +86,7 @@ class TreeBooster(Booster):
         return self._config.learning_rate / (1.0 if self.objective.refits_leaves else self._factors.gradient)
 
     def try_to_set_rate(self, learning_rate: float) -> bool:
-        if self._settler is not None:  # it has the old rate built in, and may have queued rounds with it
+        if self._settler is not None:  # the settler has the old rate built in, and may have queued rounds with it
             return False
         self._config = replace(self._config, learning_rate=learning_rate)
         return True
@@ -107,7 +106,7 @@ class TreeBooster(Booster):
         self._n_queued_rounds += 1
 
         def finish() -> None:
-            self._rounds.append(batches())
+            self._rounds.append([Pruned(*each[:-1]) for each in batches()])  # to save memory, drop `fitted_node_of`
             if self._journal is not None and recalled is None:
                 self._journal.record(self._rounds[-1])
             self.n_rounds += 1
@@ -142,7 +141,7 @@ class TreeBooster(Booster):
             for order in orders:
                 queue_whole_trees(*prepare(order))
                 settled.append((order, self._settler.settle()))
-            return lambda: [Pruned(*self._fit(order, grown())[:-1]) for order, grown in settled]
+            return lambda: [self._prune_and_shrink(order, grown()) for order, grown in settled]
         first_batch = start_growing(*prepare(orders[0]))
         return lambda: [
             self._settle(order, grow(*prepare(order)) if order.first_output else first_batch()) for order in orders
@@ -154,7 +153,7 @@ class TreeBooster(Booster):
         if features.n_tree_features < len(features.features):
             key = self._key(Purpose.TREE_FEATURES)
             growth.set_features(draw_features(key, len(features.features), features.n_tree_features))
-        # The last batch's leaves are added as the first step of the next, so that each batch is one queue.
+        # Each batch of trees begins by adding the previous batch's leaves, so that it needs only one queue of steps.
         first_steps: tuple[Step, ...] = (Step.ADD_LEAVES, Step.DERIVATIVES)
         if self._problem.loss.code == GIVEN:
             growth.run((Step.ADD_LEAVES,))
@@ -169,7 +168,7 @@ class TreeBooster(Booster):
             first_steps = ()
         return first_steps
 
-    def _fit(self, order: Order, grown: Grown) -> Pruned:
+    def _prune_and_shrink(self, order: Order, grown: Grown) -> Pruned:
         """Return a grown batch of trees, pruned, and with its leaf values refitted, clamped and shrunk."""
         if any(grown.trees["has_diverged"].tolist()[: grown.n_trees]):
             raise self._divergence()
@@ -192,7 +191,7 @@ class TreeBooster(Booster):
 
     def _settle(self, order: Order, grown: Grown) -> Pruned:
         """Finish a grown batch in Python, and send its leaf values to the backend and to the watched tables."""
-        batch = self._fit(order, grown)
+        batch = self._prune_and_shrink(order, grown)
         self._growth.set_leaf_values(batch.values.take(batch.fitted_node_of, 0))
         skips_rows = self._problem.sampling.skips_rows
         if self._eval_scores or skips_rows:
@@ -201,7 +200,7 @@ class TreeBooster(Booster):
                 eval_scores.add_trees(routing)
             if skips_rows:
                 self._growth.set_routing(routing)
-        return Pruned(*batch[:-1])
+        return batch
 
     def _shrink(self, values: np.ndarray, shrinkage: float) -> None:
         values *= shrinkage
@@ -220,15 +219,15 @@ class TreeBooster(Booster):
         new_parts = [batch for batches in self._rounds[: n_rounds - self._n_earlier_rounds] for batch in batches]
         forest = self._join(new_parts if self._earlier is None else [self._earlier, *new_parts])
         new_nodes = forest.nodes[0 if self._earlier is None else len(self._earlier.nodes) :]
-        factors = self._factors
-        # Undo the scaling of the gains. A gain is a square and could overflow, so the exponent is capped.
-        exponent = 3 - 2 * math.frexp(factors.gradient)[1] - math.frexp(factors.weight)[1]
+        gradient_power, weight_power = (math.frexp(factor)[1] - 1 for factor in self._factors)  # factor = 2**power
+        # Gains were scaled by gradient factor**2 * weight factor. Undoing that may overflow, so the exponent is capped.
+        exponent = -2 * gradient_power - weight_power
         new_nodes["gain"] = np.ldexp(new_nodes["gain"], min(max(exponent, -_MAX_GAIN_EXPONENT), _MAX_GAIN_EXPONENT))
-        new_nodes["cover"] /= factors.weight
-        new_nodes["weight"] /= factors.weight
+        new_nodes["cover"] /= self._factors.weight
+        new_nodes["weight"] /= self._factors.weight
         return as_category_sets(forest) if self._has_buckets else forest
 
-    def follow(self, cells: Bins, labels: Labels) -> EvalScores:
+    def track_scores(self, cells: Bins, labels: Labels) -> EvalScores:
         bins, base_scores = self._apply_buckets(cells), self.objective.base_scores
         eval_scores = self._start_eval_scores(self.backend, self._earlier, bins, labels, base_scores)
         self._eval_scores.append(eval_scores)
@@ -243,27 +242,19 @@ class TreeBooster(Booster):
         """A subclass may change the base scores and the margins before anything reads them."""
 
     def _bucket_crowded_columns(self, n_derived: int) -> Bucketed:
-        """Return the table to grow on, in which each column of many categories is replaced by its buckets."""
-        table = self._plain_table
-        if self._earlier is not None:
-            columns = list_bucketed_columns(self._earlier.categories)
+        """Return the table to grow on, in which each column of many categories becomes features that hold buckets."""
+        table, earlier = self._plain_table, None if self._earlier is None else self._earlier.categories
+        if earlier is not None:
+            columns = list_bucketed_columns(earlier)
         elif self._config.uses_target_statistics:
             columns = list_crowded_columns(table.cuts, table.bins.is_categorical)
         else:
             columns = []
         if not columns:
             return table
-        responses = self.objective.list_responses(self._labels)
-        earlier = None if self._earlier is None else self._earlier.categories
+        responses, seed = self.objective.list_responses(self._labels), self._config.seed
         return learn_buckets(
-            self.backend,
-            table,
-            columns,
-            responses,
-            are_ordered=True,
-            seed=self._config.seed,
-            earlier=earlier,
-            n_derived=n_derived,
+            self.backend, table, columns, responses, are_ordered=True, seed=seed, earlier=earlier, n_derived=n_derived
         )
 
     def _apply_buckets(self, bins: Bins) -> Bins:
@@ -279,7 +270,7 @@ class TreeBooster(Booster):
         return None if self._labels.margins is None else self._labels.start_scores(self.objective.base_scores)
 
     def _score_once(self, forest: Forest, bins: Bins, labels: Labels, base_scores: np.ndarray) -> np.ndarray:
-        """Return the forest's scores for these rows. If the GPU has no room for this, the CPU gives the same bits."""
+        """Return the forest's scores for these rows. If the GPU is too full for this, the CPU gives the same bits."""
         with suppress(GpuMemoryError):
             return self._start_eval_scores(self.backend, forest, bins, labels, base_scores).read_scores()
         with open_backend("cpu", self._config.n_jobs) as host:

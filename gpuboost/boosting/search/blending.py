@@ -13,24 +13,24 @@ from gpuboost.trees.forest import Forest, join_trees
 _N_PICKS = 8  # each pick is an equal part of the weight. More picks would fit the noise of the held-out rows
 
 
-def mix(members: Sequence[Scores], weights: np.ndarray) -> Scores:
-    """Return the weighted sum of the members' scores, fold by fold."""
+def mix(trials: Sequence[Scores], weights: np.ndarray) -> Scores:
+    """Return the weighted sum of the trials' scores, fold by fold."""
     return [
         np.add.accumulate([weight * own for weight, own in zip(weights, fold, strict=True) if weight])[-1]
-        for fold in zip(*members, strict=True)
+        for fold in zip(*trials, strict=True)
     ]
 
 
-def choose_weights(members: Sequence[Scores], find_loss: Callable[[Scores], float]) -> np.ndarray:
-    """Return a weight for each member, by Caruana's ensemble selection.
+def choose_weights(trials: Sequence[Scores], find_loss: Callable[[Scores], float]) -> np.ndarray:
+    """Return a weight for each trial, by Caruana's ensemble selection.
 
-    Each step picks the member, perhaps one that was picked before, whose addition gives the mean of the picks the least
-    loss. The weights are the proportions of the picks at the best step.
+    Each pick is the trial, perhaps one that was picked before, whose addition gives the mean of the picks the least
+    loss. The weights are the trials' proportions of the picks, up to the pick after which that loss was least.
     """
-    counts, one_more = np.zeros(len(members)), np.eye(len(members))
+    counts, one_more = np.zeros(len(trials)), np.eye(len(trials))
     least_loss, best = np.inf, one_more[0]
     for n_picked in range(1, _N_PICKS + 1):
-        losses = [find_loss(mix(members, (counts + each) / n_picked)) for each in one_more]
+        losses = [find_loss(mix(trials, (counts + each) / n_picked)) for each in one_more]
         counts += one_more[np.argmin(losses)]
         if min(losses) < least_loss:
             least_loss, best = min(losses), counts / n_picked
@@ -40,7 +40,7 @@ def choose_weights(members: Sequence[Scores], find_loss: Callable[[Scores], floa
 def widen(forest: Forest, width: int, schema: Schema) -> Forest:
     """Return the forest, which was grown on `width` columns, renumbered for the further columns that `schema` has.
 
-    The features that hold target statistics are numbered after the last column, so they move up.
+    A column's second and later target statistics are features that are numbered after the last column, so they move up.
     """
     nodes, shift = forest.nodes.copy(), schema.width - width
     nodes["feature"][nodes["feature"] >= width] += shift

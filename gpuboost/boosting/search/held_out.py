@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuboost.boosting.request import Request
 from gpuboost.boosting.stopping import Stopping
-from gpuboost.boosting.training_data import naming_eval_set, try_objective
+from gpuboost.boosting.training_data import naming_eval_set, probe_objective
 from gpuboost.data.holdout import Split, has_two_classes
 from gpuboost.objectives.metric_choice import read_metrics
 
@@ -14,7 +14,8 @@ from gpuboost.objectives.metric_choice import read_metrics
 def find_judge(request: Request) -> tuple[int | None, tuple[str, ...]]:
     """Return the position in `eval_set` of the table that decides the best round, or None, and any warnings.
 
-    That is the last table other than the training table. Only the user's early stopping falls back on the latter.
+    That is the last table that is not the training table. If there is none, the training table decides only if the
+    user gave early_stopping_rounds.
     """
     n_tables = len(request.data.evaluations)
     for index in reversed(range(n_tables)):
@@ -37,14 +38,15 @@ def _is_training_table(request: Request, index: int) -> bool:
         return all(labels.row_partition.gather(table.are_equal(backend, table.place(backend, labels.kept_rows), cells)))
 
 
-def suit_metrics(request: Request, split: Split) -> tuple[Stopping, tuple[str, ...]]:
+def adapt_metrics(request: Request, split: Split) -> tuple[Stopping, tuple[str, ...]]:
     """Return a stopping rule whose metrics can be measured on the split's held-out rows, and any warnings.
 
     A metric such as AUC needs two classes. If those rows have only one, the objective's own metric takes its place.
     """
     if not request.holdout.needs_two_classes or has_two_classes(request.data.labels, split[1]):
         return request.stopping, ()
-    metrics = read_metrics(None, try_objective(request.config.objective, request.data.labels), follows_objective=True)
+    objective = probe_objective(request.config.objective, request.data.labels)
+    metrics = read_metrics(None, objective, measures_custom_loss=True)
     return request.stopping._replace(metrics=metrics, has_named_metrics=False), (
         f"The rows that can be held out are all of one class, so {metrics[-1].name} chose the rounds in place of "
         "eval_metric. Give an eval_set, or more rows of the rare class.",

@@ -1,4 +1,4 @@
-"""Refusing a fit before its search begins, if the GPU has no room for a later stage of it."""
+"""Refusing a fit before its search begins, if the GPU has too little memory for the search or for the final fit."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -7,21 +7,21 @@ from gpuboost.backends.cuda.runtime.driver import GpuMemoryError
 from gpuboost.backends.protocol import Backend
 from gpuboost.boosting.folds import Fold
 from gpuboost.boosting.request import Request
-from gpuboost.boosting.training_data import try_objective
+from gpuboost.boosting.training_data import probe_objective
 
-# A booster takes well under this many bytes for each cell of the table, for each score of a row, and for its nodes.
-_CELL_BYTES, _SCORE_BYTES, _NODE_BYTES = 8, 128, 1 << 29
+# These are generous bounds on a booster's memory. The last is a total for all its nodes.
+_BYTES_PER_CELL, _BYTES_PER_SCORE, _NODE_BYTES = 8, 128, 1 << 29
 
 
-def require_room(backend: Backend, searching: Request, folds: list[Fold], final: Request) -> None:
-    """Raise a GpuMemoryError with the larger need, if the search or the final fit would not fit in memory.
+def require_memory(backend: Backend, searching: Request, folds: list[Fold], final: Request) -> None:
+    """Raise a GpuMemoryError if the search or the final fit lacks memory. If both do, report the one that lacks more.
 
     The check starts both trainers without running a round. That takes the host some time, so it is skipped where memory
     is ample. It is skipped on Dask too, where all workers would have to agree on it.
     """
     data = final.data
-    n_scores = try_objective(final.config.objective, data.labels).n_scores
-    row_bytes = _CELL_BYTES * data.table.schema.width + _SCORE_BYTES * n_scores
+    n_scores = probe_objective(final.config.objective, data.labels).n_scores
+    row_bytes = _BYTES_PER_CELL * data.table.schema.width + _BYTES_PER_SCORE * n_scores
     is_ample = backend.planner.has_room(len(folds) * (len(data.labels.values) * row_bytes + _NODE_BYTES))
     if is_ample or data.labels.row_partition.collective is not None:
         return

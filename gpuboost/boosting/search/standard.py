@@ -6,8 +6,8 @@ from gpuboost.boosting.doubts import is_still_improving
 from gpuboost.boosting.folds import Fold, make_split_folds
 from gpuboost.boosting.progress import show_nothing
 from gpuboost.boosting.request import Request, Setting
-from gpuboost.boosting.search.held_out import suit_metrics
-from gpuboost.boosting.search.rehearsing import require_room
+from gpuboost.boosting.search.held_out import adapt_metrics
+from gpuboost.boosting.search.rehearsing import require_memory
 from gpuboost.boosting.search.trials import Rival, Trial, try_setting
 from gpuboost.data.holdout import split_for_search
 
@@ -16,7 +16,7 @@ _UNJUDGED_ROUNDS = 100  # for a table from which no row can be held out
 # it always starts more slowly.
 _ROUNDS_OF_ALL_COLUMNS, _ROUNDS_OF_SAMPLED_COLUMNS = 30, 40
 _ALL_COLUMNS = {"colsample_bynode": 1.0}
-_NOISY_STEP = 10  # if the best rounds times the learning rate come to less than this, the target is mostly noise
+_NOISY_ROUNDS_TIMES_RATE = 10  # if the best rounds times the rate come to less than this, the target is mostly noise
 _MOST_REFIT_DEPTH = 12
 _MOST_REFIT_FRACTION = 0.1  # at most this fraction of the rows may have had no say in the splits that are kept
 
@@ -28,13 +28,13 @@ def search(request: Request) -> Trial:
     if not splits:
         doubt = f"No group can be held out, so {_UNJUDGED_ROUNDS} rounds are a guess. Give more groups."
         return Trial(setting, _UNJUDGED_ROUNDS, doubts=() if labels.groups is None else (doubt,))
-    stopping, doubts = suit_metrics(request, splits[0])
+    stopping, doubts = adapt_metrics(request, splits[0])
     keeps_trees = len(splits) == 1 and _may_keep_trees(request)
     final = request._replace(config=configure_refit(request.config)) if keeps_trees else request
     request = request._replace(stopping=stopping)
     with request.open_backends(len(splits)) as backends:
         folds = make_split_folds(request.data, backends, splits)
-        require_room(backends[0], request, folds, final)
+        require_memory(backends[0], request, folds, final)
         best = _try_settings(request, setting, folds, keeps_trees)
     return best._replace(doubts=(*doubts, *best.doubts))
 
@@ -53,8 +53,8 @@ def _try_settings(request: Request, setting: Setting, folds: list[Fold], keeps_t
     values = first.history[request.stopping.metrics[-1].name]
     if "learning_rate" in setting and is_still_improving(request.stopping, values):
         changes = {"learning_rate": rate * 3}
-    elif depth > 3 and len(folds) > 1 and first.n_rounds * rate < _NOISY_STEP:  # shallow trees fit less of the noise
-        changes = {"learning_rate": rate * 2, "max_depth": depth - 2}
+    elif depth > 3 and len(folds) > 1 and first.n_rounds * rate < _NOISY_ROUNDS_TIMES_RATE:
+        changes = {"learning_rate": rate * 2, "max_depth": depth - 2}  # shallow trees fit less of the noise
     else:
         return first
     second = run({name: changes.get(name, value) for name, value in first.setting.items()})
@@ -95,7 +95,7 @@ def _make_first_setting(request: Request) -> Setting:
 def _may_keep_trees(request: Request) -> bool:
     """Whether the final fit may keep the splits of the search's trees, and fit only their leaves to all rows."""
     parameters, config, holdout = request.parameters, request.config, request.holdout
-    # A few random rows would change few splits of a large table. The latest rows might change many.
+    # Adding back a few random rows would hardly change a large table's splits. The newest rows of a time series might.
     is_large = request.data.labels.n_all_rows >= tuning.current.min_refit_rows
     holds_out_few = holdout.method == "random" and holdout.fraction <= _MOST_REFIT_FRACTION
     has_few_levels = not config.shape.max_leaves and 0 < (config.shape.max_depth or 0) <= _MOST_REFIT_DEPTH

@@ -11,7 +11,7 @@ from gpuboost.boosting.boosters.constraints import may_derive
 from gpuboost.boosting.folds import Fold, make_split_folds
 from gpuboost.boosting.progress import SharedBar
 from gpuboost.boosting.request import Request
-from gpuboost.boosting.search.held_out import find_judge, suit_metrics
+from gpuboost.boosting.search.held_out import adapt_metrics, find_judge
 from gpuboost.boosting.search.trials import Trial, try_setting
 from gpuboost.boosting.search.variants import VARIANTS, make_setting
 from gpuboost.boosting.trainer import Trainer
@@ -40,22 +40,23 @@ class ThoroughSearch:
     def __init__(self, request: Request, clean_up: ExitStack) -> None:
         self._request, self._clean_up = request, clean_up
         judge, _ = find_judge(request)
-        self.follows_eval_set = judge is not None
+        self.uses_eval_set = judge is not None
         self._evaluations = [] if judge is None else [request.data.evaluations[judge]]
         labels, seed = request.data.labels, request.config.seed
-        self._splits = split_for_search(labels, request.holdout, seed, _ENOUGH_HELD_ROWS) if judge is None else []
-        self.has_rows = self.follows_eval_set or bool(self._splits)
-        self._stopping, self.doubts = suit_metrics(request, self._splits[0]) if self._splits else (request.stopping, ())
+        splits = split_for_search(labels, request.holdout, seed, _ENOUGH_HELD_ROWS) if judge is None else []
+        self._splits = splits
+        self.has_rows = self.uses_eval_set or bool(self._splits)
+        self._stopping, self.doubts = adapt_metrics(request, splits[0]) if splits else (request.stopping, ())
         self._backends = clean_up.enter_context(request.open_backends(max(len(self._splits), 1)))
         self._folds: dict[Any, list[Fold]] = {}  # by table, as the generated columns make a second one
 
     def try_variants(self, final: Request, X: Any, bar: SharedBar) -> list[Entry]:
-        """Return an entry for each variant, except those that differ from an earlier one only in what the user set."""
+        """Return an entry for each variant. Skip one that equals an earlier one once the user's parameters apply."""
         entries: list[Entry] = []
         wide = plain = final.data
-        for step, variant in enumerate(VARIANTS):
-            bar.set_title(f"Trying setting {step + 1} of {len(VARIANTS)} on {final.config.device}")
-            if step == 1:
+        for stage, variant in enumerate(VARIANTS):
+            bar.set_title(f"Trying setting {stage + 1} of {len(VARIANTS)} on {final.config.device}")
+            if stage == 1:
                 wide = self._add_columns(X, entries[0].trial.gains)
             request = final._replace(data=wide if variant.generates else plain)
             setting, is_wide = make_setting(request, variant), request.data is not plain
@@ -66,15 +67,15 @@ class ThoroughSearch:
                 limit = defaults.limit_rounds(final.parameters, request.config.learning_rate)
                 request = request._replace(stopping=request.stopping._replace(n_rounds=limit))
             stopping = self._stopping._replace(n_rounds=request.stopping.n_rounds)
-            trying = request._replace(stopping=stopping, show_progress=bar.follow(step, 1))
-            wanted: Any = ["scores", "calibration", *(["gains"] if step == 0 else [])]
+            trying = request._replace(stopping=stopping, show_progress=bar.make_part(stage, 1))
+            wanted: Any = ["scores", "calibration", *(["gains"] if stage == 0 else [])]
             trial = try_setting(trying, setting, self._make_folds(request.data), wanted)
             assert trial is not None
             entries.append(Entry(request, trial, is_wide))
         return entries
 
     @contextmanager
-    def open_judge(self) -> Iterator[Trainer]:
+    def open_evaluator(self) -> Iterator[Trainer]:
         """Yield a trainer that has run no round. It measures and calibrates any scores of the held-out rows."""
         folds = self._make_folds(self._request.data)
         with self._request.open_backends(len(folds)) as backends:

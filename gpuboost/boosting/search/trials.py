@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -39,7 +40,8 @@ class Trial(NamedTuple):
 
     def annotate(self, fitted: Fitted) -> Fitted:
         """Return the final fit with the trial's calibration, history and warnings, and a record of the choice."""
-        fitted = fitted if self.calibration is None else fitted.calibrated(self.calibration)
+        if self.calibration is not None:
+            fitted = fitted._replace(objective=replace(fitted.objective, calibration=self.calibration))
         member = Member(1.0, fitted.model.n_rounds, False, self.setting)
         return fitted._replace(search=self.history, doubts=self.doubts, members=(member,))
 
@@ -74,14 +76,14 @@ def try_setting(
         is_calibrated = "calibration" in wanted and trainer.boosters[0].objective.calibrated_on == "held-out"
         scores = trainer.score_judged_rows(n_best) if is_calibrated or "scores" in wanted else []
         calibration = trainer.calibrate(scores) if is_calibrated else None
-    # More rows overfit later, so the rounds grow with the root of the rows that the final fit has over the folds.
-    growth = request.data.labels.n_all_rows * len(folds) / sum(fold.training.labels.n_all_rows for fold in folds)
-    n_rounds = round(n_best * math.sqrt(growth))
+    # More rows overfit later, so the rounds are multiplied by sqrt(all rows / a fold's mean number of training rows).
+    row_ratio = request.data.labels.n_all_rows * len(folds) / sum(fold.training.labels.n_all_rows for fold in folds)
+    n_rounds = round(n_best * math.sqrt(row_ratio))
     trees: Sequence[Forest] = ()
     if "trees" in wanted:  # their leaves will also be fitted to the rows that sampling left out
         [booster] = trainer.boosters
         assert isinstance(booster, TreeBooster)
-        n_rounds = min(round(n_best * math.sqrt(growth / request.config.subsample)), trainer.n_rounds)
+        n_rounds = min(round(n_best * math.sqrt(row_ratio / request.config.subsample)), trainer.n_rounds)
         trees = booster.list_trees(n_rounds)
     loss, [history] = stopping.as_loss(trainer.monitor.judged_values[n_best - 1]), trainer.monitor.history.values()
     gains = _sum_gains(trainer, request.data.table.schema.width) if "gains" in wanted else None

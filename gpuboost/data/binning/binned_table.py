@@ -13,7 +13,7 @@ from gpuboost.data.binning.batched_matrix import BatchedMatrix
 from gpuboost.data.binning.cutting import RawTable, bin_matrix
 from gpuboost.data.binning.recalling import can_stand_for, list_blank_columns
 from gpuboost.data.binning.whole_matrix import WholeMatrix, may_follow
-from gpuboost.data.copies import hash_rows, key_copies
+from gpuboost.data.copies import hash_rows, number_duplicates
 from gpuboost.data.labels import Labels, WeightedRows
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.batches import Batches
@@ -71,7 +71,7 @@ class BinnedTable:
         clean_up.callback(other.release)
         return other.place(backend, None)
 
-    def key_copies(self, labels: Labels) -> Labels:
+    def mark_duplicates(self, labels: Labels) -> Labels:
         """Return the labels with holdout keys that keep copies of a row together, unless the user gave groups."""
         if labels.groups is not None:
             return labels
@@ -87,7 +87,7 @@ class BinnedTable:
         if bins.is_categorical.all():  # one column may then decide the others. A gap counts as a category
             categories = [each.top_values for each in self.cuts] + [each.categories for each in bins.category_codes]
             n_lookups = 1 + max(map(len, categories))
-        return labels._replace(holdout_keys=key_copies(read_bins, cells_per_row, n_lookups, labels))
+        return labels._replace(holdout_keys=number_duplicates(read_bins, cells_per_row, n_lookups, labels))
 
     def are_equal(self, backend: Backend, bins: Bins, other: Bins) -> bool:
         """Whether two tables of equal length have the same bins. One may be sparse and the other dense."""
