@@ -11,7 +11,7 @@ demo: .venv-demo/.ready
 	.venv-demo/bin/python examples/flights.py
 
 test: .venv-test/.ready
-	.venv-test/bin/python -m pytest -n auto $(ARGS)
+	.venv-test/bin/python -m pytest -n auto --dist worksteal $(ARGS)
 
 lint: .venv-test/.ready
 	.venv-test/bin/ruff check .
@@ -52,6 +52,8 @@ benchmark: .venv-benchmark/.ready
 	.venv-benchmark/bin/python -m benchmarks $(ARGS)
 
 .venv-demo/.ready .venv-benchmark/.ready: EXTRA = $(CUDA_EXTRA)
+# Many containers set this, and each process that a test starts would then compile the package's sources again.
+test check-cupy check-cupy-all: export PYTHONDONTWRITEBYTECODE =
 # numba compiles bytecode, so the PTX depends on the version of Python too.
 .venv-kernels/.ready: PYTHON = python3.11
 .venv-test/.ready: MORE_GROUPS = --group lint

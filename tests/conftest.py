@@ -1,6 +1,8 @@
-"""The fixtures that give a test a GPU: the emulator, or CuPy on the simulation of CUDA, or CuPy on hardware."""
+"""Settings that speed up a run, and the fixtures that give a test a GPU: emulated, simulated or real."""
 
 import functools
+import gc
+import os
 
 import pytest
 
@@ -25,7 +27,11 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "large: a gpu test that is too big for compute-sanitizer")
     if config.getoption("--hardware") and config.getoption("--simulation"):
         raise pytest.UsageError("--hardware and --simulation exclude each other.")
+    gc.set_threshold(10_000)  # by default, Python looks for cycles after every 700 new objects
     if not hasattr(config, "workerinput"):
+        # OpenMP's threads spin while they wait. On busy cores, that makes the peers' fits up to 200 times slower.
+        # xdist's workers inherit these settings, which gpuboost's own threads ignore.
+        os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
         find_objects(list_symbols())  # compiles once, before several processes would each do so
 
 
@@ -49,6 +55,10 @@ def pytest_collection_modifyitems(config, items):
         (selected if is_wanted else deselected).append(item)
     config.hook.pytest_deselected(items=deselected)
     items[:] = selected
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the tests and the modules last until the end, so the garbage collector need not visit them again
 
 
 @pytest.fixture
