@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack, contextmanager
 from itertools import pairwise
+from multiprocessing import forkserver
 
 import numpy as np
 import pytest
@@ -9,13 +10,26 @@ import pytest
 from gpuboost.backends import tuning
 
 _ON_THIS_WORKER = ExitStack()
+_DASK_SETTINGS = {
+    # A new process would import for seconds. The sample in docs/scale.md tests workers that start that way.
+    "distributed.worker.multiprocessing-method": "forkserver",
+    "distributed.nanny.pre-spawn-environ": {},  # these variables would stay set here, and slow every later child
+    # Dask's measurements of itself would keep even an idle cluster busy.
+    "distributed.worker.profile.enabled": False,
+    "distributed.worker.memory.monitor-interval": "1s",
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "5s",
+}
 
 
 @contextmanager
 def open_cluster(n_workers, **changes):
-    distributed = pytest.importorskip("distributed")
+    dask, distributed = pytest.importorskip("dask"), pytest.importorskip("distributed")
+    forkserver.set_forkserver_preload(["tests.dask.preloaded"])
+    forkserver.ensure_running()  # before Dask sets its own list of modules
     options = {"threads_per_worker": 1, "processes": True, "dashboard_address": "127.0.0.1:0", "host": "127.0.0.1"}
     with (
+        dask.config.set(_DASK_SETTINGS),
         distributed.LocalCluster(n_workers=n_workers, **options | changes, silence_logs=50) as cluster,
         distributed.Client(cluster) as client,
     ):

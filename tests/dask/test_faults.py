@@ -1,5 +1,6 @@
 """A worker process is killed in the middle of a fit."""
 
+import asyncio
 import os
 import signal
 import time
@@ -14,11 +15,26 @@ from tests.dask.clusters import for_dask, open_cluster, scatter
 from tests.models import assert_same_model, signal_table
 
 on_dask = pytest.importorskip("gpuboost.dask")
-da = pytest.importorskip("dask.array")
+da, distributed = pytest.importorskip("dask.array"), pytest.importorskip("distributed")
 
 X, y = signal_table(3000, 5, missing=0.1)
 SETTINGS = {"n_estimators": 12, "max_depth": 3, "early_stopping_rounds": 20}
 GROWN = []
+
+
+@pytest.fixture(autouse=True)
+def slow_replacements(monkeypatch):
+    """Replace a dead worker only after a delay, as a real cluster does. The fit must first go on without it."""
+    instantiate = distributed.Nanny.instantiate
+
+    async def instantiate_late(nanny):
+        if nanny.process is not None:
+            await asyncio.sleep(3)
+            if nanny.status != distributed.Status.running:
+                return nanny.status
+        return await instantiate(nanny)
+
+    monkeypatch.setattr(distributed.Nanny, "instantiate", instantiate_late)
 
 
 def watch_rounds(fatal_round):
@@ -131,13 +147,15 @@ def test_a_worker_killed_at_any_stage(mortal_client, seed):
         learning_rate=0.9, max_depth=1, validation_fraction=0.7, eval_metric="mae"
     )
     model = for_dask(local, callbacks=[lambda finished: shown.append(finished.iteration)])
-    client.run(count_swaps, None)
     data = [deal(client, each + seed) for each in (X, y)]
-    model.fit(*data)
     rng, victim = np.random.default_rng(seed), sorted(client.nthreads())[seed % 3]
-    n_swaps = client.run(read_swaps)[victim]
-    # The first seeds strike while the table is read, and the last in the final rounds.
-    fatal_swap = rng.integers(40) if seed < 3 else n_swaps - 1 - rng.integers(n_swaps if seed < 7 else 9 * len(shown))
+    if seed < 3:  # the first seeds strike while the table is read, and the last in the final rounds
+        fatal_swap = rng.integers(40)
+    else:
+        client.run(count_swaps, None)
+        model.fit(*data)
+        n_swaps = client.run(read_swaps)[victim]
+        fatal_swap = n_swaps - 1 - rng.integers(n_swaps if seed < 7 else 9 * len(shown))
     client.run(count_swaps, fatal_swap, workers=[victim])
     shown.clear()
     workers = set(client.nthreads())
