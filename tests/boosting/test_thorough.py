@@ -2,6 +2,7 @@
 
 import pickle
 import re
+from contextlib import contextmanager
 from functools import cache
 from unittest import mock
 
@@ -17,6 +18,7 @@ import gpuboost
 from gpuboost import GradientBoostingClassifier as Classifier
 from gpuboost import GradientBoostingRegressor as Regressor
 from gpuboost.boosting import defaults, thorough_training
+from gpuboost.boosting.search import thorough
 from gpuboost.boosting.search.blending import choose_weights
 from tests.compatibility import faulty
 from tests.models import assert_gpu_equals_cpu, assert_same_bits, assert_same_model
@@ -52,6 +54,19 @@ def quick(kind=Regressor, **parameters):
 @cache
 def blend():
     return Regressor(effort="thorough").fit(X, Y)
+
+
+@contextmanager
+def sharing_trials(trials):
+    """Fill an empty list with the trials of one fit, or give those to a fit that differs only after its search."""
+    try_setting, recorded = thorough.try_setting, list(trials)
+
+    def record(*arguments):
+        trials.append(try_setting(*arguments))
+        return trials[-1]
+
+    with mock.patch.object(thorough, "try_setting", side_effect=recorded or record):
+        yield
 
 
 def test_it_finds_a_ratio_and_a_word_in_text_that_it_has_not_seen():
@@ -109,13 +124,13 @@ def test_a_blend_is_the_weighted_sum_of_its_members():
     """Of three classes, so that target statistics follow the generated columns."""
     labels = np.digitize(Y, [2, 6])
     weights = np.eye(8)[[0, 1]].T @ [0.25, 0.75]
-    models = []
+    models, trials = [], []
     for each in (weights, np.eye(8)[0], np.eye(8)[1]):
-        with mock.patch.object(
-            thorough_training,
-            "choose_weights",
-            lambda members, _, each=each: np.r_[each[0], np.zeros(len(members) - 2), each[1]],
-        ):
+
+        def choose(members, _, each=each):
+            return np.r_[each[0], np.zeros(len(members) - 2), each[1]]
+
+        with mock.patch.object(thorough_training, "choose_weights", choose), sharing_trials(trials):
             models.append(quick(Classifier).fit(X, labels))
     both, plain, wide = (model.decision_function(X_NEW) for model in models)
     assert_allclose(both, 0.25 * plain + 0.75 * wide, atol=1e-9)
@@ -143,7 +158,9 @@ def test_a_callback_that_only_watches_leaves_the_blend_as_it_is():
         seen.append((finished.iteration, len(finished.evals_result["training"]["mae"])))
         finished.evals_result.setdefault("mine", {}).setdefault("count", []).append(len(seen))
 
-    watched, plain = (quick(eval_metric="mae", callbacks=each).fit(X, Y) for each in ([watch], None))
+    watched = quick(eval_metric="mae", callbacks=[watch]).fit(X, Y)
+    with sharing_trials(trials := []):
+        plain = quick(eval_metric="mae").fit(X, Y)
     assert len(plain._fitted.members) > 1 and watched._fitted.members == plain._fitted.members
     assert_same_bits(watched.predict(X_NEW), plain.predict(X_NEW))
     assert seen == [(index, index + 1) for index in range(plain.n_estimators_)]
@@ -151,7 +168,8 @@ def test_a_callback_that_only_watches_leaves_the_blend_as_it_is():
 
     first, second = plain._fitted.members[:2]
     for n_rounds in (2, first.n_rounds + 1):
-        stopped = quick(eval_metric="mae", callbacks=[lambda each, n=n_rounds: each.iteration + 1 == n]).fit(X, Y)
+        with sharing_trials(trials):
+            stopped = quick(eval_metric="mae", callbacks=[lambda each, n=n_rounds: each.iteration + 1 == n]).fit(X, Y)
         weights = [member.weight for member in stopped._fitted.members]
         assert stopped.n_estimators_ == n_rounds and sum(weights) == pytest.approx(1)
     assert weights[1] / weights[0] == pytest.approx(second.weight / second.n_rounds / first.weight)

@@ -36,7 +36,9 @@ def serve(tmp_path):
     def run(model, X, **further):
         model.export_onnx(path := tmp_path / "model.onnx")
         onnx.checker.check_model(path, full_check=True)
-        session = onnxruntime.InferenceSession(path)
+        options = onnxruntime.SessionOptions()
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # other tests need the cores
+        session = onnxruntime.InferenceSession(path, options)
         types = {each.name: each.type for each in session.get_inputs()}
         feed = {name: as_input(X[name], types[name]) for name in X} if isinstance(X, pd.DataFrame) else {"X": X}
         feed |= further

@@ -10,6 +10,7 @@ from tests.round_trip.running import FIT, NEW_ROWS, PASSED, REFUSED, WAYS_OUT, l
 
 SEEDS = range(320)
 _N_SEEDS_IN_A_TEST = 40
+_COVERED = set()  # what the cases that have run in this process have covered
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +31,7 @@ def test_every_way_out_gives_the_fitted_model(first, open_cluster):
     for seed in range(first, first + _N_SEEDS_IN_A_TEST):
         outcome = run_case(draw_case(seed), open_cluster)
         tally.add(outcome)
+        _COVERED.update(list_covered(outcome))
         failures += outcome.describe_failures()
     if failures:
         pytest.fail(failures, pytrace=False)
@@ -44,7 +46,7 @@ def test_every_way_out_gives_the_fitted_model(first, open_cluster):
 
 def test_every_option_estimator_and_way_out_is_drawn_in_a_case_that_fits(open_cluster):
     """The other tests may run in other processes, so this one repeats just the cases that add something."""
-    missing = list_wanted()
+    missing = list_wanted() - _COVERED
     for case in map(draw_case, SEEDS):
         ways = [name for name in WAYS_OUT if name in missing]
         if ways or missing & list_drawn(case):
