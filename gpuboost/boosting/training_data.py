@@ -77,7 +77,7 @@ def read_training_data(
         terms = None if earlier is None else earlier.model.terms
         table: TrainingTable = DesignMatrix(X, labels.rows, binning, terms, has_plain_terms)
     else:
-        table = bin_for_fit(X, labels.rows, binning, earlier, clean_up)
+        table = bin_for_fit(X, labels.rows, binning, earlier and (earlier.schema, earlier.cuts), clean_up)
     for index, (other, own) in enumerate(evaluations):
         if isinstance(other, Batches):  # which cannot be read again once the fit has begun
             with naming_eval_set(index):

@@ -99,7 +99,8 @@ def read_cart_data(
     n_values = int(outcome.value_starts[-1])
     max_bin = int(config.max_bin or min(config.bin_limit, max(_AUTOMATIC_SUMS // n_values, 256)))
     binning = Binning(max_bin, config.categorical_features, config.device, config.n_jobs)
-    table = bin_for_fit(inputs.X, labels.rows, binning, earlier, clean_up)
+    known = None if earlier is None else (earlier.schema, earlier.cuts)
+    table = bin_for_fit(inputs.X, labels.rows, binning, known, clean_up)
     if (n_bins := int(np.diff(table.bins.bin_offsets).max())) * n_values > MAX_BIN_SUMS:
         raise ValueError(
             f"A column's {n_bins:,} bins times y's {n_values:,} classes or outputs exceed the limit MAX_BIN_SUMS = "

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -146,31 +146,22 @@ class Binning(NamedTuple):
     calendar_parts: bool = True
 
 
-class EarlierFit(Protocol):
-    @property
-    def schema(self) -> Schema: ...
-
-    @property
-    def cuts(self) -> list[FeatureCuts]: ...
-
-
 def read_training_labels(inputs: Inputs, read_target: TargetReader, classes: list[np.ndarray] | None) -> Labels:
     """Return the labels of a training table. A Dataset's own y and weights are used unless others are given."""
     if not isinstance(dataset := inputs.X, Dataset):
         return read_labels(inputs, count_rows(inputs.X), read_target, classes)
-    n_rows = dataset.shape[0]
     rows = dataset._table.rows
     if inputs.y is None and dataset.y is not None:
         inputs = inputs._replace(y=dataset.y.view(CategoryLabels) if dataset._y_had_categories else dataset.y)
-    if inputs.sample_weight is not None:
-        labels = read_labels(inputs, n_rows, read_target, classes)
-        if rows.kept is not None and (absent := np.setdiff1d(labels.given_rows, rows.kept)).size:
-            raise ValueError(
-                f"sample_weight is positive at row {absent[0]}, which the Dataset dropped for its weight of zero. "
-                "Make the Dataset without weights."
-            )
-        return labels
-    return read_labels(inputs, n_rows, read_target, classes, rows)
+    if inputs.sample_weight is None:
+        return read_labels(inputs, dataset.shape[0], read_target, classes, rows)
+    labels = read_labels(inputs, dataset.shape[0], read_target, classes)
+    if rows.kept is not None and (absent := np.setdiff1d(labels.given_rows, rows.kept)).size:
+        raise ValueError(
+            f"sample_weight is positive at row {absent[0]}, which the Dataset dropped for its weight of zero. "
+            "Make the Dataset without weights."
+        )
+    return labels
 
 
 def names_numbers(categorical_features: Any, schema: Schema) -> bool:
@@ -180,14 +171,14 @@ def names_numbers(categorical_features: Any, schema: Schema) -> bool:
 
 
 def bin_for_fit(
-    X: Any, rows: WeightedRows, binning: Binning, earlier: EarlierFit | None, clean_up: ExitStack
+    X: Any, rows: WeightedRows, binning: Binning, earlier: tuple[Schema, list[FeatureCuts]] | None, clean_up: ExitStack
 ) -> BinnedTable:
-    """Bin a training table or its Batches, on the cuts of an earlier fit if one is given.
+    """Bin a training table or its Batches, by the schema and the cuts of an earlier fit if those are given.
 
     `clean_up` frees the bins, unless they are a Dataset's.
     """
     if isinstance(X, Dataset):
-        if earlier is not None and not X._table.has_bins_of(earlier.schema, earlier.cuts):
+        if earlier is not None and not X._table.has_bins_of(*earlier):
             raise ValueError("warm_start needs the bins of the first fit, but this Dataset has others. Pass the table.")
         # A GPU that the fit has left out may have no room even to pick some rows from the bins.
         is_left_out = not isinstance(binning.device, str) and X.device not in list_remaining(binning.device)
@@ -197,7 +188,7 @@ def bin_for_fit(
     else:
         X = open_once(X)
         batches = X if isinstance(X, Batches) else OneBatch(X, *rows)
-        schema, cuts = recall_categories(batches, earlier.schema, earlier.cuts, int(binning.max_bin))
+        schema, cuts = recall_categories(batches, *earlier, int(binning.max_bin))
         table = bin_on_cuts(X, rows, schema, cuts, binning.device, binning.n_jobs, is_continued=True)
     clean_up.callback(table.release)
     return table

@@ -126,7 +126,7 @@ class _Bagging(ScoresOnHost, BaseEstimator):
         return self
 
     def _respond(self, member: Any, part: Any, routed: Any = None) -> np.ndarray:
-        raise NotImplementedError
+        return _ask(member, "predict", part, routed)
 
     def _average(self, X: Any, respond: Any, method: str, parameters: dict[str, Any]) -> Any:
         check_is_fitted(self, "_schema")
@@ -189,9 +189,6 @@ class BaggingRegressor(_Bagging, ensemble.BaggingRegressor):
     >>> gpuboost.BaggingRegressor().fit([[1], [2], [3], [4]] * 9, [10, 10, 20, 20] * 9).predict([[1], [4]])
     array([10., 20.])
     """
-
-    def _respond(self, member: Any, part: Any, routed: Any = None) -> np.ndarray:
-        return _ask(member, "predict", part, routed)
 
     def _set_oob_score(self, X: Any, y: np.ndarray) -> None:
         spread, is_judged, values = self._predict_out_of_bag(y[0].size)

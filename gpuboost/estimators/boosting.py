@@ -25,10 +25,12 @@ from gpuboost.boosting.thorough_training import train_thoroughly
 from gpuboost.boosting.training import train
 from gpuboost.boosting.training_data import choose_eval_pairs, list_eval_sets, read_training_data
 from gpuboost.data.dataset import Dataset
+from gpuboost.data.derivations import CALENDAR_PARTS
 from gpuboost.data.labels import Inputs, check_margin_width, read_margins
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.reading import Matrix
+from gpuboost.data.target_statistics import list_bucketed_columns
 from gpuboost.estimators.base import (
     Regressor,
     draw_seed,
@@ -252,6 +254,8 @@ class BaseGradientBoosting(Explainable):
         parameters = self._read_parameters()
         if parameters["warm_start"] and self.__sklearn_is_fitted__():  # it goes on as a loaded copy would
             facts.update(earlier=as_saved(self._fitted), n_earlier=self.n_estimators_)
+            facts["had_buckets"] = list_bucketed_columns(getattr(self._fitted.model, "categories", {}))
+            facts["had_parts"] = any(each.kind in CALENDAR_PARTS for each in self._fitted.schema.derived)
         facts.update(task=self._task.name, loss=choose_objective(self._task, parameters).kind, eval_sets=eval_sets)
         facts["evaluates_dataset"] = any(isinstance(each.X, Dataset) for each in eval_sets)
         facts["lacks_margins"] = eval_sets and all(each.base_margin is None for each in eval_sets)
@@ -368,7 +372,12 @@ class BaseGradientBoosting(Explainable):
         fitted, n_rounds = self._fitted, self.n_estimators_
         rows = [("Objective", fitted.objective.name), ("Rounds", f"{n_rounds:,} at rate {fitted.learning_rate:.3g}")]
         rows += map(_describe_member, fitted.members)
-        for table, by_metric in {"Held-out": fitted.search or {}, **(fitted.history or {})}.items():
+        # A blend keeps the search of its heaviest member, which has only some of the blend's rounds.
+        n_searched = max(fitted.members, key=lambda each: each.weight).n_rounds if fitted.members else n_rounds
+        whose = " of the heaviest setting" if len(fitted.members) > 1 else ""
+        for name, values in (fitted.search or {}).items():
+            rows.append((f"Held-out {name}{whose}", f"{values[:n_searched][-1]:.6g}"))
+        for table, by_metric in (fitted.history or {}).items():
             rows += [(f"{table} {name}", f"{values[:n_rounds][-1]:.6g}") for name, values in by_metric.items()]
         return rows
 

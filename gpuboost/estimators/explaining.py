@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy.sparse import issparse
 
+from gpuboost.data.tables.names import list_some
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.reading import Matrix
 from gpuboost.estimators.base import TreeModel, reads_one_fit
@@ -111,14 +112,14 @@ class Explainable(TreeModel):
         """Return a short report of the data, training, importances and size, to print or to show in a notebook."""
         data = report.describe_columns(self._require_fit().schema)
         if hasattr(self, "classes_"):
-            data.append(("Classes", report.list_some(self.classes_)))
+            data.append(("Classes", list_some(self.classes_)))
         defaults = inspect.signature(type(self)).parameters
         given = [
             f"{name}={value!r}"
             for name, value in self.get_params(deep=False).items()
             if repr(value) != repr(defaults[name].default)
         ]
-        training = [("Device", self.device_), ("Parameters", report.list_some(given) or "the defaults")]
+        training = [("Device", self.device_), ("Parameters", list_some(given) or "the defaults")]
         sections = {"Data": data, "Training": training + self._describe_training()}
         with suppress(NoTreesError):
             ensemble = self._ensemble

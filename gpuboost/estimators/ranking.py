@@ -222,5 +222,4 @@ def score_ranks(scores: np.ndarray, inputs: Inputs, metric: str) -> float:
         raise ValueError(f'metric must be "ndcg", "map" or "mrr", with or without an "@10", not {metric!r}.')
     labels = read_labels(inputs, len(scores), RANKING.read_target)
     check_relevance(labels.values)
-    kept_scores = scores if labels.kept_rows is None else scores[labels.kept_rows]
-    return measure.measure_on_host(labels, np.ascontiguousarray(kept_scores, np.float64))
+    return measure.measure_on_host(labels, np.ascontiguousarray(scores[labels.given_rows], np.float64))

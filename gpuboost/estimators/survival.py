@@ -1,6 +1,6 @@
 """The estimator for the time to an event, where the times of some rows are censored."""
 
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -154,10 +154,6 @@ class GradientBoostingSurvival(BaseGradientBoosting):
         if isinstance(fitted.objective, Aft):
             self.scale_ = fitted.objective.scale
 
-    @property
-    def _objective(self) -> Survival:
-        return cast(Survival, self._require_fit().objective)
-
     @reads_one_fit
     def predict(self, X: Any, *, base_margin: Any = None) -> Any:
         """Return a risk for each row, which is higher for a sooner event.
@@ -174,14 +170,14 @@ class GradientBoostingSurvival(BaseGradientBoosting):
         times = read_named_numbers(times, len(times), "times")
         if not (times >= 0).all():
             raise ValueError(f"times must be 0 or more, but holds {times[~(times >= 0)][0]:g}.")
-        objective = self._objective
+        objective: Survival = self._require_fit().objective
         respond = on_host_scores(lambda scores: objective.find_survival(scores[:, 0], times))
         return self._predict(X, base_margin, respond)
 
     @reads_one_fit
     def predict_time(self, X: Any, *, base_margin: Any = None) -> Any:
         """Return each row's median time. Under "cox", a median after the last training event is infinite."""
-        objective = self._objective
+        objective: Survival = self._require_fit().objective
         return self._predict(X, base_margin, on_host_scores(lambda scores: objective.find_medians(scores[:, 0])))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None) -> float:

@@ -2,13 +2,13 @@
 
 import html
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from gpuboost.data.schema import Schema
+from gpuboost.data.tables.names import list_some
 from gpuboost.explain.ensemble import Ensemble
 
 Section = list[tuple[str, str]]
@@ -45,12 +45,6 @@ class Report:
 def printable(text: Any) -> str:
     """Return the text with line breaks and other control characters written as escape sequences."""
     return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in str(text))
-
-
-def list_some(items: Iterable[Any]) -> str:
-    texts = list(map(str, items))
-    rest = f" and {len(texts) - _MOST_LISTED:,} more" if len(texts) > _MOST_LISTED else ""
-    return ", ".join(texts[:_MOST_LISTED]) + rest
 
 
 def describe_columns(schema: Schema) -> Section:

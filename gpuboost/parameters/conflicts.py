@@ -5,7 +5,7 @@ of X or y is checked where those are read.
 """
 
 from collections.abc import Callable, Iterable
-from numbers import Integral
+from numbers import Integral, Real
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ import numpy as np
 from gpuboost.backends.choice import is_gpu_list
 from gpuboost.limits import MAX_BIN, peek_shape
 from gpuboost.parameters.boosting import FOR_DART, FOR_TREES, TREES
-from gpuboost.parameters.ranges import spell
+from gpuboost.parameters.ranges import Range, spell
 from gpuboost.warning import warn
 
 
@@ -89,6 +89,7 @@ _SIZED_QUERIES = Feature("a ranker's `group`", lambda call: call.queries and cal
 _SPLITTER = Feature("a splitter as `validation_split`", lambda call: not isinstance(call.validation_split, str | None))
 _DATASET = Feature("a `Dataset`", lambda call: call.dataset)
 _JUDGED_DATASET = Feature(_DATASET.words, lambda call: call.evaluates_dataset)
+_DATED_DATASET = Feature("a `Dataset` of dates", lambda call: call.has_dates)
 _OTHER_BINS = Feature("another `max_bin` than its own", lambda call: call.dataset.max_bin != (call.max_bin or MAX_BIN))
 _NUMBERS = Feature("columns that a `Dataset` or an earlier fit binned as numbers", lambda call: call.recodes, "for")
 _WARM = Feature("`warm_start`", lambda call: call.earlier)
@@ -100,6 +101,7 @@ _CORNERS = Feature("absolute or quantile loss", lambda call: not call.loss.is_sm
 _OWN_LINEAR = Feature(_LINEAR.words, lambda call: _LINEAR.holds(call) and not call.takes_xgboost_steps)
 _NO_TOTAL = Feature("the Poisson, gamma or Tweedie objective", lambda call: call.loss.link != "exp", "without")
 _QUANTILES = Feature("a list as `quantile_alpha`", lambda call: peek_shape(call.quantile_alpha) > (1,))
+_SCORER = Feature("a scorer as `eval_metric`", lambda call: call.has_scorer)
 _NO_MARGINS = Feature("an `eval_set` that has no margins", lambda call: call.lacks_margins)
 _ALL_ROWS = Feature("`bootstrap=False` alone", lambda call: not call.bootstrap and call.max_samples is None)
 _IN_ADABOOST = Feature("the `estimator` of an `AdaBoostClassifier`", lambda call: call.is_in_adaboost, "in")
@@ -126,7 +128,7 @@ REFUSED: list[Row] = [
     (_given("warm_start"), _FOLDS, "Leave it out, as the earlier trees have seen the test rows."),
     (_THOROUGH, _FOLDS, "It holds out folds of its own. Measure it with scikit-learn's `cross_validate`."),
     (_given("coverage"), Feature("`cv`", lambda call: call.is_cv, "in"), "Leave it out: it changes no prediction."),
-    (_given("validation_split"), _SHUFFLED, "Give `cv` a splitter, such as `TimeSeriesSplit(5)`."),
+    (_given("validation_split"), _SHUFFLED, "Leave it out, and give `cv` a splitter such as `TimeSeriesSplit(5)`."),
     *[(_varied(name), _GRID, "All candidates share it, so run a search for each value.") for name in _COMMON],
     (_LINEAR, Feature("a search that also tries trees", lambda call: call.tries_trees, "in"), "Run two searches."),
     (_given("warm_start"), _equal("n_estimators", "auto"), "Give `n_estimators` a number."),
@@ -139,7 +141,7 @@ REFUSED: list[Row] = [
     *_each(FOR_DART, _without(_DART), _BOTH),
     *[(_given(option), _without_loss(option), _BOTH) for option in (*_OPTIONS, "aft_distribution")],
     (_equal("balance_total", True), _NO_TOTAL, _OMIT),
-    (Feature("a scorer as `eval_metric`", lambda call: call.has_scorer), _QUANTILES, "Give a function instead."),
+    (_SCORER, _QUANTILES, "Give a function instead, which takes predictions with a column for each quantile."),
     *_each(("top_rate", "other_rate"), _without(_GOSS), _BOTH),
     (Feature("a `subsample` below 1", lambda call: call.subsample not in (1, "auto")), _GOSS, _ONE),
     (_given("validation_fraction"), _SPLITTER, "Leave `validation_fraction` out, as a splitter sets its own sizes."),
@@ -148,7 +150,7 @@ REFUSED: list[Row] = [
     (_JUDGED_DATASET, Feature("`eval_set`", lambda call: call.eval_sets, "in"), _PASS_TABLE),
     *[(_DATASET, each, _PASS_TABLE) for each in (_LINEAR, _FIRST_THOROUGH, _DELEGATED)],
     (_DATASET, _OTHER_BINS, "Pass the table itself, or use the `max_bin` of the `Dataset` ({dataset.max_bin})."),
-    (Feature("a `Dataset` of dates", lambda call: call.has_dates), _equal("calendar_parts", False), _PASS_TABLE),
+    (_DATED_DATASET, _equal("calendar_parts", False), "Leave `calendar_parts` out, or pass the table itself."),
     (_given("categorical_features"), _NUMBERS, "Leave it out, or give it from the start."),
     *_each(("resample", *ADABOOSTS_OWN), _DELEGATED, _OMIT),
     *_each(ADABOOSTS_OWN, _IN_ADABOOST, "Give it to the `AdaBoostClassifier` instead."),
@@ -188,6 +190,16 @@ def _holds_nothing_out(call: Call) -> bool:
     return not (call.eval_sets or call.has_folds or call.coverage or call.early_stopping_rounds or _may_search(call))
 
 
+def _changes_start(call: Call) -> bool:
+    """Whether a warm start's `base_score` differs from the prediction that the first fit started from."""
+    given = np.asarray(call.base_score, object).ravel()
+    if not (call.earlier and all(map(Range(Real).contains, given))):  # what is no number is refused once y is read
+        return False
+    objective, grid_step = call.earlier.objective, getattr(call.earlier.model, "grid_step", 0)  # DART rounds its start
+    start = objective.predict(objective.base_scores[:, None])[0, -len(given) if objective.n_classes else 0 :]
+    return len(given) in (1, len(start)) and not np.allclose(start, given.astype(float), atol=1e-8 + grid_step)
+
+
 _HOLDOUT = ("validation_fraction", "validation_split")
 _FIXED_ROUNDS = Feature("a number as `n_estimators`, as no rows are then held out", _holds_nothing_out)
 _EVAL_SET = Feature("an `eval_set`, as no rows are then held out", _follows_eval_set)
@@ -196,17 +208,23 @@ _ONE_SCORE = Feature("a ranker or a survival model", lambda call: call.task in (
 _NO_DROPS = Feature("no dropout", lambda call: call.skip_drop == 1 or (call.rate_drop == 0 and not call.one_drop))
 _NEW_SEED = Feature("a new `random_state`", lambda call: isinstance(call.random_state, Integral))
 _OLD_SEED = Feature(_WARM.words, lambda call: call.earlier and call.earlier.seed != call.random_state)
+_OLD_BUCKETS = Feature("`warm_start` after a fit that used target statistics", lambda call: call.had_buckets)
+_OLD_PARTS = Feature("`warm_start` after a fit that used calendar parts", lambda call: call.had_parts)
 _SAME_TOTAL = Feature("`warm_start` and the same `n_estimators`", lambda call: call.n_estimators == call.n_earlier)
 
 IDLE: list[Row] = [
     *_each(_HOLDOUT, _FIXED_ROUNDS, "Leave it out, or give `early_stopping_rounds`."),
     *_each(_HOLDOUT, _EVAL_SET, _OMIT),
-    (_given("validation_fraction"), _OWN_FOLDS, "Leave it out, as `cv` chooses the test rows."),
+    *_each(_HOLDOUT, _OWN_FOLDS, "Leave it out, as `cv` chooses the test rows."),
     (_given("grow_policy"), Feature("`max_leaves`", lambda call: not call.max_leaves, "without"), _BOTH),
     (_equal("multi_strategy", "multi_output_tree"), _ONE_SCORE, _OMIT),
     *_each(("normalize_type", "sample_type"), _NO_DROPS, "Leave it out, or leave `rate_drop` and `skip_drop` out."),
+    *_each(("rate_drop", "one_drop"), _equal("skip_drop", 1), _ONE),
     (_given("prune_criterion"), _without(_given("ccp_alpha")), _BOTH),
     (_NEW_SEED, _OLD_SEED, "Keep the first fit's `random_state` ({earlier.seed})."),
+    (Feature("a new `base_score`", _changes_start), _WARM, "Keep the first fit's `base_score`."),
+    (_equal("target_statistics", False), _OLD_BUCKETS, "Leave it out, or give it from the start."),
+    (_equal("calendar_parts", False), _OLD_PARTS, "Leave it out, or give it from the start."),
     (Feature("another `fit`", _WARM.holds), _SAME_TOTAL, "It adds no tree. Raise `n_estimators`, which is the total."),
 ]
 

@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -15,11 +16,11 @@ from gpuboost.data.tables.placement import is_on_gpu, on_host
 from gpuboost.files import FilePath, replace_file
 from gpuboost.xgboost import objectives, saving
 from gpuboost.xgboost.evaluating import Scored, measure_table, offset_margins, score_table
-from gpuboost.xgboost.matrix import BorrowedMatrix, DMatrix, check_labelled
-from gpuboost.xgboost.metrics import call_custom_metric
-from gpuboost.xgboost.parameters import fill_required, read_device, read_n_jobs, read_params, refuse
+from gpuboost.xgboost.matrix import BorrowedMatrix, DMatrix, check_labelled, check_matrix
+from gpuboost.xgboost.metrics import call_custom_metric, list_metric_names
+from gpuboost.xgboost.parameters import read_device, read_n_jobs, read_params, refuse
 from gpuboost.xgboost.running import Job, Run
-from gpuboost.xgboost.starts import find_untrained_scores
+from gpuboost.xgboost.starts import choose_start, predict_untrained
 from gpuboost.xgboost.tables import rename_columns
 
 _NOT_PICKLED = ("_model", "_run", "_scored", "_last_part")
@@ -51,11 +52,12 @@ class Booster:
     """
 
     def __init__(self, params: Any = None, cache: Any = None, model_file: Any = None) -> None:
-        self.params: dict[str, Any] = {}
+        self.params: dict[str, Any] = {"eval_metric": [], "objective": "reg:squarederror"}
         self.feature_names: list[str] | None = None
         self.feature_types: Any = None
         self._attributes: dict[str, str] = {}
-        self._has_new_base_score = False  # whether one was given since the last round, to replace the model's start
+        self._has_seen_table = False
+        self._has_measured = False  # as in XGBoost, the default metric then stays when another is added
         self._model: Any = None  # it lacks the latest rounds of `_run` until `model` is read
         self._run: Run | None = None
         self._scored = WeakKeyDictionary[DMatrix, Scored]()  # tables that were scored during that run
@@ -93,27 +95,36 @@ class Booster:
         return self.model
 
     def set_param(self, params: Any, value: Any = None) -> None:
-        """Set parameters for the rounds to come, and the device and threads that predict. Metrics are added."""
+        """Set parameters for the next rounds. `base_score`, `device` and `nthread` apply at once. Metrics are added."""
         given = read_params({params: value} if isinstance(params, str) else params)
         if "eval_metric" in given:
-            given["eval_metric"] = self.params.get("eval_metric", []) + given["eval_metric"]
+            earlier = list_metric_names(self.params) if self._has_measured else self.params["eval_metric"]
+            given["eval_metric"] = earlier + given["eval_metric"]
+        if "base_score" in given and self.model is not None:
+            self._move_start(choose_start(self.params | given, self.model._fitted.objective, None))
         self.params = self.params | given
-        self._has_new_base_score |= "base_score" in given
         for name, read in {"device": read_device, "n_jobs": read_n_jobs}.items():
             if name in given and self.model is not None:
                 self._model = copy.copy(self.model).set_params(**{name: read(given)})
+
+    def _move_start(self, start: np.ndarray) -> None:
+        fitted = self.model._fitted
+        if not np.array_equal(start, fitted.model.base_scores):  # setting the model ends the run
+            model, objective = (replace(each, base_scores=start) for each in (fitted.model, fitted.objective))
+            self.model = copy.copy(self.model)._adopt(fitted._replace(model=model, objective=objective))
 
     def update(self, dtrain: DMatrix, iteration: int, fobj: Callable[..., Any] | None = None) -> None:
         """Add one round. `fobj` maps `(raw_scores, dtrain)` to `(gradient, hessian)`, and `iteration` is not used.
 
         The binned table stays on its device for the next call, until `reset` is called or the booster is dropped.
         """
-        check_labelled(dtrain)
+        if fobj is None:
+            check_labelled(dtrain)
         self._take_columns(dtrain)
         self._add_round(Job(dtrain, fobj))
 
     def boost(self, dtrain: DMatrix, iteration: int, grad: Any = None, hess: Any = None, fobj: Any = None) -> None:
-        """Add one round that follows these gradients and hessians, or those that `fobj` returns."""
+        """Add one round that follows these gradients and hessians, or those that `fobj` returns. It needs no labels."""
         if [each is None for each in (grad, hess)] != [fobj is not None] * 2:
             raise ValueError("boost needs either both grad and hess, or fobj.")
         self.update(dtrain, iteration, fobj or (lambda scores, table: (grad, hess)))
@@ -125,20 +136,17 @@ class Booster:
 
     def _take_columns(self, table: DMatrix) -> None:
         """Take the table's feature names and types if the booster has none, and refuse names that differ."""
-        if not isinstance(table, DMatrix):
-            raise TypeError(f"cache must list DMatrix objects, not a {type(table).__name__}.")
+        check_matrix(table)
         if None not in (names := table.feature_names, self.feature_names) and names != self.feature_names:
             raise ValueError(f"feature_names mismatch: {self.feature_names} {names}")
         self.feature_names = self.feature_names or names
         self.feature_types = self.feature_types or table.feature_types
-
-    def _prepare_round(self, job: Job) -> None:
-        self._advance(job, lambda run: None)
+        self._has_seen_table = True
 
     def _add_round(self, job: Job) -> dict[tuple[str, str], float]:
         """Add one round, and return the values of the job's metrics."""
         values = self._advance(job, lambda run: run.step(job))
-        self._has_new_base_score = False
+        self._has_measured |= job.n_rounds is not None  # XGBoost's `train` and `cv` measure even with no `evals`
         if job.custom_metric and self._run is not None:
             objective, their_name = self._run.objective, self.params["objective"]
             for (table, title), followed in zip(job.evals, self._run.stepper.read_scores(), strict=True):
@@ -154,14 +162,11 @@ class Booster:
         An error ends the run, and keeps its finished rounds. If the GPU is full and the device is "auto", the CPU
         continues from those.
         """
-        self.params = fill_required(self.params)
 
         def work() -> Any:
             try:
                 if self._run is None or not self._run.try_to_follow(job, self.params):
-                    is_start_given = self.reset().model is None or self._has_new_base_score
-                    base_score = self.params.get("base_score") if is_start_given else None
-                    self._run = Run(job, self.params, base_score, self.model)
+                    self._run = Run(job, self.params, self.reset().model)
                 return action(self._run)
             except BaseException as error:
                 self._finish_run(error)
@@ -198,6 +203,7 @@ class Booster:
                 is_raw = output_margin and self._has_link
                 pairs = call_custom_metric(feval, table, scores, model._fitted.objective, objective, is_raw)
                 custom += [f"{title}-{name}:{value:f}" for name, value in pairs]
+        self._has_measured = True
         return "\t".join([f"[{iteration}]", *built_in, *custom])
 
     def eval(self, data: DMatrix, name: str = "eval", iteration: int = 0) -> str:
@@ -207,7 +213,7 @@ class Booster:
     @property
     def _has_link(self) -> bool:
         """Whether XGBoost's margins are gpuboost's raw scores. Under squared log error they are the predictions."""
-        return self.params.get("objective") != "reg:squaredlogerror"
+        return self.params["objective"] != "reg:squaredlogerror"
 
     def _score(self, table: DMatrix, X: Any) -> np.ndarray:
         """Return the raw scores as [row][score]. During a run they are kept, and later calls add only the new trees."""
@@ -275,7 +281,7 @@ class Booster:
     ) -> np.ndarray:
         """Return float32 predictions, from all rounds unless `iteration_range` says otherwise.
 
-        Before the first round, only `output_margin=True` works. It gives the start of a custom objective.
+        Before the first round, every row gets `base_score` or its own margin, as for a custom objective.
         """
         if not isinstance(data, DMatrix):
             raise TypeError(f"predict takes a DMatrix, not a {type(data).__name__}. inplace_predict takes any table.")
@@ -289,14 +295,16 @@ class Booster:
             model, X = self._take_rounds(iteration_range), self._check_columns(data, validate_features)
             values = on_host(model.apply(X)) if pred_leaf else self._explain(model, data, X, pred_interactions)
             return values.astype(np.float32)
-        if output_margin and self._has_link and not any(iteration_range):
-            if self.model is None:
-                scores = find_untrained_scores(fill_required(self.params), data)
-            else:
-                scores = self._score(data, self._check_columns(data, validate_features))
-            return (scores if strict_shape or scores.shape[1] > 1 else scores[:, 0]).astype(np.float32)
-        kind = "margin" if output_margin else "value"
-        return on_host(self._predict(data, iteration_range, kind, validate_features, strict_shape))
+        is_raw, has_all_rounds = output_margin and self._has_link, not any(iteration_range)
+        # A booster that has no trees and has seen no table was probably meant to be loaded, so it predicts no values.
+        if self.model is None and has_all_rounds and (is_raw or self._has_seen_table):
+            values = predict_untrained(self.params, data, is_raw)
+        elif is_raw and has_all_rounds:
+            values = self._score(data, self._check_columns(data, validate_features))
+        else:
+            kind = "margin" if output_margin else "value"
+            return on_host(self._predict(data, iteration_range, kind, validate_features, strict_shape))
+        return (values if strict_shape or values.shape[1] > 1 else values[:, 0]).astype(np.float32)
 
     def inplace_predict(
         self,
@@ -382,7 +390,7 @@ class Booster:
     def load_model(self, fname: FilePath | bytearray) -> None:
         """Open what `save_model` or `save_raw` wrote. A model that XGBoost itself trained is refused."""
         self.model, state = saving.read(fname if isinstance(fname, bytes | bytearray) else Path(fname).read_bytes())
-        self.params, self._attributes, self._has_new_base_score = state["params"], state["attributes"], False
+        self.params, self._attributes = Booster().params | state["params"], state["attributes"]
         self.feature_names, self.feature_types = state["feature_names"], state["feature_types"]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -391,4 +399,4 @@ class Booster:
     def __setstate__(self, state: dict[str, Any]) -> None:
         Booster.__init__(self)
         for name, value in state.items():
-            setattr(self, name, dict(value) if name == "params" else value)
+            setattr(self, name, self.params | value if name == "params" else value)

@@ -134,13 +134,21 @@ class LearningRateScheduler(TrainingCallback):
     As in XGBoost, the first round has the rate in the parameters, and the rate for round `i` is used in round `i + 1`.
     """
 
+    _rate: float | None = None
+
     def __init__(self, learning_rates: Callable[[int], float] | Sequence[float]) -> None:
         if not callable(learning_rates) and not isinstance(learning_rates, Sequence):
             raise TypeError(f"learning_rates must be a function or a list, not a {type(learning_rates).__name__}.")
         self.learning_rates = learning_rates if callable(learning_rates) else learning_rates.__getitem__
 
+    def before_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+        if epoch and self._rate == 0:  # a schedule may end at 0, as no round uses its last rate
+            refuse(f"the rate of 0 that LearningRateScheduler has for round {epoch - 1}", "Give a small positive rate.")
+        return False
+
     def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
-        model.set_param("learning_rate", self.learning_rates(epoch))
+        self._rate = self.learning_rates(epoch)
+        model.set_param("learning_rate", self._rate)
         return False
 
 
@@ -185,6 +193,7 @@ class Loop:
         self._callbacks += [self.monitor] if verbose else []
         self._callbacks += [EarlyStopping(rounds=patience, maximize=maximize)] if patience else []
         self.log: EvalsLog = {}
+        self.series: dict[tuple[str, str], list[Any]] = {}  # the same values, in the order in which they are measured
 
     def run(self, model: Any, add_round: Callable[[], dict[tuple[str, str], Any]]) -> bool:
         """Return whether a callback stopped the fit after a round. `add_round` returns values by table and metric."""
@@ -195,6 +204,7 @@ class Loop:
                 break
             for (table, name), value in add_round().items():
                 self.log.setdefault(table, {}).setdefault(name, []).append(value)
+                self.series[table, name] = self.log[table][name]
             if any(each.after_iteration(model, epoch, self.log) for each in self._callbacks):
                 return True
         return False

@@ -112,8 +112,7 @@ def cv(
     loop.finish(model)
     columns = {
         f"{table}-{name}-{figure}": [each[place] for each in values[:n_kept]]
-        for table, by_metric in loop.log.items()
-        for name, values in by_metric.items()
+        for (table, name), values in loop.series.items()
         for place, figure in enumerate(("mean", "std"))
     }
     if not as_pandas:
@@ -151,7 +150,7 @@ def _add_round(packs: list[CVPack], jobs: list[Job]) -> dict[tuple[str, str], tu
     """Add a round to every fold, and return each metric's mean and deviation."""
     pairs = [(pack.bst, job) for pack, job in zip(packs, jobs, strict=True)]
     for booster, job in pairs:  # all folds claim their memory before any takes it, so that a GPU divides it evenly
-        booster._prepare_round(job)
+        booster._advance(job, lambda run: None)
     by_fold = [booster._add_round(job) for booster, job in pairs]
     by_key = {key: np.array([values[key] for values in by_fold]) for key in by_fold[0]}
     return {key: (float(values.mean()), float(values.std())) for key, values in by_key.items()}

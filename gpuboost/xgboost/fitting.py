@@ -20,7 +20,7 @@ from gpuboost.xgboost.losses import take_their_steps
 from gpuboost.xgboost.matrix import DMatrix
 from gpuboost.xgboost.objectives import SOFT_LABELS, Reading, choose_reading
 from gpuboost.xgboost.parameters import refuse, translate
-from gpuboost.xgboost.starts import estimate_start, read_base_score
+from gpuboost.xgboost.starts import choose_start
 
 
 def make_estimator(
@@ -35,7 +35,7 @@ def make_estimator(
     meaning, weights = reading.meaning, dtrain.weigh_rows()
     sizes = {"max_bin": dtrain.max_bin} if dtrain.max_bin else {}
     settings = translate(sizes | params, dtrain.num_row() * (1 if weights is None else mean(weights, None)))
-    has_one_column = dtrain.label.ndim == 1
+    has_one_column = dtrain._targets.ndim == 1
     if has_one_column and not objective.startswith("multi:") and np.size(settings.get("quantile_alpha", 0)) == 1:
         settings.pop("multi_strategy", None)
     if dtrain.feature_types is not None:
@@ -73,12 +73,7 @@ def _switch_derivatives(fitted: Fitted, model: Any) -> Fitted:
 
 
 def prepare_request(
-    model: Any,
-    reading: Reading,
-    params: dict[str, Any],
-    tables: Sequence[DMatrix],
-    base_score: Any,
-    clean_up: ExitStack,
+    model: Any, reading: Reading, params: dict[str, Any], tables: Sequence[DMatrix], clean_up: ExitStack
 ) -> tuple[Request, Objective]:
     """Bin the first table, and return the request to train on it and measure the others.
 
@@ -96,7 +91,7 @@ def prepare_request(
     labels = _restore_weights(data.labels, weights)
     choice = choose_objective(data.task, parameters)
     named = make_objective(choice, labels._replace(margins=None))[0]
-    start = _choose_start(params, base_score, named, labels, earlier)
+    start = choose_start(params, named, labels) if earlier is None else earlier.model.base_scores
     labels = _offset_margins(labels, start)
     named = replace(named, base_scores=start)
     if isinstance(named, ResidualLoss):
@@ -125,22 +120,7 @@ def _weigh_training_rows(dtrain: DMatrix, params: dict[str, Any]) -> np.ndarray 
 
 def _restore_weights(labels: Labels, given: np.ndarray | None) -> Labels:
     """Undo gpuboost's scaling of small weights to a mean of 1, as XGBoost's penalties apply to the given weights."""
-    if given is None:
-        return labels
-    return labels._replace(weights=given if labels.kept_rows is None else given[labels.kept_rows])
-
-
-def _choose_start(
-    params: dict[str, Any], base_score: Any, objective: Objective, labels: Labels, earlier: Fitted | None
-) -> np.ndarray:
-    if base_score is not None:
-        start = read_base_score(base_score, params["objective"], objective.n_scores)
-    elif earlier is not None:
-        return earlier.model.base_scores
-    else:
-        start = estimate_start(objective, labels, params)
-    # XGBoost's linear booster starts every score from the first one's base score.
-    return np.full_like(start, start[0]) if params.get("booster") == "gblinear" else start
+    return labels if given is None else labels._replace(weights=given[labels.given_rows])
 
 
 def _offset_margins(labels: Labels, start: np.ndarray) -> Labels:

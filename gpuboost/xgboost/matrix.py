@@ -188,6 +188,11 @@ class DMatrix:
             setattr(part, name, None if getattr(part, name) is None else getattr(part, name)[rows])
         return part
 
+    @property
+    def _targets(self) -> Any:
+        """The labels, or zeros if there are none, as a custom objective may do without."""
+        return np.zeros(self.num_row()) if self.label is None else self.label
+
     def weigh_rows(self) -> np.ndarray | None:
         """Return a weight for each row, or None. A ranker's weights may have been given for each query."""
         if self.weight is None or len(self.weight) == self.num_row():
@@ -204,10 +209,14 @@ class DMatrix:
         return list(vars(self).values())
 
 
+def check_matrix(table: Any) -> None:
+    if not isinstance(table, DMatrix):
+        raise TypeError(f"Give gpuboost.xgboost's DMatrix, not {type(table).__module__}.{type(table).__name__}.")
+
+
 def check_labelled(*tables: Any) -> None:
     for table in tables:
-        if not isinstance(table, DMatrix):
-            raise TypeError(f"Give gpuboost.xgboost's DMatrix, not {type(table).__module__}.{type(table).__name__}.")
+        check_matrix(table)
         if table.label is None:
             raise ValueError("A DMatrix that is trained on or measured needs rows, and a label for each.")
 

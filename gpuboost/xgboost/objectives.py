@@ -56,7 +56,7 @@ class Reading(NamedTuple):
     n_classes: int = 0  # 0 unless the estimator is a classifier
 
     def make_inputs(self, table: DMatrix) -> Inputs:
-        kind, y = self.meaning.kind, table.label
+        kind, y = self.meaning.kind, table._targets
         if kind is GradientBoostingSurvival:  # in XGBoost, a negative time is a censored one
             y = {"event": y > 0, "time": np.abs(y)}
         inputs = Inputs(table.data, y, table.weigh_rows(), table.base_margin)
@@ -82,7 +82,7 @@ class Reading(NamedTuple):
 
 def choose_reading(params: dict[str, Any], tables: Sequence[DMatrix], earlier: Any) -> Reading:
     """Return how to read these tables. `earlier` is the estimator that is continued or measured on them, or None."""
-    objective, n_given, labels = params["objective"], params.get("num_class"), [table.label for table in tables]
+    objective, n_given, labels = params["objective"], params.get("num_class"), [table._targets for table in tables]
     if objective not in MEANINGS:
         advice = 'GradientBoostingSurvival(objective="aft") fits its own scale.' if objective == "survival:aft" else ""
         refuse(f"objective={objective!r}", advice)

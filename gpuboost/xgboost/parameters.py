@@ -105,11 +105,6 @@ def _parse(name: str, value: Any) -> Any:
         raise ValueError(f"{name} is {value!r}, which is neither a number nor a list of numbers.") from None
 
 
-def fill_required(params: dict[str, Any]) -> dict[str, Any]:
-    """Return the parameters, with defaults for the two that every trained `Booster` has."""
-    return {"eval_metric": []} | params | {"objective": params.get("objective", "reg:squarederror")}
-
-
 def read_device(params: dict[str, Any]) -> Any:
     """Return gpuboost's `device` for XGBoost's parameters."""
     device = params.get("device", "auto")

@@ -54,15 +54,13 @@ class _CustomObjective:
 class Run:
     """Rounds on the same tables with the same objective. `earlier` is the estimator that they continue, or None."""
 
-    def __init__(self, job: Job, params: dict[str, Any], base_score: Any, earlier: Any) -> None:
+    def __init__(self, job: Job, params: dict[str, Any], earlier: Any) -> None:
         self._parts, self._params = job.list_parts(), params
         self._custom = _CustomObjective()
         self._estimator, reading = make_estimator(params, job.tables, job.obj and self._custom, earlier)
         self._metric_names = list_metric_names(params) if job.evals else []
         with ExitStack() as clean_up:
-            request, self.objective = prepare_request(
-                self._estimator, reading, params, job.tables, base_score, clean_up
-            )
+            request, self.objective = prepare_request(self._estimator, reading, params, job.tables, clean_up)
             metrics = [read_metric(name, self.objective, params) for name in self._metric_names]
             n_rounds = self._estimator.n_estimators - 1 + (job.n_rounds or sys.maxsize)
             # A table's scores are kept only if it has a metric, and a custom metric needs them.

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy.special import expit, softmax
 
 from gpuboost.data.elementwise import log_each
 from gpuboost.data.labels import Labels, check_margin_width, read_margins
@@ -15,9 +16,12 @@ _EPSILON = 1e-6  # XGBoost's least probability, and its least sum of hessians
 _UNESTIMATED = 0.5  # the base_score for a custom objective
 _LOGIT_LINKS = ("binary:logistic", "reg:logistic")
 _LOG_LINKS = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox")
+_TO_PREDICTIONS: dict[str, Any] = dict.fromkeys(_LOGIT_LINKS, expit) | dict.fromkeys(_LOG_LINKS, np.exp)
+_TO_PREDICTIONS |= {"reg:squaredlogerror": np.expm1, "multi:softprob": lambda scores: softmax(scores, axis=1)}
+_TO_PREDICTIONS |= {"multi:softmax": lambda scores: scores.argmax(axis=1, keepdims=True)}
 
 
-def read_base_score(base_score: Any, name: str, n_scores: int) -> np.ndarray:
+def _read_base_score(base_score: Any, name: str, n_scores: int) -> np.ndarray:
     """Return the raw scores that a `base_score` stands for under XGBoost's objective of this name."""
     values = np.ravel(base_score)
     if values.dtype.kind not in "iuf" or len(values) not in (1, n_scores) or not np.isfinite(values).all():
@@ -36,21 +40,29 @@ def read_base_score(base_score: Any, name: str, n_scores: int) -> np.ndarray:
     return values
 
 
-def find_untrained_scores(params: dict[str, Any], table: DMatrix) -> np.ndarray:
-    """Return the table's raw scores before any round, as [row][score]. Nothing is estimated, as for a custom loss."""
-    n_scores = params.get("num_class") or 1
-    if (margins := read_margins(table.base_margin, table.num_row())) is not None:
-        check_margin_width(margins, n_scores)
-        return margins
-    start = read_base_score(params.get("base_score", _UNESTIMATED), params["objective"], n_scores)
-    return np.tile(start, (table.num_row(), 1))
+def predict_untrained(params: dict[str, Any], table: DMatrix, is_raw: bool) -> np.ndarray:
+    """Return the predictions or raw scores before any round, as [row][column]. The start is not estimated."""
+    name = params["objective"]
+    n_scores = np.size(params.get("quantile_alpha", 0)) if name == "reg:quantileerror" else params.get("num_class") or 1
+    if (scores := read_margins(table.base_margin, table.num_row())) is None:
+        scores = np.tile(_read_base_score(params.get("base_score", _UNESTIMATED), name, n_scores), (table.num_row(), 1))
+    check_margin_width(scores, n_scores)
+    return _TO_PREDICTIONS[name](scores) if name in _TO_PREDICTIONS and not is_raw else scores
 
 
-def estimate_start(objective: Objective, labels: Labels, params: dict[str, Any]) -> np.ndarray:
+def choose_start(params: dict[str, Any], objective: Objective, labels: Any) -> np.ndarray:
+    """Return the raw scores that `base_score` stands for. Without one, a built-in loss estimates them from `labels`."""
+    if "base_score" in params or objective.function is not None:
+        start = _read_base_score(params.get("base_score", _UNESTIMATED), params["objective"], objective.n_scores)
+    else:
+        start = _estimate_start(objective, labels, params)
+    # XGBoost's linear booster starts every score from the first one's base score.
+    return np.full_like(start, start[0]) if params.get("booster") == "gblinear" else start
+
+
+def _estimate_start(objective: Objective, labels: Labels, params: dict[str, Any]) -> np.ndarray:
     """Return the start that XGBoost estimates. `objective` has gpuboost's start, the constant of least loss."""
     name = params["objective"]
-    if objective.function is not None:
-        return read_base_score(_UNESTIMATED, name, objective.n_scores)
     if name.startswith("multi:"):
         logs = log_each(np.add(labels.class_fractions(), _EPSILON))
         return logs - math.fsum(logs) / len(logs)
@@ -58,7 +70,7 @@ def estimate_start(objective: Objective, labels: Labels, params: dict[str, Any])
     if name.startswith(("binary:", "reg:logistic")):
         means = np.array([labels.mean_of(column) for column in columns])
         is_weighted = params.get("scale_pos_weight", 1) != 1  # XGBoost then takes one Newton step from a score of 0
-        return 4 * means - 2 if is_weighted else read_base_score(means, name, len(means))
+        return 4 * means - 2 if is_weighted else _read_base_score(means, name, len(means))
     if name == "reg:quantileerror" and labels.weights is None:
         return np.quantile(columns, sorted(set(objective.parameters)), axis=1, method="weibull").ravel()
     if name in ("reg:absoluteerror", "reg:expectileerror", "reg:pseudohubererror"):

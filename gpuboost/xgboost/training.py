@@ -7,7 +7,6 @@ from gpuboost.backends.opening import open_backend
 from gpuboost.xgboost.booster import Booster
 from gpuboost.xgboost.callback import Loop
 from gpuboost.xgboost.matrix import DMatrix, check_labelled
-from gpuboost.xgboost.parameters import fill_required
 from gpuboost.xgboost.running import Job
 
 
@@ -49,8 +48,8 @@ def train(
     loop = Loop(num_boost_round, callbacks, job.evals and verbose_eval, early_stopping_rounds, maximize)
     booster = Booster(model_file=xgb_model)
     booster.params = booster.params | {"eval_metric": []}  # the metrics of an earlier fit are not measured again
+    booster._has_measured, booster._has_seen_table = False, True
     booster.set_param(params)
-    booster.params = fill_required(booster.params)
     booster.feature_names, booster.feature_types = dtrain.feature_names, dtrain.feature_types
     booster.set_attr(best_iteration=None, best_score=None)
     try:

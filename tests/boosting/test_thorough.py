@@ -77,6 +77,16 @@ def test_it_finds_a_ratio_and_a_word_in_text_that_it_has_not_seen():
     assert "generated columns" in str(blend().describe())
 
 
+def test_a_blend_describes_the_search_of_its_heaviest_setting_at_that_settings_last_round():
+    table = np.random.default_rng(0).normal(size=(100, 4))
+    model = Regressor(effort="thorough", learning_rate=0.5).fit(table[:, :3], table[:, 0] * table[:, 1] + table[:, 3])
+    members, [(name, values)] = model._fitted.members, model.search_result_.items()
+    n_rounds = members[np.argmax([each.weight for each in members])].n_rounds
+    assert n_rounds < min(len(values), model.n_estimators_)
+    [line] = [each for each in str(model.describe()).splitlines() if "Held-out" in each]
+    assert line.split() == f"Held-out {name} of the heaviest setting {values[n_rounds - 1]:.6g}".split()
+
+
 def test_each_generated_column_is_what_its_name_says():
     model = blend()
     found = pd.DataFrame(model.encode(X_NEW), columns=model._fitted.schema.matrix_names)

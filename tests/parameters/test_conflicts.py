@@ -36,6 +36,7 @@ N_ROWS = 60
 X = np.random.default_rng(0).integers(0, 9, (N_ROWS, 2)).astype(float)
 Y = X[:, 0] + 1 + np.arange(N_ROWS) % 2
 DATES = np.datetime64("2020-01-01") + np.arange(N_ROWS)[:, None]
+CROWDED = np.array([[f"shop {row % 40}"] for row in range(2 * N_ROWS)], object)
 QID, MARGINS, SPLITTER = np.arange(N_ROWS) // 6, np.zeros(N_ROWS), ShuffleSplit(1, test_size=0.4, random_state=0)
 OTHER_ROWS = [(X[:20], Y[:20])]
 OUT = object()  # in a change, it leaves the name out
@@ -87,8 +88,8 @@ def with_rows(y, scores, rows):
     return scores - y, np.ones_like(y)
 
 
-def mean_prediction(y, predicted):
-    return float(np.mean(predicted))
+def mean_width(y, predicted):
+    return float(np.mean(predicted[:, 1] - predicted[:, 0]))
 
 
 def binned():
@@ -120,7 +121,7 @@ REFUSALS = [
     *(example(Regressor, {"warm_start": OUT}, through=way, warm_start=True) for way in ("cv", "grid_search")),
     example(Regressor, {"through": "cross_validate"}, through="cv", effort="thorough"),
     alone(Regressor, "coverage", through="cv"),
-    example(Regressor, {"cv": TimeSeriesSplit(5)}, through="cv", validation_split="last"),
+    example(Regressor, {"cv": TimeSeriesSplit(5), "validation_split": OUT}, through="cv", validation_split="last"),
     *(
         example(Regressor, {"grid": OUT, name: SAMPLES[name]}, through="grid_search", grid={name: [SAMPLES[name]]})
         for name in SHARED_IN_GRID
@@ -155,7 +156,7 @@ REFUSALS = [
     *(example(kind, {"balance_total": OUT}, balance_total=True) for kind in (Regressor, Classifier)),
     example(
         Regressor,
-        {"eval_metric": mean_prediction},
+        {"eval_metric": mean_width},
         objective="quantile",
         quantile_alpha=[0.1, 0.9],
         eval_metric="explained_variance",
@@ -171,7 +172,7 @@ REFUSALS = [
     example(AdaBoost, TABLE, X=binned, estimator=GaussianNB()),
     *(example(kind, TABLE, {"max_bin": 256}, X=binned, max_bin=9) for kind in (Regressor, Forest, AdaBoost)),
     example(Tree, TABLE, {"max_bin": 256}, X=binned),
-    example(Regressor, {"X": DATES}, X=lambda: Dataset(DATES), calendar_parts=False),
+    alone(Regressor, "calendar_parts", {"X": DATES}, X=lambda: Dataset(DATES)),
     alone(Regressor, "categorical_features", {"X": lambda: Dataset(X, categorical_features=[1])}, X=binned),
     alone(Forest, "categorical_features", {"first": {}}, **WARM, first={"categorical_features": OUT}),
     *(alone(AdaBoost, name, estimator=GaussianNB()) for name in ("resample", *ADABOOSTS_OWN)),
@@ -197,13 +198,20 @@ IDLERS = [
     *(alone(Regressor, name, eval_set=OTHER_ROWS, n_estimators="auto") for name in HOLDOUT),
     alone(Regressor, "validation_split", eval_set=[(X + 1, Y)], early_stopping_rounds=1),
     *(alone(Regressor, "validation_fraction", through=way, n_estimators="auto") for way in ("cv", "grid_search")),
+    *(alone(Regressor, "validation_split", through=way, cv=SPLITTER) for way in ("cv", "grid_search")),
     *(alone(Regressor, "grow_policy", {"max_leaves": 4}, through=way) for way in ("fit", "grid_search")),
     example(Regressor, {"max_leaves": 4}, through="grid_search", grid={"grow_policy": ["depthwise", "lossguide"]}),
     *(alone(kind, "multi_strategy") for kind in (Ranker, Survival)),
     alone(Regressor, "normalize_type", {"rate_drop": OUT}, booster="dart", rate_drop=0),
     alone(Regressor, "sample_type", {"skip_drop": OUT}, booster="dart", skip_drop=1),
+    *(alone(Regressor, name, {"skip_drop": OUT}, booster="dart", skip_drop=1) for name in ("rate_drop", "one_drop")),
     example(Tree, {"ccp_alpha": 0.1}, {"prune_criterion": OUT}, prune_criterion="misclassification"),
     *(example(kind, {"random_state": 7}, **WARM, first={"random_state": 7}) for kind in (Regressor, Forest)),
+    example(Regressor, {"base_score": 2}, {"base_score": OUT}, **WARM, base_score=3, first={"base_score": 2}),
+    *(
+        alone(Regressor, name, {"first": {}}, **WARM, X=table, y=np.resize(Y, len(table)), first={name: OUT})
+        for name, table in (("target_statistics", CROWDED), ("calendar_parts", DATES))
+    ),
     *(example(kind, {"n_estimators": 5}, **WARM, first={"n_estimators": 4}) for kind in (Regressor, Forest)),
 ]
 
@@ -231,14 +239,15 @@ def run(kind, settings, open_cluster=None, table=X):
     way, first = settings.pop("through", "fit"), settings.pop("first", None)
     names = inspect.signature(kind).parameters.keys() - ({"cv"} if way != "fit" else set())
     y = Y > 5 if "Classifier" in kind.__name__ else {"event": Y > 2, "time": Y} if kind is Survival else Y
-    usual = {"X": table, "y": y} | ({"qid": QID} if kind is Ranker and "group" not in settings else {})
+    queries = {"qid": QID} if kind is Ranker and "group" not in settings else {}
+    usual = {"X": table, "y": y} | queries
     arguments = usual | {name: value for name, value in settings.items() if name not in names}
     parameters = {name: value for name, value in ({"n_estimators": 2} | settings).items() if name in names}
     model = kind(**parameters)
     if first is not None:
         earlier = kind(**change(parameters | {"n_estimators": 2}, first))
         with warnings.catch_warnings(action="ignore"):
-            model = earlier.fit(X, arguments["y"]).set_params(**model.get_params())
+            model = earlier.fit(settings.get("X", X), arguments["y"], **queries).set_params(**model.get_params())
     if way == "dask":
         model = for_dask(model)
         if open_cluster:
@@ -321,6 +330,47 @@ def test_a_fit_that_starts_again_on_the_cpu_warns_once(model):
 )
 def test_a_fit_that_holds_rows_out_does_not_warn(settings):
     run(Regressor, {"validation_fraction": 0.3, "validation_split": "last", **settings})
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "other"),
+    [
+        *(
+            (kind, {"objective": loss.name, "base_score": 0.3, "y": Y / 11 if kind is Regressor else OUT}, 0.31)
+            for loss in OBJECTIVES.values()
+            for kind in (Regressor, Classifier, Survival)
+            if loss.task == kind._task and loss.name != "custom"
+        ),
+        (Ranker, {"base_score": 0.3, "y": Y // 3}, 0.31),
+        (Regressor, {"objective": with_rows, "base_score": 3}, 4),
+        (Regressor, {"objective": "quantile", "quantile_alpha": [0.1, 0.9], "base_score": 3}, 4),
+        (Regressor, {"objective": "gamma", "balance_total": True, "base_score": 3}, 4),
+        (Regressor, {"booster": "gblinear", "base_score": 3}, 4),
+        (Regressor, {"booster": "dart", "base_score": 0.001, "y": Y * 1e12}, 4),
+        (Regressor, {"base_score": [1, 2], "y": np.c_[Y, Y]}, 2),
+        (Classifier, {"base_score": [0.3, 0.7]}, 0.3),
+        (Classifier, {"base_score": [0.2, 0.3, 0.5], "y": QID % 3}, [0.3, 0.2, 0.5]),
+    ],
+)
+def test_a_warm_start_warns_only_of_a_base_score_that_differs(kind, settings, other):
+    settings = change(WARM, settings)
+    run(kind, settings | {"first": {}})
+    with pytest.raises(UserWarning, match="A new base_score has no effect"):
+        run(kind, settings | {"base_score": other, "first": {"base_score": settings["base_score"]}})
+
+
+@pytest.mark.parametrize("base_score", ["high", [1, 2], 10**400], ids=["text", "list", "huge"])
+def test_a_warm_start_refuses_an_invalid_base_score(base_score):
+    with pytest.raises(ValueError, match="base_score must be a number"):
+        run(Regressor, WARM | {"base_score": base_score, "first": {"base_score": OUT}})
+
+
+def test_a_warm_start_is_silent_about_parts_and_buckets_that_the_first_fit_lacked():
+    off = {"calendar_parts": False, "target_statistics": False}
+    run(Regressor, WARM | off | {"first": dict.fromkeys(off, OUT)})
+    model = Regressor(effort="thorough", **off).fit(X, X[:, 0] * X[:, 1])
+    assert model._fitted.schema.derived
+    model.set_params(warm_start=True, n_estimators=model.n_estimators_ + 1).fit(X, Y)
 
 
 def test_settings_that_gpuboost_chose_or_translated_do_not_warn():

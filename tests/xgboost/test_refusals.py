@@ -45,6 +45,9 @@ NAMED = xgb.DMatrix(X, Y, feature_names=["a", "b"])
         (lambda: xgb.Booster({}, [NAMED]).update(xgb.DMatrix(X, Y, feature_names="ba"), 0), "feature_names mismatch"),
         (lambda: xgb.Booster().boost(TABLE, 0, grad=Y), "both grad and hess"),
         (lambda: xgb.Booster().eval(TABLE), "has no trees"),
+        (lambda: xgb.Booster({"nthread": 1}).predict(TABLE), "call load_model"),
+        (lambda: xgb.train({}, TABLE, 1).set_param("base_score", [1, 2]), "base_score must be a number"),
+        (lambda: xgb.train({}, TABLE, callbacks=[xgb.callback.LearningRateScheduler([1, 0])]), "Scheduler .* round 1"),
         (lambda: xgb.train({}, TABLE).eval(xgb.DMatrix(X, X)), "label has 2 column"),
         (lambda: xgb.train({"booster": "dart"}, TABLE).predict(TABLE, training=True), "training=True"),
         (lambda: xgb.callback.TrainingCheckPoint("folder", interval=0), "interval must be"),
@@ -59,7 +62,12 @@ def test_an_argument_is_refused_by_name(call, message):
 
 
 def test_a_missing_name_says_so():
-    for owner, name in [(xgb, "XGBRFClassifier"), (xgb.callback, "CallbackContainer"), (xgb.Booster(), "get_dump")]:
+    for owner, name in [
+        (xgb, "XGBRFClassifier"),
+        (xgb.callback, "CallbackContainer"),
+        (xgb.Booster(), "save_config"),
+        (xgb.Booster(), "get_dump"),
+    ]:
         with pytest.raises(AttributeError, match=f"does not support .*{name}"):
             getattr(owner, name)
 

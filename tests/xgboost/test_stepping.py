@@ -6,6 +6,7 @@ import multiprocessing
 import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -17,6 +18,7 @@ import gpuboost.xgboost as xgb
 from gpuboost.backends import tuning
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.boosting.trainer import Trainer
+from gpuboost.xgboost.objectives import MEANINGS
 from tests.emulator import emulated_gpu
 from tests.models import assert_same_bits
 from tests.xgboost.scripts import AMOUNT, COUNT, GRADE, IS_HIGH, WEIGHT, X, assert_near
@@ -385,6 +387,95 @@ def test_boost_is_the_same_as_in_xgboost(params):
         return booster.predict(table)
 
     assert_alike(script)
+
+
+@pytest.mark.parametrize(
+    "params", [{}, {"objective": "binary:logistic"}, {"objective": "multi:softprob", "num_class": 3}], ids=str
+)
+def test_boost_needs_no_labels(params):
+    def script(library, _):
+        table = library.DMatrix(X)
+        booster = library.Booster(SMALL | params, [table])
+        for index in range(2):
+            predicted = booster.predict(table, training=True)
+            grad = predicted - (np.eye(3)[IS_HIGH.astype(int)] if "num_class" in params else IS_HIGH)
+            booster.boost(table, index, grad=grad, hess=np.ones_like(grad))
+        return booster.predict(table)
+
+    assert_alike(script)
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        *({"objective": name} for name in MEANINGS if not name.startswith(("multi:", "reg:quant", "reg:expect"))),
+        *({"objective": f"multi:{name}", "num_class": 3, "base_score": [0, 2, 1]} for name in ("softprob", "softmax")),
+        {"objective": "reg:quantileerror", "quantile_alpha": [0.2, 0.8]},
+        {"objective": "binary:logistic", "base_score": 0.2},
+    ],
+    ids=str,
+)
+@pytest.mark.filterwarnings("ignore:.*reg.linear")
+def test_a_booster_with_no_trees_predicts_as_in_xgboost(params):
+    def script(library, table):
+        # Without `training`, XGBoost takes its default base_score for a raw score, whatever the objective's link.
+        predict = partial(library.Booster(params, [table]).predict, training=library is not xgb)
+        answers = {"plain": predict(table), "strict": predict(table, strict_shape=True)}
+        if params["objective"] == "binary:logistic":
+            answers["margins"] = predict(library.DMatrix(X, base_margin=X[:, 0]))
+        return answers | {f"{name} shape": np.array(each.shape) for name, each in answers.items()}
+
+    assert_alike(script)
+
+
+def test_a_metric_is_added_to_the_default_once_that_was_measured():
+    def script(library, table):
+        params, log = SMALL | {"objective": "binary:logistic"}, {}
+        boosters = [library.Booster(params, [table]) for _ in range(2)]
+        for booster in boosters:
+            booster.update(table, 0)
+        boosters[1].eval(table)
+        boosters.append(library.train(params, table, 1))
+        for booster in boosters:
+            booster.set_param("eval_metric", "auc")
+        add = as_callback(library, lambda model, epoch, _: epoch == 1 and model.set_param("eval_metric", "auc"))
+        library.train(params, table, 4, evals=[(table, "own")], evals_result=log, verbose_eval=False, callbacks=[add])
+        return {index: read_line(each.eval(table)) for index, each in enumerate(boosters)} | log
+
+    assert_alike(script)
+
+
+@pytest.mark.parametrize("params", [SMALL, SMALL | {"booster": "dart"}, {"booster": "gblinear", "nthread": 1}], ids=str)
+@pytest.mark.filterwarnings("ignore:Only gpuboost.xgboost")
+def test_a_new_base_score_applies_at_once(params):
+    def script(library, table):
+        booster = library.train(params | {"objective": "binary:logistic"}, table, 2)
+        twin = booster.copy()
+        booster.set_param("base_score", 0.9)
+        loaded = library.Booster(model_file=booster.save_raw())
+        return {index: each.predict(library.DMatrix(X)) for index, each in enumerate((booster, loaded, twin))}
+
+    assert_alike(script)
+
+
+def test_the_same_base_score_does_not_bin_again():
+    params, table = SMALL | {"base_score": 2}, xgb.DMatrix(X[FEW], AMOUNT[FEW])
+    with counting(CpuBackend, "bin_matrix") as binning:
+        xgb.train(params, table, 3, callbacks=[AfterEachRound(lambda model, _: model.set_param(params))])
+    assert binning.call_count == 1
+
+
+def test_cv_lists_a_custom_metric_last_as_xgboost_does():
+    libraries = xgb, pytest.importorskip("xgboost")
+    options = {"metrics": ["mae", "rmse"], "custom_metric": lambda predicted, _: ("top", predicted.max())}
+    ours, theirs = (list(each.cv(SMALL, each.DMatrix(X[FEW], AMOUNT[FEW]), 1, **options)) for each in libraries)
+    assert ours == theirs
+
+
+def test_a_schedule_may_end_at_zero():
+    callbacks = [xgb.callback.LearningRateScheduler([0.1, 0])]
+    for _ in range(2):
+        assert xgb.train(SMALL, xgb.DMatrix(X[FEW], AMOUNT[FEW]), 2, callbacks=callbacks).num_boosted_rounds() == 2
 
 
 @pytest.mark.parametrize("rates", [RATES, lambda epoch: 0.8**epoch], ids=["list", "function"])

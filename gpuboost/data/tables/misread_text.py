@@ -75,12 +75,14 @@ def _find_misreading(categories: list[str], counts: np.ndarray) -> tuple[str, st
         offender = next((text for text in categories if read_iso_time(text) is None), categories[0])
         return f"looks like dates or times, but {offender!r} is not one in ISO 8601 (2024-01-31 13:45)", "times"
     is_serial = _are_serial(samples[1], len(categories))
-    if not any(_are_mostly_amounts(sample, len(categories), is_serial) for sample in samples):
+    by_row, by_category = (_are_mostly_amounts(sample, len(categories), is_serial) for sample in samples)
+    if not (by_row or by_category):
         return None
     stray = next((text for text in categories if not is_plain_number(text)), None)
     if stray is None:
         return f"holds numbers stored as text, such as {categories[0]!r}", "numbers"
-    return f"is nearly all numbers, but {stray!r} is not one", "numbers"
+    finding = "is nearly all numbers" if by_row else "has distinct values that are nearly all numbers"
+    return f"{finding}, but {stray!r} is not one", "numbers"
 
 
 def _sample(length: int) -> np.ndarray:

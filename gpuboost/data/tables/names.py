@@ -17,8 +17,8 @@ _MOST_NAMES_SHOWN = 10
 def names_of(source: Source) -> tuple[str, ...] | None:
     """Return the column names to keep in a schema, or None if the table has none. Refuse duplicate names."""
     if source.labels is not None and len(set(source.labels)) < len(source.labels):
-        repeated = [label for label, count in Counter(source.labels).items() if count > 1]
-        raise ValueError(f"X has duplicate column names: {_listing(repeated)}. Give each column its own name.")
+        repeated = [repr(label) for label, count in Counter(source.labels).items() if count > 1]
+        raise ValueError(f"X has duplicate column names: {list_some(repeated)}. Give each column its own name.")
     return None if source.has_default_labels else source.labels
 
 
@@ -46,7 +46,7 @@ def align_columns(source: Source, schema: Schema) -> list[int]:
         if not absent and (schema.names is not None or len(wanted) == source.shape[1]):
             return [position_of[name] for name in wanted]
         if names is not None and schema.names is not None:
-            raise ValueError(f"X lacks columns that the model was fitted with: {_listing(absent)}.")
+            raise ValueError(f"X lacks columns that the model was fitted with: {list_some(map(repr, absent))}.")
     check_column_count(source.shape[1], schema)
     return list(range(schema.n_columns))
 
@@ -144,6 +144,7 @@ def find_columns(columns: list[Any], schema: Schema, argument: str) -> list[int]
     return list(map(find, columns))
 
 
-def _listing(names: list[str]) -> str:
-    shown = ", ".join(map(repr, names[:_MOST_NAMES_SHOWN]))
-    return shown if len(names) <= _MOST_NAMES_SHOWN else f"{shown} and {len(names) - _MOST_NAMES_SHOWN} more"
+def list_some(items: Iterable[Any]) -> str:
+    texts = list(map(str, items))
+    rest = f" and {len(texts) - _MOST_NAMES_SHOWN:,} more" if len(texts) > _MOST_NAMES_SHOWN else ""
+    return ", ".join(texts[:_MOST_NAMES_SHOWN]) + rest

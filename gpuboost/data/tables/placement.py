@@ -1,5 +1,6 @@
 """Finding whether an array lives on the host or on a GPU, and bringing it to the host."""
 
+from types import SimpleNamespace
 from typing import Any
 
 import narwhals
@@ -73,15 +74,9 @@ def take_matrix_column(matrix: Any, position: int) -> np.ndarray:
 
 def with_shape(array: Any) -> Any:
     """Return `array`, or a stand-in with a `shape` if all that it has is the CUDA array interface."""
-    is_bare = not hasattr(array, "shape") and hasattr(array, "__cuda_array_interface__")
-    return _ShapedArray(array) if is_bare else array
-
-
-class _ShapedArray:
-    def __init__(self, array: Any) -> None:
-        self._owner = array
-        self.__cuda_array_interface__ = array.__cuda_array_interface__
-        self.shape = tuple(self.__cuda_array_interface__["shape"])
+    if hasattr(array, "shape") or (interface := getattr(array, "__cuda_array_interface__", None)) is None:
+        return array
+    return SimpleNamespace(owner=array, __cuda_array_interface__=interface, shape=tuple(interface["shape"]))
 
 
 def _tells_its_device(array: Any) -> bool:

@@ -164,6 +164,11 @@ def test_numbers_with_any_unit_or_marks_warn(spelling):
         fit(column([spelling.format(row * 7 % 90) for row in ROW]))
 
 
+def test_numbers_in_a_minority_of_rows_are_called_most_of_the_distinct_values():
+    with pytest.warns(UserWarning, match="'x' of X has distinct values that are nearly all numbers, but 'none' is"):
+        fit(column([str(row) if row % 10 < 3 else "none" for row in ROW]))
+
+
 @pytest.mark.parametrize(
     "values",
     [
