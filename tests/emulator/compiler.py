@@ -15,23 +15,23 @@ _FLAGS = ["-std=gnu11", "-shared", "-fPIC", "-fwrapv", "-fno-strict-aliasing", "
 
 
 def compile_runtime() -> ctypes.CDLL:
-    """All files as one unit, which lets the compiler inline across them."""
-    return _compile("runtime", "\n".join(path.read_text() for path in sorted(_RUNTIME.glob("*.c"))), "-O2")
+    """Compile all files as one unit, which lets the compiler inline across them."""
+    return _compile("runtime", _read("*.c"), _read("*.h"), "-O2")
 
 
 def compile_kernel(name: str, source: str) -> ctypes.CDLL:
     # A kernel is one huge function, on which -O2 costs far more time than it saves.
-    return _compile(name, source, "-O1")
+    return _compile(name, source, _read("kernel.h") + _read("operations.h"), "-O1")
 
 
 @cache
-def _headers() -> str:
-    return "".join(path.read_text() for path in sorted(_RUNTIME.glob("*.h")))
+def _read(pattern: str) -> str:
+    return "\n".join(path.read_text() for path in sorted(_RUNTIME.glob(pattern)))
 
 
-def _compile(name: str, source: str, optimization: str) -> ctypes.CDLL:
+def _compile(name: str, source: str, headers: str, optimization: str) -> ctypes.CDLL:
     command = [os.environ.get("CC", "cc"), optimization, *_FLAGS]
-    digest = hashlib.sha256(repr((platform.machine(), command, _headers(), source)).encode()).hexdigest()
+    digest = hashlib.sha256(repr((platform.machine(), command, headers, source)).encode()).hexdigest()
     library = _CACHE / f"{name[:40]}-{digest[:20]}.so"
     if not library.exists():
         _CACHE.mkdir(parents=True, exist_ok=True)

@@ -4,7 +4,7 @@ import ctypes
 from collections.abc import Sequence
 from dataclasses import fields
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -101,15 +101,14 @@ class EmulatedKernel:
                 setattr(counters, name, getattr(counters, name) + getattr(launch, name))
 
     def _pack(self, arguments: Sequence[np.generic]) -> bytes:
-        parameters = self._translation.parameters
-        if len(arguments) != len(parameters):
-            raise DriverMisuse(f"{self.name} takes {len(parameters)} arguments, not {len(arguments)}")
-        packed = b""
-        for position, (argument, parameter) in enumerate(zip(arguments, parameters, strict=True)):
-            if not isinstance(argument, np.generic) or argument.itemsize != parameter.n_bytes:
+        sizes = self.parameter_sizes
+        if len(arguments) != len(sizes):
+            raise DriverMisuse(f"{self.name} takes {len(sizes)} arguments, not {len(arguments)}")
+        pieces: list[Any] = []  # joining reads a scalar's bytes much faster than its `tobytes` does
+        for position, (argument, n_bytes) in enumerate(zip(arguments, sizes, strict=True)):
+            if not isinstance(argument, np.generic) or argument.itemsize != n_bytes:
                 raise DriverMisuse(
-                    f"argument {position} of {self.name} must be a numpy scalar of {parameter.n_bytes} bytes, "
-                    f"not {argument!r}"
+                    f"argument {position} of {self.name} must be a numpy scalar of {n_bytes} bytes, not {argument!r}"
                 )
-            packed += argument.tobytes() + bytes(-argument.itemsize % 8)
-        return packed
+            pieces += argument, bytes(-n_bytes % 8)
+        return b"".join(pieces)

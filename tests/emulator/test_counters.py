@@ -39,6 +39,11 @@ def test_global_traffic_is_counted(bench):
     )
 
 
+def test_every_load_of_a_word_that_all_threads_read_is_counted(bench):
+    bench.run("ld.global.u64 %rd0, [%data];", n_blocks=3, n_threads=256)
+    assert bench.gpu.counters.kernels["example"] == KernelCounters(runs=1, global_loads=768, global_bytes_read=768 * 8)
+
+
 def test_float64_arithmetic_is_counted_in_the_lanes_that_do_it(bench):
     body = """
         cvt.rn.f64.u32 %fd0, %thread;

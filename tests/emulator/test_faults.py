@@ -23,6 +23,7 @@ LOCAL = ".local .align 8 .b8 depot[16];"
 STATIC = ".shared .align 4 .b8 left[16]; .shared .align 4 .b8 right[16];"
 FIRST = "setp.eq.u32 %p0, %thread, 0;"
 LOW_HALF = "setp.lt.u32 %p0, %thread, 16;"
+ALL_READ = "ld.global.u32 %r0, [%data];"
 BARRIER = "bar.sync 0;"
 SHUFFLE = "shfl.sync.idx.b32 %r1, %thread, 0, 31, -1;"
 VOTE = "vote.sync.all.pred %p1, %p0, -1;"
@@ -85,6 +86,15 @@ PLANTED = {
     "one of many readers writes": Planted(
         "shared race", f"{FILL} {BARRIER} ld.shared.u32 %r0, [%tile]; HOLE {FIRST} @%p0 {FILL}",
         "bar.warp.sync -1;", BARRIER),
+    "global word that many warps read is written": Planted(
+        "global race", f"{ALL_READ} HOLE {FIRST} @%p0 st.global.u32 [%data], 1;",
+        "bar.warp.sync -1;", BARRIER, n_threads=256),
+    "such a word is read again after a barrier": Planted(
+        "global race", f"{ALL_READ} {BARRIER} {FIRST} @%p0 {ALL_READ} HOLE"
+        "setp.eq.u32 %p1, %thread, 40; @%p1 st.global.u32 [%data], 1;", "", BARRIER, n_threads=256),
+    "wider read of a word that many warps read": Planted(
+        "global read out of bounds", f"ld.global.u32 %r0, [%data+252]; {FIRST} @%p0 ld.global.HOLE %rd0, [%data+252];",
+        "u64", "u32", n_threads=256),
     "read during atomics": Planted(
         "shared race", f"{FILL} {BARRIER} red.shared.add.u32 [%tile], 1; HOLE {FIRST} @%p0 ld.shared.u32 %r0, [%tile];",
         "bar.warp.sync -1;", BARRIER),

@@ -13,7 +13,7 @@ typedef struct {
 } WarpInstruction;
 
 typedef struct {
-    u64 turn;
+    Stamp turn_start;
     u32 n_executed[WARP_SIZE];
     u32 n_instructions, capacity;
     WarpInstruction *instructions;
@@ -22,15 +22,17 @@ typedef struct {
 static History *histories; /* one per atomic in the PTX, for the warp that is running */
 static u32 n_histories;
 
+OUT_OF_LINE void add_histories(void) {
+    u32 n_atomics = machine.launch->program->n_atomics;
+    histories = grow_zeroed(histories, n_histories * sizeof(History), n_atomics * sizeof(History));
+    n_histories = n_atomics;
+}
+
 static History *history_of(u32 atomic_index) {
-    if (atomic_index >= n_histories) {
-        u32 n_atomics = machine.launch->program->n_atomics;
-        histories = grow_zeroed(histories, n_histories * sizeof(History), n_atomics * sizeof(History));
-        n_histories = n_atomics;
-    }
+    if (atomic_index >= n_histories) add_histories();
     History *history = &histories[atomic_index];
-    if (history->turn != machine.turn) {
-        history->turn = machine.turn;
+    if (history->turn_start != machine.turn_start) {
+        history->turn_start = machine.turn_start;
         history->n_instructions = 0;
         memset(history->n_executed, 0, sizeof history->n_executed);
     }

@@ -25,7 +25,7 @@ typedef double f64;
 #define VARIABLE_ADDRESS(index) (((u64)(index) << VARIABLE_BITS) + (1u << (VARIABLE_BITS - 1)))
 
 typedef enum { GENERIC, GLOBAL, CONST, SHARED, LOCAL, N_SPACES } Space;
-typedef enum { READ, READ_NONCOHERENT, WRITE, ATOMIC, EXCHANGE } Access;
+typedef enum { READ, READ_NONCOHERENT, WRITE, ATOMIC, EXCHANGE, N_ACCESSES } Access;
 typedef enum { EXITED, AT_BARRIER, AT_WARP_OPERATION } Stop;
 
 typedef enum {
@@ -56,16 +56,19 @@ typedef struct {
     u32 result, result_predicate;
 } Thread;
 
+/* Checks an access, and returns where its bytes lie on the host. */
+typedef u8 *Locate(Thread *thread, u64 address, u32 line);
+#define N_SIZES 5 /* 1, 2, 4, 8 and 16 bytes */
+
 typedef struct {
     u32 index, n_blocks, n_threads, dynamic_shared_bytes;
     const u8 *parameters;
     const u64 *variable_addresses; /* of the module's .global and .const variables */
     u64 iterations_left;
     u64 *float64_operations;
-    /* Check an access, and return where its bytes lie on the host. */
-    u8 *(*locate[N_SPACES])(Thread *thread, u64 address, u32 size, Access access, u32 line);
     void (*count_banks)(Thread *thread, u32 address, u32 atomic_index);
     void (*fail)(const Thread *thread, u32 line, const char *format, ...) __attribute__((noreturn));
+    Locate *locate[N_SPACES][N_ACCESSES][N_SIZES];
 } Block;
 
 typedef struct {

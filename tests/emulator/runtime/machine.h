@@ -4,6 +4,8 @@
 
 #include "kernel.h"
 
+#define INLINE static inline __attribute__((always_inline))
+#define OUT_OF_LINE static __attribute__((noinline))
 #define WARP_SIZE 32
 #define MAX_THREADS 1024
 #define FOR_EACH_LANE(lane, mask) \
@@ -30,17 +32,18 @@ typedef struct {
 
 typedef struct {
     Thread *lanes;
-    u32 present, live;                        /* masks of the lanes that were launched, and that have not exited */
-    Stamp synchronized;                       /* the last bar.warp.sync of all present lanes */
-    Stamp heard_from[WARP_SIZE][WARP_SIZE];   /* vector clocks, for bar.warp.sync of fewer */
+    u32 present, live; /* masks of the lanes that were launched, and that have not exited */
 } Warp;
 
+/* A turn is one warp's run from a barrier to the next. No other warp runs during it, so a stamp's clock alone tells
+   whether it is from this warp, another warp, or another block. */
 typedef struct {
     Launch *launch;
+    Stamp now, launch_start, block_start, last_barrier, turn_start;
+    Stamp last_warp_barrier; /* the turn's last bar.warp.sync of all present lanes, or else the turn's start */
+    u64 stretch; /* changes with each turn, and after each warp operation */
     Block block;
-    Stamp now, launch_start, block_start, last_barrier;
-    u64 turn;    /* changes whenever a warp starts its run to the next barrier */
-    u64 stretch; /* and this also after each warp operation */
+    Stamp heard_from[WARP_SIZE][WARP_SIZE]; /* the running warp's vector clocks, for bar.warp.sync of some lanes */
     Warp warps[MAX_THREADS / WARP_SIZE];
 } Machine;
 
@@ -53,7 +56,7 @@ static inline Stamp tick(void) { return machine.now += 1ull << (THREAD_BITS + LI
 void fail(const Thread *thread, u32 line, const char *format, ...) __attribute__((noreturn, format(printf, 3, 4)));
 void *grow_zeroed(void *memory, size_t old_bytes, size_t new_bytes);
 /* memory.c */
-void connect_memory(Block *block);
+void connect_memory(const Launch *launch, Block *block);
 /* warp.c: returns the lanes that may run again */
 u32 complete_warp_operations(Warp *warp, u32 waiting);
 /* banks.c */

@@ -50,7 +50,7 @@ static u32 greatest_common_divisor(u32 a, u32 b) { return b ? greatest_common_di
 static void run_warp(Warp *warp) {
     Stop (*run_thread)(Thread *, Block *) = machine.launch->program->run_thread;
     u32 runnable = warp->live, waiting = 0;
-    machine.turn++;
+    machine.turn_start = machine.last_warp_barrier = tick();
     while (runnable) {
         machine.stretch++;
         /* Any odd stride visits all 32 lanes. */
@@ -58,8 +58,10 @@ static void run_warp(Warp *warp) {
         for (u32 step = 0; step < WARP_SIZE; step++, lane = (lane + stride) % WARP_SIZE) {
             if (!(runnable >> lane & 1)) continue;
             Stop stop = run_thread(&warp->lanes[lane], &machine.block);
-            if (stop == EXITED) warp->live &= ~(1u << lane);
-            if (stop == AT_WARP_OPERATION) waiting |= 1u << lane;
+            if (stop == AT_WARP_OPERATION)
+                waiting |= 1u << lane;
+            else if (stop == EXITED)
+                warp->live &= ~(1u << lane);
         }
         runnable = complete_warp_operations(warp, waiting);
         waiting &= ~runnable;
@@ -155,7 +157,7 @@ int run_launch(Launch *launch) {
         .count_banks = count_banks,
         .fail = fail,
     };
-    connect_memory(&machine.block);
+    connect_memory(launch, &machine.block);
     prepare_threads(launch->program, launch->n_threads);
     random_state = launch->seed;
     if (setjmp(on_fault)) return 1;

@@ -3,7 +3,6 @@
 #pragma once
 #include "machine.h"
 
-#define INLINE static inline __attribute__((always_inline))
 #define PAGE_BITS 10
 
 /* Many threads may read at once, or use atomics at once. Two of them are enough to know: the latest, and the one
@@ -26,7 +25,7 @@ typedef struct {
 
 typedef enum { ORDERED, OTHER_LANE, OTHER_WARP, OTHER_BLOCK } Distance;
 
-static void resize_cells(Page *page, u32 cell_bits) {
+OUT_OF_LINE void resize_cells(Page *page, u32 cell_bits) {
     u32 n_cells = 1u << (PAGE_BITS - cell_bits);
     if (n_cells > page->capacity) {
         page->cells = grow_zeroed(page->cells, page->capacity * sizeof(Cell), n_cells * sizeof(Cell));
@@ -40,17 +39,17 @@ static void resize_cells(Page *page, u32 cell_bits) {
 
 INLINE u32 thread_of(Stamp stamp) { return stamp & (MAX_THREADS - 1); }
 
+/* Nothing from before this time can race with anything from now on. Each block has its own shared memory. */
+INLINE Stamp horizon(Space space) { return space == GLOBAL ? machine.launch_start : machine.last_barrier; }
+
 INLINE Distance distance_to(Stamp earlier, const Thread *thread, Space space) {
-    if (earlier < machine.last_barrier) {
-        int in_earlier_block = earlier >= machine.launch_start && earlier < machine.block_start;
-        return space == GLOBAL && in_earlier_block ? OTHER_BLOCK : ORDERED;
-    }
+    if (earlier < horizon(space)) return ORDERED;
+    if (space == GLOBAL && earlier < machine.last_barrier) return earlier < machine.block_start ? OTHER_BLOCK : ORDERED;
+    if (earlier < machine.turn_start) return OTHER_WARP;
     u32 other = thread_of(earlier), self = thread->index;
-    if (other == self) return ORDERED;
-    if (other / WARP_SIZE != self / WARP_SIZE) return OTHER_WARP;
-    const Warp *warp = &machine.warps[self / WARP_SIZE];
-    if (earlier < warp->synchronized) return ORDERED;
-    return earlier < warp->heard_from[self % WARP_SIZE][other % WARP_SIZE] ? ORDERED : OTHER_LANE;
+    if (earlier < machine.last_warp_barrier || other == self) return ORDERED;
+    if (machine.now == machine.last_warp_barrier) return OTHER_LANE; /* no barrier of fewer lanes has come since */
+    return earlier < machine.heard_from[self % WARP_SIZE][other % WARP_SIZE] ? ORDERED : OTHER_LANE;
 }
 
 static const char *name_of(Access access) {
@@ -76,39 +75,57 @@ INLINE void join(Crowd *crowd, Stamp stamp, const Thread *thread, Space space) {
     crowd->latest = stamp;
 }
 
-INLINE void record_in_cell(Cell *cell, const Thread *thread, Space space, Access access, u32 line) {
-    Stamp stamp = machine.now | (Stamp)line << THREAD_BITS | thread->index;
+INLINE void require_order_after_crowd(const Crowd *crowd, Access earlier_access, const Thread *thread, Space space,
+                                      Access access, u32 line) {
+    if (crowd->latest < horizon(space)) return; /* the furthest is no later */
+    require_order(crowd->latest, earlier_access, thread, space, access, line);
+    require_order(crowd->furthest, earlier_access, thread, space, access, line);
+}
+
+INLINE Stamp last_change(const Cell *cell) {
+    return cell->write > cell->atomics.latest ? cell->write : cell->atomics.latest;
+}
+
+/* Returns whether the cell is widely read: this warp has read it, and so has another block, or another warp since the
+   last barrier. Any write or atomic between that barrier and the next races with one of those two reads, which the
+   cell remembers. So further reads need no check and no record until the next barrier. */
+INLINE int record_in_cell(Cell *cell, const Thread *thread, Space space, Access access, u32 line) {
     int is_read = access <= READ_NONCOHERENT, is_atomic = access >= ATOMIC;
 
     /* Shared memory starts afresh in each block, so its stamps also tell whether it has been written. */
-    Stamp changed = cell->write > cell->atomics.latest ? cell->write : cell->atomics.latest;
-    if (space == SHARED && access != WRITE && access != EXCHANGE && changed < machine.block_start)
+    if (space == SHARED && access != WRITE && access != EXCHANGE && last_change(cell) < machine.block_start)
         fail(thread, line, "uninitialised shared %s (or a race with the first write)", name_of(access));
-    if (space == GLOBAL && access == READ_NONCOHERENT && changed >= machine.launch_start)
+    if (space == GLOBAL && access == READ_NONCOHERENT && last_change(cell) >= machine.launch_start)
         fail(thread, line, "global race: a non-coherent load may miss what this launch wrote");
 
     require_order(cell->write, WRITE, thread, space, access, line);
-    if (!is_read) {
-        require_order(cell->reads.latest, READ, thread, space, access, line);
-        require_order(cell->reads.furthest, READ, thread, space, access, line);
-    }
-    if (!is_atomic) {
-        require_order(cell->atomics.latest, ATOMIC, thread, space, access, line);
-        require_order(cell->atomics.furthest, ATOMIC, thread, space, access, line);
-    }
+    if (!is_read) require_order_after_crowd(&cell->reads, READ, thread, space, access, line);
+    if (!is_atomic) require_order_after_crowd(&cell->atomics, ATOMIC, thread, space, access, line);
 
+    Stamp stamp = machine.now | (Stamp)line << THREAD_BITS | thread->index;
     if (access == WRITE)
         cell->write = stamp;
     else
         join(is_read ? &cell->reads : &cell->atomics, stamp, thread, space);
+    return is_read && distance_to(cell->reads.furthest, thread, space) >= OTHER_WARP;
 }
 
-/* The access must be aligned to its size, which keeps it on one page. */
-INLINE void record_access(Page *pages, u64 offset, u32 size, Thread *thread, Space space, Access access, u32 line) {
-    Page *page = &pages[offset >> PAGE_BITS];
+OUT_OF_LINE int
+record_in_cells(Page *page, u32 offset, u32 size, Thread *thread, Space space, Access access, u32 line) {
     if (page->launch_start != machine.launch_start || size >> page->cell_bits == 0)
         resize_cells(page, __builtin_ctz(size));
-    Cell *cell = &page->cells[(offset & ((1u << PAGE_BITS) - 1)) >> page->cell_bits];
+    int is_widely_read = 1;
+    Cell *cell = &page->cells[offset >> page->cell_bits];
     for (Cell *end = cell + (size >> page->cell_bits); cell < end; cell++)
-        record_in_cell(cell, thread, space, access, line);
+        is_widely_read &= record_in_cell(cell, thread, space, access, line);
+    return is_widely_read;
+}
+
+/* The access must be aligned to its size, which keeps it on one page. Returns as record_in_cell does. */
+INLINE int record_access(Page *pages, u64 offset, u32 size, Thread *thread, Space space, Access access, u32 line) {
+    Page *page = &pages[offset >> PAGE_BITS];
+    offset &= (1u << PAGE_BITS) - 1;
+    if (__builtin_expect(page->launch_start == machine.launch_start && page->cell_bits == __builtin_ctz(size), 1))
+        return record_in_cell(&page->cells[offset / size], thread, space, access, line);
+    return record_in_cells(page, offset, size, thread, space, access, line);
 }

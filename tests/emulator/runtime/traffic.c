@@ -7,8 +7,9 @@
 #define SECTOR_BYTES 32
 
 typedef struct {
-    u32 n_addresses;
-    u64 addresses[WARP_SIZE];
+    u32 n_sectors;
+    u32 starts[WARP_SIZE]; /* for each sector, a bit for each byte at which an access starts */
+    u64 sectors[WARP_SIZE];
 } Request;
 
 typedef struct {
@@ -38,19 +39,22 @@ static Request *request_of(const Thread *thread, u32 line) {
         history->requests =
             grow_zeroed(history->requests, execution * sizeof(Request), history->capacity * sizeof(Request));
     }
-    if (execution == history->n_requests) history->requests[history->n_requests++].n_addresses = 0;
+    if (execution == history->n_requests) history->requests[history->n_requests++].n_sectors = 0;
     return &history->requests[execution];
 }
 
 /* The accesses of one instruction have one size and are aligned to it, so any two are the same or disjoint. */
 void count_traffic(const Thread *thread, u64 address, u32 size, u32 line) {
     Request *request = request_of(thread, line);
-    int is_new_sector = 1;
-    for (u32 i = 0; i < request->n_addresses; i++) {
-        if (request->addresses[i] == address) return;
-        is_new_sector &= request->addresses[i] / SECTOR_BYTES != address / SECTOR_BYTES;
+    u64 sector = address / SECTOR_BYTES;
+    u32 start = 1u << address % SECTOR_BYTES, i = 0;
+    while (i < request->n_sectors && request->sectors[i] != sector) i++;
+    if (i == request->n_sectors) {
+        request->n_sectors++;
+        request->sectors[i] = sector;
+        request->starts[i] = 0;
+        machine.launch->sector_bytes += SECTOR_BYTES;
     }
-    request->addresses[request->n_addresses++] = address;
-    machine.launch->warp_bytes += size;
-    machine.launch->sector_bytes += is_new_sector * SECTOR_BYTES;
+    if (!(request->starts[i] & start)) machine.launch->warp_bytes += size;
+    request->starts[i] |= start;
 }

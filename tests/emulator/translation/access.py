@@ -22,7 +22,8 @@ _UPDATES = {
 
 
 def _locate(code, address, space, n_bytes, access):
-    return f"block->locate[{(space or 'generic').upper()}](thread, {address}, {n_bytes}, {access}, {code.line})"
+    function = f"block->locate[{(space or 'generic').upper()}][{access}][{n_bytes.bit_length() - 1}]"
+    return f"{function}(thread, {address}, {code.line})"
 
 
 def _point_to_elements(code, location, registers, space, length, kind, access):
