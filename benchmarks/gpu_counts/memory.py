@@ -2,6 +2,7 @@
 
 import bisect
 import weakref
+from collections.abc import Callable
 from typing import Any
 from unittest import mock
 
@@ -56,7 +57,15 @@ class _CountingDriver:
 
 
 def count_least_row_bytes(n_rows: int = 1_000_000, n_features: int = 28, **parameters: Any) -> int:
-    """The fewest whole bytes for each row with which the fit runs, apart from CUDA's headroom and rounding to pages."""
+    """Return the fewest whole bytes for each row with which the fit runs."""
+    return bisect.bisect_left(range(128), True, key=prepare_fit(n_rows, n_features, **parameters))
+
+
+def prepare_fit(n_rows: int, n_features: int, **parameters: Any) -> Callable[[int], bool]:
+    """Return a function that tells whether the fit runs with a given number of bytes for each row.
+
+    Those bytes leave out CUDA's headroom, and rounding to pages.
+    """
     generator = np.random.default_rng(0)
     X, y = generator.random((n_rows, n_features), np.float32), generator.normal(size=n_rows)
     model = GradientBoostingRegressor(device="cuda", random_state=0, verbose=0, **parameters)
@@ -70,4 +79,4 @@ def count_least_row_bytes(n_rows: int = 1_000_000, n_features: int = 28, **param
                 return False
         return True
 
-    return bisect.bisect_left(range(128), True, key=runs)
+    return runs

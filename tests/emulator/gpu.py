@@ -67,6 +67,18 @@ class EmulatedGpu:
             self._account(n_bytes, device, for_user)
         return buffer
 
+    def fill(self, device: int = 0, *, left_bytes: int = 0) -> EmulatedBuffer:
+        """Take all but `left_bytes` of the device's free memory, until the result is dropped.
+
+        Nothing can reach those bytes, so the host does not have to provide and poison them.
+        """
+        with native.lock:
+            n_bytes = self._free_bytes[device] - left_bytes
+            if n_bytes < 0:
+                raise DriverMisuse(f"cannot leave {left_bytes} bytes of {self._free_bytes[device]}")
+            self._account(n_bytes, device, for_user=True)
+            return EmulatedBuffer(0, device, on_free=partial(self._account, -n_bytes, device, for_user=True))
+
     def run(self, kernel: EmulatedKernel, configuration: Configuration) -> None:
         with native.lock:
             self.counters.kernels_run += 1

@@ -44,6 +44,16 @@ def test_memory_is_limited_and_comes_back_with_the_last_reference():
         assert (gpu.allocated_bytes, gpu.peak_bytes, driver.free_bytes()) == (0, 600, 1000)
 
 
+def test_a_device_is_full_until_its_filler_is_dropped():
+    with emulated_gpu(memory_bytes=1000, n_devices=2) as gpu:
+        filler = gpu.fill(1, left_bytes=100)
+        assert (gpu.free_bytes(0), gpu.free_bytes(1), gpu.peak_bytes) == (1000, 100, 0)
+        with pytest.raises(DriverMisuse, match="cannot leave 101 bytes of 100"):
+            gpu.fill(1, left_bytes=101)
+        del filler
+        assert (gpu.free_bytes(1), gpu.allocated_bytes) == (1000, 0)
+
+
 def test_buffer_outlives_its_driver_but_stays_on_its_device(tmp_path):
     with emulated_gpu(n_devices=2) as gpu:
         with gpu.open_driver(0) as driver:

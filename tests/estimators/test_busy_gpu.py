@@ -121,7 +121,7 @@ def test_a_fit_that_starts_again_has_the_same_seed_and_leaves_the_gpus_bins():
     expected = clone(model).set_params(device="cpu", random_state=np.random.RandomState(0)).fit(X, y)
     with emulated_gpu() as gpu:
         dataset = Dataset(X)
-        filler = gpu.allocate(gpu.free_bytes(0), 0, for_user=True)
+        filler = gpu.fill()
         with pytest.warns(UserWarning, match="using the CPU.*This fit needs"):
             model.set_params(random_state=np.random.RandomState(0)).fit(dataset, y)
         assert (dataset.device, model.device_) == ("cuda:0", "cpu")

@@ -121,10 +121,6 @@ def launches(before):
     return counts
 
 
-def fill(gpus, index):
-    return gpus.allocate(gpus.free_bytes(index), index, for_user=True)
-
-
 def warns_of(full, other):
     return pytest.warns(UserWarning, match=f"giving the work of {full} to {other}")
 
@@ -214,7 +210,7 @@ def test_a_gpu_may_fill_up_at_any_time(gpus, before, name, index):
 
 @pytest.mark.parametrize("name", ["forest", "cv", "cv of trees that wait", "candidates"])
 def test_a_gpu_with_too_little_free_memory_is_the_one_that_is_left_out(gpus, launches, name):
-    filler = gpus.allocate(gpus.free_bytes(1) - 3000, 1, for_user=True)
+    filler = gpus.fill(1, left_bytes=3000)
     with warns_of("cuda:1", "cuda:0, cuda:2") as warned:
         assert_same_bits(JOBS[name](["cuda:0", "cuda:1", "cuda:2"]), JOBS[name]("cpu"))
     assert len(warned) == 1
@@ -222,7 +218,7 @@ def test_a_gpu_with_too_little_free_memory_is_the_one_that_is_left_out(gpus, lau
 
 
 def test_when_all_gpus_are_full_a_fit_fails_and_a_prediction_uses_the_cpu(gpus):
-    fillers = fill(gpus, 0), fill(gpus, 1)
+    fillers = gpus.fill(0), gpus.fill(1)
     with warns_of("cuda:0", "cuda:1"), pytest.raises(MemoryError):
         JOBS["forest"](BOTH)
     with pytest.warns(UserWarning) as warned:
@@ -257,7 +253,7 @@ def test_a_table_may_be_on_one_of_the_gpus_even_if_that_is_full(gpus, name, kind
         assert table.device == "cuda:1"
     expected = JOBS[name]("cpu")
     assert_same_bits(JOBS[name](BOTH, table), expected)
-    filler = fill(gpus, 1)
+    filler = gpus.fill(1)
     with warns_of("cuda:1", "cuda:0"):
         assert_same_bits(JOBS[name](BOTH, table), expected)
     del filler
@@ -267,7 +263,7 @@ def test_device_names_a_gpu_that_did_the_work(gpus):
     found = gpuboost.cv(clone(BOOSTER).set_params(device=BOTH), X, Y, 3)
     assert [each.device_ for each in found.estimators] == ["cuda:0", "cuda:1", "cuda:0"]
     dataset = Dataset(X, device=BOTH)
-    filler = fill(gpus, 0)
+    filler = gpus.fill(0)
     with warns_of("cuda:0", "cuda:1"):
         assert RandomForestRegressor(2, max_depth=2, device=BOTH).fit(dataset, Y).device_ == "cuda:1"
     with warns_of("cuda:0", "cuda:1"):

@@ -64,10 +64,6 @@ def test_rows_and_columns_are_the_same_wherever_the_bins_are(gpu, monkeypatch, n
         np.testing.assert_array_equal([backend.read_bins(replaced, feature) for feature in range(3)], expected)
 
 
-def fill(gpu, left_bytes):
-    return gpu.allocate(gpu.free_bytes(0) - left_bytes, 0, for_user=True)
-
-
 def small_forest(device, n_estimators=1):
     return RandomForestRegressor(n_estimators, max_depth=2, max_bin=8, device=device, random_state=0)
 
@@ -89,7 +85,7 @@ def test_any_work_takes_the_room_of_an_idle_dataset_or_model(emulator, holder, j
     else:
         idle = RandomForestRegressor(30, device="cpu").fit(X, y)
         idle.predict(on_gpu)
-    _rest = fill(emulator, 100)
+    _rest = emulator.fill(left_bytes=100)
     with tuning.override(chunk_bytes=4096):
         assert_same_bits(work("cuda"), work("cpu"))
 
@@ -135,7 +131,7 @@ def test_a_refused_fit_lets_go_of_its_table_at_once(emulator, kind):
         "forest": RandomForestRegressor(2, device=["cuda:0", "cuda:0"]),
     }
     dataset = Dataset(X, max_bin=256, device="cuda")
-    _rest, left = fill(emulator, 20_000), weakref.ref(dataset)
+    _rest, left = emulator.fill(left_bytes=20_000), weakref.ref(dataset)
     gc.disable()
     try:
         with pytest.raises(MemoryError):

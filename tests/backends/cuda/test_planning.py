@@ -5,7 +5,7 @@ import pytest
 from sklearn.base import clone
 
 import gpuboost
-from benchmarks.gpu_counts.memory import count_least_row_bytes
+from benchmarks.gpu_counts.memory import count_least_row_bytes, prepare_fit
 from gpuboost.backends import tuning
 from gpuboost.backends.cuda.runtime import memory
 from gpuboost.backends.cuda.runtime.driver import Limits
@@ -176,7 +176,14 @@ def test_the_plan_leaves_cuda_room_for_its_kernels(simulation):
 
 @pytest.mark.parametrize("parameters", [{"n_estimators": 2, "max_depth": 8}, {}], ids=["given rounds", "default"])
 def test_a_row_of_28_columns_needs_no_more_than_81_bytes(parameters):
-    assert 72 < count_least_row_bytes(**parameters) <= 81
+    runs_with = prepare_fit(1_000_000, 28, **parameters)
+    assert runs_with(81) and not runs_with(72)
+
+
+def test_the_count_of_bytes_for_a_row_is_the_least_that_runs():
+    case = {"n_rows": 10_000, "n_features": 6, "n_estimators": 1, "max_depth": 2}
+    least, runs_with = count_least_row_bytes(**case), prepare_fit(**case)
+    assert runs_with(least) and not runs_with(least - 1)
 
 
 @pytest.mark.parametrize("function", ["objective", "eval_metric"])
@@ -189,7 +196,7 @@ def test_the_arrays_for_a_users_function_are_left_room(emulator, function):
     model = plain_regressor(**SMALL | {"n_estimators": 1, "max_depth": 3, function: functions[function]}, device="cuda")
     on_gpu, outcomes = emulator.to_device(wide_X), []
     for free_bytes in range(170_000, 410_000, 15_000):
-        _rest = emulator.allocate(emulator.free_bytes(0) - free_bytes, 0, for_user=True)
+        _rest = emulator.fill(left_bytes=free_bytes)
         try:
             outcomes.append(bool(model.fit(on_gpu, y, eval_set=[(on_gpu, y)] if function == "eval_metric" else None)))
         except MemoryError:

@@ -396,7 +396,7 @@ def test_a_full_gpu_loses_no_fit_and_no_prediction(emulator, counted, free_bytes
     frame, weights = frame.iloc[:, :5], np.arange(N_ROWS) % 3
     estimator = plain_regressor(**QUICK, categorical_features=["floor"])
     X, expected = counted.from_pandas(frame), clone(estimator).fit(frame, y, weights)
-    ballast = emulator.allocate(emulator.free_bytes(0) - free_bytes, 0, for_user=True)
+    ballast = emulator.fill(left_bytes=free_bytes)
     model = estimator.fit(X, y, weights)
     assert model.device_ == "cpu"
     assert_same_bits(model.predict(X), expected.predict(frame))

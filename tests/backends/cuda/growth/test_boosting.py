@@ -74,7 +74,7 @@ def test_a_second_gpu_fits_and_predicts_without_the_first(device, is_on_host):
     X, y = signal_table(200, 3)
     expected = plain_regressor(n_estimators=2, max_depth=2, device="cpu").fit(X, y)
     with emulated_gpu(n_devices=2) as gpu:
-        filler = gpu.allocate(gpu.free_bytes(0), 0, for_user=True)
+        filler = gpu.fill()
         device_X = gpu.to_device(X, device=1)
         model = plain_regressor(n_estimators=2, max_depth=2, device=device)
         predictions = model.fit(X if is_on_host else device_X, y).predict(device_X)
