@@ -352,7 +352,7 @@ def test_the_cpu_continues_when_the_gpu_fills_up():
     with emulated_gpu() as gpu:
         booster = updated(params, table, 2).reset()
         assert booster.model.device_ == "cuda:0"
-        taken = gpu.allocate(gpu.free_bytes(0) - 10_000, 0, for_user=True)
+        taken = gpu.fill(left_bytes=10_000)
         with pytest.warns(UserWarning, match="using the CPU"):
             booster.update(table, 2)
         del taken
