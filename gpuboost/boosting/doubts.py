@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from gpuboost.boosting.stopping import Best, Stopping
 from gpuboost.warning import warn
 
-_EARLY_ROUNDS = 3
-_LEAST_WORSE_ROUNDS = 5
+_EARLY_ROUNDS = 3  # a metric of unknown direction is doubted if its best round is among this many first ones
+_LEAST_WORSE_ROUNDS = 5  # an early best round is doubted only after this many worse ones, or the whole patience
 # The last tenth of the rounds matters if it improved the metric by these fractions of its value and of all its change.
 _NOTABLE_OF_VALUE = 0.01
 _NOTABLE_OF_CHANGE = 0.001

@@ -33,7 +33,7 @@ def _run_one_by_one(backends: Sequence[Backend], boosters: Sequence[Booster], mo
     """Finish each round before queuing the next. Such a round may often wait for its GPU, so each GPU gets a thread."""
     if boosters[0].objective.function is None:
         by_thread = [[each for each in boosters if each.backend is backend] for backend in backends]
-    else:  # a user's function is called in the user's thread, fold after fold
+    else:  # a user's objective is called in the user's thread, fold after fold
         by_thread = [list(boosters)]
     works = [partial(_add_round, own) for own in by_thread]
     while boosters[0].n_rounds < monitor.stopper.round_limit:

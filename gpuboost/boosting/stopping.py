@@ -37,7 +37,7 @@ class Stopper:
     def __init__(self, stopping: Stopping, n_earlier_rounds: int) -> None:
         self._stopping = stopping
         self._patience_start = n_earlier_rounds - 1  # the round from which patience is counted
-        # Patience is not counted until the metric first changes, as one such as accuracy may be constant at first.
+        # Accuracy may be constant at first. So with automatic rounds, patience waits until a named metric has changed.
         self._waits_for_change = stopping.is_automatic and stopping.has_named_metrics
         self.best: Best | None = None
 

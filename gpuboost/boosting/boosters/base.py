@@ -92,7 +92,7 @@ class Intervals(NamedTuple):
 
 
 class Member(NamedTuple):
-    """One model of a blend, with the setting that a search chose for it. Any other search gives one, of weight 1."""
+    """One model of a blend, with its setting. A search that chooses a single model records one Member of weight 1."""
 
     weight: float
     n_rounds: int
@@ -201,7 +201,7 @@ class Booster(ABC):
 
     def _call_objective(self, loss: Loss, scores: np.ndarray) -> np.ndarray:
         """Return the derivatives from the user's objective. In the first round, refuse hessians that are all near 0."""
-        # Those do no harm if reg_lambda is positive and min_child_weight is 0, as a leaf then takes a gradient step.
+        # Hessians near 0 are allowed if reg_lambda > 0 and min_child_weight is 0: a leaf then takes a gradient step.
         rules = self._config.rules
         checks_hessians = not self.n_rounds and (rules.min_hessian > 0 or rules.reg_lambda == 0)
         return call_objective(self.objective, self._labels, loss, scores, self.presenter, checks_hessians)

@@ -9,7 +9,7 @@ from gpuboost.boosting.folds import Fold
 from gpuboost.boosting.request import Request
 from gpuboost.boosting.training_data import probe_objective
 
-# These are generous bounds on a booster's memory. The last is a total for all its nodes.
+# These are generous bounds on a booster's memory. _NODE_BYTES does not depend on the number of rows.
 _BYTES_PER_CELL, _BYTES_PER_SCORE, _NODE_BYTES = 8, 128, 1 << 29
 
 

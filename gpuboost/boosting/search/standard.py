@@ -99,7 +99,7 @@ def _may_keep_trees(request: Request) -> bool:
     is_large = request.data.labels.n_all_rows >= tuning.current.min_refit_rows
     holds_out_few = holdout.method == "random" and holdout.fraction <= _MOST_REFIT_FRACTION
     has_few_levels = not config.shape.max_leaves and 0 < (config.shape.max_depth or 0) <= _MOST_REFIT_DEPTH
-    # A refit samples no rows, and its new scores and buckets could take a leaf below a least size that the user set.
+    # A refit samples no rows, and as it changes the hessians and the buckets it could break a least leaf size.
     asks_for_sampling = parameters["subsample"] not in ("auto", 1) or parameters["sampling_method"] != "uniform"
     asks_for_size = parameters["min_samples_leaf"] not in ("auto", 1) or parameters["min_child_weight"] > 1
     is_suitable = config.booster == "gbtree" and is_large and holds_out_few and has_few_levels
