@@ -104,3 +104,14 @@ def raw_scores(name, model, X):
     if hasattr(model, "decision_function"):
         return model.decision_function(X)
     return np.log(model.predict(X)) if name in ("poisson", "balanced") else outputs(model, X)
+
+
+def learn_on_towns(kind):
+    """Return a model whose warm starts met later times and ever more towns, and the rows of all its fits."""
+    model, tables = kind(warm_start=True), []
+    for step, n_towns in enumerate([5, 50, 300]):
+        rows = np.arange(6 * n_towns)
+        X = pd.DataFrame({"town": [f"town {row % n_towns}" for row in rows], "time": step + rows / 2048})
+        model.set_params(n_estimators=3 * step + 3).fit(X, np.sin(rows % n_towns) + np.sin(9 * X["time"]))
+        tables.append(X)
+    return model, pd.concat(tables, ignore_index=True)

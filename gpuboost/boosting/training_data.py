@@ -8,9 +8,11 @@ import numpy as np
 
 from gpuboost.boosting.boosters.base import Fitted, TrainingTable
 from gpuboost.data.binning.binned_table import bin_on_cuts
+from gpuboost.data.binning.continuing import EarlierBins
 from gpuboost.data.dataset import Binning, bin_for_fit, read_training_labels
 from gpuboost.data.design_matrix import DesignMatrix
 from gpuboost.data.labels import Inputs, Labels, TargetReader, read_labels
+from gpuboost.data.schema import FEW_CATEGORIES
 from gpuboost.data.tables.batches import Batches
 from gpuboost.data.tables.reading import count_rows
 from gpuboost.data.tables.sources import open_once
@@ -77,7 +79,10 @@ def read_training_data(
         terms = None if earlier is None else earlier.model.terms
         table: TrainingTable = DesignMatrix(X, labels.rows, binning, terms, has_plain_terms)
     else:
-        table = bin_for_fit(X, labels.rows, binning, earlier and (earlier.schema, earlier.cuts), clean_up)
+        known = None if earlier is None else EarlierBins(earlier.schema, earlier.cuts, earlier.model.nodes)
+        if known is not None and parameters["target_statistics"]:
+            known = known._replace(max_categories=FEW_CATEGORIES)
+        table = bin_for_fit(X, labels.rows, binning, known, clean_up)
     for index, (other, own) in enumerate(evaluations):
         if isinstance(other, Batches):  # which cannot be read again once the fit has begun
             with naming_eval_set(index):

@@ -10,13 +10,14 @@ import numpy as np
 from gpuboost.backends.protocol import FeatureCuts, Predictor
 from gpuboost.cart.draws import Draws
 from gpuboost.cart.node_values import cast_votes
-from gpuboost.cart.packing import list_packed
+from gpuboost.cart.packing import PackedCart, list_packed
 from gpuboost.cart.surrogates import expand_surrogates
 from gpuboost.cart.tree import Cart
 from gpuboost.data.forgetting import CategoryUse, find_category_use
 from gpuboost.data.schema import Schema
 from gpuboost.data.target_statistics import Categories
 from gpuboost.trees.forest import Forest, join_trees
+from gpuboost.trees.renumbering import find_old_bins, renumber_sets
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +52,18 @@ class FittedCarts:
     def as_saved(self) -> "FittedCarts":
         """Return the fit as a file holds it, without the names of categories that no tree needs."""
         return replace(self, schema=self._find_category_use().drop_names(self.schema))
+
+    def renumber_carts(self, categories: Categories) -> list[PackedCart]:
+        """Return the trees of a forest, so that they predict the same with a warm start's tables of categories."""
+        carts, old_bins = list_packed(self.carts), find_old_bins(self.categories, categories)
+        for index, cart in enumerate(carts if old_bins else ()):
+            features = cart.features[np.isin(cart.features, list(self.categories))]
+            surrogates = cart.surrogates.copy()
+            for name in ("left_categories", "seen_categories"):
+                surrogates[name] = renumber_sets(surrogates[name], surrogates["feature"], old_bins)
+            sets = renumber_sets(cart.left_categories, features, old_bins)
+            carts[index] = cart._replace(left_categories=sets, surrogates=surrogates)
+        return carts
 
     def _find_category_use(self) -> CategoryUse:
         if not self.categories:

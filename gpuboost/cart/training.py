@@ -15,7 +15,7 @@ from gpuboost.cart.fitted import FittedCarts
 from gpuboost.cart.forests import grow_forest, plan_forest
 from gpuboost.cart.growing import CartGrower, prepare_problem
 from gpuboost.cart.out_of_bag import judge_out_of_bag
-from gpuboost.cart.packing import PackedCarts, list_packed
+from gpuboost.cart.packing import PackedCarts
 from gpuboost.cart.pruning_folds import try_alphas
 from gpuboost.cart.training_data import CartData, read_cart_data
 from gpuboost.cart.tree import Cart
@@ -66,7 +66,7 @@ def train_forest(config: ForestConfig, inputs: Inputs, earlier: FittedCarts | No
         draws_alike = earlier is None or _are_equal(plan.draws, earlier.draws)
         if config.oob_score and not draws_alike:
             raise ValueError("With warm_start, oob_score needs the rows, weights and max_samples of the earlier fits.")
-        carts = list_packed(earlier.carts if earlier else ())
+        carts = [] if earlier is None else earlier.renumber_carts(data.categories)
         if trees := range(len(carts), int(config.n_estimators)):
             grown = dict(_show_progress(config, grow_forest(data, plan, trees, clean_up), len(trees), data.devices))
             carts += [grown[tree] for tree in trees]

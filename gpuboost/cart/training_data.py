@@ -14,6 +14,7 @@ from gpuboost.cart.config import TreeConfig
 from gpuboost.cart.fitted import FittedCarts, join_leaf_numbers
 from gpuboost.cart.tree import Cart, Outcome
 from gpuboost.data.binning.binned_table import BinnedTable
+from gpuboost.data.binning.continuing import EarlierBins
 from gpuboost.data.binning.unbinning import unbin
 from gpuboost.data.dataset import Binning, bin_for_fit, read_training_labels
 from gpuboost.data.labels import Inputs, Labels, find_class_factors, read_class_outputs, read_numbers
@@ -89,7 +90,7 @@ class CartData(NamedTuple):
 def read_cart_data(
     config: TreeConfig, inputs: Inputs, clean_up: ExitStack, earlier: FittedCarts | None = None
 ) -> CartData:
-    """Read y and the weights, and bin X: on the bins of the `earlier` fit, if any. `clean_up` frees the device."""
+    """Read y and the weights, and bin X: so as to continue any `earlier` fit. `clean_up` frees the device."""
     criterion = _CRITERIA[config.criterion]
     read_target = read_numbers if impurity.is_for_numbers(criterion) else read_class_outputs
     labels = read_training_labels(inputs, read_target, None if earlier is None else earlier.classes)
@@ -99,7 +100,7 @@ def read_cart_data(
     n_values = int(outcome.value_starts[-1])
     max_bin = int(config.max_bin or min(config.bin_limit, max(_AUTOMATIC_SUMS // n_values, 256)))
     binning = Binning(max_bin, config.categorical_features, config.device, config.n_jobs)
-    known = None if earlier is None else (earlier.schema, earlier.cuts)
+    known = None if earlier is None else EarlierBins(earlier.schema, earlier.cuts)
     table = bin_for_fit(inputs.X, labels.rows, binning, known, clean_up)
     if (n_bins := int(np.diff(table.bins.bin_offsets).max())) * n_values > MAX_BIN_SUMS:
         raise ValueError(
@@ -112,7 +113,7 @@ def read_cart_data(
     bucketed = Bucketed(bins, table.cuts, categories_of(table.cuts, bins.is_categorical))
     out_of_fold_bins = None
     crowded = [column for column, cuts in enumerate(table.cuts) if cuts.has_rare_categories]
-    crowded = crowded if earlier is None else list_bucketed_columns(earlier.categories)
+    crowded = crowded if earlier is None else sorted({*crowded, *list_bucketed_columns(earlier.categories)})
     if crowded or config.ccp_alpha == "cv":
         labels = table.mark_duplicates(labels)
     if crowded:

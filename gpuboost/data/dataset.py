@@ -8,19 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends.choice import DeviceChoice, list_remaining, run_or_restart
-from gpuboost.backends.protocol import FeatureCuts
 from gpuboost.data.binning.batched_matrix import BatchedMatrix
-from gpuboost.data.binning.binned_table import BinnedTable, bin_anew, bin_on_cuts
-from gpuboost.data.binning.recalling import recall_categories
+from gpuboost.data.binning.binned_table import BinnedTable, bin_anew, bin_to_continue
+from gpuboost.data.binning.continuing import EarlierBins
 from gpuboost.data.binning.whole_matrix import WholeMatrix
 from gpuboost.data.labels import Inputs, Labels, TargetReader, WeightedRows, read_labels, read_weighted_rows
 from gpuboost.data.pairs import Pairs
 from gpuboost.data.schema import Schema
-from gpuboost.data.tables.batches import Batches, OneBatch
+from gpuboost.data.tables.batches import Batches
 from gpuboost.data.tables.learning import ColumnOptions, learn_batches, learn_table
 from gpuboost.data.tables.names import categorical_mask
 from gpuboost.data.tables.reading import count_rows
-from gpuboost.data.tables.sources import open_once
 from gpuboost.data.targets import CategoryLabels
 from gpuboost.limits import check_sizes
 from gpuboost.parameters.ranges import check_parameters
@@ -171,14 +169,14 @@ def names_numbers(categorical_features: Any, schema: Schema) -> bool:
 
 
 def bin_for_fit(
-    X: Any, rows: WeightedRows, binning: Binning, earlier: tuple[Schema, list[FeatureCuts]] | None, clean_up: ExitStack
+    X: Any, rows: WeightedRows, binning: Binning, earlier: EarlierBins | None, clean_up: ExitStack
 ) -> BinnedTable:
-    """Bin a training table or its Batches, by the schema and the cuts of an earlier fit if those are given.
+    """Bin a training table or its Batches, in a way that also serves an earlier fit if one is given.
 
     `clean_up` frees the bins, unless they are a Dataset's.
     """
     if isinstance(X, Dataset):
-        if earlier is not None and not X._table.has_bins_of(*earlier):
+        if earlier is not None and not X._table.has_bins_of(earlier.schema, earlier.cuts):
             raise ValueError("warm_start needs the bins of the first fit, but this Dataset has others. Pass the table.")
         # A GPU that the fit has left out may have no room even to pick some rows from the bins.
         is_left_out = not isinstance(binning.device, str) and X.device not in list_remaining(binning.device)
@@ -186,10 +184,7 @@ def bin_for_fit(
     if earlier is None:
         table = _learn_and_bin(X, rows, binning)
     else:
-        X = open_once(X)
-        batches = X if isinstance(X, Batches) else OneBatch(X, *rows)
-        schema, cuts = recall_categories(batches, *earlier, int(binning.max_bin))
-        table = bin_on_cuts(X, rows, schema, cuts, binning.device, binning.n_jobs, is_continued=True)
+        table = bin_to_continue(X, rows, earlier, int(binning.max_bin), binning.device, binning.n_jobs)
     clean_up.callback(table.release)
     return table
 

@@ -13,7 +13,6 @@ from gpuboost.backends.choice import choose_device
 from gpuboost.backends.gapped import Gapped
 from gpuboost.backends.protocol import Backend, FeatureCuts
 from gpuboost.data.binning.category_counts import count_values, is_shared
-from gpuboost.data.binning.new_values import warn_of_unseen_codes
 from gpuboost.data.binning.recalling import recall_names
 from gpuboost.data.dataset import Binning
 from gpuboost.data.labels import Labels, WeightedRows
@@ -25,7 +24,6 @@ from gpuboost.data.tables.placement import device_of, is_on_gpu, take_matrix_col
 from gpuboost.data.tables.reading import Matrix, read_table
 from gpuboost.data.tables.rounding import note_roundings
 from gpuboost.data.tables.sources import open_once
-from gpuboost.data.tables.unseen import IN_WARM_START
 
 _MAX_SCALE = 2.0**400  # its square multiplies a penalty
 
@@ -46,6 +44,11 @@ class DesignColumns:
 
     def pad_to_all_terms(self, of_numbers: np.ndarray, of_indicators: float) -> np.ndarray:
         return np.pad(of_numbers, (0, sum(map(len, self.categories.values()))), constant_values=of_indicators)
+
+    def find_terms_of(self, earlier: "DesignColumns") -> np.ndarray:
+        """Return a flag for each term, which says whether an earlier fit with fewer categories had it too."""
+        flags = [np.isin(values, earlier.categories[column]) for column, values in self.categories.items()]
+        return np.concatenate([np.ones(len(self.scales), bool), *flags])
 
     def list_names(self) -> list[str]:
         names = self.schema.matrix_names
@@ -155,9 +158,13 @@ class DesignMatrix:
             matrix = to_host_matrix(matrix, rows.kept if is_on_gpu(matrix) else None)
             self.terms = learn_design_columns(schema, matrix, rows.weights, is_plain)
         else:
-            self.terms = replace(earlier, schema=recall_names(OneBatch(X, *rows), earlier.schema))
-            matrix = to_host_matrix(read_table(X, self.terms.schema, IN_WARM_START), rows.kept)
-            warn_of_unseen_codes(matrix, earlier.schema, earlier.categories, IN_WARM_START)
+            schema = recall_names(OneBatch(X, *rows), earlier.schema)
+            matrix = to_host_matrix(read_table(X, schema), rows.kept)
+            categories = {}
+            for column, known in earlier.categories.items():
+                counts = count_values(take_matrix_column(matrix, column), None)
+                categories[column] = np.union1d(known, counts.values[is_shared(counts.n_rows)])
+            self.terms = replace(earlier, schema=schema, categories=categories)
         self.schema = self.terms.schema
         self.cuts: list[FeatureCuts] = []
         self._cells = self.terms.encode(matrix)

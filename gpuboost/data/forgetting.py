@@ -71,9 +71,11 @@ def find_category_use(schema: Schema, models: Sequence[tuple[Categories, np.ndar
     needed, binned = defaultdict(list), defaultdict(list)
     for tables, features in models:
         used = set(np.unique_values(features).tolist()) if tables else set()
-        for feature, table in tables.items():
+        # A warm start gives the codes of forgotten names to new ones, so a column's tables keep theirs together.
+        read = {table.column for feature, table in tables.items() if feature in used}
+        for table in tables.values():
             names = schema.matrix_columns[table.column].categories or ()
-            if feature in used:
+            if table.column in read:
                 needed[table.column].append(table.categories)
             elif table.is_bucketed or max(len(table.categories), len(names)) > FEW_CATEGORIES:
                 binned[table.column].append(table.categories)

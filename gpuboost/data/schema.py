@@ -22,9 +22,9 @@ class ColumnSchema:
     """How one column becomes numbers.
 
     With `categories`, a value becomes its position among them. Without, it becomes its distance from `origin`,
-    in seconds for dates (counted from 1970, UTC) and durations. Categories are sorted, unless the column is not
-    categorical: they are then in their declared order, and trees split it as a number. A category that a fitted
-    model has forgotten is None, and a column of which it has forgotten all may have an empty tuple.
+    in seconds for dates (counted from 1970, UTC) and durations. A first fit sorts the categories, unless the column is
+    not categorical: they are then in their declared order, and trees split it as a number. A warm start adds to them.
+    A category that a fitted model has forgotten is None, and a column that has forgotten all may have an empty tuple.
     """
 
     kind: Kind

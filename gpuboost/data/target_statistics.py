@@ -4,6 +4,7 @@ A training row is bucketed by the rows of the other folds, so that its own targe
 """
 
 import math
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +36,7 @@ class CategoryTable(NamedTuple):
 
 
 # The keys are features. A column's first statistic takes the column's place, and any others follow the last column.
+# Those include the statistics that a warm start adds for the column's new categories.
 Categories = dict[int, CategoryTable]
 
 
@@ -100,31 +102,67 @@ def learn_buckets(
 
     The buckets of `earlier` are kept, except for a column of which it knows no category. If these rows would give
     other buckets, they are taken to be new rows, whose targets cannot have leaked, so they are bucketed with no folds.
+    Earlier trees have to go on treating new categories as missing, so those are bucketed in features of their own.
     """
-    categories = dict(table.categories)
+    categories, earlier = dict(table.categories), earlier or {}
     cells = {}
-    labels = responses.labels
+    labels, n_responses = responses.labels, len(responses.values)
     folds = labels.hash_holdout_keys(key_for(seed, Purpose.CATEGORY_STATISTICS)) // (2**32 // _N_FOLDS)
-    extra_features = iter(range(table.bins.n_features, 2**31))
+    extra_features = count(max(table.bins.n_features, max(earlier, default=0) + 1))
+
+    def learn(coded: CategoryCodes, is_allowed: np.ndarray, values: np.ndarray) -> tuple[CategoryTable, np.ndarray]:
+        """Return the table of one statistic, and each row's bucket without its own fold."""
+        buckets, fold_buckets = _bucket_categories(coded, folds, values, labels, pools_rare)
+        is_seen = (buckets != MISSING_BIN) & is_allowed
+        learned = CategoryTable(coded.feature, coded.categories[is_seen], buckets[is_seen], True)
+        return learned, fold_buckets.reshape(-1)[_list_cells(coded, folds)]
+
     for column in columns:
         coded = _read_codes(backend, table, column)
         may_be_known = np.ones(len(coded.categories), bool)
         # With a bin for each category, those of one row are left out already. A derived column has no ids of its own.
         if table.cuts[column].has_rare_categories and column < table.bins.n_features - n_derived:
             may_be_known = is_shared(count_by_cell(coded.codes, len(coded.categories) + 1, labels.row_partition)[1:])
-        for position, values in enumerate(responses.values):
-            feature = next(extra_features) if position else column
-            buckets, fold_buckets = _bucket_categories(coded, folds, values, labels, pools_rare)
-            is_seen = (buckets != MISSING_BIN) & may_be_known
-            categories[feature] = CategoryTable(column, coded.categories[is_seen], buckets[is_seen], True)
-            cells[feature] = fold_buckets.reshape(-1)[_list_cells(coded, folds)]
-            if earlier is not None and len((known := earlier[feature]).categories):
-                is_compared = is_seen | np.isin(coded.categories, known.categories)
-                own = coded.categories[is_compared], buckets[is_compared]
-                if not all(map(np.array_equal, own, (known.categories, known.bins))):
-                    cells[feature] = _look_up_buckets(coded, known)
-                categories[feature] = known
+        # Each fit that found new categories has left a feature for each response. `rest` has the rows that remain.
+        features = sorted(feature for feature, each in earlier.items() if each.column == column and each.is_bucketed)
+        keeps_own_bins = column in earlier and not earlier[column].is_bucketed
+        rest, are_rows_known = _leave_out(coded, [categories[column]]) if keeps_own_bins else coded, False
+        for start in range(0, len(features), n_responses):
+            of_one_fit, matches = features[start : start + n_responses], []
+            for feature, values in zip(of_one_fit, responses.values, strict=True):
+                known = earlier[feature]
+                is_allowed = may_be_known | np.isin(coded.categories, known.categories)
+                categories[feature], cells[feature] = learn(rest, is_allowed, values)
+                if len(known.categories):
+                    matches.append(all(map(np.array_equal, categories[feature][1:3], known[1:3])))
+                    cells[feature] = cells[feature] if matches[-1] else _look_up_buckets(coded, known)
+                    categories[feature] = known
+            are_rows_known |= all(matches)
+            rest = _leave_out(rest, [categories[feature] for feature in of_one_fit])
+        if are_rows_known:
+            continue
+        added = [learn(rest, may_be_known, values) for values in responses.values]
+        if column not in earlier or any(len(learned.categories) for learned, _ in added):
+            for position, pair in enumerate(added):
+                feature = next(extra_features) if position or column in earlier else column
+                categories[feature], cells[feature] = pair
     return _replace_columns(backend, table._replace(categories=categories), cells, are_ordered)
+
+
+def _leave_out(coded: CategoryCodes, tables: list[CategoryTable]) -> CategoryCodes:
+    """Return the column with a missing value in place of each category that one of these tables has."""
+    is_kept = ~np.isin(coded.categories, np.concatenate([each.categories for each in tables]))
+    return coded._replace(codes=coded.codes * np.append(False, is_kept)[coded.codes])
+
+
+def list_known_categories(categories: Categories, cuts: list[FeatureCuts]) -> dict[int, np.ndarray]:
+    """Return the categories of each column, except of one whose rare categories have neither a bin nor a bucket."""
+    known: dict[int, np.ndarray] = {}
+    bucketed = list_bucketed_columns(categories)
+    for column, own, _, _ in categories.values():
+        if column in bucketed or not (cuts and cuts[column].has_rare_categories):
+            known[column] = np.union1d(known[column], own) if column in known else own
+    return known
 
 
 def apply_buckets(backend: Backend, table: Bucketed, categories: Categories, are_ordered: bool) -> Bucketed:
@@ -225,6 +263,8 @@ def _choose_smoothing(sizes: np.ndarray, totals: np.ndarray, squares: float) -> 
 
 
 def _replace_columns(backend: Backend, table: Bucketed, cells: dict[int, np.ndarray], are_ordered: bool) -> Bucketed:
+    if not cells:
+        return table
     old = table.bins
     n_features = max(old.n_features, max(cells) + 1)
     numbers = np.arange(1.0, N_BUCKETS + 1)

@@ -132,7 +132,7 @@ class Explainable(TreeModel):
     def encode(self, X: Any) -> np.ndarray:
         """Return X as the numbers that an exported model reads.
 
-        Text becomes its position among the sorted training categories, times become seconds, and anything missing or
+        Text becomes its position among the training categories, times become seconds, and anything missing or
         unseen NaN. Derived columns, such as a date's weekday, come after X's own. A value that float32 would carry
         across a threshold is moved back to its own side, and infinity becomes the largest float32.
         """

@@ -69,10 +69,22 @@ def test_a_warm_start(device, spread):
         assert_same_model(model, local.set_params(n_estimators=n_rounds).fit(X, labels))
 
 
-def test_a_warm_start_warns_of_values_beyond_its_bins(spread):
-    model = for_dask(gpuboost.GradientBoostingRegressor(n_estimators=1, warm_start=True)).fit(spread(X), spread(Y))
-    with pytest.warns(UserWarning, match=r"^Column 0 of X has values beyond the first fit's range"):
-        model.set_params(n_estimators=2).fit(spread(X + 99), spread(Y))
+def test_a_warm_start_adds_bins_for_new_values(spread):
+    local = gpuboost.GradientBoostingRegressor(n_estimators=1, warm_start=True)
+    model = for_dask(local).fit(spread(X), spread(Y)).set_params(n_estimators=2).fit(spread(X + 99), spread(Y))
+    assert_same_model(model, local.fit(X, Y).set_params(n_estimators=2).fit(X + 99, Y))
+
+
+@pytest.mark.parametrize("n_names", [3, 100])
+def test_a_warm_start_adds_new_categories(client, n_names):
+    pandas, dataframe = pytest.importorskip("pandas"), pytest.importorskip("dask.dataframe")
+    local = gpuboost.GradientBoostingRegressor(warm_start=True)
+    model = for_dask(local)
+    for n_rounds in (1, 2):
+        codes = pandas.Series(np.arange(600) % (n_names * n_rounds))
+        table, y = pandas.DataFrame({"town": codes.map("town {}".format)}), codes % 7.0
+        model.set_params(n_estimators=n_rounds).fit(*(dataframe.from_pandas(each, 3) for each in (table, y)))
+        assert_same_model(model, local.set_params(n_estimators=n_rounds).fit(table, y))
 
 
 @pytest.mark.parametrize(("cuts", "weights"), [([0], None), ([-0.5, 0.5], WEIGHTS)])

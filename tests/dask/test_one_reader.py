@@ -182,8 +182,7 @@ NEWS = ["'never' is not one", "'full' of X is missing in every row", "67% of its
 def test_a_warm_start_warns_once_of_the_whole_table(weights):
     model = booster(categorical_features=["code"], warm_start=True).fit(FIRST, Y).set_params(n_estimators=3)
     _, messages = assert_partitions_read_alike(model, [LATER], weights)
-    parts = [*NEWS, "such as 7.0", "'size' of X has values beyond the first fit's range in 50%"]
-    assert all(part in message for part, message in zip(parts, messages, strict=True))
+    assert all(part in message for part, message in zip(NEWS[:2], messages, strict=True))
 
 
 def test_an_eval_set_warns_once_of_the_whole_table():

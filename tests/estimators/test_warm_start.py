@@ -1,10 +1,8 @@
 import pickle
-from functools import partial
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.sparse import csr_array
 from sklearn import clone
 
 import gpuboost
@@ -97,30 +95,6 @@ def test_a_warm_start_that_adds_no_tree_warns(kind):
         model.fit(*signal_table(100, 2, seed=1))
 
 
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("kind", WARM_KINDS)
-@pytest.mark.parametrize("n_first_rows", [30, 1000])
-def test_values_beyond_the_first_fits_bins_warn(device, kind, n_first_rows):
-    model = kind(n_estimators=1, max_depth=2, warm_start=True, device=device).fit(*signal_table(n_first_rows, 3))
-    X, y = signal_table(300, 3, seed=1)
-    model.set_params(n_estimators=2).fit(X, y)
-    for n_estimators, table in ((3, X + np.array([0, 5, 0])), (4, csr_array(X - np.array([0, 5, 0])))):
-        with pytest.warns(UserWarning, match="Column 1 of X has values beyond the first fit's range"):
-            model.set_params(n_estimators=n_estimators).fit(table, y)
-
-
-@pytest.mark.parametrize("kind", [*WARM_KINDS, partial(gpuboost.GradientBoostingRegressor, booster="gblinear")])
-@pytest.mark.parametrize("name", [int, "town {}".format])
-def test_categories_that_the_first_fit_lacked_warn(kind, name):
-    def make_table(n_towns):
-        return [[name(row % n_towns)] for row in range(200)], np.arange(200.0) % n_towns
-
-    model = kind(n_estimators=1, warm_start=True, categorical_features=[0]).fit(*make_table(3))
-    with pytest.warns(UserWarning, match="not fitted on in 25% of its rows.*warm_start keeps the first fit's bins"):
-        model.set_params(n_estimators=2).fit(*make_table(4))
-
-
-@pytest.mark.filterwarnings("ignore:.*beyond the first fit's range")
 @pytest.mark.parametrize("categorical_features", [None, ["late"]])
 def test_gaps_in_a_column_that_was_empty_at_first_count_whatever_dtypes_the_frame_has(categorical_features):
     pandas = pytest.importorskip("pandas")

@@ -12,7 +12,7 @@ import gpuboost
 from gpuboost.data.schema import ColumnSchema
 from gpuboost.data.spellings import normalise
 from gpuboost.data.tables import encoding
-from tests.fitted import KINDS, WITH_TREES, fit, make_table, outputs
+from tests.fitted import KINDS, WITH_TREES, fit, learn_on_towns, make_table, outputs
 from tests.models import signal_table
 
 onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
@@ -321,3 +321,9 @@ def test_what_cannot_be_exported_is_an_error(make, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         make().export_onnx(tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("kind", [gpuboost.GradientBoostingRegressor, gpuboost.RandomForestRegressor])
+def test_what_a_warm_start_learned_is_served(serve, kind):
+    model, X = learn_on_towns(kind)
+    assert_allclose(serve(model, X)["prediction"], model.predict(X), rtol=1e-13, atol=0)

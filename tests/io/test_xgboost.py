@@ -8,7 +8,7 @@ from scipy.sparse import csr_matrix
 from sklearn.base import clone
 
 import gpuboost
-from tests.fitted import ODD_NAME, WITH_TREES, fit, outputs
+from tests.fitted import ODD_NAME, WITH_TREES, fit, learn_on_towns, outputs
 
 xgboost = pytest.importorskip("xgboost")
 pytestmark = pytest.mark.filterwarnings("ignore:XGBoost refuses the name")
@@ -234,3 +234,11 @@ def test_a_threshold_of_seven_digits_does_not_pass_for_a_decimal(tmp_path):
     model = gpuboost.DecisionTreeRegressor().fit(np.float32([[48], [775207552]]), [0, 1])
     assert model.tree_.threshold[0] == 387603800
     assert_agrees(export(model, tmp_path), model, np.float32([[387603776], [387603808]]))
+
+
+@pytest.mark.parametrize("kind", [gpuboost.GradientBoostingRegressor, gpuboost.RandomForestRegressor])
+def test_what_a_warm_start_learned_is_exported(tmp_path, kind):
+    model, X = learn_on_towns(kind)
+    booster = export(model, tmp_path)
+    assert_agrees(booster, model, X, model.encode(X))
+    assert_agrees(booster, model, X, X.astype({"town": "category"}))

@@ -79,7 +79,10 @@ class LinearBooster(Booster):
         terms = self._terms = setup.table.terms
         n_rows, n_terms = rows.cells.shape
         n_scores = self.objective.n_scores
-        self._path = [np.zeros((n_scores, 1 + n_terms)), *([] if self._earlier is None else self._earlier.path)]
+        path = np.zeros((1 + self.n_rounds, n_scores, 1 + n_terms))
+        if self._earlier is not None:  # a new category has a coefficient of 0 in the earlier rounds
+            path[1:, :, np.append(True, terms.find_terms_of(self._earlier.terms))] = self._earlier.path
+        self._path = list(path)
         self._tracked_tables: list[tuple[EvalScores, csc_array, np.ndarray]] = []
         self._loss, factors = self._scale_loss()
         rules = self._config.rules

@@ -34,6 +34,7 @@ from gpuboost.trees.forest import Forest, as_category_sets, join_trees
 from gpuboost.trees.grower import Shape, grow, is_queued_whole, queue_whole_trees, start_growing
 from gpuboost.trees.monotone import enforce_directions
 from gpuboost.trees.pruning import Pruned, Thresholds, largest_size, prune
+from gpuboost.trees.renumbering import renumber_forest
 from gpuboost.trees.routing import make_routing
 from gpuboost.trees.shared_growth import SharedGrowth
 
@@ -57,6 +58,8 @@ class TreeBooster(Booster):
         cuts = setup.table.cuts
         self._plain_table = Bucketed(rows.cells, cuts, categories_of(cuts, rows.cells.is_categorical))
         bins, cuts, self._categories = self._bucket_crowded_columns(len(setup.table.schema.derived))
+        if self._earlier is not None:
+            self._earlier = renumber_forest(self._earlier, self._categories)
         self._has_buckets = bool(list_bucketed_columns(self._categories))
         self._thresholds = Thresholds(bins.bin_offsets, make_cut_table(cuts).upper_edges, bins.is_categorical)
         self._features = self._config.features
@@ -243,13 +246,15 @@ class TreeBooster(Booster):
 
     def _bucket_crowded_columns(self, n_derived: int) -> Bucketed:
         """Return the table to grow on, in which each column of many categories becomes features that hold buckets."""
-        table, earlier = self._plain_table, None if self._earlier is None else self._earlier.categories
-        if earlier is not None:
-            columns = list_bucketed_columns(earlier)
-        elif self._config.uses_target_statistics:
-            columns = list_crowded_columns(table.cuts, table.bins.is_categorical)
-        else:
-            columns = []
+        table, earlier = self._plain_table, None
+        is_wanted = self._config.uses_target_statistics
+        columns = list_crowded_columns(table.cuts, table.bins.is_categorical) if is_wanted else []
+        if self._earlier is not None:
+            bucketed = list_bucketed_columns(self._earlier.categories)
+            # A column that has neither buckets nor splits yet is treated as in a first fit.
+            kept = {*bucketed, *np.unique_values(self._earlier.nodes["feature"]).tolist()}
+            earlier = {feature: each for feature, each in self._earlier.categories.items() if each.column in kept}
+            columns = sorted({*columns, *bucketed})
         if not columns:
             return table
         responses, seed = self.objective.list_responses(self._labels), self._config.seed

@@ -9,7 +9,6 @@ from gpuboost.backends.layout import empty_columns, make_cut_table
 from gpuboost.backends.protocol import Binner, Bins, CategoryCodes, FeatureCuts
 from gpuboost.data.binning.category_counts import NO_COUNTS, Counts, count_values, merge_counts
 from gpuboost.data.binning.cutting import BinLimits, Summaries, make_weights_whole
-from gpuboost.data.binning.new_values import choose_sample_step, warn_of_values_beyond
 from gpuboost.data.numbering import number_values
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.batches import Batches
@@ -75,10 +74,6 @@ class BatchedMatrix:
         categories = self.row_partition.list_distinct(own)
         new_codes = np.append(0, np.searchsorted(categories, own) + 1).astype(np.int32)
         return CategoryCodes(feature, categories, new_codes[codes])
-
-    def warn_of_values_beyond(self, backend: Binner, cuts: list[FeatureCuts]) -> None:
-        sample = self.row_partition.list_every(choose_sample_step(self.row_partition.count(self.n_rows)), self.n_rows)
-        warn_of_values_beyond(backend, self._take_and_count(sample, np.arange(0))[0], self.schema, cuts)
 
     def _read(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield each matrix that has rows, after their place among this process's rows."""

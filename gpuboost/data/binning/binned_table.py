@@ -5,22 +5,25 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from gpuboost.backends.choice import DeviceChoice, choose_device
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend, Bins, FeatureCuts
 from gpuboost.data.binning.batched_matrix import BatchedMatrix
+from gpuboost.data.binning.continuing import EarlierBins, are_same_cuts, continue_cuts
 from gpuboost.data.binning.cutting import RawTable, bin_matrix
-from gpuboost.data.binning.recalling import can_stand_for, list_blank_columns
+from gpuboost.data.binning.recalling import can_stand_for, list_blank_columns, recall_names
 from gpuboost.data.binning.whole_matrix import WholeMatrix, may_follow
 from gpuboost.data.copies import hash_rows, number_duplicates
 from gpuboost.data.labels import Labels, WeightedRows
 from gpuboost.data.schema import Schema
-from gpuboost.data.tables.batches import Batches
+from gpuboost.data.tables.batches import Batches, OneBatch
 from gpuboost.data.tables.placement import is_on_gpu
 from gpuboost.data.tables.reading import read_batches, read_table
 from gpuboost.data.tables.rounding import note_roundings
-from gpuboost.data.tables.unseen import IN_PREDICTION, IN_WARM_START
+from gpuboost.data.tables.sources import open_once
+from gpuboost.data.tables.unseen import IN_PREDICTION
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,30 +130,43 @@ def bin_anew(raw: RawTable, rows: WeightedRows, max_bin: int, n_jobs: int | None
 
 
 def bin_on_cuts(
-    X: Any,
-    rows: WeightedRows,
-    schema: Schema,
-    cuts: list[FeatureCuts],
-    device: DeviceChoice,
-    n_jobs: int | None,
-    is_continued: bool = False,
+    X: Any, rows: WeightedRows, schema: Schema, cuts: list[FeatureCuts], device: DeviceChoice, n_jobs: int | None
 ) -> BinnedTable:
     """Put another table, or its Batches, into a fit's bins, so that the trees send each row where `predict` would."""
-    tolerance = IN_WARM_START if is_continued else IN_PREDICTION
-    if isinstance(X, Batches):
-        raw: BatchedMatrix | WholeMatrix = BatchedMatrix(X, schema, read_batches(X, schema, tolerance))
-    else:
-        matrix = read_table(X, schema, tolerance)
-        n_rows = matrix.shape[0]
-        matrix = matrix if is_on_gpu(matrix) or rows.kept is None else matrix[rows.kept]
-        raw = WholeMatrix(matrix, schema, n_rows, rows, device)
-        del matrix  # frees a frame's lookup tables on the GPU, if `raw` has downloaded it
-    # Only a category has to match exactly. A new number falls between the old ones.
-    loose = [each._replace(is_exact=flag) for each, flag in zip(cuts, schema.is_categorical, strict=True)]
+    raw = _read_raw(X, rows, schema, device)
     with open_backend(raw.device, n_jobs) as backend:
-        if is_continued:
-            raw.warn_of_values_beyond(backend, cuts)
-        return _hold(raw, schema, cuts, raw.bin(backend, loose)[0], rows)
+        return _hold(raw, schema, cuts, _bin_loosely(raw, backend, cuts), rows)
+
+
+def bin_to_continue(
+    X: Any, rows: WeightedRows, earlier: EarlierBins, max_bin: int, device: DeviceChoice, n_jobs: int | None
+) -> BinnedTable:
+    """Bin the table of a warm start, or its Batches, with further bins for whatever is new in it."""
+    X = open_once(X)
+    schema = recall_names(X if isinstance(X, Batches) else OneBatch(X, *rows), earlier.schema)
+    raw = _read_raw(X, rows, schema, device)
+    with open_backend("cpu", n_jobs) as host, open_backend(raw.device, n_jobs) as backend:
+        own_cuts, bins = bin_matrix(raw, backend, host, max_bin)
+        cuts = continue_cuts(earlier, own_cuts)
+        if not all(map(are_same_cuts, cuts, own_cuts)):
+            del bins
+            bins = _bin_loosely(raw, backend, cuts)
+    return _hold(raw, schema, cuts, bins, rows)
+
+
+def _read_raw(X: Any, rows: WeightedRows, schema: Schema, device: DeviceChoice) -> RawTable:
+    if isinstance(X, Batches):
+        return BatchedMatrix(X, schema, read_batches(X, schema, IN_PREDICTION))
+    matrix = read_table(X, schema)
+    n_rows = matrix.shape[0]
+    matrix = matrix if is_on_gpu(matrix) or rows.kept is None else matrix[rows.kept]
+    return WholeMatrix(matrix.tocsc() if issparse(matrix) else matrix, schema, n_rows, rows, device)
+
+
+def _bin_loosely(raw: RawTable, backend: Backend, cuts: list[FeatureCuts]) -> Bins:
+    # Only a category has to match exactly. A new number falls between the old ones.
+    loose = [each._replace(is_exact=flag) for each, flag in zip(cuts, raw.schema.is_categorical, strict=True)]
+    return raw.bin(backend, loose)[0]
 
 
 def _hold(raw: RawTable, schema: Schema, cuts: list[FeatureCuts], bins: Bins, rows: WeightedRows) -> BinnedTable:

@@ -1,25 +1,22 @@
-"""Giving a warm start the categories that its model forgot, from the table that it goes on with.
+"""Giving a warm start the names of the categories in its table: those that its model forgot, and new ones.
 
 On the table of the first fit, that restores them all, so the result is that of one longer fit.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
 
 from gpuboost.backends.protocol import FeatureCuts
-from gpuboost.data.binning.category_counts import count_values, cut_categories, merge_counts
-from gpuboost.data.binning.cutting import limit_bins, make_weights_whole
 from gpuboost.data.schema import ColumnSchema, Schema
 from gpuboost.data.tables.batches import Batches
-from gpuboost.data.tables.encoding import encode_column
-from gpuboost.data.tables.placement import is_on_gpu, take_matrix_column, to_host_matrix
-from gpuboost.data.tables.reading import read_column, read_distinct_values, read_table
-from gpuboost.data.tables.rounding import round_categories
+from gpuboost.data.tables.encoding import find_codes
+from gpuboost.data.tables.placement import is_on_gpu
+from gpuboost.data.tables.reading import read_distinct_values
 from gpuboost.data.tables.sparse import is_any_sparse
 
 
@@ -32,31 +29,26 @@ def can_stand_for(names: tuple[Any, ...], remembered: ColumnSchema) -> bool:
 
 
 def recall_names(batches: Batches, schema: Schema) -> Schema:
-    """Return the schema with the names that it has forgotten, for each column where the table's can stand for them."""
+    """Return the schema with a code for each category of the table. The names that it has keep their codes."""
     columns = list(schema.columns)
     for position, learned in enumerate(schema.columns):
-        if learned.has_forgotten:
+        if learned.is_categorical and learned.categories is not None:
             own = set(chain.from_iterable(batches.map(partial(_list_names, schema, position))))
             names = tuple(sorted(set().union(*batches.row_partition.gather(own))))
-            columns[position] = replace(learned, categories=names) if can_stand_for(names, learned) else learned
+            all_names = names if can_stand_for(names, learned) else _add_names(names, learned)
+            columns[position] = replace(learned, categories=all_names)
     return replace(schema, columns=tuple(columns))
 
 
-def recall_categories(
-    batches: Batches, schema: Schema, cuts: list[FeatureCuts], max_bin: int
-) -> tuple[Schema, list[FeatureCuts]]:
-    """Recall the names, and cut anew each column of which the model knows no category. No tree has split on those."""
-    blank, row_partition = list_blank_columns(schema, cuts), batches.row_partition
-    schema, cuts = recall_names(batches, schema), cuts[:]
-    for position in blank:
-        values = np.concatenate([np.empty(0), *batches.map(partial(_read_values, schema, position))])
-        own = count_values(values, make_weights_whole(batches.weights, row_partition))
-        limits = limit_bins(max_bin, row_partition.count(len(values)))
-        cuts[position] = cut_categories(merge_counts(row_partition.gather(own)), *limits)
-    return schema, cuts
+def _add_names(names: tuple[Any, ...], learned: ColumnSchema) -> tuple[Any, ...]:
+    """Give the unknown names the codes of forgotten ones, which no tree depends on, and then further codes."""
+    unknown = compress(names, np.isnan(find_codes(names, learned)))
+    filled = [next(unknown, None) if name is None else name for name in learned.categories or ()]
+    return (*filled, *unknown)
 
 
 def list_blank_columns(schema: Schema, cuts: list[FeatureCuts]) -> list[int]:
+    """Return the columns of which the model knows no category. No tree has split on those."""
     return [
         position
         for position, column in enumerate(schema.columns)
@@ -65,15 +57,11 @@ def list_blank_columns(schema: Schema, cuts: list[FeatureCuts]) -> list[int]:
     ]
 
 
-def _list_names(schema: Schema, position: int, X: Any, rows: np.ndarray | None) -> Sequence[Any]:
+def _list_names(schema: Schema, position: int, X: Any, rows: np.ndarray | None) -> Iterable[Any]:
+    if is_on_gpu(X) or is_any_sparse(X):  # these hold no names, and are refused when they are read
+        return ()
     column = read_distinct_values(X, schema, position, rows)
     if column.kind == "number":  # integers that are too large for a float
-        return list(map(int, np.unique(column.values[~column.missing_rows()]).tolist()))
-    return column.categories
-
-
-def _read_values(schema: Schema, position: int, X: Any, rows: np.ndarray | None) -> np.ndarray:
-    if is_on_gpu(X) or is_any_sparse(X):
-        return take_matrix_column(to_host_matrix(read_table(X, schema), rows), position)
-    learned = schema.columns[position]
-    return round_categories(encode_column(read_column(X, schema, position, rows), learned), learned.rounding)
+        values = np.unique(column.values[~column.missing_rows()]).tolist()
+        return [int(value) for value in values if value % 1 == 0]
+    return column.count_distinct(None) if column.categories else ()

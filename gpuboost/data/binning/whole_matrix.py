@@ -7,14 +7,12 @@ from scipy.sparse import issparse
 
 from gpuboost.backends import tuning
 from gpuboost.backends.choice import DeviceChoice, choose_device, list_remaining
-from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.sparse_binning import SparseBinner
 from gpuboost.backends.gpu_columns import ColumnTable
 from gpuboost.backends.protocol import Binner, Bins, CategoryCodes, FeatureCuts
 from gpuboost.collective import ALONE
 from gpuboost.data.binning.category_counts import count_codes
 from gpuboost.data.binning.cutting import BinLimits, Summaries, make_weights_whole
-from gpuboost.data.binning.new_values import warn_of_values_beyond
 from gpuboost.data.labels import WeightedRows
 from gpuboost.data.numbering import number_values
 from gpuboost.data.schema import FEW_CATEGORIES, Schema
@@ -94,7 +92,3 @@ class WholeMatrix:
 
     def _code_categories(self, reader: Binner, matrix: Matrix, feature: int) -> CategoryCodes:
         return CategoryCodes(feature, *number_values(reader.read_column(matrix, self._rows, feature)))
-
-    def warn_of_values_beyond(self, backend: Binner, cuts: list[FeatureCuts]) -> None:
-        reader = CpuBackend(1) if isinstance(self._matrix, np.ndarray) else backend
-        warn_of_values_beyond(reader, self._matrix, self.schema, cuts)

@@ -23,7 +23,6 @@ class Tolerance(NamedTuple):
 
 
 IN_PREDICTION = Tolerance(0.5, "They count as missing. Check that the column is spelled as it was in the fit.")
-IN_WARM_START = Tolerance(0.1, "warm_start keeps the first fit's bins, so it cannot learn them. Fit anew on all rows.")
 
 
 class NewValues:

@@ -1,0 +1,80 @@
+"""The bins of a warm start, which tell its own rows apart and still serve the earlier trees.
+
+The rows are first cut as a new fit would cut them. A column whose earlier bins do about as well keeps those, so on the
+same rows nothing changes.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuboost.backends.protocol import FeatureCuts
+from gpuboost.data.binning.recalling import list_blank_columns
+from gpuboost.data.schema import Schema
+from gpuboost.formulas.layouts.records import MAX_CATEGORY_BINS
+from gpuboost.limits import MAX_BIN
+
+
+class EarlierBins(NamedTuple):
+    """What a warm start needs to know of the earlier fit, to bin its own rows."""
+
+    schema: Schema
+    cuts: list[FeatureCuts]
+    # A booster sends rows down its earlier trees by their bins, so each threshold of these nodes must stay an edge.
+    nodes: np.ndarray | None = None
+    max_categories: int = MAX_CATEGORY_BINS - 1  # a column that has this many bins gets none for further categories
+
+
+def continue_cuts(earlier: EarlierBins, own_cuts: list[FeatureCuts]) -> list[FeatureCuts]:
+    """Return the cuts of a warm start, given those that a new fit would choose for its rows."""
+    cuts, blank, nodes = [], set(list_blank_columns(earlier.schema, earlier.cuts)), earlier.nodes
+    for feature, (old, own) in enumerate(zip(earlier.cuts, own_cuts, strict=True)):
+        if feature in blank or are_same_cuts(old, own):
+            cuts.append(own)
+        elif earlier.schema.is_categorical[feature]:
+            cuts.append(_add_categories(old, own, earlier.max_categories))
+        elif not _is_too_coarse(old, own):
+            cuts.append(old)
+        else:
+            thresholds = np.empty(0) if nodes is None else nodes["threshold"][nodes["feature"] == feature]
+            cuts.append(_add_thresholds(own, np.unique(thresholds[thresholds < np.inf]), old))
+    return cuts
+
+
+def are_same_cuts(cuts: FeatureCuts, other: FeatureCuts) -> bool:
+    return cuts is other or (cuts[2:] == other[2:] and all(map(np.array_equal, cuts[:2], other[:2])))
+
+
+def _add_categories(old: FeatureCuts, own: FeatureCuts, max_categories: int) -> FeatureCuts:
+    """Give new categories a bin each while there is room. The others count as rare, and are left to the buckets."""
+    new, room = np.setdiff1d(own.top_values, old.top_values), max(max_categories - len(old.top_values), 0)
+    has_rare = old.has_rare_categories or own.has_rare_categories or len(new) > room
+    if not len(new[:room]):
+        return old._replace(has_rare_categories=has_rare)
+    categories = np.union1d(old.top_values, new[:room])
+    return FeatureCuts(categories, categories, True, has_rare)
+
+
+def _is_too_coarse(old: FeatureCuts, own: FeatureCuts) -> bool:
+    """Whether one of the old bins would merge rows that their own bins tell apart."""
+    n_merged = np.bincount(np.searchsorted(old.upper_edges, own.top_values)).max(initial=0)
+    # The quantiles of two samples of one distribution interleave, so two may share an old bin by mere chance.
+    return bool(n_merged > (1 if own.is_exact or len(own.top_values) <= 2 else 2))
+
+
+def _add_thresholds(own: FeatureCuts, thresholds: np.ndarray, old: FeatureCuts) -> FeatureCuts:
+    """Return `own` with an edge at each of these ascending thresholds, which are edges of `old`."""
+    if not len(thresholds):
+        return own
+    edges = own.upper_edges[:-1]
+    if own.is_exact:  # two neighbouring values need no second edge between them
+        edges = edges[np.diff(np.searchsorted(thresholds, own.top_values)) == 0]
+    if len(edges) > (room := MAX_BIN - 2 - len(thresholds)):
+        edges = edges[np.arange(room) * len(edges) // max(room, 1)]
+    edges = np.append(np.union1d(edges, thresholds), np.inf)
+    # A bin's top is the greatest value that is known to lie in it. If none is known, its edge stands in.
+    values, tops = np.union1d(old.top_values, own.top_values), edges.copy()
+    bins = np.searchsorted(edges, values)
+    is_top = np.diff(bins, append=len(edges)) > 0
+    tops[bins[is_top]] = values[is_top]
+    return FeatureCuts(edges, tops, False)
