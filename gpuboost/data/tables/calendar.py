@@ -7,9 +7,11 @@ import numpy as np
 from gpuboost.data.derivations import CALENDAR_PARTS, Derivation
 from gpuboost.data.tables.column import Column
 
-SeenParts = frozenset[tuple[str, int]]  # each part with each value that it took
+# For each part and each value that it took, the first and the last hour in which it did, in seconds since 1970.
+SeenParts = dict[tuple[str, int], tuple[int, int]]
 
 _HOUR, _DAY = 3600, 86_400
+_LONGEST_STAY = {"hour": _HOUR, "weekday": _DAY, "day": _DAY, "month": 31 * _DAY}  # how long a part keeps one value
 _FIRST_WEEKDAY = 3  # 1970 began on a Thursday
 
 
@@ -26,11 +28,27 @@ def find_part(part: str, seconds: np.ndarray) -> np.ndarray:
 
 def see_parts(column: Column) -> SeenParts:
     if column.kind != "date":
-        return frozenset()
-    seconds = np.unique(column.present_values() // _HOUR) * _HOUR
-    return frozenset((part, value) for part in CALENDAR_PARTS for value in np.unique(find_part(part, seconds)).tolist())
+        return {}
+    seconds, seen = np.unique(column.present_values() // _HOUR) * _HOUR, {}
+    for part in CALENDAR_PARTS:
+        values = find_part(part, seconds)
+        for value in np.unique(values).tolist():
+            times = seconds[values == value]
+            seen[part, value] = int(times[0]), int(times[-1])
+    return seen
 
 
-def list_varying_parts(position: int, seen: SeenParts) -> list[Derivation]:
-    n_values = Counter(part for part, _ in seen)
-    return [Derivation(part, (position,)) for part in CALENDAR_PARTS if n_values[part] > 1]
+def merge_parts(seen: SeenParts, other: SeenParts) -> SeenParts:
+    """Return what two batches have seen together."""
+    shared = {key: seen[key] + other[key] for key in seen.keys() & other.keys()}
+    return seen | other | {key: (min(times), max(times)) for key, times in shared.items()}
+
+
+def list_repeating_parts(position: int, seen: SeenParts) -> list[Derivation]:
+    """Return the parts of which at least two values come round again, as March and April do in a second year.
+
+    Until then the rows cannot tell a cycle from a trend. A tree would learn the trend from the part, and start it again
+    when the part does. One value is too few: it shows no rise or fall, and a single stray date can supply it.
+    """
+    n_repeated = Counter(part for (part, _), (first, last) in seen.items() if last - first >= _LONGEST_STAY[part])
+    return [Derivation(part, (position,)) for part in CALENDAR_PARTS if n_repeated[part] > 1]

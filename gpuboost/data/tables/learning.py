@@ -12,7 +12,7 @@ from gpuboost.backends.cuda.columns import ColumnReader
 from gpuboost.backends.gapped import Gapped
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.batches import Batches
-from gpuboost.data.tables.calendar import list_varying_parts, see_parts
+from gpuboost.data.tables.calendar import list_repeating_parts, see_parts
 from gpuboost.data.tables.column import Column
 from gpuboost.data.tables.cudf_frames import CudfFrame
 from gpuboost.data.tables.deriving import add_derived
@@ -85,7 +85,7 @@ def _learn_schema(table: "Batches | _Batch", options: ColumnOptions) -> Schema:
         if column.kind in ("text", "mixed") and column.is_categorical and not survey.is_named:
             warn_if_misread(survey.count_texts(), survey.has_category_dtype, header.title(position))
         if column.kind == "date" and not column.is_categorical:
-            derived += list_varying_parts(position, survey.calendar)
+            derived += list_repeating_parts(position, survey.calendar)
     return Schema(tuple(map(learned.__getitem__, surveys)), header.names, tuple(derived))
 
 

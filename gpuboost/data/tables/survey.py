@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.data.schema import ColumnSchema, Kind
-from gpuboost.data.tables.calendar import SeenParts
+from gpuboost.data.tables.calendar import SeenParts, merge_parts
 from gpuboost.data.tables.column import FLOAT64_INTEGERS, Column
 from gpuboost.data.tables.objects import join_kinds, number_as_text
 from gpuboost.data.tables.time_text import as_times, is_missing_time
@@ -33,7 +33,7 @@ class ColumnSurvey:
     dtypes: frozenset[np.dtype] = frozenset()  # of the numbers
     extremes: tuple[int, ...] = ()  # the least and the greatest of the integers or times
     has_fractions: bool = False  # floats, or times finer than a second
-    calendar: SeenParts = frozenset()
+    calendar: SeenParts = field(default_factory=dict)
     counts: Counter[Any] = field(default_factory=Counter)  # the number of rows of each listed value
 
     def merge(self, other: "ColumnSurvey") -> "ColumnSurvey":
@@ -49,7 +49,7 @@ class ColumnSurvey:
             dtypes=self.dtypes | other.dtypes,
             extremes=extremes and (min(extremes), max(extremes)),
             has_fractions=self.has_fractions or other.has_fractions,
-            calendar=self.calendar | other.calendar,
+            calendar=merge_parts(self.calendar, other.calendar),
             counts=counts,
         )
 

@@ -35,17 +35,50 @@ def test_the_parts_are_those_of_pandas(unit):
 @pytest.mark.parametrize(
     ("times", "parts"),
     [
-        (pd.date_range("2024-03-01", periods=9, freq="D"), ["weekday", "day"]),
-        (pd.date_range("2024-03-01", periods=9, freq="h"), ["hour"]),
+        (pd.date_range("2024-03-01", periods=8, freq="D"), []),
+        (pd.date_range("2024-03-01", periods=9, freq="D"), ["weekday"]),
+        (pd.date_range("2024-03-01", periods=33, freq="D"), ["weekday", "day"]),
+        (pd.date_range("2024-03-01", periods=25 * 60, freq="min"), []),
+        (pd.date_range("2024-03-01", periods=26, freq="h"), ["hour"]),
+        (pd.date_range("2023-12-01", "2024-12-31"), ["weekday", "day"]),
+        (pd.date_range("2023-12-01", "2025-01-01"), ["weekday", "day", "month"]),
+        (pd.date_range("2024-01-01", "2024-10-31").insert(0, pd.Timestamp(0)), ["weekday", "day"]),
         (pd.date_range("2024-03-01", periods=9, freq="s"), []),
-        (pd.date_range("2024-03-01", periods=9, freq="MS"), ["weekday", "month"]),
+        (pd.date_range("2024-03-01", periods=9, freq="MS"), ["weekday"]),
+        (pd.date_range("2024-03-01", periods=14, freq="MS"), ["weekday", "month"]),
         (pd.timedelta_range("1h", periods=9, freq="7h"), []),
         (pd.date_range("2024-03-01", periods=9, freq="D").astype("category"), []),
     ],
 )
-def test_only_the_parts_that_vary_are_derived(times, parts):
-    model = few().fit(pd.DataFrame({"at": times}), np.arange(9))
-    assert model._fitted.schema.matrix_names == ("at", *(f"{part} of at" for part in parts))
+def test_only_the_parts_that_repeat_are_derived(times, parts):
+    table, y = pd.DataFrame({"at": times}), np.arange(len(times))
+    batches = [(table.iloc[rows], y[rows]) for rows in np.array_split(y[::-1], 7)]
+    for model in (few().fit(table, y), few().fit(Dataset.from_batches(batches.copy))):
+        assert model._fitted.schema.matrix_names == ("at", *(f"{part} of at" for part in parts))
+
+
+def make_trend():
+    """Return a table of the days from March to January, a rising target, and which rows lie before January."""
+    times, random = pd.date_range("2023-03-01", "2024-01-31"), np.random.default_rng(0)
+    table = pd.DataFrame({"at": times, "price": random.normal(size=len(times))})
+    return table, np.arange(len(times)) / 2 + random.normal(size=len(times)), times.year == 2023
+
+
+@pytest.mark.parametrize("model", [GradientBoostingRegressor(), gpuboost.DecisionTreeRegressor(random_state=0)])
+def test_a_trend_from_march_to_december_predicts_january_as_well_as_without_parts(model):
+    table, y, is_past = make_trend()
+    with_parts, without = (
+        root_mean_squared_error(y[~is_past], model.fit(each[is_past], y[is_past]).predict(each[~is_past]))
+        for each in (table, table.assign(at=np.arange(len(y))))
+    )
+    assert with_parts < 1.1 * without
+
+
+def test_a_forest_predicts_january_from_december():
+    # Within December a split on the day ties with one on the date, and a forest breaks ties at random.
+    table, y, is_past = make_trend()
+    forest = gpuboost.RandomForestRegressor(20, random_state=0).fit(table[is_past], y[is_past])
+    assert forest.predict(table[~is_past]).min() > y[table["at"].dt.month == 12].min()
 
 
 @pytest.mark.parametrize("kind", [GradientBoostingRegressor, lambda: gpuboost.RandomForestRegressor(20)])
