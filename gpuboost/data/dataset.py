@@ -14,6 +14,7 @@ from gpuboost.data.binning.continuing import EarlierBins
 from gpuboost.data.binning.whole_matrix import WholeMatrix
 from gpuboost.data.labels import Inputs, Labels, TargetReader, WeightedRows, read_labels, read_weighted_rows
 from gpuboost.data.pairs import Pairs
+from gpuboost.data.row_order import warn_if_reordered
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.batches import Batches
 from gpuboost.data.tables.learning import ColumnOptions, learn_batches, learn_table
@@ -82,6 +83,7 @@ class Dataset:
         check_parameters(locals(), SHARED_PARAMETERS)
         check_sizes("sample_weight", sample_weight)
         n_rows = count_rows(X)
+        warn_if_reordered(X=X, sample_weight=sample_weight)
         rows = read_weighted_rows(sample_weight, n_rows)
         table = _learn_and_bin(X, rows, Binning(max_bin, categorical_features, device, n_jobs))
         self._hold(table, n_rows, max_bin)

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuboost.collective import ALONE, RowPartition
 from gpuboost.data.queries import check_groups_keep_queries, read_query_labels, spread_weights
+from gpuboost.data.row_order import warn_if_reordered
 from gpuboost.data.sums import count_by_cell, mean, normaliser, sum_by_cell
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.targets import (
@@ -177,6 +178,7 @@ def read_labels(
     by_row = inputs.y, inputs.sample_weight, inputs.groups, *(inputs.queries or ())
     for argument, data in zip(("y", "sample_weight", "groups", "qid", "group"), by_row, strict=False):
         check_sizes(argument, data)
+    warn_if_reordered(**inputs._asdict(), qid=inputs.queries and inputs.queries[0])
     sample_weight, groups, queries = inputs.sample_weight, on_host(inputs.groups), None
     if inputs.queries is not None:
         queries = number_groups(read_query_labels(*inputs.queries, n_rows), n_rows, None, "qid")

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost.data.row_order import warn_if_reordered
 from gpuboost.data.tables.batches import Batches, Result, bring_batch_to_host
 from gpuboost.data.tables.names import read_header
 from gpuboost.data.tables.placement import on_host
@@ -38,6 +39,7 @@ class Pairs(Batches):
         targets = []
         for X, y in self._read_pairs():
             check_sizes("y", y)
+            warn_if_reordered(X=X, y=y)
             self.header = self.header or read_header(X)
             yield X
             y = on_host(y)

@@ -12,6 +12,7 @@ from gpuboost.backends.protocol import Array, Backend
 from gpuboost.cart.config import AdaBoostConfig
 from gpuboost.cart.training import train_adaboost
 from gpuboost.data.labels import Inputs
+from gpuboost.data.row_order import warn_if_reordered
 from gpuboost.estimators.base import reads_one_fit, saveable, score_labels
 from gpuboost.estimators.cart import CartClassifier
 from gpuboost.estimators.decision_trees import DecisionTreeClassifier
@@ -118,6 +119,7 @@ class AdaBoostClassifier(HasMembers, CartClassifier):
         n_estimators = int(settings["n_estimators"])
         check_limit("With another estimator than a tree, n_estimators is", n_estimators, "", "MAX_ESTIMATORS")
         check_sizes("X", inputs.X, "MAX_COLUMNS")
+        warn_if_reordered(**inputs._asdict())
         boosted = ScikitAdaBoost(self.estimator, **settings).fit(inputs.X, inputs.y, inputs.sample_weight)
         self._forget_fit()
         self.__dict__.update({name: value for name, value in vars(boosted).items() if name.endswith("_")})

@@ -20,6 +20,7 @@ from gpuboost.backends.choice import DeviceChoice, is_gpu_list, run_or_restart
 from gpuboost.data.binning.new_values import warn_of_unseen_codes
 from gpuboost.data.dataset import Dataset, names_numbers
 from gpuboost.data.labels import Inputs
+from gpuboost.data.row_order import warn_if_reordered
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.reading import Matrix, read_table
@@ -121,6 +122,7 @@ def score_labels(y: Any, predicted: Any, sample_weight: Any) -> float:
 class Regressor(RegressorMixin):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the R² of the predictions."""
+        warn_if_reordered(X=X, y=y, sample_weight=sample_weight)
         return sklearn.metrics.r2_score(
             on_host(y), on_host(self.predict(X)), sample_weight=read_score_weights(sample_weight)
         )

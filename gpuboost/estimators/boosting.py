@@ -27,6 +27,7 @@ from gpuboost.boosting.training_data import choose_eval_pairs, list_eval_sets, r
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.derivations import CALENDAR_PARTS
 from gpuboost.data.labels import Inputs, check_margin_width, read_margins
+from gpuboost.data.row_order import warn_if_reordered
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.reading import Matrix
@@ -215,6 +216,7 @@ class BaseGradientBoosting(Explainable):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None) -> float:
         """Return the accuracy of a classifier, or the R² of a regressor. Several quantiles give their mean D²."""
+        warn_if_reordered(X=X, y=y, sample_weight=sample_weight)
         return self._score_predictions(y, self._predict_to_score(X, base_margin), sample_weight)
 
     def _predict_to_score(self, X: Any, base_margin: Any) -> Any:
@@ -314,6 +316,8 @@ class BaseGradientBoosting(Explainable):
             )
 
     def _predict(self, X: Any, base_margin: Any, respond: Response) -> Any:
+        if base_margin is not None:
+            warn_if_reordered(X=X, base_margin=base_margin)
         matrix = self._read_matrix(X)
         return self._run_model(self._fitted.model, matrix, self._find_start(matrix, base_margin), respond)
 

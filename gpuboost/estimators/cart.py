@@ -15,6 +15,7 @@ from gpuboost.cart.config import AdaBoostConfig, ForestConfig, TreeConfig
 from gpuboost.cart.fitted import FittedCarts, join_leaf_numbers
 from gpuboost.cart.node_values import name_classes, pick_classes, split_outputs
 from gpuboost.data.labels import Inputs
+from gpuboost.data.row_order import warn_if_reordered
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.target_statistics import columns_of_features
@@ -165,6 +166,7 @@ class CartClassifier(ClassifierMixin, CartModel):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy. With several outputs, a row counts only if all its labels are right."""
+        warn_if_reordered(X=X, y=y, sample_weight=sample_weight)
         predicted = on_host(self.predict(X))
         if self.n_outputs_ > 1:
             return float(np.average((np.asarray(on_host(y)) == predicted).all(axis=1), weights=on_host(sample_weight)))

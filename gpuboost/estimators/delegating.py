@@ -13,6 +13,7 @@ from sklearn.utils.metadata_routing import process_routing
 
 from gpuboost.data.forgetting import list_ids, without_names
 from gpuboost.data.labels import fits_classes
+from gpuboost.data.row_order import warn_if_reordered
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.series import read_series
 from gpuboost.data.tables.sources import open_table
@@ -78,4 +79,5 @@ class ScoresOnHost:
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return a classifier's accuracy, or a regressor's R²."""
+        warn_if_reordered(X=X, y=y, sample_weight=sample_weight)
         return super().score(X, on_host(y), on_host(sample_weight))  # type: ignore[misc]
