@@ -1,4 +1,4 @@
-"""Reading a survival target as the two bounds between which each row's time lies."""
+"""Reading a survival target as the two bounds between which each row's time lies, and any time of entry."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,14 +17,47 @@ _FORMS = (
 
 
 def read_lifetimes(y: Any, n_rows: int, kept_rows: np.ndarray | None, known: list[np.ndarray] | None) -> Labels:
-    """Return the bounds as [row][lower, upper]. They are equal for an event; a censored row's upper is infinite."""
+    """Return the bounds as [row][lower, upper]. They are equal for an event; a censored row's upper is infinite.
+
+    If any row came under observation later than time 0, a third column holds the times of entry.
+    """
     columns = _name_columns(y)
     has_times, has_bounds = {"event", "time"} <= columns.keys(), {"lower", "upper"} <= columns.keys()
     if has_times == has_bounds:
         found = f"its columns are {list(columns)}" if columns else f"it is a {type(y).__name__} with no named columns"
         raise ValueError(f"{_FORMS}. But {found}.")
-    bounds = np.column_stack(_read_times(columns, n_rows) if has_times else _read_bounds(columns, n_rows))
-    return Labels(bounds if kept_rows is None else bounds[kept_rows])
+    names = ("event", "time") if has_times else ("lower", "upper")
+    if others := [name for name in columns if name not in (*names, "entry")]:
+        raise ValueError(
+            f'y has the column {others[0]!r}, which a survival model cannot use. Beside "{names[0]}" and "{names[1]}", '
+            'y may have only "entry", the time at which a row came under observation. Drop or rename the column.'
+        )
+    lower, upper = _read_times(columns, n_rows) if has_times else _read_bounds(columns, n_rows)
+    values = np.column_stack([lower, upper])
+    if "entry" in columns and (entries := read_named_numbers(columns["entry"], n_rows, "y's entry")).any():
+        _refuse(~np.isfinite(entries), entries, "entry must be a finite number", " Give 0 for no delay.")
+        _refuse(entries < 0, entries, "entry must not be negative")
+        lower = lower if has_times else np.where(lower == 0, entries, lower)
+        hint = " Both are measured from the same origin, so a row's time includes the time before its entry."
+        _refuse(entries > lower, entries, f"entry must not be after {'time' if has_times else 'lower'}", hint)
+        hint = " A row is at risk only after its entry, so move the entry a little earlier."
+        _refuse((entries >= upper) & (entries > 0), entries, "entry must be before the row's event", hint)
+        values = np.column_stack([lower, upper, entries + 0.0])
+    return Labels(values if kept_rows is None else values[kept_rows])
+
+
+def get_entries(labels: Labels) -> np.ndarray | None:
+    """Return each row's time of entry, or None if y had no delayed entry."""
+    return np.ascontiguousarray(labels.values[:, 2]) if labels.values.shape[1] > 2 else None
+
+
+def order_by_entry(entries: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows from the latest entry to the earliest, and how many of them are not yet at risk at each time.
+
+    A row is at risk only after its entry, except that a row which enters at 0 is at risk at time 0 too.
+    """
+    rows = np.argsort(-entries, kind="stable")
+    return rows, np.searchsorted(-entries[rows[: np.count_nonzero(entries)]], -times, "right")
 
 
 def _name_columns(y: Any) -> Mapping[Any, Any]:

@@ -22,7 +22,8 @@ class GradientBoostingSurvival(BaseGradientBoosting):
     """Gradient boosted trees for a censored time to an event: Cox's model, or accelerated failure time.
 
     y is a table with the columns `event` and `time`, or scikit-survival's structured array. For `objective="aft"` its
-    columns may be `lower` and `upper`. X is as for the other boosters, and the model is the same on any device.
+    columns may be `lower` and `upper`. A column `entry` gives the time at which a row came under observation, if that
+    was later than 0. X is as for the other boosters, and the model is the same on any device.
 
     Parameters
     ----------

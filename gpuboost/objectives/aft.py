@@ -10,6 +10,7 @@ from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.protocol import Joint, Pass
 from gpuboost.data.elementwise import exp_each, log_each
 from gpuboost.data.labels import Labels
+from gpuboost.data.lifetimes import get_entries
 from gpuboost.data.sums import mean
 from gpuboost.data.target_statistics import Responses
 from gpuboost.formulas.boosting import aft, noises
@@ -25,8 +26,9 @@ _MAX_STEPS = 200
 _START_TOLERANCE, _SCALE_TOLERANCE = 1e-7, 1e-5
 
 
-def _take_logs(bounds: np.ndarray) -> np.ndarray:
+def _take_logs(labels: Labels) -> np.ndarray:
     """Return the logs of the bounds, as [lower, upper][row]. An upper bound of 0 becomes the least positive time."""
+    bounds = labels.values[:, :2]
     lowers, uppers = bounds.T
     earliest = bounds.min(where=bounds > 0, initial=np.inf)
     return log_each(np.array([lowers, np.where(uppers > 0, uppers, earliest)]))
@@ -58,7 +60,7 @@ class Aft(Survival):
         objective = cls(np.zeros(1), (float(_NOISES[choice.option or "normal"]),), calibration=np.ones((1, 1)))
         sample = labels.take(np.arange(0, len(labels.values), len(labels.values) // _SAMPLE_ROWS + 1))
         offsets = sample.start_scores(np.zeros(1))[0]
-        logs = _take_logs(sample.values) + offsets
+        logs = _take_logs(sample) + offsets
         if choice.base_score is not None:
             base = read_base_value(choice.base_score)
         else:
@@ -85,7 +87,10 @@ class Aft(Survival):
     def _plan(self, labels: Labels, stage: int, n_repeats: int) -> Joint:
         n_rows = len(labels.values)
         sum_scale = 2.0 ** (min(61 - n_rows.bit_length(), 49) - 2 * aft.SCALE_GRADIENT_BITS)
-        by_row = *_take_logs(labels.values), labels.small_weights
+        entries = get_entries(labels)
+        log_entries = np.empty(0) if entries is None else log_each(entries)
+        log_lowers, log_uppers = _take_logs(labels)
+        by_row = log_lowers, log_uppers, labels.small_weights, int(entries is not None), log_entries
         table = aft.Lifetimes(n_rows, self._noise, float(log(self.scale)), sum_scale, *by_row)
         over_rows = Pass(stage, range(math.ceil(n_rows / CHUNK_ROWS)), CHUNK_ROWS)
         return Joint(table, aft.AFT_ROOM, [over_rows, Pass(aft.STEP_SCALE, range(1), 1)] * n_repeats)

@@ -4,6 +4,7 @@ import numpy as np
 
 from gpuboost.backends.later import at_once
 from gpuboost.data.labels import Labels
+from gpuboost.data.lifetimes import get_entries, order_by_entry
 from gpuboost.formulas.runtime.compiling import entry_point, inlined
 from gpuboost.formulas.runtime.pointers import Float64Array, Int64Array
 from gpuboost.objectives.metrics import Measure, Metric, ScoredTable
@@ -24,9 +25,10 @@ def find_concordance(labels: Labels, risks: np.ndarray) -> float | None:
     """Return the concordance of these risks, or None if no pair of rows has a known order.
 
     Equal risks count half, and a pair weighs the product of its rows' weights. A row is known to fail after another if
-    its lower bound is above the other's upper bound, or equal to it while its own time is not exact.
+    its lower bound is above the other's upper bound, or equal to it while its own time is not exact. With delayed
+    entry, a pair counts only if the later row had entered before that upper bound.
     """
-    lowers, uppers = labels.values.T
+    lowers, uppers = labels.values.T[:2]
     is_exact = lowers == uppers
     later_rows = np.lexsort((is_exact, -lowers))
     falling = -lowers[later_rows]
@@ -35,9 +37,18 @@ def find_concordance(labels: Labels, risks: np.ndarray) -> float | None:
     n_inexact = np.append(0, np.cumsum(~is_exact[later_rows]))
     n_later = n_above + n_inexact[n_through] - n_inexact[n_above]
     ranks = np.unique_inverse(risks).inverse_indices + 1
-    earlier_rows = np.argsort(n_later, kind="stable")
-    tree = np.zeros(ranks.max() + 1)
-    right, total = _sum_pairs(earlier_rows, later_rows, n_later, ranks, labels.small_weights, tree)
+
+    def sum_pairs(rows: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
+        tree = np.zeros(ranks.max() + 1)
+        return _sum_pairs(np.argsort(counts, kind="stable"), rows, counts, ranks, labels.small_weights, tree)
+
+    right, total = sum_pairs(later_rows, n_later)
+    if (entries := get_entries(labels)) is not None:  # the rows that had not yet entered are among the later ones
+        waiting_rows, n_waiting = order_by_entry(entries, uppers)
+        if np.array_equal(n_waiting, n_later):
+            return None
+        waiting_right, waiting_total = sum_pairs(waiting_rows, n_waiting)
+        right, total = right - waiting_right, total - waiting_total
     return right / total if total else None
 
 

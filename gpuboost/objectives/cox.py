@@ -7,6 +7,7 @@ import numpy as np
 from gpuboost.backends.protocol import Joint, Pass
 from gpuboost.data.elementwise import exp_each
 from gpuboost.data.labels import Labels
+from gpuboost.data.lifetimes import get_entries, order_by_entry
 from gpuboost.data.target_statistics import Responses
 from gpuboost.formulas.boosting import cox
 from gpuboost.formulas.boosting.joint import CHUNK_ROWS
@@ -37,18 +38,28 @@ def _sort_by_time(labels: Labels, weights: np.ndarray) -> cox.RiskSets:
     starts = run_starts[runs]
     rows, starts, stops = np.array([rows, starts, starts + sizes[runs] * has_event], np.int32)
     tie_weights = (np.bincount(runs, weights) / sizes)[runs]
-    return cox.RiskSets(n_rows, math.ceil(n_rows / CHUNK_ROWS), rows, starts, stops, weights, tie_weights)
+    entries = get_entries(labels)
+    by_entry = np.empty((3, 0), np.int32) if entries is None else _sort_by_entry(entries[rows], times)
+    by_time = rows, starts, stops, weights, tie_weights
+    return cox.RiskSets(n_rows, math.ceil(n_rows / CHUNK_ROWS), *by_time, int(entries is not None), *by_entry)
+
+
+def _sort_by_entry(entries: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Return the last three arrays of `RiskSets`. The entries and the times are given by place."""
+    n_missed = np.searchsorted(times[::-1], entries, "right") * (entries > 0)
+    return np.array([*order_by_entry(entries, times), n_missed], np.int32)
 
 
 def _plan(sets: cox.RiskSets, *later_stages: int) -> Joint:
-    n_series = {cox.JOIN_RISKS: 1, cox.JOIN_HAZARDS: 2}
+    n_series = {cox.JOIN_RISKS: 1, cox.JOIN_HAZARDS: 2, cox.JOIN_WAITING: 1}
+    entry_stages = (cox.WAITING, cox.JOIN_WAITING) if sets.has_entries else ()
     passes = [
         Pass(stage, range(n_series[stage]), sets.n_chunks)
         if stage in n_series
         else Pass(stage, range(sets.n_chunks), CHUNK_ROWS)
-        for stage in (cox.RISKS, cox.JOIN_RISKS, *later_stages)
+        for stage in (cox.RISKS, cox.JOIN_RISKS, *entry_stages, *later_stages)
     ]
-    return Joint(sets, cox.N_SERIES * cox.series_size(sets), passes)
+    return Joint(sets, cox.find_room_size(sets), passes)
 
 
 @register
@@ -75,7 +86,7 @@ class Cox(Survival):
     def check_targets(self, values: np.ndarray) -> None:
         super().check_targets(values)
         if (is_interval := (values[:, 0] < values[:, 1]) & np.isfinite(values[:, 1])).any():
-            lower, upper = values[np.argmax(is_interval)]
+            lower, upper = values[np.argmax(is_interval), :2]
             raise ValueError(
                 f"objective='cox' needs the time of each event, but one lies between {lower:g} and {upper:g}. "
                 'Use objective="aft".'
@@ -92,11 +103,16 @@ class Cox(Survival):
     def calibrate(self, labels: Labels, scores: np.ndarray) -> np.ndarray:
         """Return Breslow's estimate of the baseline hazard, with Efron's correction for ties."""
         sets = _sort_by_time(labels, labels.small_weights)
-        at_risk = np.append(0, np.cumsum(exp_each(scores[0, sets.rows]) * sets.weights))
+        risks = exp_each(scores[0, sets.rows]) * sets.weights
+        totals = np.append(0, np.cumsum(risks))
         events = np.flatnonzero(sets.tie_starts < sets.tie_stops)[::-1]
         starts, stops = sets.tie_starts[events], sets.tie_stops[events]
         past = (events - starts) / (stops - starts)
-        hazards = np.cumsum(sets.tie_weights[events] / ((1 - past) * at_risk[stops] + past * at_risk[starts]))
+        at_risk = (1 - past) * totals[stops] + past * totals[starts]
+        if sets.has_entries:
+            waiting = np.append(0, np.cumsum(risks[sets.places_by_entry]))[sets.n_waiting[events]]
+            at_risk = np.maximum(at_risk - waiting, (1 - past) * risks[events])
+        hazards = np.cumsum(sets.tie_weights[events] / at_risk)
         return np.array([labels.values[sets.rows[events], 0], hazards]).compress(events == starts, axis=1)
 
     def _find_baseline(self, times: np.ndarray, calibration: np.ndarray) -> np.ndarray:
@@ -105,8 +121,11 @@ class Cox(Survival):
     def list_responses(self, labels: Labels) -> Responses:
         """Return each row's number of events, 0 or 1, less the number that was expected of it."""
         scores = labels.start_scores(self.base_scores)
-        expected = self._find_baseline(labels.values[:, 0], self.calibrate(labels, scores)) * exp_each(scores[0])
-        return Responses([np.isfinite(labels.values[:, 1]) - expected], labels)
+        calibration = self.calibrate(labels, scores)
+        hazards = self._find_baseline(labels.values[:, 0], calibration)
+        if (entries := get_entries(labels)) is not None:
+            hazards -= self._find_baseline(entries, calibration) * (entries > 0)
+        return Responses([np.isfinite(labels.values[:, 1]) - hazards * exp_each(scores[0])], labels)
 
     def find_survival(self, scores: np.ndarray, times: np.ndarray) -> np.ndarray:
         return exp_each(-exp_each(scores)[:, None] * self._find_baseline(times, self.calibration))

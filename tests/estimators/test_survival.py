@@ -42,7 +42,7 @@ def test_y_may_come_in_any_of_its_forms(objective):
         np.rec.fromarrays([event, time], names="Status,Survival_in_days").view(np.ndarray),
         np.rec.fromarrays([time, event * 1], names="time,event"),
         {"event": list(event * 1.0), "time": list(time)},
-        Y[["time", "event"]].assign(id="a").convert_dtypes().set_axis(range(400, 0, -1)),
+        Y[["time", "event"]].assign(entry=0).convert_dtypes().set_axis(range(400, 0, -1)),
         polars.from_pandas(Y),
         pd.DataFrame({"lower": time, "upper": np.where(event, time, np.inf)}),
         pd.DataFrame({"lower": time, "upper": np.where(event, time, None)}),
@@ -76,6 +76,49 @@ def test_a_gpu_gives_the_same_model_over_several_chunks(gpu, distribution, boost
     assert fits[0].evals_result_ == fits[1].evals_result_
     on_device = fits[0].predict_survival(gpu.to_device(X[:50]), [0.5, 2])
     assert_same_bits(on_device.get(), fits[1].predict_survival(X[:50], [0.5, 2]))
+
+
+def make_late_lives(n_rows):
+    """Lives with a hazard of e**x, of which only those that outlast their entry are seen."""
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-1, 1, (n_rows, 2))
+    lives, entries = rng.exponential(np.exp(-X[:, 0])), rng.uniform(0, 2, n_rows)
+    ends = entries + rng.exponential(3, n_rows)
+    y = pd.DataFrame({"event": lives < ends, "time": np.minimum(lives, ends), "entry": entries})
+    return X[lives > entries], y[lives > entries]
+
+
+@pytest.mark.parametrize("parameters", [{}, {"objective": "aft", "aft_distribution": "extreme"}])
+def test_default_curves_allow_for_delayed_entry(parameters):
+    X, y = make_late_lives(12_000)
+    model, new = Survival(**parameters).fit(X, y), np.random.default_rng(1).uniform(-1, 1, (3000, 2))
+    # Few rows are at risk early, so a curve from time 0 is less certain than one from a later time.
+    assert model.predict_survival(new, [1]).mean() == pytest.approx(0.37, abs=0.05)
+    for rows in np.array_split(new[np.argsort(new[:, 0])], 3):
+        curves, true = model.predict_survival(rows, [0.5, 1, 2]), np.exp(-np.outer(np.exp(rows[:, 0]), [0, 0.5, 1.5]))
+        assert_allclose((curves / curves[:, :1]).mean(axis=0), true.mean(axis=0), atol=0.035)
+
+
+@each_objective
+def test_delayed_entry_with_weights_folds_and_many_categories(objective):
+    X, y = make_late_lives(2000)
+    frame = pd.DataFrame(X, y.index, list("ab")).assign(ward=[f"w{row % 40}" for row in range(len(y))])
+    model = few(objective=objective, n_estimators=20, max_depth=2, eval_metric="concordance")
+    assert gpuboost.cv(model, frame, y, 3, sample_weight=np.arange(len(y)) % 3).best_score > 0.58
+    model.fit(frame, y, eval_set=[(frame, y.drop(columns="entry")), (frame, y)])
+    without, given = (each["concordance"][-1] for each in list(model.evals_result_.values())[-2:])
+    assert without != given == model.score(frame, y)
+
+
+@each_objective
+def test_a_gpu_gives_the_same_model_with_delayed_entry(gpu, objective):
+    X, y = make_late_lives(10_000)
+    y = y.assign(time=np.ceil(y["time"] * 500), entry=np.floor(y["entry"] * 500))
+    model = few(objective=objective, n_estimators=2, max_depth=2, eval_metric=f"{objective}-nloglik")
+    weights = np.arange(len(y)) % 5 + 1
+    fits = [sklearn.clone(model).set_params(device=device).fit(X, y, weights) for device in ("cuda", "cpu")]
+    assert fits[0].evals_result_ == fits[1].evals_result_
+    assert_same_bits(*(fit.predict_survival(X, [250, 1000]) for fit in fits))
 
 
 @each_objective
@@ -138,6 +181,14 @@ def test_validation_constraints_margins_and_many_categories(objective):
         (Y.to_numpy(float), "no named columns"),
         (Y["time"], "no named columns"),
         (None, "no named columns"),
+        (Y.assign(id="a"), "y has the column 'id'"),
+        (Y.assign(lower=0), "y has the column 'lower'"),
+        ({"lower": Y["time"], "upper": Y["time"], "start": Y["time"]}, "y has the column 'start'"),
+        (Y.assign(entry=np.nan), "entry must be a finite number, but is nan at row 0"),
+        (Y.assign(entry=-1), "entry must not be negative"),
+        (Y.assign(entry=Y["time"] + (Y.index == 5)), "entry must not be after time.*at row 5"),
+        (Y.assign(entry=Y["time"]), "entry must be before the row's event"),
+        ({"lower": Y["time"], "upper": Y["time"] + 1, "entry": Y["time"] / 2}, 'Use objective="aft"'),
         (Y[1:], "inconsistent numbers of samples"),
         ({"lower": Y["time"], "upper": Y["time"] / 2}, "upper must not be below lower"),
         ({"lower": -Y["time"], "upper": Y["time"]}, "lower must not be negative"),

@@ -25,8 +25,10 @@ def draw_target(seed, estimator, signal, loss):
     if "Survival" in name:
         times, has_event = np.ceil(20 * fractions), draws.random(len(signal)) < 0.7
         if loss == "aft" and draws.chance(0.5):
-            return pd.DataFrame({"lower": times, "upper": np.where(has_event, times + 1, np.nan)})
-        return pd.DataFrame({"event": has_event, "time": times})
+            y = pd.DataFrame({"lower": times, "upper": np.where(has_event, times + 1, np.nan)})
+        else:
+            y = pd.DataFrame({"event": has_event, "time": times})
+        return y.assign(entry=np.floor(times * draws.random(len(y)) ** 2)) if draws.chance(0.4) else y
     if is_classifier(estimator):
         labels = draws.pick(*_LABELS)[: draws.pick(2, 2, 3, 5)] if draws.chance(0.9) else [False, True]
         y = np.array(labels)[(fractions ** draws.pick(1, 2) * len(labels)).astype(int)]

@@ -37,6 +37,8 @@ class Lifetimes(NamedTuple):
     log_lowers: Float64s  # [row]
     log_uppers: Float64s
     weights: Float64s
+    has_entries: int  # if this is 0, the array below is empty
+    log_entries: Float64s
 
 
 class AftLoss(NamedTuple):
@@ -64,8 +66,23 @@ def _censored_loss(noise: int, lower: float, upper: float, has_lower: bool, has_
 
 
 @formula
-def aft_loss(noise: int, log_lower: float, log_upper: float, score: float, log_scale: float, scale: float) -> AftLoss:
-    """Return -log of the probability between the bounds, or -log of the density of T if the bounds are equal."""
+def _given_entry(noise: int, loss: AftLoss, entry: float) -> AftLoss:
+    """Return the loss given that z is above `entry`, which divides the likelihood by the probability of that."""
+    log_mass = log_tail(noise, entry, True)
+    log_height, slope, _ = log_density(noise, entry)
+    rate = exp(log_height - log_mass)
+    hessian = loss.hessian - rate * (rate - slope)
+    return AftLoss(loss.value + log_mass, loss.gradient - rate, hessian, loss.scale_gradient + rate * entry)
+
+
+@formula
+def aft_loss(
+    noise: int, log_lower: float, log_upper: float, log_entry: float, score: float, log_scale: float, scale: float
+) -> AftLoss:
+    """Return -log of the probability between the bounds, or -log of the density of T if the bounds are equal.
+
+    Both are conditional on T being after the entry time, whose log is -inf for a row that was observed from the start.
+    """
     lower, upper = (log_lower + score) / scale, (log_upper + score) / scale
     far = _FAR_EXTREME if noise == EXTREME_NOISE else _FAR
     excess = lower - far if lower > far else upper + _FAR if upper < -_FAR else 0.0
@@ -80,6 +97,10 @@ def aft_loss(noise: int, log_lower: float, log_upper: float, score: float, log_s
         loss = _censored_loss(noise, lower, upper, has_lower, has_upper)
     else:
         loss = AftLoss(0.0, 0.0, 0.0, 0.0)
+    if log_entry > -np.inf:
+        entry = (log_entry + score) / scale - excess  # it moves with the bounds, so that a wild score is pulled back
+        if entry > -2.0 * _FAR:
+            loss = _given_entry(noise, loss, entry)
     beyond = excess * loss.gradient
     return AftLoss(loss.value + beyond, loss.gradient, loss.hessian, loss.scale_gradient - beyond)
 
@@ -109,7 +130,8 @@ def _pass_over_chunk(lifetimes: Lifetimes, scored: Scored, stage: int, chunk: in
     row = chunk * CHUNK_ROWS + member()
     while row < min((chunk + 1) * CHUNK_ROWS, lifetimes.n_rows):
         log_lower, log_upper, weight = lifetimes.log_lowers[row], lifetimes.log_uppers[row], lifetimes.weights[row]
-        loss = aft_loss(lifetimes.noise, log_lower, log_upper, scored.scores[row], log_scale, scale)
+        log_entry = lifetimes.log_entries[row] if lifetimes.has_entries else -np.inf
+        loss = aft_loss(lifetimes.noise, log_lower, log_upper, log_entry, scored.scores[row], log_scale, scale)
         if stage == AFT_DERIVATIVES:  # both are multiplied by scale**2, so penalties act as in least squares
             store_derivatives(scored.derivatives, row, (loss.gradient, bound_hessian(loss)), scale, weight)
         else:
