@@ -84,9 +84,7 @@ def make_config(
     )
     if features.has_directions and objective.link == "softmax" and objective.n_scores > 1:
         raise ValueError("monotone_constraints cannot hold under softmax, where every class moves the others.")
-    balances_total = given["balance_total"]
-    if balances_total == "auto":
-        balances_total = given["n_estimators"] == "auto" and objective.misses_total
+    balances_total = objective.misses_total if given["balance_total"] == "auto" else given["balance_total"]
     strategy = given["multi_strategy"]
     return Config(
         booster=given["booster"],

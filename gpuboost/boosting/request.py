@@ -15,7 +15,7 @@ from gpuboost.boosting.monitoring import Callback, wants_stop
 from gpuboost.boosting.progress import ShowProgress, show_bar, show_nothing
 from gpuboost.boosting.stopping import Stopping
 from gpuboost.boosting.trainer import Trainer
-from gpuboost.boosting.training_data import TrainingData, naming_eval_set, probe_objective
+from gpuboost.boosting.training_data import Evaluation, TrainingData, naming_eval_set, probe_objective
 from gpuboost.data.holdout import Holdout
 from gpuboost.objectives.base import ObjectiveChoice, choose_objective
 from gpuboost.trees.forest import Forest
@@ -92,6 +92,8 @@ def make_request(
     """Apply the rule for each "auto", and choose the devices. A `choice` replaces the objective of the parameters."""
     choice = choice or choose_objective(data.task, parameters)
     objective = probe_objective(choice, data.labels)
+    evaluations = [Evaluation(X, objective.cap_outliers(own, data.labels)) for X, own in data.evaluations]
+    data = data._replace(labels=objective.cap_outliers(data.labels, data.labels), evaluations=evaluations)
     devices = list_devices(parameters["device"], data.table.choose_device(parameters["device"]))
     config = make_config(parameters, data, choice, seed, devices)
     stopping = make_stopping(parameters, objective, config.learning_rate, is_cv)

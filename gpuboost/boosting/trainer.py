@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from gpuboost.backends.protocol import Backend
-from gpuboost.boosting.boosters.base import Booster, Fitted, Setup
+from gpuboost.boosting.boosters.base import Booster, Fitted, Rows, Setup
 from gpuboost.boosting.boosters.dart import DartBooster
 from gpuboost.boosting.boosters.linear import LinearBooster
 from gpuboost.boosting.boosters.trees import TreeBooster
@@ -84,13 +84,23 @@ class Trainer:
 
     def score_judged_rows(self, n_rounds: int) -> Scores:
         """Return the scores that each fold's model of `n_rounds` rounds gives to that fold's judging table."""
-        pairs = zip(self.boosters, self.folds, strict=True)
-        return [booster.score(booster.make_model(n_rounds), fold.judged) for booster, fold in pairs]
+        return self._score([fold.judged for fold in self.folds], n_rounds)
 
     def calibrate(self, scores: Scores) -> np.ndarray:
         """Return the objective's calibration for these scores of the judging tables, averaged over the folds."""
-        parts = zip(self.boosters, self.folds, scores, strict=True)
-        calibrations = [booster.objective.calibrate(fold.judged.labels, own) for booster, fold, own in parts]
+        return self._average_calibrations([fold.judged for fold in self.folds], scores)
+
+    def calibrate_on(self, tables: Sequence[Rows], n_rounds: int) -> np.ndarray:
+        """Return the mean calibration of the models of `n_rounds` rounds, on a table for each fold."""
+        return self._average_calibrations(tables, self._score(tables, n_rounds))
+
+    def _score(self, tables: Sequence[Rows], n_rounds: int) -> Scores:
+        pairs = zip(self.boosters, tables, strict=True)
+        return [booster.score(booster.make_model(n_rounds), rows) for booster, rows in pairs]
+
+    def _average_calibrations(self, tables: Sequence[Rows], scores: Scores) -> np.ndarray:
+        parts = zip(self.boosters, tables, scores, strict=True)
+        calibrations = [booster.objective.calibrate(rows.labels, own) for booster, rows, own in parts]
         return reduce(np.add, calibrations) / len(calibrations)
 
     def make_fitted(self, n_rounds: int) -> list[Fitted]:

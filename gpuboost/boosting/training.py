@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 from gpuboost.boosting.boosters.base import Booster, Fitted, Member
 from gpuboost.boosting.folds import make_split_folds
 from gpuboost.boosting.monitoring import merge_histories
 from gpuboost.boosting.request import Request
+from gpuboost.boosting.search.calibrating import calibrate_on_folds
 from gpuboost.boosting.search.held_out import adapt_metrics, find_judge
 from gpuboost.boosting.search.standard import choose_columns, search
 from gpuboost.boosting.search.trials import Trial
+from gpuboost.boosting.trainer import Trainer
 from gpuboost.data.holdout import split_for_stopping
 from gpuboost.data.target_statistics import list_crowded_columns
 
@@ -32,6 +35,7 @@ def training(request: Request, found: Trial | None = None) -> Iterator[tuple[Fit
         request = request.with_duplicates_marked()
     if holds_out and not request.has_given_patience:
         found = search(request)
+    asked = request
     if found is not None:
         request = found.prepare_final_fit(request)
     with ExitStack() as clean_up:
@@ -56,7 +60,24 @@ def training(request: Request, found: Trial | None = None) -> Iterator[tuple[Fit
             doubts=(*doubts, *trainer.list_doubts()),
             members=() if setting is None else (Member(1.0, n_rounds, False, setting),),
         )
-        yield fitted if found is None else found.annotate(fitted), trainer.boosters[0]
+        fitted = fitted if found is None else found.annotate(fitted)
+        # A trial's calibration does not suit a fit that a callback has cut short.
+        has_seen_held_rows = fold.judge is not None or (found is not None and found.n_rounds == n_rounds)
+        if fitted.objective.calibrated_on == "held-out" and not has_seen_held_rows:
+            fitted = _calibrate(asked if found is None else asked.with_setting(found.setting), trainer, fitted)
+        yield fitted, trainer.boosters[0]
+
+
+def _calibrate(request: Request, trainer: Trainer, fitted: Fitted) -> Fitted:
+    """Return the model calibrated on the rows that would have chosen its rounds, or unchanged if there are none."""
+    n_rounds, (judge, _) = fitted.model.n_rounds, find_judge(request)
+    if judge is None:
+        calibration = calibrate_on_folds(request, n_rounds)
+    else:
+        calibration = trainer.calibrate_on([list(trainer.folds[0].measured.values())[judge]], n_rounds)
+    if calibration is None:
+        return fitted
+    return fitted._replace(objective=replace(fitted.objective, calibration=calibration))
 
 
 def _uses_target_statistics(request: Request) -> bool:

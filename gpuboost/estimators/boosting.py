@@ -460,7 +460,7 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
         The fraction of new rows that a regressor's `predict_interval` is to cover. Giving it costs a second fit.
     balance_total : "auto", True or False, default="auto"
         Whether the predictions of the Poisson, gamma and Tweedie objectives are scaled to add up to the training rows'
-        `y`. "auto" scales those of gamma and Tweedie, if `n_estimators` is "auto".
+        `y`. "auto" scales those of gamma and Tweedie.
     max_leaves : int >= 0 but not 1 or None, default=None
         The most leaves in a tree. 0 and None mean no limit. If `max_depth` is given, it applies too.
     grow_policy : "depthwise" or "lossguide", default="depthwise"
@@ -507,7 +507,8 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
         The fit stops when the last metric on the last `eval_set`, or else on held-out rows, has not improved for this
         many rounds. The model keeps the rounds up to the best one.
     validation_fraction : float in (0, 1), default=0.1
-        The fraction of rows that is held out to choose the number of rounds, if there is no `eval_set`.
+        The fraction of rows that is held out, if there is no `eval_set`. They choose the number of rounds, and
+        calibrate the "normal" and "aft" objectives.
     validation_split : "random", "last" or a scikit-learn splitter, default="random"
         How the held-out rows are chosen. Use "last" for rows in time order.
     callbacks : a list of functions, or None, default=None
@@ -619,7 +620,7 @@ class GradientBoostingClassifier(ClassifierMixin, BaseGradientBoosting):
         regressor or a classifier also takes a function from `(y_true, raw_score)` to `(gradient, hessian)`.
     balance_total : "auto", True or False, default="auto"
         Whether the predictions of the Poisson, gamma and Tweedie objectives are scaled to add up to the training rows'
-        `y`. "auto" scales those of gamma and Tweedie, if `n_estimators` is "auto".
+        `y`. "auto" scales those of gamma and Tweedie.
     max_leaves : int >= 0 but not 1 or None, default=None
         The most leaves in a tree. 0 and None mean no limit. If `max_depth` is given, it applies too.
     grow_policy : "depthwise" or "lossguide", default="depthwise"
@@ -668,7 +669,8 @@ class GradientBoostingClassifier(ClassifierMixin, BaseGradientBoosting):
         The fit stops when the last metric on the last `eval_set`, or else on held-out rows, has not improved for this
         many rounds. The model keeps the rounds up to the best one.
     validation_fraction : float in (0, 1), default=0.1
-        The fraction of rows that is held out to choose the number of rounds, if there is no `eval_set`.
+        The fraction of rows that is held out, if there is no `eval_set`. They choose the number of rounds, and
+        calibrate the "normal" and "aft" objectives.
     validation_split : "random", "last" or a scikit-learn splitter, default="random"
         How the held-out rows are chosen. Use "last" for rows in time order.
     callbacks : a list of functions, or None, default=None

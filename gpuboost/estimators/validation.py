@@ -189,8 +189,6 @@ def _run_search(estimator: BaseGradientBoosting, calls: list[Call], inputs: Inpu
         best_params = {**candidates[best], "n_estimators": rows[best]["best_iteration"] + 1}
         if all_parameters[best]["learning_rate"] == "auto":  # with other rounds it would be another
             best_params["learning_rate"] = requests[best].config.learning_rate
-        if requests[best].config.balances_total:
-            best_params["balance_total"] = True
         warn_of(verdicts[best].doubts)
         # The rounds are chosen, and the callbacks were written for folds.
         refitted = clone(estimator).set_params(**best_params).set_params(early_stopping_rounds=None, callbacks=None)

@@ -67,7 +67,7 @@ class Objective:
     refits_leaves: ClassVar[bool] = False  # whether `refit_leaves` sets the leaf values, in place of Newton's step
     has_quantile_leaves: ClassVar[bool] = False  # whether a leaf is refitted to a quantile, which a GPU can do alone
     draws_queries: ClassVar[bool] = False  # whether `plan_derivatives` applies `subsample`, by drawing whole queries
-    # The rows that `calibrate` is given. With "held-out", it is called only if the fit has scored such rows.
+    # The rows that `calibrate` is given. With "held-out", it gets the training rows only if none can be held out.
     calibrated_on: ClassVar[Literal["training", "held-out"] | None] = None
     calibration_shape: ClassVar[tuple[int | None, ...]] = (0, 0)
     score_names: ClassVar[tuple[str, ...]] = ()  # the names of its scores, if they are of different kinds
@@ -90,6 +90,11 @@ class Objective:
         """
         base = 0.0 if choice.base_score is None else read_base_value(choice.base_score)
         return cls(np.array([base]), function=choice.function)
+
+    @classmethod
+    def cap_outliers(cls, labels: Labels, training: Labels) -> Labels:
+        """Return a table's labels as a fit uses them. A loss that one extreme y could ruin replaces such values."""
+        return labels
 
     @property
     def n_scores(self) -> int:

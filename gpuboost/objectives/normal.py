@@ -19,6 +19,10 @@ from gpuboost.objectives.links import Link
 from gpuboost.objectives.regression import Regression
 
 _UNIT_OF_CONSTANT = 2.0**-40  # the unit of a constant y, as a fraction of that constant
+_LEAF_ROWS = 5  # the default of min_samples_leaf. Fewer extreme rows cannot be learned, as they fill no leaf
+_MOST_OUTLIER_FRACTION = 0.05  # at each end of y, which matters only in tiny tables
+_OUTLIER_SPANS = 2  # an outlier lies beyond the other rows by more than this many times their range
+_CERTAIN_FRACTION = 0.1  # a row counts as certain if its spread is under this fraction of the mean spread
 
 
 @register
@@ -39,6 +43,25 @@ class Normal(Regression):
         return self.residual_size
 
     @classmethod
+    def cap_outliers(cls, labels: Labels, training: Labels) -> Labels:
+        """Move the few values of y that lie far beyond the training rows' range to the nearer end of that range.
+
+        One such value would set the unit, and so the least spread, and would outweigh all other rows in the metric.
+        """
+        if training.n_outputs > 1 or not (n_suspects := _count_suspects(training)):
+            return labels
+        own_ends = _list_ends(training.values - _read_offsets(training), n_suspects + 1)
+        ends = np.sort(np.concatenate(training.row_partition.gather(own_ends)))
+        low, high = float(ends[n_suspects]), float(ends[-1 - n_suspects])
+        reach = _OUTLIER_SPANS * (high - low) or math.inf  # if all the others are equal, these rows are the signal
+        offsets, values = _read_offsets(labels), labels.values
+        for end, are_far in ((low, values - offsets < low - reach), (high, values - offsets > high + reach)):
+            # More rows than that, in a table of `eval_set`, are a drift that its metrics must show.
+            if 0 < sum(labels.row_partition.gather(np.count_nonzero(are_far))) <= _count_suspects(labels):
+                values = np.where(are_far, end + offsets, values)
+        return labels._replace(values=values)
+
+    @classmethod
     def start(cls, choice: ObjectiveChoice, labels: Labels) -> Objective:
         labels.check_margin_width(2)
         values = labels.values if labels.margins is None else labels.values - labels.margins[:, 0]
@@ -50,7 +73,7 @@ class Normal(Regression):
         size = max(greatest - centre, centre - least)
         factor = normaliser(size)  # so that the squares stay in range
         unit = math.sqrt(labels.mean_of(np.square((values - centre) * factor))) / factor
-        unit = unit or _UNIT_OF_CONSTANT * (abs(centre) or 1.0)
+        unit = unit or _find_unit_of_constant(centre)
         return cls(np.array([centre, 0.0]), (unit, unit), residual_size=size or unit, calibration=np.ones((1, 1)))
 
     def continuing(self, earlier: Objective) -> Self:
@@ -66,5 +89,37 @@ class Normal(Regression):
         return exp_each(log_spreads) * (unit * self.calibration[0, 0])
 
     def calibrate(self, labels: Labels, scores: np.ndarray) -> np.ndarray:
-        errors = (labels.values - scores[0]) / self.find_deviations(scores[1])
-        return self.calibration * (math.sqrt(labels.mean_of(np.square(errors))) or 1.0)
+        """Scale the spreads so that the errors, in units of their spreads, have a mean square of 1.
+
+        Rows that the model is certain of are left out, such as those of a region where y is always 0. Most have no
+        error, and those on the wrong side of the region's edge are off by thousands of spreads. Neither kind says
+        anything about the spreads of the other rows.
+        """
+        if self.parameters[0] == _find_unit_of_constant(self.base_scores[0]):
+            return self.calibration  # a fold whose y is constant has no spreads to compare the errors with
+        deviations = self.find_deviations(scores[1])
+        are_counted = deviations >= _CERTAIN_FRACTION * labels.mean_of(deviations)
+        errors = np.where(are_counted, labels.values - scores[0], 0.0) / deviations
+        mean_square = labels.mean_of(np.square(errors)) / labels.mean_of(are_counted.astype(np.float64))
+        return self.calibration * (math.sqrt(mean_square) or 1.0)
+
+
+def _find_unit_of_constant(constant: float) -> float:
+    return _UNIT_OF_CONSTANT * (abs(constant) or 1.0)
+
+
+def _count_suspects(labels: Labels) -> int:
+    """Return the most rows that can be outliers at each end of y."""
+    return min(_LEAF_ROWS - 1, int(_MOST_OUTLIER_FRACTION * labels.n_all_rows))
+
+
+def _read_offsets(labels: Labels) -> np.ndarray | float:
+    return 0.0 if labels.margins is None else labels.margins[:, 0]
+
+
+def _list_ends(values: np.ndarray, count: int) -> np.ndarray:
+    """Return the `count` least and the `count` greatest values, or all values if there are no more than those."""
+    if len(values) <= 2 * count:
+        return values
+    parted = np.partition(values, [count - 1, -count])
+    return np.concatenate([parted[:count], parted[-count:]])

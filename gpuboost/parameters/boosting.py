@@ -105,7 +105,7 @@ BOOSTING_PARAMETERS = SHARED_PARAMETERS | {
         Choice(("auto", True, False)),
         "Whether the predictions of the Poisson, gamma and Tweedie objectives are "
         '[scaled](objectives.md#counts-and-amounts) to add up to the training rows\' `y`. `"auto"` scales those of '
-        'gamma and Tweedie, if `n_estimators` is `"auto"`.',
+        "gamma and Tweedie.",
     ),
     "max_leaves": Parameter(
         Range(Integral, 0, MAX_ROWS, excluded=(1,), also=(None,)),
@@ -196,7 +196,8 @@ BOOSTING_PARAMETERS = SHARED_PARAMETERS | {
     ),
     "validation_fraction": Parameter(
         Range(Real, 0, 1, excluded=(0, 1)),
-        "The fraction of rows that is held out to choose the number of rounds, if there is no `eval_set`.",
+        "The fraction of rows that is held out, if there is no `eval_set`. They choose the number of rounds, and "
+        'calibrate the `"normal"` and `"aft"` objectives.',
     ),
     "validation_split": Parameter(
         Form('"random", "last" or a scikit-learn splitter', _is_split),

@@ -175,9 +175,15 @@ def _describe(first: Feature, relation: str, second: Feature, advice: str) -> st
     return (message[0].upper() + message[1:]).replace("`", "")
 
 
+def _calibrates(call: Call) -> bool:
+    """Whether a model that is fitted to all rows is calibrated on held-out ones. `cv` fits no such model."""
+    return bool(call.loss) and call.loss.calibrated_on == "held-out" and not call.is_cv
+
+
 def _may_search(call: Call) -> bool:
-    """Whether a booster's fit runs a search that judges by held-out rows, if it has no other table to judge by."""
-    return _FIRST_THOROUGH.holds(call) or (call.n_estimators == "auto" and not call.early_stopping_rounds)
+    """Whether a booster's fit holds rows out for a search or a calibration, if it has no other table to judge by."""
+    needs_folds = call.n_estimators == "auto" or _calibrates(call)
+    return _FIRST_THOROUGH.holds(call) or (needs_folds and not call.early_stopping_rounds)
 
 
 def _follows_eval_set(call: Call) -> bool:
@@ -203,7 +209,7 @@ def _changes_start(call: Call) -> bool:
 _HOLDOUT = ("validation_fraction", "validation_split")
 _FIXED_ROUNDS = Feature("a number as `n_estimators`, as no rows are then held out", _holds_nothing_out)
 _EVAL_SET = Feature("an `eval_set`, as no rows are then held out", _follows_eval_set)
-_OWN_FOLDS = Feature(_FOLDS.words, lambda call: call.has_folds and not call.coverage, "in")
+_OWN_FOLDS = Feature(_FOLDS.words, lambda call: call.has_folds and not (call.coverage or _calibrates(call)), "in")
 _ONE_SCORE = Feature("a ranker or a survival model", lambda call: call.task in ("ranking", "survival"), "in")
 _NO_DROPS = Feature("no dropout", lambda call: call.skip_drop == 1 or (call.rate_drop == 0 and not call.one_drop))
 _NEW_SEED = Feature("a new `random_state`", lambda call: isinstance(call.random_state, Integral))

@@ -190,6 +190,14 @@ def test_bad_data_on_one_worker_stops_all_and_the_cluster_goes_on(client):
         model.apply(lazy)
 
 
+def test_given_rounds_are_calibrated_alike_beside_an_outlier(client):
+    X = np.random.default_rng(0).normal(size=(100, 2))
+    y = np.append(X[:99].sum(axis=1), 1e6)
+    estimator = gpuboost.GradientBoostingRegressor(objective="normal", n_estimators=2, max_depth=1)
+    actual = for_dask(estimator).fit(da.from_array(X, (32, 2)), da.from_array(y, 32)).to_local()
+    assert_same_bits(actual.predict(X, return_std=True)[1], estimator.fit(X, y).predict(X, return_std=True)[1])
+
+
 @pytest.mark.parametrize(
     "options",
     [

@@ -130,7 +130,7 @@ CONDITIONAL_CHANGES = {
     "sample_type": (0, {"booster": "dart", "rate_drop": 0.5, "n_estimators": 20}, "weighted"),
     "validation_fraction": (0, {"early_stopping_rounds": 1}, 0.5),
     "validation_split": (0, {"early_stopping_rounds": 1}, "last"),
-    "balance_total": (0, {"objective": "gamma"}, True),
+    "balance_total": (0, {"objective": "gamma"}, False),
     "eval_metric": (0, {"early_stopping_rounds": 3}, lambda y, predictions: 0.0),
 }
 

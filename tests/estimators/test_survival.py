@@ -148,8 +148,9 @@ def test_times_of_zero_and_rare_events(objective):
 def test_afts_whole_weights_are_repeated_rows():
     counts = np.arange(400) % 3
     model, rows = few(objective="aft", subsample=1, min_samples_leaf=1), np.repeat(np.arange(400), counts)
-    weighted = model.fit(X, Y, counts).predict_survival(X, [1])
-    assert_allclose(model.fit(X[rows], Y.iloc[rows]).predict_survival(X, [1]), weighted, atol=1e-3)
+    judge = [(X[:100], Y[:100])]  # otherwise the two fits would hold out different rows to fit the scale
+    weighted = model.fit(X, Y, counts, eval_set=judge).predict_survival(X, [1])
+    assert_allclose(model.fit(X[rows], Y.iloc[rows], eval_set=judge).predict_survival(X, [1]), weighted, atol=1e-3)
 
 
 @each_objective

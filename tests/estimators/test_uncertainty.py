@@ -144,10 +144,48 @@ def test_its_metrics_are_those_of_the_finished_model(parameters):
 
 def test_rows_that_are_fitted_exactly_keep_a_spread():
     y = np.where(X[:, 0] > 0, Y, 0)
-    means, deviations = (
-        Regressor(objective="normal", n_estimators=600, learning_rate=0.3).fit(X, y).predict(X, return_std=True)
-    )
+    model = Regressor(objective="normal", n_estimators=600, learning_rate=0.3)
+    model.fit(X, y, eval_set=[(X[::-1], y[::-1])])  # so it is calibrated on the rows that it fits exactly
+    means, deviations = model.predict(X, return_std=True)
     assert np.isfinite(means).all() and 0 < deviations.min() < 0.01
+
+
+@pytest.mark.parametrize("outlier", [1e6, -1e200])
+def test_one_huge_y_leaves_the_spreads_and_intervals_as_they_are(outlier):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-1, 1, (6000, 3))
+    y = 2 * X[:, 0] + 0.1 * rng.normal(size=6000)
+    y[7] = outlier
+    model = Regressor(objective="normal", coverage=0.9).fit(X[:3000], y[:3000])
+    assert np.median(model.predict(X[3000:], return_std=True)[1]) == pytest.approx(0.1, rel=0.15)
+    assert np.mean(np.diff(model.predict_interval(X[3000:]))) == pytest.approx(2 * 1.645 * 0.1, rel=0.15)
+    assert covered(model, X[3000:], y[3000:]).mean() == pytest.approx(0.9, abs=0.03)
+
+
+def test_one_huge_y_in_an_eval_set_is_capped_but_a_drift_is_not():
+    X_new, y_new, _ = make_table(2000, 1)
+    model = Regressor(objective="normal", eval_metric=["mae", "normal-nloglik"])
+    expected = model.fit(X, Y, eval_set=[(X_new, y_new)]).predict(X, return_std=True)[1]
+    found = model.fit(X, Y, eval_set=[(X_new, np.append(1e6, y_new[1:]))]).predict(X, return_std=True)[1]
+    assert np.median(found / expected) == pytest.approx(1, abs=0.1)
+    model.set_params(n_estimators=1).fit(X, Y, eval_set=[(X_new, y_new + 1000)])
+    assert model.evals_result_["validation_0"]["mae"] == [pytest.approx(1000, abs=1)]
+
+
+def test_huge_values_that_fill_a_leaf_are_learned():
+    is_rare = np.arange(400) < 5
+    model = Regressor(objective="normal", n_estimators=200, learning_rate=0.3, subsample=1)
+    assert_allclose(model.fit(is_rare[:, None] * 1.0, Y + 1000 * is_rare).predict([[0], [1]]), [0, 1000], atol=5)
+
+
+@pytest.mark.parametrize(("edge", "seed"), [(0, 0), (0, 1), (0.6, 0)])
+def test_a_region_of_zeros_leaves_the_other_spreads_as_they_are(edge, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(-1, 1, (6000, 3))
+    y = np.where(X[:, 0] > edge, 5 + X[:, 1] + rng.normal(size=6000), 0)
+    deviations = Regressor(objective="normal").fit(X[:3000], y[:3000]).predict(X[3000:], return_std=True)[1]
+    assert np.median(deviations[X[3000:, 0] > edge]) == pytest.approx(1, rel=0.4)
+    assert np.median(deviations[X[3000:, 0] < edge]) < 0.05
 
 
 @pytest.mark.parametrize(

@@ -45,6 +45,7 @@ TWEEDIE_DEVIANCE = partial(metrics.mean_tweedie_deviance, power=1.5)
 )
 def test_a_metric_equals_scikit_learns(device, n_classes, objective, references, is_plain):
     model, X, y = mixed_problem(n_classes, n_estimators=2, objective=objective, eval_metric=[*references])
+    model.set_params(balance_total=False)  # the metrics are measured before the total is balanced
     if objective in ("poisson", "tweedie"):
         y[::6] = 0
     weights = None if is_plain else np.arange(80) % 4 * 1.5

@@ -206,7 +206,7 @@ def test_a_linear_aft_model_has_the_greatest_likelihood_under_every_censoring(na
         )
 
     model = GradientBoostingSurvival(objective="aft", aft_distribution=name, booster="gblinear", reg_lambda=0)
-    model.set_params(n_estimators=300).fit(X, y)
+    model.set_params(n_estimators=300).fit(X, y, eval_set=[(X[::-1], y[::-1])])  # the same rows then fit the scale
     found = np.array([-model.intercept_, *-model.coef_, model.scale_])
     assert_allclose(optimize.minimize(total_loss, found, tol=1e-4).x, found, atol=1e-4)
     expected = NOISES[name].sf((np.log([1, 9]) + model.predict(X)[:, None]) / model.scale_)
@@ -230,7 +230,7 @@ def test_afts_start_and_linear_model_have_the_greatest_likelihood_with_delayed_e
 
     model = GradientBoostingSurvival(objective="aft", aft_distribution=name, booster="gblinear", reg_lambda=0)
     for table, n_rounds in ((X, 300), (0 * X, 1)):
-        model.set_params(n_estimators=n_rounds).fit(table, y)
+        model.set_params(n_estimators=n_rounds).fit(table, y, eval_set=[(table[::-1], y[::-1])])
         found = np.array([-model.intercept_, *-model.coef_, model.scale_])
         assert_allclose(optimize.minimize(total_loss, found, (table,), tol=1e-4).x, found, atol=1e-4)
 
@@ -243,7 +243,8 @@ def test_a_default_aft_model_finds_the_scale(scale):
 
 def test_afts_start_is_the_best_constant_and_scale():
     _, y = mixed_table(stats.norm, 300, 0.5)
-    model = GradientBoostingSurvival(objective="aft", n_estimators=1).fit(np.zeros((300, 1)), y)
+    X = np.zeros((300, 1))
+    model = GradientBoostingSurvival(objective="aft", n_estimators=1).fit(X, y, eval_set=[(X, y[::-1])])
     objective, labels = model._fitted.objective, label_rows(SURVIVAL, y)
 
     def total_loss(shift, factor):

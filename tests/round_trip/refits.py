@@ -40,7 +40,7 @@ def _check_warm_start(fit, reopen):
     n_rounds = options.get("n_estimators")
     fit.require("warm_start" in fit.model.get_params() and n_rounds not in ("auto", 1))
     # Each of these ends a fit with a step that depends on all its rounds, so the first fit has taken another.
-    is_finished = options.get("early_stopping_rounds") or options.get("balance_total") is True
+    is_finished = options.get("early_stopping_rounds")
     fit.require(not (is_finished or options.get("effort") == "thorough" or options.get("objective") == "aft"))
     rate = {"learning_rate": fit.model.learning_rate_} if hasattr(fit.model, "learning_rate_") else {}
     n_first = int(case.draws("warm start").integers(1, n_rounds))

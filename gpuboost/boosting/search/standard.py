@@ -51,7 +51,8 @@ def _try_settings(request: Request, setting: Setting, folds: list[Fold], keeps_t
     assert first is not None and first.history is not None
     rate, depth = request.config.learning_rate, setting.get("max_depth", 0)
     values = first.history[request.stopping.metrics[-1].name]
-    if "learning_rate" in setting and is_still_improving(request.stopping, values):
+    may_raise_rate = request.config.booster == "gbtree" and "learning_rate" in setting
+    if may_raise_rate and is_still_improving(request.stopping, values):
         changes = {"learning_rate": rate * 3}
     elif depth > 3 and len(folds) > 1 and first.n_rounds * rate < _NOISY_ROUNDS_TIMES_RATE:
         changes = {"learning_rate": rate * 2, "max_depth": depth - 2}  # shallow trees fit less of the noise
@@ -81,15 +82,15 @@ def _find_early_loss(request: Request, setting: Setting, fold: Fold, n_rounds: i
 
 
 def _make_first_setting(request: Request) -> Setting:
-    """Return the automatic value of each parameter that this search may change."""
+    """Return the automatic value of each parameter that this search may change, or that depends on the rounds."""
     config = request.config
     values: Setting = {"learning_rate": config.learning_rate}
     if config.shape.max_depth is not None:
         values["max_depth"] = config.shape.max_depth
     if config.column_fractions[2] < 1:
         values["colsample_bynode"] = config.column_fractions[2]
-    is_tried = config.booster == "gbtree"
-    return {name: value for name, value in values.items() if is_tried and request.parameters[name] == "auto"}
+    names = {"gbtree": list(values), "dart": ["learning_rate"]}.get(config.booster, [])
+    return {name: values[name] for name in names if request.parameters[name] == "auto"}
 
 
 def _may_keep_trees(request: Request) -> bool:

@@ -76,19 +76,26 @@ def try_setting(
         is_calibrated = "calibration" in wanted and trainer.boosters[0].objective.calibrated_on == "held-out"
         scores = trainer.score_judged_rows(n_best) if is_calibrated or "scores" in wanted else []
         calibration = trainer.calibrate(scores) if is_calibrated else None
-    # More rows overfit later, so the rounds are multiplied by sqrt(all rows / a fold's mean number of training rows).
-    row_ratio = request.data.labels.n_all_rows * len(folds) / sum(fold.training.labels.n_all_rows for fold in folds)
-    n_rounds = round(n_best * math.sqrt(row_ratio))
+    n_rounds = round(n_best * find_round_factor(request, folds))
     trees: Sequence[Forest] = ()
     if "trees" in wanted:  # their leaves will also be fitted to the rows that sampling left out
         [booster] = trainer.boosters
         assert isinstance(booster, TreeBooster)
-        n_rounds = min(round(n_best * math.sqrt(row_ratio / request.config.subsample)), trainer.n_rounds)
+        n_rounds = min(round(n_best * find_round_factor(request, folds, request.config.subsample)), trainer.n_rounds)
         trees = booster.list_trees(n_rounds)
     loss, [history] = stopping.as_loss(trainer.monitor.judged_values[n_best - 1]), trainer.monitor.history.values()
     gains = _sum_gains(trainer, request.data.table.schema.width) if "gains" in wanted else None
     doubts = () if stopping.patience is None else trainer.list_doubts()
     return Trial(setting, n_rounds, loss, history, doubts, calibration, scores, gains, trees)
+
+
+def find_round_factor(request: Request, folds: Sequence[Fold], subsample: float = 1.0) -> float:
+    """Return the factor from the rounds of these folds to those of a fit to all rows.
+
+    More rows overfit later, so it is sqrt(all rows / the mean number of rows to which a fold's leaves are fitted).
+    """
+    row_ratio = request.data.labels.n_all_rows * len(folds) / sum(fold.training.labels.n_all_rows for fold in folds)
+    return math.sqrt(row_ratio / subsample)
 
 
 def _first_fold_loss(trainer: Trainer) -> float:
