@@ -9,6 +9,7 @@ from gpuboost.boosting.request import Request, Setting
 from gpuboost.boosting.search.held_out import adapt_metrics
 from gpuboost.boosting.search.rehearsing import require_memory
 from gpuboost.boosting.search.trials import Rival, Trial, try_setting
+from gpuboost.data.derivations import CALENDAR_PARTS
 from gpuboost.data.holdout import split_for_search
 
 _UNJUDGED_ROUNDS = 100  # for a table from which no row can be held out
@@ -45,8 +46,9 @@ def _try_settings(request: Request, setting: Setting, folds: list[Fold], keeps_t
 
     rival = None
     if "colsample_bynode" in setting:
-        loss = _find_early_loss(request, _ALL_COLUMNS, folds[0], _ROUNDS_OF_ALL_COLUMNS)
-        rival = Rival(loss, _ROUNDS_OF_SAMPLED_COLUMNS)
+        rival = _try_all_columns(request, folds[0])
+        if rival is None:
+            setting = setting | _ALL_COLUMNS
     first = run(setting, rival) or run(setting | _ALL_COLUMNS)
     assert first is not None and first.history is not None
     rate, depth = request.config.learning_rate, setting.get("max_depth", 0)
@@ -68,17 +70,36 @@ def choose_columns(request: Request, fold: Fold) -> Setting:
     if "colsample_bynode" not in setting:
         return setting
     fold = Fold(fold.training, {"test": fold.judged}, "test")
-    loss_with_all = _find_early_loss(request, _ALL_COLUMNS, fold, _ROUNDS_OF_ALL_COLUMNS)
-    loss_with_sampling = _find_early_loss(request, {}, fold, _ROUNDS_OF_SAMPLED_COLUMNS)
-    return setting | _ALL_COLUMNS if loss_with_all < loss_with_sampling else setting
+    rival = _try_all_columns(request, fold)
+    if rival is None or rival.loss < _try_briefly(request, {}, fold, rival.n_rounds).loss:
+        return setting | _ALL_COLUMNS
+    return setting
 
 
-def _find_early_loss(request: Request, setting: Setting, fold: Fold, n_rounds: int) -> float:
-    """Return the least held-out loss in the first `n_rounds` rounds."""
+def _try_all_columns(request: Request, fold: Fold) -> Rival | None:
+    """Return the loss that column sampling must reach, or None if dates bring most of the gain, which rules it out.
+
+    A node that draws a date but not its hour fits the daily cycle with splits on the date, such as one that cuts off
+    the last evening. All later rows then get that evening's value. Likewise, a node that draws only the month fits a
+    trend with it. Rows held out at random lie among the training dates, so their loss shows neither mistake.
+    """
+    schema = request.data.table.schema
+    dates = sorted({each.sources[0] for each in schema.derived if each.kind in CALENDAR_PARTS})
+    trial = _try_briefly(request, _ALL_COLUMNS, fold, _ROUNDS_OF_ALL_COLUMNS, wants_gains=bool(dates))
+    if trial.gains is not None:
+        gains = schema.credit_sources(trial.gains)
+        if gains[dates].sum() > gains.sum() / 2:
+            return None
+    return Rival(trial.loss, _ROUNDS_OF_SAMPLED_COLUMNS)
+
+
+def _try_briefly(request: Request, setting: Setting, fold: Fold, n_rounds: int, wants_gains: bool = False) -> Trial:
+    """Return a trial of `n_rounds` rounds, whose loss is the least held-out loss among them."""
     stopping = request.stopping._replace(n_rounds=n_rounds, patience=None)
-    trial = try_setting(request._replace(stopping=stopping, show_progress=show_nothing), setting, [fold])
+    request = request._replace(stopping=stopping, show_progress=show_nothing)
+    trial = try_setting(request, setting, [fold], ["gains"] if wants_gains else [])
     assert trial is not None
-    return trial.loss
+    return trial
 
 
 def _make_first_setting(request: Request) -> Setting:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.metrics import root_mean_squared_error
+from sklearn.metrics import r2_score, root_mean_squared_error
 
 import gpuboost
 from gpuboost import Dataset, GradientBoostingRegressor
@@ -87,6 +87,30 @@ def test_hourly_demand_is_predicted_beyond_the_last_date(kind):
     assert root_mean_squared_error(Y[2200:], model.predict(X[2200:])) < 0.1 * Y.std()
     assert model.n_features_in_ == len(model.feature_importances_) == 2
     assert model.feature_importances_[0] > 0.9
+
+
+def make_daily_cycle(n_other_columns):
+    """Return a table of two months and two weeks of hours, a target that follows the hour, and the two months' rows."""
+    times, random = pd.date_range("2024-03-01", "2024-05-14", freq="h"), np.random.default_rng(0)
+    table = pd.DataFrame(random.normal(size=(len(times), n_other_columns))).add_prefix("x").assign(at=times)
+    y = 10 * np.sin(table["at"].dt.hour / 24 * 2 * np.pi) + random.normal(0, 0.3, len(times))
+    return table, y, times.month < 5
+
+
+@pytest.mark.parametrize(
+    ("n_other_columns", "parameters"),
+    [(0, {}), (1, {}), (4, {}), (4, {"early_stopping_rounds": 10}), (3, {"n_estimators": 200})],
+)
+def test_two_months_of_a_daily_cycle_predict_the_next_two_weeks(n_other_columns, parameters):
+    table, y, is_past = make_daily_cycle(n_other_columns)
+    model = GradientBoostingRegressor(**parameters).fit(table[is_past], y[is_past])
+    assert r2_score(y[~is_past], model.predict(table[~is_past])) > 0.995
+
+
+def test_columns_are_still_sampled_if_the_date_matters_little():
+    table, y, _ = make_daily_cycle(7)
+    model = GradientBoostingRegressor(early_stopping_rounds=3).fit(table, y / 20 + table.filter(like="x").sum(axis=1))
+    assert model.chosen_params_["colsample_bynode"] == 0.5
 
 
 def test_every_way_of_giving_the_dates_gives_one_model():
