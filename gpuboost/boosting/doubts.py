@@ -20,8 +20,8 @@ def list_doubts(
     metric = stopping.metrics[-1]
     if best.iteration < n_earlier_rounds < len(values):
         return (
-            f"No new round improved {metric.name}, so this warm start added no tree. If the rows are new, fit anew on "
-            "all rows, or leave early_stopping_rounds out.",
+            f"No new round improved {metric.name}, so this warm start added no tree. To add rounds all the same, give "
+            "n_estimators a number, and leave early_stopping_rounds out.",
         )
     n_later_rounds = len(values) - 1 - best.iteration
     has_got_worse = n_later_rounds >= min(stopping.patience or _LEAST_WORSE_ROUNDS, _LEAST_WORSE_ROUNDS)

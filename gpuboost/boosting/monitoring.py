@@ -71,7 +71,8 @@ class Monitor:
         }
         self.shown_history = copy_history(self.history)  # callbacks get this copy, as they may change it
         if n_earlier_rounds and judge is not None:  # a continued model must beat what it already was
-            self.stopper.best = Best(n_earlier_rounds - 1, watches[0][judge].measures[self._metric_name]()())
+            values = [fold[judge].measures[self._metric_name]()() for fold in watches]
+            self.stopper.best = Best(n_earlier_rounds - 1, math.fsum(values) / len(values))
 
     @property
     def judged_values(self) -> list[float]:

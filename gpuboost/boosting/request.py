@@ -97,6 +97,8 @@ def make_request(
     devices = list_devices(parameters["device"], data.table.choose_device(parameters["device"]))
     config = make_config(parameters, data, choice, seed, devices)
     stopping = make_stopping(parameters, objective, config.learning_rate, is_cv)
+    if stopping.is_automatic:  # the limit is on the rounds that this fit adds
+        stopping = stopping._replace(n_rounds=data.n_earlier_rounds + stopping.n_rounds)
     needs_two_classes = objective.n_classes > 1 and any(metric.needs_two_classes for metric in stopping.metrics)
     holdout = Holdout(parameters["validation_split"], float(parameters["validation_fraction"]), needs_two_classes)
     show_progress = show_bar if parameters["verbose"] else show_nothing

@@ -61,8 +61,13 @@ def training(request: Request, found: Trial | None = None) -> Iterator[tuple[Fit
             members=() if setting is None else (Member(1.0, n_rounds, False, setting),),
         )
         fitted = fitted if found is None else found.annotate(fitted)
-        # A trial's calibration does not suit a fit that a callback has cut short.
-        has_seen_held_rows = fold.judge is not None or (found is not None and found.n_rounds == n_rounds)
+        is_continued = request.data.earlier is not None
+        if is_continued:  # no parameters would give this model in a single fit
+            fitted = fitted._replace(members=())
+        # A trial's calibration does not suit a fit that a callback has cut short, nor one whose earlier trees may
+        # have trained on the held-out rows.
+        suits_trial = found is not None and found.n_rounds == n_rounds and not is_continued
+        has_seen_held_rows = fold.judge is not None or suits_trial
         if fitted.objective.calibrated_on == "held-out" and not has_seen_held_rows:
             fitted = _calibrate(asked if found is None else asked.with_setting(found.setting), trainer, fitted)
         yield fitted, trainer.boosters[0]

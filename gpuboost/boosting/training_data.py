@@ -41,6 +41,10 @@ class TrainingData(NamedTuple):
     evaluations: Sequence[Evaluation] = ()
     earlier: Fitted | None = None  # the fit that a warm start goes on from
 
+    @property
+    def n_earlier_rounds(self) -> int:
+        return 0 if self.earlier is None else self.earlier.model.n_rounds
+
 
 def read_training_data(
     task: Task,

@@ -58,11 +58,7 @@ class FittedCarts:
         carts, old_bins = list_packed(self.carts), find_old_bins(self.categories, categories)
         for index, cart in enumerate(carts if old_bins else ()):
             features = cart.features[np.isin(cart.features, list(self.categories))]
-            surrogates = cart.surrogates.copy()
-            for name in ("left_categories", "seen_categories"):
-                surrogates[name] = renumber_sets(surrogates[name], surrogates["feature"], old_bins)
-            sets = renumber_sets(cart.left_categories, features, old_bins)
-            carts[index] = cart._replace(left_categories=sets, surrogates=surrogates)
+            carts[index] = cart._replace(left_categories=renumber_sets(cart.left_categories, features, old_bins))
         return carts
 
     def _find_category_use(self) -> CategoryUse:

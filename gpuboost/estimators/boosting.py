@@ -31,7 +31,7 @@ from gpuboost.data.row_order import warn_if_reordered
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.reading import Matrix
-from gpuboost.data.target_statistics import list_bucketed_columns
+from gpuboost.data.target_statistics import list_bucketed_columns, list_known_categories
 from gpuboost.estimators.base import (
     Regressor,
     draw_seed,
@@ -290,11 +290,7 @@ class BaseGradientBoosting(Explainable):
         model, cuts = self._fitted.model, self._fitted.cuts
         if isinstance(model, LinearModel):
             return model.terms.categories
-        return {
-            table.column: table.categories
-            for table in model.categories.values()
-            if table.is_bucketed or not cuts[table.column].has_rare_categories
-        }
+        return list_known_categories(model.categories, cuts)
 
     def _find_start(self, matrix: Matrix, base_margin: Any) -> np.ndarray | None:
         """Return each row's base scores plus its margins, or None if there are no margins."""
@@ -514,7 +510,7 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
     callbacks : a list of functions, or None, default=None
         Each callback is given every round's `iteration` and `evals_result` in one object. Returning True stops the fit.
     warm_start : bool, default=False
-        Whether `fit` adds to the model, up to `n_estimators` rounds in all.
+        Whether `fit` adds to the model. `n_estimators` counts all its rounds.
     categorical_features : names, positions, a mask, "from_dtype" or None, default=None
         The numeric columns that hold categories. Columns of text or of a category dtype are always categorical, so
         "from_dtype" means the same as None.
@@ -676,7 +672,7 @@ class GradientBoostingClassifier(ClassifierMixin, BaseGradientBoosting):
     callbacks : a list of functions, or None, default=None
         Each callback is given every round's `iteration` and `evals_result` in one object. Returning True stops the fit.
     warm_start : bool, default=False
-        Whether `fit` adds to the model, up to `n_estimators` rounds in all.
+        Whether `fit` adds to the model. `n_estimators` counts all its rounds.
     categorical_features : names, positions, a mask, "from_dtype" or None, default=None
         The numeric columns that hold categories. Columns of text or of a category dtype are always categorical, so
         "from_dtype" means the same as None.

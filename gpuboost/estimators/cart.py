@@ -18,7 +18,7 @@ from gpuboost.data.labels import Inputs
 from gpuboost.data.row_order import warn_if_reordered
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.placement import on_host
-from gpuboost.data.target_statistics import columns_of_features
+from gpuboost.data.target_statistics import columns_of_features, list_bucketed_columns
 from gpuboost.estimators.base import Regressor, draw_seed, reads_one_fit, score_labels
 from gpuboost.estimators.explaining import Explainable
 from gpuboost.explain.ensemble import ByImpurity, Ensemble
@@ -58,7 +58,9 @@ class CartModel(Explainable):
         self.__dict__.update(fitted.attributes)
 
     def _list_known_categories(self) -> dict[int, np.ndarray]:
-        return {column: table.categories for column, table in self._fitted.categories.items() if not table.is_bucketed}
+        tables = self._fitted.categories
+        bucketed = list_bucketed_columns(tables)
+        return {table.column: table.categories for table in tables.values() if table.column not in bucketed}
 
     def _predict(self, X: Any, respond: Response) -> Any:
         """Return what `respond` makes of the trees' mean scores, which it gets on the device that holds X."""

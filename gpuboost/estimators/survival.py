@@ -116,7 +116,7 @@ class GradientBoostingSurvival(BaseGradientBoosting):
     callbacks : a list of functions, or None, default=None
         Each callback is given every round's `iteration` and `evals_result` in one object. Returning True stops the fit.
     warm_start : bool, default=False
-        Whether `fit` adds to the model, up to `n_estimators` rounds in all.
+        Whether `fit` adds to the model. `n_estimators` counts all its rounds.
     categorical_features : names, positions, a mask, "from_dtype" or None, default=None
         The numeric columns that hold categories. Columns of text or of a category dtype are always categorical, so
         "from_dtype" means the same as None.

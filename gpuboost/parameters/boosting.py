@@ -210,7 +210,7 @@ BOOSTING_PARAMETERS = SHARED_PARAMETERS | {
         "Returning `True` stops the fit.",
     ),
     "warm_start": Parameter(
-        FLAG, "Whether `fit` [adds](validation.md#continue-a-model) to the model, up to `n_estimators` rounds in all."
+        FLAG, "Whether `fit` [adds](validation.md#continue-a-model) to the model. `n_estimators` counts all its rounds."
     ),
     "calendar_parts": Parameter(
         FLAG, "Whether trees may also split on a date's [hour, weekday, day and month](data.md#dates)."

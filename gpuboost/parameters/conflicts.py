@@ -96,7 +96,9 @@ _WARM = Feature("`warm_start`", lambda call: call.earlier)
 _NEW_BOOSTER = Feature("a new `booster`", lambda call: call.task and call.booster != call.earlier.booster)
 _NEW_BINS = Feature("a new `max_bin`", lambda call: (call.max_bin or MAX_BIN) != call.earlier.max_bin)
 _NEW_LEAVES = Feature("a new `multi_strategy`", lambda call: call.booster in TREES and _changes_leaves(call))
-_FEWER_TREES = Feature("a lower `n_estimators`", lambda call: call.n_estimators < call.n_earlier)
+_FEWER_TREES = Feature(
+    "a lower `n_estimators`", lambda call: call.n_estimators != "auto" and call.n_estimators < call.n_earlier
+)
 _CORNERS = Feature("absolute or quantile loss", lambda call: not call.loss.is_smooth or call.sets("quantile_alpha"))
 _OWN_LINEAR = Feature(_LINEAR.words, lambda call: _LINEAR.holds(call) and not call.takes_xgboost_steps)
 _NO_TOTAL = Feature("the Poisson, gamma or Tweedie objective", lambda call: call.loss.link != "exp", "without")
@@ -131,7 +133,6 @@ REFUSED: list[Row] = [
     (_given("validation_split"), _SHUFFLED, "Leave it out, and give `cv` a splitter such as `TimeSeriesSplit(5)`."),
     *[(_varied(name), _GRID, "All candidates share it, so run a search for each value.") for name in _COMMON],
     (_LINEAR, Feature("a search that also tries trees", lambda call: call.tries_trees, "in"), "Run two searches."),
-    (_given("warm_start"), _equal("n_estimators", "auto"), "Give `n_estimators` a number."),
     (_WARM, _NEW_BOOSTER, "Keep the first fit's `booster` ({earlier.booster})."),
     (_WARM, _NEW_BINS, "Keep the first fit's `max_bin` ({earlier.max_bin})."),
     (_WARM, _NEW_LEAVES, "Keep the first fit's `multi_strategy`."),

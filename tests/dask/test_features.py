@@ -75,6 +75,15 @@ def test_a_warm_start_adds_bins_for_new_values(spread):
     assert_same_model(model, local.fit(X, Y).set_params(n_estimators=2).fit(X + 99, Y))
 
 
+def test_a_warm_start_chooses_its_rounds(spread):
+    local = gpuboost.GradientBoostingRegressor(n_estimators=1, learning_rate=0.9, max_depth=2, warm_start=True)
+    model = for_dask(local).fit(spread(X), spread(Y))
+    later = {"n_estimators": "auto", "validation_split": "last"}
+    model.set_params(**later).fit(spread(X + 99), spread(Y))
+    assert_same_model(model, local.fit(X, Y).set_params(**later).fit(X + 99, Y))
+    assert model.n_estimators_ > 1
+
+
 @pytest.mark.parametrize("n_names", [3, 100])
 def test_a_warm_start_adds_new_categories(client, n_names):
     pandas, dataframe = pytest.importorskip("pandas"), pytest.importorskip("dask.dataframe")

@@ -52,9 +52,7 @@ def test_explicit_values_are_obeyed():
     assert GradientBoostingRegressor(learning_rate=0.4).fit(X, y).learning_rate_ == 0.4
 
 
-def test_a_warm_start_needs_rounds_and_keeps_its_rate():
-    with pytest.raises(ValueError, match=r"warm_start .* Give n_estimators a number"):
-        GradientBoostingRegressor(warm_start=True).fit(X, y)
+def test_a_warm_start_keeps_its_rate():
     model = GradientBoostingRegressor(n_estimators=50, warm_start=True).fit(X, y)
     rate = model.learning_rate_
     model.set_params(n_estimators=100).fit(X, y)

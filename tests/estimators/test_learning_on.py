@@ -135,3 +135,29 @@ def test_every_device_and_a_sparse_table_learn_the_same(device, n_classes):
 def test_an_eval_set_of_the_first_rows_is_scored_as_predict_scores_it():
     model, (X, y) = fit_mixed(), make_mixed(0)
     assert_allclose(model.evals_result_["validation_0"]["rmse"][-1], np.sqrt(np.mean((model.predict(X) - y) ** 2)))
+
+
+@pytest.mark.parametrize("has_eval_set", [False, True])
+@pytest.mark.parametrize("booster", ["gbtree", "dart"])
+def test_a_default_model_chooses_the_rounds_to_add(booster, has_eval_set):
+    model = gpuboost.GradientBoostingRegressor(booster=booster, n_estimators=30, n_jobs=1).fit(*make_wave(0, 300))
+    (X, y), rate = make_wave(20, 600), model.learning_rate_
+    model.set_params(warm_start=True, n_estimators="auto")
+    model.fit(X[:300], y[:300], eval_set=[(X[300:400], y[300:400])] if has_eval_set else None)
+    assert model.score(X[400:], y[400:]) > 0.95
+    assert model.learning_rate_ == rate and not hasattr(model, "chosen_params_")
+
+
+def test_a_default_model_learns_on_and_adds_little_for_rows_that_it_knows(tmp_path):
+    def make_rows(start):
+        random = np.random.default_rng(start)
+        X = random.uniform(start, start + 10, (400, 6))
+        return X, np.sin(X[:, 0]) + random.normal(0, 0.2, 400)
+
+    model = gpuboost.GradientBoostingRegressor(warm_start=True, n_jobs=1).fit(*make_rows(0))
+    n_first, X = model.n_estimators_, make_rows(20)[0]
+    with pytest.warns(UserWarning, match="added no tree"):
+        assert model.fit(*make_rows(0)).n_estimators_ == n_first
+    model.fit(*make_rows(20)).save(tmp_path / "model")
+    new = np.random.default_rng(1).uniform(20, 30, X.shape)
+    assert gpuboost.load(tmp_path / "model").score(new, np.sin(new[:, 0])) > 0.9

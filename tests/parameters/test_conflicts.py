@@ -131,7 +131,6 @@ REFUSALS = [
         *({"grid": {"booster": ["gblinear"]}}, {"grid": {"booster": ["dart"]}}),
         **{"through": "grid_search", "grid": {"booster": ["dart", "gblinear"]}},
     ),
-    example(Regressor, {"n_estimators": 2}, warm_start=True, n_estimators="auto"),
     example(Regressor, {"booster": "dart"}, **WARM, first={"booster": "dart"}),
     *(example(kind, {"max_bin": 9}, **WARM, first={"max_bin": 9}) for kind in (Regressor, Forest)),
     example(

@@ -28,7 +28,8 @@ def search(request: Request) -> Trial:
     splits = split_for_search(labels, request.holdout, request.config.seed)
     if not splits:
         doubt = f"No group can be held out, so {_UNJUDGED_ROUNDS} rounds are a guess. Give more groups."
-        return Trial(setting, _UNJUDGED_ROUNDS, doubts=() if labels.groups is None else (doubt,))
+        n_rounds = request.data.n_earlier_rounds + _UNJUDGED_ROUNDS
+        return Trial(setting, n_rounds, doubts=() if labels.groups is None else (doubt,))
     stopping, doubts = adapt_metrics(request, splits[0])
     keeps_trees = len(splits) == 1 and _may_keep_trees(request)
     final = request._replace(config=configure_refit(request.config)) if keeps_trees else request
@@ -94,8 +95,8 @@ def _try_all_columns(request: Request, fold: Fold) -> Rival | None:
 
 
 def _try_briefly(request: Request, setting: Setting, fold: Fold, n_rounds: int, wants_gains: bool = False) -> Trial:
-    """Return a trial of `n_rounds` rounds, whose loss is the least held-out loss among them."""
-    stopping = request.stopping._replace(n_rounds=n_rounds, patience=None)
+    """Return a trial that adds `n_rounds` rounds, whose loss is the least held-out loss among them."""
+    stopping = request.stopping._replace(n_rounds=request.data.n_earlier_rounds + n_rounds, patience=None)
     request = request._replace(stopping=stopping, show_progress=show_nothing)
     trial = try_setting(request, setting, [fold], ["gains"] if wants_gains else [])
     assert trial is not None
@@ -105,13 +106,15 @@ def _try_briefly(request: Request, setting: Setting, fold: Fold, n_rounds: int, 
 def _make_first_setting(request: Request) -> Setting:
     """Return the automatic value of each parameter that this search may change, or that depends on the rounds."""
     config = request.config
-    values: Setting = {"learning_rate": config.learning_rate}
-    if config.shape.max_depth is not None:
-        values["max_depth"] = config.shape.max_depth
+    values: Setting = {}
+    if request.data.earlier is None:  # a warm start tries no other rate or depth, or the rate would rise with each fit
+        values["learning_rate"] = config.learning_rate
+        if config.shape.max_depth is not None:
+            values["max_depth"] = config.shape.max_depth
     if config.column_fractions[2] < 1:
         values["colsample_bynode"] = config.column_fractions[2]
     names = {"gbtree": list(values), "dart": ["learning_rate"]}.get(config.booster, [])
-    return {name: values[name] for name in names if request.parameters[name] == "auto"}
+    return {name: values[name] for name in names if name in values and request.parameters[name] == "auto"}
 
 
 def _may_keep_trees(request: Request) -> bool:
@@ -125,4 +128,4 @@ def _may_keep_trees(request: Request) -> bool:
     asks_for_sampling = parameters["subsample"] not in ("auto", 1) or parameters["sampling_method"] != "uniform"
     asks_for_size = parameters["min_samples_leaf"] not in ("auto", 1) or parameters["min_child_weight"] > 1
     is_suitable = config.booster == "gbtree" and is_large and holds_out_few and has_few_levels
-    return is_suitable and not (asks_for_sampling or asks_for_size)
+    return is_suitable and request.data.earlier is None and not (asks_for_sampling or asks_for_size)

@@ -66,24 +66,27 @@ def try_setting(
     """
     stopping = request.stopping._replace(ends_when_flat=not request.has_given_patience)
     request = request.with_setting(setting)._replace(stopping=stopping)
+    n_earlier = request.data.n_earlier_rounds
     with request.open_backends(len(folds)) as backends:
         with request.start(backends, folds) as trainer:
             for _ in request.show_progress(trainer, "Choosing the rounds"):
-                if rival is not None and trainer.n_rounds == rival.n_rounds and rival.loss < _first_fold_loss(trainer):
+                n_added = trainer.n_rounds - n_earlier
+                if rival is not None and n_added == rival.n_rounds and rival.loss < _first_fold_loss(trainer):
                     return None
         may_choose = stopping.is_automatic or stopping.patience is not None
         n_best = trainer.best.iteration + 1 if may_choose else trainer.n_rounds
         is_calibrated = "calibration" in wanted and trainer.boosters[0].objective.calibrated_on == "held-out"
         scores = trainer.score_judged_rows(n_best) if is_calibrated or "scores" in wanted else []
         calibration = trainer.calibrate(scores) if is_calibrated else None
-    n_rounds = round(n_best * find_round_factor(request, folds))
+    n_rounds = n_earlier + round((n_best - n_earlier) * find_round_factor(request, folds))
     trees: Sequence[Forest] = ()
     if "trees" in wanted:  # their leaves will also be fitted to the rows that sampling left out
         [booster] = trainer.boosters
         assert isinstance(booster, TreeBooster)
         n_rounds = min(round(n_best * find_round_factor(request, folds, request.config.subsample)), trainer.n_rounds)
         trees = booster.list_trees(n_rounds)
-    loss, [history] = stopping.as_loss(trainer.monitor.judged_values[n_best - 1]), trainer.monitor.history.values()
+    loss = stopping.as_loss(trainer.best.value if may_choose else trainer.monitor.judged_values[-1])
+    [history] = trainer.monitor.history.values()
     gains = _sum_gains(trainer, request.data.table.schema.width) if "gains" in wanted else None
     doubts = () if stopping.patience is None else trainer.list_doubts()
     return Trial(setting, n_rounds, loss, history, doubts, calibration, scores, gains, trees)
