@@ -105,7 +105,7 @@ class Trainer:
 
     def make_fitted(self, n_rounds: int) -> list[Fitted]:
         """Return each fold's model as it was after `n_rounds`, which must all be finished."""
-        config, table = self._setup.config, self._setup.table
+        config, table, earlier = self._setup.config, self._setup.table, self._setup.earlier
         fits = []
         for booster, (rows, measured, judge) in zip(self.boosters, self.folds, strict=True):
             model, objective = booster.make_model(n_rounds), replace(booster.objective, function=None)
@@ -113,9 +113,13 @@ class Trainer:
                 chosen = measured[judge] if judge is not None and objective.calibrated_on == "held-out" else rows
                 calibration = objective.calibrate(chosen.labels, booster.score(model, chosen))
                 objective = replace(objective, calibration=calibration)
+            if config.balances_total and earlier is not None and n_rounds == earlier.model.n_rounds:
+                model = replace(model, base_scores=earlier.model.base_scores)  # no round was added, so nothing changes
+            elif config.balances_total:
+                model = booster.balance_total(model, rows)
             fitted = Fitted(
                 booster=booster.name,
-                model=booster.balance_total(model, rows) if config.balances_total else model,
+                model=model,
                 schema=table.schema,
                 cuts=table.cuts,
                 max_bin=config.max_bin,

@@ -163,7 +163,7 @@ class DesignMatrix:
             categories = {}
             for column, known in earlier.categories.items():
                 counts = count_values(take_matrix_column(matrix, column), None)
-                categories[column] = np.union1d(known, counts.values[is_shared(counts.n_rows)])
+                categories[column] = np.union1d(known, counts.values[is_shared(counts.n_rows, len(known) > 0)])
             self.terms = replace(earlier, schema=schema, categories=categories)
         self.schema = self.terms.schema
         self.cuts: list[FeatureCuts] = []

@@ -122,7 +122,8 @@ def learn_buckets(
         may_be_known = np.ones(len(coded.categories), bool)
         # With a bin for each category, those of one row are left out already. A derived column has no ids of its own.
         if table.cuts[column].has_rare_categories and column < table.bins.n_features - n_derived:
-            may_be_known = is_shared(count_by_cell(coded.codes, len(coded.categories) + 1, labels.row_partition)[1:])
+            n_rows = count_by_cell(coded.codes, len(coded.categories) + 1, labels.row_partition)[1:]
+            may_be_known = is_shared(n_rows, adds_to_earlier=column in earlier)
         # Each fit that found new categories has left a feature for each response. `rest` has the rows that remain.
         features = sorted(feature for feature, each in earlier.items() if each.column == column and each.is_bucketed)
         keeps_own_bins = column in earlier and not earlier[column].is_bucketed

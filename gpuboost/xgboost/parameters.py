@@ -25,7 +25,7 @@ _DEFAULTS = {"learning_rate": 0.3, "max_depth": 6, "min_child_weight": 1.0, "reg
 _DEFAULTS |= {"colsample_bynode": 1.0, "reg_alpha": 0.0, "gamma": 0.0}
 _LINEAR_DEFAULTS = {"learning_rate": 0.5, "reg_lambda": 0.0, "reg_alpha": 0.0}
 # These turn off what gpuboost does by default and XGBoost never does.
-_PLAIN = {"min_samples_leaf": 1, "target_statistics": False, "balance_total": False, "calendar_parts": False}
+_PLAIN = {"min_samples_leaf": 1, "target_statistics": False, "calendar_parts": False}
 # These shape only the next tree, so a fit in progress can change them and keep its bins.
 TREE_SETTINGS = {*_DEFAULTS, "max_leaves", "grow_policy", "colsample_bytree", "colsample_bylevel"}
 _SAME_NAMES = (
@@ -135,4 +135,4 @@ def translate(params: dict[str, Any], total_weight: float) -> dict[str, Any]:
         ours.setdefault("max_delta_step", find_step_limit(objective, params))
     if isinstance(seed := ours.get("random_state"), Integral):  # XGBoost takes a negative seed too
         ours["random_state"] = int(seed) % 2**63
-    return ours | {"device": read_device(params), "n_jobs": read_n_jobs(params)}
+    return ours | {"balance_total": False, "device": read_device(params), "n_jobs": read_n_jobs(params)}

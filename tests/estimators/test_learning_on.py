@@ -95,6 +95,25 @@ def test_a_file_holds_what_was_learned(kind, tmp_path):
     assert_same_bits(gpuboost.load(tmp_path / "model").predict(X), model.predict(X))
 
 
+@pytest.mark.parametrize("kind", [*KINDS.values(), partial(Booster, target_statistics=False)])
+def test_the_ids_of_a_small_later_table_stay_out_of_the_file(kind, tmp_path):
+    model = kind(n_estimators=5).fit(*make_towns(range(40)))
+    X, y = make_towns(range(4))
+    X = pd.DataFrame({"town": [*X["town"], *(f"secret {each}" for each in range(20))]})
+    model.set_params(n_estimators=10).fit(X, np.append(y, np.arange(20.0))).save(tmp_path / "model")
+    [names] = (column.categories for column in gpuboost.load(tmp_path / "model")._fitted.schema.columns)
+    assert "town 3" in names and not any("secret" in name for name in names if name)
+
+
+def test_a_warm_start_that_adds_no_round_keeps_its_balance():
+    x, y = make_wave(0, 300)
+    model = Booster(objective="gamma", n_estimators=40).fit(x, np.exp(y))
+    expected = model.predict(x)
+    with pytest.warns(UserWarning, match="No new round"):
+        model.set_params(n_estimators=45, early_stopping_rounds=2).fit(x, 3 * np.exp(y), eval_set=[(x, np.exp(y))])
+    assert_same_bits(model.predict(x), expected)
+
+
 def test_a_forgotten_id_is_learned_once_it_recurs():
     X, y = make_towns(np.arange(40))
     X = pd.concat([X.astype(str), pd.DataFrame({"town": ["passing", "once"]})])

@@ -146,7 +146,8 @@ def bin_to_continue(
     schema = recall_names(X if isinstance(X, Batches) else OneBatch(X, *rows), earlier.schema)
     raw = _read_raw(X, rows, schema, device)
     with open_backend("cpu", n_jobs) as host, open_backend(raw.device, n_jobs) as backend:
-        own_cuts, bins = bin_matrix(raw, backend, host, max_bin)
+        continued = set(range(schema.n_columns)) - set(list_blank_columns(earlier.schema, earlier.cuts))
+        own_cuts, bins = bin_matrix(raw, backend, host, max_bin, continued)
         cuts = continue_cuts(earlier, own_cuts)
         if not all(map(are_same_cuts, cuts, own_cuts)):
             del bins

@@ -37,15 +37,20 @@ def merge_counts(parts: Sequence[Counts]) -> Counts:
     return Counts(distinct, *(np.bincount(positions, each, len(distinct)).astype(np.int64) for each in amounts))
 
 
-def is_shared(n_rows: np.ndarray) -> np.ndarray:
-    """Return a flag for each category of a column, which says whether a model may know that category."""
+def is_shared(n_rows: np.ndarray, adds_to_earlier: bool = False) -> np.ndarray:
+    """Return a flag for each category of a column, which says whether a model may learn that category.
+
+    `adds_to_earlier` means that a warm start adds to a column's categories, which may then be many in all.
+    """
     # Among many categories, one that a single row has is likely to identify that row, and says little about others.
-    return n_rows > (1 if len(n_rows) > FEW_CATEGORIES else 0)
+    return n_rows > (1 if adds_to_earlier or len(n_rows) > FEW_CATEGORIES else 0)
 
 
-def cut_categories(counts: Counts, max_bins: int, max_categories: int, may_be_id: bool = True) -> FeatureCuts:
+def cut_categories(
+    counts: Counts, max_bins: int, max_categories: int, may_be_id: bool = True, adds_to_earlier: bool = False
+) -> FeatureCuts:
     """Give a bin to each of the heaviest categories. The others share the missing bin."""
-    is_known = is_shared(counts.n_rows) | (not may_be_id)
+    is_known = is_shared(counts.n_rows, adds_to_earlier) | (not may_be_id)
     values, weights = counts.values[is_known], counts.weights[is_known]
     if len(counts.values) <= max_categories:
         return cut_sorted(values, np.cumsum(weights), max_bins)

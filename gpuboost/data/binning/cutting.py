@@ -4,7 +4,7 @@ The result does not depend on the device, on the target, or on how the rows are 
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -27,6 +27,7 @@ _WEIGHT_TOTAL_BITS = 44  # leaves room to multiply by a number of bins
 class BinLimits(NamedTuple):
     max_bins: int  # for a column's values, without the missing bin
     max_categories: int
+    continued: Container[int] = ()  # the columns to whose earlier categories a warm start adds
 
 
 # Features, each with its cuts or with the counts of its values in all rows, from which the cuts are then made.
@@ -52,10 +53,12 @@ class RawTable(Protocol):
         """Return the bins, and a flag for each feature whose cuts are exact but lack a bin for one of its values."""
 
 
-def bin_matrix(table: RawTable, backend: Binner, host: Binner, max_bin: int) -> tuple[list[FeatureCuts], Bins]:
-    """Choose the cuts of each feature, and bin the table into the backend's memory."""
+def bin_matrix(
+    table: RawTable, backend: Binner, host: Binner, max_bin: int, continued: Container[int] = ()
+) -> tuple[list[FeatureCuts], Bins]:
+    """Choose the cuts of each feature, and bin the table into the backend's memory. See BinLimits for `continued`."""
     schema = table.schema
-    limits = limit_bins(max_bin, table.row_partition.count(table.n_rows))
+    limits = limit_bins(max_bin, table.row_partition.count(table.n_rows))._replace(continued=continued)
     cuts_of: dict[int, FeatureCuts] = {}
     is_counted = np.zeros(schema.width, bool)
 
@@ -66,7 +69,9 @@ def bin_matrix(table: RawTable, backend: Binner, host: Binner, max_bin: int) -> 
                 continue
             is_counted[feature] = True
             if schema.is_categorical[feature]:  # a derived column holds no ids of its own
-                cuts_of[feature] = cut_categories(summary, *limits, may_be_id=feature < schema.n_columns)
+                cuts_of[feature] = cut_categories(
+                    summary, limits.max_bins, limits.max_categories, feature < schema.n_columns, feature in continued
+                )
             else:
                 cuts_of[feature] = cut_sorted(summary.values, np.cumsum(summary.weights), limits.max_bins)
         return [cuts_of[feature] for feature in range(schema.width)]

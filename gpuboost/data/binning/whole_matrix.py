@@ -72,7 +72,7 @@ class WholeMatrix:
     ) -> bool:
         """Whether a categorical feature's cuts can stand without counting each category's rows on the host."""
         n_categories = len(cuts.top_values)
-        if not cuts.is_exact or n_categories > limits.max_categories:
+        if not cuts.is_exact or n_categories > limits.max_categories or feature in limits.continued:
             return False
         if n_categories <= FEW_CATEGORIES or not is_on_gpu(self._matrix):
             return n_categories <= FEW_CATEGORIES
