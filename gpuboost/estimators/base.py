@@ -24,7 +24,7 @@ from gpuboost.data.row_order import warn_if_reordered
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.reading import Matrix, read_table
-from gpuboost.data.tables.unseen import IN_PREDICTION, is_sizeable
+from gpuboost.data.tables.unseen import is_sizeable
 from gpuboost.data.targets import find_weight_reduction
 from gpuboost.files import FilePath, replace_file
 from gpuboost.io import container
@@ -234,7 +234,7 @@ class TreeModel(BaseEstimator):
             raise TypeError("X is a Dataset, which holds only bins. Predict from the table itself.")
         matrix = read_table(X, schema)
         if schema.coded_columns and is_sizeable(matrix.shape[0]):
-            warn_of_unseen_codes(matrix, schema, self._list_known_categories(), IN_PREDICTION)
+            warn_of_unseen_codes(matrix, schema, self._list_known_categories())
         return matrix
 
     def _read_for_stages(self, X: Any) -> Matrix:

@@ -23,7 +23,6 @@ from gpuboost.data.tables.placement import is_on_gpu
 from gpuboost.data.tables.reading import read_batches, read_table
 from gpuboost.data.tables.rounding import note_roundings
 from gpuboost.data.tables.sources import open_once
-from gpuboost.data.tables.unseen import IN_PREDICTION
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,7 +156,7 @@ def bin_to_continue(
 
 def _read_raw(X: Any, rows: WeightedRows, schema: Schema, device: DeviceChoice) -> RawTable:
     if isinstance(X, Batches):
-        return BatchedMatrix(X, schema, read_batches(X, schema, IN_PREDICTION))
+        return BatchedMatrix(X, schema, read_batches(X, schema))
     matrix = read_table(X, schema)
     n_rows = matrix.shape[0]
     matrix = matrix if is_on_gpu(matrix) or rows.kept is None else matrix[rows.kept]

@@ -10,12 +10,12 @@ from gpuboost.backends.opening import open_backend
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.reading import Matrix
-from gpuboost.data.tables.unseen import Tolerance, is_sizeable, warn_of_unseen
+from gpuboost.data.tables.unseen import is_sizeable, warn_of_unseen
 
 _SAMPLE_ROWS = 2000
 
 
-def warn_of_unseen_codes(matrix: Matrix, schema: Schema, known: dict[int, np.ndarray], tolerance: Tolerance) -> None:
+def warn_of_unseen_codes(matrix: Matrix, schema: Schema, known: dict[int, np.ndarray]) -> None:
     """Warn of unseen categories that are numbers, in a host array or a frame. `read_table` warns of unseen text."""
     if not isinstance(matrix, np.ndarray | ColumnTable) or not is_sizeable(matrix.shape[0]):
         return
@@ -23,7 +23,7 @@ def warn_of_unseen_codes(matrix: Matrix, schema: Schema, known: dict[int, np.nda
     for column, values in zip(columns, _sample_columns(matrix, columns), strict=True):
         values = values[~np.isnan(values)]
         unseen = Counter(values[~np.isin(values, known[column])].tolist())
-        warn_of_unseen(schema.title(column), unseen, len(values), tolerance)
+        warn_of_unseen(schema.title(column), unseen, len(values))
 
 
 def _sample_columns(matrix: np.ndarray | ColumnTable, columns: list[int]) -> list[np.ndarray]:

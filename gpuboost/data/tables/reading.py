@@ -26,7 +26,7 @@ from gpuboost.data.tables.series import read_series, take_rows
 from gpuboost.data.tables.slicing import take_columns
 from gpuboost.data.tables.sources import is_records, open_frame, open_once, open_table, table_shape, unwrap
 from gpuboost.data.tables.sparse import read_sparse
-from gpuboost.data.tables.unseen import IN_PREDICTION, NewValues, Tolerance, warn_of_new_values
+from gpuboost.data.tables.unseen import NewValues, warn_of_new_values
 from gpuboost.limits import MAX_ROWS
 
 # A 2-D, aligned, native float32 or float64 numpy array of any strides, the caller's CUDA array, the ColumnTable of a
@@ -42,8 +42,8 @@ def count_rows(X: Any) -> int:
     return table_shape(X)[0]
 
 
-def read_table(X: Any, schema: Schema, tolerance: Tolerance = IN_PREDICTION) -> Matrix:
-    """Return the matrix of a table that has the columns of `schema`. `tolerance` is for unseen categories."""
+def read_table(X: Any, schema: Schema) -> Matrix:
+    """Return the matrix of a table that has the columns of `schema`."""
     X, new_values, matrix = open_once(X), NewValues(), None
     if isinstance(X, CudfFrame) and X.shape[0] and _reads_column_by_column(schema):
         positions = align_columns(open_table(X), schema)
@@ -51,11 +51,11 @@ def read_table(X: Any, schema: Schema, tolerance: Tolerance = IN_PREDICTION) -> 
     if matrix is None:
         matrix = _read_without_digests(X, schema, new_values)
     if new_values.n_rows or new_values.strays:
-        warn_of_new_values([new_values], schema, tolerance)
+        warn_of_new_values([new_values], schema)
     return matrix
 
 
-def read_batches(batches: Batches, schema: Schema, tolerance: Tolerance) -> Callable[[], Iterator[np.ndarray]]:
+def read_batches(batches: Batches, schema: Schema) -> Callable[[], Iterator[np.ndarray]]:
     """Return a function that yields the matrix of each batch's kept rows. Its first pass warns as `read_table` does."""
     passes = count()
 
@@ -69,7 +69,7 @@ def read_batches(batches: Batches, schema: Schema, tolerance: Tolerance) -> Call
 
         yield from batches.map(read, skips_weightless=False)
         if next(passes) == 0:
-            warn_of_new_values(list(chain(*batches.row_partition.gather(found))), schema, tolerance)
+            warn_of_new_values(list(chain(*batches.row_partition.gather(found))), schema)
 
     return read_all
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,16 +13,7 @@ from gpuboost.warning import warn
 
 _LEAST_ROWS = 100
 _MOST_DISTINCT = 0.5  # of the unseen rows. With more, the column holds ids, of which new ones are to be expected
-
-
-class Tolerance(NamedTuple):
-    """The fraction of a column's present values that may be unseen with no warning, and that warning's advice."""
-
-    fraction: float
-    advice: str
-
-
-IN_PREDICTION = Tolerance(0.5, "They count as missing. Check that the column is spelled as it was in the fit.")
+_MOST_UNSEEN = 0.5  # the fraction of a column's present values that may be unseen with no warning
 
 
 class NewValues:
@@ -55,7 +46,7 @@ class NewValues:
                     self.unseen[position] = unseen.count_distinct(sizes)
 
 
-def warn_of_new_values(batches: Sequence[NewValues], schema: Schema, tolerance: Tolerance) -> None:
+def warn_of_new_values(batches: Sequence[NewValues], schema: Schema) -> None:
     """Warn once for a whole table, from what all its batches hold."""
     for position in sorted({position for each in batches for position in each.strays}):
         stray = min(each.strays[position] for each in batches if position in each.strays)
@@ -78,16 +69,16 @@ def warn_of_new_values(batches: Sequence[NewValues], schema: Schema, tolerance: 
         for each in batches:
             unseen.update(each.unseen.get(position))
         n_rows = unseen.total() + sum(each.n_known.get(position, 0) for each in batches)
-        own = _allow_for_forgetting(tolerance, schema.columns[position])
+        own = _choose_most_unseen(schema.columns[position])
         warn_of_unseen(schema.title(position), unseen, n_rows, own)
 
 
-def _allow_for_forgetting(tolerance: Tolerance, learned: ColumnSchema) -> Tolerance:
-    """Raise the tolerance if the model has forgotten most of the column's categories, since those look new."""
+def _choose_most_unseen(learned: ColumnSchema) -> float:
+    """Return the fraction that may be unseen. It is higher if most categories were forgotten, as those look new."""
     n_known = len(learned.code_of_category)
     if 2 * n_known > len(learned.categories or ()):
-        return tolerance
-    return tolerance._replace(fraction=0.99 if n_known else 1.0)
+        return _MOST_UNSEEN
+    return 0.99 if n_known else 1.0
 
 
 def is_sizeable(n_rows: int) -> bool:
@@ -95,12 +86,12 @@ def is_sizeable(n_rows: int) -> bool:
     return n_rows >= _LEAST_ROWS
 
 
-def warn_of_unseen(title: str, unseen: Counter[Any], n_rows: int, tolerance: Tolerance) -> None:
+def warn_of_unseen(title: str, unseen: Counter[Any], n_rows: int, most_unseen: float = _MOST_UNSEEN) -> None:
     """Warn if too many of the `n_rows` rows that have a category have an unseen one."""
     n_unseen = unseen.total()
-    if is_sizeable(n_rows) and n_unseen > tolerance.fraction * n_rows and len(unseen) <= _MOST_DISTINCT * n_unseen:
+    if is_sizeable(n_rows) and n_unseen > most_unseen * n_rows and len(unseen) <= _MOST_DISTINCT * n_unseen:
         example = min(unseen, key=lambda category: (-unseen[category], category))
         warn(
             f"{title} has categories that the model was not fitted on in {n_unseen / n_rows:.0%} of its rows, "
-            f"such as {example!r}. {tolerance.advice}"
+            f"such as {example!r}. They count as missing. Check that the column is spelled as it was in the fit."
         )
