@@ -64,6 +64,12 @@ def _upgrade_from_4(parameters: State, fitted: State | None) -> None:
         _widen_intervals(fitted["intervals"]["learner"]["levels"], read_schema(fitted["schema"]))
 
 
+def _upgrade_from_5(parameters: State, fitted: State | None) -> None:
+    """Add what format 6 brought."""
+    if fitted is None:
+        return
+
+
 def _widen_intervals(tables: list[State], schema: Schema) -> None:
     """Add the tables of categories that a thorough fit's intervals lacked for its generated columns."""
     unknown = set(np.flatnonzero(schema.is_categorical).tolist()) - {table["column"] for table in tables}
@@ -78,6 +84,7 @@ MIGRATIONS: dict[int, Callable[[State, State | None], None]] = {
     2: _upgrade_from_2,
     3: _upgrade_from_3,
     4: _upgrade_from_4,
+    5: _upgrade_from_5,
 }
 
 
