@@ -13,13 +13,13 @@ import numpy as np
 from gpuboost.boosting.boosters.base import Fitted, Intervals
 from gpuboost.boosting.folds import place_all_rows
 from gpuboost.boosting.request import Request, make_request
-from gpuboost.boosting.search.blending import widen
 from gpuboost.boosting.training import training
 from gpuboost.boosting.training_data import TrainingData
 from gpuboost.data.holdout import Holdout, split_for_stopping
 from gpuboost.data.labels import Labels
 from gpuboost.formulas.runtime.randomness import Purpose, key_for
 from gpuboost.objectives.normal import Normal
+from gpuboost.trees.renumbering import widen
 
 # The second model inherits only what describes the table or the device. The rest was tuned for the user's objective.
 _INHERITED = (

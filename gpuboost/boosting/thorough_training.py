@@ -10,11 +10,12 @@ from gpuboost.boosting.folds import place_all_rows
 from gpuboost.boosting.monitoring import CallbackRelay, Round, copy_history, keep_numbers
 from gpuboost.boosting.progress import SharedBar
 from gpuboost.boosting.request import Request, make_request
-from gpuboost.boosting.search.blending import blend_forests, choose_weights, mix, widen
+from gpuboost.boosting.search.blending import blend_forests, choose_weights, mix
 from gpuboost.boosting.search.thorough import Entry, ThoroughSearch
 from gpuboost.boosting.search.variants import VARIANTS
 from gpuboost.boosting.training import train, training
 from gpuboost.objectives.user_metrics import ObjectiveChange
+from gpuboost.trees.renumbering import widen
 
 _LAST_STAGE = len(VARIANTS)  # the progress bar has a stage for each variant, and then this one for the fit to all rows
 

@@ -16,8 +16,10 @@ from gpuboost.data.schema import FEW_CATEGORIES
 from gpuboost.data.tables.batches import Batches
 from gpuboost.data.tables.reading import count_rows
 from gpuboost.data.tables.sources import open_once
+from gpuboost.data.target_statistics import list_bucketed_columns
 from gpuboost.objectives.base import Objective, ObjectiveChoice, Task, choose_objective, make_objective
 from gpuboost.objectives.metric_choice import read_metrics
+from gpuboost.trees.renumbering import widen
 
 
 class RowSource(Protocol):
@@ -80,19 +82,28 @@ def read_training_data(
         evaluations.append(Evaluation(other, own._replace(first_row=first_row)))
         first_row += own.n_given_rows
     if parameters["booster"] == "gblinear":
-        terms = None if earlier is None else earlier.model.terms
-        table: TrainingTable = DesignMatrix(X, labels.rows, binning, terms, has_plain_terms)
+        terms, unused = (None, ()) if earlier is None else (earlier.model.terms, earlier.model.find_unused_columns())
+        table: TrainingTable = DesignMatrix(X, labels.rows, binning, terms, unused, has_plain_terms)
+    elif earlier is None:
+        table = bin_for_fit(X, labels.rows, binning, None, clean_up)
     else:
-        known = None if earlier is None else EarlierBins(earlier.schema, earlier.cuts, earlier.model.nodes)
-        if known is not None and parameters["target_statistics"]:
-            known = known._replace(max_categories=FEW_CATEGORIES)
-        table = bin_for_fit(X, labels.rows, binning, known, clean_up)
+        table = bin_for_fit(X, labels.rows, binning, _list_bins(earlier, parameters["target_statistics"]), clean_up)
+        if not np.array_equal(table.schema.is_categorical, earlier.schema.is_categorical):  # the schema has grown
+            model = widen(earlier.model, earlier.schema.width, table.schema)
+            earlier = earlier._replace(model=model, schema=table.schema, cuts=table.cuts)
     for index, (other, own) in enumerate(evaluations):
         if isinstance(other, Batches):  # which cannot be read again once the fit has begun
             with naming_eval_set(index):
                 binned = bin_on_cuts(other, own.rows, table.schema, table.cuts, "cpu", binning.n_jobs)
             evaluations[index] = Evaluation(binned, own)
     return TrainingData(task, table, labels, evaluations, earlier)
+
+
+def _list_bins(earlier: Fitted, uses_target_statistics: bool) -> EarlierBins:
+    known = EarlierBins(earlier.schema, earlier.cuts, earlier.model.nodes)
+    if uses_target_statistics:
+        return known._replace(max_categories=FEW_CATEGORIES)
+    return known._replace(has_buckets=bool(list_bucketed_columns(earlier.model.categories)))
 
 
 def _read_eval_set(

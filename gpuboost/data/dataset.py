@@ -33,7 +33,8 @@ class Dataset:
     """A table, binned once, that `fit` takes in place of X.
 
     It holds one byte a cell (two if a column has over 256 bins) on its device, and not the table itself. It
-    learns nothing from a target, so it serves any y: `model.fit(Dataset(X), y)` equals `model.fit(X, y)`.
+    learns nothing from a target, so it serves any y: `model.fit(Dataset(X), y)` equals `model.fit(X, y)` if both
+    have the same `max_bin`.
 
     Parameters
     ----------
@@ -42,7 +43,7 @@ class Dataset:
         Bins hold about equal weight, and rows of weight zero are dropped. A fit that is given no weights of its
         own uses these.
     max_bin : int, default=256
-        The most bins for a column's values. An estimator must have the same `max_bin`.
+        The most bins for a column's values. An estimator must have the same `max_bin`, or None.
     categorical_features : names, positions or a mask, optional
         Columns that are categorical although they hold numbers.
     device : {"auto", "cpu", "cuda", "cuda:N"} or a list of numbered GPUs, default="auto"
@@ -145,6 +146,10 @@ class Binning(NamedTuple):
     monotone_constraints: Any = None
     calendar_parts: bool = True
 
+    @property
+    def column_options(self) -> ColumnOptions:
+        return ColumnOptions(self.categorical_features, self.monotone_constraints, self.calendar_parts)
+
 
 def read_training_labels(inputs: Inputs, read_target: TargetReader, classes: list[np.ndarray] | None) -> Labels:
     """Return the labels of a training table. A Dataset's own y and weights are used unless others are given."""
@@ -186,13 +191,14 @@ def bin_for_fit(
     if earlier is None:
         table = _learn_and_bin(X, rows, binning)
     else:
-        table = bin_to_continue(X, rows, earlier, int(binning.max_bin), binning.device, binning.n_jobs)
+        options, max_bin = binning.column_options, int(binning.max_bin)
+        table = bin_to_continue(X, rows, earlier, options, max_bin, binning.device, binning.n_jobs)
     clean_up.callback(table.release)
     return table
 
 
 def _learn_and_bin(X: Any, rows: WeightedRows, binning: Binning) -> BinnedTable:
-    options = ColumnOptions(binning.categorical_features, binning.monotone_constraints, binning.calendar_parts)
+    options = binning.column_options
     bin_raw = partial(bin_anew, rows=rows, max_bin=int(binning.max_bin), n_jobs=binning.n_jobs)
     if isinstance(X, Batches):
         return bin_raw(BatchedMatrix(X, *learn_batches(X, options)))

@@ -1,5 +1,6 @@
 """A table as the terms of a linear model: its numbers, then an indicator for each category."""
 
+from collections.abc import Container
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -12,17 +13,15 @@ from gpuboost.backends import tuning
 from gpuboost.backends.choice import choose_device
 from gpuboost.backends.gapped import Gapped
 from gpuboost.backends.protocol import Backend, FeatureCuts
-from gpuboost.data.binning.category_counts import count_values, is_shared
-from gpuboost.data.binning.recalling import recall_names
+from gpuboost.data.binning.category_counts import Counts, count_values, is_shared
+from gpuboost.data.binning.extending import extend_schema, note_values
 from gpuboost.data.dataset import Binning
 from gpuboost.data.labels import Labels, WeightedRows
 from gpuboost.data.schema import Schema
 from gpuboost.data.sums import mean, normaliser
-from gpuboost.data.tables.batches import OneBatch
-from gpuboost.data.tables.learning import ColumnOptions, learn_table
+from gpuboost.data.tables.learning import learn_table
 from gpuboost.data.tables.placement import device_of, is_on_gpu, take_matrix_column, to_host_matrix
 from gpuboost.data.tables.reading import Matrix, read_table
-from gpuboost.data.tables.rounding import note_roundings
 from gpuboost.data.tables.sources import open_once
 
 _MAX_SCALE = 2.0**400  # its square multiplies a penalty
@@ -45,10 +44,10 @@ class DesignColumns:
     def pad_to_all_terms(self, of_numbers: np.ndarray, of_indicators: float) -> np.ndarray:
         return np.pad(of_numbers, (0, sum(map(len, self.categories.values()))), constant_values=of_indicators)
 
-    def find_terms_of(self, earlier: "DesignColumns") -> np.ndarray:
-        """Return a flag for each term, which says whether an earlier fit with fewer categories had it too."""
-        flags = [np.isin(values, earlier.categories[column]) for column, values in self.categories.items()]
-        return np.concatenate([np.ones(len(self.scales), bool), *flags])
+    def find_terms_of(self, other: "DesignColumns") -> np.ndarray:
+        """Return a flag for each term, which says whether another fit of the same model has it too."""
+        flags = [np.isin(values, other.categories.get(column, ())) for column, values in self.categories.items()]
+        return np.concatenate([np.isin(self.numeric_columns, other.numeric_columns), *flags])
 
     def list_names(self) -> list[str]:
         names = self.schema.matrix_names
@@ -110,14 +109,36 @@ def learn_design_columns(schema: Schema, matrix: Matrix, weights: np.ndarray | N
         missing_weight = 0.0 if is_present.all() else mean(own_weights * ~is_present, None) * len(values)
         total = mean(offsets * scales[index] * own_weights[is_present], None) * len(offsets)
         fills[index] = origins[index] + total / (total_weight - missing_weight) / scales[index]
-    counts = {
-        column: count_values(take_matrix_column(matrix, column), None)
-        for column in np.flatnonzero(schema.is_categorical).tolist()
-    }
-    schema = note_roundings(schema, {column: each.values for column, each in counts.items()})
+    counts = _count_categories(schema, matrix)
     categories = {column: each.values[is_shared(each.n_rows)] for column, each in counts.items()}
-    gaps = tuple(np.flatnonzero((matrix != matrix).sum(axis=0)).tolist())
-    return DesignColumns(replace(schema, gaps=gaps), fills, origins, scales, categories)
+    values = {column: each.values for column, each in counts.items()}
+    return DesignColumns(_note_values(schema, matrix, values), fills, origins, scales, categories)
+
+
+def _count_categories(schema: Schema, matrix: Matrix) -> dict[int, Counts]:
+    columns = np.flatnonzero(schema.is_categorical).tolist()
+    return {column: count_values(take_matrix_column(matrix, column), None) for column in columns}
+
+
+def _note_values(schema: Schema, matrix: Matrix, categories: dict[int, np.ndarray]) -> Schema:
+    return note_values(schema, categories, np.flatnonzero((matrix != matrix).sum(axis=0)).tolist())
+
+
+def _continue_design_columns(
+    earlier: DesignColumns, unused: Container[int], schema: Schema, matrix: Matrix, weights: Any, is_plain: bool
+) -> DesignColumns:
+    """Return the terms of a warm start. A number that the model uses keeps its fill, its origin and its scale."""
+    own = learn_design_columns(schema, matrix, weights, is_plain)
+    used = [column for column in earlier.numeric_columns.tolist() if column not in unused]
+    places, own_places = (np.searchsorted(each.numeric_columns, used) for each in (earlier, own))
+    for name in ("fills", "origins", "scales"):
+        getattr(own, name)[own_places] = getattr(earlier, name)[places]
+    categories, values = {}, {}
+    for column, counts in _count_categories(schema, matrix).items():
+        known = earlier.categories.get(column, np.empty(0))
+        categories[column] = np.union1d(known, counts.values[is_shared(counts.n_rows, len(known) > 0)])
+        values[column] = np.union1d(known, counts.values)
+    return replace(own, schema=_note_values(schema, matrix, values), categories=categories)
 
 
 def _list_every_cell(dense: np.ndarray) -> csc_array:
@@ -141,30 +162,33 @@ def _list_numbers(matrix: Matrix, schema: Schema) -> csc_array:
 class DesignMatrix:
     """The TrainingTable of a linear model. It stays on the host.
 
-    With `is_plain` it is as in XGBoost: a missing value counts as zero, and no term is centred.
+    With `is_plain` it is as in XGBoost: a missing value counts as zero, and no term is centred. In a warm start,
+    `unused` has the columns on which no prediction depends.
     """
 
     def __init__(
-        self, X: Any, rows: WeightedRows, binning: Binning, earlier: DesignColumns | None, is_plain: bool = False
+        self,
+        X: Any,
+        rows: WeightedRows,
+        binning: Binning,
+        earlier: DesignColumns | None,
+        unused: Container[int] = (),
+        is_plain: bool = False,
     ) -> None:
         self.is_plain = is_plain
         self._data_device = device_of(X)
         self.came_from_gpu = self._data_device is not None
-        X = open_once(X)
+        X, options = open_once(X), binning.column_options._replace(calendar_parts=False)
         if earlier is None:
-            options = ColumnOptions(binning.categorical_features, binning.monotone_constraints, calendar_parts=False)
             schema, matrix = learn_table(X, options, rows.kept)
             schema = replace(schema, was_sparse=False)  # a linear model has no export that needs to know
             matrix = to_host_matrix(matrix, rows.kept if is_on_gpu(matrix) else None)
             self.terms = learn_design_columns(schema, matrix, rows.weights, is_plain)
         else:
-            schema = recall_names(OneBatch(X, *rows), earlier.schema)
+            schema = extend_schema(X, rows.kept, earlier.schema, unused, options)
             matrix = to_host_matrix(read_table(X, schema), rows.kept)
-            categories = {}
-            for column, known in earlier.categories.items():
-                counts = count_values(take_matrix_column(matrix, column), None)
-                categories[column] = np.union1d(known, counts.values[is_shared(counts.n_rows, len(known) > 0)])
-            self.terms = replace(earlier, schema=schema, categories=categories)
+            matrix = matrix.tocsc() if issparse(matrix) else matrix
+            self.terms = _continue_design_columns(earlier, unused, schema, matrix, rows.weights, is_plain)
         self.schema = self.terms.schema
         self.cuts: list[FeatureCuts] = []
         self._cells = self.terms.encode(matrix)

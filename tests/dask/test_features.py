@@ -96,6 +96,20 @@ def test_a_warm_start_adds_new_categories(client, n_names):
         assert_same_model(model, local.set_params(n_estimators=n_rounds).fit(table, y))
 
 
+def test_a_warm_start_extends_its_schema(client):
+    pandas, dataframe = pytest.importorskip("pandas"), pytest.importorskip("dask.dataframe")
+    local = gpuboost.GradientBoostingRegressor(warm_start=True, monotone_constraints={"grade": 1})
+    model, rows = for_dask(local), pandas.Series(np.arange(120))
+    for n_rounds, n_days, towns in [(1, 5, np.nan), (3, 20, (rows % 3).map("town {}".format).where(rows > 50))]:
+        grades = pandas.Categorical.from_codes(rows % (n_rounds + 1), list("zyxw")[: n_rounds + 1], ordered=True)
+        days = np.datetime64("2024-01-01") + np.arange(120) * n_days // 120
+        table, y = pandas.DataFrame({"day": days, "town": towns, "grade": grades}), rows % 12.0
+        model.set_params(n_estimators=n_rounds).fit(*(dataframe.from_pandas(each, 3) for each in (table, y)))
+        assert_same_model(model, local.set_params(n_estimators=n_rounds).fit(table, y))
+    schema = model._fitted.schema
+    assert schema.derived and schema.columns[1].kind == "text" and schema.columns[2].categories == tuple("zyxw")
+
+
 @pytest.mark.parametrize(("cuts", "weights"), [([0], None), ([-0.5, 0.5], WEIGHTS)])
 def test_auc(device, spread, cuts, weights):
     labels = np.digitize(Y, cuts)

@@ -5,11 +5,13 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from scipy.sparse import csr_array
 
 import gpuboost
+import gpuboost.xgboost as xgb
 from tests.fitted import learn_on_towns
 from tests.models import assert_same_bits, assert_same_model
 
@@ -86,6 +88,123 @@ def test_new_categories_without_target_statistics():
     later = make_towns(np.arange(100))
     assert model.set_params(n_estimators=20).fit(*later).score(*later) > 0.99
     assert not any(table.is_bucketed for table in model._forest.categories.values())
+
+
+def test_the_last_bins_go_to_the_heaviest_new_categories_and_the_rest_give_a_warning():
+    model = Booster(n_estimators=2, target_statistics=False).fit(*make_towns(range(250), int))
+    later = make_towns([*range(250, 300), *[*range(295, 300)] * 3], int)
+    with pytest.warns(UserWarning, match="'town' of X has no bins left for 45 of its new categories, so 900 rows"):
+        model.set_params(n_estimators=20).fit(*later)
+    assert model.score(*make_towns(range(295, 300), int)) > 0.99
+    assert model.set_params(n_estimators=40, target_statistics=True).fit(*later).score(*later) > 0.9
+
+
+STEPS = np.random.default_rng(0).permutation(600) % 12
+FILLINGS = {
+    "numbers": 1e9 + STEPS,
+    "text": [f"town {each}" for each in STEPS],
+    "many texts": [f"town {each}" for each in STEPS * 5 + np.arange(600) % 5],
+    "fractions as categories": pd.Categorical((STEPS / 10).astype(np.float32)),
+    "dates": np.datetime64("2020-01-01") + STEPS,
+    "dates as text": (np.datetime64("2020-01-01") + STEPS).astype(str),
+    "durations": STEPS * np.timedelta64(1, "h"),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("filling", FILLINGS)
+def test_a_column_that_was_empty_is_learned_as_in_a_first_fit(kind, filling, tmp_path):
+    noise = np.random.default_rng(1).normal(size=600)
+    first, later = (pd.DataFrame({"note": each, "x": noise}) for each in (None, FILLINGS[filling]))
+    model = check_learning_on(kind, (first, noise), (later, STEPS + noise), later, 0.85)
+    assert model._fitted.schema.columns == KINDS[kind](n_estimators=2).fit(later, STEPS)._fitted.schema.columns
+    model.save(tmp_path / "model")
+    assert_same_bits(gpuboost.load(tmp_path / "model").predict(later), model.predict(later))
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [pl.from_pandas, pd.DataFrame.to_numpy, lambda X: X.to_numpy().tolist(), lambda X: X.to_dict("records")],
+)
+def test_an_empty_column_is_found_in_any_form_of_table(convert):
+    first, later = (pd.DataFrame({"x": 1.0, "note": each}, range(600)) for each in (None, FILLINGS["text"]))
+    model = Booster(n_estimators=1).fit(first, STEPS).set_params(n_estimators=20)
+    assert model.fit(convert(later), STEPS).score(later, STEPS) > 0.99
+
+
+def test_fractions_that_join_whole_categories_are_found_in_either_precision():
+    first, later = (pd.DataFrame({"size": pd.Categorical(each)}) for each in (STEPS * 1.0, STEPS / 10))
+    model = Booster(n_estimators=1).fit(first, STEPS).set_params(n_estimators=9).fit(later, STEPS)
+    assert_same_bits(model.predict(later.astype(np.float32)), model.predict(later))
+
+
+def make_grades(declared, present=None):
+    grades = np.repeat(list(present or declared), 50)
+    return pd.DataFrame({"grade": pd.Categorical(grades, list(declared), ordered=True)}), grades.view(np.uint32) - 65.0
+
+
+@pytest.mark.parametrize("kind", ["trees", "linear"])
+def test_an_order_gains_the_categories_that_follow_its_last(kind):
+    model = KINDS[kind](n_estimators=3, monotone_constraints=[1]).fit(*make_grades("ABC"))
+    known, later = make_grades("ABC")[0], make_grades("BCDEF", "BCEF")
+    before = model.predict(known)
+    assert model.set_params(n_estimators=20).fit(*later).score(*later) > 0.99
+    assert_same_bits(model.first_rounds(3).predict(known), before)
+    assert (np.diff(model.predict(make_grades("ABCDEF")[0])) >= 0).all()
+
+
+@pytest.mark.parametrize("later", [make_grades("ABCD")[0], make_grades("ACDB")[0].astype(str)])
+def test_a_category_with_no_place_at_the_end_of_an_order_is_refused(later):
+    model = Booster(n_estimators=1, monotone_constraints=[1]).fit(*make_grades("ACD")).set_params(n_estimators=2)
+    with pytest.raises(ValueError, match=r"'grade' of X is split by the order .* 'B' has no place.* after 'D'"):
+        model.fit(later, np.arange(200))
+    model.fit(*make_grades("ABCD", "ACD"))
+
+
+def make_days(start, n_days):
+    """Return sales that are higher at weekends. With many shops and two outputs, a feature follows the columns."""
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.repeat(np.arange(start, start + n_days), 100), "D")
+    shops = np.arange(len(days)) * 7 % 300
+    sales = 3.0 * (days.day_of_week > 4) + shops % 2
+    return pd.DataFrame({"day": days, "shop": pd.Categorical(shops)}), np.column_stack([sales, -sales])
+
+
+@pytest.mark.parametrize("kind", ["trees", "dart"])
+def test_a_cycle_that_only_the_later_rows_show_is_added(kind):
+    future = make_days(41, 14)
+    model = check_learning_on(kind, make_days(0, 6), make_days(6, 35), future[0])
+    assert "weekday of day" in model._fitted.schema.matrix_names
+    assert model.score(*future) > 0.9
+
+
+def test_no_calendar_part_is_added_if_they_are_off_or_no_cycle_repeats():
+    for later, parts in [(make_days(6, 35), False), (make_days(6, 7), True)]:
+        model = Booster(n_estimators=1, calendar_parts=parts).fit(*make_days(0, 6))
+        assert not model.set_params(n_estimators=2).fit(*later)._fitted.schema.derived
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_further_column_is_refused(kind):
+    X, y = make_towns(range(4))
+    model = KINDS[kind](n_estimators=1).fit(X, y).set_params(n_estimators=2)
+    with pytest.raises(ValueError, match="warm_start cannot add columns, but X also has 'size'"):
+        model.fit(X.assign(size=y), y)
+
+
+NEW_ROWS = [(make_wave(0), make_wave(20)), (make_towns(range(4)), make_towns(range(4, 60)))]
+
+
+@pytest.mark.parametrize(("first", "later"), NEW_ROWS)
+def test_the_new_members_of_bagging_learn_what_is_new(first, later):
+    model = gpuboost.BaggingRegressor(n_estimators=1, warm_start=True, random_state=0).fit(*first)
+    assert model.set_params(n_estimators=12).fit(*later).score(*later) > 0.9
+
+
+@pytest.mark.parametrize(("first", "later"), NEW_ROWS)
+def test_xgb_model_learns_what_is_new(first, later):
+    settings, rows = {"nthread": 1}, xgb.DMatrix(*later)
+    booster = xgb.train(settings, rows, 20, xgb_model=xgb.train(settings, xgb.DMatrix(*first), 3))
+    assert_allclose(booster.predict(rows), later[1], atol=0.1)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -57,15 +57,16 @@ def check_warm_start(fit):
     _check_warm_start(fit, fit.case.draws("pickle").pick(copy.copy, lambda model: pickle.loads(pickle.dumps(model))))
 
 
-def check_warm_start_from_file(fit):
-    def reopen(model):
-        model.save(path := fit.folder / "first.gpuboost")
-        loaded = gpuboost.load(path)
-        unsaved = [name for name, value in loaded.get_params().items() if "UnsavedFunction" in repr(value)]
-        return loaded.set_params(**{name: fit.case.options[name] for name in unsaved})
+def reopen_from_file(fit, model):
+    model.save(path := fit.folder / "first.gpuboost")
+    loaded = gpuboost.load(path)
+    unsaved = [name for name, value in loaded.get_params().items() if "UnsavedFunction" in repr(value)]
+    return loaded.set_params(**{name: fit.case.options[name] for name in unsaved})
 
+
+def check_warm_start_from_file(fit):
     fit.require(fit.is_saveable)
-    _check_warm_start(fit, reopen)
+    _check_warm_start(fit, lambda model: reopen_from_file(fit, model))
 
 
 def _move_to_cudf(case, cudf):
@@ -79,6 +80,14 @@ def _move_to_cudf(case, cudf):
     table = case.table._replace(training=move(case.table.training))
     arguments = {name: move(value) for name, value in case.arguments.items()}
     return replace(case, table=table, y=move(case.y), arguments=arguments)
+
+
+def fit_on_gpu(case, estimator):
+    """Half of the frames are given as cuDF's. The model comes back set to predict on the CPU."""
+    with emulated_gpu(seed=case.seed) as gpu, stand_in_cudf(gpu.to_device) as cudf:
+        is_cudf = case.table.form == "frame" and case.draws("cudf").chance(0.5)
+        model = (_move_to_cudf(case, cudf) if is_cudf else case).fit(estimator.set_params(device="cuda"))
+    return model.set_params(device="cpu")
 
 
 def check_gpu(fit):

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tests.dask.clusters import open_cluster
-from tests.round_trip import onnx_export, refits, serving, xgboost_export, xgboost_layer
+from tests.round_trip import learning_on, onnx_export, refits, serving, xgboost_export, xgboost_layer
 from tests.round_trip.answers import list_answers
 from tests.round_trip.cases import Case
 from tests.round_trip.refusals import DoesNotApply, Refusal, may_refuse
@@ -37,6 +37,7 @@ WAYS_OUT = {
     "gpuboost.xgboost": xgboost_layer.check_xgboost_layer,
     "warm start": refits.check_warm_start,
     "warm start from a file": refits.check_warm_start_from_file,
+    "warm start on later rows": learning_on.check_learning_on,
     "GPU": refits.check_gpu,
     "Dask": refits.check_dask,
 }

@@ -37,6 +37,12 @@ class LinearModel:
     def take_rounds(self, start: int, stop: int) -> "LinearModel":
         return replace(self, path=self.path[start:stop] - (self.path[start - 1] if start else 0))
 
+    def find_unused_columns(self) -> set[int]:
+        """Return the columns that have no category, or whose number has a coefficient of 0 in every round."""
+        numeric = self.terms.numeric_columns
+        is_used = self.path[:, :, 1 : 1 + len(numeric)].any(axis=(0, 1))
+        return {*numeric[~is_used].tolist(), *(column for column, own in self.terms.categories.items() if not len(own))}
+
     def in_user_units(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the [score][term] coefficients and the intercepts, as they apply to X's unscaled numbers."""
         terms = self.terms
@@ -81,7 +87,9 @@ class LinearBooster(Booster):
         n_scores = self.objective.n_scores
         path = np.zeros((1 + self.n_rounds, n_scores, 1 + n_terms))
         if self._earlier is not None:  # a new category has a coefficient of 0 in the earlier rounds
-            path[1:, :, np.append(True, terms.find_terms_of(self._earlier.terms))] = self._earlier.path
+            old = self._earlier.terms
+            places, old_places = np.append(True, terms.find_terms_of(old)), np.append(True, old.find_terms_of(terms))
+            path[1:, :, places] = self._earlier.path[:, :, old_places]
         self._path = list(path)
         self._tracked_tables: list[tuple[EvalScores, csc_array, np.ndarray]] = []
         self._loss, factors = self._scale_loss()

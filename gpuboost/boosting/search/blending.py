@@ -6,8 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from gpuboost.boosting.trainer import Scores
-from gpuboost.data.schema import Schema
-from gpuboost.data.target_statistics import CategoryTable
 from gpuboost.trees.forest import Forest, join_trees
 
 _N_PICKS = 8  # each pick is an equal part of the weight. More picks would fit the noise of the held-out rows
@@ -35,21 +33,6 @@ def choose_weights(trials: Sequence[Scores], find_loss: Callable[[Scores], float
         if min(losses) < least_loss:
             least_loss, best = min(losses), counts / n_picked
     return best
-
-
-def widen(forest: Forest, width: int, schema: Schema) -> Forest:
-    """Return the forest, which was grown on `width` columns, renumbered for the further columns that `schema` has.
-
-    A column's second and later target statistics are features that are numbered after the last column, so they move up.
-    """
-    nodes, shift = forest.nodes.copy(), schema.width - width
-    nodes["feature"][nodes["feature"] >= width] += shift
-    categories = {
-        column: CategoryTable(column, np.empty(0), np.empty(0, np.uint8), False)
-        for column in np.flatnonzero(schema.is_categorical).tolist()
-    }
-    categories |= {feature + shift * (feature >= width): table for feature, table in forest.categories.items()}
-    return replace(forest, nodes=nodes, categories=categories)
 
 
 def blend_forests(forests: Sequence[Forest], weights: Sequence[float]) -> Forest:

@@ -11,17 +11,18 @@ from gpuboost.backends.choice import DeviceChoice, choose_device
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend, Bins, FeatureCuts
 from gpuboost.data.binning.batched_matrix import BatchedMatrix
-from gpuboost.data.binning.continuing import EarlierBins, are_same_cuts, continue_cuts
+from gpuboost.data.binning.continuing import EarlierBins, are_same_cuts, continue_cuts, plan_categories
 from gpuboost.data.binning.cutting import RawTable, bin_matrix
-from gpuboost.data.binning.recalling import can_stand_for, list_blank_columns, recall_names
+from gpuboost.data.binning.extending import extend_schema, note_values
+from gpuboost.data.binning.recalling import can_stand_for, list_blank_columns
 from gpuboost.data.binning.whole_matrix import WholeMatrix, may_follow
 from gpuboost.data.copies import hash_rows, number_duplicates
 from gpuboost.data.labels import Labels, WeightedRows
 from gpuboost.data.schema import Schema
-from gpuboost.data.tables.batches import Batches, OneBatch
+from gpuboost.data.tables.batches import Batches
+from gpuboost.data.tables.learning import ColumnOptions
 from gpuboost.data.tables.placement import is_on_gpu
 from gpuboost.data.tables.reading import read_batches, read_table
-from gpuboost.data.tables.rounding import note_roundings
 from gpuboost.data.tables.sources import open_once
 
 
@@ -122,10 +123,14 @@ def bin_anew(raw: RawTable, rows: WeightedRows, max_bin: int, n_jobs: int | None
     with open_backend("cpu", n_jobs) as host, open_backend(raw.device, n_jobs) as backend:
         backend.expect_fit()
         cuts, bins = bin_matrix(raw, backend, host, max_bin)
-    categories = {column: cuts[column].top_values for column in raw.schema.coded_columns}
-    schema = note_roundings(raw.schema, categories | {each.feature: each.categories for each in bins.category_codes})
-    gaps = tuple(np.flatnonzero(bins.has_gaps[: schema.n_columns]).tolist())
-    return _hold(raw, replace(schema, gaps=gaps), cuts, bins, rows)
+    return _hold(raw, _note_values(raw.schema, cuts, bins), cuts, bins, rows)
+
+
+def _note_values(schema: Schema, cuts: list[FeatureCuts], bins: Bins) -> Schema:
+    categories = {column: cuts[column].top_values for column in schema.coded_columns}
+    for each in bins.category_codes:
+        categories[each.feature] = np.union1d(cuts[each.feature].top_values, each.categories)
+    return note_values(schema, categories, np.flatnonzero(bins.has_gaps[: schema.n_columns]).tolist())
 
 
 def bin_on_cuts(
@@ -138,20 +143,25 @@ def bin_on_cuts(
 
 
 def bin_to_continue(
-    X: Any, rows: WeightedRows, earlier: EarlierBins, max_bin: int, device: DeviceChoice, n_jobs: int | None
+    X: Any,
+    rows: WeightedRows,
+    earlier: EarlierBins,
+    options: ColumnOptions,
+    max_bin: int,
+    device: DeviceChoice,
+    n_jobs: int | None,
 ) -> BinnedTable:
     """Bin the table of a warm start, or its Batches, with further bins for whatever is new in it."""
-    X = open_once(X)
-    schema = recall_names(X if isinstance(X, Batches) else OneBatch(X, *rows), earlier.schema)
+    X, blank = open_once(X), set(list_blank_columns(earlier.schema, earlier.cuts))
+    schema = extend_schema(X, rows.kept, earlier.schema, blank, options)
     raw = _read_raw(X, rows, schema, device)
     with open_backend("cpu", n_jobs) as host, open_backend(raw.device, n_jobs) as backend:
-        continued = set(range(schema.n_columns)) - set(list_blank_columns(earlier.schema, earlier.cuts))
-        own_cuts, bins = bin_matrix(raw, backend, host, max_bin, continued)
+        own_cuts, bins = bin_matrix(raw, backend, host, max_bin, plan_categories(earlier))
         cuts = continue_cuts(earlier, own_cuts)
         if not all(map(are_same_cuts, cuts, own_cuts)):
             del bins
             bins = _bin_loosely(raw, backend, cuts)
-    return _hold(raw, schema, cuts, bins, rows)
+    return _hold(raw, _note_values(schema, cuts, bins), cuts, bins, rows)
 
 
 def _read_raw(X: Any, rows: WeightedRows, schema: Schema, device: DeviceChoice) -> RawTable:

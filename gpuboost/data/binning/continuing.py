@@ -4,15 +4,19 @@ The rows are first cut as a new fit would cut them. A column whose earlier bins 
 same rows nothing changes.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuboost.backends.protocol import FeatureCuts
+from gpuboost.data.binning.category_counts import Counts
+from gpuboost.data.binning.cutting import AddCategories
 from gpuboost.data.binning.recalling import list_blank_columns
 from gpuboost.data.schema import Schema
 from gpuboost.formulas.layouts.records import MAX_CATEGORY_BINS
 from gpuboost.limits import MAX_BIN
+from gpuboost.warning import warn
 
 
 class EarlierBins(NamedTuple):
@@ -23,21 +27,27 @@ class EarlierBins(NamedTuple):
     # A booster sends rows down its earlier trees by their bins, so each threshold of these nodes must stay an edge.
     nodes: np.ndarray | None = None
     max_categories: int = MAX_CATEGORY_BINS - 1  # a column that has this many bins gets none for further categories
+    has_buckets: bool = True  # whether those further categories are learned by target statistics
+
+
+def plan_categories(earlier: EarlierBins) -> dict[int, AddCategories]:
+    """Return, for each column whose categories the model knows, the function that adds the new ones."""
+    columns = set(np.flatnonzero(earlier.schema.is_categorical).tolist())
+    blank = list_blank_columns(earlier.schema, earlier.cuts)
+    return {column: partial(_add_categories, earlier, column) for column in columns.difference(blank)}
 
 
 def continue_cuts(earlier: EarlierBins, own_cuts: list[FeatureCuts]) -> list[FeatureCuts]:
-    """Return the cuts of a warm start, given those that a new fit would choose for its rows."""
-    cuts, blank, nodes = [], set(list_blank_columns(earlier.schema, earlier.cuts)), earlier.nodes
-    for feature, (old, own) in enumerate(zip(earlier.cuts, own_cuts, strict=True)):
-        if feature in blank or are_same_cuts(old, own):
-            cuts.append(own)
-        elif earlier.schema.is_categorical[feature]:
-            cuts.append(_add_categories(old, own, earlier.max_categories))
-        elif not _is_too_coarse(old, own):
-            cuts.append(old)
-        else:
+    """Return the cuts of a warm start, given those that a new fit would choose for its numeric columns."""
+    cuts, blank, nodes = own_cuts[:], set(list_blank_columns(earlier.schema, earlier.cuts)), earlier.nodes
+    for feature, (old, own) in enumerate(zip(earlier.cuts, own_cuts, strict=False)):  # a calendar part may be new
+        if feature in blank or earlier.schema.is_categorical[feature] or are_same_cuts(old, own):
+            continue
+        if _is_too_coarse(old, own):
             thresholds = np.empty(0) if nodes is None else nodes["threshold"][nodes["feature"] == feature]
-            cuts.append(_add_thresholds(own, np.unique(thresholds[thresholds < np.inf]), old))
+            cuts[feature] = _add_thresholds(own, np.unique(thresholds[thresholds < np.inf]), old)
+        else:
+            cuts[feature] = old
     return cuts
 
 
@@ -45,13 +55,22 @@ def are_same_cuts(cuts: FeatureCuts, other: FeatureCuts) -> bool:
     return cuts is other or (cuts[2:] == other[2:] and all(map(np.array_equal, cuts[:2], other[:2])))
 
 
-def _add_categories(old: FeatureCuts, own: FeatureCuts, max_categories: int) -> FeatureCuts:
-    """Give new categories a bin each while there is room. The others count as rare, and are left to the buckets."""
-    new, room = np.setdiff1d(own.top_values, old.top_values), max(max_categories - len(old.top_values), 0)
-    has_rare = old.has_rare_categories or own.has_rare_categories or len(new) > room
-    if not len(new[:room]):
+def _add_categories(earlier: EarlierBins, column: int, own: FeatureCuts, counts: Counts) -> FeatureCuts:
+    """Give the heaviest new categories a bin each while there is room. The others are left to the buckets."""
+    old = earlier.cuts[column]
+    places = np.searchsorted(counts.values, np.setdiff1d(own.top_values, old.top_values))
+    places = places[np.argsort(-counts.weights[places], kind="stable")]
+    added, left_out = np.split(places, [max(earlier.max_categories - len(old.top_values), 0)])
+    if len(left_out) and not earlier.has_buckets:
+        warn(
+            f"{earlier.schema.title(column)} has no bins left for {len(left_out):,} of its new categories, so "
+            f"{counts.n_rows[left_out].sum():,} rows count as missing. To learn them, use target statistics, or fit a "
+            "new model."
+        )
+    has_rare = old.has_rare_categories or own.has_rare_categories or len(left_out) > 0
+    if not len(added):
         return old._replace(has_rare_categories=has_rare)
-    categories = np.union1d(old.top_values, new[:room])
+    categories = np.union1d(old.top_values, counts.values[added])
     return FeatureCuts(categories, categories, True, has_rare)
 
 

@@ -4,7 +4,7 @@ The result does not depend on the device, on the target, or on how the rows are 
 """
 
 import math
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -33,6 +33,9 @@ class BinLimits(NamedTuple):
 # Features, each with its cuts or with the counts of its values in all rows, from which the cuts are then made.
 Summaries = Iterator[tuple[int, FeatureCuts | Counts]]
 
+# Returns the cuts of a warm start, given those that a new fit would choose for a categorical column, and its counts.
+AddCategories = Callable[[FeatureCuts, Counts], FeatureCuts]
+
 
 class RawTable(Protocol):
     """The values of the rows to bin: a matrix in memory, or one that is read in batches."""
@@ -54,10 +57,10 @@ class RawTable(Protocol):
 
 
 def bin_matrix(
-    table: RawTable, backend: Binner, host: Binner, max_bin: int, continued: Container[int] = ()
+    table: RawTable, backend: Binner, host: Binner, max_bin: int, continued: Mapping[int, AddCategories] | None = None
 ) -> tuple[list[FeatureCuts], Bins]:
     """Choose the cuts of each feature, and bin the table into the backend's memory. See BinLimits for `continued`."""
-    schema = table.schema
+    schema, continued = table.schema, continued or {}
     limits = limit_bins(max_bin, table.row_partition.count(table.n_rows))._replace(continued=continued)
     cuts_of: dict[int, FeatureCuts] = {}
     is_counted = np.zeros(schema.width, bool)
@@ -69,9 +72,10 @@ def bin_matrix(
                 continue
             is_counted[feature] = True
             if schema.is_categorical[feature]:  # a derived column holds no ids of its own
-                cuts_of[feature] = cut_categories(
+                own = cut_categories(
                     summary, limits.max_bins, limits.max_categories, feature < schema.n_columns, feature in continued
                 )
+                cuts_of[feature] = continued[feature](own, summary) if feature in continued else own
             else:
                 cuts_of[feature] = cut_sorted(summary.values, np.cumsum(summary.weights), limits.max_bins)
         return [cuts_of[feature] for feature in range(schema.width)]

@@ -15,9 +15,7 @@ from gpuboost.backends.protocol import FeatureCuts
 from gpuboost.data.schema import ColumnSchema, Schema
 from gpuboost.data.tables.batches import Batches
 from gpuboost.data.tables.encoding import find_codes
-from gpuboost.data.tables.placement import is_on_gpu
 from gpuboost.data.tables.reading import read_distinct_values
-from gpuboost.data.tables.sparse import is_any_sparse
 
 
 def can_stand_for(names: tuple[Any, ...], remembered: ColumnSchema) -> bool:
@@ -33,11 +31,16 @@ def recall_names(batches: Batches, schema: Schema) -> Schema:
     columns = list(schema.columns)
     for position, learned in enumerate(schema.columns):
         if learned.is_categorical and learned.categories is not None:
-            own = set(chain.from_iterable(batches.map(partial(_list_names, schema, position))))
-            names = tuple(sorted(set().union(*batches.row_partition.gather(own))))
+            names = list_names(batches, schema, position)
             all_names = names if can_stand_for(names, learned) else _add_names(names, learned)
             columns[position] = replace(learned, categories=all_names)
     return replace(schema, columns=tuple(columns))
+
+
+def list_names(batches: Batches, schema: Schema, position: int) -> tuple[Any, ...]:
+    """Return the sorted names of the categories that a column has in any batch."""
+    own = set(chain.from_iterable(batches.map(partial(_list_own_names, schema, position))))
+    return tuple(sorted(set().union(*batches.row_partition.gather(own))))
 
 
 def _add_names(names: tuple[Any, ...], learned: ColumnSchema) -> tuple[Any, ...]:
@@ -48,18 +51,16 @@ def _add_names(names: tuple[Any, ...], learned: ColumnSchema) -> tuple[Any, ...]
 
 
 def list_blank_columns(schema: Schema, cuts: list[FeatureCuts]) -> list[int]:
-    """Return the columns of which the model knows no category. No tree has split on those."""
+    """Return the columns of which the model knows no value. No tree has split on those."""
     return [
         position
         for position, column in enumerate(schema.columns)
-        if column.is_categorical
-        and (not len(cuts[position].top_values) or (column.has_forgotten and not column.code_of_category))
+        if not len(cuts[position].top_values)
+        or (column.is_categorical and column.has_forgotten and not column.code_of_category)
     ]
 
 
-def _list_names(schema: Schema, position: int, X: Any, rows: np.ndarray | None) -> Iterable[Any]:
-    if is_on_gpu(X) or is_any_sparse(X):  # these hold no names, and are refused when they are read
-        return ()
+def _list_own_names(schema: Schema, position: int, X: Any, rows: np.ndarray | None) -> Iterable[Any]:
     column = read_distinct_values(X, schema, position, rows)
     if column.kind == "number":  # integers that are too large for a float
         values = np.unique(column.values[~column.missing_rows()]).tolist()

@@ -121,7 +121,7 @@ def read_column(X: Any, schema: Schema, position: int, kept_rows: np.ndarray | N
     """Return one of the schema's columns from a dense table on the host, before it becomes numbers."""
     source = open_table(as_records(X, schema))
     series = take_rows(source.column(align_columns(source, schema)[position]), kept_rows)
-    return conform(read_series(series, schema.title(position)), schema, position, None)
+    return conform(read_series(series, schema.title(position)), schema, position, {})
 
 
 def read_distinct_values(X: Any, schema: Schema, position: int, kept_rows: np.ndarray | None) -> Column:
@@ -130,7 +130,7 @@ def read_distinct_values(X: Any, schema: Schema, position: int, kept_rows: np.nd
     if isinstance(X, CudfFrame):
         place = align_columns(open_table(X), schema)[position]
         digest = try_in_place(X, place, kept_rows, lambda reader: digest_distinct(X, reader, place))
-        if digest is not None and (column := _conform_digest(digest, schema, position, None)) is not None:
+        if digest is not None and (column := _conform_digest(digest, schema, position, {})) is not None:
             return column
     return read_column(X, schema, position, kept_rows)
 
