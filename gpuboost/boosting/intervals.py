@@ -2,6 +2,9 @@
 
 Some rows are held out, and a second model learns each row's mean and spread from the others. Its errors on the
 held-out rows, in units of the spread, then say how far an interval has to reach.
+
+If the latest rows were held out, their errors are those of a forecast from the end of the training rows. So the second
+model is then fitted again to all rows, and new rows lie as far beyond its end as the held-out ones did.
 """
 
 import math
@@ -13,12 +16,14 @@ import numpy as np
 from gpuboost.boosting.boosters.base import Fitted, Intervals
 from gpuboost.boosting.folds import place_all_rows
 from gpuboost.boosting.request import Request, make_request
-from gpuboost.boosting.training import training
-from gpuboost.boosting.training_data import TrainingData
-from gpuboost.data.holdout import Holdout, split_for_stopping
+from gpuboost.boosting.search.trials import Trial
+from gpuboost.boosting.training import train, training
+from gpuboost.data.holdout import Holdout, can_judge_by_time, split_for_stopping
 from gpuboost.data.labels import Labels
+from gpuboost.data.time_order import choose_holdout
 from gpuboost.formulas.runtime.randomness import Purpose, key_for
 from gpuboost.objectives.normal import Normal
+from gpuboost.parameters.boosting import is_splitter
 from gpuboost.trees.renumbering import widen
 
 # The second model inherits only what describes the table or the device. The rest was tuned for the user's objective.
@@ -34,33 +39,46 @@ _ROUNDING = 1e-9
 def train_with_intervals(fit: Callable[[Request], Fitted], request: Request, defaults: Mapping[str, Any]) -> Fitted:
     """Return the model that `fit` gives, with intervals from a second model that has the `defaults` as parameters."""
     parameters, data, seed = request.parameters, request.data, request.config.seed
-    kept, held = _hold_out(parameters, data, seed)
+    holdout, kept, held = _hold_out(request)
     fitted = fit(request)
     own = {**defaults, **{name: parameters[name] for name in _INHERITED}, "objective": Normal.name}
-    if parameters["validation_split"] != "random" and kept.given_rows[-1] < held.given_rows[0]:
-        own["validation_split"] = "last"  # the final rows were held out, so the rows are taken to be in time order
+    # If the final rows were held out, the rows are taken to be in time order.
+    holds_out_last = holdout.record in ("last", "splitter") and kept.given_rows[-1] < held.given_rows[0]
+    own["validation_split"] = "last" if holds_out_last else "random"
     own_data = data._replace(labels=kept, evaluations=(), earlier=None)
-    coverage = float(parameters["coverage"])
-    intervals = _fit_intervals(make_request(own, own_data, seed), held, coverage)
+    own_request = make_request(own, own_data, seed)
+    if holdout.times is not None:
+        by_time = choose_holdout(own_request.holdout._replace(method=holdout.method), data.table, kept)
+        own_request = own_request._replace(holdout=by_time) if can_judge_by_time(kept, by_time) else own_request
+    intervals, chosen = _fit_intervals(own_request, held, float(parameters["coverage"]))
+    if holdout.times is not None:
+        whole = train(make_request(own, own_data._replace(labels=data.labels), seed), chosen)
+        assert isinstance(whole.objective, Normal)
+        intervals = intervals._replace(model=whole.model, objective=whole.objective)
     # A thorough fit may have generated columns, and both models read one matrix.
     intervals = intervals._replace(model=widen(intervals.model, data.table.schema.width, fitted.schema))
-    return fitted._replace(intervals=intervals, doubts=(*fitted.doubts, *_list_doubts(held, parameters)))
+    doubts = (*fitted.doubts, *_list_doubts(held, parameters))
+    return fitted._replace(intervals=intervals, doubts=doubts, held_out=fitted.held_out | {"intervals": holdout.record})
 
 
-def _hold_out(parameters: Mapping[str, Any], data: TrainingData, seed: int) -> tuple[Labels, Labels]:
-    """Return the labels of the rows that the second model trains on, and of those that set the intervals' width."""
-    labels, coverage = data.labels, parameters["coverage"]
+def _hold_out(request: Request) -> tuple[Holdout, Labels, Labels]:
+    """Return how rows are held out, and the labels of those that train the second model and that set the width."""
+    parameters, table, labels = request.parameters, request.data.table, request.data.labels
+    coverage, seed = parameters["coverage"], key_for(request.config.seed, Purpose.INTERVALS)
     if labels.n_outputs > 1:
         raise ValueError(f"coverage needs y to be one column, but it has {labels.n_outputs}.")
     n_needed = math.ceil(coverage / (1 - coverage) - _ROUNDING)
     fraction = max(parameters["validation_fraction"], min(_ENOUGH_ROWS / labels.n_all_rows, _MOST_FRACTION))
     n_held = round(fraction * labels.n_all_rows)
-    if n_held >= n_needed or not isinstance(parameters["validation_split"], str):
-        holdout = Holdout(parameters["validation_split"], fraction)
-        labels = data.table.mark_duplicates(labels)
-        split = split_for_stopping(labels, holdout, key_for(seed, Purpose.INTERVALS))
+    if n_held >= n_needed or is_splitter(parameters["validation_split"]):
+        holdout = choose_holdout(Holdout(request.holdout.method, fraction), table, labels)
+        labels = table.mark_duplicates(labels)
+        split = split_for_stopping(labels, holdout, seed)
+        if len(split[1]) < n_needed and request.holdout.method == "auto":  # too few groups begin late
+            holdout = Holdout("random", fraction)
+            split = split_for_stopping(labels, holdout, seed)
         if (n_held := len(split[1])) >= n_needed:
-            return labels.take(split[0]), labels.take(split[1])
+            return holdout, labels.take(split[0]), labels.take(split[1])
     raise ValueError(
         f"coverage={coverage} needs at least {n_needed:,} held-out rows, but there are {n_held:,}. Lower coverage, "
         f"give more rows, or {_advise_holding_more(parameters)}."
@@ -68,11 +86,12 @@ def _hold_out(parameters: Mapping[str, Any], data: TrainingData, seed: int) -> t
 
 
 def _advise_holding_more(parameters: Mapping[str, Any]) -> str:
-    has_splitter = not isinstance(parameters["validation_split"], str)
+    has_splitter = is_splitter(parameters["validation_split"])
     return "have the splitter hold out more" if has_splitter else "raise validation_fraction"
 
 
-def _fit_intervals(request: Request, held: Labels, coverage: float) -> Intervals:
+def _fit_intervals(request: Request, held: Labels, coverage: float) -> tuple[Intervals, Trial]:
+    """Return the intervals, and the setting, rounds and calibration that were chosen for their model."""
     data = request.data
     with training(request) as (fitted, booster):
         objective = fitted.objective
@@ -88,7 +107,8 @@ def _fit_intervals(request: Request, held: Labels, coverage: float) -> Intervals
     weights = held.small_weights  # they are scaled so that their sum cannot overflow
     margin = _find_conformal_quantile(np.maximum(low - errors, errors - high), weights, coverage)
     floor = 0.0 if min(data.labels.values.min(), held.values.min()) >= 0 else -math.inf
-    return Intervals(fitted.model, objective, low - margin, high + margin, floor)
+    chosen = Trial(fitted.members[0].settings, fitted.model.n_rounds, calibration=objective.calibration)
+    return Intervals(fitted.model, objective, low - margin, high + margin, floor), chosen
 
 
 def _find_shortest_span(values: np.ndarray, fraction: float) -> tuple[float, float]:

@@ -17,7 +17,8 @@ from gpuboost.boosting.stopping import Stopping
 from gpuboost.boosting.trainer import Trainer
 from gpuboost.boosting.training_data import Evaluation, TrainingData, naming_eval_set, probe_objective
 from gpuboost.data.holdout import Holdout
-from gpuboost.objectives.base import ObjectiveChoice, choose_objective
+from gpuboost.data.time_order import choose_holdout, read_method
+from gpuboost.objectives.base import SURVIVAL, ObjectiveChoice, choose_objective
 from gpuboost.trees.forest import Forest
 
 Setting = dict[str, Any]  # values for some parameters, such as those that the user left at "auto"
@@ -49,6 +50,10 @@ class Request(NamedTuple):
     def with_duplicates_marked(self) -> "Request":
         """Return the same request, with labels that keep the duplicates of a row together when rows are held out."""
         return self._replace(data=self.data._replace(labels=self.data.table.mark_duplicates(self.data.labels)))
+
+    def with_holdout_chosen(self) -> "Request":
+        """Return the request with "auto" decided. This reads the time columns, so call it only to hold rows out."""
+        return self._replace(holdout=choose_holdout(self.holdout, self.data.table, self.data.labels))
 
     def open_backends(self, n_folds: int = 1) -> AbstractContextManager[Sequence[Backend]]:
         """Open the fit's devices, but no more of them than there are folds."""
@@ -100,6 +105,7 @@ def make_request(
     if stopping.is_automatic:  # the limit is on the rounds that this fit adds
         stopping = stopping._replace(n_rounds=data.n_earlier_rounds + stopping.n_rounds)
     needs_two_classes = objective.n_classes > 1 and any(metric.needs_two_classes for metric in stopping.metrics)
-    holdout = Holdout(parameters["validation_split"], float(parameters["validation_fraction"]), needs_two_classes)
+    method = read_method(parameters["validation_split"], data.table.schema)
+    holdout = Holdout(method, float(parameters["validation_fraction"]), needs_two_classes, data.task == SURVIVAL)
     show_progress = show_bar if parameters["verbose"] else show_nothing
     return Request(parameters, data, config, stopping, holdout, tuple(parameters["callbacks"] or ()), show_progress)

@@ -33,7 +33,8 @@ def train_thoroughly(request: Request, X: Any) -> Fitted:
         bar.set_title(f"Fitting all rows on {request.config.device}")
         fitted = _fit_blend(entries, search, bar) if _may_blend(request) else _fit_best(entries, search, bar)
         bar.move_to(_LAST_STAGE + 1)
-    return fitted._replace(doubts=tuple(dict.fromkeys((*search.doubts, *fitted.doubts))))
+    held_out = fitted.held_out if search.uses_eval_set else {"rounds": search.holdout.record} | fitted.held_out
+    return fitted._replace(doubts=tuple(dict.fromkeys((*search.doubts, *fitted.doubts))), held_out=held_out)
 
 
 def _may_blend(request: Request) -> bool:
@@ -47,8 +48,10 @@ def _may_blend(request: Request) -> bool:
 
 
 def _fit_best(entries: list[Entry], search: ThoroughSearch, bar: SharedBar) -> Fitted:
-    request, trial, is_wide = min(entries, key=lambda entry: entry.trial.loss)
+    best = min(entries, key=lambda entry: entry.trial.loss)
+    request = best.request
     has_found_rounds = request.stopping.is_automatic and not (request.has_given_patience or search.uses_eval_set)
+    _, trial, is_wide = search.check_rounds(best) if has_found_rounds else best
     fitted = train(request._replace(show_progress=bar.make_part(_LAST_STAGE, 1)), trial if has_found_rounds else None)
     return fitted._replace(members=(Member(1.0, fitted.model.n_rounds, is_wide, trial.setting),))
 
@@ -59,8 +62,11 @@ def _fit_blend(entries: list[Entry], search: ThoroughSearch, bar: SharedBar) -> 
     with search.open_evaluator() as evaluator:
         as_loss, measure = evaluator.stopping.as_loss, evaluator.monitor.measure_scores
         all_weights = choose_weights(scores, lambda mixed: as_loss(measure(mixed)))
-        calibration = None if entries[0].trial.calibration is None else evaluator.calibrate(mix(scores, all_weights))
-    chosen, weights = [entries[each] for each in np.flatnonzero(all_weights)], all_weights[all_weights > 0].tolist()
+    chosen = [search.check_rounds(entries[each]) for each in np.flatnonzero(all_weights)]
+    weights, calibration = all_weights[all_weights > 0].tolist(), None
+    if chosen[0].trial.calibration is not None:
+        with search.open_evaluator() as evaluator:
+            calibration = evaluator.calibrate(mix([entry.trial.scores for entry in chosen], np.array(weights)))
     relay, fits = CallbackRelay(chosen[0].request.callbacks), []
 
     def show_round(finished: Round) -> bool:  # the callbacks see the members, one after another, as a single fit

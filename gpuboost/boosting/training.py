@@ -10,6 +10,7 @@ from gpuboost.boosting.monitoring import merge_histories
 from gpuboost.boosting.request import Request
 from gpuboost.boosting.search.calibrating import calibrate_on_folds
 from gpuboost.boosting.search.held_out import adapt_metrics, find_judge
+from gpuboost.boosting.search.periods import try_earlier_periods
 from gpuboost.boosting.search.standard import choose_columns, search
 from gpuboost.boosting.search.trials import Trial
 from gpuboost.boosting.trainer import Trainer
@@ -18,8 +19,26 @@ from gpuboost.data.target_statistics import list_crowded_columns
 
 
 def train(request: Request, found: Trial | None = None) -> Fitted:
+    fitted = _train_once(request, found)
+    has_stopped_by_time = request.has_given_patience and isinstance(fitted.held_out.get("rounds"), int)
+    if has_stopped_by_time and fitted.model.n_rounds > request.data.n_earlier_rounds:
+        fitted = _add_latest_rows(request, fitted)
+    # No parameters would give the model of a warm start in a single fit.
+    return fitted if request.data.earlier is None else fitted._replace(members=())
+
+
+def _train_once(request: Request, found: Trial | None) -> Fitted:
     with training(request, found) as (fitted, _):
         return fitted
+
+
+def _add_latest_rows(request: Request, stopped: Fitted) -> Fitted:
+    """Boost the rounds that early stopping kept again on all rows, as a forecast depends most on the latest ones."""
+    setting = stopped.members[0].settings if stopped.members else {}
+    calibration = stopped.objective.calibration if stopped.objective.calibrated_on == "held-out" else None
+    request = request._replace(callbacks=(), stopping=request.stopping._replace(has_named_metrics=False))
+    whole = _train_once(request, Trial(setting, stopped.model.n_rounds, calibration=calibration))
+    return stopped._replace(model=whole.model, objective=whole.objective)
 
 
 @contextmanager
@@ -31,11 +50,13 @@ def training(request: Request, found: Trial | None = None) -> Iterator[tuple[Fit
     needs_judge = found is None and request.stopping.patience is not None
     judge, doubts = find_judge(request) if needs_judge else (None, ())
     holds_out = needs_judge and judge is None
+    given_holdout = request.holdout
+    request = _choose_rows_for_rounds(request) if holds_out else request
     if (holds_out and request.holdout.method == "random") or _uses_target_statistics(request):
         request = request.with_duplicates_marked()
     if holds_out and not request.has_given_patience:
-        found = search(request)
-    asked = request
+        found = try_earlier_periods(request, search(request))
+    asked = request._replace(holdout=given_holdout)
     if found is not None:
         request = found.prepare_final_fit(request)
     with ExitStack() as clean_up:
@@ -59,11 +80,10 @@ def training(request: Request, found: Trial | None = None) -> Iterator[tuple[Fit
             best=best,
             doubts=(*doubts, *trainer.list_doubts()),
             members=() if setting is None else (Member(1.0, n_rounds, False, setting),),
+            held_out={"rounds": request.holdout.record} if holds_out else {},
         )
         fitted = fitted if found is None else found.annotate(fitted)
         is_continued = request.data.earlier is not None
-        if is_continued:  # no parameters would give this model in a single fit
-            fitted = fitted._replace(members=())
         # A trial's calibration does not suit a fit that a callback has cut short, nor one whose earlier trees may
         # have trained on the held-out rows.
         suits_trial = found is not None and found.n_rounds == n_rounds and not is_continued
@@ -73,16 +93,25 @@ def training(request: Request, found: Trial | None = None) -> Iterator[tuple[Fit
         yield fitted, trainer.boosters[0]
 
 
+def _choose_rows_for_rounds(request: Request) -> Request:
+    """Decide "auto". What is new to a warm start is in its latest rows, so without those it would add no round."""
+    if request.data.earlier is not None and request.holdout.method == "auto":
+        return request._replace(holdout=request.holdout._replace(method="random"))
+    return request.with_holdout_chosen()
+
+
 def _calibrate(request: Request, trainer: Trainer, fitted: Fitted) -> Fitted:
     """Return the model calibrated on the rows that would have chosen its rounds, or unchanged if there are none."""
     n_rounds, (judge, _) = fitted.model.n_rounds, find_judge(request)
     if judge is None:
+        request = request.with_holdout_chosen()
         calibration = calibrate_on_folds(request, n_rounds)
     else:
         calibration = trainer.calibrate_on([list(trainer.folds[0].measured.values())[judge]], n_rounds)
     if calibration is None:
         return fitted
-    return fitted._replace(objective=replace(fitted.objective, calibration=calibration))
+    held_out = fitted.held_out | ({"calibration": request.holdout.record} if judge is None else {})
+    return fitted._replace(objective=replace(fitted.objective, calibration=calibration), held_out=held_out)
 
 
 def _uses_target_statistics(request: Request) -> bool:

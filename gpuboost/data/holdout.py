@@ -1,7 +1,8 @@
 """Setting rows aside, to judge a model by rows that it has not seen. Rows of one holdout key stay together."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,10 @@ from gpuboost.data.queries import check_whole_queries
 from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_for
 from gpuboost.limits import check_limit
 
+KEYWORDS = ("auto", "random", "last")  # the values of `validation_split` that name no column
+
 _N_SEARCH_FOLDS = 5
+_N_PERIODS = 3  # the latest rows, and two periods before them
 _ENOUGH_HELD_ROWS = 2000
 _ROWS_A_QUERY_IS_WORTH = 4
 
@@ -23,9 +27,16 @@ Split = tuple[np.ndarray, np.ndarray]  # the rows to train on, and those to judg
 class Holdout(NamedTuple):
     """The parameters that say how a booster sets rows aside."""
 
-    method: Any  # "random", "last" or a scikit-learn splitter
+    method: Any  # a keyword, the position of a time column, or a splitter. `choose_holdout` replaces "auto"
     fraction: float
     needs_two_classes: bool = False  # among the held-out rows, as AUC does
+    counts_events: bool = False  # whether only the rows with an event tell much, as in survival
+    times: np.ndarray | None = None  # each row's rank in the time column, or 0 if it has no time
+
+    @property
+    def record(self) -> str | int:
+        """Return what a model keeps of the method: "random", "last", "splitter" or the time column's position."""
+        return self.method if isinstance(self.method, str | int) else "splitter"
 
 
 def split_for_stopping(labels: Labels, holdout: Holdout, seed: int) -> Split:
@@ -48,6 +59,18 @@ def split_for_search(labels: Labels, holdout: Holdout, seed: int, enough_rows: i
     splits = _prefer_two_classes(labels, holdout, split_by_folds(folds, usable))
     # Only as many folds are run as together hold out twice `enough_rows`.
     return splits[: math.ceil(2 * enough_rows * _N_SEARCH_FOLDS / worth)]
+
+
+def can_judge_by_time(labels: Labels, holdout: Holdout) -> bool:
+    """Whether the latest rows can judge a model that was trained on the others."""
+    return _is_sound(labels, holdout, _drop_unseen_classes(labels, next(_split_periods(labels, holdout))))
+
+
+def split_earlier_periods(labels: Labels, holdout: Holdout) -> Iterator[Split]:
+    """Yield a split for each period before the latest that can judge a model. Without times there are none."""
+    if holdout.times is not None:
+        earlier = (_drop_unseen_classes(labels, split) for split in islice(_split_periods(labels, holdout), 1, None))
+        yield from (split for split in earlier if _is_sound(labels, holdout, split))
 
 
 def hold_out(
@@ -126,18 +149,67 @@ def _prefer_two_classes(labels: Labels, holdout: Holdout, splits: list[Split]) -
 
 
 def _split_as_told(labels: Labels, holdout: Holdout) -> list[Split]:
-    if holdout.method == "last":
+    if holdout.times is not None:
+        splits = [_hold_out_latest(labels, holdout)]
+    elif holdout.method == "last":
         splits = [_hold_out_last(labels, holdout.fraction)]
     else:
         splits = list_splits(holdout.method, labels, "validation_split")
-    if labels.strata is None:
-        return splits
-    # A model that had never seen a class would be judged by that alone.
-    codes = labels.strata.astype(np.intp)
-    splits = [(kept, held[_count_classes(codes[kept], labels)[codes[held]] > 0]) for kept, held in splits]
+    splits = [_drop_unseen_classes(labels, split) for split in splits]
     if splits := [(kept, held) for kept, held in splits if any(labels.row_partition.gather(len(held)))]:
         return splits
     raise ValueError("validation_split holds out only classes that the other rows lack. Are the rows sorted by class?")
+
+
+def _drop_unseen_classes(labels: Labels, split: Split) -> Split:
+    """Drop the held-out rows whose class the others lack. A model would be judged by those rows alone."""
+    if labels.strata is None:
+        return split
+    (kept, held), codes = split, labels.strata.astype(np.intp)
+    return kept, held[_count_classes(codes[kept], labels)[codes[held]] > 0]
+
+
+def _split_periods(labels: Labels, holdout: Holdout) -> Iterator[Split]:
+    """Yield the splits that hold out the latest period and then each one before it, and train on all earlier rows.
+
+    A period is the fewest whole times that have `fraction` of the rows. A row with no time counts as the earliest, so
+    it is never held out. A group goes to the period of its earliest row. Either side of a split may be empty.
+    """
+    times, partition = holdout.times, labels.row_partition
+    assert times is not None
+    counts = partition.count_keys(times)
+    n_before, n_wanted = np.append(0, np.cumsum(counts)), max(round(labels.n_all_rows * holdout.fraction), 1)
+    earliest, stop = int(np.argmax(counts > 0)), len(counts)
+    if labels.groups is not None:
+        keys = labels.list_holdout_keys()
+        times = partition.find_least(keys, times)[keys]
+    for _ in range(_N_PERIODS):
+        start = max(int(np.searchsorted(n_before, n_before[stop] - n_wanted, "right")) - 1, earliest + 1)
+        yield np.flatnonzero(times < start), np.flatnonzero((times >= start) & (times < stop))
+        stop = start
+
+
+def _is_sound(labels: Labels, holdout: Holdout, split: Split) -> bool:
+    """Whether y varies on both sides of the split, and each has at least half of the rows that it is meant to have."""
+    are_counted = np.isfinite(labels.values[:, 1]) if holdout.counts_events else np.ones(len(labels.values), bool)
+    counts = np.array([np.count_nonzero(are_counted[rows]) for rows in (*split, slice(None))])
+    n_kept, n_held, n_all = labels.row_partition.add_up(counts)
+    is_ample = 2 * n_kept >= (1 - holdout.fraction) * n_all and 2 * n_held >= holdout.fraction * n_all
+    return bool(is_ample) and all(has_two_classes(labels, rows) for rows in split)
+
+
+def _hold_out_latest(labels: Labels, holdout: Holdout) -> Split:
+    """Hold out the latest rows by a time column. Only a column that the user named can fail here."""
+    split = next(_split_periods(labels, holdout))
+    n_kept, n_held = labels.row_partition.add_up(np.array(list(map(len, split))))
+    if labels.groups is not None and not (n_kept and n_held >= holdout.fraction * labels.n_all_rows / 10):
+        raise ValueError(
+            "A time column as validation_split needs some groups or queries to begin late, as each is held out whole. "
+            "For a panel, leave groups out."
+        )
+    if not n_held:
+        raise ValueError("The column that validation_split names has only one time, so no rows are the latest.")
+    return split
 
 
 def _hold_out_last(labels: Labels, fraction: float) -> Split:

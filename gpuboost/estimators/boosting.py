@@ -115,7 +115,7 @@ class BaseGradientBoosting(Explainable):
         eval_metric: Any = None,
         early_stopping_rounds: int | None = None,
         validation_fraction: float = 0.1,
-        validation_split: Any = "random",
+        validation_split: Any = "auto",
         callbacks: Any = None,
         warm_start: bool = False,
         categorical_features: Any = None,
@@ -372,6 +372,7 @@ class BaseGradientBoosting(Explainable):
         fitted, n_rounds = self._fitted, self.n_estimators_
         rows = [("Objective", fitted.objective.name), ("Rounds", f"{n_rounds:,} at rate {fitted.learning_rate:.3g}")]
         rows += map(_describe_member, fitted.members)
+        rows += [(_HELD_OUT_LABELS[use], _describe_holdout(how, fitted.schema)) for use, how in fitted.held_out.items()]
         # A blend keeps the search of its heaviest member, which has only some of the blend's rounds.
         n_searched = max(fitted.members, key=lambda each: each.weight).n_rounds if fitted.members else n_rounds
         whose = " of the heaviest setting" if len(fitted.members) > 1 else ""
@@ -392,6 +393,13 @@ class BaseGradientBoosting(Explainable):
 
 
 _DEFAULTS = inspect.unwrap(BaseGradientBoosting.__init__).__kwdefaults__
+_HELD_OUT_LABELS = {"rounds": "Rounds chosen on", "calibration": "Calibrated on", "intervals": "Intervals set on"}
+
+
+def _describe_holdout(method: str | int, schema: Schema) -> str:
+    if isinstance(method, int):
+        return f"the latest rows by {schema.matrix_names[method]!r}"
+    return {"random": "random rows", "last": "the last rows", "splitter": "the splitter's test rows"}[method]
 
 
 def _describe_member(member: Member) -> tuple[str, str]:
@@ -505,8 +513,10 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
     validation_fraction : float in (0, 1), default=0.1
         The fraction of rows that is held out, if there is no `eval_set`. They choose the number of rounds, and
         calibrate the "normal" and "aft" objectives.
-    validation_split : "random", "last" or a scikit-learn splitter, default="random"
-        How the held-out rows are chosen. Use "last" for rows in time order.
+    validation_split : "auto", "random", "last", a time column or a scikit-learn splitter, default="auto"
+        How the held-out rows are chosen. "auto" takes the latest if the rows are in the order of a date column, and
+        otherwise random ones. Give a column's name or position to take the latest by that column, in whatever order the
+        rows are.
     callbacks : a list of functions, or None, default=None
         Each callback is given every round's `iteration` and `evals_result` in one object. Returning True stops the fit.
     warm_start : bool, default=False
@@ -667,8 +677,10 @@ class GradientBoostingClassifier(ClassifierMixin, BaseGradientBoosting):
     validation_fraction : float in (0, 1), default=0.1
         The fraction of rows that is held out, if there is no `eval_set`. They choose the number of rounds, and
         calibrate the "normal" and "aft" objectives.
-    validation_split : "random", "last" or a scikit-learn splitter, default="random"
-        How the held-out rows are chosen. Use "last" for rows in time order.
+    validation_split : "auto", "random", "last", a time column or a scikit-learn splitter, default="auto"
+        How the held-out rows are chosen. "auto" takes the latest if the rows are in the order of a date column, and
+        otherwise random ones. Give a column's name or position to take the latest by that column, in whatever order the
+        rows are.
     callbacks : a list of functions, or None, default=None
         Each callback is given every round's `iteration` and `evals_result` in one object. Returning True stops the fit.
     warm_start : bool, default=False

@@ -111,8 +111,10 @@ class GradientBoostingSurvival(BaseGradientBoosting):
     validation_fraction : float in (0, 1), default=0.1
         The fraction of rows that is held out, if there is no `eval_set`. They choose the number of rounds, and
         calibrate the "normal" and "aft" objectives.
-    validation_split : "random", "last" or a scikit-learn splitter, default="random"
-        How the held-out rows are chosen. Use "last" for rows in time order.
+    validation_split : "auto", "random", "last", a time column or a scikit-learn splitter, default="auto"
+        How the held-out rows are chosen. "auto" takes the latest if the rows are in the order of a date column, and
+        otherwise random ones. Give a column's name or position to take the latest by that column, in whatever order the
+        rows are.
     callbacks : a list of functions, or None, default=None
         Each callback is given every round's `iteration` and `evals_result` in one object. Returning True stops the fit.
     warm_start : bool, default=False

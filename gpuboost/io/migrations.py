@@ -66,8 +66,12 @@ def _upgrade_from_4(parameters: State, fitted: State | None) -> None:
 
 def _upgrade_from_5(parameters: State, fitted: State | None) -> None:
     """Add what format 6 brought."""
+    if "booster" in parameters:  # a new fit holds out the rows that it did in the release that saved the model
+        parameters.setdefault("validation_split", "random")
     if fitted is None:
         return
+    if "booster" in fitted:
+        fitted["held_out"] = {}
 
 
 def _widen_intervals(tables: list[State], schema: Schema) -> None:

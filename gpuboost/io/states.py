@@ -95,6 +95,7 @@ def write_booster(fitted: Fitted) -> State:
         "calibration": objective.calibration,
         "intervals": None if fitted.intervals is None else _write_intervals(fitted.intervals),
         "members": [dict(zip(_MEMBER_TYPES, member, strict=True)) for member in fitted.members],
+        "held_out": dict(fitted.held_out),
         "has_margins": fitted.has_margins,
         "learning_rate": fitted.learning_rate,
         "history": fitted.history,
@@ -127,8 +128,18 @@ def read_booster(state: State, task: Task) -> Fitted:
         has_margins=read_value(state, "has_margins", bool),
         intervals=None if state["intervals"] is None else _read_intervals(state["intervals"], shared["schema"]),
         members=tuple(map(_read_member, state["members"])),
+        held_out=_read_held_out(state, shared["schema"]),
         **shared,
     )
+
+
+def _read_held_out(state: State, schema: Schema) -> dict[str, str | int]:
+    held_out = read_value(state, "held_out", dict)
+    require(held_out.keys() <= {"rounds", "calibration", "intervals"}, "held_out")
+    for method in held_out.values():
+        is_column = type(method) is int and 0 <= method < schema.n_columns
+        require(is_column or (type(method) is str and method in ("random", "last", "splitter")), "held_out")
+    return dict(held_out)
 
 
 def _read_member(state: State) -> Member:

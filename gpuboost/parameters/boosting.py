@@ -20,10 +20,13 @@ def _are_callbacks(value: Any) -> bool:
     return value is None or (isinstance(value, list | tuple) and all(map(callable, value)))
 
 
+def is_splitter(value: Any) -> bool:
+    return callable(getattr(value, "split", None)) and not isinstance(value, str | bytes | type)
+
+
 def _is_split(value: Any) -> bool:
-    if isinstance(value, str | type):
-        return value in ("random", "last")
-    return callable(getattr(value, "split", None))
+    """Whether the value is a keyword, a splitter, or what may be a column's name or position."""
+    return isinstance(value, str) or Range(Integral, 0).contains(value) or is_splitter(value)
 
 
 BOOSTING_PARAMETERS = SHARED_PARAMETERS | {
@@ -200,9 +203,10 @@ BOOSTING_PARAMETERS = SHARED_PARAMETERS | {
         'calibrate the `"normal"` and `"aft"` objectives.',
     ),
     "validation_split": Parameter(
-        Form('"random", "last" or a scikit-learn splitter', _is_split),
-        'How the [held-out rows](validation.md#which-rows-are-held-out) are chosen. Use `"last"` for rows in time '
-        "order.",
+        Form('"auto", "random", "last", a time column or a scikit-learn splitter', _is_split),
+        'How the [held-out rows](validation.md#which-rows-are-held-out) are chosen. `"auto"` takes the latest if the '
+        "rows are in the order of a date column, and otherwise random ones. Give a column's name or position to take "
+        "the latest by that column, in whatever order the rows are.",
     ),
     "callbacks": Parameter(
         Form("a list of functions, or None", _are_callbacks),

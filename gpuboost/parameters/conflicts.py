@@ -13,7 +13,7 @@ import numpy as np
 
 from gpuboost.backends.choice import is_gpu_list
 from gpuboost.limits import MAX_BIN, peek_shape
-from gpuboost.parameters.boosting import FOR_DART, FOR_TREES, TREES
+from gpuboost.parameters.boosting import FOR_DART, FOR_TREES, TREES, is_splitter
 from gpuboost.parameters.ranges import Range, spell
 from gpuboost.warning import warn
 
@@ -28,6 +28,8 @@ class Call(SimpleNamespace):
         """Whether a parameter or an argument differs from its default."""
         value, default = getattr(self, name), self.defaults.get(name)
         if name == "categorical_features" and isinstance(value, str) and value == "from_dtype":  # it means None
+            return False
+        if name == "validation_split" and isinstance(value, str) and value == "random":  # as saved models may have it
             return False
         return not (value is default or (np.isscalar(value) and value == default))
 
@@ -86,7 +88,7 @@ _GRID = Feature("the `grid` of a search", lambda call: call.candidate, "in")
 _SHUFFLED = Feature("a number as `cv`, whose folds are shuffled", lambda call: isinstance(call.cv, Integral))
 _QUERIES = Feature("`qid` or `group`", lambda call: call.queries)
 _SIZED_QUERIES = Feature("a ranker's `group`", lambda call: call.queries and call.queries[1] is not None)
-_SPLITTER = Feature("a splitter as `validation_split`", lambda call: not isinstance(call.validation_split, str | None))
+_SPLITTER = Feature("a splitter as `validation_split`", lambda call: is_splitter(call.validation_split))
 _DATASET = Feature("a `Dataset`", lambda call: call.dataset)
 _JUDGED_DATASET = Feature(_DATASET.words, lambda call: call.evaluates_dataset)
 _DATED_DATASET = Feature("a `Dataset` of dates", lambda call: call.has_dates)

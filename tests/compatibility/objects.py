@@ -193,6 +193,14 @@ OBJECTS = {
         lambda model: [model.predict(X), _loaded(model).predict(X), model.validation_split],
     ),
     "blend": (_blend, lambda model: [model.predict(NOTED), _loaded(model).encode(NOTED), model._fitted.members]),
+    "held_out_by_time": (
+        lambda: _booster(early_stopping_rounds=2, coverage=0.8, validation_split="when").fit(X, Y),
+        lambda model: [
+            model.predict_interval(X),
+            model.validation_split,
+            list(_loaded(model)._fitted.held_out.items()),
+        ],
+    ),
     "unfitted": (lambda: _booster(reg_alpha=1), lambda model: model.fit(X, Y).predict(X)),
     "dask": (_dask_model, lambda model: [model.predict(X), model.to_local().predict(X)]),
 }

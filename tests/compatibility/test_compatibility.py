@@ -17,6 +17,9 @@ from tests.compatibility.record import SAVED
 from tests.fitted import further_outputs, make_table, outputs
 from tests.models import assert_same_bits
 
+# Defaults that were changed on purpose, as (parameter, released default): current default. The changelog has each.
+NEW_DEFAULTS = {("validation_split", "'random'"): "'auto'"}
+
 
 def samples(pattern):
     return pytest.mark.parametrize(
@@ -71,6 +74,7 @@ def test_every_released_call_still_means_the_same():
 
     current = list_signatures()
     for name, released in json.loads((SAVED / "signatures.json").read_text()).items():
+        released = [[each, kind, NEW_DEFAULTS.get((each, default), default)] for each, kind, default in released]
         positional = [each for each in released if each[1] == "POSITIONAL_OR_KEYWORD"]
         assert current[name][: len(positional)] == positional, name
         assert all(each in current[name] for each in released), name

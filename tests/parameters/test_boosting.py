@@ -41,7 +41,7 @@ BAD_VALUES = {
     "sample_type": ["weight", 0],
     "early_stopping_rounds": [0, 2.0, True],
     "validation_fraction": [1, *NOT_A_FRACTION],
-    "validation_split": ["first", None, 5, str, [([0], [1])]],
+    "validation_split": [b"day", None, -1, 0.2, True, str, [([0], [1])]],
     "balance_total": [1, None, "yes"],
     "callbacks": [print, [1], "print"],
     "calendar_parts": [1, None, "auto"],

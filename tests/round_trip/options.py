@@ -166,6 +166,15 @@ def _draw_directions(draws, context):
     return draws.pick(directions, dict(zip(context.table.names, directions, strict=True)))
 
 
+def _draw_split(draws, context):
+    kinds, names = context.table.kinds, context.table.names
+    times = [
+        place for place, kind in enumerate(kinds) if kind.startswith(("dates", "decimals", "float64", "durations"))
+    ]
+    columns = [draws.pick(names[place], place) for place in times[:2]]
+    return draws.pick("random", "last", ShuffleSplit(1, test_size=0.3, random_state=0), *columns)
+
+
 def _draw_class_weight(draws, context):
     words = list_parameters(context.kind)["class_weight"].allowed.words
     by_output = [{np.unique(column).tolist()[0]: 2.5} for column in np.atleast_2d(np.asarray(context.y).T)]
@@ -217,7 +226,7 @@ _VALUES = {
     "estimators": lambda draws, context: [(name, _draw_member(draws, context)) for name in ("first", "second")],
     "interaction_constraints": lambda draws, context: [draws.some(context.table.names, 0.5) for _ in range(2)],
     "quantile_alpha": lambda draws, _: draws.pick(0.3, [0.1, 0.9], [0.4, 0.5, 0.55]),
-    "validation_split": lambda draws, _: draws.pick("last", ShuffleSplit(1, test_size=0.3, random_state=0)),
+    "validation_split": _draw_split,
     "callbacks": lambda draws, _: [_watch],
     "oob_score": lambda draws, context: draws.pick(
         True, _fraction_equal if "Forest" in context.kind.__name__ else True

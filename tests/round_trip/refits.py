@@ -135,7 +135,7 @@ def _is_offered_on_dask(name, value):
     if name == "eval_metric":
         return not is_function(value)
     if name == "validation_split":
-        return isinstance(value, str)
+        return isinstance(value, str | int)
     is_for_trees = name not in BOOSTING_PARAMETERS or "gbtree" in (BOOSTING_PARAMETERS[name].boosters or ["gbtree"])
     return is_for_trees and name not in ("booster", "effort", "coverage")
 

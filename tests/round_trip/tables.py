@@ -43,6 +43,10 @@ def draw_table(seed):
     effects = [_draw_effect(draws, KINDS[name], *pair) for name, pair in zip(kinds, pairs.values(), strict=True)]
     signal = sum(effects) + effects[0] * effects[-1] + draws.normal(size=n_rows + N_NEW_ROWS) / 3
     tables = [pd.DataFrame({name: pair[part] for name, pair in pairs.items()}) for part in (0, 1)]
+    dates = [name for name, kind in zip(pairs, kinds, strict=True) if kind in ("dates", "dates with a zone")]
+    if dates and (sorting := Draws(seed, "order")).chance(0.6):  # a booster then holds out the latest rows
+        order = tables[0].sort_values(dates[0], ascending=sorting.chance(0.7), kind="stable").index
+        tables[0], signal[:n_rows] = tables[0].loc[order].reset_index(drop=True), signal[order]
     if form != "frame":
         dtype, order = draws.pick(np.float64, np.float64, np.float32), draws.pick("C", "F")
         tables = [np.array(each.to_numpy(dtype), order=order) for each in tables]

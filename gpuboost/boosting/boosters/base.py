@@ -120,6 +120,8 @@ class Fitted(NamedTuple):
     doubts: tuple[str, ...] = ()  # warnings for the caller to emit. They are not saved
     intervals: Intervals | None = None
     members: tuple[Member, ...] = ()  # only a thorough fit, or a fit with n_estimators="auto", has any
+    # How rows were held out for the "rounds", the "calibration" and the "intervals", each as a `Holdout.record`.
+    held_out: dict[str, str | int] = {}  # noqa: RUF012, as it is never changed in place
 
 
 class Setup(NamedTuple):

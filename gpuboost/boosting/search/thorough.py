@@ -9,9 +9,10 @@ import numpy as np
 from gpuboost.boosting import defaults
 from gpuboost.boosting.boosters.constraints import may_derive
 from gpuboost.boosting.folds import Fold, make_split_folds
-from gpuboost.boosting.progress import SharedBar
+from gpuboost.boosting.progress import SharedBar, show_nothing
 from gpuboost.boosting.request import Request
 from gpuboost.boosting.search.held_out import adapt_metrics, find_judge
+from gpuboost.boosting.search.periods import try_earlier_periods
 from gpuboost.boosting.search.trials import Trial, try_setting
 from gpuboost.boosting.search.variants import VARIANTS, make_setting
 from gpuboost.boosting.trainer import Trainer
@@ -38,8 +39,9 @@ class ThoroughSearch:
     """Tries the variants on a table of `eval_set`, or else on held-out rows. `clean_up` frees the devices."""
 
     def __init__(self, request: Request, clean_up: ExitStack) -> None:
-        self._request, self._clean_up = request, clean_up
         judge, _ = find_judge(request)
+        request = request.with_holdout_chosen() if judge is None else request
+        self._request, self._clean_up, self.holdout = request, clean_up, request.holdout
         self.uses_eval_set = judge is not None
         self._evaluations = [] if judge is None else [request.data.evaluations[judge]]
         labels, seed = request.data.labels, request.config.seed
@@ -73,6 +75,11 @@ class ThoroughSearch:
             assert trial is not None
             entries.append(Entry(request, trial, is_wide))
         return entries
+
+    def check_rounds(self, entry: Entry) -> Entry:
+        """Return the entry with more rounds, if the rows are held out by time and an earlier period chooses more."""
+        request = entry.request._replace(holdout=self.holdout, show_progress=show_nothing)
+        return entry._replace(trial=try_earlier_periods(request, entry.trial))
 
     @contextmanager
     def open_evaluator(self) -> Iterator[Trainer]:
