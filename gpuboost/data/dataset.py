@@ -107,7 +107,7 @@ class Dataset:
     ) -> "Dataset":
         """Bin a table that does not fit in memory, into the bins that the whole table would give.
 
-        `make_iterator()` is called three to six times, and each time must yield the same (X, y) pairs in the same
+        `make_iterator()` is called three to seven times, and each time must yield the same (X, y) pairs in the same
         order. Only the bins and y are kept, on the host: `model.fit(dataset)` trains on them, on any device. The
         other parameters are those of `Dataset`.
         """

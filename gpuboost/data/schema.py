@@ -2,19 +2,33 @@
 
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from gpuboost.data.derivations import NAME_PATTERNS, Derivation
-from gpuboost.data.spellings import index_unique_spellings, spells_number
+from gpuboost.data.spellings import collapse_spaces, index_unique_spellings, normalise, spells_number
+from gpuboost.data.zones import Zone
 
 # "number" includes booleans. "mixed" is text and numbers in one column. "empty" has only missing values.
 Kind = Literal["number", "date", "duration", "text", "mixed", "empty"]
 Rounding = Literal["float32", "decimal"]  # see tables/rounding.py
 INTEGER_TYPES = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
+DATE_ORDERS = ("dmy", "mdy", "ymd")
 
 FEW_CATEGORIES = 32  # a column with more may hold ids, and a split that orders them anew in each node overfits
+
+
+class Notation(NamedTuple):
+    """How a column's text spells numbers or dates. A field is empty or 0 if no text has shown it."""
+
+    decimal_mark: str = ""  # "." or ","
+    unit: str = ""  # in lower case, and without the "s" of a plural
+    order: str = ""  # of day, month and year: one of DATE_ORDERS
+    first_year: int = 0  # of the hundred that two digits stand for
+
+
+NO_NOTATION = Notation()
 
 
 @dataclass(frozen=True)
@@ -31,10 +45,13 @@ class ColumnSchema:
     is_categorical: bool = False
     categories: tuple[str | None, ...] | tuple[int | None, ...] | None = None
     origin: int = 0
-    was_text: bool = False  # whether the times were read from text. Other text then counts as missing
+    was_text: bool = False  # whether the numbers or times were read from text. Other text then counts as missing
     # These two are for categories that are numbers. An export to XGBoost has to name the dtype of integers.
     rounding: Rounding | None = None
     integer_type: str | None = field(default=None, compare=False)
+    notation: Notation = NO_NOTATION
+    zone: Zone | None = None  # of dates. It is None if their file did not record it, and any zone is then accepted
+    joins_twins: bool = field(default=False, compare=False)  # whether texts that differ in case or spaces became one
 
     @property
     def is_plain(self) -> bool:
@@ -48,6 +65,24 @@ class ColumnSchema:
     @cached_property
     def code_of_spelling(self) -> dict[str, int]:
         return index_unique_spellings(None if each is None else str(each) for each in self.categories or ())
+
+    @cached_property
+    def code_of_twin(self) -> dict[str, int]:
+        """Return the codes of the categories that share a normal form, keyed by their text without spare spaces."""
+        unique = set(self.code_of_spelling.values())
+        twins = (
+            None if name is None or code in unique else str(name) for code, name in enumerate(self.categories or ())
+        )
+        return index_unique_spellings(twins, collapse_spaces)
+
+    def to_own_zone(self, seconds: Any) -> Any:
+        """Return whole seconds since 1970 in UTC as the clocks of the column's zone count them."""
+        return seconds if self.zone is None or self.zone.offsets == (0,) else seconds + self.zone.find_offsets(seconds)
+
+    def find_code(self, text: str) -> float:
+        """Return the code of a text that is not spelled exactly as a category is, or NaN if it matches none."""
+        code = self.code_of_spelling.get(normalise(text))
+        return self.code_of_twin.get(collapse_spaces(text), np.nan) if code is None else code
 
     @property
     def has_forgotten(self) -> bool:

@@ -16,7 +16,7 @@ from gpuboost.data.numbering import number_whole_numbers
 from gpuboost.data.sums import times_power_of_two
 from gpuboost.data.tables.column import Column
 from gpuboost.data.tables.encoding import encode_column, learn_column
-from gpuboost.data.tables.misread_text import is_plain_number
+from gpuboost.data.tables.number_text import is_plain_number
 from gpuboost.data.tables.series import is_series, read_series, take_rows
 from gpuboost.data.tables.sources import as_array, open_frame, unwrap
 from gpuboost.formulas.runtime.compiling import entry_point

@@ -89,7 +89,7 @@ class Ensemble:
             whole = int(value // 1)
             kind = np.datetime64 if learned.kind == "date" else np.timedelta64
             microseconds = round((value - whole) * 1e6)
-            moment = kind(whole + learned.origin, "s")
+            moment = kind(int(learned.to_own_zone(whole + learned.origin)), "s")
             return moment + np.timedelta64(microseconds, "us") if microseconds else moment
         return int(value) + learned.origin if value.is_integer() and abs(value) < 2**63 else value + learned.origin
 

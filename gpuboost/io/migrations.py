@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from gpuboost.boosting.monitoring import keep_numbers
-from gpuboost.data.schema import Schema
+from gpuboost.data.schema import Notation
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.io.container import VERSION, check_version
-from gpuboost.io.parts import State, read_schema
+from gpuboost.io.parts import State
 
 
 def _upgrade_from_1(parameters: State, fitted: State | None) -> None:
@@ -61,7 +61,7 @@ def _upgrade_from_4(parameters: State, fitted: State | None) -> None:
         fitted["threshold"] = np.where(is_nan, -np.inf, fitted["threshold"])
         fitted["missing_goes_left"] = fitted["missing_goes_left"] & ~is_nan
     elif fitted["intervals"] is not None:
-        _widen_intervals(fitted["intervals"]["learner"]["levels"], read_schema(fitted["schema"]))
+        _widen_intervals(fitted["intervals"]["learner"]["levels"], fitted["schema"])
 
 
 def _upgrade_from_5(parameters: State, fitted: State | None) -> None:
@@ -70,13 +70,17 @@ def _upgrade_from_5(parameters: State, fitted: State | None) -> None:
         parameters.setdefault("validation_split", "random")
     if fitted is None:
         return
+    for run in fitted["schema"]["columns"]:
+        run |= {"notation": tuple(Notation()), "zone": None, "joins_twins": False}
     if "booster" in fitted:
         fitted["held_out"] = {}
 
 
-def _widen_intervals(tables: list[State], schema: Schema) -> None:
+def _widen_intervals(tables: list[State], schema: State) -> None:
     """Add the tables of categories that a thorough fit's intervals lacked for its generated columns."""
-    unknown = set(np.flatnonzero(schema.is_categorical).tolist()) - {table["column"] for table in tables}
+    n_columns = sum(run["count"] for run in schema["columns"])
+    pairs = {place for place, each in enumerate(schema["derived"], n_columns) if each["kind"] == "pair"}
+    unknown = pairs - {table["column"] for table in tables}
     empty = {"levels": np.empty(0), "bins": np.empty(0, np.uint8), "is_grouped": False}
     tables += [{"feature": column, "column": column, **empty} for column in sorted(unknown)]
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from gpuboost.backends.protocol import FeatureCuts
 from gpuboost.data.derivations import CALENDAR_PARTS, NAME_PATTERNS, Derivation
-from gpuboost.data.schema import INTEGER_TYPES, ColumnSchema, Kind, Rounding, Schema
+from gpuboost.data.schema import DATE_ORDERS, INTEGER_TYPES, ColumnSchema, Kind, Notation, Rounding, Schema
 from gpuboost.data.target_statistics import N_BUCKETS, Categories, CategoryTable
+from gpuboost.data.zones import Zone
 from gpuboost.formulas.layouts.records import CATEGORY_WORDS, MAX_CATEGORY_BINS, NONE
 from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.io.container import UnreadableModelError
@@ -58,6 +59,9 @@ def write_schema(schema: Schema) -> State:
             "was_text": column.was_text,
             "rounding": column.rounding,
             "integer_type": column.integer_type,
+            "notation": tuple(column.notation),
+            "zone": column.zone and tuple(column.zone),
+            "joins_twins": column.joins_twins,
         }
         for column in schema.columns
     )
@@ -89,7 +93,9 @@ def read_schema(state: State) -> Schema:
         require(run["rounding"] in (None, *get_args(Rounding)), "a column's rounding")
         require(run["integer_type"] in (None, *INTEGER_TYPES), "a column's type")
         details = read_value(run, "was_text", bool), run["rounding"], run["integer_type"]
-        columns += [ColumnSchema(run["kind"], is_categorical, categories, run["origin"], *details)] * run["count"]
+        reading = _read_notation(run), _read_zone(run), read_value(run, "joins_twins", bool)
+        column = ColumnSchema(run["kind"], is_categorical, categories, run["origin"], *details, *reading)
+        columns += [column] * run["count"]
     names = read_value(state, "names", tuple, type(None))
     require(
         columns and (names is None or ({*map(type, names)} == {str} and len({*names}) == len(names) == len(columns))),
@@ -99,6 +105,24 @@ def read_schema(state: State) -> Schema:
     gaps = read_value(state, "gaps", tuple, type(None))
     require(all(type(each) is int for each in gaps or ()), "gaps")
     return Schema(tuple(columns), names, derived, gaps, read_value(state, "was_sparse", bool))
+
+
+def _read_notation(run: State) -> Notation:
+    mark, unit, order, first_year = read_value(run, "notation", tuple)
+    require(mark in ("", ".", ",") and type(unit) is str and order in ("", *DATE_ORDERS), "a column's notation")
+    require(type(first_year) is int and (first_year == 0 or 1900 <= first_year < 2000), "a column's century")
+    return Notation(mark, unit, order, first_year)
+
+
+def _read_zone(run: State) -> Zone | None:
+    if read_value(run, "zone", tuple, type(None)) is None:
+        return None
+    name, offsets, changes = run["zone"]
+    require(run["kind"] == "date" and type(name) is str and len(offsets) == len(changes) + 1, "a time zone")
+    require(all(type(each) is int and abs(each) < 86_400 for each in offsets), "a time zone's offsets")
+    are_times = all(type(each) is int and abs(each) < 2**53 for each in changes)
+    require(are_times and is_ascending(np.array(changes)), "a time zone's changes")
+    return Zone(name, tuple(offsets), tuple(changes))
 
 
 def _read_derivation(state: State, columns: list[ColumnSchema]) -> Derivation:

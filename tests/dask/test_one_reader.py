@@ -41,19 +41,28 @@ def ending_in(values, *last):
 # By name, a column and a part of the one message that it must cause.
 COLUMNS = {
     "dates as text": (DAYS, None),
-    "a late stray among dates": (ending_in(DAYS, "unknown"), "'unknown' is not one in ISO 8601"),
-    "an early stray among dates": (ending_in(DAYS, "unknown")[::-1], "'unknown' is not one in ISO 8601"),
-    "a late time of day among dates": (ending_in(DAYS, "13:45"), "looks like dates or times"),
+    "a late stray among dates": (ending_in(DAYS, "soon"), "'soon' cannot be read"),
+    "an early stray among dates": (ending_in(DAYS, "soon")[::-1], "'soon' cannot be read"),
+    "a late time of day among dates": (ending_in(DAYS, "13:45"), "'13:45' cannot be read"),
+    "a late day that settles the order": (ending_in(["01/02/2024"] * N_ROWS, "13/02/2024"), None),
+    "dates with two readings": (ending_in(["01/02/2024"] * N_ROWS, "12/02/2024"), "two readings"),
+    "late summer time": (TIMES.tz_localize("UTC").tz_convert("Europe/Berlin").shift(5, "D").astype(str), None),
+    "a late zone": (ending_in(DAYS, "2024-05-01T10:00Z"), "mixes times that have a time zone"),
+    "a late decimal comma": (ending_in(["1.500"] * N_ROWS, "2,5"), None),
     "a late gap among dates": (ending_in(DAYS, "NA"), None),
     "only markers of gaps": (np.where(ROW % 2, "NA", "null"), None),
     "late fractions of a second": (ending_in(DAYS, "2024-05-01T00:00:00.5"), None),
-    "late dates in another spelling": (np.where(ROW < 20, DAYS, TIMES.strftime("%d/%m/%Y")), "looks like dates"),
-    "a late stray among timestamps": (ending_in(TIMES, "unknown"), "dates and text, such as 'unknown'"),
+    "late dates in another spelling": (np.where(ROW < 20, DAYS, TIMES.strftime("%d/%m/%Y")), None),
+    "a late gap among timestamps": (ending_in(TIMES, "unknown"), None),
+    "a late stray among timestamps": (ending_in(TIMES, "soon"), "dates and text, such as 'soon'"),
     "late ISO text among timestamps": (ending_in(TIMES, "2024-05-01"), "dates and text, such as '2024-05-01'"),
     "a late number among timestamps": (ending_in(TIMES, 5), "dates and numbers"),
-    "a late number among dates as text": (ending_in(DAYS, 5), "looks like dates"),
-    "a late stray among numbers": (ending_in(ROW % 50 / 2, "n/a"), "'n/a' is not one"),
-    "a late stray among numbers as text": (ending_in((ROW % 50).astype(str), "?"), "'?' is not one"),
+    "a late number among dates as text": (ending_in(DAYS, 5), "'5' cannot be read"),
+    "a late gap among numbers": (ending_in(ROW % 50 / 2, "n/a"), None),
+    "a late stray among numbers": (ending_in(ROW % 50 / 2, "many"), "'many' cannot be read"),
+    "a late gap among numbers as text": (ending_in((ROW % 50).astype(str), "?"), None),
+    "a late stray among numbers as text": (ending_in((ROW % 50).astype(str), "many"), "'many' cannot be read"),
+    "a late twin that is joined": (ending_in(TOWNS, "BATH "), None),
     "numbers only at first": (np.where(ROW < 70, (ROW % 2).astype(object), SHOPS), None),
     "a late twin": (ending_in(TOWNS, "AYR"), "such as 'AYR' and 'Ayr'"),
     "a late twin in a category dtype": (pd.Categorical(ending_in(TOWNS, "AYR")), "such as 'AYR' and 'Ayr'"),
@@ -156,7 +165,7 @@ def test_each_partition_may_have_its_own_dtypes_and_order_of_columns():
         return part.infer_objects()[X.columns[::-1] if index else X.columns]
 
     whole, _ = assert_partitions_read_alike(booster(categorical_features=[0]), [X], change_part=change)
-    assert [column.kind for column in whole.schema.columns] == ["number", "mixed", "number"]
+    assert [column.kind for column in whole.schema.columns] == ["number", "number", "number"]
 
 
 def test_rows_of_weight_zero_may_hold_anything():
@@ -175,7 +184,7 @@ LATER = pd.DataFrame(
         "full": np.nan,
     }
 )
-NEWS = ["'never' is not one", "'full' of X is missing in every row", "67% of its rows, such as 'Ely'"]
+NEWS = ["'never' cannot be read", "'full' of X is missing in every row", "67% of its rows, such as 'Ely'"]
 
 
 @pytest.mark.parametrize("weights", [None, np.where(ROW < 299, 1, 0)])

@@ -3,6 +3,7 @@
 import datetime
 import enum
 import uuid
+from dataclasses import replace
 from decimal import Decimal
 
 import numpy as np
@@ -37,7 +38,7 @@ def in_rows(values):
 
 def assert_reads_as(table, learned, expected, categorical_features=None):
     schema, matrix = learn_table(table, ColumnOptions(categorical_features))
-    assert schema.columns == (learned,)
+    assert [replace(column, zone=None) for column in schema.columns] == [learned]  # test_zones.py checks the zone
     assert_array_equal(matrix[:, 0], expected)
     assert_array_equal(read_table(table, schema)[:, 0], expected)
     every_row = np.arange(len(expected))

@@ -11,6 +11,7 @@ N_NEW_ROWS = 120
 
 _TOWNS = ["Ayr", "Bath", "Zug", "Zürich", "Zwolle", "Århus", "São Paulo", "東京", "Straße", "707", "new york", "NA"]
 _WORDS = ["good", "bad", "late", "cheap", "très", "broken", "fast", "kind", "again", "never"]
+_ZONES = ["Asia/Kolkata", "America/New_York", "Europe/London", "UTC"]
 
 
 class Kind(NamedTuple):
@@ -19,6 +20,7 @@ class Kind(NamedTuple):
     is_number: bool = False  # so a plain array can hold it, and XGBoost can read it raw
     is_ordered: bool = True
     is_id: bool = False
+    clean: Callable | None = None  # from a series of text to the numbers or dates that it spells
 
 
 def _floats(dtype, draws, n_rows):
@@ -109,6 +111,32 @@ def _times_as_text(draws, n_rows):
     return tuple(np.datetime_as_string(each, "s") for each in _times(draws, n_rows))
 
 
+def _typed_dates(spelling):
+    def draw(draws, n_rows):
+        return tuple(np.array(pd.to_datetime(each).strftime(spelling)) for each in _times(draws, n_rows))
+
+    return Kind(draw, "str", clean=partial(pd.to_datetime, format=spelling))
+
+
+def _times_with_offsets(draws, n_rows):
+    zone = draws.pick(*_ZONES)
+    times = (pd.to_datetime(each, utc=True).floor("s").tz_convert(zone) for each in _times(draws, n_rows))
+    return tuple(np.array(each.astype(str)) for each in times)
+
+
+def _typed_numbers(spelling, thousands_mark, decimal_mark):
+    def draw(draws, n_rows):
+        marks, gap = str.maketrans(",.", thousands_mark + decimal_mark), draws.pick("?", " ", "n/a")
+        columns = draws.integers(-900, draws.pick(5000, 10**7), (2, n_rows - 1)) / 100
+        return tuple(np.array([*(spelling.format(each).translate(marks) for each in part), gap]) for part in columns)
+
+    def clean(texts):
+        digits = texts.str.replace(rf"[^-\d{decimal_mark}]", "", regex=True).str.replace(",", ".")
+        return digits.mask(digits == "").astype(float)
+
+    return Kind(draw, "str", clean=clean)
+
+
 def _durations(draws, n_rows):
     step = np.timedelta64(*draws.pick((60, "s"), (150, "ms")))
     return 2 * step * draws.integers(-5, 60, n_rows), step * np.arange(-20, 130)
@@ -140,8 +168,14 @@ KINDS = {
     "float32 categories": Kind(partial(_codes, np.float32), "category", is_ordered=False),
     "codes": Kind(partial(_codes, np.float64), is_number=True, is_ordered=False),
     "dates": Kind(_times),
-    "dates with a zone": Kind(_times, "zoned"),
-    "dates as text": Kind(_times_as_text, "str"),
+    "dates with a zone": Kind(_times, "Asia/Kolkata"),
+    "dates with summer time": Kind(_times, "America/New_York"),
+    "dates as text": Kind(_times_as_text, "str", clean=pd.to_datetime),
+    "dates with offsets": Kind(_times_with_offsets, "str", clean=partial(pd.to_datetime, utc=True)),
+    "dates day first": _typed_dates("%d/%m/%Y %H:%M"),
+    "dates with month names": _typed_dates("%d-%b-%y"),
+    "dollars": _typed_numbers("${:,.2f}", ",", "."),
+    "decimal commas": _typed_numbers("{:,.2f} kg", ".", ","),
     "durations": Kind(_durations),
 }
 
@@ -158,8 +192,8 @@ def draw_column(kind, draws, n_rows, may_have_gaps):
 
 def _make_series(values, dtype, is_gap):
     series = pd.Series(values)
-    series = series.dt.tz_localize("UTC").dt.tz_convert("Asia/Kolkata") if dtype == "zoned" else series
-    series = series if dtype in (None, "zoned") else series.astype(dtype)
+    series = series.dt.tz_localize("UTC").dt.tz_convert(dtype) if (has_zone := str(dtype) in _ZONES) else series
+    series = series if dtype is None or has_zone else series.astype(dtype)
     if not is_gap.any():
         return series
     return (series.astype(float) if series.dtype == bool else series).mask(is_gap)

@@ -6,6 +6,7 @@ import pandas as pd
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.round_trip.answers import list_answers
+from tests.round_trip.columns import KINDS
 from tests.round_trip.refusals import may_refuse
 from tests.round_trip.tables import as_frame
 
@@ -52,6 +53,6 @@ def _make_input(wanted, X):
 
 
 def _as_doubles(column):
-    column = pd.to_datetime(column) if column.dtype == "str" else column
+    column = KINDS[column.name.rpartition(" ")[0]].clean(column) if column.dtype == "str" else column
     column = column - pd.Timestamp(0, tz=column.dt.tz).as_unit("s") if column.dtype.kind == "M" else column
     return (column / pd.Timedelta(1, "s") if column.dtype.kind == "m" else column).astype(np.float64).to_numpy()

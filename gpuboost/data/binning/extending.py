@@ -14,7 +14,7 @@ import numpy as np
 from gpuboost.data.binning.recalling import list_names, recall_names
 from gpuboost.data.schema import ColumnSchema, Schema
 from gpuboost.data.tables.batches import Batches, OneBatch, Result
-from gpuboost.data.tables.calendar import SeenParts, list_repeating_parts, merge_parts, see_parts
+from gpuboost.data.tables.calendar import SeenParts, list_repeating_parts, merge_spans, see_parts
 from gpuboost.data.tables.cudf_frames import CudfFrame
 from gpuboost.data.tables.encoding import find_codes
 from gpuboost.data.tables.learning import ColumnOptions, learn_batches
@@ -105,14 +105,14 @@ def _add_calendar_parts(batches: Batches, schema: Schema) -> Schema:
     derived = list(schema.derived)
     for position, column in enumerate(schema.columns):
         if column.kind == "date" and not column.is_categorical:
-            own = reduce(merge_parts, batches.map(partial(_see_parts, schema, position)), SeenParts())
-            seen = reduce(merge_parts, batches.row_partition.gather(own))
+            own = reduce(merge_spans, batches.map(partial(_see_parts, schema, position)), SeenParts())
+            seen = reduce(merge_spans, batches.row_partition.gather(own))
             derived += [part for part in list_repeating_parts(position, seen) if part not in schema.derived]
     return replace(schema, derived=tuple(derived))
 
 
 def _see_parts(schema: Schema, position: int, X: Any, kept_rows: np.ndarray | None) -> SeenParts:
-    return see_parts(read_distinct_values(X, schema, position, kept_rows))
+    return see_parts(read_distinct_values(X, schema, position, kept_rows)[0])
 
 
 def _learn_columns(

@@ -3,16 +3,18 @@
 On the table of the first fit, that restores them all, so the result is that of one longer fit.
 """
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from itertools import chain, compress
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from gpuboost.backends.protocol import FeatureCuts
 from gpuboost.data.schema import ColumnSchema, Schema
+from gpuboost.data.spellings import join_twins
 from gpuboost.data.tables.batches import Batches
 from gpuboost.data.tables.encoding import find_codes
 from gpuboost.data.tables.reading import read_distinct_values
@@ -39,8 +41,16 @@ def recall_names(batches: Batches, schema: Schema) -> Schema:
 
 def list_names(batches: Batches, schema: Schema, position: int) -> tuple[Any, ...]:
     """Return the sorted names of the categories that a column has in any batch."""
-    own = set(chain.from_iterable(batches.map(partial(_list_own_names, schema, position))))
-    return tuple(sorted(set().union(*batches.row_partition.gather(own))))
+    own = _add_up(batches.map(partial(_count_names, schema, position)))
+    counts = _add_up(batches.row_partition.gather(own))
+    return tuple(sorted(join_twins(counts) if schema.columns[position].joins_twins else counts))
+
+
+def _add_up(parts: Iterable[Counter[Any]]) -> Counter[Any]:
+    total = Counter[Any]()
+    for counts in parts:
+        total.update(counts)
+    return total
 
 
 def _add_names(names: tuple[Any, ...], learned: ColumnSchema) -> tuple[Any, ...]:
@@ -60,9 +70,8 @@ def list_blank_columns(schema: Schema, cuts: list[FeatureCuts]) -> list[int]:
     ]
 
 
-def _list_own_names(schema: Schema, position: int, X: Any, rows: np.ndarray | None) -> Iterable[Any]:
-    column = read_distinct_values(X, schema, position, rows)
+def _count_names(schema: Schema, position: int, X: Any, rows: np.ndarray | None) -> Counter[Any]:
+    column, sizes = read_distinct_values(X, schema, position, rows)
     if column.kind == "number":  # integers that are too large for a float
-        values = np.unique(column.values[~column.missing_rows()]).tolist()
-        return [int(value) for value in values if value % 1 == 0]
-    return column.count_distinct(None) if column.categories else ()
+        return Counter({int(value): size for value, size in column.count_distinct(sizes).items() if value % 1 == 0})
+    return column.count_distinct(sizes) if column.categories else Counter()

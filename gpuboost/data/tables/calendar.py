@@ -1,11 +1,15 @@
-"""The hour, weekday, day and month of a date, in UTC. To a tree, the date itself is only one rising number."""
+"""The hour, weekday, day and month of a date, in its own zone. To a tree, the date itself is only one rising number."""
 
 from collections import Counter
+from typing import TypeVar
 
 import numpy as np
 
 from gpuboost.data.derivations import CALENDAR_PARTS, Derivation
 from gpuboost.data.tables.column import Column
+from gpuboost.data.zones import WEEK, find_zone
+
+Key = TypeVar("Key")
 
 # For each part and each value that it took, the first and the last hour in which it did, in seconds since 1970.
 SeenParts = dict[tuple[str, int], tuple[int, int]]
@@ -29,7 +33,8 @@ def find_part(part: str, seconds: np.ndarray) -> np.ndarray:
 def see_parts(column: Column) -> SeenParts:
     if column.kind != "date":
         return {}
-    seconds, seen = np.unique(column.present_values() // _HOUR) * _HOUR, {}
+    offsets = find_zone(*column.zones).find_offsets(column.values) if column.offsets is None else column.offsets
+    seconds, seen = np.unique((column.values + offsets)[~column.missing_rows()] // _HOUR) * _HOUR, {}
     for part in CALENDAR_PARTS:
         values = find_part(part, seconds)
         for value in np.unique(values).tolist():
@@ -38,7 +43,21 @@ def see_parts(column: Column) -> SeenParts:
     return seen
 
 
-def merge_parts(seen: SeenParts, other: SeenParts) -> SeenParts:
+def see_offsets(column: Column) -> dict[tuple[int, int], tuple[int, int]]:
+    """Return the `SeenOffsets` of a column whose dates each have their own offset."""
+    if column.offsets is None:
+        return {}
+    seen: dict[tuple[int, int], tuple[int, int]] = {}
+    is_present = ~column.missing_rows()
+    for offset in np.unique(column.offsets[is_present]).tolist():
+        times = np.unique(column.values[is_present & (column.offsets == offset)])
+        weeks, starts, sizes = np.unique(times // WEEK, return_index=True, return_counts=True)
+        spans = zip(times[starts].tolist(), times[starts + sizes - 1].tolist(), strict=True)
+        seen |= {(week, offset): span for week, span in zip(weeks.tolist(), spans, strict=True)}
+    return seen
+
+
+def merge_spans(seen: dict[Key, tuple[int, int]], other: dict[Key, tuple[int, int]]) -> dict[Key, tuple[int, int]]:
     """Return what two batches have seen together."""
     shared = {key: seen[key] + other[key] for key in seen.keys() & other.keys()}
     return seen | other | {key: (min(times), max(times)) for key, times in shared.items()}

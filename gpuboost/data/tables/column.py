@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.data.schema import Kind
+from gpuboost.data.zones import NO_NAME
 
 NANOSECONDS_PER_SECOND = 10**9
 
@@ -29,7 +30,8 @@ class Column:
     """The values of one column. They may be the caller's memory, and mean nothing where `missing` is set.
 
     number           booleans, integers (Python's, if they pass 64 bits) or floats; NaN is missing too
-    date, duration   whole seconds, rounded down; `nanoseconds` has the rest, or is None if there is none
+    date, duration   whole seconds, rounded down; `nanoseconds` has the rest, or is None if there is none. A date with
+                     a zone is counted in UTC
     text, mixed      positions in `categories`, which are unsorted, may repeat, and all occur
     """
 
@@ -39,6 +41,9 @@ class Column:
     nanoseconds: np.ndarray | None = None
     categories: tuple[str, ...] = ()
     has_category_dtype: bool = False
+    number_texts: frozenset[str] = frozenset()  # those of a mixed column's categories that were given as numbers
+    zones: frozenset[str] = frozenset([NO_NAME])  # the names of the dates' zones
+    offsets: np.ndarray | None = None  # each date's seconds ahead of UTC, unless the dtype names the one zone of all
 
     @staticmethod
     def empty(n_rows: int) -> "Column":
@@ -56,6 +61,7 @@ class Column:
             values=self.values[positions],
             missing=missing if missing.any() else None,
             nanoseconds=None if self.nanoseconds is None else self.nanoseconds[positions],
+            offsets=None if self.offsets is None else self.offsets[positions],
         )
 
     def missing_rows(self) -> np.ndarray:

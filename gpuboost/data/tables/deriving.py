@@ -50,8 +50,9 @@ def _compute(derivation: Derivation, matrix: np.ndarray, schema: Schema) -> np.n
     first, last = matrix[:, derivation.sources[0]], matrix[:, derivation.sources[-1]]
     if kind in CALENDAR_PARTS:
         is_present = ~np.isnan(first)
-        seconds = np.floor(np.where(is_present, first, 0)).astype(np.int64)
-        return np.where(is_present, find_part(kind, seconds + schema.columns[derivation.sources[0]].origin), np.nan)
+        source = schema.columns[derivation.sources[0]]
+        seconds = np.floor(np.where(is_present, first, 0)).astype(np.int64) + source.origin
+        return np.where(is_present, find_part(kind, source.to_own_zone(seconds)), np.nan)
     if kind == "pair":
         major, minor = (
             np.append(np.arange(len(known)), np.nan)[find_places(known, values)]

@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import compress, repeat
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
-from gpuboost.data.schema import ColumnSchema, Schema
-from gpuboost.data.spellings import normalise, spells_number
+from gpuboost.data.schema import ColumnSchema, Notation, Schema
 from gpuboost.data.tables.column import FLOAT32_INTEGERS, FLOAT64_INTEGERS, KIND_WORDS, NANOSECONDS_PER_SECOND, Column
-from gpuboost.data.tables.misread_text import is_plain_number
-from gpuboost.data.tables.objects import number_as_text
+from gpuboost.data.tables.number_text import changes_value
+from gpuboost.data.tables.objects import as_text, number_as_text
 from gpuboost.data.tables.survey import choose_schema, survey_column
-from gpuboost.data.tables.time_text import as_times, is_missing_time, read_iso_time
+from gpuboost.data.tables.typed_text import Reading, find_reading, read_text
+from gpuboost.data.zones import NO_NAME
+from gpuboost.warning import warn
 
 _ROWS_PER_SCAN = 4096
 
@@ -21,8 +22,8 @@ _ROWS_PER_SCAN = 4096
 def learn_column(column: Column, is_named_categorical: bool) -> ColumnSchema:
     """Return the schema of a whole column that is no part of X, such as y."""
     survey, _ = survey_column(column, is_named_categorical)
-    if survey.needs_second_survey:
-        survey, _ = survey_column(column, is_named_categorical, survey)
+    while survey.plan_next is not None:
+        survey, _ = survey_column(column, is_named_categorical, survey.plan_next)
     return choose_schema(survey, "A column")
 
 
@@ -60,53 +61,71 @@ def list_empty_columns(matrix: np.ndarray) -> list[int]:
 def conform(column: Column, schema: Schema, position: int, strays: dict[int, str] | None) -> Column:
     """Return the column as the kind of values that the fit had there. Refuse one that cannot be compared with those.
 
-    If the fit read text as times, other text counts as missing, and an example of it is noted in `strays`. Pass None
-    for a column that cannot have any, such as one that the schema was learned from.
+    If the fit read text as numbers or times, other text counts as missing, and an example of it is noted in `strays`.
+    Pass None for a column that the schema was learned from.
     """
-    learned = schema.columns[position]
-    if learned.was_text and strays is not None:
-        column = _drop_strays(column, learned, position, strays)
-    if learned.kind in ("date", "duration"):
-        column = as_times(column)
+    learned, title = schema.columns[position], schema.title(position)
+    if (column.categories and learned.kind in ("number", "date", "duration")) or (learned.was_text and strays is None):
+        column = _read_as_learned(column, schema, position, strays)
     kinds = {column.kind, learned.kind}
+    if kinds == {"date"}:
+        _check_zone(column, learned, title)
     if len(kinds) == 1 or "empty" in kinds or (column.kind, learned.kind) == ("text", "mixed"):
         return column
     # Only the fit decides whether numbers may stand for text, so that a row fares alike in any batch.
     if column.kind in ("number", "mixed") and learned.kind in ("text", "mixed") and learned.may_hold_numbers:
-        if column.kind == "mixed":
-            return column
-        # A file that happens to have only a column's numeric categories is read as numbers.
-        distinct, positions = np.unique(column.values, return_inverse=True)
-        texts = Column("mixed", np.arange(len(distinct)), categories=tuple(map(number_as_text, distinct.tolist())))
-        return texts.take(np.where(column.missing_rows(), -1, positions))
-    if column.categories and learned.kind != "number" and all(map(is_missing_time, column.categories)):
-        return Column.empty(len(column.values))
-    example, place = ",", ""
-    if column.categories:
-        tests = {"number": is_plain_number, "text": lambda text: not spells_number(text)}
-        is_readable: Any = tests.get(learned.kind, read_iso_time)
-        code = next((index for index, text in enumerate(column.categories) if not is_readable(text)), 0)
-        example = f", such as {column.categories[code]!r},"
-        place = f" That value is at row {np.argmax((column.values == code) & ~column.missing_rows())}."
-    elif column.kind == "number":
-        row = np.argmin(column.missing_rows())
-        place = f" Row {row} has {column.values[row]}."
-    if learned.kind == "text" and column.kind in ("number", "mixed"):
-        place += " If that is a category, give it as text."
-    raise ValueError(
-        f"{schema.title(position)} holds {KIND_WORDS[column.kind]}{example} but held {KIND_WORDS[learned.kind]} "
-        f"when the model was fitted.{place}"
+        return as_text(column)  # a file that happens to have only a column's numeric categories is read as numbers
+    example = min(column.number_texts, default=None)
+    raise _refuse_kind(
+        column, learned, title, example, " If that is a category, give it as text." * (learned.kind == "text")
     )
 
 
-def _drop_strays(column: Column, learned: ColumnSchema, position: int, strays: dict[int, str]) -> Column:
-    times = list(map(read_iso_time, column.categories))
-    is_stray = [time is None or time[0] not in (learned.kind, "empty") for time in times]
-    if not any(is_stray):
-        return column
-    strays[position] = min(compress(column.categories, is_stray))
-    kept = tuple("" if flag else text for text, flag in zip(column.categories, is_stray, strict=True))
-    return replace(column, kind="text", categories=kept)
+def _read_as_learned(column: Column, schema: Schema, position: int, strays: dict[int, str] | None) -> Column:
+    """Read text by the notation of the fit. The column's own values settle whatever the fit left open."""
+    learned, title = schema.columns[position], schema.title(position)
+    known, own = learned.notation, Reading() if strays is None else find_reading(column.count_distinct(None))
+    unit = "" if changes_value(own.notation.unit) else own.notation.unit
+    notation = Notation._make(
+        first or second for first, second in zip(known, own.notation._replace(unit=unit), strict=True)
+    )
+    if own.doubt and own.kind == learned.kind == "number" and not known.decimal_mark:
+        warn(f"{title} {own.doubt}")
+    read, unread = read_text(column, learned.kind, notation)
+    if unread and not learned.was_text:
+        cause = f" The column {own.doubt.partition('. ')[0]}." if own.doubt else ""
+        raise _refuse_kind(column, learned, title, unread[0], cause)
+    if unread and strays is not None:
+        strays[position] = min(unread)
+    return read
+
+
+def _check_zone(column: Column, learned: ColumnSchema, title: str) -> None:
+    if learned.zone is None:
+        return
+    if learned.zone.name == NO_NAME and column.zones != {NO_NAME}:
+        raise ValueError(
+            f"{title} has times with a time zone, but had none when the model was fitted. Convert them to the zone "
+            "that those were in, and then drop it, as pandas does with tz_convert(zone).dt.tz_localize(None)."
+        )
+    if learned.zone.name != NO_NAME and NO_NAME in column.zones:
+        raise ValueError(
+            f"{title} has times without a time zone, but was in {learned.zone.name} when the model was fitted. Give "
+            "them the zone that they are in, as pandas does with tz_localize(zone)."
+        )
+
+
+def _refuse_kind(column: Column, learned: ColumnSchema, title: str, example: str | None, advice: str) -> ValueError:
+    is_present, shown, place = ~column.missing_rows(), ",", ""
+    if example is not None:
+        row = np.argmax((column.values == column.categories.index(example)) & is_present)
+        shown, place = f", such as {example!r},", f" That value is at row {row}.{advice}"
+    elif column.kind == "number":
+        place = f" Row {np.argmax(is_present)} has {column.values[np.argmax(is_present)]}.{advice}"
+    return ValueError(
+        f"{title} holds {KIND_WORDS[column.kind]}{shown} but held {KIND_WORDS[learned.kind]} when the model was "
+        f"fitted.{place}"
+    )
 
 
 def _is_all_missing(column: Column, learned: ColumnSchema) -> bool:
@@ -162,7 +181,7 @@ def find_codes(categories: Sequence[Any], learned: ColumnSchema) -> np.ndarray:
     codes = np.fromiter(map(learned.code_of_category.get, categories, repeat(np.nan)), np.float64)
     if learned.kind != "number":
         for position in np.flatnonzero(np.isnan(codes)).tolist():
-            codes[position] = learned.code_of_spelling.get(normalise(categories[position]), np.nan)
+            codes[position] = learned.find_code(categories[position])
     return codes
 
 

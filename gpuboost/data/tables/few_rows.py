@@ -9,7 +9,6 @@ from narwhals.dependencies import get_pandas, get_polars
 from scipy.sparse import issparse
 
 from gpuboost.data.schema import Schema
-from gpuboost.data.spellings import normalise
 from gpuboost.data.tables.column import FLOAT64_INTEGERS
 from gpuboost.data.tables.encoding import conform, encode_column
 from gpuboost.data.tables.names import align_columns
@@ -81,7 +80,7 @@ def _encode_row(row: Sequence[Any], schema: Schema, unusual: set[int]) -> list[A
         elif lookup and kind is str and value in lookup:
             numbers.append(lookup[value])
         elif kind is str and (learned := schema.columns[len(numbers)]).kind in ("text", "mixed"):
-            numbers.append(learned.code_of_spelling.get(normalise(value), nan))
+            numbers.append(learned.find_code(value))
         else:
             if not (value is None or (kind is float and value != value)):
                 unusual.add(len(numbers))

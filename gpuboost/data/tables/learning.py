@@ -18,7 +18,6 @@ from gpuboost.data.tables.cudf_frames import CudfFrame
 from gpuboost.data.tables.deriving import add_derived
 from gpuboost.data.tables.digests import Digest, digest_for_fit, list_gpu_columns, try_in_place
 from gpuboost.data.tables.encoding import as_exact_floats, conform, encode_columns, learn_order, list_empty_columns
-from gpuboost.data.tables.misread_text import warn_if_misread
 from gpuboost.data.tables.names import align_columns, categorical_mask, make_header, names_of, read_directions
 from gpuboost.data.tables.placement import is_on_gpu, with_shape
 from gpuboost.data.tables.reading import Matrix
@@ -26,7 +25,8 @@ from gpuboost.data.tables.series import read_order, read_series, take_rows
 from gpuboost.data.tables.slicing import take_columns
 from gpuboost.data.tables.sources import open_once, open_table, table_shape
 from gpuboost.data.tables.sparse import read_sparse
-from gpuboost.data.tables.survey import ColumnSurvey, choose_schema, survey_column
+from gpuboost.data.tables.survey import FIRST_PLAN, ColumnSurvey, Plan, choose_schema, survey_column
+from gpuboost.data.tables.text_warnings import warn_of_text
 
 
 class ColumnOptions(NamedTuple):
@@ -39,8 +39,8 @@ class ColumnOptions(NamedTuple):
 
 _DEFAULT_OPTIONS = ColumnOptions()
 
-# The merged first surveys of the columns to survey again, by position. It is empty for the first survey.
-Doubtful = Mapping[int, ColumnSurvey]
+# The columns to survey again, by position. It is empty for the first survey.
+Plans = Mapping[int, Plan]
 
 
 def learn_table(
@@ -74,26 +74,25 @@ def learn_batches(batches: Batches, options: ColumnOptions) -> tuple[Schema, Cal
 def _learn_schema(table: "Batches | _Batch", options: ColumnOptions) -> Schema:
     """Decide each column's kind from the survey of all its rows, and warn of any doubtful text."""
     surveys = _survey_table(table, options, {})
-    if doubtful := {position: survey for position, survey in enumerate(surveys) if survey.needs_second_survey}:
-        for position, survey in zip(doubtful, _survey_table(table, options, doubtful), strict=True):
+    while plans := {position: plan for position, survey in enumerate(surveys) if (plan := survey.plan_next)}:
+        for position, survey in zip(plans, _survey_table(table, options, plans), strict=True):
             surveys[position] = survey
     header, learned, derived = table.header, {}, []
     assert header is not None
     # The columns of an array share a few surveys, so that a million of them need no more than a few decisions.
     for survey, position in {survey: position for position, survey in enumerate(surveys)}.items():
         column = learned[survey] = choose_schema(survey, header.title(position))
-        if column.kind in ("text", "mixed") and column.is_categorical and not survey.is_named:
-            warn_if_misread(survey.count_texts(), survey.has_category_dtype, header.title(position))
+        warn_of_text(survey, column, header.title(position))
         if column.kind == "date" and not column.is_categorical:
             derived += list_repeating_parts(position, survey.calendar)
     return Schema(tuple(map(learned.__getitem__, surveys)), header.names, tuple(derived))
 
 
-def _survey_table(table: "Batches | _Batch", options: ColumnOptions, doubtful: Doubtful) -> list[ColumnSurvey]:
+def _survey_table(table: "Batches | _Batch", options: ColumnOptions, plans: Plans) -> list[ColumnSurvey]:
     """Merge the surveys of all batches in all processes."""
     if isinstance(table, _Batch):
-        return table.survey(options, doubtful)
-    own = table.map(lambda X, kept_rows: _Batch(X, kept_rows, table.header).survey(options, doubtful))
+        return table.survey(options, plans)
+    own = table.map(lambda X, kept_rows: _Batch(X, kept_rows, table.header).survey(options, plans))
     return reduce(_merge, table.row_partition.gather(reduce(_merge, own, list[ColumnSurvey]())))
 
 
@@ -132,16 +131,18 @@ class _Batch:
             self._matrix = as_exact_floats(numbers if kept_rows is None else numbers[kept_rows])
             self._dtypes = frozenset([numbers.dtype])
 
-    def survey(self, options: ColumnOptions, doubtful: Doubtful) -> list[ColumnSurvey]:
-        """Survey the columns in `doubtful` for the second time, or all for the first time if it is empty."""
+    def survey(self, options: ColumnOptions, plans: Plans) -> list[ColumnSurvey]:
+        """Survey the columns in `plans` again, or all for the first time if it is empty."""
         is_named = categorical_mask(options.categorical_features, self.header)
-        if self._matrix is not None and not doubtful:
+        if self._matrix is not None and not plans:
             return self._survey_matrix(is_named)
         directions = read_directions(options.monotone_constraints, self.header)
         surveys = []
-        for position in doubtful or range(self.header.n_columns):
+        for position in plans or range(self.header.n_columns):
             counts = None if self._digests is None else self._digests[position].counts
-            survey, column = survey_column(self._read(position), is_named[position], doubtful.get(position), counts)
+            survey, column = survey_column(
+                self._read(position), is_named[position], plans.get(position, FIRST_PLAN), counts
+            )
             self._columns[position] = column
             if directions[position]:
                 declared = read_order(self._get_series(position), self.header.title(position))

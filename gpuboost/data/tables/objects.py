@@ -8,6 +8,7 @@ import numbers
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Set
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
@@ -15,7 +16,9 @@ import numpy as np
 from narwhals.dependencies import get_pandas
 
 from gpuboost.data.schema import Kind
+from gpuboost.data.spellings import marks_gap
 from gpuboost.data.tables.column import KIND_WORDS, NANOSECONDS_PER_SECOND, Column
+from gpuboost.data.zones import NO_NAME, name_zone
 
 _EPOCH = datetime.datetime(1970, 1, 1)
 
@@ -28,6 +31,8 @@ def read_objects(objects: list[Any], title: str) -> Column:
     for value_type in types:
         if value_type.__hash__ is None:
             raise _unsupported(next(value for value in objects if type(value) is value_type), title)
+    if datetime.datetime in types and any(getattr(value, "fold", 0) for value in objects):
+        return read_distinct(objects, title)  # the two times of an hour that the clocks repeat compare as equal
     numbering: dict[Any, int] = defaultdict(itertools.count().__next__)
     positions = np.fromiter(map(numbering.__getitem__, objects), dtype=np.intp, count=len(objects))
     return read_distinct(list(numbering), title).take(positions)
@@ -38,20 +43,45 @@ def read_distinct(objects: list[Any], title: str) -> Column:
     if set(map(type, objects)) == {str}:
         return Column("text", np.arange(len(objects)), categories=tuple(objects))
     kinds, values = zip(*(_classify(value, title) for value in objects), strict=True) if objects else ((), ())
+    if "text" in kinds and ("date" in kinds or "duration" in kinds):
+        pairs = zip(kinds, values, strict=True)
+        kinds = tuple("empty" if kind == "text" and marks_gap(value) else kind for kind, value in pairs)
     is_present = np.array([kind != "empty" for kind in kinds], dtype=bool)
     present = list(itertools.compress(values, is_present))
     kind = join_kinds(set(kinds) - {"empty"}, present, title)
     if kind == "empty":
         return Column.empty(len(objects))
     if kind == "number":
-        column = Column(kind, _number_array(present, title))
+        column = Column(kind, make_number_array(present, title))
     elif kind in ("text", "mixed"):
         categories = tuple(value if isinstance(value, str) else number_as_text(value) for value in present)
-        column = Column(kind, np.arange(len(categories)), categories=categories)
+        number_texts = frozenset(itertools.compress(categories, (not isinstance(value, str) for value in present)))
+        column = Column(kind, np.arange(len(categories)), categories=categories, number_texts=number_texts)
     else:
         seconds, nanoseconds = np.array([divmod(value, NANOSECONDS_PER_SECOND) for value in present]).T
         column = Column(kind, seconds, nanoseconds=nanoseconds if nanoseconds.any() else None)
+        column = _note_zones(column, list(itertools.compress(objects, is_present))) if kind == "date" else column
     return column.take(np.where(is_present, np.cumsum(is_present) - 1, -1))
+
+
+def _note_zones(column: Column, dates: list[Any]) -> Column:
+    zones = [getattr(date, "tzinfo", None) for date in dates]
+    if (names := frozenset(map(name_zone, zones))) == {NO_NAME}:
+        return column
+    offsets = [0 if zone is None else date.utcoffset().total_seconds() for date, zone in zip(dates, zones, strict=True)]
+    return replace(column, zones=names, offsets=np.array(offsets, np.int64))
+
+
+def as_text(column: Column) -> Column:
+    """Return a column of numbers as the categories that they would be among text. Return any other as it is."""
+    if column.kind != "number":
+        return column
+    is_present = ~column.missing_rows()
+    distinct, positions = np.unique(column.values[is_present], return_inverse=True)
+    places = np.full(len(is_present), -1)
+    places[is_present] = positions
+    texts = tuple(map(number_as_text, distinct.tolist()))
+    return Column("mixed", np.arange(len(texts)), categories=texts).take(places)
 
 
 def join_kinds(kinds: Set[Kind], values: Iterable[Any], title: str) -> Kind:
@@ -74,7 +104,7 @@ def _is_whole(number: float) -> bool:
     return isinstance(number, int) or number.is_integer()
 
 
-def _number_array(values: list[Any], title: str) -> np.ndarray:
+def make_number_array(values: list[Any], title: str) -> np.ndarray:
     """Return the numbers as an array. Integers stay integers, since float64 would round the large ones."""
     if all(isinstance(value, bool) for value in values):
         return np.array(values, dtype=bool)

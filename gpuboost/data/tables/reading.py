@@ -124,15 +124,17 @@ def read_column(X: Any, schema: Schema, position: int, kept_rows: np.ndarray | N
     return conform(read_series(series, schema.title(position)), schema, position, {})
 
 
-def read_distinct_values(X: Any, schema: Schema, position: int, kept_rows: np.ndarray | None) -> Column:
-    """Return a column as `read_column` does, but its values may come in any order and without their repeats."""
+def read_distinct_values(
+    X: Any, schema: Schema, position: int, kept_rows: np.ndarray | None
+) -> tuple[Column, np.ndarray | None]:
+    """Return a column as `read_column` does, and None. Or return its distinct values, and the rows of each."""
     X = open_once(X)
     if isinstance(X, CudfFrame):
         place = align_columns(open_table(X), schema)[position]
         digest = try_in_place(X, place, kept_rows, lambda reader: digest_distinct(X, reader, place))
         if digest is not None and (column := _conform_digest(digest, schema, position, {})) is not None:
-            return column
-    return read_column(X, schema, position, kept_rows)
+            return column, digest.counts
+    return read_column(X, schema, position, kept_rows), None
 
 
 def _fill_zeros(matrix: Matrix, schema: Schema) -> Matrix:

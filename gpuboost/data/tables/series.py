@@ -4,13 +4,16 @@ None of the three frame libraries is imported here: whoever holds their data has
 """
 
 from dataclasses import replace
+from datetime import UTC
 from typing import Any
 
 import numpy as np
 from narwhals.dependencies import get_pandas, get_polars, get_pyarrow, is_pandas_series, is_polars_series
 
+from gpuboost.data.schema import Kind
 from gpuboost.data.tables.column import NANOSECONDS_PER_SECOND, Column
 from gpuboost.data.tables.objects import read_distinct, read_objects
+from gpuboost.data.zones import NO_NAME, ONLY_OFFSET, name_zone
 
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
@@ -84,7 +87,8 @@ def _read_numpy(array: np.ndarray, title: str) -> Column:
     return read_objects(array.tolist(), title)
 
 
-def _read_times(array: np.ndarray) -> Column:
+def _read_times(array: np.ndarray, zone: str | None = None) -> Column:
+    """Read durations or dates. Dates that have a `zone` are given in UTC."""
     unit, step = np.datetime_data(array.dtype)
     if unit not in _TICKS_PER_SECOND or step != 1:
         unit = "ns" if unit in ("ps", "fs", "as") else unit if unit in _TICKS_PER_SECOND else "s"
@@ -93,7 +97,8 @@ def _read_times(array: np.ndarray) -> Column:
     ticks = np.where(missing, 0, array.view(np.int64))
     seconds, rest = np.divmod(ticks, _TICKS_PER_SECOND[unit])
     nanoseconds = rest * (NANOSECONDS_PER_SECOND // _TICKS_PER_SECOND[unit]) if rest.any() else None
-    return Column("date" if array.dtype.kind == "M" else "duration", seconds, _mask_or_none(missing), nanoseconds)
+    kind: Kind = "date" if array.dtype.kind == "M" else "duration"
+    return Column(kind, seconds, _mask_or_none(missing), nanoseconds, zones=frozenset([zone or NO_NAME]))
 
 
 def _read_pandas(series: Any, title: str) -> Column:
@@ -109,7 +114,10 @@ def _read_pandas(series: Any, title: str) -> Column:
     if isinstance(dtype, pandas.ArrowDtype):
         return _read_arrow(series.array.__arrow_array__(), title)
     if isinstance(dtype, pandas.DatetimeTZDtype):
-        return _read_times(series.dt.tz_convert(None).to_numpy())
+        column = _read_times(series.dt.tz_convert(None).to_numpy(), "UTC" if dtype.tz == UTC else name_zone(dtype.tz))
+        if ONLY_OFFSET not in column.zones:
+            return column
+        return replace(column, offsets=_read_times(series.dt.tz_localize(None).to_numpy()).values - column.values)
     if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):
         values = series.to_numpy(dtype=dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0))
         return Column("number", values, _mask_or_none(series.isna().to_numpy()))
@@ -143,7 +151,8 @@ def _read_polars(series: Any, title: str) -> Column:
         missing = series.is_null().to_numpy() if series.null_count() else None
         return Column("number", series.fill_null(strategy="zero").to_numpy(), missing)
     if dtype.is_temporal():
-        return _read_times((series.cast(polars.Duration("ns")) if dtype == polars.Time else series).to_numpy())
+        times = series.cast(polars.Duration("ns")) if dtype == polars.Time else series
+        return _read_times(times.to_numpy(), getattr(dtype, "time_zone", None))
     return read_objects(series.to_list(), title)
 
 
@@ -175,5 +184,5 @@ def _read_arrow(array: Any, title: str) -> Column:
         missing = array.is_null().to_numpy() if array.null_count else None
         return Column("number", array.fill_null(False if types.is_boolean(array.type) else 0).to_numpy(), missing)
     if types.is_timestamp(array.type) or types.is_date(array.type) or types.is_duration(array.type):
-        return _read_times(array.to_numpy())
+        return _read_times(array.to_numpy(), getattr(array.type, "tz", None))
     return read_objects(array.to_pylist(), title)

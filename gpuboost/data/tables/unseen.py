@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from gpuboost.data.schema import ColumnSchema, Schema
-from gpuboost.data.tables.column import KIND_WORDS, Column
+from gpuboost.data.tables.column import Column
+from gpuboost.data.tables.typed_text import describe_strays
 from gpuboost.warning import warn
 
 _LEAST_ROWS = 100
@@ -22,7 +23,7 @@ class NewValues:
     def __init__(self, is_batch: bool = False) -> None:
         self.is_batch = is_batch
         self.n_rows = 0  # that have been counted
-        self.strays: dict[int, str] = {}  # an example of text that is no time, in a column of times
+        self.strays: dict[int, str] = {}  # an example of text that cannot be read, in a column of numbers or times
         self.empty_columns: Sequence[int] = ()
         self.n_known: dict[int, int] = {}  # rows of a category that the model knows
         self.unseen: dict[int, Counter[Any]] = {}  # rows of each other category
@@ -50,11 +51,7 @@ def warn_of_new_values(batches: Sequence[NewValues], schema: Schema) -> None:
     """Warn once for a whole table, from what all its batches hold."""
     for position in sorted({position for each in batches for position in each.strays}):
         stray = min(each.strays[position] for each in batches if position in each.strays)
-        warn(
-            f"{schema.title(position)} held {KIND_WORDS[schema.columns[position].kind]} in ISO 8601 when the model was "
-            f"fitted, and {stray!r} is not one, so it counts as missing. Spell it as in the fit, or name the column in "
-            "categorical_features if it holds categories."
-        )
+        warn(f"{schema.title(position)} {describe_strays(schema.columns[position].kind, stray)}")
     if not is_sizeable(sum(each.n_rows for each in batches)):
         return
     empty_columns = set.intersection(*(set(each.empty_columns) for each in batches))

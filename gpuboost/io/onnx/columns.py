@@ -11,6 +11,7 @@ import numpy as np
 from gpuboost.data.derivations import CALENDAR_PARTS
 from gpuboost.data.schema import ColumnSchema, Schema
 from gpuboost.data.tables.rounding import round_categories
+from gpuboost.data.zones import Zone
 from gpuboost.io.onnx.graph import Graph, Tensor
 from gpuboost.io.onnx.text import find_codes
 
@@ -139,7 +140,7 @@ class Columns:
             raise ValueError(f"{self._schema.title(position)} is split on, and ONNX cannot compute it from the text.")
         kind, sources, categories = derivation.kind, derivation.sources, derivation.categories
         if kind in CALENDAR_PARTS:
-            return _find_part(kind, self._inputs[sources[0]] // 1)
+            return _find_part(kind, _to_own_zone(self._inputs[sources[0]] // 1, self._schema.columns[sources[0]].zone))
         if kind == "pair":
             major, minor = (
                 self.look_up(source, known, range(len(known)))
@@ -173,6 +174,21 @@ def _find_distance(integers: Tensor, origin: int) -> Tensor:
     origin_high, origin_low = divmod(origin, 2**32)
     distances = (high.cast(np.float64) - origin_high) * 2**32 + (low.cast(np.float64) - origin_low)
     return integers.apply("Equal", _MISSING_INTEGER).where(np.nan, distances)
+
+
+def _to_own_zone(seconds: Tensor, zone: Zone | None) -> Tensor:
+    """Add the zone's offset to times in UTC. A binary search counts the changes of its clocks up to each time."""
+    if zone is None or not zone.changes:
+        return seconds + (0 if zone is None else zone.offsets[0])
+    n_steps = len(zone.changes).bit_length()
+    # No comparison with NaN holds, so the search never enters the padding.
+    changes = np.array([np.nan, *zone.changes, *[np.nan] * (2**n_steps - 1 - len(zone.changes))])
+    table = seconds.graph.apply("Identity", changes)
+    n_passed = seconds.apply("Shape").apply("ConstantOfShape", value=np.zeros(1, np.int64))
+    for step in reversed(range(n_steps)):
+        further = n_passed.apply("Add", 2**step)
+        n_passed = table.take(further).apply("LessOrEqual", seconds).where(further, n_passed)
+    return seconds + seconds.graph.apply("Gather", np.array(zone.offsets, np.float64), n_passed)
 
 
 def _find_part(part: str, seconds: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ import re
 import sys
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
 import numpy as np
@@ -56,25 +56,39 @@ def find_codes(texts: Sequence[Tensor], columns: Sequence[ColumnSchema]) -> Tens
 
 def _look_up_exactly(texts: Tensor, column: ColumnSchema) -> Tensor:
     # Callers write "" for a missing value, so it must not start the search.
-    known = {"": column.code_of_spelling.get("", np.nan), **column.code_of_category}
+    known = {"": column.find_code(""), **column.code_of_category}
     return texts.look_up(_as_keys(known), list(known.values()), _UNMATCHED)
 
 
 def _find_spellings(texts: Tensor, positions: Tensor, columns: Sequence[ColumnSchema]) -> Tensor:
     """Return each text's code, found by spelling. `positions` says which of the columns each text comes from."""
+    codes = _search(texts, positions, [_index_keys(column.code_of_spelling) for column in columns], _find_keys)
+    twins = [{text and f" {text}": code for text, code in column.code_of_twin.items()} for column in columns]
+    return codes.apply("IsNaN").where(_search(texts, positions, twins, _find_twins), codes) if any(twins) else codes
+
+
+def _search(
+    texts: Tensor, positions: Tensor, tables: list[dict[str, int]], find: Callable[[Tensor, list[str]], Tensor]
+) -> Tensor:
+    """Look each text up in its column's table of codes. `find` gives the position of a text's key in a list."""
     number_of_key: dict[str, int] = {}
     code_of_pair = {}  # its keys are numbers that each stand for a text's key and a column
-    for position, column in enumerate(columns):
-        for key, code in _index_keys(column.code_of_spelling).items():
-            code_of_pair[number_of_key.setdefault(key, len(number_of_key)) * len(columns) + position] = code
+    for position, table in enumerate(tables):
+        for key, code in table.items():
+            code_of_pair[number_of_key.setdefault(key, len(number_of_key)) * len(tables) + position] = code
 
     distinct, places = (texts.apply("Unique", n_outputs=3, output=each) for each in (0, 2))
     # The texts of a block are padded to the length of its longest, so a long one must not share a block.
     is_short = distinct.apply("RegexFullMatch", pattern=_SHORT_TEXT)
     block_size = is_short.where(_TEXTS_PER_BLOCK, 1).apply("ReduceMin")
-    numbers = texts.graph.map_blocks(lambda block: _find_keys(block, list(number_of_key)), [distinct], block_size)
-    pairs = numbers.reshape(-1).take(places) * len(columns) + positions
+    numbers = texts.graph.map_blocks(lambda block: find(block, list(number_of_key)), [distinct], block_size)
+    pairs = numbers.reshape(-1).take(places) * len(tables) + positions
     return pairs.look_up(np.array(list(code_of_pair), np.float64), list(code_of_pair.values()))
+
+
+def _find_twins(texts: Tensor, known_keys: list[str]) -> Tensor:
+    """Return positions as `_find_keys` does, for keys that keep a text's case and zeros."""
+    return _space_words(texts).look_up(_as_keys(known_keys), range(len(known_keys))).reshape(-1, 1)
 
 
 def _find_keys(texts: Tensor, known_keys: list[str]) -> Tensor:

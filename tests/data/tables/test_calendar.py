@@ -117,8 +117,7 @@ def test_every_way_of_giving_the_dates_gives_one_model():
     polars = pytest.importorskip("polars")
     expected = few().fit(X, Y)
     as_text = X.assign(sold_at=X["sold_at"].astype(str))
-    zoned = X.assign(sold_at=X["sold_at"].dt.tz_localize("UTC").dt.tz_convert("Asia/Kolkata"))
-    for table in (as_text, zoned, polars.from_pandas(X)):
+    for table in (as_text, polars.from_pandas(X)):
         assert_same_model(few().fit(table, Y), expected)
         assert_same_bits(expected.predict(table), expected.predict(X))
     for table in (X, as_text):  # no batch has two months

@@ -146,7 +146,7 @@ def test_columns_are_matched_by_name_and_default_labels_are_no_names(cudf):
     ("change", "message"),
     [
         (lambda frame: frame.drop(columns="rent"), "X lacks columns that the model was fitted with: 'rent'"),
-        (lambda frame: frame.assign(area=["1"] * 7 + ["n/a"] * (N_ROWS - 7)), "such as 'n/a'.* is at row 7"),
+        (lambda frame: frame.assign(area=["1"] * 7 + ["big"] * (N_ROWS - 7)), "such as 'big'.* is at row 7"),
         (lambda frame: frame.assign(town=2.5), "'town' of X holds numbers, but held text"),
         (lambda frame: frame["area"], "X must be a 2D table"),
     ],
@@ -173,9 +173,9 @@ def test_prediction_warns_as_for_pandas(cudf, changes, message):
 
 
 def test_a_fit_judges_text_by_its_rows(cudf):
-    frame = pd.DataFrame({"price": ["12"] * 900 + [f"ask {name}" for name in "abcdefghij"]})
-    with pytest.warns(UserWarning, match="is nearly all numbers"):
-        learn_table(cudf.from_pandas(frame))
+    frame = pd.DataFrame({"price": ["12", "13", "14"] * 300 + ["ask"]})  # a quarter of the values, but few rows
+    with pytest.warns(UserWarning, match="is read as numbers, but 'ask' cannot"):
+        assert not learn_table(cudf.from_pandas(frame))[0].is_categorical.any()
 
 
 @pytest.mark.parametrize("fit_device", ["auto", "cpu"])

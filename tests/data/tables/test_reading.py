@@ -267,21 +267,6 @@ def test_bad_categorical_features_are_refused(choice):
         learn_table(pd.DataFrame({"a": [1], "b": [2]}), ColumnOptions(choice))
 
 
-@pytest.mark.parametrize(
-    ("values", "message"),
-    [
-        ([str(number) for number in range(20)] + ["n/a"] * 15, "'n/a' is not one"),
-        (["1", "2"] * 20 + ["?"], "'\\?' is not one"),
-        (["1,5", "2,25", "1.200,5"], "'1,5' is not one"),
-        ([*range(20), "unknown"], "'unknown' is not one"),
-        (["10", "9"], "numbers stored as text, such as '10'"),
-    ],
-)
-def test_text_that_is_nearly_all_numbers_warns(values, message):
-    with pytest.warns(UserWarning, match=f"Column 'price' of X .*{message}"):
-        learn_table(pd.DataFrame({"price": values}))
-
-
 def test_text_that_is_meant_as_categories_does_not_warn():
     table = pd.DataFrame({"zip": ["01", "02"], "code": pd.Categorical(["1", "2"]), "flight": ["UA1", "7"]})
     with warnings.catch_warnings(action="error"):

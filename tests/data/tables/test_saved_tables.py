@@ -16,6 +16,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 ROW = np.arange(400)
 TIMES = pd.Series(pd.Timestamp("2023-12-20") + pd.to_timedelta(ROW * 37 % 400 * 5, "h")).where(ROW % 17 > 0)
+IN_UTC = TIMES.dt.tz_localize("UTC")
 Y = np.sin(ROW * 37 % 400 / 40) + ROW % 4
 TOWNS = np.array(["Austin", "El Paso", "Saint-Étienne", "Waco"])[ROW % 4]
 
@@ -33,13 +34,13 @@ def column(values):
     [
         (TIMES.dt.floor("D"), "%Y-%m-%d"),
         (TIMES, "%Y-%m-%d %H:%M"),
-        (TIMES, "%Y%m%dT%H%M%SZ"),
+        (IN_UTC, "%Y%m%dT%H%M%SZ"),
         (TIMES, "%Y-%m-%dT%H"),
         (TIMES.dt.floor("D"), "%G-W%V-%u"),
-        (TIMES, " %Y-%m-%dT%H:%M:%SZ"),
-        (TIMES, "%Y-%m-%d %H:%M:%S UTC"),
+        (IN_UTC, " %Y-%m-%dT%H:%M:%SZ"),
+        (IN_UTC, "%Y-%m-%d %H:%M:%S UTC"),
         (TIMES + pd.Timedelta("250ms"), "%Y-%m-%d %H:%M:%S.%f"),
-        (TIMES.dt.tz_localize("UTC").dt.tz_convert("Asia/Kolkata"), "%Y-%m-%dT%H:%M:%S%z"),
+        (IN_UTC.dt.tz_convert("Asia/Kolkata"), "%Y-%m-%dT%H:%M:%S%z"),
         (TIMES.dt.to_period("M").dt.start_time, "%Y-%m"),
     ],
 )
@@ -63,48 +64,11 @@ def test_dates_that_are_named_as_categories_stay_so():
     assert fit(text, categorical_features=["x"]).encode(text[1:2]) == fit(text.astype("category")).encode(text[1:2]) < 9
 
 
-@pytest.mark.parametrize(
-    "spelling",
-    [
-        "%m/%d/%Y",
-        "%d.%m.%Y %H:%M",
-        "%d-%b-%y",
-        "%B %d, %Y",
-        "%Y/%m/%d",
-        "%Y_%m_%d",
-        "%d-%b",
-        "%a, %d %b %Y %H:%M:%S",
-        "%I:%M %p",
-    ],
-)
-def test_any_other_spelling_of_times_warns(spelling):
-    with pytest.warns(UserWarning, match="'x' of X looks like dates or times, but .* is not one in ISO 8601"):
-        fit(column(TIMES.dt.strftime(spelling)))
-
-
-def test_a_stray_among_dates_is_shown():
-    text = column(TIMES.dt.strftime("%Y-%m-%d"))
-    spoiled = column(text["x"].where(ROW != 5, "2024-02-30"))
-    with pytest.warns(UserWarning, match="but '2024-02-30' is not one"):
-        fit(spoiled)
-    with pytest.raises(ValueError, match=r"such as '2024-02-30', but held dates.*row 5"):
-        fit(column(TIMES)).predict(spoiled)
-    model = pickle.loads(pickle.dumps(fit(text)))
-    with pytest.warns(UserWarning, match="'2024-02-30' is not one, so it counts as missing"):
-        assert_same_bits(model.predict(spoiled), model.predict(column(text["x"].where(ROW != 5))))
-        assert_same_bits(model.predict(spoiled[5:6]), model.predict(column([None])))
-
-
 @pytest.mark.parametrize("separator", ";\t|")
 def test_a_file_that_was_read_with_the_wrong_separator_warns(separator):
     saved = pd.DataFrame({"town": TOWNS, "size": ROW}).to_csv(index=False, sep=separator)
     with pytest.warns(UserWarning, match="looks like several columns. Read the file with that separator"):
         fit(pd.read_csv(io.StringIO(saved)))
-
-
-def test_a_stray_among_numbers_is_shown():
-    with pytest.raises(ValueError, match=r"holds text, such as '\?', but held numbers.*row 2"):
-        fit(column(Y)).predict(pd.read_csv(io.StringIO("x\n13.7\n2\n?\n")))
 
 
 @pytest.mark.parametrize("kind", [Regressor, gpuboost.RandomForestRegressor])
@@ -149,43 +113,6 @@ def test_a_column_that_is_mostly_unseen_warns_in_a_sizeable_table(kind, seen, ne
 
 def test_new_ids_are_to_be_expected():
     fit(column([f"id{row}" for row in ROW])).predict(column([f"id{row}" for row in ROW + 400]))
-
-
-@pytest.mark.parametrize(
-    "spelling",
-    [
-        *("CHF {}0", "Rs. {}7", "kr {}5", "USD{}0", "{} m2", "{}.1/10", "1.{}e+03 kg"),
-        *("R$ {}", "{} USD", "1\u2019{:03}", "({})", "{}.3 months", "{}kg", "\u20b9{},00,000", "{},5 zł"),
-        *("Rs {}.50", "{} °C", "~{}", "{}\u202f000", "{}-", "<{}", "-${}.00", "'{}"),
-    ],
-)
-def test_numbers_with_any_unit_or_marks_warn(spelling):
-    with pytest.warns(UserWarning, match="'x' of X is nearly all numbers, but"):
-        fit(column([spelling.format(row * 7 % 90) for row in ROW]))
-
-
-def test_numbers_in_a_minority_of_rows_are_called_most_of_the_distinct_values():
-    with pytest.warns(UserWarning, match="'x' of X has distinct values that are nearly all numbers, but 'none' is"):
-        fit(column([str(row) if row % 10 < 3 else "none" for row in ROW]))
-
-
-@pytest.mark.parametrize(
-    "values",
-    [
-        [f"shop {row % 90}" for row in ROW],
-        [f"SKU-{row:05}" for row in ROW],
-        [f"{row % 30}{'ABCDEF'[row % 6]}" for row in ROW],
-        [f"{row % 12 * 5}-{row % 12 * 5 + 4}" for row in ROW],
-        ["36 months", "60 months"] * 200,
-        ["May", "June"] * 200,
-        [f"SKU {row % 50}" for row in ROW],
-        [f"{row % 31}{'AB'[row % 2]}" for row in ROW],
-        [f"20{row % 9 + 5:02}-{row % 9 + 6:02}" for row in ROW],
-        ["<40", "40+"] * 200,
-    ],
-)
-def test_names_with_a_number_in_them_do_not_warn(values):
-    assert fit(column(values)).encode(column(values[:1])) < 400
 
 
 @pytest.mark.parametrize("codes", [[-99999], [999], [-1], [-9999, -999, 997, 998], [np.inf]])

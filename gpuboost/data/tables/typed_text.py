@@ -1,0 +1,143 @@
+"""The rule for text that spells numbers or times: if a column has one reading, it is read.
+
+`find_reading` looks at a sample of a column's distinct texts. The sample is chosen by a hash of each text, so it is the
+same however the rows are ordered or divided.
+"""
+
+import re
+import zlib
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import compress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuboost.data.schema import FEW_CATEGORIES, Kind, Notation
+from gpuboost.data.spellings import marks_gap
+from gpuboost.data.tables.column import KIND_WORDS, Column
+from gpuboost.data.tables.number_text import find_number_notation, looks_like_number, read_number
+from gpuboost.data.tables.objects import as_text, make_number_array
+from gpuboost.data.tables.time_text import find_time_notation, looks_like_time, read_time
+from gpuboost.data.zones import NO_NAME, ONLY_OFFSET
+
+SAMPLE_SIZE = 1000
+
+_DIGIT = re.compile(r"\d")
+_RARE_STRAYS = 0.01  # of the rows
+_FEW_STRAYS = 0.1  # of the distinct values of a column that has many, and of its rows
+_MOSTLY = 0.8  # of the distinct values
+_KEEP_AS_TEXT = "or name it in categorical_features if it holds categories."
+
+
+class Reading(NamedTuple):
+    """What a column's text stands for."""
+
+    kind: Kind = "text"
+    notation: Notation = Notation()
+    doubt: str = ""  # a warning, which goes on from the column's title
+
+
+def has_digit(text: str) -> bool:
+    return _DIGIT.search(text) is not None
+
+
+def sample_texts(counts: Mapping[str, int]) -> Counter[str]:
+    """Return the counts of the texts whose hashes are least. The sample of some samples is that of all their rows."""
+    if len(counts) <= SAMPLE_SIZE:
+        return Counter(counts)
+    hashes = np.fromiter((zlib.crc32(text.encode(errors="replace")) for text in counts), np.uint32, len(counts))
+    is_chosen = hashes <= np.partition(hashes, SAMPLE_SIZE - 1)[SAMPLE_SIZE - 1]
+    return Counter({text: counts[text] for text in compress(counts, is_chosen.tolist())})
+
+
+def find_reading(counts: Mapping[str, int]) -> Reading:
+    """Decide whether texts are numbers, dates, times of day or just text, from the number of rows of each."""
+    sample = sample_texts(counts)
+    texts = {text: count for text, count in sample.items() if not marks_gap(text)}
+    if 2 * sum(map(has_digit, texts)) <= len(texts):
+        return Reading()
+    kind, notation, fitting, doubt = find_time_notation(texts)
+    if len(fitting) < len(texts) and len((as_numbers := find_number_notation(texts))[1]) > len(fitting):
+        kind, (notation, fitting, doubt) = "number", as_numbers
+    strays = {text: count for text, count in texts.items() if text not in fitting}
+    if not _may_drop(strays, texts, is_whole=len(sample) < SAMPLE_SIZE):
+        return Reading(doubt=_explain_strays(texts, fitting, strays))
+    if doubt and kind == "number":
+        return Reading(kind, notation, f"has numbers with two readings: {doubt}. Convert the column to numbers.")
+    if doubt:
+        advice = f"They are used as unordered categories. Convert the column to dates, {_KEEP_AS_TEXT}"
+        return Reading(doubt=f"has dates with two readings: {doubt}. {advice}")
+    return Reading(kind, notation)
+
+
+def _may_drop(strays: dict[str, int], texts: dict[str, int], is_whole: bool) -> bool:
+    """Whether less is lost if the strays count as missing, than if all the texts become categories.
+
+    A few categories do nearly as well as numbers, so "1", "2", "3" and "more" stay as they are.
+    """
+    n_rows, n_stray_rows = sum(texts.values()), sum(strays.values())
+    if 2 * len(strays) < len(texts) and n_stray_rows <= _RARE_STRAYS * n_rows:
+        return True
+    # As the missing values, the most common stray can still be told from the numbers.
+    merges_few_rows = n_stray_rows - max(strays.values()) <= _FEW_STRAYS * n_rows or not is_whole
+    return len(texts) > FEW_CATEGORIES and len(strays) <= _FEW_STRAYS * len(texts) and merges_few_rows
+
+
+def _explain_strays(texts: dict[str, int], fitting: set[str], strays: dict[str, int]) -> str:
+    """Return a warning if the texts are too many to make good categories, and look like numbers or times."""
+    if len(texts) <= FEW_CATEGORIES:
+        return ""
+    stray = min(strays, key=lambda text: (-strays[text], text))
+    if sum(map(looks_like_time, texts)) >= _MOSTLY * len(texts):
+        kind, cause = "times", f"is not written as {min(fitting)!r} is" if fitting else "has no clear year"
+    elif fitting and sum(map(looks_like_number, texts)) >= _MOSTLY * len(texts):
+        kind, cause = "numbers", f"is not written as {min(fitting)!r} is"
+    else:
+        return ""
+    return (
+        f"looks like {kind}, but {stray!r} {cause}, so its values are used as unordered categories. Convert the "
+        f"column to {kind}, {_KEEP_AS_TEXT}"
+    )
+
+
+def describe_strays(kind: Kind, example: str) -> str:
+    """Return the end of a warning about text that counts as missing. It goes on from the column's title."""
+    return (
+        f"is read as {KIND_WORDS[kind]}, but {example!r} cannot be read as the others are, so such values count as "
+        "missing. Correct them, or name the column in categorical_features if it holds categories."
+    )
+
+
+def read_text(column: Column, kind: Kind, notation: Notation) -> tuple[Column, list[str]]:
+    """Return a column of text as numbers or times. Also return the strays, which are missing in it as gaps are."""
+    column = column if kind == "number" else as_text(column)
+    if not (texts := column.categories):
+        return column, []
+    values: list[Any]
+    if kind == "number":
+        values = [read_number(text, Notation() if text in column.number_texts else notation) for text in texts]
+    else:
+        values = [time if (time := read_time(text, notation)) and time.kind == kind else None for text in texts]
+    strays = [text for text, value in zip(texts, values, strict=True) if value is None and not marks_gap(text)]
+    is_present = np.array([value is not None for value in values])
+    if not is_present.any():
+        return Column.empty(len(column.values)), strays
+    present = list(compress(values, is_present.tolist()))
+    distinct = Column(kind, make_number_array(present, "A column")) if kind == "number" else _join_times(kind, present)
+    places = np.where(is_present, np.cumsum(is_present) - 1, -1)[column.values]
+    read = distinct.take(places if column.missing is None else np.where(column.missing, -1, places))
+    return replace(read, has_category_dtype=column.has_category_dtype), strays
+
+
+def _join_times(kind: Kind, times: list[Any]) -> Column:
+    _, seconds, nanoseconds, offsets = zip(*times, strict=True)
+    zones = frozenset(NO_NAME if offset is None else ONLY_OFFSET for offset in set(offsets))
+    return Column(
+        kind,
+        np.array(seconds),
+        nanoseconds=np.array(nanoseconds) if any(nanoseconds) else None,
+        zones=zones,
+        offsets=np.array([offset or 0 for offset in offsets]) if ONLY_OFFSET in zones else None,
+    )
