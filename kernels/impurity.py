@@ -1,7 +1,7 @@
 """Searching a level's nodes under an impurity. The search is in `formulas/cart/`, and each block is a team.
 
 Most kernels here are launched twice: with full blocks for the listed large nodes, and with blocks of one warp for the
-others. Before that, many blocks sum the very largest nodes into the pool, as [node][drawn feature][bin][channel].
+others. Before that, many blocks sum the very largest nodes into the pool, whose layout `ImpuritySearch` gives.
 """
 
 import numpy as np
@@ -10,9 +10,17 @@ from numba import cuda
 from gpuboost.backends.cuda.arguments import MAX_TEAM_THREADS, TEAM_SHARED_BYTES
 from gpuboost.backends.cuda.impurity_arguments import Batch
 from gpuboost.formulas.boosting.fixed_point import entry_row
-from gpuboost.formulas.cart.impurity import ImpuritySearch
+from gpuboost.formulas.cart.impurity import ImpuritySearch, bound_drawn_features
 from gpuboost.formulas.cart.node_histograms import NodeHistogram, Rows, add_row, pooled_cells, room_at, room_of
-from gpuboost.formulas.cart.splits import Share, bound_child, deal_features, feature_at, is_worth_taking, search_node
+from gpuboost.formulas.cart.splits import (
+    Share,
+    bound_child,
+    deal_lots,
+    feature_after,
+    feature_at,
+    is_worth_taking,
+    search_node,
+)
 from gpuboost.formulas.cart.surrogates import copy_split, ranked_splits_of, route_by_surrogates
 from gpuboost.formulas.layouts.columns import bin_of_row
 from gpuboost.formulas.layouts.records import CATEGORY_WORDS, NONE
@@ -66,31 +74,33 @@ def _flush_cells(cells: Int64s, pooled: Int64s, n_cells: int) -> None:
 
 @kernel(max_registers=64)
 def sum_spread_nodes(work: Batch, search: ImpuritySearch, has_shared_cells: int) -> None:
-    """Sum the largest nodes into the pool. A block takes one feature of one part, in shared memory if that fits."""
-    if block_in_grid() >= count_parts(work.spread) * search.n_drawn_features:
+    """Sum the largest nodes into the pool. A block takes one lot of one part, in shared memory if that fits."""
+    if block_in_grid() >= count_parts(work.spread) * search.n_drawn_lots:
         return
     if has_shared_cells:
         clear_shared_words(2 * _count_cells(search))
         cuda.syncthreads()
     task = block_in_grid()
-    while task < count_parts(work.spread) * search.n_drawn_features:
-        part, place = divide(task, search.n_drawn_features)
+    while task < count_parts(work.spread) * search.n_drawn_lots:
+        part, place = divide(task, search.n_drawn_lots)
         position, rows = find_part(work, work.spread, part)
         feature = feature_at(search, at(work.nodes, work.spread.nodes[position]), place)
-        pooled = pooled_cells(search, position, place)
-        if has_shared_cells:
-            _add_rows(work, search, shared_memory(np.int64), rows, feature)
-            _flush_cells(shared_memory(np.int64), pooled, _count_cells(search))
-        else:
-            _add_rows(work, search, pooled, rows, feature)
+        while feature != NONE:
+            pooled = pooled_cells(search, position, place, feature)
+            if has_shared_cells:
+                _add_rows(work, search, shared_memory(np.int64), rows, feature)
+                _flush_cells(shared_memory(np.int64), pooled, _count_cells(search))
+            else:
+                _add_rows(work, search, pooled, rows, feature)
+            feature = feature_after(search, feature)
         task = narrow(task + n_blocks())
 
 
 @device
 def _count_shares(work: Batch, search: ImpuritySearch, are_large: int) -> int:
-    """Return into how many shares each node's features are dealt: as many as the array of candidates has room for."""
+    """Return into how many shares each node's lots are dealt: as many as the array of candidates has room for."""
     n_fitting = divide(work.n_candidates, max(count_positions(work, are_large), 1))[0]
-    return max(min(search.n_drawn_features, n_fitting), 1)
+    return max(min(search.n_drawn_lots, n_fitting), 1)
 
 
 @device
@@ -141,7 +151,7 @@ def _search_nodes(
         if index != NONE:
             index = narrow(index)
             pool_position = precomputed(np.int32(work.pool_positions[position] if are_large else NONE))
-            first, stop = deal_features(search, share, n_shares)
+            first, stop = deal_lots(search, share, n_shares)
             places = Share(narrow(first), narrow(stop), int64(pool_position))
             best = at(work.candidates, narrow(task if n_shares > 1 else block_in_grid()))
             search_node(work, search, search.targets, room, rows_of(work, index), at(work.nodes, index), places, best)
@@ -184,7 +194,7 @@ def choose_node_splits(work: Batch, search: ImpuritySearch, are_large: int) -> N
             _take_split(work, search, index, choose_candidate(advance(work.candidates, position * n_shares), n_shares))
         position = next_in_grid(position)
     cell = thread_in_grid()
-    while are_large and cell < count_listed(work.spread) * search.n_drawn_features * _count_cells(search):
+    while are_large and cell < count_listed(work.spread) * bound_drawn_features(search) * _count_cells(search):
         search.pool[cell] = 0
         cell = next_in_grid(cell)
 

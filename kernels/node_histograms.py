@@ -106,6 +106,11 @@ def accumulate_cells(room: NodeHistogram, bins: Int64s, count: int, n_channels: 
         channel += block_size() >> 5
 
 
+@in_place_of(node_histograms.prefetches)
+def prefetches() -> bool:
+    return False
+
+
 @in_place_of(node_histograms.prefetch_bins)
 def prefetch_bins(columns: Columns, rows: Rows, feature: int, first: int, stop: int) -> None:
     """Do nothing, as other warps work while one waits for its bins."""

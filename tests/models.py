@@ -1,6 +1,7 @@
 """Random tables for the tests, and comparing fitted models."""
 
 import numpy as np
+import pandas as pd
 from scipy.sparse import csc_array, csr_array, issparse
 from sklearn.base import clone, is_classifier
 
@@ -86,6 +87,17 @@ def signal_table(n_rows, n_columns, seed=0, missing=0.0):
     y = np.sin(2 * X[:, 0]) + X[:, -1] * (X[:, 0] > 0) + 0.3 * rng.normal(size=n_rows)
     X[rng.random(X.shape) < missing] = np.nan
     return X, y
+
+
+def two_dates_table(n_rows):
+    """Two dates with different numbers of calendar parts, two numbers, many categories, and a target that uses all."""
+    rng = np.random.default_rng(0)
+    hours, days = rng.integers(0, 12_000, n_rows), rng.integers(0, 20, n_rows)
+    start, shops = pd.Timestamp("2023-03-01"), rng.integers(0, 40, n_rows)
+    X = pd.DataFrame({"size": rng.normal(size=n_rows), "sold_at": start + pd.to_timedelta(hours, "h")})
+    X = X.assign(price=rng.normal(size=n_rows), due=start + pd.to_timedelta(days, "D"), shop=pd.Categorical(shops))
+    y = np.sin(hours % 24 / 4) + hours / 9000 + (days % 7 > 4) + (X["size"] - X["price"] + shops % 2).to_numpy() / 2 - 1
+    return X.assign(sold_at=X["sold_at"].where(rng.random(n_rows) > 0.05)), y
 
 
 def unequal_bins_table(n_rows, n_columns, max_bin):

@@ -18,6 +18,7 @@ from gpuboost.cart.config import ForestConfig
 from gpuboost.cart.draws import Draws
 from gpuboost.cart.growing import prepare_problem
 from gpuboost.cart.tree import Outcome
+from gpuboost.data.schema import ColumnSchema, Schema
 from gpuboost.formulas.cart.impurity import GINI
 from tests.emulator import emulated_gpu
 
@@ -32,8 +33,11 @@ def _describe(case: Case) -> tuple[Bins, ImpurityProblem]:
     outcome = Outcome(GINI, labels, np.ones(case.n_rows), np.array([0, case.n_classes]))
     parameters = RandomForestClassifier().get_params()
     config = ForestConfig(seed=parameters.pop("random_state"), **parameters)
-    data: Any = SimpleNamespace(config=config, outcome=outcome, cuts=[], directions=None)
-    search = prepare_problem(data).search._replace(n_drawn_features=math.isqrt(case.n_features))
+    table = SimpleNamespace(schema=Schema((ColumnSchema("number"),) * case.n_features))
+    data: Any = SimpleNamespace(
+        config=config, table=table, outcome=outcome, cuts=[None] * case.n_features, directions=None
+    )
+    search = prepare_problem(data).search
     return bins, ImpurityProblem(search, None, None, case.parameters["n_estimators"])
 
 
@@ -62,7 +66,7 @@ def count_root_blocks(case: Case = LARGE_FOREST) -> int:
     draws = Draws(case.n_rows, case.n_rows, True, 0)
     sizes = [np.count_nonzero(draws.count_rows(tree)) for tree in range(plan.layout.trees_per_batch)]
     n_parts = sum(math.ceil(size / plan.part_rows) if size >= plan.spread_rows else 1 for size in sizes)
-    return min(n_parts * plan.search.n_drawn_features, n_resident)
+    return min(n_parts * plan.search.n_drawn_lots, n_resident)
 
 
 def count_downloaded_bytes_per_row(case: Case) -> float:

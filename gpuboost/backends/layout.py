@@ -64,7 +64,7 @@ def plan_impurity_layout(bins: Bins, problem: ImpurityProblem, most_trees: int) 
     n_trees = 1 if search.n_ranks else min(_bound_batch(n_rows, most_trees), problem.n_trees)
     level_width = n_trees * max_width
     max_bins = int(np.diff(bins.bin_offsets).max())
-    n_candidates = max(level_width, min(level_width * search.n_drawn_features, tuning.current.n_candidates))
+    n_candidates = max(level_width, min(level_width * search.n_drawn_lots, tuning.current.n_candidates))
     # No histograms are kept, because nodes draw different features and most nodes are too small to gain from one.
     sizes = Sizes(n_rows, bins.n_features, n_trees, 1, 0, N_CHANNELS, n_candidates, _MAX_NODES + 1, 0)
     layout = Layout(sizes, blank(Precision), n_trees, n_trees * (2 * max_leaves - 1), level_width, 0)
@@ -177,9 +177,9 @@ def choice_of(bins: Bins, problem: Problem) -> FeatureChoice:
 
 
 def free_choice(n_features: int) -> FeatureChoice:
-    every = np.arange(n_features, dtype=np.int32)
-    counts = (n_features, n_features, n_features)
-    return FeatureChoice(*counts, False, False, every, every.copy(), *(np.empty(0, np.int32) for _ in range(3)))
+    every, empty = np.arange(n_features, dtype=np.int32), np.empty(0, np.int32)
+    counts = (n_features, n_features, n_features, n_features)
+    return FeatureChoice(*counts, False, False, every, every, every, empty, empty, empty)
 
 
 def list_components(slots: np.ndarray, leaf_width: int) -> np.ndarray:

@@ -300,8 +300,8 @@ class Growth(Stepping, Scoring, Protocol):
     def add_trees(self, routing: Routing) -> None:
         """Add any fitted trees to the scores of all rows."""
 
-    def set_features(self, features: np.ndarray) -> None:
-        """Set the features that the next trees may use. There must be `n_tree_features` of them, in ascending order."""
+    def set_lots(self, lot_places: np.ndarray) -> None:
+        """Set the features that the next trees may use, in the form of `FeatureChoice.lot_places`."""
 
     def count_gradient_sizes(self) -> np.ndarray:
         """Wait for the device, and return the number of rows as [tree of the round][size class of the gradient]."""

@@ -10,7 +10,7 @@ from gpuboost.boosting.boosters.sampling import choose_features, remap_choice
 from gpuboost.boosting.config import Config, Dropout
 from gpuboost.boosting.stopping import Stopping
 from gpuboost.boosting.training_data import TrainingData, probe_objective
-from gpuboost.data.derivations import CALENDAR_PARTS
+from gpuboost.data.lots import count_lots, number_lots
 from gpuboost.formulas.layouts.workspace import Rules
 from gpuboost.objectives.base import SURVIVAL, Objective, ObjectiveChoice
 from gpuboost.objectives.metric_choice import read_metrics
@@ -51,9 +51,7 @@ def resolve_auto(given: Mapping[str, Any], data: TrainingData) -> dict[str, Any]
         rate = _LINEAR_RATE
     elif given["n_estimators"] != "auto":
         rate = min(max(_GIVEN_ROUNDS_TIMES_RATE / int(given["n_estimators"]), rate), _MOST_FIRST_RATE)
-    # A date counts as one column with its calendar parts, which bring no information that it does not hold.
-    n_columns = data.table.schema.width - sum(each.kind in CALENDAR_PARTS for each in data.table.schema.derived)
-    node_fraction = min(max(_COLUMN_FRACTION, _LEAST_COLUMNS / n_columns), 1.0)
+    node_fraction = min(max(_COLUMN_FRACTION, _LEAST_COLUMNS / count_lots(number_lots(data.table.schema))), 1.0)
     queries, partition = data.labels.queries, data.labels.row_partition
     has_few_queries = queries is not None and len(partition.list_distinct(queries)) < _LEAST_DRAWN_QUERIES
     choices = {

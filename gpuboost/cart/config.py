@@ -36,7 +36,7 @@ class TreeConfig:
     ccp_rule: str = "least_error"
     missing: str = "learned"
     max_surrogates: int | None = None
-    shuffles_features: ClassVar[bool] = False  # if false, a tie between two splits goes to the lowest feature
+    shuffles_lots: ClassVar[bool] = False  # if false, a tie between two splits goes to the first column
 
     @property
     def bin_limit(self) -> int:
@@ -56,7 +56,7 @@ class ForestConfig(TreeConfig):
     oob_score: Any
     warm_start: bool
     voting: str = "soft"
-    shuffles_features = True
+    shuffles_lots = True
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -16,6 +16,8 @@ from gpuboost.cart.config import TreeConfig
 from gpuboost.cart.training_data import CartData
 from gpuboost.cart.tree import BITS_PER_NAT, Cart, Outcome, finish_cart
 from gpuboost.cart.weakest_link import PruningPath, find_path, prune_at
+from gpuboost.data.last_cycles import find_last_cycles
+from gpuboost.data.lots import chain_lots, count_lots, extend_lots, number_lots
 from gpuboost.data.sums import mean, normaliser
 from gpuboost.formulas.cart.impurity import (
     ENTROPY,
@@ -28,6 +30,7 @@ from gpuboost.formulas.cart.impurity import (
     is_for_numbers,
 )
 from gpuboost.formulas.cart.surrogates import N_SIDE_BINS
+from gpuboost.formulas.layouts.records import NONE
 from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.pointers import Float64Array, Int64Array
 from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_bits
@@ -82,12 +85,20 @@ def prepare_problem(data: CartData, most_weight: float = 0, reweighs: bool = Fal
     weight_stride = int(reweighs or weight_steps.min() < weight_steps.max())
     arrays = channel_starts, channels, amounts, weight_steps
     min_leaf_rows = _count_rows(config.min_samples_leaf, n_rows)
+    lots = extend_lots(number_lots(data.table.schema), len(data.cuts))
+    n_lots = count_lots(lots)
     search = ImpuritySearch(
         targets=Targets(outcome.criterion, n_outputs, int(channel_starts[-1]), *arrays, weight_stride),
         kinds=_number_kinds(outcome),
         n_features=len(data.cuts),
-        n_drawn_features=_count_features(config.max_features, len(data.cuts)),
-        shuffles_features=config.shuffles_features,
+        n_lots=n_lots,
+        n_drawn_lots=_count_drawn_lots(config.max_features, n_lots, len(lots)),
+        first_part=data.table.schema.n_columns,
+        n_parts=len(lots) - n_lots,
+        lots=lots,
+        next_in_lot=chain_lots(lots, NONE),
+        last_cycles=find_last_cycles(data.table.schema, data.cuts),
+        shuffles_lots=config.shuffles_lots,
         min_split_rows=max(_count_rows(config.min_samples_split, n_rows), 2 * min_leaf_rows),
         min_leaf_rows=min_leaf_rows,
         n_ranks=1 + int(config.max_surrogates or _DEFAULT_SURROGATES) if config.missing == "surrogate" else 0,
@@ -100,13 +111,13 @@ def _count_rows(given: float, n_rows: int) -> int:
     return int(given) if isinstance(given, Integral) else math.ceil(given * n_rows)
 
 
-def _count_features(max_features: Any, n_features: int) -> int:
+def _count_drawn_lots(max_features: Any, n_lots: int, n_features: int) -> int:
     if isinstance(max_features, Integral):
-        if int(max_features) > n_features:
-            raise ValueError(f"max_features is {max_features}, but X has only {n_features} feature(s).")
-        return int(max_features)
-    named = {None: n_features, "sqrt": math.isqrt(n_features), "log2": n_features.bit_length() - 1}
-    return max(named[max_features] if max_features in named else int(max_features * n_features), 1)
+        if int(max_features) > n_features:  # a user may well have counted the calendar parts
+            raise ValueError(f"max_features is {max_features}, but X has only {n_lots} feature(s).")
+        return min(int(max_features), n_lots)
+    named = {None: n_lots, "sqrt": math.isqrt(n_lots), "log2": n_lots.bit_length() - 1}
+    return max(named[max_features] if max_features in named else int(max_features * n_lots), 1)
 
 
 def _number_kinds(outcome: Outcome) -> np.ndarray:

@@ -31,7 +31,7 @@ def train_tree(config: TreeConfig, inputs: Inputs) -> FittedCarts:
     with ExitStack() as clean_up:
         data = read_cart_data(config, inputs, clean_up)
         grower, cart = _grow_unpruned(data)
-        attributes: dict[str, Any] = {"max_features_": grower.problem.search.n_drawn_features}
+        attributes: dict[str, Any] = {"max_features_": grower.problem.search.n_drawn_lots}
         attributes["ccp_alpha_"] = config.ccp_alpha
         if config.ccp_alpha:
             path = grower.find_path(cart)

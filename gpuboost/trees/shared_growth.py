@@ -38,9 +38,9 @@ class SharedGrowth:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._own, name)
 
-    def set_features(self, features: np.ndarray) -> None:
-        self._own.set_features(features)
-        self._share_out(features)
+    def set_lots(self, lot_places: np.ndarray) -> None:
+        self._own.set_lots(lot_places)
+        self._share_out(np.flatnonzero(lot_places != NONE))
 
     def _share_out(self, features: np.ndarray) -> None:
         """Choose each feature's owner, so that the processes own about equally many bins."""

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.stats import chisquare
 
-from gpuboost.boosting.boosters.sampling import draw_features
+from gpuboost.boosting.boosters.sampling import draw_lots
 from tests.models import assert_same_model, signal_table
 from tests.plain import plain_classifier, plain_regressor
 from tests.trees.reference import each_tree, paths
@@ -34,7 +34,9 @@ def named_table():
 @pytest.mark.parametrize(("n_features", "count"), [(4, 1), (5, 2), (6, 3), (6, 5)])
 def test_every_subset_of_columns_is_as_likely(n_features, count):
     subsets = list(combinations(range(n_features), count))
-    draws = [subsets.index(tuple(draw_features(key, n_features, count))) for key in range(2000)]
+    draws = [
+        subsets.index(tuple(np.flatnonzero(draw_lots(key, np.arange(n_features), count) >= 0))) for key in range(2000)
+    ]
     assert chisquare(np.bincount(draws, minlength=len(subsets))).pvalue > 1e-4
 
 

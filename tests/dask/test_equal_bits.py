@@ -18,6 +18,7 @@ from tests.models import (
     random_case,
     random_speed_settings,
     signal_table,
+    two_dates_table,
     unequal_bins_table,
 )
 
@@ -59,6 +60,20 @@ def test_gpus_add_up_slots_that_a_tree_does_not_fill(client, max_bin):
         actual = for_dask(estimator, device="cuda").fit(*(scatter(client, each, [100, 250], 3) for each in (X, y)))
     assert actual.device_ == "cuda:0"
     assert n_bins[actual._forest.nodes["feature"][actual._forest.nodes["feature"] >= 0]].min() < sorted(n_bins)[-3]
+    assert_same_model(actual, estimator.fit(X, y))
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_workers_draw_a_date_with_its_parts(client, device):
+    """The trees then have different numbers of features."""
+    X, y = two_dates_table(300)
+    estimator = gpuboost.GradientBoostingRegressor(
+        n_estimators=5, max_depth=3, colsample_bytree=0.6, colsample_bynode=0.7, random_state=0
+    )
+    frame = dd.from_pandas(X.assign(y=y), npartitions=3)
+    with on_workers(client, device == "cuda", histogram_threads=128):
+        actual = for_dask(estimator, device=device).fit(frame[list(X)], frame["y"])
+    assert actual.device_.startswith(device)
     assert_same_model(actual, estimator.fit(X, y))
 
 

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from gpuboost.backends.layout import free_choice
+from gpuboost.backends.layout import free_choice, places_of
 from gpuboost.backends.protocol import Growth
 from gpuboost.boosting.boosters.constraints import read_interaction_sets, read_monotone
+from gpuboost.data.lots import count_lots, extend_lots, number_lots
 from gpuboost.data.schema import Schema
 from gpuboost.formulas.boosting.gradient_sampling import Cutoff
 from gpuboost.formulas.layouts.workspace import FeatureChoice
@@ -20,21 +21,23 @@ def choose_features(
 ) -> FeatureChoice:
     """Return the rules for sampling and constraining features. `fractions` are the three `colsample_*` parameters."""
     directions = read_monotone(monotone, schema)
-    return _make_choice(fractions, directions, read_interaction_sets(interactions, schema, directions))
+    return _make_choice(
+        fractions, number_lots(schema), directions, read_interaction_sets(interactions, schema, directions)
+    )
 
 
 def remap_choice(choice: FeatureChoice, fractions: tuple[float, float, float], columns: np.ndarray) -> FeatureChoice:
-    """Return the rules for a new list of features, in which feature i takes the constraints of `columns[i]`."""
+    """Return the rules for a list with further features, in which feature i takes the constraints of `columns[i]`."""
     sets = None
     if choice.has_sets:
         sets = csr_array((np.ones(len(choice.sets), bool), choice.sets, choice.set_starts))[columns]
-    return _make_choice(fractions, choice.directions[columns], sets)
+    return _make_choice(fractions, extend_lots(choice.lot_places, len(columns)), choice.directions[columns], sets)
 
 
 def _make_choice(
-    fractions: tuple[float, float, float], directions: np.ndarray, sets: csr_array | None
+    fractions: tuple[float, float, float], lots: np.ndarray, directions: np.ndarray, sets: csr_array | None
 ) -> FeatureChoice:
-    counts = [len(directions)]
+    counts = [count_lots(lots)]
     for fraction in fractions:
         counts.append(max(math.floor(round(fraction * counts[-1], 9)), 1))  # 0.29 * 100 is just below 29
     choice = free_choice(len(directions))
@@ -43,17 +46,21 @@ def _make_choice(
         starts, listed = sets.indptr.astype(np.int32), sets.indices.astype(np.int32)
         choice = choice._replace(has_sets=True, set_starts=starts, sets=listed)
     return choice._replace(
-        n_tree_features=counts[1],
-        n_level_features=counts[2],
-        n_node_features=counts[3],
+        n_tree_lots=counts[1],
+        n_level_lots=counts[2],
+        n_node_lots=counts[3],
+        n_tree_features=int(np.sort(np.bincount(lots))[-counts[1] :].sum()),
+        lot_places=lots,  # as if every lot were drawn
         has_directions=bool(directions.any()),
         directions=directions,
     )
 
 
-def draw_features(key: int, n_features: int, count: int) -> np.ndarray:
-    """Return `count` features at random, in ascending order."""
-    return np.sort(np.argpartition(random_array(key, n_features), count - 1)[:count])
+def draw_lots(key: int, lots: np.ndarray, count: int) -> np.ndarray:
+    """Draw `count` lots at random, and return for each feature its lot's place among them, or NONE."""
+    n_lots = count_lots(lots)
+    drawn = np.sort(np.argpartition(random_array(key, n_lots), count - 1)[:count])
+    return places_of(drawn, n_lots)[lots]
 
 
 def sample_by_gradient(growth: Growth, top_rate: float, other_rate: float, key: int) -> None:

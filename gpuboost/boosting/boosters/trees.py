@@ -14,8 +14,9 @@ from gpuboost.backends.layout import make_cut_table
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend, Bins, EvalScores, Grown, Growth, Order, Problem, Settler, Settling, Step
 from gpuboost.boosting.boosters.base import Booster, Rows, Setup
-from gpuboost.boosting.boosters.sampling import RoundKeys, draw_features, remap_choice, sample_by_gradient
+from gpuboost.boosting.boosters.sampling import RoundKeys, draw_lots, remap_choice, sample_by_gradient
 from gpuboost.data.labels import Labels
+from gpuboost.data.last_cycles import find_last_cycles
 from gpuboost.data.target_statistics import (
     Bucketed,
     apply_buckets,
@@ -66,6 +67,7 @@ class TreeBooster(Booster):
         if len(cuts) > len(setup.table.cuts):
             columns = columns_of_features(self._categories, len(setup.table.cuts))
             self._features = remap_choice(self._features, self._config.column_fractions, columns)
+        self._features = self._features._replace(last_cycles=find_last_cycles(setup.table.schema, cuts))
 
         loss, self._factors = self._scale_loss()
         self._problem = self._make_problem(loss)
@@ -155,7 +157,7 @@ class TreeBooster(Booster):
         growth, features = self._growth, self._features
         if features.n_tree_features < len(features.features):
             key = self._key(Purpose.TREE_FEATURES)
-            growth.set_features(draw_features(key, len(features.features), features.n_tree_features))
+            growth.set_lots(draw_lots(key, features.lot_places, features.n_tree_lots))
         # Each batch of trees begins by adding the previous batch's leaves, so that it needs only one queue of steps.
         first_steps: tuple[Step, ...] = (Step.ADD_LEAVES, Step.DERIVATIVES)
         if self._problem.loss.code == GIVEN:

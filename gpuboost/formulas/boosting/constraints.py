@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from gpuboost.formulas.boosting.gains import Sums, is_large_enough, leaf_value, less, score_to_beat, split_score
+from gpuboost.formulas.cycles import is_in_last_cycle
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.formulas.layouts.workspace import FeatureChoice, Rules, Workspace
 from gpuboost.formulas.runtime.compiling import formula
@@ -24,21 +25,23 @@ class Bounds(NamedTuple):
 
 @formula
 def may_split_on(work: Workspace, node: Record, feature: int) -> bool:
-    """Whether column sampling and the interaction sets let this node split on the feature."""
+    """Whether column sampling, the calendar and the interaction sets let this node split on the feature."""
     choice = work.choice
-    place = int64(choice.places[feature])
+    place = int64(choice.lot_places[feature])
     if place == NONE:
         return False
-    # A level draws an exact number of its tree's features, and a node an exact number of its level's.
-    if choice.n_level_features < choice.n_tree_features:
+    # A level draws an exact number of its tree's lots, and a node an exact number of its level's.
+    if choice.n_level_lots < choice.n_tree_lots:
         level_key = random_bits(at(work.nodes, node.tree).key, _FIRST_LEVEL_COUNTER + node.depth)
-        place = shuffled_place(level_key, place, choice.n_tree_features)
-        if place >= choice.n_level_features:
+        place = shuffled_place(level_key, place, choice.n_tree_lots)
+        if place >= choice.n_level_lots:
             return False
-    if choice.n_node_features < choice.n_level_features:
-        place = shuffled_place(node.key, place, choice.n_level_features)
-        if place >= choice.n_node_features:
+    if choice.n_node_lots < choice.n_level_lots:
+        place = shuffled_place(node.key, place, choice.n_level_lots)
+        if place >= choice.n_node_lots:
             return False
+    if is_in_last_cycle(choice.last_cycles, work.nodes, node, feature):
+        return False
     if not choice.has_sets:
         return True
     # One interaction set must hold this feature and the features of all the node's ancestors.

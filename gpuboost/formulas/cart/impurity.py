@@ -9,8 +9,8 @@ from typing import Annotated, Any, NamedTuple, Protocol
 import numpy as np
 
 from gpuboost.formulas.layouts.columns import Columns
-from gpuboost.formulas.layouts.records import Splits, record_dtype
-from gpuboost.formulas.layouts.workspace import FeatureChoice
+from gpuboost.formulas.layouts.records import Splits, is_among, record_dtype
+from gpuboost.formulas.layouts.workspace import FeatureChoice, LastCycles
 from gpuboost.formulas.runtime.compiling import formula
 from gpuboost.formulas.runtime.floats import log
 from gpuboost.formulas.runtime.pointers import ArrayOf, Bytes, Int32s, Int64s, PointerTo
@@ -53,6 +53,9 @@ class Searched(Protocol):
     def choice(self) -> FeatureChoice: ...
 
     @property
+    def nodes(self) -> Any: ...
+
+    @property
     def leaf_of_row(self) -> Int32s: ...
 
 
@@ -73,8 +76,15 @@ class ImpuritySearch(NamedTuple):
     targets: Targets
     kinds: Int32s  # [row]: equal for rows whose targets are equal
     n_features: int  # with surrogates the table has one more, for the side that each row takes
-    n_drawn_features: int
-    shuffles_features: int  # if not set, ties go to the lowest feature
+    # A node draws lots. Each is a feature that is no calendar part, followed by its parts if it is a date.
+    n_lots: int
+    n_drawn_lots: int
+    first_part: int  # the calendar parts are neighbouring features
+    n_parts: int
+    lots: Int32s  # [feature]
+    next_in_lot: Int32s  # [feature]: NONE for a lot's last
+    last_cycles: LastCycles
+    shuffles_lots: int  # if not set, ties go to the lowest lot
     min_split_rows: int
     min_leaf_rows: int
     n_ranks: int  # how many splits a node keeps, its own and its surrogates; 0 if missing values learn their direction
@@ -86,7 +96,18 @@ class ImpuritySearch(NamedTuple):
     rooms: Int64s = 0  # [team][room_size]: scratch memory
     limits: TreeLimits = 0  # [tree]
     ranked_splits: Splits = 0  # [detail][n_ranks + 1]; the last holds the surrogate that is being tried
-    pool: Int64s = 0  # [node][drawn feature][max_bins][channel], summed by several teams together
+    pool: Int64s = 0  # [node][drawn lot, or calendar part][max_bins][channel], summed by several teams together
+
+
+@formula
+def is_calendar_part(search: ImpuritySearch, feature: int) -> bool:
+    return is_among(feature, search.first_part, search.n_parts)
+
+
+@formula
+def bound_drawn_features(search: ImpuritySearch) -> int:
+    """Return a bound on the features that a node draws. The pool has cells for that many."""
+    return search.n_drawn_lots + search.n_parts
 
 
 @formula

@@ -15,6 +15,8 @@ from gpuboost.formulas.cart.impurity import (
     ImpuritySearch,
     Searched,
     Targets,
+    bound_drawn_features,
+    is_calendar_part,
     is_for_numbers,
 )
 from gpuboost.formulas.layouts.columns import Columns, listed_bin, read_bin
@@ -72,10 +74,11 @@ def room_of(search: ImpuritySearch, team: int) -> NodeHistogram:
 
 
 @formula
-def pooled_cells(search: ImpuritySearch, position: int, place: int) -> Int64s:
-    """Return the pool's cells for the node at this position and its drawn feature at this place."""
+def pooled_cells(search: ImpuritySearch, position: int, place: int, feature: int) -> Int64s:
+    """Return the pool's cells for the node at this position, and a feature of the lot that it drew at this place."""
     n_cells = search.max_bins * search.targets.n_channels
-    return advance(search.pool, (position * search.n_drawn_features + place) * n_cells)
+    offset = search.n_drawn_lots + feature - search.first_part if is_calendar_part(search, feature) else place
+    return advance(search.pool, (position * bound_drawn_features(search) + offset) * n_cells)
 
 
 @formula
@@ -128,6 +131,12 @@ def accumulate_cells(room: NodeHistogram, bins: Int64s, count: int, n_channels: 
             totals[channel] = room.whole[channel] = room.whole[channel] + cell[channel]
     for channel in range(n_channels if adds_missing else 0):
         room.whole[channel] += room.cells[channel]
+
+
+@inlined
+def prefetches() -> bool:
+    """Whether `prefetch_bins` does anything on this device."""
+    return True
 
 
 @inlined

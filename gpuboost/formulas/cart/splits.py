@@ -1,4 +1,4 @@
-"""Finding a node's best split under an impurity. One team searches a share of one node's features."""
+"""Finding a node's best split under an impurity. One team searches a share of one node's lots."""
 
 from typing import NamedTuple
 
@@ -28,9 +28,11 @@ from gpuboost.formulas.cart.node_histograms import (
     clear_cells,
     pooled_cells,
     prefetch_bins,
+    prefetches,
     sum_rows_into_cells,
     take_summed_cells,
 )
+from gpuboost.formulas.cycles import is_in_last_cycle
 from gpuboost.formulas.layouts.records import (
     CATEGORY_WORDS,
     MISSING_BIN,
@@ -41,12 +43,12 @@ from gpuboost.formulas.layouts.records import (
 )
 from gpuboost.formulas.nodes import side_of_missing_category
 from gpuboost.formulas.runtime.compiling import formula
-from gpuboost.formulas.runtime.pointers import Int64s, Record, advance, at, field_pointer, int64, retype
+from gpuboost.formulas.runtime.pointers import Int32s, Int64s, Record, advance, at, field_pointer, int64, retype
 from gpuboost.formulas.runtime.randomness import random_bits, shuffled_place
 from gpuboost.formulas.runtime.team import NO_RANK, best_of_threads, meet, member, n_members
 
 _ROTATION_COUNTER = 7
-_FIRST_CUT_COUNTER = 1 << 20  # each feature adds its own number to this
+_FIRST_CUT_COUNTER = 1 << 20  # each lot adds its own number to this
 
 
 class CutLimits(NamedTuple):
@@ -54,10 +56,11 @@ class CutLimits(NamedTuple):
     min_weight: int
     ignores_missing: bool
     draws_cuts: bool
+    lots: Int32s  # [feature]
 
 
 class Share(NamedTuple):
-    """The drawn features of a node that one team searches, given as places in the node's order of features."""
+    """The drawn lots of a node that one team searches, given as places in the node's order of lots."""
 
     first: int
     stop: int
@@ -184,7 +187,9 @@ def search_feature(
             order = _Order(advance(room.listed, 1 - turn), n_listed - 1 + turn, side)
         drawn = int64(NONE)
         if limits.draws_cuts:
-            drawn = _draw_position(order, is_categorical, random_bits(node.key, _FIRST_CUT_COUNTER + feature))
+            # A date and its parts are cut equally far into their ranges, or luck would let a part fit the trend.
+            draw = random_bits(node.key, _FIRST_CUT_COUNTER + int64(limits.lots[feature]))
+            drawn = _draw_position(order, is_categorical, draw)
         gain, position = _best_cut(targets, room, order, limits, node, direction, drawn)
         if gain > floor and member() == 0:
             best.gain = gain
@@ -220,20 +225,28 @@ def _is_impure(search: ImpuritySearch, rows: Rows) -> bool:
 
 @formula
 def feature_at(search: ImpuritySearch, node: Record, place: int) -> int:
-    """Return the feature at this place in the node's order."""
+    """Return the first feature of the lot at this place in the node's order."""
     # Each node of a forest has an order of its own, or the first columns would win all the ties in small nodes.
-    if search.n_drawn_features < search.n_features:
-        return shuffled_place(node.key, place, search.n_features)
-    if search.shuffles_features:
-        place += (random_bits(node.key, int64(_ROTATION_COUNTER)) * search.n_features) >> 32
-    return place - search.n_features if place >= search.n_features else place
+    lot = place
+    if search.n_drawn_lots < search.n_lots:
+        lot = shuffled_place(node.key, place, search.n_lots)
+    elif search.shuffles_lots:
+        lot += (random_bits(node.key, int64(_ROTATION_COUNTER)) * search.n_lots) >> 32
+        lot = lot - search.n_lots if lot >= search.n_lots else lot
+    return lot + search.n_parts if lot >= search.first_part else lot
 
 
 @formula
-def deal_features(search: ImpuritySearch, share: int, n_shares: int) -> tuple[int, int]:
-    """Divide the drawn features into nearly equal shares, and return where this share starts and stops."""
-    size = int64(np.uint32(search.n_drawn_features) // np.uint32(n_shares))
-    n_longer = search.n_drawn_features - size * n_shares
+def feature_after(search: ImpuritySearch, feature: int) -> int:
+    """Return the next feature in this one's lot, or NONE."""
+    return int64(search.next_in_lot[feature]) if search.n_parts else int64(NONE)
+
+
+@formula
+def deal_lots(search: ImpuritySearch, share: int, n_shares: int) -> tuple[int, int]:
+    """Divide the drawn lots into nearly equal shares, and return where this share starts and stops."""
+    size = int64(np.uint32(search.n_drawn_lots) // np.uint32(n_shares))
+    n_longer = search.n_drawn_lots - size * n_shares
     return share * size + min(share, n_longer), (share + 1) * size + min(share + 1, n_longer)
 
 
@@ -248,28 +261,37 @@ def search_node(
     share: Share,
     best: Record,
 ) -> None:
-    """Write the best split in a share of features to `best`. If no drawn feature can split, try the others in turn."""
-    n_drawn = search.n_drawn_features
+    """Write the best split in a share of lots to `best`. If no drawn lot can split, try the others in turn.
+
+    A date is searched before its parts, and so wins a tie with them. A tie means that the node's rows show no cycle.
+    """
+    n_drawn = search.n_drawn_lots
     if member() == 0:
         best.feature = NONE
     if rows.size < search.min_split_rows or not _is_impure(search, rows):
         return
     min_weight = at(search.limits, node.tree).min_weight
-    limits = CutLimits(search.min_leaf_rows, min_weight, search.n_ranks > 0, search.draws_cuts > 0)
+    limits = CutLimits(search.min_leaf_rows, min_weight, search.n_ranks > 0, search.draws_cuts > 0, search.lots)
     place, stop = share.first, share.stop
     gain = NO_GAIN
     following = feature_at(search, node, place)
     prefetch_bins(work.columns, rows, following, int64(0), int64(ROWS_AHEAD))
-    while place < stop or (gain < 0.0 and n_drawn <= place < search.n_features):
-        feature, place = following, place + 1
-        following = feature_at(search, node, min(place, search.n_features - 1))
+    while place < stop or (gain < 0.0 and n_drawn <= place < search.n_lots):
+        # A GPU has no other use for `following`, and no register in which to keep it during a search.
+        feature, place = following if prefetches() else feature_at(search, node, place), place + 1
+        following = feature_at(search, node, min(place, search.n_lots - 1))
         prefetch_bins(work.columns, rows, following, int64(0), int64(ROWS_AHEAD if place < stop else 0))
-        if share.pool_position != NONE and place <= n_drawn:
-            cells = pooled_cells(search, share.pool_position, place - 1)
-            n_listed = take_summed_cells(work, targets.n_channels, room, cells, feature)
-        else:
-            n_listed = sum_rows_into_cells(work, targets, room, rows, feature)
-        gain = search_feature(work, targets, room, n_listed, limits, node, feature, best, gain)
+        while feature != NONE:
+            if is_in_last_cycle(search.last_cycles, work.nodes, node, feature):
+                feature = feature_after(search, feature)
+                continue
+            if share.pool_position != NONE and place <= n_drawn:
+                cells = pooled_cells(search, share.pool_position, place - 1, feature)
+                n_listed = take_summed_cells(work, targets.n_channels, room, cells, feature)
+            else:
+                n_listed = sum_rows_into_cells(work, targets, room, rows, feature)
+            gain = search_feature(work, targets, room, n_listed, limits, node, feature, best, gain)
+            feature = feature_after(search, feature)
         if rows.size == 2 and gain >= 0.0:  # two rows can be split in only one way
             break
     if member() == 0:

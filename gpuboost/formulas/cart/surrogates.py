@@ -122,7 +122,7 @@ def route_by_surrogates(
     arrays = given.channel_starts, channels, given.amounts, given.weights
     sides = Targets(int64(AGREEMENT), int64(1), int64(FIRST_VALUE + 2), *arrays, given.weight_stride)
     majority = np.float64(max(left_weight, right_weight))
-    limits = CutLimits(int64(1), int64(1), search.n_ranks > 0, False)
+    limits = CutLimits(int64(1), int64(1), search.n_ranks > 0, False, search.lots)
     for feature in range(search.n_features):
         if feature != own.feature:
             trial = at(ranked, search.n_ranks)

@@ -66,17 +66,30 @@ class Sampling(NamedTuple):
     row_numbers: Uint32s = np.empty(0, np.uint32)  # [row]: if shared, its number among all rows, for its random bits
 
 
+class LastCycles(NamedTuple):
+    """Where the last cycle of each calendar part begins. See `formulas/cycles.py`."""
+
+    are_used: int = False
+    dates: Int32s = np.empty(0, np.int32)  # [feature]: a part's date, or NONE for any other feature
+    first_bins: Int32s = np.empty(0, np.int32)  # [feature]: only the last cycle lies after this bin of the date
+
+
 class FeatureChoice(NamedTuple):
-    n_tree_features: int
-    n_level_features: int
-    n_node_features: int
+    """Which features a tree may split on. Sampling draws lots: single features, or dates with their calendar parts."""
+
+    n_tree_lots: int
+    n_level_lots: int
+    n_node_lots: int
+    n_tree_features: int  # the most features that a tree's lots can have
     has_sets: int  # whether interaction sets limit which features may be used together
     has_directions: int
-    features: Int32s  # [place]: the features that this round's trees may use, ascending
+    lot_places: Int32s  # [feature]: its lot's place among those that this round drew, or NONE
+    features: Int32s  # [place]: the features that a GPU sums in this round, ascending. They include all drawn ones
     places: Int32s  # [feature]: its place in `features`, or NONE
     set_starts: Int32s  # [feature + 1]: where each feature starts in `sets`
     sets: Int32s  # the interaction sets that hold each feature, ascending
     directions: Int32s  # [feature]: 1 for increasing, -1 for decreasing
+    last_cycles: LastCycles = LastCycles()
 
 
 class Workspace(NamedTuple):

@@ -20,7 +20,7 @@ from gpuboost.backends.cpu.joint import CpuPasses
 from gpuboost.backends.cpu.routes import add_routes
 from gpuboost.backends.cpu.runtime.structs import Struct, aligned_zeros, untouched_zeros
 from gpuboost.backends.cpu.runtime.task_board import MapRanges
-from gpuboost.backends.layout import blank, choice_of, columns_of, list_components, places_of, plan_layout
+from gpuboost.backends.layout import blank, choice_of, columns_of, list_components, plan_layout
 from gpuboost.backends.protocol import Bins, Joint, Problem, Routing, Settling
 from gpuboost.collective import HostBuffer, Stretches
 from gpuboost.formulas.boosting.gradient_sampling import N_SIZE_CLASSES, Cutoff
@@ -73,7 +73,7 @@ class CpuGrowth(CpuStepping):
             precision=layout.precision,
             loss=problem.loss,
             sampling=problem.sampling,
-            choice=choice._replace(features=choice.features.copy(), places=choice.places.copy()),
+            choice=choice._replace(lot_places=choice.lot_places.copy()),
             columns=columns_of(bins),
             bin_offsets=bins.bin_offsets,
             is_categorical=bins.is_categorical,
@@ -118,8 +118,8 @@ class CpuGrowth(CpuStepping):
     def add_trees(self, routing: Routing) -> None:
         add_routes(self._map_ranges, self._packed_columns, self.work.scores, routing)
 
-    def set_features(self, features: np.ndarray) -> None:
-        self.work.choice.places[:] = places_of(features, self.work.sizes.n_features)
+    def set_lots(self, lot_places: np.ndarray) -> None:
+        self.work.choice.lot_places[:] = lot_places
 
     def set_derivatives(self, derivatives: np.ndarray) -> None:
         self.work.derivatives[:] = derivatives.reshape(-1)
@@ -197,7 +197,7 @@ class CpuGrowth(CpuStepping):
         return Stretches(HostBuffer(self.scratch.pool), rows, offsets[:-1], np.diff(offsets), are_totals=True)
 
     def split_together(self, n_nodes: int, is_searched: np.ndarray, choose: Callable[[np.ndarray], np.ndarray]) -> None:
-        places = self.work.choice.places
+        places = self.work.choice.lot_places
         drawn = places.copy()
         places[~is_searched] = NONE
         self.run((SEARCH_SHARED,))

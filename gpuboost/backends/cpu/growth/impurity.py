@@ -35,7 +35,7 @@ from gpuboost.formulas.cart.impurity import (
     Targets,
 )
 from gpuboost.formulas.cart.node_histograms import Rows, room_of
-from gpuboost.formulas.cart.splits import Share, bound_child, deal_features, is_worth_taking, search_node
+from gpuboost.formulas.cart.splits import Share, bound_child, deal_lots, is_worth_taking, search_node
 from gpuboost.formulas.cart.surrogates import copy_split, ranked_splits_of, route_by_surrogates
 from gpuboost.formulas.layouts.records import NODE, NONE, ORDER, PROGRESS, SPLIT, SPREAD, TREE, NodeArray, Splits
 from gpuboost.formulas.layouts.workspace import Workspace
@@ -57,7 +57,7 @@ class CpuImpurityGrowth(CpuStepping):
         layout, search = plan_impurity_layout(bins, problem, 1)
         self._search = search._replace(
             targets=search.targets._replace(weights=search.targets.weights.copy()),
-            max_shares=min(search.n_drawn_features, _SHARES_PER_THREAD * n_threads if n_threads > 1 else 1),
+            max_shares=min(search.n_drawn_lots, _SHARES_PER_THREAD * n_threads if n_threads > 1 else 1),
             rooms=aligned_zeros(n_threads * search.room_size, np.int64),
             limits=aligned_zeros(1, TREE_LIMITS),
             ranked_splits=aligned_zeros(layout.max_nodes * (search.n_ranks + 1) if search.n_ranks else 0, SPLIT),
@@ -182,7 +182,7 @@ def _search_family(fit: Fit, thread: int, task: int, criterion: int, n_outputs: 
     arrays = given.channel_starts, given.channels, given.amounts, given.weights
     targets = Targets(criterion, n_outputs, n_channels, *arrays, given.weight_stride)
     n_shares = count_shares(work, search.max_shares)
-    first, stop = deal_features(search, task % n_shares, n_shares)
+    first, stop = deal_lots(search, task % n_shares, n_shares)
     places = Share(first, stop, int64(NONE))
     room = room_of(search, thread)
     for index in family_members(work, at(work.progress, 0).level_start, task // n_shares):

@@ -31,7 +31,7 @@ def count_rows_worth_subtracting(choice: FeatureChoice, layout: Layout, tiles: T
     """Return the least rows that a family needs for subtraction to pay."""
     # Subtraction saves summing the larger sibling's rows, but it passes the bins of every feature through the pool.
     features_per_byte = layout.sizes.n_features / tiles.n_bytes
-    spared_fraction = (1 - choice.n_node_features / choice.n_tree_features) ** features_per_byte
+    spared_fraction = (1 - choice.n_node_lots / choice.n_tree_lots) ** features_per_byte
     bins_per_byte = layout.sizes.n_bins / tiles.n_bytes
     return round(tuning.current.subtracted_rows_per_bin * bins_per_byte * max(2 * spared_fraction - 0.6, 0))
 
@@ -43,7 +43,7 @@ def usable_bytes(work: Workspace, tiles: Tiles, tile: int, node: int) -> int:
     usable = 0
     for byte in range(first, stop):
         for feature in range(tiles.byte_features[byte], tiles.byte_features[byte + 1]):
-            if work.choice.places[feature] != NONE and (
+            if work.choice.lot_places[feature] != NONE and (
                 node == NONE or may_split_on(work, at(work.nodes, node), feature)
             ):
                 usable |= 1 << (byte - first)

@@ -35,7 +35,7 @@ from gpuboost.backends.cuda.routes import add_routes
 from gpuboost.backends.cuda.runtime.launcher import Launch
 from gpuboost.backends.cuda.runtime.memory import DeviceBuffer, DevicePointer, download
 from gpuboost.backends.later import Later, then
-from gpuboost.backends.layout import list_components, places_of
+from gpuboost.backends.layout import choice_of, list_components, places_of
 from gpuboost.backends.protocol import Bins, Grown, Order, Problem, Routing, Step
 from gpuboost.collective import Stretches
 from gpuboost.formulas.boosting.gradient_sampling import N_SIZE_CLASSES, Cutoff
@@ -59,6 +59,7 @@ class CudaGrowth(CudaStepping):
         self._has_byte_bins = bins.dtype == np.uint8 and not bins.is_sparse
         self._bin_counts = np.diff(bins.bin_offsets)
         self._driver.zero(self.scratch.part_starts.address, 8)
+        self._lot_places = choice_of(bins, problem).lot_places
         self._tiled_work = self.work
         if plan.keeps_bins_once:
             every = arena.upload(np.arange(bins.n_features, dtype=np.int32))
@@ -100,7 +101,6 @@ class CudaGrowth(CudaStepping):
 
     def _lay_out(self, features: np.ndarray) -> None:
         """Place the next trees' features in the histograms and the tiles, unless those always hold every feature."""
-        self._features = features
         if not self._plan.keeps_bins_once:
             self._place_in_pool(features)
             if self.scratch.tiles.address:
@@ -291,9 +291,14 @@ class CudaGrowth(CudaStepping):
     def add_trees(self, routing: Routing) -> None:
         add_routes(self._launcher, self._score_room, self.work.columns, self.work.scores, routing)
 
-    def set_features(self, features: np.ndarray) -> None:
-        self._driver.upload(self.work.choice.features.address, features.astype(np.int32))
-        self._driver.upload(self.work.choice.places.address, places_of(features, self.work.sizes.n_features))
+    def set_lots(self, lot_places: np.ndarray) -> None:
+        choice = self.work.choice
+        # The launches are bound to a fixed number of features. If the drawn lots have fewer, undrawn ones fill the gap.
+        features = np.sort(np.argsort(lot_places == NONE, kind="stable")[: choice.n_tree_features])
+        self._lot_places = lot_places
+        self._driver.upload(choice.lot_places.address, lot_places)
+        self._driver.upload(choice.features.address, features.astype(np.int32))
+        self._driver.upload(choice.places.address, places_of(features, self.work.sizes.n_features))
         self._lay_out(features)
 
     def set_derivatives(self, derivatives: np.ndarray) -> None:
@@ -340,10 +345,9 @@ class CudaGrowth(CudaStepping):
 
     def split_together(self, n_nodes: int, is_searched: np.ndarray, choose: Callable[[np.ndarray], np.ndarray]) -> None:
         work, (search, split) = self.work, self._halves_of_splits
-        places = places_of(self._features, work.sizes.n_features)
-        self._driver.upload(work.choice.places.address, np.where(is_searched, places, NONE))
+        self._driver.upload(work.choice.lot_places.address, np.where(is_searched, self._lot_places, NONE))
         search()
-        self._driver.upload(work.choice.places.address, places)
+        self._driver.upload(work.choice.lot_places.address, self._lot_places)
         n_shares = min(work.choice.n_tree_features, work.sizes.n_candidates // n_nodes)
         chosen = choose(download(self._driver, work.candidates, (n_nodes, n_shares)))
         self._driver.upload(work.candidates.address, np.repeat(chosen, n_shares))

@@ -27,7 +27,7 @@ from gpuboost.backends.cuda.runtime.launcher import Launch, Launcher
 from gpuboost.backends.cuda.runtime.memory import Arena, DevicePointer, download
 from gpuboost.backends.later import Later
 from gpuboost.backends.protocol import Bins, Bootstrap, Grown, GrownCart, ImpurityProblem, Order, Step
-from gpuboost.formulas.cart.impurity import FIRST_VALUE, TREE_LIMITS
+from gpuboost.formulas.cart.impurity import FIRST_VALUE, TREE_LIMITS, bound_drawn_features
 from gpuboost.formulas.layouts.records import NODE, NONE, TREE
 
 _WORK_PER_CELL = 32  # the cost of a row and a drawn feature, in steps down a tree, as it is in tiny nodes
@@ -69,7 +69,7 @@ class CudaImpurityGrowth(CudaStepping):
             return []
         n_bytes = self._plan.cell_bytes
         is_shared = fits_shared_memory(self._driver.limits, n_bytes, THREADS)
-        n_tasks = self.trees_per_batch * math.ceil(self._n_rows / spread.part_rows) * search.n_drawn_features
+        n_tasks = self.trees_per_batch * math.ceil(self._n_rows / spread.part_rows) * search.n_drawn_lots
         return [self._call_resident("sum_spread_nodes", n_tasks, THREADS, n_bytes * is_shared, search, is_shared)]
 
     def _bind_splits(self) -> list[Launch]:
@@ -83,7 +83,7 @@ class CudaImpurityGrowth(CudaStepping):
         n_rooms = self._launcher.count_blocks(self._plan.n_rooms, 1) if are_large else self._plan.n_rooms
         n_bytes, n_candidates = count_shared_bytes(self._search), self._work.n_candidates
         is_shared = fits_shared_memory(self._driver.limits, n_bytes, n_threads)
-        n_cells = self._work.buffer_size * self._search.n_drawn_features
+        n_cells = self._work.buffer_size * bound_drawn_features(self._search)
         n_turns = min(math.ceil(_WORK_PER_CELL * n_cells / tuning.current.launch_work), _MOST_TURNS)
 
         def search(turn: int) -> Launch:

@@ -14,7 +14,7 @@ from gpuboost.backends.cuda.runtime.driver import Driver, Limits
 from gpuboost.backends.cuda.runtime.memory import Arena
 from gpuboost.backends.layout import Layout, choose_directions, list_sizes, plan_impurity_layout
 from gpuboost.backends.protocol import Bins, ImpurityProblem
-from gpuboost.formulas.cart.impurity import ORDERED_NODE, TREE_LIMITS, ImpuritySearch
+from gpuboost.formulas.cart.impurity import ORDERED_NODE, TREE_LIMITS, ImpuritySearch, bound_drawn_features
 from gpuboost.formulas.layouts.records import SPLIT
 
 _ROOMS_PER_MULTIPROCESSOR = 32
@@ -67,7 +67,7 @@ def plan_impurity_memory(driver: Driver, bins: Bins, problem: ImpurityProblem) -
     settings = tuning.current
     n_trees = 1 + min(_BATCH_BYTES_FACTOR * settings.batch_bytes, budget) // sum(tree_sizes)
     # One launch sums all the batch's roots, so they must not exceed a launch's work.
-    n_trees = min(n_trees, max(settings.launch_work // (bins.n_rows * problem.search.n_drawn_features), 1))
+    n_trees = min(n_trees, max(settings.launch_work // (bins.n_rows * bound_drawn_features(problem.search)), 1))
     # Each team needs a room, so with many bins or classes the rooms may take more memory than a pool may.
     room_bytes = min(max(settings.pool_bytes, int(settings.gpu_spare_fraction * free_bytes)), budget)
     return _plan_batch(limits, bins, problem, n_trees, min(settings.pool_bytes, budget), room_bytes)
@@ -88,10 +88,10 @@ def _plan_batch(
     n_rooms = max(n_rooms, 1) if needs_rooms else 0
 
     feature_cells = search.max_bins * search.targets.n_channels
-    node_cells = search.n_drawn_features * feature_cells
+    node_cells = bound_drawn_features(search) * feature_cells
     worthwhile_rows = settings.min_spread_rows * math.ceil(feature_cells / _USUAL_CELLS)
     n_pooled = min(
-        _SUMS_PER_MULTIPROCESSOR * limits.n_multiprocessors // search.n_drawn_features, pool_bytes // (8 * node_cells)
+        _SUMS_PER_MULTIPROCESSOR * limits.n_multiprocessors // search.n_drawn_lots, pool_bytes // (8 * node_cells)
     )
     spread_rows = max(worthwhile_rows, settings.min_large_node_rows, n_entries // (n_pooled + 1) + 1)
     n_large, n_spread = n_entries // settings.min_large_node_rows, n_entries // spread_rows

@@ -1,0 +1,36 @@
+"""Lots, the units that column sampling draws. A date and its calendar parts are one lot, and any other feature is one.
+
+A node that drew a date but not its hour would fit the daily cycle with splits on the date, such as one that cuts off
+the last evening. All later rows would get that evening's value. Likewise, a node that drew only the day of the month
+would fit a trend with it. Rows held out at random lie among the training dates, so their loss shows neither mistake.
+"""
+
+import numpy as np
+
+from gpuboost.data.derivations import CALENDAR_PARTS
+from gpuboost.data.schema import Schema
+
+
+def number_lots(schema: Schema) -> np.ndarray:
+    """Return the lot of each column of the matrix. Lots are numbered in the order of their first columns."""
+    # The calendar parts come right after the user's columns, and before any generated ones.
+    dates = [each.sources[0] for each in schema.derived if each.kind in CALENDAR_PARTS]
+    return extend_lots(np.append(np.arange(schema.n_columns), dates).astype(np.int32), schema.width)
+
+
+def extend_lots(lots: np.ndarray, n_features: int) -> np.ndarray:
+    """Return the lots of a longer list of features, in which each further feature is a lot of its own."""
+    return np.append(lots, count_lots(lots) + np.arange(n_features - len(lots))).astype(np.int32)
+
+
+def count_lots(lots: np.ndarray) -> int:
+    return int(lots.max(initial=-1)) + 1
+
+
+def chain_lots(lots: np.ndarray, end: int) -> np.ndarray:
+    """Return for each feature the next one in its lot, or `end` if it is the last."""
+    order = np.argsort(lots, kind="stable")
+    is_followed = np.diff(lots[order]) == 0
+    following = np.full(len(lots), end, np.int32)
+    following[order[:-1][is_followed]] = order[1:][is_followed]
+    return following
