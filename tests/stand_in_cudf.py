@@ -40,7 +40,31 @@ class _Column:
         return self.array
 
 
+class _RowLabels:
+    """The index of a frame or a series. A range takes no memory on the GPU."""
+
+    def __init__(self, cudf, labels):
+        self._cudf, self._labels, self.nlevels = cudf, labels, labels.nlevels
+
+    def __len__(self):
+        return len(self._labels)
+
+    def equals(self, other):
+        return isinstance(other, _RowLabels) and self._labels.equals(other._labels)
+
+    def to_pandas(self):
+        if not isinstance(self._labels, pd.RangeIndex):
+            self._cudf.bytes_downloaded += self._labels.nbytes
+        return self._labels
+
+
 class _Frame:
+    _index = None  # only `from_pandas` gives other labels than 0, 1, 2, ...
+
+    @property
+    def index(self):
+        return _RowLabels(None, pd.RangeIndex(len(self))) if self._index is None else self._index
+
     def __array__(self, dtype=None, copy=None):
         raise TypeError("Implicit conversion to a host NumPy array via __array__ is not allowed")
 
@@ -155,8 +179,13 @@ class _StandIn(ModuleType):
         self.has_narrow_codes = False  # as `factorize` gave them in 24.10
 
     def from_pandas(self, data, nan_as_null=True):
+        converted = self._convert(data, nan_as_null)
+        converted._index = _RowLabels(self, data.index)
+        return converted
+
+    def _convert(self, data, nan_as_null):
         if isinstance(data, pd.DataFrame):
-            columns = [self.from_pandas(data.iloc[:, each], nan_as_null)._column for each in range(data.shape[1])]
+            columns = [self._convert(data.iloc[:, each], nan_as_null)._column for each in range(data.shape[1])]
             return DataFrame(data.columns, columns, len(data))
         array = pa.array(data, from_pandas=nan_as_null or data.dtype.kind != "f")
         array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array

@@ -33,3 +33,7 @@ class Derivation(NamedTuple):
     @property
     def reads_text(self) -> bool:
         return self.kind in ("word", "length")
+
+    def without_categories(self) -> "Derivation":
+        """Return a derivation to which every category of its sources is missing."""
+        return self._replace(categories=((),) * len(self.categories), means=())

@@ -35,10 +35,7 @@ class CategoryUse(NamedTuple):
             # An unneeded name that is another spelling of a needed one is dropped, so it is read as the needed one.
             columns[position] = without_names(column, _find_twins(column, _look_up_names(column, codes)))
         derived = tuple(
-            each._replace(categories=((),) * len(each.categories), means=())
-            if self.unused.keys() & each.sources
-            else each
-            for each in schema.derived
+            each.without_categories() if self.unused.keys() & each.sources else each for each in schema.derived
         )
         return replace(schema, columns=tuple(columns), derived=derived)
 

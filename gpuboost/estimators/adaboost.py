@@ -48,7 +48,8 @@ class AdaBoostClassifier(HasMembers, CartClassifier):
         Whether each tree grows on a sample of rows that is drawn by weight, and not on all the weighted rows.
     max_bin : int in [2, 65536] or None, default=256
         The most bins that a column is cut into. None gives each distinct value its own, up to 65,535 in a column. With
-        over 128 classes or outputs, that limit falls to 2^23 divided by their number.
+        over 128 classes or outputs, that limit falls to 2^23 divided by their number. On a `Dataset`, None uses the
+        bins that it has.
     categorical_features : names, positions, a mask, "from_dtype" or None, default=None
         The numeric columns that hold categories. Columns of text or of a category dtype are always categorical, so
         "from_dtype" means the same as None.
@@ -206,4 +207,5 @@ class AdaBoostClassifier(HasMembers, CartClassifier):
     @reads_one_fit
     def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
         """Yield what `score` would give after each tree."""
+        warn_if_reordered(X=X, y=y, sample_weight=sample_weight)
         return (score_labels(y, stage, sample_weight) for stage in self.staged_predict(X))

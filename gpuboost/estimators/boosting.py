@@ -29,6 +29,7 @@ from gpuboost.data.derivations import CALENDAR_PARTS
 from gpuboost.data.labels import Inputs, check_margin_width, read_margins
 from gpuboost.data.row_order import warn_if_reordered
 from gpuboost.data.schema import Schema
+from gpuboost.data.tables.names import read_directions
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.reading import Matrix
 from gpuboost.data.target_statistics import list_bucketed_columns, list_known_categories
@@ -55,6 +56,7 @@ from gpuboost.parameters.conflicts import Call
 from gpuboost.parameters.peers import explain_unknown
 from gpuboost.parameters.ranges import Range, check_value
 from gpuboost.trees.forest import Forest
+from gpuboost.trees.order import keeps_directions
 from gpuboost.trees.prediction import Response, on_host_scores, predict, predict_in_stages
 from gpuboost.warning import warn
 
@@ -258,11 +260,20 @@ class BaseGradientBoosting(Explainable):
             facts.update(earlier=as_saved(self._fitted), n_earlier=self.n_estimators_)
             facts["had_buckets"] = list_bucketed_columns(getattr(self._fitted.model, "categories", {}))
             facts["had_parts"] = any(each.kind in CALENDAR_PARTS for each in self._fitted.schema.derived)
+            if not facts.get("takes_xgboost_steps"):  # XGBoost checks neither of these
+                facts.update(had_margins=self._fitted.has_margins, breaks_order=self._breaks_order())
         facts.update(task=self._task.name, loss=choose_objective(self._task, parameters).kind, eval_sets=eval_sets)
         facts["evaluates_dataset"] = any(isinstance(each.X, Dataset) for each in eval_sets)
         facts["lacks_margins"] = eval_sets and all(each.base_margin is None for each in eval_sets)
         facts["has_scorer"] = any(map(is_scorer, list_entries(parameters["eval_metric"])))
         return self._check_call(parameters, inputs, **facts)
+
+    def _breaks_order(self) -> bool:
+        """Whether the fitted trees break `monotone_constraints`. A linear model's next round would mend that."""
+        model, schema, given = self._fitted.model, self._fitted.schema, vars(self)["monotone_constraints"]
+        if given is None or not isinstance(model, Forest):
+            return False
+        return not keeps_directions(model, schema, read_directions(given, schema))
 
     def _take_on(self, fitted: Fitted) -> None:
         super()._take_on(fitted)
@@ -324,6 +335,7 @@ class BaseGradientBoosting(Explainable):
         return predict(model.predictor, matrix, start, respond, self.device, self.n_jobs)
 
     def _predict_in_stages(self, X: Any, base_margin: Any, respond: Response) -> Iterator[Any]:
+        warn_if_reordered(X=X, base_margin=base_margin)
         matrix, model = self._read_for_stages(X), self._fitted.model
         start = self._find_start(matrix, base_margin)
         if isinstance(model, LinearModel):

@@ -97,7 +97,8 @@ class DecisionTreeRegressor(CartRegressor, BaseDecisionTree):
         or map names to them. This constrains one numeric target, or the second of two classes' probability.
     max_bin : int in [2, 65536] or None, default=None
         The most bins that a column is cut into. None gives each distinct value its own, up to 65,535 in a column. With
-        over 128 classes or outputs, that limit falls to 2^23 divided by their number.
+        over 128 classes or outputs, that limit falls to 2^23 divided by their number. On a `Dataset`, None uses the
+        bins that it has.
     categorical_features : names, positions, a mask, "from_dtype" or None, default=None
         The numeric columns that hold categories. Columns of text or of a category dtype are always categorical, so
         "from_dtype" means the same as None.
@@ -201,7 +202,8 @@ class DecisionTreeClassifier(CartClassifier, BaseDecisionTree):
         or map names to them. This constrains one numeric target, or the second of two classes' probability.
     max_bin : int in [2, 65536] or None, default=None
         The most bins that a column is cut into. None gives each distinct value its own, up to 65,535 in a column. With
-        over 128 classes or outputs, that limit falls to 2^23 divided by their number.
+        over 128 classes or outputs, that limit falls to 2^23 divided by their number. On a `Dataset`, None uses the
+        bins that it has.
     categorical_features : names, positions, a mask, "from_dtype" or None, default=None
         The numeric columns that hold categories. Columns of text or of a category dtype are always categorical, so
         "from_dtype" means the same as None.

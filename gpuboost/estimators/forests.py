@@ -1,5 +1,6 @@
 """Random forests, with scikit-learn's names."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, Self
 
@@ -11,6 +12,7 @@ from gpuboost.backends.choice import DeviceChoice
 from gpuboost.cart.config import ForestConfig
 from gpuboost.cart.training import train_forest
 from gpuboost.data.labels import Inputs
+from gpuboost.data.tables.names import read_directions
 from gpuboost.data.tables.placement import on_host
 from gpuboost.estimators.base import reads_one_fit, saveable
 from gpuboost.estimators.cart import CartClassifier, CartModel, CartRegressor
@@ -18,18 +20,29 @@ from gpuboost.estimators.decision_trees import BaseDecisionTree, DecisionTreeCla
 from gpuboost.estimators.members import HasMembers, Members
 from gpuboost.estimators.tree_view import mark_paths
 from gpuboost.parameters.cart import FOR_CLASSES_IN_FORESTS, FOREST_PARAMETERS
+from gpuboost.trees.order import keeps_directions
 
 
 class BaseForest(HasMembers, CartModel):
     _config_type = ForestConfig
+    monotonic_cst: Any
     warm_start: bool
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Grow the trees, on a table or a `Dataset`. If this fails, an earlier fit is left as it was."""
         inputs = Inputs(X, y, sample_weight)
         earlier = self._fitted.as_saved() if self.warm_start and self.__sklearn_is_fitted__() else None
-        call = self._read_call(inputs, earlier=earlier, n_earlier=earlier and len(earlier.carts))
+        facts = {} if earlier is None else {"n_earlier": len(earlier.carts), "breaks_order": self._breaks_order()}
+        call = self._read_call(inputs, earlier=earlier, **facts)
         return self._adopt(self._train(partial(train_forest, earlier=earlier), call.parameters, inputs, earlier))
+
+    def _breaks_order(self) -> bool:
+        """Whether the fitted trees break `monotonic_cst`, which constrains the last of a leaf's values."""
+        if self.monotonic_cst is None:
+            return False
+        forest, schema = self._fitted.make_summing_forest(), self._fitted.schema
+        directions = read_directions(self.monotonic_cst, schema, "monotonic_cst")
+        return not keeps_directions(replace(forest, values=forest.values[:, -1:]), schema, directions)
 
     @property
     def estimator_(self) -> BaseDecisionTree:
@@ -103,7 +116,8 @@ class RandomForestRegressor(CartRegressor, BaseForest):
         or map names to them. This constrains one numeric target, or the second of two classes' probability.
     max_bin : int in [2, 65536] or None, default=256
         The most bins that a column is cut into. None gives each distinct value its own, up to 65,535 in a column. With
-        over 128 classes or outputs, that limit falls to 2^23 divided by their number.
+        over 128 classes or outputs, that limit falls to 2^23 divided by their number. On a `Dataset`, None uses the
+        bins that it has.
     categorical_features : names, positions, a mask, "from_dtype" or None, default=None
         The numeric columns that hold categories. Columns of text or of a category dtype are always categorical, so
         "from_dtype" means the same as None.
@@ -209,7 +223,8 @@ class RandomForestClassifier(CartClassifier, BaseForest):
         or map names to them. This constrains one numeric target, or the second of two classes' probability.
     max_bin : int in [2, 65536] or None, default=256
         The most bins that a column is cut into. None gives each distinct value its own, up to 65,535 in a column. With
-        over 128 classes or outputs, that limit falls to 2^23 divided by their number.
+        over 128 classes or outputs, that limit falls to 2^23 divided by their number. On a `Dataset`, None uses the
+        bins that it has.
     categorical_features : names, positions, a mask, "from_dtype" or None, default=None
         The numeric columns that hold categories. Columns of text or of a category dtype are always categorical, so
         "from_dtype" means the same as None.

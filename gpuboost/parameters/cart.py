@@ -12,7 +12,8 @@ _BINS = SHARED_PARAMETERS | {
     "max_bin": Parameter(
         Range(Integral, 2, MAX_BIN, also=(None,)),
         "The most bins that a column is cut into. `None` gives each distinct value its own, up to 65,535 in a column. "
-        "With over 128 classes or outputs, that limit falls to 2^23 divided by their number.",
+        "With over 128 classes or outputs, that limit falls to 2^23 divided by their number. On a `Dataset`, "
+        "`None` uses the bins that it has.",
     ),
 }
 _GROWTH = _BINS | {

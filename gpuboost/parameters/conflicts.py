@@ -92,12 +92,14 @@ _SPLITTER = Feature("a splitter as `validation_split`", lambda call: is_splitter
 _DATASET = Feature("a `Dataset`", lambda call: call.dataset)
 _JUDGED_DATASET = Feature(_DATASET.words, lambda call: call.evaluates_dataset)
 _DATED_DATASET = Feature("a `Dataset` of dates", lambda call: call.has_dates)
-_OTHER_BINS = Feature("another `max_bin` than its own", lambda call: call.dataset.max_bin != (call.max_bin or MAX_BIN))
+_OTHER_BINS = Feature("another `max_bin` than its own", lambda call: call.max_bin not in (None, call.dataset.max_bin))
 _NUMBERS = Feature("columns that a `Dataset` or an earlier fit binned as numbers", lambda call: call.recodes, "for")
 _WARM = Feature("`warm_start`", lambda call: call.earlier)
 _NEW_BOOSTER = Feature("a new `booster`", lambda call: call.task and call.booster != call.earlier.booster)
 _NEW_BINS = Feature("a new `max_bin`", lambda call: (call.max_bin or MAX_BIN) != call.earlier.max_bin)
 _NEW_LEAVES = Feature("a new `multi_strategy`", lambda call: call.booster in TREES and _changes_leaves(call))
+_NEW_ORDER = Feature("a monotone constraint that the earlier trees break", lambda call: call.breaks_order)
+_OLD_MARGINS = Feature("`warm_start` after a fit with `base_margin`", lambda call: call.had_margins)
 _FEWER_TREES = Feature(
     "a lower `n_estimators`", lambda call: call.n_estimators != "auto" and call.n_estimators < call.n_earlier
 )
@@ -139,6 +141,8 @@ REFUSED: list[Row] = [
     (_WARM, _NEW_BINS, "Keep the first fit's `max_bin` ({earlier.max_bin})."),
     (_WARM, _NEW_LEAVES, "Keep the first fit's `multi_strategy`."),
     (_WARM, _FEWER_TREES, "`n_estimators` is the total, so give more than the model has ({n_earlier})."),
+    (_WARM, _NEW_ORDER, "Give it from the start, or leave it out."),
+    (_OLD_MARGINS, _without(_given("base_margin")), "Give `base_margin`, as zeros if these rows have no offset."),
     *_each(FOR_TREES, _LINEAR, "Leave it out, as it is for trees."),
     (_OWN_LINEAR, _CORNERS, 'Leave `booster` out, or use `objective="huber"` with no `quantile_alpha`.'),
     *_each(FOR_DART, _without(_DART), _BOTH),

@@ -1,4 +1,4 @@
-"""The warning for pandas objects whose indexes hold the same labels in different orders."""
+"""The warning for pandas and cuDF objects whose indexes hold the same labels in different orders."""
 
 import warnings
 
@@ -9,6 +9,7 @@ from sklearn.naive_bayes import GaussianNB
 
 import gpuboost
 from gpuboost.data.row_order import warn_if_reordered
+from tests.stand_in_cudf import stand_in_cudf
 
 X = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 2)), columns=["a", "b"])
 Y = (X["a"] > 0) * 1
@@ -36,7 +37,7 @@ def list_warned(call, *arguments, **named):
         warnings.simplefilter("always")
         call(*arguments, **named)
     messages = [str(each.message) for each in caught if "matched by position" in str(each.message)]
-    return [message.removeprefix("The pandas indexes of ").split(" hold ")[0] for message in messages]
+    return [message.removeprefix("The indexes of ").split(" hold ")[0] for message in messages]
 
 
 @pytest.mark.parametrize("model", ESTIMATORS, ids=lambda model: type(model).__name__)
@@ -64,6 +65,22 @@ def test_every_argument_with_a_value_for_each_row_is_checked():
         assert list_warned(call, X, Y, qid=queries[::-1]) == ["X and qid"]
     for call in (survival.fit, survival.score):
         assert list_warned(call, X, {"event": Y, "time": (queries + 1)[::-1]}) == ["X and y['time']"]
+
+
+def test_the_staged_methods_check_their_arguments():
+    assert list_warned(gpuboost.AdaBoostClassifier(**FEW).fit(X, Y).staged_score, X, Y[::-1]) == ["X and y"]
+    model = gpuboost.GradientBoostingRegressor(**FEW).fit(X, Y)
+    assert list_warned(model.staged_predict, X, base_margin=ONES[::-1]) == ["X and base_margin"]
+
+
+def test_cudf_objects_are_checked_and_equal_indexes_are_not_downloaded(gpu):
+    model, rows = gpuboost.GradientBoostingRegressor(n_estimators=1, max_depth=1), np.arange(60) * 7 % 60
+    with stand_in_cudf(gpu.to_device) as cudf:
+        table, y = cudf.from_pandas(X.iloc[rows]), cudf.from_pandas(Y.iloc[rows])
+        assert list_warned(warn_if_reordered, X=table, y=y) == [] and cudf.bytes_downloaded == 0
+        assert list_warned(model.fit, table, Y.iloc[rows]) == []
+        for pair in [(table, cudf.from_pandas(Y)), (table, Y), (X, y)]:
+            assert list_warned(model.fit, *pair) == list_warned(model.score, *pair) == ["X and y"]
 
 
 DAYS = pd.date_range("2020", periods=3)

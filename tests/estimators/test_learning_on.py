@@ -12,6 +12,13 @@ from scipy.sparse import csr_array
 
 import gpuboost
 import gpuboost.xgboost as xgb
+from gpuboost.backends.protocol import FeatureCuts
+from gpuboost.data.binning.binned_table import bin_to_continue
+from gpuboost.data.binning.continuing import EarlierBins
+from gpuboost.data.derivations import Derivation
+from gpuboost.data.labels import WeightedRows
+from gpuboost.data.schema import ColumnSchema, Schema
+from gpuboost.data.tables.learning import ColumnOptions
 from tests.fitted import learn_on_towns
 from tests.models import assert_same_bits, assert_same_model
 
@@ -242,6 +249,33 @@ def test_a_forgotten_id_is_learned_once_it_recurs():
     model.set_params(n_estimators=20).fit(later, y)
     assert_allclose(model.predict({"town": "passing"}), 9, atol=0.5)
     assert "once" not in copy.deepcopy(model)._fitted.schema.columns[0].categories
+
+
+@pytest.mark.parametrize(("n_towns", "n_kept"), [(3, 3), (2, 0), (40, 0)])
+def test_a_generated_column_drops_the_codes_of_forgotten_names_on_other_rows(n_towns, n_kept):
+    excess = Derivation("excess", (1, 0), ((0.0, 1.0, 2.0),), (5.0, 6.0, 7.0))
+    schema = Schema((ColumnSchema("text", True, (None,) * 3), ColumnSchema("number")), ("town", "x"), (excess,))
+    earlier = EarlierBins(schema, [FeatureCuts(np.empty(0), np.empty(0), True)] * 3)
+    X = make_towns(range(n_towns))[0].assign(x=1.0)
+    [kept] = bin_to_continue(X, WeightedRows(None, None), earlier, ColumnOptions(), 256, "cpu", 1).schema.derived
+    assert len(kept.categories[0]) == len(kept.means) == n_kept
+
+
+@pytest.mark.parametrize("kind", ["trees", "dart", "forest"])
+def test_a_constraint_is_refused_only_if_the_earlier_trees_break_it(kind):
+    (x, wave), name = make_wave(0), "monotonic_cst" if kind == "forest" else "monotone_constraints"
+    for y, first, later, is_kept in [
+        (wave, 1, 1, True),
+        (-x[:, 0], 0, -1, True),
+        (wave, 0, 1, False),
+        (x[:, 0], 1, -1, False),
+    ]:
+        model = KINDS[kind](n_estimators=1, **{name: [first]}).fit(x, y).set_params(n_estimators=3, **{name: [later]})
+        if is_kept:
+            assert (np.diff(model.fit(x, y).predict(np.sort(x, axis=0))) * later >= 0).all()
+            continue
+        with pytest.raises(ValueError, match="a monotone constraint that the earlier trees break"):
+            model.fit(x, y)
 
 
 def make_mixed(step, n_classes=0):

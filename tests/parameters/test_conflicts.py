@@ -142,6 +142,11 @@ REFUSALS = [
         first={"multi_strategy": OUT},
     ),
     *(example(kind, {"n_estimators": 6}, **WARM, first={"n_estimators": 5}) for kind in (Regressor, Forest)),
+    *(
+        example(kind, {"first": {}}, **WARM, **{name: [-1, 0]}, first={name: OUT})
+        for kind, name in [(Regressor, "monotone_constraints"), (Forest, "monotonic_cst")]
+    ),
+    example(Regressor, {"base_margin": MARGINS}, **WARM, first={"base_margin": MARGINS}),
     *(alone(Regressor, name, booster="gblinear") for name in FOR_TREES),
     example(Regressor, {"booster": OUT}, {"objective": "huber"}, booster="gblinear", objective="absolute_error"),
     alone(Regressor, "quantile_alpha", booster="gblinear")._replace(
@@ -170,7 +175,7 @@ REFUSALS = [
     example(Regressor, TABLE, X=binned, effort="thorough"),
     example(AdaBoost, TABLE, X=binned, estimator=GaussianNB()),
     *(example(kind, TABLE, {"max_bin": 256}, X=binned, max_bin=9) for kind in (Regressor, Forest, AdaBoost)),
-    example(Tree, TABLE, {"max_bin": 256}, X=binned),
+    example(Tree, TABLE, {"max_bin": 256}, {"max_bin": OUT}, X=binned, max_bin=9),
     alone(Regressor, "calendar_parts", {"X": DATES}, X=lambda: Dataset(DATES)),
     alone(Regressor, "categorical_features", {"X": lambda: Dataset(X, categorical_features=[1])}, X=binned),
     alone(Forest, "categorical_features", {"first": {}}, **WARM, first={"categorical_features": OUT}),
@@ -244,9 +249,11 @@ def run(kind, settings, open_cluster=None, table=X):
     parameters = {name: value for name, value in ({"n_estimators": 2} | settings).items() if name in names}
     model = kind(**parameters)
     if first is not None:
-        earlier = kind(**change(parameters | {"n_estimators": 2}, first))
+        margins = {name: value for name, value in first.items() if name == "base_margin"}
+        earlier = kind(**change(parameters | {"n_estimators": 2}, first | {"base_margin": OUT}))
         with warnings.catch_warnings(action="ignore"):
-            model = earlier.fit(settings.get("X", X), arguments["y"], **queries).set_params(**model.get_params())
+            earlier.fit(settings.get("X", X), arguments["y"], **queries, **margins)
+        model = earlier.set_params(**model.get_params())
     if way == "dask":
         model = for_dask(model)
         if open_cluster:
@@ -362,6 +369,14 @@ def test_a_warm_start_warns_only_of_a_base_score_that_differs(kind, settings, ot
 def test_a_warm_start_refuses_an_invalid_base_score(base_score):
     with pytest.raises(ValueError, match="base_score must be a number"):
         run(Regressor, WARM | {"base_score": base_score, "first": {"base_score": OUT}})
+
+
+@pytest.mark.parametrize("kind", [Tree, gpuboost.DecisionTreeRegressor])
+@pytest.mark.parametrize("options", [{}, {"max_bin": 4}])
+def test_a_default_tree_takes_the_bins_of_a_dataset(kind, options):
+    dataset = Dataset(X, **options)
+    expected = kind(max_bin=dataset.max_bin).fit(X, Y).predict(X)
+    np.testing.assert_array_equal(kind().fit(dataset, Y).predict(X), expected)
 
 
 def test_a_warm_start_is_silent_about_parts_and_buckets_that_the_first_fit_lacked():

@@ -11,7 +11,13 @@ from gpuboost.backends.choice import DeviceChoice, choose_device
 from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Backend, Bins, FeatureCuts
 from gpuboost.data.binning.batched_matrix import BatchedMatrix
-from gpuboost.data.binning.continuing import EarlierBins, are_same_cuts, continue_cuts, plan_categories
+from gpuboost.data.binning.continuing import (
+    EarlierBins,
+    are_same_cuts,
+    continue_cuts,
+    drop_stale_codes,
+    plan_categories,
+)
 from gpuboost.data.binning.cutting import RawTable, bin_matrix
 from gpuboost.data.binning.extending import extend_schema, note_values
 from gpuboost.data.binning.recalling import can_stand_for, list_blank_columns
@@ -153,7 +159,7 @@ def bin_to_continue(
 ) -> BinnedTable:
     """Bin the table of a warm start, or its Batches, with further bins for whatever is new in it."""
     X, blank = open_once(X), set(list_blank_columns(earlier.schema, earlier.cuts))
-    schema = extend_schema(X, rows.kept, earlier.schema, blank, options)
+    schema = drop_stale_codes(extend_schema(X, rows.kept, earlier.schema, blank, options), earlier.schema)
     raw = _read_raw(X, rows, schema, device)
     with open_backend("cpu", n_jobs) as host, open_backend(raw.device, n_jobs) as backend:
         own_cuts, bins = bin_matrix(raw, backend, host, max_bin, plan_categories(earlier))

@@ -4,6 +4,7 @@ The rows are first cut as a new fit would cut them. A column whose earlier bins 
 same rows nothing changes.
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -28,6 +29,20 @@ class EarlierBins(NamedTuple):
     nodes: np.ndarray | None = None
     max_categories: int = MAX_CATEGORY_BINS - 1  # a column that has this many bins gets none for further categories
     has_buckets: bool = True  # whether those further categories are learned by target statistics
+
+
+def drop_stale_codes(schema: Schema, earlier: Schema) -> Schema:
+    """Return a warm start's schema, in which no derived column refers to the codes of names that are lost.
+
+    A column that had forgotten all its names takes those of the new table, and these may be fewer or more.
+    """
+    recoded = {
+        position
+        for position, (own, old) in enumerate(zip(schema.columns, earlier.columns, strict=True))
+        if old.categories and not old.code_of_category and len(own.categories or ()) != len(old.categories)
+    }
+    derived = (each.without_categories() if recoded.intersection(each.sources) else each for each in schema.derived)
+    return replace(schema, derived=tuple(derived))
 
 
 def plan_categories(earlier: EarlierBins) -> dict[int, AddCategories]:
