@@ -9,7 +9,6 @@ from gpuboost.boosting.request import Request, Setting
 from gpuboost.boosting.search.held_out import adapt_metrics
 from gpuboost.boosting.search.rehearsing import require_memory
 from gpuboost.boosting.search.trials import Rival, Trial, try_setting
-from gpuboost.data.derivations import CALENDAR_PARTS
 from gpuboost.data.holdout import split_for_search
 
 _UNJUDGED_ROUNDS = 100  # for a table from which no row can be held out
@@ -47,15 +46,13 @@ def _try_settings(request: Request, setting: Setting, folds: list[Fold], keeps_t
 
     rival = None
     if "colsample_bynode" in setting:
-        rival = _try_all_columns(request, folds[0])
-        if rival is None:
-            setting = setting | _ALL_COLUMNS
+        loss = _find_early_loss(request, _ALL_COLUMNS, folds[0], _ROUNDS_OF_ALL_COLUMNS)
+        rival = Rival(loss, _ROUNDS_OF_SAMPLED_COLUMNS)
     first = run(setting, rival) or run(setting | _ALL_COLUMNS)
     assert first is not None and first.history is not None
     rate, depth = request.config.learning_rate, setting.get("max_depth", 0)
     values = first.history[request.stopping.metrics[-1].name]
-    may_raise_rate = request.config.booster == "gbtree" and "learning_rate" in setting
-    if may_raise_rate and is_still_improving(request.stopping, values):
+    if "learning_rate" in setting and is_still_improving(request.stopping, values):
         changes = {"learning_rate": rate * 3}
     elif depth > 3 and len(folds) > 1 and first.n_rounds * rate < _NOISY_ROUNDS_TIMES_RATE:
         changes = {"learning_rate": rate * 2, "max_depth": depth - 2}  # shallow trees fit less of the noise
@@ -71,41 +68,24 @@ def choose_columns(request: Request, fold: Fold) -> Setting:
     if "colsample_bynode" not in setting:
         return setting
     fold = Fold(fold.training, {"test": fold.judged}, "test")
-    rival = _try_all_columns(request, fold)
-    if rival is None or rival.loss < _try_briefly(request, {}, fold, rival.n_rounds).loss:
-        return setting | _ALL_COLUMNS
-    return setting
+    loss_with_all = _find_early_loss(request, _ALL_COLUMNS, fold, _ROUNDS_OF_ALL_COLUMNS)
+    loss_with_sampling = _find_early_loss(request, {}, fold, _ROUNDS_OF_SAMPLED_COLUMNS)
+    return setting | _ALL_COLUMNS if loss_with_all < loss_with_sampling else setting
 
 
-def _try_all_columns(request: Request, fold: Fold) -> Rival | None:
-    """Return the loss that column sampling must reach, or None if dates bring most of the gain, which rules it out.
-
-    A node that draws a date but not its hour fits the daily cycle with splits on the date, such as one that cuts off
-    the last evening. All later rows then get that evening's value. Likewise, a node that draws only the month fits a
-    trend with it. Rows held out at random lie among the training dates, so their loss shows neither mistake.
-    """
-    schema = request.data.table.schema
-    dates = sorted({each.sources[0] for each in schema.derived if each.kind in CALENDAR_PARTS})
-    trial = _try_briefly(request, _ALL_COLUMNS, fold, _ROUNDS_OF_ALL_COLUMNS, wants_gains=bool(dates))
-    if trial.gains is not None:
-        gains = schema.credit_sources(trial.gains)
-        if gains[dates].sum() > gains.sum() / 2:
-            return None
-    return Rival(trial.loss, _ROUNDS_OF_SAMPLED_COLUMNS)
-
-
-def _try_briefly(request: Request, setting: Setting, fold: Fold, n_rounds: int, wants_gains: bool = False) -> Trial:
-    """Return a trial that adds `n_rounds` rounds, whose loss is the least held-out loss among them."""
+def _find_early_loss(request: Request, setting: Setting, fold: Fold, n_rounds: int) -> float:
+    """Return the least held-out loss in the first `n_rounds` rounds that this fit adds."""
     stopping = request.stopping._replace(n_rounds=request.data.n_earlier_rounds + n_rounds, patience=None)
-    request = request._replace(stopping=stopping, show_progress=show_nothing)
-    trial = try_setting(request, setting, [fold], ["gains"] if wants_gains else [])
+    trial = try_setting(request._replace(stopping=stopping, show_progress=show_nothing), setting, [fold])
     assert trial is not None
-    return trial
+    return trial.loss
 
 
 def _make_first_setting(request: Request) -> Setting:
-    """Return the automatic value of each parameter that this search may change, or that depends on the rounds."""
+    """Return the automatic value of each parameter that this search may change."""
     config = request.config
+    if config.booster == "gblinear":
+        return {}
     values: Setting = {}
     if request.data.earlier is None:  # a warm start tries no other rate or depth, or the rate would rise with each fit
         values["learning_rate"] = config.learning_rate
@@ -113,8 +93,7 @@ def _make_first_setting(request: Request) -> Setting:
             values["max_depth"] = config.shape.max_depth
     if config.column_fractions[2] < 1:
         values["colsample_bynode"] = config.column_fractions[2]
-    names = {"gbtree": list(values), "dart": ["learning_rate"]}.get(config.booster, [])
-    return {name: values[name] for name in names if name in values and request.parameters[name] == "auto"}
+    return {name: value for name, value in values.items() if request.parameters[name] == "auto"}
 
 
 def _may_keep_trees(request: Request) -> bool:

@@ -19,6 +19,14 @@ def few(**parameters):
     return GradientBoostingRegressor(**{"n_estimators": 8, "max_depth": 4} | parameters)
 
 
+CLASSIFIERS = [
+    gpuboost.GradientBoostingClassifier(n_estimators=100),
+    gpuboost.RandomForestClassifier(30),
+    gpuboost.DecisionTreeClassifier(),
+    gpuboost.AdaBoostClassifier(gpuboost.DecisionTreeClassifier(max_depth=3, max_features=1)),
+]
+
+
 def split_names(model):
     return set(model.trees_table()["feature"]) - {None}
 
@@ -64,7 +72,20 @@ def make_trend():
     return table, np.arange(len(times)) / 2 + random.normal(size=len(times)), times.year == 2023
 
 
-@pytest.mark.parametrize("model", [GradientBoostingRegressor(), gpuboost.DecisionTreeRegressor(random_state=0)])
+@pytest.mark.parametrize(
+    "model",
+    [
+        GradientBoostingRegressor(),
+        GradientBoostingRegressor(effort="thorough"),
+        GradientBoostingRegressor(n_estimators=200, colsample_bynode=0.3),
+        GradientBoostingRegressor(n_estimators=200, colsample_bylevel=0.5),
+        GradientBoostingRegressor(n_estimators=200, colsample_bytree=0.5),
+        gpuboost.DecisionTreeRegressor(random_state=0),
+        gpuboost.DecisionTreeRegressor(splitter="random"),
+        gpuboost.RandomForestRegressor(20),
+        gpuboost.RandomForestRegressor(20, max_features="sqrt"),
+    ],
+)
 def test_a_trend_from_march_to_december_predicts_january_as_well_as_without_parts(model):
     table, y, is_past = make_trend()
     with_parts, without = (
@@ -74,11 +95,11 @@ def test_a_trend_from_march_to_december_predicts_january_as_well_as_without_part
     assert with_parts < 1.1 * without
 
 
-def test_a_forest_predicts_january_from_december():
-    # Within December a split on the day ties with one on the date, and a forest breaks ties at random.
+@pytest.mark.parametrize("model", CLASSIFIERS)
+def test_january_stays_in_the_class_that_a_trend_reached_in_december(model):
     table, y, is_past = make_trend()
-    forest = gpuboost.RandomForestRegressor(20, random_state=0).fit(table[is_past], y[is_past])
-    assert forest.predict(table[~is_past]).min() > y[table["at"].dt.month == 12].min()
+    classes = np.digitize(y, [50, 100, 145])
+    assert model.fit(table[is_past], classes[is_past]).score(table[~is_past], classes[~is_past]) == 1
 
 
 @pytest.mark.parametrize("kind", [GradientBoostingRegressor, lambda: gpuboost.RandomForestRegressor(20)])
@@ -99,12 +120,45 @@ def make_daily_cycle(n_other_columns):
 
 @pytest.mark.parametrize(
     ("n_other_columns", "parameters"),
-    [(0, {}), (1, {}), (4, {}), (4, {"early_stopping_rounds": 10}), (3, {"n_estimators": 200})],
+    [
+        *((n_other_columns, {}) for n_other_columns in (0, 1, 4, 12)),
+        (4, {"early_stopping_rounds": 10}),
+        *((n_other_columns, {"n_estimators": 200}) for n_other_columns in (3, 4)),
+        *((0, {"n_estimators": 200, f"colsample_by{each}": 0.3}) for each in ("tree", "level", "node")),
+        (4, {"effort": "thorough"}),
+        (4, {"booster": "dart"}),
+    ],
 )
 def test_two_months_of_a_daily_cycle_predict_the_next_two_weeks(n_other_columns, parameters):
     table, y, is_past = make_daily_cycle(n_other_columns)
     model = GradientBoostingRegressor(**parameters).fit(table[is_past], y[is_past])
     assert r2_score(y[~is_past], model.predict(table[~is_past])) > 0.995
+
+
+@pytest.mark.parametrize(
+    ("n_other_columns", "model"),
+    [
+        (4, gpuboost.DecisionTreeRegressor()),
+        (4, gpuboost.RandomForestRegressor(20)),
+        (0, gpuboost.RandomForestRegressor(20, max_features="sqrt")),
+    ],
+)
+def test_trees_and_forests_predict_two_weeks_of_a_daily_cycle(n_other_columns, model):
+    table, y, is_past = make_daily_cycle(n_other_columns)
+    assert model.fit(table[is_past], y[is_past]).score(table[~is_past], y[~is_past]) > 0.995
+
+
+@pytest.mark.parametrize("model", CLASSIFIERS)
+def test_three_classes_follow_a_daily_cycle_for_two_more_weeks(model):
+    table, y, is_past = make_daily_cycle(4)
+    classes = np.digitize(y, [-3.8, 3.8])
+    assert model.fit(table[is_past], classes[is_past]).score(table[~is_past], classes[~is_past]) == 1
+
+
+def test_a_daily_cycle_is_predicted_beside_columns_of_signal_and_of_noise():
+    table, y, is_past = make_daily_cycle(12)
+    y = y + table[["x0", "x1", "x2", "x3"]].sum(axis=1)
+    assert GradientBoostingRegressor().fit(table[is_past], y[is_past]).score(table[~is_past], y[~is_past]) > 0.99
 
 
 def test_columns_are_still_sampled_if_the_date_matters_little():
