@@ -10,14 +10,14 @@ import numpy as np
 from gpuboost.backends.protocol import FeatureCuts, Predictor
 from gpuboost.cart.draws import Draws
 from gpuboost.cart.node_values import cast_votes
-from gpuboost.cart.packing import PackedCart, list_packed
+from gpuboost.cart.packing import PackedCart, list_packed, pack
 from gpuboost.cart.surrogates import expand_surrogates
 from gpuboost.cart.tree import Cart
 from gpuboost.data.forgetting import CategoryUse, find_category_use
 from gpuboost.data.schema import Schema
 from gpuboost.data.target_statistics import Categories
 from gpuboost.trees.forest import Forest, join_trees
-from gpuboost.trees.renumbering import find_old_bins, renumber_sets
+from gpuboost.trees.renumbering import find_old_bins, renumber_sets, widen_categories, widen_features
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,11 +53,18 @@ class FittedCarts:
         """Return the fit as a file holds it, without the names of categories that no tree needs."""
         return replace(self, schema=self._find_category_use().drop_names(self.schema))
 
-    def renumber_carts(self, categories: Categories) -> list[PackedCart]:
-        """Return the trees of a forest, so that they predict the same with a warm start's tables of categories."""
-        carts, old_bins = list_packed(self.carts), find_old_bins(self.categories, categories)
+    def renumber_carts(self, schema: Schema, categories: Categories) -> list[PackedCart]:
+        """Return the trees of a forest, so that they predict the same with a warm start's columns and categories."""
+        carts, width = list_packed(self.carts), self.schema.width
+        if schema.width > width:
+            for index, unpacked in enumerate(self.carts):
+                nodes = unpacked.nodes.copy()
+                nodes["feature"] = widen_features(nodes["feature"], width, schema)
+                carts[index] = pack(unpacked._replace(nodes=nodes))
+        known = widen_categories(self.categories, width, schema)
+        old_bins = find_old_bins(known, categories)
         for index, cart in enumerate(carts if old_bins else ()):
-            features = cart.features[np.isin(cart.features, list(self.categories))]
+            features = cart.features[np.isin(cart.features, list(known))]
             carts[index] = cart._replace(left_categories=renumber_sets(cart.left_categories, features, old_bins))
         return carts
 

@@ -66,7 +66,7 @@ def train_forest(config: ForestConfig, inputs: Inputs, earlier: FittedCarts | No
         draws_alike = earlier is None or _are_equal(plan.draws, earlier.draws)
         if config.oob_score and not draws_alike:
             raise ValueError("With warm_start, oob_score needs the rows, weights and max_samples of the earlier fits.")
-        carts = [] if earlier is None else earlier.renumber_carts(data.categories)
+        carts = [] if earlier is None else earlier.renumber_carts(data.table.schema, data.categories)
         if trees := range(len(carts), int(config.n_estimators)):
             grown = dict(_show_progress(config, grow_forest(data, plan, trees, clean_up), len(trees), data.devices))
             carts += [grown[tree] for tree in trees]

@@ -33,6 +33,7 @@ from gpuboost.data.target_statistics import (
 )
 from gpuboost.formulas.cart import impurity
 from gpuboost.limits import MAX_BIN_SUMS
+from gpuboost.trees.renumbering import widen_categories
 
 _CRITERIA = {
     "gini": impurity.GINI,
@@ -99,7 +100,7 @@ def read_cart_data(
     outcome = _make_outcome(criterion, labels, None if config.balances_each_sample else config.class_weight)
     n_values = int(outcome.value_starts[-1])
     max_bin = int(config.max_bin or min(config.bin_limit, max(_AUTOMATIC_SUMS // n_values, 256)))
-    binning = Binning(max_bin, config.categorical_features, config.device, config.n_jobs, None, earlier is None)
+    binning = Binning(max_bin, config.categorical_features, config.device, config.n_jobs)
     known = None if earlier is None else EarlierBins(earlier.schema, earlier.cuts)
     table = bin_for_fit(inputs.X, labels.rows, binning, known, clean_up)
     if (n_bins := int(np.diff(table.bins.bin_offsets).max())) * n_values > MAX_BIN_SUMS:
@@ -118,7 +119,8 @@ def read_cart_data(
         labels = table.mark_duplicates(labels)
     if crowded:
         on_host = bucketed._replace(bins=backend.export_bins(bins))
-        out_of_fold = _learn_buckets_on_host(on_host, crowded, outcome, labels, config.seed, earlier)
+        tables = None if earlier is None else widen_categories(earlier.categories, earlier.schema.width, table.schema)
+        out_of_fold = _learn_buckets_on_host(on_host, crowded, outcome, labels, config.seed, tables)
         out_of_fold_bins = out_of_fold.bins
         # Trees grow on the buckets that prediction uses, so that a training row is predicted by its own leaf.
         bucketed = apply_buckets(backend, bucketed, out_of_fold.categories, are_ordered=False)
@@ -161,16 +163,15 @@ def _make_outcome(criterion: int, labels: Labels, class_weight: Any) -> Outcome:
 
 
 def _learn_buckets_on_host(
-    table: Bucketed, columns: list[int], outcome: Outcome, labels: Labels, seed: int, earlier: FittedCarts | None
+    table: Bucketed, columns: list[int], outcome: Outcome, labels: Labels, seed: int, earlier: Categories | None
 ) -> Bucketed:
     """Sort the categories of these columns, which are too many for a bin each, into buckets by their mean target."""
     values = list(outcome.values.T)
     if not impurity.is_for_numbers(outcome.criterion):
         values = list(chain(*map(class_responses, values, np.diff(outcome.value_starts).tolist())))
     responses = Responses(values[:MAX_RESPONSES], labels._replace(weights=outcome.weights))
-    known = None if earlier is None else earlier.categories
     with open_backend("cpu", 1) as host:
         # Rare categories are pooled, or the bucket of an id would give away its row's target.
         return learn_buckets(
-            host, table, columns, responses, are_ordered=False, seed=seed, earlier=known, pools_rare=True
+            host, table, columns, responses, are_ordered=False, seed=seed, earlier=earlier, pools_rare=True
         )

@@ -5,6 +5,8 @@ the last evening. All later rows would get that evening's value. Likewise, a nod
 would fit a trend with it. Rows held out at random lie among the training dates, so their loss shows neither mistake.
 """
 
+from itertools import count
+
 import numpy as np
 
 from gpuboost.data.derivations import CALENDAR_PARTS
@@ -13,9 +15,9 @@ from gpuboost.data.schema import Schema
 
 def number_lots(schema: Schema) -> np.ndarray:
     """Return the lot of each column of the matrix. Lots are numbered in the order of their first columns."""
-    # The calendar parts come right after the user's columns, and before any generated ones.
-    dates = [each.sources[0] for each in schema.derived if each.kind in CALENDAR_PARTS]
-    return extend_lots(np.append(np.arange(schema.n_columns), dates).astype(np.int32), schema.width)
+    further = count(schema.n_columns)  # a warm start may add calendar parts after the generated columns
+    derived = [each.sources[0] if each.kind in CALENDAR_PARTS else next(further) for each in schema.derived]
+    return np.append(np.arange(schema.n_columns), derived).astype(np.int32)
 
 
 def extend_lots(lots: np.ndarray, n_features: int) -> np.ndarray:

@@ -107,3 +107,14 @@ def test_a_gpu_grows_the_same_forest(gpu, model, settings):
         )
     assert on_gpu.device_ == "cuda:0"
     assert_same_carts(on_gpu, on_cpu)
+
+
+def test_a_part_that_follows_a_generated_column_joins_its_date():
+    derived = Derivation("hour", (0,)), Derivation("sum", (1, 1)), Derivation("month", (0,))
+    assert number_lots(Schema((ColumnSchema("date"), ColumnSchema("number")), derived=derived)).tolist() == [
+        0,
+        1,
+        0,
+        2,
+        0,
+    ]

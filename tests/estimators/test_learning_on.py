@@ -172,16 +172,17 @@ def make_days(start, n_days):
     """Return sales that are higher at weekends. With many shops and two outputs, a feature follows the columns."""
     days = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.repeat(np.arange(start, start + n_days), 100), "D")
     shops = np.arange(len(days)) * 7 % 300
-    sales = 3.0 * (days.day_of_week > 4) + shops % 2
-    return pd.DataFrame({"day": days, "shop": pd.Categorical(shops)}), np.column_stack([sales, -sales])
+    sales = 3.0 * (days.day_of_week.to_numpy() > 4)[:, None] + 4 * np.column_stack([shops % 2, shops // 150])
+    return pd.DataFrame({"day": days, "shop": pd.Categorical(shops)}), sales
 
 
-@pytest.mark.parametrize("kind", ["trees", "dart"])
+@pytest.mark.parametrize("kind", ["trees", "dart", "forest"])
 def test_a_cycle_that_only_the_later_rows_show_is_added(kind):
     future = make_days(41, 14)
     model = check_learning_on(kind, make_days(0, 6), make_days(6, 35), future[0])
     assert "weekday of day" in model._fitted.schema.matrix_names
     assert model.score(*future) > 0.9
+    assert model._fitted.schema.width in model._ensemble.forest.nodes["feature"]
 
 
 def test_no_calendar_part_is_added_if_they_are_off_or_no_cycle_repeats():
