@@ -15,6 +15,7 @@ import numpy as np
 
 from gpuboost.boosting.boosters.base import Fitted, Intervals
 from gpuboost.boosting.folds import place_all_rows
+from gpuboost.boosting.outliers import replace_outliers
 from gpuboost.boosting.request import Request, make_request
 from gpuboost.boosting.search.trials import Trial
 from gpuboost.boosting.training import train, training
@@ -46,18 +47,21 @@ def train_with_intervals(fit: Callable[[Request], Fitted], request: Request, def
     holds_out_last = holdout.record in ("last", "splitter") and kept.given_rows[-1] < held.given_rows[0]
     own["validation_split"] = "last" if holds_out_last else "random"
     own_data = data._replace(labels=kept, evaluations=(), earlier=None)
-    own_request = make_request(own, own_data, seed)
+    own_request = replace_outliers(make_request(own, own_data, seed))
     if holdout.times is not None:
         by_time = choose_holdout(own_request.holdout._replace(method=holdout.method), data.table, kept)
         own_request = own_request._replace(holdout=by_time) if can_judge_by_time(kept, by_time) else own_request
     intervals, chosen = _fit_intervals(own_request, held, float(parameters["coverage"]))
     if holdout.times is not None:
-        whole = train(make_request(own, own_data._replace(labels=data.labels), seed), chosen)
+        own_request = replace_outliers(make_request(own, own_data._replace(labels=data.labels), seed))
+        whole = train(own_request, chosen)
         assert isinstance(whole.objective, Normal)
         intervals = intervals._replace(model=whole.model, objective=whole.objective)
     # A thorough fit may have generated columns, and both models read one matrix.
     intervals = intervals._replace(model=widen(intervals.model, data.table.schema.width, fitted.schema))
     doubts = (*fitted.doubts, *_list_doubts(held, parameters))
+    if not request.config.objective.kind.fears_outliers:  # otherwise the first model has told of them
+        doubts += own_request.outlier_doubts or ()
     return fitted._replace(intervals=intervals, doubts=doubts, held_out=fitted.held_out | {"intervals": holdout.record})
 
 

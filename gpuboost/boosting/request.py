@@ -1,10 +1,12 @@
 """A fit as the user asked for it: the parameters, the rows, the callbacks and the progress bar."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, suppress
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
 
 from gpuboost.backends.choice import list_devices
+from gpuboost.backends.cuda.runtime.driver import GpuMemoryError
 from gpuboost.backends.opening import open_backends
 from gpuboost.backends.protocol import Backend
 from gpuboost.boosting.boosters.base import Journal, Rows, Setup
@@ -15,13 +17,14 @@ from gpuboost.boosting.monitoring import Callback, wants_stop
 from gpuboost.boosting.progress import ShowProgress, show_bar, show_nothing
 from gpuboost.boosting.stopping import Stopping
 from gpuboost.boosting.trainer import Trainer
-from gpuboost.boosting.training_data import Evaluation, TrainingData, naming_eval_set, probe_objective
+from gpuboost.boosting.training_data import TrainingData, naming_eval_set, probe_objective
 from gpuboost.data.holdout import Holdout
 from gpuboost.data.time_order import choose_holdout, read_method
 from gpuboost.objectives.base import SURVIVAL, ObjectiveChoice, choose_objective
 from gpuboost.trees.forest import Forest
 
 Setting = dict[str, Any]  # values for some parameters, such as those that the user left at "auto"
+Result = TypeVar("Result")
 
 
 class Request(NamedTuple):
@@ -35,6 +38,7 @@ class Request(NamedTuple):
     callbacks: Sequence[Callback]
     show_progress: ShowProgress
     journal: Journal | None = None
+    outlier_doubts: tuple[str, ...] | None = None  # None until `replace_outliers` has looked at the labels
 
     @property
     def has_given_patience(self) -> bool:
@@ -58,6 +62,14 @@ class Request(NamedTuple):
     def open_backends(self, n_folds: int = 1) -> AbstractContextManager[Sequence[Backend]]:
         """Open the fit's devices, but no more of them than there are folds."""
         return open_backends(self.config.devices[:n_folds], self.config.n_jobs)
+
+    def run_where_it_fits(self, work: Callable[["Request"], Result]) -> Result:
+        """Return the result of a side task of the fit. If a GPU is too full for it, the CPU gives the same bits."""
+        if self.data.labels.row_partition.collective is not None:  # all workers must use the same kind of device
+            return work(self)
+        with suppress(GpuMemoryError):
+            return work(self)
+        return work(self._replace(config=replace(self.config, devices=("cpu",))))
 
     def make_whole_fold(self, backend: Backend, clean_up: ExitStack, judge: int | None = None) -> Fold:
         """Return the fold that trains on all rows and is measured on `eval_set`. `judge` is a position in `eval_set`.
@@ -97,8 +109,6 @@ def make_request(
     """Apply the rule for each "auto", and choose the devices. A `choice` replaces the objective of the parameters."""
     choice = choice or choose_objective(data.task, parameters)
     objective = probe_objective(choice, data.labels)
-    evaluations = [Evaluation(X, objective.cap_outliers(own, data.labels)) for X, own in data.evaluations]
-    data = data._replace(labels=objective.cap_outliers(data.labels, data.labels), evaluations=evaluations)
     devices = list_devices(parameters["device"], data.table.choose_device(parameters["device"]))
     config = make_config(parameters, data, choice, seed, devices)
     stopping = make_stopping(parameters, objective, config.learning_rate, is_cv)

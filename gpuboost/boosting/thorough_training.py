@@ -8,9 +8,11 @@ import numpy as np
 from gpuboost.boosting.boosters.base import Booster, Fitted, History, Member
 from gpuboost.boosting.folds import place_all_rows
 from gpuboost.boosting.monitoring import CallbackRelay, Round, copy_history, keep_numbers
+from gpuboost.boosting.outliers import replace_outliers
 from gpuboost.boosting.progress import SharedBar
 from gpuboost.boosting.request import Request, make_request
 from gpuboost.boosting.search.blending import blend_forests, choose_weights, mix
+from gpuboost.boosting.search.calibrating import note_optimism
 from gpuboost.boosting.search.thorough import Entry, ThoroughSearch
 from gpuboost.boosting.search.variants import VARIANTS
 from gpuboost.boosting.training import train, training
@@ -21,7 +23,7 @@ _LAST_STAGE = len(VARIANTS)  # the progress bar has a stage for each variant, an
 
 
 def train_thoroughly(request: Request, X: Any) -> Fitted:
-    request = request.with_duplicates_marked()
+    request = replace_outliers(request).with_duplicates_marked()
     # A metric decides between the settings even if the rounds are given, as it does in a cross-validation.
     searching = make_request(request.parameters, request.data, request.config.seed, is_cv=True)
     with ExitStack() as clean_up:
@@ -34,7 +36,8 @@ def train_thoroughly(request: Request, X: Any) -> Fitted:
         fitted = _fit_blend(entries, search, bar) if _may_blend(request) else _fit_best(entries, search, bar)
         bar.move_to(_LAST_STAGE + 1)
     held_out = fitted.held_out if search.uses_eval_set else {"rounds": search.holdout.record} | fitted.held_out
-    return fitted._replace(doubts=tuple(dict.fromkeys((*search.doubts, *fitted.doubts))), held_out=held_out)
+    doubts = (*(request.outlier_doubts or ()), *search.doubts, *fitted.doubts)
+    return fitted._replace(doubts=tuple(dict.fromkeys(doubts)), held_out=held_out)
 
 
 def _may_blend(request: Request) -> bool:
@@ -84,10 +87,21 @@ def _fit_blend(entries: list[Entry], search: ThoroughSearch, bar: SharedBar) -> 
             if relay.has_stopped:  # the member that was cut short counts only as far as it got
                 weights = [*weights[:position], weights[position] * fitted.model.n_rounds / trial.n_rounds]
                 weights = [weight / sum(weights) for weight in weights]
+                if calibration is not None:
+                    calibration = _calibrate_stopped_blend(search, chosen[: len(fits)], weights, fitted.model.n_rounds)
             if len(fits) == len(weights):
                 fitted = _join(chosen, fits, weights, booster, calibration)
                 break
     return fitted._replace(history=_list_added(relay.shown_history, fitted.history or {}) or None)
+
+
+def _calibrate_stopped_blend(
+    search: ThoroughSearch, entries: list[Entry], weights: list[float], n_last_rounds: int
+) -> np.ndarray:
+    """Return the calibration of a blend whose last member got only as far as `n_last_rounds`."""
+    scores = [*(entry.trial.scores for entry in entries[:-1]), search.score_held_rows(entries[-1], n_last_rounds)]
+    with search.open_evaluator() as evaluator:
+        return evaluator.calibrate(mix(scores, np.array(weights)))
 
 
 def _join(
@@ -108,8 +122,9 @@ def _join(
         for entry, fit, weight in zip(entries, fits, weights, strict=False)
     ]
     config, fitted = heaviest.request.config, heaviest.trial._replace(calibration=calibration).annotate(last)
-    model = booster.balance_total(model, rows) if config.balances_total else model
-    return fitted._replace(model=model, members=tuple(members), learning_rate=config.learning_rate)
+    fitted = fitted._replace(model=model, members=tuple(members), learning_rate=config.learning_rate)
+    fitted = booster.finish(fitted, rows, config.balances_total)
+    return note_optimism(booster, fitted, rows) if last.objective.calibrated_on == "held-out" else fitted
 
 
 def _list_added(shown: History, measured: History) -> History:

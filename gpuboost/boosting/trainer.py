@@ -95,8 +95,10 @@ class Trainer:
         return self._average_calibrations(tables, self._score(tables, n_rounds))
 
     def _score(self, tables: Sequence[Rows], n_rounds: int) -> Scores:
-        pairs = zip(self.boosters, tables, strict=True)
-        return [booster.score(booster.make_model(n_rounds), rows) for booster, rows in pairs]
+        return [
+            booster.score(booster.centre(booster.make_model(n_rounds), fold.training), rows)
+            for booster, fold, rows in zip(self.boosters, self.folds, tables, strict=True)
+        ]
 
     def _average_calibrations(self, tables: Sequence[Rows], scores: Scores) -> np.ndarray:
         parts = zip(self.boosters, tables, scores, strict=True)
@@ -105,30 +107,26 @@ class Trainer:
 
     def make_fitted(self, n_rounds: int) -> list[Fitted]:
         """Return each fold's model as it was after `n_rounds`, which must all be finished."""
-        config, table, earlier = self._setup.config, self._setup.table, self._setup.earlier
+        config, table = self._setup.config, self._setup.table
         fits = []
         for booster, (rows, measured, judge) in zip(self.boosters, self.folds, strict=True):
-            model, objective = booster.make_model(n_rounds), replace(booster.objective, function=None)
-            if objective.calibrated_on is not None:
-                chosen = measured[judge] if judge is not None and objective.calibrated_on == "held-out" else rows
-                calibration = objective.calibrate(chosen.labels, booster.score(model, chosen))
-                objective = replace(objective, calibration=calibration)
-            if config.balances_total and earlier is not None and n_rounds == earlier.model.n_rounds:
-                model = replace(model, base_scores=earlier.model.base_scores)  # no round was added, so nothing changes
-            elif config.balances_total:
-                model = booster.balance_total(model, rows)
             fitted = Fitted(
                 booster=booster.name,
-                model=model,
+                model=booster.make_model(n_rounds),
                 schema=table.schema,
                 cuts=table.cuts,
                 max_bin=config.max_bin,
-                objective=objective,
+                objective=replace(booster.objective, function=None),
                 classes=None if rows.labels.classes is None else rows.labels.classes[0],
                 seed=config.seed,
                 device=booster.backend.name,
                 learning_rate=config.learning_rate,
                 has_margins=rows.labels.margins is not None,
             )
+            fitted = booster.finish(fitted, rows, config.balances_total)
+            if (objective := fitted.objective).calibrated_on is not None:
+                chosen = measured[judge] if judge is not None and objective.calibrated_on == "held-out" else rows
+                calibration = objective.calibrate(chosen.labels, booster.score(fitted.model, chosen))
+                fitted = fitted._replace(objective=replace(objective, calibration=calibration))
             fits.append(fitted)
         return fits

@@ -2,23 +2,23 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 
-from gpuboost.boosting.boosters.base import Booster, Fitted, Member
-from gpuboost.boosting.folds import make_split_folds
+from gpuboost.boosting.boosters.base import Booster, Fitted, Member, Rows
+from gpuboost.boosting.folds import Fold, make_split_folds
 from gpuboost.boosting.monitoring import merge_histories
+from gpuboost.boosting.outliers import replace_outliers
 from gpuboost.boosting.request import Request
-from gpuboost.boosting.search.calibrating import calibrate_on_folds
+from gpuboost.boosting.search.calibrating import calibrate, note_optimism
 from gpuboost.boosting.search.held_out import adapt_metrics, find_judge
 from gpuboost.boosting.search.periods import try_earlier_periods
 from gpuboost.boosting.search.standard import choose_columns, search
 from gpuboost.boosting.search.trials import Trial
-from gpuboost.boosting.trainer import Trainer
 from gpuboost.data.holdout import split_for_stopping
 from gpuboost.data.target_statistics import list_crowded_columns
 
 
 def train(request: Request, found: Trial | None = None) -> Fitted:
+    request = replace_outliers(request)
     fitted = _train_once(request, found)
     has_stopped_by_time = request.has_given_patience and isinstance(fitted.held_out.get("rounds"), int)
     if has_stopped_by_time and fitted.model.n_rounds > request.data.n_earlier_rounds:
@@ -38,7 +38,7 @@ def _add_latest_rows(request: Request, stopped: Fitted) -> Fitted:
     calibration = stopped.objective.calibration if stopped.objective.calibrated_on == "held-out" else None
     request = request._replace(callbacks=(), stopping=request.stopping._replace(has_named_metrics=False))
     whole = _train_once(request, Trial(setting, stopped.model.n_rounds, calibration=calibration))
-    return stopped._replace(model=whole.model, objective=whole.objective)
+    return stopped._replace(model=whole.model, objective=whole.objective, seen=whole.seen)
 
 
 @contextmanager
@@ -47,6 +47,7 @@ def training(request: Request, found: Trial | None = None) -> Iterator[tuple[Fit
 
     `found` is the winner of a search that the caller has already run.
     """
+    request = replace_outliers(request)
     needs_judge = found is None and request.stopping.patience is not None
     judge, doubts = find_judge(request) if needs_judge else (None, ())
     holds_out = needs_judge and judge is None
@@ -84,13 +85,25 @@ def training(request: Request, found: Trial | None = None) -> Iterator[tuple[Fit
         )
         fitted = fitted if found is None else found.annotate(fitted)
         is_continued = request.data.earlier is not None
-        # A trial's calibration does not suit a fit that a callback has cut short, nor one whose earlier trees may
-        # have trained on the held-out rows.
-        suits_trial = found is not None and found.n_rounds == n_rounds and not is_continued
-        has_seen_held_rows = fold.judge is not None or suits_trial
-        if fitted.objective.calibrated_on == "held-out" and not has_seen_held_rows:
-            fitted = _calibrate(asked if found is None else asked.with_setting(found.setting), trainer, fitted)
-        yield fitted, trainer.boosters[0]
+        [booster] = trainer.boosters
+        if fitted.objective.calibrated_on == "held-out":
+            # A trial's calibration does not suit a fit that a callback has cut short, nor one whose earlier trees may
+            # have trained on the held-out rows.
+            if found is None or found.n_rounds != n_rounds or is_continued:
+                asked = asked.with_setting(found.setting if found else setting or {})
+                fitted = calibrate(asked, booster, fitted, fold.training, _find_unseen_table(asked, fold))
+            fitted = note_optimism(booster, fitted, fold.training)
+        yield fitted._replace(doubts=(*(request.outlier_doubts or ()), *fitted.doubts)), booster
+
+
+def _find_unseen_table(request: Request, fold: Fold) -> Rows | None:
+    """Return the table that chose the rounds or would have, unless it is held out from the rows of a warm start."""
+    if fold.judge == "validation":
+        return fold.judged if request.data.earlier is None else None
+    if fold.judge is not None:
+        return fold.judged
+    judge, _ = find_judge(request)
+    return None if judge is None else list(fold.measured.values())[judge]
 
 
 def _choose_rows_for_rounds(request: Request) -> Request:
@@ -98,20 +111,6 @@ def _choose_rows_for_rounds(request: Request) -> Request:
     if request.data.earlier is not None and request.holdout.method == "auto":
         return request._replace(holdout=request.holdout._replace(method="random"))
     return request.with_holdout_chosen()
-
-
-def _calibrate(request: Request, trainer: Trainer, fitted: Fitted) -> Fitted:
-    """Return the model calibrated on the rows that would have chosen its rounds, or unchanged if there are none."""
-    n_rounds, (judge, _) = fitted.model.n_rounds, find_judge(request)
-    if judge is None:
-        request = request.with_holdout_chosen()
-        calibration = calibrate_on_folds(request, n_rounds)
-    else:
-        calibration = trainer.calibrate_on([list(trainer.folds[0].measured.values())[judge]], n_rounds)
-    if calibration is None:
-        return fitted
-    held_out = fitted.held_out | ({"calibration": request.holdout.record} if judge is None else {})
-    return fitted._replace(objective=replace(fitted.objective, calibration=calibration), held_out=held_out)
 
 
 def _uses_target_statistics(request: Request) -> bool:

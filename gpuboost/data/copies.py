@@ -75,10 +75,10 @@ def number_duplicates(read_bins: BinReader, cells_per_row: int, n_lookups: int, 
         return None
 
     numbers = row_partition.number_rows(len(labels.values))
-    targets = gather(_hash_targets(labels.values[sample]))
+    targets = gather(hash_targets(labels.values[sample]))
     if _are_too_regular(np.unique_counts(hashes + targets).counts):
         hashes = np.concatenate([chunk.hash_rows() for chunk in read_chunks(np.arange(len(numbers)))])
-        return (hashes + _hash_targets(labels.values)) & 0xFFFFFFFF
+        return (hashes + hash_targets(labels.values)) & 0xFFFFFFFF
 
     counts = row_partition.add_up(reduce(np.add, (chunk.count_rows() for chunk in read_chunks(sample))))
     surprises = _measure_surprises(counts, len(hashes))
@@ -100,7 +100,7 @@ def number_duplicates(read_bins: BinReader, cells_per_row: int, n_lookups: int, 
     chunks = [(chunk.hash_rows(), chunk.add_by_row(surprises)) for chunk in read_chunks(np.arange(len(numbers)))]
     hashes, row_surprises = map(np.concatenate, zip(*chunks, strict=True))
     # Only the surprising rows get shared keys. Every other row keeps its own number.
-    return np.where(row_surprises > least_surprise, (hashes + _hash_targets(labels.values)) & 0xFFFFFFFF, numbers)
+    return np.where(row_surprises > least_surprise, (hashes + hash_targets(labels.values)) & 0xFFFFFFFF, numbers)
 
 
 def _are_too_regular(counts: np.ndarray) -> bool:
@@ -151,7 +151,8 @@ def _measure_surprises(counts: np.ndarray, n_rows: int) -> np.ndarray:
     return np.array([round(log(n_rows / count) * _STEPS_PER_NAT) for count in distinct.tolist()], np.int64)[positions]
 
 
-def _hash_targets(values: np.ndarray) -> np.ndarray:
+def hash_targets(values: np.ndarray) -> np.ndarray:
+    """Return a hash of 32 bits for each row of float64 values, as int64."""
     hashes = np.zeros(len(values), np.int64)
     for bits in np.atleast_2d(values.T + 0.0).view(np.int64):
         hashes = random_for(_KEY, random_for(_KEY, hashes + bits) + (bits >> 32))

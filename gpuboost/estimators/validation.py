@@ -21,6 +21,7 @@ from gpuboost.boosting.cross_validation import (
 )
 from gpuboost.boosting.doubts import warn_of
 from gpuboost.boosting.forgetting import clear_unused_columns
+from gpuboost.boosting.outliers import replace_outliers
 from gpuboost.boosting.request import Request, make_request
 from gpuboost.boosting.training_data import TrainingData, check_objective, read_training_data
 from gpuboost.data.binning.binned_table import BinnedTable
@@ -123,13 +124,14 @@ def cv(
 def _run_cv(estimator: Any, parameters: dict[str, Any], inputs: Inputs, splitter: Any) -> CrossValidation:
     with ExitStack() as clean_up:
         data = read_training_data(estimator._task, parameters, inputs, clean_up)
-        request = make_request(parameters, data, draw_seed(estimator.random_state), is_cv=True).with_duplicates_marked()
+        request = make_request(parameters, data, draw_seed(estimator.random_state), is_cv=True)
+        request = replace_outliers(request).with_duplicates_marked()
         splits = choose_splits(request, splitter, request.config.seed)
         folds = make_folds(request.data, clean_up.enter_context(request.open_backends(len(splits))), splits)
         trainer = clean_up.enter_context(cross_validating(request, folds))
         fits = trainer.make_fitted(trainer.best.iteration + 1)
         predictions = predict_out_of_fold(trainer, fits, data.labels.n_given_rows)
-    warn_of(trainer.list_doubts())
+    warn_of((*(request.outlier_doubts or ()), *trainer.list_doubts()))
     estimators = [clone(estimator)._adopt(clear_unused_columns(fitted)) for fitted in fits]
     return CrossValidation(tabulate_history(trainer), *trainer.best, predictions, estimators)
 
@@ -180,6 +182,7 @@ def _run_search(estimator: BaseGradientBoosting, calls: list[Call], inputs: Inpu
         data = data._replace(labels=data.table.mark_duplicates(data.labels))
         seed = draw_seed(estimator.random_state)
         requests = _make_requests(all_parameters, data, varies_loss)
+        requests[0] = replace_outliers(requests[0])  # all candidates are tried on the first one's labels
         verdicts = try_candidates(requests, choose_splits(requests[0], splitter, seed))
         rows = [{"params": candidate, **each.at_best} for candidate, each in zip(candidates, verdicts, strict=True)]
         results = {name: [row[name] for row in rows] for name in rows[0]}

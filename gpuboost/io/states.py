@@ -18,6 +18,7 @@ from gpuboost.cart.surrogates import SURROGATE
 from gpuboost.cart.tree import Cart
 from gpuboost.data.design_matrix import DesignColumns
 from gpuboost.data.schema import Schema
+from gpuboost.data.seen_rows import SeenRows
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.io import parts
 from gpuboost.io.parts import State, read_array, read_value, require
@@ -27,6 +28,8 @@ from gpuboost.trees.forest import Forest
 
 _DRAW_KEYS = ("n_rows", "n_draws", "replaces", "seed", "chances")  # in the order of the fields of Draws
 _BOUND_KEYS = ("low", "high", "floor")  # in the order of the last fields of Intervals
+# The next has the order of the fields of SeenRows.
+_SEEN_KEYS = ("n_rows", "n_last_rows", "checksum", "sketch", "last_sketch", "optimism", "dispersion")
 # The keys of a Member in the order of its fields, each with the type of its value.
 _MEMBER_TYPES = {"weight": float, "n_rounds": int, "has_generated_columns": bool, "settings": dict}
 # The next two map a key of the file to the field that holds its value.
@@ -96,6 +99,7 @@ def write_booster(fitted: Fitted) -> State:
         "intervals": None if fitted.intervals is None else _write_intervals(fitted.intervals),
         "members": [dict(zip(_MEMBER_TYPES, member, strict=True)) for member in fitted.members],
         "held_out": dict(fitted.held_out),
+        "seen": None if fitted.seen is None else dict(zip(_SEEN_KEYS, fitted.seen, strict=True)),
         "has_margins": fitted.has_margins,
         "learning_rate": fitted.learning_rate,
         "history": fitted.history,
@@ -128,6 +132,7 @@ def read_booster(state: State, task: Task) -> Fitted:
         has_margins=read_value(state, "has_margins", bool),
         intervals=None if state["intervals"] is None else _read_intervals(state["intervals"], shared["schema"]),
         members=tuple(map(_read_member, state["members"])),
+        seen=None if state["seen"] is None else _read_seen(state["seen"]),
         held_out=_read_held_out(state, shared["schema"]),
         **shared,
     )
@@ -140,6 +145,21 @@ def _read_held_out(state: State, schema: Schema) -> dict[str, str | int]:
         is_column = type(method) is int and 0 <= method < schema.n_columns
         require(is_column or (type(method) is str and method in ("random", "last", "splitter")), "held_out")
     return dict(held_out)
+
+
+def _read_seen(state: State) -> SeenRows:
+    seen = SeenRows(
+        read_value(state, "n_rows", int),
+        read_value(state, "n_last_rows", int),
+        read_value(state, "checksum", int, _NOTHING),
+        read_array(state, "sketch", np.int64, None),
+        read_array(state, "last_sketch", np.int64, None),
+        read_value(state, "optimism", float),
+        read_value(state, "dispersion", float),
+    )
+    counts = seen.n_rows, seen.n_last_rows, len(seen.sketch), len(seen.last_sketch)
+    require(all(0 < count < 2**63 for count in counts) and seen.optimism >= 1 and seen.dispersion >= 0, "seen")
+    return seen
 
 
 def _read_member(state: State) -> Member:

@@ -22,6 +22,7 @@ from gpuboost.objectives.base import Objective, ObjectiveChoice, Survival, read_
 
 _NOISES = {"normal": noises.NORMAL_NOISE, "logistic": noises.LOGISTIC_NOISE, "extreme": noises.EXTREME_NOISE}
 _SAMPLE_ROWS = 1 << 14  # the start is found on a sample of this size, as the rounds then correct it
+_SHIFT_ROWS = 1 << 17  # no round corrects the final shift, so its sample is larger
 _MAX_STEPS = 200
 _START_TOLERANCE, _SCALE_TOLERANCE = 1e-7, 1e-5
 
@@ -56,7 +57,6 @@ class Aft(Survival):
 
     @classmethod
     def start(cls, choice: ObjectiveChoice, labels: Labels) -> Objective:
-        """Find the base score and the scale by Newton's method, with a step for each in turn."""
         objective = cls(np.zeros(1), (float(_NOISES[choice.option or "normal"]),), calibration=np.ones((1, 1)))
         sample = labels.take(np.arange(0, len(labels.values), len(labels.values) // _SAMPLE_ROWS + 1))
         offsets = sample.start_scores(np.zeros(1))[0]
@@ -65,17 +65,39 @@ class Aft(Survival):
             base = read_base_value(choice.base_score)
         else:
             base = -mean(logs[np.isfinite(logs)], None) if np.isfinite(logs).any() else 0.0
+        base, scale = objective._fit_base(sample, offsets, base, _START_TOLERANCE, choice.base_score is not None)
+        return replace(objective, base_scores=np.array([base]), calibration=np.array([[scale]]))
+
+    def _fit_base(
+        self, labels: Labels, offsets: np.ndarray, base: float, tolerance: float, is_fixed: bool = False
+    ) -> tuple[float, float]:
+        """Return the best number to add to the offsets, and the scale. Newton's method steps each in turn."""
         scores, pairs = np.empty(len(offsets)), np.empty((len(offsets), 2), np.float32)
-        joint = objective.plan_derivatives(sample, 1.0)
+        joint = self.plan_derivatives(labels, 1.0)
         passes = CpuBackend(1).bind_passes(joint, scores, pairs, 0)
         for _ in range(_MAX_STEPS):
             scores[:], log_scale = offsets + base, aft.log_scale_of(joint.table, passes.room)
             passes(0)
-            step = 0.0 if choice.base_score is not None else mean(pairs[:, 0], None) / mean(pairs[:, 1], None)
+            step = 0.0 if is_fixed else mean(pairs[:, 0], None) / mean(pairs[:, 1], None)
             base -= min(max(step, -1.0), 1.0)
-            if max(abs(step), abs(aft.log_scale_of(joint.table, passes.room) - log_scale)) < _START_TOLERANCE:
+            if max(abs(step), abs(aft.log_scale_of(joint.table, passes.room) - log_scale)) < tolerance:
                 break
-        return replace(objective, base_scores=np.array([base]), calibration=np.array([[exp(log_scale)]]))
+        return base, exp(log_scale)
+
+    def misses_centre(self, labels: Labels) -> bool:
+        """With delayed entry, shorter lives with a larger scale explain the rows almost as well as the true ones.
+
+        The start, which knows nothing of X, errs in that direction, and the rounds correct it only slowly.
+        """
+        return get_entries(labels) is not None
+
+    def find_shift(self, labels: Labels, scores: np.ndarray) -> float:
+        rows = np.arange(0, len(labels.values), len(labels.values) // _SHIFT_ROWS + 1)
+        return self._fit_base(labels.take(rows), scores[0, rows], 0.0, _SCALE_TOLERANCE)[0]
+
+    def count_evidence(self, labels: Labels) -> float:
+        """Count only the rows that have an event."""
+        return super().count_evidence(labels) * labels.mean_of(np.isfinite(labels.values[:, 1]).astype(np.float64))
 
     def continuing(self, earlier: Objective) -> Self:
         return replace(super().continuing(earlier), calibration=earlier.calibration)

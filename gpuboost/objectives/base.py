@@ -11,6 +11,7 @@ from gpuboost.backends.opening import open_backend
 from gpuboost.backends.protocol import Growth, Joint
 from gpuboost.data.labels import Labels, TargetReader, find_class_factors, read_classes, read_numbers
 from gpuboost.data.lifetimes import read_lifetimes
+from gpuboost.data.seen_rows import count_effective_rows
 from gpuboost.data.target_statistics import Responses
 from gpuboost.formulas.boosting.losses import GIVEN
 from gpuboost.objectives.links import Link, apply_link
@@ -67,6 +68,7 @@ class Objective:
     refits_leaves: ClassVar[bool] = False  # whether `refit_leaves` sets the leaf values, in place of Newton's step
     has_quantile_leaves: ClassVar[bool] = False  # whether a leaf is refitted to a quantile, which a GPU can do alone
     draws_queries: ClassVar[bool] = False  # whether `plan_derivatives` applies `subsample`, by drawing whole queries
+    fears_outliers: ClassVar[bool] = False  # whether a fit replaces gross outliers of y, which would ruin it
     # The rows that `calibrate` is given. With "held-out", it gets the training rows only if none can be held out.
     calibrated_on: ClassVar[Literal["training", "held-out"] | None] = None
     calibration_shape: ClassVar[tuple[int | None, ...]] = (0, 0)
@@ -90,11 +92,6 @@ class Objective:
         """
         base = 0.0 if choice.base_score is None else read_base_value(choice.base_score)
         return cls(np.array([base]), function=choice.function)
-
-    @classmethod
-    def cap_outliers(cls, labels: Labels, training: Labels) -> Labels:
-        """Return a table's labels as a fit uses them. A loss that one extreme y could ruin replaces such values."""
-        return labels
 
     @property
     def n_scores(self) -> int:
@@ -135,6 +132,22 @@ class Objective:
 
     def calibrate(self, labels: Labels, scores: np.ndarray) -> np.ndarray:
         """Return the calibration that suits a finished model's scores, which are given as [score][row]."""
+        raise NotImplementedError
+
+    def find_typical_spread(self, labels: Labels, scores: np.ndarray) -> float:
+        """Return the typical size of what the calibration multiplies. It is 1 if no score says how wide a row is."""
+        return 1.0
+
+    def count_evidence(self, labels: Labels) -> float:
+        """Return how many exactly known values of equal weight these rows are worth to a calibration."""
+        return count_effective_rows(labels)
+
+    def misses_centre(self, labels: Labels) -> bool:
+        """Whether boosting on these rows tends to leave all scores too high or too low, which `find_shift` mends."""
+        return False
+
+    def find_shift(self, labels: Labels, scores: np.ndarray) -> float:
+        """Return the number whose addition to all scores gives the least loss. The scores are [score][row]."""
         raise NotImplementedError
 
     def list_responses(self, labels: Labels) -> Responses:

@@ -194,7 +194,12 @@ def _may_search(call: Call) -> bool:
 
 
 def _follows_eval_set(call: Call) -> bool:
-    """Whether `eval_set` surely leaves nothing to hold out. A search ignores a pair that is the training table."""
+    """Whether `eval_set` surely leaves nothing to hold out. A search ignores a pair that is the training table.
+
+    A calibration also ignores one that is small, or that shares rows with the training table.
+    """
+    if _calibrates(call):
+        return False
     sizes = {size for each in (call, *call.eval_sets) for size in peek_shape(each.y)[:1]}
     return bool(call.eval_sets) and not call.coverage and (len(sizes) > 1 or not _may_search(call))
 

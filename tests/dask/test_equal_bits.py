@@ -205,6 +205,21 @@ def test_bad_data_on_one_worker_stops_all_and_the_cluster_goes_on(client):
         model.apply(lazy)
 
 
+@pytest.mark.parametrize("objective", ["normal", "gamma"])
+def test_a_warm_start_on_some_old_rows_is_calibrated_and_balanced_alike(client, objective):
+    X = np.random.default_rng(0).normal(size=(300, 3))
+    y = np.exp(X.sum(axis=1) / 3) + 50 * (X[:, 0] > 1.8) + 1e6 * (np.arange(300) % 100 == 60)
+    local = gpuboost.GradientBoostingRegressor(objective=objective, max_depth=1, warm_start=True)
+    spread = for_dask(local)
+    for n_rounds, rows in ((1, slice(200)), (2, slice(150, 300))):
+        own, watched = (X[rows, :2], y[rows]), (X[100:220, :2], y[100:220])
+        local.set_params(n_estimators=n_rounds).fit(*own, eval_set=[watched])
+        own, watched = ((da.from_array(table, (64, 2)), da.from_array(values, 64)) for table, values in (own, watched))
+        spread.set_params(n_estimators=n_rounds).fit(*own, eval_set=[watched])
+    options = {"return_std": objective == "normal"}
+    assert_same_bits(*(np.array(each.predict(X[:, :2], **options)) for each in (spread.to_local(), local)))
+
+
 def test_given_rounds_are_calibrated_alike_beside_an_outlier(client):
     X = np.random.default_rng(0).normal(size=(100, 2))
     y = np.append(X[:99].sum(axis=1), 1e6)

@@ -10,6 +10,7 @@ from sklearn.model_selection import cross_val_score
 import gpuboost
 from gpuboost import GradientBoostingSurvival as Survival
 from gpuboost.backends import tuning
+from gpuboost.boosting import training
 from tests.models import assert_same_bits, assert_same_model
 
 each_objective = pytest.mark.parametrize("objective", ["cox", "aft"])
@@ -78,9 +79,9 @@ def test_a_gpu_gives_the_same_model_over_several_chunks(gpu, distribution, boost
     assert_same_bits(on_device.get(), fits[1].predict_survival(X[:50], [0.5, 2]))
 
 
-def make_late_lives(n_rows):
+def make_late_lives(n_rows, seed=0):
     """Lives with a hazard of e**x, of which only those that outlast their entry are seen."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     X = rng.uniform(-1, 1, (n_rows, 2))
     lives, entries = rng.exponential(np.exp(-X[:, 0])), rng.uniform(0, 2, n_rows)
     ends = entries + rng.exponential(3, n_rows)
@@ -92,11 +93,16 @@ def make_late_lives(n_rows):
 def test_default_curves_allow_for_delayed_entry(parameters):
     X, y = make_late_lives(12_000)
     model, new = Survival(**parameters).fit(X, y), np.random.default_rng(1).uniform(-1, 1, (3000, 2))
-    # Few rows are at risk early, so a curve from time 0 is less certain than one from a later time.
-    assert model.predict_survival(new, [1]).mean() == pytest.approx(0.37, abs=0.05)
+    assert model.predict_survival(new, [1]).mean() == pytest.approx(0.37, abs=0.035)
     for rows in np.array_split(new[np.argsort(new[:, 0])], 3):
         curves, true = model.predict_survival(rows, [0.5, 1, 2]), np.exp(-np.outer(np.exp(rows[:, 0]), [0, 0.5, 1.5]))
         assert_allclose((curves / curves[:, :1]).mean(axis=0), true.mean(axis=0), atol=0.035)
+
+
+def test_aft_has_no_bias_under_delayed_entry():
+    model, new = Survival(objective="aft", aft_distribution="extreme"), np.linspace([-1, 1], [1, -1], 1000)
+    found = [model.fit(*make_late_lives(12_000, seed)).predict_survival(new, [1]).mean() for seed in range(1, 5)]
+    assert np.mean(found) == pytest.approx(0.371, abs=0.012)  # one fit has a standard deviation of 0.008
 
 
 @each_objective
@@ -145,12 +151,13 @@ def test_times_of_zero_and_rare_events(objective):
     assert curves.min() > 0.5 and curves.mean() > 0.98
 
 
-def test_afts_whole_weights_are_repeated_rows():
+def test_afts_whole_weights_are_repeated_rows(monkeypatch):
+    # The scale is left as the training rows give it, as the two fits would hold out different rows.
+    monkeypatch.setattr(training, "calibrate", lambda request, booster, fitted, *tables: fitted)
     counts = np.arange(400) % 3
     model, rows = few(objective="aft", subsample=1, min_samples_leaf=1), np.repeat(np.arange(400), counts)
-    judge = [(X[:100], Y[:100])]  # otherwise the two fits would hold out different rows to fit the scale
-    weighted = model.fit(X, Y, counts, eval_set=judge).predict_survival(X, [1])
-    assert_allclose(model.fit(X[rows], Y.iloc[rows], eval_set=judge).predict_survival(X, [1]), weighted, atol=1e-3)
+    weighted = model.fit(X, Y, counts).predict_survival(X, [1])
+    assert_allclose(model.fit(X[rows], Y.iloc[rows]).predict_survival(X, [1]), weighted, atol=1e-3)
 
 
 @each_objective

@@ -9,6 +9,7 @@ from sklearn.model_selection import GroupKFold, TimeSeriesSplit
 import gpuboost
 from gpuboost import GradientBoostingRegressor as Regressor
 from gpuboost.boosting import intervals
+from gpuboost.boosting.search import calibrating
 from gpuboost.formulas.boosting.losses import normal_derivatives
 from tests.models import assert_same_bits, shorten_searches
 
@@ -142,7 +143,8 @@ def test_its_metrics_are_those_of_the_finished_model(parameters):
     assert gpuboost.cv(model, X, Y, 2).oof_predictions.shape == (400,)
 
 
-def test_rows_that_are_fitted_exactly_keep_a_spread():
+def test_rows_that_are_fitted_exactly_keep_a_spread(monkeypatch):
+    monkeypatch.setattr(calibrating, "_MOST_SHARED_FRACTION", 1)
     y = np.where(X[:, 0] > 0, Y, 0)
     model = Regressor(objective="normal", n_estimators=600, learning_rate=0.3)
     model.fit(X, y, eval_set=[(X[::-1], y[::-1])])  # so it is calibrated on the rows that it fits exactly
@@ -162,7 +164,7 @@ def test_one_huge_y_leaves_the_spreads_and_intervals_as_they_are(outlier):
     assert covered(model, X[3000:], y[3000:]).mean() == pytest.approx(0.9, abs=0.03)
 
 
-def test_one_huge_y_in_an_eval_set_is_capped_but_a_drift_is_not():
+def test_one_huge_y_in_an_eval_set_is_replaced_but_a_drift_is_not():
     X_new, y_new, _ = make_table(2000, 1)
     model = Regressor(objective="normal", eval_metric=["mae", "normal-nloglik"])
     expected = model.fit(X, Y, eval_set=[(X_new, y_new)]).predict(X, return_std=True)[1]

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 from gpuboost import GradientBoostingSurvival
+from gpuboost.boosting import training
 from gpuboost.formulas.boosting.aft import aft_loss
 from gpuboost.objectives.base import OBJECTIVES, SURVIVAL
 from gpuboost.objectives.concordance import find_concordance
@@ -195,6 +196,13 @@ def mixed_table(noise, n_rows, scale):
     return X, pd.DataFrame({"lower": lower, "upper": upper})
 
 
+@pytest.fixture
+def scale_of_training_rows(monkeypatch):
+    """Leave the scale as the training rows give it, so that it can be compared with their greatest likelihood."""
+    monkeypatch.setattr(training, "calibrate", lambda request, booster, fitted, *tables: fitted)
+
+
+@pytest.mark.usefixtures("scale_of_training_rows")
 @pytest.mark.parametrize("name", NOISES)
 def test_a_linear_aft_model_has_the_greatest_likelihood_under_every_censoring(name):
     X, y = mixed_table(NOISES[name], 90, 0.4)
@@ -206,7 +214,7 @@ def test_a_linear_aft_model_has_the_greatest_likelihood_under_every_censoring(na
         )
 
     model = GradientBoostingSurvival(objective="aft", aft_distribution=name, booster="gblinear", reg_lambda=0)
-    model.set_params(n_estimators=300).fit(X, y, eval_set=[(X[::-1], y[::-1])])  # the same rows then fit the scale
+    model.set_params(n_estimators=300).fit(X, y)
     found = np.array([-model.intercept_, *-model.coef_, model.scale_])
     assert_allclose(optimize.minimize(total_loss, found, tol=1e-4).x, found, atol=1e-4)
     expected = NOISES[name].sf((np.log([1, 9]) + model.predict(X)[:, None]) / model.scale_)
@@ -215,6 +223,7 @@ def test_a_linear_aft_model_has_the_greatest_likelihood_under_every_censoring(na
     assert model.predict_survival(X[:1], [0, np.inf]).tolist() == [[1, 0]]
 
 
+@pytest.mark.usefixtures("scale_of_training_rows")
 @pytest.mark.parametrize("name", NOISES)
 def test_afts_start_and_linear_model_have_the_greatest_likelihood_with_delayed_entry(name):
     X, y = mixed_table(NOISES[name], 90, 0.4)
@@ -230,7 +239,7 @@ def test_afts_start_and_linear_model_have_the_greatest_likelihood_with_delayed_e
 
     model = GradientBoostingSurvival(objective="aft", aft_distribution=name, booster="gblinear", reg_lambda=0)
     for table, n_rounds in ((X, 300), (0 * X, 1)):
-        model.set_params(n_estimators=n_rounds).fit(table, y, eval_set=[(table[::-1], y[::-1])])
+        model.set_params(n_estimators=n_rounds).fit(table, y)
         found = np.array([-model.intercept_, *-model.coef_, model.scale_])
         assert_allclose(optimize.minimize(total_loss, found, (table,), tol=1e-4).x, found, atol=1e-4)
 
@@ -241,10 +250,11 @@ def test_a_default_aft_model_finds_the_scale(scale):
     assert GradientBoostingSurvival(objective="aft").fit(X, y).scale_ == pytest.approx(scale, rel=0.1)
 
 
+@pytest.mark.usefixtures("scale_of_training_rows")
 def test_afts_start_is_the_best_constant_and_scale():
     _, y = mixed_table(stats.norm, 300, 0.5)
     X = np.zeros((300, 1))
-    model = GradientBoostingSurvival(objective="aft", n_estimators=1).fit(X, y, eval_set=[(X, y[::-1])])
+    model = GradientBoostingSurvival(objective="aft", n_estimators=1).fit(X, y)
     objective, labels = model._fitted.objective, label_rows(SURVIVAL, y)
 
     def total_loss(shift, factor):

@@ -34,6 +34,8 @@ def draw_target(seed, estimator, signal, loss):
         y = np.array(labels)[(fractions ** draws.pick(1, 2) * len(labels)).astype(int)]
     elif loss in _FOR_ANY_NUMBER:
         y = (signal + draws.pick(0, 0, 500)) * draws.pick(1, 1, 1, 1e-6, 1e7)
+        if loss == "normal" and (spoiling := Draws(seed, "outliers")).chance(0.5):
+            y = np.where(spoiling.random(len(y)) < 0.02, 1000 * (1 + np.abs(y).max()), y)
     else:
         y = fractions * (1 if loss == "cross_entropy" or callable(loss) else draws.pick(1, 40))
     return np.column_stack([y, np.roll(y, 1)]) if has_outputs else y

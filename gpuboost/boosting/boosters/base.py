@@ -15,9 +15,10 @@ from gpuboost.boosting.config import Config
 from gpuboost.boosting.stopping import Best
 from gpuboost.data.labels import Labels, WeightedRows
 from gpuboost.data.schema import Schema
+from gpuboost.data.seen_rows import SeenRows, add_rows, count_effective_rows, weigh_change
 from gpuboost.data.sums import normaliser
 from gpuboost.formulas.layouts.workspace import Loss
-from gpuboost.formulas.runtime.floats import log
+from gpuboost.formulas.runtime.floats import exp, log
 from gpuboost.objectives.base import JointObjective, Objective, make_objective
 from gpuboost.objectives.custom import Presenter, call_objective
 from gpuboost.objectives.normal import Normal
@@ -120,6 +121,7 @@ class Fitted(NamedTuple):
     doubts: tuple[str, ...] = ()  # warnings for the caller to emit. They are not saved
     intervals: Intervals | None = None
     members: tuple[Member, ...] = ()  # only a thorough fit, or a fit with n_estimators="auto", has any
+    seen: SeenRows | None = None  # a warm start needs this to calibrate or balance the model
     # How rows were held out for the "rounds", the "calibration" and the "intervals", each as a `Holdout.record`.
     held_out: dict[str, str | int] = {}  # noqa: RUF012, as it is never changed in place
 
@@ -152,6 +154,7 @@ class Booster(ABC):
         self._config = setup.config
         self.backend = backend
         self._earlier = None if setup.earlier is None else setup.earlier.model
+        self._seen = None if setup.earlier is None else setup.earlier.seen
         self.n_rounds = 0 if self._earlier is None else self._earlier.n_rounds
         self.objective, self._labels = make_objective(setup.config.objective, rows.labels)
         if setup.earlier is not None:
@@ -192,14 +195,59 @@ class Booster(ABC):
             return labels
         return labels.weighted_by(self.objective.class_factors)
 
-    def balance_total(self, model: Any, rows: Rows) -> Any:
-        """Return a log-link model with its base scores moved so that its predictions have the same total as y."""
-        predictions = self.objective.predict(self.score(model, rows)).T
-        shifts = []
-        for values, predicted in zip(np.atleast_2d(rows.labels.by_column), predictions, strict=True):
-            wanted, found = rows.labels.mean_of(values), rows.labels.mean_of(predicted)
-            shifts.append(log(wanted / found) if wanted > 0 and 0 < found < math.inf else 0.0)
-        return replace(model, base_scores=model.base_scores + shifts)
+    def centre(self, model: Any, rows: Rows) -> Any:
+        """Return the model with the base score that suits its training rows best, if its loss tends to miss that."""
+        is_fixed = self._has_no_new_round(model) or self._config.objective.base_score is not None
+        if is_fixed or not self.objective.misses_centre(rows.labels):
+            return model
+        shift = self.objective.find_shift(rows.labels, self.score(model, rows))
+        if self._earlier is not None:  # the new rounds have already followed any drift of these rows
+            shift *= weigh_change(self._seen, rows.labels, shift, math.inf)
+        return replace(model, base_scores=model.base_scores + shift)
+
+    def finish(self, fitted: Fitted, rows: Rows, balances_total: bool) -> Fitted:
+        """Return the fit with its final base scores, and with what a warm start must know of its training rows."""
+        model, objective = fitted.model, fitted.objective
+        if not (balances_total or objective.calibrated_on == "held-out"):
+            return fitted
+        if self._earlier is not None and self._has_no_new_round(model):
+            return fitted._replace(model=replace(model, base_scores=self._earlier.base_scores), seen=self._seen)
+        seen = add_rows(self._seen, rows.labels)
+        if balances_total:
+            model, dispersion = self._balance_total(model, rows)
+            return fitted._replace(model=model, seen=seen._replace(dispersion=dispersion))
+        model = self.centre(model, rows)  # a warm start goes on from there
+        return fitted._replace(model=model, objective=replace(objective, base_scores=model.base_scores), seen=seen)
+
+    def _has_no_new_round(self, model: Any) -> bool:
+        return self._earlier is not None and model.n_rounds == self._earlier.n_rounds
+
+    def _balance_total(self, model: Any, rows: Rows) -> tuple[Any, float]:
+        """Return a log-link model with its base scores moved so that its predictions have the same total as y.
+
+        A warm start moves the earlier fit's factor only as far as its rows give evidence for. The second result is the
+        dispersion, from which that evidence is judged.
+        """
+        labels, predictions = rows.labels, self.objective.predict(self.score(model, rows)).T
+        earlier_shifts = (model if self._earlier is None else self._earlier).base_scores - model.base_scores
+        shifts, dispersions = earlier_shifts.copy(), np.zeros(len(predictions))
+        for output, (values, predicted) in enumerate(zip(np.atleast_2d(labels.by_column), predictions, strict=True)):
+            wanted, found = labels.mean_of(values), labels.mean_of(predicted)
+            if not (wanted > 0 and 0 < found < math.inf):
+                continue
+            shifts[output] = log(wanted / found)
+            dispersions[output] = labels.mean_of(np.square(values / wanted - predicted / found))
+            if self._earlier is None:
+                continue
+            if self._seen is not None and labels.n_all_rows < self._seen.n_rows:  # few rows seldom show the tail of y
+                dispersions[output] = max(dispersions[output], self._seen.dispersion)
+            log_ratio = shifts[output] - earlier_shifts[output]
+            change = exp(log_ratio) - 1
+            standard_error = math.sqrt(dispersions[output] / count_effective_rows(labels))
+            # The total of a few skewed amounts is sometimes far too high or near 0, so the milder measure is judged.
+            if (weight := weigh_change(self._seen, labels, min(change, log_ratio, key=abs), standard_error)) < 1:
+                shifts[output] = earlier_shifts[output] + log(1 + weight * change)
+        return replace(model, base_scores=model.base_scores + shifts), float(dispersions.max())
 
     def _call_objective(self, loss: Loss, scores: np.ndarray) -> np.ndarray:
         """Return the derivatives from the user's objective. In the first round, refuse hessians that are all near 0."""

@@ -13,9 +13,9 @@ from gpuboost.boosting.progress import SharedBar, show_nothing
 from gpuboost.boosting.request import Request
 from gpuboost.boosting.search.held_out import adapt_metrics, find_judge
 from gpuboost.boosting.search.periods import try_earlier_periods
-from gpuboost.boosting.search.trials import Trial, try_setting
+from gpuboost.boosting.search.trials import Trial, find_round_factor, try_setting
 from gpuboost.boosting.search.variants import VARIANTS, make_setting
-from gpuboost.boosting.trainer import Trainer
+from gpuboost.boosting.trainer import Scores, Trainer
 from gpuboost.boosting.training_data import TrainingData
 from gpuboost.data.binning.binned_table import BinnedTable
 from gpuboost.data.dataset import Binning
@@ -80,6 +80,15 @@ class ThoroughSearch:
         """Return the entry with more rounds, if the rows are held out by time and an earlier period chooses more."""
         request = entry.request._replace(holdout=self.holdout, show_progress=show_nothing)
         return entry._replace(trial=try_earlier_periods(request, entry.trial))
+
+    def score_held_rows(self, entry: Entry, n_rounds: int) -> Scores:
+        """Return the held-out scores that match a fit of this variant to all rows for `n_rounds` rounds."""
+        folds = self._make_folds(entry.request.data)
+        stopping = self._stopping.fixed_at(max(round(n_rounds / find_round_factor(entry.request, folds)), 1))
+        request = entry.request._replace(stopping=stopping, show_progress=show_nothing)
+        trial = try_setting(request, entry.trial.setting, folds, ["scores"])
+        assert trial is not None
+        return trial.scores
 
     @contextmanager
     def open_evaluator(self) -> Iterator[Trainer]:
