@@ -61,7 +61,8 @@ def _write_docstring(source: str, kind: Any) -> str:
         lines.append(f"    {name} : {_summarise(parameter.allowed)}, default={default}")
         lines += textwrap.wrap(plain, _LINE_LENGTH, initial_indent=" " * 8, subsequent_indent=" " * 8)
     if foreign:
-        lines += [f"    {', '.join(foreign)}", "        These are for the other boosters, and must be left out."]
+        for names in textwrap.wrap(", ".join(foreign), _LINE_LENGTH - 4):
+            lines += [f"    {names.rstrip(',')}", "        These are for the other boosters, and must be left out."]
     section = rf"(^class {kind.__name__}\(.*?    Parameters\n    -+\n).*?(\n    Attributes\n)"
     return re.sub(section, lambda found: found[1] + "\n".join([*lines, found[2]]), source, count=1, flags=re.M | re.S)
 

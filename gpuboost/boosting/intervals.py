@@ -5,10 +5,15 @@ held-out rows, in units of the spread, then say how far an interval has to reach
 
 If the latest rows were held out, their errors are those of a forecast from the end of the training rows. So the second
 model is then fitted again to all rows, and new rows lie as far beyond its end as the held-out ones did.
+
+With an exposure, the second model learns the rate y / exposure. A Tweedie loss of power p takes the variance of y to
+grow as exposure ** p, so the rate's standard deviation is multiplied by exposure ** (p / 2 - 1). Real tables often
+depart from that law, so this model, unlike the user's, may also split on the exposure.
 """
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,10 +24,15 @@ from gpuboost.boosting.outliers import replace_outliers
 from gpuboost.boosting.request import Request, make_request
 from gpuboost.boosting.search.trials import Trial
 from gpuboost.boosting.training import train, training
+from gpuboost.boosting.training_data import TrainingData
+from gpuboost.data.binning.binned_table import BinnedTable
+from gpuboost.data.elementwise import exp_each, log_each
 from gpuboost.data.holdout import Holdout, can_judge_by_time, split_for_stopping
 from gpuboost.data.labels import Labels
 from gpuboost.data.time_order import choose_holdout
+from gpuboost.formulas.runtime.floats import log
 from gpuboost.formulas.runtime.randomness import Purpose, key_for
+from gpuboost.objectives.base import Objective
 from gpuboost.objectives.normal import Normal
 from gpuboost.parameters.boosting import is_splitter
 from gpuboost.trees.renumbering import widen
@@ -46,14 +56,23 @@ def train_with_intervals(fit: Callable[[Request], Fitted], request: Request, def
     # If the final rows were held out, the rows are taken to be in time order.
     holds_out_last = holdout.record in ("last", "splitter") and kept.given_rows[-1] < held.given_rows[0]
     own["validation_split"] = "last" if holds_out_last else "random"
-    own_data = data._replace(labels=kept, evaluations=(), earlier=None)
-    own_request = replace_outliers(make_request(own, own_data, seed))
+
+    def ask_for_model(labels: Labels) -> Request:
+        own_data = data._replace(labels=labels, evaluations=(), earlier=None)
+        if data.table.schema.exposure is None:
+            return replace_outliers(make_request(own, own_data, seed))
+        return _ask_for_rates(own, own_data, seed, fitted.objective.parameters[0])
+
+    own_request = ask_for_model(kept)
+    if (started := own_request.config.objective.started) is not None:
+        rates, logs = _divide_by_exposures(held)
+        held = rates._replace(margins=_make_margins(logs, fitted.objective.parameters[0], started))
     if holdout.times is not None:
         by_time = choose_holdout(own_request.holdout._replace(method=holdout.method), data.table, kept)
         own_request = own_request._replace(holdout=by_time) if can_judge_by_time(kept, by_time) else own_request
     intervals, chosen = _fit_intervals(own_request, held, float(parameters["coverage"]))
     if holdout.times is not None:
-        own_request = replace_outliers(make_request(own, own_data._replace(labels=data.labels), seed))
+        own_request = ask_for_model(data.labels)
         whole = train(own_request, chosen)
         assert isinstance(whole.objective, Normal)
         intervals = intervals._replace(model=whole.model, objective=whole.objective)
@@ -63,6 +82,41 @@ def train_with_intervals(fit: Callable[[Request], Fitted], request: Request, def
     if not request.config.objective.kind.fears_outliers:  # otherwise the first model has told of them
         doubts += own_request.outlier_doubts or ()
     return fitted._replace(intervals=intervals, doubts=doubts, held_out=fitted.held_out | {"intervals": holdout.record})
+
+
+def scale_to_exposures(intervals: Intervals, power: float, exposures: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Return the bounds of rows with these exposures, from their raw scores under the intervals' model of rates."""
+    logs = log_each(np.where(exposures > 0, exposures, 1.0))
+    return intervals.find_bounds(scores + _make_margins(logs, power, intervals.objective)) * exposures[:, None]
+
+
+def _make_margins(logs: np.ndarray, power: float, normal: Objective) -> np.ndarray:
+    """Return the margins by which the logs of the exposures change the mean and the spread of a rate."""
+    return logs[:, None] * [0.0, normal.parameters[0] * (power / 2 - 1)]
+
+
+def _divide_by_exposures(labels: Labels) -> tuple[Labels, np.ndarray]:
+    """Return labels whose values are rates, and the logs of the exposures, which were the margins."""
+    assert labels.margins is not None
+    logs = labels.margins[:, 0]
+    return labels._replace(values=labels.values / exp_each(logs), margins=None), logs
+
+
+def _ask_for_rates(parameters: Mapping[str, Any], data: TrainingData, seed: int, power: float) -> Request:
+    """Return the request for a second model that learns y / exposure."""
+    assert isinstance(data.table, BinnedTable)
+    table = replace(data.table, schema=replace(data.table.schema, exposure=None))
+    rates, logs = _divide_by_exposures(data.labels)
+    request = replace_outliers(make_request(parameters, data._replace(table=table, labels=rates), seed))
+    rates, choice, precisions = request.data.labels, request.config.objective, exp_each((2 - power) * logs)
+    # The margins are in the objective's unit, so all folds must share one objective, which is started here.
+    started = Normal.start(choice, rates._replace(weights=rates.small_weights * precisions))
+    # A row of the mean precision starts with the spread of all rows, whatever the unit of the exposure.
+    spread = started.parameters[0] * log(rates.mean_of(precisions)) / 2
+    started = replace(started, base_scores=np.array([started.base_scores[0], spread]))
+    data = request.data._replace(labels=rates._replace(margins=_make_margins(logs, power, started)))
+    # One claim in a few days is an extreme rate, but it is no mistake to warn of.
+    return make_request(parameters, data, seed, choice=choice._replace(started=started))._replace(outlier_doubts=())
 
 
 def _hold_out(request: Request) -> tuple[Holdout, Labels, Labels]:

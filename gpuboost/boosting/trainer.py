@@ -121,7 +121,7 @@ class Trainer:
                 seed=config.seed,
                 device=booster.backend.name,
                 learning_rate=config.learning_rate,
-                has_margins=rows.labels.margins is not None,
+                has_margins=rows.labels.margins is not None and table.schema.exposure is None,
             )
             fitted = booster.finish(fitted, rows, config.balances_total)
             if (objective := fitted.objective).calibrated_on is not None:

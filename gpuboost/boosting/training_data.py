@@ -11,6 +11,7 @@ from gpuboost.data.binning.binned_table import bin_on_cuts
 from gpuboost.data.binning.continuing import EarlierBins
 from gpuboost.data.dataset import Binning, bin_for_fit, read_training_labels
 from gpuboost.data.design_matrix import DesignMatrix
+from gpuboost.data.exposures import ExposureReader, share_among_outputs
 from gpuboost.data.labels import Inputs, Labels, TargetReader, read_labels
 from gpuboost.data.schema import FEW_CATEGORIES
 from gpuboost.data.tables.batches import Batches
@@ -25,7 +26,9 @@ from gpuboost.trees.renumbering import widen
 class RowSource(Protocol):
     """Rows that are not one table in this process's memory, such as the partitions that a Dask worker holds."""
 
-    def read(self, read_target: TargetReader, classes: list[np.ndarray] | None) -> tuple[Batches, Labels]:
+    def read(
+        self, read_target: TargetReader, classes: list[np.ndarray] | None, exposures: ExposureReader | None
+    ) -> tuple[Batches, Labels]:
         """Return X, whose values are not read yet, and the labels. `classes` are any that are known already."""
 
 
@@ -66,10 +69,15 @@ def read_training_data(
     read_target = read_target or task.read_target
     binning = Binning(*(parameters[name] for name in Binning._fields))
     known_classes = None if earlier is None or earlier.classes is None else [earlier.classes]
+    exposures = None
+    if binning.exposure is not None:
+        exposures = ExposureReader(binning.exposure, None if earlier is None else earlier.schema)
     if isinstance(inputs, Inputs):
+        inputs = inputs if exposures is None else exposures.apply(inputs)
         X, labels = inputs.X, read_training_labels(inputs, read_target, known_classes)
     else:
-        X, labels = inputs.read(read_target, known_classes)
+        X, labels = inputs.read(read_target, known_classes, exposures)
+    labels = labels if exposures is None else share_among_outputs(labels)
     objective = check_objective(task, parameters, labels)
     if earlier is not None:
         objective.continuing(earlier.objective)
@@ -77,7 +85,8 @@ def read_training_data(
     first_row = labels.n_given_rows
     for index, eval_set in enumerate(eval_sets):
         with naming_eval_set(index):
-            other, own = _read_eval_set(eval_set, read_target, labels.classes)
+            other, own = _read_eval_set(eval_set, read_target, labels.classes, exposures)
+            own = own if exposures is None else share_among_outputs(own)
             _check_like_training(own, labels, objective)
         evaluations.append(Evaluation(other, own._replace(first_row=first_row)))
         first_row += own.n_given_rows
@@ -107,10 +116,14 @@ def _list_bins(earlier: Fitted, uses_target_statistics: bool) -> EarlierBins:
 
 
 def _read_eval_set(
-    eval_set: Inputs | RowSource, read_target: TargetReader, classes: list[np.ndarray] | None
+    eval_set: Inputs | RowSource,
+    read_target: TargetReader,
+    classes: list[np.ndarray] | None,
+    exposures: ExposureReader | None,
 ) -> tuple[Any, Labels]:
     if not isinstance(eval_set, Inputs):
-        return eval_set.read(read_target, classes)
+        return eval_set.read(read_target, classes, exposures)
+    eval_set = eval_set if exposures is None else exposures.apply(eval_set)
     labels = read_labels(eval_set, count_rows(eval_set.X), read_target, classes)
     return open_once(eval_set.X), labels
 

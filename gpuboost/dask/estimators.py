@@ -57,7 +57,7 @@ class _OnDask(boosting.BaseGradientBoosting):
         local = self.to_local().set_params(callbacks=None)
         if not dask.is_dask_collection(X):
             return getattr(local, method)(X, **{} if base_margin is None else {"base_margin": base_margin})
-        if base_margin is None and not method.startswith("shap_"):
+        if base_margin is None and self._fitted.has_margins and not method.startswith("shap_"):
             self._warn_if_margins_lack(base_margin)
             base_margin = 0  # so that the workers do not warn again
         local.n_jobs = self.n_jobs or 1  # a worker runs a task on each of its threads

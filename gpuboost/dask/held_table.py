@@ -13,6 +13,7 @@ from gpuboost.boosting.training_data import naming_place
 from gpuboost.collective import Collective, RowPartition
 from gpuboost.dask.partitions import ROW_ARGUMENTS
 from gpuboost.dask.whole_queries import join_queries
+from gpuboost.data.exposures import ExposureReader
 from gpuboost.data.labels import Inputs, Labels, TargetReader, WeightedRows, read_classes, read_labels
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.batches import Batches, Result, bring_batch_to_host
@@ -57,13 +58,17 @@ class HeldTable(Batches):
         self._move_bins = None  # it holds two indices for each row
         return bins
 
-    def read(self, read_target: TargetReader, classes: list[np.ndarray] | None) -> tuple[Batches, Labels]:
+    def read(
+        self, read_target: TargetReader, classes: list[np.ndarray] | None, exposures: ExposureReader | None
+    ) -> tuple[Batches, Labels]:
         """Read all but the values of X. Only rows of positive weight count, so a worker may be left with none."""
         parts, sizes = self._read_all_but_x()
         indices = np.fromiter(sizes, np.int64)
         row_partition = RowPartition.of_parts(self._collective, indices, list(sizes.values()), self._held.n_partitions)
         if row_partition.count(0) == 0:
             raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
+        if exposures is not None:
+            parts = self._apply_exposures(parts, exposures)
         self._weigh(parts, sizes, row_partition)
         kept_rows = {index: kept for index, kept in self._kept_rows.items() if kept is None or len(kept)}
 
@@ -115,6 +120,19 @@ class HeldTable(Batches):
                 parts[index], sizes[index] = copy.deepcopy(part._replace(X=None)), n_rows
         self.header = next(iter(self._gather(headers).values()), None)
         return parts, sizes
+
+    def _apply_exposures(self, parts: dict[int, Inputs], exposures: ExposureReader) -> dict[int, Inputs]:
+        """Return the parts with the margins and weights that follow from their exposures. This loads X once more."""
+        assert self.header is not None
+        exposures.note_header(self.header)
+
+        def apply(index: int) -> Inputs:
+            X = bring_batch_to_host(self._load(self._held.keys[index]).X)
+            return exposures.apply(parts[index]._replace(X=X), is_whole=False)._replace(X=None)
+
+        applied = _read_each(parts, apply)
+        exposures.require_some(any(self._collective.gather(any(each.sample_weight.any() for each in applied.values()))))
+        return applied
 
     def _weigh(self, parts: dict[int, Inputs], sizes: dict[int, int], row_partition: RowPartition) -> None:
         """Note each part's rows of positive weight, their scaled weights, and where those rows lie among all."""

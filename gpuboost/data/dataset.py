@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from gpuboost.data.binning.batched_matrix import BatchedMatrix
 from gpuboost.data.binning.binned_table import BinnedTable, bin_anew, bin_to_continue
 from gpuboost.data.binning.continuing import EarlierBins
 from gpuboost.data.binning.whole_matrix import WholeMatrix
+from gpuboost.data.exposures import mark_exposure
 from gpuboost.data.labels import Inputs, Labels, TargetReader, WeightedRows, read_labels, read_weighted_rows
 from gpuboost.data.pairs import Pairs
 from gpuboost.data.row_order import warn_if_reordered
@@ -145,6 +147,7 @@ class Binning(NamedTuple):
     n_jobs: int | None
     monotone_constraints: Any = None
     calendar_parts: bool = True
+    exposure: str | int | None = None
 
     @property
     def column_options(self) -> ColumnOptions:
@@ -194,7 +197,7 @@ def bin_for_fit(
         options, max_bin = binning.column_options, int(binning.max_bin)
         table = bin_to_continue(X, rows, earlier, options, max_bin, binning.device, binning.n_jobs)
     clean_up.callback(table.release)
-    return table
+    return replace(table, schema=mark_exposure(table.schema, binning.exposure))
 
 
 def _learn_and_bin(X: Any, rows: WeightedRows, binning: Binning) -> BinnedTable:

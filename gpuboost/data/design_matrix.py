@@ -16,6 +16,7 @@ from gpuboost.backends.protocol import Backend, FeatureCuts
 from gpuboost.data.binning.category_counts import Counts, count_values, is_shared
 from gpuboost.data.binning.extending import extend_schema, note_values
 from gpuboost.data.dataset import Binning
+from gpuboost.data.exposures import mark_exposure
 from gpuboost.data.labels import Labels, WeightedRows
 from gpuboost.data.schema import Schema
 from gpuboost.data.sums import mean, normaliser
@@ -39,7 +40,7 @@ class DesignColumns:
 
     @property
     def numeric_columns(self) -> np.ndarray:
-        return np.flatnonzero(~self.schema.is_categorical)
+        return np.flatnonzero(self.schema.is_numeric_feature)
 
     def pad_to_all_terms(self, of_numbers: np.ndarray, of_indicators: float) -> np.ndarray:
         return np.pad(of_numbers, (0, sum(map(len, self.categories.values()))), constant_values=of_indicators)
@@ -151,7 +152,7 @@ def _list_every_cell(dense: np.ndarray) -> csc_array:
 
 def _list_numbers(matrix: Matrix, schema: Schema) -> csc_array:
     """Return a float64 copy of the numeric columns."""
-    columns = np.flatnonzero(~schema.is_categorical)
+    columns = np.flatnonzero(schema.is_numeric_feature)
     numbers = matrix[:, columns].astype(np.float64) if issparse(matrix) else _list_every_cell(matrix[:, columns])
     if (is_infinite := np.isinf(numbers.data)).any():
         position = columns[np.searchsorted(numbers.indptr, is_infinite.argmax(), side="right") - 1]
@@ -182,6 +183,7 @@ class DesignMatrix:
         if earlier is None:
             schema, matrix = learn_table(X, options, rows.kept)
             schema = replace(schema, was_sparse=False)  # a linear model has no export that needs to know
+            schema = mark_exposure(schema, binning.exposure)
             matrix = to_host_matrix(matrix, rows.kept if is_on_gpu(matrix) else None)
             self.terms = learn_design_columns(schema, matrix, rows.weights, is_plain)
         else:

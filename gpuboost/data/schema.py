@@ -107,6 +107,7 @@ class Schema:
     derived: tuple[Derivation, ...] = ()
     gaps: tuple[int, ...] | None = field(default=None, compare=False)  # the user's columns that had missing values
     was_sparse: bool = field(default=False, compare=False)
+    exposure: int | None = None  # the position of the column that holds a booster's exposure, and is no feature
 
     @cached_property
     def n_columns(self) -> int:
@@ -128,6 +129,11 @@ class Schema:
             NAME_PATTERNS[each.kind].format(*(names[source] for source in each.sources), word=each.word)
             for each in self.derived
         )
+
+    @cached_property
+    def is_numeric_feature(self) -> np.ndarray:
+        """Return a flag for each column of the matrix that is neither categorical nor the exposure."""
+        return ~self.is_categorical & (np.arange(self.width) != self.exposure)
 
     def title(self, position: int) -> str:
         """Return what an error message calls a column of the matrix."""
@@ -175,7 +181,9 @@ class Schema:
     def zero_filled(self) -> tuple[int, ...]:
         """Return the columns in which a missing value counts as 0: those of a sparse matrix that had none."""
         # XGBoost takes an absent entry for a missing one, so an export can agree only if we read both alike.
-        return tuple(sorted(set(range(self.n_columns)) - set(self.gaps or ()))) if self.was_sparse else ()
+        return (
+            tuple(sorted(set(range(self.n_columns)) - {*(self.gaps or ()), self.exposure})) if self.was_sparse else ()
+        )
 
     @cached_property
     def is_plain(self) -> bool:

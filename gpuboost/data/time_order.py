@@ -32,6 +32,8 @@ def read_method(validation_split: Any, schema: Schema) -> Any:
             f"{schema.title(column)} is categorical, so validation_split cannot tell which rows are the latest. Give "
             "it as dates or numbers."
         )
+    if column == schema.exposure:
+        raise ValueError(f"{schema.title(column)} is the exposure, so it cannot also be the time of validation_split.")
     return column
 
 

@@ -18,7 +18,7 @@ from gpuboost.boosting.boosters.base import Fitted, Member
 from gpuboost.boosting.boosters.linear import LinearModel
 from gpuboost.boosting.doubts import warn_of
 from gpuboost.boosting.forgetting import as_saved, clear_unused_columns, with_schema
-from gpuboost.boosting.intervals import train_with_intervals
+from gpuboost.boosting.intervals import scale_to_exposures, train_with_intervals
 from gpuboost.boosting.monitoring import copy_history
 from gpuboost.boosting.request import make_request
 from gpuboost.boosting.thorough_training import train_thoroughly
@@ -26,6 +26,8 @@ from gpuboost.boosting.training import train
 from gpuboost.boosting.training_data import choose_eval_pairs, list_eval_sets, read_training_data
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.derivations import CALENDAR_PARTS
+from gpuboost.data.elementwise import log_each
+from gpuboost.data.exposures import take_exposures
 from gpuboost.data.labels import Inputs, check_margin_width, read_margins
 from gpuboost.data.row_order import warn_if_reordered
 from gpuboost.data.schema import Schema
@@ -93,6 +95,7 @@ class BaseGradientBoosting(Explainable):
         expectile_alpha: float | None = None,
         huber_slope: float | None = None,
         aft_distribution: Literal["normal", "logistic", "extreme"] | None = None,
+        exposure: str | int | None = None,
         coverage: float | None = None,
         balance_total: bool | Auto = "auto",
         max_leaves: int | None = None,
@@ -156,7 +159,7 @@ class BaseGradientBoosting(Explainable):
         sample_weight : array of shape (n_rows,), optional
             Rows of weight zero are dropped, and weights whose mean is below 1 are scaled to a mean of 1.
         base_margin : array of shape (n_rows,) or (n_rows, n_scores), optional
-            Added to the raw scores, as the log of an exposure is.
+            Added to the raw scores, such as those of another model that this one is to improve on.
         groups : array of shape (n_rows,), optional
             Labels of rows that belong together, such as a person's. A group is held out whole.
         eval_set : list of (X, y) pairs, optional
@@ -265,6 +268,7 @@ class BaseGradientBoosting(Explainable):
         facts.update(task=self._task.name, loss=choose_objective(self._task, parameters).kind, eval_sets=eval_sets)
         facts["evaluates_dataset"] = any(isinstance(each.X, Dataset) for each in eval_sets)
         facts["lacks_margins"] = eval_sets and all(each.base_margin is None for each in eval_sets)
+        facts["has_margins"] = any(each.base_margin is not None for each in (inputs, *eval_sets))
         facts["has_scorer"] = any(map(is_scorer, list_entries(parameters["eval_metric"])))
         return self._check_call(parameters, inputs, **facts)
 
@@ -305,6 +309,13 @@ class BaseGradientBoosting(Explainable):
 
     def _find_start(self, matrix: Matrix, base_margin: Any) -> np.ndarray | None:
         """Return each row's base scores plus its margins, or None if there are no margins."""
+        if self._fitted.schema.exposure is not None:
+            if base_margin is not None:
+                raise ValueError(
+                    "base_margin cannot be used with exposure, as the model reads its offsets from X. To predict "
+                    "rates, set the exposure's column to 1."
+                )
+            return self._fitted.model.base_scores + log_each(take_exposures(matrix, self._fitted.schema))[:, None]
         self._warn_if_margins_lack(base_margin)
         n_rows, n_scores = matrix.shape[0], self._fitted.objective.n_scores
         if isinstance(base_margin, Real):
@@ -319,14 +330,30 @@ class BaseGradientBoosting(Explainable):
             warn(
                 "The model was fitted with base_margin, but is given none, so it predicts as if each were 0. Pass "
                 "base_margin, or base_margin=0 to ask for rates. scikit-learn's scorer does not pass on margins, nor "
-                "does cross_val_predict: use gpuboost.cv, or leave scoring out and turn metadata routing on."
+                "does cross_val_predict: use gpuboost.cv, or leave scoring out and turn metadata routing on. If the "
+                "margins are the log of an exposure, make that a column of X, and name it in exposure."
             )
 
     def _predict(self, X: Any, base_margin: Any, respond: Response) -> Any:
         if base_margin is not None:
             warn_if_reordered(X=X, base_margin=base_margin)
         matrix = self._read_matrix(X)
-        return self._run_model(self._fitted.model, matrix, self._find_start(matrix, base_margin), respond)
+        start = self._find_start(matrix, base_margin)
+        return self._run_model(self._fitted.model, matrix, start, self._keep_zeros(respond, start))
+
+    def _keep_zeros(self, respond: Response, start: np.ndarray | None) -> Response:
+        """Return a response that predicts exactly 0 for an exposure of 0. The link alone would give exp(-700)."""
+        if self._fitted.schema.exposure is None or start is None or respond is raw_scores:
+            return respond
+        if not (are_unexposed := start[:, 0] == -np.inf).any():
+            return respond
+
+        def respond_with_zeros(backend: Backend, scores: Array) -> Array:
+            predictions = backend.to_host(respond(backend, scores))
+            predictions[are_unexposed] = 0
+            return backend.to_device(predictions)
+
+        return respond_with_zeros
 
     def _run_model(self, model: Any, matrix: Matrix, start: np.ndarray | None, respond: Response) -> Any:
         """Return `respond` applied to the model's raw scores. A `start`, as [row][score], replaces the base scores."""
@@ -338,6 +365,7 @@ class BaseGradientBoosting(Explainable):
         warn_if_reordered(X=X, base_margin=base_margin)
         matrix, model = self._read_for_stages(X), self._fitted.model
         start = self._find_start(matrix, base_margin)
+        respond = self._keep_zeros(respond, start)
         if isinstance(model, LinearModel):
             return model.predict_in_stages(matrix, start, respond)
         return predict_in_stages(model.predictor, matrix, start, respond, model.trees_per_round, self.n_jobs)
@@ -472,6 +500,9 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
         The weight that `objective="expectile"` gives to a prediction that is too low. None is 0.5.
     huber_slope : float > 0 or None, default=None
         The residual beyond which the "huber" and "pseudo_huber" objectives become linear. None is 1.
+    exposure : a column's name or position, or None, default=None
+        The column of X that holds each row's exposure, such as the years that a policy ran. Predictions are in
+        proportion to it, and it is no feature. It needs the Poisson, gamma or Tweedie objective.
     coverage : float in (0, 1) or None, default=None
         The fraction of new rows that a regressor's `predict_interval` is to cover. Giving it costs a second fit.
     balance_total : "auto", True or False, default="auto"
@@ -593,7 +624,13 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
         """Return a lower and an upper bound for each row. A fraction `coverage` of new rows have y between them."""
         if (intervals := self._require_fit().intervals) is None:
             raise ValueError("predict_interval needs a model that was fitted with a coverage, such as coverage=0.9.")
-        return self._run_model(intervals.model, self._read_matrix(X), None, on_host_scores(intervals.find_bounds))
+        matrix, schema, objective = self._read_matrix(X), self._fitted.schema, self._fitted.objective
+        find_bounds: Callable[[np.ndarray], np.ndarray] = intervals.find_bounds
+        if schema.exposure is not None:
+            find_bounds = partial(
+                scale_to_exposures, intervals, objective.parameters[0], take_exposures(matrix, schema)
+            )
+        return self._run_model(intervals.model, matrix, None, on_host_scores(find_bounds))
 
 
 @saveable
@@ -713,7 +750,7 @@ class GradientBoostingClassifier(ClassifierMixin, BaseGradientBoosting):
         The seed of every random choice. It is drawn from a `RandomState`, or with None from numpy's global one.
     verbose : int >= 0 or bool, default=0
         Whether to show a progress bar.
-    tweedie_variance_power, quantile_alpha, expectile_alpha, huber_slope, aft_distribution, coverage
+    tweedie_variance_power, quantile_alpha, expectile_alpha, huber_slope, aft_distribution, exposure, coverage
         These are for the other boosters, and must be left out.
 
     Attributes

@@ -8,6 +8,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy.sparse import issparse
 
+from gpuboost.backends.opening import open_backend
+from gpuboost.data.elementwise import log_each
+from gpuboost.data.exposures import take_exposures
 from gpuboost.data.tables.names import list_some
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.reading import Matrix
@@ -22,7 +25,7 @@ from gpuboost.files import FilePath, replace_file
 from gpuboost.io.xgboost import make_document, write_json
 from gpuboost.io.xgboost.thresholds import Float32Thresholds
 from gpuboost.trees.forest import Forest
-from gpuboost.trees.prediction import on_host_scores, predict
+from gpuboost.trees.prediction import home_of, on_host_scores, predict
 
 # A cache, keyed by a fit's trees. A service may call `encode` for each row, and a forest has millions of thresholds.
 _FLOAT32_THRESHOLDS = WeakKeyDictionary[Any, Float32Thresholds]()
@@ -74,7 +77,7 @@ class Explainable(TreeModel):
         tree's or forest's `predict_proba`, or else the prediction before any link.
         The training rows are the background. The result is a CuPy array if X is on a GPU.
         """
-        return explain(self._ensemble, self._read_matrix(X), self.device, self.n_jobs)
+        return self._explain(self._read_matrix(X))
 
     @reads_one_fit
     def shap_interaction_values(self, X: Any) -> Any:
@@ -82,19 +85,34 @@ class Explainable(TreeModel):
 
         A pair's effect is halved between its two entries. A column's entries add up to its SHAP value.
         """
-        return explain(self._ensemble, self._read_matrix(X), self.device, self.n_jobs, in_pairs=True)
+        return self._explain(self._read_matrix(X), in_pairs=True)
+
+    def _explain(self, matrix: Matrix, in_pairs: bool = False) -> Any:
+        """Return the SHAP values of the trees. An exposure, which no tree reads, gets its log."""
+        ensemble = self._ensemble
+        values = explain(ensemble, matrix, self.device, self.n_jobs, in_pairs)
+        if (position := ensemble.schema.exposure) is None:
+            return values
+        values = on_host(values)
+        own = values[:, position, position] if in_pairs else values[:, position]
+        own.T[...] = log_each(take_exposures(matrix, ensemble.schema))
+        with open_backend(home_of(matrix), 1) as backend:
+            return backend.to_device(values)
 
     @reads_one_fit
     def explanation(self, X: Any) -> Any:
         """Return the SHAP values as a `shap.Explanation`, for shap's plots. It needs that package."""
         matrix = self._read_matrix(X)
-        values = on_host(explain(self._ensemble, matrix, self.device, self.n_jobs))
+        values = on_host(self._explain(matrix))
         return make_explanation(self._ensemble, values, _as_dense(matrix))
 
     @property
     @reads_one_fit
     def expected_value_(self) -> Any:
-        """Return the mean raw score of the training rows: a number, or an array if there are several scores."""
+        """Return the mean raw score of the training rows: a number, or an array if there are several scores.
+
+        If the model has an exposure, that is the mean at an exposure of 1.
+        """
         expected = expected_scores(self._ensemble)
         return float(expected[0]) if len(expected) == 1 else expected
 
@@ -144,14 +162,24 @@ class Explainable(TreeModel):
         return matrix
 
     @reads_one_fit
-    def export_xgboost(self, path: FilePath, *, category_names: bool = True, encoded_only: bool = False) -> None:
+    def export_xgboost(
+        self, path: FilePath, *, category_names: bool = True, encoded_only: bool = False, as_rates: bool = False
+    ) -> None:
         """Write XGBoost's JSON. The exported model reads what `encode` gives, or a frame with category dtypes.
 
         From version 3.1 on, XGBoost uses the `category_names` to recode such a frame. Treelite needs them left out.
         What the format cannot hold raises a `ValueError`. So does a column that XGBoost would misread in a raw table,
         unless `encoded_only` promises that it will be given only what `encode` gives.
+        XGBoost cannot read an exposure from a column, so a model that has one needs `as_rates`. Its file predicts for
+        an exposure of 1, unless XGBoost is given the log of the exposure as `base_margin`.
         """
         ensemble, cuts, scale = self._ensemble, self._require_fit().cuts, self._probability_scale()
+        if ensemble.schema.exposure is not None and not as_rates:
+            raise ValueError(
+                f"{ensemble.schema.title(ensemble.schema.exposure)} is the exposure, which XGBoost cannot read from a "
+                "column. Pass as_rates=True, and give XGBoost the log of that column as base_margin. Or use "
+                "export_onnx, whose file reads the column."
+            )
         document = make_document(ensemble, cuts, ensemble.forest.base_scores, scale, category_names, encoded_only)
         replace_file(path, [write_json(document)])
 

@@ -129,7 +129,9 @@ class GradientBoostingRanker(BaseGradientBoosting):
         The seed of every random choice. It is drawn from a `RandomState`, or with None from numpy's global one.
     verbose : int >= 0 or bool, default=0
         Whether to show a progress bar.
-    tweedie_variance_power, quantile_alpha, expectile_alpha, huber_slope, aft_distribution, coverage, class_weight
+    tweedie_variance_power, quantile_alpha, expectile_alpha, huber_slope, aft_distribution, exposure, coverage
+        These are for the other boosters, and must be left out.
+    class_weight
         These are for the other boosters, and must be left out.
 
     Attributes

@@ -26,6 +26,7 @@ from gpuboost.boosting.request import Request, make_request
 from gpuboost.boosting.training_data import TrainingData, check_objective, read_training_data
 from gpuboost.data.binning.binned_table import BinnedTable
 from gpuboost.data.dataset import Dataset, as_dataset
+from gpuboost.data.exposures import ExposureReader
 from gpuboost.data.labels import Inputs
 from gpuboost.estimators.base import draw_seed, restarts_if_refused
 from gpuboost.estimators.boosting import BaseGradientBoosting
@@ -131,6 +132,8 @@ def _run_cv(estimator: Any, parameters: dict[str, Any], inputs: Inputs, splitter
         trainer = clean_up.enter_context(cross_validating(request, folds))
         fits = trainer.make_fitted(trainer.best.iteration + 1)
         predictions = predict_out_of_fold(trainer, fits, data.labels.n_given_rows)
+    if parameters["exposure"] is not None:  # no fold has the rows of exposure 0, for which any model predicts 0
+        predictions[ExposureReader(parameters["exposure"]).read(inputs.X) == 0] = 0
     warn_of((*(request.outlier_doubts or ()), *trainer.list_doubts()))
     estimators = [clone(estimator)._adopt(clear_unused_columns(fitted)) for fitted in fits]
     return CrossValidation(tabulate_history(trainer), *trainer.best, predictions, estimators)
@@ -196,7 +199,7 @@ def _run_search(estimator: BaseGradientBoosting, calls: list[Call], inputs: Inpu
         # The rounds are chosen, and the callbacks were written for folds.
         refitted = clone(estimator).set_params(**best_params).set_params(early_stopping_rounds=None, callbacks=None)
         X = inputs.X
-        if isinstance(data.table, BinnedTable) and not isinstance(X, Dataset):
+        if isinstance(data.table, BinnedTable) and not isinstance(X, Dataset) and shared["exposure"] is None:
             X = as_dataset(data.table, data.labels.n_given_rows, requests[best].config.max_bin)
         queries = {} if inputs.queries is None else dict(zip(("qid", "group"), inputs.queries, strict=True))
         refitted._is_refit = True  # the search has already warned of the parameters that have no effect

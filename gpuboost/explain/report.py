@@ -48,8 +48,13 @@ def printable(text: Any) -> str:
 
 
 def describe_columns(schema: Schema) -> Section:
-    kinds = Counter("categorical" if column.is_categorical else column.kind for column in schema.columns)
+    kinds = Counter(
+        "exposure" if position == schema.exposure else "categorical" if column.is_categorical else column.kind
+        for position, column in enumerate(schema.columns)
+    )
     rows = [("Columns", f"{schema.n_columns:,}: " + ", ".join(f"{count:,} {kind}" for kind, count in kinds.items()))]
+    if schema.exposure is not None:
+        rows.append(("Exposure", schema.matrix_names[schema.exposure]))
     if schema.derived:
         rows.append(("Derived columns", list_some(schema.matrix_names[schema.n_columns :])))
     return rows

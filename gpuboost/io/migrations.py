@@ -73,7 +73,7 @@ def _upgrade_from_5(parameters: State, fitted: State | None) -> None:
     for run in fitted["schema"]["columns"]:
         run |= {"notation": tuple(Notation()), "zone": None, "joins_twins": False}
     if "booster" in fitted:
-        fitted |= {"held_out": {}, "seen": None}
+        fitted |= {"held_out": {}, "seen": None, "exposure": None}
 
 
 def _widen_intervals(tables: list[State], schema: State) -> None:

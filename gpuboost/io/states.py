@@ -3,6 +3,7 @@
 Every key is spelled out, so that renaming a field cannot change the format.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -101,6 +102,7 @@ def write_booster(fitted: Fitted) -> State:
         "held_out": dict(fitted.held_out),
         "seen": None if fitted.seen is None else dict(zip(_SEEN_KEYS, fitted.seen, strict=True)),
         "has_margins": fitted.has_margins,
+        "exposure": fitted.schema.exposure,
         "learning_rate": fitted.learning_rate,
         "history": fitted.history,
         "search": fitted.search,
@@ -112,6 +114,7 @@ def write_booster(fitted: Fitted) -> State:
 def read_booster(state: State, task: Task) -> Fitted:
     shared = _read_shared(state)
     objective = _read_objective(state, task)
+    shared["schema"] = _read_exposure(state, shared["schema"], objective)
     base_scores = read_array(state, "base_scores", np.float64, objective.n_scores)
     best = state["best"]
     history, search = (read_value(state, name, dict, _NOTHING) for name in ("history", "search"))
@@ -160,6 +163,16 @@ def _read_seen(state: State) -> SeenRows:
     counts = seen.n_rows, seen.n_last_rows, len(seen.sketch), len(seen.last_sketch)
     require(all(0 < count < 2**63 for count in counts) and seen.optimism >= 1 and seen.dispersion >= 0, "seen")
     return seen
+
+
+def _read_exposure(state: State, schema: Schema, objective: Objective) -> Schema:
+    """Return the schema, with the position of the exposure if the model has one."""
+    if (position := read_value(state, "exposure", int, _NOTHING)) is None:
+        return schema
+    require(0 <= position < schema.n_columns and objective.link == "exp" and not state["has_margins"], "the exposure")
+    column = schema.columns[position]
+    require(column.kind in ("number", "duration") and not column.is_categorical, "the exposure")
+    return replace(schema, exposure=position)
 
 
 def _read_member(state: State) -> Member:
@@ -230,7 +243,7 @@ def _write_linear(model: LinearModel) -> State:
 
 
 def _read_linear(state: State, base_scores: np.ndarray, schema: Schema) -> LinearModel:
-    n_numbers = int(np.count_nonzero(~schema.is_categorical))
+    n_numbers = int(np.count_nonzero(schema.is_numeric_feature))
     require(list(state["levels"]) == np.flatnonzero(schema.is_categorical).tolist(), "levels")
     categories = {column: read_array(state["levels"], column, np.float64, None) for column in state["levels"]}
     for column, values in categories.items():

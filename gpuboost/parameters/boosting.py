@@ -24,6 +24,10 @@ def is_splitter(value: Any) -> bool:
     return callable(getattr(value, "split", None)) and not isinstance(value, str | bytes | type)
 
 
+def _is_column(value: Any) -> bool:
+    return value is None or isinstance(value, str) or Range(Integral, 0).contains(value)
+
+
 def _is_split(value: Any) -> bool:
     """Whether the value is a keyword, a splitter, or what may be a column's name or position."""
     return isinstance(value, str) or Range(Integral, 0).contains(value) or is_splitter(value)
@@ -97,6 +101,12 @@ BOOSTING_PARAMETERS = SHARED_PARAMETERS | {
         Choice(("normal", "logistic", "extreme", None)),
         "The distribution of the [noise](survival.md#accelerated-failure-time) in the log of the time, for "
         '`objective="aft"`. `None` is `"normal"`.',
+    ),
+    "exposure": Parameter(
+        Form("a column's name or position, or None", _is_column),
+        "The column of X that holds each row's [exposure](objectives.md#exposure), such as the years that a policy "
+        "ran. Predictions are in proportion to it, and it is no feature. It needs the Poisson, gamma or Tweedie "
+        "objective.",
     ),
     "coverage": Parameter(
         Range(Real, 0, 1, excluded=(0, 1), also=(None,)),

@@ -79,6 +79,13 @@ def _changes_leaves(call: Call) -> bool:
     return call.earlier.model.trees_per_round != (1 if wants_vectors else objective.n_scores)
 
 
+def _changes_exposure(call: Call) -> bool:
+    """Whether a booster's warm start names another column as the exposure than the first fit did, or names none."""
+    schema = call.earlier.schema
+    name = None if schema.exposure is None or schema.names is None else schema.names[schema.exposure]
+    return call.exposure != (name if isinstance(call.exposure, str) else schema.exposure)
+
+
 _LINEAR, _DART, _THOROUGH = _equal("booster", "gblinear"), _equal("booster", "dart"), _equal("effort", "thorough")
 _GOSS, _SURROGATES = _equal("sampling_method", "goss"), _equal("missing", "surrogate")
 _FIRST_THOROUGH = Feature(_THOROUGH.words, lambda call: _THOROUGH.holds(call) and not call.earlier)
@@ -100,28 +107,31 @@ _NEW_BINS = Feature("a new `max_bin`", lambda call: (call.max_bin or MAX_BIN) !=
 _NEW_LEAVES = Feature("a new `multi_strategy`", lambda call: call.booster in TREES and _changes_leaves(call))
 _NEW_ORDER = Feature("a monotone constraint that the earlier trees break", lambda call: call.breaks_order)
 _OLD_MARGINS = Feature("`warm_start` after a fit with `base_margin`", lambda call: call.had_margins)
+_NEW_EXPOSURE = Feature("a new `exposure`", _changes_exposure)
 _FEWER_TREES = Feature(
     "a lower `n_estimators`", lambda call: call.n_estimators != "auto" and call.n_estimators < call.n_earlier
 )
 _CORNERS = Feature("absolute or quantile loss", lambda call: not call.loss.is_smooth or call.sets("quantile_alpha"))
 _OWN_LINEAR = Feature(_LINEAR.words, lambda call: _LINEAR.holds(call) and not call.takes_xgboost_steps)
-_NO_TOTAL = Feature("the Poisson, gamma or Tweedie objective", lambda call: call.loss.link != "exp", "without")
+_NO_LOG_LINK = Feature("the Poisson, gamma or Tweedie objective", lambda call: call.loss.link != "exp", "without")
 _QUANTILES = Feature("a list as `quantile_alpha`", lambda call: peek_shape(call.quantile_alpha) > (1,))
 _SCORER = Feature("a scorer as `eval_metric`", lambda call: call.has_scorer)
 _NO_MARGINS = Feature("an `eval_set` that has no margins", lambda call: call.lacks_margins)
+_MARGINS = Feature("`base_margin` or `base_margin_eval_set`", lambda call: call.has_margins)
 _ALL_ROWS = Feature("`bootstrap=False` alone", lambda call: not call.bootstrap and call.max_samples is None)
 _IN_ADABOOST = Feature("the `estimator` of an `AdaBoostClassifier`", lambda call: call.is_in_adaboost, "in")
 _DELEGATED = Feature("an `estimator` other than gpuboost's `DecisionTreeClassifier`", lambda call: call.delegates)
 
 _OPTIONS = ("tweedie_variance_power", "quantile_alpha", "expectile_alpha", "huber_slope")
-_COMMON = ("max_bin", "categorical_features", "calendar_parts", "device", "warm_start", "eval_metric", "coverage")
+_READING = ("max_bin", "categorical_features", "calendar_parts", "exposure")
+_COMMON = (*_READING, "device", "warm_start", "eval_metric", "coverage")
 ADABOOSTS_OWN = ("max_bin", "categorical_features", "device", "n_jobs", "verbose")
 _OMIT, _ONE, _BOTH = "Leave it out.", "Leave one of them out.", "Give both, or neither."
 _LOCAL, _PASS_TABLE = "Leave it out, or fit in one process.", "Pass the table itself."
 
 # The first row that holds is reported. What can never work comes first, so that no advice leads to it.
 REFUSED: list[Row] = [
-    *_each(("coverage", *_OPTIONS), _outside("regression", "a regressor"), _OMIT),
+    *_each(("exposure", "coverage", *_OPTIONS), _outside("regression", "a regressor"), _OMIT),
     (_given("aft_distribution"), _outside("survival", "a survival model"), _OMIT),
     (_given("class_weight"), _outside("classification", "a classifier"), "Give `fit` a `sample_weight` instead."),
     (_QUERIES, _outside("ranking", "a ranker"), "To keep rows together in a fold, give `groups` instead."),
@@ -140,6 +150,7 @@ REFUSED: list[Row] = [
     (_WARM, _NEW_BOOSTER, "Keep the first fit's `booster` ({earlier.booster})."),
     (_WARM, _NEW_BINS, "Keep the first fit's `max_bin` ({earlier.max_bin})."),
     (_WARM, _NEW_LEAVES, "Keep the first fit's `multi_strategy`."),
+    (_WARM, _NEW_EXPOSURE, "Keep the first fit's `exposure`."),
     (_WARM, _FEWER_TREES, "`n_estimators` is the total, so give more than the model has ({n_earlier})."),
     (_WARM, _NEW_ORDER, "Give it from the start, or leave it out."),
     (_OLD_MARGINS, _without(_given("base_margin")), "Give `base_margin`, as zeros if these rows have no offset."),
@@ -147,15 +158,18 @@ REFUSED: list[Row] = [
     (_OWN_LINEAR, _CORNERS, 'Leave `booster` out, or use `objective="huber"` with no `quantile_alpha`.'),
     *_each(FOR_DART, _without(_DART), _BOTH),
     *[(_given(option), _without_loss(option), _BOTH) for option in (*_OPTIONS, "aft_distribution")],
-    (_equal("balance_total", True), _NO_TOTAL, _OMIT),
+    (_equal("balance_total", True), _NO_LOG_LINK, _OMIT),
+    (_given("exposure"), _NO_LOG_LINK, 'Set `objective="poisson"` for counts, or `objective="tweedie"` for amounts.'),
     (_SCORER, _QUANTILES, "Give a function instead, which takes predictions with a column for each quantile."),
     *_each(("top_rate", "other_rate"), _without(_GOSS), _BOTH),
     (Feature("a `subsample` below 1", lambda call: call.subsample not in (1, "auto")), _GOSS, _ONE),
     (_given("validation_fraction"), _SPLITTER, "Leave `validation_fraction` out, as a splitter sets its own sizes."),
-    (_given("coverage"), _given("base_margin"), _ONE),
+    (_given("exposure"), _MARGINS, "Leave `base_margin` out. For a further offset, multiply the column by its exp."),
+    (_given("coverage"), _given("base_margin"), f"{_ONE} An exposure can be a column of X, named in `exposure`."),
     (_given("base_margin"), _NO_MARGINS, "Give `base_margin_eval_set` too."),
     (_JUDGED_DATASET, Feature("`eval_set`", lambda call: call.eval_sets, "in"), _PASS_TABLE),
     *[(_DATASET, each, _PASS_TABLE) for each in (_LINEAR, _FIRST_THOROUGH, _DELEGATED)],
+    (_DATASET, _given("exposure"), f"It keeps only bins, and not the column's values. {_PASS_TABLE}"),
     (_DATASET, _OTHER_BINS, "Pass the table itself, or use the `max_bin` of the `Dataset` ({dataset.max_bin})."),
     (_DATED_DATASET, _equal("calendar_parts", False), "Leave `calendar_parts` out, or pass the table itself."),
     (_given("categorical_features"), _NUMBERS, "Leave it out, or give it from the start."),

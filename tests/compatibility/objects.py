@@ -26,6 +26,7 @@ CUSTOMERS = X.assign(
     engine=np.float32(X.index % 3 * 1.2),
     code=np.int32(X.index % 4),
 )
+INSURED = X.assign(years=X.index % 5 / 2)
 FIXED = {"n_estimators": 3, "learning_rate": 0.5, "max_depth": 3, "min_samples_leaf": 1, "device": "cpu"}
 FIXED |= {"subsample": 1, "colsample_bynode": 1}
 
@@ -116,7 +117,15 @@ def _forgetful():
     return _booster(categorical_features=["engine", "code"], max_depth=5).fit(CUSTOMERS, Y + CUSTOMERS["engine"])
 
 
+def _read_exposed(model):
+    return [model.predict(INSURED), model.predict_interval(INSURED), _loaded(model).predict_interval(INSURED)]
+
+
 OBJECTS = {
+    "exposure": (
+        lambda: _booster(objective="tweedie", exposure="years", coverage=0.8).fit(INSURED, abs(Y) * INSURED["years"]),
+        _read_exposed,
+    ),
     "forgetful": (_forgetful, lambda model: [model.predict(CUSTOMERS), _loaded(model).encode(CUSTOMERS)]),
     "sparse_model": (
         lambda: _booster().fit(csr_array(NUMBERS), Y),

@@ -7,6 +7,7 @@ from tests.models import assert_same_model, small_problem
 NOT_A_SIZE = [-1e-9, np.nan, np.inf, 10**400, None, "1", True]
 NOT_A_FRACTION = [0, 1.01, *NOT_A_SIZE]
 BAD_VALUES = {
+    "exposure": [-1, 1.5, True, ["years"]],
     "n_estimators": [0, -1, 2.0, None, True],
     "learning_rate": [0, *NOT_A_SIZE],
     "max_depth": [-1, 2.5, "6", 2**70],

@@ -53,6 +53,7 @@ SAMPLES = {
 }
 SHARED_IN_GRID = ("max_bin", "categorical_features", "calendar_parts", "device", "warm_start", "eval_metric")
 SHARED_IN_GRID += ("coverage",)
+RATES = {"objective": "poisson", "exposure": 1, "X": X + 1}
 LOSSES = {kind.option: kind for kind in reversed(OBJECTIVES.values()) if kind.option}
 
 
@@ -100,6 +101,12 @@ IN_ONE_PROCESS, TABLE = {"through": "fit"}, {"X": X}
 WARM = {"warm_start": True, "n_estimators": 4}
 REFUSALS = [
     *(alone(Classifier, name) for name in ("coverage", *LOSSES)),
+    example(Classifier, {"exposure": OUT}, exposure=1),
+    example(Regressor, {"objective": "poisson"}, {"objective": "tweedie"}, exposure=1, X=X + 1),
+    example(Regressor, {"grid": OUT}, **RATES, through="grid_search", grid={"exposure": [0, 1]}),
+    example(Regressor, {"exposure": 0}, **RATES, **WARM, first={"exposure": 0}),
+    example(Regressor, {"base_margin": OUT}, **RATES, base_margin=MARGINS),
+    example(Regressor, {"X": X + 1}, **RATES | {"X": binned}),
     alone(Regressor, "aft_distribution"),
     example(Regressor, {"class_weight": OUT, "sample_weight": Y}, class_weight="balanced"),
     example(Regressor, {"qid": OUT, "groups": QID}, through="cv", qid=QID),

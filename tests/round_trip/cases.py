@@ -11,7 +11,7 @@ import gpuboost
 from tests.round_trip.draws import Draws
 from tests.round_trip.options import Context, draw_loss, draw_options, list_objectives
 from tests.round_trip.scaling import Scaling, draw_scaling
-from tests.round_trip.tables import Table, as_frame, draw_table, take_rows
+from tests.round_trip.tables import Table, add_exposure, as_frame, draw_table, take_rows
 from tests.round_trip.targets import draw_fit_arguments, draw_target
 
 _PUBLIC = [getattr(gpuboost, name) for name in gpuboost.__all__]
@@ -61,10 +61,14 @@ def draw_case(seed):
     turn = cycle * _CYCLE.count(kind) + _CYCLE[:place].count(kind)
     blank, loss = kind([]) if "Stacking" in kind.__name__ else kind(), draw_loss(seed, kind)
     has_classes = is_classifier(blank)
+    if loss.get("objective") in ("poisson", "gamma", "tweedie") and Draws(seed, "has exposure").chance(0.6):
+        table, loss["exposure"] = add_exposure(seed, table)
     all_y = draw_target(seed, blank, table.signal, next(iter(loss.values()), None))
     y = take_rows(all_y, slice(table.n_rows))
     options = draw_options(seed, turn, Context(kind, table, y, has_classes), loss)
     arguments = draw_fit_arguments(seed, blank, table, all_y, _count_scores(y, has_classes, options))
+    if "exposure" in options:
+        arguments = {name: value for name, value in arguments.items() if not name.startswith("base_margin")}
     return Case(seed, kind, options, table, y, arguments, draw_scaling(seed, options))
 
 

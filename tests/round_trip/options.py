@@ -60,7 +60,7 @@ def list_parameters(kind):
     names = inspect.signature(kind).parameters
     for name in names:
         assert name in table, f"No table of parameters has {kind.__name__}'s {name}."
-        is_drawable = name in _VALUES or name == "objective" or not isinstance(table[name].allowed, Form)
+        is_drawable = name in (*_VALUES, "objective", "exposure") or not isinstance(table[name].allowed, Form)
         assert is_drawable, f"{name} is a Form, so _VALUES in tests/round_trip/options.py must say how to draw it."
     return {name: table[name] for name in names}
 
@@ -88,7 +88,7 @@ def draw_options(seed, turn, context, loss):
     """`turn` counts the estimator's cases. Each named value has its turn, so that luck cannot leave one out."""
     parameters, declared = list_parameters(context.kind), inspect.signature(context.kind).parameters
     own_option = list_objectives(context.kind).get(loss.get("objective"))
-    left_out = {"objective", "criterion", *(each.option for each in OBJECTIVES.values())} - {own_option}
+    left_out = {"objective", "criterion", "exposure", *(each.option for each in OBJECTIVES.values())} - {own_option}
     names = sorted(parameters.keys() - left_out, key=lambda name: (name != "booster", name))
     named = {
         name: [each for each in list_named_values(parameters[name].allowed) if each != declared[name].default]

@@ -55,6 +55,25 @@ def draw_table(seed):
     return Table(form, kinds, *tables, signal)
 
 
+def add_exposure(seed, table):
+    """Return the table with a column of exposures at any position, some of them 0, and what an option calls it."""
+    draws = Draws(seed, "exposure")
+    position, size = int(draws.integers(len(table.kinds) + 1)), len(table.signal)
+    values = np.round(draws.lognormal(size=size) + 0.01, 2) * (draws.random(size) >= draws.pick(0, 0.1))
+
+    def insert(X, column):
+        if table.form == "frame":
+            return pd.concat([X.iloc[:, :position], pd.Series(column, name="years"), X.iloc[:, position:]], axis=1)
+        if table.form == "array":
+            return np.insert(X, position, column, axis=1)
+        return type(X)(np.insert(X.toarray(), position, column, axis=1))
+
+    training, new = map(insert, (table.training, table.new), np.split(values, [table.n_rows]))
+    table = table._replace(kinds=[*table.kinds[:position], "decimals", *table.kinds[position:]])
+    table = table._replace(training=training, new=new)
+    return table, draws.pick(position, table.names[position])
+
+
 def _draw_effect(draws, kind, training, new):
     """A wave over ordered values, and otherwise a number for each category. A gap has an effect of its own."""
     ranks, distinct = pd.factorize(pd.concat([training.astype(object), new.astype(object)]), sort=True)

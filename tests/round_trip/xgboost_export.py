@@ -9,30 +9,40 @@ from scipy.sparse import csr_matrix
 from tests.round_trip.answers import assert_close_in_float32, list_answers
 from tests.round_trip.columns import KINDS
 from tests.round_trip.refusals import Refusal, may_refuse
-from tests.round_trip.tables import as_frame
+from tests.round_trip.tables import as_frame, take_rows
 
 
 def _open_export(fit, is_raw=False, **options):
     """Where XGBoost would misread the raw numbers, a file is still to be had for those that `encode` gives."""
     fit.require(fit.has_trees)
+    has_exposure = "exposure" in fit.case.options
     try:
         with may_refuse(fit.case):
-            fit.model.export_xgboost(path := fit.folder / "model.json", **options)
+            fit.model.export_xgboost(path := fit.folder / "model.json", as_rates=has_exposure, **options)
     except Refusal as refusal:
         if is_raw or "encoded_only=True" not in str(refusal):
             raise
-        fit.model.export_xgboost(path, encoded_only=True)
+        fit.model.export_xgboost(path, encoded_only=True, as_rates=has_exposure)
     return xgboost.Booster({"nthread": 1}, model_file=path)
+
+
+def _find_exposures(model, X):
+    """The factor from the file's rates to the model's predictions, which is 1 if the model has no exposure."""
+    if (position := model._fitted.schema.exposure) is None:
+        return 1
+    column = X[:, position].to_numpy() if isinstance(X, pl.DataFrame) else as_frame(X).iloc[:, position].to_numpy()
+    return column[:, None] if model._fitted.objective.n_scores > 1 else column
 
 
 def _assert_predicts(booster, X, answers, model, has_matrix=True):
     expected = answers.get("predict_proba", answers["predict"])
     expected = expected[:, 1] if model._ensemble.link == "logistic" else expected
-    assert_close_in_float32(booster.inplace_predict(X), expected, model)
+    exposures = _find_exposures(model, X)
+    assert_close_in_float32(booster.inplace_predict(X) * exposures, expected, model)
     if has_matrix:
         names = {"feature_names": booster.feature_names, "feature_types": booster.feature_types}
         matrix = xgboost.DMatrix(X, nthread=1, enable_categorical=True, **{} if hasattr(X, "columns") else names)
-        assert_close_in_float32(booster.predict(matrix), expected, model)
+        assert_close_in_float32(booster.predict(matrix) * exposures, expected, model)
 
 
 def check_xgboost(fit):
@@ -47,9 +57,15 @@ def check_xgboost_margins_and_rounds(fit):
     X, answers = fit.samples[-1]
     margins, n_first = draws.permutation(answers["predict_raw"]) / 2, int(draws.integers(model.n_estimators_)) + 1
     assert booster.num_boosted_rounds() == model.n_estimators_
+    if "exposure" in fit.case.options:  # its log is the only margin that such a model takes
+        X = take_rows(X, np.flatnonzero(_find_exposures(model, X)))
+        given = {"base_margin": np.log(_find_exposures(model, X)) + np.zeros_like(model.predict_raw(X))}
+        with_margins = (model.predict_raw(X), given)
+    else:
+        given, with_margins = {}, (model.predict_raw(X, base_margin=margins), {"base_margin": margins})
     for expected, options in [
-        (model.predict_raw(X, base_margin=margins), {"base_margin": margins}),
-        (model.first_rounds(n_first).predict_raw(X), {"iteration_range": (0, n_first)}),
+        with_margins,
+        (model.first_rounds(n_first).predict_raw(X), {"iteration_range": (0, n_first), **given}),
     ]:
         actual = booster.inplace_predict(model.encode(X), predict_type="margin", **options)
         assert_close_in_float32(actual, expected, model)

@@ -12,8 +12,15 @@ from gpuboost.data.tables.names import find_columns, is_list, read_ordered_direc
 
 
 def read_monotone(monotone: Any, schema: Schema) -> np.ndarray:
-    """Return 1, -1 or 0 for each column of the matrix. Derived columns get 0."""
+    """Return 1, -1 or 0 for each column of the matrix. Derived columns and the exposure get 0."""
     directions = read_ordered_directions(monotone, schema, "monotone_constraints")
+    if schema.exposure is not None:
+        if directions[schema.exposure] < 0:
+            raise ValueError(
+                f"{schema.title(schema.exposure)} is the exposure, with which the prediction always rises, so "
+                "monotone_constraints cannot give it -1."
+            )
+        directions[schema.exposure] = 0
     return np.append(directions, np.zeros(len(schema.derived), np.int32))
 
 

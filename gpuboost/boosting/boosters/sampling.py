@@ -12,6 +12,7 @@ from gpuboost.boosting.boosters.constraints import read_interaction_sets, read_m
 from gpuboost.data.lots import count_lots, extend_lots, number_lots
 from gpuboost.data.schema import Schema
 from gpuboost.formulas.boosting.gradient_sampling import Cutoff
+from gpuboost.formulas.layouts.records import NONE
 from gpuboost.formulas.layouts.workspace import FeatureChoice
 from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_array, random_bits
 
@@ -40,7 +41,7 @@ def _make_choice(
     counts = [count_lots(lots)]
     for fraction in fractions:
         counts.append(max(math.floor(round(fraction * counts[-1], 9)), 1))  # 0.29 * 100 is just below 29
-    choice = free_choice(len(directions))
+    choice, sizes = free_choice(len(directions)), np.sort(np.bincount(lots[lots != NONE]))
     if sets is not None:
         sets.sort_indices()
         starts, listed = sets.indptr.astype(np.int32), sets.indices.astype(np.int32)
@@ -49,7 +50,7 @@ def _make_choice(
         n_tree_lots=counts[1],
         n_level_lots=counts[2],
         n_node_lots=counts[3],
-        n_tree_features=int(np.sort(np.bincount(lots))[-counts[1] :].sum()),
+        n_tree_features=len(lots) if counts[1] == counts[0] else int(sizes[-counts[1] :].sum()),
         lot_places=lots,  # as if every lot were drawn
         has_directions=bool(directions.any()),
         directions=directions,
@@ -60,7 +61,7 @@ def draw_lots(key: int, lots: np.ndarray, count: int) -> np.ndarray:
     """Draw `count` lots at random, and return for each feature its lot's place among them, or NONE."""
     n_lots = count_lots(lots)
     drawn = np.sort(np.argpartition(random_array(key, n_lots), count - 1)[:count])
-    return places_of(drawn, n_lots)[lots]
+    return np.where(lots == NONE, NONE, places_of(drawn, n_lots)[lots])
 
 
 def sample_by_gradient(growth: Growth, top_rate: float, other_rate: float, key: int) -> None:

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -88,13 +89,15 @@ class BinnedTable:
 
         def read_bins(rows: np.ndarray) -> Bins:
             with open_backend(self.device, None) as owner:
-                return owner.export_bins(self.take(owner, self.bins, rows if places is None else places[rows]))
+                taken = owner.export_bins(self.take(owner, self.bins, rows if places is None else places[rows]))
+            return taken if exposure is None else _leave_out(taken, exposure)
 
-        bins = self.bins
+        bins, exposure = self.bins, self.schema.exposure
         cells_per_row = len(bins.lists.rows) // bins.n_rows + 1 if bins.is_sparse else bins.n_features
         n_lookups = 0
-        if bins.is_categorical.all():  # one column may then decide the others. A gap counts as a category
-            categories = [each.top_values for each in self.cuts] + [each.categories for each in bins.category_codes]
+        if not self.schema.is_numeric_feature.any():  # one column may then decide the others. A gap is a category
+            categories = [each.top_values for each in compress(self.cuts, bins.is_categorical)]
+            categories += [each.categories for each in bins.category_codes]
             n_lookups = 1 + max(map(len, categories))
         return labels._replace(holdout_keys=number_duplicates(read_bins, cells_per_row, n_lookups, labels))
 
@@ -122,6 +125,23 @@ class BinnedTable:
         """Free the bins on a GPU now, even if something such as a traceback still refers to this table."""
         if self.device != "cpu":
             self.bins.columns.release()
+
+
+def _leave_out(bins: Bins, feature: int) -> Bins:
+    """Return bins on the host without one numeric feature. The later features move down by one."""
+    codes = tuple(each._replace(feature=each.feature - (each.feature > feature)) for each in bins.category_codes)
+    offsets = np.append(0, np.cumsum(np.delete(np.diff(bins.bin_offsets), feature)))
+    rest = Bins(None, bins.n_rows, offsets, np.delete(bins.is_categorical, feature), category_codes=codes)
+    if not bins.is_sparse:
+        return rest._replace(columns=np.delete(bins.columns, feature, axis=0))
+    lists, listed = bins.lists, slice(*bins.lists.starts[feature : feature + 2])
+    lists = lists._replace(
+        starts=np.append(0, np.cumsum(np.delete(np.diff(lists.starts), feature))),
+        rows=np.delete(lists.rows, listed),
+        bins=np.delete(lists.bins, listed),
+        zero_bins=np.delete(lists.zero_bins, feature),
+    )
+    return rest._replace(lists=lists)
 
 
 def bin_anew(raw: RawTable, rows: WeightedRows, max_bin: int, n_jobs: int | None) -> BinnedTable:

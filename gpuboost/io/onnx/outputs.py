@@ -12,12 +12,20 @@ _EXP_LIMIT = 700.0  # `predict` clips a score to this size before it takes the e
 
 
 def write_outputs(
-    graph: Graph, scores: Tensor, score_scale: float, ensemble: Ensemble, classes: np.ndarray | list | None
+    graph: Graph,
+    scores: Tensor,
+    score_scale: float,
+    ensemble: Ensemble,
+    classes: np.ndarray | list | None,
+    exposures: Tensor | None,
 ) -> None:
     n_scores = len(ensemble.forest.base_scores)
     if ensemble.link == "logistic":
         scores = scores.apply("Pad", [0, 1, 0, 0])  # the first of two classes has a score of zero
     values = _apply_link(ensemble.link, scores * score_scale, n_scores)
+    if exposures is not None:  # a graph cannot raise, so a negative or infinite one gives NaN, as a missing one does
+        is_invalid = (exposures < 0).apply("Or", exposures.apply("IsInf"))
+        values *= is_invalid.where(np.nan, exposures).reshape(-1, 1)
     if classes is None and (n_scores == 1 or ensemble.link == "first"):
         graph.add_output("prediction", values.take(0, axis=1), np.float64)
     elif classes is None:
