@@ -46,7 +46,7 @@ nav:
       - validation.md
       - boosters.md
   - Other models: [ranking.md, survival.md, uncertainty.md, trees.md]
-  - Recipes: [pricing.md]
+  - Recipes: [pricing.md, forecasting.md]
   - After the fit: [explaining.md, saving.md]
   - Hardware: [gpu.md, scale.md, performance.md, benchmark.md]
   - Reference: [parameters.md, api.md, mathematics.md, format.md]
