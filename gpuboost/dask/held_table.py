@@ -59,7 +59,7 @@ class HeldTable(Batches):
         return bins
 
     def read(
-        self, read_target: TargetReader, classes: list[np.ndarray] | None, exposures: ExposureReader | None
+        self, read_target: TargetReader, classes: list[np.ndarray] | None, exposures: ExposureReader | None = None
     ) -> tuple[Batches, Labels]:
         """Read all but the values of X. Only rows of positive weight count, so a worker may be left with none."""
         parts, sizes = self._read_all_but_x()

@@ -47,6 +47,9 @@ def _draw_later_table(case):
         values, new[name] = draw_column(KINDS[kind], case.draws(f"later {name}"), table.n_rows, True)
         ranks = (table.signal[: table.n_rows] + draws.normal(size=table.n_rows)).argsort().argsort()
         training[name] = values.sort_values().iloc[ranks].set_axis(training.index)
+    if (exposure := case.options.get("exposure")) is not None:  # it may be neither negative nor missing
+        name = exposure if isinstance(exposure, str) else table.names[exposure]
+        training[name], new[name] = (as_frame(each)[name] * 3 for each in (table.training, table.new))
     if table.form != "frame":
         convert = np.array if table.form == "array" else type(table.training)
         training, new = (convert(each.to_numpy(table.training.dtype)) for each in (training, new))
