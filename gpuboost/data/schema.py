@@ -20,12 +20,13 @@ FEW_CATEGORIES = 32  # a column with more may hold ids, and a split that orders 
 
 
 class Notation(NamedTuple):
-    """How a column's text spells numbers or dates. A field is empty or 0 if no text has shown it."""
+    """How a column's text spells numbers or dates. A field is empty, 0 or False if no text has shown it."""
 
     decimal_mark: str = ""  # "." or ","
     unit: str = ""  # in lower case, and without the "s" of a plural
     order: str = ""  # of day, month and year: one of DATE_ORDERS
     first_year: int = 0  # of the hundred that two digits stand for
+    counts_minutes: bool = False  # whether "12:07" has minutes and seconds, and not hours and minutes
 
 
 NO_NOTATION = Notation()

@@ -9,9 +9,9 @@ _DECIMAL = re.compile(r"([-+]?)0*(\d+)(?:\.(\d*?)0*)?")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*(e[-+]?\d+)?|inf)|true|false")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u00ad"))
 _GAP = re.compile(
-    r"[$€£]? ?[-\u2013\u2014?.*]*|n[./]?a\.?|n[./]d\.?|nan|nat|null|none|missing|unknown|<na>"
+    r"[-\u2013\u2014?.*]*|n[./]?a\.?|n[./]d\.?|k\. ?a\.|nan|nat|none|missing|unknown|[(<]?(null|na|blank)[)>]?"
     r"|\\n|0000-00-00( 00:00:00)?"  # MySQL's
-    r"|#(n/a|div/0!|value!|ref!|num!|name\?|null!)"  # a spreadsheet's errors
+    r"|#(n/[adv]|nv|[^\W\d]+(/0)?[!?])"  # a spreadsheet's errors, in any language
 )
 _LONGEST_CODE = 3  # in so short a text, the case may be all that tells two categories apart
 
@@ -57,6 +57,10 @@ def index_unique_spellings(texts: Iterable[str | None], form: Callable[[str], st
     return {key: positions[0] for key, positions in index_spellings(texts, form).items() if len(positions) == 1}
 
 
+def _is_code(text: str) -> bool:
+    return len(text) <= _LONGEST_CODE and text.casefold() not in ("yes", "no")
+
+
 def join_twins(counts: Mapping[str, int]) -> list[str]:
     """Return a name for each category, given the rows of each text. It is the category's most common spelling."""
     texts, names = list(counts), []
@@ -65,8 +69,7 @@ def join_twins(counts: Mapping[str, int]) -> list[str]:
             names.append(texts[positions[0]])
             continue
         twins = sorted((texts[each] for each in positions), key=lambda text: (-counts[text], len(text), text))
-        forms = {form if len(form) <= _LONGEST_CODE else form.casefold() for form in map(_clean, twins)}
-        if len(forms) == 1:
+        if len({form if _is_code(form) else form.casefold() for form in map(_clean, twins)}) == 1:
             names.append(twins[0])
         else:  # such as "a" and "A", or "7" and "007"
             names += [twins[each[0]] for each in index_spellings(twins, collapse_spaces).values()]

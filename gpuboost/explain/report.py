@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.data.schema import Schema
+from gpuboost.data.schema import ColumnSchema, Schema
+from gpuboost.data.tables.column import KIND_WORDS
 from gpuboost.data.tables.names import list_some
 from gpuboost.explain.ensemble import Ensemble
 
@@ -55,9 +56,25 @@ def describe_columns(schema: Schema) -> Section:
     rows = [("Columns", f"{schema.n_columns:,}: " + ", ".join(f"{count:,} {kind}" for kind, count in kinds.items()))]
     if schema.exposure is not None:
         rows.append(("Exposure", schema.matrix_names[schema.exposure]))
+    if read := [
+        _describe_reading(*each) for each in zip(schema.matrix_names, schema.columns, strict=False) if each[1].was_text
+    ]:
+        rows.append(("Read from text", list_some(read)))
     if schema.derived:
         rows.append(("Derived columns", list_some(schema.matrix_names[schema.n_columns :])))
     return rows
+
+
+def _describe_reading(name: str, column: ColumnSchema) -> str:
+    mark, unit, order, _, counts_minutes = column.notation
+    details = [
+        KIND_WORDS[column.kind],
+        "with a decimal comma" * (mark == ","),
+        unit and f"in {unit}",
+        {"dmy": "with the day first", "mdy": "with the month first", "ymd": "with the year first"}.get(order),
+        "in minutes and seconds" * counts_minutes,
+    ]
+    return f"{name} ({' '.join(filter(None, details))})"
 
 
 def describe_importances(ensemble: Ensemble, fractions: np.ndarray) -> Section:

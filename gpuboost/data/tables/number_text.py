@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
 
-from gpuboost.data.schema import Notation
+from gpuboost.data.schema import FEW_CATEGORIES, Notation
 
 _LONGEST = 60  # characters. Longer text is no number, and is not searched for one
 _PLAIN = re.compile(r"\s*[-+]?(?:(\d+)|(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|infinity)\s*", re.IGNORECASE)
 _TYPED = re.compile(
     r"(?P<before>\D*?)"
     r"(?P<digits>\d(?:[\d.,' ]*\d)?|(?<![^\W\d])\.\d+)(?P<exponent>[eE][-+]?\d+)?"
-    r"(?:[.,]-+)?"  # "12,-" is a whole amount, and not a negative one
+    r"(?:[.,/]-+)?"  # "12,-" and "12/-" are whole amounts, and not negative ones
     r"(?P<after>\D{0,20}|\D{0,9}m[23]|/5|/10+)"
 )
 # By decimal mark. Thousands come in threes, or as in India's 12,34,567, and "0,123" cannot have any.
@@ -24,6 +24,8 @@ _DIGITS = {
     for mark, other in (".,", ",.")
 }
 _TRAILING_MINUS = re.compile(r"^-(?=\s|$)|-$")
+_NO_MONEY = re.compile(r"([$€£]) *-|- *([$€£])")  # how a spreadsheet's accounting format shows 0
+_MARKED_WHOLE = re.compile(r"\s*(\(\d+\)|\d+-)\s*")  # a negative number, or a label such as the age band "55-"
 _ASCII_MARKS = str.maketrans(
     "\u2212\u2013\u2019\u00a0\u2009\u202f\uff0c\uff0e\uff0d\uff05\uff08\uff09",
     "--'   ,.-%()",
@@ -33,6 +35,7 @@ _CURRENCIES = re.compile(
     "usd|eur|gbp|jpy|cny|rmb|chf|cad|aud|nzd|hkd|sgd|twd|krw|inr|pkr|bdt|lkr|idr|myr|php|thb|vnd|sek|nok|dkk|isk|pln|czk|"
     "huf|ron|rub|uah|try|ils|aed|sar|qar|egp|zar|ngn|kes|brl|mxn|ars|clp|cop|rs|rp|rm|kr|fr|zł|kč"
 )
+_CURRENCIES_WITH_POINTS = ("$", "£", "¥", "₹", "usd", "gbp")  # whose users never write a decimal comma
 _MULTIPLIERS = re.compile("bn|mn|mm|mln|mio|mrd|cr|lac|lakh|crore|thousand|[mb]illion|percent|pct")
 _NAME = re.compile(r"\s*\d+[A-Z]\s*")  # such as the seat 12A
 _ENOUGH_VALUES = 10
@@ -75,7 +78,7 @@ def changes_value(unit: str) -> bool:
 def find_number_notation(texts: Collection[str]) -> tuple[Notation, set[str], str]:
     """Return the notation that fits most texts, the texts that it fits, and a sentence on any second reading."""
     numbers = {text: typed for text in texts if (typed := _split_number(text)) is not None}
-    if _are_padded_codes(numbers):
+    if _are_padded_codes(numbers) or _are_labels(numbers):
         return Notation(), set(), ""
     sizes = Counter(typed.unit for typed in numbers.values())
 
@@ -95,6 +98,8 @@ def find_number_notation(texts: Collection[str]) -> tuple[Notation, set[str], st
     unit = max(["", *units[:1]], key=lambda each: len(list_fitting(each)))
     fitting = list_fitting(unit)
     mark, doubt = _choose_decimal_mark(fitting, unit)
+    if fitting and all(map(_MARKED_WHOLE.fullmatch, fitting)):
+        doubt = f"{min(fitting)!r} is read as a negative number, but could also mean a positive one"
     return Notation(mark, unit), set(fitting), doubt
 
 
@@ -105,20 +110,32 @@ def _are_padded_codes(texts: Collection[str]) -> bool:
     return is_padded and all(map(str.isdecimal, codes)) and len(set(map(len, codes))) == 1
 
 
+def _are_labels(numbers: dict[str, TypedNumber]) -> bool:
+    """Whether a few numbers do better as categories: grades such as "2-", or versions such as "3.1" and "3.10"."""
+    if len(numbers) > FEW_CATEGORIES:
+        return False
+    fractions = {text.strip() for text in numbers if "." in text and is_plain_number(text)}
+    marked = list(filter(_MARKED_WHOLE.fullmatch, numbers))
+    are_grades = marked and all(text in marked or text.strip().isdecimal() for text in numbers)
+    return bool(are_grades) or any(f"{text}0" in fractions for text in fractions)
+
+
 def _choose_decimal_mark(numbers: dict[str, TypedNumber], unit: str) -> tuple[str, str]:
     """Return the mark that the numbers show, or "" if they have none. Also return a sentence on any doubt."""
     n_points = sum(typed.with_comma is None for typed in numbers.values())
     n_commas = sum(typed.with_point is None for typed in numbers.values())
     doubtful = sorted(text for text, typed in numbers.items() if None not in typed and typed[0] != typed[1])
     mark = "," if n_commas > n_points else "." if n_points or doubtful else ""
-    # A CSV reader takes plain numbers by their points, and a later file may reach us that way.
-    if not doubtful or bool(n_points) != bool(n_commas) or all(map(is_plain_number, numbers)):
+    if not doubtful or bool(n_points) != bool(n_commas):
         return mark, ""
     if not n_points:
         have_commas = all(isinstance(numbers[text].with_point, int) for text in doubtful)
+        n_wholes = sum(typed.with_point == typed.with_comma != 0 for typed in numbers.values())
         # Decimals would not always come in threes, if whole numbers are written without any.
-        if min(len(doubtful), len(numbers) - len(doubtful)) >= _ENOUGH_VALUES or (have_commas and _is_currency(unit)):
+        if min(len(doubtful), n_wholes) >= _ENOUGH_VALUES:
             return "." if have_commas else ",", ""
+        if unit in _CURRENCIES_WITH_POINTS or (not n_wholes and all(map(is_plain_number, numbers))):
+            return ".", ""
     with_point, with_comma, _ = numbers[doubtful[0]]
     taken, other = (with_point, with_comma) if mark == "." else (with_comma, with_point)
     return mark, f"{doubtful[0]!r} is read as {taken}, but could also mean {other}"
@@ -127,7 +144,10 @@ def _choose_decimal_mark(numbers: dict[str, TypedNumber], unit: str) -> tuple[st
 def _split_number(text: str) -> TypedNumber | None:
     if len(text) > _LONGEST:
         return None
-    if (found := _TYPED.fullmatch(text.translate(_ASCII_MARKS).strip())) is None:
+    text = text.translate(_ASCII_MARKS).strip()
+    if (found := _TYPED.fullmatch(text)) is None:
+        if zero := _NO_MONEY.fullmatch(text):
+            return TypedNumber(0, 0, zero[1] or zero[2])
         return TypedNumber(float(text), float(text)) if is_plain_number(text) else None  # infinity
     before, after = found["before"], found["after"]
     in_brackets = "(" in before and ")" in after

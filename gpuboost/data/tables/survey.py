@@ -166,7 +166,7 @@ def choose_schema(survey: ColumnSurvey, title: str) -> ColumnSchema:
         kind,
         survey.is_marked,
         origin=_choose_origin(*survey.extremes) if has_origin else 0,
-        was_text="text" in survey.kinds and survey.kinds <= {"text", "number"},
+        was_text=kind != "empty" and "text" in survey.kinds and survey.kinds <= {"text", "number"},
         integer_type=integer_type,
         notation=survey.reading.notation,
         zone=choose_zone(survey.zones, survey.offsets, title) if kind == "date" else None,

@@ -21,17 +21,27 @@ _ISO = re.compile(
     r" ?(?P<zone>Z|[-+]\d\d(?::?\d\d)?)?)?",
     re.ASCII,
 )
+# Each abbreviation has its most common meaning. Whichever was meant, the time on the clock stays as it is written.
+_ZONE_HOURS = {"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "bst": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3}
+_ZONE_HOURS |= {"msk": 3, "ist": 5.5, "jst": 9, "kst": 9, "aest": 10, "aedt": 11}
+_ZONE_HOURS |= {"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
 _CLOCK = re.compile(
     r"(?<![\d:])(?P<hour>\d{1,3}):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d)(?:[.,](?P<fraction>\d{1,9}))?)?(?![\d:])"
-    r"(?: ?(?P<half>[ap])\.?m\b\.?)?"
-    r"(?: ?(?P<utc>z\b|utc|gmt)?(?P<offset>[-+]\d\d(?::?\d\d)?(?!\d))?)?"
-    r"(?: ?(?:[ecmp][sd]t|[cew]es?t|[bij]st|ae[sd]t)\b)?"  # such a name may stand for several offsets, so it gives none
+    r"(?: ?(?P<half>[ap])\.?m\b\.?| uhr)?"
+    rf"(?: ?(?:(?P<zone>{'|'.join(_ZONE_HOURS)})(?![a-z]))?(?P<offset>[-+](?:\d\d:?\d\d|\d\d?)(?!\d))?)?"
+    r"(?: \([a-z ]+\))?"  # JavaScript adds the zone's name
+)
+_MINUTES = re.compile(r"\s*(\d{1,3}):([0-5]\d)(?:[.,](\d{1,9}))?\s*")
+# These rewrite Apache's and SAS's 24/Jul/2019:09:37:52, a camera's 2019:07:24, and Oracle's 24-Jul-19 09.37.52.
+_OTHER_CLOCKS = (
+    (re.compile(r"(?<=[a-z/]\d{4}):(?=\d\d:\d\d)"), " "),
+    (re.compile(r"^(\d{4}):(\d\d):(\d\d)"), r"\1-\2-\3"),
+    (re.compile(r"^([^:]{8,}?)[ -](\d\d?)\.(\d\d)\.(\d\d)(?!\d)"), r"\1 \2:\3:\4"),
 )
 _TOKEN = re.compile(r"q[1-4](?!\d)|\d+|[^\W\d_]+|[^-\s/.,_']")
-_FILLER = re.compile(
-    "(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?|st|nd|rd|th|of|at|de|t|[年月日]"  # weekdays, and the like
-)
-_NUMERIC_DATE = re.compile(r"\d+([-/._]) ?\d+\1 ?\d+|\d+[-/]\d+|.*[^\W\d_].*")
+# These words say nothing that the rest of a date does not.
+_FILLER = re.compile("(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?|st|nd|rd|th|of|at|de|t|m|[年月日년월일]")
+_NUMERIC_DATE = re.compile(r"\d+([-/._]) ?\d+\1 ?\d+\.?|\d+[-/]\d+|\d\d\.(19|20)\d\d|.*[^\W\d_].*")
 _MONTH_NAMES = (
     "january february march april may june july august september october november december",
     "januar februar märz april mai juni juli august september oktober november dezember",
@@ -49,6 +59,7 @@ _MONTHS = {
     if name[:length] != "jui"  # June or July
 } | {f"q{quarter + 1}": 3 * quarter + 1 for quarter in range(4)}
 _FIRST_YEAR = 1950  # of the hundred that two digits stand for, unless the column shows otherwise
+_LATEST_YEAR = 2075
 _DAYS_OF_A_MONTH = 28
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _SECOND, _DAY = datetime.timedelta(seconds=1), 86_400
@@ -71,6 +82,8 @@ def read_time(text: str, notation: Notation) -> Time | None:
     """Return the time, or None if the text is none, or if it has two readings that the notation does not settle."""
     if len(text) > _LONGEST:
         return None
+    if notation.counts_minutes and (found := _MINUTES.fullmatch(text)):
+        return Time("duration", 60 * int(found[1]) + int(found[2]), _read_fraction(found[3]))
     try:
         if found := _ISO.fullmatch(text.strip()):
             moment = datetime.datetime.fromisoformat(f"{found['day']}T{found['clock'] or '00'}{found['zone'] or 'Z'}")
@@ -91,12 +104,14 @@ def read_time(text: str, notation: Notation) -> Time | None:
 
 
 def looks_like_time(text: str) -> bool:
-    """Whether the text is a time in any notation, or a day and a month without their year."""
+    """Whether the text is a time in any notation, has a time of day in it, or is a day and a month with no year."""
     if len(text) > _LONGEST:
         return False
     tokens = _list_tokens(text.casefold())
     lacks_year = len(tokens) == 2 and any(map(str.isdecimal, tokens)) and not _MONTHS.keys().isdisjoint(tokens)
-    return lacks_year or any(read_time(text, Notation(order=order)) for order in DATE_ORDERS)
+    return (
+        lacks_year or bool(_CLOCK.search(text)) or any(read_time(text, Notation(order=order)) for order in DATE_ORDERS)
+    )
 
 
 def find_time_notation(texts: Collection[str]) -> tuple[Kind, Notation, set[str], str]:
@@ -116,7 +131,9 @@ def find_time_notation(texts: Collection[str]) -> tuple[Kind, Notation, set[str]
         if has_names or len(short_years["ymd"]) >= len(short_years[orders[0]]):
             orders.pop()
     order = orders[0] if min(sizes.values()) < max(sizes.values()) or any(short_years.values()) else ""
-    notation, doubt = Notation(order=order, first_year=_choose_first_year(short_years[orders[0]])), ""
+    # Neither "59:10" nor "1:23.45" is a time of day, so such a column holds the times of races or of songs.
+    counts_minutes = any(int(found[1]) > 24 or found[3] for text in days if (found := _MINUTES.fullmatch(text)))
+    notation, doubt = Notation("", "", order, _choose_first_year(short_years[orders[0]]), counts_minutes), ""
     for text in sorted(days):
         readings = dict.fromkeys(days[text][each] for each in orders if each in days[text])
         if len(readings) > 1:
@@ -140,6 +157,8 @@ def _choose_first_year(short_years: set[int]) -> int:
         return 0
     first = _FIRST_YEAR % 100
     if short_years.intersection(range(first, first + 10)):
+        if min(short_years) < first and max(short_years) < _LATEST_YEAR % 100:
+            return _LATEST_YEAR - 100  # no year is late in the last century, so these lie ahead, as maturities do
         while earlier := short_years.intersection(range(first - 10, first)):
             first = min(earlier)
         first = max(first - 10, 0)
@@ -155,15 +174,17 @@ def _to_datetime(day: _Day, first_year: int) -> datetime.datetime:
 def _cut_out_clock(text: str) -> tuple[str, Time | None]:
     """Return the text in lower case without its time of day, and that time if it has a valid one."""
     text = " ".join(text.casefold().split())
+    for pattern, usual in _OTHER_CLOCKS:
+        text = pattern.sub(usual, text)
     if (found := _CLOCK.search(text)) is None:
         return text, None
     hour = int(found["hour"])
-    # Among races of over an hour, "59:10" has minutes and seconds.
     if hour > (12 if found["half"] else 999 if found["second"] else 23):
         return text, None
     hour = hour % 12 + 12 * (found["half"] == "p") if found["half"] else hour
     seconds = 3600 * hour + 60 * int(found["minute"]) + int(found["second"] or 0)
-    offset = _read_offset(found["offset"] or "Z") if found["offset"] or found["utc"] else None
+    offset = int(3600 * _ZONE_HOURS[found["zone"]]) if found["zone"] else None
+    offset = _read_offset(found["offset"]) if found["offset"] else offset
     if abs(offset or 0) >= _DAY:
         return text, None
     rest = f"{text[: found.start()]} {text[found.end() :]}".strip(" ,")
@@ -207,7 +228,7 @@ def _list_days(text: str) -> dict[str, _Day]:
 
 def _read_day(fields: dict[str, str]) -> _Day | None:
     year, month, day = fields["y"], fields["m"], fields.get("d", "1")
-    is_year = len(year) == 2 or (len(year) == 4 and year[0] in "12")
+    is_year = len(year) == 2 or (len(year) == 4 and (year[0] in "12" or year == "9999"))
     if not (is_year and year.isdecimal() and len(day) <= 2 and (month in _MONTHS or len(month) <= 2)):
         return None
     try:

@@ -56,6 +56,12 @@ def find_reading(counts: Mapping[str, int]) -> Reading:
     """Decide whether texts are numbers, dates, times of day or just text, from the number of rows of each."""
     sample = sample_texts(counts)
     texts = {text: count for text, count in sample.items() if not marks_gap(text)}
+    if not texts and len(sample) == 1 and "*" not in sample:  # a star beside blank cells is a flag
+        return Reading("empty")
+    # Beside another marker of a gap, "none" is more likely a count of 0.
+    texts |= {
+        text: count for text, count in sample.items() if text.casefold() == "none" and len(sample) > len(texts) + 1
+    }
     if 2 * sum(map(has_digit, texts)) <= len(texts):
         return Reading()
     kind, notation, fitting, doubt = find_time_notation(texts)
@@ -91,7 +97,7 @@ def _explain_strays(texts: dict[str, int], fitting: set[str], strays: dict[str, 
         return ""
     stray = min(strays, key=lambda text: (-strays[text], text))
     if sum(map(looks_like_time, texts)) >= _MOSTLY * len(texts):
-        kind, cause = "times", f"is not written as {min(fitting)!r} is" if fitting else "has no clear year"
+        kind, cause = "times", f"is not written as {min(fitting)!r} is" if fitting else "is no whole date"
     elif fitting and sum(map(looks_like_number, texts)) >= _MOSTLY * len(texts):
         kind, cause = "numbers", f"is not written as {min(fitting)!r} is"
     else:
@@ -106,7 +112,7 @@ def describe_strays(kind: Kind, example: str) -> str:
     """Return the end of a warning about text that counts as missing. It goes on from the column's title."""
     return (
         f"is read as {KIND_WORDS[kind]}, but {example!r} cannot be read as the others are, so such values count as "
-        "missing. Correct them, or name the column in categorical_features if it holds categories."
+        "missing. Correct them or, if the column holds categories, fit with its name in categorical_features."
     )
 
 

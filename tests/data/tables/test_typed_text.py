@@ -23,6 +23,7 @@ AMOUNTS = ((ROW * 37 % 400 - 100) ** 3 + ROW) / 4  # of either sign, from under 
 WHOLES = (ROW * 37 % 400) ** 2
 TIMES = pd.Series(pd.Timestamp("2011-12-20") + pd.to_timedelta(ROW * 37 % 400 * 77_777, "s"))
 DAYS = TIMES.dt.floor("D")
+IN_LONDON = TIMES.dt.tz_localize("UTC").dt.tz_convert("Europe/London")
 NAN = np.nan
 
 
@@ -93,7 +94,10 @@ def test_an_amount_is_read_in_any_notation(spell, tmp_path):
         "{:,}".format,
         in_india,
         lambda number: swap_marks(f"{number:,} €"),
+        lambda number: swap_marks(f"{number:,}"),
         lambda number: swap_marks(f"{number:,}") + ",-",
+        "Rs. {}/-".format,
+        lambda number: f"${number:,}" if number else " $ -  ",
         lambda number: f"{number} month" + "s" * (number != 1),
     ],
 )
@@ -102,7 +106,25 @@ def test_a_whole_number_is_read_in_any_notation(spell, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "gap", [" ", "?", "-", "--", ".", "\u2014", "n/a", "N.A.", "NULL", "#DIV/0!", "unknown", "\\N"]
+    "gap",
+    [
+        " ",
+        "?",
+        "-",
+        "--",
+        ".",
+        "\u2014",
+        "n/a",
+        "N.A.",
+        "NULL",
+        "#DIV/0!",
+        "#NV",
+        "#WERT!",
+        "k.A.",
+        "(null)",
+        "unknown",
+        "\\N",
+    ],
 )
 @pytest.mark.parametrize("has_numbers", [False, True])
 def test_a_marker_of_a_gap_is_missing(gap, has_numbers, tmp_path):
@@ -134,10 +156,16 @@ def test_a_real_number_keeps_its_value_among_decimal_commas():
         *((DAYS, each) for each in ("%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%d. %m. %Y", "%m/%d/%y", "%d.%m.%y")),
         *((DAYS, each) for each in ("%d-%b-%y", "%d%b%Y", "%B %d, %Y", "%A, %dth of %B %Y", "%b %d '%y")),
         *((DAYS, each) for each in ("%Y/%m/%d", "%Y_%m_%d", "%y-%m-%d", "%Y年%m月%d日", "%Y-%b-%d")),
-        *((TIMES, each) for each in ("%H:%M:%S %d %b %Y", "%m/%d/%Y %I:%M:%S %p", "%a %b %d %H:%M:%S PDT %Y")),
+        *((TIMES, each) for each in ("%H:%M:%S %d %b %Y", "%m/%d/%Y %I:%M:%S %p", "%d.%m.%Y %H:%M:%S Uhr")),
+        *((TIMES, each) for each in ("%d%b%Y:%H:%M:%S", "%d-%b-%y %I.%M.%S.%f %p", "%Y-%m-%d-%H.%M.%S", "%Y:%m:%d %X")),
+        *((IN_LONDON, each) for each in ("%a %b %d %X %Z %Y", "%d/%b/%Y:%X %z", "%a %b %d %Y %X GMT%z (London Time)")),
+        (DAYS, "%Y. %m. %d."),
         (TIMES + pd.Timedelta("250ms"), "%d.%m.%Y %H:%M:%S,%f"),
         (TIMES.dt.tz_localize("UTC").dt.tz_convert("Asia/Kolkata"), "%a, %d %b %Y %H:%M:%S %z"),
-        *((DAYS.dt.to_period("M").dt.start_time, each) for each in ("%Y, %B", "%b %Y", "%m/%Y", "%b-%y", "01-%b-%y")),
+        *(
+            (DAYS.dt.to_period("M").dt.start_time, each)
+            for each in ("%Y, %B", "%b %Y", "%m/%Y", "%m.%Y", "%YM%m", "%b-%y", "01-%b-%y")
+        ),
     ],
 )
 def test_a_date_is_read_in_any_spelling_that_the_column_settles(times, spelling, tmp_path):
@@ -149,6 +177,9 @@ def test_a_date_is_read_in_any_spelling_that_the_column_settles(times, spelling,
     [
         (["3/15/2012", "3/4/2012"], ["2012-03-15", "2012-03-04"]),
         (["15. März 2012", "4 août 2012", "1 de enero de 2013"], ["2012-03-15", "2012-08-04", "2013-01-01"]),
+        (["15/03/25", "15/03/49", "15/03/55"], ["2025-03-15", "2049-03-15", "2055-03-15"]),
+        (["31.12.9999", "15.03.2012"], ["9999-12-31", "2012-03-15"]),
+        (["1 May 2012 10:00 GMT+2"], ["2012-05-01 08:00"]),
         (["2012Q1", "Q4 2012", "2013-Q2"], ["2012-01-01", "2012-10-01", "2013-04-01"]),
         (["15.03.2012", "2012-03-04", "5 May 2012 12:30 am"], ["2012-03-15", "2012-03-04", "2012-05-05 00:30"]),
         (
@@ -187,7 +218,25 @@ def test_numbers_with_two_readings_name_both():
     with pytest.warns(UserWarning, match="'x' of X .* '1,234' is read as 1234, but could also mean 1.234"):
         assert_array_equal(read(["1,234", "5,678"]), [1234, 5678])
     assert_array_equal(read(["$1,234", "$5,678"]), [1234, 5678])
-    assert_array_equal(read(["1.234", "950", "?"]), [1.234, 950, NAN])
+    assert_array_equal(read(["1.234", "0", "?"]), [1.234, 0, NAN])
+    for texts in ["1.200", "850"], ["1,799 €", "1,859 €"], [f"({year})" for year in range(1950, 1999)]:
+        with pytest.warns(UserWarning, match="has numbers with two readings"):
+            fit(texts)
+
+
+def test_the_times_of_races_count_minutes():
+    assert_array_equal(read(["12:07", "59:07", "1:00:10"]), [727, 3547, 3610])
+    assert_array_equal(read(["0:00.0", "1:23.5"]), [0, 83.5])
+
+
+def test_a_column_of_only_one_marker_is_empty():
+    assert_array_equal(read([3.0], fit(["?"] * 9)), [3])
+
+
+def test_describe_says_how_text_was_read():
+    X = pd.DataFrame({"mass": ["1,5 kg", "2,5 kg"], "day": ["15.03.2012", "16.03.2012"]})
+    report = str(Regressor(n_estimators=1).fit(X, [0, 1]).describe())
+    assert "mass (numbers with a decimal comma in kg), day (dates with the day first)" in report
 
 
 def test_the_reading_of_the_fit_settles_a_later_table():
@@ -261,10 +310,20 @@ def test_text_that_no_one_notation_fits_stays_categories_with_a_warning(texts):
         [f"10.0.{row % 7}.{row % 200}" for row in ROW],
         *(each * 100 for each in (["May", "June"], ["<40", "40+"], ["0", "1", "2", "3+"], ["2", "4", "more"])),
         *(each * 100 for each in (["-", "0", "+"], ["1st", "2nd", "3rd"], ["<1", "<2", "1", "2"], ["?", "-"])),
+        *(each * 100 for each in (["1", "1-", "2-"], ["None", "unknown", "1", "2"], ["*", None])),
     ],
 )
 def test_names_and_codes_stay_categories(texts):
     assert is_text(texts)
+
+
+def test_versions_stay_apart():
+    with pytest.warns(UserWarning, match="'3.1' and '3.10'. They are kept apart"):
+        assert is_text(["3.1", "3.9", "3.10"])
+
+
+def test_yes_and_no_are_no_codes():
+    assert_array_equal(read(["Yes", "yes", "YES", "no", "No", "Yes"]), [1, 1, 1, 0, 0, 1])
 
 
 def test_marked_text_is_kept_as_it_is():
