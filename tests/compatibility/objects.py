@@ -36,6 +36,17 @@ def lopsided(targets, scores):
     return cost * (scores - targets), cost
 
 
+_HOURS = pd.Timestamp("2023-01-01", tz="Europe/Berlin") + pd.to_timedelta(np.arange(len(Y)) * 37 % 300 * 29, "h")
+TYPED = pd.DataFrame(
+    {
+        "price": [f"{each:.1f} €".replace(".", ",") for each in Y],
+        "day": _HOURS.strftime("%d/%m/%y"),
+        "zoned": _HOURS,
+        "town": np.array(["Bath", "BATH ", "Cork"])[np.arange(len(Y)) % 3],
+    }
+)
+
+
 def _booster(**parameters):
     return gpuboost.GradientBoostingRegressor(**FIXED | parameters)
 
@@ -209,6 +220,10 @@ OBJECTS = {
             model.validation_split,
             list(_loaded(model)._fitted.held_out.items()),
         ],
+    ),
+    "typed_text": (
+        lambda: _booster().fit(TYPED, Y),
+        lambda model: [model.predict(TYPED), _loaded(model).predict(TYPED), _loaded(model).encode(TYPED[:3])],
     ),
     "unfitted": (lambda: _booster(reg_alpha=1), lambda model: model.fit(X, Y).predict(X)),
     "dask": (_dask_model, lambda model: [model.predict(X), model.to_local().predict(X)]),

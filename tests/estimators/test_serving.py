@@ -60,7 +60,8 @@ def test_a_lone_row_walks_as_a_block_does():
         (["a", "b"], " B"),
         (["a", 7], 7.0),
         (pd.to_datetime(["2024-01-01", "2024-01-02"]), datetime.date(2024, 1, 2)),
-        (pd.to_datetime(["2024-01-01", "2024-01-02"]), "2024-01-02T00:00:00Z"),
+        (pd.to_datetime(["2024-01-01", "2024-01-02"]), "2024-01-02T00:00:00"),
+        (pd.to_datetime(["2024-01-01", "2024-01-02"], utc=True), "2024-01-02T00:00:00Z"),
         (pd.to_datetime([1, 2], unit="ns"), pd.Timestamp(2)),
     ],
 )

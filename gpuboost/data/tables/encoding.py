@@ -75,7 +75,7 @@ def conform(column: Column, schema: Schema, position: int, strays: dict[int, str
     # Only the fit decides whether numbers may stand for text, so that a row fares alike in any batch.
     if column.kind in ("number", "mixed") and learned.kind in ("text", "mixed") and learned.may_hold_numbers:
         return as_text(column)  # a file that happens to have only a column's numeric categories is read as numbers
-    example = min(column.number_texts, default=None)
+    example = next((text for text in column.categories if text in column.number_texts), None)
     raise _refuse_kind(
         column, learned, title, example, " If that is a category, give it as text." * (learned.kind == "text")
     )
