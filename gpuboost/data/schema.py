@@ -27,6 +27,7 @@ class Notation(NamedTuple):
     order: str = ""  # of day, month and year: one of DATE_ORDERS
     first_year: int = 0  # of the hundred that two digits stand for
     counts_minutes: bool = False  # whether "12:07" has minutes and seconds, and not hours and minutes
+    multiplies: bool = False  # whether "1.2k" is 1200, and not 1.2 in the unit "k"
 
 
 NO_NOTATION = Notation()

@@ -38,6 +38,11 @@ class Zone(NamedTuple):
     offsets: tuple[int, ...] = (0,)  # in seconds: before the first change, and then from each change on
     changes: tuple[int, ...] = ()  # ascending, in seconds since 1970
 
+    @property
+    def is_offset(self) -> bool:
+        """Whether only an offset is known, so that the place may have a summer time which the zone lacks."""
+        return self.name.startswith(("UTC+", "UTC-"))
+
     def find_offsets(self, seconds: np.ndarray) -> np.ndarray:
         """Return what to add to each time in UTC, to get the time on the zone's clocks."""
         return np.array(self.offsets)[np.searchsorted(np.array(self.changes, np.int64), seconds, "right")]

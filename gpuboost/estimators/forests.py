@@ -119,8 +119,8 @@ class RandomForestRegressor(CartRegressor, BaseForest):
         over 128 classes or outputs, that limit falls to 2^23 divided by their number. On a `Dataset`, None uses the
         bins that it has.
     categorical_features : names, positions, a mask, "from_dtype" or None, default=None
-        The numeric columns that hold categories. Columns of text or of a category dtype are always categorical, so
-        "from_dtype" means the same as None.
+        The columns whose numbers or dates are only categories, such as ids. Other text, and any category dtype, is
+        categorical anyway, so "from_dtype" means the same as None.
     device : "auto", "cpu", "cuda", a name such as "cuda:1", or a list of such names, default="auto"
         Where to compute. "auto" uses a GPU for a large table, and for data that is already on one. Several GPUs divide
         a forest's trees, the folds, or the rows to predict or explain among them.
@@ -226,8 +226,8 @@ class RandomForestClassifier(CartClassifier, BaseForest):
         over 128 classes or outputs, that limit falls to 2^23 divided by their number. On a `Dataset`, None uses the
         bins that it has.
     categorical_features : names, positions, a mask, "from_dtype" or None, default=None
-        The numeric columns that hold categories. Columns of text or of a category dtype are always categorical, so
-        "from_dtype" means the same as None.
+        The columns whose numbers or dates are only categories, such as ids. Other text, and any category dtype, is
+        categorical anyway, so "from_dtype" means the same as None.
     device : "auto", "cpu", "cuda", a name such as "cuda:1", or a list of such names, default="auto"
         Where to compute. "auto" uses a GPU for a large table, and for data that is already on one. Several GPUs divide
         a forest's trees, the folds, or the rows to predict or explain among them.

@@ -114,8 +114,8 @@ class GradientBoostingRanker(BaseGradientBoosting):
     warm_start : bool, default=False
         Whether `fit` adds to the model. `n_estimators` counts all its rounds.
     categorical_features : names, positions, a mask, "from_dtype" or None, default=None
-        The numeric columns that hold categories. Columns of text or of a category dtype are always categorical, so
-        "from_dtype" means the same as None.
+        The columns whose numbers or dates are only categories, such as ids. Other text, and any category dtype, is
+        categorical anyway, so "from_dtype" means the same as None.
     calendar_parts : bool, default=True
         Whether trees may also split on a date's hour, weekday, day and month.
     target_statistics : bool, default=True

@@ -66,7 +66,7 @@ def describe_columns(schema: Schema) -> Section:
 
 
 def _describe_reading(name: str, column: ColumnSchema) -> str:
-    mark, unit, order, _, counts_minutes = column.notation
+    mark, unit, order, _, counts_minutes, _ = column.notation
     details = [
         KIND_WORDS[column.kind],
         "with a decimal comma" * (mark == ","),

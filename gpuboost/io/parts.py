@@ -108,10 +108,10 @@ def read_schema(state: State) -> Schema:
 
 
 def _read_notation(run: State) -> Notation:
-    mark, unit, order, first_year, counts_minutes = read_value(run, "notation", tuple)
+    mark, unit, order, first_year, counts_minutes, multiplies = read_value(run, "notation", tuple)
     require(mark in ("", ".", ",") and type(unit) is str and order in ("", *DATE_ORDERS), "a column's notation")
     require(type(first_year) is int and (first_year == 0 or 1900 <= first_year < 2000), "a column's century")
-    return Notation(mark, unit, order, first_year, counts_minutes is True)
+    return Notation(mark, unit, order, first_year, counts_minutes is True, multiplies is True)
 
 
 def _read_zone(run: State) -> Zone | None:

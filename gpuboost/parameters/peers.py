@@ -41,7 +41,7 @@ _NAMES_BY_REPLACEMENT = {
     "warm_start=True and a larger n_estimators": "xgb_model init_model",
     "get_importance(kind) after the fit": "importance_type",
     "NaN for a missing value": "missing",
-    "nothing: text and category columns are always categories": "enable_categorical",
+    "nothing: columns of names or of a category dtype are always categories": "enable_categorical",
     "nothing: the classes are read from y": "num_class use_label_encoder",
 }
 REPLACEMENTS = {name: words for words, names in _NAMES_BY_REPLACEMENT.items() for name in names.split()}

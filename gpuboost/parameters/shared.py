@@ -15,8 +15,8 @@ SHARED_PARAMETERS = {
     ),
     "categorical_features": Parameter(
         Form('names, positions, a mask, "from_dtype" or None'),
-        "The numeric columns that hold [categories](data.md#categories). Columns of text or of a category dtype are "
-        'always categorical, so `"from_dtype"` means the same as `None`.',
+        "The columns whose numbers or dates are only [categories](data.md#categories), such as ids. Other text, and "
+        'any category dtype, is categorical anyway, so `"from_dtype"` means the same as `None`.',
     ),
     "device": Parameter(
         Form(

@@ -83,6 +83,14 @@ def test_a_zone_in_only_the_fit_or_only_the_prediction_is_refused(present):
         fit(zoned).predict(present(plain))
 
 
+def test_a_model_of_one_offset_warns_when_the_clocks_change():
+    model = fit(column(TIMES[:200].astype(str)), Y[:200])
+    model.predict(column(TIMES[:200].dt.tz_convert("UTC")))
+    for later in TIMES, TIMES.astype(str):
+        with pytest.warns(UserWarning, match="'at' of X was all in UTC-05:00 .* an hour off"):
+            model.predict(column(later))
+
+
 def test_a_column_with_and_without_zones_is_refused():
     with pytest.raises(ValueError, match="'at' of X mixes times that have a time zone with times that have none"):
         fit(column(["2024-01-01T10:00Z", "2024-01-01T10:00"]), [0, 1])

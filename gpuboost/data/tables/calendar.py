@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuboost.data.derivations import CALENDAR_PARTS, Derivation
 from gpuboost.data.tables.column import Column
-from gpuboost.data.zones import WEEK, find_zone
+from gpuboost.data.zones import WEEK
 
 Key = TypeVar("Key")
 
@@ -33,8 +33,7 @@ def find_part(part: str, seconds: np.ndarray) -> np.ndarray:
 def see_parts(column: Column) -> SeenParts:
     if column.kind != "date":
         return {}
-    offsets = find_zone(*column.zones).find_offsets(column.values) if column.offsets is None else column.offsets
-    seconds, seen = np.unique((column.values + offsets)[~column.missing_rows()] // _HOUR) * _HOUR, {}
+    seconds, seen = np.unique((column.present_values() + column.list_offsets()) // _HOUR) * _HOUR, {}
     for part in CALENDAR_PARTS:
         values = find_part(part, seconds)
         for value in np.unique(values).tolist():

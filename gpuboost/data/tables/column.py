@@ -3,12 +3,12 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.data.schema import Kind
-from gpuboost.data.zones import NO_NAME
+from gpuboost.data.schema import Kind, Notation
+from gpuboost.data.zones import NO_NAME, find_zone
 
 NANOSECONDS_PER_SECOND = 10**9
 
@@ -23,6 +23,16 @@ KIND_WORDS = {
     "text": "text",
     "mixed": "both text and numbers",
 }
+
+
+class Match(NamedTuple):
+    """How well one kind of value explains some texts."""
+
+    kind: Kind
+    notation: Notation
+    texts: set[str]  # those that can be read in the notation
+    doubt: str = ""  # a clause that names two readings of one text. The notation gives the first
+    is_guess: bool = False  # whether the second reading is as likely, and would put the values in another order
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +85,12 @@ class Column:
 
     def present_values(self) -> np.ndarray:
         return self.values if self.missing is None else self.values[~self.missing]
+
+    def list_offsets(self) -> np.ndarray:
+        """Return the seconds by which each present date's clock is ahead of UTC."""
+        if self.offsets is None:
+            return find_zone(*self.zones).find_offsets(self.present_values())
+        return self.offsets[~self.missing_rows()]
 
     def count_distinct(self, counts: np.ndarray | None) -> Counter[Any]:
         """Return the number of rows of each text or number. An entry is one row, unless `counts` says how many."""

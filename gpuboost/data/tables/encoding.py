@@ -86,10 +86,14 @@ def _read_as_learned(column: Column, schema: Schema, position: int, strays: dict
     learned, title = schema.columns[position], schema.title(position)
     known, own = learned.notation, Reading() if strays is None else find_reading(column.count_distinct(None))
     unit = "" if changes_value(own.notation.unit) else own.notation.unit
-    notation = Notation._make(
-        first or second for first, second in zip(known, own.notation._replace(unit=unit), strict=True)
-    )
-    if own.doubt and own.kind == learned.kind == "number" and not known.decimal_mark:
+    found = own.notation._replace(unit=unit, multiplies=own.notation.multiplies and not changes_value(known.unit))
+    notation = Notation._make(first or second for first, second in zip(known, found, strict=True))
+    if (
+        own.doubt
+        and own.kind == learned.kind
+        and (found.decimal_mark or found.order)
+        and not (known.decimal_mark or known.order)
+    ):
         warn(f"{title} {own.doubt}")
     read, unread = read_text(column, learned.kind, notation)
     if unread and not learned.was_text:
@@ -113,6 +117,17 @@ def _check_zone(column: Column, learned: ColumnSchema, title: str) -> None:
             f"{title} has times without a time zone, but was in {learned.zone.name} when the model was fitted. Give "
             "them the zone that they are in, as pandas does with tz_localize(zone)."
         )
+    if learned.zone.is_offset and _has_changed_clocks(column, learned.zone.offsets[0]):
+        warn(
+            f"{title} was all in {learned.zone.name} when the model was fitted, and now has times an hour off that. If "
+            "the clocks have changed for summer or winter, their calendar parts are an hour off too. Fit again with "
+            "the column in its named zone, as pandas gives it with tz_convert(zone)."
+        )
+
+
+def _has_changed_clocks(column: Column, offset: int) -> bool:
+    offsets = column.list_offsets()
+    return bool(((np.abs(offsets - offset) == 3600) & (offsets != 0)).any())  # UTC is only another way to write a time
 
 
 def _refuse_kind(column: Column, learned: ColumnSchema, title: str, example: str | None, advice: str) -> ValueError:

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from gpuboost.data.schema import FEW_CATEGORIES, Notation
+from gpuboost.data.tables.column import Match
 
 _LONGEST = 60  # characters. Longer text is no number, and is not searched for one
 _PLAIN = re.compile(r"\s*[-+]?(?:(\d+)|(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|infinity)\s*", re.IGNORECASE)
@@ -37,6 +38,9 @@ _CURRENCIES = re.compile(
 )
 _CURRENCIES_WITH_POINTS = ("$", "£", "¥", "₹", "usd", "gbp")  # whose users never write a decimal comma
 _MULTIPLIERS = re.compile("bn|mn|mm|mln|mio|mrd|cr|lac|lakh|crore|thousand|[mb]illion|percent|pct")
+_POWERS = {"k": 3, "thousand": 3, "m": 6, "mn": 6, "million": 6, "b": 9, "bn": 9, "billion": 9}
+_POWER = re.compile(rf" ?({'|'.join(_POWERS)})\b", re.IGNORECASE)
+_THOUSANDS = re.compile(r"\dk\b", re.IGNORECASE)
 _NAME = re.compile(r"\s*\d+[A-Z]\s*")  # such as the seat 12A
 _ENOUGH_VALUES = 10
 
@@ -57,7 +61,7 @@ def read_number(text: str, notation: Notation) -> float | None:
     """Return the number, or None if the text is none or has another unit. The notation's mark only settles a doubt."""
     if notation.decimal_mark != "," and len(text) <= _LONGEST and (plain := _PLAIN.fullmatch(text)):
         return int(text) if plain[1] else float(text)
-    if (typed := _split_number(text)) is None or typed.unit not in ("", notation.unit):
+    if (typed := _split_number(text, notation.multiplies)) is None or typed.unit not in ("", notation.unit):
         return None
     takes_comma = typed.with_point is None or (notation.decimal_mark == "," and typed.with_comma is not None)
     return typed.with_comma if takes_comma else typed.with_point
@@ -75,11 +79,22 @@ def changes_value(unit: str) -> bool:
     )
 
 
-def find_number_notation(texts: Collection[str]) -> tuple[Notation, set[str], str]:
-    """Return the notation that fits most texts, the texts that it fits, and a sentence on any second reading."""
-    numbers = {text: typed for text in texts if (typed := _split_number(text)) is not None}
+def find_number_notation(texts: Collection[str]) -> Match:
+    """Return the notation that fits most texts."""
+    plain = _match_unit(texts, multiplies=False)
+    if not any(map(_POWER.search, texts)):
+        return plain
+    # An "m" may mean metres, unless it follows money, or other values are in thousands.
+    scaled = _match_unit(texts, multiplies=True)
+    fits_more = len(scaled.texts) > len(plain.texts)
+    is_money = _is_currency(scaled.notation.unit) and (fits_more or changes_value(plain.notation.unit))
+    return scaled if is_money or (fits_more and any(map(_THOUSANDS.search, texts))) else plain
+
+
+def _match_unit(texts: Collection[str], multiplies: bool) -> Match:
+    numbers = {text: typed for text in texts if (typed := _split_number(text, multiplies)) is not None}
     if _are_padded_codes(numbers) or _are_labels(numbers):
-        return Notation(), set(), ""
+        return Match("number", Notation(), set())
     sizes = Counter(typed.unit for typed in numbers.values())
 
     def list_fitting(unit: str) -> dict[str, TypedNumber]:
@@ -99,8 +114,8 @@ def find_number_notation(texts: Collection[str]) -> tuple[Notation, set[str], st
     fitting = list_fitting(unit)
     mark, doubt = _choose_decimal_mark(fitting, unit)
     if fitting and all(map(_MARKED_WHOLE.fullmatch, fitting)):
-        doubt = f"{min(fitting)!r} is read as a negative number, but could also mean a positive one"
-    return Notation(mark, unit), set(fitting), doubt
+        doubt = f"{min(fitting)!r} could mean a negative number or a positive one"
+    return Match("number", Notation(mark, unit, multiplies=multiplies), set(fitting), doubt)
 
 
 def _are_padded_codes(texts: Collection[str]) -> bool:
@@ -129,7 +144,7 @@ def _choose_decimal_mark(numbers: dict[str, TypedNumber], unit: str) -> tuple[st
     if not doubtful or bool(n_points) != bool(n_commas):
         return mark, ""
     if not n_points:
-        have_commas = all(isinstance(numbers[text].with_point, int) for text in doubtful)
+        have_commas = all(abs(numbers[text][0] or 0) > abs(numbers[text][1] or 0) for text in doubtful)
         n_wholes = sum(typed.with_point == typed.with_comma != 0 for typed in numbers.values())
         # Decimals would not always come in threes, if whole numbers are written without any.
         if min(len(doubtful), n_wholes) >= _ENOUGH_VALUES:
@@ -138,10 +153,10 @@ def _choose_decimal_mark(numbers: dict[str, TypedNumber], unit: str) -> tuple[st
             return ".", ""
     with_point, with_comma, _ = numbers[doubtful[0]]
     taken, other = (with_point, with_comma) if mark == "." else (with_comma, with_point)
-    return mark, f"{doubtful[0]!r} is read as {taken}, but could also mean {other}"
+    return mark, f"{doubtful[0]!r} could mean {taken} or {other}"
 
 
-def _split_number(text: str) -> TypedNumber | None:
+def _split_number(text: str, multiplies: bool = False) -> TypedNumber | None:
     if len(text) > _LONGEST:
         return None
     text = text.translate(_ASCII_MARKS).strip()
@@ -149,7 +164,9 @@ def _split_number(text: str) -> TypedNumber | None:
         if zero := _NO_MONEY.fullmatch(text):
             return TypedNumber(0, 0, zero[1] or zero[2])
         return TypedNumber(float(text), float(text)) if is_plain_number(text) else None  # infinity
-    before, after = found["before"], found["after"]
+    before, after, exponent = found["before"], found["after"], found["exponent"] or ""
+    if multiplies and not exponent and (power := _POWER.match(after)):
+        after, exponent = after[power.end() :], f"e{_POWERS[power[1].casefold()]}"
     in_brackets = "(" in before and ")" in after
     if in_brackets:
         before, after = before.replace("(", "", 1), after.replace(")", "", 1)
@@ -158,7 +175,7 @@ def _split_number(text: str) -> TypedNumber | None:
     prefix = before.replace("-", "", 1).strip(" +.").casefold()
     if "#" in prefix or (any(map(str.isalpha, prefix)) and not _is_currency(prefix)):
         return None  # a name, such as "shop 12"
-    with_point, with_comma = (_read_digits(sign, found["digits"], found["exponent"] or "", mark) for mark in ".,")
+    with_point, with_comma = (_read_digits(sign, found["digits"], exponent, mark) for mark in ".,")
     if with_point is None and with_comma is None:
         return None
     unit = " ".join(f"{prefix} {after}".casefold().split()).rstrip(". ")

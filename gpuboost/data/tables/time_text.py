@@ -12,7 +12,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from gpuboost.data.schema import DATE_ORDERS, Kind, Notation
-from gpuboost.data.tables.column import NANOSECONDS_PER_SECOND
+from gpuboost.data.tables.column import NANOSECONDS_PER_SECOND, Match
+from gpuboost.data.tables.duration_text import read_duration
 
 _LONGEST = 80  # characters. Longer text is no time, and is not searched for one
 _ISO = re.compile(
@@ -22,8 +23,8 @@ _ISO = re.compile(
     re.ASCII,
 )
 # Each abbreviation has its most common meaning. Whichever was meant, the time on the clock stays as it is written.
-_ZONE_HOURS = {"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "bst": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3}
-_ZONE_HOURS |= {"msk": 3, "ist": 5.5, "jst": 9, "kst": 9, "aest": 10, "aedt": 11}
+_ZONE_HOURS = {"z": 0, "utc": 0, "gmt": 0, "ist": 5.5, "jst": 9, "kst": 9, "aest": 10, "aedt": 11}
+_ZONE_HOURS |= {"wet": 0, "west": 1, "bst": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3, "msk": 3}
 _ZONE_HOURS |= {"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
 _CLOCK = re.compile(
     r"(?<![\d:])(?P<hour>\d{1,3}):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d)(?:[.,](?P<fraction>\d{1,9}))?)?(?![\d:])"
@@ -89,6 +90,8 @@ def read_time(text: str, notation: Notation) -> Time | None:
             moment = datetime.datetime.fromisoformat(f"{found['day']}T{found['clock'] or '00'}{found['zone'] or 'Z'}")
             offset = _read_offset(found["zone"]) if found["zone"] else None
             return Time("date", (moment - _EPOCH) // _SECOND, _read_fraction(found["fraction"]), offset)
+        if duration := read_duration(text):
+            return Time("duration", duration[0], _read_fraction(duration[1]))
         rest, clock = _cut_out_clock(text)
         if not rest:
             return clock if clock and clock.offset is None else None
@@ -114,8 +117,8 @@ def looks_like_time(text: str) -> bool:
     )
 
 
-def find_time_notation(texts: Collection[str]) -> tuple[Kind, Notation, set[str], str]:
-    """Return the kind and the notation that fit most texts, the texts that they fit, and any second reading."""
+def find_time_notation(texts: Collection[str]) -> Match:
+    """Return the kind and the notation that fit most texts."""
     days = {text: _list_days(_cut_out_clock(text)[0]) for text in texts if len(text) <= _LONGEST}
     short_years = {
         order: {day.year for each in days.values() if (day := each.get(order)) and day.year < 100}
@@ -124,12 +127,14 @@ def find_time_notation(texts: Collection[str]) -> tuple[Kind, Notation, set[str]
     sizes = {order: sum(order in each for each in days.values()) for order in DATE_ORDERS}
     orders = [each for each in DATE_ORDERS if sizes[each] == max(sizes.values()) and not _are_days(short_years[each])]
     if not orders:
-        return "date", Notation(), set(), ""
+        return Match("date", Notation(), set())
     if "ymd" in orders[1:]:
         # A year of two digits seldom comes first. It is a doubt only among numbers, if it means fewer years.
         has_names = any(character.isalpha() for text in days for character in _cut_out_clock(text)[0])
         if has_names or len(short_years["ymd"]) >= len(short_years[orders[0]]):
             orders.pop()
+    monthly = [each for each in orders if _are_monthly([own[each] for own in days.values() if each in own])]
+    orders = list(dict.fromkeys(monthly + orders))
     order = orders[0] if min(sizes.values()) < max(sizes.values()) or any(short_years.values()) else ""
     # Neither "59:10" nor "1:23.45" is a time of day, so such a column holds the times of races or of songs.
     counts_minutes = any(int(found[1]) > 24 or found[3] for text in days if (found := _MINUTES.fullmatch(text)))
@@ -137,13 +142,20 @@ def find_time_notation(texts: Collection[str]) -> tuple[Kind, Notation, set[str]
     for text in sorted(days):
         readings = dict.fromkeys(days[text][each] for each in orders if each in days[text])
         if len(readings) > 1:
-            meanings = (str(_to_datetime(day, 0).date()) for day in readings)
+            meanings = (str(_to_datetime(day, notation.first_year).date()) for day in readings)
             notation, doubt = notation._replace(order=orders[0]), f"{text!r} could mean {' or '.join(meanings)}"
             break
     times = {text: time for text in texts if (time := read_time(text, notation)) is not None}
     kinds = Counter(time.kind for time in times.values())
     kind: Kind = "duration" if kinds["duration"] > kinds["date"] else "date"
-    return kind, notation, {text for text, time in times.items() if time.kind == kind}, doubt
+    fitting = {text for text, time in times.items() if time.kind == kind}
+    return Match(kind, notation, fitting, doubt, is_guess=bool(doubt) and not monthly)
+
+
+def _are_monthly(days: list[_Day]) -> bool:
+    """Whether the dates fall on one day of the month, all through several years. Few tables cover only January."""
+    n_years, n_months, n_days = (len(set(each)) for each in zip(*days, strict=True)) if days else (0, 0, 0)
+    return n_days == 1 and n_months >= 4 and n_years > 1
 
 
 def _are_days(short_years: set[int]) -> bool:

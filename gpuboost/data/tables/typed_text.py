@@ -27,6 +27,7 @@ SAMPLE_SIZE = 1000
 _DIGIT = re.compile(r"\d")
 _RARE_STRAYS = 0.01  # of the rows
 _FEW_STRAYS = 0.1  # of the distinct values of a column that has many, and of its rows
+_MOST_BINS = 255  # of a column, by default
 _MOSTLY = 0.8  # of the distinct values
 _KEEP_AS_TEXT = "or name it in categorical_features if it holds categories."
 
@@ -64,21 +65,33 @@ def find_reading(counts: Mapping[str, int]) -> Reading:
     }
     if 2 * sum(map(has_digit, texts)) <= len(texts):
         return Reading()
-    kind, notation, fitting, doubt = find_time_notation(texts)
-    if len(fitting) < len(texts) and len((as_numbers := find_number_notation(texts))[1]) > len(fitting):
-        kind, (notation, fitting, doubt) = "number", as_numbers
-    strays = {text: count for text, count in texts.items() if text not in fitting}
-    if not _may_drop(strays, texts, is_whole=len(sample) < SAMPLE_SIZE):
-        return Reading(doubt=_explain_strays(texts, fitting, strays))
-    if doubt and kind == "number":
-        return Reading(kind, notation, f"has numbers with two readings: {doubt}. Convert the column to numbers.")
-    if doubt:
-        advice = f"They are used as unordered categories. Convert the column to dates, {_KEEP_AS_TEXT}"
-        return Reading(doubt=f"has dates with two readings: {doubt}. {advice}")
+    match = find_time_notation(texts)
+    if len(match.texts) < len(texts) or match.kind != "date":
+        # "1939 May" could be a number with a unit, and "5 m" a duration, but neither is likely.
+        numbers = find_number_notation(texts)
+        match = max([match, numbers] if match.kind == "date" else [numbers, match], key=lambda each: len(each.texts))
+    strays = {text: count for text, count in texts.items() if text not in match.texts}
+    if not _may_drop(strays, texts):
+        return Reading(doubt=_explain_strays(texts, match.texts, strays))
+    kind, notation, words = match.kind, match.notation, KIND_WORDS[match.kind]
+    two_readings = f"has {words} with two readings: {match.doubt}."
+    if match.is_guess:
+        advice = f"Convert the column to {words}, {_KEEP_AS_TEXT}"
+        return Reading(doubt=f"{two_readings} They are used as unordered categories. {advice}")
+    if match.doubt:
+        return Reading(kind, notation, f"{two_readings} The first is taken. To be sure, convert the column to {words}.")
+    if _may_be_ids(sample):
+        doubt = f"has whole numbers as text, such as {min(sample)!r}, which could be amounts or ids. They are read as"
+        return Reading(kind, notation, f"{doubt} amounts. Convert the column to numbers, {_KEEP_AS_TEXT}")
     return Reading(kind, notation)
 
 
-def _may_drop(strays: dict[str, int], texts: dict[str, int], is_whole: bool) -> bool:
+def _may_be_ids(counts: Mapping[str, int]) -> bool:
+    """Whether someone may have made the column text on purpose, and it matters: trees cannot set so many ids apart."""
+    return len(counts) > _MOST_BINS and sum(counts.values()) >= 2 * len(counts) and all(map(str.isdecimal, counts))
+
+
+def _may_drop(strays: dict[str, int], texts: dict[str, int]) -> bool:
     """Whether less is lost if the strays count as missing, than if all the texts become categories.
 
     A few categories do nearly as well as numbers, so "1", "2", "3" and "more" stay as they are.
@@ -87,7 +100,7 @@ def _may_drop(strays: dict[str, int], texts: dict[str, int], is_whole: bool) -> 
     if 2 * len(strays) < len(texts) and n_stray_rows <= _RARE_STRAYS * n_rows:
         return True
     # As the missing values, the most common stray can still be told from the numbers.
-    merges_few_rows = n_stray_rows - max(strays.values()) <= _FEW_STRAYS * n_rows or not is_whole
+    merges_few_rows = n_stray_rows - max(strays.values()) <= _FEW_STRAYS * n_rows
     return len(texts) > FEW_CATEGORIES and len(strays) <= _FEW_STRAYS * len(texts) and merges_few_rows
 
 

@@ -45,7 +45,8 @@ def name_categories(ensemble: Ensemble) -> dict[str, Any]:
         else:
             raise ValueError(
                 f"{schema.title(position)} has categories of {_MOST_NAMED_CODES:,} or more, too large for XGBoost's "
-                "list of names. Give them as text, or pass category_names=False and serve what encode gives."
+                "list of names. Give them as categories of text, or pass category_names=False and serve what "
+                "encode gives."
             )
     names, orders = zip(*encodings, strict=True)
     segments = np.cumsum([0, *map(len, orders)]).tolist()

@@ -47,7 +47,7 @@ def _list_categories(ensemble: Ensemble, node: int) -> np.ndarray:
         title = ensemble.schema.title(int(ensemble.columns[node]))
         raise ValueError(
             f"{title} has categories that XGBoost's format cannot hold: it takes whole numbers from 0 to "
-            f"{MOST_CATEGORY:,}. Give them as text."
+            f"{MOST_CATEGORY:,}. Give them as text, and name the column in categorical_features."
         )
     return categories[goes_left != bool(ensemble.forest.nodes["missing_goes_left"][node])].astype(np.int64)
 

@@ -215,13 +215,49 @@ def test_dates_with_two_readings_stay_categories_and_both_are_named(texts, readi
 
 
 def test_numbers_with_two_readings_name_both():
-    with pytest.warns(UserWarning, match="'x' of X .* '1,234' is read as 1234, but could also mean 1.234"):
+    with pytest.warns(UserWarning, match="'x' of X .* '1,234' could mean 1234 or 1.234. The first is taken"):
         assert_array_equal(read(["1,234", "5,678"]), [1234, 5678])
     assert_array_equal(read(["$1,234", "$5,678"]), [1234, 5678])
     assert_array_equal(read(["1.234", "0", "?"]), [1.234, 0, NAN])
     for texts in ["1.200", "850"], ["1,799 €", "1,859 €"], [f"({year})" for year in range(1950, 1999)]:
         with pytest.warns(UserWarning, match="has numbers with two readings"):
             fit(texts)
+
+
+def test_thousands_and_millions_are_multiplied_out(tmp_path):
+    texts = [f"${each / 1e3:g}M" if each >= 1000 else f"${each}K" for each in WHOLES // 100 * 10]
+    assert_read_as(texts, WHOLES // 100 * 10_000, tmp_path)
+    assert_array_equal(read(["950", "1.1k", "2.3M", "1.5bn"]), [950, 1100, 2.3e6, 1.5e9])
+    assert_array_equal(read(["5 m", "2.5 m"]), [5, 2.5])
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        str,
+        pd.Timedelta.isoformat,
+        lambda span: str(span.to_pytimedelta()),
+        lambda span: f"{span // pd.Timedelta('1h')}h {span.components.minutes}m".removeprefix("0h "),
+        lambda span: f"{span.days} days, {span.components.hours} hrs {span.components.minutes} min",
+    ],
+)
+def test_a_duration_is_read_in_any_spelling(spell, tmp_path):
+    spans = pd.to_timedelta(ROW * 37 % 400 * 11, "min")
+    assert_read_as(list(map(spell, spans)), spans, tmp_path)
+
+
+@pytest.mark.parametrize("spelling", ["%d/%m/%Y", "%m/%d/%Y"])
+def test_the_first_days_of_the_months_of_several_years_are_read_as_those(spelling):
+    months = pd.date_range("2000-01-01", periods=48, freq="MS")
+    with pytest.warns(UserWarning, match="could mean 2000-02-01 or 2000-01-02. The first is taken"):
+        assert_array_equal(read(months.strftime(spelling)), months.as_unit("s").astype(np.int64))
+
+
+def test_many_repeated_whole_numbers_as_text_may_be_ids():
+    postcodes = column([str(10_000 + row % 300 * 7) for row in range(900)])
+    with pytest.warns(UserWarning, match="could be amounts or ids.*categorical_features"):
+        model = Regressor(n_estimators=1).fit(postcodes, np.arange(900))
+    assert model.encode(postcodes)[1, 0] == 10_007
 
 
 def test_the_times_of_races_count_minutes():
@@ -283,7 +319,8 @@ def test_many_numbers_are_read_even_if_most_rows_have_one_word():
     "texts",
     [
         [f"{row} {['kg', 'lb'][row % 2]}" for row in ROW],
-        [f"{row}.5{['', 'k'][row % 2]}" for row in ROW],
+        [f"{row}.5{['', '%'][row % 2]}" for row in ROW],
+        [f"{row} kg" if row % 2 else f"{row % 9} lb" for row in ROW],
         DAYS.dt.strftime("%d-%b"),
         DAYS.dt.strftime("%b-%d"),
         np.where(ROW % 2, DAYS.dt.strftime("%d/%m/%Y"), DAYS.dt.strftime("%m/%d/%Y")),
