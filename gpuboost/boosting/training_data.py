@@ -67,7 +67,7 @@ def read_training_data(
     `has_plain_terms`, a linear model reads X as XGBoost's does, which `DesignMatrix` describes.
     """
     read_target = read_target or task.read_target
-    binning = Binning(*(parameters[name] for name in Binning._fields))
+    binning = Binning(**{name: parameters[name] for name in Binning._fields if name in parameters})
     known_classes = None if earlier is None or earlier.classes is None else [earlier.classes]
     exposures = None
     if binning.exposure is not None:

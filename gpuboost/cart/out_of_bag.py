@@ -12,20 +12,39 @@ from gpuboost.cart.training_data import CartData
 from gpuboost.data.sums import mean
 from gpuboost.warning import warn
 
-_NOTABLY_FEW_DISTINCT = 0.9  # the fraction of distinct rows below which copies get a warning
+
+class OutOfBag:
+    """Finds the rows that a member of an ensemble has not seen: it drew neither them nor a duplicate of them."""
+
+    def __init__(self, holdout_keys: np.ndarray | None) -> None:
+        self._originals = None if holdout_keys is None else np.unique_inverse(holdout_keys).inverse_indices
+
+    def list_rows(self, counts: np.ndarray) -> np.ndarray:
+        """Return those rows, given how often the member drew each row."""
+        if self._originals is not None:
+            counts = np.bincount(self._originals, counts)[self._originals]
+        return np.flatnonzero(counts == 0)
+
+    def warn_of_unjudged_rows(self, is_judged: np.ndarray) -> None:
+        if n_unjudged := np.count_nonzero(~is_judged):
+            advice = "Raise n_estimators."
+            if self._originals is not None:
+                advice = (
+                    "X has duplicate rows, and a row is out of bag only if all its copies are. Replace the copies by "
+                    "one row with a sample_weight, or raise n_estimators."
+                )
+            warn(
+                f"{n_unjudged} of {len(is_judged)} rows were never out of bag. Their predictions are NaN, and "
+                f"oob_score_ leaves them out. {advice}"
+            )
 
 
 def judge_out_of_bag(fitted: FittedCarts, data: CartData, draws: Draws, oob_score: Any) -> dict[str, Any]:
     """Return the forest's `oob_` attributes. If `oob_score` is a function, it replaces R² or accuracy."""
-    keys = data.table.mark_duplicates(data.labels).holdout_keys
-    if keys is not None and len(np.unique(keys)) < _NOTABLY_FEW_DISTINCT * len(keys):
-        warn(
-            "X has copies of rows, so a row that is out of bag may have a copy that is in it, and oob_score_ is "
-            "too good. Drop the copies, or give them as sample_weight."
-        )
-    values, errors = _predict_out_of_bag(fitted, data, draws)
+    out_of_bag = OutOfBag(data.table.mark_duplicates(data.labels).holdout_keys)
+    values, errors = _predict_out_of_bag(fitted, data, draws, out_of_bag)
     is_judged = ~np.isnan(values[:, 0])
-    warn_of_unjudged_rows(is_judged)
+    out_of_bag.warn_of_unjudged_rows(is_judged)
     truth, predicted, spread = data.outcome.values[is_judged], values[is_judged], data.spread(values, np.nan)
     if fitted.classes is None:
         name, metric = "oob_prediction_", sklearn.metrics.r2_score
@@ -41,27 +60,21 @@ def judge_out_of_bag(fitted: FittedCarts, data: CartData, draws: Draws, oob_scor
     return {name: spread, "oob_errors_": errors, "oob_score_": score}
 
 
-def _predict_out_of_bag(fitted: FittedCarts, data: CartData, draws: Draws) -> tuple[np.ndarray, np.ndarray]:
+def _predict_out_of_bag(
+    fitted: FittedCarts, data: CartData, draws: Draws, out_of_bag: OutOfBag
+) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's mean values, or NaN if every tree drew the row, and the rows' mean error after each tree."""
     find_leaves, outcome = data.make_leaf_finder(for_held_out_rows=True), data.outcome
     totals = np.zeros((draws.n_rows, outcome.value_starts[-1]))
     n_trees, row_errors = np.zeros((2, draws.n_rows))
     errors = []
     for tree, cart in enumerate(fitted.carts):
-        rows = np.flatnonzero(draws.count_rows(tree) == 0)
+        rows = out_of_bag.list_rows(draws.count_rows(tree))
         totals[rows] += fitted.score_values(tree, cart)[find_leaves(cart)[rows]]
         n_trees[rows] += 1
         row_errors[rows] = measure_errors(totals[rows] / n_trees[rows, None], outcome.values[rows], outcome)
         errors.append(mean(row_errors[n_trees > 0], None) if n_trees.any() else np.nan)
     return totals / np.where(n_trees > 0, n_trees, np.nan)[:, None], np.array(errors)
-
-
-def warn_of_unjudged_rows(is_judged: np.ndarray) -> None:
-    if n_unjudged := np.count_nonzero(~is_judged):
-        warn(
-            f"{n_unjudged} of {len(is_judged)} rows were never out of bag. Their predictions are NaN, and oob_score_ "
-            "leaves them out. Raise n_estimators."
-        )
 
 
 def _fraction_all_right(truth: np.ndarray, predicted: np.ndarray) -> float:

@@ -1,7 +1,7 @@
 """`Dataset`, a table binned once for many fits, and reading an X that may be one."""
 
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -26,9 +26,11 @@ from gpuboost.data.targets import CategoryLabels
 from gpuboost.limits import check_sizes
 from gpuboost.parameters.ranges import check_parameters
 from gpuboost.parameters.shared import SHARED_PARAMETERS
+from gpuboost.warning import diverting_warnings
 
 # A pickle holds each of these fields of BinnedTable, under its name with an underscore in front.
 _PICKLED_FIELDS = ("schema", "cuts", "bins", "rows", "came_from_gpu", "is_large")
+_BINS_TO_COMPARE = 256  # as in a default fit of boosting, so that the same rows count as duplicates
 
 
 class Dataset:
@@ -148,10 +150,11 @@ class Binning(NamedTuple):
     monotone_constraints: Any = None
     calendar_parts: bool = True
     exposure: str | int | None = None
+    monotone_argument: str = "monotone_constraints"
 
     @property
     def column_options(self) -> ColumnOptions:
-        return ColumnOptions(self.categorical_features, self.monotone_constraints, self.calendar_parts)
+        return ColumnOptions(*(getattr(self, name) for name in ColumnOptions._fields))
 
 
 def read_training_labels(inputs: Inputs, read_target: TargetReader, classes: list[np.ndarray] | None) -> Labels:
@@ -198,6 +201,18 @@ def bin_for_fit(
         table = bin_to_continue(X, rows, earlier, options, max_bin, binning.device, binning.n_jobs)
     clean_up.callback(table.release)
     return replace(table, schema=mark_exposure(table.schema, binning.exposure))
+
+
+def find_duplicates(X: Any, labels: Labels, n_jobs: int | None) -> np.ndarray | None:
+    """Return holdout keys that are equal for the duplicates of a row, for an ensemble of any estimators.
+
+    Return None if there are too few, or if X is no table that gpuboost can read. It is for the ensemble's members to
+    refuse X or to warn of it, as they may read it in another way.
+    """
+    with suppress(TypeError, ValueError), diverting_warnings(lambda _: None):
+        table = _learn_and_bin(X, labels.rows, Binning(_BINS_TO_COMPARE, None, "cpu", n_jobs))
+        return table.mark_duplicates(labels._replace(values=np.asarray(labels.values, np.float64))).holdout_keys
+    return None
 
 
 def _learn_and_bin(X: Any, rows: WeightedRows, binning: Binning) -> BinnedTable:

@@ -15,7 +15,8 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, get_ro
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from gpuboost.cart.out_of_bag import warn_of_unjudged_rows
+from gpuboost.cart.out_of_bag import OutOfBag
+from gpuboost.data.dataset import find_duplicates
 from gpuboost.data.labels import Inputs, read_classes, read_labels, read_numbers
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.slicing import align_table, as_sliceable, is_frame, name_columns, take_columns, take_rows
@@ -32,6 +33,7 @@ _ALL_ROWS = ensemble.BaggingClassifier().max_samples  # the default, which depen
 class _Shared:
     table: Any
     classes: np.ndarray | None = None
+    holdout_keys: np.ndarray | None = None  # equal for the duplicates of a row
 
     def __sklearn_clone__(self) -> Self:
         return self
@@ -102,6 +104,7 @@ class _Bagging(ScoresOnHost, BaseEstimator):
         if is_continued and labels.classes is not None and not np.array_equal(labels.classes[0], self.classes_):
             raise ValueError("warm_start needs y to have the classes that it had.")
         targets, rows = labels.given_values, labels.rows
+        keys = find_duplicates(table, labels, vars(self)["n_jobs"]) if self.oob_score else None
         table = table if rows.kept is None else take_rows(table, rows.kept)
         cells = np.arange(len(targets) * schema.n_columns).reshape(len(targets), -1) if is_frame(table) else table
         fit_params = take_parameter_rows(fit_params, n_rows, rows.kept)
@@ -109,7 +112,7 @@ class _Bagging(ScoresOnHost, BaseEstimator):
             fit_params["sample_weight"] = rows.weights
 
         before, n_earlier = dict(vars(self)), len(self.estimators_) if is_continued else 0
-        self._shared = _Shared(table, None if labels.classes is None else labels.classes[0])
+        self._shared = _Shared(table, None if labels.classes is None else labels.classes[0], keys)
         self._rows = (n_rows, rows.kept)
         try:
             super().fit(cells, targets, **fit_params)
@@ -137,23 +140,23 @@ class _Bagging(ScoresOnHost, BaseEstimator):
         return total / len(self.estimators_)
 
     def _predict_out_of_bag(self, n_values: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Predict each row by the members that did not draw it.
+        """Predict each row by the members that drew neither it nor a duplicate of it.
 
         Return the values of all X's rows, with NaN where there are none; whether each row that took part has values;
         and the values of just those rows.
         """
-        table = self._shared.table
+        table, out_of_bag = self._shared.table, OutOfBag(self._shared.holdout_keys)
         n_rows, kept_rows = self._rows
         totals, counts = np.zeros((table.shape[0], n_values)), np.zeros(table.shape[0])
         samples = super().estimators_samples_  # these number only the rows that took part
         for member, features, drawn in zip(self.estimators_, self.estimators_features_, samples, strict=True):
-            if len(rows := np.setdiff1d(np.arange(len(counts)), drawn)):
+            if len(rows := out_of_bag.list_rows(np.bincount(drawn, minlength=len(counts)))):
                 part = take_rows(_columns_for(table, features), rows)
                 totals[rows] += self._respond(_unwrap(member), part).reshape(len(rows), -1)
                 counts[rows] += 1
         is_judged = counts > 0
         spread = np.full((n_rows, n_values), np.nan)
-        warn_of_unjudged_rows(is_judged)
+        out_of_bag.warn_of_unjudged_rows(is_judged)
         values = totals[is_judged] / counts[is_judged, None]
         spread[np.flatnonzero(is_judged) if kept_rows is None else kept_rows[is_judged]] = values
         return spread, is_judged, values

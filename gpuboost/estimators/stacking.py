@@ -13,7 +13,8 @@ from sklearn.utils import check_random_state, get_tags
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
-from gpuboost.data.holdout import Split, hold_out
+from gpuboost.data.dataset import find_duplicates
+from gpuboost.data.holdout import Split, deal_folds, hold_out, split_by_folds
 from gpuboost.data.labels import Inputs, Labels, TargetReader, read_classes, read_labels, read_numbers
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.slicing import align_table, as_sliceable, is_frame, name_columns, take_rows
@@ -23,6 +24,8 @@ from gpuboost.limits import check_limit
 from gpuboost.parameters.conflicts import Call, check_conflicts
 from gpuboost.parameters.ranges import Range, check_value
 from gpuboost.parameters.shared import SHARED_PARAMETERS
+
+_DEFAULT_FOLDS = 5  # as in scikit-learn
 
 
 def _read_as_given(y: Any, n_rows: int, kept_rows: np.ndarray | None, known: Any) -> Labels:
@@ -68,6 +71,8 @@ class _Stacking(ScoresOnHost, BaseEstimator):
         if is_classifier(self):
             read_target = _read_as_given if self.holdout is None and several_columns(y) else read_classes
         labels = read_labels(Inputs(X, y, sample_weight), n_rows, read_target)
+        if self.cv is None or (isinstance(self.cv, int | np.integer) and self.cv > 1):  # the user names no rows
+            labels = labels._replace(holdout_keys=find_duplicates(table, labels, self.n_jobs))
         kept = labels.kept_rows
         table = table if kept is None else take_rows(table, kept)
 
@@ -78,6 +83,9 @@ class _Stacking(ScoresOnHost, BaseEstimator):
             twin.cv = [
                 tuple(np.flatnonzero(np.isin(kept, np.arange(n_rows)[side])) for side in fold) for fold in self.cv
             ]
+        if labels.holdout_keys is not None and self.holdout is None:
+            folds = deal_folds(labels, self.cv or _DEFAULT_FOLDS, self._draw_seed())
+            twin.cv = split_by_folds(folds, np.unique(folds))
         if labels.classes is not None:
             twin.final_estimator = weigh_by_position(self.final_estimator, labels.classes[0])
             if self.final_estimator is None and [len(each) for each in labels.classes] == [1]:
@@ -105,9 +113,11 @@ class _Stacking(ScoresOnHost, BaseEstimator):
         self.__dict__ = vars(twin) | {name: vars(self)[name] for name in ("estimators", "final_estimator", "cv")}
         return self
 
+    def _draw_seed(self) -> int:
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
     def _hold_out(self, labels: Labels, fraction: float) -> Split:
-        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        first, held = hold_out(labels, fraction, seed, "holdout")
+        first, held = hold_out(labels, fraction, self._draw_seed(), "holdout")
         if len(np.unique(labels.values[held])) < labels.n_classes:
             raise ValueError(
                 f"holdout={fraction} holds out no row of the rarest class. Raise it, or stack out of fold."
@@ -166,7 +176,7 @@ class StackingRegressor(_Stacking, ensemble.StackingRegressor):
         Blend in place of stacking out of fold: the estimators are fitted once, without this fraction of the rows,
         and the final estimator on their predictions for it.
     random_state : int, RandomState or None, default=0
-        Chooses those rows.
+        Chooses those rows, and the folds of a table with duplicate rows, whose copies are kept together.
 
     Examples
     --------
@@ -206,7 +216,7 @@ class StackingClassifier(_Stacking, ensemble.StackingClassifier):
         Blend in place of stacking out of fold: the estimators are fitted once, without this fraction of the rows,
         and the final estimator on their predictions for it.
     random_state : int, RandomState or None, default=0
-        Chooses those rows.
+        Chooses those rows, and the folds of a table with duplicate rows, whose copies are kept together.
 
     Examples
     --------

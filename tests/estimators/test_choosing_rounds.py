@@ -156,12 +156,6 @@ def test_copies_are_found_in_a_table_that_also_repeats_by_chance(kind):
     assert thrice.score(X[600:], y[600:]) > once.score(X[600:], y[600:]) - 0.03
 
 
-def test_an_out_of_bag_score_among_copies_warns():
-    X, y, _, _ = noisy_classes()
-    with pytest.warns(UserWarning, match="oob_score_ is too good"):
-        gpuboost.RandomForestClassifier(40, oob_score=True).fit(X.repeat(3, 0), y.repeat(3))
-
-
 def test_an_oversampled_class_does_not_pass_for_new_rows():
     X, X_test, y, y_test = real_table("lending_club")
     rows = np.append(np.arange(len(y)), np.repeat(np.flatnonzero(y == pd.Series(y).value_counts().index[-1]), 17))

@@ -58,6 +58,22 @@ def test_constraints_hold_on_every_row(kind):
         assert steps.min() >= 0 and steps.max() > 0
 
 
+@pytest.mark.parametrize("kind", ["DecisionTreeRegressor", "RandomForestRegressor", "RandomForestClassifier"])
+def test_an_ordered_category_is_constrained_by_its_rank(kind, tmp_path):
+    ranks, y = np.digitize(X[:, 0], [-1, 0, 1]), Y > 0 if "Class" in kind else Y
+    grades = pd.Categorical.from_codes(ranks, ["poor", "fair", "good", "best"], ordered=True)
+    named, numbered = GAPPY.assign(c0=grades), GAPPY.assign(c0=ranks)
+    model = getattr(gpuboost, kind)(monotonic_cst={"c0": 1})
+    expected = clone(model).fit(numbered, y).predict(numbered)
+    model.fit(named, y).save(tmp_path / "model.gpuboost")
+    assert_array_equal(model.predict(named), expected)
+    assert_array_equal(gpuboost.load(tmp_path / "model.gpuboost").predict(named.astype({"c0": str})), expected)
+    with pytest.raises(ValueError, match="no order for monotonic_cst"):
+        model.fit(GAPPY.assign(c0=grades.as_unordered()), y)
+    with pytest.raises(ValueError, match="monotonic_cst must hold"):
+        model.set_params(monotonic_cst={"c0": 2}).fit(named, y)
+
+
 def test_each_sample_is_balanced():
     labels = np.digitize(Y, [1, 1.5])
     forest = gpuboost.RandomForestClassifier(4, class_weight="balanced_subsample", max_depth=2).fit(X, labels)

@@ -35,6 +35,7 @@ class ColumnOptions(NamedTuple):
     categorical_features: Any = None
     monotone_constraints: Any = None
     calendar_parts: bool = True
+    monotone_argument: str = "monotone_constraints"  # the name by which the estimator takes them
 
 
 _DEFAULT_OPTIONS = ColumnOptions()
@@ -136,7 +137,7 @@ class _Batch:
         is_named = categorical_mask(options.categorical_features, self.header)
         if self._matrix is not None and not plans:
             return self._survey_matrix(is_named)
-        directions = read_directions(options.monotone_constraints, self.header)
+        directions = read_directions(options.monotone_constraints, self.header, options.monotone_argument)
         surveys = []
         for position in plans or range(self.header.n_columns):
             counts = None if self._digests is None else self._digests[position].counts
