@@ -5,6 +5,7 @@ cells. From its sample of those numbers, each member finds its rows and columns 
 """
 
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -17,9 +18,12 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from gpuboost.cart.out_of_bag import OutOfBag
 from gpuboost.data.dataset import find_duplicates
+from gpuboost.data.holdout import KEYWORDS
 from gpuboost.data.labels import Inputs, read_classes, read_labels, read_numbers
 from gpuboost.data.schema import Schema
+from gpuboost.data.tables.names import find_columns
 from gpuboost.data.tables.slicing import align_table, as_sliceable, is_frame, name_columns, take_columns, take_rows
+from gpuboost.estimators.boosting import BaseGradientBoosting
 from gpuboost.estimators.decision_trees import DecisionTreeClassifier, DecisionTreeRegressor
 from gpuboost.estimators.delegating import ScoresOnHost, forget_ids, route, take_parameter_rows, weigh_by_position
 from gpuboost.limits import check_limit
@@ -49,7 +53,15 @@ class _Member(BaseEstimator):
 
     def fit(self, cells: np.ndarray, y: np.ndarray, **parameters: Any) -> Self:
         table = self.shared.table
-        part = take_rows(_columns_for(table, cells[0] % table.shape[1]), cells[:, 0] // table.shape[1])
+        needed, drawn = _find_needed_columns(self.estimator, table), cells[0] % table.shape[1]
+        if (drawn == needed.get("exposure")).all():  # an exposure is no feature, so the next column is taken too
+            drawn = np.append(drawn, (drawn[0] + 1) % table.shape[1])
+        self.features_ = np.union1d(drawn, list(needed.values())).astype(np.intp)
+        columns = _list_columns(table, self.features_)
+        for name, position in needed.items():
+            if isinstance(getattr(self.estimator, name), Integral):
+                self.estimator.set_params(**{name: columns.index(position)})
+        part = take_rows(take_columns(table, columns), cells[:, 0] // table.shape[1])
         self.estimator.fit(part, y, **parameters)
         self.shared = _Shared(None)  # or a worker would send the table back with each member
         return self
@@ -58,6 +70,23 @@ class _Member(BaseEstimator):
 class _WeightedMember(_Member):
     def fit(self, cells: np.ndarray, y: np.ndarray, sample_weight: Any = None, **parameters: Any) -> Self:
         return super().fit(cells, y, sample_weight=sample_weight, **parameters)
+
+
+def _find_needed_columns(estimator: Any, table: Any) -> dict[str, int]:
+    """Return the position of each column that a member needs whatever it draws, by the parameter that names it."""
+    if not isinstance(estimator, BaseGradientBoosting):
+        return {}
+    given = {"exposure": getattr(estimator, "exposure", None), "validation_split": vars(estimator)["validation_split"]}
+    return {
+        name: find_columns([column], name_columns(table), name)[0]
+        for name, column in given.items()
+        if isinstance(column, str | Integral) and (name == "exposure" or column not in KEYWORDS)
+    }
+
+
+def _list_features(member: Any, drawn: np.ndarray) -> np.ndarray:
+    """Return the columns that a member drew, followed by any others that it was given."""
+    return np.append(drawn, np.setdiff1d(member.features_, drawn)) if isinstance(member, _Member) else drawn
 
 
 def _list_columns(table: Any, features: np.ndarray) -> list[int]:
@@ -98,6 +127,7 @@ class _Bagging(ScoresOnHost, BaseEstimator):
         is_continued = vars(self)["warm_start"] and hasattr(self, "_schema")
         table = align_table(X, self._schema) if is_continued else as_sliceable(X)
         schema = name_columns(table)
+        self._check_needed_columns(table)
         n_rows = table.shape[0]
         read_target = read_classes if isinstance(self, ClassifierMixin) else read_numbers
         labels = read_labels(Inputs(X, y, sample_weight), n_rows, read_target)
@@ -121,12 +151,24 @@ class _Bagging(ScoresOnHost, BaseEstimator):
             raise
         del self._shared
         self._schema, self.estimator_ = schema, clone(self._get_estimator())
+        self.estimators_features_ = list(map(_list_features, self.estimators_, self.estimators_features_))
         self.estimators_ = list(map(_unwrap, self.estimators_))
         positions = [_list_columns(table, features) for features in self.estimators_features_[n_earlier:]]
         forget_ids(table, zip(self.estimators_[n_earlier:], positions, strict=True))
         if schema.names is not None:
             self.feature_names_in_ = np.array(schema.names, dtype=object)
         return self
+
+    def _check_needed_columns(self, table: Any) -> None:
+        needed, most = _find_needed_columns(self.estimator, table), vars(self)["max_features"]
+        takes_all = (
+            most == (table.shape[1] if isinstance(most, Integral) else 1) and not vars(self)["bootstrap_features"]
+        )
+        if needed and not (takes_all or is_frame(table)):
+            raise ValueError(
+                f"Every member needs the column of {' and of '.join(needed)}, but members of an array get only the "
+                "columns that they draw. Give X as a DataFrame, or leave max_features and bootstrap_features out."
+            )
 
     def _respond(self, member: Any, part: Any, routed: Any = None) -> np.ndarray:
         return _ask(member, "predict", part, routed)
@@ -151,7 +193,7 @@ class _Bagging(ScoresOnHost, BaseEstimator):
         samples = super().estimators_samples_  # these number only the rows that took part
         for member, features, drawn in zip(self.estimators_, self.estimators_features_, samples, strict=True):
             if len(rows := out_of_bag.list_rows(np.bincount(drawn, minlength=len(counts)))):
-                part = take_rows(_columns_for(table, features), rows)
+                part = take_rows(_columns_for(table, _list_features(member, features)), rows)
                 totals[rows] += self._respond(_unwrap(member), part).reshape(len(rows), -1)
                 counts[rows] += 1
         is_judged = counts > 0

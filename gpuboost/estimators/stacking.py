@@ -24,6 +24,7 @@ from gpuboost.limits import check_limit
 from gpuboost.parameters.conflicts import Call, check_conflicts
 from gpuboost.parameters.ranges import Range, check_value
 from gpuboost.parameters.shared import SHARED_PARAMETERS
+from gpuboost.warning import warn
 
 _DEFAULT_FOLDS = 5  # as in scikit-learn
 
@@ -92,6 +93,7 @@ class _Stacking(ScoresOnHost, BaseEstimator):
                 twin.final_estimator = sklearn.dummy.DummyClassifier()  # a logistic regression refuses a single class
             if not isinstance(self.cv, str):
                 twin.estimators = [(name, weigh_by_position(each, labels.classes[0])) for name, each in self.estimators]
+        twin._keep_in_proportion()
         routed = route(self, "fit", fit_params)
         parameters = take_parameter_rows(fit_params, n_rows, kept)
         whole = table
@@ -112,6 +114,21 @@ class _Stacking(ScoresOnHost, BaseEstimator):
             forget_ids(whole, ((each, range(whole.shape[1])) for each in (*twin.estimators_, twin.final_estimator_)))
         self.__dict__ = vars(twin) | {name: vars(self)[name] for name in ("estimators", "final_estimator", "cv")}
         return self
+
+    def _keep_in_proportion(self) -> None:
+        """Keep the predictions in proportion to the members' exposure, or warn if the user's choices prevent that."""
+        have_exposures = [_has_exposure(each) for _, each in self.estimators if not isinstance(each, str)]
+        if not any(have_exposures):
+            return
+        if all(have_exposures) and not self.passthrough:
+            if self.final_estimator is None:  # positive weights also keep the predictions from being negative
+                self.final_estimator = sklearn.linear_model.LinearRegression(fit_intercept=False, positive=True)
+            if getattr(self.final_estimator, "fit_intercept", True) is False:
+                return
+        warn(
+            "A member has an exposure, but this stack's predictions will not be in proportion to it. To keep them so, "
+            "give every member the exposure, and leave passthrough and final_estimator out."
+        )
 
     def _draw_seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31 - 1))
@@ -153,6 +170,12 @@ class _Stacking(ScoresOnHost, BaseEstimator):
         series = (narwhals.new_series(name, column, backend=frame.implementation) for name, column in added.items())
         predictions_first = [*range(X.shape[1], X.shape[1] + len(added)), *range(X.shape[1])]
         return frame.with_columns(*series)[:, predictions_first].to_native()
+
+
+def _has_exposure(member: Any) -> bool:
+    """Whether the member, or an estimator inside it, has an exposure."""
+    parameters = member.get_params() if isinstance(member, BaseEstimator) else {}
+    return any(name.rpartition("__")[2] == "exposure" and value is not None for name, value in parameters.items())
 
 
 def _weighing(labels: Labels) -> dict[str, np.ndarray]:

@@ -11,6 +11,7 @@ import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 from sklearn.inspection import partial_dependence
+from sklearn.linear_model import Ridge
 from sklearn.metrics import mean_poisson_deviance
 from sklearn.model_selection import KFold, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -202,6 +203,49 @@ def test_scikit_learn_needs_nothing_passed():
     assert_allclose(curve["average"][0] / curve["grid_values"][0], pipeline.predict(X.assign(years=1)).mean())
     bagged = gpuboost.BaggingRegressor(poisson(), 2).fit(X, Y)
     assert_allclose(bagged.predict(X.assign(years=2)), 2 * bagged.predict(X.assign(years=1)))
+
+
+@pytest.mark.filterwarnings("ignore:.*never out of bag")
+@pytest.mark.parametrize(("exposure", "time"), [("years", "age"), (1, 0), ("years", 5)])
+def test_every_member_of_a_bag_gets_the_columns_that_it_names(exposure, time):
+    member = poisson(exposure=exposure, validation_split=time, early_stopping_rounds=2)
+    bagged = gpuboost.BaggingRegressor(member, 8, max_features=1, oob_score=True, random_state=0).fit(X, Y)
+    assert_allclose(bagged.predict(X.assign(years=2)), 2 * bagged.predict(X.assign(years=1)))
+    name = time if isinstance(time, str) else X.columns[time]
+    for each, features in zip(bagged.estimators_, bagged.estimators_features_, strict=True):
+        assert {*each.feature_names_in_} == {*X.columns[features]} >= {"years", name} and len(features) <= 4
+        assert f"the latest rows by {name!r}" in str(each.describe())
+
+
+def test_a_member_that_draws_only_the_exposure_gets_a_feature():
+    bagged = gpuboost.BaggingRegressor(poisson(), 6, max_features=1, random_state=0).fit(X[["age", "years"]], Y)
+    assert {tuple(features) for features in bagged.estimators_features_} == {(0, 1), (1, 0)}
+
+
+def test_a_bag_cannot_draw_the_columns_of_an_array_with_an_exposure():
+    bagged = gpuboost.BaggingRegressor(poisson(exposure=1), 2).fit(NUMBERS, Y)
+    assert_allclose(bagged.predict(NUMBERS * [1, 2, 1, 1, 1]), 2 * bagged.predict(NUMBERS))
+    with pytest.raises(ValueError, match="needs the column of exposure"):
+        bagged.set_params(max_features=3).fit(NUMBERS, Y)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("parameters", [{}, {"holdout": 0.3}, {"final_estimator": Ridge(fit_intercept=False)}])
+def test_a_stack_is_in_proportion_to_the_exposure(parameters):
+    members = [("deep", poisson()), ("piped", make_pipeline(poisson(max_depth=1))), ("none", "drop")]
+    stack = gpuboost.StackingRegressor(members, **parameters).fit(X, Y)
+    assert_allclose(stack.predict(X.assign(years=2)), 2 * stack.predict(X.assign(years=1)))
+    assert stack.predict(X).sum() == pytest.approx(Y.sum(), rel=0.1)
+    assert stack.final_estimator is parameters.get("final_estimator")
+
+
+@pytest.mark.parametrize(
+    ("other", "parameters"), [(None, {}), (1, {"passthrough": True}), (1, {"final_estimator": Ridge()})]
+)
+def test_a_stack_that_loses_the_proportion_warns(other, parameters):
+    members = [("first", poisson(exposure=1)), ("second", poisson(exposure=other))]
+    with pytest.warns(UserWarning, match="will not be in proportion"):
+        gpuboost.StackingRegressor(members, cv=2, **parameters).fit(NUMBERS, Y)
 
 
 def test_one_row_and_a_file_need_nothing_passed(model, tmp_path):
