@@ -10,7 +10,7 @@ from gpuboost.boosting.outliers import replace_outliers
 from gpuboost.boosting.request import Request
 from gpuboost.boosting.search.calibrating import calibrate, note_optimism
 from gpuboost.boosting.search.held_out import adapt_metrics, find_judge
-from gpuboost.boosting.search.periods import try_earlier_periods
+from gpuboost.boosting.search.periods import adds_one_time, step_towards_one_time, try_earlier_periods
 from gpuboost.boosting.search.standard import choose_columns, search
 from gpuboost.boosting.search.trials import Trial
 from gpuboost.data.holdout import split_for_stopping
@@ -51,7 +51,10 @@ def training(request: Request, found: Trial | None = None) -> Iterator[tuple[Fit
     needs_judge = found is None and request.stopping.patience is not None
     judge, doubts = find_judge(request) if needs_judge else (None, ())
     holds_out = needs_judge and judge is None
-    given_holdout = request.holdout
+    given_holdout, earlier, held_out = request.holdout, request.data.earlier, {}
+    if holds_out and not request.has_given_patience and earlier is not None and adds_one_time(request):
+        found, holds_out = step_towards_one_time(request), False
+        held_out = {use: how for use, how in earlier.held_out.items() if use != "intervals"}
     request = _choose_rows_for_rounds(request) if holds_out else request
     if (holds_out and request.holdout.method == "random") or _uses_target_statistics(request):
         request = request.with_duplicates_marked()
@@ -81,15 +84,14 @@ def training(request: Request, found: Trial | None = None) -> Iterator[tuple[Fit
             best=best,
             doubts=(*doubts, *trainer.list_doubts()),
             members=() if setting is None else (Member(1.0, n_rounds, False, setting),),
-            held_out={"rounds": request.holdout.record} if holds_out else {},
+            held_out={"rounds": request.holdout.record} if holds_out else held_out,
         )
         fitted = fitted if found is None else found.annotate(fitted)
-        is_continued = request.data.earlier is not None
         [booster] = trainer.boosters
         if fitted.objective.calibrated_on == "held-out":
             # A trial's calibration does not suit a fit that a callback has cut short, nor one whose earlier trees may
             # have trained on the held-out rows.
-            if found is None or found.n_rounds != n_rounds or is_continued:
+            if found is None or found.n_rounds != n_rounds or earlier is not None:
                 asked = asked.with_setting(found.setting if found else setting or {})
                 fitted = calibrate(asked, booster, fitted, fold.training, _find_unseen_table(asked, fold))
             fitted = note_optimism(booster, fitted, fold.training)

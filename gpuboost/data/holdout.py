@@ -73,6 +73,11 @@ def split_earlier_periods(labels: Labels, holdout: Holdout) -> Iterator[Split]:
         yield from (split for split in earlier if _is_sound(labels, holdout, split))
 
 
+def has_one_time(labels: Labels, holdout: Holdout) -> bool:
+    """Whether the holdout goes by a time column in which no row is later than another."""
+    return holdout.times is not None and np.count_nonzero(labels.row_partition.count_keys(holdout.times)) == 1
+
+
 def hold_out(
     labels: Labels, fraction: float, seed: int, argument: str = "validation_fraction", least_of_a_class: int = 0
 ) -> Split:
@@ -180,18 +185,32 @@ def _split_periods(labels: Labels, holdout: Holdout) -> Iterator[Split]:
     counts = partition.count_keys(times)
     n_before, n_wanted = np.append(0, np.cumsum(counts)), max(round(labels.n_all_rows * holdout.fraction), 1)
     earliest, stop = int(np.argmax(counts > 0)), len(counts)
-    if labels.groups is not None:
-        keys = labels.list_holdout_keys()
-        times = partition.find_least(keys, times)[keys]
+    times = _move_to_group_starts(times, labels)
     for _ in range(_N_PERIODS):
         start = max(int(np.searchsorted(n_before, n_before[stop] - n_wanted, "right")) - 1, earliest + 1)
-        yield np.flatnonzero(times < start), np.flatnonzero((times >= start) & (times < stop))
+        yield _split_at(times, start, stop)
         stop = start
+
+
+def _split_at(times: np.ndarray, start: int, stop: int) -> Split:
+    return np.flatnonzero(times < start), np.flatnonzero((times >= start) & (times < stop))
+
+
+def _move_to_group_starts(times: np.ndarray, labels: Labels) -> np.ndarray:
+    """Give each row the earliest time of its group, if there are groups."""
+    if labels.groups is None:
+        return times
+    keys = labels.list_holdout_keys()
+    return labels.row_partition.find_least(keys, times)[keys]
+
+
+def _mark_counted_rows(labels: Labels, holdout: Holdout) -> np.ndarray:
+    return np.isfinite(labels.values[:, 1]) if holdout.counts_events else np.ones(len(labels.values), bool)
 
 
 def _is_sound(labels: Labels, holdout: Holdout, split: Split) -> bool:
     """Whether y varies on both sides of the split, and each has at least half of the rows that it is meant to have."""
-    are_counted = np.isfinite(labels.values[:, 1]) if holdout.counts_events else np.ones(len(labels.values), bool)
+    are_counted = _mark_counted_rows(labels, holdout)
     counts = np.array([np.count_nonzero(are_counted[rows]) for rows in (*split, slice(None))])
     n_kept, n_held, n_all = labels.row_partition.add_up(counts)
     is_ample = 2 * n_kept >= (1 - holdout.fraction) * n_all and 2 * n_held >= holdout.fraction * n_all
@@ -208,7 +227,10 @@ def _hold_out_latest(labels: Labels, holdout: Holdout) -> Split:
             "For a panel, leave groups out."
         )
     if not n_held:
-        raise ValueError("The column that validation_split names has only one time, so no rows are the latest.")
+        raise ValueError(
+            "The column that validation_split names has only one time, so no rows are the latest. Give the rows of "
+            "earlier times too."
+        )
     return split
 
 
@@ -217,8 +239,7 @@ def _hold_out_last(labels: Labels, fraction: float) -> Split:
     places = labels.row_partition.number_rows(len(labels.values))
     first_held = labels.n_all_rows - max(round(labels.n_all_rows * fraction), 1)
     if labels.groups is not None:
-        keys = labels.list_holdout_keys()
-        places = labels.row_partition.find_least(keys, places)[keys]
+        places = _move_to_group_starts(places, labels)
         first_held = min(first_held, int(labels.row_partition.extremes(places.astype(np.float64))[1]))
         n_held = sum(labels.row_partition.gather(np.count_nonzero(places >= first_held)))
         if _count_units(labels) > 2 and n_held / labels.n_all_rows < fraction / 10:

@@ -20,6 +20,10 @@ from gpuboost.data.tables.names import find_columns
 # With fewer distinct dates, the latest alone is over a tenth of the table. Such a column often only labels a few
 # batches that were joined one after another.
 _LEAST_DATES = 10
+# Logs have late entries, so the order need not be exact. This is reached if about one row in ten is moved at
+# random. A panel that is sorted by series is far above it: two series give 0.75, and more give nearly 1.
+_MOST_DISORDER = 0.1
+_SAMPLE_ROWS = 100_000
 
 
 def read_method(validation_split: Any, schema: Schema) -> Any:
@@ -51,31 +55,47 @@ def choose_holdout(holdout: Holdout, table: Any, labels: Labels) -> Holdout:
 
 
 def _find_ordered_dates(table: Any, labels: Labels) -> tuple[int | None, np.ndarray | None]:
-    """Return the position and the ranks of the dates that the rows are sorted by, in either direction, or two Nones.
+    """Return the position and the ranks of the dates that the rows are nearly sorted by, or two Nones.
 
-    Of several such columns, the one with the most distinct dates is taken, as it can cut the table most exactly.
+    Of several such columns, the best sorted is taken. Of those, the one with the most distinct dates is taken, as it
+    can cut the table most exactly.
     """
     best: tuple[int | None, np.ndarray | None] = None, None
-    most_dates = _LEAST_DATES - 1
+    best_rank = _MOST_DISORDER, 0
     for position, column in enumerate(table.schema.columns):
         if column.kind == "date" and not column.is_categorical:
             times = _rank_times(table, labels, position)
-            if (n_dates := _count_ordered_dates(times, labels)) > most_dates:
-                best, most_dates = (position, times), n_dates
+            counts = labels.row_partition.count_keys(times)[1:]
+            n_dates = int(np.count_nonzero(counts))
+            says_enough = n_dates >= _LEAST_DATES and 2 * counts.sum() > labels.n_all_rows
+            if says_enough and (rank := (_measure_disorder(_sample_dates(times, labels)), -n_dates)) < best_rank:
+                best, best_rank = (position, times), rank
     return best
 
 
-def _count_ordered_dates(times: np.ndarray, labels: Labels) -> int:
-    """Return the number of distinct dates, or 0 if they are out of order or most rows have none."""
-    partition, dated = labels.row_partition, times > 0
-    own = times[dated]
-    is_sorted_here = bool((own[1:] >= own[:-1]).all() or (own[1:] <= own[:-1]).all())
-    if not all(partition.gather(is_sorted_here)) or 2 * sum(partition.gather(len(own))) <= labels.n_all_rows:
-        return 0
-    # The rows of several processes must also be in order among each other.
-    places, dates = partition.number_rows(len(times))[dated], partition.list_distinct(own)
-    firsts, lasts = partition.find_least(own, places)[dates], -partition.find_least(own, -places)[dates]
-    return len(dates) if (lasts[:-1] < firsts[1:]).all() or (firsts[:-1] > lasts[1:]).all() else 0
+def _sample_dates(times: np.ndarray, labels: Labels) -> np.ndarray:
+    """Return the times of evenly spaced rows among those that have one, from all processes and in the table's order."""
+    dated = np.flatnonzero(times)
+    partition = labels.row_partition.take(dated)
+    step = partition.count(len(dated)) // _SAMPLE_ROWS + 1
+    rows = partition.list_every(step, len(dated))
+    places, sample = np.hstack(partition.gather([partition.number_rows(len(dated))[rows], times[dated[rows]]]))
+    return sample[np.argsort(places)]
+
+
+def _measure_disorder(times: np.ndarray) -> float:
+    """Return how far the rows lie from their sorted places, in either direction: 0 if sorted, and about 1 if shuffled.
+
+    Sorting gives the rows of one time a range of places. Each row's distance from its range is added up, and divided
+    by the sum that a random order would have on average. Without equal times, that is Spearman's footrule.
+    """
+    counts, n_rows = np.bincount(times), len(times)
+    lasts = np.cumsum(counts)[times] - 1
+    firsts, n_after = lasts + 1 - counts[times], n_rows - 1 - lasts
+    places = np.arange(n_rows)
+    distance = min(int(np.abs(each - each.clip(firsts, lasts)).sum()) for each in (places, places[::-1]))
+    at_random = int((firsts * (firsts + 1) + n_after * (n_after + 1)).sum()) / (2 * n_rows)
+    return distance / at_random if at_random else 1.0
 
 
 def _rank_times(table: BinnedTable | DesignMatrix, labels: Labels, column: int) -> np.ndarray:

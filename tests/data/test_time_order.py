@@ -14,6 +14,7 @@ from gpuboost import Dataset
 from gpuboost import GradientBoostingClassifier as Classifier
 from gpuboost import GradientBoostingRegressor as Regressor
 from gpuboost.backends import tuning
+from gpuboost.data import time_order
 from gpuboost.estimators.base import restore_model
 from gpuboost.io import container
 from tests.compatibility.record import SAVED
@@ -26,6 +27,7 @@ DAYS = pd.Series(pd.date_range("2024-01-01", periods=200))
 X = pd.DataFrame({"price": np.random.default_rng(0).normal(size=200), "day": DAYS})
 Y = X["price"].to_numpy() + ROWS / 100
 SHUFFLED = np.random.default_rng(1).permutation(200)
+SWAPPED = np.r_[199, 1:199, 0]
 BY_DAY, AT_RANDOM = "the latest rows by 'day'", "random rows"
 
 
@@ -57,6 +59,9 @@ def list_held_rows(table, arguments=None, **parameters):
         (DAYS[::-1], range(20)),
         (DAYS.astype(str), range(180, 200)),
         (DAYS[ROWS // 8], range(176, 200)),  # no day is cut in two
+        (DAYS[SWAPPED], [0, *range(180, 199)]),
+        (DAYS[SWAPPED[::-1]], [*range(1, 20), 199]),
+        (DAYS[ROWS ^ 3], range(180, 200)),  # every row is a little early or late
         (DAYS.where(ROWS % 5 < 4), [row for row in range(175, 200) if row % 5 < 4]),
     ],
 )
@@ -74,8 +79,13 @@ def test_rows_in_the_order_of_a_date_hold_out_their_latest(days, held, booster):
         DAYS.where(ROWS % 3 == 0),
         DAYS[np.minimum(ROWS, 30)],
         ROWS,
+        DAYS[ROWS % 100],
+        DAYS[np.maximum(SHUFFLED, 188)],
     ],
-    ids=["shuffled", "panel", "constant", "five dates", "mostly missing", "one huge last day", "numbers"],
+    ids=[
+        *("shuffled", "panel", "constant", "five dates", "mostly missing", "one huge last day", "numbers"),
+        *("two series", "shuffled with one huge first day"),
+    ],
 )
 def test_other_tables_keep_their_random_split(days, monkeypatch):
     shorten_searches(monkeypatch, 5)
@@ -89,6 +99,17 @@ def test_other_tables_keep_their_random_split(days, monkeypatch):
 def test_of_several_dates_the_finest_that_is_in_order_is_taken():
     table = pd.DataFrame({"born": DAYS[SHUFFLED].to_numpy(), "week": DAYS[ROWS // 7].to_numpy(), "day": DAYS})
     assert described(stopping().fit(table, Y)) == BY_DAY
+
+
+def test_of_several_dates_the_best_sorted_is_taken():
+    table = pd.DataFrame({"shipped": DAYS[ROWS ^ 3].to_numpy(), "day": DAYS[ROWS // 2].to_numpy()})
+    assert described(stopping().fit(table, Y)) == BY_DAY
+
+
+@pytest.mark.parametrize(("days", "expected"), [(ROWS ^ 3, BY_DAY), (ROWS % 20, AT_RANDOM), (SHUFFLED, AT_RANDOM)])
+def test_a_sample_of_a_long_table_shows_its_order(days, expected, monkeypatch):
+    monkeypatch.setattr(time_order, "_SAMPLE_ROWS", 11)
+    assert described(stopping().fit(X.assign(day=DAYS[days].to_numpy()), Y)) == expected
 
 
 @pytest.mark.parametrize(("max_bin", "expected"), [(2, AT_RANDOM), (16, BY_DAY), (1000, BY_DAY)])
@@ -191,6 +212,13 @@ def test_intervals_cover_later_rows():
     assert cover(model, table[4000:], y[4000:]) < 0.85
 
 
+def test_two_swapped_rows_do_not_narrow_the_intervals():
+    table, y = make_drifting(0, 8000)
+    rows = np.r_[:100, 160, 101:160, 100, 161:4000]
+    model = Regressor(n_estimators=1, coverage=0.9).fit(table.iloc[rows], y[rows])
+    assert cover(model, table[4000:], y[4000:]) == pytest.approx(0.9, abs=0.03)
+
+
 def test_intervals_follow_a_trend_to_the_latest_rows():
     y = Y + ROWS / 5
     model = Regressor(n_estimators=1, coverage=0.9).fit(X[:170], y[:170])
@@ -238,6 +266,28 @@ def test_a_warm_start_learns_what_only_its_latest_rows_show():
     y = Y + 50 * (ROWS >= 184)
     model = Regressor(warm_start=True, learning_rate=0.3).fit(X[:184], y[:184]).fit(X, y)
     assert root_mean_squared_error(y[184:], model.predict(X[184:])) < 10 and described(model) == AT_RANDOM
+
+
+def make_next_day(n_days_later):
+    return X[:40].assign(day=DAYS[199] + pd.Timedelta(days=n_days_later))
+
+
+@pytest.mark.parametrize("split", ["day", "auto"])
+def test_a_warm_start_on_one_new_time_moves_part_of_the_way(split):
+    model = Regressor(warm_start=True, learning_rate=0.05, validation_split=split).fit(X, Y)
+    for table in map(make_next_day, (1, 2)):
+        before, n_rounds = model.predict(table), model.n_estimators_
+        model.fit(table, before + 1)
+        assert (model.n_estimators_, described(model)) == (n_rounds + 4, BY_DAY)
+        assert np.mean(model.predict(table) - before) == pytest.approx(0.2, abs=0.04)
+
+
+def test_one_new_time_keeps_the_calibration_and_cannot_set_intervals():
+    model = Regressor(objective="normal", warm_start=True, learning_rate=0.2, validation_split="day").fit(X, Y)
+    before = model._fitted.objective.calibration
+    assert_same_bits(model.fit(make_next_day(1), Y[:40])._fitted.objective.calibration, before)
+    with pytest.raises(ValueError, match="Give the rows of earlier times too"):
+        model.set_params(coverage=0.8).fit(make_next_day(2), Y[:40])
 
 
 def test_every_way_of_giving_the_table_gives_one_model(monkeypatch):

@@ -9,6 +9,7 @@ import numpy as np
 from gpuboost.boosting.boosters.base import Booster, Fitted, Rows
 from gpuboost.boosting.folds import Fold, make_split_folds, place_all_rows
 from gpuboost.boosting.request import Request
+from gpuboost.boosting.search.periods import adds_one_time
 from gpuboost.boosting.search.trials import find_round_factor
 from gpuboost.data.copies import hash_targets
 from gpuboost.data.holdout import split_for_search
@@ -24,7 +25,9 @@ _MOST_SHARED_FRACTION = 0.05  # rows with no error at all would then make a stan
 def calibrate(request: Request, booster: Booster, fitted: Fitted, training: Rows, judge: Rows | None) -> Fitted:
     """Return the model calibrated on `judge` if that table is fit for it, and otherwise on folds of its own rows."""
     calibration = None if judge is None else _calibrate_on_table(booster, fitted, training, judge)
-    if calibration is None:
+    if calibration is None and request.data.earlier is not None and adds_one_time(request):
+        calibration = request.data.earlier.objective.calibration  # these rows cannot show the error of a forecast
+    elif calibration is None:
         request = request.with_holdout_chosen()
         calibration = request.run_where_it_fits(lambda own: _calibrate_on_folds(own, booster, fitted.model, training))
         if calibration is not None:
