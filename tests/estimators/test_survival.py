@@ -105,6 +105,20 @@ def test_aft_has_no_bias_under_delayed_entry():
     assert np.mean(found) == pytest.approx(0.371, abs=0.012)  # one fit has a standard deviation of 0.008
 
 
+@pytest.mark.filterwarnings("error:A new base_score")
+def test_a_base_score_is_only_where_an_aft_model_with_delayed_entry_starts(tmp_path):
+    (X, y), new = make_late_lives(12_000, 1), np.linspace([-1, 1], [1, -1], 1000)
+    model = Survival(objective="aft", aft_distribution="extreme", n_estimators=30, learning_rate=0.04, max_depth=2)
+    expected = model.fit(X, y).predict_survival(new, [1]).mean()
+    model.set_params(base_score=1.5, warm_start=False).fit(X, y).set_params(warm_start=True)
+    for n_rounds in (31, 32):
+        assert model.predict_survival(new, [1]).mean() == pytest.approx(expected, abs=0.03)
+        model.save(tmp_path / "model")
+        model = gpuboost.load(tmp_path / "model").set_params(n_estimators=n_rounds).fit(X, y)
+    with pytest.raises(UserWarning, match="A new base_score has no effect"):
+        model.set_params(n_estimators=33, base_score=0.5).fit(X, y)
+
+
 @each_objective
 def test_delayed_entry_with_weights_folds_and_many_categories(objective):
     X, y = make_late_lives(2000)

@@ -109,7 +109,7 @@ class Fitted(NamedTuple):
     schema: Schema
     cuts: list[FeatureCuts]
     max_bin: int
-    objective: Objective  # it keeps the first base scores, whereas balance_total shifts `model.base_scores`
+    objective: Objective  # it keeps the first base scores, whereas `Booster.finish` may shift the model's
     classes: np.ndarray | None
     seed: int
     device: str
@@ -155,10 +155,13 @@ class Booster(ABC):
         self.backend = backend
         self._earlier = None if setup.earlier is None else setup.earlier.model
         self._seen = None if setup.earlier is None else setup.earlier.seen
+        self._first_base_scores = None if setup.earlier is None else setup.earlier.objective.base_scores
         self.n_rounds = 0 if self._earlier is None else self._earlier.n_rounds
         self.objective, self._labels = make_objective(setup.config.objective, rows.labels)
         if setup.earlier is not None:
             self.objective = self.objective.continuing(setup.earlier.objective)
+            if self.objective.calibrated_on == "held-out":  # the rounds go on from where `centre` moved the model
+                self.objective = replace(self.objective, base_scores=setup.earlier.model.base_scores)
         self._has_sample_weights = rows.labels.weights is not None
         shows_gpu_arrays = setup.table.came_from_gpu and backend.name != "cpu"
         # A user's function may hold arrays of its own on the first GPU, so every fold's arrays are put there.
@@ -197,8 +200,7 @@ class Booster(ABC):
 
     def centre(self, model: Any, rows: Rows) -> Any:
         """Return the model with the base score that suits its training rows best, if its loss tends to miss that."""
-        is_fixed = self._has_no_new_round(model) or self._config.objective.base_score is not None
-        if is_fixed or not self.objective.misses_centre(rows.labels):
+        if self._has_no_new_round(model) or not self.objective.misses_centre(rows.labels):
             return model
         shift = self.objective.find_shift(rows.labels, self.score(model, rows))
         if self._earlier is not None:  # the new rounds have already followed any drift of these rows
@@ -210,14 +212,15 @@ class Booster(ABC):
         model, objective = fitted.model, fitted.objective
         if not (balances_total or objective.calibrated_on == "held-out"):
             return fitted
+        if self._first_base_scores is not None:
+            fitted = fitted._replace(objective=replace(objective, base_scores=self._first_base_scores))
         if self._earlier is not None and self._has_no_new_round(model):
             return fitted._replace(model=replace(model, base_scores=self._earlier.base_scores), seen=self._seen)
         seen = add_rows(self._seen, rows.labels)
         if balances_total:
             model, dispersion = self._balance_total(model, rows)
             return fitted._replace(model=model, seen=seen._replace(dispersion=dispersion))
-        model = self.centre(model, rows)  # a warm start goes on from there
-        return fitted._replace(model=model, objective=replace(objective, base_scores=model.base_scores), seen=seen)
+        return fitted._replace(model=self.centre(model, rows), seen=seen)
 
     def _has_no_new_round(self, model: Any) -> bool:
         return self._earlier is not None and model.n_rounds == self._earlier.n_rounds
