@@ -116,7 +116,7 @@ def _fill_output(work: Workspace, output: int) -> None:
     while row < n_rows:
         if loss.code == NORMAL:
             scores = work.scores[row], work.scores[n_rows + row]
-            derivatives = normal_derivatives(output, *scores, loss.targets[row], loss.parameters[0])
+            derivatives = normal_derivatives(output, *scores, loss.targets[row], loss.parameters[0], loss.parameters[1])
         else:
             target = loss.targets[output * loss.target_stride + row]
             derivatives = _derivatives_at(loss, output, work.scores[output * n_rows + row], target)

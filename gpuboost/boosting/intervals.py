@@ -32,7 +32,7 @@ from gpuboost.data.labels import Labels
 from gpuboost.data.time_order import choose_holdout
 from gpuboost.formulas.runtime.floats import log
 from gpuboost.formulas.runtime.randomness import Purpose, key_for
-from gpuboost.objectives.base import Objective
+from gpuboost.objectives.base import Objective, ObjectiveChoice
 from gpuboost.objectives.normal import Normal
 from gpuboost.parameters.boosting import is_splitter
 from gpuboost.trees.renumbering import widen
@@ -42,6 +42,9 @@ _INHERITED = (
     *("max_bin", "categorical_features", "target_statistics", "interaction_constraints", "validation_fraction"),
     *("calendar_parts", "device", "n_jobs", "verbose"),
 )
+# Every row is weighted by its spread. That leaves the centre of a skewed y below its mean, but steadier, so the
+# intervals are narrower. The centre is never shown, and the offsets of the bounds make up for its bias.
+_OBJECTIVE = ObjectiveChoice(Normal, option=math.inf, base_score=None, class_weight=None, function=None)
 _ENOUGH_ROWS = 2000  # with this many held out, the coverage of 90% intervals varies by under a percentage point
 _MOST_FRACTION = 0.25
 _ROUNDING = 1e-9
@@ -60,7 +63,7 @@ def train_with_intervals(fit: Callable[[Request], Fitted], request: Request, def
     def ask_for_model(labels: Labels) -> Request:
         own_data = data._replace(labels=labels, evaluations=(), earlier=None)
         if data.table.schema.exposure is None:
-            return replace_outliers(make_request(own, own_data, seed))
+            return replace_outliers(make_request(own, own_data, seed, choice=_OBJECTIVE))
         return _ask_for_rates(own, own_data, seed, fitted.objective.parameters[0])
 
     own_request = ask_for_model(kept)
@@ -107,7 +110,9 @@ def _ask_for_rates(parameters: Mapping[str, Any], data: TrainingData, seed: int,
     assert isinstance(data.table, BinnedTable)
     table = replace(data.table, schema=replace(data.table.schema, exposure=None))
     rates, logs = _divide_by_exposures(data.labels)
-    request = replace_outliers(make_request(parameters, data._replace(table=table, labels=rates), seed))
+    request = replace_outliers(
+        make_request(parameters, data._replace(table=table, labels=rates), seed, choice=_OBJECTIVE)
+    )
     rates, choice, precisions = request.data.labels, request.config.objective, exp_each((2 - power) * logs)
     # The margins are in the objective's unit, so all folds must share one objective, which is started here.
     started = Normal.start(choice, rates._replace(weights=rates.small_weights * precisions))

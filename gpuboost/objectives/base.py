@@ -138,6 +138,10 @@ class Objective:
         """Return the typical size of what the calibration multiplies. It is 1 if no score says how wide a row is."""
         return 1.0
 
+    def suggest_leaf_rows(self, labels: Labels) -> float:
+        """Return a least size of leaves that a search should try, or 0. The first score must be y's mean."""
+        return 0.0
+
     def count_evidence(self, labels: Labels) -> float:
         """Return how many exactly known values of equal weight these rows are worth to a calibration."""
         return count_effective_rows(labels)

@@ -168,17 +168,23 @@ def normal_terms(mean: float, spread_score: float, target: float, unit: float) -
 
 @formula
 def normal_derivatives(
-    output: int, mean: float, spread_score: float, target: float, unit: float
+    output: int, mean: float, spread_score: float, target: float, unit: float, small_spread: float
 ) -> tuple[float, float]:
     """Return the gradient and hessian for the mean (output 0) or the spread (output 1), multiplied by unit**2.
 
-    Both are damped, because a row that is fitted well looks more certain than it is. The mean's derivatives are
-    weighted by the row's spread. The spread's hessian is the observed plus the expected one, 2 z**2 + 2.
+    The spread's gradient is that of the loss. Its hessian is the observed plus the expected one, 2 z**2 + 2, which
+    damps the steps, because a row that is fitted well looks more certain than it is.
+
+    The mean's derivatives are those of a weighted squared error. The loss itself has the weight 1 / deviation**2, but
+    a large value of a skewed y raises its own deviation, so it would lose its say and the mean would be too low. So
+    the weight is max(1, small_spread / deviation). If `small_spread` is infinite, it is unit / deviation.
     """
     log_spread = _log_spread(spread_score, unit)
     inverse = exp(-log_spread)
     if output == 0:
-        return (mean - target) * inverse, inverse
+        weight = inverse if small_spread == np.inf else small_spread / unit * inverse
+        weight = 1.0 if weight < 1.0 and small_spread < np.inf else weight
+        return (mean - target) * weight, weight
     z = (target - mean) / unit * inverse
     gradient = 1.0 - z * z
     return (0.0 if log_spread == -MAX_LOG_SPREAD and gradient > 0.0 else gradient * unit), 2.0 + 2.0 * z * z

@@ -57,11 +57,11 @@ def _softmax_block(work: Workspace, first: int, count: int, weights: Float64s) -
 def _normal_block(work: Workspace, first: int, count: int, weights: Float64s) -> None:
     means, spreads = advance(work.scores, first), advance(work.scores, work.sizes.n_rows + first)
     targets = advance(work.loss.targets, first)
-    unit, gradient_factor = work.loss.parameters[0], work.loss.gradient_factor
+    unit, small_spread, gradient_factor = work.loss.parameters[0], work.loss.parameters[1], work.loss.gradient_factor
     for output in range(2):
         pairs = advance(derivatives_of(work, output), 2 * first)
         for index in range(count):
-            derivatives = normal_derivatives(output, means[index], spreads[index], targets[index], unit)
+            derivatives = normal_derivatives(output, means[index], spreads[index], targets[index], unit, small_spread)
             store_derivatives(pairs, index, derivatives, gradient_factor, weights[index])
 
 
