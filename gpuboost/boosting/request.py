@@ -21,6 +21,7 @@ from gpuboost.boosting.training_data import TrainingData, naming_eval_set, probe
 from gpuboost.data.holdout import Holdout
 from gpuboost.data.time_order import choose_holdout, read_method
 from gpuboost.objectives.base import SURVIVAL, ObjectiveChoice, choose_objective
+from gpuboost.objectives.units import adapt_to_units
 from gpuboost.trees.forest import Forest
 
 Setting = dict[str, Any]  # values for some parameters, such as those that the user left at "auto"
@@ -107,7 +108,7 @@ def make_request(
     choice: ObjectiveChoice | None = None,
 ) -> Request:
     """Apply the rule for each "auto", and choose the devices. A `choice` replaces the objective of the parameters."""
-    choice = choice or choose_objective(data.task, parameters)
+    choice = choice or adapt_to_units(choose_objective(data.task, parameters), data.labels)
     objective = probe_objective(choice, data.labels)
     devices = list_devices(parameters["device"], data.table.choose_device(parameters["device"]))
     config = make_config(parameters, data, choice, seed, devices)

@@ -53,6 +53,7 @@ from gpuboost.objectives.base import CLASSIFICATION, REGRESSION, Task, choose_ob
 from gpuboost.objectives.links import apply_link
 from gpuboost.objectives.metric_choice import is_scorer, list_entries
 from gpuboost.objectives.normal import Normal
+from gpuboost.objectives.regression import Huber
 from gpuboost.parameters.boosting import BOOSTING_PARAMETERS, check_boosting_parameters
 from gpuboost.parameters.conflicts import Call
 from gpuboost.parameters.peers import explain_unknown
@@ -93,7 +94,7 @@ class BaseGradientBoosting(Explainable):
         tweedie_variance_power: float | None = None,
         quantile_alpha: Any = None,
         expectile_alpha: float | None = None,
-        huber_slope: float | None = None,
+        huber_slope: float | Sequence[float] | str | None = "auto",
         aft_distribution: Literal["normal", "logistic", "extreme"] | None = None,
         exposure: str | int | None = None,
         coverage: float | None = None,
@@ -270,7 +271,16 @@ class BaseGradientBoosting(Explainable):
         facts["lacks_margins"] = eval_sets and all(each.base_margin is None for each in eval_sets)
         facts["has_margins"] = any(each.base_margin is not None for each in (inputs, *eval_sets))
         facts["has_scorer"] = any(map(is_scorer, list_entries(parameters["eval_metric"])))
-        return self._check_call(parameters, inputs, **facts)
+        call = self._check_call(parameters, inputs, **facts)
+        if call.earlier is not None:  # a warm start keeps the loss of the first fit
+            call.parameters.update(self._list_chosen_slope(call.earlier))
+        return call
+
+    def _list_chosen_slope(self, fitted: Fitted) -> dict[str, Any]:
+        """Return the value that huber_slope="auto" has in this fit, as parameters, or no parameters."""
+        if isinstance(fitted.objective, Huber) and isinstance(vars(self)["huber_slope"], str):
+            return {"huber_slope": fitted.objective.slope_parameter}
+        return {}
 
     def _breaks_order(self) -> bool:
         """Whether the fitted trees break `monotone_constraints`. A linear model's next round would mend that."""
@@ -285,6 +295,7 @@ class BaseGradientBoosting(Explainable):
         self.learning_rate_ = fitted.learning_rate
         if len(fitted.members) == 1:
             self.chosen_params_ = {"n_estimators": self.n_estimators_, **fitted.members[0].settings}
+            self.chosen_params_ |= self._list_chosen_slope(fitted)
         if isinstance(fitted.model, LinearModel):
             coefficients, intercepts = fitted.model.in_user_units()
             is_single = len(intercepts) == 1 and fitted.classes is None
@@ -498,8 +509,9 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
         What `objective="quantile"` predicts. None is 0.5. Several quantiles give a column each, and never cross.
     expectile_alpha : float in (0, 1) or None, default=None
         The weight that `objective="expectile"` gives to a prediction that is too low. None is 0.5.
-    huber_slope : float > 0 or None, default=None
-        The residual beyond which the "huber" and "pseudo_huber" objectives become linear. None is 1.
+    huber_slope : a number above 0, a list of such, "auto" or None, default="auto"
+        The residual beyond which the "huber" and "pseudo_huber" objectives become linear. A list has one for each
+        column of `y`. "auto" is the median distance of `y` from its median, and None is 1.
     exposure : a column's name or position, or None, default=None
         The column of X that holds each row's exposure, such as the years that a policy ran. Predictions are in
         proportion to it, and it is no feature. It needs the Poisson, gamma or Tweedie objective.

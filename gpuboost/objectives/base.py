@@ -46,6 +46,7 @@ class ObjectiveChoice(NamedTuple):
     class_weight: Any
     function: Callable[[Any, Any], tuple[Any, Any]] | None
     started: "Objective | None" = None  # an objective that the caller has started itself, which is used as it is
+    output_factors: np.ndarray | None = None  # see `Objective.output_factors`
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +58,7 @@ class Objective:
     task: ClassVar[Task]
     code: ClassVar[int]  # selects its formula in `formulas/boosting/losses.py`
     option: ClassVar[str | None] = None  # the name of the estimators' parameter that sets this loss's shape
+    has_option_by_output: ClassVar[bool] = False  # whether that parameter may list a value for each column of y
     has_parameters: ClassVar[bool] = False  # whether its formula reads a parameter for each score, which files keep
     metric_name: ClassVar[str]  # its default metric. A name that is not a known metric's means the loss itself
     metric_factor: ClassVar[float] = 1.0  # multiplies the formula's loss to give that metric
@@ -83,6 +85,8 @@ class Objective:
     gradient_scale: float = 1.0  # multiplies a formula's gradients, and not its hessians. It is not saved
     class_factors: np.ndarray | None = None  # each class's weight, from `class_weight`
     calibration: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))  # fitted values besides the scores
+    # The powers of two that bring each output to the size of the largest, or None if all are 1. They are not saved.
+    output_factors: np.ndarray | None = None
 
     @classmethod
     def start(cls, choice: ObjectiveChoice, labels: Labels) -> "Objective":
@@ -245,26 +249,37 @@ def make_objective(choice: ObjectiveChoice, labels: Labels) -> tuple[Objective, 
     labels = labels if factors is None else labels.weighted_by(factors)
     objective = choice.kind.start(choice, labels) if labels.n_outputs == 1 else _start_each_output(choice, labels)
     labels.check_margin_width(objective.n_scores)
-    return replace(objective, class_factors=factors), labels
+    return replace(objective, class_factors=factors, output_factors=choice.output_factors), labels
 
 
 def _start_each_output(choice: ObjectiveChoice, labels: Labels) -> Objective:
     if choice.kind.score_names or issubclass(choice.kind, JointObjective):
         raise ValueError(f"objective={choice.kind.name!r} needs y to be one column, but it has {labels.n_outputs}.")
     outputs = labels.split_outputs()
-    bases = list(choice.base_score) if np.ndim(choice.base_score) else [choice.base_score] * len(outputs)
-    if len(bases) != len(outputs):
-        raise ValueError(f"base_score has {len(bases)} entries, but y has {len(outputs)} columns.")
-    parts = [choice.kind.start(choice._replace(base_score=base), own) for base, own in zip(bases, outputs, strict=True)]
+    bases, options = list_by_output("base_score", choice.base_score, len(outputs)), [choice.option] * len(outputs)
+    if choice.kind.has_option_by_output:
+        options = list_by_output(str(choice.kind.option), choice.option, len(outputs))
+    parts = [
+        choice.kind.start(choice._replace(base_score=base, option=option), own)
+        for base, option, own in zip(bases, options, outputs, strict=True)
+    ]
     if parts[0].n_scores > 1:
         raise ValueError(f"{choice.kind.option} must be a single number when y has {len(outputs)} columns.")
     return replace(
         parts[0],
         base_scores=np.concatenate([part.base_scores for part in parts]),
         residual_size=max(part.residual_size for part in parts),
-        parameters=parts[0].parameters * len(parts),
+        parameters=tuple(each for part in parts for each in part.parameters),
         is_multi_output=True,
     )
+
+
+def list_by_output(name: str, given: Any, n_outputs: int) -> list[Any]:
+    """Return a parameter's value for each output, from a list or from one value for all."""
+    values = list(given) if np.ndim(given) else [given] * n_outputs
+    if len(values) != n_outputs:
+        raise ValueError(f"{name} has {len(values)} entries, but y has {n_outputs} column(s).")
+    return values
 
 
 def read_base_value(base_score: Any) -> float:

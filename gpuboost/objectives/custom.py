@@ -1,7 +1,9 @@
 """A user's function as the objective, and the arrays that users' functions are given."""
 
 import inspect
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Generator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,11 +15,15 @@ from gpuboost.formulas.boosting.losses import GIVEN
 from gpuboost.formulas.layouts.workspace import Loss
 from gpuboost.objectives.base import CUSTOM, Objective, ObjectiveChoice, register
 from gpuboost.objectives.classification import Classification, find_log_priors
-from gpuboost.objectives.regression import Regression
+from gpuboost.objectives.leaf_refits import find_quantile
+from gpuboost.objectives.regression import Regression, less_margins
 
 _MIN_HESSIAN = np.finfo(np.float32).tiny  # a hessian of zero would mean a row of no weight
 _NEGLIGIBLE_HESSIAN = 1e-12
 _NAMES = ("gradient", "hessian")
+_LINKED_SCORES = (2.0, 8.0, 32.0)  # the sizes that a score may have if the user's function applies a link to it
+_BALANCED = 1e-3  # gradients cancel if their sum is below this fraction of the sum of their sizes
+_MAX_START_CALLS = 24
 
 
 class _Custom(Objective):
@@ -121,6 +127,64 @@ def call_objective(
         _check_finite(_NAMES[position], derivatives[..., position])
     np.maximum(derivatives[..., 1], _MIN_HESSIAN, out=derivatives[..., 1])
     return derivatives
+
+
+def start_at_balance(choice: ObjectiveChoice, objective: Objective, labels: Labels, presenter: Presenter) -> Objective:
+    """Return a user's objective with the base scores at which its gradients add up to zero, or 0 where none is found.
+
+    Each call of the function serves all outputs. The scores of more than two classes depend on each other, and stay 0.
+    A built-in objective, or one whose start was given, is returned as it is.
+    """
+    has_start = choice.function is None or choice.base_score is not None or choice.started is not None
+    if has_start or objective.n_scores != labels.n_outputs:
+        return objective
+    searches = [_search_balance(less_margins(own)) for own in labels.split_outputs()]
+    constants = np.array([next(each) for each in searches])
+    for _ in range(_MAX_START_CALLS):
+        try:
+            with np.errstate(all="ignore"):
+                gradients = call_function(objective, labels, labels.start_scores(constants), presenter)[0]
+        except (ArithmeticError, ValueError):  # it may be undefined here. Any other fault recurs in the first round
+            gradients = np.empty((0, 0))
+        if not all(labels.row_partition.gather(len(gradients))):
+            return objective
+        sizes = [labels.mean_of(np.abs(own)) for own in gradients]
+        pulls = [labels.mean_of(own) / size if size else math.nan for own, size in zip(gradients, sizes, strict=True)]
+        tried, constants = constants, np.array([each.send(pull) for each, pull in zip(searches, pulls, strict=True)])
+        if np.array_equal(constants, tried):
+            break
+    return replace(objective, base_scores=constants)
+
+
+def _search_balance(labels: Labels) -> Generator[float, float, None]:
+    """Yield the constants to try for one score, and then the result for ever. Each yield is sent that constant's pull.
+
+    A pull is the sum of the gradients over the sum of their sizes, or NaN if all are zero. Hessians are not used, as
+    they say nothing of the distance where a gradient is clipped. The search walks downhill from 0, over the scores that
+    suit a link and those that suit y itself, until the pull changes its sign. Going outwards in order keeps the
+    function from being asked for exp(y).
+    """
+    near, near_pull = 0.0, (yield 0.0)
+    result, median = 0.0, find_quantile(labels, 0.5)
+    direction = math.copysign(1.0, median if math.isnan(near_pull) else -near_pull)
+    of_targets = (*labels.row_partition.extremes(labels.values), median, labels.mean_of(labels.values))
+    distances = sorted({*_LINKED_SCORES, *(direction * each for each in of_targets if direction * each > 0)})
+    for far in [] if abs(near_pull) < _BALANCED else [direction * each for each in distances]:
+        far_pull = yield far
+        if abs(far_pull) < _BALANCED or (math.isnan(far_pull) and not math.isnan(near_pull)):
+            result = far
+            break
+        if far_pull * near_pull < 0:
+            # This is the Illinois method: cut the bracket where a line through its ends crosses zero.
+            while abs(far_pull) >= _BALANCED:
+                pull = yield (between := far + (near - far) * (far_pull / (far_pull - near_pull)))
+                near, near_pull = (far, far_pull) if pull * far_pull < 0 else (near, near_pull / 2)
+                far, far_pull = between, pull
+            result = far
+            break
+        near, near_pull = far, far_pull
+    while True:
+        yield result
 
 
 def _check_finite(name: str, values: np.ndarray) -> None:

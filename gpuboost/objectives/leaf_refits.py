@@ -29,7 +29,7 @@ _Pull = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 class Clip(NamedTuple):
     """The bound on a residual's pull: sharp at `reach` for Huber's loss, or smooth for the pseudo-Huber loss."""
 
-    reach: float
+    reach: np.ndarray  # for each score, or for each guess at a centre
     is_smooth: bool = False
 
 
@@ -54,12 +54,23 @@ def find_quantile(labels: Labels, quantile: float) -> float:
     return float(value_of_key(found.view(np.int64)[0]))
 
 
+def find_median_distance(labels: Labels) -> float:
+    """Return the median distance of y from its median, or 0 if y is constant.
+
+    Rows at the median are left out, as they may be most rows, and then say nothing of how far the others lie.
+    """
+    distances = np.abs(labels.values - find_quantile(labels, 0.5))
+    others = labels._replace(values=distances).take(np.flatnonzero(distances))
+    return find_quantile(others, 0.5) if others.n_all_rows else 0.0
+
+
 def find_huber_centre(labels: Labels, clip: Clip) -> float:
     """Return the constant with the least Huber or pseudo-Huber loss over all rows."""
+    reach = clip.reach.item()
 
     def pull(guesses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        bound = min(clip.reach * 2.0**60, MAX_TARGET) if clip.is_smooth else clip.reach
-        offsets = np.clip(labels.values - guesses[0], -bound, bound) / clip.reach
+        bound = min(reach * 2.0**60, MAX_TARGET) if clip.is_smooth else reach
+        offsets = np.clip(labels.values - guesses[0], -bound, bound) / reach
         if clip.is_smooth:
             roots = np.sqrt(1 + offsets * offsets)
             pulls, slopes = offsets / roots, 1 / (roots * roots * roots)
@@ -79,17 +90,24 @@ def refit_leaves(growth: Growth, batch: Pruned, fractions: np.ndarray, clip: Cli
     leaf_of_fitted = np.zeros(len(batch.nodes), np.int32)
     leaf_of_fitted[leaves] = np.arange(len(leaves))
     leaf_of_node = leaf_of_fitted[batch.fitted_node_of]
-    by_node = np.repeat(fractions.reshape(len(batch.trees), -1), batch.trees["n_nodes"], axis=0)
-    values = growth.find_quantiles(leaf_of_node, by_node[leaves].ravel())
+
+    def list_by_leaf(by_score: np.ndarray) -> np.ndarray:
+        return np.repeat(by_score.reshape(len(batch.trees), -1), batch.trees["n_nodes"], axis=0)[leaves].ravel()
+
+    values = growth.find_quantiles(leaf_of_node, list_by_leaf(fractions))
 
     if clip is not None:
+        reaches, is_smooth = list_by_leaf(clip.reach), clip.is_smooth
 
         def pull(guesses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            probe = Probe(0, 0, clip.reach, leaf_of_node, guesses.view(np.int64), None, clip.is_smooth)
-            sums = growth.probe_leaves(probe, 2)
+            sums = np.empty((len(guesses), 2))
+            for reach in np.unique(reaches).tolist():  # a probe has one reach for all scores
+                probe = Probe(0, 0, reach, leaf_of_node, guesses.view(np.int64), None, is_smooth)
+                sums[reaches == reach] = growth.probe_leaves(probe, 2)[reaches == reach]
             return sums[:, 0], sums[:, 1]
 
-        values = _solve_huber(pull, values, clip, _MAX_SMOOTH_STEPS if clip.is_smooth else _MAX_HUBER_STEPS)
+        n_steps = _MAX_SMOOTH_STEPS if is_smooth else _MAX_HUBER_STEPS
+        values = _solve_huber(pull, values, Clip(reaches, is_smooth), n_steps)
     batch.values[leaves] = values.reshape(len(leaves), -1)
     _average_upwards(batch.trees, batch.nodes, batch.values)
 
@@ -119,7 +137,7 @@ def _solve_huber(pull: _Pull, medians: np.ndarray, clip: Clip, n_steps: int) -> 
             guesses = np.clip(np.where(is_usable, newton, middles), guesses - farthest, guesses + farthest)
         else:
             guesses = np.where(is_usable, newton, low / 2 + high / 2)
-        if np.abs(guesses - previous).max() <= _HUBER_TOLERANCE * reach:
+        if (np.abs(guesses - previous) <= _HUBER_TOLERANCE * reach).all():
             break
     return guesses
 

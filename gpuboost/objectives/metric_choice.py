@@ -6,7 +6,7 @@ import sklearn
 
 from gpuboost.objectives.base import RANKING, SURVIVAL, Objective
 from gpuboost.objectives.concordance import Concordance
-from gpuboost.objectives.metrics import METRICS, Metric, OwnLoss
+from gpuboost.objectives.metrics import METRICS, Metric, OwnLoss, ScaledMetric
 from gpuboost.objectives.query_metrics import QUERY_METRIC_NAMES, read_query_metric
 from gpuboost.objectives.user_metrics import ObjectiveChange, ScorerMetric, read_function
 
@@ -29,12 +29,14 @@ def is_scorer(entry: Any) -> bool:
 def read_metrics(eval_metric: Any, objective: Objective, measures_custom_loss: bool = False) -> list[Metric]:
     """Return the metrics that `eval_metric` asks for. The last one decides when to stop.
 
-    If it is None, that is the objective's default metric. With `measures_custom_loss`, a user's objective then also
-    has its own loss measured, and that decides.
+    If it is None, that is the objective's default metric. With `measures_custom_loss`, a second metric then decides in
+    two cases: a user's objective has its own loss measured, and outputs of different sizes are scaled to count alike.
     """
     own_name = objective.metric_name
     own = METRICS.get(own_name) or read_query_metric(own_name) or OwnLoss(own_name)
     if eval_metric is None:
+        if objective.output_factors is not None and measures_custom_loss:
+            return [own, ScaledMetric(f"scaled-{own.name}", own=own)]
         if objective.function is None or not measures_custom_loss:
             return [own]
         return [own, ObjectiveChange("objective", uses_class_weight=True, fallback=own)]

@@ -18,9 +18,10 @@ from gpuboost.formulas.boosting import metrics as codes
 from gpuboost.formulas.boosting.auc import AUC, AVERAGE_PRECISION, Curve
 from gpuboost.formulas.boosting.noises import LOG_SQRT_2_PI
 from gpuboost.formulas.layouts.records import NONE
-from gpuboost.formulas.runtime.floats import log
+from gpuboost.formulas.runtime.floats import exp, log
 from gpuboost.objectives.base import CLASSIFICATION, REGRESSION, JointObjective, Objective
 from gpuboost.objectives.custom import Presenter
+from gpuboost.objectives.regression import Regression
 
 Measure = Callable[[], Later[float]]  # measures a table's scores as they will be after the work queued so far
 
@@ -118,6 +119,30 @@ class OwnLoss(Metric):
         if isinstance(table.objective, JointObjective):
             return table.average_passes(table.objective.plan_losses(table.labels))
         return lambda: then(table.average(codes.OWN_LOSS), lambda average: average * table.objective.metric_factor)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScaledMetric(OwnLoss):
+    """The objective's own metric, as it would be if each output were multiplied by its `output_factors`."""
+
+    own: Metric
+
+    def prepare(self, table: ScoredTable) -> Measure:
+        objective, own = table.objective, self.own
+        assert isinstance(objective, Regression) and objective.output_factors is not None
+        weights = [exp(objective.unit_power * log(factor)) for factor in objective.output_factors.tolist()]
+        code = own.code if isinstance(own, MeanMetric) else codes.OWN_LOSS
+
+        def measure() -> Later[float]:
+            losses = [table.average(code, output) for output in range(len(weights))]
+            return lambda: finish(math.fsum(weight * loss() for weight, loss in zip(weights, losses, strict=True)))
+
+        def finish(total: float) -> float:
+            if isinstance(own, MeanMetric):
+                return own.finish(total / len(weights), table.residual_factor)
+            return total / len(weights) * objective.metric_factor
+
+        return measure
 
 
 class LogError(Metric):

@@ -3,7 +3,7 @@
 import math
 import sys
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -11,11 +11,20 @@ from gpuboost.backends.protocol import Growth
 from gpuboost.collective import ALONE
 from gpuboost.data.elementwise import exp_each, log_each
 from gpuboost.data.labels import Labels
+from gpuboost.data.sums import normaliser
 from gpuboost.data.target_statistics import MAX_RESPONSES, Responses
 from gpuboost.formulas.boosting import losses
 from gpuboost.formulas.runtime.floats import log
 from gpuboost.objectives import leaf_refits
-from gpuboost.objectives.base import MAX_TARGET, REGRESSION, Objective, ObjectiveChoice, read_base_value, register
+from gpuboost.objectives.base import (
+    MAX_TARGET,
+    REGRESSION,
+    Objective,
+    ObjectiveChoice,
+    list_by_output,
+    read_base_value,
+    register,
+)
 from gpuboost.objectives.links import Link
 from gpuboost.parameters.ranges import is_number
 from gpuboost.trees.pruning import Pruned
@@ -26,9 +35,39 @@ _SPREAD_SAMPLE_ROWS = 4096
 _MAX_EXPECTILE_STEPS = 100
 
 
+class Scaled(NamedTuple):
+    """An objective and its labels, in the units in which trees are grown."""
+
+    objective: Objective
+    labels: Labels
+    leaf_factors: np.ndarray | None = None  # for each score, or None if leaves are in the model's own units
+
+    def scale_leaves(self, values: np.ndarray) -> np.ndarray:
+        """Return a model's [node][score] values in these units."""
+        return values if self.leaf_factors is None else values * self.leaf_factors
+
+
+def less_margins(labels: Labels) -> Labels:
+    """Return the labels of one output, with any margins taken from its values."""
+    return labels if labels.margins is None else labels._replace(values=labels.values - labels.margins[:, 0])
+
+
 class Regression(Objective):
     task = REGRESSION
     max_target: ClassVar[float] = MAX_TARGET
+
+    @property
+    def unit_power(self) -> float:
+        """The power of y's unit to which the loss is proportional. With 0, several outputs are never scaled."""
+        return 0.0
+
+    def find_units(self, labels: Labels) -> list[float]:
+        """Return a size of each output that is proportional to its unit, or 0 for one that has nothing to learn."""
+        raise NotImplementedError
+
+    def scale_outputs(self, labels: Labels, factors: np.ndarray) -> Scaled:
+        """Return the same problem with each output multiplied by its factor, so that all count alike in a gain."""
+        raise NotImplementedError
 
     def check_targets(self, values: np.ndarray) -> None:
         if abs(extreme := max(ALONE.extremes(values), key=abs)) > self.max_target and len(values):
@@ -45,6 +84,7 @@ class ResidualLoss(Regression):
     """A loss that depends only on the score minus the target. A subclass finds the constant that minimises it."""
 
     default_option: ClassVar[float]
+    unit_power = 2.0
 
     @classmethod
     def read_parameters(cls, option: Any) -> tuple[float, ...]:
@@ -79,6 +119,11 @@ class ResidualLoss(Regression):
     def bound_scores(self, labels: Labels) -> float:
         return float(np.abs(labels.values).max())
 
+    def scale_outputs(self, labels: Labels, factors: np.ndarray) -> Scaled:
+        margins = None if labels.margins is None else labels.margins * factors
+        labels = labels._replace(values=labels.values * factors, margins=margins)
+        return Scaled(replace(self, base_scores=self.base_scores * factors), labels, factors)
+
 
 @register
 class SquaredError(ResidualLoss):
@@ -95,6 +140,16 @@ class SquaredError(ResidualLoss):
     def find_best_constant(self, residuals: Labels, score: int, middle: float) -> float:
         # Averaging around the middle loses no precision to an offset, and meets a constant target exactly.
         return middle + residuals.mean_of(residuals.values - middle)
+
+    def find_units(self, labels: Labels) -> list[float]:
+        """Return the standard deviations."""
+        units = []
+        for own in map(less_margins, labels.split_outputs()):
+            least, greatest = own.row_partition.extremes(own.values)
+            factor = normaliser(greatest - least)
+            offsets = (own.values - least) * factor
+            units.append(math.sqrt(own.mean_of(np.square(offsets - own.mean_of(offsets)))) / factor)
+        return units
 
     def find_typical_gradient(self, labels: Labels) -> float:
         """Return the median distance of y from its median. Outliers would shift the mean, and so every residual."""
@@ -142,6 +197,7 @@ class Quantile(ResidualLoss):
     is_smooth = False
     refits_leaves = True
     has_quantile_leaves = True
+    unit_power = 1.0
 
     @property
     def link(self) -> Link:
@@ -158,6 +214,13 @@ class Quantile(ResidualLoss):
 
     def find_best_constant(self, residuals: Labels, score: int, middle: float) -> float:
         return leaf_refits.find_quantile(residuals, self.parameters[score])
+
+    def find_units(self, labels: Labels) -> list[float]:
+        return [leaf_refits.find_median_distance(less_margins(own)) for own in labels.split_outputs()]
+
+    def scale_outputs(self, labels: Labels, factors: np.ndarray) -> Scaled:
+        """Change nothing, as this loss's gradients have no unit."""
+        return Scaled(self, labels)
 
     def refit_leaves(self, growth: Growth, batch: Pruned, scores: slice) -> None:
         leaf_refits.refit_leaves(growth, batch, np.array(self.parameters[scores]), None)
@@ -178,26 +241,46 @@ class Huber(ResidualLoss):
     code = losses.HUBER
     option = "huber_slope"
     default_option = 1.0
+    has_option_by_output = True
     has_parameters = True
     metric_name = "huber"
     has_unit_hessian = True
     refits_leaves = True
     has_round_corners: ClassVar[bool] = False
 
+    @classmethod
+    def read_parameters(cls, option: Any) -> tuple[float, ...]:
+        """Return the slope. "auto" reads as no limit, which serves for checks until `adapt_to_units` replaces it."""
+        [slope] = list_by_output("huber_slope", option, 1)
+        return super().read_parameters(MAX_TARGET if isinstance(slope, str) else slope)
+
+    @property
+    def slope_parameter(self) -> float | list[float]:
+        """The value of huber_slope that gives this objective."""
+        return list(self.parameters) if self.is_multi_output else self.parameters[0]
+
     @property
     def gradient_size(self) -> float:
-        return min(self.residual_size, self.parameters[0])
+        return min(self.residual_size, max(self.parameters))
 
-    @property
-    def _clip(self) -> leaf_refits.Clip:
-        """The bound on a residual's pull. It is the slope, but capped, because sums are kept as fractions of it."""
-        return leaf_refits.Clip(min(self.parameters[0], 2.0**10 * (self.residual_size or 1.0)), self.has_round_corners)
+    def _clip(self, scores: slice) -> leaf_refits.Clip:
+        """Return the bound on a residual's pull. It is the slope, but capped, as sums are kept as fractions of it."""
+        reach = np.minimum(self.parameters[scores], 2.0**10 * (self.residual_size or 1.0))
+        return leaf_refits.Clip(reach, self.has_round_corners)
+
+    def find_units(self, labels: Labels) -> list[float]:
+        """Return the slopes, as they set the size of the gradients."""
+        return list(self.parameters)
+
+    def scale_outputs(self, labels: Labels, factors: np.ndarray) -> Scaled:
+        slopes = tuple((self.parameter_array * factors).tolist())
+        return ResidualLoss.scale_outputs(replace(self, parameters=slopes), labels, factors)
 
     def find_best_constant(self, residuals: Labels, score: int, middle: float) -> float:
-        return leaf_refits.find_huber_centre(residuals, self._clip)
+        return leaf_refits.find_huber_centre(residuals, self._clip(slice(score, score + 1)))
 
     def refit_leaves(self, growth: Growth, batch: Pruned, scores: slice) -> None:
-        leaf_refits.refit_leaves(growth, batch, np.full(len(self.parameters[scores]), 0.5), self._clip)
+        leaf_refits.refit_leaves(growth, batch, np.full(len(self.parameters[scores]), 0.5), self._clip(scores))
 
 
 @register
@@ -293,6 +376,25 @@ class Tweedie(Regression):
     @property
     def misses_total(self) -> bool:
         return self.parameters[0] > 1
+
+    @property
+    def unit_power(self) -> float:
+        return 2 - self.parameters[0]
+
+    def find_units(self, labels: Labels) -> list[float]:
+        """Return mean(y**2) / mean(y). Unlike the mean, that does not take rare counts for ones in a small unit."""
+        units = []
+        for own in labels.split_outputs():
+            factor = normaliser(own.row_partition.extremes(own.values)[1])
+            values = own.values * factor
+            units.append(own.mean_of(values * values) / (own.mean_of(values) or 1.0) / factor)
+        return units
+
+    def scale_outputs(self, labels: Labels, factors: np.ndarray) -> Scaled:
+        """Shift the scores, and leave the leaves as they are. A shift has few bits, so DART's sums stay exact."""
+        shifts = log_each(factors).astype(np.float32).astype(np.float64)
+        labels = labels._replace(values=labels.values * exp_each(shifts))
+        return Scaled(replace(self, base_scores=self.base_scores + shifts), labels)
 
     @classmethod
     def start(cls, choice: ObjectiveChoice, labels: Labels) -> Objective:

@@ -20,6 +20,12 @@ def _are_callbacks(value: Any) -> bool:
     return value is None or (isinstance(value, list | tuple) and all(map(callable, value)))
 
 
+def _are_slopes(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(Range(Real, 0, excluded=(0,)).contains, value))
+    return Range(Real, 0, excluded=(0,), also=("auto", None)).contains(value)
+
+
 def is_splitter(value: Any) -> bool:
     return callable(getattr(value, "split", None)) and not isinstance(value, str | bytes | type)
 
@@ -94,8 +100,9 @@ BOOSTING_PARAMETERS = SHARED_PARAMETERS | {
         'The weight that `objective="expectile"` gives to a prediction that is too low. `None` is 0.5.',
     ),
     "huber_slope": Parameter(
-        Range(Real, 0, excluded=(0,), also=(None,)),
-        'The residual beyond which the `"huber"` and `"pseudo_huber"` objectives become linear. `None` is 1.',
+        Form('a number above 0, a list of such, "auto" or None', _are_slopes, limit="MAX_OUTPUTS"),
+        'The residual beyond which the `"huber"` and `"pseudo_huber"` objectives become linear. A list has one for '
+        'each column of `y`. `"auto"` is the median distance of `y` from its median, and `None` is 1.',
     ),
     "aft_distribution": Parameter(
         Choice(("normal", "logistic", "extreme", None)),

@@ -31,6 +31,8 @@ class Call(SimpleNamespace):
             return False
         if name == "validation_split" and isinstance(value, str) and value == "random":  # as saved models may have it
             return False
+        if name == "huber_slope" and value is None:  # saved models have it under every objective
+            return False
         return not (value is default or (np.isscalar(value) and value == default))
 
 

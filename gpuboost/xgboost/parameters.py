@@ -121,6 +121,7 @@ def translate(params: dict[str, Any], total_weight: float) -> dict[str, Any]:
     objective, is_linear = params["objective"], params.get("booster") == "gblinear"
     defaults = _LINEAR_DEFAULTS if is_linear else _DEFAULTS | _PLAIN
     ours: dict[str, Any] = defaults | {name: params[name] for name in (*_SAME_NAMES, *_DROPOUT) if name in params}
+    ours["huber_slope"] = None  # which is 1, as in XGBoost
     ours |= {name: params[name] for name, owner in _OPTIONS.items() if name in params and owner == objective}
     if np.shape(ours.get("expectile_alpha", 0)) == (1,):
         [ours["expectile_alpha"]] = ours["expectile_alpha"]

@@ -202,7 +202,7 @@ OBJECTS = {
     "round": (_last_round, lambda finished: [finished.iteration, finished.evals_result]),
     "custom_objective": (
         lambda: _booster(objective=lopsided).fit(X, Y),
-        lambda model: [model.predict(X), model.fit(X, Y).predict(X)],
+        lambda model: [model.predict(X), model.set_params(base_score=0).fit(X, Y).predict(X)],
     ),
     "loaded_custom_objective": (
         lambda: _loaded(_booster(objective=lopsided).fit(X, Y)),

@@ -18,7 +18,7 @@ from tests.fitted import further_outputs, make_table, outputs
 from tests.models import assert_same_bits
 
 # Defaults that were changed on purpose, as (parameter, released default): current default. The changelog has each.
-NEW_DEFAULTS = {("validation_split", "'random'"): "'auto'"}
+NEW_DEFAULTS = {("validation_split", "'random'"): "'auto'", ("huber_slope", "None"): "'auto'"}
 
 
 def samples(pattern):

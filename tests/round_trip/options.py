@@ -197,6 +197,11 @@ def _draw_metric(draws, context):
     return draws.pick(_mean_size, *names[context.kind._task.name])
 
 
+def _draw_slope(draws, context):
+    by_output = [0.3 * (1 + output) for output in range(np.size(context.y) // len(context.y))]
+    return draws.pick(0.3, None, "auto", by_output)
+
+
 def _draw_member(draws, context, families=("DecisionTree", "RandomForest", "GradientBoosting")):
     kind = getattr(gpuboost, draws.pick(*families) + ("Classifier" if context.has_classes else "Regressor"))
     sizes = {"max_depth": draws.pick(2, 4), "n_estimators": 3, "missing": draws.pick("learned", "surrogate")}
@@ -226,6 +231,7 @@ _VALUES = {
     "estimators": lambda draws, context: [(name, _draw_member(draws, context)) for name in ("first", "second")],
     "interaction_constraints": lambda draws, context: [draws.some(context.table.names, 0.5) for _ in range(2)],
     "quantile_alpha": lambda draws, _: draws.pick(0.3, [0.1, 0.9], [0.4, 0.5, 0.55]),
+    "huber_slope": _draw_slope,
     "validation_split": _draw_split,
     "callbacks": lambda draws, _: [_watch],
     "oob_score": lambda draws, context: draws.pick(

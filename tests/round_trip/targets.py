@@ -38,7 +38,10 @@ def draw_target(seed, estimator, signal, loss):
             y = np.where(spoiling.random(len(y)) < 0.02, 1000 * (1 + np.abs(y).max()), y)
     else:
         y = fractions * (1 if loss == "cross_entropy" or callable(loss) else draws.pick(1, 40))
-    return np.column_stack([y, np.roll(y, 1)]) if has_outputs else y
+    if not has_outputs:
+        return y
+    has_own_unit = name == "GradientBoostingRegressor" and Draws(seed, "second unit").chance(0.7)
+    return np.column_stack([y, np.roll(y / 300 if has_own_unit else y, 1)])
 
 
 def draw_fit_arguments(seed, estimator, table, y, n_scores):

@@ -73,13 +73,13 @@ class DartBooster(TreeBooster):
         routing = None
         if len(drop.rounds):
             routing = make_routing(self._join([self._round_forests[each] for each in drop.rounds]), self._thresholds)
-            self._growth.add_trees(routing._replace(values=-routing.values))
+            self._growth.add_trees(self._scale_routing(routing._replace(values=-routing.values)))
         return then(super().queue_round(), lambda _: self._put_back(drop, routing))
 
     def _put_back(self, drop: _Drop, routing: Routing | None) -> None:
         if routing is not None:
             rescaled = self._on_grid(routing.values * drop.factor)
-            self._growth.add_trees(routing._replace(values=rescaled))
+            self._growth.add_trees(self._scale_routing(routing._replace(values=rescaled)))
             for eval_scores in self._eval_scores:
                 eval_scores.add_trees(routing._replace(values=rescaled - routing.values))
         self._round_forests.append(self._join(self._rounds[-1]))

@@ -12,7 +12,19 @@ from gpuboost.backends.cuda.runtime.driver import GpuMemoryError
 from gpuboost.backends.later import Later, at_once
 from gpuboost.backends.layout import make_cut_table
 from gpuboost.backends.opening import open_backend
-from gpuboost.backends.protocol import Backend, Bins, EvalScores, Grown, Growth, Order, Problem, Settler, Settling, Step
+from gpuboost.backends.protocol import (
+    Backend,
+    Bins,
+    EvalScores,
+    Grown,
+    Growth,
+    Order,
+    Problem,
+    Routing,
+    Settler,
+    Settling,
+    Step,
+)
 from gpuboost.boosting.boosters.base import Booster, Rows, Setup
 from gpuboost.boosting.boosters.sampling import RoundKeys, draw_lots, remap_choice, sample_by_gradient
 from gpuboost.data.labels import Labels
@@ -29,8 +41,10 @@ from gpuboost.data.target_statistics import (
 from gpuboost.formulas.boosting.losses import GIVEN
 from gpuboost.formulas.layouts.workspace import Loss, Rules, Sampling
 from gpuboost.formulas.runtime.randomness import Purpose
+from gpuboost.objectives.custom import start_at_balance
 from gpuboost.objectives.leaf_refits import take_quantiles
 from gpuboost.objectives.metrics import make_eval_table
+from gpuboost.objectives.regression import Regression, Scaled
 from gpuboost.trees.forest import Forest, as_category_sets, join_trees
 from gpuboost.trees.grower import Shape, grow, is_queued_whole, queue_whole_trees, start_growing
 from gpuboost.trees.monotone import enforce_directions
@@ -48,6 +62,8 @@ class TreeBooster(Booster):
 
     def __init__(self, setup: Setup, rows: Rows, backend: Backend, first_backend: Backend) -> None:
         super().__init__(setup, rows, backend, first_backend)
+        if setup.earlier is None:
+            self.objective = start_at_balance(setup.config.objective, self.objective, self._labels, self.presenter)
         self._adjust_start()
         self._journal = setup.journal
         self._given_trees = setup.given_trees
@@ -70,11 +86,14 @@ class TreeBooster(Booster):
         self._features = self._features._replace(last_cycles=find_last_cycles(setup.table.schema, cuts))
 
         loss, self._factors = self._scale_loss()
+        self._scaled = scaled = self._scale_outputs()
+        if scaled.labels is not self._labels:
+            loss = loss._replace(targets=scaled.labels.by_column, parameters=scaled.objective.parameter_array)
         self._problem = self._make_problem(loss)
         self._trees_per_round = self.objective.n_scores // self._problem.leaf_width
         start_scores = self._find_start_scores(bins)
         self._problem = self._problem._replace(start_scores=start_scores)
-        first_scores = self.objective.base_scores if start_scores is None else start_scores
+        first_scores = scaled.objective.base_scores if start_scores is None else start_scores
         self._score_bound = np.abs(first_scores).max(initial=0).item()  # no training row's score is larger in size
         growth = self.backend.start_growth(bins, self._problem)
         self._growth: Growth = growth
@@ -90,6 +109,18 @@ class TreeBooster(Booster):
     def _shrinkage(self) -> float:
         return self._config.learning_rate / (1.0 if self.objective.refits_leaves else self._factors.gradient)
 
+    def _scale_outputs(self) -> Scaled:
+        """Return the problem that the backend grows trees on. A vector leaf's gain must not favour large outputs."""
+        factors = self.objective.output_factors
+        if factors is None or not self._config.has_vector_leaves:
+            return Scaled(self.objective, self._labels)
+        assert isinstance(self.objective, Regression)
+        return self.objective.scale_outputs(self._labels, factors)
+
+    def _scale_routing(self, routing: Routing) -> Routing:
+        """Return some of the model's trees in the units of the training rows' scores."""
+        return routing._replace(values=self._scaled.scale_leaves(routing.values))
+
     def try_to_set_rate(self, learning_rate: float) -> bool:
         if self._settler is not None:  # the settler has the old rate built in, and may have queued rounds with it
             return False
@@ -101,6 +132,8 @@ class TreeBooster(Booster):
         objective, config = self.objective, self._config
         is_refitted_here = objective.refits_leaves and not objective.has_quantile_leaves
         if is_refitted_here or self._features.has_directions or self._journal or not is_queued_whole(config.shape):
+            return None
+        if self._scaled.leaf_factors is not None:  # a settler gives the same leaf values to all tables
             return None
         settling = Settling(self._gamma, self._shrinkage, objective.refits_leaves, config.rules.max_delta_step)
         return self._growth.make_settler(settling)
@@ -120,7 +153,7 @@ class TreeBooster(Booster):
 
     def _replay(self, batches: list[Pruned]) -> Later[list[Pruned]]:
         routing = make_routing(self._join(batches), self._thresholds)
-        self._growth.add_trees(routing)
+        self._growth.add_trees(self._scale_routing(routing))
         for eval_scores in self._eval_scores:
             eval_scores.add_trees(routing)
         return at_once(batches)
@@ -182,7 +215,7 @@ class TreeBooster(Booster):
             take_quantiles(batch, grown.quantiles)
         elif self.objective.refits_leaves:
             scores = slice(order.first_output, order.first_output + order.n_trees * self._problem.leaf_width)
-            self.objective.refit_leaves(self._growth, batch, scores)
+            self._scaled.objective.refit_leaves(self._growth, batch, scores)
         if self.objective.refits_leaves and (limit := self._config.rules.max_delta_step):
             np.clip(batch.values, -limit, limit, out=batch.values)
         if self._features.has_directions:
@@ -191,20 +224,22 @@ class TreeBooster(Booster):
         self._score_bound += largest_size(batch.values) * self._shrinkage
         if not self._score_bound <= _MAX_SCORE:
             raise self._divergence()
+        if self._scaled.leaf_factors is not None:
+            np.divide(batch.values, self._scaled.leaf_factors, out=batch.values)
         self._shrink(batch.values, self._shrinkage)
         return batch
 
     def _settle(self, order: Order, grown: Grown) -> Pruned:
         """Finish a grown batch in Python, and send its leaf values to the backend and to the watched tables."""
         batch = self._prune_and_shrink(order, grown)
-        self._growth.set_leaf_values(batch.values.take(batch.fitted_node_of, 0))
+        self._growth.set_leaf_values(self._scaled.scale_leaves(batch.values.take(batch.fitted_node_of, 0)))
         skips_rows = self._problem.sampling.skips_rows
         if self._eval_scores or skips_rows:
             routing = make_routing(batch, self._thresholds, order.first_output)
             for eval_scores in self._eval_scores:
                 eval_scores.add_trees(routing)
             if skips_rows:
-                self._growth.set_routing(routing)
+                self._growth.set_routing(self._scale_routing(routing))
         return batch
 
     def _shrink(self, values: np.ndarray, shrinkage: float) -> None:
@@ -272,9 +307,11 @@ class TreeBooster(Booster):
 
     def _find_start_scores(self, bins: Bins) -> np.ndarray | None:
         """Return each row's score before the first new round, or None if all rows start from the base scores."""
+        objective, labels, _ = self._scaled
         if self._earlier is not None:
-            return self._score_once(self._earlier, bins, self._labels, self.objective.base_scores)
-        return None if self._labels.margins is None else self._labels.start_scores(self.objective.base_scores)
+            earlier = replace(self._earlier, values=self._scaled.scale_leaves(self._earlier.values))
+            return self._score_once(earlier, bins, labels, objective.base_scores)
+        return None if labels.margins is None else labels.start_scores(objective.base_scores)
 
     def _score_once(self, forest: Forest, bins: Bins, labels: Labels, base_scores: np.ndarray) -> np.ndarray:
         """Return the forest's scores for these rows. If the GPU is too full for this, the CPU gives the same bits."""
@@ -294,7 +331,7 @@ class TreeBooster(Booster):
         return eval_scores
 
     def _make_problem(self, loss: Loss) -> Problem:
-        config, objective, labels, factors = self._config, self.objective, self._labels, self._factors
+        config, (objective, labels, _), factors = self._config, self._scaled, self._factors
         rules = config.rules
         by_gradient = config.gradient_rates is not None
         is_shared = labels.row_partition.collective is not None
