@@ -12,7 +12,8 @@ from gpuboost.backends.dealing import dealing, divide, is_called_off
 from gpuboost.backends.protocol import Backend
 from gpuboost.boosting.boosters.base import Fitted
 from gpuboost.boosting.folds import Fold, make_split_folds
-from gpuboost.boosting.request import Request
+from gpuboost.boosting.request import Request, Setting
+from gpuboost.boosting.search.standard import choose_columns
 from gpuboost.boosting.trainer import Trainer
 from gpuboost.boosting.training_data import TrainingData
 from gpuboost.data.holdout import Split, deal_folds, has_two_classes, list_splits, split_by_folds
@@ -47,6 +48,12 @@ def make_folds(data: TrainingData, backends: Sequence[Backend], splits: Sequence
     """Return folds that are measured on their training rows too."""
     folds = make_split_folds(data, backends, splits)
     return [fold._replace(measured={"train": fold.training, **fold.measured}) for fold in folds]
+
+
+def try_columns(request: Request, folds: list[Fold]) -> Setting:
+    """Return the column sampling that does better on the first fold, or nothing if there is none to choose."""
+    setting = choose_columns(request, folds[0]) if request.stopping.is_automatic else {}
+    return {name: value for name, value in setting.items() if name == "colsample_bynode"}
 
 
 @contextmanager
@@ -88,6 +95,7 @@ class Verdict(NamedTuple):
     """What the cross-validation of one candidate found."""
 
     at_best: dict[str, Any]  # the best iteration, and each column of the history at that iteration
+    setting: Setting  # the column sampling, if a trial chose it
     doubts: tuple[str, ...]
 
 
@@ -119,6 +127,7 @@ def _calls_user(request: Request) -> bool:
 
 
 def _find_verdict(request: Request, folds: list[Fold]) -> Verdict:
-    with cross_validating(request, folds) as trainer:
+    setting = try_columns(request, folds)
+    with cross_validating(request.with_setting(setting), folds) as trainer:
         at_best = {name: each[trainer.best.iteration].item() for name, each in tabulate_history(trainer).items()}
-    return Verdict({"best_iteration": at_best.pop("iteration"), **at_best}, trainer.list_doubts())
+    return Verdict({"best_iteration": at_best.pop("iteration"), **at_best}, setting, trainer.list_doubts())

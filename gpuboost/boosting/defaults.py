@@ -51,7 +51,9 @@ def resolve_auto(given: Mapping[str, Any], data: TrainingData) -> dict[str, Any]
         rate = _LINEAR_RATE
     elif given["n_estimators"] != "auto":
         rate = min(max(_GIVEN_ROUNDS_TIMES_RATE / int(given["n_estimators"]), rate), _MOST_FIRST_RATE)
-    node_fraction = min(max(_COLUMN_FRACTION, _LEAST_COLUMNS / count_lots(number_lots(data.table.schema))), 1.0)
+    # Sampling columns helps a noisy target a little, and can ruin a quiet one. Only a fit that chooses its rounds has
+    # held-out rows on which to try it.
+    samples_columns = samples_by_node(given) and given["n_estimators"] == "auto"
     queries, partition = data.labels.queries, data.labels.row_partition
     has_few_queries = queries is not None and len(partition.list_distinct(queries)) < _LEAST_DRAWN_QUERIES
     choices = {
@@ -59,7 +61,7 @@ def resolve_auto(given: Mapping[str, Any], data: TrainingData) -> dict[str, Any]
         "max_depth": None if given["max_leaves"] else depth,
         "min_samples_leaf": 1 if n_classes else min(max(n_rows // 100, 1), _LEAF_ROWS),
         "subsample": _ROW_FRACTION if given["sampling_method"] == "uniform" and not has_few_queries else 1.0,
-        "colsample_bynode": node_fraction if samples_by_node(given) else 1.0,
+        "colsample_bynode": choose_node_fraction(data) if samples_columns else 1.0,
     }
     return {**given, **{name: value for name, value in choices.items() if given[name] == "auto"}}
 
@@ -67,6 +69,11 @@ def resolve_auto(given: Mapping[str, Any], data: TrainingData) -> dict[str, Any]
 def samples_by_node(given: Mapping[str, Any]) -> bool:
     """Whether "auto" samples columns for each node. Under other limits on columns, a node might draw no usable one."""
     return given["interaction_constraints"] is None and given["colsample_bytree"] == given["colsample_bylevel"] == 1
+
+
+def choose_node_fraction(data: TrainingData) -> float:
+    """Return the fraction of the columns that a node draws, if "auto" samples them."""
+    return min(max(_COLUMN_FRACTION, _LEAST_COLUMNS / count_lots(number_lots(data.table.schema))), 1.0)
 
 
 def limit_rounds(given: Mapping[str, Any], rate: float) -> int:

@@ -18,6 +18,7 @@ from gpuboost.boosting.cross_validation import (
     predict_out_of_fold,
     tabulate_history,
     try_candidates,
+    try_columns,
 )
 from gpuboost.boosting.doubts import warn_of
 from gpuboost.boosting.forgetting import clear_unused_columns
@@ -129,6 +130,7 @@ def _run_cv(estimator: Any, parameters: dict[str, Any], inputs: Inputs, splitter
         request = replace_outliers(request).with_duplicates_marked()
         splits = choose_splits(request, splitter, request.config.seed)
         folds = make_folds(request.data, clean_up.enter_context(request.open_backends(len(splits))), splits)
+        request = request.with_setting(try_columns(request, folds))
         trainer = clean_up.enter_context(cross_validating(request, folds))
         fits = trainer.make_fitted(trainer.best.iteration + 1)
         predictions = predict_out_of_fold(trainer, fits, data.labels.n_given_rows)
@@ -192,7 +194,7 @@ def _run_search(estimator: BaseGradientBoosting, calls: list[Call], inputs: Inpu
         stopping_metric = requests[0].stopping.metrics[-1]
         scores = results[f"test_{stopping_metric.name}_mean"]
         best = int(np.argmax(scores) if stopping_metric.greater_is_better else np.argmin(scores))
-        best_params = {**candidates[best], "n_estimators": rows[best]["best_iteration"] + 1}
+        best_params = {**candidates[best], **verdicts[best].setting, "n_estimators": rows[best]["best_iteration"] + 1}
         if all_parameters[best]["learning_rate"] == "auto":  # with other rounds it would be another
             best_params["learning_rate"] = requests[best].config.learning_rate
         warn_of(verdicts[best].doubts)

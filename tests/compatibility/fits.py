@@ -32,7 +32,8 @@ def _fit(model, target=lambda y: y, n_rows=700, **arguments):
 
 
 def _few(kind=Regressor, **parameters):
-    return kind(**{"n_estimators": 8} | parameters)
+    samples_by_node = parameters.get("booster") != "gblinear" and "colsample_bytree" not in parameters
+    return kind(**{"n_estimators": 8} | ({"colsample_bynode": 0.8} if samples_by_node else {}) | parameters)
 
 
 def _two(y):
@@ -61,7 +62,7 @@ def _continued(model):
 def _sparse():
     X, y, _ = _table(700)
     numbers = csr_array(np.where(X[["first", "second"]] > 0.93, X[["first", "second"]], 0))
-    model = _few().fit(numbers, y)
+    model = _few(colsample_bynode=1).fit(numbers, y)
     return model.predict(numbers), model
 
 
@@ -107,7 +108,7 @@ FITS = {
     "class weights": lambda: _fit(_few(Classifier, class_weight="balanced"), _four, sample_weight=_WEIGHTS),
     "softmax of two": lambda: _fit(_few(Classifier, objective="softmax", base_score=0.3), _two),
     "vector leaves": lambda: _fit(_few(Classifier, multi_strategy="multi_output_tree"), _four),
-    "early stopping": lambda: _fit(Regressor(n_estimators=99, learning_rate=0.8, early_stopping_rounds=3)),
+    "early stopping": lambda: _fit(_few(n_estimators=99, learning_rate=0.8, early_stopping_rounds=3)),
     "warm start": lambda: _continued(_few(eval_metric="mae")),
     "dart": lambda: _continued(_few(booster="dart", rate_drop=0.4, eval_metric="rmse")),
     "dart with a link": lambda: _fit(_few(booster="dart", objective="poisson", one_drop=True)),

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gpuboost.boosting.defaults import resolve_auto, samples_by_node
+from gpuboost.boosting.defaults import choose_node_fraction, resolve_auto, samples_by_node
 from gpuboost.boosting.request import Request, Setting
 
 _VARIED = ("learning_rate", "max_depth", "min_samples_leaf", "subsample", "colsample_bynode")
@@ -40,8 +40,8 @@ def make_setting(request: Request, variant: Variant) -> Setting:
         values["learning_rate"] *= variant.rate_factor
     if values["max_depth"]:
         values["max_depth"] = max(values["max_depth"] + variant.more_levels, 1)
-    if variant.node_fraction and samples_by_node(parameters):
-        values["colsample_bynode"] = variant.node_fraction
+    if samples_by_node(parameters):  # also with given rounds, as other variants use all columns
+        values["colsample_bynode"] = variant.node_fraction or choose_node_fraction(request.data)
     if variant.row_fraction and values["subsample"] < 1:
         values["subsample"] = variant.row_fraction
     values["min_samples_leaf"] = variant.leaf_rows or values["min_samples_leaf"]
