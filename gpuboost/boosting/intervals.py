@@ -6,6 +6,8 @@ held-out rows, in units of the spread, then say how far an interval has to reach
 If the latest rows were held out, their errors are those of a forecast from the end of the training rows. So the second
 model is then fitted again to all rows, and new rows lie as far beyond its end as the held-out ones did.
 
+A warm start on a small table continues the second model, and keeps the offsets of the bounds.
+
 With an exposure, the second model learns the rate y / exposure. A Tweedie loss of power p takes the variance of y to
 grow as exposure ** p, so the rate's standard deviation is multiplied by exposure ** (p / 2 - 1). Real tables often
 depart from that law, so this model, unlike the user's, may also split on the exposure.
@@ -13,28 +15,35 @@ depart from that law, so this model, unlike the user's, may also split on the ex
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gpuboost.boosting.boosters.base import Fitted, Intervals
+from gpuboost.boosting.defaults import resolve_auto
 from gpuboost.boosting.folds import place_all_rows
 from gpuboost.boosting.outliers import replace_outliers
 from gpuboost.boosting.request import Request, make_request
+from gpuboost.boosting.search.calibrating import carry_calibration
 from gpuboost.boosting.search.trials import Trial
 from gpuboost.boosting.training import train, training
 from gpuboost.boosting.training_data import TrainingData
-from gpuboost.data.binning.binned_table import BinnedTable
+from gpuboost.data.binning.binned_table import BinnedTable, bin_on_cuts
+from gpuboost.data.binning.continuing import are_same_cuts, cut_at_thresholds
+from gpuboost.data.dataset import Dataset
 from gpuboost.data.elementwise import exp_each, log_each
 from gpuboost.data.holdout import Holdout, can_judge_by_time, split_for_stopping
 from gpuboost.data.labels import Labels
+from gpuboost.data.seen_rows import SeenRows, add_rows, bound_seen_fraction, count_effective_rows, weigh_change
 from gpuboost.data.time_order import choose_holdout
 from gpuboost.formulas.runtime.floats import log
 from gpuboost.formulas.runtime.randomness import Purpose, key_for
 from gpuboost.objectives.base import Objective, ObjectiveChoice
 from gpuboost.objectives.normal import Normal
 from gpuboost.parameters.boosting import is_splitter
+from gpuboost.trees.forest import Forest
 from gpuboost.trees.renumbering import widen
 
 # The second model inherits only what describes the table or the device. The rest was tuned for the user's objective.
@@ -48,23 +57,31 @@ _OBJECTIVE = ObjectiveChoice(Normal, option=math.inf, base_score=None, class_wei
 _ENOUGH_ROWS = 2000  # with this many held out, the coverage of 90% intervals varies by under a percentage point
 _MOST_FRACTION = 0.25
 _ROUNDING = 1e-9
+# A warm start with this fraction of the earlier rows makes new intervals. They are hardly wider, and are guaranteed.
+_LEAST_REBUILDING_FRACTION = 0.5
 
 
 def train_with_intervals(fit: Callable[[Request], Fitted], request: Request, defaults: Mapping[str, Any]) -> Fitted:
     """Return the model that `fit` gives, with intervals from a second model that has the `defaults` as parameters."""
     parameters, data, seed = request.parameters, request.data, request.config.seed
-    holdout, kept, held = _hold_out(request)
-    fitted = fit(request)
     own = {**defaults, **{name: parameters[name] for name in _INHERITED}, "objective": Normal.name}
+    earlier = None if data.earlier is None else data.earlier.intervals
+    seen = earlier.seen if earlier is not None and earlier.coverage == float(parameters["coverage"]) else None
+    if seen is not None and data.labels.n_all_rows < _LEAST_REBUILDING_FRACTION * seen.n_rows:
+        return _continue_intervals(fit(request), request, own)
+    try:
+        holdout, kept, held = _hold_out(request)
+    except ValueError:  # too few rows can be held out
+        if seen is None:
+            raise
+        return _continue_intervals(fit(request), request, own)
+    fitted = fit(request)
     # If the final rows were held out, the rows are taken to be in time order.
     holds_out_last = holdout.record in ("last", "splitter") and kept.given_rows[-1] < held.given_rows[0]
     own["validation_split"] = "last" if holds_out_last else "random"
 
     def ask_for_model(labels: Labels) -> Request:
-        own_data = data._replace(labels=labels, evaluations=(), earlier=None)
-        if data.table.schema.exposure is None:
-            return replace_outliers(make_request(own, own_data, seed, choice=_OBJECTIVE))
-        return _ask_for_rates(own, own_data, seed, fitted.objective.parameters[0])
+        return _ask_for_model(own, data._replace(labels=labels, evaluations=(), earlier=None), seed, fitted.objective)
 
     own_request = ask_for_model(kept)
     if (started := own_request.config.objective.started) is not None:
@@ -79,12 +96,96 @@ def train_with_intervals(fit: Callable[[Request], Fitted], request: Request, def
         whole = train(own_request, chosen)
         assert isinstance(whole.objective, Normal)
         intervals = intervals._replace(model=whole.model, objective=whole.objective)
+    assert intervals.seen is not None
+    intervals = intervals._replace(seen=_note_rows(seen, data)._replace(optimism=intervals.seen.optimism))
     # A thorough fit may have generated columns, and both models read one matrix.
     intervals = intervals._replace(model=widen(intervals.model, data.table.schema.width, fitted.schema))
-    doubts = (*fitted.doubts, *_list_doubts(held, parameters))
-    if not request.config.objective.kind.fears_outliers:  # otherwise the first model has told of them
-        doubts += own_request.outlier_doubts or ()
+    doubts = (*fitted.doubts, *_list_doubts(held, parameters), *_list_outlier_doubts(request, own_request))
     return fitted._replace(intervals=intervals, doubts=doubts, held_out=fitted.held_out | {"intervals": holdout.record})
+
+
+def _note_rows(earlier: SeenRows | None, data: TrainingData) -> SeenRows:
+    """Return the record for intervals that were made from this table alone. Its count includes the earlier rows.
+
+    In doubt, a row counts as one that has come again. So a table that keeps growing always gets new intervals.
+    """
+    labels = data.labels if data.table.schema.exposure is None else _divide_by_exposures(data.labels)[0]
+    record = add_rows(None, labels)
+    if earlier is None:
+        return record
+    n_new_rows = round(record.n_rows * (1 - bound_seen_fraction(earlier, labels)[1]))
+    return record._replace(n_rows=max(record.n_rows, earlier.n_rows + n_new_rows))
+
+
+def _ask_for_model(parameters: Mapping[str, Any], data: TrainingData, seed: int, first: Objective) -> Request:
+    """Return the request for the second model. `first` is the objective of the user's model."""
+    if data.table.schema.exposure is None:
+        return replace_outliers(make_request(parameters, data, seed, choice=_OBJECTIVE))
+    return _ask_for_rates(parameters, data, seed, first.parameters[0])
+
+
+def _continue_intervals(fitted: Fitted, request: Request, parameters: Mapping[str, Any]) -> Fitted:
+    """Return a warm start's model with the earlier intervals, whose second model has gone on with these parameters."""
+    data, earlier = request.data._replace(evaluations=()), request.data.earlier
+    assert earlier is not None and earlier.intervals is not None
+    intervals, method = earlier.intervals, request.parameters["validation_split"]
+    held_out = {"intervals": earlier.held_out["intervals"]} if "intervals" in earlier.held_out else {}
+    parameters = {**parameters, "validation_split": "random" if is_splitter(method) else method}
+    second = earlier._replace(
+        booster=parameters["booster"],
+        model=intervals.model,
+        objective=replace(intervals.objective, parameters=(intervals.objective.parameters[0], _OBJECTIVE.option)),
+        learning_rate=resolve_auto(parameters, data._replace(earlier=None))["learning_rate"],
+        history=None,
+        seen=intervals.seen,
+        held_out={"rounds": held_out["intervals"]} if held_out else {},
+    )
+    with ExitStack() as clean_up:
+        data = data._replace(table=_bin_for_trees(request, intervals.model, clean_up), earlier=second)
+        own_request = _ask_for_model(parameters, data, request.config.seed, fitted.objective)
+        with training(own_request) as (continued, booster):
+            rows = place_all_rows(own_request.data, booster.backend)
+            before = carry_calibration(second, booster, continued.model, rows)
+            earlier_scores = booster.score(booster.make_model(intervals.model.n_rounds), rows)
+    assert isinstance(continued.objective, Normal)
+    weight, after = _weigh_misses(intervals, rows.labels, earlier_scores), continued.objective.calibration
+    intervals = intervals._replace(
+        model=continued.model,
+        objective=replace(continued.objective, calibration=before + weight * (after - before)),
+        floor=intervals.floor if data.labels.values.min() >= 0 else -math.inf,
+        seen=continued.seen,
+    )
+    doubts = (*fitted.doubts, *_list_outlier_doubts(request, own_request))
+    return fitted._replace(intervals=intervals, doubts=doubts, held_out=fitted.held_out | held_out)
+
+
+def _list_outlier_doubts(first: Request, second: Request) -> tuple[str, ...]:
+    """Return the second model's warning of outliers, unless the user's model has told of them."""
+    return () if first.config.objective.kind.fears_outliers else second.outlier_doubts or ()
+
+
+def _bin_for_trees(request: Request, forest: Forest, clean_up: ExitStack) -> BinnedTable:
+    """Return the table with an edge at each of these trees' thresholds. The user's model must not see those edges."""
+    X, table = request.data.X, request.data.table
+    assert isinstance(table, BinnedTable)
+    cuts = cut_at_thresholds(table.schema, table.cuts, forest.nodes)
+    if isinstance(X, Dataset) or all(map(are_same_cuts, cuts, table.cuts)):  # a Dataset has the earlier fit's bins
+        return table
+    table = bin_on_cuts(X, table.rows, table.schema, cuts, table.device, request.config.n_jobs)
+    clean_up.callback(table.release)
+    return table
+
+
+def _weigh_misses(intervals: Intervals, labels: Labels, scores: np.ndarray) -> float:
+    """Return how much say these rows get in the width, by how far the earlier intervals miss their coverage of them.
+
+    A few rows of a skewed y often have far smaller errors than the rest, but the count of misses has a known variance.
+    """
+    assert intervals.coverage is not None
+    coverage, (low, high) = intervals.coverage, intervals.find_bounds(scores.T).T
+    found = labels.mean_of(((low <= labels.values) & (labels.values <= high)).astype(np.float64))
+    standard_error = math.sqrt(coverage * (1 - coverage) / count_effective_rows(labels))
+    return weigh_change(intervals.seen, labels, found - coverage, standard_error)
 
 
 def scale_to_exposures(intervals: Intervals, power: float, exposures: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -119,6 +220,7 @@ def _ask_for_rates(parameters: Mapping[str, Any], data: TrainingData, seed: int,
     # A row of the mean precision starts with the spread of all rows, whatever the unit of the exposure.
     spread = started.parameters[0] * log(rates.mean_of(precisions)) / 2
     started = replace(started, base_scores=np.array([started.base_scores[0], spread]))
+    started = started if data.earlier is None else started.continuing(data.earlier.objective)
     data = request.data._replace(labels=rates._replace(margins=_make_margins(logs, power, started)))
     # One claim in a few days is an extreme rate, but it is no mistake to warn of.
     return make_request(parameters, data, seed, choice=choice._replace(started=started))._replace(outlier_doubts=())
@@ -171,7 +273,7 @@ def _fit_intervals(request: Request, held: Labels, coverage: float) -> tuple[Int
     margin = _find_conformal_quantile(np.maximum(low - errors, errors - high), weights, coverage)
     floor = 0.0 if min(data.labels.values.min(), held.values.min()) >= 0 else -math.inf
     chosen = Trial(fitted.members[0].settings, fitted.model.n_rounds, calibration=objective.calibration)
-    return Intervals(fitted.model, objective, low - margin, high + margin, floor), chosen
+    return Intervals(fitted.model, objective, low - margin, high + margin, floor, coverage, fitted.seen), chosen
 
 
 def _find_shortest_span(values: np.ndarray, fraction: float) -> tuple[float, float]:

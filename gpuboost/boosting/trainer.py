@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from gpuboost.backends.protocol import Backend
+from gpuboost.boosting.baselines import join_baselines
 from gpuboost.boosting.boosters.base import Booster, Fitted, Rows, Setup
 from gpuboost.boosting.boosters.dart import DartBooster
 from gpuboost.boosting.boosters.linear import LinearBooster
@@ -126,7 +127,10 @@ class Trainer:
             fitted = booster.finish(fitted, rows, config.balances_total)
             if (objective := fitted.objective).calibrated_on is not None:
                 chosen = measured[judge] if judge is not None and objective.calibrated_on == "held-out" else rows
-                calibration = objective.calibrate(chosen.labels, booster.score(fitted.model, chosen))
+                scores = booster.score(fitted.model, chosen)
+                calibration = objective.calibrate(chosen.labels, scores)
                 fitted = fitted._replace(objective=replace(objective, calibration=calibration))
+                if objective.calibrated_on == "training":
+                    fitted = join_baselines(fitted, self._setup.earlier, rows.labels, scores)
             fits.append(fitted)
         return fits

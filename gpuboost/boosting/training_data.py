@@ -12,6 +12,7 @@ from gpuboost.data.binning.continuing import EarlierBins
 from gpuboost.data.dataset import Binning, bin_for_fit, read_training_labels
 from gpuboost.data.design_matrix import DesignMatrix
 from gpuboost.data.exposures import ExposureReader, share_among_outputs
+from gpuboost.data.forgetting import find_category_use
 from gpuboost.data.labels import Inputs, Labels, TargetReader, read_labels
 from gpuboost.data.schema import FEW_CATEGORIES
 from gpuboost.data.tables.batches import Batches
@@ -45,6 +46,7 @@ class TrainingData(NamedTuple):
     labels: Labels
     evaluations: Sequence[Evaluation] = ()
     earlier: Fitted | None = None  # the fit that a warm start goes on from
+    X: Any = None  # as the user gave it. It is kept only for the earlier fit's intervals, which may need further bins
 
     @property
     def n_earlier_rounds(self) -> int:
@@ -59,12 +61,13 @@ def read_training_data(
     eval_sets: Sequence[Inputs | RowSource] = (),
     earlier: Fitted | None = None,
     read_target: TargetReader | None = None,
-    has_plain_terms: bool = False,
+    acts_as_xgboost: bool = False,
 ) -> TrainingData:
     """Read the labels and prepare X as the booster needs it.
 
     `clean_up` gives back any device memory that the table takes. `read_target` defaults to the task's. With
-    `has_plain_terms`, a linear model reads X as XGBoost's does, which `DesignMatrix` describes.
+    `acts_as_xgboost`, a linear model reads X as XGBoost's does, which `DesignMatrix` describes, and a warm start does
+    not warn of categories that its table lacks.
     """
     read_target = read_target or task.read_target
     binning = Binning(**{name: parameters[name] for name in Binning._fields if name in parameters})
@@ -92,24 +95,30 @@ def read_training_data(
         first_row += own.n_given_rows
     if parameters["booster"] == "gblinear":
         terms, unused = (None, ()) if earlier is None else (earlier.model.terms, earlier.model.find_unused_columns())
-        table: TrainingTable = DesignMatrix(X, labels.rows, binning, terms, unused, has_plain_terms)
+        table: TrainingTable = DesignMatrix(X, labels.rows, binning, terms, unused, acts_as_xgboost)
     elif earlier is None:
         table = bin_for_fit(X, labels.rows, binning, None, clean_up)
     else:
-        table = bin_for_fit(X, labels.rows, binning, _list_bins(earlier, parameters["target_statistics"]), clean_up)
+        known = _list_bins(earlier, parameters["target_statistics"])
+        known = known._replace(used_categories={}) if acts_as_xgboost else known
+        table = bin_for_fit(X, labels.rows, binning, known, clean_up)
         if not np.array_equal(table.schema.is_categorical, earlier.schema.is_categorical):  # the schema has grown
             model = widen(earlier.model, earlier.schema.width, table.schema)
-            earlier = earlier._replace(model=model, schema=table.schema, cuts=table.cuts)
+            if (intervals := earlier.intervals) is not None:
+                intervals = intervals._replace(model=widen(intervals.model, earlier.schema.width, table.schema))
+            earlier = earlier._replace(model=model, schema=table.schema, cuts=table.cuts, intervals=intervals)
     for index, (other, own) in enumerate(evaluations):
         if isinstance(other, Batches):  # which cannot be read again once the fit has begun
             with naming_eval_set(index):
                 binned = bin_on_cuts(other, own.rows, table.schema, table.cuts, "cpu", binning.n_jobs)
             evaluations[index] = Evaluation(binned, own)
-    return TrainingData(task, table, labels, evaluations, earlier)
+    has_intervals = earlier is not None and earlier.intervals is not None
+    return TrainingData(task, table, labels, evaluations, earlier, X if has_intervals else None)
 
 
 def _list_bins(earlier: Fitted, uses_target_statistics: bool) -> EarlierBins:
-    known = EarlierBins(earlier.schema, earlier.cuts, earlier.model.nodes)
+    use = find_category_use(earlier.schema, [(earlier.model.categories, earlier.model.nodes["feature"])])
+    known = EarlierBins(earlier.schema, earlier.cuts, earlier.model.nodes, used_categories=use.needed)
     if uses_target_statistics:
         return known._replace(max_categories=FEW_CATEGORIES)
     return known._replace(has_buckets=bool(list_bucketed_columns(earlier.model.categories)))

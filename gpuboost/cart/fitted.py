@@ -45,13 +45,13 @@ class FittedCarts:
 
     def clear_unused_columns(self) -> "FittedCarts":
         """Drop the bins of each unused column that has many categories. Call this when a fit ends."""
-        use = self._find_category_use()
+        use = self.find_category_use()
         categories, cuts = use.clear_tables(self.categories), use.clear_cuts(self.cuts)
         return replace(self, schema=use.trim_schema(self.schema), categories=categories, cuts=cuts)
 
     def as_saved(self) -> "FittedCarts":
         """Return the fit as a file holds it, without the names of categories that no tree needs."""
-        return replace(self, schema=self._find_category_use().drop_names(self.schema))
+        return replace(self, schema=self.find_category_use().drop_names(self.schema))
 
     def renumber_carts(self, schema: Schema, categories: Categories) -> list[PackedCart]:
         """Return the trees of a forest, so that they predict the same with a warm start's columns and categories."""
@@ -68,7 +68,8 @@ class FittedCarts:
             carts[index] = cart._replace(left_categories=renumber_sets(cart.left_categories, features, old_bins))
         return carts
 
-    def _find_category_use(self) -> CategoryUse:
+    def find_category_use(self) -> CategoryUse:
+        """Return the categories that the trees' splits and surrogates use."""
         if not self.categories:
             return CategoryUse({}, {})
         splits = [(each.features, each.surrogates["feature"]) for each in list_packed(self.carts)]

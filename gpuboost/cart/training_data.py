@@ -102,7 +102,9 @@ def read_cart_data(
     max_bin = int(config.max_bin or min(config.bin_limit, max(_AUTOMATIC_SUMS // n_values, 256)))
     binning = Binning(max_bin, config.categorical_features, config.device, config.n_jobs)
     binning = binning._replace(monotone_constraints=config.monotonic_cst, monotone_argument="monotonic_cst")
-    known = None if earlier is None else EarlierBins(earlier.schema, earlier.cuts)
+    known = None
+    if earlier is not None:
+        known = EarlierBins(earlier.schema, earlier.cuts, used_categories=earlier.find_category_use().needed)
     table = bin_for_fit(inputs.X, labels.rows, binning, known, clean_up)
     if (n_bins := int(np.diff(table.bins.bin_offsets).max())) * n_values > MAX_BIN_SUMS:
         raise ValueError(

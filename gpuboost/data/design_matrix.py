@@ -13,7 +13,7 @@ from gpuboost.backends import tuning
 from gpuboost.backends.choice import choose_device
 from gpuboost.backends.gapped import Gapped
 from gpuboost.backends.protocol import Backend, FeatureCuts
-from gpuboost.data.binning.category_counts import Counts, count_values, is_shared
+from gpuboost.data.binning.category_counts import Counts, count_values, is_shared, warn_if_one_sided
 from gpuboost.data.binning.extending import extend_schema, note_values
 from gpuboost.data.dataset import Binning
 from gpuboost.data.exposures import mark_exposure
@@ -137,6 +137,8 @@ def _continue_design_columns(
     categories, values = {}, {}
     for column, counts in _count_categories(schema, matrix).items():
         known = earlier.categories.get(column, np.empty(0))
+        if not is_plain:
+            warn_if_one_sided(schema.title(column), known, counts)
         categories[column] = np.union1d(known, counts.values[is_shared(counts.n_rows, len(known) > 0)])
         values[column] = np.union1d(known, counts.values)
     return replace(own, schema=_note_values(schema, matrix, values), categories=categories)

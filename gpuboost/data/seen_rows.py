@@ -20,7 +20,7 @@ _CHANCE_ERRORS = 3  # a small table may differ from the earlier rows by this man
 
 
 class SeenRows(NamedTuple):
-    """The rows of a model's fits so far. Only a model that is calibrated on held-out rows, or balanced, has this."""
+    """The rows of a model's fits so far. Only a model that is calibrated or balanced has this."""
 
     n_rows: int  # of all fits. A row that is known to have come again counts once
     n_last_rows: int
@@ -29,6 +29,7 @@ class SeenRows(NamedTuple):
     last_sketch: np.ndarray
     optimism: float = 1.0  # the calibration on held-out rows, divided by that on the training rows
     dispersion: float = 0.0  # the mean square of the errors, divided by the square of the mean of y
+    at_risk: np.ndarray = np.empty((2, 0))  # for Cox's loss, ascending times and the number of rows at risk at each
 
 
 def add_rows(seen: SeenRows | None, labels: Labels) -> SeenRows:

@@ -74,6 +74,8 @@ def _upgrade_from_5(parameters: State, fitted: State | None) -> None:
         run |= {"notation": tuple(Notation()), "zone": None, "joins_twins": False}
     if "booster" in fitted:
         fitted |= {"held_out": {}, "seen": None, "exposure": None}
+        if fitted["intervals"] is not None:
+            fitted["intervals"] |= {"coverage": None, "seen": None}
 
 
 def _widen_intervals(tables: list[State], schema: State) -> None:

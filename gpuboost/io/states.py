@@ -28,9 +28,9 @@ from gpuboost.objectives.normal import Normal
 from gpuboost.trees.forest import Forest
 
 _DRAW_KEYS = ("n_rows", "n_draws", "replaces", "seed", "chances")  # in the order of the fields of Draws
-_BOUND_KEYS = ("low", "high", "floor")  # in the order of the last fields of Intervals
+_BOUND_KEYS = ("low", "high", "floor")  # in the order of those fields of Intervals
 # The next has the order of the fields of SeenRows.
-_SEEN_KEYS = ("n_rows", "n_last_rows", "checksum", "sketch", "last_sketch", "optimism", "dispersion")
+_SEEN_KEYS = ("n_rows", "n_last_rows", "checksum", "sketch", "last_sketch", "optimism", "dispersion", "at_risk")
 # The keys of a Member in the order of its fields, each with the type of its value.
 _MEMBER_TYPES = {"weight": float, "n_rounds": int, "has_generated_columns": bool, "settings": dict}
 # The next two map a key of the file to the field that holds its value.
@@ -100,7 +100,7 @@ def write_booster(fitted: Fitted) -> State:
         "intervals": None if fitted.intervals is None else _write_intervals(fitted.intervals),
         "members": [dict(zip(_MEMBER_TYPES, member, strict=True)) for member in fitted.members],
         "held_out": dict(fitted.held_out),
-        "seen": None if fitted.seen is None else dict(zip(_SEEN_KEYS, fitted.seen, strict=True)),
+        "seen": _write_seen(fitted.seen),
         "has_margins": fitted.has_margins,
         "exposure": fitted.schema.exposure,
         "learning_rate": fitted.learning_rate,
@@ -150,6 +150,10 @@ def _read_held_out(state: State, schema: Schema) -> dict[str, str | int]:
     return dict(held_out)
 
 
+def _write_seen(seen: SeenRows | None) -> State | None:
+    return None if seen is None else dict(zip(_SEEN_KEYS, seen, strict=True))
+
+
 def _read_seen(state: State) -> SeenRows:
     seen = SeenRows(
         read_value(state, "n_rows", int),
@@ -159,7 +163,9 @@ def _read_seen(state: State) -> SeenRows:
         read_array(state, "last_sketch", np.int64, None),
         read_value(state, "optimism", float),
         read_value(state, "dispersion", float),
+        read_array(state, "at_risk", np.float64, 2, None),
     )
+    require((seen.at_risk >= 0).all() and parts.is_ascending(seen.at_risk[0]), "the rows at risk")
     counts = seen.n_rows, seen.n_last_rows, len(seen.sketch), len(seen.last_sketch)
     require(all(0 < count < 2**63 for count in counts) and seen.optimism >= 1 and seen.dispersion >= 0, "seen")
     return seen
@@ -185,7 +191,9 @@ def _write_intervals(intervals: Intervals) -> State:
         "base_scores": intervals.model.base_scores,
         "unit": float(intervals.objective.parameters[0]),
         "calibration": intervals.objective.calibration,
-        **{name: float(value) for name, value in zip(_BOUND_KEYS, intervals[2:], strict=True)},
+        **{name: float(getattr(intervals, name)) for name in _BOUND_KEYS},
+        "coverage": intervals.coverage,
+        "seen": _write_seen(intervals.seen),
     }
 
 
@@ -193,8 +201,12 @@ def _read_intervals(state: State, schema: Schema) -> Intervals:
     base_scores = read_array(state, "base_scores", np.float64, 2)
     unit = read_value(state, "unit", float)
     objective = Normal(base_scores, (unit, unit), calibration=_read_calibration(state, Normal))
-    bounds = (read_value(state, name, float) for name in _BOUND_KEYS)
-    return Intervals(parts.read_forest(state["learner"], base_scores, schema), objective, *bounds)
+    low, high, floor = (read_value(state, name, float) for name in _BOUND_KEYS)
+    coverage = read_value(state, "coverage", float, _NOTHING)
+    require(coverage is None or 0 < coverage < 1, "coverage")
+    seen = None if state["seen"] is None else _read_seen(state["seen"])
+    model = parts.read_forest(state["learner"], base_scores, schema)
+    return Intervals(model, objective, low, high, floor, coverage, seen)
 
 
 def _read_calibration(state: State, kind: type[Objective]) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Cox's proportional hazards. The score is the log of a row's hazard over the baseline's."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -115,20 +116,24 @@ class Cox(Survival):
         hazards = np.cumsum(sets.tie_weights[events] / at_risk)
         return np.array([labels.values[sets.rows[events], 0], hazards]).compress(events == starts, axis=1)
 
-    def _find_baseline(self, times: np.ndarray, calibration: np.ndarray) -> np.ndarray:
-        return np.append(0, calibration[1])[np.searchsorted(calibration[0], times, "right")]
+    def _find_baseline(self, times: np.ndarray) -> np.ndarray:
+        return np.append(0, self.calibration[1])[np.searchsorted(self.calibration[0], times, "right")]
 
     def list_responses(self, labels: Labels) -> Responses:
         """Return each row's number of events, 0 or 1, less the number that was expected of it."""
         scores = labels.start_scores(self.base_scores)
-        calibration = self.calibrate(labels, scores)
-        hazards = self._find_baseline(labels.values[:, 0], calibration)
+        expected = replace(self, calibration=self.calibrate(labels, scores)).count_expected_events(labels, scores)
+        return Responses([np.isfinite(labels.values[:, 1]) - expected], labels)
+
+    def count_expected_events(self, labels: Labels, scores: np.ndarray) -> np.ndarray:
+        """Return each row's cumulative hazard over the time for which it was at risk."""
+        hazards = self._find_baseline(labels.values[:, 0])
         if (entries := get_entries(labels)) is not None:
-            hazards -= self._find_baseline(entries, calibration) * (entries > 0)
-        return Responses([np.isfinite(labels.values[:, 1]) - hazards * exp_each(scores[0])], labels)
+            hazards -= self._find_baseline(entries) * (entries > 0)
+        return hazards * exp_each(scores[0])
 
     def find_survival(self, scores: np.ndarray, times: np.ndarray) -> np.ndarray:
-        return exp_each(-exp_each(scores)[:, None] * self._find_baseline(times, self.calibration))
+        return exp_each(-exp_each(scores)[:, None] * self._find_baseline(times))
 
     def find_medians(self, scores: np.ndarray) -> np.ndarray:
         times, hazards = self.calibration

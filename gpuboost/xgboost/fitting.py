@@ -86,7 +86,7 @@ def prepare_request(
     weights = None if callable(model.objective) else _weigh_training_rows(tables[0], params)
     inputs = inputs._replace(sample_weight=weights)
     data = read_training_data(
-        model._task, parameters, inputs, clean_up, eval_sets, earlier, reading.read_target, has_plain_terms=True
+        model._task, parameters, inputs, clean_up, eval_sets, earlier, reading.read_target, acts_as_xgboost=True
     )
     labels = _restore_weights(data.labels, weights)
     choice = choose_objective(data.task, parameters)

@@ -65,6 +65,16 @@ def _draw_first_table(case):
     return table._replace(training=table.training.assign(**{draws.pick(*table.names): gaps}))
 
 
+def _draw_small_batch(case):
+    """Most rows may get a weight of zero, as only a small batch continues the earlier intervals."""
+    draws, n_rows = case.draws("small batch"), case.table.n_rows
+    if case.options.get("coverage") is None or not draws.chance(0.6):
+        return case
+    weights = case.arguments.get("sample_weight")
+    weights = (np.ones(n_rows) if weights is None else weights) * (np.arange(n_rows) % 3 == 0)
+    return replace(case, arguments=case.arguments | {"sample_weight": weights})
+
+
 def _reopen(fit, model):
     return fit.case.draws("reopening").pick(
         copy.copy, lambda each: pickle.loads(pickle.dumps(each)), lambda each: refits.reopen_from_file(fit, each)
@@ -109,7 +119,7 @@ def _may_overflow(model):
 def check_learning_on(fit):
     case = fit.case
     fit.require(fit.is_saveable and "warm_start" in fit.model.get_params())
-    later, first_table = replace(case, table=_draw_later_table(case)), _draw_first_table(case)
+    later, first_table = _draw_small_batch(replace(case, table=_draw_later_table(case))), _draw_first_table(case)
     with may_refuse(case):
         first = fit.model if first_table is case.table else replace(case, table=first_table).fit(case.make())
     n_first = _count_rounds(first)

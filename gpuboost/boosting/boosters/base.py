@@ -85,6 +85,9 @@ class Intervals(NamedTuple):
     low: float
     high: float
     floor: float
+    # A warm start needs these to continue the intervals. A model of format 5 or before has neither.
+    coverage: float | None = None
+    seen: SeenRows | None = None
 
     def find_bounds(self, scores: np.ndarray) -> np.ndarray:
         """Return each row's lower and upper bound, from its two raw scores under `model`."""

@@ -100,10 +100,20 @@ def _calibrate_on_folds(request: Request, booster: Booster, model: Any, training
     found = calibration.item() * _find_optimism(earlier, held, of_earlier_trees.item())
     # New rows have larger errors than old ones, so the model learns wider spreads than a fold that held those rows out.
     found *= math.fsum(spreads) / len(spreads) / _find_typical_spread(booster, model, training)
-    before, n_rows = earlier.objective.calibration, earlier.objective.count_evidence(held)
+    before = carry_calibration(earlier, booster, model, training)
+    n_rows = earlier.objective.count_evidence(held)
     # The log of a standard deviation that is measured on n rows has a variance of 1 / 2n.
     weight = weigh_change(earlier.seen, labels, log(found / before.item()), 1 / math.sqrt(2 * n_rows or 1))
     return before + weight * (found - before)
+
+
+def carry_calibration(earlier: Fitted, booster: Booster, model: Any, rows: Rows) -> np.ndarray:
+    """Return the calibration that gives a warm start's rows the typical spread that the earlier fit gave them.
+
+    It differs from the earlier calibration, because new trees may widen or narrow all spreads alike.
+    """
+    earlier_spread = _find_typical_spread(booster, booster.make_model(earlier.model.n_rounds), rows)
+    return earlier.objective.calibration * (earlier_spread / _find_typical_spread(booster, model, rows))
 
 
 def _find_typical_spread(booster: Booster, model: Any, rows: Rows) -> float:

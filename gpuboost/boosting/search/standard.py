@@ -16,6 +16,9 @@ from gpuboost.data.holdout import split_for_search
 from gpuboost.data.sums import normaliser
 
 _UNJUDGED_ROUNDS = 100  # for a table from which no row can be held out
+# The mean of n errors is at most sqrt(n) standard errors from 0, and chance alone may give 3. So fewer rows prove
+# nothing against the earlier trees.
+_LEAST_BATCH_ROWS = 10
 # Column sampling is turned off if 30 rounds without it beat 40 rounds with it. Sampling gets the extra rounds because
 # it always starts more slowly.
 _ROUNDS_OF_ALL_COLUMNS, _ROUNDS_OF_SAMPLED_COLUMNS = 30, 40
@@ -30,6 +33,12 @@ _MOST_REFIT_FRACTION = 0.1  # at most this fraction of the rows may have had no 
 def search(request: Request) -> Trial:
     """Hold out some rows, and return the trial that does best on them."""
     labels, setting = request.data.labels, _make_first_setting(request)
+    if request.data.earlier is not None and labels.n_all_rows < _LEAST_BATCH_ROWS:
+        doubt = (
+            f"A warm start needs {_LEAST_BATCH_ROWS} rows to choose its rounds, so this one added no tree. Give more "
+            "rows, such as some of the earlier ones, or give n_estimators a number."
+        )
+        return Trial(setting, request.data.n_earlier_rounds, doubts=(doubt,))
     splits = split_for_search(labels, request.holdout, request.config.seed)
     if not splits:
         doubt = f"No group can be held out, so {_UNJUDGED_ROUNDS} rounds are a guess. Give more groups."

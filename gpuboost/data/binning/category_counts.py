@@ -9,6 +9,10 @@ from gpuboost.backends.cpu.binning import cut_sorted
 from gpuboost.backends.protocol import FeatureCuts
 from gpuboost.data.numbering import number_values
 from gpuboost.data.schema import FEW_CATEGORIES
+from gpuboost.warning import warn
+
+_ALMOST_NONE = 0.05  # as a fraction of a column's categories, or of its rows
+_LEAST_KNOWN_ROWS = 10  # new trees can give this many rows of known categories leaves of their own
 
 
 class Counts(NamedTuple):
@@ -44,6 +48,22 @@ def is_shared(n_rows: np.ndarray, adds_to_earlier: bool = False) -> np.ndarray:
     """
     # Among many categories, one that a single row has is likely to identify that row, and says little about others.
     return n_rows > (1 if adds_to_earlier or len(n_rows) > FEW_CATEGORIES else 0)
+
+
+def warn_if_one_sided(title: str, known: np.ndarray, counts: Counts) -> None:
+    """Warn if a warm start's rows have almost none of the categories that the model tells apart in a column."""
+    n_rows, known = counts.n_rows.sum(), np.unique(known)
+    if not 0 < 2 * len(counts.values) <= n_rows or not len(known):  # like ids, these seldom recur in any table
+        return
+    is_known = np.isin(counts.values, known)
+    n_shared, n_known_rows = np.count_nonzero(is_known), counts.n_rows[is_known].sum()
+    has_few_categories = n_shared < _ALMOST_NONE * min(len(known), n_rows)
+    if has_few_categories or n_known_rows < min(_ALMOST_NONE * n_rows, _LEAST_KNOWN_ROWS):
+        warn(
+            f"{title} has {n_shared:,} of the {len(known):,} categories that the model knows, in {n_known_rows:,} "
+            "row(s). What this warm start learns will also change the predictions for the known categories. To keep "
+            "those right, include some earlier rows of each."
+        )
 
 
 def cut_categories(

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.backends.protocol import FeatureCuts
-from gpuboost.data.binning.category_counts import Counts
+from gpuboost.data.binning.category_counts import Counts, warn_if_one_sided
 from gpuboost.data.binning.cutting import AddCategories
 from gpuboost.data.binning.recalling import list_blank_columns
 from gpuboost.data.schema import Schema
@@ -29,6 +29,8 @@ class EarlierBins(NamedTuple):
     nodes: np.ndarray | None = None
     max_categories: int = MAX_CATEGORY_BINS - 1  # a column that has this many bins gets none for further categories
     has_buckets: bool = True  # whether those further categories are learned by target statistics
+    # For each column that a tree splits, the categories that it tells apart. A table with almost none draws a warning.
+    used_categories: dict[int, np.ndarray] = {}  # noqa: RUF012, as it is never changed in place
 
 
 def drop_stale_codes(schema: Schema, earlier: Schema) -> Schema:
@@ -59,11 +61,24 @@ def continue_cuts(earlier: EarlierBins, own_cuts: list[FeatureCuts]) -> list[Fea
         if feature in blank or earlier.schema.is_categorical[feature] or are_same_cuts(old, own):
             continue
         if _is_too_coarse(old, own):
-            thresholds = np.empty(0) if nodes is None else nodes["threshold"][nodes["feature"] == feature]
-            cuts[feature] = _add_thresholds(own, np.unique(thresholds[thresholds < np.inf]), old)
+            cuts[feature] = own if nodes is None else _add_thresholds(own, _list_thresholds(nodes, feature), old)
         else:
             cuts[feature] = old
     return cuts
+
+
+def cut_at_thresholds(schema: Schema, cuts: list[FeatureCuts], nodes: np.ndarray) -> list[FeatureCuts]:
+    """Return the cuts with an edge at each threshold of these nodes too."""
+    cuts = cuts[:]
+    for feature in np.flatnonzero(~schema.is_categorical).tolist():
+        if not np.isin(thresholds := _list_thresholds(nodes, feature), cuts[feature].upper_edges).all():
+            cuts[feature] = _add_thresholds(cuts[feature], thresholds, cuts[feature])
+    return cuts
+
+
+def _list_thresholds(nodes: np.ndarray, feature: int) -> np.ndarray:
+    thresholds = nodes["threshold"][nodes["feature"] == feature]
+    return np.unique(thresholds[thresholds < np.inf])
 
 
 def are_same_cuts(cuts: FeatureCuts, other: FeatureCuts) -> bool:
@@ -72,6 +87,8 @@ def are_same_cuts(cuts: FeatureCuts, other: FeatureCuts) -> bool:
 
 def _add_categories(earlier: EarlierBins, column: int, own: FeatureCuts, counts: Counts) -> FeatureCuts:
     """Give the heaviest new categories a bin each while there is room. The others are left to the buckets."""
+    if column in earlier.used_categories:
+        warn_if_one_sided(earlier.schema.title(column), earlier.used_categories[column], counts)
     old = earlier.cuts[column]
     places = np.searchsorted(counts.values, np.setdiff1d(own.top_values, old.top_values))
     places = places[np.argsort(-counts.weights[places], kind="stable")]
@@ -97,7 +114,7 @@ def _is_too_coarse(old: FeatureCuts, own: FeatureCuts) -> bool:
 
 
 def _add_thresholds(own: FeatureCuts, thresholds: np.ndarray, old: FeatureCuts) -> FeatureCuts:
-    """Return `own` with an edge at each of these ascending thresholds, which are edges of `old`."""
+    """Return `own` with an edge at each of these ascending thresholds. `old` knows further values."""
     if not len(thresholds):
         return own
     edges = own.upper_edges[:-1]

@@ -408,5 +408,6 @@ def test_a_warm_start_joins_twins_as_one_longer_fit_does(tmp_path):
     fit(shops, warm_start=True, learning_rate=0.3).save(tmp_path / "model")
     model = gpuboost.load(tmp_path / "model").set_params(n_estimators=8).fit(column(shops), Y)
     assert_same_model(model, Regressor(n_estimators=8, learning_rate=0.3).fit(column(shops), Y))
-    model.set_params(n_estimators=12).fit(column(["Depot", "Depot", "DEPOT", "Shop 1"] * 100), Y)
+    with pytest.warns(UserWarning, match="1 of the 60 categories"):
+        model.set_params(n_estimators=12).fit(column(["Depot", "Depot", "DEPOT", "Shop 1"] * 100), Y)
     assert len(set(read(["Depot", "DEPOT", " depot"], model))) == 1
