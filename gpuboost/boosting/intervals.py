@@ -27,6 +27,8 @@ from gpuboost.boosting.folds import place_all_rows
 from gpuboost.boosting.outliers import replace_outliers
 from gpuboost.boosting.request import Request, make_request
 from gpuboost.boosting.search.calibrating import carry_calibration
+from gpuboost.boosting.search.periods import scatter
+from gpuboost.boosting.search.standard import search
 from gpuboost.boosting.search.trials import Trial
 from gpuboost.boosting.training import train, training
 from gpuboost.boosting.training_data import TrainingData
@@ -34,7 +36,7 @@ from gpuboost.data.binning.binned_table import BinnedTable, bin_on_cuts
 from gpuboost.data.binning.continuing import are_same_cuts, cut_at_thresholds
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.elementwise import exp_each, log_each
-from gpuboost.data.holdout import Holdout, can_judge_by_time, split_for_stopping
+from gpuboost.data.holdout import Holdout, split_for_stopping
 from gpuboost.data.labels import Labels
 from gpuboost.data.seen_rows import SeenRows, add_rows, bound_seen_fraction, count_effective_rows, weigh_change
 from gpuboost.data.time_order import choose_holdout
@@ -87,12 +89,14 @@ def train_with_intervals(fit: Callable[[Request], Fitted], request: Request, def
     if (started := own_request.config.objective.started) is not None:
         rates, logs = _divide_by_exposures(held)
         held = rates._replace(margins=_make_margins(logs, fitted.objective.parameters[0], started))
-    if holdout.times is not None:
-        by_time = choose_holdout(own_request.holdout._replace(method=holdout.method), data.table, kept)
-        own_request = own_request._replace(holdout=by_time) if can_judge_by_time(kept, by_time) else own_request
-    intervals, chosen = _fit_intervals(own_request, held, float(parameters["coverage"]))
-    if holdout.times is not None:
-        own_request = ask_for_model(data.labels)
+    chosen = None
+    if holdout.times is not None:  # the rounds must suffice for the model of all rows, so all rows choose them
+        whole_request = ask_for_model(data.labels)
+        by_time = whole_request.holdout._replace(method=holdout.method, times=holdout.times)
+        chosen = search(scatter(whole_request._replace(holdout=by_time)))
+    intervals = _fit_intervals(own_request, chosen, held, float(parameters["coverage"]))
+    if chosen is not None:
+        own_request = whole_request
         whole = train(own_request, chosen)
         assert isinstance(whole.objective, Normal)
         intervals = intervals._replace(model=whole.model, objective=whole.objective)
@@ -255,10 +259,11 @@ def _advise_holding_more(parameters: Mapping[str, Any]) -> str:
     return "have the splitter hold out more" if has_splitter else "raise validation_fraction"
 
 
-def _fit_intervals(request: Request, held: Labels, coverage: float) -> tuple[Intervals, Trial]:
-    """Return the intervals, and the setting, rounds and calibration that were chosen for their model."""
+def _fit_intervals(request: Request, chosen: Trial | None, held: Labels, coverage: float) -> Intervals:
+    """Return the intervals. Their model searches for its own setting and rounds, unless those are `chosen`."""
     data = request.data
-    with training(request) as (fitted, booster):
+    chosen = None if chosen is None else chosen._replace(trees=())  # their splits have seen the held-out rows
+    with training(request, chosen) as (fitted, booster):
         objective = fitted.objective
         assert isinstance(objective, Normal)
 
@@ -272,8 +277,7 @@ def _fit_intervals(request: Request, held: Labels, coverage: float) -> tuple[Int
     weights = held.small_weights  # they are scaled so that their sum cannot overflow
     margin = _find_conformal_quantile(np.maximum(low - errors, errors - high), weights, coverage)
     floor = 0.0 if min(data.labels.values.min(), held.values.min()) >= 0 else -math.inf
-    chosen = Trial(fitted.members[0].settings, fitted.model.n_rounds, calibration=objective.calibration)
-    return Intervals(fitted.model, objective, low - margin, high + margin, floor, coverage, fitted.seen), chosen
+    return Intervals(fitted.model, objective, low - margin, high + margin, floor, coverage, fitted.seen)
 
 
 def _find_shortest_span(values: np.ndarray, fraction: float) -> tuple[float, float]:

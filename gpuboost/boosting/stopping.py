@@ -16,6 +16,7 @@ class Stopping(NamedTuple):
     ends_when_flat: bool = False  # whether a negligible improvement counts as none
     is_automatic: bool = False  # whether n_estimators is "auto", so that `n_rounds` is only a safety limit
     has_named_metrics: bool = False  # whether the user gave eval_metric
+    least_rounds: int = 0  # the best round is chosen from this many on, because other rows have shown a need for them
 
     def as_loss(self, value: float) -> float:
         """Return a value of the deciding metric with the sign that makes lower better."""
@@ -50,7 +51,9 @@ class Stopper:
     def record(self, values: list[float]) -> None:
         """Take note of a new round. `values` holds the deciding metric for every round up to it."""
         iteration, value, as_loss = len(values) - 1, values[-1], self._stopping.as_loss
-        if self.best is None or as_loss(value) < as_loss(self.best.value):
+        if iteration < self._stopping.least_rounds:
+            self.best, self._patience_start = Best(iteration, value), iteration
+        elif self.best is None or as_loss(value) < as_loss(self.best.value):
             self.best = Best(iteration, value)
             if not (self._stopping.ends_when_flat and self._is_flat(values)):
                 self._patience_start = iteration

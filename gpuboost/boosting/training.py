@@ -10,7 +10,13 @@ from gpuboost.boosting.outliers import replace_outliers
 from gpuboost.boosting.request import Request
 from gpuboost.boosting.search.calibrating import calibrate, note_optimism
 from gpuboost.boosting.search.held_out import adapt_metrics, find_judge
-from gpuboost.boosting.search.periods import adds_one_time, step_towards_one_time, try_earlier_periods
+from gpuboost.boosting.search.periods import (
+    adds_one_time,
+    scatters_times,
+    search_by_time,
+    step_towards_one_time,
+    try_scattered_times,
+)
 from gpuboost.boosting.search.standard import choose_columns, search
 from gpuboost.boosting.search.trials import Trial
 from gpuboost.data.holdout import split_for_stopping
@@ -59,7 +65,7 @@ def training(request: Request, found: Trial | None = None) -> Iterator[tuple[Fit
     if (holds_out and request.holdout.method == "random") or _uses_target_statistics(request):
         request = request.with_duplicates_marked()
     if holds_out and not request.has_given_patience:
-        found = try_earlier_periods(request, search(request))
+        found = search_by_time(request) if scatters_times(request) else search(request)
     asked = request._replace(holdout=given_holdout)
     if found is not None:
         request = found.prepare_final_fit(request)
@@ -74,6 +80,9 @@ def training(request: Request, found: Trial | None = None) -> Iterator[tuple[Fit
             fold = request.make_whole_fold(backends[0], clean_up, judge)
         setting = choose_columns(request, fold) if request.stopping.is_automatic else None
         request = request.with_setting(setting) if setting else request
+        if holds_out and found is None and scatters_times(request):
+            n_least = request.run_where_it_fits(lambda own: try_scattered_times(own, {})).n_rounds
+            request = request._replace(stopping=request.stopping._replace(least_rounds=n_least))
         trainer = request.start(backends, [fold], found.trees if found else ())
         request.boost(trainer, "Refitting the leaves" if request.config.shape.is_given else "Boosting")
         best, monitor = trainer.monitor.stopper.best, trainer.monitor

@@ -1,8 +1,7 @@
 """Setting rows aside, to judge a model by rows that it has not seen. Rows of one holdout key stay together."""
 
 import math
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +16,6 @@ from gpuboost.limits import check_limit
 KEYWORDS = ("auto", "random", "last")  # the values of `validation_split` that name no column
 
 _N_SEARCH_FOLDS = 5
-_N_PERIODS = 3  # the latest rows, and two periods before them
 _ENOUGH_HELD_ROWS = 2000
 _ROWS_A_QUERY_IS_WORTH = 4
 
@@ -32,6 +30,7 @@ class Holdout(NamedTuple):
     needs_two_classes: bool = False  # among the held-out rows, as AUC does
     counts_events: bool = False  # whether only the rows with an event tell much, as in survival
     times: np.ndarray | None = None  # each row's rank in the time column, or 0 if it has no time
+    is_scattered: bool = False  # whether a search holds out times from all over the table, in place of the latest
 
     @property
     def record(self) -> str | int:
@@ -47,30 +46,27 @@ def split_for_stopping(labels: Labels, holdout: Holdout, seed: int) -> Split:
 
 def split_for_search(labels: Labels, holdout: Holdout, seed: int, enough_rows: int = _ENOUGH_HELD_ROWS) -> list[Split]:
     """Return a search's splits. At random, that is one if it holds out enough rows, or else some of five folds."""
-    if holdout.method != "random":
+    if holdout.method != "random" and not holdout.is_scattered:
         return _prefer_two_classes(labels, holdout, _split_as_told(labels, holdout))
     # This is how many independent rows the table is worth. A query counts as several.
     worth = min(_count_units(labels) * (1 if labels.queries is None else _ROWS_A_QUERY_IS_WORTH), labels.n_all_rows)
-    if worth * holdout.fraction >= enough_rows:
+    is_one_enough = worth * holdout.fraction >= enough_rows
+    # Otherwise only as many folds are run as together hold out twice `enough_rows`.
+    n_wanted = 1 if is_one_enough else math.ceil(2 * enough_rows * _N_SEARCH_FOLDS / worth)
+    if holdout.is_scattered:
+        n_folds = max(round(1 / holdout.fraction), 2) if is_one_enough else _N_SEARCH_FOLDS
+        return _split_scattered(labels, holdout, seed, n_folds, n_wanted)
+    if is_one_enough:
         return [split_for_stopping(labels, holdout, seed)]
     folds = _keep_lone_classes(labels, deal_folds(labels, _N_SEARCH_FOLDS, seed))
     sizes = labels.row_partition.add_up(np.bincount(folds, minlength=_N_SEARCH_FOLDS + 1))
     usable = [fold for fold in range(_N_SEARCH_FOLDS) if 0 < sizes[fold] < labels.n_all_rows]
-    splits = _prefer_two_classes(labels, holdout, split_by_folds(folds, usable))
-    # Only as many folds are run as together hold out twice `enough_rows`.
-    return splits[: math.ceil(2 * enough_rows * _N_SEARCH_FOLDS / worth)]
+    return _prefer_two_classes(labels, holdout, split_by_folds(folds, usable))[:n_wanted]
 
 
 def can_judge_by_time(labels: Labels, holdout: Holdout) -> bool:
     """Whether the latest rows can judge a model that was trained on the others."""
-    return _is_sound(labels, holdout, _drop_unseen_classes(labels, next(_split_periods(labels, holdout))))
-
-
-def split_earlier_periods(labels: Labels, holdout: Holdout) -> Iterator[Split]:
-    """Yield a split for each period before the latest that can judge a model. Without times there are none."""
-    if holdout.times is not None:
-        earlier = (_drop_unseen_classes(labels, split) for split in islice(_split_periods(labels, holdout), 1, None))
-        yield from (split for split in earlier if _is_sound(labels, holdout, split))
+    return _is_sound(labels, holdout, _drop_unseen_classes(labels, _split_latest(labels, holdout)))
 
 
 def has_one_time(labels: Labels, holdout: Holdout) -> bool:
@@ -174,22 +170,40 @@ def _drop_unseen_classes(labels: Labels, split: Split) -> Split:
     return kept, held[_count_classes(codes[kept], labels)[codes[held]] > 0]
 
 
-def _split_periods(labels: Labels, holdout: Holdout) -> Iterator[Split]:
-    """Yield the splits that hold out the latest period and then each one before it, and train on all earlier rows.
+def _split_latest(labels: Labels, holdout: Holdout) -> Split:
+    """Return the split that holds out the latest period, which is the fewest whole times with `fraction` of the rows.
 
-    A period is the fewest whole times that have `fraction` of the rows. A row with no time counts as the earliest, so
-    it is never held out. A group goes to the period of its earliest row. Either side of a split may be empty.
+    A row with no time counts as the earliest, so it is never held out. A group goes to the side of its earliest row.
+    Either side may be empty.
     """
-    times, partition = holdout.times, labels.row_partition
-    assert times is not None
-    counts = partition.count_keys(times)
+    assert holdout.times is not None
+    counts = labels.row_partition.count_keys(holdout.times)
     n_before, n_wanted = np.append(0, np.cumsum(counts)), max(round(labels.n_all_rows * holdout.fraction), 1)
-    earliest, stop = int(np.argmax(counts > 0)), len(counts)
-    times = _move_to_group_starts(times, labels)
-    for _ in range(_N_PERIODS):
-        start = max(int(np.searchsorted(n_before, n_before[stop] - n_wanted, "right")) - 1, earliest + 1)
-        yield _split_at(times, start, stop)
-        stop = start
+    earliest = int(np.argmax(counts > 0))
+    start = max(int(np.searchsorted(n_before, n_before[-1] - n_wanted, "right")) - 1, earliest + 1)
+    return _split_at(_move_to_group_starts(holdout.times, labels), start, len(counts))
+
+
+def _split_scattered(labels: Labels, holdout: Holdout, seed: int, n_folds: int, n_wanted: int) -> list[Split]:
+    """Deal the times into folds at random, and return the splits that hold out the first `n_wanted` of those.
+
+    The rows of one time stay together, because they share its chance events, which no forecast can use. But the rows of
+    the latest period are dealt one by one. Whatever is new in that period is then both trained on and judged.
+    """
+    assert holdout.times is not None
+    partition, key = labels.row_partition, key_for(seed, Purpose.FOLDS)
+    earlier, latest = _split_latest(labels, holdout)
+    times = _move_to_group_starts(holdout.times, labels)[earlier]
+    counts = partition.count_keys(times)
+    distinct = np.flatnonzero(counts[1:]) + 1
+    fold_of_time = np.full(len(counts), -1)  # a row with no time is never held out
+    fold_of_time[distinct[np.argsort(random_for(key, distinct), kind="stable")]] = np.arange(len(distinct)) % n_folds
+    folds = np.empty(len(labels.values), np.int64)
+    folds[earlier] = fold_of_time[times]
+    folds[latest] = random_for(key, labels.list_holdout_keys()[latest]) % n_folds
+    splits = (_drop_unseen_classes(labels, each) for each in split_by_folds(folds, range(min(n_wanted, n_folds))))
+    usable = [split for split in splits if partition.add_up(np.array(list(map(len, split)))).all()]
+    return _prefer_two_classes(labels, holdout, usable or _split_as_told(labels, holdout))
 
 
 def _split_at(times: np.ndarray, start: int, stop: int) -> Split:
@@ -219,7 +233,7 @@ def _is_sound(labels: Labels, holdout: Holdout, split: Split) -> bool:
 
 def _hold_out_latest(labels: Labels, holdout: Holdout) -> Split:
     """Hold out the latest rows by a time column. Only a column that the user named can fail here."""
-    split = next(_split_periods(labels, holdout))
+    split = _split_latest(labels, holdout)
     n_kept, n_held = labels.row_partition.add_up(np.array(list(map(len, split))))
     if labels.groups is not None and not (n_kept and n_held >= holdout.fraction * labels.n_all_rows / 10):
         raise ValueError(

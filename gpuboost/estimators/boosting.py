@@ -423,7 +423,7 @@ class BaseGradientBoosting(Explainable):
         fitted, n_rounds = self._fitted, self.n_estimators_
         rows = [("Objective", fitted.objective.name), ("Rounds", f"{n_rounds:,} at rate {fitted.learning_rate:.3g}")]
         rows += map(_describe_member, fitted.members)
-        rows += [(_HELD_OUT_LABELS[use], _describe_holdout(how, fitted.schema)) for use, how in fitted.held_out.items()]
+        rows += [_describe_holdout(use, method, fitted.schema) for use, method in fitted.held_out.items()]
         # A blend keeps the search of its heaviest member, which has only some of the blend's rounds.
         n_searched = max(fitted.members, key=lambda each: each.weight).n_rounds if fitted.members else n_rounds
         whose = " of the heaviest setting" if len(fitted.members) > 1 else ""
@@ -447,10 +447,12 @@ _DEFAULTS = inspect.unwrap(BaseGradientBoosting.__init__).__kwdefaults__
 _HELD_OUT_LABELS = {"rounds": "Rounds chosen on", "calibration": "Calibrated on", "intervals": "Intervals set on"}
 
 
-def _describe_holdout(method: str | int, schema: Schema) -> str:
+def _describe_holdout(use: str, method: str | int, schema: Schema) -> tuple[str, str]:
     if isinstance(method, int):
-        return f"the latest rows by {schema.matrix_names[method]!r}"
-    return {"random": "random rows", "last": "the last rows", "splitter": "the splitter's test rows"}[method]
+        rows = "scattered times and " * (use == "rounds") + f"the latest rows by {schema.matrix_names[method]!r}"
+    else:
+        rows = {"random": "random rows", "last": "the last rows", "splitter": "the splitter's test rows"}[method]
+    return _HELD_OUT_LABELS[use], rows
 
 
 def _describe_member(member: Member) -> tuple[str, str]:

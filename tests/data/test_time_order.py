@@ -28,7 +28,8 @@ X = pd.DataFrame({"price": np.random.default_rng(0).normal(size=200), "day": DAY
 Y = X["price"].to_numpy() + ROWS / 100
 SHUFFLED = np.random.default_rng(1).permutation(200)
 SWAPPED = np.r_[199, 1:199, 0]
-BY_DAY, AT_RANDOM = "the latest rows by 'day'", "random rows"
+LATEST, AT_RANDOM = "the latest rows by 'day'", "random rows"
+BY_DAY = f"scattered times and {LATEST}"
 
 
 def stopping(kind=Regressor, **parameters):
@@ -238,12 +239,73 @@ def test_one_lucky_period_does_not_leave_the_model_untrained(effort):
     assert model.score(X, y) > 0.99 and described(model) == BY_DAY
 
 
+def make_promotion(seed):
+    """Return 1,200 days. A promotion that adds 10 to the target begins in the last tenth of the first 1,000."""
+    random = np.random.default_rng(seed)
+    table = pd.DataFrame({"day": pd.date_range("2020", periods=1200), "price": random.normal(size=1200)})
+    table["promotion"] = (random.random(1200) < 0.5) & (table.index >= 910)
+    return table, 10 * table["promotion"].to_numpy() + random.normal(size=1200)
+
+
+@pytest.mark.parametrize(
+    ("seed", "parameters"),
+    [
+        *((seed, {}) for seed in range(4)),
+        (0, {"validation_split": "day", "objective": "normal"}),
+        (0, {"early_stopping_rounds": 10}),
+        (0, {"effort": "thorough", "learning_rate": 0.3}),
+    ],
+)
+def test_what_only_the_latest_rows_show_is_learned(seed, parameters):
+    table, y = make_promotion(seed)
+    assert Regressor(**parameters).fit(table[:1000], y[:1000]).score(table[1000:], y[1000:]) > 0.9
+
+
+def test_intervals_are_centred_on_what_only_the_latest_rows_show():
+    table, y = make_promotion(0)
+    model = Regressor(n_estimators=1, coverage=0.7).fit(table[:1000], y[:1000])
+    assert cover(model, table[1000:][y[1000:] > 5], y[1000:][y[1000:] > 5]) > 0.6
+
+
+def make_panel():
+    """Return 120 days of 20 shops. All shops share a chance effect of each day, which no forecast can use."""
+    random, days = np.random.default_rng(0), np.arange(120).repeat(20)
+    table = pd.DataFrame({"day": DAYS[days].to_numpy(), "price": random.normal(size=2400)})
+    return table, table["price"].to_numpy() + random.normal(size=120)[days] + random.normal(size=2400) / 2
+
+
+def test_the_chance_effects_of_days_do_not_raise_the_rounds():
+    by_time, at_random = (Regressor(validation_split=each).fit(*make_panel()) for each in ("auto", "random"))
+    assert 3 * by_time.n_estimators_ < at_random.n_estimators_
+
+
+def test_a_step_on_the_last_day_of_a_panel_is_learned():
+    table, _ = make_panel()
+    is_last = (table["day"] == DAYS[119]).to_numpy()
+    y = 10 * is_last + np.random.default_rng(1).normal(size=2400)
+    assert Regressor().fit(table, y).predict(table[is_last].assign(day=DAYS[120])).mean() > 9
+
+
+@pytest.mark.parametrize(("n_days", "n_refits"), [(200, 1), (50, 0)])
+def test_a_large_table_is_searched_once_and_keeps_its_trees_if_it_has_many_times(n_days, n_refits, monkeypatch):
+    random, days, titles = np.random.default_rng(0), np.arange(20_000) * n_days // 20_000, []
+    table = pd.DataFrame(
+        {"day": DAYS[days].to_numpy(), "promotion": (random.random(20_000) < 0.5) & (days > 0.95 * n_days)}
+    )
+    y = 10 * table["promotion"].to_numpy() + random.normal(size=20_000)
+    monkeypatch.setattr("gpuboost.boosting.request.show_bar", lambda trainer, title: titles.append(title) or trainer)
+    with tuning.override(min_refit_rows=20_000):
+        model = Regressor(max_depth=2, learning_rate=0.5, verbose=True).fit(table, y)
+    assert (titles.count("Choosing the rounds"), titles.count("Refitting the leaves")) == (1, n_refits)
+    assert model.predict(table[table["promotion"]]).mean() == pytest.approx(10, abs=0.3)
+
+
 def test_the_chosen_parameters_give_the_same_calibration():
     y = make_lucky()
     model = Regressor(objective="normal").fit(X, y)
     again = Regressor(objective="normal", **model.chosen_params_).fit(X, y)
     assert_same_bits(again.predict(X, return_std=True)[1], model.predict(X, return_std=True)[1])
-    assert (described(again), described(again, "Calibrated on")) == (None, BY_DAY)
+    assert (described(again), described(again, "Calibrated on")) == (None, LATEST)
 
 
 def test_the_model_is_trained_on_the_latest_rows_after_early_stopping():
@@ -255,7 +317,7 @@ def test_the_model_is_trained_on_the_latest_rows_after_early_stopping():
     assert_same_bits(model.predict(X), expected.predict(X))
 
 
-def test_a_large_table_grows_its_trees_on_the_latest_rows_too():
+def test_a_table_that_needs_several_folds_grows_new_trees():
     y = Y + ROWS
     with tuning.override(min_refit_rows=1):
         model = Regressor(learning_rate=0.3).fit(X, y)

@@ -28,6 +28,7 @@ _LEAST_LEAF_FACTOR = 4  # larger leaves are worth a trial only if they are at le
 _MOST_LEAF_FRACTION = 0.05  # of all rows, so that a tree can still have many leaves
 _MOST_REFIT_DEPTH = 12
 _MOST_REFIT_FRACTION = 0.1  # at most this fraction of the rows may have had no say in the splits that are kept
+_LEAST_REFIT_TIMES = 100  # with fewer, a time that had no say in the splits may be a whole season
 
 
 def search(request: Request) -> Trial:
@@ -134,12 +135,20 @@ def _make_first_setting(request: Request) -> Setting:
     return {name: value for name, value in values.items() if request.parameters[name] == "auto"}
 
 
+def _holds_out_evenly(request: Request) -> bool:
+    """Whether the held-out rows are spread finely over the whole table."""
+    holdout, partition = request.holdout, request.data.labels.row_partition
+    if holdout.is_scattered and holdout.times is not None:
+        return bool((partition.count_keys(holdout.times) > 0).sum() >= _LEAST_REFIT_TIMES)
+    return bool(holdout.method == "random")
+
+
 def _may_keep_trees(request: Request) -> bool:
     """Whether the final fit may keep the splits of the search's trees, and fit only their leaves to all rows."""
     parameters, config, holdout = request.parameters, request.config, request.holdout
     # Adding back a few random rows would hardly change a large table's splits. The newest rows of a time series might.
     is_large = request.data.labels.n_all_rows >= tuning.current.min_refit_rows
-    holds_out_few = holdout.method == "random" and holdout.fraction <= _MOST_REFIT_FRACTION
+    holds_out_few = _holds_out_evenly(request) and holdout.fraction <= _MOST_REFIT_FRACTION
     has_few_levels = not config.shape.max_leaves and 0 < (config.shape.max_depth or 0) <= _MOST_REFIT_DEPTH
     # A refit samples no rows, and as it changes the hessians and the buckets it could break a least leaf size.
     asks_for_sampling = parameters["subsample"] not in ("auto", 1) or parameters["sampling_method"] != "uniform"

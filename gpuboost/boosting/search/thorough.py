@@ -12,7 +12,7 @@ from gpuboost.boosting.folds import Fold, make_split_folds
 from gpuboost.boosting.progress import SharedBar, show_nothing
 from gpuboost.boosting.request import Request
 from gpuboost.boosting.search.held_out import adapt_metrics, find_judge
-from gpuboost.boosting.search.periods import try_earlier_periods
+from gpuboost.boosting.search.periods import try_latest_rows, try_scattered_times
 from gpuboost.boosting.search.trials import Trial, find_round_factor, try_setting
 from gpuboost.boosting.search.variants import VARIANTS, make_setting
 from gpuboost.boosting.trainer import Scores, Trainer
@@ -77,9 +77,14 @@ class ThoroughSearch:
         return entries
 
     def check_rounds(self, entry: Entry) -> Entry:
-        """Return the entry with more rounds, if the rows are held out by time and an earlier period chooses more."""
+        """Return the entry with more rounds, if the rows are held out by time and scattered times choose more."""
+        if self.uses_eval_set or self.holdout.times is None:
+            return entry
         request = entry.request._replace(holdout=self.holdout, show_progress=show_nothing)
-        return entry._replace(trial=try_earlier_periods(request, entry.trial))
+        scattered = try_scattered_times(request, entry.trial.setting)
+        if scattered.n_rounds <= entry.trial.n_rounds:
+            return entry
+        return entry._replace(trial=try_latest_rows(request, scattered))
 
     def score_held_rows(self, entry: Entry, n_rounds: int) -> Scores:
         """Return the held-out scores that match a fit of this variant to all rows for `n_rounds` rounds."""
