@@ -16,15 +16,21 @@ from gpuboost.boosting.request import Request, Setting
 from gpuboost.boosting.search.standard import choose_columns
 from gpuboost.boosting.trainer import Trainer
 from gpuboost.boosting.training_data import TrainingData
-from gpuboost.data.holdout import Split, deal_folds, has_two_classes, list_splits, split_by_folds
+from gpuboost.data.holdout import Split, deal_folds, has_two_classes, list_splits, split_by_folds, split_forward
 from gpuboost.objectives.metrics import AucMetric
 
 
-def choose_splits(request: Request, splitter: Any, seed: int) -> list[Split]:
-    """Return the splits of `cv`. `splitter` is a number of folds, or anything that scikit-learn's `check_cv` takes."""
-    data, labels = request.data, request.data.labels
+def choose_splits(request: Request, splitter: Any, seed: int) -> tuple[list[Split], str]:
+    """Return the splits of `cv`, and words that say how they were made.
+
+    `splitter` is a number of folds, or anything that scikit-learn's `check_cv` takes.
+    """
+    data, labels, words = request.data, request.data.labels, "shuffled"
     if not isinstance(splitter, int | np.integer):
-        splits = list_splits(sklearn.model_selection.check_cv(splitter), labels, "cv")
+        splits, words = list_splits(sklearn.model_selection.check_cv(splitter), labels, "cv"), "as given"
+    elif (holdout := request.with_holdout_chosen().holdout).method != "random":
+        order = "position" if holdout.times is None else repr(data.table.schema.matrix_names[holdout.method])
+        splits, words = split_forward(labels, holdout, int(splitter)), f"forward by {order}"
     elif labels.holdout_keys is None:
         kind = sklearn.model_selection.StratifiedKFold if data.task.has_classes else sklearn.model_selection.KFold
         splits = list_splits(kind(int(splitter), shuffle=True, random_state=seed % 2**32), labels, "cv")
@@ -41,7 +47,7 @@ def choose_splits(request: Request, splitter: Any, seed: int) -> list[Split]:
             f"eval_metric needs two classes in each fold's test rows, and the rarest class has {rarest} row(s). "
             f"Use {'no more folds than that, or ' if rarest > 1 else ''}another metric."
         )
-    return splits
+    return splits, words
 
 
 def make_folds(data: TrainingData, backends: Sequence[Backend], splits: Sequence[Split]) -> list[Fold]:

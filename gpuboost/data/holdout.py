@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,6 +73,28 @@ def can_judge_by_time(labels: Labels, holdout: Holdout) -> bool:
 def has_one_time(labels: Labels, holdout: Holdout) -> bool:
     """Whether the holdout goes by a time column in which no row is later than another."""
     return holdout.times is not None and np.count_nonzero(labels.row_partition.count_keys(holdout.times)) == 1
+
+
+def split_forward(labels: Labels, holdout: Holdout, n_folds: int) -> list[Split]:
+    """Return folds that each test one period, and train on all earlier rows. This is for a single process.
+
+    The periods are those of scikit-learn's `TimeSeriesSplit`, moved back so that no time is cut in two. A period that
+    cannot judge a model is left out. If none can, the only fold is the one that a fit would use.
+    """
+    latest = _split_as_told(labels, holdout)  # it refuses what a fit would refuse
+    times = np.arange(1, labels.n_all_rows + 1) if holdout.times is None else holdout.times
+    ordered = np.sort(times[times > 0])
+    n_tested = max(len(ordered) // (n_folds + 1), 1)
+    starts = np.unique(ordered[len(ordered) - n_tested :: -n_tested][:n_folds].clip(min=ordered[0] + 1))
+    times = _move_to_group_starts(times, labels)
+    splits = [_split_at(times, *period) for period in pairwise([*starts, ordered[-1] + 1])]
+    are_counted = _mark_counted_rows(labels, holdout)
+    splits = [
+        split
+        for split in (_drop_unseen_classes(labels, each) for each in splits)
+        if all(are_counted[rows].any() for rows in split) and has_two_classes(labels, split[0])
+    ]
+    return _prefer_two_classes(labels, holdout, splits) or latest
 
 
 def hold_out(

@@ -103,12 +103,12 @@ class GradientBoostingRanker(BaseGradientBoosting):
         The fit stops when the last metric on the last `eval_set`, or else on held-out rows, has not improved for this
         many rounds. The model keeps the rounds up to the best one.
     validation_fraction : float in (0, 1), default=0.1
-        The fraction of rows that is held out, if there is no `eval_set`. They choose the number of rounds, and
-        calibrate the "normal" and "aft" objectives.
+        The fraction of rows that is held out to choose the number of rounds, and to calibrate the "normal" and "aft"
+        objectives, unless an `eval_set` does that. At least this fraction sets the intervals of `coverage`.
     validation_split : "auto", "random", "last", a time column or a scikit-learn splitter, default="auto"
-        How the held-out rows are chosen. "auto" takes the latest if the rows are in the order of a date column, and
-        otherwise random ones. Give a column's name or position to take the latest by that column, in whatever order the
-        rows are.
+        How the held-out rows are chosen for the rounds, calibration, intervals and a number of folds in `cv`. "auto"
+        takes the latest if the rows are in or near the order of a date column, and otherwise random ones. Give a
+        column's name or position to take the latest by that column, in whatever order the rows are.
     callbacks : a list of functions, or None, default=None
         Each callback is given every round's `iteration` and `evals_result` in one object. Returning True stops the fit.
     warm_start : bool, default=False

@@ -51,8 +51,9 @@ class CrossValidation:
     best_iteration : the round, from 0, with the best mean of the last metric on the test rows.
     best_score : that mean.
     oof_predictions : for each row, the value or the class probabilities that the folds which held it out predict.
-        NaN if none did.
+        NaN if none did, as for the earliest rows under forward folds.
     estimators : each fold's model, with the rounds up to the best.
+    folds : how the rows were split: "shuffled", "as given", or for example "forward by 'date'".
     """
 
     history: dict[str, np.ndarray] = field(repr=False)
@@ -60,6 +61,7 @@ class CrossValidation:
     best_score: float
     oof_predictions: np.ndarray = field(repr=False)
     estimators: list[Any] = field(repr=False)
+    folds: str | None = None  # a pickle may lack it
 
 
 @dataclass(frozen=True)
@@ -73,12 +75,14 @@ class GridSearch:
     best_params : the best candidate, with the `n_estimators` that it needed.
     best_score : its mean test metric.
     best_estimator : fitted with `best_params` on all rows.
+    folds : how the rows were split, as for `cv`.
     """
 
     results: dict[str, list[Any]] = field(repr=False)
     best_params: dict[str, Any]
     best_score: float
     best_estimator: Any = field(repr=False)
+    folds: str | None = None  # a pickle may lack it
 
 
 def cv(
@@ -102,7 +106,8 @@ def cv(
     estimator : any of the gradient boosting estimators
     X, y, sample_weight, base_margin, qid, group : as for its `fit`.
     cv : int, a scikit-learn splitter, or a list of (train, test) rows, default=5
-        A number of folds is shuffled, and stratified for a classifier.
+        A number follows the estimator's `validation_split`. If `fit` would hold out the latest rows, each fold tests
+        one period and trains on the rows before it. Otherwise the folds are shuffled, and stratified for a classifier.
     groups : array of shape (n_rows,), optional
         A number of folds keeps each group whole. A splitter, such as `GroupKFold`, is given them.
 
@@ -128,7 +133,7 @@ def _run_cv(estimator: Any, parameters: dict[str, Any], inputs: Inputs, splitter
         data = read_training_data(estimator._task, parameters, inputs, clean_up)
         request = make_request(parameters, data, draw_seed(estimator.random_state), is_cv=True)
         request = replace_outliers(request).with_duplicates_marked()
-        splits = choose_splits(request, splitter, request.config.seed)
+        splits, words = choose_splits(request, splitter, request.config.seed)
         folds = make_folds(request.data, clean_up.enter_context(request.open_backends(len(splits))), splits)
         request = request.with_setting(try_columns(request, folds))
         trainer = clean_up.enter_context(cross_validating(request, folds))
@@ -138,7 +143,7 @@ def _run_cv(estimator: Any, parameters: dict[str, Any], inputs: Inputs, splitter
         predictions[ExposureReader(parameters["exposure"]).read(inputs.X) == 0] = 0
     warn_of((*(request.outlier_doubts or ()), *trainer.list_doubts()))
     estimators = [clone(estimator)._adopt(clear_unused_columns(fitted)) for fitted in fits]
-    return CrossValidation(tabulate_history(trainer), *trainer.best, predictions, estimators)
+    return CrossValidation(tabulate_history(trainer), *trainer.best, predictions, estimators, words)
 
 
 def grid_search(
@@ -188,7 +193,8 @@ def _run_search(estimator: BaseGradientBoosting, calls: list[Call], inputs: Inpu
         seed = draw_seed(estimator.random_state)
         requests = _make_requests(all_parameters, data, varies_loss)
         requests[0] = replace_outliers(requests[0])  # all candidates are tried on the first one's labels
-        verdicts = try_candidates(requests, choose_splits(requests[0], splitter, seed))
+        splits, words = choose_splits(requests[0], splitter, seed)
+        verdicts = try_candidates(requests, splits)
         rows = [{"params": candidate, **each.at_best} for candidate, each in zip(candidates, verdicts, strict=True)]
         results = {name: [row[name] for row in rows] for name in rows[0]}
         stopping_metric = requests[0].stopping.metrics[-1]
@@ -207,7 +213,7 @@ def _run_search(estimator: BaseGradientBoosting, calls: list[Call], inputs: Inpu
         refitted._is_refit = True  # the search has already warned of the parameters that have no effect
         refitted.fit(X, inputs.y, inputs.sample_weight, base_margin=inputs.base_margin, groups=inputs.groups, **queries)
         del refitted._is_refit
-    return GridSearch(results, best_params, scores[best], refitted)
+    return GridSearch(results, best_params, scores[best], refitted, words)
 
 
 def _read_queries(estimator: Any, qid: Any, group: Any) -> tuple[Any, Any] | None:

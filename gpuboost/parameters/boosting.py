@@ -216,14 +216,15 @@ BOOSTING_PARAMETERS = SHARED_PARAMETERS | {
     ),
     "validation_fraction": Parameter(
         Range(Real, 0, 1, excluded=(0, 1)),
-        "The fraction of rows that is held out, if there is no `eval_set`. They choose the number of rounds, and "
-        'calibrate the `"normal"` and `"aft"` objectives.',
+        'The fraction of rows that is held out to choose the number of rounds, and to calibrate the `"normal"` and '
+        '`"aft"` objectives, unless an `eval_set` does that. At least this fraction sets the intervals of `coverage`.',
     ),
     "validation_split": Parameter(
         Form('"auto", "random", "last", a time column or a scikit-learn splitter', _is_split),
-        'How the [held-out rows](validation.md#which-rows-are-held-out) are chosen. `"auto"` takes the latest if the '
-        "rows are in the order of a date column, and otherwise random ones. Give a column's name or position to take "
-        "the latest by that column, in whatever order the rows are.",
+        "How the [held-out rows](validation.md#which-rows-are-held-out) are chosen for the rounds, calibration, "
+        'intervals and a number of folds in `cv`. `"auto"` takes the latest if the rows are in or near the order of a '
+        "date column, and otherwise random ones. Give a column's name or position to take the latest by that column, "
+        "in whatever order the rows are.",
     ),
     "callbacks": Parameter(
         Form("a list of functions, or None", _are_callbacks),

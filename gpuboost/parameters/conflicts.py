@@ -94,7 +94,8 @@ _FIRST_THOROUGH = Feature(_THOROUGH.words, lambda call: _THOROUGH.holds(call) an
 _DASK = Feature("Dask", lambda call: call.is_on_dask, "on")
 _FOLDS = Feature("`cv` or `grid_search`", lambda call: call.has_folds, "in")
 _GRID = Feature("the `grid` of a search", lambda call: call.candidate, "in")
-_SHUFFLED = Feature("a number as `cv`, whose folds are shuffled", lambda call: isinstance(call.cv, Integral))
+_N_FOLDS = Feature("a number as `cv`", lambda call: isinstance(call.cv, Integral))
+_VARIED_SPLIT = Feature("`validation_split` in the `grid` of a search", _varied("validation_split").holds)
 _QUERIES = Feature("`qid` or `group`", lambda call: call.queries)
 _SIZED_QUERIES = Feature("a ranker's `group`", lambda call: call.queries and call.queries[1] is not None)
 _SPLITTER = Feature("a splitter as `validation_split`", lambda call: is_splitter(call.validation_split))
@@ -146,7 +147,8 @@ REFUSED: list[Row] = [
     (_given("warm_start"), _FOLDS, "Leave it out, as the earlier trees have seen the test rows."),
     (_THOROUGH, _FOLDS, "It holds out folds of its own. Measure it with scikit-learn's `cross_validate`."),
     (_given("coverage"), Feature("`cv`", lambda call: call.is_cv, "in"), "Leave it out: it changes no prediction."),
-    (_given("validation_split"), _SHUFFLED, "Leave it out, and give `cv` a splitter such as `TimeSeriesSplit(5)`."),
+    (_SPLITTER, _N_FOLDS, "Leave `validation_split` out, and give the splitter as `cv`."),
+    (_VARIED_SPLIT, _N_FOLDS, "All candidates share their folds, so give it to the estimator."),
     *[(_varied(name), _GRID, "All candidates share it, so run a search for each value.") for name in _COMMON],
     (_LINEAR, Feature("a search that also tries trees", lambda call: call.tries_trees, "in"), "Run two searches."),
     (_WARM, _NEW_BOOSTER, "Keep the first fit's `booster` ({earlier.booster})."),
@@ -238,6 +240,7 @@ _HOLDOUT = ("validation_fraction", "validation_split")
 _FIXED_ROUNDS = Feature("a number as `n_estimators`, as no rows are then held out", _holds_nothing_out)
 _EVAL_SET = Feature("an `eval_set`, as no rows are then held out", _follows_eval_set)
 _OWN_FOLDS = Feature(_FOLDS.words, lambda call: call.has_folds and not (call.coverage or _calibrates(call)), "in")
+_GIVEN_FOLDS = Feature("a splitter or a list as `cv`", lambda call: _OWN_FOLDS.holds(call) and not _N_FOLDS.holds(call))
 _ONE_SCORE = Feature("a ranker or a survival model", lambda call: call.task in ("ranking", "survival"), "in")
 _NO_DROPS = Feature("no dropout", lambda call: call.skip_drop == 1 or (call.rate_drop == 0 and not call.one_drop))
 _NEW_SEED = Feature("a new `random_state`", lambda call: isinstance(call.random_state, Integral))
@@ -249,7 +252,8 @@ _SAME_TOTAL = Feature("`warm_start` and the same `n_estimators`", lambda call: c
 IDLE: list[Row] = [
     *_each(_HOLDOUT, _FIXED_ROUNDS, "Leave it out, or give `early_stopping_rounds`."),
     *_each(_HOLDOUT, _EVAL_SET, _OMIT),
-    *_each(_HOLDOUT, _OWN_FOLDS, "Leave it out, as `cv` chooses the test rows."),
+    (_given("validation_fraction"), _OWN_FOLDS, "Leave it out, as `cv` chooses the test rows."),
+    (_given("validation_split"), _GIVEN_FOLDS, "Leave it out, as `cv` chooses the test rows."),
     (_given("grow_policy"), Feature("`max_leaves`", lambda call: not call.max_leaves, "without"), _BOTH),
     (_equal("multi_strategy", "multi_output_tree"), _ONE_SCORE, _OMIT),
     *_each(("normalize_type", "sample_type"), _NO_DROPS, "Leave it out, or leave `rate_drop` and `skip_drop` out."),

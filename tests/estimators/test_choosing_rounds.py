@@ -128,8 +128,8 @@ def test_a_split_that_cannot_work_is_named(tmp_path):
         Classifier(validation_split="last").fit(X, np.arange(100) >= 90)
     with pytest.raises(ValueError, match="Leave validation_fraction out"):
         Regressor(validation_split=KFold(), validation_fraction=0.3).fit(X, y)
-    with pytest.raises(ValueError, match="a number as cv, whose folds are shuffled"):
-        gpuboost.cv(Regressor(validation_split="last"), X, y)
+    with pytest.raises(ValueError, match="give the splitter as cv"):
+        gpuboost.cv(Regressor(validation_split=KFold()), X, y)
     with pytest.raises(ValueError, match="For a panel, leave groups out"):
         Regressor(validation_split="last").fit(*signal_table(1000, 2), groups=np.arange(1000) % 200)
     Regressor(validation_split=KFold(2)).fit(X, y).save(tmp_path / "model")

@@ -128,7 +128,10 @@ REFUSALS = [
     *(example(Regressor, {"warm_start": OUT}, through=way, warm_start=True) for way in ("cv", "grid_search")),
     example(Regressor, {"through": "cross_validate"}, through="cv", effort="thorough"),
     alone(Regressor, "coverage", through="cv"),
-    example(Regressor, {"cv": TimeSeriesSplit(5), "validation_split": OUT}, through="cv", validation_split="last"),
+    example(Regressor, {"cv": SPLITTER, "validation_split": OUT}, through="cv", validation_split=SPLITTER),
+    example(
+        Regressor, {"grid": OUT, "validation_split": "last"}, through="grid_search", grid={"validation_split": ["last"]}
+    ),
     *(
         example(Regressor, {"grid": OUT, name: SAMPLES[name]}, through="grid_search", grid={name: [SAMPLES[name]]})
         for name in SHARED_IN_GRID
