@@ -75,7 +75,8 @@ class GradientBoostingRanker(BaseGradientBoosting):
         The fraction of a tree's columns that each level draws.
     colsample_bynode : float in (0, 1] or "auto", default="auto"
         The fraction of a level's columns that each node draws. "auto" is 0.3, but at least four columns. It is 1 if
-        columns are already sampled by tree or by level, or limited by `interaction_constraints`.
+        `n_estimators` is a number, or if columns are already sampled by tree or by level, or limited by
+        `interaction_constraints`.
     monotone_constraints : a mapping, a sequence or None, default=None
         1 means that the prediction may only rise with a column, -1 that it may only fall, and 0 that it is free. Map
         column names or positions to these, or list one for each column.

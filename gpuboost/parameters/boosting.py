@@ -154,7 +154,8 @@ BOOSTING_PARAMETERS = SHARED_PARAMETERS | {
     "colsample_bynode": Parameter(
         _fraction("auto"),
         'The fraction of a level\'s columns that each node draws. `"auto"` is 0.3, but at least four columns. It is 1 '
-        "if columns are already sampled by tree or by level, or limited by `interaction_constraints`.",
+        "if `n_estimators` is a number, or if columns are already sampled by tree or by level, or limited by "
+        "`interaction_constraints`.",
         TREES,
     ),
     "monotone_constraints": Parameter(
