@@ -4,7 +4,8 @@ A value is replaced only if it passes three tests. Each is run only if the one b
 
 1. It lies far outside the range of the other values.
 2. X does not tell which rows have values of its size.
-3. Its error, under a small model of the other rows, is too large for the tail of that model's errors.
+3. Its error, under a small model of the other rows, is too large for the tail of that model's errors. Trees cannot
+   extrapolate, so if its prediction is among the most extreme, it must also be too large for the tail of y itself.
 """
 
 from collections.abc import Sequence
@@ -31,6 +32,7 @@ _FAR_SPANS = 0.25  # a value is far if it lies outside the ordinary range by thi
 _LEAST_CLUSTER_ROWS = 3  # a tree can set one or two rows apart by chance
 _LEAST_FAR_FRACTION = 0.2  # X explains a far row if it predicts that this fraction of such rows is far
 _FALSE_DISCOVERY_RATE = 0.05  # it is low, as replacing a real value biases the mean
+_EXTREME_FRACTION = 0.05  # of the predictions at each end. On a small table, two leaves' worth count as extreme
 _DEPTH, _ROUNDS, _RATE, _LEAF_ROWS = 6, 12, 0.4, 10
 
 Range = tuple[float, float]
@@ -58,7 +60,8 @@ def _replace_in_all_tables(request: Request) -> tuple[TrainingData, tuple[str, .
         if not any(_count(each, _mark_far(each, ordinary)) for each in given):
             return data, ()
         predictions = _predict_ordinary_values(request, backend, tables, ordinary)
-    replaced = [_replace_in_table(each, own, ordinary) for each, own in zip(given, predictions, strict=True)]
+    moderate = _find_moderate_range(data.labels, predictions[0])
+    replaced = [_replace_in_table(each, own, ordinary, moderate) for each, own in zip(given, predictions, strict=True)]
     evaluations = [Evaluation(each.X, own) for each, own in zip(data.evaluations, replaced[1:], strict=True)]
     return data._replace(labels=replaced[0], evaluations=evaluations), _list_doubts(given, replaced)
 
@@ -155,11 +158,27 @@ def _fit_and_predict(request: Request, n_rounds: int, training: Rows, tables: Se
         return [booster.score(model, each)[0] for each in tables]
 
 
-def _replace_in_table(labels: Labels, predictions: np.ndarray, ordinary: Range) -> Labels:
+def _find_moderate_range(labels: Labels, predictions: np.ndarray) -> Range:
+    """Return the range of the training rows' predictions, without the extreme ones at each end."""
+    sample = np.sort(sample_rows(labels, predictions))
+    n_extreme = min(max(int(_EXTREME_FRACTION * len(sample)), 2 * _LEAF_ROWS), len(sample) // 2)
+    return float(sample[n_extreme]), float(sample[-1 - n_extreme])
+
+
+def _mark_tail_of_y(labels: Labels, predictions: np.ndarray, moderate: Range) -> np.ndarray:
+    """Mark the rows that lie beyond an extreme prediction, but no further out than the tail of y makes plausible."""
+    (low, high), values = moderate, _less_margins(labels)
+    sample = np.sort(sample_rows(labels, values))
+    distances = np.abs(values - sample[len(sample) // 2])
+    are_beyond = np.where(values > predictions, predictions >= high, predictions <= low)
+    return are_beyond & (distances <= find_fence(sample_varying_rows(labels, distances), _FALSE_DISCOVERY_RATE))
+
+
+def _replace_in_table(labels: Labels, predictions: np.ndarray, ordinary: Range, moderate: Range) -> Labels:
     """Move the gross outliers towards their predictions. Each table has its own fence, so a drift is left as it is."""
     errors = _less_margins(labels) - predictions
     fence = find_fence(sample_varying_rows(labels, np.abs(errors)), _FALSE_DISCOVERY_RATE)
-    are_gross = _mark_far(labels, ordinary) & (np.abs(errors) > fence)
+    are_gross = _mark_far(labels, ordinary) & (np.abs(errors) > fence) & ~_mark_tail_of_y(labels, predictions, moderate)
     means = predictions if labels.margins is None else predictions + labels.margins[:, 0]
     return labels._replace(values=np.where(are_gross, means + shrink_gross_errors(errors, fence), labels.values))
 

@@ -90,6 +90,10 @@ class Normal(Regression):
             labels.mean_of(are_counted.astype(np.float64)) / labels.mean_of(are_counted / np.square(spreads))
         )
 
+    def find_certain_fraction(self, labels: Labels, scores: np.ndarray) -> float:
+        """Return the fraction of the rows whose spread is far below the mean spread."""
+        return 1 - labels.mean_of(_mark_uncertain(labels, self.find_deviations(scores[1])).astype(np.float64))
+
     def suggest_leaf_rows(self, labels: Labels) -> float:
         """Return y's kurtosis. A variance that is estimated from that many rows has an error of about its own size.
 

@@ -110,6 +110,21 @@ def test_outliers_beside_and_inside_a_cluster_are_replaced(booster):
         normal(n_estimators=1, booster=booster).fit(np.c_[X[:1000], is_rare], y)
 
 
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize(("n_rows", "link"), [(3000, np.positive), (500, np.positive), (500, np.exp)])
+def test_values_at_the_extremes_of_a_clean_feature_are_kept(n_rows, link, seed):
+    rng = np.random.default_rng(seed)
+    table = rng.normal(size=(n_rows, 5))
+    y = link(table[:, 0]) + 0.1 * rng.normal(size=n_rows)
+    assert normal(n_estimators=1).fit(table, y)._fitted.objective.base_scores[0] == pytest.approx(y.mean())
+
+
+def test_an_outlier_at_the_extreme_of_a_feature_is_replaced():
+    y = Y[:500] + 100 * (np.arange(500) == X[:500, 0].argmax())
+    with pytest.warns(UserWarning, match=r"1 value\(s\) of y"):
+        normal(n_estimators=1).fit(X[:500], y)
+
+
 def test_large_values_that_the_margins_explain_are_kept():
     margins = np.c_[spoil(np.zeros(500), 3, 1e6), np.zeros(500)]
     normal(n_estimators=1).fit(X[:500], Y[:500] + margins[:, 0], base_margin=margins)

@@ -239,8 +239,19 @@ def test_a_region_of_zeros_leaves_the_other_spreads_as_they_are(edge, seed):
     X = rng.uniform(-1, 1, (6000, 3))
     y = np.where(X[:, 0] > edge, 5 + X[:, 1] + rng.normal(size=6000), 0)
     deviations = Regressor(objective="normal").fit(X[:3000], y[:3000]).predict(X[3000:], return_std=True)[1]
-    assert np.median(deviations[X[3000:, 0] > edge]) == pytest.approx(1, rel=0.4)
+    assert np.median(deviations[X[3000:, 0] > edge]) == pytest.approx(1, rel=0.2)
     assert np.median(deviations[X[3000:, 0] < edge]) < 0.05
+
+
+def test_the_rounds_that_a_region_of_zeros_adds_do_not_learn_the_noise_elsewhere():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(6000, 5))
+    y = (5 + X[:, 0] + rng.normal(size=6000)) * (X[:, 1] > 0)
+    noisy = X[3000:][X[3000:, 1] > 0]
+    model = Regressor(objective="normal", n_jobs=1).fit(X[:3000], y[:3000])
+    means, deviations = model.predict(noisy, return_std=True)
+    assert np.median(deviations) == pytest.approx(1, rel=0.1)
+    assert np.median(np.abs(means - 5 - noisy[:, 0])) < 0.15
 
 
 @pytest.mark.parametrize(

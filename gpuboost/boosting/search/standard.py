@@ -1,7 +1,5 @@
 """The search of a standard fit. It finds the rounds, and tries a few other settings on the way."""
 
-import numpy as np
-
 from gpuboost.backends import tuning
 from gpuboost.boosting.defaults import configure_refit
 from gpuboost.boosting.doubts import is_still_improving
@@ -10,10 +8,9 @@ from gpuboost.boosting.progress import show_nothing
 from gpuboost.boosting.request import Request, Setting
 from gpuboost.boosting.search.held_out import adapt_metrics
 from gpuboost.boosting.search.rehearsing import require_memory
+from gpuboost.boosting.search.simpler_trees import try_simpler_trees
 from gpuboost.boosting.search.trials import Rival, Trial, try_setting
-from gpuboost.boosting.training_data import probe_objective
 from gpuboost.data.holdout import split_for_search
-from gpuboost.data.sums import normaliser
 
 _UNJUDGED_ROUNDS = 100  # for a table from which no row can be held out
 # The mean of n errors is at most sqrt(n) standard errors from 0, and chance alone may give 3. So fewer rows prove
@@ -24,8 +21,6 @@ _LEAST_BATCH_ROWS = 10
 _ROUNDS_OF_ALL_COLUMNS, _ROUNDS_OF_SAMPLED_COLUMNS = 30, 40
 _ALL_COLUMNS = {"colsample_bynode": 1.0}
 _NOISY_ROUNDS_TIMES_RATE = 10  # if the best rounds times the rate come to less than this, the target is mostly noise
-_LEAST_LEAF_FACTOR = 4  # larger leaves are worth a trial only if they are at least this many times as large
-_MOST_LEAF_FRACTION = 0.05  # of all rows, so that a tree can still have many leaves
 _MOST_REFIT_DEPTH = 12
 _MOST_REFIT_FRACTION = 0.1  # at most this fraction of the rows may have had no say in the splits that are kept
 _LEAST_REFIT_TIMES = 100  # with fewer, a time that had no say in the splits may be a whole season
@@ -53,7 +48,7 @@ def search(request: Request) -> Trial:
         folds = make_split_folds(request.data, backends, splits)
         require_memory(backends[0], request, folds, final)
         best = _try_settings(request, setting, folds, keeps_trees)
-        best = _try_larger_leaves(request, best, folds, keeps_trees)
+        best = try_simpler_trees(request, best, folds, keeps_trees)
     return best._replace(doubts=(*doubts, *best.doubts))
 
 
@@ -77,28 +72,6 @@ def _try_settings(request: Request, setting: Setting, folds: list[Fold], keeps_t
         return first
     second = run({name: changes.get(name, value) for name, value in first.setting.items()})
     return second if second is not None and second.loss < first.loss else first
-
-
-def _try_larger_leaves(request: Request, best: Trial, folds: list[Fold], keeps_trees: bool) -> Trial:
-    """Try the size of leaves that the objective suggests, and keep it if the held-out means are then closer to y."""
-    config, labels = request.config, request.data.labels
-    if request.parameters["min_samples_leaf"] != "auto" or config.booster == "gblinear" or request.data.earlier:
-        return best
-    suggested = probe_objective(config.objective, labels).suggest_leaf_rows(labels)
-    leaf_rows = int(min(suggested, _MOST_LEAF_FRACTION * labels.n_all_rows))
-    if leaf_rows < _LEAST_LEAF_FACTOR * config.rules.min_rows:
-        return best
-    setting = best.setting | {"min_samples_leaf": leaf_rows}
-    larger = try_setting(request, setting, folds, ["calibration", "trees"] if keeps_trees else ["calibration"])
-    assert larger is not None
-    least, greatest = labels.row_partition.extremes(labels.values)
-
-    def find_squared_error(trial: Trial) -> float:
-        held, factor = [fold.judged.labels for fold in folds], normaliser(greatest - least)
-        pairs = zip(held, trial.scores, strict=True)
-        return sum(own.mean_of(np.square((own.values - scores[0]) * factor)) for own, scores in pairs)
-
-    return min(best, larger, key=find_squared_error)
 
 
 def choose_columns(request: Request, fold: Fold) -> Setting:
