@@ -25,7 +25,7 @@ def join_baselines(fitted: Fitted, earlier: Fitted | None, labels: Labels, score
     entries, seen = get_entries(labels), add_rows(None if earlier is None else earlier.seen, labels)
     span = [0.0 if entries is None else entries.min(), labels.values[:, 0].max()]
     times = np.union1d(fitted.objective.calibration[0], span)
-    if earlier is None:
+    if earlier is None or not earlier.objective.calibration.size:  # XGBoost's interface hands on no baseline
         return fitted._replace(seen=seen._replace(at_risk=np.array([times, _count_at_risk(labels, times)])))
     record, n_new_rows = _recall_at_risk(earlier), seen.n_rows - (0 if earlier.seen is None else earlier.seen.n_rows)
     times = np.union1d(times, record[0])

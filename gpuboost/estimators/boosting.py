@@ -602,7 +602,7 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
     ----------
     device_ : "cpu" or "cuda:N", where the fit ran.
     n_estimators_, learning_rate_ : the number of rounds, and their rate.
-    chosen_params_ : what held-out rows chose, as parameters. A blend of several settings has none.
+    chosen_params_ : what held-out rows chose, as parameters. A blend or a warm start has none.
     search_result_, evals_result_ : the metrics by round, of a search for the rounds and of each measured table.
     best_iteration_, best_score_ : with early stopping, the best round, from 0, and its metric.
     feature_importances_, expected_value_ : each column's fraction of the gain, and the baseline of `shap_values`.

@@ -93,7 +93,8 @@ class _Stacking(ScoresOnHost, BaseEstimator):
                 twin.final_estimator = sklearn.dummy.DummyClassifier()  # a logistic regression refuses a single class
             if not isinstance(self.cv, str):
                 twin.estimators = [(name, weigh_by_position(each, labels.classes[0])) for name, each in self.estimators]
-        twin._keep_in_proportion()
+        if takes_mean := twin._can_keep_proportion() and self.final_estimator is None:
+            twin.final_estimator = sklearn.linear_model.LinearRegression(fit_intercept=False, positive=True)
         routed = route(self, "fit", fit_params)
         parameters = take_parameter_rows(fit_params, n_rows, kept)
         whole = table
@@ -110,25 +111,27 @@ class _Stacking(ScoresOnHost, BaseEstimator):
         super(_Stacking, twin).fit(table, labels.given_values, **_weighing(labels), **parameters)
         if parameters:
             twin.final_estimator_ = twin.final_estimator_.estimator
+        if takes_mean:  # each member's predictions add up to y, and a weighted mean of them does so too
+            weights = twin.final_estimator_.coef_
+            weights[:] = weights / weights.sum() if weights.any() else 1 / len(weights)
         if self.holdout is not None:
             forget_ids(whole, ((each, range(whole.shape[1])) for each in (*twin.estimators_, twin.final_estimator_)))
         self.__dict__ = vars(twin) | {name: vars(self)[name] for name in ("estimators", "final_estimator", "cv")}
         return self
 
-    def _keep_in_proportion(self) -> None:
-        """Keep the predictions in proportion to the members' exposure, or warn if the user's choices prevent that."""
+    def _can_keep_proportion(self) -> bool:
+        """Whether the predictions can be in proportion to an exposure. Warn if the user's choices prevent that."""
         have_exposures = [_has_exposure(each) for _, each in self.estimators if not isinstance(each, str)]
         if not any(have_exposures):
-            return
-        if all(have_exposures) and not self.passthrough:
-            if self.final_estimator is None:  # positive weights also keep the predictions from being negative
-                self.final_estimator = sklearn.linear_model.LinearRegression(fit_intercept=False, positive=True)
-            if getattr(self.final_estimator, "fit_intercept", True) is False:
-                return
+            return False
+        is_linear = self.final_estimator is None or getattr(self.final_estimator, "fit_intercept", True) is False
+        if all(have_exposures) and is_linear and not self.passthrough:
+            return True
         warn(
             "A member has an exposure, but this stack's predictions will not be in proportion to it. To keep them so, "
             "give every member the exposure, and leave passthrough and final_estimator out."
         )
+        return False
 
     def _draw_seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31 - 1))

@@ -232,7 +232,7 @@ def test_a_bag_cannot_draw_the_columns_of_an_array_with_an_exposure():
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("parameters", [{}, {"holdout": 0.3}, {"final_estimator": Ridge(fit_intercept=False)}])
 def test_a_stack_is_in_proportion_to_the_exposure(parameters):
-    deep, shallow = (poisson(max_depth=depth, colsample_bynode=4 / 6) for depth in (3, 1))
+    deep, shallow = (poisson(max_depth=depth) for depth in (3, 1))
     members = [("deep", deep), ("piped", make_pipeline(shallow)), ("none", "drop")]
     stack = gpuboost.StackingRegressor(members, **parameters).fit(X, Y)
     assert_allclose(stack.predict(X.assign(years=2)), 2 * stack.predict(X.assign(years=1)))

@@ -20,7 +20,7 @@ from gpuboost.data.sums import normaliser
 from gpuboost.formulas.layouts.workspace import Loss
 from gpuboost.formulas.runtime.floats import exp, log
 from gpuboost.objectives.base import JointObjective, Objective, make_objective
-from gpuboost.objectives.custom import Presenter, call_objective
+from gpuboost.objectives.custom import Presenter, call_objective, start_at_balance
 from gpuboost.objectives.normal import Normal
 from gpuboost.trees.forest import Forest
 
@@ -171,6 +171,8 @@ class Booster(ABC):
         self.presenter = Presenter(first_backend if shows_gpu_arrays else None)
         if self.objective.function is not None:
             self.presenter.expect_calls(self.objective, self._labels)
+        if setup.earlier is None:
+            self.objective = start_at_balance(setup.config.objective, self.objective, self._labels, self.presenter)
 
     @abstractmethod
     def track_scores(self, cells: Cells, labels: Labels) -> EvalScores:

@@ -20,7 +20,6 @@ from gpuboost.data.tables.placement import to_host_matrix
 from gpuboost.data.tables.reading import Matrix
 from gpuboost.formulas.boosting.linear import LinearSizes, LinearWork, Penalties, TermColumns
 from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_bits
-from gpuboost.objectives.custom import start_at_balance
 from gpuboost.objectives.metrics import hold_on_host
 from gpuboost.trees.prediction import Response, home_of
 
@@ -82,8 +81,6 @@ class LinearBooster(Booster):
 
     def __init__(self, setup: Setup, rows: Rows, backend: Backend, first_backend: Backend) -> None:
         super().__init__(setup, rows, backend, first_backend)
-        if setup.earlier is None:
-            self.objective = start_at_balance(setup.config.objective, self.objective, self._labels, self.presenter)
         assert isinstance(setup.table, DesignMatrix)
         terms = self._terms = setup.table.terms
         n_rows, n_terms = rows.cells.shape

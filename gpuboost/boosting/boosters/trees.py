@@ -41,7 +41,6 @@ from gpuboost.data.target_statistics import (
 from gpuboost.formulas.boosting.losses import GIVEN
 from gpuboost.formulas.layouts.workspace import Loss, Rules, Sampling
 from gpuboost.formulas.runtime.randomness import Purpose
-from gpuboost.objectives.custom import start_at_balance
 from gpuboost.objectives.leaf_refits import take_quantiles
 from gpuboost.objectives.metrics import make_eval_table
 from gpuboost.objectives.regression import Regression, Scaled
@@ -62,8 +61,6 @@ class TreeBooster(Booster):
 
     def __init__(self, setup: Setup, rows: Rows, backend: Backend, first_backend: Backend) -> None:
         super().__init__(setup, rows, backend, first_backend)
-        if setup.earlier is None:
-            self.objective = start_at_balance(setup.config.objective, self.objective, self._labels, self.presenter)
         self._adjust_start()
         self._journal = setup.journal
         self._given_trees = setup.given_trees
