@@ -53,6 +53,9 @@ def _make_input(wanted, X):
 
 
 def _as_doubles(column):
-    column = KINDS[column.name.rpartition(" ")[0]].clean(column) if column.dtype == "str" else column
+    if column.dtype in ("str", object):
+        # A column of names may have drawn only "707" and "NA". It is then numbers, among which a name is missing.
+        clean = KINDS[column.name.rpartition(" ")[0]].clean
+        column = clean(column) if clean else pd.to_numeric(column, errors="coerce")
     column = column - pd.Timestamp(0, tz=column.dt.tz).as_unit("s") if column.dtype.kind == "M" else column
     return (column / pd.Timedelta(1, "s") if column.dtype.kind == "m" else column).astype(np.float64).to_numpy()

@@ -109,6 +109,10 @@ def check_xgboost_on_categories(fit):
     for name, names in listed.items():
         known = pd.Index(names.to_numpy(zero_copy_only=False)).unique()
         column = X[name].astype("Int8") if X[name].dtype.kind == "b" else X[name]
+        if listed[name].type == "string":  # the file has one spelling of those that the fit has joined
+            spellings = {each.casefold(): each for each in known}
+            is_joined = ~column.isin(known) & frame[name].notna()
+            column = column.astype(object).mask(is_joined, column.astype(str).str.casefold().map(spellings))
         known = known[known.isin(column.dropna())]
         fit.require(len(known))  # XGBoost takes no column of no categories
         values = column.astype(object).where(column.isin(known))
