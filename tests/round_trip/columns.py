@@ -137,6 +137,27 @@ def _typed_numbers(spelling, thousands_mark, decimal_mark):
     return Kind(draw, "str", clean=clean)
 
 
+def _millions(draws, n_rows):
+    thousands = draws.integers(1, 300, (2, n_rows)) * 10
+    return tuple(
+        np.array([f"${each / 1000:g}M" if each >= 1000 else f"${each}K" for each in part]) for part in thousands
+    )
+
+
+def _clean_millions(texts):
+    return texts.str.removeprefix("$").str.replace("K", "e3").str.replace("M", "e6").astype(float)
+
+
+def _race_times(draws, n_rows):
+    seconds = draws.integers(200, 4000, (2, n_rows))
+    return tuple(np.array([f"{each // 60}:{each % 60:02}.5" for each in part]) for part in seconds)
+
+
+def _clean_race_times(texts):
+    fields = texts.str.extract(r"(\d+):(.+)").astype(float)
+    return 60 * fields[0] + fields[1]
+
+
 def _durations(draws, n_rows):
     step = np.timedelta64(*draws.pick((60, "s"), (150, "ms")))
     return 2 * step * draws.integers(-5, 60, n_rows), step * np.arange(-20, 130)
@@ -176,6 +197,8 @@ KINDS = {
     "dates with month names": _typed_dates("%d-%b-%y"),
     "dollars": _typed_numbers("${:,.2f}", ",", "."),
     "decimal commas": _typed_numbers("{:,.2f} kg", ".", ","),
+    "millions": Kind(_millions, "str", clean=_clean_millions),
+    "race times": Kind(_race_times, "str", clean=_clean_race_times),
     "durations": Kind(_durations),
 }
 
