@@ -1,4 +1,4 @@
-"""Lots, the units that column sampling draws. A date and its calendar parts are one lot, and any other feature is one.
+"""Lots, the units that column sampling draws. A date shares a lot with its parts, and other features have one each.
 
 A node that drew a date but not its hour would fit the daily cycle with splits on the date, such as one that cuts off
 the last evening. All later rows would get that evening's value. Likewise, a node that drew only the day of the month

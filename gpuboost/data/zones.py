@@ -6,7 +6,7 @@ A model keeps its table. So it predicts the same on a machine whose database of 
 import datetime
 import re
 from bisect import bisect_left
-from collections.abc import Mapping, Set
+from collections.abc import Set
 from functools import cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
@@ -18,7 +18,7 @@ ONLY_OFFSET = "offset"  # the name of a zone that is known only by the offset of
 WEEK = 7 * 86_400
 
 # For each week and each offset that a time in it had, the first and the last such time, in seconds since 1970.
-SeenOffsets = Mapping[tuple[int, int], tuple[int, int]]
+SeenOffsets = dict[tuple[int, int], tuple[int, int]]
 
 _YEAR_1900, _YEAR_2100 = -2_208_988_800, 4_102_444_800
 _SEARCH_STEP = 3 * 86_400  # no zone has changed its clocks and changed them back within this time

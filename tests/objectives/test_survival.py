@@ -27,17 +27,21 @@ def tied_table(n_rows):
     return X, pd.DataFrame({"event": lives <= stays, "time": np.minimum(lives, stays)})
 
 
-@pytest.mark.parametrize("n_rows", [60, 5000])
-def test_coxs_loss_and_gradients_are_statsmodels(n_rows):
-    from statsmodels.duration.hazard_regression import PHReg
-
-    X, y = tied_table(n_rows)
-    reference, coefficients = PHReg(y["time"], X, y["event"], ties="efron"), np.array([0.3, 0.8])
+def assert_coxs_loss_is_that_of(reference, X, y):
+    coefficients = np.array([0.3, 0.8])
     labels, scores = label_rows(SURVIVAL, y), X @ coefficients
     assert find_loss(COX, labels, scores) == pytest.approx(-reference.loglike(coefficients), rel=1e-12)
     gradients, hessians = find_derivatives(COX, labels, scores).T.astype(np.float64)
     assert_allclose(gradients @ X, -reference.score(coefficients), rtol=1e-6)
     assert np.linalg.eigvalsh((X.T * hessians) @ X + reference.hessian(coefficients)).min() > 0
+
+
+@pytest.mark.parametrize("n_rows", [60, 5000])
+def test_coxs_loss_and_gradients_are_statsmodels(n_rows):
+    from statsmodels.duration.hazard_regression import PHReg
+
+    X, y = tied_table(n_rows)
+    assert_coxs_loss_is_that_of(PHReg(y["time"], X, y["event"], ties="efron"), X, y)
 
 
 def test_a_linear_cox_model_has_statsmodels_coefficients_and_curves():
@@ -72,12 +76,7 @@ def fit_late_reference(X, y):
 @pytest.mark.parametrize("n_rows", [60, 5000])
 def test_coxs_loss_and_gradients_with_delayed_entry_are_statsmodels(n_rows):
     X, y = late_table(n_rows)
-    reference, coefficients = fit_late_reference(X, y), np.array([0.3, 0.8])
-    labels, scores = label_rows(SURVIVAL, y), X @ coefficients
-    assert find_loss(COX, labels, scores) == pytest.approx(-reference.loglike(coefficients), rel=1e-12)
-    gradients, hessians = find_derivatives(COX, labels, scores).T.astype(np.float64)
-    assert_allclose(gradients @ X, -reference.score(coefficients), rtol=1e-6)
-    assert np.linalg.eigvalsh((X.T * hessians) @ X + reference.hessian(coefficients)).min() > 0
+    assert_coxs_loss_is_that_of(fit_late_reference(X, y), X, y)
 
 
 def test_coxs_weighted_gradients_with_delayed_entry_are_differences():

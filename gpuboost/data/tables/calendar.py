@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuboost.data.derivations import CALENDAR_PARTS, Derivation
 from gpuboost.data.tables.column import Column
-from gpuboost.data.zones import WEEK
+from gpuboost.data.zones import WEEK, SeenOffsets
 
 Key = TypeVar("Key")
 
@@ -42,11 +42,11 @@ def see_parts(column: Column) -> SeenParts:
     return seen
 
 
-def see_offsets(column: Column) -> dict[tuple[int, int], tuple[int, int]]:
-    """Return the `SeenOffsets` of a column whose dates each have their own offset."""
+def see_offsets(column: Column) -> SeenOffsets:
+    """Note when each offset from UTC occurs, if the column's dates each have their own."""
     if column.offsets is None:
         return {}
-    seen: dict[tuple[int, int], tuple[int, int]] = {}
+    seen: SeenOffsets = {}
     is_present = ~column.missing_rows()
     for offset in np.unique(column.offsets[is_present]).tolist():
         times = np.unique(column.values[is_present & (column.offsets == offset)])

@@ -64,21 +64,20 @@ def conform(column: Column, schema: Schema, position: int, strays: dict[int, str
     If the fit read text as numbers or times, other text counts as missing, and an example of it is noted in `strays`.
     Pass None for a column that the schema was learned from.
     """
-    learned, title = schema.columns[position], schema.title(position)
+    learned = schema.columns[position]
     if (column.categories and learned.kind in ("number", "date", "duration")) or (learned.was_text and strays is None):
         column = _read_as_learned(column, schema, position, strays)
     kinds = {column.kind, learned.kind}
     if kinds == {"date"}:
-        _check_zone(column, learned, title)
+        _check_zone(column, learned, schema.title(position))
     if len(kinds) == 1 or "empty" in kinds or (column.kind, learned.kind) == ("text", "mixed"):
         return column
     # Only the fit decides whether numbers may stand for text, so that a row fares alike in any batch.
     if column.kind in ("number", "mixed") and learned.kind in ("text", "mixed") and learned.may_hold_numbers:
         return as_text(column)  # a file that happens to have only a column's numeric categories is read as numbers
     example = next((text for text in column.categories if text in column.number_texts), None)
-    raise _refuse_kind(
-        column, learned, title, example, " If that is a category, give it as text." * (learned.kind == "text")
-    )
+    advice = " If that is a category, give it as text." if learned.kind == "text" else ""
+    raise _refuse_kind(column, learned, schema.title(position), example, advice)
 
 
 def _read_as_learned(column: Column, schema: Schema, position: int, strays: dict[int, str] | None) -> Column:
@@ -88,12 +87,8 @@ def _read_as_learned(column: Column, schema: Schema, position: int, strays: dict
     unit = "" if changes_value(own.notation.unit) else own.notation.unit
     found = own.notation._replace(unit=unit, multiplies=own.notation.multiplies and not changes_value(known.unit))
     notation = Notation._make(first or second for first, second in zip(known, found, strict=True))
-    if (
-        own.doubt
-        and own.kind == learned.kind
-        and (found.decimal_mark or found.order)
-        and not (known.decimal_mark or known.order)
-    ):
+    is_settled_here = (found.decimal_mark or found.order) and not (known.decimal_mark or known.order)
+    if own.doubt and own.kind == learned.kind and is_settled_here:
         warn(f"{title} {own.doubt}")
     read, unread = read_text(column, learned.kind, notation)
     if unread and not learned.was_text:

@@ -21,14 +21,14 @@ from gpuboost.data.tables.calendar import SeenParts, merge_spans, see_offsets
 from gpuboost.data.tables.column import FLOAT64_INTEGERS, Column
 from gpuboost.data.tables.objects import as_text, join_kinds
 from gpuboost.data.tables.typed_text import SAMPLE_SIZE, Reading, find_reading, has_digit, read_text, sample_texts
-from gpuboost.data.zones import choose_zone
+from gpuboost.data.zones import SeenOffsets, choose_zone
 
 
 class Plan(NamedTuple):
     """How to survey a column. The default is a first survey."""
 
-    numbers_as_text: bool = False  # as some other rows hold text
-    lists_all: bool = False  # the values, which are categories
+    numbers_as_text: bool = False  # whether to count the numbers as texts, because other rows hold text
+    lists_all: bool = False  # whether to list every distinct value, because they will be categories
     reading: Reading | None = None  # what the text stands for, once that is known
 
 
@@ -49,7 +49,7 @@ class ColumnSurvey:
     has_fractions: bool = False  # floats, or times finer than a second
     calendar: SeenParts = field(default_factory=dict)
     zones: frozenset[str] = frozenset()  # the names of the dates' zones
-    offsets: dict[tuple[int, int], tuple[int, int]] = field(default_factory=dict)  # see `SeenOffsets`
+    offsets: SeenOffsets = field(default_factory=dict)
     counts: Counter[Any] = field(default_factory=Counter)  # the number of rows of each listed value
     is_sampled: bool = False  # whether `counts` lacks some of the texts
     strays: tuple[str, ...] = ()  # an example of any text that the plan's reading does not fit
@@ -112,7 +112,8 @@ class ColumnSurvey:
         """Return how to survey the column again, or None if this merged survey has all that `choose_schema` needs."""
         if self.plan.lists_all or self.plan.reading is not None:
             return None
-        if "text" not in self.kinds:  # a first survey of an array of small integers does not note their range
+        if "text" not in self.kinds:
+            # Huge integers need the range of all batches, and a first survey skips it for a batch of small ones.
             return Plan(lists_all=self.is_marked, reading=Reading()) if self.has_huge_integers else None
         if self.kinds == {"text", "number"} and not self.plan.numbers_as_text:
             return Plan(numbers_as_text=True, lists_all=self.is_marked)

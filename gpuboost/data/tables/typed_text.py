@@ -37,7 +37,7 @@ class Reading(NamedTuple):
 
     kind: Kind = "text"
     notation: Notation = Notation()
-    doubt: str = ""  # a warning, which goes on from the column's title
+    doubt: str = ""  # the text of any warning, without the column's title that begins it
 
 
 def has_digit(text: str) -> bool:
@@ -87,7 +87,7 @@ def find_reading(counts: Mapping[str, int]) -> Reading:
 
 
 def _may_be_ids(counts: Mapping[str, int]) -> bool:
-    """Whether someone may have made the column text on purpose, and it matters: trees cannot set so many ids apart."""
+    """Whether the texts are many whole numbers that repeat, as ids do. Trees cannot tell so many apart as numbers."""
     return len(counts) > _MOST_BINS and sum(counts.values()) >= 2 * len(counts) and all(map(str.isdecimal, counts))
 
 
@@ -99,7 +99,7 @@ def _may_drop(strays: dict[str, int], texts: dict[str, int]) -> bool:
     n_rows, n_stray_rows = sum(texts.values()), sum(strays.values())
     if 2 * len(strays) < len(texts) and n_stray_rows <= _RARE_STRAYS * n_rows:
         return True
-    # As the missing values, the most common stray can still be told from the numbers.
+    # One stray alone loses nothing, as trees can split off the missing values. So the most common is not counted.
     merges_few_rows = n_stray_rows - max(strays.values()) <= _FEW_STRAYS * n_rows
     return len(texts) > FEW_CATEGORIES and len(strays) <= _FEW_STRAYS * len(texts) and merges_few_rows
 
@@ -122,7 +122,7 @@ def _explain_strays(texts: dict[str, int], fitting: set[str], strays: dict[str, 
 
 
 def describe_strays(kind: Kind, example: str) -> str:
-    """Return the end of a warning about text that counts as missing. It goes on from the column's title."""
+    """Return a warning about text that counts as missing, without the column's title that begins it."""
     return (
         f"is read as {KIND_WORDS[kind]}, but {example!r} cannot be read as the others are, so such values count as "
         "missing. Correct them or, if the column holds categories, fit with its name in categorical_features."
