@@ -5,7 +5,11 @@ DRIVER = $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/
 CUDA_EXTRA = $(if $(DRIVER),$(shell [ $(DRIVER) -ge 580 ] && echo '[cuda13]' || echo '[cuda12]'))
 CUDA_TOOLS = .venv-cuda-tools/nvidia/cu13/bin
 
-.PHONY: demo test lint docs serve-docs pictures kernels check-kernels check-cupy check-cupy-all wheel check-install benchmark
+PLATFORMS = linux-x86_64 linux-aarch64 windows-x86_64 macos-aarch64
+WHEEL_SOURCES = hatch_build.py README.md $(shell find gpuboost -name __pycache__ -prune -o -type f -print)
+
+.PHONY: demo test lint docs serve-docs pictures kernels check-kernels check-cupy check-cupy-all benchmark
+.PHONY: wheel wheels check-install check-requirements check-pythons check-windows check-arm check-image
 
 demo: .venv-demo/.ready
 	.venv-demo/bin/python examples/flights.py
@@ -45,8 +49,12 @@ check-cupy-all: .venv-cupy/.ready
 wheel:
 	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir dist .
 
-check-install:
-	$(PYTHON) .ci/check_install.py
+wheels: $(PLATFORMS:%=build/wheels/%/.ready)
+	mkdir -p dist
+	cp build/wheels/*/*.whl dist
+
+check-install: build/wheels/linux-x86_64/.ready
+	.venv-wheels/bin/python .ci/check_install.py build/wheels/linux-x86_64/*.whl
 
 benchmark: .venv-benchmark/.ready
 	.venv-benchmark/bin/python -m benchmarks $(ARGS)
@@ -58,6 +66,12 @@ test check-cupy check-cupy-all: export PYTHONDONTWRITEBYTECODE =
 .venv-kernels/.ready: PYTHON = python3.11
 .venv-test/.ready: MORE_GROUPS = --group lint
 
+build/wheels/%/.ready: .venv-wheels/.ready $(WHEEL_SOURCES)
+	rm -rf $(@D)
+	GPUBOOST_WHEEL_PLATFORM=$* .venv-wheels/bin/hatchling build --target wheel --directory $(@D)
+	touch $@
+
+.PRECIOUS: .venv-%/.ready
 # The folder's suffix names a dependency group of pyproject.toml. pip reads groups from 25.1 on.
 .venv-%/.ready: pyproject.toml
 	$(PYTHON) -m venv .venv-$*

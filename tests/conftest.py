@@ -7,8 +7,7 @@ import os
 import pytest
 
 from gpuboost.backends.cuda.runtime import discovery
-from gpuboost.formulas.runtime.compiling import list_symbols
-from gpuboost.native.loading import find_objects
+from gpuboost.native.loading import load_library
 
 
 def pytest_addoption(parser):
@@ -32,7 +31,7 @@ def pytest_configure(config):
         # OpenMP's threads spin while they wait. On busy cores, that makes the peers' fits up to 200 times slower.
         # xdist's workers inherit these settings, which gpuboost's own threads ignore.
         os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
-        find_objects(list_symbols())  # compiles once, before several processes would each do so
+        load_library()  # compiles once, before several processes would each do so
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects

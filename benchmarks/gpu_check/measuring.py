@@ -26,8 +26,7 @@ from benchmarks.workloads import Split
 from gpuboost.backends.cuda.runtime import discovery
 from gpuboost.backends.cuda.runtime.launcher import PTX_FOLDER
 from gpuboost.backends.tuning import override
-from gpuboost.formulas.runtime.compiling import list_symbols
-from gpuboost.native.loading import find_objects
+from gpuboost.native.loading import load_library
 
 Findings = Iterator[tuple[tuple[str, ...], Any]]
 
@@ -44,7 +43,7 @@ def smoke(machine: Machine) -> Findings:
     with discovery.open_driver(0) as driver:
         yield ("limits",), driver.limits._asdict()
         driver.preload(paths)
-        find_objects(list_symbols())
+        load_library()
         for path in paths:
             driver.load(path, path.stem)
         yield ("loaded_kernels",), len(paths)

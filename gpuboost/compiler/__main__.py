@@ -1,13 +1,22 @@
-"""Write a bundle for each target that a wheel ships: ``python -m gpuboost.compiler FOLDER``."""
+"""Compile the CPU's code into shared libraries. Any platform can build them for any other."""
 
-import sys
+import argparse
+import os
 from pathlib import Path
 
-from gpuboost.formulas.runtime.compiling import list_symbols
-from gpuboost.native.building import compile_all
-from gpuboost.native.bundles import name_bundle, write_bundle
-from gpuboost.native.targets import SHIPPED_TARGETS
+from gpuboost.native.levels import PROBE
+from gpuboost.native.platforms import HOST, Platform
 
 if __name__ == "__main__":
-    for target, objects in compile_all(list_symbols(), SHIPPED_TARGETS).items():
-        write_bundle(Path(sys.argv[1], name_bundle(target)), objects)
+    parser = argparse.ArgumentParser("python -m gpuboost.compiler", description=__doc__)
+    parser.add_argument("folder", type=Path, help="where to write the libraries")
+    parser.add_argument("--platform", type=Platform.parse, default=HOST, help="such as windows-x86_64")
+    parser.add_argument("--level", help="build only this level, and not all that a wheel ships")
+    options = parser.parse_args()
+    for name in [name for name in os.environ if name.startswith("NUMBA_")]:
+        del os.environ[name]  # numba reads these settings as it is imported, and they are meant for the user's code
+
+    from gpuboost.compiler.building import build_libraries
+
+    shipped = [*options.platform.levels, *[PROBE] * options.platform.is_x86]
+    build_libraries(options.folder, options.platform, [options.level] if options.level else shipped)

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +14,7 @@ from numba.extending import intrinsic
 
 from gpuboost.backends.cpu.runtime import intrinsics as operations
 from gpuboost.backends.cpu.runtime import matrix, structs
+from gpuboost.compiler.platform_operations import EIGHT_WORDS, call_operation
 from gpuboost.compiler.signatures import struct_type
 from gpuboost.formulas.runtime import pointers, randomness, team
 
@@ -138,21 +138,14 @@ def _copy_sixteen_bytes(context: Any, builder: Any, signature: Any, values: Any)
 
 @_emits(operations.copy_four, lambda _, source, order, target: none(source, order, target))
 def _copy_four(context: Any, builder: Any, signature: Any, values: Any) -> None:
-    vector = ir.VectorType(cgutils.int32_t, 8)
-    source, order, target = (builder.bitcast(value, vector.as_pointer()) for value in values)
-    halves = builder.load(source, align=8)
-    places = builder.and_(builder.load(order, align=4), vector([7] * 8))  # the mask keeps the load whole
-    copied = ir.Constant(vector, None)
-    for lane in map(cgutils.int32_t, range(8)):  # with AVX2, LLVM makes one instruction of this
-        half = builder.extract_element(halves, builder.extract_element(places, lane))
-        copied = builder.insert_element(copied, half, lane)
+    source, order, target = (builder.bitcast(value, EIGHT_WORDS.as_pointer()) for value in values)
+    copied = call_operation(builder, "permute_eight", builder.load(source, align=8), builder.load(order, align=4))
     builder.store(copied, target, align=8)
 
 
 @_emits(operations.yield_core, lambda _: none())
 def _yield_core(context: Any, builder: Any, signature: Any, values: Any) -> None:
-    name = "SwitchToThread" if os.name == "nt" else "sched_yield"
-    builder.call(cgutils.get_or_insert_function(builder.module, ir.FunctionType(cgutils.int32_t, []), name), [])
+    call_operation(builder, "yield_core")
 
 
 @_emits(operations.load_acquire, lambda _, pointer, index: int64(pointer, int64))

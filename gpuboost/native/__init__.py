@@ -1,1 +1,1 @@
-"""Finding, compiling and loading the CPU's machine code. Nothing here imports numba."""
+"""Finding and loading the shared library that holds the CPU's machine code. Nothing here imports numba."""

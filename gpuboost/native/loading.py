@@ -1,74 +1,75 @@
-"""Putting object code into this process. llvmlite links it, so no linker or C compiler is needed."""
+"""Loading the compiled code into this process. A checkout has none at first, and compiles it in other processes."""
 
 import ctypes
+import os
+import subprocess
 import sys
+import tempfile
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
-from gpuboost.native import bundles
-from gpuboost.native.building import compile_all
-from gpuboost.native.targets import list_host_targets
+from gpuboost.native import libraries
+from gpuboost.native.levels import PROBE, choose_level, read_features
+from gpuboost.native.platforms import HOST
 
-# The compiled code uses only these symbols of Python. They are in its stable ABI, so one build serves every version.
-PYTHON_SYMBOLS = (
-    *("PyBool_FromLong", "PyFloat_AsDouble", "PyFloat_FromDouble", "PyLong_AsLongLong", "PyLong_FromLongLong"),
-    *("PyBuffer_Release", "PyObject_GetBuffer", "PyObject_IsTrue", "PyTuple_GetItem", "PyTuple_New", "PyTuple_SetItem"),
-    *("PyErr_Occurred", "PyErr_SetString", "PyExc_TypeError", "PyEval_RestoreThread", "PyEval_SaveThread", "Py_IncRef"),
-)
 _METH_FASTCALL = 0x80
 
-_lock = threading.RLock()
-_addresses: dict[str, int] = {}
+_lock = threading.Lock()
 
 
 class _MethodDefinition(ctypes.Structure):
     _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
 
 
-def find_objects(symbols: Sequence[str]) -> bundles.Objects:
-    """Return the object code that was shipped with the package, or else cached. If there is none, compile it."""
-    targets = list_host_targets()
-    cached = bundles.cache_folder() / bundles.name_bundle(targets[0])
-    for path in [*(bundles.SHIPPED_FOLDER / bundles.name_bundle(target) for target in targets), cached]:
-        if (objects := bundles.read_bundle(path)) is not None:
-            return objects
-    print("gpuboost: compiling for this CPU, which takes about half a minute on two cores.", file=sys.stderr)
-    objects = compile_all(symbols, targets[:1])[targets[0]]
-    try:
-        bundles.write_bundle(cached, objects)
-    except OSError as error:
-        print(f"gpuboost: the result cannot be kept ({error}). Set GPUBOOST_CACHE_DIR to keep it.", file=sys.stderr)
-    return objects
+def load_library() -> ctypes.CDLL:
+    """Return the library for the best level that this CPU can run."""
+    with _lock:  # so that threads that start together compile only once
+        return _load_best()
 
 
 @cache
-def _start_linker(list_symbols: Callable[[], Sequence[str]]) -> tuple[Any, bundles.Objects]:
-    from llvmlite import binding
-
-    objects = find_objects(list_symbols())
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    for name in PYTHON_SYMBOLS:
-        binding.add_symbol(name, ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, name)))
-    machine = binding.Target.from_default_triple().create_target_machine(jit=True)
-    linker = binding.create_mcjit_compiler(empty := binding.parse_assembly(""), machine)
-    linker.remove_module(empty)  # compiling even an empty module would page in megabytes of LLVM
-    return linker, objects
+def _load_best() -> ctypes.CDLL:
+    return open_library(choose_level(read_features(open_library(PROBE))) if HOST.is_x86 else HOST.levels[0])
 
 
-def find_address(symbol: str, list_symbols: Callable[[], Sequence[str]]) -> int:
-    """Return the address of a compiled function, and link the function into this process on first use."""
-    from llvmlite import binding
+def open_library(level: str) -> ctypes.CDLL:
+    """Open the library that was shipped with the package, or else the cached one. If there is none, compile it."""
+    name = libraries.name_library(level)
+    if (shipped := libraries.SHIPPED_FOLDER / name).exists():
+        return ctypes.CDLL(str(shipped))
+    with suppress(OSError):
+        for cached in libraries.list_cached(name):
+            return ctypes.CDLL(str(cached))
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:  # Windows cannot delete a loaded library
+        _compile(level, folder)
+        try:
+            return ctypes.CDLL(str(libraries.add_to_cache(Path(folder, name))))
+        except OSError as error:
+            print(f"gpuboost: the cache cannot be used ({error}). Set GPUBOOST_CACHE_DIR to another.", file=sys.stderr)
+            return ctypes.CDLL(str(Path(folder, name)))
 
-    with _lock:
-        if symbol not in _addresses:
-            linker, objects = _start_linker(list_symbols)
-            linker.add_object_file(binding.ObjectFileRef.from_data(objects[symbol]))
-            linker.finalize_object()
-            _addresses[symbol] = linker.get_function_address(symbol)
-        return _addresses[symbol]
+
+def _compile(level: str, folder: str) -> None:
+    """Run the compiler in a process of its own, as it changes numba's internals, which the user's code may need."""
+    if level != PROBE:
+        print("gpuboost: compiling for this CPU, which takes about a minute on two cores.", file=sys.stderr)
+    paths = os.pathsep.join([str(libraries.PACKAGE.parent), *filter(None, sys.path)])
+    command = [sys.executable, "-P", "-m", "gpuboost.compiler", folder, "--level", level]
+    ended = subprocess.run(command, env=os.environ | {"PYTHONPATH": paths}, capture_output=True, errors="replace")
+    if ended.returncode:
+        raise RuntimeError(
+            f"{ended.stderr}\nThe gpuboost in {libraries.PACKAGE} has no machine code for its sources on {HOST}, and "
+            "compiling it failed, as shown above. In a checkout, install the compiler with `pip install --editable "
+            "'.[compiler]'`. An installed wheel has lost or changed some of its files, so install it again."
+        )
+
+
+def find_address(symbol: str) -> int:
+    return ctypes.addressof(ctypes.c_char.in_dll(load_library(), symbol))
 
 
 def make_builtin(name: str, address: int) -> Callable[..., Any]:

@@ -8,9 +8,7 @@ import gpuboost.dask  # noqa: F401
 import tests.dask.clusters
 import tests.emulator
 import tests.models  # noqa: F401
-from gpuboost.formulas.runtime.compiling import list_symbols
-from gpuboost.native.loading import find_address
+from gpuboost.native.loading import load_library
 
-for symbol in list_symbols():
-    find_address(symbol, list_symbols)
+load_library()
 gc.freeze()  # a worker's garbage collector would otherwise copy all this memory by visiting it

@@ -48,7 +48,7 @@ def entry_point(function: Function) -> Function:
     """Replace a function by one that calls its machine code from Python, and releases the GIL meanwhile."""
     symbol = _name_symbol(function)
     ENTRY_POINTS[symbol] = function
-    load = functools.cache(lambda: make_builtin(function.__name__, find_address(symbol, list_symbols)))
+    load = functools.cache(lambda: make_builtin(function.__name__, find_address(symbol)))
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
@@ -65,7 +65,7 @@ def c_function(function: Function) -> Function:
 
 @functools.cache
 def address_of(function: Callable[..., None]) -> int:
-    return find_address(_name_symbol(function), list_symbols)
+    return find_address(_name_symbol(function))
 
 
 def list_symbols() -> list[str]:
