@@ -50,11 +50,28 @@ wheel:
 	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir dist .
 
 wheels: $(PLATFORMS:%=build/wheels/%/.ready)
+	.ci/need llvm-objdump llvm
+	.venv-wheels/bin/python .ci/check_wheels.py build/wheels/*/*.whl
 	mkdir -p dist
 	cp build/wheels/*/*.whl dist
 
 check-install: build/wheels/linux-x86_64/.ready
 	.venv-wheels/bin/python .ci/check_install.py build/wheels/linux-x86_64/*.whl
+
+check-pythons: build/wheels/linux-x86_64/.ready
+	.venv-wheels/bin/python .ci/check_platform.py pythons $(<D)/*.whl $(ARGS)
+
+check-windows: build/wheels/windows-x86_64/.ready
+	.venv-wheels/bin/python .ci/check_platform.py windows $(<D)/*.whl $(ARGS)
+
+check-arm: build/wheels/linux-aarch64/.ready
+	.venv-wheels/bin/python .ci/check_platform.py arm $(<D)/*.whl $(ARGS)
+
+check-requirements: .venv-wheels/.ready
+	.ci/check-requirements .venv-wheels/bin/uv
+
+check-image:
+	.ci/check-image $(ARGS)
 
 benchmark: .venv-benchmark/.ready
 	.venv-benchmark/bin/python -m benchmarks $(ARGS)

@@ -21,6 +21,9 @@ print(f"{len(flights):,} flights, {late.mean():.0%} of them late")
 has_gpu = any(found.device == "cuda:0" and found.usable for found in gpuboost.devices())
 model = gpuboost.GradientBoostingClassifier(device="cuda" if has_gpu else "cpu", verbose=1)
 
+# A checkout compiles gpuboost's code on its first use. This tiny fit keeps that out of the time below.
+gpuboost.GradientBoostingClassifier(n_estimators=1, device=model.device).fit(X_train[:100], late_train[:100])
+
 start = time.perf_counter()
 model.fit(X_train, late_train)
 seconds = time.perf_counter() - start

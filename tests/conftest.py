@@ -12,6 +12,7 @@ from gpuboost.native.loading import load_library
 
 def pytest_addoption(parser):
     parser.addoption("--hardware", action="store_true", help="run the gpu tests on CUDA device 0, not the emulator")
+    parser.addoption("--installed", action="store_true", help="require gpuboost to come from a wheel, with no numba")
     parser.addoption(
         "--simulation",
         choices=("sample", "all"),

@@ -24,12 +24,13 @@ _MOST_PROCESSES = 8  # each needs the memory for its own numba and LLVM
 
 
 def build_libraries(folder: Path, platform: Platform, levels: Sequence[str]) -> None:
+    names = {level: name_library(level, platform) for level in levels}  # now, as a source may be edited meanwhile
     objects = compile_all(list_symbols(), platform, [level for level in levels if level != PROBE])
     if PROBE in levels:
         objects[PROBE] = [compile_probe(platform)]
     folder.mkdir(parents=True, exist_ok=True)
     for level, codes in objects.items():
-        (folder / name_library(level, platform)).write_bytes(link(codes, platform, name_library(level, platform)))
+        (folder / names[level]).write_bytes(link(codes, platform, names[level]))
 
 
 def compile_all(symbols: Sequence[str], platform: Platform, levels: Sequence[str]) -> dict[str, list[bytes]]:

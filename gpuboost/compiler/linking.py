@@ -27,7 +27,7 @@ _WINDOWS_IMPORTS = {
     "ntdll.dll": ("__chkstk",),
 }
 # Nothing else may be left to the system. Its `exp` or `pow`, for one, would round differently on each.
-_ALLOWED_IMPORTS = {
+ALLOWED_IMPORTS = {
     "linux": {*PYTHON_SYMBOLS, *_MEMORY_SYMBOLS, "sched_yield"},
     "macos": {*PYTHON_SYMBOLS, *_MEMORY_SYMBOLS, "sched_yield", "bzero", "memset_pattern16", "dyld_stub_binder"},
     "windows": {symbol for symbols in _WINDOWS_IMPORTS.values() for symbol in symbols},
@@ -44,7 +44,7 @@ def link(objects: Sequence[bytes], platform: Platform, name: str) -> bytes:
             Path(folder, file).write_bytes(code)
         (_link_dll if platform.system == "windows" else _link_for_unix)(folder, inputs, platform, name)
         library = Path(folder, name).read_bytes()
-    if foreign := sorted(list_imports(library) - _ALLOWED_IMPORTS[platform.system]):
+    if foreign := sorted(list_imports(library) - ALLOWED_IMPORTS[platform.system]):
         raise ValueError(f"{name} needs {', '.join(foreign)}, which compiled code may not take from the system.")
     return library
 

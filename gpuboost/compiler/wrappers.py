@@ -1,5 +1,6 @@
 """The wrappers through which Python, and other compiled code, call the functions that numba compiled."""
 
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -125,7 +126,8 @@ class _PythonCalls:
         self.require(builder.icmp_signed("==", field(_ITEM_BYTES), item_bytes), message)
         if not is_record:
             letter = builder.load(field(_FORMAT))
-            is_float = builder.or_(*(builder.icmp_signed("==", letter, letter.type(ord(each))) for each in "fd"))
+            # "g" is a long double, which on Windows and Apple silicon is a float64 that numpy does not convert.
+            is_float = reduce(builder.or_, [builder.icmp_signed("==", letter, letter.type(each)) for each in b"fdg"])
             self.require(is_float if isinstance(kind.dtype, types.Float) else builder.not_(is_float), message)
         array = context.make_array(kind)(context, builder)
         shape, strides = (

@@ -18,6 +18,8 @@ from distributed.comm import Comm
 PATIENCE_SECONDS = 0.2  # between two checks
 _SPIN_SECONDS = 0.002  # most waits are shorter, and waking a core that sleeps would double them
 _LENGTH_BYTES = 8
+# Windows has no sched_yield, and a sleep of 0 does the same there. On Linux, that sleep would take 50 microseconds.
+_yield_core = getattr(os, "sched_yield", lambda: time.sleep(0))
 
 _Transfer = Generator[int, None, bytearray | None]  # yields the event that it must wait for
 
@@ -72,7 +74,7 @@ def _finish(
         if not (transfers := unfinished):
             return received
         if time.perf_counter() < spins_until:
-            os.sched_yield()
+            _yield_core()
             continue
         with selectors.DefaultSelector() as selector:
             for peer in filter(awaited.get, sockets):

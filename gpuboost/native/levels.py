@@ -4,7 +4,7 @@ import ctypes
 import os
 from collections.abc import Sequence
 
-from gpuboost.native.platforms import X86_LEVELS
+from gpuboost.native.platforms import X86_LEVELS, Platform
 
 PROBE = "probe"  # a tiny library that runs on any x86-64 CPU, and that `compiler/probe.py` defines
 
@@ -25,6 +25,11 @@ _NEEDED = (
     "avx avx2 bmi bmi2 f16c fma lzcnt movbe xsave",
     "avx512bw avx512cd avx512dq avx512f avx512vl",
 )
+
+
+def list_shipped(platform: Platform) -> list[str]:
+    """Return the libraries that a wheel has: one for each level, and the probe if there is a choice."""
+    return [*platform.levels, PROBE] if platform.is_x86 else [*platform.levels]
 
 
 def read_features(probe: ctypes.CDLL) -> set[str]:

@@ -3,7 +3,7 @@
 import platform
 import sys
 import sysconfig
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 X86_LEVELS = ("x86-64-v2", "x86-64-v3", "x86-64-v4")  # of the x86-64 psABI; numpy's wheels need the first too
 
@@ -14,12 +14,13 @@ class Platform(NamedTuple):
     system: str  # "linux", "macos" or "windows"
     architecture: str  # such as "x86_64" or "aarch64"
 
-    @classmethod
-    def parse(cls, name: str) -> Self:
-        system, _, architecture = name.partition("-")
-        if system not in _LIBRARY_SUFFIXES or not architecture:
-            raise ValueError(f"{name!r} is no platform. Name one such as linux-x86_64, windows-x86_64, macos-aarch64.")
-        return cls(system, architecture)
+    @staticmethod
+    def parse(name: str) -> "Platform":
+        """Return this machine's platform, or one that gets a wheel, by its name."""
+        known = {str(each): each for each in (*PLATFORMS, HOST) if each.system in _LIBRARY_SUFFIXES}
+        if name not in known:
+            raise ValueError(f"gpuboost cannot be built for {name!r}, but only for {', '.join(known)}.")
+        return known[name]
 
     def __str__(self) -> str:
         return f"{self.system}-{self.architecture}"
@@ -56,3 +57,9 @@ def _find_host() -> Platform:
 
 
 HOST = _find_host()
+PLATFORMS = (
+    Platform("linux", "x86_64"),
+    Platform("linux", "aarch64"),
+    Platform("windows", "x86_64"),
+    Platform("macos", "aarch64"),
+)

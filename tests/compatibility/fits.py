@@ -1,7 +1,11 @@
 """A range of fits, on tables made by integer arithmetic so that their hashes hold on any machine."""
 
+import contextlib
 import functools
 import hashlib
+import re
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -136,6 +140,15 @@ FITS = {
     "default adaboost": lambda: _fit(gpuboost.AdaBoostClassifier(), _four),
 }
 _ATTRIBUTES = ("n_estimators_", "learning_rate_", "evals_result_", "search_result_", "best_score_", "oob_errors_")
+
+
+def run_readme():
+    """Run the README's sample, which fits a real table. Return what the model that it saves says of that table."""
+    readme = (Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8")
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        exec(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1], names := {})
+        model, loans = gpuboost.load("loans.gpuboost"), names["loans"]
+    return model.predict_proba(loans), model.shap_values(loans[:100]), names["model"]
 
 
 def digest(value):

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuboost.io.container import VERSION
-from tests.compatibility.fits import FITS, digest
+from tests.compatibility.fits import FITS, digest, run_readme
 from tests.compatibility.objects import OBJECTS
 from tests.fitted import KINDS, fit, further_outputs, outputs
 
@@ -50,7 +50,8 @@ def main():
     for record, folder in ((_record_models, f"format-{VERSION}"), (_record_objects, f"objects-{VERSION}")):
         if not (SAVED / folder).exists():
             record(SAVED / folder)
-    _add_entries(SAVED / "fits.json", {name: lambda fit=fit: digest(fit()) for name, fit in FITS.items()})
+    fits = FITS | {"README": run_readme}
+    _add_entries(SAVED / "fits.json", {name: lambda fit=fit: digest(fit()) for name, fit in fits.items()})
     _add_entries(SAVED / "signatures.json", {name: each.copy for name, each in list_signatures().items()})
 
 

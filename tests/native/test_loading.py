@@ -1,140 +1,126 @@
 """Finding, checking and calling the CPU's machine code."""
 
 import ast
+import ctypes
 import re
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from gpuboost.formulas.runtime.compiling import list_symbols
 from gpuboost.formulas.runtime.pointers import advance
-from gpuboost.native import building, bundles, loading, targets
+from gpuboost.native import libraries, loading
+from gpuboost.native.platforms import HOST
 from gpuboost.trees.pruning import largest_size
 
-OBJECTS = {"one": b"code", "two": b"more code"}
-V2 = {"cx16", "popcnt", "sahf", "sse3", "sse4.1", "sse4.2", "ssse3"}
-V3 = V2 | {"avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave"}
-V4 = V3 | {"avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl"}
+LEVEL = HOST.levels[0]
 
 
 @pytest.fixture
 def compiles(monkeypatch, tmp_path):
-    """A package with nothing built and an empty cache, on a CPU of the third level. Lists the targets compiled for."""
-    asked = []
+    """A package with nothing built and an empty cache, whose compiler copies a library. Lists the levels compiled."""
+    asked, library = [], loading.load_library()._name
+
+    def compile_level(level, folder):
+        asked.append(level)
+        shutil.copy(library, Path(folder, libraries.name_library(level)))
+
     monkeypatch.setenv("GPUBOOST_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(bundles, "SHIPPED_FOLDER", tmp_path / "built")
-    monkeypatch.setattr(loading, "list_host_targets", lambda: targets.list_usable_targets(V3))
-    monkeypatch.setattr(loading, "compile_all", lambda _, wanted: asked.extend(wanted) or {wanted[0]: OBJECTS})
+    monkeypatch.setattr(libraries, "SHIPPED_FOLDER", tmp_path / "built")
+    monkeypatch.setattr(loading, "_compile", compile_level)
     return asked
 
 
-def ship(target):
-    bundles.write_bundle(bundles.SHIPPED_FOLDER / bundles.name_bundle(target), {"target": target.encode()})
+def open_folder(level=LEVEL):
+    """Open a level's library, and return the folder that it came from."""
+    library = loading.open_library(level)
+    assert ctypes.c_char.in_dll(library, "gpuboost.trees.pruning.largest_size")
+    return Path(library._name).parent
 
 
 def test_no_marked_function_is_missed_by_a_build():
     """A build compiles what importing the package registers. This reads the sources instead."""
     marked = {
-        ".".join(("gpuboost", *path.relative_to(bundles.PACKAGE).with_suffix("").parts, node.name))
-        for path in bundles.PACKAGE.rglob("*.py")
+        ".".join(("gpuboost", *path.relative_to(libraries.PACKAGE).with_suffix("").parts, node.name))
+        for path in libraries.PACKAGE.rglob("*.py")
         for node in ast.walk(ast.parse(path.read_bytes()))
         if isinstance(node, ast.FunctionDef)
         and {"entry_point", "c_function"} & {*map(ast.unparse, node.decorator_list)}
     }
     script = "import gpuboost.formulas.runtime.compiling as marks; print(*marks.list_symbols())"
-    registered = subprocess.check_output([sys.executable, "-c", script], cwd=bundles.PACKAGE.parent, text=True).split()
-    assert len(marked) > 40 and marked == set(registered) == set(loading.find_objects(list_symbols()))
-    assert all(loading.find_address(symbol, list_symbols) for symbol in marked)
+    registered = subprocess.check_output([sys.executable, "-c", script], cwd=libraries.PACKAGE.parent, text=True).split()
+    assert len(marked) > 40 and marked == set(registered)
+    assert all(map(loading.find_address, marked))
 
 
 def test_every_file_with_compiled_code_is_in_the_hash_and_only_the_compiler_imports_numba():
-    for path in bundles.PACKAGE.rglob("*.py"):
-        name, source = path.relative_to(bundles.PACKAGE).as_posix(), path.read_bytes()
+    for path in libraries.PACKAGE.rglob("*.py"):
+        name, source = path.relative_to(libraries.PACKAGE).as_posix(), path.read_bytes()
         has_marks = any(
             f"\n@{mark}\n".encode() in source for mark in ("subroutine", "inlined", "formula", "c_function")
         )
-        assert not has_marks or bundles.is_compiled(name, source), name
+        assert not has_marks or libraries.is_compiled(name, source), name
         assert name.startswith("compiler/") or not re.search(rb"(from|import) numba", source), name
 
 
-def test_a_fit_does_not_import_numba():
+def test_a_fit_imports_no_part_of_the_compiler():
     script = "import sys, gpuboost; gpuboost.GradientBoostingRegressor().fit([[1], [2]], [1, 2]); print(*sys.modules)"
-    modules = subprocess.check_output([sys.executable, "-c", script], cwd=bundles.PACKAGE.parent, text=True).split()
-    assert "llvmlite.binding" in modules and "numba" not in modules
+    modules = subprocess.check_output([sys.executable, "-c", script], cwd=libraries.PACKAGE.parent, text=True).split()
+    assert "gpuboost.native.loading" in modules
+    assert not {"gpuboost.compiler", "lief", "llvmlite", "numba", "ziglang"} & set(modules)
+
+
+def test_a_shipped_library_is_taken_only_for_the_sources_that_it_was_built_from(compiles, monkeypatch):
+    libraries.SHIPPED_FOLDER.mkdir()
+    shutil.copy(loading.load_library()._name, libraries.SHIPPED_FOLDER / libraries.name_library(LEVEL))
+    assert open_folder() == libraries.SHIPPED_FOLDER and not compiles
+    monkeypatch.setattr(libraries, "hash_sources", lambda: "edited")
+    assert open_folder() == open_folder() == libraries.cache_folder() and compiles == [LEVEL]
+
+
+def test_code_for_a_better_cpu_is_never_taken_even_under_another_name(compiles):
+    open_folder("better")
+    [path] = libraries.cache_folder().iterdir()
+    shutil.copy(path, path.with_name(path.name.replace("better", LEVEL)))
+    open_folder()
+    assert compiles == ["better", LEVEL]
 
 
 @pytest.mark.parametrize(
-    ("features", "best"),
-    [(V4, "x86-64-v4"), (V4 - {"avx512vl"}, "x86-64-v3"), (V4 - {"movbe"}, "x86-64-v2"), (V3 - {"popcnt"}, "x86-64")],
+    "damage", [lambda kept: b"", lambda kept: kept[:5000], lambda kept: kept.replace(b"largest", b"smaller")]
 )
-def test_a_level_needs_every_feature_of_it_and_of_those_below(features, best):
-    assert targets.list_usable_targets(features)[0] == best
+def test_a_damaged_cache_is_a_miss_and_is_replaced(compiles, damage, tmp_path):
+    loading._compile(LEVEL, tmp_path)
+    path = libraries.add_to_cache(tmp_path / libraries.name_library(LEVEL))
+    path.write_bytes(damage(whole := path.read_bytes()))
+    assert open_folder() == open_folder() == path.parent and len(compiles) == 2
+    assert path.read_bytes() == whole
 
 
-def test_the_best_shipped_level_that_the_cpu_meets_is_taken(compiles):
-    ship("x86-64-v4")
-    ship("x86-64-v2")
-    assert loading.find_objects([]) == {"target": b"x86-64-v2"}
-    ship("x86-64-v3")
-    assert loading.find_objects([]) == {"target": b"x86-64-v3"} and not compiles
-
-
-def test_code_for_a_better_cpu_is_never_taken_even_under_another_name(compiles, capsys):
-    ship("x86-64-v4")
-    [path] = bundles.SHIPPED_FOLDER.iterdir()
-    path.with_name(bundles.name_bundle("x86-64-v3")).write_bytes(path.read_bytes())
-    assert loading.find_objects([]) == loading.find_objects([]) == OBJECTS and compiles == ["x86-64-v3"]
-    assert capsys.readouterr().err.count("takes about half a minute") == 1
-
-
-@pytest.mark.parametrize(
-    "damage", [lambda kept: b"", lambda kept: kept[:-9], lambda kept: kept.replace(b"more", b"mare")]
-)
-def test_a_damaged_cache_is_a_miss_and_is_replaced(compiles, damage):
-    loading.find_objects([])
-    [path] = bundles.cache_folder().iterdir()
-    path.write_bytes(damage(path.read_bytes()))
-    assert loading.find_objects([]) == loading.find_objects([]) == OBJECTS and len(compiles) == 2
-
-
-def test_it_works_with_nowhere_to_write(compiles, capsys):
-    bundles.cache_folder().write_text("not a folder")
-    assert loading.find_objects([]) == OBJECTS
+def test_it_works_with_no_cache_to_write(compiles, capsys):
+    libraries.cache_folder().write_text("not a folder")
+    assert not open_folder().exists()
     assert "Set GPUBOOST_CACHE_DIR" in capsys.readouterr().err
 
 
-def test_a_compiler_that_fails_is_reported(capfd):
-    with pytest.raises(RuntimeError, match="The process that compiled absent ended with status 1"):
-        building.compile_all(["absent"], targets.SHIPPED_TARGETS[:1])
-    assert "KeyError: 'absent'" in capfd.readouterr().err
-
-
-NOISY_START = """
-import os, sys, threading, time
-
-print("Monitoring started")
-os.write(1, b"\\x80 and no end of line")
-
-def chatter():
-    while True:
-        os.write(1, b"I")
-        print("Still monitoring", file=sys.__stdout__, flush=True)
-        time.sleep(0.05)
-
-threading.Thread(target=chatter, daemon=True).start()
-"""
-
-
-def test_a_python_that_prints_compiles_the_same_code(monkeypatch, tmp_path):
-    objects = loading.find_objects(list_symbols())
-    job = [min(objects, key=lambda symbol: len(objects[symbol]))], targets.SHIPPED_TARGETS[:1]
-    monkeypatch.setattr(building, "_MOST_PROCESSES", 1)
-    expected = building.compile_all(*job)
-    (tmp_path / "sitecustomize.py").write_text(NOISY_START)
+def test_a_checkout_without_the_compiler_says_how_to_get_it(monkeypatch, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['lief'] = None")
     monkeypatch.syspath_prepend(tmp_path)
-    assert building.compile_all(*job) == expected
+    with pytest.raises(RuntimeError, match=r"(?s)ModuleNotFoundError.*lief.*pip install --editable .*\[compiler\]"):
+        loading._compile(LEVEL, str(tmp_path))
+
+
+@pytest.mark.skipif(not HOST.is_x86, reason="only x86-64 has a probe")
+def test_a_python_that_prints_and_has_numbas_settings_compiles_all_the_same(monkeypatch, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import os; print('Monitoring'); os.write(2, b'\\x80')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "0")  # numba would refuse to be imported
+    monkeypatch.setenv("GPUBOOST_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(libraries, "SHIPPED_FOLDER", tmp_path / "built")
+    assert "sse4.2" in loading.read_features(loading.open_library(loading.PROBE))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,25 @@
+"""What must hold of an installed wheel. `.ci/check_platform.py` runs these outside the checkout, with `--installed`."""
+
+import importlib.util
+from pathlib import Path
+
+import pytest
+
+from gpuboost.native import libraries
+from gpuboost.native.loading import load_library
+
+
+@pytest.fixture(autouse=True)
+def _needs_a_wheel(pytestconfig):
+    if not pytestconfig.getoption("--installed"):
+        pytest.skip("needs an installed wheel")
+
+
+def test_the_code_comes_from_the_wheel():
+    assert Path(load_library()._name).parent == libraries.SHIPPED_FOLDER
+    assert list(libraries.PACKAGE.parent.glob("gpuboost-*.dist-info"))
+
+
+@pytest.mark.parametrize("package", ["numba", "llvmlite", "ziglang", "lief"])
+def test_the_compiler_is_not_installed(package):
+    assert importlib.util.find_spec(package) is None
