@@ -6,6 +6,7 @@ from pathlib import Path
 
 from benchmarks import environment
 from benchmarks.libraries import OURS
+from benchmarks.memory import exit_unless_host_is_measurable
 from benchmarks.options import parse
 from benchmarks.report import markdown
 from benchmarks.results import Results
@@ -16,6 +17,7 @@ from gpuboost.backends.hardware import devices
 def main(command_line: list[str]) -> int:
     hardware = devices()
     options = parse(command_line, hardware)
+    exit_unless_host_is_measurable()
     facts = environment.describe(hardware[0], options.gpu, options.threads, options.repeats)
     results = Results(options.device, options.quick, facts, emulated=environment.is_emulated())
     options.out.mkdir(parents=True, exist_ok=True)

@@ -13,7 +13,7 @@ from scipy import sparse
 
 import gpuboost
 from benchmarks import datasets
-from benchmarks.memory import HostPeak
+from benchmarks.memory import HostPeak, exit_unless_host_is_measurable
 from gpuboost import DecisionTreeClassifier, DecisionTreeRegressor, GradientBoostingRegressor
 
 
@@ -52,6 +52,7 @@ def seconds_to_stop_forest(X: np.ndarray, y: np.ndarray, delay: float) -> float:
 
 
 def main() -> None:
+    exit_unless_host_is_measurable()
     print("| Job | Seconds | Memory, MiB |\n|---|--:|--:|")
     for name, job in list_jobs():
         job()  # compiles, or loads the compiled code

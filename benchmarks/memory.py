@@ -2,11 +2,26 @@
 
 import ctypes
 import gc
+import platform
+import sys
 import threading
 from pathlib import Path
 from typing import Self
 
 _SAMPLING_SECONDS = 0.005
+
+
+def can_measure_host() -> bool:
+    return platform.libc_ver()[0] == "glibc"
+
+
+def exit_unless_host_is_measurable() -> None:
+    if not can_measure_host():
+        sys.exit(
+            "This benchmark needs Linux with glibc to measure peak memory. On another system, use the container:\n"
+            "    docker compose --file docker/compose.yaml run --build --rm cpu --quick\n"
+            "docs/benchmark.md has the details."
+        )
 
 
 class HostPeak:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 import gpuboost
+from benchmarks.memory import exit_unless_host_is_measurable
 
 _COLUMNS, _BATCH_ROWS = 28, 500_000
 
@@ -23,6 +24,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=50_000_000)
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
+    exit_unless_host_is_measurable()
     n_batches = options.rows // _BATCH_ROWS
 
     def read() -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -1,7 +1,6 @@
 import json
 import signal
 import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,9 +12,9 @@ from benchmarks.results import Entry, Results
 from benchmarks.runner import Runner, describe_failure, interleave, plan
 from benchmarks.settings import Settings
 from benchmarks.workloads import catalogue
+from tests.benchmarks.marks import measures_memory
 
 TINY = replace(catalogue()["predict"], train_rows=300, test_rows=20, settings=Settings("regression", rounds=3, depth=2))
-needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="the worker reads /proc")
 
 
 def planned(workload, is_array=True):
@@ -120,7 +119,7 @@ def test_a_failure_names_its_signal_or_last_words():
     assert describe_failure(1, "Traceback\nValueError: no\n") == "exit status 1: ValueError: no"
 
 
-@needs_linux
+@measures_memory
 def test_a_worker_returns_every_measure(tmp_path):
     results = Results("cpu", False, {})
     Runner(results, ["scikit-learn"], repeats=1, threads=1, scratch=tmp_path).run([TINY])
@@ -129,7 +128,7 @@ def test_a_worker_returns_every_measure(tmp_path):
     assert list(results.versions) == ["scikit-learn"]
 
 
-@needs_linux
+@measures_memory
 def test_a_crash_is_recorded_and_the_run_goes_on(tmp_path):
     pytest.importorskip("xgboost")
     too_many_bins_for_scikit_learn = replace(TINY, settings=replace(TINY.settings, value_bins=1_000))

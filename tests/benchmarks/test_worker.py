@@ -8,6 +8,7 @@ from benchmarks.libraries import LIBRARIES
 from benchmarks.settings import Settings
 from benchmarks.worker import Job, measure
 from benchmarks.workloads import Split
+from tests.benchmarks.marks import measures_memory
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -29,6 +30,7 @@ def shap_job(tmp_path):
     return Job("gpuboost", Settings("regression", rounds=3, depth=2), tmp_path / "split", "host", ("shap",))
 
 
+@measures_memory
 @pytest.mark.parametrize("library", ["gpuboost", "xgboost"])
 def test_a_fit_has_two_parts_and_shap_values_are_timed(shap_job, library):
     pytest.importorskip(library)
@@ -36,6 +38,7 @@ def test_a_fit_has_two_parts_and_shap_values_are_timed(shap_job, library):
     assert set(measures) >= {"ingest_seconds", "rounds_seconds", "shap_seconds", "interaction_seconds"}
 
 
+@measures_memory
 def test_shap_values_that_do_not_add_up_are_a_failure(shap_job):
     class Halving(LIBRARIES["gpuboost"].load()):
         def explain(self, X, in_pairs):
@@ -45,6 +48,7 @@ def test_shap_values_that_do_not_add_up_are_a_failure(shap_job):
         measure(Halving, shap_job)
 
 
+@measures_memory
 def test_lightgbm_tries_no_layout_in_a_timed_fit(tmp_path, monkeypatch):
     lightgbm = pytest.importorskip("lightgbm")
     train = Mock(wraps=lightgbm.train)

@@ -15,7 +15,7 @@ POISON = 0xA5
 _SLOT_BITS = 38  # as in kernel.h
 # Mid-slot, so that a negative index stays in the slot; and aligned to no more than the Driver promises.
 _START_IN_SLOT = 2 ** (_SLOT_BITS - 1) - 256
-_unused_slots = itertools.count(2**47 >> _SLOT_BITS)  # above every host address
+_unused_slots = itertools.count(2**48 >> _SLOT_BITS)  # above every host address, which has 48 bits on ARM
 
 
 class Span(NamedTuple):

@@ -4,6 +4,7 @@ import copy
 import gc
 import multiprocessing
 import pickle
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -329,6 +330,7 @@ def test_no_gpu_stays_current_between_updates(simulation, cupy):
     assert cupy.cuda.runtime.getDevice() == 0
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a fork that is safe after threads, as on Linux")
 @pytest.mark.filterwarnings("ignore:.*use of fork")
 @tuning.override(min_cells_per_thread=1)
 def test_a_forked_child_goes_on_without_its_parents_threads():
