@@ -79,7 +79,7 @@ def count_delays():
     return Links.n_delays
 
 
-@pytest.mark.skipif(not hasattr(socket, "TCP_USER_TIMEOUT"), reason="Only Linux has this limit.")
+@pytest.mark.skipif(not hasattr(socket, "TCP_USER_TIMEOUT"), reason="needs Linux's TCP_USER_TIMEOUT")
 def test_a_worker_may_fall_behind_for_longer_than_dasks_tcp_timeout(monkeypatch):
     monkeypatch.setattr("gpuboost.dask.coordinator._MOST_ATTEMPTS", 1)
     with open_cluster(2) as client:
