@@ -91,6 +91,7 @@ build/wheels/%/.ready: .venv-wheels/.ready $(WHEEL_SOURCES)
 .PRECIOUS: .venv-%/.ready
 # The folder's suffix names a dependency group of pyproject.toml. pip reads groups from 25.1 on.
 .venv-%/.ready: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("This needs Python 3.11 or later. Add, say, PYTHON=python3.13.")'
 	$(PYTHON) -m venv .venv-$*
 	.venv-$*/bin/python -m pip install --quiet 'pip>=25.1'
 	.venv-$*/bin/python -m pip install --quiet --group $* $(MORE_GROUPS) --editable '.$(EXTRA)'

@@ -3,6 +3,7 @@
 import functools
 import gc
 import os
+import re
 
 import pytest
 
@@ -32,6 +33,7 @@ def pytest_configure(config):
         # OpenMP's threads spin while they wait. On busy cores, that makes the peers' fits up to 200 times slower.
         # xdist's workers inherit these settings, which gpuboost's own threads ignore.
         os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
+        os.environ["MPLBACKEND"] = "agg"  # on a desktop, matplotlib would start its windows' toolkit
         load_library()  # compiles once, before several processes would each do so
 
 
@@ -55,6 +57,23 @@ def pytest_collection_modifyitems(config, items):
         (selected if is_wanted else deselected).append(item)
     config.hook.pytest_deselected(items=deselected)
     items[:] = selected
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _skip_without_libomp((yield), collector)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _skip_without_libomp((yield), item)
+
+
+def _skip_without_libomp(report, node):
+    """Some peers' wheels for macOS need an OpenMP that pip does not install. Their imports raise no ImportError."""
+    if report.failed and re.search(r"Library not loaded: \S*libomp\.dylib", report.longreprtext):
+        report.outcome, report.longrepr = "skipped", (str(node.path), 1, "needs libomp: `brew install libomp`")
+    return report
 
 
 def pytest_collection_finish():

@@ -1,5 +1,6 @@
 """Clusters of separate processes on this machine, and tables laid out on their workers."""
 
+import sys
 from contextlib import ExitStack, contextmanager
 from itertools import pairwise
 from multiprocessing import forkserver
@@ -12,7 +13,8 @@ from gpuboost.backends import tuning
 _ON_THIS_WORKER = ExitStack()
 _DASK_SETTINGS = {
     # A new process would import for seconds. The sample in docs/scale.md tests workers that start that way.
-    "distributed.worker.multiprocessing-method": "forkserver",
+    # On macOS, the system's libraries may crash in a forked process.
+    "distributed.worker.multiprocessing-method": "forkserver" if sys.platform == "linux" else "spawn",
     "distributed.nanny.pre-spawn-environ": {},  # these variables would stay set here, and slow every later child
     # Dask's measurements of itself would keep even an idle cluster busy.
     "distributed.worker.profile.enabled": False,

@@ -82,7 +82,7 @@ def test_threads_fit_and_predict_at_once(device):
                 assert_same_bits(actual, probabilities)
 
 
-@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a fork that is safe after threads, as on Linux")
 @pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
 def test_a_child_forked_after_a_fit_can_predict_and_fit():
     model, X, y = small_problem(0, n_jobs=2, device="cpu")
