@@ -5,6 +5,7 @@ uses it as a feature. A fit takes its log for the rows' margins, and leaves out 
 """
 
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -14,17 +15,22 @@ from gpuboost.backends.opening import open_backend
 from gpuboost.data.elementwise import log_each
 from gpuboost.data.labels import Inputs, Labels
 from gpuboost.data.row_order import warn_if_reordered
-from gpuboost.data.schema import Schema
+from gpuboost.data.schema import ColumnSchema, Kind, Schema
+from gpuboost.data.tables.batches import Batches, OneBatch
+from gpuboost.data.tables.column import Column
 from gpuboost.data.tables.encoding import conform, encode_column, learn_column
-from gpuboost.data.tables.names import align_columns, check_column_count, find_columns, make_header, read_header
+from gpuboost.data.tables.names import align_columns, check_column_count, find_columns, make_header, names_of
+from gpuboost.data.tables.number_text import spells_zero
 from gpuboost.data.tables.placement import device_of, is_on_gpu, on_host, take_matrix_column, with_shape
 from gpuboost.data.tables.reading import Matrix, count_rows
-from gpuboost.data.tables.series import read_series
+from gpuboost.data.tables.series import read_series, take_rows
+from gpuboost.data.tables.settling import find_settled
 from gpuboost.data.tables.sources import open_once, open_table, table_shape
 from gpuboost.data.tables.sparse import read_sparse
+from gpuboost.data.tables.survey import FIRST_PLAN, ColumnSurvey, Plan, choose_schema, survey_column
 from gpuboost.data.targets import read_given_weights, read_named_numbers, read_numeric_target
 from gpuboost.limits import check_sizes
-from gpuboost.warning import warn
+from gpuboost.warning import diverting_warnings, warn
 
 _LEAST, _MOST = 1e-29, 1e29  # within the margins that the objectives with a log link allow
 
@@ -55,29 +61,66 @@ def take_exposures(matrix: Matrix, schema: Schema) -> np.ndarray:
 class ExposureReader:
     """Reads the exposures of a fit's tables, which has to come before their labels and their other columns.
 
-    The first table settles which column is meant, unless there is an earlier fit. Later ones are matched to it by name.
+    The first table settles which column is meant and how its text is read, unless there is an earlier fit. Later tables
+    are matched to it by name.
     """
 
     def __init__(self, exposure: str | int, earlier: Schema | None = None) -> None:
         self._exposure = exposure
         self._header = earlier
+        self._learned = None if earlier is None or earlier.exposure is None else earlier.columns[earlier.exposure]
 
     def note_header(self, header: Schema) -> Schema:
         """Take these as the training table's columns, unless those are known already. Return the known ones."""
         self._header = self._header or mark_exposure(header, self._exposure)
         return self._header
 
+    def learn(self, batches: Batches) -> None:
+        """Settle how the column is read, unless that is known. The kept rows must be those of positive weight."""
+        if self._learned is not None:
+            return
+        survey = self._survey(batches, FIRST_PLAN)
+        while survey.plan_next is not None:
+            survey = self._survey(batches, survey.plan_next)
+        header, position = self._locate()
+        settled = find_settled(replace(header, exposure=None))
+        self._learned = settled.get(position) or choose_schema(survey, self._title)
+
+    def _survey(self, batches: Batches, plan: Plan) -> ColumnSurvey:
+        def survey_batch(X: Any, kept_rows: np.ndarray | None) -> ColumnSurvey:
+            column = read_series(take_rows(self._find_series(X), kept_rows), self._title)
+            return survey_column(_without_zeros(column), False, plan)[0]
+
+        nothing = ColumnSurvey(False, plan=plan)
+        own = reduce(ColumnSurvey.merge, batches.map(survey_batch), nothing)
+        return reduce(ColumnSurvey.merge, batches.row_partition.gather(own))
+
     def read(self, X: Any) -> np.ndarray:
         """Return the exposure of each row of a table, with NaN for a missing one. A duration gives seconds."""
         X = open_once(X)
-        is_matrix = is_on_gpu(X) or issparse(X)
-        header = self.note_header(make_header(None, table_shape(X)[1]) if is_matrix else read_header(X))
-        assert header.exposure is not None
-        if is_matrix:
+        if _is_matrix(X):
+            self.note_header(make_header(None, table_shape(X)[1]))
+            header, position = self._locate()
             check_column_count(table_shape(X)[1], header)
-            return _take_column(read_sparse(X, csc_array, None) if issparse(X) else with_shape(X), header.exposure)
+            return _take_column(read_sparse(X, csc_array, None) if issparse(X) else with_shape(X), position)
+        series = self._find_series(X)
+        column = read_series(series, self._title)
+        learned = self._learned or learn_column(column, is_named_categorical=False)
+        if learned.kind in ("text", "mixed", "date"):
+            return read_named_numbers(series, len(column.values), f"{self._title}, which is the exposure,")
+        # With `was_text`, a stray becomes a missing value, which a row of weight zero may have.
+        kind: Kind = "duration" if learned.kind == "duration" else "number"
+        amounts = ColumnSchema(kind, was_text=True, notation=learned.notation)
+        header, position = self._locate()
+        with diverting_warnings(lambda _: None):  # the table's own reader warns of any doubt
+            column = conform(column, replace(header, columns=(amounts,) * header.n_columns), position, {})
+        return encode_column(column, amounts)
+
+    def _find_series(self, X: Any) -> Any:
         source = open_table(X)
-        return _read_amounts(source.column(align_columns(source, header)[header.exposure]), self._title)
+        self.note_header(make_header(names_of(source), source.shape[1]))
+        header, position = self._locate()
+        return source.column(align_columns(source, header)[position])
 
     def apply(self, inputs: Inputs, is_whole: bool = True) -> Inputs:
         """Return the inputs with the exposures' logs as margins, and with a weight of zero for an exposure of 0.
@@ -90,7 +133,10 @@ class ExposureReader:
             check_sizes("sample_weight", inputs.sample_weight)
             warn_if_reordered(X=inputs.X, y=inputs.y, sample_weight=inputs.sample_weight)
             weights = read_given_weights(on_host(inputs.sample_weight), n_rows)
-        exposures = np.where(weights > 0, self.read(inputs.X), 1.0)  # a row of weight zero may hold anything
+        X = open_once(inputs.X)
+        if is_whole and not _is_matrix(X):
+            self.learn(OneBatch(X, None if weights.all() else np.flatnonzero(weights), None))
+        exposures = np.where(weights > 0, self.read(X), 1.0)  # a row of weight zero may hold anything
         _check_range(exposures, self._title)
         is_exposed = exposures > 0
         if is_whole and weights.any():
@@ -108,10 +154,13 @@ class ExposureReader:
         if not has_rows:
             raise ValueError(f"{self._title} is the exposure, but is not above 0 in any row of positive weight.")
 
+    def _locate(self) -> tuple[Schema, int]:
+        assert self._header is not None and self._header.exposure is not None
+        return self._header, self._header.exposure
+
     @property
     def _title(self) -> str:
-        assert self._header is not None and self._header.exposure is not None
-        return self._header.title(self._header.exposure)
+        return Schema.title(*self._locate())
 
 
 def share_among_outputs(labels: Labels) -> Labels:
@@ -120,13 +169,17 @@ def share_among_outputs(labels: Labels) -> Labels:
     return labels._replace(margins=np.repeat(labels.margins, labels.n_outputs, axis=1))
 
 
-def _read_amounts(series: Any, title: str) -> np.ndarray:
-    """Return a column as the numbers that the table's own reader makes of it. Refuse dates, and text that stays so."""
-    column = read_series(series, title)
-    learned = learn_column(column, is_named_categorical=False)
-    if learned.is_categorical or learned.kind not in ("number", "duration"):
-        return read_named_numbers(series, len(column.values), f"{title}, which is the exposure,")
-    return encode_column(conform(column, Schema((learned,)), 0, None), replace(learned, origin=0))
+def _is_matrix(X: Any) -> bool:
+    return is_on_gpu(X) or issparse(X)
+
+
+def _without_zeros(column: Column) -> Column:
+    """Make any text for 0 missing. The fit's schema is learned without those rows, and must have the same notation."""
+    if not column.categories:
+        return column
+    is_zero = np.array(list(map(spells_zero, column.categories)))[column.values]
+    column = replace(column, missing=column.missing_rows() | is_zero)
+    return Column.empty(len(is_zero)) if column.is_all_missing() else column
 
 
 def _take_column(matrix: Matrix, position: int) -> np.ndarray:

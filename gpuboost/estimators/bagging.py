@@ -1,10 +1,11 @@
 """scikit-learn's bagging, with what it lacks: frames that reach the members whole, and hard voting.
 
 scikit-learn would turn a frame into an array. So in place of a frame it is given an array that numbers the frame's
-cells. From its sample of those numbers, each member finds its rows and columns of the frame.
+cells. From its sample of those numbers, each member finds its rows and columns of the frame. An array with text takes
+the same way, as a member must know its columns to read them as the whole table has settled.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, Literal, Self
 
@@ -22,13 +23,24 @@ from gpuboost.data.holdout import KEYWORDS
 from gpuboost.data.labels import Inputs, read_classes, read_labels, read_numbers
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.names import find_columns
+from gpuboost.data.tables.settling import Settled, reading_as_settled
 from gpuboost.data.tables.slicing import align_table, as_sliceable, is_frame, name_columns, take_columns, take_rows
 from gpuboost.estimators.boosting import BaseGradientBoosting
 from gpuboost.estimators.decision_trees import DecisionTreeClassifier, DecisionTreeRegressor
-from gpuboost.estimators.delegating import ScoresOnHost, forget_ids, route, take_parameter_rows, weigh_by_position
+from gpuboost.estimators.delegating import (
+    ScoresOnHost,
+    find_reader,
+    forget_ids,
+    route,
+    settle_text,
+    take_parameter_rows,
+    warning_once,
+    weigh_by_position,
+)
 from gpuboost.limits import check_limit
 from gpuboost.parameters.cart import FOREST_PARAMETERS
 from gpuboost.parameters.ranges import check_parameters
+from gpuboost.warning import diverting_warnings
 
 _ALL_ROWS = ensemble.BaggingClassifier().max_samples  # the default, which depends on scikit-learn's version
 
@@ -38,6 +50,11 @@ class _Shared:
     table: Any
     classes: np.ndarray | None = None
     holdout_keys: np.ndarray | None = None  # equal for the duplicates of a row
+    settled: Settled = field(default_factory=dict)
+
+    @property
+    def goes_by_cells(self) -> bool:
+        return is_frame(self.table) or bool(self.settled)
 
     def __sklearn_clone__(self) -> Self:
         return self
@@ -52,17 +69,18 @@ class _Member(BaseEstimator):
         return get_routing_for_object(self.estimator)
 
     def fit(self, cells: np.ndarray, y: np.ndarray, **parameters: Any) -> Self:
-        table = self.shared.table
+        table, settled = self.shared.table, self.shared.settled
         needed, drawn = _find_needed_columns(self.estimator, table), cells[0] % table.shape[1]
         if (drawn == needed.get("exposure")).all():  # an exposure is no feature, so the next column is taken too
             drawn = np.append(drawn, (drawn[0] + 1) % table.shape[1])
-        self.features_ = np.union1d(drawn, list(needed.values())).astype(np.intp)
+        self.features_ = np.union1d(drawn, list(needed.values())).astype(np.intp) if is_frame(table) else drawn
         columns = _list_columns(table, self.features_)
         for name, position in needed.items():
             if isinstance(getattr(self.estimator, name), Integral):
                 self.estimator.set_params(**{name: columns.index(position)})
         part = take_rows(take_columns(table, columns), cells[:, 0] // table.shape[1])
-        self.estimator.fit(part, y, **parameters)
+        with reading_as_settled(part, {place: settled[each] for place, each in enumerate(columns) if each in settled}):
+            self.estimator.fit(part, y, **parameters)
         self.shared = _Shared(None)  # or a worker would send the table back with each member
         return self
 
@@ -112,7 +130,7 @@ class _Bagging(ScoresOnHost, BaseEstimator):
         if "_shared" not in vars(self):
             return base
         base = weigh_by_position(base, self._shared.classes)
-        if not is_frame(self._shared.table):
+        if not self._shared.goes_by_cells:
             return base
         return (_WeightedMember if has_fit_parameter(base, "sample_weight") else _Member)(base, self._shared)
 
@@ -136,14 +154,14 @@ class _Bagging(ScoresOnHost, BaseEstimator):
         targets, rows = labels.given_values, labels.rows
         keys = find_duplicates(table, labels, vars(self)["n_jobs"]) if self.oob_score else None
         table = table if rows.kept is None else take_rows(table, rows.kept)
-        cells = np.arange(len(targets) * schema.n_columns).reshape(len(targets), -1) if is_frame(table) else table
+        shared = _Shared(table, None if labels.classes is None else labels.classes[0], keys, self._settle_text(table))
+        cells = np.arange(len(targets) * schema.n_columns).reshape(len(targets), -1) if shared.goes_by_cells else table
         fit_params = take_parameter_rows(fit_params, n_rows, rows.kept)
         if rows.weights is not None:
             fit_params["sample_weight"] = rows.weights
 
         before, n_earlier = dict(vars(self)), len(self.estimators_) if is_continued else 0
-        self._shared = _Shared(table, None if labels.classes is None else labels.classes[0], keys)
-        self._rows = (n_rows, rows.kept)
+        self._shared, self._rows = shared, (n_rows, rows.kept)
         try:
             super().fit(cells, targets, **fit_params)
         except BaseException:
@@ -158,6 +176,12 @@ class _Bagging(ScoresOnHost, BaseEstimator):
         if schema.names is not None:
             self.feature_names_in_ = np.array(schema.names, dtype=object)
         return self
+
+    def _settle_text(self, table: Any) -> Settled:
+        if (reader := find_reader(self._get_estimator())) is None:
+            return {}
+        exposure = _find_needed_columns(reader, table).get("exposure")
+        return settle_text(table, getattr(reader, "categorical_features", None), exposure)
 
     def _check_needed_columns(self, table: Any) -> None:
         needed, most = _find_needed_columns(self.estimator, table), vars(self)["max_features"]
@@ -178,7 +202,8 @@ class _Bagging(ScoresOnHost, BaseEstimator):
         table = align_table(X, self._schema)
         routed = route(self, method, parameters)
         pairs = zip(self.estimators_, self.estimators_features_, strict=True)
-        total = sum(respond(member, _columns_for(table, features), routed) for member, features in pairs)
+        with warning_once():
+            total = sum(respond(member, _columns_for(table, features), routed) for member, features in pairs)
         return total / len(self.estimators_)
 
     def _predict_out_of_bag(self, n_values: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -194,7 +219,8 @@ class _Bagging(ScoresOnHost, BaseEstimator):
         for member, features, drawn in zip(self.estimators_, self.estimators_features_, samples, strict=True):
             if len(rows := out_of_bag.list_rows(np.bincount(drawn, minlength=len(counts)))):
                 part = take_rows(_columns_for(table, _list_features(member, features)), rows)
-                totals[rows] += self._respond(_unwrap(member), part).reshape(len(rows), -1)
+                with diverting_warnings(lambda _: None):  # the fit has warned of these rows already
+                    totals[rows] += self._respond(_unwrap(member), part).reshape(len(rows), -1)
                 counts[rows] += 1
         is_judged = counts > 0
         spread = np.full((n_rows, n_values), np.nan)

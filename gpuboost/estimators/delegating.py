@@ -1,6 +1,7 @@
 """What bagging and stacking hand on to their members."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -11,13 +12,17 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import _safe_indexing
 from sklearn.utils.metadata_routing import process_routing
 
+from gpuboost.data.exposures import mark_exposure, take_exposures
 from gpuboost.data.forgetting import list_ids, without_names
 from gpuboost.data.labels import fits_classes
 from gpuboost.data.row_order import warn_if_reordered
+from gpuboost.data.tables.learning import ColumnOptions, learn_table
 from gpuboost.data.tables.placement import on_host
 from gpuboost.data.tables.series import read_series
+from gpuboost.data.tables.settling import Settled, list_text_columns
 from gpuboost.data.tables.sources import open_table
 from gpuboost.estimators.base import TreeModel
+from gpuboost.warning import diverting_warnings, warn
 
 
 def weigh_by_position(member: Any, classes: np.ndarray | None) -> Any:
@@ -55,6 +60,38 @@ def take_parameter_rows(parameters: dict[str, Any], n_rows: int, rows: np.ndarra
         name: _safe_indexing(value, rows) if rows is not None and has_rows(value) else value
         for name, value in parameters.items()
     }
+
+
+def find_reader(member: Any) -> Any:
+    """Return the estimator of ours that reads the member's table, or None if the member may read it another way."""
+    is_ours = getattr(getattr(member, "fit", None), "__module__", "").startswith("gpuboost.")
+    if not is_ours or hasattr(member, "estimators"):  # a stack may have members of both sorts
+        return None
+    if (inner := getattr(member, "estimator", None)) is None:
+        return member
+    reader = find_reader(inner)
+    return member if reader is not None and isinstance(member, TreeModel) else reader
+
+
+def settle_text(table: Any, categorical_features: Any, exposure: int | None = None) -> Settled:
+    """Read the whole table for members that get only some rows, and return how they are to read its text.
+
+    This raises any error and gives any warning about the table's values, so neither depends on the rows that are drawn.
+    """
+    schema, matrix = learn_table(table, ColumnOptions(categorical_features, calendar_parts=False))
+    if exposure is not None:
+        take_exposures(matrix, mark_exposure(schema, exposure))
+    return list_text_columns(schema)
+
+
+@contextmanager
+def warning_once() -> Iterator[None]:
+    """Give each of the block's warnings once, although every member that reads a table gives the same ones."""
+    messages: list[str] = []
+    with diverting_warnings(messages.append):
+        yield
+    for message in dict.fromkeys(messages):
+        warn(message)
 
 
 def forget_ids(table: Any, members: Iterable[tuple[Any, Sequence[int]]]) -> None:

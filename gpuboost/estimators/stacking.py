@@ -1,6 +1,7 @@
 """scikit-learn's stacking, with what it lacks: frames that reach the final estimator whole, and blending."""
 
 import copy
+from functools import cache, partial
 from numbers import Real
 from typing import Any, Self
 
@@ -9,24 +10,37 @@ import numpy as np
 import sklearn
 from sklearn import ensemble
 from sklearn.base import BaseEstimator, clone, is_classifier
-from sklearn.utils import check_random_state, get_tags
+from sklearn.utils import Bunch, check_random_state, get_tags
+from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
 from gpuboost.data.dataset import find_duplicates
 from gpuboost.data.holdout import Split, deal_folds, hold_out, split_by_folds
 from gpuboost.data.labels import Inputs, Labels, TargetReader, read_classes, read_labels, read_numbers
+from gpuboost.data.tables.names import categorical_mask
 from gpuboost.data.tables.placement import on_host
+from gpuboost.data.tables.settling import Settled, reading_as_settled
 from gpuboost.data.tables.slicing import align_table, as_sliceable, is_frame, name_columns, take_rows
 from gpuboost.data.targets import several_columns
-from gpuboost.estimators.delegating import ScoresOnHost, forget_ids, route, take_parameter_rows, weigh_by_position
+from gpuboost.estimators.delegating import (
+    ScoresOnHost,
+    find_reader,
+    forget_ids,
+    route,
+    settle_text,
+    take_parameter_rows,
+    warning_once,
+    weigh_by_position,
+)
 from gpuboost.limits import check_limit
 from gpuboost.parameters.conflicts import Call, check_conflicts
 from gpuboost.parameters.ranges import Range, check_value
 from gpuboost.parameters.shared import SHARED_PARAMETERS
-from gpuboost.warning import warn
+from gpuboost.warning import diverting_warnings, warn
 
 _DEFAULT_FOLDS = 5  # as in scikit-learn
+_RESPONSES = ("predict", "predict_proba", "decision_function")
 
 
 def _read_as_given(y: Any, n_rows: int, kept_rows: np.ndarray | None, known: Any) -> Labels:
@@ -47,6 +61,39 @@ class _Sheltered(BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         return get_tags(self.estimator)
+
+
+class _Settled(BaseEstimator):
+    """A stand-in for an estimator during the fit, which makes it read text as the whole table has settled."""
+
+    def __init__(self, estimator: Any, settled: Settled) -> None:
+        self.estimator = estimator
+        self.settled = settled
+
+    def fit(self, X: Any, y: Any, **parameters: Any) -> Self:
+        with reading_as_settled(X, self.settled):
+            self.estimator.fit(X, y, **parameters)
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "estimator":
+            raise AttributeError(name)
+        found = getattr(self.estimator, name)
+        # It predicts only rows of the training table, of which the fit has warned already.
+        return diverting_warnings(lambda _: None)(found) if name in _RESPONSES else found
+
+    def get_metadata_routing(self) -> Any:
+        return get_routing_for_object(self.estimator)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self.estimator, "n_features_in_")
+
+    def __sklearn_tags__(self) -> Any:
+        return get_tags(self.estimator)
+
+
+def _unwrap(member: Any) -> Any:
+    return member.estimator if isinstance(member, _Settled) else member
 
 
 class _Stacking(ScoresOnHost, BaseEstimator):
@@ -98,6 +145,7 @@ class _Stacking(ScoresOnHost, BaseEstimator):
         routed = route(self, "fit", fit_params)
         parameters = take_parameter_rows(fit_params, n_rows, kept)
         whole = table
+        twin._settle_text(table)
         if self.holdout is not None:
             first, held = self._hold_out(labels, self.holdout)
             twin.estimators = twin._fit_estimators(take_rows(table, first), labels.take(first), routed)
@@ -111,6 +159,8 @@ class _Stacking(ScoresOnHost, BaseEstimator):
         super(_Stacking, twin).fit(table, labels.given_values, **_weighing(labels), **parameters)
         if parameters:
             twin.final_estimator_ = twin.final_estimator_.estimator
+        twin.estimators_, twin.final_estimator_ = list(map(_unwrap, twin.estimators_)), _unwrap(twin.final_estimator_)
+        twin.named_estimators_ = Bunch(**{name: _unwrap(each) for name, each in twin.named_estimators_.items()})
         if takes_mean:  # each member's predictions add up to y, and a weighted mean of them does so too
             weights = twin.final_estimator_.coef_
             weights[:] = weights / weights.sum() if weights.any() else 1 / len(weights)
@@ -118,6 +168,24 @@ class _Stacking(ScoresOnHost, BaseEstimator):
             forget_ids(whole, ((each, range(whole.shape[1])) for each in (*twin.estimators_, twin.final_estimator_)))
         self.__dict__ = vars(twin) | {name: vars(self)[name] for name in ("estimators", "final_estimator", "cv")}
         return self
+
+    def _settle_text(self, table: Any) -> None:
+        """Make our estimators read the table's text in the same way, whichever fold or holdout they are fitted on."""
+        settle = cache(partial(settle_text, table))
+
+        def wrap(member: Any) -> Any:
+            if (reader := find_reader(member)) is None:
+                return member
+            settled = settle(tuple(categorical_mask(getattr(reader, "categorical_features", None), self._schema)))
+            # The positions count from the end, as the final estimator gets the predictions first.
+            from_end = {position - table.shape[1]: column for position, column in settled.items()}
+            return _Settled(member, from_end) if settled else member
+
+        if not isinstance(self.cv, str):
+            self.estimators = [(name, wrap(each)) for name, each in self.estimators]
+        # The final estimator's own choice of categories may refer to the predictions, which this table lacks.
+        if self.passthrough and getattr(find_reader(self.final_estimator), "categorical_features", None) is None:
+            self.final_estimator = wrap(self.final_estimator)
 
     def _can_keep_proportion(self) -> bool:
         """Whether the predictions can be in proportion to an exposure. Warn if the user's choices prevent that."""
@@ -156,7 +224,8 @@ class _Stacking(ScoresOnHost, BaseEstimator):
     def transform(self, X: Any) -> Any:
         """Return the final estimator's input: the estimators' predictions, followed under `passthrough` by X."""
         check_is_fitted(self)
-        return super().transform(align_table(X, self._schema))
+        with warning_once():
+            return super().transform(align_table(X, self._schema))
 
     def _concatenate_predictions(self, X: Any, predictions: list[Any]) -> Any:
         if not (self.passthrough and is_frame(X)):

@@ -140,7 +140,7 @@ def _run_cv(estimator: Any, parameters: dict[str, Any], inputs: Inputs, splitter
         fits = trainer.make_fitted(trainer.best.iteration + 1)
         predictions = predict_out_of_fold(trainer, fits, data.labels.n_given_rows)
     if parameters["exposure"] is not None:  # no fold has the rows of exposure 0, for which any model predicts 0
-        predictions[ExposureReader(parameters["exposure"]).read(inputs.X) == 0] = 0
+        predictions[ExposureReader(parameters["exposure"], fits[0].schema).read(inputs.X) == 0] = 0
     warn_of((*(request.outlier_doubts or ()), *trainer.list_doubts()))
     estimators = [clone(estimator)._adopt(clear_unused_columns(fitted)) for fitted in fits]
     return CrossValidation(tabulate_history(trainer), *trainer.best, predictions, estimators, words)

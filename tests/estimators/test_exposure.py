@@ -354,6 +354,51 @@ def test_an_exposure_in_text_is_read_as_any_other_column_is():
         poisson().fit(typed.assign(years=[*typed["years"][:-1], "?"]), Y)
 
 
+def type_with_commas(first):
+    """Return a table of clean exposures, and one that has them as "1,500", which only the `first` may settle."""
+    table = X.assign(years=(X["years"] + 1).round(3))
+    texts = [f"{each:.3f}".replace(".", ",") for each in table["years"]]
+    table.loc[0, "years"] = float(first.replace(",", "."))
+    return table, table.assign(years=[first, *texts[1:]])
+
+
+def test_later_tables_have_the_notation_of_the_training_tables_exposure():
+    fits = [
+        poisson(n_estimators=3, warm_start=True).fit(each, Y, eval_set=[(each[1:], Y[1:])])
+        for each in type_with_commas("0,5")
+    ]
+    assert fits[0].evals_result_ == fits[1].evals_result_
+    for fitted, each in zip(fits, type_with_commas("0,5"), strict=True):
+        fitted.set_params(n_estimators=6).fit(each[1:], Y[1:])
+    assert_same_bits(*(fitted.predict(X) for fitted in fits))
+
+
+@pytest.mark.parametrize(("first", "weight"), [("0,5", 0), ("0,0", 1)])
+def test_a_row_that_is_left_out_does_not_settle_the_notation_of_an_exposure(first, weight):
+    typed, y = type_with_commas(first)[1], np.r_[0, Y[1:]]
+    with pytest.warns(UserWarning, match="numbers with two readings"):
+        actual, expected = poisson().fit(typed, y, np.r_[weight, np.ones(399)]), poisson().fit(typed[1:], y[1:])
+    assert_same_bits(actual.predict(typed[1:]), expected.predict(typed[1:]))
+
+
+@pytest.mark.parametrize(
+    "ensemble",
+    [
+        gpuboost.BaggingRegressor(poisson(n_estimators=3), 6, random_state=0),
+        gpuboost.StackingRegressor([("a", poisson(n_estimators=3)), ("b", poisson(n_estimators=1))], cv=2),
+    ],
+)
+def test_all_members_read_an_exposure_alike(ensemble):
+    assert_same_bits(*(ensemble.fit(each, Y).predict(each) for each in type_with_commas("0,5")))
+
+
+def test_bagging_refuses_an_exposure_in_a_row_that_no_member_draws():
+    bagging = gpuboost.BaggingRegressor(poisson(n_estimators=1), 1, random_state=0).fit(X, Y)
+    row = np.setdiff1d(X.index, bagging.estimators_samples_)[0]
+    with pytest.raises(ValueError, match=f"it is -1 at row {row}"):
+        bagging.fit(X.assign(years=X["years"].where(X.index != row, -1)), Y)
+
+
 def test_a_table_in_date_order_has_the_bits_of_base_margin_and_intervals(monkeypatch):
     shorten_searches(monkeypatch, 10)
     dates = {"start": pd.date_range("2020-01-01", periods=400, freq="53h")}

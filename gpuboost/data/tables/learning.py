@@ -22,10 +22,19 @@ from gpuboost.data.tables.names import align_columns, categorical_mask, make_hea
 from gpuboost.data.tables.placement import is_on_gpu, with_shape
 from gpuboost.data.tables.reading import Matrix
 from gpuboost.data.tables.series import read_order, read_series, take_rows
+from gpuboost.data.tables.settling import Settled, find_settled
 from gpuboost.data.tables.slicing import take_columns
 from gpuboost.data.tables.sources import open_once, open_table, table_shape
 from gpuboost.data.tables.sparse import read_sparse
-from gpuboost.data.tables.survey import FIRST_PLAN, ColumnSurvey, Plan, choose_schema, survey_column
+from gpuboost.data.tables.survey import (
+    FIRST_PLAN,
+    ColumnSurvey,
+    Plan,
+    choose_schema,
+    choose_within,
+    plan_within,
+    survey_column,
+)
 from gpuboost.data.tables.text_warnings import warn_of_text
 
 
@@ -75,18 +84,28 @@ def learn_batches(batches: Batches, options: ColumnOptions) -> tuple[Schema, Cal
 def _learn_schema(table: "Batches | _Batch", options: ColumnOptions) -> Schema:
     """Decide each column's kind from the survey of all its rows, and warn of any doubtful text."""
     surveys = _survey_table(table, options, {})
-    while plans := {position: plan for position, survey in enumerate(surveys) if (plan := survey.plan_next)}:
+    settled = table.list_settled(surveys) if isinstance(table, _Batch) else {}
+    plans = _plan_next(surveys) | {position: plan_within(whole) for position, whole in settled.items()}
+    while plans:
         for position, survey in zip(plans, _survey_table(table, options, plans), strict=True):
             surveys[position] = survey
+        plans = _plan_next(surveys)
     header, learned, derived = table.header, {}, []
     assert header is not None
     # The columns of an array share a few surveys, so that a million of them need no more than a few decisions.
     for survey, position in {survey: position for position, survey in enumerate(surveys)}.items():
-        column = learned[survey] = choose_schema(survey, header.title(position))
-        warn_of_text(survey, column, header.title(position))
+        if position in settled:  # any warning has been given for the whole table
+            column = learned[survey] = choose_within(survey, settled[position])
+        else:
+            column = learned[survey] = choose_schema(survey, header.title(position))
+            warn_of_text(survey, column, header.title(position))
         if column.kind == "date" and not column.is_categorical:
             derived += list_repeating_parts(position, survey.calendar)
     return Schema(tuple(map(learned.__getitem__, surveys)), header.names, tuple(derived))
+
+
+def _plan_next(surveys: list[ColumnSurvey]) -> dict[int, Plan]:
+    return {position: plan for position, survey in enumerate(surveys) if (plan := survey.plan_next)}
 
 
 def _survey_table(table: "Batches | _Batch", options: ColumnOptions, plans: Plans) -> list[ColumnSurvey]:
@@ -150,6 +169,14 @@ class _Batch:
                 survey = replace(survey, order=None if declared is None else learn_order(declared))
             surveys.append(replace(survey, calendar=see_parts(column)) if options.calendar_parts else survey)
         return surveys
+
+    def list_settled(self, surveys: list[ColumnSurvey]) -> Settled:
+        """Return the columns that are read as in a larger table. The user's own choice of categories comes first."""
+        return {
+            position: whole
+            for position, whole in (find_settled(self.header) if self._matrix is None else {}).items()
+            if (own := surveys[position]).kinds and own.order is None and not (own.is_marked and whole.was_text)
+        }
 
     def _survey_matrix(self, is_named: list[bool]) -> list[ColumnSurvey]:
         is_float = any(dtype.kind == "f" for dtype in self._dtypes)

@@ -72,6 +72,11 @@ def looks_like_number(text: str) -> bool:
     return _split_number(text) is not None and not _NAME.fullmatch(text)
 
 
+def spells_zero(text: str) -> bool:
+    """Whether the text is 0, as it then is in any notation."""
+    return (typed := _split_number(text)) is not None and 0 in (typed.with_point, typed.with_comma)
+
+
 def changes_value(unit: str) -> bool:
     """Whether a number with this unit may mean something else than it does alone, as in "5k", "5%" or "<5"."""
     return not (

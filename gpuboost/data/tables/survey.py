@@ -156,8 +156,7 @@ def choose_schema(survey: ColumnSurvey, title: str) -> ColumnSchema:
         return survey.order
     kind = survey.kind or join_kinds(survey.kinds, filterfalse(marks_gap, survey.counts), title)
     if kind in ("text", "mixed"):
-        names = survey.counts if survey.is_marked else join_twins(survey.counts)
-        return ColumnSchema(kind, True, tuple(sorted(names)), joins_twins=not survey.is_marked)
+        return _choose_categories(survey, kind)
     dtype = np.result_type(*survey.dtypes) if survey.is_marked and survey.dtypes else None
     integer_type = dtype.name if dtype is not None and dtype.kind in "iu" else None
     if survey.has_huge_integers and survey.is_marked:
@@ -172,6 +171,23 @@ def choose_schema(survey: ColumnSurvey, title: str) -> ColumnSchema:
         notation=survey.reading.notation,
         zone=choose_zone(survey.zones, survey.offsets, title) if kind == "date" else None,
     )
+
+
+def plan_within(whole: ColumnSchema) -> Plan:
+    """Return how to survey some rows of a column that holds text, given the schema of all its rows."""
+    if whole.was_text:
+        return Plan(reading=Reading(whole.kind, whole.notation))
+    return Plan(numbers_as_text=whole.kind == "mixed", lists_all=True)
+
+
+def choose_within(survey: ColumnSurvey, whole: ColumnSchema) -> ColumnSchema:
+    """Return the schema of some rows of a column that holds text. Only the categories are their own."""
+    return whole if whole.was_text else _choose_categories(survey, whole.kind)
+
+
+def _choose_categories(survey: ColumnSurvey, kind: Kind) -> ColumnSchema:
+    names = survey.counts if survey.is_marked else join_twins(survey.counts)
+    return ColumnSchema(kind, True, tuple(sorted(names)), joins_twins=not survey.is_marked)
 
 
 def _choose_origin(least: int, greatest: int) -> int:
