@@ -202,9 +202,8 @@ class _Bagging(ScoresOnHost, BaseEstimator):
         table = align_table(X, self._schema)
         routed = route(self, method, parameters)
         pairs = zip(self.estimators_, self.estimators_features_, strict=True)
-        with warning_once():
-            total = sum(respond(member, _columns_for(table, features), routed) for member, features in pairs)
-        return total / len(self.estimators_)
+        responses = (respond(member, _columns_for(table, features), routed) for member, features in pairs)
+        return warning_once(lambda: sum(responses)) / len(self.estimators_)
 
     def _predict_out_of_bag(self, n_values: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Predict each row by the members that drew neither it nor a duplicate of it.

@@ -1,7 +1,6 @@
 """What bagging and stacking hand on to their members."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -84,14 +83,14 @@ def settle_text(table: Any, categorical_features: Any, exposure: int | None = No
     return list_text_columns(schema)
 
 
-@contextmanager
-def warning_once() -> Iterator[None]:
-    """Give each of the block's warnings once, although every member that reads a table gives the same ones."""
+def warning_once(ask_members: Callable[[], Any]) -> Any:
+    """Return the function's result. Give each of its warnings once, as all members that read a table give the same."""
     messages: list[str] = []
     with diverting_warnings(messages.append):
-        yield
+        result = ask_members()
     for message in dict.fromkeys(messages):
         warn(message)
+    return result
 
 
 def forget_ids(table: Any, members: Iterable[tuple[Any, Sequence[int]]]) -> None:

@@ -224,8 +224,7 @@ class _Stacking(ScoresOnHost, BaseEstimator):
     def transform(self, X: Any) -> Any:
         """Return the final estimator's input: the estimators' predictions, followed under `passthrough` by X."""
         check_is_fitted(self)
-        with warning_once():
-            return super().transform(align_table(X, self._schema))
+        return warning_once(partial(super().transform, align_table(X, self._schema)))
 
     def _concatenate_predictions(self, X: Any, predictions: list[Any]) -> Any:
         if not (self.passthrough and is_frame(X)):

@@ -44,6 +44,13 @@ def make_frame(values):
     return pd.DataFrame({"noise": NOISE, "typed": pd.Series(values, dtype=object)})
 
 
+def test_a_warning_of_the_members_points_at_the_users_line():
+    model = BaggingRegressor(n_estimators=2, random_state=0).fit(make_frame(COLUMNS["commas"][0]), Y)
+    with pytest.warns(UserWarning, match="'about 5' cannot be read") as caught:
+        model.predict(make_frame(["about 5"] * 120))
+    assert {each.filename for each in caught} == {__file__}
+
+
 def list_warnings(work, *arguments):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
