@@ -68,6 +68,7 @@ class HeldTable(Batches):
         if row_partition.count(0) == 0:
             raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
         if exposures is not None:
+            self._weigh(parts, sizes, row_partition)  # only rows of positive weight settle how an exposure is read
             parts = self._apply_exposures(parts, exposures)
         self._weigh(parts, sizes, row_partition)
         kept_rows = {index: kept for index, kept in self._kept_rows.items() if kept is None or len(kept)}
@@ -122,9 +123,10 @@ class HeldTable(Batches):
         return parts, sizes
 
     def _apply_exposures(self, parts: dict[int, Inputs], exposures: ExposureReader) -> dict[int, Inputs]:
-        """Return the parts with the margins and weights that follow from their exposures. This loads X once more."""
+        """Return the parts with the margins and weights that follow from their exposures. This loads X again."""
         assert self.header is not None
         exposures.note_header(self.header)
+        exposures.learn(self)
 
         def apply(index: int) -> Inputs:
             X = bring_batch_to_host(self._load(self._held.keys[index]).X)

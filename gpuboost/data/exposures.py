@@ -18,7 +18,7 @@ from gpuboost.data.row_order import warn_if_reordered
 from gpuboost.data.schema import ColumnSchema, Kind, Schema
 from gpuboost.data.tables.batches import Batches, OneBatch
 from gpuboost.data.tables.column import Column
-from gpuboost.data.tables.encoding import conform, encode_column, learn_column
+from gpuboost.data.tables.encoding import conform, encode_column
 from gpuboost.data.tables.names import align_columns, check_column_count, find_columns, make_header, names_of
 from gpuboost.data.tables.number_text import spells_zero
 from gpuboost.data.tables.placement import device_of, is_on_gpu, on_host, take_matrix_column, with_shape
@@ -105,7 +105,8 @@ class ExposureReader:
             return _take_column(read_sparse(X, csc_array, None) if issparse(X) else with_shape(X), position)
         series = self._find_series(X)
         column = read_series(series, self._title)
-        learned = self._learned or learn_column(column, is_named_categorical=False)
+        learned = self._learned
+        assert learned is not None
         if learned.kind in ("text", "mixed", "date"):
             return read_named_numbers(series, len(column.values), f"{self._title}, which is the exposure,")
         # With `was_text`, a stray becomes a missing value, which a row of weight zero may have.

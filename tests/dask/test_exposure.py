@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.dask.clusters import for_dask
-from tests.estimators.test_exposure import WITH_ZEROS, Y, poisson
+from tests.estimators.test_exposure import WITH_ZEROS, Y, poisson, type_with_commas
 from tests.models import assert_same_bits, assert_same_model
 
 da, dd = pytest.importorskip("dask.array"), pytest.importorskip("dask.dataframe")
@@ -28,6 +28,14 @@ def test_an_exposure_gives_the_bits_of_one_process(client, y):
     assert actual.evals_result_ == expected.evals_result_
     assert_same_bits(actual.predict(spread(X, y)[0]).compute(), expected.predict(X))
     assert_same_bits(actual.shap_values(spread(X, y)[0]).compute(), expected.shap_values(X))
+
+
+def test_all_partitions_settle_how_an_exposure_in_text_is_read(client):
+    (clean, typed), model = type_with_commas("0,5"), poisson(n_estimators=3)
+    actual = for_dask(model).fit(*spread(typed, Y), eval_set=[spread(typed[200:], Y[200:])])
+    expected = model.fit(clean, Y, eval_set=[(clean[200:], Y[200:])])
+    assert actual.evals_result_ == expected.evals_result_
+    assert_same_bits(actual.predict(spread(typed, Y)[0]).compute(), expected.predict(clean))
 
 
 @pytest.mark.parametrize(
