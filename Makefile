@@ -55,8 +55,8 @@ wheels: $(PLATFORMS:%=build/wheels/%/.ready)
 	mkdir -p dist
 	cp build/wheels/*/*.whl dist
 
-check-install: build/wheels/linux-x86_64/.ready
-	.venv-wheels/bin/python .ci/check_install.py build/wheels/linux-x86_64/*.whl
+check-install:
+	$(PYTHON) .ci/check_install.py
 
 check-pythons: build/wheels/linux-x86_64/.ready
 	.venv-wheels/bin/python .ci/check_platform.py pythons $(<D)/*.whl $(ARGS)

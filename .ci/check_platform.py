@@ -117,6 +117,20 @@ def check_pythons(wheel: Path, options: list[str]) -> None:
         with installed(wheel, version, "x86_64-manylinux_2_28", *pins) as folder:
             title = " ".join([f"Linux x86-64, Python {version}, up to level {level}", *pins])
             run_tests(title, [python], folder, ["-n", "2", *options], GPUBOOST_CPU_LEVEL=f"x86-64-{level}")
+            if pins:  # a newer numpy would itself refuse the oldest CPU
+                check_old_cpus(python, folder)
+
+
+def check_old_cpus(python: Path, folder: Path) -> None:
+    """qemu stops a program at any instruction that its model of CPU lacks."""
+    need("qemu-x86_64-static", "qemu-user-static")
+    script = "from tests.compatibility.fits import *; FITS['wide bins'](); print(gpuboost.native.loading.find_level())"
+    for cpu, expected in {"core2duo": "lacks popcnt, sse4.1, sse4.2", "Nehalem": "v2\n", "Haswell": "v3\n"}.items():
+        command = ["qemu-x86_64-static", "-cpu", cpu, python, "-s", "-c", script]
+        variables = ENVIRONMENT | {"PYTHONPATH": str(folder / "site")}
+        ended = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
+        assert expected in (ended.stderr if cpu == "core2duo" else ended.stdout), ended
+        print(f"On a {cpu}: {(ended.stdout or ended.stderr).splitlines()[-1]}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Use an installed gpuboost with nowhere to write, and compile nothing. The arguments name the PTX files."""
 
+import importlib.util
 import io
 import os
 import pickle
@@ -28,4 +29,4 @@ try:
 finally:
     said, sys.stderr = sys.stderr.getvalue(), sys.__stderr__
 assert not said, said
-assert "numba" not in sys.modules
+assert not any(map(importlib.util.find_spec, ("numba", "llvmlite", "ziglang"))), "the compiler was installed too"

@@ -80,6 +80,10 @@ def pytest_collection_finish():
     gc.freeze()  # the tests and the modules last until the end, so the garbage collector need not visit them again
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # LIEF would list at exit every object of its own that has not been collected
+
+
 @pytest.fixture
 def emulator():
     """The emulator, whatever the options: for tests of its counters or of a tiny memory."""

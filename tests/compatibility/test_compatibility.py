@@ -8,6 +8,8 @@ import threading
 
 import numpy as np
 import pytest
+import sklearn
+from packaging.version import Version
 
 import gpuboost
 from gpuboost.backends import cores, tuning
@@ -53,6 +55,8 @@ def test_the_current_format_has_samples():
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 @samples("objects-*/*.pickle")
 def test_pickled_objects_still_open_whole_and_can_be_pickled_again(path):
+    if path.stem == "bagging_regressor" and Version(sklearn.__version__) < Version("1.8"):
+        pytest.skip("scikit-learn draws the members' rows again from their seeds, and by weight only from 1.8 on")
     expected, read = json.loads(path.with_name("digests.json").read_text())[path.stem], OBJECTS[path.stem][1]
     opened = pickle.loads(path.read_bytes())
     again = pickle.loads(pickle.dumps(opened))
