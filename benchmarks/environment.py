@@ -7,10 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numba
 import numpy as np
 
 from gpuboost.backends.hardware import Device
+from gpuboost.native.loading import find_level
 
 _ROOT = Path(__file__).parent.parent
 
@@ -23,10 +23,11 @@ def describe(cpu: Device, gpu: Device | None, threads: int, repeats: int) -> dic
         graphics |= {"CuPy": cupy.__version__, "Kernels": hash_kernels()}
     return graphics | {
         "CPU": f"{cpu.name}, {cpu.n_cores} cores, {_size(cpu)}",
+        "CPU level": find_level(),
         "Threads": str(threads),
         "Processes per figure": str(repeats),
         "System": platform.platform(),
-        "Python": f"{platform.python_version()}, numpy {np.__version__}, numba {numba.__version__}",
+        "Python": f"{platform.python_version()}, numpy {np.__version__}",
         "Commit": _commit(),
         "Date": datetime.date.today().isoformat(),
     }

@@ -1,19 +1,25 @@
 #!/bin/sh
 # Install gpuboost and the newest peers into a new virtual environment. Run from the root of the repository.
 set -eu
-usage="usage: docker/install.sh cpu|cuda VENV"
+usage="usage: docker/install.sh cpu|cuda VENV [WHEEL]"
 device=${1:?$usage}
 venv=${2:?$usage}
+package=${3:-.}
 
 case $device in
-cpu) set -- . --group benchmark ;;
-# Not the benchmark group: its xgboost-cpu installs the same files as xgboost.
-cuda) set -- ".[cuda13]" --group demo bonsai-gbt catboost falcata "hessboost[cuda]" lightgbm matplotlib xgboost ;;
+cpu) set -- "$package" --group benchmark ;;
+cuda)
+    # Not the benchmark group: its xgboost-cpu installs the same files as xgboost.
+    set -- "${package}[cuda13]" --group demo bonsai-gbt catboost falcata "hessboost[cuda]" lightgbm matplotlib xgboost
+    # XGBoost's prediction makes CuPy compile a kernel, which takes NVRTC and the runtime's headers.
+    set -- "$@" "cuda-toolkit[cudart,nvrtc]==13.0.*"
+    ;;
 *) echo "$usage" >&2 && exit 2 ;;
 esac
 
 python3 -m venv "$venv"
 "$venv/bin/python" -m pip install "pip>=25.1" # The first with --group.
 "$venv/bin/python" -m pip install "$@"
-# The benchmark runs the checkout, which takes the machine code that the install built.
+# The benchmark runs the checkout, which takes the machine code that was installed.
+mkdir -p gpuboost/native
 cp -R "$venv"/lib/python*/site-packages/gpuboost/native/built gpuboost/native/

@@ -33,7 +33,12 @@ def load_library() -> ctypes.CDLL:
 
 @cache
 def _load_best() -> ctypes.CDLL:
-    return open_library(choose_level(read_features(open_library(PROBE))) if HOST.is_x86 else HOST.levels[0])
+    return open_library(find_level())
+
+
+def find_level() -> str:
+    """Return the level whose library this CPU is given, such as x86-64-v4."""
+    return choose_level(read_features(open_library(PROBE))) if HOST.is_x86 else HOST.levels[0]
 
 
 def open_library(level: str) -> ctypes.CDLL:
