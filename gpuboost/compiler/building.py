@@ -1,5 +1,6 @@
 """Compiling every marked function on all cores, and linking a library for each level."""
 
+import atexit
 import gc
 import multiprocessing
 import os
@@ -45,7 +46,9 @@ def compile_all(symbols: Sequence[str], platform: Platform, levels: Sequence[str
 
 def _start_worker() -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    gc.disable()  # this process is short-lived
+    # This process is short-lived, and it would take seconds to free all that numba makes.
+    gc.disable()
+    atexit.register(os._exit, 0)
     prepare_numba()
 
 

@@ -61,7 +61,7 @@ def open_library(level: str) -> ctypes.CDLL:
 def _compile(level: str, folder: str) -> None:
     """Run the compiler in a process of its own, as it changes numba's internals, which the user's code may need."""
     if level != PROBE:
-        print("gpuboost: compiling for this CPU, which takes about a minute on two cores.", file=sys.stderr)
+        print("gpuboost: compiling for this CPU, which takes under a minute on two cores.", file=sys.stderr)
     paths = os.pathsep.join([str(libraries.PACKAGE.parent), *filter(None, sys.path)])
     command = [sys.executable, "-P", "-m", "gpuboost.compiler", folder, "--level", level]
     ended = subprocess.run(command, env=os.environ | {"PYTHONPATH": paths}, capture_output=True, errors="replace")
