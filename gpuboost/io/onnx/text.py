@@ -157,7 +157,8 @@ def _trim_numbers(keys: Tensor, digits: str) -> Tensor:
 
 def _split(texts: Tensor) -> Tensor:
     """Split texts into [text][character], padded with "". No standard operator can do this."""
-    return texts.apply("Tokenizer", domain=ONNXRUNTIME, mark=0, mincharnum=1, pad_value="", separators=[""])
+    characters = texts.apply("Tokenizer", domain=ONNXRUNTIME, mark=0, mincharnum=1, pad_value="", separators=[""])
+    return characters.cast(object)  # onnx cannot infer this operator's type, and then its older versions crash
 
 
 def _join(pieces: Tensor) -> Tensor:
