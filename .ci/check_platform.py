@@ -87,9 +87,13 @@ def check_windows(wheel: Path, options: list[str]) -> None:
     wine = {"WINEPREFIX": str(CACHE / "wine"), "WINEDEBUG": "-all", "WINEDLLOVERRIDES": overrides}
     with installed(wheel, "3.12", "x86_64-pc-windows-msvc") as folder:
         # Dask waits for the clock to give the same time five times over, as Windows' does. Wine's is too fine for that.
-        (folder / "site/sitecustomize.py").write_text("import time\ntime.time = lambda: time.time_ns() // 10**6 / 1000\n")
+        (folder / "site/sitecustomize.py").write_text(
+            "import time\ntime.time = lambda: time.time_ns() // 10**6 / 1000\n"
+        )
         paths = {"WINEPATH": f"Z:{home}/Library/bin", "PYTHONPATH": f"Z:{folder}/site"}
-        run_tests("Windows x86-64 under Wine, Python 3.12", ["wine", home / "python.exe"], folder, options, **wine | paths)
+        run_tests(
+            "Windows x86-64 under Wine, Python 3.12", ["wine", home / "python.exe"], folder, options, **wine | paths
+        )
 
 
 def check_arm(wheel: Path, options: list[str]) -> None:
@@ -101,9 +105,13 @@ def check_arm(wheel: Path, options: list[str]) -> None:
         # Python takes this script for its executable, so the processes that it starts run under qemu too.
         # A Cortex-A72 has only the first version of the 64-bit instructions.
         python = folder / "python"
-        python.write_text(f'#!/bin/sh\nexec qemu-aarch64-static -cpu cortex-a72 -L "{root}" -0 "$0" "{root}/usr/bin/python3.11" "$@"\n')
+        python.write_text(
+            f'#!/bin/sh\nexec qemu-aarch64-static -cpu cortex-a72 -L "{root}" -0 "$0" "{root}/usr/bin/python3.11" "$@"\n'
+        )
         python.chmod(0o755)
-        run_tests("Linux ARM under qemu, Python 3.11", [python], folder, ["-n", "2", *options], PYTHONHOME=f"{root}/usr")
+        run_tests(
+            "Linux ARM under qemu, Python 3.11", [python], folder, ["-n", "2", *options], PYTHONHOME=f"{root}/usr"
+        )
 
 
 def check_pythons(wheel: Path, options: list[str]) -> None:

@@ -134,6 +134,17 @@ class _Bagging(ScoresOnHost, BaseEstimator):
             return base
         return (_WeightedMember if has_fit_parameter(base, "sample_weight") else _Member)(base, self._shared)
 
+    def get_metadata_routing(self) -> Any:
+        """scikit-learn's own knows nothing of hard voting, and before version 1.7 it routes only to `fit`."""
+        member, mapping = self._get_estimator(), MethodMapping().add(caller="fit", callee="fit")
+        for caller, callee in self._name_callees(member).items():
+            mapping.add(caller=caller, callee=callee)
+        return MetadataRouter(owner=type(self).__name__).add(estimator=member, method_mapping=mapping)
+
+    def _name_callees(self, member: Any) -> dict[str, str]:
+        """Return the member's method that each of the ensemble's predicting methods calls."""
+        return {"predict": "predict"}
+
     def _validate_estimator(self, default: Any = None) -> None:
         self.estimator_ = self._get_estimator()
 
@@ -312,13 +323,10 @@ class BaggingClassifier(_Bagging, ensemble.BaggingClassifier):
         super().__init__(**inherited)
         self.voting = voting
 
-    def get_metadata_routing(self) -> Any:
-        if self.voting == "soft":
-            return super().get_metadata_routing()
-        mapping = MethodMapping().add(caller="fit", callee="fit")
-        for caller in ("predict", "predict_proba", "predict_log_proba"):
-            mapping.add(caller=caller, callee="predict")
-        return MetadataRouter(owner=type(self).__name__).add(estimator=self._get_estimator(), method_mapping=mapping)
+    def _name_callees(self, member: Any) -> dict[str, str]:
+        asked = "predict_proba" if self.voting == "soft" and hasattr(member, "predict_proba") else "predict"
+        callees = dict.fromkeys(("predict", "predict_proba", "predict_log_proba"), asked)
+        return callees | {"decision_function": "decision_function"}
 
     def _respond(self, member: Any, part: Any, routed: Any = None) -> np.ndarray:
         """Return a member's probabilities or votes for all classes, although its rows may have lacked some."""

@@ -34,7 +34,8 @@ class Probe:
 
 
 @pytest.mark.parametrize(
-    ("probe", "best"), [(Probe(), "v4"), (Probe(xcr0=0b111), "v3"), (Probe(xcr0=0b11), "v2"), (Probe(last_leaf=6), "v2")]
+    ("probe", "best"),
+    [(Probe(), "v4"), (Probe(xcr0=0b111), "v3"), (Probe(xcr0=0b11), "v2"), (Probe(last_leaf=6), "v2")],
 )
 def test_a_feature_counts_only_if_the_cpu_knows_its_leaf_and_the_system_saves_its_registers(probe, best):
     assert choose_level(read_features(probe)) == f"x86-64-{best}"

@@ -51,7 +51,9 @@ def test_no_marked_function_is_missed_by_a_build():
         and {"entry_point", "c_function"} & {*map(ast.unparse, node.decorator_list)}
     }
     script = "import gpuboost.formulas.runtime.compiling as marks; print(*marks.list_symbols())"
-    registered = subprocess.check_output([sys.executable, "-c", script], cwd=libraries.PACKAGE.parent, text=True).split()
+    registered = subprocess.check_output(
+        [sys.executable, "-c", script], cwd=libraries.PACKAGE.parent, text=True
+    ).split()
     assert len(marked) > 40 and marked == set(registered)
     assert all(map(loading.find_address, marked))
 
