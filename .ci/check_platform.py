@@ -105,9 +105,8 @@ def check_arm(wheel: Path, options: list[str]) -> None:
         # Python takes this script for its executable, so the processes that it starts run under qemu too.
         # A Cortex-A72 has only the first version of the 64-bit instructions.
         python = folder / "python"
-        python.write_text(
-            f'#!/bin/sh\nexec qemu-aarch64-static -cpu cortex-a72 -L "{root}" -0 "$0" "{root}/usr/bin/python3.11" "$@"\n'
-        )
+        qemu = f'qemu-aarch64-static -cpu cortex-a72 -L "{root}" -0 "$0"'
+        python.write_text(f'#!/bin/sh\nexec {qemu} "{root}/usr/bin/python3.11" "$@"\n')
         python.chmod(0o755)
         run_tests(
             "Linux ARM under qemu, Python 3.11", [python], folder, ["-n", "2", *options], PYTHONHOME=f"{root}/usr"

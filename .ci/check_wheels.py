@@ -1,4 +1,4 @@
-"""Check the libraries in wheels with LLVM's own tools, as most of them cannot run here. The arguments are the wheels."""
+"""Inspect the libraries of the wheels that the arguments name, with other tools than those that built them."""
 
 import re
 import subprocess
@@ -40,6 +40,7 @@ def dump(option: str, library: Path) -> str:
 def check_library(library: Path, platform: Platform, file_format: str, is_probe: bool) -> None:
     code = dump("--disassemble", library)
     assert f"file format {file_format}" in code, f"{library.name} is for another platform"
+    assert "<unknown>" not in code, f"{library.name} has instructions that this objdump cannot read"
     assert not (fused := set(FUSED.findall(code))), f"{library.name} has fused multiply-adds: {fused}"
     option, pattern = UNDEFINED[platform.system]
     undefined = set(re.findall(pattern, listing := dump(option, library), re.MULTILINE))
