@@ -33,17 +33,17 @@ UNDEFINED = {
 }
 
 
-def dump(option: str, library: Path) -> str:
-    return subprocess.run(["llvm-objdump", option, library], check=True, capture_output=True, text=True).stdout
+def dump(library: Path, *options: str) -> str:
+    return subprocess.run(["llvm-objdump", *options, library], check=True, capture_output=True, text=True).stdout
 
 
 def check_library(library: Path, platform: Platform, file_format: str, is_probe: bool) -> None:
-    code = dump("--disassemble", library)
+    code = dump(library, "--disassemble", *["--mcpu=apple-m1"] * (platform.system == "macos"))
     assert f"file format {file_format}" in code, f"{library.name} is for another platform"
     assert "<unknown>" not in code, f"{library.name} has instructions that this objdump cannot read"
     assert not (fused := set(FUSED.findall(code))), f"{library.name} has fused multiply-adds: {fused}"
     option, pattern = UNDEFINED[platform.system]
-    undefined = set(re.findall(pattern, listing := dump(option, library), re.MULTILINE))
+    undefined = set(re.findall(pattern, listing := dump(library, option), re.MULTILINE))
     assert not (foreign := undefined - ALLOWED_IMPORTS[platform.system]), f"{library.name} needs {foreign}"
     versions = [int(minor) for minor in re.findall(r"GLIBC_2\.(\d+)", listing)]
     assert max(versions, default=0) <= 17, f"{library.name} needs a newer glibc than its tag says"
