@@ -23,8 +23,15 @@ class CompileHook(BuildHookInterface):
         platform = platforms["Platform"].parse(os.environ.get("GPUBOOST_WHEEL_PLATFORM") or str(platforms["HOST"]))
         self._folder = tempfile.TemporaryDirectory()
         environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
-        command = [sys.executable, "-m", "gpuboost.compiler", self._folder.name, "--platform", str(platform)]
+        command = [
+            sys.executable,
+            "-m",
+            "gpuboost.compiler",
+            "--for-wheel",
+            f"--platform={platform}",
+            self._folder.name,
+        ]
         subprocess.run(command, cwd=self.root, env=environment, check=True)
-        for library in Path(self._folder.name).iterdir():
-            build_data["force_include"][str(library)] = f"gpuboost/native/built/{library.name}"
+        for file in Path(self._folder.name).iterdir():
+            build_data["force_include"][str(file)] = f"gpuboost/native/built/{file.name}"
         build_data |= {"pure_python": False, "tag": platform.wheel_tag}

@@ -123,7 +123,13 @@ def check_pythons(wheel: Path, options: list[str]) -> None:
         python = get_python(version, "linux-64") / "bin/python"
         with installed(wheel, version, "x86_64-manylinux_2_28", *pins) as folder:
             title = " ".join([f"Linux x86-64, Python {version}, up to level {level}", *pins])
-            run_tests(title, [python], folder, ["-n", "2", *options], GPUBOOST_CPU_LEVEL=f"x86-64-{level}")
+            run_tests(
+                title,
+                [python],
+                folder,
+                ["-n", "2", "-Werror::FutureWarning", *options],
+                GPUBOOST_CPU_LEVEL=f"x86-64-{level}",
+            )
             if pins:  # a newer numpy would itself refuse the oldest CPU
                 check_old_cpus(python, folder)
 

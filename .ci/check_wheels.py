@@ -54,7 +54,7 @@ def check_library(library: Path, platform: Platform, file_format: str, is_probe:
 
 
 def check_wheel(path: Path) -> None:
-    [tag] = parse_wheel_filename(path.name)[3]
+    [tag] = [each for each in parse_wheel_filename(path.name)[3] if "2014" not in each.platform]  # an older name
     name, file_format = PLATFORMS[tag.platform]
     platform = Platform.parse(name)
     for minor in (11, 14):
@@ -66,7 +66,10 @@ def check_wheel(path: Path) -> None:
         assert required and not re.search("numba|llvmlite|ziglang", " ".join(required)), required
         levels = list_shipped(platform)
         members = {f"gpuboost/native/built/{name_library(level, platform)}": level for level in levels}
-        assert {each for each in wheel.namelist() if "/built/" in each} == set(members)
+        assert {each for each in wheel.namelist() if "/built/" in each} == {
+            *members,
+            "gpuboost/native/built/sources.txt",
+        }
         for member, level in members.items():
             check_library(Path(wheel.extract(member, folder)), platform, file_format, level == PROBE)
 

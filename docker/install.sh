@@ -20,6 +20,3 @@ esac
 python3 -m venv "$venv"
 "$venv/bin/python" -m pip install "pip>=25.1" # The first with --group.
 "$venv/bin/python" -m pip install "$@"
-# The benchmark runs the checkout, which takes the machine code that was installed.
-mkdir -p gpuboost/native
-cp -R "$venv"/lib/python*/site-packages/gpuboost/native/built gpuboost/native/

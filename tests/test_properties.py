@@ -34,7 +34,7 @@ def draw_table(pick):
         lambda: np.where(rng.random(n_rows) < 0.02, -99999, rng.integers(0, 400, n_rows)),
         lambda: rng.random(n_rows) < 0.3,
         lambda: [f"town {each}" for each in rng.integers(0, pick(1, 3, 50, 10**6), n_rows)],
-        lambda: np.datetime64("2024-01-01T00:00:00") + rng.integers(0, 10**4, n_rows) * pick(86400, 61),
+        lambda: np.datetime64("2024-01-01") + rng.integers(0, 10**4, n_rows) * np.timedelta64(pick(86400, 61), "s"),
         lambda: np.full(n_rows, np.nan),
     ]
     others = {f"x{position}": pick(*makers)() for position in range(pick(0, 2, 6))}

@@ -177,8 +177,8 @@ def apply_buckets(backend: Backend, table: Bucketed, categories: Categories, are
 
 
 def _look_up_buckets(coded: CategoryCodes, known: CategoryTable) -> np.ndarray:
-    buckets = np.append(known.bins, MISSING_BIN)[find_places(known.categories, coded.categories)]
-    return np.append(MISSING_BIN, buckets).astype(np.uint8)[coded.codes]
+    buckets = np.append(known.bins, np.uint8(MISSING_BIN))[find_places(known.categories, coded.categories)]
+    return np.append(np.uint8(MISSING_BIN), buckets).astype(np.uint8)[coded.codes]
 
 
 def _read_codes(backend: Backend, table: Bucketed, column: int) -> CategoryCodes:

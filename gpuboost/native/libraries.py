@@ -6,6 +6,7 @@ differently, and would then overwrite memory.
 
 import hashlib
 import os
+import sys
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -14,7 +15,10 @@ from gpuboost.files import replace_file
 from gpuboost.native.platforms import HOST, Platform
 
 PACKAGE = Path(__file__).parents[1]
-SHIPPED_FOLDER = PACKAGE / "native" / "built"
+BUILT = "gpuboost/native/built"
+SHIPPED_FOLDER = PACKAGE.parent / BUILT
+# Only a wheel has this file. With it, an install starts without reading its sources, and works if they are removed.
+RECORDED_HASH = SHIPPED_FOLDER / "sources.txt"
 
 _COMPILED_FOLDERS = ("backends/cpu/", "compiler/", "formulas/")
 _OTHER_INPUTS = ("backends/protocol.py", "trees/forest.py")  # their constants and records are compiled in
@@ -28,6 +32,8 @@ def is_compiled(name: str, source: bytes) -> bool:
 @cache
 def hash_sources() -> str:
     """Return a hash of every source file that the compiled code depends on."""
+    if RECORDED_HASH.exists():
+        return RECORDED_HASH.read_text()
     digest = hashlib.sha256()
     for name, path in sorted((path.relative_to(PACKAGE).as_posix(), path) for path in PACKAGE.rglob("*.py")):
         source = path.read_bytes()
@@ -38,6 +44,13 @@ def hash_sources() -> str:
 
 def name_library(level: str, platform: Platform = HOST) -> str:
     return f"{platform}-{level}-{hash_sources()}{platform.library_suffix}"
+
+
+def list_shipped_copies(name: str) -> Iterator[Path]:
+    """Yield a library from this package, and from any install that it hides, as a clone does for a script inside it."""
+    for folder in (SHIPPED_FOLDER, *(Path(each, BUILT).absolute() for each in sys.path)):
+        if os.path.exists(folder / name):
+            yield folder / name
 
 
 def cache_folder() -> Path:

@@ -44,8 +44,14 @@ def find_level() -> str:
 def open_library(level: str) -> ctypes.CDLL:
     """Open the library that was shipped with the package, or else the cached one. If there is none, compile it."""
     name = libraries.name_library(level)
-    if (shipped := libraries.SHIPPED_FOLDER / name).exists():
+    for shipped in libraries.list_shipped_copies(name):
         return ctypes.CDLL(str(shipped))
+    if libraries.RECORDED_HASH.exists():
+        found = ", ".join(sorted(path.name for path in libraries.SHIPPED_FOLDER.iterdir()))
+        raise RuntimeError(
+            f"gpuboost needs the library {name}, but {libraries.SHIPPED_FOLDER} has only {found}. Install the wheel "
+            f"for {HOST}, with `pip install --force-reinstall --no-deps`."
+        )
     with suppress(OSError):
         for cached in libraries.list_cached(name):
             return ctypes.CDLL(str(cached))
@@ -54,22 +60,26 @@ def open_library(level: str) -> ctypes.CDLL:
         try:
             return ctypes.CDLL(str(libraries.add_to_cache(Path(folder, name))))
         except OSError as error:
-            print(f"gpuboost: the cache cannot be used ({error}). Set GPUBOOST_CACHE_DIR to another.", file=sys.stderr)
+            _tell(level, f"the cache cannot be used ({error}). Set GPUBOOST_CACHE_DIR to another folder.")
             return ctypes.CDLL(str(Path(folder, name)))
+
+
+def _tell(level: str, message: str) -> None:
+    if level != PROBE:  # the probe takes a moment, and a level always follows it
+        print(f"gpuboost: {message}", file=sys.stderr)
 
 
 def _compile(level: str, folder: str) -> None:
     """Run the compiler in a process of its own, as it changes numba's internals, which the user's code may need."""
-    if level != PROBE:
-        print("gpuboost: compiling for this CPU, which takes under a minute on two cores.", file=sys.stderr)
+    _tell(level, "compiling for this CPU, which takes under a minute on two cores.")
     paths = os.pathsep.join([str(libraries.PACKAGE.parent), *filter(None, sys.path)])
     command = [sys.executable, "-P", "-m", "gpuboost.compiler", folder, "--level", level]
     ended = subprocess.run(command, env=os.environ | {"PYTHONPATH": paths}, capture_output=True, errors="replace")
     if ended.returncode:
         raise RuntimeError(
-            f"{ended.stderr}\nThe gpuboost in {libraries.PACKAGE} has no machine code for its sources on {HOST}, and "
-            "compiling it failed, as shown above. In a checkout, install the compiler with `pip install --editable "
-            "'.[compiler]'`. An installed wheel has lost or changed some of its files, so install it again."
+            f"{ended.stderr}\ngpuboost was imported from the sources in {libraries.PACKAGE}, and compiling them "
+            "failed, as shown above. To use an installed gpuboost, start Python in another folder. To use these "
+            "sources, run `pip install .`, or `pip install --editable '.[compiler]'` if you will edit them."
         )
 
 

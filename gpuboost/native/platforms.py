@@ -46,7 +46,7 @@ class Platform(NamedTuple):
             return f"cp311-abi3-win_{'amd64' if self.is_x86 else 'arm64'}"
         if self.system == "macos":
             return f"py3-none-macosx_11_0_{'x86_64' if self.is_x86 else 'arm64'}"
-        return f"py3-none-manylinux_2_17_{self.architecture}"
+        return f"py3-none-manylinux_2_17_{self.architecture}.manylinux2014_{self.architecture}"  # two names of one tag
 
 
 def _find_host() -> Platform:

@@ -28,7 +28,7 @@ def keeps_directions(forest: Forest, schema: Schema, directions: np.ndarray) -> 
         splits, left = nodes[level], left_children[level]
         # An infinite threshold only separates the missing values from the rest, and those have no order.
         has_order = (splits["category_set"] == NONE) & (splits["threshold"] < np.inf)
-        own = np.append(directions, 0)[np.minimum(splits["feature"], len(directions))] * has_order
+        own = np.append(directions, np.int32(0))[np.minimum(splits["feature"], len(directions))] * has_order
         if (greatest[left + (own < 0)] > least[left + (own > 0)])[own != 0].any():
             return False
         least[level] = np.minimum(least[left], least[left + 1])

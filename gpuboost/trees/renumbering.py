@@ -42,7 +42,7 @@ def find_old_bins(old: Categories, new: Categories) -> OldBins:
         if not new[feature].is_bucketed and not np.array_equal(table.categories, new[feature].categories):
             places = find_places(table.categories, new[feature].categories)
             found[feature] = np.full(MAX_CATEGORY_BINS, MISSING_BIN)
-            found[feature][new[feature].bins] = np.append(table.bins, MISSING_BIN)[places]
+            found[feature][new[feature].bins] = np.append(table.bins, np.uint8(MISSING_BIN))[places]
     return found
 
 

@@ -20,6 +20,12 @@ def test_the_code_comes_from_the_wheel():
     assert list(libraries.PACKAGE.parent.glob("gpuboost-*.dist-info"))
 
 
+def test_the_library_is_found_without_the_sources(monkeypatch, tmp_path):
+    """Tools that freeze or slim a program keep only the bytecode."""
+    monkeypatch.setattr(libraries, "PACKAGE", tmp_path)
+    assert libraries.hash_sources.__wrapped__() in Path(load_library()._name).name
+
+
 @pytest.mark.parametrize("package", ["numba", "llvmlite", "ziglang", "lief"])
 def test_the_compiler_is_not_installed(package):
     assert importlib.util.find_spec(package) is None

@@ -30,6 +30,7 @@ def compiles(monkeypatch, tmp_path):
 
     monkeypatch.setenv("GPUBOOST_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(libraries, "SHIPPED_FOLDER", tmp_path / "built")
+    monkeypatch.setattr(libraries, "RECORDED_HASH", tmp_path / "built/sources.txt")
     monkeypatch.setattr(loading, "_compile", compile_level)
     return asked
 
@@ -81,6 +82,22 @@ def test_a_shipped_library_is_taken_only_for_the_sources_that_it_was_built_from(
     assert open_folder() == libraries.SHIPPED_FOLDER and not compiles
     monkeypatch.setattr(libraries, "hash_sources", lambda: "edited")
     assert open_folder() == open_folder() == libraries.cache_folder() and compiles == [LEVEL]
+
+
+def test_a_clone_takes_the_library_of_the_install_that_it_hides(compiles, monkeypatch, tmp_path):
+    (installed := tmp_path / "site-packages" / libraries.BUILT).mkdir(parents=True)
+    shutil.copy(loading.load_library()._name, installed / libraries.name_library(LEVEL))
+    monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path / "site-packages")])
+    assert open_folder() == installed and not compiles
+
+
+def test_a_wheel_without_the_library_names_what_it_has_and_compiles_nothing(compiles):
+    libraries.SHIPPED_FOLDER.mkdir()
+    libraries.RECORDED_HASH.touch()
+    (libraries.SHIPPED_FOLDER / "other-platform.dylib").touch()
+    with pytest.raises(RuntimeError, match=rf"has only other-platform.dylib.*Install the wheel for {HOST}"):
+        open_folder()
+    assert not compiles
 
 
 def test_code_for_a_better_cpu_is_never_taken_even_under_another_name(compiles):

@@ -8,8 +8,8 @@ from gpuboost.native import platforms
 @pytest.mark.parametrize(
     ("system", "machine", "python", "tag"),
     [
-        ("linux", "x86_64", "linux-x86_64", "py3-none-manylinux_2_17_x86_64"),
-        ("linux", "aarch64", "linux-aarch64", "py3-none-manylinux_2_17_aarch64"),
+        ("linux", "x86_64", "linux-x86_64", "py3-none-manylinux_2_17_x86_64.manylinux2014_x86_64"),
+        ("linux", "aarch64", "linux-aarch64", "py3-none-manylinux_2_17_aarch64.manylinux2014_aarch64"),
         ("darwin", "arm64", "macosx-15.2-arm64", "py3-none-macosx_11_0_arm64"),
         ("darwin", "arm64", "macosx-10.9-universal2", "py3-none-macosx_11_0_arm64"),
         ("win32", "AMD64", "win-amd64", "cp311-abi3-win_amd64"),

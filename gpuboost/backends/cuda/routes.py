@@ -25,7 +25,7 @@ def count_tree_nodes(routing: Routing) -> np.ndarray:
 def add_routes(launcher: Launcher, room: Room, columns: Columns, scores: DevicePointer, routing: Routing) -> None:
     """Add trees to a table's [output][row] scores in place, uploading as many trees at a time as fit the room."""
     sizes = WALK.itemsize + count_tree_nodes(routing) * (ROUTE.itemsize + 8 * routing.values.shape[1])
-    ends, roots = np.cumsum(sizes), np.append(routing.walks["root"], len(routing.routes))
+    ends, roots = np.cumsum(sizes), np.append(routing.walks["root"], np.int64(len(routing.routes)))
     first = 0
     while first < len(sizes):
         stop = max(int(np.searchsorted(ends, ends[first] - sizes[first] + room.n_bytes, "right")), first + 1)
