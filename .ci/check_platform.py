@@ -137,15 +137,8 @@ def check_pythons(wheel: Path, options: list[str]) -> None:
 def check_old_cpus(python: Path, folder: Path) -> None:
     """qemu stops a program at any instruction that its model of CPU lacks."""
     need("qemu-x86_64-static", "qemu-user-static")
-    script = "\n".join(
-        [
-            "import sys; sys.modules['pandas'] = None",  # scikit-learn would import it, and it crashes on a Core 2
-            "import gpuboost, numpy",
-            "X = numpy.random.default_rng(0).normal(size=(500, 5))",
-            "assert gpuboost.GradientBoostingRegressor(n_estimators=50).fit(X, X[:, 0]).score(X, X[:, 0]) > 0.9",
-            "print(gpuboost.native.loading.find_level())",
-        ]
-    )
+    shutil.rmtree(folder / "site/pyarrow")  # pandas would import it, and it crashes on a Core 2
+    script = "from tests.compatibility.fits import *; FITS['wide bins'](); print(gpuboost.native.loading.find_level())"
     for cpu, expected in {"core2duo": "lacks popcnt, sse4.1, sse4.2", "Nehalem": "v2\n", "Haswell": "v3\n"}.items():
         command = ["qemu-x86_64-static", "-cpu", cpu, python, "-s", "-c", script]
         variables = ENVIRONMENT | {"PYTHONPATH": str(folder / "site")}
