@@ -43,7 +43,8 @@ def read_features(probe: ctypes.CDLL) -> set[str]:
     features = set()
     for (leaf, register), bits in _CPUID_BITS.items():
         if leaf <= ask(leaf & 0x8000_0000)[0]:  # the first leaf of each range tells the last one that the CPU knows
-            features |= {name for name, bit in bits.items() if ask(leaf)[register] >> bit & 1}
+            answer = ask(leaf)[register]
+            features |= {name for name, bit in bits.items() if answer >> bit & 1}
     saved = probe.xgetbv() if "xsave" in features else 0
     return features - {name for name, bits in _XCR0_BITS.items() if saved & bits != bits}
 

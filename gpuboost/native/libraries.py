@@ -47,7 +47,10 @@ def name_library(level: str, platform: Platform = HOST) -> str:
 
 
 def list_shipped_copies(name: str) -> Iterator[Path]:
-    """Yield a library from this package, and from any install that it hides, as a clone does for a script inside it."""
+    """Yield each copy of a library in this package, or in another gpuboost on Python's path.
+
+    A script inside a clone imports the clone's sources, which can then use the library of an installed wheel.
+    """
     for folder in (SHIPPED_FOLDER, *(Path(each, BUILT).absolute() for each in sys.path)):
         if os.path.exists(folder / name):
             yield folder / name
