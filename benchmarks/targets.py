@@ -13,7 +13,11 @@ MOST_FIRST_PROCESS_SECONDS = 30
 MOST_SPARSE_GIGABYTES = 1
 
 _SPARSE_WORKLOADS = ("sparse", "sparse-binary")
-_MAIN_PEERS = ("xgboost", "lightgbm", "scikit-learn")
+# CatBoost is not among them, as its symmetric trees are another kind of model.
+_CPU_PEERS = (
+    *("xgboost", "lightgbm", "scikit-learn", "lightgbm-quantised"),
+    *("bonsai-gbt", "hessboost", "rgbm", "boosters"),
+)
 _MEASURE_NAMES = {
     "fit_seconds": "fit time",
     "predict_seconds": "prediction time",
@@ -46,13 +50,13 @@ class Verdict(NamedTuple):
 
 
 def _cpu_targets() -> Iterator[Target]:
-    for workload, ratio in {"tall": 4, "wide": 5, "small": 4, "multiclass": 4, "flights-weather": 4}.items():
-        yield Target(workload, "fit_seconds", (*_MAIN_PEERS, "lightgbm-quantised"), ratio)
-        yield Target(workload, "host_bytes", ("xgboost",), 1)
-    yield Target("leaf-wise", "fit_seconds", (*_MAIN_PEERS, "lightgbm-quantised"), 4)
+    ratios = {"tall": 2.5, "wide": 2.7, "small": 3, "multiclass": 2.5, "flights-weather": 2.5, "leaf-wise": 2.5}
+    for name, ratio in ratios.items():
+        yield Target(name, "fit_seconds", tuple(filter(catalogue()[name].admits, _CPU_PEERS)), ratio)
+        yield Target(name, "host_bytes", ("xgboost",), 1)
     for workload in _SPARSE_WORKLOADS:
         yield Target(workload, "fit_seconds", ("xgboost", "lightgbm", "lightgbm-quantised"), 4)
-    yield Target("predict", "predict_seconds", ("xgboost",), 3)
+    yield Target("predict", "predict_seconds", (*_CPU_PEERS, "catboost"), 1.5)
     yield Target("predict", "one_row_seconds", ("xgboost",), 4)
     yield Target(STARTUP, "later_process_seconds", ("xgboost",), 1)
 

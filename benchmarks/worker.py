@@ -41,6 +41,7 @@ class Job(NamedTuple):
 
 def measure(adapter: type[Adapter], job: Job) -> dict[str, float]:
     split: Split = joblib.load(job.split_path)
+    split = split._replace(X_train=adapter.as_input(split.X_train), X_test=adapter.as_input(split.X_test))
     settings = job.settings
     X_train = device.to_device(split.X_train) if job.input == "cupy" else split.X_train
     _warm_up(adapter(replace(settings, rounds=WARM_UP_ROUNDS)), X_train, split)
@@ -141,8 +142,9 @@ def _time(call: Callable[[], Features]) -> tuple[float, Features]:
     return statistics.median(seconds), result
 
 
-def _one_row_seconds(predict: Callable[[np.ndarray], np.ndarray], X: np.ndarray) -> float:
-    return statistics.median(_seconds(partial(predict, row)) for row in X[:_ONE_ROW_CALLS, None])
+def _one_row_seconds(predict: Callable[[Features], np.ndarray], X: Features) -> float:
+    rows = [X[row : row + 1] for row in range(min(_ONE_ROW_CALLS, len(X)))]
+    return statistics.median(_seconds(partial(predict, row)) for row in rows)
 
 
 def main(job_path: Path, output_path: Path) -> None:

@@ -21,7 +21,7 @@ Extra = Literal["one_row", "gpu_rows", "shap"]
 GPU_FITS = ("gpu-tall", "gpu-wide", "gpu-small", "gpu-very-wide", "gpu-leaf-wise", "flights-weather")
 QUICK_WORKLOADS = ("tall", "small", "flights-weather")
 _SPARSE_PEERS = ("xgboost", "lightgbm", "lightgbm-quantised")
-_LEAF_WISE_PEERS = (*_SPARSE_PEERS, "scikit-learn")
+_LEAF_WISE_PEERS = (*_SPARSE_PEERS, "scikit-learn", "bonsai-gbt", "hessboost", "rgbm", "boosters")
 _QUICK_DIVISOR = 20
 _QUICK_LEAST_ROWS = 5_000
 
@@ -48,7 +48,10 @@ class Workload:
     fewer_threads: tuple[int, ...] = ()  # if given, all fit on the CPU, and gpuboost also with these numbers of threads
 
     def admits(self, peer: str) -> bool:
-        return (self.peers is None or peer in self.peers) and (bool(self.extras) or not LIBRARIES[peer].only_predicts)
+        library = LIBRARIES[peer]
+        if self.settings.task == "multiclass" and not library.has_softmax:
+            return False
+        return (self.peers is None or peer in self.peers) and (bool(self.extras) or not library.only_predicts)
 
     def load(self) -> Split:
         rows = self.train_rows + self.test_rows

@@ -14,6 +14,7 @@ class Library(NamedTuple):
     adapter: str
     devices: tuple[str, ...]
     only_predicts: bool = False  # it sits out the workloads that are for fitting, and its fits are not timed
+    has_softmax: bool = True
 
     def is_installed(self) -> bool:
         return importlib.util.find_spec(self.package) is not None
@@ -33,7 +34,9 @@ LIBRARIES = {
     "scikit-learn": Library("sklearn", "scikit_learn:ScikitLearn", ("cpu",)),
     "ydf": Library("ydf", "ydf:Ydf", ("cpu",), only_predicts=True),
     "falcata": Library("falcata", "falcata:Falcata", ("cuda",)),
-    "bonsai-gbt": Library("bonsai", "bonsai:Bonsai", ("cuda",)),
-    "hessboost": Library("hessboost", "hessboost:Hessboost", ("cuda",)),
+    "bonsai-gbt": Library("bonsai", "bonsai:Bonsai", ("cpu", "cuda")),
+    "hessboost": Library("hessboost", "hessboost:Hessboost", ("cpu", "cuda")),
+    "rgbm": Library("rgbm", "rgbm:Rgbm", ("cpu",), has_softmax=False),
+    "boosters": Library("boosters", "boosters:Boosters", ("cpu",)),
     "nvforest": Library("nvforest", "nvforest:NvForest", ("cuda",), only_predicts=True),
 }

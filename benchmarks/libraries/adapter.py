@@ -21,6 +21,11 @@ class Adapter(ABC):
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
 
+    @staticmethod
+    def as_input(X: Features) -> Features:
+        """Return a table in the form that the library's users keep it in. This conversion is not timed."""
+        return X
+
     def tune(self, X: Features, y: np.ndarray) -> None:  # noqa: B027
         """Make, untimed, the choices that a user would settle once for this data. `fit` must reuse none of the work."""
 

@@ -1,4 +1,4 @@
-"""bonsai-gbt's depth-wise grower."""
+"""bonsai-gbt's depth-wise and leaf-wise growers."""
 
 import bonsai
 import numpy as np
@@ -7,7 +7,8 @@ import pandas as pd
 from benchmarks.libraries.adapter import Adapter, Features
 
 OBJECTIVES = {"regression": "mse", "binary": "logloss", "multiclass": "softmax"}
-GROWERS = {"cpu": "depthwise", "cuda": "cuda_depthwise"}
+GROWER_PREFIXES = {"cpu": "", "cuda": "cuda_"}
+_NO_DEPTH_LIMIT = 255  # it has no value that means no limit
 
 
 class Bonsai(Adapter):
@@ -15,15 +16,16 @@ class Bonsai(Adapter):
 
     def fit(self, X: Features, y: np.ndarray) -> None:
         settings = self.settings.for_softmax_hessian(1)
+        grower = "leafwise" if settings.max_leaves else "depthwise"
         parameters = {
             "dispatch.objective_name": OBJECTIVES[settings.task],
-            "dispatch.grower_name": GROWERS[settings.device],
+            "dispatch.grower_name": GROWER_PREFIXES[settings.device] + grower,
             "dispatch.sampler_name": "all_rows",
             "booster.n_iters": settings.rounds,
             "booster.learning_rate": settings.learning_rate,
             "booster.early_stopping_rounds": 0,
             "booster.random_seed": settings.seed,
-            "tree.max_depth": settings.depth,
+            "tree.max_depth": settings.depth or _NO_DEPTH_LIMIT,
             "tree.max_leaves": settings.leaves,
             "tree.min_child_hess": settings.min_child_weight,
             "tree.min_data_in_leaf": settings.min_rows,

@@ -27,9 +27,13 @@ def fit(library, settings, X, y):
 
 @pytest.mark.parametrize("task", PROBLEMS)
 @pytest.mark.parametrize(
-    "library", ["gpuboost", "xgboost", "lightgbm", "bonsai-gbt", "falcata", "hessboost", "nvforest"]
+    "library", ["gpuboost", "xgboost", "lightgbm", "bonsai-gbt", "falcata", "hessboost", "rgbm", "boosters", "nvforest"]
 )
-def test_equal_settings_give_scikit_learns_loss(library, task):
+def test_equal_settings_give_scikit_learns_loss(monkeypatch, library, task):
+    if library == "boosters" and LIBRARIES[library].is_installed():
+        monkeypatch.setattr(LIBRARIES[library].load(), "sparsity_threshold", 1.0)
+    if task == "multiclass" and not LIBRARIES[library].has_softmax:
+        pytest.skip(f"{library} has no softmax")
     if (library, task) == ("xgboost", "multiclass") and Version(pytest.importorskip(library).__version__) >= Version(
         "3.5"
     ):

@@ -18,12 +18,12 @@ def verdicts(*entries, device="cpu", quick=False):
 PEERS = [
     entry(library, fit_seconds=seconds)
     for library, seconds in [("xgboost", 9), ("lightgbm", 8), ("scikit-learn", 11), ("lightgbm-quantised", 10)]
-]
+] + [entry(library, fit_seconds=8.5) for library in ("bonsai-gbt", "hessboost", "rgbm", "boosters")]
 
 
 @pytest.mark.parametrize(
     ("seconds", "loss", "outcome"),
-    [(2, 1.004, "met"), (2, 0.9, "met"), (2, 1.006, "missed on loss"), (2.1, 1.0, "missed")],
+    [(3.2, 1.004, "met"), (3.2, 0.9, "met"), (3.2, 1.006, "missed on loss"), (3.3, 1.0, "missed")],
 )
 def test_a_fit_is_judged_against_the_fastest_peer_and_its_loss(seconds, loss, outcome):
     verdict = verdicts(entry("gpuboost", fit_seconds=seconds, loss=loss), *PEERS)[0]
@@ -33,8 +33,8 @@ def test_a_fit_is_judged_against_the_fastest_peer_and_its_loss(seconds, loss, ou
 
 def test_a_target_is_not_met_while_a_peer_is_absent_or_crashed():
     crashed = entry("lightgbm", fit_seconds=50, error="SIGSEGV")
-    main, memory = verdicts(entry("gpuboost", fit_seconds=1), PEERS[0], crashed)
-    assert (main.measured, main.outcome) == ("9.00", "open: no result for lightgbm, scikit-learn, lightgbm-quantised")
+    main, memory = verdicts(entry("gpuboost", fit_seconds=1), PEERS[0], crashed, *PEERS[4:])
+    assert (main.measured, main.outcome) == ("8.50", "open: no result for lightgbm, scikit-learn, lightgbm-quantised")
     assert memory.outcome == "not measured: no result for gpuboost, xgboost"
 
 
