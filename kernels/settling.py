@@ -9,17 +9,15 @@ from gpuboost.backends.cuda.arguments import Selection, Settlement
 from gpuboost.formulas.boosting.pruning import (
     Summed,
     judge_split,
-    left_category_word,
     node_value,
-    sends_missing_left,
     sums_of,
+    write_route,
 )
 from gpuboost.formulas.layouts.columns import Columns
-from gpuboost.formulas.layouts.records import CATEGORY_WORDS, EVERY_BIN, MISSING_BIN, N_CHANNELS, NONE
+from gpuboost.formulas.layouts.records import N_CHANNELS, NONE
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.pointers import (
     Float64s,
-    Record,
     at,
     atomic_add,
     atomic_max,
@@ -90,25 +88,6 @@ def ask_for_quantiles(work: Workspace, settlement: Settlement, selection: Select
         index = next_in_grid(index)
 
 
-@device
-def _write_route(work: Workspace, index: int, route: Record) -> None:
-    node = at(work.nodes, index)
-    route.feature, route.left = 0, index
-    route.first_bin, route.n_bins = 0, EVERY_BIN
-    for word in range(CATEGORY_WORDS):
-        field_pointer(route, "right_categories")[word] = 0
-    if node.left_child == NONE:
-        return
-    route.feature, route.left = node.feature, node.left_child
-    missing_goes_left = sends_missing_left(work.nodes, node)
-    if work.is_categorical[node.feature]:
-        for word in range(CATEGORY_WORDS):
-            field_pointer(route, "right_categories")[word] = ~left_category_word(node, word, missing_goes_left)
-    else:
-        first_bin = MISSING_BIN if missing_goes_left else MISSING_BIN + 1
-        route.first_bin, route.n_bins = first_bin, node.bin + 1 - first_bin
-
-
 @kernel()
 def settle_leaves(work: Workspace, settlement: Settlement, selection: Selection) -> None:
     width, limit = work.sizes.leaf_width, settlement.max_quantile
@@ -127,7 +106,7 @@ def settle_leaves(work: Workspace, settlement: Settlement, selection: Selection)
             work.leaf_values[place] = value * settlement.shrinkage
             if work.sampling.skips_rows:
                 work.route_values[place] = value * settlement.shrinkage
-        _write_route(work, index, at(settlement.routes, index))
+        write_route(work, index, at(settlement.routes, index))
         if index < progress.n_trees:
             at(work.walks, index).root = index
         index = next_in_grid(index)

@@ -220,7 +220,7 @@ class EvalTable(NamedTuple):
 class Predictor:
     walker: Walker  # holds numpy arrays
     cpu_struct: Any = None  # packed on first use, as that takes longer than predicting a row
-    cpu_complete_trees: Any = ...  # also built on first use; None if the trees do not suit that form
+    cpu_masking: Any = None  # made for the first table of more than a few rows
 
     @cached_property
     def n_columns(self) -> int:

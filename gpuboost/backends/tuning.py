@@ -25,12 +25,14 @@ class Tuning:
     levels_per_wait: int = 12
 
     min_cells_per_thread: int = 1 << 15
+    max_queued_cells: int = 1 << 21  # beside the work of a larger round, Python's time to settle it does not count
     shard_rows: int = 1 << 15
     min_partial_rows: int = 1 << 11
     subtracted_rows_per_bin: float = 8  # when nodes sample columns, smaller families are not subtracted
 
+    rounds_per_wait: int = 16  # for a device that settles its own trees; 0 leaves all settling to Python
+
     use_graphs: bool = True
-    rounds_per_wait: int = 16  # for a GPU that settles its own trees; 0 leaves all settling to Python
     gpu_spare_fraction: float = 1 / 3  # the part of free memory that a pool or chunk may take beyond its usual size
     keeps_bins_once: bool = False  # makes a GPU skip the faster second copy of the bins even when it has room
     histogram_threads: int = 1024

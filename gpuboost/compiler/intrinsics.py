@@ -29,7 +29,7 @@ def bind_intrinsics(*other_packages: str) -> None:
             names |= {name: _EMITTERS.get(value, value) for name, value in names.items() if inspect.isfunction(value)}
 
 
-def _emits(declaration: Any, type_call: Callable[..., Any], prefer_literal: bool = False) -> Callable[[Any], Any]:
+def emits(declaration: Any, type_call: Callable[..., Any], prefer_literal: bool = False) -> Callable[[Any], Any]:
     """Mark a declaration's emitter. `type_call` maps a typing context and the arguments' types to a signature."""
 
     def register(emit: Any) -> Any:
@@ -43,19 +43,19 @@ def _emits(declaration: Any, type_call: Callable[..., Any], prefer_literal: bool
     return register
 
 
-@_emits(pointers.at, lambda _, records, index: records.dtype(records, int64))
-@_emits(pointers.advance, lambda _, pointer, count: pointer(pointer, int64))
+@emits(pointers.at, lambda _, records, index: records.dtype(records, int64))
+@emits(pointers.advance, lambda _, pointer, count: pointer(pointer, int64))
 def _offset(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.gep(values[0], values[1:])
 
 
-@_emits(structs.struct_at, lambda _, address, declaration: struct_type(declaration.instance_class)(int64, declaration))
-@_emits(matrix.bytes_at, lambda _, address: CPointer(uint8)(int64))
+@emits(structs.struct_at, lambda _, address, declaration: struct_type(declaration.instance_class)(int64, declaration))
+@emits(matrix.bytes_at, lambda _, address: CPointer(uint8)(int64))
 def _point_at(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.inttoptr(values[0], context.get_value_type(signature.return_type))
 
 
-@_emits(pointers.retype, lambda _, pointer, scalar_class: CPointer(scalar_class.instance_type)(pointer, scalar_class))
+@emits(pointers.retype, lambda _, pointer, scalar_class: CPointer(scalar_class.instance_type)(pointer, scalar_class))
 def _retype(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.bitcast(values[0], context.get_value_type(signature.return_type))
 
@@ -65,19 +65,19 @@ def _type_field_pointer(typing_context: Any, record: Any, name: Any) -> Any:
     return CPointer(getattr(field, "dtype", field))(record, name)
 
 
-@_emits(pointers.field_pointer, _type_field_pointer, prefer_literal=True)
+@emits(pointers.field_pointer, _type_field_pointer, prefer_literal=True)
 def _field_pointer(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     record, name = signature.args
     start = builder.gep(values[0], [cgutils.int32_t(0), cgutils.int32_t(record.offset(name.literal_value))])
     return builder.bitcast(start, context.get_value_type(signature.return_type))
 
 
-@_emits(operations.pointer_to, lambda _, array: CPointer(array.dtype)(array))
+@emits(operations.pointer_to, lambda _, array: CPointer(array.dtype)(array))
 def _pointer_to(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return context.make_array(signature.args[0])(context, builder, values[0]).data
 
 
-@_emits(operations.stack_array, lambda _, count, kind: CPointer(kind.instance_type)(count, kind), prefer_literal=True)
+@emits(operations.stack_array, lambda _, count, kind: CPointer(kind.instance_type)(count, kind), prefer_literal=True)
 def _stack_array(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     element = context.get_data_type(signature.return_type.dtype)
     pointer = cgutils.alloca_once(builder, ir.ArrayType(element, signature.args[0].literal_value))
@@ -85,7 +85,7 @@ def _stack_array(context: Any, builder: Any, signature: Any, values: Any) -> Any
     return builder.bitcast(pointer, element.as_pointer())
 
 
-@_emits(randomness.scramble, lambda _, value: int64(int64))
+@emits(randomness.scramble, lambda _, value: int64(int64))
 def _scramble(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     word = builder.trunc(values[0], cgutils.int32_t)
     for shift, multiplier in randomness.SCRAMBLE_STEPS:
@@ -93,12 +93,12 @@ def _scramble(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.zext(word, values[0].type)
 
 
-@_emits(team.count_bits, lambda _, word: int64(int64))
+@emits(team.count_bits, lambda _, word: int64(int64))
 def _count_bits(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.ctpop(values[0])
 
 
-@_emits(pointers.prefetch, lambda _, pointer, index: none(pointer, int64))
+@emits(pointers.prefetch, lambda _, pointer, index: none(pointer, int64))
 def _prefetch(context: Any, builder: Any, signature: Any, values: Any) -> None:
     int32 = cgutils.int32_t
     function_type = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
@@ -108,53 +108,37 @@ def _prefetch(context: Any, builder: Any, signature: Any, values: Any) -> None:
     builder.call(function, [address, for_reading, into_every_cache, as_data])
 
 
-@_emits(operations.scalar, lambda _, index: int64(int64))
+@emits(operations.scalar, lambda _, index: int64(int64))
 def _scalar(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.asm(ir.FunctionType(ir.IntType(64), [ir.IntType(64)]), "", "=r,0", values, side_effect=False)
 
 
-@_emits(operations.call_address, lambda _, address, arguments: none(int64, arguments))
+@emits(operations.call_address, lambda _, address, arguments: none(int64, arguments))
 def _call_address(context: Any, builder: Any, signature: Any, values: Any) -> None:
     unpacked = cgutils.unpack_tuple(builder, values[1])
     function_type = ir.FunctionType(ir.VoidType(), [value.type for value in unpacked])
     builder.call(builder.inttoptr(values[0], function_type.as_pointer()), unpacked)
 
 
-@_emits(operations.add_pair, lambda _, pairs, index, first, second: none(pairs, int64, int64, int64))
-def _add_pair(context: Any, builder: Any, signature: Any, values: Any) -> None:
-    vector = ir.VectorType(ir.IntType(64), 2)
-    amount = ir.Constant(vector, None)
-    for lane in range(2):
-        amount = builder.insert_element(amount, values[2 + lane], cgutils.int32_t(lane))
-    cell = builder.gep(builder.bitcast(values[0], vector.as_pointer()), [values[1]])
-    builder.store(builder.add(builder.load(cell, align=16), amount), cell, align=16)
-
-
-@_emits(operations.copy_sixteen_bytes, lambda _, source, target: none(source, target))
-def _copy_sixteen_bytes(context: Any, builder: Any, signature: Any, values: Any) -> None:
-    source, target = (builder.bitcast(value, ir.VectorType(cgutils.int32_t, 4).as_pointer()) for value in values)
-    builder.store(builder.load(source, align=1), target, align=1)
-
-
-@_emits(operations.copy_four, lambda _, source, order, target: none(source, order, target))
+@emits(operations.copy_four, lambda _, source, order, target: none(source, order, target))
 def _copy_four(context: Any, builder: Any, signature: Any, values: Any) -> None:
     source, order, target = (builder.bitcast(value, EIGHT_WORDS.as_pointer()) for value in values)
     copied = call_operation(builder, "permute_eight", builder.load(source, align=8), builder.load(order, align=4))
     builder.store(copied, target, align=8)
 
 
-@_emits(operations.yield_core, lambda _: none())
+@emits(operations.yield_core, lambda _: none())
 def _yield_core(context: Any, builder: Any, signature: Any, values: Any) -> None:
     call_operation(builder, "yield_core")
 
 
-@_emits(operations.load_acquire, lambda _, pointer, index: int64(pointer, int64))
+@emits(operations.load_acquire, lambda _, pointer, index: int64(pointer, int64))
 def _load_acquire(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.load_atomic(builder.gep(values[0], values[1:]), "acquire", 8)
 
 
 def _define_atomic(declaration: Any, operation: str, ordering: str) -> None:
-    @_emits(declaration, lambda _, pointer, index, value: pointer.dtype(pointer, int64, pointer.dtype))
+    @emits(declaration, lambda _, pointer, index, value: pointer.dtype(pointer, int64, pointer.dtype))
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.atomic_rmw(operation, builder.gep(values[0], [values[1]]), values[2], ordering)
 

@@ -10,6 +10,7 @@ from numba import njit
 from numba.core import codegen, cpu
 from numba.extending import overload
 
+from gpuboost.compiler import vectors  # noqa: F401  (importing it teaches numba the operations on vectors)
 from gpuboost.compiler.intrinsics import bind_intrinsics
 from gpuboost.compiler.signatures import field_type_of, type_of
 from gpuboost.compiler.wrappers import wrap_for_c, wrap_for_python

@@ -26,7 +26,7 @@ def _make_machine(platform: Platform, level: str) -> binding.TargetMachine:
 def emit_object(lowered: binding.ModuleRef, platform: Platform, level: str) -> bytes:
     """Return the object code of a module. What the module leaves visible will be exported by the library."""
     machine = _make_machine(platform, level)
-    module, operations = lowered.clone(), define_operations(platform)
+    module, operations = lowered.clone(), define_operations(platform, level)
     exported = [each.name for each in module.functions if not each.is_declaration and each.linkage.name == "external"]
     for part in (module, operations):
         part.triple, part.data_layout = machine.triple, str(machine.target_data)

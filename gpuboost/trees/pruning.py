@@ -11,10 +11,11 @@ from gpuboost.formulas.boosting.pruning import (
     left_category_word,
     node_value,
     sends_missing_left,
+    sum_children,
     sums_of,
     weight_steps,
 )
-from gpuboost.formulas.layouts.records import CATEGORY_WORDS, HESSIAN, MISSING_BIN, N_CHANNELS, NONE
+from gpuboost.formulas.layouts.records import CATEGORY_WORDS, HESSIAN, MISSING_BIN, NONE
 from gpuboost.formulas.layouts.workspace import Rules
 from gpuboost.formulas.runtime.compiling import entry_point, inlined
 from gpuboost.formulas.runtime.floats import bits_of, from_bits
@@ -25,7 +26,6 @@ from gpuboost.formulas.runtime.pointers import (
     Int64Array,
     Uint32Array2D,
     at,
-    field_pointer,
     int64,
 )
 from gpuboost.trees.forest import FITTED_NODE, FITTED_TREE, FittedNodeArray, FittedTreeArray
@@ -77,15 +77,7 @@ def _judge_splits(batch: Summed, n_nodes: int, gamma: float) -> None:
         if first == NONE:
             continue
         left, right = at(batch.nodes, first), at(batch.nodes, first + 1)
-        for channel in range(N_CHANNELS):
-            field_pointer(node, "sums")[channel] = (
-                field_pointer(left, "sums")[channel] + field_pointer(right, "sums")[channel]
-            )
-        for component in range(batch.leaf_width if batch.leaf_width > 1 else 0):
-            for channel in range(2):
-                sums_of(batch, index, component)[channel] = (
-                    sums_of(batch, first, component)[channel] + sums_of(batch, first + 1, component)[channel]
-                )
+        sum_children(batch, index)
         node.score, is_worth_keeping = judge_split(batch, index, gamma)
         if not is_worth_keeping and left.feature == NONE and right.feature == NONE:
             node.feature = NONE

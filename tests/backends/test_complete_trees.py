@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from gpuboost.backends.cpu.complete_trees import LEAST_ROWS
 
 from gpuboost import RandomForestRegressor
-from gpuboost.backends.cpu.complete_trees import LEAST_ROWS
 from tests.models import assert_same_bits, raw_scores, signal_table
 from tests.plain import plain_classifier, plain_regressor
 

@@ -10,14 +10,16 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from gpuboost.backends import size_checks, tuning
-from gpuboost.backends.cpu import complete_trees, predict, shap
-from gpuboost.backends.cpu.binning import bin_rows, cut_features
+from gpuboost.backends.cpu import shap
+from gpuboost.backends.cpu.binning import bin_rows, cut_features, index_cuts
 from gpuboost.backends.cpu.eval_scores import CpuEvalScores
 from gpuboost.backends.cpu.growth.boosting import CpuGrowth
 from gpuboost.backends.cpu.growth.impurity import CpuImpurityGrowth
 from gpuboost.backends.cpu.growth.stepping import ThreadPool
 from gpuboost.backends.cpu.joint import CpuPasses
 from gpuboost.backends.cpu.linear import CpuDescent
+from gpuboost.backends.cpu.prediction import links, masks, walks
+from gpuboost.backends.cpu.prediction.mask_trees import BLOCK, Masking
 from gpuboost.backends.cpu.runtime.matrix import view_matrix
 from gpuboost.backends.cpu.runtime.structs import Struct, aligned_zeros
 from gpuboost.backends.gapped import read_absent_value
@@ -57,6 +59,7 @@ class CpuBackend:
 
     def __exit__(self, *exception: object) -> None:
         if "_thread_pool" in vars(self):
+            self._thread_pool.commands.drop()
             self._thread_pool.dismiss()
         if "_executor" in vars(self):
             self._executor.shutdown(cancel_futures=True)
@@ -67,7 +70,7 @@ class CpuBackend:
 
     @cached_property
     def _thread_pool(self) -> ThreadPool:
-        return ThreadPool(self._executor)
+        return ThreadPool(self._executor, self._n_threads)
 
     def _map_ranges(
         self, task: Callable[[int, int], Result], n_items: int, item_cells: int, max_task_cells: int = _MAX_TASK_CELLS
@@ -86,7 +89,7 @@ class CpuBackend:
         """Do nothing, as the CPU's code is loaded when it is first called."""
 
     def mark_queue(self) -> None:
-        """Do nothing, as the CPU has no queue: work is done when its call returns."""
+        self._thread_pool.commands.mark()
 
     def to_host(self, array: np.ndarray) -> np.ndarray:
         return array
@@ -125,7 +128,7 @@ class CpuBackend:
         columns = np.empty((bins.n_features, bins.n_rows), bins.dtype)
         has_strays, has_gaps = np.zeros((2, bins.n_features), bool)
         column_bytes = columns[..., None].view(np.uint8)
-        bin_range = partial(bin_rows, view_matrix(matrix), table, column_bytes, has_strays, has_gaps)
+        bin_range = partial(bin_rows, view_matrix(matrix), table, index_cuts(table), column_bytes, has_strays, has_gaps)
         self._map_ranges(bin_range, bins.n_rows, bins.n_features)
         return bins._replace(columns=columns, has_gaps=has_gaps), has_strays
 
@@ -194,31 +197,36 @@ class CpuBackend:
         if not isinstance(matrix, np.ndarray):
             used = matrix[:, walker.used_columns]
             arrays = used.indptr.astype(np.int64), used.indices.astype(np.int32), used.data.astype(np.float64)
-            walk = partial(predict.add_sparse_trees, arrays, read_absent_value(matrix), packed_walker.address)
+            walk = partial(walks.add_sparse_trees, arrays, read_absent_value(matrix), packed_walker.address)
 
             def walk_rows(start: int, stop: int) -> None:
-                walk((trees.start, trees.stop), (start, stop), predict.make_block(walker), result)
+                walk((trees.start, trees.stop), (start, stop), walks.make_block(walker), result)
 
             self._map_ranges(walk_rows, len(result), matrix.nnz // len(result) + 4 * len(trees))
             return result
 
-        if len(matrix) <= predict.MOST_LONE_ROWS:
+        if len(matrix) <= walks.MOST_LONE_ROWS:
             rows, values = np.ascontiguousarray(matrix, np.float64), np.zeros(2 * walker.n_used_columns + 2)
-            predict.add_trees_to_lone_rows(rows, packed_walker.address, (trees.start, trees.stop), values, result)
+            walks.add_trees_to_lone_rows(rows, packed_walker.address, (trees.start, trees.stop), values, result)
             return result
 
-        is_long = len(matrix) >= complete_trees.LEAST_ROWS
-        if is_long and predictor.cpu_complete_trees is ...:
-            predictor.cpu_complete_trees = complete_trees.fill_out(walker)
+        if predictor.cpu_masking is None:
+            predictor.cpu_masking = Masking(walker)
+        view, chosen, n_rows = view_matrix(matrix), (trees.start, trees.stop), len(matrix)
+        row_cells = walker.n_used_columns + 4 * len(trees)
+        if prepared := predictor.cpu_masking.choose(n_rows, len(trees)):
+
+            def mask_blocks(start: int, stop: int) -> None:
+                rows = start * BLOCK, min(stop * BLOCK, n_rows)
+                masks.add_trees(view, prepared[1].address, chosen, rows, masks.make_room(prepared[0]), result)
+
+            self._map_ranges(mask_blocks, math.ceil(n_rows / BLOCK), BLOCK * row_cells)
+            return result
 
         def walk_range(start: int, stop: int) -> None:
-            view, bounds = view_matrix(matrix), ((trees.start, trees.stop), (start, stop))
-            if is_long and (complete := predictor.cpu_complete_trees):
-                complete_trees.add_trees(view, complete.address, *bounds, complete_trees.make_block(walker), result)
-            else:
-                predict.add_trees(view, packed_walker.address, *bounds, predict.make_block(walker), result)
+            walks.add_trees(view, packed_walker.address, chosen, (start, stop), walks.make_block(walker), result)
 
-        self._map_ranges(walk_range, len(matrix), walker.n_used_columns + 4 * len(trees))
+        self._map_ranges(walk_range, n_rows, row_cells)
         return result
 
     def explain(self, matrix: np.ndarray, explainer: Explainer, n_lines: int, shape: tuple[int, ...]) -> np.ndarray:
@@ -239,7 +247,7 @@ class CpuBackend:
 
     def exponentials(self, scores: np.ndarray) -> np.ndarray:
         result = np.empty(scores.shape)
-        predict.fill_exponentials(scores.ravel(), result.reshape(-1))
+        links.fill_exponentials(scores.ravel(), result.reshape(-1))
         return result
 
     def quotients(self, scores: np.ndarray, divisor: float) -> np.ndarray:
@@ -253,7 +261,7 @@ class CpuBackend:
         result = np.empty((len(scores), n_classes))
 
         def fill(start: int, stop: int) -> None:
-            predict.fill_probabilities(scores[start:stop], result[start:stop])
+            links.fill_probabilities(scores[start:stop], result[start:stop])
 
         self._map_ranges(fill, len(scores), 4 * n_classes)
         return result
@@ -261,5 +269,5 @@ class CpuBackend:
     def labels(self, scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
         size_checks.check_classes(scores, len(classes))
         positions = np.empty(len(scores), np.intp)
-        predict.fill_likeliest(scores, positions)
+        links.fill_likeliest(scores, positions)
         return classes[positions]

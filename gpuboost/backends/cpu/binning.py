@@ -2,27 +2,25 @@
 
 import numpy as np
 
+from gpuboost.backends.cpu.edge_search import EdgeLists, count_edges_below, index_edges
 from gpuboost.backends.cpu.runtime.intrinsics import pointer_to, scalar, stack_array
-from gpuboost.backends.cpu.runtime.matrix import MatrixView, read_rows, view_matrix
+from gpuboost.backends.cpu.runtime.matrix import MatrixView, is_float32, read_rows, view_matrix
 from gpuboost.backends.protocol import FeatureCuts
 from gpuboost.formulas.cuts import CutTable, SortedColumn, choose_cuts
 from gpuboost.formulas.layouts.records import MISSING_BIN
-from gpuboost.formulas.runtime.compiling import entry_point, inlined
+from gpuboost.formulas.runtime.compiling import entry_point
 from gpuboost.formulas.runtime.pointers import (
     BoolArray,
     ByteArray3D,
     Float64Array,
     Float64Array2D,
-    Float64s,
     Int64Array,
-    Int64s,
     advance,
     int64,
     retype,
 )
 
 _BLOCK = 256
-_AT_ONCE = 8
 
 
 @entry_point
@@ -70,31 +68,16 @@ def cut_sorted(values: np.ndarray, weight_through: np.ndarray, max_bins: int) ->
     return FeatureCuts(edges[:n_bins].copy(), tops[:n_bins].copy(), is_exact)
 
 
-@inlined
-def _search(edges: Float64s, n_bins: int, values: Float64s, count: int, bins: Int64s) -> None:
-    """Find each value's bin by a binary search with no branches.
-
-    Several searches run at once so that their loads overlap, and `count` is rounded up to a multiple of their number.
-    """
-    lowest = stack_array(_AT_ONCE, np.int64)
-    for first in range(0, count, _AT_ONCE):
-        for index in range(_AT_ONCE):
-            lowest[index] = MISSING_BIN + 1
-        n_open = n_bins
-        while n_open > 1:
-            half = n_open >> 1
-            middle_edges = advance(edges, half - 1)
-            for index in range(_AT_ONCE):
-                lowest[index] += half & scalar(-int64(middle_edges[lowest[index]] < values[first + index]))
-            n_open -= half
-        for index in range(_AT_ONCE):
-            bins[first + index] = lowest[index]
+def index_cuts(table: CutTable) -> EdgeLists:
+    """Return the edges between each feature's bins. They leave out that of the missing bin, and the infinite last."""
+    return index_edges(table.upper_edges, table.bin_offsets[:-1] + 1, np.diff(table.bin_offsets) - 2)
 
 
 @entry_point
 def bin_rows(
     matrix: MatrixView,
     table: CutTable,
+    edges: EdgeLists,
     columns: ByteArray3D,
     has_strays: BoolArray,
     has_gaps: BoolArray,
@@ -103,16 +86,14 @@ def bin_rows(
 ) -> None:
     """Bin a range of rows into `columns`, which holds bytes as [feature][row][byte of the bin]."""
     n_features, n_rows, bin_bytes = columns.shape
-    values, bins = stack_array(_BLOCK, np.float64), stack_array(_BLOCK, np.int64)
-    for index in range(_BLOCK):
-        values[index] = 0.0
+    values, bins = stack_array(_BLOCK, np.float64), stack_array(_BLOCK, np.int32)
     for first in range(start, stop, _BLOCK):
         count = min(_BLOCK, stop - first)
         for feature in range(n_features):
             read_rows(matrix, feature, first, count, values)
-            offset = table.bin_offsets[feature]
-            edges, tops = advance(table.upper_edges, offset), advance(table.top_values, offset)
-            _search(edges, table.bin_offsets[feature + 1] - offset - 1, values, count, bins)
+            count_edges_below(edges, feature, values, count, is_float32(matrix), bins)
+            for index in range(count):
+                bins[index] += MISSING_BIN + 1
 
             n_gaps = 0
             for index in range(count):
@@ -120,9 +101,9 @@ def bin_rows(
             if n_gaps and not has_gaps[feature]:  # a store for every block would make threads fight over the line
                 has_gaps[feature] = True
             if table.is_exact[feature]:
-                n_strays = 0
+                n_strays, tops = 0, advance(table.top_values, table.bin_offsets[feature])
                 for index in range(count):
-                    is_match = tops[scalar(bins[index])] == values[index]
+                    is_match = tops[scalar(int64(bins[index]))] == values[index]
                     n_strays += (not is_match) & (values[index] == values[index])
                     bins[index] = bins[index] if is_match else MISSING_BIN
                 if n_strays:

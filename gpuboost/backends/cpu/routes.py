@@ -10,7 +10,7 @@ from gpuboost.backends.cpu.runtime.structs import Struct, struct_at
 from gpuboost.backends.cpu.runtime.task_board import MapRanges
 from gpuboost.backends.protocol import Routing
 from gpuboost.formulas.layouts.columns import Columns, listed_bin, read_bin
-from gpuboost.formulas.layouts.records import Routes
+from gpuboost.formulas.layouts.records import Routes, Walks
 from gpuboost.formulas.prediction.walks import follow_cut, follow_route
 from gpuboost.formulas.runtime.compiling import entry_point, inlined, subroutine
 from gpuboost.formulas.runtime.pointers import Float64Array2D, Float64s, Int64s, Record, advance, at, int64, prefetch
@@ -71,15 +71,22 @@ def add_route_values(
             scores[rows[index]] += leaves.values[nodes[index] * leaves.width + component]
 
 
+@inlined
+def add_walks(leaves: Leaves, walks: Walks, n_walks: int, columns: Columns, scores: Float64s, rows: range) -> None:
+    listed = stack_array(BLOCK, np.int64)
+    for first in range(rows.start, rows.stop, BLOCK):
+        count = min(BLOCK, rows.stop - first)
+        for index in range(count):
+            listed[index] = first + index
+        for tree in range(n_walks):
+            add_route_values(leaves, at(walks, tree), columns, listed, count, scores)
+
+
 @entry_point
 def _add_trees(columns_address: int, routing: Routing, scores: Float64Array2D, start: int, stop: int) -> None:
     walks, routes, values = routing
-    columns = struct_at(columns_address, Columns)
-    rows = stack_array(BLOCK, np.int64)
-    leaves = Leaves(pointer_to(routes), pointer_to(values), values.shape[1])
-    for first in range(start, stop, BLOCK):
-        count = min(BLOCK, stop - first)
-        for index in range(count):
-            rows[index] = first + index
-        for tree in range(len(walks)):
-            add_route_values(leaves, walks[tree], columns, rows, count, pointer_to(scores))
+    leaves, columns = (
+        Leaves(pointer_to(routes), pointer_to(values), values.shape[1]),
+        struct_at(columns_address, Columns),
+    )
+    add_walks(leaves, pointer_to(walks), len(walks), columns, pointer_to(scores), range(start, stop))

@@ -4,8 +4,21 @@ from typing import NamedTuple
 
 from gpuboost.formulas.boosting.fixed_point import rules_in_steps
 from gpuboost.formulas.boosting.gains import leaf_score, leaf_value, score_to_beat
-from gpuboost.formulas.layouts.records import GRADIENT, HESSIAN, MISSING_LEFT, MISSING_UNSEEN, WEIGHT, Nodes, Trees
-from gpuboost.formulas.layouts.workspace import Rules
+from gpuboost.formulas.layouts.records import (
+    CATEGORY_WORDS,
+    EVERY_BIN,
+    GRADIENT,
+    HESSIAN,
+    MISSING_BIN,
+    MISSING_LEFT,
+    MISSING_UNSEEN,
+    N_CHANNELS,
+    NONE,
+    WEIGHT,
+    Nodes,
+    Trees,
+)
+from gpuboost.formulas.layouts.workspace import Rules, Workspace
 from gpuboost.formulas.runtime.compiling import formula
 from gpuboost.formulas.runtime.pointers import Int64s, Record, advance, at, field_pointer, int64
 
@@ -26,6 +39,20 @@ def sums_of(batch: Summed, index: int, component: int) -> Int64s:
     if batch.leaf_width == 1:
         return field_pointer(at(batch.nodes, index), "sums")
     return advance(batch.vector_sums, 2 * (index * batch.leaf_width + component))
+
+
+@formula
+def sum_children(batch: Summed, index: int) -> None:
+    """Give a split the sums of its two children together."""
+    node = at(batch.nodes, index)
+    first = int64(node.left_child)
+    left, right = field_pointer(at(batch.nodes, first), "sums"), field_pointer(at(batch.nodes, first + 1), "sums")
+    for channel in range(N_CHANNELS):
+        field_pointer(node, "sums")[channel] = left[channel] + right[channel]
+    for component in range(batch.leaf_width if batch.leaf_width > 1 else 0):
+        left, right = sums_of(batch, first, component), sums_of(batch, first + 1, component)
+        for channel in range(2):
+            sums_of(batch, index, component)[channel] = left[channel] + right[channel]
 
 
 @formula
@@ -76,3 +103,23 @@ def left_category_word(split: Record, word: int, missing_goes_left: bool) -> int
     """Return 32 bits of the set of categories that go left. A category that the node has not seen counts as missing."""
     unseen = ~int64(field_pointer(split, "seen_categories")[word]) if missing_goes_left else 0
     return int64(field_pointer(split, "left_categories")[word]) | unseen
+
+
+@formula
+def write_route(work: Workspace, index: int, route: Record) -> None:
+    """Write the route of a grown node, whose children must have their sums. The route has the node's own number."""
+    node = at(work.nodes, index)
+    route.feature, route.left = 0, index
+    route.first_bin, route.n_bins = 0, EVERY_BIN
+    for word in range(CATEGORY_WORDS):
+        field_pointer(route, "right_categories")[word] = 0
+    if node.left_child == NONE:
+        return
+    route.feature, route.left = node.feature, node.left_child
+    missing_goes_left = sends_missing_left(work.nodes, node)
+    if work.is_categorical[node.feature]:
+        for word in range(CATEGORY_WORDS):
+            field_pointer(route, "right_categories")[word] = ~left_category_word(node, word, missing_goes_left)
+    else:
+        first_bin = MISSING_BIN if missing_goes_left else MISSING_BIN + 1
+        route.first_bin, route.n_bins = first_bin, node.bin + 1 - first_bin

@@ -5,8 +5,8 @@ import numpy as np
 from gpuboost.formulas.runtime.compiling import formula
 
 # Adding this leaves a float with no bits after the point, so its low bits are the nearest integer.
-_ROUNDER = 1.5 * 2.0**52
-_ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
+ROUNDER = 1.5 * 2.0**52
+ROUNDER_BITS = int(np.float64(ROUNDER).view(np.int64))
 EXACT_BITS = 51  # `round_to_int` and `to_float` are exact for magnitudes below 2**EXACT_BITS
 
 _LOG2_E = 1.4426950408889634
@@ -34,13 +34,13 @@ def power_of_two(exponent: int) -> float:
 @formula
 def round_to_int(value: float) -> int:
     """Round to the nearest integer, with ties to even. Unlike a cast, this vectorises on every CPU."""
-    return bits_of(value + _ROUNDER) - _ROUNDER_BITS
+    return bits_of(value + ROUNDER) - ROUNDER_BITS
 
 
 @formula
 def to_float(integer: int) -> float:
     """Convert an integer to a float, as the inverse of `round_to_int`."""
-    return from_bits(integer + _ROUNDER_BITS) - _ROUNDER
+    return from_bits(integer + ROUNDER_BITS) - ROUNDER
 
 
 @formula

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import cached_property, partial
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -11,10 +12,11 @@ from gpuboost.backends.cpu.growth import quantiles, residuals
 from gpuboost.backends.cpu.growth.histograms import build_histogram
 from gpuboost.backends.cpu.growth.needed_bytes import count_rows_worth_subtracting
 from gpuboost.backends.cpu.growth.scans import scan_feature
-from gpuboost.backends.cpu.growth.scratch import FILL_TILES, SEARCH_SHARED, SPLIT_SHARED, make_scratch
+from gpuboost.backends.cpu.growth.scratch import FILL_TILES, SEARCH_SHARED, SPLIT_SHARED, is_small, make_scratch
+from gpuboost.backends.cpu.growth.settling import CpuSettler
 from gpuboost.backends.cpu.growth.sparse_tiles import SparseScratch, make_sparse_scratch, plan_sparse_tiles
 from gpuboost.backends.cpu.growth.stepping import CpuStepping, ThreadPool
-from gpuboost.backends.cpu.growth.steps import Fit, list_stages, task_addresses
+from gpuboost.backends.cpu.growth.steps import Fit, list_stages, task_addresses, write_lots
 from gpuboost.backends.cpu.growth.tiles import plan_tiles
 from gpuboost.backends.cpu.joint import CpuPasses
 from gpuboost.backends.cpu.routes import add_routes
@@ -31,6 +33,7 @@ from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.compiling import address_of
 
 _STEPS_TO_LIST_A_ROW = 4
+_LEAST_ROW_CELLS = 16  # a row of a narrower table still costs about this many cells of work in each round
 _POOL_BYTES_PER_CELL = 64  # at 256 bins a column, this keeps the histogram of every node of over 64 rows
 _LEAST_POOL_BYTES = 1 << 25
 
@@ -55,14 +58,13 @@ class CpuGrowth(CpuStepping):
             # Batching classes saves waits between threads, but a batch larger than the caches only costs memory.
             pool_bytes = _size_pool(bins, problem, tuning.current.pool_bytes)
             layout = plan_layout(bins, problem, tuning.current.batch_bytes // 32, pool_bytes)
-            tiles = plan_tiles(bins)
+            tiles = plan_tiles(bins, is_small(bins, layout))
             sparse = blank(SparseScratch)
         n_rows = bins.n_rows
         n_outputs = layout.sizes.n_outputs
         self.trees_per_batch = n_trees = layout.trees_per_batch
         choice = choice_of(bins, problem)
         width = problem.leaf_width
-        n_routes = layout.max_nodes if problem.needs_routes else 0
         functions = 0 if bins.is_sparse else address_of(build_histogram), address_of(scan_feature) if width == 1 else 0
         scratch = make_scratch(bins, layout, tiles, n_threads, functions)
         if not (bins.is_sparse or problem.sampling.is_shared):
@@ -83,8 +85,8 @@ class CpuGrowth(CpuStepping):
             order=aligned_zeros(1, ORDER),
             leaf_values=aligned_zeros(layout.max_nodes * width, np.float64).reshape(-1, width),
             walks=aligned_zeros(n_trees, WALK),
-            routes=untouched_zeros(n_routes, ROUTE),
-            route_values=aligned_zeros(n_routes * width, np.float64).reshape(-1, width),
+            routes=untouched_zeros(layout.max_nodes, ROUTE),
+            route_values=aligned_zeros(layout.max_nodes * width * problem.needs_routes, np.float64).reshape(-1, width),
             progress=aligned_zeros(1, PROGRESS),
             trees=aligned_zeros(n_trees * width, TREE),
             nodes=untouched_zeros(layout.max_nodes, NODE),
@@ -96,20 +98,30 @@ class CpuGrowth(CpuStepping):
         work.scores[:] = problem.base_scores[:, None] if problem.start_scores is None else problem.start_scores
         self._kind = bins.is_sparse, width > 1, bool(problem.sampling.is_shared)
         super().__init__(Fit(work, scratch, sparse, blank(ImpuritySearch), task_addresses(*self._kind)), thread_pool)
-        self._map_ranges = map_ranges
+        self._map_on_threads = map_ranges
+        self._layout = layout
         self._packed_columns = Struct(work.columns)
         self._walk_bytes = self.work.walks.view(np.uint8).data
         self._route_bytes = self.work.routes.view(np.uint8).data
         if tiles.cells.size and not bins.is_by_row:
             self.run((FILL_TILES,))
 
-    def make_settler(self, settling: Settling) -> None:
-        """Return None. Python settles the CPU's trees, as no other device sits idle meanwhile."""
+    def make_settler(self, settling: Settling) -> CpuSettler | None:
+        sizes = self.work.sizes
+        if sizes.n_rows * sizes.n_outputs * max(sizes.n_features, _LEAST_ROW_CELLS) > tuning.current.max_queued_cells:
+            return None
+        self._defers = True
+        return CpuSettler(self, self._layout, settling)
+
+    def _map_ranges(self, task: Callable[[int, int], Any], n_items: int, item_cells: int) -> list[Any]:
+        self.finish()
+        return self._map_on_threads(task, n_items, item_cells)
 
     def set_leaf_values(self, values: np.ndarray) -> None:
         self.work.leaf_values[: len(values)] = values
 
     def set_routing(self, routing: Routing) -> None:
+        self.finish()
         # Copy these as bytes, which numpy does far faster than records.
         self._walk_bytes[: routing.walks.nbytes] = routing.walks.tobytes()
         self._route_bytes[: routing.routes.nbytes] = routing.routes.tobytes()
@@ -119,9 +131,13 @@ class CpuGrowth(CpuStepping):
         add_routes(self._map_ranges, self._packed_columns, self.work.scores, routing)
 
     def set_lots(self, lot_places: np.ndarray) -> None:
-        self.work.choice.lot_places[:] = lot_places
+        if self._defers:
+            self.queue(write_lots, self.address, *lot_places.tolist())
+        else:
+            self.work.choice.lot_places[:] = lot_places
 
     def set_derivatives(self, derivatives: np.ndarray) -> None:
+        self.finish()
         self.work.derivatives[:] = derivatives.reshape(-1)
 
     def bind_passes(self, joint: Joint) -> CpuPasses:
@@ -164,7 +180,9 @@ class CpuGrowth(CpuStepping):
         cursors = dict(zip(counts_of, starts[:-1].reshape(n_leaves, -1).T.copy(), strict=True))
 
         def list_range(start: int, stop: int) -> None:
-            quantiles.list_residuals(*arguments, *self._residual_room, cursors[start], start, stop)
+            quantiles.list_residuals(
+                *arguments, quantiles.QuantileRoom(*self._residual_room, cursors[start]), start, stop
+            )
 
         self._map_ranges(list_range, self.work.sizes.n_rows, _STEPS_TO_LIST_A_ROW)
         return starts[:: len(counts_of)].copy()
@@ -186,6 +204,7 @@ class CpuGrowth(CpuStepping):
         return self._map_ranges(task, self.work.sizes.n_rows, 2 * self.trees_per_batch)
 
     def read_scores(self) -> np.ndarray:
+        self.finish()
         return self.work.scores.copy()
 
     def exchange_spreads(self, outputs: range, combine: Callable[[np.ndarray], np.ndarray]) -> None:
@@ -210,5 +229,5 @@ class CpuGrowth(CpuStepping):
     def restart_level(self, nodes: np.ndarray, first: int) -> None:
         """Do nothing, as Python changed the node table in place."""
 
-    def _list_stages(self, steps: tuple[int, ...]) -> np.ndarray:
+    def _list_stages(self, steps: tuple[int, ...]) -> tuple[int, ...]:
         return list_stages(steps, *self._kind)

@@ -8,16 +8,24 @@ import numpy as np
 
 from gpuboost.backends.cpu.growth.tiles import BYTE_VALUES, Tiles, count_digits, tile_bytes
 from gpuboost.backends.cpu.runtime.intrinsics import scalar, stack_array
+from gpuboost.backends.cpu.runtime.vectors import Vector, join, load, make_pair, repeat, store, unzip, view
 from gpuboost.formulas.layouts.records import N_CHANNELS
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.compiling import inlined, subroutine
-from gpuboost.formulas.runtime.floats import to_float
-from gpuboost.formulas.runtime.pointers import Float64s, Int64s, advance
+from gpuboost.formulas.runtime.floats import ROUNDER, ROUNDER_BITS, to_float
+from gpuboost.formulas.runtime.pointers import Float64s, Int64s, advance, int64
 
 BYTE_CELLS = 264  # the distance between two bytes' accumulators; 256 would put all first cells in one cache set
-COUNT_BITS = 17
 
+_COUNT_BITS = 17
+_COUNT_MASK = (1 << _COUNT_BITS) - 1
 _PAIRS_SIZE = 2 * BYTE_VALUES
+
+
+@inlined
+def with_count(hessian: int) -> int:
+    """Return what a row adds to the second half of a cell."""
+    return (hessian << _COUNT_BITS) + (hessian > 0)
 
 
 @inlined
@@ -26,27 +34,57 @@ def _put(sums: Float64s, index: int, amount: int, adds: bool) -> None:
 
 
 @inlined
+def _put_four(sums: Float64s, index: int, amounts: Vector, adds: bool) -> None:
+    floats = view(amounts + ROUNDER_BITS, np.float64) - ROUNDER  # as `to_float` does
+    store(sums, index, floats + load(sums, index, 4) if adds else floats)
+
+
+@inlined
+def _emit_packed(cells: Int64s, n_bins: int, sums: Float64s, adds: bool) -> None:
+    total = 0
+    for index in range(n_bins):
+        total += cells[index]
+        cells[index] = total
+    for index in range(n_bins):
+        _put(sums, index, cells[index] >> 32, adds)
+        _put(sums, n_bins + index, cells[index] & 0xFFFFFFFF, adds)
+        cells[index] = 0
+
+
+@inlined
+def _emit_pairs(cells: Int64s, n_bins: int, has_counts: bool, sums: Float64s, adds: bool) -> None:
+    """Total, convert and clear the cells in one pass, four bins at a time."""
+    total = make_pair(int64(0), int64(0))
+    for index in range(0, n_bins - 3, 4):
+        first = total + load(cells, 2 * index, 2)
+        second = first + load(cells, 2 * index + 2, 2)
+        third = second + load(cells, 2 * index + 4, 2)
+        total = third + load(cells, 2 * index + 6, 2)
+        store(cells, 2 * index, repeat(int64(0), 8))
+        gradients, rests = unzip(join(join(first, second), join(third, total)))
+        _put_four(sums, index, gradients, adds)
+        _put_four(sums, n_bins + index, view(view(rests, np.uint64) >> _COUNT_BITS, np.int64), adds)
+        if has_counts:
+            _put_four(sums, 2 * n_bins + index, rests & _COUNT_MASK, adds)
+    last = stack_array(2, np.int64)
+    for index in range(n_bins & ~3, n_bins):
+        total = total + load(cells, 2 * index, 2)
+        store(last, 0, total)
+        cells[2 * index] = cells[2 * index + 1] = 0
+        _put(sums, index, last[0], adds)
+        _put(sums, n_bins + index, last[1] >> _COUNT_BITS, adds)
+        if has_counts:
+            _put(sums, 2 * n_bins + index, last[1] & _COUNT_MASK, adds)
+
+
+@inlined
 def _emit(cells: Int64s, cell_width: int, n_bins: int, n_channels: int, sums: Float64s, adds: bool) -> None:
-    hessians, counts = advance(sums, n_bins), advance(sums, 2 * n_bins)
-    total = rest = 0
     if cell_width == 1:
-        for index in range(n_bins):
-            total += cells[index]
-            cells[index] = total
-        for index in range(n_bins):
-            _put(sums, index, cells[index] >> 32, adds)
-            _put(hessians, index, cells[index] & 0xFFFFFFFF, adds)
-    else:
-        for index in range(n_bins):
-            total += cells[2 * index]
-            rest += cells[2 * index + 1]
-            cells[2 * index], cells[2 * index + 1] = total, rest
-        for index in range(n_bins):
-            _put(sums, index, cells[2 * index], adds)
-            _put(hessians, index, cells[2 * index + 1] >> COUNT_BITS, adds)
-        if n_channels == N_CHANNELS:
-            for index in range(n_bins):
-                _put(counts, index, cells[2 * index + 1] & ((1 << COUNT_BITS) - 1), adds)
+        _emit_packed(cells, n_bins, sums, adds)
+    elif adds or n_channels == N_CHANNELS:
+        _emit_pairs(cells, n_bins, n_channels == N_CHANNELS, sums, adds)
+    else:  # the same call with constants, so that the usual loop has no branch
+        _emit_pairs(cells, n_bins, False, sums, False)
 
 
 @inlined
@@ -94,7 +132,7 @@ def flush(
                 _take_highest_digit(cells, cell_width, n_digits, n_lower_codes, advance(own_cells, n_empty))
             _emit(source, cell_width, n_bins, n_channels, sums, adds)
             sums = advance(sums, n_channels * n_bins)
-        for index in range(n_codes * cell_width):
+        for index in range(n_codes * cell_width if stop - first > 1 else 0):
             cells[index] = 0
         cells = advance(cells, cell_width * BYTE_CELLS)
     if not work.columns.has_wide_bins:

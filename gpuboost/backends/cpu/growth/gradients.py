@@ -5,9 +5,10 @@ from functools import reduce
 
 import numpy as np
 
+from gpuboost.backends.cpu.growth.flush import with_count
 from gpuboost.backends.cpu.growth.scratch import Scratch, range_of, shard_bounds
 from gpuboost.backends.cpu.runtime.intrinsics import stack_array
-from gpuboost.formulas.boosting.fixed_point import derivatives_of, is_drawn, magnitude_bits, make_entry
+from gpuboost.formulas.boosting.fixed_point import derivatives_of, exact_steps, is_drawn, magnitude_bits, make_entry
 from gpuboost.formulas.boosting.losses import (
     GIVEN,
     N_SCORE_LOSSES,
@@ -153,6 +154,11 @@ def fill_roots(work: Workspace, scratch: Scratch, shard: int) -> None:
         if at(work.trees, tree).is_fine:
             for row in range(start, stop):
                 entries[row] = row
+            if scratch.is_small:
+                rounded = advance(scratch.rounded, 2 * tree * work.sizes.n_rows)
+                for row in range(start, stop):
+                    gradient, hessian = exact_steps(pairs, row, gradient_scale, hessian_scale)
+                    rounded[2 * row], rounded[2 * row + 1] = gradient, with_count(hessian)
         else:
             numbers, is_shared = work.sampling.row_numbers, work.sampling.is_shared  # read once, so the loop vectorises
             for row in range(start, stop):

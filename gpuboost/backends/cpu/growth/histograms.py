@@ -5,17 +5,30 @@ Rows are added to integer accumulators that stay in the core's cache; `flush.py`
 
 import numpy as np
 
-from gpuboost.backends.cpu.growth.flush import BYTE_CELLS, COUNT_BITS, flush
+from gpuboost.backends.cpu.growth.flush import BYTE_CELLS, flush, with_count
 from gpuboost.backends.cpu.growth.needed_bytes import usable_bytes
 from gpuboost.backends.cpu.growth.scratch import PARTIALS_PER_THREAD, Scratch, range_of
 from gpuboost.backends.cpu.growth.tiles import MAX_TILE_WIDTH, tile_bytes
-from gpuboost.backends.cpu.runtime.intrinsics import add_pair, call_address, copy_sixteen_bytes, scalar, stack_array
+from gpuboost.backends.cpu.runtime.intrinsics import call_address, scalar, stack_array
+from gpuboost.backends.cpu.runtime.task_board import N_CALLED_THREADS
+from gpuboost.backends.cpu.runtime.vectors import add_pair, load, store
 from gpuboost.formulas.boosting.fixed_point import coarse_steps, component_entry, derivatives_of, entry_row, exact_steps
 from gpuboost.formulas.layouts.records import N_CHANNELS, NONE
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.nodes import count_families, family_members
 from gpuboost.formulas.runtime.compiling import c_function, inlined, subroutine
-from gpuboost.formulas.runtime.pointers import Bytes, Float64s, Int64s, Uint32s, advance, at, int64, prefetch, retype
+from gpuboost.formulas.runtime.pointers import (
+    Bytes,
+    Float64s,
+    Int32s,
+    Int64s,
+    Uint32s,
+    advance,
+    at,
+    int64,
+    prefetch,
+    retype,
+)
 
 _BATCH = 1024  # entries are collected across shards, so that prefetching does not stop at each shard's end
 _AHEAD = 24  # how many rows ahead to prefetch
@@ -54,7 +67,7 @@ def _add_packed(cells: Int64s, tile: Bytes, stride: int, n_words: int, entries: 
     for index in range(count):
         prefetch(tile, entry_row(entries[index + _AHEAD]) * stride)
         words = retype(advance(tile, entry_row(entries[index]) * stride), np.uint32)
-        copy_sixteen_bytes(advance(words, n_later), advance(later_words, _PASS_WORDS * index))  # its last 16 bytes
+        store(later_words, _PASS_WORDS * index, load(words, n_later, _PASS_WORDS))  # its last 16 bytes
         _add_words(cells, words, _PASS_WORDS, _pack(entries[index]))
     later_cells = advance(cells, 4 * _PASS_WORDS * BYTE_CELLS)
     for index in range(count):
@@ -69,12 +82,12 @@ def _add_pairs(
 ) -> None:
     for index in range(count):
         prefetch(tile, entry_row(entries[index + _AHEAD]) * stride)
-        gradient, rest = pairs[2 * index], pairs[2 * index + 1]
+        pair = load(pairs, 2 * index, 2)
         bins = advance(tile, entry_row(entries[index]) * stride)
         for word in range(MAX_TILE_WIDTH // 4):
             if word < n_words:
                 for byte in range(4 * word, 4 * word + 4):
-                    add_pair(advance(cells, 2 * byte * BYTE_CELLS), bins[byte], gradient, rest)
+                    add_pair(advance(cells, 2 * byte * BYTE_CELLS), int64(bins[byte]), pair)
 
 
 @subroutine
@@ -99,10 +112,38 @@ def _add_chosen(
                 byte = chosen_bytes[position]
                 cells[byte * BYTE_CELLS + bins[byte]] += amount
         else:
-            gradient, rest = pairs[2 * index], pairs[2 * index + 1]
+            pair = load(pairs, 2 * index, 2)
             for position in range(n_chosen):
                 byte = chosen_bytes[position]
-                add_pair(cells, byte * BYTE_CELLS + bins[byte], gradient, rest)
+                add_pair(cells, byte * BYTE_CELLS + bins[byte], pair)
+
+
+@inlined
+def _add_rounded_word(
+    cells: Int64s, words: Uint32s, stride: int, wanted: int, entries: Int64s, rounded: Int64s, count: int
+) -> None:
+    for index in range(count):
+        row = entries[index]  # a fine entry is only a row's number
+        bins, pair = int64(words[row * stride]), load(rounded, 2 * row, 2)
+        for byte in range(4):
+            if wanted >> byte & 1:
+                add_pair(advance(cells, 2 * byte * BYTE_CELLS), bins >> 8 * byte & 0xFF, pair)
+
+
+@inlined
+def _add_rounded(
+    work: Workspace, scratch: Scratch, cells: Int64s, tree: int, tile: int, wanted: int, bounds: Int32s
+) -> None:
+    """Add a node's rows in one shard of a small table. They are all in the cache, so they need no batches."""
+    entries, count = advance(work.entries, tree * work.sizes.n_rows + bounds[0]), int64(bounds[1] - bounds[0])
+    rounded, stride = advance(scratch.rounded, 2 * tree * work.sizes.n_rows), scratch.tiles.stride >> 2
+    words = retype(advance(scratch.tiles.cells, tile * scratch.tiles.tile_stride), np.uint32)
+    while wanted:
+        if wanted & 15 == 15:  # the same call with a constant, so that its loop has no branch
+            _add_rounded_word(cells, words, stride, int64(15), entries, rounded, count)
+        else:
+            _add_rounded_word(cells, words, stride, wanted, entries, rounded, count)
+        cells, words, wanted = advance(cells, 8 * BYTE_CELLS), advance(words, 1), wanted >> 4
 
 
 @inlined
@@ -150,16 +191,16 @@ def _add_batch(
                 derivatives, scalar(entry_row(entries[index])), gradient_scale, hessian_scale
             )
             pairs[2 * index] = gradient
-            pairs[2 * index + 1] = (hessian << COUNT_BITS) + (hessian > 0)
+            pairs[2 * index + 1] = with_count(hessian)
     elif not packs:
         for index in range(count):
             gradient, hessian = coarse_steps(entries[index])
             pairs[2 * index] = gradient
-            pairs[2 * index + 1] = (hessian << COUNT_BITS) + (hessian > 0)
+            pairs[2 * index + 1] = with_count(hessian)
     if work.columns.has_wide_bins:
         column = advance(retype(work.columns.bins, np.uint16), first * n_rows)
         for index in range(count):
-            add_pair(cells, column[entry_row(entries[index])], pairs[2 * index], pairs[2 * index + 1])
+            add_pair(cells, int64(column[entry_row(entries[index])]), load(pairs, 2 * index, 2))
     elif n_chosen < last - first:
         _add_chosen(cells, bins, stride, (chosen_bytes, n_chosen), entries, pairs, count, packs)
     elif packs:
@@ -191,6 +232,9 @@ def build_histogram(
     batch = stack_array(_PADDED_BATCH, np.int64)
     shard, position, stop = first_shard, 0, 0
     n_unflushed, n_flushes, is_done = 0, 0, False
+    while scratch.is_small and shard < stop_shard:  # this leaves only the flush to the loop below
+        _add_rounded(work, scratch, cells, tree, tile, wanted, range_of(scratch, shard, node))
+        shard += 1
     while not is_done:
         n_collected = 0
         room = min(_BATCH, flush_rows - n_unflushed)
@@ -220,16 +264,17 @@ def plan_partials(work: Workspace, scratch: Scratch) -> int:
     """Divide each node that is too large for one task among several tasks, by shard. Return the number of tasks."""
     progress = at(work.progress, 0)
     n_families = count_families(progress)
+    n_threads = scratch.board[N_CALLED_THREADS]
     n_built_rows = 0
     n_partials = 0
     for family in range(n_families):
         n_built_rows += at(work.nodes, family_members(work, progress.level_start, family)[0]).n_rows
-    task_rows = n_built_rows * scratch.tiles.n_tiles // (PARTIALS_PER_THREAD * scratch.n_threads) + 1
+    task_rows = n_built_rows * scratch.tiles.n_tiles // (PARTIALS_PER_THREAD * n_threads) + 1
     for family in range(n_families):
         n_rows = at(work.nodes, family_members(work, progress.level_start, family)[0]).n_rows
         count = min(n_rows // max(task_rows, scratch.min_partial_rows), scratch.n_shards)
         # A node that is not divided is built by the task that scans it, while its sums are still in the cache.
-        count = count if count > 1 and scratch.n_threads > 1 else 0
+        count = count if count > 1 and n_threads > 1 else 0
         scratch.family_partials[2 * family], scratch.family_partials[2 * family + 1] = n_partials, count
         for _ in range(count * scratch.tiles.n_tiles):
             scratch.partial_families[n_partials] = family

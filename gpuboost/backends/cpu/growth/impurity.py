@@ -103,10 +103,10 @@ class CpuImpurityGrowth(CpuStepping):
                 raise CancelledError
             super().run(part)
 
-    def _list_stages(self, steps: tuple[int, ...]) -> np.ndarray:
+    def _list_stages(self, steps: tuple[int, ...]) -> tuple[int, ...]:
         splits = [SEARCH_NODES, CHOOSE_SPLITS] + [FIND_SURROGATES] * bool(self._search.n_ranks)
         stages: dict[int, list[int]] = {Step.HISTOGRAMS: [], Step.SPLITS: splits, Step.SUM_LEAVES: [LABEL_ROWS]}
-        return np.array([stage for step in steps for stage in stages.get(step, [step])], np.int64)
+        return tuple(int(stage) for step in steps for stage in stages.get(step, [step]))
 
     def set_weights(self, weights: np.ndarray) -> None:
         self._search.targets.weights[:] = weights

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from gpuboost.backends.cpu.runtime.intrinsics import stack_array
+from gpuboost.backends.cpu.runtime.intrinsics import stack_array, trailing_zeros
+from gpuboost.backends.cpu.runtime.vectors import load, true_bits
 from gpuboost.formulas.boosting.constraints import Bounds, bounded_floor, bounded_score, bounds_for, middle_value
 from gpuboost.formulas.boosting.fixed_point import search_rules
 from gpuboost.formulas.boosting.gains import Sums, category_response, less
@@ -20,9 +21,10 @@ from gpuboost.formulas.layouts.workspace import Rules, Workspace
 from gpuboost.formulas.nodes import side_of_missing_category
 from gpuboost.formulas.runtime.compiling import c_function, inlined, subroutine
 from gpuboost.formulas.runtime.floats import bits_of, from_bits
-from gpuboost.formulas.runtime.pointers import Float64s, Int64s, Record, at, field_pointer
+from gpuboost.formulas.runtime.pointers import Float64s, Int64s, Record, at, field_pointer, int64
 
 CATEGORY_SUMS = N_CHANNELS * MAX_CATEGORY_BINS
+_CHUNK = 256
 _SCREEN_MARGIN = 1 - 2.0**-48  # wider than rounding, but narrower than the margin by which a split must beat its parent
 
 
@@ -37,17 +39,28 @@ def _search_cuts(
     sums: Float64s, n_bins: int, n_channels: int, moved: Sums, rules: Rules, bounds: Bounds, floor: float
 ) -> tuple[float, int]:
     total = sums_at(sums, n_bins, n_channels, n_bins - 1)
-    top = 0  # a maximum over integers vectorises; one over floats would need fast-math
-    for index in range(n_bins):
-        score = bounded_score(less(sums_at(sums, n_bins, n_channels, index), moved), total, rules, bounds)
-        top = max(top, bits_of(score))
-    lowest = NONE
-    if from_bits(top) >= floor and top > 0:
-        lowest = n_bins
-        for index in range(n_bins):
-            score = bounded_score(less(sums_at(sums, n_bins, n_channels, index), moved), total, rules, bounds)
-            lowest = min(lowest, index if bits_of(score) == top else n_bins)
+    scores = stack_array(_CHUNK, np.int64)
+    top, lowest = 0, NONE
+    for first in range(0, n_bins, _CHUNK):
+        count, own_top = min(_CHUNK, n_bins - first), 0  # a maximum over integers vectorises; one over floats does not
+        for index in range(count):
+            left = less(sums_at(sums, n_bins, n_channels, first + index), moved)
+            scores[index] = bits_of(bounded_score(left, total, rules, bounds))
+            own_top = max(own_top, scores[index])
+        if own_top > top:
+            top, lowest = own_top, NONE
+            if from_bits(top) >= floor:
+                lowest = first + _find_first(scores, top)
     return from_bits(top), lowest
+
+
+@inlined
+def _find_first(values: Int64s, wanted: int) -> int:
+    """Return the first position of a value that is known to be there."""
+    first = int64(0)
+    while true_bits(load(values, first, 8) == wanted) == 0:
+        first += 8
+    return first + trailing_zeros(true_bits(load(values, first, 8) == wanted))
 
 
 @inlined
@@ -71,8 +84,13 @@ def _best_cut(
     sums: Float64s, n_bins: int, n_channels: int, moved: Sums, rules: Rules, bounds: Bounds, floor: float
 ) -> tuple[float, int]:
     """Return the top score and its lowest bin, or NONE if it is below the floor. `moved` leaves the left side."""
-    if not (bounds.are_used or _may_reach(sums, n_bins, moved, rules.reg_lambda, floor)):
-        return 0.0, NONE
+    if not bounds.are_used:
+        if moved.hessian == 0.0 and moved.gradient == 0.0:  # constants spare the usual case two subtractions
+            may_reach = _may_reach(sums, n_bins, Sums(0.0, 0.0, 0.0), rules.reg_lambda, floor)
+        else:
+            may_reach = _may_reach(sums, n_bins, moved, rules.reg_lambda, floor)
+        if not may_reach:
+            return 0.0, NONE
     if bounds.are_used or rules.max_delta_step > 0.0:
         return _search_cuts(sums, n_bins, n_channels, moved, rules, bounds, floor)
     # This is the same call with constants, so that the usual case is compiled without the checks for the others.

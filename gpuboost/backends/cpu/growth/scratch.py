@@ -14,16 +14,18 @@ from gpuboost.backends.cpu.growth.flush import BYTE_CELLS
 from gpuboost.backends.cpu.growth.scans import CATEGORY_SUMS
 from gpuboost.backends.cpu.growth.tiles import Tiles
 from gpuboost.backends.cpu.runtime.structs import aligned_zeros, untouched_zeros
-from gpuboost.backends.cpu.runtime.task_board import BOARD_SIZE
+from gpuboost.backends.cpu.runtime.task_board import BOARD_SIZE, N_CALLED_THREADS
 from gpuboost.backends.layout import Layout
 from gpuboost.backends.protocol import Bins, Step
 from gpuboost.formulas.layouts.records import N_CHANNELS
 from gpuboost.formulas.layouts.workspace import Workspace
+from gpuboost.formulas.nodes import count_families, count_shares
 from gpuboost.formulas.runtime.compiling import inlined
-from gpuboost.formulas.runtime.pointers import Float64s, Int32s, Int64s, advance
+from gpuboost.formulas.runtime.pointers import Float64s, Int32s, Int64s, advance, at
 
 PARTIALS_PER_THREAD = 8
 
+_TASKS_PER_FURTHER_THREAD = 8
 _MAX_RANGES = 1 << 24
 
 
@@ -36,6 +38,7 @@ class Scratch(NamedTuple):
     accumulator_size: int
     min_partial_rows: int
     min_subtracted_rows: int  # a family with fewer rows sums both members from their rows
+    is_small: int  # see the function of this name
     build_histogram: int  # this field and the next are addresses of functions
     scan_feature: int
     board: Int64s
@@ -49,8 +52,16 @@ class Scratch(NamedTuple):
     accumulators: Int64s  # [thread][accumulator_size], zero between uses
     unkept_sums: Float64s  # [thread][2][component][tile_sums], for nodes with no slot
     ranked_sums: Float64s  # [thread][component][CATEGORY_SUMS]
+    rounded: Int64s  # [tree][row][2]: in a small table, what each row adds to a cell; see `flush.py`
     spare_entries: Int64s  # [thread][shard_rows]
     leaf_sums: Int64s  # [thread][1 + node][channel], zero between uses; skipped rows add to the first, which is unread
+
+
+def is_small(bins: Bins, layout: Layout) -> bool:
+    """Whether a node's bins cost more than its rows. Derivatives are then rounded once a tree, and tiles are narrow."""
+    sizes = layout.sizes
+    is_plain = not bins.is_sparse and bins.dtype == np.uint8 and sizes.leaf_width == 1
+    return is_plain and layout.precision.always_fine and sizes.n_rows <= sizes.flush_rows
 
 
 def make_scratch(bins: Bins, layout: Layout, tiles: Tiles, n_threads: int, functions: tuple[int, int]) -> Scratch:
@@ -75,6 +86,7 @@ def make_scratch(bins: Bins, layout: Layout, tiles: Tiles, n_threads: int, funct
         accumulator_size=accumulator_size,
         min_partial_rows=settings.min_partial_rows,
         min_subtracted_rows=0,
+        is_small=is_small(bins, layout),
         build_histogram=functions[0],
         scan_feature=functions[1],
         board=aligned_zeros(BOARD_SIZE, np.int64),
@@ -88,9 +100,21 @@ def make_scratch(bins: Bins, layout: Layout, tiles: Tiles, n_threads: int, funct
         accumulators=aligned_zeros(n_threads * accumulator_size if n_copies else 0, np.int64),
         unkept_sums=aligned_zeros(n_threads * 2 * n_copies * tile_sums, np.float64),
         ranked_sums=aligned_zeros(n_threads * sizes.leaf_width * CATEGORY_SUMS, np.float64),
+        rounded=aligned_zeros(2 * layout.trees_per_batch * bins.n_rows * is_small(bins, layout), np.int64),
         spare_entries=aligned_zeros(n_threads * shard_rows, np.int64),
         leaf_sums=untouched_zeros(n_threads * (1 + layout.max_nodes) * N_CHANNELS, np.int64),
     )
+
+
+@inlined
+def count_search_shares(work: Workspace, scratch: Scratch) -> int:
+    """Return into how many tasks a family's search is divided."""
+    n_shares, n_threads = scratch.tiles.n_tiles, scratch.board[N_CALLED_THREADS]
+    if scratch.is_small and not work.sampling.is_shared:
+        # The more features a task has, the more of them its best split so far rules out cheaply.
+        n_families = max(count_families(at(work.progress, 0)), 1)
+        n_shares = min(n_shares, 1 + _TASKS_PER_FURTHER_THREAD * (n_threads - 1) // n_families)
+    return count_shares(work, n_shares)
 
 
 @inlined

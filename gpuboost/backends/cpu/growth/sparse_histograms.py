@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from gpuboost.backends.cpu.growth.scratch import Scratch, range_of
 from gpuboost.backends.cpu.growth.sparse_tiles import SparseScratch
-from gpuboost.backends.cpu.runtime.intrinsics import add_pair, trailing_zeros
+from gpuboost.backends.cpu.runtime.intrinsics import trailing_zeros
+from gpuboost.backends.cpu.runtime.vectors import add_pair, make_pair
 from gpuboost.formulas.boosting.fixed_point import entry_row, search_steps
 from gpuboost.formulas.layouts.records import GRADIENT, HESSIAN, N_CHANNELS, NONE, WEIGHT
 from gpuboost.formulas.layouts.workspace import Workspace
@@ -118,7 +119,7 @@ def _add_rows(
                 )
         else:
             for place in range(start, stop):
-                add_pair(sums, cells[place], gradient, hessian)
+                add_pair(sums, int64(cells[place]), make_pair(gradient, hessian))
         for place in range(start, stop if marks_cells else start):
             marks[cells[place] >> 6] |= 1 << (cells[place] & 63)
     totals = cell_sums(histogram, component, int64(TOTALS))

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from gpuboost.backends.cpu.growth.needed_bytes import NeededBytes, find_needed_bytes, usable_bytes
-from gpuboost.backends.cpu.growth.scratch import BUILD_SHARED, Scratch
+from gpuboost.backends.cpu.growth.scratch import BUILD_SHARED, Scratch, count_search_shares
 from gpuboost.backends.cpu.growth.tiles import tile_bytes, tile_features
 from gpuboost.backends.cpu.growth.vector_scans import scan_vectors
 from gpuboost.backends.cpu.runtime.intrinsics import call_address
@@ -13,7 +13,7 @@ from gpuboost.formulas.boosting.fixed_point import search_rules
 from gpuboost.formulas.boosting.vectors import Vectors
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.formulas.layouts.workspace import Workspace
-from gpuboost.formulas.nodes import choose_candidate, count_shares, family_members, split_node
+from gpuboost.formulas.nodes import choose_candidate, family_members, split_node
 from gpuboost.formulas.runtime.compiling import inlined, subroutine
 from gpuboost.formulas.runtime.pointers import Float64s, Record, advance, at, int64
 
@@ -34,7 +34,7 @@ class _TileSums(NamedTuple):
 
 @inlined
 def candidate_index(work: Workspace, scratch: Scratch, node: int, share: int) -> int:
-    return (node - at(work.progress, 0).level_start) * count_shares(work, scratch.tiles.n_tiles) + share
+    return (node - at(work.progress, 0).level_start) * count_search_shares(work, scratch) + share
 
 
 @inlined
@@ -45,7 +45,7 @@ def candidate_of(work: Workspace, scratch: Scratch, node: int, share: int) -> Re
 @inlined
 def open_search(work: Workspace, scratch: Scratch, task: int) -> FamilySearch:
     n_tiles = scratch.tiles.n_tiles
-    n_shares = count_shares(work, scratch.tiles.n_tiles)
+    n_shares = count_search_shares(work, scratch)
     family, share = task // n_shares, task % n_shares
     members = family_members(work, at(work.progress, 0).level_start, family)
     n_members = 1 if members[1] == NONE else 2
@@ -193,7 +193,7 @@ def _add_partials(partials: Float64s, n_partials: int, stride: int, result: Floa
 @subroutine
 def choose_splits(work: Workspace, scratch: Scratch) -> None:
     progress = at(work.progress, 0)
-    n_shares = count_shares(work, scratch.tiles.n_tiles)
+    n_shares = count_search_shares(work, scratch)
     for index in range(progress.level_start, progress.level_stop):
         # Shares are in the order of their features, so ties go to the lowest feature.
         best = choose_candidate(advance(work.candidates, (index - progress.level_start) * n_shares), n_shares)

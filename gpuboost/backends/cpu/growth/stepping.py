@@ -1,12 +1,15 @@
 """Running a fit's steps on the CPU's threads, and reading its node table."""
 
+from collections.abc import Callable
 from concurrent.futures import Executor, Future
+from functools import partial
 
 import numpy as np
 
-from gpuboost.backends.cpu.growth.steps import Fit, assist, lead
+from gpuboost.backends.cpu.growth.steps import Fit, assist, lead, write_order
+from gpuboost.backends.cpu.runtime.commands import Command, CommandQueue, Owner, run_now
 from gpuboost.backends.cpu.runtime.structs import Struct
-from gpuboost.backends.cpu.runtime.task_board import IS_DISMISSED
+from gpuboost.backends.cpu.runtime.task_board import IS_DISMISSED, N_CALLED_THREADS
 from gpuboost.backends.later import Later
 from gpuboost.backends.protocol import Grown, Order
 
@@ -14,12 +17,19 @@ from gpuboost.backends.protocol import Grown, Order
 class ThreadPool:
     """Threads that help one fit at a time. Otherwise an idle fold's threads would spin on cores that another needs."""
 
-    def __init__(self, executor: Executor) -> None:
+    def __init__(self, executor: Executor, n_threads: int) -> None:
+        self.commands = CommandQueue(executor, n_threads)
         self._executor = executor
         self._fit: Fit | None = None
         self._helpers: dict[tuple[int, int], Future] = {}
 
-    def call_to(self, fit: Fit, packed: Struct) -> None:
+    def choose_threads(self, fit: Fit, packed: Struct, is_alone: bool) -> None:
+        """Call the helpers to a fit, unless it is to run on this thread alone."""
+        fit.scratch.board[N_CALLED_THREADS] = 1 if is_alone else fit.scratch.n_threads
+        if not is_alone:
+            self._call_to(fit, packed)
+
+    def _call_to(self, fit: Fit, packed: Struct) -> None:
         if fit is not self._fit:
             self.dismiss()
             self._fit, fit.scratch.board[IS_DISMISSED] = fit, 0
@@ -45,30 +55,53 @@ class CpuStepping:
 
     def __init__(self, fit: Fit, thread_pool: ThreadPool) -> None:
         self.work, self.scratch, self._progress = fit.work, fit.scratch, fit.work.progress[0]
-        self._fit = fit
         self._packed = Struct(fit)
-        self._thread_pool = thread_pool
+        self.address = self._packed.address
+        self._commands = thread_pool.commands
+        self._owner = Owner(fit.scratch.n_threads, partial(thread_pool.choose_threads, fit, self._packed))
+        self._defers = False  # whether steps are queued, and not run at once
 
-    def _list_stages(self, steps: tuple[int, ...]) -> np.ndarray:
+    def _list_stages(self, steps: tuple[int, ...]) -> tuple[int, ...]:
         raise NotImplementedError
 
+    def keep(self, memory: object) -> None:
+        """Keep memory that this fit's commands use for as long as any of them may be running."""
+        self._owner.kept.append(memory)
+
+    def queue(self, command: Command, *arguments: int) -> Callable[[int], list[int]]:
+        """Queue a command. The result is a function that waits, and returns that many of the command's last words."""
+        return partial(self._commands.read, *self._commands.put(self._owner, command, *arguments))
+
+    def finish(self) -> None:
+        """Run the queued commands. This must come before Python reads or changes anything that they use."""
+        self._commands.finish(self._owner)
+
     def set_order(self, order: Order) -> None:
-        self.work.order[0] = order
+        if self._defers:
+            self._commands.put(self._owner, write_order, self.address, *order)
+        else:
+            self.work.order[0] = order
 
     def write_nodes(self, nodes: np.ndarray, first: int) -> None:
         self._progress["n_nodes"] = len(nodes)  # Python changed the table in place
 
     def run(self, steps: tuple[int, ...]) -> None:
-        self._thread_pool.call_to(self._fit, self._packed)
-        lead(self._packed.address, self._list_stages(steps))
+        stages = self._list_stages(steps)
+        if self._defers:
+            self._commands.put(self._owner, lead, self.address, len(stages), *stages)
+        else:
+            self._owner.choose_threads(False)
+            run_now(lead, self.address, len(stages), *stages)
 
     def count_open_nodes(self) -> int:
+        self.finish()
         return int(self._progress["level_stop"] - self._progress["level_start"])
 
     def fetch_trees(self) -> Later[Grown]:
         return self.read_trees
 
     def read_trees(self) -> Grown:
+        self.finish()
         _, n_trees, level_start, level_stop, n_nodes, _ = self._progress.item()
         work = self.work
         level = range(level_start, level_stop)

@@ -19,6 +19,7 @@ from gpuboost.backends.cpu.growth.scratch import (
     SPLIT_SHARED,
     SUM_VECTORS,
     Scratch,
+    count_search_shares,
     shard_bounds,
 )
 from gpuboost.backends.cpu.growth.sparse_splits import search_sparse_family
@@ -28,14 +29,15 @@ from gpuboost.backends.cpu.growth.tiles import fill_tiles
 from gpuboost.backends.cpu.runtime import task_board
 from gpuboost.backends.cpu.runtime.intrinsics import call_address
 from gpuboost.backends.cpu.runtime.structs import struct_at
-from gpuboost.backends.protocol import Step
+from gpuboost.backends.protocol import Order, Step
 from gpuboost.formulas.cart.impurity import ImpuritySearch
 from gpuboost.formulas.layouts.workspace import Workspace
-from gpuboost.formulas.nodes import count_families, count_shares, split_as_given, start_batch, start_tree
+from gpuboost.formulas.nodes import count_families, split_as_given, start_batch, start_tree
 from gpuboost.formulas.runtime.compiling import address_of, c_function, entry_point, inlined
-from gpuboost.formulas.runtime.pointers import Int64Array, Int64s, at, int64
+from gpuboost.formulas.runtime.pointers import Int64s, advance, at, int64, retype
 
 _ADD_LEAVES, _DERIVATIVES, _START_TREES, _HISTOGRAMS, _SPLITS, _PARTITION, _SUM_LEAVES, _GIVEN_SPLITS = map(int, Step)
+_ORDER_FIELDS = len(Order._fields)
 
 
 class Fit(NamedTuple):
@@ -119,11 +121,11 @@ def task_addresses(is_sparse: bool, has_vectors: bool, is_shared: bool) -> np.nd
 
 
 @cache
-def list_stages(steps: tuple[int, ...], is_sparse: bool, has_vectors: bool, is_shared: bool) -> np.ndarray:
+def list_stages(steps: tuple[int, ...], is_sparse: bool, has_vectors: bool, is_shared: bool) -> tuple[int, ...]:
     """Return the stages that carry out these steps. A sparse table has none for HISTOGRAMS, as its scans build them."""
     stages = [step for step in steps if not (is_sparse and step == _HISTOGRAMS)]
     stages += [BUILD_SHARED] * (is_shared and stages[-1] == _HISTOGRAMS)
-    return np.array(stages + [SUM_VECTORS] * (has_vectors and stages[-1] == _SUM_LEAVES), np.int64)
+    return tuple(map(int, stages + [SUM_VECTORS] * (has_vectors and stages[-1] == _SUM_LEAVES)))
 
 
 @inlined
@@ -136,7 +138,7 @@ def _prepare(work: Workspace, scratch: Scratch, step: int) -> int:
     elif step == _HISTOGRAMS:
         return plan_partials(work, scratch)
     elif step in (_SPLITS, SEARCH_NODES, BUILD_SHARED, SEARCH_SHARED):
-        return count_families(at(work.progress, 0)) * count_shares(work, scratch.tiles.n_tiles)
+        return count_families(at(work.progress, 0)) * count_search_shares(work, scratch)
     elif step == SPLIT_SHARED:
         return 0
     elif step == _GIVEN_SPLITS:
@@ -173,13 +175,31 @@ def _take_tasks(fit_address: int, thread: int) -> None:
         task = task_board.claim_task(board)
 
 
-@entry_point
-def lead(fit_address: int, steps: Int64Array) -> None:
+@c_function
+def write_order(arguments: Int64s) -> None:
+    """Take the address of a Fit, and the fields of an Order."""
+    order = retype(struct_at(arguments[0], Fit).work.order, np.int64)
+    for field in range(_ORDER_FIELDS):
+        order[field] = arguments[1 + field]
+
+
+@c_function
+def write_lots(arguments: Int64s) -> None:
+    """Take the address of a Fit, and each feature's lot."""
+    work = struct_at(arguments[0], Fit).work
+    for feature in range(work.sizes.n_features):
+        work.choice.lot_places[feature] = arguments[1 + feature]
+
+
+@c_function
+def lead(arguments: Int64s) -> None:
+    """Take the address of a Fit, a number of stages, and those stages. Run them, with any threads that assist."""
+    fit_address, n_steps, steps = arguments[0], arguments[1], advance(arguments, 2)
     fit = struct_at(fit_address, Fit)
     work, scratch = fit.work, fit.scratch
-    for position in range(len(steps)):
+    for position in range(n_steps):
         step = steps[position]
-        is_last_search = step == _SPLITS and position + 1 < len(steps) and steps[position + 1] == _SUM_LEAVES
+        is_last_search = step == _SPLITS and position + 1 < n_steps and steps[position + 1] == _SUM_LEAVES
         task_board.post_stage(scratch.board, LAST_SPLITS if is_last_search else step, _prepare(work, scratch, step))
         _take_tasks(fit_address, int64(0))
         task_board.wait_for_stage(scratch.board)

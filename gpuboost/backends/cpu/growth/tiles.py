@@ -19,6 +19,7 @@ from gpuboost.formulas.runtime.pointers import Bytes, Int64s, advance, int64
 MAX_TILE_WIDTH = 32
 BYTE_VALUES = 256
 
+_NARROW_WIDTH = 4
 _BLOCK = 512
 
 
@@ -35,7 +36,7 @@ class Tiles(NamedTuple):
     cells: Bytes
 
 
-def plan_tiles(bins: Bins) -> Tiles:
+def plan_tiles(bins: Bins, is_narrow: bool) -> Tiles:
     n_bins = np.diff(bins.bin_offsets)
     lowest_bins = np.zeros(bins.n_features, np.uint8)
     each_alone = np.arange(bins.n_features + 1, dtype=np.int64)
@@ -60,7 +61,7 @@ def plan_tiles(bins: Bins) -> Tiles:
     byte_features = np.array([*starts, bins.n_features], np.int64)
     lowest_bins[byte_features[:-1][np.diff(byte_features) == 1]] = 0  # a feature alone in its byte keeps its bins
 
-    width = _even_width(len(starts))
+    width = _NARROW_WIDTH if is_narrow else _even_width(len(starts))
     count = math.ceil(len(starts) / width)
     stride = 1 << (width - 1).bit_length()
     cells = aligned_zeros(count * bins.n_rows * stride, np.uint8)

@@ -29,16 +29,6 @@ def call_address(address: int, arguments: tuple[Any, ...]) -> None:
 
 
 @intrinsic
-def add_pair(pairs: Pointer, index: int, first: int, second: int) -> None:
-    """Add to `pairs[2 * index]` and the int64 after it, with one vector instruction."""
-
-
-@intrinsic
-def copy_sixteen_bytes(source: Pointer, target: Pointer) -> None:
-    """Copy 16 bytes with one load and one store."""
-
-
-@intrinsic
 def copy_four(source: Pointer, order: Pointer, target: Pointer) -> None:
     """Copy four int64s, with their eight 32-bit halves permuted by `order`. The source and target may overlap."""
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuboost.backends.cpu.runtime.intrinsics import scalar
-from gpuboost.formulas.runtime.compiling import intrinsic, subroutine
+from gpuboost.formulas.runtime.compiling import inlined, intrinsic, subroutine
 from gpuboost.formulas.runtime.pointers import Float64s, Pointer, advance, retype
 
 MatrixView = tuple[int, int, int, int]  # the address, the row and column strides in bytes, and an element's bytes
@@ -19,11 +19,16 @@ def bytes_at(address: int) -> Pointer:
     """Return a pointer to the bytes at an address."""
 
 
+@inlined
+def is_float32(matrix: MatrixView) -> bool:
+    return matrix[3] == 4
+
+
 @subroutine
 def read_rows(matrix: MatrixView, column: int, first_row: int, count: int, values: Float64s) -> None:
-    address, row_stride, column_stride, element_bytes = matrix
+    address, row_stride, column_stride, _ = matrix
     cells = bytes_at(address + first_row * row_stride + column * column_stride)
-    if element_bytes == 4:
+    if is_float32(matrix):
         for index in range(count):
             values[index] = retype(advance(cells, scalar(index * row_stride)), np.float32)[0]
     else:

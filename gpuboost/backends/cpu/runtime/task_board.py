@@ -12,7 +12,7 @@ from gpuboost.formulas.runtime.compiling import inlined
 from gpuboost.formulas.runtime.pointers import Int64s
 
 # These index the board, an array of int64. The two counters that threads contend for have a cache line each.
-STAGE, N_TASKS, IS_DISMISSED, _N_UNCLAIMED, _N_FINISHED = 0, 1, 2, 8, 16
+STAGE, N_TASKS, IS_DISMISSED, N_CALLED_THREADS, _N_UNCLAIMED, _N_FINISHED = 0, 1, 2, 3, 8, 16
 BOARD_SIZE = 24
 NO_TASK = -1
 

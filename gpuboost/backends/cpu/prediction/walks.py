@@ -6,10 +6,8 @@ from gpuboost.backends.cpu.runtime.intrinsics import pointer_to, scalar, stack_a
 from gpuboost.backends.cpu.runtime.matrix import MatrixView, read_rows
 from gpuboost.backends.cpu.runtime.structs import struct_at
 from gpuboost.formulas.layouts.records import has_category
-from gpuboost.formulas.prediction.links import likeliest_class, write_probabilities
 from gpuboost.formulas.prediction.walks import Walker, category_bin
 from gpuboost.formulas.runtime.compiling import entry_point, inlined
-from gpuboost.formulas.runtime.floats import exp
 from gpuboost.formulas.runtime.pointers import (
     ByteArray,
     Bytes,
@@ -189,23 +187,3 @@ def add_sparse_trees(
         for row in range(count):
             for place in range(starts[first + row], starts[first + row + 1]):
                 _put_value(walker, int64(positions[place]), row, absent, values, bins)
-
-
-@entry_point
-def fill_exponentials(scores: Float64Array, exponentials: Float64Array) -> None:
-    for index in range(scores.size):
-        pointer_to(exponentials)[index] = exp(pointer_to(scores)[index])
-
-
-@entry_point
-def fill_probabilities(scores: Float64Array2D, probabilities: Float64Array2D) -> None:
-    n_scores, n_classes = scores.shape[1], probabilities.shape[1]
-    for row in range(len(scores)):
-        row_scores = advance(pointer_to(scores), row * n_scores)
-        write_probabilities(row_scores, n_scores, n_classes, advance(pointer_to(probabilities), row * n_classes))
-
-
-@entry_point
-def fill_likeliest(scores: Float64Array2D, positions: Int64Array) -> None:
-    for row in range(len(scores)):
-        positions[row] = likeliest_class(advance(pointer_to(scores), row * scores.shape[1]), scores.shape[1])
