@@ -80,7 +80,8 @@ def _pointer_to(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 @emits(operations.stack_array, lambda _, count, kind: CPointer(kind.instance_type)(count, kind), prefer_literal=True)
 def _stack_array(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     element = context.get_data_type(signature.return_type.dtype)
-    pointer = cgutils.alloca_once(builder, ir.ArrayType(element, signature.args[0].literal_value))
+    with builder.goto_entry_block():  # numba's own `alloca_once` would clear the memory at each call
+        pointer = builder.alloca(ir.ArrayType(element, signature.args[0].literal_value))
     pointer.align = 64
     return builder.bitcast(pointer, element.as_pointer())
 

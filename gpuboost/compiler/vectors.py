@@ -137,11 +137,14 @@ def _join(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return take_lanes(builder, values[0], values[1], range(signature.return_type.n_lanes))
 
 
-@emits(vectors.unzip, lambda _, vector: types.UniTuple(VectorType(vector.lane, vector.n_lanes // 2), 2)(vector))
-def _unzip(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    [vector], n_lanes = values, signature.args[0].n_lanes
-    halves = [take_lanes(builder, vector, vector, range(first, n_lanes, 2)) for first in range(2)]
-    return context.make_tuple(builder, signature.return_type, halves)
+@emits(vectors.pick, lambda _, vector, lanes: VectorType(vector.lane, len(lanes))(vector, types.unliteral(lanes)))
+def _pick(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """LLVM joins these steps into one shuffle, once it sees that the lanes are constant."""
+    picked = context.get_value_type(signature.return_type)(None)
+    for place in range(signature.return_type.n_lanes):
+        lane = builder.extract_element(values[0], builder.extract_value(values[1], place))
+        picked = builder.insert_element(picked, lane, _INT64(place))
+    return picked
 
 
 @emits(vectors.true_bits, lambda _, condition: types.int64(condition))

@@ -61,14 +61,19 @@ def less(sums: Sums, part: Sums) -> Sums:
 
 
 @formula
+def score_of_pulls(left_pull: float, right_pull: float, left_curve: float, right_curve: float) -> float:
+    """Return the sum of pull**2 / curve over two children. With no alpha, a child's G may stand for its pull."""
+    # A common denominator saves one division, and division is the slowest part of a scan.
+    return (left_pull * left_pull * right_curve + right_pull * right_pull * left_curve) / (left_curve * right_curve)
+
+
+@formula
 def children_score(left: Sums, right: Sums, rules: Rules) -> float:
     """Return the sum of two children's scores. Swapping the children changes no bit, so equal splits tie exactly."""
     if rules.max_delta_step > 0.0:
         return leaf_score(left.gradient, left.hessian, rules) + leaf_score(right.gradient, right.hessian, rules)
-    # A common denominator saves one division, and division is the slowest part of a scan.
     left_pull, right_pull = _pull(left.gradient, rules), _pull(right.gradient, rules)
-    left_curve, right_curve = left.hessian + rules.reg_lambda, right.hessian + rules.reg_lambda
-    return (left_pull * left_pull * right_curve + right_pull * right_pull * left_curve) / (left_curve * right_curve)
+    return score_of_pulls(left_pull, right_pull, left.hessian + rules.reg_lambda, right.hessian + rules.reg_lambda)
 
 
 @formula

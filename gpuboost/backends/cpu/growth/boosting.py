@@ -17,12 +17,12 @@ from gpuboost.backends.cpu.growth.settling import CpuSettler
 from gpuboost.backends.cpu.growth.sparse_tiles import SparseScratch, make_sparse_scratch, plan_sparse_tiles
 from gpuboost.backends.cpu.growth.stepping import CpuStepping, ThreadPool
 from gpuboost.backends.cpu.growth.steps import Fit, list_stages, task_addresses, write_lots
-from gpuboost.backends.cpu.growth.tiles import plan_tiles
+from gpuboost.backends.cpu.growth.tiles import lay_side_by_side, plan_tiles
 from gpuboost.backends.cpu.joint import CpuPasses
 from gpuboost.backends.cpu.routes import add_routes
 from gpuboost.backends.cpu.runtime.structs import Struct, aligned_zeros, untouched_zeros
 from gpuboost.backends.cpu.runtime.task_board import MapRanges
-from gpuboost.backends.layout import blank, choice_of, columns_of, list_components, plan_layout
+from gpuboost.backends.layout import Layout, blank, choice_of, columns_of, list_components, plan_layout
 from gpuboost.backends.protocol import Bins, Joint, Problem, Routing, Settling
 from gpuboost.collective import HostBuffer, Stretches
 from gpuboost.formulas.boosting.gradient_sampling import N_SIZE_CLASSES, Cutoff
@@ -45,6 +45,13 @@ def _size_pool(bins: Bins, problem: Problem, most_bytes: int) -> int:
     return min(max(_POOL_BYTES_PER_CELL * n_cells * problem.leaf_width, _LEAST_POOL_BYTES), most_bytes)
 
 
+def _may_lie_side_by_side(bins: Bins, problem: Problem, layout: Layout) -> bool:
+    """Whether a table is small enough for `side_by_side.py`, and has only the rules that it knows."""
+    has_limits = problem.rules.reg_alpha or problem.rules.max_delta_step or problem.counts_rows
+    is_plain = not (has_limits or choice_of(bins, problem).has_directions or problem.sampling.is_shared)
+    return is_plain and is_small(bins, layout) and bins.n_rows <= tuning.current.max_side_by_side_rows
+
+
 class CpuGrowth(CpuStepping):
     def __init__(
         self, bins: Bins, problem: Problem, thread_pool: ThreadPool, map_ranges: MapRanges, n_threads: int
@@ -64,6 +71,7 @@ class CpuGrowth(CpuStepping):
         n_outputs = layout.sizes.n_outputs
         self.trees_per_batch = n_trees = layout.trees_per_batch
         choice = choice_of(bins, problem)
+        tiles = lay_side_by_side(bins, tiles, _may_lie_side_by_side(bins, problem, layout))
         width = problem.leaf_width
         functions = 0 if bins.is_sparse else address_of(build_histogram), address_of(scan_feature) if width == 1 else 0
         scratch = make_scratch(bins, layout, tiles, n_threads, functions)

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuboost.backends.cpu.growth.tiles import BYTE_VALUES, Tiles, count_digits, tile_bytes
 from gpuboost.backends.cpu.runtime.intrinsics import scalar, stack_array
-from gpuboost.backends.cpu.runtime.vectors import Vector, join, load, make_pair, repeat, store, unzip, view
+from gpuboost.backends.cpu.runtime.vectors import Vector, join, load, make_pair, pick, repeat, store, view
 from gpuboost.formulas.layouts.records import N_CHANNELS
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.compiling import inlined, subroutine
@@ -29,13 +29,24 @@ def with_count(hessian: int) -> int:
 
 
 @inlined
+def hessians_of(second_halves: Vector) -> Vector:
+    return view(view(second_halves, np.uint64) >> _COUNT_BITS, np.int64)  # AVX2 cannot shift signed numbers
+
+
+@inlined
+def to_floats(integers: Vector) -> Vector:
+    """Do what `to_float` does, to each lane."""
+    return view(integers + ROUNDER_BITS, np.float64) - ROUNDER
+
+
+@inlined
 def _put(sums: Float64s, index: int, amount: int, adds: bool) -> None:
     sums[index] = sums[index] + to_float(amount) if adds else to_float(amount)
 
 
 @inlined
 def _put_four(sums: Float64s, index: int, amounts: Vector, adds: bool) -> None:
-    floats = view(amounts + ROUNDER_BITS, np.float64) - ROUNDER  # as `to_float` does
+    floats = to_floats(amounts)
     store(sums, index, floats + load(sums, index, 4) if adds else floats)
 
 
@@ -61,9 +72,10 @@ def _emit_pairs(cells: Int64s, n_bins: int, has_counts: bool, sums: Float64s, ad
         third = second + load(cells, 2 * index + 4, 2)
         total = third + load(cells, 2 * index + 6, 2)
         store(cells, 2 * index, repeat(int64(0), 8))
-        gradients, rests = unzip(join(join(first, second), join(third, total)))
+        four = join(join(first, second), join(third, total))
+        gradients, rests = pick(four, (0, 2, 4, 6)), pick(four, (1, 3, 5, 7))
         _put_four(sums, index, gradients, adds)
-        _put_four(sums, n_bins + index, view(view(rests, np.uint64) >> _COUNT_BITS, np.int64), adds)
+        _put_four(sums, n_bins + index, hessians_of(rests), adds)
         if has_counts:
             _put_four(sums, 2 * n_bins + index, rests & _COUNT_MASK, adds)
     last = stack_array(2, np.int64)

@@ -12,7 +12,7 @@ import numpy as np
 from gpuboost.backends import tuning
 from gpuboost.backends.cpu.growth.flush import BYTE_CELLS
 from gpuboost.backends.cpu.growth.scans import CATEGORY_SUMS
-from gpuboost.backends.cpu.growth.tiles import Tiles
+from gpuboost.backends.cpu.growth.tiles import N_LANES, Tiles
 from gpuboost.backends.cpu.runtime.structs import aligned_zeros, untouched_zeros
 from gpuboost.backends.cpu.runtime.task_board import BOARD_SIZE, N_CALLED_THREADS
 from gpuboost.backends.layout import Layout
@@ -35,6 +35,7 @@ class Scratch(NamedTuple):
     shard_rows: int
     max_nodes: int
     tile_sums: int  # the most sums in one tile's histogram
+    slot_sums: int  # the sums in one component of a slot
     accumulator_size: int
     min_partial_rows: int
     min_subtracted_rows: int  # a family with fewer rows sums both members from their rows
@@ -43,6 +44,7 @@ class Scratch(NamedTuple):
     scan_feature: int
     board: Int64s
     tiles: Tiles
+    tile_starts: Int64s  # [tile]: where it starts in a component of a slot
     ranges: Int32s  # [shard][node][start, stop], among the tree's entries
     pool: Float64s  # [slot][component][feature][channel][bin]: running totals over bins, as exact whole numbers
     free_slots: Int64s  # a count, and then a stack of slots
@@ -71,8 +73,9 @@ def make_scratch(bins: Bins, layout: Layout, tiles: Tiles, n_threads: int, funct
     n_shards = max(min(n_threads * shards_per_thread, _MAX_RANGES // layout.max_nodes), 1)
     shard_rows = math.ceil(bins.n_rows / n_shards)
 
-    tile_starts = bins.bin_offsets[tiles.byte_features[: -1 : tiles.width]]
-    tile_bins = int(np.diff(tile_starts, append=sizes.n_bins).max())
+    own_bins = np.diff(bins.bin_offsets[tiles.byte_features[: -1 : tiles.width]], append=sizes.n_bins)
+    own_bins = np.maximum(own_bins, N_LANES * tiles.side_by_side_bins)
+    tile_bins, slot_sums = int(own_bins.max()), sizes.n_channels * int(own_bins.sum())
     tile_sums = 8 * math.ceil(sizes.n_channels * tile_bins / 8)
     accumulator_size = 8 * math.ceil(2 * max(tiles.width * BYTE_CELLS, tile_bins) / 8)
     n_partials = PARTIALS_PER_THREAD * n_threads
@@ -83,16 +86,19 @@ def make_scratch(bins: Bins, layout: Layout, tiles: Tiles, n_threads: int, funct
         shard_rows=shard_rows,
         max_nodes=layout.max_nodes,
         tile_sums=tile_sums,
+        slot_sums=slot_sums,
         accumulator_size=accumulator_size,
-        min_partial_rows=settings.min_partial_rows,
+        # Features that lie side by side are always summed by the task that scans them.
+        min_partial_rows=bins.n_rows + 1 if tiles.side_by_side_bins.any() else settings.min_partial_rows,
         min_subtracted_rows=0,
         is_small=is_small(bins, layout),
         build_histogram=functions[0],
         scan_feature=functions[1],
         board=aligned_zeros(BOARD_SIZE, np.int64),
         tiles=tiles,
+        tile_starts=sizes.n_channels * (np.cumsum(own_bins) - own_bins),
         ranges=untouched_zeros(n_shards * layout.max_nodes * 2, np.int32),
-        pool=aligned_zeros(layout.n_slots * n_copies * sizes.n_channels * sizes.n_bins, np.float64),
+        pool=aligned_zeros(layout.n_slots * n_copies * slot_sums, np.float64),
         free_slots=aligned_zeros(1 + layout.max_level_width, np.int64),
         partials=aligned_zeros(n_partials * n_copies * tile_sums, np.float64),
         partial_families=aligned_zeros(n_partials, np.int32),

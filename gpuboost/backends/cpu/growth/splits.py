@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from gpuboost.backends.cpu.growth.needed_bytes import NeededBytes, find_needed_bytes, usable_bytes
 from gpuboost.backends.cpu.growth.scratch import BUILD_SHARED, Scratch, count_search_shares
+from gpuboost.backends.cpu.growth.side_by_side import pays_side_by_side, search_side_by_side
 from gpuboost.backends.cpu.growth.tiles import tile_bytes, tile_features
 from gpuboost.backends.cpu.growth.vector_scans import scan_vectors
 from gpuboost.backends.cpu.runtime.intrinsics import call_address
@@ -74,10 +75,10 @@ def _fill_sums(
     slot = at(work.nodes, index).slot
     (first, last) = tile_features(scratch.tiles, tile)
     n_sums = n_channels * (work.bin_offsets[last] - work.bin_offsets[first])
-    pool_stride = n_channels * work.sizes.n_bins
+    pool_stride = scratch.slot_sums
     first_partial = scratch.family_partials[2 * search.family]
     n_partials = scratch.family_partials[2 * search.family + 1]
-    kept = advance(scratch.pool, slot * width * pool_stride + n_channels * work.bin_offsets[first])
+    kept = advance(scratch.pool, slot * width * pool_stride + scratch.tile_starts[tile])
     result = _TileSums(
         advance(scratch.unkept_sums, (2 * thread + member) * width * scratch.tile_sums), scratch.tile_sums
     )
@@ -124,6 +125,14 @@ def search_family(work: Workspace, scratch: Scratch, thread: int, task: int, is_
     for tile in range(search.first_tile, search.stop_tile):
         first_byte, stop_byte = tile_bytes(scratch.tiles, tile)
         needs = find_needed_bytes(work, scratch, search.members, tile, is_last_level)
+        if scratch.tiles.side_by_side_bins[tile] and pays_side_by_side(needs, search.n_members):
+            smaller, larger = search.members
+            candidates = (
+                candidate_index(work, scratch, smaller, search.share),
+                candidate_index(work, scratch, larger, search.share),
+            )
+            search_side_by_side(work, scratch, thread, tile, search.members, needs, candidates)
+            continue
         starts = scratch.tiles.byte_features
         for member in range(search.n_members):
             sums = _fill_sums(work, scratch, thread, search, member, tile, sums, needs)

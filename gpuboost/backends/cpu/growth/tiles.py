@@ -18,9 +18,10 @@ from gpuboost.formulas.runtime.pointers import Bytes, Int64s, advance, int64
 
 MAX_TILE_WIDTH = 32
 BYTE_VALUES = 256
+N_LANES = 4  # the width of a narrow tile
 
-_NARROW_WIDTH = 4
 _BLOCK = 512
+_LEAST_FILLED_FRACTION = 0.6  # features lie side by side if they have this fraction of the bins of the longest
 
 
 class Tiles(NamedTuple):
@@ -34,6 +35,7 @@ class Tiles(NamedTuple):
     byte_features: Int64s  # [byte + 1]: the byte's first feature, which is its highest digit
     lowest_bins: Bytes  # [feature]: the bin that the digit 0 stands for
     cells: Bytes
+    side_by_side_bins: Int64s = np.empty(0, np.int64)  # [tile]: its most bins if its features lie side by side, or 0
 
 
 def plan_tiles(bins: Bins, is_narrow: bool) -> Tiles:
@@ -61,11 +63,26 @@ def plan_tiles(bins: Bins, is_narrow: bool) -> Tiles:
     byte_features = np.array([*starts, bins.n_features], np.int64)
     lowest_bins[byte_features[:-1][np.diff(byte_features) == 1]] = 0  # a feature alone in its byte keeps its bins
 
-    width = _NARROW_WIDTH if is_narrow else _even_width(len(starts))
+    width = N_LANES if is_narrow else _even_width(len(starts))
     count = math.ceil(len(starts) / width)
     stride = 1 << (width - 1).bit_length()
     cells = aligned_zeros(count * bins.n_rows * stride, np.uint8)
     return Tiles(count, width, stride, bins.n_rows * stride, len(starts), byte_features, lowest_bins, cells)
+
+
+def lay_side_by_side(bins: Bins, tiles: Tiles, is_allowed: bool) -> Tiles:
+    """Choose the tiles for `side_by_side.py`: the narrow ones whose bytes are numeric features of about equal bins."""
+    most_bins = np.zeros(tiles.n_tiles, np.int64)
+    if is_allowed and tiles.stride == N_LANES and not bins.is_by_row:
+        n_full = tiles.n_bytes // N_LANES
+        features = tiles.byte_features[: n_full * N_LANES].reshape(n_full, N_LANES)
+        is_plain = (np.diff(tiles.byte_features)[: features.size].reshape(features.shape) == 1) & ~bins.is_categorical[
+            features
+        ]
+        n_bins = np.diff(bins.bin_offsets)[features]
+        is_filled = n_bins.mean(axis=1) >= _LEAST_FILLED_FRACTION * n_bins.max(axis=1)
+        most_bins[:n_full] = np.where(is_plain.all(axis=1) & is_filled, n_bins.max(axis=1), 0)
+    return tiles._replace(side_by_side_bins=most_bins)
 
 
 def _even_width(n_bytes: int) -> int:

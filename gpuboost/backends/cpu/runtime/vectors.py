@@ -47,8 +47,8 @@ def join(first: Vector, second: Vector) -> Vector:
 
 
 @intrinsic
-def unzip(vector: Vector) -> tuple[Vector, Vector]:
-    """Return a vector's even lanes, and its odd lanes."""
+def pick(vector: Vector, lanes: tuple[int, ...]) -> Vector:
+    """Return a vector of the lanes that a constant tuple names."""
 
 
 @intrinsic
