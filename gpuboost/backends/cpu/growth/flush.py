@@ -105,11 +105,16 @@ def _take_highest_digit(cells: Int64s, cell_width: int, n_digits: int, n_lower_c
     size = n_lower_codes * cell_width
     for digit in range(n_digits):
         part = advance(cells, digit * size)
-        for channel in range(cell_width):
+        if cell_width == 1:
             total = 0
             for code in range(n_lower_codes):
-                total += part[scalar(code * cell_width + channel)]
-            own_cells[digit * cell_width + channel] = total
+                total += part[scalar(code)]
+            own_cells[digit] = total
+        else:
+            pair = make_pair(int64(0), int64(0))
+            for code in range(n_lower_codes):
+                pair = pair + load(part, 2 * code, 2)
+            store(own_cells, 2 * digit, pair)
         for index in range(size if digit else 0):
             cells[index] += part[index]
 

@@ -21,7 +21,7 @@ from gpuboost.backends.cpu.growth.stepping import CpuStepping, ThreadPool
 from gpuboost.backends.cpu.growth.steps import Fit
 from gpuboost.backends.cpu.growth.tiles import Tiles
 from gpuboost.backends.cpu.runtime.structs import aligned_zeros, struct_at
-from gpuboost.backends.cpu.runtime.task_board import BOARD_SIZE
+from gpuboost.backends.cpu.runtime.task_board import make_board
 from gpuboost.backends.layout import blank, choose_directions, columns_of, plan_impurity_layout
 from gpuboost.backends.protocol import Bins, Bootstrap, GrownCart, ImpurityProblem, Step
 from gpuboost.formulas.cart.impurity import (
@@ -83,7 +83,7 @@ class CpuImpurityGrowth(CpuStepping):
             n_shards=1,
             shard_rows=bins.n_rows,
             max_nodes=layout.max_nodes,
-            board=aligned_zeros(BOARD_SIZE, np.int64),
+            board=make_board(n_threads),
             tiles=blank(Tiles)._replace(n_tiles=self._search.max_shares),
             ranges=aligned_zeros(2 * layout.max_nodes, np.int32),
             free_slots=aligned_zeros(1 + layout.max_level_width, np.int64),

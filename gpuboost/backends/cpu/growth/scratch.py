@@ -14,7 +14,7 @@ from gpuboost.backends.cpu.growth.flush import BYTE_CELLS
 from gpuboost.backends.cpu.growth.scans import CATEGORY_SUMS
 from gpuboost.backends.cpu.growth.tiles import N_LANES, Tiles
 from gpuboost.backends.cpu.runtime.structs import aligned_zeros, untouched_zeros
-from gpuboost.backends.cpu.runtime.task_board import BOARD_SIZE, N_CALLED_THREADS
+from gpuboost.backends.cpu.runtime.task_board import N_CALLED_THREADS, make_board
 from gpuboost.backends.layout import Layout
 from gpuboost.backends.protocol import Bins, Step
 from gpuboost.formulas.layouts.records import N_CHANNELS
@@ -25,7 +25,7 @@ from gpuboost.formulas.runtime.pointers import Float64s, Int32s, Int64s, advance
 
 PARTIALS_PER_THREAD = 8
 
-_TASKS_PER_FURTHER_THREAD = 8
+_TASKS_PER_THREAD = 4
 _MAX_RANGES = 1 << 24
 
 
@@ -94,7 +94,7 @@ def make_scratch(bins: Bins, layout: Layout, tiles: Tiles, n_threads: int, funct
         is_small=is_small(bins, layout),
         build_histogram=functions[0],
         scan_feature=functions[1],
-        board=aligned_zeros(BOARD_SIZE, np.int64),
+        board=make_board(n_threads),
         tiles=tiles,
         tile_starts=sizes.n_channels * (np.cumsum(own_bins) - own_bins),
         ranges=untouched_zeros(n_shards * layout.max_nodes * 2, np.int32),
@@ -119,7 +119,7 @@ def count_search_shares(work: Workspace, scratch: Scratch) -> int:
     if scratch.is_small and not work.sampling.is_shared:
         # The more features a task has, the more of them its best split so far rules out cheaply.
         n_families = max(count_families(at(work.progress, 0)), 1)
-        n_shares = min(n_shares, 1 + _TASKS_PER_FURTHER_THREAD * (n_threads - 1) // n_families)
+        n_shares = min(n_shares, n_threads * (1 + _TASKS_PER_THREAD // n_families) if n_threads > 1 else 1)
     return count_shares(work, n_shares)
 
 

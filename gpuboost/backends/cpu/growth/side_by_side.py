@@ -43,7 +43,7 @@ class _Scan(NamedTuple):
 
 @inlined
 def pays_side_by_side(needs: NeededBytes, n_members: int) -> bool:
-    """Whether a family searches such a tile side by side. If it does not touch the pool, it may take single features."""
+    """Whether a family searches such a tile side by side. One that leaves the pool alone may take single features."""
     n_searched = count_bits(needs.searched[0]) + count_bits(needs.searched[1])
     touches_pool = needs.subtracts or needs.is_kept[0] or needs.is_kept[1]
     return (needs.summed[0] | needs.summed[1]) != 0 and (touches_pool or n_searched > 2 * n_members)

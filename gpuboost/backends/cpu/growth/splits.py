@@ -14,7 +14,7 @@ from gpuboost.formulas.boosting.fixed_point import search_rules
 from gpuboost.formulas.boosting.vectors import Vectors
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.formulas.layouts.workspace import Workspace
-from gpuboost.formulas.nodes import choose_candidate, family_members, split_node
+from gpuboost.formulas.nodes import choose_candidate, count_families, family_members, split_node
 from gpuboost.formulas.runtime.compiling import inlined, subroutine
 from gpuboost.formulas.runtime.pointers import Float64s, Record, advance, at, int64
 
@@ -47,7 +47,8 @@ def candidate_of(work: Workspace, scratch: Scratch, node: int, share: int) -> Re
 def open_search(work: Workspace, scratch: Scratch, task: int) -> FamilySearch:
     n_tiles = scratch.tiles.n_tiles
     n_shares = count_search_shares(work, scratch)
-    family, share = task // n_shares, task % n_shares
+    n_families = count_families(at(work.progress, 0))
+    share, family = task // n_families, task % n_families  # a thread's neighbouring tasks then have the same tiles
     members = family_members(work, at(work.progress, 0).level_start, family)
     n_members = 1 if members[1] == NONE else 2
     for member in range(n_members):

@@ -168,11 +168,11 @@ def _conclude(work: Workspace, scratch: Scratch, step: int) -> None:
 def _take_tasks(fit_address: int, thread: int) -> None:
     fit = struct_at(fit_address, Fit)
     board = fit.scratch.board
-    task = task_board.claim_task(board)
+    task = task_board.claim_task(board, thread, fit.scratch.n_threads)
     while task != task_board.NO_TASK:
         call_address(fit.task_functions[board[task_board.STAGE]], (fit_address, board[task_board.STAGE], thread, task))
         task_board.finish_task(board)
-        task = task_board.claim_task(board)
+        task = task_board.claim_task(board, thread, fit.scratch.n_threads)
 
 
 @c_function
@@ -209,5 +209,5 @@ def lead(arguments: Int64s) -> None:
 @entry_point
 def assist(fit_address: int, thread: int) -> None:
     """Take tasks until there have been none for a while."""
-    while task_board.wait_for_tasks(struct_at(fit_address, Fit).scratch.board):
+    while task_board.wait_for_tasks(struct_at(fit_address, Fit).scratch.board, thread):
         _take_tasks(fit_address, thread)
