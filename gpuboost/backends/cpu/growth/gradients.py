@@ -161,9 +161,14 @@ def fill_roots(work: Workspace, scratch: Scratch, shard: int) -> None:
                     rounded[2 * row], rounded[2 * row + 1] = gradient, with_count(hessian)
         else:
             numbers, is_shared = work.sampling.row_numbers, work.sampling.is_shared  # read once, so the loop vectorises
-            for row in range(start, stop):
-                noise = random_bits(key, int64(numbers[row]) if is_shared else row)
-                entries[row] = make_entry(row, pairs[2 * row], pairs[2 * row + 1], gradient_scale, hessian_scale, noise)
+            noises = stack_array(_BLOCK, np.uint32)
+            for first in range(start, stop, _BLOCK):
+                count = min(_BLOCK, stop - first)
+                for index in range(count):  # in a loop of its own, the hash gets twice the lanes
+                    noises[index] = random_bits(key, int64(numbers[first + index]) if is_shared else first + index)
+                for row in range(first, first + count):
+                    gradient, hessian, noise = pairs[2 * row], pairs[2 * row + 1], int64(noises[row - first])
+                    entries[row] = make_entry(row, gradient, hessian, gradient_scale, hessian_scale, noise)
         root_range = range_of(scratch, shard, tree)
         root_range[0], root_range[1] = start, stop
         if work.sampling.skips_rows:

@@ -31,7 +31,7 @@ from gpuboost.formulas.runtime.pointers import (
 )
 
 _BATCH = 1024  # entries are collected across shards, so that prefetching does not stop at each shard's end
-_AHEAD = 24  # how many rows ahead to prefetch
+_AHEAD = 64  # how many rows ahead to prefetch. A batch is followed by that many entries of the next one
 _PADDED_BATCH, _PAIRS_SIZE = _BATCH + _AHEAD, 2 * _BATCH
 _PASS_WORDS = MAX_TILE_WIDTH // 8
 _LATER_WORDS_SIZE = _PASS_WORDS * _BATCH
@@ -57,23 +57,25 @@ def _pack(entry: int) -> int:
 def _add_packed(cells: Int64s, tile: Bytes, stride: int, n_words: int, entries: Int64s, count: int) -> None:
     """Add rows to packed cells. A wide tile takes two passes, as all its cells would not fit the first-level cache."""
     later_words = stack_array(_LATER_WORDS_SIZE, np.uint32)
+    starts, amounts = stack_array(_PADDED_BATCH, np.int64), stack_array(_BATCH, np.int64)
+    for index in range(count + _AHEAD):  # these two loops vectorise, and spare the loops below a tenth of their work
+        starts[index] = entry_row(entries[index]) * int64(np.uint32(stride))
+    for index in range(count):
+        amounts[index] = _pack(entries[index])
     n_later = n_words - _PASS_WORDS
     if n_later <= 0:
         for index in range(count):
-            prefetch(tile, entry_row(entries[index + _AHEAD]) * stride)
-            words = retype(advance(tile, entry_row(entries[index]) * stride), np.uint32)
-            _add_words(cells, words, n_words, _pack(entries[index]))
+            prefetch(tile, starts[index + _AHEAD])
+            _add_words(cells, retype(advance(tile, starts[index]), np.uint32), n_words, amounts[index])
         return
     for index in range(count):
-        prefetch(tile, entry_row(entries[index + _AHEAD]) * stride)
-        words = retype(advance(tile, entry_row(entries[index]) * stride), np.uint32)
+        prefetch(tile, starts[index + _AHEAD])
+        words = retype(advance(tile, starts[index]), np.uint32)
         store(later_words, _PASS_WORDS * index, load(words, n_later, _PASS_WORDS))  # its last 16 bytes
-        _add_words(cells, words, _PASS_WORDS, _pack(entries[index]))
+        _add_words(cells, words, _PASS_WORDS, amounts[index])
     later_cells = advance(cells, 4 * _PASS_WORDS * BYTE_CELLS)
     for index in range(count):
-        _add_words(
-            later_cells, advance(later_words, _PASS_WORDS * (index + 1) - n_later), n_later, _pack(entries[index])
-        )
+        _add_words(later_cells, advance(later_words, _PASS_WORDS * (index + 1) - n_later), n_later, amounts[index])
 
 
 @subroutine
@@ -173,9 +175,6 @@ def _add_batch(
     for byte in range(last - first):
         chosen_bytes[n_chosen] = byte
         n_chosen += wanted >> byte & 1
-    for index in range(_AHEAD):
-        entries[count + index] = entries[count - 1]
-        prefetch(bins, entry_row(entries[index]) * stride)
 
     pairs = stack_array(_PAIRS_SIZE, np.int64)
     scales = at(work.trees, tree)
@@ -231,28 +230,32 @@ def build_histogram(
     entries = advance(work.entries, tree * work.sizes.n_rows)
     batch = stack_array(_PADDED_BATCH, np.int64)
     shard, position, stop = first_shard, 0, 0
-    n_unflushed, n_flushes, is_done = 0, 0, False
+    n_collected, n_unflushed, n_flushes, is_done = 0, 0, 0, False
     while scratch.is_small and shard < stop_shard:  # this leaves only the flush to the loop below
         _add_rounded(work, scratch, cells, tree, tile, wanted, range_of(scratch, shard, node))
         shard += 1
+    bins = advance(scratch.tiles.cells, tile * scratch.tiles.tile_stride)
     while not is_done:
-        n_collected = 0
-        room = min(_BATCH, flush_rows - n_unflushed)
-        while n_collected < room and not is_done:
-            count = min(stop - position, room - n_collected)
+        n_prefetched = n_collected
+        while n_collected < _PADDED_BATCH and (position < stop or shard < stop_shard):
+            if position == stop:
+                position, stop = range_of(scratch, shard, node)[0], range_of(scratch, shard, node)[1]
+                shard += 1
+            count = min(stop - position, _PADDED_BATCH - n_collected)
             for index in range(count):
                 batch[n_collected + index] = entries[position + index]
             n_collected, position = n_collected + count, position + count
-            if position == stop:
-                is_done = shard == stop_shard
-                if not is_done:
-                    bounds = range_of(scratch, shard, node)
-                    shard = shard + 1
-                    position = bounds[0]
-                    stop = bounds[1]
-        if n_collected:
-            _add_batch(work, scratch, cells, tree, component, tile, wanted, batch, n_collected)
-        n_unflushed += n_collected
+        count = min(n_collected, _BATCH, flush_rows - n_unflushed)
+        if count:
+            for index in range(n_collected, count + _AHEAD):
+                batch[index] = batch[n_collected - 1]
+            for index in range(n_prefetched, _AHEAD):
+                prefetch(bins, entry_row(batch[index]) * scratch.tiles.stride)
+            _add_batch(work, scratch, cells, tree, component, tile, wanted, batch, count)
+            for index in range(count, n_collected):
+                batch[index - count] = batch[index]
+        n_collected, n_unflushed = n_collected - count, n_unflushed + count
+        is_done = n_collected == 0
         if is_done or n_unflushed == flush_rows:
             flush(work, scratch.tiles, tile, wanted, cells, 1 if _packs_cells(work, tree) else 2, sums, n_flushes > 0)
             n_unflushed = 0

@@ -7,15 +7,16 @@ from gpuboost.backends.cpu.growth.scratch import Scratch, range_of, shard_bounds
 from gpuboost.backends.cpu.routes import BLOCK as _ROUTE_BLOCK
 from gpuboost.backends.cpu.routes import Leaves, add_route_values
 from gpuboost.backends.cpu.runtime.intrinsics import scalar, stack_array
+from gpuboost.backends.cpu.runtime.vectors import add_pair, load
 from gpuboost.formulas.boosting.fixed_point import derivatives_of, entry_row, exact_steps
 from gpuboost.formulas.layouts.records import GRADIENT, HESSIAN, N_CHANNELS, NONE, WEIGHT
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.nodes import holds_final_rows
 from gpuboost.formulas.runtime.compiling import inlined, subroutine
 from gpuboost.formulas.runtime.floats import round_to_int
-from gpuboost.formulas.runtime.pointers import Int64s, advance, at, atomic_add, field_pointer
+from gpuboost.formulas.runtime.pointers import Int64s, advance, at, atomic_add, field_pointer, int64
 
-_BLOCK_SUMS = N_CHANNELS * BLOCK
+_BLOCK_PAIRS = 2 * BLOCK
 
 
 @inlined
@@ -57,7 +58,7 @@ def sum_leaves(work: Workspace, scratch: Scratch, thread: int, shard: int) -> No
     progress = at(work.progress, 0)
     start, stop = shard_bounds(work, scratch, shard)
     sums = _sums_of_thread(scratch, thread)
-    steps = stack_array(_BLOCK_SUMS, np.int64)
+    steps, weight_steps = stack_array(_BLOCK_PAIRS, np.int64), stack_array(BLOCK, np.int64)
     weights = work.loss.weights
     has_weights = work.loss.has_weights
     for tree in range(progress.n_trees):
@@ -69,15 +70,14 @@ def sum_leaves(work: Workspace, scratch: Scratch, thread: int, shard: int) -> No
             count = min(BLOCK, stop - first)
             leaves = advance(work.leaf_of_row, tree * work.sizes.n_rows + first)
             for index in range(count):  # separate from the scatter below, so that it vectorises
-                steps[index], steps[BLOCK + index] = exact_steps(
+                steps[2 * index], steps[2 * index + 1] = exact_steps(
                     derivatives, first + index, gradient_scale, hessian_scale
                 )
-                steps[2 * BLOCK + index] = round_to_int((weights[first + index] if has_weights else 1.0) * weight_scale)
+                weight_steps[index] = round_to_int((weights[first + index] if has_weights else 1.0) * weight_scale)
             for index in range(count):
                 leaf_sums = advance(sums, N_CHANNELS * leaves[index])
-                leaf_sums[GRADIENT] += steps[index]
-                leaf_sums[HESSIAN] += steps[BLOCK + index]
-                leaf_sums[WEIGHT] += steps[2 * BLOCK + index]
+                add_pair(leaf_sums, int64(0), load(steps, 2 * index, 2))
+                leaf_sums[WEIGHT] += weight_steps[index]
 
 
 @subroutine
