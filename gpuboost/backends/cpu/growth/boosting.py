@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuboost.backends import tuning
 from gpuboost.backends.cpu.growth import quantiles, residuals
+from gpuboost.backends.cpu.growth.byte_plans import suits_node_bytes
 from gpuboost.backends.cpu.growth.histograms import build_histogram
 from gpuboost.backends.cpu.growth.needed_bytes import count_rows_worth_subtracting
 from gpuboost.backends.cpu.growth.scans import scan_feature
@@ -74,7 +75,7 @@ class CpuGrowth(CpuStepping):
         tiles = lay_side_by_side(bins, tiles, _may_lie_side_by_side(bins, problem, layout))
         width = problem.leaf_width
         functions = 0 if bins.is_sparse else address_of(build_histogram), address_of(scan_feature) if width == 1 else 0
-        scratch = make_scratch(bins, layout, tiles, n_threads, functions)
+        scratch = make_scratch(bins, layout, tiles, n_threads, functions, suits_node_bytes(bins, problem))
         if not (bins.is_sparse or problem.sampling.is_shared):
             scratch = scratch._replace(min_subtracted_rows=count_rows_worth_subtracting(choice, layout, tiles))
         work = Workspace(

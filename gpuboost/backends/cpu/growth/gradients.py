@@ -5,8 +5,10 @@ from functools import reduce
 
 import numpy as np
 
+from gpuboost.backends.cpu.growth.byte_plans import NOT_DRAWN
 from gpuboost.backends.cpu.growth.flush import with_count
-from gpuboost.backends.cpu.growth.scratch import Scratch, range_of, shard_bounds
+from gpuboost.backends.cpu.growth.node_bytes import places_of, start_bytes
+from gpuboost.backends.cpu.growth.scratch import Scratch, has_node_bytes, range_of, shard_bounds
 from gpuboost.backends.cpu.runtime.intrinsics import stack_array
 from gpuboost.formulas.boosting.fixed_point import derivatives_of, exact_steps, is_drawn, magnitude_bits, make_entry
 from gpuboost.formulas.boosting.losses import (
@@ -23,7 +25,17 @@ from gpuboost.formulas.boosting.losses import (
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.compiling import inlined, subroutine
-from gpuboost.formulas.runtime.pointers import Float64s, advance, at, atomic_add, atomic_max, field_pointer, int64
+from gpuboost.formulas.runtime.pointers import (
+    Float64s,
+    Int32s,
+    Pointer,
+    advance,
+    at,
+    atomic_add,
+    atomic_max,
+    field_pointer,
+    int64,
+)
 from gpuboost.formulas.runtime.randomness import random_bits
 
 _BLOCK = 512  # so few rows that repeated passes over them stay in the first-level cache
@@ -172,17 +184,32 @@ def fill_roots(work: Workspace, scratch: Scratch, shard: int) -> None:
         root_range = range_of(scratch, shard, tree)
         root_range[0], root_range[1] = start, stop
         if work.sampling.skips_rows:
-            root_range[1] = _keep_drawn_rows(work, tree, start, stop)
+            _mark_drawn_rows(work, tree, start, stop)
+        if has_node_bytes(scratch):
+            start_bytes(work, scratch, tree, shard)
+            if work.sampling.skips_rows:
+                _keep_drawn_rows(work, tree, root_range, places_of(scratch, tree, shard), int64(NOT_DRAWN))
+        elif work.sampling.skips_rows:
+            leaves = advance(work.leaf_of_row, tree * work.sizes.n_rows + start)
+            _keep_drawn_rows(work, tree, root_range, leaves, int64(NONE))
 
 
 @inlined
-def _keep_drawn_rows(work: Workspace, tree: int, start: int, stop: int) -> int:
-    """Move the drawn rows' entries to the front of the shard, and return where they end."""
+def _keep_drawn_rows(work: Workspace, tree: int, root_range: Int32s, marks: Pointer, skipped: int) -> None:
+    """Move the drawn rows' entries to the front of the root's range. `marks` begins at the shard's first row."""
+    entries, n_drawn = advance(work.entries, tree * work.sizes.n_rows + root_range[0]), 0
+    for index in range(root_range[1] - root_range[0]):
+        entries[n_drawn] = entries[index]
+        n_drawn += marks[index] != skipped
+    root_range[1] = root_range[0] + n_drawn
+
+
+@inlined
+def _mark_drawn_rows(work: Workspace, tree: int, start: int, stop: int) -> None:
+    """Give each row that is not drawn the leaf NONE."""
     order = at(work.order, 0)
-    tree_start = tree * work.sizes.n_rows
-    entries, leaf_of_row = advance(work.entries, tree_start), advance(work.leaf_of_row, tree_start)
+    leaf_of_row = advance(work.leaf_of_row, tree * work.sizes.n_rows)
     key = random_bits(order.sampling_key, order.first_output + tree)
-    end = start
     if work.sampling.by_gradient or work.sampling.is_shared:
         for row in range(start, stop):
             leaf_of_row[row] = 0 if is_drawn(work, order.first_output + tree, key, row) else NONE
@@ -190,7 +217,3 @@ def _keep_drawn_rows(work: Workspace, tree: int, start: int, stop: int) -> int:
         bound = work.sampling.bound
         for row in range(start, stop):  # a separate loop lets the hash vectorise
             leaf_of_row[row] = 0 if random_bits(key, row) < bound else NONE
-    for row in range(start, stop):
-        entries[end] = entries[row]
-        end += leaf_of_row[row] != NONE
-    return end

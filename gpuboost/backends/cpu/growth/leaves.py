@@ -54,7 +54,7 @@ def label_all_rows(work: Workspace, scratch: Scratch, shard: int) -> None:
 
 @subroutine
 def sum_leaves(work: Workspace, scratch: Scratch, thread: int, shard: int) -> None:
-    label_all_rows(work, scratch, shard)
+    """Add a shard's rows to this thread's sums of the leaves. Each row must have its leaf."""
     progress = at(work.progress, 0)
     start, stop = shard_bounds(work, scratch, shard)
     sums = _sums_of_thread(scratch, thread)

@@ -58,6 +58,13 @@ def _is_kept(work: Workspace, scratch: Scratch, index: int, is_last_level: bool)
 
 
 @inlined
+def is_subtracted(work: Workspace, scratch: Scratch, members: tuple[int, int]) -> bool:
+    """Whether the histogram of the larger of two siblings is found by subtraction, and not from its rows."""
+    smaller, larger = at(work.nodes, members[0]), at(work.nodes, members[1])
+    return larger.slot != NONE and smaller.n_rows + larger.n_rows >= scratch.min_subtracted_rows
+
+
+@inlined
 def find_needed_bytes(
     work: Workspace, scratch: Scratch, members: tuple[int, int], tile: int, is_last_level: bool
 ) -> NeededBytes:
@@ -69,8 +76,7 @@ def find_needed_bytes(
     if larger != NONE:
         of_larger = usable_bytes(work, scratch.tiles, tile, larger)
         keeps_larger = _is_kept(work, scratch, larger, is_last_level)
-        n_rows = at(work.nodes, smaller).n_rows + at(work.nodes, larger).n_rows
-        subtracts = at(work.nodes, larger).slot != NONE and n_rows >= scratch.min_subtracted_rows
+        subtracts = is_subtracted(work, scratch, members)
     for_larger = of_tree if keeps_larger else of_larger
     for_smaller = (of_tree if keeps_smaller else of_smaller) | (for_larger if subtracts else 0)
     return NeededBytes((of_smaller, of_larger), (for_smaller, for_larger), (keeps_smaller, keeps_larger), subtracts)

@@ -10,12 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.backends import tuning
+from gpuboost.backends.cpu.growth.byte_plans import NodeBytes, make_node_bytes
 from gpuboost.backends.cpu.growth.flush import BYTE_CELLS
 from gpuboost.backends.cpu.growth.scans import CATEGORY_SUMS
 from gpuboost.backends.cpu.growth.tiles import N_LANES, Tiles
 from gpuboost.backends.cpu.runtime.structs import aligned_zeros, untouched_zeros
 from gpuboost.backends.cpu.runtime.task_board import N_CALLED_THREADS, make_board
-from gpuboost.backends.layout import Layout
+from gpuboost.backends.layout import Layout, blank
 from gpuboost.backends.protocol import Bins, Step
 from gpuboost.formulas.layouts.records import N_CHANNELS
 from gpuboost.formulas.layouts.workspace import Workspace
@@ -44,6 +45,7 @@ class Scratch(NamedTuple):
     scan_feature: int
     board: Int64s
     tiles: Tiles
+    node_bytes: NodeBytes
     tile_starts: Int64s  # [tile]: where it starts in a component of a slot
     ranges: Int32s  # [shard][node][start, stop], among the tree's entries
     pool: Float64s  # [slot][component][feature][channel][bin]: running totals over bins, as exact whole numbers
@@ -66,7 +68,9 @@ def is_small(bins: Bins, layout: Layout) -> bool:
     return is_plain and layout.precision.always_fine and sizes.n_rows <= sizes.flush_rows
 
 
-def make_scratch(bins: Bins, layout: Layout, tiles: Tiles, n_threads: int, functions: tuple[int, int]) -> Scratch:
+def make_scratch(
+    bins: Bins, layout: Layout, tiles: Tiles, n_threads: int, functions: tuple[int, int], has_bytes: bool
+) -> Scratch:
     settings = tuning.current
     sizes = layout.sizes
     shards_per_thread = max(math.ceil(bins.n_rows / (n_threads * settings.shard_rows)), 1)
@@ -96,6 +100,7 @@ def make_scratch(bins: Bins, layout: Layout, tiles: Tiles, n_threads: int, funct
         scan_feature=functions[1],
         board=make_board(n_threads),
         tiles=tiles,
+        node_bytes=make_node_bytes(layout.trees_per_batch, n_shards, shard_rows) if has_bytes else blank(NodeBytes),
         tile_starts=sizes.n_channels * (np.cumsum(own_bins) - own_bins),
         ranges=untouched_zeros(n_shards * layout.max_nodes * 2, np.int32),
         pool=aligned_zeros(layout.n_slots * n_copies * slot_sums, np.float64),
@@ -130,11 +135,16 @@ def shard_bounds(work: Workspace, scratch: Scratch, shard: int) -> tuple[int, in
 
 
 @inlined
+def has_node_bytes(scratch: Scratch) -> bool:
+    return scratch.node_bytes.shard_bytes != 0
+
+
+@inlined
 def range_of(scratch: Scratch, shard: int, node: int) -> Int32s:
     return advance(scratch.ranges, 2 * (shard * scratch.max_nodes + node))
 
 
-FILL_TILES, LAST_SPLITS, SUM_VECTORS, BUILD_SHARED = range(len(Step), len(Step) + 4)
+FILL_TILES, LIST_ROWS, LAST_SPLITS, SUM_VECTORS, BUILD_SHARED = range(len(Step), len(Step) + 5)
 # SEARCH_SHARED and SPLIT_SHARED are the two halves of SPLITS. The stages after them are for trees grown by impurity.
 SEARCH_SHARED, SPLIT_SHARED = range(BUILD_SHARED + 1, BUILD_SHARED + 3)
 SEARCH_NODES, CHOOSE_SPLITS, FIND_SURROGATES, LABEL_ROWS, N_STAGES = range(SPLIT_SHARED + 1, SPLIT_SHARED + 6)

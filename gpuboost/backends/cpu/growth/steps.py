@@ -6,13 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuboost.backends.cpu.growth import node_bytes
 from gpuboost.backends.cpu.growth.gradients import compute_derivatives, fill_roots
 from gpuboost.backends.cpu.growth.histograms import build_partial, plan_partials
-from gpuboost.backends.cpu.growth.leaves import add_leaves, collect_leaf_sums, sum_leaves, sum_vector_leaves
+from gpuboost.backends.cpu.growth.leaves import (
+    add_leaves,
+    collect_leaf_sums,
+    label_all_rows,
+    sum_leaves,
+    sum_vector_leaves,
+)
 from gpuboost.backends.cpu.growth.partition import count_rows, descend, partition_shard
 from gpuboost.backends.cpu.growth.scratch import (
     BUILD_SHARED,
     LAST_SPLITS,
+    LIST_ROWS,
     N_STAGES,
     SEARCH_NODES,
     SEARCH_SHARED,
@@ -20,6 +28,7 @@ from gpuboost.backends.cpu.growth.scratch import (
     SUM_VECTORS,
     Scratch,
     count_search_shares,
+    has_node_bytes,
     shard_bounds,
 )
 from gpuboost.backends.cpu.growth.sparse_splits import search_sparse_family
@@ -95,18 +104,28 @@ def _shard_task(fit_address: int, stage: int, thread: int, shard: int) -> None:
         add_leaves(fit.work, fit.scratch, shard)
     elif stage == _START_TREES:
         fill_roots(fit.work, fit.scratch, shard)
-    elif stage == _PARTITION:
-        partition_shard(fit.work, fit.scratch, thread, shard)
-    elif stage == _SUM_LEAVES:
-        sum_leaves(fit.work, fit.scratch, thread, shard)
     else:
         start, stop = shard_bounds(fit.work, fit.scratch, shard)
         fill_tiles(fit.work, fit.scratch.tiles, start, stop)
 
 
+@c_function
+def _descent_task(fit_address: int, stage: int, thread: int, shard: int) -> None:
+    fit = struct_at(fit_address, Fit)
+    if has_node_bytes(fit.scratch):
+        node_bytes.run_stage(fit.work, fit.scratch, stage, shard)
+    elif stage == _PARTITION:
+        partition_shard(fit.work, fit.scratch, thread, shard)
+    else:
+        label_all_rows(fit.work, fit.scratch, shard)
+    if stage == _SUM_LEAVES:
+        sum_leaves(fit.work, fit.scratch, thread, shard)
+
+
 def task_addresses(is_sparse: bool, has_vectors: bool, is_shared: bool) -> np.ndarray:
     tasks: list[Callable[[int, int, int, int], None]] = [_shard_task] * N_STAGES
     tasks[_DERIVATIVES] = _derivative_task
+    tasks[_PARTITION] = tasks[LIST_ROWS] = tasks[_SUM_LEAVES] = _descent_task
     if has_vectors:
         tasks[SUM_VECTORS] = _vector_sum_task
     if is_shared:
@@ -123,7 +142,8 @@ def task_addresses(is_sparse: bool, has_vectors: bool, is_shared: bool) -> np.nd
 @cache
 def list_stages(steps: tuple[int, ...], is_sparse: bool, has_vectors: bool, is_shared: bool) -> tuple[int, ...]:
     """Return the stages that carry out these steps. A sparse table has none for HISTOGRAMS, as its scans build them."""
-    stages = [step for step in steps if not (is_sparse and step == _HISTOGRAMS)]
+    for_histograms = () if is_sparse else (LIST_ROWS, _HISTOGRAMS)
+    stages = [stage for step in steps for stage in (for_histograms if step == _HISTOGRAMS else (step,))]
     stages += [BUILD_SHARED] * (is_shared and stages[-1] == _HISTOGRAMS)
     return tuple(map(int, stages + [SUM_VECTORS] * (has_vectors and stages[-1] == _SUM_LEAVES)))
 
@@ -135,6 +155,10 @@ def _prepare(work: Workspace, scratch: Scratch, step: int) -> int:
         start_batch(work)
         for tree in range(at(work.order, 0).n_trees):
             start_tree(work, tree)
+    if step == LIST_ROWS and not (has_node_bytes(scratch) and at(work.progress, 0).level_start):
+        return 0  # the rows are listed already
+    if has_node_bytes(scratch) and step in (_START_TREES, _PARTITION, LIST_ROWS, _SUM_LEAVES):
+        node_bytes.plan_stage(work, scratch, step)
     elif step == _HISTOGRAMS:
         return plan_partials(work, scratch)
     elif step in (_SPLITS, SEARCH_NODES, BUILD_SHARED, SEARCH_SHARED):
@@ -160,6 +184,8 @@ def _conclude(work: Workspace, scratch: Scratch, step: int) -> None:
         choose_splits(work, scratch)
     elif step == _PARTITION:
         descend(work, scratch)
+        if has_node_bytes(scratch):
+            node_bytes.descend_plans(work, scratch)
     elif step == _SUM_LEAVES:
         collect_leaf_sums(work, scratch)
 
@@ -200,9 +226,11 @@ def lead(arguments: Int64s) -> None:
     for position in range(n_steps):
         step = steps[position]
         is_last_search = step == _SPLITS and position + 1 < n_steps and steps[position + 1] == _SUM_LEAVES
-        task_board.post_stage(scratch.board, LAST_SPLITS if is_last_search else step, _prepare(work, scratch, step))
-        _take_tasks(fit_address, int64(0))
-        task_board.wait_for_stage(scratch.board)
+        n_tasks = _prepare(work, scratch, step)
+        if n_tasks:
+            task_board.post_stage(scratch.board, LAST_SPLITS if is_last_search else step, n_tasks)
+            _take_tasks(fit_address, int64(0))
+            task_board.wait_for_stage(scratch.board)
         _conclude(work, scratch, step)
 
 
