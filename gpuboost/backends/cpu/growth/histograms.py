@@ -57,25 +57,23 @@ def _pack(entry: int) -> int:
 def _add_packed(cells: Int64s, tile: Bytes, stride: int, n_words: int, entries: Int64s, count: int) -> None:
     """Add rows to packed cells. A wide tile takes two passes, as all its cells would not fit the first-level cache."""
     later_words = stack_array(_LATER_WORDS_SIZE, np.uint32)
-    starts, amounts = stack_array(_PADDED_BATCH, np.int64), stack_array(_BATCH, np.int64)
-    for index in range(count + _AHEAD):  # these two loops vectorise, and spare the loops below a tenth of their work
-        starts[index] = entry_row(entries[index]) * int64(np.uint32(stride))
-    for index in range(count):
-        amounts[index] = _pack(entries[index])
     n_later = n_words - _PASS_WORDS
     if n_later <= 0:
         for index in range(count):
-            prefetch(tile, starts[index + _AHEAD])
-            _add_words(cells, retype(advance(tile, starts[index]), np.uint32), n_words, amounts[index])
+            prefetch(tile, entry_row(entries[index + _AHEAD]) * stride)
+            words = retype(advance(tile, entry_row(entries[index]) * stride), np.uint32)
+            _add_words(cells, words, n_words, _pack(entries[index]))
         return
     for index in range(count):
-        prefetch(tile, starts[index + _AHEAD])
-        words = retype(advance(tile, starts[index]), np.uint32)
+        prefetch(tile, entry_row(entries[index + _AHEAD]) * stride)
+        words = retype(advance(tile, entry_row(entries[index]) * stride), np.uint32)
         store(later_words, _PASS_WORDS * index, load(words, n_later, _PASS_WORDS))  # its last 16 bytes
-        _add_words(cells, words, _PASS_WORDS, amounts[index])
+        _add_words(cells, words, _PASS_WORDS, _pack(entries[index]))
     later_cells = advance(cells, 4 * _PASS_WORDS * BYTE_CELLS)
     for index in range(count):
-        _add_words(later_cells, advance(later_words, _PASS_WORDS * (index + 1) - n_later), n_later, amounts[index])
+        _add_words(
+            later_cells, advance(later_words, _PASS_WORDS * (index + 1) - n_later), n_later, _pack(entries[index])
+        )
 
 
 @subroutine
