@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -12,6 +12,7 @@ from distributed import Worker
 from distributed.comm import Comm, connect
 from distributed.core import Status
 
+from gpuboost.dask.mesh import Message
 from gpuboost.dask.wires import PATIENCE_SECONDS, greet, swap_on_loop, swap_on_sockets
 
 
@@ -43,7 +44,7 @@ class Links:
         self._is_over = asyncio.Event()
         self._calls = list[asyncio.Task]()
         # Not a cached_property: in Python 3.11 that locks out other workers of this process, whom this one waits for.
-        self._swap_with_peers: Callable[..., dict[int, bytes]] | None = None
+        self._swap_with_peers: Callable[..., dict[int, Message]] | None = None
         worker.handlers[name] = self._accept
 
     def call_peers(self) -> None:
@@ -56,7 +57,7 @@ class Links:
     def stop_listening(self) -> None:
         del self._worker.handlers[self._name]
 
-    def swap(self, messages: list[bytes]) -> list[bytes]:
+    def swap(self, messages: Sequence[Message]) -> list[Message]:
         """Send a message to each worker, and return the one that each has sent here."""
         self._check()
         try:
@@ -66,7 +67,7 @@ class Links:
             raise AttemptEndedError from error
         return [received.get(rank, own) for rank, own in enumerate(messages)]
 
-    def _meet_peers(self) -> Callable[..., dict[int, bytes]]:
+    def _meet_peers(self) -> Callable[..., dict[int, Message]]:
         comms: dict[int, Any] = {}
         while len(comms) < self.size - 1:
             if (opened := wait_for(self._opened, self._check)) is None:
@@ -75,7 +76,7 @@ class Links:
         if not self._has_sockets:
             return partial(swap_on_loop, self._loop, comms)
         greet(comms, self.rank, self._check)
-        return partial(swap_on_sockets, comms)
+        return partial(swap_on_sockets, comms, {})
 
     async def _call(self, peer: int) -> None:
         try:

@@ -11,8 +11,10 @@ from gpuboost.collective import HostBuffer, Stretches
 
 _MOST_BROADCAST_AMOUNTS = 2048  # from one worker. Beyond, a second exchange costs less than sending all to all
 
-# It sends a message to each worker and returns one from each. A worker's own message comes back as it is.
-Swap = Callable[[list[bytes]], list[bytes]]
+Message = bytes | memoryview
+# It sends a message to each worker and returns one from each. A worker's own message comes back as it is. The memory
+# of a sent message may be reused once it returns, and that of a received one is valid until the next swap.
+Swap = Callable[[Sequence[Message]], list[Message]]
 
 
 class Mesh:
@@ -31,27 +33,21 @@ class Mesh:
 
     def add_up(self, amounts: np.ndarray) -> np.ndarray:
         sums = np.array(amounts, np.int64).reshape(-1)
-        bounds = np.arange(self.size + 1) * len(sums) // self.size
+        if len(sums) * (self.size - 1) <= _MOST_BROADCAST_AMOUNTS:
+            received = self._swap([sums.tobytes()] * self.size)
+            return np.frombuffer(b"".join(received), np.int64).reshape(self.size, *amounts.shape).sum(axis=0)
+        bounds, ranks = np.arange(self.size + 1) * len(sums) // self.size, np.arange(self.size)
         shares = Stretches(HostBuffer(sums), np.zeros(1, np.int64), bounds[:-1], np.diff(bounds))
-        ranks = np.arange(self.size)
-        if self.size > 2 and len(sums) * (self.size - 1) > _MOST_BROADCAST_AMOUNTS:
-            self.reduce_scatter(shares, ranks)
-            sums[: bounds[self.rank]] = sums[bounds[self.rank + 1] :] = 0
-            self._add_from_all(sums, shares, ranks == self.rank, [ranks == rank for rank in ranks])
-        else:
-            self._add_from_all(sums, shares, ranks, [ranks] * self.size)
+        self.reduce_scatter(shares, ranks)
+        sums[: bounds[self.rank]] = sums[bounds[self.rank + 1] :] = 0
+        for rank, message in enumerate(self._swap(self._narrower.pack(sums, shares, [ranks == self.rank]) * self.size)):
+            if rank != self.rank:
+                self._narrower.add(message, sums, shares, ranks == rank)
         return sums.reshape(amounts.shape)
 
-    def _add_from_all(self, sums: np.ndarray, shares: Stretches, sent: np.ndarray, received: list[np.ndarray]) -> None:
-        for rank, message in enumerate(self._swap([self._narrower.pack(sums, shares, sent)] * self.size)):
-            if rank != self.rank:
-                self._narrower.add(message, sums, shares, received[rank])
-
     def reduce_scatter(self, stretches: Stretches, owners: np.ndarray) -> None:
+        is_own = owners == self.rank
         with stretches.buffer.open_on_host() as memory:
-            messages = [
-                b"" if rank == self.rank else self._narrower.pack(memory, stretches, owners == rank)
-                for rank in range(self.size)
-            ]
+            messages = self._narrower.pack(memory, stretches, [(owners == rank) & ~is_own for rank in range(self.size)])
             for message in filter(None, self._swap(messages)):
-                self._narrower.add(message, memory, stretches, owners == self.rank)
+                self._narrower.add(message, memory, stretches, is_own)

@@ -15,22 +15,26 @@ from typing import Any
 
 from distributed.comm import Comm
 
+from gpuboost.dask.mesh import Message
+
 PATIENCE_SECONDS = 0.2  # between two checks
 _SPIN_SECONDS = 0.002  # most waits are shorter, and waking a core that sleeps would double them
 _LENGTH_BYTES = 8
+_COPIED_BYTES = 1 << 14  # so much of a message is joined to its length, so that a short one takes a single send
+_MOST_KEPT_BYTES = 1 << 23  # for each peer
 # Windows has no sched_yield, and a sleep of 0 does the same there. On Linux, that sleep would take 50 microseconds.
 _yield_core = getattr(os, "sched_yield", lambda: time.sleep(0))
 
-_Transfer = Generator[int, None, bytearray | None]  # yields the event that it must wait for
+_Transfer = Generator[int, None, memoryview | None]  # yields the event that it must wait for
 
 
 def swap_on_loop(
-    loop: asyncio.AbstractEventLoop, comms: dict[int, Comm], messages: dict[int, bytes], check: Callable[[], None]
-) -> dict[int, bytes]:
+    loop: asyncio.AbstractEventLoop, comms: dict[int, Comm], messages: dict[int, Message], check: Callable[[], None]
+) -> dict[int, Message]:
     """Swap the messages through the worker's event loop, which works for any of Dask's protocols."""
 
-    async def swap() -> list[bytes]:
-        writes = (comm.write(messages[peer]) for peer, comm in comms.items())
+    async def swap() -> list[Message]:
+        writes = (comm.write(bytes(messages[peer])) for peer, comm in comms.items())
         return (await asyncio.gather(*(comm.read() for comm in comms.values()), *writes))[: len(comms)]
 
     swapping = asyncio.run_coroutine_threadsafe(swap(), loop)
@@ -43,23 +47,31 @@ def swap_on_loop(
 
 
 def swap_on_sockets(
-    sockets: dict[int, socket.socket], messages: dict[int, bytes], check: Callable[[], None]
-) -> dict[int, bytes]:
-    """Swap the messages on TCP or TLS sockets. A turn through the event loop would cost more than the transfer."""
+    sockets: dict[int, socket.socket],
+    rooms: dict[int, bytearray],
+    messages: dict[int, Message],
+    check: Callable[[], None],
+) -> dict[int, Message]:
+    """Swap the messages on TCP or TLS sockets. A turn through the event loop would cost more than the transfer.
+
+    `rooms` keeps the memory for each peer's messages, as getting fresh pages costs more than filling them.
+    """
     sends = [(peer, _send(own, messages[peer])) for peer, own in sockets.items()]
-    return _finish(sockets, sends + [(peer, _receive(own)) for peer, own in sockets.items()], check)
+    return _finish(sockets, sends + [(peer, _receive(own, rooms, peer)) for peer, own in sockets.items()], check)
 
 
 def greet(sockets: dict[int, socket.socket], rank: int, check: Callable[[], None]) -> None:
     """Tell each caller that this worker's event loop has stopped reading. A caller must send nothing until then."""
     _finish(
-        sockets, [(peer, _send(own, b"") if peer > rank else _receive(own)) for peer, own in sockets.items()], check
+        sockets,
+        [(peer, _send(own, b"") if peer > rank else _receive(own, {}, peer)) for peer, own in sockets.items()],
+        check,
     )
 
 
 def _finish(
     sockets: dict[int, socket.socket], transfers: list[tuple[int, _Transfer]], check: Callable[[], None]
-) -> dict[int, bytes]:
+) -> dict[int, Message]:
     received: dict[int, Any] = {}
     spins_until = time.perf_counter() + _SPIN_SECONDS
     while True:
@@ -83,14 +95,21 @@ def _finish(
         check()
 
 
-def _send(own: socket.socket, message: bytes) -> _Transfer:
-    yield from _move(own.send, memoryview(len(message).to_bytes(_LENGTH_BYTES) + message), selectors.EVENT_WRITE)
+def _send(own: socket.socket, message: Message) -> _Transfer:
+    start = len(message).to_bytes(_LENGTH_BYTES) + message[:_COPIED_BYTES]
+    for part in (memoryview(start), memoryview(message)[_COPIED_BYTES:]):
+        yield from _move(own.send, part, selectors.EVENT_WRITE)
     return None
 
 
-def _receive(own: socket.socket) -> _Transfer:
-    yield from _move(own.recv_into, memoryview(length := bytearray(_LENGTH_BYTES)), selectors.EVENT_READ)
-    yield from _move(own.recv_into, memoryview(message := bytearray(int.from_bytes(length))), selectors.EVENT_READ)
+def _receive(own: socket.socket, rooms: dict[int, bytearray], peer: int) -> _Transfer:
+    yield from _move(own.recv_into, memoryview(header := bytearray(_LENGTH_BYTES)), selectors.EVENT_READ)
+    length, room = int.from_bytes(header), rooms.get(peer, bytearray())
+    if len(room) < length:
+        room = bytearray(length)
+        if length <= _MOST_KEPT_BYTES:
+            rooms[peer] = room
+    yield from _move(own.recv_into, message := memoryview(room)[:length], selectors.EVENT_READ)
     return message
 
 

@@ -6,7 +6,7 @@ choose among the best splits that each has found.
 Backends number their nodes as they please, so sums travel in the order of the trees' levels, left to right.
 """
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -15,8 +15,12 @@ from gpuboost.backends.protocol import Bins, Grown, Order, Settling, Shareable, 
 from gpuboost.collective import Collective
 from gpuboost.formulas.boosting.residuals import Probe, choose_digit_bits, needed_weight, value_of_key
 from gpuboost.formulas.layouts.records import NONE, SPLIT
+from gpuboost.formulas.runtime.compiling import entry_point
+from gpuboost.formulas.runtime.pointers import ArrayOf
 
 _BYTES_BEFORE_CATEGORIES = dict(SPLIT.fields or {})["left_categories"][1]
+_SplitArray = Annotated[np.ndarray, ArrayOf(SPLIT)]
+_SplitArray2D = Annotated[np.ndarray, ArrayOf(SPLIT, 2)]
 
 
 class SharedGrowth:
@@ -105,14 +109,17 @@ class SharedGrowth:
     def _choose(self, candidates: np.ndarray) -> np.ndarray:
         """Return each node's best split among the candidates of all processes."""
         order = self._levels[-1] - self._levels[-1].min()
-        own = _take_best(candidates)[order].view(np.uint8).reshape(len(order), -1)
+        best = np.empty(len(order), SPLIT)
+        _take_best(candidates, best)
+        own = best.view(np.uint8).reshape(len(order), -1)[order, : self._split_bytes]
         found = np.zeros((len(order), self._collective.size, SPLIT.itemsize), np.uint8)
-        for rank, each in enumerate(self._collective.gather(own[:, : self._split_bytes].tobytes())):
+        for rank, each in enumerate(self._collective.gather(own.tobytes())):
             found[order, rank, : self._split_bytes] = np.frombuffer(each, np.uint8).reshape(len(order), -1)
-        return _take_best(found.view(SPLIT)[..., 0])
+        _take_best(found.view(SPLIT)[..., 0], best)
+        return best
 
     def _merge_spreads(self, own: np.ndarray) -> np.ndarray:
-        spreads = np.stack(self._collective.gather(own))
+        spreads = np.frombuffer(b"".join(self._collective.gather(own.tobytes())), own.dtype).reshape(-1, len(own))
         for name in ("top_gradient", "top_hessian"):
             own[name] = spreads[name].max(axis=0)
         for name in ("exponent_sum", "n_nonzero"):
@@ -131,7 +138,7 @@ class SharedGrowth:
         (parents, children) = self._list_children(grown.nodes)
         self._levels.append(children.reshape(-1))
         inherited = nodes["slot"][parents]
-        self._built_slots = np.setdiff1d(np.arange(2 * len(parents)), inherited)[: len(parents)]
+        self._built_slots = np.flatnonzero(np.bincount(inherited, minlength=2 * len(parents)) == 0)[: len(parents)]
         if len(parents):
             nodes["n_all_rows"][children] = counts = self._collective.add_up(nodes["n_rows"][children].astype(np.int64))
             # All processes must choose alike, so the child with fewer rows in all of them together is built.
@@ -148,9 +155,13 @@ class SharedGrowth:
         return grown
 
 
-def _take_best(candidates: np.ndarray) -> np.ndarray:
-    """Return the best of each node's candidate splits. A tie goes to the lowest feature."""
-    features = candidates["feature"]
-    scores = np.where(features == NONE, -np.inf, candidates["score"])
-    best = np.where(scores == scores.max(axis=1, keepdims=True), features, np.iinfo(np.int32).max).argmin(axis=1)
-    return candidates.take(np.arange(len(candidates)) * candidates.shape[1] + best)
+@entry_point
+def _take_best(candidates: _SplitArray2D, best: _SplitArray) -> None:
+    """Copy the best of each node's candidate splits. A tie goes to the lowest feature."""
+    for node in range(len(best)):
+        best[node] = candidates[node, 0]
+        for share in range(1, candidates.shape[1]):
+            own, top = candidates[node, share], best[node]
+            is_better = own.score > top.score or (own.score == top.score and own.feature < top.feature)
+            if own.feature != NONE and (top.feature == NONE or is_better):
+                best[node] = own

@@ -19,7 +19,7 @@ def run_together(size, work):
     def run(rank):
         def swap(messages):
             for receiver, message in enumerate(messages):
-                queues[receiver][rank].put(message)
+                queues[receiver][rank].put(bytes(message))
             return [each.get(timeout=60) for each in queues[rank]]
 
         return work(Mesh(rank, size, swap))
@@ -58,4 +58,4 @@ def test_only_its_owner_gets_a_stretchs_sum(are_totals):
 def test_a_total_travels_in_the_bytes_of_its_steps(step, width):
     totals = step * np.arange(1.0, 101)
     stretches = Stretches(HostBuffer(totals), np.array([0]), np.array([0]), np.array([100]), True)
-    assert len(Narrower().pack(totals, stretches, np.array([True]))) == 1 + 100 * width
+    assert len(Narrower().pack(totals, stretches, [np.array([True])])[0]) == 1 + 100 * width

@@ -4,13 +4,15 @@ Numbers are packed in blocks. A block starts with its width in bytes. Then comes
 the next byte, and so on. The sign is the lowest bit. Running totals are sent as differences, which are smaller.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from gpuboost.backends.cpu.runtime.intrinsics import stack_array
+from gpuboost.backends.cpu.runtime.intrinsics import pointer_to, stack_array
 from gpuboost.collective import Stretches
 from gpuboost.formulas.runtime.compiling import entry_point, inlined
 from gpuboost.formulas.runtime.floats import bits_of, from_bits, round_to_int, to_float
-from gpuboost.formulas.runtime.pointers import ByteArray, Int64Array, Int64s, int64
+from gpuboost.formulas.runtime.pointers import ByteArray, Int64Array, Int64s, advance, int64
 
 _BLOCK = 128
 _ALL_BUT_SIGN = 2**63 - 1
@@ -19,20 +21,26 @@ _ALL_BUT_SIGN = 2**63 - 1
 class Narrower:
     """Packs stretches into messages, and adds messages to stretches.
 
-    In both methods, `memory` is the host's copy of the stretches' buffer, and `chosen` selects stretches of each row.
+    In both methods, `memory` is the host's copy of the stretches' buffer, and a choice selects stretches of each row.
     """
 
     def __init__(self) -> None:
         self._room = np.empty(0, np.uint8)  # reused, as getting fresh pages costs more than filling them
 
-    def pack(self, memory: np.ndarray, stretches: Stretches, chosen: np.ndarray) -> bytes:
-        starts, lengths = stretches.starts[chosen], stretches.lengths[chosen]
-        if len(self._room) < (most := 9 * len(stretches.rows) * int(lengths.sum())):
+    def pack(self, memory: np.ndarray, stretches: Stretches, choices: Sequence[np.ndarray]) -> list[memoryview]:
+        """Return a message for each choice of stretches. They are valid until the next call."""
+        most = 9 * len(stretches.rows) * sum(int(stretches.lengths[chosen].sum()) for chosen in choices)
+        if len(self._room) < most:
             self._room = np.empty(most, np.uint8)
-        n_bytes = _pack(memory.view(np.int64), stretches.rows, starts, lengths, stretches.are_totals, self._room)
-        return self._room[:n_bytes].tobytes()
+        messages, room = [], self._room
+        for chosen in choices:
+            places = stretches.rows, stretches.starts[chosen], stretches.lengths[chosen]
+            n_bytes = _pack(memory.view(np.int64), *places, stretches.are_totals, room)
+            messages.append(room[:n_bytes].data)
+            room = room[n_bytes:]
+        return messages
 
-    def add(self, message: bytes, memory: np.ndarray, stretches: Stretches, chosen: np.ndarray) -> None:
+    def add(self, message: bytes | memoryview, memory: np.ndarray, stretches: Stretches, chosen: np.ndarray) -> None:
         places = stretches.rows, stretches.starts[chosen], stretches.lengths[chosen]
         _add(memory.view(np.int64), *places, stretches.are_totals, np.frombuffer(message, np.uint8))
 
@@ -48,10 +56,13 @@ def _write_block(values: Int64s, count: int, message: ByteArray, position: int) 
     while width < 8 and used_bits >> 8 * width:
         width += 1
     message[position] = width
+    halves = stack_array(_BLOCK, np.uint32)  # twice as many of these fit a vector
     for byte in range(width):
-        plane = message[position + 1 + byte * count :]
+        for index in range(count if byte & 3 == 0 else 0):
+            halves[index] = values[index] >> 8 * byte
+        plane, shift = advance(pointer_to(message), position + 1 + byte * count), np.uint32(8 * (byte & 3))
         for index in range(count):
-            plane[index] = values[index] >> 8 * byte
+            plane[index] = np.uint32(halves[index] >> shift)
     return position + 1 + width * count
 
 
