@@ -1,4 +1,4 @@
-"""Two one-thread workers on 2M x 28, beside one process and ``xgboost.dask``: ``python -m benchmarks.dask_speed``."""
+"""Two one-thread workers on 1M x 28, beside one process and ``xgboost.dask``: ``python -m benchmarks.dask_speed``."""
 
 import statistics
 import time
@@ -13,7 +13,7 @@ from sklearn.metrics import log_loss
 import gpuboost.dask
 from benchmarks import datasets
 
-_ROWS, _TEST_ROWS, _COLUMNS, _PARTS, _REPEATS = 2_000_000, 200_000, 28, 8, 3
+_ROWS, _TEST_ROWS, _COLUMNS, _PARTS, _REPEATS = 1_000_000, 200_000, 28, 8, 3
 _SETTINGS: dict[str, Any] = {"learning_rate": 0.1, "max_depth": 8, "min_child_weight": 1, "reg_lambda": 1}
 _SETTINGS |= {"subsample": 1, "colsample_bynode": 1, "device": "cpu"}
 

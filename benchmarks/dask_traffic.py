@@ -8,6 +8,7 @@ from distributed import Client
 from benchmarks import datasets
 from benchmarks.dask_speed import make_models, open_cluster, spread
 from gpuboost.dask.links import Links
+from gpuboost.dask.mesh import Message
 
 _ROWS, _COLUMNS, _ROUNDS = 2_000_000, 28, 10
 
@@ -16,7 +17,7 @@ def _start_counting(dask_worker: Any) -> None:
     swap = Links.swap
     dask_worker.traffic = counts = np.zeros(3, np.int64)
 
-    def count_and_swap(links: Links, messages: list[bytes]) -> list[bytes]:
+    def count_and_swap(links: Links, messages: list[Message]) -> list[Message]:
         received = swap(links, messages)
         counts[:] += [*(sum(map(len, each)) - len(each[links.rank]) for each in (messages, received)), 1]
         return received

@@ -260,5 +260,9 @@ def random_speed_settings(seed):
         "max_block_query_rows": (5, 4096),
         "keeps_bins_once": (False, False, True),
         "min_spread_rows": (1, 1, 1 << 14),
+        "min_node_byte_rows": (0, 1 << 15),
+        "max_side_by_side_rows": (0, 1 << 14, 1 << 14),
+        "max_queued_cells": (0, 1 << 21, 1 << 21),
+        "walk_cost_factor": (0, 1e12),
     }
     return {name: values[rng.integers(len(values))] for name, values in choices.items()}

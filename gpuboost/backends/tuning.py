@@ -27,7 +27,8 @@ class Tuning:
     min_cells_per_thread: int = 1 << 15
     max_queued_cells: int = 1 << 21  # beside the work of a larger round, Python's time to settle it does not count
     max_side_by_side_rows: int = 1 << 14  # with more, it pays to divide a node's rows among threads
-    min_node_byte_rows: int = 1 << 15
+    min_node_byte_rows: int = 1 << 15  # a shorter table stays in the cache, where moving its rows is as quick
+    walk_cost_factor: float = 1  # scales the cost of walking trees, as the CPU weighs it against predicting on masks
     shard_rows: int = 1 << 15
     min_partial_rows: int = 1 << 11
     subtracted_rows_per_bin: float = 8  # when nodes sample columns, smaller families are not subtracted

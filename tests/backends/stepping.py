@@ -130,7 +130,18 @@ class CpuStepper(Stepper):
         return np.concatenate([entries[start:stop] for start, stop in ranges])
 
     def histograms(self, slot):
-        return [np.diff(running_totals, prepend=0) for running_totals in super().histograms(slot)]
+        scratch, n_channels, n_bins = self.scratch, self.work.sizes.n_channels, np.diff(self.bins.bin_offsets)
+        tiles, found = scratch.tiles, []
+        for tile, most_bins in enumerate(tiles.side_by_side_bins):
+            sums = scratch.pool[slot * scratch.slot_sums + scratch.tile_starts[tile] :]
+            first, stop = tiles.byte_features[[tile * tiles.width, min((tile + 1) * tiles.width, tiles.n_bytes)]]
+            if most_bins:
+                lanes = sums[: most_bins * 8].reshape(most_bins, 2, 4).T
+                found += [lane[:, :count] for lane, count in zip(lanes, n_bins[first:stop], strict=True)]
+            else:
+                parts = np.split(sums, n_channels * np.cumsum(n_bins[first:stop]))[:-1]
+                found += [part.reshape(n_channels, -1) for part in parts]
+        return [np.diff(running_totals, prepend=0) for running_totals in found]
 
 
 class CudaStepper(Stepper):

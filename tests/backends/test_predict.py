@@ -91,6 +91,18 @@ def test_walks_equal_following_each_row(call, n_rows, n_trees, n_outputs, leaf_w
     assert_same_bits(found, twin_scores(forest, matrix, range(n_trees)))
 
 
+@pytest.mark.parametrize(("n_rows", "n_trees"), [(5, 1), (511, 9), (513, 9), (1025, 3)])
+@pytest.mark.parametrize(("n_outputs", "leaf_width"), [(1, 1), (3, 1), (3, 3), (5, 2)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_masks_equal_following_each_row(n_rows, n_trees, n_outputs, leaf_width, dtype):
+    forest, matrix = random_forest(n_trees, n_outputs, leaf_width), random_matrix(n_rows, dtype)
+    with backend_for("cpu") as backend, tuning.override(walk_cost_factor=1e12):
+        earlier = backend.add_trees(matrix, forest.predictor, range(n_trees // 2), None)
+        found = backend.add_trees(matrix, forest.predictor, range(n_trees // 2, n_trees), earlier)
+    assert forest.predictor.cpu_masking.is_prepared
+    assert_same_bits(found, twin_scores(forest, matrix, range(n_trees)))
+
+
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_walks_of_a_host_matrix_go_on_from_earlier_scores(device, order):
     forest, matrix = random_forest(9, 3, 2), np.asarray(random_matrix(257, np.float64), order=order)

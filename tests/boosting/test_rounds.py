@@ -74,7 +74,7 @@ def test_a_callback_sees_each_round_once_and_stops_the_model_there(gpu, queued):
 
         model, X, y = small_problem(0, 100, n_estimators=12, eval_metric="rmse", callbacks=[watch], device=device)
         models.append(model.set_params(random_state=0).fit(X, y))
-    assert queued == [0] * 12 + [0, 1, 2, 3, 4]
+    assert queued == [0] * 24  # each device queues all 12 rounds before it finishes one
     assert seen["cuda"] == seen["cpu"]
     assert [len(values) for _, values in seen["cuda"]] == [1, 2, 3, 4, 5]
     assert_same_model(*models)
@@ -119,7 +119,10 @@ def test_settled_trees_reach_skipped_and_watched_rows_as_pruned_ones_do(gpu, gam
         clone(model).set_params(device=device).fit(X[:300], y[:300], eval_set=[(X[300:], y[300:])])
         for device in ("cuda", "cpu")
     ]
-    assert_same_model(*models)
+    with tuning.override(rounds_per_wait=0):
+        pruned_first = model.set_params(device="cpu").fit(X[:300], y[:300], eval_set=[(X[300:], y[300:])])
+    for settled in models:
+        assert_same_model(settled, pruned_first)
 
 
 def test_folds_are_all_queued_before_python_finishes_one(gpu, queued):

@@ -35,8 +35,8 @@ def delay_messages(set_attribute=setattr):
         await asyncio.sleep(0.2)
         return message
 
-    def receive_late(own):
-        message = yield from receive(own)
+    def receive_late(*arguments):
+        message = yield from receive(*arguments)
         time.sleep(0.2)
         return message
 

@@ -10,6 +10,7 @@ from tests.models import shorten_searches
 from tests.round_trip.draws import Draws
 
 _MODEL_THRESHOLDS = {"min_coarse_rows": 0, "bin_sample_rows": 100, "min_refit_rows": 0}
+_CPU_PATHS = {"min_node_byte_rows": 0, "walk_cost_factor": 1e12}
 
 
 class Scaling(NamedTuple):
@@ -28,4 +29,6 @@ def draw_scaling(seed, options):
     draws = Draws(seed, "scaling")
     thresholds = {name: value for name, value in _MODEL_THRESHOLDS.items() if draws.chance(0.2)}
     is_whole = options.get("effort") != "thorough" and draws.chance(0.2)
-    return Scaling(thresholds, None if is_whole else draws.pick(4, 12))
+    n_searched_rounds = None if is_whole else draws.pick(4, 12)
+    thresholds |= {name: value for name, value in _CPU_PATHS.items() if draws.chance(0.4)}
+    return Scaling(thresholds, n_searched_rounds)

@@ -63,7 +63,12 @@ class CpuEvalScores:
         )
         if self._leader is not None:
             results = self._leader.queue(_find_losses, *arguments, 0, self.n_rows, 0, 0)
-            return lambda: float(unscale_losses(*results(2), self._watched.sum_bits))
+
+            def receive() -> float:
+                total, top_bits = results(2)
+                return float(unscale_losses(total, top_bits, self._watched.sum_bits))
+
+            return receive
 
         def find(start: int, stop: int) -> int:
             return int(run_now(_find_losses, *arguments, start, stop, 0, 0)[-1])

@@ -117,7 +117,8 @@ class CpuGrowth(CpuStepping):
 
     def make_settler(self, settling: Settling) -> CpuSettler | None:
         sizes = self.work.sizes
-        if sizes.n_rows * sizes.n_outputs * max(sizes.n_features, _LEAST_ROW_CELLS) > tuning.current.max_queued_cells:
+        round_cells = sizes.n_rows * sizes.n_outputs * max(sizes.n_features, _LEAST_ROW_CELLS)
+        if round_cells > tuning.current.max_queued_cells or not tuning.current.rounds_per_wait:
             return None
         self._defers = True
         return CpuSettler(self, self._layout, settling)

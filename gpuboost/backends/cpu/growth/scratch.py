@@ -65,7 +65,7 @@ def is_small(bins: Bins, layout: Layout) -> bool:
     """Whether a node's bins cost more than its rows. Derivatives are then rounded once a tree, and tiles are narrow."""
     sizes = layout.sizes
     is_plain = not bins.is_sparse and bins.dtype == np.uint8 and sizes.leaf_width == 1
-    return is_plain and layout.precision.always_fine and sizes.n_rows <= sizes.flush_rows
+    return is_plain and bool(layout.precision.always_fine) and sizes.n_rows <= sizes.flush_rows
 
 
 def make_scratch(

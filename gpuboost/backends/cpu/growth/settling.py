@@ -23,6 +23,8 @@ from gpuboost.formulas.layouts.workspace import Workspace
 from gpuboost.formulas.runtime.compiling import c_function, inlined
 from gpuboost.formulas.runtime.pointers import Bytes, Float64s, Int32s, Int64s, Pointer, at, int64, retype
 
+# A longer burst would save no time, and would keep so many objects alive that Python collects garbage more often.
+_MAX_BURST_ROUNDS = 6
 _MAX_BURST_BYTES = 1 << 22  # the most bytes of node tables that a burst may fill
 _MAX_BURST_CELLS = 1 << 24  # the most cells of work in a burst: about 30 ms, so a callback or Ctrl-C acts soon
 _NODE_BYTES, _TREE_BYTES = NODE.itemsize, TREE.itemsize
@@ -60,7 +62,7 @@ class CpuSettler:
         self._free_reports = list[tuple[_Report, Struct]]()
         round_bytes = n_nodes * (_NODE_BYTES // sizes.leaf_width + 24) * sizes.n_outputs // layout.trees_per_batch
         round_cells = max(sizes.n_rows * sizes.n_features * sizes.n_outputs, 1)
-        most_rounds = min(_MAX_BURST_BYTES // round_bytes, _MAX_BURST_CELLS // round_cells)
+        most_rounds = min(_MAX_BURST_ROUNDS, _MAX_BURST_BYTES // round_bytes, _MAX_BURST_CELLS // round_cells)
         self.rounds_per_wait = min(max(most_rounds, 1), tuning.current.rounds_per_wait)
 
     def lead(self, eval_scores: EvalScores) -> None:

@@ -12,6 +12,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
+from gpuboost.backends import tuning
 from gpuboost.backends.cpu.edge_search import EdgeLists, index_edges
 from gpuboost.backends.cpu.runtime.structs import Struct, struct_at
 from gpuboost.formulas.layouts.records import record_dtype
@@ -37,12 +38,13 @@ MAX_DEPTH = 16  # a row's path through a tree is kept in 16 bits
 HIGH_AT_LEAST, HIGH_AT_LEAST_OR_MISSING, LOW_ABOVE, PART_MASKS = 0, 17, 34, 50
 _PART_EDGES = 254
 _LAST_BIN = 255
-_MOST_FILLING = 32  # a tree has a value for each path of full length, and may have this many times more than nodes
+# A tree has a value for each path of full length. They may take this many times the model's memory, or 32 MiB.
+_MOST_FILLING, _ALWAYS_AFFORDED_VALUES = 4, 1 << 22
 
 # The cost of each piece of work in cycles, as measured with AVX2.
-_WALK_STEP, _WALK_STEP_WITH_CATEGORIES, _WALK_COLUMN = 3.5, 8, 3  # for each row
-_MASK_TREE, _MASK_PART = 2.5, 6  # for each row
-_MASK_SPLIT, _MASK_SET = 6, 25  # for each block
+_WALK_STEP, _WALK_STEP_WITH_CATEGORIES, _WALK_COLUMN = 4, 8, 3  # for each row
+_MASK_TREE, _MASK_PART = 2.5, 5  # for each row
+_MASK_SPLIT, _MASK_SET = 10, 25  # for each block
 _PREPARE_CALL, _PREPARE_NODE = 1e6, 200
 
 # Each field is the position of a mask in a thread's memory, in bytes. The rows of the mask `rows` reach the split, and
@@ -73,7 +75,7 @@ class MaskTrees(NamedTuple):
 
 
 class Masking:
-    """A model's MaskTrees, which are made when a table is first long enough to repay that."""
+    """A model's MaskTrees, which are made once they would have saved as much time as making them takes."""
 
     def __init__(self, walker: Walker) -> None:
         self._walker = walker
@@ -83,16 +85,25 @@ class Masking:
         n_sets = np.count_nonzero(walker.category_set_starts)
         self._walk_cost = float(depths @ steps)
         self._block_cost = _MASK_SPLIT * len(walker.forks) / 2 + _MASK_SET * n_sets + _MASK_TREE * BLOCK * len(depths)
-        self._is_possible = depths.max() <= MAX_DEPTH and (1 << depths).sum() <= _MOST_FILLING * len(walker.forks)
+        self._unpaid_cost = _PREPARE_CALL + _PREPARE_NODE * len(walker.forks)
+        most_values = max(_MOST_FILLING * walker.values.size, _ALWAYS_AFFORDED_VALUES)
+        self._is_possible = depths.max() <= MAX_DEPTH and (walker.leaf_width << depths).sum() <= most_values
+
+    @property
+    def is_prepared(self) -> bool:
+        return self._trees is not None
 
     def choose(self, n_rows: int, n_trees: int) -> tuple[MaskTrees, Struct] | None:
         """Return the trees and their struct, or None if walking that many of them would be quicker for these rows."""
         walker, n_blocks = self._walker, -(-n_rows // BLOCK)
         fraction = n_trees / len(walker.walks)
         by_walks = n_rows * (fraction * self._walk_cost + _WALK_COLUMN * walker.n_used_columns)
+        by_walks *= tuning.current.walk_cost_factor
         by_masks = n_blocks * (fraction * self._block_cost + _MASK_PART * BLOCK * walker.n_used_columns)
-        preparing = _PREPARE_CALL + _PREPARE_NODE * len(walker.forks) if self._trees is None else 0
-        if not self._is_possible or by_walks <= by_masks + preparing:
+        if not self._is_possible or by_walks <= by_masks:
+            return None
+        self._unpaid_cost -= by_walks - by_masks
+        if self._unpaid_cost > 0:
             return None
         if self._trees is None:
             self._trees = prepare_trees(walker)
@@ -105,7 +116,8 @@ def prepare_trees(walker: Walker) -> tuple[MaskTrees, Struct]:
     n_sets = np.add.reduceat(walker.category_set_starts > 0, walker.walks["root"], dtype=np.int64)
     value_starts = np.cumsum([0, *(walker.leaf_width << depths).tolist()])
     high_bins_before = np.cumsum([0, *(walker.category_bins >= 128).tolist()])[walker.category_offsets]
-    sets_start, level_size = len(part_positions) * PART_MASKS, 1 << int(depths.max())
+    most_leaves = (np.diff(walker.walks["root"], append=len(walker.forks)).max() + 1) // 2
+    sets_start, level_size = len(part_positions) * PART_MASKS, int(most_leaves)
     trees = MaskTrees(
         walker=walker,
         n_parts=len(part_positions),
@@ -149,7 +161,7 @@ def _divide_columns(walker: Walker) -> tuple[np.ndarray, EdgeLists, np.ndarray]:
     lengths = np.where(is_numeric, np.minimum(n_edges[part_positions] - n_earlier, _PART_EDGES), n_categories)
     edges = index_edges(np.concatenate([distinct[keys % max(len(distinct), 1)], walker.categories]), firsts, lengths)
 
-    cuts = (first_parts[positions] << 8 if len(first_parts) else positions) + _LAST_BIN
+    cuts = (first_parts[positions] << 8) + _LAST_BIN
     part, place = np.divmod(edge_of_node - first_edges[positions[cutting]], _PART_EDGES)
     cuts[cutting] = ((first_parts[positions[cutting]] + part) << 8) + place + 1
     return part_positions, edges, cuts

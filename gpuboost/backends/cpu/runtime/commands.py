@@ -49,9 +49,13 @@ class Burst:
 
     def __init__(self, owner: Owner) -> None:
         self.owner = owner
-        self.words: Any = []  # a list until the burst runs, and then an array
+        self.words: Any = []  # a list until the burst is closed, and then an array
         self.is_alone = False
         self.is_done = False
+
+    def close(self, is_alone: bool) -> "Burst":
+        self.words, self.is_alone = np.array(self.words, np.int64), is_alone
+        return self
 
 
 class CommandQueue:
@@ -80,9 +84,7 @@ class CommandQueue:
         self._open.clear()
         are_alone = len(bursts) >= max([2, *(burst.owner.n_threads for burst in bursts)])
         with self._changed:
-            for burst in bursts:
-                burst.is_alone = are_alone
-            self._waiting += bursts
+            self._waiting += [burst.close(are_alone) for burst in bursts]
             # The caller's thread is the last of the threads. It finishes rounds, and runs bursts when it has to wait.
             while are_alone and self._n_runners < min(self._n_threads - 1, len(bursts)):
                 self._executor.submit(self._run_in_background)
@@ -98,7 +100,7 @@ class CommandQueue:
             return
         if self._open.get(burst.owner) is burst:
             with self._changed:
-                self._waiting.append(self._open.pop(burst.owner))
+                self._waiting.append(self._open.pop(burst.owner).close(is_alone=False))
         while (taken := self._take_unless_done(burst)) is not None:
             self._run(taken)
 
@@ -133,7 +135,6 @@ class CommandQueue:
         return None
 
     def _run(self, burst: Burst) -> None:
-        burst.words = np.array(burst.words, np.int64)
         burst.owner.choose_threads(burst.is_alone)
         _run_commands(burst.words)
         with self._changed:
