@@ -55,6 +55,7 @@ def test_a_round_needs_no_call_of_its_own(bursts, objective):
     assert bursts == [False] * 10
 
 
+@pytest.mark.filterwarnings("ignore:.*still")
 def test_the_folds_of_a_default_fit_run_side_by_side(bursts, monkeypatch):
     shorten_searches(monkeypatch, 30)
     X, y = signal_table(400, 5)

@@ -1,17 +1,14 @@
 """Keeping a table's scores up to date with a fit, and measuring them."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gpuboost.backends.cpu.auc import measure_auc
-from gpuboost.backends.cpu.growth.stepping import CpuStepping
-from gpuboost.backends.cpu.growth.steps import Fit
 from gpuboost.backends.cpu.joint import CpuPasses
-from gpuboost.backends.cpu.routes import Leaves, add_routes, add_walks
-from gpuboost.backends.cpu.runtime.commands import run_now
+from gpuboost.backends.cpu.routes import add_routes
+from gpuboost.backends.cpu.runtime.commands import Owner, run_now
 from gpuboost.backends.cpu.runtime.structs import Struct, struct_at
 from gpuboost.backends.cpu.runtime.task_board import MapRanges
 from gpuboost.backends.later import Later, at_once
@@ -22,7 +19,7 @@ from gpuboost.formulas.boosting.losses import logistic_loss
 from gpuboost.formulas.boosting.metrics import LOG_LOSS, RowLoss, Watched, loss_scale, row_loss, unscale_losses
 from gpuboost.formulas.runtime.compiling import c_function, entry_point, inlined
 from gpuboost.formulas.runtime.floats import bits_of, from_bits, round_to_int
-from gpuboost.formulas.runtime.pointers import Int64s, at, int64
+from gpuboost.formulas.runtime.pointers import Int64s, int64
 
 
 class CpuEvalScores:
@@ -30,16 +27,16 @@ class CpuEvalScores:
         self._row_partition = row_partition
         self.n_rows = watched.columns.n_rows
         self._map_on_threads = map_ranges
-        self._leader: CpuStepping | None = None
+        self._leader: Owner | None = None
         self._watched = watched._replace(scores=watched.scores.copy(), losses=np.empty(self.n_rows))
         self._struct = Struct(self._watched)
         self._packed_columns = Struct(watched.columns)
 
-    def follow(self, leader: CpuStepping) -> Callable[[], Any]:
-        """Share a fit's queue from now on. The result is a function that queues adding its last settled batch."""
+    def follow(self, leader: Owner) -> int:
+        """Share a fit's queue from now on. Return the address of the Watched, for that fit's commands to update."""
         self._leader = leader
-        leader.keep(self._struct)
-        return partial(leader.queue, _add_settled_trees, leader.address, self._struct.address)
+        leader.kept.append(self._struct)
+        return self._struct.address
 
     def _finish(self) -> None:
         if self._leader is not None:
@@ -95,14 +92,6 @@ class CpuEvalScores:
     def read_scores(self) -> np.ndarray:
         self._finish()
         return self._watched.scores.copy()
-
-
-@c_function
-def _add_settled_trees(arguments: Int64s) -> None:
-    """Take the addresses of a Fit and of a Watched."""
-    work, watched = struct_at(arguments[0], Fit).work, struct_at(arguments[1], Watched)
-    leaves, columns = Leaves(work.routes, work.leaf_values, work.sizes.leaf_width), watched.columns
-    add_walks(leaves, work.walks, at(work.progress, 0).n_trees, columns, watched.scores, range(columns.n_rows))
 
 
 @c_function

@@ -124,14 +124,14 @@ class CpuGrowth(CpuStepping):
         return CpuSettler(self, self._layout, settling)
 
     def _map_ranges(self, task: Callable[[int, int], Any], n_items: int, item_cells: int) -> list[Any]:
-        self.finish()
+        self.owner.finish()
         return self._map_on_threads(task, n_items, item_cells)
 
     def set_leaf_values(self, values: np.ndarray) -> None:
         self.work.leaf_values[: len(values)] = values
 
     def set_routing(self, routing: Routing) -> None:
-        self.finish()
+        self.owner.finish()
         # Copy these as bytes, which numpy does far faster than records.
         self._walk_bytes[: routing.walks.nbytes] = routing.walks.tobytes()
         self._route_bytes[: routing.routes.nbytes] = routing.routes.tobytes()
@@ -142,12 +142,12 @@ class CpuGrowth(CpuStepping):
 
     def set_lots(self, lot_places: np.ndarray) -> None:
         if self._defers:
-            self.queue(write_lots, self.address, *lot_places.tolist())
+            self.owner.queue(write_lots, self.address, *lot_places.tolist())
         else:
             self.work.choice.lot_places[:] = lot_places
 
     def set_derivatives(self, derivatives: np.ndarray) -> None:
-        self.finish()
+        self.owner.finish()
         self.work.derivatives[:] = derivatives.reshape(-1)
 
     def bind_passes(self, joint: Joint) -> CpuPasses:
@@ -214,7 +214,7 @@ class CpuGrowth(CpuStepping):
         return self._map_ranges(task, self.work.sizes.n_rows, 2 * self.trees_per_batch)
 
     def read_scores(self) -> np.ndarray:
-        self.finish()
+        self.owner.finish()
         return self.work.scores.copy()
 
     def exchange_spreads(self, outputs: range, combine: Callable[[np.ndarray], np.ndarray]) -> None:

@@ -4,6 +4,7 @@ No split is removed here. Instead, all nodes below a split that Python will prun
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +14,12 @@ from gpuboost.backends.cpu.eval_scores import CpuEvalScores
 from gpuboost.backends.cpu.growth.quantiles import QuantileRoom, find_leaf_quantiles, make_quantile_room
 from gpuboost.backends.cpu.growth.stepping import CpuStepping
 from gpuboost.backends.cpu.growth.steps import Fit
+from gpuboost.backends.cpu.routes import Leaves, add_walks
 from gpuboost.backends.cpu.runtime.structs import Struct, struct_at
 from gpuboost.backends.later import Later
 from gpuboost.backends.layout import Layout, blank
 from gpuboost.backends.protocol import EvalScores, Grown, Routing, Settling
+from gpuboost.formulas.boosting.metrics import Watched
 from gpuboost.formulas.boosting.pruning import Summed, judge_split, node_value, sum_children, write_route
 from gpuboost.formulas.layouts.records import NODE, NONE, TREE, Nodes, Trees
 from gpuboost.formulas.layouts.workspace import Workspace
@@ -57,8 +60,8 @@ class CpuSettler:
         sizes, n_nodes = layout.sizes, layout.max_nodes
         room = make_quantile_room(sizes, n_nodes) if settling.takes_quantiles else blank(QuantileRoom)
         self._settlement = Struct(_Settlement(*settling, np.empty(n_nodes, bool), np.empty(n_nodes, np.int32), room))
-        growth.keep(self._settlement)
-        self._followers = list[Callable[[], None]]()
+        growth.owner.kept.append(self._settlement)
+        self._followers = list[Callable[[], object]]()
         self._free_reports = list[tuple[_Report, Struct]]()
         round_bytes = n_nodes * (_NODE_BYTES // sizes.leaf_width + 24) * sizes.n_outputs // layout.trees_per_batch
         round_cells = max(sizes.n_rows * sizes.n_features * sizes.n_outputs, 1)
@@ -73,8 +76,11 @@ class CpuSettler:
             eval_scores.add_trees(Routing(work.walks[: growth.read_trees().n_trees], work.routes, work.leaf_values))
 
         # A queued command has only one thread, which would be too slow for a very long table.
-        is_long = eval_scores.n_rows * work.sizes.n_outputs > tuning.current.max_queued_cells // 8
-        self._followers.append(add_at_once if is_long else eval_scores.follow(growth))
+        if eval_scores.n_rows * work.sizes.n_outputs > tuning.current.max_queued_cells // 8:
+            self._followers.append(add_at_once)
+        else:
+            watched = eval_scores.follow(growth.owner)
+            self._followers.append(partial(growth.owner.queue, _add_settled_trees, growth.address, watched))
 
     def _make_report(self) -> tuple[_Report, Struct]:
         work, shape = self._growth.work, (self._layout.max_nodes, self._layout.sizes.leaf_width)
@@ -82,12 +88,13 @@ class CpuSettler:
         report = _Report(
             np.empty_like(work.trees), np.empty(shape[0], NODE), np.empty_like(work.vector_sums), quantiles
         )
-        self._growth.keep(packed := Struct(report))
+        self._growth.owner.kept.append(packed := Struct(report))
         return report, packed
 
     def settle(self) -> Later[Grown]:
         report, packed = self._free_reports.pop() if self._free_reports else self._make_report()
-        counts = self._growth.queue(_settle, self._growth.address, self._settlement.address, packed.address, 0, 0)
+        growth = self._growth
+        counts = growth.owner.queue(_settle, growth.address, self._settlement.address, packed.address, 0, 0)
         for add_trees in self._followers:
             add_trees()
 
@@ -164,3 +171,11 @@ def _settle(arguments: Int64s) -> None:
             if work.sampling.skips_rows:
                 work.route_values[place] = value * settlement.shrinkage
     _write_routes(work)
+
+
+@c_function
+def _add_settled_trees(arguments: Int64s) -> None:
+    """Take the addresses of a Fit and of a Watched."""
+    work, watched = struct_at(arguments[0], Fit).work, struct_at(arguments[1], Watched)
+    leaves, columns = Leaves(work.routes, work.leaf_values, work.sizes.leaf_width), watched.columns
+    add_walks(leaves, work.walks, at(work.progress, 0).n_trees, columns, watched.scores, range(columns.n_rows))

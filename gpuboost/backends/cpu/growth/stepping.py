@@ -1,13 +1,12 @@
 """Running a fit's steps on the CPU's threads, and reading its node table."""
 
-from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from functools import partial
 
 import numpy as np
 
 from gpuboost.backends.cpu.growth.steps import Fit, assist, lead, write_order
-from gpuboost.backends.cpu.runtime.commands import Command, CommandQueue, Owner, run_now
+from gpuboost.backends.cpu.runtime.commands import CommandQueue, Owner, run_now
 from gpuboost.backends.cpu.runtime.structs import Struct
 from gpuboost.backends.cpu.runtime.task_board import IS_DISMISSED, N_CALLED_THREADS
 from gpuboost.backends.later import Later
@@ -57,28 +56,16 @@ class CpuStepping:
         self.work, self.scratch, self._progress = fit.work, fit.scratch, fit.work.progress[0]
         self._packed = Struct(fit)
         self.address = self._packed.address
-        self._commands = thread_pool.commands
-        self._owner = Owner(fit.scratch.n_threads, partial(thread_pool.choose_threads, fit, self._packed))
+        choose_threads = partial(thread_pool.choose_threads, fit, self._packed)
+        self.owner = Owner(thread_pool.commands, fit.scratch.n_threads, choose_threads)
         self._defers = False  # whether steps are queued, and not run at once
 
     def _list_stages(self, steps: tuple[int, ...]) -> tuple[int, ...]:
         raise NotImplementedError
 
-    def keep(self, memory: object) -> None:
-        """Keep memory that this fit's commands use for as long as any of them may be running."""
-        self._owner.kept.append(memory)
-
-    def queue(self, command: Command, *arguments: int) -> Callable[[int], list[int]]:
-        """Queue a command. The result is a function that waits, and returns that many of the command's last words."""
-        return partial(self._commands.read, *self._commands.put(self._owner, command, *arguments))
-
-    def finish(self) -> None:
-        """Run the queued commands. This must come before Python reads or changes anything that they use."""
-        self._commands.finish(self._owner)
-
     def set_order(self, order: Order) -> None:
         if self._defers:
-            self._commands.put(self._owner, write_order, self.address, *order)
+            self.owner.queue(write_order, self.address, *order)
         else:
             self.work.order[0] = order
 
@@ -88,20 +75,20 @@ class CpuStepping:
     def run(self, steps: tuple[int, ...]) -> None:
         stages = self._list_stages(steps)
         if self._defers:
-            self._commands.put(self._owner, lead, self.address, len(stages), *stages)
+            self.owner.queue(lead, self.address, len(stages), *stages)
         else:
-            self._owner.choose_threads(False)
+            self.owner.choose_threads(False)
             run_now(lead, self.address, len(stages), *stages)
 
     def count_open_nodes(self) -> int:
-        self.finish()
+        self.owner.finish()
         return int(self._progress["level_stop"] - self._progress["level_start"])
 
     def fetch_trees(self) -> Later[Grown]:
         return self.read_trees
 
     def read_trees(self) -> Grown:
-        self.finish()
+        self.owner.finish()
         _, n_trees, level_start, level_stop, n_nodes, _ = self._progress.item()
         work = self.work
         level = range(level_start, level_stop)

@@ -7,6 +7,7 @@ The commands of one fit run in order. Those of different fits, such as the folds
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -37,11 +38,20 @@ def run_now(command: Command, *arguments: int) -> np.ndarray:
 class Owner:
     """The fit that some commands belong to."""
 
-    def __init__(self, n_threads: int, choose_threads: Callable[[bool], None]) -> None:
+    def __init__(self, commands: "CommandQueue", n_threads: int, choose_threads: Callable[[bool], None]) -> None:
+        self._commands = commands
         self.n_threads = n_threads  # how many threads the fit can use at once
         self.choose_threads = choose_threads  # called before each burst, with whether that must run on one thread
         self.kept = list[Any]()  # the memory that the commands use, which must outlive a burst that is still running
         self.is_running = False
+
+    def queue(self, command: Command, *arguments: int) -> Callable[[int], list[int]]:
+        """Queue a command. The result is a function that waits, and returns that many of the command's last words."""
+        return partial(self._commands.read, *self._commands.put(self, command, *arguments))
+
+    def finish(self) -> None:
+        """Run the queued commands. This must come before Python reads or changes anything that they use."""
+        self._commands.finish(self)
 
 
 class Burst:
@@ -113,7 +123,6 @@ class CommandQueue:
         return None
 
     def finish(self, owner: Owner) -> None:
-        """Run all of a fit's commands, so that Python may read or change its memory."""
         if (burst := self._last.pop(owner, None)) is not None:
             self._wait(burst)
 
