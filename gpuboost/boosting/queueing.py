@@ -1,4 +1,4 @@
-"""Queuing rounds ahead of finishing them, so that a GPU has work while Python prunes the trees of earlier rounds."""
+"""Queuing rounds ahead of finishing them, so that a device has work while Python prunes earlier trees."""
 
 import math
 from collections import deque

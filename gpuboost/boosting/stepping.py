@@ -23,7 +23,7 @@ class Stepper:
     """A trainer on all rows, together with the tables and the backend that it needs.
 
     It takes over what `clean_up` holds, and frees it all when it is closed or dropped. Unless `is_stepped` is true, a
-    GPU may run ahead of the caller's steps, up to the request's number of rounds.
+    device may run ahead of the caller's steps, up to the request's number of rounds.
     """
 
     def __init__(self, request: Request, clean_up: ExitStack, open_device: OpenDevice, is_stepped: bool) -> None:

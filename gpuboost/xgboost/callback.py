@@ -192,6 +192,7 @@ class Loop:
         self.monitor = EvaluationMonitor(period=int(verbose or 1))
         self._callbacks += [self.monitor] if verbose else []
         self._callbacks += [EarlyStopping(rounds=patience, maximize=maximize)] if patience else []
+        self.has_schedule = any(isinstance(each, LearningRateScheduler) for each in self._callbacks)
         self.log: EvalsLog = {}
         self.series: dict[tuple[str, str], list[Any]] = {}  # the same values, in the order in which they are measured
 

@@ -104,7 +104,8 @@ def cv(
     model = _PackedBooster(packs)
     with ExitStack() as clean_up:
         open_device = _share_threads(clean_up)
-        jobs = [Job(each.dtrain, obj, each.watchlist, custom_metric, num_boost_round, open_device) for each in packs]
+        shared = custom_metric, num_boost_round, open_device, loop.has_schedule
+        jobs = [Job(each.dtrain, obj, each.watchlist, *shared) for each in packs]
         for pack in packs:
             clean_up.callback(pack.bst.reset)
         is_stopped = loop.run(model, lambda: _add_round(packs, jobs))

@@ -30,6 +30,7 @@ class Job(NamedTuple):
     custom_metric: Callable[..., Any] | None = None
     n_rounds: int | None = None  # the most rounds that will be asked for. With None, no round is queued ahead
     open_device: OpenDevice = open_lasting_backend
+    has_schedule: bool = False  # whether the rate changes after each round, which would waste any queued rounds
 
     @property
     def tables(self) -> list[DMatrix]:
@@ -65,7 +66,7 @@ class Run:
             n_rounds = self._estimator.n_estimators - 1 + (job.n_rounds or sys.maxsize)
             # A table's scores are kept only if it has a metric, and a custom metric needs them.
             stopping = request.stopping._replace(n_rounds=n_rounds, metrics=metrics or request.stopping.metrics)
-            is_stepped = job.n_rounds is None or bool(job.custom_metric and job.evals)
+            is_stepped = job.n_rounds is None or job.has_schedule or bool(job.custom_metric and job.evals)
             self.stepper = Stepper(request._replace(stopping=stopping), clean_up, job.open_device, is_stepped)
         self._estimator.objective = None if job.obj else self._estimator.objective
 

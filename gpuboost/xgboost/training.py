@@ -46,6 +46,7 @@ def train(
     job = Job(dtrain, obj, list(evals or ()), custom_metric, num_boost_round, open_backend)
     check_labelled(*job.tables)
     loop = Loop(num_boost_round, callbacks, job.evals and verbose_eval, early_stopping_rounds, maximize)
+    job = job._replace(has_schedule=loop.has_schedule)
     booster = Booster(model_file=xgb_model)
     booster.params = booster.params | {"eval_metric": []}  # the metrics of an earlier fit are not measured again
     booster._has_measured, booster._has_seen_table = False, True

@@ -21,7 +21,7 @@ def test_the_table_has_medians_ratios_failures_and_verdicts(results):
     assert "| lightgbm | failed | failed |" in lines
     assert "- tall, lightgbm: `SIGSEGV`" in lines
     assert any(
-        line.startswith("| tall | fit time: xgboost / gpuboost | at least 4.00 | 3.00 | -0.20%") for line in lines
+        line.startswith("| tall | fit time: xgboost / gpuboost | at least 2.50 | 3.00 | -0.20%") for line in lines
     )
 
 

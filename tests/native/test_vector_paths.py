@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 
-from gpuboost import RandomForestRegressor
+from gpuboost import DecisionTreeRegressor, RandomForestRegressor
 from gpuboost.backends import tuning
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.growth.boosting import CpuGrowth
@@ -128,6 +128,18 @@ def test_a_path_has_up_to_16_turns_on_masks(depth, uses_masks):
         assert_same_bits(model.predict(X), 4 ** X[:, 0])
     assert model._fitted.predictor.walker.walks["depth"].tolist() == [depth]
     assert model._fitted.predictor.cpu_masking.is_prepared == uses_masks
+
+
+def test_surrogate_splits_are_walked_as_several_paths_lead_to_one_node():
+    X, y = signal_table(1024, 4, missing=0.2)
+    X[:, 1:3] += X[:, [0, 3]]
+    model = DecisionTreeRegressor(max_depth=2, missing="surrogate", device="cpu").fit(X, y)
+    assert 2 < model._fitted.predictor.walker.walks["depth"][0] <= 16
+    with tuning.override(**BY_WALKS):
+        expected = model.predict(X)
+    with tuning.override(**BY_MASKS):
+        assert_same_bits(model.predict(X), expected)
+    assert not model._fitted.predictor.cpu_masking.is_prepared
 
 
 def test_masks_are_made_only_once_they_have_paid_for_themselves():

@@ -87,7 +87,8 @@ class Masking:
         self._block_cost = _MASK_SPLIT * len(walker.forks) / 2 + _MASK_SET * n_sets + _MASK_TREE * BLOCK * len(depths)
         self._unpaid_cost = _PREPARE_CALL + _PREPARE_NODE * len(walker.forks)
         most_values = max(_MOST_FILLING * walker.values.size, _ALWAYS_AFFORDED_VALUES)
-        self._is_possible = depths.max() <= MAX_DEPTH and (walker.leaf_width << depths).sum() <= most_values
+        is_small = depths.max() <= MAX_DEPTH and (walker.leaf_width << depths).sum() <= most_values
+        self._is_possible = is_small and not _shares_children(walker.forks)
 
     @property
     def is_prepared(self) -> bool:
@@ -108,6 +109,12 @@ class Masking:
         if self._trees is None:
             self._trees = prepare_trees(walker)
         return self._trees
+
+
+def _shares_children(forks: np.ndarray) -> bool:
+    """Whether several paths lead to one node, as with surrogate splits. Masks have room for one path to each node."""
+    lefts = forks["left"][forks["left"] != np.arange(len(forks))]
+    return bool(np.bincount(np.append(lefts, lefts + 1)).max(initial=0) > 1)
 
 
 def prepare_trees(walker: Walker) -> tuple[MaskTrees, Struct]:
