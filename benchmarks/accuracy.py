@@ -14,7 +14,7 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.model_selection import KFold, StratifiedKFold, train_test_split
 
 import gpuboost
-from benchmarks import real_tables
+from benchmarks import field_tables, real_tables
 from gpuboost.backends.cores import usable_cores
 
 _N_SPLITS = 3
@@ -42,8 +42,8 @@ def _for_catboost(X: pd.DataFrame) -> pd.DataFrame:
     """It takes no missing value in text. It reads no times either, so it gets their seconds, as a user would give."""
     X = X.copy()
     for name in X.select_dtypes(exclude=["number", "bool"]):
-        if X[name].astype(str).str.match(r"\d{4}-\d\d-\d\d").all():
-            X[name] = pd.to_datetime(X[name], utc=True).map(pd.Timestamp.timestamp)
+        if X[name].dropna().astype(str).str.match(r"\d{4}-\d\d-\d\d").all():
+            X[name] = (pd.to_datetime(X[name], utc=True) - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
         else:
             X[name] = X[name].astype(object).fillna("missing")
     return X
@@ -53,8 +53,10 @@ def _fit_catboost(X: pd.DataFrame, y: np.ndarray, **fit_keywords: Any) -> Predic
     import catboost
 
     kind = catboost.CatBoostClassifier if _has_labels(y) else catboost.CatBoostRegressor
-    text = list(X.select_dtypes(exclude=["number", "bool"]))
-    model = kind(cat_features=text, verbose=False, allow_writing_files=False, thread_count=usable_cores())
+    free_text = [name for name in field_tables.FREE_TEXT if name in X]
+    categories = list(X.drop(columns=free_text).select_dtypes(exclude=["number", "bool"]))
+    columns = {"cat_features": categories, "text_features": free_text or None}
+    model = kind(**columns, verbose=False, allow_writing_files=False, thread_count=usable_cores())
     model.fit(X, y, **fit_keywords)
     return model.predict_proba if _has_labels(y) else model.predict
 
@@ -107,9 +109,12 @@ def summarise(results: Results, ours: str, peer: str) -> str:
 
 
 def main() -> None:
-    groups = {"open": real_tables.OPEN, "sealed": real_tables.SEALED}
+    groups: dict[str, Any] = {"open": real_tables.OPEN, "sealed": real_tables.SEALED, "field": field_tables.TABLES}
     parser = argparse.ArgumentParser("python -m benchmarks.accuracy", description=__doc__)
     parser.add_argument("--group", choices=groups, default="open")
+    parser.add_argument(
+        "--data", type=Path, default=Path(), help=f"for the field: where you ran {field_tables.DOWNLOAD}"
+    )
     parser.add_argument("--tables", nargs="+", help="only these of the group")
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     parser.add_argument("--out", type=Path, default=Path("results"), help="others' earlier figures there are kept")
@@ -120,7 +125,7 @@ def main() -> None:
     _fit_gpuboost(*real_tables.load("Hitters"))  # compiles, or loads the compiled code
     print(f"| Table | Rows | {' | '.join(f'{name}: loss, s' for name in options.contenders)} |")
     for table in options.tables or groups[options.group]:
-        X, y = real_tables.load(table)
+        X, y = field_tables.load(table, options.data) if options.group == "field" else real_tables.load(table)
         figures = {contender: measure(contender, X, y) for contender in options.contenders}
         for contender, own in figures.items():
             results.setdefault(contender, {})[table] = own
