@@ -50,7 +50,8 @@ def is_still_improving(stopping: Stopping, values: list[float]) -> bool:
     """Whether a search reached its limit of rounds while the metric was still improving notably."""
     if not stopping.is_automatic or len(values) < stopping.n_rounds:
         return False
-    notable = max(_NOTABLE_OF_VALUE * abs(values[-1]), _NOTABLE_OF_CHANGE * abs(values[-1] - values[0]))
+    size = abs(values[-1]) if stopping.metrics[-1].has_own_size else 0.0
+    notable = max(_NOTABLE_OF_VALUE * size, _NOTABLE_OF_CHANGE * abs(values[-1] - values[0]))
     is_all_but_certain = stopping.metrics[-1].name.endswith("logloss") and values[-1] < _CERTAIN_LOG_LOSS * values[0]
     return _late_change(values) > notable and not is_all_but_certain
 

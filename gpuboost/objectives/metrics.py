@@ -94,6 +94,7 @@ class Metric:
     has_known_direction: bool = True
     uses_class_weight: bool = False  # true for the loss that is trained on, which `class_weight` weighs
     needs_two_classes: ClassVar[bool] = False  # whether it may fail on a classifier's table of only one class
+    has_own_size: ClassVar[bool] = True  # whether its value says how much there is left to gain
     calls_user: ClassVar[bool] = False  # whether it calls a user's code, which must see no round after the last
 
     def suits(self, objective: Objective) -> bool:

@@ -86,6 +86,7 @@ class ObjectiveChange(Metric):
     """The change in a custom objective's loss since the start. Only its gradient is known, so that is integrated."""
 
     fallback: Metric
+    has_own_size = False
     calls_user = True
 
     def prepare(self, table: ScoredTable) -> Measure:

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit, softmax
 from sklearn import clone
+from sklearn.datasets import make_friedman1
 
 import gpuboost
 from tests.models import assert_same_model, raw_scores, signal_table, small_problem
@@ -122,3 +123,17 @@ def test_a_parameter_named_rows_that_has_a_default_is_left_alone():
         gpuboost.GradientBoostingRegressor(objective=objective, n_estimators=2).fit(*signal_table(50, 2)).n_estimators_
         == 2
     )
+
+
+def test_an_objective_gets_no_fewer_rounds_than_with_its_loss_as_the_metric():
+    def lopsided(y, scores):
+        cost = np.where(scores < y, 30.0, 1.0)
+        return cost * (scores - y), cost
+
+    def lopsided_loss(y, predicted):
+        return np.mean(lopsided(y, predicted)[0] * (predicted - y))
+
+    X, y = make_friedman1(3000, noise=0.1, random_state=0)
+    fits = (gpuboost.GradientBoostingRegressor(objective=lopsided, eval_metric=each) for each in (None, lopsided_loss))
+    alone, with_metric = (model.fit(X, y).n_estimators_ for model in fits)
+    assert alone >= 0.98 * with_metric
