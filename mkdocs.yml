@@ -41,6 +41,7 @@ nav:
   - Boosting:
       - defaults.md
       - data.md
+      - text.md
       - objectives.md
       - growth.md
       - validation.md

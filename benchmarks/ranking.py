@@ -28,7 +28,7 @@ class Table(NamedTuple):
     categories: str
 
 
-# The defaults were chosen with the first four in view.
+# The defaults were chosen with these in view.
 TABLES = {
     "InstEval": Table("lme4", "y", ("s",), "studage lectage service", "d dept"),
     "flights": Table(

@@ -56,6 +56,7 @@ KINDS = {
     "normal": lambda y: (_booster(Regressor, objective="normal"), y),
     "intervals": lambda y: (_booster(Regressor, coverage=0.8), y),
     "ranker": lambda y: (_booster(gpuboost.GradientBoostingRanker), y // 3),
+    "pointwise": lambda y: (_booster(gpuboost.GradientBoostingRanker, objective="squared_error"), y // 3),
     "cox": lambda y: (_booster(Survival), _lifetimes(y)),
     "aft": lambda y: (_booster(Survival, objective="aft", aft_distribution="extreme"), _lifetimes(y)),
     "tree": lambda y: (gpuboost.DecisionTreeRegressor(max_depth=4, ccp_alpha="cv"), y),

@@ -13,7 +13,7 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.boosting.boosters.base import Fitted
 from gpuboost.boosting.folds import Fold, make_split_folds
 from gpuboost.boosting.request import Request, Setting
-from gpuboost.boosting.search.standard import choose_columns
+from gpuboost.boosting.search.standard import choose_setting
 from gpuboost.boosting.trainer import Trainer
 from gpuboost.boosting.training_data import TrainingData
 from gpuboost.data.holdout import Split, deal_folds, has_two_classes, list_splits, split_by_folds, split_forward
@@ -56,10 +56,10 @@ def make_folds(data: TrainingData, backends: Sequence[Backend], splits: Sequence
     return [fold._replace(measured={"train": fold.training, **fold.measured}) for fold in folds]
 
 
-def try_columns(request: Request, folds: list[Fold]) -> Setting:
-    """Return the column sampling that does better on the first fold, or nothing if there is none to choose."""
-    setting = choose_columns(request, folds[0]) if request.stopping.is_automatic else {}
-    return {name: value for name, value in setting.items() if name == "colsample_bynode"}
+def try_on_first_fold(request: Request, folds: list[Fold]) -> Setting:
+    """Return the column sampling and the ranker's objective that do better on the first fold, if they are open."""
+    setting = choose_setting(request, folds[0]) if request.stopping.is_automatic else {}
+    return {name: value for name, value in setting.items() if name in ("colsample_bynode", "objective")}
 
 
 @contextmanager
@@ -101,7 +101,7 @@ class Verdict(NamedTuple):
     """What the cross-validation of one candidate found."""
 
     at_best: dict[str, Any]  # the best iteration, and each column of the history at that iteration
-    setting: Setting  # the column sampling, if a trial chose it
+    setting: Setting  # what the trials on the first fold chose
     doubts: tuple[str, ...]
 
 
@@ -133,7 +133,7 @@ def _calls_user(request: Request) -> bool:
 
 
 def _find_verdict(request: Request, folds: list[Fold]) -> Verdict:
-    setting = try_columns(request, folds)
+    setting = try_on_first_fold(request, folds)
     with cross_validating(request.with_setting(setting), folds) as trainer:
         at_best = {name: each[trainer.best.iteration].item() for name, each in tabulate_history(trainer).items()}
     return Verdict({"best_iteration": at_best.pop("iteration"), **at_best}, setting, trainer.list_doubts())

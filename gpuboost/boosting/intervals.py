@@ -83,7 +83,9 @@ def train_with_intervals(fit: Callable[[Request], Fitted], request: Request, def
     own["validation_split"] = "last" if holds_out_last else "random"
 
     def ask_for_model(labels: Labels) -> Request:
-        return _ask_for_model(own, data._replace(labels=labels, evaluations=(), earlier=None), seed, fitted.objective)
+        # It will read the text scores of the user's model, so its folds learn none of their own.
+        alone = data._replace(labels=labels, evaluations=(), earlier=None, text_learner=None)
+        return _ask_for_model(own, alone, seed, fitted.objective)
 
     own_request = ask_for_model(kept)
     if (started := own_request.config.objective.started) is not None:
@@ -150,7 +152,7 @@ def _continue_intervals(fitted: Fitted, request: Request, parameters: Mapping[st
         with training(own_request) as (continued, booster):
             rows = place_all_rows(own_request.data, booster.backend)
             before = carry_calibration(second, booster, continued.model, rows)
-            earlier_scores = booster.score(booster.make_model(intervals.model.n_rounds), rows)
+            earlier_scores = booster.score(booster.make_model(intervals.model.n_rounds), rows.as_unseen())
     assert isinstance(continued.objective, Normal)
     weight, after = _weigh_misses(intervals, rows.labels, earlier_scores), continued.objective.calibration
     intervals = intervals._replace(
@@ -175,9 +177,9 @@ def _bin_for_trees(request: Request, forest: Forest, clean_up: ExitStack) -> Bin
     cuts = cut_at_thresholds(table.schema, table.cuts, forest.nodes)
     if isinstance(X, Dataset) or all(map(are_same_cuts, cuts, table.cuts)):  # a Dataset has the earlier fit's bins
         return table
-    table = bin_on_cuts(X, table.rows, table.schema, cuts, table.device, request.config.n_jobs)
-    clean_up.callback(table.release)
-    return table
+    finer = bin_on_cuts(X, table.rows, table.schema, cuts, table.device, request.config.n_jobs)
+    clean_up.callback(finer.release)
+    return finer.with_scores_of(table)
 
 
 def _weigh_misses(intervals: Intervals, labels: Labels, scores: np.ndarray) -> float:
@@ -268,7 +270,8 @@ def _fit_intervals(request: Request, chosen: Trial | None, held: Labels, coverag
         assert isinstance(objective, Normal)
 
         def find_errors(labels: Labels) -> np.ndarray:
-            scores = booster.score(fitted.model, place_all_rows(data._replace(labels=labels), booster.backend))
+            rows = place_all_rows(data._replace(labels=labels), booster.backend)
+            scores = booster.score(fitted.model, rows.as_unseen())
             return (labels.values - scores[0]) / objective.find_deviations(scores[1])
 
         # The training rows choose how lopsided the intervals are, and the held-out rows alone how wide.

@@ -116,7 +116,7 @@ def _predict_ordinary_values(
     request: Request, backend: Backend, tables: Sequence[Rows], ordinary: Range
 ) -> list[np.ndarray]:
     """Return each table's predictions, less any margins, by a model of the training rows that are not far."""
-    cells, labels = tables[0]
+    cells, labels, _ = tables[0].as_unseen()
     near = np.flatnonzero(~_mark_far(labels, ordinary))
     training = Rows(request.data.table.take(backend, cells, near), labels.take(near))
     training, *measured = (_with_target(each, _less_margins(each.labels)) for each in (training, *tables))
@@ -125,7 +125,7 @@ def _predict_ordinary_values(
 
 
 def _with_target(rows: Rows, values: np.ndarray) -> Rows:
-    return Rows(rows.cells, rows.labels._replace(values=values, weights=None, margins=None))
+    return Rows(rows.as_unseen().cells, rows.labels._replace(values=values, weights=None, margins=None))
 
 
 def _configure(request: Request, leaf_rows: float) -> Config:

@@ -49,7 +49,8 @@ class Request(NamedTuple):
     def with_setting(self, setting: Setting) -> "Request":
         """Return the request with these parameters replaced. Its stopping rule stays as it is."""
         parameters, old = {**self.parameters, **setting}, self.config
-        config = make_config(parameters, self.data, old.objective, old.seed, old.devices)
+        choice = choose_objective(self.data.task, parameters) if "objective" in setting else old.objective
+        config = make_config(parameters, self.data, choice, old.seed, old.devices)
         return self._replace(parameters=parameters, config=config)
 
     def with_duplicates_marked(self) -> "Request":

@@ -110,11 +110,11 @@ class Trainer:
         """Return each fold's model as it was after `n_rounds`, which must all be finished."""
         config, table = self._setup.config, self._setup.table
         fits = []
-        for booster, (rows, measured, judge) in zip(self.boosters, self.folds, strict=True):
+        for booster, (rows, measured, judge, schema) in zip(self.boosters, self.folds, strict=True):
             fitted = Fitted(
                 booster=booster.name,
                 model=booster.make_model(n_rounds),
-                schema=table.schema,
+                schema=schema or table.schema,
                 cuts=table.cuts,
                 max_bin=config.max_bin,
                 objective=replace(booster.objective, function=None),

@@ -17,7 +17,7 @@ from gpuboost.boosting.search.periods import (
     step_towards_one_time,
     try_scattered_times,
 )
-from gpuboost.boosting.search.standard import choose_columns, search
+from gpuboost.boosting.search.standard import choose_setting, search
 from gpuboost.boosting.search.trials import Trial
 from gpuboost.data.holdout import split_for_stopping
 from gpuboost.data.target_statistics import list_crowded_columns
@@ -44,7 +44,7 @@ def _add_latest_rows(request: Request, stopped: Fitted) -> Fitted:
     calibration = stopped.objective.calibration if stopped.objective.calibrated_on == "held-out" else None
     request = request._replace(callbacks=(), stopping=request.stopping._replace(has_named_metrics=False))
     whole = _train_once(request, Trial(setting, stopped.model.n_rounds, calibration=calibration))
-    return stopped._replace(model=whole.model, objective=whole.objective, seen=whole.seen)
+    return stopped._replace(model=whole.model, schema=whole.schema, objective=whole.objective, seen=whole.seen)
 
 
 @contextmanager
@@ -78,7 +78,7 @@ def training(request: Request, found: Trial | None = None) -> Iterator[tuple[Fit
             [fold] = make_split_folds(request.data, backends, [split], "validation")
         else:
             fold = request.make_whole_fold(backends[0], clean_up, judge)
-        setting = choose_columns(request, fold) if request.stopping.is_automatic else None
+        setting = choose_setting(request, fold) if request.stopping.is_automatic else None
         request = request.with_setting(setting) if setting else request
         if holds_out and found is None and scatters_times(request):
             n_least = request.run_where_it_fits(lambda own: try_scattered_times(own, {})).n_rounds

@@ -1,15 +1,17 @@
 """Reading, checking and binning what a boosting fit is given. Checks that need no values of X come first."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from gpuboost.boosting.boosters.base import Fitted, TrainingTable
-from gpuboost.data.binning.binned_table import bin_on_cuts
+from gpuboost.data.binning.binned_table import BinnedTable, bin_on_cuts
 from gpuboost.data.binning.continuing import EarlierBins
-from gpuboost.data.dataset import Binning, bin_for_fit, read_training_labels
+from gpuboost.data.binning.recalling import list_blank_columns
+from gpuboost.data.dataset import Binning, Dataset, as_dataset, bin_for_fit, read_training_labels
 from gpuboost.data.design_matrix import DesignMatrix
 from gpuboost.data.exposures import ExposureReader, share_among_outputs
 from gpuboost.data.forgetting import find_category_use
@@ -18,7 +20,8 @@ from gpuboost.data.schema import FEW_CATEGORIES
 from gpuboost.data.tables.batches import Batches
 from gpuboost.data.tables.reading import count_rows
 from gpuboost.data.tables.sources import open_once
-from gpuboost.data.target_statistics import list_bucketed_columns
+from gpuboost.data.target_statistics import Responses, list_bucketed_columns
+from gpuboost.data.text_scores import TextLearner, add_text_scores, may_hold_text
 from gpuboost.objectives.base import Objective, ObjectiveChoice, Task, choose_objective, make_objective
 from gpuboost.objectives.metric_choice import read_metrics
 from gpuboost.trees.renumbering import widen
@@ -47,6 +50,7 @@ class TrainingData(NamedTuple):
     evaluations: Sequence[Evaluation] = ()
     earlier: Fitted | None = None  # the fit that a warm start goes on from
     X: Any = None  # as the user gave it. It is kept only for the earlier fit's intervals, which may need further bins
+    text_learner: TextLearner | None = None  # it gives each fold text scores of its own
 
     @property
     def n_earlier_rounds(self) -> int:
@@ -93,15 +97,22 @@ def read_training_data(
             _check_like_training(own, labels, objective)
         evaluations.append(Evaluation(other, own._replace(first_row=first_row)))
         first_row += own.n_given_rows
+    score_texts, text_learner = partial(_score_texts, task, parameters), None
     if parameters["booster"] == "gblinear":
         terms, unused = (None, ()) if earlier is None else (earlier.model.terms, earlier.model.find_unused_columns())
         table: TrainingTable = DesignMatrix(X, labels.rows, binning, terms, unused, acts_as_xgboost)
     elif earlier is None:
-        table = bin_for_fit(X, labels.rows, binning, None, clean_up)
+        table, labels, text_learner = score_texts(bin_for_fit(X, labels.rows, binning, None, clean_up), labels)
     else:
         known = _list_bins(earlier, parameters["target_statistics"])
         known = known._replace(used_categories={}) if acts_as_xgboost else known
-        table = bin_for_fit(X, labels.rows, binning, known, clean_up)
+        if isinstance(X, Dataset):  # it must have the first fit's bins, those of the text scores too
+            scored, labels, text_learner = score_texts(bin_for_fit(X, labels.rows, binning, None, clean_up), labels)
+            table = bin_for_fit(as_dataset(scored, X.shape[0], X.max_bin), labels.rows, binning, known, clean_up)
+        else:
+            used = set(range(earlier.schema.n_columns)) - set(list_blank_columns(earlier.schema, earlier.cuts))
+            table = bin_for_fit(X, labels.rows, binning, known, clean_up)
+            table, labels, text_learner = score_texts(table, labels, used)
         if not np.array_equal(table.schema.is_categorical, earlier.schema.is_categorical):  # the schema has grown
             model = widen(earlier.model, earlier.schema.width, table.schema)
             if (intervals := earlier.intervals) is not None:
@@ -113,7 +124,23 @@ def read_training_data(
                 binned = bin_on_cuts(other, own.rows, table.schema, table.cuts, "cpu", binning.n_jobs)
             evaluations[index] = Evaluation(binned, own)
     has_intervals = earlier is not None and earlier.intervals is not None
-    return TrainingData(task, table, labels, evaluations, earlier, X if has_intervals else None)
+    return TrainingData(task, table, labels, evaluations, earlier, X if has_intervals else None, text_learner)
+
+
+def _score_texts(
+    task: Task, parameters: Mapping[str, Any], table: BinnedTable, labels: Labels, used_columns: Container[int] = ()
+) -> tuple[BinnedTable, Labels, TextLearner | None]:
+    """Return the table with the scores of any free text, and labels that keep copies of a row in one fold."""
+    if not (parameters["text_scores"] and may_hold_text(table.schema)):
+        return table, labels, None
+
+    def list_responses(own: Labels) -> Responses:
+        objective, weighted = make_objective(choose_objective(task, parameters), own)
+        return objective.list_responses(weighted)
+
+    labels = table.mark_duplicates(labels)
+    table, learner = add_text_scores(table, labels, list_responses, int(parameters["max_bin"]), used_columns)
+    return table, labels, learner
 
 
 def _list_bins(earlier: Fitted, uses_target_statistics: bool) -> EarlierBins:

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from gpuboost.data.terms import TextScorer
+
 CALENDAR_PARTS = ("hour", "weekday", "day", "month")
 ARITHMETIC = ("difference", "sum", "product", "ratio")
 
@@ -16,6 +18,7 @@ NAME_PATTERNS = {
     "excess": "{0} - its mean by {1}",
     "word": "{word!r} in {0}",
     "length": "length of {0}",
+    "text": "text score of {0}{word}",
 }
 
 
@@ -24,7 +27,8 @@ class Derivation(NamedTuple):
     sources: tuple[int, ...]  # the user's columns
     categories: tuple[tuple[float, ...], ...] = ()  # of each categorical source, ascending. Any other is missing
     means: tuple[float, ...] = ()  # for an "excess", by category
-    word: str = ""
+    word: str = ""  # for a "text", the end of its name
+    scorer: TextScorer | None = None  # for a "text". A column's scores share one, and follow each other in its order
 
     @property
     def is_categorical(self) -> bool:
@@ -32,7 +36,7 @@ class Derivation(NamedTuple):
 
     @property
     def reads_text(self) -> bool:
-        return self.kind in ("word", "length")
+        return self.kind in ("word", "length", "text")
 
     def without_categories(self) -> "Derivation":
         """Return a derivation to which every category of its sources is missing."""

@@ -62,7 +62,8 @@ def generate_columns(
     schema = replace(schema, derived=schema.derived + generated)
     matrix = add_derived(given, schema, lambda column: _find_texts(given, schema, column))
     raw = WholeMatrix(matrix, schema, count_rows(X), rows, binning.device)
-    return replace(bin_anew(raw, rows, int(binning.max_bin), binning.n_jobs), came_from_gpu=table.came_from_gpu)
+    wide = replace(bin_anew(raw, rows, int(binning.max_bin), binning.n_jobs), came_from_gpu=table.came_from_gpu)
+    return wide.with_scores_of(table)
 
 
 def _read_kept_rows(X: Any, table: BinnedTable) -> np.ndarray:

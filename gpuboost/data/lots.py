@@ -1,4 +1,4 @@
-"""Lots, the units that column sampling draws. A date shares a lot with its parts, and other features have one each.
+"""Lots, the units that column sampling draws. A date shares a lot with its parts, as a text does with its scores.
 
 A node that drew a date but not its hour would fit the daily cycle with splits on the date, such as one that cuts off
 the last evening. All later rows would get that evening's value. Likewise, a node that drew only the day of the month
@@ -19,7 +19,7 @@ from gpuboost.formulas.layouts.records import NONE
 def number_lots(schema: Schema) -> np.ndarray:
     """Return the lot of each column of the matrix, or NONE. Lots are numbered in the order of their first columns."""
     further = count(schema.n_columns)  # a warm start may add calendar parts after the generated columns
-    derived = [each.sources[0] if each.kind in CALENDAR_PARTS else next(further) for each in schema.derived]
+    derived = [each.sources[0] if each.kind in (*CALENDAR_PARTS, "text") else next(further) for each in schema.derived]
     lots = np.append(np.arange(schema.n_columns), derived).astype(np.int32)
     if schema.exposure is not None:
         lots -= lots > schema.exposure

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuboost.data.derivations import NAME_PATTERNS, Derivation
 from gpuboost.data.spellings import collapse_spaces, index_unique_spellings, normalise, spells_number
+from gpuboost.data.terms import TextScorer, Tokenizer, choose_tokenizer
 from gpuboost.data.zones import Zone
 
 # "number" includes booleans. "mixed" is text and numbers in one column. "empty" has only missing values.
@@ -77,6 +78,14 @@ class ColumnSchema:
         )
         return index_unique_spellings(twins, collapse_spaces)
 
+    @cached_property
+    def tokenizer(self) -> Tokenizer | None:
+        """Return the way to divide this column's categories into terms, or None if they cannot be free text."""
+        if self.kind not in ("text", "mixed") or not self.is_categorical:
+            return None
+        texts: Any = list(filter(None, self.categories or ()))
+        return choose_tokenizer(texts) if len(texts) > FEW_CATEGORIES else None
+
     def to_own_zone(self, seconds: Any) -> Any:
         """Return whole seconds since 1970 in UTC as the clocks of the column's zone count them."""
         return seconds if self.zone is None or self.zone.offsets == (0,) else seconds + self.zone.find_offsets(seconds)
@@ -133,6 +142,23 @@ class Schema:
         )
 
     @cached_property
+    def text_scorers(self) -> dict[int, TextScorer]:
+        """Return the scorer of each column that has text scores."""
+        return {each.sources[0]: each.scorer for each in self.derived if each.scorer is not None}
+
+    @cached_property
+    def text_features(self) -> dict[int, list[int]]:
+        """Return the positions of each column's text scores in the matrix."""
+        features: dict[int, list[int]] = {column: [] for column in self.text_scorers}
+        for position, each in enumerate(self.derived, self.n_columns):
+            if each.scorer is not None:
+                features[each.sources[0]].append(position)
+        return features
+
+    def is_text_score(self, position: int) -> bool:
+        return position >= self.n_columns and self.derived[position - self.n_columns].scorer is not None
+
+    @cached_property
     def is_numeric_feature(self) -> np.ndarray:
         """Return a flag for each column of the matrix that is neither categorical nor the exposure."""
         return ~self.is_categorical & (np.arange(self.width) != self.exposure)
@@ -146,7 +172,7 @@ class Schema:
     def had_missing(self, position: int) -> bool:
         """Whether a column of the matrix may have lacked values in training."""
         sources = (position,) if position < self.n_columns else self.derived[position - self.n_columns].sources
-        return self.gaps is None or any(each in self.gaps for each in sources)
+        return self.gaps is None or self.is_text_score(position) or any(each in self.gaps for each in sources)
 
     def credit_sources(self, amounts: np.ndarray) -> np.ndarray:
         """Return an amount for each of the user's columns. A derived column's is split evenly among its sources."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 _DECIMAL = re.compile(r"([-+]?)0*(\d+)(?:\.(\d*?)0*)?")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*(e[-+]?\d+)?|inf)|true|false")
-_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u00ad"))
+INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u00ad"))
 _GAP = re.compile(
     r"[-\u2013\u2014?.*]*|n[./]?a\.?|n[./]d\.?|k\. ?a\.|nan|nat|none|missing|unknown|[(<]?(null|na|blank)[)>]?"
     r"|\\n|0000-00-00( 00:00:00)?"  # MySQL's
@@ -18,7 +18,7 @@ _LONGEST_CODE = 3  # in so short a text, the case may be all that tells two cate
 
 def _clean(text: str) -> str:
     if not text.isascii():
-        text = unicodedata.normalize("NFKC", text.translate(_INVISIBLE))
+        text = unicodedata.normalize("NFKC", text.translate(INVISIBLE))
     return " ".join(text.split())
 
 

@@ -184,7 +184,7 @@ def _look_up_buckets(coded: CategoryCodes, known: CategoryTable) -> np.ndarray:
 def _read_codes(backend: Backend, table: Bucketed, column: int) -> CategoryCodes:
     bins, cuts = table.bins, table.cuts
     for coded in bins.category_codes:
-        if coded.feature == column:
+        if coded.feature == column and cuts[column].has_rare_categories:
             return coded
     if not bins.is_sparse:
         return CategoryCodes(column, cuts[column].top_values, backend.read_bins(bins, column).astype(np.int32))

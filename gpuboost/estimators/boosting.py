@@ -31,9 +31,11 @@ from gpuboost.data.exposures import take_exposures
 from gpuboost.data.labels import Inputs, check_margin_width, read_margins
 from gpuboost.data.row_order import warn_if_reordered
 from gpuboost.data.schema import Schema
+from gpuboost.data.tables.column import Column
 from gpuboost.data.tables.names import read_directions
 from gpuboost.data.tables.placement import on_host
-from gpuboost.data.tables.reading import Matrix
+from gpuboost.data.tables.reading import Matrix, read_column
+from gpuboost.data.tables.sources import open_once
 from gpuboost.data.target_statistics import list_bucketed_columns, list_known_categories
 from gpuboost.estimators.base import (
     Regressor,
@@ -48,11 +50,13 @@ from gpuboost.estimators.base import (
 from gpuboost.estimators.explaining import Explainable, NoTreesError
 from gpuboost.explain.ensemble import Ensemble
 from gpuboost.explain.report import Section
+from gpuboost.explain.words import tabulate_contributions, tabulate_weights
 from gpuboost.io import states
 from gpuboost.objectives.base import CLASSIFICATION, REGRESSION, Task, choose_objective
 from gpuboost.objectives.links import apply_link
 from gpuboost.objectives.metric_choice import is_scorer, list_entries
 from gpuboost.objectives.normal import Normal
+from gpuboost.objectives.ranking import Pointwise
 from gpuboost.objectives.regression import Huber
 from gpuboost.parameters.boosting import BOOSTING_PARAMETERS, check_boosting_parameters
 from gpuboost.parameters.conflicts import Call
@@ -127,6 +131,7 @@ class BaseGradientBoosting(Explainable):
         categorical_features: Any = None,
         calendar_parts: bool = True,
         target_statistics: bool = True,
+        text_scores: bool = True,
         device: DeviceChoice = "auto",
         n_jobs: int | None = None,
         random_state: int | np.random.RandomState | None = 0,
@@ -216,6 +221,21 @@ class BaseGradientBoosting(Explainable):
         check_value("n_rounds", n_rounds, Range(Integral, 1, self._require_fit().model.n_rounds))
         return self._keep_rounds(0, int(n_rounds))
 
+    @reads_one_fit
+    def words_table(self, X: Any = None) -> dict[str, Any]:
+        """Return the words that the scores of free text depend on, as a dictionary of columns for `pandas.DataFrame`.
+
+        Without X, it lists each `feature`'s known words with the most important first: the `word`, its `weight`, and
+        the `n_texts` that had it in training. With X, it lists the known words of each `row`, and each word's
+        `contribution`. A row's contributions to one feature add up to that text score.
+        """
+        schema = self._require_fit().schema
+        if X is None:
+            return tabulate_weights(schema)
+        X = open_once(X)
+        n_rows = self._read_matrix(X).shape[0]  # this refuses whatever `predict` would
+        return tabulate_contributions(schema, partial(read_column, X, schema) if n_rows else lambda _: Column.empty(0))
+
     def _keep_rounds(self, start: int, stop: int) -> Self:
         model = self._fitted.model.take_rounds(start, stop)
         return self._adopt(self._fitted._replace(model=model, best=None, intervals=None, members=()))
@@ -263,6 +283,7 @@ class BaseGradientBoosting(Explainable):
         if parameters["warm_start"] and self.__sklearn_is_fitted__():  # it goes on as a loaded copy would
             facts.update(earlier=as_saved(self._fitted), n_earlier=self.n_estimators_)
             facts["had_buckets"] = list_bucketed_columns(getattr(self._fitted.model, "categories", {}))
+            facts["had_text_scores"] = self._fitted.schema.text_scorers
             facts["had_parts"] = any(each.kind in CALENDAR_PARTS for each in self._fitted.schema.derived)
             if not facts.get("takes_xgboost_steps"):  # XGBoost checks neither of these
                 facts.update(had_margins=self._fitted.has_margins, breaks_order=self._breaks_order())
@@ -274,6 +295,8 @@ class BaseGradientBoosting(Explainable):
         call = self._check_call(parameters, inputs, **facts)
         if call.earlier is not None:  # a warm start keeps the loss of the first fit
             call.parameters.update(self._list_chosen_slope(call.earlier))
+            if parameters["objective"] is None and isinstance(call.earlier.objective, Pointwise):
+                call.parameters["objective"] = Pointwise.name
         return call
 
     def _list_chosen_slope(self, fitted: Fitted) -> dict[str, Any]:
@@ -456,7 +479,10 @@ def _describe_holdout(use: str, method: str | int, schema: Schema) -> tuple[str,
 
 
 def _describe_member(member: Member) -> tuple[str, str]:
-    parts = [f"{member.n_rounds:,} rounds", *(f"{name}={value:g}" for name, value in member.settings.items() if value)]
+    parts = [f"{member.n_rounds:,} rounds"]
+    parts += [
+        f"{name}={value:{'' if name == 'objective' else 'g'}}" for name, value in member.settings.items() if value
+    ]
     parts += ["generated columns"] if member.has_generated_columns else []
     return "Chosen" if member.weight == 1 else f"Blended, {member.weight:.0%}", ", ".join(parts)
 
@@ -503,8 +529,8 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
         The prediction before any tree: a value of `y`, the probability of the second of two classes, or one for each
         class. None is the constant with the least loss, but see offsets and custom objectives.
     objective : a name, a function or None, default=None
-        The loss to minimise. None is squared error, log loss, NDCG or Cox's loss, and XGBoost's names work too. A
-        regressor or a classifier also takes a function from `(y_true, raw_score)` to `(gradient, hessian)`.
+        The loss to minimise. None is squared error, log loss or Cox's loss, and a ranker chooses. XGBoost's names work
+        too. A regressor or a classifier also takes a function from `(y_true, raw_score)` to `(gradient, hessian)`.
     tweedie_variance_power : float in [1, 2] or None, default=None
         The power of `objective="tweedie"`: 1 is Poisson, 2 is gamma. None is 1.5.
     quantile_alpha : a number above 0 and below 1, a rising list of such, or None, default=None
@@ -586,6 +612,8 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
         Whether trees may also split on a date's hour, weekday, day and month.
     target_statistics : bool, default=True
         Whether a column of over 32 categories is split by each category's smoothed, out-of-fold mean of `y`.
+    text_scores : bool, default=True
+        Whether trees split on an out-of-fold linear score of the words in a column of free text.
     device : "auto", "cpu", "cuda", a name such as "cuda:1", or a list of such names, default="auto"
         Where to compute. "auto" uses a GPU for a large table, and for data that is already on one. Several GPUs divide
         a forest's trees, the folds, or the rows to predict or explain among them.
@@ -686,8 +714,8 @@ class GradientBoostingClassifier(ClassifierMixin, BaseGradientBoosting):
         The prediction before any tree: a value of `y`, the probability of the second of two classes, or one for each
         class. None is the constant with the least loss, but see offsets and custom objectives.
     objective : a name, a function or None, default=None
-        The loss to minimise. None is squared error, log loss, NDCG or Cox's loss, and XGBoost's names work too. A
-        regressor or a classifier also takes a function from `(y_true, raw_score)` to `(gradient, hessian)`.
+        The loss to minimise. None is squared error, log loss or Cox's loss, and a ranker chooses. XGBoost's names work
+        too. A regressor or a classifier also takes a function from `(y_true, raw_score)` to `(gradient, hessian)`.
     balance_total : "auto", True or False, default="auto"
         Whether the predictions of the Poisson, gamma and Tweedie objectives are scaled to add up to the training rows'
         `y`. "auto" scales those of gamma and Tweedie.
@@ -757,6 +785,8 @@ class GradientBoostingClassifier(ClassifierMixin, BaseGradientBoosting):
         Whether trees may also split on a date's hour, weekday, day and month.
     target_statistics : bool, default=True
         Whether a column of over 32 categories is split by each category's smoothed, out-of-fold mean of `y`.
+    text_scores : bool, default=True
+        Whether trees split on an out-of-fold linear score of the words in a column of free text.
     device : "auto", "cpu", "cuda", a name such as "cuda:1", or a list of such names, default="auto"
         Where to compute. "auto" uses a GPU for a large table, and for data that is already on one. Several GPUs divide
         a forest's trees, the folds, or the rows to predict or explain among them.

@@ -2,6 +2,7 @@
 
 import inspect
 from contextlib import suppress
+from functools import partial
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
@@ -13,7 +14,8 @@ from gpuboost.data.elementwise import log_each
 from gpuboost.data.exposures import take_exposures
 from gpuboost.data.tables.names import list_some
 from gpuboost.data.tables.placement import on_host
-from gpuboost.data.tables.reading import Matrix
+from gpuboost.data.tables.reading import Matrix, read_column
+from gpuboost.data.tables.sources import open_once
 from gpuboost.estimators.base import TreeModel, reads_one_fit
 from gpuboost.explain import report
 from gpuboost.explain.ensemble import Ensemble, ensemble_of
@@ -21,6 +23,7 @@ from gpuboost.explain.explanation import make_explanation
 from gpuboost.explain.report import Report, Section
 from gpuboost.explain.shap import expected_scores, explain
 from gpuboost.explain.table import make_table
+from gpuboost.explain.words import describe_words
 from gpuboost.files import FilePath, replace_file
 from gpuboost.io.xgboost import make_document, write_json
 from gpuboost.io.xgboost.thresholds import Float32Thresholds
@@ -102,9 +105,9 @@ class Explainable(TreeModel):
     @reads_one_fit
     def explanation(self, X: Any) -> Any:
         """Return the SHAP values as a `shap.Explanation`, for shap's plots. It needs that package."""
-        matrix = self._read_matrix(X)
+        matrix, ensemble = self._read_matrix(X := open_once(X)), self._ensemble
         values = on_host(self._explain(matrix))
-        return make_explanation(self._ensemble, values, _as_dense(matrix))
+        return make_explanation(ensemble, values, _as_dense(matrix), partial(read_column, X, ensemble.schema))
 
     @property
     @reads_one_fit
@@ -144,6 +147,8 @@ class Explainable(TreeModel):
             data.append(("Weight in the first tree", f"{ensemble.forest.nodes['weight'][0]:,.10g}"))
             sections["Importances"] = report.describe_importances(ensemble, self.feature_importances_)
             sections["Size"] = report.describe_size(ensemble)
+        if words := describe_words(self._require_fit().schema):
+            sections["Words"] = words
         return Report(type(self).__name__, sections)
 
     @reads_one_fit

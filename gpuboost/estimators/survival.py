@@ -56,8 +56,8 @@ class GradientBoostingSurvival(BaseGradientBoosting):
         The prediction before any tree: a value of `y`, the probability of the second of two classes, or one for each
         class. None is the constant with the least loss, but see offsets and custom objectives.
     objective : a name, a function or None, default=None
-        The loss to minimise. None is squared error, log loss, NDCG or Cox's loss, and XGBoost's names work too. A
-        regressor or a classifier also takes a function from `(y_true, raw_score)` to `(gradient, hessian)`.
+        The loss to minimise. None is squared error, log loss or Cox's loss, and a ranker chooses. XGBoost's names work
+        too. A regressor or a classifier also takes a function from `(y_true, raw_score)` to `(gradient, hessian)`.
     aft_distribution : "normal", "logistic", "extreme" or None, default=None
         The distribution of the noise in the log of the time, for `objective="aft"`. None is "normal".
     balance_total : "auto", True or False, default="auto"
@@ -127,6 +127,8 @@ class GradientBoostingSurvival(BaseGradientBoosting):
         Whether trees may also split on a date's hour, weekday, day and month.
     target_statistics : bool, default=True
         Whether a column of over 32 categories is split by each category's smoothed, out-of-fold mean of `y`.
+    text_scores : bool, default=True
+        Whether trees split on an out-of-fold linear score of the words in a column of free text.
     device : "auto", "cpu", "cuda", a name such as "cuda:1", or a list of such names, default="auto"
         Where to compute. "auto" uses a GPU for a large table, and for data that is already on one. Several GPUs divide
         a forest's trees, the folds, or the rows to predict or explain among them.

@@ -18,7 +18,7 @@ from gpuboost.boosting.cross_validation import (
     predict_out_of_fold,
     tabulate_history,
     try_candidates,
-    try_columns,
+    try_on_first_fold,
 )
 from gpuboost.boosting.doubts import warn_of
 from gpuboost.boosting.forgetting import clear_unused_columns
@@ -29,6 +29,7 @@ from gpuboost.data.binning.binned_table import BinnedTable
 from gpuboost.data.dataset import Dataset, as_dataset
 from gpuboost.data.exposures import ExposureReader
 from gpuboost.data.labels import Inputs
+from gpuboost.data.text_scores import may_hold_text
 from gpuboost.estimators.base import draw_seed, restarts_if_refused
 from gpuboost.estimators.boosting import BaseGradientBoosting
 from gpuboost.limits import MAX_FOLDS, check_limit
@@ -135,7 +136,7 @@ def _run_cv(estimator: Any, parameters: dict[str, Any], inputs: Inputs, splitter
         request = replace_outliers(request).with_duplicates_marked()
         splits, words = choose_splits(request, splitter, request.config.seed)
         folds = make_folds(request.data, clean_up.enter_context(request.open_backends(len(splits))), splits)
-        request = request.with_setting(try_columns(request, folds))
+        request = request.with_setting(try_on_first_fold(request, folds))
         trainer = clean_up.enter_context(cross_validating(request, folds))
         fits = trainer.make_fitted(trainer.best.iteration + 1)
         predictions = predict_out_of_fold(trainer, fits, data.labels.n_given_rows)
@@ -207,7 +208,8 @@ def _run_search(estimator: BaseGradientBoosting, calls: list[Call], inputs: Inpu
         # The rounds are chosen, and the callbacks were written for folds.
         refitted = clone(estimator).set_params(**best_params).set_params(early_stopping_rounds=None, callbacks=None)
         X = inputs.X
-        if isinstance(data.table, BinnedTable) and not isinstance(X, Dataset) and shared["exposure"] is None:
+        needs_values = shared["exposure"] is not None or may_hold_text(data.table.schema)
+        if isinstance(data.table, BinnedTable) and not isinstance(X, Dataset) and not needs_values:
             X = as_dataset(data.table, data.labels.n_given_rows, requests[best].config.max_bin)
         queries = {} if inputs.queries is None else dict(zip(("qid", "group"), inputs.queries, strict=True))
         refitted._is_refit = True  # the search has already warned of the parameters that have no effect

@@ -18,7 +18,7 @@ import numpy as np
 
 from gpuboost.files import FilePath
 
-VERSION = 6
+VERSION = 7
 
 _MAGIC = b"GPUBOOST"
 _PREAMBLE = struct.Struct("<8sIIQQ")  # magic, version, CRC-32 of all after it, bytes of JSON, bytes of arrays

@@ -78,6 +78,12 @@ def _upgrade_from_5(parameters: State, fitted: State | None) -> None:
             fitted["intervals"] |= {"coverage": None, "seen": None}
 
 
+def _upgrade_from_6(parameters: State, fitted: State | None) -> None:
+    """Add the scorers of free text."""
+    if fitted is not None:
+        fitted["schema"]["text_scorers"] = {}
+
+
 def _widen_intervals(tables: list[State], schema: State) -> None:
     """Add the tables of categories that a thorough fit's intervals lacked for its generated columns."""
     n_columns = sum(run["count"] for run in schema["columns"])
@@ -95,6 +101,7 @@ MIGRATIONS: dict[int, Callable[[State, State | None], None]] = {
     3: _upgrade_from_3,
     4: _upgrade_from_4,
     5: _upgrade_from_5,
+    6: _upgrade_from_6,
 }
 
 

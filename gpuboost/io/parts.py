@@ -4,6 +4,8 @@ Reading checks everything, because the compiled code checks no index. Child numb
 sets follow from the order of the nodes, so they are computed and never stored.
 """
 
+from copy import copy
+from dataclasses import fields
 from itertools import groupby
 from typing import Any, get_args
 
@@ -12,7 +14,8 @@ import numpy as np
 from gpuboost.backends.protocol import FeatureCuts
 from gpuboost.data.derivations import CALENDAR_PARTS, NAME_PATTERNS, Derivation
 from gpuboost.data.schema import DATE_ORDERS, INTEGER_TYPES, ColumnSchema, Kind, Notation, Rounding, Schema
-from gpuboost.data.target_statistics import N_BUCKETS, Categories, CategoryTable
+from gpuboost.data.target_statistics import MAX_RESPONSES, N_BUCKETS, Categories, CategoryTable
+from gpuboost.data.terms import TextScorer
 from gpuboost.data.zones import Zone
 from gpuboost.formulas.layouts.records import CATEGORY_WORDS, MAX_CATEGORY_BINS, NONE
 from gpuboost.formulas.runtime.compiling import entry_point
@@ -69,7 +72,11 @@ def write_schema(schema: Schema) -> State:
     return {
         "names": schema.names,
         "columns": runs,
-        "derived": [dict(zip(_DERIVATION_KEYS, each, strict=True)) for each in schema.derived],
+        "derived": [dict(zip(_DERIVATION_KEYS, each, strict=False)) for each in schema.derived],
+        "text_scorers": {
+            column: {each.name: copy(getattr(scorer, each.name)) for each in fields(scorer)}
+            for column, scorer in schema.text_scorers.items()
+        },
         "gaps": schema.gaps,
         "was_sparse": schema.was_sparse,
     }
@@ -102,6 +109,7 @@ def read_schema(state: State) -> Schema:
         "names",
     )
     derived = tuple(_read_derivation(each, columns) for each in state["derived"])
+    derived = _attach_scorers(derived, read_value(state, "text_scorers", dict), columns)
     gaps = read_value(state, "gaps", tuple, type(None))
     require(all(type(each) is int for each in gaps or ()), "gaps")
     return Schema(tuple(columns), names, derived, gaps, read_value(state, "was_sparse", bool))
@@ -135,6 +143,30 @@ def _read_derivation(state: State, columns: list[ColumnSchema]) -> Derivation:
     require(all(is_ascending(np.array(each, np.float64)) for each in categories), "a derived column's categories")
     require(np.array(means, np.float64).shape == (len(categories[0]) if kind == "excess" else 0,), "the means")
     return Derivation(kind, sources, categories, means, word)
+
+
+def _attach_scorers(
+    derived: tuple[Derivation, ...], states: dict[int, State], columns: list[ColumnSchema]
+) -> tuple[Derivation, ...]:
+    runs = [
+        (sources[0], len(list(run)))
+        for (kind, sources), run in groupby(derived, lambda each: each[:2])
+        if kind == "text"
+    ]
+    require([column for column, _ in runs] == list(states), "the text scores")
+    require(all(columns[column].kind in ("text", "mixed") for column in states), "a text score's column")
+    scorers = {column: _read_scorer(states[column], n_scores) for column, n_scores in runs}
+    return tuple(each._replace(scorer=scorers[each.sources[0]]) if each.kind == "text" else each for each in derived)
+
+
+def _read_scorer(state: State, n_scores: int) -> TextScorer:
+    terms, responses, correlations = (read_value(state, name, tuple) for name in ("terms", "responses", "correlations"))
+    require({*map(type, terms)} == {str} and len({*terms}) == len(terms), "the terms")
+    require([*map(type, responses + correlations)] == [int] * n_scores + [float] * n_scores, "a text score")
+    require(len(responses) == n_scores and min(responses) >= 0 and max(responses) < MAX_RESPONSES, "a text score")
+    n_texts = read_array(state, "n_texts", np.int32, len(terms))
+    weights = read_array(state, "weights", np.int32, len(terms), n_scores)
+    return TextScorer(read_value(state, "by_character", bool), terms, n_texts, weights, responses, correlations)
 
 
 def write_cuts(cuts: list[FeatureCuts]) -> State:

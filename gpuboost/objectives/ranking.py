@@ -13,7 +13,8 @@ from gpuboost.formulas.boosting import queries as codes
 from gpuboost.formulas.boosting.queries import Queries
 from gpuboost.formulas.runtime.floats import log
 from gpuboost.formulas.runtime.randomness import Purpose, key_for, random_for
-from gpuboost.objectives.base import RANKING, JointObjective, register
+from gpuboost.objectives.base import RANKING, JointObjective, Objective, register
+from gpuboost.objectives.regression import SquaredError
 
 _MAX_LABEL = 31
 _PAIRED_RANKS = 30  # only these top ranks are paired with all rows below, so a query's cost is linear in its rows
@@ -87,14 +88,12 @@ def check_relevance(values: np.ndarray) -> None:
         )
 
 
-class Lambda(JointObjective):
-    """The LambdaMART loss. A subclass says what it costs to swap two rows."""
+class Ranking(Objective):
+    """What the losses of a ranker share."""
 
     task = RANKING
-    pair_code: ClassVar[int]
+    pair_code: ClassVar[int] = codes.NDCG  # it says which grades differ in relevance
     metric_name = "ndcg@10"
-    has_bounded_gradient = True
-    draws_queries = True
 
     def check_targets(self, values: np.ndarray) -> None:
         check_relevance(values)
@@ -107,6 +106,13 @@ class Lambda(JointObjective):
         if all(labels.row_partition.gather((some_gain[labels.queries] == gains).all())):
             rule = " A row is relevant if its y is above 0." if self.pair_code == codes.MEAN_PRECISION else ""
             raise ValueError(f"No query has two rows of different relevance, so there is nothing to rank by.{rule}")
+
+
+class Lambda(Ranking, JointObjective):
+    """The LambdaMART loss. A subclass says what it costs to swap two rows."""
+
+    has_bounded_gradient = True
+    draws_queries = True
 
     def list_responses(self, labels: Labels) -> Responses:
         """Return each row's relevance less its query's mean, as only its standing within the query matters."""
@@ -138,3 +144,8 @@ class MeanPrecision(Lambda):
     synonyms = ("rank:map",)
     pair_code = codes.MEAN_PRECISION
     metric_name = "map"
+
+
+@register
+class Pointwise(Ranking, SquaredError):
+    """Plain regression on the grades. With few queries it overfits less than a loss on pairs does."""

@@ -84,9 +84,9 @@ BOOSTING_PARAMETERS = SHARED_PARAMETERS | {
     ),
     "objective": Parameter(
         Form("a name, a function or None"),
-        "The [loss](objectives.md) to minimise. `None` is squared error, log loss, NDCG or Cox's loss, and XGBoost's "
-        "names work too. A regressor or a classifier also takes a function from `(y_true, raw_score)` to "
-        "`(gradient, hessian)`.",
+        "The [loss](objectives.md) to minimise. `None` is squared error, log loss or Cox's loss, and a ranker "
+        "[chooses](ranking.md#objectives). XGBoost's names work too. A regressor or a classifier also takes a function "
+        "from `(y_true, raw_score)` to `(gradient, hessian)`.",
     ),
     "tweedie_variance_power": Parameter(
         Range(Real, 1, 2, also=(None,)), 'The power of `objective="tweedie"`: 1 is Poisson, 2 is gamma. `None` is 1.5.'
@@ -242,6 +242,11 @@ BOOSTING_PARAMETERS = SHARED_PARAMETERS | {
         FLAG,
         "Whether a column of [over 32 categories](defaults.md#many-categories) is split by each category's smoothed, "
         "out-of-fold mean of `y`.",
+        TREES,
+    ),
+    "text_scores": Parameter(
+        FLAG,
+        "Whether trees split on an out-of-fold linear score of the words in a column of [free text](text.md).",
         TREES,
     ),
 }

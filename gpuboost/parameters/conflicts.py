@@ -110,6 +110,7 @@ _NEW_BINS = Feature("a new `max_bin`", lambda call: (call.max_bin or MAX_BIN) !=
 _NEW_LEAVES = Feature("a new `multi_strategy`", lambda call: call.booster in TREES and _changes_leaves(call))
 _NEW_ORDER = Feature("a monotone constraint that the earlier trees break", lambda call: call.breaks_order)
 _OLD_MARGINS = Feature("`warm_start` after a fit with `base_margin`", lambda call: call.had_margins)
+_OLD_TEXTS = Feature("`warm_start` after a fit that used text scores", lambda call: call.had_text_scores)
 _NEW_EXPOSURE = Feature("a new `exposure`", _changes_exposure)
 _FEWER_TREES = Feature(
     "a lower `n_estimators`", lambda call: call.n_estimators != "auto" and call.n_estimators < call.n_earlier
@@ -126,7 +127,7 @@ _IN_ADABOOST = Feature("the `estimator` of an `AdaBoostClassifier`", lambda call
 _DELEGATED = Feature("an `estimator` other than gpuboost's `DecisionTreeClassifier`", lambda call: call.delegates)
 
 _OPTIONS = ("tweedie_variance_power", "quantile_alpha", "expectile_alpha", "huber_slope")
-_READING = ("max_bin", "categorical_features", "calendar_parts", "exposure")
+_READING = ("max_bin", "categorical_features", "calendar_parts", "text_scores", "exposure")
 _COMMON = (*_READING, "device", "warm_start", "eval_metric", "coverage")
 ADABOOSTS_OWN = ("max_bin", "categorical_features", "device", "n_jobs", "verbose")
 _OMIT, _ONE, _BOTH = "Leave it out.", "Leave one of them out.", "Give both, or neither."
@@ -155,6 +156,7 @@ REFUSED: list[Row] = [
     (_WARM, _NEW_BINS, "Keep the first fit's `max_bin` ({earlier.max_bin})."),
     (_WARM, _NEW_LEAVES, "Keep the first fit's `multi_strategy`."),
     (_WARM, _NEW_EXPOSURE, "Keep the first fit's `exposure`."),
+    (_equal("text_scores", False), _OLD_TEXTS, "Leave it out, or give it from the start."),
     (_WARM, _FEWER_TREES, "`n_estimators` is the total, so give more than the model has ({n_earlier})."),
     (_WARM, _NEW_ORDER, "Give it from the start, or leave it out."),
     (_OLD_MARGINS, _without(_given("base_margin")), "Give `base_margin`, as zeros if these rows have no offset."),

@@ -42,6 +42,7 @@ _NAMES_BY_REPLACEMENT = {
     "get_importance(kind) after the fit": "importance_type",
     "NaN for a missing value": "missing",
     "nothing: columns of names or of a category dtype are always categories": "enable_categorical",
+    "nothing: columns of free text are found and scored by default": "text_features",
     "nothing: the classes are read from y": "num_class use_label_encoder",
 }
 REPLACEMENTS = {name: words for words, names in _NAMES_BY_REPLACEMENT.items() for name in names.split()}

@@ -25,7 +25,7 @@ _DEFAULTS = {"learning_rate": 0.3, "max_depth": 6, "min_child_weight": 1.0, "reg
 _DEFAULTS |= {"colsample_bynode": 1.0, "reg_alpha": 0.0, "gamma": 0.0}
 _LINEAR_DEFAULTS = {"learning_rate": 0.5, "reg_lambda": 0.0, "reg_alpha": 0.0}
 # These turn off what gpuboost does by default and XGBoost never does.
-_PLAIN = {"min_samples_leaf": 1, "target_statistics": False, "calendar_parts": False}
+_PLAIN = {"min_samples_leaf": 1, "target_statistics": False, "calendar_parts": False, "text_scores": False}
 # These shape only the next tree, so a fit in progress can change them and keep its bins.
 TREE_SETTINGS = {*_DEFAULTS, "max_leaves", "grow_policy", "colsample_bytree", "colsample_bylevel"}
 _SAME_NAMES = (

@@ -103,12 +103,15 @@ def test_each_generated_column_is_what_its_name_says():
         elif derived.kind == "word" and derived.word.isalnum():
             has_word = X_NEW["note"].str.contains(rf"\b{derived.word}\b", case=False)
             assert_array_equal(found[name], has_word.astype(float).where(X_NEW["note"].notna()))
+        elif derived.kind == "text":
+            sums = pd.DataFrame(model.words_table(X_NEW)).groupby("row")["contribution"].sum()
+            assert_allclose(found[name], sums.reindex(X_NEW.index), atol=1e-6)
         elif derived.kind == "length":
             assert_array_equal(found[name], X_NEW["note"].str.len())
         elif derived.kind in ("difference", "sum", "product", "ratio"):
             assert_allclose(found[name], X_NEW.eval(name))
         checked.add(derived.kind)
-    assert len(checked) == 8
+    assert len(checked) == 9
 
 
 def test_a_blend_is_an_ordinary_model(tmp_path):
@@ -144,7 +147,7 @@ def test_a_blend_is_the_weighted_sum_of_its_members():
             models.append(quick(Classifier).fit(X, labels))
     both, plain, wide = (model.decision_function(X_NEW) for model in models)
     assert_allclose(both, 0.25 * plain + 0.75 * wide, atol=1e-9)
-    assert models[1].encode(X).shape[1] == 6 < models[2].encode(X).shape[1]
+    assert models[1].encode(X).shape[1] == 7 < models[2].encode(X).shape[1]
     assert log_loss(np.digitize(Y_NEW, [2, 6]), models[0].predict_proba(X_NEW)) < 0.7
 
 

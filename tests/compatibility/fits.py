@@ -16,6 +16,7 @@ from gpuboost import GradientBoostingClassifier as Classifier
 from gpuboost import GradientBoostingRegressor as Regressor
 from tests.compatibility.objects import lopsided
 from tests.fitted import outputs
+from tests.texts import make_reviews
 
 
 @functools.cache
@@ -77,6 +78,11 @@ def _cross_validated(model, target=lambda y: y):
     return result.oof_predictions, {name: each for name, each in result.history.items() if "std" not in name}
 
 
+def _fit_reviews(model, script):
+    X, y = make_reviews(400, script)
+    return model.fit(X, y > 0).predict_proba(make_reviews(100, script, seed=1)[0])
+
+
 def _searched():
     X, y, _ = _table(700)
     result = gpuboost.grid_search(Regressor(), {"max_depth": [1, 3]}, X, y, [(np.arange(500), np.arange(500, 700))])
@@ -99,6 +105,8 @@ FITS = {
     "default grid search": _searched,
     "default with groups": lambda: _fit(Classifier(), _two, groups=np.arange(700) // 4),
     "default in time order": lambda: _fit(Regressor(validation_split="last")),
+    "default text": lambda: _fit_reviews(Classifier(), "Latin"),
+    "default text without spaces": lambda: _fit_reviews(Classifier(), "Japanese"),
     "default tweedie": lambda: _fit(Regressor(objective="tweedie")),
     "default custom": lambda: _fit(Regressor(objective=lopsided)),
     "absolute error": lambda: _watched(_few(objective="absolute_error")),

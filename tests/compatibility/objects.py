@@ -2,7 +2,9 @@
 
 import dataclasses
 import tempfile
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 import gpuboost
 import gpuboost.xgboost
 from tests.fitted import fit, make_table, outputs
+from tests.texts import make_reviews
 
 X, Y = make_table()
 LABELS = np.median(Y) < Y
@@ -132,6 +135,27 @@ def _read_exposed(model):
     return [model.predict(INSURED), model.predict_interval(INSURED), _loaded(model).predict_interval(INSURED)]
 
 
+def _fit_reviews(script):
+    X, y = make_reviews(300, script)
+    return _booster().fit(X, np.c_[y, -y])
+
+
+def _read_reviews(script, model):
+    return [model.predict(make_reviews(50, script, seed=1)[0]), model.words_table()["weight"]]
+
+
+def _save(model):
+    with TemporaryDirectory() as folder:
+        model.save(path := Path(folder, "model"))
+        return path.read_bytes()
+
+
+def _load(raw):
+    with TemporaryDirectory() as folder:
+        (path := Path(folder, "model")).write_bytes(raw)
+        return gpuboost.load(path)
+
+
 OBJECTS = {
     "exposure": (
         lambda: _booster(objective="tweedie", exposure="years", coverage=0.8).fit(INSURED, abs(Y) * INSURED["years"]),
@@ -154,6 +178,8 @@ OBJECTS = {
         lambda: gpuboost.xgboost.DMatrix(NUMBERS, Y, weight=WEIGHTS),
         lambda table: [gpuboost.xgboost.train({}, table).predict(table)],
     ),
+    "text_model": (lambda: _fit_reviews("Latin"), partial(_read_reviews, "Latin")),
+    "text_file": (lambda: _save(_fit_reviews("Japanese")), lambda raw: _read_reviews("Japanese", _load(raw))),
     "dask_ranker": (_dask_ranker, lambda model: [model.predict(X)]),
     "dataset": (lambda: gpuboost.Dataset(CROWDED, sample_weight=WEIGHTS), _fitting(CROWDED)),
     "sparse_dataset": (lambda: gpuboost.Dataset(csr_array(NUMBERS)), _fitting(NUMBERS)),

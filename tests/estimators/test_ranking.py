@@ -161,7 +161,7 @@ def test_constraints_a_warm_start_and_text_columns():
         (lambda: few().fit(X, Y, qid=QID, eval_set=[(X, Y)]), "needs eval_qid or eval_group"),
         (lambda: few(eval_metric="rmse").fit(X, Y, qid=QID), "'ndcg@k'"),
         (lambda: few(eval_metric="ndcg@0").fit(X, Y, qid=QID), "'ndcg@k'"),
-        (lambda: few(objective=max).fit(X, Y, qid=QID), "one of 'ndcg', 'pairwise', 'map', not"),
+        (lambda: few(objective=max).fit(X, Y, qid=QID), "one of 'ndcg', 'pairwise', 'map', 'squared_error', not"),
         (lambda: few(coverage=0.9).fit(X, Y, qid=QID), "coverage cannot be used outside a regressor"),
         (lambda: few().fit(X, Y, qid=QID).score(X, Y), "needs either qid"),
         (lambda: gpuboost.cv(few(), X, Y, KFold(3, shuffle=True), qid=QID), "cuts a query in two"),
@@ -172,3 +172,39 @@ def test_constraints_a_warm_start_and_text_columns():
 def test_a_mistake_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def make_graded(shifts_queries):
+    """If whole queries are shifted, the columns that tell of the shift mislead a regression."""
+    rng = np.random.default_rng(0)
+    qid, X = np.arange(3000) // 10, rng.normal(size=(3000, 6))
+    X[:, 1] += 4 * (shifts := rng.normal(size=300)[qid] * shifts_queries)
+    grades = X[:, 0] - 0.7 * (X[:, 1] - 4 * shifts) + 5 * shifts + rng.normal(size=3000)
+    return X, np.digitize(grades, np.quantile(grades, np.arange(1, 12) / 12)), qid
+
+
+@pytest.mark.parametrize("has_eval_set", [False, True])
+def test_a_default_ranker_keeps_lambdamart_where_regression_is_misled(has_eval_set):
+    X, y, qid = make_graded(shifts_queries=True)
+    judge = {"eval_set": [(X[2000:], y[2000:])], "eval_qid": [qid[2000:]]} if has_eval_set else {}
+    rankers = (gpuboost.GradientBoostingRanker(objective=each) for each in (None, "ndcg"))
+    assert_same_model(*(each.fit(X[:2000], y[:2000], qid=qid[:2000], **judge) for each in rankers))
+
+
+def test_a_default_ranker_becomes_the_regressor_where_that_ranks_better():
+    X, y, qid = make_graded(shifts_queries=False)
+    ranker = gpuboost.GradientBoostingRanker().fit(X, y, qid=qid)
+    assert ranker.chosen_params_["objective"] == "squared_error" and "objective=squared_error" in str(ranker.describe())
+    assert list(ranker.search_result_) == ["ndcg@10"]
+    again = gpuboost.GradientBoostingRanker(**ranker.chosen_params_).fit(X, y, qid=qid)
+    for model in (again, gpuboost.GradientBoostingRegressor().fit(X, y, groups=qid)):
+        np.testing.assert_array_equal(model.predict(X), ranker.predict(X))
+    ranker.set_params(warm_start=True, n_estimators=ranker.n_estimators_ + 1).fit(X, y, qid=qid)
+    assert ranker._fitted.objective.name == "squared_error"
+
+
+def test_a_grid_search_reports_the_objective_that_it_chose():
+    X, y, qid = make_graded(shifts_queries=False)
+    ranker = gpuboost.GradientBoostingRanker(eval_metric=lambda y, scores: np.mean((y - scores) ** 2))
+    search = gpuboost.grid_search(ranker, {"max_depth": [2]}, X, y, cv=2, qid=qid)
+    assert search.best_params["objective"] == search.best_estimator._fitted.objective.name == "squared_error"

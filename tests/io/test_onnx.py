@@ -14,6 +14,7 @@ from gpuboost.data.spellings import normalise
 from gpuboost.data.tables import encoding
 from tests.fitted import KINDS, WITH_TREES, fit, learn_on_towns, make_table, outputs
 from tests.models import signal_table
+from tests.texts import SCRIPTS, make_reviews
 
 onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 
@@ -327,3 +328,17 @@ def test_what_cannot_be_exported_is_an_error(make, message, tmp_path):
 def test_what_a_warm_start_learned_is_served(serve, kind):
     model, X = learn_on_towns(kind)
     assert_allclose(serve(model, X)["prediction"], model.predict(X), rtol=1e-13, atol=0)
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_free_text_is_scored_as_predict_does(serve, script):
+    X, y = make_reviews(600, script)
+    model = gpuboost.GradientBoostingClassifier(n_estimators=10).fit(X, np.digitize(y, [-1, 1]))
+    assert len(model._fitted.schema.text_features[0]) > 1
+    new = make_reviews(150, script, seed=1)[0]
+    edits = [str.upper, lambda text: unicodedata.normalize("NFD", text), lambda text: f"{text}\t{text}", str]
+    edits += [lambda text, other=other: other.join([text[:5], text[5:]]) for other in "A!\u00ad\u3000\0😀한ﬁ\U000e0fff"]
+    new["review"] = [edits[row % len(edits)](text) for row, text in enumerate(new["review"])]
+    new.loc[:3, "review"] = [None, " ", "unknown", new["review"][3] * 300]
+    for rows in (new, new[:1], new[:0]):
+        assert_agrees(serve(model, rows), model, rows)

@@ -141,7 +141,7 @@ def test_a_gpu_gives_the_same_model_and_metrics(gpu, kind):
 
 @pytest.mark.parametrize("code", [losses.N_SCORE_LOSSES, 99, -9])
 def test_an_unknown_code_ends_the_fit(device, monkeypatch, code):
-    [kind] = (kind for kind in KINDS if kind.name == "squared_error")
+    [kind] = (kind for kind in KINDS if (kind.task.name, kind.name) == ("regression", "squared_error"))
     monkeypatch.setattr(kind, "code", code)
     model, X, y = make_problem(kind, 100, n_estimators=2, device=device)
     for booster in ("gbtree", "gblinear"):

@@ -47,6 +47,7 @@ BAD_VALUES = {
     "callbacks": [print, [1], "print"],
     "calendar_parts": [1, None, "auto"],
     "target_statistics": [1, None, "auto"],
+    "text_scores": [1, None, "auto"],
     "warm_start": [1, None, "yes"],
     "device": ["gpu", "cuda:", "cuda:-1", None, 0],
     "n_jobs": [0, 1.5, "all"],

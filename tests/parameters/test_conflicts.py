@@ -29,14 +29,15 @@ from gpuboost.parameters.conflicts import ADABOOSTS_OWN, IDLE, REFUSED
 from tests.dask.clusters import for_dask
 from tests.emulator import emulated_gpu
 from tests.round_trip.running import lazy_cluster
+from tests.texts import make_reviews
 
 pytestmark = pytest.mark.filterwarnings("error:.*has no effect", "ignore:The search for rounds")
-
 N_ROWS = 60
 X = np.random.default_rng(0).integers(0, 9, (N_ROWS, 2)).astype(float)
 Y = X[:, 0] + 1 + np.arange(N_ROWS) % 2
 DATES = np.datetime64("2020-01-01") + np.arange(N_ROWS)[:, None]
 CROWDED = np.array([[f"shop {row % 40}"] for row in range(2 * N_ROWS)], object)
+REVIEWS = dict(zip("Xy", make_reviews(300), strict=True))
 QID, MARGINS, SPLITTER = np.arange(N_ROWS) // 6, np.zeros(N_ROWS), ShuffleSplit(1, test_size=0.4, random_state=0)
 OTHER_ROWS = [(X[:20], Y[:20])]
 OUT = object()  # in a change, it leaves the name out
@@ -50,9 +51,10 @@ SAMPLES = {
     **{"categorical_features": [1], "device": "cpu", "n_jobs": 1, "verbose": 1, "resample": True, "ccp_folds": 2},
     **{"calendar_parts": False, "warm_start": False, "eval_metric": "mae", "ccp_rule": "one_standard_error"},
     **{"aft_distribution": "logistic", "validation_fraction": 0.3, "validation_split": "last", "ccp_alpha": "cv"},
+    "text_scores": False,
 }
 SHARED_IN_GRID = ("max_bin", "categorical_features", "calendar_parts", "device", "warm_start", "eval_metric")
-SHARED_IN_GRID += ("coverage",)
+SHARED_IN_GRID += ("coverage", "text_scores")
 RATES = {"objective": "poisson", "exposure": 1, "X": X + 1}
 LOSSES = {kind.option: kind for kind in reversed(OBJECTIVES.values()) if kind.option}
 
@@ -157,6 +159,7 @@ REFUSALS = [
         for kind, name in [(Regressor, "monotone_constraints"), (Forest, "monotonic_cst")]
     ),
     example(Regressor, {"base_margin": MARGINS}, **WARM, first={"base_margin": MARGINS}),
+    alone(Regressor, "text_scores", {"first": {}}, **WARM, **REVIEWS, first={"text_scores": OUT}),
     *(alone(Regressor, name, booster="gblinear") for name in FOR_TREES),
     example(Regressor, {"booster": OUT}, {"objective": "huber"}, booster="gblinear", objective="absolute_error"),
     alone(Regressor, "quantile_alpha", booster="gblinear")._replace(

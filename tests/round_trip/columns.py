@@ -21,6 +21,7 @@ class Kind(NamedTuple):
     is_ordered: bool = True
     is_id: bool = False
     clean: Callable | None = None  # from a series of text to the numbers or dates that it spells
+    effect: Callable | None = None  # from a series to its part of the signal, if that is not drawn
 
 
 def _floats(dtype, draws, n_rows):
@@ -93,6 +94,18 @@ def _ids(draws, n_rows):
 def _sentences(draws, n_rows):
     sentences = np.array([" ".join(draws.choice(_WORDS, 5)) for _ in range(n_rows + 20)])
     return sentences[:n_rows], sentences[n_rows:]
+
+
+def _reviews(joiner, draws, n_rows):
+    """The effect is that of one word. Some reviews repeat, and new ones are typed in other ways too."""
+    words = draws.choice([*_WORDS, "很好", "!", "좋아요"], (n_rows + 20, 7))
+    reviews = np.array(list(map(joiner.join, words)))
+    reviews[:n_rows][draws.random(n_rows) < draws.pick(0, 0.1, 0.6)] = reviews[0]
+    return reviews[:n_rows], np.r_[reviews[n_rows:], np.char.upper(reviews[:5]), ["quite unheard of", " "]]
+
+
+def _rate_reviews(reviews):
+    return 3 * reviews.astype("str").str.contains("good", na=False).to_numpy(float) - 1
 
 
 def _codes(dtype, draws, n_rows):
@@ -182,6 +195,8 @@ KINDS = {
     "many texts": Kind(_many_texts, "string", is_ordered=False),
     "ids": Kind(_ids, "str", is_ordered=False, is_id=True),
     "sentences": Kind(_sentences, "str"),
+    "reviews": Kind(partial(_reviews, " "), "str", is_ordered=False, is_id=True, effect=_rate_reviews),
+    "reviews without spaces": Kind(partial(_reviews, ""), "category", is_ordered=False, effect=_rate_reviews),
     "text categories": Kind(_texts, "category", is_ordered=False),
     "many text categories": Kind(_many_texts, "category", is_ordered=False),
     "int32 categories": Kind(partial(_codes, np.int32), "category", is_ordered=False),

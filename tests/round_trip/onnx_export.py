@@ -46,7 +46,8 @@ def _make_input(wanted, X):
         return as_frame(X).to_numpy(np.float64)
     column = X[wanted.name]
     if wanted.type == "tensor(string)":
-        return column.astype(object).fillna("<missing>").to_numpy(object)
+        is_free_text = wanted.name.startswith(("reviews", "sentences"))  # any other text might have known terms
+        return column.astype(object).fillna("" if is_free_text else "<missing>").to_numpy(object)
     if wanted.type == "tensor(int64)":
         return np.array([_MISSING_INTEGER if pd.isna(each) else int(each) for each in column], np.int64)
     return _as_doubles(column)

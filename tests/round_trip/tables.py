@@ -33,7 +33,9 @@ def draw_table(seed):
     draws = Draws(seed, "table")
     form, n_rows = draws.pick(*FORMS, "frame", "frame", "frame"), draws.pick(24, 60, 150, 150, 300, 700)
     choices = [name for name, kind in KINDS.items() if form == "frame" or kind.is_number]
-    choices += {"frame": ["ids"], "array": [], "sparse": ["mostly zeros"] * 6}[form]
+    choices += {"frame": ["ids", "reviews", "reviews without spaces"], "array": [], "sparse": ["mostly zeros"] * 6}[
+        form
+    ]
     has_gaps = draws.chance(0.4 if form == "sparse" else 0.9)
     kinds = [draws.pick(*choices) for _ in range(draws.pick(1, 2, 3, 4, 6))]
     pairs = {
@@ -76,6 +78,8 @@ def add_exposure(seed, table):
 
 def _draw_effect(draws, kind, training, new):
     """A wave over ordered values, and otherwise a number for each category. A gap has an effect of its own."""
+    if kind.effect is not None:
+        return np.r_[kind.effect(training), kind.effect(new)]
     ranks, distinct = pd.factorize(pd.concat([training.astype(object), new.astype(object)]), sort=True)
     wave = np.sin(np.linspace(0, draws.uniform(2, 9), len(distinct)) + draws.uniform(0, 6))
     return np.append(wave if kind.is_ordered else draws.normal(size=len(distinct)), draws.normal())[ranks]

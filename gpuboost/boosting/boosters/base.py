@@ -61,8 +61,13 @@ class TrainingTable(Protocol):
 
 
 class Rows(NamedTuple):
-    cells: Cells
+    cells: Cells  # as `predict` would read the rows
     labels: Labels
+    out_of_fold: Cells = None  # the same with text scores that have not seen the rows' own targets, if these differ
+
+    def as_unseen(self) -> "Rows":
+        """Return the rows as trees must learn from them, and as they would be if they were new."""
+        return self if self.out_of_fold is None else Rows(self.out_of_fold, self.labels)
 
 
 class Journal(Protocol):

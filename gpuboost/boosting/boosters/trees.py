@@ -70,7 +70,7 @@ class TreeBooster(Booster):
         self._eval_scores: list[EvalScores] = []
 
         cuts = setup.table.cuts
-        self._plain_table = Bucketed(rows.cells, cuts, categories_of(cuts, rows.cells.is_categorical))
+        self._plain_table = Bucketed(rows.as_unseen().cells, cuts, categories_of(cuts, rows.cells.is_categorical))
         bins, cuts, self._categories = self._bucket_crowded_columns(len(setup.table.schema.derived))
         if self._earlier is not None:
             self._earlier = renumber_forest(self._earlier, self._categories)

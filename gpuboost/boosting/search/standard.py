@@ -11,6 +11,8 @@ from gpuboost.boosting.search.rehearsing import require_memory
 from gpuboost.boosting.search.simpler_trees import try_simpler_trees
 from gpuboost.boosting.search.trials import Rival, Trial, try_setting
 from gpuboost.data.holdout import split_for_search
+from gpuboost.objectives.base import RANKING
+from gpuboost.objectives.metrics import METRICS
 
 _UNJUDGED_ROUNDS = 100  # for a table from which no row can be held out
 # The mean of n errors is at most sqrt(n) standard errors from 0, and chance alone may give 3. So fewer rows prove
@@ -20,6 +22,7 @@ _LEAST_BATCH_ROWS = 10
 # it always starts more slowly.
 _ROUNDS_OF_ALL_COLUMNS, _ROUNDS_OF_SAMPLED_COLUMNS = 30, 40
 _ALL_COLUMNS = {"colsample_bynode": 1.0}
+_REGRESSION = {"objective": "squared_error"}
 _NOISY_ROUNDS_TIMES_RATE = 10  # if the best rounds times the rate come to less than this, the target is mostly noise
 _MOST_REFIT_DEPTH = 12
 _MOST_REFIT_FRACTION = 0.1  # at most this fraction of the rows may have had no say in the splits that are kept
@@ -49,6 +52,8 @@ def search(request: Request) -> Trial:
         require_memory(backends[0], request, folds, final)
         best = _try_settings(request, setting, folds, keeps_trees)
         best = try_simpler_trees(request, best, folds, keeps_trees)
+        if _may_regress(request):
+            best = min(best, _try_regression(request, setting, folds, keeps_trees), key=lambda trial: trial.loss)
     return best._replace(doubts=(*doubts, *best.doubts))
 
 
@@ -74,12 +79,37 @@ def _try_settings(request: Request, setting: Setting, folds: list[Fold], keeps_t
     return second if second is not None and second.loss < first.loss else first
 
 
-def choose_columns(request: Request, fold: Fold) -> Setting:
-    """Return the setting for a fit that stops early on its own fold. Only column sampling is tried for such a fit."""
+def _may_regress(request: Request) -> bool:
+    """Whether this is a ranker whose objective is left open, so that the held-out queries may choose it."""
+    return request.data.task == RANKING and request.parameters["objective"] is None and request.data.earlier is None
+
+
+def _try_regression(request: Request, setting: Setting, folds: list[Fold], keeps_trees: bool) -> Trial:
+    """Search as a regressor would, and return its trial with the least loss that the ranker's metric saw in it."""
+    stopping = request.stopping
+    # A ranking metric of few queries is noisy, and the squared error chooses the rounds more steadily.
+    metrics = stopping.metrics if stopping.has_named_metrics else [*stopping.metrics, METRICS["rmse"]]
+    own = request.with_setting(_REGRESSION)._replace(stopping=stopping._replace(metrics=metrics))
+    trial = _try_settings(own, setting | _REGRESSION, folds, keeps_trees)
+    assert trial.history is not None
+    history = {metric.name: trial.history[metric.name] for metric in stopping.metrics}
+    return trial._replace(loss=min(map(stopping.as_loss, history[stopping.metrics[-1].name])), history=history)
+
+
+def choose_setting(request: Request, fold: Fold) -> Setting:
+    """Return the setting for a fit that stops early on its own fold. It tries column sampling and a ranker's loss."""
+    fold = Fold(fold.training, {"test": fold.judged}, "test")
+    setting = _choose_columns(request, fold)
+    if not _may_regress(request):
+        return setting
+    trials = (try_setting(request, each, [fold]) for each in (setting, setting | _REGRESSION))
+    return min(filter(None, trials), key=lambda trial: trial.loss).setting
+
+
+def _choose_columns(request: Request, fold: Fold) -> Setting:
     setting = _make_first_setting(request)
     if "colsample_bynode" not in setting:
         return setting
-    fold = Fold(fold.training, {"test": fold.judged}, "test")
     loss_with_all = _find_early_loss(request, _ALL_COLUMNS, fold, _ROUNDS_OF_ALL_COLUMNS)
     loss_with_sampling = _find_early_loss(request, {}, fold, _ROUNDS_OF_SAMPLED_COLUMNS)
     return setting | _ALL_COLUMNS if loss_with_all < loss_with_sampling else setting

@@ -8,7 +8,7 @@ from gpuboost.backends import tuning
 from gpuboost.backends.layout import empty_columns, make_cut_table
 from gpuboost.backends.protocol import Binner, Bins, CategoryCodes, FeatureCuts
 from gpuboost.data.binning.category_counts import NO_COUNTS, Counts, count_values, merge_counts
-from gpuboost.data.binning.cutting import BinLimits, Summaries, make_weights_whole
+from gpuboost.data.binning.cutting import BinLimits, Summaries, list_coded_features, make_weights_whole
 from gpuboost.data.numbering import number_values
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.batches import Batches
@@ -57,7 +57,7 @@ class BatchedMatrix:
     def bin(self, backend: Binner, cuts: list[FeatureCuts]) -> tuple[Bins, np.ndarray]:
         bins = Bins(None, self.n_rows, make_cut_table(cuts).bin_offsets, self.schema.is_categorical.copy())
         columns, flags = empty_columns(bins), np.zeros((2, len(cuts)), bool)
-        crowded = {feature: np.empty(self.n_rows) for feature, each in enumerate(cuts) if each.has_rare_categories}
+        crowded = {feature: np.empty(self.n_rows) for feature in list_coded_features(self.schema, cuts)}
         for rows, matrix in self._read():
             binned, has_strays = backend.bin_matrix(matrix, None, cuts, bins.is_categorical)
             columns[:, rows] = binned.columns

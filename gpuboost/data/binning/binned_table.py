@@ -1,16 +1,17 @@
 """A table's bins on some device, and what a fit does with them."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from itertools import compress
+from dataclasses import dataclass, field, replace
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
 
 from gpuboost.backends.choice import DeviceChoice, choose_device
+from gpuboost.backends.layout import make_cut_table
 from gpuboost.backends.opening import open_backend
-from gpuboost.backends.protocol import Backend, Bins, FeatureCuts
+from gpuboost.backends.protocol import Backend, Bins, CategoryCodes, FeatureCuts
 from gpuboost.data.binning.batched_matrix import BatchedMatrix
 from gpuboost.data.binning.continuing import (
     EarlierBins,
@@ -31,6 +32,7 @@ from gpuboost.data.tables.learning import ColumnOptions
 from gpuboost.data.tables.placement import is_on_gpu
 from gpuboost.data.tables.reading import read_batches, read_table
 from gpuboost.data.tables.sources import open_once
+from gpuboost.formulas.layouts.records import MISSING_BIN
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,16 +46,58 @@ class BinnedTable:
     device: str
     came_from_gpu: bool
     is_large: bool  # enough for a GPU to be faster
+    home: str | None = None  # the device that made the bins, if they had to be changed on the host
+    # `bins` holds text scores that are out of fold. These are the bins of the scores that `predict` gives, by feature.
+    as_predicted: dict[int, np.ndarray] = field(default_factory=dict)
 
     def choose_device(self, device: DeviceChoice) -> str:
         """Return a fit's device. "auto", "cuda" and a list that names it prefer the GPU that has the bins."""
-        follows_bins = self.device != "cpu" and may_follow(device, self.device)
-        data_device = int(self.device.removeprefix("cuda:")) if follows_bins else None
+        home = self.home or self.device
+        data_device = int(home.removeprefix("cuda:")) if home != "cpu" and may_follow(device, home) else None
         return choose_device(device, gpu_is_faster=self.is_large, data_device=data_device)
 
-    def on_host(self) -> "BinnedTable":
+    def on_host(self, keeps_home: bool = False) -> "BinnedTable":
+        home = (self.home or self.device) if keeps_home else None
         with open_backend(self.device, None) as owner:
-            return replace(self, bins=owner.export_bins(self.bins), device="cpu")
+            return replace(self, bins=owner.export_bins(self.bins), device="cpu", home=home)
+
+    def read_codes(self, column: int, kept_rows: np.ndarray | None) -> CategoryCodes:
+        """Return a categorical column of a table on the host, with its categories as far apart as they are kept."""
+        own_bins = CategoryCodes(column, self.cuts[column].top_values, self.bins.columns[column])
+        coded = next((each for each in self.bins.category_codes if each.feature == column), own_bins)
+        places = self._find_places(kept_rows)
+        return coded._replace(codes=(coded.codes if places is None else coded.codes[places]).astype(np.int32))
+
+    def spread_rows(self, cells: np.ndarray, kept_rows: np.ndarray | None) -> np.ndarray:
+        """Return a feature's bins for all of the table's rows, given those of `kept_rows`. The others are missing."""
+        if (places := self._find_places(kept_rows)) is None:
+            return cells
+        spread = np.full(self.bins.n_rows, MISSING_BIN, cells.dtype)
+        spread[places] = cells
+        return spread
+
+    def with_features(self, schema: Schema, cuts: list[FeatureCuts], cells: dict[int, np.ndarray]) -> "BinnedTable":
+        """Return a table on the host with these bins for some features, which may be new ones."""
+        offsets = make_cut_table(cuts).bin_offsets
+        changed = self.bins._replace(bin_offsets=offsets, is_categorical=schema.is_categorical.copy())
+        with open_backend("cpu", 1) as host:
+            return replace(self, schema=schema, cuts=cuts, bins=host.replace_columns(self.bins, changed, cells))
+
+    def with_scores_of(self, other: "BinnedTable") -> "BinnedTable":
+        """Return this table, a new binning of the other's rows, with the other's text scores and hidden texts."""
+        if other.home is None:
+            return self
+        features = [*other.as_predicted, *list_blank_columns(other.schema, other.cuts)]
+        cuts = [other.cuts[feature] if feature in features else own for feature, own in enumerate(self.cuts)]
+        table = self.on_host(keeps_home=True)
+        self.release()
+        table = table.with_features(self.schema, cuts, {feature: other.bins.columns[feature] for feature in features})
+        return replace(table, as_predicted=other.as_predicted)
+
+    def score_as_predicted(self, backend: Backend, bins: Bins, rows: np.ndarray) -> Bins:
+        """Return the bins of these rows of X with the text scores that `predict` would give them."""
+        places = rows if self.rows.kept is None else np.searchsorted(self.rows.kept, rows)
+        return backend.replace_columns(bins, bins, {feature: own[places] for feature, own in self.as_predicted.items()})
 
     def place(self, backend: Backend, kept_rows: np.ndarray | None) -> Bins:
         """Return the bins of `kept_rows`, which the table must hold, in the backend's memory."""
@@ -90,7 +134,7 @@ class BinnedTable:
         def read_bins(rows: np.ndarray) -> Bins:
             with open_backend(self.device, None) as owner:
                 taken = owner.export_bins(self.take(owner, self.bins, rows if places is None else places[rows]))
-            return taken if exposure is None else _leave_out(taken, exposure)
+            return self._leave_out_scores(taken if exposure is None else _leave_out(taken, exposure))
 
         bins, exposure = self.bins, self.schema.exposure
         cells_per_row = len(bins.lists.rows) // bins.n_rows + 1 if bins.is_sparse else bins.n_features
@@ -103,7 +147,15 @@ class BinnedTable:
 
     def are_equal(self, backend: Backend, bins: Bins, other: Bins) -> bool:
         """Whether two tables of equal length have the same bins. One may be sparse and the other dense."""
-        return np.array_equal(hash_rows(backend.export_bins(bins)), hash_rows(backend.export_bins(other)))
+        first, second = (hash_rows(self._leave_out_scores(backend.export_bins(each))) for each in (bins, other))
+        return np.array_equal(first, second)
+
+    def _leave_out_scores(self, bins: Bins) -> Bins:
+        """Return bins on the host without the text scores, which may differ between two copies of a row."""
+        n_absent = self.schema.width - bins.n_features  # an exposure may have been left out before them
+        for feature in sorted(chain(*self.schema.text_features.values()), reverse=True):
+            bins = _leave_out(bins, feature - n_absent)
+        return bins
 
     def has_bins_of(self, schema: Schema, cuts: list[FeatureCuts]) -> bool:
         """Whether a model's trees can be walked over these bins. What the model has forgotten may be anything."""

@@ -60,7 +60,7 @@ def continue_cuts(earlier: EarlierBins, own_cuts: list[FeatureCuts]) -> list[Fea
     for feature, (old, own) in enumerate(zip(earlier.cuts, own_cuts, strict=False)):  # a calendar part may be new
         if feature in blank or earlier.schema.is_categorical[feature] or are_same_cuts(old, own):
             continue
-        if _is_too_coarse(old, own):
+        if _is_too_coarse(old, own) and not earlier.schema.is_text_score(feature):
             cuts[feature] = own if nodes is None else _add_thresholds(own, _list_thresholds(nodes, feature), old)
         else:
             cuts[feature] = old

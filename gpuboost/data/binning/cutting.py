@@ -90,6 +90,16 @@ def bin_matrix(
     return cuts, bins
 
 
+def list_coded_features(schema: Schema, cuts: list[FeatureCuts]) -> list[int]:
+    """Return the features whose categories are kept apart beside their bins, for target statistics or text scores."""
+    texts = {
+        column
+        for column in np.flatnonzero(schema.is_categorical).tolist()
+        if schema.matrix_columns[column].tokenizer is not None
+    }
+    return [feature for feature, each in enumerate(cuts) if each.has_rare_categories or feature in texts]
+
+
 def limit_bins(max_bin: int, n_rows: int) -> BinLimits:
     """Return the most bins that a column may have. The missing bin must not push a column into a wider integer."""
     max_bins = min(max_bin - (max_bin in (1 << 8, 1 << 16)), n_rows)

@@ -12,7 +12,7 @@ from gpuboost.backends.gpu_columns import ColumnTable
 from gpuboost.backends.protocol import Binner, Bins, CategoryCodes, FeatureCuts
 from gpuboost.collective import ALONE
 from gpuboost.data.binning.category_counts import count_codes
-from gpuboost.data.binning.cutting import BinLimits, Summaries, make_weights_whole
+from gpuboost.data.binning.cutting import BinLimits, Summaries, list_coded_features, make_weights_whole
 from gpuboost.data.labels import WeightedRows
 from gpuboost.data.numbering import number_values
 from gpuboost.data.schema import FEW_CATEGORIES, Schema
@@ -86,7 +86,7 @@ class WholeMatrix:
     def bin(self, backend: Binner, cuts: list[FeatureCuts]) -> tuple[Bins, np.ndarray]:
         binner, matrix = (SparseBinner(), self._matrix.tocsc()) if issparse(self._matrix) else (backend, self._matrix)
         bins, has_strays = binner.bin_matrix(matrix, self._rows, cuts, self.schema.is_categorical.copy())
-        crowded = (feature for feature, each in enumerate(cuts) if each.has_rare_categories)
+        crowded = list_coded_features(self.schema, cuts)
         codes = tuple(self._codes.get(each) or self._code_categories(binner, matrix, each) for each in crowded)
         return bins._replace(category_codes=codes), has_strays
 

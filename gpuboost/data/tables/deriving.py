@@ -27,7 +27,9 @@ def add_derived(given: np.ndarray, schema: Schema, read_text: Callable[[int], Co
     matrix = np.empty((len(given), schema.width), order="F")
     matrix[:, : schema.n_columns] = given
     start = schema.n_columns
-    for (reads_text, sources), run in groupby(schema.derived, lambda each: (each.reads_text, each.sources)):
+    for (reads_text, sources, _), run in groupby(
+        schema.derived, lambda each: (each.reads_text, each.sources, each.scorer)
+    ):
         derivations = list(run)
         out = matrix[:, start : start + len(derivations)]
         if reads_text:
@@ -71,6 +73,14 @@ def _describe_texts(derivations: list[Derivation], column: Column, out: np.ndarr
     if not column.categories:
         out[:] = np.nan
         return
+    if (scorer := derivations[0].scorer) is not None:
+        out[:] = scorer.score(column.categories)[column.values]
+    else:
+        _mark_words(derivations, column, out)
+    out[column.missing_rows()] = np.nan
+
+
+def _mark_words(derivations: list[Derivation], column: Column, out: np.ndarray) -> None:
     position_of = {each.word: position for position, each in enumerate(derivations) if each.kind == "word"}
     has_word = np.zeros((len(column.categories), len(derivations)), bool, order="F")
     for code, text in enumerate(column.categories):
@@ -78,4 +88,3 @@ def _describe_texts(derivations: list[Derivation], column: Column, out: np.ndarr
     for position, each in enumerate(derivations):
         by_text = has_word[:, position] if each.kind == "word" else np.array(list(map(len, column.categories)))
         out[:, position] = by_text[column.values]
-    out[column.missing_rows()] = np.nan

@@ -73,7 +73,8 @@ def conform(column: Column, schema: Schema, position: int, strays: dict[int, str
     if len(kinds) == 1 or "empty" in kinds or (column.kind, learned.kind) == ("text", "mixed"):
         return column
     # Only the fit decides whether numbers may stand for text, so that a row fares alike in any batch.
-    if column.kind in ("number", "mixed") and learned.kind in ("text", "mixed") and learned.may_hold_numbers:
+    takes_numbers = learned.kind in ("text", "mixed") and (position in schema.text_scorers or learned.may_hold_numbers)
+    if column.kind in ("number", "mixed") and takes_numbers:
         return as_text(column)  # a file that happens to have only a column's numeric categories is read as numbers
     example = next((text for text in column.categories if text in column.number_texts), None)
     advice = " If that is a category, give it as text." if learned.kind == "text" else ""

@@ -13,6 +13,7 @@ from gpuboost.data.schema import ColumnSchema, Schema
 from gpuboost.data.tables.rounding import round_categories
 from gpuboost.data.zones import Zone
 from gpuboost.io.onnx.graph import Graph, Tensor
+from gpuboost.io.onnx.terms import score_texts
 from gpuboost.io.onnx.text import find_codes
 
 _OPERATIONS = {"difference": operator.sub, "sum": operator.add, "product": operator.mul, "ratio": operator.truediv}
@@ -111,7 +112,12 @@ class Columns:
         """Encode every column of text that is used, or from which a used column is derived."""
         schema = self._schema
         given = {each for each in used if each < schema.n_columns}
-        given.update(*(schema.derived[each - schema.n_columns].sources for each in used if each >= schema.n_columns))
+        derived = [schema.derived[each - schema.n_columns] for each in used if each >= schema.n_columns]
+        given.update(*(each.sources for each in derived if not each.reads_text))
+        for column, features in schema.text_features.items():
+            if not set(features).isdisjoint(used):
+                scores = score_texts(self._inputs[column], schema.text_scorers[column])
+                self._encoded |= {feature: scores.take(place, axis=1) for place, feature in enumerate(features)}
         positions = [each for each in sorted(given) if _input_type(schema.columns[each]) is object]
         for position in positions:
             if any(map(_SURROGATE.search, schema.columns[position].code_of_category)):

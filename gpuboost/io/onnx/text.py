@@ -128,40 +128,40 @@ def _list_folds() -> dict[str, str]:
 def _fold(texts: Tensor, alphabet: set[str]) -> Tensor:
     folds = {character: character for character in ["", *sorted(alphabet)]}
     folds |= {character: fold for character, fold in _list_folds().items() if alphabet.issuperset(fold)}
-    return _join(_split(texts).look_up(_as_keys(folds), list(folds.values()), _FOREIGN))
+    return join_pieces(split_characters(texts).look_up(_as_keys(folds), list(folds.values()), _FOREIGN))
 
 
 def _space_words(texts: Tensor) -> Tensor:
     words = texts.apply("StringSplit", n_outputs=2)
-    return _join(words.apply("Equal", "").where("", texts.graph.apply("StringConcat", " ", words)))
+    return join_pieces(words.apply("Equal", "").where("", texts.graph.apply("StringConcat", " ", words)))
 
 
 def _sort_marks(keys: Tensor, marks: list[str]) -> Tensor:
     """Put each letter's accents in Unicode's order: by their combining class, which is 0 for a letter."""
-    characters = _split(keys)
+    characters = split_characters(keys)
     classes = characters.look_up(_as_keys(marks), list(map(unicodedata.combining, marks)), 0)
     ranks = (classes < 1).cast(np.float64).apply("CumSum", 1) * _N_COMBINING_CLASSES + classes
     order = ranks.apply("TopK", ranks.size(1), n_outputs=2, output=1, largest=0)
-    return _join(characters.apply("GatherElements", order, axis=1))
+    return join_pieces(characters.apply("GatherElements", order, axis=1))
 
 
 def _trim_numbers(keys: Tensor, digits: str) -> Tensor:
     is_number = keys.apply("RegexFullMatch", pattern=rf" [-+]?[{digits}]+(\.[{digits}]*)?")
     has_point = keys.apply("RegexFullMatch", pattern=r".*\..*")
-    characters = _split(has_point.where(keys, keys.apply("StringConcat", ".")))
+    characters = split_characters(has_point.where(keys, keys.apply("StringConcat", ".")))
     counts = characters.look_up(_as_keys(["", " ", "+", "-", "0"]), [0] * 5, 1)  # 1 for the point and the other digits
     is_inside = counts.apply("CumSum", 1) * counts.apply("CumSum", 1, reverse=1) > 0
     is_kept = is_inside.apply("Or", characters.apply("Equal", "-"))
-    return is_number.where(_join(is_kept.where(characters, "")), keys)
+    return is_number.where(join_pieces(is_kept.where(characters, "")), keys)
 
 
-def _split(texts: Tensor) -> Tensor:
+def split_characters(texts: Tensor) -> Tensor:
     """Split texts into [text][character], padded with "". No standard operator can do this."""
     characters = texts.apply("Tokenizer", domain=ONNXRUNTIME, mark=0, mincharnum=1, pad_value="", separators=[""])
     return characters.cast(object)  # onnx cannot infer this operator's type, and then its older versions crash
 
 
-def _join(pieces: Tensor) -> Tensor:
+def join_pieces(pieces: Tensor) -> Tensor:
     """Join [text][piece] into texts. Each turn of the loop joins neighbours, which halves the number of pieces."""
     graph = pieces.graph
     blanks = graph.apply("Expand", "", pieces.size(0)).reshape(-1, 1)
