@@ -143,6 +143,7 @@ def check_old_cpus(python: Path, folder: Path) -> None:
     for cpu, expected in {"core2duo": "lacks popcnt, sse4.1, sse4.2", "Nehalem": "v2\n", "Haswell": "v3\n"}.items():
         command = ["qemu-x86_64-static", "-cpu", cpu, python, "-s", "-c", script]
         variables = ENVIRONMENT | {"PYTHONPATH": str(folder / "site")}
+        variables.pop("OPENBLAS_CORETYPE", None)  # it would make numpy use the host's instructions on the emulated CPU
         ended = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
         assert expected in (ended.stderr if cpu == "core2duo" else ended.stdout), ended
         print(f"On a {cpu}: {(ended.stdout or ended.stderr).splitlines()[-1]}", flush=True)
