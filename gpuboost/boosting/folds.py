@@ -51,10 +51,7 @@ def make_split_folds(
             own = data.text_learner.score_fold(
                 backend, data.table.schema, data.table.cuts, kept.cells, held.cells, kept.labels.given_rows
             )
-            schema, kept, held = (
-                own.schema,
-                Rows(own.kept, kept.labels, own.kept_out_of_fold),
-                Rows(own.held, held.labels),
-            )
+            schema, kept = own.schema, Rows(own.kept, kept.labels, own.kept_out_of_fold)
+            held = Rows(own.held, held.labels)
         folds.append(Fold(kept, {name: held}, name, schema))
     return folds

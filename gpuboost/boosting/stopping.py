@@ -63,9 +63,8 @@ class Stopper:
 
     def _is_flat(self, values: list[float]) -> bool:
         """Whether the metric has hardly moved since the last round that counted as an improvement."""
-        if not self._stopping.metrics[
-            -1
-        ].has_own_size:  # little of the whole change may be much of the loss that is left
+        # A custom objective's metric is only a change, and a small part of that may be much of the loss that is left.
+        if not self._stopping.metrics[-1].has_own_size:
             return False
         # A metric's zero may be arbitrary, so its change since the first round is used as the scale if that is less.
         scale = min(abs(values[-1]), abs(values[-1] - values[0]))

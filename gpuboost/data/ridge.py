@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 _STEPS = 12
 
 
-def add_rows(values: np.ndarray) -> np.ndarray:
+def _sum_rows(values: np.ndarray) -> np.ndarray:
     """Return the sum of a matrix's rows. Unlike `sum`, this adds them strictly in order."""
     return np.add.accumulate(values)[-1]
 
@@ -25,14 +25,14 @@ def solve_ridges(ones: csr_array, weights: np.ndarray, pulls: np.ndarray, penalt
     diagonal = transposed @ weights + penalties
     residuals = transposed @ pulls
     solution, direction = np.zeros_like(residuals), residuals / diagonal
-    size = add_rows(residuals * direction)
+    size = _sum_rows(residuals * direction)
     for _ in range(_STEPS):
         change = transposed @ (ones @ direction * weights) + penalties * direction
-        step = _divide(size, add_rows(direction * change))
+        step = _divide(size, _sum_rows(direction * change))
         solution += step * direction
         residuals -= step * change
         scaled = residuals / diagonal
-        size, earlier_size = add_rows(residuals * scaled), size
+        size, earlier_size = _sum_rows(residuals * scaled), size
         direction = scaled + _divide(size, earlier_size) * direction
     return solution
 

@@ -6,10 +6,10 @@ a token or a short run of tokens. Each character is spelled out on its own, so t
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from itertools import chain
 from operator import add
 from typing import Any
 
@@ -93,15 +93,11 @@ def choose_tokenizer(texts: Sequence[str]) -> Tokenizer | None:
 def find_terms(texts: Sequence[str], tokenizer: Tokenizer, place_of_term: dict[str, int]) -> csr_array:
     """Return a matrix of [text][term], with a 1 for each known term that a text has."""
     known = place_of_term.keys()
-    places = (sorted(map(place_of_term.__getitem__, known & tokenizer.list_terms(text))) for text in texts)
-    sizes = [0]
-
-    def note_size(own: list[int]) -> Iterable[int]:
-        sizes.append(len(own))
-        return own
-
-    columns = np.fromiter(chain.from_iterable(map(note_size, places)), np.int32)
-    return csr_array((np.ones(len(columns)), columns, np.cumsum(sizes)), (len(texts), len(known)))
+    columns, starts = array("i"), [0]
+    for text in texts:
+        columns.extend(sorted(map(place_of_term.__getitem__, known & tokenizer.list_terms(text))))
+        starts.append(len(columns))
+    return csr_array((np.ones(len(columns)), np.asarray(columns), starts), (len(texts), len(known)))
 
 
 def score_terms(found: csr_array, weights: np.ndarray) -> np.ndarray:

@@ -71,7 +71,7 @@ class Corpus:
             targets = standardise(responses.values[position], labels, has_terms)
             pulls = leave_folds_out(targets * row_weights) / np.sqrt(self._lengths)
             solutions = solve_ridges(self._found, text_weights, pulls, self._penalties) / WEIGHT_UNIT
-            own = look_up_scores(score_terms(self._found, solutions), codes, folds)
+            own = _look_up_scores(score_terms(self._found, solutions), codes, folds)
             # All scores are brought to one size, so that their bins need not depend on the target.
             size = find_size(own, labels)
             weights.append(np.rint(solutions[:, -1] / (size or 1)).clip(1 - 2**31, 2**31 - 1))
@@ -83,10 +83,10 @@ class Corpus:
 
     def score(self, scorer: TextScorer, codes: np.ndarray) -> np.ndarray:
         """Return the scores that `predict` would give these rows, as [row][score]. This corpus taught the scorer."""
-        return look_up_scores(score_terms(self._found, scorer.weights.astype(np.float64)), codes, slice(None))
+        return _look_up_scores(score_terms(self._found, scorer.weights.astype(np.float64)), codes, slice(None))
 
 
-def look_up_scores(by_text: np.ndarray, codes: np.ndarray, columns: np.ndarray | slice) -> np.ndarray:
+def _look_up_scores(by_text: np.ndarray, codes: np.ndarray, columns: np.ndarray | slice) -> np.ndarray:
     return np.pad(by_text, [(1, 0), (0, 0)], constant_values=np.nan)[codes, columns]
 
 

@@ -529,8 +529,9 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
         The prediction before any tree: a value of `y`, the probability of the second of two classes, or one for each
         class. None is the constant with the least loss, but see offsets and custom objectives.
     objective : a name, a function or None, default=None
-        The loss to minimise. None is squared error, log loss or Cox's loss, and a ranker chooses. XGBoost's names work
-        too. A regressor or a classifier also takes a function from `(y_true, raw_score)` to `(gradient, hessian)`.
+        The loss to minimise. None is squared error, log loss or Cox's loss. In a ranker, it lets held-out queries
+        choose the loss. XGBoost's names work too. A regressor or a classifier also takes a function from `(y_true,
+        raw_score)` to `(gradient, hessian)`.
     tweedie_variance_power : float in [1, 2] or None, default=None
         The power of `objective="tweedie"`: 1 is Poisson, 2 is gamma. None is 1.5.
     quantile_alpha : a number above 0 and below 1, a rising list of such, or None, default=None
@@ -714,8 +715,9 @@ class GradientBoostingClassifier(ClassifierMixin, BaseGradientBoosting):
         The prediction before any tree: a value of `y`, the probability of the second of two classes, or one for each
         class. None is the constant with the least loss, but see offsets and custom objectives.
     objective : a name, a function or None, default=None
-        The loss to minimise. None is squared error, log loss or Cox's loss, and a ranker chooses. XGBoost's names work
-        too. A regressor or a classifier also takes a function from `(y_true, raw_score)` to `(gradient, hessian)`.
+        The loss to minimise. None is squared error, log loss or Cox's loss. In a ranker, it lets held-out queries
+        choose the loss. XGBoost's names work too. A regressor or a classifier also takes a function from `(y_true,
+        raw_score)` to `(gradient, hessian)`.
     balance_total : "auto", True or False, default="auto"
         Whether the predictions of the Poisson, gamma and Tweedie objectives are scaled to add up to the training rows'
         `y`. "auto" scales those of gamma and Tweedie.

@@ -56,8 +56,9 @@ class GradientBoostingSurvival(BaseGradientBoosting):
         The prediction before any tree: a value of `y`, the probability of the second of two classes, or one for each
         class. None is the constant with the least loss, but see offsets and custom objectives.
     objective : a name, a function or None, default=None
-        The loss to minimise. None is squared error, log loss or Cox's loss, and a ranker chooses. XGBoost's names work
-        too. A regressor or a classifier also takes a function from `(y_true, raw_score)` to `(gradient, hessian)`.
+        The loss to minimise. None is squared error, log loss or Cox's loss. In a ranker, it lets held-out queries
+        choose the loss. XGBoost's names work too. A regressor or a classifier also takes a function from `(y_true,
+        raw_score)` to `(gradient, hessian)`.
     aft_distribution : "normal", "logistic", "extreme" or None, default=None
         The distribution of the noise in the log of the time, for `objective="aft"`. None is "normal".
     balance_total : "auto", True or False, default="auto"

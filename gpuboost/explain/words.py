@@ -20,9 +20,9 @@ def _list_scores(schema: Schema) -> Iterator[tuple[int, str, TextScorer, np.ndar
             yield column, schema.matrix_names[feature], scorer, weights * WEIGHT_UNIT
 
 
-def _show_terms(scorer: TextScorer) -> np.ndarray:
-    """Return the terms with their accents and syllables put together again."""
-    return np.array([unicodedata.normalize("NFC", term) for term in scorer.terms], object)
+def _show_terms(scorer: TextScorer, places: np.ndarray) -> np.ndarray:
+    """Return these terms with their accents and syllables put together again."""
+    return np.array([unicodedata.normalize("NFC", scorer.terms[place]) for place in places.tolist()], object)
 
 
 def _rank_terms(scorer: TextScorer, weights: np.ndarray) -> np.ndarray:
@@ -42,7 +42,7 @@ def tabulate_weights(schema: Schema) -> dict[str, Any]:
     for _, name, scorer, weights in _list_scores(schema):
         order = _rank_terms(scorer, weights)
         names = np.full(len(order), name, object)
-        parts.append((names, _show_terms(scorer)[order], weights[order], scorer.n_texts[order]))
+        parts.append((names, _show_terms(scorer, order), weights[order], scorer.n_texts[order]))
     return _join(parts, {"feature": object, "word": object, "weight": float, "n_texts": int})
 
 
@@ -55,9 +55,8 @@ def tabulate_contributions(schema: Schema, read_text: Callable[[int], Column]) -
         found = scorer.find_terms(column.categories)[column.values[rows]]
         sizes = np.diff(found.indptr)
         amounts = weights[found.indices] / np.sqrt(sizes).repeat(sizes)
-        parts.append(
-            (rows.repeat(sizes), np.full(found.nnz, name, object), _show_terms(scorer)[found.indices], amounts)
-        )
+        words = _show_terms(scorer, found.indices)
+        parts.append((rows.repeat(sizes), np.full(found.nnz, name, object), words, amounts))
     table = _join(parts, {"row": int, "feature": object, "word": object, "contribution": float})
     order = np.lexsort((-np.abs(table["contribution"]), table["row"]))
     return {name: values[order] for name, values in table.items()}
@@ -66,9 +65,8 @@ def tabulate_contributions(schema: Schema, read_text: Callable[[int], Column]) -
 def describe_words(schema: Schema) -> list[tuple[str, str]]:
     rows = []
     for _, name, scorer, weights in _list_scores(schema):
-        order, terms = _rank_terms(scorer, weights), _show_terms(scorer)
+        order = _rank_terms(scorer, weights)
         for verb, sign in (("Raising", 1), ("Lowering", -1)):
-            rows.append(
-                (f"{verb} {name}", ", ".join(map(repr, terms[order[sign * weights[order] > 0][:_MOST_DESCRIBED]])))
-            )
+            words = _show_terms(scorer, order[sign * weights[order] > 0][:_MOST_DESCRIBED])
+            rows.append((f"{verb} {name}", ", ".join(map(repr, words))))
     return rows

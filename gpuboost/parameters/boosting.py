@@ -84,9 +84,9 @@ BOOSTING_PARAMETERS = SHARED_PARAMETERS | {
     ),
     "objective": Parameter(
         Form("a name, a function or None"),
-        "The [loss](objectives.md) to minimise. `None` is squared error, log loss or Cox's loss, and a ranker "
-        "[chooses](ranking.md#objectives). XGBoost's names work too. A regressor or a classifier also takes a function "
-        "from `(y_true, raw_score)` to `(gradient, hessian)`.",
+        "The [loss](objectives.md) to minimise. `None` is squared error, log loss or Cox's loss. In a ranker, it lets "
+        "[held-out queries choose](ranking.md#objectives) the loss. XGBoost's names work too. A regressor or a "
+        "classifier also takes a function from `(y_true, raw_score)` to `(gradient, hessian)`.",
     ),
     "tweedie_variance_power": Parameter(
         Range(Real, 1, 2, also=(None,)), 'The power of `objective="tweedie"`: 1 is Poisson, 2 is gamma. `None` is 1.5.'

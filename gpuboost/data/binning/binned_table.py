@@ -62,7 +62,7 @@ class BinnedTable:
             return replace(self, bins=owner.export_bins(self.bins), device="cpu", home=home)
 
     def read_codes(self, column: int, kept_rows: np.ndarray | None) -> CategoryCodes:
-        """Return a categorical column of a table on the host, with its categories as far apart as they are kept."""
+        """Return a code for each row of a column on the host: its category's if those are kept, or else its bin."""
         own_bins = CategoryCodes(column, self.cuts[column].top_values, self.bins.columns[column])
         coded = next((each for each in self.bins.category_codes if each.feature == column), own_bins)
         places = self._find_places(kept_rows)
@@ -84,8 +84,8 @@ class BinnedTable:
             return replace(self, schema=schema, cuts=cuts, bins=host.replace_columns(self.bins, changed, cells))
 
     def with_scores_of(self, other: "BinnedTable") -> "BinnedTable":
-        """Return this table, a new binning of the other's rows, with the other's text scores and hidden texts."""
-        if other.home is None:
+        """Copy the out-of-fold text scores, and the emptied columns of text, from another binning of these rows."""
+        if other.home is None:  # only a table that may hold free text has been changed on the host
             return self
         features = [*other.as_predicted, *list_blank_columns(other.schema, other.cuts)]
         cuts = [other.cuts[feature] if feature in features else own for feature, own in enumerate(self.cuts)]
