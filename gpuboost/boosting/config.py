@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gpuboost.data.category_pairs import Pair
 from gpuboost.formulas.layouts.workspace import FeatureChoice, Rules
 from gpuboost.objectives.base import ObjectiveChoice
 from gpuboost.trees.grower import Shape
@@ -37,6 +38,8 @@ class Config:
     column_fractions: tuple[float, float, float]  # colsample_bytree, colsample_bylevel and colsample_bynode
     has_vector_leaves: bool
     uses_target_statistics: bool
+    pairs: tuple[Pair, ...]  # of categorical columns
+    counts_categories: bool
     dropout: Dropout
 
     # These never change the model.

@@ -57,9 +57,9 @@ def make_folds(data: TrainingData, backends: Sequence[Backend], splits: Sequence
 
 
 def try_on_first_fold(request: Request, folds: list[Fold]) -> Setting:
-    """Return the column sampling and the ranker's objective that do better on the first fold, if they are open."""
+    """Return what the trials on the first fold choose. They never change the rate or the depth."""
     setting = choose_setting(request, folds[0]) if request.stopping.is_automatic else {}
-    return {name: value for name, value in setting.items() if name in ("colsample_bynode", "objective")}
+    return {name: value for name, value in setting.items() if name not in ("learning_rate", "max_depth")}
 
 
 @contextmanager

@@ -10,7 +10,10 @@ from gpuboost.boosting.boosters.sampling import choose_features, remap_choice
 from gpuboost.boosting.config import Config, Dropout
 from gpuboost.boosting.stopping import Stopping
 from gpuboost.boosting.training_data import TrainingData, probe_objective
+from gpuboost.data.category_pairs import Pair, declare_pairs, list_pairs
+from gpuboost.data.holdout import FEW_CLASSES
 from gpuboost.data.lots import count_lots, number_lots
+from gpuboost.data.tables.names import find_columns
 from gpuboost.formulas.layouts.workspace import Rules
 from gpuboost.objectives.base import SURVIVAL, Objective, ObjectiveChoice
 from gpuboost.objectives.metric_choice import read_metrics
@@ -23,7 +26,6 @@ _BASE_ROUND_LIMITS = {"gbtree": 1000, "dart": 300, "gblinear": 300}  # DART's ro
 _DEPTH_AND_RATE_FROM_ROWS = {200_000: (10, 0.1), 20_000: (7, 0.07), 0: (5, 0.04)}
 # A survival model counts events and not rows, as a censored row tells little. Its noisy times need shallower trees.
 _DEPTH_FROM_EVENTS = {200_000: 10, 20_000: 7, 3000: 4, 0: 2}
-_FEW_CLASSES = 5
 _LINEAR_RATE = 0.5
 _MOST_FIRST_RATE = 0.3  # the highest automatic rate for trees. A search may then try a multiple of it
 _GIVEN_ROUNDS_TIMES_RATE = 10  # an automatic rate is raised to this / n_estimators, as far as _MOST_FIRST_RATE allows
@@ -44,7 +46,7 @@ def resolve_auto(given: Mapping[str, Any], data: TrainingData) -> dict[str, Any]
         depth = next(depth for least_events, depth in _DEPTH_FROM_EVENTS.items() if n_events >= least_events)
     # Softmax's hessian, 2p(1 - p), halves each leaf. With many classes it is small, so reg_lambda shrinks leaves more.
     if n_classes > 2:
-        rate = min(rate * (4 if n_classes > _FEW_CLASSES else 2), _MOST_FIRST_RATE)
+        rate = min(rate * (4 if n_classes > FEW_CLASSES else 2), _MOST_FIRST_RATE)
     if data.earlier is not None:
         rate = data.earlier.learning_rate
     elif given["booster"] == "gblinear":
@@ -87,9 +89,9 @@ def make_config(
 ) -> Config:
     given, objective = resolve_auto(parameters, data), probe_objective(choice, data.labels)
     fractions = float(given["colsample_bytree"]), float(given["colsample_bylevel"]), float(given["colsample_bynode"])
-    features = choose_features(
-        data.table.schema, fractions, given["monotone_constraints"], given["interaction_constraints"]
-    )
+    pairs = read_pairs(given["category_pairs"], data)
+    schema = declare_pairs(data.table.schema, pairs)
+    features = choose_features(schema, fractions, given["monotone_constraints"], given["interaction_constraints"])
     if features.has_directions and objective.link == "softmax" and objective.n_scores > 1:
         raise ValueError("monotone_constraints cannot hold under softmax, where every class moves the others.")
     balances_total = objective.misses_total if given["balance_total"] == "auto" else given["balance_total"]
@@ -118,10 +120,33 @@ def make_config(
         features=features,
         has_vector_leaves=objective.is_multi_output if strategy is None else strategy == "multi_output_tree",
         uses_target_statistics=bool(given["target_statistics"]),
+        pairs=pairs,
+        counts_categories=given["category_counts"] != "auto" and bool(given["category_counts"]),
         dropout=Dropout(**{name: given[name] for name in Dropout._fields if given[name] is not None}),
         devices=devices,
         n_jobs=given["n_jobs"],
     )
+
+
+def read_pairs(given: Any, data: TrainingData) -> tuple[Pair, ...]:
+    """Return the positions of the columns in `category_pairs`. "auto" has none, until a search finds some."""
+    if given is None or isinstance(given, str):
+        return ()
+    schema, pairs = data.table.schema, []
+    for columns in given:
+        first, second = sorted(find_columns(list(columns), schema, "category_pairs"))
+        for column in (each for each in (first, second) if not schema.is_categorical[each]):
+            raise ValueError(
+                f"{schema.title(column)} is in category_pairs, but is not categorical. Name it in categorical_features."
+            )
+        if first == second:
+            raise ValueError(f"category_pairs has {tuple(columns)!r}, but a pair needs two different columns.")
+        if data.earlier is not None and (first, second) not in list_pairs(schema):
+            raise ValueError(f"warm_start cannot add {tuple(columns)!r} to category_pairs. Give it from the start.")
+        pairs.append((first, second))
+    if pairs and schema.was_sparse:
+        raise ValueError("category_pairs cannot be used with a sparse matrix. Leave it out, or pass a dense table.")
+    return tuple(dict.fromkeys(pairs))
 
 
 def make_stopping(parameters: Mapping[str, Any], objective: Objective, rate: float, is_cv: bool) -> Stopping:

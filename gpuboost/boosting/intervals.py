@@ -67,6 +67,7 @@ def train_with_intervals(fit: Callable[[Request], Fitted], request: Request, def
     """Return the model that `fit` gives, with intervals from a second model that has the `defaults` as parameters."""
     parameters, data, seed = request.parameters, request.data, request.config.seed
     own = {**defaults, **{name: parameters[name] for name in _INHERITED}, "objective": Normal.name}
+    own["category_pairs"] = None  # both models read one matrix, whose derived columns the user's model decides
     earlier = None if data.earlier is None else data.earlier.intervals
     seen = earlier.seen if earlier is not None and earlier.coverage == float(parameters["coverage"]) else None
     if seen is not None and data.labels.n_all_rows < _LEAST_REBUILDING_FRACTION * seen.n_rows:
@@ -104,7 +105,7 @@ def train_with_intervals(fit: Callable[[Request], Fitted], request: Request, def
         intervals = intervals._replace(model=whole.model, objective=whole.objective)
     assert intervals.seen is not None
     intervals = intervals._replace(seen=_note_rows(seen, data)._replace(optimism=intervals.seen.optimism))
-    # A thorough fit may have generated columns, and both models read one matrix.
+    # The user's model may have derived further columns.
     intervals = intervals._replace(model=widen(intervals.model, data.table.schema.width, fitted.schema))
     doubts = (*fitted.doubts, *_list_doubts(held, parameters), *_list_outlier_doubts(request, own_request))
     return fitted._replace(intervals=intervals, doubts=doubts, held_out=fitted.held_out | {"intervals": holdout.record})

@@ -44,7 +44,8 @@ class Trainer:
         watches = []
         earlier = (setup.earlier and setup.earlier.history) or {}
         for fold, backend in zip(folds, cycle(backends)):
-            booster = _BOOSTERS[setup.config.booster](setup, fold.training, backend, backends[0])
+            own = setup._replace(schema=fold.schema)
+            booster = _BOOSTERS[setup.config.booster](own, fold.training, backend, backends[0])
             self.boosters.append(booster)
             tables, metrics = fold.measured.items(), stopping.metrics
             watches.append({name: Watch(booster, rows, metrics, earlier.get(name, {})) for name, rows in tables})
@@ -108,21 +109,20 @@ class Trainer:
 
     def make_fitted(self, n_rounds: int) -> list[Fitted]:
         """Return each fold's model as it was after `n_rounds`, which must all be finished."""
-        config, table = self._setup.config, self._setup.table
-        fits = []
-        for booster, (rows, measured, judge, schema) in zip(self.boosters, self.folds, strict=True):
+        config, fits = self._setup.config, []
+        for booster, (rows, measured, judge, _) in zip(self.boosters, self.folds, strict=True):
             fitted = Fitted(
                 booster=booster.name,
                 model=booster.make_model(n_rounds),
-                schema=schema or table.schema,
-                cuts=table.cuts,
+                schema=booster.schema,
+                cuts=booster.cuts,
                 max_bin=config.max_bin,
                 objective=replace(booster.objective, function=None),
                 classes=None if rows.labels.classes is None else rows.labels.classes[0],
                 seed=config.seed,
                 device=booster.backend.name,
                 learning_rate=config.learning_rate,
-                has_margins=rows.labels.margins is not None and table.schema.exposure is None,
+                has_margins=rows.labels.margins is not None and booster.schema.exposure is None,
             )
             fitted = booster.finish(fitted, rows, config.balances_total)
             if (objective := fitted.objective).calibrated_on is not None:

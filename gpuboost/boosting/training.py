@@ -62,13 +62,14 @@ def training(request: Request, found: Trial | None = None) -> Iterator[tuple[Fit
         found, holds_out = step_towards_one_time(request), False
         held_out = {use: how for use, how in earlier.held_out.items() if use != "intervals"}
     request = _choose_rows_for_rounds(request) if holds_out else request
-    if (holds_out and request.holdout.method == "random") or _uses_target_statistics(request):
-        request = request.with_duplicates_marked()
+    is_marked = (holds_out and request.holdout.method == "random") or _uses_target_statistics(request)
+    request = request.with_duplicates_marked() if is_marked else request
     if holds_out and not request.has_given_patience:
         found = search_by_time(request) if scatters_times(request) else search(request)
     asked = request._replace(holdout=given_holdout)
     if found is not None:
         request = found.prepare_final_fit(request)
+        request = request.with_duplicates_marked() if request.config.pairs and not is_marked else request
     with ExitStack() as clean_up:
         backends = clean_up.enter_context(request.open_backends())
         if holds_out and found is None:  # the user's early stopping, with no eval_set
@@ -126,4 +127,5 @@ def _choose_rows_for_rounds(request: Request) -> Request:
 
 def _uses_target_statistics(request: Request) -> bool:
     table = request.data.table
-    return request.config.uses_target_statistics and bool(list_crowded_columns(table.cuts, table.schema.is_categorical))
+    has_crowded = bool(request.config.pairs or list_crowded_columns(table.cuts, table.schema.is_categorical))
+    return request.config.uses_target_statistics and has_crowded

@@ -29,6 +29,8 @@ class Derivation(NamedTuple):
     means: tuple[float, ...] = ()  # for an "excess", by category
     word: str = ""  # for a "text", the end of its name
     scorer: TextScorer | None = None  # for a "text". A column's scores share one, and follow each other in its order
+    # For a "pair", its categories, ascending. Each is a cell in the grid of its sources' categories, read row by row.
+    combinations: tuple[int, ...] = ()
 
     @property
     def is_categorical(self) -> bool:
@@ -40,4 +42,4 @@ class Derivation(NamedTuple):
 
     def without_categories(self) -> "Derivation":
         """Return a derivation to which every category of its sources is missing."""
-        return self._replace(categories=((),) * len(self.categories), means=())
+        return self._replace(categories=((),) * len(self.categories), means=(), combinations=())

@@ -22,20 +22,21 @@ _NOTHING = np.empty(0)
 
 
 class CategoryUse(NamedTuple):
-    """The codes of the categories that a model uses. Both dicts are keyed by the categorical columns of X."""
+    """The codes of the categories that a model uses. Both dicts are keyed by categorical columns of the matrix."""
 
     needed: dict[int, np.ndarray]  # for a column that a split reads, the codes that it tells from a missing value
     unused: dict[int, np.ndarray]  # for any other column that has many categories, the codes that have a bin
 
     def trim_schema(self, schema: Schema) -> Schema:
-        """Return the schema that a fit keeps, in which a column derived from an unused one has no categories."""
+        """Return the schema that a fit keeps, in which a derived column has no categories if it is unused."""
         columns = list(schema.columns)
         for position, codes in self.needed.items():
             column = columns[position]
             # An unneeded name that is another spelling of a needed one is dropped, so it is read as the needed one.
             columns[position] = without_names(column, _find_twins(column, _look_up_names(column, codes)))
         derived = tuple(
-            each.without_categories() if self.unused.keys() & each.sources else each for each in schema.derived
+            each.without_categories() if self.unused.keys() & {position, *each.sources} else each
+            for position, each in enumerate(schema.derived, schema.n_columns)
         )
         return replace(schema, columns=tuple(columns), derived=derived)
 
@@ -80,10 +81,9 @@ def find_category_use(schema: Schema, models: Sequence[tuple[Categories, np.ndar
             if position in used or position in needed:
                 for source, categories in zip(each.sources[::-1], each.categories[::-1], strict=False):
                     needed[source].append(np.array(categories))  # the categorical sources come last
-    own = [column for column in {*needed, *binned} if column < schema.n_columns]
     return CategoryUse(
-        {column: np.concatenate(needed[column]) for column in own if column in needed},
-        {column: np.concatenate(binned[column]) for column in own if column not in needed},
+        {column: np.concatenate(own) for column, own in needed.items() if column < schema.n_columns},
+        {column: np.concatenate(own) for column, own in binned.items() if column not in needed},
     )
 
 

@@ -51,7 +51,12 @@ def generate_columns(
             yield from _choose_words(column, _find_texts(given, schema, column), responses)
         yield from _cross_numbers(numbers[:_TOP_NUMBERS], schema)
         for pair in combinations(islice(known, _TOP_CATEGORIES), 2):
-            yield Derivation("pair", pair, (known[pair[0]], known[pair[1]]))
+            yield Derivation(
+                "pair",
+                pair,
+                (known[pair[0]], known[pair[1]]),
+                combinations=tuple(range(len(known[pair[0]]) * len(known[pair[1]]))),
+            )
         for number, column in product(numbers[:_TOP_FOR_MEANS], islice(known, _TOP_FOR_MEANS)):
             means = _find_means(given[:, number], find_places(known[column], given[:, column]), weights)
             yield Derivation("excess", (number, column), (known[column],), means[: len(known[column])])

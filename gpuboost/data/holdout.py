@@ -17,6 +17,7 @@ from gpuboost.limits import check_limit
 KEYWORDS = ("auto", "random", "last")  # the values of `validation_split` that name no column
 
 _N_SEARCH_FOLDS = 5
+FEW_CLASSES = 5  # each class needs a tree in every round, so a search of more saves time where it can
 _ENOUGH_HELD_ROWS = 2000
 _ROWS_A_QUERY_IS_WORTH = 4
 
@@ -53,7 +54,8 @@ def split_for_search(labels: Labels, holdout: Holdout, seed: int, enough_rows: i
     worth = min(_count_units(labels) * (1 if labels.queries is None else _ROWS_A_QUERY_IS_WORTH), labels.n_all_rows)
     is_one_enough = worth * holdout.fraction >= enough_rows
     # Otherwise only as many folds are run as together hold out twice `enough_rows`.
-    n_wanted = 1 if is_one_enough else math.ceil(2 * enough_rows * _N_SEARCH_FOLDS / worth)
+    cost = worth * (labels.n_classes / 2 if labels.n_classes > FEW_CLASSES else 1)
+    n_wanted = 1 if is_one_enough else math.ceil(2 * enough_rows * _N_SEARCH_FOLDS / cost)
     if holdout.is_scattered:
         n_folds = max(round(1 / holdout.fraction), 2) if is_one_enough else _N_SEARCH_FOLDS
         return _split_scattered(labels, holdout, seed, n_folds, n_wanted)
@@ -63,6 +65,15 @@ def split_for_search(labels: Labels, holdout: Holdout, seed: int, enough_rows: i
     sizes = labels.row_partition.add_up(np.bincount(folds, minlength=_N_SEARCH_FOLDS + 1))
     usable = [fold for fold in range(_N_SEARCH_FOLDS) if 0 < sizes[fold] < labels.n_all_rows]
     return _prefer_two_classes(labels, holdout, split_by_folds(folds, usable))[:n_wanted]
+
+
+def halve_training_rows(labels: Labels, splits: list[Split], seed: int) -> list[Split] | None:
+    """Return the only split with half of each class's training rows held out too, or None if those are too few."""
+    (kept, held), *others = splits
+    if others or _count_units(own := labels.take(kept)) < _ENOUGH_HELD_ROWS:
+        return None
+    staying, leaving = hold_out(own, 0.5, seed + 1)
+    return [(kept[staying], np.union1d(held, kept[leaving]))]
 
 
 def can_judge_by_time(labels: Labels, holdout: Holdout) -> bool:

@@ -155,6 +155,14 @@ class Schema:
                 features[each.sources[0]].append(position)
         return features
 
+    @cached_property
+    def known_values(self) -> dict[int, list[np.ndarray]]:
+        """Return, by position, a derived column's categories of each source and then its combinations, as arrays."""
+        return {
+            position: [np.array(values, np.float64) for values in (*each.categories, each.combinations)]
+            for position, each in enumerate(self.derived, self.n_columns)
+        }
+
     def is_text_score(self, position: int) -> bool:
         return position >= self.n_columns and self.derived[position - self.n_columns].scorer is not None
 

@@ -22,6 +22,8 @@ from gpuboost.formulas.runtime.randomness import Purpose, key_for
 N_BUCKETS = 64
 MAX_RESPONSES = 16  # each adds a feature
 
+# A count's bucket follows from its share of the rows, so it means the same for a fold as for the whole table.
+_SHARE_EDGES = np.ldexp([1.0, 1.25, 1.6], np.arange(-21, 0)[:, None]).reshape(-1)
 _N_FOLDS = 8
 _LEAST_SMOOTHING, _MOST_SMOOTHING = 1.0, 1000.0  # in rows of the overall mean
 
@@ -33,11 +35,14 @@ class CategoryTable(NamedTuple):
     categories: np.ndarray  # ascending, as the schema encodes them
     bins: np.ndarray  # uint8 [category]
     is_bucketed: bool
+    holds_counts: bool = False  # whether the buckets go by each category's number of rows, and not by a response
 
 
 # The keys are features. A column's first statistic takes the column's place, and any others follow the last column.
 # Those include the statistics that a warm start adds for the column's new categories.
 Categories = dict[int, CategoryTable]
+
+_Learned = tuple[CategoryTable, np.ndarray]  # the table of one statistic, and each row's bucket without its own fold
 
 
 class Responses(NamedTuple):
@@ -96,57 +101,72 @@ def learn_buckets(
     seed: int,
     earlier: Categories | None = None,
     pools_rare: bool = False,
-    n_derived: int = 0,
+    adds_counts: bool = False,
 ) -> Bucketed:
     """Learn the buckets of these columns, and return the table with buckets in place of their categories.
 
     The buckets of `earlier` are kept, except for a column of which it knows no category. If these rows would give
     other buckets, they are taken to be new rows, whose targets cannot have leaked, so they are bucketed with no folds.
     Earlier trees have to go on treating new categories as missing, so those are bucketed in features of their own.
+    With `adds_counts`, each column also gets a feature whose buckets go by the categories' numbers of rows.
     """
     categories, earlier = dict(table.categories), earlier or {}
     cells = {}
     labels, n_responses = responses.labels, len(responses.values)
     folds = labels.hash_holdout_keys(key_for(seed, Purpose.CATEGORY_STATISTICS)) // (2**32 // _N_FOLDS)
-    extra_features = count(max(table.bins.n_features, max(earlier, default=0) + 1))
+    extra_features = count(max(len(table.cuts), max(earlier, default=0) + 1))
 
-    def learn(coded: CategoryCodes, is_allowed: np.ndarray, values: np.ndarray) -> tuple[CategoryTable, np.ndarray]:
-        """Return the table of one statistic, and each row's bucket without its own fold."""
-        buckets, fold_buckets = _bucket_categories(coded, folds, values, labels, pools_rare)
+    def learn(coded: CategoryCodes, is_allowed: np.ndarray, values: np.ndarray | None) -> _Learned:
+        """Bucket the categories by their mean of these values, or with None by their counts."""
+        if values is None:
+            buckets, fold_buckets = _bucket_counts(coded, folds, labels)
+        else:
+            buckets, fold_buckets = _bucket_categories(coded, folds, values, labels, pools_rare)
         is_seen = (buckets != MISSING_BIN) & is_allowed
-        learned = CategoryTable(coded.feature, coded.categories[is_seen], buckets[is_seen], True)
+        learned = CategoryTable(coded.feature, coded.categories[is_seen], buckets[is_seen], True, values is None)
         return learned, fold_buckets.reshape(-1)[_list_cells(coded, folds)]
 
+    def keep_earlier(
+        feature: int, coded: CategoryCodes, rest: CategoryCodes, may_be_known: np.ndarray, values: np.ndarray | None
+    ) -> bool:
+        """Give a feature its earlier buckets, if it had any, and return whether these rows would give the same."""
+        known = earlier[feature]
+        is_allowed = may_be_known | np.isin(coded.categories, known.categories)
+        categories[feature], cells[feature] = learn(rest, is_allowed, values)
+        if not len(known.categories) or all(map(np.array_equal, categories[feature][1:3], known[1:3])):
+            return True
+        categories[feature], cells[feature] = known, _look_up_buckets(coded, known)
+        return False
+
     for column in columns:
-        coded = _read_codes(backend, table, column)
+        coded = read_codes(backend, table, column)
         may_be_known = np.ones(len(coded.categories), bool)
-        # With a bin for each category, those of one row are left out already. A derived column has no ids of its own.
-        if table.cuts[column].has_rare_categories and column < table.bins.n_features - n_derived:
+        if table.cuts[
+            column
+        ].has_rare_categories:  # with a bin for each category, those of one row are left out already
             n_rows = count_by_cell(coded.codes, len(coded.categories) + 1, labels.row_partition)[1:]
             may_be_known = is_shared(n_rows, adds_to_earlier=column in earlier)
+        own = sorted(feature for feature, each in earlier.items() if each.column == column and each.is_bucketed)
         # Each fit that found new categories has left a feature for each response. `rest` has the rows that remain.
-        features = sorted(feature for feature, each in earlier.items() if each.column == column and each.is_bucketed)
+        features = [feature for feature in own if not earlier[feature].holds_counts]
         keeps_own_bins = column in earlier and not earlier[column].is_bucketed
         rest, are_rows_known = _leave_out(coded, [categories[column]]) if keeps_own_bins else coded, False
         for start in range(0, len(features), n_responses):
-            of_one_fit, matches = features[start : start + n_responses], []
-            for feature, values in zip(of_one_fit, responses.values, strict=True):
-                known = earlier[feature]
-                is_allowed = may_be_known | np.isin(coded.categories, known.categories)
-                categories[feature], cells[feature] = learn(rest, is_allowed, values)
-                if len(known.categories):
-                    matches.append(all(map(np.array_equal, categories[feature][1:3], known[1:3])))
-                    cells[feature] = cells[feature] if matches[-1] else _look_up_buckets(coded, known)
-                    categories[feature] = known
+            of_one_fit = features[start : start + n_responses]
+            by_response = zip(of_one_fit, responses.values, strict=True)
+            matches = [keep_earlier(feature, coded, rest, may_be_known, values) for feature, values in by_response]
             are_rows_known |= all(matches)
             rest = _leave_out(rest, [categories[feature] for feature in of_one_fit])
-        if are_rows_known:
-            continue
-        added = [learn(rest, may_be_known, values) for values in responses.values]
+        added = [] if are_rows_known else [learn(rest, may_be_known, values) for values in responses.values]
         if column not in earlier or any(len(learned.categories) for learned, _ in added):
             for position, pair in enumerate(added):
                 feature = next(extra_features) if position or column in earlier else column
                 categories[feature], cells[feature] = pair
+        if counted := set(own).difference(features):
+            keep_earlier(counted.pop(), coded, coded, may_be_known, None)
+        elif adds_counts:
+            feature = next(extra_features)
+            categories[feature], cells[feature] = learn(coded, may_be_known, None)
     return _replace_columns(backend, table._replace(categories=categories), cells, are_ordered)
 
 
@@ -160,7 +180,7 @@ def list_known_categories(categories: Categories, cuts: list[FeatureCuts]) -> di
     """Return the categories of each column, except of one whose rare categories have neither a bin nor a bucket."""
     known: dict[int, np.ndarray] = {}
     bucketed = list_bucketed_columns(categories)
-    for column, own, _, _ in categories.values():
+    for column, own, *_ in categories.values():
         if column in bucketed or not (cuts and cuts[column].has_rare_categories):
             known[column] = np.union1d(known[column], own) if column in known else own
     return known
@@ -169,7 +189,7 @@ def list_known_categories(categories: Categories, cuts: list[FeatureCuts]) -> di
 def apply_buckets(backend: Backend, table: Bucketed, categories: Categories, are_ordered: bool) -> Bucketed:
     """Replace each category by its learned bucket, for rows that took no part in learning the buckets."""
     cells = {
-        feature: _look_up_buckets(_read_codes(backend, table, known.column), known)
+        feature: _look_up_buckets(read_codes(backend, table, known.column), known)
         for feature, known in categories.items()
         if known.is_bucketed
     }
@@ -181,7 +201,7 @@ def _look_up_buckets(coded: CategoryCodes, known: CategoryTable) -> np.ndarray:
     return np.append(np.uint8(MISSING_BIN), buckets).astype(np.uint8)[coded.codes]
 
 
-def _read_codes(backend: Backend, table: Bucketed, column: int) -> CategoryCodes:
+def read_codes(backend: Backend, table: Bucketed, column: int) -> CategoryCodes:
     bins, cuts = table.bins, table.cuts
     for coded in bins.category_codes:
         if coded.feature == column and cuts[column].has_rare_categories:
@@ -200,6 +220,21 @@ def _list_cells(coded: CategoryCodes, folds: np.ndarray) -> np.ndarray:
     cells = np.multiply(folds, len(coded.categories) + 1, dtype=np.int32, casting="unsafe")
     cells += coded.codes
     return cells
+
+
+def _bucket_counts(coded: CategoryCodes, folds: np.ndarray, labels: Labels) -> tuple[np.ndarray, np.ndarray]:
+    """Return buckets as `_bucket_categories` does, by each category's share of the rows.
+
+    A row does not count its own fold, as a new row is not counted either. So a category that only one group has is
+    missing in training, just as it will be for a new group.
+    """
+    shape = (_N_FOLDS, len(coded.categories) + 1)
+    counts = count_by_cell(_list_cells(coded, folds), math.prod(shape), labels.row_partition).reshape(shape)
+    counts = np.vstack([counts.sum(axis=0) - counts, counts.sum(axis=0)])
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    buckets = ((np.searchsorted(_SHARE_EDGES, shares) + 1) * (counts > 0)).astype(np.uint8)
+    buckets[:, 0] = MISSING_BIN
+    return buckets[-1, 1:], buckets[:-1]
 
 
 def _bucket_categories(

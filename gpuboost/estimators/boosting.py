@@ -131,6 +131,8 @@ class BaseGradientBoosting(Explainable):
         categorical_features: Any = None,
         calendar_parts: bool = True,
         target_statistics: bool = True,
+        category_pairs: Any = "auto",
+        category_counts: bool | Auto = "auto",
         text_scores: bool = True,
         device: DeviceChoice = "auto",
         n_jobs: int | None = None,
@@ -481,7 +483,7 @@ def _describe_holdout(use: str, method: str | int, schema: Schema) -> tuple[str,
 def _describe_member(member: Member) -> tuple[str, str]:
     parts = [f"{member.n_rounds:,} rounds"]
     parts += [
-        f"{name}={value:{'' if name == 'objective' else 'g'}}" for name, value in member.settings.items() if value
+        f"{name}={value:{'g' if isinstance(value, float) else ''}}" for name, value in member.settings.items() if value
     ]
     parts += ["generated columns"] if member.has_generated_columns else []
     return "Chosen" if member.weight == 1 else f"Blended, {member.weight:.0%}", ", ".join(parts)

@@ -80,7 +80,7 @@ class Ensemble:
         learned = self.schema.matrix_columns[column]
         if column >= self.schema.n_columns and learned.is_categorical:
             pair = self.schema.derived[column - self.schema.n_columns]
-            places = divmod(int(value), len(pair.categories[1]))
+            places = divmod(pair.combinations[int(value)], len(pair.categories[1]))
             parts = zip(pair.sources, pair.categories, places, strict=True)
             return " & ".join(str(self.decode(source, known[place])) for source, known, place in parts)
         if learned.categories is not None:

@@ -18,7 +18,7 @@ import numpy as np
 
 from gpuboost.files import FilePath
 
-VERSION = 7
+VERSION = 8
 
 _MAGIC = b"GPUBOOST"
 _PREAMBLE = struct.Struct("<8sIIQQ")  # magic, version, CRC-32 of all after it, bytes of JSON, bytes of arrays

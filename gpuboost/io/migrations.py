@@ -1,14 +1,15 @@
 """Bringing the state that an earlier release saved, in a file or a pickle, up to the current format."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from gpuboost.boosting.monitoring import keep_numbers
 from gpuboost.data.schema import Notation
-from gpuboost.formulas.layouts.records import NONE
+from gpuboost.formulas.layouts.records import MAX_CATEGORY_BINS, NONE
 from gpuboost.io.container import VERSION, check_version
-from gpuboost.io.parts import State
+from gpuboost.io.parts import State, require
 
 
 def _upgrade_from_1(parameters: State, fitted: State | None) -> None:
@@ -84,6 +85,20 @@ def _upgrade_from_6(parameters: State, fitted: State | None) -> None:
         fitted["schema"]["text_scorers"] = {}
 
 
+def _upgrade_from_7(parameters: State, fitted: State | None) -> None:
+    """Add the counts of categories, and list the combinations of each pair, which were all those of its sources."""
+    if fitted is None:
+        return
+    for each in fitted["schema"]["derived"]:
+        n_cells = math.prod(map(len, each["categories"])) if each["kind"] == "pair" else 0
+        require(n_cells <= MAX_CATEGORY_BINS**2, "a pair's categories")
+        each["combinations"] = tuple(range(n_cells))
+    for forest in (fitted, fitted.get("learner"), (fitted.get("intervals") or {}).get("learner")):
+        if forest is not None and "left_levels" in forest:
+            for table in forest["levels"]:
+                table["holds_counts"] = False
+
+
 def _widen_intervals(tables: list[State], schema: State) -> None:
     """Add the tables of categories that a thorough fit's intervals lacked for its generated columns."""
     n_columns = sum(run["count"] for run in schema["columns"])
@@ -102,6 +117,7 @@ MIGRATIONS: dict[int, Callable[[State, State | None], None]] = {
     4: _upgrade_from_4,
     5: _upgrade_from_5,
     6: _upgrade_from_6,
+    7: _upgrade_from_7,
 }
 
 

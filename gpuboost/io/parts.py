@@ -26,7 +26,7 @@ from gpuboost.trees.forest import FITTED_NODE, FITTED_TREE, FittedNodeArray, Fit
 State = dict[str, Any]
 
 _NODE_FIELDS = ("feature", "threshold", "missing_goes_left", "gain", "cover", "weight")
-_DERIVATION_KEYS = ("kind", "sources", "categories", "means", "word")  # in the order of the fields of Derivation
+_DERIVATION_KEYS = ("kind", "sources", "categories", "means", "word", "combinations")
 
 
 def require(condition: Any, part: str) -> None:
@@ -72,7 +72,7 @@ def write_schema(schema: Schema) -> State:
     return {
         "names": schema.names,
         "columns": runs,
-        "derived": [dict(zip(_DERIVATION_KEYS, each, strict=False)) for each in schema.derived],
+        "derived": [{key: getattr(each, key) for key in _DERIVATION_KEYS} for each in schema.derived],
         "text_scorers": {
             column: {each.name: copy(getattr(scorer, each.name)) for each in fields(scorer)}
             for column, scorer in schema.text_scorers.items()
@@ -134,7 +134,8 @@ def _read_zone(run: State) -> Zone | None:
 
 
 def _read_derivation(state: State, columns: list[ColumnSchema]) -> Derivation:
-    kind, sources, categories, means, word = (state[key] for key in _DERIVATION_KEYS)
+    derivation = Derivation(**{key: state[key] for key in _DERIVATION_KEYS})
+    kind, sources, categories, means, word, _, combinations = derivation
     require(kind in NAME_PATTERNS and type(word) is str, "a derived column")
     is_source = [type(source) is int and 0 <= source < len(columns) for source in sources]
     require(is_source == [True] * (2 if "{1}" in NAME_PATTERNS[kind] else 1), "a derived column's sources")
@@ -142,7 +143,10 @@ def _read_derivation(state: State, columns: list[ColumnSchema]) -> Derivation:
     require(len(categories) == {"pair": 2, "excess": 1}.get(kind, 0), "a derived column's categories")
     require(all(is_ascending(np.array(each, np.float64)) for each in categories), "a derived column's categories")
     require(np.array(means, np.float64).shape == (len(categories[0]) if kind == "excess" else 0,), "the means")
-    return Derivation(kind, sources, categories, means, word)
+    n_cells = len(categories[0]) * len(categories[1]) if kind == "pair" else 0
+    require(all(type(each) is int and 0 <= each < n_cells for each in combinations), "a pair's combinations")
+    require(is_ascending(np.array(combinations)), "a pair's combinations")
+    return derivation
 
 
 def _attach_scorers(
@@ -200,6 +204,7 @@ def write_categories(categories: Categories) -> list[State]:
             "levels": table.categories,
             "bins": table.bins,
             "is_grouped": table.is_bucketed,
+            "holds_counts": table.holds_counts,
         }
         for feature, table in categories.items()
     ]
@@ -218,7 +223,7 @@ def _read_categories(states: list[State], schema: Schema) -> Categories:
             is_ascending(values) and not (is_bucketed and bins.max(initial=0) > N_BUCKETS), "a feature's categories"
         )
         check_codes(values, schema.matrix_columns[column])
-        categories[feature] = CategoryTable(column, values, bins, is_bucketed)
+        categories[feature] = CategoryTable(column, values, bins, is_bucketed, read_value(state, "holds_counts", bool))
     extra = sorted(feature for feature in categories if feature >= schema.width)
     require(sorted(categories) == [*np.flatnonzero(schema.is_categorical), *extra], "the categorical features")
     require(extra == list(range(schema.width, schema.width + len(extra))), "the features")

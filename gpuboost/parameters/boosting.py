@@ -34,6 +34,12 @@ def _is_column(value: Any) -> bool:
     return value is None or isinstance(value, str) or Range(Integral, 0).contains(value)
 
 
+def _are_pairs(value: Any) -> bool:
+    if not isinstance(value, list | tuple):
+        return Choice(("auto", None)).contains(value)
+    return all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in value)
+
+
 def _is_split(value: Any) -> bool:
     """Whether the value is a keyword, a splitter, or what may be a column's name or position."""
     return isinstance(value, str) or Range(Integral, 0).contains(value) or is_splitter(value)
@@ -242,6 +248,18 @@ BOOSTING_PARAMETERS = SHARED_PARAMETERS | {
         FLAG,
         "Whether a column of [over 32 categories](defaults.md#many-categories) is split by each category's smoothed, "
         "out-of-fold mean of `y`.",
+        TREES,
+    ),
+    "category_pairs": Parameter(
+        Form('"auto", a list of pairs of columns, or None', _are_pairs),
+        "The [pairs of categorical columns](defaults.md#pairs-and-counts) whose combinations get target statistics. "
+        '`"auto"` tries some if it also chooses the rounds.',
+        TREES,
+    ),
+    "category_counts": Parameter(
+        Choice(("auto", True, False)),
+        "Whether trees may also split on [how many rows](defaults.md#pairs-and-counts) have a category, wherever they "
+        'use target statistics. `"auto"` tries that if it also chooses the rounds.',
         TREES,
     ),
     "text_scores": Parameter(

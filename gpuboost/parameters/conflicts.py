@@ -111,6 +111,7 @@ _NEW_LEAVES = Feature("a new `multi_strategy`", lambda call: call.booster in TRE
 _NEW_ORDER = Feature("a monotone constraint that the earlier trees break", lambda call: call.breaks_order)
 _OLD_MARGINS = Feature("`warm_start` after a fit with `base_margin`", lambda call: call.had_margins)
 _OLD_TEXTS = Feature("`warm_start` after a fit that used text scores", lambda call: call.had_text_scores)
+_PAIRS = Feature("a list as `category_pairs`", lambda call: call.category_pairs and call.sets("category_pairs"))
 _NEW_EXPOSURE = Feature("a new `exposure`", _changes_exposure)
 _FEWER_TREES = Feature(
     "a lower `n_estimators`", lambda call: call.n_estimators != "auto" and call.n_estimators < call.n_earlier
@@ -163,6 +164,7 @@ REFUSED: list[Row] = [
     *_each(FOR_TREES, _LINEAR, "Leave it out, as it is for trees."),
     (_OWN_LINEAR, _CORNERS, 'Leave `booster` out, or use `objective="huber"` with no `quantile_alpha`.'),
     *_each(FOR_DART, _without(_DART), _BOTH),
+    *[(each, _equal("target_statistics", False), _ONE) for each in (_PAIRS, _equal("category_counts", True))],
     *[(_given(option), _without_loss(option), _BOTH) for option in (*_OPTIONS, "aft_distribution")],
     (_equal("balance_total", True), _NO_LOG_LINK, _OMIT),
     (_given("exposure"), _NO_LOG_LINK, 'Set `objective="poisson"` for counts, or `objective="tweedie"` for amounts.'),

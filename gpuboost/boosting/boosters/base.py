@@ -143,6 +143,7 @@ class Setup(NamedTuple):
     journal: Journal | None = None
     given_trees: Sequence[Forest] = ()  # single trees whose splits are kept, so that only their leaves are fitted
     is_stepped: bool = False  # whether no round may be queued ahead, as the caller acts between rounds
+    schema: Schema | None = None  # it replaces the table's, if the booster's fold has one of its own
 
 
 class Factors(NamedTuple):
@@ -161,6 +162,7 @@ class Booster(ABC):
     def __init__(self, setup: Setup, rows: Rows, backend: Backend, first_backend: Backend) -> None:
         self._config = setup.config
         self.backend = backend
+        self.schema, self.cuts = setup.schema or setup.table.schema, setup.table.cuts  # a subclass may add columns
         self._earlier = None if setup.earlier is None else setup.earlier.model
         self._seen = None if setup.earlier is None else setup.earlier.seen
         self._first_base_scores = None if setup.earlier is None else setup.earlier.objective.base_scores

@@ -27,6 +27,7 @@ from gpuboost.backends.protocol import (
 )
 from gpuboost.boosting.boosters.base import Booster, Rows, Setup
 from gpuboost.boosting.boosters.sampling import RoundKeys, draw_lots, remap_choice, sample_by_gradient
+from gpuboost.data.category_pairs import code_pairs, learn_pairs
 from gpuboost.data.labels import Labels
 from gpuboost.data.last_cycles import find_last_cycles
 from gpuboost.data.target_statistics import (
@@ -69,18 +70,20 @@ class TreeBooster(Booster):
         self._rounds: list[list[Pruned]] = []
         self._eval_scores: list[EvalScores] = []
 
-        cuts = setup.table.cuts
-        self._plain_table = Bucketed(rows.as_unseen().cells, cuts, categories_of(cuts, rows.cells.is_categorical))
-        bins, cuts, self._categories = self._bucket_crowded_columns(len(setup.table.schema.derived))
+        table = Bucketed(rows.as_unseen().cells, self.cuts, categories_of(self.cuts, rows.cells.is_categorical))
+        self.schema = learn_pairs(backend, table, self.schema, self._config.pairs, self._labels.row_partition)
+        self._plain_table = code_pairs(backend, table, self.schema)
+        self.cuts = self._plain_table.cuts
+        bins, cuts, self._categories = self._bucket_crowded_columns()
         if self._earlier is not None:
             self._earlier = renumber_forest(self._earlier, self._categories)
         self._has_buckets = bool(list_bucketed_columns(self._categories))
         self._thresholds = Thresholds(bins.bin_offsets, make_cut_table(cuts).upper_edges, bins.is_categorical)
         self._features = self._config.features
-        if len(cuts) > len(setup.table.cuts):
-            columns = columns_of_features(self._categories, len(setup.table.cuts))
+        if len(cuts) > self.schema.width:
+            columns = columns_of_features(self._categories, self.schema.width)
             self._features = remap_choice(self._features, self._config.column_fractions, columns)
-        self._features = self._features._replace(last_cycles=find_last_cycles(setup.table.schema, cuts))
+        self._features = self._features._replace(last_cycles=find_last_cycles(self.schema, cuts))
 
         loss, self._factors = self._scale_loss()
         self._scaled = scaled = self._scale_outputs()
@@ -278,11 +281,11 @@ class TreeBooster(Booster):
     def _adjust_start(self) -> None:
         """A subclass may change the base scores and the margins before anything reads them."""
 
-    def _bucket_crowded_columns(self, n_derived: int) -> Bucketed:
+    def _bucket_crowded_columns(self) -> Bucketed:
         """Return the table to grow on, in which each column of many categories becomes features that hold buckets."""
         table, earlier = self._plain_table, None
         is_wanted = self._config.uses_target_statistics
-        columns = list_crowded_columns(table.cuts, table.bins.is_categorical) if is_wanted else []
+        columns = list_crowded_columns(table.cuts, self.schema.is_categorical) if is_wanted else []
         if self._earlier is not None:
             bucketed = list_bucketed_columns(self._earlier.categories)
             # A column that has neither buckets nor splits yet is treated as in a first fit.
@@ -291,16 +294,23 @@ class TreeBooster(Booster):
             columns = sorted({*columns, *bucketed})
         if not columns:
             return table
-        responses, seed = self.objective.list_responses(self._labels), self._config.seed
         return learn_buckets(
-            self.backend, table, columns, responses, are_ordered=True, seed=seed, earlier=earlier, n_derived=n_derived
+            self.backend,
+            table,
+            columns,
+            self.objective.list_responses(self._labels),
+            are_ordered=True,
+            seed=self._config.seed,
+            earlier=earlier,
+            adds_counts=self._config.counts_categories,
         )
 
     def _apply_buckets(self, bins: Bins) -> Bins:
         """Replace each category by the bucket that was learned for it."""
         if not self._has_buckets:
             return bins
-        return apply_buckets(self.backend, self._plain_table._replace(bins=bins), self._categories, True).bins
+        table = code_pairs(self.backend, self._plain_table._replace(bins=bins), self.schema)
+        return apply_buckets(self.backend, table, self._categories, True).bins
 
     def _find_start_scores(self, bins: Bins) -> np.ndarray | None:
         """Return each row's score before the first new round, or None if all rows start from the base scores."""

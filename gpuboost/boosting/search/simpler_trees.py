@@ -28,7 +28,7 @@ def try_simpler_trees(request: Request, best: Trial, folds: list[Fold], keeps_tr
         pairs = zip(held, trial.scores, strict=True)
         return sum(own.mean_of(np.square((own.values - scores[0]) * factor)) for own, scores in pairs)
 
-    def challenge(request: Request, best: Trial, changes: Setting) -> Trial:
+    def compare(request: Request, best: Trial, changes: Setting) -> Trial:
         setting = best.setting | changes
         simpler = try_setting(request, setting, folds, ["calibration", "trees"] if keeps_trees else ["calibration"])
         assert simpler is not None
@@ -41,11 +41,11 @@ def try_simpler_trees(request: Request, best: Trial, folds: list[Fold], keeps_tr
         limited = request._replace(stopping=request.stopping._replace(n_rounds=n_rounds, patience=None))
         doubts = best.doubts  # a trial with no patience raises none of its own
         while (depth := best.setting["max_depth"]) > _LEAST_DEPTH:
-            best = challenge(limited, best, {"max_depth": max(depth - 2, _LEAST_DEPTH)})._replace(doubts=doubts)
+            best = compare(limited, best, {"max_depth": max(depth - 2, _LEAST_DEPTH)})._replace(doubts=doubts)
             if best.setting["max_depth"] == depth:
                 break
     changes = _suggest_leaf_rows(request)
-    return challenge(request, best, changes) if changes else best
+    return compare(request, best, changes) if changes else best
 
 
 def _has_certain_rows(request: Request, best: Trial, fold: Fold) -> bool:

@@ -1,16 +1,20 @@
 """The search of a standard fit. It finds the rounds, and tries a few other settings on the way."""
 
+import math
+
 from gpuboost.backends import tuning
 from gpuboost.boosting.defaults import configure_refit
 from gpuboost.boosting.doubts import is_still_improving
 from gpuboost.boosting.folds import Fold, make_split_folds
 from gpuboost.boosting.progress import show_nothing
 from gpuboost.boosting.request import Request, Setting
+from gpuboost.boosting.search.categories import suggest_counts, suggest_pairs
 from gpuboost.boosting.search.held_out import adapt_metrics
 from gpuboost.boosting.search.rehearsing import require_memory
 from gpuboost.boosting.search.simpler_trees import try_simpler_trees
-from gpuboost.boosting.search.trials import Rival, Trial, try_setting
-from gpuboost.data.holdout import split_for_search
+from gpuboost.boosting.search.trials import Rival, Trial, Wanted, challenge, try_setting
+from gpuboost.boosting.training_data import probe_objective
+from gpuboost.data.holdout import FEW_CLASSES, halve_training_rows, split_for_search
 from gpuboost.objectives.base import RANKING
 from gpuboost.objectives.metrics import METRICS
 
@@ -24,6 +28,7 @@ _ROUNDS_OF_ALL_COLUMNS, _ROUNDS_OF_SAMPLED_COLUMNS = 30, 40
 _ALL_COLUMNS = {"colsample_bynode": 1.0}
 _REGRESSION = {"objective": "squared_error"}
 _NOISY_ROUNDS_TIMES_RATE = 10  # if the best rounds times the rate come to less than this, the target is mostly noise
+_MORE_LEVELS, _MOST_DEPTH = 3, 10
 _MOST_REFIT_DEPTH = 12
 _MOST_REFIT_FRACTION = 0.1  # at most this fraction of the rows may have had no say in the splits that are kept
 _LEAST_REFIT_TIMES = 100  # with fewer, a time that had no say in the splits may be a whole season
@@ -46,6 +51,15 @@ def search(request: Request) -> Trial:
     stopping, doubts = adapt_metrics(request, splits[0])
     keeps_trees = len(splits) == 1 and _may_keep_trees(request)
     final = request._replace(config=configure_refit(request.config)) if keeps_trees else request
+    saves_time = _has_many_classes(request) and request.holdout.method == "random" and not keeps_trees
+    if (
+        saves_time
+        and request.data.earlier is None
+        and (halved := halve_training_rows(labels, splits, request.config.seed))
+    ):
+        splits = halved
+        if stopping.is_automatic:  # so that the final fit gets no more rounds than after a search of all rows
+            stopping = stopping._replace(n_rounds=round(stopping.n_rounds / math.sqrt(2)))
     request = request._replace(stopping=stopping)
     with request.open_backends(len(splits)) as backends:
         folds = make_split_folds(request.data, backends, splits)
@@ -58,13 +72,37 @@ def search(request: Request) -> Trial:
 
 
 def _try_settings(request: Request, setting: Setting, folds: list[Fold], keeps_trees: bool) -> Trial:
+    """Return the best trial. It starts with this setting, and changes one thing after another."""
+    wanted: list[Wanted] = ["calibration", "trees"] if keeps_trees else ["calibration"]
+    best = _try_rate_and_sampling(request, setting, folds, wanted)
+    best = challenge(request, best, suggest_pairs(request, folds[0]), folds, wanted)
+    best = challenge(request, best, suggest_counts(request.with_setting(best.setting)), folds, wanted)
+    if _may_deepen(request, best.setting):
+        deeper = {"max_depth": setting["max_depth"] + _MORE_LEVELS}
+        best = challenge(request, best, deeper, folds[: (len(folds) + 1) // 2], wanted)
+    return best
+
+
+def _may_deepen(request: Request, setting: Setting) -> bool:
+    """Whether to try deeper trees. A large table's are deep already, and many classes seldom repay the time."""
+    depth = setting.get("max_depth")
+    is_as_first = depth is not None and depth == request.config.shape.max_depth
+    is_calibrated = probe_objective(request.config.objective, request.data.labels).calibrated_on == "held-out"
+    return is_as_first and depth + _MORE_LEVELS <= _MOST_DEPTH and not (_has_many_classes(request) or is_calibrated)
+
+
+def _has_many_classes(request: Request) -> bool:
+    return request.data.labels.n_classes > FEW_CLASSES
+
+
+def _try_rate_and_sampling(request: Request, setting: Setting, folds: list[Fold], wanted: list[Wanted]) -> Trial:
     def run(setting: Setting, rival: Rival | None = None) -> Trial | None:
-        return try_setting(request, setting, folds, ["calibration", "trees"] if keeps_trees else ["calibration"], rival)
+        return try_setting(request, setting, folds, wanted, rival)
 
     rival = None
     if "colsample_bynode" in setting:
         loss = _find_early_loss(request, _ALL_COLUMNS, folds[0], _ROUNDS_OF_ALL_COLUMNS)
-        rival = Rival(loss, _ROUNDS_OF_SAMPLED_COLUMNS)
+        rival = Rival({_ROUNDS_OF_SAMPLED_COLUMNS: loss})
     first = run(setting, rival) or run(setting | _ALL_COLUMNS)
     assert first is not None and first.history is not None
     rate, depth = request.config.learning_rate, setting.get("max_depth", 0)
@@ -97,13 +135,16 @@ def _try_regression(request: Request, setting: Setting, folds: list[Fold], keeps
 
 
 def choose_setting(request: Request, fold: Fold) -> Setting:
-    """Return the setting for a fit that stops early on its own fold. It tries column sampling and a ranker's loss."""
+    """Return the setting for a fit that stops early on its own fold. It runs only some of a search's trials."""
     fold = Fold(fold.training, {"test": fold.judged}, "test")
-    setting = _choose_columns(request, fold)
-    if not _may_regress(request):
+    setting, pairs = _choose_columns(request, fold), suggest_pairs(request, fold)
+    if not (pairs or _may_regress(request)):
         return setting
-    trials = (try_setting(request, each, [fold]) for each in (setting, setting | _REGRESSION))
-    return min(filter(None, trials), key=lambda trial: trial.loss).setting
+    trials = (
+        try_setting(request, each, [fold]) for each in [setting, setting | _REGRESSION][: 1 + _may_regress(request)]
+    )
+    best = challenge(request, min(filter(None, trials), key=lambda trial: trial.loss), pairs, [fold])
+    return challenge(request, best, pairs and suggest_counts(request.with_setting(best.setting)), [fold]).setting
 
 
 def _choose_columns(request: Request, fold: Fold) -> Setting:

@@ -1,7 +1,7 @@
 """A trial: boosting one setting on some folds, to learn its held-out loss and its best number of rounds."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
@@ -17,6 +17,11 @@ from gpuboost.data.target_statistics import columns_of_features
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.trees.forest import Forest
 
+Wanted = Literal["calibration", "scores", "gains", "trees"]
+
+_CHANCE_LEAD = 0.4  # between two similar models, chance may change the loss of n rows by this fraction over sqrt(n)
+_N_CHECKS, _LEAST_CHECKED_ROUNDS = 6, 40
+
 
 class Trial(NamedTuple):
     """What a trial found. It holds no device memory."""
@@ -26,6 +31,7 @@ class Trial(NamedTuple):
     loss: float = math.inf  # the deciding metric, negated if higher is better
     history: dict[str, list[float]] | None = None  # each metric's mean over the folds, by round
     doubts: tuple[str, ...] = ()
+    curves: Sequence[Sequence[float]] = ()  # for each fold, its loss after each round that this fit added
     # The rest are filled in only if `try_setting` is asked for them.
     calibration: np.ndarray | None = None  # only an objective that is calibrated on held-out rows has one
     scores: Scores = ()  # of the held-out rows, at the best round
@@ -47,17 +53,17 @@ class Trial(NamedTuple):
 
 
 class Rival(NamedTuple):
-    """A loss that a trial must reach on its first fold within some rounds, or else be given up."""
+    """The losses that a trial must reach on its first folds, or else be given up."""
 
-    loss: float
-    n_rounds: int
+    losses: Mapping[int, float]  # by the number of rounds within which each must be reached
+    n_folds: int = 1
 
 
 def try_setting(
     request: Request,
     setting: Setting,
     folds: Sequence[Fold],
-    wanted: Collection[Literal["calibration", "scores", "gains", "trees"]] = (),
+    wanted: Collection[Wanted] = (),
     rival: Rival | None = None,
 ) -> Trial | None:
     """Boost the setting on the folds, and return what was found. Return None if it falls behind the rival.
@@ -70,9 +76,9 @@ def try_setting(
     with request.open_backends(len(folds)) as backends:
         with request.start(backends, folds) as trainer:
             for _ in request.show_progress(trainer, "Choosing the rounds"):
-                n_added = trainer.n_rounds - n_earlier
-                if rival is not None and n_added == rival.n_rounds and rival.loss < _first_fold_loss(trainer):
-                    return None
+                if rival is not None and (needed := rival.losses.get(trainer.n_rounds - n_earlier)) is not None:
+                    if needed < average_curves(_list_curves(trainer)[: rival.n_folds]).min():
+                        return None
         may_choose = stopping.is_automatic or stopping.patience is not None
         n_best = trainer.best.iteration + 1 if may_choose else trainer.n_rounds
         is_calibrated = "calibration" in wanted and trainer.boosters[0].objective.calibrated_on == "held-out"
@@ -87,9 +93,9 @@ def try_setting(
         trees = booster.list_trees(n_rounds)
     loss = stopping.as_loss(trainer.best.value if may_choose else trainer.monitor.judged_values[-1])
     [history] = trainer.monitor.history.values()
-    gains = _sum_gains(trainer, request.data.table.schema.width) if "gains" in wanted else None
+    gains = _sum_gains(trainer) if "gains" in wanted else None
     doubts = () if stopping.patience is None else trainer.list_doubts()
-    return Trial(setting, n_rounds, loss, history, doubts, calibration, scores, gains, trees)
+    return Trial(setting, n_rounds, loss, history, doubts, _list_curves(trainer), calibration, scores, gains, trees)
 
 
 def find_round_factor(request: Request, folds: Sequence[Fold], subsample: float = 1.0) -> float:
@@ -101,12 +107,38 @@ def find_round_factor(request: Request, folds: Sequence[Fold], subsample: float 
     return math.sqrt(row_ratio / subsample)
 
 
-def _first_fold_loss(trainer: Trainer) -> float:
-    [watch] = trainer.monitor.watches[0].values()
-    return min(map(trainer.stopping.as_loss, watch.history[trainer.stopping.metrics[-1].name]))
+def challenge(
+    request: Request, best: Trial, changes: Setting, folds: Sequence[Fold], wanted: Collection[Wanted] = ()
+) -> Trial:
+    """Try some changes to the best setting, and return the new trial if it is clearly better, or else `best`.
+
+    `best` was tried on these folds, and perhaps on further ones. The changes are meant to learn faster, so their trial
+    is given up as soon as it has no lead over as many rounds of `best`.
+    """
+    if not changes:
+        return best
+    curve = np.minimum.accumulate(average_curves(best.curves[: len(folds)]))
+    # A metric's zero may be arbitrary, so its change since the first round is used as the scale if that is less.
+    scale = min(abs(curve[-1]), curve[0] - curve[-1])
+    curve -= scale * _CHANCE_LEAD / math.sqrt(sum(fold.judged.labels.n_all_rows for fold in folds))
+    step = max(int(curve.argmin()) // _N_CHECKS, _LEAST_CHECKED_ROUNDS)
+    rival = Rival({n_rounds: curve[n_rounds - 1] for n_rounds in range(step, len(curve), step)}, len(folds))
+    changed = try_setting(request, best.setting | changes, folds, wanted, rival)
+    return changed if changed is not None and changed.loss < curve[-1] else best
 
 
-def _sum_gains(trainer: Trainer, width: int) -> np.ndarray:
+def average_curves(curves: Sequence[Sequence[float]]) -> np.ndarray:
+    return np.add.accumulate(np.array(curves))[-1] / len(curves)
+
+
+def _list_curves(trainer: Trainer) -> list[list[float]]:
+    stopping = trainer.stopping
+    histories = (watch.history for fold in trainer.monitor.watches for watch in fold.values())
+    return [list(map(stopping.as_loss, history[stopping.metrics[-1].name])) for history in histories]
+
+
+def _sum_gains(trainer: Trainer) -> np.ndarray:
+    width = trainer.boosters[0].schema.width
     gains = np.zeros(width)
     for booster in trainer.boosters:
         forest = booster.make_model(trainer.best.iteration + 1)

@@ -35,8 +35,8 @@ def add_derived(given: np.ndarray, schema: Schema, read_text: Callable[[int], Co
         if reads_text:
             _describe_texts(derivations, read_text(sources[0]), out)
         else:
-            for position, derivation in enumerate(derivations):
-                out[:, position] = _compute(derivation, matrix, schema)
+            for position in range(start, start + len(derivations)):
+                matrix[:, position] = _compute(position, matrix, schema)
         start += len(derivations)
     return matrix
 
@@ -47,8 +47,17 @@ def find_places(categories: Sequence[float] | np.ndarray, values: np.ndarray) ->
     return np.where(np.append(categories, np.nan)[places] == values, places, len(categories))
 
 
-def _compute(derivation: Derivation, matrix: np.ndarray, schema: Schema) -> np.ndarray:
-    kind, categories = derivation.kind, derivation.categories
+def number_known(categories: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return each value's place among the ascending categories, or NaN for any other value."""
+    if not len(categories):
+        return np.full(len(values), np.nan)
+    places = categories.searchsorted(values)
+    return np.where(categories.take(places, mode="clip") == values, places, np.nan)
+
+
+def _compute(position: int, matrix: np.ndarray, schema: Schema) -> np.ndarray:
+    derivation = schema.derived[position - schema.n_columns]
+    kind, (*categories, combinations) = derivation.kind, schema.known_values[position]
     first, last = matrix[:, derivation.sources[0]], matrix[:, derivation.sources[-1]]
     if kind in CALENDAR_PARTS:
         is_present = ~np.isnan(first)
@@ -56,11 +65,8 @@ def _compute(derivation: Derivation, matrix: np.ndarray, schema: Schema) -> np.n
         seconds = np.floor(np.where(is_present, first, 0)).astype(np.int64) + source.origin
         return np.where(is_present, find_part(kind, source.to_own_zone(seconds)), np.nan)
     if kind == "pair":
-        major, minor = (
-            np.append(np.arange(len(known)), np.nan)[find_places(known, values)]
-            for known, values in zip(categories, (first, last), strict=True)
-        )
-        return major * len(categories[1]) + minor
+        major, minor = map(number_known, categories, (first, last))
+        return number_known(combinations, major * len(categories[1]) + minor)
     with np.errstate(all="ignore"):
         if kind == "excess":
             result = first - np.append(derivation.means, np.nan)[find_places(categories[0], last)]

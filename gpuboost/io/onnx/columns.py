@@ -152,7 +152,8 @@ class Columns:
                 self.look_up(source, known, range(len(known)))
                 for source, known in zip(sources, categories, strict=True)
             )
-            return major * len(categories[1]) + minor
+            cells = np.array(derivation.combinations, np.float64)
+            return (major * len(categories[1]) + minor).look_up(cells, range(len(cells)))
         if kind == "excess":
             result = self.encode(sources[0]) - self.look_up(sources[-1], categories[0], derivation.means)
         else:
