@@ -1,5 +1,6 @@
 """Cross-validating one model, or each candidate of a grid search, on folds that advance together."""
 
+import math
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -10,14 +11,23 @@ import sklearn
 
 from gpuboost.backends.dealing import dealing, divide, is_called_off
 from gpuboost.backends.protocol import Backend
-from gpuboost.boosting.boosters.base import Fitted
+from gpuboost.boosting.boosters.base import Fitted, History
 from gpuboost.boosting.folds import Fold, make_split_folds
 from gpuboost.boosting.request import Request, Setting
 from gpuboost.boosting.search.standard import choose_setting
+from gpuboost.boosting.stopping import Best
 from gpuboost.boosting.trainer import Trainer
 from gpuboost.boosting.training_data import TrainingData
 from gpuboost.data.holdout import Split, deal_folds, has_two_classes, list_splits, split_by_folds, split_forward
+from gpuboost.data.labels import Labels
 from gpuboost.objectives.metrics import AucMetric
+
+
+class TestedFold(NamedTuple):
+    fitted: Fitted
+    history: History  # of its "train" and "test" rows
+    labels: Labels  # of the test rows
+    scores: np.ndarray  # of the test rows, as [score][row]
 
 
 def choose_splits(request: Request, splitter: Any, seed: int) -> tuple[list[Split], str]:
@@ -71,30 +81,51 @@ def cross_validating(request: Request, folds: list[Fold]) -> Iterator[Trainer]:
         yield trainer
 
 
-def tabulate_history(trainer: Trainer) -> dict[str, np.ndarray]:
-    """Return columns such as `test_rmse_mean` and `test_rmse_std`, with a row for each round."""
-    monitor = trainer.monitor
-    columns: dict[str, np.ndarray] = {"iteration": np.arange(trainer.n_rounds)}
-    for name in monitor.history["test"]:
-        for side, means in monitor.history.items():
-            columns[f"{side}_{name}_mean"] = np.array(means[name])
-            columns[f"{side}_{name}_std"] = np.std([each[side].history[name] for each in monitor.watches], axis=0)
+def list_histories(trainer: Trainer) -> list[History]:
+    return [{side: watch.history for side, watch in fold.items()} for fold in trainer.monitor.watches]
+
+
+def tabulate_history(histories: Sequence[History]) -> dict[str, np.ndarray]:
+    """Return columns such as `test_rmse_mean` and `test_rmse_std`, with a row for each round.
+
+    `histories` has one for each fold. A fold with fewer rounds than another keeps its last value.
+    """
+    n_rounds = max(len(values) for each in histories for values in each["test"].values())
+    columns: dict[str, np.ndarray] = {"iteration": np.arange(n_rounds)}
+    for name in histories[0]["test"]:
+        for side in histories[0]:
+            by_fold = [own + own[-1:] * (n_rounds - len(own)) for own in (each[side][name] for each in histories)]
+            columns[f"{side}_{name}_mean"] = np.array(list(map(math.fsum, zip(*by_fold, strict=True)))) / len(by_fold)
+            columns[f"{side}_{name}_std"] = np.std(by_fold, axis=0)
     return columns
 
 
-def predict_out_of_fold(trainer: Trainer, fits: list[Fitted], n_rows: int) -> np.ndarray:
+def average_predictions(folds: Sequence[TestedFold], n_rows: int) -> np.ndarray:
     """Return, for each row of X, the mean prediction of the folds that held it out, or NaN if none did."""
-    objective = fits[0].objective
+    objective = folds[0].fitted.objective
     n_columns = objective.predict(objective.base_scores[:, None]).shape[1]
     totals = np.zeros((n_rows, n_columns))
     counts = np.zeros((n_rows, 1))
-    for fold, booster, fitted in zip(trainer.folds, trainer.boosters, fits, strict=True):
-        held = fold.measured["test"]
-        places = np.asarray(held.labels.kept_rows)
-        np.add.at(totals, places, objective.predict(booster.score(fitted.model, held)))
-        np.add.at(counts, places, 1)
+    for fitted, _, labels, scores in folds:
+        np.add.at(totals, labels.given_rows, fitted.objective.predict(scores))
+        np.add.at(counts, labels.given_rows, 1)
     averages = totals / np.where(counts > 0, counts, np.nan)
     return averages if objective.n_classes or n_columns > 1 else averages[:, 0]
+
+
+def validate_together(request: Request, splits: Sequence[Split]) -> tuple[list[TestedFold], Best]:
+    """Boost the folds together, and return each with the rounds up to the best one."""
+    with request.open_backends(len(splits)) as backends:
+        folds = make_folds(request.data, backends, splits)
+        with cross_validating(request.with_setting(try_on_first_fold(request, folds)), folds) as trainer:
+            fits = trainer.make_fitted(trainer.best.iteration + 1)
+            doubts, tested = (*(request.outlier_doubts or ()), *trainer.list_doubts()), []
+            for fold, booster, fitted, history in zip(
+                folds, trainer.boosters, fits, list_histories(trainer), strict=True
+            ):
+                scores = booster.score(fitted.model, fold.judged)
+                tested.append(TestedFold(fitted._replace(doubts=doubts), history, fold.judged.labels, scores))
+    return tested, trainer.best
 
 
 class Verdict(NamedTuple):
@@ -135,5 +166,8 @@ def _calls_user(request: Request) -> bool:
 def _find_verdict(request: Request, folds: list[Fold]) -> Verdict:
     setting = try_on_first_fold(request, folds)
     with cross_validating(request.with_setting(setting), folds) as trainer:
-        at_best = {name: each[trainer.best.iteration].item() for name, each in tabulate_history(trainer).items()}
+        at_best = {
+            name: each[trainer.best.iteration].item()
+            for name, each in tabulate_history(list_histories(trainer)).items()
+        }
     return Verdict({"best_iteration": at_best.pop("iteration"), **at_best}, setting, trainer.list_doubts())

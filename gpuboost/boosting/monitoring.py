@@ -40,6 +40,11 @@ class Watch:
             self.measures[metric.name] = metric.prepare(self.tables[is_weighed])
         self.history: dict[str, list[float]] = {name: [] for name in self.measures}
 
+    def write_scores(self, scores: np.ndarray) -> None:
+        """Overwrite the scores that the booster keeps up to date. It may run no round afterwards."""
+        for table in self.tables.values():
+            table.scores.write_scores(scores)
+
     def measure(self) -> list[tuple[list[float], Later[float]]]:
         """Queue each metric, and return its future value beside the list that the value belongs in."""
         return [(self.history[name], measure()) for name, measure in self.measures.items()]
@@ -103,8 +108,7 @@ class Monitor:
         assert self._judge is not None
         values = []
         for fold, own in zip(self.watches, scores, strict=True):
-            for table in fold[self._judge].tables.values():
-                table.scores.write_scores(own)
+            fold[self._judge].write_scores(own)
             values.append(fold[self._judge].measures[self._metric_name]())
         return math.fsum(value() for value in values) / len(values)
 

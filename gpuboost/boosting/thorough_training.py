@@ -1,25 +1,27 @@
-"""`effort="thorough"`: try many settings, and fit either a blend of those that help or the best one."""
+"""`effort="thorough"`: try members that see different columns, and fit a blend of those that help, or the best."""
 
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gpuboost.boosting.boosters.base import Booster, Fitted, History, Member
+from gpuboost.boosting.boosters.base import Booster, Fitted, History, Member, Rows
 from gpuboost.boosting.folds import place_all_rows
 from gpuboost.boosting.monitoring import CallbackRelay, Round, copy_history, keep_numbers
 from gpuboost.boosting.outliers import replace_outliers
 from gpuboost.boosting.progress import SharedBar
 from gpuboost.boosting.request import Request, make_request
-from gpuboost.boosting.search.blending import blend_forests, choose_weights, mix
+from gpuboost.boosting.search.blending import blend_fits, choose_weights, mix
 from gpuboost.boosting.search.calibrating import note_optimism
 from gpuboost.boosting.search.thorough import Entry, ThoroughSearch
 from gpuboost.boosting.search.variants import VARIANTS
 from gpuboost.boosting.training import train, training
 from gpuboost.objectives.user_metrics import ObjectiveChange
-from gpuboost.trees.renumbering import widen
 
-_LAST_STAGE = len(VARIANTS)  # the progress bar has a stage for each variant, and then this one for the fit to all rows
+_LAST_STAGE = (
+    len(VARIANTS) + 1
+)  # the progress bar has a stage for each member, and then this one for the fit to all rows
 
 
 def train_thoroughly(request: Request, X: Any) -> Fitted:
@@ -54,13 +56,12 @@ def _fit_best(entries: list[Entry], search: ThoroughSearch, bar: SharedBar) -> F
     best = min(entries, key=lambda entry: entry.trial.loss)
     request = best.request
     has_found_rounds = request.stopping.is_automatic and not (request.has_given_patience or search.uses_eval_set)
-    _, trial, is_wide = search.check_rounds(best) if has_found_rounds else best
+    trial = (search.check_rounds(best) if has_found_rounds else best).trial
     fitted = train(request._replace(show_progress=bar.make_part(_LAST_STAGE, 1)), trial if has_found_rounds else None)
-    return fitted._replace(members=(Member(1.0, fitted.model.n_rounds, is_wide, trial.setting),))
+    return fitted._replace(members=(Member(1.0, fitted.model.n_rounds, best.columns, trial.setting),))
 
 
 def _fit_blend(entries: list[Entry], search: ThoroughSearch, bar: SharedBar) -> Fitted:
-    entries = sorted(entries, key=lambda entry: entry.has_generated_columns)  # so the last table is the widest
     scores = [entry.trial.scores for entry in entries]
     with search.open_evaluator() as evaluator:
         as_loss, measure = evaluator.stopping.as_loss, evaluator.monitor.measure_scores
@@ -70,12 +71,12 @@ def _fit_blend(entries: list[Entry], search: ThoroughSearch, bar: SharedBar) -> 
     if chosen[0].trial.calibration is not None:
         with search.open_evaluator() as evaluator:
             calibration = evaluator.calibrate(mix([entry.trial.scores for entry in chosen], np.array(weights)))
-    relay, fits = CallbackRelay(chosen[0].request.callbacks), []
+    relay, fits, sums = CallbackRelay(chosen[0].request.callbacks), [], []
 
     def show_round(finished: Round) -> bool:  # the callbacks see the members, one after another, as a single fit
         return relay.show(Round(relay.last_iteration + 1, copy_history(finished.evals_result, start=-1)))
 
-    for position, (request, trial, _) in enumerate(chosen):
+    for position, (request, trial, *_) in enumerate(chosen):
         request = request._replace(
             parameters={**request.parameters, "balance_total": False},  # the blend is balanced as a whole
             stopping=request.stopping if request.callbacks else request.stopping._replace(has_named_metrics=False),
@@ -84,13 +85,18 @@ def _fit_blend(entries: list[Entry], search: ThoroughSearch, bar: SharedBar) -> 
         )
         with training(request, trial) as (fitted, booster):
             fits.append(fitted)
+            rows = place_all_rows(request.data, booster.backend)
+            if fitted.objective.calibrated_on or chosen[0].request.config.balances_total:
+                sums.append([booster.score(fitted.model, rows) - fitted.model.base_scores[:, None]])
             if relay.has_stopped:  # the member that was cut short counts only as far as it got
                 weights = [*weights[:position], weights[position] * fitted.model.n_rounds / trial.n_rounds]
                 weights = [weight / sum(weights) for weight in weights]
                 if calibration is not None:
                     calibration = _calibrate_stopped_blend(search, chosen[: len(fits)], weights, fitted.model.n_rounds)
             if len(fits) == len(weights):
-                fitted = _join(chosen, fits, weights, booster, calibration)
+                fitted = _join(chosen, fits, weights)
+                own_scores = mix(sums, np.array(weights))[0] + fitted.model.base_scores[:, None] if sums else None
+                fitted = _finish(fitted, booster, rows, own_scores, calibration, chosen[0].request.config.balances_total)
                 break
     return fitted._replace(history=_list_added(relay.shown_history, fitted.history or {}) or None)
 
@@ -104,27 +110,30 @@ def _calibrate_stopped_blend(
         return evaluator.calibrate(mix(scores, np.array(weights)))
 
 
-def _join(
-    entries: list[Entry], fits: list[Fitted], weights: list[float], booster: Booster, calibration: np.ndarray | None
-) -> Fitted:
-    """Return the blend. `fits[i]` is the fit of `entries[i]`, and `booster` trained the last fit.
-
-    There are fewer fits than entries if a callback stopped the blend.
-    """
-    last, heaviest = fits[-1], entries[np.argmax(weights)]
-    forests = [widen(each.model, each.schema.width, last.schema) for each in fits[:-1]]
-    model = blend_forests([*forests, last.model], weights)
-    rows = place_all_rows(entries[len(fits) - 1].request.data, booster.backend)
-    if last.objective.calibrated_on == "training":
-        calibration = booster.objective.calibrate(rows.labels, booster.score(model, rows))
+def _join(entries: list[Entry], fits: list[Fitted], weights: list[float]) -> Fitted:
+    """Return the blend. `fits[i]` is the fit of `entries[i]`. There are fewer fits if a callback stopped the blend."""
+    heaviest = entries[np.argmax(weights)]
     members = [
-        Member(weight, fit.model.n_rounds, entry.has_generated_columns, entry.trial.setting)
+        Member(weight, fit.model.n_rounds, entry.columns, entry.trial.setting)
         for entry, fit, weight in zip(entries, fits, weights, strict=False)
     ]
-    config, fitted = heaviest.request.config, heaviest.trial._replace(calibration=calibration).annotate(last)
-    fitted = fitted._replace(model=model, members=tuple(members), learning_rate=config.learning_rate)
-    fitted = booster.finish(fitted, rows, config.balances_total)
-    return note_optimism(booster, fitted, rows) if last.objective.calibrated_on == "held-out" else fitted
+    fitted = heaviest.trial.annotate(blend_fits(fits, weights))
+    return fitted._replace(members=tuple(members), learning_rate=heaviest.request.config.learning_rate)
+
+
+def _finish(
+    fitted: Fitted, booster: Booster, rows: Rows, scores: Any, calibration: np.ndarray | None, balances_total: bool
+) -> Fitted:
+    """Return the blend with its calibration and its final base scores. `scores` are those of its training rows."""
+    if fitted.objective.calibrated_on == "training":
+        calibration = booster.objective.calibrate(rows.labels, scores)
+    if calibration is not None:
+        fitted = fitted._replace(objective=replace(fitted.objective, calibration=calibration))
+    finished = booster.finish(fitted, rows, balances_total, scores)
+    if fitted.objective.calibrated_on != "held-out":
+        return finished
+    shifts = finished.model.base_scores - fitted.model.base_scores
+    return note_optimism(booster, finished, rows.labels, scores + shifts[:, None])
 
 
 def _list_added(shown: History, measured: History) -> History:

@@ -9,6 +9,7 @@ from gpuboost.boosting.monitoring import merge_histories
 from gpuboost.boosting.outliers import replace_outliers
 from gpuboost.boosting.request import Request
 from gpuboost.boosting.search.calibrating import calibrate, note_optimism
+from gpuboost.boosting.search.categories import list_pairable_columns
 from gpuboost.boosting.search.held_out import adapt_metrics, find_judge
 from gpuboost.boosting.search.periods import (
     adds_one_time,
@@ -62,14 +63,13 @@ def training(request: Request, found: Trial | None = None) -> Iterator[tuple[Fit
         found, holds_out = step_towards_one_time(request), False
         held_out = {use: how for use, how in earlier.held_out.items() if use != "intervals"}
     request = _choose_rows_for_rounds(request) if holds_out else request
-    is_marked = (holds_out and request.holdout.method == "random") or _uses_target_statistics(request)
-    request = request.with_duplicates_marked() if is_marked else request
+    if (holds_out and request.holdout.method == "random") or _may_use_target_statistics(request):
+        request = request.with_duplicates_marked()
     if holds_out and not request.has_given_patience:
         found = search_by_time(request) if scatters_times(request) else search(request)
     asked = request._replace(holdout=given_holdout)
     if found is not None:
         request = found.prepare_final_fit(request)
-        request = request.with_duplicates_marked() if request.config.pairs and not is_marked else request
     with ExitStack() as clean_up:
         backends = clean_up.enter_context(request.open_backends())
         if holds_out and found is None:  # the user's early stopping, with no eval_set
@@ -93,7 +93,7 @@ def training(request: Request, found: Trial | None = None) -> Iterator[tuple[Fit
             history=merge_histories(monitor.history, monitor.shown_history) or None,
             best=best,
             doubts=(*doubts, *trainer.list_doubts()),
-            members=() if setting is None else (Member(1.0, n_rounds, False, setting),),
+            members=() if setting is None else (Member(1.0, n_rounds, "", setting),),
             held_out={"rounds": request.holdout.record} if holds_out else held_out,
         )
         fitted = fitted if found is None else found.annotate(fitted)
@@ -104,7 +104,7 @@ def training(request: Request, found: Trial | None = None) -> Iterator[tuple[Fit
             if found is None or found.n_rounds != n_rounds or earlier is not None:
                 asked = asked.with_setting(found.setting if found else setting or {})
                 fitted = calibrate(asked, booster, fitted, fold.training, _find_unseen_table(asked, fold))
-            fitted = note_optimism(booster, fitted, fold.training)
+            fitted = note_optimism(booster, fitted, fold.training.labels, booster.score(fitted.model, fold.training))
         yield fitted._replace(doubts=(*(request.outlier_doubts or ()), *fitted.doubts)), booster
 
 
@@ -125,7 +125,8 @@ def _choose_rows_for_rounds(request: Request) -> Request:
     return request.with_holdout_chosen()
 
 
-def _uses_target_statistics(request: Request) -> bool:
-    table = request.data.table
-    has_crowded = bool(request.config.pairs or list_crowded_columns(table.cuts, table.schema.is_categorical))
-    return request.config.uses_target_statistics and has_crowded
+def _may_use_target_statistics(request: Request) -> bool:
+    table, config = request.data.table, request.config
+    may_have_pairs = config.pairs or (request.stopping.is_automatic and list_pairable_columns(request))
+    is_crowded = may_have_pairs or list_crowded_columns(table.cuts, table.schema.is_categorical)
+    return config.uses_target_statistics and bool(is_crowded)

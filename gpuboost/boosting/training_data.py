@@ -75,7 +75,7 @@ def read_training_data(
     not warn of categories that its table lacks.
     """
     read_target = read_target or task.read_target
-    binning = Binning(**{name: parameters[name] for name in Binning._fields if name in parameters})
+    binning = _choose_binning(parameters)
     known_classes = None if earlier is None or earlier.classes is None else [earlier.classes]
     exposures = None
     if binning.exposure is not None:
@@ -129,6 +129,19 @@ def read_training_data(
     return TrainingData(task, table, labels, evaluations, earlier, X if has_intervals else None, text_learner)
 
 
+def read_some_rows(
+    task: Task, parameters: Mapping[str, Any], X: Any, labels: Labels, clean_up: ExitStack
+) -> TrainingData:
+    """Return the data of a first fit of trees to only the rows of these labels, which were read with the whole of X."""
+    table = bin_for_fit(X, labels.rows, _choose_binning(parameters), None, clean_up)
+    table, labels, text_learner = _score_texts(task, parameters, table, labels)
+    return TrainingData(task, table, labels, text_learner=text_learner)
+
+
+def _choose_binning(parameters: Mapping[str, Any]) -> Binning:
+    return Binning(**{name: parameters[name] for name in Binning._fields if name in parameters})
+
+
 def _score_texts(
     task: Task, parameters: Mapping[str, Any], table: BinnedTable, labels: Labels, used_columns: Container[int] = ()
 ) -> tuple[BinnedTable, Labels, TextLearner | None]:
@@ -136,13 +149,15 @@ def _score_texts(
     if not (parameters["text_scores"] and may_hold_text(table.schema)):
         return table, labels, None
 
-    def list_responses(own: Labels) -> Responses:
-        objective, weighted = make_objective(choose_objective(task, parameters), own)
-        return objective.list_responses(weighted)
-
+    respond = partial(list_responses, choose_objective(task, parameters))
     labels = table.mark_duplicates(labels)
-    table, learner = add_text_scores(table, labels, list_responses, int(parameters["max_bin"]), used_columns)
+    table, learner = add_text_scores(table, labels, respond, int(parameters["max_bin"]), used_columns)
     return table, labels, learner
+
+
+def list_responses(choice: ObjectiveChoice, labels: Labels) -> Responses:
+    objective, weighted = make_objective(choice, labels)
+    return objective.list_responses(weighted)
 
 
 def _list_bins(earlier: Fitted, uses_target_statistics: bool) -> EarlierBins:

@@ -16,13 +16,10 @@ from gpuboost.data.binning.category_counts import count_values, merge_counts
 from gpuboost.data.derivations import Derivation
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.deriving import number_known
-from gpuboost.data.target_statistics import Bucketed, read_codes
+from gpuboost.data.target_statistics import BUCKETS_ONLY, Bucketed, read_codes
 from gpuboost.formulas.layouts.records import MISSING_BIN
 
 Pair = tuple[int, int]  # the positions of two categorical columns
-
-# No combination has a bin of its own, as trees split a pair only by its buckets.
-PAIR_CUTS = FeatureCuts(np.empty(0), np.empty(0), is_exact=True, has_rare_categories=True)
 
 
 def list_pairs(schema: Schema) -> dict[tuple[int, ...], int]:
@@ -68,12 +65,13 @@ def code_pairs(backend: Backend, table: Bucketed, schema: Schema) -> Bucketed:
     coded = []
     for position in list_pairs(schema).values():
         *categories, combinations = schema.known_values[position]
-        sources = (read_codes(backend, table, source) for source in schema.derived[position - schema.n_columns].sources)
-        places = number_known(combinations, number_cells(*sources, *categories))
+        pair = schema.derived[position - schema.n_columns]
+        first, second = (read_codes(backend, table, source) for source in pair.sources)
+        places = number_known(combinations, number_cells(first, second, *categories))
         codes = np.nan_to_num(places + 1).astype(np.int32)
         coded.append(CategoryCodes(position, np.arange(len(combinations), dtype=np.float64), codes))
     bins = table.bins._replace(category_codes=(*coded, *table.bins.category_codes))
-    return table._replace(bins=bins, cuts=table.cuts + [PAIR_CUTS] * (schema.width - len(table.cuts)))
+    return table._replace(bins=bins, cuts=table.cuts + [BUCKETS_ONLY] * (schema.width - len(table.cuts)))
 
 
 def add_blank_pairs(table: BinnedTable, schema: Schema, cuts: list[FeatureCuts]) -> BinnedTable:

@@ -3,83 +3,143 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import combinations, islice, product
-from typing import Any
+from itertools import islice, product
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.data.binning.binned_table import BinnedTable, bin_anew
-from gpuboost.data.binning.whole_matrix import WholeMatrix
-from gpuboost.data.dataset import Binning
+from gpuboost.data.binning.appending import Appendix, Generated, Score, find_texts
+from gpuboost.data.binning.binned_table import BinnedTable
+from gpuboost.data.category_pairs import Pair
+from gpuboost.data.category_ridge import CategoryRidge, list_shared_values
 from gpuboost.data.derivations import ARITHMETIC, Derivation
-from gpuboost.data.schema import Schema
+from gpuboost.data.labels import Labels
+from gpuboost.data.projections import ScaledNumbers
+from gpuboost.data.schema import FEW_CATEGORIES, Schema
 from gpuboost.data.sums import mean, normaliser
 from gpuboost.data.tables.column import Column
-from gpuboost.data.tables.deriving import add_derived, find_places, list_words
-from gpuboost.data.tables.placement import is_on_gpu, to_host_matrix
-from gpuboost.data.tables.reading import count_rows, read_table
-from gpuboost.data.tables.slicing import take_rows
-from gpuboost.data.tables.sources import unwrap
+from gpuboost.data.tables.deriving import as_exact_values, find_places, list_words
+from gpuboost.data.tables.reading import read_rows
 from gpuboost.data.target_statistics import Responses
+from gpuboost.data.text_learning import standardise
+from gpuboost.data.text_scores import ListResponses, name_responses
 
-_TOP_NUMBERS, _TOP_CATEGORIES, _TOP_FOR_MEANS = 6, 4, 3
-_MOST_CELLS = 1 << 28  # of the new columns, which are float64 until they are binned
+_TOP_NUMBERS, _TOP_CATEGORIES, _TOP_FOR_MEANS, _TOP_FOR_RIDGE = 6, 6, 3, 32
+_TOP_FOR_VALUES, _TOP_FOR_ROTATIONS = 12, 64
+_MOST_STATISTICS = 32  # of the new categorical columns of one member. Each has one for each response
+_MOST_CELLS = 1 << 28  # of one member's new columns, which are float64 until they are binned
 _FREE_TEXT_VALUES, _FREE_TEXT_WORDS = 32, 3  # free text has more distinct values, and more words in each
 _LEAST_WORD_ROWS = 5
 _MOST_WORDS = 200  # of a column
 _LEAST_WORD_SIGNAL = 3.0  # in standard errors of the mean response of the rows that have it
 
 
-def generate_columns(
-    X: Any,
-    table: BinnedTable,
-    responses: Responses,
-    gains: np.ndarray,
-    may_cross: Callable[[tuple[int, ...]], bool],
-    binning: Binning,
-) -> BinnedTable | None:
-    """Return the table with further columns, made from those of most gain, or None if there are none to make."""
-    schema, rows = table.schema, table.rows
-    given = _read_kept_rows(X, table)
-    ranked = [column for column in np.argsort(-gains, kind="stable").tolist() if gains[column] > 0]
-    numbers = [each for each in ranked if not schema.is_categorical[each] and len(table.cuts[each].top_values) > 2]
-    known = {each: tuple(table.cuts[each].top_values.tolist()) for each in ranked if schema.is_categorical[each]}
-    weights = responses.labels.small_weights
-
-    def list_all() -> Iterator[Derivation]:
-        for column in range(schema.n_columns):
-            yield from _choose_words(column, _find_texts(given, schema, column), responses)
-        yield from _cross_numbers(numbers[:_TOP_NUMBERS], schema)
-        for pair in combinations(islice(known, _TOP_CATEGORIES), 2):
-            yield Derivation(
-                "pair",
-                pair,
-                (known[pair[0]], known[pair[1]]),
-                combinations=tuple(range(len(known[pair[0]]) * len(known[pair[1]]))),
-            )
-        for number, column in product(numbers[:_TOP_FOR_MEANS], islice(known, _TOP_FOR_MEANS)):
-            means = _find_means(given[:, number], find_places(known[column], given[:, column]), weights)
-            yield Derivation("excess", (number, column), (known[column],), means[: len(known[column])])
-
-    allowed = (each for each in list_all() if may_cross(each.sources))
-    if not (generated := tuple(islice(allowed, _MOST_CELLS // len(given)))):
-        return None
-    schema = replace(schema, derived=schema.derived + generated)
-    matrix = add_derived(given, schema, lambda column: _find_texts(given, schema, column))
-    raw = WholeMatrix(matrix, schema, count_rows(X), rows, binning.device)
-    wide = replace(bin_anew(raw, rows, int(binning.max_bin), binning.n_jobs), came_from_gpu=table.came_from_gpu)
-    return wide.with_scores_of(table)
+class Options(NamedTuple):
+    may_cross: Callable[[tuple[int, ...]], bool]  # whether the constraints allow a column with these sources
+    uses_target_statistics: bool
+    max_bin: int
+    n_jobs: int | None
 
 
-def _read_kept_rows(X: Any, table: BinnedTable) -> np.ndarray:
-    """Return the matrix of the user's columns. Rows of weight zero may hold anything, and are not read."""
-    schema, kept = replace(table.schema, derived=()), table.rows.kept
-    if is_on_gpu(X):
-        return to_host_matrix(read_table(X, schema), kept)
-    if kept is not None:
-        X = unwrap(X)
-        X = [X[row] for row in kept.tolist()] if isinstance(X, list | tuple) else take_rows(X, kept)
-    return to_host_matrix(read_table(X, schema))
+class Generator:
+    """Generates columns from those of the highest `gains`."""
+
+    def __init__(
+        self,
+        X: Any,
+        table: BinnedTable,
+        labels: Labels,
+        list_responses: ListResponses,
+        gains: np.ndarray,
+        options: Options,
+    ) -> None:
+        self._given = read_rows(X, replace(table.schema, derived=()), table.rows.kept)
+        self._table, self._labels, self._list_responses = table, labels, list_responses
+        self._gains, self._options, self._responses = gains, options, list_responses(labels)
+        self._may_cross = options.may_cross
+        is_categorical, order = table.schema.is_categorical, np.argsort(-gains, kind="stable").tolist()
+        ranked = [column for column in order if gains[column] > 0 and self._may_cross((column,))]
+        self._numbers = [each for each in ranked if not is_categorical[each] and len(table.cuts[each].top_values) > 2]
+        self._categorical = [each for each in ranked if is_categorical[each]]
+        self._n_categorical = max(_MOST_STATISTICS // len(self._responses.values), 1)
+
+    def make_appendix(self, kind: str) -> Appendix | None:
+        """Return the columns of a kind that `variants.py` names, or None if this table gives none."""
+        methods = {
+            "rotations": self._rotate,
+            "arithmetic": self._calculate,
+            "exact values": self._list_values,
+            "ridge": self._regress_on_categories,
+        }
+        generated, options = methods[kind](), self._options
+        return generated and Appendix(self._table, self._given, generated, options.max_bin, options.n_jobs)
+
+    def list_pairs(self) -> list[Pair]:
+        top = self._categorical[:_TOP_CATEGORIES]
+        pairs = ((first, second) for place, second in enumerate(top) for first in top[:place])
+        return list(islice(filter(self._may_cross, pairs), self._n_categorical))
+
+    def _rotate(self) -> Generated | None:
+        ranked = [each for each in self._numbers if self._table.schema.columns[each].kind != "date"]
+        n_most = min(_TOP_FOR_ROTATIONS, _MOST_CELLS // len(self._given))
+        numbers = ScaledNumbers(self._given, self._keep_allowed(ranked[:n_most]))
+        if len(numbers.sources) < 2:
+            return None
+
+        def learn_scores(rows: np.ndarray) -> list[Score]:
+            return [(numbers.regress(rows, *each), None) for each in self._list_targets(self._labels.take(rows))]
+
+        return Generated(numbers.rotate(self._gains), learn_scores)
+
+    def _regress_on_categories(self) -> Generated | None:
+        sources = self._keep_allowed(self._categorical[:_TOP_FOR_RIDGE])
+        if len(sources) < 2:
+            return None
+
+        def learn_scores(rows: np.ndarray) -> list[Score]:
+            ridge = CategoryRidge(self._given[rows], sources, labels := self._labels.take(rows))
+            return [ridge.regress(*each) for each in self._list_targets(labels)]
+
+        return Generated((), learn_scores)
+
+    def _list_targets(self, labels: Labels) -> list[tuple[np.ndarray, str]]:
+        """Return each standardised response of some rows, with the end of the name of its score."""
+        responses, are_counted = self._list_responses(labels), np.ones(len(labels.values), bool)
+        targets = (standardise(each, responses.labels, are_counted) for each in responses.values)
+        return list(zip(targets, name_responses(len(responses.values), labels), strict=True))
+
+    def _keep_allowed(self, ranked: list[int]) -> list[int]:
+        """Return the best column, with each further one that the constraints allow beside all before it."""
+        kept: list[int] = []
+        for column in ranked:
+            kept += [column] * self._may_cross((*kept, column))
+        return kept
+
+    def _list_values(self) -> Generated | None:
+        """Treat each number that often recurs as a category, as a price or a code may have a meaning of its own."""
+        derived = []
+        for column in self._numbers[:_TOP_FOR_VALUES]:
+            values = as_exact_values(self._given[:, column])
+            shared = list_shared_values(values[np.isfinite(values)])
+            if len(shared) > FEW_CATEGORIES and 2 * np.isin(values, shared).sum() > len(values):
+                derived.append(Derivation("value", (column,), (tuple(shared.tolist()),)))
+        return Generated(derived[: self._n_categorical]) if derived and self._options.uses_target_statistics else None
+
+    def _calculate(self) -> Generated | None:
+        given, schema, weights = self._given, self._table.schema, self._responses.labels.small_weights
+
+        def list_all() -> Iterator[Derivation]:
+            for column in range(schema.n_columns):
+                yield from _choose_words(column, find_texts(given, schema, column), self._responses)
+            yield from _cross_numbers(self._numbers[:_TOP_NUMBERS], schema)
+            for number, column in product(self._numbers[:_TOP_FOR_MEANS], self._categorical[:_TOP_FOR_MEANS]):
+                known = tuple(self._table.cuts[column].top_values.tolist())
+                means = _find_means(given[:, number], find_places(known, given[:, column]), weights)
+                yield Derivation("excess", (number, column), (known,), means[: len(known)])
+
+        allowed = (each for each in list_all() if self._may_cross(each.sources))
+        derived = tuple(islice(allowed, _MOST_CELLS // len(given)))
+        return Generated(derived) if derived else None
 
 
 def _cross_numbers(numbers: list[int], schema: Schema) -> Iterator[Derivation]:
@@ -97,14 +157,6 @@ def _find_means(values: np.ndarray, places: np.ndarray, weights: np.ndarray) -> 
     sizes = np.bincount(places, weights * is_finite)
     with np.errstate(all="ignore"):
         return tuple((np.bincount(places, np.where(is_finite, values, 0) * weights) / sizes).tolist())
-
-
-def _find_texts(given: np.ndarray, schema: Schema, column: int) -> Column:
-    learned, codes = schema.columns[column], given[:, column]
-    if learned.kind not in ("text", "mixed") or not learned.is_categorical:
-        return Column.empty(0)
-    texts: Any = learned.categories
-    return Column("text", np.nan_to_num(codes).astype(np.intp), np.isnan(codes), categories=texts)
 
 
 def _choose_words(position: int, column: Column, responses: Responses) -> list[Derivation]:

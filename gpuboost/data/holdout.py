@@ -46,16 +46,16 @@ def split_for_stopping(labels: Labels, holdout: Holdout, seed: int) -> Split:
     return _split_as_told(labels, holdout)[-1]
 
 
-def split_for_search(labels: Labels, holdout: Holdout, seed: int, enough_rows: int = _ENOUGH_HELD_ROWS) -> list[Split]:
+def split_for_search(labels: Labels, holdout: Holdout, seed: int) -> list[Split]:
     """Return a search's splits. At random, that is one if it holds out enough rows, or else some of five folds."""
     if holdout.method != "random" and not holdout.is_scattered:
         return _prefer_two_classes(labels, holdout, _split_as_told(labels, holdout))
     # This is how many independent rows the table is worth. A query counts as several.
     worth = min(_count_units(labels) * (1 if labels.queries is None else _ROWS_A_QUERY_IS_WORTH), labels.n_all_rows)
-    is_one_enough = worth * holdout.fraction >= enough_rows
-    # Otherwise only as many folds are run as together hold out twice `enough_rows`.
+    is_one_enough = worth * holdout.fraction >= _ENOUGH_HELD_ROWS
+    # Otherwise only as many folds are run as together hold out twice as many rows.
     cost = worth * (labels.n_classes / 2 if labels.n_classes > FEW_CLASSES else 1)
-    n_wanted = 1 if is_one_enough else math.ceil(2 * enough_rows * _N_SEARCH_FOLDS / cost)
+    n_wanted = 1 if is_one_enough else math.ceil(2 * _ENOUGH_HELD_ROWS * _N_SEARCH_FOLDS / cost)
     if holdout.is_scattered:
         n_folds = max(round(1 / holdout.fraction), 2) if is_one_enough else _N_SEARCH_FOLDS
         return _split_scattered(labels, holdout, seed, n_folds, n_wanted)

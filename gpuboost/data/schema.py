@@ -163,6 +163,10 @@ class Schema:
             for position, each in enumerate(self.derived, self.n_columns)
         }
 
+    @cached_property
+    def known_weights(self) -> dict[int, np.ndarray]:
+        return {at: np.array(each.weights, np.float64) for at, each in enumerate(self.derived, self.n_columns)}
+
     def is_text_score(self, position: int) -> bool:
         return position >= self.n_columns and self.derived[position - self.n_columns].scorer is not None
 
@@ -183,10 +187,10 @@ class Schema:
         return self.gaps is None or self.is_text_score(position) or any(each in self.gaps for each in sources)
 
     def credit_sources(self, amounts: np.ndarray) -> np.ndarray:
-        """Return an amount for each of the user's columns. A derived column's is split evenly among its sources."""
+        """Return an amount for each of the user's columns. A derived column's is shared among its sources."""
         credits = amounts[: self.n_columns].astype(np.float64)
         for each, amount in zip(self.derived, amounts[self.n_columns :], strict=True):
-            credits[list(each.sources)] += amount / len(each.sources)
+            credits[list(each.sources)] += amount * each.find_shares()
         return credits
 
     @cached_property

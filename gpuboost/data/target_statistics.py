@@ -21,6 +21,8 @@ from gpuboost.formulas.runtime.randomness import Purpose, key_for
 
 N_BUCKETS = 64
 MAX_RESPONSES = 16  # each adds a feature
+# These are the cuts of a derived column whose categories have no bins of their own, so that it is always bucketed.
+BUCKETS_ONLY = FeatureCuts(np.empty(0), np.empty(0), is_exact=True, has_rare_categories=True)
 
 # A count's bucket follows from its share of the rows, so it means the same for a fold as for the whole table.
 _SHARE_EDGES = np.ldexp([1.0, 1.25, 1.6], np.arange(-21, 0)[:, None]).reshape(-1)

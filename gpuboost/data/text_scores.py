@@ -61,7 +61,7 @@ class TextLearner(NamedTuple):
             scorer, out_of_fold = corpus.learn(kept_codes, responses, positions)
             scores = corpus.score(scorer, kept_codes), out_of_fold, corpus.score(scorer, held_codes)
             for own_cells, own_scores in zip(cells, scores, strict=True):
-                own_cells |= _bin_scores(own_scores, features, cuts)
+                own_cells |= bin_scores(own_scores, features, cuts)
             for place in (feature - schema.n_columns for feature in features):
                 derived[place] = derived[place]._replace(scorer=scorer)
         scored = (backend.replace_columns(bins, bins, own) for bins, own in zip((kept, kept, held), cells, strict=True))
@@ -86,7 +86,7 @@ def add_text_scores(
     cells, as_predicted = dict[int, np.ndarray](), dict[int, np.ndarray]()
 
     def bin_all_rows(scores: np.ndarray, features: Sequence[int]) -> dict[int, np.ndarray]:
-        binned = _bin_scores(scores, features, cuts)
+        binned = bin_scores(scores, features, cuts)
         return {feature: table.spread_rows(own, labels.kept_rows) for feature, own in binned.items()}
 
     for column, learned in enumerate(schema.columns):
@@ -107,7 +107,7 @@ def add_text_scores(
             cells |= bin_all_rows(_remove_flattery(scores, fresh, responses, earlier), features)
         elif corpus is not None and (found := _learn_useful_scores(corpus, coded.codes, responses)) is not None:
             features = list(range(len(cuts), len(cuts) + len(found.scorer.responses)))
-            cuts += [_cut_scores(min(max_bin, _MOST_BINS))] * len(features)
+            cuts += [cut_scores(max_bin)] * len(features)
             derived += _derive(column, found.scorer, len(responses.values), labels)
             corpora[column] = corpus
             as_predicted |= bin_all_rows(corpus.score(found.scorer, coded.codes), features)
@@ -169,21 +169,26 @@ def _remove_flattery(
     return scores
 
 
-def _derive(column: int, scorer: TextScorer, n_responses: int, labels: Labels) -> list[Derivation]:
-    """Return a derivation for each score. If the target has several responses, each is named after its own."""
+def name_responses(n_responses: int, labels: Labels) -> list[str]:
+    """Return the end of the name of each response's score. It is empty if there is only one."""
     names = labels.classes[0] if labels.classes and labels.n_classes == n_responses else range(n_responses)
-    words = [f" for {names[position]}" * (n_responses > 1) for position in scorer.responses]
+    return [f" for {name}" * (n_responses > 1) for name in names]
+
+
+def _derive(column: int, scorer: TextScorer, n_responses: int, labels: Labels) -> list[Derivation]:
+    words = [name_responses(n_responses, labels)[position] for position in scorer.responses]
     return [Derivation("text", (column,), word=word, scorer=scorer) for word in words]
 
 
-def _cut_scores(n_bins: int) -> FeatureCuts:
+def cut_scores(max_bin: int) -> FeatureCuts:
     """Return bins for scores whose variance is 1. They are narrowest near 0, and reach into long tails."""
+    n_bins = min(max_bin, _MOST_BINS)
     steps = np.arange(1, n_bins) * 2 / n_bins - 1
     edges = 1.5 * steps / np.sqrt(1 - steps * steps)
     return FeatureCuts(np.append(edges, np.inf), np.append(edges, edges[-1] + 1), False)
 
 
-def _bin_scores(scores: np.ndarray, features: Sequence[int], cuts: list[FeatureCuts]) -> dict[int, np.ndarray]:
+def bin_scores(scores: np.ndarray, features: Sequence[int], cuts: list[FeatureCuts]) -> dict[int, np.ndarray]:
     return {
         feature: np.where(np.isnan(own), MISSING_BIN, cuts[feature].upper_edges.searchsorted(own) + 1).astype(np.uint8)
         for feature, own in zip(features, scores.T, strict=True)

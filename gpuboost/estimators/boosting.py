@@ -485,7 +485,7 @@ def _describe_member(member: Member) -> tuple[str, str]:
     parts += [
         f"{name}={value:{'g' if isinstance(value, float) else ''}}" for name, value in member.settings.items() if value
     ]
-    parts += ["generated columns"] if member.has_generated_columns else []
+    parts += [f"with {member.columns}"] if member.columns else []
     return "Chosen" if member.weight == 1 else f"Blended, {member.weight:.0%}", ", ".join(parts)
 
 
@@ -505,7 +505,7 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
     n_estimators : int >= 1 or "auto", default="auto"
         The number of rounds. "auto" finds it on an `eval_set`, or on held-out rows before training on all rows.
     effort : "standard" or "thorough", default="standard"
-        "thorough" generates columns, tries several settings and blends the best. It takes about ten times as long.
+        "thorough" generates columns, and blends forests that see different ones. It takes about three times as long.
     learning_rate : float > 0 or "auto", default="auto"
         The factor on every leaf's value. "auto" is 0.04 to 0.1, rising with the number of rows. It is higher if there
         are many classes, or if `n_estimators` is small.
@@ -615,6 +615,12 @@ class GradientBoostingRegressor(Regressor, BaseGradientBoosting):
         Whether trees may also split on a date's hour, weekday, day and month.
     target_statistics : bool, default=True
         Whether a column of over 32 categories is split by each category's smoothed, out-of-fold mean of `y`.
+    category_pairs : "auto", a list of pairs of columns, or None, default="auto"
+        The pairs of categorical columns whose combinations get target statistics. "auto" tries some if it also chooses
+        the rounds.
+    category_counts : "auto", True or False, default="auto"
+        Whether trees may also split on how many rows have a category, wherever they use target statistics. "auto" tries
+        that if it also chooses the rounds.
     text_scores : bool, default=True
         Whether trees split on an out-of-fold linear score of the words in a column of free text.
     device : "auto", "cpu", "cuda", a name such as "cuda:1", or a list of such names, default="auto"
@@ -691,7 +697,7 @@ class GradientBoostingClassifier(ClassifierMixin, BaseGradientBoosting):
     n_estimators : int >= 1 or "auto", default="auto"
         The number of rounds. "auto" finds it on an `eval_set`, or on held-out rows before training on all rows.
     effort : "standard" or "thorough", default="standard"
-        "thorough" generates columns, tries several settings and blends the best. It takes about ten times as long.
+        "thorough" generates columns, and blends forests that see different ones. It takes about three times as long.
     learning_rate : float > 0 or "auto", default="auto"
         The factor on every leaf's value. "auto" is 0.04 to 0.1, rising with the number of rows. It is higher if there
         are many classes, or if `n_estimators` is small.
@@ -789,6 +795,12 @@ class GradientBoostingClassifier(ClassifierMixin, BaseGradientBoosting):
         Whether trees may also split on a date's hour, weekday, day and month.
     target_statistics : bool, default=True
         Whether a column of over 32 categories is split by each category's smoothed, out-of-fold mean of `y`.
+    category_pairs : "auto", a list of pairs of columns, or None, default="auto"
+        The pairs of categorical columns whose combinations get target statistics. "auto" tries some if it also chooses
+        the rounds.
+    category_counts : "auto", True or False, default="auto"
+        Whether trees may also split on how many rows have a category, wherever they use target statistics. "auto" tries
+        that if it also chooses the rounds.
     text_scores : bool, default=True
         Whether trees split on an out-of-fold linear score of the words in a column of free text.
     device : "auto", "cpu", "cuda", a name such as "cuda:1", or a list of such names, default="auto"

@@ -12,18 +12,17 @@ import sklearn
 from sklearn.base import clone
 
 from gpuboost.boosting.cross_validation import (
+    average_predictions,
     choose_splits,
-    cross_validating,
-    make_folds,
-    predict_out_of_fold,
     tabulate_history,
     try_candidates,
-    try_on_first_fold,
+    validate_together,
 )
 from gpuboost.boosting.doubts import warn_of
 from gpuboost.boosting.forgetting import clear_unused_columns
 from gpuboost.boosting.outliers import replace_outliers
 from gpuboost.boosting.request import Request, make_request
+from gpuboost.boosting.thorough_validation import validate_thoroughly
 from gpuboost.boosting.training_data import TrainingData, check_objective, read_training_data
 from gpuboost.data.binning.binned_table import BinnedTable
 from gpuboost.data.dataset import Dataset, as_dataset
@@ -101,6 +100,7 @@ def cv(
     """Cross-validate a boosting estimator, with its `eval_metric`, `early_stopping_rounds` and `callbacks`.
 
     The folds grow round by round together, and stop early on their mean. They share bins, which know nothing of y.
+    With `effort="thorough"`, each fold is a whole fit of its own, and keeps all its rounds.
 
     Parameters
     ----------
@@ -133,18 +133,18 @@ def _run_cv(estimator: Any, parameters: dict[str, Any], inputs: Inputs, splitter
     with ExitStack() as clean_up:
         data = read_training_data(estimator._task, parameters, inputs, clean_up)
         request = make_request(parameters, data, draw_seed(estimator.random_state), is_cv=True)
-        request = replace_outliers(request).with_duplicates_marked()
+        is_thorough = parameters["effort"] == "thorough"  # each of its folds finds its own outliers
+        request = (request if is_thorough else replace_outliers(request)).with_duplicates_marked()
         splits, words = choose_splits(request, splitter, request.config.seed)
-        folds = make_folds(request.data, clean_up.enter_context(request.open_backends(len(splits))), splits)
-        request = request.with_setting(try_on_first_fold(request, folds))
-        trainer = clean_up.enter_context(cross_validating(request, folds))
-        fits = trainer.make_fitted(trainer.best.iteration + 1)
-        predictions = predict_out_of_fold(trainer, fits, data.labels.n_given_rows)
+        folds, best = (
+            validate_thoroughly(request, inputs.X, splits) if is_thorough else validate_together(request, splits)
+        )
+    predictions, fits = average_predictions(folds, data.labels.n_given_rows), [each.fitted for each in folds]
     if parameters["exposure"] is not None:  # no fold has the rows of exposure 0, for which any model predicts 0
         predictions[ExposureReader(parameters["exposure"], fits[0].schema).read(inputs.X) == 0] = 0
-    warn_of((*(request.outlier_doubts or ()), *trainer.list_doubts()))
+    warn_of(dict.fromkeys(doubt for fitted in fits for doubt in fitted.doubts))
     estimators = [clone(estimator)._adopt(clear_unused_columns(fitted)) for fitted in fits]
-    return CrossValidation(tabulate_history(trainer), *trainer.best, predictions, estimators, words)
+    return CrossValidation(tabulate_history([each.history for each in folds]), *best, predictions, estimators, words)
 
 
 def grid_search(

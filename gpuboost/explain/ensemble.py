@@ -80,6 +80,8 @@ class Ensemble:
         learned = self.schema.matrix_columns[column]
         if column >= self.schema.n_columns and learned.is_categorical:
             pair = self.schema.derived[column - self.schema.n_columns]
+            if pair.kind == "value":
+                return self.decode(pair.sources[0], float(str(np.float32(pair.categories[0][int(value)]))))
             places = divmod(pair.combinations[int(value)], len(pair.categories[1]))
             parts = zip(pair.sources, pair.categories, places, strict=True)
             return " & ".join(str(self.decode(source, known[place])) for source, known, place in parts)

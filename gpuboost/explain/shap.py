@@ -62,7 +62,7 @@ def explain(
 def _list_players(schema: Schema) -> np.ndarray:
     """Return the player, in Shapley's sense, that each column of the matrix counts as.
 
-    A column that is derived from one source counts as that source. A cross of two sources is a player of its own.
+    A column that is derived from one source counts as that source. A cross of several sources is a player of its own.
     """
     crosses = itertools.count(schema.n_columns)
     derived = [each.sources[0] if len(each.sources) == 1 else next(crosses) for each in schema.derived]
@@ -70,10 +70,10 @@ def _list_players(schema: Schema) -> np.ndarray:
 
 
 def _credit_crosses(values: np.ndarray, schema: Schema) -> np.ndarray:
-    """Drop the values of the crosses, and add half of each to either of its two sources."""
+    """Drop the values of the crosses, and share each among its sources."""
     credited = values[:, : schema.n_columns].copy()
     for player, cross in enumerate((each for each in schema.derived if len(each.sources) > 1), schema.n_columns):
-        credited[:, cross.sources] += values[:, [player]] / 2
+        credited[:, cross.sources] += values[:, [player]] * cross.find_shares().reshape(-1, *[1] * (values.ndim - 2))
     return credited
 
 

@@ -86,13 +86,15 @@ def _upgrade_from_6(parameters: State, fitted: State | None) -> None:
 
 
 def _upgrade_from_7(parameters: State, fitted: State | None) -> None:
-    """Add the counts of categories, and list the combinations of each pair, which were all those of its sources."""
+    """Add what format 8 brought. A pair's combinations were all those of its sources' categories."""
     if fitted is None:
         return
     for each in fitted["schema"]["derived"]:
         n_cells = math.prod(map(len, each["categories"])) if each["kind"] == "pair" else 0
         require(n_cells <= MAX_CATEGORY_BINS**2, "a pair's categories")
-        each["combinations"] = tuple(range(n_cells))
+        each |= {"combinations": tuple(range(n_cells)), "scalings": (), "weights": ()}
+    for member in fitted.get("members", ()):
+        member["columns"] = "generated columns" if member.pop("has_generated_columns") else ""
     for forest in (fitted, fitted.get("learner"), (fitted.get("intervals") or {}).get("learner")):
         if forest is not None and "left_levels" in forest:
             for table in forest["levels"]:

@@ -12,7 +12,7 @@ from typing import Any, get_args
 import numpy as np
 
 from gpuboost.backends.protocol import FeatureCuts
-from gpuboost.data.derivations import CALENDAR_PARTS, NAME_PATTERNS, Derivation
+from gpuboost.data.derivations import CALENDAR_PARTS, NAME_PATTERNS, PROJECTIONS, Derivation
 from gpuboost.data.schema import DATE_ORDERS, INTEGER_TYPES, ColumnSchema, Kind, Notation, Rounding, Schema
 from gpuboost.data.target_statistics import MAX_RESPONSES, N_BUCKETS, Categories, CategoryTable
 from gpuboost.data.terms import TextScorer
@@ -26,7 +26,7 @@ from gpuboost.trees.forest import FITTED_NODE, FITTED_TREE, FittedNodeArray, Fit
 State = dict[str, Any]
 
 _NODE_FIELDS = ("feature", "threshold", "missing_goes_left", "gain", "cover", "weight")
-_DERIVATION_KEYS = ("kind", "sources", "categories", "means", "word", "combinations")
+_DERIVATION_KEYS = ("kind", "sources", "categories", "means", "word", "combinations", "scalings", "weights")
 
 
 def require(condition: Any, part: str) -> None:
@@ -135,17 +135,23 @@ def _read_zone(run: State) -> Zone | None:
 
 def _read_derivation(state: State, columns: list[ColumnSchema]) -> Derivation:
     derivation = Derivation(**{key: state[key] for key in _DERIVATION_KEYS})
-    kind, sources, categories, means, word, _, combinations = derivation
+    kind, sources, categories, means, word, _, combinations, scalings, weights = derivation
     require(kind in NAME_PATTERNS and type(word) is str, "a derived column")
-    is_source = [type(source) is int and 0 <= source < len(columns) for source in sources]
-    require(is_source == [True] * (2 if "{1}" in NAME_PATTERNS[kind] else 1), "a derived column's sources")
+    require(all(type(source) is int and 0 <= source < len(columns) for source in sources), "a derived column's sources")
+    n_named = ("{0}" in NAME_PATTERNS[kind]) + ("{1}" in NAME_PATTERNS[kind])  # a weighted sum names none of them
+    require(len(sources) == n_named if n_named else len({*sources}) == len(sources) > 1, "a derived column's sources")
     require(kind not in CALENDAR_PARTS or columns[sources[0]].kind == "date", "a calendar part")
-    require(len(categories) == {"pair": 2, "excess": 1}.get(kind, 0), "a derived column's categories")
+    n_categorical = {"pair": 2, "excess": 1, "value": 1, "ridge": len(sources)}.get(kind, 0)
+    require(len(categories) == n_categorical, "a derived column's categories")
     require(all(is_ascending(np.array(each, np.float64)) for each in categories), "a derived column's categories")
     require(np.array(means, np.float64).shape == (len(categories[0]) if kind == "excess" else 0,), "the means")
     n_cells = len(categories[0]) * len(categories[1]) if kind == "pair" else 0
     require(all(type(each) is int and 0 <= each < n_cells for each in combinations), "a pair's combinations")
     require(is_ascending(np.array(combinations)), "a pair's combinations")
+    n_scaled = len(sources) * (kind in PROJECTIONS)
+    require(len(scalings) == n_scaled and all(abs(at) < np.inf > spread > 0 for at, spread in scalings), "a scaling")
+    require(len(weights) == (sum(map(len, categories)) if kind == "ridge" else n_scaled), "a derived column's weights")
+    require(all(type(each) is int and abs(each) < 2**31 for each in weights), "a derived column's weights")
     return derivation
 
 

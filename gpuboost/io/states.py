@@ -32,7 +32,7 @@ _BOUND_KEYS = ("low", "high", "floor")  # in the order of those fields of Interv
 # The next has the order of the fields of SeenRows.
 _SEEN_KEYS = ("n_rows", "n_last_rows", "checksum", "sketch", "last_sketch", "optimism", "dispersion", "at_risk")
 # The keys of a Member in the order of its fields, each with the type of its value.
-_MEMBER_TYPES = {"weight": float, "n_rounds": int, "has_generated_columns": bool, "settings": dict}
+_MEMBER_TYPES = {"weight": float, "n_rounds": int, "columns": str, "settings": dict}
 # The next two map a key of the file to the field that holds its value.
 _SURROGATE_FIELDS = {
     "threshold": "threshold",

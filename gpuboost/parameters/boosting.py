@@ -52,8 +52,8 @@ BOOSTING_PARAMETERS = SHARED_PARAMETERS | {
     ),
     "effort": Parameter(
         Choice(("standard", "thorough")),
-        '`"thorough"` generates columns, tries several settings and [blends the best](defaults.md#a-thorough-fit). It '
-        "takes about ten times as long.",
+        '`"thorough"` generates columns, and [blends forests that see different ones](defaults.md#a-thorough-fit). It '
+        "takes about three times as long.",
         TREES,
     ),
     "learning_rate": Parameter(

@@ -93,6 +93,7 @@ _GOSS, _SURROGATES = _equal("sampling_method", "goss"), _equal("missing", "surro
 _FIRST_THOROUGH = Feature(_THOROUGH.words, lambda call: _THOROUGH.holds(call) and not call.earlier)
 _DASK = Feature("Dask", lambda call: call.is_on_dask, "on")
 _FOLDS = Feature("`cv` or `grid_search`", lambda call: call.has_folds, "in")
+_SEARCH = Feature("`grid_search`", lambda call: call.has_folds and not call.is_cv, "in")
 _GRID = Feature("the `grid` of a search", lambda call: call.candidate, "in")
 _N_FOLDS = Feature("a number as `cv`", lambda call: isinstance(call.cv, Integral))
 _VARIED_SPLIT = Feature("`validation_split` in the `grid` of a search", _varied("validation_split").holds)
@@ -147,7 +148,7 @@ REFUSED: list[Row] = [
     (Feature("a list as `device`", lambda call: is_gpu_list(call.device)), _DASK, "Start a worker for each GPU."),
     (_SIZED_QUERIES, _DASK, "Give `qid` instead, partitioned as X is."),
     (_given("warm_start"), _FOLDS, "Leave it out, as the earlier trees have seen the test rows."),
-    (_THOROUGH, _FOLDS, "It holds out folds of its own. Measure it with scikit-learn's `cross_validate`."),
+    (_THOROUGH, _SEARCH, "It runs a search of its own. Measure each candidate with `cv`."),
     (_given("coverage"), Feature("`cv`", lambda call: call.is_cv, "in"), "Leave it out: it changes no prediction."),
     (_SPLITTER, _N_FOLDS, "Leave `validation_split` out, and give the splitter as `cv`."),
     (_VARIED_SPLIT, _N_FOLDS, "All candidates share their folds, so give it to the estimator."),

@@ -105,7 +105,7 @@ class Member(NamedTuple):
 
     weight: float
     n_rounds: int
-    has_generated_columns: bool
+    columns: str  # the kind of generated columns that it sees, such as "rotations". It is empty if there are none
     settings: dict[str, Any]  # the final value of each "auto" parameter that the search was free to change
 
 
@@ -210,17 +210,20 @@ class Booster(ABC):
             return labels
         return labels.weighted_by(self.objective.class_factors)
 
-    def centre(self, model: Any, rows: Rows) -> Any:
+    def centre(self, model: Any, rows: Rows, scores: np.ndarray | None = None) -> Any:
         """Return the model with the base score that suits its training rows best, if its loss tends to miss that."""
         if self._has_no_new_round(model) or not self.objective.misses_centre(rows.labels):
             return model
-        shift = self.objective.find_shift(rows.labels, self.score(model, rows))
+        shift = self.objective.find_shift(rows.labels, self.score(model, rows) if scores is None else scores)
         if self._earlier is not None:  # the new rounds have already followed any drift of these rows
             shift *= weigh_change(self._seen, rows.labels, shift, math.inf)
         return replace(model, base_scores=model.base_scores + shift)
 
-    def finish(self, fitted: Fitted, rows: Rows, balances_total: bool) -> Fitted:
-        """Return the fit with its final base scores, and with what a warm start must know of its training rows."""
+    def finish(self, fitted: Fitted, rows: Rows, balances_total: bool, scores: np.ndarray | None = None) -> Fitted:
+        """Return the fit with its final base scores, and with what a warm start must know of its training rows.
+
+        `scores` are those of the rows under the fit's model. They are needed if that has other boosters' trees too.
+        """
         model, objective = fitted.model, fitted.objective
         if not (balances_total or objective.calibrated_on == "held-out"):
             return fitted
@@ -230,20 +233,22 @@ class Booster(ABC):
             return fitted._replace(model=replace(model, base_scores=self._earlier.base_scores), seen=self._seen)
         seen = add_rows(self._seen, rows.labels)
         if balances_total:
-            model, dispersion = self._balance_total(model, rows)
+            model, dispersion = self._balance_total(
+                model, rows.labels, self.score(model, rows) if scores is None else scores
+            )
             return fitted._replace(model=model, seen=seen._replace(dispersion=dispersion))
-        return fitted._replace(model=self.centre(model, rows), seen=seen)
+        return fitted._replace(model=self.centre(model, rows, scores), seen=seen)
 
     def _has_no_new_round(self, model: Any) -> bool:
         return self._earlier is not None and model.n_rounds == self._earlier.n_rounds
 
-    def _balance_total(self, model: Any, rows: Rows) -> tuple[Any, float]:
+    def _balance_total(self, model: Any, labels: Labels, scores: np.ndarray) -> tuple[Any, float]:
         """Return a log-link model with its base scores moved so that its predictions have the same total as y.
 
         A warm start moves the earlier fit's factor only as far as its rows give evidence for. The second result is the
         dispersion, from which that evidence is judged.
         """
-        labels, predictions = rows.labels, self.objective.predict(self.score(model, rows)).T
+        predictions = self.objective.predict(scores).T
         earlier_shifts = (model if self._earlier is None else self._earlier).base_scores - model.base_scores
         shifts, dispersions = earlier_shifts.copy(), np.zeros(len(predictions))
         for output, (values, predicted) in enumerate(zip(np.atleast_2d(labels.by_column), predictions, strict=True)):

@@ -36,8 +36,12 @@ def read_interaction_sets(interactions: Any, schema: Schema, directions: np.ndar
     sets = csr_array(np.ones((schema.n_columns, 1), bool)) if interactions is None else _read_sets(interactions, schema)
     if not schema.derived:
         return sets
-    firsts, lasts = ([each.sources[end] for each in schema.derived] for end in (0, -1))
-    sets = vstack([sets, sets[firsts].multiply(sets[lasts]).multiply(np.array(may_split)[:, None])], "csr")
+    sizes = [len(each.sources) for each in schema.derived]
+    listed = list(chain(*(each.sources for each in schema.derived)))
+    n_held = csr_array((np.ones(len(listed)), listed, np.cumsum([0, *sizes])), (len(sizes), schema.n_columns)) @ sets
+    rows = np.repeat(np.arange(len(sizes)), np.diff(n_held.indptr))
+    n_held.data = (n_held.data == np.take(sizes, rows)) & np.take(may_split, rows)
+    sets = vstack([sets, n_held], "csr")
     sets.eliminate_zeros()
     return sets
 
@@ -48,8 +52,8 @@ def may_derive(monotone: Any, interactions: Any, schema: Schema) -> Callable[[tu
     sets = read_interaction_sets(interactions, schema, directions)
 
     def is_allowed(sources: tuple[int, ...]) -> bool:
-        shares_set = sets is None or sets[[sources[0]]].multiply(sets[[sources[-1]]]).sum() > 0
-        return shares_set and not directions[list(sources)].any()
+        shares_set = sets is None or sets[list(sources)].sum(axis=0).max() == len(sources)
+        return bool(shares_set) and not directions[list(sources)].any()
 
     return is_allowed
 

@@ -37,10 +37,10 @@ def calibrate(request: Request, booster: Booster, fitted: Fitted, training: Rows
     return fitted._replace(objective=replace(fitted.objective, calibration=calibration))
 
 
-def note_optimism(booster: Booster, fitted: Fitted, training: Rows) -> Fitted:
+def note_optimism(booster: Booster, fitted: Fitted, labels: Labels, scores: np.ndarray) -> Fitted:
     """Return the calibrated model with a record of how much smaller its errors are on rows that it has trained on."""
     assert fitted.seen is not None
-    on_training = booster.objective.calibrate(training.labels, booster.score(fitted.model, training))
+    on_training = booster.objective.calibrate(labels, scores)
     optimism = fitted.objective.calibration.item() / on_training.item()
     return fitted._replace(seen=fitted.seen._replace(optimism=max(fitted.seen.optimism, optimism)))
 

@@ -1,5 +1,6 @@
 """Which rows judge a fit, and by which metric: a table of `eval_set`, or else rows that are held out."""
 
+import math
 from contextlib import ExitStack
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from gpuboost.boosting.request import Request
 from gpuboost.boosting.stopping import Stopping
 from gpuboost.boosting.training_data import naming_eval_set, probe_objective
-from gpuboost.data.holdout import Split, has_two_classes
+from gpuboost.data.holdout import FEW_CLASSES, Split, halve_training_rows, has_two_classes
 from gpuboost.objectives.metric_choice import read_metrics
 
 
@@ -36,6 +37,20 @@ def _is_training_table(request: Request, index: int) -> bool:
     with naming_eval_set(index), request.open_backends() as [backend], ExitStack() as clean_up:
         cells = table.place_other(backend, X, own.rows, request.config.n_jobs, clean_up)
         return all(labels.row_partition.gather(table.are_equal(backend, table.place(backend, labels.kept_rows), cells)))
+
+
+def has_many_classes(request: Request) -> bool:
+    return request.data.labels.n_classes > FEW_CLASSES
+
+
+def thin_out(request: Request, stopping: Stopping, splits: list[Split]) -> tuple[Stopping, list[Split]]:
+    """Return a search's stopping rule and splits. With many classes it trains on fewer rows, to save time."""
+    may_thin = has_many_classes(request) and request.holdout.method == "random" and request.data.earlier is None
+    if not (may_thin and (halved := halve_training_rows(request.data.labels, splits, request.config.seed))):
+        return stopping, splits
+    # The final fit must get no more rounds than it could after a search of all rows.
+    limit = round(stopping.n_rounds / math.sqrt(2)) if stopping.is_automatic else stopping.n_rounds
+    return stopping._replace(n_rounds=limit), halved
 
 
 def adapt_metrics(request: Request, split: Split) -> tuple[Stopping, tuple[str, ...]]:

@@ -1,7 +1,5 @@
 """The search of a standard fit. It finds the rounds, and tries a few other settings on the way."""
 
-import math
-
 from gpuboost.backends import tuning
 from gpuboost.boosting.defaults import configure_refit
 from gpuboost.boosting.doubts import is_still_improving
@@ -9,12 +7,12 @@ from gpuboost.boosting.folds import Fold, make_split_folds
 from gpuboost.boosting.progress import show_nothing
 from gpuboost.boosting.request import Request, Setting
 from gpuboost.boosting.search.categories import suggest_counts, suggest_pairs
-from gpuboost.boosting.search.held_out import adapt_metrics
+from gpuboost.boosting.search.held_out import adapt_metrics, has_many_classes, thin_out
 from gpuboost.boosting.search.rehearsing import require_memory
 from gpuboost.boosting.search.simpler_trees import try_simpler_trees
 from gpuboost.boosting.search.trials import Rival, Trial, Wanted, challenge, try_setting
 from gpuboost.boosting.training_data import probe_objective
-from gpuboost.data.holdout import FEW_CLASSES, halve_training_rows, split_for_search
+from gpuboost.data.holdout import split_for_search
 from gpuboost.objectives.base import RANKING
 from gpuboost.objectives.metrics import METRICS
 
@@ -36,7 +34,7 @@ _LEAST_REFIT_TIMES = 100  # with fewer, a time that had no say in the splits may
 
 def search(request: Request) -> Trial:
     """Hold out some rows, and return the trial that does best on them."""
-    labels, setting = request.data.labels, _make_first_setting(request)
+    labels, setting = request.data.labels, make_first_setting(request)
     if request.data.earlier is not None and labels.n_all_rows < _LEAST_BATCH_ROWS:
         doubt = (
             f"A warm start needs {_LEAST_BATCH_ROWS} rows to choose its rounds, so this one added no tree. Give more "
@@ -51,15 +49,7 @@ def search(request: Request) -> Trial:
     stopping, doubts = adapt_metrics(request, splits[0])
     keeps_trees = len(splits) == 1 and _may_keep_trees(request)
     final = request._replace(config=configure_refit(request.config)) if keeps_trees else request
-    saves_time = _has_many_classes(request) and request.holdout.method == "random" and not keeps_trees
-    if (
-        saves_time
-        and request.data.earlier is None
-        and (halved := halve_training_rows(labels, splits, request.config.seed))
-    ):
-        splits = halved
-        if stopping.is_automatic:  # so that the final fit gets no more rounds than after a search of all rows
-            stopping = stopping._replace(n_rounds=round(stopping.n_rounds / math.sqrt(2)))
+    stopping, splits = (stopping, splits) if keeps_trees else thin_out(request, stopping, splits)
     request = request._replace(stopping=stopping)
     with request.open_backends(len(splits)) as backends:
         folds = make_split_folds(request.data, backends, splits)
@@ -74,28 +64,26 @@ def search(request: Request) -> Trial:
 def _try_settings(request: Request, setting: Setting, folds: list[Fold], keeps_trees: bool) -> Trial:
     """Return the best trial. It starts with this setting, and changes one thing after another."""
     wanted: list[Wanted] = ["calibration", "trees"] if keeps_trees else ["calibration"]
-    best = _try_rate_and_sampling(request, setting, folds, wanted)
+    best = try_rate_and_sampling(request, setting, folds, wanted)
     best = challenge(request, best, suggest_pairs(request, folds[0]), folds, wanted)
     best = challenge(request, best, suggest_counts(request.with_setting(best.setting)), folds, wanted)
     if _may_deepen(request, best.setting):
-        deeper = {"max_depth": setting["max_depth"] + _MORE_LEVELS}
+        deeper = {"max_depth": setting["max_depth"] + _MORE_LEVELS}  # half the folds are enough to compare two depths
         best = challenge(request, best, deeper, folds[: (len(folds) + 1) // 2], wanted)
     return best
 
 
 def _may_deepen(request: Request, setting: Setting) -> bool:
     """Whether to try deeper trees. A large table's are deep already, and many classes seldom repay the time."""
-    depth = setting.get("max_depth")
-    is_as_first = depth is not None and depth == request.config.shape.max_depth
-    is_calibrated = probe_objective(request.config.objective, request.data.labels).calibrated_on == "held-out"
-    return is_as_first and depth + _MORE_LEVELS <= _MOST_DEPTH and not (_has_many_classes(request) or is_calibrated)
+    depth, objective = setting.get("max_depth", 0), probe_objective(request.config.objective, request.data.labels)
+    if depth != request.config.shape.max_depth or depth + _MORE_LEVELS > _MOST_DEPTH:
+        return False
+    return not has_many_classes(request) and objective.calibrated_on != "held-out"  # a calibration needs all the folds
 
 
-def _has_many_classes(request: Request) -> bool:
-    return request.data.labels.n_classes > FEW_CLASSES
+def try_rate_and_sampling(request: Request, setting: Setting, folds: list[Fold], wanted: list[Wanted]) -> Trial:
+    """Return the best trial of this setting, of the same without column sampling, and of another rate if need be."""
 
-
-def _try_rate_and_sampling(request: Request, setting: Setting, folds: list[Fold], wanted: list[Wanted]) -> Trial:
     def run(setting: Setting, rival: Rival | None = None) -> Trial | None:
         return try_setting(request, setting, folds, wanted, rival)
 
@@ -148,7 +136,7 @@ def choose_setting(request: Request, fold: Fold) -> Setting:
 
 
 def _choose_columns(request: Request, fold: Fold) -> Setting:
-    setting = _make_first_setting(request)
+    setting = make_first_setting(request)
     if "colsample_bynode" not in setting:
         return setting
     loss_with_all = _find_early_loss(request, _ALL_COLUMNS, fold, _ROUNDS_OF_ALL_COLUMNS)
@@ -164,7 +152,7 @@ def _find_early_loss(request: Request, setting: Setting, fold: Fold, n_rounds: i
     return trial.loss
 
 
-def _make_first_setting(request: Request) -> Setting:
+def make_first_setting(request: Request) -> Setting:
     """Return the automatic value of each parameter that this search may change."""
     config = request.config
     if config.booster == "gblinear":

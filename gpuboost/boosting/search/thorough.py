@@ -1,30 +1,32 @@
-"""The search of a thorough fit. It tries a list of settings, some with generated columns, on the same folds."""
+"""The search of a thorough fit. It tries members that see different columns, all on the same folds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import cycle
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from gpuboost.boosting import defaults
+from gpuboost.backends.protocol import Backend
+from gpuboost.boosting.boosters.base import Rows
 from gpuboost.boosting.boosters.constraints import may_derive
 from gpuboost.boosting.folds import Fold, make_split_folds
 from gpuboost.boosting.progress import SharedBar, show_nothing
-from gpuboost.boosting.request import Request
-from gpuboost.boosting.search.held_out import adapt_metrics, find_judge
+from gpuboost.boosting.request import Request, Setting
+from gpuboost.boosting.search.categories import is_open, name_pairs, suggest_counts, suggest_pairs
+from gpuboost.boosting.search.held_out import adapt_metrics, find_judge, thin_out
 from gpuboost.boosting.search.periods import try_latest_rows, try_scattered_times
-from gpuboost.boosting.search.trials import Trial, find_round_factor, try_setting
-from gpuboost.boosting.search.variants import VARIANTS, make_setting
+from gpuboost.boosting.search.standard import make_first_setting, try_rate_and_sampling
+from gpuboost.boosting.search.trials import Trial, Wanted, challenge, find_round_factor, try_setting
+from gpuboost.boosting.search.variants import VARIANTS, Variant, double_rate, vary_depth
 from gpuboost.boosting.trainer import Scores, Trainer
-from gpuboost.boosting.training_data import TrainingData
+from gpuboost.boosting.training_data import list_responses
+from gpuboost.data.binning.appending import Appendix
 from gpuboost.data.binning.binned_table import BinnedTable
-from gpuboost.data.dataset import Binning
-from gpuboost.data.generating import generate_columns
+from gpuboost.data.generating import Generator, Options
 from gpuboost.data.holdout import split_for_search
-from gpuboost.data.tables.sparse import is_any_sparse
-from gpuboost.objectives.base import make_objective
 
-_ENOUGH_HELD_ROWS = 5000  # it takes more rows to tell settings apart than to find the rounds of one
+_WANTED: list[Wanted] = ["scores", "calibration"]
 
 
 class Entry(NamedTuple):
@@ -32,7 +34,8 @@ class Entry(NamedTuple):
 
     request: Request  # it fits the variant to all rows
     trial: Trial
-    has_generated_columns: bool
+    columns: str = ""  # the kind of generated columns that it sees
+    appendix: Appendix | None = None
 
 
 class ThoroughSearch:
@@ -45,36 +48,62 @@ class ThoroughSearch:
         self.uses_eval_set = judge is not None
         self._evaluations = [] if judge is None else [request.data.evaluations[judge]]
         labels, seed = request.data.labels, request.config.seed
-        splits = split_for_search(labels, request.holdout, seed, _ENOUGH_HELD_ROWS) if judge is None else []
-        self._splits = splits
-        self.has_rows = self.uses_eval_set or bool(self._splits)
+        splits = split_for_search(labels, request.holdout, seed) if judge is None else []
+        self.has_rows = self.uses_eval_set or bool(splits)
         self._stopping, self.doubts = adapt_metrics(request, splits[0]) if splits else (request.stopping, ())
-        self._backends = clean_up.enter_context(request.open_backends(max(len(self._splits), 1)))
-        self._folds: dict[Any, list[Fold]] = {}  # by table, as the generated columns make a second one
+        self._stopping, splits = thin_out(request, self._stopping, splits) if splits else (self._stopping, splits)
+        self._backends = clean_up.enter_context(request.open_backends(max(len(splits), 1)))
+        self._folds = make_split_folds(request.data, self._backends, splits) if splits else []
+        self._folds += [self._make_whole_fold(request, self._backends[0], clean_up)] if self.uses_eval_set else []
 
     def try_variants(self, final: Request, X: Any, bar: SharedBar) -> list[Entry]:
-        """Return an entry for each variant. Skip one that equals an earlier one once the user's parameters apply."""
-        entries: list[Entry] = []
-        wide = plain = final.data
-        for stage, variant in enumerate(VARIANTS):
-            bar.set_title(f"Trying setting {stage + 1} of {len(VARIANTS)} on {final.config.device}")
-            if stage == 1:
-                wide = self._add_columns(X, entries[0].trial.gains)
-            request = final._replace(data=wide if variant.generates else plain)
-            setting, is_wide = make_setting(request, variant), request.data is not plain
-            if any((each.trial.setting, each.has_generated_columns) == (setting, is_wide) for each in entries):
-                continue
-            request = request.with_setting(setting)
-            if request.stopping.is_automatic:
-                limit = defaults.limit_rounds(final.parameters, request.config.learning_rate)
-                request = request._replace(stopping=request.stopping._replace(n_rounds=limit))
-            stopping = self._stopping._replace(n_rounds=request.stopping.n_rounds)
-            trying = request._replace(stopping=stopping, show_progress=bar.make_part(stage, 1))
-            wanted: Any = ["scores", "calibration", *(["gains"] if stage == 0 else [])]
-            trial = try_setting(trying, setting, self._make_folds(request.data), wanted)
-            assert trial is not None
-            entries.append(Entry(request, trial, is_wide))
+        """Return the entry of the user's own columns, and one for each variant that this table allows."""
+        bar.set_title(f"Trying member 1 of {len(VARIANTS) + 1} on {final.config.device}")
+        trying, folds = final._replace(stopping=self._stopping, show_progress=show_nothing), self._folds
+        wanted: list[Wanted] = [*_WANTED, "gains"]
+        first = try_rate_and_sampling(trying, make_first_setting(final), folds, wanted)
+        first = challenge(trying, first, suggest_pairs(final, folds[0]), folds, wanted)
+        entries, generator = [Entry(final.with_setting(first.setting), first)], self._make_generator(X, first)
+        for stage, variant in enumerate(VARIANTS, 1):
+            bar.set_title(f"Trying member {stage + 1} of {len(VARIANTS) + 1} on {final.config.device}")
+            if (entry := self._plan(entries[0], variant, generator)) is not None:
+                trying = entry.request._replace(stopping=self._stopping, show_progress=bar.make_part(stage, 1))
+                entries.append(entry._replace(trial=self._try(entry, trying)))
         return entries
+
+    def _plan(self, first: Entry, variant: Variant, generator: Generator | None) -> Entry | None:
+        """Return the variant's entry before its trial, or None if it has nothing that the first lacks."""
+        request, appendix = first.request, None
+        setting = vary_depth(request, first.trial.setting, variant)
+        if generator is not None and variant.columns == "pairs":
+            setting = setting | self._choose_categories(generator)
+        elif variant.columns:
+            if generator is None or (appendix := generator.make_appendix(variant.columns)) is None:
+                return None
+            request = request._replace(data=request.data._replace(table=appendix.table))
+        if appendix is None and setting == first.trial.setting:
+            return None
+        setting = double_rate(request, setting)
+        return Entry(request.with_setting(setting), Trial(setting, 0), variant.columns, appendix)
+
+    def _choose_categories(self, generator: Generator) -> Setting:
+        request = self._request
+        pairs = generator.list_pairs() if is_open(request, "category_pairs") else []
+        setting = name_pairs(request, pairs)
+        return setting | suggest_counts(request.with_setting(setting))
+
+    def _try(self, entry: Entry, request: Request) -> Trial:
+        with ExitStack() as clean_up:  # the folds with generated columns last only as long as their trial
+            backends = clean_up.enter_context(request.open_backends(len(self._folds)))
+            if entry.appendix is None:
+                folds = self._folds
+            elif self.uses_eval_set:
+                folds = [self._make_whole_fold(request, backends[0], clean_up)]
+            else:
+                folds = list(map(partial(_widen_fold, entry.appendix), self._folds, cycle(backends)))
+            trial = try_setting(request, entry.trial.setting, folds, _WANTED)
+        assert trial is not None
+        return trial
 
     def check_rounds(self, entry: Entry) -> Entry:
         """Return the entry with more rounds, if the rows are held out by time and scattered times choose more."""
@@ -88,41 +117,44 @@ class ThoroughSearch:
 
     def score_held_rows(self, entry: Entry, n_rounds: int) -> Scores:
         """Return the held-out scores that match a fit of this variant to all rows for `n_rounds` rounds."""
-        folds = self._make_folds(entry.request.data)
-        stopping = self._stopping.fixed_at(max(round(n_rounds / find_round_factor(entry.request, folds)), 1))
-        request = entry.request._replace(stopping=stopping, show_progress=show_nothing)
-        trial = try_setting(request, entry.trial.setting, folds, ["scores"])
-        assert trial is not None
-        return trial.scores
+        stopping = self._stopping.fixed_at(max(round(n_rounds / find_round_factor(entry.request, self._folds)), 1))
+        return self._try(entry, entry.request._replace(stopping=stopping, show_progress=show_nothing)).scores
 
     @contextmanager
     def open_evaluator(self) -> Iterator[Trainer]:
         """Yield a trainer that has run no round. It measures and calibrates any scores of the held-out rows."""
-        folds = self._make_folds(self._request.data)
-        with self._request.open_backends(len(folds)) as backends:
-            yield self._request._replace(stopping=self._stopping).start(backends, folds)
+        with self._request.open_backends(len(self._folds)) as backends:
+            yield self._request._replace(stopping=self._stopping).start(backends, self._folds)
 
-    def _make_folds(self, data: TrainingData) -> Sequence[Fold]:
-        if data.table not in self._folds and self._splits:
-            self._folds[data.table] = make_split_folds(data, self._backends, self._splits)
-        elif data.table not in self._folds:
-            request = self._request._replace(data=data._replace(evaluations=self._evaluations))
-            self._folds[data.table] = [request.make_whole_fold(self._backends[0], self._clean_up, judge=0)]
-        return self._folds[data.table]
+    def _make_whole_fold(self, request: Request, backend: Backend, clean_up: ExitStack) -> Fold:
+        data = request.data._replace(evaluations=self._evaluations)
+        return request._replace(data=data).make_whole_fold(backend, clean_up, judge=0)
 
-    def _add_columns(self, X: Any, gains: np.ndarray | None) -> TrainingData:
-        """Return the data with columns generated from those of the highest gains, or unchanged if there are none."""
+    def _make_generator(self, X: Any, first: Trial) -> Generator | None:
         parameters, data, config = self._request.parameters, self._request.data, self._request.config
         table = data.table
-        assert isinstance(table, BinnedTable) and gains is not None
-        if is_any_sparse(X):
-            return data
-        objective, labels = make_objective(config.objective, data.labels)
+        assert isinstance(table, BinnedTable) and first.gains is not None
+        if table.bins.is_sparse or table.schema.was_sparse:
+            return None
         is_allowed = may_derive(parameters["monotone_constraints"], parameters["interaction_constraints"], table.schema)
-        binning = Binning(config.max_bin, None, config.device, config.n_jobs)
-        responses = objective.list_responses(labels)
-        wide = generate_columns(X, table, responses, gains[: table.schema.n_columns], is_allowed, binning)
-        if wide is None:
-            return data
-        self._clean_up.callback(wide.release)
-        return data._replace(table=wide)
+        respond, gains = partial(list_responses, config.objective), first.gains[: table.schema.n_columns]
+        options = Options(is_allowed, config.uses_target_statistics, config.max_bin, config.n_jobs)
+        return Generator(X, table, data.labels, respond, gains, options)
+
+
+def _widen_fold(appendix: Appendix, fold: Fold, backend: Backend) -> Fold:
+    """Return the fold with generated columns. Only its training rows teach those that are fitted to the target."""
+    table, training = appendix.table, fold.training
+    columns = appendix.learn(kept := table.find_rows(training.labels.given_rows))
+
+    def widen(rows: Rows) -> Rows:
+        places = table.find_rows(rows.labels.given_rows)
+        return Rows(appendix.append(backend, rows.cells, places, columns.as_predicted), rows.labels)
+
+    wide = widen(training)
+    if columns.out_of_fold or training.out_of_fold is not None:
+        cells = columns.as_predicted | columns.out_of_fold
+        wide = wide._replace(out_of_fold=appendix.append(backend, training.as_unseen().cells, kept, cells))
+    own = (fold.schema or table.schema).derived[: len(table.schema.derived) - len(columns.derived)]
+    measured = {name: widen(rows) for name, rows in fold.measured.items()}
+    return Fold(wide, measured, fold.judge, replace(table.schema, derived=own + columns.derived))

@@ -48,7 +48,7 @@ class Trial(NamedTuple):
         """Return the final fit with the trial's calibration, history and warnings, and a record of the choice."""
         if self.calibration is not None:
             fitted = fitted._replace(objective=replace(fitted.objective, calibration=self.calibration))
-        member = Member(1.0, fitted.model.n_rounds, False, self.setting)
+        member = Member(1.0, fitted.model.n_rounds, "", self.setting)
         return fitted._replace(search=self.history, doubts=self.doubts, members=(member,))
 
 
@@ -57,6 +57,11 @@ class Rival(NamedTuple):
 
     losses: Mapping[int, float]  # by the number of rounds within which each must be reached
     n_folds: int = 1
+
+    def is_ahead(self, trainer: Trainer, n_rounds: int) -> bool:
+        if n_rounds not in self.losses:
+            return False
+        return bool(self.losses[n_rounds] < _average_curves(_list_curves(trainer)[: self.n_folds]).min())
 
 
 def try_setting(
@@ -76,9 +81,8 @@ def try_setting(
     with request.open_backends(len(folds)) as backends:
         with request.start(backends, folds) as trainer:
             for _ in request.show_progress(trainer, "Choosing the rounds"):
-                if rival is not None and (needed := rival.losses.get(trainer.n_rounds - n_earlier)) is not None:
-                    if needed < average_curves(_list_curves(trainer)[: rival.n_folds]).min():
-                        return None
+                if rival is not None and rival.is_ahead(trainer, trainer.n_rounds - n_earlier):
+                    return None
         may_choose = stopping.is_automatic or stopping.patience is not None
         n_best = trainer.best.iteration + 1 if may_choose else trainer.n_rounds
         is_calibrated = "calibration" in wanted and trainer.boosters[0].objective.calibrated_on == "held-out"
@@ -117,7 +121,7 @@ def challenge(
     """
     if not changes:
         return best
-    curve = np.minimum.accumulate(average_curves(best.curves[: len(folds)]))
+    curve = np.minimum.accumulate(_average_curves(best.curves[: len(folds)]))
     # A metric's zero may be arbitrary, so its change since the first round is used as the scale if that is less.
     scale = min(abs(curve[-1]), curve[0] - curve[-1])
     curve -= scale * _CHANCE_LEAD / math.sqrt(sum(fold.judged.labels.n_all_rows for fold in folds))
@@ -127,7 +131,7 @@ def challenge(
     return changed if changed is not None and changed.loss < curve[-1] else best
 
 
-def average_curves(curves: Sequence[Sequence[float]]) -> np.ndarray:
+def _average_curves(curves: Sequence[Sequence[float]]) -> np.ndarray:
     return np.add.accumulate(np.array(curves))[-1] / len(curves)
 
 

@@ -1,48 +1,41 @@
-"""The settings that a thorough fit tries. They vary only the parameters that the user left at "auto"."""
+"""The members that a thorough fit tries. Each sees other columns, so that their errors differ and a blend gains."""
 
 from typing import NamedTuple
 
-from gpuboost.boosting.defaults import choose_node_fraction, resolve_auto, samples_by_node
 from gpuboost.boosting.request import Request, Setting
+from gpuboost.boosting.search.held_out import has_many_classes
 
-_VARIED = ("learning_rate", "max_depth", "min_samples_leaf", "subsample", "colsample_bynode")
+_MOST_RATE = 0.16  # a blend makes up for larger steps, but not for those beyond this
 
 
 class Variant(NamedTuple):
-    """How a setting differs from the one that the "auto" rules give. None leaves a parameter as it is."""
+    """How a member differs from the first, which has the user's columns and the setting of a standard search."""
 
-    generates: bool = False  # whether its trees see the generated columns
-    more_levels: int = 0
-    rate_factor: float = 1.0
-    node_fraction: float | None = None  # colsample_bynode
-    row_fraction: float | None = None  # subsample
-    leaf_rows: int | None = None  # min_samples_leaf
+    columns: str  # the kind of generated columns that it sees too
+    more_levels: int
 
 
-# The first variant's trees rank the user's columns, and new columns are generated from the best of those.
 VARIANTS = (
-    Variant(),
-    Variant(generates=True),
-    Variant(generates=True, more_levels=-3, rate_factor=2),
-    Variant(generates=True, more_levels=-4, rate_factor=4, node_fraction=0.15),
-    Variant(more_levels=-4, rate_factor=4),
-    Variant(more_levels=-2, rate_factor=1.5, node_fraction=1.0, row_fraction=0.5),
-    Variant(more_levels=2, node_fraction=1.0, row_fraction=0.5),
-    Variant(more_levels=4, node_fraction=0.15, leaf_rows=1),
+    Variant("rotations", 2),
+    Variant("arithmetic", 0),
+    Variant("pairs", 0),
+    Variant("exact values", -2),  # these two kinds hold most of what there is to learn from their sources
+    Variant("ridge", -2),
+    Variant("", 3),
 )
 
 
-def make_setting(request: Request, variant: Variant) -> Setting:
-    """Return the variant's value for each parameter of the trees that is "auto"."""
-    parameters = request.parameters
-    values = resolve_auto(parameters, request.data)
-    if parameters["n_estimators"] == "auto":  # with a given number of rounds, the rate must stay the one that suits it
-        values["learning_rate"] *= variant.rate_factor
-    if values["max_depth"]:
-        values["max_depth"] = max(values["max_depth"] + variant.more_levels, 1)
-    if samples_by_node(parameters):  # also with given rounds, as other variants use all columns
-        values["colsample_bynode"] = variant.node_fraction or choose_node_fraction(request.data)
-    if variant.row_fraction and values["subsample"] < 1:
-        values["subsample"] = variant.row_fraction
-    values["min_samples_leaf"] = variant.leaf_rows or values["min_samples_leaf"]
-    return {name: values[name] for name in _VARIED if parameters[name] == "auto"}
+def vary_depth(request: Request, first: Setting, variant: Variant) -> Setting:
+    """Return the first member's setting with the variant's depth. Many classes seldom repay deeper trees."""
+    if "max_depth" not in first:
+        return first
+    more_levels = min(variant.more_levels, 0) if has_many_classes(request) else variant.more_levels
+    return first | {"max_depth": max(first["max_depth"] + more_levels, min(first["max_depth"], 2))}
+
+
+def double_rate(request: Request, setting: Setting) -> Setting:
+    """Return the setting with a rate that takes about half the rounds. Given rounds keep the rate that suits them."""
+    if "learning_rate" not in setting or not request.stopping.is_automatic:
+        return setting
+    rate = setting["learning_rate"]
+    return setting | {"learning_rate": max(rate, min(2 * rate, _MOST_RATE))}

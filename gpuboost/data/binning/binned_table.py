@@ -47,7 +47,7 @@ class BinnedTable:
     came_from_gpu: bool
     is_large: bool  # enough for a GPU to be faster
     home: str | None = None  # the device that made the bins, if they had to be changed on the host
-    # `bins` holds text scores that are out of fold. These are the bins of the scores that `predict` gives, by feature.
+    # `bins` holds linear scores that are out of fold. These are the bins of those that `predict` gives, by feature.
     as_predicted: dict[int, np.ndarray] = field(default_factory=dict)
 
     def choose_device(self, device: DeviceChoice) -> str:
@@ -96,7 +96,7 @@ class BinnedTable:
 
     def score_as_predicted(self, backend: Backend, bins: Bins, rows: np.ndarray) -> Bins:
         """Return the bins of these rows of X with the text scores that `predict` would give them."""
-        places = rows if self.rows.kept is None else np.searchsorted(self.rows.kept, rows)
+        places = self.find_rows(rows)
         return backend.replace_columns(bins, bins, {feature: own[places] for feature, own in self.as_predicted.items()})
 
     def place(self, backend: Backend, kept_rows: np.ndarray | None) -> Bins:
@@ -108,9 +108,11 @@ class BinnedTable:
 
     def _find_places(self, kept_rows: np.ndarray | None) -> np.ndarray | None:
         """Return the places of `kept_rows` among the binned rows, or None if they are all of those."""
-        if kept_rows is None or len(kept_rows) == self.bins.n_rows:
-            return None
-        return kept_rows if self.rows.kept is None else np.searchsorted(self.rows.kept, kept_rows)
+        return None if kept_rows is None or len(kept_rows) == self.bins.n_rows else self.find_rows(kept_rows)
+
+    def find_rows(self, rows: np.ndarray) -> np.ndarray:
+        """Return the places of these rows of X among the binned rows."""
+        return rows if self.rows.kept is None else np.searchsorted(self.rows.kept, rows)
 
     def take(self, backend: Backend, bins: Bins, rows: np.ndarray) -> Bins:
         category_codes = tuple(column._replace(codes=column.codes[rows]) for column in bins.category_codes)
@@ -151,9 +153,9 @@ class BinnedTable:
         return np.array_equal(first, second)
 
     def _leave_out_scores(self, bins: Bins) -> Bins:
-        """Return bins on the host without the text scores, which may differ between two copies of a row."""
+        """Return bins on the host without the out-of-fold scores, which may differ between two copies of a row."""
         n_absent = self.schema.width - bins.n_features  # an exposure may have been left out before them
-        for feature in sorted(chain(*self.schema.text_features.values()), reverse=True):
+        for feature in sorted({*self.as_predicted, *chain(*self.schema.text_features.values())}, reverse=True):
             bins = _leave_out(bins, feature - n_absent)
         return bins
 

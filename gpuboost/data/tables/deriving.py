@@ -6,10 +6,14 @@ from itertools import groupby
 
 import numpy as np
 
-from gpuboost.data.derivations import CALENDAR_PARTS, Derivation
+from gpuboost.data.derivations import CALENDAR_PARTS, Derivation, Scaling
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables.calendar import find_part
 from gpuboost.data.tables.column import Column
+from gpuboost.data.terms import WEIGHT_UNIT
+
+SCALED_STEPS = 1024  # in the spread of a scaled number
+FARTHEST = 2.0**30  # in spreads. Any farther number is scaled to the same value
 
 _OPERATIONS = {"difference": np.subtract, "sum": np.add, "product": np.multiply, "ratio": np.divide}
 _WORD = re.compile(r"\w+|[^\w\s]")  # a mark such as "#" or "?" counts as one
@@ -27,18 +31,39 @@ def add_derived(given: np.ndarray, schema: Schema, read_text: Callable[[int], Co
     matrix = np.empty((len(given), schema.width), order="F")
     matrix[:, : schema.n_columns] = given
     start = schema.n_columns
-    for (reads_text, sources, _), run in groupby(
-        schema.derived, lambda each: (each.reads_text, each.sources, each.scorer)
+    for (reads_text, sources, _, scalings), run in groupby(
+        schema.derived, lambda each: (each.reads_text, each.sources, each.scorer, each.scalings)
     ):
         derivations = list(run)
-        out = matrix[:, start : start + len(derivations)]
+        positions = range(start, start + len(derivations))
+        out = matrix[:, start : positions.stop]
         if reads_text:
             _describe_texts(derivations, read_text(sources[0]), out)
+        elif scalings:
+            weights = np.column_stack([schema.known_weights[position] for position in positions])
+            out[:] = scale_numbers(matrix[:, sources], scalings) @ weights * (WEIGHT_UNIT / SCALED_STEPS)
         else:
-            for position in range(start, start + len(derivations)):
+            for position in positions:
                 matrix[:, position] = _compute(position, matrix, schema)
         start += len(derivations)
     return matrix
+
+
+def scale_numbers(numbers: np.ndarray, scalings: Sequence[Scaling]) -> np.ndarray:
+    """Return each number's distance from its centre, in whole steps, with long tails drawn in. A gap is at the centre.
+
+    The weights of a projection are whole numbers too, so its sum is exact in any order and on any machine.
+    """
+    centres, spreads = np.array(scalings).reshape(-1, 2).T
+    with np.errstate(over="ignore"):
+        distances = np.nan_to_num(((numbers - centres) / spreads).clip(-FARTHEST, FARTHEST))
+    return np.rint(distances / np.sqrt(distances * distances / 16 + 1) * SCALED_STEPS)
+
+
+def as_exact_values(numbers: np.ndarray) -> np.ndarray:
+    """Return the numbers as a "value" column tells them apart. A float32 matches the decimal that it stands for."""
+    with np.errstate(over="ignore"):
+        return numbers.astype(np.float32).astype(np.float64)
 
 
 def find_places(categories: Sequence[float] | np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -67,12 +92,27 @@ def _compute(position: int, matrix: np.ndarray, schema: Schema) -> np.ndarray:
     if kind == "pair":
         major, minor = map(number_known, categories, (first, last))
         return number_known(combinations, major * len(categories[1]) + minor)
+    if kind == "value":
+        return number_known(categories[0], as_exact_values(first))
+    if kind == "ridge":
+        return _add_weights(matrix[:, derivation.sources], categories, schema.known_weights[position])
     with np.errstate(all="ignore"):
         if kind == "excess":
             result = first - np.append(derivation.means, np.nan)[find_places(categories[0], last)]
         else:
             result = _OPERATIONS[kind](first, last)
     return np.where(np.isfinite(result), result, np.nan)
+
+
+def _add_weights(values: np.ndarray, categories: list[np.ndarray], weights: np.ndarray) -> np.ndarray:
+    """Return the sum of the weights of each row's categories. A category that is not known adds nothing."""
+    sums, start = np.zeros(len(values)), 0
+    for known, own in zip(categories, values.T, strict=True):
+        places = number_known(known, own)
+        is_known = ~np.isnan(places)
+        sums[is_known] += weights[start + places[is_known].astype(np.intp)]
+        start += len(known)
+    return sums * WEIGHT_UNIT
 
 
 def _describe_texts(derivations: list[Derivation], column: Column, out: np.ndarray) -> None:

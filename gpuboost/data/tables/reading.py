@@ -12,6 +12,7 @@ from gpuboost.backends.cuda.columns import ColumnReader
 from gpuboost.backends.gapped import Gapped
 from gpuboost.backends.opening import open_backend
 from gpuboost.data.schema import Schema
+from gpuboost.data.tables import slicing
 from gpuboost.data.tables.batches import Batches
 from gpuboost.data.tables.column import Column
 from gpuboost.data.tables.cudf_frames import CudfFrame
@@ -23,7 +24,6 @@ from gpuboost.data.tables.names import align_columns, check_column_count
 from gpuboost.data.tables.placement import device_of, is_on_gpu, to_host_matrix, with_shape
 from gpuboost.data.tables.rounding import round_categories
 from gpuboost.data.tables.series import read_series, take_rows
-from gpuboost.data.tables.slicing import take_columns
 from gpuboost.data.tables.sources import is_records, open_frame, open_once, open_table, table_shape, unwrap
 from gpuboost.data.tables.sparse import read_sparse
 from gpuboost.data.tables.unseen import NewValues, warn_of_new_values
@@ -53,6 +53,16 @@ def read_table(X: Any, schema: Schema) -> Matrix:
     if new_values.n_rows or new_values.strays:
         warn_of_new_values([new_values], schema)
     return matrix
+
+
+def read_rows(X: Any, schema: Schema, kept_rows: np.ndarray | None) -> Matrix:
+    """Return the matrix of some rows, on the host. The others are not read, as a row of weight 0 may hold anything."""
+    if is_on_gpu(X):
+        return to_host_matrix(read_table(X, schema), kept_rows)
+    if kept_rows is not None:
+        X = unwrap(X)
+        X = [X[row] for row in kept_rows.tolist()] if isinstance(X, list | tuple) else slicing.take_rows(X, kept_rows)
+    return to_host_matrix(read_table(X, schema))
 
 
 def read_batches(batches: Batches, schema: Schema) -> Callable[[], Iterator[np.ndarray]]:
@@ -188,7 +198,7 @@ def _read_given_columns(X: Any, schema: Schema, new_values: NewValues) -> Matrix
     source = open_table(X)
     positions = align_columns(source, schema)
     if source.numbers is not None and schema.is_plain:
-        matrix = as_exact_floats(take_columns(source.numbers, positions))
+        matrix = as_exact_floats(slicing.take_columns(source.numbers, positions))
         if matrix is not None:
             return _noting_empty_columns(matrix, new_values)
 

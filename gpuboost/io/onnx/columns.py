@@ -4,16 +4,19 @@ import operator
 import re
 from bisect import bisect_left
 from collections.abc import Iterable
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from gpuboost.data.derivations import CALENDAR_PARTS
+from gpuboost.data.derivations import CALENDAR_PARTS, PROJECTIONS, Derivation
 from gpuboost.data.schema import ColumnSchema, Schema
+from gpuboost.data.tables.deriving import FARTHEST, SCALED_STEPS
 from gpuboost.data.tables.rounding import round_categories
+from gpuboost.data.terms import WEIGHT_UNIT
 from gpuboost.data.zones import Zone
 from gpuboost.io.onnx.graph import Graph, Tensor
-from gpuboost.io.onnx.terms import score_texts
+from gpuboost.io.onnx.terms import describe_texts, score_texts
 from gpuboost.io.onnx.text import find_codes
 
 _OPERATIONS = {"difference": operator.sub, "sum": operator.add, "product": operator.mul, "ratio": operator.truediv}
@@ -35,6 +38,7 @@ class Columns:
         """Declare the inputs. `used` lists the columns of the encoded matrix that will be asked for."""
         self._schema = schema
         self._encoded: dict[int, Tensor] = {}
+        self._scaled: dict[Any, Tensor] = {}
         self._is_matrix = schema.names is None and schema.is_plain
         if self._is_matrix:
             matrix = graph.add_input("X", np.float64, schema.n_columns)
@@ -118,6 +122,12 @@ class Columns:
             if not set(features).isdisjoint(used):
                 scores = score_texts(self._inputs[column], schema.text_scorers[column])
                 self._encoded |= {feature: scores.take(place, axis=1) for place, feature in enumerate(features)}
+        for column in {each.sources[0] for each in derived if each.kind in ("word", "length")}:
+            own = {at: each for at, each in enumerate(schema.derived, schema.n_columns) if each.sources == (column,)}
+            words = {at: each.word for at, each in own.items() if each.kind == "word"}
+            lengths = [at for at, each in own.items() if each.kind == "length"]
+            found = describe_texts(self._inputs[column], list(words.values()))
+            self._encoded |= {at: found.take(place, axis=1) for place, at in enumerate([*words, *lengths])}
         positions = [each for each in sorted(given) if _input_type(schema.columns[each]) is object]
         for position in positions:
             if any(map(_SURROGATE.search, schema.columns[position].code_of_category)):
@@ -140,13 +150,33 @@ class Columns:
             return _find_distance(given, column.origin)
         return given
 
+    def _scale(self, projection: Derivation) -> Tensor:
+        """Return a projection's sources as `scale_numbers` gives them. Several projections share the result."""
+        if (key := (projection.sources, projection.scalings)) not in self._scaled:
+            first, *others = (self.encode(each).reshape(-1, 1) for each in projection.sources)
+            centres, spreads = np.array(projection.scalings).T
+            distances = (first.apply("Concat", *others, axis=1) - centres) / spreads
+            distances = distances.apply("IsNaN").where(0.0, distances).apply("Clip", -FARTHEST, FARTHEST)
+            scaled = distances / (distances * distances / 16 + 1).apply("Sqrt") * SCALED_STEPS
+            self._scaled[key] = scaled.apply("Round")
+        return self._scaled[key]
+
     def _derive(self, position: int) -> Tensor:
         derivation = self._schema.derived[position - self._schema.n_columns]
-        if derivation.reads_text:
-            raise ValueError(f"{self._schema.title(position)} is split on, and ONNX cannot compute it from the text.")
         kind, sources, categories = derivation.kind, derivation.sources, derivation.categories
         if kind in CALENDAR_PARTS:
             return _find_part(kind, _to_own_zone(self._inputs[sources[0]] // 1, self._schema.columns[sources[0]].zone))
+        if kind == "value":
+            exact = self.encode(sources[0]).cast(np.float32).cast(np.float64)
+            return exact.look_up(np.array(categories[0], np.float64), range(len(categories[0])))
+        if kind == "ridge":
+            terms = map(partial(self.look_up, default=0.0), sources, categories, derivation.split_weights())
+            return reduce(operator.add, terms) * WEIGHT_UNIT
+        if kind in PROJECTIONS:
+            weights = np.array(derivation.weights, np.float64)
+            return (self._scale(derivation) * weights).apply("ReduceSum", [1], keepdims=0) * (
+                WEIGHT_UNIT / SCALED_STEPS
+            )
         if kind == "pair":
             major, minor = (
                 self.look_up(source, known, range(len(known)))

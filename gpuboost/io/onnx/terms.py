@@ -1,7 +1,9 @@
-"""The linear scores of free text, as `data/terms.py` computes them."""
+"""The columns that are derived from free text: its linear scores, and a thorough fit's words and lengths."""
 
+import re
 import sys
 import unicodedata
+from collections.abc import Callable
 from functools import cache, partial
 
 import numpy as np
@@ -16,10 +18,31 @@ _UNLISTED = "B"  # stands for the spelling of a character that follows the gener
 
 
 def score_texts(texts: Tensor, scorer: TextScorer) -> Tensor:
-    """Return the scores as [text][score]."""
+    """Return the scores of `data/terms.py`, as [text][score]."""
+    return _map_texts(partial(_score_block, scorer), texts)
+
+
+def describe_texts(texts: Tensor, words: list[str]) -> Tensor:
+    """Return as [text][column] whether a text has each word, and then its length. A missing text has NaN for all."""
+    return _map_texts(partial(_describe_block, words), texts)
+
+
+def _map_texts(function: Callable[[Tensor], Tensor], texts: Tensor) -> Tensor:
     padded = texts.apply("Concat", np.array([""], object), axis=0)  # operators on text mishandle an empty tensor
-    scores = texts.graph.map_blocks(partial(_score_block, scorer), [padded], _TEXTS_PER_BLOCK)
-    return scores.apply("Slice", [0], [-1])
+    return texts.graph.map_blocks(function, [padded], _TEXTS_PER_BLOCK).apply("Slice", [0], [-1])
+
+
+def _describe_block(words: list[str], texts: Tensor) -> Tensor:
+    graph, characters = texts.graph, split_characters(texts)
+    is_in_word = characters.apply("RegexFullMatch", pattern=r"[\pL\pN_]")
+    usual = is_in_word.where(characters, graph.apply("StringConcat", " ", characters).apply("StringConcat", " "))
+    tokens = _join_spellings(characters, usual, _list_foldings()).apply("StringSplit", n_outputs=2)
+    tokens = tokens.apply("Concat", graph.apply("Expand", "", texts.size(0)).reshape(-1, 1), axis=1)  # never empty
+    numbers = tokens.look_up(np.array(words, object), np.arange(len(words)), -1).apply("Unsqueeze", [2])
+    found = numbers.apply("Equal", np.arange(len(words) + 1.0)).cast(np.float64).apply("ReduceMax", [1], keepdims=0)
+    lengths = characters.apply("Equal", "").where(0.0, 1.0).apply("ReduceSum", [1])
+    described = found + lengths * (np.arange(len(words) + 1) == len(words))
+    return (lengths > 0).where(described, np.nan)
 
 
 def _score_block(scorer: TextScorer, texts: Tensor) -> Tensor:
@@ -50,9 +73,19 @@ def _spell(texts: Tensor, by_character: bool) -> Tensor:
     if not by_character:
         is_lone = characters.apply("RegexFullMatch", pattern=LONE_CHARACTERS)
         usual = is_lone.where(usual.apply("StringConcat", " "), characters)
-    listed = _list_spellings(by_character)
+    return _join_spellings(characters, usual, _list_spellings(by_character))
+
+
+def _join_spellings(characters: Tensor, usual: Tensor, listed: dict[str, str]) -> Tensor:
     spelled = characters.look_up(np.array(list(listed), object), list(listed.values()), _UNLISTED)
     return join_pieces(spelled.apply("Equal", _UNLISTED).where(usual, spelled))
+
+
+@cache
+def _list_foldings() -> dict[str, str]:
+    """Return the spelling for `list_words` of each space, and of each character that case folding changes."""
+    special = (each for each in map(chr, range(sys.maxunicode + 1)) if each.isspace() or each.casefold() != each)
+    return {each: " " if each.isspace() else re.sub(r"(\W)", r" \1 ", each.casefold()) for each in special}
 
 
 @cache
