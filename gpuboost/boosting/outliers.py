@@ -16,11 +16,12 @@ import numpy as np
 
 from gpuboost.backends.protocol import Backend
 from gpuboost.boosting.boosters.base import Rows
-from gpuboost.boosting.boosters.sampling import choose_features
+from gpuboost.boosting.boosters.sampling import choose_features, leave_out
 from gpuboost.boosting.config import Config
 from gpuboost.boosting.folds import Fold
 from gpuboost.boosting.request import Request
 from gpuboost.boosting.training_data import Evaluation, TrainingData
+from gpuboost.data.category_pairs import list_pairs
 from gpuboost.data.labels import Labels
 from gpuboost.data.tails import count_suspects, find_fence, sample_rows, sample_varying_rows, shrink_gross_errors
 from gpuboost.formulas.layouts.workspace import Rules
@@ -130,14 +131,16 @@ def _with_target(rows: Rows, values: np.ndarray) -> Rows:
 
 def _configure(request: Request, leaf_rows: float) -> Config:
     """Return the settings of a small model. They do not depend on the fit's rounds, so a warm start finds the same."""
-    config, fractions = request.config, (1.0, 1.0, 1.0)
+    config, schema, fractions = request.config, request.data.table.schema, (1.0, 1.0, 1.0)
     return replace(
         config,
         booster="gblinear" if config.booster == "gblinear" else "gbtree",
         objective=ObjectiveChoice(SquaredError, None, None, None, None),
         learning_rate=_RATE,
         rules=Rules(reg_lambda=0.0, reg_alpha=0.0, max_delta_step=0.0, min_hessian=0.0, min_rows=float(leaf_rows)),
-        features=choose_features(request.data.table.schema, fractions, None, None),
+        features=leave_out(choose_features(schema, fractions, None, None), fractions, [*list_pairs(schema).values()]),
+        pairs=(),
+        counts_categories=False,
         shape=Shape(_DEPTH),
         gamma=0.0,
         subsample=1.0,

@@ -72,6 +72,7 @@ def _fit_blend(entries: list[Entry], search: ThoroughSearch, bar: SharedBar) -> 
         with search.open_evaluator() as evaluator:
             calibration = evaluator.calibrate(mix([entry.trial.scores for entry in chosen], np.array(weights)))
     relay, fits, sums = CallbackRelay(chosen[0].request.callbacks), [], []
+    balances_total = chosen[0].request.config.balances_total
 
     def show_round(finished: Round) -> bool:  # the callbacks see the members, one after another, as a single fit
         return relay.show(Round(relay.last_iteration + 1, copy_history(finished.evals_result, start=-1)))
@@ -86,7 +87,7 @@ def _fit_blend(entries: list[Entry], search: ThoroughSearch, bar: SharedBar) -> 
         with training(request, trial) as (fitted, booster):
             fits.append(fitted)
             rows = place_all_rows(request.data, booster.backend)
-            if fitted.objective.calibrated_on or chosen[0].request.config.balances_total:
+            if fitted.objective.calibrated_on or balances_total:
                 sums.append([booster.score(fitted.model, rows) - fitted.model.base_scores[:, None]])
             if relay.has_stopped:  # the member that was cut short counts only as far as it got
                 weights = [*weights[:position], weights[position] * fitted.model.n_rounds / trial.n_rounds]
@@ -95,8 +96,8 @@ def _fit_blend(entries: list[Entry], search: ThoroughSearch, bar: SharedBar) -> 
                     calibration = _calibrate_stopped_blend(search, chosen[: len(fits)], weights, fitted.model.n_rounds)
             if len(fits) == len(weights):
                 fitted = _join(chosen, fits, weights)
-                own_scores = mix(sums, np.array(weights))[0] + fitted.model.base_scores[:, None] if sums else None
-                fitted = _finish(fitted, booster, rows, own_scores, calibration, chosen[0].request.config.balances_total)
+                blended = mix(sums, np.array(weights))[0] + fitted.model.base_scores[:, None] if sums else None
+                fitted = _finish(fitted, booster, rows, blended, calibration, balances_total)
                 break
     return fitted._replace(history=_list_added(relay.shown_history, fitted.history or {}) or None)
 

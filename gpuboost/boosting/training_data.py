@@ -150,9 +150,9 @@ def _score_texts(
         return table, labels, None
 
     respond = partial(list_responses, choose_objective(task, parameters))
-    labels = table.mark_duplicates(labels)
-    table, learner = add_text_scores(table, labels, respond, int(parameters["max_bin"]), used_columns)
-    return table, labels, learner
+    marked = table.mark_duplicates(labels, has_free_text=True)
+    table, learner = add_text_scores(table, marked, respond, int(parameters["max_bin"]), used_columns)
+    return table, marked if table.schema.text_scorers else labels, learner
 
 
 def list_responses(choice: ObjectiveChoice, labels: Labels) -> Responses:

@@ -60,9 +60,10 @@ class Derivation(NamedTuple):
 
     def find_shares(self) -> np.ndarray:
         """Return each source's share of this column's credit. It goes by the size of its weights, if there are any."""
-        sizes = np.array([mean(np.abs(own), None) if len(own) else 0 for own in self.split_weights()])
-        sizes = sizes if sizes.any() else np.ones(len(sizes))
-        return sizes / math.fsum(sizes)
+        sizes = (
+            [mean(np.abs(own), None) if len(own) else 0 for own in self.split_weights()] if any(self.weights) else []
+        )
+        return np.divide(sizes, math.fsum(sizes)) if sizes else np.full(len(self.sources), 1 / len(self.sources))
 
     def without_categories(self) -> "Derivation":
         """Return a derivation to which every category of its sources is missing."""

@@ -1,9 +1,8 @@
 """Choosing derived columns that trees would need many splits to make for themselves."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import islice, product
+from itertools import islice, product, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,22 +15,16 @@ from gpuboost.data.derivations import ARITHMETIC, Derivation
 from gpuboost.data.labels import Labels
 from gpuboost.data.projections import ScaledNumbers
 from gpuboost.data.schema import FEW_CATEGORIES, Schema
-from gpuboost.data.sums import mean, normaliser
-from gpuboost.data.tables.column import Column
-from gpuboost.data.tables.deriving import as_exact_values, find_places, list_words
+from gpuboost.data.tables.deriving import as_exact_values, find_places
 from gpuboost.data.tables.reading import read_rows
-from gpuboost.data.target_statistics import Responses
 from gpuboost.data.text_learning import standardise
 from gpuboost.data.text_scores import ListResponses, name_responses
+from gpuboost.data.word_columns import Vocabulary, is_free_text
 
 _TOP_NUMBERS, _TOP_CATEGORIES, _TOP_FOR_MEANS, _TOP_FOR_RIDGE = 6, 6, 3, 32
 _TOP_FOR_VALUES, _TOP_FOR_ROTATIONS = 12, 64
 _MOST_STATISTICS = 32  # of the new categorical columns of one member. Each has one for each response
 _MOST_CELLS = 1 << 28  # of one member's new columns, which are float64 until they are binned
-_FREE_TEXT_VALUES, _FREE_TEXT_WORDS = 32, 3  # free text has more distinct values, and more words in each
-_LEAST_WORD_ROWS = 5
-_MOST_WORDS = 200  # of a column
-_LEAST_WORD_SIGNAL = 3.0  # in standard errors of the mean response of the rows that have it
 
 
 class Options(NamedTuple):
@@ -128,18 +121,28 @@ class Generator:
     def _calculate(self) -> Generated | None:
         given, schema, weights = self._given, self._table.schema, self._responses.labels.small_weights
 
+        texts = {each: find_texts(given, schema, each) for each in range(schema.n_columns)}
+        texts = {each: own for each, own in texts.items() if is_free_text(own) and self._may_cross((each,))}
+
         def list_all() -> Iterator[Derivation]:
-            for column in range(schema.n_columns):
-                yield from _choose_words(column, find_texts(given, schema, column), self._responses)
+            yield from (Derivation("length", (column,)) for column in texts)
             yield from _cross_numbers(self._numbers[:_TOP_NUMBERS], schema)
             for number, column in product(self._numbers[:_TOP_FOR_MEANS], self._categorical[:_TOP_FOR_MEANS]):
                 known = tuple(self._table.cuts[column].top_values.tolist())
                 means = _find_means(given[:, number], find_places(known, given[:, column]), weights)
                 yield Derivation("excess", (number, column), (known,), means[: len(known)])
 
-        allowed = (each for each in list_all() if self._may_cross(each.sources))
-        derived = tuple(islice(allowed, _MOST_CELLS // len(given)))
-        return Generated(derived) if derived else None
+        n_most, n_words = _MOST_CELLS // len(given), dict[Vocabulary, int]()
+        derived = tuple(islice((each for each in list_all() if self._may_cross(each.sources)), n_most))
+        for vocabulary in starmap(Vocabulary, texts.items()):
+            room = n_most - len(derived) - sum(n_words.values())
+            n_words[vocabulary] = min(vocabulary.count_useful_words(self._responses), room)
+
+        def choose_words(rows: np.ndarray) -> list[Score]:
+            responses = self._list_responses(self._labels.take(rows))
+            return [(word, None) for own, count in n_words.items() for word in own.choose_words(rows, responses, count)]
+
+        return Generated(derived, choose_words, most_score_bins=2) if derived else None
 
 
 def _cross_numbers(numbers: list[int], schema: Schema) -> Iterator[Derivation]:
@@ -157,36 +160,3 @@ def _find_means(values: np.ndarray, places: np.ndarray, weights: np.ndarray) -> 
     sizes = np.bincount(places, weights * is_finite)
     with np.errstate(all="ignore"):
         return tuple((np.bincount(places, np.where(is_finite, values, 0) * weights) / sizes).tolist())
-
-
-def _choose_words(position: int, column: Column, responses: Responses) -> list[Derivation]:
-    """Choose columns for free text: its length, and the words whose rows differ most in their response."""
-    texts = column.categories
-    if len(texts) <= _FREE_TEXT_VALUES or sum(len(text.split()) for text in texts) <= _FREE_TEXT_WORDS * len(texts):
-        return []
-    word_sets = list(map(list_words, texts))
-    is_present, weights = ~column.missing_rows(), responses.labels.small_weights
-    codes = column.values[is_present]
-    n_rows: Counter[str] = Counter()
-    for words, count in zip(word_sets, np.bincount(codes, minlength=len(texts)).tolist(), strict=True):
-        n_rows.update(dict.fromkeys(words, count))
-    vocabulary = sorted(word for word, count in n_rows.items() if _LEAST_WORD_ROWS <= count < len(codes))
-    place_of = {word: place for place, word in enumerate(vocabulary)}
-    places = [[place_of[word] for word in words if word in place_of] for words in word_sets]
-    text_of_entry = np.repeat(np.arange(len(texts)), list(map(len, places)))
-    word_of_entry = np.array([place for each in places for place in each], np.intp)
-
-    def sum_by_word(amounts: np.ndarray) -> np.ndarray:
-        return np.bincount(word_of_entry, np.bincount(codes, amounts, len(texts))[text_of_entry], len(vocabulary))
-
-    weights = weights[is_present]
-    fractions = sum_by_word(np.ones(len(codes))) / len(codes)
-    signals = np.zeros(len(vocabulary))
-    for values in responses.values:
-        values = values[is_present] * normaliser(float(np.abs(values).max()))
-        errors = (values - mean(values, weights)) * weights
-        noise = np.sqrt(mean(errors * errors, None) * len(codes) * fractions * (1 - fractions))
-        signals = np.maximum(signals, np.abs(sum_by_word(errors)) / np.where(noise > 0, noise, np.inf))
-    strongest = np.argsort(-signals, kind="stable")[:_MOST_WORDS]
-    chosen = [vocabulary[place] for place in strongest if signals[place] >= _LEAST_WORD_SIGNAL]
-    return [Derivation("length", (position,)), *(Derivation("word", (position,), word=word) for word in chosen)]

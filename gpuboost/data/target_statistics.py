@@ -4,6 +4,7 @@ A training row is bucketed by the rows of the other folds, so that its own targe
 """
 
 import math
+from collections.abc import Sequence
 from itertools import count
 from typing import NamedTuple
 
@@ -56,6 +57,7 @@ class Bucketed(NamedTuple):
     bins: Bins
     cuts: list[FeatureCuts]
     categories: Categories
+    looked_up: Sequence[int] = ()  # the features whose rows got an earlier fit's buckets, with no folds
 
 
 def categories_of(cuts: list[FeatureCuts], is_categorical: np.ndarray) -> Categories:
@@ -113,7 +115,7 @@ def learn_buckets(
     With `adds_counts`, each column also gets a feature whose buckets go by the categories' numbers of rows.
     """
     categories, earlier = dict(table.categories), earlier or {}
-    cells = {}
+    cells, looked_up = {}, []
     labels, n_responses = responses.labels, len(responses.values)
     folds = labels.hash_holdout_keys(key_for(seed, Purpose.CATEGORY_STATISTICS)) // (2**32 // _N_FOLDS)
     extra_features = count(max(len(table.cuts), max(earlier, default=0) + 1))
@@ -138,6 +140,7 @@ def learn_buckets(
         if not len(known.categories) or all(map(np.array_equal, categories[feature][1:3], known[1:3])):
             return True
         categories[feature], cells[feature] = known, _look_up_buckets(coded, known)
+        looked_up.append(feature)
         return False
 
     for column in columns:
@@ -169,7 +172,8 @@ def learn_buckets(
         elif adds_counts:
             feature = next(extra_features)
             categories[feature], cells[feature] = learn(coded, may_be_known, None)
-    return _replace_columns(backend, table._replace(categories=categories), cells, are_ordered)
+    bucketed = _replace_columns(backend, table._replace(categories=categories), cells, are_ordered)
+    return bucketed._replace(looked_up=looked_up)
 
 
 def _leave_out(coded: CategoryCodes, tables: list[CategoryTable]) -> CategoryCodes:

@@ -1,7 +1,6 @@
 """A default fit of a large table keeps the trees of its search, and fits their leaves to all rows."""
 
 import pickle
-from functools import partial
 from unittest.mock import Mock
 
 import numpy as np
@@ -14,7 +13,8 @@ from gpuboost import GradientBoostingClassifier, GradientBoostingRegressor
 from gpuboost.backends import tuning
 from gpuboost.boosting import defaults
 from gpuboost.boosting.boosters.trees import TreeBooster
-from gpuboost.boosting.search import standard, trials
+from gpuboost.boosting.search import trials
+from gpuboost.data import holdout
 from tests.models import (
     assert_gpu_equals_cpu,
     assert_same_bits,
@@ -30,7 +30,7 @@ def searched(monkeypatch):
     """Small tables count as large. Lists the trees of each search that were kept."""
     kept, list_trees = [], TreeBooster.list_trees
     monkeypatch.setattr(TreeBooster, "list_trees", lambda *given: kept.append(list_trees(*given)) or kept[-1])
-    monkeypatch.setattr(standard, "split_for_search", partial(standard.split_for_search, enough_rows=10))
+    monkeypatch.setattr(holdout, "_ENOUGH_HELD_ROWS", 10)
     monkeypatch.setattr(defaults, "PATIENCE", 3)
     with tuning.override(min_refit_rows=300):
         yield kept

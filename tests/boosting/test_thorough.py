@@ -12,7 +12,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 from sklearn.base import clone
+from sklearn.decomposition import PCA
+from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.metrics import log_loss, root_mean_squared_error
+from sklearn.model_selection import KFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, RobustScaler
 
 import gpuboost
 from gpuboost import GradientBoostingClassifier as Classifier
@@ -20,6 +25,9 @@ from gpuboost import GradientBoostingRegressor as Regressor
 from gpuboost.boosting import defaults, thorough_training
 from gpuboost.boosting.search import thorough
 from gpuboost.boosting.search.blending import choose_weights
+from gpuboost.data.projections import ScaledNumbers
+from gpuboost.data.schema import ColumnSchema, Schema
+from gpuboost.data.tables.deriving import add_derived
 from tests.compatibility import faulty
 from tests.models import assert_gpu_equals_cpu, assert_same_bits, assert_same_model
 
@@ -56,6 +64,17 @@ def blend():
     return Regressor(effort="thorough").fit(X, Y)
 
 
+def blend_evenly(model, table, y):
+    """Fit every member, with equal weights."""
+    with mock.patch.object(thorough_training, "choose_weights", lambda each, _: np.ones(len(each)) / len(each)):
+        return model.fit(table, y)
+
+
+@cache
+def blend_of_all():
+    return blend_evenly(quick(), X, Y)
+
+
 @contextmanager
 def sharing_trials(trials):
     """Fill an empty list with the trials of one fit, or give those to a fit that differs only after its search."""
@@ -74,7 +93,7 @@ def test_it_finds_a_ratio_and_a_word_in_text_that_it_has_not_seen():
     assert errors[0] < 0.6 * errors[1]
     assert {"'late' in note"} < set(blend().trees_table()["feature"])
     assert blend().feature_importances_[[0, 1, 5]].sum() > 0.85
-    assert "generated columns" in str(blend().describe())
+    assert "with arithmetic" in str(blend().describe())
 
 
 def test_a_blend_describes_the_search_of_its_heaviest_setting_at_that_settings_last_round():
@@ -88,7 +107,7 @@ def test_a_blend_describes_the_search_of_its_heaviest_setting_at_that_settings_l
 
 
 def test_each_generated_column_is_what_its_name_says():
-    model = blend()
+    model = blend_of_all()
     found = pd.DataFrame(model.encode(X_NEW), columns=model._fitted.schema.matrix_names)
     checked = set()
     for name, derived in zip(found.columns[6:], model._fitted.schema.derived, strict=True):
@@ -106,16 +125,27 @@ def test_each_generated_column_is_what_its_name_says():
         elif derived.kind == "text":
             sums = pd.DataFrame(model.words_table(X_NEW)).groupby("row")["contribution"].sum()
             assert_allclose(found[name], sums.reindex(X_NEW.index), atol=1e-6)
+        elif derived.kind == "linear":
+            assert (
+                found[name].corr(
+                    pd.Series(LinearRegression().fit(X[NUMBERS].fillna(2), Y).predict(X_NEW[NUMBERS].fillna(2)))
+                )
+                > 0.99
+            )
+        elif derived.kind == "ridge":
+            names = X.columns[list(derived.sources)]
+            ridge = make_pipeline(OneHotEncoder(handle_unknown="ignore"), Ridge(4)).fit(X[names], Y)
+            assert found[name].corr(pd.Series(ridge.predict(X_NEW[names]))) > 0.95
         elif derived.kind == "length":
             assert_array_equal(found[name], X_NEW["note"].str.len())
         elif derived.kind in ("difference", "sum", "product", "ratio"):
             assert_allclose(found[name], X_NEW.eval(name))
         checked.add(derived.kind)
-    assert len(checked) == 9
+    assert len(checked) == 12
 
 
 def test_a_blend_is_an_ordinary_model(tmp_path):
-    model, expected = blend(), blend().predict(X_NEW)
+    model, expected = blend_of_all(), blend_of_all().predict(X_NEW)
     model.save(tmp_path / "model")
     for opened in (gpuboost.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
         assert_same_bits(opened.predict(X_NEW), expected)
@@ -134,21 +164,112 @@ def test_a_blend_is_an_ordinary_model(tmp_path):
 
 
 def test_a_blend_is_the_weighted_sum_of_its_members():
-    """Of three classes, so that target statistics follow the generated columns."""
-    labels = np.digitize(Y, [2, 6])
-    weights = np.eye(8)[[0, 1]].T @ [0.25, 0.75]
-    models, trials = [], []
-    for each in (weights, np.eye(8)[0], np.eye(8)[1]):
+    """Of three classes, so that further target statistics follow each member's generated columns."""
+    labels, trials = np.digitize(Y, [2, 6]), []
 
-        def choose(members, _, each=each):
-            return np.r_[each[0], np.zeros(len(members) - 2), each[1]]
+    def fit(weights):
+        choose = mock.patch.object(thorough_training, "choose_weights", lambda each, _: weights[: len(each)])
+        with choose, sharing_trials(trials):
+            return quick(Classifier).fit(X, labels)
 
-        with mock.patch.object(thorough_training, "choose_weights", choose), sharing_trials(trials):
-            models.append(quick(Classifier).fit(X, labels))
-    both, plain, wide = (model.decision_function(X_NEW) for model in models)
-    assert_allclose(both, 0.25 * plain + 0.75 * wide, atol=1e-9)
-    assert models[1].encode(X).shape[1] == 7 < models[2].encode(X).shape[1]
-    assert log_loss(np.digitize(Y_NEW, [2, 6]), models[0].predict_proba(X_NEW)) < 0.7
+    weights = np.array([1, 2, 4, 1, 8, 0, 0, 0]) / 16
+    blended, members = fit(weights), [fit(each) for each in np.eye(8)[:5]]
+    kinds = [each.columns for each in blended._fitted.members]
+    assert kinds == ["", "rotations", "arithmetic", "pairs and counts", "ridge"]
+    scores = [model.decision_function(X_NEW) for model in members]
+    assert_allclose(blended.decision_function(X_NEW), np.tensordot(weights[:5], scores, 1), atol=1e-9)
+    assert members[0].encode(X).shape[1] == 7 < members[1].encode(X).shape[1] < blended.encode(X).shape[1]
+    assert log_loss(np.digitize(Y_NEW, [2, 6]), blended.predict_proba(X_NEW)) < 0.7
+
+
+def test_rotations_are_the_principal_components_of_the_weighted_numbers():
+    rng = np.random.default_rng(0)
+    numbers = rng.normal(size=(3000, 4)) @ rng.normal(size=(4, 4))
+    gains = np.array([9.0, 4, 1, 16])
+    derived = ScaledNumbers(numbers, [0, 1, 2, 3]).rotate(gains)
+    found = add_derived(numbers, Schema((ColumnSchema("number"),) * 4, derived=tuple(derived)), None)[:, 4:]
+    scaled = RobustScaler().fit_transform(numbers)
+    expected = PCA().fit_transform(scaled / np.sqrt(1 + scaled**2 / 16) * np.sqrt(gains / 16))
+    assert_allclose(np.abs(np.corrcoef(found.T, expected.T).diagonal(4)), 1, atol=1e-3)
+
+
+def test_rotations_follow_a_slope_across_many_columns():
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(1500, 12))
+    y = np.sin(table.sum(axis=1) / 3) + rng.normal(size=1500) / 20
+    standard, model = (quick(effort=each).fit(table[:1000], y[:1000]) for each in ("standard", "thorough"))
+    assert 1 - model.score(table[1000:], y[1000:]) < (1 - standard.score(table[1000:], y[1000:])) / 4
+
+
+def make_prices(n_rows, seed):
+    """Each price has an effect of its own, and there are more prices than bins."""
+    rng = np.random.default_rng(seed)
+    cents = rng.integers(0, 600, n_rows)
+    table = pd.DataFrame({"price": cents / 100, "size": rng.normal(size=n_rows)})
+    return table, np.random.default_rng(9).normal(size=600)[cents] + table["size"] + rng.normal(size=n_rows) / 4
+
+
+def test_exact_values_are_learned_and_found_again_in_float32():
+    (table, y), (new, new_y) = make_prices(4000, 0), make_prices(1000, 1)
+    model = quick().fit(table, y)
+    assert model.score(new, new_y) > 0.85 > 0.75 > quick(effort="standard").fit(table, y).score(new, new_y)
+    assert model.score(new.astype(np.float32), new_y) > 0.85
+    splits = pd.DataFrame(model.trees_table()).query("feature == 'exact value of price'")
+    assert {*splits["left_levels"].iloc[0]} <= {*table["price"]}
+
+
+@pytest.mark.parametrize("make", [make_table, make_prices])
+def test_onnx_computes_every_generated_column(make, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    (table, y), (new, _) = make(1500, 0), make(300, 1)
+    if "note" in new:
+        new.loc[1:5, "note"] = ["LATE!", "x_late", "paid\tlate,ßİ", "late² «late»", " "]
+        new.loc[1:3, "debt"] = [np.inf, -1e300, np.nan]
+    model = blend_evenly(quick(), table, y)
+    model.export_onnx(tmp_path / "model.onnx")
+    feed = {name: (new[name] if new[name].dtype == float else new[name].fillna("")).to_numpy() for name in new}
+    [served] = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, feed)
+    assert_allclose(served, model.predict(new), rtol=1e-12)
+
+
+def test_no_member_learns_from_the_rows_that_judge_it():
+    """Among many columns and words, some follow a target of pure noise by chance."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(400, 40))).rename(columns=str)
+    table["note"] = list(map(" ".join, rng.integers(0, 1500, (400, 60)).astype(str)))
+    table[["a", "b", "c"]] = rng.integers(0, 100, (400, 3)).astype(str).astype(object) + "th"
+    y = rng.normal(size=400)
+    with sharing_trials(trials := []):
+        quick(learning_rate=0.1).fit(table, y)
+    assert len(trials) >= 4 and min(trial.loss for trial in trials) > 0.98 * y.std()
+
+
+@pytest.mark.parametrize("name", ["auc", "gamma", "custom", "ranker", "cox"])
+def test_cv_gives_each_fold_a_whole_fit_of_its_own_rows(name):
+    model, y, keywords = JOBS[name]
+    y, (train, test) = pd.DataFrame(y) if isinstance(y, dict) else y, np.split(np.arange(len(Y)), [400])
+    own, other = ({key: each[rows] for key, each in keywords.items()} for rows in (train, test))
+    model = clone(model).set_params(effort="thorough")
+    result, alone = gpuboost.cv(model, X, y, [(train, test)], **keywords), model.fit(X[:400], y[:400], **own)
+    other.pop("qid", None)
+    expected = getattr(alone, "predict_proba", alone.predict)(X[400:], **other)
+    assert_allclose(result.oof_predictions[test], expected, rtol=1e-12)
+    assert result.best_iteration + 1 == result.estimators[0].n_estimators_ == alone.n_estimators_
+
+
+def test_the_history_of_cv_follows_each_folds_blend():
+    splits = list(KFold(2).split(X))
+    result = gpuboost.cv(quick(), X, Y, splits)
+    for side, name in enumerate(("train_rmse_mean", "test_rmse_mean")):
+        for n_rounds in (3, result.best_iteration + 1):
+            errors = [
+                root_mean_squared_error(
+                    Y[rows], model.first_rounds(min(n_rounds, model.n_estimators_)).predict(X.iloc[rows])
+                )
+                for model, rows in zip(result.estimators, (split[side] for split in splits), strict=True)
+            ]
+            assert result.history[name][n_rounds - 1] == pytest.approx(np.mean(errors), rel=1e-5)
+    assert result.best_score == result.history["test_rmse_mean"][-1]
 
 
 def test_the_weights_are_those_of_least_loss():
@@ -269,8 +390,7 @@ def test_one_progress_bar_covers_the_whole_job(capsys):
     ("work", "complaint"),
     [
         (lambda: quick().fit(gpuboost.Dataset(X), Y), "Dataset cannot be used with effort"),
-        (lambda: gpuboost.cv(quick(), X, Y), "cross_validate"),
-        (lambda: gpuboost.grid_search(Regressor(), {"effort": ["thorough"]}, X, Y), "cross_validate"),
+        (lambda: gpuboost.grid_search(Regressor(), {"effort": ["thorough"]}, X, Y), "each candidate with cv"),
         (lambda: quick(booster="gblinear").fit(X, Y), "effort cannot .* for trees"),
     ],
 )

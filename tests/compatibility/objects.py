@@ -5,6 +5,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,9 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 import gpuboost
 import gpuboost.xgboost
+from gpuboost.boosting import thorough_training
 from tests.fitted import fit, make_table, outputs
+from tests.ids import make_ids
 from tests.texts import make_reviews
 
 X, Y = make_table()
@@ -74,9 +77,22 @@ NOTED = X.assign(note=[f"row {row} is {'high' if y > 4 else 'low'} and {row % 3}
 
 
 def _blend():
-    """It has every kind of derived column."""
     y = Y + NOTED.iloc[:, 0].fillna(0) * NOTED["count"]
     return gpuboost.GradientBoostingRegressor(effort="thorough", learning_rate=0.5, max_depth=2).fit(NOTED, y)
+
+
+def _list_members(model):
+    """Before format 8, a member recorded only whether it saw generated columns, and not their kind."""
+    return [member._replace(columns=bool(member.columns)) for member in model._fitted.members]
+
+
+def _blend_of_every_kind():
+    """All members get a weight, so it has every kind of generated column."""
+    X, y = make_ids(500)
+    X = X.assign(price=np.arange(500) * 7 % 60 / 4, note=make_reviews(500)[0].iloc[:, 0])
+    model = gpuboost.GradientBoostingRegressor(effort="thorough", learning_rate=0.5, max_depth=3)
+    with mock.patch.object(thorough_training, "choose_weights", lambda each, _: np.ones(len(each)) / len(each)):
+        return model.fit(X, y + X["price"] % 2 + make_reviews(500)[1]), X
 
 
 def _dask_model():
@@ -238,7 +254,11 @@ OBJECTS = {
         lambda: _booster(monotone_constraints={"town": 1}, validation_split="last").fit(RANKED, Y),
         lambda model: [model.predict(X), _loaded(model).predict(X), model.validation_split],
     ),
-    "blend": (_blend, lambda model: [model.predict(NOTED), _loaded(model).encode(NOTED), model._fitted.members]),
+    "blend": (_blend, lambda model: [model.predict(NOTED), _loaded(model).encode(NOTED), _list_members(model)]),
+    "blend_of_every_kind": (
+        _blend_of_every_kind,
+        lambda pair: [pair[0].predict(pair[1]), _loaded(pair[0]).encode(pair[1]), pair[0]._fitted.members],
+    ),
     "held_out_by_time": (
         lambda: _booster(early_stopping_rounds=2, coverage=0.8, validation_split="when").fit(X, Y),
         lambda model: [

@@ -10,6 +10,7 @@ import pytest
 import sklearn
 from scipy.sparse import csr_array
 from sklearn import metrics
+from sklearn.base import clone
 from sklearn.datasets import make_classification
 from sklearn.model_selection import GroupKFold, GroupShuffleSplit, KFold, TimeSeriesSplit, cross_val_score
 from sklearn.model_selection import train_test_split as split_rows
@@ -54,9 +55,8 @@ def test_groups_choose_rounds_that_suit_other_people(health):
     X, table = health
     y, person = table["mdvis"].to_numpy(), table["zper"].to_numpy()
     train, test = next(GroupShuffleSplit(1, test_size=0.25, random_state=0).split(X, y, person))
-    plain, grouped = (
-        Regressor(objective="poisson").fit(X.iloc[train], y[train], groups=groups) for groups in (None, person[train])
-    )
+    model = Regressor(objective="poisson", max_depth=5)  # the automatic depth, given so that only the rounds differ
+    plain, grouped = (clone(model).fit(X.iloc[train], y[train], groups=groups) for groups in (None, person[train]))
     losses = [metrics.mean_poisson_deviance(y[test], model.predict(X.iloc[test])) for model in (plain, grouped)]
     assert grouped.n_estimators_ < 400 < 1000 < plain.n_estimators_
     assert losses[1] < 0.975 * losses[0]

@@ -141,6 +141,7 @@ def test_every_parameter_changes_the_model(n_classes):
     changes = {**CHANGES, "base_score": [0.2, 0.3, 0.5] if n_classes == 3 else 0.3}
     tested_elsewhere = {"exposure", "device", "n_jobs", "random_state", "verbose", "warm_start", "target_statistics"}
     tested_elsewhere |= {"coverage", "aft_distribution", "effort", "calendar_parts", "text_scores"}
+    tested_elsewhere |= {"category_pairs", "category_counts"}
     assert {*changes, *CONDITIONAL_CHANGES, *tested_elsewhere} == set(estimator.get_params())
     plain = raw_scores(estimator.fit(X, y), X)
     for name, value in changes.items():

@@ -96,7 +96,7 @@ def test_no_rows_target_leaks_into_its_score(options, n_copies):
     (X, y), (new, new_y) = make_noisy_texts(1000, 0), make_noisy_texts(2000, 1)
     rows = np.tile(np.arange(len(y)), n_copies)
     model = Classifier(**options).fit(X.iloc[rows], y[rows])
-    assert model._fitted.schema.text_scorers
+    assert model._fitted.schema.text_scorers[0].correlations[0] < 0.5  # that of the one word that matters
     assert log_loss(new_y, model.predict_proba(new)) < 0.67  # a leak makes the model so sure that it is worse than 0.69
 
 

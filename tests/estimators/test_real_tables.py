@@ -18,7 +18,7 @@ LOSSES = {
     "concrete": 4.1012,
     "credit_data": 0.43067,
     "gss_wages": 24100,
-    "hpc_data": 0.44286,
+    "hpc_data": 0.43777,
     "mlc_churn": 0.13628,
 }
 

@@ -47,6 +47,8 @@ BAD_VALUES = {
     "callbacks": [print, [1], "print"],
     "calendar_parts": [1, None, "auto"],
     "target_statistics": [1, None, "auto"],
+    "category_pairs": ["all", True, ["town", "shop"], [(0, 1, 2)], {(0, 1)}],
+    "category_counts": [1, None, "yes"],
     "text_scores": [1, None, "auto"],
     "warm_start": [1, None, "yes"],
     "device": ["gpu", "cuda:", "cuda:-1", None, 0],

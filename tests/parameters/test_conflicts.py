@@ -51,7 +51,7 @@ SAMPLES = {
     **{"categorical_features": [1], "device": "cpu", "n_jobs": 1, "verbose": 1, "resample": True, "ccp_folds": 2},
     **{"calendar_parts": False, "warm_start": False, "eval_metric": "mae", "ccp_rule": "one_standard_error"},
     **{"aft_distribution": "logistic", "validation_fraction": 0.3, "validation_split": "last", "ccp_alpha": "cv"},
-    "text_scores": False,
+    **{"text_scores": False, "category_pairs": None, "category_counts": True},
 }
 SHARED_IN_GRID = ("max_bin", "categorical_features", "calendar_parts", "device", "warm_start", "eval_metric")
 SHARED_IN_GRID += ("coverage", "text_scores")
@@ -128,7 +128,7 @@ REFUSALS = [
     example(Regressor, {"device": OUT}, through="dask", device=["cuda:0", "cuda:1"]),
     example(Ranker, {"group": OUT, "qid": QID}, through="dask", group=[N_ROWS]),
     *(example(Regressor, {"warm_start": OUT}, through=way, warm_start=True) for way in ("cv", "grid_search")),
-    example(Regressor, {"through": "cross_validate"}, through="cv", effort="thorough"),
+    example(Regressor, {"through": "cv"}, through="grid_search", effort="thorough"),
     alone(Regressor, "coverage", through="cv"),
     example(Regressor, {"cv": SPLITTER, "validation_split": OUT}, through="cv", validation_split=SPLITTER),
     example(
@@ -161,6 +161,12 @@ REFUSALS = [
     example(Regressor, {"base_margin": MARGINS}, **WARM, first={"base_margin": MARGINS}),
     alone(Regressor, "text_scores", {"first": {}}, **WARM, **REVIEWS, first={"text_scores": OUT}),
     *(alone(Regressor, name, booster="gblinear") for name in FOR_TREES),
+    alone(Regressor, "category_counts", {"target_statistics": OUT}, target_statistics=False),
+    example(
+        Regressor,
+        *({"category_pairs": OUT}, {"target_statistics": OUT}),
+        **{"category_pairs": [(0, 1)], "categorical_features": [0, 1], "target_statistics": False},
+    ),
     example(Regressor, {"booster": OUT}, {"objective": "huber"}, booster="gblinear", objective="absolute_error"),
     alone(Regressor, "quantile_alpha", booster="gblinear")._replace(
         changes=[{"objective": "huber", "quantile_alpha": OUT}]

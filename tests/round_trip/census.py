@@ -10,6 +10,8 @@ from tests.round_trip.options import list_named_values, list_objectives, list_pa
 from tests.round_trip.running import FAILED, FIT, NEW_ROWS, PASSED, REFUSED, WAYS_OUT
 from tests.round_trip.tables import FORMS
 
+DERIVED = {kind: f"a derived column of the kind {kind!r}" for kind in ("text", "pair", "rotation", "ridge", "ratio")}
+
 
 def _name_family(kind):
     """A family's estimators share their options, so it is enough that one of them was given each."""
@@ -25,6 +27,7 @@ def _name_option(kind, name, value):
 
 def list_wanted():
     wanted = {*WAYS_OUT, *(f"a column of {name}" for name in KINDS), *(f"a table as {form}" for form in FORMS)}
+    wanted |= set(DERIVED.values())
     for kind in ESTIMATORS:
         declared = inspect.signature(kind).parameters
         wanted |= {kind.__name__, *(_name_option(kind, "objective", each) for each in list_objectives(kind))}
@@ -51,7 +54,8 @@ def list_drawn(case):
 
 def list_covered(outcome):
     passed = {step.name for step in outcome.list_steps(PASSED)}
-    return passed | list_drawn(outcome.case) if FIT in passed else set()
+    derived = {words for kind, words in DERIVED.items() if kind in outcome.derived_kinds}
+    return passed | derived | list_drawn(outcome.case) if FIT in passed else set()
 
 
 class Tally:

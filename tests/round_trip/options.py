@@ -5,6 +5,7 @@ A `Choice` or a `Range` says what to draw, so a new one needs nothing here. A `F
 
 import inspect
 import math
+from itertools import combinations
 from numbers import Integral
 from typing import NamedTuple
 
@@ -39,9 +40,13 @@ _COMPANIONS = {
     "ccp_folds": {"ccp_alpha": "cv"},
     "ccp_rule": {"ccp_alpha": "cv"},
 }
-_CHANCES = {"n_estimators": 1, "estimators": 1, "estimator": 0.6, "booster": 0.2}
+_TEXT_KINDS = ("text", "text as objects", "many texts", "ids", "sentences", "reviews")
+_CHANCES = {"category_pairs": 0.6, "n_estimators": 1, "estimators": 1, "estimator": 0.6, "booster": 0.2}
 # These change what a model holds, and not only which trees it has.
-_CHANCES |= dict.fromkeys(("categorical_features", "coverage", "effort", "monotonic_cst", "multi_strategy"), 0.3)
+_CHANCES |= dict.fromkeys(
+    ("categorical_features", "category_counts", "coverage", "effort", "monotonic_cst", "multi_strategy"), 0.3
+)
+_CHANCES["balance_total"] = 0.25  # as only three objectives take it
 _CHANCES |= dict.fromkeys(_COMPANIONS, 0.12)  # as each brings its companion along
 
 
@@ -161,6 +166,14 @@ def _draw_categorical(draws, context):
     return draws.pick(names, np.flatnonzero(is_chosen).tolist(), is_chosen) if names else "from_dtype"
 
 
+def _draw_pairs(draws, context):
+    table = context.table
+    is_categorical = [str(KINDS[name].dtype) == "category" or name in _TEXT_KINDS for name in table.kinds]
+    columns = [draws.pick(name, place) for place, name in enumerate(table.names) if is_categorical[place]]
+    pairs = list(combinations(columns, 2))
+    return pairs[: draws.pick(1, 3)] or None
+
+
 def _draw_directions(draws, context):
     directions = [draws.pick(-1, 0, 1, 1) * KINDS[name].is_ordered for name in context.table.kinds]
     return draws.pick(directions, dict(zip(context.table.names, directions, strict=True)))
@@ -221,6 +234,7 @@ _VALUES = {
     "n_estimators": _draw_rounds,
     "max_bin": lambda draws, _: draws.pick(2, 16, 100, 700),
     "categorical_features": _draw_categorical,
+    "category_pairs": _draw_pairs,
     "monotone_constraints": _draw_directions,
     "monotonic_cst": _draw_directions,
     "class_weight": _draw_class_weight,

@@ -82,6 +82,7 @@ class Outcome(NamedTuple):
     case: Case  # as it was fitted, without the options that were refused
     n_drawn_options: int
     steps: list[Step]
+    derived_kinds: frozenset = frozenset()  # of the columns that the model derives
 
     def list_steps(self, result):
         return [step for step in self.steps if step.result == result]
@@ -110,7 +111,8 @@ def run_case(case, open_cluster, ways=WAYS_OUT):
             for name in ways:
                 with _noting(name, steps):
                     WAYS_OUT[name](Fit(case, model, samples, Path(folder), open_cluster))
-    return Outcome(case, n_drawn_options, steps)
+    derived = model._fitted.schema.derived if hasattr(model, "_fitted") else ()
+    return Outcome(case, n_drawn_options, steps, frozenset(each.kind for each in derived))
 
 
 def _fit(case, steps):

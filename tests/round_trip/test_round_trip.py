@@ -5,7 +5,7 @@ import logging
 import pytest
 
 from tests.round_trip.cases import draw_case
-from tests.round_trip.census import Tally, list_covered, list_drawn, list_wanted
+from tests.round_trip.census import DERIVED, Tally, list_covered, list_drawn, list_wanted
 from tests.round_trip.running import FIT, NEW_ROWS, PASSED, REFUSED, WAYS_OUT, lazy_cluster, run_case
 
 SEEDS = range(320)
@@ -49,6 +49,6 @@ def test_every_option_estimator_and_way_out_is_drawn_in_a_case_that_fits(open_cl
     missing = list_wanted() - _COVERED
     for case in map(draw_case, SEEDS):
         ways = [name for name in WAYS_OUT if name in missing]
-        if ways or missing & list_drawn(case):
+        if ways or missing & {*list_drawn(case), *DERIVED.values()}:
             missing -= list_covered(run_case(case, open_cluster, ways))
     assert not missing, f"No case that fitted had {', '.join(sorted(missing))}. Draw it more often."

@@ -29,10 +29,24 @@ def choose_features(
 
 def remap_choice(choice: FeatureChoice, fractions: tuple[float, float, float], columns: np.ndarray) -> FeatureChoice:
     """Return the rules for a list with further features, in which feature i takes the constraints of `columns[i]`."""
-    sets = None
-    if choice.has_sets:
-        sets = csr_array((np.ones(len(choice.sets), bool), choice.sets, choice.set_starts))[columns]
-    return _make_choice(fractions, extend_lots(choice.lot_places, len(columns)), choice.directions[columns], sets)
+    lots = extend_lots(choice.lot_places, len(columns))
+    return _make_choice(fractions, lots, choice.directions[columns], _take_sets(choice, columns))
+
+
+def leave_out(choice: FeatureChoice, fractions: tuple[float, float, float], features: list[int]) -> FeatureChoice:
+    """Return the rules under which no tree splits on these features. Each must be a lot of its own."""
+    if not features:
+        return choice
+    lots, left_out = choice.lot_places.copy(), np.sort(choice.lot_places[features])
+    lots -= np.searchsorted(left_out, lots).astype(np.int32)
+    lots[features] = NONE
+    return _make_choice(fractions, lots, choice.directions, _take_sets(choice, np.arange(len(lots))))
+
+
+def _take_sets(choice: FeatureChoice, features: np.ndarray) -> csr_array | None:
+    if not choice.has_sets:
+        return None
+    return csr_array((np.ones(len(choice.sets), bool), choice.sets, choice.set_starts))[features]
 
 
 def _make_choice(

@@ -1,5 +1,7 @@
 """The search of a standard fit. It finds the rounds, and tries a few other settings on the way."""
 
+import numpy as np
+
 from gpuboost.backends import tuning
 from gpuboost.boosting.defaults import configure_refit
 from gpuboost.boosting.doubts import is_still_improving
@@ -103,6 +105,12 @@ def try_rate_and_sampling(request: Request, setting: Setting, folds: list[Fold],
         return first
     second = run({name: changes.get(name, value) for name, value in first.setting.items()})
     return second if second is not None and second.loss < first.loss else first
+
+
+def overfits_early(request: Request, trial: Trial) -> bool:
+    """Whether the held-out loss was least after so little learning that the target must be mostly noise."""
+    n_rounds = max(int(np.argmin(curve)) for curve in trial.curves) + 1
+    return n_rounds * request.with_setting(trial.setting).config.learning_rate < _NOISY_ROUNDS_TIMES_RATE
 
 
 def _may_regress(request: Request) -> bool:

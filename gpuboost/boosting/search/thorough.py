@@ -18,7 +18,7 @@ from gpuboost.boosting.search.held_out import adapt_metrics, find_judge, thin_ou
 from gpuboost.boosting.search.periods import try_latest_rows, try_scattered_times
 from gpuboost.boosting.search.standard import make_first_setting, try_rate_and_sampling
 from gpuboost.boosting.search.trials import Trial, Wanted, challenge, find_round_factor, try_setting
-from gpuboost.boosting.search.variants import VARIANTS, Variant, double_rate, vary_depth
+from gpuboost.boosting.search.variants import PAIRS, VARIANTS, Variant, double_rate, vary_depth
 from gpuboost.boosting.trainer import Scores, Trainer
 from gpuboost.boosting.training_data import list_responses
 from gpuboost.data.binning.appending import Appendix
@@ -74,8 +74,8 @@ class ThoroughSearch:
     def _plan(self, first: Entry, variant: Variant, generator: Generator | None) -> Entry | None:
         """Return the variant's entry before its trial, or None if it has nothing that the first lacks."""
         request, appendix = first.request, None
-        setting = vary_depth(request, first.trial.setting, variant)
-        if generator is not None and variant.columns == "pairs":
+        setting = vary_depth(request, first.trial, variant)
+        if generator is not None and variant.columns == PAIRS:
             setting = setting | self._choose_categories(generator)
         elif variant.columns:
             if generator is None or (appendix := generator.make_appendix(variant.columns)) is None:

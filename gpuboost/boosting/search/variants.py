@@ -4,7 +4,10 @@ from typing import NamedTuple
 
 from gpuboost.boosting.request import Request, Setting
 from gpuboost.boosting.search.held_out import has_many_classes
+from gpuboost.boosting.search.standard import overfits_early
+from gpuboost.boosting.search.trials import Trial
 
+PAIRS = "pairs and counts"  # a setting gives these, whereas `data/generating.py` makes the other kinds of column
 _MOST_RATE = 0.16  # a blend makes up for larger steps, but not for those beyond this
 
 
@@ -18,19 +21,21 @@ class Variant(NamedTuple):
 VARIANTS = (
     Variant("rotations", 2),
     Variant("arithmetic", 0),
-    Variant("pairs", 0),
+    Variant(PAIRS, 0),
     Variant("exact values", -2),  # these two kinds hold most of what there is to learn from their sources
     Variant("ridge", -2),
     Variant("", 3),
+    Variant("", -4),
 )
 
 
-def vary_depth(request: Request, first: Setting, variant: Variant) -> Setting:
-    """Return the first member's setting with the variant's depth. Many classes seldom repay deeper trees."""
-    if "max_depth" not in first:
-        return first
-    more_levels = min(variant.more_levels, 0) if has_many_classes(request) else variant.more_levels
-    return first | {"max_depth": max(first["max_depth"] + more_levels, min(first["max_depth"], 2))}
+def vary_depth(request: Request, first: Trial, variant: Variant) -> Setting:
+    """Return the first member's setting with the variant's depth, unless that depth is unlikely to repay its time."""
+    is_too_deep = variant.more_levels > 0 and has_many_classes(request)
+    is_too_shallow = variant.more_levels < 0 and not variant.columns and not overfits_early(request, first)
+    if "max_depth" not in first.setting or is_too_deep or is_too_shallow:
+        return first.setting
+    return first.setting | {"max_depth": max(first.setting["max_depth"] + variant.more_levels, 1)}
 
 
 def double_rate(request: Request, setting: Setting) -> Setting:

@@ -20,13 +20,14 @@ from gpuboost.formulas.layouts.records import MISSING_BIN
 
 _MOST_BINS = 256  # so that the bins need no wider integer than the table's own
 
-# A derived column that was fitted to the target, with its rows' out-of-fold values if it would flatter those rows.
+# A derived column that depends on the target, with out-of-fold values if its own would flatter the training rows.
 Score = tuple[Derivation, np.ndarray | None]
 
 
 class Generated(NamedTuple):
     derived: Sequence[Derivation] = ()  # all folds share these
     learn_scores: Callable[[np.ndarray], list[Score]] = lambda rows: []  # a fold learns these from its own rows
+    most_score_bins: int = _MOST_BINS
 
 
 class FoldColumns(NamedTuple):
@@ -58,7 +59,7 @@ class Appendix:
             for place, own_cuts, own_cells in zip(numbers, cuts, cells, strict=True):
                 self._cuts[first + place], self._cells[first + place] = own_cuts, own_cells
         scores = generated.learn_scores(all_rows := np.arange(len(given)))
-        self._cuts += [cut_scores(max_bin)] * len(scores)
+        self._cuts += [cut_scores(min(max_bin, generated.most_score_bins))] * len(scores)
         self.table = self._widen_table(self._bin_scores(scores, all_rows))
 
     def learn(self, rows: np.ndarray) -> FoldColumns:

@@ -127,7 +127,7 @@ class BinnedTable:
         clean_up.callback(other.release)
         return other.place(backend, None)
 
-    def mark_duplicates(self, labels: Labels) -> Labels:
+    def mark_duplicates(self, labels: Labels, has_free_text: bool = False) -> Labels:
         """Return the labels with holdout keys that keep copies of a row together, unless the user gave groups."""
         if labels.groups is not None:
             return labels
@@ -141,7 +141,8 @@ class BinnedTable:
         bins, exposure = self.bins, self.schema.exposure
         cells_per_row = len(bins.lists.rows) // bins.n_rows + 1 if bins.is_sparse else bins.n_features
         n_lookups = 0
-        if not self.schema.is_numeric_feature.any():  # one column may then decide the others. A gap is a category
+        # In a table of categories alone, one column may decide the others. A gap is a category.
+        if not (self.schema.is_numeric_feature.any() or has_free_text):
             categories = [each.top_values for each in compress(self.cuts, bins.is_categorical)]
             categories += [each.categories for each in bins.category_codes]
             n_lookups = 1 + max(map(len, categories))
