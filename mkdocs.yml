@@ -47,7 +47,7 @@ nav:
       - validation.md
       - boosters.md
   - Other models: [ranking.md, survival.md, uncertainty.md, trees.md]
-  - Recipes: [pricing.md, forecasting.md]
+  - Recipes: [pricing.md, forecasting.md, competition.md]
   - After the fit: [explaining.md, saving.md]
   - Hardware: [gpu.md, scale.md, performance.md, benchmark.md]
   - Reference: [parameters.md, api.md, mathematics.md, format.md]

@@ -22,7 +22,8 @@ _TEST_FRACTION = 0.25
 _N_FOLDS = 8
 _FOLD_PATIENCE = 200
 # Over default CatBoost's: the median loss, its geometric mean, the worst, and the total time.
-_TARGETS = {"standard": (0.99, 0.985, 1.10, 0.1), "thorough": (0.975, 0.96, 1.03, 1.0)}
+_TEACHING_TARGETS = {"standard": (0.99, 0.985, 1.10, 0.1), "thorough": (0.975, 0.96, 1.03, 1.0)}
+_FIELD_TARGETS = {"standard": (0.99, 0.975, 1.12, 0.25), "thorough": (0.935, 0.90, 1.03, 1.0)}
 
 Predict = Callable[[pd.DataFrame], np.ndarray]
 Results = dict[str, dict[str, dict[str, float]]]  # by contender and table, the mean loss and seconds
@@ -96,14 +97,14 @@ def measure(contender: str, X: pd.DataFrame, y: np.ndarray) -> dict[str, float]:
     return dict(zip(("loss", "seconds"), np.mean(figures, axis=0).tolist(), strict=True))
 
 
-def summarise(results: Results, ours: str, peer: str) -> str:
+def summarise(results: Results, ours: str, peer: str, targets: tuple[float, ...]) -> str:
     pairs = [(own, results[peer][table]) for table, own in results[ours].items() if table in results[peer]]
     ratios = np.array([own["loss"] / theirs["loss"] for own, theirs in pairs])
     time_ratio = sum(own["seconds"] for own, _ in pairs) / sum(theirs["seconds"] for _, theirs in pairs)
     figures = np.median(ratios), np.exp(np.log(ratios).mean()), ratios.max(), time_ratio
     cells = [f"{figure:.3f}" for figure in figures]
     if peer == "catboost":
-        judged = zip(cells, figures, _TARGETS[ours], strict=True)
+        judged = zip(cells, figures, targets, strict=True)
         cells = [f"{cell} ({'met' if figure <= most else f'missed {most}'})" for cell, figure, most in judged]
     return f"| {ours} over {peer} | {len(pairs)} | {' | '.join(cells)} |"
 
@@ -133,9 +134,10 @@ def main() -> None:
         cells = ("{loss:.5g}, {seconds:.2f}".format(**own) for own in figures.values())
         print(f"| {table} | {len(y):,} | {' | '.join(cells)} |", flush=True)
     print("\n| | Tables | Median loss | Geometric mean | Worst table | Total time |")
-    for ours in (name for name in _TARGETS if name in results):
-        for peer in (name for name in results if name not in _TARGETS):
-            print(summarise(results, ours, peer))
+    targets = _FIELD_TARGETS if options.group == "field" else _TEACHING_TARGETS
+    for ours in (name for name in targets if name in results):
+        for peer in (name for name in results if name not in targets):
+            print(summarise(results, ours, peer, targets[ours]))
 
 
 if __name__ == "__main__":

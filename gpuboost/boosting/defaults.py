@@ -10,7 +10,7 @@ from gpuboost.boosting.boosters.sampling import choose_features, remap_choice
 from gpuboost.boosting.config import Config, Dropout
 from gpuboost.boosting.stopping import Stopping
 from gpuboost.boosting.training_data import TrainingData, probe_objective
-from gpuboost.data.category_pairs import Pair, declare_pairs, list_pairs
+from gpuboost.data.category_pairs import Pair, declare_pairs
 from gpuboost.data.holdout import FEW_CLASSES
 from gpuboost.data.lots import count_lots, number_lots
 from gpuboost.data.tables.names import find_columns
@@ -141,7 +141,7 @@ def read_pairs(given: Any, data: TrainingData) -> tuple[Pair, ...]:
             )
         if first == second:
             raise ValueError(f"category_pairs has {tuple(columns)!r}, but a pair needs two different columns.")
-        if data.earlier is not None and (first, second) not in list_pairs(schema):
+        if data.earlier is not None and (first, second) not in schema.pairs:
             raise ValueError(f"warm_start cannot add {tuple(columns)!r} to category_pairs. Give it from the start.")
         pairs.append((first, second))
     if pairs and schema.was_sparse:

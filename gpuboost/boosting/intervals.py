@@ -34,6 +34,7 @@ from gpuboost.boosting.training import train, training
 from gpuboost.boosting.training_data import TrainingData
 from gpuboost.data.binning.binned_table import BinnedTable, bin_on_cuts
 from gpuboost.data.binning.continuing import are_same_cuts, cut_at_thresholds
+from gpuboost.data.category_pairs import adopt_pairs
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.elementwise import exp_each, log_each
 from gpuboost.data.holdout import Holdout, split_for_stopping
@@ -67,7 +68,7 @@ def train_with_intervals(fit: Callable[[Request], Fitted], request: Request, def
     """Return the model that `fit` gives, with intervals from a second model that has the `defaults` as parameters."""
     parameters, data, seed = request.parameters, request.data, request.config.seed
     own = {**defaults, **{name: parameters[name] for name in _INHERITED}, "objective": Normal.name}
-    own["category_pairs"] = None  # both models read one matrix, whose derived columns the user's model decides
+    own["category_pairs"] = None  # both models read one matrix, so it gets the pairs of the user's model
     earlier = None if data.earlier is None else data.earlier.intervals
     seen = earlier.seen if earlier is not None and earlier.coverage == float(parameters["coverage"]) else None
     if seen is not None and data.labels.n_all_rows < _LEAST_REBUILDING_FRACTION * seen.n_rows:
@@ -79,6 +80,8 @@ def train_with_intervals(fit: Callable[[Request], Fitted], request: Request, def
             raise
         return _continue_intervals(fit(request), request, own)
     fitted = fit(request)
+    if isinstance(data.table, BinnedTable):
+        data = data._replace(table=adopt_pairs(data.table, fitted.schema, fitted.cuts))
     # If the final rows were held out, the rows are taken to be in time order.
     holds_out_last = holdout.record in ("last", "splitter") and kept.given_rows[-1] < held.given_rows[0]
     own["validation_split"] = "last" if holds_out_last else "random"
@@ -105,7 +108,7 @@ def train_with_intervals(fit: Callable[[Request], Fitted], request: Request, def
         intervals = intervals._replace(model=whole.model, objective=whole.objective)
     assert intervals.seen is not None
     intervals = intervals._replace(seen=_note_rows(seen, data)._replace(optimism=intervals.seen.optimism))
-    # The user's model may have derived further columns.
+    # A thorough fit may have generated further columns.
     intervals = intervals._replace(model=widen(intervals.model, data.table.schema.width, fitted.schema))
     doubts = (*fitted.doubts, *_list_doubts(held, parameters), *_list_outlier_doubts(request, own_request))
     return fitted._replace(intervals=intervals, doubts=doubts, held_out=fitted.held_out | {"intervals": holdout.record})

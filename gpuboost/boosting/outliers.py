@@ -21,7 +21,6 @@ from gpuboost.boosting.config import Config
 from gpuboost.boosting.folds import Fold
 from gpuboost.boosting.request import Request
 from gpuboost.boosting.training_data import Evaluation, TrainingData
-from gpuboost.data.category_pairs import list_pairs
 from gpuboost.data.labels import Labels
 from gpuboost.data.tails import count_suspects, find_fence, sample_rows, sample_varying_rows, shrink_gross_errors
 from gpuboost.formulas.layouts.workspace import Rules
@@ -138,7 +137,7 @@ def _configure(request: Request, leaf_rows: float) -> Config:
         objective=ObjectiveChoice(SquaredError, None, None, None, None),
         learning_rate=_RATE,
         rules=Rules(reg_lambda=0.0, reg_alpha=0.0, max_delta_step=0.0, min_hessian=0.0, min_rows=float(leaf_rows)),
-        features=leave_out(choose_features(schema, fractions, None, None), fractions, [*list_pairs(schema).values()]),
+        features=leave_out(choose_features(schema, fractions, None, None), fractions, [*schema.pairs.values()]),
         pairs=(),
         counts_categories=False,
         shape=Shape(_DEPTH),

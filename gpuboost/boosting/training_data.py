@@ -11,7 +11,7 @@ from gpuboost.boosting.boosters.base import Fitted, TrainingTable
 from gpuboost.data.binning.binned_table import BinnedTable, bin_on_cuts
 from gpuboost.data.binning.continuing import EarlierBins
 from gpuboost.data.binning.recalling import list_blank_columns
-from gpuboost.data.category_pairs import add_blank_pairs
+from gpuboost.data.category_pairs import adopt_pairs
 from gpuboost.data.dataset import Binning, Dataset, as_dataset, bin_for_fit, read_training_labels
 from gpuboost.data.design_matrix import DesignMatrix
 from gpuboost.data.exposures import ExposureReader, share_among_outputs
@@ -109,7 +109,7 @@ def read_training_data(
         known = known._replace(used_categories={}) if acts_as_xgboost else known
         if isinstance(X, Dataset):  # it must have the first fit's bins, those of the text scores too
             scored, labels, text_learner = score_texts(bin_for_fit(X, labels.rows, binning, None, clean_up), labels)
-            scored = add_blank_pairs(scored, earlier.schema, earlier.cuts)
+            scored = adopt_pairs(scored, earlier.schema, earlier.cuts)
             table = bin_for_fit(as_dataset(scored, X.shape[0], X.max_bin), labels.rows, binning, known, clean_up)
         else:
             used = set(range(earlier.schema.n_columns)) - set(list_blank_columns(earlier.schema, earlier.cuts))

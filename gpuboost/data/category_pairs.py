@@ -6,6 +6,7 @@ search can try pairs without being binned again, and each fold knows only the co
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 
@@ -22,14 +23,9 @@ from gpuboost.formulas.layouts.records import MISSING_BIN
 Pair = tuple[int, int]  # the positions of two categorical columns
 
 
-def list_pairs(schema: Schema) -> dict[tuple[int, ...], int]:
-    """Return the position in the matrix of each pair that the schema has."""
-    return {each.sources: at for at, each in enumerate(schema.derived, schema.n_columns) if each.kind == "pair"}
-
-
 def declare_pairs(schema: Schema, pairs: Iterable[Pair]) -> Schema:
     """Return the schema with a column for each of these pairs. A new one knows no combination yet."""
-    known = list_pairs(schema)
+    known = schema.pairs
     added = tuple(Derivation("pair", pair, ((), ())) for pair in pairs if pair not in known)
     return replace(schema, derived=schema.derived + added) if added else schema
 
@@ -63,7 +59,7 @@ def learn_pairs(
 def code_pairs(backend: Backend, table: Bucketed, schema: Schema) -> Bucketed:
     """Return the table with the codes of the schema's pairs. It gets bins for them only when they are bucketed."""
     coded = []
-    for position in list_pairs(schema).values():
+    for position in schema.pairs.values():
         *categories, combinations = schema.known_values[position]
         pair = schema.derived[position - schema.n_columns]
         first, second = (read_codes(backend, table, source) for source in pair.sources)
@@ -74,14 +70,21 @@ def code_pairs(backend: Backend, table: Bucketed, schema: Schema) -> Bucketed:
     return table._replace(bins=bins, cuts=table.cuts + [BUCKETS_ONLY] * (schema.width - len(table.cuts)))
 
 
-def add_blank_pairs(table: BinnedTable, schema: Schema, cuts: list[FeatureCuts]) -> BinnedTable:
-    """Return the table with the pairs that an earlier fit added to it. A booster fills in their codes."""
-    added = range(table.schema.width, schema.width)
-    if not added or not set(added) <= set(list_pairs(schema).values()):
+def adopt_pairs(table: BinnedTable, schema: Schema, cuts: list[FeatureCuts]) -> BinnedTable:
+    """Return the table with the pairs that a fit to it has learned, as far as they follow its own columns.
+
+    Their bins are blank, as no booster reads those.
+    """
+    own, width = table.schema.derived, table.schema.width
+    if not schema.pairs:
         return table
-    wide = replace(table.schema, derived=table.schema.derived + schema.derived[-len(added) :])
-    cells = dict.fromkeys(added, np.full(table.bins.n_rows, MISSING_BIN, np.uint8))
-    return table.on_host(keeps_home=True).with_features(wide, table.cuts + cuts[added.start :], cells)
+    derived = [learned if each.kind == "pair" else each for each, learned in zip(own, schema.derived, strict=False)]
+    added = list(takewhile(lambda each: each.kind == "pair", schema.derived[len(own) :]))
+    wide = replace(table.schema, derived=(*derived, *added))
+    if not added:
+        return replace(table, schema=wide)
+    cells = dict.fromkeys(range(width, wide.width), np.full(table.bins.n_rows, MISSING_BIN, np.uint8))
+    return table.on_host(keeps_home=True).with_features(wide, table.cuts + cuts[width : wide.width], cells)
 
 
 def number_cells(first: CategoryCodes, second: CategoryCodes, *known: np.ndarray) -> np.ndarray:

@@ -156,6 +156,11 @@ class Schema:
         return features
 
     @cached_property
+    def pairs(self) -> dict[tuple[int, ...], int]:
+        """Return the position in the matrix of each pair of categorical columns."""
+        return {each.sources: at for at, each in enumerate(self.derived, self.n_columns) if each.kind == "pair"}
+
+    @cached_property
     def known_values(self) -> dict[int, list[np.ndarray]]:
         """Return, by position, a derived column's categories of each source and then its combinations, as arrays."""
         return {

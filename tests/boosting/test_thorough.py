@@ -414,7 +414,8 @@ def test_a_gpu_gives_the_same_blend_from_its_own_array(gpu):
 def test_intervals_beside_generated_columns_are_saved_and_continued(tmp_path):
     model = clone(faulty.FAULTY["thorough_intervals"]).fit(faulty.X, faulty.Y)
     assert "pair" in [each.kind for each in model._fitted.schema.derived]
-    plain = clone(model).set_params(effort="standard").fit(faulty.X, faulty.Y)
+    plain = clone(model).set_params(effort="standard", category_pairs=list(model._fitted.schema.pairs))
+    plain.fit(faulty.X, faulty.Y)
     model.save(tmp_path / "model")
     loaded = gpuboost.load(tmp_path / "model")
     assert_same_bits(loaded.predict_interval(faulty.X), plain.predict_interval(faulty.X))

@@ -146,6 +146,15 @@ def test_a_warm_start_on_some_old_rows_does_not_trust_the_pairs_that_know_their_
     assert splits["tree"].max() == 11
 
 
+def test_intervals_use_the_pair_too():
+    def find_width(model):
+        low, high = model.fit(X, Y).predict_interval(NEW).T
+        assert np.mean((low <= NEW_Y) & (high >= NEW_Y)) == pytest.approx(0.9, abs=0.03)
+        return np.mean(high - low)
+
+    assert find_width(Regressor(coverage=0.9)) < 0.9 * find_width(Regressor(coverage=0.9, category_pairs=None))
+
+
 def test_explanations_credit_both_columns():
     values = default().shap_values(NEW[:200])
     np.testing.assert_allclose(values.sum(axis=1) + default().expected_value_, default().predict(NEW[:200]))

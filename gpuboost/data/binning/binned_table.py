@@ -136,27 +136,29 @@ class BinnedTable:
         def read_bins(rows: np.ndarray) -> Bins:
             with open_backend(self.device, None) as owner:
                 taken = owner.export_bins(self.take(owner, self.bins, rows if places is None else places[rows]))
-            return self._leave_out_scores(taken if exposure is None else _leave_out(taken, exposure))
+            return self._leave_out_learned(taken if exposure is None else _leave_out(taken, exposure))
 
-        bins, exposure = self.bins, self.schema.exposure
+        bins, exposure, n_columns = self.bins, self.schema.exposure, self.schema.n_columns
         cells_per_row = len(bins.lists.rows) // bins.n_rows + 1 if bins.is_sparse else bins.n_features
         n_lookups = 0
         # In a table of categories alone, one column may decide the others. A gap is a category.
         if not (self.schema.is_numeric_feature.any() or has_free_text):
-            categories = [each.top_values for each in compress(self.cuts, bins.is_categorical)]
-            categories += [each.categories for each in bins.category_codes]
+            categories = [each.top_values for each in compress(self.cuts[:n_columns], bins.is_categorical)]
+            categories += [each.categories for each in bins.category_codes if each.feature < n_columns]
             n_lookups = 1 + max(map(len, categories))
         return labels._replace(holdout_keys=number_duplicates(read_bins, cells_per_row, n_lookups, labels))
 
     def are_equal(self, backend: Backend, bins: Bins, other: Bins) -> bool:
         """Whether two tables of equal length have the same bins. One may be sparse and the other dense."""
-        first, second = (hash_rows(self._leave_out_scores(backend.export_bins(each))) for each in (bins, other))
+        first, second = (hash_rows(self._leave_out_learned(backend.export_bins(each))) for each in (bins, other))
         return np.array_equal(first, second)
 
-    def _leave_out_scores(self, bins: Bins) -> Bins:
-        """Return bins on the host without the out-of-fold scores, which may differ between two copies of a row."""
-        n_absent = self.schema.width - bins.n_features  # an exposure may have been left out before them
-        for feature in sorted({*self.as_predicted, *chain(*self.schema.text_features.values())}, reverse=True):
+    def _leave_out_learned(self, bins: Bins) -> Bins:
+        """Return bins on the host without the features that a fit has learned. They tell no two rows apart."""
+        schema = self.schema
+        n_absent = schema.width - bins.n_features  # an exposure may have been left out before them
+        learned = {*self.as_predicted, *chain(*schema.text_features.values()), *schema.pairs.values()}
+        for feature in sorted(learned, reverse=True):
             bins = _leave_out(bins, feature - n_absent)
         return bins
 
@@ -183,8 +185,9 @@ class BinnedTable:
 
 
 def _leave_out(bins: Bins, feature: int) -> Bins:
-    """Return bins on the host without one numeric feature. The later features move down by one."""
-    codes = tuple(each._replace(feature=each.feature - (each.feature > feature)) for each in bins.category_codes)
+    """Return bins on the host without one feature. The later features move down by one."""
+    others = (each for each in bins.category_codes if each.feature != feature)
+    codes = tuple(each._replace(feature=each.feature - (each.feature > feature)) for each in others)
     offsets = np.append(0, np.cumsum(np.delete(np.diff(bins.bin_offsets), feature)))
     rest = Bins(None, bins.n_rows, offsets, np.delete(bins.is_categorical, feature), category_codes=codes)
     if not bins.is_sparse:
