@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.data.binning.appending import Appendix, Generated, Score, find_texts
+from gpuboost.data.appending import Appendix, Generated, Score, find_texts
 from gpuboost.data.binning.binned_table import BinnedTable
 from gpuboost.data.category_pairs import Pair
 from gpuboost.data.category_ridge import CategoryRidge, list_shared_values

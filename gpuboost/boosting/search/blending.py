@@ -14,6 +14,7 @@ from gpuboost.trees.forest import Forest, join_trees
 
 _TABLE_KINDS = (*CALENDAR_PARTS, "text")
 _N_PICKS = 8  # each pick is an equal part of the weight. More picks would fit the noise of the held-out rows
+_N_FIRST_PICKS, _FAR_WORSE = 3, 0.05
 
 
 def mix(trials: Sequence[Scores], weights: np.ndarray) -> Scores:
@@ -28,16 +29,23 @@ def choose_weights(trials: Sequence[Scores], find_loss: Callable[[Scores], float
     """Return a weight for each trial, by Caruana's ensemble selection.
 
     Each pick is the trial, perhaps one that was picked before, whose addition gives the mean of the picks the least
-    loss. The weights are the trials' proportions of the picks, up to the pick after which that loss was least.
+    loss. A few hard rows may decide those picks. So the first ones go to the best single trials, one each, unless
+    that is far worse than a free choice.
     """
-    counts, one_more = np.zeros(len(trials)), np.eye(len(trials))
-    least_loss, best = np.inf, one_more[0]
-    for n_picked in range(1, _N_PICKS + 1):
-        losses = [find_loss(mix(trials, (counts + each) / n_picked)) for each in one_more]
-        counts += one_more[np.argmin(losses)]
-        if min(losses) < least_loss:
-            least_loss, best = min(losses), counts / n_picked
-    return best
+    one_more = np.eye(len(trials))
+
+    def measure(counts: np.ndarray) -> float:
+        return find_loss(mix(trials, counts / counts.sum()))
+
+    def pick_all(counts: np.ndarray) -> np.ndarray:
+        while counts.sum() < _N_PICKS:
+            counts = min(counts + one_more, key=measure)
+        return counts
+
+    ranked = sorted(one_more, key=measure)
+    spread, free = pick_all(np.sum(ranked[:_N_FIRST_PICKS], axis=0)), pick_all(ranked[0])
+    is_far_worse = measure(spread) - (least := measure(free)) > _FAR_WORSE * abs(least)
+    return (free if is_far_worse else spread) / _N_PICKS
 
 
 def blend_fits(fits: Sequence[Fitted], weights: Sequence[float]) -> Fitted:

@@ -21,7 +21,7 @@ from gpuboost.boosting.search.trials import Trial, Wanted, challenge, find_round
 from gpuboost.boosting.search.variants import PAIRS, VARIANTS, Variant, double_rate, vary_depth
 from gpuboost.boosting.trainer import Scores, Trainer
 from gpuboost.boosting.training_data import list_responses
-from gpuboost.data.binning.appending import Appendix
+from gpuboost.data.appending import Appendix
 from gpuboost.data.binning.binned_table import BinnedTable
 from gpuboost.data.generating import Generator, Options
 from gpuboost.data.holdout import split_for_search
