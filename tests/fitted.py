@@ -55,7 +55,6 @@ KINDS = {
     "pseudo_huber": lambda y: (_booster(Regressor, objective="pseudo_huber"), y),
     "normal": lambda y: (_booster(Regressor, objective="normal"), y),
     "intervals": lambda y: (_booster(Regressor, coverage=0.8), y),
-    "pairs": lambda y: (_booster(Regressor, category_pairs=[("town", "shop")], category_counts=True, max_depth=5), y),
     "ranker": lambda y: (_booster(gpuboost.GradientBoostingRanker), y // 3),
     "pointwise": lambda y: (_booster(gpuboost.GradientBoostingRanker, objective="squared_error"), y // 3),
     "cox": lambda y: (_booster(Survival), _lifetimes(y)),

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost.boosting.boosters.constraints import may_derive
 from gpuboost.boosting.boosters.sampling import choose_features, remap_choice
 from gpuboost.boosting.config import Config, Dropout
 from gpuboost.boosting.stopping import Stopping
@@ -89,7 +90,7 @@ def make_config(
 ) -> Config:
     given, objective = resolve_auto(parameters, data), probe_objective(choice, data.labels)
     fractions = float(given["colsample_bytree"]), float(given["colsample_bylevel"]), float(given["colsample_bynode"])
-    pairs = read_pairs(given["category_pairs"], data)
+    pairs = read_pairs(given, data)
     schema = declare_pairs(data.table.schema, pairs)
     features = choose_features(schema, fractions, given["monotone_constraints"], given["interaction_constraints"])
     if features.has_directions and objective.link == "softmax" and objective.n_scores > 1:
@@ -128,11 +129,12 @@ def make_config(
     )
 
 
-def read_pairs(given: Any, data: TrainingData) -> tuple[Pair, ...]:
+def read_pairs(parameters: Mapping[str, Any], data: TrainingData) -> tuple[Pair, ...]:
     """Return the positions of the columns in `category_pairs`. "auto" has none, until a search finds some."""
-    if given is None or isinstance(given, str):
+    if (given := parameters["category_pairs"]) is None or isinstance(given, str):
         return ()
     schema, pairs = data.table.schema, []
+    is_allowed = may_derive(None, parameters["interaction_constraints"], schema)
     for columns in given:
         first, second = sorted(find_columns(list(columns), schema, "category_pairs"))
         for column in (each for each in (first, second) if not schema.is_categorical[each]):
@@ -141,6 +143,8 @@ def read_pairs(given: Any, data: TrainingData) -> tuple[Pair, ...]:
             )
         if first == second:
             raise ValueError(f"category_pairs has {tuple(columns)!r}, but a pair needs two different columns.")
+        if not is_allowed((first, second)):
+            raise ValueError(f"category_pairs has {tuple(columns)!r}, which interaction_constraints keeps apart.")
         if data.earlier is not None and (first, second) not in schema.pairs:
             raise ValueError(f"warm_start cannot add {tuple(columns)!r} to category_pairs. Give it from the start.")
         pairs.append((first, second))

@@ -21,7 +21,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.boosting.boosters.base import Fitted, Intervals
+from gpuboost.boosting.boosters.base import Fitted, Intervals, TrainingTable
 from gpuboost.boosting.defaults import resolve_auto
 from gpuboost.boosting.folds import place_all_rows
 from gpuboost.boosting.outliers import replace_outliers
@@ -41,13 +41,13 @@ from gpuboost.data.holdout import Holdout, split_for_stopping
 from gpuboost.data.labels import Labels
 from gpuboost.data.seen_rows import SeenRows, add_rows, bound_seen_fraction, count_effective_rows, weigh_change
 from gpuboost.data.time_order import choose_holdout
+from gpuboost.formulas.layouts.records import MISSING_BIN
 from gpuboost.formulas.runtime.floats import log
 from gpuboost.formulas.runtime.randomness import Purpose, key_for
 from gpuboost.objectives.base import Objective, ObjectiveChoice
 from gpuboost.objectives.normal import Normal
 from gpuboost.parameters.boosting import is_splitter
 from gpuboost.trees.forest import Forest
-from gpuboost.trees.renumbering import widen
 
 # The second model inherits only what describes the table or the device. The rest was tuned for the user's objective.
 _INHERITED = (
@@ -68,7 +68,7 @@ def train_with_intervals(fit: Callable[[Request], Fitted], request: Request, def
     """Return the model that `fit` gives, with intervals from a second model that has the `defaults` as parameters."""
     parameters, data, seed = request.parameters, request.data, request.config.seed
     own = {**defaults, **{name: parameters[name] for name in _INHERITED}, "objective": Normal.name}
-    own["category_pairs"] = None  # both models read one matrix, so it gets the pairs of the user's model
+    own["category_pairs"] = None  # it gets those of the user's model
     earlier = None if data.earlier is None else data.earlier.intervals
     seen = earlier.seen if earlier is not None and earlier.coverage == float(parameters["coverage"]) else None
     if seen is not None and data.labels.n_all_rows < _LEAST_REBUILDING_FRACTION * seen.n_rows:
@@ -80,8 +80,7 @@ def train_with_intervals(fit: Callable[[Request], Fitted], request: Request, def
             raise
         return _continue_intervals(fit(request), request, own)
     fitted = fit(request)
-    if isinstance(data.table, BinnedTable):
-        data = data._replace(table=adopt_pairs(data.table, fitted.schema, fitted.cuts))
+    data = data._replace(table=_share_columns(request, fitted))
     # If the final rows were held out, the rows are taken to be in time order.
     holds_out_last = holdout.record in ("last", "splitter") and kept.given_rows[-1] < held.given_rows[0]
     own["validation_split"] = "last" if holds_out_last else "random"
@@ -108,10 +107,23 @@ def train_with_intervals(fit: Callable[[Request], Fitted], request: Request, def
         intervals = intervals._replace(model=whole.model, objective=whole.objective)
     assert intervals.seen is not None
     intervals = intervals._replace(seen=_note_rows(seen, data)._replace(optimism=intervals.seen.optimism))
-    # A thorough fit may have generated further columns.
-    intervals = intervals._replace(model=widen(intervals.model, data.table.schema.width, fitted.schema))
     doubts = (*fitted.doubts, *_list_doubts(held, parameters), *_list_outlier_doubts(request, own_request))
     return fitted._replace(intervals=intervals, doubts=doubts, held_out=fitted.held_out | {"intervals": holdout.record})
+
+
+def _share_columns(request: Request, fitted: Fitted) -> TrainingTable:
+    """Return the table with the derived columns of the user's model, as both models read one matrix.
+
+    Those that have seen the targets of the rows that will set the intervals are left blank.
+    """
+    table, schema = request.data.table, fitted.schema
+    assert isinstance(table, BinnedTable)
+    if not set(schema.pairs.values()).issuperset(range(table.schema.width, schema.width)):  # after a thorough fit
+        wide = bin_on_cuts(request.data.X, table.rows, schema, fitted.cuts, "cpu", request.config.n_jobs)
+        table = replace(wide.with_scores_of(table), home=table.home or table.device)
+    if blank := dict.fromkeys(schema.list_fitted(), np.full(table.bins.n_rows, MISSING_BIN, np.uint8)):
+        table = table.on_host(keeps_home=True).with_features(table.schema, table.cuts, blank)
+    return adopt_pairs(table, schema, fitted.cuts)
 
 
 def _note_rows(earlier: SeenRows | None, data: TrainingData) -> SeenRows:

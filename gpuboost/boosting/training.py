@@ -76,7 +76,9 @@ def training(request: Request, found: Trial | None = None) -> Iterator[tuple[Fit
             split = split_for_stopping(request.data.labels, request.holdout, request.config.seed)
             stopping, doubts = adapt_metrics(request, split)
             request = request._replace(stopping=stopping)
-            [fold] = make_split_folds(request.data, backends, [split], "validation")
+            # This fold's model is the result, and earlier trees must keep the text scores that they were grown on.
+            data = request.data if earlier is None else request.data._replace(text_learner=None)
+            [fold] = make_split_folds(data, backends, [split], "validation")
         else:
             fold = request.make_whole_fold(backends[0], clean_up, judge)
         setting = choose_setting(request, fold) if request.stopping.is_automatic else None

@@ -50,7 +50,7 @@ class TrainingData(NamedTuple):
     labels: Labels
     evaluations: Sequence[Evaluation] = ()
     earlier: Fitted | None = None  # the fit that a warm start goes on from
-    X: Any = None  # as the user gave it. It is kept only for the earlier fit's intervals, which may need further bins
+    X: Any = None  # as the user gave it. It is kept only for intervals, whose model may need further bins
     text_learner: TextLearner | None = None  # it gives each fold text scores of its own
 
     @property
@@ -125,7 +125,7 @@ def read_training_data(
             with naming_eval_set(index):
                 binned = bin_on_cuts(other, own.rows, table.schema, table.cuts, "cpu", binning.n_jobs)
             evaluations[index] = Evaluation(binned, own)
-    has_intervals = earlier is not None and earlier.intervals is not None
+    has_intervals = parameters.get("coverage") is not None or (earlier is not None and earlier.intervals is not None)
     return TrainingData(task, table, labels, evaluations, earlier, X if has_intervals else None, text_learner)
 
 

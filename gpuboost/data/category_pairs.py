@@ -71,10 +71,7 @@ def code_pairs(backend: Backend, table: Bucketed, schema: Schema) -> Bucketed:
 
 
 def adopt_pairs(table: BinnedTable, schema: Schema, cuts: list[FeatureCuts]) -> BinnedTable:
-    """Return the table with the pairs that a fit to it has learned, as far as they follow its own columns.
-
-    Their bins are blank, as no booster reads those.
-    """
+    """Return the table with the pairs that a fit to it has learned. Their bins are blank, as no booster reads those."""
     own, width = table.schema.derived, table.schema.width
     if not schema.pairs:
         return table

@@ -172,6 +172,11 @@ class Schema:
     def known_weights(self) -> dict[int, np.ndarray]:
         return {at: np.array(each.weights, np.float64) for at, each in enumerate(self.derived, self.n_columns)}
 
+    def list_fitted(self) -> list[int]:
+        """Return the positions of a thorough fit's columns that were fitted to the targets, or chosen by them."""
+        kinds = ("linear", "ridge", "word")
+        return [position for position, each in enumerate(self.derived, self.n_columns) if each.kind in kinds]
+
     def is_text_score(self, position: int) -> bool:
         return position >= self.n_columns and self.derived[position - self.n_columns].scorer is not None
 

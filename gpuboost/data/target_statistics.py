@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.backends.protocol import Backend, Bins, CategoryCodes, FeatureCuts
+from gpuboost.collective import RowPartition
 from gpuboost.data.binning.category_counts import is_shared
 from gpuboost.data.labels import Labels
 from gpuboost.data.schema import FEW_CATEGORIES
@@ -28,6 +29,8 @@ BUCKETS_ONLY = FeatureCuts(np.empty(0), np.empty(0), is_exact=True, has_rare_cat
 # A count's bucket follows from its share of the rows, so it means the same for a fold as for the whole table.
 _SHARE_EDGES = np.ldexp([1.0, 1.25, 1.6], np.arange(-21, 0)[:, None]).reshape(-1)
 _N_FOLDS = 8
+# Buckets that all folds have taught are a little better than those of seven, and chance adds some standard errors.
+_MOST_HONEST_GAIN, _CHANCE_ERRORS = 1.05, 2.0
 _LEAST_SMOOTHING, _MOST_SMOOTHING = 1.0, 1000.0  # in rows of the overall mean
 
 
@@ -39,6 +42,7 @@ class CategoryTable(NamedTuple):
     bins: np.ndarray  # uint8 [category]
     is_bucketed: bool
     holds_counts: bool = False  # whether the buckets go by each category's number of rows, and not by a response
+    correlation: float = 1.0  # of the training rows' out-of-fold buckets with the response, or 1 if that is not known
 
 
 # The keys are features. A column's first statistic takes the column's place, and any others follow the last column.
@@ -57,7 +61,7 @@ class Bucketed(NamedTuple):
     bins: Bins
     cuts: list[FeatureCuts]
     categories: Categories
-    looked_up: Sequence[int] = ()  # the features whose rows got an earlier fit's buckets, with no folds
+    flattered: Sequence[int] = ()  # the features whose earlier buckets seem to have seen these rows' targets
 
 
 def categories_of(cuts: list[FeatureCuts], is_categorical: np.ndarray) -> Categories:
@@ -110,12 +114,13 @@ def learn_buckets(
     """Learn the buckets of these columns, and return the table with buckets in place of their categories.
 
     The buckets of `earlier` are kept, except for a column of which it knows no category. If these rows would give
-    other buckets, they are taken to be new rows, whose targets cannot have leaked, so they are bucketed with no folds.
+    other buckets, they are taken to be new rows, so they are bucketed with no folds.
+    Some of the first fit's rows may be among them, so the result lists any feature that then predicts too well.
     Earlier trees have to go on treating new categories as missing, so those are bucketed in features of their own.
     With `adds_counts`, each column also gets a feature whose buckets go by the categories' numbers of rows.
     """
     categories, earlier = dict(table.categories), earlier or {}
-    cells, looked_up = {}, []
+    cells, flattered = {}, []
     labels, n_responses = responses.labels, len(responses.values)
     folds = labels.hash_holdout_keys(key_for(seed, Purpose.CATEGORY_STATISTICS)) // (2**32 // _N_FOLDS)
     extra_features = count(max(len(table.cuts), max(earlier, default=0) + 1))
@@ -127,8 +132,9 @@ def learn_buckets(
         else:
             buckets, fold_buckets = _bucket_categories(coded, folds, values, labels, pools_rare)
         is_seen = (buckets != MISSING_BIN) & is_allowed
+        own = fold_buckets.reshape(-1)[_list_cells(coded, folds)]
         learned = CategoryTable(coded.feature, coded.categories[is_seen], buckets[is_seen], True, values is None)
-        return learned, fold_buckets.reshape(-1)[_list_cells(coded, folds)]
+        return learned if values is None else learned._replace(correlation=_correlate(own, values, labels)[0]), own
 
     def keep_earlier(
         feature: int, coded: CategoryCodes, rest: CategoryCodes, may_be_known: np.ndarray, values: np.ndarray | None
@@ -140,7 +146,8 @@ def learn_buckets(
         if not len(known.categories) or all(map(np.array_equal, categories[feature][1:3], known[1:3])):
             return True
         categories[feature], cells[feature] = known, _look_up_buckets(coded, known)
-        looked_up.append(feature)
+        if values is not None and _is_flattered(known, cells[feature], values, labels):
+            flattered.append(feature)
         return False
 
     for column in columns:
@@ -173,7 +180,34 @@ def learn_buckets(
             feature = next(extra_features)
             categories[feature], cells[feature] = learn(coded, may_be_known, None)
     bucketed = _replace_columns(backend, table._replace(categories=categories), cells, are_ordered)
-    return bucketed._replace(looked_up=looked_up)
+    return bucketed._replace(flattered=flattered)
+
+
+def _correlate(buckets: np.ndarray, values: np.ndarray, labels: Labels) -> tuple[float, int]:
+    """Return the correlation of the rows' buckets with a response, and the number of rows that have a bucket."""
+    partition, cells = labels.row_partition, buckets.astype(np.int32)
+    values = _centre(values, None, partition)
+    sizes = count_by_cell(cells, N_BUCKETS + 1, partition)[1:]
+    sums = np.ldexp(*sum_by_cell(values, cells, N_BUCKETS + 1, partition))[1:]
+    n_rows = int(sizes.sum())
+    distances = np.arange(N_BUCKETS) - int(sizes @ np.arange(N_BUCKETS)) / max(n_rows, 1)
+    scale = math.sqrt(math.fsum(sizes * distances * distances) * n_rows * mean(values * values, None, partition))
+    return math.fsum(sums * distances) / scale if scale else 0.0, n_rows
+
+
+def _is_flattered(known: CategoryTable, buckets: np.ndarray, values: np.ndarray, labels: Labels) -> bool:
+    """Whether earlier buckets follow these rows' response much better than they followed it out of fold."""
+    correlation, n_rows = _correlate(buckets, values, labels)
+    return correlation > max(known.correlation, 0) * _MOST_HONEST_GAIN + _CHANCE_ERRORS / math.sqrt(n_rows or 1)
+
+
+def _centre(values: np.ndarray, weights: np.ndarray | None, row_partition: RowPartition) -> np.ndarray:
+    """Return a response with a mean of 0, in a unit in which its squares cannot overflow."""
+    least, greatest = row_partition.extremes(values)
+    values = values - (least / 2 + greatest / 2)
+    values *= normaliser(greatest / 2 - least / 2)
+    values -= mean(values, weights, row_partition)
+    return values
 
 
 def _leave_out(coded: CategoryCodes, tables: list[CategoryTable]) -> CategoryCodes:
@@ -250,10 +284,7 @@ def _bucket_categories(
     weights, row_partition = labels.weights, labels.row_partition
     shape = (_N_FOLDS, len(coded.categories) + 1)
     cells = _list_cells(coded, folds)
-    least, greatest = row_partition.extremes(values)
-    values = values - (least / 2 + greatest / 2)
-    values *= normaliser(greatest / 2 - least / 2)
-    values -= mean(values, weights, row_partition)
+    values = _centre(values, weights, row_partition)
 
     def leave_folds_out(sums: np.ndarray, exponent: int) -> np.ndarray:
         """Return each category's sum without each fold in turn, and then over all folds."""

@@ -30,7 +30,7 @@ class GradientBoostingSurvival(BaseGradientBoosting):
     n_estimators : int >= 1 or "auto", default="auto"
         The number of rounds. "auto" finds it on an `eval_set`, or on held-out rows before training on all rows.
     effort : "standard" or "thorough", default="standard"
-        "thorough" generates columns, and blends forests that see different ones. It takes about three times as long.
+        "thorough" generates columns, and blends models that see different ones. It takes about three times as long.
     learning_rate : float > 0 or "auto", default="auto"
         The factor on every leaf's value. "auto" is 0.04 to 0.1, rising with the number of rows. It is higher if there
         are many classes, or if `n_estimators` is small.
@@ -128,9 +128,9 @@ class GradientBoostingSurvival(BaseGradientBoosting):
         Whether trees may also split on a date's hour, weekday, day and month.
     target_statistics : bool, default=True
         Whether a column of over 32 categories is split by each category's smoothed, out-of-fold mean of `y`.
-    category_pairs : "auto", a list of pairs of columns, or None, default="auto"
-        The pairs of categorical columns whose combinations get target statistics. "auto" tries some if it also chooses
-        the rounds.
+    category_pairs : "auto", None, or a list of pairs of columns, such as [("user", "item")], default="auto"
+        The pairs of categorical columns whose combinations get target statistics. Give each column by its name, or as
+        an integer by its position. "auto" tries some if it also chooses the rounds.
     category_counts : "auto", True or False, default="auto"
         Whether trees may also split on how many rows have a category, wherever they use target statistics. "auto" tries
         that if it also chooses the rounds.

@@ -98,7 +98,7 @@ def _upgrade_from_7(parameters: State, fitted: State | None) -> None:
     for forest in (fitted, fitted.get("learner"), (fitted.get("intervals") or {}).get("learner")):
         if forest is not None and "left_levels" in forest:
             for table in forest["levels"]:
-                table["holds_counts"] = False
+                table |= {"holds_counts": False, "correlation": 1.0}
 
 
 def _widen_intervals(tables: list[State], schema: State) -> None:

@@ -211,6 +211,7 @@ def write_categories(categories: Categories) -> list[State]:
             "bins": table.bins,
             "is_grouped": table.is_bucketed,
             "holds_counts": table.holds_counts,
+            "correlation": table.correlation,
         }
         for feature, table in categories.items()
     ]
@@ -229,7 +230,8 @@ def _read_categories(states: list[State], schema: Schema) -> Categories:
             is_ascending(values) and not (is_bucketed and bins.max(initial=0) > N_BUCKETS), "a feature's categories"
         )
         check_codes(values, schema.matrix_columns[column])
-        categories[feature] = CategoryTable(column, values, bins, is_bucketed, read_value(state, "holds_counts", bool))
+        details = read_value(state, "holds_counts", bool), read_value(state, "correlation", float)
+        categories[feature] = CategoryTable(column, values, bins, is_bucketed, *details)
     extra = sorted(feature for feature in categories if feature >= schema.width)
     require(sorted(categories) == [*np.flatnonzero(schema.is_categorical), *extra], "the categorical features")
     require(extra == list(range(schema.width, schema.width + len(extra))), "the features")

@@ -52,7 +52,7 @@ BOOSTING_PARAMETERS = SHARED_PARAMETERS | {
     ),
     "effort": Parameter(
         Choice(("standard", "thorough")),
-        '`"thorough"` generates columns, and [blends forests that see different ones](defaults.md#a-thorough-fit). It '
+        '`"thorough"` generates columns, and [blends models that see different ones](defaults.md#a-thorough-fit). It '
         "takes about three times as long.",
         TREES,
     ),
@@ -251,8 +251,9 @@ BOOSTING_PARAMETERS = SHARED_PARAMETERS | {
         TREES,
     ),
     "category_pairs": Parameter(
-        Form('"auto", a list of pairs of columns, or None', _are_pairs),
+        Form('"auto", None, or a list of pairs of columns, such as [("user", "item")]', _are_pairs),
         "The [pairs of categorical columns](defaults.md#pairs-and-counts) whose combinations get target statistics. "
+        "Give each column by its name, or as an integer by its position. "
         '`"auto"` tries some if it also chooses the rounds.',
         TREES,
     ),

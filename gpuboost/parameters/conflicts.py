@@ -251,6 +251,10 @@ _NO_DROPS = Feature("no dropout", lambda call: call.skip_drop == 1 or (call.rate
 _NEW_SEED = Feature("a new `random_state`", lambda call: isinstance(call.random_state, Integral))
 _OLD_SEED = Feature(_WARM.words, lambda call: call.earlier and call.earlier.seed != call.random_state)
 _OLD_BUCKETS = Feature("`warm_start` after a fit that used target statistics", lambda call: call.had_buckets)
+_NO_PAIRS = Feature("`category_pairs=None`", lambda call: call.sets("category_pairs") and not call.category_pairs)
+_OLD_PAIRS = Feature(
+    "`warm_start` after a fit that used pairs", lambda call: call.earlier and call.earlier.schema.pairs
+)
 _OLD_PARTS = Feature("`warm_start` after a fit that used calendar parts", lambda call: call.had_parts)
 _SAME_TOTAL = Feature("`warm_start` and the same `n_estimators`", lambda call: call.n_estimators == call.n_earlier)
 
@@ -267,6 +271,7 @@ IDLE: list[Row] = [
     (_NEW_SEED, _OLD_SEED, "Keep the first fit's `random_state` ({earlier.seed})."),
     (Feature("a new `base_score`", _changes_start), _WARM, "Keep the first fit's `base_score`."),
     (_equal("target_statistics", False), _OLD_BUCKETS, "Leave it out, or give it from the start."),
+    (_NO_PAIRS, _OLD_PAIRS, "Leave it out, or give it from the start."),
     (_equal("calendar_parts", False), _OLD_PARTS, "Leave it out, or give it from the start."),
     (Feature("another `fit`", _WARM.holds), _SAME_TOTAL, "It adds no tree. Raise `n_estimators`, which is the total."),
 ]

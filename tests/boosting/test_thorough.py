@@ -96,14 +96,14 @@ def test_it_finds_a_ratio_and_a_word_in_text_that_it_has_not_seen():
     assert "with arithmetic" in str(blend().describe())
 
 
-def test_a_blend_describes_the_search_of_its_heaviest_setting_at_that_settings_last_round():
+def test_a_blend_describes_the_search_of_its_heaviest_member_at_that_members_last_round():
     table = np.random.default_rng(0).normal(size=(100, 4))
     model = Regressor(effort="thorough", learning_rate=0.5).fit(table[:, :3], table[:, 0] * table[:, 1] + table[:, 3])
     members, [(name, values)] = model._fitted.members, model.search_result_.items()
     n_rounds = members[np.argmax([each.weight for each in members])].n_rounds
     assert n_rounds < min(len(values), model.n_estimators_)
     [line] = [each for each in str(model.describe()).splitlines() if "Held-out" in each]
-    assert line.split() == f"Held-out {name} of the heaviest setting {values[n_rounds - 1]:.6g}".split()
+    assert line.split() == f"Held-out {name} of the heaviest member {values[n_rounds - 1]:.6g}".split()
 
 
 def test_each_generated_column_is_what_its_name_says():
@@ -367,6 +367,15 @@ def test_it_helps_every_kind_of_booster(name):
     assert score("thorough") > score("standard")
 
 
+def test_intervals_gain_from_the_generated_columns_and_still_cover():
+    table, y = make_table(1500)
+    bounds = [
+        quick(effort=each, coverage=0.9).fit(table, y).predict_interval(X_NEW) for each in ("standard", "thorough")
+    ]
+    assert np.diff(bounds[1]).mean() < 0.8 * np.diff(bounds[0]).mean()
+    assert np.mean((bounds[1][:, 0] <= Y_NEW) & (bounds[1][:, 1] >= Y_NEW)) == pytest.approx(0.9, abs=0.04)
+
+
 def test_calibrations_suit_the_blend():
     means, deviations = quick(objective="normal", learning_rate=0.1).fit(X, Y).predict(X_NEW, return_std=True)
     assert np.std((Y_NEW - means) / deviations) == pytest.approx(1, abs=0.2)
@@ -414,10 +423,8 @@ def test_a_gpu_gives_the_same_blend_from_its_own_array(gpu):
 def test_intervals_beside_generated_columns_are_saved_and_continued(tmp_path):
     model = clone(faulty.FAULTY["thorough_intervals"]).fit(faulty.X, faulty.Y)
     assert "pair" in [each.kind for each in model._fitted.schema.derived]
-    plain = clone(model).set_params(effort="standard", category_pairs=list(model._fitted.schema.pairs))
-    plain.fit(faulty.X, faulty.Y)
     model.save(tmp_path / "model")
     loaded = gpuboost.load(tmp_path / "model")
-    assert_same_bits(loaded.predict_interval(faulty.X), plain.predict_interval(faulty.X))
+    assert_same_bits(loaded.predict_interval(faulty.X), model.predict_interval(faulty.X))
     loaded.set_params(warm_start=True, n_estimators=6).fit(faulty.X, faulty.Y).save(tmp_path / "model")
     assert_same_bits(gpuboost.load(tmp_path / "model").predict_interval(faulty.X), loaded.predict_interval(faulty.X))

@@ -140,10 +140,29 @@ def test_a_warm_start_on_new_rows_keeps_using_the_pair():
     assert model.score(NEW, NEW_Y) >= default().score(NEW, NEW_Y) - 0.005
 
 
+@pytest.mark.filterwarnings("ignore:No new round")
 def test_a_warm_start_on_some_old_rows_does_not_trust_the_pairs_that_know_their_targets():
-    model = few(warm_start=True).fit(X, Y).set_params(n_estimators=30).fit(X[:1000], Y[:1000])
-    splits = pd.DataFrame(model.trees_table()).query("feature == 'user & item'")
-    assert splits["tree"].max() == 11
+    y = Y + 2 * np.random.default_rng(1).normal(size=len(Y))
+    model = Regressor(category_pairs=PAIR, warm_start=True).fit(X, y)
+    before = model.score(NEW, NEW_Y)
+    assert model.fit(X[:1500], y[:1500]).score(NEW, NEW_Y) > before - 0.02
+
+
+@pytest.mark.filterwarnings("ignore:No new round")
+@pytest.mark.parametrize("n_rows", [4000, 1500])
+def test_a_warm_start_on_old_rows_learns_no_noise_from_their_target_statistics(n_rows):
+    rng = np.random.default_rng(1)
+    table, noise = (
+        pd.DataFrame({"shop": np.char.add("s", rng.integers(0, 800, 4000).astype(str))}),
+        rng.normal(size=4000),
+    )
+    table["size"] = X["size"]
+    model = (
+        Regressor(warm_start=True)
+        .fit(table, noise + table["size"])
+        .fit(table[:n_rows], (noise + table["size"])[:n_rows])
+    )
+    assert (model.predict(table) - table["size"]).std() < 0.2  # the shops' means of the noise vary by about 0.5
 
 
 def test_intervals_use_the_pair_too():
@@ -167,12 +186,20 @@ def test_explanations_credit_both_columns():
         ([("user", "size")], X, "'size' of X is in category_pairs, but is not categorical"),
         ([("user", 0)], X, "two different columns"),
         ([("user", "usr")], X, "category_pairs names 'usr'"),
+        (("user", "item"), X, r"such as \[\("),
         ([(0, 1)], csr_array(np.arange(8000).reshape(-1, 2) % 7), "sparse"),
     ],
 )
 def test_bad_pairs_are_refused(pairs, table, complaint):
     with pytest.raises(ValueError, match=complaint):
         few(category_pairs=pairs, categorical_features=[0, 1]).fit(table, Y)
+
+
+def test_a_pair_that_the_constraints_keep_apart_is_refused_or_not_tried():
+    apart = {"interaction_constraints": [["user"], ["item", "size"]]}
+    assert "category_pairs" not in Regressor(**apart).fit(X, Y).chosen_params_
+    with pytest.raises(ValueError, match="interaction_constraints keeps apart"):
+        few(**apart).fit(X, Y)
 
 
 def test_a_warm_start_cannot_add_a_pair():

@@ -100,6 +100,14 @@ def test_no_rows_target_leaks_into_its_score(options, n_copies):
     assert log_loss(new_y, model.predict_proba(new)) < 0.67  # a leak makes the model so sure that it is worse than 0.69
 
 
+@pytest.mark.filterwarnings("ignore:No new round")
+def test_a_warm_start_that_stops_early_keeps_the_scores_of_the_earlier_trees():
+    model = few(n_estimators=3, warm_start=True).fit(X, Y)
+    before = model.predict(NEW)
+    model.set_params(n_estimators=9, early_stopping_rounds=2).fit(X, Y)
+    assert_same_bits(model.first_rounds(3).predict(NEW), before)
+
+
 def test_the_rows_of_a_group_do_not_teach_each_others_scores():
     X, y = make_noisy_texts(400, 0)
     groups = np.arange(2000) // 5

@@ -235,6 +235,11 @@ IDLERS = [
         alone(Regressor, name, {"first": {}}, **WARM, X=table, y=np.resize(Y, len(table)), first={name: OUT})
         for name, table in (("target_statistics", CROWDED), ("calendar_parts", DATES))
     ),
+    alone(
+        Regressor,
+        *("category_pairs", {"first": {}}),
+        **WARM | {"categorical_features": [0, 1], "first": {"category_pairs": [(0, 1)]}},
+    ),
     *(example(kind, {"n_estimators": 5}, **WARM, first={"n_estimators": 4}) for kind in (Regressor, Forest)),
 ]
 

@@ -29,24 +29,22 @@ def choose_features(
 
 def remap_choice(choice: FeatureChoice, fractions: tuple[float, float, float], columns: np.ndarray) -> FeatureChoice:
     """Return the rules for a list with further features, in which feature i takes the constraints of `columns[i]`."""
-    lots = extend_lots(choice.lot_places, len(columns))
-    return _make_choice(fractions, lots, choice.directions[columns], _take_sets(choice, columns))
+    sets = _read_sets(choice)[columns] if choice.has_sets else None
+    return _make_choice(fractions, extend_lots(choice.lot_places, len(columns)), choice.directions[columns], sets)
 
 
 def leave_out(choice: FeatureChoice, fractions: tuple[float, float, float], features: list[int]) -> FeatureChoice:
-    """Return the rules under which no tree splits on these features. Each must be a lot of its own."""
+    """Return the rules under which these features are in no interaction set, so that no tree splits on them."""
     if not features:
         return choice
-    lots, left_out = choice.lot_places.copy(), np.sort(choice.lot_places[features])
-    lots -= np.searchsorted(left_out, lots).astype(np.int32)
-    lots[features] = NONE
-    return _make_choice(fractions, lots, choice.directions, _take_sets(choice, np.arange(len(lots))))
+    is_kept = ~np.isin(np.arange(len(choice.directions)), features)[:, None]
+    sets = csr_array(_read_sets(choice).multiply(is_kept) if choice.has_sets else is_kept)
+    sets.eliminate_zeros()
+    return _make_choice(fractions, choice.lot_places, choice.directions, sets)
 
 
-def _take_sets(choice: FeatureChoice, features: np.ndarray) -> csr_array | None:
-    if not choice.has_sets:
-        return None
-    return csr_array((np.ones(len(choice.sets), bool), choice.sets, choice.set_starts))[features]
+def _read_sets(choice: FeatureChoice) -> csr_array:
+    return csr_array((np.ones(len(choice.sets), bool), choice.sets, choice.set_starts))
 
 
 def _make_choice(

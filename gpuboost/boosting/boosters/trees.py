@@ -74,7 +74,7 @@ class TreeBooster(Booster):
         self.schema = learn_pairs(backend, table, self.schema, self._config.pairs, self._labels.row_partition)
         self._plain_table = code_pairs(backend, table, self.schema)
         self.cuts = self._plain_table.cuts
-        bins, cuts, self._categories, looked_up = self._bucket_crowded_columns()
+        bins, cuts, self._categories, flattered = self._bucket_crowded_columns()
         if self._earlier is not None:
             self._earlier = renumber_forest(self._earlier, self._categories)
         self._has_buckets = bool(list_bucketed_columns(self._categories))
@@ -84,7 +84,10 @@ class TreeBooster(Booster):
             columns = columns_of_features(self._categories, self.schema.width)
             self._features = remap_choice(self._features, self._config.column_fractions, columns)
         if self._earlier is not None:
-            self._features = leave_out(self._features, self._config.column_fractions, self._list_suspects(looked_up))
+            # Some of the first fit's rows may have come again, and new trees would trust these features too much.
+            self._features = leave_out(
+                self._features, self._config.column_fractions, [*flattered, *self.schema.list_fitted()]
+            )
         self._features = self._features._replace(last_cycles=find_last_cycles(self.schema, cuts))
 
         loss, self._factors = self._scale_loss()
@@ -306,15 +309,6 @@ class TreeBooster(Booster):
             earlier=earlier,
             adds_counts=self._config.counts_categories,
         )
-
-    def _list_suspects(self, looked_up: Sequence[int]) -> list[int]:
-        """Return the derived features that a warm start's new trees must not split on.
-
-        These have all but learned the first fit's targets by heart, and some of that fit's rows may have come again.
-        """
-        n_columns, derived = self.schema.n_columns, self.schema.derived
-        scores = [position for position, each in enumerate(derived, n_columns) if each.kind in ("linear", "ridge")]
-        return scores + [feature for feature in looked_up if self._categories[feature].column >= n_columns]
 
     def _apply_buckets(self, bins: Bins) -> Bins:
         """Replace each category by the bucket that was learned for it."""

@@ -8,11 +8,9 @@ import numpy as np
 
 from gpuboost.boosting.boosters.base import Fitted
 from gpuboost.boosting.trainer import Scores
-from gpuboost.data.derivations import CALENDAR_PARTS
 from gpuboost.formulas.layouts.records import NONE
 from gpuboost.trees.forest import Forest, join_trees
 
-_TABLE_KINDS = (*CALENDAR_PARTS, "text")
 _N_PICKS = 8  # each pick is an equal part of the weight. More picks would fit the noise of the held-out rows
 _N_FIRST_PICKS, _FAR_WORSE = 3, 0.05
 
@@ -52,8 +50,6 @@ def blend_fits(fits: Sequence[Fitted], weights: Sequence[float]) -> Fitted:
     """Return the last fit with the trees and the derived columns of them all. They were trained on the same rows."""
     n_columns = fits[0].schema.n_columns
     cuts = {each: own for fit in fits for each, own in zip(fit.schema.derived, fit.cuts[n_columns:], strict=True)}
-    # The table's own derived columns come first, and then the pairs, which a model of intervals can then share.
-    cuts = dict(sorted(cuts.items(), key=lambda item: (item[0].kind not in _TABLE_KINDS, item[0].kind != "pair")))
     schema = replace(fits[0].schema, derived=tuple(cuts))
     position_of = {each: position for position, each in enumerate(cuts, n_columns)}
     further: dict[tuple[int, bool, int], int] = {}  # the features that follow the last column, by what they hold
