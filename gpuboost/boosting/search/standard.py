@@ -27,6 +27,7 @@ _LEAST_BATCH_ROWS = 10
 _ROUNDS_OF_ALL_COLUMNS, _ROUNDS_OF_SAMPLED_COLUMNS = 30, 40
 _ALL_COLUMNS = {"colsample_bynode": 1.0}
 _REGRESSION = {"objective": "squared_error"}
+_LEAST_RANKING_LEAD = 0.01  # as a fraction of the metric
 _NOISY_ROUNDS_TIMES_RATE = 10  # if the best rounds times the rate come to less than this, the target is mostly noise
 _MORE_LEVELS, _MOST_DEPTH = 3, 10
 _MOST_REFIT_DEPTH = 12
@@ -59,7 +60,7 @@ def search(request: Request) -> Trial:
         best = _try_settings(request, setting, folds, keeps_trees)
         best = try_simpler_trees(request, best, folds, keeps_trees)
         if _may_regress(request):
-            best = min(best, _try_regression(request, setting, folds, keeps_trees), key=lambda trial: trial.loss)
+            best = _choose_objective(best, _try_regression(request, setting, folds, keeps_trees))
     return best._replace(doubts=(*doubts, *best.doubts))
 
 
@@ -118,6 +119,11 @@ def _may_regress(request: Request) -> bool:
     return request.data.task == RANKING and request.parameters["objective"] is None and request.data.earlier is None
 
 
+def _choose_objective(ranking: Trial, regression: Trial) -> Trial:
+    """Return the regression unless it is clearly worse. The best of LambdaMART's noisy rounds flatters it."""
+    return ranking if regression.loss - ranking.loss > _LEAST_RANKING_LEAD * abs(ranking.loss) else regression
+
+
 def _try_regression(request: Request, setting: Setting, folds: list[Fold], keeps_trees: bool) -> Trial:
     """Search as a regressor would, and return its trial with the least loss that the ranker's metric saw in it."""
     stopping = request.stopping
@@ -136,10 +142,11 @@ def choose_setting(request: Request, fold: Fold) -> Setting:
     setting, pairs = _choose_columns(request, fold), suggest_pairs(request, fold)
     if not (pairs or _may_regress(request)):
         return setting
-    trials = (
-        try_setting(request, each, [fold]) for each in [setting, setting | _REGRESSION][: 1 + _may_regress(request)]
-    )
-    best = challenge(request, min(filter(None, trials), key=lambda trial: trial.loss), pairs, [fold])
+    best = try_setting(request, setting, [fold])
+    assert best is not None
+    if _may_regress(request) and (regression := try_setting(request, setting | _REGRESSION, [fold])) is not None:
+        best = _choose_objective(best, regression)
+    best = challenge(request, best, pairs, [fold])
     return challenge(request, best, pairs and suggest_counts(request.with_setting(best.setting)), [fold]).setting
 
 

@@ -44,7 +44,7 @@ class ThoroughSearch:
     def __init__(self, request: Request, clean_up: ExitStack) -> None:
         judge, _ = find_judge(request)
         request = request.with_holdout_chosen() if judge is None else request
-        self._request, self._clean_up, self.holdout = request, clean_up, request.holdout
+        self._request, self.holdout = request, request.holdout
         self.uses_eval_set = judge is not None
         self._evaluations = [] if judge is None else [request.data.evaluations[judge]]
         labels, seed = request.data.labels, request.config.seed
