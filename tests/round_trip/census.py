@@ -10,7 +10,8 @@ from tests.round_trip.options import list_named_values, list_objectives, list_pa
 from tests.round_trip.running import FAILED, FIT, NEW_ROWS, PASSED, REFUSED, WAYS_OUT
 from tests.round_trip.tables import FORMS
 
-DERIVED = {kind: f"a derived column of the kind {kind!r}" for kind in ("text", "pair", "rotation", "ridge", "ratio")}
+_DERIVED_KINDS = ("text", "pair", "rotation", "linear", "ridge", "ratio", "value", "word", "length")
+DERIVED = {kind: f"a derived column of the kind {kind!r}" for kind in _DERIVED_KINDS}
 
 
 def _name_family(kind):
