@@ -137,10 +137,9 @@ def read_pairs(parameters: Mapping[str, Any], data: TrainingData) -> tuple[Pair,
     is_allowed = may_derive(None, parameters["interaction_constraints"], schema)
     for columns in given:
         first, second = sorted(find_columns(list(columns), schema, "category_pairs"))
-        for column in (each for each in (first, second) if not schema.is_categorical[each]):
-            raise ValueError(
-                f"{schema.title(column)} is in category_pairs, but is not categorical. Name it in categorical_features."
-            )
+        if numeric := [each for each in (first, second) if not schema.is_categorical[each]]:
+            title = schema.title(numeric[0])
+            raise ValueError(f"{title} is in category_pairs, but is not categorical. Name it in categorical_features.")
         if first == second:
             raise ValueError(f"category_pairs has {tuple(columns)!r}, but a pair needs two different columns.")
         if not is_allowed((first, second)):

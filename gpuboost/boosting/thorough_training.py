@@ -19,9 +19,8 @@ from gpuboost.boosting.search.variants import VARIANTS
 from gpuboost.boosting.training import train, training
 from gpuboost.objectives.user_metrics import ObjectiveChange
 
-_LAST_STAGE = (
-    len(VARIANTS) + 1
-)  # the progress bar has a stage for each member, and then this one for the fit to all rows
+# The progress bar has a stage for each member, and then this one for the fit to all rows.
+_LAST_STAGE = len(VARIANTS) + 1
 
 
 def train_thoroughly(request: Request, X: Any) -> Fitted:

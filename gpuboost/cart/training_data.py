@@ -128,7 +128,19 @@ def read_cart_data(
         # Trees grow on the buckets that prediction uses, so that a training row is predicted by its own leaf.
         bucketed = apply_buckets(backend, bucketed, out_of_fold.categories, are_ordered=False)
     directions = _read_monotone(config.monotonic_cst, table.schema, outcome, len(bucketed.cuts))
-    return CartData(config, table, labels, devices, backend, *bucketed[:3], out_of_fold_bins, outcome, directions)
+    return CartData(
+        config,
+        table,
+        labels,
+        devices,
+        backend,
+        bucketed.bins,
+        bucketed.cuts,
+        bucketed.categories,
+        out_of_fold_bins,
+        outcome,
+        directions,
+    )
 
 
 def _read_monotone(monotonic_cst: Any, schema: Schema, outcome: Outcome, n_features: int) -> np.ndarray | None:

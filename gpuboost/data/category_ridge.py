@@ -1,18 +1,17 @@
 """Learning one linear score of all categorical columns, with a weight for each category.
 
-A column's target statistic takes no account of the others, so a strict marker's good pupils seem poor. A ridge
-regression on all columns together tells those effects apart.
+A column's target statistic takes no account of the other columns. So a film that only harsh critics have rated seems
+worse than it is. A ridge regression on all columns together tells the effect of the film from that of the critic.
 """
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from gpuboost.data.derivations import Derivation
+from gpuboost.data.derivations import Derivation, round_weights
 from gpuboost.data.labels import Labels
 from gpuboost.data.ridge import solve_ridges
 from gpuboost.data.sums import mean
 from gpuboost.data.tables.deriving import number_known
-from gpuboost.data.terms import WEIGHT_UNIT
 from gpuboost.data.text_learning import find_size
 from gpuboost.formulas.runtime.randomness import Purpose, key_for
 
@@ -38,21 +37,15 @@ class CategoryRidge:
         """Return the score of a standardised response, and each row's score by the weights of the other folds."""
         labels = self._labels
         folds = labels.hash_holdout_keys(_FOLD_KEY) % _N_FOLDS
-        # The last regression has the rows of all folds.
-        weights = (folds[:, None] != np.arange(_N_FOLDS + 1)) * (
-            labels.small_weights / mean(labels.small_weights, None)
-        )[:, None]
+        row_weights = labels.small_weights / mean(labels.small_weights, None)
+        # There is one regression without each fold, and a last one with the rows of all folds.
+        weights = (folds[:, None] != np.arange(_N_FOLDS + 1)) * row_weights[:, None]
         penalties = np.full(self._ones.shape[1], _PENALTY)
         solutions = solve_ridges(self._ones, weights, weights * targets[:, None], penalties)
         scores = (self._ones @ solutions)[np.arange(len(folds)), folds]
         size = find_size(scores, labels) or 1
-        whole = np.rint(solutions[: sum(map(len, self._categories)), -1] / size / WEIGHT_UNIT).clip(
-            1 - 2**31, 2**31 - 1
-        )
-        ridge = Derivation(
-            "ridge", self._sources, self._categories, word=word, weights=tuple(whole.astype(int).tolist())
-        )
-        return ridge, scores / size
+        whole = round_weights(solutions[: sum(map(len, self._categories)), -1] / size)
+        return Derivation("ridge", self._sources, self._categories, word=word, weights=whole), scores / size
 
 
 def list_shared_values(values: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.data.sums import mean
-from gpuboost.data.terms import TextScorer
+from gpuboost.data.terms import WEIGHT_UNIT, TextScorer
 
 CALENDAR_PARTS = ("hour", "weekday", "day", "month")
 ARITHMETIC = ("difference", "sum", "product", "ratio")
@@ -33,12 +33,17 @@ NAME_PATTERNS = {
 }
 
 
+def round_weights(weights: np.ndarray) -> tuple[int, ...]:
+    """Return weights as a derivation keeps them: as whole multiples of WEIGHT_UNIT that fit in 32 bits."""
+    return tuple(np.rint(weights / WEIGHT_UNIT).clip(1 - 2**31, 2**31 - 1).astype(int).tolist())
+
+
 class Derivation(NamedTuple):
     kind: str
     sources: tuple[int, ...]  # the user's columns
     categories: tuple[tuple[float, ...], ...] = ()  # of each categorical source, ascending. Any other is missing
     means: tuple[float, ...] = ()  # for an "excess", by category
-    word: str = ""  # the part of its name that is no source's
+    word: str = ""  # the text in its name besides the names of its sources
     scorer: TextScorer | None = None  # for a "text". A column's scores share one, and follow each other in its order
     # For a "pair", its categories, ascending. Each is a cell in the grid of its sources' categories, read row by row.
     combinations: tuple[int, ...] = ()
@@ -60,10 +65,10 @@ class Derivation(NamedTuple):
 
     def find_shares(self) -> np.ndarray:
         """Return each source's share of this column's credit. It goes by the size of its weights, if there are any."""
-        sizes = (
-            [mean(np.abs(own), None) if len(own) else 0 for own in self.split_weights()] if any(self.weights) else []
-        )
-        return np.divide(sizes, math.fsum(sizes)) if sizes else np.full(len(self.sources), 1 / len(self.sources))
+        if not any(self.weights):
+            return np.full(len(self.sources), 1 / len(self.sources))
+        sizes = [mean(np.abs(own), None) if len(own) else 0 for own in self.split_weights()]
+        return np.divide(sizes, math.fsum(sizes))
 
     def without_categories(self) -> "Derivation":
         """Return a derivation to which every category of its sources is missing."""

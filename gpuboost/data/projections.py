@@ -6,10 +6,9 @@ is exact or adds in a fixed order, because numpy's linear algebra gives differen
 
 import numpy as np
 
-from gpuboost.data.derivations import Derivation, Scaling
+from gpuboost.data.derivations import Derivation, Scaling, round_weights
 from gpuboost.data.sums import mean
 from gpuboost.data.tables.deriving import SCALED_STEPS, scale_numbers
-from gpuboost.data.terms import WEIGHT_UNIT
 
 _MOST_ROTATIONS = 16
 _N_ITERATIONS = 30  # of the power method. Any directions near the principal ones serve as well as those
@@ -49,8 +48,7 @@ class ScaledNumbers:
         return self._derive("linear", system[:, -1] / np.sqrt(variance if variance > 0 else 1), word)
 
     def _derive(self, kind: str, weights: np.ndarray, word: str) -> Derivation:
-        whole = tuple(np.rint(weights / WEIGHT_UNIT).clip(1 - 2**31, 2**31 - 1).astype(int).tolist())
-        return Derivation(kind, self.sources, word=word, scalings=self._scalings, weights=whole)
+        return Derivation(kind, self.sources, word=word, scalings=self._scalings, weights=round_weights(weights))
 
 
 def _choose_scaling(values: np.ndarray) -> Scaling:

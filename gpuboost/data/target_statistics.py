@@ -29,7 +29,8 @@ BUCKETS_ONLY = FeatureCuts(np.empty(0), np.empty(0), is_exact=True, has_rare_cat
 # A count's bucket follows from its share of the rows, so it means the same for a fold as for the whole table.
 _SHARE_EDGES = np.ldexp([1.0, 1.25, 1.6], np.arange(-21, 0)[:, None]).reshape(-1)
 _N_FOLDS = 8
-# Buckets that all folds have taught are a little better than those of seven, and chance adds some standard errors.
+# On new rows, buckets may follow the response this many times as well as they did out of fold, as they were learned
+# from more rows. Chance may add this many standard errors. Anything beyond that suggests that the rows are not new.
 _MOST_HONEST_GAIN, _CHANCE_ERRORS = 1.05, 2.0
 _LEAST_SMOOTHING, _MOST_SMOOTHING = 1.0, 1000.0  # in rows of the overall mean
 
@@ -153,9 +154,8 @@ def learn_buckets(
     for column in columns:
         coded = read_codes(backend, table, column)
         may_be_known = np.ones(len(coded.categories), bool)
-        if table.cuts[
-            column
-        ].has_rare_categories:  # with a bin for each category, those of one row are left out already
+        # With a bin for each category, those of one row are left out already.
+        if table.cuts[column].has_rare_categories:
             n_rows = count_by_cell(coded.codes, len(coded.categories) + 1, labels.row_partition)[1:]
             may_be_known = is_shared(n_rows, adds_to_earlier=column in earlier)
         own = sorted(feature for feature, each in earlier.items() if each.column == column and each.is_bucketed)

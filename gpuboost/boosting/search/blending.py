@@ -12,7 +12,8 @@ from gpuboost.formulas.layouts.records import NONE
 from gpuboost.trees.forest import Forest, join_trees
 
 _N_PICKS = 8  # each pick is an equal part of the weight. More picks would fit the noise of the held-out rows
-_N_FIRST_PICKS, _FAR_WORSE = 3, 0.05
+_N_FIRST_PICKS = 3  # these go to the best single trials
+_FAR_WORSE = 0.05  # as a fraction of the loss
 
 
 def mix(trials: Sequence[Scores], weights: np.ndarray) -> Scores:

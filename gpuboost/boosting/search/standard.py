@@ -120,7 +120,7 @@ def _may_regress(request: Request) -> bool:
 
 
 def _choose_objective(ranking: Trial, regression: Trial) -> Trial:
-    """Return the regression unless it is clearly worse. The best of LambdaMART's noisy rounds flatters it."""
+    """Return the regression unless it is clearly worse. LambdaMART's best round is often best only by chance."""
     return ranking if regression.loss - ranking.loss > _LEAST_RANKING_LEAD * abs(ranking.loss) else regression
 
 

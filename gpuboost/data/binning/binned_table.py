@@ -85,7 +85,7 @@ class BinnedTable:
 
     def with_scores_of(self, other: "BinnedTable") -> "BinnedTable":
         """Copy the out-of-fold text scores, and the emptied columns of text, from another binning of these rows."""
-        if other.home is None:  # only a table that may hold free text has been changed on the host
+        if other.home is None:  # a table that was never changed on the host has nothing to copy
             return self
         features = [*other.as_predicted, *list_blank_columns(other.schema, other.cuts)]
         cuts = [other.cuts[feature] if feature in features else own for feature, own in enumerate(self.cuts)]
